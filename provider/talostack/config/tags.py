@@ -10,6 +10,8 @@ from talostack.config.boot import Boot
 MAX_TAG = 60
 # In a data volume's metadata until the state has it. It is attached only afterwards, so it holds nothing.
 BLANK = "talostack_blank"
+# In the metadata of a server whose user data holds no config. Only a cloud's admin may read that data back.
+WITHOUT_KEYS = "talostack_without_keys"
 
 
 def short_digest(text: str) -> str:

@@ -8,6 +8,8 @@ from talostack.steps import tasks, waiting
 
 KEEP, CHECK = "keep-cluster", "check-destroy"
 SKIP = "TALOSTACK_SKIP_DESTROY_CHECK"
+# `talostack destroy` sets this once the user has confirmed.
+CONFIRMED = "TALOSTACK_DESTROY_CONFIRMED"
 PROTECTED = "The cluster has deletionProtection, so it is kept. Set that to false, and run `pulumi up` first."
 
 
@@ -25,7 +27,7 @@ class DestroyTask:
 
 def keep(update: tasks.Terms | None) -> None:
     """It gives way only to an update that no longer declares the protection."""
-    if update is None or update.protected:
+    if not os.environ.get(CONFIRMED) and (update is None or update.protected):
         raise TalostackError(PROTECTED)
 
 

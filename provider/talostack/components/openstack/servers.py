@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +37,9 @@ _POLICIES = {"hard": "anti-affinity", "soft": "soft-anti-affinity"}
 _METADATA = {key: f"talostack_{key}" for key in ("disk", "generation", "architecture", "networks", "ephemeral")}
 # These count at first boot only. A new server, and so a rebuilt one, gets today's values.
 _FIRST_BOOT = ["userData", "imageId", "blockDevices", "networks", "keyPair", "configDrive", "schedulerHints"]
+_FIRST_BOOT += [f"metadata.{tags.WITHOUT_KEYS}"]
+# Talos takes this for no config. With no user data at all, it would ignore the config drive's network data too.
+NO_CONFIG = "#cloud-config\n"
 _SHAPE_PATHS = {
     "flavor": "flavorName",
     "zone": "availabilityZone",
@@ -107,7 +110,15 @@ class Servers:
             networks=self.network.extra_networks.shape(node),
         )
 
-    async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
+    async def server(
+        self,
+        node: Node,
+        plan: NodePlan,
+        user_data: str | None,
+        guards: Guards,
+        before_boot: Callable[[], Awaitable[None]] | None = None,
+    ) -> Server:
+        """`before_boot` runs just before Nova is asked for a new server, when any old one is gone."""
         declaration, shape = self.network.survey.declaration, self.shape(node)
         cloud, group = declaration.spec.cloud, self._groups.get(node.pool_name)
         image = maybe(self.images[node.pool_name])
@@ -118,6 +129,7 @@ class Servers:
         replacing = [key for key in _METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
         failed = self._failed_builds.get(node.name)
         described = {name: getattr(shape, key) for key, name in _METADATA.items()} | {_REPLACES: failed}
+        described[tags.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
         instance = compute.Instance(
             f"{node.name}-server",
             name=node.name,
@@ -138,7 +150,7 @@ class Servers:
                     replace_on_changes=[*(_SHAPE_PATHS[key] for key in replacing), f"metadata.{_REPLACES}"],
                     depends_on=list(volumes.values()),
                     delete_before_replace=True,
-                    hooks=self._hooks(node, plan, guards),
+                    hooks=self._hooks(node, plan, guards, before_boot),
                 )
             ),
         )
@@ -159,8 +171,10 @@ class Servers:
             )
         return Server(instance.id, real, self.network.survey.second_disks.get(flavor))
 
-    def _hooks(self, node: Node, plan: NodePlan, guards: Guards) -> pulumi.ResourceHookBinding | None:
-        if not (plan.joins or plan.silent or plan.server_changes):
+    def _hooks(
+        self, node: Node, plan: NodePlan, guards: Guards, before_boot: Callable[[], Awaitable[None]] | None
+    ) -> pulumi.ResourceHookBinding | None:
+        if not (plan.joins or plan.silent or plan.server_changes or before_boot):
             return None
 
         async def before_update(args: pulumi.ResourceHookArgs) -> None:
@@ -169,6 +183,8 @@ class Servers:
 
         async def before_create(_: pulumi.ResourceHookArgs) -> None:
             await self._discard_lost_servers(node, guards)
+            if before_boot:
+                await before_boot()
 
         return pulumi.ResourceHookBinding(
             before_create=[pulumi.ResourceHook(f"{node.name}-make-room", before_create)],

@@ -15,7 +15,7 @@ from talostack.components.openstack.images import Images
 from talostack.components.openstack.imports import Imports
 from talostack.components.openstack.lookups import Lookups, settings_of
 from talostack.components.openstack.network import Network
-from talostack.components.openstack.servers import Servers
+from talostack.components.openstack.servers import NO_CONFIG, Servers
 from talostack.components.openstack.survey import Survey
 from talostack.components.openstack.volumes import Volumes
 from talostack.components.values import known, maybe
@@ -27,8 +27,6 @@ from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
 from talostack.steps.destroy_check import DestroyTask
 
-# Talos takes this for no config. With no user data at all, it would ignore the config drive's network data too.
-_NO_CONFIG = "#cloud-config\n"
 _MOST_NAMED = 5
 
 
@@ -129,7 +127,7 @@ class OpenStack(Source):
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         if self.spec.control_plane.user_data or not node.is_control_plane:
             return await self._servers.server(node, plan, user_data, guards)
-        server = await self._servers.server(node, plan, _NO_CONFIG, guards)
+        server = await self._servers.server(node, plan, NO_CONFIG, guards)
         # Nova gives a server its id as its SMBIOS UUID.
         await guards.claim(node.name, [server.id], await known(server.id), None)
         return server
