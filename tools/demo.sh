@@ -29,7 +29,6 @@ To look around:
   $lab journal
 
 To clean up:
-  $lab exec pulumi destroy
   $lab stop
 
 \$ kubectl get nodes

@@ -1,6 +1,6 @@
 name: talostack-mixed
 runtime: yaml
-description: A control plane on OpenStack whose keys stay out of Nova, with workers there and on bare metal
+description: A control plane on OpenStack, with workers there and on bare metal
 
 resources:
   mixed:
@@ -13,7 +13,7 @@ resources:
         allow: {talos: [198.51.100.0/24]}
         # The machines' network must be routed to this one, without NAT.
         network: {cidr: 10.20.0.0/24}
-      controlPlane: {count: 1, flavor: medium, userData: false}
+      controlPlane: {count: 1, flavor: medium}
       workers:
         general: {count: 1, flavor: medium}
         rack:

@@ -18,7 +18,11 @@ resources:
         tailnet: ${tailnet}
       # The router is only the nodes' way out.
       openstack: {externalNetwork: public}
-      controlPlane: {count: 3, flavor: medium}
+      controlPlane:
+        count: 3
+        flavor: medium
+        # A server is not on the tailnet before it has its config, so Nova has to hand that over, with the CAs' keys.
+        exposeKeysInUserData: true
       workers:
         general: {count: 1, flavor: medium}
 

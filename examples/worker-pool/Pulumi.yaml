@@ -3,7 +3,7 @@ runtime: yaml
 description: Workers for a cluster that another stack manages
 
 config:
-  # A stack that exports its cluster's joinToken.
+  # A stack whose cluster has issueJoinToken, and that exports its joinToken.
   clusterStack: {type: string, default: organization/platform/dev}
 
 resources:

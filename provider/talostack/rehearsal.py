@@ -104,7 +104,8 @@ class Rehearsal:
     def _too_large(self, group: Group, base: Config) -> Iterator[Problem]:
         node = group.nodes[-1]
         size = stand_ins.user_data_size(self._personal(base, node))
-        in_nova = node.pool.flavor and (self._declaration.spec.control_plane.user_data or not node.is_control_plane)
+        with_keys = self._declaration.spec.control_plane.expose_keys_in_user_data
+        in_nova = node.pool.flavor and (with_keys or not node.is_control_plane)
         if size <= machine.MAX_USER_DATA or not in_nova:
             return
         largest = max(group.patches, key=lambda patch: patch.boot_size, default=None)

@@ -57,7 +57,7 @@ export class TalosCluster extends pulumi.ComponentResource {
      */
     declare public /*out*/ readonly ingressFloatingIp: pulumi.Output<string>;
     /**
-     * For a WorkerPool. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
+     * For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
      */
     declare public /*out*/ readonly joinToken: pulumi.Output<string>;
     /**
@@ -130,6 +130,7 @@ export class TalosCluster extends pulumi.ComponentResource {
             resourceInputs["certificates"] = args?.certificates;
             resourceInputs["controlPlane"] = args?.controlPlane;
             resourceInputs["deletionProtection"] = args?.deletionProtection;
+            resourceInputs["issueJoinToken"] = args?.issueJoinToken;
             resourceInputs["kubernetes"] = args?.kubernetes;
             resourceInputs["labels"] = args?.labels;
             resourceInputs["name"] = args?.name;
@@ -210,9 +211,13 @@ export interface TalosClusterArgs {
      */
     controlPlane: pulumi.Input<inputs.ControlPlaneArgs>;
     /**
-     * Refuse to destroy or replace the cluster, until an update has turned this off. Nodes can still be removed. Default: `false`.
+     * From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
      */
     deletionProtection?: pulumi.Input<boolean | undefined>;
+    /**
+     * Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
+     */
+    issueJoinToken?: pulumi.Input<boolean | undefined>;
     /**
      * Kubernetes: its version, its networks and its API.
      */

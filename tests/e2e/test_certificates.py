@@ -30,7 +30,7 @@ def stack(lab, tmp_path_factory):
     spec = VERSIONS | {"controlPlane": machines(head=11), "workers": {"general": machines(old=12, kept=13)}}
     spec["kubernetes"] = spec["kubernetes"] | {"endpoint": "192.0.2.11"}
     rack(lab, machines_of(spec))
-    stack = Stack(lab, tmp_path_factory.mktemp("prod"), {"prod": spec})
+    stack = Stack(lab, tmp_path_factory.mktemp("prod"), {"prod": spec | {"issueJoinToken": True}})
     stack.node_prefix = ""
     stack.up()
     stack.save_credentials()

@@ -237,6 +237,56 @@ def test_credentials_are_secret_outputs(stack):
     }
 
 
+def test_no_join_token_is_issued_unasked(outputs):
+    assert outputs["joinToken"] == ""
+
+
+def test_no_user_data_holds_a_private_key(lab, stack, outputs):
+    nova, secrets = lab.openstack("admin").compute, yaml.safe_load(outputs["secretsBundle"])
+    keys = [each["key"] for each in secrets["certs"].values()] + [secrets["secrets"]["secretboxencryptionsecret"]]
+    assert all(key in outputs["machineConfigs"][CONTROL_PLANES[0]] for key in keys)
+    given = {name: base64.b64decode(nova.get_server(id).user_data).decode() for name, id in stack.server_ids().items()}
+    assert [name for name, text in given.items() if any(key in text for key in keys)] == []
+    assert len(given) == 5
+    assert stack.transcript[0].count("trusting its fingerprint") >= 1
+
+
+def test_what_was_opened_by_hand_is_named(stack, cloud, outputs):
+    rule = cloud.network.create_security_group_rule(
+        security_group_id=outputs["securityGroupIds"]["nodes"], direction="ingress", remote_ip_prefix="0.0.0.0/0"
+    )
+    port = cloud.network.find_port(GPU)
+    groups, extra = list(port.security_group_ids), cloud.network.create_security_group(name="wide-open")
+    cloud.network.update_port(port.id, security_group_ids=[*groups, extra.id])
+    try:
+        found = stack.run("talostack", "check", "--no-releases", check=False)
+    finally:
+        cloud.network.delete_security_group_rule(rule)
+        cloud.network.update_port(port.id, security_group_ids=groups)
+    assert found.returncode == 1, found.stdout + found.stderr
+    named, also = found.stdout.splitlines()
+    assert "full-nodes has a rule that is not declared: any protocol from " in named
+    assert rule.id in named
+    assert f"The port {GPU} has the security group wide-open" in also
+
+
+def test_the_cluster_is_neither_dropped_nor_renamed_nor_destroyed_nor_replaced(stack):
+    servers = stack.server_ids()
+    assert "full-kept-by-deletionProtection" in stack.preview("--replace", "**::full-network", ok=False)
+    assert "has deletionProtection" in stack.destroy("--continue-on-error", lift=False, ok=False)
+    try:
+        stack.clusters = {"renamed": full_declaration()}
+        assert "full-kept-by-deletionProtection" in stack.preview(ok=False)
+        stack.clusters = None
+        (stack.folder / "Pulumi.yaml").write_text("{name: full, runtime: yaml}")
+        assert "has deletionProtection" in stack.up(ok=False)
+    finally:
+        stack.clusters = {"full": full_declaration()}
+    assert stack.server_ids() == servers
+    stack.up()
+    assert stack.events() == []
+
+
 def test_an_edited_patch_or_a_newer_image_touches_no_server(stack):
     """R4, R11."""
     stack.spec["talos"]["version"] = "v1.12.7"
@@ -263,8 +313,14 @@ def test_an_openrc_with_a_private_ca_works(lab, stack, openrc):
 
 
 def test_a_caller_outside_the_allowlist_is_told_so_and_changes_nothing(stack):
-    output = stack.preview("--expect-no-changes", caller="outsider")
+    stack.spec["talos"]["configPatches"][0]["machine"]["sysctls"]["vm.swappiness"] = "1"
+    try:
+        output = stack.up(caller="outsider", ok=False)
+    finally:
+        stack.clusters["full"] = full_declaration()
+    assert "does not match its declaration" in output
     assert "openstack.allow.talos" in output
+    assert stack.events() == []
 
 
 def test_replacing_the_kubeconfig_step_issues_new_credentials(stack, outputs):
@@ -340,10 +396,16 @@ def test_destroy_needs_no_living_node_and_leaves_only_the_images(stack, cloud):
     for server in stack.servers().values():
         cloud.compute.stop_server(server)
     eventually(lambda: {server.status for server in stack.servers().values()} == {"SHUTOFF"})
-    assert "does not answer" in stack.preview("--expect-no-changes")
     stack.spec["controlPlane"]["count"] = 1
+    stack.spec["openstack"]["allow"]["ingress"] = [CALLERS]
     assert "cannot be removed while the cluster does not answer" in stack.up(ok=False)
-    stack.destroy()
+    rules = cloud.network.find_security_group("full-ingress").security_group_rules
+    assert {rule["remote_ip_prefix"] for rule in rules if rule["direction"] == "ingress"} == {CALLERS}
+    stack.clusters["full"] = full_declaration() | {"deletionProtection": False}
+    assert "The cluster does not answer" in stack.up(ok=False)
+    rules = cloud.network.find_security_group("full-ingress").security_group_rules
+    assert {rule["remote_ip_prefix"] for rule in rules if rule["direction"] == "ingress"} == {"0.0.0.0/0"}
+    stack.pulumi("destroy", "--yes")
     assert stack.events("cordon", "etcd-leave") == []
     assert made_in(cloud, "talostack:cluster=full") == []
     assert not [group for group in cloud.compute.server_groups() if group.name.startswith("full-")]

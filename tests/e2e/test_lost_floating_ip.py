@@ -2,7 +2,6 @@
 
 import pytest
 
-from support.manual import shell
 from support.stack import Stack, declaration
 
 pytestmark = pytest.mark.thorough
@@ -24,15 +23,15 @@ def floating_ip(stack):
     return found
 
 
-def replace_it(stack):
-    """Returns the new address, and what the update printed."""
-    neutron, old = stack.lab.openstack().network, floating_ip(stack)
+def replace_it(stack, old):
+    """Returns the first control plane's address afterwards."""
+    neutron = stack.lab.openstack().network
     neutron.delete_ip(old, ignore_missing=False)
     # Or Neutron might hand the same address out again.
     admin = stack.lab.openstack("admin").network
     admin.create_ip(floating_network_id=old.floating_network_id, floating_ip_address=old.floating_ip_address)
-    output = stack.up("--refresh")
-    return floating_ip(stack).floating_ip_address, output
+    stack.up("--refresh")
+    return floating_ip(stack).floating_ip_address
 
 
 def assert_reached_at(stack, address):
@@ -43,18 +42,19 @@ def assert_reached_at(stack, address):
     stack.assert_settled()
 
 
-def test_a_lone_control_plane_is_reached_by_its_name(stack):
-    address, output = replace_it(stack)
-    assert "No control plane's certificate has the address" in output
-    (stack.folder / "hosts").write_text(f"127.0.0.1 localhost\n{address} {FIRST}\n")
-    with_hosts = ("unshare", "--mount", "sh", "-c", 'mount --bind hosts /etc/hosts && exec "$@"', "sh")
-    cure = shell("repair.md#a-lost-floating-ip", {"203.0.113.7": address})
-    stack.run(*with_hosts, *cure, env={"PULUMI_SKIP_CONFIRMATIONS": "true"})
-    assert_reached_at(stack, address)
+def test_a_lone_control_plane_gets_the_new_address_into_its_certificate(stack):
+    assert_reached_at(stack, replace_it(stack, floating_ip(stack)))
+
+
+def test_so_does_the_api(stack):
+    (old,) = stack.lab.openstack().network.ips(floating_ip_address=stack.outputs()["apiAddress"])
+    replace_it(stack, old)
+    assert stack.save_credentials()["apiAddress"] != old.floating_ip_address
+    assert stack.ready_nodes() == [FIRST]
+    stack.assert_settled()
 
 
 def test_one_of_three_is_mended_through_the_others(stack):
     stack.spec["controlPlane"]["count"] = 3
     stack.up()
-    address, _ = replace_it(stack)
-    assert_reached_at(stack, address)
+    assert_reached_at(stack, replace_it(stack, floating_ip(stack)))

@@ -22,7 +22,11 @@ def old(lab, tmp_path_factory):
     lone = declaration(control_planes=1, workers=0) | {"name": "hidden", "openstack": {"externalNetwork": "public"}}
     lone["tailscale"] = {"authKey": secret(KEY), "tailnet": "lab-tailnet.example"}
     made = Stack(lab, tmp_path_factory.mktemp("old"), {"old": lone}, caller="tailnet")
+    assert f"controlPlane.exposeKeysInUserData: {FIRST} would need" in made.preview(ok=False)
+    lone["controlPlane"]["exposeKeysInUserData"] = True
     made.up()
+    # Only an update that makes a control plane asks for it.
+    del lone["controlPlane"]["exposeKeysInUserData"]
     return made
 
 
@@ -41,6 +45,8 @@ def assert_only_the_tailnet_leads_to(stack, count):
 
 def test_a_tailnet_is_the_only_way_in(old):
     assert_only_the_tailnet_leads_to(old, 1)
+    found = old.run("talostack", "check", "--no-releases", check=False)
+    assert found.stdout.startswith(f"keys: The user data of {FIRST} holds"), found.stdout + found.stderr
 
 
 @pytest.mark.thorough
@@ -92,7 +98,7 @@ def test_a_control_plane_on_metal_has_servers_of_its_own_and_a_pool_in_the_same_
         f"base-{name}": {"address": f"192.0.2.4{n}", "installDisk": "/dev/sda"} for n, name in enumerate("abcd", 1)
     }
     rack(lab, machines)
-    spec = declaration(workers=1)
+    spec = declaration(workers=1) | {"issueJoinToken": True}
     spec["openstack"]["allow"] = {"nodes": ["192.0.2.44"]}
     spec["controlPlane"] = {"vip": {"address": "192.0.2.40"}, "machines": {"base-a": machines["base-a"]}}
     stack = Stack(lab, tmp_path, {"base": spec})

@@ -11,12 +11,26 @@ from releases import RELEASES, builds, stacks
 from support.hand_built import eventually
 from support.rack import in_maintenance_mode
 
+# What an update may add to a stack of an earlier release. None of them touches a node or the cloud.
+BOOKKEEPING = {
+    f"kept-{name}" for name in ("kept-by-deletionProtection", "deletion-protection", "outcome", "edge-outcome")
+}
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 BEFORE_RENEWAL = timedelta(days=180)
 
 
 def stored(release, name):
-    return json.loads((release / f"{name}.json").read_text())
+    """With the changelog's upgrade steps taken."""
+    fixture = json.loads((release / f"{name}.json").read_text())
+    if "joinToken" in fixture["program"]["outputs"]:
+        fixture["program"]["resources"]["kept"]["properties"]["issueJoinToken"] = True
+    return fixture
+
+
+def assert_only_bookkeeping(changes, *also):
+    assert {name: step for name, step in changes.items() if (step, name in BOOKKEEPING) != ("create", True)}.keys() <= {
+        *also
+    }
 
 
 def reopened(lab, folder, fixture):
@@ -31,8 +45,7 @@ def test_a_stored_stack_keeps_every_cloud_resource(lab, tmp_path, release):
     """Its servers cannot be made again under their ids, so this is the preview of a cluster that is cut off."""
     fixture = stored(release, "openstack")
     with stacks.image_in_glance(lab, fixture):
-        output = reopened(lab, tmp_path, fixture).preview("--expect-no-changes")
-    assert "The cluster does not answer" in output
+        assert_only_bookkeeping(reopened(lab, tmp_path, fixture).changes())
 
 
 @every_release
@@ -40,9 +53,14 @@ def test_a_stored_stack_meets_its_machines_again(lab, tmp_path, release, thoroug
     fixture = stored(release, "metal")
     stack = reopened(lab, tmp_path, fixture)
     by_hand = stacks.revive(stack, fixture)
-    if time.time() - fixture["recorded"] > BEFORE_RENEWAL.total_seconds():
-        assert stack.changes().keys() <= {"kept-kubeconfig"}
-        stack.up()
+    renewed = ["kept-kubeconfig"] * (time.time() - fixture["recorded"] > BEFORE_RENEWAL.total_seconds())
+    assert_only_bookkeeping(stack.changes(), *renewed)
+    stack.node_prefix, before = "kept-", stack.outputs()
+    stack.up()
+    assert stack.events("apply", "down", "cordon", "reset") == []
+    assert {key for key, value in stack.outputs().items() if value != before[key]} <= (
+        {"kubeconfig", "talosconfig"} if renewed else set()
+    )
     stack.assert_settled()
     if not thoroughly:
         return
@@ -63,16 +81,17 @@ def test_servers_that_a_release_built_are_left_alone_and_can_be_removed(lab, tmp
     stack.node_prefix, before = "kept-", stack.outputs()
 
     stacks.write_program(stack.folder, program)
-    stack.assert_settled()
+    assert_only_bookkeeping(stack.changes())
     stack.up("--refresh")
+    stack.assert_settled()
     assert stack.events() == []
     assert stack.outputs() == before
 
     cluster = program["resources"]["kept"]["properties"]
-    cluster.pop("deletionProtection", None)
+    cluster["deletionProtection"] = False
     cluster["workers"]["general"]["count"] = 0
     stacks.write_program(stack.folder, program)
     stack.up()
     assert stack.ready_nodes() == ["kept-controlplane-1"]
-    stack.destroy()
+    stack.destroy(lift=False)
     assert list(lab.openstack().compute.servers()) == []

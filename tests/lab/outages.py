@@ -10,7 +10,9 @@ from lab.journal import Journal
 REFUSALS = {f"answers-{status}": HTTPStatus(status) for status in (409, 429, 503)}
 HYPERVISORS_FAIL = "hypervisors-fail"
 """Nova puts each server that it builds or resizes in ERROR."""
-FAULTS = frozenset({*REFUSALS, HYPERVISORS_FAIL})
+NO_CONSOLE_LOG = "no-console-log"
+"""Nova answers 501, as with a hypervisor that keeps none."""
+FAULTS = frozenset({*REFUSALS, HYPERVISORS_FAIL, NO_CONSOLE_LOG})
 
 
 class Outages:

@@ -15,6 +15,7 @@ import yaml
 
 from support.hand_built import eventually
 from talostack.spec import schema, shapes, tokens
+from talostack.steps import destroy_check
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 CALLERS = "198.51.100.0/24"
@@ -144,7 +145,11 @@ class Stack:
         if how == signal.SIGKILL:
             self.pulumi("cancel", "--yes")
 
-    def destroy(self, *flags, **options):
+    def destroy(self, *flags, lift=True, **options):
+        """It lifts the protection as `talostack destroy` does, which saves an update."""
+        if lift:
+            self.run("pulumi", "state", "unprotect", "--all", "--yes", "--stack", self.name, check=False)
+            options["env"] = self.env | options.get("env", {}) | {destroy_check.CONFIRMED: "1"}
         return self.pulumi("destroy", "--yes", "--skip-preview", *flags, **options)
 
     def changes(self, *flags, **options):

@@ -69,7 +69,7 @@ class OpenStack:
             )
         if response.status >= 300 and response.status != 404:
             raise http.HttpError(f"{method} {url}: {response.status}", response.status)
-        return response.json() if response.status == 200 and response.data else None
+        return response.json() if response.status in (200, 201) and response.data else None
 
     def _list(self, service: str, path: str, key: str, **query: str) -> list[Any]:
         items: list[Any] = []

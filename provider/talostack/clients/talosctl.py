@@ -1,6 +1,7 @@
 """The one place that starts talosctl."""
 
 import contextlib
+import os
 import re
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -49,6 +50,8 @@ class Result:
 class Talosctl:
     binary: str
     version: str
+    proxy: str | None = None
+    """In place of the one that the environment names."""
 
     @classmethod
     def suiting(cls, talos: str, *, at_least: bool = False) -> "Talosctl":
@@ -71,7 +74,14 @@ class Talosctl:
                 argv.append(argument)
             try:
                 done = subprocess.run(
-                    argv, pass_fds=descriptors, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+                    argv,
+                    pass_fds=descriptors,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    timeout=timeout,
+                    env={**os.environ, "HTTPS_PROXY": self.proxy, "NO_PROXY": "", "no_proxy": ""}
+                    if self.proxy
+                    else None,
                 )
             except subprocess.TimeoutExpired:
                 return Result("", TalosError(f"no answer within {timeout:.0f} s"))

@@ -33,6 +33,15 @@ def anonymous() -> ssl.SSLContext:
 
 
 def connect(host: str, port: int, context: ssl.SSLContext, timeout: float) -> Stream:
+    with contextlib.ExitStack() as on_failure:
+        line = on_failure.enter_context(dial(host, port, timeout))
+        nested = isinstance(line, ssl.SSLSocket)
+        stream = SSLTransport(line, context, host) if nested else context.wrap_socket(line, server_hostname=host)
+        on_failure.pop_all()
+    return stream
+
+
+def dial(host: str, port: int, timeout: float) -> socket.socket:
     """Through the proxy that the environment names for the host, if any."""
     authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     pool = http.pool_for(f"https://{authority}")
@@ -46,10 +55,8 @@ def connect(host: str, port: int, context: ssl.SSLContext, timeout: float) -> St
             on_failure.enter_context(line)
         if isinstance(pool, urllib3.ProxyManager):
             _tunnel(line, authority, dict(pool.proxy_headers))
-        nested = isinstance(line, ssl.SSLSocket)
-        stream = SSLTransport(line, context, host) if nested else context.wrap_socket(line, server_hostname=host)
         on_failure.pop_all()
-    return stream
+    return line
 
 
 def _tunnel(line: socket.socket, authority: str, headers: dict[str, str]) -> None:

@@ -221,7 +221,6 @@ class Blueprint:
             leaving=list(leaving),
             held=held,
             tailnet=spec.tailnet,
-            protected=spec.deletion_protection,
             full_names=[name for name in (*self._control_planes, *leaving) if "." in name],
         )
         if invitation:
@@ -270,19 +269,14 @@ class Blueprint:
             authorities=wanted.authorities,
         )
 
-    def claim_task(
-        self, access: tasks.Access | None, name: str, kubernetes: str, uuid: str | None
-    ) -> tasks.ClaimTask | None:
+    def claim_task(self, access: tasks.Access | None, name: str, kubernetes: str) -> tasks.ClaimTask | None:
         node, config = self.nodes[name], self.user_data(name, kubernetes)
-        door = self.placement.floating_ips.get(name, self.placement.addresses[name])
+        door = self.placement.addresses[name]
         if not (access and config and door and self.declaration.trusts(*((*node.path, key) for key in _PINS))):
-            return None
-        if not (node.machine or uuid):
             return None
         expected = expectation(
             node, door, self.renderer.contract, kubernetes, self.identity.cluster_id if self.identity else None
         )
-        expected = replace(expected, uuid=uuid or expected.uuid, own_address=self.placement.addresses[name])
         return tasks.ClaimTask(access, expected, node.is_control_plane, config)
 
 

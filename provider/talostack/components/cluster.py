@@ -8,20 +8,19 @@ from typing import Any
 import pulumi
 
 from talostack import preflight
-from talostack.clients.http import HttpError
-from talostack.components import authorities, outputs, protection, recovery, reporting
+from talostack.components import authorities, looking, outcome, outputs, protection, recovery, reporting
 from talostack.components.authorities import Authorities
 from talostack.components.blueprint import Blueprint, Standing
 from talostack.components.family import Family
 from talostack.components.graph import Graph
 from talostack.components.machines import Review
 from talostack.components.pins import Pins
+from talostack.components.saved_state import SavedState
 from talostack.components.sources import Sources
-from talostack.components.values import Inputs, hidden, maybe, status_line, warn_or_refuse
+from talostack.components.values import Inputs, hidden, maybe, warn_or_refuse
 from talostack.config import machine
 from talostack.config.redact import is_distinctive, scrub
-from talostack.errors import TalostackError
-from talostack.policy import adoption, diagnosis, fixed, holds, report, restore
+from talostack.policy import adoption, fixed, holds, report, undone
 from talostack.policy.live import Cluster
 from talostack.policy.plan import Plan, decide
 from talostack.spec import versions
@@ -31,13 +30,11 @@ from talostack.spec.parse import Declaration, parse
 from talostack.spec.problems import Problem, spell
 from talostack.spec.worker_pool import TOKEN, parse_pool
 from talostack.steps import pacing
-from talostack.steps.probe import patient_probe
 from talostack.steps.recovery import under_way
 from talostack.steps.reporting import require_confirmation
 from talostack.steps.session import Session
 
 _CONTRACT = ("talos", "configContract")
-_BUNDLE = ("talos", "secretsBundle")
 
 
 async def build_cluster(
@@ -69,12 +66,15 @@ async def build_pool(
 async def _build(
     cluster: Family, name: str, declaration: Declaration, depends_on: list[pulumi.Resource], standing: Standing
 ) -> dict[str, Any]:
-    spec, sources = declaration.spec, Sources(cluster, declaration)
-    pins = Pins(name, cluster, under_way(spec.name), spec.deletion_protection)
+    spec, saved = declaration.spec, await SavedState.read(cluster)
+    sources, pins = Sources(cluster, declaration, saved), Pins(name, cluster, under_way(spec.name), saved)
+    if declaration.trusts(("name",), ("deletionProtection",)):
+        await protection.lift(cluster, spec, saved)
     offline = await _check(cluster, declaration, pins, sources)
     assert offline.renderer
 
-    await pins.settings(fixed.fixed_settings(spec), sources.fixed_settings())
+    in_use = None if pins.sources_in_use is None else pins.sources_in_use | sources.with_unsaved_machines()
+    await pins.settings(fixed.fixed_settings(spec), sources.fixed_settings(), fixed.fixed_for(spec, in_use))
 
     async def refuse_a_twin() -> None:
         _report(cluster, declaration, await sources.twins())
@@ -91,28 +91,34 @@ async def _build(
     blueprint = Blueprint(declaration, nodes, offline.renderer, sources, placement, identity, has_cni, standing)
 
     keeper = Authorities(cluster, blueprint, lineages) if lineages else None
+    can_mend = False
     if blueprint.restoring:
         live, blueprint = None, await keeper.as_last_noted() if keeper else blueprint
     elif keeper:
-        live = await _look(cluster, await keeper.reaching(), expected=True)
+        live, can_mend = await looking.first_look(cluster, await keeper.reaching())
         blueprint = keeper.as_seen(live) if live else await keeper.as_last_noted()
     else:
         exists = spec.invitation or spec.adoption or not pins.newborn
-        looking = _look(cluster, blueprint, expected=True) if exists else asyncio.sleep(0)
-        live, _ = await asyncio.gather(looking, asyncio.to_thread(lambda: blueprint.goal))
+        look = looking.first_look(cluster, blueprint) if exists else asyncio.sleep(0, (None, False))
+        (live, can_mend), _ = await asyncio.gather(look, asyncio.to_thread(lambda: blueprint.goal))
         if live and live.guest and live.rotating:
             blueprint = replace(blueprint, standing=standing.midway(live.rotating, live))
+    # After the look, so that an edit that shuts the runner out still succeeds if it leaves nothing else to do.
+    if not (pulumi.runtime.is_dry_run() or pins.recovery):
+        await sources.revoke()
     held = _held(blueprint, live)
     plan = _decide(blueprint, live, held)
     work = recovery.idle_plan(blueprint, plan, live) if pins.recovery else plan
-    reporting.publish(cluster, blueprint, plan, live)
+    reporting.publish(cluster, blueprint, plan, live, [])
     _report(cluster, declaration, (each for each in work.problems if each.path != TOKEN or declaration.trusts(TOKEN)))
     require_confirmation(work)
     review = Review(
         work, live, pins.newborn, offline.renderer.contract, Session(blueprint.any_access(), lambda _: None)
     )
     _report(cluster, declaration, await sources.review(review))
-    _announce(cluster, blueprint, work, live)
+    if findings := await sources.findings():
+        reporting.publish(cluster, blueprint, plan, live, findings)
+    _announce(cluster, blueprint, work, live, findings)
 
     if keeper and live:
         held = await keeper.rotate(blueprint, live, plan) or held
@@ -125,20 +131,48 @@ async def _build(
     if pins.recovery:
         await recovery.end(pins)
     if not spec.invitation:
-        await protection.declare(cluster, blueprint)
+        await protection.declare(cluster, blueprint, saved)
 
     # The plan cannot tell a dead node from one whose server was deleted, which a refresh has the engine make anew.
     renewed = await graph.renewed_a_server()
     status: outputs.Status | None = (plan, live)
+    left = _out_of_reach(blueprint, plan, live, held) if live else []
     if (plan.has_work or live is None or renewed or pins.newborn) and not pulumi.runtime.is_dry_run():
-        live = await _look(cluster, blueprint, expected=False)
-        status = _decide(blueprint, live, graph.held), live
-        reporting.publish(cluster, blueprint, *status)
+        status, left = await _result(cluster, blueprint, graph, saved)
+        reporting.publish(cluster, blueprint, *status, findings)
     elif plan.has_work or renewed or pins.newborn or declaration.unknown:
-        status = None
+        status, left = None, []
+    # In a preview, only a change makes `talostack converge` run the update.
+    left = ["add the new floating IPs"] if can_mend and pulumi.runtime.is_dry_run() else left
+    own_id = identity.cluster_id if identity else None
+    await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery else left)
     if spec.invitation:
         return outputs.pool_outputs(blueprint, graph.servers, status)
     return await outputs.cluster_outputs(blueprint, graph.servers, admin, status)
+
+
+async def _result(
+    cluster: pulumi.Resource, blueprint: Blueprint, graph: Graph, saved: SavedState
+) -> tuple[outputs.Status, list[str]]:
+    """How the cluster stands after the work, and what is left undone."""
+    if graph.live:
+        served = {name for name, node in graph.plan.nodes.items() if node.does or not node.silent}
+    else:
+        served = graph.plan.nodes.keys() - saved.children.keys()
+    try:
+        live = await looking.look_again(cluster, blueprint, served)
+    except looking.NoAnswer as silence:
+        return (_decide(blueprint, None, graph.held), None), [str(silence)]
+    plan = _decide(blueprint, live, graph.held)
+    # That hold is Talostack's own, and ends with this run.
+    held = _held(blueprint, live) if graph.held == adoption.TAKING_OVER else graph.held
+    rest = plan if held == graph.held else _decide(blueprint, live, held)
+    return (plan, live), [*_out_of_reach(blueprint, rest, live, held), *undone.left_over(rest, live)]
+
+
+def _out_of_reach(blueprint: Blueprint, plan: Plan, live: Cluster, held: str | None) -> list[str]:
+    is_locked = blueprint.stance and blueprint.stance.locked
+    return [] if is_locked else undone.out_of_reach(plan, live, blueprint.goal.held_names, held)
 
 
 async def _after_rotation(
@@ -146,8 +180,7 @@ async def _after_rotation(
 ) -> tuple[Blueprint, Cluster]:
     if pulumi.runtime.is_dry_run():
         return replace(before, standing=replace(before.standing, mark="next", is_known=False)), live
-    if (now := await _look(cluster, await keeper.reaching(), expected=False)) is None:
-        raise TalostackError("The cluster does not answer after the rotation. Run `pulumi up` again.")
+    now = await looking.look_again(cluster, await keeper.reaching(), set(live.machines))
     return keeper.as_seen(now), now
 
 
@@ -183,33 +216,6 @@ def _report(cluster: pulumi.Resource, declaration: Declaration, found: Iterable[
     warn_or_refuse(cluster, [replace(each, cause=scrub(each.cause, secrets)) for each in problems])
 
 
-async def _look(cluster: pulumi.Resource, blueprint: Blueprint, *, expected: bool) -> Cluster | None:
-    guest, stance = blueprint.spec.invitation, blueprint.stance
-    is_known = blueprint.declaration.trusts(_BUNDLE) and all(blueprint.control_plane_addresses)
-    if (access := blueprint.any_access() if guest or (stance and is_known) else blueprint.access()) is None:
-        return None
-    addresses = {name: address for name, address in blueprint.placement.addresses.items() if address}
-    try:
-        live = await asyncio.to_thread(patient_probe, Session(access, status_line(cluster)), addresses)
-    except TalostackError as error:
-        if expected and blueprint.recovery:
-            recovery.require_explanation(blueprint.recovery, error)
-            return None
-        api = "kubernetes" if isinstance(error, HttpError) else "talos"
-        hint = diagnosis.cluster_cause(diagnosis.classify(str(error)), api, blueprint.spec, blueprint.endpoints[0])
-        words = f"The cluster does not answer ({error}). {hint}".rstrip()
-        if expected and guest and TOKEN not in blueprint.declaration.unknown:
-            # No node could join, and no version could be checked against the control plane's.
-            raise TalostackError(f"{words} Check that joinToken is the cluster's latest. No node is changed.") from None
-        if expected and stance and not blueprint.declaration.unknown:
-            fix = "Check talos.secretsBundle, the control planes' addresses and adoption.talosEndpoints."
-            raise TalostackError(f"{words} {fix} An adopted cluster is never made anew.") from None
-        if expected:
-            pulumi.log.warn(f"{words} What is missing is made, and no node is changed. {restore.ADVICE}", cluster)
-        return None
-    return adoption.view(live, blueprint.wanted, stance) if stance else live
-
-
 def _decide(blueprint: Blueprint, live: Cluster | None, held: str | None) -> Plan:
     plan, stance = decide(blueprint.goal, live, held), blueprint.stance
     return adoption.amend(plan, blueprint.wanted, live, stance) if stance and live else plan
@@ -222,7 +228,11 @@ def _held(blueprint: Blueprint, live: Cluster | None) -> str | None:
     return holds.why_held(rollout.paused, holds.windows_of(rollout), live.brake if live else None, pacing.now())
 
 
-def _announce(cluster: pulumi.Resource, blueprint: Blueprint, plan: Plan, live: Cluster | None) -> None:
+def _announce(
+    cluster: pulumi.Resource, blueprint: Blueprint, plan: Plan, live: Cluster | None, findings: list[str]
+) -> None:
+    for finding in findings:
+        pulumi.log.warn(finding, cluster)
     if live is None:
         return
     if lines := [*report.plan_lines(plan, live), *report.diff_blocks(plan), *outputs.waiting(blueprint, (plan, live))]:

@@ -15,7 +15,7 @@ from pulumi_command import local
 from talostack.components.values import hidden, maybe
 from talostack.config.tags import short_digest
 from talostack.errors import TalostackError
-from talostack.steps import fork_client, handover, tasks
+from talostack.steps import fork_client, handover, outcome, tasks
 
 _AT_REST = ["create", "update", "delete", "interpreter", "environment", "stdin", "logging", "addPreviousOutputInEnv"]
 # Time for the engine to print the step's own error, which says more than ours.
@@ -39,6 +39,7 @@ class Launcher:
         self._key = key
         self._folder = Path(os.environ.get("PULUMI_HOME") or os.environ.get("HOME", "") + "/.pulumi", "talostack")
         self._failure = self._folder / f"{key}.failed"
+        self._error = self._folder / f"{key}.error"
         self._write(_ANY, [])
         self._handover: dict[str, str] = {}
 
@@ -63,7 +64,7 @@ class Launcher:
     def install(self, terms: tasks.Terms | None = None) -> None:
         if not self._key or pulumi.runtime.is_dry_run():
             return
-        given = self._handover | {handover.FOLDER: handover.open_folder()}
+        given = self._handover | {handover.FOLDER: handover.open_folder(), outcome.ERROR_FILE: str(self._error)}
         if terms:
             # They name every node, and no program starts with a variable of over 128 kB.
             saved = self._save(f"{self._key}.terms", tasks.encode(terms))
@@ -73,7 +74,12 @@ class Launcher:
         client = shlex.join([sys.executable, "-P", "-S", fork_client.__file__, given[handover.FOLDER]])
         lines.append(f'[ -d "${handover.FOLDER}" ] && exec {client} -m talostack.steps "$1"')
         self._failure.unlink(missing_ok=True)
+        self._error.unlink(missing_ok=True)
         self._write(self._key, lines)
+
+    def leave_error(self, words: str) -> None:
+        """For the step that the engine runs last."""
+        self._save(self._error.name, words)
 
     def _write(self, key: str, lines: list[str]) -> None:
         python = shlex.quote(sys.executable)

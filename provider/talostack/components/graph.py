@@ -13,9 +13,10 @@ from typing import Any, NoReturn
 import pulumi
 from pulumi_command import local
 
-from talostack.components import commands
+from talostack.components import commands, protection
 from talostack.components.backups import RolloutBackups
 from talostack.components.blueprint import Blueprint
+from talostack.components.family import Family
 from talostack.components.guards import Guards
 from talostack.components.machines import Server
 from talostack.components.values import known, made, status_line
@@ -33,7 +34,7 @@ from talostack.steps.session import Session
 
 @dataclass(repr=False)
 class Graph:
-    parent: pulumi.Resource
+    parent: Family
     anchor: pulumi.Resource | None
     blueprint: Blueprint
     live: Cluster | None
@@ -224,8 +225,12 @@ class Graph:
 
     async def _bootstrap(self) -> None:
         blueprint = self.blueprint
-        if blueprint.spec.invitation or blueprint.spec.adoption:
-            return
+        if not (blueprint.spec.invitation or blueprint.spec.adoption):
+            await self._start_etcd()
+        await protection.flag(self.parent, blueprint)
+
+    async def _start_etcd(self) -> None:
+        blueprint = self.blueprint
         targets = self._targets([name for name, node in blueprint.nodes.items() if node.is_control_plane])
         config = targets and blueprint.configs.get(targets[0].name)
         task = (
@@ -297,27 +302,26 @@ class Graph:
         assert target
         return self._session, target
 
-    async def _claim(self, name: str, triggers: list[Any], uuid: str | None, again: str | None) -> local.Command:
+    async def _claim(self, name: str, triggers: list[Any], again: str | None) -> local.Command:
         blueprint, plan = self.blueprint, self._nodes[name]
-        node, is_metal = self.live.nodes.get(name) if self.live else None, bool(blueprint.nodes[name].machine)
+        node, stance = self.live.nodes.get(name) if self.live else None, blueprint.stance
         # Its `delete` has to know where the machine is today, and which CA it takes.
-        if is_metal and plan.does and node and node.record and node.address != blueprint.placement.addresses[name]:
+        if plan.does and node and node.record and node.address != blueprint.placement.addresses[name]:
             again = again or f"note its address {blueprint.placement.addresses[name]}"
-        if is_metal and plan.does and node and node.record and node.record.authorities != blueprint.standing.mark:
+        if plan.does and node and node.record and node.record.authorities != blueprint.standing.mark:
             again = again or f"note the new CA {blueprint.standing.mark}"
-        stance = blueprint.stance if is_metal else None
         # An adopted machine has its config, and may be reached only through a control plane.
         serves = stance and self.live and name in self.live.machines and not plan.rebuilds
         step = commands.step(
             f"{name}-claim",
             tasks.IDLE if self._locked or serves else "claim",
-            blueprint.claim_task(self._access, name, self._kubernetes, uuid),
+            blueprint.claim_task(self._access, name, self._kubernetes),
             parent=self.parent,
             launcher=self._launcher,
             reason=recovery.REASON if blueprint.recovery else None if self._locked else again,
             triggers=triggers,
-            triggers_rest=is_metal and "generation" not in plan.server_changes and not (again and plan.joins),
-            undo="release" if is_metal else None,
+            triggers_rest="generation" not in plan.server_changes and not (again and plan.joins),
+            undo="release",
             after=self.needs,
             remembers=True,
             retained=bool(stance and not stance.resets),

@@ -16,9 +16,9 @@ from talostack.steps.tasks import Target
 class Guards:
     reach: Callable[[str], tuple[Session, Target]]
     cluster_answers: bool
-    claim: Callable[[str, list[Any], str | None, str | None], Awaitable[local.Command]]
-    """Gives a machine in maintenance mode its first config. It takes the node's name, triggers, the UUID to expect,
-    and a reason to do so again."""
+    claim: Callable[[str, list[Any], str | None], Awaitable[local.Command]]
+    """Gives a machine in maintenance mode its first config. It takes the node's name, triggers, and a reason to
+    do so again."""
 
     async def before_restart(self, name: str) -> None:
         """Before any change that restarts it, such as a resize."""

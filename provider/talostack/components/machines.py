@@ -10,6 +10,7 @@ import pulumi
 from pulumi import Output
 
 from talostack.components.guards import Guards
+from talostack.components.saved_state import SavedState
 from talostack.config.boot import Boot
 from talostack.config.site import Site
 from talostack.policy.live import Cluster, Shape
@@ -35,6 +36,8 @@ class Placement:
     outputs: dict[str, Any] = field(default_factory=dict)
     endpoints: Sequence[str | None] = ()
     """Addresses in front of the Talos API at which any control plane may answer."""
+    vital: Sequence[pulumi.Resource] = ()
+    """What the cluster cannot outlive."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Source(ABC):
     declaration: Declaration
     boots: dict[str, Boot]
     """By pool, of this source's."""
+    saved: SavedState
 
     @property
     def spec(self) -> ClusterSpec:
@@ -88,6 +92,10 @@ class Source(ABC):
         """By input, less those that this preview does not know."""
         return {}
 
+    def has_unsaved_machines(self) -> bool:
+        """Such as one that a killed run made."""
+        return False
+
     async def twins(self) -> list[Problem]:
         """Asked only of a stack that has no cluster yet."""
         return []
@@ -96,10 +104,17 @@ class Source(ABC):
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
         """Declares all that gives the nodes their addresses."""
 
+    async def revoke(self) -> None:  # noqa: B027
+        """Closes the ways in that are no longer declared."""
+
     @abstractmethod
     def shape(self, node: Node) -> Shape: ...
 
     async def review(self, review: Review) -> list[Problem]:
+        return []
+
+    async def findings(self) -> list[str]:
+        """What is amiss, and no update puts right."""
         return []
 
     def has_machine(self, node: Node) -> bool:

@@ -29,8 +29,8 @@ _PAUSE = 2
 
 
 def expectation(node: Node, address: str, contract: str, kubernetes: str, claimant: str | None) -> Expected:
-    if not (machine := node.machine):
-        return Expected(node.name, address, contract, kubernetes)
+    machine = node.machine
+    assert machine
     selector = machine.install_disk_selector
     return Expected(
         node.name,
@@ -139,7 +139,7 @@ class Metal(Source):
         since = self._waiting_since.get(node.name)
         again = f"give it its config, for which it has waited since {since}" if since else None
         generation = self._recovered_generations.get(node.name, str(node.override.generation))
-        claim = await guards.claim(node.name, [generation], None, again)
+        claim = await guards.claim(node.name, [generation], again)
         # The claim keeps the generation that it was made for, until the plan lets a new one through.
         triggers = await known(claim.triggers)
         return Server(claim.id, Shape(generation=triggers[0], source=METAL) if triggers else None)

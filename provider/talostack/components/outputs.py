@@ -15,7 +15,8 @@ from talostack.policy.live import Cluster
 from talostack.policy.plan import Plan
 from talostack.spec import bundle, documents
 from talostack.spec.invitation import Invitation
-from talostack.steps.reporting import DECLARATION
+from talostack.steps import tasks
+from talostack.steps.reporting import DECLARATION, WAY_IN
 from talostack.steps.tasks import Credentials
 
 Status = tuple[Plan, Cluster | None]
@@ -37,12 +38,13 @@ async def cluster_outputs(
         **blueprint.placement.outputs,
         **_client_files(blueprint, admin, endpoint),
         "secretsBundle": hidden(settled and settled.bundle),
-        "joinToken": hidden(settled and await _join_token(blueprint)),
+        "joinToken": hidden(settled and await _join_token(blueprint) if spec.issue_join_token else ""),
         "certificateExpiry": maybe(settled and admin and _expiry(admin, settled.bundle)),
         "endpoint": maybe(endpoint),
         "apiAddress": maybe(address),
         "clusterId": maybe(identity and identity.cluster_id),
         DECLARATION: hidden(json.dumps(blueprint.declaration.given, sort_keys=True, default=str)),
+        WAY_IN: maybe((access := blueprint.access()) and tasks.encode(access.terms)),
         "podCidrs": spec.kubernetes.pod_cidrs,
     }
 

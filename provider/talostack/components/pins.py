@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Mapping, Set
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import pulumi
 
 from talostack.components import commands
+from talostack.components.saved_state import SavedState
 from talostack.components.values import hidden, made
 from talostack.policy import fixed
 from talostack.spec.parse import Declaration
@@ -23,25 +25,38 @@ class Pins:
     resource_name: str
     parent: pulumi.Resource
     recovery: Recovery | None = None
-    protected: bool = False
+    saved: SavedState = field(default_factory=SavedState)
     anchor: pulumi.Resource | None = None
     """It is deleted only with the whole cluster, so steps know a destroy by it."""
     newborn: bool = True
 
-    def _stash(self, what: str, value: object, *, protect: bool = False) -> pulumi.Stash:
-        options = pulumi.ResourceOptions(parent=self.parent, ignore_changes=["input"], protect=protect or None)
+    @cached_property
+    def sources_in_use(self) -> set[str] | None:
+        """Those of which the state has a machine. None if it does not tell, as when the component was just renamed."""
+        if f"{self.resource_name}-contract" not in self.saved.children:
+            return None
+        secrets = self.saved.children.get(f"{self.resource_name}-secrets")
+        if secrets is None:
+            return set()
+        own_id = tasks.decode(tasks.Identity, secrets.outputs["stdout"]).cluster_id
+        return fixed.sources_in_use(((each.type, each.outputs) for each in self.saved.children.values()), own_id)
+
+    def _stash(self, what: str, value: object, *, is_fixed: bool = True) -> pulumi.Stash:
+        options = pulumi.ResourceOptions(parent=self.parent, ignore_changes=["input"] if is_fixed else None)
         return pulumi.Stash(f"{self.resource_name}-{what}", input=value, opts=options)
 
     async def contract(self, first: str) -> str:
         first = self.recovery.contract if self.recovery else first
-        self.anchor = stash = self._stash("contract", first, protect=self.protected)
-        return await stash.output.future() or first
+        self.anchor = stash = self._stash("contract", first, is_fixed=self.sources_in_use != set())
+        return await stash.input.future() or first
 
-    async def settings(self, own: dict[str, str], by_source: Mapping[str, dict[str, str]]) -> None:
-        """Each source has its own record, which starts when its first pool is added."""
-        every = {"settings": own} | {f"settings-{kind}": now for kind, now in by_source.items() if now}
-        saved = await asyncio.gather(*(self._stash(*each).output.future() for each in every.items()))
-        pairs = zip(saved, every.values(), strict=True)
+    async def settings(self, own: dict[str, str], by_source: Mapping[str, dict[str, str]], fixed_for: Set[str]) -> None:
+        """Each source has its own record. `fixed_for` are the sources whose settings a machine depends on."""
+        every = [("settings", own, bool(fixed_for))]
+        every += [(f"settings-{kind}", now, kind in fixed_for) for kind, now in by_source.items() if now]
+        stashes = [self._stash(what, now, is_fixed=is_fixed) for what, now, is_fixed in every]
+        saved = await asyncio.gather(*(stash.input.future() for stash in stashes))
+        pairs = zip(saved, (now for _, now, _ in every), strict=True)
         if problems := [problem for first, now in pairs for problem in fixed.changed(first or now, now)]:
             raise Refused(problems)
 

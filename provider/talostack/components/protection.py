@@ -1,17 +1,46 @@
-"""Children that exist for their `delete`. They depend on the others, so a destroy starts with them.
+"""Children that keep a cluster from being deleted. No step can tell a destroy from a program that dropped it."""
 
-Pulumi's `protect` refuses in the preview. Without one, it refuses only after all that depends on the resource has gone.
-"""
+import pulumi
 
 from talostack.components import commands
 from talostack.components.blueprint import Blueprint
 from talostack.components.family import Family
-from talostack.components.values import made
+from talostack.components.saved_state import SavedState
+from talostack.components.values import constant, made
+from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import OPENSTACK
 from talostack.steps import destroy_check, tasks
 
+# Pulumi's refusal shows only the child's name, so that names the input.
+_FLAG, _LOCK = "{}-kept-by-deletionProtection", "{}-deletion-protection"
 
-async def declare(cluster: Family, blueprint: Blueprint) -> None:
+
+async def lift(cluster: Family, spec: ClusterSpec, saved: SavedState) -> None:
+    """First of all, so that it works whatever else is broken."""
+    if spec.is_protected or spec.invitation:
+        return
+    if saved.may_have(name := _FLAG.format(spec.name)):
+        options = pulumi.ResourceOptions(parent=cluster, protect=False)
+        await made(pulumi.Stash(name, input=spec.name, opts=options).id)
+    if saved.may_have(name := _LOCK.format(spec.name)):
+        launcher = commands.Launcher.before_birth(spec.name)
+        launcher.install()
+        step = commands.step(name, tasks.IDLE, tasks.Progress(), parent=cluster, launcher=launcher, reason="lifted")
+        await made(step.create)
+
+
+async def flag(cluster: Family, blueprint: Blueprint) -> None:
+    """Right after the bootstrap. Pulumi's `protect` refuses in the preview, and spares all that this depends on."""
+    if blueprint.spec.is_protected:
+        # To replace what its input comes from, the engine would have to replace it first.
+        name = constant(blueprint.spec.name, blueprint.placement.vital)
+        members = [child for _, child in cluster.members]
+        options = pulumi.ResourceOptions(parent=cluster, protect=True, depends_on=members, replace_on_changes=["input"])
+        await made(pulumi.Stash(_FLAG.format(blueprint.spec.name), input=name, opts=options).id)
+
+
+async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> None:
+    """These exist for their `delete`. They depend on the others, so a destroy without a preview starts with them."""
     spec, identity = blueprint.spec, blueprint.identity
     launcher = commands.Launcher(identity.cluster_id if identity else None)
     if spec.pools_of(OPENSTACK) and (identity is None or identity.checks_destroy):
@@ -28,13 +57,15 @@ async def declare(cluster: Family, blueprint: Blueprint) -> None:
             after=[child for name, child in cluster.members if workers.isdisjoint(_stems(name))],
         )
         await made(check.create)
-    if spec.deletion_protection:
+    if spec.is_protected:
+        was = saved.children.get(name := _LOCK.format(spec.name))
         lock = commands.step(
-            f"{spec.name}-deletion-protection",
+            name,
             tasks.IDLE,
             tasks.Progress(),
             parent=cluster,
             launcher=launcher,
+            reason="protect it again" if was and not was.outputs.get("delete") else None,
             undo=destroy_check.KEEP,
             after=[child for _, child in cluster.members],
         )

@@ -11,12 +11,14 @@ from talostack.policy.plan import Plan
 from talostack.steps import reporting, tasks
 
 
-def publish(cluster: pulumi.Resource, blueprint: Blueprint, plan: Plan, live: Cluster | None) -> None:
+def publish(
+    cluster: pulumi.Resource, blueprint: Blueprint, plan: Plan, live: Cluster | None, findings: list[str]
+) -> None:
     if os.environ.get(reporting.WANTED):
         addresses = {name: address for name, address in blueprint.placement.addresses.items() if address}
         factory = next(iter(blueprint.renderer.boots.values())).factory
         seen = summary.summarise(blueprint.goal, plan, live)
         targets = list(filter(None, map(blueprint.target, blueprint.nodes))) if blueprint.restoring else None
         terms = blueprint.any_access().terms
-        report = reporting.Report(seen, terms, addresses, factory, plan.versions.running, targets)
+        report = reporting.Report(seen, terms, addresses, factory, plan.versions.running, targets, findings)
         pulumi.log.info(reporting.MARK + tasks.encode(report), cluster, ephemeral=True)

@@ -44,9 +44,9 @@ class SavedState:
 
 def _children(resources: dict[str, Any], component: str) -> dict[str, SavedChild]:
     """A URN names only its parent's type, so these include the children of the stack's other clusters."""
-    family = "::".join(component.split("::", 3)[:3]) + "$"
+    family = component.split("::", 3)[2].rpartition("$")[2] + "$"
     return {
         urn.split("::", 3)[3]: SavedChild(each["type"], each["outputs"])
         for urn, each in resources.items()
-        if urn.startswith(family)
+        if family in urn.split("::", 3)[2]
     }

@@ -12,6 +12,7 @@ from talostack.components.machines import Placement, Review, Source
 from talostack.components.metal import Metal
 from talostack.components.openstack.source import OpenStack
 from talostack.components.pods.source import Pods
+from talostack.components.saved_state import SavedState
 from talostack.config.site import Site, declared_site
 from talostack.policy import fixed
 from talostack.spec.nodes import Node
@@ -30,10 +31,10 @@ _WITHOUT_CLOUD: dict[str, Any] = {
 
 
 class Sources:
-    def __init__(self, parent: pulumi.Resource, declaration: Declaration) -> None:
+    def __init__(self, parent: pulumi.Resource, declaration: Declaration, saved: SavedState) -> None:
         self._spec, boots = declaration.spec, preflight.boots(declaration.spec)
         self._by_kind = {
-            source.kind: source(parent, declaration, {name: boots[name] for name in pools})
+            source.kind: source(parent, declaration, {name: boots[name] for name in pools}, saved)
             for source in _KINDS
             if (pools := self._spec.pools_of(source.kind))
         }
@@ -49,6 +50,15 @@ class Sources:
 
     def fixed_settings(self) -> dict[str, dict[str, str]]:
         return {each.kind: fixed.spelled(each.fixed_settings()) for each in self}
+
+    def with_unsaved_machines(self) -> set[str]:
+        return {each.kind for each in self if each.has_unsaved_machines()}
+
+    async def revoke(self) -> None:
+        await asyncio.gather(*(each.revoke() for each in self))
+
+    async def findings(self) -> list[str]:
+        return [finding for each in self for finding in await each.findings()]
 
     async def twins(self) -> list[Problem]:
         return [problem for each in self for problem in await each.twins()]
@@ -71,6 +81,7 @@ class Sources:
             floating_ips={name: address for part in parts for name, address in part.floating_ips.items()},
             outputs=_WITHOUT_CLOUD | {key: value for part in parts for key, value in part.outputs.items()},
             endpoints=[endpoint for part in parts for endpoint in part.endpoints],
+            vital=[resource for part in parts for resource in part.vital],
         )
 
     def _site(self, sites: dict[str, Site], own_id: str) -> Site:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -61,6 +61,15 @@ def maybe(value: T | None) -> pulumi.Input[T]:
     result.set_result(UNKNOWN)
     known.set_result(False)
     return pulumi.Output(set(), result, known)
+
+
+def constant(value: T, sources: Iterable[pulumi.Resource]) -> pulumi.Output[T]:
+    """It is known in every preview, yet the engine takes it to come from these."""
+    loop = asyncio.get_running_loop()
+    result, is_known = loop.create_future(), loop.create_future()
+    result.set_result(value)
+    is_known.set_result(True)
+    return pulumi.Output(set(sources), result, is_known)
 
 
 def hidden(value: T | None) -> pulumi.Input[T]:

@@ -17,6 +17,8 @@ Config = list[dict[str, Any]]
 
 # Nova holds 65,535 characters of base64.
 MAX_USER_DATA = 49_149
+# Talos takes this user data for no config. With none at all, it would ignore the config drive's network data too.
+NO_CONFIG = "#cloud-config\n"
 
 # On a machine: the id of the component that gave it its config. Two components may share one secrets bundle.
 CLAIMANT = "talostack.io/claimant"

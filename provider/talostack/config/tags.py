@@ -12,6 +12,7 @@ MAX_TAG = 60
 BLANK = "talostack_blank"
 # In the metadata of a server whose user data holds no config. Only a cloud's admin may read that data back.
 WITHOUT_KEYS = "talostack_without_keys"
+_FIRST_CONTACT = "first-contact"
 
 
 def short_digest(text: str) -> str:
@@ -50,6 +51,14 @@ def name_in_cloud(cluster: str, cluster_id: str) -> str:
 def rule_name(cluster: str, source: str | None = None, port: int | None = None) -> str:
     """Rules cannot change, and a twin is refused. Named by content, an edit touches only its own."""
     return f"{cluster}-allow-{port or 'node'}-{short_digest(source)}" if source else f"{cluster}-allow-nodes"
+
+
+def first_contact_group(cluster: str) -> str:
+    return f"{cluster}-{_FIRST_CONTACT}"
+
+
+def is_first_contact_group(name: str) -> bool:
+    return name.endswith(f"-{_FIRST_CONTACT}")
 
 
 def server_group_name(cluster: str, pool: str, anti_affinity: str) -> str:

@@ -57,7 +57,7 @@ def _settings(place: Workplace, deployed: Deployed | None) -> Backup:
 def _contents(place: Workplace, deployed: Deployed) -> Contents:
     """With the declaration of the last update, since the files may hold edits that the cluster has never seen."""
     identity = deployed.identity
-    contract = next(each.outputs["output"] for each in deployed.children if each.name == f"{deployed.name}-contract")
+    contract = next(each.outputs["input"] for each in deployed.children if each.name == f"{deployed.name}-contract")
     manifest = Manifest(deployed.cluster_name, identity.cluster_id, identity.created, contract, deployed.generations)
     return Contents(manifest, deployed.secrets_bundle, deployed.declaration or _in_files(place))
 

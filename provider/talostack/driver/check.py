@@ -13,9 +13,10 @@ from talostack.driver.events import STEP
 from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
-from talostack.policy import condition, newer
+from talostack.policy import condition, exposure, newer
 from talostack.policy.live import Cluster
 from talostack.spec import versions
+from talostack.spec.parse import parse
 from talostack.steps import pacing
 from talostack.steps.probe import probe
 
@@ -33,12 +34,20 @@ def check(place: Workplace, run: Run, margin: timedelta, *, with_releases: bool)
     deployed, verdict = place.deployed(), Verdict()
     for name, words in condition.expiring(deployed.certificate_ends, pacing.now(), margin).items():
         verdict.add("certificate", f"{words} {_renewal(place, name)}")
+    if exposed := deployed.servers_with_keys:
+        words = exposure.keys_in_user_data(exposed)
+        if parse(deployed.declaration, deployed.name).spec.control_plane.expose_keys_in_user_data:
+            verdict.warnings.append(words)
+        else:
+            verdict.add("keys", words)
     try:
         outcome = converge(place, run)
     except TalostackError as error:
         outcome = Outcome([Part.failed("plan", error)], deployed)
     for part in outcome.parts:
-        verdict.warnings += part.warnings
+        findings = part.report.findings if part.report else []
+        verdict.warnings += [each for each in part.warnings if each not in map(place.engine.tidy, findings)]
+        verdict.add("cloud", *map(place.engine.tidy, findings))
         if part.error:
             verdict.add("health" if part.name == CLUSTER else part.name, str(part.error))
         else:
@@ -81,7 +90,7 @@ def drift(part: Part) -> list[str]:
             silent = (name for name, node in summary.nodes.items() if not (node.talos or node.does or node.waits))
             yield from (f"{name}: does not answer" for name in silent if summary.answers)
         # The plan's own words say more than its steps' names.
-        explained = bool(summary and summary.work)
+        explained = bool(summary and (summary.work or any(not node.talos for node in summary.nodes.values())))
         yield from (f"{part.name}: {each}" for each in part.changes if not (explained and each.type == STEP))
 
     if part.state == "skipped":

@@ -14,7 +14,7 @@ from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.snapshot import Snapshot
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
-from talostack.policy import adoption, holds
+from talostack.policy import adoption, holds, undone
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import suggest
 from talostack.steps import pacing
@@ -48,11 +48,12 @@ def converge(place: Workplace, run: Run, only: str | None = None) -> Outcome:
     deployed, done = Deployed.find(saved), []
     if only in (None, CLUSTER):
         done.append(_cluster(place, files, run, saved, deployed))
-        deployed = place.find() if done[0].state == "updated" else deployed
-        if deployed and not (run.dry_run and not deployed.is_whole) and not _answers(done[0]):
+        deployed = place.find() if done[0].state in ("updated", "failed") else deployed
+        if deployed and not (run.dry_run and not deployed.is_whole) and not (_answers(done[0]) or done[0].error):
             done[0].error, done[0].reason = TalostackError(_SILENT), _SILENT
         run.audience.ended(done[0])
-    if only != CLUSTER and not any(part.error for part in done):
+    # A dead node is no reason to leave the add-ons as they are.
+    if only != CLUSTER and all(_answers(part) or not part.error for part in done):
         for part in _Addons(place, files, run, deployed, only).converge():
             run.audience.ended(part)
             done.append(part)
@@ -91,7 +92,13 @@ def _cluster(place: Workplace, files: Files, run: Run, saved: Snapshot | None, d
             identity.require_same_project(place, saved)
 
     results = deployed.component.outputs | deployed.snapshot.outputs if deployed else {}
-    run.update(part, place.stack, programs.cluster(files), saved, results, vet)
+    try:
+        run.update(part, place.stack, programs.cluster(files), saved, results, vet)
+    except TalostackError as error:
+        if undone.HEADLINE not in str(error):
+            raise
+        words = str(error)[str(error).index(undone.HEADLINE) :]
+        part.state, part.reason, part.error = "failed", words, TalostackError(words)
     if not run.dry_run:
         identity.remember(place)
     return part

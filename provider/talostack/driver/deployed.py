@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from talostack.config import machine, tags
 from talostack.driver.events import STEP
 from talostack.driver.failures import BadInput
 from talostack.driver.snapshot import Resource, Snapshot
@@ -12,12 +13,13 @@ from talostack.errors import TalostackError
 from talostack.policy import renewal
 from talostack.spec import bundle, documents
 from talostack.spec.bundle import KeyPair
+from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.invitation import Invitation
 from talostack.spec.problems import suggest
 from talostack.spec.tokens import CLUSTER_TYPE
 from talostack.spec.versions import Version
 from talostack.steps import recovery, tasks, waiting
-from talostack.steps.reporting import DECLARATION
+from talostack.steps.reporting import DECLARATION, WAY_IN
 from talostack.steps.session import Session, accepted_access
 
 _UNFINISHED = "The cluster's first update has not ended. Run it again; `talostack doctor` tells what is in its way."
@@ -30,6 +32,7 @@ class Deployed:
     snapshot: Snapshot
     declaration: dict[str, Any] = field(default_factory=dict)
     """The inputs of its last update. Empty if an older release made that."""
+    way_in: str | None = None
 
     @classmethod
     def find(cls, snapshot: Snapshot | None, name: str | None = None) -> "Deployed | None":
@@ -42,8 +45,8 @@ class Deployed:
             raise BadInput(f"--cluster: the stack has no cluster '{name}'. {suggest(name, found)}")
         component = found[name or next(iter(found))]
         outputs = dict(component.outputs)
-        declaration = json.loads(outputs.pop(DECLARATION, None) or "{}")
-        return cls(replace(component, outputs=outputs), snapshot.below(component), snapshot, declaration)
+        declaration, way_in = json.loads(outputs.pop(DECLARATION, None) or "{}"), outputs.pop(WAY_IN, None)
+        return cls(replace(component, outputs=outputs), snapshot.below(component), snapshot, declaration, way_in)
 
     @property
     def name(self) -> str:
@@ -53,7 +56,7 @@ class Deployed:
     def cluster_name(self) -> str:
         """The input `name`, which by default is the resource's."""
         settings = next((each.outputs for each in self.children if each.name == f"{self.name}-settings"), None)
-        return str(documents.dig(settings, "output", "name") or self.name)
+        return str(documents.dig(settings, "input", "name") or self.name)
 
     @property
     def is_half_recovered(self) -> bool:
@@ -137,7 +140,9 @@ class Deployed:
         return Session(accepted_access(access, every[every.index(access.talos_ca) :]), say)
 
     def _terms(self) -> tasks.Terms:
-        """A step's saved terms are those of its last run, and the join token has today's way in."""
+        """Those of the last update. A state that lacks them has its addresses in the join token."""
+        if self.way_in and self.is_whole:
+            return tasks.decode(tasks.Terms, self.way_in)
         today, step = Invitation.decode(self.outputs["joinToken"]), self.step("kubeconfig")
         assert step
         saved = tasks.decode(tasks.Access, step.inputs["stdin"]).terms
@@ -159,6 +164,20 @@ class Deployed:
         clients = user["client-certificate-data"], self.outputs["clientConfiguration"]["clientCertificate"]
         ends = renewal.ends(KeyPair(clients[0], ""), KeyPair(clients[1], ""), self.secrets_bundle)
         return {f"{name} CA" if name in bundle.AUTHORITIES else name: end for name, end in ends.items()}
+
+    @property
+    def servers_with_keys(self) -> list[str]:
+        """The control planes whose user data holds their config."""
+        nodes = self.component.outputs.get("nodes", {})
+        names = {f"{name}-server": name for name, node in nodes.items() if node["role"] == CONTROL_PLANE}
+
+        def has_keys(server: Resource) -> bool:
+            # An import does not tell the user data.
+            is_marked = tags.WITHOUT_KEYS in (server.outputs.get("allMetadata") or {})
+            return not (is_marked or server.inputs.get("userData") == machine.NO_CONFIG)
+
+        servers = (each for each in self.children if each.type.endswith(":Instance") and each.name in names)
+        return [names[each.name] for each in servers if has_keys(each)]
 
     @property
     def cloud_provider(self) -> Resource | None:

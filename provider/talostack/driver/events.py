@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
-from talostack.steps import reporting, tasks
+from talostack.steps import outcome, reporting, tasks
 from talostack.steps.reporting import Report
 
 if TYPE_CHECKING:
@@ -80,6 +80,10 @@ class Transcript:
         # One of the cluster's steps is replaced in order to run again. If that costs a node, the report says so.
         reruns = step.type == STEP and any(f"{token}$" in step.urn for token in (CLUSTER_TYPE, POOL_TYPE))
         deletes = operation == "delete" or (operation == "replace" and not reruns)
+        if reruns and (state.inputs or {}).get("delete") == outcome.FAIL:
+            # It holds nothing, and its `delete` fails only to report for the whole run.
+            self.changes += [Change("update", step.type, name_of(step.urn))] * (operation in ("create", "replace"))
+            return
         change = Change(operation.removesuffix("-replacement").removesuffix("-replaced"), step.type, name_of(step.urn))
         if operation == "replace":
             # One that deletes first is announced only after its deletion.

@@ -36,10 +36,10 @@ class Release:
     def plan(cls, place: Workplace, say: waiting.Say) -> "Release":
         deployed = place.deployed()
         doomed = (each for each in deployed.children if each.is_real or each.type == STEP)
-        if place.files is None and not all(each.retained for each in doomed):
+        if place.files is None and (deployed.is_protected or not all(each.retained for each in doomed)):
             raise BadInput(
-                "Taking the component out of the program would delete the cluster. "
-                "Give it the option retainOnDelete, and run `pulumi up` first."
+                "Taking the component out of the program would delete the cluster, or be refused. "
+                "Give it the option retainOnDelete, set deletionProtection to false, and run `pulumi up` first."
             )
         session = deployed.session(say)
         try:

@@ -10,7 +10,7 @@ from talostack.policy.plan import Plan
 from talostack.spec.problems import Path, Problem
 
 LOCKED = "adoption.locked is set"
-_TAKING_OVER = "the run that takes nodes over disrupts none: run `pulumi up` once more"
+TAKING_OVER = "the run that takes nodes over disrupts none: run `pulumi up` once more"
 _PATCHES: Path = ("talos", "configPatches")
 # A change to one of these cuts nodes off, voids every token, or makes the Secrets unreadable.
 _IDENTITY: dict[str, Path] = {
@@ -62,7 +62,7 @@ def _as_if_ours(node: KubeNode, wanted: Wanted) -> KubeNode:
 
 def why_held(live: Cluster | None, stance: Stance) -> str | None:
     """Until every node has its record, the steps' checks could not count those that are down."""
-    return LOCKED if stance.locked else _TAKING_OVER if live and live.newcomers else None
+    return LOCKED if stance.locked else TAKING_OVER if live and live.newcomers else None
 
 
 def amend(plan: Plan, wanted: Mapping[str, Wanted], live: Cluster, stance: Stance) -> Plan:

@@ -69,8 +69,10 @@ def cluster_cause(contact: Contact, api: str, spec: "ClusterSpec", endpoint: str
         return "Was certificates.talosCaGeneration lowered, or the CA rotated by hand?"
     if contact is Contact.SILENT and (spec.invitation or spec.control_plane.flavor):
         return f"Is this machine in the allowlist openstack.allow.{api}?"
-    if contact is Contact.WRONG_NAME and api == "talos":
-        return "No control plane's certificate has the address that it is reached by: add it as in docs/repair.md."
+    if contact is Contact.WRONG_NAME and spec.exposed_nodes != "none":
+        return "Its certificates lack a floating IP that was made anew, which `pulumi up` adds."
+    if contact is Contact.WRONG_NAME:
+        return f"Its certificates lack the address that it is reached by. Add that to {api}.certSans."
     return ""
 
 

@@ -1,20 +1,25 @@
 """Checks on the inputs for OpenStack servers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from ipaddress import IPv4Network
 
 from talostack.spec import versions
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
-from talostack.spec.openstack import ExtraNetwork
+from talostack.spec.openstack import DEFAULT_CIDR, ExtraNetwork
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Path, Problem
 
 # Their marks must fit in one value of a server's metadata.
 MAX_EXTRA_NETWORKS = 8
+EXPOSE_KEYS: Path = ("controlPlane", "exposeKeysInUserData")
 
 
 def check_cloud(spec: ClusterSpec) -> Iterator[Problem]:
     yield from _ephemeral_disks(spec)
+    if spec.control_plane.user_data is False and spec.control_plane.expose_keys_in_user_data:
+        yield Problem(
+            ("controlPlane", "userData"), "exposeKeysInUserData says the opposite", "Leave one of the two out"
+        )
     for purpose, address in spec.shared_addresses.items():
         if (balancer := address.load_balancer) and balancer.keeps_source and balancer.flavor:
             yield Problem(("openstack", purpose, "loadBalancer", "flavor"), "ovn has no flavors", "Leave it out")
@@ -25,6 +30,15 @@ def check_cloud(spec: ClusterSpec) -> Iterator[Problem]:
         for key, network in pool.extra_networks.items():
             if network.port_security is False:
                 yield from check_unsecured((*path, key), network)
+
+
+def why_keys_need_consent(spec: ClusterSpec) -> str | None:
+    """Why a new control plane cannot be given its config over the Talos API."""
+    if spec.control_plane.user_data:
+        return "controlPlane.userData is true"
+    if spec.tailnet and spec.exposed_nodes == "none":
+        return "a server joins the tailnet only once it has its config, and has no floating IP"
+    return None
 
 
 def check_unsecured(path: Path, network: ExtraNetwork) -> Iterator[Problem]:
@@ -43,6 +57,14 @@ def check_extra_subnet(spec: ClusterSpec, path: Path, cidr: str, nodes_cidr: str
     for (what, other), cidrs in ranges.items():
         for clash in (each for each in cidrs if ":" not in each and IPv4Network(cidr).overlaps(IPv4Network(each))):
             yield Problem(path, f"its subnet {cidr} overlaps {what} {clash}", "Pick another network", (other,))
+
+
+def check_external_range(spec: ClusterSpec, external_cidrs: Iterable[str]) -> Iterator[Problem]:
+    """Neutron refuses a router with two overlapping subnets."""
+    own = IPv4Network(spec.cloud.network.cidr or DEFAULT_CIDR)
+    for clash in (each for each in external_cidrs if ":" not in each and own.overlaps(IPv4Network(each))):
+        cause = f"{own} overlaps {clash}, which is on the router's other side"
+        yield Problem(("openstack", "network", "cidr"), cause, "Pick another range, such as 10.10.0.0/24")
 
 
 def check_disk_bus(spec: ClusterSpec, image_properties: Mapping[str, object]) -> Iterator[Problem]:

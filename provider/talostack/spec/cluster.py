@@ -57,8 +57,11 @@ class ClusterSpec(Model):
     backup: Backup = Field(default_factory=Backup)
     timeouts: Timeouts = Field(default_factory=Timeouts)
     adoption: Adoption | None = None
-    deletion_protection: fields.Flag = False
-    """Refuse to destroy or replace the cluster, until an update has turned this off. Nodes can still be removed."""
+    deletion_protection: fields.Flag | None = None
+    """From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can
+    still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed."""
+    issue_join_token: fields.Flag = False
+    """Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA."""
     _invitation: Invitation | None = PrivateAttr(default=None)
 
     def as_guest(self, invitation: Invitation) -> "ClusterSpec":
@@ -70,6 +73,13 @@ class ClusterSpec(Model):
     @property
     def invitation(self) -> Invitation | None:
         return self._invitation
+
+    @property
+    def is_protected(self) -> bool:
+        if self.invitation or self.deletion_protection is not None:
+            return bool(self.deletion_protection)
+        # An adopted cluster outlives its component, unless its machines may be reset.
+        return not self.adoption or (self.adoption.may_reset and not self.adoption.locked)
 
     @property
     def cluster_name(self) -> str:

@@ -42,6 +42,8 @@ class Invitation:
 
     @classmethod
     def decode(cls, text: str) -> "Invitation":
+        if not text.strip():
+            raise Invalid("it is empty", "Set issueJoinToken to true on the cluster, and give its joinToken output")
         try:
             data = json.loads(base64.b64decode("".join(text.split()).removeprefix(_PREFIX), validate=True))
             newer = data["format"] > FORMAT

@@ -83,6 +83,9 @@ class Allow(Model):
     talos: Allowlist = Field(default=[], examples=[[UNKNOWN_RANGE]])
     """The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the
     default is the nodes' subnet."""
+    first_contact: Annotated[Unique[addresses.Ipv4Cidr], Late] = Field(default=[])
+    """Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as
+    `talos` tells which that is."""
     kubernetes: Allowlist = Field(default=[])
     """The Kubernetes API, port 6443. By default the same as `talos`."""
     ingress: Allowlist = Field(default=[])

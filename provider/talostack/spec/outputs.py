@@ -64,7 +64,8 @@ class ClusterOutputs(Model):
     """The cluster's current CAs and tokens. Keep a copy away from the stack's state."""
     certificate_expiry: CertificateExpiry
     join_token: Annotated[str, Secret]
-    """For a WorkerPool. It holds a Talos admin's certificate, so its holder can do anything to the cluster."""
+    """For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do
+    anything to the cluster."""
     machine_configs: Annotated[dict[str, str], Secret]
     """Each node's machine config, by node name."""
     endpoint: str

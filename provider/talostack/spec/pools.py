@@ -81,9 +81,12 @@ class ControlPlane(Pool):
     anti_affinity: AntiAffinity = "soft"
     """Keep the servers on different hypervisors: `hard`, `soft` or `none`."""
     vip: Vip | None = None
-    user_data: fields.Flag = True
-    """Turn it off to keep the cluster's keys out of Nova: new servers then boot with no config, and get it over the
-    Talos API."""
+    user_data: fields.Flag | None = None
+    """Whether new servers get their config as user data, and not over the Talos API. By default only with
+    `exposeKeysInUserData`, which `true` needs too."""
+    expose_keys_in_user_data: fields.Flag = False
+    """Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can
+    read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet."""
 
 
 class NodeOverride(Model):

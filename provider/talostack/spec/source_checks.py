@@ -14,7 +14,7 @@ _KEYS = {OPENSTACK: "flavor", METAL: "machines", PODS: "pods"}
 _ONLY_FOR = {
     OPENSTACK: (
         "zones", "architecture", "boot_volume", "ephemeral_disk", "data_volumes", "extra_networks",
-        "address_pairs", "user_data",
+        "address_pairs", "expose_keys_in_user_data",
     ),
     METAL: ("platform", "vip"),
 }  # fmt: skip
@@ -34,9 +34,6 @@ def check_sources(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
     yield from _machines(spec, nodes)
     if CONTROL_PLANE in spec.pools_of(METAL):
         yield from _api_address(spec)
-    if not spec.control_plane.user_data and (spec.exposed_nodes == "first" or spec.tailnet):
-        cause = "a control plane without a config can be reached neither through another nor over a tailnet"
-        yield Problem(("controlPlane", "userData"), cause, "Give each a floating IP, or run Pulumi on their network")
 
 
 def _one_source(name: str, pool: Pool) -> Iterator[Problem]:

@@ -21,6 +21,7 @@ from talostack.steps import (
     handover,
     hops,
     leave,
+    outcome,
     prune,
     recovery,
     rotate,
@@ -73,7 +74,9 @@ def run(verb: str, text: str) -> Any:
         case recovery.ENDED:
             raise TalostackError(recovery.UNFINISHED)
         case destroy_check.KEEP:
-            destroy_check.keep(_todays_terms() if tasks.UPDATING in os.environ else None)
+            destroy_check.keep()
+        case outcome.FAIL:
+            outcome.fail_if_told()
         case destroy_check.CHECK:
             destroy_check.check(tasks.decode(destroy_check.DestroyTask, text), say)
         case "secrets":

@@ -25,9 +25,8 @@ class DestroyTask:
     """The entry of clouds.yaml that the provider is set to."""
 
 
-def keep(update: tasks.Terms | None) -> None:
-    """It gives way only to an update that no longer declares the protection."""
-    if not os.environ.get(CONFIRMED) and (update is None or update.protected):
+def keep() -> None:
+    if not os.environ.get(CONFIRMED):
         raise TalostackError(PROTECTED)
 
 

@@ -1,7 +1,7 @@
 """What the component and the `talostack` command tell each other while the engine runs."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from talostack.errors import TalostackError
 from talostack.policy.plan import Plan
@@ -19,6 +19,8 @@ RESTORING = "TALOSTACK_RESTORING"
 STOPPED_FOR_RESTORE = "This run ends here, as it only makes the control planes for `talostack restore`."
 # The component keeps its inputs under this name among its outputs in the state, for backups. No program sees it.
 DECLARATION = "declarationForBackups"
+# And under this one the Terms of its last update, which tell the command the way to the cluster.
+WAY_IN = "termsForCommand"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Report:
     """The version that a new node gets."""
     targets: list[Target] | None = None
     """Only for a restore."""
+    findings: list[str] = field(default_factory=list)
+    """What is amiss, and no update puts right."""
 
 
 def is_restoring(cluster_id: str | None) -> bool:

@@ -72,8 +72,6 @@ class Terms:
     """A WorkerPool's id."""
     full_names: list[str] = field(default_factory=list)
     """Of the control planes whose Node's name has a domain, which their etcd member's lacks."""
-    protected: bool = False
-    """For a `delete`: the input deletionProtection."""
 
 
 @dataclass(frozen=True, repr=False)

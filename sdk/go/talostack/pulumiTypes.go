@@ -350,6 +350,8 @@ func (o AdoptionPtrOutput) TalosEndpoints() pulumi.StringArrayOutput {
 
 // Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
 type Allow struct {
+	// Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+	FirstContact []string `pulumi:"firstContact"`
 	// Ports 80 and 443 on the workers. An entry here also makes the ingress address.
 	Ingress []string `pulumi:"ingress"`
 	// The Kubernetes API, port 6443. By default the same as `talos`.
@@ -373,6 +375,8 @@ type AllowInput interface {
 
 // Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
 type AllowArgs struct {
+	// Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+	FirstContact pulumi.StringArrayInput `pulumi:"firstContact"`
 	// Ports 80 and 443 on the workers. An entry here also makes the ingress address.
 	Ingress pulumi.StringArrayInput `pulumi:"ingress"`
 	// The Kubernetes API, port 6443. By default the same as `talos`.
@@ -461,6 +465,11 @@ func (o AllowOutput) ToAllowPtrOutputWithContext(ctx context.Context) AllowPtrOu
 	}).(AllowPtrOutput)
 }
 
+// Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+func (o AllowOutput) FirstContact() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v Allow) []string { return v.FirstContact }).(pulumi.StringArrayOutput)
+}
+
 // Ports 80 and 443 on the workers. An entry here also makes the ingress address.
 func (o AllowOutput) Ingress() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Allow) []string { return v.Ingress }).(pulumi.StringArrayOutput)
@@ -503,6 +512,16 @@ func (o AllowPtrOutput) Elem() AllowOutput {
 		var ret Allow
 		return ret
 	}).(AllowOutput)
+}
+
+// Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+func (o AllowPtrOutput) FirstContact() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v *Allow) []string {
+		if v == nil {
+			return nil
+		}
+		return v.FirstContact
+	}).(pulumi.StringArrayOutput)
 }
 
 // Ports 80 and 443 on the workers. An entry here also makes the ingress address.
@@ -1969,6 +1988,8 @@ type ControlPlane struct {
 	DataVolumes map[string]DataVolume `pulumi:"dataVolumes"`
 	// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
 	EphemeralDisk *EphemeralDisk `pulumi:"ephemeralDisk"`
+	// Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+	ExposeKeysInUserData *bool `pulumi:"exposeKeysInUserData"`
 	// System extensions beside the cluster's.
 	Extensions []string `pulumi:"extensions"`
 	// More networks for each server, each under a name of your choice.
@@ -1993,7 +2014,7 @@ type ControlPlane struct {
 	Taints map[string]string `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
 	TalosVersion *string `pulumi:"talosVersion"`
-	// Turn it off to keep the cluster's keys out of Nova: new servers then boot with no config, and get it over the Talos API. Default: `true`.
+	// Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
 	UserData *bool `pulumi:"userData"`
 	// The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
 	Vip *Vip `pulumi:"vip"`
@@ -2032,6 +2053,8 @@ type ControlPlaneArgs struct {
 	DataVolumes DataVolumeMapInput `pulumi:"dataVolumes"`
 	// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
 	EphemeralDisk EphemeralDiskPtrInput `pulumi:"ephemeralDisk"`
+	// Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+	ExposeKeysInUserData pulumi.BoolPtrInput `pulumi:"exposeKeysInUserData"`
 	// System extensions beside the cluster's.
 	Extensions pulumi.StringArrayInput `pulumi:"extensions"`
 	// More networks for each server, each under a name of your choice.
@@ -2056,7 +2079,7 @@ type ControlPlaneArgs struct {
 	Taints pulumi.StringMapInput `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
 	TalosVersion pulumi.StringPtrInput `pulumi:"talosVersion"`
-	// Turn it off to keep the cluster's keys out of Nova: new servers then boot with no config, and get it over the Talos API. Default: `true`.
+	// Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
 	UserData pulumi.BoolPtrInput `pulumi:"userData"`
 	// The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
 	Vip VipPtrInput `pulumi:"vip"`
@@ -2136,6 +2159,11 @@ func (o ControlPlaneOutput) EphemeralDisk() EphemeralDiskPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *EphemeralDisk { return v.EphemeralDisk }).(EphemeralDiskPtrOutput)
 }
 
+// Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+func (o ControlPlaneOutput) ExposeKeysInUserData() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v ControlPlane) *bool { return v.ExposeKeysInUserData }).(pulumi.BoolPtrOutput)
+}
+
 // System extensions beside the cluster's.
 func (o ControlPlaneOutput) Extensions() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v ControlPlane) []string { return v.Extensions }).(pulumi.StringArrayOutput)
@@ -2196,7 +2224,7 @@ func (o ControlPlaneOutput) TalosVersion() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.TalosVersion }).(pulumi.StringPtrOutput)
 }
 
-// Turn it off to keep the cluster's keys out of Nova: new servers then boot with no config, and get it over the Talos API. Default: `true`.
+// Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
 func (o ControlPlaneOutput) UserData() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *bool { return v.UserData }).(pulumi.BoolPtrOutput)
 }

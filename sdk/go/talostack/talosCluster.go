@@ -32,7 +32,7 @@ type TalosCluster struct {
 	IngressFixedIp pulumi.StringOutput `pulumi:"ingressFixedIp"`
 	// The floating IP in front of `ingressFixedIp`, or empty.
 	IngressFloatingIp pulumi.StringOutput `pulumi:"ingressFloatingIp"`
-	// For a WorkerPool. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
+	// For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
 	JoinToken pulumi.StringOutput `pulumi:"joinToken"`
 	// An admin's kubeconfig. It resolves once the API serves.
 	Kubeconfig pulumi.StringOutput `pulumi:"kubeconfig"`
@@ -101,8 +101,10 @@ type talosClusterArgs struct {
 	Certificates *Certificates `pulumi:"certificates"`
 	// The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
 	ControlPlane ControlPlane `pulumi:"controlPlane"`
-	// Refuse to destroy or replace the cluster, until an update has turned this off. Nodes can still be removed. Default: `false`.
+	// From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
 	DeletionProtection *bool `pulumi:"deletionProtection"`
+	// Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
+	IssueJoinToken *bool `pulumi:"issueJoinToken"`
 	// Kubernetes: its version, its networks and its API.
 	Kubernetes Kubernetes `pulumi:"kubernetes"`
 	// Labels for every node.
@@ -135,8 +137,10 @@ type TalosClusterArgs struct {
 	Certificates CertificatesPtrInput
 	// The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
 	ControlPlane ControlPlaneInput
-	// Refuse to destroy or replace the cluster, until an update has turned this off. Nodes can still be removed. Default: `false`.
+	// From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
 	DeletionProtection pulumi.BoolPtrInput
+	// Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
+	IssueJoinToken pulumi.BoolPtrInput
 	// Kubernetes: its version, its networks and its API.
 	Kubernetes KubernetesInput
 	// Labels for every node.
@@ -236,7 +240,7 @@ func (o TalosClusterOutput) IngressFloatingIp() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.IngressFloatingIp }).(pulumi.StringOutput)
 }
 
-// For a WorkerPool. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
+// For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
 func (o TalosClusterOutput) JoinToken() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.JoinToken }).(pulumi.StringOutput)
 }

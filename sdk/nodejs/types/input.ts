@@ -70,6 +70,10 @@ export interface AdoptionArgs {
  */
 export interface AllowArgs {
     /**
+     * Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+     */
+    firstContact?: pulumi.Input<pulumi.Input<string>[] | undefined>;
+    /**
      * Ports 80 and 443 on the workers. An entry here also makes the ingress address.
      */
     ingress?: pulumi.Input<pulumi.Input<string>[] | undefined>;
@@ -266,6 +270,10 @@ export interface ControlPlaneArgs {
      */
     ephemeralDisk?: pulumi.Input<inputs.EphemeralDiskArgs | undefined>;
     /**
+     * Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+     */
+    exposeKeysInUserData?: pulumi.Input<boolean | undefined>;
+    /**
      * System extensions beside the cluster's.
      */
     extensions?: pulumi.Input<pulumi.Input<string>[] | undefined>;
@@ -314,7 +322,7 @@ export interface ControlPlaneArgs {
      */
     talosVersion?: pulumi.Input<string | undefined>;
     /**
-     * Turn it off to keep the cluster's keys out of Nova: new servers then boot with no config, and get it over the Talos API. Default: `true`.
+     * Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
      */
     userData?: pulumi.Input<boolean | undefined>;
     /**

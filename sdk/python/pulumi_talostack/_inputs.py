@@ -367,6 +367,10 @@ class AllowArgsDict(TypedDict):
     """
     Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
     """
+    first_contact: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+    """
     ingress: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
     Ports 80 and 443 on the workers. An entry here also makes the ingress address.
@@ -387,6 +391,7 @@ class AllowArgsDict(TypedDict):
 @pulumi.input_type
 class AllowArgs:
     def __init__(__self__, *,
+                 first_contact: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  ingress: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  kubernetes: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  nodes: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
@@ -394,11 +399,14 @@ class AllowArgs:
         """
         Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
 
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] first_contact: Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ingress: Ports 80 and 443 on the workers. An entry here also makes the ingress address.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kubernetes: The Kubernetes API, port 6443. By default the same as `talos`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] nodes: Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no entry.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] talos: The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the default is the nodes' subnet.
         """
+        if first_contact is not None:
+            pulumi.set(__self__, "first_contact", first_contact)
         if ingress is not None:
             pulumi.set(__self__, "ingress", ingress)
         if kubernetes is not None:
@@ -407,6 +415,18 @@ class AllowArgs:
             pulumi.set(__self__, "nodes", nodes)
         if talos is not None:
             pulumi.set(__self__, "talos", talos)
+
+    @_builtins.property
+    @pulumi.getter(name="firstContact")
+    def first_contact(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+        """
+        return pulumi.get(self, "first_contact")
+
+    @first_contact.setter
+    def first_contact(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "first_contact", value)
 
     @_builtins.property
     @pulumi.getter
@@ -1070,6 +1090,10 @@ class ControlPlaneArgsDict(TypedDict):
     """
     Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
     """
+    expose_keys_in_user_data: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+    """
     extensions: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
     System extensions beside the cluster's.
@@ -1120,7 +1144,7 @@ class ControlPlaneArgsDict(TypedDict):
     """
     user_data: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Turn it off to keep the cluster's keys out of Nova: new servers then boot with no config, and get it over the Talos API. Default: `true`.
+    Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
     """
     vip: NotRequired[pulumi.Input[Optional['VipArgsDict']]]
     """
@@ -1143,6 +1167,7 @@ class ControlPlaneArgs:
                  count: pulumi.Input[Optional[_builtins.int]] = None,
                  data_volumes: pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]] = None,
                  ephemeral_disk: pulumi.Input[Optional['EphemeralDiskArgs']] = None,
+                 expose_keys_in_user_data: pulumi.Input[Optional[_builtins.bool]] = None,
                  extensions: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  extra_networks: pulumi.Input[Optional[Mapping[str, pulumi.Input['ExtraNetworkArgs']]]] = None,
                  flavor: pulumi.Input[Optional[_builtins.str]] = None,
@@ -1170,6 +1195,7 @@ class ControlPlaneArgs:
         :param pulumi.Input[_builtins.int] count: How many servers or pods: an odd number. Default: `3`.
         :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More volumes for each server, by name.
         :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+        :param pulumi.Input[_builtins.bool] expose_keys_in_user_data: Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions beside the cluster's.
         :param pulumi.Input[Mapping[str, pulumi.Input['ExtraNetworkArgs']]] extra_networks: More networks for each server, each under a name of your choice.
         :param pulumi.Input[_builtins.str] flavor: The Nova flavor, by name or id.
@@ -1182,7 +1208,7 @@ class ControlPlaneArgs:
         :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
         :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
-        :param pulumi.Input[_builtins.bool] user_data: Turn it off to keep the cluster's keys out of Nova: new servers then boot with no config, and get it over the Talos API. Default: `true`.
+        :param pulumi.Input[_builtins.bool] user_data: Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
         :param pulumi.Input['VipArgs'] vip: The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, taken in turn. By default Nova chooses.
         """
@@ -1204,6 +1230,8 @@ class ControlPlaneArgs:
             pulumi.set(__self__, "data_volumes", data_volumes)
         if ephemeral_disk is not None:
             pulumi.set(__self__, "ephemeral_disk", ephemeral_disk)
+        if expose_keys_in_user_data is not None:
+            pulumi.set(__self__, "expose_keys_in_user_data", expose_keys_in_user_data)
         if extensions is not None:
             pulumi.set(__self__, "extensions", extensions)
         if extra_networks is not None:
@@ -1342,6 +1370,18 @@ class ControlPlaneArgs:
     @ephemeral_disk.setter
     def ephemeral_disk(self, value: pulumi.Input[Optional['EphemeralDiskArgs']]):
         pulumi.set(self, "ephemeral_disk", value)
+
+    @_builtins.property
+    @pulumi.getter(name="exposeKeysInUserData")
+    def expose_keys_in_user_data(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+        """
+        return pulumi.get(self, "expose_keys_in_user_data")
+
+    @expose_keys_in_user_data.setter
+    def expose_keys_in_user_data(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "expose_keys_in_user_data", value)
 
     @_builtins.property
     @pulumi.getter
@@ -1491,7 +1531,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="userData")
     def user_data(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Turn it off to keep the cluster's keys out of Nova: new servers then boot with no config, and get it over the Talos API. Default: `true`.
+        Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
         """
         return pulumi.get(self, "user_data")
 

@@ -28,6 +28,7 @@ class TalosClusterArgs:
                  backup: pulumi.Input[Optional['BackupArgs']] = None,
                  certificates: pulumi.Input[Optional['CertificatesArgs']] = None,
                  deletion_protection: pulumi.Input[Optional[_builtins.bool]] = None,
+                 issue_join_token: pulumi.Input[Optional[_builtins.bool]] = None,
                  labels: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  node_overrides: pulumi.Input[Optional[Mapping[str, pulumi.Input['NodeOverrideArgs']]]] = None,
@@ -45,7 +46,8 @@ class TalosClusterArgs:
         :param pulumi.Input['AdoptionArgs'] adoption: Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
         :param pulumi.Input['BackupArgs'] backup: Where backups go, who can open them, and how often `talostack watch` takes one.
         :param pulumi.Input['CertificatesArgs'] certificates: Rotating the CAs, which is the only way to end a credential before it expires.
-        :param pulumi.Input[_builtins.bool] deletion_protection: Refuse to destroy or replace the cluster, until an update has turned this off. Nodes can still be removed. Default: `false`.
+        :param pulumi.Input[_builtins.bool] deletion_protection: From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
+        :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Labels for every node.
         :param pulumi.Input[_builtins.str] name: The cluster's name, which starts the names of its nodes and cloud resources. Fixed at creation. By default the resource's name.
         :param pulumi.Input[Mapping[str, pulumi.Input['NodeOverrideArgs']]] node_overrides: Settings for single nodes, by node name.
@@ -66,6 +68,8 @@ class TalosClusterArgs:
             pulumi.set(__self__, "certificates", certificates)
         if deletion_protection is not None:
             pulumi.set(__self__, "deletion_protection", deletion_protection)
+        if issue_join_token is not None:
+            pulumi.set(__self__, "issue_join_token", issue_join_token)
         if labels is not None:
             pulumi.set(__self__, "labels", labels)
         if name is not None:
@@ -159,13 +163,25 @@ class TalosClusterArgs:
     @pulumi.getter(name="deletionProtection")
     def deletion_protection(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Refuse to destroy or replace the cluster, until an update has turned this off. Nodes can still be removed. Default: `false`.
+        From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
         """
         return pulumi.get(self, "deletion_protection")
 
     @deletion_protection.setter
     def deletion_protection(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "deletion_protection", value)
+
+    @_builtins.property
+    @pulumi.getter(name="issueJoinToken")
+    def issue_join_token(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
+        """
+        return pulumi.get(self, "issue_join_token")
+
+    @issue_join_token.setter
+    def issue_join_token(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "issue_join_token", value)
 
     @_builtins.property
     @pulumi.getter
@@ -275,6 +291,7 @@ class TalosCluster(pulumi.ComponentResource):
                  certificates: pulumi.Input[Optional[Union['CertificatesArgs', 'CertificatesArgsDict']]] = None,
                  control_plane: pulumi.Input[Optional[Union['ControlPlaneArgs', 'ControlPlaneArgsDict']]] = None,
                  deletion_protection: pulumi.Input[Optional[_builtins.bool]] = None,
+                 issue_join_token: pulumi.Input[Optional[_builtins.bool]] = None,
                  kubernetes: pulumi.Input[Optional[Union['KubernetesArgs', 'KubernetesArgsDict']]] = None,
                  labels: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
@@ -296,7 +313,8 @@ class TalosCluster(pulumi.ComponentResource):
         :param pulumi.Input[Union['BackupArgs', 'BackupArgsDict']] backup: Where backups go, who can open them, and how often `talostack watch` takes one.
         :param pulumi.Input[Union['CertificatesArgs', 'CertificatesArgsDict']] certificates: Rotating the CAs, which is the only way to end a credential before it expires.
         :param pulumi.Input[Union['ControlPlaneArgs', 'ControlPlaneArgsDict']] control_plane: The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
-        :param pulumi.Input[_builtins.bool] deletion_protection: Refuse to destroy or replace the cluster, until an update has turned this off. Nodes can still be removed. Default: `false`.
+        :param pulumi.Input[_builtins.bool] deletion_protection: From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
+        :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
         :param pulumi.Input[Union['KubernetesArgs', 'KubernetesArgsDict']] kubernetes: Kubernetes: its version, its networks and its API.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Labels for every node.
         :param pulumi.Input[_builtins.str] name: The cluster's name, which starts the names of its nodes and cloud resources. Fixed at creation. By default the resource's name.
@@ -338,6 +356,7 @@ class TalosCluster(pulumi.ComponentResource):
                  certificates: pulumi.Input[Optional[Union['CertificatesArgs', 'CertificatesArgsDict']]] = None,
                  control_plane: pulumi.Input[Optional[Union['ControlPlaneArgs', 'ControlPlaneArgsDict']]] = None,
                  deletion_protection: pulumi.Input[Optional[_builtins.bool]] = None,
+                 issue_join_token: pulumi.Input[Optional[_builtins.bool]] = None,
                  kubernetes: pulumi.Input[Optional[Union['KubernetesArgs', 'KubernetesArgsDict']]] = None,
                  labels: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
@@ -366,6 +385,7 @@ class TalosCluster(pulumi.ComponentResource):
                 raise TypeError("Missing required property 'control_plane'")
             __props__.__dict__["control_plane"] = control_plane
             __props__.__dict__["deletion_protection"] = deletion_protection
+            __props__.__dict__["issue_join_token"] = issue_join_token
             if kubernetes is None and not opts.urn:
                 raise TypeError("Missing required property 'kubernetes'")
             __props__.__dict__["kubernetes"] = kubernetes
@@ -477,7 +497,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="joinToken")
     def join_token(self) -> pulumi.Output[_builtins.str]:
         """
-        For a WorkerPool. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
+        For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
         """
         return pulumi.get(self, "join_token")
 

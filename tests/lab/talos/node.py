@@ -32,6 +32,10 @@ class Node:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.hardware, self._journal, self._run_dir = hardware, journal, run_dir
         self._disk = _new_disk(hardware, folder.resolve(), run_dir)
+        # Nova's hypervisor knows the machine by its id alone.
+        (console := run_dir / "consoles" / hardware.identity).parent.mkdir(exist_ok=True)
+        console.unlink(missing_ok=True)
+        console.symlink_to(self._disk.folder / "console.log")
         self._faults: set[str] = set()
         self._system = self._new_system()
         self._life: asyncio.Task[None] | None = None

@@ -170,7 +170,7 @@ class System:
     def log(self, message: str) -> None:
         """Writes to the console, which may show secrets, as a real one does."""
         with (self.disk.folder / "console.log").open("a") as console:
-            console.write(f"{time.time():.3f} {message}\n")
+            console.write(f"[{time.time():.3f}] [talos] {message}\n")
 
     def emit(self, kind: str, actor: str = "", **fields: Any) -> None:
         self.events.add(Event(kind, actor, fields))

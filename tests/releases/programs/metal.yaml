@@ -14,6 +14,7 @@ resources:
           - machine: {sysctls: {vm.swappiness: "10"}}
           - fn::secret: "machine: {env: {NOTE: a-throwaway-secret}}"
       kubernetes: {version: 1.34.3, imageMaxAge: 7d}
+      issueJoinToken: true
       certificates: {talosCaGeneration: 2}
       labels: {team: platform}
       controlPlane:

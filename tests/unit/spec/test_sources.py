@@ -77,9 +77,9 @@ def test_behind_a_proxy_the_machines_range_must_be_direct():
     assert checks.check(on_metal("talos: {proxy: {http: proxy.example, noProxy: [192.0.2.0/24]}}")) == []
 
 
-@pytest.mark.parametrize("way", ["openstack: {nodeFloatingIps: first}", "tailscale: {authKey: k, tailnet: t.ts.net}"])
-def test_a_control_plane_without_user_data_needs_a_way_in_of_its_own(way):
-    [problem] = problems("controlPlane: {userData: false}", way)
+def test_keys_cannot_be_both_in_and_out_of_user_data():
+    assert problems("controlPlane: {userData: false}", "openstack: {nodeFloatingIps: first}") == []
+    [problem] = problems("controlPlane: {userData: false, exposeKeysInUserData: true}")
     assert problem.startswith("controlPlane.userData: ")
 
 

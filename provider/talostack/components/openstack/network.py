@@ -11,11 +11,12 @@ from pulumi import Input, Output, ResourceOptions
 from pulumi_openstack import networking
 
 from talostack.components.machines import Placement
+from talostack.components.openstack.access import Access
 from talostack.components.openstack.balancers import Balancer
 from talostack.components.openstack.extra_networks import ExtraNetworks
 from talostack.components.openstack.lookups import Found
 from talostack.components.openstack.survey import Survey
-from talostack.components.values import made, maybe
+from talostack.components.values import known, made, maybe
 from talostack.config import firewall, tags
 from talostack.config.site import Site, api_url
 from talostack.spec.cluster import ClusterSpec
@@ -44,6 +45,7 @@ class _Shared:
 @dataclass
 class Network:
     survey: Survey
+    access: Access
     extra_networks: ExtraNetworks
     options: ResourceOptions
     tags: Input[list[str]]
@@ -51,6 +53,11 @@ class Network:
     ports: dict[str, networking.Port] = field(default_factory=dict)
     extra_ports: dict[str, list[networking.Port]] = field(default_factory=dict)
     balancers: dict[str, Balancer] = field(default_factory=dict)
+    rules: set[str] = field(default_factory=set)
+    """Their children's names."""
+    shared_talos_ip: tuple[str, networking.FloatingIp] | None = None
+    """If only the first control plane has a floating IP: that node, and the address."""
+    _vital: list[pulumi.Resource] = field(default_factory=list)
     _made: list[pulumi.CustomResource] = field(default_factory=list)
     _routed: list[pulumi.Resource] = field(default_factory=list)
 
@@ -72,14 +79,16 @@ class Network:
         resting = ResourceOptions(ignore_changes=["description"])
         return self.options.merge(resting).merge(ResourceOptions(depends_on=list(resources), **more))
 
-    @property
-    def _vital(self) -> ResourceOptions:
-        """For what the cluster cannot outlive. Replacing it would delete the servers first."""
-        return ResourceOptions(protect=self._spec.deletion_protection or None)
-
-    def _keep(self, resource: Any) -> Any:
+    def _keep(self, resource: Any, *, is_vital: bool = False) -> Any:
         self._made.append(resource)
+        self._vital += [resource] * is_vital
         return resource
+
+    async def groups_by_port(self, node: str) -> dict[str, list[str]]:
+        """The ids of its ports, the main one first, and of the security groups that each is declared with."""
+        ports = (self.ports[node], *self.extra_ports[node])
+        found = [(await known(port.id), await known(port.security_group_ids)) for port in ports]
+        return {port: list(groups) for port, groups in found if port and groups}
 
     async def declare(self) -> Placement:
         spec, nodes, subnet = self._spec, self.survey.nodes, self.survey.subnet
@@ -103,6 +112,8 @@ class Network:
             )
             for node in with_floating_ip(spec, nodes)
         }
+        if spec.exposed_nodes == "first":
+            (self.shared_talos_ip,) = exposed.items()
         await made(*(resource.id for resource in self._made))
         for balancer in self.balancers.values():
             await balancer.made()
@@ -123,7 +134,8 @@ class Network:
             if known
             else None,
             addresses=await _values(self.addresses),
-            floating_ips=await _values(exposed),
+            floating_ips=await _values({name: each.address for name, each in exposed.items()}),
+            vital=self._vital,
             # An output that is left out would read as unknown in every preview, so those without a value are empty.
             outputs={
                 "networkId": network_id,
@@ -142,14 +154,17 @@ class Network:
 
     def _new(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
         name = self._spec.name
-        common: dict[str, Any] = {"name": name, "opts": self._after().merge(self._vital), **self._marks}
-        network = self._keep(networking.Network(f"{name}-network", **common))
-        subnet = self._keep(networking.Subnet(f"{name}-subnet", network_id=network.id, cidr=cidr, **common))
+        common: dict[str, Any] = {"name": name, "opts": self._after(), **self._marks}
+        network = self._keep(networking.Network(f"{name}-network", **common), is_vital=True)
+        subnet = self._keep(
+            networking.Subnet(f"{name}-subnet", network_id=network.id, cidr=cidr, **common), is_vital=True
+        )
         if self._spec.cloud.network.router:
             router_id = _attribute(self.survey.router, "id")
         else:
             gateway = _attribute(self.survey.external, "id")
-            router_id = self._keep(networking.Router(f"{name}-router", external_network_id=gateway, **common)).id
+            router = networking.Router(f"{name}-router", external_network_id=gateway, **common)
+            router_id = self._keep(router, is_vital=True).id
         interface = networking.RouterInterface(
             f"{name}-router-interface", router_id=router_id, subnet_id=subnet.id, opts=self.options
         )
@@ -160,16 +175,18 @@ class Network:
         spec, declaration, ids = self._spec, self.survey.declaration, {}
         for purpose in firewall.groups(spec):
             name = f"{spec.name}-{purpose}"
-            options = self._after().merge(self._vital if purpose == firewall.NODES else None)
-            group = networking.SecGroup(f"{name}-security-group", name=name, opts=options, **self._marks)
-            ids[purpose] = self._keep(group).id
+            group = networking.SecGroup(f"{name}-security-group", name=name, opts=self._after(), **self._marks)
+            ids[purpose] = self._keep(group, is_vital=purpose == firewall.NODES).id
 
         def allow(name: str, group: str, **rule: Any) -> None:
+            # One that was revoked in a run that failed is still in the state. A new description has it made again.
+            lost = self.access.lost_rule(name)
+            rule["description"] = lost and f"in place of {lost}"
+            options = self.options.merge(ResourceOptions(delete_before_replace=True)) if lost else self._after()
             self._keep(
-                networking.SecGroupRule(
-                    name, security_group_id=ids[group], direction="ingress", opts=self.options, **rule
-                )
+                networking.SecGroupRule(name, security_group_id=ids[group], direction="ingress", opts=options, **rule)
             )
+            self.rules.add(name)
 
         allow(tags.rule_name(spec.name), firewall.NODES, ethertype="IPv4", remote_group_id=ids[firewall.NODES])
         for peer in firewall.peers(spec):
@@ -196,10 +213,10 @@ class Network:
         for purpose, address in sorted(self._spec.shared_addresses.items(), key=lambda each: not each[1].fixed_ip):
             name, is_api = f"{self._spec.name}-{purpose}", purpose == "api"
             options = self._after(*self._routed, *(() if address.fixed_ip else self._claims(shared)))
-            options = options.merge(self._vital if is_api else None)
             if address.load_balancer:
                 self.balancers[purpose] = Balancer(self.survey, purpose, subnet_id, self.options, self.tags)
                 balancer = self.balancers[purpose].declare(cidr, options)
+                self._vital += [balancer] * is_api
                 shared[purpose] = _Shared(balancer, balancer.vip_port_id, balancer.vip_address)
                 continue
             # It keeps the address free for the nodes to pass among them.
@@ -212,7 +229,7 @@ class Network:
                 opts=options.merge(ResourceOptions(ignore_changes=_ADDRESS * (is_api or not address.fixed_ip))),
                 **self._marks,
             )
-            shared[purpose] = _Shared(self._keep(port), port.id, port.all_fixed_ips[0])
+            shared[purpose] = _Shared(self._keep(port, is_vital=is_api), port.id, port.all_fixed_ips[0])
         return shared
 
     def _claims(self, shared: dict[str, _Shared]) -> list[pulumi.Resource]:
@@ -251,7 +268,7 @@ class Network:
         address, supplied = self._spec.shared_addresses[purpose], self.survey.supplied_ips.get(purpose)
         if cloud.wants_new_ip(address) or self.survey.made_by_us(supplied):
             # One that we made and the user then names stays ours to manage, but outlives the cluster.
-            return self._floating_ip(name, port, retain=bool(supplied), is_vital=purpose == "api")
+            return self._floating_ip(name, port, retain=bool(supplied), is_vital=purpose == "api").address
         if not address.supplied_ip:
             return None
         link = networking.FloatingIpAssociate(
@@ -262,7 +279,7 @@ class Network:
 
     def _floating_ip(
         self, name: str, port: Output[str], *, retain: bool = False, is_vital: bool = False
-    ) -> Output[str]:
+    ) -> networking.FloatingIp:
         # A renamed external network is still the same one.
         options = self._after(*self._routed, retain_on_delete=retain or None, ignore_changes=["pool"])
         address = networking.FloatingIp(
@@ -271,10 +288,10 @@ class Network:
             pool=_attribute(self.survey.external, "name"),
             port_id=port,
             tags=self.tags,
-            opts=options.merge(self._vital if is_vital else None),
+            opts=options.merge(ResourceOptions(delete_before_replace=is_vital or None)),
         )
-        self._keep(address)
-        return address.address
+        self._keep(address, is_vital=is_vital)
+        return address
 
 
 async def _values(outputs: dict[str, Output[str]]) -> dict[str, str | None]:

@@ -21,6 +21,7 @@ from talostack.components.openstack.network import Network
 from talostack.components.openstack.volumes import Volumes, attach
 from talostack.components.values import hidden, known, made, maybe
 from talostack.config import tags
+from talostack.config.machine import NO_CONFIG
 from talostack.errors import TalostackError
 from talostack.policy import resizes
 from talostack.policy.live import Shape
@@ -38,8 +39,6 @@ _METADATA = {key: f"talostack_{key}" for key in ("disk", "generation", "architec
 # These count at first boot only. A new server, and so a rebuilt one, gets today's values.
 _FIRST_BOOT = ["userData", "imageId", "blockDevices", "networks", "keyPair", "configDrive", "schedulerHints"]
 _FIRST_BOOT += [f"metadata.{tags.WITHOUT_KEYS}"]
-# Talos takes this for no config. With no user data at all, it would ignore the config drive's network data too.
-NO_CONFIG = "#cloud-config\n"
 _SHAPE_PATHS = {
     "flavor": "flavorName",
     "zone": "availabilityZone",

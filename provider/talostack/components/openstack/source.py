@@ -1,27 +1,32 @@
 """OpenStack as a machine source."""
 
 import asyncio
-from functools import cached_property
+from functools import cached_property, partial
 
 import pulumi
 
 from talostack.clients.http import HttpError
 from talostack.components.guards import Guards
 from talostack.components.machines import Placement, Review, Server, Source
+from talostack.components.openstack.access import Access
 from talostack.components.openstack.balancers import check_balancers
 from talostack.components.openstack.capacity import check_quota
 from talostack.components.openstack.extra_networks import ExtraNetworks
+from talostack.components.openstack.first_contact import FirstContact, NeverJoined
 from talostack.components.openstack.images import Images
 from talostack.components.openstack.imports import Imports
 from talostack.components.openstack.lookups import Lookups, settings_of
 from talostack.components.openstack.network import Network
-from talostack.components.openstack.servers import NO_CONFIG, Servers
+from talostack.components.openstack.servers import Servers
 from talostack.components.openstack.survey import Survey
 from talostack.components.openstack.volumes import Volumes
 from talostack.components.values import known, maybe
 from talostack.config import tags
+from talostack.config.machine import NO_CONFIG
+from talostack.policy.first_contact import Expected
 from talostack.policy.live import Shape
 from talostack.policy.node_plan import NodePlan
+from talostack.policy.plan import kubernetes_at_turn
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
@@ -34,6 +39,8 @@ class OpenStack(Source):
     kind = OPENSTACK
     _servers: Servers
     _imports: Imports | None = None
+    _placement: Placement
+    _review: Review
 
     @property
     def _provider(self) -> pulumi.ProviderResource | None:
@@ -55,6 +62,18 @@ class OpenStack(Source):
     def _extra_networks(self) -> ExtraNetworks:
         return ExtraNetworks(self._survey)
 
+    @cached_property
+    def _access(self) -> Access:
+        return Access(self._survey, self.saved)
+
+    @cached_property
+    def _first_contact(self) -> FirstContact:
+        return FirstContact(self._access)
+
+    @property
+    def _control_planes(self) -> list[str]:
+        return [node.name for node in self.nodes if node.is_control_plane]
+
     async def check(self) -> list[Problem]:
         # A pool that names no source at all is no reason to log in.
         if not (self.spec.openstack and any(pool.flavor for pool in self.spec.pools.values())):
@@ -63,8 +82,14 @@ class OpenStack(Source):
         if not self._survey.scope:
             return self._survey.problems
         looks = (self._images.look(), self._volumes.look(), self._extra_networks.look(), check_balancers(self._survey))
-        shortages, _ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*looks))
-        return [*self._survey.problems, *shortages]
+        shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*looks), self._access.look())
+        if not self.has_unsaved_machines():
+            await self._survey.check_range()
+        new = [name for name in self._control_planes if not (self._access.has_server(name) or self.is_recovering)]
+        return [*self._survey.problems, *shortages, *self._first_contact.refusals(new)]
+
+    def has_unsaved_machines(self) -> bool:
+        return any(port["device_owner"].startswith("compute:") for port in self._access.ports.values())
 
     def fixed_settings(self) -> dict[str, str | None]:
         return self._survey.fixed_settings()
@@ -97,26 +122,44 @@ class OpenStack(Source):
             self._images.more_options = self._imports.options
             options = options.merge(self._imports.options)
         own_tags = [*self._survey.place_tags, tags.id_tag(cluster_id)] if cluster_id else None
-        network = Network(
-            self._survey, self._extra_networks, options, maybe(own_tags), own_tags[-1] if own_tags else None
-        )
+        id_tag = own_tags[-1] if own_tags else None
+        network = Network(self._survey, self._access, self._extra_networks, options, maybe(own_tags), id_tag)
         self._servers = servers = Servers(network, self._volumes, {}, cluster_id)
         placement, servers.images, _ = await asyncio.gather(
             network.declare(), self._images.declare(self.parent, cluster_id), servers.declare_groups()
         )
+        self._placement = placement
+        if cluster_id and not pulumi.runtime.is_dry_run():
+            await self._first_contact.tidy(network, cluster_id)
         return placement
+
+    async def revoke(self) -> None:
+        if cluster_id := self._servers.cluster_id:
+            await self._access.revoke(cluster_id, self._servers.network.rules)
 
     def shape(self, node: Node) -> Shape:
         return self._servers.shape(node)
 
     async def review(self, review: Review) -> list[Problem]:
+        self._review = review
         if review.live is None and not review.newborn:
             await self._servers.refuse_blind_removals()
         if not review.newborn and any(node.joins or node.silent for node in review.plan.nodes.values()):
             await self._servers.find_failed_builds()
         if (review.plan.has_work or review.live is None) and not pulumi.runtime.is_dry_run():
             await asyncio.to_thread(self._images.register_installers)
-        return await self._servers.check_resizes(review.plan.nodes)
+        plans = review.plan.nodes
+        lost = (name for name in self._control_planes if plans[name].rebuilds or self._access.has_lost_server(name))
+        return [*await self._servers.check_resizes(plans), *self._first_contact.refusals(lost)]
+
+    async def findings(self) -> list[str]:
+        if not (cluster_id := self._servers.cluster_id) or self.is_recovering:
+            return []
+        network = self._servers.network
+        ports = {
+            port: groups for node in self.nodes for port, groups in (await network.groups_by_port(node.name)).items()
+        }
+        return list(self._access.findings(cluster_id, ports))
 
     def has_machine(self, node: Node) -> bool:
         return not self._imports or node.name in self._imports.servers
@@ -125,12 +168,27 @@ class OpenStack(Source):
         return self._imports.servers - {node.name for node in self.nodes} if self._imports else set()
 
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
-        if self.spec.control_plane.user_data or not node.is_control_plane:
+        name, network, contact, own_id = node.name, self._servers.network, self._first_contact, self._servers.cluster_id
+        if not node.is_control_plane:
             return await self._servers.server(node, plan, user_data, guards)
-        server = await self._servers.server(node, plan, NO_CONFIG, guards)
-        # Nova gives a server its id as its SMBIOS UUID.
-        await guards.claim(node.name, [server.id], await known(server.id), None)
+        if own_id and contact.is_closed(name, own_id):
+            guards = NeverJoined(**vars(guards))
+        if self.spec.control_plane.expose_keys_in_user_data:
+            reopen = partial(contact.open, network, name) if isinstance(guards, NeverJoined) else None
+            server = await self._servers.server(node, plan, user_data, guards, reopen)
+        else:
+            server = await self._servers.server(node, plan, NO_CONFIG, guards, partial(contact.close, network, name))
+        if own_id and contact.is_closed(name, own_id) and not (pulumi.runtime.is_dry_run() or self.is_recovering):
+            assert user_data
+            expected = await self._expectation(name, server, own_id)
+            await contact.configure(network, guards.reach(name)[0], expected, user_data)
         return server
+
+    async def _expectation(self, name: str, server: Server, cluster_id: str) -> Expected:
+        own, floating = self._placement.addresses[name], self._placement.floating_ips
+        door = floating.get(name) or next(iter(floating.values()), own)
+        versions = self._review.contract, kubernetes_at_turn(self._review.plan, name)
+        return Expected(name, door or "", *versions, cluster_id, uuid=await known(server.id), own_address=own)
 
     async def finish(self) -> None:
         network = self._servers.network

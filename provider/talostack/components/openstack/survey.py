@@ -2,7 +2,8 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable
+import ssl
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -11,10 +12,11 @@ import pulumi
 from talostack.clients.cloud_settings import CloudSettings
 from talostack.clients.http import HttpError
 from talostack.clients.inventory import Inventory
+from talostack.clients.node_access import NodeAccess
 from talostack.components.openstack.lookups import Found, Lookups, settings_of
 from talostack.config import tags
 from talostack.policy.quota import Flavor
-from talostack.spec import network_checks
+from talostack.spec import cloud_checks, network_checks
 from talostack.spec.cluster import pool_path
 from talostack.spec.network_checks import EXTERNAL, NETWORK
 from talostack.spec.nodes import Node
@@ -37,6 +39,7 @@ class Survey:
     problems: list[Problem] = field(default_factory=list)
     scope: Found | None = field(default=None, repr=False)
     api: Inventory | None = None
+    node_access: NodeAccess | None = None
     external: Found | None = None
     network: Found | None = None
     subnet: Found | None = None
@@ -94,10 +97,19 @@ class Survey:
                 cause = "it is not from openstack.externalNetwork"
                 self.problems.append(Problem(("openstack", name, "floatingIp"), cause, "Supply one that is"))
 
+    async def check_range(self) -> None:
+        """Of a subnet that is yet to be made."""
+        api, spec = self.node_access, self.declaration.spec
+        outside = self.router["externalNetworkId"] if self.router else self.external and self.external["id"]
+        if api and outside and not spec.cloud.network.exists:
+            ranges = await self.directly("the external network's ranges", lambda _: api.external_ranges(outside))
+            self.problems += cloud_checks.check_external_range(spec, ranges or ())
+
     async def _log_in(self, provider: pulumi.ProviderResource | None) -> None:
         self.scope = await self.lookups.log_in()
         if self.scope.get("tokenId"):
-            self.api = direct_access(self.scope, await settings_of(provider))
+            login = _login(self.scope, await settings_of(provider))
+            self.api, self.node_access = Inventory(*login), NodeAccess(*login)
 
     async def _external(self) -> None:
         if name := self.declaration.spec.cloud.external_network:
@@ -236,5 +248,9 @@ class Survey:
 
 
 def direct_access(scope: Found, settings: CloudSettings) -> Inventory:
+    return Inventory(*_login(scope, settings))
+
+
+def _login(scope: Found, settings: CloudSettings) -> tuple[str, str, Mapping[str, str], ssl.SSLContext]:
     catalog = settings.catalog(scope.get("serviceCatalogs") or (), scope.get("region"))
-    return Inventory(scope["tokenId"], scope["projectId"], catalog, settings.tls())
+    return scope["tokenId"], scope["projectId"], catalog, settings.tls()

@@ -8,7 +8,10 @@ from nova import exception
 from nova.virt import fake
 
 from lab.cloud.topology import ARM_HOST
-from lab.outages import HYPERVISORS_FAIL, Outages
+from lab.outages import HYPERVISORS_FAIL, NO_CONSOLE_LOG, Outages
+
+# As much as the libvirt driver gives.
+_CONSOLE_BYTES = 100 * 1024
 
 
 def _node_id(name: str) -> str:
@@ -38,6 +41,12 @@ class Host(fake.FakeDriver):
         for interface in network_info or ():
             self._interfaces.pop(interface["id"], None)
         super().destroy(context, instance, network_info, *args, **kwargs)
+
+    def get_console_output(self, context: object, instance: Any) -> bytes:
+        if Outages(Path.cwd(), "nova").strikes(NO_CONSOLE_LOG):
+            raise NotImplementedError
+        log = Path.cwd().parent / "consoles" / str(instance.uuid)
+        return log.read_bytes()[-_CONSOLE_BYTES:] if log.exists() else b""
 
     def get_nodenames_by_uuid(self, refresh: bool = False) -> dict[str, str]:
         return {_node_id(name): name for name in self.get_available_nodes()}

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import json
 import ssl
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -28,7 +29,8 @@ async def serve_maintenance(system: System) -> None:
     names = ["maintenance-service.talos.dev", *system.own_addresses, system.hostname]
     identity = pki.self_signed(names[0], names)
     tls, system.fingerprint = pki.server_context(identity), identity.fingerprint
-    system.log(f'server certificate issued {{"fingerprint": "{identity.fingerprint}"}}')
+    source = {"component": "controller-runtime", "controller": "runtime.MaintenanceServiceController"}
+    system.log(f"server certificate issued {json.dumps(source | {'fingerprint': identity.fingerprint})}")
     pinned = f"--nodes {system.host.address} --cert-fingerprint '{identity.fingerprint}'"
     system.log(f"\ttalosctl apply-config --insecure {pinned} --file <config.yaml>")
     await Listener(method_paths(), handle).serve(system.host, forwarding.PORT, lambda: tls)

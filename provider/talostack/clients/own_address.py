@@ -1,0 +1,20 @@
+"""The address that this machine's packets leave with."""
+
+import os
+import socket
+from ipaddress import IPv4Network
+
+from talostack.clients import http
+
+# It is reserved for documentation, so it takes the default route.
+_ANYWHERE = "203.0.113.0/24"
+
+
+def toward(subnet: str | None, port: int) -> str | None:
+    """To that subnet, or else to the internet. None if a proxy makes the calls, or there is no route."""
+    host = str(next(iter(IPv4Network(subnet or _ANYWHERE).hosts())))
+    if http.proxy_for(f"https://{host}:{port}", os.environ):
+        return None
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        # Connecting a UDP socket only picks its route. Nothing is sent.
+        return None if probe.connect_ex((host, port)) else str(probe.getsockname()[0])

@@ -1,0 +1,70 @@
+"""The cloud's side of who may reach the nodes: what it has now, what is revoked, and what was opened by hand."""
+
+import asyncio
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from talostack.components.openstack.survey import Survey
+from talostack.components.saved_state import SavedState
+from talostack.config import tags
+from talostack.policy import exposure
+from talostack.policy.belongings import marks
+
+_RULE = "/secGroupRule:SecGroupRule"
+
+
+@dataclass
+class Access:
+    """As it was before this run changed anything."""
+
+    survey: Survey
+    saved: SavedState
+    groups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The project's security groups, by id."""
+    ports: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The cluster's, by name."""
+
+    async def look(self) -> None:
+        if api := self.survey.node_access:
+            groups, ports = await asyncio.gather(
+                self.survey.directly("the security groups", lambda _: api.security_groups()),
+                self.survey.directly("the ports", lambda _: api.ports(self.survey.place_tags)),
+            )
+            self.groups = {group["id"]: group for group in groups or ()}
+            # Of two with one name, a killed run left the one that has no server.
+            self.ports = {port["name"]: port for port in sorted(ports or (), key=lambda port: bool(port["device_id"]))}
+
+    def own_groups(self, cluster_id: str) -> list[dict[str, Any]]:
+        return [group for group in self.groups.values() if tags.id_tag(cluster_id) in marks(group)]
+
+    def has_server(self, node: str) -> bool:
+        return bool(self.ports.get(node, {}).get("device_id")) or f"{node}-server" in self.saved.children
+
+    def has_lost_server(self, node: str) -> bool:
+        """The state has one that was deleted by hand."""
+        return node in self.ports and not self.ports[node]["device_id"] and f"{node}-server" in self.saved.children
+
+    def lost_rule(self, name: str) -> str | None:
+        """The id of a rule that the state has, and the cloud no longer."""
+        saved = self.saved.children.get(name)
+        if not (saved and (group := self.groups.get(saved.outputs["securityGroupId"]))):
+            return None
+        rule = str(saved.outputs["id"])
+        return None if any(each["id"] == rule for each in group["security_group_rules"]) else rule
+
+    async def revoke(self, cluster_id: str, declared: Collection[str]) -> None:
+        """The engine deletes only at the end of a run that has not failed. Access must not wait for that."""
+        own = {group["id"] for group in self.own_groups(cluster_id)}
+        for name, rule in self.saved.of_type(_RULE).items():
+            if (api := self.survey.node_access) and name not in declared and rule.outputs["securityGroupId"] in own:
+                await asyncio.to_thread(api.delete_rule, rule.outputs["id"])
+
+    def findings(self, cluster_id: str, declared: Mapping[str, Collection[str]]) -> Iterator[str]:
+        """`declared` gives the security groups of each port that is to be checked, by the port's id."""
+        own = [group for group in self.own_groups(cluster_id) if not tags.is_first_contact_group(group["name"])]
+        if self.saved.is_known:
+            yield from exposure.strange_rules(own, self.saved.ids)
+        ours = {group["id"] for group in self.own_groups(cluster_id)}
+        for port in (port for port in self.ports.values() if port["id"] in declared):
+            yield from exposure.opened_port(port, declared[port["id"]], ours, self.groups)

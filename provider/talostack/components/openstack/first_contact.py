@@ -1,0 +1,167 @@
+"""New control planes boot with no config, so that Nova never sees the cluster's keys.
+
+From before the boot until it has its config, a server's ports have none of their security groups, and only the runner
+is let in. Ports that a run left like that tell the next run where to go on.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from talostack.clients import own_address
+from talostack.clients.http import HttpError
+from talostack.clients.node_access import NodeAccess
+from talostack.components.guards import Guards
+from talostack.components.openstack.access import Access
+from talostack.components.openstack.network import Network
+from talostack.components.values import known
+from talostack.config import firewall, tags
+from talostack.errors import TalostackError
+from talostack.policy import runner_access
+from talostack.policy.first_contact import Expected
+from talostack.spec.cloud_checks import EXPOSE_KEYS, why_keys_need_consent
+from talostack.spec.openstack import DEFAULT_CIDR
+from talostack.spec.problems import Problem, Refused
+from talostack.steps.first_config import NewServer
+from talostack.steps.session import Session
+
+_FIRST_CONTACT = ("openstack", "allow", "firstContact")
+
+
+class NeverJoined(Guards):
+    """For a server whose ports have been closed since before its boot."""
+
+    async def before_discard(self, name: str) -> None:
+        pass
+
+
+@dataclass
+class FirstContact:
+    access: Access
+    _closed: dict[str, bool] = field(default_factory=dict)
+    """Of the nodes whose ports this run has closed or opened."""
+    _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _floating_ip: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _group: str = ""
+    _group_users: int = 0
+
+    @property
+    def _api(self) -> NodeAccess:
+        assert self.access.survey.node_access
+        return self.access.survey.node_access
+
+    @cached_property
+    def _open_to(self) -> list[str]:
+        survey = self.access.survey
+        spec = survey.declaration.spec
+        subnet = survey.subnet["cidr"] if survey.subnet else spec.cloud.network.cidr or DEFAULT_CIDR
+        own = own_address.toward(subnet if spec.exposed_nodes == "none" else None, firewall.TALOS_PORT)
+        allowed = firewall.allowlists(spec, subnet)["talos"]
+        return spec.cloud.allow.first_contact or runner_access.runner_ranges(allowed, own, subnet)
+
+    def refusals(self, new: Iterable[str]) -> Iterator[Problem]:
+        """For a run that makes servers for these control planes."""
+        survey = self.access.survey
+        declaration, names = survey.declaration, ", ".join(new)
+        spec = declaration.spec
+        if not names or spec.control_plane.expose_keys_in_user_data or not declaration.trusts(EXPOSE_KEYS):
+            return
+        if cause := why_keys_need_consent(spec) or (None if survey.node_access else "the provider gives no token"):
+            fix = "Set it to true if the cloud's admins, and pods on those nodes, may read the cluster's private keys"
+            yield Problem(EXPOSE_KEYS, f"{names} would need the config in user data, as {cause}", fix)
+        elif declaration.trusts(("openstack", "allow"), ("openstack", "network")) and not self._open_to:
+            cause = (
+                f"until it has its config, {names} takes one from anybody, and openstack.allow.talos is too wide to "
+                "tell which address this machine calls from"
+            )
+            yield Problem(_FIRST_CONTACT, cause, "Give that address, such as 198.51.100.7/32")
+
+    def is_closed(self, node: str, cluster_id: str) -> bool:
+        port, own = self.access.ports.get(node), self.access.own_groups(cluster_id)
+        declared = {group["id"] for group in own if not tags.is_first_contact_group(group["name"])}
+        secured = port and port.get("port_security_enabled", True)
+        was_closed = bool(port and secured and declared and declared.isdisjoint(port["security_groups"]))
+        return self._closed.get(node, was_closed)
+
+    async def close(self, network: Network, node: str) -> None:
+        """Just before its server is made."""
+        if problems := list(self.refusals([node])):
+            raise Refused(problems)
+        for port, declared in (await network.groups_by_port(node)).items():
+            await self._change(port, without=declared)
+        self._closed[node] = True
+
+    async def open(self, network: Network, node: str) -> None:
+        """For a server that has its config. The main port goes last, since it tells whether the work is done."""
+        for port, declared in reversed((await network.groups_by_port(node)).items()):
+            await self._change(port, adding=declared)
+        self._closed[node] = False
+
+    async def tidy(self, network: Network, cluster_id: str) -> None:
+        """After a run that was killed in a first contact."""
+        for group in (
+            each["id"] for each in self.access.own_groups(cluster_id) if tags.is_first_contact_group(each["name"])
+        ):
+            for port in (each for each in self.access.ports.values() if group in each["security_groups"]):
+                await self._change(port["id"], without=[group])
+            await asyncio.to_thread(self._api.delete_group, group)
+        if network.shared_talos_ip and any(self.is_closed(node, cluster_id) for node in network.ports):
+            await self._point(network, network.shared_talos_ip[0])
+
+    async def configure(self, network: Network, session: Session, expected: Expected, config: str) -> None:
+        name, server = expected.name, expected.uuid or ""
+        new = NewServer(session, expected, partial(self._api.console_log, server), self._open_to)
+        await asyncio.to_thread(new.wait_for_boot)
+        main = await known(network.ports[name].id) or ""
+        try:
+            async with self._opened(main, expected.claimant or ""), self._leading_to(network, name):
+                await asyncio.to_thread(new.configure, config)
+            await self.open(network, name)
+        except HttpError as error:
+            fix = "It takes one spare security group of the quota. Run `pulumi up` again."
+            raise TalostackError(f"{name} could not be opened for its first config ({error}). {fix}") from None
+
+    async def _change(self, port: str, *, adding: Iterable[str] = (), without: Iterable[str] = ()) -> None:
+        """The groups of Kubernetes's Services stay."""
+        present = await asyncio.to_thread(self._api.groups_of, port)
+        await asyncio.to_thread(self._api.set_groups, port, sorted({*present, *adding} - set(without)))
+
+    @contextlib.asynccontextmanager
+    async def _opened(self, port: str, cluster_id: str) -> AsyncIterator[None]:
+        """The group names this machine, so it is no part of the state. The servers that boot together share it."""
+        async with self._lock:
+            if not self._group_users:
+                name = tags.first_contact_group(self.access.survey.declaration.spec.name)
+                order = (name, tags.id_tag(cluster_id), firewall.TALOS_PORT, self._open_to)
+                self._group = await asyncio.to_thread(self._api.make_group, *order)
+            self._group_users += 1
+        try:
+            await self._change(port, adding=[self._group])
+            yield
+        finally:
+            await self._change(port, without=[self._group])
+            async with self._lock:
+                self._group_users -= 1
+                if not self._group_users:
+                    await asyncio.to_thread(self._api.delete_group, self._group)
+
+    @contextlib.asynccontextmanager
+    async def _leading_to(self, network: Network, node: str) -> AsyncIterator[None]:
+        """No node passes a call on to one without a config, so each borrows the only floating IP in turn."""
+        if not network.shared_talos_ip:
+            yield
+            return
+        async with self._floating_ip:
+            owner = network.shared_talos_ip[0]
+            try:
+                await self._point(network, node)
+                yield
+            finally:
+                await self._point(network, owner)
+
+    async def _point(self, network: Network, node: str) -> None:
+        assert network.shared_talos_ip
+        address, port = await known(network.shared_talos_ip[1].id), await known(network.ports[node].id)
+        await asyncio.to_thread(self._api.point_floating_ip, address or "", port or "")

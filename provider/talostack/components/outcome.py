@@ -1,0 +1,43 @@
+"""Ending a run with an error after all else is done.
+
+An error in Construct would keep the engine from its deletions, and the program from its outputs. So the child
+NAME-outcome is replaced, and the `delete` of the old one, which the engine runs last, fails.
+"""
+
+import secrets
+from collections.abc import Sequence
+
+import pulumi
+
+from talostack.components import commands
+from talostack.components.saved_state import SavedState
+from talostack.components.values import known, maybe
+from talostack.errors import TalostackError
+from talostack.policy import undone
+from talostack.steps import outcome, tasks
+
+
+async def declare(
+    parent: pulumi.Resource, cluster: str, cluster_id: str | None, saved: SavedState, lines: Sequence[str]
+) -> None:
+    """`lines` say what is left undone."""
+    name, launcher, is_preview = f"{cluster}-{outcome.NAME}", commands.Launcher(cluster_id), pulumi.runtime.is_dry_run()
+    this_run = secrets.token_hex(4)
+    step = commands.step(
+        name,
+        tasks.IDLE,
+        tasks.Progress(),
+        parent=parent,
+        launcher=launcher,
+        triggers=[maybe(None if is_preview else this_run) if lines else ""],
+        triggers_rest=not lines,
+        undo=outcome.FAIL,
+        undo_is_optional=True,
+        overlaps=True,
+    )
+    is_new = await known(step.triggers) == [this_run]
+    if not lines or is_preview:
+        return
+    if not (is_new and name in saved.children):
+        raise TalostackError(undone.as_error(lines))
+    launcher.leave_error(undone.as_error(lines))

@@ -1,0 +1,56 @@
+"""What opens a cluster's servers further than its declaration does."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+Data = Mapping[str, Any]
+# The cloud controller makes one for each Service, and opens only that Service's node ports in it.
+_OF_A_SERVICE = re.compile(r"Security Group for \S+ Service LoadBalancer in cluster ")
+
+
+def strange_rules(own_groups: Collection[Data], known: Collection[str]) -> Iterator[str]:
+    """`known` has the ids of the rules that the stack holds."""
+    for group in own_groups:
+        for rule in group["security_group_rules"]:
+            if rule["direction"] == "ingress" and rule["id"] not in known:
+                yield (
+                    f"The security group {group['name']} has a rule that is not declared: {_in_words(rule)}. "
+                    f"Remove it with `openstack security group rule delete {rule['id']}`. "
+                    "To allow that traffic, declare it in openstack.allow."
+                )
+
+
+def _in_words(rule: Data) -> str:
+    first, last = rule["port_range_min"], rule["port_range_max"]
+    ports = "" if first is None else f" port {first}" if first == last else f" ports {first}-{last}"
+    group = rule.get("remote_group_id") or rule.get("remote_address_group_id")
+    source = f"the group {group}" if group else rule.get("remote_ip_prefix") or "anywhere"
+    return f"{rule['protocol'] or 'any protocol'}{ports} from {source}"
+
+
+def opened_port(
+    port: Data, declared: Collection[str], own: Collection[str], groups: Mapping[str, Data]
+) -> Iterator[str]:
+    """Of security groups, by id: those `declared` for the port, the cluster's `own`, and all of the project's."""
+    name = port["name"]
+    if declared and port.get("port_security_enabled") is False:
+        yield (
+            f"The port {name} has no port security, so every caller reaches it. Turn it on with `openstack port set "
+            f"--enable-port-security {' '.join(f'--security-group {each}' for each in declared)} {port['id']}`."
+        )
+    for extra in (each for each in port["security_groups"] if each not in declared and each not in own):
+        group = groups.get(extra, {})
+        if not _OF_A_SERVICE.match(group.get("description") or ""):
+            yield (
+                f"The port {name} has the security group {group.get('name', extra)}, which is not declared. "
+                f"Take it off with `openstack port unset --security-group {extra} {port['id']}`."
+            )
+
+
+def keys_in_user_data(servers: Collection[str]) -> str:
+    return (
+        f"The user data of {', '.join(sorted(servers))} holds the cluster's private keys, which the cloud's admins and "
+        "pods on that node can read. Raise each one's generation in nodeOverrides, with at least three control planes, "
+        "and then rotate both CAs."
+    )

@@ -1,0 +1,41 @@
+from dataclasses import replace
+
+import pytest
+
+from support.model_cluster import SHAPE, dead, host, look, plan_for, wanted
+from talostack.errors import TalostackError
+from talostack.policy import undone
+from talostack.steps import outcome, tasks
+
+PAUSED = "rollout.paused is set"
+
+
+def left(hosts, nodes, held=None, on_hold=()):
+    plan, live = plan_for(hosts, nodes, held=held), look(hosts)
+    return [*undone.out_of_reach(plan, live, on_hold, held), *undone.left_over(plan, live)]
+
+
+def test_what_a_hold_keeps_back_is_no_failure():
+    hosts, nodes = {"cp0": host(), "w0": host()}, [wanted("cp0", talos="v1.12.6"), wanted("w0")]
+    assert left(hosts, nodes, PAUSED) == []
+    assert left(hosts, nodes)[0].startswith("cp0: upgrade Talos")
+
+
+def test_a_dead_node_is_one_until_it_has_a_hold_or_its_rebuild_waits_for_one():
+    hosts = {"cp0": host(), "w0": dead()}
+    for held in (None, PAUSED):
+        (line,) = left(hosts, [wanted("cp0"), wanted("w0")], held)
+        assert line.startswith("w0 does not answer")
+    assert left(hosts, [wanted("cp0"), wanted("w0", hold=True)], on_hold=["w0"]) == []
+    assert left(hosts, [wanted("cp0"), wanted("w0", shape=replace(SHAPE, generation="1"))], PAUSED) == []
+
+
+def test_of_several_last_steps_one_fails_and_none_in_a_destroy(tmp_path, monkeypatch):
+    (file := tmp_path / "error").write_text("w0 does not answer")
+    monkeypatch.setattr(outcome.time, "sleep", lambda _: None)
+    monkeypatch.setenv(outcome.ERROR_FILE, str(file))
+    outcome.fail_if_told()
+    monkeypatch.setenv(tasks.UPDATING, "1")
+    with pytest.raises(TalostackError, match="w0 does not answer"):
+        outcome.fail_if_told()
+    outcome.fail_if_told()
