@@ -275,7 +275,7 @@ def test_the_cluster_is_neither_dropped_nor_renamed_nor_destroyed_nor_replaced(s
     assert "full-kept-by-deletionProtection" in stack.preview("--replace", "**::full-network", ok=False)
     assert "has deletionProtection" in stack.destroy("--continue-on-error", lift=False, ok=False)
     try:
-        stack.clusters = {"renamed": full_declaration()}
+        stack.clusters = {"renamed": declaration(control_planes=1, workers=0)}
         assert "full-kept-by-deletionProtection" in stack.preview(ok=False)
         stack.clusters = None
         (stack.folder / "Pulumi.yaml").write_text("{name: full, runtime: yaml}")
@@ -283,8 +283,7 @@ def test_the_cluster_is_neither_dropped_nor_renamed_nor_destroyed_nor_replaced(s
     finally:
         stack.clusters = {"full": full_declaration()}
     assert stack.server_ids() == servers
-    stack.up()
-    assert stack.events() == []
+    stack.assert_settled()
 
 
 def test_an_edited_patch_or_a_newer_image_touches_no_server(stack):

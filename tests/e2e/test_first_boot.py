@@ -20,6 +20,7 @@ def lone(lab, tmp_path):
         return stacks[-1]
 
     yield make
+    lab.fault("nova", "clear")
     for stack in stacks:
         stack.destroy()
         lab.fault(f"{stack.cluster}-*", "clear")

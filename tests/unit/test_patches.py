@@ -191,7 +191,10 @@ def test_user_data_over_novas_limit_names_the_patch_that_fills_it():
     """R36."""
     manifests = {"cluster": {"inlineManifests": [{"name": "cni", "contents": "x" * 90_000}]}}
     files = {"machine": {"files": [{"path": "/var/a", "op": "create", "permissions": 420, "content": "x" * 45_000}]}}
-    found = rehearse(patched(manifests, "machine: {oops: 1}", files)).problems
+    assert rehearse(patched(manifests, files)).problems == []
+    found = rehearse(
+        patched(manifests, "machine: {oops: 1}", files), "controlPlane: {exposeKeysInUserData: true}"
+    ).problems
     assert [problem.path[-1] for problem in found] == [1, 2]
     assert "Nova's limit is 49,149" in found[1].cause
 

@@ -130,8 +130,6 @@ async def _build(
     admin = await graph.run()
     if pins.recovery:
         await recovery.end(pins)
-    if not spec.invitation:
-        await protection.declare(cluster, blueprint, saved)
 
     # The plan cannot tell a dead node from one whose server was deleted, which a refresh has the engine make anew.
     renewed = await graph.renewed_a_server()
@@ -145,7 +143,11 @@ async def _build(
     # In a preview, only a change makes `talostack converge` run the update.
     left = ["add the new floating IPs"] if can_mend and pulumi.runtime.is_dry_run() else left
     own_id = identity.cluster_id if identity else None
-    await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery else left)
+    error = await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery else left)
+    if not spec.invitation:
+        await protection.declare(cluster, blueprint, saved)
+    if error:
+        raise error
     if spec.invitation:
         return outputs.pool_outputs(blueprint, graph.servers, status)
     return await outputs.cluster_outputs(blueprint, graph.servers, admin, status)

@@ -19,8 +19,8 @@ from talostack.steps import outcome, tasks
 
 async def declare(
     parent: pulumi.Resource, cluster: str, cluster_id: str | None, saved: SavedState, lines: Sequence[str]
-) -> None:
-    """`lines` say what is left undone."""
+) -> TalostackError | None:
+    """`lines` say what is left undone. Returns the error if there is no old step to report it, as in a first update."""
     name, launcher, is_preview = f"{cluster}-{outcome.NAME}", commands.Launcher(cluster_id), pulumi.runtime.is_dry_run()
     this_run = secrets.token_hex(4)
     step = commands.step(
@@ -37,7 +37,8 @@ async def declare(
     )
     is_new = await known(step.triggers) == [this_run]
     if not lines or is_preview:
-        return
+        return None
     if not (is_new and name in saved.children):
-        raise TalostackError(undone.as_error(lines))
+        return TalostackError(undone.as_error(lines))
     launcher.leave_error(undone.as_error(lines))
+    return None

@@ -40,7 +40,7 @@ def make_endpoint(namespace: Namespace, link: str, address: str) -> None:
         netlink.addr("add", index=_index(link), address=address, prefixlen=32)
         netlink.route("add", dst="0.0.0.0/0", oif=_index(link), scope="link", prefsrc=address)
         # The lab has no name server. Tools that look for updates must fail at once, not wait for one.
-        netlink.rule("add", priority=1, action="unreachable", ip_proto=socket.IPPROTO_UDP)
+        netlink.rule("add", priority=1, action="unreachable", ip_proto=socket.IPPROTO_UDP, dport_range="53:53")
 
     _inside(namespace, configure)
 

@@ -44,8 +44,8 @@ CLUSTER_CAUSES = [
     (Contact.SILENT, "talos", "openstack.allow.talos?"),
     (Contact.SILENT, "kubernetes", "openstack.allow.kubernetes?"),
     (Contact.UNTRUSTED, "talos", "the CA rotated by hand?"),
-    (Contact.WRONG_NAME, "talos", "docs/repair.md."),
-    (Contact.WRONG_NAME, "kubernetes", None),
+    (Contact.WRONG_NAME, "talos", "which `pulumi up` adds."),
+    (Contact.WRONG_NAME, "kubernetes", "which `pulumi up` adds."),
     (Contact.REFUSED, "talos", None),
 ]
 
