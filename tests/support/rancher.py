@@ -77,9 +77,10 @@ class Mock:
             bindings = [each for each in state[BINDINGS] if each["clusterId"] == cluster_id]
         return sorted((each["roleTemplateId"], each.get("groupPrincipalId") or each["userId"]) for each in bindings)
 
-    def grant(self, cluster_id, role, login):
+    def grant(self, cluster_id, role, login, **more):
+        subject = {"userPrincipalId": f"local://u-{login}"}
         with self.state() as state:
-            _bind(state, {"clusterId": cluster_id, "roleTemplateId": role, "userPrincipalId": f"local://u-{login}"})
+            _bind(state, {"clusterId": cluster_id, "roleTemplateId": role} | subject | more)
 
     def server(self, port=0):
         server, tls = HTTPServer(("127.0.0.1", port), _Handler), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -131,7 +132,7 @@ def _answer(state, method, target, authorization, body):
         of_type = (each for each in state[kind] if body.get("principalType") in (None, each["principalType"]))
         found = [each for each in of_type if each.get("loginName", each["name"]).startswith(body["name"].lower())]
         return 200, {"type": "collection", "data": found}
-    return 201, {"clusters": _import, BINDINGS: _bind}[kind](state, body)
+    return 201, {"clusters": _import, BINDINGS: _bind}[kind](state, body | {"creatorId": "u-robot"})
 
 
 def _single(state, method, kind, identity, body):

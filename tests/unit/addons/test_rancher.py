@@ -2,10 +2,12 @@
 
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from support import rancher as mocks
+from talostack.clients.addons.rancher import OWNER_LABEL
 from talostack.errors import TalostackError
 from talostack.steps.addons import rancher
 from talostack.steps.addons.rancher import Entry
@@ -73,12 +75,48 @@ def test_people_are_added_moved_and_removed(mock):
     ]
 
 
-def test_ranchers_own_owners_the_tokens_user_and_other_roles_stay(mock):
+def test_a_binding_that_someone_else_made_is_neither_taken_over_nor_removed(mock):
     identity = rancher.register(mock.entry).id
-    for role, login in (("cluster-owner", "carol"), ("nodes-view", "carol"), ("cluster-member", "robot")):
-        mock.grant(identity, role, login)
-    reconciled(mock)
-    assert mock.roles(identity) == [("cluster-member", "u-robot"), *RANCHERS_OWN, ("nodes-view", "u-carol")]
+    mock.grant(identity, "cluster-owner", "carol", creatorId="u-robot")
+    assert reconciled(mock, owners=["carol"]) == reconciled(mock) == [("cluster-owner", "u-carol")]
+
+
+def test_the_tokens_user_is_never_locked_out(mock):
+    assert reconciled(mock, members=["robot"]) == reconciled(mock) == [("cluster-member", "u-robot")]
+
+
+@pytest.fixture
+def unlabelled(mock):
+    """An import of 0.1.0, which put no label on the bindings that it made."""
+    identity = rancher.register(mock.entry).id
+    with mock.state() as state:
+        labels = state["clusters"][-1]["labels"]
+        state["clusters"][-1]["labels"] = {key: labels[key] for key in (OWNER_LABEL, "talostack.io/holder")}
+    return identity
+
+
+def test_a_binding_that_a_global_role_gives_stays_even_if_it_was_listed(mock, unlabelled):
+    mock.grant(unlabelled, "cluster-owner", "carol", labels={"authz.management.cattle.io/grb-owner": "grb-abcde"})
+    assert reconciled(mock, owners=["carol"]) == reconciled(mock) == [("cluster-owner", "u-carol")]
+
+
+def test_the_people_of_an_earlier_release_can_still_be_removed(mock, unlabelled):
+    for login, creator in (("alice", "u-robot"), ("alice2", "u-former"), ("bob", "u-robot"), ("carol", "u-other")):
+        mock.grant(unlabelled, "cluster-owner", login, creatorId=creator)
+    assert [who for _, who in reconciled(mock, owners=["alice", "alice2"])] == ["u-alice", "u-alice2", "u-carol"]
+    mock.grant(unlabelled, "cluster-owner", "bob", creatorId="u-robot")
+    assert [who for _, who in reconciled(mock)] == ["u-bob", "u-carol"]
+
+
+def test_an_agent_that_someone_else_installed_is_not_overwritten(mock, monkeypatch):
+    agent = SimpleNamespace(cluster_annotations=dict, exists=lambda *_: True)
+    monkeypatch.setattr(rancher, "Objects", lambda _: agent)
+    task = rancher.Membership(mock.entry, "", {})
+    with pytest.raises(TalostackError, match="cluster: it has a Rancher agent that Talostack did not install"):
+        rancher.survey(task)
+    rancher.register(mock.entry)
+    with pytest.raises(TalostackError, match="did not install"):
+        rancher.join(task, print)
 
 
 def test_every_unknown_or_ambiguous_name_is_reported(mock):

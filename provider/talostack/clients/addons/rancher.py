@@ -3,7 +3,7 @@
 import contextlib
 import json
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -18,6 +18,9 @@ from talostack.policy.addons.members import Binding, Grant, Principal
 
 OWNER_LABEL = "talostack.io/cluster-id"
 _HOLDER_LABEL = "talostack.io/holder"
+_LABELLED = {"talostack.io/bindings": "labelled"}
+_GLOBAL_ROLE = "authz.management.cattle.io/grb-owner"
+_OURS = {"talostack.io/made-by": "talostack"}
 _CREATOR = "authz.management.cattle.io/creator-owner-binding"
 _BINDINGS = "/v3/clusterroletemplatebindings"
 _TOKENS = "/v3/clusterregistrationtokens"
@@ -42,6 +45,8 @@ class RancherCluster:
     """The id of the TalosCluster that it was imported for."""
     holder: str | None
     """The resource that may delete it."""
+    labelled: bool
+    """Whether each binding that Talostack made has its label."""
 
 
 class Rancher:
@@ -96,13 +101,20 @@ class Rancher:
         return [_cluster(item) for item in self._list("/v3/clusters")]
 
     def import_cluster(self, name: str, owner: str, holder: str) -> RancherCluster:
-        body = {"type": "cluster", "name": name, "labels": {OWNER_LABEL: owner, _HOLDER_LABEL: holder}}
+        body = {"type": "cluster", "name": name, "labels": {OWNER_LABEL: owner, _HOLDER_LABEL: holder} | _LABELLED}
         return _cluster(self._call("POST", "/v3/clusters", body))
 
     def update_cluster(self, cluster: str, name: str, holder: str) -> None:
-        path = f"/v3/clusters/{quote(cluster)}"
+        self._update(f"/v3/clusters/{quote(cluster)}", {_HOLDER_LABEL: holder}, name=name)
+
+    def _update(self, path: str, labels: dict[str, str], **fields: str) -> None:
         item = self._call("GET", path)
-        self._call("PUT", path, item | {"name": name, "labels": item["labels"] | {_HOLDER_LABEL: holder}})
+        self._call("PUT", path, item | fields | {"labels": (item.get("labels") or {}) | labels})
+
+    def label_bindings(self, cluster: str, bindings: Iterable[Binding]) -> None:
+        for binding in bindings:
+            self._update(f"{_BINDINGS}/{quote(binding.id, safe=':')}", _OURS)
+        self._update(f"/v3/clusters/{quote(cluster)}", _LABELLED)
 
     def delete_cluster(self, cluster: str) -> None:
         self._delete(f"/v3/clusters/{quote(cluster)}")
@@ -136,7 +148,7 @@ class Rancher:
     def bind(self, cluster: str, grant: Grant) -> None:
         subject = {"groupPrincipalId" if grant.principal.is_group else "userPrincipalId": grant.principal.id}
         body = {"type": "clusterRoleTemplateBinding", "clusterId": cluster, "roleTemplateId": grant.role}
-        self._call("POST", _BINDINGS, body | subject)
+        self._call("POST", _BINDINGS, body | subject | {"labels": _OURS})
 
     def unbind(self, binding: Binding) -> None:
         self._delete(f"{_BINDINGS}/{quote(binding.id, safe=':')}")
@@ -161,9 +173,8 @@ def _object(data: bytes) -> dict[str, Any] | None:
 
 def _cluster(item: dict[str, Any]) -> RancherCluster:
     labels = item.get("labels") or {}
-    return RancherCluster(
-        item["id"], item["name"], item.get("state", ""), labels.get(OWNER_LABEL), labels.get(_HOLDER_LABEL)
-    )
+    owner, holder, labelled = labels.get(OWNER_LABEL), labels.get(_HOLDER_LABEL), _LABELLED.items() <= labels.items()
+    return RancherCluster(item["id"], item["name"], item.get("state", ""), owner, holder, labelled)
 
 
 def _principal(item: dict[str, Any]) -> Principal:
@@ -173,10 +184,10 @@ def _principal(item: dict[str, Any]) -> Principal:
 
 
 def _binding(item: dict[str, Any]) -> Binding:
-    user, name = item.get("userId") or "", item.get("name") or ""
+    user, name, labels = item.get("userId") or "", item.get("name") or "", item.get("labels") or {}
     # The agent's system account is an owner, under the first of these names.
-    own = (
-        name == f"{user}-admin" or name.endswith("-fleet-default-owner") or _CREATOR in (item.get("annotations") or {})
-    )
+    is_system = name == f"{user}-admin" or name.endswith("-fleet-default-owner")
+    own = is_system or _CREATOR in (item.get("annotations") or {}) or _GLOBAL_ROLE in labels
     principal = item.get("groupPrincipalId") or item.get("userPrincipalId") or ""
-    return Binding(item["id"], item["roleTemplateId"], principal, user, own)
+    labelled = _OURS.items() <= labels.items()
+    return Binding(item["id"], item["roleTemplateId"], principal, user, own, labelled, item.get("creatorId") or "")

@@ -28,13 +28,17 @@ class Binding:
     principal_id: str
     user_id: str
     by_rancher: bool
-    """Rancher made it, for the cluster's creator or for an account of its own."""
+    """Rancher made it, for the cluster's creator, for an account of its own, or from a global role."""
+    labelled: bool
+    """As made by Talostack."""
+    creator_id: str
 
 
 @dataclass(frozen=True)
 class Changes:
     add: tuple[Grant, ...]
     remove: tuple[Binding, ...]
+    label: tuple[Binding, ...] = ()
 
     def lines(self) -> list[str]:
         added = [f"add {grant.principal.login} as {grant.role}" for grant in self.add]
@@ -51,15 +55,28 @@ def pick(name: str, found: Iterable[Principal]) -> Principal:
     return next(iter(exact.values()))
 
 
-def changes(wanted: Iterable[Grant], present: Sequence[Binding], own_user_id: str) -> Changes:
-    """Other roles are left alone, and so is the token's user, who would lock us out."""
+def changes(wanted: Iterable[Grant], present: Sequence[Binding], own_user_id: str, *, labelled: bool = True) -> Changes:
+    """Only what Talostack made is removed, and never the token's user, who would lock us out.
+
+    An import whose bindings are not `labelled` yet has Talostack's among those that are listed, or that the token made.
+    """
     grants = {(grant.role, grant.principal.id): grant for grant in wanted}
     held = {key for binding in present for key in _keys(binding)}
-    ours = [each for each in present if each.role in ROLES.values() and (each.principal_id or each.user_id)]
-    unwanted = [each for each in ours if not _keys(each) & grants.keys()]
+
+    def is_listed(binding: Binding) -> bool:
+        return bool(_keys(binding) & grants.keys())
+
+    def is_ours(binding: Binding) -> bool:
+        if labelled or binding.labelled:
+            return binding.labelled
+        could_be = binding.role in ROLES.values() and not binding.by_rancher
+        return could_be and (is_listed(binding) or binding.creator_id == own_user_id)
+
+    ours = list(filter(is_ours, present))
     return Changes(
         add=tuple(grant for key, grant in grants.items() if key not in held),
-        remove=tuple(each for each in unwanted if not each.by_rancher and each.user_id != own_user_id),
+        remove=tuple(each for each in ours if not is_listed(each) and each.user_id != own_user_id),
+        label=tuple(each for each in ours if is_listed(each) and not each.labelled),
     )
 
 

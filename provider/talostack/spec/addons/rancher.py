@@ -28,8 +28,8 @@ class RancherSettings(Settings):
     name: ObjectName | None = None
     """The cluster's name in Rancher. By default its own."""
     owners: Unique[Line] = Field(default=[])
-    """Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Other owners are
-    removed, but for the token's user and Rancher's own."""
+    """Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Whoever leaves the
+    list loses the role, if Talostack gave it."""
     members: Unique[Line] = Field(default=[])
     """Cluster members, likewise."""
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 IMPORT, JOIN, REMOVE = "rancher-import", "rancher-join", "rancher-remove"
 _REGISTERED = "talostack.io/rancher"
+_AGENT = ("apps/v1", "deployments", "cattle-system", "cattle-cluster-agent")
 _PATIENCE = 120
 
 
@@ -83,12 +84,15 @@ def survey(task: Membership) -> Survey:
     """Only reads."""
     entry, rancher = task.entry, task.entry.client()
     cluster, wanted = _find(rancher, entry), grants(rancher, task.people)
+    objects = Objects(task.kubeconfig)
+    _refuse_another_agent(objects)
     if cluster is None:
         joining = ["install the agent", *members.changes(wanted, [], "").lines()]
         return Survey(None, [f"import the cluster as {entry.name}"], joining)
-    agent = [] if _has_agent(Objects(task.kubeconfig), entry, cluster) else ["install the agent"]
+    agent = [] if _has_agent(objects, entry, cluster) else ["install the agent"]
     renaming = [f"rename {cluster.name} to {entry.name}"] * (cluster.name != entry.name)
-    return Survey(cluster, renaming, agent + _changes(rancher, cluster, wanted).lines())
+    labelling = ["label the bindings that Talostack made"] * (not cluster.labelled)
+    return Survey(cluster, renaming, agent + labelling + _changes(rancher, cluster, wanted).lines())
 
 
 def register(entry: Entry) -> Imported:
@@ -110,10 +114,13 @@ def join(task: Membership, say: Say) -> None:
     def install() -> None:
         if not (manifests := rancher.agent_manifests(cluster.id)):
             raise NotYet("Rancher has no manifest for it", "Check Rancher's setting server-url.")
+        # Noted first, so that what a killed run leaves does not pass for another's agent.
+        objects.annotate_cluster(_REGISTERED, "")
         for manifest in manifests:
             objects.put(manifest)
         objects.annotate_cluster(_REGISTERED, f"{entry.url}/{cluster.id}")
 
+    _refuse_another_agent(objects)
     cluster = until(say, "the cluster in Rancher", _PATIENCE, listed)
     if not _has_agent(objects, entry, cluster):
         until(say, "Rancher's agent to be installed", _PATIENCE, install)
@@ -128,6 +135,8 @@ def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[
         rancher.bind(cluster.id, grant)
     for binding in changes.remove:
         rancher.unbind(binding)
+    if not cluster.labelled:
+        rancher.label_bindings(cluster.id, changes.label)
 
     def settled() -> None:
         if left := _changes(rancher, cluster, wanted).lines():
@@ -174,8 +183,16 @@ def _find(rancher: Rancher, entry: Entry) -> RancherCluster | None:
 
 def _has_agent(objects: Objects, entry: Entry, cluster: RancherCluster) -> bool:
     is_ours = objects.cluster_annotations().get(_REGISTERED) == f"{entry.url}/{cluster.id}"
-    return is_ours and objects.exists("apps/v1", "deployments", "cattle-system", "cattle-cluster-agent")
+    return is_ours and objects.exists(*_AGENT)
+
+
+def _refuse_another_agent(objects: Objects) -> None:
+    """Ours has the same names, and would take the cluster from the Rancher that has it."""
+    if _REGISTERED not in objects.cluster_annotations() and objects.exists(*_AGENT):
+        cause = "it has a Rancher agent that Talostack did not install"
+        fix = "Remove the cluster from that Rancher, or delete the Deployment cattle-system/cattle-cluster-agent"
+        raise Refused([Problem(("cluster",), cause, fix)])
 
 
 def _changes(rancher: Rancher, cluster: RancherCluster, wanted: list[Grant]) -> Changes:
-    return members.changes(wanted, rancher.bindings(cluster.id), rancher.own_user_id())
+    return members.changes(wanted, rancher.bindings(cluster.id), rancher.own_user_id(), labelled=cluster.labelled)
