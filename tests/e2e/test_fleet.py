@@ -91,6 +91,18 @@ def age_limit(folder):
 
 
 @pytest.mark.thorough
+def test_prune_images_gives_way_to_an_update_that_starts_later(first):
+    with first.started("prune-images", "--yes") as pruning:
+        eventually(lambda: "kubelets to clean up" in pruning.said() or pruning.poll() is not None)
+        with first.editing() as spec:
+            spec["kubernetes"]["version"] = "1.34.4"
+        first.run("converge")
+        assert pruning.wait(30) == 4
+    assert age_limit(first) == "604800s"
+    assert "images" not in kubectl(first, "get", "namespace", "kube-system", "-o", "yaml")
+
+
+@pytest.mark.thorough
 def test_prune_images_restores_the_limit_when_interrupted_and_a_kill_leaves_drift(first):
     for how, status, limit in ((signal.SIGINT, 130, "604800s"), (signal.SIGKILL, -signal.SIGKILL, "2m0s")):
         with first.started("prune-images", "--yes") as pruning:
@@ -122,6 +134,8 @@ def test_watch_repairs_hand_edits_waits_for_its_window_and_stops_cleanly(lab, fi
         with first.editing() as spec:
             spec["rollout"]["windows"][0]["cron"] = "* * * * *"
         eventually((first.path / "asked").exists, 240)
+        # The update has pulled its installer, and no node is out of service yet.
+        first.run("prune-images", "--yes", "--wait", "1s", status=4)
         watch.terminate()
         assert watch.wait(120) == 0
     assert "Traceback" not in watch.said()

@@ -87,14 +87,15 @@ def prune_images(
     seconds = options.seconds("--wait", wait)
     with options.opened(stack, cluster) as place:
         deployed = place.deployed()
-    deployed.refuse_while_locked()
-    pruning = Pruning.plan(deployed, deployed.session(options.say), options.chosen(nodes, deployed.addresses))
-    names = [target.name for target in pruning.limits]
-    for name, reason in pruning.skipped.items():
-        options.say(f"warning: {name} is left out, as {reason}.")
-    if names and not dry_run:
-        printing.confirm([f"delete the unused container images of {', '.join(names)}"], yes=yes)
-        pruning.carry_out(seconds)
+        deployed.refuse_while_locked()
+        pruning = Pruning.plan(deployed, deployed.session(options.say), options.chosen(nodes, deployed.addresses))
+        names = [target.name for target in pruning.limits]
+        for name, reason in pruning.skipped.items():
+            options.say(f"warning: {name} is left out, as {reason}.")
+        if names and not dry_run:
+            printing.confirm([f"delete the unused container images of {', '.join(names)}"], yes=yes)
+            place.engine.require_unlocked(place.stack, deployed.component.urn)
+            pruning.carry_out(seconds)
     if output:
         printing.emit({"nodes": names, "skipped": pruning.skipped, "pruned": not dry_run}, output)
     else:

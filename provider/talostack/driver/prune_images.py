@@ -7,15 +7,18 @@ from typing import Any
 
 from talostack.driver import interrupts
 from talostack.driver.deployed import Deployed
+from talostack.driver.failures import Locked
 from talostack.errors import TalostackError
-from talostack.policy import report
+from talostack.policy import image_limits, report
 from talostack.policy.live import Cluster
 from talostack.spec import documents, versions
-from talostack.steps import image_age
+from talostack.steps import image_age, pacing
 from talostack.steps.configure import read_machine
 from talostack.steps.probe import probe
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
+
+_AGAIN = "Run prune-images again when no update or watch runs."
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,8 +31,7 @@ class Pruning:
     @classmethod
     def plan(cls, deployed: Deployed, session: Session, names: Iterable[str]) -> "Pruning":
         live, limits, skipped = probe(session, deployed.addresses), {}, {}
-        if busy := sorted(name for name, node in live.nodes.items() if node.maintenance):
-            raise TalostackError(f"An update has {', '.join(busy)} out of service. Let it end first.")
+        _give_way(session)
         for name in names:
             if reason := why_not(live, name):
                 skipped[name] = reason
@@ -42,13 +44,17 @@ class Pruning:
         touched = []
         try:
             for target in self.limits:
+                _give_way(self.session)
                 touched.append(target)
                 image_age.lower(self.session, target)
             self.session.say(f"waiting {seconds:.0f} s for the kubelets to clean up")
-            time.sleep(seconds)
+            end = time.monotonic() + seconds
+            while (left := end - time.monotonic()) > 0:
+                _give_way(self.session)
+                time.sleep(min(left, image_age.SECONDS_BETWEEN_LOOKS))
             for target in touched:
-                if image_age.limits_of(read_machine(self.session, target).config) != image_age.LOWERED:
-                    raise TalostackError(f"A converge put the limit of {target.name} back early. Stop watch first.")
+                if image_age.limits_of(read_machine(self.session, target).config) != image_limits.LOWERED:
+                    raise Locked(f"An update put the limit of {target.name} back early. {_AGAIN}")
         finally:
             with interrupts.deferred():
                 self._restore(touched)
@@ -57,11 +63,21 @@ class Pruning:
         failures = []
         for target in targets:
             try:
-                image_age.set_limits(self.session, target, self.limits[target])
+                image_age.put_back(self.session, target, self.limits[target])
             except (TalostackError, OSError) as error:
                 failures.append(f"{target.name} keeps the low age limit until the next converge: {error}")
         if failures:
             raise TalostackError("\n".join(failures))
+
+
+def _give_way(session: Session) -> None:
+    """To an update, which may be another stack's, or have started since the lock was free."""
+    kubernetes = session.kubernetes
+    nodes, marks = session.persist("the Kubernetes API", lambda: (kubernetes.nodes(), kubernetes.cluster_annotations()))
+    if busy := sorted(name for name, node in nodes.items() if node.maintenance):
+        raise Locked(f"An update has {', '.join(busy)} out of service. If it was killed, converge first. {_AGAIN}")
+    if image_limits.are_needed(until := marks.get(image_limits.NEEDED_UNTIL), pacing.now()):
+        raise Locked(f"An upgrade of Kubernetes needs images that it has pulled, until {until} at the latest. {_AGAIN}")
 
 
 def why_not(live: Cluster, name: str) -> str | None:
