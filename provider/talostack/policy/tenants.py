@@ -100,13 +100,19 @@ def _addresses(own: Belongings, balancer: Data) -> Iterator[Thing]:
             yield Thing(Kind.FLOATING_IP, each["floating_ip_address"], each)
 
 
+def cluster_of_group(group: Data) -> str | None:
+    """The cluster whose cloud controller made it for a Service, if one did."""
+    described = _GROUP.fullmatch(group["description"] or "")
+    return described["cluster"] if described else None
+
+
 def balancer_groups(own: Belongings) -> list[Thing]:
-    """With manage-security-groups, the controller puts one on the nodes' ports for each Service."""
+    """The controller puts one on the nodes' ports for each Service."""
     name, ports = tags.name_in_cloud(own.cluster, own.cluster_id), own.ids(Kind.PORT)
 
     def is_ours(group: Data) -> bool:
-        described = _GROUP.fullmatch(group["description"] or "")
+        described = cluster_of_group(group)
         users = {port["id"] for port in own.listing(Kind.PORT) if group["id"] in port["security_groups"]}
-        return bool(described and users <= ports and (users or described["cluster"] == name))
+        return bool(described and users <= ports and (users or described == name))
 
     return [Thing(Kind.GROUP, group["name"], group) for group in own.listing(Kind.GROUP) if is_ours(group)]
