@@ -1,0 +1,132 @@
+"""The add-ons' part of a converge: each in its own stack, in their order."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from talostack.addons import door
+from talostack.clients.addons.objects import Objects
+from talostack.driver import parts, programs
+from talostack.driver.deployed import Deployed
+from talostack.driver.failures import BadInput
+from talostack.driver.files import Files
+from talostack.driver.parts import Part, Run
+from talostack.driver.snapshot import Snapshot
+from talostack.driver.workplace import Workplace
+from talostack.errors import TalostackError
+from talostack.policy import adoption, holds
+from talostack.policy.live import BRAKE
+from talostack.steps import pacing
+
+# A refresh signs in as the state says, so only a run without one can save a new credential or address.
+_STALE_LOGIN = re.compile(r"cluster is unreachable|unauthorized|provide credentials", re.IGNORECASE)
+
+
+@dataclass(repr=False)
+class AddonRuns:
+    place: Workplace
+    files: Files
+    run: Run
+    deployed: Deployed | None
+    only: str | None
+    results: dict[str, dict[str, Any]] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)
+    """Those that others cannot build on, and why."""
+    unmade: dict[str, str] = field(default_factory=dict)
+    """Those that are yet to be made and wait, and why."""
+
+    def _held(self, *, exists: bool) -> str | None:
+        """A change may restart the CNI, so it keeps to the windows, unless the add-on is asked for by name.
+
+        The brake is someone else's word, so it holds every add-on, and is read anew for each.
+        """
+        rollout, scheduled = self.files.declaration.spec.rollout, exists and not self.only
+        windows = holds.windows_of(rollout) if scheduled else []
+        return holds.why_held(rollout.paused and scheduled, windows, self._brake(), pacing.now())
+
+    def _brake(self) -> str | None:
+        if not (kubeconfig := self.deployed and self.deployed.component.outputs.get("kubeconfig")):
+            return None
+        try:
+            return Objects(kubeconfig).cluster_annotations().get(BRAKE)
+        except TalostackError as error:
+            if self.only:
+                return None
+            words = f"The brake cannot be read: {str(error).rstrip('.')}. Run again, or name the add-on with --only."
+            raise TalostackError(words) from None
+
+    def converge(self) -> Iterator[Part]:
+        if (given := self.files.declaration.spec.adoption) and given.locked:
+            chosen = (name for name in self.files.addons_in_use if self.only in (None, name))
+            yield from (Part(name, "waiting", reason=adoption.LOCKED) for name in chosen)
+            return
+        made = self.place.addons_made() if self.deployed else []
+        for name in reversed(made):
+            if not self.files.uses(name) and self.only in (None, name):
+                yield self._remove(name)
+        for name in self.files.addons_in_use:
+            try:
+                saved = self.run.engine.snapshot(self.place.addon_stack(name)) if name in made else None
+                if saved:
+                    self.results[name] = saved.outputs
+                part = self._update(name, saved) if self.only in (None, name) else None
+            except TalostackError as error:
+                part = Part.failed(name, error)
+            if part and part.state in ("failed", "skipped"):
+                self.missing[name] = "failed" if part.state == "failed" else "was skipped"
+            elif part and part.state == "waiting" and name not in self.results:
+                self.unmade[name] = part.reason or ""
+            elif name not in self.results:
+                self.missing[name] = "is not made yet"
+            if part:
+                yield part
+        if self.only and not self.files.uses(self.only) and self.only not in made:
+            yield Part.failed(self.only, BadInput(f"{self.only}: its section is empty. Fill it in."))
+
+    def _remove(self, name: str) -> Part:
+        stack = self.place.addon_stack(name)
+        try:
+            saved = self.run.engine.snapshot(stack) or Snapshot()
+            part = parts.removal(name, saved)
+            self.run.audience.planned(part)
+            if held := self._held(exists=True):
+                part.state, part.reason = "waiting", held
+            elif not self.run.dry_run:
+                self.run.audience.confirm(part.deletions)
+                self.run.remove(part, stack, saved)
+        except TalostackError as error:
+            return Part.failed(name, error)
+        return part
+
+    def _update(self, name: str, saved: Snapshot | None) -> Part:
+        part = Part(name, warnings=self.files.refuse(self.files.addon_problems(name)))
+        addon, stack = self.files.installed.addons[name], self.place.addon_stack(name)
+        obstacles = [f"{other} {self.missing[other]}" for other in addon.after if other in self.missing]
+        if not (self.deployed and self.deployed.is_whole):
+            obstacles.insert(0, "the cluster is not made yet")
+        if obstacles or not self.deployed:
+            part.state, part.reason = "skipped", obstacles[0]
+            part.error = None if self.run.dry_run else TalostackError(f"{name} is skipped, as {part.reason}.")
+            return part
+        if reason := next((self.unmade[other] for other in addon.after if other in self.unmade), None):
+            part.state, part.reason = "waiting", reason
+            return part
+        earlier = {other: results for other, results in self.results.items() if other != name}
+        context = door.Context(self.files.name, self.deployed.outputs, self.files.section(name), earlier)
+        program = programs.addon(addon, context)
+        held = self._held(exists=bool(saved))
+        run = replace(self.run, dry_run=True) if held else self.run
+        try:
+            run.update(part, stack, program, saved, self.results.get(name, {}))
+        except TalostackError as error:
+            if not (saved and run.refresh and _STALE_LOGIN.search(str(error))):
+                raise
+            replace(run, refresh=False).update(part, stack, program, saved, self.results.get(name, {}))
+        if held and part.state == "planned":
+            part.state, part.reason = "waiting", held
+        if part.state == "updated":
+            self.results[name] = (self.run.engine.snapshot(stack) or Snapshot()).outputs
+        elif program.results is not None and not held:
+            self.results[name] = program.results
+        return part

@@ -1,0 +1,45 @@
+"""The command's add-ons under the brake, on an engine that only takes notes."""
+
+import pytest
+
+from talostack.clients.addons.objects import Objects
+from talostack.clients.http import HttpError
+from talostack.driver import converge, programs
+from talostack.driver.parts import Part
+from talostack.policy.live import BRAKE
+from unit.driver.test_runs import CLUSTER, Engine, states
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    """With the add-on c, of a cluster whose annotations are the engine's."""
+    engine = Engine("c")
+    engine.state["prod"] = [CLUSTER[0] | {"outputs": {"talosconfig": "x", "kubeconfig": "x"}}, *CLUSTER[1:]]
+    engine.annotations = lambda: {BRAKE: ""}
+    monkeypatch.setattr(Objects, "__init__", lambda *_: None)
+    monkeypatch.setattr(Objects, "cluster_annotations", lambda _: engine.annotations())
+    monkeypatch.setattr(programs, "addon", lambda *_: programs.Program(dict))
+    monkeypatch.setattr(converge, "_cluster", lambda *_: Part("cluster", "unchanged"))
+    return engine
+
+
+@pytest.mark.parametrize(
+    ("options", "waiting"), [({}, "abc"), ({"only": "c"}, "c"), ({"sections": ""}, "c"), ({"dry_run": True}, "abc")]
+)
+def test_no_add_on_is_made_changed_or_removed_even_by_name(engine, options, waiting):
+    assert states(engine, **options) == (dict.fromkeys(waiting, "waiting"), False)
+    assert engine.done == []
+
+
+def test_it_stops_a_run_before_the_next_add_on(engine):
+    engine.annotations = lambda: {BRAKE: "on"} if engine.done else {}
+    assert states(engine) == ({"a": "updated", "b": "waiting", "c": "waiting"}, False)
+
+
+def test_a_brake_that_cannot_be_read_stops_all_but_an_add_on_that_is_named(engine):
+    def silence():
+        raise HttpError("timed out")
+
+    engine.annotations = silence
+    assert states(engine, sections="c") == ({"c": "failed"}, True)
+    assert states(engine, only="c") == ({"c": "updated"}, False)
