@@ -29,9 +29,7 @@ resources:
       openstack:
         externalNetwork: ${externalNetwork}
         network: {cidr: 10.0.0.0/24}
-        allow:
-          talos: ["${allow}"]
-          nodes: [10.0.0.0/24] # Load balancers reach the node ports from this subnet.
+        allow: {talos: ["${allow}"]}
       controlPlane: {count: 3, flavor: "${flavor}"}
       workers:
         general: {count: 2, flavor: "${flavor}"}

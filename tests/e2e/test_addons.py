@@ -98,6 +98,7 @@ def stack(lab, hub, mock, tmp_path_factory):
     stack = Example(lab, tmp_path_factory.mktemp("addons"))
     shutil.copytree(CHART, stack.folder / "chart")
     stack.inputs("demo").update(controlPlane={"count": 1, "flavor": "medium"}, workers={}, timeouts=TIMEOUTS)
+    stack.inputs("demo")["kubernetes"]["scheduleOnControlPlanes"] = True
     for name in ("cilium", "controller", "cinder"):
         stack.inputs(name).update(chart={"source": "./chart"}, timeout="90s")
     stack.inputs("cilium")["values"]["hubble"] = {"key": {"fn::secret": HUBBLE_KEY}}
@@ -177,6 +178,12 @@ def test_the_cloud_add_ons_can_log_in_with_credentials_of_their_own(lab, stack):
     assert stack.values("openstack-cloud-controller-manager")["extraVolumes"] == []
 
 
+def test_a_service_gets_members_and_a_security_group_in_a_cluster_without_workers(stack):
+    assert cloud_conf(stack, "talostack-cloud-controller")[0].get("manage-security-groups") == "true"
+    labels = stack.nodes()["demo-controlplane-1"]["metadata"]["labels"]
+    assert labels["node.kubernetes.io/exclude-from-external-load-balancers"] == "false"
+
+
 def test_volumes_have_a_zone_apart_from_the_nodes(stack):
     """R43"""
     assert stack.get("storageclass", "cinder")["parameters"] == {"availability": "az2"}
@@ -208,6 +215,32 @@ def test_a_second_preview_is_empty(stack):
     stack.assert_settled("--refresh")
 
 
+def test_under_the_brake_a_program_succeeds_and_changes_no_add_on(stack, hub, mock):
+    identity = mock.cluster("demo")["id"]
+    roles = mock.roles(identity)
+    stack.kubectl("annotate", "namespace", "kube-system", "talostack.io/brake=on")
+    stack.inputs("cilium")["values"]["edited"] = True
+    stack.inputs("flux")["path"] = "clusters/edited"
+    stack.inputs("rancher")["members"].append("alice2")
+    try:
+        output = stack.up()
+    finally:
+        stack.kubectl("annotate", "namespace", "kube-system", "talostack.io/brake-")
+    assert "edited" not in stack.values("cilium")
+    assert hub.get("kustomization", "demo", "-n", "flux-system")["spec"]["path"] == "clusters/demo"
+    assert mock.roles(identity) == roles
+    assert "the brake is on" in output
+
+
+def test_a_release_without_a_working_pod_fails_and_the_next_run_waits_again(stack):
+    stack.inputs("cinder").update(values={"stuck": True}, timeout="20s")
+    try:
+        assert "openstack-cinder-csi has no ready pod" in stack.up(ok=False)
+        assert stack.changes().get("cinder-ready") == "update"
+    finally:
+        stack.inputs("cinder")["timeout"] = "90s"
+
+
 def ask_the_door(stack, mock):
     section = {key: stack.inputs("rancher")[key] for key in ("url", "caCertificate", "owners", "members")}
     with mock.state() as state:
@@ -234,24 +267,30 @@ def test_drift_is_reported_and_repaired_with_a_new_token(stack, hub, mock):
         state["token"] = NEW_TOKEN
     stack.kubectl("delete", "deployment", "cattle-cluster-agent", "-n", "cattle-system")
     stack.kubectl("delete", "secret", "talostack-flux-token", "-n", "kube-system")
-    stack.inputs("rancher")["members"].remove("bob")
+    stack.inputs("rancher")["members"] = ["group:developers"]
     stack.kubectl("delete", "daemonset", "openstack-cinder-csi", "-n", "kube-system")
+    stack.kubectl("delete", "daemonset", "openstack-cloud-controller-manager", "-n", "kube-system")
     answers = ask_the_door(stack, mock)
     assert answers["cinderCsi"][1] == ["openstack-cinder-csi has 0 of 1 pods ready"]
     assert answers["cilium"] == [{"release": "cilium", "cilium": "1/1 ready"}, []]
     assert "talostack-flux-token is missing" in answers["flux"][1][0]
-    assert "a converge would remove local://u-carol as cluster-owner" in answers["rancher"][1]
+    assert "a converge would remove local://u-bob as cluster-member" in answers["rancher"][1]
 
     stack.configure(rancherToken=NEW_TOKEN)
     stack.inputs("cinder")["values"] = {"edited": True}
     stack.up("--refresh")
     assert stack.get("daemonset", "openstack-cinder-csi", "-n", "kube-system")
+    assert stack.get("daemonset", "openstack-cloud-controller-manager", "-n", "kube-system")
+    # What the brake held back.
+    assert stack.values("cilium")["edited"]
+    assert hub.get("kustomization", "demo", "-n", "flux-system")["spec"]["path"] == "clusters/edited"
     assert mock.roles(identity) == [
         ("cluster-member", "openldap_group://cn=developers,dc=example"),
-        *(("cluster-owner", f"u-{name}") for name in ("alice", "robot", "system")),
+        *(("cluster-owner", f"u-{name}") for name in ("alice", "carol", "robot", "system")),
     ]
     assert stack.get("deployment", "cattle-cluster-agent", "-n", "cattle-system")
     assert who(stack, decoded(hub.get("secret", "demo-kubeconfig", "-n", "flux-system"))["value"])[1]
+    stack.assert_settled()
 
 
 def test_no_secret_is_in_the_state_or_the_output(stack, hub, mock):
@@ -279,6 +318,46 @@ def other(lab, tmp_path_factory):
 
 def fill_in(other, stack, name, settings):
     other.pulumi("config", "set", "--secret", "given", stdin=json.dumps([name, settings, stack.outputs()["cluster"]]))
+
+
+def test_what_the_user_made_is_not_taken_over_in_the_cluster_or_on_the_hub(stack, hub, other):
+    stack.kubectl("create", "serviceaccount", "mine", "-n", "kube-system")
+    hub.kubectl("create", "secret", "generic", "mine-kubeconfig", "-n", "flux-system")
+    on_hub = {"kubeconfig": (hub.folder / "kubeconfig").read_text()}
+    fill_in(other, stack, "flux", {"path": "apps", "name": "mine", "serviceAccount": "mine", "hub": on_hub})
+    output = other.up(ok=False)
+    assert "serviceAccount: the ServiceAccount kube-system/mine exists" in output
+    assert "name: the Secret flux-system/mine-kubeconfig exists" in output
+    assert "annotations" not in stack.get("serviceaccount", "mine", "-n", "kube-system")["metadata"]
+
+
+@pytest.mark.thorough
+def test_a_release_of_the_same_name_is_neither_taken_over_nor_uninstalled(stack, other):
+    fill_in(other, stack, "cilium", {"chart": {"source": str(CHART)}})
+    assert "cannot re-use a name" in other.up(ok=False)
+    other.destroy()
+    assert stack.values("cilium")["edited"]
+
+
+@pytest.mark.thorough
+def test_an_argo_cd_in_the_cluster_itself_goes_on_generating_the_same_applications(stack, other):
+    def name_in_argo_cd():
+        return decoded(stack.get("secret", "cluster-demo"))["name"]
+
+    stack.apply(*definitions())
+    settings = {"namespace": "default", "serviceAccount": "local"}
+    fill_in(other, stack, "argocd", settings | {"labels": {"tier": "gold"}})
+    other.up()
+    assert name_in_argo_cd() == "in-cluster"
+    other.destroy()
+    assert stack.get("secret", "cluster-demo")["metadata"]["labels"]["tier"] == "gold"
+    # As 0.1.0 named it.
+    stack.kubectl("patch", "secret", "cluster-demo", "-p", json.dumps({"stringData": {"name": "demo"}}))
+    fill_in(other, stack, "argocd", settings | {"name": "renamed"})
+    other.up()
+    assert name_in_argo_cd() == "demo"
+    other.destroy()
+    assert name_in_argo_cd() == "demo"
 
 
 def test_cilium_refuses_a_flannel_that_was_left_behind(stack, other):

@@ -1,10 +1,12 @@
 """What the add-ons refuse and render, without a cluster."""
 
 import base64
+import copy
 import json
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +16,7 @@ from talostack.config import credentials
 from talostack.config.addons import charts, cilium, cloud, gitops, traits
 from talostack.errors import TalostackError
 from talostack.policy.addons import fit
+from talostack.policy.node_work import config_work
 from talostack.spec import documents
 from talostack.spec.addons.cilium import CiliumSettings, CiliumSpec
 from talostack.spec.addons.cloud import CinderCsiSpec, CloudControllerSpec
@@ -29,6 +32,7 @@ CLUSTER = {"cluster": {"kubeconfig": KUBECONFIG, "clusterId": "one", "subnetId":
 NO_CNI = {"kubernetes": {"cni": "none"}}
 LOGIN = cloud.Login("https://keystone.example/v3", "One", "PEM", "id", 'a"b\\c;d')
 REPOSITORY = {"repository": {"url": "https://git.example/apps.git"}}
+EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 OURS = {name: addon for name, addon in door.installed().addons.items() if type(addon).__module__ == builtin.__name__}
 
 
@@ -47,6 +51,11 @@ def inline(contents):
 
 def entries(secret):
     return {key: base64.b64decode(text).decode() for key, text in secret["data"].items()}
+
+
+def argo_objects(spec):
+    target = gitops.Target.of(spec, spec.cluster.api, "token")
+    return gitops.argo_cd(spec, target, gitops.Entry.of(target))
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +177,25 @@ def test_the_credential_is_quoted_in_cloud_conf_and_absent_from_the_values():
     assert "c;d" not in json.dumps(made.values)
 
 
+def test_the_controller_opens_the_node_ports_of_each_service():
+    made = cloud.cloud_controller(parse_addon(CloudControllerSpec, CLUSTER), LOGIN)
+    assert 'manage-security-groups = "true"' in entries(made.secret)["cloud.conf"].splitlines()
+
+
+def test_control_planes_that_run_workloads_become_members_of_services_without_a_reboot():
+    def control_plane(**more):
+        return next(iter(configs({"kubernetes": {"externalCloudProvider": True, **more}}).values()))
+
+    def label(config):
+        return config[0]["machine"]["nodeLabels"][EXCLUDED]
+
+    serving = control_plane(scheduleOnControlPlanes=True)
+    assert (label(control_plane()), label(serving)) == ("", "false")
+    before = copy.deepcopy(serving)
+    before[0]["machine"]["nodeLabels"][EXCLUDED] = ""
+    assert config_work(serving, SimpleNamespace(config=before, version="v1.12.6"), None, "reboot").way == "apply"
+
+
 def test_namesakes_keep_their_load_balancers_apart_and_a_new_credential_restarts_the_pods():
     def values(cluster_id, login):
         spec = parse_addon(CloudControllerSpec, {"cluster": CLUSTER["cluster"] | {"clusterId": cluster_id}})
@@ -188,7 +216,7 @@ def test_the_cloud_controller_needs_nodes_that_wait_for_it():
 def test_only_the_app_of_apps_may_write_to_the_hub():
     given = {"hub": {"context": "hub"}, "project": {"admins": ["ops"], "users": ["devs"]}, "apps": {"path": "prod"}}
     spec = parse_addon(ArgoCdSpec, CLUSTER | REPOSITORY | given)
-    made = gitops.argo_cd(spec, gitops.Target.of(spec, spec.cluster.api, "token"))
+    made = argo_objects(spec)
     project, fence = made["project"]["spec"], made["apps-project"]["spec"]
     assert [each["server"] for each in project["destinations"]] == ["https://203.0.113.5:6443"]
     assert [role["groups"] for role in project["roles"]] == [["ops"], ["devs"]]
@@ -201,7 +229,7 @@ def test_only_the_app_of_apps_may_write_to_the_hub():
 def test_ranchers_id_reaches_argo_cd_through_the_door():
     context = door.Context("prod", {}, Section({}), {"rancher": {"rancherClusterId": "c-abcde"}})
     spec = parse_addon(ArgoCdSpec, CLUSTER | OURS["argocd"]._inherited(context))
-    made = gitops.argo_cd(spec, gitops.Target.of(spec, spec.cluster.api, "token"))
+    made = argo_objects(spec)
     assert made["cluster"]["metadata"]["labels"][gitops.RANCHER_ID] == "c-abcde"
 
 

@@ -11,6 +11,7 @@ import yaml
 from talostack.clients.kubernetes import Kubernetes, KubernetesError
 from talostack.config.credentials import read_kubeconfig
 from talostack.errors import TalostackError
+from talostack.policy.addons.workloads import ready, wanted
 from talostack.spec import documents
 from talostack.spec.documents import dig
 
@@ -39,19 +40,26 @@ class Objects(Kubernetes):
                 raise
             self._call("PATCH", f"{path}/{quote(metadata['name'])}", manifest)
 
-    def readiness(self, namespace: str, release: str) -> dict[str, tuple[int, int]]:
-        """The ready and the wanted pods of each workload of a Helm release."""
-        found = dict.fromkeys(self._workloads(namespace, release), (0, 1))
-        for plural in ("daemonsets", "deployments"):
-            for item in self._list(f"/apis/apps/v1/namespaces/{quote(namespace)}/{plural}"):
-                if dig(item, "metadata", "annotations", "meta.helm.sh/release-name") == release:
-                    status = item.get("status", {})
-                    ready = status.get("numberReady", status.get("readyReplicas", 0))
-                    wanted = status.get("desiredNumberScheduled", item["spec"].get("replicas", 0))
-                    found[item["metadata"]["name"]] = ready, wanted
-        return found
+    def workloads(self, namespace: str, release: str) -> list[dict[str, Any]]:
+        """The DaemonSets and Deployments of a Helm release."""
+        return [
+            item
+            for plural in ("daemonsets", "deployments")
+            for item in self._list(f"/apis/apps/v1/namespaces/{quote(namespace)}/{plural}")
+            if dig(item, "metadata", "annotations", "meta.helm.sh/release-name") == release
+        ]
 
-    def _workloads(self, namespace: str, release: str) -> list[str]:
+    def readiness(self, namespace: str, release: str) -> dict[str, tuple[int, int]]:
+        """The ready and the wanted pods of each."""
+        live = {each["metadata"]["name"]: (ready(each), wanted(each)) for each in self.workloads(namespace, release)}
+        return dict.fromkeys(self._recorded(namespace, release), (0, 1)) | live
+
+    def missing(self, namespace: str, release: str) -> list[str]:
+        """The workloads that were deleted behind Helm's back."""
+        live = {each["metadata"]["name"] for each in self.workloads(namespace, release)}
+        return sorted(set(self._recorded(namespace, release)) - live)
+
+    def _recorded(self, namespace: str, release: str) -> list[str]:
         """Those that Helm's record names, whether or not they still exist."""
         selector = f"owner=helm,name={release},status=deployed"
         names = []

@@ -1,6 +1,7 @@
 """The add-ons' builders, by the type of their component."""
 
 import functools
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,11 +9,17 @@ import pulumi
 
 from talostack.components.addons import cilium, cloud, gitops, rancher
 from talostack.components.addons.run import Run
+from talostack.components.addons.view import View
 from talostack.components.values import Inputs
+from talostack.config.addons.charts import NAMESPACE
 from talostack.config.tags import short_digest
+from talostack.policy import holds
+from talostack.policy.live import BRAKE
 from talostack.spec.addons.catalog import ADDONS
 from talostack.spec.addons.parse import parse_addon
+from talostack.spec.documents import dig
 from talostack.spec.tokens import token_of
+from talostack.steps import pacing, reporting
 
 _BUILD: dict[str, Callable[[Run, Any], Awaitable[dict[str, Any]]]] = {
     "Cilium": cilium.build,
@@ -30,7 +37,18 @@ async def _build(
     inputs = await Inputs.resolve(given)
     spec = parse_addon(ADDONS[kind][0], inputs.plain, inputs.unknown, inputs.secret)
     holder = f"pulumi-{short_digest(await component.urn.future() or name)}"
-    return await _BUILD[kind](Run(component, name, inputs, depends_on, holder), spec)
+    view = View("the cluster", spec.cluster.kubeconfig)
+    run = Run(component, name, inputs, depends_on, holder, spec.cluster, view, await _is_held(component, view))
+    return await _BUILD[kind](run, spec)
+
+
+async def _is_held(component: pulumi.Resource, view: View) -> bool:
+    system = await view.ask(lambda reader: reader.get(f"/api/v1/namespaces/{NAMESPACE}"))
+    if not (reason := holds.why_held(False, (), dig(system, "metadata", "annotations", BRAKE), pacing.now())):
+        return False
+    pulumi.log.warn(f"Changes to this add-on wait, as {reason}.", component)
+    # The command holds the run back itself, and previews it to list what waits.
+    return not (pulumi.runtime.is_dry_run() and reporting.WANTED in os.environ)
 
 
 BUILDERS: dict[str, Callable[..., Awaitable[dict[str, Any]]]] = {

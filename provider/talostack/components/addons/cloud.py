@@ -3,14 +3,16 @@
 import asyncio
 from typing import Any
 
+from talostack.components.addons import release
 from talostack.components.addons.cloud_login import log_in
 from talostack.components.addons.kubernetes import Destination
 from talostack.components.addons.run import Run
 from talostack.components.openstack.lookups import Lookups
 from talostack.components.values import made
-from talostack.config.addons import charts, cloud, traits
-from talostack.policy.addons import fit
-from talostack.spec.addons.cloud import CinderCsiSpec, CloudControllerSpec
+from talostack.config.addons import charts, cloud, objects, traits
+from talostack.policy.addons import fit, ownership
+from talostack.spec.addons.cloud import CinderCsiSpec, CloudControllerSpec, CloudSettings
+from talostack.spec.addons.common import UNKNOWN
 from talostack.spec.problems import Invalid, Problem
 
 
@@ -19,23 +21,43 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
     if cluster.machine_configs:
         run.report(fit.cloud_controller_problems(traits.of_configs(cluster.machine_configs)))
     run.report(run.missing(machineConfigs=cluster.machine_configs, subnetId=cluster.subnet_id))
+    destination = Destination.of_cluster(run)
+    run.report(await _secret_problems(run, destination, spec, cloud.CONTROLLER_SECRET))
     login = await log_in(run, spec, "controller")
-    installation, destination = cloud.cloud_controller(spec, login), Destination.of_cluster(run, cluster)
+    installation = cloud.cloud_controller(spec, login)
     secret = destination.object("config", installation.secret)
-    outputs = await destination.release(charts.CLOUD_CONTROLLER, spec, installation.values, secret)
+    outputs = await release.install(run, destination, charts.CLOUD_CONTROLLER, spec, installation.values, secret)
     await made(secret.kind)
     return outputs | {"credentialId": run.sealed(login.credential_id)}
 
 
 async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
-    run.report(await _zone_problems(run, spec))
+    destination, wanted_class = Destination.of_cluster(run), cloud.storage_class(spec)
+    classes = await run.view.ask(lambda reader: reader.items("/apis/storage.k8s.io/v1/storageclasses"))
+    run.report(
+        [
+            *await _zone_problems(run, spec),
+            *await _secret_problems(run, destination, spec, cloud.CINDER_SECRET),
+            *await destination.taken(("storageClass",), wanted_class),
+            *ownership.other_default_classes(wanted_class, classes or []),
+        ]
+    )
     login = await log_in(run, spec, "cinder")
-    installation, destination = cloud.cinder_csi(spec, login), Destination.of_cluster(run, spec.cluster)
+    installation = cloud.cinder_csi(spec, login)
     secret = destination.object("config", installation.secret)
-    storage_class = destination.object("class", cloud.storage_class(spec))
-    outputs = await destination.release(charts.CINDER_CSI, spec, installation.values, secret)
+    storage_class = destination.object("class", wanted_class)
+    outputs = await release.install(run, destination, charts.CINDER_CSI, spec, installation.values, secret)
     await made(secret.kind, storage_class.kind)
     return outputs | {"credentialId": run.sealed(login.credential_id)}
+
+
+async def _secret_problems(run: Run, destination: Destination, spec: CloudSettings, name: str) -> list[Problem]:
+    wanted = objects.secret(name, charts.NAMESPACE, {})
+    live = await destination.view.ask(lambda reader: reader.get(objects.path_of(wanted)))
+    problems = list(ownership.taken((), wanted, live))
+    if run.held and live and spec.credential and spec.credential.id != UNKNOWN:
+        problems += fit.held_credential_problems(live, spec.credential.id)
+    return problems
 
 
 async def _zone_problems(run: Run, spec: CinderCsiSpec) -> list[Problem]:

@@ -13,6 +13,7 @@ from talostack.config.addons import gitops, objects
 from talostack.config.addons.gitops import Target
 from talostack.config.addons.objects import Manifest
 from talostack.errors import TalostackError
+from talostack.policy.addons import ownership
 from talostack.spec.addons.common import UNKNOWN
 from talostack.spec.addons.gitops import ArgoCdSpec, FluxSpec
 
@@ -20,8 +21,14 @@ _VALUES = ("apps", "values")
 
 
 async def build_argo_cd(run: Run, spec: ArgoCdSpec) -> dict[str, Any]:
+    cluster, hub = _destinations(run, spec)
+    place, path = Target.of(spec, spec.cluster.api, UNKNOWN), f"/api/v1/namespaces/{spec.namespace}/secrets"
+    secrets = await hub.view.ask(lambda reader: reader.items(path, labelSelector=gitops.CLUSTER_SECRETS)) or []
+    entry = ownership.argo_entry(place, secrets)
+    run.report(ownership.other_entries(place, entry, run.holder, secrets))
+
     def render(target: Target) -> dict[str, Manifest]:
-        manifests = gitops.argo_cd(spec, target)
+        manifests = gitops.argo_cd(spec, target, entry)
         if spec.apps and spec.apps.helm:
             helm = manifests["apps"]["spec"]["source"]["helm"]
             if not run.knows(_VALUES):
@@ -30,21 +37,35 @@ async def build_argo_cd(run: Run, spec: ArgoCdSpec) -> dict[str, Any]:
                 helm["valuesObject"] = hidden(run.sealed(helm["valuesObject"]))
         return manifests
 
-    return await _hand_over(run, spec, render)
+    retained = "cluster" if gitops.outlives_addon(spec, place, entry) else None
+    return await _hand_over(run, spec, cluster, hub, render, retained)
 
 
 async def build_flux(run: Run, spec: FluxSpec) -> dict[str, Any]:
-    return await _hand_over(run, spec, lambda target: gitops.flux(spec, target))
+    return await _hand_over(run, spec, *_destinations(run, spec), lambda target: gitops.flux(spec, target))
+
+
+def _destinations(run: Run, spec: ArgoCdSpec | FluxSpec) -> tuple[Destination, Destination]:
+    cluster = Destination.of_cluster(run)
+    return cluster, Destination.of_hub(run, spec.hub) if spec.hub else cluster
 
 
 async def _hand_over(
-    run: Run, spec: ArgoCdSpec | FluxSpec, render: Callable[[Target], dict[str, Manifest]]
+    run: Run,
+    spec: ArgoCdSpec | FluxSpec,
+    cluster: Destination,
+    hub: Destination,
+    render: Callable[[Target], dict[str, Manifest]],
+    retained: str | None = None,
 ) -> dict[str, Any]:
-    cluster, name = Destination.of_cluster(run, spec.cluster), spec.service_account
-    hub = Destination.of_hub(run, spec.hub) if spec.hub else cluster
-    account = cluster.object("account", objects.service_account(name))
-    binding = cluster.object("binding", objects.role_binding(name, spec.cluster_role), account)
-    request = cluster.object("token", objects.token_request(name), account)
+    """`retained` is the suffix of an object that outlives the add-on."""
+    name = spec.service_account
+    login = objects.service_account(name), objects.role_binding(name, spec.cluster_role), objects.token_request(name)
+    place = Target.of(spec, spec.cluster.api, UNKNOWN)
+    on_hub = render(place).values() if place.name != UNKNOWN else ()
+    run.report([*await cluster.taken(("serviceAccount",), *login), *await hub.taken(("name",), *on_hub)])
+    account = cluster.object("account", login[0])
+    binding, request = cluster.object("binding", login[1], account), cluster.object("token", login[2], account)
     await made(account.kind, binding.kind, request.kind)
     if not (token := (await known(request.data) or {}).get("token")) and not pulumi.runtime.is_dry_run():
         raise TalostackError(f"Kubernetes has made no token for {name} yet. Run `pulumi up --refresh`.")
@@ -53,7 +74,7 @@ async def _hand_over(
     # A chain, so that each goes before what it needs: Argo CD keeps a project while it has an application.
     previous: list[pulumi.Resource] = [binding, request]
     for suffix, manifest in render(target).items():
-        previous = [written := hub.object(suffix, manifest, *previous)]
+        previous = [written := hub.object(suffix, manifest, *previous, retained=suffix == retained)]
         await made(written.kind)
     outputs: dict[str, Any] = run.sealed({"nameOnHub": target.name, "server": target.server, "serviceAccount": name})
     return outputs

@@ -41,6 +41,7 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
     ) -> local.Command:
         """It also runs when its task changes, so that the `delete` has the newest token."""
         text = tasks.encode(given)
+        resting = ["environment"] * (run.held or not work) + ["stdin"] * run.held
         return local.Command(
             f"{run.name}-{suffix}",
             interpreter=launcher.interpreter(in_destroy=True),
@@ -50,7 +51,7 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
             environment={"PLAN": f"{'; '.join(work)} ({pacing.now():%F %T})"},
             logging=local.Logging.STDERR,
             add_previous_output_in_env=False,
-            opts=run.options(*after, ignore_changes=None if work else ["environment"], delete_before_replace=True),
+            opts=run.options(*after, ignore_changes=resting or None, delete_before_replace=True),
             **more,
         )
 

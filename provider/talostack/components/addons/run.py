@@ -6,9 +6,10 @@ from typing import Any
 
 import pulumi
 
+from talostack.components.addons.view import View
 from talostack.components.values import Inputs, maybe, warn_or_refuse
 from talostack.spec import documents
-from talostack.spec.addons.common import UNKNOWN
+from talostack.spec.addons.common import UNKNOWN, AddonCluster
 from talostack.spec.addons.parse import CLUSTER
 from talostack.spec.problems import Path, Problem, overlaps
 
@@ -21,6 +22,10 @@ class Run:
     depends_on: Sequence[pulumi.Resource]
     holder: str
     """Tells what this resource made from what a renamed or a second one did."""
+    cluster: AddonCluster
+    view: View
+    held: bool
+    """The brake is on, so what exists keeps its saved inputs."""
 
     def options(self, *after: pulumi.Resource, **more: Any) -> pulumi.ResourceOptions:
         """The edges to the cluster are what removes an add-on before it."""

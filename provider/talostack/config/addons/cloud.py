@@ -12,6 +12,7 @@ from talostack.spec.addons.cloud import CinderCsiSpec, CloudControllerSpec
 from talostack.spec.addons.common import UNKNOWN
 
 Sections = dict[str, dict[str, str | None]]
+CONTROLLER_SECRET, CINDER_SECRET = "talostack-cloud-controller", "talostack-cinder-csi"
 _FOLDER = "/etc/config"
 """Where both charts mount the Secret."""
 
@@ -46,8 +47,10 @@ def cloud_controller(spec: CloudControllerSpec, login: Login) -> Installation:
         # OVN has no other method.
         "lb-method": "SOURCE_IP_PORT" if provider == "ovn" else None,
         "create-monitor": "true",
+        # A group for each Service opens its node ports, and no other port.
+        "manage-security-groups": "true",
     }
-    secret, stamp = _secret("talostack-cloud-controller", login, {"LoadBalancer": balancer}, spec.cloud_config)
+    secret, stamp = _secret(CONTROLLER_SECRET, login, {"LoadBalancer": balancer}, spec.cloud_config)
     tolerated = ("node.cloudprovider.kubernetes.io/uninitialized", "node-role.kubernetes.io/control-plane")
     ours = {
         # It is in the names by which the controller finds its load balancers, among those of the whole project.
@@ -68,7 +71,7 @@ def cloud_controller(spec: CloudControllerSpec, login: Login) -> Installation:
 def cinder_csi(spec: CinderCsiSpec, login: Login) -> Installation:
     # Otherwise a volume would be tied to nodes in a compute zone named like its own, and there may be none.
     storage = {"ignore-volume-az": "true" if spec.volume_zone else None}
-    secret, stamp = _secret("talostack-cinder-csi", login, {"BlockStorage": storage}, spec.cloud_config)
+    secret, stamp = _secret(CINDER_SECRET, login, {"BlockStorage": storage}, spec.cloud_config)
     plugin = {
         # The chart's default is the host's /etc/cacert, which Talos lacks, and cannot create.
         "volumes": [],
@@ -93,7 +96,7 @@ def storage_class(spec: CinderCsiSpec) -> Manifest:
         "StorageClass",
         spec.storage_class,
         None,
-        metadata={"annotations": {"storageclass.kubernetes.io/is-default-class": str(spec.default_class).lower()}},
+        metadata={"annotations": {objects.DEFAULT_CLASS: str(spec.default_class).lower()}},
         provisioner="cinder.csi.openstack.org",
         allowVolumeExpansion=True,
         volumeBindingMode="WaitForFirstConsumer",

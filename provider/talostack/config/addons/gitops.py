@@ -13,7 +13,11 @@ from talostack.spec.addons.gitops import ArgoApps, ArgoCdSettings, FluxSettings,
 IN_CLUSTER = "https://kubernetes.default.svc"
 RANCHER_ID = "talostack.io/rancher-cluster-id"
 _ARGO = "argoproj.io/v1alpha1"
-_SECRET_TYPE = "argocd.argoproj.io/secret-type"
+SECRET_TYPE = "argocd.argoproj.io/secret-type"
+CLUSTER_SECRETS = f"{SECRET_TYPE}=cluster"
+FORCED = "pulumi.com/patchForce"
+_LOCAL_NAME = "in-cluster"
+"""What Argo CD calls its own cluster while no Secret names it."""
 _PERMISSIONS = {
     "admin": [("applications", "*"), ("logs", "get"), ("exec", "create")],
     "user": [("applications", "get"), ("applications", "sync"), ("logs", "get")],
@@ -35,14 +39,36 @@ class Target:
         return cls(settings.name or api.name, server, api.ca, token)
 
 
-def argo_cd(settings: ArgoCdSettings, target: Target) -> dict[str, Manifest]:
+@dataclass(frozen=True)
+class Entry:
+    """Argo CD's Secret for a cluster, and the name that it gives the cluster."""
+
+    secret: str
+    name: str
+    selectable: bool = False
+    """The Secret has, or had, labels by which an ApplicationSet may choose the cluster."""
+
+    @classmethod
+    def of(cls, target: Target) -> "Entry":
+        return cls(f"cluster-{target.name}", _LOCAL_NAME if target.server == IN_CLUSTER else target.name)
+
+
+def outlives_addon(settings: ArgoCdSettings, target: Target, entry: Entry) -> bool:
+    """Whether ApplicationSets would delete workloads with the Secret. Only a cluster that becomes unknown is spared."""
+    selectable = bool(entry.selectable or settings.labels or settings.rancher_cluster_id)
+    return target.server == IN_CLUSTER and (selectable or entry.name != _LOCAL_NAME)
+
+
+def argo_cd(settings: ArgoCdSettings, target: Target, entry: Entry) -> dict[str, Manifest]:
     """By the suffix of their resources' names, each after those that it needs."""
     name, namespace, repository = target.name, settings.namespace, settings.repository
     config = json.dumps({"bearerToken": target.token, "tlsClientConfig": {"caData": target.ca}})
-    labels = over(settings.labels, {_SECRET_TYPE: "cluster", RANCHER_ID: settings.rancher_cluster_id})
-    entries = {"name": name, "server": target.server, "config": config}
+    labels = over(settings.labels, {SECRET_TYPE: "cluster", RANCHER_ID: settings.rancher_cluster_id})
+    entries = {"name": entry.name, "server": target.server, "config": config}
+    # One that stayed has to take a new token when the add-on comes back.
+    forced = {FORCED: "true"} if outlives_addon(settings, target, entry) else {}
     made = {
-        "cluster": secret(f"cluster-{name}", namespace, entries, labels=labels),
+        "cluster": secret(entry.secret, namespace, entries, labels=labels, annotations=forced),
         "project": manifest(_ARGO, "AppProject", name, namespace, spec=_project(settings, target)),
     }
     if repository:
@@ -55,7 +81,7 @@ def argo_cd(settings: ArgoCdSettings, target: Target) -> dict[str, Manifest]:
             f"repository-{name}",
             namespace,
             {"type": "git", "url": repository.url, **login},
-            labels={_SECRET_TYPE: "repository"},
+            labels={SECRET_TYPE: "repository"},
         )
     if repository and settings.apps:
         # A project of its own, as whoever may write to Argo CD's namespace commands all of its clusters.
@@ -66,7 +92,7 @@ def argo_cd(settings: ArgoCdSettings, target: Target) -> dict[str, Manifest]:
                 {"group": "argoproj.io", "kind": kind} for kind in ("Application", "ApplicationSet")
             ],
         }
-        root = _app_of_apps(settings, settings.apps, repository.url, target)
+        root = _app_of_apps(settings, settings.apps, repository.url, target, entry)
         made["apps-project"] = manifest(_ARGO, "AppProject", f"{name}-apps", namespace, spec=fence)
         made["apps"] = manifest(_ARGO, "Application", f"{name}-apps", namespace, spec=root)
     return made
@@ -93,10 +119,10 @@ def _project(settings: ArgoCdSettings, target: Target) -> dict[str, Any]:
     }
 
 
-def _app_of_apps(settings: ArgoCdSettings, apps: ArgoApps, url: str, target: Target) -> dict[str, Any]:
+def _app_of_apps(settings: ArgoCdSettings, apps: ArgoApps, url: str, target: Target, entry: Entry) -> dict[str, Any]:
     """It has no finalizer, so removing the add-on deletes no workload."""
     name, rancher_id = target.name, settings.rancher_cluster_id
-    cluster = {"name": name, "server": target.server, "project": name, "rancherId": rancher_id}
+    cluster = {"name": entry.name, "server": target.server, "project": name, "rancherId": rancher_id}
     helm = {"valuesObject": over({"cluster": cluster}, apps.values)} if apps.helm else None
     return over(
         {

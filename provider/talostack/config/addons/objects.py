@@ -3,19 +3,30 @@
 import base64
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from talostack.config.addons.charts import NAMESPACE
 from talostack.spec.addons.common import UNKNOWN
 
 Manifest = dict[str, Any]
 HOLDER = "talostack.io/holder"
+MANAGED_BY, TALOSTACK = "app.kubernetes.io/managed-by", "talostack"
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _RBAC = "rbac.authorization.k8s.io"
 
 
 def manifest(version: str, kind: str, name: str, namespace: str | None, **body: Any) -> Manifest:
     metadata = {"name": name, **({"namespace": namespace} if namespace else {}), **body.pop("metadata", {})}
-    metadata["labels"] = {"app.kubernetes.io/managed-by": "talostack", **metadata.get("labels", {})}
+    metadata["labels"] = {MANAGED_BY: TALOSTACK, **metadata.get("labels", {})}
     return {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
+
+
+def path_of(wanted: Manifest) -> str:
+    """In the API. It knows the plurals of the kinds that add-ons make."""
+    version, kind, metadata = wanted["apiVersion"], wanted["kind"].lower(), wanted["metadata"]
+    scope = f"/namespaces/{quote(metadata['namespace'])}" if "namespace" in metadata else ""
+    plural = kind + ("es" if kind.endswith("s") else "s")
+    return f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{plural}/{quote(metadata['name'])}"
 
 
 def secret(name: str, namespace: str, entries: Mapping[str, str | None], **metadata: Any) -> Manifest:

@@ -1,5 +1,6 @@
 """Whether an add-on fits its cluster and its cloud."""
 
+import base64
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -45,6 +46,12 @@ def cloud_controller_problems(traits: Traits) -> Iterator[Problem]:
     elif traits.outside_cloud:
         cause = f"Nova does not know {', '.join(traits.outside_cloud)}, so the controller would leave them tainted"
         yield Problem(CLUSTER, cause, "Patch their cluster.externalCloudProvider.enabled to false", warning=True)
+
+
+def held_credential_problems(secret: dict[str, Any], credential_id: str) -> Iterator[Problem]:
+    """Under the brake the pods keep their Secret, but the engine would delete a credential that Talostack made."""
+    if credential_id.encode() not in base64.b64decode(dig(secret, "data", "cloud.conf") or ""):
+        yield Problem(("credential",), "the brake is on, and this change cannot wait", "Release it, or put this back")
 
 
 def zone_problems(wanted: str | None, compute: Collection[str], volume: Collection[str]) -> Iterator[Problem]:

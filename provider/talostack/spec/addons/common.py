@@ -152,7 +152,7 @@ class HelmSettings(Settings):
     values: Values = Field(default={})
     """Your own chart values, on top of ours: a mapping, or YAML text."""
     wait: fields.Flag = True
-    """Wait until the chart's pods are ready."""
+    """Wait until the chart's pods are ready, and fail if one of its workloads has none."""
     timeout: fields.Duration = "10m"
     """How long to wait."""
 

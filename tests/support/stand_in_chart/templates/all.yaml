@@ -19,6 +19,9 @@ spec:
       hostNetwork: true
       tolerations: [{operator: Exists}]
       containers: [{name: main, image: stand-in}]
+      {{- if .Values.stuck }}
+      schedulingGates: [{name: never}]
+      {{- end }}
       {{- if .Values.ipam }}
       volumes: [{name: cni, hostPath: {path: /etc/cni/net.d}}]
       {{- end }}

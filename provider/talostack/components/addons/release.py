@@ -1,0 +1,83 @@
+"""A Helm release, and the step that waits for its pods."""
+
+from typing import Any
+
+import pulumi
+from pulumi_command import local
+
+from talostack.clients.addons.kubeconfig import Reader
+from talostack.clients.addons.objects import Objects
+from talostack.components.addons.kubernetes import Destination, Release
+from talostack.components.addons.run import Run
+from talostack.components.commands import Launcher
+from talostack.components.values import hidden, made, maybe
+from talostack.config.addons.charts import NAMESPACE, Upstream
+from talostack.config.tags import short_digest
+from talostack.spec import documents, fields
+from talostack.spec.addons.common import UNKNOWN, HelmSettings
+from talostack.steps import pacing, tasks
+from talostack.steps.addons.release import WAIT, WaitTask
+
+
+async def install(
+    run: Run,
+    destination: Destination,
+    upstream: Upstream,
+    settings: HelmSettings,
+    values: dict[str, Any] | None,
+    *after: pulumi.Resource,
+) -> dict[str, Any]:
+    """Returns the outputs. `values` is None if this preview cannot work them out.
+
+    Helm itself refuses a release, or an object, that someone else made.
+    """
+    if not run.knows(("values",)) or any(UNKNOWN in text for text in documents.scalars(values)):
+        values = None
+    name, seconds = f"{run.name}-release", fields.seconds(settings.timeout)
+    missing = await run.view.ask(lambda _: Objects(run.cluster.kubeconfig).missing(NAMESPACE, upstream.name))
+    # Only an upgrade puts them back. With the time, the same drift is repaired a second time.
+    repair = {"description": f"Put back {', '.join(missing)} ({pacing.now():%F %T})"} if missing else {}
+    properties = {
+        **repair,
+        "version": None,
+        **run.sealed(upstream.location(settings.chart)),
+        "name": upstream.name,
+        "namespace": NAMESPACE,
+        "values": hidden(values) if run.is_secret(("values",)) else maybe(values),
+        # Without it the plugin drops empty lists, which are how a chart's default is turned off.
+        "allowNullValues": True,
+        "maxHistory": 10,
+        "skipAwait": not settings.wait,
+        "timeout": seconds,
+    }
+    options = destination.options(name, *after, resting=[] if missing else ["description"])
+    release = Release("kubernetes:helm.sh/v3:Release", name, properties, options)
+    await made(release.name)
+    await _wait(run, upstream.name, seconds * settings.wait, release)
+    return {"release": release.name, "version": release.version}
+
+
+async def _wait(run: Run, name: str, seconds: int, release: Release) -> None:
+    """A step of its own, so that after a failure the next run has it to do again."""
+
+    def deployed(reader: Reader) -> str:
+        selector = f"owner=helm,name={name},status=deployed"
+        records = reader.items(f"/api/v1/namespaces/{NAMESPACE}/secrets", labelSelector=selector)
+        return " ".join(sorted(each["metadata"]["uid"] for each in records))
+
+    cluster, rests = run.cluster, run.held or bool(run.view.failure)
+    record = await run.view.ask(deployed)
+    launcher = Launcher(None if cluster.cluster_id == UNKNOWN else f"{run.holder}-{short_digest(cluster.cluster_id)}")
+    launcher.install()
+    task = tasks.encode(WaitTask(cluster.kubeconfig, NAMESPACE, name, seconds))
+    step = local.Command(
+        f"{run.name}-ready",
+        interpreter=launcher.interpreter(in_destroy=False),
+        create=WAIT,
+        stdin=hidden(None if UNKNOWN in task else task),
+        environment={"PLAN": f"wait for the pods ({f'{pacing.now():%F %T}' if run.view.failure else record})"},
+        logging=local.Logging.STDERR,
+        add_previous_output_in_env=False,
+        opts=run.options(release, ignore_changes=["environment", "stdin"] if rests else None),
+    )
+    await made(step.create)
