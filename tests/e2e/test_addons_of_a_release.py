@@ -1,0 +1,84 @@
+"""The command, on add-ons that an earlier release made. The tests share a cluster, and run in order."""
+
+import json
+
+import pytest
+import yaml
+
+from e2e.test_addons import CHART, decoded, definitions
+from lab.install import kubernetes as plugin
+from releases import builds
+from support import rancher
+from support.command import Folder
+from support.hand_built import eventually
+from support.rack import machines_of, rack
+from support.stack import TIMEOUTS
+
+CLOUD = False
+RELEASE = "3332ccc"
+pytestmark = [pytest.mark.thorough, pytest.mark.skipif(not builds.is_in_history(RELEASE), reason="a shallow clone")]
+SPEC = {
+    "name": "iron",
+    "talos": {"version": "v1.12.6"},
+    "kubernetes": {"version": "1.34.3", "endpoint": "192.0.2.11", "cni": "none"},
+    "controlPlane": {"machines": {"iron-a": {"address": "192.0.2.11", "installDisk": "/dev/sda"}}},
+    "timeouts": TIMEOUTS,
+    "cilium": {"chart": {"source": str(CHART)}},
+}
+
+
+@pytest.fixture(scope="module")
+def mock(lab, tmp_path_factory):
+    with rancher.serving(lab, tmp_path_factory.mktemp("rancher")) as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def iron(lab, mock, tmp_path_factory):
+    plugin.install()
+    rack(lab, machines_of(SPEC))
+    iron, old = Folder(lab, tmp_path_factory.mktemp("iron")), builds.install(RELEASE, tmp_path_factory.mktemp("old"))
+    secrets = {"state": {"passphrase": "a passphrase for iron"}, "rancher": {"token": rancher.TOKEN}}
+    section = {"url": rancher.URL, "caCertificate": mock.ca, "owners": ["alice", "bob"]}
+    (iron.path / "cluster.yaml").write_text(yaml.safe_dump(SPEC | {"rancher": section}))
+    (iron.path / "secrets.yaml").write_text(yaml.safe_dump(secrets))
+    iron.tool(old / "talostack", "converge")
+    iron.tool(old / "talostack", "kubeconfig", "kubeconfig")
+    (iron.path / "kinds.yaml").write_text(yaml.safe_dump_all(definitions()))
+    eventually(lambda: kubectl(iron, "apply", "-f", "kinds.yaml"))
+    with iron.editing() as spec:
+        spec["argocd"] = {"namespace": "default"}
+    iron.tool(old / "talostack", "converge")
+    return iron
+
+
+def kubectl(iron, *arguments):
+    return iron.tool("kubectl", "--kubeconfig", "kubeconfig", *arguments)
+
+
+def name_in_argo_cd(iron):
+    return decoded(json.loads(kubectl(iron, "get", "secret", "cluster-iron", "-o", "json")))["name"]
+
+
+def states(iron, *arguments):
+    return {part["name"]: part["state"] for part in iron.data(*arguments)["parts"] if part["name"] != "cluster"}
+
+
+def test_the_first_update_deletes_nothing_and_upgrades_no_chart(iron):
+    iron.run("converge")
+    assert name_in_argo_cd(iron) == "iron"
+    assert len(kubectl(iron, "get", "secrets", "-n", "kube-system", "-l", "owner=helm", "-o", "name").split()) == 1
+    assert set(states(iron, "plan").values()) == {"unchanged"}
+
+
+def test_changes_wait_for_the_brake_and_a_removal_takes_no_workload_with_it(iron, mock):
+    kubectl(iron, "annotate", "namespace", "kube-system", "talostack.io/brake=on")
+    with iron.editing() as spec:
+        spec["cilium"]["values"] = {"edited": True}
+        spec["rancher"]["owners"] = ["alice"]
+        del spec["argocd"]
+    assert states(iron, "converge", "--yes") == dict.fromkeys(("argocd", "cilium", "rancher"), "waiting")
+    kubectl(iron, "annotate", "namespace", "kube-system", "talostack.io/brake-")
+    assert states(iron, "converge", "--yes") == {"argocd": "removed", "cilium": "updated", "rancher": "updated"}
+    assert name_in_argo_cd(iron) == "iron"
+    assert [who for _, who in mock.roles(mock.cluster("iron")["id"])] == ["u-alice", "u-robot", "u-system"]
