@@ -8,6 +8,7 @@ if TYPE_CHECKING:  # Steps import this module, and the model would double their 
     from talostack.spec.nodes import Node
 
 ROLE, POOL, PROJECT, OWNER = (f"talostack.io/{name}" for name in ("role", "pool", "project", "owner"))
+NOT_BALANCED = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 _RESTRICTED = re.compile(r"(.+\.)?(kubernetes|k8s)\.io/.+")
 _OPEN_TO_KUBELETS = re.compile(r"(.+\.)?(kubelet|node)\.kubernetes\.io/.+|topology\.kubernetes\.io/(zone|region)")

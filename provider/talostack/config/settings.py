@@ -47,7 +47,11 @@ def wiring_patch(spec: ClusterSpec, node: Node, site: Site, *, announce: bool = 
 
 
 def settings_patch(spec: ClusterSpec, node: Node, site: Site) -> Patch:
-    main = _without_empty({"machine": _machine(spec, site), "cluster": _cluster(spec, node)})
+    kubernetes = spec.kubernetes
+    # Talos keeps control planes out of Services' load balancers, which then have no members where the pods are.
+    serves = node.is_control_plane and kubernetes.schedule_on_control_planes and kubernetes.external_cloud_provider
+    member = {"nodeLabels": {labels.NOT_BALANCED: "false"}} if serves and not spec.adoption else {}
+    main = _without_empty({"machine": _machine(spec, site) | member, "cluster": _cluster(spec, node)})
     if not spec.talos.trusted_cas:
         return [main]
     roots = {"apiVersion": "v1alpha1", "kind": "TrustedRootsConfig", "name": "talostack"}

@@ -79,7 +79,7 @@ def _beside_the_state(estate: Estate, saved: Snapshot, part: Part, balancers: bo
     if refusal and not os.environ.get(destroy_check.SKIP):
         raise TalostackError(refusal)
     first = [*found.balancers * balancers, *(estate.lost(saved) if saved.pending else ())]
-    last = tenants.balancer_groups(estate.own) if balancers else []
+    last = tenants.balancer_groups(estate.own)
     part.deletions += [f"delete {each}" for each in (*first, *last)]
     part.changes += [Change("delete", each.kind, each.key, deletes=True) for each in (*first, *last)]
     part.warnings += [] if balancers else found.warnings

@@ -12,7 +12,7 @@ from talostack.driver.snapshot import Snapshot
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.policy.belongings import Belongings, Kind, Thing, key_of
-from talostack.policy.tenants import tenants
+from talostack.policy.tenants import balancer_groups, tenants
 from talostack.steps import recovery
 from talostack.steps.probe import patient_probe
 from talostack.steps.waiting import Say
@@ -57,7 +57,7 @@ def sweep(place: Workplace, run: Run, say: Say, *, load_balancers: bool) -> list
         place.engine.require_unlocked(place.stack, deployed.component.urn)
         saved = {each.id for each in place.deployed().snapshot.resources}
         lost = _without_nodes([each for each in lost if each.id not in saved], deployed, say)
-    doomed = [*(tenants(estate.own).balancers if load_balancers else ()), *lost]
+    doomed = [*tenants(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
     if doomed and not run.dry_run:
         run.audience.confirm([f"delete {each}" for each in doomed])
         removal.remove(estate.api, doomed, say)

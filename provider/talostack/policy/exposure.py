@@ -1,12 +1,9 @@
 """What opens a cluster's servers further than its declaration does."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
-Data = Mapping[str, Any]
-# The cloud controller makes one for each Service, and opens only that Service's node ports in it.
-_OF_A_SERVICE = re.compile(r"Security Group for \S+ Service LoadBalancer in cluster ")
+from talostack.policy.belongings import Data
+from talostack.policy.tenants import cluster_of_group
 
 
 def strange_rules(own_groups: Collection[Data], known: Collection[str]) -> Iterator[str]:
@@ -40,10 +37,11 @@ def opened_port(
             f"--enable-port-security {' '.join(f'--security-group {each}' for each in declared)} {port['id']}`."
         )
     for extra in (each for each in port["security_groups"] if each not in declared and each not in own):
-        group = groups.get(extra, {})
-        if not _OF_A_SERVICE.match(group.get("description") or ""):
+        group = groups.get(extra, {"name": extra, "description": ""})
+        # The cloud controller opens only one Service's node ports in each of its own.
+        if not cluster_of_group(group):
             yield (
-                f"The port {name} has the security group {group.get('name', extra)}, which is not declared. "
+                f"The port {name} has the security group {group['name']}, which is not declared. "
                 f"Take it off with `openstack port unset --security-group {extra} {port['id']}`."
             )
 

@@ -8,9 +8,11 @@ from talostack.config import labels as label_forms
 from talostack.config.boot import Schematic
 from talostack.config.diff import Change
 from talostack.config.machine import Config
+from talostack.policy.image_limits import puts_limit_back
 from talostack.policy.live import KubeNode, Machine, Record
 
 _PLAIN_SCHEMATIC = Schematic().id
+_QUIET = ("machine.install.image", f"machine.nodeLabels.{label_forms.NOT_BALANCED}")
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ def config_work(wanted: Config, seen: Machine, record: Record | None, apply_mode
     if not changes:
         # A staged config that is no longer wanted would take over at the next reboot.
         way = "apply" if staged and staged != machine.digest(config) else None
-    elif all(change.path == "machine.install.image" or naming.is_mark(change.path) for change in changes):
-        way = "apply"  # No running service reads these.
+    elif all(change.path in _QUIET or naming.is_mark(change.path) or puts_limit_back(change) for change in changes):
+        way = "apply"  # These are Talostack's own doing, and need no reboot.
     elif apply_mode == "staged":
         way = None if staged == machine.digest(config) else "stage"
     elif apply_mode == "noReboot":

@@ -28,7 +28,7 @@ from talostack.steps import (
     tasks,
     waiting,
 )
-from talostack.steps.addons import rancher
+from talostack.steps.addons import rancher, release
 from talostack.steps.session import Session
 
 # A step that remembers gets its last stderr too, in one variable. Linux starts no program with one past 128 KiB.
@@ -122,6 +122,8 @@ def run(verb: str, text: str) -> Any:
             return birth.issue_credentials(Session(tasks.decode(tasks.Access, text), say))
         case rancher.IMPORT | rancher.JOIN | rancher.REMOVE:
             return rancher.run(verb, text, say)
+        case release.WAIT:
+            release.wait(text, say)
         case _:
             raise TalostackError(f"This Talostack has no step '{verb}'. Update the provider.")
     return None

@@ -12,7 +12,7 @@ from talostack.policy import safety
 from talostack.policy.live import Machine
 from talostack.policy.node_work import Software
 from talostack.spec.versions import Version
-from talostack.steps import health, maintenance, pacing
+from talostack.steps import health, image_age, maintenance, pacing
 from talostack.steps.configure import note_staged, read_machine, send_config
 from talostack.steps.restart import restart
 from talostack.steps.session import Session
@@ -109,7 +109,8 @@ def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
         session.say(f"upgrading the control plane to Kubernetes {goal}")
         try:
             url, seconds = session.kubernetes.url, session.deadlines.node * len(targets)
-            talos.upgrade_kubernetes(targets[0].address, seen[0].config, (running[0], goal), url, seconds)
+            with image_age.keeping_images(session, targets, seconds + session.deadlines.node):
+                talos.upgrade_kubernetes(targets[0].address, seen[0].config, (running[0], goal), url, seconds)
             break
         except TalosError as error:
             if attempt == _UPGRADE_ATTEMPTS:

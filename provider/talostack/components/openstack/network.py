@@ -15,6 +15,7 @@ from talostack.components.openstack.access import Access
 from talostack.components.openstack.balancers import Balancer
 from talostack.components.openstack.extra_networks import ExtraNetworks
 from talostack.components.openstack.lookups import Found
+from talostack.components.openstack.service_groups import keeping_service_groups
 from talostack.components.openstack.survey import Survey
 from talostack.components.values import known, made, maybe
 from talostack.config import firewall, tags
@@ -250,6 +251,7 @@ class Network:
         pairs += [cidr.removesuffix("/32") for cidr in node.pool.address_pairs]
         invitation = self._spec.invitation
         hosts = [invitation.security_group] if invitation and invitation.security_group else []
+        hooks = keeping_service_groups(f"{node.name}-port", self.survey.api)
         port = networking.Port(
             f"{node.name}-port",
             name=node.name,
@@ -257,7 +259,7 @@ class Network:
             fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id)],
             security_group_ids=[*(groups[purpose] for purpose in firewall.groups_of(self._spec, node)), *hosts],
             allowed_address_pairs=[networking.PortAllowedAddressPairArgs(ip_address=pair) for pair in pairs],
-            opts=self._after(*self._claims(shared), ignore_changes=_ADDRESS),
+            opts=self._after(*self._claims(shared), ignore_changes=_ADDRESS, hooks=hooks),
             **self._marks,
         )
         self._keep(port)
