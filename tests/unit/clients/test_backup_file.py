@@ -138,3 +138,19 @@ def test_a_backup_of_the_first_format_opens_whole():
     declaration = parse(contents.declaration, manifest.name)
     assert (checks.check(declaration), declaration.spec.backup.to) == ([], "backups")
     assert b"/registry/secrets/default/kept" in snapshot.getvalue()
+
+
+def test_a_backup_that_3332ccc_wrote_opens_whole():
+    """Of a cluster on the lab's OpenStack, which is long gone. It is never written again."""
+    file, snapshot = Path(__file__).parents[2] / "fixtures/backups/3332ccc.tar.age", io.BytesIO()
+    contents = backup_file.read(io.BytesIO(file.read_bytes()), Keys("the passphrase of the backups"), snapshot)
+    manifest = contents.manifest
+    assert (manifest.name, manifest.contract, manifest.generations) == ("prod", "v1.12", {"os": 1, "k8s": 1})
+    assert (manifest.kubernetes, manifest.talos) == ("1.34.3", {"prod-controlplane-1": "v1.12.6"})
+    assert manifest.created < manifest.taken
+    assert all(bundle.authority(contents.bundle, kind).key for kind in bundle.AUTHORITIES)
+    declaration = parse(contents.declaration, manifest.name)
+    spec = declaration.spec
+    assert (declaration.problems, spec.backup.to, spec.rollout.backup) == ((), "backups", True)
+    assert (spec.deletion_protection, spec.workers["general"].data_volumes["db"].size_gb) == (True, 1)
+    assert b"/registry/secrets/default/kept" in snapshot.getvalue()
