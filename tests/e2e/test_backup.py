@@ -15,7 +15,7 @@ import yaml
 from lab import environment
 from lab.install import servers
 from support import leaks, object_store
-from support.command import Folder
+from support.command import Folder, plain
 from support.hand_built import eventually
 from support.manual import Reader, snippet
 from support.stack import declaration
@@ -25,6 +25,7 @@ CONTROL_PLANES, WORKER = [f"prod-controlplane-{number}" for number in (1, 2, 3)]
 PASSPHRASE, WORD = "the passphrase of the backups", "an-unmistakable-word"
 THE_LABS_S3 = {"https://s3.example.org": object_store.ENDPOINT}
 ANOTHER_CLUSTERS = Path(__file__).parents[1] / "fixtures/backups/format-1.tar.age"
+OWN_FOLDER = ".talostack-backups"
 HARM = ("down", "reset", "apply", "bootstrap", "boot", "cordon", "upgrade")
 IN_PARTS = """
 import random, sys
@@ -109,8 +110,12 @@ def write(cluster, kind, name):
     return json.loads(cluster.kubectl("create", "-f", "object.json", "-o", "json"))
 
 
-def backups(cluster, kind):
-    return sorted((cluster.path / "backups").glob(f"prod-*-{kind}-*"))
+def backups(cluster, kind, folder="backups"):
+    return sorted((cluster.path / folder).glob(f"prod-*-{kind}-*"))
+
+
+def without_own_key(cluster):
+    return Folder(cluster.lab, cluster.path, **cluster.env | {"TALOSTACK_BACKUP_PASSPHRASE": None})
 
 
 def test_a_backup_in_a_folder_opens_with_age_and_tar(cluster, reader):
@@ -154,37 +159,57 @@ def test_watch_takes_backups_and_deletes_only_its_own_oldest(lab, cluster, reade
 def test_an_upgrade_waits_for_its_backup_and_without_one_nothing_proceeds(cluster, reader):
     cluster.begin()
     with cluster.editing() as spec:
-        spec.update(yaml.safe_load(snippet("backup.md#before-each-upgrade")))
+        spec["backup"], spec["deletionProtection"] = {"to": "cluster.yaml"}, True
         spec["workers"]["general"]["extensions"] = ["siderolabs/iscsi-tools"]
-    keyless = Folder(cluster.lab, cluster.path, **cluster.env | {"TALOSTACK_BACKUP_PASSPHRASE": None})
-    output = keyless.run("converge", "--no-refresh", status=1).stderr
-    assert "the backup before the upgrade failed, so nothing proceeds. A backup is always encrypted" in output
-    assert cluster.events(*HARM) == backups(cluster, "rollout") == []
+    output = without_own_key(cluster).run("converge", "--no-refresh", status=1).stderr
+    assert "The backup before the upgrade failed, so nothing proceeds. No backup can be written" in output
+    assert "give --no-backup" in output
+    assert cluster.events(*HARM) == []
 
-    cluster.run("converge", "--no-refresh")
-    (file,) = backups(cluster, "rollout")
+    with cluster.editing() as spec:
+        del spec["backup"]
+    screen = plain(without_own_key(cluster).in_terminal("converge", "--no-refresh", columns=200))
+    (file,) = backups(cluster, "update", OWN_FOLDER)
     (cordon,) = (each for each in cluster.lab.journal() if each["event"] == "cordon")
     assert (WORKER, "upgrade") in cluster.events("upgrade")
     assert file.stat().st_mtime < cordon["time"]
+    assert file.name in screen
+    cluster.tool("git", "init", "--quiet")
+    assert OWN_FOLDER not in cluster.tool("git", "status", "--short", "--untracked-files=all")
 
 
 @pytest.mark.thorough
-def test_no_control_plane_is_rebuilt_without_a_backup(cluster):
+def test_a_flag_lets_an_upgrade_go_without_a_backup(cluster):
+    cluster.begin()
+    with cluster.editing() as spec:
+        spec["backup"], spec["workers"]["general"]["extensions"] = {"to": "cluster.yaml"}, []
+    cluster.run("converge", "--no-refresh", "--no-backup")
+    assert cluster.events("upgrade") == [(WORKER, "upgrade")]
+
+
+@pytest.mark.thorough
+def test_a_dead_control_plane_is_rebuilt_only_after_a_backup(lab, cluster):
+    lab.fault(CONTROL_PLANES[2], "power-off")
     cluster.begin()
     before = cluster.servers()
     with cluster.editing() as spec:
-        spec["nodeOverrides"] = {CONTROL_PLANES[2]: {"generation": 1}}
-        spec["backup"]["to"] = "cluster.yaml"
+        spec["nodeOverrides"], spec["backup"] = {CONTROL_PLANES[2]: {"generation": 1}}, {"to": "cluster.yaml"}
     output = cluster.run("converge", "--no-refresh", "--yes", status=1).stderr
+    assert f"The backup before the removal of {CONTROL_PLANES[2]} failed, so nothing proceeds" in output
+    assert (cluster.events("etcd-leave", "reset", "apply", "cordon"), cluster.servers()) == ([], before)
+
     with cluster.editing() as spec:
-        spec["nodeOverrides"], spec["backup"]["to"] = {}, "backups"
-    assert f"the backup before the removal of {CONTROL_PLANES[2]} failed, so nothing proceeds" in output
-    assert (cluster.events("etcd-leave", *HARM), cluster.servers()) == ([], before)
+        del spec["backup"]
+    cluster.run("converge", "--no-refresh", "--yes")
+    assert len(backups(cluster, "update", OWN_FOLDER)) == 2
+    assert [name for name, server in cluster.servers().items() if server != before[name]] == CONTROL_PLANES[2:]
 
 
 def test_a_healthy_cluster_is_not_restored(cluster, reader):
+    """The file is under the state's passphrase, and opens although another is set for backups."""
     cluster.begin()
-    assert "a healthy cluster is not restored" in cluster.run("restore", reader.env["FILE"], "--yes", status=1).stderr
+    file = backups(cluster, "update", OWN_FOLDER)[0]
+    assert "a healthy cluster is not restored" in cluster.run("restore", file, "--yes", status=1).stderr
     assert cluster.events(*HARM) == []
 
 
@@ -259,3 +284,15 @@ def test_no_secret_is_in_any_output_or_in_the_state(cluster, reader):
     places = leaks.files_under(cluster.path / ".talostack")
     places["output"] = "".join([*cluster.transcript, *reader.transcript])
     assert leaks.leaked(leaks.needles(bundle, PASSPHRASE, object_store.SECRET), places) == []
+
+
+def test_destroy_lifts_the_protection_and_needs_no_living_node(lab, cluster):
+    assert "Delete that line" in cluster.run("destroy", "--yes", status=2).stderr
+    with cluster.editing() as spec:
+        del spec["deletionProtection"]
+    for name in cluster.servers():
+        lab.fault(name, "power-off")
+    assert "go without a last backup" in cluster.run("destroy", status=3).stderr
+    assert "No backup is taken, as no control plane answers" in cluster.run("destroy", "--yes").stderr
+    assert (cluster.servers(), lab.openstack().network.find_network("prod")) == ({}, None)
+    assert backups(cluster, "update", OWN_FOLDER)

@@ -3,6 +3,7 @@
 Its upgrade is left to test_tutorial.py.
 """
 
+import io
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ from support.command import Folder, plain
 from support.manual import Reader, snippet
 from support.real_cloud import openstack_client
 from support.stack import CALLERS, EXAMPLES
+from talostack.clients import age, backup_file
 from unit.declarations import merged
 
 NODES = CONTROL_PLANE, WORKER, LAST_WORKER = ["tour-controlplane-1", "tour-general-1", "tour-general-2"]
@@ -169,10 +171,23 @@ def test_no_secret_is_in_any_output_or_in_the_state(folder, reader):
         assert not any(secret in text for text in [*state, *folder.transcript, *reader.transcript])
 
 
-def test_destroy_takes_the_add_ons_first(lab, folder, reader):
-    folder.in_terminal("destroy", answer="n", status=3)
-    assert servers(lab) == [CONTROL_PLANE, WORKER]
+def test_destroy_tells_what_stays_and_stops_if_its_backup_fails(lab, folder):
+    staying, _, going = plain(folder.in_terminal("destroy", answer="n", status=3)).partition("This cannot be undone")
+    staying = staying.partition("These stay:")[2]
+    assert all(words in staying for words in ("boot images", "Kubernetes's claims", ".talostack-backups"))
+    assert f"delete Instance {WORKER}-server, {CONTROL_PLANE}-server" in going
+    (folder.path / ".talostack-backups").touch()
+    assert "give --no-backup" in folder.run("destroy", "--yes", status=1).stderr
+    (folder.path / ".talostack-backups").unlink()
+    assert (servers(lab), (folder.path / "hosts").exists()) == ([CONTROL_PLANE, WORKER], True)
+
+
+def test_destroy_takes_a_backup_and_the_add_ons_first(lab, folder, reader):
     shown = reader.follow("tutorial.md#remove-it", answers=["y"])
+    (file,) = (folder.path / ".talostack-backups").glob("tour-*-destroy-*")
+    passphrase = yaml.safe_load((folder.path / "secrets.yaml").read_text())["state"]["passphrase"]
+    backup_file.read(io.BytesIO(file.read_bytes()), age.Keys(passphrase), snapshot := io.BytesIO())
+    assert b"/registry/deployments/default/web" in snapshot.getvalue()
     assert re.findall(r"^(\w+): removed$", shown, re.M) == ["inventory", "rancher", "cluster"]
     assert (servers(lab), (folder.path / "hosts").exists()) == ([], False)
     (image,) = lab.openstack().image.images()

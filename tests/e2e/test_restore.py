@@ -1,10 +1,14 @@
-"""Restores in a Pulumi program's folder: across an upgrade and a rotation, on servers and on metal."""
+"""Backups and restores in a Pulumi program's folder: across an upgrade and a rotation, on servers and on metal."""
+
+import io
 
 import pytest
 
+from support import leaks
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, rack
-from support.stack import Stack, declaration
+from support.stack import Stack, declaration, secret
+from talostack.clients import age, backup_file
 
 pytestmark = pytest.mark.thorough
 VARIABLES = {"TALOSTACK_BACKUP_PASSPHRASE": "the passphrase of the backups"}
@@ -32,7 +36,7 @@ def assert_restored(stack, file):
 def test_a_backup_from_before_an_upgrade_and_a_rotation_undoes_neither(lab, tmp_path):
     stack = built(lab, tmp_path, "aged", declaration(1, 1, kubernetes="1.33.4"))
     (tmp_path / "old-kubeconfig").write_text((tmp_path / "kubeconfig").read_text())
-    stack.spec["kubernetes"]["version"], stack.spec["rollout"]["backup"] = "1.34.3", True
+    stack.spec["kubernetes"]["version"] = "1.34.3"
     stack.up()
     (file,) = (tmp_path / "backups").iterdir()
     stack.spec["certificates"] = {"talosCaGeneration": 2, "kubernetesCaGeneration": 2, "restartPods": False}
@@ -50,6 +54,25 @@ def test_a_backup_from_before_an_upgrade_and_a_rotation_undoes_neither(lab, tmp_
     old = ("kubectl", "--kubeconfig=old-kubeconfig", "--insecure-skip-tls-verify", "get", "nodes")
     assert "logged in" in stack.run(*old, check=False).stderr
 
+    assert leaks.leaked(leaks.needles(stack.outputs()["secretsBundle"]), {"state": stack.export()}) == []
+    (tmp_path / "backups").rename(tmp_path / "earlier")
+    (tmp_path / "backups").touch()
+    assert "set TALOSTACK_SKIP_BACKUP=1" in stack.destroy(ok=False)
+    assert len(stack.servers()) == 2
+    (tmp_path / "backups").unlink()
+    stack.destroy()
+    (last,) = (tmp_path / "backups").glob("aged-*-destroy-*")
+    contents = backup_file.read(io.BytesIO(last.read_bytes()), age.Keys.of(VARIABLES))
+    assert contents.manifest.generations == {"os": 2, "k8s": 2}
+
+    stack.spec["talos"]["secretsBundle"] = secret(contents.bundle)
+    stack.up()
+    stack.save_credentials()
+    lab.fault("aged-controlplane-1", "power-off")
+    lab.openstack().compute.delete_server(stack.server("aged-controlplane-1"))
+    eventually(lambda: "aged-controlplane-1" not in stack.servers())
+    assert_restored(stack, last)
+
 
 def test_a_blank_machine_takes_the_place_of_the_only_control_plane(lab, tmp_path):
     spec = metal_declaration("bare", 1, 1)
@@ -64,3 +87,19 @@ def test_a_blank_machine_takes_the_place_of_the_only_control_plane(lab, tmp_path
         in stack.run("talostack", "restore", file, "--dry-run").stderr
     )
     assert_restored(stack, file)
+
+
+def test_a_program_without_a_place_or_a_living_node_is_not_held_up(lab, tmp_path):
+    stack = Stack(lab, tmp_path, {"plain": declaration(1, 0, kubernetes="1.34.2") | {"backup": {"to": "backups"}}})
+    stack.up()
+    stack.assert_settled()
+    place, stack.spec["kubernetes"]["version"] = stack.spec.pop("backup"), "1.34.3"
+    assert stack.preview().partition("Diagnostics:")[2].count("No backup is taken before the upgrade") == 1
+    stack.up()
+    stack.spec["backup"], stack.spec["workers"] = place, {"general": {"count": 1, "flavor": "medium"}}
+    stack.up()
+    stack.assert_settled()
+    for name in stack.servers():
+        lab.fault(name, "power-off")
+    stack.destroy()
+    assert (stack.servers(), (tmp_path / "backups").exists()) == ({}, False)

@@ -106,4 +106,6 @@ def test_a_rebuilt_control_plane_votes_again_and_no_other_node_is_touched(reader
 def test_only_the_images_stay(reader, tour):
     listed = reader.follow("tutorial.md#remove-it", answers=["y"])
     assert tour.resources() == []
+    kinds = {file.name.split("-")[-2] for file in (reader.folder / ".talostack-backups").glob("*.age")}
+    assert kinds == {"update", "destroy"}
     assert f"talos-{edit(reader)['talos']['version']}-" in listed

@@ -8,10 +8,15 @@ from talostack.cli import options
 from talostack.cli.options import Cluster, Directory, DryRun, Identities, Stack, Yes
 from talostack.spec.backup import Place, Recipient
 
+NoBackup = Annotated[
+    bool, typer.Option("--no-backup", help="Take no backup before an upgrade, a control plane's removal or a destroy.")
+]
+
 
 def backup(
     to: Annotated[
-        str | None, typer.Option(metavar="FOLDER|s3://...", help="Where it goes. By default backup.to.")
+        str | None,
+        typer.Option(metavar="FOLDER|s3://...", help="Where it goes. By default backup.to, or .talostack-backups."),
     ] = None,
     recipient: Annotated[
         list[str] | None,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from talostack.cli import options, printing
+from talostack.cli.backups import NoBackup
 from talostack.cli.options import Cluster, Directory, DryRun, Format, LoadBalancers, Output, Stack, Yes
 from talostack.driver.failures import FAILED, status_of
 
@@ -30,13 +31,14 @@ def plan(
 def converge(
     only: Only = None,
     refresh: Refresh = True,
+    no_backup: NoBackup = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
     _: Directory = None,
 ) -> None:
     """Make the cluster and its add-ons match cluster.yaml. It asks before any deletion."""
-    _converge(only, refresh, output, None, None, dry_run=dry_run, yes=yes)
+    _converge(only, refresh, output, None, None, dry_run=dry_run, yes=yes, no_backup=no_backup)
 
 
 def _converge(
@@ -48,12 +50,14 @@ def _converge(
     *,
     dry_run: bool,
     yes: bool,
+    no_backup: bool = False,
 ) -> None:
     from talostack.cli.audience import Terminal
-    from talostack.driver import converge, parts
+    from talostack.driver import backup, converge, parts
 
     with options.opened(stack, cluster) as place:
-        run = parts.Run(place.engine, Terminal(yes, stderr=bool(output)), dry_run, refresh)
+        engine = backup.for_updates(place, wanted=not no_backup)
+        run = parts.Run(engine, Terminal(yes, stderr=bool(output)), dry_run, refresh)
         _conclude(converge.converge(place, run, only), output)
 
 
@@ -62,18 +66,21 @@ def destroy(
         bool, typer.Option("--abandon-addons", help="Forget an add-on that cannot be removed, and go on.")
     ] = False,
     load_balancers: LoadBalancers = False,
+    no_backup: NoBackup = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
     _: Directory = None,
 ) -> None:
-    """Remove the add-ons, and then the cluster."""
+    """Take a backup, remove the add-ons, and then the cluster. It asks first."""
     from talostack.cli.audience import Terminal
     from talostack.driver import destroy, parts
 
     with options.opened() as place:
         run = parts.Run(place.engine, Terminal(yes, stderr=bool(output)), dry_run)
-        outcome = destroy.destroy(place, run, options.say, abandon_addons=abandon_addons, load_balancers=load_balancers)
+        outcome = destroy.destroy(
+            place, run, options.say, abandon_addons=abandon_addons, load_balancers=load_balancers, backup=not no_backup
+        )
         if not outcome.parts:
             options.say(f"The state has no cluster {place.stack}, so there is nothing to destroy.")
     _conclude(outcome, output)

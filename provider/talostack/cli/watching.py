@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from talostack.cli import options
+from talostack.cli.backups import NoBackup
 from talostack.cli.options import Cluster, Directory, DryRun, Stack
 from talostack.driver.interrupts import Interrupted
 
@@ -14,6 +15,7 @@ def watch(
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="For health and metrics.")] = "127.0.0.1:9843",
     dry_run: DryRun = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Allow deletions too.")] = False,
+    no_backup: NoBackup = False,
     stack: Stack = None,
     cluster: Cluster = None,
     _: Directory = None,
@@ -31,6 +33,6 @@ def watch(
         with metrics.serving(board, listen) as url:
             log(f"serving {url}/metrics")
             choice, journal = workplace.Choice(stack, cluster), Journal(yes, board=board)
-            watch.watch(choice, journal, board, log, interval=seconds, dry_run=dry_run)
+            watch.watch(choice, journal, board, log, interval=seconds, dry_run=dry_run, backup=not no_backup)
     except Interrupted:
         log("stopped")

@@ -2,9 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 import pyrage
@@ -28,6 +29,23 @@ class Keys:
 
     passphrase: str | None = None
     identities: Sequence[Any] = ()
+    other_passphrase: str | None = None
+
+    @classmethod
+    def of(cls, environment: Mapping[str, str], identities: Sequence[Any] = ()) -> "Keys":
+        """The backups' own passphrase comes before the state's."""
+        own, states = environment.get(PASSPHRASE), _state_passphrase(environment)
+        return cls(own or states, identities, states if own and own != states else None)
+
+
+def _state_passphrase(environment: Mapping[str, str]) -> str | None:
+    """Found as Pulumi finds it. An empty one, which Pulumi accepts, locks nothing."""
+    if (given := environment.get("PULUMI_CONFIG_PASSPHRASE")) is not None:
+        return given or None
+    if file := environment.get("PULUMI_CONFIG_PASSPHRASE_FILE"):
+        with contextlib.suppress(OSError):
+            return os.fsdecode(Path(file).read_bytes()).strip() or None
+    return None
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,14 +56,17 @@ class Lock:
     keys: Keys
 
     @classmethod
-    def of(cls, recipients: Sequence[str]) -> "Lock":
-        """Without recipients, it is the passphrase in the environment."""
+    def of(cls, recipients: Sequence[str], environment: Mapping[str, str] = os.environ) -> "Lock":
+        """Without recipients, it is a passphrase in the environment."""
         if recipients:
             # The recipients' private keys are elsewhere, so one more is made, which never leaves memory.
             own = pyrage.x25519.Identity.generate()
             return cls([*map(backup_places.recipient, recipients), own.to_public()], Keys(identities=[own]))
-        if not (passphrase := os.environ.get(PASSPHRASE)):
-            raise TalostackError(f"A backup is always encrypted. Set backup.recipients, or {PASSPHRASE}.")
+        if not (passphrase := Keys.of(environment).passphrase):
+            raise TalostackError(
+                "A backup is always encrypted, and this run has no passphrase of the state. "
+                f"Set backup.recipients, or {PASSPHRASE}."
+            )
         return cls((), Keys(passphrase))
 
 
@@ -77,18 +98,21 @@ def decrypted(sealed: IO[bytes], keys: Keys) -> contextlib.AbstractContextManage
         raise Unreadable(_DAMAGED if _OPENING.startswith(opening) else "it is not an age file")
     if opening != age_passphrase.OPENING:
         return _output_of(lambda plain: _with_identities(sealed, plain, keys.identities))
-    if not (passphrase := keys.passphrase):
+    if not (passphrases := list(filter(None, (keys.passphrase, keys.other_passphrase)))):
         raise Unreadable(f"it is under a passphrase, and {PASSPHRASE} is not set")
-    return _output_of(lambda plain: _with_passphrase(sealed, plain, passphrase))
+    return _output_of(lambda plain: _with_passphrases(sealed, plain, passphrases))
 
 
-def _with_passphrase(sealed: IO[bytes], plain: IO[bytes], passphrase: str) -> None:
-    try:
-        age_passphrase.decrypt(sealed, plain, passphrase)
-    except age_passphrase.WrongPassphrase:
-        raise Unreadable(f"{PASSPHRASE} is not its passphrase, or {_DAMAGED}") from None
-    except age_passphrase.Damaged:
-        raise Unreadable(_DAMAGED) from None
+def _with_passphrases(sealed: IO[bytes], plain: IO[bytes], passphrases: Sequence[str]) -> None:
+    for passphrase in passphrases:
+        sealed.seek(0)
+        try:
+            return age_passphrase.decrypt(sealed, plain, passphrase)
+        except age_passphrase.WrongPassphrase:
+            continue
+        except age_passphrase.Damaged:
+            raise Unreadable(_DAMAGED) from None
+    raise Unreadable(f"what {PASSPHRASE} or the state has is not its passphrase, or {_DAMAGED}")
 
 
 def _with_identities(sealed: IO[bytes], plain: IO[bytes], known: Sequence[Any]) -> None:

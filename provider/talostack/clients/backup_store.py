@@ -12,6 +12,9 @@ from typing import IO, Protocol
 from talostack.errors import TalostackError
 from talostack.spec import backup_places
 
+# Where the command's backups go without backup.to. It is not under .talostack/, so that it outlives a lost state.
+OWN_FOLDER = ".talostack-backups"
+_IGNORE_ALL = "# Talostack keeps the cluster's backups here.\n*\n"
 _DRAFT = ".talostack-partial"
 # No run takes this long, so an older draft is that of one that was killed.
 _ABANDONED = 24 * 3600
@@ -58,6 +61,8 @@ class Folder:
     def drafting(self, name: str) -> Iterator[IO[bytes]]:
         with _explained(f"No backup can be written to {self.path}"):
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self.path.name == OWN_FOLDER:
+                (self.path / ".gitignore").write_text(_IGNORE_ALL)
             self._sweep()
             descriptor, draft = tempfile.mkstemp(_DRAFT, ".", self.path)
             try:

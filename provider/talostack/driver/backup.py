@@ -1,14 +1,17 @@
-"""backup, and the schedule on which watch takes them."""
+"""backup, the one before a destroy, and the schedule on which watch takes them."""
 
 import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.clients import age, backup_store
 from talostack.clients.backup_file import Contents, Manifest
 from talostack.driver import programs
+from talostack.driver.declared import declared
 from talostack.driver.deployed import Deployed
+from talostack.driver.engine import Engine
 from talostack.driver.failures import BadInput
 from talostack.driver.metrics import Board
 from talostack.driver.workplace import Workplace
@@ -16,8 +19,6 @@ from talostack.errors import TalostackError
 from talostack.policy import backups
 from talostack.spec import fields
 from talostack.spec.backup import Backup
-from talostack.spec.problems import Refused
-from talostack.spec.sieve import Sieve
 from talostack.steps import backup as step
 from talostack.steps.waiting import Say
 
@@ -28,16 +29,54 @@ def backup(place: Workplace, to: str | None, recipients: list[str], say: Say) ->
     """Returns where the file is."""
     deployed = place.deployed()
     settings = _settings(place, deployed)
-    if not (to := to or settings.to):
+    if not (to := to or settings.to or (backup_store.OWN_FOLDER if place.files else None)):
         raise BadInput("--to: it is missing. Give a folder or an s3:// URL, here or as backup.to.")
     recipients = recipients or settings.recipients
     try:
-        age.Lock.of(recipients)
+        age.Lock.of(recipients, place.engine.environment)
     except TalostackError as error:
         raise BadInput(str(error)) from None
     if not (contents := _contents(place, deployed)).declaration:
         say("warning: the state does not have the declaration yet, so the backup lacks it. Run `pulumi up` once.")
-    return step.take(deployed.session(say), step.Order(contents, to, recipients, backups.MANUAL))
+    order = step.Order(contents, to, recipients, backups.MANUAL)
+    return step.take(deployed.session(say), order, place.engine.environment)
+
+
+def for_updates(place: Workplace, *, wanted: bool) -> Engine:
+    """The engine whose updates take their backups, or skip them."""
+    variables = {step.BY_COMMAND: "1"} if place.files else {}
+    return place.engine.with_variables(variables | ({} if wanted else {step.SKIP: "1"}))
+
+
+@dataclass(frozen=True, repr=False)
+class LastBackup:
+    """The one before a destroy."""
+
+    place: Workplace
+    deployed: Deployed
+    order: step.Order
+
+    @classmethod
+    def plan(cls, place: Workplace, deployed: Deployed) -> "LastBackup | None":
+        """None if the cluster can give none. It raises if there is no key, so that nobody confirms in vain."""
+        if not (deployed.is_whole and deployed.step("secrets")):
+            return None
+        try:
+            if not step.is_possible(deployed.session()):
+                return None
+            settings = _settings(place, deployed)
+            age.Lock.of(settings.recipients, place.engine.environment)
+        except TalostackError as error:
+            raise BadInput(f"{error}\nTo destroy the cluster without one, give --no-backup.") from None
+        to = settings.to or backup_store.OWN_FOLDER
+        return cls(place, deployed, step.Order(_contents(place, deployed), to, settings.recipients, backups.DESTROY))
+
+    def take(self, say: Say) -> None:
+        try:
+            location = step.take(self.deployed.session(say), self.order, self.place.engine.environment)
+        except TalostackError as error:
+            raise step.failure("the destroy", error, by_command=True) from None
+        say(f"{backups.TAKEN} the destroy is {location}")
 
 
 def _in_files(place: Workplace) -> dict[str, Any]:
@@ -47,11 +86,7 @@ def _in_files(place: Workplace) -> dict[str, Any]:
 def _settings(place: Workplace, deployed: Deployed | None) -> Backup:
     """A mistake elsewhere in the declaration is no reason to go without a backup."""
     declaration = deployed.declaration if deployed and not place.files else _in_files(place)
-    sieve = Sieve(frozenset(), frozenset())
-    kept = sieve.value(Backup, declaration.get("backup") or {}, ("backup",))
-    if sieve.problems:
-        raise BadInput(str(Refused(sieve.problems)))
-    return Backup.model_validate(kept)
+    return declared(declaration, Backup, "backup") or Backup()
 
 
 def _contents(place: Workplace, deployed: Deployed) -> Contents:
@@ -68,7 +103,7 @@ class Schedule:
 
     board: Board
     say: Say
-    _subject: tuple[Deployed, step.Order, int] | None = None
+    _subject: tuple[Deployed, step.Order, int, Mapping[str, str]] | None = None
     _changed: threading.Event = field(default_factory=threading.Event)
 
     def start(self) -> None:
@@ -81,7 +116,7 @@ class Schedule:
         settings, subject = _settings(place, deployed), None
         if deployed and settings.every and settings.to:
             order = step.Order(_contents(place, deployed), settings.to, settings.recipients, backups.SCHEDULED)
-            subject = (deployed, order, settings.keep)
+            subject = (deployed, order, settings.keep, place.engine.environment)
         self.board.backup_interval, self._subject = fields.seconds(settings.every or ""), subject
         self._changed.set()
 
@@ -97,13 +132,13 @@ class Schedule:
                 self.say(f"backup: failed: {error if isinstance(error, TalostackError) else type(error).__name__}")
                 pause = min(_RETRY, self.board.backup_interval or _RETRY)
 
-    def _turn(self, deployed: Deployed, order: step.Order, keep: int) -> float:
+    def _turn(self, deployed: Deployed, order: step.Order, keep: int, environment: Mapping[str, str]) -> float:
         """Returns the seconds until the next is due."""
         board, store, series = self.board, backup_store.at(order.place), order.series
         board.last_backup = next(iter(series.times(store.names(), time.time())), 0)
         if (left := board.last_backup + board.backup_interval - time.time()) > 0:
             return left
-        self.say(f"backup: {step.take(deployed.session(), order)}")
+        self.say(f"backup: {step.take(deployed.session(), order, environment)}")
         board.last_backup = time.time()
         for name in series.surplus(store.names(), time.time(), keep):
             store.delete(name)

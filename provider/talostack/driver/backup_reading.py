@@ -1,6 +1,5 @@
 """Opening the backup that a user names."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -8,13 +7,16 @@ from typing import IO, Any
 from talostack.clients import age, backup_file, backup_store
 from talostack.driver import user_files
 from talostack.driver.failures import BadInput
+from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.spec.problems import Invalid
 
 
-def read(location: str, identity_files: Sequence[Path], snapshot: IO[bytes] | None = None) -> backup_file.Contents:
+def read(
+    place: Workplace, location: str, identity_files: Sequence[Path], snapshot: IO[bytes] | None = None
+) -> backup_file.Contents:
     """From a path or an s3:// URL, with every byte checked. `snapshot` gets etcd's."""
-    keys = age.Keys(os.environ.get(age.PASSPHRASE), [each for path in identity_files for each in _identities(path)])
+    keys = age.Keys.of(place.engine.environment, [each for path in identity_files for each in _identities(path)])
     try:
         with backup_store.reading(location) as sealed:
             return backup_file.read(sealed, keys, snapshot)

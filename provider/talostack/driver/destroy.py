@@ -1,12 +1,15 @@
-"""destroy: the add-ons in reverse order, and then the cluster."""
+"""destroy: a backup, the add-ons in reverse order, and then the cluster."""
 
 import os
 
 from talostack.driver import identity, parts, removal
+from talostack.driver.backup import LastBackup
 from talostack.driver.converge import Outcome
+from talostack.driver.declared import declared
 from talostack.driver.deployed import Deployed
-from talostack.driver.events import Change
+from talostack.driver.events import Change, kind_of
 from talostack.driver.failures import BadInput, Locked
+from talostack.driver.leftovers import leftovers
 from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.snapshot import Snapshot
 from talostack.driver.sweep import Estate
@@ -14,22 +17,27 @@ from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.policy import tenants
 from talostack.policy.belongings import Thing
+from talostack.spec import fields
+from talostack.steps import backup as backup_step
 from talostack.steps import destroy_check
 from talostack.steps.waiting import Say
 
 # What an add-on has in a cluster that does not answer goes with that cluster.
 _DEAD_CLUSTER = {"PULUMI_K8S_DELETE_UNREACHABLE": "true"}
 _KEPT = "an add-on is still there. If it cannot be removed, --abandon-addons leaves what it made behind"
+_PROTECTED = "The cluster has deletionProtection: true in cluster.yaml, so it is kept. Delete that line to destroy it."
 
 
-def destroy(place: Workplace, run: Run, say: Say, *, abandon_addons: bool, load_balancers: bool = False) -> Outcome:
-    place.own_files("Use `pulumi destroy`")
+def destroy(
+    place: Workplace, run: Run, say: Say, *, abandon_addons: bool, load_balancers: bool = False, backup: bool = True
+) -> Outcome:
+    inputs = place.own_files("Use `pulumi destroy`").inputs
     stacks = {name: place.addon_stack(name) for name in reversed(place.addons_made())} | {CLUSTER: place.stack}
     saved = {name: snapshot for name, stack in stacks.items() if (snapshot := place.engine.snapshot(stack))}
     planned = {name: parts.removal(name, snapshot) for name, snapshot in saved.items()}
     if deployed := Deployed.find(saved.get(CLUSTER)):
-        if deployed.is_protected:
-            raise BadInput(place.engine.tidy(destroy_check.PROTECTED))
+        if declared(inputs, fields.Flag, "deletionProtection"):
+            raise BadInput(_PROTECTED)
         nodes = ", ".join(sorted(deployed.component.outputs.get("nodes", ())))
         lives_on = deployed.outlives_destroy
         if lives_on and len(planned) > 1:
@@ -42,14 +50,23 @@ def destroy(place: Workplace, run: Run, say: Say, *, abandon_addons: bool, load_
     if CLUSTER in saved and not estate:
         identity.require_same_project(place, saved[CLUSTER])
     first, last = _beside_the_state(estate, saved[CLUSTER], planned[CLUSTER], load_balancers) if estate else ([], [])
+    wanted = backup and not backup_step.is_skipped() and declared(inputs, fields.Flag, "rollout", "backup") is not False
+    last_backup = _plan_backup(place, run, deployed, planned[CLUSTER]) if deployed and wanted else None
     for part in planned.values():
         run.audience.planned(part)
+    balancers = tenants.tenants(estate.own).balancers if estate and not load_balancers else []
+    if deployed:
+        staying = leftovers(deployed, saved.values(), balancers, last_backup.order.place if last_backup else None)
+        say("\n  - ".join(["These stay:", *staying]))
     if run.dry_run or not planned:
         return Outcome(list(planned.values()), deployed)
-    run.audience.confirm([deletion for part in planned.values() for deletion in part.deletions])
-    if deployed and (len(planned) > 1 or first):
+    run.audience.confirm([deletion for part in planned.values() for deletion in _briefly(part)])
+    if deployed and (len(planned) > 1 or first or deployed.is_protected):
         # Or a cluster that another run holds would lose its add-ons, and live on.
         place.engine.require_unlocked(place.stack, deployed.component.urn)
+    if last_backup:
+        with run.audience.waiting("Taking a backup"):
+            last_backup.take(say)
     done: list[Part] = []
     for name, part in planned.items():
         try:
@@ -57,8 +74,10 @@ def destroy(place: Workplace, run: Run, say: Say, *, abandon_addons: bool, load_
                 part.state, part.reason = "skipped", _KEPT
             elif name == CLUSTER and estate:
                 removal.remove(estate.api, first, say)
-                run.remove(part, stacks[name], saved[name], {destroy_check.SKIP: "1"})
+                _remove_cluster(place, run, part, saved[name], {destroy_check.SKIP: "1"})
                 removal.remove(estate.api, last, say)
+            elif name == CLUSTER:
+                _remove_cluster(place, run, part, saved[name], {})
             else:
                 run.remove(part, stacks[name], saved[name], _DEAD_CLUSTER if _is_inside(saved[name], deployed) else {})
         except TalostackError as error:
@@ -72,6 +91,38 @@ def destroy(place: Workplace, run: Run, say: Say, *, abandon_addons: bool, load_
     return Outcome(done, None)
 
 
+def _briefly(part: Part) -> list[str]:
+    """With one line for each kind of resource, so that what stays is still on the screen at the question."""
+    kinds: dict[str, list[str]] = {}
+    listed = set(part.deletions) & set(map(str, part.changes))
+    for change in (each for each in part.changes if str(each) in listed):
+        kinds.setdefault(kind_of(change.type), []).append(change.name)
+    others = [each for each in part.deletions if each not in listed]
+    return [*others, *(f"delete {kind} {', '.join(names)}" for kind, names in kinds.items())]
+
+
+def _plan_backup(place: Workplace, run: Run, deployed: Deployed, part: Part) -> LastBackup | None:
+    """That a cluster can give none is among what the user confirms, as it may only be out of reach."""
+    if deployed.outlives_destroy:
+        return None
+    with run.audience.waiting(f"Looking at {deployed.name}"):
+        planned = LastBackup.plan(place, deployed)
+    if not planned:
+        why = (
+            "no control plane answers with a running etcd" if deployed.is_whole else "the cluster is only partly there"
+        )
+        part.warnings.append(f"No backup is taken, as {why}.")
+        part.deletions.append("go without a last backup")
+    return planned
+
+
+def _remove_cluster(place: Workplace, run: Run, part: Part, saved: Snapshot, variables: dict[str, str]) -> None:
+    if any(each.protected for each in saved.resources):
+        run.guard(place.stack, saved)()
+        place.engine.unprotect(place.stack)
+    run.remove(part, place.stack, saved, variables | {destroy_check.CONFIRMED: "1", backup_step.SKIP: "1"})
+
+
 def _beside_the_state(estate: Estate, saved: Snapshot, part: Part, balancers: bool) -> tuple[list[Thing], list[Thing]]:
     """What is removed before the engine's destroy, and what after it. Raises if more is in the way."""
     found = tenants.tenants(estate.own)
@@ -82,7 +133,6 @@ def _beside_the_state(estate: Estate, saved: Snapshot, part: Part, balancers: bo
     last = tenants.balancer_groups(estate.own)
     part.deletions += [f"delete {each}" for each in (*first, *last)]
     part.changes += [Change("delete", each.kind, each.key, deletes=True) for each in (*first, *last)]
-    part.warnings += [] if balancers else found.warnings
     return first, last
 
 

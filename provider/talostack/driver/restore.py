@@ -29,7 +29,7 @@ from talostack.steps.waiting import Say
 def restore(place: Workplace, run: Run, location: str, identities: Sequence[Path], say: Say) -> None:
     with tempfile.TemporaryFile() as snapshot:
         with run.audience.waiting("Checking the backup"):
-            contents = backup_reading.read(location, identities, snapshot)
+            contents = backup_reading.read(place, location, identities, snapshot)
         manifest, deployed = contents.manifest, _deployed(place)
         if not policy.same_cluster(contents.bundle, deployed.secrets_bundle):
             raise BadInput(

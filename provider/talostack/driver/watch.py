@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from talostack.driver import workplace
-from talostack.driver.backup import Schedule
+from talostack.driver.backup import Schedule, for_updates
 from talostack.driver.converge import Outcome, converge
 from talostack.driver.failures import BadInput, Locked
 from talostack.driver.metrics import Board
@@ -29,6 +29,7 @@ def watch(
     *,
     interval: float,
     dry_run: bool,
+    backup: bool,
 ) -> NoReturn:
     failures, backups = 0, Schedule(board, say)
     backups.start()
@@ -42,7 +43,8 @@ def watch(
                 if not board.certificates:
                     board.certify(place.find())
                 backups.follow(place)
-                outcome = converge(place, Run(place.engine, audience, dry_run, may_create=False))
+                run = Run(for_updates(place, wanted=backup), audience, dry_run, may_create=False)
+                outcome = converge(place, run)
                 backups.follow(place, outcome.deployed)
             errors = outcome.errors
         except (TalostackError, OSError) as error:

@@ -6,10 +6,15 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from talostack.policy import summary
 from talostack.policy.plan import Plan
 
-MANUAL, SCHEDULED, ROLLOUT = "manual", "scheduled", "rollout"
+# No kind may be called "rollout": users have such files, and were promised that none is ever deleted.
+MANUAL, SCHEDULED, UPDATE, DESTROY = "manual", "scheduled", "update", "destroy"
 UPGRADE = "the upgrade"
+# How the line starts that tells where a backup went.
+TAKEN = "The backup before"
+_KEPT, _DAY = 3, 24 * 3600
 _TIME = "%Y%m%dT%H%M%SZ"
 # Seconds by which the clocks of two machines that write to one place may differ.
 _SKEW = 300
@@ -41,6 +46,12 @@ class Series:
     def surplus(self, names: Iterable[str], now: float, keep: int) -> list[str]:
         return list(map(self.name, self.times(names, now)[keep:]))
 
+    def outdated(self, names: Iterable[str], now: float) -> list[str]:
+        """Of those before updates. Each retry of a stuck upgrade takes one, so a day's first is kept longer."""
+        times = self.times(names, now)
+        firsts = list({taken // _DAY: taken for taken in times}.values())
+        return [self.name(taken) for taken in times[_KEPT:] if taken not in firsts[:_KEPT]]
+
 
 def first_reason(plan: Plan, upgraded: Collection[str]) -> str | None:
     """Why a run takes a backup before it changes any node. `upgraded` are the nodes that get another Talos."""
@@ -50,7 +61,9 @@ def first_reason(plan: Plan, upgraded: Collection[str]) -> str | None:
 
 
 def rebuilt_control_planes(plan: Plan, names: Iterable[str]) -> list[str]:
-    return [name for name in names if plan.nodes[name].control_plane and plan.nodes[name].rebuilds]
+    """One whose EPHEMERAL is wiped loses etcd's data too."""
+    losses = summary.losses(plan)
+    return [name for name in names if plan.nodes[name].control_plane and name in losses]
 
 
 def removal(names: Collection[str]) -> str | None:

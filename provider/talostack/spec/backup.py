@@ -27,10 +27,12 @@ class Backup(Model):
 
     to: Place | None = None
     """A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative
-    path starts in the folder of cluster.yaml, or of the program."""
+    path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is
+    `.talostack-backups`, which git ignores."""
     recipients: fields.Unique[Recipient] = Field(default=[])
-    """Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`."""
+    """Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or
+    else under the state's passphrase."""
     every: fields.Duration | None = None
     """The time between two scheduled backups. By default there are none."""
     keep: fields.Number = Field(default=30, ge=1)
-    """How many scheduled backups are kept. No other backup is ever deleted."""
+    """How many scheduled backups are kept."""

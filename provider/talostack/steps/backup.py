@@ -1,8 +1,10 @@
 """Taking a backup."""
 
 import itertools
+import os
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import IO
 
@@ -14,8 +16,14 @@ from talostack.config import machine
 from talostack.errors import TalostackError
 from talostack.policy import backups
 from talostack.policy.live import Machine
+from talostack.steps import waiting
 from talostack.steps.session import Session
 from talostack.steps.waiting import NotYet
+
+# Users set this, as --no-backup does, for a run without the backups before an upgrade, a removal or a destroy.
+SKIP = "TALOSTACK_SKIP_BACKUP"
+# The command sets this in the updates of a cluster.yaml, whose backups have a place even without backup.to.
+BY_COMMAND = "TALOSTACK_BACKUP_BY_COMMAND"
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,9 +39,35 @@ class Order:
         return backups.Series(self.contents.manifest.name, self.contents.manifest.cluster_id, self.kind)
 
 
-def take(session: Session, order: Order) -> str:
-    """Returns where the file is, once every byte of it has been read back."""
-    lock, store = age.Lock.of(order.recipients), backup_store.at(order.place)
+def is_skipped() -> bool:
+    return os.environ.get(SKIP, "").lower() not in ("", "0", "false", "no")
+
+
+def failure(what: str, cause: TalostackError, *, by_command: bool) -> TalostackError:
+    way_out = "give --no-backup" if by_command else f"set {SKIP}=1 for this run"
+    return TalostackError(
+        f"The backup before {what} failed, so nothing proceeds. {cause}\nTo go on without one, {way_out}."
+    )
+
+
+def is_possible(session: Session) -> bool:
+    """Whether a control plane answers, and runs etcd. It asks once."""
+    return bool(_running_etcd(session, list(session.talos.machines(session.terms.control_planes))))
+
+
+def _running_etcd(session: Session, addresses: list[str]) -> list[str]:
+    def runs(address: str) -> bool:
+        try:
+            return not session.talos.etcd_is_waiting(address)
+        except TalosError:
+            return False
+
+    return list(itertools.compress(addresses, in_parallel(runs, addresses)))
+
+
+def take(session: Session, order: Order, environment: Mapping[str, str] = os.environ) -> str:
+    """Returns where the file is, once every byte of it has been read back. `environment` has the passphrases."""
+    lock, store = age.Lock.of(order.recipients, environment), backup_store.at(order.place)
     taken = time.time()
     name = order.series.name(taken)
     with store.drafting(name) as sealed:
@@ -62,20 +96,21 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
         return voting
 
     try:
-        sources = session.until("an etcd member", healthy, session.deadlines.safe)
+        patience = 0 if kind == backups.DESTROY else session.deadlines.safe
+        sources = waiting.until(session.say, "an etcd member", patience, healthy)
     except TalostackError:
         # What a survivor holds is newer than any backup, but a schedule must not fill up with copies of it.
-        if kind != backups.MANUAL or not machines:
+        if kind not in (backups.MANUAL, backups.DESTROY) or not machines:
             raise
         session.say("warning: etcd has no healthy member, so this backup may lack the latest writes.")
-        sources = [address for address in machines if not talos.etcd_is_waiting(address)]
-    failure = TalosError("no control plane runs etcd")
+        sources = _running_etcd(session, list(machines))
+    cause = TalosError("no control plane runs etcd")
     for address in sources:
         try:
             talos_snapshots.save(talos, address, snapshot)
         except TalosError as error:
-            failure = error
+            cause = error
             continue
         running = {machine.host_name(seen.config) or name: seen.version for name, seen in machines.items()}
         return next(iter(machine.control_plane_versions(machines[address].config)), ""), running
-    raise TalostackError(f"etcd gave no snapshot: {failure}.")
+    raise TalostackError(f"etcd gave no snapshot: {cause}.")

@@ -92,8 +92,20 @@ def test_a_missing_or_wrong_key_is_told_apart_from_damage(lock):
 
 def test_there_is_no_backup_without_a_key(monkeypatch):
     monkeypatch.setenv(age.PASSPHRASE, "")
+    monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", "")
     with pytest.raises(TalostackError, match="always encrypted"):
         Lock.of([])
+
+
+def test_the_states_passphrase_locks_a_backup_that_has_no_key_of_its_own(tmp_path):
+    (tmp_path / "file").write_text("that of the state\n")
+    own, in_file = {age.PASSPHRASE: PASSPHRASE}, {"PULUMI_CONFIG_PASSPHRASE_FILE": str(tmp_path / "file")}
+    for state in ({"PULUMI_CONFIG_PASSPHRASE": "that of the state"}, in_file):
+        sealed = written(Lock.of([], state))
+        for keys in (Keys("that of the state"), Keys.of(state), Keys.of(state | own)):
+            assert backup_file.read(io.BytesIO(sealed), keys) == CONTENTS
+        with pytest.raises(Unreadable, match="not its passphrase"):
+            backup_file.read(io.BytesIO(written(Lock.of([], state | own))), Keys.of(state))
 
 
 @pytest.mark.parametrize("size", [0, 1, CHUNK - 1, CHUNK, CHUNK + 1, 2 * CHUNK])

@@ -1,6 +1,7 @@
 """Where backups go. S3 is tested in the lab."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -21,6 +22,15 @@ def test_a_file_has_no_name_until_it_is_whole_and_a_failed_one_leaves_nothing(tm
     assert store.names() == ["whole"]
     with backup_store.reading(store.location("whole")) as file:
         assert file.read() == b"content"
+
+
+def test_git_ignores_the_commands_own_folder_and_no_other(tmp_path):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    for folder in (backup_store.OWN_FOLDER, "mine"):
+        with backup_store.at(str(tmp_path / folder)).drafting("file"):
+            pass
+    seen = subprocess.check_output(["git", "status", "--short", "--untracked-files=all"], cwd=tmp_path, text=True)
+    assert seen == "?? mine/file\n"
 
 
 def test_the_draft_of_a_killed_run_goes_a_day_later(tmp_path):

@@ -33,6 +33,21 @@ def test_one_from_the_future_neither_stops_the_schedule_nor_ousts_a_true_one():
     assert (SERIES.times(names, NOW), SERIES.surplus(names, NOW, keep=1)) == ([NOW - HOUR], [])
 
 
+def test_the_retries_of_a_stuck_upgrade_do_not_oust_the_backup_from_before_it():
+    series = replace(SERIES, kind=backups.UPDATE)
+    hours_ago = (0, 1, 2, 3, 4, 24, 25, 240, 480)
+    names = {age: series.name(NOW - age * HOUR) for age in hours_ago}
+    others = [replace(series, kind=kind).name(0) for kind in (backups.MANUAL, backups.DESTROY, "rollout")]
+    others.append(replace(series, cluster_id="f" * 16).name(0))
+    assert series.outdated([*others, *names.values()], NOW) == [names[age] for age in (3, 24, 480)]
+
+
+def test_wiping_a_control_planes_etcd_counts_as_its_removal():
+    plan = plan_for({name: host() for name in NAMES}, [wanted(name) for name in NAMES])
+    wiped = {name: replace(plan.nodes[name], server_changes=("ephemeral",)) for name in ("cp1", "w0")}
+    assert backups.first_reason(replace(plan, nodes=plan.nodes | wiped), ()) == "the removal of cp1"
+
+
 @pytest.mark.parametrize(
     ("leaving", "rebuilt", "reason"),
     [

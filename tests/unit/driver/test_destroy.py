@@ -1,0 +1,114 @@
+"""The order of a destroy, on an engine that only takes notes."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from talostack.addons import door
+from talostack.driver import backup, destroy
+from talostack.driver.deployed import Deployed
+from talostack.driver.failures import BadInput, NotConfirmed
+from talostack.driver.files import Files
+from talostack.driver.parts import Audience, Run
+from talostack.driver.workplace import Workplace
+from talostack.errors import TalostackError
+from talostack.steps import backup as step
+from talostack.steps import destroy_check
+from unit.driver import test_runs
+from unit.steps.test_stored_formats import IDENTITY
+
+CHILD = {"id": "1", "parent": "u::p::t::prod"}
+INPUTS = {
+    "openstack": {"network": {"name": "shared"}, "api": {"floatingIp": "192.0.2.9"}, "ingress": {"floatingIp": "new"}},
+    "workers": {"db": {"extraNetworks": {"san": {"network": "storage"}}}},
+}
+CLUSTER = [
+    test_runs.CLUSTER[0] | {"outputs": {"talosconfig": "x", "declarationForBackups": json.dumps(INPUTS)}},
+    test_runs.CLUSTER[1],
+    test_runs.STEP | {"urn": "secrets", "inputs": {"create": "secrets"}, "outputs": {"stdout": IDENTITY}},
+    CHILD | {"type": "a:b:Network", "urn": "u::p::t::prod-network", "protect": True},
+    CHILD | {"type": "a:b:Volume", "urn": "u::p::t::prod-db-1-data", "retainOnDelete": True},
+    CHILD | {"type": "a:b:Instance", "urn": "u::p::t::prod-db-1-server"},
+]
+
+
+class Engine(test_runs.Engine):
+    def __init__(self):
+        super().__init__("a")
+        self.state["prod"], self.environment = CLUSTER, {"PULUMI_CONFIG_PASSPHRASE": "that of the state"}
+        self.answers, self.said = True, []
+
+    def unprotect(self, stack):
+        self._note("unprotect", stack)
+
+    def destroy(self, stack, _, variables):
+        self.variables = variables
+        self._note("destroy", stack)
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    engine = Engine()
+    monkeypatch.setattr(Deployed, "session", lambda *_: None)
+    monkeypatch.setattr(backup, "_contents", lambda *_: None)
+    monkeypatch.setattr(step, "is_possible", lambda _: engine.answers)
+    monkeypatch.setattr(step, "take", lambda _, order, __: engine._note("back up to", order.place))
+    return engine
+
+
+def run(engine, inputs=None, audience=test_runs.Agreeing, **flags):
+    files = Files(Path("cluster.yaml"), {"name": "prod"} | (inputs or {}), frozenset(), door.Installed({}, {}))
+    place, run = Workplace(engine, "prod", files), Run(engine, audience(), False)
+    return destroy.destroy(place, run, engine.said.append, abandon_addons=False, **flags)
+
+
+@pytest.mark.parametrize(("inputs", "place"), [({}, ".talostack-backups"), ({"backup": {"to": "mine"}}, "mine")])
+def test_it_backs_up_removes_the_add_ons_and_only_then_lifts_the_protection(engine, inputs, place):
+    assert not run(engine, inputs).errors
+    assert engine.done == [f"back up to {place}", "destroy prod.a", "unprotect prod", "destroy prod"]
+    assert engine.variables.keys() == {destroy_check.CONFIRMED, step.SKIP}
+
+
+def test_the_question_follows_a_list_of_what_stays(engine):
+    with pytest.raises(NotConfirmed, match="delete Instance prod-db-1-server") as question:
+        run(engine, audience=Audience)
+    (staying,) = engine.said
+    for words in ("Volume prod-db-1-data", "network shared", "network storage", "IP 192.0.2.9", "claims", "backup"):
+        assert words in staying
+    assert ("Volume" in str(question.value), "Instance" in staying, "new" in staying) == (False, False, False)
+    assert engine.done == []
+
+
+@pytest.mark.parametrize(
+    ("value", "words"), [(True, "Delete that line"), ("yes", "Delete that"), ("maybe", "true or false")]
+)
+def test_it_refuses_while_the_file_asks_for_protection(engine, value, words):
+    with pytest.raises(BadInput, match=words):
+        run(engine, {"deletionProtection": value})
+    assert engine.done == []
+
+
+def test_an_add_on_that_stays_leaves_the_cluster_protected(engine):
+    engine.failing = {"prod.a"}
+    assert run(engine).errors
+    assert "unprotect prod" not in engine.done
+
+
+@pytest.mark.parametrize("way_out", [{"backup": False}, {"inputs": {"rollout": {"backup": False}}}])
+@pytest.mark.parametrize("obstacle", ["place", "key"])
+def test_a_backup_that_cannot_be_taken_stops_it_and_each_way_out_works(engine, obstacle, way_out):
+    engine.failing, engine.environment = {".talostack-backups"}, {} if obstacle == "key" else engine.environment
+    with pytest.raises(TalostackError, match="give --no-backup"):
+        run(engine)
+    assert engine.done == []
+    run(engine, **way_out)
+    assert engine.state == {}
+
+
+def test_that_a_silent_cluster_gives_no_backup_is_part_of_the_question(engine):
+    engine.answers, engine.environment = False, {}
+    with pytest.raises(NotConfirmed, match="go without a last backup"):
+        run(engine, audience=Audience)
+    run(engine)
+    assert engine.done == ["destroy prod.a", "unprotect prod", "destroy prod"]

@@ -1,0 +1,131 @@
+"""Which runs take a backup, and where it goes. The cluster is a stand-in that only writes a file."""
+
+import asyncio
+import time
+from types import SimpleNamespace
+
+import pulumi
+import pytest
+
+from talostack.clients import age, backup_store
+from talostack.clients.backup_file import Manifest
+from talostack.components import backups
+from talostack.errors import TalostackError
+from talostack.policy.backups import UPDATE, UPGRADE, Series
+from talostack.spec.parse import parse
+from talostack.steps import backup, last_backup, tasks
+from unit.declarations import SMALLEST
+
+ACCESS = SimpleNamespace(terms=SimpleNamespace(deadlines=None, control_planes=[]))
+PLACE = {"backup": {"to": "mine"}}
+
+
+@pytest.fixture(autouse=True)
+def said(monkeypatch, tmp_path):
+    def take(_, order):
+        age.Lock.of(order.recipients)
+        with backup_store.at(order.place).drafting(name := order.series.name(time.time())):
+            return name
+
+    lines = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv(age.PASSPHRASE, raising=False)
+    monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", "that of the state")
+    monkeypatch.setattr(backup, "take", take)
+    monkeypatch.setattr(backup, "is_possible", lambda _: True)
+    for level in ("info", "warn"):
+        monkeypatch.setattr(pulumi.log, level, lambda words, *_, **__: lines.append(words))
+    return lines
+
+
+def upgrade(inputs):
+    """Of Talos, and then of Kubernetes."""
+    declaration = parse(SMALLEST | inputs, "prod")
+    blueprint = SimpleNamespace(
+        spec=declaration.spec,
+        declaration=declaration,
+        identity=tasks.Identity("0123456789abcdef", 0, ""),
+        renderer=SimpleNamespace(contract="v1.12"),
+        standing=SimpleNamespace(generations={}),
+    )
+    taker = backups.RolloutBackups(None, blueprint, ACCESS)
+    for _ in range(2):
+        asyncio.run(taker.before(UPGRADE))
+        taker.outdate()
+
+
+def destroy():
+    task = last_backup.LastBackupTask(ACCESS, Manifest("prod", "0123456789abcdef", 0, "v1.12"), "", "{}", "mine", [])
+    last_backup.take(task, print)
+
+
+def places(tmp_path):
+    return {file.parent.name for file in tmp_path.glob("*/*.tar.age")}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "variables", "expected"),
+    [
+        (PLACE, {}, {"mine"}),
+        (PLACE, {backup.BY_COMMAND: "1"}, {"mine"}),
+        ({}, {backup.BY_COMMAND: "1"}, {".talostack-backups"}),
+        (PLACE, {backup.SKIP: "1"}, set()),
+        (PLACE, {backup.SKIP: "0"}, {"mine"}),
+        (PLACE | {"rollout": {"backup": False}}, {backup.BY_COMMAND: "1"}, set()),
+    ],
+)
+def test_an_upgrade_takes_one_wherever_there_is_a_place(monkeypatch, tmp_path, inputs, variables, expected):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    upgrade(inputs)
+    assert places(tmp_path) == expected
+
+
+def test_a_program_without_a_place_is_told_once(tmp_path, said):
+    upgrade({})
+    assert (places(tmp_path), said) == (set(), ["No backup is taken before the upgrade. Set backup.to for one."])
+
+
+@pytest.mark.parametrize("run", [lambda: upgrade(PLACE), destroy], ids=["upgrade", "destroy"])
+def test_a_stack_without_any_key_is_given_ways_out_that_work(monkeypatch, tmp_path, run):
+    monkeypatch.delenv("PULUMI_CONFIG_PASSPHRASE")
+    with pytest.raises(TalostackError, match=rf"or {age.PASSPHRASE}\.\n.*set {backup.SKIP}=1"):
+        run()
+    for name, expected in ((backup.SKIP, set()), (age.PASSPHRASE, {"mine"})):
+        with monkeypatch.context() as way_out:
+            way_out.setenv(name, "1")
+            run()
+        assert places(tmp_path) == expected
+
+
+def test_old_ones_go_after_a_new_one_and_a_place_that_forbids_that_stops_nothing(monkeypatch, tmp_path, said):
+    def refuse(*_):
+        raise TalostackError("AccessDenied")
+
+    (tmp_path / "mine").mkdir()
+    old = [tmp_path / "mine" / Series("prod", "0123456789abcdef", UPDATE).name(day * 86400) for day in range(4)]
+    for file in old:
+        file.touch()
+    with monkeypatch.context() as bucket:
+        bucket.setattr(backup_store.Folder, "delete", refuse)
+        upgrade(PLACE)
+    assert "Older backups are all kept. AccessDenied" in said
+    upgrade(PLACE)
+    assert [file.exists() for file in old] == [False, False, True, True]
+
+
+def test_what_the_state_keeps_for_the_last_backup_decodes_in_every_later_release():
+    text = """{"format":1,"access":{"cluster":"prod","talos_ca":{"crt":"CRT","key":"KEY"},"terms":{
+    "control_planes":["10.0.0.1"],"deadlines":{"check":300,"drain":300,"node":900,"reach":180,"safe":60},
+    "endpoints":["203.0.113.1"],"kubernetes_url":"","talos":"v1.12.6"}},"bundle":"certs: {}","declaration":"{}",
+    "manifest":{"cluster_id":"0123456789abcdef","contract":"v1.12","created":1.5,"generations":{"os":2},"name":"prod"},
+    "place":"mine","recipients":["age1"]}"""
+    task = tasks.decode(last_backup.LastBackupTask, text)
+    assert task.manifest == Manifest("prod", "0123456789abcdef", 1.5, "v1.12", {"os": 2})
+    assert (task.access.terms.control_planes, task.place, task.recipients) == (["10.0.0.1"], "mine", ["age1"])
+
+
+def test_an_update_that_drops_the_last_backups_step_takes_none(monkeypatch, tmp_path):
+    monkeypatch.setenv(tasks.UPDATING, "1")
+    destroy()
+    assert places(tmp_path) == set()
