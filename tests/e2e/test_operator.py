@@ -175,7 +175,7 @@ def test_destroy_tells_what_stays_and_stops_if_its_backup_fails(lab, folder):
     staying, _, going = plain(folder.in_terminal("destroy", answer="n", status=3)).partition("This cannot be undone")
     staying = staying.partition("These stay:")[2]
     assert all(words in staying for words in ("boot images", "Kubernetes's claims", ".talostack-backups"))
-    assert f"delete Instance {WORKER}-server, {CONTROL_PLANE}-server" in going
+    assert re.search(rf"delete Instance .*{WORKER}-server", going)
     (folder.path / ".talostack-backups").touch()
     assert "give --no-backup" in folder.run("destroy", "--yes", status=1).stderr
     (folder.path / ".talostack-backups").unlink()

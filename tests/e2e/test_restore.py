@@ -1,10 +1,13 @@
 """Backups and restores in a Pulumi program's folder: across an upgrade and a rotation, on servers and on metal."""
 
 import io
+import shutil
 
 import pytest
+import yaml
 
 from support import leaks
+from support.command import Folder
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, rack
 from support.stack import Stack, declaration, secret
@@ -103,3 +106,17 @@ def test_a_program_without_a_place_or_a_living_node_is_not_held_up(lab, tmp_path
         lab.fault(name, "power-off")
     stack.destroy()
     assert (stack.servers(), (tmp_path / "backups").exists()) == ({}, False)
+
+
+def test_the_states_passphrase_is_all_that_a_recovery_needs(lab, tmp_path):
+    folder, spec = Folder(lab, tmp_path), declaration(1, 0) | {"name": "keyed", "backup": {"to": "backups"}}
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(spec))
+    (tmp_path / "secrets.yaml").touch(0o600)
+    (tmp_path / "secrets.yaml").write_text("state: {passphrase: that of the state}")
+    folder.run("converge")
+    file = folder.run("backup").stdout.strip()
+    shutil.rmtree(tmp_path / ".talostack")
+    folder.run("recover", file)
+    assert "cluster: unchanged" in folder.run("plan").stdout
+    folder.run("destroy", "--yes")
+    assert len(list((tmp_path / "backups").glob("keyed-*-destroy-*"))) == 1

@@ -11,7 +11,7 @@ from talostack.clients import age, backup_store
 from talostack.clients.backup_file import Manifest
 from talostack.components import backups
 from talostack.errors import TalostackError
-from talostack.policy.backups import UPDATE, UPGRADE, Series
+from talostack.policy.backups import DESTROY, UPDATE, UPGRADE, Series
 from talostack.spec.parse import parse
 from talostack.steps import backup, last_backup, tasks
 from unit.declarations import SMALLEST
@@ -112,6 +112,20 @@ def test_old_ones_go_after_a_new_one_and_a_place_that_forbids_that_stops_nothing
     assert "Older backups are all kept. AccessDenied" in said
     upgrade(PLACE)
     assert [file.exists() for file in old] == [False, False, True, True]
+
+
+def test_a_destroy_saves_what_a_survivor_without_quorum_has_and_does_not_wait(monkeypatch):
+    saved, seen = [], SimpleNamespace(config=[{"version": "v1alpha1", "machine": {}}], version="v1.12.6")
+    talos = SimpleNamespace(
+        machines=lambda _: {"wiped": seen, "survivor": seen},
+        healthy_voters=lambda _: {},
+        etcd_is_waiting=lambda address: address == "wiped",
+    )
+    monkeypatch.setattr(backup.talos_snapshots, "save", lambda _, address, __: saved.append(address))
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
+    session = SimpleNamespace(talos=talos, terms=ACCESS.terms, deadlines=SimpleNamespace(safe=60), say=print)
+    backup._snapshot(session, DESTROY, None)
+    assert saved == ["survivor"]
 
 
 def test_what_the_state_keeps_for_the_last_backup_decodes_in_every_later_release():
