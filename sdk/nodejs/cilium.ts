@@ -84,7 +84,7 @@ export interface CiliumArgs {
      */
     values?: any | undefined;
     /**
-     * Wait until the chart's pods are ready. Default: `true`.
+     * Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
      */
     wait?: pulumi.Input<boolean | undefined>;
 }

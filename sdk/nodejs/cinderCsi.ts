@@ -130,7 +130,7 @@ export interface CinderCsiArgs {
      */
     volumeZone?: pulumi.Input<string | undefined>;
     /**
-     * Wait until the chart's pods are ready. Default: `true`.
+     * Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
      */
     wait?: pulumi.Input<boolean | undefined>;
 }

@@ -92,7 +92,7 @@ export interface RancherArgs {
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Other owners are removed, but for the token's user and Rancher's own.
+     * Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Whoever leaves the list loses the role, if Talostack gave it.
      */
     owners?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from talostack.cli import printing
 from talostack.driver.events import Activity
+from talostack.policy import backups
 from talostack.policy.summary import Summary
 from talostack.steps.reporting import Report
 
@@ -34,6 +35,7 @@ class NodeTable:
     def __init__(self, summary: Summary | None, height: int = 40) -> None:
         self.rows: dict[str, Row] = {}
         self._others: dict[str, str] = {}
+        self._backups: list[str] = []
         self._height, self._lock, self._spinner = height, threading.Lock(), Spinner("dots")
         if summary:
             self._plan(summary)
@@ -42,6 +44,8 @@ class NodeTable:
         with self._lock:
             if isinstance(event, Report):
                 self._plan(event.summary)
+            elif event.kind == "said" and event.words.startswith(backups.TAKEN):
+                self._backups.append(event.words)
             elif event.kind != "warned":
                 self._act(event)
 
@@ -96,6 +100,7 @@ class NodeTable:
             lines: list[RenderableType] = [printing.table(_HEADER, rows)] if rows else []
             if hidden := len(self.rows) - len(rows):
                 lines.append(Text(f"and {hidden} more nodes", "dim"))
+            lines += map(Text, self._backups)
             if self._others:
                 self._spinner.update(text=Text(", ".join(list(self._others.values())[:3]), "dim"))
                 lines.append(self._spinner)

@@ -2,7 +2,7 @@
 
 import pulumi
 
-from talostack.components import commands
+from talostack.components import backups, commands
 from talostack.components.blueprint import Blueprint
 from talostack.components.family import Family
 from talostack.components.saved_state import SavedState
@@ -43,9 +43,12 @@ async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> N
     """These exist for their `delete`. They depend on the others, so a destroy without a preview starts with them."""
     spec, identity = blueprint.spec, blueprint.identity
     launcher = commands.Launcher(identity.cluster_id if identity else None)
+    # A worker's server is no deeper than a control plane's, so it waits too. An edge would hinder a --target.
+    workers = {name for name, node in blueprint.nodes.items() if not node.is_control_plane}
+    await backups.declare_last(
+        cluster, blueprint, launcher, [child for name, child in cluster.members if workers.isdisjoint(_stems(name))]
+    )
     if spec.pools_of(OPENSTACK) and (identity is None or identity.checks_destroy):
-        # A worker's server is no deeper than a control plane's, so it waits too. An edge would hinder a --target.
-        workers = {name for name, node in blueprint.nodes.items() if not node.is_control_plane}
         check = commands.step(
             f"{spec.name}-destroy-check",
             tasks.IDLE,

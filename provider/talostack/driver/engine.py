@@ -113,6 +113,10 @@ class Engine:
         with self._explained():
             self._process.run(arguments, str(self.project), {})
 
+    def unprotect(self, stack: str) -> None:
+        with self._explained():
+            self._process.run(["state", "unprotect", "--all", "--yes", "--stack", stack], str(self.project), {})
+
     def unlock(self, stack: str) -> None:
         with self._explained():
             automation.Stack.select(stack, self._workspace()).cancel()

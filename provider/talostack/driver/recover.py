@@ -22,7 +22,7 @@ from talostack.steps.waiting import Say
 
 def recover(place: Workplace, run: Run, location: str, identities: Sequence[Path], say: Say, *, is_down: bool) -> Part:
     with run.audience.waiting("Checking the backup"):
-        given = _recovery(backup_reading.read(location, identities), is_down=is_down)
+        given = _recovery(backup_reading.read(place, location, identities), is_down=is_down)
     if files := place.files:
         files.refuse(list(files.declaration.problems))
         if files.name != given.cluster:

@@ -79,8 +79,8 @@ class Rollout(Model):
     checks: list[fields.Text] = Field(default=[])
     """Shell commands that must succeed before each node goes down. They run where Pulumi runs, with
     `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`."""
-    backup: fields.Flag = False
-    """Take a backup to `backup.to` before each upgrade, and before each removal or rebuild of a control plane. If it
-    fails, nothing proceeds. Not for a WorkerPool."""
+    backup: fields.Flag | None = None
+    """Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails,
+    nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool."""
     force_drain: fields.Flag = False
     """Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets."""

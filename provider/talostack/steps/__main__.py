@@ -20,6 +20,7 @@ from talostack.steps import (
     destroy_check,
     handover,
     hops,
+    last_backup,
     leave,
     outcome,
     prune,
@@ -79,6 +80,8 @@ def run(verb: str, text: str) -> Any:
             outcome.fail_if_told()
         case destroy_check.CHECK:
             destroy_check.check(tasks.decode(destroy_check.DestroyTask, text), say)
+        case last_backup.VERB:
+            last_backup.take(tasks.decode(last_backup.LastBackupTask, text), say)
         case "secrets":
             return birth.make_secrets(tasks.decode(tasks.SecretsTask, text))
         case "keep-secrets":

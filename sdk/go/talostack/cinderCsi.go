@@ -68,7 +68,7 @@ type cinderCsiArgs struct {
 	VolumeType *string `pulumi:"volumeType"`
 	// The Cinder zone of every volume. Without it, a volume goes to the Cinder zone named like its node's zone.
 	VolumeZone *string `pulumi:"volumeZone"`
-	// Wait until the chart's pods are ready. Default: `true`.
+	// Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
 	Wait *bool `pulumi:"wait"`
 }
 
@@ -98,7 +98,7 @@ type CinderCsiArgs struct {
 	VolumeType pulumi.StringPtrInput
 	// The Cinder zone of every volume. Without it, a volume goes to the Cinder zone named like its node's zone.
 	VolumeZone pulumi.StringPtrInput
-	// Wait until the chart's pods are ready. Default: `true`.
+	// Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
 	Wait pulumi.BoolPtrInput
 }
 

@@ -64,7 +64,7 @@ type cloudControllerArgs struct {
 	Timeout *string `pulumi:"timeout"`
 	// Your own chart values, on top of ours: a mapping, or YAML text.
 	Values interface{} `pulumi:"values"`
-	// Wait until the chart's pods are ready. Default: `true`.
+	// Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
 	Wait *bool `pulumi:"wait"`
 }
 
@@ -90,7 +90,7 @@ type CloudControllerArgs struct {
 	Timeout pulumi.StringPtrInput
 	// Your own chart values, on top of ours: a mapping, or YAML text.
 	Values pulumi.Input
-	// Wait until the chart's pods are ready. Default: `true`.
+	// Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
 	Wait pulumi.BoolPtrInput
 }
 

@@ -1178,11 +1178,11 @@ func (o ArgoRepositoryPtrOutput) Username() pulumi.StringPtrOutput {
 type Backup struct {
 	// The time between two scheduled backups. By default there are none.
 	Every *string `pulumi:"every"`
-	// How many scheduled backups are kept. No other backup is ever deleted. Default: `30`.
+	// How many scheduled backups are kept. Default: `30`.
 	Keep *int `pulumi:"keep"`
-	// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`.
+	// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
 	Recipients []string `pulumi:"recipients"`
-	// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program.
+	// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
 	To *string `pulumi:"to"`
 }
 
@@ -1201,11 +1201,11 @@ type BackupInput interface {
 type BackupArgs struct {
 	// The time between two scheduled backups. By default there are none.
 	Every pulumi.StringPtrInput `pulumi:"every"`
-	// How many scheduled backups are kept. No other backup is ever deleted. Default: `30`.
+	// How many scheduled backups are kept. Default: `30`.
 	Keep pulumi.IntPtrInput `pulumi:"keep"`
-	// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`.
+	// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
 	Recipients pulumi.StringArrayInput `pulumi:"recipients"`
-	// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program.
+	// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
 	To pulumi.StringPtrInput `pulumi:"to"`
 }
 
@@ -1292,17 +1292,17 @@ func (o BackupOutput) Every() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Backup) *string { return v.Every }).(pulumi.StringPtrOutput)
 }
 
-// How many scheduled backups are kept. No other backup is ever deleted. Default: `30`.
+// How many scheduled backups are kept. Default: `30`.
 func (o BackupOutput) Keep() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v Backup) *int { return v.Keep }).(pulumi.IntPtrOutput)
 }
 
-// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`.
+// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
 func (o BackupOutput) Recipients() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Backup) []string { return v.Recipients }).(pulumi.StringArrayOutput)
 }
 
-// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program.
+// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
 func (o BackupOutput) To() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Backup) *string { return v.To }).(pulumi.StringPtrOutput)
 }
@@ -1341,7 +1341,7 @@ func (o BackupPtrOutput) Every() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// How many scheduled backups are kept. No other backup is ever deleted. Default: `30`.
+// How many scheduled backups are kept. Default: `30`.
 func (o BackupPtrOutput) Keep() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Backup) *int {
 		if v == nil {
@@ -1351,7 +1351,7 @@ func (o BackupPtrOutput) Keep() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`.
+// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
 func (o BackupPtrOutput) Recipients() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Backup) []string {
 		if v == nil {
@@ -1361,7 +1361,7 @@ func (o BackupPtrOutput) Recipients() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program.
+// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
 func (o BackupPtrOutput) To() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Backup) *string {
 		if v == nil {
@@ -6105,7 +6105,7 @@ func (o RegistryMapOutput) MapIndex(k pulumi.StringInput) RegistryOutput {
 type Rollout struct {
 	// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 	ApplyMode *string `pulumi:"applyMode"`
-	// Take a backup to `backup.to` before each upgrade, and before each removal or rebuild of a control plane. If it fails, nothing proceeds. Not for a WorkerPool. Default: `false`.
+	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
 	Backup *bool `pulumi:"backup"`
 	// Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
 	Checks []string `pulumi:"checks"`
@@ -6134,7 +6134,7 @@ type RolloutInput interface {
 type RolloutArgs struct {
 	// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 	ApplyMode pulumi.StringPtrInput `pulumi:"applyMode"`
-	// Take a backup to `backup.to` before each upgrade, and before each removal or rebuild of a control plane. If it fails, nothing proceeds. Not for a WorkerPool. Default: `false`.
+	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
 	Backup pulumi.BoolPtrInput `pulumi:"backup"`
 	// Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
 	Checks pulumi.StringArrayInput `pulumi:"checks"`
@@ -6231,7 +6231,7 @@ func (o RolloutOutput) ApplyMode() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Rollout) *string { return v.ApplyMode }).(pulumi.StringPtrOutput)
 }
 
-// Take a backup to `backup.to` before each upgrade, and before each removal or rebuild of a control plane. If it fails, nothing proceeds. Not for a WorkerPool. Default: `false`.
+// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
 func (o RolloutOutput) Backup() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Rollout) *bool { return v.Backup }).(pulumi.BoolPtrOutput)
 }
@@ -6295,7 +6295,7 @@ func (o RolloutPtrOutput) ApplyMode() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Take a backup to `backup.to` before each upgrade, and before each removal or rebuild of a control plane. If it fails, nothing proceeds. Not for a WorkerPool. Default: `false`.
+// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
 func (o RolloutPtrOutput) Backup() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Rollout) *bool {
 		if v == nil {

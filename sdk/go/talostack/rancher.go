@@ -56,7 +56,7 @@ type rancherArgs struct {
 	Members []string `pulumi:"members"`
 	// The cluster's name in Rancher. By default its own.
 	Name *string `pulumi:"name"`
-	// Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Other owners are removed, but for the token's user and Rancher's own.
+	// Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Whoever leaves the list loses the role, if Talostack gave it.
 	Owners []string `pulumi:"owners"`
 	// An API key without a scope, of a user who may create clusters.
 	Token string `pulumi:"token"`
@@ -74,7 +74,7 @@ type RancherArgs struct {
 	Members pulumi.StringArrayInput
 	// The cluster's name in Rancher. By default its own.
 	Name pulumi.StringPtrInput
-	// Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Other owners are removed, but for the token's user and Rancher's own.
+	// Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Whoever leaves the list loses the role, if Talostack gave it.
 	Owners pulumi.StringArrayInput
 	// An API key without a scope, of a user who may create clusters.
 	Token pulumi.StringInput

@@ -170,15 +170,15 @@ export interface BackupArgs {
      */
     every?: pulumi.Input<string | undefined>;
     /**
-     * How many scheduled backups are kept. No other backup is ever deleted. Default: `30`.
+     * How many scheduled backups are kept. Default: `30`.
      */
     keep?: pulumi.Input<number | undefined>;
     /**
-     * Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`.
+     * Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
      */
     recipients?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program.
+     * A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
      */
     to?: pulumi.Input<string | undefined>;
 }
@@ -926,7 +926,7 @@ export interface RolloutArgs {
      */
     applyMode?: pulumi.Input<string | undefined>;
     /**
-     * Take a backup to `backup.to` before each upgrade, and before each removal or rebuild of a control plane. If it fails, nothing proceeds. Not for a WorkerPool. Default: `false`.
+     * Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
      */
     backup?: pulumi.Input<boolean | undefined>;
     /**

@@ -787,15 +787,15 @@ class BackupArgsDict(TypedDict):
     """
     keep: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    How many scheduled backups are kept. No other backup is ever deleted. Default: `30`.
+    How many scheduled backups are kept. Default: `30`.
     """
     recipients: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`.
+    Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
     """
     to: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program.
+    A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
     """
 
 @pulumi.input_type
@@ -809,9 +809,9 @@ class BackupArgs:
         Where backups go, who can open them, and how often `talostack watch` takes one.
 
         :param pulumi.Input[_builtins.str] every: The time between two scheduled backups. By default there are none.
-        :param pulumi.Input[_builtins.int] keep: How many scheduled backups are kept. No other backup is ever deleted. Default: `30`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] recipients: Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`.
-        :param pulumi.Input[_builtins.str] to: A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program.
+        :param pulumi.Input[_builtins.int] keep: How many scheduled backups are kept. Default: `30`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] recipients: Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
+        :param pulumi.Input[_builtins.str] to: A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
         """
         if every is not None:
             pulumi.set(__self__, "every", every)
@@ -838,7 +838,7 @@ class BackupArgs:
     @pulumi.getter
     def keep(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        How many scheduled backups are kept. No other backup is ever deleted. Default: `30`.
+        How many scheduled backups are kept. Default: `30`.
         """
         return pulumi.get(self, "keep")
 
@@ -850,7 +850,7 @@ class BackupArgs:
     @pulumi.getter
     def recipients(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`.
+        Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
         """
         return pulumi.get(self, "recipients")
 
@@ -862,7 +862,7 @@ class BackupArgs:
     @pulumi.getter
     def to(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program.
+        A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
         """
         return pulumi.get(self, "to")
 
@@ -4142,7 +4142,7 @@ class RolloutArgsDict(TypedDict):
     """
     backup: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Take a backup to `backup.to` before each upgrade, and before each removal or rebuild of a control plane. If it fails, nothing proceeds. Not for a WorkerPool. Default: `false`.
+    Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
     """
     checks: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
@@ -4179,7 +4179,7 @@ class RolloutArgs:
         How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
 
         :param pulumi.Input[_builtins.str] apply_mode: How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
-        :param pulumi.Input[_builtins.bool] backup: Take a backup to `backup.to` before each upgrade, and before each removal or rebuild of a control plane. If it fails, nothing proceeds. Not for a WorkerPool. Default: `false`.
+        :param pulumi.Input[_builtins.bool] backup: Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] checks: Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
         :param pulumi.Input[_builtins.bool] force_drain: Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
         :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unavailable: How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
@@ -4217,7 +4217,7 @@ class RolloutArgs:
     @pulumi.getter
     def backup(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Take a backup to `backup.to` before each upgrade, and before each removal or rebuild of a control plane. If it fails, nothing proceeds. Not for a WorkerPool. Default: `false`.
+        Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
         """
         return pulumi.get(self, "backup")
 

@@ -32,7 +32,7 @@ class CiliumArgs:
         :param pulumi.Input['HelmChartArgs'] chart: Where the chart comes from.
         :param pulumi.Input[_builtins.str] timeout: How long to wait. Default: `10m`.
         :param Any values: Your own chart values, on top of ours: a mapping, or YAML text.
-        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready. Default: `true`.
+        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
         """
         pulumi.set(__self__, "cluster", cluster)
         if chart is not None:
@@ -96,7 +96,7 @@ class CiliumArgs:
     @pulumi.getter
     def wait(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Wait until the chart's pods are ready. Default: `true`.
+        Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
         """
         return pulumi.get(self, "wait")
 
@@ -127,7 +127,7 @@ class Cilium(pulumi.ComponentResource):
         :param pulumi.Input[Union['AddonClusterArgs', 'AddonClusterArgsDict']] cluster: Outputs of a TalosCluster, under their own names. One such object serves every add-on.
         :param pulumi.Input[_builtins.str] timeout: How long to wait. Default: `10m`.
         :param Any values: Your own chart values, on top of ours: a mapping, or YAML text.
-        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready. Default: `true`.
+        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
         """
         ...
     @overload

@@ -48,7 +48,7 @@ class CinderCsiArgs:
         :param Any values: Your own chart values, on top of ours: a mapping, or YAML text.
         :param pulumi.Input[_builtins.str] volume_type: The type of the storage class's volumes. By default the cloud's.
         :param pulumi.Input[_builtins.str] volume_zone: The Cinder zone of every volume. Without it, a volume goes to the Cinder zone named like its node's zone.
-        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready. Default: `true`.
+        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
         """
         pulumi.set(__self__, "cluster", cluster)
         if auth_url is not None:
@@ -224,7 +224,7 @@ class CinderCsiArgs:
     @pulumi.getter
     def wait(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Wait until the chart's pods are ready. Default: `true`.
+        Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
         """
         return pulumi.get(self, "wait")
 
@@ -271,7 +271,7 @@ class CinderCsi(pulumi.ComponentResource):
         :param Any values: Your own chart values, on top of ours: a mapping, or YAML text.
         :param pulumi.Input[_builtins.str] volume_type: The type of the storage class's volumes. By default the cloud's.
         :param pulumi.Input[_builtins.str] volume_zone: The Cinder zone of every volume. Without it, a volume goes to the Cinder zone named like its node's zone.
-        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready. Default: `true`.
+        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
         """
         ...
     @overload

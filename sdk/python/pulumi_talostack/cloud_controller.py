@@ -44,7 +44,7 @@ class CloudControllerArgs:
         :param pulumi.Input[_builtins.bool] load_balancers: Make an Octavia load balancer for each Service of that type. Turn it off on a cloud without Octavia. Default: `true`.
         :param pulumi.Input[_builtins.str] timeout: How long to wait. Default: `10m`.
         :param Any values: Your own chart values, on top of ours: a mapping, or YAML text.
-        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready. Default: `true`.
+        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
         """
         pulumi.set(__self__, "cluster", cluster)
         if auth_url is not None:
@@ -192,7 +192,7 @@ class CloudControllerArgs:
     @pulumi.getter
     def wait(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Wait until the chart's pods are ready. Default: `true`.
+        Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
         """
         return pulumi.get(self, "wait")
 
@@ -235,7 +235,7 @@ class CloudController(pulumi.ComponentResource):
         :param pulumi.Input[_builtins.bool] load_balancers: Make an Octavia load balancer for each Service of that type. Turn it off on a cloud without Octavia. Default: `true`.
         :param pulumi.Input[_builtins.str] timeout: How long to wait. Default: `10m`.
         :param Any values: Your own chart values, on top of ours: a mapping, or YAML text.
-        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready. Default: `true`.
+        :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
         """
         ...
     @overload

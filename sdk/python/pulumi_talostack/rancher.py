@@ -36,7 +36,7 @@ class RancherArgs:
         :param pulumi.Input[_builtins.str] ca_certificate: Rancher's private CA, as PEM.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] members: Cluster members, likewise.
         :param pulumi.Input[_builtins.str] name: The cluster's name in Rancher. By default its own.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] owners: Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Other owners are removed, but for the token's user and Rancher's own.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] owners: Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Whoever leaves the list loses the role, if Talostack gave it.
         """
         pulumi.set(__self__, "cluster", cluster)
         pulumi.set(__self__, "token", token)
@@ -126,7 +126,7 @@ class RancherArgs:
     @pulumi.getter
     def owners(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Other owners are removed, but for the token's user and Rancher's own.
+        Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Whoever leaves the list loses the role, if Talostack gave it.
         """
         return pulumi.get(self, "owners")
 
@@ -159,7 +159,7 @@ class Rancher(pulumi.ComponentResource):
         :param pulumi.Input[Union['AddonClusterArgs', 'AddonClusterArgsDict']] cluster: Outputs of a TalosCluster, under their own names. One such object serves every add-on.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] members: Cluster members, likewise.
         :param pulumi.Input[_builtins.str] name: The cluster's name in Rancher. By default its own.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] owners: Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Other owners are removed, but for the token's user and Rancher's own.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] owners: Cluster owners: each a login name, `group:NAME`, or a principal id such as `local://u-abcde`. Whoever leaves the list loses the role, if Talostack gave it.
         :param pulumi.Input[_builtins.str] token: An API key without a scope, of a user who may create clusters.
         :param pulumi.Input[_builtins.str] url: Rancher's URL.
         """
