@@ -7,6 +7,7 @@ import pytest
 
 from support.manual import ROOT, Reader
 from support.real_cloud import Footprint
+from support.stack import LIFT_AND_DESTROY
 
 pytestmark = [pytest.mark.anywhere, pytest.mark.thorough]
 
@@ -25,7 +26,7 @@ def test_the_yaml_example_builds_five_nodes_with_the_sites_values(lab, tmp_path)
         "m1.medium": lab.inputs["controlPlane"]["flavor"],
         "m1.large": lab.inputs["workers"]["general"]["flavor"],
     }
-    with footprint.removed_by(["pulumi", "destroy", "--refresh", "--yes"], reader.folder):
+    with footprint.removed_by(LIFT_AND_DESTROY, reader.folder):
         reader.follow("examples/README.md#examples", values)
         nodes = json.loads(lab.run(["pulumi", "stack", "output", "nodes", "--json"], cwd=reader.folder).stdout)
         assert {name: node["serverId"] for name, node in nodes.items() if node["inSync"]} == footprint.servers()

@@ -1,17 +1,21 @@
 """Each example builds its cluster, previews empty, and leaves nothing but the image."""
 
+import base64
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from lab import environment
 from support.lab import Lab
 from support.runner import lend_node_modules, published
-from support.stack import Stack
+from support.stack import LIFT_AND_DESTROY, Stack
+from talostack.config import machine
 
 ROOT = Path(__file__).resolve().parents[2]
 NODES = [*(f"demo-controlplane-{n}" for n in (1, 2, 3)), "demo-general-1", "demo-general-2"]
@@ -34,7 +38,14 @@ def test_make_demo_ends_with_five_ready_nodes_from_the_python_example(tmp_path):
         assert [line.split()[:2] for line in demo.stdout.splitlines()[-5:]] == [[name, "Ready"] for name in NODES]
         folder = own.state.root / "demo"
         own.run(["pulumi", "preview", "--refresh", "--expect-no-changes"], cwd=folder)
-        own.run(["pulumi", "destroy", "--yes", "--skip-preview"], cwd=folder)
+        nova = own.openstack("admin").compute
+        given = [yaml.safe_load_all(base64.b64decode(each.user_data)) for each in nova.servers(all_projects=True)]
+        keys = [
+            path for config in given for path, value in machine.flatten(list(filter(None, config))).items() if value
+        ]
+        assert (len(given), [path for path in keys if re.search(r"\.key$|EncryptionSecret$", path)]) == (5, [])
+        assert "machine.ca.crt" in keys
+        own.run(LIFT_AND_DESTROY, cwd=folder)
         assert_only_the_image_is_left(own.openstack())
         assert own.take_violations() == []
     finally:

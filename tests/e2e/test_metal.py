@@ -134,7 +134,7 @@ def test_a_node_that_answers_at_anothers_address_is_not_given_that_ones_config(s
     declared = copy.deepcopy(stack.spec["workers"])
     general(stack)["iron-b"]["address"] = "192.0.2.13"
     stack.spec["workers"]["own"]["machines"]["iron-c"]["address"] = "192.0.2.12"
-    assert "iron-c answers at the address of iron-b" in stack.up()
+    assert "iron-c answers at the address of iron-b" in stack.up(ok=False)
     assert stack.events() == []
     stack.spec["workers"] = declared
 

@@ -168,13 +168,14 @@ def test_a_recovery_ends_in_an_empty_preview_with_the_same_servers_and_no_reboot
 
 def test_a_protected_cluster_is_neither_destroyed_nor_replaced(lab, stack, lost):
     before = stack.export().count('"urn"')
-    assert "has deletionProtection" in stack.destroy("--continue-on-error", ok=False)
+    assert "has deletionProtection" in stack.destroy("--continue-on-error", lift=False, ok=False)
     assert "protect" in stack.up("--replace", stack.urn("prod-network"), ok=False)
     assert (in_cloud(lab), stack.events(), stack.export().count('"urn"')) == (lost["cloud"], [], before)
 
 
 def test_a_recovered_stack_removes_a_machine_and_lifts_the_protection(lab, stack):
-    del stack.spec["workers"]["rack"], stack.spec["deletionProtection"]
+    del stack.spec["workers"]["rack"]
+    stack.spec["deletionProtection"] = False
     stack.up()
     assert stack.story(MACHINE, "cordon", "reset") == ["cordon", "reset"]
     assert in_maintenance_mode(lab, "192.0.2.21")
@@ -200,7 +201,7 @@ def test_a_destroy_names_what_blocks_the_network_and_only_our_own_is_removed_on_
     port = cloud.network.create_port(name="bastion", network_id=outputs["networkId"])
     before = in_cloud(lab)
 
-    own, _, others = stack.destroy(ok=False).rpartition("may not be this cluster's")
+    own, _, others = stack.destroy(lift=False, ok=False).rpartition("may not be this cluster's")
     assert (ours.id in own, ours.id in others, theirs.id in others, port.id in others) == (True, False, True, True)
     assert in_cloud(lab) == before
     Reader(lab, stack.folder).follow("destroy.md#load-balancers-that-kubernetes-made", answers=["y"])

@@ -90,6 +90,17 @@ def test_with_one_of_three_dead_no_healthy_control_plane_is_upgraded_or_removed(
     assert stack.events("cordon", "upgrade", "etcd-leave", "delete") == []
 
 
+def test_with_a_dead_node_an_update_removes_a_worker_and_updates_the_outputs_before_it_fails(stack):
+    stack.spec["workers"]["general"]["count"] += 1
+    before = set(stack.servers())
+    assert "scale-controlplane-2 does not answer, so nothing was checked" in stack.up(ok=False)
+    (new,) = set(stack.servers()) - before
+    assert stack.outputs()["nodes"][new]["inSync"]
+    stack.spec["workers"]["general"]["count"] -= 1
+    assert "does not match its declaration" in stack.up(ok=False)
+    assert set(stack.servers()) == before
+
+
 def test_the_dead_one_is_replaced_through_the_survivors(stack):
     """R12."""
     stack.spec["nodeOverrides"]["scale-controlplane-2"] = {"retired": True}

@@ -114,7 +114,7 @@ def mixed(lab, folder):
 
 
 def worker_pool(lab, folder):
-    cluster = Stack(lab, folder / "platform", {"platform": declaration(1, 0, *OLD)})
+    cluster = Stack(lab, folder / "platform", {"platform": declaration(1, 0, *OLD) | {"issueJoinToken": True}})
     cluster.up()
     stack = Stack.of_example(lab, folder, "worker-pool")
     stack.node_prefix = "platform-"

@@ -21,6 +21,11 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 CALLERS = "198.51.100.0/24"
 # Short, so that a fault shows within minutes, yet ample for a loaded machine.
 TIMEOUTS = {"reach": "90s", "node": "3m", "drain": "90s", "safe": "20s"}
+# For a program that a test cannot edit.
+LIFT_AND_DESTROY = [
+    *("sh", "-c"),
+    f"pulumi state unprotect --all --yes && {destroy_check.CONFIRMED}=1 pulumi destroy --refresh --yes --skip-preview",
+]
 
 
 def declaration(control_planes=3, workers=2, talos="v1.12.6", kubernetes="1.34.3"):

@@ -130,13 +130,14 @@ def step(
     overlaps: bool = False,
     undo_is_optional: bool = False,
     hooks: pulumi.ResourceHookBinding | None = None,
+    disposable: bool = False,
 ) -> local.Command:
     """A step runs when it is created, and again whenever there is a reason. Otherwise its saved inputs stand.
 
     `undo` runs before it is replaced or deleted, unless `spared_with` is deleted too, as in a destroy, or it is
     `retained`. One that `remembers` finds what it last printed in its environment, so that must be no secret.
     One that `overlaps` keeps its result until its replacement has succeeded. An optional `undo` is skipped on a
-    machine without Talostack.
+    machine without Talostack. A `disposable` one inherits neither `protect` nor `retainOnDelete`.
     """
     return local.Command(
         name,
@@ -155,7 +156,8 @@ def step(
             additional_secret_outputs=["stdout", "stderr"],
             delete_before_replace=not overlaps,
             deleted_with=spared_with,
-            retain_on_delete=retained or None,
+            retain_on_delete=False if disposable else retained or None,
+            protect=False if disposable else None,
             hooks=hooks,
         ),
     )

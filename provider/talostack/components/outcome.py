@@ -34,6 +34,7 @@ async def declare(
         undo=outcome.FAIL,
         undo_is_optional=True,
         overlaps=True,
+        disposable=True,
     )
     is_new = await known(step.triggers) == [this_run]
     if not lines or is_preview:

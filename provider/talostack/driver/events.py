@@ -82,7 +82,8 @@ class Transcript:
         deletes = operation == "delete" or (operation == "replace" and not reruns)
         if reruns and (state.inputs or {}).get("delete") == outcome.FAIL:
             # It holds nothing, and its `delete` fails only to report for the whole run.
-            self.changes += [Change("update", step.type, name_of(step.urn))] * (operation in ("create", "replace"))
+            if operation in ("create", "replace"):
+                self.changes.append(Change("update", step.type, name_of(step.urn), parent=state.parent or ""))
             return
         change = Change(operation.removesuffix("-replacement").removesuffix("-replaced"), step.type, name_of(step.urn))
         if operation == "replace":

@@ -14,7 +14,7 @@ from talostack.errors import TalostackError
 from talostack.policy import live
 from talostack.policy.live import Cluster, KubeNode
 from talostack.spec import documents
-from talostack.steps import waiting
+from talostack.steps import outcome, waiting
 from talostack.steps.configure import read_machine, send_config
 from talostack.steps.probe import patient_probe
 from talostack.steps.session import NodeEdit, Session
@@ -35,7 +35,8 @@ class Release:
     @classmethod
     def plan(cls, place: Workplace, say: waiting.Say) -> "Release":
         deployed = place.deployed()
-        doomed = (each for each in deployed.children if each.is_real or each.type == STEP)
+        steps = (each for each in deployed.children if each.type == STEP and each.inputs.get("delete") != outcome.FAIL)
+        doomed = [*steps, *(each for each in deployed.children if each.is_real)]
         if place.files is None and (deployed.is_protected or not all(each.retained for each in doomed)):
             raise BadInput(
                 "Taking the component out of the program would delete the cluster, or be refused. "
