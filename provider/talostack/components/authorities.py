@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import pulumi
 
-from talostack.components import commands
+from talostack.components import commands, safekeeping
 from talostack.components.blueprint import Blueprint, Standing
 from talostack.components.pins import Pins
 from talostack.components.values import made
@@ -79,6 +79,7 @@ async def _authority(pins: Pins, task: tasks.AuthorityTask | None, kind: str, ge
         spared_with=pins.anchor,
     )
     await made(step.stdout)
+    await safekeeping.require_stored(pins.parent, step)
     printed = await step.stdout.future()
     return tasks.decode(tasks.Authority, printed).pair if printed else None
 

@@ -1,0 +1,204 @@
+"""A stack's files in Pulumi's file backend, and the whole copy that Talostack keeps beside them.
+
+On a full disk Pulumi renames what little it could write over the state. It tries again for half a minute, and its next
+write copies that remnant over the `.bak` too. It never writes in place, so a link to a whole state stays whole.
+"""
+
+import contextlib
+import fcntl
+import gzip
+import json
+import os
+import shutil
+import threading
+import uuid
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import yaml
+import zstandard
+
+from talostack.spec.documents import dig
+
+_SCHEME = "file://"
+_ENDINGS = (".json", ".json.gz", ".json.zst")
+_PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
+# Well within the half minute for which the `.bak` outlasts the state.
+_PAUSE = 2
+
+
+def pulumi_home(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("PULUMI_HOME") or Path(environment.get("HOME") or Path.home(), ".pulumi"))
+
+
+def project_in(folders: Sequence[Path]) -> Any:
+    """The content of the first project file."""
+    files = (folder / name for folder in folders for name in _PROJECT_FILES)
+    return next((yaml.safe_load(file.read_bytes()) for file in files if os.path.isfile(file)), None)  # noqa: PTH113
+
+
+def backend_folder(environment: Mapping[str, str], project: Any) -> Path | None:
+    """Chosen as Pulumi chooses. It may be relative, and is None for any other kind of backend."""
+    url = environment.get("PULUMI_BACKEND_URL") or dig(project, "backend", "url")
+    if not url:
+        logins = Path(environment.get("PULUMI_CREDENTIALS_PATH") or pulumi_home(environment), "credentials.json")
+        url = dig(read(logins), "current")
+    if not str(url).startswith(_SCHEME):
+        return None
+    return Path(unquote(str(url).removeprefix(_SCHEME).partition("?")[0])).expanduser()
+
+
+def read(file: Path) -> Any:
+    """None if it is missing or cut short."""
+    try:
+        data = file.read_bytes()
+        if data.startswith(b"\x1f\x8b"):
+            data = gzip.decompress(data)
+        elif data.startswith(zstandard.FRAME_HEADER):
+            data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+        return json.loads(data)
+    except (FileNotFoundError, ValueError, EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError):
+        return None
+
+
+@dataclass(frozen=True)
+class Backend:
+    folder: Path
+    project: str
+
+    def below(self, kind: str) -> Path:
+        """An old backend has no folders for projects."""
+        root = self.folder / ".pulumi"
+        meta = yaml.safe_load((root / "meta.yaml").read_bytes()) if (root / "meta.yaml").exists() else None
+        if not dig(meta, "version"):
+            return root / kind
+        return root / kind / ("organization" if kind == "locks" else "") / self.project
+
+    def stacks(self) -> list[str]:
+        files = ((file, ending) for ending in _ENDINGS for file in self.below("stacks").glob(f"*{ending}"))
+        return sorted({file.name.removesuffix(ending) for file, ending in files})
+
+    def state(self, stack: str) -> "StateFile | None":
+        name = stack.rpartition("/")[2]
+        found = [file for ending in _ENDINGS if (file := self.below("stacks") / f"{name}{ending}").exists()]
+        if not found:
+            return None
+        return StateFile(max(found, key=lambda file: file.stat().st_mtime), self.below("backups") / name)
+
+    def locks(self, stack: str) -> list[Path]:
+        """Pulumi takes each of them for a lock, also one that it could not finish writing."""
+        files = (self.below("locks") / stack.rpartition("/")[2]).glob("*")
+        return sorted(file for file in files if file.is_file() and file.suffix != ".attrs")
+
+    def is_damaged(self, stack: str) -> bool:
+        return bool((state := self.state(stack)) and state.is_cut) or None in map(read, self.locks(stack))
+
+
+@dataclass(frozen=True)
+class StateFile:
+    path: Path
+    backups: Path
+    """Pulumi's folder, with a copy from the end of each update."""
+
+    def _beside(self, ending: str) -> Path:
+        return self.path.with_name(self.path.name + ending)
+
+    @property
+    def copy(self) -> Path:
+        return self._beside(".whole")
+
+    @property
+    def remnant(self) -> Path:
+        """It is there from a repair until the cloud has been searched for what the repaired state lacks."""
+        return self._beside(".cut")
+
+    @property
+    def is_cut(self) -> bool:
+        notes = self._beside(".attrs")
+        return read(self.path) is None or (notes.exists() and read(notes) is None)
+
+    def keep(self) -> Any:
+        """Makes the newest whole state the copy, safely on the disk. Returns its content."""
+        for source in (self.path, self._beside(".bak")):
+            # It is read through the link, as Pulumi may replace the source at any moment.
+            with contextlib.suppress(FileNotFoundError), self._draft() as draft:
+                try:
+                    os.link(source, draft)
+                except OSError:  # Some file systems have no links.
+                    shutil.copy2(source, draft)
+                if (content := read(draft)) and (source == self.path or _age(draft) >= _age(self.copy)):
+                    _settle(draft, self.copy)
+                    return content
+        return read(self.copy)
+
+    def keep_until(self, ended: threading.Event) -> None:
+        seen = None
+        while True:
+            is_last = ended.is_set()
+            # An update has no use for this error, as it meets the same disk.
+            with contextlib.suppress(OSError):
+                if (now := self.path.stat().st_mtime_ns) != seen:
+                    self.keep()
+                    seen = now
+            if is_last:
+                return
+            ended.wait(_PAUSE)
+
+    def repair(self) -> bool:
+        """Puts the newest whole state in its place, while no run is alive. False if there is none."""
+        with self.path.open("r+b") as cut:
+            # Of two commands, the second must not undo what the first has written since its repair.
+            fcntl.flock(cut, fcntl.LOCK_EX)
+            if not os.path.samestat(os.fstat(cut.fileno()), self.path.stat()):
+                return True
+            if read(self.path) is None:
+                ended = (file for file in sorted(self.backups.glob("*"), reverse=True) if dig(read(file), "checkpoint"))
+                whole = [file for file in (self.copy, self._beside(".bak"), next(ended, None)) if file and read(file)]
+                if not whole:
+                    return False
+                with self._draft() as draft:
+                    shutil.copyfile(max(whole, key=_age), draft)
+                    draft.chmod(self.path.stat().st_mode)
+                    self.remnant.touch()
+                    self._beside(".attrs").unlink(missing_ok=True)
+                    _settle(draft, self.path)
+            else:
+                self._beside(".attrs").unlink(missing_ok=True)
+        return True
+
+    @contextlib.contextmanager
+    def _draft(self) -> Iterator[Path]:
+        draft = self._beside(f".{uuid.uuid4().hex}.draft")
+        try:
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _age(file: Path) -> tuple[float, float]:
+    """Greater is newer. The time within comes first, since copying a folder changes that of its files."""
+    if not (content := read(file)):
+        return 0, 0
+    changed, written = file.stat().st_mtime, dig(content, "checkpoint", "latest", "manifest", "time")
+    return datetime.fromisoformat(written).timestamp() if written else changed, changed
+
+
+def _settle(draft: Path, final: Path) -> None:
+    """Pulumi leaves it to the system when a file reaches the disk, and a power cut may come first."""
+    _flush(draft)
+    draft.replace(final)
+    with contextlib.suppress(OSError):  # Some file systems cannot flush a folder.
+        _flush(final.parent)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
