@@ -13,22 +13,27 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pulumi import automation
 
+from talostack.clients import state_files
+from talostack.clients.state_files import Backend, StateFile
 from talostack.config.redact import scrub
-from talostack.driver import interrupts
+from talostack.driver import interrupts, locks, state_repair
 from talostack.driver.events import Listener, Transcript
-from talostack.driver.failures import BadInput, Locked
+from talostack.driver.failures import BadInput, CutShort, UnfinishedResize
 from talostack.driver.pulumi_process import PulumiProcess
-from talostack.driver.snapshot import Snapshot
+from talostack.driver.snapshot import Resource, Snapshot
 from talostack.errors import TalostackError
 from talostack.steps import reporting
 
 PROJECT = "talostack"
 Program = Callable[[], None]
 _SERVE = "from talostack.plugin.server import main; main()"
+# Its advice is for someone who has no Talostack to clear them.
+_PENDING = "Attempting to deploy or update resources with"
+T = TypeVar("T")
 
 
 class _Workspace(automation.LocalWorkspace):
@@ -50,6 +55,7 @@ class Engine:
     inline: bool = False
     """Whether the programs are ours, not the user's."""
     secrets_provider: str | None = None
+    say: Callable[[str], None] = lambda _: None
 
     def with_variables(self, variables: Mapping[str, str]) -> "Engine":
         return replace(self, environment={**self.environment, **variables})
@@ -82,7 +88,21 @@ class Engine:
         # A destroy on a new machine needs talostack-step, and Pulumi its own language hosts.
         path = [self.environment.get("PATH", os.defpath), sysconfig.get_path("scripts"), Path(self.pulumi[0]).parent]
         ours = {"PATH": os.pathsep.join(map(str, path)), "PULUMI_SKIP_UPDATE_CHECK": "true", reporting.WANTED: "1"}
-        return PulumiProcess(*self.pulumi, {**self.environment, **ours})
+        return PulumiProcess(*self.pulumi, {**self.environment, **ours}, self._records)
+
+    @property
+    def _records(self) -> locks.Records:
+        return locks.Records(state_files.pulumi_home(self.environment).absolute() / "talostack-runs")
+
+    @functools.cached_property
+    def _files(self) -> Backend | None:
+        """None unless the backend is a folder."""
+        project = state_files.project_in([self.project])
+        folder = state_files.backend_folder(self.environment, project)
+        return Backend(self.project / folder, str(project["name"])) if folder and project else None
+
+    def _state(self, stack: str) -> StateFile | None:
+        return self._files.state(stack) if self._files else None
 
     def _workspace(self, variables: Mapping[str, str] | None = None) -> _Workspace:
         return _Workspace(
@@ -91,12 +111,33 @@ class Engine:
 
     def stacks(self) -> dict[str, bool]:
         """Their names, and whether each is the selected one."""
-        with self._explained():
-            return {stack.name: stack.current for stack in self._workspace().list_stacks()}
+        try:
+            with self._explained():
+                return {stack.name: stack.current for stack in self._workspace().list_stacks()}
+        except CutShort:
+            if not self._files:
+                raise
+            return dict.fromkeys(self._files.stacks(), False)
 
     def create(self, stack: str) -> None:
-        with self._explained(), contextlib.suppress(automation.StackAlreadyExistsError):
-            self._workspace().create_stack(stack)
+        def create() -> None:
+            with self._explained(), contextlib.suppress(automation.StackAlreadyExistsError):
+                self._workspace().create_stack(stack)
+
+        self._past_a_dead_lock(stack, create)
+
+    def repair(self, stack: str) -> None:
+        """What a full disk or a power cut has done to its files, and to those of its add-ons."""
+        if files := self._files:
+            for each in (stack, *(name for name in files.stacks() if self.inline and name.startswith(f"{stack}."))):
+                state_repair.repair(files, each, self._records, self.say)
+
+    def was_repaired(self, stack: str) -> bool:
+        return bool((state := self._state(stack)) and state.remnant.exists())
+
+    def end_repair(self, stack: str) -> None:
+        if state := self._state(stack):
+            state.remnant.unlink(missing_ok=True)
 
     def snapshot(self, stack: str) -> Snapshot | None:
         with self._explained(), contextlib.suppress(automation.StackNotFoundError):
@@ -104,22 +145,83 @@ class Engine:
         return None
 
     def forget(self, stack: str, *, force: bool = False) -> None:
-        with self._explained():
-            self._workspace().remove_stack(stack, force=force)
+        def remove() -> None:
+            with self._explained():
+                self._workspace().remove_stack(stack, force=force)
+
+        state = self._state(stack)
+        self._past_a_dead_lock(stack, remove)
+        for file in (state.copy, state.remnant) if state else ():
+            file.unlink(missing_ok=True)
 
     def forget_resource(self, stack: str, urn: str) -> None:
         """With its children, and without a call to any provider."""
-        arguments = ["state", "delete", urn, "--target-dependents", "--force", "--yes", "--stack", stack]
-        with self._explained():
-            self._process.run(arguments, str(self.project), {})
+        self._command(stack, "state", "delete", urn, "--target-dependents", "--force", "--yes")
 
     def unprotect(self, stack: str) -> None:
-        with self._explained():
-            self._process.run(["state", "unprotect", "--all", "--yes", "--stack", stack], str(self.project), {})
+        self._command(stack, "state", "unprotect", "--all", "--yes")
 
-    def unlock(self, stack: str) -> None:
+    def take_in(self, stack: str, ids: Mapping[str, str]) -> None:
+        """Notes that these pending creations have ended, by URN, and drops the others. A refresh has to follow."""
+        if not ids:
+            return
+        exported = json.loads(self._command(stack, "stack", "export"))
+        begun = {each["resource"]["urn"]: each["resource"] for each in exported["deployment"]["pending_operations"]}
+        made = [begun[urn] | {"id": id_, "outputs": begun[urn]["inputs"] | {"id": id_}} for urn, id_ in ids.items()]
+        exported["deployment"]["resources"] += made
+        with tempfile.NamedTemporaryFile("w") as file:  # Its secrets are encrypted.
+            json.dump(exported, file)
+            file.flush()
+            self._command(stack, "stack", "import", "--file", file.name)
+
+    def clear_pending(self, stack: str, saved: Snapshot) -> None:
+        root = next(iter((*saved.resources, *saved.pending, *saved.changing))).urn
+        # Pulumi reads the state for this before it takes the lock, and would undo the last writes of a live run.
+        self.require_unlocked(stack, root)
+        self._run(
+            automation.Stack.refresh, stack, None, {}, show_secrets=False, target=[root], clear_pending_creates=True
+        )
+
+    def unlock(self, stack: str, only: Sequence[locks.Holder] | None = None) -> None:
+        if self._files:
+            # Pulumi's own command needs a whole state, and removes whichever lock is there by then.
+            for file in self._files.locks(stack):
+                if only is None or ((lock := state_files.read(file)) and locks.Holder.of(lock) in only):
+                    file.unlink(missing_ok=True)
+            return
         with self._explained():
             automation.Stack.select(stack, self._workspace()).cancel()
+
+    def _command(self, stack: str, *arguments: str) -> str:
+        def run() -> str:
+            with self._explained():
+                return self._process.run([*arguments, "--stack", stack], str(self.project), {}).stdout
+
+        return self._past_a_dead_lock(stack, run)
+
+    def _past_a_dead_lock(self, stack: str, attempt: Callable[[], T]) -> T:
+        """Pulumi takes the lock before it does anything, so an attempt that met one can be made again."""
+        try:
+            return attempt()
+        except locks.Held as held:
+            with interrupts.deferred():
+                self._records.claim(held.holders)
+                self.unlock(stack, held.holders)
+            self.say(f"The run that held the lock of {stack} is gone, so its lock is removed: {held.holders[0]}.")
+        return attempt()
+
+    def planned_creations(self, stack: str, program: Program | None) -> list[Resource]:
+        found: list[Resource] = []
+
+        def take(event: automation.EngineEvent) -> None:
+            step = event.resource_pre_event.metadata if event.resource_pre_event else None
+            if step and step.new and step.op is automation.OpType.CREATE:
+                found.append(Resource(step.urn, step.type, None, None, None, False, dict(step.new.inputs or {}), {}))
+
+        # It may stop at the very leak that is being looked for, and an update says so if it has another reason.
+        with contextlib.suppress(automation.CommandError):
+            automation.Stack.select(stack, self._workspace()).preview(program=program, on_event=take)
+        return found
 
     def preview(self, stack: str, program: Program | None, listener: Listener | None = None, **more: Any) -> Transcript:
         return self._run(automation.Stack.preview, stack, listener, {}, program=program, **more)
@@ -151,12 +253,18 @@ class Engine:
             with contextlib.suppress(OSError):
                 transcript.take(event)
 
-        with interrupts.deferred(), self._explained(transcript):
-            verb(automation.Stack.select(stack, self._workspace(variables)), on_event=take, color="never", **more)
+        def attempt() -> None:
+            state = None if verb is automation.Stack.preview else self._state(stack)
+            with interrupts.deferred(), self._explained(transcript), state_repair.kept_whole(state):
+                verb(automation.Stack.select(stack, self._workspace(variables)), on_event=take, color="never", **more)
+
+        self._past_a_dead_lock(stack, attempt)
         return transcript
 
     def tidy(self, message: str) -> str:
         message = re.sub(r"<\{%.*?%\}>|\x1b\[[0-9;]*m", "", message).strip()
+        if message.removeprefix("warning: ").startswith(_PENDING):
+            return ""
         if self.inline:
             message = re.sub(r"`pulumi up( --refresh)?`", "`talostack converge`", message)
         return scrub(message, self.secrets)
@@ -168,20 +276,24 @@ class Engine:
         except automation.CommandError as error:
             stderr = self.tidy(str(error).rpartition("\n stderr: ")[2]).removeprefix("error: ")
             if isinstance(error, automation.ConcurrentUpdateError):
-                holders = "".join(f" ({each})" for each in re.findall(r"created by (.*)", stderr))
-                raise Locked(
-                    f"Another run holds the stack's lock{holders}. Wait for it to end. "
-                    "If it was killed, run `talostack unlock`."
-                ) from None
+                raise locks.Held(locks.holders_in(stderr)) from None
+            cure = "`talostack converge`" if self.inline else "`talostack sweep`"
             if "passphrase" in stderr:
                 where = "state.passphrase in secrets.yaml, or " * self.inline
                 cause = "is not the one that the state was made with" if "incorrect" in stderr else "is missing"
                 raise BadInput(f"The passphrase {cause}. Set {where}PULUMI_CONFIG_PASSPHRASE.") from None
-            if "unexpected end of JSON input" in stderr and not (transcript and transcript.errors):
-                raise TalostackError(
-                    "The state's file is cut short, as a full disk leaves it. Make room, and copy the newest whole "
-                    "file of the stack in the backend's .pulumi/backups over the one in .pulumi/stacks."
+            if self._is_cut_short(stderr) and not (transcript and transcript.errors):
+                raise CutShort(
+                    f"The state's file is cut short, as a full disk leaves it. Make room, and run {cure}, which "
+                    "puts its last whole copy back."
                 ) from None
             said = transcript.errors or [*transcript.noise, stderr] if transcript else [stderr]
             words = "\n".join(filter(None, said)) or "Pulumi failed, and gave no reason."
+            if re.search(r"Invalid power_state for instance \S+ (VERIFY_)?RESIZE", words):
+                raise UnfinishedResize(f"A server's resize has not ended. Run {cure}, which ends it.") from None
             raise (BadInput if re.search(r"\d+ problems? in the", words) else TalostackError)(words) from None
+
+    def _is_cut_short(self, stderr: str) -> bool:
+        if not (self._files and re.search(r"unexpected end of JSON input|EOF|invalid character", stderr)):
+            return False
+        return any(map(self._files.is_damaged, self._files.stacks()))

@@ -17,5 +17,13 @@ class Locked(TalostackError):
     status = 4
 
 
+class CutShort(TalostackError):
+    pass
+
+
+class UnfinishedResize(TalostackError):
+    pass
+
+
 def status_of(error: Exception) -> int:
     return error.status if isinstance(error, BadInput | NotConfirmed | Locked) else FAILED

@@ -38,11 +38,20 @@ class Snapshot:
     resources: tuple[Resource, ...] = ()
     pending: tuple[Resource, ...] = ()
     """What was being made when a run was killed."""
+    changing: tuple[Resource, ...] = ()
+    """What was being updated, deleted or read then."""
 
     @classmethod
     def of(cls, deployment: Mapping[str, Any]) -> "Snapshot":
-        begun = (each["resource"] for each in deployment.get("pending_operations") or () if each["type"] == "creating")
-        return cls(tuple(map(_resource, deployment.get("resources") or ())), tuple(map(_resource, begun)))
+        operations = deployment.get("pending_operations") or ()
+        begun = tuple(_resource(each["resource"]) for each in operations if each["type"] == "creating")
+        changing = tuple(_resource(each["resource"]) for each in operations if each["type"] != "creating")
+        return cls(tuple(map(_resource, deployment.get("resources") or ())), begun, changing)
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Or a run is under way."""
+        return bool(self.pending or self.changing)
 
     @property
     def outputs(self) -> dict[str, Any]:

@@ -81,7 +81,16 @@ class Workplace:
 
 
 @contextlib.contextmanager
-def opened(choice: Choice, say: Callable[[str], None]) -> Iterator[Workplace]:
+def opened(choice: Choice, say: Callable[[str], None], *, repairs: bool = False) -> Iterator[Workplace]:
+    """`repairs` is for a command that changes the state."""
+    with _opened(choice, say) as place:
+        if repairs:
+            place.engine.repair(place.stack)
+        yield place
+
+
+@contextlib.contextmanager
+def _opened(choice: Choice, say: Callable[[str], None]) -> Iterator[Workplace]:
     if Path(CLUSTER_FILE).exists() and not choice.stack:
         files = Files.read(Path(CLUSTER_FILE))
         name, environment = files.name, _environment(files)
@@ -103,7 +112,7 @@ def opened(choice: Choice, say: Callable[[str], None]) -> Iterator[Workplace]:
 def _engine(environment: dict[str, str], secrets: list[str], say: Callable[[str], None]) -> Engine:
     # A short one, such as the lab's, would blot out ordinary words.
     ambient = [value for name in settings.SECRET_VARIABLES if is_distinctive(value := environment.get(name, ""))]
-    return Engine(pulumi_install.find(say), Path.cwd(), environment, [*secrets, *ambient])
+    return Engine(pulumi_install.find(say), Path.cwd(), environment, [*secrets, *ambient], say=say)
 
 
 def _only_stack(engine: Engine) -> str:

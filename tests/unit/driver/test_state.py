@@ -45,11 +45,12 @@ def folder(tmp_path, monkeypatch):
 
 def test_a_stale_lock_names_its_cure_and_the_cure_works():
     lock = LOCAL_STATE / ".pulumi/locks/organization/talostack/prod/dead.json"
+    since = "2026-03-01T10:00:00.5+01:00"
     with opened() as place:
         place.engine.create("prod")
         lock.parent.mkdir(parents=True, exist_ok=True)
-        lock.write_text(json.dumps({"pid": 7, "username": "me", "hostname": "laptop"}))
-        with pytest.raises(Locked, match=r"me@laptop \(pid 7\).*`talostack unlock`"):
+        lock.write_text(json.dumps({"pid": 7, "username": "me", "hostname": "laptop", "timestamp": since}))
+        with pytest.raises(Locked, match=r"me@laptop \(pid 7\), since 2026-03-01 10:00:00\+01:00.*`talostack unlock`"):
             place.engine.up("prod", lambda: None, print, [])
     call("unlock", status=3)
     assert lock.exists()
