@@ -112,8 +112,6 @@ def _drain_blocked(storm, strike):
 
 @contextlib.contextmanager
 def _disk_full(storm, strike):
-    if not storm.arena.has_credentials:
-        raise NotNow  # Until an update has ended, Pulumi has no copy of the state to go back to.
     filler = storm.arena.disk / "filler"
     # With these links, a file that Pulumi deletes frees nothing, as when another program takes all room that comes up.
     with contextlib.suppress(shutil.Error):

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shutil
 
 from support.hand_built import eventually
 
@@ -16,23 +15,20 @@ def flags(round_, done):
 
 def after_a_run(arena, status):
     """What even another doomed `up` needs."""
-    done = []
-    if not _is_whole(arena.state_file):
-        shutil.copy(list(filter(_is_whole, arena.backups()))[-1], arena.state_file)
-        done.append(_OLDER_STATE)
-    if status < 0 or any(arena.disk.glob("backend/.pulumi/locks/**/*.json")):
-        arena.stack.pulumi("cancel", "--yes")
-        done.append("cancel")
-    was_making = any(each["resource"]["type"].startswith("openstack:") for each in _pending(arena))
-    if was_making or (arena.cloud and _OLDER_STATE in done):
-        swept = arena.stack.run("talostack", "sweep", "--yes", "--stack", arena.stack.name)
-        arena.stack.transcript.append(swept.stdout + swept.stderr)
-        done.append(f"sweep: {swept.stdout.strip()}")
-    for server in _servers_at_rest(arena):
-        if server.status == "VERIFY_RESIZE":
-            arena.cloud.compute.confirm_server_resize(server)
-            done.append(f"confirm the resize of {server.name}")
+    done = [] if _is_whole(arena.state_file) else [_OLDER_STATE]
+    if status < 0 or any(arena.disk.glob("backend/.pulumi/locks/*/*/*/*")):
+        _talostack(arena, "unlock")
+        done.append("unlock")
+    is_resizing = any(server.status == "VERIFY_RESIZE" for server in _servers_at_rest(arena))
+    if _OLDER_STATE in done or is_resizing or _pending(arena):
+        done.append(f"sweep: {_talostack(arena, 'sweep')}")
     return done
+
+
+def _talostack(arena, verb):
+    result = arena.stack.run("talostack", verb, "--yes", "--stack", arena.stack.name)
+    arena.stack.transcript.append(result.stdout + result.stderr)
+    return result.stdout.strip()
 
 
 def replace_what_is_broken(arena):
@@ -67,8 +63,7 @@ def wait_for_the_faults_to_clear(arena):
 def clear_pending_operations(arena):
     if not _pending(arena):
         return []
-    arena.stack.pulumi("refresh", "--yes", "--skip-preview", "--clear-pending-creates")
-    return ["clear pending creates"]
+    return [f"sweep again: {_talostack(arena, 'sweep')}"]
 
 
 def _pending(arena):

@@ -92,8 +92,15 @@ class Run:
         if saved and not part.changes and program.gave(results):
             part.state = "unchanged"
         self.audience.planned(part)
-        if self.dry_run or part.state == "unchanged":
+        if self.dry_run:
             return
+        if part.state != "unchanged":
+            self._carry_out(part, stack, program, saved)
+        # Only now, since they tell a destroy to look for a server that the update has not replaced yet.
+        if saved and saved.is_interrupted:
+            self.engine.clear_pending(stack, saved)
+
+    def _carry_out(self, part: Part, stack: str, program: Program, saved: Snapshot | None) -> None:
         if confirmed := part.deletions:
             self.audience.confirm(confirmed)
         if not saved:

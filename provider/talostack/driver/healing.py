@@ -1,0 +1,153 @@
+"""Putting right what an interrupted run left in the cloud, so that the next update can go on from there."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from talostack.clients.http import HttpError
+from talostack.driver import programs, removal
+from talostack.driver.deployed import Deployed
+from talostack.driver.failures import UnfinishedResize
+from talostack.driver.parts import Part, Run
+from talostack.driver.snapshot import Resource, Snapshot
+from talostack.driver.sweep import Estate
+from talostack.driver.workplace import Workplace
+from talostack.errors import TalostackError
+from talostack.policy.belongings import Kind, Thing, key_of
+from talostack.policy.leaks import leaks
+from talostack.spec.nodes import declared_nodes
+from talostack.spec.tokens import CLUSTER_TYPE
+from talostack.steps import waiting
+
+_ATTACHMENT = "openstack:compute/volumeAttach:VolumeAttach"
+_RESIZING, _UNCONFIRMED = "RESIZE", "VERIFY_RESIZE"
+_RESIZE_PATIENCE = 1800
+
+
+def update(
+    place: Workplace, run: Run, part: Part, saved: Snapshot | None, attempt: Callable[[Run, Snapshot | None], None]
+) -> None:
+    """The cluster's update, after whatever healing it needs."""
+    if saved and (saved.is_interrupted or place.engine.was_repaired(place.stack)):
+        if run.dry_run:
+            part.warnings.append("A run is under way, or was cut off. `talostack converge` clears up after one.")
+        elif (deployed := Deployed.find(saved)) and not deployed.is_half_recovered:
+            heal(place, run, deployed)
+            # The state may lack what the run did last.
+            run, saved = replace(run, refresh=True), place.engine.snapshot(place.stack)
+    try:
+        attempt(run, saved)
+    except UnfinishedResize:
+        # One that the cloud refused to confirm leaves no trace in the state.
+        if not ((deployed := place.find()) and (estate := Estate.of(place, deployed))):
+            raise
+        if run.dry_run:
+            names = ", ".join(each.key for each in _resizing(estate))
+            part.warnings.append(f"The resize of {names} is not confirmed, so this plan has not read the cloud anew.")
+            attempt(replace(run, refresh=False), saved)
+        else:
+            place.engine.require_unlocked(place.stack, deployed.component.urn)
+            _finish_resizes(place, estate, deployed.snapshot)
+            attempt(run, saved)
+
+
+def after_sweep(place: Workplace, run: Run) -> None:
+    """The rest of the way to a state that `pulumi up` goes on from, without a warning."""
+    if run.dry_run or not (deployed := place.find()):
+        return
+    estate, saved = heal(place, run, deployed), place.deployed().snapshot
+    # Another cluster of the stack needs them for its own sweep, and a destroy for a server that is left.
+    is_alone = sum(each.type == CLUSTER_TYPE for each in saved.resources) == 1
+    servers = estate.own.ids(Kind.SERVER) - {each.id for each in saved.resources} if estate else ()
+    if saved.is_interrupted and is_alone and not servers:
+        place.engine.clear_pending(place.stack, saved)
+
+
+def heal(place: Workplace, run: Run, deployed: Deployed) -> Estate | None:
+    engine, saved = place.engine, deployed.snapshot
+    repaired = engine.was_repaired(place.stack)
+    if saved.is_interrupted or repaired:
+        # What is pending may be a live run's. A dead one's plugins must end before the cloud is listed.
+        engine.require_unlocked(place.stack, deployed.component.urn)
+    if estate := Estate.of(place, deployed):
+        if _resizing(estate):
+            engine.require_unlocked(place.stack, deployed.component.urn)
+            _finish_resizes(place, estate, saved)
+        if repaired:
+            saved = replace(saved, pending=(*saved.pending, *_missing(place)))
+        if saved.pending:
+            _remove_leaks(place, run, estate, deployed, saved)
+            engine.take_in(place.stack, _attachments(estate, deployed.snapshot))
+    if repaired:
+        engine.end_repair(place.stack)
+    return estate
+
+
+def _missing(place: Workplace) -> list[Resource]:
+    """A repaired state may not even say what was being made, so that can be anything that it lacks."""
+    return place.engine.planned_creations(place.stack, programs.cluster(place.files) if place.files else None)
+
+
+def _remove_leaks(place: Workplace, run: Run, estate: Estate, deployed: Deployed, saved: Snapshot) -> None:
+    begun = {(kind, key_of(kind, each.name, each.inputs)) for each in saved.pending if (kind := Kind.of(each.type))}
+    with run.audience.waiting("Listing the cloud"):
+        lost = estate.lost(saved)
+    if not leaks(estate.own, lost, begun).every:
+        return
+    # What a run made while the cloud was listed is in the state once that run has ended.
+    place.engine.require_unlocked(place.stack, deployed.component.urn)
+    known = {each.id for each in place.deployed().snapshot.resources}
+    found = leaks(estate.own, [each for each in lost if each.id not in known], begun)
+    if found.every and found.later:
+        raise TalostackError(
+            f"The state knows nothing of {', '.join(each.key for each in found.later)}, so it may be an old copy, and "
+            "nothing is removed. Use the latest state, or run `talostack recover` into an empty one. If this is the "
+            "latest, run `talostack sweep`."
+        )
+    if found.in_use:
+        run.audience.confirm([f"delete {each}, which an interrupted run left" for each in found.in_use])
+    removal.remove(estate.api, found.every, place.engine.say)
+
+
+def _attachments(estate: Estate, saved: Snapshot) -> dict[str, str]:
+    """Their ids, by URN. The node may be writing to such a volume, so it stays attached."""
+    made = {each.urn for each in saved.resources}
+    begun = [each for each in saved.pending if each.type == _ATTACHMENT and each.urn not in made]
+    volumes = estate.own.listing(Kind.VOLUME) if begun else []
+    pairs = {(each["server_id"], volume["id"]) for volume in volumes for each in volume["attachments"]}
+    ends = {each.urn: (each.inputs.get("instanceId"), each.inputs.get("volumeId")) for each in begun}
+    return {urn: f"{server}/{volume}" for urn, (server, volume) in ends.items() if (server, volume) in pairs}
+
+
+def _resizing(estate: Estate) -> list[Thing]:
+    return [each for each in estate.own.of(Kind.SERVER) if each.data.get("status") in (_RESIZING, _UNCONFIRMED)]
+
+
+def _finish_resizes(place: Workplace, estate: Estate, saved: Snapshot) -> None:
+    """A confirmation cannot be taken back, so it is only for a flavor that is declared, or that a run asked for."""
+    nodes = declared_nodes(place.files.declaration.spec) if place.files else ()
+    wanted: set[tuple[Any, Any]] = {(node.name, node.pool.flavor) for node in nodes}
+    wanted |= {(each.inputs.get("name"), each.inputs.get("flavorName")) for each in (*saved.resources, *saved.changing)}
+
+    def attempt(server: Thing) -> None:
+        now: dict[str, Any] = estate.api.server(server.id) or {}
+        if now.get("status") not in (_RESIZING, _UNCONFIRMED):
+            return
+        if now["status"] == _UNCONFIRMED:
+            flavor, asked = now["flavor"]["original_name"], [each for name, each in wanted if name == server.key]
+            if flavor not in asked and flavor not in (estate.api.flavor_name(each) for each in asked if each):
+                raise TalostackError(
+                    f"{server.key} waits for its resize to {flavor} to be confirmed, and Talostack has no record of "
+                    f"asking for it. Run `openstack server resize confirm {server.id}` to keep it, or "
+                    f"`openstack server resize revert {server.id}`."
+                )
+            try:
+                estate.api.confirm_resize(server.id)
+            except HttpError as error:
+                raise waiting.NotYet(str(error), within=60) from None
+        raise waiting.NotYet("Nova is at it")
+
+    for server in _resizing(estate):
+        what = f"the resize of {server.key} to end"
+        waiting.until(place.engine.say, what, _RESIZE_PATIENCE, functools.partial(attempt, server))
