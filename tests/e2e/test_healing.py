@@ -160,28 +160,27 @@ def test_converge_finishes_its_own_resize_and_leaves_one_by_hand_to_its_owner(la
     assert (after.status, after.flavor.original_name) == ("ACTIVE", "large")
 
 
-@contextlib.contextmanager
-def full(disk):
+def fill(disk):
     """With the links, a file that Pulumi deletes frees nothing, as when another program takes all new room."""
     filler = disk / "filler"
-    with contextlib.suppress(shutil.Error):
-        shutil.copytree(disk / "backend", filler, copy_function=os.link)
-    with (filler / "zeros").open("wb", buffering=0) as file, pytest.raises(OSError, match=f"Errno {errno.ENOSPC}"):
+    with contextlib.suppress(OSError):
+        shutil.copytree(disk / "backend", filler / str(time.time_ns()), copy_function=os.link)
+    with (filler / "zeros").open("ab", buffering=0) as file, pytest.raises(OSError, match=f"Errno {errno.ENOSPC}"):
         while True:
             file.write(bytes(1 << 20))
-    yield
-    shutil.rmtree(filler)
 
 
 def fill_once_a_server_exists(lab, run, state, name):
-    """Returns the tag with the cluster's id. The run is killed once Pulumi has spoilt the state and its own copy."""
-    compute = lab.openstack().compute
+    """Returns the tag with the cluster's id. The run ends once Pulumi has spoilt the state and its own copy."""
+    compute, disk, spare = lab.openstack().compute, lab.small_disk(), state.with_suffix(".json.bak")
     (server,) = eventually(lambda: list(compute.servers(name=f"^{name}-")), 240)
-    with full(lab.small_disk()):
-        eventually(lambda: is_cut(state) and is_cut(state.with_suffix(".json.bak")), 240)
-        for process in [*psutil.Process(run.pid).children(recursive=True), run]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+    eventually(lambda: fill(disk) or is_cut(state))
+    eventually(lambda: fill(disk) or is_cut(spare) or run.poll() is not None, 240)
+    for process in [*psutil.Process(run.pid).children(recursive=True), run] if run.poll() is None else ():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    spare.unlink()  # It lasts by luck, if there was no room to spoil it.
+    shutil.rmtree(disk / "filler")
     return next(tag for tag in compute.get_server(server.id).tags if tag.startswith("talostack:id="))
 
 
