@@ -57,6 +57,9 @@ class Metal:
     def _reach(self, nodes):
         """Only to get there, so without checkpoints."""
         if len(self._racked) != nodes:
+            if self._stack is None or len(self._racked) > nodes:  # New secrets have to be saved at once.
+                self._rack(2)
+                self._up()
             self._rack(nodes)
             self._up(env={"PULUMI_SKIP_CHECKPOINTS": "true"})
 

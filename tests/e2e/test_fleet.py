@@ -147,7 +147,7 @@ def test_two_runners_never_roll_at_once(lab, first, tmp_path):
     with first.started("converge") as one, second.started("converge") as other:
         loser = eventually(lambda: next((each for each in (one, other) if each.poll() is not None), None), 240)
         assert (loser.returncode, upgrades(lab)) == (4, [])
-        assert eventually(lambda: "`talostack unlock`" in loser.said(), 5)
+        assert eventually(lambda: "holds the stack's lock" in loser.said(), 5)
         (first.path / "go").touch()
         statuses = sorted([one.wait(240), other.wait(240)])
     if statuses == [4, 4]:  # Each saw the other's lock.

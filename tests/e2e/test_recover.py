@@ -147,7 +147,7 @@ def test_no_update_runs_after_a_killed_recovery(lab, stack, lost):
         for orphan in family:
             with contextlib.suppress(psutil.NoSuchProcess):
                 orphan.kill()
-    stack.pulumi("cancel", "--yes")
+    stack.unlock()
     assert "only half recovered" in stack.resume(ok=False)
     assert in_cloud(lab) == lost["cloud"]
 

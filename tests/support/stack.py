@@ -148,7 +148,11 @@ class Stack:
                     orphan.kill()
             reader.join()
         if how == signal.SIGKILL:
-            self.pulumi("cancel", "--yes")
+            self.unlock()
+
+    def unlock(self):
+        """A kill can empty the state's `.attrs` file, and `pulumi cancel` fails on that."""
+        self.run("talostack", "unlock", "--yes", "--stack", self.name)
 
     def destroy(self, *flags, lift=True, **options):
         """It lifts the protection as `talostack destroy` does, which saves an update."""

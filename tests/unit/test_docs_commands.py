@@ -18,7 +18,6 @@ from talostack.cli.main import app
 # By a block's address, or by a command's words.
 NOT_RUN = {
     "README.md#try-it": "it starts the tests. One of them runs `make demo`.",
-    "openstack server resize confirm": "it is for a run that was killed between Nova's resize and its confirmation",
 }
 PROGRAMS = {"talostack", "pulumi", "talosctl", "kubectl", "openstack", "tofu", "helm", "pip", "npm", "go", "git", "age"}
 LANGUAGES = {"sh", "yaml", "python", "text"}

@@ -48,7 +48,7 @@ def restore(
     from talostack.cli.audience import Terminal
     from talostack.driver import parts, restore
 
-    with options.opened(stack, cluster) as place:
+    with options.opened(stack, cluster, repairs=not dry_run) as place:
         restore.restore(place, parts.Run(place.engine, Terminal(yes), dry_run), file, identity or [], options.say)
         if not dry_run:
             update = "talostack converge" if place.files else "pulumi up"

@@ -55,7 +55,7 @@ def _converge(
     from talostack.cli.audience import Terminal
     from talostack.driver import backup, converge, parts
 
-    with options.opened(stack, cluster) as place:
+    with options.opened(stack, cluster, repairs=not dry_run) as place:
         engine = backup.for_updates(place, wanted=not no_backup)
         run = parts.Run(engine, Terminal(yes, stderr=bool(output)), dry_run, refresh)
         _conclude(converge.converge(place, run, only), output)
@@ -76,7 +76,7 @@ def destroy(
     from talostack.cli.audience import Terminal
     from talostack.driver import destroy, parts
 
-    with options.opened() as place:
+    with options.opened(repairs=not dry_run) as place:
         run = parts.Run(place.engine, Terminal(yes, stderr=bool(output)), dry_run)
         outcome = destroy.destroy(
             place, run, options.say, abandon_addons=abandon_addons, load_balancers=load_balancers, backup=not no_backup
@@ -97,6 +97,8 @@ def unlock(dry_run: DryRun = False, yes: Yes = False, stack: Stack = None, _: Di
             if not dry_run:
                 place.engine.unlock(name)
             typer.echo(f"{name}: {'would be unlocked' if dry_run else 'unlocked'}")
+        if not dry_run:
+            place.engine.repair(place.stack)
 
 
 def _conclude(outcome: "Outcome", output: Format | None) -> None:

@@ -58,10 +58,10 @@ def say(words: str) -> None:
 
 
 @contextlib.contextmanager
-def opened(stack: str | None = None, cluster: str | None = None) -> Iterator["Workplace"]:
+def opened(stack: str | None = None, cluster: str | None = None, *, repairs: bool = False) -> Iterator["Workplace"]:
     from talostack.driver import workplace  # It loads Pulumi, which --help and validate must not.
 
-    with workplace.opened(workplace.Choice(stack, cluster), say) as place:
+    with workplace.opened(workplace.Choice(stack, cluster), say, repairs=repairs) as place:
         yield place
 
 

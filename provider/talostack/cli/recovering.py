@@ -22,7 +22,7 @@ def recover(
     from talostack.cli.audience import Terminal
     from talostack.driver import parts, recover
 
-    with options.opened(stack) as place:
+    with options.opened(stack, repairs=not dry_run) as place:
         run = parts.Run(place.engine, Terminal(), dry_run)
         run.audience.ended(recover.recover(place, run, file, identity or [], typer.echo, is_down=cluster_is_down))
 
@@ -37,11 +37,12 @@ def sweep(
 ) -> None:
     """Remove the cluster's cloud resources that a killed run made and never recorded. It asks first."""
     from talostack.cli.audience import Terminal
-    from talostack.driver import parts, sweep
+    from talostack.driver import healing, parts, sweep
 
-    with options.opened(stack, cluster) as place:
+    with options.opened(stack, cluster, repairs=not dry_run) as place:
         run = parts.Run(place.engine, Terminal(yes), dry_run)
         things = sweep.sweep(place, run, options.say, load_balancers=load_balancers)
+        healing.after_sweep(place, run)
     for thing in things:
         typer.echo(f"{thing}: {'would be removed' if dry_run else 'removed'}")
     if not things:

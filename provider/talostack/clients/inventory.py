@@ -62,6 +62,16 @@ class Inventory(BootImages):
             for member in self._list(service, path.format(pool_id=quote(pool["id"])), "members")
         ]
 
+    def server(self, server: str) -> Data | None:
+        return (self._call("compute", "GET", f"/servers/{quote(server)}") or {}).get("server")
+
+    def flavor_name(self, flavor_id: str) -> str | None:
+        found = self._call("compute", "GET", f"/flavors/{quote(flavor_id, safe='')}")
+        return found["flavor"]["name"] if found else None
+
+    def confirm_resize(self, server: str) -> None:
+        self._call("compute", "POST", f"/servers/{quote(server)}/action", {"confirmResize": None})
+
     def tagged_ports(self, tags: list[str]) -> list[Data]:
         return self._list("network", "/v2.0/ports", "ports", tags=",".join(tags))
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import pulumi
 
-from talostack.components import commands
+from talostack.components import commands, safekeeping
 from talostack.components.saved_state import SavedState
 from talostack.components.values import hidden, made
 from talostack.policy import fixed
@@ -90,6 +90,7 @@ class Pins:
             hooks=hooks,
         )
         await made(step.stdout)
+        await safekeeping.require_stored(self.parent, step)
         printed = await step.stdout.future()
         if not (identity := recovered or (tasks.decode(tasks.Identity, printed) if printed else None)):
             await before_birth()

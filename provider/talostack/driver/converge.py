@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from talostack.driver import identity, parts, programs
+from talostack.driver import healing, identity, parts, programs
 from talostack.driver.addon_runs import AddonRuns
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import BadInput
@@ -86,8 +86,11 @@ def _cluster(place: Workplace, files: Files, run: Run, saved: Snapshot | None, d
             identity.require_same_project(place, saved)
 
     results = deployed.component.outputs | deployed.snapshot.outputs if deployed else {}
+    program = programs.cluster(files)
     try:
-        run.update(part, place.stack, programs.cluster(files), saved, results, vet)
+        healing.update(
+            place, run, part, saved, lambda run, now: run.update(part, place.stack, program, now, results, vet)
+        )
     except TalostackError as error:
         if undone.HEADLINE not in str(error):
             raise

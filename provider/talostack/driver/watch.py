@@ -37,7 +37,7 @@ def watch(
         outcome: Outcome | None = None
         try:
             # The files are read anew, so a `git pull` is all that a change takes.
-            with workplace.opened(choice, say) as place:
+            with workplace.opened(choice, say, repairs=not dry_run) as place:
                 if (place.cluster or place.stack) != board.cluster:
                     raise BadInput(f"name: it was {board.cluster} when watch started. Put it back.")
                 if not board.certificates:
