@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from talostack.cli import access, adopting, backups, changing, images, offline, reading, recovering, watching
+from talostack.cli import access, adopting, backups, changing, images, offline, reading, recovering, streams, watching
 from talostack.cli.options import Directory, say
 from talostack.driver import interrupts
 from talostack.driver.failures import FAILED, status_of
@@ -22,7 +22,8 @@ _EXIT_CODES = (
 class _Commands(TyperGroup):
     def main(self, *arguments: Any, **options: Any) -> Any:
         try:
-            return super().main(*arguments, **options)
+            with streams.escaping():
+                return super().main(*arguments, **options)
         except TalostackError as error:
             say(str(error))
             raise SystemExit(status_of(error)) from None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from pydantic import TypeAdapter, ValidationError
 
+from talostack import messages
 from talostack.driver.failures import BadInput
 from talostack.spec import fields
 from talostack.spec.problems import suggest
@@ -54,7 +55,7 @@ Nodes = Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", help="By
 def say(words: str) -> None:
     """Never fails, as it is also called while something is being put right after the terminal has gone."""
     with contextlib.suppress(OSError):
-        typer.echo(words, err=True)
+        typer.echo(messages.safe(words), err=True)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from talostack import messages
+from talostack.cli import streams
 from talostack.cli.options import Format
 from talostack.driver.failures import NotConfirmed
 
@@ -27,7 +29,8 @@ _STYLES = {word: colour for colour, words in _COLOURS.items() for word in words}
 
 
 def console(*, stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    stream = streams.unescaped(sys.stderr if stderr else sys.stdout)
+    return Console(file=stream, markup=False, highlight=False, emoji=False)
 
 
 def emit(data: Any, form: Format) -> None:
@@ -46,7 +49,7 @@ def cell(value: Any) -> str:
         return ", ".join(map(cell, value)) or "-"
     if isinstance(value, dict):
         return ", ".join(f"{key} {cell(item)}" for key, item in value.items() if item is not None) or "-"
-    return "-" if value in (None, "") else str(value)
+    return "-" if value in (None, "") else messages.safe(str(value))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
@@ -70,7 +73,7 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
 @contextlib.contextmanager
 def spinner(what: str) -> Iterator[None]:
-    with console(stderr=True).status(Text(what)) if sys.stderr.isatty() else contextlib.nullcontext():
+    with console(stderr=True).status(Text(cell(what))) if sys.stderr.isatty() else contextlib.nullcontext():
         yield
 
 

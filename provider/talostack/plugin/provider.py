@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from talostack.components.cluster import build_cluster, build_pool
 from talostack.components.family import Family
 from talostack.errors import TalostackError
+from talostack.plugin import log
 from talostack.spec import shapes, tokens
 from talostack.spec.outputs import ClusterOutputs, PoolOutputs
 
@@ -64,6 +65,7 @@ class Provider(pulumi.provider.Provider):
         if not (kind := _KINDS.get(resource_type) or _addon(resource_type)):
             raise pulumi.RunError(f"Talostack {self.version} has no component {resource_type}. Update the provider.")
         build, model = kind
+        log.make_safe()
         asyncio.get_running_loop().set_default_executor(_THREADS)
         cluster = Family(resource_type, name, options)
         depends_on = options.depends_on if options and isinstance(options.depends_on, list) else []

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
+from talostack import messages
 from talostack.errors import TalostackError
 
 Path = tuple[str | int, ...]
@@ -44,7 +45,7 @@ class Problem:
 
     def __str__(self) -> str:
         end = ("" if self.fix.endswith("?") else ".") + f" ({self.place})" * bool(self.place)
-        return f"{spell(self.path)}: {self.cause}. {self.fix}{end}"
+        return messages.one_line(messages.safe(f"{spell(self.path)}: {self.cause}. {self.fix}{end}"))
 
 
 class Invalid(ValueError):
