@@ -15,6 +15,7 @@ CLOUD = False
 CONTROL_PLANES = [f"edit-controlplane-{n}" for n in (1, 2, 3)]
 WORKERS = ["edit-general-1", "edit-general-2"]
 REBOOT = ("cordon", "down", "uncordon")
+LOGIN = "machine: {registries: {config: {a.example: {auth: {username: robot}}}}}"
 
 
 @pytest.fixture(scope="module")
@@ -60,20 +61,25 @@ def test_the_preview_shows_one_redacted_diff_per_group_and_nothing_reboots(stack
 
 def test_no_reboot_refuses_staged_waits_and_auto_rolls_behind_a_drain(stack, pool):
     """R2."""
-    pool["configPatches"], stack.spec["rollout"]["applyMode"] = at_boot(1), "noReboot"
-    assert "needs a reboot for machine.udev.rules[0]" in stack.preview(ok=False)
+    stack.spec["rollout"]["applyMode"] = "noReboot"
+    pool["configPatches"] = [*at_boot(1), LOGIN]
+    assert "needs a reboot for machine.registries.config.a.example.auth.username, machine.udev" in stack.preview(
+        ok=False
+    )
 
+    # A node would take the login at once, but containerd reads it only as it starts.
+    pool["configPatches"] = [LOGIN]
     stack.spec["rollout"]["applyMode"] = "staged"
     stack.up()
     assert stack.events("apply", *REBOOT) == [(name, "apply") for name in WORKERS]
-    assert "udev" not in stack.live_config(WORKERS[0])["machine"]
+    assert "registries" not in stack.live_config(WORKERS[0])["machine"]
     assert "has not rebooted since" in stack.outputs()["waiting"][0]
     stack.assert_settled()
 
     del stack.spec["rollout"]["applyMode"]
     stack.up()
     assert stack.events(*REBOOT) == [(name, event) for name in WORKERS for event in REBOOT]
-    assert "udev" in stack.live_config(WORKERS[1])["machine"]
+    assert "registries" in stack.live_config(WORKERS[1])["machine"]
     assert_converged(stack)
 
 
@@ -119,6 +125,20 @@ def test_a_wrong_version_and_a_leftover_cordon_are_repaired(stack):
     output = stack.up()
     assert "edit-general-1: upgrade Talos v1.12.4 -> v1.12.6 (drain and reboot)" in output
     assert "edit-general-2: lift our leftover cordon (no reboot)" in output
+    assert_converged(stack)
+
+
+@pytest.mark.thorough
+def test_the_installers_kernel_arguments_are_refused_alone_and_precede_an_upgrade(stack, pool):
+    patch = "machine: {install: {extraKernelArgs: [nomodeset], grubUseUKICmdline: false}}"
+    pool["configPatches"].append(patch)
+    assert "would change machine.install.extraKernelArgs" in stack.preview(ok=False)
+    pool["talosVersion"] = "v1.12.4"
+    stack.up()
+    assert stack.story(WORKERS[0], "cordon", "apply", "down") == ["cordon", "apply", "apply", "down"]
+    pool["configPatches"].remove(patch)
+    del pool["talosVersion"]
+    stack.up()
     assert_converged(stack)
 
 

@@ -1,23 +1,19 @@
-"""What differs between two machine configs, whether that needs a reboot, and how to show it."""
+"""What differs between two machine configs, and how to show it."""
 
 import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from talostack import messages
 from talostack.config import machine, redact
 from talostack.config.machine import Config
-from talostack.spec import versions
 
-_WITHOUT_REBOOT = re.compile(
-    r"machine\.(ca|acceptedCAs|certSANs|time|install|network|sysfs|sysctls|logging|controlPlane|kubelet|kernel"
-    r"|registries|pods|seccompProfiles|node(Labels|Annotations|Taints)"
-    r"|features\.(kubePrism|hostDNS|imageCache|kubernetesTalosAPIAccess|nodeAddressSortAlgorithm))\b"
-)
-# etcd and the drivers read these only as they start. Up to 1.13 we go by the node, which takes them live.
-_READ_AT_BOOT = re.compile(r"cluster\.etcd\.(?!ca\.)|machine\.kernel\.modules\[\d+\]\.parameters")
 _MAX_SHOWN = 100
+# Talos makes Kubernetes objects from these if they are missing, and else leaves them alone.
+_MANIFESTS = re.compile(r"cluster\.((inlineManifests|extraManifests)\[|(proxy|coreDNS|network\.cni)\.)")
+_MANIFEST_NOTE = " (objects that exist change only in a Kubernetes upgrade, and none is deleted)"
 
 
 class Change(NamedTuple):
@@ -30,31 +26,6 @@ def changes(old: Config, new: Config) -> tuple[Change, ...]:
     before, after = machine.flatten(old), machine.flatten(new)
     every = (Change(path, before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys()))
     return tuple(change for change in every if change.old != change.new)
-
-
-def needs_reboot(found: Iterable[Change], talos: str) -> list[str]:
-    """The paths whose change takes a reboot."""
-    return [
-        path
-        for path, _, _ in found
-        if (path.startswith(("machine.", "persist")) and not _WITHOUT_REBOOT.match(path))
-        or (_READ_AT_BOOT.match(path) and not versions.judges_reboots(talos))
-    ]
-
-
-def with_blanks_of(running: Config, config: Config) -> Config:
-    """For a change that needs no reboot. Talos would refuse it if only one of the two had, say, `env: {}`."""
-
-    def section(path: str, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-        live = {key: value for key, value in new.items() if _WITHOUT_REBOOT.match(f"{path}.{key}")}
-        return {key: value for key, value in old.items() if not _WITHOUT_REBOOT.match(f"{path}.{key}")} | live
-
-    main = machine.main(config)
-    old, new = machine.main(running)["machine"], main["machine"]
-    own = section("machine", old, new)
-    if new.get("features") or old.get("features"):
-        own["features"] = section("machine.features", old.get("features") or {}, new.get("features") or {})
-    return [main | {"machine": own} if document is main else document for document in config]
 
 
 def mark(path: str) -> str:
@@ -82,5 +53,7 @@ def describe(found: Iterable[Change], hidden: Collection[str] | None) -> list[st
     lines = []
     for path, old, new in found:
         values = " -> ".join(show(path, value) for value in (old, new) if value is not None)
-        lines.append(f"{'+' if old is None else '-' if new is None else '~'} {path}: {values}")
+        # A new item of a list is a new manifest, which Talos does make.
+        values += _MANIFEST_NOTE * bool(_MANIFESTS.match(path) and (old is not None or "Manifests[" not in path))
+        lines.append(messages.one_line(f"{'+' if old is None else '-' if new is None else '~'} {path}: {values}"))
     return lines if len(lines) <= _MAX_SHOWN else [*lines[:_MAX_SHOWN], f"and {len(lines) - _MAX_SHOWN} more"]

@@ -1,18 +1,21 @@
 """What one node needs. The plan and the node's own step ask the same questions."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from talostack.config import diff, machine, naming
+from talostack.config import diff, machine, naming, reboots
 from talostack.config import labels as label_forms
 from talostack.config.boot import Schematic
 from talostack.config.diff import Change
 from talostack.config.machine import Config
 from talostack.policy.image_limits import puts_limit_back
 from talostack.policy.live import KubeNode, Machine, Record
+from talostack.spec.problems import Problem
 
 _PLAIN_SCHEMATIC = Schematic().id
 _QUIET = ("machine.install.image", f"machine.nodeLabels.{label_forms.NOT_BALANCED}")
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,22 @@ class ConfigWork:
     """The changed paths that take a reboot."""
     way: str | None = None
     """`apply`, `stage`, `reboot`, `refuse`, or None when there is nothing to send."""
+    new_disks_for: tuple[str, ...] = ()
+    for_installer: Config | None = None
+    """What must be in effect before an upgrade, whose installer reads it."""
+
+    def needs_install(self, software: Software, seen: Machine) -> tuple[str, ...]:
+        """The changes that only a rebuild brings about, even if the node gets that software."""
+        is_left_out = self.for_installer is not None and software.runs_on(seen)
+        return () if software.in_container else (*self.new_disks_for, *[reboots.KERNEL_ARGUMENTS] * is_left_out)
 
 
 def config_work(wanted: Config, seen: Machine, record: Record | None, apply_mode: str) -> ConfigWork:
     config = naming.keeping_name(machine.keeping_versions(wanted, seen.config), seen.config)
     changes, staged = diff.changes(seen.config, config), record and record.staged
-    reboot_for = tuple(diff.needs_reboot(changes, seen.version))
+    reboot_for = tuple(reboots.needs_reboot(seen.config, config, seen.version)) if changes else ()
     if not reboot_for:
-        config = diff.with_blanks_of(seen.config, config)
+        config = reboots.with_blanks_of(seen.config, config)
     way: str | None
     if not changes:
         # A staged config that is no longer wanted would take over at the next reboot.
@@ -57,7 +68,21 @@ def config_work(wanted: Config, seen: Machine, record: Record | None, apply_mode
         way = "refuse" if reboot_for else "apply"
     else:
         way = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
-    return ConfigWork(config, changes, reboot_for, way)
+    new_disks_for = tuple(reboots.needs_new_disks(seen.config, config))
+    return ConfigWork(config, changes, reboot_for, way, new_disks_for, reboots.for_installer(seen.config, config))
+
+
+def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:
+    """`needs` has each node's `needs_install`."""
+    for what in sorted({what for each in needs.values() for what in each}):
+        names = [name for name, each in needs.items() if what in each]
+        nodes = ", ".join(names[:_MOST_NAMED]) + " and others" * (len(names) > _MOST_NAMED)
+        fix = "Undo the change, or rebuild each node by raising its generation"
+        if what == reboots.KERNEL_ARGUMENTS:
+            fix += ". Or make the change with an upgrade, or use kernelArgs"
+        yield Problem(
+            ("nodeOverrides",), f"no reboot of {nodes} would change {what}, which is set at installation", fix
+        )
 
 
 def marking_patch(node: KubeNode, labels: dict[str, str], taints: dict[str, str]) -> dict[str, Any]:

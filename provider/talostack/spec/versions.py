@@ -101,9 +101,9 @@ def drains_on_upgrade(talosctl: str) -> bool:
     return series(talosctl) >= (1, 13)
 
 
-def judges_reboots(talos: str) -> bool:
-    """From 1.14 a node takes any config without a reboot, even one that acts only at boot."""
-    return series(talos) < (1, 14)
+def restarts_containerd(talos: str) -> bool:
+    """From 1.14 a node does so by itself when containerd's config changes."""
+    return series(talos) >= (1, 14)
 
 
 def limits_image_age(kubernetes: str) -> bool:
