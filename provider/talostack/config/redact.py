@@ -6,21 +6,22 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from talostack.config.machine import Config
-
-REDACTED = "REDACTED"
+from talostack.messages import REDACTED as REDACTED
+from talostack.messages import without_credentials
 
 _SENSITIVE_PATH = re.compile(
     r"^cluster\.id$|(\bca|CA|serviceAccount|clientIdentity)\.(key|crt)$"
     r"|(token|secret|password|passphrase|privateKey|presharedKey|credentials?|\.auth)$"
-    r"|^ExtensionServiceConfig\b.*\.(environment\[\d+\]|content)$|^SideroLinkConfig\b.*\.apiUrl$"
-    r"|\.env\.(?!(https?|no)_proxy$)|\.env\[\d+\]\.value$|^cluster\.extraManifestHeaders\.",
+    r"|^ExtensionServiceConfig\b.*\.environment\[\d+\]$|^SideroLinkConfig\b.*\.apiUrl$"
+    r"|\.(env|variables)\.(?!(https?|no)_proxy$)|\.(env|httpHeaders)\[\d+\]\.value$|\.(extraManifestH|h)eaders\."
+    # Nothing tells what a file holds.
+    r"|\.(contents?|manifest)$",
     re.IGNORECASE,
 )
 _HARMLESS_PATH = re.compile(r"^machine\.(nodeLabels|sysctls|sysfs)\.")
 _SENSITIVE_TEXT = re.compile(
     r"PRIVATE KEY|kind\W+Secret\b|(password|token|secret|key)[\"']?\s*[:=]\s*\S", re.IGNORECASE
 )
-_LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)")
 _WORD = re.compile(r"[^\W_]+")
 _MIN_SECRET_LENGTH = 4
 _MIN_DISTINCTIVE_LENGTH = 8
@@ -33,10 +34,12 @@ def is_distinctive(text: str) -> bool:
 
 def shown(path: str, value: str) -> str:
     """The value at a path of a machine config, as far as it may be seen."""
-    if value and (_SENSITIVE_PATH.search(path) or _SENSITIVE_TEXT.search(value)) and not _HARMLESS_PATH.match(path):
+    is_file = "\n" in value.strip()
+    is_sensitive = is_file or _SENSITIVE_PATH.search(path) or _SENSITIVE_TEXT.search(value)
+    if value and is_sensitive and not _HARMLESS_PATH.match(path):
         return REDACTED
     # A value that is left alone keeps its type, and with that its quotes or lack of them.
-    return _LOGIN_IN_URL.sub(REDACTED, value) if _LOGIN_IN_URL.search(value) else value
+    return value if (seen := without_credentials(value)) == value else seen
 
 
 def recogniser(secrets: Collection[str]) -> Callable[[str], bool]:
@@ -73,7 +76,7 @@ def scrub(message: str, secrets: Iterable[str]) -> str:
             message = message.replace(piece, REDACTED)
     # Go's YAML parser quotes the first characters of a long value, and keys look like long base64.
     message = re.sub(r"`[^`]*\.\.\.`|[A-Za-z0-9+/]{80,}=*", REDACTED, message)
-    return _LOGIN_IN_URL.sub(REDACTED, message)
+    return without_credentials(message)
 
 
 def conceal(message: str, secrets: Iterable[str]) -> str:

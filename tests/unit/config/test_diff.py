@@ -1,6 +1,6 @@
 import pytest
 
-from talostack.config import diff, machine, redact
+from talostack.config import diff, machine, reboots, redact
 from talostack.spec import documents
 
 
@@ -34,7 +34,7 @@ REBOOTS = {
     "machine.features.hostDNS.enabled": False,
     "machine.features.imageCache.localEnabled": False,
     "machine.features.nodeAddressSortAlgorithm": False,
-    "TrustedRootsConfig/a.certificates": False,
+    "TrustedRootsConfig/a.certificates": True,
     "persist": True,
     "machine.token": True,
     "machine.env.http_proxy": True,
@@ -46,9 +46,9 @@ REBOOTS = {
 }
 
 
-@pytest.mark.parametrize(("path", "reboots"), REBOOTS.items())
-def test_a_change_needs_a_reboot_when_talos_says_so(path, reboots):
-    assert diff.needs_reboot([diff.Change(path, "a", "b")], "v1.12.6") == [path] * reboots
+@pytest.mark.parametrize(("path", "waits"), REBOOTS.items())
+def test_a_change_needs_a_reboot_when_talos_says_so(path, waits):
+    assert reboots.needs_reboot([{path: "a"}], [{path: "b"}], "v1.12.6") == [path] * waits
 
 
 def test_layout_quotes_and_empty_sections_are_no_change():
@@ -71,6 +71,19 @@ def test_a_diff_shows_each_changed_value():
     ]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "lags"),
+    [
+        ("{}", "cluster: {inlineManifests: [{contents: a}]}", False),
+        ("cluster: {inlineManifests: [{contents: a}]}", "cluster: {inlineManifests: [{contents: b}]}", True),
+        ("{}", "cluster: {proxy: {mode: nftables}}", True),
+    ],
+)
+def test_a_diff_says_which_changes_do_not_reach_kubernetes_yet(old, new, lags):
+    [line] = diff.describe(changes(old, new), hidden=())
+    assert ("only in a Kubernetes upgrade" in line) == lags
+
+
 SENSITIVE = [
     "machine: {token: hunter2}",
     "machine: {ca: {key: hunter2}}",
@@ -86,6 +99,17 @@ SENSITIVE = [
     "{kind: RegistryAuthConfig, name: a.io, identityToken: hunter2}",
     "{kind: ExtensionServiceConfig, name: a, environment: [A=hunter2]}",
     "{kind: SideroLinkConfig, apiUrl: 'https://a.example?t=hunter2'}",
+    "machine: {files: [{content: 'machine git.example login ci password hunter2'}]}",
+    "cluster: {inlineManifests: [{name: a, contents: hunter2}]}",
+    "cluster: {extraManifests: ['https://files.example/a.yaml?X-Amz-Signature=hunter2']}",
+    "cluster: {network: {cni: {urls: ['https://me:hunter2/+@files.example/a.yaml']}}}",
+    "machine: {env: {https_proxy: 'me:hunter2@proxy.example:3128'}}",
+    "machine: {pods: [{livenessProbe: {httpGet: {httpHeaders: [{name: A, value: hunter2}]}}}]}",
+    "{kind: ExtensionServiceConfig, name: a, configFiles: [{content: hunter2}]}",
+    "{kind: EnvironmentConfig, variables: {A: hunter2}}",
+    "{kind: EtcFileConfig, name: a, contents: hunter2}",
+    "{kind: KubeInlineManifestConfig, name: a, manifest: hunter2}",
+    "{kind: KubeExternalManifestConfig, name: a, headers: {A: hunter2}}",
 ]
 
 
@@ -98,6 +122,11 @@ def test_what_is_secret_by_nature_is_never_shown(text):
     ):
         assert redact.REDACTED in shown
         assert "hunter2" not in shown
+
+
+def test_text_of_several_lines_counts_as_a_file_wherever_it_stands():
+    config = documents.load('machine: {pods: [{args: [sh, "login ci\\nhunter2"]}]}')
+    assert redact.redact_config(config) == [{"machine": {"pods": [{"args": ["sh", redact.REDACTED]}]}}]
 
 
 def test_a_secret_of_the_users_stays_hidden_as_it_moves_or_goes():
