@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from talostack.driver import files
+from talostack.driver import files, git_ignore
 from talostack.driver.editor_schema import editor_schema
 from talostack.driver.failures import BadInput
 from talostack.driver.files import CLUSTER_FILE, SECRETS_FILE
@@ -45,6 +45,9 @@ openstack:
 controlPlane:
   count: 3
   flavor: m1.medium             # from `openstack flavor list`
+  # Only if this machine cannot reach a node that has no config yet, as on a tailnet. It puts the keys of the
+  # cluster's CAs in the servers' user data, where the cloud's admins and the cluster's pods can read them.
+  # exposeKeysInUserData: true
   # On bare metal, leave out `openstack`, `count` and `flavor`, and give:
   # vip: {{address: 192.0.2.10}}
   # machines:
@@ -104,9 +107,9 @@ def edits(name: str | None) -> list[Edit]:
     if not Path(CLUSTER_FILE).exists() and any(map(Path.exists, map(Path, PROJECT_FILES))):
         raise BadInput("This folder has a Pulumi program, which needs no cluster.yaml. Use an empty folder.")
     addons, cluster, found = files.installed().addons, Path(CLUSTER_FILE), []
-    ignored = Path(".gitignore").read_bytes().decode(errors="replace").split() if Path(".gitignore").exists() else []
-    if lines := [line for line in _IGNORED if line not in ignored]:
-        found.append(_addition(Path(".gitignore"), f"ignore {', '.join(lines)}", "".join(f"{n}\n" for n in lines)))
+    git_ignore.require_ignorable(Path(SECRETS_FILE))
+    if lines := git_ignore.missing(_IGNORED):
+        found.append(_addition(git_ignore.IGNORE_FILE, f"ignore {', '.join(lines)}", "".join(f"{n}\n" for n in lines)))
     if cluster.exists():
         present, text = files.read_mapping(cluster)
         if name not in (None, present.get("name")):
