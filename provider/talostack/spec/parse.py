@@ -63,7 +63,7 @@ def parse(
         replace(problem, cause=f"it defaults to the resource's name, and {problem.cause}")
         if problem.path == NAME and not named
         else problem
-        for problem in (*sieve.problems, *sieve.warnings, *_empty_bundle(given))
+        for problem in (*sieve.problems, *_empty_bundle(given))
     ]
     spec = ClusterSpec.model_validate({"name": _STAND_IN_NAME} | kept)
     return Declaration(spec, tuple(problems), sieve.unknown, sieve.secret, frozenset(sieve.stand_ins), given=given)

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from talostack.spec import shapes
+from talostack.spec import numbers, shapes
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.limits import MAX_ENTRIES
 from talostack.spec.model import Late, Secret
@@ -31,7 +31,6 @@ class Sieve:
     root: type[BaseModel] = ClusterSpec
     problems: list[Problem] = field(default_factory=list)
     stand_ins: set[Path] = field(default_factory=set)
-    warnings: list[Problem] = field(default_factory=list)
 
     def cluster(self, given: Any) -> dict[str, Any]:
         kept: dict[str, Any] | None = self.value(ClusterSpec, given, ())
@@ -114,14 +113,15 @@ class Sieve:
     def _single(self, annotation: Any, given: Any, path: Path) -> Any:
         try:
             kept = _adapter(annotation).validate_python(given)
-            if isinstance(kept, str) and isinstance(given, float) and not (given.is_integer() and given < 2**53):
-                cause = "it is text, but arrived as a number, which may have lost digits: 1.10 becomes 1.1"
-                self.warnings.append(Problem(path, cause, "Put it in quotes", warning=True))
-            return kept
         except ValidationError as failure:
             error = failure.errors()[0]
+        else:
+            misread = numbers.refusal(given, path) if isinstance(kept, str) else None
+            return self._refuse(misread.at(*path)) if misread else kept
         context = error.get("ctx", {})
         if isinstance(invalid := context.get("error"), Invalid):
+            if shapes.bare(annotation) is str and (misread := numbers.refusal(given, path, invalid)):
+                return self._refuse(misread.at(*path))
             # The checks of inputs that are secret by nature never quote them.
             quotes_secret = overlaps(path, self.secret) and not shapes.marked(self.root, path, Secret)
             cause, fix = "its secret value is not valid" if quotes_secret else invalid.cause, invalid.fix

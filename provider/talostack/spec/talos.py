@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator, Field
 
-from talostack.spec import addresses, bundle, fields
+from talostack.spec import addresses, bundle, fields, numbers
 from talostack.spec.fields import Unique
 from talostack.spec.limits import MAX_PATCH_DEPTH
 from talostack.spec.model import Late, Model, Secret
@@ -32,7 +32,12 @@ def shallow(patch: Any) -> Any:
     return patch
 
 
-Patches = Annotated[list[Annotated[Any, AfterValidator(shallow)]], Late, Secret]
+def _patch(patch: Any) -> Any:
+    numbers.require_text(shallow(patch))
+    return patch
+
+
+Patches = Annotated[list[Annotated[Any, AfterValidator(_patch)]], Late, Secret]
 OwnConfig = Annotated[fields.Verbatim | None, Late, Secret]
 
 

@@ -50,12 +50,6 @@ def test_an_empty_ingress_section_asks_for_an_ingress_address():
     assert "ingress" in declare("openstack: {ingress: {}}").spec.shared_addresses
 
 
-@pytest.mark.parametrize("number", [1.10, 12345678901234567890.0])
-def test_text_that_a_program_sent_as_a_number_is_kept_with_a_warning(number):
-    [problem] = declare({"labels": {"a": number}}).problems
-    assert (problem.path, problem.fix, problem.warning) == (("labels", "a"), "Put it in quotes", True)
-
-
 def test_a_release_is_newer_than_its_own_betas():
     ordered = ["v1.12.6", "v1.13.0-alpha.2", "v1.13.0-beta.0", "v1.13.0", "v1.13.10"]
     assert sorted(ordered, key=Version.parse, reverse=True) == ordered[::-1]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from talostack.spec import addresses, documents, fields, go_types, talos
+from talostack.spec import addresses, documents, fields, go_types, numbers, talos
 from talostack.spec.fields import matching
 from talostack.spec.model import Late, Model, Secret
 from talostack.spec.problems import Invalid, Problem
@@ -52,18 +52,25 @@ def _machine_config(text: str) -> str:
     return text
 
 
+class _Typed(dict[str, Any]):
+    """Values that were read. The model checks them once more, when their text is gone."""
+
+
 def _values(given: Any) -> dict[str, Any]:
     """Typed as Helm would type a values file."""
+    if isinstance(given, _Typed):
+        return dict(given)
     found = documents.load(given) if isinstance(given, str) else [talos.shallow(given)]
     if len(found) > 1 or not all(isinstance(each, dict) for each in found):
         raise Invalid("it is not one mapping", "Give a mapping, or the text of a values file")
+    numbers.require_text(found[0] if found else {}, types_plain_text=True)
     # By way of text, so that the whole floats of a program become integers.
     typed: dict[str, Any] = go_types.typed(documents.load(documents.dump(found or [{}]))[0])
     try:
         json.dumps(typed, allow_nan=False)
     except ValueError:
         raise Invalid("it holds a value that JSON cannot", "Put that value in quotes") from None
-    return typed
+    return _Typed(typed)
 
 
 def _certificates(text: str) -> str:

@@ -1,0 +1,56 @@
+"""Text that YAML or a program has read as a number. By then 1.30 is 1.3, and nothing tells what was written."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from talostack.spec import go_types
+from talostack.spec.documents import Plain
+from talostack.spec.problems import Invalid, Path, spell
+
+_VERSION_KEY = re.compile(r"(^|[_.-])(?i:tag|version|revision)$|[a-z](Tag|Version|Revision|Compatibility)$")
+# In a machine config, a pod or a chart's values, these hold nothing but text.
+_HOLDERS_OF_TEXT = re.compile(
+    r"args|extraArgs|command|env|variables|sysctls|sysfs|nodeSelector|\w*([lL]abels|[aA]nnotations)"
+)
+_LOSS = "as a number, which may have lost digits: 1.30 becomes 1.3"
+_FIX = "Put it in quotes"
+
+
+def refusal(given: Any, path: Path, also: Invalid | None = None) -> Invalid | None:
+    """For an input that takes text. `also` is what else is wrong with it."""
+    is_number = isinstance(given, int | float) and not isinstance(given, bool)
+    # Pulumi sends 2 and 2.0 alike, and only a version would be written the second way.
+    if not (_may_have_lost_digits(given) or (is_number and _VERSION_KEY.search(str(path[-1])))):
+        return None
+    return Invalid(f"it is text, but arrived {_LOSS}", f"{_FIX}. {also.fix}" if also else _FIX)
+
+
+def require_text(mapping: Any, *, types_plain_text: bool = False) -> None:
+    """For a patch or a chart's values, where only the keys tell what is text."""
+    for path, value in _leaves(mapping, ()):
+        if types_plain_text and isinstance(value, Plain):
+            is_misread = isinstance(number := go_types.typed(value), float) and f"{number:g}" != value
+        else:
+            is_misread = _may_have_lost_digits(value)
+        if is_misread and _takes_text(path):
+            raise Invalid(f"{spell(path)} is text, but is read {_LOSS}", _FIX)
+
+
+def _may_have_lost_digits(value: Any) -> bool:
+    return isinstance(value, float) and not (value.is_integer() and abs(value) < 2**53)
+
+
+def _takes_text(path: Path) -> bool:
+    if len(path) > 1 and _HOLDERS_OF_TEXT.fullmatch(str(path[-2])):
+        # A scheduler plugin's `args` is a mapping, and holds numbers.
+        return path[-2] != "args" or isinstance(path[-1], int)
+    return path[-3::2] == ("env", "value") or bool(path and _VERSION_KEY.search(str(path[-1])))
+
+
+def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(item, (*path, key))
+    else:
+        yield path, value
