@@ -14,6 +14,7 @@ resources:
         serviceCidrs: [10.201.0.0/16]
       controlPlane:
         count: 3
+        # allow: the addresses that Pulumi and kubectl run from.
         pods: {namespace: clusters, allow: [198.51.100.0/24]}
       workers:
         general:

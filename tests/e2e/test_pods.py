@@ -36,8 +36,14 @@ def claim_of(host, node):
     ("change", "words"),
     [
         ({"kubernetes": {"version": "1.34.3"}}, "kubernetes.serviceCidrs: it covers 10.96.0.1, a Service of the host"),
-        ({"controlPlane": {"pods": {"namespace": "default"}}}, "default enforces the baseline level"),
-        ({"controlPlane": PodHost.pool(1, storageClass="fast")}, "resource 'fast' does not exist"),
+        (
+            {"controlPlane": {"pods": {"namespace": "default", "allow": ["198.51.100.0/24"]}}},
+            "default enforces the baseline level",
+        ),
+        (
+            {"controlPlane": PodHost.pool(1, storageClass="fast", allow=["198.51.100.0/24"])},
+            "resource 'fast' does not exist",
+        ),
     ],
     ids=["ranges", "admission", "storage"],
 )
@@ -59,6 +65,19 @@ def test_a_control_plane_stands_alone_and_its_config_stays_secret(stack, host):
     stored, state = host.objects()[f"Secret/{CONTROL_PLANE}"]["data"]["USERDATA"], stack.export()
     assert stored[:80] not in state
     assert base64.b64decode(stored).decode()[:80] not in state
+
+
+def test_taking_the_allowlist_away_does_not_open_the_load_balancers(stack, host):
+    pods = stack.spec["controlPlane"]["pods"]
+    allowed = pods.pop("allow")
+    try:
+        refusals = stack.preview(ok=False), stack.up(ok=False)
+    finally:
+        pods["allow"] = allowed
+    assert all("controlPlane.pods.allow: without it" in each for each in refusals)
+    services = [host.objects()[f"Service/nested-{name}"] for name in ("api", "talos")]
+    assert [each["spec"]["loadBalancerSourceRanges"] for each in services] == [allowed] * 2
+    stack.assert_settled()
 
 
 def test_a_deleted_pod_comes_back_with_its_data_at_its_address(stack, host):

@@ -68,6 +68,19 @@ def test_render_gives_one_node_without_any_secret(write, secrets_bundle):
     assert [secret for secret in ["hunter2", *documents.scalars(bundle.parse(secrets_bundle))] if secret in text] == []
 
 
+def test_render_hides_files_and_the_queries_of_urls(write):
+    file = {"path": "/var/netrc", "op": "create", "content": "machine git.example login ci password hunter2"}
+    patch = {"machine": {"files": [file]}, "cluster": {"extraManifests": ["https://files.example/a.yaml?sig=hunter2"]}}
+    text = call("render", write({"talos": {"configPatches": [patch]}})).stdout
+    assert ("/var/netrc" in text, "https://files.example/a.yaml?" in text, "hunter2" in text) == (True, True, False)
+
+
+def test_validate_warns_of_what_only_a_new_cluster_is_refused(write):
+    result = call("validate", write({"kubernetes": {"podCidrs": ["10.200.0.0/16", "fd00:1::/56"]}}))
+    assert result.exit_code == 0
+    assert result.stderr.startswith("warning: a new cluster would be refused: kubernetes.podCidrs: ")
+
+
 def test_render_suggests_the_node_that_was_meant(write):
     result = call("render", write({}), "--node", "prod-controlplane1")
     assert result.exit_code == 2

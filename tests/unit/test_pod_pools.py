@@ -148,3 +148,10 @@ def test_a_deletion_waits_for_the_pod_and_takes_the_volume():
 def test_talos_reads_its_config_from_the_variable():
     variable = base64.b64decode(secret_data("version: v1alpha1 # é")["USERDATA"])
     assert base64.b64decode(variable).decode() == "version: v1alpha1 # é"
+
+
+def test_an_allowlist_cannot_be_dropped_and_a_cluster_that_never_had_one_updates():
+    bare, opened = declare(NESTED).spec, declare(NESTED, control_plane(allow=["0.0.0.0/0"])).spec
+    [problem] = pod_checks.opening_problems(bare, ["192.0.2.0/24"])
+    assert "0.0.0.0/0" in problem.fix
+    assert [*pod_checks.opening_problems(bare, []), *pod_checks.opening_problems(opened, ["192.0.2.0/24"])] == []

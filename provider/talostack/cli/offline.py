@@ -14,10 +14,13 @@ from talostack.config.redact import redact_config
 from talostack.driver import files, scaffold
 from talostack.driver.failures import BadInput
 from talostack.driver.files import CLUSTER_FILE, Files
+from talostack.policy.new_cluster import problems_of_a_new_cluster
 from talostack.spec import documents, go_types
 from talostack.spec.problems import suggest
 
-_PLACEHOLDERS = "# Secrets are redacted. Addresses that the cloud has yet to give are placeholders in 203.0.113.0/24."
+_PLACEHOLDERS = (
+    "# Secrets, files and URLs' logins and queries are redacted. Addresses in 203.0.113.0/24 are placeholders."
+)
 
 ClusterFile = Annotated[Path, typer.Argument(metavar="[FILE]", help="The declaration.")]
 plugins = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -46,6 +49,9 @@ def validate(file: ClusterFile = Path(CLUSTER_FILE), output: Output = None, _: D
     """Check a declaration, and every machine config that it gives, without a cloud."""
     read = Files.read(file)
     configs = _configs(read)
+    # Without the state, nothing tells whether the cluster exists.
+    for problem in problems_of_a_new_cluster(read.declaration.spec):
+        options.say(f"warning: a new cluster would be refused: {problem}")
     if output:
         printing.emit({"valid": True, "nodes": list(configs), "addons": read.addons_in_use}, output)
     else:

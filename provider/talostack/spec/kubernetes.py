@@ -17,9 +17,9 @@ class Kubernetes(Model):
     cni: Annotated[str, one_of("flannel", "none")] = "flannel"
     """`flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for Ready nodes."""
     pod_cidrs: Unique[addresses.Cidr] = Field(default=["10.244.0.0/16"])
-    """The pods' range, and optionally an IPv6 one. Fixed at creation."""
+    """The pods' range. A new cluster takes only IPv4. Fixed at creation."""
     service_cidrs: Unique[addresses.Cidr] = Field(default=["10.96.0.0/12"])
-    """The services' range, and optionally an IPv6 one. Fixed at creation."""
+    """The services' range. A new cluster takes only IPv4. Fixed at creation."""
     kube_proxy: fields.Flag = True
     """Run kube-proxy. Turn it off for a CNI that replaces it."""
     schedule_on_control_planes: fields.Flag = False

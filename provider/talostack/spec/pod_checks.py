@@ -1,6 +1,6 @@
 """Checks on pools of pods, and on what their host cluster tells."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ipaddress import ip_network
 
 from talostack.spec import network_checks
@@ -17,6 +17,9 @@ _ENFORCE = "pod-security.kubernetes.io/enforce"
 _USUAL_POD_RANGE = ip_network("10.244.0.0/16")
 _OTHER_RANGES = "Give podCidrs and serviceCidrs that the host does not use, such as 10.200.0.0/16 and 10.201.0.0/16"
 _FOR_CONTROL_PLANES = ("service_type", "service_annotations", "allow")
+
+ALLOW: Path = ("controlPlane", "pods", "allow")
+ALLOW_FIX = "List the addresses that Pulumi and kubectl run from, such as 198.51.100.7/32, or 0.0.0.0/0 for anyone"
 
 
 def pod_pools(spec: ClusterSpec) -> dict[str, Pods]:
@@ -89,6 +92,13 @@ def pod_range_doubts(spec: ClusterSpec) -> Iterator[Problem]:
     if any(ip_network(text).overlaps(_USUAL_POD_RANGE) for text in spec.kubernetes.pod_cidrs if "." in text):
         cause = f"many hosts give their pods {_USUAL_POD_RANGE} too, and there etcd's members would refuse each other"
         yield Problem(network_checks.PODS, cause, _OTHER_RANGES, warning=True)
+
+
+def opening_problems(spec: ClusterSpec, in_force: Sequence[str]) -> Iterator[Problem]:
+    """`in_force` is the allowlist that the load balancers have."""
+    if in_force and (pods := spec.control_plane.pods) and not pods.allow:
+        cause = f"without it the load balancers, which admit only {', '.join(in_force)}, would be open to all"
+        yield Problem(ALLOW, cause, ALLOW_FIX)
 
 
 def admission_problems(pool: str, namespace: str, labels: Mapping[str, str]) -> Iterator[Problem]:

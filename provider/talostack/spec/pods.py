@@ -32,7 +32,8 @@ class Pods(Model):
     service_annotations: dict[fields.LabelKey, fields.Text] = Field(default={})
     """For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer."""
     allow: Unique[addresses.Cidr] = Field(default=[])
-    """For control planes, who may reach the load balancers. By default anyone who has a route to them."""
+    """For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens
+    them to all."""
 
     @property
     def is_balanced(self) -> bool:

@@ -34,6 +34,7 @@ _REBUILD_PATHS = {
 }
 # With an index, the plugin does not copy the API server's defaults into the inputs that it saves.
 _FIRST_BOOT = ["spec.volumeClaimTemplates[0]"]
+_ALLOWLIST = "loadBalancerSourceRanges"
 
 
 @dataclass(repr=False)
@@ -43,6 +44,7 @@ class Pods(Source):
     _services: dict[str, HostObject] = field(default_factory=dict)
     _options: ResourceOptions = field(default_factory=ResourceOptions)
     _doubts: list[Problem] = field(default_factory=list)
+    _allowed: list[str] = field(default_factory=list)
 
     @property
     def _first_pool(self) -> str:
@@ -96,9 +98,12 @@ class Pods(Source):
     async def _front(self) -> tuple[Site | None, list[str | None]]:
         objects, name = self._objects[CONTROL_PLANE], self.spec.name
         budget = self._declare(f"{name}-budget", objects.disruption_budget())
-        api = self._declare(f"{name}-api", objects.api_service())
-        doors = [api, self._declare(f"{name}-talos", objects.talos_service())] if objects.pods.is_balanced else []
+        # A Service without a list admits anyone, so one that has a list keeps it until the review has refused that.
+        kept = ResourceOptions(ignore_changes=None if objects.pods.allow else [f"spec.{_ALLOWLIST}"])
+        api = self._declare(f"{name}-api", objects.api_service(), kept)
+        doors = [api, self._declare(f"{name}-talos", objects.talos_service(), kept)] if objects.pods.is_balanced else []
         await made(budget.id, api.id, *(door.id for door in doors))
+        self._allowed = dig(await api.live(api.spec), _ALLOWLIST) or []
         inner, endpoints = await _cluster_ip(api), [await _balancer_address(door) for door in doors]
         if inner is None or None in endpoints:
             return None, endpoints
@@ -119,7 +124,8 @@ class Pods(Source):
     async def review(self, review: Review) -> list[Problem]:
         addresses = await asyncio.gather(*map(_cluster_ip, self._services.values()))
         doubts = [*self._doubts, *pod_checks.pod_range_doubts(self.spec)] if review.newborn else []
-        return [*pod_checks.address_problems(self.spec, filter(None, addresses)), *doubts]
+        opening = pod_checks.opening_problems(self.spec, self._allowed)
+        return [*pod_checks.address_problems(self.spec, filter(None, addresses)), *opening, *doubts]
 
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         objects = self._objects[node.pool_name]
