@@ -14,9 +14,9 @@ _LOGIN = re.compile(
 # The query of a bucket holds only its endpoint, region and profile, without which nobody could find a backup.
 _QUERY = re.compile(
     r"""(
-        (?<!s3)://[^\s?\#]{0,2048} (?: \? | \#(?=\S*=) )
+        (?<!s3)://[^\s?\#]{0,2048} (?: \? | \#(?=\S{0,2048}=) )
         | (?<!s3)://[^\n'"?]{0,2048} \?(?=[\w.-]+=)  # With a space that was not percent-encoded.
-        | (?<![^\s'"(])/[^\s?]* \?(?=[\w.-]+=)  # A path alone, as urllib3 quotes it.
+        | (?<![^\s'"(])/[^\s?]{0,2048} \?(?=[\w.-]+=)  # A path alone, as urllib3 quotes it.
     ) \S*[^\s'"`).,:;]""",
     re.VERBOSE,
 )
