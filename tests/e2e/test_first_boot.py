@@ -30,7 +30,14 @@ def test_a_range_is_refused_at_preview_and_can_change_until_there_is_a_server(lo
     stack, neutron = lone("early"), lab.openstack("admin").network
     (outside,) = neutron.subnets(network_id=neutron.find_network("public").id)
     stack.spec["openstack"]["network"] = {"cidr": outside.cidr}
-    assert f"openstack.network.cidr: {outside.cidr} overlaps" in stack.preview(ok=False)
+    stack.spec["kubernetes"] |= {
+        "podCidrs": ["10.244.0.0/16", "fd00:1::/56"],
+        "serviceCidrs": ["10.96.0.0/12", "fd00:2::/112"],
+    }
+    output = stack.preview(ok=False)
+    assert f"openstack.network.cidr: {outside.cidr} overlaps" in output
+    assert "kubernetes.podCidrs: fd00:1::/56 is IPv6" in output
+    del stack.spec["kubernetes"]["podCidrs"], stack.spec["kubernetes"]["serviceCidrs"]
 
     stack.spec["openstack"]["network"] = {"cidr": "10.8.0.0/24"}
     stack.spec["controlPlane"]["antiAffinity"] = "none"

@@ -102,6 +102,6 @@ class NodeTable:
                 lines.append(Text(f"and {hidden} more nodes", "dim"))
             lines += map(Text, self._backups)
             if self._others:
-                self._spinner.update(text=Text(", ".join(list(self._others.values())[:3]), "dim"))
+                self._spinner.update(text=Text(printing.cell(list(self._others.values())[:3]), "dim"))
                 lines.append(self._spinner)
             return Group(*lines)

@@ -22,6 +22,7 @@ from talostack.config import machine
 from talostack.config.redact import is_distinctive, scrub
 from talostack.policy import adoption, fixed, holds, report, undone
 from talostack.policy.live import Cluster
+from talostack.policy.new_cluster import problems_of_a_new_cluster
 from talostack.policy.plan import Plan, decide
 from talostack.spec import versions
 from talostack.spec.checks import TALOS_VERSION
@@ -206,6 +207,9 @@ async def _check(
         return await asyncio.to_thread(preflight.preflight, declaration, contract)
 
     result, elsewhere = await asyncio.gather(offline(), sources.check())
+    if not (pins.recovery or pins.sources_in_use or sources.with_unsaved_machines()):
+        # A renamed component finds no pins under its name, but its steps go by the cluster's.
+        problems += () if pins.saved.may_have(f"{spec.name}-bootstrap") else problems_of_a_new_cluster(spec)
     _report(cluster, declaration, [*result.problems, *sorted(declaration.sound([*problems, *elsewhere]), key=str)])
     return result
 

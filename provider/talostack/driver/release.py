@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from talostack.config import machine, naming
+from talostack.driver import git_ignore
 from talostack.driver.deployed import Deployed
 from talostack.driver.events import STEP
 from talostack.driver.failures import BadInput
@@ -114,6 +115,7 @@ def require_room(folder: Path, secrets: str) -> None:
     def holds(name: str, text: str) -> bool:
         return (folder / name).is_file() and (folder / name).read_bytes() == text.encode()
 
+    git_ignore.require_ignorable(folder / "secrets.yaml")
     if not folder.exists():
         return
     if not folder.is_dir():

@@ -58,6 +58,8 @@ class NodePlan:
     diff: tuple[str, ...] = ()
     refused_paths: tuple[str, ...] = ()
     """Changes that need a reboot, which rollout.applyMode forbids."""
+    needs_install: tuple[str, ...] = ()
+    """Changes that would be sent, though only a rebuild brings them about."""
 
     @property
     def words(self) -> str:
@@ -150,6 +152,7 @@ def _answering(
         reconfigures=work.way is not None,
         # A new server boots with the new config.
         refused_paths=work.reboot_for if work.way == "refuse" and not rebuild else (),
+        needs_install=() if rebuild or (held and work.way == "reboot") else work.needs_install(wanted.software, seen),
     )
     if heavy and held:
         return replace(plan, waits=tuple(heavy), waits_because=held)

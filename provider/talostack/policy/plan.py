@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from talostack.policy import neighbours, rotation
 from talostack.policy.live import Cluster
 from talostack.policy.node_plan import NodePlan, Wanted, plan_node
+from talostack.policy.node_work import install_problems
 from talostack.policy.rotation import Rotation
 from talostack.policy.version_plan import VersionPlan, etcd_downgrade, plan_versions
 from talostack.spec import versions
@@ -177,6 +178,7 @@ def _refusals(plan: Plan, goal: Goal, live: Cluster, held: str | None) -> Iterat
     if refused:
         cause = f"it is noReboot, and {min(refused.values())} needs a reboot for {', '.join(sorted(refused)[:5])}"
         yield Problem(("rollout", "applyMode"), cause, "Use auto or staged, or undo the change")
+    yield from install_problems({name: node.needs_install for name, node in plan.nodes.items()})
     for wanted in goal.nodes:
         node, running = plan.nodes[wanted.name], kubernetes_at_turn(plan, wanted.name)
         if node.rebuilds and [member.name for member in live.members] == [node.name]:

@@ -1,19 +1,16 @@
 """Inputs about how and when changes roll."""
 
-import functools
 import re
-import zoneinfo
-from datetime import datetime
 from typing import Annotated, NewType
 
-from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from talostack.spec import fields
 from talostack.spec.documents import spell_scalar
 from talostack.spec.fields import one_of
 from talostack.spec.model import Model
 from talostack.spec.problems import Invalid
+from talostack.spec.window import Window
 
 Portion = NewType("Portion", str)
 
@@ -25,42 +22,6 @@ def _portion(value: object) -> str:
     if not re.fullmatch(r"[1-9]\d{0,5}|([1-9]\d?|100)%", text, re.ASCII):
         raise Invalid(f"'{text}' is neither a count nor a percentage", "Give 1 or more, or 1% to 100%")
     return text
-
-
-def _cron(text: str) -> str:
-    try:
-        if len(text.split()) == 5 and next(CronSim(text, datetime(2000, 1, 1)), None):
-            return " ".join(text.split())
-    except (CronSimError, ValueError):
-        pass
-    raise Invalid(f"'{text}' is not a cron schedule", "Give five fields, such as '0 2 * * sat'")
-
-
-def _time_zone(text: str) -> str:
-    if name := _time_zones().get(text.lower()):
-        return name
-    raise Invalid(f"'{text}' is not a time zone", "Give an IANA name, such as Europe/Oslo")
-
-
-@functools.cache
-def _time_zones() -> dict[str, str]:
-    """`localtime` is left out, as it differs between the machines that run Pulumi."""
-    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
-
-
-class Window(Model):
-    """A recurring time in which disruptive work may start."""
-
-    cron: Annotated[fields.Text, AfterValidator(_cron)] = Field(examples=["0 2 * * sat"])
-    """When it opens, as five cron fields."""
-    duration: fields.Duration = Field(examples=["4h"])
-    """How long it stays open."""
-    time_zone: Annotated[fields.Text, AfterValidator(_time_zone)] = "UTC"
-    """The IANA time zone of `cron`."""
-
-    @property
-    def seconds(self) -> int:
-        return fields.seconds(self.duration)
 
 
 class Rollout(Model):

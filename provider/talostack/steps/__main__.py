@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from talostack import messages
 from talostack.config.trust import GENERATION_FIELDS
 from talostack.errors import TalostackError
 from talostack.steps import (
@@ -38,7 +39,7 @@ _DELETES = ("leave", "release")
 
 
 def say(words: str) -> None:
-    sys.stderr.write(words + "\n")
+    sys.stderr.write(messages.safe(words) + "\n")
     sys.stderr.flush()
 
 

@@ -89,6 +89,8 @@ def _disrupt(
         health.wait_until_serving(session, target)
     maintenance.take_out(session, target, patience=None if joined else session.deadlines.node)
     with maintenance.given_back_on_failure(session, target):
+        if upgrades and work.for_installer:
+            send_config(session, target, work.for_installer, "no-reboot")
         # Staged even if it needs no reboot, so that no service restarts just before the node does.
         _send(
             session,

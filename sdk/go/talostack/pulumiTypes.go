@@ -3658,11 +3658,11 @@ type Kubernetes struct {
 	ImageMaxAge *string `pulumi:"imageMaxAge"`
 	// Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
 	KubeProxy *bool `pulumi:"kubeProxy"`
-	// The pods' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.244.0.0/16]`.
+	// The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
 	PodCidrs []string `pulumi:"podCidrs"`
 	// Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
 	ScheduleOnControlPlanes *bool `pulumi:"scheduleOnControlPlanes"`
-	// The services' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.96.0.0/12]`.
+	// The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
 	ServiceCidrs []string `pulumi:"serviceCidrs"`
 	// The Kubernetes release.
 	Version string `pulumi:"version"`
@@ -3693,11 +3693,11 @@ type KubernetesArgs struct {
 	ImageMaxAge pulumi.StringPtrInput `pulumi:"imageMaxAge"`
 	// Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
 	KubeProxy pulumi.BoolPtrInput `pulumi:"kubeProxy"`
-	// The pods' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.244.0.0/16]`.
+	// The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
 	PodCidrs pulumi.StringArrayInput `pulumi:"podCidrs"`
 	// Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
 	ScheduleOnControlPlanes pulumi.BoolPtrInput `pulumi:"scheduleOnControlPlanes"`
-	// The services' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.96.0.0/12]`.
+	// The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
 	ServiceCidrs pulumi.StringArrayInput `pulumi:"serviceCidrs"`
 	// The Kubernetes release.
 	Version pulumi.StringInput `pulumi:"version"`
@@ -3760,7 +3760,7 @@ func (o KubernetesOutput) KubeProxy() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *bool { return v.KubeProxy }).(pulumi.BoolPtrOutput)
 }
 
-// The pods' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.244.0.0/16]`.
+// The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
 func (o KubernetesOutput) PodCidrs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Kubernetes) []string { return v.PodCidrs }).(pulumi.StringArrayOutput)
 }
@@ -3770,7 +3770,7 @@ func (o KubernetesOutput) ScheduleOnControlPlanes() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *bool { return v.ScheduleOnControlPlanes }).(pulumi.BoolPtrOutput)
 }
 
-// The services' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.96.0.0/12]`.
+// The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
 func (o KubernetesOutput) ServiceCidrs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Kubernetes) []string { return v.ServiceCidrs }).(pulumi.StringArrayOutput)
 }
@@ -4833,7 +4833,7 @@ func (o OpenStackPtrOutput) NodeFloatingIps() pulumi.StringPtrOutput {
 
 // Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
 type Pods struct {
-	// For control planes, who may reach the load balancers. By default anyone who has a route to them.
+	// For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
 	Allow []string `pulumi:"allow"`
 	// The cores that each pod requests. Default: `1`.
 	Cpus *int `pulumi:"cpus"`
@@ -4868,7 +4868,7 @@ type PodsInput interface {
 
 // Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
 type PodsArgs struct {
-	// For control planes, who may reach the load balancers. By default anyone who has a route to them.
+	// For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
 	Allow pulumi.StringArrayInput `pulumi:"allow"`
 	// The cores that each pod requests. Default: `1`.
 	Cpus pulumi.IntPtrInput `pulumi:"cpus"`
@@ -4968,7 +4968,7 @@ func (o PodsOutput) ToPodsPtrOutputWithContext(ctx context.Context) PodsPtrOutpu
 	}).(PodsPtrOutput)
 }
 
-// For control planes, who may reach the load balancers. By default anyone who has a route to them.
+// For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
 func (o PodsOutput) Allow() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Pods) []string { return v.Allow }).(pulumi.StringArrayOutput)
 }
@@ -5042,7 +5042,7 @@ func (o PodsPtrOutput) Elem() PodsOutput {
 	}).(PodsOutput)
 }
 
-// For control planes, who may reach the load balancers. By default anyone who has a route to them.
+// For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
 func (o PodsPtrOutput) Allow() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Pods) []string {
 		if v == nil {
@@ -7466,7 +7466,7 @@ func (o VipPtrOutput) Interface() pulumi.StringPtrOutput {
 
 // A recurring time in which disruptive work may start.
 type Window struct {
-	// When it opens, as five cron fields.
+	// When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
 	Cron string `pulumi:"cron"`
 	// How long it stays open.
 	Duration string `pulumi:"duration"`
@@ -7487,7 +7487,7 @@ type WindowInput interface {
 
 // A recurring time in which disruptive work may start.
 type WindowArgs struct {
-	// When it opens, as five cron fields.
+	// When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
 	Cron pulumi.StringInput `pulumi:"cron"`
 	// How long it stays open.
 	Duration pulumi.StringInput `pulumi:"duration"`
@@ -7547,7 +7547,7 @@ func (o WindowOutput) ToWindowOutputWithContext(ctx context.Context) WindowOutpu
 	return o
 }
 
-// When it opens, as five cron fields.
+// When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
 func (o WindowOutput) Cron() pulumi.StringOutput {
 	return o.ApplyT(func(v Window) string { return v.Cron }).(pulumi.StringOutput)
 }

@@ -534,7 +534,7 @@ export interface KubernetesArgs {
      */
     kubeProxy?: pulumi.Input<boolean | undefined>;
     /**
-     * The pods' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.244.0.0/16]`.
+     * The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
      */
     podCidrs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -542,7 +542,7 @@ export interface KubernetesArgs {
      */
     scheduleOnControlPlanes?: pulumi.Input<boolean | undefined>;
     /**
-     * The services' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.96.0.0/12]`.
+     * The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
      */
     serviceCidrs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -702,7 +702,7 @@ export interface OpenStackArgs {
  */
 export interface PodsArgs {
     /**
-     * For control planes, who may reach the load balancers. By default anyone who has a route to them.
+     * For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
      */
     allow?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -1120,7 +1120,7 @@ export interface VipArgs {
  */
 export interface WindowArgs {
     /**
-     * When it opens, as five cron fields.
+     * When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
      */
     cron: pulumi.Input<string>;
     /**

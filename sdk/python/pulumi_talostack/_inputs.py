@@ -2301,7 +2301,7 @@ class KubernetesArgsDict(TypedDict):
     """
     pod_cidrs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The pods' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.244.0.0/16]`.
+    The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
     """
     schedule_on_control_planes: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
@@ -2309,7 +2309,7 @@ class KubernetesArgsDict(TypedDict):
     """
     service_cidrs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The services' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.96.0.0/12]`.
+    The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
     """
 
 @pulumi.input_type
@@ -2335,9 +2335,9 @@ class KubernetesArgs:
         :param pulumi.Input[_builtins.bool] external_cloud_provider: Leave nodes for a cloud controller manager to initialise. Until it runs, they carry its taint. Default: `false`.
         :param pulumi.Input[_builtins.str] image_max_age: The kubelet removes container images that have been unused this long, such as `7d`.
         :param pulumi.Input[_builtins.bool] kube_proxy: Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] pod_cidrs: The pods' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.244.0.0/16]`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] pod_cidrs: The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
         :param pulumi.Input[_builtins.bool] schedule_on_control_planes: Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] service_cidrs: The services' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.96.0.0/12]`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] service_cidrs: The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
         """
         pulumi.set(__self__, "version", version)
         if cert_sans is not None:
@@ -2447,7 +2447,7 @@ class KubernetesArgs:
     @pulumi.getter(name="podCidrs")
     def pod_cidrs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The pods' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.244.0.0/16]`.
+        The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
         """
         return pulumi.get(self, "pod_cidrs")
 
@@ -2471,7 +2471,7 @@ class KubernetesArgs:
     @pulumi.getter(name="serviceCidrs")
     def service_cidrs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The services' range, and optionally an IPv6 one. Fixed at creation. Default: `[10.96.0.0/12]`.
+        The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
         """
         return pulumi.get(self, "service_cidrs")
 
@@ -3139,7 +3139,7 @@ class PodsArgsDict(TypedDict):
     """
     allow: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    For control planes, who may reach the load balancers. By default anyone who has a route to them.
+    For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
     """
     cpus: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -3191,7 +3191,7 @@ class PodsArgs:
         Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
 
         :param pulumi.Input[_builtins.str] namespace: An existing namespace that admits privileged pods, the same for every pool. Fixed at creation.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow: For control planes, who may reach the load balancers. By default anyone who has a route to them.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow: For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
         :param pulumi.Input[_builtins.int] cpus: The cores that each pod requests. Default: `1`.
         :param pulumi.Input[_builtins.str] image: The image's repository. Its tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
         :param pulumi.Input[_builtins.int] memory_gb: The memory that each pod requests, in GiB. Default: `2`.
@@ -3237,7 +3237,7 @@ class PodsArgs:
     @pulumi.getter
     def allow(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        For control planes, who may reach the load balancers. By default anyone who has a route to them.
+        For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
         """
         return pulumi.get(self, "allow")
 
@@ -5013,7 +5013,7 @@ class WindowArgsDict(TypedDict):
     """
     cron: pulumi.Input[_builtins.str]
     """
-    When it opens, as five cron fields.
+    When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
     """
     duration: pulumi.Input[_builtins.str]
     """
@@ -5033,7 +5033,7 @@ class WindowArgs:
         """
         A recurring time in which disruptive work may start.
 
-        :param pulumi.Input[_builtins.str] cron: When it opens, as five cron fields.
+        :param pulumi.Input[_builtins.str] cron: When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
         :param pulumi.Input[_builtins.str] duration: How long it stays open.
         :param pulumi.Input[_builtins.str] time_zone: The IANA time zone of `cron`. Default: `UTC`.
         """
@@ -5046,7 +5046,7 @@ class WindowArgs:
     @pulumi.getter
     def cron(self) -> pulumi.Input[_builtins.str]:
         """
-        When it opens, as five cron fields.
+        When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
         """
         return pulumi.get(self, "cron")
 
