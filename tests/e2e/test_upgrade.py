@@ -13,7 +13,7 @@ import yaml
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, numbered, rack
 from support.stack import Stack, secret
-from support.workloads import assert_converged, immovable_pod, started
+from support.workloads import assert_converged, bare_pod, immovable_pod, started
 
 CLOUD = False
 CONTROL_PLANES = [f"roll-controlplane-{n}" for n in (1, 2, 3)]
@@ -47,6 +47,18 @@ def stack(lab, tmp_path_factory, thoroughly):
     spec["workers"]["general"]["extensions"] = ["siderolabs/iscsi-tools"]
     rack(lab, machines_of(spec), "v1.9.6")
     return started(Stack(lab, tmp_path_factory.mktemp("roll"), {"roll": spec}))
+
+
+def test_no_roll_begins_that_would_end_a_pod_without_a_controller(stack):
+    stack.apply(bare_pod("notebook", WORKERS[1]))
+    stack.spec["talos"]["configPatches"] = ["machine: {env: {TAKES: a-reboot}}"]
+    try:
+        output = stack.up(ok=False)
+    finally:
+        del stack.spec["talos"]["configPatches"]
+    stack.kubectl("delete", "pod", "notebook")
+    assert f"{WORKERS[1]}: end the pod default/notebook, which has no controller" in output
+    assert stack.events(*ROLL) == []
 
 
 def test_a_jump_over_minors_is_walked_through_supported_pairs_under_the_first_contract(stack):

@@ -43,6 +43,30 @@ def immovable_pod(stack, node):
         stack.kubectl("delete", "deployment,pdb", "-l", "app=lonely")
 
 
+def bare_pod(name, node):
+    spec = {"nodeName": node, "containers": [{"name": "app", "image": "app"}], "terminationGracePeriodSeconds": 1}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+def local_volume(claim, node):
+    """As local-path makes it."""
+    here = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Gi"},
+        "claimRef": {"namespace": "default", "name": claim},
+        "hostPath": {"path": f"/var/local-path/{claim}"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+    }
+    return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": f"pv-{claim}"}, "spec": spec}
+
+
+def bind_local_volume(stack, claim, node):
+    """Only a cluster that hosts Talos's pods runs the binder."""
+    stack.apply(local_volume(claim, node))
+    stack.kubectl("patch", "pv", f"pv-{claim}", "--subresource=status", "-p", '{"status": {"phase": "Bound"}}')
+
+
 def started(stack):
     """Built, with a Deployment under a disruption budget. It ends with its lab."""
     stack.up()

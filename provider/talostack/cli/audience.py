@@ -22,7 +22,8 @@ _MOST_NAMED = 3
 def plan_lines(part: Part) -> Iterator[str]:
     summary = part.summary
     if summary:
-        yield from (*summary.work, *summary.diffs, *summary.waiting)
+        lost = (each.in_plan for each in summary.workload_losses)
+        yield from (*summary.work, *lost, *summary.diffs, *summary.waiting)
     steps = [change for change in part.changes if change.type == STEP]
     if summary and not summary.answers:
         joining = {change.name for change in steps if change.operation == "create"}

@@ -11,6 +11,7 @@ from talostack.cli.audience import Terminal
 from talostack.driver.events import Listener
 from talostack.driver.metrics import Board
 from talostack.driver.parts import Audience, Part
+from talostack.policy.losses import Loss
 
 
 def log(words: str) -> None:
@@ -29,6 +30,10 @@ class Journal(Terminal):
         self._warned.clear()
         self.board.saw(part)
         super().planned(part)
+
+    def answers_for(self, part: Part) -> list[Loss]:
+        """A --yes of long ago has seen no pod or volume of today's."""
+        return []
 
     def confirm(self, deletions: Sequence[str]) -> None:
         if not self.yes:

@@ -14,6 +14,7 @@ from talostack.config.labels import OWNER, ROLE
 from talostack.errors import TalostackError
 from talostack.policy import live
 from talostack.policy.live import KubeNode, Record
+from talostack.policy.local_volumes import Requirement, Volume
 from talostack.spec.bundle import KeyPair
 from talostack.spec.documents import dig
 
@@ -29,6 +30,13 @@ class KubernetesError(TalostackError):
 
 
 @dataclass(frozen=True)
+class Owner:
+    group: str
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True)
 class Pod:
     namespace: str
     name: str
@@ -39,6 +47,9 @@ class Pod:
     """Not a DaemonSet's, a static one, or finished."""
     terminating: bool
     claims: tuple[str, ...]
+    node: str
+    owner: Owner | None
+    """Its controller."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -123,8 +134,36 @@ class Kubernetes:
     def annotate_cluster(self, key: str, value: str | None) -> None:
         self._call("PATCH", _SYSTEM, {"metadata": {"annotations": {key: value}}})
 
-    def pods_on(self, node: str) -> list[Pod]:
-        return [_pod(item) for item in self._list("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")]
+    def pods_on(self, *nodes: str) -> list[Pod]:
+        """In one listing, as the API server may read every pod for each."""
+        wanted = set(nodes)
+        selector = f"spec.nodeName={nodes[0]}" if len(nodes) == 1 else "spec.nodeName!="
+        pods = map(_pod, self._list("/api/v1/pods", fieldSelector=selector) if nodes else ())
+        return [pod for pod in pods if pod.node in wanted]
+
+    def job(self, namespace: str, name: str) -> dict[str, Any] | None:
+        path = f"/apis/batch/v1/namespaces/{quote(namespace)}/jobs/{quote(name)}"
+        found: dict[str, Any] | None = self._unless_gone("GET", path)
+        return found
+
+    def kinds_in(self, group: str) -> set[str] | None:
+        """None if the group's own API server is down."""
+        path = f"/apis/{quote(group, safe='')}"
+        try:
+            versions = dig(self._unless_gone("GET", path), "versions") or ()
+            served = [self._unless_gone("GET", f"{path}/{quote(each['version'])}") for each in versions]
+        except KubernetesError as error:
+            if error.status != 503:
+                raise
+            return None
+        return {resource["kind"] for each in served for resource in dig(each, "resources") or ()}
+
+    def volumes(self) -> list[Volume]:
+        """Those whose data someone still wants."""
+        claimed = [item for item in self._list("/api/v1/persistentvolumes") if "claimRef" in item["spec"]]
+        claims = self._list("/api/v1/persistentvolumeclaims") if claimed else ()
+        lasting = {dig(claim, "spec", "volumeName") for claim in claims if _lasts(claim["metadata"])}
+        return [_volume(item) for item in claimed if item["metadata"]["name"] in lasting or _is_retained(item)]
 
     def ready_pod_version(self, component: str, node: str, of: str) -> str | None:
         """The version of a static pod's `config` or `secrets`. None unless it is Ready."""
@@ -194,14 +233,46 @@ def _pod(item: dict[str, Any]) -> Pod:
     )
     claims = [volume["persistentVolumeClaim"]["claimName"] for volume in volumes if "persistentVolumeClaim" in volume]
     claims += [f"{metadata['name']}-{volume['name']}" for volume in volumes if "ephemeral" in volume]
+    owner = next((owner for owner in owners if owner.get("controller")), None)
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
-        controller=next((owner["uid"] for owner in owners if owner.get("controller")), None),
+        controller=owner["uid"] if owner else None,
         evictable=not stays,
         terminating="deletionTimestamp" in metadata,
         claims=tuple(claims),
+        node=item["spec"].get("nodeName", ""),
+        owner=Owner(owner["apiVersion"].rpartition("/")[0], owner["kind"], owner["name"]) if owner else None,
+    )
+
+
+def _lasts(claim: dict[str, Any]) -> bool:
+    """That of an ephemeral volume goes with its pod."""
+    is_scratch = any(owner["kind"] == "Pod" for owner in claim.get("ownerReferences", ()))
+    return not (is_scratch or "deletionTimestamp" in claim)
+
+
+def _is_retained(volume: dict[str, Any]) -> bool:
+    was_used = dig(volume, "status", "phase") in ("Bound", "Released")
+    is_kept = volume["spec"].get("persistentVolumeReclaimPolicy") == "Retain"
+    return was_used and is_kept and "deletionTimestamp" not in volume["metadata"]
+
+
+def _volume(item: dict[str, Any]) -> Volume:
+    spec = item["spec"]
+
+    def requirements(term: dict[str, Any]) -> tuple[Requirement, ...]:
+        every = [*term.get("matchExpressions", ()), *term.get("matchFields", ())]
+        return tuple(Requirement(each["key"], each["operator"], tuple(each.get("values", ()))) for each in every)
+
+    return Volume(
+        name=item["metadata"]["name"],
+        uid=item["metadata"]["uid"],
+        claim=f"{spec['claimRef'].get('namespace')}/{spec['claimRef'].get('name')}",
+        storage_class=spec.get("storageClassName", ""),
+        is_path="local" in spec or "hostPath" in spec,
+        affinity=tuple(map(requirements, dig(spec, "nodeAffinity", "required", "nodeSelectorTerms") or ())),
     )
 
 

@@ -1,9 +1,11 @@
 """The plan as plain data without secrets, for the `talostack` command."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from talostack.policy import report
 from talostack.policy.live import Cluster
+from talostack.policy.losses import Loss
 from talostack.policy.plan import Goal, Plan
 
 
@@ -28,9 +30,11 @@ class Summary:
     waiting: list[str]
     losses: dict[str, str]
     """The nodes that lose their data, and how."""
+    workload_losses: list[Loss] = field(default_factory=list)
+    """The pods and local volumes that would be gone for good."""
 
 
-def summarise(goal: Goal, plan: Plan, live: Cluster | None) -> Summary:
+def summarise(goal: Goal, plan: Plan, live: Cluster | None, lost: Sequence[Loss] = ()) -> Summary:
     nodes = {}
     for wanted in goal.nodes:
         node, seen = plan.nodes[wanted.name], live and live.machines.get(wanted.name)
@@ -46,7 +50,7 @@ def summarise(goal: Goal, plan: Plan, live: Cluster | None) -> Summary:
     if live is None:
         return Summary(False, nodes, [], [], [], {})
     work, diffs = list(report.plan_lines(plan, live)), list(report.diff_blocks(plan))
-    return Summary(True, nodes, work, diffs, report.waiting(plan, live, goal.kubernetes), losses(plan))
+    return Summary(True, nodes, work, diffs, report.waiting(plan, live, goal.kubernetes), losses(plan), list(lost))
 
 
 def losses(plan: Plan) -> dict[str, str]:

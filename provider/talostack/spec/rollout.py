@@ -24,6 +24,13 @@ def _portion(value: object) -> str:
     return text
 
 
+_LOSS = fields.matching(
+    r"\*|(pod|volume)/(\*|[a-z0-9*-]{1,63}/[a-z0-9*.-]{1,253})",
+    "a pod or a volume",
+    "Write pod/NAMESPACE/NAME or volume/NAMESPACE/CLAIM, in which * stands for anything",
+)
+
+
 class Rollout(Model):
     """How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals."""
 
@@ -45,3 +52,9 @@ class Rollout(Model):
     nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool."""
     force_drain: fields.Flag = False
     """Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets."""
+    allow_loss: list[Annotated[fields.Text, _LOSS]] = Field(default=[], examples=[["pod/ci/*"]])
+    """What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes
+    of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`."""
+    kept_storage_classes: list[fields.Reference] = Field(default=[])
+    """The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the
+    removal of their node needs consent."""

@@ -7,7 +7,7 @@ from talostack.policy import disks as policy
 from talostack.policy.diagnosis import Contact
 from talostack.policy.disks import Disk, Ephemeral
 from talostack.policy.live import Machine
-from talostack.steps import health, maintenance
+from talostack.steps import consent, health, maintenance
 from talostack.steps.configure import read_machine
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
@@ -25,13 +25,14 @@ def provide(session: Session, target: Target, wanted: Ephemeral | None) -> None:
 
 
 def must_move(session: Session, target: Target, wanted: Ephemeral | None) -> bool:
-    """If the disk will not do, this says so while the node is still in service."""
+    """If the disk will not do, or a loss lacks consent, this says so while the node is still in service."""
     if wanted is None or not wanted.by_wipe:
         return False
     disks = _read_disks(session, target, wanted)
     if (holder := policy.holder(disks)) and policy.suits(holder, wanted):
         return False
     policy.disk_to_wipe(target.name, disks, wanted)
+    consent.require(session, target.name, wipes=True)
     return True
 
 
@@ -41,6 +42,7 @@ def move(session: Session, target: Target, wanted: Ephemeral) -> Machine:
     with maintenance.given_back_on_failure(session, target):
         if reason := policy.why_not_move(name, target.control_plane, read_machine(session, target).version):
             raise TalostackError(reason)
+        consent.require(session, name, wipes=True)
         # First, so that the node comes back by itself even if this run ends during the reboot.
         paths = _clear_disk(session, target, wanted)
         session.say(f"wiping EPHEMERAL of {name}, and rebooting it")

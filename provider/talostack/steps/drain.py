@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from talostack.clients.kubernetes import KubernetesError, Pod
 from talostack.errors import TalostackError
+from talostack.policy import losses
+from talostack.policy.losses import Loss
+from talostack.steps import consent
 from talostack.steps.session import Session
 from talostack.steps.waiting import NotYet
 
@@ -26,6 +29,8 @@ def drain(session: Session, name: str) -> None:
     except TalostackError:
         if not session.terms.force_drain:
             raise
+    # The volumes may have taken minutes, in which a pod can have come.
+    session.until(f"the drain of {name}", work.nothing_to_lose, session.deadlines.drain)
 
 
 @dataclass
@@ -47,6 +52,13 @@ class _Drain:
         node = self.session.kubernetes.node(self.name)
         return None if node is None or node.ready is None else self.session.kubernetes.pods_on(self.name)
 
+    def _movable(self) -> tuple[list[Pod], list[Loss]]:
+        """The pods to send away, and the losses that lack consent. A pod can be put on a node that is cordoned."""
+        pods = [pod for pod in self._aboard() or () if pod.evictable]
+        missing = consent.lacking(consent.ended(self.session, pods))
+        names = {each.name for each in missing}
+        return [pod for pod in pods if losses.pod_name(str(pod)) not in names], missing
+
     def _came_back(self, pod: Pod) -> bool:
         return pod.controller in self._replaced and pod.uid not in self._replaced[pod.controller]
 
@@ -55,7 +67,7 @@ class _Drain:
             self._replaced[pod.controller] = {each.uid for each in pods if each.controller == pod.controller}
 
     def evict(self) -> None:
-        pods, refusals = [pod for pod in self._aboard() or () if pod.evictable], []
+        (pods, missing), refusals = self._movable(), []
         back = Counter(pod.controller for pod in pods if self._came_back(pod))
         # A dry run tells whether the budget can spare one pod, and says nothing of two.
         crowded = {controller for controller in self._tight if back[controller] > 1}
@@ -73,9 +85,13 @@ class _Drain:
             raise NotYet(
                 f"pod {leaving[0]} is still terminating", f"Check its finalizers, raise timeouts.drain, {_FORCE}"
             )
+        if missing:
+            raise consent.objection(self.session, missing)
 
     def delete(self) -> None:
-        pods = [pod for pod in self._aboard() or () if pod.evictable]
+        pods, missing = self._movable()
+        if missing:
+            raise consent.objection(self.session, missing)
         # Those that are terminating have had a whole drain's time, or get the node's own shutdown to end in.
         leaving = [pod for pod in pods if not pod.terminating and not self._came_back(pod)]
         for pod in leaving:
@@ -83,6 +99,10 @@ class _Drain:
             self._note_sent(pod, pods)
         if leaving:
             raise NotYet(f"deleted pod {leaving[0]} in spite of its budget")
+
+    def nothing_to_lose(self) -> None:
+        if missing := self._movable()[1]:
+            raise consent.objection(self.session, missing)
 
     def detached(self) -> None:
         """A quick reboot with a volume still attached gives its pod a Multi-Attach error elsewhere."""

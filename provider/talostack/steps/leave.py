@@ -10,10 +10,10 @@ from talostack.clients.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.policy import holds, safety
 from talostack.policy.live import Member
-from talostack.steps import health, maintenance
+from talostack.steps import consent, health, maintenance
 from talostack.steps.pacing import now
 from talostack.steps.session import Session
-from talostack.steps.tasks import Target
+from talostack.steps.tasks import UPDATING, Target
 from talostack.steps.waiting import NotYet
 
 _SKIP_DRAIN = "TALOSTACK_SKIP_DRAIN"
@@ -21,6 +21,8 @@ _SKIP_DRAIN = "TALOSTACK_SKIP_DRAIN"
 
 def leave(session: Session, target: Target, server: str) -> None:
     """Before that server is deleted, or after it was."""
+    if UPDATING not in os.environ:
+        session = _in_destroy(session)
     if target.name in session.terms.standing:
         # Only the step is replaced, or a new server has the name. Talos drops its old member as that one joins.
         return
@@ -40,7 +42,7 @@ def leave_with_pool(session: Session, target: Target, server: str) -> None:
     if os.environ.get(_SKIP_DRAIN):
         return
     terms = replace(session.terms, max_unavailable=sys.maxsize, expected={}, standing=[], held=None)
-    session = Session(replace(session.access, terms=terms), session.say)
+    session = _in_destroy(Session(replace(session.access, terms=terms), session.say))
     try:
         session.until("the Kubernetes API", lambda: session.kubernetes.node(target.name), session.deadlines.safe)
     except TalostackError as error:
@@ -48,7 +50,22 @@ def leave_with_pool(session: Session, target: Target, server: str) -> None:
             f"{target.name} cannot be drained, so it is kept. {error}\nIf the control planes have moved, run "
             f"`pulumi up` once first. If the cluster is gone for good, destroy with {_SKIP_DRAIN}=1."
         ) from None
+    pool = [node for node in session.persist("the Nodes", session.kubernetes.nodes).values() if node.ours]
+    # The first steps look at the whole pool, so that a destroy that cannot end does not begin.
+    if pool and not any(node.maintenance for node in pool):
+        consent.require(session, *(node.name for node in pool), wipes=True, removes=True)
     leave(session, target, server)
+    # One whose own step never ended may run pods, yet has no `delete`. The engine deletes servers only after the steps.
+    for node in (node for node in pool if node.record is None and node.name != target.name):
+        leave(session, Target.of(node, node.address or ""), "")
+
+
+def _in_destroy(session: Session) -> Session:
+    """No program runs, so the saved terms may hold a consent that it has taken back since."""
+    if session.terms.destroying:
+        return session
+    terms = replace(session.terms, allow_loss=[], kept_storage_classes=[], destroying=True)
+    return Session(replace(session.access, terms=terms), session.say)
 
 
 def discard(session: Session, target: Target, *, cluster_answers: bool) -> None:
@@ -72,9 +89,14 @@ def remove(session: Session, target: Target) -> None:
             if member and (reason := safety.why_not_remove(member, members, healthy)):
                 raise NotYet(reason, maintenance.UNSAFE)
 
+    terms = session.terms
+    returns = target.name not in terms.leaving and (target.name in terms.expected or target.address in terms.reused)
+    consent.require(session, target.name, wipes=True, removes=not returns)
     maintenance.take_out(session, target, etcd_gate=can_leave)
-    if target.control_plane and (member := _member(session, target)):
-        with maintenance.given_back_on_failure(session, target):
+    with maintenance.given_back_on_failure(session, target):
+        # A volume may have been made there until the cordon.
+        consent.require(session, target.name, wipes=True, removes=not returns)
+        if target.control_plane and (member := _member(session, target)):
             _leave_etcd(session, target, member)
     session.say(f"deleting the Node {target.name}")
     session.persist(f"the deletion of the Node {target.name}", lambda: session.kubernetes.delete_node(target.name))

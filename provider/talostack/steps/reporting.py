@@ -11,7 +11,7 @@ from talostack.steps.tasks import Target, Terms
 # The command sets this, and the component then logs each Report behind the mark.
 WANTED = "TALOSTACK_REPORTS"
 MARK = "talostack-report "
-# The command sets this to the nodes whose loss was confirmed, with commas between them.
+# The command sets this to the nodes, and the marks of the pods and volumes, whose loss was confirmed, between commas.
 CONFIRMED = "TALOSTACK_CONFIRMED_LOSSES"
 # `talostack restore` sets this to a cluster's id. That component makes its control planes' machines, and then fails
 # with these words, so that the engine neither deletes anything nor goes on to what depends on the cluster.

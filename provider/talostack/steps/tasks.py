@@ -72,6 +72,10 @@ class Terms:
     """A WorkerPool's id."""
     full_names: list[str] = field(default_factory=list)
     """Of the control planes whose Node's name has a domain, which their etcd member's lacks."""
+    allow_loss: list[str] = field(default_factory=list)
+    kept_storage_classes: list[str] = field(default_factory=list)
+    destroying: bool = False
+    """A `delete` sets this for itself when no program runs."""
 
 
 @dataclass(frozen=True, repr=False)

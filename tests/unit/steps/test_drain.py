@@ -25,9 +25,9 @@ class Api(Kubernetes):
 
     def add(self, owner="ReplicaSet", **spec):
         name = f"pod{next(self._ids)}"
-        owners = [{"kind": owner, "uid": owner, "controller": True}]
+        owners = [{"apiVersion": "apps/v1", "kind": owner, "name": "app", "uid": owner, "controller": True}]
         metadata = {"namespace": "ns", "name": name, "uid": f"uid-{name}", "ownerReferences": owners}
-        self.pods[name] = {"metadata": metadata, "spec": spec}
+        self.pods[name] = {"metadata": metadata, "spec": spec | {"nodeName": "w1"}}
 
     def _call(self, method, path, body=None):
         match method, path.partition("?")[0].split("/")[3:]:
@@ -71,7 +71,7 @@ def run(api, force=False):
                 state = reason.state
         raise TalostackError(f"{what}: {state}")
 
-    terms, deadlines = SimpleNamespace(force_drain=force), SimpleNamespace(drain=1)
+    terms, deadlines = SimpleNamespace(force_drain=force, allow_loss=[]), SimpleNamespace(drain=1)
     drain(SimpleNamespace(kubernetes=api, say=print, until=until, terms=terms, deadlines=deadlines), "w1")
 
 

@@ -1,0 +1,40 @@
+"""Whose answer covers a pod or a local volume."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from talostack.cli.audience import Terminal
+from talostack.cli.journal import Journal
+from talostack.driver.events import Change, Transcript
+from talostack.driver.failures import NotConfirmed
+from talostack.driver.parts import Part, Run
+from talostack.driver.snapshot import Snapshot
+from talostack.policy import losses
+from talostack.policy.summary import Summary
+from talostack.steps import tasks
+from talostack.steps.reporting import Report
+
+ASKED = losses.of_pod("w1", "default/notebook", "uid-1", "which has no controller")
+ALLOWED = losses.of_pod("w1", "ci/runner", "uid-2", "which has no controller").under(["pod/ci/*"])
+
+
+def confirmed_by(audience):
+    report = Report(Summary(True, {}, ["w1: upgrade"], [], [], {}, [ASKED, ALLOWED]), None, {}, "")
+    plan = Transcript(str, changes=[Change("update", "a:b:Thing", "w1")])
+    plan.reports["prod"], given = tasks.decode(Report, tasks.encode(report)), []
+    engine = SimpleNamespace(preview=lambda *_, **__: plan, up=lambda *its, **_: given.extend(its[3]) or plan)
+    Run(engine, audience, False).update(Part("cluster"), "prod", SimpleNamespace(), Snapshot(), {})
+    return given
+
+
+def test_converge_asks_about_what_no_input_allows_and_a_yes_covers_just_that(capsys):
+    with pytest.raises(NotConfirmed, match=r"to:\n  - end the pod default/notebook, which has no controller, on w1$"):
+        confirmed_by(Terminal())
+    assert "w1: end the pod ci/runner, which has no controller (allowed)" in capsys.readouterr().out
+    assert confirmed_by(Terminal(yes=True)) == [ASKED.mark]
+
+
+@pytest.mark.parametrize("yes", [False, True])
+def test_watch_goes_on_to_the_safe_work_and_confirms_no_loss(yes):
+    assert confirmed_by(Journal(yes, board=SimpleNamespace(saw=lambda _: None))) == []
