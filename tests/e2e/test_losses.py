@@ -19,7 +19,7 @@ REBOOTS = "machine: {env: {ROUND: '%d'}}"
 
 @pytest.fixture(scope="module")
 def stack(lab, tmp_path_factory):
-    spec = metal_declaration("keep", 1, 2)
+    spec = metal_declaration("keep", 1, 2) | {"issueJoinToken": True}
     spec["timeouts"]["safe"] = "5s"
     rack(lab, machines_of(spec))
     stack = Stack(lab, tmp_path_factory.mktemp("keep"), {"keep": spec})

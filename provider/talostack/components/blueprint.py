@@ -218,6 +218,8 @@ class Blueprint:
             has_cni=self.has_cni,
             max_unavailable=self._batch_size,
             force_drain=spec.rollout.force_drain,
+            allow_loss=spec.rollout.allow_loss,
+            kept_storage_classes=spec.rollout.kept_storage_classes,
             leaving=list(leaving),
             held=held,
             tailnet=spec.tailnet,

@@ -8,7 +8,17 @@ from typing import Any
 import pulumi
 
 from talostack import preflight
-from talostack.components import authorities, looking, outcome, outputs, protection, recovery, reporting
+from talostack.components import (
+    authorities,
+    consent,
+    looking,
+    outcome,
+    outputs,
+    planning,
+    protection,
+    recovery,
+    reporting,
+)
 from talostack.components.authorities import Authorities
 from talostack.components.blueprint import Blueprint, Standing
 from talostack.components.family import Family
@@ -20,17 +30,15 @@ from talostack.components.sources import Sources
 from talostack.components.values import Inputs, hidden, maybe, warn_or_refuse
 from talostack.config import machine
 from talostack.config.redact import is_distinctive, scrub
-from talostack.policy import adoption, fixed, holds, report, undone
+from talostack.policy import fixed, losses
 from talostack.policy.live import Cluster
 from talostack.policy.new_cluster import problems_of_a_new_cluster
-from talostack.policy.plan import Plan, decide
 from talostack.spec import versions
 from talostack.spec.checks import TALOS_VERSION
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.parse import Declaration, parse
-from talostack.spec.problems import Problem, spell
+from talostack.spec.problems import Problem
 from talostack.spec.worker_pool import TOKEN, parse_pool
-from talostack.steps import pacing
 from talostack.steps.recovery import under_way
 from talostack.steps.reporting import require_confirmation
 from talostack.steps.session import Session
@@ -107,25 +115,30 @@ async def _build(
     # After the look, so that an edit that shuts the runner out still succeeds if it leaves nothing else to do.
     if not (pulumi.runtime.is_dry_run() or pins.recovery):
         await sources.revoke()
-    held = _held(blueprint, live)
-    plan = _decide(blueprint, live, held)
+    held = planning.why_held(blueprint, live)
+    plan = planning.plan_for(blueprint, live, held)
     work = recovery.idle_plan(blueprint, plan, live) if pins.recovery else plan
-    reporting.publish(cluster, blueprint, plan, live, [])
+    lost = await consent.look(cluster, blueprint, work, live)
+    reporting.publish(cluster, blueprint, plan, live, lost)
     _report(cluster, declaration, (each for each in work.problems if each.path != TOKEN or declaration.trusts(TOKEN)))
     require_confirmation(work)
+    if (refused := consent.announce(cluster, lost)) and live:
+        blocked = {each.node for each in refused}
+        work = plan = losses.held_back(plan, planning.plan_for(blueprint, live, losses.HELD), live, blocked)
+        _report(cluster, declaration, (each for each in work.problems if not each.warning))
     review = Review(
         work, live, pins.newborn, offline.renderer.contract, Session(blueprint.any_access(), lambda _: None)
     )
     _report(cluster, declaration, await sources.review(review))
     if findings := await sources.findings():
-        reporting.publish(cluster, blueprint, plan, live, findings)
-    _announce(cluster, blueprint, work, live, findings)
+        reporting.publish(cluster, blueprint, plan, live, lost, findings)
+    planning.announce(cluster, blueprint, work, live, findings)
 
     if keeper and live:
         held = await keeper.rotate(blueprint, live, plan) or held
         if plan.rotation.goes:
             blueprint, live = await _after_rotation(cluster, keeper, blueprint, live)
-            work = plan = _decide(blueprint, live, held)
+            work = plan = planning.plan_for(blueprint, live, held)
 
     graph = Graph(cluster, pins.anchor, blueprint, live, work, held, depends_on)
     admin = await graph.run()
@@ -135,47 +148,24 @@ async def _build(
     # The plan cannot tell a dead node from one whose server was deleted, which a refresh has the engine make anew.
     renewed = await graph.renewed_a_server()
     status: outputs.Status | None = (plan, live)
-    left = _out_of_reach(blueprint, plan, live, held) if live else []
+    left = planning.out_of_reach(blueprint, plan, live, held) if live else []
     if (plan.has_work or live is None or renewed or pins.newborn) and not pulumi.runtime.is_dry_run():
-        status, left = await _result(cluster, blueprint, graph, saved)
-        reporting.publish(cluster, blueprint, *status, findings)
+        status, left = await planning.after_the_work(cluster, blueprint, graph, saved)
+        reporting.publish(cluster, blueprint, *status, findings=findings)
     elif plan.has_work or renewed or pins.newborn or declaration.unknown:
         status, left = None, []
     # In a preview, only a change makes `talostack converge` run the update.
     left = ["add the new floating IPs"] if can_mend and pulumi.runtime.is_dry_run() else left
     own_id = identity.cluster_id if identity else None
-    error = await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery else left)
+    error = await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery or refused else left)
     if not spec.invitation:
         await protection.declare(cluster, blueprint, saved)
+    consent.conclude(refused)
     if error:
         raise error
     if spec.invitation:
         return outputs.pool_outputs(blueprint, graph.servers, status)
     return await outputs.cluster_outputs(blueprint, graph.servers, admin, status)
-
-
-async def _result(
-    cluster: pulumi.Resource, blueprint: Blueprint, graph: Graph, saved: SavedState
-) -> tuple[outputs.Status, list[str]]:
-    """How the cluster stands after the work, and what is left undone."""
-    if graph.live:
-        served = {name for name, node in graph.plan.nodes.items() if node.does or not node.silent}
-    else:
-        served = graph.plan.nodes.keys() - saved.children.keys()
-    try:
-        live = await looking.look_again(cluster, blueprint, served)
-    except looking.NoAnswer as silence:
-        return (_decide(blueprint, None, graph.held), None), [str(silence)]
-    plan = _decide(blueprint, live, graph.held)
-    # That hold is Talostack's own, and ends with this run.
-    held = _held(blueprint, live) if graph.held == adoption.TAKING_OVER else graph.held
-    rest = plan if held == graph.held else _decide(blueprint, live, held)
-    return (plan, live), [*_out_of_reach(blueprint, rest, live, held), *undone.left_over(rest, live)]
-
-
-def _out_of_reach(blueprint: Blueprint, plan: Plan, live: Cluster, held: str | None) -> list[str]:
-    is_locked = blueprint.stance and blueprint.stance.locked
-    return [] if is_locked else undone.out_of_reach(plan, live, blueprint.goal.held_names, held)
 
 
 async def _after_rotation(
@@ -220,31 +210,3 @@ def _report(cluster: pulumi.Resource, declaration: Declaration, found: Iterable[
         return
     secrets = list(filter(is_distinctive, preflight.secret_values(declaration)))
     warn_or_refuse(cluster, [replace(each, cause=scrub(each.cause, secrets)) for each in problems])
-
-
-def _decide(blueprint: Blueprint, live: Cluster | None, held: str | None) -> Plan:
-    plan, stance = decide(blueprint.goal, live, held), blueprint.stance
-    return adoption.amend(plan, blueprint.wanted, live, stance) if stance and live else plan
-
-
-def _held(blueprint: Blueprint, live: Cluster | None) -> str | None:
-    rollout = blueprint.spec.rollout
-    if blueprint.stance and (reason := adoption.why_held(live, blueprint.stance)):
-        return reason
-    return holds.why_held(rollout.paused, holds.windows_of(rollout), live.brake if live else None, pacing.now())
-
-
-def _announce(
-    cluster: pulumi.Resource, blueprint: Blueprint, plan: Plan, live: Cluster | None, findings: list[str]
-) -> None:
-    for finding in findings:
-        pulumi.log.warn(finding, cluster)
-    if live is None:
-        return
-    if lines := [*report.plan_lines(plan, live), *report.diff_blocks(plan), *outputs.waiting(blueprint, (plan, live))]:
-        pulumi.log.info("\n".join(lines), cluster)
-    if unknown := sorted(map(spell, blueprint.declaration.unknown)):
-        words = f"This preview does not know {', '.join(unknown)}, so `pulumi up` may do more, and may reboot nodes."
-        pulumi.log.warn(words, cluster)
-    for warning in report.warnings(plan, live):
-        pulumi.log.warn(warning, cluster)

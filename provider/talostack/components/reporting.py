@@ -1,24 +1,31 @@
 """The component's side of a run that the `talostack` command drives."""
 
 import os
+from collections.abc import Sequence
 
 import pulumi
 
 from talostack.components.blueprint import Blueprint
 from talostack.policy import summary
 from talostack.policy.live import Cluster
+from talostack.policy.losses import Loss
 from talostack.policy.plan import Plan
 from talostack.steps import reporting, tasks
 
 
 def publish(
-    cluster: pulumi.Resource, blueprint: Blueprint, plan: Plan, live: Cluster | None, findings: list[str]
+    cluster: pulumi.Resource,
+    blueprint: Blueprint,
+    plan: Plan,
+    live: Cluster | None,
+    lost: Sequence[Loss] = (),
+    findings: Sequence[str] = (),
 ) -> None:
     if os.environ.get(reporting.WANTED):
         addresses = {name: address for name, address in blueprint.placement.addresses.items() if address}
         factory = next(iter(blueprint.renderer.boots.values())).factory
-        seen = summary.summarise(blueprint.goal, plan, live)
+        seen = summary.summarise(blueprint.goal, plan, live, lost)
         targets = list(filter(None, map(blueprint.target, blueprint.nodes))) if blueprint.restoring else None
         terms = blueprint.any_access().terms
-        report = reporting.Report(seen, terms, addresses, factory, plan.versions.running, targets, findings)
+        report = reporting.Report(seen, terms, addresses, factory, plan.versions.running, targets, list(findings))
         pulumi.log.info(reporting.MARK + tasks.encode(report), cluster, ephemeral=True)

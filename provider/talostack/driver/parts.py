@@ -11,6 +11,7 @@ from talostack.driver.failures import NotConfirmed
 from talostack.driver.programs import Program
 from talostack.driver.snapshot import Snapshot
 from talostack.errors import TalostackError
+from talostack.policy.losses import Loss
 from talostack.policy.summary import Summary
 from talostack.steps.reporting import Report
 
@@ -51,6 +52,10 @@ class Audience:
 
     def planned(self, part: Part) -> None:
         pass
+
+    def answers_for(self, part: Part) -> list[Loss]:
+        """The pods and volumes whose loss it is asked to confirm."""
+        return [each for each in part.summary.workload_losses if not each.allowed] if part.summary else []
 
     def confirm(self, deletions: Sequence[str]) -> None:
         raise NotConfirmed(f"Nothing was done, as it takes --yes to: {'; '.join(deletions)}.")
@@ -101,12 +106,13 @@ class Run:
             self.engine.clear_pending(stack, saved)
 
     def _carry_out(self, part: Part, stack: str, program: Program, saved: Snapshot | None) -> None:
-        if confirmed := part.deletions:
+        asked = self.audience.answers_for(part)
+        if confirmed := [*part.deletions, *(f"{each.words}, on {each.node}" for each in asked)]:
             self.audience.confirm(confirmed)
         if not saved:
             self.engine.create(stack)
         program.before = self.guard(stack, saved)
-        losses = list(part.summary.losses) if part.summary else []
+        losses = [*part.summary.losses, *(each.mark for each in asked)] if part.summary else []
         with self.audience.following(part) as listener:
             note(part, self.engine.up(stack, program, listener, losses, refresh=self.refresh))
         part.state, part.deletions = "updated", confirmed

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from talostack.errors import TalostackError
 from talostack.policy import live, safety
 from talostack.policy.live import KubeNode
-from talostack.steps import health
+from talostack.steps import consent, health
 from talostack.steps.drain import drain
 from talostack.steps.session import NodeEdit, Session
 from talostack.steps.tasks import Target
@@ -29,6 +29,7 @@ def take_out(
         gate()
         _claim(session, target)
 
+    consent.require(session, target.name)
     session.until(what, claim, patience or session.deadlines.safe)
     with given_back_on_failure(session, target):
         began = time.monotonic()

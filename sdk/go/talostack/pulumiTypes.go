@@ -6103,6 +6103,8 @@ func (o RegistryMapOutput) MapIndex(k pulumi.StringInput) RegistryOutput {
 
 // How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
 type Rollout struct {
+	// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+	AllowLoss []string `pulumi:"allowLoss"`
 	// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 	ApplyMode *string `pulumi:"applyMode"`
 	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
@@ -6111,6 +6113,8 @@ type Rollout struct {
 	Checks []string `pulumi:"checks"`
 	// Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
 	ForceDrain *bool `pulumi:"forceDrain"`
+	// The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+	KeptStorageClasses []string `pulumi:"keptStorageClasses"`
 	// How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
 	MaxUnavailable interface{} `pulumi:"maxUnavailable"`
 	// Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
@@ -6132,6 +6136,8 @@ type RolloutInput interface {
 
 // How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
 type RolloutArgs struct {
+	// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+	AllowLoss pulumi.StringArrayInput `pulumi:"allowLoss"`
 	// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 	ApplyMode pulumi.StringPtrInput `pulumi:"applyMode"`
 	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
@@ -6140,6 +6146,8 @@ type RolloutArgs struct {
 	Checks pulumi.StringArrayInput `pulumi:"checks"`
 	// Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
 	ForceDrain pulumi.BoolPtrInput `pulumi:"forceDrain"`
+	// The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+	KeptStorageClasses pulumi.StringArrayInput `pulumi:"keptStorageClasses"`
 	// How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
 	MaxUnavailable pulumi.Input `pulumi:"maxUnavailable"`
 	// Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
@@ -6226,6 +6234,11 @@ func (o RolloutOutput) ToRolloutPtrOutputWithContext(ctx context.Context) Rollou
 	}).(RolloutPtrOutput)
 }
 
+// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+func (o RolloutOutput) AllowLoss() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v Rollout) []string { return v.AllowLoss }).(pulumi.StringArrayOutput)
+}
+
 // How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 func (o RolloutOutput) ApplyMode() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Rollout) *string { return v.ApplyMode }).(pulumi.StringPtrOutput)
@@ -6244,6 +6257,11 @@ func (o RolloutOutput) Checks() pulumi.StringArrayOutput {
 // Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
 func (o RolloutOutput) ForceDrain() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Rollout) *bool { return v.ForceDrain }).(pulumi.BoolPtrOutput)
+}
+
+// The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+func (o RolloutOutput) KeptStorageClasses() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v Rollout) []string { return v.KeptStorageClasses }).(pulumi.StringArrayOutput)
 }
 
 // How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
@@ -6285,6 +6303,16 @@ func (o RolloutPtrOutput) Elem() RolloutOutput {
 	}).(RolloutOutput)
 }
 
+// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+func (o RolloutPtrOutput) AllowLoss() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v *Rollout) []string {
+		if v == nil {
+			return nil
+		}
+		return v.AllowLoss
+	}).(pulumi.StringArrayOutput)
+}
+
 // How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 func (o RolloutPtrOutput) ApplyMode() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Rollout) *string {
@@ -6323,6 +6351,16 @@ func (o RolloutPtrOutput) ForceDrain() pulumi.BoolPtrOutput {
 		}
 		return v.ForceDrain
 	}).(pulumi.BoolPtrOutput)
+}
+
+// The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+func (o RolloutPtrOutput) KeptStorageClasses() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v *Rollout) []string {
+		if v == nil {
+			return nil
+		}
+		return v.KeptStorageClasses
+	}).(pulumi.StringArrayOutput)
 }
 
 // How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.

@@ -922,6 +922,10 @@ export interface RegistryArgs {
  */
 export interface RolloutArgs {
     /**
+     * What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+     */
+    allowLoss?: pulumi.Input<pulumi.Input<string>[] | undefined>;
+    /**
      * How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
      */
     applyMode?: pulumi.Input<string | undefined>;
@@ -937,6 +941,10 @@ export interface RolloutArgs {
      * Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
      */
     forceDrain?: pulumi.Input<boolean | undefined>;
+    /**
+     * The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+     */
+    keptStorageClasses?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
      * How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
      */

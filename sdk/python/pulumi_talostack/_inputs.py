@@ -4136,6 +4136,10 @@ class RolloutArgsDict(TypedDict):
     """
     How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
     """
+    allow_loss: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+    """
     apply_mode: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
     How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
@@ -4151,6 +4155,10 @@ class RolloutArgsDict(TypedDict):
     force_drain: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
     Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
+    """
+    kept_storage_classes: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
     """
     max_unavailable: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
     """
@@ -4168,24 +4176,30 @@ class RolloutArgsDict(TypedDict):
 @pulumi.input_type
 class RolloutArgs:
     def __init__(__self__, *,
+                 allow_loss: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  apply_mode: pulumi.Input[Optional[_builtins.str]] = None,
                  backup: pulumi.Input[Optional[_builtins.bool]] = None,
                  checks: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  force_drain: pulumi.Input[Optional[_builtins.bool]] = None,
+                 kept_storage_classes: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  max_unavailable: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]] = None,
                  paused: pulumi.Input[Optional[_builtins.bool]] = None,
                  windows: pulumi.Input[Optional[Sequence[pulumi.Input['WindowArgs']]]] = None):
         """
         How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
 
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow_loss: What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
         :param pulumi.Input[_builtins.str] apply_mode: How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
         :param pulumi.Input[_builtins.bool] backup: Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] checks: Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
         :param pulumi.Input[_builtins.bool] force_drain: Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kept_storage_classes: The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
         :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unavailable: How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
         :param pulumi.Input[_builtins.bool] paused: Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
         :param pulumi.Input[Sequence[pulumi.Input['WindowArgs']]] windows: If any are given, disruptive work starts only within one.
         """
+        if allow_loss is not None:
+            pulumi.set(__self__, "allow_loss", allow_loss)
         if apply_mode is not None:
             pulumi.set(__self__, "apply_mode", apply_mode)
         if backup is not None:
@@ -4194,12 +4208,26 @@ class RolloutArgs:
             pulumi.set(__self__, "checks", checks)
         if force_drain is not None:
             pulumi.set(__self__, "force_drain", force_drain)
+        if kept_storage_classes is not None:
+            pulumi.set(__self__, "kept_storage_classes", kept_storage_classes)
         if max_unavailable is not None:
             pulumi.set(__self__, "max_unavailable", max_unavailable)
         if paused is not None:
             pulumi.set(__self__, "paused", paused)
         if windows is not None:
             pulumi.set(__self__, "windows", windows)
+
+    @_builtins.property
+    @pulumi.getter(name="allowLoss")
+    def allow_loss(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+        """
+        return pulumi.get(self, "allow_loss")
+
+    @allow_loss.setter
+    def allow_loss(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "allow_loss", value)
 
     @_builtins.property
     @pulumi.getter(name="applyMode")
@@ -4248,6 +4276,18 @@ class RolloutArgs:
     @force_drain.setter
     def force_drain(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "force_drain", value)
+
+    @_builtins.property
+    @pulumi.getter(name="keptStorageClasses")
+    def kept_storage_classes(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+        """
+        return pulumi.get(self, "kept_storage_classes")
+
+    @kept_storage_classes.setter
+    def kept_storage_classes(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "kept_storage_classes", value)
 
     @_builtins.property
     @pulumi.getter(name="maxUnavailable")

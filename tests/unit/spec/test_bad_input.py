@@ -10,7 +10,8 @@ REFUSED = {
     "a misspelt key is not also missing": (
         "workers: {a: {flavour: x}}", "workers.a.flavour", "unknown key", "Did you mean 'flavor'?"),
     "a key in Python's spelling": ("node_overrides: {}", "node_overrides", "unknown key", "'nodeOverrides'?"),
-    "a key like no other": ("rollout: {zzz: 1}", "rollout.zzz", "unknown key", "Use one of: applyMode"),
+    "a key like no other": ("rollout: {zzz: 1}", "rollout.zzz", "unknown key", "Use one of: allowLoss"),
+    "a loss without its kind": ("rollout: {allowLoss: [ci/a]}", "rollout.allowLoss[0]", "not a pod", "pod/NAMESPACE"),
     "an unknown key without a value": ("rollout: {pasued: }", "rollout.pasued", "unknown key", "'paused'?"),
     "a misspelt choice": ("kubernetes: {cni: flanel}", "kubernetes.cni", "not a choice", "'flannel'?"),
     "a missing section": ("controlPlane: ", "controlPlane", "required", "controlPlane: {flavor: m1.large}"),

@@ -38,6 +38,10 @@ class Worker:
         found = holder(self.disks())
         return Volume("ready", found.path, "") if found else Volume("failed", None, "wrong format")
 
+    def ask_consent(self, *_, wipes):
+        if wipes and (mishap := self.mishaps.pop("before consent", None)):
+            raise mishap
+
     def wipe(self, *_):
         self._do("wipe", second=replace(self.second, content="", label=""))
 
@@ -61,6 +65,7 @@ def worker(monkeypatch):
     monkeypatch.setattr(disks, "read_machine", lambda *_: Machine(node.version, None, []))
     monkeypatch.setattr(disks.health, "wait_until_serving", lambda *_: None)
     monkeypatch.setattr(disks.maintenance, "give_back", lambda *_: node.done.append("give back"))
+    monkeypatch.setattr(disks.consent, "require", node.ask_consent)
     return node
 
 
@@ -115,3 +120,12 @@ def test_a_foreign_disk_is_refused_before_the_node_is_taken_out(worker):
 def test_a_running_node_that_waits_for_its_rebuild_is_left_alone(worker):
     converge(replace(WANTED, by_wipe=False))
     assert worker.done == []
+
+
+def test_a_local_volume_without_consent_stops_the_move_before_the_drain_and_after_it(worker):
+    session = SimpleNamespace(talos=worker, persist=lambda _, attempt: attempt())
+    for moment in (disks.must_move, disks.move):
+        worker.mishaps["before consent"] = TalostackError("It takes your consent")
+        with pytest.raises(TalostackError, match="consent"):
+            moment(session, TARGET, WANTED)
+    assert worker.done == ["give back"]
