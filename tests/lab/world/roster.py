@@ -62,6 +62,10 @@ class Roster:
             self._journal.record(machine.name, "delete")
             self.referee.review(time.monotonic())
 
+    def record(self, machine: Machine, event: str, **details: object) -> None:
+        """What was done to a machine from outside."""
+        self._journal.record(machine.name, event, **details)
+
     def _scene(self) -> Scene:
         return [machine.sighting() for machine in self.machines.values()]
 

@@ -42,6 +42,8 @@ class Servers:
                 jobs.add(identity, partial(self._refit, server))
             if change := change_between(old, server):
                 jobs.add(identity, partial(self._change, server, change))
+            for volume in {each.id for each in old.disks.volumes} - {each.id for each in server.disks.volumes}:
+                jobs.add(identity, partial(self._note_detach, server, volume))
 
     async def _create(self, server: Server) -> None:
         image, ports = self._cloud.boot_image(server), self._ports(server)
@@ -71,6 +73,10 @@ class Servers:
             self._cable(server, machine.host)
             drives = drives_of(server.disks, machine.hardware.drives)
             machine.refit(replace(machine.hardware, drives=drives, nics=_nics(server, machine.host)), machine.host)
+
+    async def _note_detach(self, server: Server, volume: str) -> None:
+        if machine := self._roster.machines.get(server.id):
+            self._roster.record(machine, "detach", volume=volume)
 
     async def _change(self, server: Server, change: Change) -> None:
         if change is Change.REBUILD:
