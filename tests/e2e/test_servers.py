@@ -6,11 +6,21 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from support.hand_built import eventually
 from support.stack import CALLERS, Stack, declaration
 from support.workloads import assert_converged, started
 
-WORKER, PLAIN = "extra-general-1", "extra-plain-1"
+CONTROL_PLANE, WORKER, PLAIN = "extra-controlplane-1", "extra-general-1", "extra-plain-1"
 REBOOT = ("cordon", "down", "uncordon")
+
+
+def offer_flavor(lab, name, disk=40):
+    lab.openstack("admin").compute.create_flavor(name=name, vcpus=2, ram=4096, disk=disk)
+
+
+def retire_flavor(lab, name):
+    nova = lab.openstack("admin").compute
+    nova.delete_flavor(nova.find_flavor(name))
 
 
 @pytest.fixture(scope="module")
@@ -25,11 +35,14 @@ def storage(lab):
 @pytest.fixture(scope="module")
 def stack(lab, storage, tmp_path_factory):
     spec = declaration(control_planes=1, workers=1)
+    for name in ("dated", "passing"):
+        offer_flavor(lab, name)
+    spec["controlPlane"]["flavor"] = "dated"
     spec["workers"]["general"] |= {
         "addressPairs": ["10.0.0.240/28"],
-        "dataVolumes": {"osd": {"sizeGb": 5, "type": "fast"}, "kept": {"sizeGb": 1, "retain": True}},
+        "dataVolumes": {"osd": {"sizeGb": 5, "type": "fast", "retain": False}, "kept": {"sizeGb": 1}},
     }
-    spec["workers"]["plain"] = {"count": 1, "flavor": "medium", "zones": ["az1"]}
+    spec["workers"]["plain"] = {"count": 1, "flavor": "passing", "zones": ["az1"]}
     return started(Stack(lab, tmp_path_factory.mktemp("extra"), {"extra": spec}))
 
 
@@ -112,7 +125,7 @@ def test_a_pause_or_a_closed_window_holds_all_that_disrupts_and_refuses_a_remova
         waiting = stack.outputs()["waiting"]
         assert len(waiting) == 4
         assert all(reason in line for line in waiting)
-    assert (stack.server_ids(), stack.server(PLAIN).flavor.name) == (servers, "medium")
+    assert (stack.server_ids(), stack.server(PLAIN).flavor.name) == (servers, "passing")
     assert stack.nodes()[PLAIN]["metadata"]["labels"]["still"] == "applied"
     stack.assert_settled()
 
@@ -122,8 +135,9 @@ def test_a_pause_or_a_closed_window_holds_all_that_disrupts_and_refuses_a_remova
     stack.clusters["extra"] = before
 
 
-def test_a_flavor_change_resizes_one_node_at_a_time_behind_a_drain(stack):
+def test_a_flavor_change_resizes_one_node_at_a_time_behind_a_drain(lab, stack):
     servers = stack.server_ids()
+    retire_flavor(lab, "passing")
     stack.spec["workers"]["plain"]["flavor"] = "small"
     assert f"that of {PLAIN} cannot shrink" in stack.preview(ok=False)
     for pool in stack.spec["workers"].values():
@@ -133,6 +147,55 @@ def test_a_flavor_change_resizes_one_node_at_a_time_behind_a_drain(stack):
     assert stack.events(*REBOOT) == [(name, event) for name in (WORKER, PLAIN) for event in REBOOT]
     assert (stack.server_ids(), stack.server(PLAIN).flavor.name) == (servers, "large")
     assert_converged(stack)
+
+
+def test_a_flavor_that_was_made_again_stops_no_work(lab, stack):
+    retire_flavor(lab, "dated")
+    offer_flavor(lab, "dated")
+    stack.spec["controlPlane"]["labels"] = {"still": "applied"}
+    stack.up("--refresh")
+    assert stack.events(*REBOOT, "delete") == []
+    assert stack.nodes()[CONTROL_PLANE]["metadata"]["labels"]["still"] == "applied"
+
+
+def test_the_only_control_plane_is_resized_from_a_retired_flavor(lab, stack):
+    servers = stack.server_ids()
+    retire_flavor(lab, "dated")
+    stack.spec["controlPlane"]["flavor"] = "medium"
+    assert f"{CONTROL_PLANE}: resize, flavor dated -> medium" in stack.up("--refresh")
+    assert (stack.server_ids(), stack.server(CONTROL_PLANE).flavor.name) == (servers, "medium")
+    assert stack.events("cordon", "down") == [(CONTROL_PLANE, "cordon"), (CONTROL_PLANE, "down")]
+    assert_converged(stack)
+    stack.assert_settled("--refresh")
+
+
+def test_a_resize_by_hand_and_a_server_in_error_are_named_and_the_resize_is_undone_behind_a_drain(lab, stack):
+    nova, admin, server = lab.openstack().compute, lab.openstack("admin").compute, stack.server(PLAIN)
+    offer_flavor(lab, "by-hand", disk=80)
+    stack.kubectl("drain", PLAIN, "--ignore-daemonsets")
+    nova.resize_server(server, nova.find_flavor("by-hand").id)
+    eventually(lambda: stack.server(PLAIN).status == "VERIFY_RESIZE")
+    admin.reset_server_state(stack.server(WORKER).id, "error")
+    try:
+        planned = stack.run("talostack", "plan", check=False)
+    finally:
+        nova.confirm_server_resize(server)
+        admin.reset_server_state(stack.server(WORKER).id, "active")
+        eventually(lambda: stack.server(PLAIN).status == "ACTIVE")
+        stack.kubectl("uncordon", PLAIN)
+    assert f"openstack server resize confirm {PLAIN}" in planned.stderr
+    assert f"The server of {WORKER} is in ERROR" in planned.stderr
+
+    work = f"{PLAIN}: resize, flavor by-hand -> large (it was resized by hand)"
+    stack.spec["rollout"] = {"paused": True}
+    checked = stack.run("talostack", "check", check=False)
+    assert checked.returncode
+    assert f"{work}: waits, as rollout.paused" in checked.stdout
+    stack.spec["rollout"] = {}
+    assert work in stack.up()
+    assert stack.events(*REBOOT) == [(PLAIN, event) for event in REBOOT]
+    assert (stack.server(PLAIN).id, stack.server(PLAIN).flavor.name) == (server.id, "large")
+    stack.assert_settled("--refresh")
 
 
 @pytest.mark.thorough
@@ -171,6 +234,7 @@ def test_a_rebuild_for_a_network_and_arm64_keeps_the_volumes_and_one_grows(lab, 
     pool["dataVolumes"]["osd"]["sizeGb"] = 8
     stack.up()
     assert stack.story(WORKER, "cordon", "delete", "boot") == ["cordon", "delete", "boot"]
+    assert stack.story(WORKER, "cordon", "detach")[0] == "cordon"
     assert disks(stack) == {before[f"{WORKER}-osd"].id[:20]: 8, before[f"{WORKER}-kept"].id[:20]: 1}
 
     neutron, status = lab.openstack().network, stack.nodes()[WORKER]["status"]
@@ -180,6 +244,28 @@ def test_a_rebuild_for_a_network_and_arm64_keeps_the_volumes_and_one_grows(lab, 
     assert status["nodeInfo"]["architecture"] == "arm64"
     assert {"type": "InternalIP", "address": stack.outputs()["nodes"][WORKER]["address"]} in status["addresses"]
     stack.assert_settled("--refresh")
+
+
+def test_volumes_are_detached_behind_a_drain_and_never_under_a_hold_and_one_comes_back(lab, stack):
+    pool, before = stack.spec["workers"]["general"], volumes(lab)
+    declared, pool["dataVolumes"] = pool["dataVolumes"], {}
+    stack.spec["rollout"] = {"paused": True}
+    stack.up()
+    assert stack.events() == []
+    assert stack.outputs()["waiting"] == [f"{WORKER}: detach its volumes kept, osd: waits, as rollout.paused is set"]
+
+    stack.spec["rollout"] = {}
+    stack.up()
+    life = ["cordon", "down", "detach", "detach", "uncordon"]
+    assert stack.story(WORKER, *life) == life
+    left = [(each.id, each.status) for name, each in volumes(lab).items() if name.startswith(WORKER)]
+    assert left == [(before[f"{WORKER}-kept"].id, "available")]
+    stack.assert_settled()
+
+    pool["dataVolumes"] = declared
+    stack.up()
+    assert stack.events(*REBOOT) == []
+    assert disks(stack) == {volumes(lab)[f"{WORKER}-osd"].id[:20]: 8, before[f"{WORKER}-kept"].id[:20]: 1}
 
 
 def test_a_held_server_keeps_its_port(lab, stack):

@@ -1,4 +1,4 @@
-"""What the OpenStack provider has no function for: quota in use, listings, and servers that the state has lost.
+"""What the OpenStack provider has no function for: quota in use, listings, and work on a server that is there.
 
 The token is the provider's own, so credentials are still read in one place only.
 """
@@ -7,12 +7,13 @@ import json
 import re
 import ssl
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from talostack.clients import http
-from talostack.policy.quota import GROUP_MEMBERS, Allowance
+from talostack.policy.quota import GROUP_MEMBERS, Allowance, Flavor
+from talostack.policy.servers import NovaServer
 from talostack.policy.volumes import Volume
 
 _NOVA = {
@@ -51,12 +52,22 @@ _UNVERSIONED = ("network", "image", OCTAVIA)
 class OpenStack:
     def __init__(self, token: str, project_id: str, catalog: Mapping[str, str], tls: ssl.SSLContext) -> None:
         self._token, self._project, self._catalog, self._tls = token, project_id, catalog, tls
+        self.renew_token: Callable[[], str] | None = None
 
     def offers(self, service: str) -> bool:
         return any(name in self._catalog for name in _ALIASES.get(service, (service,)))
 
     def _call(self, service: str, method: str, path: str, body: Any = None) -> Any:
         """None for 404."""
+        try:
+            return self._request(service, method, path, body)
+        except http.HttpError as error:
+            if error.status != 401 or not self.renew_token:
+                raise
+        self._token = self.renew_token()
+        return self._request(service, method, path, body)
+
+    def _request(self, service: str, method: str, path: str, body: Any) -> Any:
         base = next((self._catalog[name] for name in _ALIASES.get(service, (service,)) if name in self._catalog), None)
         if base is None:
             raise http.HttpError(f"the catalog has no {service} service")
@@ -68,7 +79,7 @@ class OpenStack:
                 method, url, json=body, headers=headers, retries=http.PATIENT, redirect=False
             )
         if response.status >= 300 and response.status != 404:
-            raise http.HttpError(f"{method} {url}: {response.status}", response.status)
+            raise http.HttpError(f"{method} {url}: {response.status}{_reason(response.data)}", response.status)
         return response.json() if response.status in (200, 201) and response.data else None
 
     def _list(self, service: str, path: str, key: str, **query: str) -> list[Any]:
@@ -106,25 +117,41 @@ class OpenStack:
                 held["security group rules"] += sum(len(item.get("security_group_rules", ())) for item in found)
         return held
 
-    def server_sizes(self, tags: Sequence[str]) -> dict[str, Counter[str]]:
-        servers = self._list("compute", "/servers/detail", "servers", tags=",".join(tags))
-        return {
-            server["name"]: Counter({"cores": server["flavor"]["vcpus"], "MiB of RAM": server["flavor"]["ram"]})
-            for server in servers
-        }
+    def servers(self, tags: Sequence[str]) -> list[NovaServer]:
+        found = self._list("compute", "/servers/detail", "servers", tags=",".join(tags))
+        # Of a cell that is down, Nova lists little more than the ids.
+        return [_server(each) for each in found if "name" in each]
 
-    def server_zones(self, tags: Sequence[str]) -> dict[str, str]:
-        servers = self._list("compute", "/servers/detail", "servers", tags=",".join(tags))
-        return {server["name"]: server.get("OS-EXT-AZ:availability_zone", "") for server in servers}
+    def server(self, server: str) -> NovaServer | None:
+        found = self._call("compute", "GET", f"/servers/{quote(server)}")
+        return _server(found["server"]) if found else None
 
-    def server_disks_gb(self, tags: Sequence[str]) -> dict[str, int]:
-        servers = self._list("compute", "/servers/detail", "servers", tags=",".join(tags))
-        return {server["name"]: server["flavor"]["disk"] for server in servers}
+    def _act(self, server: str, action: str, arguments: Any = None) -> None:
+        self._call("compute", "POST", f"/servers/{quote(server)}/action", {action: arguments})
 
-    def failed_builds(self, tags: Sequence[str]) -> dict[str, str]:
-        """The ids, by name, of the servers that went to ERROR without ever starting."""
-        servers = self._list("compute", "/servers/detail", "servers", status="ERROR", tags=",".join(tags))
-        return {server["name"]: server["id"] for server in servers if server.get("OS-SRV-USG:launched_at", "") is None}
+    def stop_server(self, server: str) -> None:
+        self._act(server, "os-stop")
+
+    def start_server(self, server: str) -> None:
+        self._act(server, "os-start")
+
+    def resize_server(self, server: str, flavor_id: str) -> None:
+        self._act(server, "resize", {"flavorRef": flavor_id})
+
+    def confirm_resize(self, server: str) -> None:
+        self._act(server, "confirmResize")
+
+    def attach_volume(self, server: str, volume: str) -> None:
+        body = {"volumeAttachment": {"volumeId": volume}}
+        self._call("compute", "POST", f"/servers/{quote(server)}/os-volume_attachments", body)
+
+    def detach_volume(self, server: str, volume: str) -> None:
+        self._call("compute", "DELETE", f"/servers/{quote(server)}/os-volume_attachments/{quote(volume)}")
+
+    def volume_status(self, volume: str) -> str | None:
+        """None if it is gone."""
+        found = self._call("volume", "GET", f"/volumes/{quote(volume)}")
+        return found["volume"]["status"] if found else None
 
     def second_disk_gb(self, flavor_id: str) -> int:
         flavor = (self._call("compute", "GET", f"/flavors/{quote(flavor_id, safe='')}") or {}).get("flavor", {})
@@ -146,12 +173,7 @@ class OpenStack:
 
     def volumes(self, metadata: Mapping[str, str]) -> list[Volume]:
         found = self._list("volume", "/volumes/detail", "volumes", metadata=json.dumps(metadata))
-        return [
-            Volume(
-                each["name"], each["size"], each["volume_type"], each["availability_zone"], bool(each["attachments"])
-            )
-            for each in found
-        ]
+        return list(map(_volume, found))
 
     def _octavia(self, kind: str, tags: Sequence[str]) -> list[Any]:
         found = self._list(OCTAVIA, f"/v2/lbaas/{kind}", kind, project_id=self._project)
@@ -204,3 +226,30 @@ class OpenStack:
 
     def delete_server(self, server: str) -> None:
         self._call("compute", "DELETE", f"/servers/{quote(server)}")
+
+
+def _server(data: Mapping[str, Any]) -> NovaServer:
+    flavor = data["flavor"]
+    return NovaServer(
+        data["id"],
+        data["name"],
+        Flavor(flavor.get("original_name", ""), flavor.get("vcpus", 0), flavor.get("ram", 0), flavor.get("disk", 0)),
+        data["status"],
+        is_busy=bool(data.get("OS-EXT-STS:task_state")),
+        has_started=data.get("OS-SRV-USG:launched_at", "") is not None,
+        zone=data.get("OS-EXT-AZ:availability_zone", ""),
+        volumes=frozenset(each["id"] for each in data.get("os-extended-volumes:volumes_attached", ())),
+    )
+
+
+def _volume(data: Mapping[str, Any]) -> Volume:
+    attached = bool(data["attachments"])
+    return Volume(data["name"], data["size"], data["volume_type"], data["availability_zone"], attached, data["id"])
+
+
+def _reason(body: bytes) -> str:
+    """Nova and Cinder put it under a key that names the kind of error."""
+    try:
+        return f" ({next(iter(json.loads(body).values()))['message'][:300]})"
+    except (ValueError, LookupError, TypeError, AttributeError, StopIteration):
+        return ""

@@ -132,6 +132,18 @@ class Machine:
 
 
 @dataclass(frozen=True)
+class ServerFacts:
+    """What the cloud says of a node's server, which its Record may not know."""
+
+    flavor: str = ""
+    """Empty where the Record's counts."""
+    spare_volumes: tuple[str, ...] = ()
+    """The data volumes that are attached and not declared, by the names that their entries had."""
+    missing_volumes: tuple[str, ...] = ()
+    """Those that are declared, and attached only in the state."""
+
+
+@dataclass(frozen=True)
 class Cluster:
     nodes: dict[str, KubeNode]
     members: tuple[Member, ...]
@@ -148,6 +160,7 @@ class Cluster:
     """The declared nodes that an adoption has yet to take over, and whether another stack has marked each."""
     rotating: tuple[str, ...] = ()
     """The kinds of CA whose rotation has begun, and not ended."""
+    servers: dict[str, ServerFacts] = field(default_factory=dict)
 
     @property
     def names(self) -> set[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from talostack.config import diff
 from talostack.config.machine import Config
-from talostack.policy.live import Cluster, KubeNode, Machine, Record, Shape
+from talostack.policy.live import Cluster, KubeNode, Machine, Record, ServerFacts, Shape
 from talostack.policy.node_work import ConfigWork, Software, config_work, marking_patch
 
 REBUILD_FIELDS = ("disk", "zone", "generation", "architecture", "networks", "ephemeral")
@@ -52,6 +52,8 @@ class NodePlan:
     server_changes: tuple[str, ...] = ()
     """The fields of its Shape that the machine source may change."""
     rebuilds: bool = False
+    detaches: tuple[str, ...] = ()
+    """The data volumes that come off its server."""
     zone: str = ""
     silent: bool = False
     out_of_service: bool = False
@@ -83,7 +85,37 @@ def plan_node(wanted: Wanted, live: Cluster, apply_mode: str, held: str | None, 
         silent=seen is None,
         out_of_service=seen is None or bool(node.maintenance) or not node.ready,
     )
-    return _answering(plan, wanted, node, seen, apply_mode, held) if seen else _silent(plan, wanted, node, held)
+    work = _ServerWork.of(wanted, node.record, live.servers.get(wanted.name, ServerFacts()))
+    if seen:
+        return _answering(plan, wanted, node, seen, work, apply_mode, held)
+    return _silent(plan, node, work, held)
+
+
+@dataclass(frozen=True)
+class _ServerWork:
+    words: tuple[str, ...]
+    changes: tuple[str, ...]
+    rebuilds: bool
+    detaches: tuple[str, ...]
+    unnoted: bool
+    """Its server has another flavor than its Record."""
+    light: tuple[str, ...]
+    """What needs no drain."""
+
+    @classmethod
+    def of(cls, wanted: Wanted, noted: Record, facts: ServerFacts) -> "_ServerWork":
+        real = replace(noted, shape=replace(noted.shape, flavor=facts.flavor or noted.shape.flavor))
+        rebuilds, words = needs_rebuild(wanted, real), _server_words(wanted, real, by_hand=real != noted)
+        # A rebuild detaches them with the old server.
+        if spare := () if rebuilds else facts.spare_volumes:
+            words.append(f"detach its volume{'s' * (len(spare) > 1)} {', '.join(spare)}")
+        changes, light = _server_changes(wanted, real), [f"attach its volume {key}" for key in facts.missing_volumes]
+        light += ["note its flavor"] * (real != noted and "flavor" not in changes)
+        return cls(tuple(words), changes, rebuilds, spare, real != noted, tuple(light))
+
+    def goes_ahead(self, plan: NodePlan, words: list[str]) -> NodePlan:
+        plan = replace(plan, does=tuple(words), disrupts=True)
+        return replace(plan, server_changes=self.changes, rebuilds=self.rebuilds, detaches=self.detaches)
 
 
 def running_talos(wanted: Wanted, live: Cluster) -> str | None:
@@ -118,31 +150,32 @@ def _joining(wanted: Wanted, *, free: bool) -> NodePlan:
     )
 
 
-def _silent(plan: NodePlan, wanted: Wanted, node: KubeNode, held: str | None) -> NodePlan:
+def _silent(plan: NodePlan, node: KubeNode, server: _ServerWork, held: str | None) -> NodePlan:
     """One that we took down is worth waiting for. Any other is left alone, unless it is to be rebuilt."""
-    assert node.record
-    words = _server_work(wanted, node.record)
-    if not needs_rebuild(wanted, node.record):
+    words = list(server.words)
+    if not server.rebuilds:
         if not node.maintenance:
-            return plan
+            is_news = words and (server.detaches or server.unnoted)
+            return replace(plan, waits=server.words, waits_because="it does not answer") if is_news else plan
         words.append("wait for it to come back")
     if held:
         return replace(plan, waits=tuple(words), waits_because=held)
-    return _disrupting(plan, wanted, node.record, words)
-
-
-def _disrupting(plan: NodePlan, wanted: Wanted, record: Record, words: list[str]) -> NodePlan:
-    changes, rebuilds = _server_changes(wanted, record), needs_rebuild(wanted, record)
-    return replace(plan, does=tuple(words), disrupts=True, server_changes=changes, rebuilds=rebuilds)
+    return server.goes_ahead(plan, words)
 
 
 def _answering(
-    plan: NodePlan, wanted: Wanted, node: KubeNode, seen: Machine, apply_mode: str, held: str | None
+    plan: NodePlan,
+    wanted: Wanted,
+    node: KubeNode,
+    seen: Machine,
+    server: _ServerWork,
+    apply_mode: str,
+    held: str | None,
 ) -> NodePlan:
     assert node.record
-    record, rebuild = node.record, needs_rebuild(wanted, node.record)
+    record, rebuild = node.record, server.rebuilds
     work = config_work(wanted.config, seen, record, apply_mode) if wanted.config else ConfigWork()
-    light, heavy = _light_work(wanted, node, work), _server_work(wanted, record)
+    light, heavy = [*_light_work(wanted, node, work), *server.light], list(server.words)
     if not rebuild:
         heavy += _reboot_work(wanted.software, seen, work)
     plan = replace(
@@ -157,7 +190,7 @@ def _answering(
     if heavy and held:
         return replace(plan, waits=tuple(heavy), waits_because=held)
     if heavy:
-        return _disrupting(plan, wanted, record, heavy if rebuild else heavy + light)
+        return server.goes_ahead(plan, heavy if rebuild else heavy + light)
     if work.changes and work.way in (None, "stage"):
         return replace(plan, waits=("take the staged config",), waits_because="it has not rebooted since")
     return plan
@@ -188,7 +221,7 @@ def _server_changes(wanted: Wanted, record: Record) -> tuple[str, ...]:
     return tuple(name for name in _SHAPE_FIELDS if getattr(record.shape, name) != getattr(new, name))
 
 
-def _server_work(wanted: Wanted, record: Record) -> list[str]:
+def _server_words(wanted: Wanted, record: Record, *, by_hand: bool) -> list[str]:
     old, new = record.shape, _next_shape(wanted, record)
     moves = {
         name: f"{getattr(old, name) or 'none'} -> {getattr(new, name) or 'none'}"
@@ -197,6 +230,8 @@ def _server_work(wanted: Wanted, record: Record) -> list[str]:
     if reasons := [f"{name} {move}" for name, move in moves.items() if _rebuilds_for(wanted, record, name)]:
         renewal = "reset the machine" if new.source == "metal" else "delete the server, make a new one"
         return [f"rebuild for {', '.join(reasons)}: drain, leave, {renewal}, join"]
+    if by_hand and "flavor" in moves:
+        moves["flavor"] += " (it was resized by hand)"
     return [_IN_PLACE[name].format(move) for name, move in moves.items()]
 
 

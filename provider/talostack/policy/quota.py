@@ -23,6 +23,7 @@ class Flavor:
     cores: int
     ram_mb: int
     disk_gb: int = 0
+    id: str = ""
 
 
 @dataclass(frozen=True)

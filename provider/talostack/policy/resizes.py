@@ -1,9 +1,10 @@
-"""The resize that Nova refuses, and only once the node has been drained for it."""
+"""The resizes that Nova refuses, and only once the node has been drained for them."""
 
 from collections.abc import Iterable, Mapping
 
 from talostack.policy.node_plan import NodePlan
 from talostack.policy.quota import Flavor
+from talostack.policy.servers import NovaServer
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
@@ -24,3 +25,17 @@ def shrinking(nodes: Iterable[Node], flavors: Mapping[str, Flavor], disks_gb: Ma
             fix = f"Pick one with at least {has} GiB, or also raise each node's generation to rebuild it"
             problems[node.pool_name] = Problem((*pool_path(node.pool_name), "flavor"), cause, fix)
     return list(problems.values())
+
+
+def cannot_go_back(node: Node, server: NovaServer, noted: str, declared: Flavor | None) -> str | None:
+    """Of a resize by hand to a larger disk. Refusing the update for it would stop all other work."""
+    has = server.flavor
+    if not declared or node.pool.boot_volume or noted != declared.name or has.name == declared.name:
+        return None
+    if has.disk_gb <= declared.disk_gb:
+        return None
+    return (
+        f"{node.name} was resized by hand to {has.name}, and cannot go back to {declared.name}, as a disk cannot "
+        f"shrink. Give its pool a flavor with at least {has.disk_gb} GiB, or rebuild it by raising its generation "
+        "in nodeOverrides."
+    )

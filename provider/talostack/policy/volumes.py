@@ -1,11 +1,15 @@
-"""The changes that a data volume cannot follow."""
+"""Data volumes: the changes that one cannot follow, and what becomes of one that is not declared."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
+
+# A volume's description. The state saves it together with the options, which a program cannot read back.
+DISPOSABLE = "Talostack deletes this volume with its entry or its node."
+RETAINED = "Retained by Talostack. No node uses it."
 
 
 @dataclass(frozen=True)
@@ -15,24 +19,73 @@ class Volume:
     type: str
     zone: str
     attached: bool
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class SavedVolume:
+    """As the state has it."""
+
+    child: str
+    id: str
+    name: str
+    size_gb: int
+    description: str = ""
+    attachment: str | None = None
+    """The name of that child."""
+    server: str | None = None
+
+    @property
+    def is_disposable(self) -> bool:
+        return self.description == DISPOSABLE
+
+    @property
+    def is_retained(self) -> bool:
+        return self.description == RETAINED
 
 
 def volume_name(node: Node, key: str) -> str:
     return f"{node.name}-{key}"
 
 
-def refused_changes(
-    node: Node, volumes: Collection[Volume], type_names: Mapping[str, str], moves_to: str | None
-) -> Iterator[Problem]:
-    """`type_names` goes by name and by id. `moves_to` is the zone of Cinder's for which the server would leave its own.
+def child_name(node: Node, key: str) -> str:
+    return f"{node.name}-volume-{key}"
 
-    A volume that is not attached may be one that an earlier node of this name left behind.
+
+def spare(
+    node: Node, saved: Iterable[SavedVolume], server: str, attached: Collection[str] | None
+) -> dict[str, SavedVolume]:
+    """Those on its server whose entries are gone, by those entries. `attached` is None if Nova does not tell."""
+    own = {each.child.removeprefix(child_name(node, "")): each for each in saved if each.server == server}
+    unwanted = {key: own[key] for key in sorted(own) if key not in node.pool.data_volumes}
+    return {key: each for key, each in unwanted.items() if attached is None or each.id in attached}
+
+
+def missing(node: Node, saved: Iterable[SavedVolume], server: str, attached: Collection[str]) -> tuple[str, ...]:
+    """The entries whose volumes only the state has on its server."""
+    absent = {each.child for each in saved if each.server == server and each.id not in attached}
+    return tuple(key for key in sorted(node.pool.data_volumes) if child_name(node, key) in absent)
+
+
+def refused_changes(
+    node: Node,
+    volumes: Collection[Volume],
+    type_names: Mapping[str, str],
+    moves_to: str | None,
+    saved: Mapping[str, SavedVolume],
+) -> Iterator[Problem]:
+    """`type_names` goes by name and by id. `moves_to` is the zone of Cinder's that a new server would be in.
+
+    `saved` goes by child. A free volume that it lacks is the user's, whatever its name.
     """
-    attached = {volume.name: volume for volume in volumes if volume.attached}
+    by_id, attached = {each.id: each for each in volumes}, {each.name: each for each in volumes if each.attached}
     for key, wanted in node.pool.data_volumes.items():
-        if not (have := attached.get(volume_name(node, key))):
+        known = saved.get(child_name(node, key))
+        if not (have := by_id.get(known.id) if known else attached.get(volume_name(node, key))):
             continue
         path, anew = (*pool_path(node.pool_name), "dataVolumes", key), "or add a volume under another name"
+        if known and known.is_retained:
+            anew = "add a volume under another name, or delete the retained one with `talostack sweep --volumes`"
         if wanted.size_gb < have.size_gb:
             cause = f"{have.name} has {have.size_gb} GiB, and a volume cannot shrink"
             yield Problem((*path, "sizeGb"), cause, f"Give at least {have.size_gb}, {anew}")
@@ -43,3 +96,15 @@ def refused_changes(
             cause = f"{node.name} would move to {moves_to}, and its volume {have.name} is in {have.zone}"
             fix = "List its zone again, or retire the node in nodeOverrides to get one with new volumes"
             yield Problem((*pool_path(node.pool_name), "zones"), cause, fix)
+
+
+def taken_elsewhere(
+    node: Node, volumes: Collection[Volume], saved: Mapping[str, SavedVolume], own: Collection[str]
+) -> Iterator[Problem]:
+    """A retained volume that is declared again. `own` has the ids of those on the node's server."""
+    in_use = {each.id for each in volumes if each.attached} - set(own)
+    for key in node.pool.data_volumes:
+        if (known := saved.get(child_name(node, key))) and known.is_retained and known.id in in_use:
+            path = (*pool_path(node.pool_name), "dataVolumes", key)
+            cause = f"the retained volume {known.name} is attached to another server"
+            yield Problem(path, cause, "Detach it there, or add a volume under another name")

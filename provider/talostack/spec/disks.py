@@ -38,5 +38,5 @@ class DataVolume(Model):
     """The size in GiB. It can grow."""
     type: fields.Reference | None = None
     """The Cinder volume type."""
-    retain: fields.Flag = False
-    """Keep it when its node is removed, or the cluster destroyed."""
+    retain: fields.Flag = True
+    """Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then."""

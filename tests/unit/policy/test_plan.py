@@ -7,7 +7,7 @@ import pytest
 from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, plan_for, wanted
 from talostack.config import diff
 from talostack.policy import report
-from talostack.policy.live import KubeNode
+from talostack.policy.live import KubeNode, ServerFacts
 from talostack.policy.plan import Goal, decide
 from talostack.policy.version_path import Hop
 
@@ -193,3 +193,40 @@ def test_control_planes_go_back_to_an_older_etcd_only_while_one_still_runs_it_or
 
 def test_no_reboot_does_not_refuse_a_config_that_a_new_server_boots_with():
     assert not plan_for(hosts(), declared(wanted("w0", udev="2", shape=REBUILT)), apply_mode="noReboot").problems
+
+
+def with_facts(facts, nodes=None, held=None, cluster=None, **goal):
+    live = replace(look(cluster or hosts()), servers=facts)
+    plan = decide(Goal(nodes or declared(), KUBERNETES, **goal), live, held)
+    return plan, [*report.plan_lines(plan, live), *report.waiting(plan, live, KUBERNETES)]
+
+
+def test_volumes_are_detached_one_node_at_a_time_whatever_the_batch_size():
+    plan, said = with_facts(dict.fromkeys(("w0", "w1"), ServerFacts(spare_volumes=("logs",))), batch_size=2)
+    assert plan.heavy == (("w0",), ("w1",))
+    assert (plan.nodes["w0"].detaches, said[0]) == (("logs",), "w0: detach its volume logs (drain and reboot)")
+
+
+@pytest.mark.parametrize(
+    ("facts", "work"),
+    [
+        (ServerFacts(spare_volumes=("db", "logs")), "detach its volumes db, logs"),
+        (ServerFacts("odd"), f"resize, flavor odd -> {SHAPE.flavor} (it was resized by hand)"),
+    ],
+)
+def test_what_the_cloud_shows_waits_for_a_hold_and_for_an_answer(facts, work):
+    for more, reason in [({"held": "paused"}, "paused"), ({"cluster": hosts(w0=dead())}, "it does not answer")]:
+        plan, said = with_facts({"w0": facts}, **more)
+        assert said == [f"w0: {work}: waits, as {reason}"]
+        assert not (plan.has_work or plan.nodes["w0"].detaches or plan.nodes["w0"].server_changes)
+    assert with_facts({"w0": facts})[1] == [f"w0: {work} (drain and reboot)"]
+
+
+def test_a_server_that_already_has_the_declared_flavor_is_not_drained():
+    _, said = with_facts({"w0": ServerFacts(RESIZED.flavor)}, declared(wanted("w0", shape=RESIZED)))
+    assert said == ["w0: note its flavor (no reboot)"]
+
+
+def test_a_volume_that_is_attached_only_in_the_state_is_work_even_under_a_hold():
+    _, said = with_facts({"w0": ServerFacts(missing_volumes=("logs",))}, held="paused")
+    assert said == ["w0: attach its volume logs (no reboot)"]

@@ -7,7 +7,8 @@ import pytest
 from talostack.config import architecture
 from talostack.policy import quota, resizes
 from talostack.policy.node_plan import NodePlan
-from talostack.policy.volumes import Volume, refused_changes
+from talostack.policy.servers import NovaServer
+from talostack.policy.volumes import RETAINED, SavedVolume, Volume, refused_changes, spare, taken_elsewhere
 from talostack.spec import cloud_checks
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import WITH_WORKER, WORKER, at, configs, declare, problems
@@ -34,7 +35,40 @@ CHANGES = {
 @pytest.mark.parametrize(("wanted", "existing", "moves_to", "refused"), CHANGES.values(), ids=CHANGES)
 def test_what_a_data_volume_can_follow(wanted, existing, moves_to, refused):
     node = declared_nodes(declare(pool(dataVolumes={"osd": wanted})).spec)[-1]
-    assert [problem.path[-1] for problem in refused_changes(node, [existing], TYPES, moves_to)] == refused
+    assert [problem.path[-1] for problem in refused_changes(node, [existing], TYPES, moves_to, {})] == refused
+
+
+def worker(**settings):
+    return declared_nodes(declare(pool(**settings)).spec)[-1]
+
+
+def saved(key, **more):
+    return SavedVolume(f"{WORKER}-volume-{key}", key, f"{WORKER}-{key}", 100, **more)
+
+
+def test_a_volume_is_retained_by_default():
+    assert worker(dataVolumes={"osd": {"sizeGb": 1}}).pool.data_volumes["osd"].retain
+
+
+def test_a_retained_volume_that_is_declared_again_has_to_fit_and_be_free():
+    node, kept = worker(dataVolumes={"osd": {"sizeGb": 99}}), saved("osd", description=RETAINED)
+    state, free, taken = {kept.child: kept}, replace(OSD, id="osd", attached=False), replace(OSD, id="osd")
+    [problem] = refused_changes(node, [free], TYPES, None, state)
+    assert "cannot shrink" in problem.cause
+    assert "sweep --volumes" in problem.fix
+    assert [each.path[-1] for each in taken_elsewhere(node, [taken], state, ())] == ["osd"]
+    assert [*taken_elsewhere(node, [free], state, ()), *taken_elsewhere(node, [taken], state, {"osd"})] == []
+
+
+def test_only_what_the_state_attached_to_this_server_and_no_entry_has_is_spare():
+    node = worker(dataVolumes={"osd": {"sizeGb": 100}})
+    state = [
+        *(saved(key, server="own") for key in ("osd", "old-logs", "off")),
+        saved("by-hand"),
+        saved("x", server="b"),
+    ]
+    assert list(spare(node, state, "own", {"osd", "old-logs", "by-hand"})) == ["old-logs"]
+    assert list(spare(node, state, "own", None)) == ["off", "old-logs"]
 
 
 def test_volumes_and_ports_count_against_the_quota_and_growth_only_by_the_difference():
@@ -96,3 +130,17 @@ def test_a_resize_cannot_shrink_the_disk_that_a_server_boots_from(disk, settings
     nodes = resizes.resized([node], {WORKER: NodePlan(WORKER, False, **{"server_changes": ("flavor",)} | plan)})
     found = resizes.shrinking(nodes, {"general": quota.Flavor("other", 2, 4096, disk)}, {WORKER: 40})
     assert [problem.path for problem in found] == [("workers", "general", "flavor")] * refused
+
+
+@pytest.mark.parametrize(
+    ("disk", "noted", "settings", "stays"),
+    [
+        (80, "medium", {}, True),
+        (40, "medium", {}, False),
+        (80, "large", {}, False),
+        (80, "medium", {"bootVolume": {"sizeGb": 40}}, False),
+    ],
+)
+def test_only_a_resize_by_hand_that_grew_the_disk_is_left_as_it_is(disk, noted, settings, stays):
+    server, declared = NovaServer("id", WORKER, quota.Flavor("large", 4, 8192, disk)), quota.Flavor("medium", 2, 1, 40)
+    assert bool(resizes.cannot_go_back(worker(**settings), server, noted, declared)) == stays

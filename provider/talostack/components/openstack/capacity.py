@@ -45,7 +45,11 @@ async def check_quota(survey: Survey) -> list[Problem]:
 
 def _held(survey: Survey, api: OpenStack) -> Counter[str]:
     spec = survey.declaration.spec
-    held, sizes = api.network_holdings(survey.place_tags), api.server_sizes(survey.place_tags)
+    held = api.network_holdings(survey.place_tags)
+    sizes = {
+        each.name: {"cores": each.flavor.cores, "MiB of RAM": each.flavor.ram_mb}
+        for each in api.servers(survey.place_tags)
+    }
     for node in (node for node in survey.nodes if node.name in sizes):
         needs, size = quota.server_needs(node, survey.flavors.get(node.pool_name)), sizes[node.name]
         held.update({what: min(amount, size.get(what, amount)) for what, amount in needs.items()})

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
-import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,19 +16,19 @@ from talostack.clients.http import HttpError
 from talostack.components.guards import Guards
 from talostack.components.machines import Server
 from talostack.components.openstack.network import Network
-from talostack.components.openstack.volumes import Volumes, attach
+from talostack.components.openstack.refit import Refit
+from talostack.components.openstack.sightings import Sightings
+from talostack.components.openstack.volumes import Volumes
 from talostack.components.values import hidden, known, made, maybe
 from talostack.config import tags
 from talostack.config.machine import NO_CONFIG
 from talostack.errors import TalostackError
-from talostack.policy import resizes
 from talostack.policy.live import Shape
 from talostack.policy.node_plan import NodePlan
-from talostack.spec.cluster import CONTROL_PLANE
+from talostack.policy.volumes import SavedVolume
 from talostack.spec.disks import BootVolume, EphemeralDisk
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
-from talostack.spec.problems import Problem, Refused
 from talostack.steps import waiting
 
 _POLICIES = {"hard": "anti-affinity", "soft": "soft-anti-affinity"}
@@ -39,11 +37,9 @@ _METADATA = {key: f"talostack_{key}" for key in ("disk", "generation", "architec
 # These count at first boot only. A new server, and so a rebuilt one, gets today's values.
 _FIRST_BOOT = ["userData", "imageId", "blockDevices", "networks", "keyPair", "configDrive", "schedulerHints"]
 _FIRST_BOOT += [f"metadata.{tags.WITHOUT_KEYS}"]
-_SHAPE_PATHS = {
-    "flavor": "flavorName",
-    "zone": "availabilityZone",
-    **{key: f"metadata.{name}" for key, name in _METADATA.items()},
-}
+# Only a Refit resizes.
+_FIRST_BOOT += ["flavorName"]
+_SHAPE_PATHS = {"zone": "availabilityZone", **{key: f"metadata.{name}" for key, name in _METADATA.items()}}
 # The id of a server that Nova failed to build. A new value is what makes the engine replace that one.
 _REPLACES = "talostack_replaces"
 _DELETE_TIMEOUT = 600
@@ -57,7 +53,16 @@ class Servers:
     """By pool."""
     cluster_id: str | None
     _groups: dict[str, compute.ServerGroup] = field(default_factory=dict)
-    _failed_builds: dict[str, str] = field(default_factory=dict)
+    _spare: list[tuple[SavedVolume, compute.Instance]] = field(default_factory=list)
+    """The volumes without an entry that are still attached."""
+
+    @functools.cached_property
+    def sightings(self) -> Sightings:
+        return Sightings(self.network.survey, self.volumes.saved.values(), self.cluster_id)
+
+    def findings(self) -> list[str]:
+        """What no update repairs."""
+        return self.sightings.findings()
 
     async def declare_groups(self) -> None:
         spec = self.network.survey.declaration.spec
@@ -68,34 +73,6 @@ class Servers:
                     name, name=name, policies=policy, opts=self.network.options
                 )
         await made(*(group.id for group in self._groups.values()))
-
-    async def refuse_blind_removals(self) -> None:
-        """A control plane whose step never ended may vote in etcd, yet has no `delete` to take it out."""
-        survey = self.network.survey
-        if survey.api is None or self.cluster_id is None:
-            return
-        try:
-            present = await asyncio.to_thread(survey.api.server_sizes, [tags.id_tag(self.cluster_id)])
-        except HttpError:
-            return
-        pattern = rf"{survey.declaration.spec.name}-{CONTROL_PLANE}-\d+"
-        if strays := sorted(name for name in present.keys() - self.network.ports.keys() if re.fullmatch(pattern, name)):
-            cause = f"{', '.join(strays)} cannot be removed while the cluster does not answer"
-            raise Refused([Problem(("controlPlane",), cause, "Declare it again until the cluster is back, or destroy")])
-
-    async def find_failed_builds(self) -> None:
-        """Such a server holds nothing, so it is replaced even under a hold, or when the cluster does not answer."""
-        if (api := self.network.survey.api) and self.cluster_id:
-            with contextlib.suppress(HttpError):
-                self._failed_builds = await asyncio.to_thread(api.failed_builds, [tags.id_tag(self.cluster_id)])
-
-    async def check_resizes(self, plans: Mapping[str, NodePlan]) -> list[Problem]:
-        survey = self.network.survey
-        if (nodes := resizes.resized(survey.nodes, plans)) and survey.api and self.cluster_id:
-            with contextlib.suppress(HttpError):
-                disks = await asyncio.to_thread(survey.api.server_disks_gb, [tags.id_tag(self.cluster_id)])
-                return resizes.shrinking(nodes, survey.flavors, disks)
-        return []
 
     def shape(self, node: Node) -> Shape:
         pool, flavor = node.pool, self.network.survey.flavors.get(node.pool_name)
@@ -123,10 +100,12 @@ class Servers:
         image = maybe(self.images[node.pool_name])
         key_pair = cloud.key_pair if declaration.trusts(("openstack", "keyPair")) else maybe(None)
         ports = [self.network.ports[node.name], *self.network.extra_ports[node.name]]
-        volumes = await self.volumes.declare(node, plan.zone, self.network.options)
+        # A new entry may be the new name of one that waits, so it waits too.
+        adds = bool(plan.disrupts or not self.sightings.spare_volumes(node, self.sightings.noted_server(node)))
+        volumes = await self.volumes.declare(node, plan.zone, self.network.options, adds=adds)
         # A wipe moves EPHEMERAL on the server that is there.
         replacing = [key for key in _METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
-        failed = self._failed_builds.get(node.name)
+        failed = self.sightings.failed_build(node.name)
         described = {name: getattr(shape, key) for key, name in _METADATA.items()} | {_REPLACES: failed}
         described[tags.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
         instance = compute.Instance(
@@ -154,13 +133,22 @@ class Servers:
             ),
         )
         await made(instance.id, instance.name)
-        await attach(node, instance, volumes, self.network.options)
+        server = await known(instance.id)
+        listed = self.sightings.server(server)
+        await self.volumes.attach(node, instance, volumes, self.network.options, listed)
         if api := self.network.balancers.get("api"):
             await api.made()
-        flavor, metadata = await known(instance.flavor_name), await known(instance.metadata)
-        if not (flavor and metadata and await known(instance.id)):
+        spare = self.sightings.spare_volumes(node, server)
+        leaving = [spare[key] for key in plan.detaches if key in spare and plan.disrupts]
+        # A preview runs no hook.
+        staying = (each for each in spare.values() if each not in leaving or not pulumi.runtime.is_dry_run())
+        self._spare += [(each, instance) for each in staying]
+        if not (server and (metadata := await known(instance.metadata))):
             return Server(instance.id, None)
-        zone = await known(instance.availability_zone) or ""
+        resizes = "flavor" in plan.server_changes and not plan.rebuilds and bool(listed or not plan.joins)
+        # The state has no name for a flavor that has been deleted, and an old one after a Refit.
+        flavor = self.sightings.flavor_to_note(node, server) or await known(instance.flavor_name) or shape.flavor
+        flavor, zone = shape.flavor if resizes else flavor, await known(instance.availability_zone) or ""
         real = Shape(flavor=flavor, zone=zone, **{key: metadata.get(name, "") for key, name in _METADATA.items()})
         if set(real.networks.split()) - set(shape.networks.split()) and "networks" not in plan.server_changes:
             # Stopping keeps the engine from deleting the port under the running server.
@@ -168,7 +156,39 @@ class Servers:
                 f"{node.name} would lose an extra network, and cannot be rebuilt now, as "
                 f"{plan.waits_because or 'the cluster does not answer'}. List the network again until it can."
             )
-        return Server(instance.id, real, self.network.survey.second_disks.get(flavor))
+        resumes = bool(plan.does and self.sightings.was_left_midway(node, server))
+        refit = None
+        if resizes or leaving or resumes:
+            refit = self._refit(node, server, leaving, guards, resizes=resizes, resumes=resumes)
+        return Server(instance.id, real, self.network.survey.second_disks.get(flavor), refit)
+
+    async def finish(self) -> None:
+        """Declares the volumes without an entry, so that the engine neither detaches nor deletes them."""
+        options = self.network.options
+        await asyncio.gather(*(self.volumes.leave_attached(*each, options) for each in self._spare))
+        await self.volumes.retain_the_rest(options)
+
+    def _refit(
+        self, node: Node, server: str, leaving: list[SavedVolume], guards: Guards, *, resizes: bool, resumes: bool
+    ) -> pulumi.ResourceHookBinding:
+        """It runs only if the node's step does, which gives the node back. So a --target cannot part the two."""
+        survey = self.network.survey
+        if (api := survey.api) is None:
+            raise TalostackError(
+                f"The OpenStack provider gives no token, so the server of {node.name} cannot be changed. "
+                "Use a password or an application credential, or undo the change."
+            )
+
+        async def run(_: pulumi.ResourceHookArgs) -> None:
+            flavor, refit = (
+                survey.flavors[node.pool_name] if resizes else None,
+                Refit(api, *guards.reach(node.name), server),
+            )
+            await asyncio.to_thread(refit.run, flavor, [each.id for each in leaving], resumes=resumes)
+            self._spare = [each for each in self._spare if each[0] not in leaving]
+
+        hook = pulumi.ResourceHook(f"{node.name}-refit", run)
+        return pulumi.ResourceHookBinding(before_create=[hook], before_update=[hook])
 
     def _hooks(
         self, node: Node, plan: NodePlan, guards: Guards, before_boot: Callable[[], Awaitable[None]] | None
@@ -176,19 +196,12 @@ class Servers:
         if not (plan.joins or plan.silent or plan.server_changes or before_boot):
             return None
 
-        async def before_update(args: pulumi.ResourceHookArgs) -> None:
-            if (args.old_inputs or {}).get("flavorName") != (args.new_inputs or {}).get("flavorName"):
-                await guards.before_restart(node.name)
-
         async def before_create(_: pulumi.ResourceHookArgs) -> None:
             await self._discard_lost_servers(node, guards)
             if before_boot:
                 await before_boot()
 
-        return pulumi.ResourceHookBinding(
-            before_create=[pulumi.ResourceHook(f"{node.name}-make-room", before_create)],
-            before_update=[pulumi.ResourceHook(f"{node.name}-drain", before_update)],
-        )
+        return pulumi.ResourceHookBinding(before_create=[pulumi.ResourceHook(f"{node.name}-make-room", before_create)])
 
     async def _discard_lost_servers(self, node: Node, guards: Guards) -> None:
         """A run that was killed while Nova built a server left it outside the state, holding the node's port."""
@@ -207,7 +220,7 @@ class Servers:
         for server, status in lost.items():
             try:
                 if status != "DELETED":
-                    if server != self._failed_builds.get(node.name):
+                    if server != self.sightings.failed_build(node.name):
                         await guards.before_discard(node.name)
                     await asyncio.to_thread(api.delete_server, server)
                 attempt = functools.partial(gone, server)

@@ -1,0 +1,151 @@
+"""What Talostack itself asks of Nova, and what it says of the servers that Nova lists."""
+
+import asyncio
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from talostack.clients.http import HttpError
+from talostack.clients.openstack import OpenStack
+from talostack.components import commands
+from talostack.components.openstack import refit
+from talostack.components.openstack.sightings import Sightings
+from talostack.errors import TalostackError
+from talostack.policy.live import CORDONED, Cluster, KubeNode, Record, Shape
+from talostack.policy.quota import Flavor
+from talostack.policy.servers import NovaServer
+from talostack.spec.nodes import declared_nodes
+from talostack.steps import waiting
+from talostack.steps.tasks import Target
+from unit.declarations import WITH_WORKER, WORKER, declare
+
+MEDIUM, LARGE = Flavor("medium", 2, 4096, 40, "id-of-medium"), Flavor("large", 4, 8192, 80, "id-of-large")
+SERVER = NovaServer("id", WORKER, MEDIUM, volumes=frozenset({"logs"}))
+
+
+def sighted(servers, maintenance=None):
+    def listing(_):
+        if isinstance(servers, Exception):
+            raise servers
+        return servers
+
+    node = declared_nodes(declare(WITH_WORKER).spec)[-1]
+    survey = SimpleNamespace(api=SimpleNamespace(servers=listing), nodes=[node], flavors={node.pool_name: MEDIUM})
+    sightings = Sightings(survey, [], "cluster")
+    seen = KubeNode(WORKER, record=Record("id", "", Shape("medium")), maintenance=maintenance)
+    return sightings, node, asyncio.run(sightings.look(Cluster({WORKER: seen}, (), {}))).servers[WORKER]
+
+
+@pytest.mark.parametrize(
+    ("servers", "words"),
+    [
+        ([replace(SERVER, status="ERROR")], f"is in ERROR. `openstack server show {WORKER}` tells why"),
+        ([replace(SERVER, status="SUSPENDED")], f"`openstack server resume {WORKER}`"),
+        ([replace(SERVER, status="VERIFY_RESIZE", flavor=LARGE)], f"`openstack server resize revert {WORKER}`"),
+        ([replace(SERVER, flavor=LARGE)], f"{WORKER} was resized by hand to large, and cannot go back to medium"),
+        (HttpError("503"), "Nova does not list the servers (503)"),
+    ],
+)
+def test_what_no_update_repairs_is_a_finding_and_no_work(servers, words):
+    sightings, node, facts = sighted(servers)
+    [finding] = sightings.findings()
+    assert words in finding
+    assert (facts.flavor, sightings.flavor_to_note(node, "id")) == ("", "medium")
+
+
+def test_what_an_update_repairs_is_no_finding():
+    assert sighted([replace(SERVER, status="ERROR", has_started=False)])[0].findings() == []
+    assert sighted([replace(SERVER, status="VERIFY_RESIZE")], CORDONED)[0].findings() == []
+    sightings, _, facts = sighted([replace(SERVER, flavor=replace(LARGE, disk_gb=40))])
+    assert (sightings.findings(), facts.flavor) == ([], "large")
+
+
+class Nova:
+    def __init__(self, server, refuses=None):
+        self.now, self.refuses, self.done = server, refuses, []
+
+    def _do(self, what, **change):
+        if what == self.refuses:
+            raise HttpError("403 (over quota)", 403)
+        self.done.append(what)
+        self.now = replace(self.now, **change)
+
+    def server(self, _):
+        return self.now
+
+    def volume_status(self, _):
+        return "in-use"
+
+    def stop_server(self, _):
+        self._do("stop", status="SHUTOFF")
+
+    def start_server(self, _):
+        self._do("start", status="ACTIVE")
+
+    def detach_volume(self, _, volume):
+        self._do("detach", volumes=self.now.volumes - {volume})
+
+    def resize_server(self, *_):
+        self._do("resize", status="VERIFY_RESIZE", flavor=LARGE)
+
+    def confirm_resize(self, _):
+        self._do("confirm", status="ACTIVE")
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def until(what, attempt, _=None):
+        return waiting.until(print, what, 5, attempt)
+
+    def run(nova, flavor=None, volumes=(), resumes=False):
+        monkeypatch.setattr(refit.Refit, "_drain", lambda _: nova.done.append("drain"))
+        monkeypatch.setattr(refit.health, "wait_until_serving", lambda *_: None)
+        monkeypatch.setattr(refit.maintenance, "give_back", lambda *_: nova.done.append("uncordon"))
+        session = SimpleNamespace(say=print, until=until, persist=until)
+        refit.Refit(nova, session, Target(WORKER, "", False), "id").run(flavor, volumes, resumes=resumes)
+        return nova.done
+
+    return run
+
+
+def test_a_volume_comes_off_a_server_that_is_drained_and_shut_down(run):
+    assert run(Nova(SERVER), volumes=["logs"]) == ["drain", "stop", "detach", "start"]
+
+
+def test_work_that_is_done_drains_nothing(run):
+    assert run(Nova(SERVER), MEDIUM, ["gone"]) == []
+
+
+def test_work_that_was_cut_off_goes_on_where_it_stopped(run):
+    assert run(Nova(replace(SERVER, status="SHUTOFF")), volumes=["logs"], resumes=True) == ["detach", "start"]
+    assert run(Nova(replace(SERVER, status="VERIFY_RESIZE", flavor=LARGE)), LARGE, resumes=True) == ["confirm"]
+
+
+def test_a_failed_server_is_not_drained_for_a_resize(run):
+    with pytest.raises(TalostackError, match="is in ERROR"):
+        run(nova := Nova(replace(SERVER, status="ERROR")), LARGE)
+    assert nova.done == []
+
+
+def test_after_a_refusal_the_node_runs_and_is_given_back(run):
+    with pytest.raises(TalostackError, match=r"Nova refused to resize .*over quota"):
+        run(nova := Nova(SERVER, refuses="resize"), LARGE, ["logs"])
+    assert nova.done == ["drain", "stop", "detach", "start", "uncordon"]
+
+
+def test_an_expired_token_is_renewed(monkeypatch):
+    def request(api, *_):
+        if api._token != "new":
+            raise HttpError("401", 401)
+        return {"volume": {"status": "available"}}
+
+    monkeypatch.setattr(OpenStack, "_request", request)
+    api = OpenStack("old", "project", {}, None)
+    api.renew_token = lambda: "new"
+    assert api.volume_status("id") == "available"
+
+
+def test_outside_a_preview_a_step_without_its_task_is_refused_in_plain_words():
+    with pytest.raises(TalostackError, match=f"The step {WORKER} cannot run"):
+        commands.step(WORKER, "converge", None, parent=None, launcher=None, reason="join")
