@@ -29,21 +29,28 @@ def recover(
 
 def sweep(
     load_balancers: LoadBalancers = False,
+    volumes: Annotated[
+        bool, typer.Option("--volumes", help="Also delete the retained data volumes, with their data.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     stack: Stack = None,
     cluster: Cluster = None,
     _: Directory = None,
 ) -> None:
-    """Remove the cluster's cloud resources that a killed run made and never recorded. It asks first."""
+    """Remove the cloud resources that a killed run never recorded, and list the retained volumes. It asks first."""
     from talostack.cli.audience import Terminal
-    from talostack.driver import healing, parts, sweep
+    from talostack.driver import healing, parts, retained, sweep
 
+    fate = "would be removed" if dry_run else "removed"
     with options.opened(stack, cluster, repairs=not dry_run) as place:
         run = parts.Run(place.engine, Terminal(yes), dry_run)
-        things = sweep.sweep(place, run, options.say, load_balancers=load_balancers)
+        for thing in (things := sweep.sweep(place, run, options.say, load_balancers=load_balancers)):
+            typer.echo(f"{thing}: {fate}")
         healing.after_sweep(place, run)
-    for thing in things:
-        typer.echo(f"{thing}: {'would be removed' if dry_run else 'removed'}")
-    if not things:
+        for thing in (kept := retained.sweep(place, run, options.say, delete=volumes)):
+            typer.echo(f"{thing}, {thing.data['size']} GiB: {fate if volumes else 'retained'}")
+    if not (things or kept):
         typer.echo("There is nothing to remove.")
+    elif kept and not volumes:
+        typer.echo("`talostack sweep --volumes` deletes the retained volumes, with their data.")

@@ -216,6 +216,17 @@ class Belongings:
         return [thing for kind in Kind for thing in self.of(kind) if thing.id not in saved and is_lost(thing)]
 
 
+def retained_volumes(listing: Listing, metadata: Mapping[str, str], declared: Collection[str]) -> list[Thing]:
+    """`declared` has the ids of the nodes' own, which are free too while a node is rebuilt."""
+
+    def is_retained(volume: Data) -> bool:
+        is_free = not volume["attachments"] and tags.BLANK not in volume["metadata"]
+        return is_free and volume["id"] not in declared
+
+    ours = (each for each in listing(Kind.VOLUME) if metadata.items() <= each["metadata"].items())
+    return sorted((Thing(Kind.VOLUME, each["name"], each) for each in ours if is_retained(each)), key=str)
+
+
 def is_interface(port: Data) -> bool:
     return bool(re.match(r"network:(router_interface|ha_router_replicated_interface)", port["device_owner"]))
 

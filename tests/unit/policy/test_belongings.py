@@ -5,7 +5,7 @@ from collections import defaultdict
 import pytest
 
 from talostack.config import tags
-from talostack.policy.belongings import Belongings, Kind
+from talostack.policy.belongings import Belongings, Kind, retained_volumes
 from talostack.policy.tenants import balancer_groups, tenants
 
 ID, PLACE = "0123456789abcdef", tags.place_tags("prod", "infra", "dev")
@@ -89,6 +89,16 @@ def test_only_a_volume_that_was_never_attached_is_lost(project):
     project.volume("blank", blank=True)
     project.volume("taken into use", blank=True, servers=["server"])
     assert project.lost((Kind.VOLUME, "prod-a-osd")) == ["blank"]
+
+
+def test_a_volume_is_retained_if_it_is_free_and_no_declared_node_waits_for_it(project):
+    for identifier in ("kept in the state", "of a destroyed cluster", "of a node that is rebuilt"):
+        project.volume(identifier)
+    project.volume("attached", servers=["another's server"])
+    project.volume("blank", blank=True)
+    project.add(Kind.VOLUME, "another stack's", attachments=[], metadata={"talostack_cluster": "prod"})
+    found = retained_volumes(project.things.__getitem__, tags.volume_metadata(PLACE), {"of a node that is rebuilt"})
+    assert ids(found) == ["kept in the state", "of a destroyed cluster"]
 
 
 def test_a_volume_of_an_earlier_node_or_cluster_is_not_taken_for_todays(project):
