@@ -13,6 +13,7 @@ import yaml
 from releases import builds
 from support.command import Folder
 from support.hand_built import eventually
+from support.rack import machines_of, metal_declaration, rack
 from support.stack import declaration
 from support.workloads import immovable_pod
 from talostack.driver.failures import NotConfirmed
@@ -149,3 +150,18 @@ def test_a_destroy_keeps_the_volumes_and_sweep_finds_them_without_a_state(lab, m
     assert identifier in folder.run("sweep").stdout
     folder.run("sweep", "--volumes", "--yes")
     assert (volumes(lab, "brief"), volumes(lab)) == ([], others)
+
+
+def test_the_first_update_removes_the_last_pool_of_servers_and_keeps_its_volume(lab, made_by_the_release):
+    spec = metal_declaration("mixed", control_planes=1, workers=0)
+    spec["openstack"] = declaration()["openstack"] | {"network": {"cidr": "10.7.0.0/24"}}
+    spec["workers"] = {"general": {"count": 1, "flavor": "medium", "dataVolumes": {"db": ONE_GIB}}}
+    rack(lab, machines_of(spec))
+    folder = made_by_the_release("mixed", spec)
+    [(name, identifier, _)] = volumes(lab, "mixed")
+    with folder.editing() as edited:
+        del edited["openstack"], edited["workers"]
+    for _ in range(2):
+        folder.run("converge", "--yes")
+        assert volumes(lab, "mixed") == [(name, identifier, "available")]
+    assert identifier in folder.run("sweep", "--volumes", "--dry-run").stdout

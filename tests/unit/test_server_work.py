@@ -71,7 +71,7 @@ class Nova:
         self.done.append(what)
         self.now = replace(self.now, **change)
 
-    def server(self, _):
+    def find_server(self, _):
         return self.now
 
     def volume_status(self, _):

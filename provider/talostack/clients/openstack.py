@@ -122,7 +122,7 @@ class OpenStack:
         # Of a cell that is down, Nova lists little more than the ids.
         return [_server(each) for each in found if "name" in each]
 
-    def server(self, server: str) -> NovaServer | None:
+    def find_server(self, server: str) -> NovaServer | None:
         found = self._call("compute", "GET", f"/servers/{quote(server)}")
         return _server(found["server"]) if found else None
 

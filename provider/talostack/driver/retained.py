@@ -23,7 +23,7 @@ from talostack.steps.waiting import Say
 def sweep(place: Workplace, run: Run, say: Say, *, delete: bool) -> list[Thing]:
     """Returns them. They are found by the stack's name, so no state is needed."""
     saved = place.engine.snapshot(place.stack) or Snapshot()
-    if not _may_have_volumes(place, saved):
+    if not (delete or _may_have_volumes(place, saved)):
         return []
     login = cloud.sign_in(place)
     identity.require_same_project(place, saved, login)
@@ -44,7 +44,7 @@ def sweep(place: Workplace, run: Run, say: Say, *, delete: bool) -> list[Thing]:
 
 
 def _may_have_volumes(place: Workplace, saved: Snapshot) -> bool:
-    """A cluster that never had a server needs no credential."""
+    """A cluster without servers needs no credential, unless it is asked for its volumes."""
     if any(Kind.of(each.type) for each in saved.resources):
         return True
     if place.files:

@@ -97,8 +97,6 @@ class _ServerWork:
     changes: tuple[str, ...]
     rebuilds: bool
     detaches: tuple[str, ...]
-    unnoted: bool
-    """Its server has another flavor than its Record."""
     light: tuple[str, ...]
     """What needs no drain."""
 
@@ -111,7 +109,7 @@ class _ServerWork:
             words.append(f"detach its volume{'s' * (len(spare) > 1)} {', '.join(spare)}")
         changes, light = _server_changes(wanted, real), [f"attach its volume {key}" for key in facts.missing_volumes]
         light += ["note its flavor"] * (real != noted and "flavor" not in changes)
-        return cls(tuple(words), changes, rebuilds, spare, real != noted, tuple(light))
+        return cls(tuple(words), changes, rebuilds, spare, tuple(light))
 
     def goes_ahead(self, plan: NodePlan, words: list[str]) -> NodePlan:
         plan = replace(plan, does=tuple(words), disrupts=True)
@@ -155,8 +153,7 @@ def _silent(plan: NodePlan, node: KubeNode, server: _ServerWork, held: str | Non
     words = list(server.words)
     if not server.rebuilds:
         if not node.maintenance:
-            is_news = words and (server.detaches or server.unnoted)
-            return replace(plan, waits=server.words, waits_because="it does not answer") if is_news else plan
+            return plan
         words.append("wait for it to come back")
     if held:
         return replace(plan, waits=tuple(words), waits_because=held)

@@ -215,9 +215,9 @@ def test_volumes_are_detached_one_node_at_a_time_whatever_the_batch_size():
     ],
 )
 def test_what_the_cloud_shows_waits_for_a_hold_and_for_an_answer(facts, work):
-    for more, reason in [({"held": "paused"}, "paused"), ({"cluster": hosts(w0=dead())}, "it does not answer")]:
-        plan, said = with_facts({"w0": facts}, **more)
-        assert said == [f"w0: {work}: waits, as {reason}"]
+    held, said = with_facts({"w0": facts}, held="paused")
+    assert said == [f"w0: {work}: waits, as paused"]
+    for plan in (held, with_facts({"w0": facts}, cluster=hosts(w0=dead()))[0]):
         assert not (plan.has_work or plan.nodes["w0"].detaches or plan.nodes["w0"].server_changes)
     assert with_facts({"w0": facts})[1] == [f"w0: {work} (drain and reboot)"]
 

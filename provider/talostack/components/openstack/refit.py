@@ -111,7 +111,7 @@ class Refit:
         return self.session.until(f"Nova to finish with {self.target.name}", attempt, _PATIENCE)
 
     def _read(self) -> NovaServer:
-        if found := self.session.persist("Nova", lambda: self.api.server(self.server)):
+        if found := self.session.persist("Nova", lambda: self.api.find_server(self.server)):
             return found
         raise TalostackError(f"The server of {self.target.name} is gone. Run `pulumi up --refresh`.")
 

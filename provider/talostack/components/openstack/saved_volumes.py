@@ -59,7 +59,7 @@ async def keep_all(saved: Collection[SavedVolume], options: ResourceOptions) -> 
     await asyncio.gather(*(keep(each, options, in_use=False) for each in saved if not each.is_disposable))
 
 
-async def keep_after_last_pool(parent: pulumi.Resource, cluster: str) -> None:
+async def keep_after_last_pool(parent: pulumi.Resource, state: SavedState, cluster: str) -> None:
     """For one more update, after which the state lets them go unharmed, and the cluster needs no cloud."""
-    saved = saved_volumes(await SavedState.read(parent), cluster).values()
+    saved = saved_volumes(state, cluster).values()
     await keep_all([each for each in saved if not each.is_retained], ResourceOptions(parent=parent))

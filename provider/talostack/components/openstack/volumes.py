@@ -33,24 +33,20 @@ _ATTACH_TIMEOUT = 600
 @dataclass
 class Volumes:
     survey: Survey
-    parent: pulumi.Resource
-    saved: dict[str, SavedVolume] = field(default_factory=dict)
-    """By child."""
+    state: SavedState
     _zones: list[str] = field(default_factory=list)
     """Cinder's, which on many clouds are not Nova's."""
     _declared: set[str] = field(default_factory=set)
     """The children so far."""
-    _state: SavedState | None = field(default=None, repr=False)
 
-    async def read_state(self) -> SavedState:
-        if self._state is None:
-            self._state = await SavedState.read(self.parent)
-            self.saved = saved_volumes(self._state, self.survey.declaration.spec.name)
-        return self._state
+    @functools.cached_property
+    def saved(self) -> dict[str, SavedVolume]:
+        """By child."""
+        return saved_volumes(self.state, self.survey.declaration.spec.name)
 
     async def look(self) -> None:
         survey = self.survey
-        if not (await self.read_state()).is_known:
+        if not self.state.is_known:
             survey.problems += await survey.directly("the volumes", self._at_risk) or []
         if any(node.pool.data_volumes and node.pool.zones for node in survey.nodes):
             await survey.check(("openstack",), self._find_zones)
@@ -166,7 +162,7 @@ class Volumes:
             if (status := api.volume_status(saved.id)) != "in-use":
                 raise waiting.NotYet(f"it is {status}", f"`openstack server event list {server.name}` tells more.")
 
-        if (now := api.server(server.id)) and saved.id not in now.volumes:
+        if (now := api.find_server(server.id)) and saved.id not in now.volumes:
             if (status := api.volume_status(saved.id)) != "available":
                 raise TalostackError(
                     f"The volume {saved.name} is not on {server.name}, and is {status or 'deleted'}. "
