@@ -38,7 +38,7 @@ def play(arena, round_):
     began, journal_length, repairs = time.monotonic(), len(arena.lab.journal()), arena.repairs.copy()
     with verdict.checking("the faults clear"):
         weather(arena, round_, verdict)
-    flags = recovery.flags(round_, verdict.recovery)
+    flags = recovery.flags(verdict.recovery)
     for promise in ("one up reaches the declaration", "a second up reaches it"):
         with verdict.checking(promise):
             recovery.wait_for_the_faults_to_clear(arena)
@@ -70,7 +70,7 @@ def weather(arena, round_, verdict):
     arena.begin_round(round_.wanted)
     arena.declare(HASTY)
     for index, run in enumerate(round_.runs):
-        flags = recovery.flags(round_, verdict.recovery) if index else []
+        flags = recovery.flags(verdict.recovery) if index else []
         flags += ["--replace", f"**::{CLUSTER}-bootstrap"] * run.repeats_bootstrap
         storm = Storm(arena, nodes, journal_length)
         try:

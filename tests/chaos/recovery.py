@@ -8,9 +8,9 @@ from support.hand_built import eventually
 _OLDER_STATE = "go back to the last whole state"
 
 
-def flags(round_, done):
+def flags(done):
     """`done` is what the recovery has done in this round."""
-    return ["--refresh"] if _OLDER_STATE in done or any(edit.kind == "resize" for edit in round_.edits) else []
+    return ["--refresh"] if _OLDER_STATE in done else []
 
 
 def after_a_run(arena, status):

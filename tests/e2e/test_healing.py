@@ -151,7 +151,7 @@ def test_converge_finishes_its_own_resize_and_leaves_one_by_hand_to_its_owner(la
 
     with shop.editing() as spec:
         spec["workers"]["db"]["flavor"] = "large"
-    kill_during(shop, "Instance", lambda: "RESIZE" in compute.get_server(server.id).status)
+    kill_during(shop, "Command", lambda: "RESIZE" in compute.get_server(server.id).status)
     eventually(awaits_confirmation)
     assert "resize of shop-db-1" in shop.run("plan").stderr
     assert awaits_confirmation()

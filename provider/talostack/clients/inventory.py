@@ -1,14 +1,14 @@
 """All that a project has of each kind, and the removal of one resource."""
 
 import functools
-from collections.abc import Collection
 from urllib.parse import quote
 
 from talostack.clients.boot_images import BootImages
+from talostack.clients.node_access import NodeAccess
 from talostack.clients.openstack import OCTAVIA
+from talostack.config import tags
 from talostack.policy.belongings import Data, Kind, Listing, Thing
 from talostack.policy.tenants import cluster_of_group
-from talostack.spec.documents import dig
 
 _COLLECTIONS = {
     Kind.SERVER: ("compute", "/servers"),
@@ -31,7 +31,7 @@ _COLLECTIONS = {
 }
 
 
-class Inventory(BootImages):
+class Inventory(BootImages, NodeAccess):
     def listing(self) -> Listing:
         """It asks about a kind once, when that is first wanted."""
 
@@ -69,23 +69,10 @@ class Inventory(BootImages):
         found = self._call("compute", "GET", f"/flavors/{quote(flavor_id, safe='')}")
         return found["flavor"]["name"] if found else None
 
-    def confirm_resize(self, server: str) -> None:
-        self._call("compute", "POST", f"/servers/{quote(server)}/action", {"confirmResize": None})
-
-    def tagged_ports(self, tags: list[str]) -> list[Data]:
-        return self._list("network", "/v2.0/ports", "ports", tags=",".join(tags))
-
-    def _groups_on(self, port: str) -> list[str]:
-        return list(dig(self._call("network", "GET", f"/v2.0/ports/{quote(port)}"), "port", "security_groups") or ())
-
     def service_groups_on(self, port: str) -> list[str]:
         """Those that the cloud controller has put there."""
         services = {each["id"] for each in self._all(Kind.GROUP) if cluster_of_group(each)}
         return [each for each in self._groups_on(port) if each in services]
-
-    def change_groups(self, port: str, add: Collection[str] = (), remove: Collection[str] = ()) -> None:
-        if (groups := {*(present := self._groups_on(port)), *add} - {*remove}) != {*present}:
-            self._call("network", "PUT", f"/v2.0/ports/{quote(port)}", {"port": {"security_groups": sorted(groups)}})
 
     def discard(self, thing: Thing) -> bool:
         """Asks for its deletion, unless that is under way. True once it is gone."""
@@ -95,7 +82,7 @@ class Inventory(BootImages):
             return True
         now = found if thing.kind is Kind.IMAGE else next(iter(found.values()))
         states = {str(now.get(key)).lower() for key in ("status", "provisioning_status", "OS-EXT-STS:task_state")}
-        if thing.kind is Kind.GROUP and cluster_of_group(thing.data):
+        if thing.kind is Kind.GROUP and (cluster_of_group(thing.data) or tags.is_first_contact_group(thing.key)):
             for port in self._list(service, "/v2.0/ports", "ports", security_groups=thing.id):
                 self.change_groups(port["id"], remove=[thing.id])
         if thing.kind is Kind.INTERFACE:

@@ -1,12 +1,13 @@
 """The calls to OpenStack that decide who can reach a node, and the one that tells which node answers."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 from urllib.parse import quote
 
 from talostack.clients import http
 from talostack.clients.openstack import OpenStack
+from talostack.spec.documents import dig
 
 _GROUPS, _RULES = "/v2.0/security-groups", "/v2.0/security-group-rules"
 # The cloud's policy forbids it, or its hypervisor keeps none.
@@ -32,11 +33,12 @@ class NodeAccess(OpenStack):
         fixed = (ip for each in gateways if each.get("network_id") == network for ip in each["external_fixed_ips"])
         return [*(each["floating_ip_address"] for each in floating), *(ip["ip_address"] for ip in fixed)]
 
-    def groups_of(self, port: str) -> list[str]:
-        return list(self._call("network", "GET", f"/v2.0/ports/{quote(port)}")["port"]["security_groups"])
+    def _groups_on(self, port: str) -> list[str]:
+        return list(dig(self._call("network", "GET", f"/v2.0/ports/{quote(port)}"), "port", "security_groups") or ())
 
-    def set_groups(self, port: str, groups: Sequence[str]) -> None:
-        self._call("network", "PUT", f"/v2.0/ports/{quote(port)}", {"port": {"security_groups": list(groups)}})
+    def change_groups(self, port: str, add: Collection[str] = (), remove: Collection[str] = ()) -> None:
+        if (groups := {*(present := self._groups_on(port)), *add} - {*remove}) != {*present}:
+            self._call("network", "PUT", f"/v2.0/ports/{quote(port)}", {"port": {"security_groups": sorted(groups)}})
 
     def make_group(self, name: str, description: str, port: int, sources: Sequence[str]) -> str:
         """It lets the sources reach that TCP port."""

@@ -29,6 +29,10 @@ _ANYWHERE = (
     'command -v talostack-step >/dev/null && exec talostack-step "$1"; '
 )
 _OR_FAIL = "echo 'Run pulumi preview once on this machine, then try again.' >&2; exit 1"
+_NO_TASK = (
+    "The step {} cannot run, as a server, an address or a secret that it needs is not known. "
+    "Run `pulumi up --refresh`, without --target."
+)
 
 
 class Launcher:
@@ -139,6 +143,8 @@ def step(
     One that `overlaps` keeps its result until its replacement has succeeded. An optional `undo` is skipped on a
     machine without Talostack. A `disposable` one inherits neither `protect` nor `retainOnDelete`.
     """
+    if task is None and verb != tasks.IDLE and not pulumi.runtime.is_dry_run():
+        raise TalostackError(_NO_TASK.format(name))
     return local.Command(
         name,
         interpreter=launcher.interpreter(in_destroy=bool(undo and not spared_with), optional=undo_is_optional),

@@ -206,9 +206,8 @@ class Graph:
             task = self.blueprint.node_task(self._access, plan, await known(server.id), server.shape, server.scratch_gb)
             task = task and replace(task, cluster_was_silent=self.live is None)
             words = plan.words if plan.does else self._unnoted(plan, await known(server.id))
-            step = self._step(
-                name, "converge", task, words, triggers=[server.id], undo="leave", spared_with=spared_with
-            )
+            more = {"undo": "leave", "spared_with": spared_with, "hooks": server.step_hooks}
+            step = self._step(name, "converge", task, words, triggers=[server.id], **more)
             await made(step.create)
 
         async def together(wave: Sequence[str]) -> None:

@@ -81,6 +81,7 @@ async def _look(cluster: pulumi.Resource, blueprint: Blueprint, *, mends: bool) 
             return await _look(cluster, blueprint, mends=False)
         hint = diagnosis.cluster_cause(contact, api, blueprint.spec, blueprint.endpoints[0])
         raise NoAnswer(f"The cluster does not answer ({error}). {hint}".rstrip()) from error
+    live = await blueprint.sources.look(live)
     return adoption.view(live, blueprint.wanted, stance) if stance else live
 
 

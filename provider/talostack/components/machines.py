@@ -47,6 +47,8 @@ class Server:
     """What it really has, which a `--target` may have kept from what was asked."""
     scratch_gb: int | None = None
     """The size of its flavor's second disk, if the source knows it."""
+    step_hooks: pulumi.ResourceHookBinding | None = None
+    """What the source does to it just before its node's step."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,6 +111,10 @@ class Source(ABC):
 
     @abstractmethod
     def shape(self, node: Node) -> Shape: ...
+
+    async def look(self, live: Cluster) -> Cluster:
+        """Adds what it knows of its machines."""
+        return live
 
     async def review(self, review: Review) -> list[Problem]:
         return []

@@ -10,11 +10,13 @@ import pulumi
 from talostack import preflight
 from talostack.components.machines import Placement, Review, Source
 from talostack.components.metal import Metal
+from talostack.components.openstack.saved_volumes import keep_after_last_pool
 from talostack.components.openstack.source import OpenStack
 from talostack.components.pods.source import Pods
 from talostack.components.saved_state import SavedState
 from talostack.config.site import Site, declared_site
 from talostack.policy import fixed
+from talostack.policy.live import Cluster
 from talostack.spec.nodes import Node
 from talostack.spec.parse import Declaration
 from talostack.spec.pools import OPENSTACK
@@ -33,6 +35,7 @@ _WITHOUT_CLOUD: dict[str, Any] = {
 class Sources:
     def __init__(self, parent: pulumi.Resource, declaration: Declaration, saved: SavedState) -> None:
         self._spec, boots = declaration.spec, preflight.boots(declaration.spec)
+        self._parent, self._saved = parent, saved
         self._by_kind = {
             source.kind: source(parent, declaration, {name: boots[name] for name in pools}, saved)
             for source in _KINDS
@@ -90,8 +93,15 @@ class Sources:
         api = replace(api, owner=owner, claimant=own_id)
         return replace(api, subnet_cidr=cloud.subnet_cidr, dhcp=cloud.dhcp, project=cloud.project)
 
+    async def look(self, live: Cluster) -> Cluster:
+        for each in self:
+            live = await each.look(live)
+        return live
+
     async def review(self, review: Review) -> list[Problem]:
         return [problem for found in await asyncio.gather(*(each.review(review) for each in self)) for problem in found]
 
     async def finish(self) -> None:
         await asyncio.gather(*(each.finish() for each in self))
+        if OPENSTACK not in self._by_kind:
+            await keep_after_last_pool(self._parent, self._saved, self._spec.name)

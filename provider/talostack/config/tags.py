@@ -35,6 +35,10 @@ def volume_metadata(place: list[str]) -> dict[str, str]:
     return dict(each.replace(":", "_", 1).split("=", 1) for each in place)
 
 
+def cluster_metadata(cluster: str) -> dict[str, str]:
+    return volume_metadata([tag("cluster", cluster)])
+
+
 def id_tag(cluster_id: str) -> str:
     return tag("id", cluster_id)
 

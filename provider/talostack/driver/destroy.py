@@ -2,6 +2,7 @@
 
 import os
 
+from talostack.config import tags
 from talostack.driver import identity, parts, removal
 from talostack.driver.backup import LastBackup
 from talostack.driver.converge import Outcome
@@ -49,7 +50,9 @@ def destroy(
     estate = Estate.of(place, deployed) if deployed else None
     if CLUSTER in saved and not estate:
         identity.require_same_project(place, saved[CLUSTER])
-    first, last = _beside_the_state(estate, saved[CLUSTER], planned[CLUSTER], load_balancers) if estate else ([], [])
+    first, last = (
+        _beside_the_state(place, estate, saved[CLUSTER], planned[CLUSTER], load_balancers) if estate else ([], [])
+    )
     wanted = backup and not backup_step.is_skipped() and declared(inputs, fields.Flag, "rollout", "backup") is not False
     last_backup = _plan_backup(place, run, deployed, planned[CLUSTER]) if deployed and wanted else None
     for part in planned.values():
@@ -123,13 +126,18 @@ def _remove_cluster(place: Workplace, run: Run, part: Part, saved: Snapshot, var
     run.remove(part, place.stack, saved, variables | {destroy_check.CONFIRMED: "1", backup_step.SKIP: "1"})
 
 
-def _beside_the_state(estate: Estate, saved: Snapshot, part: Part, balancers: bool) -> tuple[list[Thing], list[Thing]]:
+def _beside_the_state(
+    place: Workplace, estate: Estate, saved: Snapshot, part: Part, balancers: bool
+) -> tuple[list[Thing], list[Thing]]:
     """What is removed before the engine's destroy, and what after it. Raises if more is in the way."""
     found = tenants.tenants(estate.own)
     refusal = found.refusal(None if balancers else "give --load-balancers")
     if refusal and not os.environ.get(destroy_check.SKIP):
         raise TalostackError(refusal)
-    first = [*found.balancers * balancers, *(estate.lost(saved) if saved.pending else ())]
+    is_unsettled = saved.pending or place.engine.was_repaired(place.stack)
+    # A kill in a first contact leaves no pending operation.
+    lost = (each for each in estate.lost(saved) if is_unsettled or tags.is_first_contact_group(each.key))
+    first = [*found.balancers * balancers, *lost]
     last = tenants.balancer_groups(estate.own)
     part.deletions += [f"delete {each}" for each in (*first, *last)]
     part.changes += [Change("delete", each.kind, each.key, deletes=True) for each in (*first, *last)]

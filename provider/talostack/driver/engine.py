@@ -24,7 +24,7 @@ from talostack.driver import interrupts, locks, state_repair
 from talostack.driver.events import Listener, Transcript
 from talostack.driver.failures import BadInput, CutShort, UnfinishedResize
 from talostack.driver.pulumi_process import PulumiProcess
-from talostack.driver.snapshot import Resource, Snapshot
+from talostack.driver.snapshot import Resource, Snapshot, is_lasting_volume
 from talostack.errors import TalostackError
 from talostack.steps import reporting
 
@@ -34,6 +34,8 @@ _SERVE = "from talostack.plugin.server import main; main()"
 # Its advice is for someone who has no Talostack to clear them.
 _PENDING = "Attempting to deploy or update resources with"
 T = TypeVar("T")
+# One such server fails the whole refresh.
+_UNREADABLE = re.compile(r"Invalid power_state for instance (\S+): (\w+)")
 
 
 class _Workspace(automation.LocalWorkspace):
@@ -234,14 +236,44 @@ class Engine:
         return self._run(automation.Stack.up, stack, listener, variables, program=program, show_secrets=False, **more)
 
     def destroy(self, stack: str, listener: Listener, variables: dict[str, str]) -> Transcript:
+        self._retain_volumes(stack)
         # With a refresh, what was deleted by hand is no obstacle.
         return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False, refresh=True)
+
+    def _retain_volumes(self, stack: str) -> None:
+        """A destroy runs no program that could set the option. The secrets stay encrypted on the way."""
+        with self._explained():
+            state = json.loads(self._process.run(["stack", "export", "--stack", stack], str(self.project), {}).stdout)
+            resources = state["deployment"].get("resources") or ()
+            if doomed := [each for each in resources if is_lasting_volume(each) and not each.get("retainOnDelete")]:
+                for each in doomed:
+                    each["retainOnDelete"] = True
+                with tempfile.NamedTemporaryFile("w", prefix="talostack-") as file:
+                    json.dump(state, file)
+                    file.flush()
+                    self._process.run(["stack", "import", "--stack", stack, "--file", file.name], str(self.project), {})
+
+    def refresh(self, stack: str, urns: list[str]) -> None:
+        self._run(automation.Stack.refresh, stack, None, {}, show_secrets=False, target=urns)
 
     def require_unlocked(self, stack: str, component: str) -> None:
         """A refresh of a component alone takes the lock, and changes nothing."""
         self._run(automation.Stack.refresh, stack, None, {}, show_secrets=False, target=[component])
 
     def _run(
+        self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
+    ) -> Transcript:
+        try:
+            return self._run_once(verb, stack, listener, variables, **more)
+        except TalostackError as error:
+            if not (more.get("refresh") and (found := _UNREADABLE.search(str(error)))):
+                raise
+        transcript = self._run_once(verb, stack, listener, variables, **more | {"refresh": False})
+        words = f"Nothing was refreshed, as the OpenStack provider cannot read the server {found[1]} in {found[2]}."
+        transcript.warnings.append(words)
+        return transcript
+
+    def _run_once(
         self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
     ) -> Transcript:
         transcript, self._process.engine_runs = Transcript(self.tidy, listener or (lambda _: None)), False

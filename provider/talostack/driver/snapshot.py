@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from talostack.driver.events import name_of
+from talostack.policy.volumes import DISPOSABLE
+from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
+_VOLUME = "openstack:blockstorage/volume:Volume"
 # How Pulumi marks a secret.
 _SIGNATURE = ("4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270")
 
@@ -75,8 +78,14 @@ def _resource(data: dict[str, Any]) -> Resource:
     links = (data.get(key) for key in ("id", "parent", "provider"))
     inputs, outputs = (_clear(data.get(key) or {}) for key in ("inputs", "outputs"))
     identifier, parent, provider = links
-    retained, protected = bool(data.get("retainOnDelete")), bool(data.get("protect"))
+    retained, protected = bool(data.get("retainOnDelete")) or is_lasting_volume(data), bool(data.get("protect"))
     return Resource(data["urn"], data["type"], identifier, parent, provider, retained, inputs, outputs, protected)
+
+
+def is_lasting_volume(data: Mapping[str, Any]) -> bool:
+    """A data volume outlives a destroy unless it was declared not to, whatever options the state has for it."""
+    is_ours = any(f"{token}${_VOLUME}::" in data["urn"] for token in (CLUSTER_TYPE, POOL_TYPE))
+    return is_ours and (data.get("outputs") or {}).get("description") != DISPOSABLE
 
 
 def _clear(value: Any) -> Any:

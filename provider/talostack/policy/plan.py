@@ -120,11 +120,13 @@ def _ordered(plan: Plan, goal: Goal, live: Cluster) -> Plan:
     heavy.sort(key=lambda node: not node.out_of_service)
     # A worker that stays down takes up its share of rollout.maxUnavailable.
     down = sum(node.silent and not node.does and not node.control_plane for node in first)
+    # Nodes with data volumes may hold each other's only copies.
+    batch_size = 1 if any(node.detaches for node in heavy) else max(1, goal.batch_size - down)
     return replace(
         plan,
         first=_joining_waves(goal, sorted(first, key=lambda node: node.joins)),
         light=_light_waves(light),
-        heavy=in_turn([(n.name, n.control_plane) for n in heavy], max(1, goal.batch_size - down)),
+        heavy=in_turn([(n.name, n.control_plane) for n in heavy], batch_size),
         last=_joining_waves(goal, last),
     )
 

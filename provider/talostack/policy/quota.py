@@ -60,6 +60,10 @@ def _balancer_needs(spec: ClusterSpec, nodes: list[Node]) -> Counter[str]:
     return needs
 
 
+def group_needs(rules: int) -> Counter[str]:
+    return Counter({"security groups": 1, "security group rules": rules + _RULES_OF_A_NEW_GROUP})
+
+
 def total_needs(spec: ClusterSpec, nodes: list[Node], flavors: Mapping[str, Flavor]) -> Counter[str]:
     cloud, groups = spec.cloud, firewall.groups(spec)
     shared, new_network = spec.shared_addresses, not cloud.network.exists

@@ -2241,7 +2241,7 @@ func (o ControlPlaneOutput) Zones() pulumi.StringArrayOutput {
 
 // A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it.
 type DataVolume struct {
-	// Keep it when its node is removed, or the cluster destroyed. Default: `false`.
+	// Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
 	Retain *bool `pulumi:"retain"`
 	// The size in GiB. It can grow.
 	SizeGb int `pulumi:"sizeGb"`
@@ -2262,7 +2262,7 @@ type DataVolumeInput interface {
 
 // A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it.
 type DataVolumeArgs struct {
-	// Keep it when its node is removed, or the cluster destroyed. Default: `false`.
+	// Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
 	Retain pulumi.BoolPtrInput `pulumi:"retain"`
 	// The size in GiB. It can grow.
 	SizeGb pulumi.IntInput `pulumi:"sizeGb"`
@@ -2322,7 +2322,7 @@ func (o DataVolumeOutput) ToDataVolumeOutputWithContext(ctx context.Context) Dat
 	return o
 }
 
-// Keep it when its node is removed, or the cluster destroyed. Default: `false`.
+// Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
 func (o DataVolumeOutput) Retain() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v DataVolume) *bool { return v.Retain }).(pulumi.BoolPtrOutput)
 }

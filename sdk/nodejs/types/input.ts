@@ -340,7 +340,7 @@ export interface ControlPlaneArgs {
  */
 export interface DataVolumeArgs {
     /**
-     * Keep it when its node is removed, or the cluster destroyed. Default: `false`.
+     * Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
      */
     retain?: pulumi.Input<boolean | undefined>;
     /**

@@ -1574,7 +1574,7 @@ class DataVolumeArgsDict(TypedDict):
     """
     retain: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Keep it when its node is removed, or the cluster destroyed. Default: `false`.
+    Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
     """
     type: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -1591,7 +1591,7 @@ class DataVolumeArgs:
         A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it.
 
         :param pulumi.Input[_builtins.int] size_gb: The size in GiB. It can grow.
-        :param pulumi.Input[_builtins.bool] retain: Keep it when its node is removed, or the cluster destroyed. Default: `false`.
+        :param pulumi.Input[_builtins.bool] retain: Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
         :param pulumi.Input[_builtins.str] type: The Cinder volume type.
         """
         pulumi.set(__self__, "size_gb", size_gb)
@@ -1616,7 +1616,7 @@ class DataVolumeArgs:
     @pulumi.getter
     def retain(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Keep it when its node is removed, or the cluster destroyed. Default: `false`.
+        Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
         """
         return pulumi.get(self, "retain")
 

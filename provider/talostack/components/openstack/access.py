@@ -26,10 +26,10 @@ class Access:
     """The cluster's, by name."""
 
     async def look(self) -> None:
-        if api := self.survey.node_access:
+        if self.survey.api:
             groups, ports = await asyncio.gather(
-                self.survey.directly("the security groups", lambda _: api.security_groups()),
-                self.survey.directly("the ports", lambda _: api.ports(self.survey.place_tags)),
+                self.survey.directly("the security groups", lambda api: api.security_groups()),
+                self.survey.directly("the ports", lambda api: api.ports(self.survey.place_tags)),
             )
             self.groups = {group["id"]: group for group in groups or ()}
             # Of two with one name, a killed run left the one that has no server.
@@ -57,7 +57,7 @@ class Access:
         """The engine deletes only at the end of a run that has not failed. Access must not wait for that."""
         own = {group["id"] for group in self.own_groups(cluster_id)}
         for name, rule in self.saved.of_type(_RULE).items():
-            if (api := self.survey.node_access) and name not in declared and rule.outputs["securityGroupId"] in own:
+            if (api := self.survey.api) and name not in declared and rule.outputs["securityGroupId"] in own:
                 await asyncio.to_thread(api.delete_rule, rule.outputs["id"])
 
     def findings(self, cluster_id: str, declared: Mapping[str, Collection[str]]) -> Iterator[str]:

@@ -13,11 +13,11 @@ from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
 
 
-async def check_quota(survey: Survey) -> list[Problem]:
+async def check_quota(survey: Survey, also: Counter[str] | None = None) -> list[Problem]:
     spec, api = survey.declaration.spec, survey.api
     if api is None:
         return [_unreadable("any", "the provider gives no token")] if survey.scope else []
-    needs = quota.total_needs(spec, survey.nodes, survey.flavors)
+    needs = quota.total_needs(spec, survey.nodes, survey.flavors) + (also or Counter())
     services = ["compute", "network", *["volume"] * bool(needs["volumes"])]
     services += [OCTAVIA] * bool(needs["load balancers"] and api.offers(OCTAVIA))
     answers = await asyncio.gather(

@@ -6,7 +6,8 @@ is let in. Ports that a run left like that tell the next run where to go on.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -19,7 +20,7 @@ from talostack.components.openstack.network import Network
 from talostack.components.values import known
 from talostack.config import firewall, tags
 from talostack.errors import TalostackError
-from talostack.policy import runner_access
+from talostack.policy import quota, runner_access
 from talostack.policy.first_contact import Expected
 from talostack.spec.cloud_checks import EXPOSE_KEYS, why_keys_need_consent
 from talostack.spec.openstack import DEFAULT_CIDR
@@ -49,8 +50,8 @@ class FirstContact:
 
     @property
     def _api(self) -> NodeAccess:
-        assert self.access.survey.node_access
-        return self.access.survey.node_access
+        assert self.access.survey.api
+        return self.access.survey.api
 
     @cached_property
     def _open_to(self) -> list[str]:
@@ -61,6 +62,11 @@ class FirstContact:
         allowed = firewall.allowlists(spec, subnet)["talos"]
         return spec.cloud.allow.first_contact or runner_access.runner_ranges(allowed, own, subnet)
 
+    @property
+    def needs(self) -> Counter[str]:
+        """Of the quota, for as long as it lasts."""
+        return quota.group_needs(len(self._open_to))
+
     def refusals(self, new: Iterable[str]) -> Iterator[Problem]:
         """For a run that makes servers for these control planes."""
         survey = self.access.survey
@@ -68,7 +74,7 @@ class FirstContact:
         spec = declaration.spec
         if not names or spec.control_plane.expose_keys_in_user_data or not declaration.trusts(EXPOSE_KEYS):
             return
-        if cause := why_keys_need_consent(spec) or (None if survey.node_access else "the provider gives no token"):
+        if cause := why_keys_need_consent(spec) or (None if survey.api else "the provider gives no token"):
             fix = "Set it to true if the cloud's admins, and pods on those nodes, may read the cluster's private keys"
             yield Problem(EXPOSE_KEYS, f"{names} would need the config in user data, as {cause}", fix)
         elif declaration.trusts(("openstack", "allow"), ("openstack", "network")) and not self._open_to:
@@ -123,10 +129,9 @@ class FirstContact:
             fix = "It takes one spare security group of the quota. Run `pulumi up` again."
             raise TalostackError(f"{name} could not be opened for its first config ({error}). {fix}") from None
 
-    async def _change(self, port: str, *, adding: Iterable[str] = (), without: Iterable[str] = ()) -> None:
+    async def _change(self, port: str, *, adding: Collection[str] = (), without: Collection[str] = ()) -> None:
         """The groups of Kubernetes's Services stay."""
-        present = await asyncio.to_thread(self._api.groups_of, port)
-        await asyncio.to_thread(self._api.set_groups, port, sorted({*present, *adding} - set(without)))
+        await asyncio.to_thread(self._api.change_groups, port, adding, without)
 
     @contextlib.asynccontextmanager
     async def _opened(self, port: str, cluster_id: str) -> AsyncIterator[None]:

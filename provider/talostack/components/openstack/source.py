@@ -24,7 +24,7 @@ from talostack.components.values import known, maybe
 from talostack.config import tags
 from talostack.config.machine import NO_CONFIG
 from talostack.policy.first_contact import Expected
-from talostack.policy.live import Shape
+from talostack.policy.live import Cluster, Shape
 from talostack.policy.node_plan import NodePlan
 from talostack.policy.plan import kubernetes_at_turn
 from talostack.spec.nodes import Node
@@ -56,7 +56,7 @@ class OpenStack(Source):
 
     @cached_property
     def _volumes(self) -> Volumes:
-        return Volumes(self._survey)
+        return Volumes(self._survey, self.saved)
 
     @cached_property
     def _extra_networks(self) -> ExtraNetworks:
@@ -86,6 +86,8 @@ class OpenStack(Source):
         if not self.has_unsaved_machines():
             await self._survey.check_range()
         new = [name for name in self._control_planes if not (self._access.has_server(name) or self.is_recovering)]
+        if new and not self.spec.control_plane.expose_keys_in_user_data:
+            shortages = await check_quota(self._survey, self._first_contact.needs)
         return [*self._survey.problems, *shortages, *self._first_contact.refusals(new)]
 
     def has_unsaved_machines(self) -> bool:
@@ -99,7 +101,7 @@ class OpenStack(Source):
         if not (survey.api and self.declaration.trusts(("name",))):
             return []
         try:
-            ports = await asyncio.to_thread(survey.api.tagged_ports, survey.place_tags)
+            ports = await asyncio.to_thread(survey.api.ports, survey.place_tags)
         except HttpError as error:
             return [Problem(("openstack",), f"the project's ports cannot be listed ({error})", "Try again")]
         cause = f"the project has a cluster {self.spec.name} of this stack that this state does not know"
@@ -140,17 +142,17 @@ class OpenStack(Source):
     def shape(self, node: Node) -> Shape:
         return self._servers.shape(node)
 
+    async def look(self, live: Cluster) -> Cluster:
+        return await self._servers.sightings.look(live)
+
     async def review(self, review: Review) -> list[Problem]:
         self._review = review
-        if review.live is None and not review.newborn:
-            await self._servers.refuse_blind_removals()
-        if not review.newborn and any(node.joins or node.silent for node in review.plan.nodes.values()):
-            await self._servers.find_failed_builds()
+        problems = await self._servers.sightings.review(review, self._servers.network.ports)
         if (review.plan.has_work or review.live is None) and not pulumi.runtime.is_dry_run():
             await asyncio.to_thread(self._images.register_installers)
         plans = review.plan.nodes
         lost = (name for name in self._control_planes if plans[name].rebuilds or self._access.has_lost_server(name))
-        return [*await self._servers.check_resizes(plans), *self._first_contact.refusals(lost)]
+        return [*problems, *self._first_contact.refusals(lost)]
 
     async def findings(self) -> list[str]:
         if not (cluster_id := self._servers.cluster_id) or self.is_recovering:
@@ -159,7 +161,7 @@ class OpenStack(Source):
         ports = {
             port: groups for node in self.nodes for port, groups in (await network.groups_by_port(node.name)).items()
         }
-        return list(self._access.findings(cluster_id, ports))
+        return [*self._servers.findings(), *self._access.findings(cluster_id, ports)]
 
     def has_machine(self, node: Node) -> bool:
         return not self._imports or node.name in self._imports.servers
@@ -191,6 +193,7 @@ class OpenStack(Source):
         return Expected(name, door or "", *versions, cluster_id, uuid=await known(server.id), own_address=own)
 
     async def finish(self) -> None:
+        await self._servers.finish()
         network = self._servers.network
         for balancer in network.balancers.values():
             balancer.declare_batches(network.addresses)

@@ -2,8 +2,7 @@
 
 import asyncio
 import functools
-import ssl
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -12,7 +11,7 @@ import pulumi
 from talostack.clients.cloud_settings import CloudSettings
 from talostack.clients.http import HttpError
 from talostack.clients.inventory import Inventory
-from talostack.clients.node_access import NodeAccess
+from talostack.components.openstack import tokens
 from talostack.components.openstack.lookups import Found, Lookups, settings_of
 from talostack.config import tags
 from talostack.policy.quota import Flavor
@@ -39,7 +38,6 @@ class Survey:
     problems: list[Problem] = field(default_factory=list)
     scope: Found | None = field(default=None, repr=False)
     api: Inventory | None = None
-    node_access: NodeAccess | None = None
     external: Found | None = None
     network: Found | None = None
     subnet: Found | None = None
@@ -99,17 +97,17 @@ class Survey:
 
     async def check_range(self) -> None:
         """Of a subnet that is yet to be made."""
-        api, spec = self.node_access, self.declaration.spec
+        spec = self.declaration.spec
         outside = self.router["externalNetworkId"] if self.router else self.external and self.external["id"]
-        if api and outside and not spec.cloud.network.exists:
-            ranges = await self.directly("the external network's ranges", lambda _: api.external_ranges(outside))
+        if outside and not spec.cloud.network.exists:
+            ranges = await self.directly("the external network's ranges", lambda api: api.external_ranges(outside))
             self.problems += cloud_checks.check_external_range(spec, ranges or ())
 
     async def _log_in(self, provider: pulumi.ProviderResource | None) -> None:
         self.scope = await self.lookups.log_in()
         if self.scope.get("tokenId"):
-            login = _login(self.scope, await settings_of(provider))
-            self.api, self.node_access = Inventory(*login), NodeAccess(*login)
+            self.api = direct_access(self.scope, await settings_of(provider))
+            self.api.renew_token = tokens.renewal(self.lookups)
 
     async def _external(self) -> None:
         if name := self.declaration.spec.cloud.external_network:
@@ -146,7 +144,7 @@ class Survey:
             self._flavors_asked[pool.flavor] = asyncio.ensure_future(asking)
         found = await self._flavors_asked[pool.flavor]
         disk = int(found.get("disk") or 0)
-        flavor = self.flavors[name] = Flavor(found["name"], int(found["vcpus"]), int(found["ram"]), disk)
+        flavor = self.flavors[name] = Flavor(found["name"], int(found["vcpus"]), int(found["ram"]), disk, found["id"])
         has_volume = pool.boot_volume or not self.declaration.trusts((*pool_path(name), "bootVolume"))
         if not has_volume and disk < MIN_DISK_GB:
             cause = f"{flavor.name} has a disk of {disk} GiB, and Talos needs {MIN_DISK_GB}"
@@ -248,9 +246,5 @@ class Survey:
 
 
 def direct_access(scope: Found, settings: CloudSettings) -> Inventory:
-    return Inventory(*_login(scope, settings))
-
-
-def _login(scope: Found, settings: CloudSettings) -> tuple[str, str, Mapping[str, str], ssl.SSLContext]:
     catalog = settings.catalog(scope.get("serviceCatalogs") or (), scope.get("region"))
-    return scope["tokenId"], scope["projectId"], catalog, settings.tls()
+    return Inventory(scope["tokenId"], scope["projectId"], catalog, settings.tls())
