@@ -99,9 +99,12 @@ def test_an_interrupted_upgrade_finishes_and_no_node_reboots_twice(stack, moment
 
 def test_a_target_cannot_take_a_second_node_down_or_delete_a_server_undrained(stack):
     last = remove_a_worker(stack)
-    stack.up("--target", stack.urn(f"{last}-server"), "--target-dependents")
-    assert stack.story(last, "cordon", "delete") == ["cordon", "delete"]
+    assert f"{last}: remove: drain" in stack.up(
+        "--target", stack.urn(f"{last}-server"), "--target-dependents", ok=False
+    )
+    assert stack.story(last, "delete") == []
     stack.up()
+    assert stack.story(last, "cordon", "delete") == ["cordon", "delete"]
 
     # The nodes that were held are released.
     running = {name: node["talosVersion"] for name, node in stack.outputs()["nodes"].items()}

@@ -40,7 +40,8 @@ def test_one_control_plane_becomes_three_a_count_is_raised_and_a_pool_is_added(s
     assert "scale-batch-1: join the cluster" in stack.up()
     assert stack.members("scale-controlplane-1") == control_planes(1, 2, 3)
     assert sorted(stack.who("boot")) == ["scale-batch-1", *control_planes(2, 3), "scale-general-2"]
-    assert stack.events("bootstrap", "cordon", "apply", "down") == []
+    assert stack.events("bootstrap", "cordon", "down") == []
+    assert sorted(stack.who("apply")) == control_planes(2, 3)
     assert_converged(stack)
 
 

@@ -114,7 +114,7 @@ async def _build(
             blueprint = replace(blueprint, standing=standing.midway(live.rotating, live))
     # After the look, so that an edit that shuts the runner out still succeeds if it leaves nothing else to do.
     if not (pulumi.runtime.is_dry_run() or pins.recovery):
-        await sources.revoke()
+        await sources.revoke(live)
     held = planning.why_held(blueprint, live)
     plan = planning.plan_for(blueprint, live, held)
     work = recovery.idle_plan(blueprint, plan, live) if pins.recovery else plan

@@ -106,7 +106,7 @@ class Source(ABC):
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
         """Declares all that gives the nodes their addresses."""
 
-    async def revoke(self) -> None:  # noqa: B027
+    async def revoke(self, live: Cluster | None) -> None:  # noqa: B027
         """Closes the ways in that are no longer declared."""
 
     @abstractmethod

@@ -57,8 +57,8 @@ class Sources:
     def with_unsaved_machines(self) -> set[str]:
         return {each.kind for each in self if each.has_unsaved_machines()}
 
-    async def revoke(self) -> None:
-        await asyncio.gather(*(each.revoke() for each in self))
+    async def revoke(self, live: Cluster | None) -> None:
+        await asyncio.gather(*(each.revoke(live) for each in self))
 
     async def findings(self) -> list[str]:
         return [finding for each in self for finding in await each.findings()]

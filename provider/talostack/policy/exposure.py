@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from talostack.policy.belongings import Data
+from talostack.policy.live import Cluster
 from talostack.policy.tenants import cluster_of_group
 
 
@@ -44,6 +45,14 @@ def opened_port(
                 f"The port {name} has the security group {group['name']}, which is not declared. "
                 f"Take it off with `openstack port unset --security-group {extra} {port['id']}`."
             )
+
+
+def admits_a_member(rule: Data, live: Cluster | None) -> bool:
+    """A machine that is to be removed needs its rule until it has been drained. `rule` is as the state has it."""
+    address, _, length = (rule.get("remoteIpPrefix") or "").partition("/")
+    if rule.get("protocol") or length != "32":
+        return False
+    return live is None or any(node.ours and node.address == address for node in live.nodes.values())
 
 
 def keys_in_user_data(servers: Collection[str]) -> str:

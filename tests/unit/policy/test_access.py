@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
+from support.model_cluster import host, look
 from talostack.policy import exposure
 from talostack.policy.runner_access import runner_ranges
 
@@ -41,6 +44,17 @@ def test_only_an_inbound_rule_that_the_stack_lacks_is_named():
     first, second = exposure.strange_rules([group], {"ours"})
     assert "tcp port 22 from 192.0.2.0/24" in first
     assert "any protocol from anywhere. Remove it with `openstack security group rule delete all`" in second
+
+
+def test_a_machine_keeps_its_rule_until_it_has_left():
+    live = look({"cp0": host(), "w0": host()})
+    live.nodes["w0"] = replace(live.nodes["w0"], address="192.0.2.21")
+    own = {"protocol": "", "remoteIpPrefix": "192.0.2.21/32"}
+    assert exposure.admits_a_member(own, live)
+    assert exposure.admits_a_member(own, None)
+    assert not exposure.admits_a_member(own | {"protocol": "tcp"}, live)
+    assert not exposure.admits_a_member(own | {"remoteIpPrefix": "192.0.2.99/32"}, live)
+    assert not exposure.admits_a_member(own | {"remoteIpPrefix": "192.0.2.0/24"}, None)
 
 
 def test_a_port_is_named_for_a_strangers_group_and_not_for_a_services():

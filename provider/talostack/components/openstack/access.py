@@ -10,6 +10,7 @@ from talostack.components.saved_state import SavedState
 from talostack.config import tags
 from talostack.policy import exposure
 from talostack.policy.belongings import marks
+from talostack.policy.live import Cluster
 
 _RULE = "/secGroupRule:SecGroupRule"
 
@@ -53,11 +54,12 @@ class Access:
         rule = str(saved.outputs["id"])
         return None if any(each["id"] == rule for each in group["security_group_rules"]) else rule
 
-    async def revoke(self, cluster_id: str, declared: Collection[str]) -> None:
+    async def revoke(self, cluster_id: str, declared: Collection[str], live: Cluster | None) -> None:
         """The engine deletes only at the end of a run that has not failed. Access must not wait for that."""
         own = {group["id"] for group in self.own_groups(cluster_id)}
         for name, rule in self.saved.of_type(_RULE).items():
-            if (api := self.survey.api) and name not in declared and rule.outputs["securityGroupId"] in own:
+            is_stale = name not in declared and rule.outputs["securityGroupId"] in own
+            if (api := self.survey.api) and is_stale and not exposure.admits_a_member(rule.outputs, live):
                 await asyncio.to_thread(api.delete_rule, rule.outputs["id"])
 
     def findings(self, cluster_id: str, declared: Mapping[str, Collection[str]]) -> Iterator[str]:

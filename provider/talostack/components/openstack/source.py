@@ -135,9 +135,9 @@ class OpenStack(Source):
             await self._first_contact.tidy(network, cluster_id)
         return placement
 
-    async def revoke(self) -> None:
+    async def revoke(self, live: Cluster | None) -> None:
         if cluster_id := self._servers.cluster_id:
-            await self._access.revoke(cluster_id, self._servers.network.rules)
+            await self._access.revoke(cluster_id, self._servers.network.rules, live)
 
     def shape(self, node: Node) -> Shape:
         return self._servers.shape(node)
