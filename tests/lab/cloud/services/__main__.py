@@ -25,6 +25,9 @@ from lab.outages import Outages
 # Most clusters use neither, so the first request loads them, and waits a few seconds.
 ON_DEMAND = ("cinder", "octavia")
 
+# Seconds. Longer than any test: Nova fails a server if a connection to Neutron is closed just as it uses it again.
+_IDLE = 7200
+
 
 def project(name: str) -> ModuleType:
     from lab.cloud.services import sqlite
@@ -45,7 +48,7 @@ def load(name: str) -> WSGIApplication:
 def listen(application: WSGIApplication, name: str) -> None:
     port, gateway = topology.SERVICES[name].port, Outages(Path.cwd(), name).before(application)
     internal, public = (
-        wsgi.Server((address, port), answer, numthreads=32, request_queue_size=128, timeout=120)
+        wsgi.Server((address, port), answer, numthreads=32, request_queue_size=128, timeout=_IDLE)
         for address, answer in ((topology.LOOPBACK, application), (addresses.CLOUD, gateway))
     )
     public.ssl_adapter = BuiltinSSLAdapter(topology.SERVER_CERTIFICATE, topology.SERVER_CERTIFICATE)
