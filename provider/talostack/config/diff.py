@@ -11,9 +11,6 @@ from talostack.config import machine, redact
 from talostack.config.machine import Config
 
 _MAX_SHOWN = 100
-# Talos makes Kubernetes objects from these if they are missing, and else leaves them alone.
-_MANIFESTS = re.compile(r"cluster\.((inlineManifests|extraManifests)\[|(proxy|coreDNS|network\.cni)\.)")
-_MANIFEST_NOTE = " (objects that exist change only in a Kubernetes upgrade, and none is deleted)"
 
 
 class Change(NamedTuple):
@@ -53,7 +50,5 @@ def describe(found: Iterable[Change], hidden: Collection[str] | None) -> list[st
     lines = []
     for path, old, new in found:
         values = " -> ".join(show(path, value) for value in (old, new) if value is not None)
-        # A new item of a list is a new manifest, which Talos does make.
-        values += _MANIFEST_NOTE * bool(_MANIFESTS.match(path) and (old is not None or "Manifests[" not in path))
         lines.append(messages.one_line(f"{'+' if old is None else '-' if new is None else '~'} {path}: {values}"))
     return lines if len(lines) <= _MAX_SHOWN else [*lines[:_MAX_SHOWN], f"and {len(lines) - _MAX_SHOWN} more"]

@@ -71,19 +71,6 @@ def test_a_diff_shows_each_changed_value():
     ]
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "lags"),
-    [
-        ("{}", "cluster: {inlineManifests: [{contents: a}]}", False),
-        ("cluster: {inlineManifests: [{contents: a}]}", "cluster: {inlineManifests: [{contents: b}]}", True),
-        ("{}", "cluster: {proxy: {mode: nftables}}", True),
-    ],
-)
-def test_a_diff_says_which_changes_do_not_reach_kubernetes_yet(old, new, lags):
-    [line] = diff.describe(changes(old, new), hidden=())
-    assert ("only in a Kubernetes upgrade" in line) == lags
-
-
 SENSITIVE = [
     "machine: {token: hunter2}",
     "machine: {ca: {key: hunter2}}",

@@ -1,0 +1,61 @@
+"""Server-side apply of objects that Talos made."""
+
+import base64
+import re
+from typing import Any
+from urllib.parse import quote
+
+from talostack.clients.kubernetes import APPLY, Kubernetes, KubernetesError
+from talostack.spec.documents import dig
+
+# Talos's own name, so that its upgrades and ours each drop the fields that the other set.
+_MANAGER = "talos"
+_WRITERS = re.compile("talos$|talosctl")
+# From 1.13 Talos marks its objects with this annotation, which no manifest has.
+_INVENTORY = "config.k8s.io/owning-inventory"
+
+
+class Applier(Kubernetes):
+    def apply(self, wanted: dict[str, Any]) -> None:
+        """Fields that the manifest has lost go, and those that only others have set stay."""
+        path, metadata = self._path(wanted), wanted["metadata"]
+        if found := dig(self._unless_gone("GET", path), "metadata"):
+            if entries := as_applied(found.get("managedFields") or [], wanted["apiVersion"]):
+                patch = {"managedFields": entries, "resourceVersion": found["resourceVersion"]}
+                self._call("PATCH", path, {"metadata": patch})
+            if inventory := dig(found, "annotations", _INVENTORY):
+                metadata = metadata | {"annotations": {_INVENTORY: inventory} | (metadata.get("annotations") or {})}
+        self._call(APPLY, f"{path}?fieldManager={_MANAGER}&force=true", _as_stored(wanted) | {"metadata": metadata})
+
+    def _path(self, wanted: dict[str, Any]) -> str:
+        version, metadata = str(wanted["apiVersion"]), wanted["metadata"]
+        root = f"/apis/{quote(version)}" if "/" in version else f"/api/{quote(version)}"
+        for each in self._call("GET", root)["resources"]:
+            if each["kind"] == wanted["kind"] and "/" not in each["name"]:
+                scope = f"/namespaces/{quote(str(metadata.get('namespace') or 'default'), '')}" * each["namespaced"]
+                return f"{root}{scope}/{each['name']}/{quote(str(metadata['name']), '')}"
+        raise KubernetesError(404, "no such kind")
+
+
+def _as_stored(wanted: dict[str, Any]) -> dict[str, Any]:
+    """An apply never drops a key that came from a Secret's stringData."""
+    texts = wanted.get("stringData") if wanted["kind"] == "Secret" else None
+    if not (isinstance(texts, dict) and all(isinstance(text, str) for text in texts.values())):
+        return wanted
+    data = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
+    rest = {key: value for key, value in wanted.items() if key != "stringData"}
+    return rest | {"data": (wanted.get("data") or {}) | data}
+
+
+def as_applied(entries: list[dict[str, Any]], version: str) -> list[dict[str, Any]] | None:
+    """Managed fields in which what Talos and talosctl wrote counts as applied. An apply drops only such fields."""
+    ours = [each for each in entries if _WRITERS.match(each.get("manager", "")) and not each.get("subresource")]
+    if all((each["manager"], each["operation"]) == (_MANAGER, "Apply") for each in ours):
+        return None
+    fields = _union([each.get("fieldsV1", {}) for each in ours])
+    merged = ours[0] | {"manager": _MANAGER, "operation": "Apply", "apiVersion": version, "fieldsV1": fields}
+    return [merged, *(each for each in entries if each not in ours)]
+
+
+def _union(trees: list[dict[str, Any]]) -> dict[str, Any]:
+    return {key: _union([tree[key] for tree in trees if key in tree]) for each in trees for key in each}
