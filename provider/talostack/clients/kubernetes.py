@@ -21,6 +21,8 @@ from talostack.spec.documents import dig
 _TIMEOUT = urllib3.Timeout(connect=5, read=15)
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _SYSTEM = "/api/v1/namespaces/kube-system"
+# In place of a method: the PATCH of a server-side apply.
+APPLY = "APPLY"
 
 
 class KubernetesError(TalostackError):
@@ -80,6 +82,7 @@ class Kubernetes:
 
     def _send(self, url: str, method: str, path: str, body: Any) -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        method, kind = ("PATCH", "application/apply-patch+yaml") if method == APPLY else (method, kind)
         data = None if body is None else json.dumps(body)
         with http.failing_as(f"the Kubernetes API at {url}"):
             response = self._pools[url].request(

@@ -28,7 +28,7 @@ from talostack.policy.node_plan import NodePlan
 from talostack.policy.plan import Plan, Waves, decide
 from talostack.policy.version_path import Hop
 from talostack.spec import bundle, documents, versions
-from talostack.steps import disks, pacing, recovery, reporting, tasks
+from talostack.steps import disks, manifests, pacing, recovery, reporting, tasks
 from talostack.steps.session import Session
 
 
@@ -93,6 +93,8 @@ class Graph:
         raise TalostackError(reporting.STOPPED_FOR_RESTORE)
 
     async def _declare(self, plan: Plan) -> tasks.Credentials | None:
+        if plan.manifests.unnoted and not (self._locked or pulumi.runtime.is_dry_run()):
+            await asyncio.to_thread(manifests.note, self._session, plan.manifests.unnoted)
         await self._backups.before(backups.first_reason(plan, self._upgraded))
         await self._boot_and_bootstrap(plan.first)
         await self._converge(*plan.first)
@@ -114,7 +116,7 @@ class Graph:
             self._backups.outdate()
         if plan.versions.after:
             await self._back_up(backups.UPGRADE)
-        await self._walk("kubernetes", plan.versions.after, {})
+        await self._walk("kubernetes", plan.versions.after, {}, syncs=plan.manifests.goes)
         await self._boot(plan.last)
         await self._converge(*plan.last)
         await self.blueprint.sources.finish()
@@ -254,16 +256,17 @@ class Graph:
         task = self._access and tasks.PruneTask(self._access, self.blueprint.pacing, list(names))
         await self._cluster_step(title, "prune", task, f"remove {', '.join(names)}" if names else None)
 
-    async def _walk(self, title: str, hops: tuple[Hop, ...], pulls: dict[str, str]) -> None:
+    async def _walk(self, title: str, hops: tuple[Hop, ...], pulls: dict[str, str], *, syncs: bool = False) -> None:
+        due = self.plan.manifests.due if syncs and not self.held else {}
         hops, pulls = ((), {}) if self.held else (hops, pulls)
         late, wanted = {name for wave in self.plan.last for name in wave}, self.blueprint.wanted
         movable = [n.name for n in self._nodes.values() if (n.does or not n.silent) and not wanted[n.name].hold]
-        names = [name for name in movable if name not in late and (hops or name in pulls)]
+        names = [name for name in movable if name not in late and (hops or due or name in pulls)]
         task, targets = None, self._targets(names)
         if self._access and targets is not None:
             software = {name: wanted[name].software for name in names}
-            task = tasks.HopsTask(self._access, self.blueprint.pacing, targets, software, list(hops), pulls)
-        words = ", ".join([*["pull the installers"] * bool(pulls), *report.hop_words(hops)])
+            task = tasks.HopsTask(self._access, self.blueprint.pacing, targets, software, list(hops), pulls, due)
+        words = ", ".join([*["pull the installers"] * bool(pulls), *report.hop_words(hops), *["manifests"] * bool(due)])
         step = await self._cluster_step(title, "walk", task, words)
         if not words:
             return

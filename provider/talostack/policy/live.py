@@ -20,6 +20,7 @@ CORDONED, FOUND_CORDONED = "cordoned by talostack", "was already cordoned"
 BRAKE = "talostack.io/brake"
 REVISION = "talostack.io/revision"
 ROTATING = "talostack.io/rotating"
+MANIFESTS = "talostack.io/manifests"
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,8 @@ class Cluster:
     rotating: tuple[str, ...] = ()
     """The kinds of CA whose rotation has begun, and not ended."""
     servers: dict[str, ServerFacts] = field(default_factory=dict)
+    manifests: str | None = None
+    """For each manifest, the digest of the settings that its objects were last made from."""
 
     @property
     def names(self) -> set[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from talostack.policy import neighbours, rotation
 from talostack.policy.live import Cluster
+from talostack.policy.manifests import Sync, plan_sync
 from talostack.policy.node_plan import NodePlan, Wanted, plan_node
 from talostack.policy.node_work import install_problems
 from talostack.policy.rotation import Rotation
@@ -40,6 +41,7 @@ class Plan:
     """They go early, since upgrade-k8s would trip over one that was not upgraded."""
     light: Waves = ()
     heavy: Waves = ()
+    manifests: Sync = field(default_factory=Sync)
     last: Waves = ()
     """New nodes that wait for the Kubernetes upgrade."""
     leaving_workers: tuple[str, ...] = ()
@@ -54,7 +56,7 @@ class Plan:
 
     @property
     def has_work(self) -> bool:
-        hops = self.versions.before or self.versions.after
+        hops = self.versions.before or self.versions.after or self.manifests.goes
         return bool(hops or self.leaving or self.rotation.goes or any(node.does for node in self.nodes.values()))
 
 
@@ -77,6 +79,7 @@ def decide(goal: Goal, live: Cluster | None, held: str | None = None) -> Plan:
         nodes,
         moves,
         leaving_control_planes=tuple(name for name in strays if name in control_planes),
+        manifests=plan_sync(goal.nodes, nodes, live, held),
         leaving_workers=tuple(name for name in strays if name not in control_planes),
         pulls={n.name: n.software.installer for n in goal.nodes if _upgrades(n, nodes[n.name], live)},
     )

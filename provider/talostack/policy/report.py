@@ -39,6 +39,8 @@ def plan_lines(plan: Plan, live: Cluster) -> Iterator[str]:
     if hops := plan.versions.after:
         first = "" if live.guest else "the control plane, then "
         yield f"Move to {', then '.join(hop_words(hops))}: {first}each kubelet (no reboot)"
+    if plan.manifests.goes:
+        yield f"{plan.manifests.words} (their pods may restart)"
     yield from nodes(plan.last)
     for name in plan.leaving_workers:
         yield f"{name}: remove: drain, delete the Node, then {end(name)}"
@@ -58,6 +60,8 @@ def waiting(plan: Plan, live: Cluster, kubernetes: str) -> list[str]:
     lines = [f"{n.name}: {', '.join(n.waits)}: waits, as {n.waits_because}" for n in plan.nodes.values() if n.waits]
     if reason := plan.rotation.waits_because:
         lines.append(f"The cluster: {plan.rotation.words}: waits, as {reason}")
+    if reason := plan.manifests.waits_because:
+        lines.append(f"{plan.manifests.words}: waits, as {reason}")
     if reason := plan.versions.kubernetes_waits:
         return [*lines, f"Kubernetes {kubernetes}: waits, as {reason}"]
     if not plan.has_work:

@@ -12,7 +12,7 @@ from talostack.policy import diagnosis, renewal
 from talostack.policy.diagnosis import Contact
 from talostack.policy.node_work import config_work
 from talostack.spec import documents
-from talostack.steps import health, pacing, restart
+from talostack.steps import health, manifests, pacing, restart
 from talostack.steps.configure import read_machine, send_config
 from talostack.steps.session import Session
 from talostack.steps.tasks import BootstrapTask, Credentials, Identity, SecretsTask, Target
@@ -52,6 +52,7 @@ def bootstrap(session: Session, task: BootstrapTask) -> None:
         session.until(f"{first.name} to bootstrap etcd", attempt)
     session.until("etcd to start", session.members)
     _wait_for_api(session)
+    manifests.note_first(session, first)
 
 
 def _configure(session: Session, target: Target, config: str) -> None:

@@ -12,7 +12,7 @@ from talostack.policy import safety
 from talostack.policy.live import Machine
 from talostack.policy.node_work import Software
 from talostack.spec.versions import Version
-from talostack.steps import health, image_age, maintenance, pacing
+from talostack.steps import health, image_age, maintenance, manifests, pacing
 from talostack.steps.configure import note_staged, read_machine, send_config
 from talostack.steps.restart import restart
 from talostack.steps.session import Session
@@ -24,7 +24,7 @@ _UPGRADE_ATTEMPTS = 3
 
 
 def walk(session: Session, task: HopsTask) -> Progress:
-    if not (task.hops or task.pulls):
+    if not (task.hops or task.pulls or task.manifests):
         return Progress()
     progress = Progress()
     try:
@@ -39,6 +39,10 @@ def walk(session: Session, task: HopsTask) -> Progress:
                 _move_kubelets(session, task, hop.kubernetes)
             else:
                 _move_talos(session, task, hop.talos)
+        if task.manifests:
+            control_planes = [target for target in task.targets if target.control_plane]
+            pacing.before_disrupting(session, task.pacing, [target.name for target in control_planes])
+            manifests.sync(session, control_planes, task.manifests)
     except pacing.Held as reason:
         progress = replace(progress, held=str(reason))
     session.close()

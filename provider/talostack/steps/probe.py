@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from talostack.clients.http import HttpError
 from talostack.clients.kubernetes import KubernetesError
@@ -45,6 +46,7 @@ def probe(session: Session, addresses: Mapping[str, str]) -> Cluster:
     brake, revision = annotations.get(live.BRAKE), annotations.get(live.REVISION, "")
     rotating = tuple(filter(None, annotations.get(live.ROTATING, "").split(",")))
     cluster = Cluster(nodes, members, machines, brake, revision, guest, strangers, rotating=rotating)
+    cluster = replace(cluster, manifests=annotations.get(live.MANIFESTS))
     if not (guest or cluster.control_plane_versions):
         raise TalostackError("no control plane tells its config")
     return cluster

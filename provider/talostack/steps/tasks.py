@@ -217,6 +217,8 @@ class HopsTask:
     hops: list[Hop]
     pulls: dict[str, str]
     """Installers for the nodes' own steps, which follow."""
+    manifests: dict[str, str] = field(default_factory=dict)
+    """The digests of those whose objects are updated after the hops."""
 
 
 @dataclass(frozen=True, repr=False)

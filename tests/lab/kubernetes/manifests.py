@@ -54,7 +54,7 @@ async def _ensure(system: System, client: Client, item: Json, collections: dict[
         scope = f"/namespaces/{metadata.get('namespace', 'default')}" if found[0]["namespaced"] else ""
         path = f"{root}{scope}/{found[0]['name']}"
         if await client.find(f"{path}/{metadata.get('name')}") is None:
-            await client.call("POST", path, item)
+            await client.call("POST", f"{path}?fieldManager=talos", item)
     except OSError as error:
         system.log(f"error creating {item['kind']} {metadata.get('name')}: {error}")
         return False

@@ -91,6 +91,7 @@ def test_etcd_is_bootstrapped_only_if_no_control_plane_has_its_data(monkeypatch,
         monkeypatch.setattr(birth.health, wait, lambda *_: None)
     for part in ("_configure", "_wait_for_api"):
         monkeypatch.setattr(birth, part, lambda *_: None)
+    monkeypatch.setattr(birth.manifests, "note_first", lambda *_: None)
     talos, targets = Stopped(*folders), [Target(each.name, each.address, control_plane=True) for each in MEMBERS]
     birth.bootstrap(session(talos=talos, members=lambda: MEMBERS), SimpleNamespace(control_planes=targets, config=""))
     assert talos.bootstrapped == [FIRST.address] * starts
