@@ -404,7 +404,7 @@ def test_destroy_needs_no_living_node_and_leaves_only_the_images(stack, cloud):
     assert "The cluster does not answer" in stack.up(ok=False)
     rules = cloud.network.find_security_group("full-ingress").security_group_rules
     assert {rule["remote_ip_prefix"] for rule in rules if rule["direction"] == "ingress"} == {"0.0.0.0/0"}
-    stack.pulumi("destroy", "--yes")
+    stack.pulumi("destroy", "--yes", "--refresh")
     assert stack.events("cordon", "etcd-leave") == []
     assert made_in(cloud, "talostack:cluster=full") == []
     assert not [group for group in cloud.compute.server_groups() if group.name.startswith("full-")]

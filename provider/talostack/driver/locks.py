@@ -15,7 +15,7 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -33,7 +33,8 @@ _BECOME = (
 )
 _BOOT = Path("/proc/sys/kernel/random/boot_id")
 _KEPT_FOR = 90 * 24 * 3600
-_DYING = 10
+# Seconds. A killed process keeps its locks until its last thread has ended.
+_EXITING, _DYING = 2, 10
 
 
 @dataclass(frozen=True)
@@ -160,20 +161,23 @@ def _hardware() -> list[str]:
 
 def _require_gone(holder: Holder, folder: Path) -> None:
     with (folder / _ENGINE).open("rb") as engine, (folder / _FAMILY).open("rb") as family:
-        try:
-            fcntl.lockf(engine, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise Held([holder], "It is alive, on this machine. Wait for it to end, or interrupt it.") from None
+        if not _is_let_go(lambda: fcntl.lockf(engine, fcntl.LOCK_SH | fcntl.LOCK_NB), _EXITING):
+            raise Held([holder], "It is alive, on this machine. Wait for it to end, or interrupt it.")
         _end_orphans(folder, holder.pid)
-        deadline = time.monotonic() + _DYING
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                return fcntl.flock(family, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            if time.monotonic() > deadline:
-                pids = ", ".join(str(each.pid) for each in psutil.process_iter() if _belongs(each, folder))
-                left = f"processes that it started are still there{f' (pid {pids})' if pids else ''}"
-                raise Held([holder], f"It has ended, but {left}. End them, or run `talostack unlock`.")
-            time.sleep(0.1)
+        if not _is_let_go(lambda: fcntl.flock(family, fcntl.LOCK_SH | fcntl.LOCK_NB), _DYING):
+            pids = ", ".join(str(each.pid) for each in psutil.process_iter() if _belongs(each, folder))
+            left = f"processes that it started are still there{f' (pid {pids})' if pids else ''}"
+            raise Held([holder], f"It has ended, but {left}. End them, or run `talostack unlock`.")
+
+
+def _is_let_go(take: Callable[[], object], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError, PermissionError):
+            take()
+            return True
+        time.sleep(0.1)
+    return False
 
 
 def _end_orphans(folder: Path, session: int) -> None:
