@@ -95,6 +95,9 @@ class FirstContact:
         """Just before its server is made."""
         if problems := list(self.refusals([node])):
             raise Refused(problems)
+        await self._close(network, node)
+
+    async def _close(self, network: Network, node: str) -> None:
         for port, declared in (await network.groups_by_port(node)).items():
             await self._change(port, without=declared)
         self._closed[node] = True
@@ -119,6 +122,8 @@ class FirstContact:
     async def configure(self, network: Network, session: Session, expected: Expected, config: str) -> None:
         name, server = expected.name, expected.uuid or ""
         new = NewServer(session, expected, partial(self._api.console_log, server), self._open_to)
+        # An update of its ports in this run would have opened them.
+        await self._close(network, name)
         await asyncio.to_thread(new.wait_for_boot)
         main = await known(network.ports[name].id) or ""
         try:
