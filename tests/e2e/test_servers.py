@@ -143,9 +143,10 @@ def test_a_flavor_change_resizes_one_node_at_a_time_behind_a_drain(lab, stack):
     for pool in stack.spec["workers"].values():
         pool["flavor"] = "large"
     # The config that the hold let through is taken back on the way.
-    assert f"{WORKER}: resize, flavor medium -> large, apply the config (drain and reboot)" in stack.up()
-    assert stack.events(*REBOOT) == [(name, event) for name in (WORKER, PLAIN) for event in REBOOT]
+    output = stack.up("--refresh")
     assert (stack.server_ids(), stack.server(PLAIN).flavor.name) == (servers, "large")
+    assert f"{WORKER}: resize, flavor medium -> large, apply the config (drain and reboot)" in output
+    assert stack.events(*REBOOT) == [(name, event) for name in (WORKER, PLAIN) for event in REBOOT]
     assert_converged(stack)
 
 
