@@ -107,7 +107,7 @@ def lost(lab, stack, thoroughly):
     """What there was before the state was deleted. The cluster has a rotated CA, and the first release's marks."""
     if thoroughly:
         back_up(stack, "early.backup")
-    stack.spec.update(yaml.safe_load(snippet("destroy.md#protect-a-cluster")), certificates={"talosCaGeneration": 2})
+    stack.spec["certificates"] = {"talosCaGeneration": 2}
     first = stack.outputs()["secretsBundle"]
     stack.up()
     back_up(stack, "prod.backup")
@@ -175,7 +175,7 @@ def test_a_protected_cluster_is_neither_destroyed_nor_replaced(lab, stack, lost)
 
 def test_a_recovered_stack_removes_a_machine_and_lifts_the_protection(lab, stack):
     del stack.spec["workers"]["rack"]
-    stack.spec["deletionProtection"] = False
+    stack.spec.update(yaml.safe_load(snippet("destroy.md#destroy-with-pulumi")))
     stack.up()
     assert stack.story(MACHINE, "cordon", "reset") == ["cordon", "reset"]
     assert in_maintenance_mode(lab, "192.0.2.21")

@@ -198,7 +198,7 @@ def test_an_api_server_serves_all_through_a_kubernetes_upgrade_which_no_dead_wor
     stack.spec["controlPlane"]["configPatches"].append("cluster: {proxy: {disabled: true}}")
     with lab.spawn(["sh", "-c", PROBE, "probe", *addresses], cwd=stack.folder) as probe:
         try:
-            assert "warning: roll-spare-1 does not answer" in stack.up()
+            assert "warning: roll-spare-1 does not answer" in stack.up(ok=False)
         finally:
             (stack.folder / "stop").touch()
         assert set(probe.communicate()[0].split()) == {"1"}

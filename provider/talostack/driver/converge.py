@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from talostack.driver import healing, identity, parts, programs
 from talostack.driver.addon_runs import AddonRuns
 from talostack.driver.deployed import Deployed
-from talostack.driver.failures import BadInput
+from talostack.driver.failures import BadInput, UnfinishedResize
 from talostack.driver.files import Files
 from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.snapshot import Snapshot
@@ -61,7 +61,11 @@ def _answers(part: Part) -> bool:
 def _preview_program(place: Workplace, run: Run) -> Outcome:
     deployed, part = place.find(), Part(CLUSTER)
     with run.audience.waiting(f"Planning {place.stack}"):
-        transcript = place.engine.preview(place.stack, None, refresh=run.refresh)
+        try:
+            transcript = place.engine.preview(place.stack, None, refresh=run.refresh)
+        except UnfinishedResize:
+            part.warnings.append("A server's resize is not confirmed, so this plan has not read the cloud anew.")
+            transcript = place.engine.preview(place.stack, None, refresh=False)
     parts.note(part, transcript, deployed.name if deployed else None)
     part.state = "planned" if part.changes else "unchanged"
     if deployed and deployed.is_whole and not _answers(part):

@@ -54,7 +54,8 @@ class NewServer:
                 state = "its certificate is not the one in its console log"
                 raise NotYet(state, self._why_strange, within=session.deadlines.safe)
             if refusal := objection(expected, found):
-                raise TalostackError(f"{name} is given no config: {refusal.cause}. {self._start_over}")
+                # A floating IP that has just moved leads to its last server for some seconds.
+                raise NotYet(refusal.cause, f"It is sent nothing. {self._start_over}", within=session.deadlines.safe)
             if isinstance(found, Waiting):
                 session.say(f"giving {name} its config, trusting its {'fingerprint' if pinned else 'UUID'}")
                 MaintenanceMode(session.talos.talosctl, expected.address, pinned).apply(config)

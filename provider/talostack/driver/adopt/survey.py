@@ -1,6 +1,6 @@
 """One reading of a cluster that Talostack does not manage yet. It changes nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from talostack.clients.parallel import in_parallel
@@ -19,6 +19,7 @@ from talostack.spec.problems import Invalid
 from talostack.steps import tasks
 from talostack.steps.session import Session
 
+_CONTROL_PLANE_TYPES = ("controlplane", "init")
 _AT_ONCE = 16
 # Talos lists these among its extensions.
 _NO_EXTENSIONS = ("schematic", "modules.dep")
@@ -117,7 +118,7 @@ def _way_in(leads: Leads) -> tuple[Login, str, str, Config]:
         for (login, door, node), answer in zip(batch, answers, strict=True):
             if isinstance(answer, TalosError):
                 failures[door] = str(answer)
-            elif dig(machine.main(answer), "machine", "type") in ("controlplane", "init"):
+            elif dig(machine.main(answer), "machine", "type") in _CONTROL_PLANE_TYPES:
                 return login, door, node, answer
             else:
                 failures[door] = f"{node} is a worker"
@@ -152,4 +153,6 @@ def _read(talos: Talos, node: KubeNode) -> Found | str:
         image, seen.schematic, tuple(n for n in names if n not in _NO_EXTENSIONS), platform, secure_boot
     )
     staged = any(diff.changes(seen.config, documents.load(text)) for text in configs)
+    # Talos labels a control plane's Node only some time after it has registered.
+    node = replace(node, control_plane=dig(machine.main(seen.config), "machine", "type") in _CONTROL_PLANE_TYPES)
     return Found(node, seen, installed, staged)
