@@ -160,6 +160,17 @@ def test_converge_finishes_its_own_resize_and_leaves_one_by_hand_to_its_owner(la
     assert (after.status, after.flavor.original_name) == ("ACTIVE", "large")
 
 
+@pytest.mark.thorough
+def test_a_resize_that_waits_for_its_owner_stops_no_destroy(lab, shop):
+    compute = lab.openstack().compute
+    server = compute.find_server("shop-db-1")
+    flavor = lab.openstack("admin").compute.create_flavor(name="by-hand", vcpus=2, ram=4096, disk=80)
+    compute.resize_server(server, flavor.id)
+    eventually(lambda: compute.get_server(server.id).status == "VERIFY_RESIZE")
+    shop.run("destroy", "--yes")
+    assert list(compute.servers(name="^shop-")) == []
+
+
 def fill(disk):
     """With the links, a file that Pulumi deletes frees nothing, as when another program takes all new room."""
     filler = disk / "filler"

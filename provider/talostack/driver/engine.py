@@ -237,8 +237,10 @@ class Engine:
 
     def destroy(self, stack: str, listener: Listener, variables: dict[str, str]) -> Transcript:
         self._retain_volumes(stack)
-        # With a refresh, what was deleted by hand is no obstacle.
-        return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False, refresh=True)
+        # With a refresh, what was deleted by hand is no obstacle. Nova deletes a server that waits in a resize too.
+        with contextlib.suppress(UnfinishedResize):
+            return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False, refresh=True)
+        return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False)
 
     def _retain_volumes(self, stack: str) -> None:
         """A destroy runs no program that could set the option. The secrets stay encrypted on the way."""
