@@ -58,6 +58,8 @@ def test_with_one_floating_ip_and_no_console_log_each_control_plane_is_open_to_t
     stack.spec["timeouts"] |= {"reach": "90s", "node": "3m"}
     stack.spec["openstack"] |= {"nodeFloatingIps": "first", "allow": {"talos": ["0.0.0.0/0"]}}
     stack.spec["controlPlane"]["count"] = 3
+    # A closed server still has to reach the metadata service.
+    stack.spec["openstack"]["configDrive"] = False
 
     def is_borrowed():
         ports = {port.id: port for port in neutron.ports()}

@@ -27,6 +27,7 @@ def old(lab, tmp_path_factory):
     made.up()
     # Only an update that makes a control plane asks for it.
     del lone["controlPlane"]["exposeKeysInUserData"]
+    made.up()
     return made
 
 

@@ -112,7 +112,6 @@ async def _build(
         (live, can_mend), _ = await asyncio.gather(look, asyncio.to_thread(lambda: blueprint.goal))
         if live and live.guest and live.rotating:
             blueprint = replace(blueprint, standing=standing.midway(live.rotating, live))
-    # After the look, so that an edit that shuts the runner out still succeeds if it leaves nothing else to do.
     if not (pulumi.runtime.is_dry_run() or pins.recovery):
         await sources.revoke(live)
     held = planning.why_held(blueprint, live)

@@ -107,7 +107,7 @@ class Source(ABC):
         """Declares all that gives the nodes their addresses."""
 
     async def revoke(self, live: Cluster | None) -> None:  # noqa: B027
-        """Closes the ways in that are no longer declared."""
+        """Closes the ways in that are no longer declared, and that `place` kept as a node might need them."""
 
     @abstractmethod
     def shape(self, node: Node) -> Shape: ...

@@ -57,6 +57,10 @@ def rule_name(cluster: str, source: str | None = None, port: int | None = None) 
     return f"{cluster}-allow-{port or 'node'}-{short_digest(source)}" if source else f"{cluster}-allow-nodes"
 
 
+def is_rule_name(cluster: str, name: str) -> bool:
+    return bool(re.fullmatch(rf"{re.escape(cluster)}-allow-(node|\d+)-[0-9a-f]{{8}}", name))
+
+
 def first_contact_group(cluster: str) -> str:
     return f"{cluster}-{_FIRST_CONTACT}"
 

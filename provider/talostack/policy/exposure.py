@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from talostack.config import tags
 from talostack.policy.belongings import Data
 from talostack.policy.live import Cluster
 from talostack.policy.tenants import cluster_of_group
@@ -45,6 +46,14 @@ def opened_port(
                 f"The port {name} has the security group {group['name']}, which is not declared. "
                 f"Take it off with `openstack port unset --security-group {extra} {port['id']}`."
             )
+
+
+def revoked(
+    cluster: str, undeclared: Mapping[str, Data], own_groups: Collection[str], live: Cluster | None
+) -> list[str]:
+    """The ids among the state's rules, which go by name. A program may have given the component rules of its own."""
+    ours = (rule for name, rule in undeclared.items() if tags.is_rule_name(cluster, name))
+    return [rule["id"] for rule in ours if rule["securityGroupId"] in own_groups and not admits_a_member(rule, live)]
 
 
 def admits_a_member(rule: Data, live: Cluster | None) -> bool:

@@ -10,7 +10,10 @@ KEEP, CHECK = "keep-cluster", "check-destroy"
 SKIP = "TALOSTACK_SKIP_DESTROY_CHECK"
 # `talostack destroy` sets this once the user has confirmed.
 CONFIRMED = "TALOSTACK_DESTROY_CONFIRMED"
-PROTECTED = "The cluster has deletionProtection, so it is kept. Set that to false, and run `pulumi up` first."
+PROTECTED = (
+    "The cluster has deletionProtection, so it is kept. Set that to false, and run `pulumi up` first, with "
+    "--skip-preview if its preview is refused. That lifts the protection even if it ends with an error."
+)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import host, look
+from talostack.config import tags
 from talostack.policy import exposure
 from talostack.policy.runner_access import runner_ranges
 
@@ -55,6 +56,15 @@ def test_a_machine_keeps_its_rule_until_it_has_left():
     assert not exposure.admits_a_member(own | {"protocol": "tcp"}, live)
     assert not exposure.admits_a_member(own | {"remoteIpPrefix": "192.0.2.99/32"}, live)
     assert not exposure.admits_a_member(own | {"remoteIpPrefix": "192.0.2.0/24"}, None)
+
+
+def test_a_rule_that_the_program_added_to_the_component_is_not_revoked():
+    def saved(name, group="nodes"):
+        return {name: {"id": name, "securityGroupId": group, "protocol": "tcp", "remoteIpPrefix": "0.0.0.0/0"}}
+
+    ours = tags.rule_name("prod", "0.0.0.0/0", 6443)
+    undeclared = saved(ours) | saved("prod-allow-ssh") | saved(tags.rule_name("prod", "0.0.0.0/0", 80), "a twin's")
+    assert exposure.revoked("prod", undeclared, {"nodes"}, None) == [ours]
 
 
 def test_a_port_is_named_for_a_strangers_group_and_not_for_a_services():

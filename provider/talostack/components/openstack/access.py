@@ -25,6 +25,7 @@ class Access:
     """The project's security groups, by id."""
     ports: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The cluster's, by name."""
+    _revoked: set[str] = field(default_factory=set)
 
     async def look(self) -> None:
         if self.survey.api:
@@ -57,10 +58,11 @@ class Access:
     async def revoke(self, cluster_id: str, declared: Collection[str], live: Cluster | None) -> None:
         """The engine deletes only at the end of a run that has not failed. Access must not wait for that."""
         own = {group["id"] for group in self.own_groups(cluster_id)}
-        for name, rule in self.saved.of_type(_RULE).items():
-            is_stale = name not in declared and rule.outputs["securityGroupId"] in own
-            if (api := self.survey.api) and is_stale and not exposure.admits_a_member(rule.outputs, live):
-                await asyncio.to_thread(api.delete_rule, rule.outputs["id"])
+        saved = {name: rule.outputs for name, rule in self.saved.of_type(_RULE).items() if name not in declared}
+        for rule in exposure.revoked(self.survey.declaration.spec.name, saved, own, live):
+            if (api := self.survey.api) and rule not in self._revoked:
+                await asyncio.to_thread(api.delete_rule, rule)
+                self._revoked.add(rule)
 
     def findings(self, cluster_id: str, declared: Mapping[str, Collection[str]]) -> Iterator[str]:
         """`declared` gives the security groups of each port that is to be checked, by the port's id."""

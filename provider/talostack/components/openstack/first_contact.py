@@ -24,11 +24,16 @@ from talostack.policy import quota, runner_access
 from talostack.policy.first_contact import Expected
 from talostack.spec.cloud_checks import EXPOSE_KEYS, why_keys_need_consent
 from talostack.spec.openstack import DEFAULT_CIDR
-from talostack.spec.problems import Problem, Refused
+from talostack.spec.problems import Problem, Refused, overlaps
 from talostack.steps.first_config import NewServer
 from talostack.steps.session import Session
 
 _FIRST_CONTACT = ("openstack", "allow", "firstContact")
+_DECIDING = (
+    EXPOSE_KEYS,
+    ("controlPlane", "userData"),
+    *(("openstack", key) for key in ("allow", "network", "externalNetwork", "nodeFloatingIps")),
+)
 
 
 class NeverJoined(Guards):
@@ -46,7 +51,7 @@ class FirstContact:
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     _floating_ip: asyncio.Lock = field(default_factory=asyncio.Lock)
     _group: str = ""
-    _group_users: int = 0
+    _in_group: set[str] = field(default_factory=set)
 
     @property
     def _api(self) -> NodeAccess:
@@ -72,12 +77,14 @@ class FirstContact:
         survey = self.access.survey
         declaration, names = survey.declaration, ", ".join(new)
         spec = declaration.spec
-        if not names or spec.control_plane.expose_keys_in_user_data or not declaration.trusts(EXPOSE_KEYS):
+        # A preview that does not know the way to the server leaves the verdict to the update.
+        is_unknown = any(overlaps(path, declaration.stand_ins) for path in _DECIDING)
+        if not names or spec.control_plane.expose_keys_in_user_data or is_unknown:
             return
         if cause := why_keys_need_consent(spec) or (None if survey.api else "the provider gives no token"):
             fix = "Set it to true if the cloud's admins, and pods on those nodes, may read the cluster's private keys"
             yield Problem(EXPOSE_KEYS, f"{names} would need the config in user data, as {cause}", fix)
-        elif declaration.trusts(("openstack", "allow"), ("openstack", "network")) and not self._open_to:
+        elif not self._open_to:
             cause = (
                 f"until it has its config, {names} takes one from anybody, and openstack.allow.talos is too wide to "
                 "tell which address this machine calls from"
@@ -98,8 +105,23 @@ class FirstContact:
         await self._close(network, node)
 
     async def _close(self, network: Network, node: str) -> None:
+        """Its main port gets a group that lets the runner in, and the server out: Talos asks for metadata as it boots.
+
+        The group names this machine, so it is no part of the state. The servers that boot together share it.
+        """
+        async with self._lock:
+            if not self._in_group:
+                name = tags.first_contact_group(self.access.survey.declaration.spec.name)
+                order = (name, network.id_tag or "", firewall.TALOS_PORT, self._open_to)
+                try:
+                    self._group = await asyncio.to_thread(self._api.make_group, *order)
+                except HttpError as error:
+                    fix = "It takes one spare security group of the quota. Run `pulumi up` again."
+                    raise TalostackError(f"The security group {name} cannot be made ({error}). {fix}") from None
+            self._in_group.add(node)
+        main = await known(network.ports[node].id)
         for port, declared in (await network.groups_by_port(node)).items():
-            await self._change(port, without=declared)
+            await self._change(port, adding=[self._group] * (port == main), without=declared)
         self._closed[node] = True
 
     async def open(self, network: Network, node: str) -> None:
@@ -122,40 +144,26 @@ class FirstContact:
     async def configure(self, network: Network, session: Session, expected: Expected, config: str) -> None:
         name, server = expected.name, expected.uuid or ""
         new = NewServer(session, expected, partial(self._api.console_log, server), self._open_to)
-        # An update of its ports in this run would have opened them.
+        # It may have booted in an earlier run.
         await self._close(network, name)
-        await asyncio.to_thread(new.wait_for_boot)
-        main = await known(network.ports[name].id) or ""
         try:
-            async with self._opened(main, expected.claimant or ""), self._leading_to(network, name):
+            await asyncio.to_thread(new.wait_for_boot)
+            async with self._leading_to(network, name):
                 await asyncio.to_thread(new.configure, config)
             await self.open(network, name)
-        except HttpError as error:
-            fix = "It takes one spare security group of the quota. Run `pulumi up` again."
-            raise TalostackError(f"{name} could not be opened for its first config ({error}). {fix}") from None
+        finally:
+            await self._leave_group(network, name)
 
     async def _change(self, port: str, *, adding: Collection[str] = (), without: Collection[str] = ()) -> None:
         """The groups of Kubernetes's Services stay."""
         await asyncio.to_thread(self._api.change_groups, port, adding, without)
 
-    @contextlib.asynccontextmanager
-    async def _opened(self, port: str, cluster_id: str) -> AsyncIterator[None]:
-        """The group names this machine, so it is no part of the state. The servers that boot together share it."""
+    async def _leave_group(self, network: Network, node: str) -> None:
+        await self._change(await known(network.ports[node].id) or "", without=[self._group])
         async with self._lock:
-            if not self._group_users:
-                name = tags.first_contact_group(self.access.survey.declaration.spec.name)
-                order = (name, tags.id_tag(cluster_id), firewall.TALOS_PORT, self._open_to)
-                self._group = await asyncio.to_thread(self._api.make_group, *order)
-            self._group_users += 1
-        try:
-            await self._change(port, adding=[self._group])
-            yield
-        finally:
-            await self._change(port, without=[self._group])
-            async with self._lock:
-                self._group_users -= 1
-                if not self._group_users:
-                    await asyncio.to_thread(self._api.delete_group, self._group)
+            self._in_group.discard(node)
+            if not self._in_group:
+                await asyncio.to_thread(self._api.delete_group, self._group)
 
     @contextlib.asynccontextmanager
     async def _leading_to(self, network: Network, node: str) -> AsyncIterator[None]:

@@ -50,12 +50,11 @@ class Network:
     extra_networks: ExtraNetworks
     options: ResourceOptions
     tags: Input[list[str]]
-    id_tag: str | None
+    cluster_id: str | None
     ports: dict[str, networking.Port] = field(default_factory=dict)
     extra_ports: dict[str, list[networking.Port]] = field(default_factory=dict)
     balancers: dict[str, Balancer] = field(default_factory=dict)
-    rules: set[str] = field(default_factory=set)
-    """Their children's names."""
+    rules: dict[str, networking.SecGroupRule] = field(default_factory=dict)
     shared_talos_ip: tuple[str, networking.FloatingIp] | None = None
     """If only the first control plane has a floating IP: that node, and the address."""
     _vital: list[pulumi.Resource] = field(default_factory=list)
@@ -65,6 +64,10 @@ class Network:
     @property
     def _spec(self) -> ClusterSpec:
         return self.survey.declaration.spec
+
+    @property
+    def id_tag(self) -> str | None:
+        return self.cluster_id and tags.id_tag(self.cluster_id)
 
     @property
     def addresses(self) -> dict[str, Output[str]]:
@@ -115,6 +118,10 @@ class Network:
         }
         if spec.exposed_nodes == "first":
             (self.shared_talos_ip,) = exposed.items()
+        if self.cluster_id and not pulumi.runtime.is_dry_run():
+            # As soon as their successors are there, since anything after this may fail.
+            await made(*(rule.id for rule in self.rules.values()))
+            await self.access.revoke(self.cluster_id, self.rules, None)
         await made(*(resource.id for resource in self._made))
         for balancer in self.balancers.values():
             await balancer.made()
@@ -184,10 +191,9 @@ class Network:
             lost = self.access.lost_rule(name)
             rule["description"] = lost and f"in place of {lost}"
             options = self.options.merge(ResourceOptions(delete_before_replace=True)) if lost else self._after()
-            self._keep(
+            self.rules[name] = self._keep(
                 networking.SecGroupRule(name, security_group_id=ids[group], direction="ingress", opts=options, **rule)
             )
-            self.rules.add(name)
 
         allow(tags.rule_name(spec.name), firewall.NODES, ethertype="IPv4", remote_group_id=ids[firewall.NODES])
         for peer in firewall.peers(spec):

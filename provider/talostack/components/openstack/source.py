@@ -124,8 +124,7 @@ class OpenStack(Source):
             self._images.more_options = self._imports.options
             options = options.merge(self._imports.options)
         own_tags = [*self._survey.place_tags, tags.id_tag(cluster_id)] if cluster_id else None
-        id_tag = own_tags[-1] if own_tags else None
-        network = Network(self._survey, self._access, self._extra_networks, options, maybe(own_tags), id_tag)
+        network = Network(self._survey, self._access, self._extra_networks, options, maybe(own_tags), cluster_id)
         self._servers = servers = Servers(network, self._volumes, {}, cluster_id)
         placement, servers.images, _ = await asyncio.gather(
             network.declare(), self._images.declare(self.parent, cluster_id), servers.declare_groups()
