@@ -169,7 +169,8 @@ def test_a_recovery_ends_in_an_empty_preview_with_the_same_servers_and_no_reboot
 def test_a_protected_cluster_is_neither_destroyed_nor_replaced(lab, stack, lost):
     before = stack.export().count('"urn"')
     assert "has deletionProtection" in stack.destroy("--continue-on-error", lift=False, ok=False)
-    assert "protect" in stack.up("--replace", stack.urn("prod-network"), ok=False)
+    for vital in ("prod-network", "prod-nodes-security-group"):
+        assert "protect" in stack.up("--replace", stack.urn(vital), ok=False)
     assert (in_cloud(lab), stack.events(), stack.export().count('"urn"')) == (lost["cloud"], [], before)
 
 

@@ -83,6 +83,10 @@ class Network:
         resting = ResourceOptions(ignore_changes=["description"])
         return self.options.merge(resting).merge(ResourceOptions(depends_on=list(resources), **more))
 
+    def _guarded(self, options: ResourceOptions, *, is_vital: bool = True) -> ResourceOptions:
+        """Only a replacement that deletes first meets the protection before it has made anything."""
+        return options.merge(ResourceOptions(delete_before_replace=(is_vital and self._spec.is_protected) or None))
+
     def _keep(self, resource: Any, *, is_vital: bool = False) -> Any:
         self._made.append(resource)
         self._vital += [resource] * is_vital
@@ -162,7 +166,7 @@ class Network:
 
     def _new(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
         name = self._spec.name
-        common: dict[str, Any] = {"name": name, "opts": self._after(), **self._marks}
+        common: dict[str, Any] = {"name": name, "opts": self._guarded(self._after()), **self._marks}
         network = self._keep(networking.Network(f"{name}-network", **common), is_vital=True)
         subnet = self._keep(
             networking.Subnet(f"{name}-subnet", network_id=network.id, cidr=cidr, **common), is_vital=True
@@ -183,7 +187,8 @@ class Network:
         spec, declaration, ids = self._spec, self.survey.declaration, {}
         for purpose in firewall.groups(spec):
             name = f"{spec.name}-{purpose}"
-            group = networking.SecGroup(f"{name}-security-group", name=name, opts=self._after(), **self._marks)
+            options = self._guarded(self._after(), is_vital=purpose == firewall.NODES)
+            group = networking.SecGroup(f"{name}-security-group", name=name, opts=options, **self._marks)
             ids[purpose] = self._keep(group, is_vital=purpose == firewall.NODES).id
 
         def allow(name: str, group: str, **rule: Any) -> None:
@@ -220,6 +225,7 @@ class Network:
         for purpose, address in sorted(self._spec.shared_addresses.items(), key=lambda each: not each[1].fixed_ip):
             name, is_api = f"{self._spec.name}-{purpose}", purpose == "api"
             options = self._after(*self._routed, *(() if address.fixed_ip else self._claims(shared)))
+            options = self._guarded(options, is_vital=is_api)
             if address.load_balancer:
                 self.balancers[purpose] = Balancer(self.survey, purpose, subnet_id, self.options, self.tags)
                 balancer = self.balancers[purpose].declare(cidr, options)
