@@ -49,6 +49,10 @@ class Folder:
 
     def in_terminal(self, *arguments, answer=None, status=0, columns=120):
         """Returns all that it wrote to the screen. `answer` is typed at the question."""
+        with self.lab.held_to_its_output(["talostack", *arguments], lambda: plain(self.transcript[-1])):
+            return self._in_terminal(arguments, answer, status, columns)
+
+    def _in_terminal(self, arguments, answer, status, columns):
         ours, its = pty.openpty()
         fcntl.ioctl(its, termios.TIOCSWINSZ, struct.pack("HHHH", 40, columns, 0, 0))
         variables = environment.for_caller(self.lab.state, "default") | self.env
@@ -83,7 +87,11 @@ class Folder:
     def started(self, *arguments):
         """The process has `said`, a function that gives its output so far."""
         lines = []
-        with self.lab.spawn(["talostack", *arguments], cwd=self.path, env=self.env) as process:
+        argv = ["talostack", *arguments]
+        with (
+            self.lab.held_to_its_output(argv, lambda: "".join(lines)),
+            self.lab.spawn(argv, cwd=self.path, env=self.env) as process,
+        ):
             readers = [
                 threading.Thread(target=lambda stream=stream: [lines.append(line) for line in stream], daemon=True)
                 for stream in (process.stdout, process.stderr)

@@ -1,9 +1,11 @@
 """A lab, as a test uses it."""
 
 import contextlib
+import re
+import shlex
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,17 @@ import yaml
 
 from lab import control, environment
 from lab.hardware import Drive
-from lab.journal import Entry
+from lab.journal import Entry, Journal
 from lab.journal import read as read_journal
 from lab.paths import State
+from lab.referee import plans
 from lab.world import client
 from support import lab_http
 from support.site import Argv, Site, Variables, start
+
+_SHOWS_A_PLAN = re.compile(r"\b(pulumi up|talostack (converge|watch))\b")
+# A block of the manual may also act by other means.
+_ACTS_BESIDE = re.compile(r"\b(destroy|talostack restore|kubectl|talosctl|openstack server)\b")
 
 
 class Lab(Site):
@@ -32,6 +39,7 @@ class Lab(Site):
         self.state = State(folder.resolve())
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._entries_judged = 0
+        self._spawned: list[subprocess.Popen[str]] = []
 
     def start(self, *, cloud: bool = True) -> None:
         self._supervisor = control.start(self.state, tethered=True, cloud=cloud)
@@ -48,7 +56,44 @@ class Lab(Site):
     ) -> subprocess.Popen[str]:
         """As `tests/lab/run exec` would."""
         variables = {**environment.for_caller(self.state, caller), **(env or {})}
-        return start(control.command_line(self.state, caller, [str(word) for word in argv]), cwd, variables)
+        self._spawned.append(start(control.command_line(self.state, caller, list(map(str, argv))), cwd, variables))
+        return self._spawned[-1]
+
+    def run(self, argv: Argv, **options: Any) -> subprocess.CompletedProcess[str]:
+        said = ""
+        with self.held_to_its_output(argv, lambda: said):
+            result = super().run(argv, **options | {"check": False})
+            said = result.stdout + result.stderr
+        if options.get("check", True) and result.returncode:
+            raise AssertionError(f"`{shlex.join(map(str, argv))}` ended with status {result.returncode}:\n{said}")
+        return result
+
+    @contextlib.contextmanager
+    def held_to(self, plan: str | Callable[[], str]) -> Iterator[set[str]]:
+        """Whatever disrupts a node in this block and is not in that text is a violation.
+
+        Add to the set the nodes that the block itself disrupts, other than by cutting their power.
+        """
+        began, excused = len(self.journal()), set[str]()
+        yield excused
+        entries, text = self.journal(), plan if isinstance(plan, str) else plan()
+        during = [entry for entry in entries[began:] if entry["node"] not in excused]
+        for each in plans.unplanned(text, entries[:began], during):
+            Journal(self.state.journal).record(each.node, "violation", rule=each.rule, detail=each.detail)
+
+    @contextlib.contextmanager
+    def held_to_its_output(self, argv: Argv, output: Callable[[], str]) -> Iterator[None]:
+        """For a command that may show a plan. Beside another run, no event can be told to be this one's."""
+        line = " ".join(map(str, argv))
+        if not _SHOWS_A_PLAN.search(line) or _ACTS_BESIDE.search(line):
+            yield
+            return
+        self._spawned = [each for each in self._spawned if each.poll() is None]
+        with self.held_to(output) as excused:
+            yield
+            acting = (each for each in self._spawned if _may_act(" ".join(map(str, each.args))))
+            if len(list(acting)) > 1:
+                excused.update(entry["node"] for entry in self.journal())
 
     def http(self) -> requests.Session:
         """Reaches the cloud's APIs and the factory."""
@@ -122,3 +167,7 @@ class Lab(Site):
         entries = self.journal()[self._entries_judged :]
         self._entries_judged += len(entries)
         return [entry for entry in entries if entry["event"] == "violation"]
+
+
+def _may_act(line: str) -> bool:
+    return bool(_SHOWS_A_PLAN.search(line) or re.search(r"\b(destroy|restore|drain|cordon|reboot|reset)\b", line))
