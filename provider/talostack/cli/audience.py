@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import typer
 from rich.live import Live
@@ -63,6 +63,9 @@ class Terminal(Audience):
 
     def confirm(self, deletions: Sequence[str]) -> None:
         printing.confirm(deletions, yes=self.yes)
+
+    def for_a_second_plan(self) -> Audience:
+        return replace(self, yes=False)
 
     def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
         return printing.spinner(what)

@@ -26,11 +26,12 @@ from talostack.components.graph import Graph
 from talostack.components.machines import Review
 from talostack.components.pins import Pins
 from talostack.components.saved_state import SavedState
+from talostack.components.shown_plan import ShownPlan
 from talostack.components.sources import Sources
 from talostack.components.values import Inputs, hidden, maybe, warn_or_refuse
 from talostack.config import machine
 from talostack.config.redact import is_distinctive, scrub
-from talostack.policy import fixed, losses
+from talostack.policy import binding, fixed, losses
 from talostack.policy.live import Cluster
 from talostack.policy.new_cluster import problems_of_a_new_cluster
 from talostack.spec import versions
@@ -67,6 +68,7 @@ async def build_pool(
         declaration = replace(declaration, unknown=declaration.unknown | {TOKEN})
     else:
         pulumi.log.warn("This preview does not know joinToken, so it cannot list what the pool makes.", pool)
+        (await ShownPlan.of(pool)).note(binding.Shown())
         return {"machineConfigs": hidden(None), "nodes": maybe(None), "waiting": maybe(None)}
     standing = authorities.of_guest(declaration, first)
     return await _build(pool, name, declaration, [*depends_on, *inputs.dependencies], standing)
@@ -120,6 +122,9 @@ async def _build(
     lost = await consent.look(cluster, blueprint, work, live)
     reporting.publish(cluster, blueprint, plan, live, lost)
     _report(cluster, declaration, (each for each in work.problems if each.path != TOKEN or declaration.trusts(TOKEN)))
+    shown = await ShownPlan.of(cluster)
+    shown.require(blueprint, work, live)
+    to_show = binding.shown(blueprint.goal, work, live, knows_inputs=not declaration.unknown)
     require_confirmation(work)
     if (refused := consent.announce(cluster, lost)) and live:
         blocked = {each.node for each in refused}
@@ -138,6 +143,7 @@ async def _build(
         if plan.rotation.goes:
             blueprint, live = await _after_rotation(cluster, keeper, blueprint, live)
             work = plan = planning.plan_for(blueprint, live, held)
+            shown.require(blueprint, work, live)
 
     graph = Graph(cluster, pins.anchor, blueprint, live, work, held, depends_on)
     admin = await graph.run()
@@ -159,6 +165,7 @@ async def _build(
     error = await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery or refused else left)
     if not spec.invitation:
         await protection.declare(cluster, blueprint, saved)
+    shown.conclude(to_show, saved)
     consent.conclude(refused)
     if error:
         raise error

@@ -78,7 +78,8 @@ class Graph:
             expected = {node.name: node.control_plane for node in serving}
             joining = (node.name for node in self.plan.nodes.values() if node.joins or node.rebuilds)
             reused = list(filter(None, map(self.blueprint.placement.addresses.get, joining)))
-            self._launcher.install(replace(self._access.terms, expected=expected, standing=standing, reused=reused))
+            terms = replace(self._access.terms, expected=expected, standing=standing, reused=reused)
+            self._launcher.install(replace(terms, cluster_was_silent=self.live is None))
 
     async def _make_control_planes(self) -> NoReturn:
         if (stance := self.blueprint.stance) and not stance.resets:

@@ -35,7 +35,8 @@ def announce(
     if lines := [*report.plan_lines(plan, live), *report.diff_blocks(plan), *outputs.waiting(blueprint, (plan, live))]:
         pulumi.log.info("\n".join(lines), cluster)
     if unknown := sorted(map(spell, blueprint.declaration.unknown)):
-        words = f"This preview does not know {', '.join(unknown)}, so `pulumi up` may do more, and may reboot nodes."
+        words = f"This preview does not know {', '.join(unknown)}, so the update may change more configs."
+        words += " It stops before a reboot or a removal that is not listed here."
         pulumi.log.warn(words, cluster)
     for warning in report.warnings(plan, live):
         pulumi.log.warn(warning, cluster)

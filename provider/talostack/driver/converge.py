@@ -1,6 +1,6 @@
 """plan and converge: the cluster first, and then each add-on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from talostack.driver import healing, identity, parts, programs
 from talostack.driver.addon_runs import AddonRuns
@@ -11,7 +11,7 @@ from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.snapshot import Snapshot
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
-from talostack.policy import undone
+from talostack.policy import binding, undone
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import suggest
 
@@ -89,12 +89,19 @@ def _cluster(place: Workplace, files: Files, run: Run, saved: Snapshot | None, d
         if saved and any(each.operation == "create" and (each.type, each.name) in made for each in planned.changes):
             identity.require_same_project(place, saved)
 
+    def attempt(run: Run, now: Snapshot | None) -> None:
+        try:
+            run.update(part, place.stack, programs.cluster(files), now, results, vet)
+        except TalostackError as error:
+            if binding.HEADLINE not in str(error):
+                raise
+            part.warnings = ["The update found more to do than its plan showed, and changed no node. It plans again."]
+            again = replace(run, audience=run.audience.for_a_second_plan())
+            again.update(part, place.stack, programs.cluster(files), place.engine.snapshot(place.stack), results, vet)
+
     results = deployed.component.outputs | deployed.snapshot.outputs if deployed else {}
-    program = programs.cluster(files)
     try:
-        healing.update(
-            place, run, part, saved, lambda run, now: run.update(part, place.stack, program, now, results, vet)
-        )
+        healing.update(place, run, part, saved, attempt)
     except TalostackError as error:
         if undone.HEADLINE not in str(error):
             raise

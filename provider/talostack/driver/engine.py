@@ -225,14 +225,24 @@ class Engine:
             automation.Stack.select(stack, self._workspace()).preview(program=program, on_event=take)
         return found
 
-    def preview(self, stack: str, program: Program | None, listener: Listener | None = None, **more: Any) -> Transcript:
-        return self._run(automation.Stack.preview, stack, listener, {}, program=program, **more)
+    def preview(
+        self, stack: str, program: Program | None, listener: Listener | None = None, *, plans: str = "", **more: Any
+    ) -> Transcript:
+        """`plans` is a folder. An update that is given the same one does no more than this preview shows."""
+        return self._run(automation.Stack.preview, stack, listener, {reporting.PLANS: plans}, program=program, **more)
 
     def up(
-        self, stack: str, program: Program | None, listener: Listener, losses: Sequence[str], **more: Any
+        self,
+        stack: str,
+        program: Program | None,
+        listener: Listener,
+        losses: Sequence[str],
+        *,
+        plans: str = "",
+        **more: Any,
     ) -> Transcript:
         """`losses` are the only nodes that it may remove or wipe."""
-        variables = {reporting.CONFIRMED: ",".join(losses)}
+        variables = {reporting.CONFIRMED: ",".join(losses), reporting.PLANS: plans}
         return self._run(automation.Stack.up, stack, listener, variables, program=program, show_secrets=False, **more)
 
     def destroy(self, stack: str, listener: Listener, variables: dict[str, str]) -> Transcript:

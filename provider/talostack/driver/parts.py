@@ -1,6 +1,7 @@
 """Previewing, confirming and updating one stack: the cluster's, or an add-on's."""
 
 import contextlib
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -60,6 +61,10 @@ class Audience:
     def confirm(self, deletions: Sequence[str]) -> None:
         raise NotConfirmed(f"Nothing was done, as it takes --yes to: {'; '.join(deletions)}.")
 
+    def for_a_second_plan(self) -> "Audience":
+        """A --yes covers the first plan alone."""
+        return self
+
     @contextlib.contextmanager
     def following(self, part: Part) -> Iterator[Listener]:
         yield lambda _: None
@@ -90,22 +95,23 @@ class Run:
         vet: Callable[[Part], None] = lambda _: None,
     ) -> None:
         """`results` are the program's last. `vet` may refuse the plan."""
-        with self.audience.waiting(f"Planning {part.name}"), contextlib.ExitStack() as context:
-            engine = self.engine if saved else context.enter_context(self.engine.scratch(stack))
-            note(part, engine.preview(stack, program, refresh=self.refresh))
-        vet(part)
-        if saved and not part.changes and program.gave(results):
-            part.state = "unchanged"
-        self.audience.planned(part)
-        if self.dry_run:
-            return
-        if part.state != "unchanged":
-            self._carry_out(part, stack, program, saved)
+        with tempfile.TemporaryDirectory(prefix="talostack-") as plans:
+            with self.audience.waiting(f"Planning {part.name}"), contextlib.ExitStack() as context:
+                engine = self.engine if saved else context.enter_context(self.engine.scratch(stack))
+                note(part, engine.preview(stack, program, refresh=self.refresh, plans=plans))
+            vet(part)
+            if saved and not part.changes and program.gave(results):
+                part.state = "unchanged"
+            self.audience.planned(part)
+            if self.dry_run:
+                return
+            if part.state != "unchanged":
+                self._carry_out(part, stack, program, saved, plans)
         # Only now, since they tell a destroy to look for a server that the update has not replaced yet.
         if saved and saved.is_interrupted:
             self.engine.clear_pending(stack, saved)
 
-    def _carry_out(self, part: Part, stack: str, program: Program, saved: Snapshot | None) -> None:
+    def _carry_out(self, part: Part, stack: str, program: Program, saved: Snapshot | None, plans: str) -> None:
         asked = self.audience.answers_for(part)
         if confirmed := [*part.deletions, *(f"{each.words}, on {each.node}" for each in asked)]:
             self.audience.confirm(confirmed)
@@ -114,7 +120,7 @@ class Run:
         program.before = self.guard(stack, saved)
         losses = [*part.summary.losses, *(each.mark for each in asked)] if part.summary else []
         with self.audience.following(part) as listener:
-            note(part, self.engine.up(stack, program, listener, losses, refresh=self.refresh))
+            note(part, self.engine.up(stack, program, listener, losses, refresh=self.refresh, plans=plans))
         part.state, part.deletions = "updated", confirmed
 
     def guard(self, stack: str, planned_on: Snapshot | None) -> Callable[[], None]:

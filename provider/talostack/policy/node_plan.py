@@ -47,7 +47,11 @@ class NodePlan:
     adopts: bool = False
     """It serves already, and its step takes it over."""
     disrupts: bool = False
-    """The step may drain and reboot it."""
+    """It may be drained and rebooted, or get another server."""
+    upgrades: bool = False
+    """The step may install another Talos."""
+    serves: bool = False
+    """It joins, but its Node is there and it answers. So it may have workloads."""
     reconfigures: bool = False
     server_changes: tuple[str, ...] = ()
     """The fields of its Shape that the machine source may change."""
@@ -64,8 +68,17 @@ class NodePlan:
     """Changes that would be sent, though only a rebuild brings them about."""
 
     @property
+    def only_joins(self) -> bool:
+        return self.joins and len(self.does) == 1
+
+    @property
+    def reboots(self) -> bool:
+        """Whether the step may. A new node has no workloads, so its first boot may take what it needs."""
+        return self.disrupts and not (self.serves and self.only_joins)
+
+    @property
     def words(self) -> str:
-        cost = "" if self.joins or self.rebuilds else " (drain and reboot)" if self.disrupts else " (no reboot)"
+        cost = "" if self.only_joins or self.rebuilds else " (drain and reboot)" if self.disrupts else " (no reboot)"
         return ", ".join(self.does) + cost
 
 
@@ -77,7 +90,8 @@ def plan_node(wanted: Wanted, live: Cluster, apply_mode: str, held: str | None, 
     if not held and running_talos(wanted, live) not in (None, wanted.software.version):
         held = stays
     if node is None or node.record is None:
-        return _joining(wanted, free=not held or wanted.name not in live.names)
+        joining = _joining(wanted, free=not held or wanted.name not in live.names)
+        return _half_in(joining, wanted, seen) if node and seen else joining
     plan = NodePlan(
         wanted.name,
         wanted.control_plane,
@@ -88,7 +102,7 @@ def plan_node(wanted: Wanted, live: Cluster, apply_mode: str, held: str | None, 
     work = _ServerWork.of(wanted, node.record, live.servers.get(wanted.name, ServerFacts()))
     if seen:
         return _answering(plan, wanted, node, seen, work, apply_mode, held)
-    return _silent(plan, node, work, held)
+    return _silent(plan, wanted, node, work, held)
 
 
 @dataclass(frozen=True)
@@ -111,8 +125,8 @@ class _ServerWork:
         light += ["note its flavor"] * (real != noted and "flavor" not in changes)
         return cls(tuple(words), changes, rebuilds, spare, tuple(light))
 
-    def goes_ahead(self, plan: NodePlan, words: list[str]) -> NodePlan:
-        plan = replace(plan, does=tuple(words), disrupts=True)
+    def goes_ahead(self, plan: NodePlan, words: list[str], *, upgrades: bool) -> NodePlan:
+        plan = replace(plan, does=tuple(words), disrupts=True, upgrades=upgrades or self.rebuilds)
         return replace(plan, server_changes=self.changes, rebuilds=self.rebuilds, detaches=self.detaches)
 
 
@@ -143,21 +157,31 @@ def _joining(wanted: Wanted, *, free: bool) -> NodePlan:
         does=("join the cluster",),
         joins=True,
         disrupts=free,
+        upgrades=free,
         server_changes=_SHAPE_FIELDS if free else (),
         zone=wanted.shape.zone,
     )
 
 
-def _silent(plan: NodePlan, node: KubeNode, server: _ServerWork, held: str | None) -> NodePlan:
+def _half_in(plan: NodePlan, wanted: Wanted, seen: Machine) -> NodePlan:
+    """Its first step was cut off, or its Node has lost the record."""
+    work = config_work(wanted.config, seen, None, "auto") if wanted.config else ConfigWork()
+    heavy = _reboot_work(wanted.software, seen, work)
+    heavy += ["wipe and move EPHEMERAL if it is on the boot disk"] * wanted.moves_by_wipe
+    upgrades = plan.disrupts and not wanted.software.runs_on(seen)
+    return replace(plan, does=(*plan.does, *heavy * plan.disrupts), serves=True, upgrades=upgrades)
+
+
+def _silent(plan: NodePlan, wanted: Wanted, node: KubeNode, server: _ServerWork, held: str | None) -> NodePlan:
     """One that we took down is worth waiting for. Any other is left alone, unless it is to be rebuilt."""
     words = list(server.words)
     if not server.rebuilds:
         if not node.maintenance:
             return plan
-        words.append("wait for it to come back")
+        words += ["wait for it to come back", f"bring it to Talos {wanted.software.version} and its config"]
     if held:
         return replace(plan, waits=tuple(words), waits_because=held)
-    return server.goes_ahead(plan, words)
+    return server.goes_ahead(plan, words, upgrades=True)
 
 
 def _answering(
@@ -187,7 +211,7 @@ def _answering(
     if heavy and held:
         return replace(plan, waits=tuple(heavy), waits_because=held)
     if heavy:
-        return server.goes_ahead(plan, heavy if rebuild else heavy + light)
+        return server.goes_ahead(plan, heavy if rebuild else heavy + light, upgrades=not wanted.software.runs_on(seen))
     if work.changes and work.way in (None, "stage"):
         return replace(plan, waits=("take the staged config",), waits_because="it has not rebooted since")
     return plan

@@ -38,9 +38,10 @@ def converge(session: Session, task: NodeTask) -> None:
     node = session.node(target.name)
     record = node.record if node and node.record and node.record.server == task.server else None
     # A node that has yet to join, perhaps as a successor on a new server, is not in service, whatever the plan saw.
-    # Under a hold, a Node that merely lost its record gets the benefit of the doubt.
-    is_new = record is None and (node is None or node.record is not None or not session.terms.held)
-    may_disrupt = task.may_disrupt or is_new
+    # A Node that merely lost its record gets no more than the plan names, and under a hold the benefit of the doubt.
+    is_new = record is None and (
+        node is None or node.record is not None or not (session.terms.held or task.was_serving)
+    )
     if record is None and target.control_plane:
         leave.drop_dead_members(session)
 
@@ -48,9 +49,9 @@ def converge(session: Session, task: NodeTask) -> None:
     if record and record.shape != task.shape and task.software.in_container:
         seen = _wait_for_image(session, task)
     work = _work(task, seen, record)
-    upgrades = may_disrupt and not task.software.in_container and not task.software.runs_on(seen)
-    reboots = may_disrupt and work.way == "reboot"
-    moves = may_disrupt and disks.must_move(session, target, task.ephemeral)
+    upgrades = (task.may_upgrade or is_new) and not task.software.in_container and not task.software.runs_on(seen)
+    reboots = (task.may_disrupt or is_new) and work.way == "reboot"
+    moves = (task.may_wipe or is_new) and disks.must_move(session, target, task.ephemeral)
     if record and record.shape != task.shape:
         health.wait_until_serving(session, target)  # It has only just come back from a resize.
     if upgrades or reboots or moves:

@@ -31,6 +31,10 @@ def leave(session: Session, target: Target, server: str) -> None:
         return
     if node is None and not (target.control_plane and _member(session, target)):
         return
+    if UPDATING in os.environ and session.terms.cluster_was_silent and target.address not in session.terms.reused:
+        raise TalostackError(
+            f"{target.name} is kept, as the plan was made without sight of the cluster. Run the update again."
+        )
     if reason := session.terms.held or holds.why_held(False, (), session.brake(), now()):
         raise TalostackError(f"{target.name} may not be removed while {reason}. Its server is kept.")
     remove(session, target)

@@ -13,6 +13,8 @@ WANTED = "TALOSTACK_REPORTS"
 MARK = "talostack-report "
 # The command sets this to the nodes, and the marks of the pods and volumes, whose loss was confirmed, between commas.
 CONFIRMED = "TALOSTACK_CONFIRMED_LOSSES"
+# The command sets this to a folder, in which a preview leaves its plan for the update.
+PLANS = "TALOSTACK_PLANS"
 # `talostack restore` sets this to a cluster's id. That component makes its control planes' machines, and then fails
 # with these words, so that the engine neither deletes anything nor goes on to what depends on the cluster.
 RESTORING = "TALOSTACK_RESTORING"

@@ -74,6 +74,8 @@ class Terms:
     """Of the control planes whose Node's name has a domain, which their etcd member's lacks."""
     allow_loss: list[str] = field(default_factory=list)
     kept_storage_classes: list[str] = field(default_factory=list)
+    cluster_was_silent: bool = False
+    """For a `delete`: the plan was made without sight of the cluster, and so removes no node."""
     destroying: bool = False
     """A `delete` sets this for itself when no program runs."""
 
@@ -197,6 +199,10 @@ class NodeTask:
     authorities: str = ""
     cluster_was_silent: bool = False
     """When the run began."""
+    may_upgrade: bool = False
+    may_wipe: bool = False
+    was_serving: bool = False
+    """Whether the plan saw it run, on a server that it keeps."""
 
 
 @dataclass(frozen=True, repr=False)

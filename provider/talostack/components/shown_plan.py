@@ -1,0 +1,86 @@
+"""A preview leaves what it showed in a file, for the update of the same `pulumi up` or `talostack converge`.
+
+An update without a preview finds none. It prints its own plan, and its steps keep to that.
+"""
+
+import contextlib
+import os
+import socket
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+import pulumi
+
+from talostack.clients.state_files import pulumi_home
+from talostack.components.blueprint import Blueprint
+from talostack.components.family import Family
+from talostack.components.saved_state import SavedState
+from talostack.config.tags import short_digest
+from talostack.errors import TalostackError
+from talostack.policy import binding
+from talostack.policy.binding import Shown
+from talostack.policy.live import Cluster
+from talostack.policy.plan import Plan
+from talostack.steps import reporting, tasks
+
+# Seconds. Longer than anybody leaves Pulumi's question open.
+_KEPT_FOR = 7 * 24 * 3600
+
+
+@dataclass
+class ShownPlan:
+    component: Family
+    file: Path | None
+    before: Shown | None
+    """In an update, what its preview showed."""
+
+    @classmethod
+    async def of(cls, component: Family) -> "ShownPlan":
+        (file, began), before = _place(await component.urn.future() or ""), None
+        if file and not pulumi.runtime.is_dry_run() and file.exists():
+            before = tasks.decode(Shown, file.read_text()) if file.stat().st_mtime >= began else None
+        return cls(component, file, before)
+
+    def note(self, shown: Shown) -> None:
+        if self.file and pulumi.runtime.is_dry_run():
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            _forget_old(self.file.parent)
+            self.file.write_text(tasks.encode(shown))
+
+    def require(self, blueprint: Blueprint, plan: Plan, live: Cluster | None) -> None:
+        if self.before and (found := binding.beyond(self.before, blueprint.goal, plan, live)):
+            raise TalostackError(binding.refusal(self.before, found))
+
+    def conclude(self, shown: Shown, saved: SavedState) -> None:
+        """Once every child is declared. The engine deletes the others next, but not after an error."""
+        declared = {name for name, _ in self.component.members}
+        self.note(replace(shown, kept=sorted(declared & saved.children.keys())))
+        if self.before and (names := sorted(set(self.before.kept) & saved.children.keys() - declared)):
+            raise TalostackError(binding.refusal_to_delete(names))
+
+
+def _place(urn: str) -> tuple[Path | None, float]:
+    """The file, and the time before which it would be another run's."""
+    if given := os.environ.get(reporting.PLANS):
+        return Path(given, short_digest(urn)), 0
+    # One `pulumi up` starts the provider twice, and tells it nothing that both starts share.
+    with contextlib.suppress(psutil.Error):
+        engine = next(filter(_is_engine, psutil.Process().parents()), None)
+        if engine and {"up", "update"} & set(engine.cmdline()):
+            name = short_digest(f"{socket.gethostname()} {engine.pid} {urn}")
+            # The kernel tells a process's start only roughly.
+            return pulumi_home(os.environ) / "talostack" / "plans" / name, engine.create_time() - 2
+    return None, 0
+
+
+def _is_engine(process: psutil.Process) -> bool:
+    return "pulumi" in process.name() and not process.name().startswith(("pulumi-language-", "pulumi-resource-"))
+
+
+def _forget_old(folder: Path) -> None:
+    for file in folder.iterdir():
+        with contextlib.suppress(OSError):
+            if file.stat().st_mtime < time.time() - _KEPT_FOR:
+                file.unlink()
