@@ -7,7 +7,19 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from talostack.cli import access, adopting, backups, changing, images, offline, reading, recovering, streams, watching
+from talostack.cli import (
+    access,
+    adopting,
+    backups,
+    changing,
+    images,
+    moving,
+    offline,
+    reading,
+    recovering,
+    streams,
+    watching,
+)
 from talostack.cli.options import Directory, say
 from talostack.driver import interrupts
 from talostack.driver.failures import FAILED, status_of
@@ -75,6 +87,7 @@ for command in (
     watching.watch,
     adopting.adopt,
     adopting.release,
+    moving.move_state,
     recovering.recover,
     changing.unlock,
     recovering.sweep,

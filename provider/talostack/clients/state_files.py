@@ -132,7 +132,7 @@ class StateFile:
                 except OSError:  # Some file systems have no links.
                     shutil.copy2(source, draft)
                 if (content := read(draft)) and (source == self.path or _age(draft) >= _age(self.copy)):
-                    _settle(draft, self.copy)
+                    settle(draft, self.copy)
                     return content
         return read(self.copy)
 
@@ -166,7 +166,7 @@ class StateFile:
                     draft.chmod(self.path.stat().st_mode)
                     self.remnant.touch()
                     self._beside(".attrs").unlink(missing_ok=True)
-                    _settle(draft, self.path)
+                    settle(draft, self.path)
             else:
                 self._beside(".attrs").unlink(missing_ok=True)
         return True
@@ -188,7 +188,7 @@ def _age(file: Path) -> tuple[float, float]:
     return datetime.fromisoformat(written).timestamp() if written else changed, changed
 
 
-def _settle(draft: Path, final: Path) -> None:
+def settle(draft: Path, final: Path) -> None:
     """Pulumi leaves it to the system when a file reaches the disk, and a power cut may come first."""
     _flush(draft)
     draft.replace(final)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,6 +64,7 @@ workers:
 #     - {{cron: "0 2 * * sat", duration: 4h}}
 
 # The state is in .talostack/ unless you name a Pulumi backend, here or, with a password, in secrets.yaml.
+# Once the cluster is made, use `talostack move-state` for that.
 # state:
 #   backend: s3://bucket/prefix
 
@@ -106,10 +108,9 @@ def edits(name: str | None) -> list[Edit]:
     """.gitignore comes first, so that the secrets are never there without it."""
     if not Path(CLUSTER_FILE).exists() and any(map(Path.exists, map(Path, PROJECT_FILES))):
         raise BadInput("This folder has a Pulumi program, which needs no cluster.yaml. Use an empty folder.")
-    addons, cluster, found = files.installed().addons, Path(CLUSTER_FILE), []
+    addons, cluster = files.installed().addons, Path(CLUSTER_FILE)
     git_ignore.require_ignorable(Path(SECRETS_FILE))
-    if lines := git_ignore.missing(_IGNORED):
-        found.append(_addition(git_ignore.IGNORE_FILE, f"ignore {', '.join(lines)}", "".join(f"{n}\n" for n in lines)))
+    found = ignoring(_IGNORED)
     if cluster.exists():
         present, text = files.read_mapping(cluster)
         if name not in (None, present.get("name")):
@@ -127,6 +128,12 @@ def edits(name: str | None) -> list[Edit]:
     if not file.exists() or file.read_bytes() != schema:
         found.append(Edit(file, "update" if file.exists() else "create", schema))
     return found
+
+
+def ignoring(patterns: Sequence[str]) -> list[Edit]:
+    if not (lines := git_ignore.missing(patterns)):
+        return []
+    return [_addition(git_ignore.IGNORE_FILE, f"ignore {', '.join(lines)}", "".join(f"{n}\n" for n in lines))]
 
 
 def _name(given: str | None) -> str:

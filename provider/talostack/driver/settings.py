@@ -1,10 +1,13 @@
 """The two sections that only the command reads: where the state is, and how to sign in to the cloud."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, unquote
 
+from talostack.driver.failures import BadInput
 from talostack.spec import fields
 from talostack.spec.model import Model
 
@@ -51,6 +54,8 @@ SECRET_VARIABLES = (
     "TALOSTACK_BACKUP_PASSPHRASE",
     "AWS_SECRET_ACCESS_KEY",
 )
+_BACKENDS = ("file", "s3", "gs", "azblob", "postgres", "https", "http")
+_SECRET_PARAMETER = re.compile(r"password|secret|token|^sig$", re.IGNORECASE)
 _IRREGULAR = {"name": "OS_CLOUD", "region": "OS_REGION_NAME", "ca_file": "OS_CACERT"}
 _PROVIDER_SETTINGS = {
     "cloud": "OS_CLOUD",
@@ -76,6 +81,41 @@ _PROVIDER_SETTINGS = {
     "insecure": "OS_INSECURE",
     "endpointType": "OS_ENDPOINT_TYPE",
 }
+
+
+def checked_backend(text: str) -> str:
+    """Pulumi takes a scheme that it does not know for Pulumi Cloud, and would send a token there."""
+    url = text.removeprefix("\ufeff").strip()
+    scheme, _, rest = url.partition("://")
+    if scheme not in _BACKENDS or not rest or not url.isprintable():
+        raise BadInput(
+            "URL: it is not that of a Pulumi backend. Give one line that starts with file://, s3://, gs://, azblob://, "
+            "postgres:// or https://."
+        )
+    return url
+
+
+def absolute_backend(url: str) -> str:
+    """Pulumi does not run in the current folder."""
+    is_relative = url.startswith("file://") and not url.startswith(("file:///", "file://~"))
+    return f"file://{Path(url.removeprefix('file://')).absolute()}" if is_relative else url
+
+
+def backend_secrets(url: str) -> list[str]:
+    """The passwords and tokens in it, also one that should have been percent-encoded."""
+    rest = url.partition("://")[2]
+    login = "" if url.startswith("file://") else rest.rpartition("@")[0].partition(":")[2]
+    given = [value for name, value in parse_qsl(rest.partition("?")[2]) if _SECRET_PARAMETER.search(name)]
+    return list(filter(None, (login, unquote(login), *given)))
+
+
+def is_secret(url: str) -> bool:
+    """It takes in all that is refused in cluster.yaml."""
+    return bool(backend_secrets(url) or has_password(url))
+
+
+def has_password(url: str) -> bool:
+    return bool(re.search(r"://[^/@]*:[^/]*@|password=", url))
 
 
 def cloud_variables(cloud: Cloud) -> dict[str, str]:
