@@ -200,6 +200,19 @@ def test_a_move_goes_on_after_each_kill_and_takes_in_what_ran_between(shared, mo
 
 
 @pytest.mark.thorough
+def test_a_half_done_rename_and_the_copy_of_a_removed_addon_are_cleared_up(shared, monkeypatch):
+    write("prod.argocd")
+    killed_at(monkeypatch, Store, "rename", 1, shared.as_uri())
+    with opened() as place:
+        place.engine.forget("prod.argocd", force=True)
+    killed_at(monkeypatch, Store, "rename", 2, shared.as_uri())
+    stacks = LOCAL / ".pulumi/stacks/talostack"
+    shutil.copy(stacks / "prod.cilium.json", stacks / f"{stacks_in(LOCAL)[0]}.cilium.json")
+    call("move-state", shared.as_uri())
+    assert (stacks_in(shared), [name.partition("_")[2] for name in stacks_in(LOCAL)]) == (STACKS, STACKS)
+
+
+@pytest.mark.thorough
 def test_a_run_that_gets_in_after_the_copy_is_not_lost(shared, monkeypatch):
     rename = Store.rename
 
