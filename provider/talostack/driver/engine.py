@@ -20,7 +20,7 @@ from pulumi import automation
 from talostack.clients import state_files
 from talostack.clients.state_files import Backend, StateFile
 from talostack.config.redact import scrub
-from talostack.driver import interrupts, locks, state_repair
+from talostack.driver import interrupts, locks, moved, state_repair
 from talostack.driver.events import Listener, Transcript
 from talostack.driver.failures import BadInput, CutShort, UnfinishedResize
 from talostack.driver.pulumi_process import PulumiProcess
@@ -41,6 +41,11 @@ _UNREADABLE = re.compile(r"Invalid power_state for instance (\S+): (\w+)")
 class _Workspace(automation.LocalWorkspace):
     def select_stack(self, stack_name: str) -> None:
         """Each call names its stack, and the user's own selection must stay as it is."""
+
+    def create_stack(self, stack_name: str) -> None:
+        """To select it, Pulumi would write the backend's URL with its password into its home."""
+        provider = ["--secrets-provider", self.secrets_provider] if self.secrets_provider else []
+        self._run_pulumi_cmd_sync(["stack", "init", stack_name, "--no-select", *provider])
 
     def stack_outputs(self, stack_name: str) -> automation.OutputMap:
         """They are read from the snapshot, which saves two runs of the CLI after each update."""
@@ -144,6 +149,8 @@ class Engine:
     def snapshot(self, stack: str) -> Snapshot | None:
         with self._explained(), contextlib.suppress(automation.StackNotFoundError):
             return Snapshot.of(self._workspace().export_stack(stack).deployment or {})
+        if self.inline:
+            moved.refuse(stack, self.stacks())
         return None
 
     def forget(self, stack: str, *, force: bool = False) -> None:

@@ -2,19 +2,17 @@
 
 import functools
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from talostack import preflight
 from talostack.addons import door
 from talostack.config.redact import is_distinctive, scrub
 from talostack.driver import user_files
 from talostack.driver.failures import BadInput
-from talostack.driver.settings import SECRET_ONLY, Settings
+from talostack.driver.settings import SECRET_ONLY, Settings, backend_secrets, has_password
 from talostack.spec import documents, problems, shapes
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import NAME, Declaration, parse
@@ -80,8 +78,8 @@ class Files:
     def settings(self) -> Settings:
         sieve = Sieve(frozenset(), self.secret)
         kept = sieve.value(Settings, {key: self.merged.get(key) for key in _OWN}, ())
-        has_password = re.search(r"://[^/@]*:[^/]*@|password=", documents.dig(kept, "state", "backend") or "")
-        secret_only = [*SECRET_ONLY, *[("state", "backend")] * bool(has_password)]
+        backend = documents.dig(kept, "state", "backend") or ""
+        secret_only = [*SECRET_ONLY, *[("state", "backend")] * has_password(backend)]
         cloud = kept.get("cloud", {})
         if cloud.keys() - {"region", "caFile"} and not cloud.keys() & {"name", "authUrl"}:
             sieve.problems.append(Problem(("cloud",), "it does not say which cloud", "Add authUrl or name"))
@@ -161,8 +159,7 @@ class Files:
                 for key in path:
                     value = value[key]
                 if path == ("state", "backend"):
-                    password = str(value).rpartition("@")[0].partition("://")[2].partition(":")[2]
-                    yield from (str(value), password, unquote(password))
+                    yield from (str(value), *backend_secrets(str(value)))
                 elif path[0] not in _OWN or path in SECRET_ONLY:
                     # A patch is full of short words that are no secret, and that messages need.
                     texts = documents.scalars(value)

@@ -15,6 +15,7 @@ from talostack.driver.failures import BadInput
 from talostack.driver.files import CLUSTER_FILE, SECRETS_FILE, Files
 from talostack.driver.scaffold import LOCAL_STATE, PROJECT_FILES
 from talostack.errors import TalostackError
+from talostack.policy.state_moves import original
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Workplace:
     def refuse_a_new_name(self) -> None:
         """Before a cluster is made. Local state serves one, so another name there would be left running, unseen."""
         if self.engine.environment["PULUMI_BACKEND_URL"] == _local_backend():
-            for other in {name.partition(".")[0] for name in self.engine.stacks()} - {self.stack}:
+            for other in {original(name).partition(".")[0] for name in self.engine.stacks()} - {self.stack}:
                 raise BadInput(
                     f"name: this folder's state holds the cluster {other}. Put that back, or destroy it first."
                 )
@@ -136,9 +137,7 @@ def _environment(files: Files) -> dict[str, str]:
     backend = state.backend or (None if has_local_state else os.environ.get("PULUMI_BACKEND_URL"))
     if not backend:
         LOCAL_STATE.mkdir(mode=0o700, parents=True, exist_ok=True)
-    elif backend.startswith("file://") and not backend.startswith(("file:///", "file://~")):
-        backend = f"file://{Path(backend.removeprefix('file://')).absolute()}"
-    environment["PULUMI_BACKEND_URL"] = backend or _local_backend()
+    environment["PULUMI_BACKEND_URL"] = settings.absolute_backend(backend) if backend else _local_backend()
     if state.passphrase:
         environment["PULUMI_CONFIG_PASSPHRASE"] = state.passphrase
     elif not (backend or state.secrets_provider or any(name.startswith("PULUMI_CONFIG_PASS") for name in environment)):
