@@ -1,5 +1,6 @@
 """Pods that nothing would start again, and local volumes. The tests share one cluster, and run in order."""
 
+import copy
 import json
 
 import pytest
@@ -30,6 +31,20 @@ def stack(lab, tmp_path_factory):
 
 def pods(stack):
     return stack.kubectl("get", "pods", "-o", "name").split()
+
+
+def test_plain_pulumi_neither_empties_a_pool_nor_downgrades_on_a_yes_or_a_star(stack):
+    declared = copy.deepcopy(stack.spec)
+    stack.spec["talos"]["version"], stack.spec["rollout"] = "v1.12.5", {"allowLoss": ["*"]}
+    del stack.spec["workers"]
+    try:
+        outputs = stack.up("--continue-on-error", ok=False), stack.preview(ok=False)
+    finally:
+        stack.clusters["keep"] = declared
+    for output in outputs:
+        assert "allowLoss: [pool/general, downgrade/talos/v1.12.5]" in output
+    assert stack.events() == []
+    stack.assert_settled()
 
 
 def test_without_consent_the_safe_work_is_done_and_the_run_fails_naming_pod_and_volume(stack):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from support.consent import allow
 from support.hand_built import eventually
 from support.stack import Stack, declaration
 from support.workloads import assert_converged, running_cluster
@@ -13,6 +14,10 @@ LIFE = ("cordon", "etcd-leave", "delete", "boot", "etcd-join")
 
 def control_planes(*numbers):
     return [f"scale-controlplane-{number}" for number in numbers]
+
+
+def removal_of(*numbers):
+    return [f"controlPlane/{name}" for name in control_planes(*numbers)]
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +59,7 @@ def test_three_become_five_and_three_again(stack):
     assert_converged(stack)
 
     stack.spec["controlPlane"]["count"] = 3
+    allow(stack, *removal_of(4, 5))
     stack.up("--parallel", "64")
     for name in control_planes(4, 5):
         assert stack.story(name, *LIFE) == ["cordon", "etcd-leave", "delete"]
@@ -79,6 +85,7 @@ def test_with_one_of_three_dead_no_healthy_control_plane_is_upgraded_or_removed(
     stack.spec["timeouts"]["safe"] = "3s"
 
     stack.spec["talos"]["version"] = "v1.12.5"
+    allow(stack, "downgrade/talos/v1.12.5")
     output = stack.up(ok=False)
     assert "warning: scale-controlplane-2 does not answer" in output
     assert "the etcd member scale-controlplane-2 is not healthy" in output
@@ -105,6 +112,9 @@ def test_with_a_dead_node_an_update_removes_a_worker_and_updates_the_outputs_bef
 def test_the_dead_one_is_replaced_through_the_survivors(stack):
     """R12."""
     stack.spec["nodeOverrides"]["scale-controlplane-2"] = {"retired": True}
+    assert "allowLoss: [controlPlane/scale-controlplane-2]" in stack.up(ok=False)
+    assert stack.events(*LIFE) == []
+    allow(stack, *removal_of(2))
     stack.up()
     assert stack.members("scale-controlplane-1") == control_planes(1, 3, 4)
     assert stack.ready_nodes() == sorted(stack.servers())
@@ -128,6 +138,7 @@ def test_a_member_that_fails_to_leave_etcd_keeps_its_server(lab, stack):
     """R13."""
     servers = stack.server_ids()
     stack.spec["controlPlane"]["count"] = 1
+    allow(stack, *removal_of(3, 4))
     stack.spec["timeouts"]["safe"] = "5s"
     lab.fault("scale-controlplane-4", "etcd-leave-fails")
     output = stack.up("--continue-on-error", ok=False)
@@ -143,6 +154,7 @@ def test_three_become_one_a_count_is_lowered_and_a_pool_is_removed(stack):
     last = max(stack.servers())
     stack.spec["workers"]["general"]["count"] = 1
     del stack.spec["workers"]["batch"]
+    allow(stack, "pool/batch")
     assert "scale-controlplane-3: remove: drain, leave etcd" in stack.up("--parallel", "64")
     for name in control_planes(3, 4):
         assert stack.story(name, *LIFE) == ["cordon", "etcd-leave", "delete"]

@@ -13,7 +13,11 @@ from talostack.cli import printing
 from talostack.cli.node_table import NodeTable
 from talostack.cli.options import say
 from talostack.driver.events import STEP, Activity, Listener, kind_of
+from talostack.driver.failures import NotConfirmed
 from talostack.driver.parts import Audience, Part
+from talostack.policy import declared_losses
+from talostack.policy.losses import Loss
+from talostack.steps import planned_files
 from talostack.steps.reporting import Report
 
 _MOST_NAMED = 3
@@ -45,6 +49,8 @@ class Terminal(Audience):
     yes: bool = False
     stderr: bool = False
     """With -o, the standard output is for the data alone."""
+    files: planned_files.Digests = field(default_factory=dict)
+    """Those that the plans are made from. A yes holds only while they are the same."""
     _warned: set[str] = field(default_factory=set)
 
     def write(self, words: str) -> None:
@@ -61,8 +67,19 @@ class Terminal(Audience):
         if lines := list(plan_lines(part)):
             self.write("\n".join([f"Plan for {part.name}:", *lines]).replace("\n", "\n  "))
 
+    @property
+    def asks(self) -> bool:
+        return not self.yes and bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+    def answers_for(self, part: Part) -> list[Loss]:
+        asked = super().answers_for(part)
+        if not self.asks and (missing := [each for each in asked if each.is_declared]):
+            raise NotConfirmed(declared_losses.refusal(missing))
+        return asked
+
     def confirm(self, deletions: Sequence[str]) -> None:
         printing.confirm(deletions, yes=self.yes)
+        planned_files.require_unchanged(self.files)
 
     def for_a_second_plan(self) -> Audience:
         return replace(self, yes=False)

@@ -1,5 +1,7 @@
 """plan, converge, destroy and unlock."""
 
+import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +16,10 @@ if TYPE_CHECKING:
 
 Only = Annotated[str | None, typer.Option(metavar="NAME", help="Only this add-on, or `cluster` for no add-on.")]
 Refresh = Annotated[bool, typer.Option(help="First read what was changed in the cloud by hand.")]
+AllowLoss = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAMES", help="Consent for this run to what rollout.allowLoss takes, with commas between."),
+]
 
 
 def plan(
@@ -32,13 +38,16 @@ def converge(
     only: Only = None,
     refresh: Refresh = True,
     no_backup: NoBackup = False,
+    allow_loss: AllowLoss = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
     _: Directory = None,
 ) -> None:
     """Make the cluster and its add-ons match cluster.yaml. It asks before any deletion."""
-    _converge(only, refresh, output, None, None, dry_run=dry_run, yes=yes, no_backup=no_backup)
+    _converge(
+        only, refresh, output, None, None, dry_run=dry_run, yes=yes, no_backup=no_backup, allowed=allow_loss or ()
+    )
 
 
 def _converge(
@@ -51,13 +60,21 @@ def _converge(
     dry_run: bool,
     yes: bool,
     no_backup: bool = False,
+    allowed: Sequence[str] = (),
 ) -> None:
     from talostack.cli.audience import Terminal
     from talostack.driver import backup, converge, parts
+    from talostack.policy import losses
+    from talostack.spec.rollout import LossName
+    from talostack.steps import planned_files
 
+    names = [options.checked("--allow-loss", LossName, name) for given in allowed for name in given.split(",")]
+    consent = {losses.VARIABLE: ",".join([*names, os.environ.get(losses.VARIABLE, "")])}
     with options.opened(stack, cluster, repairs=not dry_run) as place:
+        files = place.files.digests if place.files else {}
         engine = backup.for_updates(place, wanted=not no_backup)
-        run = parts.Run(engine, Terminal(yes, stderr=bool(output)), dry_run, refresh)
+        engine = engine.with_variables(consent | planned_files.as_variables(files))
+        run = parts.Run(engine, Terminal(yes, stderr=bool(output), files=files), dry_run, refresh)
         _conclude(converge.converge(place, run, only), output)
 
 

@@ -31,13 +31,19 @@ class Journal(Terminal):
         self.board.saw(part)
         super().planned(part)
 
+    @property
+    def asks(self) -> bool:
+        return False
+
     def answers_for(self, part: Part) -> list[Loss]:
         """A --yes of long ago has seen no pod or volume of today's."""
+        super().answers_for(part)
         return []
 
     def confirm(self, deletions: Sequence[str]) -> None:
         if not self.yes:
             Audience.confirm(self, deletions)
+        super().confirm(deletions)
 
     def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -14,7 +14,7 @@ def watch(
     interval: Annotated[str, typer.Option(metavar="DURATION", help="The pause between two rounds.")] = "5m",
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="For health and metrics.")] = "127.0.0.1:9843",
     dry_run: DryRun = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Allow deletions too.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Allow the deletions that need no consent by name.")] = False,
     no_backup: NoBackup = False,
     stack: Stack = None,
     cluster: Cluster = None,
@@ -32,7 +32,14 @@ def watch(
             board = metrics.Board(place.cluster or place.stack)
         with metrics.serving(board, listen) as url:
             log(f"serving {url}/metrics")
-            choice, journal = workplace.Choice(stack, cluster), Journal(yes, board=board)
-            watch.watch(choice, journal, board, log, interval=seconds, dry_run=dry_run, backup=not no_backup)
+            watch.watch(
+                workplace.Choice(stack, cluster),
+                lambda files: Journal(yes, files=files, board=board),
+                board,
+                log,
+                interval=seconds,
+                dry_run=dry_run,
+                backup=not no_backup,
+            )
     except Interrupted:
         log("stopped")

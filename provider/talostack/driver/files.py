@@ -18,6 +18,7 @@ from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import NAME, Declaration, parse
 from talostack.spec.problems import Invalid, Problem, Refused
 from talostack.spec.sieve import Sieve, is_blank
+from talostack.steps import planned_files
 
 CLUSTER_FILE, SECRETS_FILE = "cluster.yaml", "secrets.yaml"
 _OWN = tuple(shapes.fields_of(Settings))
@@ -45,6 +46,12 @@ class Files:
             if hidden.stat().st_mode & 0o007:
                 warnings.append(f"Everyone can read {hidden}. Run `chmod 600 {hidden}`.")
         return cls(path, merged, frozenset(secret), installed(), tuple(warnings), texts)
+
+    @property
+    def digests(self) -> planned_files.Digests:
+        """Of the very text that was read."""
+        found = {name: planned_files.digest(text) for name, text in self.texts.items()}
+        return {path: found.get(Path(path).name) for path in paths(self.path)}
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -166,6 +173,11 @@ class Files:
                     yield from texts if isinstance(value, str) else filter(is_distinctive, texts)
 
         return list(filter(None, values()))
+
+
+def paths(path: Path) -> list[str]:
+    """All that a declaration is read from. Links stay, as a checkout may be updated by moving one."""
+    return [str(each.absolute()) for each in (path, path.with_name(SECRETS_FILE))]
 
 
 def installed() -> door.Installed:

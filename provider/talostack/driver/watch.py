@@ -3,17 +3,22 @@
 import random
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
-from talostack.driver import workplace
+from talostack.driver import files, workplace
 from talostack.driver.backup import Schedule, for_updates
 from talostack.driver.converge import Outcome, converge
 from talostack.driver.failures import BadInput, Locked
 from talostack.driver.metrics import Board
 from talostack.driver.parts import Audience, Run
 from talostack.errors import TalostackError
+from talostack.steps import planned_files
+from talostack.steps.planned_files import Digests
 
 LONGEST_PAUSE = 3600
+# Seconds for which changed files must stay the same. An editor, a checkout or a copy may be half-way through them.
+QUIET = 10
 
 
 def pause(interval: float, failures: int) -> float:
@@ -21,9 +26,26 @@ def pause(interval: float, failures: int) -> float:
     return float(min(interval * 2 ** min(failures, 20), max(interval, LONGEST_PAUSE)))
 
 
+def settled(known: Digests, say: Callable[[str], None]) -> Digests:
+    """Waits until the files have stopped changing, unless they are as `known`. Their times prove nothing."""
+
+    def look() -> Digests:
+        return {path: planned_files.read(path) for path in files.paths(Path(files.CLUSTER_FILE))}
+
+    seen, quiet = look(), 0
+    if seen == known or not any(seen.values()):
+        return seen
+    say(f"waiting until the files have not changed for {QUIET} s")
+    while quiet < QUIET:
+        time.sleep(1)
+        now = look()
+        seen, quiet = now, quiet + 1 if now == seen else 0
+    return seen
+
+
 def watch(
     choice: workplace.Choice,
-    audience: Audience,
+    audience: Callable[[Digests], Audience],
     board: Board,
     say: Callable[[str], None],
     *,
@@ -33,17 +55,23 @@ def watch(
 ) -> NoReturn:
     failures, backups = 0, Schedule(board, say)
     backups.start()
+    known: Digests = {}
     while True:
         outcome: Outcome | None = None
+        known = settled(known, say)
         try:
             # The files are read anew, so a `git pull` is all that a change takes.
             with workplace.opened(choice, say, repairs=not dry_run) as place:
+                planned = place.files.digests if place.files else {}
+                if place.files and planned != known:
+                    continue
                 if (place.cluster or place.stack) != board.cluster:
                     raise BadInput(f"name: it was {board.cluster} when watch started. Put it back.")
                 if not board.certificates:
                     board.certify(place.find())
                 backups.follow(place)
-                run = Run(for_updates(place, wanted=backup), audience, dry_run, may_create=False)
+                engine = for_updates(place, wanted=backup).with_variables(planned_files.as_variables(planned))
+                run = Run(engine, audience(planned), dry_run, may_create=False)
                 outcome = converge(place, run)
                 backups.follow(place, outcome.deployed)
             errors = outcome.errors
@@ -52,7 +80,8 @@ def watch(
             say(str(error))
         result = "success" if not errors else "locked" if all(isinstance(e, Locked) for e in errors) else "failure"
         board.ended(result, outcome)
-        failures = failures + 1 if result == "failure" else 0
+        # Files that have changed meanwhile deserve a prompt try.
+        failures = failures + 1 if result == "failure" and not planned_files.changed(known) else 0
         # Two runners that meet at the lock may both give way, so they must not keep step.
         seconds = pause(interval, failures) * random.uniform(0.9, 1.1)
         say(f"round: {result}; the next is in {seconds:.0f} s")

@@ -15,6 +15,7 @@ from talostack.spec.documents import dig
 # The user sets this for one run, to what rollout.allowLoss takes, with commas between.
 VARIABLE = "TALOSTACK_ALLOW_LOSS"
 HELD = "a pod or a local volume would be lost without consent"
+POOL, CONTROL_PLANE, DATA_VOLUME, DOWNGRADE = _DECLARED = ("pool/", "controlPlane/", "dataVolume/", "downgrade/")
 _MOST_SUGGESTED = 10
 
 
@@ -37,11 +38,22 @@ class Loss:
         return self.name.startswith(pod_name(""))
 
     @property
+    def is_declared(self) -> bool:
+        return is_declared(self.name)
+
+    @property
     def in_plan(self) -> str:
         return f"{self} ({'allowed' if self.allowed else 'needs consent'})"
 
     def under(self, patterns: Iterable[str]) -> "Loss":
+        if self.is_declared:
+            return replace(self, allowed=self.name in patterns)
         return replace(self, allowed=any(fnmatchcase(self.name, pattern) for pattern in patterns))
+
+
+def is_declared(name: str) -> bool:
+    """Whether it is one of `declared_losses`, for which no `*` and no --yes stands."""
+    return name.startswith(_DECLARED)
 
 
 def pod_name(pod: str) -> str:

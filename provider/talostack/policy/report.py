@@ -6,6 +6,7 @@ from talostack.config import machine
 from talostack.policy.live import Cluster
 from talostack.policy.plan import Plan
 from talostack.policy.version_path import Hop
+from talostack.spec.versions import Version
 
 
 def hop_words(hops: tuple[Hop, ...]) -> list[str]:
@@ -38,7 +39,8 @@ def plan_lines(plan: Plan, live: Cluster) -> Iterator[str]:
     yield from nodes(plan.heavy)
     if hops := plan.versions.after:
         first = "" if live.guest else "the control plane, then "
-        yield f"Move to {', then '.join(hop_words(hops))}: {first}each kubelet (no reboot)"
+        verb = "Downgrade" if _goes_back(live, plan.versions.kubernetes_after(hops)) else "Move"
+        yield f"{verb} to {', then '.join(hop_words(hops))}: {first}each kubelet (no reboot)"
     if plan.manifests.goes:
         yield f"{plan.manifests.words} (their pods may restart)"
     yield from nodes(plan.last)
@@ -63,7 +65,7 @@ def waiting(plan: Plan, live: Cluster, kubernetes: str) -> list[str]:
     if reason := plan.manifests.waits_because:
         lines.append(f"{plan.manifests.words}: waits, as {reason}")
     if reason := plan.versions.kubernetes_waits:
-        return [*lines, f"Kubernetes {kubernetes}: waits, as {reason}"]
+        return [*lines, f"{'Downgrade to ' * _goes_back(live, kubernetes)}Kubernetes {kubernetes}: waits, as {reason}"]
     if not plan.has_work:
         behind = (name for name in plan.nodes if kubelet_version(live, name) not in (None, kubernetes))
         lines += [f"{name}: kubelet {kubernetes}: waits, as its nodeOverrides entry has hold" for name in behind]
@@ -90,6 +92,10 @@ def warnings(plan: Plan, live: Cluster) -> Iterator[str]:
                 f"{node.name} does not answer, so it is left as it is, and {blocked}. To replace it, raise its "
                 "generation in nodeOverrides. If its server was deleted, run `pulumi up --refresh`."
             )
+
+
+def _goes_back(live: Cluster, kubernetes: str) -> bool:
+    return any(Version.parse(running) > Version.parse(kubernetes) for running in live.control_plane_versions)
 
 
 def _is_metal(live: Cluster, name: str) -> bool:

@@ -31,7 +31,7 @@ class Summary:
     losses: dict[str, str]
     """The nodes that lose their data, and how."""
     workload_losses: list[Loss] = field(default_factory=list)
-    """The pods and local volumes that would be gone for good."""
+    """All that needs a consent: pods, volumes, pools, control planes and downgrades."""
 
 
 def summarise(goal: Goal, plan: Plan, live: Cluster | None, lost: Sequence[Loss] = ()) -> Summary:
@@ -48,7 +48,7 @@ def summarise(goal: Goal, plan: Plan, live: Cluster | None, lost: Sequence[Loss]
             in_sync=bool(live and report.in_sync(plan, live, node.name, goal.kubernetes)),
         )
     if live is None:
-        return Summary(False, nodes, [], [], [], {})
+        return Summary(False, nodes, [], [], [], {}, list(lost))
     work, diffs = list(report.plan_lines(plan, live)), list(report.diff_blocks(plan))
     return Summary(True, nodes, work, diffs, report.waiting(plan, live, goal.kubernetes), losses(plan), list(lost))
 

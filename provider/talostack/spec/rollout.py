@@ -24,11 +24,17 @@ def _portion(value: object) -> str:
     return text
 
 
-_LOSS = fields.matching(
-    r"\*|(pod|volume)/(\*|[a-z0-9*-]{1,63}/[a-z0-9*.-]{1,253})",
-    "a pod or a volume",
-    "Write pod/NAMESPACE/NAME or volume/NAMESPACE/CLAIM, in which * stands for anything",
-)
+LossName = Annotated[
+    fields.Text,
+    fields.matching(
+        r"\*|(pod|volume)/(\*|[a-z0-9*-]{1,63}/[a-z0-9*.-]{1,253})"
+        r"|(pool|controlPlane|dataVolume)/[a-z0-9.-]{1,253}"
+        r"|downgrade/(talos/v|kubernetes/)\d{1,4}\.\d{1,4}\.\d{1,4}(-[0-9a-z.]+)?",
+        "a pod, a volume, a pool, a control plane or a downgrade",
+        "Write pod/NAMESPACE/NAME or volume/NAMESPACE/CLAIM, in which * stands for anything. Or, without a *, "
+        "pool/NAME, controlPlane/NODE, dataVolume/NAME, downgrade/talos/v1.12.5 or downgrade/kubernetes/1.34.2",
+    ),
+]
 
 
 class Rollout(Model):
@@ -52,9 +58,11 @@ class Rollout(Model):
     nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool."""
     force_drain: fields.Flag = False
     """Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets."""
-    allow_loss: list[Annotated[fields.Text, _LOSS]] = Field(default=[], examples=[["pod/ci/*"]])
+    allow_loss: list[LossName] = Field(default=[], examples=[["pod/ci/*"]])
     """What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes
-    of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`."""
+    of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+    Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a
+    data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`)."""
     kept_storage_classes: list[fields.Reference] = Field(default=[])
     """The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the
     removal of their node needs consent."""

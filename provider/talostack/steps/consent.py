@@ -10,7 +10,7 @@ from talostack.errors import TalostackError
 from talostack.policy import local_volumes, losses
 from talostack.policy.live import KubeNode
 from talostack.policy.losses import Loss
-from talostack.steps import reporting
+from talostack.steps import planned_files, reporting
 from talostack.steps.session import Session
 from talostack.steps.waiting import NotYet
 
@@ -65,8 +65,12 @@ def _alone(session: Session, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
 
 
 def _judged(session: Session, found: Iterable[Loss]) -> list[Loss]:
+    return judged(found, session.terms.allow_loss)
+
+
+def judged(found: Iterable[Loss], allow_loss: Iterable[str]) -> list[Loss]:
     given = (each.strip() for each in os.environ.get(losses.VARIABLE, "").split(","))
-    patterns = [*session.terms.allow_loss, *given]
+    patterns = [*allow_loss, *given]
     return [each.under(patterns) for each in found]
 
 
@@ -97,3 +101,5 @@ def require(session: Session, *names: str, wipes: bool = False, removes: bool = 
 
     subject = names[0] if len(names) == 1 else f"{len(names)} nodes"
     session.persist(f"{subject} to have nothing to lose", attempt)
+    if wipes:
+        planned_files.require_unchanged()

@@ -1,0 +1,102 @@
+"""Files that are written while watch or converge runs, and what a --yes cannot answer."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from talostack.cli.audience import Terminal
+from talostack.cli.journal import Journal
+from talostack.driver import watch
+from talostack.driver.failures import NotConfirmed
+from talostack.driver.files import Files
+from talostack.driver.parts import Part
+from talostack.errors import TalostackError
+from talostack.policy.losses import Loss
+from talostack.policy.summary import Summary
+from talostack.steps import leave, planned_files
+from talostack.steps.reporting import Report
+from unit.steps.test_consent import W1, api, session  # noqa: F401
+
+CLUSTER, SECRETS = Path("cluster.yaml"), Path("secrets.yaml")
+CUT = "name: prod\n"
+WHOLE = CUT + "workers: {}\n"
+
+
+@pytest.fixture
+def planned(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    CLUSTER.write_text(WHOLE, encoding="utf-16")
+    digests = Files.read(CLUSTER).digests
+    monkeypatch.setenv(*planned_files.as_variables(digests).popitem())
+    return digests
+
+
+def settled(monkeypatch, known, writes):
+    """`writes` go by the second. Returns what was settled on, and after how many."""
+    slept = []
+
+    def sleep(seconds):
+        slept.append(seconds)
+        if write := writes.get(sum(slept)):
+            write()
+
+    monkeypatch.setattr(watch, "time", SimpleNamespace(sleep=sleep))
+    return watch.settled(known, print), sum(slept)
+
+
+def test_files_that_are_as_in_the_last_round_cost_no_wait(planned, monkeypatch):
+    assert settled(monkeypatch, planned, {}) == (planned, 0)
+
+
+def test_a_cut_file_is_waited_out_and_each_write_starts_the_wait_again(planned, monkeypatch):
+    CLUSTER.write_text(CUT)
+    writes = {4: lambda: CLUSTER.write_text(WHOLE), 9: SECRETS.touch, 12: SECRETS.unlink}
+    assert settled(monkeypatch, planned, writes) == (planned, 12 + watch.QUIET)
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        (lambda: CLUSTER.write_text(CUT), "cluster.yaml"),
+        (lambda: CLUSTER.write_bytes(b"\xff"), "cluster.yaml"),
+        (CLUSTER.unlink, "cluster.yaml"),
+        (SECRETS.touch, "secrets.yaml"),
+    ],
+)
+def test_a_yes_holds_only_while_the_files_are_the_same(planned, change, name):
+    audiences = Terminal(yes=True, files=planned), Journal(yes=True, files=planned, board=None)
+    CLUSTER.write_text(WHOLE)
+    for audience in audiences:
+        audience.confirm(["remove the add-on flux"])
+    change()
+    for audience in audiences:
+        with pytest.raises(TalostackError, match=f"^{name} changed after the plan"):
+            audience.confirm(["remove the add-on flux"])
+
+
+def test_a_file_that_changes_during_the_drain_keeps_the_node(planned, api):  # noqa: F811
+    api.after_cordon = lambda: CLUSTER.write_text(CUT)
+    with pytest.raises(TalostackError, match="nothing more is removed"):
+        leave.remove(session(), W1)
+    assert ("PATCH", "w1") in api.writes
+    assert ("DELETE", "w1") not in api.writes
+
+
+def test_it_keeps_the_server_of_a_node_that_has_left_already(planned, api, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(api, "node", lambda _: None)
+    leave.leave(session(), W1, "server")
+    CLUSTER.write_text(CUT)
+    with pytest.raises(TalostackError, match="nothing more is removed"):
+        leave.leave(session(), W1, "server")
+
+
+@pytest.mark.parametrize("audience", [Terminal(), Terminal(yes=True), Journal(yes=True, board=None)])
+def test_without_a_person_only_a_name_answers_for_a_pool(audience):
+    def part(loss):
+        return Part("cluster", report=Report(Summary(True, {}, [], [], [], {}, [loss]), None, {}, ""))
+
+    loss = Loss("w1", "pool/web", "empty the pool web", "mark")
+    with pytest.raises(NotConfirmed, match="--allow-loss pool/web"):
+        audience.answers_for(part(loss))
+    assert audience.answers_for(part(loss.under(["pool/web"]))) == []
