@@ -11,7 +11,6 @@ import yaml
 from lab import control, environment
 from support.command import Folder, plain
 from support.stack import CALLERS, Stack, declaration
-from support.workloads import started
 
 pytestmark = pytest.mark.thorough
 OLD, NEW, ELSEWHERE = "v1.12.5", "v1.12.6", "192.0.2.7"
@@ -52,7 +51,10 @@ def test_converge_opens_the_way_and_then_shows_the_plan_that_it_runs(lab, tmp_pa
 
 @pytest.fixture(scope="module")
 def stack(lab, tmp_path_factory):
-    return started(Stack(lab, tmp_path_factory.mktemp("bound"), {"bound": declaration(1, 1, talos=OLD)}))
+    made = Stack(lab, tmp_path_factory.mktemp("bound"), {"bound": declaration(1, 1, talos=OLD)})
+    made.up()
+    made.save_credentials()
+    return made
 
 
 def up_after_asking(stack, meanwhile):

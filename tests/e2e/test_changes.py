@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from support.consent import allow
 from support.manual import shell
 from support.rack import machines_of, metal_declaration, rack
 from support.stack import Stack, secret
@@ -134,6 +135,7 @@ def test_the_installers_kernel_arguments_are_refused_alone_and_precede_an_upgrad
     pool["configPatches"].append(patch)
     assert "would change machine.install.extraKernelArgs" in stack.preview(ok=False)
     pool["talosVersion"] = "v1.12.4"
+    allow(stack, "downgrade/talos/v1.12.4")
     stack.up()
     assert stack.story(WORKERS[0], "cordon", "apply", "down") == ["cordon", "apply", "apply", "down"]
     pool["configPatches"].remove(patch)

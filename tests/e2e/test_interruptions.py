@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from support.consent import allow
 from support.disks import ephemeral_disk, wipes
 from support.stack import Stack, declaration
 from support.workloads import assert_converged, started
@@ -42,7 +43,9 @@ def at(moment, node):
 def stack(lab, tmp_path_factory):
     spec = declaration(workers=3)
     spec["workers"]["general"]["flavor"] = "scratch"
-    return started(Stack(lab, tmp_path_factory.mktemp("kill"), {"kill": spec}))
+    stack = Stack(lab, tmp_path_factory.mktemp("kill"), {"kill": spec})
+    allow(stack, "downgrade/talos/v1.12.5")
+    return started(stack)
 
 
 def workers(stack):
@@ -69,7 +72,7 @@ def test_a_saved_plan_is_accepted(stack):
     add_a_worker(stack)
     stack.spec["workers"]["general"]["labels"] = {"planned": "yes"}
     flip(stack.spec["workers"]["general"], "talosVersion")
-    experimental = {"env": {"PULUMI_EXPERIMENTAL": "true"}}
+    experimental = {"env": stack.env | {"PULUMI_EXPERIMENTAL": "true"}}
     stack.preview("--save-plan", "plan.json", **experimental)
     stack.up("--plan", "plan.json", **experimental)
     assert stack.who("upgrade") == workers(stack)[:-1]
@@ -170,6 +173,7 @@ def test_an_interrupted_scale_down_finishes(stack, moment, how):
     """Retiring a control plane takes etcd from three members to four, and back down."""
     node = max(name for name in stack.servers() if "controlplane" in name)
     stack.spec["nodeOverrides"][node] = {"retired": True}
+    allow(stack, f"controlPlane/{node}")
     stack.up_until(at(moment, node), how)
     stack.resume()
     assert node not in stack.servers()

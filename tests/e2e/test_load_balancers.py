@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from support.consent import allow
 from support.stack import CALLERS, Stack, declaration
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/load-balancer"
@@ -93,6 +94,7 @@ def test_members_follow_a_scale_up(lab, stack):
 def test_members_follow_a_scale_down_and_ingress_changes_its_provider_but_not_its_address(lab, stack):
     before = stack.outputs()["ingress"]
     configure(stack, controlPlanes=1, workers=1, ingressProvider="amphora")
+    allow(stack, "controlPlane/demo-controlplane-2", "controlPlane/demo-controlplane-3")
     stack.up()
     found, cloud = listeners(lab), lab.openstack()
     assert found[6443][1] == found[50001][1] == ["demo-controlplane-1"]

@@ -8,6 +8,7 @@ import yaml
 
 from lab.hardware import GIB, Drive
 from support import leaks
+from support.consent import allow
 from support.hand_built import HandBuilt, eventually
 from support.rack import in_maintenance_mode, machines_of, rack
 from support.stack import TIMEOUTS, Stack, secret
@@ -159,6 +160,7 @@ def test_another_machine_at_a_known_address_is_left_alone_even_by_a_removal(lab,
     eventually(lambda: other.talosctl("newcomer", "version"))
     assert "iron-c does not answer as a node of this cluster" in stack.preview()
     del stack.spec["workers"]["own"]
+    allow(stack, "pool/own")
     assert "iron-c does not answer, so it may not be reset" in stack.up()
     assert sorted(stack.nodes()) == ["iron-a", "iron-b"]
     assert len(other.events("newcomer", "apply", "reset")) == 1

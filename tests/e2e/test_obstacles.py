@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.consent import allow
 from support.stack import Stack, declaration
 from support.workloads import guarded_deployment, wait_until_guarded
 
@@ -39,6 +40,7 @@ def test_a_pod_that_tolerates_the_cordon_does_not_keep_its_node(stack):
     wait_until_guarded(stack, "clinger", 1)
 
     stack.spec["workers"] = {}
+    allow(stack, "pool/general")
     stack.up()
     assert list(stack.nodes()) == list(stack.servers()) == ["odd-controlplane-1"]
     assert stack.kubectl("get", "events", "-o", "name", "--field-selector=reason=SuccessfulCreate").count("clinger") > 1

@@ -14,6 +14,7 @@ import yaml
 from releases import RELEASES, builds
 from support import leaks
 from support.command import Folder
+from support.consent import allow
 from support.hand_built import eventually
 from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, machines_of, rack
@@ -176,6 +177,7 @@ def test_a_protected_cluster_is_neither_destroyed_nor_replaced(lab, stack, lost)
 
 def test_a_recovered_stack_removes_a_machine_and_lifts_the_protection(lab, stack):
     del stack.spec["workers"]["rack"]
+    allow(stack, "pool/rack")
     stack.spec.update(yaml.safe_load(snippet("destroy.md#destroy-with-pulumi")))
     stack.up()
     assert stack.story(MACHINE, "cordon", "reset") == ["cordon", "reset"]

@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 from releases import RELEASES, builds, stacks
+from support.consent import allow
 from support.hand_built import eventually
 from support.rack import in_maintenance_mode
 
@@ -90,6 +91,7 @@ def test_servers_that_a_release_built_are_left_alone_and_can_be_removed(lab, tmp
     cluster = program["resources"]["kept"]["properties"]
     cluster["deletionProtection"] = False
     cluster["workers"]["general"]["count"] = 0
+    allow(stack, "pool/general")
     stacks.write_program(stack.folder, program)
     stack.up()
     assert stack.ready_nodes() == ["kept-controlplane-1"]

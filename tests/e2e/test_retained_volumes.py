@@ -162,6 +162,6 @@ def test_the_first_update_removes_the_last_pool_of_servers_and_keeps_its_volume(
     with folder.editing() as edited:
         del edited["openstack"], edited["workers"]
     for _ in range(2):
-        folder.run("converge", "--yes")
+        folder.run("converge", "--yes", "--allow-loss", "pool/general")
         assert volumes(lab, "mixed") == [(name, identifier, "available")]
     assert identifier in folder.run("sweep", "--volumes", "--dry-run").stdout

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from support.consent import allow
 from support.hand_built import eventually
 from support.stack import CALLERS, Stack, declaration
 from support.workloads import assert_converged, started
@@ -250,6 +251,8 @@ def test_a_rebuild_for_a_network_and_arm64_keeps_the_volumes_and_one_grows(lab, 
 def test_volumes_are_detached_behind_a_drain_and_never_under_a_hold_and_one_comes_back(lab, stack):
     pool, before = stack.spec["workers"]["general"], volumes(lab)
     declared, pool["dataVolumes"] = pool["dataVolumes"], {}
+    assert f"allowLoss: [dataVolume/{WORKER}-osd]" in stack.preview(ok=False)
+    allow(stack, f"dataVolume/{WORKER}-osd")
     stack.spec["rollout"] = {"paused": True}
     stack.up()
     assert stack.events() == []

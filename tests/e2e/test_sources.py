@@ -6,6 +6,7 @@ import copy
 import pytest
 
 from support import pod_host
+from support.consent import allow
 from support.hand_built import eventually
 from support.rack import in_maintenance_mode, machines_of, rack
 from support.stack import Stack, declaration
@@ -162,6 +163,7 @@ def test_a_cluster_is_created_grown_changed_upgraded_shrunk_and_destroyed(life):
     stack.spec["talos"]["configPatches"] = [{"machine": {"sysctls": {"vm.max_map_count": "262144"}}}]
     stack.spec["nodeOverrides"] = {worker: {"configPatches": [{"machine": {"env": {"NEEDS": "a reboot"}}}]}}
     life.resize(small=True)
+    allow(stack, *(f"controlPlane/{name}" for name in nodes.keys() - first.keys() if nodes[name]["role"] != "worker"))
     assert life.up(NEW).keys() == first.keys() == life.held_machines()
     assert set(stack.who("apply")) == set(first)
     reboots = [event for event in stack.events(*REBOOT) if event[0] in first]

@@ -10,6 +10,7 @@ import re
 import pytest
 import yaml
 
+from support.consent import allow
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, numbered, rack
 from support.stack import Stack, secret
@@ -126,6 +127,7 @@ def test_new_extensions_upgrade_only_their_pool_in_batches_and_an_operators_cord
 
 def test_an_installer_that_cannot_be_pulled_costs_no_downtime(stack):
     stack.spec["talos"] |= {"version": "v1.12.5", "installer": "registry.example/installer"}
+    allow(stack, "downgrade/talos/v1.12.5")
     assert "cannot pull registry.example/installer:v1.12.5" in stack.up(ok=False)
     stack.spec["talos"] |= {"version": "v1.12.6", "installer": None}
     assert stack.events(*ROLL) == []
@@ -209,5 +211,6 @@ def test_an_api_server_serves_all_through_a_kubernetes_upgrade_which_no_dead_wor
 @pytest.mark.thorough
 def test_a_dead_worker_is_removed_with_its_pool(stack):
     del stack.spec["workers"]["spare"]
+    allow(stack, "pool/spare")
     stack.up()
     assert_converged(stack)

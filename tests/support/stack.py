@@ -133,7 +133,7 @@ class Stack:
             return moment() if callable(moment) else moment in self.events()
 
         argv = ["pulumi", "up", "--yes", "--skip-preview", "--stack", self.name, "--non-interactive"]
-        with self.lab.held_to_its_output(argv, lambda: "".join(lines)), self.spawn(*argv) as process:
+        with self.spawn(*argv) as process:
             reader = threading.Thread(target=lambda: [lines.append(line) for line in process.stdout], daemon=True)
             reader.start()
             while not reached():

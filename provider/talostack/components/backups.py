@@ -28,6 +28,7 @@ class RolloutBackups:
     parent: pulumi.Resource
     blueprint: Blueprint
     access: tasks.Access | None
+    downgrades: bool = False
     _fresh: bool = False
     """Whether no node has been upgraded or removed since the last one."""
     _said_none: bool = False
@@ -39,6 +40,7 @@ class RolloutBackups:
         spec, identity = self.blueprint.spec, self.blueprint.identity
         if not (what and _are_wanted(spec) and identity and self.access) or self._fresh or backup.is_skipped():
             return
+        what = backups.DOWNGRADE if what == backups.UPGRADE and self.downgrades else what
         by_command = backup.BY_COMMAND in os.environ
         if not (place := spec.backup.to or backup_store.OWN_FOLDER * by_command):
             if not self._said_none:

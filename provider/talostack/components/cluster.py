@@ -119,7 +119,7 @@ async def _build(
     held = planning.why_held(blueprint, live)
     plan = planning.plan_for(blueprint, live, held)
     work = recovery.idle_plan(blueprint, plan, live) if pins.recovery else plan
-    lost = await consent.look(cluster, blueprint, work, live)
+    lost = consent.declared(cluster, blueprint, work, live, saved) + await consent.look(cluster, blueprint, work, live)
     reporting.publish(cluster, blueprint, plan, live, lost)
     _report(cluster, declaration, (each for each in work.problems if each.path != TOKEN or declaration.trusts(TOKEN)))
     shown = await ShownPlan.of(cluster)
@@ -166,7 +166,7 @@ async def _build(
     if not spec.invitation:
         await protection.declare(cluster, blueprint, saved)
     shown.conclude(to_show, saved)
-    consent.conclude(refused)
+    consent.conclude(refused, lost)
     if error:
         raise error
     if spec.invitation:

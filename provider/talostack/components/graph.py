@@ -21,7 +21,7 @@ from talostack.components.guards import Guards
 from talostack.components.machines import Server
 from talostack.components.values import known, made, status_line
 from talostack.errors import TalostackError
-from talostack.policy import backups, renewal, report, restore
+from talostack.policy import backups, declared_losses, renewal, report, restore
 from talostack.policy import disks as disk_policy
 from talostack.policy.live import Cluster
 from talostack.policy.node_plan import NodePlan
@@ -56,7 +56,8 @@ class Graph:
         if self._access and blueprint.standing.mark:
             self._launcher.hand_over(self._access)
         self._guards = Guards(self._reach, self.live is not None, self._claim)
-        self._backups = RolloutBackups(self.parent, blueprint, self._access)
+        downgrades = bool(self.live and declared_losses.downgrades(blueprint.goal, self.plan, self.live))
+        self._backups = RolloutBackups(self.parent, blueprint, self._access, downgrades)
 
     async def run(self) -> tasks.Credentials | None:
         self._brief_deletes(standing=[])

@@ -1,6 +1,6 @@
 """A preview leaves what it showed in a file, for the update of the same `pulumi up` or `talostack converge`.
 
-An update without a preview finds none. It prints its own plan, and its steps keep to that.
+An update without a preview finds none. Its steps keep to the plan that it makes itself.
 """
 
 import contextlib

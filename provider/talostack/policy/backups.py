@@ -11,7 +11,7 @@ from talostack.policy.plan import Plan
 
 # No kind may be called "rollout": users have such files, and were promised that none is ever deleted.
 MANUAL, SCHEDULED, UPDATE, DESTROY = "manual", "scheduled", "update", "destroy"
-UPGRADE = "the upgrade"
+UPGRADE, DOWNGRADE = "the upgrade", "the downgrade"
 # How the line starts that tells where a backup went.
 TAKEN = "The backup before"
 _KEPT, _DAY = 3, 24 * 3600

@@ -6,6 +6,7 @@ from talostack.config import diff
 from talostack.config.machine import Config
 from talostack.policy.live import Cluster, KubeNode, Machine, Record, ServerFacts, Shape
 from talostack.policy.node_work import ConfigWork, Software, config_work, marking_patch
+from talostack.spec.versions import Version
 
 REBUILD_FIELDS = ("disk", "zone", "generation", "architecture", "networks", "ephemeral")
 _IN_PLACE = {"flavor": "resize, flavor {}", "image": "restart, image {}", "ephemeral": "wipe and move EPHEMERAL, {}"}
@@ -259,7 +260,8 @@ def _server_words(wanted: Wanted, record: Record, *, by_hand: bool) -> list[str]
 def _reboot_work(software: Software, seen: Machine, work: ConfigWork) -> list[str]:
     words = []
     if seen.version != software.version:
-        words.append(f"upgrade Talos {seen.version} -> {software.version}")
+        verb = "downgrade" if Version.parse(seen.version) > Version.parse(software.version) else "upgrade"
+        words.append(f"{verb} Talos {seen.version} -> {software.version}")
     if not replace(software, version=seen.version).runs_on(seen):
         words.append(f"install schematic {(seen.schematic or 'none')[:12]} -> {(software.schematic or '')[:12]}")
     if work.way == "reboot":

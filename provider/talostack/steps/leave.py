@@ -10,7 +10,7 @@ from talostack.clients.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.policy import holds, safety
 from talostack.policy.live import Member
-from talostack.steps import consent, health, maintenance
+from talostack.steps import consent, health, maintenance, planned_files
 from talostack.steps.pacing import now
 from talostack.steps.session import Session
 from talostack.steps.tasks import UPDATING, Target
@@ -26,6 +26,7 @@ def leave(session: Session, target: Target, server: str) -> None:
     if target.name in session.terms.standing:
         # Only the step is replaced, or a new server has the name. Talos drops its old member as that one joins.
         return
+    planned_files.require_unchanged()
     node = session.node(target.name)
     if node and node.record and node.record.server != server:
         return

@@ -14,7 +14,7 @@ from talostack.clients.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.policy.quota import Flavor
 from talostack.policy.servers import RUNNING, STOPPED, UNCONFIRMED, NovaServer
-from talostack.steps import health, maintenance, restart
+from talostack.steps import health, maintenance, planned_files, restart
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
 from talostack.steps.waiting import NotYet
@@ -41,6 +41,7 @@ class Refit:
             boot = self._drain() if now.status == RUNNING else None
         try:
             if attached:
+                planned_files.require_unchanged()
                 self._detach(attached)
             if flavor:
                 self._resize(flavor)
