@@ -1,16 +1,19 @@
 """The cloud's side of who may reach the nodes: what it has now, what is revoked, and what was opened by hand."""
 
 import asyncio
+import contextlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from talostack.clients.http import HttpError
 from talostack.components.openstack.survey import Survey
 from talostack.components.saved_state import SavedState
 from talostack.config import tags
 from talostack.policy import exposure
 from talostack.policy.belongings import marks
 from talostack.policy.live import Cluster
+from talostack.policy.servers import NovaServer
 
 _RULE = "/secGroupRule:SecGroupRule"
 
@@ -25,6 +28,9 @@ class Access:
     """The project's security groups, by id."""
     ports: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The cluster's, by name."""
+    _every_port: list[dict[str, Any]] | None = None
+    """None if Neutron does not tell."""
+    _unsaved: list[NovaServer] | None = None
     _revoked: set[str] = field(default_factory=set)
 
     async def look(self) -> None:
@@ -34,11 +40,39 @@ class Access:
                 self.survey.directly("the ports", lambda api: api.ports(self.survey.place_tags)),
             )
             self.groups = {group["id"]: group for group in groups or ()}
+            self._every_port = ports
             # Of two with one name, a killed run left the one that has no server.
             self.ports = {port["name"]: port for port in sorted(ports or (), key=lambda port: bool(port["device_id"]))}
 
     def own_groups(self, cluster_id: str) -> list[dict[str, Any]]:
         return [group for group in self.groups.values() if tags.id_tag(cluster_id) in marks(group)]
+
+    @property
+    def lists_ports(self) -> bool:
+        return self._every_port is not None
+
+    def own_ports(self, cluster_id: str) -> list[dict[str, Any]]:
+        return [port for port in self._every_port or () if tags.id_tag(cluster_id) in marks(port)]
+
+    async def unsaved_servers(self, cluster_id: str) -> list[NovaServer]:
+        """The cluster's that the state lacks. Nova is asked only if a port shows that there is one."""
+        holders = {port["device_id"] for port in self.own_ports(cluster_id)} - {""} - self.saved.ids
+        if holders and self._unsaved is None and (api := self.survey.api):
+            with contextlib.suppress(HttpError):
+                listed = await asyncio.to_thread(api.servers, [tags.id_tag(cluster_id)])
+                self._unsaved = [each for each in listed if each.id not in self.saved.ids and each.status != "DELETED"]
+        return self._unsaved or []
+
+    def is_closed(self, node: str, cluster_id: str) -> bool:
+        """Whether its port has none of its groups, as from before a control plane's boot until it has its config."""
+        port, own = self.ports.get(node), self.own_groups(cluster_id)
+        declared = {group["id"] for group in own if not tags.is_first_contact_group(group["name"])}
+        secured = port and port.get("port_security_enabled", True)
+        return bool(port and secured and declared and declared.isdisjoint(port["security_groups"]))
+
+    def has_joined(self, node: str, server: str) -> bool:
+        step = self.saved.children.get(node)
+        return server in (step.outputs.get("triggers") or ()) if step else not self.saved.is_known
 
     def has_server(self, node: str) -> bool:
         return bool(self.ports.get(node, {}).get("device_id")) or f"{node}-server" in self.saved.children
