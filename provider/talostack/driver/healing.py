@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from talostack.clients.http import HttpError
-from talostack.driver import programs, removal
+from talostack.driver import forgetting, programs, removal
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import UnfinishedResize
 from talostack.driver.parts import Part, Run
@@ -79,9 +79,19 @@ def heal(place: Workplace, run: Run, deployed: Deployed) -> Estate | None:
         if saved.pending:
             _remove_leaks(place, run, estate, deployed, saved)
             engine.take_in(place.stack, _attachments(estate, deployed.snapshot))
+        _forget_replaced(place, estate, deployed)
     if repaired:
         engine.end_repair(place.stack)
     return estate
+
+
+def _forget_replaced(place: Workplace, estate: Estate, deployed: Deployed) -> None:
+    """A rebuild deleted them, and never saved their successors, which an update cannot import in their place."""
+    saved = {each.id for each in deployed.snapshot.resources}
+    unsaved = {f"{each.key}-server" for each in estate.own.of(Kind.SERVER) if each.id not in saved}
+    if urns := {each.urn for each in deployed.children if each.name in unsaved and each.awaits_replacement}:
+        place.engine.require_unlocked(place.stack, deployed.component.urn)
+        place.engine.overwrite(place.stack, forgetting.without(place.engine.export(place.stack), urns))
 
 
 def _missing(place: Workplace) -> list[Resource]:
@@ -102,8 +112,7 @@ def _remove_leaks(place: Workplace, run: Run, estate: Estate, deployed: Deployed
     if found.every and found.later:
         raise TalostackError(
             f"The state knows nothing of {', '.join(each.key for each in found.later)}, so it may be an old copy, and "
-            "nothing is removed. Use the latest state, or run `talostack recover` into an empty one. If this is the "
-            "latest, run `talostack sweep`."
+            "nothing is removed. Use the latest state, or bring this one up to date with `talostack recover`."
         )
     if found.in_use:
         run.audience.confirm([f"delete {each}, which an interrupted run left" for each in found.in_use])

@@ -1,16 +1,14 @@
 """Taking a node out of the cluster for good. Its server goes only after this has succeeded."""
 
-import contextlib
 import os
 import sys
 from dataclasses import replace
 
-from talostack.clients.talos_snapshots import is_blank
 from talostack.clients.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.policy import holds, safety
 from talostack.policy.live import Member
-from talostack.steps import consent, health, maintenance, planned_files
+from talostack.steps import consent, maintenance, planned_files
 from talostack.steps.pacing import now
 from talostack.steps.session import Session
 from talostack.steps.tasks import UPDATING, Target
@@ -71,19 +69,6 @@ def _in_destroy(session: Session) -> Session:
         return session
     terms = replace(session.terms, allow_loss=[], kept_storage_classes=[], destroying=True)
     return Session(replace(session.access, terms=terms), session.say)
-
-
-def discard(session: Session, target: Target, *, cluster_answers: bool) -> None:
-    """Before a server is deleted that no step has seen. It has its config, so it may be joining right now."""
-    if cluster_answers:
-        with contextlib.suppress(TalostackError):
-            health.wait_for_answer(session, target)
-            health.wait_until_serving(session, target)
-        remove(session, target)
-    elif target.control_plane:
-        health.wait_for_answer(session, target)
-        if not session.persist(f"the state of etcd on {target.name}", lambda: is_blank(session.talos, target.address)):
-            raise TalostackError("it holds etcd's data, and the cluster does not answer")
 
 
 def remove(session: Session, target: Target) -> None:

@@ -12,9 +12,9 @@ import pulumi
 from pulumi import Input, ResourceOptions
 from pulumi_openstack import compute
 
-from talostack.clients.http import HttpError
 from talostack.components.guards import Guards
 from talostack.components.machines import Server
+from talostack.components.openstack.lost_servers import LostServers
 from talostack.components.openstack.network import Network
 from talostack.components.openstack.refit import Refit
 from talostack.components.openstack.sightings import Sightings
@@ -29,7 +29,6 @@ from talostack.policy.volumes import SavedVolume
 from talostack.spec.disks import BootVolume, EphemeralDisk
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
-from talostack.steps import waiting
 
 _POLICIES = {"hard": "anti-affinity", "soft": "soft-anti-affinity"}
 # The fields of a Shape that Nova does not keep as such. An empty one is left out.
@@ -42,7 +41,6 @@ _FIRST_BOOT += ["flavorName"]
 _SHAPE_PATHS = {"zone": "availabilityZone", **{key: f"metadata.{name}" for key, name in _METADATA.items()}}
 # The id of a server that Nova failed to build. A new value is what makes the engine replace that one.
 _REPLACES = "talostack_replaces"
-_DELETE_TIMEOUT = 600
 
 
 @dataclass
@@ -59,6 +57,10 @@ class Servers:
     @functools.cached_property
     def sightings(self) -> Sightings:
         return Sightings(self.network.survey, self.volumes.saved.values(), self.cluster_id)
+
+    @functools.cached_property
+    def _lost(self) -> LostServers:
+        return LostServers(self.network.access, self.sightings, self.cluster_id)
 
     def findings(self) -> list[str]:
         """What no update repairs."""
@@ -105,7 +107,9 @@ class Servers:
         volumes = await self.volumes.declare(node, plan.zone, self.network.options, adds=adds)
         # A wipe moves EPHEMERAL on the server that is there.
         replacing = [key for key in _METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
-        failed = self.sightings.failed_build(node.name)
+        unsaved, failed = await self._lost.to_import(node), self.sightings.failed_build(node.name)
+        # An import cannot go with a replacement, which is left to the next update.
+        at_rest = ["availabilityZone", "metadata"] if unsaved else _at_rest(plan, is_failed=bool(failed))
         described = {name: getattr(shape, key) for key, name in _METADATA.items()} | {_REPLACES: failed}
         described[tags.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
         instance = compute.Instance(
@@ -124,11 +128,12 @@ class Servers:
             tags=self.network.tags,
             opts=self.network.options.merge(
                 ResourceOptions(
-                    ignore_changes=_FIRST_BOOT + _at_rest(plan, is_failed=bool(failed)),
+                    ignore_changes=_FIRST_BOOT + at_rest,
+                    import_=unsaved,
                     replace_on_changes=[*(_SHAPE_PATHS[key] for key in replacing), f"metadata.{_REPLACES}"],
                     depends_on=list(volumes.values()),
                     delete_before_replace=True,
-                    hooks=self._hooks(node, plan, guards, before_boot),
+                    hooks=self._hooks(node, plan, before_boot),
                 )
             ),
         )
@@ -191,45 +196,17 @@ class Servers:
         return pulumi.ResourceHookBinding(before_create=[hook], before_update=[hook])
 
     def _hooks(
-        self, node: Node, plan: NodePlan, guards: Guards, before_boot: Callable[[], Awaitable[None]] | None
+        self, node: Node, plan: NodePlan, before_boot: Callable[[], Awaitable[None]] | None
     ) -> pulumi.ResourceHookBinding | None:
         if not (plan.joins or plan.silent or plan.server_changes or before_boot):
             return None
 
         async def before_create(_: pulumi.ResourceHookArgs) -> None:
-            await self._discard_lost_servers(node, guards)
+            await self._lost.make_room(node)
             if before_boot:
                 await before_boot()
 
         return pulumi.ResourceHookBinding(before_create=[pulumi.ResourceHook(f"{node.name}-make-room", before_create)])
-
-    async def _discard_lost_servers(self, node: Node, guards: Guards) -> None:
-        """A run that was killed while Nova built a server left it outside the state, holding the node's port."""
-        api = self.network.survey.api
-        if api is None or self.cluster_id is None:
-            return
-        try:
-            lost = await asyncio.to_thread(api.server_statuses, node.name, [tags.id_tag(self.cluster_id)])
-        except HttpError:
-            return  # Nova's own "Port is still in use" will have to do.
-
-        def gone(server: str) -> None:
-            if api.has_server(server):
-                raise waiting.NotYet("Nova still lists it")
-
-        for server, status in lost.items():
-            try:
-                if status != "DELETED":
-                    if server != self.sightings.failed_build(node.name):
-                        await guards.before_discard(node.name)
-                    await asyncio.to_thread(api.delete_server, server)
-                attempt = functools.partial(gone, server)
-                await asyncio.to_thread(waiting.until, lambda _: None, "its deletion", _DELETE_TIMEOUT, attempt)
-            except TalostackError as error:
-                raise TalostackError(
-                    f"An interrupted run left a server for {node.name} outside the state, and removing it failed: "
-                    f"{error}\nIf it is no etcd member, run `openstack server delete {server}`, then `pulumi up`."
-                ) from None
 
 
 def _at_rest(plan: NodePlan, *, is_failed: bool) -> list[str]:

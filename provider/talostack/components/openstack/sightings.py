@@ -77,6 +77,9 @@ class Sightings:
     def server(self, server: str | None) -> NovaServer | None:
         return self._servers.get(server or "")
 
+    def named(self, name: str) -> list[NovaServer]:
+        return [each for each in self._servers.values() if each.name == name and each.status != "DELETED"]
+
     def noted_server(self, node: Node) -> str | None:
         return record.server if (record := self._record(node)) else None
 

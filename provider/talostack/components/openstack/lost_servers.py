@@ -1,0 +1,95 @@
+"""A run that was killed while Nova built a server left it outside the state, holding the node's port.
+
+One that has its config joins by itself, so it is imported. Only one that cannot have served is deleted.
+"""
+
+import asyncio
+import contextlib
+import functools
+from dataclasses import dataclass
+
+import pulumi
+
+from talostack.clients.http import HttpError
+from talostack.clients.openstack import OpenStack
+from talostack.components.openstack.access import Access
+from talostack.components.openstack.sightings import Sightings
+from talostack.config import tags
+from talostack.errors import TalostackError
+from talostack.policy.servers import NovaServer
+from talostack.spec.nodes import Node
+from talostack.steps import recovery, waiting
+
+_PATIENCE = 600
+_BUILDING = "BUILD"
+
+
+@dataclass(repr=False)
+class LostServers:
+    access: Access
+    sightings: Sightings
+    cluster_id: str | None
+
+    async def to_import(self, node: Node) -> str | None:
+        """Its id."""
+        api, saved = self.access.survey.api, self.access.saved
+        if api is None or saved.may_have(f"{node.name}-server") or self._never_had_a_config(node):
+            return None
+        if recovery.under_way(self.access.survey.declaration.spec.name):
+            return None
+        found = self.sightings.named(node.name)
+        if not pulumi.runtime.is_dry_run():
+            found = list(filter(None, [await asyncio.to_thread(_once_built, api, each) for each in found]))
+        if not (started := {each.id for each in found if each.has_started}):
+            return None
+        # Nova may have taken the port only since this run began.
+        ports = await asyncio.to_thread(api.ports, self.access.survey.place_tags)
+        return next((port["device_id"] for port in ports if port["device_id"] in started), None)
+
+    def _never_had_a_config(self, node: Node) -> bool:
+        return bool(node.is_control_plane and self.cluster_id and self.access.is_closed(node.name, self.cluster_id))
+
+    async def make_room(self, node: Node) -> None:
+        """Just before Nova is asked for a new server."""
+        api = self.access.survey.api
+        if api is None or self.cluster_id is None:
+            return
+        try:
+            lost = await asyncio.to_thread(api.server_statuses, node.name, [tags.id_tag(self.cluster_id)])
+        except HttpError:
+            return  # Nova's own "Port is still in use" will have to do.
+        for server, status in lost.items():
+            if status != "DELETED":
+                await asyncio.to_thread(self._discard, api, node, server)
+            attempt = functools.partial(_gone, api, server)
+            await asyncio.to_thread(waiting.until, lambda _: None, f"the deletion of {server}", _PATIENCE, attempt)
+
+    def _discard(self, api: OpenStack, node: Node, server: str) -> None:
+        if (now := api.find_server(server)) is None or now.status == "DELETED":
+            return
+        is_blank = self._never_had_a_config(node) and not self.access.has_joined(node.name, server)
+        if now.has_started and not is_blank:
+            raise TalostackError(
+                f"The cloud has a server {node.name} ({server}) that the state lacks. It may have served, so it is "
+                "kept, and no other is made. If a run was killed, run `talostack sweep`, and then `pulumi up`. "
+                "Otherwise bring the state up to date with `talostack recover`."
+            )
+        api.delete_server(server)
+
+
+def _once_built(api: OpenStack, server: NovaServer) -> NovaServer | None:
+    """None if it is gone, or stuck."""
+
+    def attempt() -> NovaServer | None:
+        if (now := api.find_server(server.id)) and now.status == _BUILDING:
+            raise waiting.NotYet("Nova is at it")
+        return now
+
+    with contextlib.suppress(TalostackError):
+        return waiting.until(lambda _: None, f"Nova to build {server.name}", _PATIENCE, attempt)
+    return None
+
+
+def _gone(api: OpenStack, server: str) -> None:
+    if api.has_server(server):
+        raise waiting.NotYet("Nova still lists it")

@@ -1,0 +1,48 @@
+"""Which server that the state lacks is imported, which is deleted, and which stops the run."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from talostack.components.openstack.access import Access
+from talostack.components.openstack.lost_servers import LostServers
+from talostack.components.saved_state import SavedChild, SavedState
+from talostack.errors import TalostackError
+from talostack.policy.quota import Flavor
+from talostack.policy.servers import NovaServer
+
+NODE = SimpleNamespace(name="a", is_control_plane=True)
+
+
+def fate(*, has_started=True, has_port=True, groups=("nodes",), children=None):
+    servers = {"lost": NovaServer("lost", "a", Flavor("", 1, 1, 1), has_started=has_started)}
+    api = SimpleNamespace(find_server=servers.get, has_server=servers.get, delete_server=servers.pop)
+    api.server_statuses = lambda *_: dict.fromkeys(servers, "ACTIVE")
+    api.ports = lambda _: [{"device_id": "lost"}] * has_port
+    survey = SimpleNamespace(api=api, place_tags=[], declaration=SimpleNamespace(spec=SimpleNamespace(name="prod")))
+    own = {"nodes": {"id": "nodes", "name": "prod-nodes", "tags": ["talostack:id=ours"]}}
+    access = Access(survey, SavedState(children or {}), own, {"a": {"device_id": "lost", "security_groups": groups}})
+    lost = LostServers(access, SimpleNamespace(named=lambda _: servers.values()), "ours")
+    if asyncio.run(lost.to_import(NODE)):
+        return "imported"
+    try:
+        asyncio.run(lost.make_room(NODE))
+    except TalostackError as error:
+        assert "delete" not in str(error)
+    return "kept" if servers else "deleted"
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ({}, "imported"),
+        ({"has_started": False}, "deleted"),
+        ({"groups": ()}, "deleted"),
+        ({"has_port": False}, "kept"),
+        ({"children": {"a-server": SavedChild("Instance", {"id": "old"})}}, "kept"),
+        ({"groups": (), "children": {"a": SavedChild("Command", {"triggers": ["lost"]})}}, "kept"),
+    ],
+)
+def test_only_a_server_that_cannot_have_served_is_deleted(case, expected):
+    assert fate(**case) == expected
