@@ -9,7 +9,12 @@ from talostack.cli.options import Cluster, Directory, DryRun, Identities, LoadBa
 
 
 def recover(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A backup's path, or its s3:// URL.")],
+    file: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[FILE]", help="A backup's path, or its s3:// URL. Without one, the state's secrets do."
+        ),
+    ] = None,
     identity: Identities = None,
     cluster_is_down: Annotated[
         bool, typer.Option("--cluster-is-down", help="Go on without an answer from it, for a restore that follows.")
@@ -18,7 +23,7 @@ def recover(
     stack: Stack = None,
     _: Directory = None,
 ) -> None:
-    """Rebuild a lost state from the declaration, a backup and the cloud's tags. No machine is changed."""
+    """Bring an old state up to date, or rebuild a lost one from a backup. No machine is changed."""
     from talostack.cli.audience import Terminal
     from talostack.driver import parts, recover
 

@@ -8,6 +8,7 @@ from talostack.components import commands
 from talostack.components.blueprint import Blueprint
 from talostack.components.pins import Pins
 from talostack.components.values import known, made
+from talostack.config import trust
 from talostack.errors import TalostackError
 from talostack.policy import diagnosis, fixed, rotation
 from talostack.policy.live import Cluster
@@ -21,21 +22,39 @@ from talostack.spec.problems import Problem
 from talostack.steps import recovery, tasks
 from talostack.steps.recovery import Recovery
 
-_OUTDATED = "If a CA was rotated since the backup was taken, give a newer backup"
+
+def require_whole(pins: Pins) -> None:
+    """First of all, since an update would make new secrets in the place of those that are set aside."""
+    if pins.recovery is None and f"{pins.resource_name}-secrets{recovery.SET_ASIDE}" in pins.saved.children:
+        raise TalostackError(recovery.UNFINISHED)
+
+
+def _outdated(given: Recovery) -> TalostackError:
+    if not given.identity.bundle:
+        return TalostackError("The nodes do not have the CAs of joinToken. Give the cluster's latest.")
+    if given.from_backup:
+        return TalostackError(
+            "The nodes do not have the backup's CAs. If a CA was rotated since it was taken, give a newer backup."
+        )
+    return TalostackError(
+        "The nodes do not have this state's CAs, so a CA was rotated since, and the recovery needs a backup from "
+        "after that. Take one where the latest state is, and run `talostack recover FILE`."
+    )
 
 
 def objections(spec: ClusterSpec, given: Recovery) -> Iterator[Problem]:
     yield from fixed.changed(given.settings, fixed.fixed_settings(spec))
     if spec.talos.secrets_bundle and not bundle.same(spec.talos.secrets_bundle, given.identity.bundle):
-        yield Problem(("talos", "secretsBundle"), "it is not the backup's", "Leave it out, or give the backup's")
-    for pool in spec.pools_of(PODS):
-        yield Problem((), f"the pool {pool} is of pods, which cannot be recovered", "Restore a copy of the state")
+        yield Problem(("talos", "secretsBundle"), "it is not today's bundle", "Leave it out, or give that one")
+    for pool in () if given.has_state else spec.pools_of(PODS):
+        fix = "Put any copy of the state in place, however old, and recover that"
+        yield Problem((), f"the pool {pool} is of pods, which cannot be recovered into an empty stack", fix)
 
 
 def require_explanation(given: Recovery, silence: TalostackError) -> None:
-    """Only a cluster that answers proves that the backup has its CAs."""
+    """Only a cluster that answers proves that the recovery has its CAs."""
     if diagnosis.classify(str(silence)) is diagnosis.Contact.UNTRUSTED:
-        raise TalostackError(f"The control planes do not take the backup's Talos CA. {_OUTDATED}.")
+        raise _outdated(given)
     if not given.is_down:
         raise TalostackError(
             f"The cluster does not answer ({silence}). Check the allowlists. If it has lost etcd's quorum, "
@@ -45,9 +64,20 @@ def require_explanation(given: Recovery, silence: TalostackError) -> None:
 
 def idle_plan(blueprint: Blueprint, plan: Plan, live: Cluster | None) -> Plan:
     """It has the nodes whose machines exist, and no work."""
+    given = blueprint.recovery
+    assert given
+    if live is None and not given.is_down:
+        raise TalostackError("The way to the cluster is not known. Check the credential, and the declaration.")
+    if given.unfinished and (live is None or _trusts_any(live, given.unfinished)):
+        raise TalostackError(
+            "The state has a CA whose rotation has not ended, and a recovery would lose its key. Let an update end "
+            "the rotation, or give a backup from after its end."
+        )
     if live and any(rotation.refusals(blueprint.goal.nodes, live)):
-        raise TalostackError(f"The nodes do not have the backup's CAs. {_OUTDATED}.")
-    if strays := sorted({*plan.leaving, *blueprint.sources.undeclared_machines()}):
+        raise _outdated(given)
+    # Only the cluster can tell that a machine or a pod has left it.
+    unseen = () if live else set(given.nodes) - blueprint.nodes.keys()
+    if strays := sorted({*plan.leaving, *blueprint.sources.undeclared_machines(), *unseen}):
         raise TalostackError(
             f"The cluster has {', '.join(strays)}, which the declaration lacks. Declare every node for the recovery, "
             "and remove any afterwards."
@@ -55,6 +85,11 @@ def idle_plan(blueprint: Blueprint, plan: Plan, live: Cluster | None) -> Plan:
     nodes = {name: NodePlan(name, node.is_control_plane) for name, node in blueprint.nodes.items()}
     present = tuple(name for name, node in blueprint.nodes.items() if blueprint.sources.of(node).has_machine(node))
     return Plan(nodes, VersionPlan(plan.versions.running), first=(present,))
+
+
+def _trusts_any(live: Cluster, certificates: list[str]) -> bool:
+    trusted = (trust.read(seen.config, kind).accepted for seen in live.machines.values() for kind in trust.TITLES)
+    return any(set(each) & set(certificates) for each in trusted)
 
 
 async def end(pins: Pins) -> None:

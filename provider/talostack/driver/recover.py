@@ -1,68 +1,83 @@
 """recover: a new state for a cluster that runs on. The component finds what exists, and the engine imports it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from talostack.clients.backup_file import Contents
-from talostack.driver import backup_reading, identity, programs
+from talostack.driver import backup_reading, identity, old_state, programs
 from talostack.driver.deployed import Deployed
+from talostack.driver.engine import Engine
 from talostack.driver.events import STEP, Change, Transcript
 from talostack.driver.failures import BadInput
 from talostack.driver.parts import CLUSTER, Part, Run
-from talostack.driver.snapshot import Snapshot
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.policy import fixed
 from talostack.spec.parse import parse
 from talostack.spec.pools import OPENSTACK
-from talostack.spec.tokens import CLUSTER_TYPE
 from talostack.steps import recovery, tasks
+from talostack.steps.recovery import Recovery
 from talostack.steps.waiting import Say
 
 
-def recover(place: Workplace, run: Run, location: str, identities: Sequence[Path], say: Say, *, is_down: bool) -> Part:
-    with run.audience.waiting("Checking the backup"):
-        given = _recovery(backup_reading.read(place, location, identities), is_down=is_down)
+def recover(
+    place: Workplace, run: Run, location: str | None, identities: Sequence[Path], say: Say, *, is_down: bool
+) -> Part:
+    """All of a stack's clusters and pools at once, since a run has them all, and any that is out of date stops it."""
+    backup = None
+    if location:
+        with run.audience.waiting("Checking the backup"):
+            backup = _of_backup(backup_reading.read(place, location, identities))
     if files := place.files:
         files.refuse(list(files.declaration.problems))
-        if files.name != given.cluster:
-            raise BadInput(f"{location} is a backup of the cluster {given.cluster}, and this folder's is {files.name}.")
+        if backup and files.name != backup.cluster:
+            raise BadInput(
+                f"{location} is a backup of the cluster {backup.cluster}, and this folder's is {files.name}."
+            )
         if files.declaration.spec.pools_of(OPENSTACK):
             place.require_credential()
     part, saved = Part(CLUSTER), place.engine.snapshot(place.stack)
     if saved is None and not files:
         raise BadInput(f"There is no stack {place.stack}. Make it with `pulumi stack init`, and give it its config.")
-    if earlier := _earlier(saved, given.cluster):
-        if _is_settled(earlier, given):
-            part.state, part.reason = "unchanged", "the state has it already"
-            return part
-        if not run.dry_run:
-            place.engine.forget_resource(place.stack, earlier.component.urn)
+    if files:
+        identity.require_secrets_file(files, saved)
+    earlier = old_state.components(saved)
+    given = [replace(each, is_down=is_down) for each in old_state.recoveries(earlier, backup)]
+    if not given:
+        raise BadInput(
+            f"The state of {place.stack} has no cluster's secrets, so it takes a backup: `talostack recover FILE`."
+        )
+    earlier = [each for each in earlier if each.cluster_name in {one.cluster for one in given}]
 
-    engine, program = place.engine.with_variables(recovery.offer(given)), programs.cluster(files) if files else None
-    with run.audience.waiting(f"Looking for {given.cluster}"):
-        if saved:
-            planned = engine.preview(place.stack, program)
-        else:
+    engine, program = place.engine.with_variables(recovery.offer(*given)), programs.cluster(files) if files else None
+    options = _options(place, earlier, given)
+    with run.audience.waiting(f"Looking for {', '.join(each.cluster for each in given)}"):
+        if saved is None:
             with engine.scratch(place.stack) as scratch:
-                planned = scratch.preview(place.stack, program)
-    part.changes, part.warnings = _vetted(planned, given.cluster), planned.warnings
-    if files and (addons := sorted(set(files.addons_in_use) - set(place.addons_made()))):
-        part.warnings.append(f"The stacks of these add-ons are not recovered: {', '.join(addons)}. They keep running.")
-    for line in _plan_lines(part.changes):
+                planned = _vetted(scratch.preview(place.stack, program), given)
+        elif run.dry_run:
+            planned = _vetted(engine.preview(place.stack, program, **options), given, is_exact=not earlier)
+        else:
+            planned = _prepared(place, engine, earlier, given, options)
+    part.changes, part.warnings = [each for each in planned.changes if each.type != STEP], planned.warnings
+    part.warnings += _about_addons(place)
+    for line in _plan_lines(part.changes, earlier):
         say(line)
     if not run.dry_run:
         if saved is None:
             engine.create(place.stack)
         with run.audience.following(Part(CLUSTER)) as listener:
-            engine.up(place.stack, program, listener, [])
+            engine.up(place.stack, program, listener, [], **options)
+        engine.end_repair(place.stack)
         part.state = "recovered"
         if files:
             identity.remember(place)
     return part
 
 
-def _recovery(contents: Contents, *, is_down: bool) -> recovery.Recovery:
+def _of_backup(contents: Contents) -> Recovery:
     manifest = contents.manifest
     declared = parse(contents.declaration, manifest.name) if contents.declaration else None
     settings = fixed.fixed_settings(declared.spec) if declared and not declared.problems else {}
@@ -74,34 +89,46 @@ def _recovery(contents: Contents, *, is_down: bool) -> recovery.Recovery:
         checks_destroy=True,
         recovered=True,
     )
-    return recovery.Recovery(manifest.name, born, manifest.contract, settings, is_down)
+    return Recovery(manifest.name, born, manifest.contract, settings, is_down=False)
 
 
-def _earlier(saved: Snapshot | None, cluster: str) -> Deployed | None:
-    names = [each.name for each in saved.resources if each.type == CLUSTER_TYPE] if saved else []
-    found = filter(None, (Deployed.find(saved, name) for name in names))
-    return next((each for each in found if each.cluster_name == cluster), None)
+def _options(place: Workplace, earlier: list[Deployed], given: list[Recovery]) -> dict[str, Any]:
+    """What the state has of the rest of a user's program is left as it is."""
+    if place.files or not all(each.has_state for each in given):
+        return {}
+    urns = [each.component.urn for each in earlier]
+    return {"target": [*urns, *{urn.rpartition("::")[0] + "$**" for urn in urns}]}
 
 
-def _is_settled(earlier: Deployed, given: recovery.Recovery) -> bool:
-    """False for what can be forgotten: half a recovery, or an `up` that stopped before it made anything."""
-    verbs = {each.inputs["create"] for each in earlier.children if each.type == STEP}
-    if earlier.is_half_recovered or (verbs <= {"secrets"} and not any(each.is_real for each in earlier.children)):
-        return False
-    if "secrets" in verbs and earlier.identity.cluster_id == given.identity.cluster_id:
-        return True
-    raise BadInput(
-        f"The state has another cluster {given.cluster} than the backup's, which has the id "
-        f"{given.identity.cluster_id}. Recover into an empty stack."
-    )
+def _prepared(
+    place: Workplace, engine: Engine, earlier: list[Deployed], given: list[Recovery], options: dict[str, Any]
+) -> Transcript:
+    """Forgets what is to be found anew, and previews the rest. If that is refused, the state is put back."""
+    program = programs.cluster(place.files) if place.files else None
+    if not earlier:
+        return _vetted(engine.preview(place.stack, program), given)
+    engine.require_unlocked(place.stack, earlier[0].component.urn)
+    before = engine.export(place.stack)
+    engine.overwrite(place.stack, old_state.emptied(before, earlier))
+    try:
+        if objects := old_state.host_objects(earlier):
+            engine.refresh(place.stack, objects)
+        return _vetted(engine.preview(place.stack, program, **options), given)
+    except TalostackError:
+        engine.overwrite(place.stack, before)
+        raise
 
 
-def _vetted(planned: Transcript, cluster: str) -> list[Change]:
-    """Without its steps."""
+def _vetted(planned: Transcript, given: list[Recovery], *, is_exact: bool = True) -> Transcript:
+    """A dry run forgets nothing, so its plan is not exact: it drops what the state has and the cloud no longer."""
     ending = (each for each in planned.changes if each.type == STEP and each.name.endswith("-recovered"))
-    if (component := next((each.parent for each in ending), None)) is None:
-        raise BadInput(f"The program declares no cluster {cluster}, or its Talostack is too old to recover one.")
-    if others := [str(each) for each in planned.changes if each.parent != component]:
+    components = {each.parent for each in ending}
+    if len(components) < len(given) and is_exact:
+        names = ", ".join(each.cluster for each in given)
+        raise BadInput(f"The program declares no cluster {names}, or its Talostack is too old to recover one.")
+    if not is_exact:
+        return planned
+    if others := [str(each) for each in planned.changes if each.parent not in components]:
         raise BadInput(
             f"The program would also: {'; '.join(others)}. Import those resources first, or leave them out of the "
             "program until the cluster is recovered."
@@ -111,10 +138,19 @@ def _vetted(planned: Transcript, cluster: str) -> list[Change]:
             f"The declaration does not fit what exists, and would: {'; '.join(losses)}. Nothing was changed. "
             "Recover with the declaration of the last update."
         )
-    return [each for each in planned.changes if each.type != STEP]
+    return planned
 
 
-def _plan_lines(changes: list[Change]) -> list[str]:
+def _about_addons(place: Workplace) -> list[str]:
+    made = place.addons_made()
+    lost = sorted(set(place.files.addons_in_use) - set(made)) if place.files else []
+    warnings = [f"The stacks of these add-ons are not recovered: {', '.join(lost)}. They keep running."] * bool(lost)
+    return warnings + [f"The stacks of these add-ons stay as they are, and may be old: {', '.join(made)}."] * bool(made)
+
+
+def _plan_lines(changes: list[Change], earlier: list[Deployed]) -> list[str]:
     found = {each.name for each in changes if each.operation == "import"}
+    had = {child.name for each in earlier for child in each.children if child.is_real}
+    lacked = f" The state lacked {', '.join(sorted(found - had))}." if had and found - had else ""
     missing = (each for each in changes if each.operation == "create")
-    return [f"Found {len(found)} cloud resources."] * bool(found) + [f"To do: {each}" for each in missing]
+    return [f"Found {len(found)} cloud resources.{lacked}"] * bool(found) + [f"To do: {each}" for each in missing]

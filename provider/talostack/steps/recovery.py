@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from talostack.config import credentials
@@ -13,12 +13,14 @@ from talostack.policy.live import KubeNode
 from talostack.steps import birth, handover, pacing, tasks, waiting
 from talostack.steps.session import NodeEdit, Session
 
-# The command sets this to the cluster's name, and hands the Recovery over under the same word.
+# The command sets this to the clusters' names, between commas, and hands each Recovery over under this word and one.
 _RECOVERING = "TALOSTACK_RECOVERING"
 # Each step that a recovery makes has this for its reason. It keeps its verb, for its later runs and its `delete`.
 REASON = "recover"
 # The verb of the last step of a recovery. Any other run that finds the step missing fails in making it.
 ENDED = "end-recovery"
+# The steps that hold an old state's secrets stay under names with this ending, until the recovery has ended.
+SET_ASIDE = "-before-recovery"
 UNFINISHED = "The state is only half recovered, so nothing is changed. Run `talostack recover` again."
 
 
@@ -28,23 +30,31 @@ class Recovery:
     identity: tasks.Identity
     contract: str
     settings: dict[str, str]
-    """Those that are fixed at creation, if the backup tells them."""
+    """Those that are fixed at creation, if the backup or the state tells them."""
     is_down: bool
     """The user expects no answer from the cluster."""
+    from_backup: bool = True
+    has_state: bool = False
+    """Whether the stack still had the cluster."""
+    nodes: list[str] = field(default_factory=list)
+    """Those that the state had."""
+    unfinished: list[str] = field(default_factory=list)
+    """The certificates of the state's CAs that are newer than the identity's."""
 
 
-def offer(recovery: Recovery) -> dict[str, str]:
+def offer(*recoveries: Recovery) -> dict[str, str]:
     """Returns the variables that make the engine's runs a recovery."""
-    handover.offer(_RECOVERING, tasks.encode(recovery))
-    return {_RECOVERING: recovery.cluster, handover.FOLDER: handover.open_folder()}
+    for each in recoveries:
+        handover.offer(f"{_RECOVERING}/{each.cluster}", tasks.encode(each))
+    return {_RECOVERING: ",".join(each.cluster for each in recoveries), handover.FOLDER: handover.open_folder()}
 
 
 @functools.cache
 def under_way(cluster: str) -> Recovery | None:
-    if os.environ.get(_RECOVERING) != cluster:
+    if not cluster or cluster not in os.environ.get(_RECOVERING, "").split(","):
         return None
-    if (text := handover.ask(_RECOVERING)) is None:
-        raise TalostackError("The command did not hand the backup over. Run `talostack recover` again.")
+    if (text := handover.ask(f"{_RECOVERING}/{cluster}")) is None:
+        raise TalostackError("The command did not hand the secrets over. Run `talostack recover` again.")
     return tasks.decode(Recovery, text)
 
 

@@ -1,14 +1,17 @@
 """In a recovery, each child that the cloud already has is imported, and not made."""
 
 import asyncio
+import re
 from dataclasses import dataclass, field
 
 import pulumi
 
+from talostack.components.openstack.saved_volumes import keep_all
 from talostack.components.openstack.survey import Survey
 from talostack.config import balancers, tags
 from talostack.errors import TalostackError
 from talostack.policy.belongings import BALANCER_KINDS, Belongings, Kind, Thing, key_of, marks
+from talostack.policy.volumes import RETAINED, SavedVolume
 
 _ATTACHMENT = "openstack:compute/volumeAttach:VolumeAttach"
 _MEMBERS = "openstack:loadbalancer/members:Members"
@@ -27,7 +30,6 @@ class Imports:
             raise TalostackError("The OpenStack provider gives no token, so the cluster cannot be looked for.")
         own = Belongings(survey.api.listing(), spec.name, cluster_id, survey.place_tags)
         unused = set() if balancers.balanced(spec) else set(BALANCER_KINDS)
-        unused |= set() if any(node.pool.data_volumes for node in survey.nodes) else {Kind.VOLUME}
         things = await asyncio.to_thread(lambda: [each for kind in Kind if kind not in unused for each in own.of(kind)])
         for group in own.of(Kind.GROUP):
             if group.data["tags"] and not set(survey.place_tags) <= marks(group.data):
@@ -37,7 +39,8 @@ class Imports:
                 )
         if not own.of(Kind.GROUP):
             raise TalostackError(
-                f"The cloud's project has nothing with the tag {tags.id_tag(cluster_id)}. Check the credential."
+                f"The cloud's project has nothing with the tag {tags.id_tag(cluster_id)}. Check the credential. If the "
+                "cluster was destroyed from another copy of the state, destroy it here too."
             )
         return cls(own, things)
 
@@ -54,6 +57,16 @@ class Imports:
         """Images are shared, and one child stands for all the members of an ingress pool."""
         rest = (thing for thing in self.things if thing.kind not in (Kind.IMAGE, Kind.MEMBER))
         return [thing for thing in rest if thing.id not in self._taken]
+
+    async def take_retained_volumes(self, options: pulumi.ResourceOptions) -> None:
+        """Those that no entry has claimed, so that one which is declared again gets its data back."""
+        found = []
+        for name in sorted({each.key for each in self.left_out if each.kind is Kind.VOLUME}):
+            volume = self.own.find(Kind.VOLUME, name)
+            parts = re.fullmatch(rf"({re.escape(self.own.cluster)}-(?:.+?-)??\d+)-(.+)", name)
+            if volume and parts and volume.id not in self._taken and volume.data["description"] == RETAINED:
+                found.append(SavedVolume(f"{parts[1]}-volume-{parts[2]}", volume.id, name, volume.data["size"]))
+        await keep_all(found, options)
 
     def _import(self, args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:
         if not (found := self._id(args)):
@@ -74,5 +87,9 @@ class Imports:
             return None
         if not (thing := self.own.find(kind, key_of(kind, args.name, args.props))):
             return None
+        if kind is Kind.PORT and (server := self.own.find(Kind.SERVER, thing.key)):
+            # Two copies of a state may each have made a port and a server of this name.
+            ports = (each for each in self.own.of(kind) if each.key == thing.key)
+            thing = next((each for each in ports if each.data["device_id"] == server.id), thing)
         self._taken.add(thing.id)
         return f"{thing.data['pool_id']}/{thing.id}" if kind is Kind.MEMBER else thing.id
