@@ -128,6 +128,8 @@ def test_a_killed_recovery_keeps_the_secrets_and_the_protection_and_lets_no_upda
 def test_a_recovery_needs_no_backup_touches_no_node_and_keeps_a_retained_volume(lab, stack, first_day):
     with untouched(lab):
         stack.transcript.append(Reader(lab, stack.folder).follow("recover.md#an-old-state"))
+        assert stack.changes() == {"note": "update"}
+        stack.resources = {}
         stack.up()
     stack.assert_settled()
     state, volumes = stack.export(), {each.id for each in lab.openstack().block_storage.volumes()}

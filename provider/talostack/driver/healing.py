@@ -29,7 +29,7 @@ def update(
     place: Workplace, run: Run, part: Part, saved: Snapshot | None, attempt: Callable[[Run, Snapshot | None], None]
 ) -> None:
     """The cluster's update, after whatever healing it needs."""
-    if saved and (saved.is_interrupted or place.engine.was_repaired(place.stack)):
+    if saved and (saved.is_interrupted or _is_rebuilding(saved) or place.engine.was_repaired(place.stack)):
         if run.dry_run:
             part.warnings.append("A run is under way, or was cut off. `talostack converge` clears up after one.")
         elif (deployed := Deployed.find(saved)) and not deployed.is_half_recovered:
@@ -83,6 +83,11 @@ def heal(place: Workplace, run: Run, deployed: Deployed) -> Estate | None:
     if repaired:
         engine.end_repair(place.stack)
     return estate
+
+
+def _is_rebuilding(saved: Snapshot) -> bool:
+    """A call that failed for Pulumi may still have made the new server."""
+    return any(each.awaits_replacement and Kind.of(each.type) is Kind.SERVER for each in saved.resources)
 
 
 def _forget_replaced(place: Workplace, estate: Estate, deployed: Deployed) -> None:
