@@ -150,13 +150,13 @@ def test_an_interrupted_rebuild_finishes(stack, moment, how):
 
 
 @pytest.mark.thorough
-def test_a_server_that_a_kill_left_outside_the_state_is_removed(stack):
+def test_a_server_that_a_kill_left_outside_the_state_is_imported(stack):
     node = add_a_worker(stack)
     stack.up_until(lambda: node in stack.servers())
     lost = stack.server(node).id
     assert lost not in stack.export()
     stack.resume()
-    assert stack.server(node).id != lost
+    assert stack.server(node).id == lost
     stack.pulumi("refresh", "--clear-pending-creates", "--yes")
     assert "pending_operations" not in stack.export()
     assert_converged(stack)

@@ -18,6 +18,7 @@ from talostack.components import (
     protection,
     recovery,
     reporting,
+    staleness,
 )
 from talostack.components.authorities import Authorities
 from talostack.components.blueprint import Blueprint, Standing
@@ -79,12 +80,15 @@ async def _build(
 ) -> dict[str, Any]:
     spec, saved = declaration.spec, await SavedState.read(cluster)
     sources, pins = Sources(cluster, declaration, saved), Pins(name, cluster, under_way(spec.name), saved)
+    recovery.require_whole(pins)
     if declaration.trusts(("name",), ("deletionProtection",)):
         await protection.lift(cluster, spec, saved)
     offline = await _check(cluster, declaration, pins, sources)
     assert offline.renderer
 
-    in_use = None if pins.sources_in_use is None else pins.sources_in_use | sources.with_unsaved_machines()
+    in_use = (
+        None if pins.sources_in_use is None or pins.recovery else pins.sources_in_use | sources.with_unsaved_machines()
+    )
     await pins.settings(fixed.fixed_settings(spec), sources.fixed_settings(), fixed.fixed_for(spec, in_use))
 
     async def refuse_a_twin() -> None:
@@ -93,6 +97,8 @@ async def _build(
     identity = await pins.identity(declaration, offline.renderer.contract, refuse_a_twin)
     if identity and identity.recovered and not pins.recovery:
         await recovery.end(pins)
+    if identity and not pins.recovery:
+        await staleness.require_cloud(sources.cloud, identity.cluster_id)
     lineages = [] if pins.recovery else await authorities.declare(pins, declaration, identity)
     # Children do not inherit these edges, and a destroy must not take the user's network from under them.
     options = pulumi.ResourceOptions(parent=cluster, depends_on=depends_on)
@@ -114,6 +120,8 @@ async def _build(
         (live, can_mend), _ = await asyncio.gather(look, asyncio.to_thread(lambda: blueprint.goal))
         if live and live.guest and live.rotating:
             blueprint = replace(blueprint, standing=standing.midway(live.rotating, live))
+    if identity and live and not pins.recovery:
+        await staleness.require_cluster(saved, sources.cloud, identity.cluster_id, live)
     if not (pulumi.runtime.is_dry_run() or pins.recovery):
         await sources.revoke(live)
     held = planning.why_held(blueprint, live)

@@ -55,9 +55,9 @@ class Graph:
         self._access = blueprint.access(self.plan.leaving, self.held, silent) if whole else None
         if self._access and blueprint.standing.mark:
             self._launcher.hand_over(self._access)
-        self._guards = Guards(self._reach, self.live is not None, self._claim)
         downgrades = bool(self.live and declared_losses.downgrades(blueprint.goal, self.plan, self.live))
         self._backups = RolloutBackups(self.parent, blueprint, self._access, downgrades)
+        self._guards = Guards(self._reach, self._claim)
 
     async def run(self) -> tasks.Credentials | None:
         self._brief_deletes(standing=[])

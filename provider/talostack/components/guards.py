@@ -7,7 +7,7 @@ from typing import Any
 
 from pulumi_command import local
 
-from talostack.steps import leave, maintenance
+from talostack.steps import maintenance
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
 
@@ -15,7 +15,6 @@ from talostack.steps.tasks import Target
 @dataclass(repr=False)
 class Guards:
     reach: Callable[[str], tuple[Session, Target]]
-    cluster_answers: bool
     claim: Callable[[str, list[Any], str | None], Awaitable[local.Command]]
     """Gives a machine in maintenance mode its first config. It takes the node's name, triggers, and a reason to
     do so again."""
@@ -25,7 +24,3 @@ class Guards:
         session, target = self.reach(name)
         await asyncio.to_thread(maintenance.take_out, session, target)
         await asyncio.to_thread(maintenance.hand_over, session, target)
-
-    async def before_discard(self, name: str) -> None:
-        """For a server that the state has lost."""
-        await asyncio.to_thread(leave.discard, *self.reach(name), cluster_answers=self.cluster_answers)

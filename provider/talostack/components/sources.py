@@ -10,6 +10,7 @@ import pulumi
 from talostack import preflight
 from talostack.components.machines import Placement, Review, Source
 from talostack.components.metal import Metal
+from talostack.components.openstack.access import Access
 from talostack.components.openstack.saved_volumes import keep_after_last_pool
 from talostack.components.openstack.source import OpenStack
 from talostack.components.pods.source import Pods
@@ -47,6 +48,11 @@ class Sources:
 
     def of(self, node: Node) -> Source:
         return self._by_kind[node.pool.source]
+
+    @property
+    def cloud(self) -> Access | None:
+        source = self._by_kind.get(OPENSTACK)
+        return source.access if isinstance(source, OpenStack) else None
 
     async def check(self) -> list[Problem]:
         return [problem for found in await asyncio.gather(*(each.check() for each in self)) for problem in found]

@@ -60,6 +60,8 @@ class Deployed:
 
     @property
     def is_half_recovered(self) -> bool:
+        if any(each.name.endswith(recovery.SET_ASIDE) for each in self.children):
+            return True
         return bool(self.step("secrets") and self.identity.recovered and not self.step(recovery.ENDED))
 
     @property
@@ -97,7 +99,7 @@ class Deployed:
         raise TalostackError(_UNFINISHED)
 
     @property
-    def _later_authorities(self) -> list[tasks.Authority]:
+    def later_authorities(self) -> list[tasks.Authority]:
         return sorted(self._printed("authority", tasks.Authority), key=lambda each: each.generation)
 
     @property
@@ -127,13 +129,13 @@ class Deployed:
     def secrets_bundle(self) -> str:
         """With the CAs of those generations."""
         reached = self.generations.items()
-        current = {each.kind: each.pair for each in self._later_authorities if (each.kind, each.generation) in reached}
+        current = {each.kind: each.pair for each in self.later_authorities if (each.kind, each.generation) in reached}
         return bundle.with_authorities(self.identity.bundle, current)
 
     def session(self, say: waiting.Say = lambda _: None, terms: tasks.Terms | None = None) -> Session:
         """It mints its own certificate, so it works after those in the outputs have expired."""
         first = bundle.authority(self.identity.bundle, bundle.TALOS)
-        later = [each.pair for each in self._later_authorities if each.kind == bundle.TALOS]
+        later = [each.pair for each in self.later_authorities if each.kind == bundle.TALOS]
         access = tasks.Access(self.name, bundle.authority(self.secrets_bundle, bundle.TALOS), terms or self._terms())
         every = [first, *later]
         # Any that is newer belongs to a rotation that has not ended.

@@ -163,9 +163,16 @@ class Engine:
         for file in (state.copy, state.remnant) if state else ():
             file.unlink(missing_ok=True)
 
-    def forget_resource(self, stack: str, urn: str) -> None:
-        """With its children, and without a call to any provider."""
-        self._command(stack, "state", "delete", urn, "--target-dependents", "--force", "--yes")
+    def export(self, stack: str) -> dict[str, Any]:
+        """With its secrets encrypted."""
+        return dict(json.loads(self._command(stack, "stack", "export")))
+
+    def overwrite(self, stack: str, exported: Mapping[str, Any]) -> None:
+        """In one write. Pulumi drops the pending operations."""
+        with tempfile.NamedTemporaryFile("w", prefix="talostack-") as file:
+            json.dump(exported, file)
+            file.flush()
+            self._command(stack, "stack", "import", "--file", file.name)
 
     def unprotect(self, stack: str) -> None:
         self._command(stack, "state", "unprotect", "--all", "--yes")

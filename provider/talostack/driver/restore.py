@@ -13,10 +13,13 @@ from talostack.driver.deployed import Deployed
 from talostack.driver.events import STEP, Activity, Listener
 from talostack.driver.failures import BadInput
 from talostack.driver.parts import CLUSTER, Part, Run
+from talostack.driver.sweep import Estate
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.policy import restore as policy
+from talostack.policy.belongings import Kind
 from talostack.policy.restore import Holds, Sighting, Work
+from talostack.policy.servers import STOPPED
 from talostack.spec.documents import dig
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE
@@ -89,7 +92,7 @@ def _deployed(place: Workplace) -> Deployed:
 
 
 def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore, seen: list[Sighting]) -> Work:
-    work, say = policy.work(seen), job.session.say
+    work, say = policy.work(seen, machines.stopped), job.session.say
     may_serve = any(each.holds not in (Holds.NOTHING, Holds.GONE) for each in seen)
     if may_serve and not policy.with_quorum(seen) and job.api_answers():
         raise TalostackError(policy.HEALTHY)
@@ -144,6 +147,13 @@ class _Machines:
         steps = self.deployed.steps("converge")
         targets = (tasks.decode(tasks.NodeTask, each.inputs["stdin"]).target for each in steps)
         return [each for each in targets if each.control_plane and each.name not in self.report.summary.nodes]
+
+    @property
+    def stopped(self) -> list[str]:
+        """The nodes whose servers are not running. Nova cannot stop one that has failed."""
+        estate = Estate.of(self.place, self.deployed)
+        servers = estate.own.of(Kind.SERVER) if estate else []
+        return [each.key for each in servers if each.data.get("status") in (STOPPED, "ERROR")]
 
     @property
     def without_address(self) -> list[Sighting]:

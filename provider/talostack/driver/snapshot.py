@@ -25,6 +25,8 @@ class Resource:
     inputs: dict[str, Any]
     outputs: dict[str, Any]
     protected: bool = False
+    awaits_replacement: bool = False
+    """It is deleted already."""
 
     @property
     def name(self) -> str:
@@ -79,7 +81,8 @@ def _resource(data: dict[str, Any]) -> Resource:
     inputs, outputs = (_clear(data.get(key) or {}) for key in ("inputs", "outputs"))
     identifier, parent, provider = links
     retained, protected = bool(data.get("retainOnDelete")) or is_lasting_volume(data), bool(data.get("protect"))
-    return Resource(data["urn"], data["type"], identifier, parent, provider, retained, inputs, outputs, protected)
+    marks = protected, bool(data.get("pendingReplacement"))
+    return Resource(data["urn"], data["type"], identifier, parent, provider, retained, inputs, outputs, *marks)
 
 
 def is_lasting_volume(data: Mapping[str, Any]) -> bool:

@@ -68,9 +68,11 @@ def _without_nodes(lost: list[Thing], deployed: Deployed, say: Say) -> list[Thin
     """A server may have joined, and only an update takes a node out safely."""
     children = {each.name for each in deployed.children}
     servers = [each for each in lost if each.kind is Kind.SERVER]
-    declared = [each for each in servers if f"{each.key}-port" in children]
+    # One that has lost its port is of no use to an update.
+    whole = (each for each in servers if each.data.get("addresses") != {} or each.data["status"] != "ACTIVE")
+    declared = [each for each in whole if f"{each.key}-port" in children]
     for server in declared:
-        say(f"The {server} is left to the next update, which replaces it.")
+        say(f"The {server} is left to the next update, which keeps it if it may have served.")
     if strays := {each.key for each in servers if each not in declared}:
         try:
             strays &= patient_probe(deployed.session(), deployed.addresses).names
@@ -79,6 +81,6 @@ def _without_nodes(lost: list[Thing], deployed: Deployed, say: Say) -> list[Thin
     if strays:
         raise TalostackError(
             f"The state knows nothing of {', '.join(sorted(strays))}, which may be serving, so it may be an old copy. "
-            "Nothing is removed. Use the latest state, or run `talostack recover` into an empty one."
+            "Nothing is removed. Use the latest state, or bring this one up to date with `talostack recover`."
         )
     return [each for each in lost if each not in declared]

@@ -19,7 +19,7 @@ NO_ETCD = (
 ADOPTED = "A restore wipes the control planes. Set adoption.locked to false and adoption.mayReset to true."
 HEALTHY = (
     "etcd has quorum, and a healthy cluster is not restored. Nothing was changed. "
-    "To go back in time all the same, delete or reset every control plane first."
+    "To go back in time all the same, take a backup, and stop or reset every control plane first."
 )
 
 
@@ -91,16 +91,19 @@ def may_yet_change(seen: Sequence[Sighting]) -> str | None:
     return ", ".join(f"{each.name} {each.holds.value}" for each in doubtful) or None
 
 
-def work(seen: Sequence[Sighting]) -> Work:
-    """Raises if an old member could outlive the restore. Two of those would be a second cluster at the same address."""
+def work(seen: Sequence[Sighting], stopped: Collection[str] = ()) -> Work:
+    """Raises if an old member could outlive the restore. Two of those would be a second cluster at the same address.
+
+    `stopped` are those whose servers the cloud says are not running.
+    """
     declared, former = ([each for each in seen if each.declared is wanted] for wanted in (True, False))
     silent = [each for each in declared if each.holds is Holds.SILENT]
     answering = [each for each in declared if each.holds not in (Holds.SILENT, Holds.GONE)]
-    if not answering and len(silent) >= safety.quorum(len(declared)):
+    if not answering and sum(each.name not in stopped for each in silent) >= safety.quorum(len(declared)):
         raise TalostackError(
             f"No control plane answers ({_names(silent)}), so the cluster may be healthy and only out of reach. "
             "Nothing was changed. `talostack doctor` names the broken link. If they are dead for good, "
-            "delete their servers, or boot the machines into maintenance mode, and run this again."
+            "run `openstack server stop` on each, or boot the machines into maintenance mode, and run this again."
         )
     if machines := [each for each in silent if each.source == "metal"]:
         raise TalostackError(
@@ -126,7 +129,7 @@ def version_warning(saved: str, seen: Sequence[Sighting], declared: str) -> str 
     if versions.series(running[0]) < versions.series(saved):
         raise TalostackError(
             f"The backup is of Kubernetes {saved}, and a control plane would run {running[0]}, which may not read it. "
-            f"Nothing was changed. Declare {saved} and delete that control plane, or take an older backup."
+            f"Nothing was changed. Declare {saved} and stop that control plane, or take an older backup."
         )
     if versions.series(running[-1])[1] > versions.series(saved)[1] + 1:
         return f"The backup is of Kubernetes {saved}, and will be read by {running[-1]}, which skips a minor version."
@@ -140,7 +143,7 @@ def require_etcd_as_new(saved: Collection[str], seen: Sequence[Sighting], declar
     if versions.etcd_of(oldest) < versions.etcd_of(needed):
         raise TalostackError(
             f"The backup is of Talos {needed}, and a control plane would run {oldest}, whose etcd cannot read it. "
-            f"Nothing was changed. Declare {needed} and delete that control plane, or take an older backup."
+            f"Nothing was changed. Declare {needed} and stop that control plane, or take an older backup."
         )
 
 

@@ -28,6 +28,8 @@ class NewServer:
     console_log: Callable[[], str | None]
     """None on a cloud that shows none."""
     open_to: list[str]
+    has_joined: bool = False
+    """Then it was someone else who closed its ports."""
 
     def wait_for_boot(self) -> None:
         """As far as the console tells. It needs no way to the server."""
@@ -73,7 +75,10 @@ class NewServer:
 
     @property
     def _start_over(self) -> str:
-        return f"For a new server, run `openstack server delete {self.expected.uuid}`, then `pulumi up --refresh`."
+        if self.has_joined:
+            return "It has been a member of etcd, so keep it. If it is dead, raise its generation in nodeOverrides."
+        command = f"`openstack server delete {self.expected.uuid}`"
+        return f"It has never joined, so for a new server, run {command}, then `pulumi up --refresh`."
 
     @property
     def _why_silent(self) -> str:

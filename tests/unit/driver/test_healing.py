@@ -55,6 +55,12 @@ class World:
     def take_in(self, _, ids):
         self.done += [f"take in {each}" for each in ids.values()]
 
+    def export(self, _):
+        return {"deployment": {"resources": self.resources}}
+
+    def overwrite(self, _, exported):
+        self.resources = exported["deployment"]["resources"]
+
     def clear_pending(self, *_):
         self.done.append("clear")
 
@@ -176,6 +182,14 @@ def test_only_a_resize_that_was_asked_for_is_confirmed(world):
     world.begin("a-server", "Instance", "updating", name="a", flavorName="large")
     assert world.converge(dry_run=True) == []
     assert world.converge() == ["confirm a", "up", "clear"]
+
+
+@pytest.mark.parametrize("is_own_rebuild", [True, False])
+def test_a_server_that_a_rebuild_deleted_makes_way_for_its_unsaved_successor(world, is_own_rebuild):
+    world.cloud[Kind.SERVER] = [OURS | {"id": "new", "name": "a", "status": "ACTIVE"}]
+    world.resources.append(old := child("a-server", "Instance", id="old", pendingReplacement=is_own_rebuild))
+    world.sweep()
+    assert (old not in world.resources, world.done) == (is_own_rebuild, [])
 
 
 def test_a_sweep_keeps_the_pending_operations_while_a_server_is_outside_the_state(world):

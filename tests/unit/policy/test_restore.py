@@ -51,6 +51,7 @@ def test_no_old_member_outlives_a_restore(source):
 def test_a_silent_majority_may_be_a_healthy_cluster(holds):
     with pytest.raises(TalostackError, match="only out of reach"):
         restore.work(seen(*holds))
+    assert restore.work(seen(*holds), stopped=["cp0", "cp1"]).replace
 
 
 def test_a_control_plane_that_is_no_longer_declared_must_not_keep_its_data():

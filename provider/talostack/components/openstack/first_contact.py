@@ -14,7 +14,6 @@ from functools import cached_property, partial
 from talostack.clients import own_address
 from talostack.clients.http import HttpError
 from talostack.clients.node_access import NodeAccess
-from talostack.components.guards import Guards
 from talostack.components.openstack.access import Access
 from talostack.components.openstack.network import Network
 from talostack.components.values import known
@@ -34,13 +33,6 @@ _DECIDING = (
     ("controlPlane", "userData"),
     *(("openstack", key) for key in ("allow", "network", "externalNetwork", "nodeFloatingIps")),
 )
-
-
-class NeverJoined(Guards):
-    """For a server whose ports have been closed since before its boot."""
-
-    async def before_discard(self, name: str) -> None:
-        pass
 
 
 @dataclass
@@ -92,11 +84,7 @@ class FirstContact:
             yield Problem(_FIRST_CONTACT, cause, "Give that address, such as 198.51.100.7/32")
 
     def is_closed(self, node: str, cluster_id: str) -> bool:
-        port, own = self.access.ports.get(node), self.access.own_groups(cluster_id)
-        declared = {group["id"] for group in own if not tags.is_first_contact_group(group["name"])}
-        secured = port and port.get("port_security_enabled", True)
-        was_closed = bool(port and secured and declared and declared.isdisjoint(port["security_groups"]))
-        return self._closed.get(node, was_closed)
+        return self._closed.get(node, self.access.is_closed(node, cluster_id))
 
     async def close(self, network: Network, node: str) -> None:
         """Just before its server is made."""
@@ -143,7 +131,8 @@ class FirstContact:
 
     async def configure(self, network: Network, session: Session, expected: Expected, config: str) -> None:
         name, server = expected.name, expected.uuid or ""
-        new = NewServer(session, expected, partial(self._api.console_log, server), self._open_to)
+        console, has_joined = partial(self._api.console_log, server), self.access.has_joined(name, server)
+        new = NewServer(session, expected, console, self._open_to, has_joined)
         # It may have booted in an earlier run.
         await self._close(network, name)
         try:

@@ -12,7 +12,7 @@ from talostack.components.openstack.access import Access
 from talostack.components.openstack.balancers import check_balancers
 from talostack.components.openstack.capacity import check_quota
 from talostack.components.openstack.extra_networks import ExtraNetworks
-from talostack.components.openstack.first_contact import FirstContact, NeverJoined
+from talostack.components.openstack.first_contact import FirstContact
 from talostack.components.openstack.images import Images
 from talostack.components.openstack.imports import Imports
 from talostack.components.openstack.lookups import Lookups, settings_of
@@ -65,6 +65,10 @@ class OpenStack(Source):
     @cached_property
     def _access(self) -> Access:
         return Access(self._survey, self.saved)
+
+    @property
+    def access(self) -> Access:
+        return self._access
 
     @cached_property
     def _first_contact(self) -> FirstContact:
@@ -172,10 +176,8 @@ class OpenStack(Source):
         name, network, contact, own_id = node.name, self._servers.network, self._first_contact, self._servers.cluster_id
         if not node.is_control_plane:
             return await self._servers.server(node, plan, user_data, guards)
-        if own_id and contact.is_closed(name, own_id):
-            guards = NeverJoined(**vars(guards))
         if self.spec.control_plane.expose_keys_in_user_data:
-            reopen = partial(contact.open, network, name) if isinstance(guards, NeverJoined) else None
+            reopen = partial(contact.open, network, name) if own_id and contact.is_closed(name, own_id) else None
             server = await self._servers.server(node, plan, user_data, guards, reopen)
         else:
             server = await self._servers.server(node, plan, NO_CONFIG, guards, partial(contact.close, network, name))
@@ -193,6 +195,8 @@ class OpenStack(Source):
 
     async def finish(self) -> None:
         await self._servers.finish()
+        if self._imports:
+            await self._imports.take_retained_volumes(self._servers.network.options)
         network = self._servers.network
         for balancer in network.balancers.values():
             balancer.declare_batches(network.addresses)

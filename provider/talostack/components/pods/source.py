@@ -18,7 +18,7 @@ from talostack.components.pods.objects import HostObject
 from talostack.components.values import hidden, known, made, maybe
 from talostack.config.site import Site, api_url
 from talostack.errors import TalostackError
-from talostack.policy.live import Shape
+from talostack.policy.live import Cluster, Shape
 from talostack.policy.node_plan import NodePlan
 from talostack.spec import pod_checks
 from talostack.spec.cluster import CONTROL_PLANE
@@ -35,6 +35,7 @@ _REBUILD_PATHS = {
 # With an index, the plugin does not copy the API server's defaults into the inputs that it saves.
 _FIRST_BOOT = ["spec.volumeClaimTemplates[0]"]
 _ALLOWLIST = "loadBalancerSourceRanges"
+_FORCE = "pulumi.com/patchForce"
 
 
 @dataclass(repr=False)
@@ -45,6 +46,8 @@ class Pods(Source):
     _options: ResourceOptions = field(default_factory=ResourceOptions)
     _doubts: list[Problem] = field(default_factory=list)
     _allowed: list[str] = field(default_factory=list)
+    _unsaved: set[str] = field(default_factory=set)
+    """In a recovery, the nodes that serve and that the state lacks."""
 
     @property
     def _first_pool(self) -> str:
@@ -121,6 +124,22 @@ class Pods(Source):
             image=f"{pods.image}:{self.boots[node.pool_name].version}",
         )
 
+    async def look(self, live: Cluster) -> Cluster:
+        """A recovery applies their objects again, as an import gives no inputs. That must change no pod."""
+        for node in self.nodes if self.is_recovering else ():
+            record = seen.record if (seen := live.nodes.get(node.name)) else None
+            if record and node.name in live.machines and not self.has_machine(node):
+                if record.shape != self.shape(node):
+                    raise TalostackError(
+                        f"The pod of {node.name} is not as declared. Nothing was changed. "
+                        "Recover with the declaration of the last update."
+                    )
+                self._unsaved.add(node.name)
+        return live
+
+    def has_machine(self, node: Node) -> bool:
+        return node.name in self._unsaved or f"{node.name}-server" in self.saved.children
+
     async def review(self, review: Review) -> list[Problem]:
         addresses = await asyncio.gather(*map(_cluster_ip, self._services.values()))
         doubts = [*self._doubts, *pod_checks.pod_range_doubts(self.spec)] if review.newborn else []
@@ -175,6 +194,10 @@ class Pods(Source):
         return Server(server, _shape_of(metadata, spec) if uid and metadata and spec else None)
 
     def _declare(self, name: str, manifest: Manifest, options: ResourceOptions | None = None) -> HostObject:
+        saved, metadata = self.saved.children.get(name), manifest["metadata"]
+        # The fields of such an object still belong to the copy of the state that made it.
+        if dig(saved.outputs, "metadata", "annotations", _FORCE) if saved else metadata["name"] in self._unsaved:
+            metadata["annotations"][_FORCE] = "true"
         return HostObject(name, manifest, ResourceOptions.merge(self._options, options))
 
 
