@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -13,6 +14,7 @@ from talostack.clients import http, tls
 from talostack.config.labels import OWNER, ROLE
 from talostack.errors import TalostackError
 from talostack.policy import live
+from talostack.policy.lease import DURATION, Holder
 from talostack.policy.live import KubeNode, Record
 from talostack.policy.local_volumes import Requirement, Volume
 from talostack.spec.bundle import KeyPair
@@ -20,6 +22,7 @@ from talostack.spec.documents import dig
 
 _TIMEOUT = urllib3.Timeout(connect=5, read=15)
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+_OUR_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 _SYSTEM = "/api/v1/namespaces/kube-system"
 # In place of a method: the PATCH of a server-side apply.
 APPLY = "APPLY"
@@ -137,6 +140,37 @@ class Kubernetes:
     def annotate_cluster(self, key: str, value: str | None) -> None:
         self._call("PATCH", _SYSTEM, {"metadata": {"annotations": {key: value}}})
 
+    def lease(self, name: str) -> Holder | None:
+        if not (found := self._unless_gone("GET", f"{_OUR_LEASES}/{quote(name)}")):
+            return None
+        notes = found["metadata"].get("annotations", {})
+        return Holder(
+            token=notes.get(live.RUN, ""),
+            identity=dig(found, "spec", "holderIdentity") or "unknown",
+            since=dig(found, "spec", "acquireTime") or "an unknown time",
+            seconds=dig(found, "spec", "leaseDurationSeconds") or DURATION,
+            version=found["metadata"]["resourceVersion"],
+        )
+
+    def write_lease(self, name: str, holder: Holder, over: Holder | None) -> None:
+        """It fails with 404 or 409 unless the Lease is still as `over` was read."""
+        metadata = {"name": name, "annotations": {live.RUN: holder.token}}
+        spec = {
+            "holderIdentity": holder.identity,
+            "leaseDurationSeconds": holder.seconds,
+            "acquireTime": holder.since,
+            "renewTime": micro_time(),
+        }
+        if over:
+            metadata["resourceVersion"] = over.version
+            self._call("PATCH", f"{_OUR_LEASES}/{quote(name)}", {"metadata": metadata, "spec": spec})
+        else:
+            self._call("POST", _OUR_LEASES, {"metadata": metadata, "spec": spec})
+
+    def delete_lease(self, name: str, found: Holder) -> None:
+        only = {"preconditions": {"resourceVersion": found.version}}
+        self._unless_gone("DELETE", f"{_OUR_LEASES}/{quote(name)}", only)
+
     def pods_on(self, *nodes: str) -> list[Pod]:
         """In one listing, as the API server may read every pod for each."""
         wanted = set(nodes)
@@ -215,6 +249,11 @@ class Kubernetes:
         path = f"/api/v1/namespaces/{quote(namespace)}/persistentvolumeclaims/{quote(claim)}"
         name: str | None = dig(self._unless_gone("GET", path), "spec", "volumeName")
         return name
+
+
+def micro_time() -> str:
+    """Now, as a Lease spells it."""
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
 def _pod_path(pod: Pod) -> str:

@@ -11,7 +11,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import sys
 import tempfile
 import time
@@ -23,6 +22,7 @@ from typing import IO, Any
 
 import psutil
 
+from talostack.clients import this_machine
 from talostack.driver.failures import Locked
 
 _FACTS, _ENGINE, _FAMILY = "facts.json", "engine", "family"
@@ -31,8 +31,6 @@ _BECOME = (
     "import fcntl, os, sys; file = os.open(sys.argv[1], os.O_RDWR); os.set_inheritable(file, True); "
     "fcntl.lockf(file, fcntl.LOCK_EX); os.execv(sys.argv[2], sys.argv[2:])"
 )
-_BOOT = Path("/proc/sys/kernel/random/boot_id")
-_KEPT_FOR = 90 * 24 * 3600
 # Seconds. A killed process keeps its locks until its last thread has ended.
 _EXITING, _DYING = 2, 10
 
@@ -81,8 +79,7 @@ class Record:
     def note_lock(self, pid: int, until: float) -> None:
         """The process had the stack's lock by then, so no other can have had it."""
         self.has_locked = True
-        facts = {"host": socket.gethostname(), "pid": pid, "from": self.began, "until": until}
-        facts |= {"boot": _boot(), "hardware": _hardware(), "file": os.fstat(self.family.fileno()).st_ino}
+        facts = {"pid": pid, "from": self.began, "until": until} | this_machine.facts_of(self.family)
         with contextlib.suppress(OSError), (self.folder / _FACTS).open("w") as file:
             json.dump(facts, file)
             file.flush()
@@ -107,7 +104,7 @@ class Records:
             with contextlib.suppress(OSError):
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 for old in self.folder.iterdir():
-                    if old.stat().st_mtime < time.time() - _KEPT_FOR:
+                    if old.stat().st_mtime < time.time() - this_machine.KEPT_FOR:
                         shutil.rmtree(old, ignore_errors=True)
                 folder = Path(tempfile.mkdtemp(dir=self.folder))
                 (folder / _ENGINE).touch()
@@ -137,26 +134,10 @@ class Records:
                 facts = json.loads(file.read_text())
                 # Pulumi tells the time in whole seconds.
                 is_then = int(facts["from"]) <= holder.since.timestamp() <= facts["until"]
-                if is_then and (facts["host"], facts["pid"]) == (holder.host, holder.pid) and _is_ours(file, facts):
+                is_named = (facts["host"], facts["pid"]) == (holder.host, holder.pid)
+                if is_then and is_named and this_machine.is_ours(file.with_name(_FAMILY), facts):
                     return file.parent
         return None
-
-
-def _is_ours(file: Path, facts: dict[str, Any]) -> bool:
-    """Our kernel knows nothing of a copy's processes, or of those of another machine that shares the folder."""
-    if file.with_name(_FAMILY).stat().st_ino != facts["file"]:
-        return False
-    is_same_machine = facts["host"] == socket.gethostname() and set(facts["hardware"]) & set(_hardware())
-    return bool(is_same_machine or (facts["boot"] and facts["boot"] == _boot()))
-
-
-def _boot() -> str | None:
-    return _BOOT.read_text().strip() if _BOOT.exists() else None
-
-
-def _hardware() -> list[str]:
-    addresses = (each for link in psutil.net_if_addrs().values() for each in link if each.family == psutil.AF_LINK)
-    return [each.address for each in addresses if each.address.strip("0:")]
 
 
 def _require_gone(holder: Holder, folder: Path) -> None:

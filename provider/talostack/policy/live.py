@@ -21,6 +21,10 @@ BRAKE = "talostack.io/brake"
 REVISION = "talostack.io/revision"
 ROTATING = "talostack.io/rotating"
 MANIFESTS = "talostack.io/manifests"
+# Followed by a component's id.
+SERIAL = "talostack.io/serial-"
+# On a Lease.
+RUN = "talostack.io/run"
 
 
 @dataclass(frozen=True)
@@ -164,6 +168,8 @@ class Cluster:
     servers: dict[str, ServerFacts] = field(default_factory=dict)
     manifests: str | None = None
     """For each manifest, the digest of the settings that its objects were last made from."""
+    serials: dict[str, str] = field(default_factory=dict)
+    """By the id of the cluster, or of a WorkerPool. See `policy.serial`."""
 
     @property
     def names(self) -> set[str]:

@@ -46,7 +46,8 @@ def probe(session: Session, addresses: Mapping[str, str]) -> Cluster:
     brake, revision = annotations.get(live.BRAKE), annotations.get(live.REVISION, "")
     rotating = tuple(filter(None, annotations.get(live.ROTATING, "").split(",")))
     cluster = Cluster(nodes, members, machines, brake, revision, guest, strangers, rotating=rotating)
-    cluster = replace(cluster, manifests=annotations.get(live.MANIFESTS))
+    serials = {key.removeprefix(live.SERIAL): text for key, text in annotations.items() if key.startswith(live.SERIAL)}
+    cluster = replace(cluster, manifests=annotations.get(live.MANIFESTS), serials=serials)
     if not (guest or cluster.control_plane_versions):
         raise TalostackError("no control plane tells its config")
     return cluster

@@ -2,22 +2,23 @@
 
 import contextlib
 import functools
+import re
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
-from talostack.clients.kubernetes import Kubernetes
+from talostack.clients.kubernetes import Kubernetes, KubernetesError
 from talostack.clients.talos import Talos
 from talostack.clients.talosctl import Talosctl, TalosError
 from talostack.config import credentials, trust
 from talostack.errors import TalostackError
-from talostack.policy import live
-from talostack.policy.diagnosis import Contact
+from talostack.policy import live, serial
+from talostack.policy.diagnosis import Contact, classify
 from talostack.policy.live import KubeNode, Member
 from talostack.spec.bundle import KeyPair
-from talostack.steps import waiting
+from talostack.steps import lease, waiting
 from talostack.steps.tasks import Access
 
 T = TypeVar("T")
@@ -95,9 +96,15 @@ class Session:
 
         def attempt() -> None:
             if (node := self.kubernetes.node(name)) and any(change := edit(node)):
+                # Even to lift a cordon, which the run that has the lease now may rely on.
+                self.require_lease()
                 self.kubernetes.patch_node(node, *change)
 
         self.persist(f"an update of the Node {name}", attempt)
+
+    def require_lease(self) -> None:
+        """Raises if this run has lost the cluster to another."""
+        lease.require(self.access, lambda: self.kubernetes)
 
     def brake(self) -> str | None:
         return self.persist("the Kubernetes API", lambda: self.kubernetes.cluster_annotations().get(live.BRAKE))
@@ -123,3 +130,36 @@ def accepted_access(access: Access, authorities: Sequence[KeyPair]) -> Access:
             if error.contact is Contact.SILENT:
                 break
     return preferred
+
+
+def kubernetes_as_admin(urls: Sequence[str], authority: KeyPair) -> Kubernetes:
+    """Without a call to Talos."""
+    now, group = datetime.now(UTC), credentials.KUBERNETES_ADMINS
+    admin = credentials.kubernetes_client(authority, now, _CERTIFICATE_LIFETIME, group, "admin")
+    return Kubernetes(urls, authority.crt, admin)
+
+
+def reach_kubernetes(access: Access, talos_cas: Sequence[KeyPair], kubernetes_ca: KeyPair | None) -> Kubernetes:
+    """By either CA, so that it still gets in when the other has been rotated. A WorkerPool has the key of neither."""
+    terms, is_foreign = access.terms, False
+    if kubernetes_ca:
+        direct = kubernetes_as_admin([terms.kubernetes_url, *terms.more_kubernetes_urls], kubernetes_ca)
+        try:
+            direct.cluster_uid()
+            return direct
+        except TalostackError as error:
+            is_foreign = _is_foreign(error)
+            if not (is_foreign or (isinstance(error, KubernetesError) and error.status == 401)):
+                raise
+    try:
+        return Session(accepted_access(access, talos_cas or [access.talos_ca]), lambda _: None).kubernetes
+    except TalosError as error:
+        # A machine in maintenance mode has a foreign certificate too, but serves no Kubernetes.
+        if is_foreign and _is_foreign(error):
+            raise serial.without_authorities() from None
+        raise
+
+
+def _is_foreign(error: TalostackError) -> bool:
+    is_a_clock = re.search("expired|not yet valid", str(error))
+    return classify(str(error)) is Contact.UNTRUSTED and not is_a_clock

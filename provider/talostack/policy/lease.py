@@ -1,0 +1,56 @@
+"""Whose turn it is to change a cluster. No time of one machine is ever compared with that of another."""
+
+import enum
+import re
+from dataclasses import dataclass
+
+from talostack.errors import TalostackError
+
+HELD = "Another run holds the cluster's lease"
+# Seconds. A holder can miss several renewals, as while the API's address moves.
+DURATION, RENEWAL = 60, 5
+
+
+@dataclass(frozen=True)
+class Holder:
+    """What a Lease says."""
+
+    token: str
+    """Random, for each run."""
+    identity: str
+    since: str
+    seconds: int = DURATION
+    version: str = ""
+    """It changes with each renewal."""
+
+    def __str__(self) -> str:
+        return f"{self.identity}, since {re.sub(r'[.][0-9]+Z$', 'Z', self.since)}"
+
+
+class Held(TalostackError):
+    """Its message starts with HELD, by which the command knows it in the engine's output."""
+
+
+class Life(enum.Enum):
+    ALIVE = enum.auto()
+    EXPIRED = enum.auto()
+    UNKNOWN = enum.auto()
+
+
+def life(first: Holder, now: Holder, watched: float) -> Life:
+    """`watched` are the seconds since `first` was read, in all of which the API has answered."""
+    if now.version != first.version:
+        return Life.ALIVE
+    return Life.EXPIRED if watched >= now.seconds else Life.UNKNOWN
+
+
+def refusal(holder: Holder) -> Held:
+    return Held(
+        f"{HELD}: {holder}. No node was changed. Wait for it to end. If it dies, its lease ends by itself after "
+        f"{holder.seconds} s."
+    )
+
+
+def loss(holder: Holder | None) -> Held:
+    who = f": {holder}" if holder else ", or has held it meanwhile"
+    return Held(f"{HELD}{who}. This run stops before its next change. Run it again when the other has ended.")
