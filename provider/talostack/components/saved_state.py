@@ -5,6 +5,8 @@ from typing import Any
 
 import pulumi
 
+from talostack.spec.tokens import CLUSTER_TYPE
+
 _READ = "pulumi:pulumi:readStackResourceOutputs"
 
 
@@ -23,6 +25,8 @@ class SavedState:
     """Of every resource in the stack, the program's own too."""
     is_known: bool = True
     """False if the engine did not tell. Each caller then takes the side that is safe."""
+    components: tuple[dict[str, Any], ...] = field(default=(), repr=False)
+    """The outputs of the stack's clusters, with their secrets in clear."""
 
     @classmethod
     async def read(cls, component: pulumi.Resource) -> "SavedState":
@@ -33,7 +37,12 @@ class SavedState:
         except Exception:  # The SDK raises nothing narrower.
             return cls(is_known=False)
         ids = frozenset(str(each["outputs"].get("id")) for each in found["outputs"].values())
-        return cls(_children(found["outputs"], await component.urn.future() or ""), ids)
+        clusters = tuple(each["outputs"] for each in found["outputs"].values() if each["type"] == CLUSTER_TYPE)
+        return cls(_children(found["outputs"], await component.urn.future() or ""), ids, components=clusters)
+
+    def outputs_of(self, cluster_id: str) -> dict[str, Any]:
+        """Of its last update that ended. By its id, as the component may have just been renamed."""
+        return next((each for each in self.components if each.get("clusterId") == cluster_id), {})
 
     def of_type(self, ending: str) -> dict[str, SavedChild]:
         return {name: child for name, child in self.children.items() if child.type.endswith(ending)}
