@@ -146,9 +146,10 @@ def test_under_a_live_run_a_copy_changes_nothing_and_a_run_that_loses_its_lease_
     with updating(iron) as process:
         at_the_gate(iron, process)
         other = fork(iron, tmp_path / "other")
-        other.spec["labels"] = {"by": "the other"}
+        other.spec["labels"] = {"by": "another"}
         (other.folder / "gate").touch()
-        assert f"(pid {process.pid})" in other.up(ok=False).partition(HELD)[2]
+        said = other.up(ok=False)
+        assert f"(pid {process.pid})" in said.partition(HELD)[2], said
         assert HELD in other.destroy(lift=False, ok=False)
 
         (lease,) = leases(iron)

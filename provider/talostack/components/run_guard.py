@@ -7,14 +7,13 @@ import functools
 import json
 import os
 import secrets
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pulumi
 
 from talostack.clients.kubernetes import Kubernetes
-from talostack.components import commands, safekeeping
+from talostack.components import commands, cordon_report, safekeeping
 from talostack.components.blueprint import Blueprint
 from talostack.components.pins import Pins
 from talostack.components.saved_state import SavedState
@@ -29,7 +28,7 @@ from talostack.spec import bundle
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.parse import Declaration
 from talostack.spec.pools import PODS
-from talostack.steps import cordons, lease_check, reporting, tasks
+from talostack.steps import lease_check, reporting, tasks
 from talostack.steps.lease import Lease, Unavailable
 from talostack.steps.session import reach_kubernetes
 
@@ -165,7 +164,7 @@ class RunGuard:
     def _lease_by(self, access: tasks.Access) -> Lease:
         connect = functools.partial(self._connect, access)
         if self._lease is None:
-            _report_cordons_at_exit()
+            cordon_report.watch()
             say = status_line(self._pins.parent)
             self._lease = Lease(self._id, connect, say, pid=os.getppid(), check=self._read_serial)
             # The engine's deletes come after Construct, and it ends the provider after them.
@@ -255,15 +254,3 @@ class RunGuard:
                 pulumi.log.warn(words, self._pins.parent)
             self._seen = Serial.parse(text)
             return
-
-
-@functools.cache
-def _report_cordons_at_exit() -> None:
-    """By then the engine takes no more log, but it still shows what its plugins print."""
-
-    def report() -> None:
-        if words := cordons.report():
-            print(words, file=sys.stderr, flush=True)
-
-    cordons.watch()
-    atexit.register(report)

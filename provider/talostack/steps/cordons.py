@@ -6,7 +6,6 @@ from pathlib import Path
 
 from talostack.steps import handover
 
-LEFT = "This run left nodes cordoned"
 _PREFIX = "cordoned-"
 # In the provider. A step is told by its launcher.
 _own_folder: list[str] = []
@@ -38,4 +37,5 @@ def report() -> str | None:
     names: list[str] = []
     with contextlib.suppress(KeyError, OSError):
         names = sorted(each.name.removeprefix(_PREFIX) for each in _folder().glob(f"{_PREFIX}*"))
-    return f"{LEFT}: {', '.join(names)}. The next update gives each back once it serves." if names else None
+    words = f"This run left nodes cordoned: {', '.join(names)}. The next update gives each back once it serves."
+    return words if names else None
