@@ -170,7 +170,8 @@ def test_another_machine_at_a_known_address_is_left_alone_even_by_a_removal(lab,
 def test_an_address_may_be_the_output_of_a_resource_that_is_yet_to_be_made(stack):
     stack.resources["order"] = {"type": "command:local:Command", "properties": {"create": "echo 192.0.2.21"}}
     general(stack)["spare-1"] = machine(21, address="${order.stdout}")
-    assert stack.changes() == {"order": "create", "spare-1-claim": "create", "spare-1": "create"}
+    made = dict.fromkeys(("order", "spare-1-claim", "spare-1"), "create")
+    assert stack.changes() == made | {"iron-serial": "update"}
     stack.up()
     assert in_sync(stack)["spare-1"]
 

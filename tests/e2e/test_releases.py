@@ -14,7 +14,8 @@ from support.rack import in_maintenance_mode
 
 # What an update may add to a stack of an earlier release. None of them touches a node or the cloud.
 BOOKKEEPING = {
-    f"kept-{name}" for name in ("kept-by-deletionProtection", "deletion-protection", "outcome", "edge-outcome")
+    *(f"kept-{name}" for name in ("kept-by-deletionProtection", "deletion-protection", "outcome", "edge-outcome")),
+    *(f"kept-{name}" for name in ("serial", "edge-serial", "lease-check")),
 }
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 BEFORE_RENEWAL = timedelta(days=180)
@@ -67,7 +68,11 @@ def test_a_stored_stack_meets_its_machines_again(lab, tmp_path, release, thoroug
         return
 
     by_hand.kubectl("label", "node", "kept-b", "node-role.kubernetes.io/general-")
-    assert stack.changes().keys() == {"kept-b"}
+    assert stack.changes().keys() == {"kept-b", "kept-serial"}
+    untouched = reopened(lab, tmp_path / "untouched", fixture)
+    untouched.preview()
+    stack.up()
+    assert "This state is older than the cluster" in untouched.preview(ok=False)
     stack.destroy()
     eventually(lambda: all(in_maintenance_mode(lab, address) for address in by_hand.addresses.values()))
 

@@ -41,7 +41,7 @@ def test_one_control_plane_becomes_three_a_count_is_raised_and_a_pool_is_added(s
     stack.spec["workers"]["batch"] = {"count": 1, "flavor": "small"}
     changed = {re.sub("-(port|server|ip)$", "", name) for name in stack.changes()}
     # No step runs for the nodes that are there, nor for the cluster.
-    assert changed == {*control_planes(2, 3), "scale-general-2", "scale-batch-1"}
+    assert changed == {*control_planes(2, 3), "scale-general-2", "scale-batch-1", "scale-serial"}
     assert "scale-batch-1: join the cluster" in stack.up()
     assert stack.members("scale-controlplane-1") == control_planes(1, 2, 3)
     assert sorted(stack.who("boot")) == ["scale-batch-1", *control_planes(2, 3), "scale-general-2"]

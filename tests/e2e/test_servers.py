@@ -218,7 +218,7 @@ def test_an_allowlist_edit_changes_only_its_rules_and_the_loss_of_a_hand_made_ad
     stack.spec["openstack"]["allow"]["kubernetes"] = [CALLERS, "192.0.2.7"]
     network.update_port(network.find_port(PLAIN), allowed_address_pairs=[{"ip_address": "10.0.1.250"}])
     changes = stack.changes("--refresh")
-    assert changes.pop(f"{PLAIN}-port") == "update"
+    assert changes.pop(f"{PLAIN}-port") == changes.pop("extra-serial") == "update"
     assert [(name.startswith("extra-allow-6443-"), operation) for name, operation in changes.items()] == [
         (True, "create")
     ]

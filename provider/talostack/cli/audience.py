@@ -94,8 +94,13 @@ class Terminal(Audience):
             return
         console = printing.console(stderr=self.stderr)
         table = NodeTable(part.summary, console.height)
-        with Live(table, console=console, refresh_per_second=4):
-            yield table.take
+        try:
+            with Live(table, console=console, refresh_per_second=4):
+                yield table.take
+        finally:
+            # Also after a failure or a signal, when they tell which nodes stay cordoned.
+            for warning in table.warnings:
+                self.warn(warning)
 
     def log(self, event: Activity | Report) -> None:
         if isinstance(event, Report) or "\n" in event.words.strip():

@@ -82,6 +82,7 @@ def prune_images(
     _: Directory = None,
 ) -> None:
     """Have the nodes remove their unused container images now."""
+    from talostack.driver import leasing
     from talostack.driver.prune_images import Pruning
 
     seconds = options.seconds("--wait", wait)
@@ -95,6 +96,7 @@ def prune_images(
         if names and not dry_run:
             printing.confirm([f"delete the unused container images of {', '.join(names)}"], yes=yes)
             place.engine.require_unlocked(place.stack, deployed.component.urn)
+            leasing.require_free(deployed, options.say)
             pruning.carry_out(seconds)
     if output:
         printing.emit({"nodes": names, "skipped": pruning.skipped, "pruned": not dry_run}, output)

@@ -39,6 +39,7 @@ class NodeTable:
         self._height, self._lock, self._spinner = height, threading.Lock(), Spinner("dots")
         if summary:
             self._plan(summary)
+        self.warnings: list[str] = []
 
     def take(self, event: Activity | Report) -> None:
         with self._lock:
@@ -46,7 +47,9 @@ class NodeTable:
                 self._plan(event.summary)
             elif event.kind == "said" and event.words.startswith(backups.TAKEN):
                 self._backups.append(event.words)
-            elif event.kind != "warned":
+            elif event.kind == "warned":
+                self.warnings.append(event.words)
+            else:
                 self._act(event)
 
     def _plan(self, summary: Summary) -> None:

@@ -26,6 +26,7 @@ from talostack.components.family import Family
 from talostack.components.graph import Graph
 from talostack.components.machines import Review
 from talostack.components.pins import Pins
+from talostack.components.run_guard import RunGuard
 from talostack.components.saved_state import SavedState
 from talostack.components.shown_plan import ShownPlan
 from talostack.components.sources import Sources
@@ -100,6 +101,8 @@ async def _build(
     if identity and not pins.recovery:
         await staleness.require_cloud(sources.cloud, identity.cluster_id)
     lineages = [] if pins.recovery else await authorities.declare(pins, declaration, identity)
+    guard = RunGuard(pins, declaration, identity, lineages)
+    await guard.before_the_cloud()
     # Children do not inherit these edges, and a destroy must not take the user's network from under them.
     options = pulumi.ResourceOptions(parent=cluster, depends_on=depends_on)
     placement = await sources.place(options, identity.cluster_id if identity else None)
@@ -122,6 +125,7 @@ async def _build(
             blueprint = replace(blueprint, standing=standing.midway(live.rotating, live))
     if identity and live and not pins.recovery:
         await staleness.require_cluster(saved, sources.cloud, identity.cluster_id, live)
+    await guard.after_the_look(blueprint, live)
     if not (pulumi.runtime.is_dry_run() or pins.recovery):
         await sources.revoke(live)
     held = planning.why_held(blueprint, live)
@@ -145,6 +149,7 @@ async def _build(
     if findings := await sources.findings():
         reporting.publish(cluster, blueprint, plan, live, lost, findings)
     planning.announce(cluster, blueprint, work, live, findings)
+    await guard.before_the_work(has_work=live is not None and work.has_work)
 
     if keeper and live:
         held = await keeper.rotate(blueprint, live, plan) or held
@@ -153,7 +158,7 @@ async def _build(
             work = plan = planning.plan_for(blueprint, live, held)
             shown.require(blueprint, work, live)
 
-    graph = Graph(cluster, pins.anchor, blueprint, live, work, held, depends_on)
+    graph = Graph(cluster, pins.anchor, blueprint, live, work, held, depends_on, guard)
     admin = await graph.run()
     if pins.recovery:
         await recovery.end(pins)
@@ -171,6 +176,7 @@ async def _build(
     left = ["add the new floating IPs"] if can_mend and pulumi.runtime.is_dry_run() else left
     own_id = identity.cluster_id if identity else None
     error = await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery or refused else left)
+    await guard.before_the_deletes(blueprint, protection.without_workers(cluster, blueprint))
     if not spec.invitation:
         await protection.declare(cluster, blueprint, saved)
     shown.conclude(to_show, saved)

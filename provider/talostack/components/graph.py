@@ -19,6 +19,7 @@ from talostack.components.blueprint import Blueprint
 from talostack.components.family import Family
 from talostack.components.guards import Guards
 from talostack.components.machines import Server
+from talostack.components.run_guard import RunGuard
 from talostack.components.values import known, made, status_line
 from talostack.errors import TalostackError
 from talostack.policy import backups, declared_losses, renewal, report, restore
@@ -42,6 +43,7 @@ class Graph:
     held: str | None
     needs: Sequence[pulumi.Resource]
     """The user's resources that the inputs came from, which a destroy must keep until our last `delete` has run."""
+    run_guard: RunGuard
     servers: dict[str, Server] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -198,6 +200,7 @@ class Graph:
         async def all_of_them() -> None:
             await asyncio.gather(*(one(name) for wave in waves for name in wave))
 
+        await self.run_guard.require_lease()
         await self._launcher.unless_a_leave_fails(all_of_them())
         self._brief_deletes(standing=list(self.servers))
 
@@ -230,6 +233,7 @@ class Graph:
         blueprint = self.blueprint
         if not (blueprint.spec.invitation or blueprint.spec.adoption):
             await self._start_etcd()
+            await self.run_guard.after_the_bootstrap()
         await protection.flag(self.parent, blueprint)
 
     async def _start_etcd(self) -> None:

@@ -43,11 +43,7 @@ async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> N
     """These exist for their `delete`. They depend on the others, so a destroy without a preview starts with them."""
     spec, identity = blueprint.spec, blueprint.identity
     launcher = commands.Launcher(identity.cluster_id if identity else None)
-    # A worker's server is no deeper than a control plane's, so it waits too. An edge would hinder a --target.
-    workers = {name for name, node in blueprint.nodes.items() if not node.is_control_plane}
-    await backups.declare_last(
-        cluster, blueprint, launcher, [child for name, child in cluster.members if workers.isdisjoint(_stems(name))]
-    )
+    await backups.declare_last(cluster, blueprint, launcher, without_workers(cluster, blueprint))
     if spec.pools_of(OPENSTACK) and (identity is None or identity.checks_destroy):
         check = commands.step(
             f"{spec.name}-destroy-check",
@@ -57,7 +53,7 @@ async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> N
             launcher=launcher,
             undo=destroy_check.CHECK,
             undo_is_optional=True,
-            after=[child for name, child in cluster.members if workers.isdisjoint(_stems(name))],
+            after=without_workers(cluster, blueprint),
         )
         await made(check.create)
     if spec.is_protected:
@@ -73,6 +69,12 @@ async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> N
             after=[child for _, child in cluster.members],
         )
         await made(lock.create)
+
+
+def without_workers(cluster: Family, blueprint: Blueprint) -> list[pulumi.Resource]:
+    """A worker's server is no deeper than a control plane's, so it waits too. An edge would hinder a --target."""
+    workers = {name for name, node in blueprint.nodes.items() if not node.is_control_plane}
+    return [child for name, child in cluster.members if workers.isdisjoint(_stems(name))]
 
 
 def _stems(child: str) -> list[str]:

@@ -27,7 +27,6 @@ from talostack.policy.serial import Serial, StateIsOlder
 from talostack.spec import bundle
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.parse import Declaration
-from talostack.spec.pools import PODS
 from talostack.steps import lease_check, reporting, tasks
 from talostack.steps.lease import Lease, Unavailable
 from talostack.steps.session import reach_kubernetes
@@ -204,8 +203,7 @@ class RunGuard:
     def _compare(self, annotation: str | None) -> None:
         self._seen = Serial.parse(annotation)
         if not self._pins.recovery:
-            is_recoverable = not (self._spec.invitation or self._spec.pools_of(PODS))
-            serial.require_current(self._saved, self._seen, None if is_recoverable else marks.SERIAL + self._id)
+            serial.require_current(self._saved, self._seen)
 
     def _name_cordons(self, live: Cluster) -> None:
         if names := sorted(n for n, node in live.nodes.items() if node.ours and node.maintenance == marks.CORDONED):

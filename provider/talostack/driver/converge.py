@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from talostack.driver import healing, identity, parts, programs
+from talostack.driver import healing, identity, leasing, parts, programs
 from talostack.driver.addon_runs import AddonRuns
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import BadInput, UnfinishedResize
@@ -48,6 +48,7 @@ def converge(place: Workplace, run: Run, only: str | None = None) -> Outcome:
         run.audience.ended(done[0])
     # A dead node is no reason to leave the add-ons as they are.
     if only != CLUSTER and all(_answers(part) or not part.error for part in done):
+        run = replace(run, lease=lambda: leasing.held(deployed, place.engine.say))
         for part in AddonRuns(place, files, run, deployed, only).converge():
             run.audience.ended(part)
             done.append(part)

@@ -134,12 +134,16 @@ class Deployed:
 
     def session(self, say: waiting.Say = lambda _: None, terms: tasks.Terms | None = None) -> Session:
         """It mints its own certificate, so it works after those in the outputs have expired."""
+        return Session(accepted_access(*self.access(terms)), say)
+
+    def access(self, terms: tasks.Terms | None = None) -> tuple[tasks.Access, list[KeyPair]]:
+        """With the Talos CAs that may be in effect."""
         first = bundle.authority(self.identity.bundle, bundle.TALOS)
         later = [each.pair for each in self.later_authorities if each.kind == bundle.TALOS]
         access = tasks.Access(self.name, bundle.authority(self.secrets_bundle, bundle.TALOS), terms or self._terms())
         every = [first, *later]
         # Any that is newer belongs to a rotation that has not ended.
-        return Session(accepted_access(access, every[every.index(access.talos_ca) :]), say)
+        return access, every[every.index(access.talos_ca) :]
 
     def _terms(self) -> tasks.Terms:
         """Those of the last update. A state that lacks them has its addresses in the join token."""

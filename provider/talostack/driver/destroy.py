@@ -3,7 +3,7 @@
 import os
 
 from talostack.config import tags
-from talostack.driver import identity, parts, removal
+from talostack.driver import identity, leasing, parts, removal
 from talostack.driver.backup import LastBackup
 from talostack.driver.converge import Outcome
 from talostack.driver.declared import declared
@@ -20,7 +20,7 @@ from talostack.policy import tenants
 from talostack.policy.belongings import Thing
 from talostack.spec import fields
 from talostack.steps import backup as backup_step
-from talostack.steps import destroy_check
+from talostack.steps import destroy_check, lease_check
 from talostack.steps.waiting import Say
 
 # What an add-on has in a cluster that does not answer goes with that cluster.
@@ -67,30 +67,34 @@ def destroy(
     if deployed and (len(planned) > 1 or first or deployed.is_protected):
         # Or a cluster that another run holds would lose its add-ons, and live on.
         place.engine.require_unlocked(place.stack, deployed.component.urn)
-    if last_backup:
-        with run.audience.waiting("Taking a backup"):
-            last_backup.take(say)
-    done: list[Part] = []
-    for name, part in planned.items():
-        try:
-            if name == CLUSTER and any(each.error for each in done):
-                part.state, part.reason = "skipped", _KEPT
-            elif name == CLUSTER and estate:
-                removal.remove(estate.api, first, say)
-                _remove_cluster(place, run, part, saved[name], {destroy_check.SKIP: "1"})
-                removal.remove(estate.api, last, say)
-            elif name == CLUSTER:
-                _remove_cluster(place, run, part, saved[name], {})
-            else:
-                run.remove(part, stacks[name], saved[name], _DEAD_CLUSTER if _is_inside(saved[name], deployed) else {})
-        except TalostackError as error:
-            if abandon_addons and name != CLUSTER and not isinstance(error, Locked):
-                place.engine.forget(stacks[name], force=True)
-                part.state, part.reason = "abandoned", str(error)
-            else:
-                part = Part.failed(name, error)
-        run.audience.ended(part)
-        done.append(part)
+    with leasing.held(deployed, say) as require_lease:
+        if last_backup:
+            with run.audience.waiting("Taking a backup"):
+                last_backup.take(say)
+        done: list[Part] = []
+        for name, part in planned.items():
+            require_lease()
+            try:
+                if name == CLUSTER and any(each.error for each in done):
+                    part.state, part.reason = "skipped", _KEPT
+                elif name == CLUSTER and estate:
+                    removal.remove(estate.api, first, say)
+                    _remove_cluster(place, run, part, saved[name], {destroy_check.SKIP: "1"})
+                    removal.remove(estate.api, last, say)
+                elif name == CLUSTER:
+                    _remove_cluster(place, run, part, saved[name], {})
+                else:
+                    run.remove(
+                        part, stacks[name], saved[name], _DEAD_CLUSTER if _is_inside(saved[name], deployed) else {}
+                    )
+            except TalostackError as error:
+                if abandon_addons and name != CLUSTER and not isinstance(error, Locked):
+                    place.engine.forget(stacks[name], force=True)
+                    part.state, part.reason = "abandoned", str(error)
+                else:
+                    part = Part.failed(name, error)
+            run.audience.ended(part)
+            done.append(part)
     return Outcome(done, None)
 
 
@@ -123,7 +127,8 @@ def _remove_cluster(place: Workplace, run: Run, part: Part, saved: Snapshot, var
     if any(each.protected for each in saved.resources):
         run.guard(place.stack, saved)()
         place.engine.unprotect(place.stack)
-    run.remove(part, place.stack, saved, variables | {destroy_check.CONFIRMED: "1", backup_step.SKIP: "1"})
+    done = (destroy_check.CONFIRMED, backup_step.SKIP, lease_check.HELD_BY_COMMAND)
+    run.remove(part, place.stack, saved, variables | dict.fromkeys(done, "1"))
 
 
 def _beside_the_state(

@@ -20,7 +20,7 @@ from pulumi import automation
 from talostack.clients import state_files
 from talostack.clients.state_files import Backend, StateFile
 from talostack.config.redact import scrub
-from talostack.driver import interrupts, locks, moved, state_repair
+from talostack.driver import interrupts, leasing, locks, moved, state_repair
 from talostack.driver.events import Listener, Transcript
 from talostack.driver.failures import BadInput, CutShort, UnfinishedResize
 from talostack.driver.pulumi_process import PulumiProcess
@@ -347,6 +347,8 @@ class Engine:
                 ) from None
             said = transcript.errors or [*transcript.noise, stderr] if transcript else [stderr]
             words = "\n".join(filter(None, said)) or "Pulumi failed, and gave no reason."
+            if refusal := leasing.as_failure(words):
+                raise refusal from None
             if re.search(r"Invalid power_state for instance \S+ (VERIFY_)?RESIZE", words):
                 raise UnfinishedResize(f"A server's resize has not ended. Run {cure}, which ends it.") from None
             raise (BadInput if re.search(r"\d+ problems? in the", words) else TalostackError)(words) from None

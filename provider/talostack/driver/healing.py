@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from talostack.clients.http import HttpError
-from talostack.driver import forgetting, programs, removal
+from talostack.driver import forgetting, leasing, programs, removal
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import UnfinishedResize
 from talostack.driver.parts import Part, Run
@@ -121,7 +121,8 @@ def _remove_leaks(place: Workplace, run: Run, estate: Estate, deployed: Deployed
         )
     if found.in_use:
         run.audience.confirm([f"delete {each}, which an interrupted run left" for each in found.in_use])
-    removal.remove(estate.api, found.every, place.engine.say)
+    with leasing.held(deployed, place.engine.say):
+        removal.remove(estate.api, found.every, place.engine.say)
 
 
 def _attachments(estate: Estate, saved: Snapshot) -> dict[str, str]:

@@ -84,6 +84,8 @@ class Run:
     refresh: bool = True
     may_create: bool = True
     """Whether a cluster that the state lacks is made."""
+    lease: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    """It is held while an add-on's stack changes. The cluster's own update takes it in the provider."""
 
     def update(
         self,
@@ -119,7 +121,7 @@ class Run:
             self.engine.create(stack)
         program.before = self.guard(stack, saved)
         losses = [*part.summary.losses, *(each.mark for each in asked)] if part.summary else []
-        with self.audience.following(part) as listener:
+        with self.lease(), self.audience.following(part) as listener:
             note(part, self.engine.up(stack, program, listener, losses, refresh=self.refresh, plans=plans))
         part.state, part.deletions = "updated", confirmed
 
@@ -134,7 +136,7 @@ class Run:
 
     def remove(self, part: Part, stack: str, planned_on: Snapshot, variables: dict[str, str] | None = None) -> None:
         self.guard(stack, planned_on)()
-        with self.audience.following(part) as listener:
+        with self.lease(), self.audience.following(part) as listener:
             self.engine.destroy(stack, listener, variables or {})
         self.engine.forget(stack)
         part.state = "removed"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from talostack.config import machine, naming
-from talostack.driver import git_ignore
+from talostack.driver import git_ignore, leasing
 from talostack.driver.deployed import Deployed
 from talostack.driver.events import STEP
 from talostack.driver.failures import BadInput
@@ -87,10 +87,11 @@ class Release:
         """The state goes last, so it can be run again."""
         engine = self.place.engine
         engine.require_unlocked(self.place.stack, self.deployed.component.urn)
-        for edit in self.files(folder):
-            edit.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            edit.make()
-        self._remove_marks()
+        with leasing.held(self.deployed, self.session.say):
+            for edit in self.files(folder):
+                edit.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                edit.make()
+            self._remove_marks()
         for stack in self.stacks:
             engine.forget(stack, force=True)
 

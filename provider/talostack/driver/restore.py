@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from talostack.clients.backup_file import Manifest
-from talostack.driver import backup_reading, identity, programs
+from talostack.driver import backup_reading, identity, leasing, programs
 from talostack.driver.deployed import Deployed
 from talostack.driver.events import STEP, Activity, Listener
 from talostack.driver.failures import BadInput
@@ -55,8 +55,9 @@ def restore(place: Workplace, run: Run, location: str, identities: Sequence[Path
             if not run.dry_run:
                 job = _replace_etcd(run, machines, job, work, had_quorum=policy.with_quorum(seen))
         if not run.dry_run:
-            for name in job.finish(_incarnations(place.deployed()), manifest.kubernetes):
-                say(f"warning: {name} has not rejoined. If it is alive, reboot it.")
+            with leasing.held(deployed, say, restored=True):
+                for name in job.finish(_incarnations(place.deployed()), manifest.kubernetes):
+                    say(f"warning: {name} has not rejoined. If it is alive, reboot it.")
 
 
 def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, had_quorum: bool) -> Restore:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from talostack.clients.inventory import Inventory
 from talostack.config import tags
-from talostack.driver import cloud, identity, removal
+from talostack.driver import cloud, identity, leasing, removal
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import BadInput
 from talostack.driver.parts import Run
@@ -60,7 +60,8 @@ def sweep(place: Workplace, run: Run, say: Say, *, load_balancers: bool) -> list
     doomed = [*tenants(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
     if doomed and not run.dry_run:
         run.audience.confirm([f"delete {each}" for each in doomed])
-        removal.remove(estate.api, doomed, say)
+        with leasing.held(deployed, say):
+            removal.remove(estate.api, doomed, say)
     return doomed
 
 

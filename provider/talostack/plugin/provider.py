@@ -13,6 +13,7 @@ import pulumi.provider
 import pulumi_openstack  # noqa: F401  # Once imported, an explicit provider arrives with its settings.
 from pydantic import BaseModel
 
+from talostack.components import cordon_report
 from talostack.components.cluster import build_cluster, build_pool
 from talostack.components.family import Family
 from talostack.errors import TalostackError
@@ -58,6 +59,9 @@ class Provider(pulumi.provider.Provider):
         from talostack.spec.schema import package_schema
 
         return json.dumps(package_schema(self.version or ""))
+
+    def cancel(self) -> None:
+        cordon_report.tell()
 
     def construct(
         self, name: str, resource_type: str, inputs: pulumi.Inputs, options: pulumi.ResourceOptions | None = None

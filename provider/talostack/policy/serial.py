@@ -47,8 +47,7 @@ class Serial:
         return replace(self, number=self.number + 1, tokens=[*self.tokens, token][-REMEMBERED:])
 
 
-def require_current(saved: Serial, seen: Serial, annotation: str | None = None) -> None:
-    """`annotation` is given for a component that cannot be recovered."""
+def require_current(saved: Serial, seen: Serial) -> None:
     behind = saved.number - seen.number
     if saved.is_pending or not seen.tokens or behind >= len(saved.tokens):
         return
@@ -58,9 +57,8 @@ def require_current(saved: Serial, seen: Serial, annotation: str | None = None) 
         found = f"it has parted from another copy, which has changed the cluster since (at serial {seen.number})"
     else:
         return
-    by_hand = f"if it is lost, remove the annotation {annotation} from kube-system and read the next preview with care"
-    otherwise = by_hand if annotation else "run `talostack recover` to bring this one up to date"
-    raise StateIsOlder(f"{OLDER}: {found}. No node was changed. Use the latest state, or {otherwise}.")
+    fix = "Use the latest state, or run `talostack recover` to bring this one up to date."
+    raise StateIsOlder(f"{OLDER}: {found}. No node was changed. {fix}")
 
 
 def following(saved: Serial, seen: Serial | None, cloud: str, *, is_recovery: bool) -> Serial:

@@ -22,6 +22,7 @@ from talostack.steps import (
     handover,
     hops,
     last_backup,
+    lease_check,
     leave,
     outcome,
     prune,
@@ -81,6 +82,8 @@ def run(verb: str, text: str) -> Any:
             outcome.fail_if_told()
         case destroy_check.CHECK:
             destroy_check.check(tasks.decode(destroy_check.DestroyTask, text), say)
+        case lease_check.VERB:
+            lease_check.run(tasks.decode(lease_check.LeaseCheckTask, text), say)
         case last_backup.VERB:
             last_backup.take(tasks.decode(last_backup.LastBackupTask, text), say)
         case "secrets":

@@ -41,6 +41,7 @@ def send_config(session: Session, target: Target, config: Config, mode: str) -> 
                 raise Rejected(f"{target.name} rejects its config: {error}") from None
             raise
 
+    session.require_lease()
     session.say(f"{'staging' if mode == 'staged' else 'applying'} the config of {target.name}")
     session.persist(f"{target.name} to take its config", attempt)
 

@@ -8,7 +8,7 @@ from talostack.clients.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.policy import holds, safety
 from talostack.policy.live import Member
-from talostack.steps import consent, maintenance, planned_files
+from talostack.steps import consent, cordons, lease_check, maintenance, planned_files
 from talostack.steps.pacing import now
 from talostack.steps.session import Session
 from talostack.steps.tasks import UPDATING, Target
@@ -53,6 +53,7 @@ def leave_with_pool(session: Session, target: Target, server: str) -> None:
             f"{target.name} cannot be drained, so it is kept. {error}\nIf the control planes have moved, run "
             f"`pulumi up` once first. If the cluster is gone for good, destroy with {_SKIP_DRAIN}=1."
         ) from None
+    lease_check.require_free(terms.owner, lambda: session.kubernetes, session.say)
     pool = [node for node in session.persist("the Nodes", session.kubernetes.nodes).values() if node.ours]
     # The first steps look at the whole pool, so that a destroy that cannot end does not begin.
     if pool and not any(node.maintenance for node in pool):
@@ -90,6 +91,7 @@ def remove(session: Session, target: Target) -> None:
             _leave_etcd(session, target, member)
     session.say(f"deleting the Node {target.name}")
     session.persist(f"the deletion of the Node {target.name}", lambda: session.kubernetes.delete_node(target.name))
+    cordons.forget(target.name)
 
 
 def drop_dead_members(session: Session) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from talostack.errors import TalostackError
 from talostack.policy import live, safety
 from talostack.policy.live import KubeNode
-from talostack.steps import consent, health
+from talostack.steps import consent, cordons, health
 from talostack.steps.drain import drain
 from talostack.steps.session import NodeEdit, Session
 from talostack.steps.tasks import Target
@@ -27,6 +27,7 @@ def take_out(
 
     def claim() -> None:
         gate()
+        session.require_lease()
         _claim(session, target)
 
     consent.require(session, target.name)
@@ -37,11 +38,13 @@ def take_out(
         # A drain can take minutes, in which another member may have failed.
         if time.monotonic() - began > _STILL_FRESH:
             session.until(what, gate, patience or session.deadlines.safe)
+            session.require_lease()
 
 
 def check_quorum_again(session: Session, target: Target) -> None:
     """The last thing before a reboot. Each call since `take_out` may have waited minutes for its answer."""
     session.until(_safe_moment(target), lambda: _can_stop(session, target), session.deadlines.safe)
+    session.require_lease()
 
 
 def _safe_moment(target: Target) -> str:
@@ -59,6 +62,8 @@ def _claim(session: Session, target: Target) -> None:
     if node is None or node.maintenance:
         if node and not node.unschedulable:
             session.kubernetes.patch_node(node, *_cordon(node))
+        if node and (node.maintenance == live.CORDONED or not node.unschedulable):
+            cordons.note(target.name)
         return
 
     def objection() -> str | None:
@@ -66,6 +71,8 @@ def _claim(session: Session, target: Target) -> None:
 
     if not (reason := objection()):
         session.kubernetes.patch_node(node, *_cordon(node))
+        if not node.unschedulable:
+            cordons.note(target.name)
         if not (reason := session.persist("the Kubernetes API", objection)):
             return
         give_back(session, target)
@@ -86,6 +93,7 @@ def give_back(session: Session, target: Target) -> None:
         return patch, {live.MAINTENANCE: None} if node.maintenance else {}
 
     session.edit_node(target.name, edit)
+    cordons.forget(target.name)
 
 
 def give_back_leftovers(session: Session, worth_waiting_for: Collection[str] = ()) -> None:

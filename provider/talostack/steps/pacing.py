@@ -52,6 +52,7 @@ def before_disrupting(session: Session, pacing: Pacing, names: Sequence[str]) ->
 
 
 def _raise_if_held(session: Session, pacing: Pacing) -> None:
+    session.require_lease()
     windows = [holds.Window(*window) for window in pacing.windows]
     if reason := holds.why_held(False, windows, session.brake(), now()):
         raise Held(reason)

@@ -28,6 +28,9 @@ class Cluster:
         self.kubernetes = self.talos = self
         self.meanwhile, self.applied = meanwhile, []
 
+    def require_lease(self):
+        pass
+
     def say(self, words):
         if "clean up" in words:
             self.meanwhile(self)

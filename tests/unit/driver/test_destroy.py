@@ -1,12 +1,13 @@
 """The order of a destroy, on an engine that only takes notes."""
 
+import contextlib
 import json
 from pathlib import Path
 
 import pytest
 
 from talostack.addons import door
-from talostack.driver import backup, destroy
+from talostack.driver import backup, destroy, leasing
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import BadInput, NotConfirmed
 from talostack.driver.files import Files
@@ -14,7 +15,7 @@ from talostack.driver.parts import Audience, Run
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.steps import backup as step
-from talostack.steps import destroy_check
+from talostack.steps import destroy_check, lease_check
 from unit.driver import test_runs
 from unit.steps.test_stored_formats import IDENTITY
 
@@ -51,6 +52,7 @@ class Engine(test_runs.Engine):
 def engine(monkeypatch):
     engine = Engine()
     monkeypatch.setattr(Deployed, "session", lambda *_: None)
+    monkeypatch.setattr(leasing, "held", lambda *_: contextlib.nullcontext(lambda: None))
     monkeypatch.setattr(backup, "_contents", lambda *_: None)
     monkeypatch.setattr(step, "is_possible", lambda _: engine.answers)
     monkeypatch.setattr(step, "take", lambda _, order, __: engine._note("back up to", order.place))
@@ -67,7 +69,7 @@ def run(engine, inputs=None, audience=test_runs.Agreeing, **flags):
 def test_it_backs_up_removes_the_add_ons_and_only_then_lifts_the_protection(engine, inputs, place):
     assert not run(engine, inputs).errors
     assert engine.done == [f"back up to {place}", "destroy prod.a", "unprotect prod", "destroy prod"]
-    assert engine.variables.keys() == {destroy_check.CONFIRMED, step.SKIP}
+    assert engine.variables.keys() == {destroy_check.CONFIRMED, step.SKIP, lease_check.HELD_BY_COMMAND}
 
 
 def test_the_question_follows_a_list_of_what_stays(engine):

@@ -14,6 +14,7 @@ import pytest
 
 from lab import environment
 from support.hand_built import eventually
+from talostack.clients import this_machine
 from talostack.driver import locks
 from talostack.driver.engine import Engine
 from talostack.driver.failures import Locked
@@ -122,7 +123,7 @@ def test_the_lock_from_before_a_reboot_is_cleared(scene, monkeypatch):
     scene.kill()
     (facts,) = scene.records.glob("*/facts.json")
     facts.write_text(json.dumps(json.loads(facts.read_text()) | {"boot": "earlier", "hardware": ["a"]}))
-    monkeypatch.setattr(locks, "_hardware", lambda: ["a", "b"])
+    monkeypatch.setattr(this_machine, "_hardware", lambda: ["a", "b"])
     scene.lock_again()
     assert not scene.lock.exists()
 

@@ -26,6 +26,8 @@ CLUSTER = [
 
 
 class Engine:
+    say = print
+
     def __init__(self, *addons):
         self.state = {"prod": CLUSTER} | {f"prod.{name}": self._results(name) for name in addons}
         self.done, self.failing, self.changes = [], set(), [Change("create", "a:b:Thing", "thing")]

@@ -44,12 +44,9 @@ def test_an_annotation_that_is_not_ours_counts_as_none(text):
     assert Serial.parse(text) == Serial()
 
 
-def test_the_refusal_has_a_way_out_also_where_nothing_can_be_recovered():
+def test_the_refusal_has_a_way_out():
     with pytest.raises(StateIsOlder, match=rf"^{serial.OLDER}.*No node was changed.*`talostack recover`"):
         serial.require_current(Serial(), after("a"))
-    with pytest.raises(StateIsOlder, match="remove the annotation the-key") as refusal:
-        serial.require_current(Serial(), after("a"), "the-key")
-    assert "recover" not in str(refusal.value)
 
 
 def test_a_recovery_takes_the_clusters_serial_now_or_at_first_sight():

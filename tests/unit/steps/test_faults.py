@@ -21,6 +21,7 @@ def session(**parts):
     def until(what, attempt, *_):
         return waiting.until(print, what, 0.3, attempt)
 
+    parts["require_lease"] = lambda: None
     return SimpleNamespace(say=print, until=until, persist=until, deadlines=SimpleNamespace(safe=1), **parts)
 
 

@@ -27,6 +27,9 @@ class Node:
     def sleep(self, seconds):
         self.now += seconds
 
+    def require_lease(self):
+        pass
+
     def say(self, words):
         pass
 
