@@ -1,11 +1,15 @@
 """Bad input fails the preview with every problem at once, and nothing is made."""
 
 import json
+import re
+import subprocess
 import textwrap
 
 import pytest
 import yaml
 
+from lab import environment
+from support.runner import lend_node_modules
 from support.stack import Stack, declaration
 
 PROGRAM = """\
@@ -53,8 +57,9 @@ def test_every_problem_is_named_at_once_and_nothing_is_made(lab, python_stack):
     spec["labels"] = {"team": "two words"}
     stack = python_stack(spec)
 
-    found = problems_in(stack.up(ok=False))
+    found = problems_in(output := stack.up(ok=False))
 
+    assert "Traceback" not in output
     expected = {
         "workers.general.flavour": "Did you mean 'flavor'?",
         "workers.Big_Pool": "host name",
@@ -113,3 +118,44 @@ def test_a_count_that_is_not_known_yet_is_refused(python_stack):
     found = problems_in(python_stack(declaration(), extra).preview(ok=False))
     assert list(found) == ["controlPlane.count"]
     assert "not known" in found["controlPlane.count"]
+
+
+POOL = {"joinToken": "cut", "talos": {"version": "v1.12.6"}, "kubernetes": {"version": "1.34.3"}}
+IN_EACH_LANGUAGE = {
+    "python": (
+        "__main__.py",
+        f"import pulumi_talostack\npulumi_talostack.WorkerPool('bad', join_token='cut', talos={POOL['talos']}, "
+        f"kubernetes={POOL['kubernetes']})",
+    ),
+    "nodejs": (
+        "index.ts",
+        'import * as pulumi from "@pulumi/pulumi";\n'
+        f'new pulumi.ComponentResource("talostack:index:WorkerPool", "bad", {json.dumps(POOL)}, {{}}, true);',
+    ),
+    "yaml": (
+        "Main.yaml",
+        json.dumps({"resources": {"bad": {"type": "talostack:index:WorkerPool", "properties": POOL}}}),
+    ),
+}
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("language", IN_EACH_LANGUAGE)
+def test_no_program_prints_its_stack_after_the_problems(tmp_path, language):
+    (folder := tmp_path / "program").mkdir()
+    (folder / "Pulumi.yaml").write_text(f"name: bad\nruntime: {language}\n")
+    file, program = IN_EACH_LANGUAGE[language]
+    (folder / file).write_text(program)
+    if language == "nodejs":
+        lend_node_modules(folder)
+
+    def pulumi(*arguments):
+        argv, variables = ["pulumi", *arguments, "--non-interactive"], environment.for_pulumi(tmp_path)
+        return subprocess.run(argv, cwd=folder, env=variables, capture_output=True, text=True, timeout=300)
+
+    pulumi("stack", "init", "dev").check_returncode()
+    for result in (pulumi("preview"), pulumi("up", "--yes", "--skip-preview")):
+        output = result.stdout + result.stderr
+        assert result.returncode
+        assert output.count("- joinToken: it is not a join token") == 1, output
+        assert not re.search(r"Traceback|unhandled exception|\n\s+at \S", output), output

@@ -23,12 +23,15 @@ def main() -> None:
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     # On another core, during the imports. The answer is remembered.
     threading.Thread(target=next, args=(talosctl_install.installed(), None), daemon=True).start()
-    import pulumi.provider
+    import pulumi.provider.server
 
     from talostack.plugin.provider import Provider
+    from talostack.plugin.servicer import Servicer
 
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
+    # The SDK's main takes no service but its own.
+    pulumi.provider.server.ProviderServicer = Servicer  # type: ignore[misc]
     pulumi.provider.main(Provider(importlib.metadata.version("pulumi-talostack")), sys.argv[1:])
     gc.freeze()  # Or the interpreter searches all of the run's objects for garbage, just before it ends.
