@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import pulumi
 
 from talostack.components import commands
+from talostack.components.family import Family
 from talostack.components.saved_state import SavedState
 from talostack.components.values import known, maybe
 from talostack.errors import TalostackError
@@ -18,9 +19,11 @@ from talostack.steps import outcome, tasks
 
 
 async def declare(
-    parent: pulumi.Resource, cluster: str, cluster_id: str | None, saved: SavedState, lines: Sequence[str]
+    parent: Family, cluster: str, cluster_id: str | None, saved: SavedState, lines: Sequence[str]
 ) -> TalostackError | None:
     """`lines` say what is left undone. Returns the error if there is no old step to report it, as in a first update."""
+    if cluster_id:
+        await parent.steps.require_included(parent)
     name, launcher, is_preview = f"{cluster}-{outcome.NAME}", commands.Launcher(cluster_id), pulumi.runtime.is_dry_run()
     this_run = secrets.token_hex(4)
     step = commands.step(

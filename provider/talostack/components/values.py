@@ -85,7 +85,10 @@ async def made(*echoes: pulumi.Output[Any]) -> None:
     """
     values = await asyncio.gather(*(echo.future() for echo in echoes))
     if not pulumi.runtime.is_dry_run() and any(value in (None, "") for value in values):
-        raise TalostackError("A step failed or was left out, so the work stops here. Run `pulumi up` again.")
+        raise TalostackError(
+            "A step failed or was left out, so the work stops here. "
+            "Run `pulumi up` again, without --target or --exclude."
+        )
 
 
 def status_line(resource: pulumi.Resource) -> Callable[[str], None]:

@@ -13,21 +13,35 @@ import pulumi.provider
 import pulumi_openstack  # noqa: F401  # Once imported, an explicit provider arrives with its settings.
 from pydantic import BaseModel
 
-from talostack.components import cordon_report
+from talostack.components import cordon_report, resource_options, stack_state
 from talostack.components.cluster import build_cluster, build_pool
-from talostack.components.family import Family
-from talostack.errors import TalostackError
+from talostack.components.values import Inputs
 from talostack.plugin import log
+from talostack.policy.resource_options import without_alias
 from talostack.spec import shapes, tokens
+from talostack.spec.cluster import ClusterSpec
+from talostack.spec.model import Secret
 from talostack.spec.outputs import ClusterOutputs, PoolOutputs
+from talostack.spec.parse import NAME, Declaration, parse
+from talostack.spec.problems import Problem
+from talostack.spec.worker_pool import TOKEN, WorkerPoolSpec, parse_pool
 
 # Each registration in flight blocks a thread, and the default pool has only a few.
 _THREADS = ThreadPoolExecutor(512)
-# What builds a component, and the model of its outputs.
-_Kind = tuple[Callable[..., Awaitable[dict[str, Any]]], type[BaseModel]]
-_KINDS: dict[str, _Kind] = {
-    tokens.CLUSTER_TYPE: (build_cluster, ClusterOutputs),
-    tokens.POOL_TYPE: (build_pool, PoolOutputs),
+
+
+@dataclass(frozen=True)
+class _Kind:
+    build: Callable[..., Awaitable[dict[str, Any]]]
+    inputs: type[BaseModel]
+    outputs: type[BaseModel]
+    parse: Callable[..., Declaration] | None = None
+    """Of those that have nodes."""
+
+
+_KINDS = {
+    tokens.CLUSTER_TYPE: _Kind(build_cluster, ClusterSpec, ClusterOutputs, parse),
+    tokens.POOL_TYPE: _Kind(build_pool, WorkerPoolSpec, PoolOutputs, parse_pool),
 }
 
 
@@ -35,7 +49,7 @@ def _addon(resource_type: str) -> _Kind | None:
     from talostack.components.addons.builders import BUILDERS
     from talostack.spec.schema import COMPONENTS
 
-    return (BUILDERS[resource_type], COMPONENTS[resource_type][1]) if resource_type in BUILDERS else None
+    return _Kind(BUILDERS[resource_type], *COMPONENTS[resource_type]) if resource_type in BUILDERS else None
 
 
 @dataclass(frozen=True)
@@ -68,23 +82,43 @@ class Provider(pulumi.provider.Provider):
     ) -> pulumi.provider.ConstructResult:
         if not (kind := _KINDS.get(resource_type) or _addon(resource_type)):
             raise pulumi.RunError(f"Talostack {self.version} has no component {resource_type}. Update the provider.")
-        build, model = kind
         log.make_safe()
         asyncio.get_running_loop().set_default_executor(_THREADS)
-        cluster = Family(resource_type, name, options)
-        depends_on = options.depends_on if options and isinstance(options.depends_on, list) else []
-
-        async def run() -> dict[str, Any]:
-            try:
-                outputs = await build(cluster, name, inputs, depends_on)
-            except TalostackError as error:
-                # Given paths, the engine would print each input's value, and a patch may hold a password.
-                raise pulumi.InputPropertiesError(str(error), []) from None
-            cluster.register_outputs(outputs)
-            return outputs
-
-        task = asyncio.ensure_future(run())
-
+        task = asyncio.ensure_future(_construct(kind, resource_type, name, inputs, options or pulumi.ResourceOptions()))
         # Construct returns when its outputs resolve, so each has to wait for the whole build.
-        state = {key: _Entry(task, key) for key in shapes.fields_of(model)}
-        return pulumi.provider.ConstructResult(cluster.urn, state)
+        state = {key: _Entry(task, key) for key in shapes.fields_of(kind.outputs)}
+        return pulumi.provider.ConstructResult(_Entry(task, "urn"), state)
+
+
+async def _construct(
+    kind: _Kind, token: str, name: str, inputs: pulumi.Inputs, options: pulumi.ResourceOptions
+) -> dict[str, Any]:
+    resource_options.require_supported(options, shapes.fields_of(kind.inputs), has_nodes=bool(kind.parse))
+    depends_on = options.depends_on if isinstance(options.depends_on, list) else []
+    if kind.parse:
+        stack, urn = await stack_state.read(), await resource_options.urn_of(token, name, options)
+        if_new = await _moved(kind.parse, token, name, inputs, stack) if stack and urn not in stack else None
+        family = await resource_options.register(token, name, options, stack, if_new)
+        outputs = await kind.build(family, name, inputs, depends_on)
+    else:
+        family = await resource_options.register(token, name, options, None, None)
+        outputs, stack = await asyncio.gather(kind.build(family, name, inputs, depends_on), stack_state.read_once())
+    await resource_options.declare(family, stack or {})
+    plain = {key for key, field in shapes.fields_of(kind.outputs).items() if Secret not in field.metadata}
+    outputs |= {key: pulumi.Output.secret(outputs[key]) for key in plain & {*(options.additional_secret_outputs or ())}}
+    family.register_outputs(outputs)
+    return outputs | {"urn": family.urn}
+
+
+async def _moved(
+    read: Callable[..., Declaration], token: str, name: str, given: pulumi.Inputs, stack: stack_state.Resources
+) -> Problem | None:
+    """Whether the state has this very cluster or pool under another URN."""
+    if not any(each["type"] == token for each in stack.values()):
+        return None
+    inputs = await Inputs.resolve(given)
+    if TOKEN in inputs.unknown:
+        return None
+    declaration = read(inputs.plain, name, inputs.unknown, inputs.secret)
+    old = next(stack_state.named(stack, token, declaration.spec.name), None) if declaration.trusts(NAME) else None
+    return without_alias(declaration.spec.name, old) if old else None

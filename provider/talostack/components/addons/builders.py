@@ -10,12 +10,14 @@ import pulumi
 from talostack.components.addons import cilium, cloud, gitops, rancher
 from talostack.components.addons.run import Run
 from talostack.components.addons.view import View
+from talostack.components.family import Family
 from talostack.components.values import Inputs
 from talostack.config.addons.charts import NAMESPACE
 from talostack.config.tags import short_digest
 from talostack.policy import holds
 from talostack.policy.live import BRAKE
 from talostack.spec.addons.catalog import ADDONS
+from talostack.spec.addons.common import UNKNOWN
 from talostack.spec.addons.parse import parse_addon
 from talostack.spec.documents import dig
 from talostack.spec.tokens import token_of
@@ -32,14 +34,17 @@ _BUILD: dict[str, Callable[[Run, Any], Awaitable[dict[str, Any]]]] = {
 
 
 async def _build(
-    kind: str, component: pulumi.Resource, name: str, given: Mapping[str, Any], depends_on: Sequence[pulumi.Resource]
+    kind: str, component: Family, name: str, given: Mapping[str, Any], depends_on: Sequence[pulumi.Resource]
 ) -> dict[str, Any]:
     inputs = await Inputs.resolve(given)
     spec = parse_addon(ADDONS[kind][0], inputs.plain, inputs.unknown, inputs.secret)
     holder = f"pulumi-{short_digest(await component.urn.future() or name)}"
     view = View("the cluster", spec.cluster.kubeconfig)
     run = Run(component, name, inputs, depends_on, holder, spec.cluster, view, await _is_held(component, view))
-    return await _BUILD[kind](run, spec)
+    outputs = await _BUILD[kind](run, spec)
+    if spec.cluster.cluster_id != UNKNOWN:
+        await component.steps.require_included(component)
+    return outputs
 
 
 async def _is_held(component: pulumi.Resource, view: View) -> bool:
