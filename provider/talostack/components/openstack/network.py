@@ -239,7 +239,13 @@ class Network:
                 network_id=network_id,
                 fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id, ip_address=address.fixed_ip)],
                 security_group_ids=[groups[firewall.CONTROL_PLANES if is_api else firewall.INGRESS]],
-                opts=options.merge(ResourceOptions(ignore_changes=_ADDRESS * (is_api or not address.fixed_ip))),
+                opts=options.merge(
+                    ResourceOptions(
+                        ignore_changes=_ADDRESS * (is_api or not address.fixed_ip),
+                        # Only then does the engine hold its replacement against the protection.
+                        delete_before_replace=is_api or None,
+                    )
+                ),
                 **self._marks,
             )
             shared[purpose] = _Shared(self._keep(port, is_vital=is_api), port.id, port.all_fixed_ips[0])
