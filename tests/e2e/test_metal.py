@@ -127,7 +127,7 @@ def test_a_pool_runs_its_own_config_and_changes_with_it(stack):
 
 def test_a_renamed_component_does_not_take_over_machines_that_the_old_one_would_reset(stack):
     stack.clusters = {"renamed": stack.spec | {"name": "iron"}}
-    assert "another stack or component manages the machine at 192.0.2.11" in stack.preview(ok=False)
+    assert f"Add the alias '{stack.urn('iron')}'" in stack.preview(ok=False)
     stack.clusters = {"iron": stack.spec}
 
 

@@ -84,11 +84,9 @@ def test_whatever_the_provider_logs_is_escaped(monkeypatch):
         provider.Provider("1").construct("prod", tokens.CLUSTER_TYPE, {})
         await asyncio.sleep(0)
 
-    family = types.SimpleNamespace(urn="urn", register_outputs=lambda _: None)
     monkeypatch.setattr(pulumi.runtime.settings, "SETTINGS", types.SimpleNamespace(engine=engine))
-    monkeypatch.setattr(provider, "Family", lambda *_: family)
+    monkeypatch.setattr(provider, "_construct", build)
     monkeypatch.setattr(provider, "_THREADS", provider.ThreadPoolExecutor(1))
-    monkeypatch.setitem(provider._KINDS, tokens.CLUSTER_TYPE, (build, provider.ClusterOutputs))
     asyncio.run(construct())
     assert logged == [f"{ESCAPED} https://REDACTED@a.example/b?REDACTED"]
 

@@ -18,7 +18,9 @@ from talostack.components import (
     protection,
     recovery,
     reporting,
+    resource_options,
     staleness,
+    unknown_settings,
 )
 from talostack.components.authorities import Authorities
 from talostack.components.blueprint import Blueprint, Standing
@@ -79,7 +81,7 @@ async def build_pool(
 async def _build(
     cluster: Family, name: str, declaration: Declaration, depends_on: list[pulumi.Resource], standing: Standing
 ) -> dict[str, Any]:
-    spec, saved = declaration.spec, await SavedState.read(cluster)
+    spec, saved = declaration.spec, await SavedState.of(cluster, cluster.stack)
     sources, pins = Sources(cluster, declaration, saved), Pins(name, cluster, under_way(spec.name), saved)
     recovery.require_whole(pins)
     if declaration.trusts(("name",), ("deletionProtection",)):
@@ -90,6 +92,8 @@ async def _build(
     in_use = (
         None if pins.sources_in_use is None or pins.recovery else pins.sources_in_use | sources.with_unsaved_machines()
     )
+    unknown = unknown_settings.problems(cluster, declaration, sources.fixed_settings(), fixed.fixed_for(spec, in_use))
+    _report(cluster, declaration, unknown)
     await pins.settings(fixed.fixed_settings(spec), sources.fixed_settings(), fixed.fixed_for(spec, in_use))
 
     async def refuse_a_twin() -> None:
@@ -106,6 +110,7 @@ async def _build(
     # Children do not inherit these edges, and a destroy must not take the user's network from under them.
     options = pulumi.ResourceOptions(parent=cluster, depends_on=depends_on)
     placement = await sources.place(options, identity.cluster_id if identity else None)
+    cluster.vital = placement.vital
     nodes = {node.name: node for node in declared_nodes(spec)}
     has_cni = all(map(machine.has_cni, offline.configs.values()))
     blueprint = Blueprint(declaration, nodes, offline.renderer, sources, placement, identity, has_cni, standing)
@@ -137,6 +142,7 @@ async def _build(
     shown = await ShownPlan.of(cluster)
     shown.require(blueprint, work, live)
     to_show = binding.shown(blueprint.goal, work, live, knows_inputs=not declaration.unknown)
+    resource_options.require_deletable(cluster, saved, identity.cluster_id if identity else None, work)
     require_confirmation(work)
     if (refused := consent.announce(cluster, lost)) and live:
         blocked = {each.node for each in refused}

@@ -7,7 +7,7 @@ import asyncio
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import pulumi
@@ -60,6 +60,8 @@ class Graph:
         downgrades = bool(self.live and declared_losses.downgrades(blueprint.goal, self.plan, self.live))
         self._backups = RolloutBackups(self.parent, blueprint, self._access, downgrades)
         self._guards = Guards(self._reach, self._claim)
+        # Left out by a --target, it takes the servers that it once depended on along, and they could not be declared.
+        self._flag_waits = bool(self.live) and protection.has_flag(self.parent, blueprint)
 
     async def run(self) -> tasks.Credentials | None:
         self._brief_deletes(standing=[])
@@ -126,6 +128,8 @@ class Graph:
         await self.blueprint.sources.finish()
         await self._prune("prune-workers", plan.leaving_workers)
         await self._note_adoption()
+        if self._flag_waits:
+            await self._flag()
         return None if self.blueprint.spec.invitation else await self._credentials()
 
     async def _credentials(self) -> tasks.Credentials | None:
@@ -234,7 +238,9 @@ class Graph:
         if not (blueprint.spec.invitation or blueprint.spec.adoption):
             await self._start_etcd()
             await self.run_guard.after_the_bootstrap()
-        await protection.flag(self.parent, blueprint)
+        self._flag = partial(protection.flag, self.parent, blueprint, [child for _, child in self.parent.members])
+        if not self._flag_waits:
+            await self._flag()
 
     async def _start_etcd(self) -> None:
         blueprint = self.blueprint

@@ -29,12 +29,15 @@ async def lift(cluster: Family, spec: ClusterSpec, saved: SavedState) -> None:
         await made(step.create)
 
 
-async def flag(cluster: Family, blueprint: Blueprint) -> None:
-    """Right after the bootstrap. Pulumi's `protect` refuses in the preview, and spares all that this depends on."""
+def has_flag(cluster: Family, blueprint: Blueprint) -> bool:
+    return any(urn.endswith("::" + _FLAG.format(blueprint.spec.name)) for urn in cluster.stack or ())
+
+
+async def flag(cluster: Family, blueprint: Blueprint, members: list[pulumi.Resource]) -> None:
+    """Pulumi's `protect` refuses in the preview, and spares the `members`, on which this depends."""
     if blueprint.spec.is_protected:
         # To replace what its input comes from, the engine would have to replace it first.
         name = constant(blueprint.spec.name, blueprint.placement.vital)
-        members = [child for _, child in cluster.members]
         options = pulumi.ResourceOptions(parent=cluster, protect=True, depends_on=members, replace_on_changes=["input"])
         await made(pulumi.Stash(_FLAG.format(blueprint.spec.name), input=name, opts=options).id)
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import pulumi
 
+from talostack.components import stack_state
 from talostack.spec.tokens import CLUSTER_TYPE
-
-_READ = "pulumi:pulumi:readStackResourceOutputs"
 
 
 @dataclass(frozen=True)
@@ -31,14 +30,15 @@ class SavedState:
     @classmethod
     async def read(cls, component: pulumi.Resource) -> "SavedState":
         """As the backend has it now, so before any refresh that a preview makes."""
-        stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
-        try:
-            found = await pulumi.runtime.invoke_async(_READ, {"stackName": stack})
-        except Exception:  # The SDK raises nothing narrower.
+        return await cls.of(component, await stack_state.read())
+
+    @classmethod
+    async def of(cls, component: pulumi.Resource, stack: stack_state.Resources | None) -> "SavedState":
+        if stack is None:
             return cls(is_known=False)
-        ids = frozenset(str(each["outputs"].get("id")) for each in found["outputs"].values())
-        clusters = tuple(each["outputs"] for each in found["outputs"].values() if each["type"] == CLUSTER_TYPE)
-        return cls(_children(found["outputs"], await component.urn.future() or ""), ids, components=clusters)
+        ids = frozenset(str(each["outputs"].get("id")) for each in stack.values())
+        clusters = tuple(each["outputs"] for each in stack.values() if each["type"] == CLUSTER_TYPE)
+        return cls(_children(stack, await component.urn.future() or ""), ids, components=clusters)
 
     def outputs_of(self, cluster_id: str) -> dict[str, Any]:
         """Of its last update that ended. By its id, as the component may have just been renamed."""

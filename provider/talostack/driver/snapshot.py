@@ -1,8 +1,8 @@
 """A stack's state, with its secrets in clear. It stays in memory."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from talostack.driver.events import name_of
@@ -51,7 +51,7 @@ class Snapshot:
         operations = deployment.get("pending_operations") or ()
         begun = tuple(_resource(each["resource"]) for each in operations if each["type"] == "creating")
         changing = tuple(_resource(each["resource"]) for each in operations if each["type"] != "creating")
-        return cls(tuple(map(_resource, deployment.get("resources") or ())), begun, changing)
+        return cls(tuple(_resources(deployment.get("resources") or ())), begun, changing)
 
     @property
     def is_interrupted(self) -> bool:
@@ -74,6 +74,16 @@ class Snapshot:
                 family.add(each.urn)
                 found.append(each)
         return found
+
+
+def _resources(every: Iterable[dict[str, Any]]) -> Iterator[Resource]:
+    """What is deleted with a retained resource stays too, as the children of a retained component do."""
+    retained = set()
+    for data in every:
+        each = _resource(data)
+        if each.retained or data.get("deletedWith") in retained:
+            retained.add(each.urn)
+        yield replace(each, retained=each.urn in retained)
 
 
 def _resource(data: dict[str, Any]) -> Resource:

@@ -59,4 +59,6 @@ def changed(saved: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Proble
     for field in sorted(saved.keys() & now.keys()):
         if saved[field] != now[field]:
             cause = f"the cluster was created with {saved[field]}, and a change to {now[field]} would break it"
-            yield Problem(tuple(field.split(".")), cause, "Put it back, or destroy the cluster and make it anew")
+            renamed = ". A renamed resource needs its old name as this input" * (field == "name")
+            fix = f"Put it back, or destroy the cluster and make it anew{renamed}"
+            yield Problem(tuple(field.split(".")), cause, fix)
