@@ -16,12 +16,15 @@ from talostack.clients.cloud_settings import CloudSettings
 from talostack.clients.inventory import Inventory
 from talostack.components.openstack import survey
 from talostack.components.openstack.images import Images
-from talostack.components.openstack.lookups import Lookups
+from talostack.components.openstack.lookups import Found, Lookups
+from talostack.driver.deployed import Deployed
 from talostack.driver.events import Listener, Transcript
 from talostack.driver.failures import BadInput
 from talostack.driver.settings import ambient_variables
-from talostack.driver.workplace import Workplace
+from talostack.driver.workplace import Workplace, pin_of
 from talostack.errors import TalostackError
+from talostack.policy import project
+from talostack.policy.project import Project
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Invalid, Refused, suggest
@@ -61,7 +64,8 @@ def _run(
         except Invalid as invalid:
             results.append(TalostackError(place.engine.tidy(f"{invalid.cause}. {invalid.fix}.")))
         except TalostackError as error:
-            results.append((BadInput if isinstance(error, Refused) else TalostackError)(place.engine.tidy(str(error))))
+            kind = BadInput if isinstance(error, Refused | BadInput) else TalostackError
+            results.append(kind(place.engine.tidy(str(error))))
 
     def program() -> None:
         parent = pulumi.ComponentResource("talostack:command:Cloud", "cloud")
@@ -78,6 +82,15 @@ def _run(
     return results[0], transcript
 
 
+def preview(place: Workplace, work: Callable[[pulumi.Resource], Awaitable[None]]) -> None:
+    """For a question to another provider."""
+    _run(place, {}, work)
+
+
+class OtherProject(BadInput):
+    pass
+
+
 @dataclass(frozen=True)
 class Login:
     project: str
@@ -87,16 +100,25 @@ class Login:
 
 
 def sign_in(place: Workplace) -> Login:
+    """Refuses a project other than the one that the state's resources are in."""
     variables = place.require_credential()
 
     async def work(parent: pulumi.Resource) -> Login:
         scope = await Lookups(parent).log_in()
         if not scope.get("tokenId"):
             raise Invalid("Keystone gives no token", "Check the cloud credential")
-        client = survey.direct_access(scope, CloudSettings())
-        return Login(scope["projectName"], scope["projectId"], scope.get("region") or "", client)
+        found = project.of_login(scope)
+        return Login(found.name, found.id, found.region, survey.direct_access(scope, CloudSettings()))
 
-    return _run(place, variables, work)[0]
+    login = _run(place, variables, work)[0]
+    if deployed := place.on_cloud(place.engine.snapshot(place.stack)):
+        _require(deployed, Project(login.project_id, login.region, login.project))
+    return login
+
+
+def _require(deployed: Deployed, given: Project) -> None:
+    if (pin := pin_of(deployed)) and (refusal := project.refusal(deployed.cluster_name, pin.project, given)):
+        raise OtherProject(f"{refusal[0]}. {refusal[1]}.")
 
 
 def upload(place: Workplace, listener: Listener | None) -> list[str]:
@@ -106,11 +128,16 @@ def upload(place: Workplace, listener: Listener | None) -> list[str]:
     pools = declaration.spec.pools_of(OPENSTACK)
     if not pools or declaration.spec.cloud.image.name:
         raise BadInput("No pool boots a shared image: none has a flavor, or openstack.image.name is set.")
+    deployed = place.find()
     boots = {name: boot for name, boot in preflight.boots(declaration.spec).items() if name in pools}
+
+    async def vet(scope: Found) -> None:
+        if deployed:
+            _require(deployed, project.of_login(scope))
 
     async def work(parent: pulumi.Resource) -> None:
         found = survey.Survey(declaration, list(declared_nodes(declaration.spec)), Lookups(parent))
-        await found.take(None)
+        await found.take(None, vet)
         await (images := Images(found, boots)).look()
         if errors := [problem for problem in found.problems if not problem.warning]:
             raise Refused(errors)

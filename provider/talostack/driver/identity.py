@@ -1,45 +1,51 @@
 """Whether this folder, this credential and this state are about the same cluster."""
 
 import contextlib
-from pathlib import Path
+from dataclasses import replace
 
 from talostack.driver import cloud
 from talostack.driver.failures import BadInput
 from talostack.driver.files import SECRETS_FILE, Files
 from talostack.driver.snapshot import Snapshot
-from talostack.driver.workplace import Workplace
+from talostack.driver.workplace import LAST_NAME, Workplace, pin_of, pools_in
+from talostack.errors import TalostackError
+from talostack.spec.tokens import CLUSTER_TYPE
 
 # An output of the cluster's stack.
 SECRET_SECTIONS = "secretSections"
-_LAST_NAME = Path(".talostack/name")
 
 
-def require_same_project(place: Workplace, saved: Snapshot, login: cloud.Login | None = None) -> None:
+def require_same_project(place: Workplace, saved: Snapshot) -> None:
     """To another project's credential every resource is gone, and a refresh would drop them all from the state."""
-    port = next((each.outputs for each in saved.resources if each.type.endswith("/port:Port")), None)
-    if port is None:
+    if (deployed := place.on_cloud(saved)) and (pin := pin_of(deployed)) and pin.is_fixed:
+        cloud.sign_in(place)
+
+
+def refuse_another_project(place: Workplace, saved: Snapshot | None) -> None:
+    """For every cluster and pool of the stack. A credential that does not sign in can do no harm, so it passes."""
+    if saved is None:
         return
-    login = login or cloud.sign_in(place)
-    project, region = port.get("tenantId"), port.get("region")
-    if login.project_id != project or (login.region and region and login.region != region):
-        raise BadInput(
-            f"The cluster is in the project {project} ({region or 'no region'}), and the cloud credential is for "
-            f"{login.project} ({login.project_id}, {login.region or 'no region'}). Use the cluster's credential."
-        )
+    clusters = (replace(place, cluster=each.name) for each in saved.resources if each.type == CLUSTER_TYPE)
+    for one in (*clusters, *(replace(place, pool=each.name) for each in pools_in(saved))):
+        try:
+            require_same_project(one, saved)
+        except cloud.OtherProject:
+            raise
+        except TalostackError:
+            continue
 
 
 def refuse_a_renaming(place: Workplace) -> None:
     """Before a cluster is made. The one of the old name would be left running, unseen."""
     place.refuse_a_new_name()
-    last = _LAST_NAME.read_text().strip() if _LAST_NAME.exists() else place.stack
-    if last != place.stack and last in place.engine.stacks():
-        raise BadInput(f"name: this folder made the cluster {last}. Put that back, or remove {_LAST_NAME}.")
+    if last := place.earlier_name():
+        raise BadInput(f"name: this folder made the cluster {last}. Put that back, or remove {LAST_NAME}.")
 
 
 def remember(place: Workplace) -> None:
     with contextlib.suppress(OSError):  # A runner's checkout may be read-only.
-        _LAST_NAME.parent.mkdir(exist_ok=True)
-        _LAST_NAME.write_text(place.stack)
+        LAST_NAME.parent.mkdir(exist_ok=True)
+        LAST_NAME.write_text(place.stack)
 
 
 def require_secrets_file(files: Files, saved: Snapshot | None) -> None:

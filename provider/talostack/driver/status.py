@@ -8,7 +8,7 @@ from talostack.config import labels
 from talostack.driver import addon_views
 from talostack.driver.deployed import Deployed
 from talostack.driver.events import kind_of
-from talostack.driver.workplace import Workplace
+from talostack.driver.workplace import Workplace, pin_of
 from talostack.errors import TalostackError
 from talostack.policy import condition
 from talostack.policy.live import Cluster, Machine
@@ -40,13 +40,14 @@ def status(place: Workplace) -> dict[str, Any]:
 
 
 def _cloud(place: Workplace, deployed: Deployed, live: Cluster | None) -> dict[str, Any] | None:
-    port = next((each.outputs for each in deployed.children if each.type.endswith("/port:Port")), None)
-    if port is None:
+    if not (pin := pin_of(deployed)):
         return None
     variables, nodes = place.cloud_variables(deployed), live.nodes.values() if live else ()
-    project = next((node.labels[labels.PROJECT] for node in nodes if node.ours and labels.PROJECT in node.labels), None)
-    name = variables.get("OS_CLOUD") or variables.get("OS_AUTH_URL")
-    return {"name": name, "region": port.get("region"), "project": project, "projectId": port.get("tenantId")}
+    labelled = next(
+        (node.labels[labels.PROJECT] for node in nodes if node.ours and labels.PROJECT in node.labels), None
+    )
+    name, own = variables.get("OS_CLOUD") or variables.get("OS_AUTH_URL"), pin.project
+    return {"name": name, "region": own.region, "project": labelled or own.name or None, "projectId": own.id}
 
 
 def _etcd(session: Session) -> list[dict[str, Any]]:

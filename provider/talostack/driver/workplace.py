@@ -5,8 +5,9 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from talostack.clients import pulumi_install
+from talostack.clients import pulumi_install, state_files
 from talostack.config.redact import is_distinctive
 from talostack.driver import settings
 from talostack.driver.deployed import Deployed
@@ -14,8 +15,14 @@ from talostack.driver.engine import Engine
 from talostack.driver.failures import BadInput
 from talostack.driver.files import CLUSTER_FILE, SECRETS_FILE, Files
 from talostack.driver.scaffold import LOCAL_STATE, PROJECT_FILES
+from talostack.driver.snapshot import Snapshot
 from talostack.errors import TalostackError
+from talostack.policy.project import Pin, pinned
 from talostack.policy.state_moves import original
+from talostack.spec.tokens import POOL_TYPE
+
+LAST_NAME = Path(".talostack/name")
+_CREDENTIAL = {"OS_CLOUD", "OS_AUTH_URL"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,8 @@ class Workplace:
     stack: str
     files: Files | None = None
     cluster: str | None = None
+    pool: str | None = None
+    """A WorkerPool, whose provider then signs in."""
 
     def own_files(self, instead: str) -> Files:
         if self.files is None:
@@ -44,9 +53,20 @@ class Workplace:
     def deployed(self) -> Deployed:
         if found := self.find():
             return found
+        from talostack.driver import missing_state  # It builds on this module.
+
+        missing_state.require_no_cluster(self)
         if self.files:
             raise TalostackError(f"The state has no cluster {self.stack}. `talostack converge` makes it.")
         raise TalostackError(f"The stack {self.stack} has no TalosCluster.")
+
+    def on_cloud(self, saved: Snapshot | None) -> Deployed | None:
+        """The component that the cloud credential is for."""
+        pools = [each for each in pools_in(saved) if self.pool in (None, each.name)]
+        return (None if self.pool else Deployed.find(saved, self.cluster)) or next(iter(pools), None)
+
+    def program_name(self) -> str:
+        return str(state_files.project_in([self.engine.project])["name"])
 
     def addon_stack(self, addon: str) -> str:
         return f"{self.stack}.{addon}"
@@ -62,23 +82,57 @@ class Workplace:
     def cloud_variables(self, deployed: Deployed | None = None) -> dict[str, str]:
         if self.files:
             return settings.cloud_variables(self.files.settings.cloud)
-        found = deployed or self.find()
-        return settings.provider_variables(found.cloud_provider.inputs if found and found.cloud_provider else {})
+        found = deployed or self.on_cloud(self.engine.snapshot(self.stack))
+        return settings.provider_variables(_provider_settings(found) if found else {})
+
+    def has_credential(self) -> bool:
+        return bool(self.cloud_variables().keys() & _CREDENTIAL)
 
     def require_credential(self) -> dict[str, str]:
         """Without one, the OpenStack provider ends the run in words of its own."""
         variables = self.cloud_variables()
-        if not variables.keys() & {"OS_CLOUD", "OS_AUTH_URL"}:
+        if not variables.keys() & _CREDENTIAL:
             raise BadInput(f"There is no cloud credential. Fill in `cloud` in {SECRETS_FILE}, or set OS_CLOUD.")
         return variables
 
+    def _local_clusters(self) -> list[str]:
+        is_local = self.engine.environment["PULUMI_BACKEND_URL"] == _local_backend()
+        return (
+            sorted({original(name).partition(".")[0] for name in self.engine.stacks()} - {self.stack})
+            if is_local
+            else []
+        )
+
     def refuse_a_new_name(self) -> None:
         """Before a cluster is made. Local state serves one, so another name there would be left running, unseen."""
-        if self.engine.environment["PULUMI_BACKEND_URL"] == _local_backend():
-            for other in {original(name).partition(".")[0] for name in self.engine.stacks()} - {self.stack}:
-                raise BadInput(
-                    f"name: this folder's state holds the cluster {other}. Put that back, or destroy it first."
-                )
+        for other in self._local_clusters():
+            raise BadInput(f"name: this folder's state holds the cluster {other}. Put that back, or destroy it first.")
+
+    def earlier_name(self) -> str | None:
+        """That of a cluster which this folder made, and which the backend still has."""
+        last = LAST_NAME.read_text().strip() if LAST_NAME.exists() else self.stack
+        return last if last != self.stack and last in self.engine.stacks() else next(iter(self._local_clusters()), None)
+
+
+def pools_in(saved: Snapshot | None) -> list[Deployed]:
+    """The WorkerPools that are on OpenStack."""
+    every = (
+        [Deployed(each, saved.below(each), saved) for each in saved.resources if each.type == POOL_TYPE]
+        if saved
+        else []
+    )
+    return [each for each in every if each.cloud_provider or pin_of(each)]
+
+
+def pin_of(deployed: Deployed) -> Pin | None:
+    return pinned(deployed.cluster_name, ((each.name, each.type, each.outputs) for each in deployed.children))
+
+
+def _provider_settings(deployed: Deployed) -> dict[str, Any]:
+    """Once a refresh has dropped its resources, only a stack with one provider tells which was theirs."""
+    every = [each for each in deployed.snapshot.resources if each.type == "pulumi:providers:openstack"]
+    provider = deployed.cloud_provider or (every[0] if len(every) == 1 else None)
+    return provider.inputs if provider else {}
 
 
 @contextlib.contextmanager

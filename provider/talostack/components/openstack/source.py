@@ -17,12 +17,14 @@ from talostack.components.openstack.images import Images
 from talostack.components.openstack.imports import Imports
 from talostack.components.openstack.lookups import Lookups, settings_of
 from talostack.components.openstack.network import Network
+from talostack.components.openstack.project import ProjectPin
 from talostack.components.openstack.servers import Servers
 from talostack.components.openstack.survey import Survey
 from talostack.components.openstack.volumes import Volumes
 from talostack.components.values import known, maybe
 from talostack.config import tags
 from talostack.config.machine import NO_CONFIG
+from talostack.policy import strays
 from talostack.policy.first_contact import Expected
 from talostack.policy.live import Cluster, Shape
 from talostack.policy.node_plan import NodePlan
@@ -49,6 +51,10 @@ class OpenStack(Source):
     @cached_property
     def _survey(self) -> Survey:
         return Survey(self.declaration, self.nodes, Lookups(self.parent))
+
+    @cached_property
+    def _project(self) -> ProjectPin:
+        return ProjectPin(self.parent, self._survey, self.saved)
 
     @cached_property
     def _images(self) -> Images:
@@ -82,7 +88,7 @@ class OpenStack(Source):
         # A pool that names no source at all is no reason to log in.
         if not (self.spec.openstack and any(pool.flavor for pool in self.spec.pools.values())):
             return []
-        await self._survey.take(self._provider)
+        await self._survey.take(self._provider, self._project.require)
         if not self._survey.scope:
             return self._survey.problems
         looks = (self._images.look(), self._volumes.look(), self._extra_networks.look(), check_balancers(self._survey))
@@ -111,18 +117,21 @@ class OpenStack(Source):
         cause = f"the project has a cluster {self.spec.name} of this stack that this state does not know"
         rebuild = "" if self.spec.invitation else ", or rebuild it from a backup with `talostack recover`"
         names = ", ".join(sorted(port["name"] for port in ports)[:_MOST_NAMED])
-        fix = f"Restore the state{rebuild}. For a second cluster, take another name. Its ports include {names}"
-        return [Problem(("name",), cause, fix)] if ports else []
+        fix = f"Get its state as docs/teams.md describes{rebuild}. For a second cluster, take another name"
+        return [Problem(("name",), cause, f"{fix}. Its ports include {names}")] if ports else []
 
     async def destroy_task(self, cluster_id: str) -> DestroyTask | None:
         scope, cloud = self._survey.scope, (await settings_of(self._provider)).own["cloud"]
-        return (
-            DestroyTask(self.spec.name, cluster_id, scope["projectId"], scope.get("region") or "", cloud)
-            if scope
-            else None
-        )
+        if not scope:
+            return None
+        stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
+        return DestroyTask(self.spec.name, cluster_id, scope["projectId"], scope.get("region") or "", cloud, stack)
 
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
+        if cluster_id:
+            self._project.require_owner_of(list(self._access.ports.values()), cluster_id)
+        if self._project.is_due:
+            await self._project.note()
         if cluster_id and self.is_recovering:
             self._imports = await Imports.find(self._survey, cluster_id)
             self._images.more_options = self._imports.options
@@ -164,7 +173,8 @@ class OpenStack(Source):
         ports = {
             port: groups for node in self.nodes for port, groups in (await network.groups_by_port(node.name)).items()
         }
-        return [*self._servers.findings(), *self._access.findings(cluster_id, ports)]
+        namesakes = strays.namesakes(self._servers.sightings.listed, self.saved.ids)
+        return [*namesakes, *self._servers.findings(), *self._access.findings(cluster_id, ports)]
 
     def has_machine(self, node: Node) -> bool:
         return not self._imports or node.name in self._imports.servers
@@ -175,12 +185,15 @@ class OpenStack(Source):
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         name, network, contact, own_id = node.name, self._servers.network, self._first_contact, self._servers.cluster_id
         if not node.is_control_plane:
-            return await self._servers.server(node, plan, user_data, guards)
+            server = await self._servers.server(node, plan, user_data, guards)
+            await self._project.note()
+            return server
         if self.spec.control_plane.expose_keys_in_user_data:
             reopen = partial(contact.open, network, name) if own_id and contact.is_closed(name, own_id) else None
             server = await self._servers.server(node, plan, user_data, guards, reopen)
         else:
             server = await self._servers.server(node, plan, NO_CONFIG, guards, partial(contact.close, network, name))
+        await self._project.note()
         if own_id and contact.is_closed(name, own_id) and not (pulumi.runtime.is_dry_run() or self.is_recovering):
             assert user_data
             expected = await self._expectation(name, server, own_id)

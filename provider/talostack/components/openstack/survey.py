@@ -74,11 +74,16 @@ class Survey:
             self.problems.append(Problem(("openstack",), cause, "A mistake there will show only later", warning=True))
             return None
 
-    async def take(self, provider: pulumi.ProviderResource | None) -> None:
+    async def take(
+        self, provider: pulumi.ProviderResource | None, vet: Callable[[Found], Awaitable[None]] | None = None
+    ) -> None:
+        """`vet` may refuse the login."""
         spec = self.declaration.spec
         await self.check(("openstack",), functools.partial(self._log_in, provider))
         if not self.scope:
             return
+        if vet:
+            await vet(self.scope)
         checks: dict[Path, Callable[[], Awaitable[None]]] = {
             EXTERNAL: self._external,
             (*NETWORK, "router"): self._router,

@@ -1,0 +1,74 @@
+"""Which project a state is pinned to, and which logins it admits."""
+
+import json
+
+import pytest
+
+from releases import RELEASES
+from talostack.policy import project
+from talostack.policy.project import Pin, Project
+from talostack.steps import tasks
+from talostack.steps.destroy_check import DestroyTask
+
+HOME = Project("a", "north")
+SERVER = ("prod-a-server", "openstack:compute/instance:Instance", {"tags": ["talostack:cluster=prod"]})
+NODE = ("prod-a", "command:local:Command", {"delete": "leave"})
+CHECK = (
+    "prod-destroy-check",
+    "command:local:Command",
+    {"stdin": tasks.encode(DestroyTask("prod", "id", "a", "north"))},
+)
+
+
+def port(name, owner, cluster="prod"):
+    outputs = {"tags": [f"talostack:cluster={cluster}"], "tenantId": owner, "region": "north"}
+    return (f"{name}-port", "openstack:networking/port:Port", outputs)
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_a_releases_state_is_pinned_by_its_own_resources(release):
+    resources = json.loads((release / "openstack.json").read_text())["state"]["deployment"]["resources"]
+    # The steps' stdin is encrypted there.
+    children = [(e["urn"].rpartition("::")[2], e["type"], e.get("outputs", {})) for e in resources if "id" in e]
+    found = project.pinned("kept", (each for each in children if each[1].startswith("openstack:")))
+    assert found == Pin(Project("ID-OF-THE-PROJECT", "RegionOne"), is_fixed=True)
+
+
+def test_neither_a_port_that_an_administrator_added_nor_another_clusters_moves_the_pin():
+    others = [port(f"test-{n}", "b", cluster="test") for n in range(3)]
+    children = [port("prod-c", "admin"), *others, port("prod-a", "a"), port("prod-b", "a"), SERVER]
+    assert project.pinned("prod", children) == Pin(HOME, is_fixed=True)
+
+
+def test_the_pin_outlives_a_refresh_that_dropped_every_cloud_resource():
+    record = ("prod-cloud-project", "pulumi:index:Stash", {"input": {"id": "a", "region": "north", "name": "shop"}})
+    assert project.pinned("prod", [record]) == Pin(Project("a", "north", "shop"), is_fixed=True)
+    assert project.pinned("prod", [CHECK, NODE]) == Pin(HOME, is_fixed=True)
+
+
+def test_a_stack_without_a_machine_is_not_fixed():
+    assert project.pinned("prod", [port("prod-a", "a"), CHECK]) == Pin(HOME, is_fixed=False)
+    assert project.pinned("prod", [CHECK]) is None
+
+
+@pytest.mark.parametrize(
+    ("login", "words"),
+    [
+        (Project("b", "north", "other"), "project a in north, and the cloud credential is for the project other (b)"),
+        (Project("a", "south"), "is for the project a in south"),
+        (Project(""), "is for no project"),
+    ],
+)
+def test_a_refusal_names_both(login, words):
+    assert words in project.refusal("prod", HOME, login)[0]
+
+
+def test_a_renamed_project_passes_and_so_does_a_state_that_has_no_region():
+    assert project.refusal("prod", Project("a", "north", "old"), Project("a", "north", "new")) is None
+    assert project.refusal("prod", Project("a"), HOME) is None
+
+
+def test_a_login_without_a_region_is_in_the_catalogs_first():
+    catalog = [{"type": "compute", "endpoints": [{"region": "south"}, {"region": "north"}]}]
+    assert not HOME.admits(project.of_login({"projectId": "a", "region": "", "serviceCatalogs": catalog}))
+    assert HOME.admits(project.of_login({"projectId": "a", "region": "north", "serviceCatalogs": catalog}))
