@@ -7,6 +7,8 @@ from talostack.components.blueprint import Blueprint
 from talostack.components.family import Family
 from talostack.components.saved_state import SavedState
 from talostack.components.values import constant, made
+from talostack.policy import project
+from talostack.policy.project import Project
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import OPENSTACK
 from talostack.steps import destroy_check, tasks
@@ -48,12 +50,16 @@ async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> N
     launcher = commands.Launcher(identity.cluster_id if identity else None)
     await backups.declare_last(cluster, blueprint, launcher, without_workers(cluster, blueprint))
     if spec.pools_of(OPENSTACK) and (identity is None or identity.checks_destroy):
+        task = await blueprint.sources.destroy_task(identity.cluster_id) if identity else None
+        was = saved.children.get(name := project.check_name(spec.name))
+        old = project.of_check(was.outputs) if was else None
         check = commands.step(
-            f"{spec.name}-destroy-check",
+            name,
             tasks.IDLE,
-            identity and await blueprint.sources.destroy_task(identity.cluster_id),
+            task,
             parent=cluster,
             launcher=launcher,
+            reason="it has moved" if task and old and not old.admits(Project(task.project_id, task.region)) else None,
             undo=destroy_check.CHECK,
             undo_is_optional=True,
             after=without_workers(cluster, blueprint),
@@ -76,7 +82,8 @@ async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> N
 
 def without_workers(cluster: Family, blueprint: Blueprint) -> list[pulumi.Resource]:
     """A worker's server is no deeper than a control plane's, so it waits too. An edge would hinder a --target."""
-    workers = {name for name, node in blueprint.nodes.items() if not node.is_control_plane}
+    # A WorkerPool has no control plane to wait with.
+    workers = {n for n, node in blueprint.nodes.items() if not (node.is_control_plane or blueprint.spec.invitation)}
     return [child for name, child in cluster.members if workers.isdisjoint(_stems(name))]
 
 

@@ -6,14 +6,15 @@ from datetime import timedelta
 
 from talostack.clients import releases
 from talostack.clients.factory import Factory
-from talostack.config import trust
-from talostack.driver import addon_views
+from talostack.config import tags, trust
+from talostack.driver import addon_views, cloud
 from talostack.driver.converge import Outcome, converge
+from talostack.driver.deployed import Deployed
 from talostack.driver.events import STEP
 from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
-from talostack.policy import condition, exposure, newer
+from talostack.policy import condition, exposure, newer, strays
 from talostack.policy.live import Cluster
 from talostack.spec import versions
 from talostack.spec.parse import parse
@@ -52,6 +53,8 @@ def check(place: Workplace, run: Run, margin: timedelta, *, with_releases: bool)
             verdict.add("health" if part.name == CLUSTER else part.name, str(part.error))
         else:
             verdict.add("drift", *drift(part))
+    if outcome.parts[0].report is None:
+        verdict.add("cloud", *_namesakes(place, deployed))
     if outcome.parts[0].error and outcome.parts[0].name == CLUSTER:
         return verdict
     try:
@@ -71,6 +74,17 @@ def check(place: Workplace, run: Run, margin: timedelta, *, with_releases: bool)
         if name in settled:
             verdict.add(name, *([found] if isinstance(found, str) else found))
     return verdict
+
+
+def _namesakes(place: Workplace, deployed: Deployed) -> list[str]:
+    """A plan names them too, unless it is refused, as it may be because of them."""
+    if not (deployed.cloud_provider and deployed.step("secrets")):
+        return []
+    try:
+        servers = cloud.sign_in(place).client.servers([tags.id_tag(deployed.identity.cluster_id)])
+    except TalostackError:
+        return []  # The plan's own failure says why.
+    return list(strays.namesakes(servers, {each.id for each in deployed.children if each.id}))
 
 
 def _renewal(place: Workplace, certificate: str) -> str:

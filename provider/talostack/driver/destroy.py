@@ -2,8 +2,7 @@
 
 import os
 
-from talostack.config import tags
-from talostack.driver import identity, leasing, parts, removal
+from talostack.driver import leasing, missing_state, parts
 from talostack.driver.backup import LastBackup
 from talostack.driver.converge import Outcome
 from talostack.driver.declared import declared
@@ -13,14 +12,15 @@ from talostack.driver.failures import BadInput, Locked
 from talostack.driver.leftovers import leftovers
 from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.snapshot import Snapshot
-from talostack.driver.sweep import Estate
+from talostack.driver.sweep import Estate, recorded
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
-from talostack.policy import tenants
+from talostack.policy import strays, tenants
 from talostack.policy.belongings import Thing
 from talostack.spec import fields
+from talostack.spec.documents import dig
 from talostack.steps import backup as backup_step
-from talostack.steps import destroy_check, lease_check
+from talostack.steps import destroy_check, lease_check, removal
 from talostack.steps.waiting import Say
 
 # What an add-on has in a cluster that does not answer goes with that cluster.
@@ -47,11 +47,13 @@ def destroy(
             )
         fate = " from the state, and leave its machines running" if lives_on else f", and wipe {nodes or 'its nodes'}"
         planned[CLUSTER].deletions.insert(0, f"remove the cluster {place.stack}{fate}")
+    else:
+        missing_state.require_no_cluster(place)
     estate = Estate.of(place, deployed) if deployed else None
-    if CLUSTER in saved and not estate:
-        identity.require_same_project(place, saved[CLUSTER])
     first, last = (
-        _beside_the_state(place, estate, saved[CLUSTER], planned[CLUSTER], load_balancers) if estate else ([], [])
+        _beside_the_state(place, estate, deployed, planned[CLUSTER], load_balancers)
+        if deployed and estate
+        else ([], [])
     )
     wanted = backup and not backup_step.is_skipped() and declared(inputs, fields.Flag, "rollout", "backup") is not False
     last_backup = _plan_backup(place, run, deployed, planned[CLUSTER]) if deployed and wanted else None
@@ -78,7 +80,10 @@ def destroy(
                 if name == CLUSTER and any(each.error for each in done):
                     part.state, part.reason = "skipped", _KEPT
                 elif name == CLUSTER and estate:
-                    removal.remove(estate.api, first, say)
+                    if first:
+                        # What another run has saved since the plan is no stray.
+                        run.guard(place.stack, saved[name])()
+                    removal.remove_before_destroy(estate.api, estate.own, first, say)
                     _remove_cluster(place, run, part, saved[name], {destroy_check.SKIP: "1"})
                     removal.remove(estate.api, last, say)
                 elif name == CLUSTER:
@@ -132,17 +137,20 @@ def _remove_cluster(place: Workplace, run: Run, part: Part, saved: Snapshot, var
 
 
 def _beside_the_state(
-    place: Workplace, estate: Estate, saved: Snapshot, part: Part, balancers: bool
+    place: Workplace, estate: Estate, deployed: Deployed, part: Part, balancers: bool
 ) -> tuple[list[Thing], list[Thing]]:
     """What is removed before the engine's destroy, and what after it. Raises if more is in the way."""
-    found = tenants.tenants(estate.own)
-    refusal = found.refusal(None if balancers else "give --load-balancers")
+    own, saved = estate.own, recorded(place, deployed.snapshot)
+    declarations = (deployed.declaration, place.own_files("Use `pulumi destroy`").inputs)
+    supplied = {str(dig(each, "openstack", key, "floatingIp")) for each in declarations for key in ("api", "ingress")}
+    doomed, consent = strays.to_destroy(own, saved, supplied), os.environ.get(strays.CONSENT, "")
+    if refusal := strays.destroy_refusal(own, saved, doomed, consent, takes_killed_runs=True):
+        raise TalostackError(refusal)
+    found = tenants.tenants(own)
+    refusal = found.refusal(None if balancers else "give --load-balancers") or strays.strange_routers(own, saved)
     if refusal and not os.environ.get(destroy_check.SKIP):
         raise TalostackError(refusal)
-    is_unsettled = saved.pending or place.engine.was_repaired(place.stack)
-    # A kill in a first contact leaves no pending operation.
-    lost = (each for each in estate.lost(saved) if is_unsettled or tags.is_first_contact_group(each.key))
-    first = [*found.balancers * balancers, *lost]
+    first = [*found.balancers * balancers, *doomed]
     last = tenants.balancer_groups(estate.own)
     part.deletions += [f"delete {each}" for each in (*first, *last)]
     part.changes += [Change("delete", each.kind, each.key, deletes=True) for each in (*first, *last)]

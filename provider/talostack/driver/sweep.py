@@ -1,19 +1,24 @@
 """sweep: a cluster's cloud resources that its state lacks. A killed run made them, or Kubernetes did."""
 
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from talostack.clients.inventory import Inventory
 from talostack.config import tags
-from talostack.driver import cloud, identity, leasing, removal
+from talostack.driver import cloud, leasing, missing_state
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import BadInput
 from talostack.driver.parts import Run
-from talostack.driver.snapshot import Snapshot
-from talostack.driver.workplace import Workplace
+from talostack.driver.snapshot import Resource, Snapshot
+from talostack.driver.workplace import Workplace, pin_of, pools_in
 from talostack.errors import TalostackError
-from talostack.policy.belongings import Belongings, Kind, Thing, key_of
+from talostack.policy import strays
+from talostack.policy.belongings import Belongings, Kind, Thing
+from talostack.policy.strays import Recorded
 from talostack.policy.tenants import balancer_groups, tenants
-from talostack.steps import recovery
+from talostack.spec.tokens import POOL_TYPE
+from talostack.steps import recovery, removal
 from talostack.steps.probe import patient_probe
 from talostack.steps.waiting import Say
 
@@ -31,57 +36,97 @@ class Estate:
         if deployed.is_half_recovered:
             raise BadInput(recovery.UNFINISHED)
         saved = deployed.snapshot
-        if not (deployed.step("secrets") and any(Kind.of(each.type) for each in (*deployed.children, *saved.pending))):
+        has_resources = any(Kind.of(each.type) for each in (*deployed.children, *saved.pending))
+        # A refresh with another project's credential leaves only the pin.
+        if not (deployed.step("secrets") and (has_resources or pin_of(deployed))):
             return None
         login, name = cloud.sign_in(place), deployed.cluster_name
-        identity.require_same_project(place, saved, login)
         stack, project = deployed.component.urn.removeprefix("urn:pulumi:").split("::")[:2]
         marks = tags.place_tags(name, project, stack)
         return cls(login.client, Belongings(login.client.listing(), name, deployed.identity.cluster_id, marks))
 
     def lost(self, saved: Snapshot) -> list[Thing]:
-        kinds = ((Kind.of(each.type), each) for each in saved.pending)
-        pending = {(kind, key_of(kind, each.name, each.inputs)) for kind, each in kinds if kind}
-        return self.own.lost({each.id for each in saved.resources if each.id}, pending)
+        known = _recorded(saved)
+        return self.own.lost(known.ids, known.begun)
 
 
-def sweep(place: Workplace, run: Run, say: Say, *, load_balancers: bool) -> list[Thing]:
-    """Returns what it removed, or would."""
-    deployed = place.find()
-    if not (deployed and (estate := Estate.of(place, deployed))):
-        return []
+def _recorded(saved: Snapshot) -> Recorded:
+    def entries(resources: Iterable[Resource]) -> list[strays.Entry]:
+        return [(each.name, each.type, each.id, each.inputs) for each in resources]
+
+    return Recorded.of(entries(saved.resources), entries(saved.pending))
+
+
+def recorded(place: Workplace, saved: Snapshot) -> Recorded:
+    return replace(_recorded(saved), is_repaired=place.engine.was_repaired(place.stack))
+
+
+@dataclass
+class Swept:
+    removed: list[Thing] = field(default_factory=list)
+    """Or what would be."""
+    left: list[Thing] = field(default_factory=list)
+    """Servers that the next update deals with."""
+
+
+def sweep(place: Workplace, run: Run, say: Say, *, load_balancers: bool) -> Swept:
+    """Of the cluster, and unless one was chosen, of the stack's WorkerPools."""
+    saved, swept = place.engine.snapshot(place.stack), Swept()
+    pools = [] if place.cluster else pools_in(saved)
+    if cluster := Deployed.find(saved, place.cluster):
+        _sweep(place, run, cluster, swept, say, load_balancers=load_balancers)
+    elif not pools:
+        # The volumes of a cluster that is gone can be swept without a word from its machines.
+        with contextlib.suppress(missing_state.CannotTell):
+            missing_state.require_no_cluster(place)
+    for pool in pools:
+        _sweep(replace(place, pool=pool.name), run, pool, swept, say, load_balancers=False)
+    return swept
+
+
+def _sweep(place: Workplace, run: Run, deployed: Deployed, swept: Swept, say: Say, *, load_balancers: bool) -> None:
+    if not (estate := Estate.of(place, deployed)):
+        return
     with run.audience.waiting("Listing the cloud"):
         lost = estate.lost(deployed.snapshot)
     if lost:
         # What a run made while the cloud was listed is in the state once that run has ended.
         place.engine.require_unlocked(place.stack, deployed.component.urn)
-        saved = {each.id for each in place.deployed().snapshot.resources}
-        lost = _without_nodes([each for each in lost if each.id not in saved], deployed, say)
+        saved = recorded(place, place.engine.snapshot(place.stack) or deployed.snapshot)
+        lost = [each for each in lost if each.id not in saved.ids]
+        swept.left += (left := _left_to_an_update(estate, lost, deployed, saved, say))
+        lost = [each for each in lost if each not in left]
     doomed = [*tenants(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
     if doomed and not run.dry_run:
         run.audience.confirm([f"delete {each}" for each in doomed])
         with leasing.held(deployed, say):
             removal.remove(estate.api, doomed, say)
-    return doomed
+    swept.removed += doomed
 
 
-def _without_nodes(lost: list[Thing], deployed: Deployed, say: Say) -> list[Thing]:
-    """A server may have joined, and only an update takes a node out safely."""
+def _left_to_an_update(estate: Estate, lost: list[Thing], deployed: Deployed, saved: Recorded, say: Say) -> list[Thing]:
+    """Only an update takes a node out safely. Raises if any other server may have served."""
     children = {each.name for each in deployed.children}
     servers = [each for each in lost if each.kind is Kind.SERVER]
+    ours = [each for each in servers if strays.is_empty(each) or strays.is_of_a_killed_run(estate.own, saved, each)]
     # One that has lost its port is of no use to an update.
-    whole = (each for each in servers if each.data.get("addresses") != {} or each.data["status"] != "ACTIVE")
-    declared = [each for each in whole if f"{each.key}-port" in children]
-    for server in declared:
-        say(f"The {server} is left to the next update, which keeps it if it may have served.")
-    if strays := {each.key for each in servers if each not in declared}:
-        try:
-            strays &= patient_probe(deployed.session(), deployed.addresses).names
-        except TalostackError as error:
-            say(f"warning: the cluster does not answer ({error})")
-    if strays:
-        raise TalostackError(
-            f"The state knows nothing of {', '.join(sorted(strays))}, which may be serving, so it may be an old copy. "
-            "Nothing is removed. Use the latest state, or bring this one up to date with `talostack recover`."
-        )
-    return [each for each in lost if each not in declared]
+    whole = (each for each in ours if each.data.get("addresses") != {} or each.data["status"] != "ACTIVE")
+    left = [each for each in whole if f"{each.key}-port" in children]
+    if not (others := [each for each in servers if each not in left and not strays.is_empty(each)]):
+        return left
+    members = _members(deployed, say)
+    outside = [each for each in others if members is not None and each.key not in members]
+    if kept := [each for each in others if not (each in ours and each in outside)]:
+        raise TalostackError(strays.sweep_refusal(kept, outside, saved))
+    return left
+
+
+def _members(deployed: Deployed, say: Say) -> set[str] | None:
+    """The names of its Nodes and of etcd's members. None if it does not tell."""
+    if deployed.component.type == POOL_TYPE:
+        return None
+    try:
+        return patient_probe(deployed.session(), deployed.addresses).names
+    except TalostackError as error:
+        say(f"warning: the cluster does not answer ({error})")
+        return None

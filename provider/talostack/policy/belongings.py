@@ -199,7 +199,9 @@ class Belongings:
                 return bool(data["listeners"])
         return any(map(data.get, ("addresses", "port_id", "attachments", "members", "default_pool_id")))
 
-    def lost(self, saved: Collection[str], pending: Collection[tuple[Kind, str]]) -> list[Thing]:
+    def lost(
+        self, saved: Collection[str], pending: Collection[tuple[Kind, str]], kinds: Collection[Kind] = tuple(Kind)
+    ) -> list[Thing]:
         """`saved` has the ids in the state, and `pending` the keys of what was being made when a run was killed."""
 
         def is_lost(thing: Thing) -> bool:
@@ -213,7 +215,8 @@ class Belongings:
                     return False  # It is kept for the whole project.
             return thing.kind in _NEVER_KEPT or (thing.kind, thing.key) in pending
 
-        return [thing for kind in Kind for thing in self.of(kind) if thing.id not in saved and is_lost(thing)]
+        things = (thing for kind in Kind if kind in kinds for thing in self.of(kind))
+        return [thing for thing in things if thing.id not in saved and is_lost(thing)]
 
 
 def retained_volumes(listing: Listing, metadata: Mapping[str, str], declared: Collection[str]) -> list[Thing]:

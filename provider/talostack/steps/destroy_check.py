@@ -26,6 +26,8 @@ class DestroyTask:
     region: str
     cloud: str | None = None
     """The entry of clouds.yaml that the provider is set to."""
+    stack: str | None = None
+    """Its full name when the step was made."""
 
 
 def keep() -> None:
@@ -34,22 +36,8 @@ def keep() -> None:
 
 
 def check(task: DestroyTask, say: waiting.Say) -> None:
-    """A cloud that cannot be asked is no reason to stop."""
     if os.environ.get(SKIP) or tasks.UPDATING in os.environ:
         return
-    # Late, so that the other steps start without them.
-    from talostack.clients import ambient_login
-    from talostack.clients.http import HttpError
-    from talostack.policy.belongings import Belongings
-    from talostack.policy.tenants import tenants
+    from talostack.steps import destroy_look  # Late, so that the other steps start without the cloud's clients.
 
-    try:
-        api = ambient_login.sign_in(task.cloud, task.project_id, task.region)
-        found = tenants(Belongings(api.listing(), task.cluster, task.cluster_id, []))
-    except HttpError as error:
-        say(f"not looking for load balancers that would block the network, as {error}")
-        return
-    if refusal := found.refusal("run `talostack sweep --load-balancers`"):
-        raise TalostackError(refusal)
-    for warning in found.warnings:
-        say(warning)
+    destroy_look.look(task, say, f"set {SKIP}=1")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from talostack.clients.http import HttpError
 from talostack.clients.inventory import Inventory
 from talostack.errors import TalostackError
-from talostack.policy.belongings import Thing
+from talostack.policy.belongings import Belongings, Kind, Thing
 from talostack.steps import waiting
 
 _PATIENCE = 600
@@ -29,3 +29,12 @@ def remove(api: Inventory, things: Iterable[Thing], say: waiting.Say) -> None:
     for thing in things:
         say(f"removing the {thing}")
         waiting.until(say, f"the removal of the {thing}", _PATIENCE, functools.partial(attempt, thing))
+
+
+def remove_before_destroy(api: Inventory, own: Belongings, things: Iterable[Thing], say: waiting.Say) -> None:
+    """A later update may have put a security group on ports that the state has, and that are yet to be deleted."""
+    for thing in things:
+        for port in own.of(Kind.PORT) if thing.kind is Kind.GROUP else ():
+            if thing.id in port.data["security_groups"]:
+                api.change_groups(port.id, remove=[thing.id])
+        remove(api, [thing], say)
