@@ -178,14 +178,15 @@ def test_a_sweep_names_a_running_stray_server_and_keeps_it(lab, shop, double):
     assert in_cloud(lab) == before
 
 
-def test_an_old_copy_destroys_nothing_until_it_is_told_the_servers_that_it_lacks(lab, old, double):
+def test_a_destroy_deletes_nothing_until_it_is_told_the_servers_that_its_state_lacks(lab, shop, old, double):
     before = in_cloud(lab)
-    old.run("destroy", "--dry-run", status=1)
-    said = old.run("destroy", "--yes", status=1).stderr
-    assert all(words in said for words in ("older than shop", double.id, "TALOSTACK_DESTROY_STRAYS=shop-general-1."))
+    old.run("destroy", "--dry-run", status=2)
+    assert "older than the cluster" in old.run("destroy", "--yes", status=2).stderr
+    said = shop.run("destroy", "--yes", status=2).stderr
+    assert (double.id in said, "TALOSTACK_DESTROY_STRAYS=shop-general-1." in said) == (True, True)
     assert in_cloud(lab) == before
-    old.env["TALOSTACK_DESTROY_STRAYS"] = "shop-general-1"
-    old.run("destroy", "--yes", "--no-backup")
+    shop.env["TALOSTACK_DESTROY_STRAYS"] = "shop-general-1"
+    assert f"removing the Instance shop-general-1 ({double.id})" in shop.run("destroy", "--yes", "--no-backup").stderr
     assert in_cloud(lab) == set()
     assert list(lab.openstack().compute.server_groups()) == []
 
@@ -260,7 +261,7 @@ def test_the_project_is_known_after_a_refresh_from_another(lab, prod, projects, 
         for cloud in ("tight", "admin"):
             said = prod.preview(ok=False, **as_(cloud))
             assert (projects["demo"] in said, projects[cloud] in said) == (True, True)
-        assert "older than prod" in prod.destroy(lift=False, ok=False)
+        assert "older than the cluster" in prod.destroy(lift=False, ok=False)
         assert in_cloud(lab) == before
     finally:
         prod.pulumi("stack", "import", stdin=whole)
@@ -271,3 +272,12 @@ def test_a_plain_destroy_removes_a_port_that_the_state_lacks(lab, prod):
     prod.destroy(lift=False, **as_("demo"))
     network = lab.openstack().network
     assert (network.find_port(port.id), network.find_network("prod")) == (None, None)
+
+
+def test_a_state_that_has_forgotten_every_cloud_resource_destroys_them_once_it_is_told(lab, tmp_path):
+    before, stack = in_cloud(lab), Stack(lab, tmp_path, {"lost": declaration(1, 0) | {"deletionProtection": False}})
+    stack.up()
+    stack.pulumi("refresh", "--yes", "--skip-preview", **as_("tight"))
+    stack.destroy(lift=False, env={"TALOSTACK_DESTROY_STRAYS": "lost-controlplane-1"})
+    (address,) = in_cloud(lab) - before
+    assert lab.openstack().network.get_ip(address).description.startswith("lost-api ")

@@ -145,7 +145,7 @@ def _beside_the_state(
     supplied = {str(dig(each, "openstack", key, "floatingIp")) for each in declarations for key in ("api", "ingress")}
     doomed, consent = strays.to_destroy(own, saved, supplied), os.environ.get(strays.CONSENT, "")
     if refusal := strays.destroy_refusal(own, saved, doomed, consent, takes_killed_runs=True):
-        raise TalostackError(refusal)
+        raise BadInput(refusal)
     found = tenants.tenants(own)
     refusal = found.refusal(None if balancers else "give --load-balancers") or strays.strange_routers(own, saved)
     if refusal and not os.environ.get(destroy_check.SKIP):

@@ -102,7 +102,7 @@ def destroy_refusal(
         return None
     override = f"To destroy them with the rest, set {CONSENT}={','.join(sorted({each.key for each in asked}))}."
     if later:
-        head = f"This state is older than {own.cluster}. The cloud has servers with its id that the state lacks:"
+        head = f"This state is older than the cluster. The cloud has servers of {own.cluster} that the state lacks:"
         tail = (
             "Another copy of the state made them, or a refresh with another project's credential dropped them. "
             "Nothing was changed. Use the latest state, or bring this one up to date with `talostack recover`. "

@@ -93,3 +93,6 @@ def _remove_strays(api: Inventory, own: Belongings, state: Data, say: Say) -> No
     if refusal := refusal or strays.strange_routers(own, saved):
         raise TalostackError(refusal)
     removal.remove_before_destroy(api, own, doomed, say)
+    for each in own.of(Kind.FLOATING_IP):
+        if each.id not in saved.ids and each not in doomed:
+            say(f"The {each} is not in the state, and stays behind.")

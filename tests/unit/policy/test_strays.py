@@ -42,7 +42,7 @@ def test_a_server_of_another_copy_takes_a_consent_that_names_it(project, name):
     add_server(project, name)
     for consent in ("", "1", "*", "prod-c"):
         words = refusal(project, recorded(project), consent)
-        assert all(each in words for each in ("older than prod", "(stray)", f"{strays.CONSENT}={name}."))
+        assert all(each in words for each in ("older than the cluster", "(stray)", f"{strays.CONSENT}={name}."))
     assert refusal(project, recorded(project), f"prod-c, {name}") is None
 
 
