@@ -50,12 +50,14 @@ def sweep(
     fate = "would be removed" if dry_run else "removed"
     with options.opened(stack, cluster, repairs=not dry_run) as place:
         run = parts.Run(place.engine, Terminal(yes), dry_run)
-        for thing in (things := sweep.sweep(place, run, options.say, load_balancers=load_balancers)):
+        for thing in (swept := sweep.sweep(place, run, options.say, load_balancers=load_balancers)).removed:
             typer.echo(f"{thing}: {fate}")
+        for thing in swept.left:
+            typer.echo(f"{thing}: not in the state, and left to the next update")
         healing.after_sweep(place, run)
         for thing in (kept := retained.sweep(place, run, options.say, delete=volumes)):
             typer.echo(f"{thing}, {thing.data['size']} GiB: {fate if volumes else 'retained'}")
-    if not (things or kept):
+    if not (swept.removed or swept.left or kept):
         typer.echo("There is nothing to remove.")
     elif kept and not volumes:
         typer.echo("`talostack sweep --volumes` deletes the retained volumes, with their data.")

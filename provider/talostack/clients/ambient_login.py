@@ -6,9 +6,16 @@ from typing import Any
 from talostack.clients import http
 from talostack.clients.cloud_settings import CloudSettings
 from talostack.clients.inventory import Inventory
+from talostack.policy.project import Project
 from talostack.spec.documents import dig
 
 _SYNONYMS = {"project_id": "tenant_id", "project_name": "tenant_name", "token": "auth_token"}
+
+
+class OtherProject(http.HttpError):
+    def __init__(self, project: Project) -> None:
+        super().__init__("the environment's credential is for another project")
+        self.project = project
 
 
 def sign_in(cloud: str | None, project_id: str, region: str) -> Inventory:
@@ -31,7 +38,7 @@ def sign_in(cloud: str | None, project_id: str, region: str) -> Inventory:
         raise http.HttpError(f"Keystone answers the environment's credential with {response.status}")
     token = response.json()["token"]
     if dig(token, "project", "id") != project_id:
-        raise http.HttpError("the environment's credential is for another project")
+        raise OtherProject(Project(dig(token, "project", "id") or "", name=dig(token, "project", "name") or ""))
     catalog = settings.catalog(token.get("catalog") or (), region)
     return Inventory(response.headers["X-Subject-Token"], project_id, catalog, tls)
 

@@ -183,8 +183,7 @@ async def _build(
     own_id = identity.cluster_id if identity else None
     error = await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery or refused else left)
     await guard.before_the_deletes(blueprint, protection.without_workers(cluster, blueprint))
-    if not spec.invitation:
-        await protection.declare(cluster, blueprint, saved)
+    await protection.declare(cluster, blueprint, saved)
     shown.conclude(to_show, saved)
     consent.conclude(refused, lost)
     if error:

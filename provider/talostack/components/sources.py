@@ -11,6 +11,7 @@ from talostack import preflight
 from talostack.components.machines import Placement, Review, Source
 from talostack.components.metal import Metal
 from talostack.components.openstack.access import Access
+from talostack.components.openstack.project import require_after_last_pool
 from talostack.components.openstack.saved_volumes import keep_after_last_pool
 from talostack.components.openstack.source import OpenStack
 from talostack.components.pods.source import Pods
@@ -55,6 +56,8 @@ class Sources:
         return source.access if isinstance(source, OpenStack) else None
 
     async def check(self) -> list[Problem]:
+        if OPENSTACK not in self._by_kind:
+            await require_after_last_pool(self._parent, self._saved, self._spec.name)
         return [problem for found in await asyncio.gather(*(each.check() for each in self)) for problem in found]
 
     def fixed_settings(self) -> dict[str, dict[str, str]]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from talostack.driver import healing, identity, leasing, parts, programs
+from talostack.driver import healing, identity, leasing, missing_state, parts, programs
 from talostack.driver.addon_runs import AddonRuns
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import BadInput, UnfinishedResize
@@ -40,6 +40,8 @@ def converge(place: Workplace, run: Run, only: str | None = None) -> Outcome:
     saved = place.engine.snapshot(place.stack)
     identity.require_secrets_file(files, saved)
     deployed, done = Deployed.find(saved), []
+    if only not in (None, CLUSTER):
+        identity.refuse_another_project(place, saved)
     if only in (None, CLUSTER):
         done.append(_cluster(place, files, run, saved, deployed))
         deployed = place.find() if done[0].state in ("updated", "failed") else deployed
@@ -81,6 +83,7 @@ def _cluster(place: Workplace, files: Files, run: Run, saved: Snapshot | None, d
     if files.declaration.spec.pools_of(OPENSTACK):
         place.require_credential()
     if deployed is None and not run.may_create:
+        missing_state.require_no_cluster(place)
         raise BadInput(f"The state has no cluster {place.stack}, and watch makes none. Run `talostack converge`.")
     if saved is None:
         identity.refuse_a_renaming(place)
@@ -104,6 +107,8 @@ def _cluster(place: Workplace, files: Files, run: Run, saved: Snapshot | None, d
     try:
         healing.update(place, run, part, saved, attempt)
     except TalostackError as error:
+        if "403" in str(error):  # Some services refuse a stranger's refresh, before the component can.
+            identity.refuse_another_project(place, saved)
         if undone.HEADLINE not in str(error):
             raise
         words = str(error)[str(error).index(undone.HEADLINE) :]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from talostack.clients.http import HttpError
-from talostack.driver import forgetting, leasing, programs, removal
+from talostack.driver import forgetting, leasing, programs
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import UnfinishedResize
 from talostack.driver.parts import Part, Run
@@ -18,7 +18,7 @@ from talostack.policy.belongings import Kind, Thing, key_of
 from talostack.policy.leaks import leaks
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.tokens import CLUSTER_TYPE
-from talostack.steps import waiting
+from talostack.steps import removal, waiting
 
 _ATTACHMENT = "openstack:compute/volumeAttach:VolumeAttach"
 _RESIZING, _UNCONFIRMED = "RESIZE", "VERIFY_RESIZE"

@@ -39,6 +39,7 @@ def recover(
         if files.declaration.spec.pools_of(OPENSTACK):
             place.require_credential()
     part, saved = Part(CLUSTER), place.engine.snapshot(place.stack)
+    identity.refuse_another_project(place, saved)
     if saved is None and not files:
         raise BadInput(f"There is no stack {place.stack}. Make it with `pulumi stack init`, and give it its config.")
     if files:

@@ -85,10 +85,9 @@ def _deployed(place: Workplace) -> Deployed:
     if files := place.files:
         files.refuse(list(files.declaration.problems))
         identity.require_secrets_file(files, deployed.snapshot)
-    if deployed.cloud_provider:
-        if files:
-            place.require_credential()
-        identity.require_same_project(place, deployed.snapshot)
+    if deployed.cloud_provider and files:
+        place.require_credential()
+    identity.require_same_project(place, deployed.snapshot)
     return deployed
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from talostack.config import tags
-from talostack.driver import cloud, identity, removal
+from talostack.driver import cloud
 from talostack.driver.engine import PROJECT
 from talostack.driver.parts import Run
 from talostack.driver.scaffold import PROJECT_FILES
@@ -17,6 +17,7 @@ from talostack.policy.belongings import Kind, Thing
 from talostack.policy.volumes import RETAINED
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE
+from talostack.steps import removal
 from talostack.steps.waiting import Say
 
 
@@ -26,7 +27,6 @@ def sweep(place: Workplace, run: Run, say: Say, *, delete: bool) -> list[Thing]:
     if not (delete or _may_have_volumes(place, saved)):
         return []
     login = cloud.sign_in(place)
-    identity.require_same_project(place, saved, login)
     with run.audience.waiting("Listing the volumes"):
         found = _retained(place, login, saved)
     if not (found and delete) or run.dry_run:

@@ -31,8 +31,10 @@ def secrets(cluster_id="ours", **more):
 
 @pytest.fixture
 def engine():
-    engine = SimpleNamespace(children=[], require_unlocked=lambda *_: None)
-    engine.snapshot = lambda _: Snapshot.of({"resources": [{"urn": URN, "type": CLUSTER_TYPE}, *engine.children]})
+    engine = SimpleNamespace(children=[], pending=[], require_unlocked=lambda *_: None, was_repaired=lambda _: False)
+    engine.snapshot = lambda _: Snapshot.of(
+        {"resources": [{"urn": URN, "type": CLUSTER_TYPE}, *engine.children], "pending_operations": engine.pending}
+    )
     return engine
 
 
@@ -43,10 +45,12 @@ def sweeping(engine, monkeypatch):
     return sweep.sweep(Workplace(engine, "dev"), Run(engine, Audience(), True), print, load_balancers=False)
 
 
-def test_a_sweep_leaves_a_server_that_may_serve(engine, monkeypatch):
-    ports = [child(f"prod-{node}-port", PORT, outputs={"tenantId": "project"}) for node in "ab"]
-    engine.children = [secrets(), *ports]
-    assert sweeping(engine, monkeypatch) == []
+def test_a_sweep_deletes_only_a_killed_runs_server_that_the_cluster_does_not_have(engine, monkeypatch):
+    ports = [child(f"prod-{node}-port", PORT) for node in "ab"]
+    killed = {"type": "creating", "resource": child("prod-a-server", "openstack:x:Instance", inputs={"name": "prod-a"})}
+    engine.children, engine.pending = [secrets(), *ports], [killed]
+    swept = sweeping(engine, monkeypatch)
+    assert (swept.removed, [each.id for each in swept.left]) == ([], ["lost"])
     engine.children, live = [secrets(), ports[1]], SimpleNamespace(names={"prod-a", "prod-b"})
     monkeypatch.setattr(Deployed, "session", lambda _: None)
     monkeypatch.setattr(Deployed, "addresses", {})
@@ -54,7 +58,10 @@ def test_a_sweep_leaves_a_server_that_may_serve(engine, monkeypatch):
     with pytest.raises(TalostackError, match="may be an old copy"):
         sweeping(engine, monkeypatch)
     live.names.remove("prod-a")
-    assert [each.id for each in sweeping(engine, monkeypatch)] == ["lost"]
+    assert [each.id for each in sweeping(engine, monkeypatch).removed] == ["lost"]
+    engine.pending = []
+    with pytest.raises(TalostackError, match="has left the cluster"):
+        sweeping(engine, monkeypatch)
 
 
 def test_a_half_recovered_state_is_not_swept(engine, monkeypatch):

@@ -17,6 +17,7 @@ from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.steps.reporting import require_confirmation
 from unit.declarations import SMALLEST
+from unit.steps.test_stored_formats import IDENTITY
 
 STEP = {"type": "command:local:Command", "urn": "u::p::t::step", "id": "1", "parent": "u::p::t::prod"}
 CLUSTER = [
@@ -177,14 +178,15 @@ def test_a_hold_keeps_back_changes_to_add_ons_that_exist_unless_one_is_named():
 def test_destroy_touches_nothing_while_the_cluster_is_locked_or_with_another_projects_credential(monkeypatch):
     engine = Engine("a")
     engine.failing, run = {"lock"}, Run(engine, Agreeing(), False)
-    engine.state["prod"] = [
-        *CLUSTER,
-        {"type": "openstack:networking/port:Port", "urn": "p", "outputs": {"tenantId": "ours"}},
-    ]
+    port = {"type": "openstack:x:Port", "outputs": {"tenantId": "ours", "tags": ["talostack:cluster=prod"]}}
+    secrets = {"inputs": {"create": "secrets"}, "outputs": {"stdout": IDENTITY}}
+    engine.state["prod"] = [*CLUSTER, STEP | port | {"urn": "p"}, STEP | secrets | {"urn": "s"}]
+    engine.was_repaired, client = lambda _: False, SimpleNamespace(listing=lambda: lambda _: [])
+    monkeypatch.setenv("OS_CLOUD", "any")
     for project, error in (("ours", Locked), ("theirs", BadInput)):
-        monkeypatch.setattr(cloud, "sign_in", lambda _, project=project: cloud.Login("name", project, "", None))
+        monkeypatch.setattr(cloud, "_run", lambda *_, project=project: [cloud.Login("name", project, "", client)])
         with pytest.raises(error):
-            destroy.destroy(place(engine), run, print, abandon_addons=False)
+            destroy.destroy(place(engine), run, print, abandon_addons=False, backup=False)
     assert engine.done == []
 
 

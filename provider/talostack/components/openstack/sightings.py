@@ -74,6 +74,10 @@ class Sightings:
             return None
         return resizes.cannot_go_back(node, server, record.shape.flavor, self.survey.flavors.get(node.pool_name))
 
+    @property
+    def listed(self) -> list[NovaServer]:
+        return list(self._servers.values())
+
     def server(self, server: str | None) -> NovaServer | None:
         return self._servers.get(server or "")
 
