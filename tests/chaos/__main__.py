@@ -1,6 +1,7 @@
 """Plays rounds of random edits and faults in the lab, and adds each to a record."""
 
 import argparse
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -9,11 +10,13 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from chaos import draw, guards
 from chaos.arena import Arena
 from chaos.play import play
+from chaos.team import small_team
 from support.lab import Lab
 
 
@@ -23,6 +26,7 @@ def options():
     parser.add_argument("--first", type=int, default=0, help="start at this round, on a cluster built as it found it")
     parser.add_argument("--rounds", type=int, default=6, help="of each seed")
     parser.add_argument("--strikes", type=int, default=draw.USUAL.strikes, help="on nodes in each `up`, on average")
+    parser.add_argument("--mistakes", type=int, metavar="N", help="play only so many mistakes, on small clusters")
     parser.add_argument("--minutes", type=float, default=60, help="start no round after this; 0 only sums up")
     parser.add_argument("--folder", type=Path, default=Path(".chaos"), help="for the record and the logs")
     parser.add_argument("--without", choices=guards.GUARDS, help="use a copy of the provider that lacks this")
@@ -44,12 +48,11 @@ def verdicts(seed, asked):
         if asked.without:
             arena.stack.env |= guards.provider_without(asked.without, folder)
         for number, round_ in enumerate(rounds, asked.first):
-            commit = subprocess.run(["git", "describe", "--always", "--dirty"], capture_output=True, text=True).stdout
             verdict = play(arena, round_)
             (folder / f"round-{number}.log").write_text("\n\n".join(arena.stack.transcript))
             if verdict.failures:
                 shutil.copy(arena.state_file, folder / f"round-{number}-state.json")
-            where = {"seed": seed, "strikes": asked.strikes, "round": number, "commit": commit.strip()}
+            where = {"seed": seed, "strikes": asked.strikes, "round": number, "commit": commit()}
             yield where | dataclasses.asdict(verdict)
             if not verdict.converged:
                 return
@@ -57,37 +60,89 @@ def verdicts(seed, asked):
         lab.stop()
 
 
+def verdicts_of_mistakes(seed, count, asked):
+    """As `verdicts`, with each mistake as a round."""
+    folder = asked.folder.resolve() / f"mistakes-{seed}"
+    shutil.rmtree(folder, ignore_errors=True)
+    lab, (wanted, command, drawn) = Lab(folder / "lab"), draw.only_mistakes(seed)
+    lab.start()
+    try:
+        team = small_team(lab, folder, wanted, command=command)
+        if asked.without:
+            team.original.env |= guards.provider_without(asked.without, folder)
+        for number, mistake in enumerate(itertools.islice(drawn, count)):
+            verdict = team.play(mistake)
+            (folder / f"round-{number}.log").write_text("\n\n".join([str(mistake), *team.original.transcript]))
+            yield {"seed": seed, "mistakes": number + 1, "commit": commit()} | dataclasses.asdict(verdict)
+            if not verdict.converged:
+                return
+    finally:
+        lab.stop()
+
+
+def commit():
+    return subprocess.run(["git", "describe", "--always", "--dirty"], capture_output=True, text=True).stdout.strip()
+
+
 def summary(rounds):
     kinds = Counter(fault["kind"] for each in rounds for fault in each["struck"])
     failed = [each for each in rounds if each["failures"]]
     lines = [f"{kinds.total()} faults struck in {len(rounds)} rounds, of which {len(failed)} failed"]
     lines += [f"{count:5} {kind}" for kind, count in kinds.most_common()]
-    replay = "--seed {seed} --strikes {strikes} --first {round} broke: "
-    lines += [replay.format_map(each) + ", ".join(each["failures"]) for each in failed]
+    for each in failed:
+        replay = "--mistakes {mistakes}" if "mistakes" in each else "--strikes {strikes} --first {round}"
+        lines.append(f"--seed {each['seed']} {replay.format_map(each)} broke: {', '.join(each['failures'])}")
     return "\n".join(lines)
 
 
 def main():
     asked = options()
     asked.folder.mkdir(parents=True, exist_ok=True)
-    record = asked.folder / (f"without-{asked.without}.jsonl" if asked.without else "rounds.jsonl")
+    name = "mistakes" if asked.mistakes else "rounds"
+    record = asked.folder / (f"{name}-without-{asked.without}.jsonl" if asked.without else f"{name}.jsonl")
     record.touch()
 
     def recorded():
         return [json.loads(line) for line in record.read_text().splitlines()]
 
-    deadline, failed, played = time.monotonic() + 60 * asked.minutes, False, {each["seed"] for each in recorded()}
-    seeds = (seed for seed in itertools.count(1) if seed not in played) if asked.seed is None else [asked.seed]
-    for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, seeds):
-        for verdict in verdicts(seed, asked):
-            failed |= bool(verdict["failures"])
-            print(json.dumps(verdict), flush=True)
-            with record.open("a") as file:
-                file.write(json.dumps(verdict) + "\n")
-            if time.monotonic() > deadline:
-                break
+    deadline, earlier = time.monotonic() + 60 * asked.minutes, recorded()
+    played = {each["seed"] for each in earlier}
+
+    def new_seeds(first, step):
+        seeds = (seed for seed in itertools.count(first, step) if seed not in played)
+        return itertools.takewhile(lambda _: time.monotonic() < deadline, seeds if asked.seed is None else [asked.seed])
+
+    def keep(verdicts):
+        """Returns how many there were."""
+        count = 0
+        with contextlib.closing(verdicts):
+            for verdict in verdicts:
+                count, line = count + 1, json.dumps(verdict) + "\n"
+                print(line, end="", flush=True)
+                with record.open("a") as file:
+                    file.write(line)
+                if time.monotonic() > deadline:
+                    break
+        return count
+
+    def make_mistakes(first_seed, left):
+        for seed in new_seeds(first_seed, 2):
+            if left:
+                left -= keep(verdicts_of_mistakes(seed, left, asked))
+            if not left:
+                return
+
+    if not asked.mistakes:
+        for seed in new_seeds(1, 1):
+            keep(verdicts(seed, asked))
+    elif asked.seed is not None:
+        make_mistakes(asked.seed, asked.mistakes)
+    else:
+        # The command and plain Pulumi each have a lab and half of the mistakes, side by side.
+        with ThreadPoolExecutor(2) as both:
+            list(both.map(make_mistakes, (1, 2), ((asked.mistakes + 1) // 2, asked.mistakes // 2)))
     print(summary(recorded()))
-    sys.exit(failed)
+    sys.exit(any(each["failures"] for each in recorded()[len(earlier) :]))
 
 
 main()

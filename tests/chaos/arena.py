@@ -3,48 +3,47 @@
 import contextlib
 import shutil
 from collections import Counter
-from pathlib import Path
 
-from chaos.wanted import CLUSTER, rack_address
-from lab import environment
+from chaos.census import Census
+from chaos.checkouts import Program, home_in
+from chaos.team import Team
+from chaos.wanted import CLUSTER, PATIENT, rack_address
 from support import leaks
 from support.rack import rack
 from support.stack import Stack
 from support.workloads import guarded_deployment
 
-# Under faults a step may well give up. Afterwards it must not, even on a loaded machine.
-HASTY = {"reach": "30s", "node": "90s", "drain": "8s", "safe": "8s"}
-PATIENT = {"reach": "90s", "node": "3m", "drain": "90s", "safe": "90s"}
-
 
 class Arena:
     def __init__(self, lab, folder, wanted):
         self.lab, self.wanted = lab, wanted
-        self.repairs = Counter()
+        self.repairs, self.consents = Counter(), []
         self.dead = set()
         """The nodes that will never come back."""
         self.racked = set()
         self.glimpses = {}
         """What was to be seen for a moment, such as arguments and temporary files, by its place."""
         self.disk = lab.small_disk()
-        for name in ("backend", "home", "tmp"):
+        for name in ("backend", "tmp"):
             (self.disk / name).mkdir()
-        plugins = Path(environment.for_caller(lab.state, "default")["PULUMI_HOME"], "plugins")
-        (self.disk / "home/plugins").symlink_to(plugins)
         variables = {
             "PULUMI_BACKEND_URL": f"file://{self.disk}/backend",
-            "PULUMI_HOME": f"{self.disk}/home",
+            "PULUMI_HOME": home_in(lab, self.disk / "home"),
             "TMPDIR": f"{self.disk}/tmp",
         }
         self.stack = Stack(lab, folder, {CLUSTER: wanted.spec(self.repairs)}, env=variables)
         self.state_file = self.disk / f"backend/.pulumi/stacks/{CLUSTER}/{self.stack.name}.json"
         self.cloud = None if wanted.metal else lab.openstack()
+        self.census = None if wanted.metal else Census(lab)
+        original = Program(self.stack, self.disk / "backend")
+        self.team = Team(original, self.census, folder.with_name(f"{folder.name}-copies"), wanted, self.repairs)
 
     @property
     def has_credentials(self):
         return (self.stack.folder / "kubeconfig").exists()
 
     def begin_round(self, wanted):
+        self.consents = self.wanted.consents_for(wanted)
         self.wanted, self.glimpses, self.stack.transcript = wanted, {}, []
         # Pulumi keeps every state that it ever had, which would fill the disk.
         shutil.rmtree(self.disk / "backend/.pulumi/history", ignore_errors=True)
@@ -64,8 +63,13 @@ class Arena:
             self.stack.apply(*guarded_deployment("web", 2))
         return outputs
 
+    def withdraw_consents(self):
+        """As the manual says to, once they have been used."""
+        self.consents = []
+        self.declare(PATIENT)
+
     def declare(self, timeouts):
-        self.stack.clusters[CLUSTER] = self.wanted.spec(self.repairs) | {"timeouts": timeouts}
+        self.stack.clusters[CLUSTER] = self.wanted.spec(self.repairs, self.consents) | {"timeouts": timeouts}
         if self.wanted.metal:
             self.rack(set(self.wanted.nodes) - self.racked)
 

@@ -1,12 +1,14 @@
 """The rounds of a seed. No I/O: the same seed always gives the same edits and faults."""
 
 import copy
+import itertools
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from chaos import edits
+from chaos import edits, mistakes
 from chaos.edits import Edit
-from chaos.wanted import Wanted, is_control_plane
+from chaos.mistakes import Mistake
+from chaos.wanted import CONTROL_PLANE, Pool, Wanted, is_control_plane
 
 REFUSALS = ("answers-409", "answers-429", "answers-503")
 _PASSING = {"partition": 4, "node-dies": 4, "etcd-leader-lost": 3}
@@ -21,6 +23,8 @@ class Size:
     """In each round, after its ambush."""
     strikes: int = 5
     """On nodes in each run, give or take two."""
+    mistakes: int = 2
+    """After each round."""
 
 
 USUAL = Size()
@@ -60,6 +64,8 @@ class Round:
     runs: tuple[Run, ...]
     ambush: str | None = None
     """The first runs aim at the moment at which these edits are most dangerous. This says how."""
+    mistakes: tuple[Mistake, ...] = ()
+    """They are made once the cluster is as wanted."""
 
 
 def rounds(seed, size=USUAL):
@@ -67,8 +73,16 @@ def rounds(seed, size=USUAL):
     dice, wanted = random.Random(seed), Wanted(metal=seed % 2 == 1)
     round_ = _round(dice, None, wanted, [edits.create(wanted)], size)
     while True:
-        yield round_
-        round_ = change(dice, round_.wanted, size)
+        drawn = mistakes.drawn(dice, round_.wanted, command=False, has_changed=bool(round_.before))
+        made = tuple(itertools.islice(drawn, size.mistakes))
+        yield replace(round_, mistakes=made)
+        round_ = change(dice, made[-1].after if made else round_.wanted, size)
+
+
+def only_mistakes(seed):
+    """A small cluster, whether the command drives it, as it does if the seed is odd, and its mistakes."""
+    wanted, command = Wanted(metal=False, control_plane=Pool(CONTROL_PLANE, [1])), seed % 2 == 1
+    return wanted, command, mistakes.drawn(random.Random(seed), wanted, command=command)
 
 
 def change(dice, before, size):

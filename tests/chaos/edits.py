@@ -18,6 +18,9 @@ class Edit:
     builds: bool = False
     """Whether a hypervisor has to start a server for it."""
 
+    def __str__(self):
+        return f"{self.kind} {self.subject}".strip()
+
 
 def create(wanted):
     return Edit("create", events=("boot", "bootstrap", "etcd-join"), builds=True)

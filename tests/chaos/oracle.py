@@ -1,17 +1,28 @@
 """What must hold after a round. It asks the cluster and the cloud, and takes the product's word for nothing."""
 
-import json
 import re
+from collections import Counter
+from dataclasses import dataclass, field
 
 import yaml
 
+from chaos.census import RULE, SERVER
 from chaos.wanted import LABEL, SYSCTL, rack_address
 from support import leaks
 from support.hand_built import eventually
 from support.rack import in_maintenance_mode
 from support.workloads import wait_until_guarded
 
-_FROM_NEUTRON_ITSELF = ("network:router_interface", "network:dhcp", "network:floatingip", "network:router_gateway")
+_DISTURBING = ("boot", "cordon", "down", "upgrade", "reset", "detach", "bootstrap", "etcd-leave", "delete")
+
+
+@dataclass
+class Observation:
+    """The census before and after some runs, and the journal between."""
+
+    before: dict
+    after: dict = field(default_factory=dict)
+    entries: list = field(default_factory=list)
 
 
 def reaches_the_declaration(arena, outputs):
@@ -57,20 +68,46 @@ def leaks_no_resource(arena):
         held = [node for node in gone if not in_maintenance_mode(arena.lab, rack_address(node))]
         assert not held, f"{held} was removed, and is not in maintenance mode"
         return
-    known = {each.get("id") for each in json.loads(arena.state_file.read_text())["checkpoint"]["latest"]["resources"]}
-    nova, neutron, own = arena.cloud.compute, arena.cloud.network, {"project_id": arena.cloud.current_project_id}
-    present = {
-        "server": nova.servers(),
-        "server group": nova.server_groups(),
-        "port": (port for port in neutron.ports(**own) if port.device_owner not in _FROM_NEUTRON_ITSELF),
-        "floating IP": neutron.ips(**own),
-        "network": neutron.networks(**own),
-        "subnet": neutron.subnets(**own),
-        "router": neutron.routers(**own),
-        "security group": (group for group in neutron.security_groups(**own) if group.name != "default"),
-    }
-    strays = [f"{kind} {each.name}" for kind, found in present.items() for each in found if each.id not in known]
+    state_knows_everything(arena.census.take(), arena.team.original.known_ids(), arena.census.project)
+
+
+def state_knows_everything(things, known, project):
+    strays = [thing for key, thing in things.items() if key not in known and thing.kind != RULE]
     assert not strays, f"the state does not know {strays}"
+    assert not (abroad := [each for each in things.values() if each.project != project]), (
+        f"another project has {abroad}"
+    )
+
+
+def has_every_server(things, nodes):
+    assert not (missing := set(nodes) - set(_servers(things).values())), f"{sorted(missing)} has no server"
+
+
+def lost_only(at_stake, seen):
+    """Servers go by their ids, so one that was deleted and made again is lost."""
+    lost = {name for key, name in _servers(seen.before).items() if key not in seen.after}
+    lost |= {entry["node"] for entry in seen.entries if entry["event"] in ("delete", "reset")}
+    assert lost <= at_stake, f"{sorted(lost - at_stake)} was deleted or wiped"
+
+
+def doubled_none(seen):
+    doubled = [name for name, count in Counter(_servers(seen.after).values()).items() if count > 1]
+    assert not doubled, f"several servers are named {doubled}"
+
+
+def disturbed_only(nodes, entries):
+    """Talos takes a config that it has already as no change."""
+    events = [(each["node"], each["event"]) for each in entries if each["event"] in _DISTURBING or each.get("changed")]
+    assert not (others := [each for each in events if each[0] not in nodes]), f"the nodes lived through {others}"
+
+
+def cloud_is_the_same(before, after):
+    came, went = ([one[key] for key in one.keys() - other.keys()] for one, other in ((after, before), (before, after)))
+    assert not (came or went), f"the cloud has gained {came}, and lost {went}"
+
+
+def _servers(things):
+    return {key: thing.name for key, thing in things.items() if thing.kind == SERVER}
 
 
 def leaks_no_secret(arena, outputs):

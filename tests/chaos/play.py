@@ -1,41 +1,18 @@
 """One round, from its edits to its verdict."""
 
-import contextlib
-import re
 import time
-from dataclasses import dataclass, field
 
 from chaos import oracle, recovery
-from chaos.arena import HASTY
 from chaos.storm import Storm
-from chaos.wanted import CLUSTER
-
-_SHOWN = 3000
-
-
-@dataclass
-class Verdict:
-    edits: list[str]
-    struck: list[dict] = field(default_factory=list)
-    recovery: list[str] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
-    """By the promise that was broken."""
-    converged: bool = False
-    """Whether another round can follow, be it only after an `up` more than was promised."""
-    seconds: int = 0
-
-    @contextlib.contextmanager
-    def checking(self, promise):
-        try:
-            yield
-        except Exception as error:
-            words = re.sub(r"(?s)\nOutputs:.*?\nResources:", "", str(error))
-            self.failures[promise] = f"{type(error).__name__}: {words[-_SHOWN:]}"
+from chaos.verdict import Verdict
+from chaos.wanted import CLUSTER, HASTY, PATIENT
 
 
 def play(arena, round_):
-    verdict = Verdict([f"{edit.kind} {edit.subject}".strip() for edit in round_.edits])
+    verdict = Verdict(list(map(str, round_.edits)))
     began, journal_length, repairs = time.monotonic(), len(arena.lab.journal()), arena.repairs.copy()
+    if round_.before:
+        arena.team.keep_a_copy()
     with verdict.checking("the faults clear"):
         weather(arena, round_, verdict)
     flags = recovery.flags(verdict.recovery)
@@ -48,6 +25,7 @@ def play(arena, round_):
             verdict.converged = True
             break
     if verdict.converged:
+        arena.withdraw_consents()
         with verdict.checking("only what was asked is wiped"):
             oracle.wiped_what_was_asked(round_, arena.repairs - repairs, arena.lab.journal()[journal_length:])
         with verdict.checking("no leaked resource"):
@@ -59,8 +37,26 @@ def play(arena, round_):
             oracle.previews_nothing(arena)
     with verdict.checking("no violation"):
         assert not (violations := arena.lab.take_violations()), violations
+    if verdict.converged:
+        make_mistakes(arena, round_.mistakes, verdict)
     verdict.seconds = round(time.monotonic() - began)
     return verdict
+
+
+def make_mistakes(arena, mistakes, verdict):
+    arena.team.wanted = arena.wanted
+    for mistake in mistakes:
+        if arena.wanted.metal:
+            arena.rack(set(mistake.nodes) - arena.racked)
+        its = arena.team.play(mistake)
+        arena.stack.transcript += arena.team.original.transcript
+        verdict.struck += its.struck
+        verdict.recovery += its.recovery
+        verdict.failures |= {f"{mistake.kind}: {promise}": words for promise, words in its.failures.items()}
+        verdict.converged, arena.wanted = its.converged, mistake.after
+        arena.declare(PATIENT)
+        if not verdict.converged:
+            return
 
 
 def weather(arena, round_, verdict):
@@ -69,12 +65,16 @@ def weather(arena, round_, verdict):
     journal_length = len(arena.lab.journal())
     arena.begin_round(round_.wanted)
     arena.declare(HASTY)
+    # A kill keeps Pulumi from printing an update's own plan, so each `up` may also do what this one names.
+    preview = arena.stack.run("pulumi", "preview", "--stack", arena.stack.name, "--non-interactive", check=False)
+    arena.stack.transcript.append(shown := preview.stdout + preview.stderr)
     for index, run in enumerate(round_.runs):
         flags = recovery.flags(verdict.recovery) if index else []
         flags += ["--replace", f"**::{CLUSTER}-bootstrap"] * run.repeats_bootstrap
         storm = Storm(arena, nodes, journal_length)
         try:
-            status = storm.blow(run, flags)
+            with arena.lab.held_to(lambda storm=storm: shown + "".join(storm.lines)):
+                status = storm.blow(run, flags)
         finally:
             verdict.struck += storm.struck
         verdict.recovery += recovery.after_a_run(arena, status)

@@ -1,6 +1,6 @@
 """The cluster that the campaign's user wants, and the declaration that says so."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from support.stack import declaration
 
@@ -8,6 +8,9 @@ CLUSTER = "chaos"
 CONTROL_PLANE, WORKERS = "controlplane", "general"
 TALOS, FLAVORS = ("v1.12.6", "v1.12.5"), ("medium", "large")
 LABEL, SYSCTL = "chaos.example/setting", "fs.file-max"
+# Under faults a step may well give up. Afterwards it must not, even on a loaded machine.
+HASTY = {"reach": "30s", "node": "90s", "drain": "8s", "safe": "8s"}
+PATIENT = {"reach": "90s", "node": "3m", "drain": "90s", "safe": "90s"}
 
 
 @dataclass
@@ -53,10 +56,28 @@ class Wanted:
     def nodes(self):
         return [node for pool in self.pools for node in pool.nodes]
 
-    def spec(self, repairs):
+    def nodes_changed_by(self, other):
+        if self.kubernetes != other.kubernetes:
+            return {*self.nodes, *other.nodes}
+        changed = set(self.nodes) ^ set(other.nodes)
+        changed |= {node for node in self.nodes if self.generations.get(node) != other.generations.get(node)}
+        for pool, edited in zip(self.pools, other.pools, strict=True):
+            if replace(pool, numbers=[]) != replace(edited, numbers=[]):
+                changed |= set(pool.nodes)
+        return changed
+
+    def consents_for(self, other):
+        """What the way there needs in `rollout.allowLoss`, and no more."""
+        leaving = [node for node in self.control_plane.nodes if node not in other.nodes]
+        pairs = zip(self.pools, other.pools, strict=True)
+        goes_back = any((pool.talos, edited.talos) == TALOS for pool, edited in pairs)
+        return [f"controlPlane/{node}" for node in leaving] + [f"downgrade/talos/{TALOS[1]}"] * goes_back
+
+    def spec(self, repairs, consents=()):
         """`repairs` counts how often the recovery has raised each node's generation."""
         spec = declaration(kubernetes=self.kubernetes)
         spec |= {"controlPlane": self._pool(self.control_plane), "workers": {WORKERS: self._pool(self.workers)}}
+        spec["rollout"] |= {"allowLoss": list(consents)} if consents else {}
         for node in self.nodes:
             spec["nodeOverrides"][node] = {"generation": self.generations.get(node, 0) + repairs[node]}
         if self.metal:

@@ -5,9 +5,10 @@ import random
 
 import pytest
 
-from chaos import draw, guards, recovery
+from chaos import draw, guards, mistakes, recovery
 from chaos.arena import Arena
-from chaos.play import Verdict, play, weather
+from chaos.play import make_mistakes, play, weather
+from chaos.verdict import Verdict
 from chaos.wanted import Wanted
 
 CLOUD = False
@@ -31,6 +32,15 @@ def test_after_random_edits_and_faults_one_up_reaches_the_declaration(arena):
     verdict = play(arena, draw.change(random.Random(SEED), arena.wanted, draw.Size(runs=1, strikes=3)))
     assert verdict.failures == {}, "\n".join(arena.stack.transcript)
     assert len(verdict.struck) >= 2
+
+
+@pytest.mark.thorough
+def test_on_metal_an_old_state_a_cut_file_and_two_copies_wipe_no_machine(arena):
+    drawn = mistakes.drawn(random.Random(SEED), arena.wanted, command=False)
+    verdict = Verdict([])
+    make_mistakes(arena, itertools.islice(drawn, 3), verdict)
+    assert verdict.failures == {}, "\n".join(arena.stack.transcript)
+    assert {each["kind"] for each in verdict.struck} == {"old-state", "cut-file", "two-copies"}
 
 
 @pytest.mark.thorough

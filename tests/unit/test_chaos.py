@@ -30,8 +30,10 @@ def test_ten_seeds_draw_every_kind_of_fault():
 @pytest.mark.parametrize("seed", range(1, 5))
 def test_every_edit_gives_a_valid_declaration_with_the_nodes_that_the_oracle_expects(seed):
     for round_ in first_rounds(seed):
-        spec = parse(round_.wanted.spec(Counter()), CLUSTER).spec
-        assert {node.name for node in declared_nodes(spec)} == set(round_.wanted.nodes)
+        consents = (round_.before or round_.wanted).consents_for(round_.wanted)
+        declaration = parse(round_.wanted.spec(Counter(), consents), CLUSTER)
+        assert [each for each in declaration.problems if not each.warning] == []
+        assert {node.name for node in declared_nodes(declaration.spec)} == set(round_.wanted.nodes)
 
 
 @pytest.mark.parametrize("guard", guards.GUARDS)
