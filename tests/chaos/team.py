@@ -195,7 +195,8 @@ class Team:
         with self._changing_nothing():
             runs = self._run(checkout, **options)
         with self._verdict.checking("it is refused"):
-            assert not (passed := [run for run in runs if run.succeeded]), "\n".join(map(str, passed))
+            others = [run for run in runs if run.succeeded or "Traceback (most recent" in run.output]
+            assert not others, "\n".join(map(str, others))
 
     def _recover(self, checkout):
         self._verdict.recovery.append("recover")
