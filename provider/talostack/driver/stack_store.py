@@ -55,7 +55,7 @@ class Store(Engine):
         # Pulumi would set the folder up.
         return [] if self._files and not (self._files.folder / ".pulumi").exists() else list(self.stacks())
 
-    def export(self, stack: str, prefix: str = "", *, in_clear: bool = False) -> Export:
+    def read(self, stack: str, prefix: str = "", *, in_clear: bool = False) -> Export:
         """One that has a prefix comes out as it was without it."""
         text = self._pulumi("export", "--stack", prefix + stack, *["--show-secrets"] * in_clear)
         return Export(text.replace(prefix + stack, stack))

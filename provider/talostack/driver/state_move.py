@@ -95,7 +95,7 @@ class _Move:
         for stack in live:
             self.source.require_idle(stack, clears=not self.dry_run)
         ours = {stack: self._whole(stack, stacks[stack]) for stack in sorted(stacks)}
-        theirs = {stack: self.target.export(stack) for stack in state_moves.family(self.cluster, there)}
+        theirs = {stack: self.target.read(stack) for stack in state_moves.family(self.cluster, there)}
         self._require_room(ours, theirs)
         for stack, export in ours.items():
             self._copy(stack, stacks[stack], export, theirs.get(stack))
@@ -113,7 +113,7 @@ class _Move:
                 f"{self.source.where} has no stack {self.cluster}, so there is no state to move. Nothing was changed. "
                 f"Run this where the state is, or for a new cluster {_BY_HAND}."
             )
-        self.target.export(self.cluster, in_clear=True)
+        self.target.read(self.cluster, in_clear=True)
         self.tell(f"{self.cluster}: it is in {self.target.where} already")
 
     def _refuse_to_revive(self, prefix: str, there: list[str]) -> None:
@@ -130,7 +130,7 @@ class _Move:
         )
 
     def _whole(self, stack: str, prefix: str) -> Export:
-        export = self.source.export(stack, prefix)
+        export = self.source.read(stack, prefix)
         # An import drops them, and with them the only trace of what the run was making.
         if export.deployment.get("pending_operations") or self.source.was_repaired(stack):
             raise TalostackError(
@@ -152,7 +152,7 @@ class _Move:
     def _copy(self, stack: str, prefix: str, export: Export, there: Export | None) -> None:
         if there and stack in self.checked and self.checked[stack].resources == export.resources:
             return
-        wanted = self.source.export(stack, prefix, in_clear=True).resources
+        wanted = self.source.read(stack, prefix, in_clear=True).resources
         if self.dry_run:
             self.tell(f"{stack}: {len(wanted)} resources would be copied to {self.target.where}")
             return
@@ -171,7 +171,7 @@ class _Move:
         self.tell(f"{stack}: {len(wanted)} resources copied to {self.target.where}, and checked")
 
     def _reads_back(self, stack: str, wanted: list[dict[str, object]]) -> bool:
-        copy = self.target.export(stack, in_clear=True)
+        copy = self.target.read(stack, in_clear=True)
         if (copy.deployment.get("secrets_providers") or {}).get("type") == "service" and not self.target.is_hosted:
             raise TalostackError(
                 f"The copy of {stack} still needs Pulumi Cloud for its secrets, so the files still name the old "

@@ -6103,7 +6103,7 @@ func (o RegistryMapOutput) MapIndex(k pulumi.StringInput) RegistryOutput {
 
 // How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
 type Rollout struct {
-	// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+	// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
 	AllowLoss []string `pulumi:"allowLoss"`
 	// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 	ApplyMode *string `pulumi:"applyMode"`
@@ -6136,7 +6136,7 @@ type RolloutInput interface {
 
 // How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
 type RolloutArgs struct {
-	// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+	// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
 	AllowLoss pulumi.StringArrayInput `pulumi:"allowLoss"`
 	// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 	ApplyMode pulumi.StringPtrInput `pulumi:"applyMode"`
@@ -6234,7 +6234,7 @@ func (o RolloutOutput) ToRolloutPtrOutputWithContext(ctx context.Context) Rollou
 	}).(RolloutPtrOutput)
 }
 
-// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
 func (o RolloutOutput) AllowLoss() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Rollout) []string { return v.AllowLoss }).(pulumi.StringArrayOutput)
 }
@@ -6303,7 +6303,7 @@ func (o RolloutPtrOutput) Elem() RolloutOutput {
 	}).(RolloutOutput)
 }
 
-// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
 func (o RolloutPtrOutput) AllowLoss() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Rollout) []string {
 		if v == nil {

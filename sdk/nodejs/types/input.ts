@@ -922,7 +922,7 @@ export interface RegistryArgs {
  */
 export interface RolloutArgs {
     /**
-     * What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+     * What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
      */
     allowLoss?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**

@@ -4138,7 +4138,7 @@ class RolloutArgsDict(TypedDict):
     """
     allow_loss: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+    What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
     """
     apply_mode: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -4188,7 +4188,7 @@ class RolloutArgs:
         """
         How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow_loss: What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow_loss: What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
         :param pulumi.Input[_builtins.str] apply_mode: How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
         :param pulumi.Input[_builtins.bool] backup: Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] checks: Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
@@ -4221,7 +4221,7 @@ class RolloutArgs:
     @pulumi.getter(name="allowLoss")
     def allow_loss(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
+        What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
         """
         return pulumi.get(self, "allow_loss")
 

@@ -52,7 +52,7 @@ def write(stack, url=None, *, day=1, secret=SECRET):
     with opened() as place:
         store = Store.of(place.engine, url)
         store.create(stack)
-        state = json.loads(store.export(stack).text)
+        state = json.loads(store.read(stack).text)
         state["deployment"]["resources"] = [
             root | {"type": "pulumi:pulumi:Stack"},
             child | {"modified": f"2026-01-0{day}T00:00:00Z"},
