@@ -52,7 +52,9 @@ async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> N
     if spec.pools_of(OPENSTACK) and (identity is None or identity.checks_destroy):
         task = await blueprint.sources.destroy_task(identity.cluster_id) if identity else None
         was = saved.children.get(name := project.check_name(spec.name))
-        old = project.of_check(was.outputs) if was else None
+        pin = project.pinned(spec.name, ((key, each.type, each.outputs) for key, each in saved.children.items()))
+        # Only a stack without a machine can have moved.
+        old = project.of_check(was.outputs) if was and not (pin and pin.is_fixed) else None
         check = commands.step(
             name,
             tasks.IDLE,
