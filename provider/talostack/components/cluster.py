@@ -182,8 +182,10 @@ async def _build(
     left = ["add the new floating IPs"] if can_mend and pulumi.runtime.is_dry_run() else left
     own_id = identity.cluster_id if identity else None
     error = await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery or refused else left)
+    # A destroy meets these in the opposite order.
+    await protection.declare_checks(cluster, blueprint, saved)
     await guard.before_the_deletes(blueprint, protection.without_workers(cluster, blueprint))
-    await protection.declare(cluster, blueprint, saved)
+    await protection.declare_lock(cluster, blueprint, saved)
     shown.conclude(to_show, saved)
     consent.conclude(refused, lost)
     if error:

@@ -44,7 +44,7 @@ async def flag(cluster: Family, blueprint: Blueprint, members: list[pulumi.Resou
         await made(pulumi.Stash(_FLAG.format(blueprint.spec.name), input=name, opts=options).id)
 
 
-async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> None:
+async def declare_checks(cluster: Family, blueprint: Blueprint, saved: SavedState) -> None:
     """These exist for their `delete`. They depend on the others, so a destroy without a preview starts with them."""
     spec, identity = blueprint.spec, blueprint.identity
     launcher = commands.Launcher(identity.cluster_id if identity else None)
@@ -67,6 +67,12 @@ async def declare(cluster: Family, blueprint: Blueprint, saved: SavedState) -> N
             after=without_workers(cluster, blueprint),
         )
         await made(check.create)
+
+
+async def declare_lock(cluster: Family, blueprint: Blueprint, saved: SavedState) -> None:
+    """It depends on every other child, so its `delete` refuses a destroy before any check has run."""
+    spec, identity = blueprint.spec, blueprint.identity
+    launcher = commands.Launcher(identity.cluster_id if identity else None)
     if spec.is_protected:
         was = saved.children.get(name := _LOCK.format(spec.name))
         lock = commands.step(

@@ -69,7 +69,8 @@ def destroy(
     if deployed and (len(planned) > 1 or first or deployed.is_protected):
         # Or a cluster that another run holds would lose its add-ons, and live on.
         place.engine.require_unlocked(place.stack, deployed.component.urn)
-    with leasing.held(deployed, say) as require_lease:
+    # Whoever names the servers that the state lacks has been told that it is old.
+    with leasing.held(deployed, say, may_be_old=bool(os.environ.get(strays.CONSENT))) as require_lease:
         if last_backup:
             with run.audience.waiting("Taking a backup"):
                 last_backup.take(say)

@@ -20,7 +20,9 @@ from talostack.steps.waiting import Say
 
 
 @contextlib.contextmanager
-def held(deployed: Deployed | None, say: Say, *, restored: bool = False) -> Iterator[Callable[[], None]]:
+def held(
+    deployed: Deployed | None, say: Say, *, restored: bool = False, may_be_old: bool = False
+) -> Iterator[Callable[[], None]]:
     """Refuses a state that is older than the cluster. It gives a function that raises once the lease is lost.
 
     A cluster that does not answer is no obstacle. One that was just `restored` has the lease and the serial of its
@@ -35,9 +37,9 @@ def held(deployed: Deployed | None, say: Say, *, restored: bool = False) -> Iter
 
     def check(api: Kubernetes) -> None:
         seen = Serial.parse(api.cluster_annotations().get(key))
-        if not restored:
+        if not (restored or may_be_old):
             serial.require_current(saved, seen)
-        elif saved.number > seen.number:
+        elif restored and saved.number > seen.number:
             api.annotate_cluster(key, saved.annotation)
 
     lease = Lease(deployed.identity.cluster_id, lambda: _connect(deployed), say, pid=os.getpid(), check=check)

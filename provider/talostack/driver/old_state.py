@@ -8,6 +8,7 @@ from talostack.driver.events import STEP
 from talostack.driver.failures import BadInput
 from talostack.driver.forgetting import Exported
 from talostack.driver.snapshot import Resource, Snapshot
+from talostack.policy import project
 from talostack.spec import bundle
 from talostack.spec.documents import dig
 from talostack.spec.pools import METAL, OPENSTACK, PODS
@@ -103,6 +104,7 @@ def emptied(exported: Exported, earlier: list[Deployed]) -> Exported:
 
 def _stays(deployed: Deployed, child: Resource) -> bool:
     is_pin = child.name in (f"{deployed.name}-{pin}" for pin in _PINS)
+    is_pin |= child.name == project.record_name(deployed.cluster_name)
     return is_pin or child.name.endswith(_PROTECTION) or _is_host_object(child)
 
 
