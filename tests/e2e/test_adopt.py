@@ -292,7 +292,7 @@ def test_a_program_adopts_rotates_and_lets_go(lab, old, prod, tmp_path):
 
     release = ("talostack", "release", tmp_path / "released", "--yes")
     assert "Give it the option retainOnDelete" in stack.run(*release, check=False).stderr
-    stack.options = {"retainOnDelete": True}
+    stack.options, spec["deletionProtection"] = {"retainOnDelete": True}, False
     stack.up()
     stack.run(*release)
     stack.clusters = None
