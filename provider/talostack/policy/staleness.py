@@ -58,8 +58,11 @@ def replaced(known: Known, ports: Sequence[Data], servers: Sequence[NovaServer])
 
 
 def removed(known: Known, ports: Sequence[Data], declared: Collection[str]) -> list[str]:
-    """The declared nodes that have joined, and have no port now. An update forgets a node before its port goes."""
-    return sorted((known.stepped.keys() & declared) - {port["name"] for port in ports})
+    """The declared nodes that have joined, and have no port now. An update forgets a node before its port goes.
+
+    If the cloud has no port of the cluster at all, there is nothing that another state could know better.
+    """
+    return sorted((known.stepped.keys() & declared) - {port["name"] for port in ports}) if ports else []
 
 
 def lacking_in_cluster(known: Known, live: Cluster, servers: Collection[str]) -> list[str]:

@@ -54,9 +54,10 @@ def test_a_server_replaces_the_states_only_if_that_is_gone_and_it_was_built():
 
 
 def test_a_node_is_removed_if_its_port_is_gone_too_and_that_matters_only_if_it_is_declared():
-    assert staleness.removed(KNOWN, [], ["a", "b"]) == ["a"]
+    assert staleness.removed(KNOWN, [port("api")], ["a", "b"]) == ["a"]
+    assert staleness.removed(KNOWN, [], ["a"]) == []
     assert staleness.removed(KNOWN, [port("a")], ["a"]) == []
-    assert staleness.removed(KNOWN, [], ["b"]) == []
+    assert staleness.removed(KNOWN, [port("api")], ["b"]) == []
 
 
 def cluster(name, source, generation="1", *, answers=True, **more):
