@@ -12,6 +12,7 @@ import yaml
 
 from support import leaks
 from support.command import Folder
+from support.consent import allow
 from support.hand_built import eventually
 from support.manual import Reader
 from support.pod_host import RANGES, PodHost
@@ -153,6 +154,7 @@ def test_a_state_that_a_refresh_has_emptied_makes_no_second_network(lab, stack):
 def test_a_copy_from_before_a_removal_does_not_make_the_node_again(lab, stack):
     state, workers = stack.export(), stack.spec["workers"]
     stack.spec["workers"] = {}
+    allow(stack, "pool/general")
     stack.up()
     latest, stack.spec["workers"] = stack.export(), workers
     put_in_place(stack, state)

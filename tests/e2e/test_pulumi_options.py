@@ -5,6 +5,7 @@ import copy
 import pytest
 from pydantic.alias_generators import to_snake
 
+from support.consent import allow
 from support.stack import CALLERS, Stack, declaration
 
 pytestmark = pytest.mark.thorough
@@ -135,6 +136,7 @@ def test_retain_on_delete_keeps_no_rule_and_no_removed_server(lab, stack):
     (other,) = {CALLERS, NARROW} - set(before)
     stack.spec["openstack"]["allow"]["talos"] = [other]
     stack.spec["workers"]["general"]["count"] = 0
+    allow(stack, "pool/general")
     stack.up()
     stack.keep()
     assert (open_to(lab), list(stack.servers())) == ({other}, [CONTROL_PLANE])
@@ -154,6 +156,7 @@ def test_a_state_whose_children_may_be_retained_takes_one_update_before_a_remova
     stack.spec["workers"]["general"]["count"] = 1
     stack.up()
     stack.spec["workers"]["general"]["count"] = 0
+    allow(stack, "pool/general")
     assert stack.changes()[f"{FIRST}-server"] == "delete"
 
 
