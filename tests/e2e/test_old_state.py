@@ -206,7 +206,8 @@ def test_a_pool_that_lacks_a_machine_is_refused_and_recovered(lab, stack, tmp_pa
     put_in_place(pool, state)
     with untouched(lab):
         spec["machines"] = before
-        assert f"it lacks the node {MACHINE}-b" in pool.up(ok=False)
+        assert f"it lacks the node {MACHINE}-b" in pool.preview(ok=False)
+        assert "`talostack recover`" in pool.up(ok=False)
         spec["machines"] = machines
         recover(pool)
     pool.destroy()
@@ -266,7 +267,8 @@ def test_a_copy_that_lacks_a_pod_is_recovered_and_can_change_it(lab, tmp_path):
     stack.up()
     put_in_place(stack, state)
     with untouched(lab):
-        assert "it lacks the node nested-general-1" in stack.up(ok=False)
+        assert "it lacks the node nested-general-1" in stack.preview(ok=False)
+        assert "`talostack recover`" in stack.up(ok=False)
         recover(stack)
     stack.spec["workers"] = {"general": host.pool(1, cpus=3)}
     stack.up()
