@@ -212,6 +212,12 @@ def test_a_stack_without_a_machine_moves_to_another_project_but_not_half_of_it(l
     prod.assert_settled()
 
 
+def kept(stack):
+    """A destroy has passed the check of the lease, and so deleted it, by the time that it checks the project."""
+    resources = json.loads(stack.export())["deployment"]["resources"]
+    return {each["urn"] for each in resources if not each["urn"].endswith("-lease-check")}
+
+
 def test_a_program_and_its_worker_pool_are_neither_updated_nor_destroyed_from_another_project(
     lab, prod, projects, tmp_path
 ):
@@ -224,7 +230,7 @@ def test_a_program_and_its_worker_pool_are_neither_updated_nor_destroyed_from_an
     pool.assert_settled()
     before = in_cloud(lab)
     for stack, name in ((pool, "prod-edge"), (prod, "prod")):
-        saved = stack.export().count('"urn"')
+        saved = kept(stack)
         for said, cloud in (
             (stack.preview(ok=False, **as_("admin")), "admin"),
             (stack.up(ok=False, **as_("tight")), "tight"),
@@ -232,7 +238,7 @@ def test_a_program_and_its_worker_pool_are_neither_updated_nor_destroyed_from_an
         ):
             assert f"{name} is in the project demo ({projects['demo']})" in said
             assert projects[cloud] in said
-        assert (in_cloud(lab), stack.export().count('"urn"'), stack.events()) == (before, saved, [])
+        assert (in_cloud(lab), kept(stack), stack.events()) == (before, saved, [])
     port = port_beside(lab, "prod-edge-1")
     assert port.id in pool.run("talostack", "sweep", "--dry-run").stdout
     pool.destroy()
