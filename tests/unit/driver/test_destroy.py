@@ -52,7 +52,7 @@ class Engine(test_runs.Engine):
 def engine(monkeypatch):
     engine = Engine()
     monkeypatch.setattr(Deployed, "session", lambda *_: None)
-    monkeypatch.setattr(leasing, "held", lambda *_: contextlib.nullcontext(lambda: None))
+    monkeypatch.setattr(leasing, "held", lambda *_, **__: contextlib.nullcontext(lambda: None))
     monkeypatch.setattr(backup, "_contents", lambda *_: None)
     monkeypatch.setattr(step, "is_possible", lambda _: engine.answers)
     monkeypatch.setattr(step, "take", lambda _, order, __: engine._note("back up to", order.place))
