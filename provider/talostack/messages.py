@@ -1,6 +1,7 @@
 """What a message may show. Errors, the command's output, the steps' and the provider's log all pass through here."""
 
 import re
+from collections.abc import Sequence
 
 REDACTED = "REDACTED"
 
@@ -42,3 +43,7 @@ def escaped(text: str) -> str:
 def one_line(text: str) -> str:
     """For an item of a list, in which a line end could pass for the next item."""
     return escaped(text).replace("\n", r"\n")
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

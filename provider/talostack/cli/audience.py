@@ -69,7 +69,7 @@ class Terminal(Audience):
 
     @property
     def asks(self) -> bool:
-        return not self.yes and bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+        return not self.yes and printing.can_ask()
 
     def answers_for(self, part: Part) -> list[Loss]:
         asked = super().answers_for(part)

@@ -77,11 +77,15 @@ def spinner(what: str) -> Iterator[None]:
         yield
 
 
+def can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
 def confirm(deletions: Sequence[str], *, yes: bool) -> None:
     if yes:
         return
     listed = "".join(f"\n  - {each}" for each in deletions)
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not can_ask():
         raise NotConfirmed(f"There is no terminal to ask in, so it takes --yes to:{listed}")
     typer.echo(f"This cannot be undone:{listed}\nGo ahead? [y/N] ", err=True, nl=False)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):

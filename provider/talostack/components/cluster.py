@@ -92,9 +92,9 @@ async def _build(
     in_use = (
         None if pins.sources_in_use is None or pins.recovery else pins.sources_in_use | sources.with_unsaved_machines()
     )
-    unknown = unknown_settings.problems(cluster, declaration, sources.fixed_settings(), fixed.fixed_for(spec, in_use))
-    _report(cluster, declaration, unknown)
-    await pins.settings(fixed.fixed_settings(spec), sources.fixed_settings(), fixed.fixed_for(spec, in_use))
+    by_source, fixed_for = sources.fixed_settings(), fixed.fixed_for(spec, in_use)
+    _report(cluster, declaration, unknown_settings.problems(cluster, declaration, by_source, fixed_for))
+    await pins.settings(fixed.fixed_settings(spec), by_source, fixed_for)
 
     async def refuse_a_twin() -> None:
         _report(cluster, declaration, await sources.twins())

@@ -5,6 +5,7 @@ import pulumi
 from talostack.components import backups, commands
 from talostack.components.blueprint import Blueprint
 from talostack.components.family import Family
+from talostack.components.openstack.project import saved_pin
 from talostack.components.saved_state import SavedState
 from talostack.components.values import constant, made
 from talostack.policy import project
@@ -52,7 +53,7 @@ async def declare_checks(cluster: Family, blueprint: Blueprint, saved: SavedStat
     if spec.pools_of(OPENSTACK) and (identity is None or identity.checks_destroy):
         task = await blueprint.sources.destroy_task(identity.cluster_id) if identity else None
         was = saved.children.get(name := project.check_name(spec.name))
-        pin = project.pinned(spec.name, ((key, each.type, each.outputs) for key, each in saved.children.items()))
+        pin = saved_pin(spec.name, saved)
         # Only a stack without a machine can have moved.
         old = project.of_check(was.outputs) if was and not (pin and pin.is_fixed) else None
         check = commands.step(

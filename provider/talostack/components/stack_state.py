@@ -14,23 +14,23 @@ _READ = "pulumi:pulumi:readStackResourceOutputs"
 _latest: dict[str, Resources] = {}
 
 
-def _stack() -> str:
+def full_name() -> str:
     return f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
 
 
 async def read() -> Resources | None:
     """None if the engine does not tell."""
     try:
-        found = await pulumi.runtime.invoke_async(_READ, {"stackName": _stack()})
+        found = await pulumi.runtime.invoke_async(_READ, {"stackName": full_name()})
     except Exception:  # The SDK raises nothing narrower.
         return None
-    _latest[_stack()] = found["outputs"]
-    return _latest[_stack()]
+    _latest[full_name()] = found["outputs"]
+    return _latest[full_name()]
 
 
 async def read_once() -> Resources | None:
     """For those to whom any reading of this run will do."""
-    return _latest.get(_stack()) or await read()
+    return _latest.get(full_name()) or await read()
 
 
 def urn_of(token: str, name: str, parent: str | None) -> str:

@@ -7,6 +7,7 @@ from pulumi_command import local
 
 from talostack.components.values import known
 from talostack.errors import TalostackError
+from talostack.messages import first_few
 
 _MOST_NAMED = 5
 
@@ -24,7 +25,7 @@ class PlannedSteps:
     async def require_included(self, component: pulumi.Resource) -> None:
         if not (names := [name for name, step, plan in self._planned if await _is_left_out(step, plan)]):
             return
-        listed = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+        listed = first_few(names, _MOST_NAMED)
         end = "Nothing was changed" if pulumi.runtime.is_dry_run() else "That work is not done"
         raise TalostackError(
             f"The plan needs {listed}, which this run leaves out, as --target, --exclude and --run-program do. "

@@ -48,6 +48,13 @@ class Deployed:
         declaration, way_in = json.loads(outputs.pop(DECLARATION, None) or "{}"), outputs.pop(WAY_IN, None)
         return cls(replace(component, outputs=outputs), snapshot.below(component), snapshot, declaration, way_in)
 
+    @classmethod
+    def every(cls, snapshot: Snapshot | None, *types: str) -> list["Deployed"]:
+        """Those components with their children, but without the declaration and the way in that `find` reads."""
+        if snapshot is None:
+            return []
+        return [cls(each, snapshot.below(each), snapshot) for each in snapshot.resources if each.type in types]
+
     @property
     def name(self) -> str:
         return self.component.name

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from pulumi import automation
 
-from talostack.clients import state_files
+from talostack.clients import state_files, this_machine
 from talostack.clients.state_files import Backend, StateFile
 from talostack.config.redact import scrub
 from talostack.driver import interrupts, leasing, locks, moved, state_repair
@@ -99,7 +99,7 @@ class Engine:
 
     @property
     def _records(self) -> locks.Records:
-        return locks.Records(state_files.pulumi_home(self.environment).absolute() / "talostack-runs")
+        return locks.Records(state_files.pulumi_home(self.environment).absolute() / this_machine.FOLDER)
 
     @functools.cached_property
     def _files(self) -> Backend | None:
@@ -181,14 +181,11 @@ class Engine:
         """Notes that these pending creations have ended, by URN, and drops the others. A refresh has to follow."""
         if not ids:
             return
-        exported = json.loads(self._command(stack, "stack", "export"))
+        exported = self.export(stack)
         begun = {each["resource"]["urn"]: each["resource"] for each in exported["deployment"]["pending_operations"]}
         made = [begun[urn] | {"id": id_, "outputs": begun[urn]["inputs"] | {"id": id_}} for urn, id_ in ids.items()]
         exported["deployment"]["resources"] += made
-        with tempfile.NamedTemporaryFile("w") as file:  # Its secrets are encrypted.
-            json.dump(exported, file)
-            file.flush()
-            self._command(stack, "stack", "import", "--file", file.name)
+        self.overwrite(stack, exported)
 
     def clear_pending(self, stack: str, saved: Snapshot) -> None:
         root = next(iter((*saved.resources, *saved.pending, *saved.changing))).urn

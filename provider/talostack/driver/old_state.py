@@ -22,11 +22,7 @@ _PROTECTION = "-kept-by-deletionProtection"
 
 
 def components(saved: Snapshot | None) -> list[Deployed]:
-    if saved is None:
-        return []
-    return [
-        Deployed(each, saved.below(each), saved) for each in saved.resources if each.type in (CLUSTER_TYPE, POOL_TYPE)
-    ]
+    return Deployed.every(saved, CLUSTER_TYPE, POOL_TYPE)
 
 
 def recoveries(earlier: list[Deployed], backup: Recovery | None) -> list[Recovery]:

@@ -116,12 +116,7 @@ class Workplace:
 
 def pools_in(saved: Snapshot | None) -> list[Deployed]:
     """The WorkerPools that are on OpenStack."""
-    every = (
-        [Deployed(each, saved.below(each), saved) for each in saved.resources if each.type == POOL_TYPE]
-        if saved
-        else []
-    )
-    return [each for each in every if each.cloud_provider or pin_of(each)]
+    return [each for each in Deployed.every(saved, POOL_TYPE) if each.cloud_provider or pin_of(each)]
 
 
 def pin_of(deployed: Deployed) -> Pin | None:

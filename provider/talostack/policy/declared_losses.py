@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from talostack.config import labels, machine
 from talostack.config.tags import short_digest
+from talostack.messages import first_few
 from talostack.policy import losses, volumes
 from talostack.policy.live import Cluster
 from talostack.policy.losses import CONTROL_PLANE, DATA_VOLUME, DOWNGRADE, POOL, Loss
@@ -65,9 +66,7 @@ def refusal(missing: Sequence[Loss]) -> str:
 
 
 def _loss(nodes: Sequence[str], name: str, words: str) -> Loss:
-    others = len(nodes) - _MOST_NAMED
-    where = ", ".join(nodes[:_MOST_NAMED]) + f" and {others} more" * (others > 0)
-    return Loss(where, name, words, short_digest(name))
+    return Loss(first_few(nodes, _MOST_NAMED), name, words, short_digest(name))
 
 
 def _emptied_pools(goal: Goal, plan: Plan, live: Cluster) -> Iterator[Loss]:

@@ -7,6 +7,7 @@ Node. So a killed run's own state lacks only things on which nothing was built, 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from talostack.messages import first_few
 from talostack.policy.belongings import Data
 from talostack.policy.live import Cluster
 from talostack.policy.servers import NovaServer
@@ -103,5 +104,4 @@ def refusal(lacking: Sequence[str], gone: Sequence[str], unsure: Sequence[str] =
 
 
 def _some(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {rest} more" * (rest > 0)
+    return first_few(names, _MOST_NAMED)

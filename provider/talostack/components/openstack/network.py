@@ -225,7 +225,6 @@ class Network:
         for purpose, address in sorted(self._spec.shared_addresses.items(), key=lambda each: not each[1].fixed_ip):
             name, is_api = f"{self._spec.name}-{purpose}", purpose == "api"
             options = self._after(*self._routed, *(() if address.fixed_ip else self._claims(shared)))
-            options = self._guarded(options, is_vital=is_api)
             if address.load_balancer:
                 self.balancers[purpose] = Balancer(self.survey, purpose, subnet_id, self.options, self.tags)
                 balancer = self.balancers[purpose].declare(cidr, options)

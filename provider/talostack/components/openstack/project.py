@@ -20,7 +20,7 @@ from talostack.spec.problems import Invalid, Problem, Refused
 _PATH = ("openstack",)
 
 
-def _pinned(cluster: str, saved: SavedState) -> Pin | None:
+def saved_pin(cluster: str, saved: SavedState) -> Pin | None:
     return project.pinned(cluster, ((name, each.type, each.outputs) for name, each in saved.children.items()))
 
 
@@ -31,7 +31,7 @@ def _require(cluster: str, own: Project, scope: Found) -> None:
 
 async def require_after_last_pool(parent: pulumi.Resource, saved: SavedState, cluster: str) -> None:
     """To another project's credential its servers are gone already, so the engine would only forget them."""
-    if (pin := _pinned(cluster, saved)) and pin.is_fixed:
+    if (pin := saved_pin(cluster, saved)) and pin.is_fixed:
         with contextlib.suppress(Invalid):  # The engine's own deletes then fail, and say why.
             if scope := await Lookups(parent).log_in():
                 _require(cluster, pin.project, scope)
@@ -50,7 +50,7 @@ class ProjectPin:
 
     @cached_property
     def _pin(self) -> Pin | None:
-        return _pinned(self._cluster, self.saved)
+        return saved_pin(self._cluster, self.saved)
 
     async def require(self, scope: Found) -> None:
         """Before any other question, as another project's answers would only mislead."""

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import pulumi
 
 from talostack.clients.http import HttpError
+from talostack.components import stack_state
 from talostack.components.guards import Guards
 from talostack.components.machines import Placement, Review, Server, Source
 from talostack.components.openstack.access import Access
@@ -69,16 +70,12 @@ class OpenStack(Source):
         return ExtraNetworks(self._survey)
 
     @cached_property
-    def _access(self) -> Access:
-        return Access(self._survey, self.saved)
-
-    @property
     def access(self) -> Access:
-        return self._access
+        return Access(self._survey, self.saved)
 
     @cached_property
     def _first_contact(self) -> FirstContact:
-        return FirstContact(self._access)
+        return FirstContact(self.access)
 
     @property
     def _control_planes(self) -> list[str]:
@@ -92,16 +89,16 @@ class OpenStack(Source):
         if not self._survey.scope:
             return self._survey.problems
         looks = (self._images.look(), self._volumes.look(), self._extra_networks.look(), check_balancers(self._survey))
-        shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*looks), self._access.look())
+        shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*looks), self.access.look())
         if not self.has_unsaved_machines():
             await self._survey.check_range()
-        new = [name for name in self._control_planes if not (self._access.has_server(name) or self.is_recovering)]
+        new = [name for name in self._control_planes if not (self.access.has_server(name) or self.is_recovering)]
         if new and not self.spec.control_plane.expose_keys_in_user_data:
             shortages = await check_quota(self._survey, self._first_contact.needs)
         return [*self._survey.problems, *shortages, *self._first_contact.refusals(new)]
 
     def has_unsaved_machines(self) -> bool:
-        return any(port["device_owner"].startswith("compute:") for port in self._access.ports.values())
+        return any(port["device_owner"].startswith("compute:") for port in self.access.ports.values())
 
     def fixed_settings(self) -> dict[str, str | None]:
         return self._survey.fixed_settings()
@@ -124,12 +121,12 @@ class OpenStack(Source):
         scope, cloud = self._survey.scope, (await settings_of(self._provider)).own["cloud"]
         if not scope:
             return None
-        stack = f"{pulumi.get_organization()}/{pulumi.get_project()}/{pulumi.get_stack()}"
+        stack = stack_state.full_name()
         return DestroyTask(self.spec.name, cluster_id, scope["projectId"], scope.get("region") or "", cloud, stack)
 
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
         if cluster_id:
-            self._project.require_owner_of(list(self._access.ports.values()), cluster_id)
+            self._project.require_owner_of(list(self.access.ports.values()), cluster_id)
         if self._project.is_due:
             await self._project.note()
         if cluster_id and self.is_recovering:
@@ -137,7 +134,7 @@ class OpenStack(Source):
             self._images.more_options = self._imports.options
             options = options.merge(self._imports.options)
         own_tags = [*self._survey.place_tags, tags.id_tag(cluster_id)] if cluster_id else None
-        network = Network(self._survey, self._access, self._extra_networks, options, maybe(own_tags), cluster_id)
+        network = Network(self._survey, self.access, self._extra_networks, options, maybe(own_tags), cluster_id)
         self._servers = servers = Servers(network, self._volumes, {}, cluster_id)
         placement, servers.images, _ = await asyncio.gather(
             network.declare(), self._images.declare(self.parent, cluster_id), servers.declare_groups()
@@ -149,7 +146,7 @@ class OpenStack(Source):
 
     async def revoke(self, live: Cluster | None) -> None:
         if cluster_id := self._servers.cluster_id:
-            await self._access.revoke(cluster_id, self._servers.network.rules, live)
+            await self.access.revoke(cluster_id, self._servers.network.rules, live)
 
     def shape(self, node: Node) -> Shape:
         return self._servers.shape(node)
@@ -163,7 +160,7 @@ class OpenStack(Source):
         if (review.plan.has_work or review.live is None) and not pulumi.runtime.is_dry_run():
             await asyncio.to_thread(self._images.register_installers)
         plans = review.plan.nodes
-        lost = (name for name in self._control_planes if plans[name].rebuilds or self._access.has_lost_server(name))
+        lost = (name for name in self._control_planes if plans[name].rebuilds or self.access.has_lost_server(name))
         return [*problems, *self._first_contact.refusals(lost)]
 
     async def findings(self) -> list[str]:
@@ -174,7 +171,7 @@ class OpenStack(Source):
             port: groups for node in self.nodes for port, groups in (await network.groups_by_port(node.name)).items()
         }
         namesakes = strays.namesakes(self._servers.sightings.listed, self.saved.ids)
-        return [*namesakes, *self._servers.findings(), *self._access.findings(cluster_id, ports)]
+        return [*namesakes, *self._servers.findings(), *self.access.findings(cluster_id, ports)]
 
     def has_machine(self, node: Node) -> bool:
         return not self._imports or node.name in self._imports.servers
