@@ -2,11 +2,8 @@
 
 import contextlib
 import json
-import os
 import shutil
-import signal
 
-import psutil
 import pytest
 import yaml
 
@@ -17,7 +14,7 @@ from support.hand_built import eventually
 from support.manual import Reader
 from support.pod_host import RANGES, PodHost
 from support.rack import rack
-from support.stack import Stack, declaration
+from support.stack import Stack, declaration, interrupt
 from talostack.driver import forgetting
 
 pytestmark = pytest.mark.thorough
@@ -116,11 +113,7 @@ def test_a_killed_recovery_keeps_the_secrets_and_the_protection_and_lets_no_upda
             while "prod-secrets: done" not in "".join(said[-1:]):
                 said.append(process.stdout.readline())
                 assert said[-1], "".join(said) + process.stderr.read()
-            family = psutil.Process(process.pid).children(recursive=True)
-            os.killpg(process.pid, signal.SIGKILL)
-            for orphan in family:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    orphan.kill()
+            interrupt(process)
         stack.unlock()
         assert "only half recovered" in stack.resume(ok=False)
         assert "kept-by-deletionProtection" in stack.pulumi("destroy", "--yes", ok=False)

@@ -1,13 +1,9 @@
 """A lost state, a killed run's leftovers, and a safe destroy. The tests share one cluster, and run in order."""
 
-import contextlib
 import json
-import os
 import shutil
-import signal
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 
@@ -18,7 +14,7 @@ from support.consent import allow
 from support.hand_built import eventually
 from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, machines_of, rack
-from support.stack import CALLERS, Stack, declaration
+from support.stack import CALLERS, Stack, declaration, interrupt
 from talostack.config import tags
 
 PASSPHRASE = {"TALOSTACK_BACKUP_PASSPHRASE": "a passphrase for the lab's backups"}
@@ -143,11 +139,7 @@ def test_no_update_runs_after_a_killed_recovery(lab, stack, lost):
             said.append(process.stdout.readline())
             assert said[-1], "".join(said) + process.stderr.read()
         eventually(lambda: in_state(stack))
-        family = psutil.Process(process.pid).children(recursive=True)
-        os.killpg(process.pid, signal.SIGKILL)
-        for orphan in family:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                orphan.kill()
+        interrupt(process)
     stack.unlock()
     assert "only half recovered" in stack.resume(ok=False)
     assert in_cloud(lab) == lost["cloud"]

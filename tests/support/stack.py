@@ -45,6 +45,17 @@ def secret(value):
     return {"fn::secret": value}
 
 
+def interrupt(process, how=signal.SIGKILL):
+    """Waits for its end, and kills what it leaves running."""
+    family = psutil.Process(process.pid).children(recursive=True)
+    # As a terminal or a CI runner does it: to the whole foreground group.
+    os.killpg(process.pid, how)
+    process.wait(timeout=300)
+    for orphan in family:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            orphan.kill()
+
+
 class Stack:
     """`clusters` is written out as a YAML program before each run, unless the folder has a program of its own."""
 
@@ -139,13 +150,7 @@ class Stack:
             while not reached():
                 assert process.poll() is None, f"it ended before {moment}:\n{''.join(lines)}"
                 time.sleep(0.03)
-            family = psutil.Process(process.pid).children(recursive=True)
-            # As a terminal or a CI runner does it: to the whole foreground group.
-            os.killpg(process.pid, how)
-            process.wait(timeout=300)
-            for orphan in family:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    orphan.kill()
+            interrupt(process, how)
             reader.join()
         if how == signal.SIGKILL:
             self.unlock()
