@@ -119,8 +119,9 @@ def _ordered(plan: Plan, goal: Goal, live: Cluster) -> Plan:
             heavy.append(node)
         else:
             light.append(node)
-    # Those already out of service go first, as the others' steps wait for them.
-    heavy.sort(key=lambda node: not node.out_of_service)
+    # Those out of service go first, as the others' steps wait for them. One that is only cordoned waits for the rest.
+    ready = {name for name, node in live.nodes.items() if node.ready}
+    heavy.sort(key=lambda node: (not node.out_of_service, node.name in ready))
     # A worker that stays down takes up its share of rollout.maxUnavailable.
     down = sum(node.silent and not node.does and not node.control_plane for node in first)
     # Nodes with data volumes may hold each other's only copies.

@@ -59,24 +59,22 @@ def _can_stop(session: Session, target: Target) -> None:
 def _claim(session: Session, target: Target) -> None:
     """Claims, then looks again. Of two steps that claim at once at least one sees the other, so no lock is needed."""
     node, terms = session.kubernetes.node(target.name), session.terms
-    if node is None or node.maintenance:
-        if node and not node.unschedulable:
-            session.kubernetes.patch_node(node, *_cordon(node))
-        if node and (node.maintenance == live.CORDONED or not node.unschedulable):
-            cordons.note(target.name)
+    if node is None:
         return
 
     def objection() -> str | None:
         return safety.why_not_take_out(node, session.staying_nodes(), terms.max_unavailable, terms.has_cni)
 
-    if not (reason := objection()):
+    if not node.maintenance and (reason := objection()):
+        raise NotYet(reason, UNSAFE)
+    if not (node.maintenance and node.unschedulable):
         session.kubernetes.patch_node(node, *_cordon(node))
-        if not node.unschedulable:
-            cordons.note(target.name)
-        if not (reason := session.persist("the Kubernetes API", objection)):
-            return
+    if node.maintenance == live.CORDONED or not node.unschedulable:
+        cordons.note(target.name)
+    # Also for a claim that was there already: its answer may have been lost, or its run killed, before this look.
+    if reason := session.persist("the Kubernetes API", objection):
         give_back(session, target)
-    raise NotYet(reason, UNSAFE)
+        raise NotYet(reason, UNSAFE)
 
 
 def _cordon(node: KubeNode) -> NodeEdit:

@@ -102,6 +102,11 @@ def test_a_node_that_is_out_of_service_leads_its_role(odd):
     assert plan_for(hosts(w1=host(**odd)), declared(talos=NEW_TALOS)).heavy[-2:] == (("w1",), ("w0",))
 
 
+def test_one_that_is_down_goes_before_one_that_is_only_cordoned():
+    state = hosts(w0=host(cordoned=True), w1=host(ready=False, cordoned=True))
+    assert plan_for(state, declared(talos=NEW_TALOS)).heavy[-2:] == (("w1",), ("w0",))
+
+
 def test_nodes_that_serve_are_rebuilt_in_turn_even_if_talos_does_not_answer():
     state = hosts(w0=host(answers=False), w1=host(answers=False), w2=dead())
     plan = plan_for(state, declared(*(wanted(name, shape=REBUILT) for name in ("w0", "w1", "w2"))))
