@@ -50,7 +50,7 @@ def validate(file: ClusterFile = Path(CLUSTER_FILE), output: Output = None, _: D
     read = Files.read(file)
     configs = _configs(read)
     # Without the state, nothing tells whether the cluster exists.
-    for problem in problems_of_a_new_cluster(read.declaration.spec):
+    for problem in problems_of_a_new_cluster(read.declaration):
         options.say(f"warning: a new cluster would be refused: {problem}")
     if output:
         printing.emit({"valid": True, "nodes": list(configs), "addons": read.addons_in_use}, output)

@@ -20,15 +20,15 @@ from talostack.policy.live import Cluster, KubeNode
 from talostack.policy.plan import Plan
 from talostack.policy.rotation import Lineage
 from talostack.spec import bundle
-from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
+from talostack.spec.bundle import TALOS, KeyPair
 from talostack.spec.invitation import Invitation
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem, Refused
+from talostack.spec.step_names import AUTHORITIES
 from talostack.steps import tasks
 from talostack.steps.rotate import RETIRED
 from talostack.steps.session import accepted_access
 
-_NAMES = {TALOS: "talos-ca", KUBERNETES: "kubernetes-ca"}
 _BUNDLE = ("talos", "secretsBundle")
 
 
@@ -43,7 +43,7 @@ async def declare(pins: Pins, declaration: Declaration, identity: tasks.Identity
     ):
         cause = "it is not the bundle that the cluster was created with, so no node would accept it"
         raise Refused([Problem(_BUNDLE, cause, "Leave it out, or give the secretsBundle output")])
-    lineages = [await _lineage(pins, declaration, identity, kind) for kind in _NAMES]
+    lineages = [await _lineage(pins, declaration, identity, kind) for kind in AUTHORITIES]
     return lineages if any(lineage.has_rotated for lineage in lineages) else []
 
 
@@ -70,7 +70,7 @@ async def _lineage(pins: Pins, declaration: Declaration, identity: tasks.Identit
 
 async def _authority(pins: Pins, task: tasks.AuthorityTask | None, kind: str, generation: int) -> KeyPair | None:
     step = commands.step(
-        f"{pins.resource_name}-{_NAMES[kind]}-{generation}",
+        f"{pins.resource_name}-{AUTHORITIES[kind]}-{generation}",
         "authority",
         task,
         parent=pins.parent,

@@ -226,7 +226,7 @@ async def _check(
     result, elsewhere = await asyncio.gather(offline(), sources.check())
     if not (pins.recovery or pins.sources_in_use or sources.with_unsaved_machines()):
         # A renamed component finds no pins under its name, but its steps go by the cluster's.
-        problems += () if pins.saved.may_have(f"{spec.name}-bootstrap") else problems_of_a_new_cluster(spec)
+        problems += () if pins.saved.may_have(f"{spec.name}-bootstrap") else problems_of_a_new_cluster(declaration)
     _report(cluster, declaration, [*result.problems, *sorted(declaration.sound([*problems, *elsewhere]), key=str)])
     return result
 

@@ -66,7 +66,7 @@ class Files:
         if is_blank(self.merged.get("name")) and declaration.trusts(NAME):
             found.insert(0, Problem(NAME, "it is required in a file", "Give the cluster a name"))
             declaration = replace(declaration, stand_ins=declaration.stand_ins | {NAME})
-        return replace(declaration, problems=tuple(found))
+        return replace(declaration, problems=tuple(found), resource_name=declaration.spec.name)
 
     def _with_every_section(self, problem: Problem) -> Problem:
         if len(problem.path) > 1 or problem.cause != "unknown key":

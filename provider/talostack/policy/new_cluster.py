@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from talostack.spec import network_checks
+from talostack.spec import network_checks, step_names
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec
+from talostack.spec.nodes import declared_nodes
+from talostack.spec.parse import Declaration
 from talostack.spec.pod_checks import ALLOW, ALLOW_FIX, pods_path
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Path, Problem
@@ -11,9 +13,12 @@ from talostack.spec.problems import Path, Problem
 _IPV4_ONLY = "Give only IPv4 ranges"
 
 
-def problems_of_a_new_cluster(spec: ClusterSpec) -> list[Problem]:
+def problems_of_a_new_cluster(declaration: Declaration) -> list[Problem]:
     """None for an adopted cluster or a WorkerPool, whose cluster runs already."""
-    return [] if spec.adoption or spec.invitation else [*_ipv6(spec), *_open_pods(spec)]
+    spec = declaration.spec
+    if spec.adoption or spec.invitation:
+        return []
+    return [*_ipv6(spec), *_open_pods(spec), *step_names.clashes(declaration, declared_nodes(spec), later=True)]
 
 
 def _ipv6(spec: ClusterSpec) -> Iterator[Problem]:

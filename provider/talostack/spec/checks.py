@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from talostack.spec import fields, versions
+from talostack.spec import fields, step_names, versions
 from talostack.spec.adoption_checks import check_adoption
 from talostack.spec.cloud_checks import check_cloud
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
@@ -29,6 +29,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _versions(spec),
         _pools(spec, nodes),
         check_sources(spec, nodes),
+        step_names.clashes(declaration, nodes),
         check_adoption(spec, nodes),
         check_cloud(spec),
         check_pods(spec),

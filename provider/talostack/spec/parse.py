@@ -29,6 +29,7 @@ class Declaration:
     """For a WorkerPool, where its own inputs stand in `spec`."""
     given: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """The inputs as they came, for backups."""
+    resource_name: str = ""
 
     def as_written(self, problem: Problem) -> Problem:
         if not self.root:
@@ -66,7 +67,8 @@ def parse(
         for problem in (*sieve.problems, *_empty_bundle(given))
     ]
     spec = ClusterSpec.model_validate({"name": _STAND_IN_NAME} | kept)
-    return Declaration(spec, tuple(problems), sieve.unknown, sieve.secret, frozenset(sieve.stand_ins), given=given)
+    marks = sieve.unknown, sieve.secret, frozenset(sieve.stand_ins)
+    return Declaration(spec, tuple(problems), *marks, given=given, resource_name=default_name)
 
 
 def _with_indexes(paths: Iterable[Path]) -> frozenset[Path]:

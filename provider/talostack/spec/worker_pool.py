@@ -98,7 +98,7 @@ def parse_pool(
     declaration = parse(whole, name, moved(unknown), moved(secret))
     spec = declaration.spec.as_guest(invitation)
     problems = (*declaration.problems, *declaration.sound(_needs_network(spec, name)))
-    return replace(declaration, spec=spec, problems=problems, root=root)
+    return replace(declaration, spec=spec, problems=problems, root=root, resource_name=default_name)
 
 
 def _head(given: dict[str, Any], default_name: str, unknown: set[Path]) -> tuple[Invitation, str]:

@@ -13,7 +13,7 @@ def pods(**settings):
 
 
 def refused(*changes):
-    return [spell(each.path) for each in problems_of_a_new_cluster(declare(*changes).spec) if not each.warning]
+    return [spell(each.path) for each in problems_of_a_new_cluster(declare(*changes)) if not each.warning]
 
 
 @pytest.mark.parametrize(
@@ -22,6 +22,7 @@ def refused(*changes):
         (DUAL, ["kubernetes.podCidrs", "kubernetes.serviceCidrs"]),
         (IPV6_INGRESS, ["openstack.allow.ingress"]),
         (pods(), ["controlPlane.pods.allow"]),
+        ("{name: resource, workers: {talos-ca: {flavor: small, count: 3}}}", ["workers.talos-ca"]),
         (pods(allow=["2001:db8::/32"]), ["controlPlane.pods.allow"]),
     ],
 )

@@ -29,6 +29,13 @@ REFUSED = {
     "one address twice": (rack(b(address="192.0.2.11")), f"{B}.address", "machines.a.address is 192.0.2.11 too"),
     "the VIP's address": (rack(b(address="192.0.2.10")), f"{B}.address", "controlPlane.vip.address is 192.0.2.10"),
     "one name twice": (rack("a" + b()[1:]), "workers.rack.machines.a", "controlPlane has a node named a too"),
+    "a step's name": (rack("prod-bootstrap" + b()[1:]), "workers.rack.machines.prod-bootstrap", "Rename the machine"),
+    "a claim's name": (rack("a-claim" + b()[1:]), "workers.rack.machines.a-claim", "also the name of a step"),
+    "a CA's name": (
+        f"{{{rack('prod-talos-ca-2' + b()[1:])}, certificates: {{talosCaGeneration: 2}}}}",
+        "workers.rack.machines.prod-talos-ca-2",
+        "also the name of a step",
+    ),
     "no disk": (rack("b: {address: 192.0.2.12}"), f"{B}.installDisk", "it or installDiskSelector is required"),
     "two disks": (rack(b("installDisk: /dev/sda, installDiskSelector: {type: ssd}")), f"{B}.installDisk", "ignore"),
     "any disk": (rack(b("installDiskSelector: {}")), f"{B}.installDiskSelector", "any disk might be erased"),
@@ -89,3 +96,12 @@ def test_a_tailnet_takes_the_place_of_floating_ips_and_allowlists():
     assert checks.check(declaration) == []
     assert (spec.tailnet, spec.exposed_nodes) == ("t.ts.net", "none")
     assert not spec.cloud.wants_new_ip(spec.shared_addresses["api"])
+
+
+def test_a_name_is_refused_only_once_the_cluster_has_the_step_of_that_name():
+    pool = "{name: resource, workers: {kubernetes-ca: {flavor: small, count: 3}}}"
+    assert problems(pool) == problems(pool, "certificates: {talosCaGeneration: 2}") == []
+    [problem] = problems(pool, "certificates: {kubernetesCaGeneration: 3}")
+    assert problem.startswith("workers.kubernetes-ca: ")
+    # A CA's step goes by the resource's name, and a node by the cluster's.
+    assert problems(pool, "{name: prod, certificates: {kubernetesCaGeneration: 3}}") == []

@@ -1,0 +1,45 @@
+"""A node's step has the node's bare name in the state, where no other step of the component may have it too."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from talostack.spec.bundle import KUBERNETES, TALOS
+from talostack.spec.nodes import Node
+from talostack.spec.parse import NAME, Declaration
+from talostack.spec.pools import OPENSTACK
+from talostack.spec.problems import Problem
+
+AUTHORITIES = {TALOS: "talos-ca", KUBERNETES: "kubernetes-ca"}
+
+
+def other_steps(declaration: Declaration, nodes: Sequence[Node]) -> dict[str, bool]:
+    """Those that are not a node's own, and whether this declaration has each. The rest may come with a later one."""
+    spec, resource = declaration.spec, declaration.resource_name
+    is_cluster, generations = not spec.invitation, spec.certificates.generations
+    by_name = dict.fromkeys(("prepare", "kubernetes", "prune-workers", "outcome"), True) | {
+        "destroy-check": bool(spec.pools_of(OPENSTACK))
+    }
+    if is_cluster:
+        by_name |= dict.fromkeys(("prune-control-planes", "kubeconfig", "lease-check"), True) | {
+            "bootstrap": not spec.adoption,
+            "adoption": bool(spec.adoption),
+            "rotate": max(generations.values()) > 1,
+            "last-backup": bool(spec.backup.to) and spec.rollout.backup is not False,
+            "deletion-protection": spec.is_protected,
+        }
+    steps = {f"{spec.name}-{ending}": is_declared for ending, is_declared in by_name.items()}
+    steps |= {f"{resource}-secrets": True, f"{resource}-recovered": False}
+    steps |= {f"{node.name}-claim": True for node in nodes if node.machine}
+    for kind, word in AUTHORITIES.items() if is_cluster else ():
+        later = re.compile(rf"{re.escape(resource)}-{word}-([2-9]|[1-9]\d+)")
+        steps |= {found[0]: int(found[1]) <= generations[kind] for n in nodes if (found := later.fullmatch(n.name))}
+    return steps
+
+
+def clashes(declaration: Declaration, nodes: Sequence[Node], *, later: bool = False) -> Iterator[Problem]:
+    """With the steps of today, or with those that may come `later`. One problem for each pool or machine."""
+    steps = other_steps(declaration, nodes)
+    taken = {node.path: node for node in nodes if steps.get(node.name) is (not later)}
+    for path, node in taken.items():
+        cause = f"{node.name} is also the name of a step that Talostack {'may need later' if later else 'needs'}"
+        yield Problem(path, cause, f"Rename the {'machine' if node.machine else 'pool'}", (NAME,))
