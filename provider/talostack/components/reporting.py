@@ -27,5 +27,7 @@ def publish(
         seen = summary.summarise(blueprint.goal, plan, live, lost)
         targets = list(filter(None, map(blueprint.target, blueprint.nodes))) if blueprint.restoring else None
         terms = blueprint.any_access().terms
-        report = reporting.Report(seen, terms, addresses, factory, plan.versions.running, targets, list(findings))
+        sources = {name: node.pool.source for name, node in blueprint.nodes.items()}
+        running = plan.versions.running
+        report = reporting.Report(seen, terms, addresses, factory, running, targets, list(findings), sources)
         pulumi.log.info(reporting.MARK + tasks.encode(report), cluster, ephemeral=True)

@@ -15,6 +15,7 @@ from talostack.spec import bundle, documents
 from talostack.spec.bundle import KeyPair
 from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.invitation import Invitation
+from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.problems import suggest
 from talostack.spec.tokens import CLUSTER_TYPE
 from talostack.spec.versions import Version
@@ -88,6 +89,16 @@ class Deployed:
     @property
     def addresses(self) -> dict[str, str]:
         return {name: node["address"] for name, node in sorted(self.outputs["nodes"].items())}
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """Where each node's machine comes from. Only OpenStack's and pods have a child NAME-server."""
+        kinds = {each.name: each.type for each in self.children}
+
+        def source(server: str | None) -> str:
+            return METAL if server is None else OPENSTACK if server.startswith("openstack:") else PODS
+
+        return {name: source(kinds.get(f"{name}-server")) for name in self.addresses}
 
     def steps(self, verb: str) -> list[Resource]:
         return [each for each in self.children if each.type == STEP and each.inputs.get("create") == verb]

@@ -14,7 +14,7 @@ from talostack.driver.parts import CLUSTER, Audience, Run
 from talostack.driver.workplace import Choice, Workplace
 from talostack.errors import TalostackError
 from talostack.policy import diagnosis
-from talostack.spec.pools import OPENSTACK
+from talostack.spec.pools import METAL, OPENSTACK
 from talostack.steps.reporting import Report
 from talostack.steps.session import Session
 
@@ -67,7 +67,7 @@ class _Examination:
         if link.ok:
             yield _try("quota and plan" if on_cloud else "plan", self._plan)
         if self.deployed and (self.deployed.is_whole or (self.report and self.deployed.step("secrets"))):
-            yield from self._paths(self.deployed, "openstack" if on_cloud else "metal")
+            yield from self._paths(self.deployed)
 
     def _talosctl(self) -> str:
         assert self.place.files
@@ -88,16 +88,20 @@ class _Examination:
         self.report = part.report
         return " ".join(["nothing stands in its way", *(f"({each})" for each in part.warnings if "quota" in each)])
 
-    def _paths(self, deployed: Deployed, source: str) -> Iterator[Link]:
+    def _paths(self, deployed: Deployed) -> Iterator[Link]:
         session = deployed.session(terms=self.report.terms if self.report else None)
         addresses = self.report.addresses if self.report else deployed.addresses
+        sources = self.report.sources if self.report else deployed.sources
+        # A WorkerPool does not know where its control planes run.
+        heads = (sources[name] for name, address in addresses.items() if address in session.terms.control_planes)
+        source = next(heads, OPENSTACK if deployed.cloud_provider else METAL)
         doors = in_parallel(partial(_door, session, source), session.terms.endpoints)
         yield from doors
         if not any(door.ok for door in doors):
             return
-        yield from in_parallel(lambda name: _node(session, source, name, addresses[name]), sorted(addresses))
+        yield from in_parallel(lambda name: _node(session, sources[name], name, addresses[name]), sorted(addresses))
         yield _try("etcd", partial(_etcd, session))
-        yield _try("Kubernetes API", partial(_kubernetes, session))
+        yield _try("Kubernetes API", partial(_kubernetes, session, source))
 
 
 def _door(session: Session, source: str, endpoint: str) -> Link:
@@ -136,9 +140,10 @@ def _etcd(session: Session) -> str:
     return f"{len(members)} of {len(members)} members healthy"
 
 
-def _kubernetes(session: Session) -> str:
+def _kubernetes(session: Session, source: str) -> str:
     try:
         session.kubernetes.check_ready()
     except TalostackError as error:
-        raise TalostackError(f"{error}. {diagnosis.kubernetes_cause(diagnosis.classify(str(error)))}") from None
+        cause = diagnosis.kubernetes_cause(diagnosis.classify(str(error)), source)
+        raise TalostackError(f"{error}. {cause}") from None
     return f"ready, at {session.kubernetes.url}"

@@ -107,10 +107,12 @@ def talos_cause(contact: Contact, node: str, through_control_plane: bool, source
     )
 
 
-def kubernetes_cause(contact: Contact) -> str:
+def kubernetes_cause(contact: Contact, source: str = "openstack") -> str:
     if contact is Contact.SILENT:
+        lists = {"openstack": "openstack.allow.kubernetes", "pods": "controlPlane.pods.allow"}
+        gate = f"the allowlist {lists[source]} holds" if source in lists else "port 6443 is open to"
         return (
-            "Nothing comes back. Check that the allowlist openstack.allow.kubernetes holds the address that "
+            f"Nothing comes back. Check that {gate} the address that "
             "Pulumi runs from, and that etcd has quorum: without it no control plane holds the API's address."
         )
     return (

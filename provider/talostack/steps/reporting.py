@@ -37,6 +37,8 @@ class Report:
     """Only for a restore."""
     findings: list[str] = field(default_factory=list)
     """What is amiss, and no update puts right."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """Where each node's machine comes from."""
 
 
 def is_restoring(cluster_id: str | None) -> bool:

@@ -1,0 +1,54 @@
+"""doctor's advice on a cluster of which only the first control plane's Talos answers."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from talostack.clients.http import HttpError
+from talostack.clients.talos import Status
+from talostack.clients.talosctl import TalosError
+from talostack.driver import doctor
+from talostack.driver.deployed import Deployed
+
+SERVERS = {"openstack": "openstack:compute/instance:Instance", "pods": "kubernetes:apps/v1:StatefulSet"}
+
+
+def advice(monkeypatch, **sources):
+    def status(address):
+        if address != "head":
+            raise TalosError("no answer within 10 s")
+        return Status("running", {})
+
+    def check_ready():
+        raise HttpError("it timed out")
+
+    talos = SimpleNamespace(status=status, through=lambda _: talos)
+    terms = SimpleNamespace(endpoints=["head"], control_planes=["head"], tailnet=None)
+    kubernetes = SimpleNamespace(check_ready=check_ready)
+    session = SimpleNamespace(talos=talos, terms=terms, kubernetes=kubernetes, etcd=lambda: ((), set()))
+    monkeypatch.setattr(Deployed, "session", lambda *_, **__: session)
+    monkeypatch.setattr(Deployed, "is_whole", True)
+    monkeypatch.setattr(Deployed, "cloud_provider", "openstack" in sources.values())
+    monkeypatch.setattr(doctor.cloud, "sign_in", lambda _: SimpleNamespace(project="demo"))
+    monkeypatch.setattr(doctor._Examination, "_plan", lambda _: "")
+    component = SimpleNamespace(outputs={"nodes": {name: {"address": name} for name in sources}})
+    servers = [
+        SimpleNamespace(name=f"{n}-server", type=SERVERS[kind]) for n, kind in sources.items() if kind in SERVERS
+    ]
+    place = SimpleNamespace(files=None, deployed=lambda: Deployed(component, servers, None))
+    return {link.name: link.detail for link in doctor._Examination(place).links()}
+
+
+def test_each_node_gets_the_advice_for_its_own_source(monkeypatch):
+    mixed = advice(monkeypatch, head="openstack", server="openstack", machine="metal")
+    assert "openstack console log show server" in mixed["server"]
+    assert "the machine's console" in mixed["machine"]
+    assert "kubectl describe pod worker-0" in advice(monkeypatch, head="pods", worker="pods")["worker"]
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [("openstack", "openstack.allow.kubernetes"), ("pods", "controlPlane.pods.allow"), ("metal", "port 6443")],
+)
+def test_the_advice_for_the_api_goes_by_the_control_planes(monkeypatch, source, words):
+    assert words in advice(monkeypatch, head=source, worker="openstack")["Kubernetes API"]
