@@ -29,10 +29,9 @@ from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.parse import Declaration
 from talostack.steps import lease_check, reporting, tasks
 from talostack.steps.lease import Lease, Unavailable
+from talostack.steps.probe import ADDRESS_MOVES_WITHIN
 from talostack.steps.session import reach_kubernetes
 
-# Seconds. Long enough for the API's address to move to another control plane.
-_PATIENCE = 15
 # Each call on the way to the lease is made once, and waits for nothing.
 _UNUSED = tasks.Deadlines(0, 0, 0, 0, 0)
 
@@ -240,7 +239,7 @@ class RunGuard:
         if not (lease and lease.is_held and text and self._seen) or self._seen.annotation == text:
             return
         await self.require_lease()
-        key, deadline = marks.SERIAL + self._id, asyncio.get_running_loop().time() + _PATIENCE
+        key, deadline = marks.SERIAL + self._id, asyncio.get_running_loop().time() + ADDRESS_MOVES_WITHIN
         while True:
             try:
                 await asyncio.to_thread(lease.call, lambda api: api.annotate_cluster(key, text))

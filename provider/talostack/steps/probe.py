@@ -13,19 +13,31 @@ from talostack.policy import live
 from talostack.policy.live import Cluster
 from talostack.steps.session import Session
 
-# Long enough for the API's address to move to another control plane.
-_PATIENCE = 15
+# Seconds. A holder that shuts down gives the API's address up at once. A dead one keeps it for Talos's lease of 60.
+_PATIENCE, ADDRESS_MOVES_WITHIN = 15, 75
 
 
 def patient_probe(session: Session, addresses: Mapping[str, str]) -> Cluster:
-    deadline = time.monotonic() + _PATIENCE
+    began, may_move = time.monotonic(), False
     while True:
         try:
             return probe(session, addresses)
         except (HttpError, KubernetesError):
-            if time.monotonic() > deadline:
-                raise
+            if (waited := time.monotonic() - began) > _PATIENCE:
+                may_move = may_move or _has_lost_a_member(session)
+                if waited > ADDRESS_MOVES_WITHIN or not may_move:
+                    raise
+                session.say("a control plane is down: waiting for the API's address to move")
             time.sleep(1)
+
+
+def _has_lost_a_member(session: Session) -> bool:
+    """While the others still have a leader. In any other case, no wait would bring the address back."""
+    try:
+        members, healthy = session.etcd()
+    except TalostackError:
+        return False
+    return 0 < len(healthy) < len(members)
 
 
 def probe(session: Session, addresses: Mapping[str, str]) -> Cluster:

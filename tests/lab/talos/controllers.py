@@ -5,7 +5,7 @@ import time
 
 from lab.talos import discovery
 from lab.talos.config import seconds
-from lab.talos.etcd.election import while_elected
+from lab.talos.etcd.election import LEASE_SECONDS, TALOS_LEASE_SECONDS, while_elected
 from lab.talos.pki import is_address
 from lab.talos.rules import addresses, network
 from lab.talos.system import System
@@ -104,7 +104,8 @@ async def share_addresses(system: System) -> None:
             system.changed()
 
     async def contend(address: str) -> None:
-        await while_elected(system, f"vip:election:{address}", lambda: hold(address))
+        seconds = TALOS_LEASE_SECONDS if "address-moves-slowly" in system.faults else LEASE_SECONDS
+        await while_elected(system, f"vip:election:{address}", lambda: hold(address), seconds)
 
     async def contend_for_all(addresses: list[str]) -> None:
         async with asyncio.TaskGroup() as group:

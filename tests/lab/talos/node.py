@@ -20,7 +20,7 @@ from lab.talos.rules.network import full_hostname
 from lab.talos.rules.versions import kubernetes_version
 from lab.talos.system import System
 
-FAULTS = frozenset({"upgrade-rolls-back", "upgrade-hangs", "etcd-leave-fails", "clear"})
+FAULTS = frozenset({"upgrade-rolls-back", "upgrade-hangs", "etcd-leave-fails", "address-moves-slowly", "clear"})
 
 _REBOOT_SECONDS = 1.5
 # Nova cuts the power of a guest that ignores the button.
