@@ -11,6 +11,7 @@ from talostack import preflight
 from talostack.components import (
     authorities,
     consent,
+    engine,
     looking,
     outcome,
     outputs,
@@ -20,6 +21,7 @@ from talostack.components import (
     reporting,
     resource_options,
     staleness,
+    targets,
     unknown_settings,
 )
 from talostack.components.authorities import Authorities
@@ -131,7 +133,7 @@ async def _build(
     if identity and live and not pins.recovery:
         await staleness.require_cluster(saved, sources.cloud, identity.cluster_id, live)
     await guard.after_the_look(blueprint, live)
-    if not (pulumi.runtime.is_dry_run() or pins.recovery):
+    if not (pulumi.runtime.is_dry_run() or pins.recovery or engine.only_reads_the_program()):
         await sources.revoke(live)
     held = planning.why_held(blueprint, live)
     plan = planning.plan_for(blueprint, live, held)
@@ -155,6 +157,8 @@ async def _build(
     if findings := await sources.findings():
         reporting.publish(cluster, blueprint, plan, live, lost, findings)
     planning.announce(cluster, blueprint, work, live, findings)
+    if live and work.has_work:
+        targets.require_an_update()
     await guard.before_the_work(has_work=live is not None and work.has_work)
 
     if keeper and live:

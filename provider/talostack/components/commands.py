@@ -12,6 +12,7 @@ from typing import Any
 import pulumi
 from pulumi_command import local
 
+from talostack.components import engine
 from talostack.components.values import hidden, maybe
 from talostack.config.tags import short_digest
 from talostack.errors import TalostackError
@@ -74,7 +75,8 @@ class Launcher:
             saved = self._save(f"{self._key}.terms", tasks.encode(terms))
             given |= {tasks.CURRENT_TERMS: str(saved), tasks.FAILURE_FLAG: str(self._failure)}
         lines = [f"export {name}={shlex.quote(value)}" for name, value in given.items()]
-        lines.append(f"kill -0 {os.getpid()} 2>/dev/null && export {tasks.UPDATING}=1")
+        if not engine.only_reads_the_program():
+            handover.offer(tasks.UPDATING, "1")
         client = shlex.join([sys.executable, "-P", "-S", fork_client.__file__, given[handover.FOLDER]])
         lines.append(f'[ -d "${handover.FOLDER}" ] && exec {client} -m talostack.steps "$1"')
         self._failure.unlink(missing_ok=True)

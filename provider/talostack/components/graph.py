@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import pulumi
 from pulumi_command import local
 
-from talostack.components import commands, protection
+from talostack.components import commands, engine, protection
 from talostack.components.backups import RolloutBackups
 from talostack.components.blueprint import Blueprint
 from talostack.components.family import Family
@@ -99,7 +99,8 @@ class Graph:
         raise TalostackError(reporting.STOPPED_FOR_RESTORE)
 
     async def _declare(self, plan: Plan) -> tasks.Credentials | None:
-        if plan.manifests.unnoted and not (self._locked or pulumi.runtime.is_dry_run()):
+        only_looks = self._locked or pulumi.runtime.is_dry_run() or engine.only_reads_the_program()
+        if plan.manifests.unnoted and not only_looks:
             await asyncio.to_thread(manifests.note, self._session, plan.manifests.unnoted)
         await self._backups.before(backups.first_reason(plan, self._upgraded))
         await self._boot_and_bootstrap(plan.first)

@@ -7,7 +7,7 @@ import time
 import pulumi
 
 from talostack.clients.http import HttpError
-from talostack.components import recovery
+from talostack.components import engine, recovery
 from talostack.components.blueprint import Blueprint
 from talostack.components.values import status_line
 from talostack.errors import TalostackError
@@ -30,8 +30,9 @@ async def first_look(cluster: pulumi.Resource, blueprint: Blueprint) -> tuple[Cl
 
     It also tells whether the way in is only a floating IP that the certificates lack, which an update adds.
     """
+    mends = not (pulumi.runtime.is_dry_run() or blueprint.recovery or engine.only_reads_the_program())
     try:
-        return await _look(cluster, blueprint, mends=not (pulumi.runtime.is_dry_run() or blueprint.recovery)), False
+        return await _look(cluster, blueprint, mends=mends), False
     except NoAnswer as silence:
         declaration = blueprint.declaration
         if blueprint.recovery:

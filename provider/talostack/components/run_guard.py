@@ -13,7 +13,7 @@ from dataclasses import replace
 import pulumi
 
 from talostack.clients.kubernetes import Kubernetes
-from talostack.components import commands, cordon_report, safekeeping
+from talostack.components import commands, cordon_report, engine, safekeeping
 from talostack.components.blueprint import Blueprint
 from talostack.components.pins import Pins
 from talostack.components.saved_state import SavedState
@@ -49,7 +49,9 @@ class RunGuard:
         # A restore is for a cluster that answers no one, and sees to the lease itself.
         self._is_idle = reporting.is_restoring(self._id)
         is_locked = spec.adoption and spec.adoption.locked
-        self._writes = not (pulumi.runtime.is_dry_run() or self._is_idle or is_locked)
+        # A destroy's steps check that the lease is free, and would find it held by their own run.
+        only_looks = pulumi.runtime.is_dry_run() or engine.only_reads_the_program()
+        self._writes = not (only_looks or self._is_idle or is_locked)
         self._is_unborn = not (spec.invitation or spec.adoption or pins.saved.may_have(f"{spec.name}-bootstrap"))
         self._saved, self._is_declared = self._saved_serial(), False
         self._seen: Serial | None = None

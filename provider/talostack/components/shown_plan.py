@@ -14,6 +14,7 @@ import psutil
 import pulumi
 
 from talostack.clients.state_files import pulumi_home
+from talostack.components import engine
 from talostack.components.blueprint import Blueprint
 from talostack.components.family import Family
 from talostack.components.saved_state import SavedState
@@ -67,16 +68,11 @@ def _place(urn: str) -> tuple[Path | None, float]:
         return Path(given, short_digest(urn)), 0
     # One `pulumi up` starts the provider twice, and tells it nothing that both starts share.
     with contextlib.suppress(psutil.Error):
-        engine = next(filter(_is_engine, psutil.Process().parents()), None)
-        if engine and {"up", "update"} & set(engine.cmdline()):
-            name = short_digest(f"{socket.gethostname()} {engine.pid} {urn}")
+        if engine.command() == engine.UP and (process := engine.process()):
+            name = short_digest(f"{socket.gethostname()} {process.pid} {urn}")
             # The kernel tells a process's start only roughly.
-            return pulumi_home(os.environ) / "talostack" / "plans" / name, engine.create_time() - 2
+            return pulumi_home(os.environ) / "talostack" / "plans" / name, process.create_time() - 2
     return None, 0
-
-
-def _is_engine(process: psutil.Process) -> bool:
-    return "pulumi" in process.name() and not process.name().startswith(("pulumi-language-", "pulumi-resource-"))
 
 
 def _forget_old(folder: Path) -> None:

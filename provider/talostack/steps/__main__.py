@@ -46,7 +46,7 @@ def say(words: str) -> None:
 
 def _today(access: tasks.Access) -> tasks.Access:
     topic = os.environ.get(tasks.CURRENT_ACCESS)
-    if topic and tasks.UPDATING in os.environ and (text := handover.ask(topic)):
+    if topic and (text := handover.ask(topic)):
         access = dataclasses.replace(tasks.decode(tasks.Access, text), terms=access.terms)
     return dataclasses.replace(access, terms=_todays_terms() or access.terms)
 
@@ -154,7 +154,15 @@ def _attempt(verb: str) -> int:
     return 0
 
 
+def _learn_if_updating() -> None:
+    """Once, so that a step keeps to one way. An earlier release's launcher guesses it from a process id."""
+    os.environ.pop(tasks.UPDATING, None)
+    if handover.ask(tasks.UPDATING):
+        os.environ[tasks.UPDATING] = "1"
+
+
 def status_of(verb: str) -> int:
+    _learn_if_updating()
     status, flag = _attempt(verb), os.environ.get(tasks.FAILURE_FLAG)
     if status and flag and verb in _DELETES:
         Path(flag).touch()

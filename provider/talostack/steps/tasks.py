@@ -23,7 +23,7 @@ CURRENT_TERMS = "TALOSTACK_CURRENT_TERMS"
 CURRENT_ACCESS = "TALOSTACK_CURRENT_ACCESS"
 # The launcher sets this to a file that a failed `delete` creates.
 FAILURE_FLAG = "TALOSTACK_FAILURE_FLAG"
-# The launcher sets this while the program runs, as it does in an update and not in a destroy.
+# A step sets this as it starts, if its provider answers to this topic. In a destroy none does.
 UPDATING = "TALOSTACK_UPDATING"
 # The verb of a step that only keeps its place in the state, as each does while an adoption is locked.
 IDLE = "idle"

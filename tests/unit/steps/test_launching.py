@@ -14,12 +14,14 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from support.hand_built import eventually
+from talostack.clients.backup_file import Manifest
+from talostack.components import engine
 from talostack.config import credentials
 from talostack.errors import TalostackError
 from talostack.policy.live import Shape
 from talostack.policy.node_work import Software
 from talostack.spec.bundle import KeyPair
-from talostack.steps import fork_client, handover, tasks
+from talostack.steps import fork_client, handover, last_backup, tasks
 
 PROVIDER = """
 import sys
@@ -129,3 +131,45 @@ def test_a_temporary_folder_that_is_too_long_and_one_that_cannot_be_written_are_
             assert Path(folder).parent == Path(usable)
     with pytest.raises(TalostackError, match=r"path is too long; /dev/null: Not a directory.*at most 77 bytes"):
         handover._first_usable([str(long), os.devnull])
+
+
+def last_backup_says(home):
+    """An update skips it. In a destroy it gets as far as to find no control plane."""
+    authority = credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), datetime.now(UTC))
+    access = tasks.Access("test", authority, tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[1] * 5)))
+    task = last_backup.LastBackupTask(access, Manifest("test", "id", 0, "v1.12", {}), "", "{}", str(home), [])
+    return start(home, last_backup.VERB).communicate(tasks.encode(task), 60)[1]
+
+
+@pytest.mark.parametrize("command", ["up", "destroy"])
+def test_a_delete_knows_an_update_from_a_destroy_that_runs_the_program(tmp_path, monkeypatch, talosctl, command):
+    monkeypatch.setenv("PATH", str(Path(talosctl.binary).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PULUMI_HOME", str(tmp_path))
+    (pulumi := tmp_path / "pulumi").write_text('#!/bin/sh\n"$PYTHON" -c "$PROVIDER"\nexit\n')
+    pulumi.chmod(0o755)
+    variables = os.environ | {"PYTHON": sys.executable, "PROVIDER": PROVIDER}
+    with subprocess.Popen([pulumi, command, "--run-program"], env=variables, stdin=-1, stdout=-1) as process:
+        process.stdout.readline()
+        assert ("No backup is taken" in last_backup_says(tmp_path)) == (command == "destroy")
+
+
+def test_a_living_process_with_the_id_of_an_old_provider_makes_no_update(tmp_path, monkeypatch, talosctl):
+    monkeypatch.setenv("PATH", str(Path(talosctl.binary).parent), prepend=os.pathsep)
+    (tmp_path / "talostack").mkdir()
+    guess = f"kill -0 {os.getpid()} && export {tasks.UPDATING}=1"
+    (tmp_path / "talostack/key").write_text(f'{guess}\nexec {sys.executable} -m talostack.steps "$1"')
+    assert "No backup is taken" in last_backup_says(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "command"),
+    [
+        ("up --stack destroy --refresh", "up"),
+        ("-C destroy --color never update", "up"),
+        ("-s up dn --run-program", "destroy"),
+        ("refresh -m up", "refresh"),
+        ("package get-schema", None),
+    ],
+)
+def test_the_engines_command_is_not_mistaken_for_a_name(arguments, command):
+    assert engine.command_in(["pulumi", *arguments.split()]) == command
