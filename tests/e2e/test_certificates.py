@@ -52,6 +52,13 @@ def works(stack, tool, file, *arguments):
     return stack.run(tool, flag, file, *(arguments or usual), check=False).returncode == 0
 
 
+def network_pods(stack):
+    """Halfway through a rotation, the old kubeconfig is still accepted, but cannot verify the server."""
+    listing = ("get", "pods", "-n", "kube-system", "-l", "k8s-app in (kube-proxy,flannel,kube-dns)", "-o", "name")
+    # The pods of a node that was removed are collected only later.
+    return set(stack.kubectl(*listing, "--field-selector", "spec.nodeName!=old", "--insecure-skip-tls-verify").split())
+
+
 def age(stack, by):
     """Leaves the state as a run of so long ago would have: with that day's date and certificates."""
     state = json.loads(stack.run("pulumi", "stack", "export", "--show-secrets").stdout)
@@ -117,7 +124,10 @@ def test_a_rotation_that_is_killed_twice_ends_every_old_credential(lab, stack, p
     stack.spec.update(yaml.safe_load(snippet("certificates.md#rotate-a-ca", "yaml")))
     assert "First rotate the Talos CA and the Kubernetes CA" in stack.preview()
     stack.up_until("Talos CA: every node drops")
+    first = network_pods(stack)
     stack.up_until(("head", "uncordon"))
+    # The other nodes have yet to be drained.
+    assert first and not first & network_pods(stack)
     Reader(lab, stack.folder).follow("certificates.md#rotate-a-ca")
     lab.settle()
 

@@ -55,6 +55,8 @@ class Pod:
     node: str
     owner: Owner | None
     """Its controller."""
+    ready: bool
+    host_network: bool
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -178,6 +180,9 @@ class Kubernetes:
         pods = map(_pod, self._list("/api/v1/pods", fieldSelector=selector) if nodes else ())
         return [pod for pod in pods if pod.node in wanted]
 
+    def dns_pods(self) -> list[Pod]:
+        return list(map(_pod, self._list(f"{_SYSTEM}/pods", labelSelector="k8s-app=kube-dns")))
+
     def job(self, namespace: str, name: str) -> dict[str, Any] | None:
         path = f"/apis/batch/v1/namespaces/{quote(namespace)}/jobs/{quote(name)}"
         found: dict[str, Any] | None = self._unless_gone("GET", path)
@@ -205,18 +210,17 @@ class Kubernetes:
     def ready_pod_version(self, component: str, node: str, of: str) -> str | None:
         """The version of a static pod's `config` or `secrets`. None unless it is Ready."""
         pod = self._unless_gone("GET", f"{_SYSTEM}/pods/{quote(f'{component}-{node}')}")
-        conditions = dig(pod, "status", "conditions") or ()
-        ready = any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
-        return dig(pod, "metadata", "annotations", f"talos.dev/{of}-version") if ready else None
+        return dig(pod, "metadata", "annotations", f"talos.dev/{of}-version") if _is_ready(pod) else None
 
     def heartbeat(self, node: str) -> str | None:
         lease = self._unless_gone("GET", f"{_LEASES}/{quote(node)}")
         renewed: str | None = dig(lease, "spec", "renewTime")
         return renewed
 
-    def published_authorities(self) -> str:
-        """The CAs that a pod is given as it starts."""
-        return str(dig(self._unless_gone("GET", f"{_SYSTEM}/configmaps/kube-root-ca.crt"), "data", "ca.crt") or "")
+    def published_authorities(self, namespace: str) -> str:
+        """The CAs that a pod there is given as it starts."""
+        path = f"/api/v1/namespaces/{quote(namespace)}/configmaps/kube-root-ca.crt"
+        return str(dig(self._unless_gone("GET", path), "data", "ca.crt") or "")
 
     def bind_group(self, group: str, cluster_role: str) -> None:
         """A binding that exists is left as its owner has made it."""
@@ -286,7 +290,13 @@ def _pod(item: dict[str, Any]) -> Pod:
         claims=tuple(claims),
         node=item["spec"].get("nodeName", ""),
         owner=Owner(owner["apiVersion"].rpartition("/")[0], owner["kind"], owner["name"]) if owner else None,
+        ready=_is_ready(item),
+        host_network=bool(item["spec"].get("hostNetwork")),
     )
+
+
+def _is_ready(pod: dict[str, Any] | None) -> bool:
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in dig(pod, "status", "conditions") or ())
 
 
 def _lasts(claim: dict[str, Any]) -> bool:

@@ -70,7 +70,9 @@ class Rotation:
     def cost(self) -> str:
         if KUBERNETES not in self.kinds:
             return "no reboot"
-        return "each node is drained and rebooted" if self.restarts_pods else "restart your pods afterwards"
+        if self.restarts_pods:
+            return "each node is drained and rebooted, and until then its pods cannot reach the API"
+        return "restart your pods afterwards"
 
 
 def why_it_waits(

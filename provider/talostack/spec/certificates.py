@@ -16,8 +16,9 @@ class Certificates(Model):
     kubernetes_ca_generation: fields.Number = Field(default=1, ge=1, le=100)
     """Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down."""
     restart_pods: fields.Flag = True
-    """Drain and reboot each node before a new Kubernetes CA takes over, since a running pod trusts only the CAs
-    that it started with. Without this, such pods cannot reach the API until you restart them."""
+    """Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod
+    trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart
+    them yourself."""
 
     @property
     def generations(self) -> dict[str, int]:

@@ -15,7 +15,7 @@ from talostack.errors import TalostackError
 from talostack.policy import live
 from talostack.policy.rotation import Lineage
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
-from talostack.steps import health, maintenance, pacing
+from talostack.steps import health, maintenance, network_pods, pacing
 from talostack.steps.configure import API_SERVER_PROVES_ITSELF, SERVICES_NOTICE, note_staged, read_machine, send_config
 from talostack.steps.restart import restart
 from talostack.steps.session import Session
@@ -50,7 +50,10 @@ def rotate(session: Session, task: RotateTask, earlier: Rotated | None) -> Rotat
             if lineage.kind == TALOS:
                 session = _rotate_talos(session, targets, lineage)
             else:
-                session = _rotate_kubernetes(session, targets, lineage, task)
+                session = _switch_kubernetes(session, targets, lineage.pairs[-1], task)
+                # It is in effect, even if a hold stops the rest.
+                reached[lineage.kind] = lineage.newest
+                session = _finish_kubernetes(session, targets, lineage, task)
             reached[lineage.kind] = lineage.newest
             _note(session, [later.kind for later in task.lineages[index + 1 :]])
     except pacing.Held as reason:
@@ -113,24 +116,35 @@ def _rotate_talos(session: Session, targets: Sequence[Target], lineage: Lineage)
     return only_new
 
 
-def _rotate_kubernetes(session: Session, targets: Sequence[Target], lineage: Lineage, task: RotateTask) -> Session:
-    new = lineage.pairs[-1]
+def _roll_kubernetes(session: Session, words: str, stage: Stage, waves: Sequence[Sequence[Target]]) -> Session:
+    session.say(f"Kubernetes CA: {words}")
+    for wave in waves:
+        in_parallel(lambda target: _advance_kubernetes(session, target, stage), wave, len(wave))
+    # A login holds the CAs of the moment when it was made.
+    return Session(session.access, session.say)
+
+
+def _switch_kubernetes(session: Session, targets: Sequence[Target], new: KeyPair, task: RotateTask) -> Session:
+    """Talos gives pods the issuing CA alone. So from here until its restart, no pod can verify the API."""
+    heads = [target for target in targets if target.control_plane]
     waves = pacing.waves(session, targets)
-
-    def roll(words: str, stage: Stage, order: Sequence[Sequence[Target]]) -> Session:
-        session.say(f"Kubernetes CA: {words}")
-        for wave in order:
-            in_parallel(lambda target: _advance_kubernetes(session, target, stage), wave, len(wave))
-        # A login holds the CAs of the moment when it was made.
-        return Session(session.access, session.say)
-
-    session = roll("every node accepts the new one", lambda now: now.accepting(new), waves)
-    issuers = in_parallel(lambda target: trust.read(read_machine(session, target).config, KUBERNETES).issuer, targets)
+    session = _roll_kubernetes(session, "every node accepts the new one", lambda now: now.accepting(new), waves)
+    issuers = in_parallel(lambda target: trust.read(read_machine(session, target).config, KUBERNETES).issuer, heads)
     if task.restart_pods and new.crt not in (issuer.crt for issuer in issuers):
+        # The last moment at which a hold costs nothing.
+        pacing.before_disrupting(session, task.pacing, [target.name for target in heads])
+    words = "the control planes issue with the new one"
+    return _roll_kubernetes(session, words, lambda now: now.issuing_with(new), [[target] for target in heads])
+
+
+def _finish_kubernetes(session: Session, targets: Sequence[Target], lineage: Lineage, task: RotateTask) -> Session:
+    new, waves = lineage.pairs[-1], pacing.waves(session, targets)
+    if task.restart_pods:
         _restart_pods(session, targets, new, task)
-    session = roll("every node issues with the new one", lambda now: now.issuing_with(new), waves)
+    workers = [wave for wave in waves if not wave[0].control_plane]
+    session = _roll_kubernetes(session, "the workers move to the new one", lambda now: now.issuing_with(new), workers)
     # A kubelet trades its old certificate only now, so the API servers have to accept that until the last has.
-    return roll("every node drops the old one", lambda now: _alone(now, lineage), waves[::-1])
+    return _roll_kubernetes(session, "every node drops the old one", lambda now: _alone(now, lineage), waves[::-1])
 
 
 def _advance_kubernetes(session: Session, target: Target, stage: Stage) -> None:
@@ -157,12 +171,8 @@ def _advance_kubernetes(session: Session, target: Target, stage: Stage) -> None:
 
 
 def _restart_pods(session: Session, targets: Sequence[Target], new: KeyPair, task: RotateTask) -> None:
-    """A pod reads the CAs once, as it starts. Only a reboot also restarts the CNI and the other DaemonSets."""
+    """A pod reads the CAs once, as it starts. Only a reboot also restarts the pods that a drain leaves."""
     mark = short_digest(new.crt)
-
-    def published() -> None:
-        if not credentials.is_among(new, session.kubernetes.published_authorities()):
-            raise NotYet("kube-root-ca.crt lacks it", "See the controller manager's log with `talosctl logs -k`.")
 
     def one(target: Target) -> None:
         maintenance.take_out(session, target)
@@ -170,10 +180,13 @@ def _restart_pods(session: Session, targets: Sequence[Target], new: KeyPair, tas
         session.edit_node(target.name, lambda _: ({}, {live.RESTARTED_FOR: mark}))
         maintenance.give_back(session, target)
 
-    session.until("new pods to be given the new CA", published)
+    network_pods.wait_until_published(session, new)
     nodes = session.persist("the Kubernetes API", session.kubernetes.nodes)
     for target in targets:
         if nodes[target.name].restarted_for == mark:
             maintenance.give_back(session, target)
     waiting = [target for target in targets if nodes[target.name].restarted_for != mark]
+    # A node that has had its turn shows that this was done.
+    if len(waiting) == len(targets):
+        network_pods.restart(session, [[each.name for each in wave] for wave in pacing.waves(session, targets)], new)
     pacing.disrupt_in_turn(session, task.pacing, waiting, one)

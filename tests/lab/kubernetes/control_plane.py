@@ -59,7 +59,8 @@ async def run_controllers(system: System) -> None:
         }
         manager = {
             "controllers": _CONTROLLERS,
-            "root-ca-file": write_file(system, "root-ca.crt", config.accepted_authorities("cluster")),
+            # Talos publishes only the issuer to pods, never the other accepted CAs.
+            "root-ca-file": write_file(system, "root-ca.crt", config.decoded("cluster.ca.crt")),
             "cluster-signing-cert-file": write_file(system, "signer.crt", config.decoded("cluster.ca.crt")),
             "cluster-signing-key-file": write_file(system, "signer.key", config.decoded("cluster.ca.key")),
             "service-account-private-key-file": write_file(
@@ -81,7 +82,7 @@ async def run_controllers(system: System) -> None:
             group.create_task(hosting.host_pods(system, lambda: keep_running(system, "kube-controller-manager", *more)))
 
     await system.follow(
-        lambda: system.kubernetes.api_server_ready or None,
+        lambda: system.config.get("cluster.ca.crt") if system.kubernetes.api_server_ready else None,
         lambda _: while_elected(system, "controllers", run_both),
     )
 

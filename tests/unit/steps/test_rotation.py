@@ -1,0 +1,129 @@
+"""The order of a rotation of the Kubernetes CA, on a cluster that gives pods the issuer alone, as Talos does."""
+
+import base64
+from dataclasses import replace
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+
+from talostack.clients.kubernetes import KubernetesError, Owner, Pod
+from talostack.config import credentials
+from talostack.config.trust import Trust
+from talostack.errors import TalostackError
+from talostack.policy import live
+from talostack.policy.live import KubeNode
+from talostack.policy.rotation import Lineage
+from talostack.spec.bundle import KUBERNETES, TALOS
+from talostack.steps import rotate, tasks
+from talostack.steps.session import Session
+
+OLD, NEW = (credentials.new_authority(KUBERNETES, datetime.now(UTC)) for _ in range(2))
+NETWORK = ["cni-head", "cni-w1", "dns"]
+
+
+def pod(name, node, kind="DaemonSet", host_network=True):
+    owner = Owner("apps", kind, name.partition("-")[0])
+    return Pod("kube-system", name, name, owner.name, True, False, (), node, owner, True, host_network)
+
+
+class Cluster:
+    def __init__(self):
+        self.all = {name: KubeNode(name, name, name == "head", talos="v1.12.6") for name in ("head", "w1")}
+        self.trust, self.notes, self.restarts = dict.fromkeys(self.all, Trust(OLD)), {}, []
+        self.pods = [pod("cni-head", "head"), pod("cni-w1", "w1"), pod("logs", "w1", host_network=False)]
+        self.pods.append(pod("dns", "w1", "ReplicaSet", host_network=False))
+        self.successors_start, self.budget_allows, self.brakes = True, True, lambda: False
+
+    def nodes(self):
+        return dict(self.all)
+
+    def node(self, name):
+        return self.all[name]
+
+    def patch_node(self, node, _, annotations):
+        self.all[node.name] = replace(node, restarted_for=annotations[live.RESTARTED_FOR])
+
+    def cluster_annotations(self):
+        return {live.BRAKE: "by the test"} if self.brakes() else {}
+
+    def annotate_cluster(self, key, value):
+        self.notes[key] = value
+
+    def published_authorities(self, *_):
+        return base64.b64decode(self.trust["head"].issuer.crt).decode()
+
+    def pods_on(self, *nodes):
+        return [each for each in self.pods if each.node in nodes]
+
+    def dns_pods(self):
+        return [each for each in self.pods if each.name == "dns"]
+
+    def restart(self, name):
+        assert self.trust["head"].issuer == NEW
+        self.restarts.append(name)
+
+    def delete_pod(self, old):
+        self.restart(old.name)
+        self.pods[self.pods.index(old)] = replace(old, uid=f"{old.uid}+", ready=self.successors_start)
+
+    def evict(self, old):
+        if not self.budget_allows:
+            raise KubernetesError(429, "its budget forbids it")
+        self.delete_pod(old)
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    def advance(_, target, stage):
+        made.trust[target.name] = stage(made.trust[target.name])
+
+    monkeypatch.setattr(Session, "kubernetes", made := Cluster())
+    monkeypatch.setattr(rotate, "_advance_kubernetes", advance)
+    monkeypatch.setattr(rotate, "read_machine", lambda _, target: SimpleNamespace(config=made.trust[target.name]))
+    monkeypatch.setattr(rotate.trust, "read", lambda config, _: config)
+    monkeypatch.setattr(rotate, "restart", lambda _, target, *__: made.restart(target.name))
+    monkeypatch.setattr(rotate.health, "wait_for_answer", lambda *_: None)
+    for name in ("take_out", "give_back"):
+        monkeypatch.setattr(rotate.maintenance, name, lambda *_: None)
+    return made
+
+
+def run():
+    access = tasks.Access("prod", OLD, tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[0.1] * 5)))
+    lineages = [Lineage(KUBERNETES, 1, [OLD, NEW])]
+    task = tasks.RotateTask(access, tasks.Pacing([], []), {TALOS: 1, KUBERNETES: 1}, lineages)
+    return rotate.rotate(Session(access, print), task, None)
+
+
+def test_the_networks_pods_restart_after_the_switch_and_before_any_node(cluster):
+    run()
+    assert cluster.restarts == [*NETWORK, "head", "w1"]
+    assert (set(cluster.trust.values()), cluster.notes[live.ROTATING]) == ({Trust(NEW)}, None)
+
+
+def test_the_brake_keeps_the_switch_from_beginning(cluster):
+    cluster.brakes = lambda: True
+    assert (run().generations[KUBERNETES], cluster.trust["head"].issuer, cluster.restarts) == (1, OLD, [])
+
+
+def test_a_run_that_is_held_after_the_switch_notes_it_and_the_next_restarts_only_the_rest(cluster):
+    cluster.brakes = lambda: "head" in cluster.restarts
+    assert (run().generations[KUBERNETES], cluster.notes[live.ROTATING]) == (2, KUBERNETES)
+    cluster.brakes = lambda: False
+    run()
+    assert cluster.restarts == [*NETWORK, "head", "w1"]
+
+
+def test_a_cni_that_does_not_come_back_stops_at_the_first_node(cluster):
+    cluster.successors_start = False
+    with pytest.raises(TalostackError, match="kube-system/cni has no Ready pod"):
+        run()
+    assert cluster.restarts == ["cni-head"]
+
+
+def test_neither_a_pod_that_was_broken_nor_a_budget_for_dns_holds_it_up(cluster):
+    cluster.pods = [replace(each, ready=each.name == "dns") for each in cluster.pods]
+    cluster.successors_start = cluster.budget_allows = False
+    run()
+    assert cluster.restarts == ["cni-head", "cni-w1", "head", "w1"]
