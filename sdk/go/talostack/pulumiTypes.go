@@ -1595,7 +1595,7 @@ func (o CertificateExpiryOutput) Talosconfig() pulumi.StringOutput {
 type Certificates struct {
 	// Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
 	KubernetesCaGeneration *int `pulumi:"kubernetesCaGeneration"`
-	// Drain and reboot each node before a new Kubernetes CA takes over, since a running pod trusts only the CAs that it started with. Without this, such pods cannot reach the API until you restart them. Default: `true`.
+	// Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
 	RestartPods *bool `pulumi:"restartPods"`
 	// Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
 	TalosCaGeneration *int `pulumi:"talosCaGeneration"`
@@ -1616,7 +1616,7 @@ type CertificatesInput interface {
 type CertificatesArgs struct {
 	// Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
 	KubernetesCaGeneration pulumi.IntPtrInput `pulumi:"kubernetesCaGeneration"`
-	// Drain and reboot each node before a new Kubernetes CA takes over, since a running pod trusts only the CAs that it started with. Without this, such pods cannot reach the API until you restart them. Default: `true`.
+	// Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
 	RestartPods pulumi.BoolPtrInput `pulumi:"restartPods"`
 	// Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
 	TalosCaGeneration pulumi.IntPtrInput `pulumi:"talosCaGeneration"`
@@ -1705,7 +1705,7 @@ func (o CertificatesOutput) KubernetesCaGeneration() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v Certificates) *int { return v.KubernetesCaGeneration }).(pulumi.IntPtrOutput)
 }
 
-// Drain and reboot each node before a new Kubernetes CA takes over, since a running pod trusts only the CAs that it started with. Without this, such pods cannot reach the API until you restart them. Default: `true`.
+// Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
 func (o CertificatesOutput) RestartPods() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Certificates) *bool { return v.RestartPods }).(pulumi.BoolPtrOutput)
 }
@@ -1749,7 +1749,7 @@ func (o CertificatesPtrOutput) KubernetesCaGeneration() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// Drain and reboot each node before a new Kubernetes CA takes over, since a running pod trusts only the CAs that it started with. Without this, such pods cannot reach the API until you restart them. Default: `true`.
+// Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
 func (o CertificatesPtrOutput) RestartPods() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Certificates) *bool {
 		if v == nil {

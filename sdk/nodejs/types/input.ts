@@ -206,7 +206,7 @@ export interface CertificatesArgs {
      */
     kubernetesCaGeneration?: pulumi.Input<number | undefined>;
     /**
-     * Drain and reboot each node before a new Kubernetes CA takes over, since a running pod trusts only the CAs that it started with. Without this, such pods cannot reach the API until you restart them. Default: `true`.
+     * Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
      */
     restartPods?: pulumi.Input<boolean | undefined>;
     /**

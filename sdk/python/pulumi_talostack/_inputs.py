@@ -934,7 +934,7 @@ class CertificatesArgsDict(TypedDict):
     """
     restart_pods: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Drain and reboot each node before a new Kubernetes CA takes over, since a running pod trusts only the CAs that it started with. Without this, such pods cannot reach the API until you restart them. Default: `true`.
+    Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
     """
     talos_ca_generation: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -951,7 +951,7 @@ class CertificatesArgs:
         Rotating the CAs, which is the only way to end a credential before it expires.
 
         :param pulumi.Input[_builtins.int] kubernetes_ca_generation: Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
-        :param pulumi.Input[_builtins.bool] restart_pods: Drain and reboot each node before a new Kubernetes CA takes over, since a running pod trusts only the CAs that it started with. Without this, such pods cannot reach the API until you restart them. Default: `true`.
+        :param pulumi.Input[_builtins.bool] restart_pods: Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
         :param pulumi.Input[_builtins.int] talos_ca_generation: Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
         """
         if kubernetes_ca_generation is not None:
@@ -977,7 +977,7 @@ class CertificatesArgs:
     @pulumi.getter(name="restartPods")
     def restart_pods(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Drain and reboot each node before a new Kubernetes CA takes over, since a running pod trusts only the CAs that it started with. Without this, such pods cannot reach the API until you restart them. Default: `true`.
+        Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
         """
         return pulumi.get(self, "restart_pods")
 
