@@ -33,6 +33,7 @@ def parser() -> argparse.ArgumentParser:
         machine.add_argument(name)
     machine.add_argument("--disk", action="append", default=[], help="such as nvme0n1; by default it has only sda")
     machine.add_argument("--architecture", choices=["amd64", "arm64"], default="amd64")
+    machine.add_argument("--secure-boot", action="store_true", help="its firmware starts only what is signed")
     return top
 
 
@@ -64,7 +65,15 @@ def print_journal(state: State) -> None:
 def rack(state: State, arguments: argparse.Namespace) -> None:
     names = [name.removeprefix("/dev/") for name in arguments.disk]
     disks = [Drive(name, transport="nvme" if name.startswith("nvme") else "sata") for name in names]
-    control.machine(state, arguments.name, arguments.address, arguments.version, disks, arguments.architecture)
+    control.machine(
+        state,
+        arguments.name,
+        arguments.address,
+        arguments.version,
+        disks,
+        arguments.architecture,
+        secure_boot=arguments.secure_boot,
+    )
 
 
 def main() -> None:

@@ -107,7 +107,14 @@ def fault(state: State, node: str, kind: str) -> None:
 
 
 def machine(
-    state: State, name: str, address: str, version: str, disks: Sequence[Drive] = (), architecture: str = "amd64"
+    state: State,
+    name: str,
+    address: str,
+    version: str,
+    disks: Sequence[Drive] = (),
+    architecture: str = "amd64",
+    *,
+    secure_boot: bool = False,
 ) -> None:
     require_running(state)
-    client.machine(state.run, name, address, version, disks, architecture)
+    client.machine(state.run, name, address, version, disks, architecture, secure_boot=secure_boot)

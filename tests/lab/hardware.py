@@ -108,6 +108,9 @@ class BootImage:
     """None for an image that no Image Factory built."""
     extensions: tuple[str, ...] = ()
     architecture: str = "amd64"
+    kernel_args: tuple[str, ...] = ()
+    """Beside Talos's own."""
+    signed: bool = False
 
 
 @dataclass(frozen=True)
@@ -130,3 +133,5 @@ class Hardware:
     """Every link, the one with `host.address` first. Without any, a machine has just that one, as `eth0`."""
     container: Container | None = None
     """Set on the platform `container`."""
+    secure_boot: bool = False
+    """Its firmware starts only what is signed. Any other machine has a BIOS."""

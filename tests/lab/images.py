@@ -20,6 +20,7 @@ PLATFORMS = (
 FACTORY_INSTALLERS = ("installer", *(f"{platform}-installer" for platform in PLATFORMS.split()))
 CONTAINER_IMAGE = "ghcr.io/siderolabs/talos"
 PLAIN_INSTALLER = "ghcr.io/siderolabs/installer"
+_SIGNED = "-secureboot"
 
 
 def write_image(image: BootImage) -> bytes:
@@ -41,7 +42,7 @@ def read_image(data: bytes) -> BootImage | None:
         fields = json.loads(data[SECTOR + len(MAGIC) :].rstrip(b"\0"))
     except ValueError:
         return None
-    return BootImage(**{**fields, "extensions": tuple(fields["extensions"])})
+    return BootImage(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
 
 
 def installer_image(run_dir: Path, reference: str, architecture: str = "amd64") -> BootImage | None:
@@ -52,12 +53,15 @@ def installer_image(run_dir: Path, reference: str, architecture: str = "amd64") 
     if repository == PLAIN_INSTALLER:
         return BootImage(version, None, (), architecture)
     location, _, schematic_id = repository.rpartition("/")
-    if location not in {f"{addresses.FACTORY}/{kind}" for kind in FACTORY_INSTALLERS}:
+    signed = location.endswith(_SIGNED)
+    if location.removesuffix(_SIGNED) not in {f"{addresses.FACTORY}/{kind}" for kind in FACTORY_INSTALLERS}:
         return None
     schematic = Store(run_dir).get(schematic_id)
     if schematic is None or not set(schematic.extensions) <= catalog.EXTENSIONS.keys():
         return None
-    return BootImage(version, schematic_id, schematic.extensions, architecture)
+    # A plain installer of 1.9 holds a bare kernel, with no command line.
+    kernel_args = schematic.kernel_args if signed or not version.startswith("v1.9.") else ()
+    return BootImage(version, schematic_id, schematic.extensions, architecture, kernel_args, signed)
 
 
 def container_image(reference: str, architecture: str = "amd64") -> BootImage | None:

@@ -138,6 +138,15 @@ async def test_metal_installs_once_to_the_chosen_disk_and_stays_installed_after_
 
 
 @alone
+async def test_secure_boot_keeps_a_machine_off_after_an_unsigned_install():
+    node = await start("metal", BootImage("v1.12.6", None, signed=True), secure_boot=True)
+    await says("secureBoot: true", "get", "securitystate", "--insecure", "-o", "yaml")
+    await install("", disk="/dev/sda", image="ghcr.io/siderolabs/installer:v1.12.6")
+    await node.stopped()
+    assert "refuses the unsigned bootloader" in Path("node/console.log").read_text()
+
+
+@alone
 async def test_a_container_keeps_its_config_and_etcd_in_its_mounts_and_its_address_on_a_dummy_link():
     subnets = [f"{SERVICE}/32"]
     steady = {

@@ -117,10 +117,17 @@ class Lab(Site):
         return control.small_disk(self.state)
 
     def machine(
-        self, name: str, address: str, version: str, *, disks: Sequence[Drive] = (), architecture: str = "amd64"
+        self,
+        name: str,
+        address: str,
+        version: str,
+        *,
+        disks: Sequence[Drive] = (),
+        architecture: str = "amd64",
+        secure_boot: bool = False,
     ) -> None:
         """Racks a machine, in place of any that is at the address. By default it has one disk, sda."""
-        control.machine(self.state, name, address, version, disks, architecture)
+        control.machine(self.state, name, address, version, disks, architecture, secure_boot=secure_boot)
 
     def move_machine(self, name: str, address: str) -> None:
         """Cuts a racked machine's power, and starts it with its disks at another address."""

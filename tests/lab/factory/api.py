@@ -92,7 +92,7 @@ def _download(store: schematics.Store, schematic_id: str, version: str, name: st
         if extension not in catalog.EXTENSIONS:
             problem = f'official extension "{extension}" is not available for Talos version {tag}'
             raise Refusal(HTTPStatus.BAD_REQUEST, f"error enhancing profile from schematic: {problem}")
-    image = BootImage(tag, schematic.id, schematic.extensions, architecture)
+    image = BootImage(tag, schematic.id, schematic.extensions, architecture, schematic.kernel_args)
     data = images.write_qcow2_image(image) if image_format == "qcow2" else images.write_image(image)
     if image_format == "raw.xz":
         data = lzma.compress(data, preset=0)

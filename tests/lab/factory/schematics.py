@@ -49,6 +49,10 @@ class Schematic:
         customization = yaml.safe_load(self.text)["customization"]
         return tuple(customization.get("systemExtensions", {}).get("officialExtensions", ()))
 
+    @property
+    def kernel_args(self) -> tuple[str, ...]:
+        return tuple(yaml.safe_load(self.text)["customization"].get("extraKernelArgs", ()))
+
 
 def parse(body: bytes) -> Schematic:
     try:

@@ -13,7 +13,7 @@ from lab.talos.config import MachineConfig
 from lab.talos.drives import NoDisk
 from lab.talos.etcd.service import run_etcd
 from lab.talos.resources import status
-from lab.talos.rules import needs
+from lab.talos.rules import bootloader, needs
 from lab.talos.system import HEALTHY, NO_CONFIG, Service, System
 from lab.talos.validation import InvalidConfig, load_config
 
@@ -23,6 +23,10 @@ _METADATA_SERVICE = "169.254.169.254"
 def boot(system: System) -> None:
     if system.disk.image is None and system.hardware.platform != "metal":
         system.log("no bootable device")
+        return
+    if system.hardware.secure_boot and not system.image.signed:
+        system.log("Secure Boot: the firmware refuses the unsigned bootloader")
+        system.halt = "off"
         return
     given = system.hardware.container
     if given and (problem := container.start_problem(given, system.image.version)):
@@ -111,7 +115,8 @@ async def _install(system: System) -> None:
         else:
             system.log(f"installing Talos to disk /dev/{drive.name}")
             system.disk.drives.install(drive)
-            system.disk.image, system.disk.state.config = image, system.config
+            system.disk.image = bootloader.installed(image, system.config, secure_boot=system.hardware.secure_boot)
+            system.disk.state.config = system.config
     except NoDisk as error:
         system.log(f"install failed: {error}")
     system.halt = "reboot"

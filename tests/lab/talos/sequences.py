@@ -10,6 +10,7 @@ from lab.kubernetes.drain import cordon_and_drain
 from lab.kubernetes.kubelet import announce_shutdown
 from lab.talos.controllers import discovery_registry
 from lab.talos.etcd.membership import leave
+from lab.talos.rules import bootloader
 from lab.talos.rules.versions import minor, upgrade_problem
 from lab.talos.system import Stage, System, Work
 
@@ -121,7 +122,8 @@ async def upgrade(sequence: Sequence, image: BootImage, *, staged: bool) -> None
             raise SequenceError(f"pre-flight checks failed: {problem}")
         rolled_back = "upgrade-rolls-back" in system.faults
         if not rolled_back:
-            system.disk.previous_image, system.disk.image = system.image, image
+            system.disk.previous_image = system.image
+            system.disk.image = bootloader.installed(image, system.config, secure_boot=system.hardware.secure_boot)
         system.record(
             "upgrade",
             previous=system.image.version,

@@ -28,10 +28,19 @@ def fault(run_dir: Path, node: str, kind: str) -> None:
     _ask(run_dir, "fault", pattern=node, kind=kind)
 
 
-def machine(run_dir: Path, name: str, address: str, version: str, disks: Sequence[Drive], architecture: str) -> None:
+def machine(
+    run_dir: Path,
+    name: str,
+    address: str,
+    version: str,
+    disks: Sequence[Drive],
+    architecture: str,
+    *,
+    secure_boot: bool,
+) -> None:
     """Racks a bare-metal node in maintenance mode, in place of any that is at the address."""
-    described = [asdict(disk) for disk in disks]
-    _ask(run_dir, "machine", name=name, address=address, version=version, disks=described, architecture=architecture)
+    hardware = {"disks": [asdict(disk) for disk in disks], "architecture": architecture, "secure_boot": secure_boot}
+    _ask(run_dir, "machine", name=name, address=address, version=version, **hardware)
 
 
 def move_machine(run_dir: Path, name: str, address: str) -> None:

@@ -23,7 +23,14 @@ class Rack:
         self._fabric = fabric
 
     async def add(
-        self, name: str, address: str, version: str, disks: Sequence[Mapping[str, Any]], architecture: str
+        self,
+        name: str,
+        address: str,
+        version: str,
+        disks: Sequence[Mapping[str, Any]],
+        architecture: str,
+        *,
+        secure_boot: bool,
     ) -> None:
         """It takes the place of the machine that is at the address."""
         if not re.fullmatch(r"v?\d+\.\d+\.\d+(-[\w.]+)?", version):
@@ -40,10 +47,13 @@ class Rack:
             name=name,
             identity=str(identity),
             platform="metal",
-            image=BootImage(f"v{version.removeprefix('v')}", schematic=None, architecture=architecture),
+            image=BootImage(
+                f"v{version.removeprefix('v')}", schematic=None, architecture=architecture, signed=secure_boot
+            ),
             host=host,
             drives=tuple(Drive(**{**disk, "partitions": tuple(disk["partitions"])}) for disk in disks),
             nics=(Nic(_LINK, address, mac=f"52:54:00:{identity.bytes[:3].hex(':')}"),),
+            secure_boot=secure_boot,
         )
         await self._roster.add(hardware, host).power_on()
 

@@ -9,6 +9,7 @@ from grpclib.exceptions import GRPCError
 from lab.talos.api import protos
 from lab.talos.api.calls import Call
 from lab.talos.config import Json
+from lab.talos.rules import bootloader
 from lab.talos.rules.versions import minor
 
 
@@ -46,9 +47,14 @@ async def disks(call: Call) -> Json:
 
 
 async def read(call: Call) -> AsyncIterator[Json]:
-    if call.request.path != "/proc/sys/kernel/random/boot_id":
-        raise GRPCError(Status.UNIMPLEMENTED, "the lab's nodes have no file but the boot id")
-    yield {"bytes": f"{call.system.boot_id}\n".encode()}
+    system = call.system
+    files = {
+        "/proc/sys/kernel/random/boot_id": system.boot_id,
+        "/proc/cmdline": bootloader.command_line(system.image, system.hardware.platform),
+    }
+    if call.request.path not in files:
+        raise GRPCError(Status.UNIMPLEMENTED, f"the lab's nodes have no files but {' and '.join(files)}")
+    yield {"bytes": f"{files[call.request.path]}\n".encode()}
 
 
 async def list_files(call: Call) -> AsyncIterator[Json]:

@@ -74,7 +74,7 @@ def _machine(system: System) -> Specs:
         },
         "MachineStatus": {"machine": {"stage": system.stage, "status": {"ready": not unmet, "unmetConditions": unmet}}},
         "PlatformMetadata": {"platformmetadata": {"platform": hardware.platform, **(instance if cloud else {})}},
-        "SecurityState": {"securitystate": {"secureBoot": False}},
+        "SecurityState": {"securitystate": {"secureBoot": hardware.secure_boot}},
         "SystemInformation": {} if system.in_container else firmware,
         "TimeStatus": {"node": {"synced": system.time_synced, "epoch": 0, "syncDisabled": disabled}},
         "Service": {
