@@ -54,6 +54,7 @@ def test_every_wrong_machine_is_named_before_any_is_changed(lab, stack, tmp_path
     other = HandBuilt(lab, tmp_path, "192.0.2.90", talos="v1.12.6", kubernetes="1.34.3")
     other.add("theirs", "192.0.2.90", "controlplane")
     rack(lab, {"spare-1": machine(21), "spare-2": machine(22), "spare-3": machine(23)}, disks=DISKS)
+    rack(lab, {"spare-4": machine(24)}, disks=DISKS, secure_boot=True)
     eventually(lambda: other.talosctl("theirs", "version"))
     stack.spec["workers"]["wrong"] = {
         "machines": {
@@ -62,6 +63,7 @@ def test_every_wrong_machine_is_named_before_any_is_changed(lab, stack, tmp_path
             "diskless": machine(21, installDisk="/dev/sdz"),
             "impostor": machine(22, certFingerprint=lab.fingerprint("spare-1")),
             "swapped": machine(23, uuid="00000000-0000-0000-0000-000000000001"),
+            "guarded": machine(24),
         }
     }
     stack.spec["timeouts"]["reach"] = "1s"
@@ -69,12 +71,13 @@ def test_every_wrong_machine_is_named_before_any_is_changed(lab, stack, tmp_path
     stack.spec["timeouts"]["reach"] = "20s"
     del stack.spec["workers"]["wrong"]
     for words in (
-        "5 problems",
+        "6 problems",
         "machines.taken.address: the machine at 192.0.2.90 belongs to another cluster",
         "machines.absent.address: Talos does not answer at 192.0.2.99",
         "machines.diskless.installDisk: the machine has no disk /dev/sdz. Pick one of its disks: /dev/nvme0n1 (537 GB",
         "machines.impostor.certFingerprint: the machine at 192.0.2.22 has a certificate with another fingerprint",
         "machines.swapped.uuid: another machine answers at 192.0.2.23",
+        "workers.wrong.secureBoot: guarded has Secure Boot on",
     ):
         assert words in output
     assert [entry["node"] for entry in lab.journal() if entry["event"] == "apply"] == ["theirs"]

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, cast
 
-from pydantic import TypeAdapter
-
 from talostack.clients import http
 from talostack.config.boot import Boot, Schematic
 from talostack.spec import documents
@@ -21,7 +19,6 @@ _BUILD_TIMEOUT = 1200
 # Before 0.9 a factory shows no schematic, although it builds them.
 _NO_SUCH_ROUTE = "404 page not found"
 _BLOCK = 2**20
-_NAMES = TypeAdapter(list[str])
 
 
 @dataclass(frozen=True)
@@ -51,20 +48,26 @@ class Factory:
 
     def versions(self) -> list[str]:
         with self._understanding(path := "/versions"):
-            return _NAMES.validate_json(self._text("GET", path))
+            return _texts(json.loads(self._text("GET", path)))
 
     def extensions(self, version: str) -> list[str]:
         with self._understanding(path := f"/version/{version}/extensions/official"):
-            return _NAMES.validate_python([item["name"] for item in json.loads(self._text("GET", path))])
+            return _texts([item["name"] for item in json.loads(self._text("GET", path))])
 
     def extensions_in(self, schematic_id: str) -> tuple[str, ...] | None:
         """None if the factory does not know the id."""
+        return self._listed_in(schematic_id, "systemExtensions", "officialExtensions")
+
+    def kernel_args_in(self, schematic_id: str) -> list[str]:
+        return list(self._listed_in(schematic_id, "extraKernelArgs") or ())
+
+    def _listed_in(self, schematic_id: str, *keys: str) -> tuple[str, ...] | None:
         with self._understanding(path := f"/schematics/{schematic_id}"):
             found, text = self._answer("GET", path)
             if not found:
                 return () if text.strip() == _NO_SUCH_ROUTE else None
             customization = documents.load(text)[0]["customization"]
-            return tuple(_NAMES.validate_python(dig(customization, "systemExtensions", "officialExtensions") or []))
+            return tuple(_texts(dig(customization, *keys) or []))
 
     def register(self, schematic: Schematic) -> None:
         with self._understanding(path := "/schematics"):
@@ -85,6 +88,12 @@ class Factory:
             raise http.HttpError(f"GET {url}: the image is cut short") from None
         except lzma.LZMAError as error:
             raise http.HttpError(f"GET {url}: the image is damaged ({error})") from None
+
+
+def _texts(value: object) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+        raise TypeError("it is no list of texts")
+    return value
 
 
 def _unpack(packed: IO[bytes], target: Path) -> None:

@@ -24,13 +24,15 @@ class MaintenanceMode:
         """Raises TalosError if it is not in maintenance mode."""
         asked = (questions.DISKS, questions.SYSTEM_INFORMATION, questions.VERSION_RESOURCE, questions.MACHINE_STATUS)
         disks, system, version, status = calls = [Call(None, question) for question in asked]
-        Channel([self.address], [tls.anonymous()]).exchange(calls, QUICK)
+        secure_boot = Call(None, questions.SECURE_BOOT)
+        Channel([self.address], [tls.anonymous()]).exchange([*calls, secure_boot], QUICK)
         return Waiting(
             disks=tuple(disk_of(each.spec) for each in disks.answer()),
             uuid=next((each.spec.get("uuid", "") for each in system.answer()), ""),
             version=_version(version),
             since=next((each.created for each in status.answer()), ""),
             fingerprint_matches=self._fingerprint_matches(),
+            secure_boot=secure_boot.answer(),
         )
 
     def _fingerprint_matches(self) -> bool:

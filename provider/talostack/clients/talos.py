@@ -93,6 +93,9 @@ class Talos:
     def boot_id(self, node: str) -> str:
         return self._ask(node, questions.BOOT_ID)
 
+    def command_line(self, node: str) -> str:
+        return self._ask(node, questions.COMMAND_LINE)
+
     def start_time(self, node: str) -> str:
         """When Talos last started. In a container the boot id is the host's, and never changes."""
         return self._one(node, questions.MACHINE_STATUS, "machinestatus").created
@@ -112,7 +115,12 @@ class Talos:
         return found
 
     def _ask_for_machines(self, nodes: Sequence[str]) -> dict[str, list[Call[Any]]]:
-        asked: tuple[Question[Any], ...] = (questions.VERSION, questions.CONFIG, questions.EXTENSIONS)
+        asked: tuple[Question[Any], ...] = (
+            questions.VERSION,
+            questions.CONFIG,
+            questions.EXTENSIONS,
+            questions.SECURE_BOOT,
+        )
         calls = {node: [Call(node, question) for question in asked] for node in nodes}
         self._ask_all([call for each in calls.values() for call in each])
         return calls
@@ -202,10 +210,12 @@ def _channel(talosconfig: str) -> Channel:
     return Channel(context.get("endpoints") or [], [tls.mutual(ca, client) for ca in trust.apart(context["ca"])])
 
 
-def _machine(version: Call[str], config: Call[str], extensions: Call[list[questions.Resource]]) -> Machine:
+def _machine(
+    version: Call[str], config: Call[str], extensions: Call[list[questions.Resource]], secure_boot: Call[bool]
+) -> Machine:
     tag, text, entries = version.answer(), config.answer(), (each.spec["metadata"] for each in extensions.answer())
     schematic = next((entry["version"] for entry in entries if entry["name"] == "schematic"), None)
-    return Machine(tag, schematic, documents.load(text))
+    return Machine(tag, schematic, documents.load(text), secure_boot=secure_boot.answer())
 
 
 def json_values(text: str) -> Iterator[Any]:

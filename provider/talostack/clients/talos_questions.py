@@ -85,10 +85,17 @@ def _etcd_status(replies: list[Message]) -> EtcdStatus:
     return EtcdStatus(f"{status.number(10):016x}", f"{leader:016x}" if leader else None, bool(status.number(9)), errors)
 
 
+def _file(path: str) -> Question[str]:
+    return Question(_MACHINE + "Read", encode(path), lambda replies: _streamed(replies).decode().strip())
+
+
+def _secure_boot(replies: list[Message]) -> bool:
+    return any(each.spec.get("secureBoot") for each in _resources(replies))
+
+
 VERSION = Question(_MACHINE + "Version", b"", lambda replies: _sole(replies).part(2).text(1))
-BOOT_ID = Question(
-    _MACHINE + "Read", encode("/proc/sys/kernel/random/boot_id"), lambda replies: _streamed(replies).decode().strip()
-)
+BOOT_ID = _file("/proc/sys/kernel/random/boot_id")
+COMMAND_LINE = _file("/proc/cmdline")
 KUBECONFIG = Question(_MACHINE + "Kubeconfig", b"", _kubeconfig)
 # The node's own list. Talos gives it only while that member follows a leader.
 ETCD_MEMBERS = Question(_MACHINE + "EtcdMemberList", encode(True), _members)
@@ -102,6 +109,7 @@ CONFIG = Question(
 DISKS = _listing("runtime", "Disks.block")
 EXTENSIONS = _listing("runtime", "ExtensionStatuses.runtime")
 MACHINE_STATUS = _listing("runtime", "MachineStatuses.runtime")
+SECURE_BOOT = Question(_STATE + "List", encode("runtime", "SecurityStates.talos.dev"), _secure_boot)
 SERVICES = _listing("runtime", "Services.v1alpha1")
 SYSTEM_INFORMATION = _listing("hardware", "SystemInformations.hardware")
 TIME_STATUS = _listing("runtime", "TimeStatuses.v1alpha1")

@@ -9,7 +9,6 @@ from talostack.components.machines import Placement
 from talostack.components.metal import expectation
 from talostack.components.sources import Sources
 from talostack.config import diff, labels, machine, stand_ins, tailnet
-from talostack.config.boot import CONTAINER
 from talostack.config.machine import Config
 from talostack.config.site import Site, api_url
 from talostack.policy import adoption, disks, holds, rotation, safety
@@ -20,7 +19,7 @@ from talostack.policy.plan import Goal
 from talostack.rendering import Renderer, Seat
 from talostack.spec import bundle, documents, fields
 from talostack.spec.bundle import KeyPair
-from talostack.spec.cluster import ClusterSpec
+from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Path
@@ -110,7 +109,7 @@ class Blueprint:
             name: Wanted(
                 name=name,
                 control_plane=node.is_control_plane,
-                software=self._software(node),
+                software=Software.of(self.renderer.boots[node.pool_name]),
                 shape=self.sources.of(node).shape(node),
                 config=self.configs.get(name),
                 zones=tuple(node.pool.zones),
@@ -121,13 +120,10 @@ class Blueprint:
                 boots_other_image=bool(node.pool.flavor and self.spec.cloud.image.name),
                 moves_by_wipe=bool((disk := node.pool.ephemeral_disk) and disk.switch_by == "wipe"),
                 authorities=self.standing.mark,
+                pool=pool_path(node.pool_name),
             )
             for name, node in self.nodes.items()
         }
-
-    def _software(self, node: Node) -> Software:
-        boot = self.renderer.boots[node.pool_name]
-        return Software(boot.version, boot.expected_schematic, boot.installer, boot.platform == CONTAINER)
 
     @property
     def _batch_size(self) -> int:
@@ -279,10 +275,9 @@ class Blueprint:
         door = self.placement.addresses[name]
         if not (access and config and door and self.declaration.trusts(*((*node.path, key) for key in _PINS))):
             return None
-        expected = expectation(
-            node, door, self.renderer.contract, kubernetes, self.identity.cluster_id if self.identity else None
-        )
-        return tasks.ClaimTask(access, expected, node.is_control_plane, config)
+        boot, claimant = self.renderer.boots[node.pool_name], self.identity.cluster_id if self.identity else None
+        expected = expectation(node, door, boot, self.renderer.contract, kubernetes, claimant)
+        return tasks.ClaimTask(access, expected, node.is_control_plane, config, self.wanted[name].software)
 
 
 def _shapes_configs(path: Path) -> bool:

@@ -12,13 +12,13 @@ from talostack.components.catalog import ask_factory
 from talostack.components.guards import Guards
 from talostack.components.machines import Placement, Review, Server, Source
 from talostack.components.values import known, status_line
-from talostack.config.boot import Schematic
+from talostack.config.boot import Boot, Schematic
 from talostack.config.site import Site, declared_site
-from talostack.policy.first_contact import Expected, Finding, Ours, Silent, Waiting, objection
+from talostack.policy.first_contact import SECURE_BOOT, Expected, Finding, Ours, Silent, Waiting, objection
 from talostack.policy.live import Shape
 from talostack.policy.node_plan import NodePlan
 from talostack.policy.plan import kubernetes_at_turn
-from talostack.spec.cluster import CONTROL_PLANE
+from talostack.spec.cluster import CONTROL_PLANE, pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.pools import METAL
 from talostack.spec.problems import Problem
@@ -28,7 +28,7 @@ _AT_ONCE = 16
 _PAUSE = 2
 
 
-def expectation(node: Node, address: str, contract: str, kubernetes: str, claimant: str | None) -> Expected:
+def expectation(node: Node, address: str, boot: Boot, contract: str, kubernetes: str, claimant: str | None) -> Expected:
     machine = node.machine
     assert machine
     selector = machine.install_disk_selector
@@ -42,6 +42,8 @@ def expectation(node: Node, address: str, contract: str, kubernetes: str, claima
         fingerprint=machine.cert_fingerprint,
         disk=machine.install_disk,
         selector=selector.model_dump(by_alias=True, exclude_none=True) if selector else None,
+        installer=boot.installer,
+        secure_boot=boot.secure_boot,
     )
 
 
@@ -91,7 +93,9 @@ class Metal(Source):
             if not (address := self._address(node)):
                 return None
             kubernetes = kubernetes_at_turn(review.plan, node.name)
-            expected = expectation(node, address, review.contract, kubernetes, self._claimant)
+            expected = expectation(
+                node, address, self.boots[node.pool_name], review.contract, kubernetes, self._claimant
+            )
             # Another resource may have made it moments ago.
             while isinstance(found := identify(review.session.talos, expected), Silent) and time.monotonic() < deadline:
                 say(f"waiting for {node.name} to answer at {address}")
@@ -105,7 +109,8 @@ class Metal(Source):
             if not (refusal := objection(expected, found)):
                 return self._about_adoption(node, expected, found)
             lenient = isinstance(found, Silent) and not strict
-            return Problem((*node.path, refusal.key), refusal.cause, refusal.fix, warning=lenient)
+            holder = pool_path(node.pool_name) if refusal.key == SECURE_BOOT else node.path
+            return Problem((*holder, refusal.key), refusal.cause, refusal.fix, warning=lenient)
 
         found, catalog = await asyncio.gather(
             asyncio.to_thread(in_parallel, look, fresh, _AT_ONCE), asyncio.to_thread(self._ask_factory, pools)

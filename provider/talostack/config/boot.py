@@ -64,14 +64,20 @@ class Boot:
     own_installer: str | None
     platform: str = "openstack"
     architecture: str = "amd64"
+    secure_boot: bool = False
 
     @property
     def installer(self) -> str:
         if not self.own_installer:
-            return f"{urlsplit(self.factory).netloc}/{self.platform}-installer/{self.schematic_id}:{self.version}"
+            kind = f"{self.platform}-installer" + "-secureboot" * self.secure_boot
+            return f"{urlsplit(self.factory).netloc}/{kind}/{self.schematic_id}:{self.version}"
         if re.search(r"@|:(?!v\d+\.\d+\.\d+$)[\w.-]+$", self.own_installer):
             return self.own_installer
         return with_tag(self.own_installer, self.version)
+
+    @property
+    def is_from_factory(self) -> bool:
+        return self.installer.startswith(f"{urlsplit(self.factory).netloc}/")
 
     @property
     def expected_schematic(self) -> str | None:
@@ -95,15 +101,15 @@ def pool_boot(spec: "ClusterSpec", pool: "Pool", default_factory: str | None) ->
     extensions = tuple(sorted({*talos.extensions, *pool.extensions, *[TAILSCALE] * bool(spec.tailscale)}))
     described = Schematic(extensions, (*talos.kernel_args, *pool.kernel_args))
     named = pool.schematic or talos.schematic
-    differs = pool.schematic or pool.kernel_args or set(pool.extensions) - set(talos.extensions)
     return Boot(
         version=spec.talos_version(pool),
         schematic_id=named or described.id,
         schematic=None if named else described,
         factory=talos.image_factory or default_factory or DEFAULT_FACTORY,
-        own_installer=pool.installer or (None if differs else talos.installer),
+        own_installer=spec.own_installer(pool),
         platform=pool.platform if pool.machines else CONTAINER if pool.pods else "openstack",
         architecture=pool.architecture,
+        secure_boot=bool(pool.secure_boot),
     )
 
 

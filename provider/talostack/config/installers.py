@@ -40,12 +40,13 @@ def pool_inputs(node: Installed, factory: str) -> dict[str, Any]:
     kind = named["kind"] if named and node.platform == "metal" else f"{node.platform}-installer"
     secure = "-secureboot" * bool(node.secure_boot or (named and named["secure"]))
     wanted = f"{named['host'] if named else default}/{kind}{secure}/{running}"
-    if wanted != f"{default}/{node.platform}-installer/{running}":
+    if wanted != f"{default}/{node.platform}-installer{'-secureboot' * node.secure_boot}/{running}":
         return {"installer": wanted}
+    firmware: dict[str, Any] = {"secureBoot": True} if node.secure_boot else {}
     official = tuple(sorted(f"siderolabs/{name}" for name in node.extensions))
     if Schematic(official).id == running != plain:
-        return {"extensions": list(official)}
-    return {} if running == plain else {"schematic": running}
+        return firmware | {"extensions": list(official)}
+    return firmware if running == plain else firmware | {"schematic": running}
 
 
 def caveat(node: Installed) -> str | None:

@@ -97,12 +97,14 @@ def restore_mark(config: Config) -> str | None:
 
 
 def with_restore_mark(config: Config, mark: str | None) -> Config:
+    return with_annotation(config, RESTORING, mark)
+
+
+def with_annotation(config: Config, name: str, text: str | None) -> Config:
     config = copy.deepcopy(config)
     machine = main(config)["machine"]
-    annotations = {
-        key: value for key, value in (machine.pop("nodeAnnotations", None) or {}).items() if key != RESTORING
-    }
-    if annotations := annotations | ({RESTORING: mark} if mark else {}):
+    annotations = {key: value for key, value in (machine.pop("nodeAnnotations", None) or {}).items() if key != name}
+    if annotations := annotations | ({name: text} if text else {}):
         machine["nodeAnnotations"] = annotations
     return config
 

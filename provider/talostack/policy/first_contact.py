@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from talostack.policy import secure_boot
 from talostack.policy.disks import Disk
 from talostack.spec import sizes, versions
 from talostack.spec.problems import Invalid
@@ -11,6 +12,8 @@ from talostack.spec.problems import Invalid
 # Talos checks the Kubernetes version of a config from this release on.
 _CHECKS_KUBERNETES = (1, 11)
 _TRANSPORTS = {"nvme": "nvme", "sd": "mmc"}
+
+SECURE_BOOT = "secureBoot"
 
 _LOST_STATE = "If you lost this cluster's state, run `talostack recover`"
 
@@ -26,6 +29,7 @@ class Waiting:
     fingerprint_matches: bool = True
     since: str = ""
     """When it booted."""
+    secure_boot: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,11 +66,14 @@ class Expected:
     selector: dict[str, str] | None = None
     own_address: str | None = None
     """Where `address` is a floating IP."""
+    installer: str = ""
+    """Empty for a server, whose disk has Talos already."""
+    secure_boot: bool = False
 
 
 class Objection(Invalid):
     def __init__(self, key: str, cause: str, fix: str) -> None:
-        """`key` is the machine's input that is at fault."""
+        """`key` is the input that is at fault: the machine's, or its pool's `secureBoot`."""
         super().__init__(cause, fix)
         self.key = key
 
@@ -89,7 +96,12 @@ def objection(expected: Expected, found: Finding) -> Objection | None:
             fix = "If you renamed or moved the component, give it an alias to what it was. " + _LOST_STATE
             return Objection("address", f"another stack or component manages the machine at {address}", fix)
         case Waiting():
-            return _identity(expected, found) or _version(expected, found) or _disk(expected, found.disks)
+            return (
+                _identity(expected, found)
+                or _version(expected, found)
+                or _disk(expected, found.disks)
+                or _firmware(expected, found)
+            )
     return None
 
 
@@ -115,6 +127,15 @@ def _version(expected: Expected, found: Waiting) -> Objection | None:
     else:
         return None
     return Objection("address", f"it booted Talos {found.version}, which {cause}", "Boot it from the declared version")
+
+
+def _firmware(expected: Expected, found: Waiting) -> Objection | None:
+    if refusal := secure_boot.refusal(expected.name, expected.installer, enforced=found.secure_boot):
+        return Objection(SECURE_BOOT, refusal.cause, refusal.fix)
+    if expected.secure_boot and not found.secure_boot:
+        fix = "Turn it on and boot a Secure Boot image, or put the machine in a pool without secureBoot"
+        return Objection(SECURE_BOOT, f"{expected.name} has Secure Boot off", fix)
+    return None
 
 
 def _disk(expected: Expected, disks: tuple[Disk, ...]) -> Objection | None:

@@ -134,6 +134,7 @@ class Machine:
     schematic: str | None
     config: Config
     stage: str = "running"
+    secure_boot: bool = False
 
 
 @dataclass(frozen=True)

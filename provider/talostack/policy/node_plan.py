@@ -6,6 +6,7 @@ from talostack.config import diff
 from talostack.config.machine import Config
 from talostack.policy.live import Cluster, KubeNode, Machine, Record, ServerFacts, Shape
 from talostack.policy.node_work import ConfigWork, Software, config_work, marking_patch
+from talostack.spec.problems import Path
 from talostack.spec.versions import Version
 
 REBUILD_FIELDS = ("disk", "zone", "generation", "architecture", "networks", "ephemeral")
@@ -35,6 +36,8 @@ class Wanted:
     """Its EPHEMERAL may go to the flavor's disk without a rebuild."""
     authorities: str = ""
     """See Record."""
+    pool: Path = ()
+    """Where its pool is declared."""
 
 
 @dataclass(frozen=True)

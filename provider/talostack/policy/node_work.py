@@ -1,12 +1,12 @@
 """What one node needs. The plan and the node's own step ask the same questions."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.config import diff, machine, naming, reboots
+from talostack.config import diff, kernel_args, machine, naming, reboots
 from talostack.config import labels as label_forms
-from talostack.config.boot import Schematic
+from talostack.config.boot import CONTAINER, Boot, Schematic
 from talostack.config.diff import Change
 from talostack.config.machine import Config
 from talostack.policy.image_limits import puts_limit_back
@@ -14,7 +14,7 @@ from talostack.policy.live import KubeNode, Machine, Record
 from talostack.spec.problems import Problem
 
 _PLAIN_SCHEMATIC = Schematic().id
-_QUIET = ("machine.install.image", f"machine.nodeLabels.{label_forms.NOT_BALANCED}")
+_QUIET = ("machine.install.image", kernel_args.MARK_PATH, f"machine.nodeLabels.{label_forms.NOT_BALANCED}")
 _MOST_NAMED = 5
 
 
@@ -26,6 +26,17 @@ class Software:
     installer: str
     in_container: bool = False
     """Then Talos cannot upgrade itself, and the machine source changes its image."""
+    kernel_args: list[str] = field(default_factory=list)
+    factory: str | None = None
+    """Whom to ask for the kernel arguments, if only the schematic's id is declared."""
+
+    @classmethod
+    def of(cls, boot: Boot) -> "Software":
+        schematic = boot.expected_schematic
+        software = cls(boot.version, schematic, boot.installer, boot.platform == CONTAINER)
+        if boot.schematic and boot.schematic.id == schematic:
+            return replace(software, kernel_args=list(boot.schematic.kernel_args))
+        return replace(software, factory=boot.factory) if schematic and boot.is_from_factory else software
 
     def runs_on(self, seen: Machine) -> bool:
         # An image that no factory built reports no schematic, and has no extensions of ours.
@@ -52,8 +63,9 @@ class ConfigWork:
 
 def config_work(wanted: Config, seen: Machine, record: Record | None, apply_mode: str) -> ConfigWork:
     config = naming.keeping_name(machine.keeping_versions(wanted, seen.config), seen.config)
-    changes, staged = diff.changes(seen.config, config), record and record.staged
-    reboot_for = tuple(reboots.needs_reboot(seen.config, config, seen.version)) if changes else ()
+    running, staged = kernel_args.removed(seen.config), record and record.staged
+    changes = (*diff.changes(running, config), *kernel_args.removal(seen.config))
+    reboot_for = tuple(reboots.needs_reboot(running, config, seen.version)) if changes else ()
     if not reboot_for:
         config = reboots.with_blanks_of(seen.config, config)
     way: str | None
@@ -69,7 +81,7 @@ def config_work(wanted: Config, seen: Machine, record: Record | None, apply_mode
     else:
         way = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
     new_disks_for = tuple(reboots.needs_new_disks(seen.config, config))
-    return ConfigWork(config, changes, reboot_for, way, new_disks_for, reboots.for_installer(seen.config, config))
+    return ConfigWork(config, changes, reboot_for, way, new_disks_for, reboots.for_installer(running, config))
 
 
 def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from talostack.policy import neighbours, rotation
+from talostack.policy import neighbours, rotation, secure_boot
 from talostack.policy.live import Cluster
 from talostack.policy.manifests import Sync, plan_sync
 from talostack.policy.node_plan import NodePlan, Wanted, plan_node
@@ -190,6 +190,11 @@ def _refusals(plan: Plan, goal: Goal, live: Cluster, held: str | None) -> Iterat
         if node.rebuilds and [member.name for member in live.members] == [node.name]:
             cause = f"{node.name} is the only etcd member, so a rebuild would lose the cluster"
             yield Problem(("controlPlane",), cause, "Raise the count to 3 first")
+        seen = live.machines.get(node.name)
+        # A rebuilt machine keeps its firmware, and would be refused only after its reset.
+        if seen and (node.name in plan.pulls or (node.rebuilds and wanted.shape.source == "metal")):
+            refusal = secure_boot.refusal(node.name, wanted.software.installer, enforced=seen.secure_boot)
+            yield from [refusal.at(*wanted.pool, "secureBoot")] if refusal else []
         boots = node.name not in live.names or node.rebuilds
         if boots and not versions.supports(wanted.software.version, running):
             cause = (

@@ -13,6 +13,7 @@ from talostack.spec.nodes import Node, declared_nodes
 from talostack.spec.parse import Declaration
 from talostack.spec.pod_checks import check_pods
 from talostack.spec.problems import Path, Problem, closest
+from talostack.spec.signing import is_signed
 from talostack.spec.source_checks import check_sources, source_paths
 
 MAX_HOST_NAME = 63
@@ -36,6 +37,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _overrides(spec, nodes),
         _labels(spec),
         _images(spec),
+        _secure_boot(spec),
         _settings(spec),
         _registries(spec),
         _backups(spec),
@@ -141,6 +143,26 @@ def _images(spec: ClusterSpec) -> Iterator[Problem]:
     if re.fullmatch(r"v\d+\.\d+\.\d+", tag) and tag != talos.version:
         cause = f"its tag {tag} is not talos.version, {talos.version}"
         yield Problem(("talos", "installer"), cause, "Leave the tag out, or match the two", (TALOS_VERSION,))
+
+
+def _secure_boot(spec: ClusterSpec) -> Iterator[Problem]:
+    for name, pool in spec.pools.items():
+        path, own = (*pool_path(name), "secureBoot"), spec.own_installer(pool)
+        related = (("talos", "installer"), (*pool_path(name), "installer"))
+        if pool.pods:
+            if pool.secure_boot:
+                yield Problem(path, "a container has no firmware", "Leave it out")
+        elif pool.secure_boot and own and is_signed(own) is False:
+            cause = f"the pool's installer {own} is not signed"
+            yield Problem(path, cause, "Name a signed one, or leave the installer out", related)
+        elif pool.secure_boot and pool.flavor and not spec.cloud.image.name:
+            cause, fix = "the image that Talostack uploads is not signed", "Name a signed one as openstack.image.name"
+            yield Problem(path, cause, fix, (("openstack", "image", "name"),))
+        elif pool.secure_boot is None and not own and is_signed(spec.talos.installer or ""):
+            # No guess is safe: the factory that builds the pool's image may sign with another key.
+            cause = "talos.installer is signed, but this pool has an image of its own, whose installer would not be"
+            fix = "Set it to true for the one that talos.imageFactory signs, or to false if Secure Boot is off"
+            yield Problem(path, cause, fix, related)
 
 
 def _settings(spec: ClusterSpec) -> Iterator[Problem]:

@@ -92,6 +92,11 @@ class ClusterSpec(Model):
     def talos_version(self, pool: Pool) -> str:
         return pool.talos_version or self.talos.version
 
+    def own_installer(self, pool: Pool) -> str | None:
+        """The cluster's is not for a pool that needs another image."""
+        differs = pool.schematic or pool.kernel_args or set(pool.extensions) - set(self.talos.extensions)
+        return pool.installer or (None if differs else self.talos.installer)
+
     @property
     def talos_versions(self) -> list[str]:
         """Those that the pools run, oldest first."""

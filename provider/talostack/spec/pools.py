@@ -59,6 +59,9 @@ class Pool(Model):
     """A schematic id, in place of the cluster's schematic, extensions and kernel arguments."""
     installer: fields.ImageReference | None = None
     """Your own installer image for this pool. Without a tag it gets the pool's Talos version."""
+    secure_boot: fields.Flag | None = None
+    """Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for
+    servers that boot a signed `openstack.image.name`."""
     labels: Labels = Field(default={})
     """Node labels. They win over the cluster's."""
     taints: Taints = Field(default={})

@@ -110,5 +110,10 @@ def limits_image_age(kubernetes: str) -> bool:
     return series(kubernetes) >= (1, 30)
 
 
+def upgrade_passes_kernel_args(talos: str) -> bool:
+    """Whether a node on this version hands `extraKernelArgs` to the installer."""
+    return series(talos) < (1, 13)
+
+
 def has_hostname_document(contract: str) -> bool:
     return series(contract) >= (1, 12)

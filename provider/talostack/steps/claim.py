@@ -11,7 +11,8 @@ from talostack.config.machine import Config
 from talostack.errors import TalostackError
 from talostack.policy.diagnosis import Contact
 from talostack.policy.first_contact import Expected, Finding, Foreign, Ours, Silent, Waiting, objection
-from talostack.steps import leave
+from talostack.spec import documents
+from talostack.steps import installing, leave
 from talostack.steps.session import Session
 from talostack.steps.tasks import Claimed, ClaimTask, Target
 from talostack.steps.waiting import NotYet, going_down
@@ -66,8 +67,10 @@ def claim(session: Session, task: ClaimTask, earlier: Claimed | None) -> Claimed
                 f"The machine at {expected.address} is not the one that was {expected.name}, and is not touched. "
                 "If it is to take that one's place, raise its generation in nodeOverrides."
             )
+        assert task.software
+        config = documents.dump(installing.with_kernel_args(session, documents.load(task.config), task.software, None))
         session.say(f"giving {expected.name} its config")
-        MaintenanceMode(session.talos.talosctl, expected.address, expected.fingerprint).apply(task.config)
+        MaintenanceMode(session.talos.talosctl, expected.address, expected.fingerprint).apply(config)
         return Claimed(found.uuid)
 
     return session.until(f"{expected.name} to take its config", attempt)

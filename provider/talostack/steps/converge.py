@@ -9,7 +9,7 @@ from talostack.policy.diagnosis import console
 from talostack.policy.live import KubeNode, Machine, Record
 from talostack.policy.node_work import ConfigWork, config_work, marking_patch
 from talostack.spec import documents, versions
-from talostack.steps import disks, health, leave, maintenance
+from talostack.steps import disks, health, installing, leave, maintenance
 from talostack.steps.configure import (
     Rejected,
     apply_or_undo,
@@ -90,8 +90,8 @@ def _disrupt(
         health.wait_until_serving(session, target)
     maintenance.take_out(session, target, patience=None if joined else session.deadlines.node)
     with maintenance.given_back_on_failure(session, target):
-        if upgrades and work.for_installer:
-            send_config(session, target, work.for_installer, "no-reboot")
+        if upgrades and installing.prepare_upgrade(session, target, task.software, work.for_installer):
+            work = dataclasses.replace(work, way=work.way or "stage")
         # Staged even if it needs no reboot, so that no service restarts just before the node does.
         _send(
             session,

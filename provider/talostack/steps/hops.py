@@ -12,7 +12,7 @@ from talostack.policy import safety
 from talostack.policy.live import Machine
 from talostack.policy.node_work import Software
 from talostack.spec.versions import Version
-from talostack.steps import health, image_age, maintenance, manifests, pacing
+from talostack.steps import health, image_age, installing, maintenance, manifests, pacing
 from talostack.steps.configure import note_staged, read_machine, send_config
 from talostack.steps.restart import restart
 from talostack.steps.session import Session
@@ -51,7 +51,11 @@ def walk(session: Session, task: HopsTask) -> Progress:
 
 def _stop(task: HopsTask, name: str, version: str) -> Software:
     final = task.software[name]
-    return final if version == final.version else Software(version, final.schematic, with_tag(final.installer, version))
+    return (
+        final
+        if version == final.version
+        else replace(final, version=version, installer=with_tag(final.installer, version))
+    )
 
 
 def _pull(session: Session, task: HopsTask, pulls: Sequence[tuple[str, str]]) -> None:
@@ -80,8 +84,11 @@ def _machine(session: Session, target: Target) -> Machine:
 def _move_talos(session: Session, task: HopsTask, stops: Mapping[str, str]) -> None:
     def upgrade(target: Target) -> None:
         if _machine(session, target).version != stops[target.name]:
+            software = _stop(task, target.name, stops[target.name])
             maintenance.take_out(session, target)
-            restart(session, target, _stop(task, target.name, stops[target.name]))
+            with maintenance.given_back_on_failure(session, target):
+                installing.prepare_upgrade(session, target, software)
+            restart(session, target, software)
             maintenance.give_back(session, target)
 
     pacing.disrupt_in_turn(session, task.pacing, [target for target in task.targets if target.name in stops], upgrade)

@@ -6,7 +6,7 @@ from talostack.errors import TalostackError
 from talostack.policy.diagnosis import console
 from talostack.policy.live import Machine
 from talostack.policy.node_work import Software
-from talostack.steps import health, maintenance
+from talostack.steps import health, installing, maintenance
 from talostack.steps.configure import read_machine
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
@@ -37,6 +37,12 @@ def restart(session: Session, target: Target, software: Software | None, staged:
         )
     if target.control_plane:
         health.wait_for_static_pods(session, target, seen.config)
+    if software and (missing := installing.missing_kernel_args(session, target, software, seen.config)):
+        maintenance.give_back(session, target)
+        raise TalostackError(
+            f"{name} runs Talos {seen.version}, but without the kernel arguments {', '.join(missing)}. "
+            "Take extraKernelArgs and grubUseUKICmdline out of its patches with its next upgrade, which then sets them."
+        )
     return seen
 
 

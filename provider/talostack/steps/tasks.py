@@ -170,6 +170,7 @@ class ClaimTask:
     expected: Expected
     control_plane: bool
     config: str
+    software: Software | None = None
 
 
 @dataclass(frozen=True)
@@ -284,6 +285,8 @@ def stub(task: BootstrapTask | ClaimTask | NodeTask, ticket: str) -> str:
     if isinstance(task, NodeTask):
         nothing = Software("", None, "")
         task = NodeTask(task.access, task.target, task.server, Shape(), nothing, "", {}, {}, [], "", False)
+    elif isinstance(task, ClaimTask):
+        task = dataclasses.replace(task, software=None, expected=dataclasses.replace(task.expected, installer=""))
     kept = _sparse(dataclasses.replace(task, config=""))
     return json.dumps({"format": FORMAT, "ticket": ticket, **kept}, separators=(",", ":"), sort_keys=True)
 

@@ -138,6 +138,14 @@ def factory(kind, schematic, host="factory.talos.dev"):
         ),
         (
             Installed(f"{STOCK}:v1.9.0", PLAIN, (), "metal", secure_boot=True),
+            {"secureBoot": True},
+        ),
+        (
+            Installed(factory("metal-installer-secureboot", ISCSI), ISCSI, ("iscsi-tools",), "metal", secure_boot=True),
+            {"secureBoot": True, "extensions": ["siderolabs/iscsi-tools"]},
+        ),
+        (
+            Installed(factory("metal-installer-secureboot", PLAIN), PLAIN, (), "metal"),
             {"installer": factory("metal-installer-secureboot", PLAIN)},
         ),
         (Installed("registry.example/own:v1.9.0", None, ("zfs",), "metal"), {"installer": "registry.example/own"}),

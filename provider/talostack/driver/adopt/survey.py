@@ -141,7 +141,6 @@ def _read(talos: Talos, node: KubeNode) -> Found | str:
         seen = talos.machine(node.address)
         (platform,) = (each["platform"] for each in talos.get(node.address, "platformmetadata"))
         names = [each["metadata"]["name"] for each in talos.get(node.address, "extensions")]
-        secure_boot = any(each.get("secureBoot") for each in talos.get(node.address, "securitystate"))
         # From Talos 1.10, the one on its disk is listed too.
         configs = talos.get(node.address, "machineconfig")
     except TalosError as error:
@@ -150,7 +149,7 @@ def _read(talos: Talos, node: KubeNode) -> Found | str:
         return "it runs in a container, which Talos cannot upgrade"
     image = dig(machine.main(seen.config), "machine", "install", "image") or ""
     installed = Installed(
-        image, seen.schematic, tuple(n for n in names if n not in _NO_EXTENSIONS), platform, secure_boot
+        image, seen.schematic, tuple(n for n in names if n not in _NO_EXTENSIONS), platform, seen.secure_boot
     )
     staged = any(diff.changes(seen.config, documents.load(text)) for text in configs)
     # Talos labels a control plane's Node only some time after it has registered.

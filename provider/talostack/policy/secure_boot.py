@@ -1,0 +1,11 @@
+"""Whether a machine's firmware would start what an installer leaves. The installer itself does not check that."""
+
+from talostack.spec.problems import Invalid
+from talostack.spec.signing import is_signed
+
+
+def refusal(name: str, installer: str, *, enforced: bool) -> Invalid | None:
+    if not enforced or is_signed(installer) is not False:
+        return None
+    cause = f"{name} has Secure Boot on, and would not start again after the unsigned {installer}"
+    return Invalid(cause, "Set secureBoot: true on its pool, or give the pool a signed installer")

@@ -1,0 +1,13 @@
+"""What an installer's name tells about Secure Boot."""
+
+import re
+
+_FROM_FACTORY = re.compile(r".+/([\w-]+-)?installer(?P<signed>-secureboot)?/[0-9a-f]{64}([:@].*)?")
+_STOCK = re.compile(r"ghcr\.io/siderolabs/installer([:@].*)?")
+
+
+def is_signed(installer: str) -> bool | None:
+    """None for a build of the user's own."""
+    if match := _FROM_FACTORY.fullmatch(installer):
+        return bool(match["signed"])
+    return False if _STOCK.fullmatch(installer) else None
