@@ -82,6 +82,7 @@ export class WorkerPool extends pulumi.ComponentResource {
             resourceInputs["pods"] = args?.pods;
             resourceInputs["rollout"] = args?.rollout;
             resourceInputs["schematic"] = args?.schematic;
+            resourceInputs["secureBoot"] = args?.secureBoot;
             resourceInputs["tailscale"] = args?.tailscale;
             resourceInputs["taints"] = args?.taints;
             resourceInputs["talos"] = args?.talos;
@@ -207,6 +208,10 @@ export interface WorkerPoolArgs {
      * A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
      */
     schematic?: pulumi.Input<string | undefined>;
+    /**
+     * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+     */
+    secureBoot?: pulumi.Input<boolean | undefined>;
     /**
      * Every node joins a Tailscale or Headscale network, under its own name.
      */

@@ -2010,6 +2010,8 @@ type ControlPlane struct {
 	Pods *Pods `pulumi:"pods"`
 	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
 	Schematic *string `pulumi:"schematic"`
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	SecureBoot *bool `pulumi:"secureBoot"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
 	Taints map[string]string `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
@@ -2075,6 +2077,8 @@ type ControlPlaneArgs struct {
 	Pods PodsPtrInput `pulumi:"pods"`
 	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
 	Schematic pulumi.StringPtrInput `pulumi:"schematic"`
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	SecureBoot pulumi.BoolPtrInput `pulumi:"secureBoot"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
 	Taints pulumi.StringMapInput `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
@@ -2212,6 +2216,11 @@ func (o ControlPlaneOutput) Pods() PodsPtrOutput {
 // A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
 func (o ControlPlaneOutput) Schematic() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.Schematic }).(pulumi.StringPtrOutput)
+}
+
+// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+func (o ControlPlaneOutput) SecureBoot() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v ControlPlane) *bool { return v.SecureBoot }).(pulumi.BoolPtrOutput)
 }
 
 // Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
@@ -5182,6 +5191,8 @@ type Pool struct {
 	Pods *Pods `pulumi:"pods"`
 	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
 	Schematic *string `pulumi:"schematic"`
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	SecureBoot *bool `pulumi:"secureBoot"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
 	Taints map[string]string `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
@@ -5241,6 +5252,8 @@ type PoolArgs struct {
 	Pods PodsPtrInput `pulumi:"pods"`
 	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
 	Schematic pulumi.StringPtrInput `pulumi:"schematic"`
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	SecureBoot pulumi.BoolPtrInput `pulumi:"secureBoot"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
 	Taints pulumi.StringMapInput `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
@@ -5394,6 +5407,11 @@ func (o PoolOutput) Pods() PodsPtrOutput {
 // A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
 func (o PoolOutput) Schematic() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pool) *string { return v.Schematic }).(pulumi.StringPtrOutput)
+}
+
+// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+func (o PoolOutput) SecureBoot() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v Pool) *bool { return v.SecureBoot }).(pulumi.BoolPtrOutput)
 }
 
 // Node taints, as key to `VALUE:EFFECT` or `EFFECT`.

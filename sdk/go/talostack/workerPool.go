@@ -104,6 +104,8 @@ type workerPoolArgs struct {
 	Rollout *Rollout `pulumi:"rollout"`
 	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
 	Schematic *string `pulumi:"schematic"`
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	SecureBoot *bool `pulumi:"secureBoot"`
 	// Every node joins a Tailscale or Headscale network, under its own name.
 	Tailscale *Tailscale `pulumi:"tailscale"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
@@ -170,6 +172,8 @@ type WorkerPoolArgs struct {
 	Rollout RolloutPtrInput
 	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
 	Schematic pulumi.StringPtrInput
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	SecureBoot pulumi.BoolPtrInput
 	// Every node joins a Tailscale or Headscale network, under its own name.
 	Tailscale TailscalePtrInput
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.

@@ -314,6 +314,10 @@ export interface ControlPlaneArgs {
      */
     schematic?: pulumi.Input<string | undefined>;
     /**
+     * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+     */
+    secureBoot?: pulumi.Input<boolean | undefined>;
+    /**
      * Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
      */
     taints?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
@@ -823,6 +827,10 @@ export interface PoolArgs {
      * A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
      */
     schematic?: pulumi.Input<string | undefined>;
+    /**
+     * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+     */
+    secureBoot?: pulumi.Input<boolean | undefined>;
     /**
      * Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
      */

@@ -1134,6 +1134,10 @@ class ControlPlaneArgsDict(TypedDict):
     """
     A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
     """
+    secure_boot: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+    """
     taints: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
     Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
@@ -1178,6 +1182,7 @@ class ControlPlaneArgs:
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
+                 secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos_version: pulumi.Input[Optional[_builtins.str]] = None,
                  user_data: pulumi.Input[Optional[_builtins.bool]] = None,
@@ -1206,6 +1211,7 @@ class ControlPlaneArgs:
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
         :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
         :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
         :param pulumi.Input[_builtins.bool] user_data: Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
@@ -1252,6 +1258,8 @@ class ControlPlaneArgs:
             pulumi.set(__self__, "pods", pods)
         if schematic is not None:
             pulumi.set(__self__, "schematic", schematic)
+        if secure_boot is not None:
+            pulumi.set(__self__, "secure_boot", secure_boot)
         if taints is not None:
             pulumi.set(__self__, "taints", taints)
         if talos_version is not None:
@@ -1502,6 +1510,18 @@ class ControlPlaneArgs:
     @schematic.setter
     def schematic(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "schematic", value)
+
+    @_builtins.property
+    @pulumi.getter(name="secureBoot")
+    def secure_boot(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        """
+        return pulumi.get(self, "secure_boot")
+
+    @secure_boot.setter
+    def secure_boot(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "secure_boot", value)
 
     @_builtins.property
     @pulumi.getter
@@ -3422,6 +3442,10 @@ class PoolArgsDict(TypedDict):
     """
     A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
     """
+    secure_boot: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+    """
     taints: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
     Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
@@ -3457,6 +3481,7 @@ class PoolArgs:
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
+                 secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos_version: pulumi.Input[Optional[_builtins.str]] = None,
                  zones: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
@@ -3482,6 +3507,7 @@ class PoolArgs:
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
         :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
         :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, taken in turn. By default Nova chooses.
@@ -3524,6 +3550,8 @@ class PoolArgs:
             pulumi.set(__self__, "pods", pods)
         if schematic is not None:
             pulumi.set(__self__, "schematic", schematic)
+        if secure_boot is not None:
+            pulumi.set(__self__, "secure_boot", secure_boot)
         if taints is not None:
             pulumi.set(__self__, "taints", taints)
         if talos_version is not None:
@@ -3758,6 +3786,18 @@ class PoolArgs:
     @schematic.setter
     def schematic(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "schematic", value)
+
+    @_builtins.property
+    @pulumi.getter(name="secureBoot")
+    def secure_boot(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        """
+        return pulumi.get(self, "secure_boot")
+
+    @secure_boot.setter
+    def secure_boot(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "secure_boot", value)
 
     @_builtins.property
     @pulumi.getter

@@ -47,6 +47,7 @@ class WorkerPoolArgs:
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
                  rollout: pulumi.Input[Optional['RolloutArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
+                 secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
                  tailscale: pulumi.Input[Optional['TailscaleArgs']] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos_version: pulumi.Input[Optional[_builtins.str]] = None,
@@ -81,6 +82,7 @@ class WorkerPoolArgs:
         :param pulumi.Input['PodsArgs'] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
         :param pulumi.Input['RolloutArgs'] rollout: How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
         :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
         :param pulumi.Input['TailscaleArgs'] tailscale: Every node joins a Tailscale or Headscale network, under its own name.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
         :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
@@ -136,6 +138,8 @@ class WorkerPoolArgs:
             pulumi.set(__self__, "rollout", rollout)
         if schematic is not None:
             pulumi.set(__self__, "schematic", schematic)
+        if secure_boot is not None:
+            pulumi.set(__self__, "secure_boot", secure_boot)
         if tailscale is not None:
             pulumi.set(__self__, "tailscale", tailscale)
         if taints is not None:
@@ -460,6 +464,18 @@ class WorkerPoolArgs:
         pulumi.set(self, "schematic", value)
 
     @_builtins.property
+    @pulumi.getter(name="secureBoot")
+    def secure_boot(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        """
+        return pulumi.get(self, "secure_boot")
+
+    @secure_boot.setter
+    def secure_boot(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "secure_boot", value)
+
+    @_builtins.property
     @pulumi.getter
     def tailscale(self) -> pulumi.Input[Optional['TailscaleArgs']]:
         """
@@ -551,6 +567,7 @@ class WorkerPool(pulumi.ComponentResource):
                  pods: pulumi.Input[Optional[Union['PodsArgs', 'PodsArgsDict']]] = None,
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
+                 secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
                  tailscale: pulumi.Input[Optional[Union['TailscaleArgs', 'TailscaleArgsDict']]] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos: pulumi.Input[Optional[Union['TalosArgs', 'TalosArgsDict']]] = None,
@@ -589,6 +606,7 @@ class WorkerPool(pulumi.ComponentResource):
         :param pulumi.Input[Union['PodsArgs', 'PodsArgsDict']] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
         :param pulumi.Input[Union['RolloutArgs', 'RolloutArgsDict']] rollout: How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
         :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
         :param pulumi.Input[Union['TailscaleArgs', 'TailscaleArgsDict']] tailscale: Every node joins a Tailscale or Headscale network, under its own name.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
         :param pulumi.Input[Union['TalosArgs', 'TalosArgsDict']] talos: As for a cluster. The factory, name servers, time, CAs, proxy and mirrors default to the cluster's.
@@ -646,6 +664,7 @@ class WorkerPool(pulumi.ComponentResource):
                  pods: pulumi.Input[Optional[Union['PodsArgs', 'PodsArgsDict']]] = None,
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
+                 secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
                  tailscale: pulumi.Input[Optional[Union['TailscaleArgs', 'TailscaleArgsDict']]] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos: pulumi.Input[Optional[Union['TalosArgs', 'TalosArgsDict']]] = None,
@@ -692,6 +711,7 @@ class WorkerPool(pulumi.ComponentResource):
             __props__.__dict__["pods"] = pods
             __props__.__dict__["rollout"] = rollout
             __props__.__dict__["schematic"] = schematic
+            __props__.__dict__["secure_boot"] = secure_boot
             __props__.__dict__["tailscale"] = tailscale
             __props__.__dict__["taints"] = taints
             if talos is None and not opts.urn:
