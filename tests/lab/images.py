@@ -42,7 +42,7 @@ def read_image(data: bytes) -> BootImage | None:
         fields = json.loads(data[SECTOR + len(MAGIC) :].rstrip(b"\0"))
     except ValueError:
         return None
-    return BootImage(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
+    return BootImage(**fields | {key: tuple(fields[key]) for key in ("extensions", "kernel_args")})
 
 
 def installer_image(run_dir: Path, reference: str, architecture: str = "amd64") -> BootImage | None:
