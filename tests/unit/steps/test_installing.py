@@ -14,10 +14,10 @@ from talostack.config import kernel_args, machine
 from talostack.config.boot import Schematic
 from talostack.errors import TalostackError
 from talostack.policy.live import Machine
-from talostack.policy.node_work import Software, config_work
+from talostack.policy.node_work import ConfigWork, Software, config_work
 from talostack.preflight import boots
 from talostack.spec import documents
-from talostack.steps import installing, restart
+from talostack.steps import converge, installing, restart
 from talostack.steps.tasks import Target
 from unit.declarations import declare, merged
 
@@ -122,6 +122,17 @@ def test_the_factory_tells_the_arguments_of_an_id_and_its_silence_stops_no_upgra
     web.pages[f"/schematics/{SCHEMATIC.id}"] = SCHEMATIC.document.encode()
     installing.prepare_upgrade(node, TARGET, wanted)
     assert install_of(node)["extraKernelArgs"] == ARGUMENTS
+
+
+def test_a_config_that_was_staged_earlier_is_staged_again_behind_the_installers(monkeypatch):
+    node, modes = Node(installing_with()), []
+    monkeypatch.setattr(node, "apply", lambda _, __, mode: modes.append(mode))
+    monkeypatch.setattr(converge.maintenance, "take_out", lambda *_, **__: None)
+    for name in ("_check_hop", "restart", "_after_restart"):
+        monkeypatch.setattr(converge, name, lambda *_: None)
+    task, work = SimpleNamespace(target=TARGET, software=software()), ConfigWork(config(udev="2"), way=None)
+    converge._disrupt(node, task, node.seen, work, upgrades=True, moves=False, joined=True)
+    assert modes == ["no-reboot", "staged"]
 
 
 def test_an_upgrade_that_loses_an_argument_fails_by_its_name_alone(monkeypatch):
