@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talosctl import TalosError
-from talostack.config import late_failures, machine, redact, stand_ins
+from talostack.config import harms, late_failures, machine, overrides, redact, stand_ins, vocabulary
+from talostack.config.flaws import Flaw
 from talostack.config.machine import Config
 from talostack.config.patches import Patch, read_patches, too_heavy
+from talostack.config.settings import settings_patch, wiring_patch
 from talostack.rendering import Group, Renderer, Seat, groups_of
-from talostack.spec import documents
+from talostack.spec import documents, versions
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node, with_floating_ip
 from talostack.spec.parse import Declaration
@@ -20,6 +22,7 @@ from talostack.spec.problems import Invalid, Path, Problem
 _PATCH_FIX = "Correct the patch; Talos's configuration reference lists the keys"
 _MODES = {OPENSTACK: "cloud", METAL: "metal", PODS: "container"}
 _IDENTITY: tuple[Path, ...] = (("name",), ("talos", "secretsBundle"))
+_KUBERNETES: Path = ("kubernetes", "version")
 
 
 class Rehearsal:
@@ -29,11 +32,13 @@ class Rehearsal:
         self._bundle = spec.talos.secrets_bundle or stand_ins.bundle(datetime.now(UTC))
         self._site = stand_ins.site(spec)
         self._exposed = {node.name for node in with_floating_ip(spec, list(nodes))}
+        self._patches, self._unreadable = read_patches(spec)
+        doubtful = (*declaration.unknown, *declaration.stand_ins)
+        self._has_every_patch = not (self._unreadable or any({"configPatches", "config"} & {*p} for p in doubtful))
 
     def run(self) -> tuple[dict[str, Config], list[Problem]]:
-        patches, unreadable = read_patches(self._declaration.spec)
-        problems = {problem.path: problem for problem in unreadable}
-        groups = groups_of(self._nodes, patches)
+        problems = {problem.path: problem for problem in self._unreadable}
+        groups = groups_of(self._nodes, self._patches)
         bases: dict[str, Config] = {}
         for group, (base, found) in zip(groups, in_parallel(self._try, groups), strict=True):
             bases |= {node.name: base for node in group.nodes if base}
@@ -57,7 +62,22 @@ class Rehearsal:
             return None, list(self._culprits(group))
         except Invalid as invalid:
             return None, self._declaration.sound([replace(invalid.at(*group.patches[0].path), related=_IDENTITY)])
-        return base, list(self._too_large(group, base))
+        harmful = (harms.blame(flaw, group.nodes[0], group.patches) for flaw in self._flaws(group, base))
+        sound = self._declaration.sound(replace(problem, related=(_KUBERNETES,)) for problem in harmful)
+        return base, [*sound, *self._too_large(group, base)]
+
+    def _flaws(self, group: Group, base: Config) -> Iterator[Flaw]:
+        spec, node = self._declaration.spec, group.nodes[0]
+        # A contract that is too new is refused as such.
+        if versions.series(self._renderer.contract) <= versions.series(talos := spec.talos_version(node.pool)):
+            yield from vocabulary.flaws(talos, base)
+        adopted, is_own = harms.is_adopted(spec, node), any(patch.is_whole for patch in group.patches)
+        # Adoption takes the settings from one node, and writes patches for those that differ.
+        settings = [] if adopted or is_own else settings_patch(spec, node, self._site)
+        yield from overrides.undone([*settings, *wiring_patch(spec, node, self._site)], base)
+        if not adopted:
+            yield from harms.of_settings(base, spec, node)
+            yield from harms.of_network(base, spec, group.nodes) if self._has_every_patch else ()
 
     def _checked(self, group: Group) -> Config:
         renderer, node = self._renderer, group.nodes[0]
@@ -96,6 +116,8 @@ class Rehearsal:
         yield from self._too_large(good, base)
 
     def _blame(self, patch: Patch, node: Node, reason: str) -> Problem:
+        for flaw in vocabulary.flaws(self._declaration.spec.talos_version(node.pool), documents.load(patch.text)):
+            return harms.blame(flaw, node, [patch])
         if self._declaration.is_secret(patch.path):
             reason = redact.conceal(reason, patch.values)
         fix = "Delete only a document that an earlier patch adds" if patch.deletes_document else _PATCH_FIX

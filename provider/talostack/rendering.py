@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talosctl import Talosctl, TalosError
-from talostack.config import adopted, machine, metal, own_config, pods, tailnet
+from talostack.config import adopted, api_server, machine, merging, metal, own_config, pinned_images, pods, tailnet
 from talostack.config.boot import Boot
 from talostack.config.machine import Config
 from talostack.config.patches import Patch, patches_for, read_patches
@@ -54,15 +54,15 @@ class Renderer:
         texts, settings = [patch.text for patch in patches if patch is not own], settings_patch(spec, node, site)
         if own is None:
             ours = [documents.dump(each) for each in (settings, wiring_patch(spec, node, site))]
-            config = self._generate(node, bundle, site, [*ours, *texts])
+            config = self._generate(node, bundle, site, merging.losing_nothing([*ours, *texts]))
         else:
             generated = self._generate(node, bundle, site, [documents.dump(settings)])
             config = own_config.grafted(documents.load(own.text), generated)
             wiring = wiring_patch(spec, node, site, announce=not machine.announces(config, site.api_vip))
-            texts = [documents.dump(wiring), *texts]
+            _, *texts = merging.losing_nothing([own.text, documents.dump(wiring), *texts])
             config = _parsed(self.talosctl.patch(documents.dump(config), texts, self.secrets_with(bundle)))
         config = adopted.with_older_key(config, bundle) if spec.adoption else config
-        return machine.at_version(config, spec.kubernetes.version)
+        return pinned_images.others_at(api_server.exempting_once(config), spec.kubernetes.version)
 
     def _generate(self, node: Node, bundle: str, site: Site, patches: Sequence[str]) -> Config:
         text = self.talosctl.gen_config(

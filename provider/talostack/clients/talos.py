@@ -150,18 +150,21 @@ class Talos:
         wipe = ["--system-labels-to-wipe", ",".join(volumes)]
         self.call(node, "reset", "--graceful=false", "--reboot", "--wait=false", *wipe, timeout=SLOW).checked()
 
-    def pull(self, node: str, image: str, timeout: float) -> None:
-        self.call(node, "image", "pull", "--namespace", "system", image, timeout=timeout).checked()
+    def pull(self, node: str, image: str, timeout: float, namespace: str = "system") -> None:
+        self.call(node, "image", "pull", "--namespace", namespace, image, timeout=timeout).checked()
 
     def upgrade(self, node: str, installer: str, timeout: float) -> None:
         """Only starts it. talosctl's own wait exits with 0 after a rollback, so the caller reads the result."""
         own_drain = ["--drain=false"] * versions.drains_on_upgrade(self.talosctl.version)
         self.call(node, "upgrade", "--image", installer, "--wait=false", *own_drain, timeout=timeout).checked()
 
-    def upgrade_kubernetes(self, node: str, config: Config, path: tuple[str, str], url: str, timeout: float) -> None:
+    def upgrade_kubernetes(
+        self, node: str, config: Config, path: tuple[str, str], url: str, timeout: float, *, only_check: bool = False
+    ) -> None:
         """Its output is dropped, as it prints the diffs of manifests, Secrets among them."""
         arguments = ["upgrade-k8s", "--from", path[0], "--to", path[1], "--endpoint", url, "--upgrade-kubelet=false"]
         arguments += ["--with-docs=false", "--with-examples=false"]
+        arguments += ["--dry-run", "--pre-pull-images=false"] * only_check
         arguments += ["--manifests-no-prune"] * versions.drains_on_upgrade(self.talosctl.version)
         for name, part in {"kubelet": machine.KUBELET, **machine.CONTROL_PLANE_PARTS}.items():
             if image := machine.image(config, part):

@@ -150,9 +150,8 @@ async def _build(
         blocked = {each.node for each in refused}
         work = plan = losses.held_back(plan, planning.plan_for(blueprint, live, losses.HELD), live, blocked)
         _report(cluster, declaration, (each for each in work.problems if not each.warning))
-    review = Review(
-        work, live, pins.newborn, offline.renderer.contract, Session(blueprint.any_access(), lambda _: None)
-    )
+    session = Session(blueprint.any_access(), lambda _: None)
+    review = Review(work, live, pins.newborn, offline.renderer.contract, session, offline.configs)
     _report(cluster, declaration, await sources.review(review))
     if findings := await sources.findings():
         reporting.publish(cluster, blueprint, plan, live, lost, findings)

@@ -21,6 +21,7 @@ from talostack.components.guards import Guards
 from talostack.components.machines import Server
 from talostack.components.run_guard import RunGuard
 from talostack.components.values import known, made, status_line
+from talostack.config import pinned_images
 from talostack.errors import TalostackError
 from talostack.policy import backups, declared_losses, renewal, report, restore
 from talostack.policy import disks as disk_policy
@@ -193,11 +194,10 @@ class Graph:
 
         async def one(name: str) -> None:
             plan, talos = self._nodes[name], blueprint.wanted[name].software.version
-            if (
-                self.live
-                and (plan.rebuilds or name not in self.live.names)
-                and not versions.supports(talos, self._kubernetes)
-            ):
+            config = blueprint.configs.get(name)
+            unpinned = config and pinned_images.not_for(config, self._kubernetes)
+            boots = self.live and (plan.rebuilds or name not in self.live.names)
+            if boots and (unpinned or not versions.supports(talos, self._kubernetes)):
                 raise TalostackError(f"{name} cannot join until the upgrade, which was held up, has ended.")
             node, user_data = blueprint.nodes[name], blueprint.user_data(name, self._kubernetes)
             self.servers[name] = await blueprint.sources.of(node).server(node, plan, user_data, self._guards)
@@ -278,7 +278,8 @@ class Graph:
         task, targets = None, self._targets(names)
         if self._access and targets is not None:
             software = {name: wanted[name].software for name in names}
-            task = tasks.HopsTask(self._access, self.blueprint.pacing, targets, software, list(hops), pulls, due)
+            pins = {name: pinned_images.of(config) for name in names if (config := wanted[name].config)}
+            task = tasks.HopsTask(self._access, self.blueprint.pacing, targets, software, list(hops), pulls, due, pins)
         words = ", ".join([*["pull the installers"] * bool(pulls), *report.hop_words(hops), *["manifests"] * bool(due)])
         step = await self._cluster_step(title, "walk", task, words)
         if not words:

@@ -1,7 +1,7 @@
 """The seam between a machine source and everything after it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -12,6 +12,7 @@ from pulumi import Output
 from talostack.components.guards import Guards
 from talostack.components.saved_state import SavedState
 from talostack.config.boot import Boot
+from talostack.config.machine import Config
 from talostack.config.site import Site
 from talostack.policy.live import Cluster, Shape
 from talostack.policy.node_plan import NodePlan
@@ -61,6 +62,8 @@ class Review:
     contract: str
     session: Session
     """In the preview of a new cluster, no node accepts its credentials."""
+    configs: Mapping[str, Config]
+    """With stand-ins for secrets and addresses."""
 
 
 @dataclass(repr=False)

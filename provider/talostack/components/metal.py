@@ -14,7 +14,7 @@ from talostack.components.machines import Placement, Review, Server, Source
 from talostack.components.values import known, status_line
 from talostack.config.boot import Boot, Schematic
 from talostack.config.site import Site, declared_site
-from talostack.policy.first_contact import SECURE_BOOT, Expected, Finding, Ours, Silent, Waiting, objection
+from talostack.policy.first_contact import SECURE_BOOT, Expected, Finding, Ours, Silent, Waiting, objection, too_old_for
 from talostack.policy.live import Shape
 from talostack.policy.node_plan import NodePlan
 from talostack.policy.plan import kubernetes_at_turn
@@ -106,7 +106,7 @@ class Metal(Source):
                 cause = "the reset will give the machine a new certificate, which this cannot match"
                 fix = "Leave it out, or remove the machine in one `pulumi up` and add it in the next"
                 return Problem((*node.path, "certFingerprint"), cause, fix)
-            if not (refusal := objection(expected, found)):
+            if not (refusal := objection(expected, found) or too_old_for(review.configs.get(node.name, []), found)):
                 return self._about_adoption(node, expected, found)
             lenient = isinstance(found, Silent) and not strict
             holder = pool_path(node.pool_name) if refusal.key == SECURE_BOOT else node.path

@@ -1,12 +1,14 @@
 """The plan for what a look has seen: before the work, to show and run it, and after, to tell what is left."""
 
+from dataclasses import replace
+
 import pulumi
 
 from talostack.components import looking, outputs
 from talostack.components.blueprint import Blueprint
 from talostack.components.graph import Graph
 from talostack.components.saved_state import SavedState
-from talostack.policy import adoption, holds, report, undone
+from talostack.policy import adopted_patches, adoption, holds, report, undone
 from talostack.policy.live import Cluster
 from talostack.policy.plan import Plan, decide
 from talostack.spec.problems import spell
@@ -15,7 +17,14 @@ from talostack.steps import pacing
 
 def plan_for(blueprint: Blueprint, live: Cluster | None, held: str | None) -> Plan:
     plan, stance = decide(blueprint.goal, live, held), blueprint.stance
-    return adoption.amend(plan, blueprint.wanted, live, stance) if stance and live else plan
+    if not (stance and live):
+        return plan
+    changing = {
+        name: config for name, config in blueprint.configs.items() if plan.nodes[name].diff or plan.nodes[name].joins
+    }
+    running = {name: seen.config for name, seen in live.machines.items()}
+    plan = replace(plan, problems=(*plan.problems, *adopted_patches.refusals(blueprint.spec, changing, running)))
+    return adoption.amend(plan, blueprint.wanted, live, stance)
 
 
 def why_held(blueprint: Blueprint, live: Cluster | None) -> str | None:

@@ -48,6 +48,10 @@ def main(config: Config) -> dict[str, Any]:
     return next(document for document in config if "kind" not in document)
 
 
+def is_worker(config: Config) -> bool:
+    return bool(dig(main(config), "machine", "type") == "worker")
+
+
 def personalise(config: Config, contract: str, name: str, addresses: Iterable[str]) -> Config:
     """Adds what differs between the nodes of a pool: the host name, and what else it is reached by."""
     config = with_host_name(config, contract, name)
@@ -146,13 +150,19 @@ def image(config: Config, part: tuple[str, str]) -> str | None:
     return found
 
 
+def is_pinned(config: Config, part: tuple[str, str]) -> bool:
+    return "@" in (image(config, part) or "")
+
+
 def version_of(config: Config, part: tuple[str, str]) -> str | None:
     match = _VERSION_TAG.search(image(config, part) or "")
     return match[1].removeprefix("v") if match else None
 
 
 def control_plane_versions(config: Config) -> list[str]:
-    """Oldest first. They differ only while an upgrade is under way."""
+    """Oldest first. They differ only while an upgrade is under way. A worker runs none that its config names."""
+    if is_worker(config):
+        return []
     parts = dict(CONTROL_PLANE_PARTS)
     if dig(main(config), "cluster", "proxy", "disabled") == "true":
         del parts["proxy"]
@@ -170,13 +180,24 @@ def with_versions(config: Config, wanted: dict[tuple[str, str], str | None]) -> 
     return config
 
 
+def with_images(config: Config, images: dict[tuple[str, str], str | None]) -> Config:
+    """Edits the config, which has these parts."""
+    for part, given in images.items():
+        if given:
+            dig(main(config), *part)["image"] = given
+    return config
+
+
 def at_version(config: Config, kubernetes: str) -> Config:
     return with_versions(config, dict.fromkeys(_VERSIONED_PARTS, kubernetes))
 
 
 def keeping_versions(config: Config, running: Config) -> Config:
     """Only the Kubernetes step moves Kubernetes, so a node's config keeps the versions that it runs."""
-    return with_versions(config, {part: version_of(running, part) for part in _VERSIONED_PARTS})
+    runs = {part: version_of(running, part) for part in _VERSIONED_PARTS}
+    # A new tag cannot have the digest, and the one that runs must not lose its own.
+    pinned = [part for part in runs if is_pinned(config, part) and runs[part] not in (None, version_of(config, part))]
+    return with_images(with_versions(config, runs), {part: image(running, part) for part in pinned})
 
 
 def flatten(config: Config) -> dict[str, str]:

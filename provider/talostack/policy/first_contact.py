@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from talostack.config import vocabulary
+from talostack.config.machine import Config
 from talostack.policy import secure_boot
 from talostack.policy.disks import Disk
 from talostack.spec import sizes, versions
@@ -126,7 +128,18 @@ def _version(expected: Expected, found: Waiting) -> Objection | None:
         cause = f"refuses a config for Kubernetes {expected.kubernetes}"
     else:
         return None
-    return Objection("address", f"it booted Talos {found.version}, which {cause}", "Boot it from the declared version")
+    return _boot_another(found.version, cause)
+
+
+def too_old_for(config: Config, found: Finding) -> Objection | None:
+    """A patch may need a newer Talos than the contract does."""
+    if isinstance(found, Waiting) and found.version and (names := vocabulary.unknown_to(found.version, config)):
+        return _boot_another(found.version, f"does not know {min(names)}")
+    return None
+
+
+def _boot_another(version: str, cause: str) -> Objection:
+    return Objection("address", f"it booted Talos {version}, which {cause}", "Boot it from the declared version")
 
 
 def _firmware(expected: Expected, found: Waiting) -> Objection | None:

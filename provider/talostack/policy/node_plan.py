@@ -11,6 +11,7 @@ from talostack.spec.versions import Version
 
 REBUILD_FIELDS = ("disk", "zone", "generation", "architecture", "networks", "ephemeral")
 _IN_PLACE = {"flavor": "resize, flavor {}", "image": "restart, image {}", "ephemeral": "wipe and move EPHEMERAL, {}"}
+_SENDING = {"apply": "apply the config", "stage": "stage the config"}
 _SHAPE_FIELDS = tuple(dict.fromkeys([*_IN_PLACE, *REBUILD_FIELDS]))
 
 
@@ -200,9 +201,10 @@ def _answering(
     assert node.record
     record, rebuild = node.record, server.rebuilds
     work = config_work(wanted.config, seen, record, apply_mode) if wanted.config else ConfigWork()
-    light, heavy = [*_light_work(wanted, node, work), *server.light], list(server.words)
-    if not rebuild:
-        heavy += _reboot_work(wanted.software, seen, work)
+    heavy = [*server.words, *(() if rebuild else _reboot_work(wanted.software, seen, work))]
+    if held and work.way in _SENDING and not work.is_readable_to(seen):
+        heavy, work = [*heavy, _SENDING[work.way]], replace(work, way=None)
+    light = [*_light_work(wanted, node, work), *server.light]
     plan = replace(
         plan,
         does=tuple(light),
@@ -223,7 +225,7 @@ def _answering(
 
 def _light_work(wanted: Wanted, node: KubeNode, work: ConfigWork) -> list[str]:
     assert node.record
-    words = {"apply": ["apply the config"], "stage": ["stage the config"]}.get(work.way or "", [])
+    words = [_SENDING[work.way]] if work.way in _SENDING else []
     noted = (node.record.labels, node.record.taints) == (tuple(sorted(wanted.labels)), tuple(sorted(wanted.taints)))
     if not noted or marking_patch(node, wanted.labels, wanted.taints):
         words.append("set its labels and taints")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.config import diff, kernel_args, machine, naming, reboots
+from talostack.config import diff, kernel_args, machine, naming, reboots, vocabulary
 from talostack.config import labels as label_forms
 from talostack.config.boot import CONTAINER, Boot, Schematic
 from talostack.config.diff import Change
@@ -54,6 +54,10 @@ class ConfigWork:
     new_disks_for: tuple[str, ...] = ()
     for_installer: Config | None = None
     """What must be in effect before an upgrade, whose installer reads it."""
+
+    def is_readable_to(self, seen: Machine) -> bool:
+        """Not if it takes the Talos that the node has yet to get."""
+        return not vocabulary.unknown_to(seen.version, self.config)
 
     def needs_install(self, software: Software, seen: Machine) -> tuple[str, ...]:
         """The changes that only a rebuild brings about, even if the node gets that software."""

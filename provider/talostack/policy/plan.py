@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from talostack.policy import neighbours, rotation, secure_boot
+from talostack.policy import config_versions, neighbours, rotation, secure_boot
 from talostack.policy.live import Cluster
 from talostack.policy.manifests import Sync, plan_sync
 from talostack.policy.node_plan import NodePlan, Wanted, plan_node
@@ -184,6 +184,8 @@ def _refusals(plan: Plan, goal: Goal, live: Cluster, held: str | None) -> Iterat
     if refused:
         cause = f"it is noReboot, and {min(refused.values())} needs a reboot for {', '.join(sorted(refused)[:5])}"
         yield Problem(("rollout", "applyMode"), cause, "Use auto or staged, or undo the change")
+    yield from config_versions.unreadable_to_installer(goal.nodes, plan.nodes, live)
+    yield from config_versions.unpinned(_kubernetes_starts(plan, goal, live))
     yield from install_problems({name: node.needs_install for name, node in plan.nodes.items()})
     for wanted in goal.nodes:
         node, running = plan.nodes[wanted.name], kubernetes_at_turn(plan, wanted.name)
@@ -201,6 +203,15 @@ def _refusals(plan: Plan, goal: Goal, live: Cluster, held: str | None) -> Iterat
                 f"{node.name} would join with Talos {wanted.software.version}, which cannot run Kubernetes {running}"
             )
             yield Problem(("talos", "version"), cause, "Add or rebuild it before or after the upgrade")
+
+
+def _kubernetes_starts(plan: Plan, goal: Goal, live: Cluster) -> Iterator[tuple[Wanted, str]]:
+    hops = [hop.kubernetes for hop in (*plan.versions.before, *plan.versions.after) if hop.kubernetes]
+    for wanted in goal.nodes:
+        if wanted.name not in live.names or plan.nodes[wanted.name].rebuilds:
+            yield wanted, kubernetes_at_turn(plan, wanted.name)
+        if wanted.name in live.machines and not wanted.hold:
+            yield from ((wanted, version) for version in hops)
 
 
 def kubernetes_at_turn(plan: Plan, name: str) -> str:

@@ -111,7 +111,9 @@ def _disrupt(
 
 
 def _work(task: NodeTask, seen: Machine, record: Record | None) -> ConfigWork:
-    return config_work(documents.load(task.config), seen, record, task.apply_mode if record else "auto")
+    work = config_work(documents.load(task.config), seen, record, task.apply_mode if record else "auto")
+    # Such a config follows the upgrade, in this run or in the one after a hold.
+    return work if work.is_readable_to(seen) else dataclasses.replace(work, way=None)
 
 
 def _check_hop(task: NodeTask, seen: Machine) -> None:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talosctl import Talosctl, TalosError
-from talostack.config import machine
+from talostack.config import machine, pinned_images
 from talostack.config.boot import with_tag
 from talostack.errors import TalostackError
 from talostack.policy import safety
 from talostack.policy.live import Machine
 from talostack.policy.node_work import Software
 from talostack.spec.versions import Version
-from talostack.steps import health, image_age, installing, maintenance, manifests, pacing
+from talostack.steps import health, image_age, installing, maintenance, manifests, pacing, pinned_upgrade
 from talostack.steps.configure import note_staged, read_machine, send_config
 from talostack.steps.restart import restart
 from talostack.steps.session import Session
@@ -116,12 +116,17 @@ def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
     session.until("a safe moment to upgrade Kubernetes", etcd_is_whole, session.deadlines.safe)
     newest = max((each.version for each in seen), key=Version.parse)
     talos = replace(session.talos, talosctl=Talosctl.suiting(newest, at_least=True))
+    pinned = pinned_upgrade.is_needed(targets, task.pins)
     for attempt in range(1, _UPGRADE_ATTEMPTS + 1):
         session.say(f"upgrading the control plane to Kubernetes {goal}")
         try:
             url, seconds = session.kubernetes.url, session.deadlines.node * len(targets)
             with image_age.keeping_images(session, targets, seconds + session.deadlines.node):
-                talos.upgrade_kubernetes(targets[0].address, seen[0].config, (running[0], goal), url, seconds)
+                talos.upgrade_kubernetes(
+                    targets[0].address, seen[0].config, (running[0], goal), url, seconds, only_check=pinned
+                )
+                if pinned:
+                    pinned_upgrade.move(session, targets, goal, task.pins)
             break
         except TalosError as error:
             if attempt == _UPGRADE_ATTEMPTS:
@@ -138,7 +143,8 @@ def _move_kubelets(session: Session, task: HopsTask, goal: str) -> None:
     def move(target: Target) -> None:
         config = _machine(session, target).config
         if machine.version_of(config, machine.KUBELET) != goal:
-            send_config(session, target, machine.with_versions(config, {machine.KUBELET: goal}), "no-reboot")
+            moved = pinned_images.moved(config, ["kubelet"], goal, task.pins.get(target.name, {}))
+            send_config(session, target, moved, "no-reboot")
 
         def reported() -> None:
             node = session.kubernetes.node(target.name)

@@ -226,6 +226,8 @@ class HopsTask:
     """Installers for the nodes' own steps, which follow."""
     manifests: dict[str, str] = field(default_factory=dict)
     """The digests of those whose objects are updated after the hops."""
+    pins: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Each node's Kubernetes images that have a digest, by part."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,10 +10,12 @@ from talostack.config.installers import Installed
 from talostack.driver.adopt import folder
 from talostack.driver.adopt.draft import draft
 from talostack.driver.adopt.survey import Found, Survey
-from talostack.driver.files import Files
+from talostack.driver.files import Files, merge
+from talostack.policy import adopted_patches
 from talostack.policy.adoption import differences
 from talostack.policy.live import KubeNode, Machine
 from talostack.spec import bundle, documents
+from talostack.spec.parse import parse
 
 STOCK = "ghcr.io/siderolabs/installer"
 PLAIN, ISCSI = Schematic().id, Schematic(("siderolabs/iscsi-tools",)).id
@@ -118,6 +120,28 @@ def test_a_lone_nodes_own_address_is_not_given_to_its_pool_and_a_cloud_needs_no_
     assert result.differences()["w"] == []
     ((path, _, image),) = result.differences()["cp"]
     assert (path, image) == ("machine.install.image", f"factory.talos.dev/openstack-installer/{PLAIN}:v1.12.6")
+
+
+def test_what_an_adopted_node_runs_is_no_harm_but_a_later_patch_can_be(node):
+    """Its address may come from its platform or its kernel arguments, which no config shows."""
+    odd = (
+        "{apiVersion: v1alpha1, kind: LinkConfig, name: lo, addresses: [{address: 169.254.20.10/32}]}",
+        "machine: {kubelet: {image: 'a.example/kubelet:v1.31.4@sha256:00', extraArgs: {hostname-override: w}}}",
+    )
+    nodes = node("cp", 11, "controlplane", "v1.12"), node("w", 21, "worker", "v1.12", *odd)
+    result, running = drafted(*nodes), {each.node.name: each.seen.config for each in nodes}
+    assert result.differences() == {"cp": [], "w": []}
+
+    def refused():
+        spec = parse(merge(result.plain, result.hidden, (), set()), "prod").spec
+        return list(adopted_patches.refusals(spec, result.render(), running))
+
+    assert refused() == []
+    result.plain["talos"]["configPatches"] = [
+        "{apiVersion: v1alpha1, kind: NetworkDefaultActionConfig, ingress: block}"
+    ]
+    (problem,) = refused()
+    assert (problem.path, "TCP 50000" in problem.cause) == (("talos", "configPatches", 0), True)
 
 
 def factory(kind, schematic, host="factory.talos.dev"):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from talostack.policy.disks import Disk
-from talostack.policy.first_contact import Expected, Foreign, Ours, Silent, Waiting, objection
+from talostack.policy.first_contact import Expected, Foreign, Ours, Silent, Waiting, objection, too_old_for
 
 NVME = Disk("/dev/nvme0n1", 512 * 10**9, "Fast 512", "F1", transport="nvme", symlinks=("/dev/disk/by-id/f1",))
 SPINNING = Disk("/dev/sda", 4 * 10**12, "Big [x]", transport="sata", rotational=True)
@@ -63,3 +63,11 @@ def test_the_disk_must_be_there_and_writable(disk, fine):
 )
 def test_a_selector_must_match_exactly_one_disk(selector, matches):
     assert verdict(selector=selector) == (matches and f"installDiskSelector: it matches {matches}")
+
+
+def test_a_machine_must_have_booted_a_talos_that_knows_its_patches():
+    config = [{"machine": {}}, {"kind": "ResolverConfig"}]
+    assert too_old_for(config, WAITING) is None
+    assert (
+        "v1.11.6, which does not know ResolverConfig" in too_old_for(config, replace(WAITING, version="v1.11.6")).cause
+    )

@@ -1,0 +1,69 @@
+"""A config meets other versions than the declared ones: under a hold, in a downgrade, and between two hops."""
+
+from dataclasses import replace
+
+import pytest
+
+from support.model_cluster import KUBERNETES, TALOS, config, host, look, wanted
+from talostack.config import machine
+from talostack.policy.node_work import config_work
+from talostack.policy.plan import Goal, decide
+from talostack.spec import documents
+
+NEWER = "v1.12.6"
+RESOLVER = {"apiVersion": "v1alpha1", "kind": "ResolverConfig", "nameservers": [{"address": "192.0.2.53"}]}
+
+
+def running(live, name, document):
+    return replace(live, machines=live.machines | {name: replace(live.machines[name], config=document)})
+
+
+def test_a_config_that_only_the_next_talos_can_read_waits_with_the_upgrade():
+    live, nodes = look({"cp": host(), "w": host()}), [wanted("cp"), wanted("w", NEWER, config=[*config(), RESOLVER])]
+    held = decide(Goal(nodes, KUBERNETES), live, "rollout.paused is set").nodes["w"]
+    assert (held.does, held.reconfigures) == ((), False)
+    assert held.waits == (f"upgrade Talos {TALOS} -> {NEWER}", "apply the config")
+    assert decide(Goal(nodes, KUBERNETES), live).nodes["w"].does == held.waits
+
+
+def test_a_downgrade_is_refused_while_the_node_runs_what_the_older_installer_cannot_read():
+    live = running(look({"cp": host(), "w": host(NEWER)}), "w", [*config(), RESOLVER])
+    (problem,) = decide(Goal([wanted("cp"), wanted("w")], KUBERNETES), live).problems
+    assert "ResolverConfig" in problem.cause
+    assert "an update of its own" in problem.fix
+    assert decide(Goal([wanted("cp"), wanted("w", NEWER)], KUBERNETES), live).problems == ()
+
+
+def test_a_control_planes_image_in_a_workers_config_moves_no_version():
+    (stale,) = config(api="1.32.4")
+    stale["machine"]["type"] = "worker"
+    live = running(look({"cp": host(), "w": host()}), "w", [stale])
+    assert not decide(Goal([wanted("cp"), wanted("w", config=[stale])], KUBERNETES), live).has_work
+
+
+def pinned(version, api=False):
+    digest = f"@sha256:{version.replace('.', '').ljust(64, '0')}"
+    text = documents.dump(config(version, version if api else None))
+    return documents.load(text.replace(f":v{version}", f":v{version}{digest}"))
+
+
+@pytest.mark.parametrize("before", [pinned(KUBERNETES, api=True), config(api=KUBERNETES)])
+def test_a_node_keeps_its_images_whole_until_kubernetes_moves(before):
+    seen = running(look({"cp": host()}), "cp", before).machines["cp"]
+    assert config_work(pinned("1.34.3", api=True), seen, None, "auto").changes == ()
+
+
+def test_a_new_digest_of_the_running_version_is_applied():
+    work = config_work(pinned(KUBERNETES), look({"w": host()}).machines["w"], None, "auto")
+    assert "@sha256:" in machine.image(work.config, machine.KUBELET)
+
+
+def test_no_pinned_node_stops_or_joins_at_a_version_without_a_digest():
+    def causes(kubernetes, *names, held=None):
+        nodes = [wanted(name, config=pinned("1.34.3", api=name == "cp")) for name in ("cp", *names)]
+        plan = decide(Goal(nodes, "1.34.3"), look({"cp": host(kubernetes=kubernetes)}), held)
+        return [problem.cause for problem in plan.problems]
+
+    assert causes(KUBERNETES, "new") == []
+    assert ["cp would run Kubernetes 1.33.6" in cause for cause in causes("1.32.4")] == [True]
+    assert [f"new would run Kubernetes {KUBERNETES}" in each for each in causes(KUBERNETES, "new", held="a")] == [True]
