@@ -170,6 +170,10 @@ def test_what_a_pools_talos_does_not_know_is_refused_with_the_first_that_does(ta
     assert f"Talos {first}" in problem.fix
 
 
+def test_a_kind_that_is_no_name_is_talosctls_to_refuse():
+    assert refusal(patched(document("[ResolverConfig]"))).startswith("talos.configPatches[0]: it does not work")
+
+
 def test_an_older_pool_may_delete_the_document_that_it_does_not_know():
     pool = {"flavor": "x", "talosVersion": "v1.11.6", "configPatches": [document("ResolverConfig", "$patch: delete")]}
     assert errors({"workers": {"general": pool}}, patched(RESOLVER)) == []

@@ -15,8 +15,11 @@ class Flaw:
     """Each starts with `machine`, `cluster` or a document's kind."""
 
     def may_come_from(self, document: dict[str, Any]) -> bool:
-        tree = {document["kind"]: document} if "kind" in document else document
-        return any(_touches(tree, keys) for keys in self.places)
+        return any(_touches(under_its_kind(document), keys) for keys in self.places)
+
+
+def under_its_kind(document: dict[str, Any]) -> dict[str, Any]:
+    return {str(document["kind"]): document} if "kind" in document else document
 
 
 def _touches(value: Any, keys: Keys) -> bool:

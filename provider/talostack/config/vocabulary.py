@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from talostack.config.flaws import Flaw
+from talostack.config.flaws import Flaw, under_its_kind
 from talostack.spec.versions import Version
 
 _ENCRYPTED = ("VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig")
@@ -61,7 +61,7 @@ def unknown_to(talos: str, documents: Sequence[dict[str, Any]]) -> dict[str, str
     # A release's alphas and betas count as the release.
     version = Version.parse(talos)[:3]
     again = {first: names for first, names in _ADDED_AGAIN.items() if Version.parse(first)[:2] == version[:2]}
-    trees = [{each["kind"]: each} if "kind" in each else each for each in documents]
+    trees = [under_its_kind(each) for each in documents]
     return {
         name: first
         for first, names in (_ADDED | again).items()
