@@ -1,8 +1,10 @@
 """Where talosctl's merge does not do what it does elsewhere, and what puts that right."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
+from talostack.config.diff import Change
 from talostack.config.flaws import Keys
 from talostack.spec import documents
 from talostack.spec.documents import dig
@@ -40,6 +42,12 @@ def losing_nothing(patches: Sequence[str]) -> list[str]:
         return documents.dump(found) if any(changes) else text
 
     return [completed(text) for text in patches]
+
+
+def fills_a_gap(change: Change) -> bool:
+    """Whether a node gains a value that a merge may have erased."""
+    kind = re.split(r"[/.]", change.path)[0]
+    return not change.old and any(change.path.endswith(".".join(("", *keys))) for keys in _LOST.get(kind, ()))
 
 
 def _put(holder: Any, keys: Keys, value: Any) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.config import diff, kernel_args, machine, naming, reboots, vocabulary
+from talostack.config import diff, kernel_args, machine, merging, naming, reboots, vocabulary
 from talostack.config import labels as label_forms
 from talostack.config.boot import CONTAINER, Boot, Schematic
 from talostack.config.diff import Change
@@ -76,8 +76,8 @@ def config_work(wanted: Config, seen: Machine, record: Record | None, apply_mode
     if not changes:
         # A staged config that is no longer wanted would take over at the next reboot.
         way = "apply" if staged and staged != machine.digest(config) else None
-    elif all(change.path in _QUIET or naming.is_mark(change.path) or puts_limit_back(change) for change in changes):
-        way = "apply"  # These are Talostack's own doing, and need no reboot.
+    elif not reboot_for and all(map(_is_own_doing, changes)):
+        way = "apply"
     elif apply_mode == "staged":
         way = None if staged == machine.digest(config) else "stage"
     elif apply_mode == "noReboot":
@@ -86,6 +86,13 @@ def config_work(wanted: Config, seen: Machine, record: Record | None, apply_mode
         way = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
     new_disks_for = tuple(reboots.needs_new_disks(seen.config, config))
     return ConfigWork(config, changes, reboot_for, way, new_disks_for, reboots.for_installer(running, config))
+
+
+def _is_own_doing(change: Change) -> bool:
+    """Such a change needs no reboot, and may come with no edit by the user."""
+    return (
+        change.path in _QUIET or naming.is_mark(change.path) or puts_limit_back(change) or merging.fills_a_gap(change)
+    )
 
 
 def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:

@@ -67,3 +67,19 @@ def test_no_pinned_node_stops_or_joins_at_a_version_without_a_digest():
     assert causes(KUBERNETES, "new") == []
     assert ["cp would run Kubernetes 1.33.6" in cause for cause in causes("1.32.4")] == [True]
     assert [f"new would run Kubernetes {KUBERNETES}" in each for each in causes(KUBERNETES, "new", held="a")] == [True]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "way"),
+    [
+        ({}, {"diskSelector": {"match": "!system_disk"}, "minSize": "5GiB", "maxSize": "9GiB"}, "apply"),
+        ({"minSize": "1GiB"}, {"minSize": "5GiB"}, "reboot"),
+    ],
+)
+def test_putting_back_what_a_merge_had_lost_reboots_no_node(before, after, way):
+    def having(provisioning):
+        volume = {"apiVersion": "v1alpha1", "kind": "VolumeConfig", "name": "EPHEMERAL"}
+        return [*config(), volume | {"provisioning": {"grow": "true", **provisioning}}]
+
+    seen = running(look({"cp": host()}), "cp", having(before)).machines["cp"]
+    assert config_work(having(after), seen, None, "reboot").way == way
