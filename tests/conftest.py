@@ -16,9 +16,20 @@ if TYPE_CHECKING:
 SHARED_LAB = pytest.StashKey["Lab"]()
 # The longest files start first, so that the workers end together.
 FIRST = [
-    *("sources", "backup", "interruptions", "scale", "operator", "create", "upgrade", "servers", "recover", "changes"),
-    *("certificates", "addons", "first_boot", "adopt", "examples", "neighbours", "fleet", "load_balancers", "metal"),
-    *("private", "chaos", "referee", "pods", "releases", "bad_input", "install"),
+    *("scale", "create", "interruptions", "backup", "servers", "operator", "addons", "upgrade", "recover", "releases"),
+    *(
+        "certificates",
+        "changes",
+        "adopt",
+        "examples",
+        "sources",
+        "fleet",
+        "referee",
+        "load_balancers",
+        "metal",
+        "chaos",
+    ),
+    *("pods", "first_boot", "private", "install", "bad_input"),
 ]
 
 # Pulumi and talosctl start thousands of times, and a fifth of a start would go to collecting garbage.

@@ -247,7 +247,8 @@ def test_with_two_of_three_dead_a_restore_that_is_killed_finishes_on_the_next_ru
     assert sorted(name for name, server in cluster.servers().items() if server != before[name]) == CONTROL_PLANES[1:]
 
 
-def test_with_every_control_plane_deleted_the_old_kubeconfig_reads_the_same_values(lab, cluster, reader, thoroughly):
+@pytest.mark.thorough
+def test_with_every_control_plane_deleted_the_old_kubeconfig_reads_the_same_values(lab, cluster, reader):
     """R45. The first restore loses its data to a reboot, which the second has to see for itself."""
     before, compute = cluster.servers(), lab.openstack().compute
     for name in CONTROL_PLANES:
@@ -260,8 +261,7 @@ def test_with_every_control_plane_deleted_the_old_kubeconfig_reads_the_same_valu
     wipe = ("--graceful=false", "--reboot", "--wait=false", "--system-labels-to-wipe=EPHEMERAL")
     cluster.talosctl(CONTROL_PLANES, "reset", *wipe)
     eventually(lambda: len(cluster.events("boot")) == 6)
-    if thoroughly:
-        assert "though this cluster had one" in cluster.run("converge", "--no-refresh", "--yes", status=1).stderr
+    assert "though this cluster had one" in cluster.run("converge", "--no-refresh", "--yes", status=1).stderr
 
     output = reader.follow("backup.md#restore:1", answers=["y"])
     assert "A restore would:" in output
@@ -274,8 +274,7 @@ def test_with_every_control_plane_deleted_the_old_kubeconfig_reads_the_same_valu
     cluster.begin()
     reader.follow("backup.md#restore:2")
     assert cluster.events("down", "bootstrap") == []
-    if thoroughly:
-        assert "cluster: unchanged" in cluster.run("plan").stdout
+    assert "cluster: unchanged" in cluster.run("plan").stdout
 
 
 def test_no_secret_is_in_any_output_or_in_the_state(cluster, reader):

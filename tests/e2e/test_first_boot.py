@@ -85,6 +85,7 @@ def test_with_one_floating_ip_and_no_console_log_each_control_plane_is_open_to_t
     stack.assert_settled("--refresh")
 
 
+@pytest.mark.thorough
 def test_each_obstacle_is_named_and_once_it_is_gone_the_same_server_finishes(lone, lab):
     """R38."""
     stack = lone("stuck", "ntp-blocked")

@@ -17,6 +17,8 @@ from support.hand_built import eventually
 from support.manual import Reader
 from support.stack import Stack, declaration
 
+pytestmark = pytest.mark.thorough
+
 
 def folder_of(lab, path, name, **state):
     folder = Folder(lab, path)
@@ -119,7 +121,6 @@ def test_converge_recovers_by_itself_from_kills_while_rules_addresses_and_server
     assert list(filter(is_alive, plugins)) == []
 
 
-@pytest.mark.thorough
 def test_converge_recovers_from_kills_while_a_volume_is_made_and_attached(lab, shop):
     cloud = lab.openstack()
     with shop.editing() as spec:
@@ -135,7 +136,6 @@ def test_converge_recovers_from_kills_while_a_volume_is_made_and_attached(lab, s
     assert [(each.id, each.attachments) for each in volumes()] == [(attached.id, attached.attachments)]
 
 
-@pytest.mark.thorough
 def test_converge_finishes_its_own_resize_and_leaves_one_by_hand_to_its_owner(lab, shop):
     compute = lab.openstack().compute
     server = compute.find_server("shop-db-1")
@@ -160,7 +160,6 @@ def test_converge_finishes_its_own_resize_and_leaves_one_by_hand_to_its_owner(la
     assert (after.status, after.flavor.original_name) == ("ACTIVE", "large")
 
 
-@pytest.mark.thorough
 def test_a_resize_that_waits_for_its_owner_stops_no_destroy(lab, shop):
     compute = lab.openstack().compute
     server = compute.find_server("shop-db-1")
@@ -195,7 +194,6 @@ def fill_once_a_server_exists(lab, run, state, name):
     return next(tag for tag in compute.get_server(server.id).tags if tag.startswith("talostack:id="))
 
 
-@pytest.mark.thorough
 def test_the_command_keeps_the_secrets_of_a_first_update_that_fills_the_disk(lab, tmp_path):
     (backend := lab.small_disk() / "backend").mkdir(exist_ok=True)
     folder = folder_of(lab, tmp_path, "tight", backend=f"file://{backend}")
@@ -211,7 +209,6 @@ def test_the_command_keeps_the_secrets_of_a_first_update_that_fills_the_disk(lab
     assert folder.run("converge").stdout == "cluster: unchanged\n"
 
 
-@pytest.mark.thorough
 def test_plain_pulumi_keeps_the_secrets_of_a_first_update_that_fills_the_disk(lab, tmp_path):
     (backend := lab.small_disk() / "backend").mkdir(exist_ok=True)
     variables = {"PULUMI_BACKEND_URL": f"file://{backend}"}

@@ -77,7 +77,6 @@ def test_two_clusters_share_a_stack_and_an_image_and_one_gets_its_cni_from_it(cl
     assert len(images(cloud)) == 1
 
 
-@pytest.mark.thorough
 def test_a_stack_behind_a_proxy_shares_the_project_and_the_image_and_outlives_the_other(lab, cloud, first, tmp_path):
     second = Stack(lab, tmp_path, {"one": small()}, name="test", caller="proxied")
     try:
@@ -153,6 +152,8 @@ INSIDE = """\
 import pulumi, pulumi_openstack as openstack, pulumi_talostack as talostack
 from pulumi_openstack import networking
 
+pytestmark = pytest.mark.thorough
+
 cloud = openstack.Provider("cloud", cloud="tight")
 explicit = pulumi.ResourceOptions(provider=cloud)
 network = networking.Network("network", name="inside", opts=explicit)
@@ -176,7 +177,6 @@ if workers := pulumi.Config().get_int("workers"):
 """
 
 
-@pytest.mark.thorough
 def test_a_caller_on_the_network_needs_no_floating_ip_and_quota_counts_only_what_is_missing(lab, tmp_path):
     """The network and the provider are resources of the same program, so the first preview knows no id."""
     (tmp_path / "Pulumi.yaml").write_text("name: inside\nruntime: python\n")

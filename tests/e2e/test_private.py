@@ -73,6 +73,7 @@ def test_a_stale_tailnet_name_is_told_apart_and_a_reboot_is_survived(lab, old, t
         new.destroy()
 
 
+@pytest.mark.thorough
 def test_a_caller_on_the_network_needs_no_floating_ip_and_workloads_no_worker(lab, tmp_path):
     network = lab.openstack().network
     office = network.create_network(name="office")

@@ -120,6 +120,7 @@ def test_the_dead_one_is_replaced_through_the_survivors(stack):
     assert stack.ready_nodes() == sorted(stack.servers())
 
 
+@pytest.mark.thorough
 def test_servers_deleted_by_hand_come_back_with_a_refresh_and_nothing_is_bootstrapped(lab, stack):
     """R14."""
     gone, compute = ["scale-controlplane-3", "scale-general-2"], lab.openstack().compute

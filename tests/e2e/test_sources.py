@@ -122,15 +122,13 @@ def worker_pool(lab, folder):
     return Guest(stack, cluster)
 
 
-# The mixed cluster has both servers and machines.
+# Each of the others has a file of its own in `make test`, or is made of two that have.
 @pytest.fixture(
-    params=[mixed, worker_pool, pods, *(pytest.param(each, marks=pytest.mark.thorough) for each in (metal, openstack))],
+    params=[worker_pool, *(pytest.param(each, marks=pytest.mark.thorough) for each in (mixed, pods, metal, openstack))],
     ids=lambda source: source.__name__,
 )
-def life(request, lab, tmp_path, thoroughly):
+def life(request, lab, tmp_path):
     made = request.param(lab, tmp_path)
-    if request.param is pods and not thoroughly:
-        made.full["controlPlane"]["count"] = 1
     yield made
     for stack in dict.fromkeys([made.stack, made.cluster]):
         stack.destroy()

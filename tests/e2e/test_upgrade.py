@@ -190,6 +190,7 @@ done
 """
 
 
+@pytest.mark.thorough
 def test_an_api_server_serves_all_through_a_kubernetes_upgrade_which_no_dead_worker_blocks(lab, stack):
     """R9."""
     addresses = [stack.outputs()["nodes"][name]["address"] for name in CONTROL_PLANES]
