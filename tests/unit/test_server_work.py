@@ -37,6 +37,23 @@ def sighted(servers, maintenance=None):
     return sightings, node, asyncio.run(sightings.look(Cluster({WORKER: seen}, (), {}))).servers[WORKER]
 
 
+@pytest.mark.parametrize(("is_early", "asked"), [(True, 1), (False, 2)])
+def test_only_a_listing_that_was_begun_early_serves_every_look(is_early, asked):
+    calls = []
+    api = SimpleNamespace(servers=lambda tags: calls.append(tags) or [SERVER])
+    sightings = Sightings(SimpleNamespace(api=api, nodes=[]), [], "cluster")
+
+    async def look_twice():
+        if is_early:
+            sightings.list_early()
+        for _ in range(2):
+            await sightings.look(Cluster({}, (), {}))
+            assert sightings.listed == [SERVER]
+
+    asyncio.run(look_twice())
+    assert len(calls) == asked
+
+
 @pytest.mark.parametrize(
     ("servers", "words"),
     [

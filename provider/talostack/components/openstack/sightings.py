@@ -27,15 +27,20 @@ class Sightings:
     """By id."""
     _failure: str | None = None
     _nodes: dict[str, KubeNode] = field(default_factory=dict)
+    _early: asyncio.Task[None] | None = None
+
+    def list_early(self) -> None:
+        """For a preview, which then need not wait for Nova after the cluster. An update acts on the latest listing."""
+        self._early = asyncio.create_task(self._list())
 
     async def look(self, live: Cluster) -> Cluster:
-        await self._list()
+        await (self._early or self._list())
         self._nodes = live.nodes
         return replace(live, servers=live.servers | {node.name: self._facts(node) for node in self.survey.nodes})
 
     async def review(self, review: Review, declared: Collection[str]) -> list[Problem]:
         if review.live is None and not review.newborn:
-            await self._list()
+            await (self._early or self._list())
             return self._blind_removals(declared)
         disks = {each.name: each.flavor.disk_gb for each in self._servers.values()}
         return resizes.shrinking(resizes.resized(self.survey.nodes, review.plan.nodes), self.survey.flavors, disks)

@@ -136,6 +136,8 @@ class OpenStack(Source):
         own_tags = [*self._survey.place_tags, tags.id_tag(cluster_id)] if cluster_id else None
         network = Network(self._survey, self.access, self._extra_networks, options, maybe(own_tags), cluster_id)
         self._servers = servers = Servers(network, self._volumes, {}, cluster_id)
+        if pulumi.runtime.is_dry_run():
+            servers.sightings.list_early()
         placement, servers.images, _ = await asyncio.gather(
             network.declare(), self._images.declare(self.parent, cluster_id), servers.declare_groups()
         )
