@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from lab.network.ruleset import Rule
+
 GIB = 1 << 30
 
 
@@ -34,6 +36,9 @@ class Host(Protocol):
 
     def set_link(self, up: bool) -> None:
         """While the link is down, as when the power is off, packets to the machine vanish."""
+
+    def filter(self, rules: Sequence[Rule]) -> None:
+        """Replaces the rules for packets to the machine. What none of them decides gets in."""
 
     def reaches(self, service: str, server: str) -> bool:
         """Whether `server` would answer for `service`: dns, ntp or metadata. These send no packets."""

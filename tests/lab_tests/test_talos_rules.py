@@ -1,5 +1,6 @@
 """The simulator's pure rules, against what Talos's source says."""
 
+from ipaddress import IPv4Address
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import yaml
 from lab.hardware import GIB, BootImage, Drive, Nic
 from lab.talos.config import Json, MachineConfig, seconds
 from lab.talos.drives import Drives, NoDisk
-from lab.talos.rules import addresses, network
+from lab.talos.rules import addresses, firewall, network
 from lab.talos.rules.changes import config_diff, reboot_reason
 from lab.talos.rules.dialect import parse_problem
 from lab.talos.rules.needs import extension_services
@@ -226,3 +227,22 @@ def test_ephemeral_avoids_a_formatted_disk_and_is_found_by_its_label(tmp_path: P
 
 def test_go_durations() -> None:
     assert seconds("1h30m5s") == 5405
+
+
+def gets_in(rules, caller, port):
+    new = (rule for rule in rules if not (rule.from_link or rule.established))
+    for rule in new:
+        if rule.source is None or (IPv4Address(caller) in rule.source and rule.ports[0] <= port <= rule.ports[1]):
+            return rule.action == "accept"
+    return True
+
+
+@pytest.mark.parametrize("default", ["accept", "block"])
+def test_a_firewall_rule_admits_its_subnets_less_their_exceptions(default):
+    ingress = [{"subnet": "10.0.0.0/24", "except": "10.0.0.8/29"}, {"subnet": "2001:db8::/32"}]
+    rule = document("NetworkRuleConfig", portSelector={"ports": ["80-81"], "protocol": "tcp"}, ingress=ingress)
+    rules = firewall.ingress_rules(config(document("NetworkDefaultActionConfig", ingress=default), rule))
+    callers = ("10.0.0.7", "10.0.0.8", "10.0.0.16", "10.0.1.1")
+    assert [gets_in(rules, caller, 81) for caller in callers] == [True, False, True, False]
+    assert gets_in(rules, "10.0.1.1", 82) == (default == "accept")
+    assert firewall.ingress_rules(config()) == ()

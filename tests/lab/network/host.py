@@ -1,5 +1,6 @@
 """A machine's or a caller's end of the network."""
 
+import contextlib
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +9,8 @@ from ipaddress import IPv4Address
 
 from lab.network import links, services
 from lab.network.namespace import Namespace
+from lab.network.nftables import Firewall
+from lab.network.ruleset import INPUT, Rule
 from lab.network.tailnet import Tailnet
 from lab.network.topology import Plug, Port, Topology
 
@@ -108,6 +111,10 @@ class NamespaceHost:
     def set_link(self, up: bool) -> None:
         self._up = up
         self._around.changed()
+
+    def filter(self, rules: Sequence[Rule]) -> None:
+        with contextlib.closing(Firewall(self.namespace)) as firewall:
+            firewall.load({INPUT: rules})
 
     def reaches(self, service: str, server: str) -> bool:
         return services.answers(self._around.topology(), self.port, self.faults, service, server)

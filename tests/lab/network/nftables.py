@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Network
 
 from lab.network.namespace import Namespace
-from lab.network.ruleset import ARRIVING, EGRESS, INGRESS, LEAVING, Rule, Ruleset
+from lab.network.ruleset import ARRIVING, EGRESS, INGRESS, INPUT, LEAVING, Rule, Ruleset
 
 _NETLINK_NETFILTER = 12
 _SUBSYSTEM = 10
@@ -27,8 +27,9 @@ _COUNT_UP = 0
 _TCP_RESET = 1
 _IP_HEADER, _TRANSPORT_HEADER = 1, 2
 _META_FROM_LINK, _META_TO_LINK, _META_PROTOCOL = 6, 7, 16
-_CONNECTION_DIRECTION = 1
-_PREROUTING, _FORWARD, _POSTROUTING = 0, 2, 4
+_CONNECTION_STATE, _CONNECTION_DIRECTION = 0, 1
+_ESTABLISHED = 2
+_PREROUTING, _INPUT, _FORWARD, _POSTROUTING = 0, 1, 2, 4
 _TABLE = "lab"
 
 _HOOKS = {
@@ -37,6 +38,7 @@ _HOOKS = {
     EGRESS: ("filter", _FORWARD, 0, _DROP),
     INGRESS: ("filter", _FORWARD, 1, _DROP),
     LEAVING: ("nat", _POSTROUTING, 100, _ACCEPT),
+    INPUT: ("filter", _INPUT, 0, _ACCEPT),
 }
 
 _Value = int | str | bytes | dict[int, "_Value"] | list["_Value"]
@@ -107,6 +109,9 @@ def _conditions(rule: Rule) -> Iterator[_Value]:
     if rule.reply:
         yield _expression("ct", {1: _REGISTER, 2: _CONNECTION_DIRECTION})
         yield _compare(_EQUAL, b"\1")
+    if rule.established:
+        yield _expression("ct", {1: _REGISTER, 2: _CONNECTION_STATE})
+        yield _compare(_EQUAL, struct.pack("I", _ESTABLISHED))
     if rule.one_in > 1:
         yield _expression("numgen", {1: _REGISTER, 2: rule.one_in, 3: _COUNT_UP})
         yield _compare(_EQUAL, bytes(4))

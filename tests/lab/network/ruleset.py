@@ -10,6 +10,8 @@ ARRIVING = "arriving"
 EGRESS = "egress"
 INGRESS = "ingress"
 LEAVING = "leaving"
+# For packets to the machine itself.
+INPUT = "input"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Rule:
     ports: tuple[int, int] | None = None
     reply: bool = False
     """Only packets that answer a connection which the other side opened."""
+    established: bool = False
+    """Only packets of a connection that has been answered."""
     one_in: int = 1
     """Only one in so many of the packets that meet the other conditions."""
 

@@ -54,6 +54,7 @@ async def _boot(system: System) -> None:
     system.disk.state.config = system.config
     system.changed()
     system.start("dummy-links", controllers.keep_dummy_links)
+    system.start("firewall", controllers.keep_firewall)
     system.start("time", controllers.sync_time)
     system.start("discovery", controllers.discover)
     system.start("apid", apid.serve)

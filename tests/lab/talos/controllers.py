@@ -1,13 +1,15 @@
-"""The small things that a configured node keeps doing: its clock, discovery, dummy links and the VIP."""
+"""The small things that a configured node keeps doing: its clock, discovery, firewall, dummy links and VIP."""
 
 import asyncio
+import functools
 import time
 
+from lab.network.ruleset import Rule
 from lab.talos import discovery
 from lab.talos.config import seconds
 from lab.talos.etcd.election import LEASE_SECONDS, TALOS_LEASE_SECONDS, while_elected
 from lab.talos.pki import is_address
-from lab.talos.rules import addresses, network
+from lab.talos.rules import addresses, firewall, network
 from lab.talos.system import System
 
 # For a whole cluster, so that each node of a large one looks less often.
@@ -70,6 +72,18 @@ async def discover(system: System) -> None:
             system.resources.replace("Member", {member.hostname: member.resource for member in members})
             system.changed()
         await asyncio.sleep(max(1, len(members) / _DISCOVERIES_PER_SECOND))
+
+
+async def keep_firewall(system: System) -> None:
+    async def enforce(rules: tuple[Rule, ...]) -> None:
+        system.host.filter(rules)
+        try:
+            await system.until(lambda: False)
+        finally:
+            system.host.filter(())
+
+    rules_of = functools.lru_cache(maxsize=1)(firewall.ingress_rules)
+    await system.follow(lambda: rules_of(system.config) or None, enforce)
 
 
 async def keep_dummy_links(system: System) -> None:

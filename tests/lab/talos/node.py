@@ -21,8 +21,11 @@ from lab.talos.rules.versions import kubernetes_version
 from lab.talos.system import System
 
 FAULTS = frozenset({"upgrade-rolls-back", "upgrade-hangs", "etcd-leave-fails", "address-moves-slowly", "clear"})
+FAULTS |= {"reboots-slowly"}
 
 _REBOOT_SECONDS = 1.5
+# Longer than a Node stays Ready without a sign of life, as when a real machine goes through its firmware.
+_SLOW_REBOOT_SECONDS = 60
 # Nova cuts the power of a guest that ignores the button.
 _SHUTDOWN_SECONDS = 30
 
@@ -65,7 +68,7 @@ class Node:
             system.record_down("power")
             self.hardware.host.set_link(False)
             system.power_cut, system.halt = True, "off"
-            system.changed()
+        system.changed()
         await asyncio.wait([self._life])
 
     async def stopped(self) -> None:
@@ -139,15 +142,25 @@ class Node:
     async def _live(self) -> None:
         try:
             while await self._run_until_halt() == "reboot" and not self._system.in_container:
-                await asyncio.sleep(_REBOOT_SECONDS)
+                self.hardware.host.set_link(False)
+                await self._pass_the_firmware()
                 if not self._switched_on:
                     break
+                self.hardware.host.set_link(True)
                 self._system = self._new_system()
         finally:
             self._switched_on = False
             # A pod's network outlives its container.
             if not self._system.in_container:
                 self.hardware.host.set_link(False)
+
+    async def _pass_the_firmware(self) -> None:
+        await asyncio.sleep(_REBOOT_SECONDS)
+        if "reboots-slowly" in self._faults:
+            self._system.record("slow-reboot")
+            await self._system.until(
+                lambda: "reboots-slowly" not in self._faults or not self._switched_on, _SLOW_REBOOT_SECONDS
+            )
 
     async def _run_until_halt(self) -> str | None:
         system = self._system
