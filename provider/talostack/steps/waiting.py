@@ -23,7 +23,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 class NotYet(Exception):
     def __init__(self, state: str, cause: str = "", *, within: float | None = None) -> None:
-        """`within` is a shorter deadline, for a state that is unlikely to pass."""
+        """`within` is a shorter deadline for a state that is unlikely to pass, counted from when that began."""
         super().__init__(state)
         self.state, self.cause, self.within = state, cause, within
 
@@ -44,7 +44,9 @@ def rationed(say: Say, size: int) -> Say:
 def until(say: Say, what: str, seconds: float, attempt: Callable[[], T]) -> T:
     """Tries until the attempt returns. A failed call counts as not yet, unless no retry could cure it."""
     start, said = time.monotonic(), ""
+    within, since = None, start
     while True:
+        asked = time.monotonic()
         try:
             return attempt()
         except NotYet as reason:
@@ -54,8 +56,10 @@ def until(say: Say, what: str, seconds: float, attempt: Callable[[], T]) -> T:
                 raise TalostackError(f"Talos refused, while waiting for {what}: {error}") from None
             is_api = isinstance(error, HttpError)
             pending = NotYet(str(error), diagnosis.kubernetes_cause(diagnosis.classify(str(error))) * is_api)
+        if pending.within != within:
+            within, since = pending.within, asked
         waited = time.monotonic() - start
-        if waited >= min(seconds, pending.within or seconds):
+        if waited >= seconds or (within and time.monotonic() - since >= within):
             message = f"Gave up after {waited:.0f} s waiting for {what}: {pending.state.rstrip('.')}."
             raise TalostackError(f"{message}\n{pending.cause}".strip())
         if pending.state != said:

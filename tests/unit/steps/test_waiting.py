@@ -52,6 +52,18 @@ def test_it_gives_up_at_the_nearer_deadline_with_the_cause(clock, within, deadli
     assert deadline <= clock.now < deadline + 5
 
 
+@pytest.mark.parametrize("earlier", [NotYet("it is upgrading"), NotYet("no answer", within=400)])
+def test_a_shorter_deadline_counts_from_when_its_state_began(clock, earlier):
+    def attempt():
+        if clock.now < 200:
+            raise earlier
+        raise NotYet("silent", within=180)
+
+    with pytest.raises(TalostackError, match="silent"):
+        waiting.until(print, "the node", 600, attempt)
+    assert 380 <= clock.now < 390
+
+
 def test_a_refusal_that_no_retry_can_cure_ends_the_wait_at_once(clock):
     with pytest.raises(TalostackError, match="Talos refused"):
         waiting.until(print, "the node", 600, raising(TalosError("rpc error: code = PermissionDenied desc = no")))
