@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -63,17 +63,39 @@ class Pod:
 
 
 class Kubernetes:
-    def __init__(self, urls: Sequence[str], ca: str, client: KeyPair, owner: str = "") -> None:
-        """The URLs are alternatives. `owner` is the id of the WorkerPool that asks, if one does."""
+    def __init__(
+        self,
+        urls: Sequence[str],
+        ca: str,
+        client: KeyPair,
+        owner: str = "",
+        renew: Callable[[], tuple[str, KeyPair] | None] = lambda: None,
+    ) -> None:
+        """The URLs are alternatives. `owner` is the id of the WorkerPool that asks, if one does.
+
+        `renew` gives another CA and certificate once these are refused, as a long step may outlive them.
+        """
+        self._urls, self._owner, self._renew = list(urls), owner, renew
+        self._log_in(ca, client)
+
+    def _log_in(self, ca: str, client: KeyPair) -> None:
         context = tls.mutual(ca, client)
-        self._urls, self._owner = list(urls), owner
-        self._pools = {url: http.pool_for(url, context) for url in urls}
+        self._pools = {url: http.pool_for(url, context) for url in self._urls}
 
     @property
     def url(self) -> str:
         return self._urls[0]
 
     def _call(self, method: str, path: str, body: Any = None) -> Any:
+        try:
+            return self._ask_any(method, path, body)
+        except KubernetesError as error:
+            if error.status != 401 or not (login := self._renew()):
+                raise
+        self._log_in(*login)
+        return self._ask_any(method, path, body)
+
+    def _ask_any(self, method: str, path: str, body: Any) -> Any:
         """A server that fails goes to the back of the line. Only a read is repeated at the next."""
         candidates = self._urls if method == "GET" else self._urls[:1]
         for url in candidates:

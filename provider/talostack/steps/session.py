@@ -49,7 +49,14 @@ class Session:
     @functools.cached_property
     def kubernetes(self) -> Kubernetes:
         urls = [self.terms.kubernetes_url, *self.terms.more_kubernetes_urls]
-        return Kubernetes(urls, *self.kubernetes_login, owner=self.terms.owner)
+        return Kubernetes(urls, *self.kubernetes_login, owner=self.terms.owner, renew=self._log_in_again)
+
+    def _log_in_again(self) -> tuple[str, KeyPair] | None:
+        try:
+            self.kubernetes_login = self.ask_control_plane(self.talos.kubernetes_login)
+        except TalosError:
+            return None
+        return self.kubernetes_login
 
     def warm_up(self) -> None:
         """Logs in to Kubernetes ahead of need. If that fails, the first real call tries again and says why."""

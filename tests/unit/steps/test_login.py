@@ -1,0 +1,47 @@
+"""A step may take longer than the certificate lasts that Talos issues for Kubernetes."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from talostack.clients import kubernetes
+from talostack.clients.kubernetes import KubernetesError
+from talostack.clients.talosctl import TalosError
+from talostack.steps.session import Session
+from talostack.steps.tasks import Access, Deadlines, Terms
+
+URL = "https://192.0.2.10:6443"
+
+
+def session_with(monkeypatch, *logins):
+    """The API server takes only the certificate `valid`."""
+
+    def pool_for(_, certificate):
+        answer = SimpleNamespace(status=200 if certificate == "valid" else 401, data=b"ok")
+        return SimpleNamespace(request=lambda *_, **__: answer)
+
+    def log_in(_):
+        if isinstance(login := left.pop(0), TalosError):
+            raise login
+        return "CA", login
+
+    monkeypatch.setattr(kubernetes.tls, "mutual", lambda _, certificate: certificate)
+    monkeypatch.setattr(kubernetes.http, "pool_for", pool_for)
+    terms, left = Terms(["192.0.2.11"], ["192.0.2.11"], URL, "v1.12.6", Deadlines(0, 0, 0, 0, 0)), list(logins)
+    session = Session(Access("demo", None, terms), print)
+    session.talos = SimpleNamespace(kubernetes_login=log_in)
+    return session
+
+
+def test_an_expired_certificate_is_replaced_once_for_all_its_users(monkeypatch):
+    session = session_with(monkeypatch, "expired", "valid")
+    api = session.kubernetes
+    api.check_ready()
+    api.check_ready()
+    assert session.kubernetes_login == ("CA", "valid")
+
+
+@pytest.mark.parametrize("second", ["refused too", TalosError("no answer")])
+def test_a_refusal_that_no_new_login_cures_is_passed_on(monkeypatch, second):
+    with pytest.raises(KubernetesError, match="401"):
+        session_with(monkeypatch, "expired", second).kubernetes.check_ready()
