@@ -24,10 +24,10 @@ test: ## Run every check, and every test of the product
 test-all: ## Also run the long variants, and the lab's tests of itself
 	@$(MAKE) --no-print-directory test CHOICE=
 
-test-cloud: ## Run the tests that can on your own OpenStack, with the inputs in SITE=FILE
+test-cloud: ## Run the tests that can on your own OpenStack or machines, with the inputs in SITE=FILE
 	@test -f "$(SITE)" || { echo 'Give SITE=FILE, as docs/real-cloud.md says.' >&2; exit 2; }
 	@PYTHONPATH=tests $(PYTHON) -c 'from lab.install import python; python.project()'
-	$(BIN)/pytest tests/e2e --verbose --exitfirst -m anywhere --real-cloud="$(SITE)"
+	$(BIN)/pytest tests/e2e --verbose --exitfirst --real-cloud="$(SITE)"
 
 check: ## Run lint, types and the unit tests
 	@$(MAKE) --no-print-directory --jobs=2 --output-sync lint unit

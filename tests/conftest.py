@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
+import yaml
 
 if TYPE_CHECKING:
     from support.site import Site
@@ -37,7 +38,7 @@ os.environ.setdefault("GOGC", "800")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    words = "run the tests marked `anywhere` on your own OpenStack, with these inputs (see docs/real-cloud.md)"
+    words = "run the tests that can on your own OpenStack or machines, with these inputs (see docs/real-cloud.md)"
     parser.addoption("--real-cloud", metavar="SITE.yaml", type=Path, help=words)
 
 
@@ -79,13 +80,13 @@ def thoroughly(request: pytest.FixtureRequest) -> bool:
 # First, so that `-m` sees the marker.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if site := config.option.real_cloud:
+        _keep_only(config, items, "any_machines" if _has_machines(site) else "anywhere")
     ranks = {f"test_{name}": rank for rank, name in enumerate(FIRST)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(FIRST)))
     for item in items:
         if _uses_lab(item):
             item.add_marker(pytest.mark.lab)
-        if config.option.real_cloud and not item.get_closest_marker("anywhere"):
-            item.add_marker(pytest.mark.skip("it is not for a real cloud"))
         # The product's tests mean nothing without a referee that works, so that one's always run.
         if item.get_closest_marker("lab") and item.path.parent.name == "lab_tests" and item.path.stem != "test_referee":
             item.add_marker(pytest.mark.rig)
@@ -106,6 +107,15 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
         return (yield)
     finally:
         _fail_on_violations(item)
+
+
+def _has_machines(site: Path) -> bool:
+    return "machines" in yaml.safe_load(site.read_bytes()).get("controlPlane", {})
+
+
+def _keep_only(config: pytest.Config, items: list[pytest.Item], marker: str) -> None:
+    config.hook.pytest_deselected(items=[item for item in items if not item.get_closest_marker(marker)])
+    items[:] = [item for item in items if item.get_closest_marker(marker)]
 
 
 def _uses_lab(item: pytest.Item) -> bool:

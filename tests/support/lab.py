@@ -162,6 +162,12 @@ class Lab(Site):
         finally:
             client.allow_workers_down(self.state.run, 1)
 
+    @contextlib.contextmanager
+    def harmed_on_purpose(self) -> Iterator[None]:
+        assert not (earlier := self.take_violations()), earlier
+        yield
+        self.take_violations()
+
     def settle(self) -> None:
         """Waits until the referee has judged all that happened."""
         if self._supervisor:

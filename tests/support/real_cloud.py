@@ -22,7 +22,7 @@ class RealCloud(Site):
     wind_down = 900
 
     def __init__(self, inputs, folder):
-        self.inputs = yaml.safe_load(inputs.read_text())
+        self.inputs = yaml.safe_load(inputs.read_bytes())
         # The caller's own backend is never written to.
         self._variables = os.environ | {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),

@@ -1,4 +1,4 @@
-"""Where a test's commands run: in the lab, or on the caller's own cloud."""
+"""Where a test's commands run: in the lab, or on the caller's own cloud or machines."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,11 @@ class Site(ABC):
 
     def settle(self) -> None:  # noqa: B027
         """Waits until whatever watches the site has seen all that happened."""
+
+    @contextlib.contextmanager
+    def harmed_on_purpose(self) -> Iterator[None]:
+        """What the block does to the nodes is the test's own doing."""
+        yield
 
     def run(
         self,
