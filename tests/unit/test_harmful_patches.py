@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.rack import machines_of
 from talostack.config import machine
 from unit.declarations import (
     CONTROL_PLANE,
@@ -263,6 +264,13 @@ def test_a_firewall_passes_that_admits_the_nodes_and_the_runner():
 def test_a_firewall_must_admit_each_machine():
     assert errors(MACHINES, patched(rule("trustd", 50001, "192.0.2.21/32"))) == []
     assert "192.0.2.21" in refusal(MACHINES, patched(rule("trustd", 50001, "192.0.2.22/32")))
+
+
+@pytest.mark.parametrize("patching", [patched, on_workers])
+def test_a_machines_firewall_must_admit_a_caller_that_is_no_machine(patching):
+    own = [f"{each['address']}/32" for each in machines_of(MACHINES).values()]
+    assert "TCP 50000 to whoever runs Pulumi" in refusal(MACHINES, patching(rule("apid", 50000, *own)))
+    assert errors(MACHINES, patching(rule("apid", 50000, *own, RUNNER))) == []
 
 
 def test_a_firewall_is_not_judged_by_what_the_preview_does_not_know():

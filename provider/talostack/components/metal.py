@@ -22,7 +22,7 @@ from talostack.spec.cluster import CONTROL_PLANE, pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.pools import METAL
 from talostack.spec.problems import Problem
-from talostack.steps.claim import identify
+from talostack.steps.claim import identify, identify_machine
 
 _AT_ONCE = 16
 _PAUSE = 2
@@ -96,8 +96,9 @@ class Metal(Source):
             expected = expectation(
                 node, address, self.boots[node.pool_name], review.contract, kubernetes, self._claimant
             )
+            ask = identify_machine if live else identify
             # Another resource may have made it moments ago.
-            while isinstance(found := identify(review.session.talos, expected), Silent) and time.monotonic() < deadline:
+            while isinstance(found := ask(review.session.talos, expected), Silent) and time.monotonic() < deadline:
                 say(f"waiting for {node.name} to answer at {address}")
                 time.sleep(_PAUSE)
             if isinstance(found, Waiting) and not review.newborn:

@@ -17,6 +17,7 @@ from talostack.spec.openstack import DEFAULT_CIDR, UNKNOWN_RANGE
 _RULE, _DEFAULT = "NetworkRuleConfig", "NetworkDefaultActionConfig"
 _ETCD_PORTS, _KUBELET_PORT, _FLANNEL_PORT = (2379, 2380), 10250, 4789
 _ANYWHERE = "0.0.0.0/0"
+_RUNNER = "whoever runs Pulumi"
 _MOST_NAMED = 4
 
 
@@ -27,6 +28,7 @@ class _Callers:
     """Ranges in which every host must get in."""
     some: tuple[str, ...] = ()
     """Ranges that hold a caller whose address is not known."""
+    is_no_node: bool = False
 
     def __str__(self) -> str:
         known = [cidr.removesuffix("/32") for cidr in (*self.each, *self.some) if cidr != _ANYWHERE]
@@ -41,11 +43,12 @@ def flaws(config: Config, spec: ClusterSpec, own: Sequence[Node]) -> Iterator[Fl
     if not (rules or blocks):
         return
     needs, inside = _needs(config, spec, own), _spans([*spec.kubernetes.pod_cidrs, *spec.kubernetes.service_cidrs])
+    machines = _spans(node.machine.address for node in declared_nodes(spec) if node.machine)
     lists = (f"{', '.join(ports)} to {callers}" for callers, ports in needs.items())
     fix = f"With one NetworkRuleConfig for each port, keep open {'; '.join(lists)}"
     for callers, ports in needs.items():
         for port in ports:
-            if not _Gate.of(port, rules, blocks).lets_in(callers, inside):
+            if not _Gate.of(port, rules, blocks).lets_in(callers, inside + machines * callers.is_no_node):
                 cause = f"the node's firewall would shut {port} to {callers.who}"
                 yield Flaw(cause, fix, ((_RULE,), *[(_DEFAULT,)] * blocks))
 
@@ -58,6 +61,9 @@ def _needs(config: Config, spec: ClusterSpec, own: Sequence[Node]) -> dict[_Call
     control_planes = _nodes("the control planes", spec, [node for node in others if node.is_control_plane], hosts)
     talos, kubernetes = (f"TCP {port}" for port in (firewall.TALOS_PORT, firewall.KUBERNETES_PORT))
     found = [(_runner(spec, "talos"), talos), (_runner(spec, "kubernetes"), kubernetes)] if is_control_plane else []
+    if own[0].machine and not is_control_plane:
+        # A destroy resets all machines at once, so no control plane is left to pass the call on.
+        found += [(_Callers(_RUNNER, some=(_ANYWHERE,), is_no_node=True), talos)]
     # Talos trusts whatever arrives over KubeSpan.
     spans = [dig(main, "machine", "network", "kubespan"), *(e for e in config if e.get("kind") == "KubeSpanConfig")]
     if not any(is_true(dig(each, "enabled")) for each in spans):
@@ -96,7 +102,7 @@ def _runner(spec: ClusterSpec, purpose: str) -> _Callers:
     if (api := spec.shared_addresses.get("api")) and not spec.tailnet:
         is_proxied = purpose == "kubernetes" and api.load_balancer and not api.load_balancer.keeps_source
         ranges = [subnet] if is_proxied else [*firewall.allowlists(spec, subnet)[purpose], *spec.cloud.allow.nodes]
-    return _Callers("whoever runs Pulumi", some=(_ANYWHERE,) if UNKNOWN_RANGE in ranges else tuple(ranges))
+    return _Callers(_RUNNER, some=(_ANYWHERE,) if UNKNOWN_RANGE in ranges else tuple(ranges), is_no_node=True)
 
 
 def _spans(cidrs: Iterable[str | None]) -> list[range]:
@@ -136,7 +142,7 @@ class _Gate:
         return any(matches) if self.blocks else all(matches)
 
     def lets_in(self, callers: _Callers, inside: list[range]) -> bool:
-        """`inside` are the ranges of pods and services, from which no caller comes."""
+        """`inside` are the ranges from which no such caller comes, as those of pods and services."""
         spans = [*inside, *(span for rule in self.rules for side in rule for span in side)]
         edges = {edge for span in spans for edge in (span.start, span.stop)}
 

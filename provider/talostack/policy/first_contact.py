@@ -40,6 +40,8 @@ class Ours:
 
     name: str | None
     claimant: str | None = None
+    is_direct: bool = True
+    """False if only the control planes reach it."""
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,16 @@ def identify(talos: Talos, expected: Expected) -> Finding:
     return Foreign()
 
 
+def identify_machine(talos: Talos, expected: Expected) -> Finding:
+    """One whose firewall shuts this computer out is asked through the control planes."""
+    found = identify(talos, expected)
+    if isinstance(found, Silent):
+        with contextlib.suppress(TalosError):
+            config = talos.config(expected.address)
+            return Ours(machine.host_name(config), machine.claimant(config), is_direct=False)
+    return found
+
+
 def _config(talos: Talos, expected: Expected) -> Config:
     try:
         return talos.config(expected.own_address or expected.address)
@@ -55,7 +65,7 @@ def claim(session: Session, task: ClaimTask, earlier: Claimed | None) -> Claimed
     expected = task.expected
 
     def attempt() -> Claimed | None:
-        found = identify(session.talos, expected)
+        found = identify_machine(session.talos, expected)
         if refusal := objection(expected, found):
             if isinstance(found, Silent):
                 raise NotYet(found.error, f"{refusal.fix}.")
@@ -87,12 +97,15 @@ def release(session: Session, task: ClaimTask, *, cluster_stays: bool) -> None:
         )
     if cluster_stays and (is_itself or (task.control_plane and not isinstance(found, Waiting))):
         _leave_first(session, task, is_itself=is_itself)
-    if not is_itself:
+    if not (is_itself and isinstance(found, Ours)):
         session.say(f"{expected.name} does not answer as itself, so it is not reset")
         return
     session.say(f"resetting {expected.name}")
     with going_down(expected.name, "reset"):
-        session.talos.through(expected.address).reset(expected.name, "STATE", "EPHEMERAL")
+        if found.is_direct:
+            session.talos.through(expected.address).reset(expected.name, "STATE", "EPHEMERAL")
+        else:
+            session.talos.reset(expected.address, "STATE", "EPHEMERAL")
 
     def wiped() -> None:
         if not isinstance(identify(session.talos, expected), Waiting):
@@ -106,7 +119,7 @@ def _patiently_identify(session: Session, expected: Expected) -> Finding:
     """This is the only chance to reset it, and it may be in the middle of a reboot."""
 
     def attempt() -> Finding:
-        if isinstance(found := identify(session.talos, expected), Silent):
+        if isinstance(found := identify_machine(session.talos, expected), Silent):
             raise NotYet(found.error)
         return found
 
