@@ -38,5 +38,5 @@ def test_only_what_the_plan_names_may_happen(text, events, expected):
 
 def test_a_new_node_a_power_cut_and_an_old_cordon_are_nobodys_violation():
     assert outside("", ROLL, [*SERVED, {"node": "web-1", "event": "delete"}]) == []
-    assert outside("", ["down"], cause="power") == []
+    assert outside("", ["down"], cause="power") == outside("", ["down"], cause="boot-timeout") == []
     assert outside("", ["cordon"], [*SERVED, {"node": "web-1", "event": "cordon"}]) == []

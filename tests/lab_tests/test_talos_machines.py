@@ -19,6 +19,7 @@ from lab.hardware import GIB, BootImage, Container, Drive, Hardware, Nic
 from lab.isolation import isolated
 from lab.journal import Journal, read
 from lab.paths import TESTS
+from lab.talos import limits
 from lab.talos.node import Node
 
 TALOS = BootImage("v1.12.6", None)
@@ -135,6 +136,25 @@ async def test_metal_installs_once_to_the_chosen_disk_and_stays_installed_after_
     await says("nvme0n1", "get", "systemdisk")
     booted = [entry["version"] for entry in read(Path("journal")) if entry["event"] == "boot"]
     assert booted == ["v1.11.6", "v1.11.6", "v1.12.6", "v1.12.6"]
+
+
+@alone
+async def test_services_that_gave_up_stay_failed_until_a_restart_or_the_boots_own_timeout():
+    limits.BOOT = 30
+    node = await start("metal")
+    for fault in ("kubelet-image-blocked", "gives-up-early"):
+        node.set_fault(fault)
+    await install("", disk="/dev/sda", image="ghcr.io/siderolabs/installer:v1.12.6")
+    await says("failed to pull image", "service", "kubelet")
+    await says("failed to build cluster arguments", "service", "etcd")
+
+    node.set_fault("clear")
+    await asyncio.sleep(2)
+    assert "Failed" in await says("", "service", "kubelet")
+    await says("", "service", "kubelet", "restart")
+    await says("Running", "service", "kubelet")
+    await says("Preparing", "service", "etcd")
+    assert [entry["cause"] for entry in read(Path("journal")) if entry["event"] == "down"][-1] == "boot-timeout"
 
 
 @alone

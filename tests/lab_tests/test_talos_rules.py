@@ -9,7 +9,7 @@ import yaml
 from lab.hardware import GIB, BootImage, Drive, Nic
 from lab.talos.config import Json, MachineConfig, seconds
 from lab.talos.drives import Drives, NoDisk
-from lab.talos.rules import addresses, firewall, network
+from lab.talos.rules import addresses, firewall, network, registries
 from lab.talos.rules.changes import config_diff, reboot_reason
 from lab.talos.rules.dialect import parse_problem
 from lab.talos.rules.needs import extension_services
@@ -246,3 +246,32 @@ def test_a_firewall_rule_admits_its_subnets_less_their_exceptions(default):
     assert [gets_in(rules, caller, 81) for caller in callers] == [True, False, True, False]
     assert gets_in(rules, "10.0.1.1", 82) == (default == "accept")
     assert firewall.ingress_rules(config()) == ()
+
+
+def mirrored(name: str, host: str, **more: object) -> MachineConfig:
+    return config(registries={"mirrors": {name: {"endpoints": [f"https://{host}"], **more}}})
+
+
+@pytest.mark.parametrize(
+    ("given", "has_dns", "words"),
+    [
+        (config(), True, None),
+        (config(), False, "lookup ghcr.io: i/o timeout"),
+        (mirrored("ghcr.io", "typo.example"), True, None),
+        (mirrored("ghcr.io", "typo.example", skipFallback=True), True, "lookup typo.example: no such host"),
+        (mirrored("*", "typo.example", skipFallback=True), True, "no such host"),
+        (mirrored("docker.io", "typo.example", skipFallback=True), True, None),
+        (mirrored("ghcr.io", "mirror.example", skipFallback=True), True, None),
+        (
+            config(document("RegistryMirrorConfig", name="*", endpoints=[{"url": "https://a.b"}], skipFallback=True)),
+            True,
+            "lookup a.b",
+        ),
+        (config(env={"https_proxy": "http://proxy.example:3128"}), True, None),
+        (config(env={"https_proxy": "http://typo.example:3128"}), True, "proxyconnect"),
+        (config(env={"https_proxy": "http://typo.example:3128", "no_proxy": "ghcr.io"}), True, None),
+    ],
+)
+def test_a_pull_takes_a_way_to_a_mirror_or_the_registry(given: MachineConfig, has_dns: bool, words: str | None) -> None:
+    found = registries.obstacle(given, "ghcr.io/siderolabs/kubelet:v1.34.3", has_dns=has_dns)
+    assert words in (found or "") if words else found is None

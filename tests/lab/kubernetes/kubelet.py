@@ -9,7 +9,9 @@ from lab.kubernetes.client import ApiError, Client
 from lab.kubernetes.containers import run_containers
 from lab.kubernetes.pod_rules import timestamp
 from lab.kubernetes.pods import sync_pods, wanted_mirrors
+from lab.talos import pulls
 from lab.talos.config import Json, dig
+from lab.talos.rules.registries import kubelet_image
 from lab.talos.rules.versions import kubernetes_version
 from lab.talos.system import HEALTHY, Service, System, Work
 
@@ -48,7 +50,11 @@ async def find_api_servers(system: System) -> None:
 
 
 async def _run(system: System, name: str) -> None:
+    """The old kubelet has stopped by now, whether or not the new one's image will come."""
     state = system.kubernetes
+    if not await pulls.prepare(system, "kubelet", kubelet_image(system.config, system.image.version)):
+        return
+    state.kubelet_has_started = True
     system.set_service("kubelet", Service("Running", "Started task kubelet"))
     try:
         async with asyncio.TaskGroup() as group:

@@ -61,7 +61,7 @@ def unplanned(text: str, before: Sequence[Entry], during: Sequence[Entry]) -> It
     for entry in during:
         node, event = entry["node"], entry["event"]
         # Faults cut the power too. A run that does so has drained the node first, or broken another rule.
-        is_fault = entry.get("cause") == "power"
+        is_fault = entry.get("cause") in ("power", "boot-timeout")
         # A kubelet that starts notes its old cordon again.
         is_old = event == "cordon" and node in cordoned
         if node in served and event in _ANYTHING - plan[node] - plan[_EVERY_NODE] and not (is_fault or is_old):

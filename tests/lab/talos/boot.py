@@ -7,7 +7,7 @@ import gzip
 
 from lab.images import PLAIN_INSTALLER, installer_image
 from lab.kubernetes import control_plane, kubelet, manifests
-from lab.talos import container, controllers, tailscale
+from lab.talos import container, controllers, limits, pulls, tailscale
 from lab.talos.api import apid, trustd
 from lab.talos.config import MachineConfig
 from lab.talos.drives import NoDisk
@@ -60,10 +60,19 @@ async def _boot(system: System) -> None:
     system.start("apid", apid.serve)
     await system.until(lambda: system.in_container or _provide_ephemeral(system))
     _start_services(system)
-    await system.until(lambda: all(each.state == "Running" and each.healthy for each in system.services.values()))
+    if not await system.until(lambda: _services_are_up(system), timeout=limits.BOOT):
+        system.log("boot sequence failed: context deadline exceeded")
+        system.record_down("boot-timeout")
+        system.halt = "reboot"
+        system.changed()
+        return
     system.stage = "running"
     system.emit("SequenceEvent", sequence="boot", action="STOP")
     system.changed()
+
+
+def _services_are_up(system: System) -> bool:
+    return all(each.state == "Running" and each.healthy for each in system.services.values())
 
 
 async def _from_platform(system: System) -> MachineConfig | None:
@@ -111,6 +120,7 @@ async def _install(system: System) -> None:
     image = installer_image(system.run_dir, reference, system.image.architecture)
     try:
         drive = system.disk.drives.install_target(system.config)
+        await pulls.fetch(system, reference)
         if image is None:
             system.log("install failed: the installer image cannot be pulled")
         else:
@@ -118,7 +128,7 @@ async def _install(system: System) -> None:
             system.disk.drives.install(drive)
             system.disk.image = bootloader.installed(image, system.config, secure_boot=system.hardware.secure_boot)
             system.disk.state.config = system.config
-    except NoDisk as error:
+    except (NoDisk, pulls.PullFailed) as error:
         system.log(f"install failed: {error}")
     system.halt = "reboot"
     system.changed()
@@ -146,13 +156,19 @@ def _start_services(system: System) -> None:
         system.start("trustd", trustd.serve)
         system.start("etcd", run_etcd)
         system.start("vip", controllers.share_addresses)
-        system.start("api-server", control_plane.run_api_server)
+        system.start("api-server", _run_api_server)
         system.start("controllers", control_plane.run_controllers)
         system.start("manifests", manifests.apply_manifests)
         waiting += ["trustd", "etcd"]
     for name in waiting:
         if name not in system.services:
             system.set_service(name, Service("Waiting", "Waiting for time sync"))
+
+
+async def _run_api_server(system: System) -> None:
+    """It takes a kubelet to start a static pod, but not to keep it running."""
+    await system.until(lambda: system.kubernetes.kubelet_has_started)
+    await control_plane.run_api_server(system)
 
 
 async def _run_extensions(system: System) -> None:

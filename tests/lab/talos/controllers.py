@@ -126,6 +126,7 @@ async def share_addresses(system: System) -> None:
             for address in addresses:
                 group.create_task(contend(address))
 
+    await system.until(lambda: system.kubernetes.kubelet_has_started)
     await system.follow(
         lambda: network.shared_addresses(system.config, system.nics) if system.running("etcd") else None,
         contend_for_all,

@@ -32,6 +32,8 @@ class Ephemeral:
 
     etcd: EtcdRecord = field(default_factory=EtcdRecord)
     kubelet_identities: dict[str, Identity] = field(default_factory=dict)
+    images: set[tuple[str, str]] = field(default_factory=set)
+    """Each is a containerd namespace and a reference."""
     cni_configured: bool = False
     cordoned: bool = False
     tailnet_key: str | None = None

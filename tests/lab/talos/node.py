@@ -9,7 +9,7 @@ from pathlib import Path
 from lab.hardware import Hardware
 from lab.journal import Journal
 from lab.kubernetes.pod_rules import is_evictable
-from lab.talos import sequences
+from lab.talos import limits, pulls, sequences
 from lab.talos.boot import boot
 from lab.talos.container import container_disk
 from lab.talos.disk import Disk
@@ -22,6 +22,7 @@ from lab.talos.system import System
 
 FAULTS = frozenset({"upgrade-rolls-back", "upgrade-hangs", "etcd-leave-fails", "address-moves-slowly", "clear"})
 FAULTS |= {"reboots-slowly"}
+FAULTS |= {pulls.KUBELET_BLOCKED, pulls.SLOW, limits.GIVES_UP_EARLY}
 
 _REBOOT_SECONDS = 1.5
 # Longer than a Node stays Ready without a sign of life, as when a real machine goes through its firmware.

@@ -57,6 +57,8 @@ class Kubernetes:
 
     kubelet: Client | None = None
     kubelet_version: str | None = None
+    kubelet_has_started: bool = False
+    """In this boot. It stays so while the kubelet is stopped, as Talos's KubeletLifecycle does."""
     node: Json | None = None
     pods: dict[str, Json] = field(default_factory=dict)
     shutting_down: bool = False

@@ -25,7 +25,6 @@ async def bootstrap(call: Call) -> Json:
         raise GRPCError(Status.FAILED_PRECONDITION, "time is not in sync yet")
     if service.has_data(system):
         raise GRPCError(Status.ALREADY_EXISTS, "etcd data directory is not empty")
-    system.record("bootstrap", recover=request.recover_etcd)
     await service.bootstrap(system, recover=request.recover_etcd, skip_hash_check=request.recover_skip_hash_check)
     return {}
 

@@ -7,7 +7,7 @@ from grpclib.exceptions import GRPCError
 
 from lab.images import installer_image
 from lab.kubernetes.kubelet import run_kubelet
-from lab.talos import sequences
+from lab.talos import pulls, sequences
 from lab.talos.api.calls import Call, failing_as
 from lab.talos.config import Json
 from lab.talos.drives import partition_name
@@ -16,6 +16,7 @@ from lab.talos.rules.versions import minor
 from lab.talos.sequences import Sequence
 
 _SYSTEM_DISK_ONLY, _USER_DISKS_ONLY = 1, 2
+_CRI_NAMESPACE = 2
 _PARTITIONS = ("STATE", "EPHEMERAL", "META")
 
 
@@ -53,10 +54,11 @@ async def restart_service(call: Call) -> Json:
 
 
 async def pull_image(call: Call) -> Json:
-    """The lab knows which installers exist. Any other image is taken on trust."""
+    """The lab knows which installers exist. Any other image does, if the node reaches its registry."""
     reference = call.request.reference
     if "installer" in reference and installer_image(call.system.run_dir, reference) is None:
         raise GRPCError(Status.NOT_FOUND, f"error pulling image: {_not_found(reference)}")
+    await pulls.pull(call.system, reference, "cri" if call.request.namespace == _CRI_NAMESPACE else "system")
     return {}
 
 
@@ -66,6 +68,9 @@ async def upgrade(call: Call) -> Json:
     image = installer_image(system.run_dir, reference := request.image, system.image.architecture)
     if image is None:
         raise GRPCError(Status.UNKNOWN, f'error validating installer image "{reference}": {_not_found(reference)}')
+    # Another containerd runs the installer, so an earlier pull spares it nothing.
+    with failing_as(f'error validating installer image "{reference}": '):
+        await pulls.fetch(system, reference)
     if system.config.control_plane and not request.force:
         with failing_as("error validating etcd for upgrade: "):
             await check_for_upgrade(system)

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import time
 from pathlib import Path
 
-from lab.talos import pki
+from lab.talos import limits, pki, pulls
 from lab.talos.config import Json
 from lab.talos.etcd.client import CLIENT_PORT, PEER_PORT, Etcd, peer_url
 from lab.talos.process import flags, run_program, write_file
-from lab.talos.rules import addresses
+from lab.talos.rules import addresses, registries
 from lab.talos.system import HEALTHY, Service, System
 
 _TUNING = {
@@ -26,29 +27,35 @@ def has_data(system: System) -> bool:
     return system.disk.etcd_folder.exists()
 
 
-async def run_etcd(system: System) -> None:
+async def run_etcd(system: System, *, bootstraps: bool = False) -> None:
     try:
         system.set_service("etcd", Service("Waiting", "Waiting for time sync"))
         await system.until(lambda: system.time_synced)
         system.set_service("etcd", Service("Waiting", "Waiting for etcd spec"))
         await system.until(lambda: _advertised(system) and addresses.etcd_listening(system.config, system.addresses))
-        system.set_service("etcd", Service("Preparing", "Running pre state"))
+        if not await pulls.prepare(system, "etcd", registries.etcd_image(system.config, system.image.version)):
+            return
+        if bootstraps:
+            # Until now the order was only in memory, and to repeat it did no harm.
+            system.record("bootstrap", recover=False)
+            system.disk.etcd_folder.mkdir(mode=0o700, exist_ok=True)
         if has_data(system) or system.config.get("machine.type") == "init":
             await _serve(system, _alone(system))
         else:
             await _join(system)
     finally:
-        system.set_service("etcd", Service("Finished", "Service finished successfully"))
+        if system.services["etcd"].state != "Failed":
+            system.set_service("etcd", Service("Finished", "Service finished successfully"))
 
 
 async def bootstrap(system: System, *, recover: bool, skip_hash_check: bool) -> None:
     """Asks no other node, so on a fresh control plane of a live cluster it starts a second one."""
     await system.stop("etcd")
     if recover:
+        system.record("bootstrap", recover=True)
         system.start("etcd", lambda _: _recover(system, skip_hash_check))
     else:
-        system.disk.etcd_folder.mkdir(mode=0o700, exist_ok=True)
-        system.start("etcd", run_etcd)
+        system.start("etcd", lambda _: run_etcd(system, bootstraps=True))
 
 
 async def _recover(system: System, skip_hash_check: bool) -> None:
@@ -87,7 +94,7 @@ def _alone(system: System) -> dict[str, object]:
 
 async def _join(system: System) -> None:
     with Etcd.anywhere(system) as etcd:
-        problem = ""
+        problem, deadline = "", time.monotonic() + limits.etcd_join(system)
         while True:
             try:
                 member_id, peers = await _add_learner(system, etcd)
@@ -95,6 +102,10 @@ async def _join(system: System) -> None:
             except OSError as error:
                 if problem != (problem := str(error)):
                     system.log(f"etcd is waiting to join the cluster: {problem}")
+                if time.monotonic() > deadline:
+                    failure = f"Failed to run pre stage: failed to build cluster arguments: {problem}"
+                    system.set_service("etcd", Service("Failed", failure))
+                    return
                 await asyncio.sleep(1)
         system.disk.ephemeral.etcd.member_id = member_id
         async with asyncio.TaskGroup() as group:
