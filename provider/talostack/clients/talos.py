@@ -11,12 +11,14 @@ from typing import IO, Any, TypeVar
 from talostack.clients import talos_questions as questions
 from talostack.clients import tls
 from talostack.clients.talos_rpc import Call, Channel, Question
+from talostack.clients.talos_services import SERVICE_LIST
 from talostack.clients.talosctl import File, Result, Talosctl, TalosError
 from talostack.config import credentials, machine, trust
 from talostack.config.boot import repository
 from talostack.config.machine import Config
 from talostack.config.redact import is_distinctive
 from talostack.policy.live import Machine, Member
+from talostack.policy.services import Service
 from talostack.spec import documents, versions
 from talostack.spec.bundle import KeyPair
 from talostack.spec.documents import dig
@@ -192,6 +194,9 @@ class Talos:
 
     def is_healthy(self, node: str, service: str) -> bool:
         return any(each.id == service and each.spec["healthy"] for each in self._ask(node, questions.SERVICES))
+
+    def service(self, node: str, name: str) -> Service:
+        return self._ask(node, SERVICE_LIST).get(name, Service())
 
     def forfeit_leadership(self, node: str) -> None:
         self.call(node, "etcd", "forfeit-leadership", timeout=SLOW).checked()

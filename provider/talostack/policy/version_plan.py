@@ -35,7 +35,7 @@ def plan_versions(nodes: Sequence[Wanted], kubernetes: str, live: Cluster, held:
     found = live.control_plane_versions or [kubernetes]
     running, newest = found[0], found[-1]
     talos = {node.name: version for node in nodes if (version := running_talos(node, live))}
-    kubelets = {name: version for name in talos if (version := _kubelet(name, live))}
+    kubelets = {name: version for name in talos if (version := _kubelet(name, live, running))}
     away = {name for name in talos if name not in live.machines and not live.nodes[name].maintenance}
     wanted = {node.name: node.software.version for node in nodes if node.name in talos.keys() - away}
     refuse_downgrade(newest, kubernetes)
@@ -82,9 +82,13 @@ def etcd_downgrade(nodes: Sequence[Wanted], live: Cluster) -> Iterator[Problem]:
             return
 
 
-def _kubelet(name: str, live: Cluster) -> str | None:
-    seen = live.machines.get(name)
-    return machine.version_of(seen.config, machine.KUBELET) if seen else live.nodes[name].kubelet
+def _kubelet(name: str, live: Cluster, running: str) -> str | None:
+    seen, node = live.machines.get(name), live.nodes.get(name)
+    if not seen:
+        return live.nodes[name].kubelet
+    declared = machine.version_of(seen.config, machine.KUBELET)
+    # An upgrade stopped the old kubelet, and the new one has never reported.
+    return node.kubelet if node and node.ready is None and node.kubelet and declared == running else declared
 
 
 def _why_staying(holding: Collection[str], away: Collection[str]) -> str:

@@ -12,6 +12,7 @@ from talostack.errors import TalostackError
 from talostack.policy import diagnosis, restore, safety
 from talostack.policy.diagnosis import Contact
 from talostack.policy.live import KubeNode
+from talostack.steps.services import ServiceWatch
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
 from talostack.steps.waiting import NotYet, steadily
@@ -100,11 +101,13 @@ def wait_for_clock(session: Session, target: Target) -> None:
 
 def wait_until_serving(session: Session, target: Target) -> None:
     """Healthy means Talos's own stage `running`, a Ready Node on this boot, and a voting etcd member."""
+    services = ServiceWatch(session, target)
 
     def attempt() -> None:
         status, has_cni = session.talos.status(target.address), session.terms.has_cni
         if "time" in status.unmet:
             raise NotYet("time is not in sync", diagnosis.CLOCK_CAUSE)
+        services.explain(status.unmet)
         if "etcd" in status.unmet.get("services", ""):
             raise NotYet("its etcd is not healthy", _ETCD_CAUSE)
         ready_expected = has_cni or safety.expects_ready(session.staying_nodes(), has_cni)

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talosctl import Talosctl, TalosError
-from talostack.config import machine, pinned_images
+from talostack.config import machine
 from talostack.config.boot import with_tag
 from talostack.errors import TalostackError
 from talostack.policy import safety
 from talostack.policy.live import Machine
 from talostack.policy.node_work import Software
 from talostack.spec.versions import Version
-from talostack.steps import health, image_age, installing, maintenance, manifests, pacing, pinned_upgrade
-from talostack.steps.configure import note_staged, read_machine, send_config
+from talostack.steps import health, image_age, installing, kubelets, maintenance, manifests, pacing, pinned_upgrade
+from talostack.steps.configure import read_machine
+from talostack.steps.pulls import pull_unless_away
 from talostack.steps.restart import restart
 from talostack.steps.session import Session
 from talostack.steps.tasks import HopsTask, Progress, Target
@@ -21,6 +22,7 @@ from talostack.steps.waiting import NotYet
 
 # upgrade-k8s gives up when the API blinks, or when kube-proxy cannot roll out on a dead worker. It is safe to repeat.
 _UPGRADE_ATTEMPTS = 3
+_NONE_UPGRADED = "No node was upgraded, and a corrected setting reaches a node only in a run that keeps its Talos."
 
 
 def walk(session: Session, task: HopsTask) -> Progress:
@@ -34,6 +36,7 @@ def walk(session: Session, task: HopsTask) -> Progress:
             maintenance.give_back_leftovers(session, [target.name for target in task.targets])
         for hop in task.hops:
             if hop.kubernetes:
+                kubelets.pull_everywhere(session, task.targets, hop.kubernetes, task.pins)
                 _move_control_plane(session, task, hop.kubernetes)
                 progress = Progress(kubernetes=hop.kubernetes)
                 _move_kubelets(session, task, hop.kubernetes)
@@ -59,21 +62,11 @@ def _stop(task: HopsTask, name: str, version: str) -> Software:
 
 
 def _pull(session: Session, task: HopsTask, pulls: Sequence[tuple[str, str]]) -> None:
-    """Everywhere first, so that a bad tag or a blocked registry costs no downtime."""
-    addresses = {target.name: target.address for target in task.targets}
-
-    def pull(job: tuple[str, str]) -> None:
-        name, image = job
-        try:
-            session.talos.pull(addresses[name], image, session.deadlines.node)
-        except TalosError as error:
-            # A pull from a blocked registry just hangs. A node that is away is for its own step to wait for.
-            if session.talos.machines([addresses[name]]):
-                raise TalostackError(f"{name} cannot pull {image}: {error}\nNo node was upgraded.") from None
-
+    targets = {target.name: target for target in task.targets}
     if pulls:
         session.say("pulling the installers")
-        in_parallel(pull, [job for job in pulls if job[0] in addresses])
+        jobs = [(targets[name], image) for name, image in pulls if name in targets]
+        in_parallel(lambda job: pull_unless_away(session, *job, _NONE_UPGRADED), jobs)
 
 
 def _machine(session: Session, target: Target) -> Machine:
@@ -139,28 +132,14 @@ def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
 
 def _move_kubelets(session: Session, task: HopsTask, goal: str) -> None:
     """upgrade-k8s could do this, but it knows no holds, and fails on one dead worker."""
-
-    def move(target: Target) -> None:
-        config = _machine(session, target).config
-        if machine.version_of(config, machine.KUBELET) != goal:
-            moved = pinned_images.moved(config, ["kubelet"], goal, task.pins.get(target.name, {}))
-            send_config(session, target, moved, "no-reboot")
-
-        def reported() -> None:
-            node = session.kubernetes.node(target.name)
-            if node is None or node.kubelet != goal:
-                raise NotYet(f"it reports {node and node.kubelet}", "`talosctl logs kubelet` tells why.")
-
-        session.until(f"the kubelet of {target.name} to run {goal}", reported)
-        health.wait_until_serving(session, target)
-        # Applying a config drops a staged one, which the next plan has to stage again.
-        note_staged(session, target, None)
-
     nodes = session.persist("the Kubernetes API", session.kubernetes.nodes)
     seen = session.talos.machines([target.address for target in task.targets])
 
     def behind(target: Target) -> bool:
         declared = target.address in seen and machine.version_of(seen[target.address].config, machine.KUBELET)
         return target.name in nodes and {nodes[target.name].kubelet, declared} != {goal}
+
+    def move(target: Target) -> None:
+        kubelets.move(session, target, goal, task.pins)
 
     pacing.disrupt_in_turn(session, task.pacing, list(filter(behind, task.targets)), move)

@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from talostack.clients.parallel import in_parallel
-from talostack.clients.talosctl import TalosError
 from talostack.config import diff, machine, pinned_images
 from talostack.config import manifests as manifest_settings
-from talostack.errors import TalostackError
 from talostack.policy.node_work import ConfigWork
-from talostack.steps import manifests
+from talostack.steps import manifests, pulls
 from talostack.steps.configure import apply_or_undo, read_machine
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
@@ -40,7 +38,4 @@ def _pull(session: Session, target: Target, goal: str, pins: Mapping[str, str]) 
     names = [name for name in machine.CONTROL_PLANE_PARTS if name != "proxy" or name in pins]
     config = pinned_images.moved(read_machine(session, target).config, names, goal, pins)
     for image in filter(None, (machine.image(config, pinned_images.PARTS[name]) for name in names)):
-        try:
-            session.talos.pull(target.address, image, session.deadlines.node, namespace="cri")
-        except TalosError as error:
-            raise TalostackError(f"{target.name} cannot pull {image}: {error}") from None
+        pulls.pull(session, target, image, "Its control plane was not touched.", namespace="cri")

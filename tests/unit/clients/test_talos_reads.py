@@ -244,3 +244,14 @@ def test_any_bytes_are_a_message_or_a_value_error(data):
     with contextlib.suppress(ValueError):
         message = Message(data)
         assert all(len(message.data(field)) < len(data) for field in range(16) if data)
+
+
+def test_a_service_tells_its_last_event_without_the_login_in_it(apid):
+    failure = f'Failed to run pre stage:\n\tHead "https://robot:{"secret" * 100}@mirror.example/v2/": timeout'
+    events = {"events": [{"msg": "Running pre state"}, {"msg": failure}]}
+    listed = [{"id": "apid", "state": "Running"}, {"id": "kubelet", "state": "Failed", "events": events}]
+    talos = client(apid(lambda *_: [{"messages": [{"services": listed}]}]))
+    kubelet = talos.service("node", "kubelet")
+    assert kubelet.has_failed
+    assert kubelet.event == 'Failed to run pre stage: Head "https://REDACTED@mirror.example/v2/": timeout'
+    assert (talos.service("node", "apid").runs, talos.service("node", "etcd").runs) == (True, False)

@@ -235,3 +235,10 @@ def test_a_server_that_already_has_the_declared_flavor_is_not_drained():
 def test_a_volume_that_is_attached_only_in_the_state_is_work_even_under_a_hold():
     _, said = with_facts({"w0": ServerFacts(missing_volumes=("logs",))}, held="paused")
     assert said == ["w0: attach its volume logs (no reboot)"]
+
+
+@pytest.mark.parametrize(("ready", "moves"), [(None, True), (True, False), (False, False)])
+def test_a_kubelet_that_an_upgrade_stopped_is_moved_again_though_its_config_has_the_version(ready, moves):
+    live = look(hosts())
+    live = replace(live, nodes=live.nodes | {"w1": replace(live.nodes["w1"], ready=ready, kubelet="1.33.1")})
+    assert decide(Goal(declared(), KUBERNETES), live).versions.after == (Hop(kubernetes=KUBERNETES),) * moves
