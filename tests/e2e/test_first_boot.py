@@ -4,6 +4,7 @@ from ipaddress import ip_network
 
 import pytest
 
+from lab.network.addresses import CLOUD_RESOLVER
 from support.stack import CALLERS, Stack, declaration
 
 
@@ -121,6 +122,31 @@ def test_each_obstacle_is_named_and_once_it_is_gone_the_same_server_finishes(lon
     assert stack.ready_nodes() == ["stuck-controlplane-1"]
     assert stack.who("bootstrap") == ["stuck-controlplane-1"]
     assert stack.server_ids() == servers
+    stack.assert_settled()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("name", "wrong", "right"),
+    [
+        ("proxy", {"https": "http://robot:s3cret-word@typo.example:3128"}, {"https": "http://proxy.example:3128"}),
+        ("nameservers", ["203.0.113.53"], [CLOUD_RESOLVER]),
+    ],
+    ids=["proxy", "nameservers"],
+)
+def test_a_first_run_that_could_pull_nothing_is_repeated_once_the_setting_is_right(lone, lab, name, wrong, right):
+    stack = lone(name, "dns-blocked", "gives-up-early")
+    stack.spec["workers"] = {"general": {"count": 1, "flavor": "medium"}}
+    stack.spec["talos"] |= {"time": {"hypervisorClock": True}, name: wrong}
+    stack.spec["timeouts"] |= {"reach": "90s", "node": "40s"}
+    output, servers = stack.up(ok=False), stack.server_ids()
+
+    stack.spec["talos"][name], stack.spec["timeouts"]["node"] = right, "90s"
+    stack.resume()
+    stack.save_credentials()
+    assert stack.ready_nodes() == sorted(servers) == [f"{name}-controlplane-1", f"{name}-general-1"]
+    assert "failed to pull image" in output
+    assert "s3cret-word" not in output
     stack.assert_settled()
 
 

@@ -246,10 +246,10 @@ class Graph:
     async def _start_etcd(self) -> None:
         blueprint = self.blueprint
         targets = self._targets([name for name, node in blueprint.nodes.items() if node.is_control_plane])
-        config = targets and blueprint.configs.get(targets[0].name)
+        configs = [documents.dump(config) for each in targets or () if (config := blueprint.configs.get(each.name))]
         task = (
-            tasks.BootstrapTask(self._access, targets, documents.dump(config))
-            if self._access and targets and config
+            tasks.BootstrapTask(self._access, targets, configs[0], configs[1:])
+            if self._access and targets and len(configs) == len(targets)
             else None
         )
         # It never has a reason to run again, so a cluster that is silent or lost gets no second etcd.

@@ -8,12 +8,10 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos_snapshots import is_blank
 from talostack.clients.talosctl import Talosctl, TalosError
 from talostack.config import credentials
-from talostack.policy import diagnosis, renewal
+from talostack.policy import diagnosis, renewal, services
 from talostack.policy.diagnosis import Contact
-from talostack.policy.node_work import config_work
-from talostack.spec import documents
-from talostack.steps import health, manifests, pacing, restart
-from talostack.steps.configure import read_machine, send_config
+from talostack.steps import early_config, health, manifests, pacing
+from talostack.steps.services import ServiceWatch
 from talostack.steps.session import Session
 from talostack.steps.tasks import BootstrapTask, Credentials, Identity, SecretsTask, Target
 from talostack.steps.waiting import NotYet
@@ -36,8 +34,10 @@ def bootstrap(session: Session, task: BootstrapTask) -> None:
     def unborn() -> bool:
         return all(in_parallel(lambda target: is_blank(session.talos, target.address), targets))
 
-    if session.persist("the state of etcd", unborn):
-        _configure(session, first, task.config)
+    founder = first if session.persist("the state of etcd", unborn) else None
+    if founder or not session.persist("the control planes' status", lambda: _has_served(session, targets)):
+        early_config.send(session, dict(zip(targets, [task.config, *task.other_configs], strict=True)), founder)
+    if founder:
         health.wait_for_clock(session, first)
 
         def attempt() -> None:
@@ -50,28 +50,35 @@ def bootstrap(session: Session, task: BootstrapTask) -> None:
 
         session.say(f"bootstrapping etcd on {first.name}")
         session.until(f"{first.name} to bootstrap etcd", attempt)
+    _wait_for_services(session, targets)
     session.until("etcd to start", session.members)
     _wait_for_api(session)
     manifests.note_first(session, first)
 
 
-def _configure(session: Session, target: Target, config: str) -> None:
-    """Its user data lacks the inline manifests, and any fix made since an earlier try."""
-    seen = read_machine(session, target)
-    work = config_work(documents.load(config), seen, None, "auto")
-    if not work.reboot_for:
-        if work.changes:
-            send_config(session, target, work.config, "no-reboot")
-        return
-    before = session.persist(f"the Talos API of {target.name}", lambda: restart.boot_mark(session, target))
-    send_config(session, target, work.config, "staged")
-    restart.reboot(session, target, work.config)
+def _has_served(session: Session, targets: list[Target]) -> bool:
+    found = in_parallel(lambda target: session.talos.status(target.address), targets)
+    return any(services.has_reached_the_api(status.unmet) for status in found)
 
-    def rebooted() -> None:
-        if restart.boot_mark(session, target) == before:
-            raise NotYet("it has not gone down yet")
 
-    session.until(f"{target.name} to reboot with its config", rebooted)
+def _wait_for_services(session: Session, targets: list[Target]) -> None:
+    """A control plane stands for the API's address only once it runs both, and their images may take long to pull."""
+
+    def obstacle(watch: ServiceWatch) -> NotYet | TalosError | None:
+        try:
+            watch.require(services.KUBELET)
+            watch.require(services.ETCD)
+        except (NotYet, TalosError) as reason:
+            return reason
+        return None
+
+    def attempt() -> None:
+        first, *others = in_parallel(obstacle, watches)
+        if first and all(others):
+            raise first
+
+    watches = [ServiceWatch(session, target) for target in targets]
+    session.until("a control plane to run its kubelet and etcd", attempt)
 
 
 def _wait_for_api(session: Session) -> None:
@@ -80,7 +87,7 @@ def _wait_for_api(session: Session) -> None:
             session.kubernetes.check_ready()
         except HttpError as error:
             contact = diagnosis.classify(str(error))
-            # With etcd up, a control plane holds the address within seconds, and at least refuses the connection.
+            # By now a control plane holds the address within seconds, and at least refuses the connection.
             within = session.deadlines.reach if contact is Contact.SILENT else None
             raise NotYet(str(error), diagnosis.kubernetes_cause(contact), within=within) from None
 

@@ -7,7 +7,7 @@ from talostack.policy.diagnosis import console
 from talostack.policy.live import Machine
 from talostack.policy.node_work import Software
 from talostack.steps import health, installing, maintenance
-from talostack.steps.configure import read_machine
+from talostack.steps.configure import read_machine, send_config
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
 from talostack.steps.waiting import NotYet, going_down, meanwhile
@@ -44,6 +44,17 @@ def restart(session: Session, target: Target, software: Software | None, staged:
             "Take extraKernelArgs and grubUseUKICmdline out of its patches with its next upgrade, which then sets them."
         )
     return seen
+
+
+def reboot_undrained(session: Session, target: Target, config: Config) -> None:
+    """For a control plane that does not serve yet. Returns once its API answers with this config."""
+    before = session.persist(f"the Talos API of {target.name}", lambda: boot_mark(session, target))
+    send_config(session, target, config, "staged")
+    session.say(f"rebooting {target.name}")
+    with going_down(target.name, "reboot"):
+        reboot(session, target, config)
+    wait_for_new_boot(session, target, before, f"{console(target.name, target.source)} tells where it stopped.")
+    health.wait_for_answer(session, target)
 
 
 def boot_mark(session: Session, target: Target) -> str:

@@ -162,6 +162,7 @@ class BootstrapTask:
     control_planes: list[Target]
     config: str
     """The first control plane's."""
+    other_configs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, repr=False)
@@ -289,6 +290,8 @@ def stub(task: BootstrapTask | ClaimTask | NodeTask, ticket: str) -> str:
         task = NodeTask(task.access, task.target, task.server, Shape(), nothing, "", {}, {}, [], "", False)
     elif isinstance(task, ClaimTask):
         task = dataclasses.replace(task, software=None, expected=dataclasses.replace(task.expected, installer=""))
+    else:
+        task = dataclasses.replace(task, other_configs=[])
     kept = _sparse(dataclasses.replace(task, config=""))
     return json.dumps({"format": FORMAT, "ticket": ticket, **kept}, separators=(",", ":"), sort_keys=True)
 

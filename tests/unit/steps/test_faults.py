@@ -90,11 +90,13 @@ class Stopped:
 def test_etcd_is_bootstrapped_only_if_no_control_plane_has_its_data(monkeypatch, folders, starts):
     for wait in ("wait_for_door", "wait_for_answer", "wait_for_clock"):
         monkeypatch.setattr(birth.health, wait, lambda *_: None)
-    for part in ("_configure", "_wait_for_api"):
+    for part in ("_has_served", "_wait_for_services", "_wait_for_api"):
         monkeypatch.setattr(birth, part, lambda *_: None)
+    monkeypatch.setattr(birth.early_config, "send", lambda *_: None)
     monkeypatch.setattr(birth.manifests, "note_first", lambda *_: None)
     talos, targets = Stopped(*folders), [Target(each.name, each.address, control_plane=True) for each in MEMBERS]
-    birth.bootstrap(session(talos=talos, members=lambda: MEMBERS), SimpleNamespace(control_planes=targets, config=""))
+    task = SimpleNamespace(control_planes=targets, config="", other_configs=["", ""])
+    birth.bootstrap(session(talos=talos, members=lambda: MEMBERS), task)
     assert talos.bootstrapped == [FIRST.address] * starts
 
 
