@@ -17,7 +17,7 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talosctl import TalosError
 from talostack.config import machine
 from talostack.errors import TalostackError
-from talostack.policy import disks, restore
+from talostack.policy import disks, restore, services
 from talostack.policy.diagnosis import console
 from talostack.policy.restore import Holds, Sighting
 from talostack.steps import health, maintenance, restart
@@ -143,6 +143,7 @@ class Restore:
     def finish(self, incarnations: Mapping[str, str], kubernetes: str) -> list[str]:
         """`kubernetes` is the backup's version. Returns the workers that have not come back."""
         session = self.session
+        in_parallel(self._revive_etcd, self.control_planes)
         guests = self._correct_nodes(incarnations)
         in_parallel(lambda target: self._rejoin(target, session.deadlines.node), self.control_planes)
         for target in self.control_planes:
@@ -154,6 +155,16 @@ class Restore:
         for target in self.control_planes:
             self._set_mark(target, None)
         return missing
+
+    def _revive_etcd(self, target: Target) -> None:
+        """A blank control plane gives up after half an hour without an etcd to join, and no call restarts it."""
+        session, talos, address = self.session, self.session.talos, target.address
+
+        def has_given_up() -> bool:
+            return talos.service(address, services.ETCD).has_failed and talos_snapshots.is_blank(talos, address)
+
+        if session.until(f"the Talos API of {target.name}", has_given_up):
+            restart.reboot_undrained(session, target, read_machine(session, target).config)
 
     def _correct_nodes(self, incarnations: Mapping[str, str]) -> list[Target]:
         """The Nodes are as they were when the backup was taken. Returns those that others manage."""
