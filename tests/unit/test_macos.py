@@ -80,8 +80,8 @@ def test_pulumi_is_fetched_for_either_mac(monkeypatch, machine, ending):
 
 
 def test_the_provider_names_nothing_that_only_linux_has():
-    """The boot id is read on the nodes, and the last spare folder may be missing."""
-    linux = re.compile(r"/proc/(?!sys/kernel/random/boot_id)|/dev/shm|prctl|/bin/bash|libc\.so")
+    """The boot id and the command line are read on the nodes, and the last spare folder may be missing."""
+    linux = re.compile(r"/proc/(?!sys/kernel/random/boot_id|cmdline)|/dev/shm|prctl|/bin/bash|libc\.so")
     sources = Path(talostack.__file__).parent.rglob("*.py")
     assert [(source.name, found) for source in sources for found in linux.findall(source.read_text())] == [
         ("handover.py", "/dev/shm")
