@@ -7,18 +7,17 @@ import json
 from lab.kubernetes import hosting
 from lab.kubernetes.credentials import admin_identity, local_admin, render_kubeconfig
 from lab.talos import pki
-from lab.talos.config import Json, MachineConfig
+from lab.talos.config import Json, MachineConfig, dig
 from lab.talos.etcd.client import CLIENT_PORT
 from lab.talos.etcd.election import while_elected
 from lab.talos.process import flags, keep_running, run_program, write_file
+from lab.talos.resources import static_pods
 from lab.talos.rules.network import api_server_names
+from lab.talos.rules.static_pods import API_SERVER, StaticPod
 from lab.talos.system import System
 
-# A change to any of these restarts the API server.
-_INPUTS = (
-    "controlPlane network.serviceSubnets ca acceptedCAs aggregatorCA serviceAccount"
-    " secretboxEncryptionSecret aescbcEncryptionSecret"
-)
+# A real kubelet fetches its static pods so often. Until then, the old ones run on and are Ready.
+_FETCH_SECONDS = 20
 _FRUGAL = {
     "watch-cache": "false",
     "enable-priority-and-fairness": "false",
@@ -34,15 +33,32 @@ _CONTROLLERS = (
 
 
 async def run_api_server(system: System) -> None:
-    def wanted() -> list[object] | None:
+    def wanted() -> tuple[StaticPod, str] | None:
         # A static pod lives through a crash of etcd.
         restarts = system.kubernetes.api_server is not None and system.services["etcd"].state == "Waiting"
-        if not ((system.running("etcd") or restarts) and system.node_address):
+        pod = system.kubernetes.static_pods.get(API_SERVER)
+        if not (pod and (system.running("etcd") or restarts) and system.node_address):
             return None
-        inputs = [system.config.get(f"cluster.{path}") for path in _INPUTS.split()]
-        return [system.config.static_pods["kube-apiserver"], system.node_address, *inputs]
+        return pod, system.node_address
 
-    await system.follow(wanted, lambda _: _serve(system))
+    async with asyncio.TaskGroup() as group:
+        group.create_task(_fetch_static_pods(system))
+        await system.follow(wanted, lambda given: _serve(system, given[0]))
+
+
+async def _fetch_static_pods(system: System) -> None:
+    pods = system.kubernetes.static_pods
+    while True:
+        await system.until(lambda: static_pods.versions(system) != {name: pod.versions for name, pod in pods.items()})
+        if pods and "static-pods-slow" in system.faults:
+            await asyncio.sleep(_FETCH_SECONDS)
+        offered = static_pods.versions(system)
+        for name in pods.keys() - offered.keys():
+            del pods[name]
+        for name, versions in offered.items():
+            if name not in pods or pods[name].versions != versions:
+                pods[name] = StaticPod(versions, system.config.static_pods[name])
+        system.changed()
 
 
 async def run_controllers(system: System) -> None:
@@ -87,7 +103,7 @@ async def run_controllers(system: System) -> None:
     )
 
 
-async def _serve(system: System) -> None:
+async def _serve(system: System, pod: StaticPod) -> None:
     async def certify(names: list[str]) -> None:
         identity = system.config.authority("cluster.ca").issue("kube-apiserver", pki.SERVER, names=names)
         write_file(system, "api-server.pem", identity.pem)
@@ -99,11 +115,12 @@ async def _serve(system: System) -> None:
         )
         while True:
             await system.until(lambda: system.healthy("etcd"))
-            state.api_server = system.config.static_pods["kube-apiserver"]
+            state.api_server = pod.section
+            pod.starts += 1
             system.changed()
             probe = group.create_task(_await_ready(system))
             try:
-                code = await run_program(system, "kube-apiserver", *flags(_options(system)))
+                code = await run_program(system, "kube-apiserver", *flags(_options(system, pod.section)))
             finally:
                 probe.cancel()
                 state.api_server, state.api_server_ready = None, False
@@ -123,7 +140,7 @@ async def _await_ready(system: System) -> None:
     system.changed()
 
 
-def _options(system: System) -> dict[str, object]:
+def _options(system: System, section: Json) -> dict[str, object]:
     config = system.config
     etcd, aggregator = config.authority("cluster.etcd.ca"), config.authority("cluster.aggregatorCA")
     etcd_client = write_file(system, "etcd-client.pem", etcd.issue("kube-apiserver", pki.CLIENT).pem)
@@ -155,7 +172,7 @@ def _options(system: System) -> dict[str, object]:
         "enable-bootstrap-token-auth": "true",
         **_FRUGAL,
     }
-    for name, value in config.get("cluster.apiServer.extraArgs", {}).items():
+    for name, value in dig(section, "extraArgs", {}).items():
         if name in ("authorization-mode", "enable-admission-plugins"):
             options[name] = ",".join(dict.fromkeys(f"{options[name]},{value}".split(",")))
         # A path would name a file of the lab's machine, not of the node.

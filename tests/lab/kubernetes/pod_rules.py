@@ -6,8 +6,6 @@ from lab.kubernetes.addons import CNI_FOLDER
 from lab.talos.config import Json, dig
 
 MIRROR = "kubernetes.io/config.mirror"
-CONFIG_VERSION = "talos.dev/config-version"
-SECRETS_VERSION = "talos.dev/secrets-version"
 
 
 def timestamp() -> str:
@@ -62,7 +60,7 @@ def running_status(pod: Json, host_address: str, *, ready: bool) -> Json:
     }
 
 
-def mirror_pod(component: str, image: str, config_version: str, secrets_version: str, node: Json) -> Json:
+def mirror_pod(component: str, image: str, versions: dict[str, str], node: Json) -> Json:
     name = node["metadata"]["name"]
     owner = {
         "apiVersion": "v1",
@@ -76,7 +74,7 @@ def mirror_pod(component: str, image: str, config_version: str, secrets_version:
             "name": f"{component}-{name}",
             "namespace": "kube-system",
             "labels": {"k8s-app": component, "component": component, "tier": "control-plane"},
-            "annotations": {MIRROR: config_version, CONFIG_VERSION: config_version, SECRETS_VERSION: secrets_version},
+            "annotations": {MIRROR: "-".join(versions.values()), **versions},
             "ownerReferences": [owner],
         },
         "spec": {

@@ -1,28 +1,24 @@
 """The kubelet's work on pods. Unless its image is Talos's, no container runs: a pod is what its status says."""
 
-import zlib
-
 from lab.kubernetes import container_rules, pod_rules
 from lab.kubernetes.client import ApiError, Client, key_of, pod_path
 from lab.kubernetes.node_rules import is_ready
 from lab.talos.config import Json, dig
-from lab.talos.resources.catalog import STATIC_POD_KINDS
+from lab.talos.rules.static_pods import API_SERVER
 from lab.talos.rules.versions import kubernetes_version
 from lab.talos.system import System
 
 
 def wanted_mirrors(system: System) -> dict[str, tuple[Json, bool]]:
     """Each static pod's mirror, and whether it is ready."""
-    state, sections, mirrors = system.kubernetes, system.config.static_pods, {}
+    state, mirrors = system.kubernetes, {}
     if state.node is None or not system.running("etcd"):
         return {}
-    secrets_version = str(zlib.crc32(system.config.accepted_authorities("cluster")))
-    for component, section in sections.items():
-        version = system.resources.all(STATIC_POD_KINDS[component])[component].version
-        image = section.get("image") or f"registry.k8s.io/{component}:{kubernetes_version(None, system.image.version)}"
-        pod = pod_rules.mirror_pod(component, image, str(version), secrets_version, state.node)
-        serving = state.api_server_ready and state.api_server == section and system.healthy("etcd")
-        mirrors[key_of(pod)] = pod, serving or component != "kube-apiserver"
+    for component, static in state.static_pods.items():
+        default = f"registry.k8s.io/{component}:{kubernetes_version(None, system.image.version)}"
+        pod = pod_rules.mirror_pod(component, static.section.get("image") or default, static.versions, state.node)
+        serving = static.starts > 0 and state.api_server_ready and system.healthy("etcd")
+        mirrors[key_of(pod)] = pod, serving or component != API_SERVER
     return mirrors
 
 
@@ -52,7 +48,7 @@ async def sync_pods(system: System, client: Client) -> None:
 def _same_mirror(pod: Json, wanted: Json | None) -> bool:
     def identity(each: Json) -> tuple[object, ...]:
         metadata = each["metadata"]
-        versions = [metadata["annotations"].get(key) for key in (pod_rules.CONFIG_VERSION, pod_rules.SECRETS_VERSION)]
+        versions = metadata["annotations"][pod_rules.MIRROR]
         return versions, each["spec"]["containers"][0]["image"], metadata["ownerReferences"][0]["uid"]
 
     return wanted is not None and identity(pod) == identity(wanted)

@@ -23,6 +23,7 @@ from lab.talos.system import System
 FAULTS = frozenset({"upgrade-rolls-back", "upgrade-hangs", "etcd-leave-fails", "address-moves-slowly", "clear"})
 FAULTS |= {"reboots-slowly"}
 FAULTS |= {pulls.KUBELET_BLOCKED, pulls.SLOW, limits.GIVES_UP_EARLY}
+FAULTS |= {"static-pods-slow"}
 
 _REBOOT_SECONDS = 1.5
 # Longer than a Node stays Ready without a sign of life, as when a real machine goes through its firmware.

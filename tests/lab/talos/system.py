@@ -21,6 +21,7 @@ from lab.talos.feed import Feed
 from lab.talos.pki import is_address
 from lab.talos.resources.store import Store
 from lab.talos.rules import addresses, network
+from lab.talos.rules.static_pods import StaticPod
 
 _STOP_SECONDS = 10
 
@@ -66,6 +67,7 @@ class Kubernetes:
     """The config section of the API server that runs here."""
     api_server_ready: bool = False
     api_server_addresses: list[str] = field(default_factory=list)
+    static_pods: dict[str, StaticPod] = field(default_factory=dict)
 
 
 class System:

@@ -76,9 +76,15 @@ _DEFINITIONS = (
     Definition("EtcdMembers.etcd.talos.dev", "etcd", columns=_columns("memberID")),
     Definition("Nodenames.kubernetes.talos.dev", "k8s", columns=_columns("nodename")),
     Definition("KubeletSpecs.kubernetes.talos.dev", "k8s"),
-    Definition("APIServerConfigs.kubernetes.talos.dev", "controlplane"),
+    Definition("APIServerConfigs.kubernetes.talos.dev", "controlplane", sensitive=True),
     Definition("ControllerManagerConfigs.kubernetes.talos.dev", "controlplane"),
     Definition("SchedulerConfigs.kubernetes.talos.dev", "controlplane"),
+    Definition("AdmissionControlConfigs.kubernetes.talos.dev", "controlplane"),
+    Definition("AuditPolicyConfigs.kubernetes.talos.dev", "controlplane", sensitive=True),
+    Definition("AuthorizationConfigs.kubernetes.talos.dev", "controlplane", sensitive=True),
+    Definition("ConfigStatuses.kubernetes.talos.dev", "controlplane", columns=_columns("ready", "version")),
+    Definition("SecretStatuses.kubernetes.talos.dev", "controlplane", columns=_columns("ready", "version")),
+    Definition("StaticPodStatuses.kubernetes.talos.dev", "k8s", ("podstatus",)),
     Definition("Manifests.kubernetes.talos.dev", "controlplane"),
 )
 

@@ -6,8 +6,8 @@ from typing import Any
 from lab.kubernetes.manifests import bootstrap_manifests
 from lab.kubernetes.node_rules import is_ready
 from lab.talos.config import Json
-from lab.talos.resources import storage
-from lab.talos.resources.catalog import DEFINITION_SPECS, STATIC_POD_KINDS
+from lab.talos.resources import static_pods, storage
+from lab.talos.resources.catalog import DEFINITION_SPECS
 from lab.talos.rules import needs, network
 from lab.talos.rules.versions import kubernetes_version, minor
 from lab.talos.system import System
@@ -19,6 +19,7 @@ def publish(system: System) -> None:
     before = system.resources.all("MachineStatus").get("machine")
     for kind, specs in (_machine(system) | storage.specs(system) | _network(system) | _cluster(system)).items():
         system.resources.replace(kind, specs)
+    static_pods.publish(system)
     after = system.resources.all("MachineStatus")["machine"]
     if after is not before:
         status = {
@@ -120,12 +121,10 @@ def _cluster(system: System) -> Specs:
         return {}
     config, talos, member_id = system.config, system.image.version, system.disk.ephemeral.etcd.member_id
     kubelet = config.get("machine.kubelet.image") or f"ghcr.io/siderolabs/kubelet:{kubernetes_version(None, talos)}"
-    specs: Specs = {
+    return {
         "Identity": {"local": {"nodeId": system.disk.node_id}},
         "EtcdMember": {"local": {"memberID": f"{member_id:016x}"}} if member_id and system.running("etcd") else {},
         "Nodename": {"nodename": {"nodename": system.node_name, "skipNodeRegistration": False}},
         "KubeletSpec": {"kubelet": {"image": kubelet, "expectedNodename": system.node_name}},
         "Manifest": bootstrap_manifests(config) if config.control_plane else {},
     }
-    pods = config.static_pods
-    return specs | {kind: {name: pods[name]} if name in pods else {} for name, kind in STATIC_POD_KINDS.items()}

@@ -1,0 +1,59 @@
+"""The resources from which Talos makes the control plane's pods, and what the kubelet says of the API server."""
+
+from lab.talos.config import Json
+from lab.talos.resources.catalog import STATIC_POD_KINDS
+from lab.talos.rules import static_pods as rules
+from lab.talos.rules.static_pods import API_SERVER, FILE_KINDS
+from lab.talos.system import System
+
+_ID = "static-pods"
+# It is in no catalog, so no caller can read it.
+_SECRETS = "KubernetesSecret"
+
+
+def publish(system: System) -> None:
+    if not (system.configured and system.config.control_plane):
+        return
+    config, store = system.config, system.resources
+    sections = config.static_pods | {API_SERVER: rules.api_server_flags(config)}
+    for name, kind in STATIC_POD_KINDS.items():
+        store.replace(kind, {name: sections[name]} if name in sections else {})
+    for key, kind in FILE_KINDS.items():
+        store.replace(kind, {key: {"config": config.get(f"cluster.apiServer.{key}")}})
+    store.replace(_SECRETS, {_ID: rules.secrets(config)})
+    store.replace("SecretStatus", {_ID: {"ready": True, "version": _version(system, _SECRETS)}})
+    if rules.has_sound_files(config):
+        files = "".join(_version(system, kind) for kind in (*FILE_KINDS.values(), "SchedulerConfig"))
+        store.replace("ConfigStatus", {_ID: {"ready": True, "version": files}})
+    store.replace("StaticPodStatus", _api_server_status(system))
+
+
+def versions(system: System) -> dict[str, dict[str, str]]:
+    """The annotations of each pod that Talos offers the kubelet. There is none until the files have been written."""
+    if not (files := system.resources.all("ConfigStatus").get(_ID)):
+        return {}
+    return {
+        name: {rules.CONFIG_VERSION: version, rules.SECRETS_VERSION: _version(system, _SECRETS)}
+        | ({rules.FILE_VERSION: files.spec["version"]} if name == API_SERVER else {})
+        for name, kind in STATIC_POD_KINDS.items()
+        if (version := _version(system, kind))
+    }
+
+
+def _version(system: System, kind: str) -> str:
+    return "".join(str(each.version) for each in system.resources.all(kind).values())
+
+
+def _api_server_status(system: System) -> dict[str, Json]:
+    pod = system.kubernetes.static_pods.get(API_SERVER)
+    if not (pod and pod.starts):
+        return {}
+    ready = system.kubernetes.api_server_ready
+    container = {
+        "name": API_SERVER,
+        "containerID": f"containerd://{system.boot_id}-{'-'.join(pod.versions.values())}-{pod.starts}",
+        "ready": ready,
+        "restartCount": pod.starts - 1,
+    }
+    status = {"phase": "Running", "conditions": [{"type": "Ready", "status": str(ready)}]}
+    return {f"kube-system/{API_SERVER}-{system.node_name}": status | {"containerStatuses": [container]}}
