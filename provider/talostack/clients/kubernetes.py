@@ -229,10 +229,11 @@ class Kubernetes:
         lasting = {dig(claim, "spec", "volumeName") for claim in claims if _lasts(claim["metadata"])}
         return [_volume(item) for item in claimed if item["metadata"]["name"] in lasting or _is_retained(item)]
 
-    def ready_pod_version(self, component: str, node: str, of: str) -> str | None:
-        """The version of a static pod's `config` or `secrets`. None unless it is Ready."""
+    def ready_pod_versions(self, component: str, node: str) -> dict[str, str]:
+        """The versions of a static pod's `config`, `config-file` and `secrets`. Empty unless it is Ready."""
         pod = self._unless_gone("GET", f"{_SYSTEM}/pods/{quote(f'{component}-{node}')}")
-        return dig(pod, "metadata", "annotations", f"talos.dev/{of}-version") if _is_ready(pod) else None
+        notes = (dig(pod, "metadata", "annotations") or {}) if _is_ready(pod) else {}
+        return {found[1]: text for key, text in notes.items() if (found := re.fullmatch("talos.dev/(.+)-version", key))}
 
     def heartbeat(self, node: str) -> str | None:
         lease = self._unless_gone("GET", f"{_LEASES}/{quote(node)}")

@@ -19,6 +19,7 @@ from talostack.config.machine import Config
 from talostack.config.redact import is_distinctive
 from talostack.policy.live import Machine, Member
 from talostack.policy.services import Service
+from talostack.policy.static_pods import StaticPods
 from talostack.spec import documents, versions
 from talostack.spec.bundle import KeyPair
 from talostack.spec.documents import dig
@@ -85,12 +86,9 @@ class Talos:
     def clock_in_sync(self, node: str) -> bool:
         return bool(self._one(node, questions.TIME_STATUS, "timestatus").spec["synced"])
 
-    def static_pod_versions(self, node: str) -> dict[str, str]:
-        """The version of each control plane component's config, which its pod repeats once it runs with it."""
-        self._ask_all(calls := [Call(node, question) for question in questions.STATIC_POD_CONFIGS])
-        # From 1.14 the pod follows a second resource, whose id starts with `final-`.
-        configs = sorted((each for call in calls for each in call.answer()), key=lambda c: c.id.startswith("final-"))
-        return {config.id.removeprefix("final-"): config.version for config in configs}
+    def static_pods(self, node: str) -> StaticPods:
+        self._ask_all(calls := [Call(node, question) for question in questions.STATIC_PODS])
+        return questions.static_pods([call.answer() for call in calls])
 
     def boot_id(self, node: str) -> str:
         return self._ask(node, questions.BOOT_ID)

@@ -11,6 +11,7 @@ import yaml
 from talostack.clients.protobuf import Message, encode
 from talostack.clients.talos_rpc import Question
 from talostack.policy.live import Member
+from talostack.policy.static_pods import API_SERVER, Container, StaticPods
 
 _MACHINE, _STATE = "/machine.MachineService/", "/cosi.resource.State/"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -49,6 +50,10 @@ def _listing(namespace: str, kind: str) -> Question[list[Resource]]:
     return Question(_STATE + "List", encode(namespace, f"{kind}.talos.dev"), _resources)
 
 
+def _configs(*kinds: str) -> list[Question[list[Resource]]]:
+    return [_listing("controlplane", f"{kind}Configs.kubernetes") for kind in kinds]
+
+
 def _sole(replies: list[Message]) -> Message:
     """A reply holds a list, which has one entry when one node was asked."""
     [entry] = [entry for reply in replies for entry in reply.parts(1)]
@@ -85,6 +90,26 @@ def _etcd_status(replies: list[Message]) -> EtcdStatus:
     return EtcdStatus(f"{status.number(10):016x}", f"{leader:016x}" if leader else None, bool(status.number(9)), errors)
 
 
+def static_pods(answers: list[list[Resource]]) -> StaticPods:
+    """From the answers to STATIC_PODS."""
+    api_server, manager, scheduler, secrets, files, statuses, *policies = answers
+    # From 1.14 the pod follows a second resource, whose id starts with `final-`.
+    configs = sorted([*api_server, *manager, *scheduler], key=lambda each: each.id.startswith("final-"))
+    own = (each.spec for each in statuses if each.id.startswith(f"kube-system/{API_SERVER}-"))
+    containers = (
+        Container(each.get("containerID", ""), bool(each.get("ready")), int(each.get("restartCount", 0)))
+        for status in own
+        for each in status.get("containerStatuses") or ()
+    )
+    return StaticPods(
+        configs={config.id.removeprefix("final-"): config.version for config in configs},
+        secrets=next((each.spec["version"] for each in secrets), None),
+        files=next((each.spec["version"] for each in files), None),
+        file_settings=tuple(each.version for listed in (*policies, scheduler) for each in listed),
+        api_server=next(containers, None),
+    )
+
+
 def _file(path: str) -> Question[str]:
     return Question(_MACHINE + "Read", encode(path), lambda replies: _streamed(replies).decode().strip())
 
@@ -115,6 +140,10 @@ SYSTEM_INFORMATION = _listing("hardware", "SystemInformations.hardware")
 TIME_STATUS = _listing("runtime", "TimeStatuses.v1alpha1")
 # Maintenance mode does not answer VERSION.
 VERSION_RESOURCE = _listing("runtime", "Versions.runtime")
-STATIC_POD_CONFIGS = tuple(
-    _listing("controlplane", f"{kind}Configs.kubernetes") for kind in ("APIServer", "ControllerManager", "Scheduler")
+STATIC_PODS = (
+    *_configs("APIServer", "ControllerManager", "Scheduler"),
+    _listing("controlplane", "SecretStatuses.kubernetes"),
+    _listing("controlplane", "ConfigStatuses.kubernetes"),
+    _listing("k8s", "StaticPodStatuses.kubernetes"),
+    *_configs("AdmissionControl", "AuditPolicy", "Authorization"),
 )

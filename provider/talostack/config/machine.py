@@ -4,7 +4,7 @@ import copy
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from talostack.config import labels
@@ -27,8 +27,9 @@ NAME = "talostack.io/name"
 RESTORING = "talostack.io/restoring"
 
 KUBELET = ("machine", "kubelet")
+API_SERVER = ("cluster", "apiServer")
 CONTROL_PLANE_PARTS = {
-    "apiserver": ("cluster", "apiServer"),
+    "apiserver": API_SERVER,
     "controller-manager": ("cluster", "controllerManager"),
     "scheduler": ("cluster", "scheduler"),
     "proxy": ("cluster", "proxy"),
@@ -110,6 +111,19 @@ def with_annotation(config: Config, name: str, text: str | None) -> Config:
     annotations = {key: value for key, value in (machine.pop("nodeAnnotations", None) or {}).items() if key != name}
     if annotations := annotations | ({name: text} if text else {}):
         machine["nodeAnnotations"] = annotations
+    return config
+
+
+def taking(config: Config, other: Config, path: Sequence[str]) -> Config:
+    """With this one setting or section as the other config has it."""
+    config = copy.deepcopy(config)
+    holder = main(config)
+    for key in path[:-1]:
+        holder[key] = holder.get(key) or {}
+        holder = holder[key]
+    holder.pop(path[-1], None)
+    if (value := dig(main(other), *path)) is not None:
+        holder[path[-1]] = value
     return config
 
 

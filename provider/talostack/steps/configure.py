@@ -1,14 +1,18 @@
 """Reading and sending one node's config."""
 
+import contextlib
 import dataclasses
 import time
+from collections.abc import Iterator
 
 from talostack.clients.talosctl import TalosError
+from talostack.config import diff, machine
 from talostack.config.machine import Config, host_name
 from talostack.errors import TalostackError
 from talostack.policy import live
 from talostack.policy.live import KubeNode, Machine
 from talostack.policy.node_work import ConfigWork
+from talostack.policy.static_pods import StaticPods
 from talostack.steps import health
 from talostack.steps.session import NodeEdit, Session
 from talostack.steps.tasks import Target
@@ -30,6 +34,10 @@ def read_machine(session: Session, target: Target) -> Machine:
     return seen
 
 
+def read_static_pods(session: Session, target: Target) -> StaticPods:
+    return session.persist(f"the Talos API of {target.name}", lambda: session.talos.static_pods(target.address))
+
+
 def send_config(session: Session, target: Target, config: Config, mode: str) -> None:
     """`mode` is `no-reboot` or `staged`. Talos's other modes reboot without a drain."""
 
@@ -48,22 +56,54 @@ def send_config(session: Session, target: Target, config: Config, mode: str) -> 
 
 def apply_or_undo(session: Session, target: Target, work: ConfigWork, previous: Config) -> None:
     """For a node that serves. A config that breaks it is taken back, since it may also cut off the next plan."""
+    restarts = any(change.path.startswith(("cluster.", "machine.kubelet.")) for change in work.changes)
+    before = read_static_pods(session, target) if restarts and target.control_plane else None
     send_config(session, target, work.config, "no-reboot")
-    try:
-        if any(change.path.startswith(("cluster.", "machine.kubelet.")) for change in work.changes):
+    with undone_on_failure(session, target, previous):
+        if restarts:
             time.sleep(SERVICES_NOTICE)
-            wait_for_changed_services(session, target, work)
+            wait_for_changed_services(session, target, work, before)
         health.wait_until_serving(session, target)
+
+
+@contextlib.contextmanager
+def undone_on_failure(session: Session, target: Target, previous: Config) -> Iterator[None]:
+    try:
+        yield
     except TalostackError as error:
         send_config(session, target, previous, "no-reboot")
         raise TalostackError(f"{error}\n{target.name} has its previous config again.") from None
 
 
-def wait_for_changed_services(session: Session, target: Target, work: ConfigWork) -> None:
+@contextlib.contextmanager
+def api_server_undone_on_failure(session: Session, target: Target, previous: Config) -> Iterator[None]:
+    """Around a reboot. The rest of the config would take another, so only the API server's settings go back."""
+    try:
+        yield
+    except TalostackError as error:
+        if not (target.control_plane and (config := _with_old_api_server(session, target, previous))):
+            raise
+        send_config(session, target, config, "no-reboot")
+        raise TalostackError(f"{error}\nThe API server on {target.name} has its previous settings again.") from None
+
+
+def _with_old_api_server(session: Session, target: Target, previous: Config) -> Config | None:
+    """None unless it is down with new settings."""
+    try:
+        running, pods = session.talos.config(target.address), session.talos.static_pods(target.address)
+    except TalosError:
+        return None
+    config = machine.taking(running, previous, machine.API_SERVER)
+    return config if diff.changes(running, config) and not pods.api_server_is_ready else None
+
+
+def wait_for_changed_services(
+    session: Session, target: Target, work: ConfigWork, before: StaticPods | None = None
+) -> None:
     health.wait_for_kubelet(session, target)
     if target.control_plane:
         has_new_settings = any(change.path.startswith("cluster.apiServer.") for change in work.changes)
-        health.wait_for_static_pods(session, target, work.config, API_SERVER_PROVES_ITSELF * has_new_settings)
+        health.wait_for_static_pods(session, target, work.config, API_SERVER_PROVES_ITSELF * has_new_settings, before)
 
 
 def note_staged(session: Session, target: Target, digest: str | None) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 
 from talostack.config import machine
 from talostack.errors import TalostackError
-from talostack.policy import live
+from talostack.policy import live, safety
 from talostack.policy.diagnosis import console
 from talostack.policy.live import KubeNode, Machine, Record
 from talostack.policy.node_work import ConfigWork, config_work, marking_patch
@@ -12,6 +12,7 @@ from talostack.spec import documents, versions
 from talostack.steps import disks, health, installing, leave, maintenance
 from talostack.steps.configure import (
     Rejected,
+    api_server_undone_on_failure,
     apply_or_undo,
     note_staged,
     read_machine,
@@ -56,7 +57,7 @@ def converge(session: Session, task: NodeTask) -> None:
         health.wait_until_serving(session, target)  # It has only just come back from a resize.
     if upgrades or reboots or moves:
         work = _disrupt(session, task, seen, work, upgrades=upgrades, moves=moves, joined=record is not None)
-    elif work.way == "apply" and work.changes and record and node and node.ready:
+    elif work.way == "apply" and work.changes and record and node and _serves(session, node):
         apply_or_undo(session, target, work, seen.config)
     else:
         if work.way != "reboot":
@@ -65,6 +66,13 @@ def converge(session: Session, task: NodeTask) -> None:
     _note(session, task, work)
     maintenance.give_back(session, target)
     session.close()
+
+
+def _serves(session: Session, node: KubeNode) -> bool:
+    """Until the user installs their own CNI, a node serves without being Ready."""
+    if node.ready or session.terms.has_cni:
+        return bool(node.ready)
+    return safety.serving(node, safety.expects_ready(session.persist("the Nodes", session.staying_nodes), False))
 
 
 def _wait_for_image(session: Session, task: NodeTask) -> Machine:
@@ -101,9 +109,10 @@ def _disrupt(
         )
     # A move's own reboot takes the staged config. An upgrade comes first, as an older Talos cannot move.
     if upgrades or not moves:
-        seen = restart(session, target, task.software if upgrades else None, work.config)
-        if target.control_plane:
-            wait_for_changed_services(session, target, dataclasses.replace(work, config=seen.config))
+        with api_server_undone_on_failure(session, target, seen.config):
+            seen = restart(session, target, task.software if upgrades else None, work.config)
+            if target.control_plane:
+                wait_for_changed_services(session, target, dataclasses.replace(work, config=seen.config))
         work = _after_restart(session, task, seen)
     if moves and task.ephemeral:
         work = _after_restart(session, task, disks.move(session, target, task.ephemeral))
@@ -145,12 +154,12 @@ def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWor
     """Sends what the old Talos would not take."""
     work = config_work(documents.load(task.config), seen, None, "auto")
     if work.changes and task.apply_mode != "staged":
-        send_config(session, task.target, work.config, "staged" if work.reboot_for else "no-reboot")
         if work.reboot_for:
+            send_config(session, task.target, work.config, "staged")
             maintenance.take_out(session, task.target)
             restart(session, task.target, None, work.config)
         else:
-            health.wait_until_serving(session, task.target)
+            apply_or_undo(session, task.target, work, seen.config)
         return ConfigWork(work.config)
     if work.changes:
         send_config(session, task.target, work.config, "staged")

@@ -12,6 +12,7 @@ from talostack.errors import TalostackError
 from talostack.policy import diagnosis, restore, safety
 from talostack.policy.diagnosis import Contact
 from talostack.policy.live import KubeNode
+from talostack.policy.static_pods import StaticPods
 from talostack.steps.services import ServiceWatch
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
@@ -19,6 +20,8 @@ from talostack.steps.waiting import NotYet, steadily
 
 STEADY_STAGES = ("booting", "running")
 _HALF_REMOVED = "If an earlier run began to remove it, raise its generation in nodeOverrides."
+POD_CAUSE = "`talosctl logs -k` tells why."
+_FILES_CAUSE = "One of them has a field that Talos cannot read: `talosctl logs controller-runtime` names it."
 _ETCD_CAUSE = f"etcd takes a member only while all others are healthy: see `talosctl logs etcd`. {_HALF_REMOVED}"
 
 
@@ -122,16 +125,29 @@ def wait_until_serving(session: Session, target: Target) -> None:
     session.until(f"{target.name} to serve", attempt)
 
 
-def wait_for_static_pods(session: Session, target: Target, config: Config, steady_for: float = 0) -> None:
-    """Talos's own status counts only the pods that it has seen, and it looks every 15 s."""
+def wait_for_static_pods(
+    session: Session, target: Target, config: Config, steady_for: float = 0, before: StaticPods | None = None
+) -> None:
+    """An old pod stays Ready until the kubelet next fetches them. `before` is from before the config was applied."""
 
     def attempt() -> None:
-        for component, version in session.talos.static_pod_versions(target.address).items():
-            running = session.kubernetes.ready_pod_version(component, target.name, "config")
-            if running != version and not machine.is_disabled(config, component):
-                raise NotYet(f"{component} is not Ready with the new config", "`talosctl logs -k` tells why.")
+        pods = sound_static_pods(session, target, before)
+        for component in (each for each in pods.configs if not machine.is_disabled(config, each)):
+            if not pods.runs_with(component, session.kubernetes.ready_pod_versions(component, target.name)):
+                raise NotYet(f"{component} is not Ready with the new config", POD_CAUSE)
 
     session.until(f"the control plane on {target.name}", steadily(attempt, steady_for))
+
+
+def sound_static_pods(session: Session, target: Target, before: StaticPods | None = None) -> StaticPods:
+    """These end a wait early, as the node may hold the API's address, and Talos does not move it for them."""
+    pods = session.talos.static_pods(target.address)
+    if before and pods.lacks_files(before):
+        state = "Talos has not written the admission, audit, authorization and scheduler settings"
+        raise NotYet(state, _FILES_CAUSE, within=session.deadlines.safe)
+    if pods.api_server and pods.api_server.keeps_exiting:
+        raise NotYet("its API server keeps exiting", POD_CAUSE, within=session.deadlines.reach)
+    return pods
 
 
 def wait_for_kubelet(session: Session, target: Target) -> None:

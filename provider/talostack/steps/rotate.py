@@ -152,7 +152,7 @@ def _advance_kubernetes(session: Session, target: Target, stage: Stage) -> None:
     kubernetes, name = session.kubernetes, target.name
 
     def secrets_version() -> str | None:
-        return kubernetes.ready_pod_version("kube-apiserver", name, "secrets")
+        return kubernetes.ready_pod_versions("kube-apiserver", name).get("secrets")
 
     def api_server_is_ready(*not_with: str) -> str:
         if (version := secrets_version()) is None or version in not_with:

@@ -135,7 +135,8 @@ def test_a_learner_a_member_without_a_leader_one_with_an_alarm_and_one_that_fail
 
 def test_on_1_14_a_static_pod_follows_the_final_config(apid):
     configs = [resource("final-kube-apiserver", version="7"), resource("kube-apiserver", version="2")]
-    assert client(apid(lambda *_: configs)).static_pod_versions("10.0.0.1") == {"kube-apiserver": "7"}
+    server = apid(lambda _, __, request: configs * request.type.startswith("APIServerConfigs"))
+    assert client(server).static_pods("10.0.0.1").configs == {"kube-apiserver": "7"}
 
 
 def test_silent_nodes_that_fill_every_slot_do_not_hide_those_that_answer(apid, monkeypatch):

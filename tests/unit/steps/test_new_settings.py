@@ -1,25 +1,32 @@
 """A config that breaks a service is taken back, although for a moment Talos and Kubernetes say that all is well."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from talostack.config.diff import Change
 from talostack.errors import TalostackError
+from talostack.policy.live import KubeNode
 from talostack.policy.node_work import ConfigWork
-from talostack.steps import configure, health, waiting
+from talostack.policy.static_pods import Container, StaticPods
+from talostack.steps import configure, converge, health, waiting
 from talostack.steps.tasks import Target
 
 OLD, NEW = [{"machine": {}}], [{"machine": {"changed": "yes"}}]
+BEFORE = StaticPods({"kube-apiserver": "2"}, "1", "1111", ("1",))
+OFFERED = StaticPods({"kube-apiserver": "2"}, "2", "2111", ("2",))
+NEW_POD = {"config": "2", "secrets": "2", "config-file": "2111"}
 
 
 class Node:
     """It stands for the session, both APIs and the clock."""
 
-    def __init__(self, kubelet_healthy, api_server_ready):
+    def __init__(self, kubelet_healthy, api_server):
         self.now, self.sent, self.talos, self.kubernetes = 0.0, [], self, self
         self.is_healthy = lambda *_: kubelet_healthy(self.now)
-        self.ready_pod_version = lambda *_: "2" if api_server_ready(self.now) else None
+        self.ready_pod_versions = lambda *_: api_server(self.now) or {}
+        self.deadlines, self.offered = SimpleNamespace(safe=10, reach=40), lambda _: OFFERED
 
     def monotonic(self):
         return self.now
@@ -41,22 +48,34 @@ class Node:
     def apply(self, address, config, mode):
         self.sent.append(config)
 
-    def static_pod_versions(self, address):
-        return {"kube-apiserver": "2"}
+    def static_pods(self, address):
+        return self.offered(self.now) if self.sent else BEFORE
 
 
 def always(_):
-    return True
+    return NEW_POD
 
 
 CASES = {
     "a kubelet that turns healthy": ("machine.kubelet.extraArgs.a", lambda now: now > 4, always, None),
     "a kubelet that never does": ("machine.kubelet.extraArgs.a", lambda _: False, always, "it is not healthy"),
-    "an API server that stays up": ("cluster.apiServer.extraArgs.a", always, lambda now: now > 20, None),
+    "an API server that stays up": ("cluster.apiServer.extraArgs.a", always, lambda now: now > 20 and NEW_POD, None),
     "one that lives 3 s in every 10": (
         "cluster.apiServer.extraArgs.a",
         always,
-        lambda now: now % 10 < 3,
+        lambda now: now % 10 < 3 and NEW_POD,
+        "control plane",
+    ),
+    "one whose old pod lives on with the old files": (
+        "cluster.apiServer.admissionControl[1].name",
+        always,
+        lambda now: now < 20 and NEW_POD | {"config-file": "1111"},
+        "control plane",
+    ),
+    "one whose old pod lives on with the old secrets": (
+        "cluster.apiServer.certSANs[0]",
+        always,
+        lambda now: now < 20 and NEW_POD | {"secrets": "1"},
         "control plane",
     ),
 }
@@ -64,7 +83,52 @@ CASES = {
 
 @pytest.mark.parametrize(("path", "kubelet", "api_server", "cause"), CASES.values(), ids=CASES)
 def test_a_config_stays_only_with(monkeypatch, path, kubelet, api_server, cause):
-    node, work = Node(kubelet, api_server), ConfigWork(NEW, (Change(path, None, "b"),))
+    apply(monkeypatch, Node(kubelet, api_server), path, cause)
+
+
+def test_settings_that_talos_cannot_write_are_taken_back_although_the_old_pod_matches(monkeypatch):
+    node = Node(always, lambda _: NEW_POD | {"config-file": "1111"})
+    node.offered = lambda _: replace(OFFERED, files="1111")
+    apply(monkeypatch, node, "cluster.apiServer.auditPolicy.rules[0].verb[0]", "Talos has not written")
+
+
+def test_an_api_server_that_keeps_exiting_is_given_up_early(monkeypatch):
+    node = Node(always, lambda _: None)
+    node.offered = lambda now: replace(OFFERED, api_server=Container("a", ready=False, restarts=int(now / 10)))
+    apply(monkeypatch, node, "cluster.apiServer.extraArgs.a", "after 4. s.*keeps exiting")
+
+
+@pytest.mark.parametrize(
+    ("flag", "ready", "undone"),
+    [("new", False, True), ("new", True, False), ("old", False, False)],
+    ids=["down with new settings", "up", "down with its old settings"],
+)
+def test_after_a_failed_reboot_only_the_settings_of_an_api_server_that_is_down_go_back(flag, ready, undone):
+    def config(rule, flag):
+        return [{"machine": {"udev": {"rules": [rule]}}, "cluster": {"apiServer": {"extraArgs": {"a": flag}}}}]
+
+    node, target = Node(always, always), Target("cp1", "10.0.0.1", True)
+    node.config = lambda _: config("new", flag)
+    node.static_pods = lambda _: replace(OFFERED, api_server=Container("a", ready))
+    guard = configure.api_server_undone_on_failure(node, target, config("old", "old"))
+    with pytest.raises(TalostackError, match="Gave up") as failure, guard:
+        raise TalostackError("Gave up")
+    assert node.sent == [config("new", "old")] * undone
+    assert ("previous settings again" in str(failure.value)) == undone
+
+
+@pytest.mark.parametrize(
+    ("has_cni", "other_is_ready", "guarded"), [(False, False, True), (False, True, False), (True, False, False)]
+)
+def test_a_node_that_only_lacks_the_users_cni_is_guarded_like_a_ready_one(has_cni, other_is_ready, guarded):
+    nodes = [KubeNode("cp1", None, True, ready=False), KubeNode("w1", None, False, ready=other_is_ready)]
+    session = SimpleNamespace(terms=SimpleNamespace(has_cni=has_cni), staying_nodes=lambda: nodes)
+    session.persist = lambda _, attempt: attempt()
+    assert converge._serves(session, nodes[0]) == guarded
+
+
+def apply(monkeypatch, node, path, cause):
+    work = ConfigWork(NEW, (Change(path, None, "b"),))
     for module in (waiting, configure):
         monkeypatch.setattr(module, "time", node)
     monkeypatch.setattr(waiting, "random", SimpleNamespace(uniform=lambda *_: 1))

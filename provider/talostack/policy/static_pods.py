@@ -1,0 +1,45 @@
+"""What Talos says of a control plane's own pods, and what follows from that."""
+
+from dataclasses import dataclass
+
+API_SERVER = "kube-apiserver"
+# A pod's restarts after which it is unlikely to recover.
+_CRASH_LOOP = 3
+
+
+@dataclass(frozen=True)
+class Container:
+    id: str
+    ready: bool
+    restarts: int = 0
+
+    @property
+    def keeps_exiting(self) -> bool:
+        return not self.ready and self.restarts >= _CRASH_LOOP
+
+
+@dataclass(frozen=True)
+class StaticPods:
+    configs: dict[str, str]
+    """The version of each component's flags and image."""
+    secrets: str | None
+    files: str | None
+    """The version of the admission, audit, authorization and scheduler files that Talos last wrote."""
+    file_settings: tuple[str, ...] = ()
+    """The versions of the settings for those files."""
+    api_server: Container | None = None
+    """As the kubelet last told Talos."""
+
+    @property
+    def api_server_is_ready(self) -> bool:
+        return bool(self.api_server and self.api_server.ready)
+
+    def runs_with(self, component: str, versions: dict[str, str]) -> bool:
+        """`versions` are those that a pod repeats in its annotations."""
+        wanted = {"config": self.configs[component], "secrets": self.secrets}
+        wanted |= {"config-file": self.files} if component == API_SERVER else {}
+        return wanted.items() <= versions.items()
+
+    def lacks_files(self, before: "StaticPods") -> bool:
+        """Talos accepts settings that it then cannot write. The old pod runs on, and after a reboot none starts."""
+        return self.file_settings != before.file_settings and self.files == before.files
