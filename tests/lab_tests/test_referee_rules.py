@@ -114,6 +114,18 @@ def test_a_lone_control_plane_may_reboot_even_with_pods() -> None:
     assert match.verdicts() == set()
 
 
+def test_full_etcd_members_may_reboot_undrained_but_only_one_at_a_time() -> None:
+    match = Match()
+    for name in ("cp1", "cp2", "cp3"):
+        match.change(name, etcd_full=True, evictable_pods=("default/web",))
+    match.take_down(Outage.REBOOT, "cp1")
+    match.referee.booted("cp1")
+    match.take_down(Outage.REBOOT, "cp2")
+    assert match.verdicts() == set()
+    match.take_down(Outage.REBOOT, "cp3")
+    assert match.verdicts() == {("cp3", "quorum-lost"), ("cp3", "too-many-down")}
+
+
 def test_a_worker_may_not_reboot_with_pods() -> None:
     match = Match()
     match.change("w1", evictable_pods=("default/web",))

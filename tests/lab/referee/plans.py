@@ -15,6 +15,7 @@ _ANYTHING = _REBOOT | {"upgrade", "reset", "detach", "etcd-leave", "delete"}
 # A pattern names its node in the first group, or else it is about all.
 _PERMITS = [
     (r"([\w.-]+): .*\(drain and reboot\)", _REBOOT),
+    (r"([\w.-]+): .*\(reboot without a drain\)", {"down"}),
     (
         r"([\w.-]+): .*\b(?:upgrade Talos|downgrade Talos|install schematic|come back)\b.*\(drain and reboot\)",
         {"upgrade"},

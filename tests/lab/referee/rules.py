@@ -75,7 +75,8 @@ def _voter_deleted(cluster: Scene, node: Sighting, outage: Outage) -> str | None
 def _undrained_reboot(cluster: Scene, node: Sighting, outage: Outage) -> str | None:
     lone = [peer.identity for peer in cluster if peer.facts.role == CONTROL_PLANE] == [node.identity]
     restarts = outage is Outage.REBOOT or (outage is Outage.WIPE and node.facts.role == WORKER)
-    if restarts and _in_service(node) and node.facts.evictable_pods and not lone:
+    # A full etcd takes no eviction, and a larger quota needs the reboot.
+    if restarts and _in_service(node) and node.facts.evictable_pods and not (lone or node.facts.etcd_full):
         return f"it was {outage.value} with these pods aboard: {', '.join(node.facts.evictable_pods)}"
     return None
 
@@ -88,6 +89,9 @@ def _too_many_down(cluster: Scene, node: Sighting, outage: Outage, workers_down:
     allowed = 1 if role == CONTROL_PLANE else workers_down
     peers = [peer for peer in cluster if peer.facts.role == role and not peer.partitioned]
     others = [peer for peer in peers if peer.outage in (Outage.REBOOT, outage)]
+    if node.facts.etcd_full:
+        # No kubelet can report that it is back.
+        others = [peer for peer in others if not peer.facts.etcd_running]
     if len(others) >= allowed:
         return f"{_names([*others, node])} are down together, and the limit is {allowed}"
     return None

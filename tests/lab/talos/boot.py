@@ -12,6 +12,7 @@ from lab.talos.api import apid, trustd
 from lab.talos.config import MachineConfig
 from lab.talos.drives import NoDisk
 from lab.talos.etcd.service import run_etcd
+from lab.talos.etcd.space import keep_quota
 from lab.talos.resources import status
 from lab.talos.rules import bootloader, needs
 from lab.talos.system import HEALTHY, NO_CONFIG, Service, System
@@ -155,6 +156,7 @@ def _start_services(system: System) -> None:
     if system.config.control_plane:
         system.start("trustd", trustd.serve)
         system.start("etcd", run_etcd)
+        system.start("etcd-quota", keep_quota)
         system.start("vip", controllers.share_addresses)
         system.start("api-server", _run_api_server)
         system.start("controllers", control_plane.run_controllers)

@@ -20,6 +20,9 @@ class EtcdRecord:
     member_id: int | None = None
     members: tuple[EtcdMember, ...] = ()
     seen: float = 0.0
+    ballast: int = 0
+    """The bytes that the member is taken to hold beside its real ones."""
+    is_full: bool = False
 
     @property
     def voter(self) -> bool:

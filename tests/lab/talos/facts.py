@@ -28,6 +28,8 @@ class Facts:
     """Kept with the member's data, so it outlasts a reboot. None once the data is gone."""
     etcd_member_id: int | None = None
     etcd_voter: bool = False
+    etcd_full: bool = False
+    """Its member has reached its quota, so Kubernetes takes no writes."""
     etcd_members: tuple[EtcdMember, ...] = ()
     """The last list that this node saw, which is stale while it is down."""
     etcd_members_seen: float = 0.0

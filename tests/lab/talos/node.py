@@ -21,9 +21,8 @@ from lab.talos.rules.versions import kubernetes_version
 from lab.talos.system import System
 
 FAULTS = frozenset({"upgrade-rolls-back", "upgrade-hangs", "etcd-leave-fails", "address-moves-slowly", "clear"})
-FAULTS |= {"reboots-slowly"}
 FAULTS |= {pulls.KUBELET_BLOCKED, pulls.SLOW, limits.GIVES_UP_EARLY}
-FAULTS |= {"static-pods-slow"}
+FAULTS |= {"reboots-slowly", "static-pods-slow", "etcd-full"}
 
 _REBOOT_SECONDS = 1.5
 # Longer than a Node stays Ready without a sign of life, as when a real machine goes through its firmware.
@@ -126,6 +125,7 @@ class Node:
             etcd_cluster_id=etcd.cluster_id,
             etcd_member_id=etcd.member_id,
             etcd_voter=etcd.voter,
+            etcd_full=etcd.is_full,
             etcd_members=etcd.members,
             etcd_members_seen=etcd.seen,
             kubelet_version=system.kubernetes.kubelet_version if alive else None,

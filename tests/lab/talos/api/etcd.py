@@ -53,18 +53,19 @@ async def status(call: Call) -> Json:
     with failing_as("failed to query etcd status: "), Etcd.local(call.system, patient=True) as etcd:
         answer = await etcd.call("maintenance/status", needs_leader=False)
     numbers = {
-        "db_size": "dbSize",
-        "db_size_in_use": "dbSizeInUse",
         "leader": "leader",
         "raft_index": "raftIndex",
         "raft_term": "raftTerm",
         "raft_applied_index": "raftAppliedIndex",
     }
+    ballast = call.system.disk.ephemeral.etcd.ballast
     return {
         "member_status": {
             "member_id": int(answer["header"]["member_id"]),
             "protocol_version": answer["version"],
             "storage_version": answer["version"].rpartition(".")[0] + ".0",
+            "db_size": max(int(answer.get("dbSize", 0)), ballast),
+            "db_size_in_use": max(int(answer.get("dbSizeInUse", 0)), ballast),
             "errors": answer.get("errors", []),
             "is_learner": answer.get("isLearner", False),
             **{ours: int(answer.get(theirs, 0)) for ours, theirs in numbers.items()},
@@ -76,6 +77,21 @@ async def alarms(call: Call) -> Json:
     call.require_control_plane("etcd alarm list")
     with failing_as("failed to list etcd alarms: "), Etcd.local(call.system, patient=True) as etcd:
         raised = (await etcd.call("maintenance/alarm", action="GET")).get("alarms", [])
+    return _alarm_list(raised)
+
+
+async def disarm(call: Call) -> Json:
+    """Every alarm, of whatever kind."""
+    # Talos names the wrong call here.
+    call.require_control_plane("etcd alarm list")
+    with failing_as("failed to disarm etcd alarm: "), Etcd.local(call.system, patient=True) as etcd:
+        raised = (await etcd.call("maintenance/alarm", action="GET")).get("alarms", [])
+        for each in raised:
+            await etcd.call("maintenance/alarm", action="DEACTIVATE", **each)
+    return _alarm_list(raised)
+
+
+def _alarm_list(raised: list[Json]) -> Json:
     return {"member_alarms": [{"member_id": int(each["memberID"]), "alarm": each["alarm"]} for each in raised]}
 
 
