@@ -24,6 +24,7 @@ _TIMEOUT = urllib3.Timeout(connect=5, read=15)
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _OUR_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
 _SYSTEM = "/api/v1/namespaces/kube-system"
+_NO_SPACE = " (etcd is full, and has raised its alarm NOSPACE)"
 # In place of a method: the PATCH of a server-side apply.
 APPLY = "APPLY"
 
@@ -119,7 +120,7 @@ class Kubernetes:
         if response.status >= 300:
             causes = [cause.get("message", "") for cause in dig(answer, "details", "causes") or []]
             message = " ".join([answer.get("message", f"{path} answers {response.status}"), *causes])
-            raise KubernetesError(response.status, message)
+            raise KubernetesError(response.status, message + _NO_SPACE * ("database space exceeded" in message))
         return answer
 
     def _unless_gone(self, method: str, path: str, body: Any = None) -> Any:

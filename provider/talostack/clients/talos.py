@@ -176,15 +176,24 @@ class Talos:
             raise TalosError(f"{node} lists no etcd members")
         return members
 
-    def healthy_voters(self, nodes: Sequence[str]) -> dict[str, bool]:
-        """The ids of these nodes' own members that vote, follow a leader and have no alarm, and whether each leads."""
+    def etcd_status(self, node: str) -> questions.EtcdStatus:
+        return self._ask(node, questions.ETCD_STATUS)
+
+    def etcd_statuses(self, nodes: Sequence[str]) -> dict[str, questions.EtcdStatus]:
+        """Of those that answer."""
         self._ask_all(calls := [Call(node, questions.ETCD_STATUS) for node in nodes])
-        healthy = {}
-        for call in calls:
+        found = {}
+        for node, call in zip(nodes, calls, strict=True):
             with contextlib.suppress(TalosError):
-                if (status := call.answer()).leader and not (status.errors or status.learner):
-                    healthy[status.member] = status.member == status.leader
-        return healthy
+                found[node] = call.answer()
+        return found
+
+    def healthy_voters(self, nodes: Sequence[str]) -> dict[str, bool]:
+        """The ids of these nodes' own members that vote, and whether each leads."""
+        return {each.member: each.member == each.leader for each in self.etcd_statuses(nodes).values() if each.votes}
+
+    def disarm_etcd(self, node: str) -> None:
+        self.call(node, "etcd", "alarm", "disarm", timeout=SLOW).checked()
 
     def etcd_is_waiting(self, node: str) -> bool:
         """Whether its etcd does not run: before a bootstrap, but also after a boot or a crash."""

@@ -14,6 +14,7 @@ from talostack.policy.live import Member
 from talostack.policy.static_pods import API_SERVER, Container, StaticPods
 
 _MACHINE, _STATE = "/machine.MachineService/", "/cosi.resource.State/"
+_NO_SPACE = "alarm:NOSPACE"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -31,6 +32,18 @@ class EtcdStatus:
     leader: str | None
     learner: bool
     errors: tuple[str, ...]
+    """With every alarm of the cluster, whichever member raised it."""
+    size: int
+    in_use: int
+
+    @property
+    def is_full(self) -> bool:
+        return any(_NO_SPACE in error for error in self.errors)
+
+    @property
+    def votes(self) -> bool:
+        """A full etcd refuses writes, but has its quorum."""
+        return bool(self.leader) and not self.learner and all(_NO_SPACE in error for error in self.errors)
 
 
 def _resources(replies: list[Message]) -> list[Resource]:
@@ -87,7 +100,8 @@ def _members(replies: list[Message]) -> tuple[Member, ...]:
 def _etcd_status(replies: list[Message]) -> EtcdStatus:
     status = _sole(replies).part(2)
     leader, errors = status.number(4), tuple(error.decode(errors="replace") for error in status.each(8))
-    return EtcdStatus(f"{status.number(10):016x}", f"{leader:016x}" if leader else None, bool(status.number(9)), errors)
+    member, learner, sizes = f"{status.number(10):016x}", bool(status.number(9)), (status.number(2), status.number(3))
+    return EtcdStatus(member, f"{leader:016x}" if leader else None, learner, errors, *sizes)
 
 
 def static_pods(answers: list[list[Resource]]) -> StaticPods:
@@ -101,11 +115,12 @@ def static_pods(answers: list[list[Resource]]) -> StaticPods:
         for status in own
         for each in status.get("containerStatuses") or ()
     )
+    versions = {config.id.removeprefix("final-"): config.version for config in configs}
     return StaticPods(
-        configs={config.id.removeprefix("final-"): config.version for config in configs},
+        configs=versions,
         secrets=next((each.spec["version"] for each in secrets), None),
         files=next((each.spec["version"] for each in files), None),
-        file_settings=tuple(each.version for listed in (*policies, scheduler) for each in listed),
+        file_settings=(*(each.version for listed in policies for each in listed), versions.get("kube-scheduler", "")),
         api_server=next(containers, None),
     )
 

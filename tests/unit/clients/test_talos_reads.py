@@ -33,6 +33,7 @@ from talostack.clients.talosctl import TalosError
 from talostack.config import credentials, trust
 from talostack.policy.diagnosis import Contact
 from talostack.policy.live import Member
+from talostack.policy.static_pods import Container, StaticPods
 
 NOW = datetime.now(UTC)
 CA, OTHER_CA = (credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), NOW) for _ in range(2))
@@ -115,13 +116,14 @@ def test_a_member_that_has_not_started_has_no_name_but_an_address(apid):
     )
 
 
-def test_a_learner_a_member_without_a_leader_one_with_an_alarm_and_one_that_fails_are_no_healthy_voters(apid):
+def test_a_learner_a_member_without_a_leader_and_a_corrupt_one_do_not_vote_but_a_full_one_does(apid):
     statuses = {
         "leads": {"member_id": 10, "leader": 10},
         "follows": {"member_id": 11, "leader": 10},
         "learns": {"member_id": 12, "leader": 10, "is_learner": True},
         "alone": {"member_id": 13},
-        "full": {"member_id": 14, "leader": 10, "errors": ["memberID:14 alarm:NOSPACE"]},
+        "full": {"member_id": 14, "leader": 10, "errors": ["memberID:14 alarm:NOSPACE "]},
+        "corrupt": {"member_id": 15, "leader": 10, "errors": ["memberID:1 alarm:NOSPACE ", "memberID:1 alarm:CORRUPT"]},
     }
 
     def answer(_, node, __):
@@ -130,13 +132,30 @@ def test_a_learner_a_member_without_a_leader_one_with_an_alarm_and_one_that_fail
         return [{"messages": [{"member_status": statuses[node]}]}]
 
     found = client(apid(answer)).healthy_voters([*statuses, "down"])
-    assert found == {"000000000000000a": True, "000000000000000b": False}
+    assert found == {"000000000000000a": True, "000000000000000b": False, "000000000000000e": False}
 
 
 def test_on_1_14_a_static_pod_follows_the_final_config(apid):
     configs = [resource("final-kube-apiserver", version="7"), resource("kube-apiserver", version="2")]
     server = apid(lambda _, __, request: configs * request.type.startswith("APIServerConfigs"))
     assert client(server).static_pods("10.0.0.1").configs == {"kube-apiserver": "7"}
+
+
+def test_the_versions_of_the_files_and_secrets_are_read_with_the_api_servers_container(apid):
+    status = "containerStatuses: [{containerID: 'containerd://%s', ready: false, restartCount: 4}]"
+    resources = {
+        "SchedulerConfigs": [resource("kube-scheduler", version="3")],
+        "AuditPolicyConfigs": [resource("audit-policy", version="2")],
+        "SecretStatuses": [resource("static-pods", "{ready: true, version: '5'}", version="9")],
+        "ConfigStatuses": [resource("static-pods", "{ready: true, version: '1213'}", version="9")],
+        "StaticPodStatuses": [
+            resource("default/users-own-cp1", status % "other"),
+            resource("kube-system/kube-apiserver-cp1", status % "api"),
+        ],
+    }
+    server = apid(lambda _, __, request: resources.get(request.type.partition(".")[0], []))
+    container = Container("containerd://api", ready=False, restarts=4)
+    assert client(server).static_pods("cp1") == StaticPods({"kube-scheduler": "3"}, "5", "1213", ("2", "3"), container)
 
 
 def test_silent_nodes_that_fill_every_slot_do_not_hide_those_that_answer(apid, monkeypatch):
