@@ -83,6 +83,7 @@ class Lease:
         self._own = Holder(secrets.token_hex(8), this_machine.identity(pid), micro_time(), policy.DURATION)
         self._api: Kubernetes | None = None
         self._lost: TalostackError | None = None
+        self._outlasted: Holder | None = None
         self._topic, self._expired, self._renewed, self._has_written = "", "", 0.0, False
         self._busy, self._ended = threading.Lock(), threading.Event()
         self._keeper = threading.Thread(target=self._keep, daemon=True)
@@ -192,6 +193,9 @@ class Lease:
                 answered = time.monotonic()
                 if found is None or found.token == self._own.token or self._records.has_ended(found.token):
                     return found
+                # A full etcd keeps it there, and the run's own reboots must not look like its holder's.
+                if found == self._outlasted:
+                    return found
                 if first is None:
                     first, began = found, answered
                     self._say(f"waiting up to {found.seconds} s to see whether this run is alive: {found}")
@@ -199,6 +203,7 @@ class Lease:
                     case Life.ALIVE:
                         raise policy.refusal(found)
                     case Life.EXPIRED:
+                        self._outlasted = found
                         return found
             time.sleep(_BETWEEN_LOOKS)
         raise Unavailable("the run has ended")

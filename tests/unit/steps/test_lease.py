@@ -185,6 +185,14 @@ def test_a_cluster_that_takes_no_writes_can_be_repaired_past_a_dead_lease_but_no
         in_a_step(api)
 
 
+def test_a_dead_lease_that_a_full_etcd_keeps_is_waited_for_only_once(api, ours):
+    api.holder, api.is_full = STRANGER, True
+    for _ in range(2):
+        with pytest.raises(Unavailable):
+            ours.take()
+    assert api.now == STRANGER.seconds
+
+
 def test_a_silent_cluster_that_comes_back_newer_than_the_state_stops_the_run(api, monkeypatch):
     monkeypatch.setattr(policy, "RENEWAL", 0.01)
     late = Lease("id", lambda: api, print, pid=1, check=lambda _: serial.require_current(serial.Serial(), newer))
