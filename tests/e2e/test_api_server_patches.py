@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.rack import machines_of, metal_declaration, rack
+from support.rack import machines_of, metal_declaration, numbered, rack
 from support.stack import Stack
 from support.workloads import assert_converged, started
 
@@ -63,3 +63,43 @@ def test_a_bad_policy_that_comes_with_a_reboot_is_taken_back_too(lab, stack):
     stack.up()
     assert stack.who("down") == [first]
     assert_converged(stack)
+
+
+def test_three_broken_api_servers_are_repaired_by_correcting_the_patch(lab, stack):
+    lab.fault("api-*", "clear")
+    for name in CONTROL_PLANES:
+        stack.talosctl(name, "patch", "machineconfig", "-p", BAD_ADMISSION)
+    stack.spec["controlPlane"]["configPatches"] = [BAD_ADMISSION]
+    output = stack.up(ok=False)
+    assert f"The API server is down on {', '.join(CONTROL_PLANES)}" in output
+    assert stack.events("apply") == []
+
+    stack.spec["controlPlane"]["configPatches"] = [BAD_ADMISSION.replace("QuotaSettings", "StillWrong")]
+    stack.spec["timeouts"]["reach"] = "30s"
+    assert "api-controlplane-1 has its previous config again" in stack.up(ok=False)
+    assert stack.who("apply") == [CONTROL_PLANES[0]] * 2
+
+    stack.spec["controlPlane"]["configPatches"], stack.spec["timeouts"]["reach"] = [SOUND_ADMISSION], "90s"
+    lab.fault("api-*", "static-pods-slow")
+    before = len(stack.events("apply"))
+    preview, _, update = stack.pulumi("up", "--yes").partition("Updating (")
+    assert "api-controlplane-3: apply the config, as its API server is down (no reboot)" in preview
+    assert "cluster.apiServer.admissionControl[1].configuration.kind" in preview
+    assert "warning" not in update, update
+    assert stack.who("apply")[before:] == CONTROL_PLANES
+    assert stack.events("down") == []
+    assert_converged(stack)
+
+
+def test_a_cluster_that_is_born_with_a_bad_patch_finishes_once_that_is_corrected(lab, tmp_path):
+    spec = metal_declaration("born", 1, 0) | {"workers": {}}
+    spec["controlPlane"] = {"machines": numbered("born-controlplane", 1, 31), "configPatches": [BAD_ADMISSION]}
+    spec["controlPlane"]["vip"], spec["timeouts"]["node"] = {"address": "192.0.2.30"}, "45s"
+    rack(lab, machines_of(spec))
+    stack = Stack(lab, tmp_path, {"born": spec})
+    assert "waiting for the Kubernetes API" in stack.up(ok=False)
+    spec["controlPlane"]["configPatches"], spec["timeouts"]["node"] = [SOUND_ADMISSION], "3m"
+    stack.resume()
+    stack.save_credentials()
+    assert stack.ready_nodes() == stack.who("bootstrap") == ["born-controlplane-1"]
+    stack.assert_settled()

@@ -19,6 +19,7 @@ from talostack.components import (
     protection,
     recovery,
     reporting,
+    rescue,
     resource_options,
     staleness,
     targets,
@@ -118,18 +119,22 @@ async def _build(
     blueprint = Blueprint(declaration, nodes, offline.renderer, sources, placement, identity, has_cni, standing)
 
     keeper = Authorities(cluster, blueprint, lineages) if lineages else None
-    can_mend = False
     if blueprint.restoring:
-        live, blueprint = None, await keeper.as_last_noted() if keeper else blueprint
+        seen = looking.Look()
     elif keeper:
-        live, can_mend = await looking.first_look(cluster, await keeper.reaching())
-        blueprint = keeper.as_seen(live) if live else await keeper.as_last_noted()
+        seen = await looking.first_look(cluster, blueprint := await keeper.reaching())
     else:
         exists = spec.invitation or spec.adoption or not pins.newborn
-        look = looking.first_look(cluster, blueprint) if exists else asyncio.sleep(0, (None, False))
-        (live, can_mend), _ = await asyncio.gather(look, asyncio.to_thread(lambda: blueprint.goal))
-        if live and live.guest and live.rotating:
-            blueprint = replace(blueprint, standing=standing.midway(live.rotating, live))
+        look = looking.first_look(cluster, blueprint) if exists else asyncio.sleep(0, looking.Look())
+        seen, _ = await asyncio.gather(look, asyncio.to_thread(lambda: blueprint.goal))
+    if seen.live:
+        blueprint = _as_seen(blueprint, keeper, seen.live)
+        seen = await looking.with_etcd_asked(cluster, blueprint, seen)
+    live, shown = seen.live, await ShownPlan.of(cluster)
+    if seen.rescue.goes and (live := await rescue.run(cluster, blueprint, seen.rescue, shown, guard)):
+        blueprint = _as_seen(blueprint, keeper, live)
+    if keeper and not live:
+        blueprint = await keeper.as_last_noted()
     if identity and live and not pins.recovery:
         await staleness.require_cluster(saved, sources.cloud, identity.cluster_id, live)
     await guard.after_the_look(blueprint, live)
@@ -139,11 +144,11 @@ async def _build(
     plan = planning.plan_for(blueprint, live, held)
     work = recovery.idle_plan(blueprint, plan, live) if pins.recovery else plan
     lost = consent.declared(cluster, blueprint, work, live, saved) + await consent.look(cluster, blueprint, work, live)
-    reporting.publish(cluster, blueprint, plan, live, lost)
+    reporting.publish(cluster, blueprint, plan, live, lost, rescue=seen.rescue)
     _report(cluster, declaration, (each for each in work.problems if each.path != TOKEN or declaration.trusts(TOKEN)))
-    shown = await ShownPlan.of(cluster)
-    shown.require(blueprint, work, live)
+    shown.require(blueprint, work, live, rescued=seen.rescue.goes)
     to_show = binding.shown(blueprint.goal, work, live, knows_inputs=not declaration.unknown)
+    to_show = replace(to_show, rescue=binding.of_rescue(seen.rescue))
     resource_options.require_deletable(cluster, saved, identity.cluster_id if identity else None, work)
     require_confirmation(work)
     if (refused := consent.announce(cluster, lost)) and live:
@@ -154,11 +159,11 @@ async def _build(
     review = Review(work, live, pins.newborn, offline.renderer.contract, session, offline.configs)
     _report(cluster, declaration, await sources.review(review))
     if findings := await sources.findings():
-        reporting.publish(cluster, blueprint, plan, live, lost, findings)
+        reporting.publish(cluster, blueprint, plan, live, lost, findings, seen.rescue)
     planning.announce(cluster, blueprint, work, live, findings)
     if live and work.has_work:
         targets.require_an_update()
-    await guard.before_the_work(has_work=live is not None and work.has_work)
+    await guard.before_the_work(has_work=(live is not None and work.has_work) or seen.rescue.goes)
 
     if keeper and live:
         held = await keeper.rotate(blueprint, live, plan) or held
@@ -182,7 +187,8 @@ async def _build(
     elif plan.has_work or renewed or pins.newborn or declaration.unknown:
         status, left = None, []
     # In a preview, only a change makes `talostack converge` run the update.
-    left = ["add the new floating IPs"] if can_mend and pulumi.runtime.is_dry_run() else left
+    mends = seen.lacks_floating_ip or seen.rescue.goes
+    left = ["bring the cluster back"] if mends and pulumi.runtime.is_dry_run() else left
     own_id = identity.cluster_id if identity else None
     error = await outcome.declare(cluster, spec.name, own_id, saved, [] if pins.recovery or refused else left)
     # A destroy meets these in the opposite order.
@@ -196,6 +202,15 @@ async def _build(
     if spec.invitation:
         return outputs.pool_outputs(blueprint, graph.servers, status)
     return await outputs.cluster_outputs(blueprint, graph.servers, admin, status)
+
+
+def _as_seen(blueprint: Blueprint, keeper: Authorities | None, live: Cluster) -> Blueprint:
+    """With the CAs that are in effect."""
+    if keeper:
+        return keeper.as_seen(live)
+    if live.guest and live.rotating:
+        return replace(blueprint, standing=blueprint.standing.midway(live.rotating, live))
+    return blueprint
 
 
 async def _after_rotation(

@@ -3,51 +3,77 @@
 import asyncio
 import contextlib
 import time
+from dataclasses import dataclass, field
 
 import pulumi
 
 from talostack.clients.http import HttpError
+from talostack.clients.talosctl import TalosError
 from talostack.components import engine, recovery
 from talostack.components.blueprint import Blueprint
 from talostack.components.values import status_line
 from talostack.errors import TalostackError
-from talostack.policy import adoption, diagnosis, restore
+from talostack.policy import adoption, diagnosis, holds, restore
 from talostack.policy.live import Cluster
+from talostack.policy.rescue import Rescue, changes_quota
 from talostack.spec.worker_pool import TOKEN
-from talostack.steps import new_address
-from talostack.steps.probe import patient_probe
+from talostack.steps import new_address, pacing
+from talostack.steps import rescue as rescue_steps
+from talostack.steps.probe import OnlyTalosAnswers, etcd_is_full, patient_probe
 from talostack.steps.session import Session
 
 _BUNDLE = ("talos", "secretsBundle")
 
 
 class NoAnswer(TalostackError):
-    """With the likely cause."""
+    """With the likely cause. A cluster that takes no writes counts as silent, since no step could end."""
+
+    def __init__(self, words: str, rescue: Rescue) -> None:
+        super().__init__(words)
+        self.rescue = rescue
 
 
-async def first_look(cluster: pulumi.Resource, blueprint: Blueprint) -> tuple[Cluster | None, bool]:
-    """Without an answer the run goes on, where it can still make what is missing.
+@dataclass(frozen=True, repr=False)
+class Look:
+    live: Cluster | None = None
+    lacks_floating_ip: bool = False
+    """The way in is only a floating IP that the certificates lack, which an update adds."""
+    rescue: Rescue = field(default_factory=Rescue)
 
-    It also tells whether the way in is only a floating IP that the certificates lack, which an update adds.
-    """
+
+async def first_look(cluster: pulumi.Resource, blueprint: Blueprint, *, asks_etcd: bool = False) -> Look:
+    """Without an answer the run goes on, where it can still make what is missing."""
     mends = not (pulumi.runtime.is_dry_run() or blueprint.recovery or engine.only_reads_the_program())
     try:
-        return await _look(cluster, blueprint, mends=mends), False
+        return Look(await _look(cluster, blueprint, mends=mends, asks_etcd=asks_etcd))
     except NoAnswer as silence:
         declaration = blueprint.declaration
         if blueprint.recovery:
             assert isinstance(silence.__cause__, TalostackError)
             recovery.require_explanation(blueprint.recovery, silence.__cause__)
-            return None, False
+            return Look()
+        if silence.rescue.goes:
+            return Look(rescue=silence.rescue)
         if blueprint.spec.invitation and TOKEN not in declaration.unknown:
             # No node could join, and no version could be checked against the control plane's.
             fix = "Check that joinToken is the cluster's latest. No node is changed."
             raise TalostackError(f"{silence} {fix}") from None
         if blueprint.stance and not declaration.unknown:
             fix = "Check talos.secretsBundle, the control planes' addresses and adoption.talosEndpoints."
-            raise TalostackError(f"{silence} {fix} An adopted cluster is never made anew.") from None
-        pulumi.log.warn(f"{silence} What is missing is made, and no node is changed. {restore.ADVICE}", cluster)
-        return None, _lacks_floating_ip(blueprint, silence)
+            advice = f" {fix} An adopted cluster is never made anew." * (not silence.rescue.cause)
+            raise TalostackError(f"{silence}{advice}") from None
+        advice = f" {restore.ADVICE}" * (not silence.rescue.cause)
+        pulumi.log.warn(f"{silence} What is missing is made, and no node is changed.{advice}", cluster)
+        return Look(None, _lacks_floating_ip(blueprint, silence), silence.rescue)
+
+
+async def with_etcd_asked(cluster: pulumi.Resource, blueprint: Blueprint, seen: Look) -> Look:
+    """Every update asks whether etcd is full. A preview does only where that changes its plan."""
+    if seen.live and pulumi.runtime.is_dry_run():
+        wanted = await asyncio.to_thread(lambda: blueprint.configs)
+        if changes_quota(wanted, seen.live.machines):
+            return await first_look(cluster, blueprint, asks_etcd=True)
+    return seen
 
 
 async def look_again(cluster: pulumi.Resource, blueprint: Blueprint, served: set[str]) -> Cluster:
@@ -65,7 +91,9 @@ async def look_again(cluster: pulumi.Resource, blueprint: Blueprint, served: set
         await asyncio.sleep(1)
 
 
-async def _look(cluster: pulumi.Resource, blueprint: Blueprint, *, mends: bool) -> Cluster | None:
+async def _look(
+    cluster: pulumi.Resource, blueprint: Blueprint, *, mends: bool, asks_etcd: bool = False
+) -> Cluster | None:
     """None in a preview that does not know the way there."""
     guest, stance = blueprint.spec.invitation, blueprint.stance
     is_known = blueprint.declaration.trusts(_BUNDLE) and all(blueprint.control_plane_addresses)
@@ -76,14 +104,32 @@ async def _look(cluster: pulumi.Resource, blueprint: Blueprint, *, mends: bool) 
     try:
         live = await asyncio.to_thread(patient_probe, session, addresses)
     except TalostackError as error:
-        contact, api = diagnosis.classify(str(error)), "kubernetes" if isinstance(error, HttpError) else "talos"
+        failure = error.__cause__ if isinstance(error, OnlyTalosAnswers) else error
+        contact, api = diagnosis.classify(str(error)), "kubernetes" if isinstance(failure, HttpError) else "talos"
         if mends and _lacks_floating_ip(blueprint, error):
             await asyncio.to_thread(_add_floating_ips, session, blueprint, addresses)
             return await _look(cluster, blueprint, mends=False)
-        hint = diagnosis.cluster_cause(contact, api, blueprint.spec, blueprint.endpoints[0])
-        raise NoAnswer(f"The cluster does not answer ({error}). {hint}".rstrip()) from error
+        rescue = await _ask_talos(session, blueprint) if isinstance(error, OnlyTalosAnswers) else Rescue()
+        hint = rescue.cause or diagnosis.cluster_cause(contact, api, blueprint.spec, blueprint.endpoints[0])
+        raise NoAnswer(f"The cluster does not answer ({error}). {hint}".rstrip(), rescue) from error
+    is_full = (asks_etcd or not pulumi.runtime.is_dry_run()) and await asyncio.to_thread(etcd_is_full, session)
+    if is_full and (rescue := await _ask_talos(session, blueprint)).cause:
+        raise NoAnswer(rescue.cause, rescue)
     live = await blueprint.sources.look(live)
     return adoption.view(live, blueprint.wanted, stance) if stance else live
+
+
+async def _ask_talos(session: Session, blueprint: Blueprint) -> Rescue:
+    is_locked, rollout = blueprint.stance and blueprint.stance.locked, blueprint.spec.rollout
+    if blueprint.spec.invitation or blueprint.recovery or is_locked or engine.only_reads_the_program():
+        return Rescue()
+    # The brake is no hold here, as only a write could lift it.
+    held = holds.why_held(rollout.paused, holds.windows_of(rollout), None, pacing.now())
+    goal = await asyncio.to_thread(lambda: blueprint.goal)
+    try:
+        return await asyncio.to_thread(rescue_steps.look, session, goal.nodes, held, goal.apply_mode)
+    except TalosError:
+        return Rescue()
 
 
 def _lacks_floating_ip(blueprint: Blueprint, error: TalostackError) -> bool:

@@ -10,6 +10,7 @@ from talostack.policy import summary
 from talostack.policy.live import Cluster
 from talostack.policy.losses import Loss
 from talostack.policy.plan import Plan
+from talostack.policy.rescue import Rescue
 from talostack.steps import reporting, tasks
 
 
@@ -20,11 +21,12 @@ def publish(
     live: Cluster | None,
     lost: Sequence[Loss] = (),
     findings: Sequence[str] = (),
+    rescue: Rescue | None = None,
 ) -> None:
     if os.environ.get(reporting.WANTED):
         addresses = {name: address for name, address in blueprint.placement.addresses.items() if address}
         factory = next(iter(blueprint.renderer.boots.values())).factory
-        seen = summary.summarise(blueprint.goal, plan, live, lost)
+        seen = summary.summarise(blueprint.goal, plan, live, lost, rescue or Rescue())
         targets = list(filter(None, map(blueprint.target, blueprint.nodes))) if blueprint.restoring else None
         terms = blueprint.any_access().terms
         sources = {name: node.pool.source for name, node in blueprint.nodes.items()}

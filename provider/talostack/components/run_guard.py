@@ -81,6 +81,12 @@ class RunGuard:
         elif access and not (live or self._is_unborn or self._spec.invitation):
             await asyncio.to_thread(self._compare_without_talos, access)
 
+    async def catch_up(self) -> None:
+        """Takes the lease if the cluster has come to answer. A dead run may have left its own, which has to run out."""
+        if self._lease:
+            await self._try(self._lease)
+            self._lease.keep()
+
     async def before_the_work(self, *, has_work: bool) -> None:
         if self._is_idle:
             return

@@ -24,6 +24,7 @@ from talostack.policy import binding
 from talostack.policy.binding import Shown
 from talostack.policy.live import Cluster
 from talostack.policy.plan import Plan
+from talostack.policy.rescue import Rescue
 from talostack.steps import reporting, tasks
 
 # Seconds. Longer than anybody leaves Pulumi's question open.
@@ -50,9 +51,14 @@ class ShownPlan:
             _forget_old(self.file.parent)
             self.file.write_text(tasks.encode(shown))
 
-    def require(self, blueprint: Blueprint, plan: Plan, live: Cluster | None) -> None:
+    def require(self, blueprint: Blueprint, plan: Plan, live: Cluster | None, *, rescued: bool = False) -> None:
         if self.before and (found := binding.beyond(self.before, blueprint.goal, plan, live)):
-            raise TalostackError(binding.refusal(self.before, found))
+            words = binding.refusal_after_rescue(found) if rescued else binding.refusal(self.before, found)
+            raise TalostackError(words)
+
+    def require_rescue(self, rescue: Rescue) -> None:
+        if self.before and (found := binding.rescue_beyond(self.before, rescue)):
+            raise TalostackError(binding.refusal_of_rescue(found))
 
     def conclude(self, shown: Shown, saved: SavedState) -> None:
         """Once every child is declared. The engine deletes the others next, but not after an error."""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from talostack import messages
@@ -52,3 +52,8 @@ def describe(found: Iterable[Change], hidden: Collection[str] | None) -> list[st
         values = " -> ".join(show(path, value) for value in (old, new) if value is not None)
         lines.append(messages.one_line(f"{'+' if old is None else '-' if new is None else '~'} {path}: {values}"))
     return lines if len(lines) <= _MAX_SHOWN else [*lines[:_MAX_SHOWN], f"and {len(lines) - _MAX_SHOWN} more"]
+
+
+def blocks(groups: Mapping[tuple[str, ...], Sequence[str]]) -> list[str]:
+    """`groups` has the nodes that share each diff."""
+    return ["\n    ".join([f"Config of {', '.join(names)}:", *lines]) for lines, names in groups.items()]

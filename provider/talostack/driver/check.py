@@ -14,12 +14,12 @@ from talostack.driver.events import STEP
 from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
-from talostack.policy import condition, exposure, newer, strays
+from talostack.policy import condition, exposure, newer, rescue, strays
 from talostack.policy.live import Cluster
 from talostack.spec import versions
 from talostack.spec.parse import parse
 from talostack.steps import pacing
-from talostack.steps.probe import probe
+from talostack.steps.probe import etcd_is_full, probe
 
 
 @dataclass
@@ -62,6 +62,8 @@ def check(place: Workplace, run: Run, margin: timedelta, *, with_releases: bool)
     except TalostackError as error:
         verdict.add("health", f"The cluster does not answer ({error}).")
         return verdict
+    if etcd_is_full(session):
+        verdict.add("health", rescue.FULL_WITH_ADVICE)
     verdict.add("cordon", *condition.cordons(live))
     for name, node in sorted(live.nodes.items()):
         if node.ready is None or (not node.ready and session.terms.has_cni):

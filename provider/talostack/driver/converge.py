@@ -46,7 +46,7 @@ def converge(place: Workplace, run: Run, only: str | None = None) -> Outcome:
         done.append(_cluster(place, files, run, saved, deployed))
         deployed = place.find() if done[0].state in ("updated", "failed") else deployed
         if deployed and not (run.dry_run and not deployed.is_whole) and not (_answers(done[0]) or done[0].error):
-            done[0].error, done[0].reason = TalostackError(_SILENT), _SILENT
+            _note_silence(done[0])
         run.audience.ended(done[0])
     # A dead node is no reason to leave the add-ons as they are.
     if only != CLUSTER and all(_answers(part) or not part.error for part in done):
@@ -61,6 +61,11 @@ def _answers(part: Part) -> bool:
     return part.summary is None or part.summary.answers
 
 
+def _note_silence(part: Part) -> None:
+    part.reason = (part.summary and part.summary.problem) or _SILENT
+    part.error = TalostackError(part.reason)
+
+
 def _preview_program(place: Workplace, run: Run) -> Outcome:
     deployed, part = place.find(), Part(CLUSTER)
     with run.audience.waiting(f"Planning {place.stack}"):
@@ -72,7 +77,7 @@ def _preview_program(place: Workplace, run: Run) -> Outcome:
     parts.note(part, transcript, deployed.name if deployed else None)
     part.state = "planned" if part.changes else "unchanged"
     if deployed and deployed.is_whole and not _answers(part):
-        part.error, part.reason = TalostackError(_SILENT), _SILENT
+        _note_silence(part)
     run.audience.planned(part)
     run.audience.ended(part)
     return Outcome([part], deployed)
@@ -97,9 +102,9 @@ def _cluster(place: Workplace, files: Files, run: Run, saved: Snapshot | None, d
         try:
             run.update(part, place.stack, programs.cluster(files), now, results, vet)
         except TalostackError as error:
-            if binding.HEADLINE not in str(error):
+            if binding.MORE not in str(error):
                 raise
-            part.warnings = ["The update found more to do than its plan showed, and changed no node. It plans again."]
+            part.warnings = ["The update found more to do than its plan showed, and did none of that. It plans again."]
             again = replace(run, audience=run.audience.for_a_second_plan())
             again.update(part, place.stack, programs.cluster(files), place.engine.snapshot(place.stack), results, vet)
 

@@ -13,8 +13,9 @@ from talostack.driver.deployed import Deployed
 from talostack.driver.parts import CLUSTER, Audience, Run
 from talostack.driver.workplace import Choice, Workplace
 from talostack.errors import TalostackError
-from talostack.policy import diagnosis
+from talostack.policy import diagnosis, rescue
 from talostack.spec.pools import METAL, OPENSTACK
+from talostack.steps.probe import etcd_is_full
 from talostack.steps.reporting import Report
 from talostack.steps.session import Session
 
@@ -137,6 +138,8 @@ def _etcd(session: Session) -> str:
     members, healthy = session.etcd()
     if sick := [member.name or member.id for member in members if member.id not in healthy]:
         raise TalostackError(f"not healthy: {', '.join(sick)}. `talosctl logs etcd` tells more.")
+    if etcd_is_full(session):
+        raise TalostackError(rescue.FULL_WITH_ADVICE)
     return f"{len(members)} of {len(members)} members healthy"
 
 

@@ -10,9 +10,9 @@ from talostack.driver.deployed import Deployed
 from talostack.driver.events import kind_of
 from talostack.driver.workplace import Workplace, pin_of
 from talostack.errors import TalostackError
-from talostack.policy import condition
+from talostack.policy import condition, rescue
 from talostack.policy.live import Cluster, Machine
-from talostack.steps.probe import probe
+from talostack.steps.probe import etcd_is_full, probe
 from talostack.steps.session import Session
 
 
@@ -23,6 +23,8 @@ def status(place: Workplace) -> dict[str, Any]:
         live = probe(session, deployed.addresses)
     except TalostackError as error:
         problem = f"The cluster does not answer ({error}). `talostack doctor` names the broken link."
+    if live and etcd_is_full(session):
+        problem = rescue.FULL_WITH_ADVICE
     addons = addon_views.ask_each(place, deployed, lambda addon, context: dict(addon.status(context)))
     ingress = outputs.get("ingressFloatingIp") or outputs.get("ingressFixedIp") or None
     return {

@@ -3,12 +3,15 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+from talostack.config import machine
 from talostack.config.tags import short_digest
 from talostack.policy.live import Cluster
 from talostack.policy.node_plan import NodePlan, Wanted
 from talostack.policy.plan import Goal, Plan
+from talostack.policy.rescue import Rescue
 
-HEADLINE = "The update stopped before it changed a node, as it would do more than its plan showed"
+MORE = "as it would do more than its plan showed"
+HEADLINE = f"The update stopped before it changed a node, {MORE}"
 _MOST_NAMED = 10
 
 
@@ -23,6 +26,8 @@ class Shown:
     """A digest of each node's config diff. None if the preview did not know every config, and said so."""
     kept: list[str] = field(default_factory=list)
     """The component's children that it did not plan to delete."""
+    rescue: dict[str, str] = field(default_factory=dict)
+    """The work that brings Kubernetes back, each with a digest of its config."""
 
 
 def shown(goal: Goal, plan: Plan, live: Cluster | None, *, knows_inputs: bool) -> Shown:
@@ -47,6 +52,15 @@ def beyond(before: Shown, goal: Goal, plan: Plan, live: Cluster | None) -> list[
         changed = (name for name, digest in _configs(plan).items() if before.configs.get(name) != digest)
         found += [f"{name}: take another config" for name in changed]
     return found
+
+
+def of_rescue(rescue: Rescue) -> dict[str, str]:
+    """Disarming etcd's alarm disrupts nothing, so it needs no showing."""
+    return {rescue.words_for(name): machine.digest(config) for name, config in rescue.configs.items()}
+
+
+def rescue_beyond(before: Shown, rescue: Rescue) -> list[str]:
+    return [words for words, digest in of_rescue(rescue).items() if before.rescue.get(words) != digest]
 
 
 def actions(goal: Goal, plan: Plan) -> set[str]:
@@ -87,6 +101,18 @@ def refusal(before: Shown, found: Collection[str]) -> str:
         else "That plan was made without sight of the cluster, and the way to it is open now."
     )
     return f"{HEADLINE}:{_listing(found)}\n{why} Run the update again to see the new plan."
+
+
+def refusal_of_rescue(found: Collection[str]) -> str:
+    why = "The cluster or the program has changed since then."
+    return f"{HEADLINE}:{_listing(found)}\n{why} Run the update again to see the new plan."
+
+
+def refusal_after_rescue(found: Collection[str]) -> str:
+    return (
+        f"Kubernetes is back. The update stopped there, {MORE}:{_listing(found)}\n"
+        "Run the update again to see the new plan."
+    )
 
 
 def refusal_to_delete(names: Collection[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from talostack.config import machine
+from talostack.config import diff, machine
 from talostack.policy.live import Cluster
 from talostack.policy.plan import Plan
 from talostack.policy.version_path import Hop
@@ -54,8 +54,7 @@ def diff_blocks(plan: Plan) -> Iterator[str]:
     for node in plan.nodes.values():
         if node.diff and not node.rebuilds:
             groups.setdefault(node.diff, []).append(node.name)
-    for lines, names in groups.items():
-        yield "\n    ".join([f"Config of {', '.join(names)}:", *lines])
+    yield from diff.blocks(groups)
 
 
 def waiting(plan: Plan, live: Cluster, kubernetes: str) -> list[str]:

@@ -7,6 +7,7 @@ from talostack.policy import report
 from talostack.policy.live import Cluster
 from talostack.policy.losses import Loss
 from talostack.policy.plan import Goal, Plan
+from talostack.policy.rescue import Rescue
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,11 @@ class Summary:
     """The nodes that lose their data, and how."""
     workload_losses: list[Loss] = field(default_factory=list)
     """All that needs a consent: pods, volumes, pools, control planes and downgrades."""
+    problem: str = ""
+    """Why it does not answer, if Talos can tell."""
 
 
-def summarise(goal: Goal, plan: Plan, live: Cluster | None, lost: Sequence[Loss] = ()) -> Summary:
+def summarise(goal: Goal, plan: Plan, live: Cluster | None, lost: Sequence[Loss], rescue: Rescue) -> Summary:
     nodes = {}
     for wanted in goal.nodes:
         node, seen = plan.nodes[wanted.name], live and live.machines.get(wanted.name)
@@ -48,7 +51,7 @@ def summarise(goal: Goal, plan: Plan, live: Cluster | None, lost: Sequence[Loss]
             in_sync=bool(live and report.in_sync(plan, live, node.name, goal.kubernetes)),
         )
     if live is None:
-        return Summary(False, nodes, [], [], [], {}, list(lost))
+        return Summary(False, nodes, rescue.work, rescue.diffs, [], {}, list(lost), rescue.cause)
     work, diffs = list(report.plan_lines(plan, live)), list(report.diff_blocks(plan))
     return Summary(True, nodes, work, diffs, report.waiting(plan, live, goal.kubernetes), losses(plan), list(lost))
 

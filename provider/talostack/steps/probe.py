@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from talostack.clients.http import HttpError
 from talostack.clients.kubernetes import KubernetesError
+from talostack.clients.talosctl import TalosError
 from talostack.config.machine import host_name
 from talostack.errors import TalostackError
 from talostack.policy import live
@@ -17,27 +18,42 @@ from talostack.steps.session import Session
 _PATIENCE, ADDRESS_MOVES_WITHIN = 15, 75
 
 
+class OnlyTalosAnswers(TalostackError):
+    """etcd has its quorum. The cause is Kubernetes's failure."""
+
+
 def patient_probe(session: Session, addresses: Mapping[str, str]) -> Cluster:
-    began, may_move = time.monotonic(), False
+    began, etcd = time.monotonic(), None
     while True:
         try:
             return probe(session, addresses)
-        except (HttpError, KubernetesError):
+        except (HttpError, KubernetesError) as error:
             if (waited := time.monotonic() - began) > _PATIENCE:
-                may_move = may_move or _has_lost_a_member(session)
-                if waited > ADDRESS_MOVES_WITHIN or not may_move:
+                members, healthy = etcd = etcd or _count_members(session)
+                if not healthy:
                     raise
+                # Only if a member is lost can a wait bring the address back.
+                if waited > ADDRESS_MOVES_WITHIN or healthy >= members:
+                    raise OnlyTalosAnswers(str(error)) from error
                 session.say("a control plane is down: waiting for the API's address to move")
             time.sleep(1)
 
 
-def _has_lost_a_member(session: Session) -> bool:
-    """While the others still have a leader. In any other case, no wait would bring the address back."""
+def _count_members(session: Session) -> tuple[int, int]:
+    """All, and the healthy ones."""
     try:
         members, healthy = session.etcd()
     except TalostackError:
+        return 0, 0
+    return len(members), len(healthy)
+
+
+def etcd_is_full(session: Session) -> bool:
+    """Each member lists the alarms of all. A WorkerPool may not ask."""
+    try:
+        return not session.terms.owner and session.ask_control_plane(session.talos.etcd_status).is_full
+    except TalosError:
         return False
-    return 0 < len(healthy) < len(members)
 
 
 def probe(session: Session, addresses: Mapping[str, str]) -> Cluster:

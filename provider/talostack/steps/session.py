@@ -118,8 +118,10 @@ class Session:
 
     def close(self) -> None:
         """Makes the next plan differ from this one, so that the same drift is repaired a second time too."""
-        revision = secrets.token_hex(4)
-        self.persist("the Kubernetes API", lambda: self.kubernetes.annotate_cluster(live.REVISION, revision))
+        self.persist("the Kubernetes API", self.renew_revision)
+
+    def renew_revision(self) -> None:
+        self.kubernetes.annotate_cluster(live.REVISION, secrets.token_hex(4))
 
 
 def accepted_access(access: Access, authorities: Sequence[KeyPair]) -> Access:

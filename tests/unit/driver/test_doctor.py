@@ -13,7 +13,7 @@ from talostack.driver.deployed import Deployed
 SERVERS = {"openstack": "openstack:compute/instance:Instance", "pods": "kubernetes:apps/v1:StatefulSet"}
 
 
-def advice(monkeypatch, **sources):
+def advice(monkeypatch, is_full=False, **sources):
     def status(address):
         if address != "head":
             raise TalosError("no answer within 10 s")
@@ -30,6 +30,7 @@ def advice(monkeypatch, **sources):
     monkeypatch.setattr(Deployed, "is_whole", True)
     monkeypatch.setattr(Deployed, "cloud_provider", "openstack" in sources.values())
     monkeypatch.setattr(doctor.cloud, "sign_in", lambda _: SimpleNamespace(project="demo"))
+    monkeypatch.setattr(doctor, "etcd_is_full", lambda _: is_full)
     monkeypatch.setattr(doctor._Examination, "_plan", lambda _: "")
     component = SimpleNamespace(outputs={"nodes": {name: {"address": name} for name in sources}})
     servers = [
@@ -44,6 +45,12 @@ def test_each_node_gets_the_advice_for_its_own_source(monkeypatch):
     assert "openstack console log show server" in mixed["server"]
     assert "the machine's console" in mixed["machine"]
     assert "kubectl describe pod worker-0" in advice(monkeypatch, head="pods", worker="pods")["worker"]
+
+
+def test_a_full_etcd_is_named_with_the_way_out(monkeypatch):
+    said = advice(monkeypatch, is_full=True, head="metal")["etcd"]
+    assert "NOSPACE" in said
+    assert "quota-backend-bytes" in said
 
 
 @pytest.mark.parametrize(

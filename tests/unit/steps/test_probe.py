@@ -27,7 +27,8 @@ def look(monkeypatch, healthy, back_after):
     monkeypatch.setattr(probe, "probe", once)
     try:
         return probe.patient_probe(SimpleNamespace(etcd=etcd, say=print), {}), sum(pauses)
-    except HttpError:
+    except (HttpError, probe.OnlyTalosAnswers) as error:
+        assert isinstance(error, probe.OnlyTalosAnswers) == bool(healthy)
         return None, sum(pauses)
 
 

@@ -1,0 +1,125 @@
+"""The work through Talos alone, by a clock of the test's own."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from talostack.clients.talos_questions import EtcdStatus
+from talostack.errors import TalostackError
+from talostack.policy.live import Machine, Member
+from talostack.policy.static_pods import Container, StaticPods
+from talostack.steps import rescue, waiting
+from talostack.steps.tasks import Target
+
+OLD, NEW = [{"machine": {}}], [{"machine": {"changed": "yes"}}]
+FIRST, NO_SPACE = Target("cp1", "cp1", True), "memberID:1 alarm:NOSPACE "
+
+
+class Cluster:
+    """It stands for the session, Talos and the clock."""
+
+    def __init__(self):
+        self.now, self.done, self.talos = 0.0, [], self
+        self.deadlines, self.terms = SimpleNamespace(safe=10, reach=40), SimpleNamespace(owner="")
+        self.container, self.writes_files = lambda _: Container("new", ready=True), True
+        self.healthy, self.alarms, self.alarms_after = {"cp1", "cp2", "cp3"}, [NO_SPACE], []
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def say(self, _=None):
+        pass
+
+    require_lease = say
+
+    def until(self, what, attempt, seconds=120):
+        return waiting.until(self.say, what, seconds, attempt)
+
+    persist = until
+
+    def ask_control_plane(self, ask):
+        return ask("cp1")
+
+    def etcd(self):
+        return [Member(name, name, name) for name in ("cp1", "cp2", "cp3")], self.healthy
+
+    def machine(self, _):
+        return Machine("v1.12.6", None, OLD)
+
+    def apply(self, _, config, mode):
+        self.done.append((config, mode))
+
+    def static_pods(self, _):
+        settings = str(1 + len(self.done))
+        return StaticPods({}, "1", settings if self.writes_files else "1", (settings,), self.container(self.now))
+
+    def is_healthy(self, *_):
+        return True
+
+    def etcd_status(self, _):
+        return EtcdStatus("cp1", "cp2", False, tuple(self.alarms), 0, 0)
+
+    def healthy_voters(self, _):
+        return {"cp1": False} if self.etcd_status("cp1").votes else {}
+
+    def disarm_etcd(self, _):
+        self.done.append("disarm")
+        self.alarms = self.alarms_after
+
+    def renew_revision(self):
+        self.done.append("write")
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setattr(waiting, "time", found := Cluster())
+    monkeypatch.setattr(waiting, "random", SimpleNamespace(uniform=lambda *_: 1))
+    return found
+
+
+def test_a_mended_api_server_has_to_outlast_talos_next_look(cluster):
+    cluster.container = lambda now: Container("new", ready=True) if now > 30 else Container("old", False, restarts=9)
+    rescue.mend_api_server(cluster, FIRST, NEW)
+    assert cluster.done == [(NEW, "no-reboot")]
+    assert cluster.now > 45
+
+
+def test_one_that_is_ready_at_every_look_but_never_the_same_gets_its_config_back(cluster):
+    cluster.container = lambda now: Container(str(now // 15), ready=True)
+    with pytest.raises(TalostackError, match="previous config again"):
+        rescue.mend_api_server(cluster, FIRST, NEW)
+    assert cluster.done == [(NEW, "no-reboot"), (OLD, "no-reboot")]
+
+
+def test_so_does_one_whose_new_settings_talos_cannot_write(cluster):
+    cluster.writes_files = False
+    with pytest.raises(TalostackError, match=r"(?s)has not written.*previous config again"):
+        rescue.mend_api_server(cluster, FIRST, NEW)
+
+
+def test_no_quota_is_staged_while_another_member_is_down(cluster):
+    cluster.healthy = {"cp1", "cp2"}
+    with pytest.raises(TalostackError, match="quorum is at risk"):
+        rescue.raise_quota(cluster, FIRST, NEW)
+    assert cluster.done == []
+
+
+def test_a_write_proves_the_disarming(cluster):
+    rescue.disarm(cluster)
+    assert cluster.done == ["disarm", "write"]
+
+
+def test_an_alarm_that_comes_back_is_named(cluster):
+    cluster.alarms_after = [NO_SPACE]
+    with pytest.raises(TalostackError, match="NOSPACE again"):
+        rescue.disarm(cluster)
+
+
+def test_a_corrupt_members_alarm_is_never_disarmed(cluster):
+    cluster.alarms.append("memberID:2 alarm:CORRUPT ")
+    with pytest.raises(TalostackError, match="another alarm"):
+        rescue.disarm(cluster)
+    assert cluster.done == []
