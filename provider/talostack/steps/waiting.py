@@ -3,6 +3,7 @@
 import contextlib
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -23,7 +24,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
 class NotYet(Exception):
     def __init__(self, state: str, cause: str = "", *, within: float | None = None) -> None:
-        """`within` is a shorter deadline for a state that is unlikely to pass, counted from when that began."""
+        """`within` is a shorter deadline for a state that is unlikely to pass. Only the time in such states counts."""
         super().__init__(state)
         self.state, self.cause, self.within = state, cause, within
 
@@ -44,9 +45,8 @@ def rationed(say: Say, size: int) -> Say:
 def until(say: Say, what: str, seconds: float, attempt: Callable[[], T]) -> T:
     """Tries until the attempt returns. A failed call counts as not yet, unless no retry could cure it."""
     start, said = time.monotonic(), ""
-    within, since = None, start
+    waited, spent = 0.0, defaultdict[float | None, float](float)
     while True:
-        asked = time.monotonic()
         try:
             return attempt()
         except NotYet as reason:
@@ -56,10 +56,9 @@ def until(say: Say, what: str, seconds: float, attempt: Callable[[], T]) -> T:
                 raise TalostackError(f"Talos refused, while waiting for {what}: {error}") from None
             is_api = isinstance(error, HttpError)
             pending = NotYet(str(error), diagnosis.kubernetes_cause(diagnosis.classify(str(error))) * is_api)
-        if pending.within != within:
-            within, since = pending.within, asked
-        waited = time.monotonic() - start
-        if waited >= seconds or (within and time.monotonic() - since >= within):
+        before, waited = waited, time.monotonic() - start
+        spent[pending.within] += waited - before
+        if waited >= seconds or (pending.within and spent[pending.within] >= pending.within):
             message = f"Gave up after {waited:.0f} s waiting for {what}: {pending.state.rstrip('.')}."
             raise TalostackError(f"{message}\n{pending.cause}".strip())
         if pending.state != said:

@@ -61,7 +61,16 @@ def test_a_shorter_deadline_counts_from_when_its_state_began(clock, earlier):
 
     with pytest.raises(TalostackError, match="silent"):
         waiting.until(print, "the node", 600, attempt)
-    assert 380 <= clock.now < 390
+    assert 375 <= clock.now < 385
+
+
+def test_a_state_that_comes_and_goes_still_meets_its_shorter_deadline(clock):
+    def attempt():
+        raise NotYet("it keeps exiting", within=60) if clock.now % 30 < 25 else NotYet("it has only just started")
+
+    with pytest.raises(TalostackError, match="keeps exiting"):
+        waiting.until(print, "the API server", 600, attempt)
+    assert clock.now < 100
 
 
 def test_a_refusal_that_no_retry_can_cure_ends_the_wait_at_once(clock):
