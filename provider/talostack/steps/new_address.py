@@ -1,7 +1,6 @@
 """Putting a new floating IP into the control planes' certificates, when no caller gets in without it."""
 
 import copy
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -9,9 +8,11 @@ from talostack.clients import relay
 from talostack.clients.talos_rpc import PORT
 from talostack.config import machine
 from talostack.config.machine import Config
+from talostack.policy.static_pods import Container
 from talostack.spec import documents
 from talostack.spec.documents import dig
-from talostack.steps.configure import SERVICES_NOTICE, read_machine, send_config
+from talostack.steps.configure import read_machine, read_static_pods, send_config
+from talostack.steps.health import POD_CAUSE
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
 from talostack.steps.waiting import NotYet
@@ -34,16 +35,19 @@ def add_to_kubernetes(session: Session, control_planes: Mapping[str, str], float
     for name in (name for name, address in control_planes.items() if session.talos.machines([address])):
         target = Target(name, control_planes[name], control_plane=True)
         if changed := _with_names(read_machine(session, target).config, ("cluster", "apiServer"), [floating_ip]):
+            old = read_static_pods(session, target).api_server
             send_config(session, target, changed, "no-reboot")
-            time.sleep(SERVICES_NOTICE)
-            _wait_until_ready(session, target)
+            _wait_for_successor(session, target, old)
     session.persist("the Kubernetes API", session.kubernetes.check_ready)
 
 
-def _wait_until_ready(session: Session, target: Target) -> None:
+def _wait_for_successor(session: Session, target: Target, old: Container | None) -> None:
+    """The old one stays Ready until the kubelet next fetches its pods."""
+
     def attempt() -> None:
-        if why := session.talos.status(target.address).unmet.get("staticPods"):
-            raise NotYet(why, "`talosctl logs -k` tells why.")
+        found = session.talos.static_pods(target.address).api_server
+        if not (found and found.ready) or (old and found.id == old.id):
+            raise NotYet("it is not Ready with its new certificate", POD_CAUSE)
 
     session.until(f"the API server on {target.name}", attempt)
 
