@@ -144,6 +144,14 @@ def _ambushes(dice, before, wanted, made):
             found |= trap("drain-blocked", dice.choice(workers))
         if edit.kind == "upgrade":
             found |= trap("rolled-back")
+        if edit.kind == "move-kubernetes":
+            found |= trap("kubelet-image-blocked", dice.choice([node for node in wanted.nodes if node in before.nodes]))
+        if edit.kind in ("upgrade", "move-kubernetes"):
+            found |= trap("images-slow")
+        if edit.drains and "down" in edit.events and edit.kind != "resize":
+            found |= trap("reboots-slowly", dice.choice(edit.drains))
+        if edit.drains:
+            found["etcd-full"] = [Run((Strike("etcd-full", after=dice.randint(0, 2)),), "cordon")]
         if edit.builds and not wanted.metal:
             found |= trap("server-in-error")
         if "etcd-leave" in edit.events:

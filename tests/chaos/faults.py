@@ -9,11 +9,11 @@ import signal
 import psutil
 
 from chaos.draw import REFUSALS
-from chaos.wanted import CLUSTER, is_control_plane
+from chaos.wanted import CLUSTER, CONTROL_PLANE, is_control_plane
 from lab.world.client import Refused
 from support.workloads import immovable_pod
 
-_ALL = f"{CLUSTER}-*"
+_ALL, _CONTROL_PLANES = f"{CLUSTER}-*", f"{CLUSTER}-{CONTROL_PLANE}-*"
 
 
 class NotNow(Exception):
@@ -161,6 +161,16 @@ KINDS = {
     ),
     "etcd-leave-fails": lambda storm, strike: _until_cleared(
         storm, strike.target, "etcd-leave-fails", lambda: storm.has_said("failed to remove member") and strike.target
+    ),
+    "kubelet-image-blocked": lambda storm, strike: _until_cleared(
+        storm, strike.target, strike.kind, lambda: storm.has_said(f"{strike.target} cannot pull") and strike.target
+    ),
+    "images-slow": lambda storm, strike: _until_cleared(storm, _ALL, strike.kind, _journal_shows(storm, "slow-pull")),
+    "reboots-slowly": lambda storm, strike: _until_cleared(
+        storm, strike.target, strike.kind, _journal_shows(storm, "slow-reboot")
+    ),
+    "etcd-full": lambda storm, strike: _until_cleared(
+        storm, _CONTROL_PLANES, strike.kind, lambda: storm.has_said("NOSPACE") and "a write"
     ),
     "server-in-error": lambda storm, _: _until_cleared(
         storm, "nova", "hypervisors-fail", _journal_shows(storm, "hypervisors-fail")

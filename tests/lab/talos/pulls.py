@@ -32,6 +32,8 @@ async def fetch(system: System, reference: str) -> None:
             raise PullFailed(f"2 error(s) occurred:\n\t{failure}\n\ttimeout")
         pause = 2 * pause + limit / _PAUSES_IN_THE_LIMIT / 2
     seconds = _SLOW_KUBELET_SECONDS if registries.is_kubelet(reference) else _SLOW_SECONDS
+    if SLOW in system.faults:
+        system.record("slow-pull")
     await system.until(lambda: SLOW not in system.faults, timeout=seconds)
 
 
