@@ -4,7 +4,7 @@ import pytest
 
 from support.hand_built import eventually
 from support.rack import in_maintenance_mode, machines_of, metal_declaration, numbered, rack
-from support.stack import CALLERS, Stack
+from support.stack import CALLERS, TIMEOUTS, Stack
 
 pytestmark = pytest.mark.thorough
 CLOUD = False
@@ -32,13 +32,15 @@ def firewall(tcp):
     ]
 
 
+def of_control_planes(operators):
+    apis = {50000: [operators, *CONTROL_PLANES], 6443: [CALLERS, *NODES], 50001: NODES}
+    return firewall(apis | dict.fromkeys((2379, 2380, 10250), CONTROL_PLANES))
+
+
 @pytest.fixture(scope="module")
 def stack(lab, tmp_path_factory):
     spec = metal_declaration("walled", 3, 1, talos="v1.12.5")
-    spec["controlPlane"]["configPatches"] = firewall(
-        {50000: [CALLERS, *CONTROL_PLANES], 6443: [CALLERS, *NODES], 50001: NODES}
-        | dict.fromkeys((2379, 2380, 10250), CONTROL_PLANES)
-    )
+    spec["controlPlane"]["configPatches"] = of_control_planes(CALLERS)
     spec["workers"]["general"]["configPatches"] = firewall({50000: [RACK], 10250: CONTROL_PLANES})
     rack(lab, machines_of(spec) | numbered("walled-general", 2, 21), "v1.12.5")
     return Stack(lab, tmp_path_factory.mktemp("walled"), {"walled": spec})
@@ -64,6 +66,18 @@ def test_a_worker_joins_and_is_rebuilt(stack):
     stack.spec["nodeOverrides"][SECOND] = {"generation": 1}
     stack.up()
     assert stack.who("reset") == [SECOND]
+    assert_whole(stack)
+
+
+def test_a_firewall_that_shuts_the_runner_out_of_the_control_planes_is_taken_back_at_the_first(stack):
+    pool, stack.spec["timeouts"]["reach"] = stack.spec["controlPlane"], "40s"
+    pool["configPatches"] = of_control_planes("203.0.113.0/24")
+    output = stack.up(ok=False)
+    assert "walled-controlplane-1 has its previous config again" in output
+    assert stack.who("apply") == ["walled-controlplane-1"]
+    pool["configPatches"], stack.spec["timeouts"] = of_control_planes(CALLERS), dict(TIMEOUTS)
+    stack.up()
+    assert stack.who("apply") == []
     assert_whole(stack)
 
 

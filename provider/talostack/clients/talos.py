@@ -129,6 +129,11 @@ class Talos:
         text = File(documents.dump(config))
         self.call(node, "apply-config", "--mode", mode, "--file", text, timeout=SLOW, config=config).checked()
 
+    def try_config(self, node: str, config: Config, seconds: float) -> None:
+        """Talos takes it back after so long, unless another is applied first."""
+        mode = ["--mode", "try", "--timeout", f"{seconds:.0f}s"]
+        self.call(node, "apply-config", *mode, "--file", File(documents.dump(config)), config=config).checked()
+
     def bootstrap(self, node: str) -> None:
         self.call(node, "bootstrap", timeout=SLOW).checked()
 

@@ -9,11 +9,11 @@ from talostack.clients.talosctl import TalosError
 from talostack.config import diff, machine
 from talostack.config.machine import Config, host_name
 from talostack.errors import TalostackError
-from talostack.policy import live
+from talostack.policy import live, reach
 from talostack.policy.live import KubeNode, Machine
 from talostack.policy.node_work import ConfigWork
 from talostack.policy.static_pods import StaticPods
-from talostack.steps import health
+from talostack.steps import health, trial
 from talostack.steps.session import NodeEdit, Session
 from talostack.steps.tasks import Target
 
@@ -58,11 +58,16 @@ def apply_or_undo(session: Session, target: Target, work: ConfigWork, previous: 
     """For a node that serves. A config that breaks it is taken back, since it may also cut off the next plan."""
     restarts = any(change.path.startswith(("cluster.", "machine.kubelet.")) for change in work.changes)
     before = read_static_pods(session, target) if restarts and target.control_plane else None
+    may_lock_out = reach.may_cut_off_kubelet(work.changes)
+    if reach.may_cut_off_talos(work.changes):
+        trial.try_out(session, target, work.config, previous)
     send_config(session, target, work.config, "no-reboot")
     with undone_on_failure(session, target, previous):
+        time.sleep(SERVICES_NOTICE * (restarts or may_lock_out))
         if restarts:
-            time.sleep(SERVICES_NOTICE)
             wait_for_changed_services(session, target, work, before)
+        if may_lock_out:
+            health.wait_for_heartbeat(session, target)
         health.wait_until_serving(session, target)
 
 

@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from talostack.clients.talosctl import TalosError
 from talostack.config.diff import Change
 from talostack.errors import TalostackError
 from talostack.policy.live import KubeNode
 from talostack.policy.node_work import ConfigWork
 from talostack.policy.static_pods import Container, StaticPods
-from talostack.steps import configure, converge, health, waiting
+from talostack.steps import configure, converge, health, new_address, trial, waiting
 from talostack.steps.tasks import Target
 
 OLD, NEW = [{"machine": {}}], [{"machine": {"changed": "yes"}}]
@@ -26,6 +27,7 @@ class Node:
         self.now, self.sent, self.talos, self.kubernetes = 0.0, [], self, self
         self.is_healthy = lambda *_: kubelet_healthy(self.now)
         self.ready_pod_versions = lambda *_: api_server(self.now) or {}
+        self.heartbeat = lambda _: self.now // 10
         self.deadlines, self.offered = SimpleNamespace(safe=10, reach=40), lambda _: OFFERED
 
     def monotonic(self):
@@ -40,8 +42,8 @@ class Node:
     def say(self, words):
         pass
 
-    def until(self, what, attempt):
-        return waiting.until(self.say, what, 60, attempt)
+    def until(self, what, attempt, seconds=120):
+        return waiting.until(self.say, what, seconds, attempt)
 
     persist = until
 
@@ -86,6 +88,59 @@ def test_a_config_stays_only_with(monkeypatch, path, kubelet, api_server, cause)
     apply(monkeypatch, Node(kubelet, api_server), path, cause)
 
 
+@pytest.mark.parametrize("path", ["machine.features.kubePrism.port", "machine.kubelet.extraArgs.a"])
+def test_a_config_that_locks_a_healthy_kubelet_out_is_taken_back(monkeypatch, path):
+    node = Node(always, always)
+    node.heartbeat = lambda _: min(node.now, 1)
+    apply(monkeypatch, node, path, "has not renewed its lease")
+
+
+def test_a_label_waits_for_no_heartbeat(monkeypatch):
+    apply(monkeypatch, node := Node(always, always), "machine.nodeLabels.a", None)
+    assert node.now == 0
+
+
+@pytest.mark.parametrize("cuts_off", [False, True])
+def test_a_change_to_the_network_is_applied_only_if_every_way_in_survives_its_trial(monkeypatch, cuts_off):
+    node, tried = Node(always, always), []
+
+    def through(way):
+        def config(_):
+            is_on_trial = tried and node.now < tried[0]
+            if way == "never open" or (is_on_trial and cuts_off and way == "its own"):
+                raise TalosError("no answer")
+            return NEW if is_on_trial else OLD
+
+        return SimpleNamespace(config=config, status=config)
+
+    node.through, node.terms = through, SimpleNamespace(endpoints=["another's", "its own", "never open"])
+    node.try_config = lambda _, config, seconds: tried.append(node.now + seconds)
+    monkeypatch.setattr(trial, "time", node)
+    if cuts_off:
+        with pytest.raises(TalostackError, match=r"(?s)not answer through its own.*previous config again"):
+            apply(monkeypatch, node, "NetworkRuleConfig/a.ingress[0].subnet", None)
+        assert (node.sent, node.now >= tried[0]) == ([], True)
+    else:
+        apply(monkeypatch, node, "NetworkRuleConfig/a.ingress[0].subnet", None)
+    assert len(tried) == 1
+
+
+def test_a_new_address_goes_to_the_next_api_server_only_once_the_last_has_restarted(monkeypatch):
+    node, given = Node(always, always), {}
+
+    def static_pods(address):
+        since = node.now - given.get(address, node.now)
+        return replace(BEFORE, api_server=Container("old" if since < 15 else "new", ready=not 15 <= since < 25))
+
+    node.static_pods, node.apply = static_pods, lambda address, *_: given.setdefault(address, node.now)
+    node.machines, node.check_ready = list, lambda: None
+    node.status = lambda _: SimpleNamespace(unmet={})
+    node.machine = lambda _: SimpleNamespace(config=[{"machine": {}, "cluster": {"apiServer": {}}}])
+    monkeypatch.setattr(waiting, "time", node)
+    new_address.add_to_kubernetes(node, {"cp1": "first", "cp2": "second"}, "203.0.113.9")
+    assert given["second"] - given["first"] >= 25
+
+
 def test_settings_that_talos_cannot_write_are_taken_back_although_the_old_pod_matches(monkeypatch):
     node = Node(always, lambda _: NEW_POD | {"config-file": "1111"})
     node.offered = lambda _: replace(OFFERED, files="1111")
@@ -95,7 +150,7 @@ def test_settings_that_talos_cannot_write_are_taken_back_although_the_old_pod_ma
 def test_an_api_server_that_keeps_exiting_is_given_up_early(monkeypatch):
     node = Node(always, lambda _: None)
     node.offered = lambda now: replace(OFFERED, api_server=Container("a", ready=False, restarts=int(now / 10)))
-    apply(monkeypatch, node, "cluster.apiServer.extraArgs.a", "after 4. s.*keeps exiting")
+    apply(monkeypatch, node, "cluster.apiServer.extraArgs.a", "after (69|7.) s.*keeps exiting")
 
 
 @pytest.mark.parametrize(
