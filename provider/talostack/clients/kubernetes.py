@@ -58,6 +58,8 @@ class Pod:
     """Its controller."""
     ready: bool
     host_network: bool
+    started: str = ""
+    """When the first of its running containers did."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -206,6 +208,11 @@ class Kubernetes:
     def dns_pods(self) -> list[Pod]:
         return list(map(_pod, self._list(f"{_SYSTEM}/pods", labelSelector="k8s-app=kube-dns")))
 
+    def lacks_pods(self, namespace: str, daemon_set: str) -> bool:
+        """Whether it exists, and wants a pod on some node that has no Ready one."""
+        found = self._unless_gone("GET", f"/apis/apps/v1/namespaces/{quote(namespace)}/daemonsets/{quote(daemon_set)}")
+        return bool(dig(found, "status", "numberUnavailable"))
+
     def job(self, namespace: str, name: str) -> dict[str, Any] | None:
         path = f"/apis/batch/v1/namespaces/{quote(namespace)}/jobs/{quote(name)}"
         found: dict[str, Any] | None = self._unless_gone("GET", path)
@@ -304,6 +311,7 @@ def _pod(item: dict[str, Any]) -> Pod:
     claims = [volume["persistentVolumeClaim"]["claimName"] for volume in volumes if "persistentVolumeClaim" in volume]
     claims += [f"{metadata['name']}-{volume['name']}" for volume in volumes if "ephemeral" in volume]
     owner = next((owner for owner in owners if owner.get("controller")), None)
+    starts = (dig(each, "state", "running", "startedAt") for each in dig(item, "status", "containerStatuses") or ())
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -316,6 +324,7 @@ def _pod(item: dict[str, Any]) -> Pod:
         owner=Owner(owner["apiVersion"].rpartition("/")[0], owner["kind"], owner["name"]) if owner else None,
         ready=_is_ready(item),
         host_network=bool(item["spec"].get("hostNetwork")),
+        started=min(filter(None, starts), default=""),
     )
 
 
@@ -381,4 +390,5 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         # Talos labels a Node just after it registers, and until then it is no one's.
         foreign=(ROLE in labels or record is not None) and labels.get(OWNER, "") != owner,
         restarted_for=annotations.get(live.RESTARTED_FOR, ""),
+        awaited=annotations.get(live.AWAITED, ""),
     )

@@ -14,6 +14,7 @@ from talostack.spec.versions import Version
 # Annotations on a Node.
 RECORD = "talostack.io/record"
 MAINTENANCE = "talostack.io/maintenance"
+AWAITED = "talostack.io/awaited-pods"
 RESTARTED_FOR = "talostack.io/restarted-for"
 CORDONED, FOUND_CORDONED = "cordoned by talostack", "was already cordoned"
 # Annotations on the namespace kube-system.
@@ -105,6 +106,8 @@ class KubeNode:
     """Whether another component manages it: a WorkerPool of this cluster, or the cluster of this WorkerPool."""
     restarted_for: str = ""
     """Stands for the last new Kubernetes CA that its pods were restarted to learn."""
+    awaited: str = ""
+    """See `policy.awaited_pods`."""
 
     @property
     def ours(self) -> bool:

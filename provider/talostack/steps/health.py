@@ -13,6 +13,7 @@ from talostack.policy import diagnosis, restore, safety
 from talostack.policy.diagnosis import Contact
 from talostack.policy.live import KubeNode
 from talostack.policy.static_pods import StaticPods
+from talostack.steps import awaited_pods
 from talostack.steps.services import ServiceWatch
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
@@ -106,7 +107,7 @@ def wait_until_serving(session: Session, target: Target) -> None:
     """Healthy means Talos's own stage `running`, a Ready Node on this boot, and a voting etcd member."""
     services = ServiceWatch(session, target)
 
-    def attempt() -> None:
+    def attempt() -> KubeNode:
         status, has_cni = session.talos.status(target.address), session.terms.has_cni
         if "time" in status.unmet:
             raise NotYet("time is not in sync", diagnosis.CLOCK_CAUSE)
@@ -121,8 +122,9 @@ def wait_until_serving(session: Session, target: Target) -> None:
             raise NotYet("its kubelet has not reported since the boot", "`talosctl logs kubelet` tells why.")
         if target.control_plane and not session.talos.healthy_voters([target.address]):
             raise NotYet("it does not vote in etcd", _ETCD_CAUSE)
+        return node
 
-    session.until(f"{target.name} to serve", attempt)
+    awaited_pods.wait(session, session.until(f"{target.name} to serve", attempt))
 
 
 def wait_for_static_pods(

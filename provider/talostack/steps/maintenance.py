@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from talostack.errors import TalostackError
 from talostack.policy import live, safety
 from talostack.policy.live import KubeNode
-from talostack.steps import consent, cordons, health
+from talostack.steps import awaited_pods, consent, cordons, health
 from talostack.steps.drain import drain
 from talostack.steps.session import NodeEdit, Session
 from talostack.steps.tasks import Target
@@ -35,6 +35,7 @@ def take_out(
     with given_back_on_failure(session, target):
         began = time.monotonic()
         drain(session, target.name)
+        awaited_pods.note(session, target.name)
         # A drain can take minutes, in which another member may have failed.
         if time.monotonic() - began > _STILL_FRESH:
             session.until(what, gate, patience or session.deadlines.safe)
@@ -88,7 +89,7 @@ def give_back(session: Session, target: Target) -> None:
 
     def edit(node: KubeNode) -> NodeEdit:
         patch = {"spec": {"unschedulable": None}} if node.maintenance == live.CORDONED else {}
-        return patch, {live.MAINTENANCE: None} if node.maintenance else {}
+        return patch, {live.MAINTENANCE: None, live.AWAITED: None} if node.maintenance else {}
 
     session.edit_node(target.name, edit)
     cordons.forget(target.name)

@@ -8,7 +8,7 @@ from lab.kubernetes import credentials, node_rules
 from lab.kubernetes.client import ApiError, Client
 from lab.kubernetes.containers import run_containers
 from lab.kubernetes.pod_rules import timestamp
-from lab.kubernetes.pods import sync_pods, wanted_mirrors
+from lab.kubernetes.pods import network_pods_crash, sync_pods, wanted_mirrors
 from lab.talos import pulls
 from lab.talos.config import Json, dig
 from lab.talos.rules.registries import kubelet_image
@@ -103,7 +103,7 @@ async def _serve(system: System, client: Client, name: str) -> None:
         for inputs, work in (
             (lambda: (state.node, _readiness(system)), lambda: _report(system, client)),
             (
-                lambda: (state.pods, wanted_mirrors(system), ephemeral.cni_configured),
+                lambda: (state.pods, wanted_mirrors(system), ephemeral.cni_configured, network_pods_crash(system)),
                 lambda: sync_pods(system, client),
             ),
             (

@@ -22,6 +22,11 @@ def wanted_mirrors(system: System) -> dict[str, tuple[Json, bool]]:
     return mirrors
 
 
+def network_pods_crash(system: System) -> bool:
+    """As on a kernel that they cannot run on. The CNI's config is still on the disk, so the Node is Ready."""
+    return "network-pods-crash" in system.faults & system.faults_at_boot
+
+
 async def sync_pods(system: System, client: Client) -> None:
     pods, mirrors, ephemeral = system.kubernetes.pods, wanted_mirrors(system), system.disk.ephemeral
     for key, pod in pods.items():
@@ -34,10 +39,15 @@ async def sync_pods(system: System, client: Client) -> None:
             if not (pod["metadata"].get("finalizers") and pod["metadata"].get("deletionGracePeriodSeconds") == 0):
                 await _unless_stale(client, "DELETE", pod_path(pod), options)
         elif not pod_rules.is_finished(pod) and (ephemeral.cni_configured or dig(pod, "spec.hostNetwork")):
-            if dig(pod, "status.phase") != "Running" or is_ready(pod) != ready:
+            if dig(pod, "spec.hostNetwork") and pod_rules.controller_kind(pod) == "DaemonSet":
+                ready = not network_pods_crash(system)
+            uid, started = pod["metadata"]["uid"], system.kubernetes.started_pods
+            is_of_last_boot = uid not in started and not pod_rules.is_mirror(pod)
+            if dig(pod, "status.phase") != "Running" or is_ready(pod) != ready or is_of_last_boot:
                 status = pod_rules.running_status(pod, system.node_address or system.host.address, ready=ready)
-                patch = {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
+                patch = {"metadata": {"uid": uid}, "status": status}
                 await _unless_stale(client, "PATCH", f"{pod_path(pod)}/status", patch)
+                started.add(uid)
             if pod_rules.installs_cni(pod) and not ephemeral.cni_configured:
                 ephemeral.cni_configured = True
                 system.changed()

@@ -22,7 +22,7 @@ from lab.talos.system import System
 
 FAULTS = frozenset({"upgrade-rolls-back", "upgrade-hangs", "etcd-leave-fails", "address-moves-slowly", "clear"})
 FAULTS |= {pulls.KUBELET_BLOCKED, pulls.SLOW, limits.GIVES_UP_EARLY}
-FAULTS |= {"reboots-slowly", "static-pods-slow", "etcd-full"}
+FAULTS |= {"reboots-slowly", "static-pods-slow", "network-pods-crash", "etcd-full"}
 
 _REBOOT_SECONDS = 1.5
 # Longer than a Node stays Ready without a sign of life, as when a real machine goes through its firmware.

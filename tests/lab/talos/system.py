@@ -68,12 +68,15 @@ class Kubernetes:
     api_server_ready: bool = False
     api_server_addresses: list[str] = field(default_factory=list)
     static_pods: dict[str, StaticPod] = field(default_factory=dict)
+    started_pods: set[str] = field(default_factory=set)
+    """The uids of those whose containers this boot has started."""
 
 
 class System:
     def __init__(self, hardware: Hardware, disk: Disk, journal: Journal, run_dir: Path, faults: set[str]) -> None:
         self.hardware, self.host, self.disk = hardware, hardware.host, disk
         self.journal, self.run_dir, self.faults = journal, run_dir, faults
+        self.faults_at_boot = frozenset(faults)
         self.image = disk.image or hardware.image
         self.boot_id = (hardware.container and hardware.container.kernel_boot_id) or str(uuid.uuid4())
         self.config = NO_CONFIG

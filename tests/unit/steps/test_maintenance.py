@@ -45,6 +45,7 @@ def api(monkeypatch):
     monkeypatch.setattr(Session, "kubernetes", answers := Api())
     monkeypatch.setattr(maintenance.consent, "require", lambda *_: None)
     monkeypatch.setattr(maintenance, "drain", lambda *_: None)
+    monkeypatch.setattr(maintenance.awaited_pods, "note", lambda *_: None)
     return answers
 
 
