@@ -57,10 +57,12 @@ class Talos:
         timeout: float = QUICK,
         config: Config | None = None,
         lend: IO[bytes] | None = None,
+        output: IO[bytes] | None = None,
     ) -> Result:
         secrets = list(filter(is_distinctive, documents.scalars(config)))
         route = ["--nodes", nodes, *(["--endpoints", self.door] if self.door else [])]
-        return self.talosctl.run([*arguments, "--talosconfig", File(self.talosconfig), *route], timeout, secrets, lend)
+        line = [*arguments, "--talosconfig", File(self.talosconfig), *route]
+        return self.talosctl.run(line, timeout, secrets, lend, output)
 
     def get(self, node: str, *resource: str) -> list[Any]:
         return [item["spec"] for item in json_values(self.call(node, "get", *resource, "-o", "json").checked())]
@@ -199,6 +201,12 @@ class Talos:
 
     def disarm_etcd(self, node: str) -> None:
         self.call(node, "etcd", "alarm", "disarm", timeout=SLOW).checked()
+
+    def etcd_answers(self, node: str) -> bool:
+        """With or without a leader. One that has had no quorum since its start runs, but keeps every client waiting."""
+        with contextlib.suppress(TalosError):
+            return bool(self._ask(node, questions.ETCD_STATUS))
+        return False
 
     def etcd_is_waiting(self, node: str) -> bool:
         """Whether its etcd does not run: before a bootstrap, but also after a boot or a crash."""

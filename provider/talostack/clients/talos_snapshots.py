@@ -4,6 +4,8 @@ A snapshot is only ever in a file without a name, which goes with the last proce
 """
 
 import contextlib
+import hashlib
+import os
 import tempfile
 from pathlib import Path
 from typing import IO
@@ -14,6 +16,9 @@ from talostack.clients.talosctl import TalosError
 
 # Seconds, for gigabytes over a slow link.
 _TRANSFER = 3600
+_DATABASE = "/var/lib/etcd/member/snap/db"
+# Bytes. By this etcd tells whether a file ends with a checksum.
+_SECTOR = 512
 
 
 def save(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
@@ -24,6 +29,30 @@ def save(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
     with tempfile.TemporaryDirectory(prefix="talostack-") as folder:
         Path(folder, "snapshot.part").symlink_to(path_of(snapshot.fileno()))
         talos.call(node, "etcd", "snapshot", f"{folder}/snapshot", timeout=_TRANSFER, lend=snapshot).checked()
+
+
+def copy_database(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
+    """For an etcd that serves no client. A snapshot is that same file, followed by its SHA-256."""
+
+    def copy() -> bytes:
+        snapshot.seek(0)
+        snapshot.truncate()
+        talos.call(node, "read", _DATABASE, timeout=_TRANSFER, output=snapshot).checked()
+        snapshot.seek(0, os.SEEK_END)  # It has moved, unknown to this process's buffer.
+        snapshot.seek(0)
+        digest = hashlib.sha256()
+        while chunk := snapshot.read(1 << 20):
+            digest.update(chunk)
+        return digest.digest()
+
+    # Nothing locks the file, and our own checksum would vouch for a torn copy too.
+    first, second = copy(), copy()
+    if first != second:
+        raise TalosError("its database changed while it was copied")
+    if not (size := snapshot.tell()) or size % _SECTOR:
+        raise TalosError("the copy of its database is cut short")
+    snapshot.write(second)
+    snapshot.flush()
 
 
 def bootstrap_from(talos: Talos, node: str, snapshot: IO[bytes]) -> None:

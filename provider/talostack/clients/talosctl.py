@@ -63,8 +63,12 @@ class Talosctl:
         timeout: float,
         secrets: Iterable[str] = (),
         lend: IO[bytes] | None = None,
+        output: IO[bytes] | None = None,
     ) -> Result:
-        """`secrets` are taken out of its messages, which may quote what it was given. It inherits the file `lend`."""
+        """`secrets` are taken out of its messages, which may quote what it was given.
+
+        It inherits the file `lend`, and prints into the file `output`.
+        """
         with contextlib.ExitStack() as stack:
             argv, descriptors = [self.binary], [lend.fileno()] if lend else []
             for argument in arguments:
@@ -77,7 +81,8 @@ class Talosctl:
                     argv,
                     pass_fds=descriptors,
                     stdin=subprocess.DEVNULL,
-                    capture_output=True,
+                    stdout=output or subprocess.PIPE,
+                    stderr=subprocess.PIPE,
                     timeout=timeout,
                     env={**os.environ, "HTTPS_PROXY": self.proxy, "NO_PROXY": "", "no_proxy": ""}
                     if self.proxy
@@ -87,7 +92,7 @@ class Talosctl:
                 return Result("", TalosError(f"no answer within {timeout:.0f} s"))
             except OSError as error:
                 raise TalostackError(f"{self.binary} cannot be run: {error.strerror}.") from None
-        stdout, stderr = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
+        stdout, stderr = (stream.decode(errors="replace") for stream in (done.stdout or b"", done.stderr))
         secrets = list(secrets)
         warnings = tuple(talosctl_messages.warnings(stderr, secrets))
         if not done.returncode:

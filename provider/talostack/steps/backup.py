@@ -97,17 +97,23 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
 
     try:
         patience = 0 if kind == backups.DESTROY else session.deadlines.safe
-        sources = waiting.until(session.say, "an etcd member", patience, healthy)
+        sources, mute = waiting.until(session.say, "an etcd member", patience, healthy), []
     except TalostackError:
         # What a survivor holds is newer than any backup, but a schedule must not fill up with copies of it.
         if kind not in (backups.MANUAL, backups.DESTROY) or not machines:
             raise
         session.say("warning: etcd has no healthy member, so this backup may lack the latest writes.")
-        sources = _running_etcd(session, list(machines))
+        running_etcd = _running_etcd(session, list(machines))
+        sources = list(itertools.compress(running_etcd, in_parallel(talos.etcd_answers, running_etcd)))
+        mute = [address for address in running_etcd if address not in sources]
     cause = TalosError("no control plane runs etcd")
-    for address in sources:
+    for address in (*sources, *mute):
         try:
-            talos_snapshots.save(talos, address, snapshot)
+            if address in mute:
+                session.say(f"etcd does not answer on {address}: copying its database")
+                talos_snapshots.copy_database(talos, address, snapshot)
+            else:
+                talos_snapshots.save(talos, address, snapshot)
         except TalosError as error:
             cause = error
             continue

@@ -120,6 +120,7 @@ def test_a_destroy_saves_what_a_survivor_without_quorum_has_and_does_not_wait(mo
         machines=lambda _: {"wiped": seen, "survivor": seen},
         healthy_voters=lambda _: {},
         etcd_is_waiting=lambda address: address == "wiped",
+        etcd_answers=lambda _: True,
     )
     monkeypatch.setattr(backup.talos_snapshots, "save", lambda _, address, __: saved.append(address))
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))

@@ -12,6 +12,9 @@ from lab.talos.config import Json
 from lab.talos.rules import bootloader
 from lab.talos.rules.versions import minor
 
+_ETCD_DATABASE = "/var/lib/etcd/member/snap/db"
+_CHUNK = 1 << 20
+
 
 async def version(call: Call) -> Json:
     system = call.system
@@ -48,12 +51,19 @@ async def disks(call: Call) -> Json:
 
 async def read(call: Call) -> AsyncIterator[Json]:
     system = call.system
+    if call.request.path == _ETCD_DATABASE:
+        if not (file := system.disk.etcd_folder / "member/snap/db").exists():
+            raise GRPCError(Status.NOT_FOUND, f"stat {_ETCD_DATABASE}: no such file or directory")
+        with file.open("rb") as database:
+            while chunk := database.read(_CHUNK):
+                yield {"bytes": chunk}
+        return
     files = {
         "/proc/sys/kernel/random/boot_id": system.boot_id,
         "/proc/cmdline": bootloader.command_line(system.image, system.hardware.platform),
     }
     if call.request.path not in files:
-        raise GRPCError(Status.UNIMPLEMENTED, f"the lab's nodes have no files but {' and '.join(files)}")
+        raise GRPCError(Status.UNIMPLEMENTED, f"the lab's nodes have no files but etcd's, {' and '.join(files)}")
     yield {"bytes": f"{files[call.request.path]}\n".encode()}
 
 
