@@ -12,6 +12,10 @@ _PROVES_ITSELF = 5
 
 
 def note(session: Session, name: str) -> None:
+    # While the only node is cordoned, nothing that such a pod may need can start, not even CoreDNS.
+    may_be_alone = len(session.terms.control_planes) == 1
+    if may_be_alone and len(session.persist("the Kubernetes API", session.kubernetes.nodes)) == 1:
+        return
     agents = session.persist("the Kubernetes API", lambda: _agents(session, name))
 
     def edit(node: KubeNode) -> NodeEdit:

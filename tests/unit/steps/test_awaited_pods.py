@@ -21,6 +21,10 @@ def pod(name="cni", started="before", *, ready=True, kind="DaemonSet", host_netw
 class Api:
     def __init__(self):
         self.w1, self.looks, self.short = KubeNode("w1", maintenance=live.CORDONED, boot_id="first"), [], True
+        self.names = ["cp", "w1"]
+
+    def nodes(self):
+        return dict.fromkeys(self.names)
 
     def node(self, _):
         return self.w1
@@ -35,7 +39,7 @@ class Api:
         return self.short
 
     def _session(self):
-        terms = tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[0.5] * 5))
+        terms = tasks.Terms([], ["10.0.0.1"], "", "v1.12.6", tasks.Deadlines(*[0.5] * 5))
         return Session(tasks.Access("prod", KeyPair("", ""), terms), print)
 
     def goes_down(self, *pods):
@@ -87,6 +91,12 @@ def test_nor_is_a_daemon_set_that_is_gone_or_wants_the_node_no_more(api):
     api.goes_down(pod())
     api.short = False
     api.comes_back([])
+
+
+def test_the_only_node_is_not_kept_cordoned_for_a_pod_that_may_need_it_back(api):
+    api.names = ["w1"]
+    api.goes_down(pod())
+    api.comes_back([pod(ready=False)])
 
 
 def test_a_node_that_never_went_down_needs_no_new_start(api):
