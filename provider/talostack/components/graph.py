@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import pulumi
 from pulumi_command import local
 
-from talostack.components import commands, engine, protection
+from talostack.components import commands, engine, protection, tailnet_login
 from talostack.components.backups import RolloutBackups
 from talostack.components.blueprint import Blueprint
 from talostack.components.family import Family
@@ -97,6 +97,8 @@ class Graph:
         for name in () if pulumi.runtime.is_dry_run() else names:
             if wanted := disk_policy.wanted_by(self.blueprint.nodes[name].pool, self.servers[name].scratch_gb):
                 await asyncio.to_thread(disks.provide, *self._reach(name), wanted)
+            if self.blueprint.spec.tailnet and (declared := self.blueprint.spec.tailscale):
+                await asyncio.to_thread(tailnet_login.prepare, *self._reach(name), declared)
         raise TalostackError(reporting.STOPPED_FOR_RESTORE)
 
     async def _declare(self, plan: Plan) -> tasks.Credentials | None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from talostack.config.machine import Config
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.tailscale import Tailscale
 
@@ -13,6 +14,15 @@ def service_document(tailscale: Tailscale) -> dict[str, Any]:
     environment = [f"TS_AUTHKEY={tailscale.auth_key}", "TS_AUTH_ONCE=true"]
     environment += [f"TS_EXTRA_ARGS={' '.join(flags)}"] * bool(flags)
     return {"apiVersion": "v1alpha1", "kind": "ExtensionServiceConfig", "name": "tailscale", "environment": environment}
+
+
+def with_login(config: Config, tailscale: Tailscale) -> Config:
+    """What a patch has added to the document stays."""
+    wanted = service_document(tailscale)
+    return [
+        each | wanted if (each.get("kind"), each.get("name")) == (wanted["kind"], wanted["name"]) else each
+        for each in config
+    ]
 
 
 def name_of(spec: ClusterSpec, node: str) -> str | None:

@@ -63,7 +63,7 @@ def restore(place: Workplace, run: Run, location: str, identities: Sequence[Path
 def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, had_quorum: bool) -> Restore:
     def require_no_quorum() -> None:
         """The question, and the new servers, may have taken long."""
-        if not had_quorum and policy.with_quorum(job.look(work.wipe)):
+        if not had_quorum and policy.with_quorum(job.look(work.wipe + work.reboot)):
             raise TalostackError("etcd has quorum again, so nothing is wiped, and the backup is not restored.")
 
     require_no_quorum()
@@ -72,7 +72,7 @@ def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, 
             machines.make(work.replace, listener)
         job = machines.job(job.snapshot, job.session.say)
         require_no_quorum()
-    job.wipe(work.wipe)
+    job.wipe(work.wipe, work.reboot)
     job.bootstrap()
     if not job.is_live():
         raise TalostackError("etcd runs, but not with the backup's data. Run the same restore again.")
@@ -92,7 +92,7 @@ def _deployed(place: Workplace) -> Deployed:
 
 
 def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore, seen: list[Sighting]) -> Work:
-    work, say = policy.work(seen, machines.stopped), job.session.say
+    work, say = policy.work(seen, machines.stopped, on_tailnet=bool(job.session.terms.tailnet)), job.session.say
     may_serve = any(each.holds not in (Holds.NOTHING, Holds.GONE) for each in seen)
     if may_serve and not policy.with_quorum(seen) and job.api_answers():
         raise TalostackError(policy.HEALTHY)
@@ -105,6 +105,7 @@ def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore
     when = f"{datetime.fromtimestamp(manifest.taken, UTC):%Y-%m-%d %H:%M:%S} UTC"
     losses = [
         *(f"wipe etcd, and all else under /var, on {name}" for name in work.wipe),
+        *(f"reboot {name}" for name in work.reboot),
         *(f"delete {name} with its disk, and make it anew" for name in work.replace),
         *(f"make {name} anew" for name in sorted(machines.gone)),
         *machines.other_losses,

@@ -19,6 +19,7 @@ class Contact(enum.Enum):
     """The server itself said no."""
 
 
+UPDATE_AGAIN = "run `pulumi up` again"
 _SIGNS = {
     # A node that refuses an upgrade quotes its own trouble in reaching a registry or etcd.
     Contact.ANSWERED: r"error validating (installer image|etcd)|failed to acquire upgrade mutex|error pulling upgrade",
@@ -48,10 +49,10 @@ def console(node: str, source: str) -> str:
     return f"`{commands[source]}`" if source in commands else "the machine's console"
 
 
-def tailnet_cause(contact: Contact, name: str) -> str:
+def tailnet_cause(contact: Contact, name: str, then: str = UPDATE_AGAIN) -> str:
     remedy = (
         "While an older machine holds a name, the tailnet gives a new node that name with -1 added. Remove the old "
-        f"machine from the tailnet, rename the new one to {name.partition('.')[0]}, and run `pulumi up` again."
+        f"machine from the tailnet, rename the new one to {name.partition('.')[0]}, and {then}."
     )
     if contact in (Contact.UNTRUSTED, Contact.WRONG_NAME):
         return f"The name {name} is stale: it leads to a machine of another cluster, which is not touched. {remedy}"

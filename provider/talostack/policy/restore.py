@@ -1,7 +1,7 @@
 """Whether a backup may be restored, and what that takes of each control plane."""
 
 import enum
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from talostack.config import trust
@@ -16,6 +16,7 @@ NO_ETCD = (
     "No control plane runs etcd, though this cluster had one. An empty one is never started in its place. "
     "Run `talostack restore FILE` with a backup, or without any, destroy the cluster and make it again."
 )
+AGAIN = "run the same restore again"
 ADOPTED = "A restore wipes the control planes. Set adoption.locked to false and adoption.mayReset to true."
 HEALTHY = (
     "etcd has quorum, and a healthy cluster is not restored. Nothing was changed. "
@@ -54,6 +55,8 @@ class Work:
     """Their servers or pods, so that no old member can come back beside the restored etcd."""
     needs_engine: bool
     warnings: tuple[str, ...]
+    reboot: tuple[str, ...] = ()
+    """On a tailnet the blank ones, whose login a wipe would take."""
 
 
 def same_cluster(first: str, second: str) -> bool:
@@ -91,7 +94,7 @@ def may_yet_change(seen: Sequence[Sighting]) -> str | None:
     return ", ".join(f"{each.name} {each.holds.value}" for each in doubtful) or None
 
 
-def work(seen: Sequence[Sighting], stopped: Collection[str] = ()) -> Work:
+def work(seen: Sequence[Sighting], stopped: Collection[str] = (), *, on_tailnet: bool = False) -> Work:
     """Raises if an old member could outlive the restore. Two of those would be a second cluster at the same address.
 
     `stopped` are those whose servers the cloud says are not running.
@@ -115,12 +118,26 @@ def work(seen: Sequence[Sighting], stopped: Collection[str] = ()) -> Work:
     # Talos wipes nothing in a container, so there the volume goes with its pod.
     pods = [each for each in answering if each.source == "pods"]
     replace = tuple(each.name for each in (*silent, *pods) if each.holds is not Holds.NOTHING)
-    return Work(
-        wipe=tuple(each.name for each in answering if each not in pods),
-        replace=replace,
-        needs_engine=bool(replace) or any(each.holds in (Holds.GONE, Holds.UNTOLD) for each in declared),
-        warnings=tuple(f"{each.name} is no longer declared. Wipe it before it is connected again." for each in former),
-    )
+    reboot = tuple(each.name for each in answering if on_tailnet and each.holds is Holds.NOTHING and each not in pods)
+    wipe = tuple(each.name for each in answering if each not in pods and each.name not in reboot)
+    warnings = [f"{each.name} is no longer declared. Wipe it before it is connected again." for each in former]
+    if on_tailnet:
+        warnings += _tailnet_warnings(wipe, [*replace, *(each.name for each in declared if each.holds is Holds.GONE)])
+    is_incomplete = bool(replace) or any(each.holds in (Holds.GONE, Holds.UNTOLD) for each in declared)
+    # Only the program knows today's auth key.
+    return Work(wipe, replace, is_incomplete or (on_tailnet and bool(wipe)), tuple(warnings), reboot)
+
+
+def _tailnet_warnings(wiped: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+    if wiped or new:
+        yield f"tailscale.authKey must be valid, or {', '.join((*wiped, *new))} cannot join the tailnet again."
+    if new:
+        yield f"Remove {', '.join(new)} from the tailnet first, so that the name is free for each one's successor."
+    if wiped:
+        yield (
+            f"The wipe takes the tailnet login of {', '.join(wiped)}. Once each is back with -1 added to its name, "
+            "and not before, remove its old machine from the tailnet and rename the new one. The restore waits."
+        )
 
 
 def version_warning(saved: str, seen: Sequence[Sighting], declared: str) -> str | None:

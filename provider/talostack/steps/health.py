@@ -40,7 +40,7 @@ def wait_for_answer(session: Session, target: Target) -> None:
     session.until(f"the Talos API of {target.name}", attempt)
 
 
-def wait_for_door(session: Session, target: Target) -> None:
+def wait_for_door(session: Session, target: Target, then: str = diagnosis.UPDATE_AGAIN) -> None:
     """Any one control plane's name lets a call in, so a stale one would go unnoticed until it is the last."""
     if not (session.terms.tailnet and target.control_plane):
         return
@@ -53,7 +53,7 @@ def wait_for_door(session: Session, target: Target) -> None:
             stale = error.contact in (Contact.UNTRUSTED, Contact.WRONG_NAME)
             state = "it answers with another cluster's certificate" if stale else "no answer"
             within = session.deadlines.safe if stale else None
-            raise NotYet(state, diagnosis.tailnet_cause(error.contact, name), within=within) from None
+            raise NotYet(state, diagnosis.tailnet_cause(error.contact, name, then), within=within) from None
 
     session.until(f"the tailnet name {name}", attempt)
 

@@ -18,7 +18,7 @@ from talostack.clients.talosctl import TalosError
 from talostack.config import machine
 from talostack.errors import TalostackError
 from talostack.policy import disks, restore, services
-from talostack.policy.diagnosis import console
+from talostack.policy.diagnosis import Contact, console, tailnet_cause
 from talostack.policy.restore import Holds, Sighting
 from talostack.steps import health, maintenance, restart
 from talostack.steps.configure import read_machine, send_config
@@ -95,17 +95,27 @@ class Restore:
             return bool(self.session.kubernetes.cluster_uid())
         return False
 
-    def wipe(self, names: Collection[str]) -> None:
+    def wipe(self, names: Collection[str], only_reboot: Collection[str] = ()) -> None:
         """Returns once these have rebooted, and no control plane has etcd's data."""
         session = self.session
 
         def one(target: Target) -> None:
             name = target.name
             before = session.persist(f"the Talos API of {name}", lambda: restart.boot_mark(session, target))
-            session.say(f"wiping EPHEMERAL of {name}, and rebooting it")
-            with going_down(name, "wipe EPHEMERAL"):
-                session.talos.reset(target.address, disks.EPHEMERAL)
-            restart.wait_for_new_boot(session, target, before, f"{console(name, target.source)} tells more. {_AGAIN}")
+            cause = f"{console(name, target.source)} tells more. {_AGAIN}"
+            if name in only_reboot:
+                session.say(f"rebooting {name}")
+                with going_down(name, "reboot"):
+                    session.talos.reboot(target.address)
+            else:
+                session.say(f"wiping EPHEMERAL of {name}, and rebooting it")
+                with going_down(name, "wipe EPHEMERAL"):
+                    session.talos.reset(target.address, disks.EPHEMERAL)
+                if tailnet := session.terms.tailnet:
+                    session.say(f"once {name}-1 is on the tailnet, remove {name} there, and give the new one its name")
+                    cause = tailnet_cause(Contact.SILENT, f"{name}.{tailnet}", restore.AGAIN)
+            restart.wait_for_new_boot(session, target, before, cause)
+            health.wait_for_door(session, target, restore.AGAIN)
 
         def blank() -> None:
             for each in in_parallel(self._sight, self.control_planes):
@@ -113,7 +123,7 @@ class Restore:
                     cause = f"{console(each.name, each.source)} tells more. {_AGAIN}"
                     raise NotYet(f"{each.name} {each.holds.value}", cause)
 
-        in_parallel(one, [target for target in self.control_planes if target.name in names])
+        in_parallel(one, [target for target in self.control_planes if target.name in (*names, *only_reboot)])
         session.until("every control plane to be without etcd", blank)
 
     def bootstrap(self) -> None:

@@ -30,6 +30,19 @@ def test_what_answers_is_wiped_and_what_is_silent_is_replaced(holds, wipe, repla
     assert restore.work(seen(*holds)) == restore.Work(wipe, replace, needs_engine, ())
 
 
+def test_on_a_tailnet_the_engine_brings_the_key_before_a_wipe_and_a_blank_node_keeps_its_login():
+    work = restore.work(seen(DATA, NOTHING, NOTHING), on_tailnet=True)
+    assert (work.wipe, work.reboot, work.needs_engine) == (("cp0",), ("cp1", "cp2"), True)
+    assert restore.work(seen(NOTHING), on_tailnet=True) == restore.Work((), (), False, (), reboot=("cp0",))
+
+
+def test_on_a_tailnet_the_plan_tells_which_machine_to_remove_when():
+    key, first, later = restore.work(seen(DATA, SILENT, GONE), on_tailnet=True).warnings
+    assert "authKey must be valid, or cp0, cp1, cp2 cannot" in key
+    assert "Remove cp1, cp2 from the tailnet first" in first
+    assert "login of cp0. Once" in later
+
+
 @pytest.mark.parametrize("source", ["openstack", "metal", "pods"])
 def test_no_old_member_outlives_a_restore(source):
     allowed = 0

@@ -1,0 +1,26 @@
+"""What a control plane is sent before a restore wipes its tailnet login."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from talostack.components import tailnet_login
+from talostack.config import tailnet
+from talostack.spec.tailscale import Tailscale
+
+OLD, NEW = (Tailscale.model_validate({"authKey": f"tskey-auth-{word}"}) for word in ("old", "new"))
+
+
+def config(tailscale):
+    other = {"kind": "ExtensionServiceConfig", "name": "nut-client", "environment": ["A=1"]}
+    return [{"machine": {}}, other, tailnet.service_document(tailscale) | {"configFiles": ["of a patch"]}]
+
+
+@pytest.mark.parametrize(("declared", "expected"), [(NEW, [(config(NEW), "no-reboot")]), (OLD, [])])
+def test_only_the_login_is_sent_and_only_if_it_differs(monkeypatch, declared, expected):
+    sent = []
+    monkeypatch.setattr(tailnet_login.health, "wait_for_door", lambda *_: None)
+    monkeypatch.setattr(tailnet_login, "read_machine", lambda *_: SimpleNamespace(config=config(OLD)))
+    monkeypatch.setattr(tailnet_login, "send_config", lambda _, __, *what: sent.append(what))
+    tailnet_login.prepare(None, None, declared)
+    assert sent == expected
