@@ -104,6 +104,12 @@ def _refusal(storm, strike):
     return _until_cleared(storm, strike.target, strike.kind, _journal_shows(storm, strike.kind, node=strike.target))
 
 
+def _kubelet_image_blocked(storm, strike):
+    """It stops an upgrade's pull, or the first boot after a rebuild."""
+    signs = (f"{strike.target} cannot pull", f"the kubelet service of {strike.target} does not run")
+    return _until_cleared(storm, strike.target, strike.kind, lambda: any(map(storm.has_said, signs)) and strike.target)
+
+
 @contextlib.contextmanager
 def _drain_blocked(storm, strike):
     with immovable_pod(storm.arena.stack, strike.target):
@@ -162,9 +168,7 @@ KINDS = {
     "etcd-leave-fails": lambda storm, strike: _until_cleared(
         storm, strike.target, "etcd-leave-fails", lambda: storm.has_said("failed to remove member") and strike.target
     ),
-    "kubelet-image-blocked": lambda storm, strike: _until_cleared(
-        storm, strike.target, strike.kind, lambda: storm.has_said(f"{strike.target} cannot pull") and strike.target
-    ),
+    "kubelet-image-blocked": _kubelet_image_blocked,
     "images-slow": lambda storm, strike: _until_cleared(storm, _ALL, strike.kind, _journal_shows(storm, "slow-pull")),
     "reboots-slowly": lambda storm, strike: _until_cleared(
         storm, strike.target, strike.kind, _journal_shows(storm, "slow-reboot")
