@@ -12,6 +12,7 @@ from lab.images import write_image
 from support.hand_built import eventually
 from support.stack import Stack, declaration, secret
 
+pytestmark = pytest.mark.thorough
 CNI = {
     "apiVersion": "apps/v1",
     "kind": "DaemonSet",
@@ -151,8 +152,6 @@ def test_the_users_network_address_image_and_bundle_are_used_and_outlive_the_clu
 INSIDE = """\
 import pulumi, pulumi_openstack as openstack, pulumi_talostack as talostack
 from pulumi_openstack import networking
-
-pytestmark = pytest.mark.thorough
 
 cloud = openstack.Provider("cloud", cloud="tight")
 explicit = pulumi.ResourceOptions(provider=cloud)
