@@ -12,7 +12,7 @@ from chaos.verdict import Verdict
 from chaos.wanted import Wanted
 
 CLOUD = False
-SEED = 53
+SEED = 3
 
 
 @pytest.fixture(scope="module")
