@@ -49,7 +49,7 @@ def running_status(pod: Json, host_address: str, *, ready: bool) -> Json:
     return {
         "phase": "Running",
         "hostIP": host_address,
-        "hostIPs": [{"ip": host_address}],
+        "hostIPs": [{"$patch": "replace"}, {"ip": host_address}],
         "startTime": dig(pod, "status.startTime", now),
         "conditions": [
             {"type": name, "status": str(value), "lastTransitionTime": now} for name, value in truth.items()
