@@ -20,6 +20,7 @@ from cheroot.ssl.builtin import BuiltinSSLAdapter
 
 from lab import addresses
 from lab.cloud import topology
+from lab.cloud.services.connection import Connection
 from lab.outages import Outages
 
 # Most clusters use neither, so the first request loads them, and waits a few seconds.
@@ -52,6 +53,7 @@ def listen(application: WSGIApplication, name: str) -> None:
         for address, answer in ((topology.LOOPBACK, application), (addresses.CLOUD, gateway))
     )
     public.ssl_adapter = BuiltinSSLAdapter(topology.SERVER_CERTIFICATE, topology.SERVER_CERTIFICATE)
+    public.ConnectionClass = Connection
     # In this order, because the internal port tells the supervisor that the service is up.
     for server in (public, internal):
         server.prepare()
