@@ -10,7 +10,7 @@ from support.consent import allow
 from support.manual import shell
 from support.rack import machines_of, metal_declaration, rack
 from support.stack import Stack, secret
-from support.workloads import assert_converged, started
+from support.workloads import assert_converged, dead_namespace_webhook, started
 
 CLOUD = False
 CONTROL_PLANES = [f"edit-controlplane-{n}" for n in (1, 2, 3)]
@@ -106,12 +106,24 @@ def test_a_config_that_breaks_a_control_plane_is_taken_back_and_reaches_no_other
     assert stack.live_config(CONTROL_PLANES[0]) == before
 
 
-def test_the_same_hand_edit_is_shown_and_repaired_twice(stack):
-    for _ in range(2):
-        stack.talosctl(WORKERS[0], "patch", "machineconfig", "-p", "machine: {sysctls: {vm.swappiness: '99'}}")
-        assert '~ machine.sysctls.vm.swappiness: "99" -> "10"' in stack.up()
-        assert stack.live_config(WORKERS[0])["machine"]["sysctls"] == {"vm.swappiness": "10"}
+def test_the_same_hand_edit_is_shown_and_repaired_twice_while_a_webhook_is_down(stack):
+    with dead_namespace_webhook(stack):
+        for _ in range(2):
+            stack.talosctl(WORKERS[0], "patch", "machineconfig", "-p", "machine: {sysctls: {vm.swappiness: '99'}}")
+            assert '~ machine.sysctls.vm.swappiness: "99" -> "10"' in stack.up()
+            assert stack.live_config(WORKERS[0])["machine"]["sysctls"] == {"vm.swappiness": "10"}
     assert_converged(stack)
+
+
+def test_the_brake_can_be_pulled_and_released_while_a_webhook_is_down(stack):
+    def is_on():
+        return "talostack.io/brake" in stack.kubectl("get", "namespace", "kube-system", "-o", "json")
+
+    with dead_namespace_webhook(stack):
+        stack.run(*shell("hold.md#the-brake:3"), env={"KUBECONFIG": "kubeconfig"})
+        assert is_on()
+        stack.run(*shell("hold.md#the-brake:3", {'"on"': "null"}), env={"KUBECONFIG": "kubeconfig"})
+        assert not is_on()
 
 
 @pytest.mark.thorough

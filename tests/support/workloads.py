@@ -43,6 +43,34 @@ def immovable_pod(stack, node):
         stack.kubectl("delete", "deployment,pdb", "-l", "app=lonely")
 
 
+@contextlib.contextmanager
+def dead_namespace_webhook(stack):
+    """With the rule of Rancher's, whose one pod is down."""
+    webhook = {
+        "name": "namespaces.dead.example",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Fail",
+        "clientConfig": {"service": {"namespace": "default", "name": "dead"}},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["namespaces"], "operations": ["UPDATE"]}],
+    }
+    kind = "ValidatingWebhookConfiguration"
+    stack.apply(
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": "dead"},
+            "webhooks": [webhook],
+        }
+    )
+    trial = ("kubectl", "--kubeconfig=kubeconfig", "annotate", "--dry-run=server", "namespace", "kube-system", "a=b")
+    eventually(lambda: "failed calling webhook" in stack.run(*trial, check=False).stderr)
+    try:
+        yield
+    finally:
+        stack.kubectl("delete", kind, "dead")
+
+
 def bare_pod(name, node):
     spec = {"nodeName": node, "containers": [{"name": "app", "image": "app"}], "terminationGracePeriodSeconds": 1}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}

@@ -165,7 +165,8 @@ class Kubernetes:
         return str(self._call("GET", _SYSTEM)["metadata"]["uid"])
 
     def annotate_cluster(self, key: str, value: str | None) -> None:
-        self._call("PATCH", _SYSTEM, {"metadata": {"annotations": {key: value}}})
+        """Through the status, as any other write fails while a webhook for namespaces is down, such as Rancher's."""
+        self._call("PATCH", f"{_SYSTEM}/status", {"metadata": {"annotations": {key: value}}})
 
     def lease(self, name: str) -> Holder | None:
         if not (found := self._unless_gone("GET", f"{_OUR_LEASES}/{quote(name)}")):
