@@ -54,7 +54,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture(scope="module")
 def lab(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator["Site"]:
-    """One for each file, so that no file depends on which others its worker ran. `CLOUD = False` omits OpenStack."""
+    """One for each file, so that no file depends on which others its worker ran.
+
+    In that file, `CLOUD = False` omits OpenStack, and `PROFILE = "name"` chooses its profile.
+    """
+    from lab.profiles.catalog import PLAIN
     from support.lab import Lab  # Late, so that the unit tests don't wait for openstacksdk.
     from support.real_cloud import RealCloud
 
@@ -62,7 +66,7 @@ def lab(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
         yield RealCloud(inputs, tmp_path_factory.mktemp("backend"))
         return
     shared = Lab(tmp_path_factory.mktemp("lab"))
-    shared.start(cloud=getattr(request.module, "CLOUD", True))
+    shared.start(cloud=getattr(request.module, "CLOUD", True), profile=getattr(request.module, "PROFILE", PLAIN))
     request.config.stash[SHARED_LAB] = shared
     yield shared
     try:

@@ -11,6 +11,7 @@ from lab import control, environment
 from lab.errors import LabError
 from lab.hardware import Drive
 from lab.paths import State
+from lab.profiles.catalog import PLAIN, PROFILES
 from lab.world.client import Refused
 
 EXEC_HELP = """run a command inside the lab, with its tools and credentials; $TALOSTACK_LAB_CALLER says from
@@ -20,8 +21,9 @@ where: default, outsider, proxied, tailnet, network:NAME or node:NAME"""
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="tests/lab/run", description=__doc__)
     actions = top.add_subparsers(dest="action", required=True)
-    starter = actions.add_parser("start", help="start an empty cloud")
+    starter = actions.add_parser("start", help="start an empty cloud").add_mutually_exclusive_group()
     starter.add_argument("--no-cloud", action="store_true", help="leave OpenStack out, for bare metal and pods")
+    starter.add_argument("--profile", choices=PROFILES, default=PLAIN, help="behave as that cloud says it does")
     actions.add_parser("stop", help="stop it; the next start discards everything in it")
     actions.add_parser("exec", help=EXEC_HELP).add_argument("command", nargs=argparse.REMAINDER)
     actions.add_parser("journal", help="print what the nodes lived through, as JSON lines")
@@ -37,9 +39,9 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def start(state: State, *, cloud: bool) -> None:
+def start(state: State, profile: str, *, cloud: bool) -> None:
     began = time.monotonic()
-    control.start(state, cloud=cloud)
+    control.start(state, cloud=cloud, profile=profile)
     print(f"The lab is ready, after {time.monotonic() - began:.0f} s.")
 
 
@@ -82,7 +84,7 @@ def main() -> None:
     try:
         match arguments.action:
             case "start":
-                start(state, cloud=not arguments.no_cloud)
+                start(state, arguments.profile, cloud=not arguments.no_cloud)
             case "stop":
                 control.stop(state)
             case "exec":

@@ -14,13 +14,16 @@ from lab.errors import LabError
 from lab.hardware import Drive
 from lab.network import magic_dns
 from lab.paths import PYTHON, TESTS, State
+from lab.profiles.catalog import PLAIN, PROFILES
 from lab.world import client
 
 START_SECONDS = 300
 
 
-def start(state: State, *, tethered: bool = False, cloud: bool = True) -> subprocess.Popen[bytes]:
+def start(state: State, *, tethered: bool = False, cloud: bool = True, profile: str = PLAIN) -> subprocess.Popen[bytes]:
     """A tethered lab ends with the calling process, however that ends. The cloud is most of a start's work."""
+    if profile not in PROFILES:
+        raise LabError(f"There is no profile {profile}. There are {', '.join(PROFILES)}.")
     if lock.holder(state):
         raise LabError(f"A lab is already running in {state.root}. Stop it first.")
     _claim_folder(state)
@@ -28,7 +31,7 @@ def start(state: State, *, tethered: bool = False, cloud: bool = True) -> subpro
     options = [*(["--tethered"] if tethered else []), *([] if cloud else ["--no-cloud"])]
     with state.log.open("w") as log:
         supervisor = subprocess.Popen(
-            isolation.isolated([str(PYTHON), "-m", "lab.supervisor", str(state.root), *options]),
+            isolation.isolated([str(PYTHON), "-m", "lab.supervisor", str(state.root), profile, *options]),
             cwd=state.root,
             env={**environment.without_outside_settings(os.environ), "PYTHONPATH": str(TESTS)},
             stdin=subprocess.PIPE if tethered else subprocess.DEVNULL,

@@ -1,6 +1,6 @@
 """Process 1 of a lab: starts its parts, and ends when one of them does.
 
-Usage, in new namespaces: python -m lab.supervisor STATE [--tethered] [--no-cloud]
+Usage, in new namespaces: python -m lab.supervisor STATE PROFILE [--tethered] [--no-cloud]
 """
 
 import os
@@ -42,7 +42,7 @@ def end_with_standard_input() -> None:
     os._exit(0)
 
 
-def supervise(state: State, *, cloud: bool) -> None:
+def supervise(state: State, profile: str, *, cloud: bool) -> None:
     lock.hold(state)
     if state.run.exists():
         shutil.rmtree(state.run)
@@ -52,7 +52,7 @@ def supervise(state: State, *, cloud: bool) -> None:
     start_servers(state)
     children = Children()
     if cloud:
-        launch.from_seed(state, children)
+        launch.from_seed(state, children, profile)
     else:
         # The world reads the databases, which then stay empty.
         shutil.copytree(installed("seed"), state.run / "cloud")
@@ -65,6 +65,6 @@ if __name__ == "__main__":
     if "--tethered" in sys.argv:
         threading.Thread(target=end_with_standard_input, daemon=True).start()
     try:
-        supervise(State(Path(sys.argv[1])), cloud="--no-cloud" not in sys.argv)
+        supervise(State(Path(sys.argv[1])), sys.argv[2], cloud="--no-cloud" not in sys.argv)
     except LabError as error:
         sys.exit(str(error))

@@ -14,10 +14,12 @@ import requests
 import yaml
 
 from lab import control, environment
+from lab.cloud import config
 from lab.hardware import Drive
 from lab.journal import Entry, Journal
 from lab.journal import read as read_journal
 from lab.paths import State
+from lab.profiles import catalog
 from lab.referee import plans
 from lab.world import client
 from support import lab_http
@@ -41,8 +43,8 @@ class Lab(Site):
         self._entries_judged = 0
         self._spawned: list[subprocess.Popen[str]] = []
 
-    def start(self, *, cloud: bool = True) -> None:
-        self._supervisor = control.start(self.state, tethered=True, cloud=cloud)
+    def start(self, *, cloud: bool = True, profile: str = catalog.PLAIN) -> None:
+        self._supervisor = control.start(self.state, tethered=True, cloud=cloud, profile=profile)
         self._entries_judged = 0
 
     def stop(self) -> None:
@@ -100,7 +102,7 @@ class Lab(Site):
         return lab_http.session(self.state)
 
     def openstack(self, cloud: str = "demo") -> Any:
-        """An openstacksdk connection as `demo`, `tight` or `admin`."""
+        """An openstacksdk connection with an entry of the lab's clouds.yaml. No rate limit counts it."""
         settings = yaml.safe_load(self.state.clouds_yaml.read_text())["clouds"][cloud]
         connection = openstack.connect(load_yaml_config=False, load_envvars=False, **settings)
         connection.session.session = self.http()
@@ -111,6 +113,17 @@ class Lab(Site):
 
     def fault(self, node: str, kind: str) -> None:
         control.fault(self.state, node, kind)
+
+    @contextlib.contextmanager
+    def policy(self, service: str, rules: Mapping[str, str]) -> Iterator[None]:
+        """Adds rules to the service's policy file. Nothing else may be asking the service as they change."""
+        folder = self.state.run / "cloud"
+        usual = catalog.noted(folder).policies.get(service, {})
+        config.write_policy(folder, service, {**usual, **rules})
+        try:
+            yield
+        finally:
+            config.write_policy(folder, service, usual)
 
     def small_disk(self) -> Path:
         """A folder on a file system that is small enough to fill."""

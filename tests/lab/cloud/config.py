@@ -1,10 +1,13 @@
 """The configuration file of each service."""
 
 import configparser
+import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from lab.cloud.topology import KEYSTONE, REGION, SERVICES, ZONES, login
 from lab.paths import installed
+from lab.profiles.catalog import Profile
 
 Sections = dict[str, dict[str, object]]
 
@@ -125,6 +128,7 @@ def _common_sections(folder: Path, name: str) -> Sections:
         "api": {"response_validation": "ignore"},
         "database": {"connection": database(name)},
         "oslo_concurrency": {"lock_path": folder / "locks"},
+        "oslo_policy": {"policy_file": _policy_file(folder, name)},
         "keystone_authtoken": {
             "www_authenticate_uri": KEYSTONE.public_url,
             "auth_type": "password",
@@ -142,12 +146,26 @@ def _register_drivers(folder: Path) -> None:
     (distribution / "entry_points.txt").write_text(ENTRY_POINTS)
 
 
-def write(folder: Path) -> None:
+def _policy_file(folder: Path, service: str) -> Path:
+    return folder / f"{service}-policy.yaml"
+
+
+def write_policy(folder: Path, service: str, rules: Mapping[str, str]) -> None:
+    """A running service reads it at its next request."""
+    draft = folder / "policy.draft"
+    draft.write_text(json.dumps(rules))
+    draft.replace(_policy_file(folder, service))
+
+
+def write(folder: Path, profile: Profile) -> None:
+    for name, rules in profile.policies.items():
+        write_policy(folder, name, rules)
     _register_drivers(folder)
     for name, sections in _own_sections(folder).items():
         # In oslo.config, [DEFAULT] is an ordinary section.
         ini = configparser.ConfigParser(interpolation=None, default_section="unused")
         ini.read_dict(_common_sections(folder, name))
         ini.read_dict(sections)
+        ini.read_dict(profile.options.get(name, {}))
         with (folder / ("glance-api.conf" if name == "glance" else f"{name}.conf")).open("w") as file:
             ini.write(file)

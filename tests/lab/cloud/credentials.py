@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from lab.cloud.topology import KEYSTONE, REGION, login
+from lab.cloud.topology import GUESTS, KEYSTONE, REGION, login
 from lab.paths import State
 
 
@@ -16,8 +16,7 @@ def write(state: State, application_credential: Mapping[str, str]) -> None:
     credential_type = {"auth_type": "v3applicationcredential"}
     clouds = {
         "demo": {"auth": by_credential, **credential_type, **public},
-        "tight": {"auth": login("tight", KEYSTONE.public_url), **public},
-        "admin": {"auth": login("admin", KEYSTONE.public_url), **public},
+        **{user: {"auth": login(user, KEYSTONE.public_url), **public} for user in ("tight", "admin", *GUESTS)},
         "watcher": {"auth": login("admin"), "region_name": REGION, "interface": "internal"},
     }
     state.clouds_yaml.write_text(yaml.safe_dump({"clouds": clouds}))

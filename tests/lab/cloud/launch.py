@@ -8,8 +8,9 @@ from pathlib import Path
 
 from lab.children import Children
 from lab.cloud import certificates, config, credentials
-from lab.cloud.topology import SERVER_CERTIFICATE, SERVICES
+from lab.cloud.topology import LOOPBACK, SERVER_CERTIFICATE, SERVICES
 from lab.paths import TESTS, State, installed
+from lab.profiles import catalog
 
 APPLICATION_CREDENTIAL = "application-credential.json"
 
@@ -28,8 +29,9 @@ def _spawn(folder: Path, children: Children, name: str, action: str) -> None:
     children.start(argv, folder / f"{name}.log", variables, may_finish=action == "migrate")
 
 
-def configure(folder: Path, authority_file: Path) -> None:
-    config.write(folder)
+def configure(folder: Path, authority_file: Path, profile: str = catalog.PLAIN) -> None:
+    catalog.note(folder, profile)
+    config.write(folder, catalog.PROFILES[profile])
     certificates.write(authority_file, folder / SERVER_CERTIFICATE)
 
 
@@ -45,9 +47,16 @@ def serve(folder: Path, children: Children, names: Collection[str]) -> None:
     children.wait_until(lambda: all(SERVICES[name].is_listening() for name in names))
 
 
-def from_seed(state: State, children: Children) -> None:
+def from_seed(state: State, children: Children, profile: str) -> None:
     folder = state.run / "cloud"
     shutil.copytree(installed("seed"), folder)
-    configure(folder, state.ca_certificate)
+    configure(folder, state.ca_certificate, profile)
     credentials.write(state, json.loads((folder / APPLICATION_CREDENTIAL).read_text()))
     serve(folder, children, SERVICES)
+    if profile != catalog.PLAIN:
+        from lab.profiles import setup  # Late, so that a plain start does not wait for openstacksdk.
+
+        os.environ["no_proxy"] = LOOPBACK
+        setup.apply(profile)
+        if catalog.PROFILES[profile].credential_expires:
+            credentials.write(state, setup.expiring_credential())

@@ -25,7 +25,7 @@ DEMO_NETWORK_QUOTA = {"router": 50, "floatingip": 200, "security_group": 100, "s
 TIGHT_BALANCER_QUOTA = {"load_balancer": 1}
 
 
-def _connect(user: str) -> Any:
+def connect(user: str) -> Any:
     warnings.filterwarnings("ignore", module="openstack")  # The SDK warns about its own calls.
     return openstack.connect(
         load_yaml_config=False,
@@ -37,9 +37,11 @@ def _connect(user: str) -> Any:
 
 
 def identity() -> None:
-    keystone = _connect("admin").identity
-    for name, roles in ROLES.items():
-        project = keystone.create_project(name=name, domain_id="default")
+    keystone = connect("admin").identity
+    keystone.create_role(name=topology.BALANCER_ROLE)
+    projects = {name: keystone.create_project(name=name, domain_id="default") for name in ROLES}
+    for name, roles in (ROLES | topology.GUESTS).items():
+        project = projects[topology.login(name)["project_name"]]
         user = keystone.create_user(name=name, password=topology.PASSWORD, domain_id="default")
         for role in roles:
             keystone.assign_project_role_to_user(project, user, keystone.find_role(role))
@@ -52,7 +54,7 @@ def identity() -> None:
 
 
 def resources() -> None:
-    admin = _connect("admin")
+    admin = connect("admin")
     _flavors_and_zones(admin.compute)
     _default_rules(admin.network)
     _public_network(admin.network)
@@ -66,9 +68,9 @@ def resources() -> None:
     admin.load_balancer.put(f"/lbaas/quotas/{tight}", json={"quota": TIGHT_BALANCER_QUOTA}, raise_exc=True)
 
 
-def application_credential() -> dict[str, str]:
-    demo = _connect("demo")
-    credential = demo.identity.create_application_credential(demo.current_user_id, "demo")
+def application_credential(name: str = "demo", **settings: str) -> dict[str, str]:
+    demo = connect("demo")
+    credential = demo.identity.create_application_credential(demo.current_user_id, name, **settings)
     return {"application_credential_id": credential.id, "application_credential_secret": credential.secret}
 
 

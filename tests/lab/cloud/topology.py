@@ -12,6 +12,9 @@ ARM_HOST = "az1-arm"
 ZONES["az1"].append(ARM_HOST)
 LOOPBACK = "127.0.0.1"
 SERVER_CERTIFICATE = "server.pem"
+BALANCER_ROLE = "load-balancer_member"
+GUESTS = {"colleague": ["member"], "balancer": ["member", BALANCER_ROLE]}
+"""Further users of the project `demo`, and their roles."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +49,12 @@ SERVICES = {
 
 
 def login(user: str, auth_url: str = KEYSTONE.internal_url) -> dict[str, str]:
-    """Every user has a project of the same name."""
+    """Every user but the guests has a project of the same name."""
     return {
         "auth_url": auth_url,
         "username": user,
         "password": PASSWORD,
-        "project_name": user,
+        "project_name": "demo" if user in GUESTS else user,
         "user_domain_id": "default",
         "project_domain_id": "default",
     }

@@ -17,7 +17,7 @@ _SERVERS = """
             AND action IN ('stop', 'reboot', 'resize', 'revertResize', 'migrate', 'shelve')) AS interruptions,
         (SELECT count(*) FROM instance_actions WHERE instance_uuid = instances.uuid AND message IS NULL
             AND action = 'rebuild') AS rebuilds
-    FROM instances WHERE deleted = 0 ORDER BY id
+    FROM instances WHERE deleted = 0 AND vm_state IS NOT 'soft-delete' ORDER BY id
 """
 _MAPPINGS = "SELECT * FROM block_device_mapping WHERE instance_uuid = ? AND deleted = 0 ORDER BY id"
 _INTERFACES = "SELECT uuid, address FROM virtual_interfaces WHERE instance_uuid = ? AND deleted = 0 ORDER BY id"

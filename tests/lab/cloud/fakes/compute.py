@@ -1,10 +1,12 @@
 """Nova's fake hypervisor, with a node identity that survives a restart."""
 
+import contextlib
 import uuid
 from pathlib import Path
 from typing import Any
 
 from nova import exception
+from nova.compute import manager
 from nova.virt import fake
 
 from lab.cloud.topology import ARM_HOST
@@ -21,6 +23,22 @@ def _node_id(name: str) -> str:
 def _fail_if_told(instance: Any) -> None:
     if Outages(Path.cwd(), "nova").strikes(HYPERVISORS_FAIL, server=instance.display_name):
         raise exception.BuildAbortException(instance_uuid=instance.uuid, reason="the hypervisor failed")
+
+
+def confirm_resizes_at_once() -> None:
+    """As Nova's periodic task would, if it came by just as each resize ended."""
+    finish = manager.ComputeManager.finish_resize
+
+    def finish_and_confirm(
+        self: Any, context: Any, disk_info: object, image: object, instance: Any, **more: Any
+    ) -> None:
+        finish(self, context, disk_info, image, instance, **more)
+        instance.refresh()
+        # The caller may still have been first.
+        with contextlib.suppress(exception.MigrationNotFoundByStatus, exception.InstanceInvalidState):
+            self.compute_api.confirm_resize(context.elevated(), instance)
+
+    manager.ComputeManager.finish_resize = finish_and_confirm
 
 
 class Host(fake.FakeDriver):
@@ -41,6 +59,9 @@ class Host(fake.FakeDriver):
         for interface in network_info or ():
             self._interfaces.pop(interface["id"], None)
         super().destroy(context, instance, network_info, *args, **kwargs)
+
+    def soft_delete(self, instance: object) -> None:
+        raise NotImplementedError  # As the libvirt driver, so that Nova cuts the power.
 
     def get_console_output(self, context: object, instance: Any) -> bytes:
         if Outages(Path.cwd(), "nova").strikes(NO_CONSOLE_LOG):

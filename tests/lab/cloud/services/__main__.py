@@ -22,6 +22,7 @@ from lab import addresses
 from lab.cloud import topology
 from lab.cloud.services.connection import Connection
 from lab.outages import Outages
+from lab.profiles import catalog
 
 # Most clusters use neither, so the first request loads them, and waits a few seconds.
 ON_DEMAND = ("cinder", "octavia")
@@ -47,7 +48,8 @@ def load(name: str) -> WSGIApplication:
 
 
 def listen(application: WSGIApplication, name: str) -> None:
-    port, gateway = topology.SERVICES[name].port, Outages(Path.cwd(), name).before(application)
+    limit = catalog.noted(Path.cwd()).rate_limits.get(name)
+    port, gateway = topology.SERVICES[name].port, Outages(Path.cwd(), name).before(application, limit)
     internal, public = (
         wsgi.Server((address, port), answer, numthreads=32, request_queue_size=128, timeout=_IDLE)
         for address, answer in ((topology.LOOPBACK, application), (addresses.CLOUD, gateway))

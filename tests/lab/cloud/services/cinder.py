@@ -28,7 +28,9 @@ def application() -> WSGIApplication:
 
     messaging.patch()
     for zone in topology.ZONES:
-        service.Service.create(host=f"lab@{zone}", service_name=zone, binary="cinder-volume").start()
+        backend = service.Service.create(host=f"lab@{zone}", service_name=zone, binary="cinder-volume")
+        backend.start()
+        backend.report_state()  # A profile may have moved it to another zone than the seed's.
     # Last, because it blocks for up to 60 s until the back ends report.
     service.Service.create(binary="cinder-scheduler").start()
     return api

@@ -1,6 +1,8 @@
+from pathlib import Path
 from wsgiref.types import WSGIApplication
 
 from lab.cloud.services.common import create_tables, load_api, use_threads
+from lab.profiles import catalog
 
 
 def migrate() -> None:
@@ -12,6 +14,11 @@ def migrate() -> None:
 
 def application() -> WSGIApplication:
     use_threads()
+    from neutron_lib.api.definitions import port_security
+
+    # Neutron has no option for it.
+    attribute = port_security.RESOURCE_ATTRIBUTE_MAP["networks"][port_security.PORTSECURITY]
+    attribute["default"] = catalog.noted(Path.cwd()).secures_new_networks
     api = load_api("neutron")
     from neutron import policy
 

@@ -9,6 +9,7 @@ from wsgiref.types import WSGIApplication
 
 from lab.cloud import config, topology
 from lab.cloud.services import messaging
+from lab.profiles import catalog
 
 
 def _configure(command: str) -> None:
@@ -43,6 +44,8 @@ def _start_workers() -> None:
     from lab.cloud.fakes import compute
 
     fake.LabHost = compute.Host  # Nova loads drivers from nova.virt only.
+    if catalog.noted(Path.cwd()).confirms_resizes_at_once:
+        compute.confirm_resizes_at_once()
     Path("compute_id").write_text(str(uuid.uuid4()))  # Must exist; the hosts don't use it.
     while not all(topology.SERVICES[name].is_listening() for name in ("keystone", "placement")):
         time.sleep(0.1)
