@@ -13,6 +13,8 @@ from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
 
 GROUP_MEMBERS = "servers in a server group"
+# Under unified limits, Nova reports 0 for one that is not set, and as a rule does not enforce it.
+_MAYBE_UNSET = ("instances", "cores", "MiB of RAM", "server groups")
 # Neutron gives each new security group two egress rules.
 _RULES_OF_A_NEW_GROUP = 2
 
@@ -89,16 +91,25 @@ def total_needs(spec: ClusterSpec, nodes: list[Node], flavors: Mapping[str, Flav
 
 def shortages(needs: Counter[str], held: Counter[str], allowances: Mapping[str, Allowance]) -> Iterator[Problem]:
     """`held` is the part of `used` that this cluster already has and keeps."""
+    unsure = []
     for what, missing in (needs - held).items():
-        allowance = allowances.get(what)
-        if allowance and allowance.limit >= 0 and missing > (free := max(0, allowance.limit - allowance.used)):
+        if not (allowance := allowances.get(what)):
+            continue
+        if what in _MAYBE_UNSET and allowance.limit == 0:
+            # Any use shows that Nova does not mean it.
+            unsure += [what] * (not allowance.used)
+        elif allowance.limit >= 0 and missing > (free := max(0, allowance.limit - allowance.used)):
             cause = f"too little quota: {missing} more {what} are needed, and {free} of {allowance.limit} are free"
             yield Problem(("openstack",), cause, "Free some, declare less, or ask for a larger quota")
+    if unsure:
+        cause = f"Nova reports a limit of 0 for {', '.join(unsure)}, which on many clouds means that none is set"
+        yield Problem(("openstack",), cause, "If it then refuses them, ask for a quota", warning=True)
 
 
 def oversized_groups(spec: ClusterSpec, allowances: Mapping[str, Allowance]) -> Iterator[Problem]:
+    """A limit of 0 is one that is not set: a cloud that wants no groups limits the groups themselves."""
     limit = allowances[GROUP_MEMBERS].limit if GROUP_MEMBERS in allowances else -1
     for name, pool in spec.pools_of(OPENSTACK).items():
-        if pool.anti_affinity != "none" and 0 <= limit < pool.count:
+        if pool.anti_affinity != "none" and 0 < limit < pool.count:
             cause = f"the quota holds a server group to {limit} servers, and the pool has {pool.count}"
             yield Problem((*pool_path(name), "antiAffinity"), cause, "Use none, or split the pool")

@@ -58,7 +58,15 @@ def test_shortages(held, allowance, cause):
     assert [problem.cause for problem in problems] == ([f"too little quota: {cause}"] if cause else [])
 
 
-@pytest.mark.parametrize(("limit", "paths"), [(1, [("controlPlane", "antiAffinity")]), (3, []), (-1, [])])
+@pytest.mark.parametrize(
+    ("what", "used", "warnings"), [("cores", 0, [True]), ("cores", 2, []), ("floating IPs", 0, [False])]
+)
+def test_only_novas_limit_of_0_may_be_one_that_is_not_set(what, used, warnings):
+    problems = quota.shortages(Counter({what: 5}), Counter(), {what: Allowance(0, used)})
+    assert [problem.warning for problem in problems] == warnings
+
+
+@pytest.mark.parametrize(("limit", "paths"), [(1, [("controlPlane", "antiAffinity")]), (3, []), (-1, []), (0, [])])
 def test_only_a_pool_with_a_server_group_must_fit_in_one(limit, paths):
     problems = quota.oversized_groups(cluster(), {quota.GROUP_MEMBERS: Allowance(limit, 0)})
     assert [problem.path for problem in problems] == paths
