@@ -8,6 +8,7 @@ import re
 import ssl
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any, Self
 from urllib.parse import unquote, urljoin, urlsplit
 
 import urllib3
@@ -16,7 +17,36 @@ from talostack.config.redact import scrub
 from talostack.errors import TalostackError
 
 TIMEOUT = urllib3.Timeout(connect=10, read=30)
-PATIENT = urllib3.Retry(3, backoff_factor=0.5, status_forcelist=(429, 502, 503, 504), raise_on_status=False)
+_THROTTLED = 429
+# Their pauses add up to more than a minute, which is the window of many rate limits.
+_THROTTLED_RETRIES = 10
+_LONGEST_PAUSE = 30
+
+
+class _Patience(urllib3.Retry):
+    """A request that a rate limit refused has done nothing, so any is repeated, and more often than after a fault."""
+
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        if status_code == _THROTTLED:
+            return sum(each.status == _THROTTLED for each in self.history) < _THROTTLED_RETRIES
+        return super().is_retry(method, status_code, has_retry_after)
+
+    def increment(self, method: str | None = None, url: str | None = None, *more: Any, **options: Any) -> Self:
+        is_free = (response := options.get("response")) is not None and response.status == _THROTTLED
+        spending = self.new(total=(self.total or 0) + is_free)
+        return urllib3.Retry.increment(spending, method, url, *more, **options)
+
+    def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
+        with contextlib.suppress(urllib3.exceptions.InvalidHeader):
+            if asked := super().get_retry_after(response):
+                # Everyone who was refused is told the same moment, and not all of them will get through then.
+                return max(min(asked, _LONGEST_PAUSE), self.get_backoff_time())
+        return None
+
+
+PATIENT = _Patience(
+    3, backoff_factor=0.5, backoff_max=10, backoff_jitter=0.5, status_forcelist=(502, 503, 504), raise_on_status=False
+)
 # The one POST to a public server, that of a schematic, is safe to repeat.
 _REPEATING_ALL = PATIENT.new(allowed_methods=None)
 _MAX_REDIRECTS = 10
