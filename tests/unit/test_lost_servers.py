@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from talostack.clients.http import HttpError
 from talostack.components.openstack.access import Access
 from talostack.components.openstack.lost_servers import LostServers
 from talostack.components.saved_state import SavedChild, SavedState
@@ -46,3 +47,23 @@ def fate(*, has_started=True, has_port=True, groups=("nodes",), children=None):
 )
 def test_only_a_server_that_cannot_have_served_is_deleted(case, expected):
     assert fate(**case) == expected
+
+
+def refuse(*_):
+    raise HttpError("It answers 503", 503)
+
+
+def test_a_listing_that_fails_does_not_show_that_the_state_has_every_server():
+    port = {"name": "a", "device_id": "lost", "tags": ["talostack:id=ours"]}
+    api = SimpleNamespace(security_groups=list, ports=refuse, servers=refuse, server_statuses=refuse)
+    survey = SimpleNamespace(api=api, place_tags=[], problems=[])
+    access = Access(survey, SavedState({}))
+    asyncio.run(access.look())
+    assert [each.warning for each in survey.problems] == [False]
+
+    api.ports = lambda _: [port]
+    asyncio.run(access.look())
+    with pytest.raises(HttpError):
+        asyncio.run(access.unsaved_servers("ours"))
+    with pytest.raises(HttpError):
+        asyncio.run(LostServers(access, None, "ours").make_room(NODE))

@@ -71,6 +71,12 @@ def test_what_no_update_repairs_is_a_finding_and_no_work(servers, words):
     assert (facts.flavor, sightings.flavor_to_note(node, "id")) == ("", "medium")
 
 
+def test_a_silent_cluster_whose_servers_cannot_be_listed_is_left_alone():
+    silent = SimpleNamespace(live=None, newborn=False)
+    (problem,) = asyncio.run(sighted(HttpError("Nova answers 503"))[0].review(silent, []))
+    assert ("Nova answers 503" in problem.cause, problem.warning) == (True, False)
+
+
 def test_what_an_update_repairs_is_no_finding():
     assert sighted([replace(SERVER, status="ERROR", has_started=False)])[0].findings() == []
     assert sighted([replace(SERVER, status="VERIFY_RESIZE")], CORDONED)[0].findings() == []
@@ -137,6 +143,19 @@ def test_work_that_is_done_drains_nothing(run):
 def test_work_that_was_cut_off_goes_on_where_it_stopped(run):
     assert run(Nova(replace(SERVER, status="SHUTOFF")), volumes=["logs"], resumes=True) == ["detach", "start"]
     assert run(Nova(replace(SERVER, status="VERIFY_RESIZE", flavor=LARGE)), LARGE, resumes=True) == ["confirm"]
+
+
+@pytest.mark.parametrize("seen", ["ACTIVE", "VERIFY_RESIZE"])
+def test_the_cloud_may_confirm_a_resize_before_it_is_seen_or_before_we_do(run, seen):
+    class Quick(Nova):
+        def resize_server(self, *_):
+            self._do("resize", status=seen, flavor=LARGE)
+
+        def confirm_resize(self, _):
+            self.now = replace(self.now, status="ACTIVE")
+            raise HttpError("409", 409)
+
+    assert run(Quick(SERVER), LARGE) == ["drain", "resize"]
 
 
 def test_a_failed_server_is_not_drained_for_a_resize(run):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from talostack.clients.openstack import OpenStack
 from talostack.spec.documents import dig
@@ -35,14 +35,7 @@ class BootImages(OpenStack):
         self._call("image", "DELETE", f"/v2/images/{quote(image.id, safe='')}")
 
     def _images(self) -> list[Any]:
-        """Glance pages in a way of its own."""
-        images: list[Any] = []
-        while True:
-            query = {"owner": self._project} | ({"marker": images[-1]["id"]} if images else {})
-            page = self._call("image", "GET", f"/v2/images?{urlencode(query)}") or {}
-            images += page.get("images", [])
-            if not (page.get("next") and page.get("images")):
-                return images
+        return self._list("image", "/v2/images", "images", owner=self._project)
 
     def _users(self) -> dict[str, list[str]]:
         users: dict[str, list[str]] = {}

@@ -4,6 +4,7 @@ import functools
 from urllib.parse import quote
 
 from talostack.clients.boot_images import BootImages
+from talostack.clients.http import HttpError
 from talostack.clients.node_access import NodeAccess
 from talostack.clients.openstack import OCTAVIA
 from talostack.config import tags
@@ -31,6 +32,10 @@ _COLLECTIONS = {
 }
 
 
+def _list_key(collection: str) -> str:
+    return collection.rpartition("/")[2].removeprefix("os-").replace("-", "_")
+
+
 class Inventory(BootImages, NodeAccess):
     def listing(self) -> Listing:
         """It asks about a kind once, when that is first wanted."""
@@ -47,7 +52,7 @@ class Inventory(BootImages, NodeAccess):
             return []
         if kind is Kind.IMAGE:
             return self._images()
-        key = path.rpartition("/")[2].removeprefix("os-").replace("-", "_")
+        key = _list_key(path)
         if service in ("compute", "volume"):
             return self._list(service, path + "/detail" * (kind is not Kind.SERVER_GROUP), key)
         # An administrator would get every project's. Another project's port on our network blocks it too.
@@ -55,12 +60,16 @@ class Inventory(BootImages, NodeAccess):
 
     def _members(self, pools: list[Data]) -> list[Data]:
         service, path = _COLLECTIONS[Kind.MEMBER]
-        return [
-            member | {"pool_id": pool["id"]}
-            for pool in pools
-            if pool["members"]
-            for member in self._list(service, path.format(pool_id=quote(pool["id"])), "members")
-        ]
+
+        def members(pool: str) -> list[Data]:
+            try:
+                return self._list(service, path.format(pool_id=quote(pool)), "members")
+            except HttpError as error:
+                if error.status != 404 or self._call(service, "GET", f"/v2/lbaas/pools/{quote(pool)}"):
+                    raise
+                return []  # The pool has gone since it was listed.
+
+        return [member | {"pool_id": pool["id"]} for pool in pools if pool["members"] for member in members(pool["id"])]
 
     def server(self, server: str) -> Data | None:
         return (self._call("compute", "GET", f"/servers/{quote(server)}") or {}).get("server")
@@ -80,7 +89,7 @@ class Inventory(BootImages, NodeAccess):
         path = f"{collection.format_map(thing.data)}/{quote(thing.id)}"
         if (found := self._call(service, "GET", path)) is None:
             return True
-        now = found if thing.kind is Kind.IMAGE else next(iter(found.values()))
+        now = found if thing.kind is Kind.IMAGE else found[_list_key(collection).removesuffix("s")]
         states = {str(now.get(key)).lower() for key in ("status", "provisioning_status", "OS-EXT-STS:task_state")}
         if thing.kind is Kind.GROUP and (cluster_of_group(thing.data) or tags.is_first_contact_group(thing.key)):
             for port in self._list(service, "/v2.0/ports", "ports", security_groups=thing.id):

@@ -10,8 +10,8 @@ from talostack.clients.openstack import OpenStack
 from talostack.spec.documents import dig
 
 _GROUPS, _RULES = "/v2.0/security-groups", "/v2.0/security-group-rules"
-# The cloud's policy forbids it, or its hypervisor keeps none.
-_NO_LOG = (403, 501)
+# The cloud's policy forbids it, the server is gone, or its hypervisor keeps none.
+_NO_LOG = (403, 404, 501)
 
 
 class NodeAccess(OpenStack):

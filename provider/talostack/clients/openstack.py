@@ -4,14 +4,14 @@ The token is the provider's own, so credentials are still read in one place only
 """
 
 import json
-import re
-import ssl
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from talostack.clients import http
+from talostack.clients.openstack_api import OCTAVIA as OCTAVIA
+from talostack.clients.openstack_api import Api
 from talostack.policy.quota import GROUP_MEMBERS, Allowance, Flavor
 from talostack.policy.servers import NovaServer
 from talostack.policy.volumes import Volume
@@ -43,54 +43,9 @@ _OCTAVIA = {
     "health monitors": "healthmonitor",
     "load balancer members": "member",
 }
-OCTAVIA = "load-balancer"
-_ALIASES = {"volume": ("block-storage", "volumev3")}
-# Their catalog entries may or may not end in a version.
-_UNVERSIONED = ("network", "image", OCTAVIA)
 
 
-class OpenStack:
-    def __init__(self, token: str, project_id: str, catalog: Mapping[str, str], tls: ssl.SSLContext) -> None:
-        self._token, self._project, self._catalog, self._tls = token, project_id, catalog, tls
-        self.renew_token: Callable[[], str] | None = None
-
-    def offers(self, service: str) -> bool:
-        return any(name in self._catalog for name in _ALIASES.get(service, (service,)))
-
-    def _call(self, service: str, method: str, path: str, body: Any = None) -> Any:
-        """None for 404."""
-        try:
-            return self._request(service, method, path, body)
-        except http.HttpError as error:
-            if error.status != 401 or not self.renew_token:
-                raise
-        self._token = self.renew_token()
-        return self._request(service, method, path, body)
-
-    def _request(self, service: str, method: str, path: str, body: Any) -> Any:
-        base = next((self._catalog[name] for name in _ALIASES.get(service, (service,)) if name in self._catalog), None)
-        if base is None:
-            raise http.HttpError(f"the catalog has no {service} service")
-        url = re.sub(r"(/v2(\.0)?)?/*$" if service in _UNVERSIONED else "/*$", "", base) + path
-        # From 2.47 a server tells its flavor's size.
-        headers = {"X-Auth-Token": self._token, "X-OpenStack-Nova-API-Version": "2.47", "Accept": "application/json"}
-        with http.failing_as(f"{method} {url}"):
-            response = http.pool_for(url, self._tls).request(
-                method, url, json=body, headers=headers, retries=http.PATIENT, redirect=False
-            )
-        if response.status >= 300 and response.status != 404:
-            raise http.HttpError(f"{method} {url}: {response.status}{_reason(response.data)}", response.status)
-        return response.json() if response.status in (200, 201) and response.data else None
-
-    def _list(self, service: str, path: str, key: str, **query: str) -> list[Any]:
-        items: list[Any] = []
-        while True:
-            marker = {"marker": items[-1]["id"]} if items else {}
-            page = self._call(service, "GET", f"{path}?{urlencode(query | marker)}") or {}
-            items += page.get(key, [])
-            if not page.get(key) or not any(link["rel"] == "next" for link in page.get(f"{key}_links", [])):
-                return items
-
+class OpenStack(Api):
     def allowances(self, service: str) -> dict[str, Allowance]:
         try:
             if service == "network":
@@ -118,9 +73,12 @@ class OpenStack:
         return held
 
     def servers(self, tags: Sequence[str]) -> list[NovaServer]:
-        found = self._list("compute", "/servers/detail", "servers", tags=",".join(tags))
-        # Of a cell that is down, Nova lists little more than the ids.
-        return [_server(each) for each in found if "name" in each]
+        return list(map(_server, self._tagged_servers(tags)))
+
+    def _tagged_servers(self, tags: Sequence[str], **query: str) -> list[Any]:
+        found = self._list("compute", "/servers/detail", "servers", tags=",".join(tags), **query)
+        # Nova drops a filter that it does not know. Of a cell that is down, it lists little more than the ids.
+        return [each for each in found if "name" in each and set(tags) <= set(each["tags"])]
 
     def find_server(self, server: str) -> NovaServer | None:
         found = self._call("compute", "GET", f"/servers/{quote(server)}")
@@ -208,8 +166,8 @@ class OpenStack:
 
     def server_statuses(self, name: str, tags: Sequence[str]) -> dict[str, str]:
         """By id. Nova goes on listing a server as DELETED until it has freed what that held."""
-        found = self._list("compute", "/servers/detail", "servers", name=f"^{name}$", tags=",".join(tags))
-        return {server["id"]: server["status"] for server in found}
+        found = self._tagged_servers(tags, name=f"^{name}$")
+        return {server["id"]: server["status"] for server in found if server["name"] == name}
 
     def image(self, image_id: str) -> dict[str, Any] | None:
         """In the shape of the provider's getImage, which finds none by id."""
@@ -217,8 +175,8 @@ class OpenStack:
         return {"id": found["id"], "properties": found} if found and found["status"] == "active" else None
 
     def delete_unfinished_images(self, tags: Sequence[str]) -> None:
-        query = urlencode({"owner": self._project, "status": "in:queued,saving,killed", "tag": tags}, doseq=True)
-        for image in (self._call("image", "GET", f"/v2/images?{query}") or {}).get("images", []):
+        query = {"owner": self._project, "status": "in:queued,saving,killed", "tag": tags}
+        for image in self._list("image", "/v2/images", "images", **query):
             self._call("image", "DELETE", f"/v2/images/{quote(image['id'], safe='')}")
 
     def has_server(self, server: str) -> bool:
@@ -245,11 +203,3 @@ def _server(data: Mapping[str, Any]) -> NovaServer:
 def _volume(data: Mapping[str, Any]) -> Volume:
     attached = bool(data["attachments"])
     return Volume(data["name"], data["size"], data["volume_type"], data["availability_zone"], attached, data["id"])
-
-
-def _reason(body: bytes) -> str:
-    """Nova and Cinder put it under a key that names the kind of error."""
-    try:
-        return f" ({next(iter(json.loads(body).values()))['message'][:300]})"
-    except (ValueError, LookupError, TypeError, AttributeError, StopIteration):
-        return ""

@@ -1,7 +1,6 @@
 """The cloud's side of who may reach the nodes: what it has now, what is revoked, and what was opened by hand."""
 
 import asyncio
-import contextlib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +13,7 @@ from talostack.policy import exposure
 from talostack.policy.belongings import marks
 from talostack.policy.live import Cluster
 from talostack.policy.servers import NovaServer
+from talostack.spec.problems import Problem
 
 _RULE = "/secGroupRule:SecGroupRule"
 
@@ -29,20 +29,26 @@ class Access:
     ports: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The cluster's, by name."""
     _every_port: list[dict[str, Any]] | None = None
-    """None if Neutron does not tell."""
+    """None if there is no token to ask with."""
     _unsaved: list[NovaServer] | None = None
     _revoked: set[str] = field(default_factory=set)
 
     async def look(self) -> None:
-        if self.survey.api:
+        if not (api := self.survey.api):
+            return
+        try:
             groups, ports = await asyncio.gather(
-                self.survey.directly("the security groups", lambda api: api.security_groups()),
-                self.survey.directly("the ports", lambda api: api.ports(self.survey.place_tags)),
+                asyncio.to_thread(api.security_groups), asyncio.to_thread(api.ports, self.survey.place_tags)
             )
-            self.groups = {group["id"]: group for group in groups or ()}
-            self._every_port = ports
-            # Of two with one name, a killed run left the one that has no server.
-            self.ports = {port["name"]: port for port in sorted(ports or (), key=lambda port: bool(port["device_id"]))}
+        except HttpError as error:
+            # Without them a run would revoke no access, and take an old state for the latest.
+            cause = f"the ports and security groups cannot be listed ({error})"
+            self.survey.problems.append(Problem(("openstack",), cause, "Try again"))
+            return
+        self.groups = {group["id"]: group for group in groups}
+        self._every_port = ports
+        # Of two with one name, a killed run left the one that has no server.
+        self.ports = {port["name"]: port for port in sorted(ports, key=lambda port: bool(port["device_id"]))}
 
     def own_groups(self, cluster_id: str) -> list[dict[str, Any]]:
         return [group for group in self.groups.values() if tags.id_tag(cluster_id) in marks(group)]
@@ -58,9 +64,8 @@ class Access:
         """The cluster's that the state lacks. Nova is asked only if a port shows that there is one."""
         holders = {port["device_id"] for port in self.own_ports(cluster_id)} - {""} - self.saved.ids
         if holders and self._unsaved is None and (api := self.survey.api):
-            with contextlib.suppress(HttpError):
-                listed = await asyncio.to_thread(api.servers, [tags.id_tag(cluster_id)])
-                self._unsaved = [each for each in listed if each.id not in self.saved.ids and each.status != "DELETED"]
+            listed = await asyncio.to_thread(api.servers, [tags.id_tag(cluster_id)])
+            self._unsaved = [each for each in listed if each.id not in self.saved.ids and each.status != "DELETED"]
         return self._unsaved or []
 
     def is_closed(self, node: str, cluster_id: str) -> bool:

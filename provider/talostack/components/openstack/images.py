@@ -72,8 +72,12 @@ class Images:
         name, lookups = self.survey.declaration.spec.cloud.image.name or "", self.survey.lookups
         self._named = await lookups.ask("images.getImage", name=name)
         if self._named is None and self.survey.api:
-            with contextlib.suppress(HttpError):
+            try:
                 self._named = await asyncio.to_thread(self.survey.api.image, name)
+            except HttpError as error:
+                raise Invalid(
+                    f"the image '{name}' cannot be looked up ({error})", "Check the name, and try again"
+                ) from None
         if self._named is None:
             raise Invalid(f"there is no active image '{name}'", "Pick one from `openstack image list`")
 

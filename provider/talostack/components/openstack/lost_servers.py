@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import pulumi
 
-from talostack.clients.http import HttpError
 from talostack.clients.openstack import OpenStack
 from talostack.components.openstack.access import Access
 from talostack.components.openstack.sightings import Sightings
@@ -54,10 +53,7 @@ class LostServers:
         api = self.access.survey.api
         if api is None or self.cluster_id is None:
             return
-        try:
-            lost = await asyncio.to_thread(api.server_statuses, node.name, [tags.id_tag(self.cluster_id)])
-        except HttpError:
-            return  # Nova's own "Port is still in use" will have to do.
+        lost = await asyncio.to_thread(api.server_statuses, node.name, [tags.id_tag(self.cluster_id)])
         for server, status in lost.items():
             if status != "DELETED":
                 await asyncio.to_thread(self._discard, api, node, server)

@@ -55,6 +55,9 @@ class Sightings:
 
     def _blind_removals(self, declared: Collection[str]) -> list[Problem]:
         """A control plane whose step never ended may vote in etcd, yet has no `delete` to take it out."""
+        if self._failure:
+            cause = f"the cluster does not answer, and its servers cannot be listed ({self._failure})"
+            return [Problem(("openstack",), cause, "Try again")]
         pattern = rf"{self.survey.declaration.spec.name}-{CONTROL_PLANE}-\d+"
         present = {each.name for each in self._servers.values()}
         strays = ", ".join(sorted(name for name in present - set(declared) if re.fullmatch(pattern, name)))

@@ -46,8 +46,8 @@ class Volumes:
 
     async def look(self) -> None:
         survey = self.survey
-        if not self.state.is_known:
-            survey.problems += await survey.directly("the volumes", self._at_risk) or []
+        if survey.api and not self.state.is_known:
+            survey.problems += await asyncio.to_thread(self._at_risk, survey.api)
         if any(node.pool.data_volumes and node.pool.zones for node in survey.nodes):
             await survey.check(("openstack",), self._find_zones)
         if self._named_types or any(node.pool.data_volumes for node in survey.nodes):
@@ -57,7 +57,11 @@ class Volumes:
         """Without the state, nothing can keep the engine from detaching or deleting them."""
         survey = self.survey
         wanted = {volumes.volume_name(node, key) for node in survey.nodes for key in node.pool.data_volumes}
-        existing = api.volumes(tags.volume_metadata(survey.place_tags)) if api.offers("volume") else []
+        try:
+            existing = api.volumes(tags.volume_metadata(survey.place_tags)) if api.offers("volume") else []
+        except HttpError as error:
+            cause = f"the stack's state cannot be read, and its volumes cannot be listed ({error})"
+            return [Problem(("openstack",), cause, "Try again")]
         names = ", ".join(sorted({each.name for each in existing if each.attached} - wanted))
         cause = f"the stack's state cannot be read, so these volumes cannot be removed safely: {names}"
         return [Problem(("openstack",), cause, "Try again, or declare them again")] if names else []
