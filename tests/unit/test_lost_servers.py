@@ -20,6 +20,7 @@ def fate(*, has_started=True, has_port=True, groups=("nodes",), children=None):
     servers = {"lost": NovaServer("lost", "a", Flavor("", 1, 1, 1), has_started=has_started)}
     api = SimpleNamespace(find_server=servers.get, has_server=servers.get, delete_server=servers.pop)
     api.server_statuses = lambda *_: dict.fromkeys(servers, "ACTIVE")
+    api.soft_deleted_servers = lambda _: []
     api.ports = lambda _: [{"device_id": "lost"}] * has_port
     survey = SimpleNamespace(api=api, place_tags=[], declaration=SimpleNamespace(spec=SimpleNamespace(name="prod")))
     own = {"nodes": {"id": "nodes", "name": "prod-nodes", "tags": ["talostack:id=ours"]}}

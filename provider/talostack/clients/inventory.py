@@ -9,6 +9,7 @@ from talostack.clients.node_access import NodeAccess
 from talostack.clients.openstack import OCTAVIA
 from talostack.config import tags
 from talostack.policy.belongings import Data, Kind, Listing, Thing
+from talostack.policy.servers import SOFT_DELETED
 from talostack.policy.tenants import cluster_of_group
 
 _COLLECTIONS = {
@@ -97,7 +98,9 @@ class Inventory(BootImages, NodeAccess):
         if thing.kind is Kind.INTERFACE:
             router = f"/v2.0/routers/{quote(thing.data['device_id'])}"
             self._call(service, "PUT", f"{router}/remove_router_interface", {"port_id": thing.id})
-        elif not states & {"deleting", "pending_delete", "deleted"}:
+        elif thing.kind is Kind.SERVER and now["status"] == SOFT_DELETED and "deleting" not in states:
+            self.force_delete_server(thing.id)
+        elif not states & {"deleting", "soft-deleting", "pending_delete", "deleted"}:
             self._call(service, "DELETE", path + "?cascade=true" * (thing.kind is Kind.BALANCER))
         return "deleted" in states or self._call(service, "GET", path) is None
 

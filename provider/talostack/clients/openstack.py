@@ -13,7 +13,7 @@ from talostack.clients import http
 from talostack.clients.openstack_api import OCTAVIA as OCTAVIA
 from talostack.clients.openstack_api import Api
 from talostack.policy.quota import GROUP_MEMBERS, Allowance, Flavor
-from talostack.policy.servers import NovaServer
+from talostack.policy.servers import SOFT_DELETED, NovaServer
 from talostack.policy.volumes import Volume
 
 _NOVA = {
@@ -75,6 +75,11 @@ class OpenStack(Api):
     def servers(self, tags: Sequence[str]) -> list[NovaServer]:
         return list(map(_server, self._tagged_servers(tags)))
 
+    def soft_deleted_servers(self, tags: Sequence[str]) -> list[NovaServer]:
+        """Nova shows a member the deleted servers only among those that have changed since some time."""
+        found = self._tagged_servers(tags, **{"status": SOFT_DELETED, "changes-since": "2000-01-01T00:00:00Z"})
+        return [_server(each) for each in found if each["status"] == SOFT_DELETED]
+
     def _tagged_servers(self, tags: Sequence[str], **query: str) -> list[Any]:
         found = self._list("compute", "/servers/detail", "servers", tags=",".join(tags), **query)
         # Nova drops a filter that it does not know. Of a cell that is down, it lists little more than the ids.
@@ -98,6 +103,9 @@ class OpenStack(Api):
 
     def confirm_resize(self, server: str) -> None:
         self._act(server, "confirmResize")
+
+    def force_delete_server(self, server: str) -> None:
+        self._act(server, "forceDelete")
 
     def attach_volume(self, server: str, volume: str) -> None:
         body = {"volumeAttachment": {"volumeId": volume}}

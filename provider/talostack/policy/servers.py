@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from talostack.policy.quota import Flavor
 
 RUNNING, STOPPED, UNCONFIRMED = "ACTIVE", "SHUTOFF", "VERIFY_RESIZE"
+SOFT_DELETED = "SOFT_DELETED"
 _CURES = {
     "ERROR": (
         "`openstack server show {name}` tells why. Try `openstack server reboot --hard {name}`, "

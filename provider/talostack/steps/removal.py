@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 from talostack.clients.http import HttpError
 from talostack.clients.inventory import Inventory
+from talostack.config import tags
 from talostack.errors import TalostackError
 from talostack.policy.belongings import Belongings, Kind, Thing
-from talostack.steps import waiting
+from talostack.steps import soft_deleted, waiting
 
 _PATIENCE = 600
 # Octavia and Cinder refuse while they are still making something.
@@ -33,6 +34,10 @@ def remove(api: Inventory, things: Iterable[Thing], say: waiting.Say) -> None:
 
 def remove_before_destroy(api: Inventory, own: Belongings, things: Iterable[Thing], say: waiting.Say) -> None:
     """A later update may have put a security group on ports that the state has, and that are yet to be deleted."""
+    try:
+        soft_deleted.purge(api, api.soft_deleted_servers([tags.id_tag(own.cluster_id)]), say)
+    except TalostackError as error:
+        say(f"warning: {error}")  # An older Neutron deletes their ports all the same.
     for thing in things:
         for port in own.of(Kind.PORT) if thing.kind is Kind.GROUP else ():
             if thing.id in port.data["security_groups"]:

@@ -15,9 +15,9 @@ from talostack.components.openstack.access import Access
 from talostack.components.openstack.sightings import Sightings
 from talostack.config import tags
 from talostack.errors import TalostackError
-from talostack.policy.servers import NovaServer
+from talostack.policy.servers import SOFT_DELETED, NovaServer
 from talostack.spec.nodes import Node
-from talostack.steps import recovery, waiting
+from talostack.steps import recovery, soft_deleted, waiting
 
 _PATIENCE = 600
 _BUILDING = "BUILD"
@@ -53,12 +53,26 @@ class LostServers:
         api = self.access.survey.api
         if api is None or self.cluster_id is None:
             return
-        lost = await asyncio.to_thread(api.server_statuses, node.name, [tags.id_tag(self.cluster_id)])
+        own = [tags.id_tag(self.cluster_id)]
+        lost = await asyncio.to_thread(api.server_statuses, node.name, own)
         for server, status in lost.items():
             if status != "DELETED":
                 await asyncio.to_thread(self._discard, api, node, server)
             attempt = functools.partial(_gone, api, server)
             await asyncio.to_thread(waiting.until, lambda _: None, f"the deletion of {server}", _PATIENCE, attempt)
+        kept = [each for each in await asyncio.to_thread(api.soft_deleted_servers, own) if each.name == node.name]
+        await asyncio.to_thread(soft_deleted.purge, api, kept, lambda _: None)
+
+    async def free_ports(self) -> None:
+        """Of servers that an earlier run has only soft-deleted, so that the engine can delete the ports in this one."""
+        api = self.access.survey.api
+        if api is None or self.cluster_id is None or pulumi.runtime.is_dry_run() or not self.access.saved.is_known:
+            return
+        holders = {port["device_id"] for port in self.access.own_ports(self.cluster_id)} - {""} - self.access.saved.ids
+        if holders:
+            kept = await asyncio.to_thread(api.soft_deleted_servers, [tags.id_tag(self.cluster_id)])
+            holding = [each for each in kept if each.id in holders]
+            await asyncio.to_thread(soft_deleted.purge, api, holding, lambda _: None)
 
     def _discard(self, api: OpenStack, node: Node, server: str) -> None:
         if (now := api.find_server(server)) is None or now.status == "DELETED":
@@ -87,5 +101,5 @@ def _once_built(api: OpenStack, server: NovaServer) -> NovaServer | None:
 
 
 def _gone(api: OpenStack, server: str) -> None:
-    if api.has_server(server):
+    if (now := api.find_server(server)) and now.status != SOFT_DELETED:
         raise waiting.NotYet("Nova still lists it")

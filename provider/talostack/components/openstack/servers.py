@@ -38,6 +38,8 @@ _FIRST_BOOT = ["userData", "imageId", "blockDevices", "networks", "keyPair", "co
 _FIRST_BOOT += [f"metadata.{tags.WITHOUT_KEYS}"]
 # Only a Refit resizes.
 _FIRST_BOOT += ["flavorName"]
+# It would show as a change on every server that was made or imported without it.
+_FIRST_BOOT += ["forceDelete"]
 _SHAPE_PATHS = {"zone": "availabilityZone", **{key: f"metadata.{name}" for key, name in _METADATA.items()}}
 # The id of a server that Nova failed to build. A new value is what makes the engine replace that one.
 _REPLACES = "talostack_replaces"
@@ -124,6 +126,8 @@ class Servers:
             key_pair=key_pair,
             config_drive=cloud.config_drive,
             user_data=hidden(user_data),
+            # A soft-deleted server holds its ports, which Neutron then refuses to delete or to give to another.
+            force_delete=True,
             metadata={name: value for name, value in described.items() if value},
             tags=self.network.tags,
             opts=self.network.options.merge(
@@ -172,6 +176,7 @@ class Servers:
         options = self.network.options
         await asyncio.gather(*(self.volumes.leave_attached(*each, options) for each in self._spare))
         await self.volumes.retain_the_rest(options)
+        await self._lost.free_ports()
 
     def _refit(
         self, node: Node, server: str, leaving: list[SavedVolume], guards: Guards, *, resizes: bool, resumes: bool
