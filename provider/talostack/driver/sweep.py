@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from talostack.clients.http import HttpError
 from talostack.clients.inventory import Inventory
 from talostack.config import tags
 from talostack.driver import cloud, leasing, missing_state
@@ -16,9 +17,9 @@ from talostack.errors import TalostackError
 from talostack.policy import strays
 from talostack.policy.belongings import Belongings, Kind, Thing
 from talostack.policy.strays import Recorded
-from talostack.policy.tenants import balancer_groups, tenants
+from talostack.policy.tenants import balancer_groups, is_balancers, tenants
 from talostack.spec.tokens import POOL_TYPE
-from talostack.steps import recovery, removal
+from talostack.steps import cloud_listing, recovery, removal
 from talostack.steps.probe import patient_probe
 from talostack.steps.waiting import Say
 
@@ -40,10 +41,23 @@ class Estate:
         # A refresh with another project's credential leaves only the pin.
         if not (deployed.step("secrets") and (has_resources or pin_of(deployed))):
             return None
-        login, name = cloud.sign_in(place), deployed.cluster_name
+        api, name = cloud.sign_in(place).client, deployed.cluster_name
+        # A question to the user, a backup or a destroy can outlast the token.
+        api.renew_token = lambda: cloud.sign_in(place).client.token
         stack, project = deployed.component.urn.removeprefix("urn:pulumi:").split("::")[:2]
         marks = tags.place_tags(name, project, stack)
-        return cls(login.client, Belongings(login.client.listing(), name, deployed.identity.cluster_id, marks))
+        is_balanced = any(Kind.of(each.type) is Kind.BALANCER for each in (*deployed.children, *saved.pending))
+        listing = api.listing() if is_balanced else cloud_listing.forgiving_octavia(api, place.engine.say)
+        return cls(api, Belongings(listing, name, deployed.identity.cluster_id, marks))
+
+    def require_balancers(self) -> None:
+        """For an order to remove them, which a warning would not answer."""
+        if any(map(is_balancers, self.own.listing(Kind.PORT))):
+            try:
+                self.api.balancers([])
+            except HttpError as error:
+                hint = f" {cloud_listing.ROLE_HINT}" * (error.status == 403)
+                raise TalostackError(f"The load balancers cannot be removed: {error}.{hint}") from None
 
     def lost(self, saved: Snapshot) -> list[Thing]:
         known = _recorded(saved)
@@ -88,7 +102,10 @@ def _sweep(place: Workplace, run: Run, deployed: Deployed, swept: Swept, say: Sa
     if not (estate := Estate.of(place, deployed)):
         return
     with run.audience.waiting("Listing the cloud"):
+        if load_balancers:
+            estate.require_balancers()
         lost = estate.lost(deployed.snapshot)
+        deleted = estate.api.soft_deleted_servers([tags.id_tag(estate.own.cluster_id)])
     if lost:
         # What a run made while the cloud was listed is in the state once that run has ended.
         place.engine.require_unlocked(place.stack, deployed.component.urn)
@@ -97,6 +114,9 @@ def _sweep(place: Workplace, run: Run, deployed: Deployed, swept: Swept, say: Sa
         swept.left += (left := _left_to_an_update(estate, lost, deployed, saved, say))
         lost = [each for each in lost if each not in left]
     doomed = [*tenants(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
+    # One that the state has was deleted by hand, and can still be restored.
+    known = _recorded(deployed.snapshot).ids
+    doomed = [*(Thing(Kind.SERVER, each.name, {"id": each.id}) for each in deleted if each.id not in known), *doomed]
     if doomed and not run.dry_run:
         run.audience.confirm([f"delete {each}" for each in doomed])
         with leasing.held(deployed, say):

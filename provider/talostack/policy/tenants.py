@@ -60,14 +60,22 @@ def tenants(own: Belongings) -> Tenants:
     for port in others:
         holds = subnets & {ip["subnet_id"] for ip in port["fixed_ips"]} or groups & set(port["security_groups"])
         # Those of a load balancer go with it, and Nova deletes what it made for a server.
-        follows = port["id"] in fronts or port["device_id"] in servers or _serves_balancer(port)
+        follows = (
+            port["id"] in fronts or port["device_id"] in servers or _serves_balancer(port, are_listed=bool(fronts))
+        )
         if holds and not follows:
             found.strangers.append(Thing(Kind.PORT, port["name"] or port["fixed_ips"][0]["ip_address"], port))
     return found
 
 
-def _serves_balancer(port: Data) -> bool:
-    return bool(re.match(r"octavia-lb-|ovn-lb-", port["name"]) or port["device_owner"].startswith("ovn-lb-hm"))
+def is_balancers(port: Data) -> bool:
+    return bool(re.match(r"octavia-lb-|ovn-lb-", port["name"]))
+
+
+def _serves_balancer(port: Data, *, are_listed: bool) -> bool:
+    """If Octavia lists none, its port is all that shows a load balancer in the way."""
+    is_monitors = any(port[key].startswith("ovn-lb-hm") for key in ("name", "device_owner"))
+    return is_monitors or (are_listed and is_balancers(port))
 
 
 def _members(own: Belongings, balancer: Data) -> set[tuple[str, str]]:

@@ -10,9 +10,9 @@ from talostack.errors import TalostackError
 from talostack.policy import project, strays
 from talostack.policy.belongings import BALANCER_KINDS, Belongings, Data, Kind
 from talostack.policy.project import Project
-from talostack.policy.tenants import tenants
+from talostack.policy.tenants import is_balancers, tenants
 from talostack.spec.documents import dig
-from talostack.steps import removal
+from talostack.steps import cloud_listing, removal
 from talostack.steps.waiting import Say
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def look(task: "DestroyTask", say: Say, how_to_skip: str) -> None:
     family = next((each["parent"] for each in resources if is_ours(each)), None)
     try:
         api = _sign_in(task, resources, [each for each in resources if each.get("parent") == family], how_to_skip)
-        own = Belongings(api.listing(), task.cluster, task.cluster_id, [])
+        own = Belongings(cloud_listing.forgiving_octavia(api, say), task.cluster, task.cluster_id, [])
         found = tenants(own)
     except HttpError as error:
         say(f"not looking for what would block the network, as {error}")
@@ -61,7 +61,7 @@ def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], h
     settings: dict[str, Any] = next(providers, {})
     cloud = settings["cloud"] if isinstance(settings.get("cloud"), str) else task.cloud
     try:
-        return ambient_login.sign_in(cloud, task.project_id, task.region)
+        api = ambient_login.sign_in(cloud, task.project_id, task.region)
     except ambient_login.OtherProject as other:
         if settings.keys() & _OWN_LOGIN and not (cloud or os.environ.get("OS_CLOUD")):
             raise
@@ -73,6 +73,8 @@ def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], h
             f"{refusal[0]}, so a destroy would only forget its resources. {refusal[1]}. "
             f"If the OpenStack provider signs in another way, {how_to_skip}."
         ) from None
+    api.renew_token = lambda: ambient_login.sign_in(cloud, task.project_id, task.region).token
+    return api
 
 
 def _remove_strays(api: Inventory, own: Belongings, state: Data, say: Say) -> None:
@@ -83,7 +85,7 @@ def _remove_strays(api: Inventory, own: Belongings, state: Data, say: Say) -> No
     saved = strays.Recorded.of(entries(state["resources"]), entries(begun))
     try:
         # Each load balancer has such a port, so without one there is no need to ask Octavia.
-        is_balanced = any(port["name"].startswith(("octavia-lb-", "ovn-lb-")) for port in own.listing(Kind.PORT))
+        is_balanced = any(map(is_balancers, own.listing(Kind.PORT)))
         doomed = strays.to_destroy(own, saved, None, _KINDS | ({Kind.BALANCER} if is_balanced else set()))
     except HttpError as error:
         say(f"not looking for what the state lacks, as {error}")

@@ -10,6 +10,7 @@ import pulumi
 from pulumi import Input, Output, ResourceOptions
 from pulumi_openstack import loadbalancer
 
+from talostack.clients.http import HttpError
 from talostack.clients.openstack import OCTAVIA, OpenStack
 from talostack.components.openstack.survey import Survey
 from talostack.components.values import hidden, made, maybe
@@ -36,7 +37,13 @@ async def check_balancers(survey: Survey) -> None:
             cause, fix = "the cloud has no Octavia", "Leave it out, for an address that the nodes hold"
             return [Problem(("openstack", purpose, "loadBalancer"), cause, fix) for purpose in wanted]
         ports = by_purpose(api.port_addresses(survey.place_tags))
-        held = by_purpose({each["name"]: each["vip_address"] for each in api.balancers(survey.place_tags)})
+        try:
+            held = by_purpose({each["name"]: each["vip_address"] for each in api.balancers(survey.place_tags)})
+        except HttpError as error:
+            if error.status != 403 or not wanted:
+                raise
+            fix = "Ask for Octavia's role, often load-balancer_member, or leave it out"
+            return [Problem(("openstack", purpose, "loadBalancer"), str(error), fix) for purpose in wanted]
         found = list(policy.blocked_switches(spec, ports, held))
         providers = api.balancer_providers() if wanted else []
         flavors = api.balancer_flavors() if any(each.flavor for each in wanted.values()) else {}
