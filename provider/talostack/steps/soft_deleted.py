@@ -1,13 +1,18 @@
 """Some clouds keep a deleted server for a while. It holds its ports, its volumes and its user data until then."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from talostack.clients.http import HttpError
-from talostack.clients.openstack import OpenStack
 from talostack.errors import TalostackError
-from talostack.policy.servers import NovaServer
 from talostack.steps import waiting
+
+if TYPE_CHECKING:
+    from talostack.clients.openstack import OpenStack
+    from talostack.policy.servers import NovaServer
 
 _PATIENCE = 600
 
