@@ -32,6 +32,7 @@ def secrets(cluster_id="ours", **more):
 @pytest.fixture
 def engine():
     engine = SimpleNamespace(children=[], pending=[], require_unlocked=lambda *_: None, was_repaired=lambda _: False)
+    engine.say = print
     engine.snapshot = lambda _: Snapshot.of(
         {"resources": [{"urn": URN, "type": CLUSTER_TYPE}, *engine.children], "pending_operations": engine.pending}
     )
@@ -41,6 +42,7 @@ def engine():
 def sweeping(engine, monkeypatch):
     server = {"id": "lost", "name": "prod-a", "tags": ["talostack:id=ours"]}
     client = SimpleNamespace(listing=lambda: lambda kind: [server] * (kind is Kind.SERVER))
+    client.soft_deleted_servers = lambda _: []
     monkeypatch.setattr(cloud, "sign_in", lambda _: cloud.Login("name", "project", "", client))
     return sweep.sweep(Workplace(engine, "dev"), Run(engine, Audience(), True), print, load_balancers=False)
 
