@@ -21,6 +21,7 @@ from support.manual import Reader, snippet
 from support.stack import declaration
 from talostack.clients import age, backup_file
 
+PROFILE = "strict"
 CONTROL_PLANES, WORKER = [f"prod-controlplane-{number}" for number in (1, 2, 3)], "prod-general-1"
 PASSPHRASE, WORD = "the passphrase of the backups", "an-unmistakable-word"
 THE_LABS_S3 = {"https://s3.example.org": object_store.ENDPOINT}
@@ -254,7 +255,7 @@ def test_with_every_control_plane_deleted_the_old_kubeconfig_reads_the_same_valu
     for name in CONTROL_PLANES:
         lab.fault(name, "power-off")
     for name in CONTROL_PLANES:
-        compute.delete_server(before[name])
+        compute.delete_server(before[name], force=True)
     eventually(lambda: list(cluster.servers()) == [WORKER])
     cluster.begin()
     cluster.restore_until("etcd runs on", reader.env["FILE"])
