@@ -145,7 +145,7 @@ def test_converge_finishes_its_own_resize_and_leaves_one_by_hand_to_its_owner(la
 
     compute.resize_server(server, compute.find_flavor("large").id)
     eventually(awaits_confirmation)
-    assert f"openstack server resize revert {server.id}" in shop.run("converge", status=1).stderr
+    assert "openstack server resize revert shop-db-1" in shop.run("converge").stderr
     compute.revert_server_resize(server)
     eventually(lambda: compute.get_server(server.id).status == "ACTIVE")
 
@@ -153,7 +153,7 @@ def test_converge_finishes_its_own_resize_and_leaves_one_by_hand_to_its_owner(la
         spec["workers"]["db"]["flavor"] = "large"
     kill_during(shop, "Command", lambda: "RESIZE" in compute.get_server(server.id).status)
     eventually(awaits_confirmation)
-    assert "resize of shop-db-1" in shop.run("plan").stderr
+    assert "shop-db-1 is left out of the refresh" in shop.run("plan").stderr
     assert awaits_confirmation()
     assert_healed(lab, shop)
     after = compute.get_server(server.id)

@@ -2,20 +2,22 @@
 
 from dataclasses import dataclass, replace
 
-from talostack.driver import healing, identity, leasing, missing_state, parts, programs
+from talostack.driver import healing, identity, leasing, missing_state, parts, programs, unreadable
 from talostack.driver.addon_runs import AddonRuns
 from talostack.driver.deployed import Deployed
-from talostack.driver.failures import BadInput, UnfinishedResize
+from talostack.driver.failures import BadInput
 from talostack.driver.files import Files
 from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.snapshot import Snapshot
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.policy import binding, undone
+from talostack.policy.unreadable import still_going
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import suggest
 
 _SILENT = "The cluster does not answer. `talostack doctor` names the broken link."
+_MORE = "The update found more to do than its plan showed, and did none of that. It plans again."
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,13 +70,12 @@ def _note_silence(part: Part) -> None:
 
 def _preview_program(place: Workplace, run: Run) -> Outcome:
     deployed, part = place.find(), Part(CLUSTER)
-    with run.audience.waiting(f"Planning {place.stack}"):
-        try:
-            transcript = place.engine.preview(place.stack, None, refresh=run.refresh)
-        except UnfinishedResize:
-            part.warnings.append("A server's resize is not confirmed, so this plan has not read the cloud anew.")
-            transcript = place.engine.preview(place.stack, None, refresh=False)
-    parts.note(part, transcript, deployed.name if deployed else None)
+
+    def attempt(run: Run, _: Snapshot | None) -> None:
+        with run.audience.waiting(f"Planning {place.stack}"):
+            parts.note(part, run.preview(place.engine, place.stack, None), deployed.name if deployed else None)
+
+    unreadable.despite(place, run, part, deployed.snapshot if deployed else place.engine.snapshot(place.stack), attempt)
     part.state = "planned" if part.changes else "unchanged"
     if deployed and deployed.is_whole and not _answers(part):
         _note_silence(part)
@@ -102,9 +103,14 @@ def _cluster(place: Workplace, files: Files, run: Run, saved: Snapshot | None, d
         try:
             run.update(part, place.stack, programs.cluster(files), now, results, vet)
         except TalostackError as error:
-            if binding.MORE not in str(error):
+            if going := still_going(str(error)):
+                unreadable.wait_until_gone(place, going)
+                # The provider takes a server that is gone for deleted, and that deletion has been confirmed.
+                run = replace(run, agreed=part.deletions)
+            elif binding.MORE in str(error):
+                part.warnings = [_MORE]
+            else:
                 raise
-            part.warnings = ["The update found more to do than its plan showed, and did none of that. It plans again."]
             again = replace(run, audience=run.audience.for_a_second_plan())
             again.update(part, place.stack, programs.cluster(files), place.engine.snapshot(place.stack), results, vet)
 

@@ -22,10 +22,11 @@ from talostack.clients.state_files import Backend, StateFile
 from talostack.config.redact import scrub
 from talostack.driver import interrupts, leasing, locks, moved, state_repair
 from talostack.driver.events import Listener, Transcript
-from talostack.driver.failures import BadInput, CutShort, UnfinishedResize
+from talostack.driver.failures import BadInput, CutShort, Unreadable
 from talostack.driver.pulumi_process import PulumiProcess
 from talostack.driver.snapshot import Resource, Snapshot, is_lasting_volume
 from talostack.errors import TalostackError
+from talostack.policy import unreadable
 from talostack.steps import reporting
 
 PROJECT = "talostack"
@@ -34,8 +35,6 @@ _SERVE = "from talostack.plugin.server import main; main()"
 # Its advice is for someone who has no Talostack to clear them.
 _PENDING = "Attempting to deploy or update resources with"
 T = TypeVar("T")
-# One such server fails the whole refresh.
-_UNREADABLE = re.compile(r"Invalid power_state for instance (\S+): (\w+)")
 
 
 class _Workspace(automation.LocalWorkspace):
@@ -258,10 +257,8 @@ class Engine:
 
     def destroy(self, stack: str, listener: Listener, variables: dict[str, str]) -> Transcript:
         self._retain_volumes(stack)
-        # With a refresh, what was deleted by hand is no obstacle. Nova deletes a server that waits in a resize too.
-        with contextlib.suppress(UnfinishedResize):
-            return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False, refresh=True)
-        return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False)
+        # With a refresh, what was deleted by hand is no obstacle.
+        return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False, refresh=True)
 
     def _retain_volumes(self, stack: str) -> None:
         """A destroy runs no program that could set the option. The secrets stay encrypted on the way."""
@@ -276,8 +273,8 @@ class Engine:
                     file.flush()
                     self._process.run(["stack", "import", "--stack", stack, "--file", file.name], str(self.project), {})
 
-    def refresh(self, stack: str, urns: list[str]) -> None:
-        self._run(automation.Stack.refresh, stack, None, {}, show_secrets=False, target=urns)
+    def refresh(self, stack: str, urns: list[str] | None = None, *, exclude: list[str] | None = None) -> None:
+        self._run(automation.Stack.refresh, stack, None, {}, show_secrets=False, target=urns, exclude=exclude)
 
     def require_unlocked(self, stack: str, component: str) -> None:
         """A refresh of a component alone takes the lock, and changes nothing."""
@@ -288,13 +285,11 @@ class Engine:
     ) -> Transcript:
         try:
             return self._run_once(verb, stack, listener, variables, **more)
-        except TalostackError as error:
-            if not (more.get("refresh") and (found := _UNREADABLE.search(str(error)))):
+        except Unreadable:
+            if verb is automation.Stack.preview or not more.get("refresh"):
                 raise
-        transcript = self._run_once(verb, stack, listener, variables, **more | {"refresh": False})
-        words = f"Nothing was refreshed, as the OpenStack provider cannot read the server {found[1]} in {found[2]}."
-        transcript.warnings.append(words)
-        return transcript
+        # Unlike a preview, it has saved all that it could read.
+        return self._run_once(verb, stack, listener, variables, **more | {"refresh": False})
 
     def _run_once(
         self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
@@ -346,8 +341,8 @@ class Engine:
             words = "\n".join(filter(None, said)) or "Pulumi failed, and gave no reason."
             if refusal := leasing.as_failure(words):
                 raise refusal from None
-            if re.search(r"Invalid power_state for instance \S+ (VERIFY_)?RESIZE", words):
-                raise UnfinishedResize(f"A server's resize has not ended. Run {cure}, which ends it.") from None
+            if (statuses := unreadable.named_in(words)) and not (transcript and transcript.changes):
+                raise Unreadable(statuses) from None
             raise (BadInput if re.search(r"\d+ problems? in the", words) else TalostackError)(words) from None
 
     def _is_cut_short(self, stderr: str) -> bool:

@@ -1,6 +1,9 @@
 """The ways in which the command fails, each with its exit code."""
 
+from collections.abc import Mapping
+
 from talostack.errors import TalostackError
+from talostack.policy import unreadable
 
 FAILED = 1
 
@@ -21,8 +24,12 @@ class CutShort(TalostackError):
     pass
 
 
-class UnfinishedResize(TalostackError):
-    pass
+class Unreadable(TalostackError):
+    """The run ended in its refresh, before any change."""
+
+    def __init__(self, statuses: Mapping[str, str]) -> None:
+        super().__init__(unreadable.as_error(statuses))
+        self.statuses = statuses
 
 
 def status_of(error: Exception) -> int:

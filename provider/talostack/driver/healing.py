@@ -1,33 +1,23 @@
 """Putting right what an interrupted run left in the cloud, so that the next update can go on from there."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-from talostack.clients.http import HttpError
-from talostack.driver import forgetting, leasing, programs
+from talostack.driver import forgetting, leasing, programs, resizing, unreadable
 from talostack.driver.deployed import Deployed
-from talostack.driver.failures import UnfinishedResize
 from talostack.driver.parts import Part, Run
 from talostack.driver.snapshot import Resource, Snapshot
 from talostack.driver.sweep import Estate
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
-from talostack.policy.belongings import Kind, Thing, key_of
+from talostack.policy.belongings import Kind, key_of
 from talostack.policy.leaks import leaks
-from talostack.spec.nodes import declared_nodes
 from talostack.spec.tokens import CLUSTER_TYPE
-from talostack.steps import removal, waiting
+from talostack.steps import removal
 
 _ATTACHMENT = "openstack:compute/volumeAttach:VolumeAttach"
-_RESIZING, _UNCONFIRMED = "RESIZE", "VERIFY_RESIZE"
-_RESIZE_PATIENCE = 1800
 
 
-def update(
-    place: Workplace, run: Run, part: Part, saved: Snapshot | None, attempt: Callable[[Run, Snapshot | None], None]
-) -> None:
+def update(place: Workplace, run: Run, part: Part, saved: Snapshot | None, attempt: unreadable.Attempt) -> None:
     """The cluster's update, after whatever healing it needs."""
     if saved and (saved.is_interrupted or _is_rebuilding(saved) or place.engine.was_repaired(place.stack)):
         if run.dry_run:
@@ -36,20 +26,7 @@ def update(
             heal(place, run, deployed)
             # The state may lack what the run did last.
             run, saved = replace(run, refresh=True), place.engine.snapshot(place.stack)
-    try:
-        attempt(run, saved)
-    except UnfinishedResize:
-        # One that the cloud refused to confirm leaves no trace in the state.
-        if not ((deployed := place.find()) and (estate := Estate.of(place, deployed))):
-            raise
-        if run.dry_run:
-            names = ", ".join(each.key for each in _resizing(estate))
-            part.warnings.append(f"The resize of {names} is not confirmed, so this plan has not read the cloud anew.")
-            attempt(replace(run, refresh=False), saved)
-        else:
-            place.engine.require_unlocked(place.stack, deployed.component.urn)
-            _finish_resizes(place, estate, deployed.snapshot)
-            attempt(run, saved)
+    unreadable.despite(place, run, part, saved, attempt)
 
 
 def after_sweep(place: Workplace, run: Run) -> None:
@@ -71,9 +48,8 @@ def heal(place: Workplace, run: Run, deployed: Deployed) -> Estate | None:
         # What is pending may be a live run's. A dead one's plugins must end before the cloud is listed.
         engine.require_unlocked(place.stack, deployed.component.urn)
     if estate := Estate.of(place, deployed):
-        if _resizing(estate):
-            engine.require_unlocked(place.stack, deployed.component.urn)
-            _finish_resizes(place, estate, saved)
+        if resized := [each.id for each in estate.own.of(Kind.SERVER) if each.data.get("status") in resizing.STATUSES]:
+            resizing.finish_own(place, estate.api, resized)
         if repaired:
             saved = replace(saved, pending=(*saved.pending, *_missing(place)))
         if saved.pending:
@@ -133,36 +109,3 @@ def _attachments(estate: Estate, saved: Snapshot) -> dict[str, str]:
     pairs = {(each["server_id"], volume["id"]) for volume in volumes for each in volume["attachments"]}
     ends = {each.urn: (each.inputs.get("instanceId"), each.inputs.get("volumeId")) for each in begun}
     return {urn: f"{server}/{volume}" for urn, (server, volume) in ends.items() if (server, volume) in pairs}
-
-
-def _resizing(estate: Estate) -> list[Thing]:
-    return [each for each in estate.own.of(Kind.SERVER) if each.data.get("status") in (_RESIZING, _UNCONFIRMED)]
-
-
-def _finish_resizes(place: Workplace, estate: Estate, saved: Snapshot) -> None:
-    """A confirmation cannot be taken back, so it is only for a flavor that is declared, or that a run asked for."""
-    nodes = declared_nodes(place.files.declaration.spec) if place.files else ()
-    wanted: set[tuple[Any, Any]] = {(node.name, node.pool.flavor) for node in nodes}
-    wanted |= {(each.inputs.get("name"), each.inputs.get("flavorName")) for each in (*saved.resources, *saved.changing)}
-
-    def attempt(server: Thing) -> None:
-        now: dict[str, Any] = estate.api.server(server.id) or {}
-        if now.get("status") not in (_RESIZING, _UNCONFIRMED):
-            return
-        if now["status"] == _UNCONFIRMED:
-            flavor, asked = now["flavor"]["original_name"], [each for name, each in wanted if name == server.key]
-            if flavor not in asked and flavor not in (estate.api.flavor_name(each) for each in asked if each):
-                raise TalostackError(
-                    f"{server.key} waits for its resize to {flavor} to be confirmed, and Talostack has no record of "
-                    f"asking for it. Run `openstack server resize confirm {server.id}` to keep it, or "
-                    f"`openstack server resize revert {server.id}`."
-                )
-            try:
-                estate.api.confirm_resize(server.id)
-            except HttpError as error:
-                raise waiting.NotYet(str(error), within=60) from None
-        raise waiting.NotYet("Nova is at it")
-
-    for server in _resizing(estate):
-        what = f"the resize of {server.key} to end"
-        waiting.until(place.engine.say, what, _RESIZE_PATIENCE, functools.partial(attempt, server))

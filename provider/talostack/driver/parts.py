@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.driver.engine import Engine
-from talostack.driver.events import Change, Listener, Transcript, kind_of
+from talostack.driver.events import Change, Listener, Transcript, kind_of, name_of
 from talostack.driver.failures import NotConfirmed
 from talostack.driver.programs import Program
 from talostack.driver.snapshot import Snapshot
@@ -86,6 +86,10 @@ class Run:
     """Whether a cluster that the state lacks is made."""
     lease: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     """It is held while an add-on's stack changes. The cluster's own update takes it in the provider."""
+    unread: Sequence[str] = ()
+    """The URNs that a dry run leaves out."""
+    agreed: Sequence[str] = ()
+    """The deletions that were confirmed for an earlier plan."""
 
     def update(
         self,
@@ -100,7 +104,7 @@ class Run:
         with tempfile.TemporaryDirectory(prefix="talostack-") as plans:
             with self.audience.waiting(f"Planning {part.name}"), contextlib.ExitStack() as context:
                 engine = self.engine if saved else context.enter_context(self.engine.scratch(stack))
-                note(part, engine.preview(stack, program, refresh=self.refresh, plans=plans))
+                note(part, self.preview(engine, stack, program, plans=plans))
             vet(part)
             if saved and not part.changes and program.gave(results):
                 part.state = "unchanged"
@@ -113,9 +117,16 @@ class Run:
         if saved and saved.is_interrupted:
             self.engine.clear_pending(stack, saved)
 
+    def preview(self, engine: Engine, stack: str, program: Program | None, *, plans: str = "") -> Transcript:
+        shown = engine.preview(stack, program, refresh=self.refresh, plans=plans, exclude=list(self.unread) or None)
+        lost = {f"{node}-server" for report in shown.reports.values() for node in report.summary.losses}
+        # Pulumi shows no change to what is left out.
+        return engine.preview(stack, program, plans=plans) if lost & set(map(name_of, self.unread)) else shown
+
     def _carry_out(self, part: Part, stack: str, program: Program, saved: Snapshot | None, plans: str) -> None:
         asked = self.audience.answers_for(part)
-        if confirmed := [*part.deletions, *(f"{each.words}, on {each.node}" for each in asked)]:
+        confirmed = [*part.deletions, *(f"{each.words}, on {each.node}" for each in asked)]
+        if set(confirmed) - set(self.agreed):
             self.audience.confirm(confirmed)
         if not saved:
             self.engine.create(stack)

@@ -10,8 +10,9 @@ from typing import IO, Any
 from talostack.clients.backup_file import Manifest
 from talostack.driver import backup_reading, identity, leasing, programs
 from talostack.driver.deployed import Deployed
+from talostack.driver.engine import Engine, Program
 from talostack.driver.events import STEP, Activity, Listener
-from talostack.driver.failures import BadInput
+from talostack.driver.failures import BadInput, Unreadable
 from talostack.driver.parts import CLUSTER, Part, Run
 from talostack.driver.sweep import Estate
 from talostack.driver.workplace import Workplace
@@ -199,7 +200,7 @@ class _Machines:
         options: dict[str, Any] = {"refresh": True, "target": None if place.files else self._own_urns}
         try:
             if replacing is None:
-                engine.preview(place.stack, program, take, **options)
+                self._preview(engine, program, take, options)
             else:
                 engine.up(place.stack, program, take, [], replace=replacing, **options)
         except TalostackError as error:
@@ -208,6 +209,15 @@ class _Machines:
         if not stopped:
             raise TalostackError("The program has no such cluster, or its Talostack is too old to restore one.")
         return activities
+
+    def _preview(self, engine: Engine, program: Program | None, listener: Listener, options: dict[str, Any]) -> None:
+        try:
+            engine.preview(self.place.stack, program, listener, **options)
+        except Unreadable as failure:
+            # Only a refresh tells which of the other servers are gone. Pulumi takes no exclusion beside a target.
+            unread = self.deployed.snapshot.urns_of(failure.statuses)
+            around: dict[str, Any] = {"refresh": False} if options["target"] else {"exclude": unread}
+            engine.preview(self.place.stack, program, listener, **options | around)
 
     @property
     def _own_urns(self) -> list[str]:

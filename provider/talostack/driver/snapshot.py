@@ -1,7 +1,7 @@
 """A stack's state, with its secrets in clear. It stays in memory."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +65,9 @@ class Snapshot:
     @property
     def identities(self) -> set[tuple[str, str]]:
         return {(each.urn, each.id) for each in self.resources if each.id and not each.type.startswith("pulumi:")}
+
+    def urns_of(self, ids: Collection[str]) -> list[str]:
+        return [each.urn for each in self.resources if each.id in ids]
 
     def below(self, ancestor: Resource) -> list[Resource]:
         """A parent always stands before its children."""

@@ -2,14 +2,16 @@
 
 import pytest
 
-from talostack.driver import cloud, healing, programs
-from talostack.driver.events import STEP, Transcript
-from talostack.driver.failures import Locked, NotConfirmed, UnfinishedResize
+from talostack.driver import cloud, healing, programs, unreadable
+from talostack.driver.events import STEP, Transcript, name_of
+from talostack.driver.failures import Locked, NotConfirmed, Unreadable
 from talostack.driver.parts import Audience, Part, Run
 from talostack.driver.snapshot import Snapshot
 from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.policy.belongings import Kind
+from talostack.policy.quota import Flavor
+from talostack.policy.servers import NovaServer
 from talostack.spec.tokens import CLUSTER_TYPE
 from talostack.steps import tasks
 
@@ -64,11 +66,13 @@ class World:
     def clear_pending(self, *_):
         self.done.append("clear")
 
-    def preview(self, *_, **__):
+    def preview(self, *_, refresh=False, exclude=None, **__):
+        if refresh:
+            self.read(exclude)
         return Transcript(str)
 
-    def up(self, *_, **__):
-        self.done.append("up")
+    def up(self, *_, refresh, **__):
+        self.done.append("up" if refresh else "up without a refresh")
         return Transcript(str)
 
     def listing(self):
@@ -78,8 +82,32 @@ class World:
         self.done.append(f"remove {thing.id}")
         return True
 
-    def server(self, _):
-        return self.cloud[Kind.SERVER][0]
+    def server(self, server):
+        return next((each for each in self.cloud.get(Kind.SERVER, ()) if each["id"] == server), None)
+
+    def has_server(self, server):
+        return bool(self.server(server))
+
+    def find_server(self, server):
+        if not (found := self.server(server)):
+            return None
+        if found.get("then"):
+            found["status"] = found["then"].pop(0)
+        return NovaServer(server, found["name"], Flavor(found.get("flavor", ""), 1, 1), found["status"])
+
+    def refresh(self, _, exclude):
+        self.read(exclude)
+        self.done.append(f"refresh without {', '.join(map(name_of, exclude))}")
+
+    def read(self, exclude):
+        left_out = {each.get("id") for each in self.resources if each["urn"] in (exclude or ())}
+        servers = (each for each in self.cloud.get(Kind.SERVER, ()) if each["id"] not in left_out)
+        if statuses := {each["id"]: each["status"] for each in servers if each.get("status", "ACTIVE") != "ACTIVE"}:
+            raise Unreadable(statuses)
+
+    def add_server(self, name, status, **more):
+        self.cloud.setdefault(Kind.SERVER, []).append(OURS | {"id": name, "name": name, "status": status} | more)
+        self.resources.append(child(f"{name}-server", "Instance", id=name))
 
     def flavor_name(self, _):
         return None
@@ -90,11 +118,9 @@ class World:
 
     def converge(self, *, dry_run=False, audience=Audience):
         def attempt(run, saved):
-            if run.refresh and any(each["status"] != "ACTIVE" for each in self.cloud.get(Kind.SERVER, ())):
-                raise UnfinishedResize
             run.update(part, "dev", programs.Program(dict), saved, {})
 
-        part = Part("cluster")
+        self.part = part = Part("cluster")
         healing.update(Workplace(self, "dev"), Run(self, audience(), dry_run), part, self.snapshot("dev"), attempt)
         return self.done
 
@@ -175,13 +201,45 @@ def test_a_volume_that_was_attached_stays_so(world):
 
 
 def test_only_a_resize_that_was_asked_for_is_confirmed(world):
-    world.cloud[Kind.SERVER] = [OURS | {"id": "a", "name": "a", "status": "VERIFY_RESIZE"}]
-    world.server("a")["flavor"] = {"original_name": "large"}
-    with pytest.raises(TalostackError, match="openstack server resize revert a"):
-        world.converge()
+    world.add_server("a", "VERIFY_RESIZE", flavor="large")
+    assert world.converge() == ["refresh without a-server", "up without a refresh"]
+    world.done.clear()
     world.begin("a-server", "Instance", "updating", name="a", flavorName="large")
     assert world.converge(dry_run=True) == []
     assert world.converge() == ["confirm a", "up", "clear"]
+
+
+@pytest.mark.parametrize("status", ["REBOOT", "HARD_REBOOT", "REBUILD", "RESIZE", "REVERT_RESIZE", "PASSWORD"])
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_a_status_that_passes_is_waited_out(world, status, dry_run):
+    world.add_server("a", status, then=[status] * 3 + ["ACTIVE"])
+    assert (world.converge(dry_run=dry_run), world.part.warnings) == (["up"] * (not dry_run), [])
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        ("SUSPENDED", "a is left out"),
+        ("SOFT_DELETED", "`openstack server restore a`"),
+        ("UNKNOWN", "`openstack server event list a`"),
+        ("REBOOT", "`openstack server event list a`"),
+    ],
+)
+def test_a_status_that_lasts_is_named_and_the_rest_is_refreshed(world, monkeypatch, status, words):
+    monkeypatch.setattr(unreadable, "_PATIENCE", 0)
+    world.add_server("a", status)
+    world.add_server("b", "ACTIVE")
+    assert world.converge(dry_run=True) == []
+    assert [words in each for each in world.part.warnings] == [True]
+    assert world.converge() == ["refresh without a-server", "up without a refresh"]
+
+
+def test_a_server_that_turns_unreadable_meanwhile_is_left_out_too(world):
+    world.add_server("a", "RESCUE")
+    world.add_server("b", "ACTIVE")
+    find = world.find_server
+    world.find_server = lambda server: world.server("b").update(status="SUSPENDED") or find(server)
+    assert world.converge() == ["refresh without a-server, b-server", "up without a refresh"]
 
 
 @pytest.mark.parametrize("is_own_rebuild", [True, False])

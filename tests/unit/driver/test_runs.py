@@ -19,6 +19,7 @@ from talostack.steps.reporting import require_confirmation
 from unit.declarations import SMALLEST
 from unit.steps.test_stored_formats import IDENTITY
 
+CLUSTER_RUN = converge._cluster
 STEP = {"type": "command:local:Command", "urn": "u::p::t::step", "id": "1", "parent": "u::p::t::prod"}
 CLUSTER = [
     {"type": "talostack:index:TalosCluster", "urn": "u::p::t::prod", "outputs": {"talosconfig": "x"}},
@@ -197,3 +198,28 @@ def test_a_secrets_file_that_held_declarations_may_not_be_missing(tmp_path, monk
     engine.state["prod"] = [stack, *CLUSTER]
     with pytest.raises(BadInput, match="had a part of: talos"):
         states(engine)
+
+
+@pytest.mark.parametrize(("second", "error"), [("server", None), ("other", NotConfirmed)])
+def test_a_deletion_that_the_provider_did_not_await_is_no_failure(monkeypatch, second, error):
+    engine, awaited = Engine(), []
+    engine.changes = [Change("replace", "a:b:Instance", "server", deletes=True)]
+    engine.was_repaired = lambda _: False
+
+    def fail_once(*_, **__):
+        del engine.up
+        engine.changes = [Change("replace", "a:b:Instance", second, deletes=True)]
+        raise TalostackError("Error waiting for instance (7) to Delete:  unexpected state 'SUSPENDED', wanted target")
+
+    class Once(Agreeing):
+        def for_a_second_plan(self):
+            return Audience()
+
+    engine.up = fail_once
+    monkeypatch.setattr(converge.unreadable, "wait_until_gone", lambda _, servers: awaited.extend(servers))
+    monkeypatch.setattr(identity, "remember", lambda _: None)
+    monkeypatch.setattr(Workplace, "require_credential", lambda _: {})
+    here = place(engine)
+    with pytest.raises(error) if error else contextlib.nullcontext():
+        CLUSTER_RUN(here, here.files, Run(engine, Once(), False), engine.snapshot("prod"), here.find())
+    assert (awaited, engine.done) == (["7"], [] if error else ["up prod"])
