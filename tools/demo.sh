@@ -10,6 +10,8 @@ folder=${TALOSTACK_LAB_STATE:-$root/.lab}/demo
 rm -rf "$folder"
 cp -R "$root/examples/python" "$folder"
 cd "$folder"
+# The lab has the provider and the SDK installed.
+sed -i '/^packages:/d' Pulumi.yaml
 "$lab" exec pulumi stack init demo
 "$lab" exec pulumi up --yes
 umask 077

@@ -28,6 +28,8 @@ def generate(folder: Path) -> None:
     for language in ("python", "nodejs", "go"):
         command = ["pulumi", "package", "gen-sdk", "./schema.json", "--language", language, "--out", "sdk"]
         subprocess.run(command, cwd=folder, env=variables, check=True, stdout=subprocess.DEVNULL)
+    # The wheel holds the provider too. If it asked for one, Pulumi would try to download that wherever it is installed.
+    (folder / "sdk/python/pulumi_talostack/pulumi-plugin.json").write_text('{\n  "resource": false\n}\n')
 
 
 def contents(folder: Path) -> dict[Path, bytes]:

@@ -1,6 +1,7 @@
 name: addons
 runtime: yaml
 description: A cluster with every add-on
+packages: {talostack: ../..}
 
 config:
   allow: {type: string, default: 198.51.100.0/24}

@@ -1,6 +1,7 @@
 name: talostack-load-balancer
 runtime: yaml
 description: The Kubernetes API and ingress behind Octavia load balancers
+packages: {talostack: ../..}
 
 # The defaults suit the lab. On your own cloud, set each with `pulumi config set`.
 config:

@@ -1,6 +1,7 @@
 name: talostack-metal
 runtime: yaml
 description: Five machines that wait in Talos's maintenance mode, and no cloud
+packages: {talostack: ../..}
 
 resources:
   rack:

@@ -1,6 +1,7 @@
 name: talostack-mixed
 runtime: yaml
 description: A control plane on OpenStack, with workers there and on bare metal
+packages: {talostack: ../..}
 
 resources:
   mixed:

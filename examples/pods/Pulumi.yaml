@@ -1,6 +1,7 @@
 name: talostack-pods
 runtime: yaml
 description: Kubernetes in Kubernetes. The host is the cluster of your kubeconfig.
+packages: {talostack: ../..}
 
 resources:
   nested:

@@ -1,6 +1,7 @@
 name: talostack-private-network
 runtime: yaml
 description: A cluster without floating IPs or workers, for a Pulumi that runs on the nodes' network
+packages: {talostack: ../..}
 
 resources:
   private:

@@ -1,3 +1,6 @@
 name: talostack-python
-runtime: python
+runtime:
+  name: python
+  options: {toolchain: pip, virtualenv: venv}
 description: Three control planes and two workers
+packages: {talostack: ../..}

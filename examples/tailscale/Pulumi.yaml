@@ -1,6 +1,7 @@
 name: talostack-tailscale
 runtime: yaml
 description: A cluster with no public address, reached over a tailnet
+packages: {talostack: ../..}
 
 config:
   # pulumi config set --secret authKey

@@ -1,6 +1,7 @@
 name: talostack-worker-pool
 runtime: yaml
 description: Workers for a cluster that another stack manages
+packages: {talostack: ../..}
 
 config:
   # A stack whose cluster has issueJoinToken, and that exports its joinToken.

@@ -1,6 +1,7 @@
 name: talostack-yaml
 runtime: yaml
 description: Three control planes and two workers
+packages: {talostack: ../..}
 
 # The defaults suit the lab. On your own cloud, set each with `pulumi config set`.
 config:

@@ -4,7 +4,6 @@ import functools
 import json
 import os
 import re
-import shutil
 from pathlib import Path
 
 from bench import install
@@ -13,7 +12,7 @@ from bench.ground import PATIENCE, UP
 from bench.meter import timed
 from lab import addresses
 from lab.install import servers
-from support.stack import EXAMPLES, Stack
+from support.stack import EXAMPLES, Stack, copy_example
 from talostack.config.boot import Schematic
 
 HERE = Path(__file__).parent
@@ -31,7 +30,7 @@ class Cloud:
         self._lab, self._stacks, self._workers = self._ground.new_lab(cloud=True), {}, {}
 
     def _copy(self, program):
-        return shutil.copytree(program, self._ground.new_folder() / program.name)
+        return copy_example(program, self._ground.new_folder() / program.name)
 
     def _stack(self, program):
         if self._lab is None:

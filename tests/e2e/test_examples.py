@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import yaml
 from lab import environment
 from support.lab import Lab
 from support.runner import lend_node_modules, published
-from support.stack import LIFT_AND_DESTROY, Stack
+from support.stack import LIFT_AND_DESTROY, Stack, copy_example
 from talostack.config import machine
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -65,7 +64,7 @@ def install_the_typescript_sdk(folder):
 @pytest.mark.thorough
 @pytest.mark.parametrize("language", ["typescript", "yaml"])
 def test_the_example_builds_five_ready_nodes(lab, tmp_path, language):
-    folder = shutil.copytree(ROOT / "examples" / language, tmp_path / language)
+    folder = copy_example(ROOT / "examples" / language, tmp_path / language)
     if language == "typescript":
         install_the_typescript_sdk(folder)
     stack = Stack(lab, folder)

@@ -1,8 +1,10 @@
 """Each way to install builds a cluster outside the checkout. The supported Pythons are spread over them."""
 
+import contextlib
 import importlib.metadata
 import itertools
 import json
+import re
 import shutil
 import subprocess
 
@@ -192,3 +194,47 @@ def test_the_go_example_with_the_provider_from_pip(lab, project, clone):
     describe(project, runtime, **yaml.safe_load(snippet("install.md#with-pip")))
     rack(lab, {"worker": {"address": "192.0.2.12"}})
     assert_builds(Stack(reader.lab, project), "rack-a", "rack-b")
+
+
+@contextlib.contextmanager
+def empty_pulumi_home(runner):
+    """Afterwards it has the plugins again that Pulumi would download for an update."""
+    plugins, aside = runner.home / ".pulumi/plugins", runner.home / "downloads"
+    plugins.rename(aside)
+    yield
+    shutil.copytree(aside, plugins, symlinks=True, dirs_exist_ok=True)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("example", sorted(path.parent.name for path in EXAMPLES.glob("*/Pulumi.yaml")))
+def test_pulumi_install_in_each_example_with_an_empty_home(lab, project, clone, example):
+    runner, folder = Runner(lab, project.parent, pythons.with_dependencies("3.12")), clone / "examples" / example
+    with empty_pulumi_home(runner):
+        if example == "go":
+            sdks.add_to(project.parent / ".pulumi")
+        runner.run(["pulumi", "install"], cwd=folder)
+    assert list((folder / "sdks").glob("talostack/*"))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("route", ["packages", "cache", "pip"])
+def test_pulumi_install_with_the_provider_from_pip_as_in_the_operators_image(lab, project, clone, route):
+    reader = with_pip(lab, project, "3.12")
+    reader.follow("install.md#with-pip:4", {"/path/to/talostack": clone})
+    where = {
+        "packages": snippet("gitops.md#the-pulumi-kubernetes-operator", instead={"/opt/talostack": project / "venv"}),
+        "cache": "{}",
+        "pip": snippet("install.md#with-pip"),
+    }
+    outputs = {name: f"${{own.{name}}}" for name in ("kubeconfig", "talosconfig")}
+    cluster = {"type": "talostack:index:TalosCluster", "properties": SPEC}
+    describe(project, "yaml", resources={"own": cluster}, outputs=outputs, **yaml.safe_load(where[route]))
+    with empty_pulumi_home(reader.lab):
+        if route == "pip":
+            reader.follow("install.md#for-pulumi-install", {"0.1.0": VERSION})
+        if route == "cache":
+            recipe = (clone / "deploy/Containerfile").read_text().replace("\\\n", "")
+            (line,) = re.findall(r"^RUN (pulumi plugin install resource talostack .*)", recipe, re.MULTILINE)
+            reader.lab.run(["sh", "-c", line], env=reader.env)
+        reader.lab.run(["pulumi", "install"], cwd=project)
+    assert_builds(Stack(reader.lab, project), "lone")

@@ -1,13 +1,12 @@
 """The example with Octavia in front of the API and ingress. The first tests share one cluster, and run in order."""
 
-import shutil
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 from support.consent import allow
-from support.stack import CALLERS, Stack, declaration
+from support.stack import CALLERS, Stack, copy_example, declaration
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/load-balancer"
 SUBNET = "10.0.0.0/24"
@@ -59,7 +58,7 @@ def assert_nothing_is_left(lab):
 
 @pytest.fixture(scope="module")
 def stack(lab, tmp_path_factory):
-    return Stack(lab, shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("balanced") / "example"))
+    return Stack(lab, copy_example(EXAMPLE, tmp_path_factory.mktemp("balanced") / "example"))
 
 
 def test_an_unknown_provider_is_refused_before_anything_is_made(lab, stack):
