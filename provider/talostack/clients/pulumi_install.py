@@ -10,6 +10,7 @@ import tarfile
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import parse_qs
 
 from talostack.clients import downloads
 from talostack.errors import TalostackError
@@ -18,12 +19,15 @@ from talostack.spec.versions import Version
 VARIABLE = "TALOSTACK_PULUMI_RELEASES"
 RELEASES = "https://github.com/pulumi/pulumi/releases/download"
 OLDEST = Version(3, 221, 0)
+# In between, uploads have checksums that some stores other than Amazon's reject. 3.256 mended only some.
+_S3_BROKEN, _S3_MENDED = Version(3, 245, 0), Version(3, 258, 0)
+_S3_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 _ARCHITECTURES = {"x86_64": "x64", "aarch64": "arm64"}
 
 
-def find(say: Callable[[str], None]) -> tuple[str, str]:
-    """Its path and its version."""
-    if (binary := shutil.which("pulumi")) and (version := _version_of(binary)) and version >= OLDEST:
+def find(say: Callable[[str], None], backend: str = "") -> tuple[str, str]:
+    """Its path and its version. `backend` is the URL of the state that it has to write."""
+    if (binary := shutil.which("pulumi")) and (version := _version_of(binary)) and suits(str(version), backend):
         return str(Path(binary).absolute()), str(version)
     wanted = importlib.metadata.version("pulumi")
     folder = downloads.cache_folder("pulumi") / wanted
@@ -32,11 +36,22 @@ def find(say: Callable[[str], None]) -> tuple[str, str]:
         try:
             _fetch(wanted, folder)
         except (TalostackError, OSError, tarfile.TarError) as error:
+            oldest = _S3_MENDED if _is_other_s3(backend) else OLDEST
             raise TalostackError(
-                f"No Pulumi {OLDEST} or later is on PATH, and fetching it failed ({error}). "
+                f"No Pulumi {oldest} or later is on PATH, and fetching it failed ({error}). "
                 f"Install it, or point {VARIABLE} at a mirror."
             ) from None
     return str(folder.absolute() / "pulumi"), wanted
+
+
+def suits(version: str, backend: str) -> bool:
+    number = Version.parse(version)
+    return number >= OLDEST and not (_S3_BROKEN <= number < _S3_MENDED and _is_other_s3(backend))
+
+
+def _is_other_s3(backend: str) -> bool:
+    has_endpoint = "endpoint" in parse_qs(backend.partition("?")[2]) or any(map(os.environ.get, _S3_ENDPOINTS))
+    return backend.startswith("s3://") and has_endpoint
 
 
 def _version_of(binary: str) -> Version | None:

@@ -42,15 +42,20 @@ def project_in(folders: Sequence[Path]) -> Any:
     return next((yaml.safe_load(file.read_bytes()) for file in files if os.path.isfile(file)), None)  # noqa: PTH113
 
 
-def backend_folder(environment: Mapping[str, str], project: Any) -> Path | None:
-    """Chosen as Pulumi chooses. It may be relative, and is None for any other kind of backend."""
+def backend_url(environment: Mapping[str, str], project: Any) -> str:
+    """Chosen as Pulumi chooses."""
     url = environment.get("PULUMI_BACKEND_URL") or dig(project, "backend", "url")
     if not url:
         logins = Path(environment.get("PULUMI_CREDENTIALS_PATH") or pulumi_home(environment), "credentials.json")
         url = dig(read(logins), "current")
-    if not str(url).startswith(_SCHEME):
+    return str(url or "")
+
+
+def backend_folder(environment: Mapping[str, str], project: Any) -> Path | None:
+    """It may be relative, and is None for any other kind of backend."""
+    if not (url := backend_url(environment, project)).startswith(_SCHEME):
         return None
-    return Path(unquote(str(url).removeprefix(_SCHEME).partition("?")[0])).expanduser()
+    return Path(unquote(url.removeprefix(_SCHEME).partition("?")[0])).expanduser()
 
 
 def read(file: Path) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from pulumi import automation
 
 from talostack import messages
-from talostack.clients import state_files
+from talostack.clients import pulumi_install, state_files
 from talostack.driver import locks, settings
 from talostack.driver.engine import Engine
 from talostack.driver.failures import BadInput
@@ -39,7 +39,8 @@ class Store(Engine):
             return store
         environment = {**engine.environment, "PULUMI_BACKEND_URL": settings.absolute_backend(url)}
         secrets = [*engine.secrets, *settings.backend_secrets(url)]
-        return dataclasses.replace(store, environment=environment, secrets=secrets)
+        pulumi = engine.pulumi if pulumi_install.suits(engine.pulumi[1], url) else pulumi_install.find(engine.say, url)
+        return dataclasses.replace(store, pulumi=pulumi, environment=environment, secrets=secrets)
 
     @property
     def where(self) -> str:

@@ -162,7 +162,8 @@ def _opened(choice: Choice, say: Callable[[str], None]) -> Iterator[Workplace]:
 def _engine(environment: dict[str, str], secrets: list[str], say: Callable[[str], None]) -> Engine:
     # A short one, such as the lab's, would blot out ordinary words.
     ambient = [value for name in settings.SECRET_VARIABLES if is_distinctive(value := environment.get(name, ""))]
-    return Engine(pulumi_install.find(say), Path.cwd(), environment, [*secrets, *ambient], say=say)
+    backend = state_files.backend_url(environment, state_files.project_in([Path.cwd()]))
+    return Engine(pulumi_install.find(say, backend), Path.cwd(), environment, [*secrets, *ambient], say=say)
 
 
 def _only_stack(engine: Engine) -> str:

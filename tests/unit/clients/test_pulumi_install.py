@@ -1,12 +1,16 @@
 import hashlib
 import importlib.metadata
 import io
+import json
 import subprocess
 import tarfile
 
 import pytest
 
 from talostack.clients import pulumi_install
+from talostack.driver import workplace
+from talostack.driver.engine import Engine
+from talostack.driver.stack_store import Store
 from talostack.errors import TalostackError
 
 VERSION = importlib.metadata.version("pulumi")
@@ -45,3 +49,43 @@ def test_the_one_on_the_path_is_taken_unless_it_is_too_old(tmp_path, version, ta
     (own := tmp_path / "pulumi").write_text(f"#!/bin/sh\necho {version}\n")
     own.chmod(0o755)
     assert (pulumi_install.find(print)[0] == str(own)) == taken
+
+
+OTHER_S3 = "s3://states?endpoint=s3.example.com&region=one"
+
+
+def on_the_path(folder, version):
+    (own := folder / "pulumi").write_text(f"#!/bin/sh\necho v{version}\n")
+    own.chmod(0o755)
+    return str(own)
+
+
+@pytest.mark.parametrize(
+    ("version", "backend", "taken"),
+    [
+        ("3.244.0", OTHER_S3, True),
+        ("3.245.0", OTHER_S3, False),
+        ("3.257.0", OTHER_S3, False),
+        ("3.258.0", OTHER_S3, True),
+        ("3.250.0", "s3://states?region=one", True),
+        ("3.250.0", "azblob://states?endpoint=example.com", True),
+    ],
+)
+def test_the_command_passes_over_one_that_cannot_write_to_its_store(tmp_path, monkeypatch, version, backend, taken):
+    own = on_the_path(tmp_path, version)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PULUMI_BACKEND_URL", raising=False)
+    (tmp_path / "Pulumi.yaml").write_text(json.dumps({"name": "own", "backend": {"url": backend}}))
+    with workplace.opened(workplace.Choice("dev"), print) as place:
+        assert (place.engine.pulumi[0] == own) == taken
+
+
+def test_an_endpoint_in_the_environment_counts_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", "https://s3.example.com")
+    assert on_the_path(tmp_path, "3.250.0") != pulumi_install.find(print, "s3://states")[0]
+
+
+def test_a_move_to_such_a_store_takes_a_pulumi_that_can_write_there(tmp_path):
+    engine = Engine((on_the_path(tmp_path, "3.250.0"), "3.250.0"), tmp_path, {}, ())
+    assert Store.of(engine, OTHER_S3).pulumi[1] == VERSION
+    assert pulumi_install.suits(VERSION, OTHER_S3)
