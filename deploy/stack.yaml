@@ -23,11 +23,18 @@ spec:
   # Without a new commit too: that repairs drift, and starts what waited for a window.
   continueResyncOnCommitMatch: true
   resyncFrequencySeconds: 600
+  # A suspended or rebooting server fails it. See docs/repair.md.
   refresh: true
   retryOnUpdateConflict: true
   # Deleting this object must not delete the cluster.
   destroyOnFinalize: false
+  # This and PULUMI_PARALLEL are for a cloud that limits requests. See docs/troubleshooting.md.
+  config:
+    openstack:maxRetries: "1000"
   envRefs:
+    PULUMI_PARALLEL:
+      type: Literal
+      literal: {value: "8"}
     PULUMI_BACKEND_URL:
       type: Secret
       secret: {name: prod, key: backend}

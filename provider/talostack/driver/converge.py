@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from talostack.driver import healing, identity, leasing, missing_state, parts, programs, unreadable
+from talostack.driver import healing, identity, leasing, missing_state, parts, programs, reachable, unreadable
 from talostack.driver.addon_runs import AddonRuns
 from talostack.driver.deployed import Deployed
 from talostack.driver.failures import BadInput
@@ -42,6 +42,7 @@ def converge(place: Workplace, run: Run, only: str | None = None) -> Outcome:
     saved = place.engine.snapshot(place.stack)
     identity.require_secrets_file(files, saved)
     deployed, done = Deployed.find(saved), []
+    reachable.require_cloud(place, deployed)
     if only not in (None, CLUSTER):
         identity.refuse_another_project(place, saved)
     if only in (None, CLUSTER):

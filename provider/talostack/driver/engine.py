@@ -10,6 +10,7 @@ import shlex
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,11 +23,11 @@ from talostack.clients.state_files import Backend, StateFile
 from talostack.config.redact import scrub
 from talostack.driver import interrupts, leasing, locks, moved, state_repair
 from talostack.driver.events import Listener, Transcript
-from talostack.driver.failures import BadInput, CutShort, Unreadable
+from talostack.driver.failures import BadInput, CutShort, Throttled, Unreadable
 from talostack.driver.pulumi_process import PulumiProcess
 from talostack.driver.snapshot import Resource, Snapshot, is_lasting_volume
 from talostack.errors import TalostackError
-from talostack.policy import unreadable
+from talostack.policy import throttling, unreadable
 from talostack.steps import reporting
 
 PROJECT = "talostack"
@@ -34,6 +35,7 @@ Program = Callable[[], None]
 _SERVE = "from talostack.plugin.server import main; main()"
 # Its advice is for someone who has no Talostack to clear them.
 _PENDING = "Attempting to deploy or update resources with"
+_ON_A_CLOUD = {"OS_CLOUD", "OS_AUTH_URL"}
 T = TypeVar("T")
 
 
@@ -67,7 +69,7 @@ class Engine:
         return replace(self, environment={**self.environment, **variables})
 
     @contextlib.contextmanager
-    def with_own_project(self) -> Iterator["Engine"]:
+    def with_own_project(self, config: Mapping[str, Any] = throttling.CONFIG) -> Iterator["Engine"]:
         """For our programs. They run in the current folder, on the provider of this installation."""
         with tempfile.TemporaryDirectory(prefix="talostack-") as name:
             provider = Path(name, "pulumi-resource-talostack")
@@ -75,7 +77,7 @@ class Engine:
             provider.chmod(0o755)
             plugins = {"providers": [{"name": "talostack", "path": name}]}
             project = {"name": PROJECT, "runtime": "python", "main": str(Path.cwd()), "plugins": plugins}
-            Path(name, "Pulumi.json").write_text(json.dumps(project))
+            Path(name, "Pulumi.json").write_text(json.dumps(project | {"config": config}))
             # The stack's settings go with this folder, so the state has to say how it is encrypted.
             environment = {**self.environment, "PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER": "true"}
             yield replace(self, project=Path(name), environment=environment, inline=True)
@@ -83,7 +85,8 @@ class Engine:
     @contextlib.contextmanager
     def scratch(self, stack: str) -> Iterator["Engine"]:
         """With that one empty stack, in a backend that is thrown away."""
-        with self.with_own_project() as own:
+        # Without retries, a cloud that is out of reach shows at once.
+        with self.with_own_project(config={}) as own:
             state = {"PULUMI_BACKEND_URL": own.project.as_uri(), "PULUMI_CONFIG_PASSPHRASE": secrets.token_hex()}
             engine = replace(own, environment={**own.environment, **state}, secrets_provider=None)
             engine.create(stack)
@@ -94,7 +97,10 @@ class Engine:
         # A destroy on a new machine needs talostack-step, and Pulumi its own language hosts.
         path = [self.environment.get("PATH", os.defpath), sysconfig.get_path("scripts"), Path(self.pulumi[0]).parent]
         ours = {"PATH": os.pathsep.join(map(str, path)), "PULUMI_SKIP_UPDATE_CHECK": "true", reporting.WANTED: "1"}
-        return PulumiProcess(*self.pulumi, {**self.environment, **ours}, self._records)
+        # Pulumi's own default is four operations for each core.
+        is_wide = 4 * (os.cpu_count() or 1) > throttling.MOST_AT_ONCE and self.environment.keys() & _ON_A_CLOUD
+        bound = {"PULUMI_PARALLEL": str(throttling.MOST_AT_ONCE)} if is_wide else {}
+        return PulumiProcess(*self.pulumi, {**bound, **self.environment, **ours}, self._records)
 
     @property
     def _records(self) -> locks.Records:
@@ -256,18 +262,18 @@ class Engine:
         return self._run(automation.Stack.up, stack, listener, variables, program=program, show_secrets=False, **more)
 
     def destroy(self, stack: str, listener: Listener, variables: dict[str, str]) -> Transcript:
-        self._retain_volumes(stack)
+        self._prepare_destroy(stack)
         # With a refresh, what was deleted by hand is no obstacle.
         return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False, refresh=True)
 
-    def _retain_volumes(self, stack: str) -> None:
-        """A destroy runs no program that could set the option. The secrets stay encrypted on the way."""
+    def _prepare_destroy(self, stack: str) -> None:
+        """A destroy runs no program that could set options. The secrets stay encrypted on the way."""
         with self._explained():
-            state = json.loads(self._process.run(["stack", "export", "--stack", stack], str(self.project), {}).stdout)
-            resources = state["deployment"].get("resources") or ()
-            if doomed := [each for each in resources if is_lasting_volume(each) and not each.get("retainOnDelete")]:
-                for each in doomed:
-                    each["retainOnDelete"] = True
+            saved = json.loads(self._process.run(["stack", "export", "--stack", stack], str(self.project), {}).stdout)
+            state = throttling.with_retries(saved)
+            for each in filter(is_lasting_volume, state["deployment"].get("resources") or ()):
+                each["retainOnDelete"] = True
+            if state != saved:
                 with tempfile.NamedTemporaryFile("w", prefix="talostack-") as file:
                     json.dump(state, file)
                     file.flush()
@@ -281,6 +287,26 @@ class Engine:
         self._run(automation.Stack.refresh, stack, None, {}, show_secrets=False, target=[component])
 
     def _run(
+        self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
+    ) -> Transcript:
+        """After a 429 it tries again, slowly if it only reads, and at last without its refresh."""
+        run = functools.partial(self._run_readable, verb, stack, listener, variables)
+        slowly = {"parallel": 1} if verb in (automation.Stack.preview, automation.Stack.refresh) else {}
+        for options in (more, more | slowly):
+            try:
+                return run(**options)
+            except Throttled as refusal:
+                service = refusal.service
+            self.say(f"{service} limits the rate of requests, so Pulumi runs again in {throttling.pause(service)} s.")
+            time.sleep(throttling.pause(service))
+        if not more.get("refresh") or service == throttling.KEYSTONE:
+            return run(**more | slowly)
+        transcript = run(**more | {"refresh": False})
+        transcript.is_unrefreshed = True
+        transcript.warnings.append(f"The cloud was not read anew, as {service} limits the rate of requests.")
+        return transcript
+
+    def _run_readable(
         self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
     ) -> Transcript:
         try:
@@ -305,7 +331,7 @@ class Engine:
 
         def attempt() -> None:
             state = None if verb is automation.Stack.preview else self._state(stack)
-            with interrupts.deferred(), self._explained(transcript), state_repair.kept_whole(state):
+            with interrupts.deferred(), self._explained(transcript, verb), state_repair.kept_whole(state):
                 verb(automation.Stack.select(stack, self._workspace(variables)), on_event=take, color="never", **more)
 
         self._past_a_dead_lock(stack, attempt)
@@ -320,7 +346,7 @@ class Engine:
         return scrub(message, self.secrets)
 
     @contextlib.contextmanager
-    def _explained(self, transcript: Transcript | None = None) -> Iterator[None]:
+    def _explained(self, transcript: Transcript | None = None, verb: object = None) -> Iterator[None]:
         try:
             yield
         except automation.CommandError as error:
@@ -341,6 +367,10 @@ class Engine:
             words = "\n".join(filter(None, said)) or "Pulumi failed, and gave no reason."
             if refusal := leasing.as_failure(words):
                 raise refusal from None
+            if service := throttling.service_in(words):
+                if verb is automation.Stack.up and transcript and transcript.changes:
+                    raise TalostackError(f"{words}\n{throttling.as_error(service)}") from None
+                raise Throttled(service) from None
             if (statuses := unreadable.named_in(words)) and not (transcript and transcript.changes):
                 raise Unreadable(statuses) from None
             raise (BadInput if re.search(r"\d+ problems? in the", words) else TalostackError)(words) from None

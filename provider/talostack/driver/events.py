@@ -56,6 +56,8 @@ class Transcript:
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     noise: list[str] = field(default_factory=list)
+    is_unrefreshed: bool = False
+    """Whether the cloud's rate limit cost the run its refresh."""
     _running: dict[str, Change] = field(default_factory=dict)
 
     def take(self, event: "automation.EngineEvent") -> None:

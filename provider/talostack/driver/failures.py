@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from talostack.errors import TalostackError
-from talostack.policy import unreadable
+from talostack.policy import throttling, unreadable
 
 FAILED = 1
 
@@ -30,6 +30,14 @@ class Unreadable(TalostackError):
     def __init__(self, statuses: Mapping[str, str]) -> None:
         super().__init__(unreadable.as_error(statuses))
         self.statuses = statuses
+
+
+class Throttled(TalostackError):
+    """By a 429, in a run that is safe to repeat."""
+
+    def __init__(self, service: str) -> None:
+        super().__init__(throttling.as_error(service))
+        self.service = service
 
 
 def status_of(error: Exception) -> int:

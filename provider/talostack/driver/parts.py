@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from talostack.driver.engine import Engine
@@ -104,15 +104,17 @@ class Run:
         with tempfile.TemporaryDirectory(prefix="talostack-") as plans:
             with self.audience.waiting(f"Planning {part.name}"), contextlib.ExitStack() as context:
                 engine = self.engine if saved else context.enter_context(self.engine.scratch(stack))
-                note(part, self.preview(engine, stack, program, plans=plans))
+                note(part, shown := self.preview(engine, stack, program, plans=plans))
             vet(part)
             if saved and not part.changes and program.gave(results):
                 part.state = "unchanged"
             self.audience.planned(part)
             if self.dry_run:
                 return
-            if part.state != "unchanged":
-                self._carry_out(part, stack, program, saved, plans)
+            # A refresh goes by the provider's settings in the state, and only an update puts its retries there.
+            if part.state != "unchanged" or shown.is_unrefreshed:
+                run = replace(self, refresh=False) if shown.is_unrefreshed else self
+                run._carry_out(part, stack, program, saved, plans)
         # Only now, since they tell a destroy to look for a server that the update has not replaced yet.
         if saved and saved.is_interrupted:
             self.engine.clear_pending(stack, saved)

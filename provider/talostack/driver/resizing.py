@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection
+from typing import Any
 
 from talostack.clients.http import HttpError
 from talostack.clients.inventory import Inventory
@@ -21,7 +22,7 @@ def finish_own(place: Workplace, api: Inventory, servers: Collection[str]) -> No
     deployed = place.deployed()
     place.engine.require_unlocked(place.stack, deployed.component.urn)
     saved, nodes = deployed.snapshot, declared_nodes(place.files.declaration.spec) if place.files else ()
-    wanted = {(node.name, node.pool.flavor) for node in nodes}
+    wanted: set[tuple[Any, Any]] = {(node.name, node.pool.flavor) for node in nodes}
     wanted |= {(each.inputs.get("name"), each.inputs.get("flavorName")) for each in (*saved.resources, *saved.changing)}
 
     def attempt(server: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from talostack.clients.backup_file import Manifest
-from talostack.driver import backup_reading, identity, leasing, programs
+from talostack.driver import backup_reading, identity, leasing, programs, reachable
 from talostack.driver.deployed import Deployed
 from talostack.driver.engine import Engine, Program
 from talostack.driver.events import STEP, Activity, Listener
@@ -42,6 +42,7 @@ def restore(place: Workplace, run: Run, location: str, identities: Sequence[Path
             )
         if warning := policy.rotation_warning(manifest.generations, deployed.generations):
             say(f"warning: {warning}")
+        reachable.require_cloud(place, deployed)
         machines = _Machines(place, deployed)
         with run.audience.waiting(f"Looking at {deployed.name}"):
             machines.preview()
