@@ -11,7 +11,7 @@ rm -rf "$folder"
 cp -R "$root/examples/python" "$folder"
 cd "$folder"
 # The lab has the provider and the SDK installed.
-sed -i '/^packages:/d' Pulumi.yaml
+sed -i '/^packages:/d; /virtualenv/d' Pulumi.yaml
 "$lab" exec pulumi stack init demo
 "$lab" exec pulumi up --yes
 umask 077

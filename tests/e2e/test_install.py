@@ -201,6 +201,7 @@ def empty_pulumi_home(runner):
     """Afterwards it has the plugins again that Pulumi would download for an update."""
     plugins, aside = runner.home / ".pulumi/plugins", runner.home / "downloads"
     plugins.rename(aside)
+    plugins.mkdir()
     yield
     shutil.copytree(aside, plugins, symlinks=True, dirs_exist_ok=True)
 
@@ -217,22 +218,22 @@ def test_pulumi_install_in_each_example_with_an_empty_home(lab, project, clone, 
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("route", ["packages", "cache", "pip"])
+@pytest.mark.parametrize("route", ["image", "pip"])
 def test_pulumi_install_with_the_provider_from_pip_as_in_the_operators_image(lab, project, clone, route):
     reader = with_pip(lab, project, "3.12")
     reader.follow("install.md#with-pip:4", {"/path/to/talostack": clone})
     where = {
-        "packages": snippet("gitops.md#the-pulumi-kubernetes-operator", instead={"/opt/talostack": project / "venv"}),
-        "cache": "{}",
+        "image": snippet("gitops.md#the-pulumi-kubernetes-operator", instead={"/opt/talostack": project / "venv"}),
         "pip": snippet("install.md#with-pip"),
     }
     outputs = {name: f"${{own.{name}}}" for name in ("kubeconfig", "talosconfig")}
     cluster = {"type": "talostack:index:TalosCluster", "properties": SPEC}
     describe(project, "yaml", resources={"own": cluster}, outputs=outputs, **yaml.safe_load(where[route]))
     with empty_pulumi_home(reader.lab):
+        assert reader.lab.run(["pulumi", "install"], cwd=project, check=False).returncode
         if route == "pip":
             reader.follow("install.md#for-pulumi-install", {"0.1.0": VERSION})
-        if route == "cache":
+        else:
             recipe = (clone / "deploy/Containerfile").read_text().replace("\\\n", "")
             (line,) = re.findall(r"^RUN (pulumi plugin install resource talostack .*)", recipe, re.MULTILINE)
             reader.lab.run(["sh", "-c", line], env=reader.env)

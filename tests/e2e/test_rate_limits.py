@@ -80,10 +80,14 @@ def test_a_program_takes_the_settings_without_a_replacement(lab, tmp_path):
     assert reader.env["PULUMI_PARALLEL"] == operators["envRefs"]["PULUMI_PARALLEL"]["literal"]["value"]
     stack.up()
 
+    def state():
+        return json.loads(stack.run("pulumi", "stack", "export").stdout)["deployment"]["resources"]
+
+    before = {each["id"] for each in state() if "openstack" in each["type"]}
     stack.run("pulumi", "config", "set", key, "2000")
-    steps = json.loads(stack.run("pulumi", "preview", "--refresh", "--json", "--show-sames").stdout)["steps"]
-    changed = {(each["op"], each["urn"].split("::")[2]) for each in steps if each["op"] not in ("same", "refresh")}
-    assert changed == {("update", PROVIDER)}
+    stack.up("--refresh")
+    assert [each["inputs"]["maxRetries"] for each in state() if each["type"] == PROVIDER] == ["2000"]
+    assert {each["id"] for each in state() if "openstack" in each["type"]} == before
     stack.destroy()
 
 

@@ -45,7 +45,7 @@ def declaration(control_planes=3, workers=2, talos="v1.12.6", kubernetes="1.34.3
 def copy_example(source, folder):
     """For the lab's own provider, in place of the one that `pulumi install` would take from the clone."""
     project = shutil.copytree(source, folder) / "Pulumi.yaml"
-    project.write_text(re.sub(r"(?m)^packages:.*\n", "", project.read_text()))
+    project.write_text(re.sub(r"(?m)^(packages:|.*virtualenv).*\n", "", project.read_text()))
     return folder
 
 
