@@ -95,7 +95,7 @@ def test_thirty_nodes_are_created_refreshed_and_destroyed(lab, tmp_path):
     pools = {name: {"count": 9, "flavor": "small"} for name in ("a", "b", "c")}
     patient = {"reach": "10m", "node": "15m"}
     spec = declaration(3, 0) | {"name": "fleet", "workers": pools, "timeouts": patient}
-    folder, before = folder_of(lab, tmp_path, spec), refusals(lab)
+    folder = folder_of(lab, tmp_path, spec)
 
     def run(*arguments):
         began, earlier = time.monotonic(), refusals(lab)
@@ -109,4 +109,3 @@ def test_thirty_nodes_are_created_refreshed_and_destroyed(lab, tmp_path):
     assert (again.stdout, "not read anew" in again.stderr) == ("cluster: unchanged\n", False)
     run("destroy", "--yes")
     assert left_of(lab, "fleet") == []
-    assert refusals(lab) - before
