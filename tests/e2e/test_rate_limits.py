@@ -16,14 +16,6 @@ pytestmark = pytest.mark.thorough
 PROVIDER = "pulumi:providers:openstack"
 
 
-def folder_of(lab, path, spec):
-    folder = Folder(lab, path)
-    (path / "cluster.yaml").write_text(yaml.safe_dump(spec))
-    (path / "secrets.yaml").write_text(yaml.safe_dump({"state": {"passphrase": "a long passphrase"}}))
-    (path / "secrets.yaml").chmod(0o600)
-    return folder
-
-
 def refusals(lab):
     return collections.Counter(each["node"] for each in lab.journal() if each["event"] == "rate-limited")
 
@@ -46,7 +38,7 @@ def drop_retries(state):
 
 
 def test_a_stack_without_retries_gets_them_and_keeps_all_that_it_has(lab, tmp_path):
-    folder = folder_of(lab, tmp_path, declaration(1, 2) | {"name": "old"})
+    folder = Folder.declaring(lab, tmp_path, declaration(1, 2) | {"name": "old"})
     folder.run("converge")
     state, before = next(tmp_path.glob(".talostack/**/stacks/talostack/old.json")), left_of(lab, "old")
     drop_retries(state)
@@ -78,7 +70,14 @@ def test_a_program_takes_the_settings_without_a_replacement(lab, tmp_path):
     ((key, value),) = operators["config"].items()
     assert stack.run("pulumi", "config", "get", key).stdout.strip() == str(value)
     assert reader.env["PULUMI_PARALLEL"] == operators["envRefs"]["PULUMI_PARALLEL"]["literal"]["value"]
-    stack.up()
+    stack.env, earlier = {"PULUMI_PARALLEL": reader.env["PULUMI_PARALLEL"]}, refusals(lab)
+    # Lower than the profile's, so that a slow machine meets it too.
+    lab.fault("neutron", "rate-limited-silently")
+    try:
+        stack.up()
+    finally:
+        lab.fault("neutron", "clear")
+    assert (refusals(lab) - earlier)["neutron"]
 
     def state():
         return json.loads(stack.run("pulumi", "stack", "export").stdout)["deployment"]["resources"]
@@ -95,7 +94,7 @@ def test_thirty_nodes_are_created_refreshed_and_destroyed(lab, tmp_path):
     pools = {name: {"count": 9, "flavor": "small"} for name in ("a", "b", "c")}
     patient = {"reach": "10m", "node": "15m"}
     spec = declaration(3, 0) | {"name": "fleet", "workers": pools, "timeouts": patient}
-    folder = folder_of(lab, tmp_path, spec)
+    folder = Folder.declaring(lab, tmp_path, spec)
 
     def run(*arguments):
         began, earlier = time.monotonic(), refusals(lab)

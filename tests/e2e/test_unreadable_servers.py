@@ -4,7 +4,6 @@ import contextlib
 import sqlite3
 
 import pytest
-import yaml
 
 from support.command import Folder
 from support.hand_built import eventually
@@ -16,10 +15,7 @@ ONE, TWO = "nap-general-1", "nap-general-2"
 
 @pytest.fixture(scope="module")
 def nap(lab, tmp_path_factory):
-    folder = Folder(lab, tmp_path_factory.mktemp("nap"))
-    (folder.path / "cluster.yaml").write_text(yaml.safe_dump(declaration(1, 2) | {"name": "nap"}))
-    (folder.path / "secrets.yaml").write_text(yaml.safe_dump({"state": {"passphrase": "a long passphrase"}}))
-    (folder.path / "secrets.yaml").chmod(0o600)
+    folder = Folder.declaring(lab, tmp_path_factory.mktemp("nap"), declaration(1, 2) | {"name": "nap"})
     folder.run("converge")
     return folder
 

@@ -32,6 +32,14 @@ class Folder:
         self.env = WITHOUT_PULUMI | {"TALOSTACK_KUBERNETES_RELEASES": "http://127.0.0.1:9"} | env
         path.mkdir(parents=True, exist_ok=True)
 
+    @classmethod
+    def declaring(cls, lab, path, spec):
+        folder = cls(lab, path)
+        (path / "cluster.yaml").write_text(yaml.safe_dump(spec))
+        (path / "secrets.yaml").write_text(yaml.safe_dump({"state": {"passphrase": "a long passphrase"}}))
+        (path / "secrets.yaml").chmod(0o600)
+        return folder
+
     def run(self, *arguments, status=0):
         """In a pipe."""
         result = self.lab.run(["talostack", *arguments, "-C", self.path], env=self.env, check=False)

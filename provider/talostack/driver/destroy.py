@@ -1,9 +1,8 @@
 """destroy: a backup, the add-ons in reverse order, and then the cluster."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 
+from talostack.config import tags
 from talostack.driver import leasing, missing_state, parts
 from talostack.driver.backup import LastBackup
 from talostack.driver.converge import Outcome
@@ -19,8 +18,6 @@ from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.policy import strays, tenants
 from talostack.policy.belongings import Kind, Thing
-from talostack.policy.servers import NovaServer
-from talostack.policy.unreadable import SOFT_DELETED
 from talostack.spec import fields
 from talostack.spec.documents import dig
 from talostack.steps import backup as backup_step
@@ -89,8 +86,8 @@ def destroy(
                         # What another run has saved since the plan is no stray.
                         run.guard(place.stack, saved[name])()
                     removal.remove_before_destroy(estate.api, estate.own, first, say)
-                    with _servers_seen_to(place, run, estate, saved[name], say):
-                        _remove_cluster(place, run, part, saved[name], {destroy_check.SKIP: "1"})
+                    _remove_unsteady_servers(place, run, estate, saved[name], say)
+                    _remove_cluster(place, run, part, saved[name], {destroy_check.SKIP: "1"})
                     removal.remove(estate.api, last, say)
                 elif name == CLUSTER:
                     _remove_cluster(place, run, part, saved[name], {})
@@ -142,26 +139,14 @@ def _remove_cluster(place: Workplace, run: Run, part: Part, saved: Snapshot, var
     run.remove(part, place.stack, saved, variables | dict.fromkeys(done, "1"))
 
 
-@contextlib.contextmanager
-def _servers_seen_to(place: Workplace, run: Run, estate: Estate, saved: Snapshot, say: Say) -> Iterator[None]:
-    """The provider fails on a server that neither runs nor is stopped, and takes a soft-deleted one for gone."""
-    ids = [each.id for each in saved.resources if Kind.of(each.type) is Kind.SERVER and each.id and not each.retained]
-
-    def servers() -> list[NovaServer]:
-        # Each by itself, since no listing has a soft-deleted one.
-        return list(filter(None, map(estate.api.find_server, ids)))
-
-    def remove(doomed: list[NovaServer]) -> None:
-        removal.remove(estate.api, [Thing(Kind.SERVER, each.name, {"id": each.id}) for each in doomed], say)
-
-    if unsteady := [each for each in servers() if not each.is_steady]:
+def _remove_unsteady_servers(place: Workplace, run: Run, estate: Estate, saved: Snapshot, say: Say) -> None:
+    """The provider fails to read, or to wait for, a server that neither runs nor is stopped."""
+    ids = {each.id for each in saved.resources if Kind.of(each.type) is Kind.SERVER and not each.retained}
+    listed = estate.api.servers([tags.id_tag(estate.own.cluster_id)])
+    if unsteady := [each for each in listed if each.id in ids and not each.is_steady]:
         place.engine.require_unlocked(place.stack, saved.resources[0].urn)
         run.guard(place.stack, saved)()
-        remove(unsteady)
-    try:
-        yield
-    finally:
-        remove([each for each in servers() if each.status == SOFT_DELETED])
+        removal.remove(estate.api, [Thing(Kind.SERVER, each.name, {"id": each.id}) for each in unsteady], say)
 
 
 def _beside_the_state(
@@ -174,6 +159,8 @@ def _beside_the_state(
     doomed, consent = strays.to_destroy(own, saved, supplied), os.environ.get(strays.CONSENT, "")
     if refusal := strays.destroy_refusal(own, saved, doomed, consent, takes_killed_runs=True):
         raise BadInput(refusal)
+    if balancers:
+        estate.require_balancers()
     found = tenants.tenants(own)
     refusal = found.refusal(None if balancers else "give --load-balancers") or strays.strange_routers(own, saved)
     if refusal and not os.environ.get(destroy_check.SKIP):

@@ -14,7 +14,7 @@ from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
 from talostack.policy import unreadable
 from talostack.policy.quota import Flavor
-from talostack.policy.servers import RUNNING, NovaServer
+from talostack.policy.servers import RUNNING, SOFT_DELETED, NovaServer
 from talostack.spec.cluster import CONTROL_PLANE
 from talostack.steps import health, tasks, waiting
 
@@ -97,7 +97,7 @@ def wait_until_gone(place: Workplace, servers: Collection[str]) -> None:
 
     def attempt() -> None:
         for each in filter(None, map(api.find_server, servers)):
-            if each.status != unreadable.SOFT_DELETED:
+            if each.status != SOFT_DELETED:
                 raise waiting.NotYet(f"{each.name} is in {each.status}")
 
     waiting.until(place.engine.say, "Nova's deletion", _PATIENCE, attempt)

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from talostack.policy.servers import NovaServer
+from talostack.policy.servers import SOFT_DELETED, NovaServer
 
-SOFT_DELETED = "SOFT_DELETED"
 _READABLE = ("ACTIVE", "SHUTOFF", "ERROR", "BUILD", "MIGRATING", "PAUSED", "SHELVED", "SHELVED_OFFLOADED")
 _PASSING = ("REBOOT", "HARD_REBOOT", "REBUILD", "RESIZE", "REVERT_RESIZE", "PASSWORD", "DELETED")
 _FAILED_READ = re.compile(r"Invalid power_state for instance (\S+): (\w+)")
