@@ -73,7 +73,7 @@ def test_init_an_edit_and_a_plan_make_nothing(lab, folder, reader):
         folder.path / "cluster.yaml",
         yaml.safe_load(lab.state.clouds_yaml.read_text())["clouds"]["demo"]["auth"],
     )
-    edits = {"CHANGE-ME": CALLERS, "m1.medium": "medium", "m1.large": "medium", "count: 3": "count: 1"}
+    edits = {"CHANGE-ME": CALLERS, "count: 3": "count: 1"}
     text = file.read_text()
     for old, new in (edits | {"# inventory:\n#  ": "inventory:\n "}).items():
         text = text.replace(old, new, 1)
@@ -116,7 +116,9 @@ def test_status_and_doctor_see_every_node(folder):
     assert (status["cloud"]["project"], status["resources"]["Instance"]) == ("demo", 3)
     assert status["addons"] == {"inventory": {"file": "hosts", "nodes": 3}}
     assert f"{CONTROL_PLANE} (leader)" in plain(folder.in_terminal("status"))
-    assert {"credentials", "quota and plan", WORKER, "etcd"} < {link["name"] for link in folder.data("doctor")["links"]}
+    report = folder.data("doctor")
+    assert {"credentials", "quota and plan", WORKER, "etcd"} < {link["name"] for link in report["links"]}
+    assert (report["cloud"]["offer"]["zones"], report["cloud"]["offer"]["unread"]) == (["az1", "az2"], {})
 
 
 def test_check_finds_each_kind_of_trouble(folder):

@@ -1,5 +1,6 @@
 """init, validate, render and plugin list. None needs a cloud, or loads Pulumi."""
 
+import functools
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -28,13 +29,17 @@ plugins = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
 def init(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="By default, the folder's.")] = None,
+    offline: Annotated[bool, typer.Option("--offline", help="Write an example, and ask no cloud.")] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
     _: Directory = None,
 ) -> None:
-    """Write cluster.yaml, secrets.yaml and .gitignore. Run again, it adds what is missing."""
-    is_new, edits = not Path(CLUSTER_FILE).exists(), scaffold.edits(name)
+    """Write cluster.yaml, secrets.yaml and .gitignore, to fit your cloud. Run again, it adds what is missing."""
+    from talostack.driver import fitting  # The other commands here need none of its clients.
+
+    fitted = functools.cache(lambda: None if offline else fitting.fitted(options.say))
+    is_new, edits = not Path(CLUSTER_FILE).exists(), scaffold.edits(name, fitted)
     for edit in edits if not dry_run else ():
         edit.make()
     if output:
@@ -42,7 +47,12 @@ def init(
         return
     typer.echo("\n".join(f"{edit.path}: {'would ' * dry_run}{edit.what}" for edit in edits) or "Nothing is missing.")
     if is_new and not dry_run:
-        typer.echo("Next, edit cluster.yaml, put the cloud credential in secrets.yaml, and run `talostack converge`.")
+        rest = (
+            "replace CHANGE-ME in cluster.yaml"
+            if fitted()
+            else "edit cluster.yaml, put the cloud credential in secrets.yaml"
+        )
+        typer.echo(f"Next, {rest}, and run `talostack converge`.")
 
 
 def validate(file: ClusterFile = Path(CLUSTER_FILE), output: Output = None, _: Directory = None) -> None:

@@ -78,18 +78,24 @@ def check(
 
 
 def doctor(output: Output = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
-    """Check the tools, the credentials, the quota and the path to each node."""
+    """Check the tools, the credentials, the quota and the path to each node, and show what the cloud offers."""
+    from talostack.cli import cloud_facts
     from talostack.driver import doctor, workplace
 
-    links = []
+    links, cloud = [], None
     for link in doctor.examine(workplace.Choice(stack, cluster), options.say):
+        if isinstance(link, doctor.CloudFacts):
+            cloud = link
+            continue
         links.append(link)
         if not output:
             verdict = typer.style("ok    ", fg="green") if link.ok else typer.style("broken", fg="red")
             typer.echo(f"{verdict}  {link.name}: {link.detail}")
     broken = next((link.name for link in links if not link.ok), None)
     if output:
-        printing.emit({"links": links, "firstBroken": broken}, output)
+        printing.emit({"links": links, "firstBroken": broken, "cloud": cloud}, output)
     else:
+        if cloud:
+            cloud_facts.show(cloud)
         typer.echo(f"The first broken link: {broken}." if broken else "Every link holds.")
     raise typer.Exit(FAILED if broken else 0)

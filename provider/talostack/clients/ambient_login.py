@@ -1,6 +1,7 @@
-"""Signing in to Keystone from the environment alone, for a step that has no provider to ask and may store nothing."""
+"""Signing in to Keystone from the environment alone, where there is no provider to ask."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 from talostack.clients import http
@@ -18,9 +19,23 @@ class OtherProject(http.HttpError):
         self.project = project
 
 
+@dataclass(frozen=True, repr=False)
+class Token:
+    id: str
+    project: Project
+    services: list[Any]
+
+
 def sign_in(cloud: str | None, project_id: str, region: str) -> Inventory:
-    """With the OS_* variables, or an entry of clouds.yaml. Raises unless that leads to this project."""
+    """Raises unless that leads to this project."""
     settings = CloudSettings({"cloud": cloud})
+    if (found := token(settings)).project.id != project_id:
+        raise OtherProject(found.project)
+    return Inventory(found.id, project_id, settings.catalog(found.services, region), settings.tls())
+
+
+def token(settings: CloudSettings) -> Token:
+    """With the OS_* variables, or an entry of clouds.yaml."""
 
     def setting(name: str) -> str | None:
         names = (name, _SYNONYMS.get(name, name))
@@ -28,7 +43,8 @@ def sign_in(cloud: str | None, project_id: str, region: str) -> Inventory:
         return next(map(str, filter(None, found)), None)
 
     if not (base := setting("auth_url")):
-        raise http.HttpError("neither OS_CLOUD nor an openrc names a cloud")
+        missing = f"no clouds.yaml has an entry '{settings.cloud}' with an auth_url"
+        raise http.HttpError(missing if settings.cloud else "neither OS_CLOUD nor an openrc names a cloud")
     url, tls = base.rstrip("/").removesuffix("/v3") + "/v3/auth/tokens", settings.tls()
     with http.failing_as(f"POST {url}"):
         response = http.pool_for(url, tls).request(
@@ -36,11 +52,17 @@ def sign_in(cloud: str | None, project_id: str, region: str) -> Inventory:
         )
     if response.status != 201:
         raise http.HttpError(f"Keystone answers the environment's credential with {response.status}")
-    token = response.json()["token"]
-    if dig(token, "project", "id") != project_id:
-        raise OtherProject(Project(dig(token, "project", "id") or "", name=dig(token, "project", "name") or ""))
-    catalog = settings.catalog(token.get("catalog") or (), region)
-    return Inventory(response.headers["X-Subject-Token"], project_id, catalog, tls)
+    try:
+        body = response.json()["token"]
+        project = Project(dig(body, "project", "id") or "", name=dig(body, "project", "name") or "")
+        return Token(response.headers["X-Subject-Token"], project, list(map(_service, body.get("catalog") or ())))
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise http.HttpError("Keystone's answer is not as its API describes") from None
+
+
+def _service(data: Any) -> dict[str, Any]:
+    endpoints = [{key: each[key] for key in ("interface", "region", "url")} for each in data["endpoints"]]
+    return {"type": data["type"], "endpoints": endpoints}
 
 
 def _request(setting: Any) -> dict[str, Any]:

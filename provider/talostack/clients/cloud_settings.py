@@ -5,6 +5,7 @@ Its own settings come first, then the OS_* variables, then the cloud's entry in 
 
 import json
 import os
+import re
 import ssl
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -28,7 +29,10 @@ _SOURCES = {
     "cert": ("OS_CERT", "cert"),
     "key": ("OS_KEY", "key"),
 }
-NAMES = (*_SOURCES, "endpointOverrides")
+# With any of these, the provider does not sign in by the environment alone. None of them is a secret.
+_OWN_LOGIN = ("authUrl", "userName", "userId", "applicationCredentialId", "applicationCredentialName")
+NAMES = (*_SOURCES, *_OWN_LOGIN, "endpointOverrides")
+_FEDERATED = re.compile("oidc|saml|adfs|kerberos|websso|oauth", re.IGNORECASE)
 _OVERRIDDEN_TYPES = {"volumev3": "block-storage", "octavia": "load-balancer"}
 
 
@@ -54,6 +58,32 @@ class CloudSettings:
         whole = _merged(listed, dig(_file("secure"), "clouds", cloud))
         regions = (each for each in dig(whole, "regions") or () if dig(each, "name") == self._setting("region"))
         return _merged(whole, dig(next(regions, None), "values"))
+
+    @property
+    def cloud(self) -> str:
+        return self._setting("cloud")
+
+    @property
+    def region(self) -> str:
+        return self._setting("region") or str(dig(self.entry, "region_name") or "")
+
+    @property
+    def has_own_login(self) -> bool:
+        """If not, the provider signs in as clouds.yaml or the environment says."""
+        return not self.cloud and any(self.own.get(name) for name in _OWN_LOGIN)
+
+    def require_known_login(self) -> None:
+        """The provider would take a federated login for a plain one, and send Keystone another service's password."""
+        kind = str((dig(self.entry, "auth_type") if self.cloud else os.environ.get("OS_AUTH_TYPE")) or "")
+        # It prefers these, whatever the type says.
+        proofs = ("token", "auth_token", "application_credential_secret")
+        has_proof = any(dig(self.entry, "auth", each) or os.environ.get(f"OS_{each.upper()}") for each in proofs)
+        if _FEDERATED.search(kind) and not (has_proof or self.has_own_login):
+            where = f"the auth_type of '{self.cloud}' in clouds.yaml" if self.cloud else "OS_AUTH_TYPE"
+            raise Invalid(
+                f"{where} is {kind}, and the OpenStack provider cannot sign in that way",
+                "Make a credential with `openstack application credential create`, and sign in with that",
+            )
 
     def private_ca(self) -> str | None:
         return self._pem("cacertFile", "the cloud's CA")

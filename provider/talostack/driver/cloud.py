@@ -1,10 +1,8 @@
 """The cloud, outside any cluster's stack. The OpenStack provider signs in, so credentials are read in one way only."""
 
 import asyncio
-import contextlib
-import os
 import secrets
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,14 +11,14 @@ import pulumi
 from talostack import preflight
 from talostack.clients.boot_images import BootImage
 from talostack.clients.cloud_settings import CloudSettings
-from talostack.clients.inventory import Inventory
+from talostack.clients.offers import Offers
 from talostack.components.openstack import survey
 from talostack.components.openstack.images import Images
 from talostack.components.openstack.lookups import Found, Lookups
+from talostack.driver import credential
 from talostack.driver.deployed import Deployed
 from talostack.driver.events import Listener, Transcript
 from talostack.driver.failures import BadInput
-from talostack.driver.settings import ambient_variables
 from talostack.driver.workplace import Workplace, pin_of
 from talostack.errors import TalostackError
 from talostack.policy import project
@@ -30,23 +28,6 @@ from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Invalid, Refused, suggest
 
 T = TypeVar("T")
-
-
-@contextlib.contextmanager
-def _only(variables: dict[str, str]) -> Iterator[None]:
-    """Our own calls read the environment for what to trust, and must not take another cloud's word for it."""
-
-    def become(wanted: dict[str, str]) -> None:
-        for name in ambient_variables():
-            del os.environ[name]
-        os.environ.update(wanted)
-
-    before = ambient_variables()
-    become(variables)
-    try:
-        yield
-    finally:
-        become(before)
 
 
 def _run(
@@ -73,7 +54,7 @@ def _run(
 
     stack = place.stack.rpartition("/")[2]
     signed_in = place.engine.with_variables(variables)
-    with _only(variables), signed_in.scratch(stack) as engine:
+    with credential.only(variables), signed_in.scratch(stack) as engine:
         try:
             transcript = engine.up(stack, program, listener, []) if listener else engine.preview(stack, program)
         finally:
@@ -96,7 +77,8 @@ class Login:
     project: str
     project_id: str
     region: str
-    client: Inventory
+    client: Offers
+    roles: tuple[str, ...] = ()
 
 
 def sign_in(place: Workplace) -> Login:
@@ -108,7 +90,8 @@ def sign_in(place: Workplace) -> Login:
         if not scope.get("tokenId"):
             raise Invalid("Keystone gives no token", "Check the cloud credential")
         found = project.of_login(scope)
-        return Login(found.name, found.id, found.region, survey.direct_access(scope, CloudSettings()))
+        client = survey.direct_access(scope, CloudSettings())
+        return Login(found.name, found.id, found.region, client, tuple(survey.roles(scope)))
 
     login = _run(place, variables, work)[0]
     if deployed := place.on_cloud(place.engine.snapshot(place.stack)):

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from talostack.clients.parallel import in_parallel
@@ -14,6 +14,7 @@ from talostack.driver.parts import CLUSTER, Audience, Run
 from talostack.driver.workplace import Choice, Workplace
 from talostack.errors import TalostackError
 from talostack.policy import diagnosis, rescue
+from talostack.policy.offer import Offer
 from talostack.spec.pools import METAL, OPENSTACK
 from talostack.steps.probe import etcd_is_full
 from talostack.steps.reporting import Report
@@ -27,6 +28,16 @@ class Link:
     detail: str
 
 
+@dataclass(frozen=True)
+class CloudFacts:
+    """For a bug report, so with nothing secret."""
+
+    project: str
+    region: str
+    roles: tuple[str, ...]
+    offer: Offer
+
+
 def _try(name: str, probe: Callable[[], str]) -> Link:
     try:
         return Link(name, True, probe())
@@ -34,7 +45,7 @@ def _try(name: str, probe: Callable[[], str]) -> Link:
         return Link(name, False, str(error))
 
 
-def examine(choice: Choice, say: Callable[[str], None]) -> Iterator[Link]:
+def examine(choice: Choice, say: Callable[[str], None]) -> Iterator[Link | CloudFacts]:
     """It ends at a broken link that all the rest depend on."""
     with contextlib.ExitStack() as stack:
         try:
@@ -51,8 +62,9 @@ class _Examination:
     place: Workplace
     deployed: Deployed | None = None
     report: Report | None = None
+    login: cloud.Login | None = None
 
-    def links(self) -> Iterator[Link]:
+    def links(self) -> Iterator[Link | CloudFacts]:
         files = self.place.files
         needed = {"talosctl": self._talosctl, "declaration": self._declaration} if files else {}
         for name, probe in (needed | {"state": self._state}).items():
@@ -64,7 +76,11 @@ class _Examination:
         )
         link = Link("", True, "")
         if on_cloud:
-            yield (link := _try("credentials", lambda: f"the project {cloud.sign_in(self.place).project}"))
+            yield (link := _try("credentials", self._credentials))
+        if login := self.login:
+            offer = login.client.offer()
+            unread = {part: self.place.engine.tidy(why) for part, why in offer.unread.items()}
+            yield CloudFacts(login.project, login.region, login.roles, replace(offer, unread=unread))
         if link.ok:
             yield _try("quota and plan" if on_cloud else "plan", self._plan)
         if self.deployed and (self.deployed.is_whole or (self.report and self.deployed.step("secrets"))):
@@ -83,11 +99,15 @@ class _Examination:
         self.deployed = self.place.find() if self.place.files else self.place.deployed()
         return f"{len(self.deployed.children)} resources" if self.deployed else "it has no cluster yet"
 
+    def _credentials(self) -> str:
+        self.login = cloud.sign_in(self.place)
+        return f"the project {self.login.project}"
+
     def _plan(self) -> str:
         """The component checks names, quota and machines, and knows the addresses of a half-made cluster."""
         part = converge(self.place, Run(self.place.engine, Audience(), dry_run=True, refresh=False), CLUSTER).parts[0]
         self.report = part.report
-        return " ".join(["nothing stands in its way", *(f"({each})" for each in part.warnings if "quota" in each)])
+        return " ".join(["nothing stands in its way", *(f"({each})" for each in part.warnings)])
 
     def _paths(self, deployed: Deployed) -> Iterator[Link]:
         session = deployed.session(terms=self.report.terms if self.report else None)

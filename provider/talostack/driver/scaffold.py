@@ -5,9 +5,10 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -15,6 +16,7 @@ from talostack.driver import files, git_ignore
 from talostack.driver.editor_schema import editor_schema
 from talostack.driver.failures import BadInput
 from talostack.driver.files import CLUSTER_FILE, SECRETS_FILE
+from talostack.policy.layout import POOL, VERSIONS, Layout
 from talostack.spec import documents, fields
 
 SCHEMA_FILE = "cluster.schema.json"
@@ -22,42 +24,53 @@ LOCAL_STATE = Path(".talostack/state")
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
 _IGNORED = (SECRETS_FILE, ".talostack/", ".talostack-images/", "*kubeconfig", "*talosconfig")
 
+_EXAMPLE = Layout(
+    {"externalNetwork": "public"}, {"count": 3, "flavor": "m1.medium"}, {"count": 2, "flavor": "m1.large"}
+)
+_HINTS = {
+    "externalNetwork": "from `openstack network list --external`",
+    "flavor": "from `openstack flavor list`",
+    "network": "fixed at creation",
+    "nodeFloatingIps": "the quota has too few for each control plane; fixed at creation",
+    "api": "the cloud lets no port hold a second address",
+    "bootVolume": "the flavor has no disk that is large enough",
+    "antiAffinity": "the quota has no room for a server group",
+}
+
 _CLUSTER = """\
 # yaml-language-server: $schema={schema}
 # Edit this file, then run `talostack plan` and `talostack converge`. Secrets go in secrets.yaml.
 name: {name}
 
 talos:
-  version: v1.12.6
+  version: {talos[version]}
   # extensions: [siderolabs/qemu-guest-agent]
   # configPatches:
   #   - machine: {{sysctls: {{vm.max_map_count: "262144"}}}}
 
 kubernetes:
-  version: 1.34.3
-  # cni: none                   # to install your own, such as Cilium below
+  version: {kubernetes[version]}
+{scheduling}  # cni: none                   # to install your own, such as Cilium below
 
 openstack:
-  externalNetwork: public       # from `openstack network list --external`
+{openstack}
   allow:
     talos: [CHANGE-ME]          # the addresses that you run talostack from, such as 203.0.113.7/32
     # kubernetes: [0.0.0.0/0]   # who else may reach the Kubernetes API
 
 controlPlane:
-  count: 3
-  flavor: m1.medium             # from `openstack flavor list`
+{control_plane}
   # Only if this machine cannot reach a node that has no config yet, as on a tailnet. It puts the keys of the
   # cluster's CAs in the servers' user data, where the cloud's admins and the cluster's pods can read them.
   # exposeKeysInUserData: true
-  # On bare metal, leave out `openstack`, `count` and `flavor`, and give:
+  # On bare metal, leave out `openstack` and the lines above, and give:
   # vip: {{address: 192.0.2.10}}
   # machines:
   #   rack-a: {{address: 192.0.2.11, installDisk: /dev/sda}}
 
 workers:
-  general:
-    count: 2
-    flavor: m1.large
+  {pool}:
+{workers}
 
 # rollout:
 #   windows:                    # reboots and removals start only within these
@@ -104,8 +117,8 @@ class Edit:
             file.write(self.data)
 
 
-def edits(name: str | None) -> list[Edit]:
-    """.gitignore comes first, so that the secrets are never there without it."""
+def edits(name: str | None, fitted: Callable[[], Layout | None] = lambda: None) -> list[Edit]:
+    """.gitignore comes first, so that the secrets are never there without it. Only a new file is `fitted`."""
     if not Path(CLUSTER_FILE).exists() and any(map(Path.exists, map(Path, PROJECT_FILES))):
         raise BadInput("This folder has a Pulumi program, which needs no cluster.yaml. Use an empty folder.")
     addons, cluster = files.installed().addons, Path(CLUSTER_FILE)
@@ -120,7 +133,7 @@ def edits(name: str | None) -> list[Edit]:
         if missing:
             found.append(_addition(cluster, f"add {', '.join(missing)}", _sections(list(missing.values()))))
     else:
-        text = _CLUSTER.format(schema=SCHEMA_FILE, name=documents.dump([_name(name)]).splitlines()[0])
+        text = _cluster(_name(name), fitted() or _EXAMPLE)
         found.append(Edit(cluster, "create", (text + _sections([each.template for each in addons.values()])).encode()))
     if not Path(SECRETS_FILE).exists():
         found.append(Edit(Path(SECRETS_FILE), "create", _secrets(is_new=not cluster.exists()).encode(), mode=0o600))
@@ -134,6 +147,35 @@ def ignoring(patterns: Sequence[str]) -> list[Edit]:
     if not (lines := git_ignore.missing(patterns)):
         return []
     return [_addition(git_ignore.IGNORE_FILE, f"ignore {', '.join(lines)}", "".join(f"{n}\n" for n in lines))]
+
+
+def _cluster(name: str, layout: Layout) -> str:
+    return _CLUSTER.format(
+        schema=SCHEMA_FILE,
+        name=_inline(name),
+        scheduling="" if layout.workers["count"] else "  scheduleOnControlPlanes: true # as there is no worker\n",
+        openstack=_lines(layout.openstack, "  ", _HINTS),
+        control_plane=_lines(layout.control_plane, "  ", _HINTS),
+        pool=POOL,
+        workers=_lines(layout.workers, "    ", {}),
+        **VERSIONS,
+    )
+
+
+def _lines(section: Mapping[str, Any], indent: str, hints: Mapping[str, str]) -> str:
+    lines = {key: f"{indent}{key}: {_inline(value)}" for key, value in section.items()}
+    return "\n".join(f"{line:31} # {hints[key]}" if key in hints else line for key, line in lines.items())
+
+
+def _inline(value: Any) -> str:
+    """A cloud's names may hold any sign."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_inline(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    if isinstance(value, str) and not re.fullmatch(r"[\w./-]+", value, re.ASCII):
+        return json.dumps(value, ensure_ascii=not value.isprintable())
+    return documents.dump([value]).splitlines()[0]
 
 
 def _name(given: str | None) -> str:

@@ -15,6 +15,9 @@ from talostack.spec.pods import Pods
 from talostack.spec.talos import OwnConfig, Patches
 
 OPENSTACK, METAL, PODS = "openstack", "metal", "pods"
+MIN_DISK_GB = 10
+# For a flavor that has no such disk.
+BOOT_VOLUME_GB = 40
 
 Platform = Annotated[fields.Text, matching(r"[a-z][a-zA-Z-]*", "a Talos platform", "Write it like metal or hcloud")]
 AntiAffinity = Annotated[str, one_of("hard", "soft", "none")]

@@ -9,8 +9,10 @@ from talostack.clients.talos import Status
 from talostack.clients.talosctl import TalosError
 from talostack.driver import doctor
 from talostack.driver.deployed import Deployed
+from talostack.policy.offer import Offer
 
 SERVERS = {"openstack": "openstack:compute/instance:Instance", "pods": "kubernetes:apps/v1:StatefulSet"}
+CLOUD = SimpleNamespace(offer=Offer)
 
 
 def advice(monkeypatch, is_full=False, **sources):
@@ -29,7 +31,7 @@ def advice(monkeypatch, is_full=False, **sources):
     monkeypatch.setattr(Deployed, "session", lambda *_, **__: session)
     monkeypatch.setattr(Deployed, "is_whole", True)
     monkeypatch.setattr(Deployed, "cloud_provider", "openstack" in sources.values())
-    monkeypatch.setattr(doctor.cloud, "sign_in", lambda _: SimpleNamespace(project="demo"))
+    monkeypatch.setattr(doctor.cloud, "sign_in", lambda _: doctor.cloud.Login("demo", "id", "One", CLOUD))
     monkeypatch.setattr(doctor, "etcd_is_full", lambda _: is_full)
     monkeypatch.setattr(doctor._Examination, "_plan", lambda _: "")
     component = SimpleNamespace(outputs={"nodes": {name: {"address": name} for name in sources}})
@@ -37,7 +39,7 @@ def advice(monkeypatch, is_full=False, **sources):
         SimpleNamespace(name=f"{n}-server", type=SERVERS[kind]) for n, kind in sources.items() if kind in SERVERS
     ]
     place = SimpleNamespace(files=None, deployed=lambda: Deployed(component, servers, None))
-    return {link.name: link.detail for link in doctor._Examination(place).links()}
+    return {link.name: link.detail for link in doctor._Examination(place).links() if isinstance(link, doctor.Link)}
 
 
 def test_each_node_gets_the_advice_for_its_own_source(monkeypatch):

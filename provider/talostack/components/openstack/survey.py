@@ -10,7 +10,7 @@ import pulumi
 
 from talostack.clients.cloud_settings import CloudSettings
 from talostack.clients.http import HttpError
-from talostack.clients.inventory import Inventory
+from talostack.clients.offers import Offers
 from talostack.components.openstack import tokens
 from talostack.components.openstack.lookups import Found, Lookups, settings_of
 from talostack.config import tags
@@ -21,9 +21,8 @@ from talostack.spec.network_checks import EXTERNAL, NETWORK
 from talostack.spec.nodes import Node
 from talostack.spec.openstack import DEFAULT_CIDR
 from talostack.spec.parse import Declaration
+from talostack.spec.pools import MIN_DISK_GB
 from talostack.spec.problems import Invalid, Path, Problem, spell, suggest
-
-MIN_DISK_GB = 10
 
 T = TypeVar("T")
 
@@ -37,7 +36,7 @@ class Survey:
     lookups: Lookups
     problems: list[Problem] = field(default_factory=list)
     scope: Found | None = field(default=None, repr=False)
-    api: Inventory | None = None
+    api: Offers | None = None
     external: Found | None = None
     network: Found | None = None
     subnet: Found | None = None
@@ -65,7 +64,7 @@ class Survey:
             except Invalid as invalid:
                 self.problems.append(invalid.at(*path))
 
-    async def directly(self, what: str, question: Callable[[Inventory], T]) -> T | None:
+    async def directly(self, what: str, question: Callable[[Offers], T]) -> T | None:
         """For what the provider cannot ask. A cloud that does not tell is no reason to stop."""
         try:
             return await asyncio.to_thread(question, self.api) if self.api else None
@@ -250,6 +249,10 @@ class Survey:
         return settings
 
 
-def direct_access(scope: Found, settings: CloudSettings) -> Inventory:
+def roles(scope: Found) -> list[str]:
+    return sorted(each["roleName"] for each in scope.get("roles") or ())
+
+
+def direct_access(scope: Found, settings: CloudSettings) -> Offers:
     catalog = settings.catalog(scope.get("serviceCatalogs") or (), scope.get("region"))
-    return Inventory(scope["tokenId"], scope["projectId"], catalog, settings.tls())
+    return Offers(scope["tokenId"], scope["projectId"], catalog, settings.tls())
