@@ -44,7 +44,8 @@ def opened_port(
         if not cluster_of_group(group):
             yield (
                 f"The port {name} has the security group {group['name']}, which is not declared. "
-                f"Take it off with `openstack port unset --security-group {extra} {port['id']}`."
+                f"Take it off with `openstack port unset --security-group {extra} {port['id']}`. "
+                "To keep it, list it in securityGroups."
             )
 
 

@@ -52,6 +52,8 @@ class Pool(Model):
     """More networks for each server, each under a name of your choice."""
     address_pairs: Annotated[Unique[addresses.Ipv4Cidr], Late] = Field(default=[])
     """More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list."""
+    security_groups: Annotated[Unique[fields.Reference], Late] = Field(default=[])
+    """Your own security groups for the servers' main ports, by name or id, beside the cluster's."""
     talos_version: fields.TalosVersion | None = None
     """Keeps this pool on another Talos release than `talos.version`."""
     extensions: Unique[fields.Extension] = Field(default=[])

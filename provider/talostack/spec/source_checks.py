@@ -14,7 +14,7 @@ _KEYS = {OPENSTACK: "flavor", METAL: "machines", PODS: "pods"}
 _ONLY_FOR = {
     OPENSTACK: (
         "zones", "architecture", "boot_volume", "ephemeral_disk", "data_volumes", "extra_networks",
-        "address_pairs", "expose_keys_in_user_data",
+        "address_pairs", "security_groups", "expose_keys_in_user_data",
     ),
     METAL: ("platform", "vip"),
 }  # fmt: skip

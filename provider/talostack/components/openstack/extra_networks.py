@@ -53,11 +53,7 @@ class ExtraNetworks:
             found.network = (await survey.lookups.named(*asked))["id"]
 
         async def groups() -> None:
-            asked = ("networking.getSecGroup", "secgroupId")
-            found.groups = [
-                (await survey.lookups.named(*asked, group, "security group", "security group list"))["id"]
-                for group in wanted.security_groups
-            ]
+            found.groups = await survey.lookups.security_groups(wanted.security_groups)
 
         await asyncio.gather(survey.check((*path, "network"), network), survey.check((*path, "securityGroups"), groups))
         if found.network:

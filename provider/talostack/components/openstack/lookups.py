@@ -1,18 +1,22 @@
 """Questions to the cloud, through the caller's own pulumi-openstack provider."""
 
+import asyncio
 import importlib.metadata
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import pulumi
 from pydantic.alias_generators import to_snake
 
 from talostack.clients.cloud_settings import NAMES, CloudSettings
+from talostack.components.openstack import keystone_region
 from talostack.spec.problems import Invalid
 
 Found = dict[str, Any]
 
-_ABSENT = re.compile(r"no results|No \S+ found|got 404|Resource not found", re.IGNORECASE)
+_ABSENT = re.compile(r"no results|No (\S+|Security Group) found|got 404|Resource not found", re.IGNORECASE)
+_UNLISTED = "No suitable endpoint"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -20,6 +24,9 @@ class Lookups:
     def __init__(self, parent: pulumi.Resource) -> None:
         # The SDK's own version, so that these share the default provider of the resources.
         self._options = pulumi.InvokeOptions(parent=parent, version=importlib.metadata.version("pulumi-openstack"))
+        self._parent = parent
+        self.keystone_region = keystone_region.declared()
+        """None while it is the provider's own. Resources of Keystone need it as their `region`, after `log_in`."""
 
     async def ask(self, function: str, **arguments: Any) -> Found | None:
         """None if there is no such thing. `function` is like `networking.getNetwork`."""
@@ -40,7 +47,21 @@ class Lookups:
 
     async def log_in(self) -> Found:
         """The provider's project, catalog and token. Empty in a preview that does not know its settings."""
-        scope = await self.ask("identity.getAuthScope", name="talostack", setTokenId=True)
+        settings = await settings_of(self._parent.get_provider("openstack:index:Provider"))
+        settings.require_known_login()
+        try:
+            scope = await self._scope()
+        except Invalid as invalid:
+            if _UNLISTED not in invalid.cause:
+                raise
+            self.keystone_region = await asyncio.to_thread(keystone_region.find, settings)
+            scope = await self._scope()
+        # The answer has the region that was asked for.
+        return scope | {"region": settings.region} if scope and self.keystone_region else scope
+
+    async def _scope(self) -> Found:
+        where = {"region": self.keystone_region} if self.keystone_region else {}
+        scope = await self.ask("identity.getAuthScope", name="talostack", setTokenId=True, **where)
         if scope is None:
             raise Invalid("Keystone knows no such credential or project", "Check the cloud credential")
         return scope
@@ -51,6 +72,12 @@ class Lookups:
             if (found := await self.ask(function, **{key: reference}, **more)) is not None:
                 return found
         raise Invalid(f"there is no {what} '{reference}'", f"Pick one from `openstack {listing}`")
+
+    async def security_groups(self, references: Iterable[str]) -> list[str]:
+        """Their ids, each once."""
+        asked = ("networking.getSecGroup", "secgroupId")
+        found = [await self.named(*asked, each, "security group", "security group list") for each in references]
+        return list(dict.fromkeys(each["id"] for each in found))
 
 
 async def settings_of(provider: pulumi.ProviderResource | None) -> CloudSettings:

@@ -20,6 +20,7 @@ from talostack.components.openstack.survey import Survey
 from talostack.components.values import known, made, maybe
 from talostack.config import firewall, tags
 from talostack.config.site import Site, api_url
+from talostack.policy.offer import PORT_SECURITY
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.metal import UNKNOWN_ADDRESS
 from talostack.spec.nodes import Node, with_floating_ip
@@ -28,6 +29,8 @@ from talostack.spec.problems import Problem, Refused
 
 # A port keeps its address, and an import does not tell how that was asked for.
 _ADDRESS = ["fixedIps"]
+# Only a new port is given it. One that has lost it is reported.
+_SECURITY = ["portSecurityEnabled"]
 
 
 def _attribute(found: Found | None, key: str) -> Input[Any]:
@@ -77,6 +80,11 @@ class Network:
     def _marks(self) -> dict[str, Any]:
         """Neutron takes the tags in a second call, which a kill can prevent."""
         return {"tags": self.tags, "description": maybe(self.id_tag)}
+
+    @property
+    def _port_security(self) -> bool | None:
+        """Only where it is needed: Neutron lets none but the network's owner send it."""
+        return None if self.survey.network_secures_ports else True
 
     def _after(self, *resources: pulumi.Resource, **more: Any) -> ResourceOptions:
         # What an earlier release made has no description.
@@ -167,7 +175,11 @@ class Network:
     def _new(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
         name = self._spec.name
         common: dict[str, Any] = {"name": name, "opts": self._guarded(self._after()), **self._marks}
-        network = self._keep(networking.Network(f"{name}-network", **common), is_vital=True)
+        # It is off by default on some clouds. One without the extension filters every port, and refuses the word.
+        secured = PORT_SECURITY in (self.survey.neutron_extensions or ()) or None
+        network = self._keep(
+            networking.Network(f"{name}-network", port_security_enabled=secured, **common), is_vital=True
+        )
         subnet = self._keep(
             networking.Subnet(f"{name}-subnet", network_id=network.id, cidr=cidr, **common), is_vital=True
         )
@@ -238,9 +250,10 @@ class Network:
                 network_id=network_id,
                 fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id, ip_address=address.fixed_ip)],
                 security_group_ids=[groups[firewall.CONTROL_PLANES if is_api else firewall.INGRESS]],
+                port_security_enabled=self._port_security,
                 opts=options.merge(
                     ResourceOptions(
-                        ignore_changes=_ADDRESS * (is_api or not address.fixed_ip),
+                        ignore_changes=_SECURITY + _ADDRESS * (is_api or not address.fixed_ip),
                         # Only then does the engine hold its replacement against the protection.
                         delete_before_replace=is_api or None,
                     )
@@ -268,15 +281,19 @@ class Network:
         pairs += [cidr.removesuffix("/32") for cidr in node.pool.address_pairs]
         invitation = self._spec.invitation
         hosts = [invitation.security_group] if invitation and invitation.security_group else []
+        ours = [groups[purpose] for purpose in firewall.groups_of(self._spec, node)]
+        theirs = self.survey.security_groups.get(node.pool_name)
+        is_known = theirs is not None or not (node.pool.security_groups or self.survey.scope)
         hooks = keeping_service_groups(f"{node.name}-port", self.survey.api)
         port = networking.Port(
             f"{node.name}-port",
             name=node.name,
             network_id=network_id,
             fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id)],
-            security_group_ids=[*(groups[purpose] for purpose in firewall.groups_of(self._spec, node)), *hosts],
+            security_group_ids=maybe([*ours, *dict.fromkeys([*hosts, *(theirs or ())])] if is_known else None),
+            port_security_enabled=self._port_security,
             allowed_address_pairs=[networking.PortAllowedAddressPairArgs(ip_address=pair) for pair in pairs],
-            opts=self._after(*self._claims(shared), ignore_changes=_ADDRESS, hooks=hooks),
+            opts=self._after(*self._claims(shared), ignore_changes=_ADDRESS + _SECURITY, hooks=hooks),
             **self._marks,
         )
         self._keep(port)

@@ -90,6 +90,7 @@ class OpenStack(Source):
             return self._survey.problems
         looks = (self._images.look(), self._volumes.look(), self._extra_networks.look(), check_balancers(self._survey))
         shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*looks), self.access.look())
+        await self._survey.check_network(self.access.ports.values())
         if not self.has_unsaved_machines():
             await self._survey.check_range()
         new = [name for name in self._control_planes if not (self.access.has_server(name) or self.is_recovering)]
@@ -172,6 +173,10 @@ class OpenStack(Source):
         ports = {
             port: groups for node in self.nodes for port, groups in (await network.groups_by_port(node.name)).items()
         }
+        # The listing is from before this run took off the groups that are no longer declared.
+        for saved in self.saved.of_type("/port:Port").values():
+            if (port := saved.outputs.get("id")) in ports:
+                ports[port] = list(dict.fromkeys([*ports[port], *(saved.outputs.get("securityGroupIds") or ())]))
         namesakes = strays.namesakes(self._servers.sightings.listed, self.saved.ids)
         return [*namesakes, *self._servers.findings(), *self.access.findings(cluster_id, ports)]
 

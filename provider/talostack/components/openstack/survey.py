@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from talostack.clients.offers import Offers
 from talostack.components.openstack import tokens
 from talostack.components.openstack.lookups import Found, Lookups, settings_of
 from talostack.config import tags
+from talostack.policy import demands
 from talostack.policy.quota import Flavor
 from talostack.spec import cloud_checks, network_checks
 from talostack.spec.cluster import pool_path
@@ -22,7 +23,7 @@ from talostack.spec.nodes import Node
 from talostack.spec.openstack import DEFAULT_CIDR
 from talostack.spec.parse import Declaration
 from talostack.spec.pools import MIN_DISK_GB
-from talostack.spec.problems import Invalid, Path, Problem, spell, suggest
+from talostack.spec.problems import Invalid, Path, Problem, overlaps, spell, suggest
 
 T = TypeVar("T")
 
@@ -48,6 +49,11 @@ class Survey:
     supplied_ips: dict[str, Found] = field(default_factory=dict)
     balancer_flavors: dict[str, str] = field(default_factory=dict)
     """Ids, by purpose."""
+    security_groups: dict[str, list[str]] = field(default_factory=dict)
+    """The ids of the user's, by pool."""
+    neutron_extensions: list[str] | None = None
+    network_secures_ports: bool = True
+    """Whether an existing network gives a new port port security."""
 
     @property
     def place_tags(self) -> list[str]:
@@ -91,9 +97,10 @@ class Survey:
         for name in (name for name, pool in spec.pools.items() if pool.flavor):
             checks[(*pool_path(name), "flavor")] = functools.partial(self._flavor, name)
             checks[(*pool_path(name), "zones")] = functools.partial(self._zones, name)
+            checks[(*pool_path(name), "securityGroups")] = functools.partial(self._security_groups, name)
         for name in spec.shared_addresses:
             checks["openstack", name, "floatingIp"] = functools.partial(self._floating_ip, name)
-        await asyncio.gather(self._existing_subnet(), *(self.check(*each) for each in checks.items()))
+        await asyncio.gather(self._services(), self._existing_subnet(), *(self.check(*each) for each in checks.items()))
         for name, found in self.supplied_ips.items():
             if self.external and found["pool"] != self.external["id"]:
                 cause = "it is not from openstack.externalNetwork"
@@ -106,6 +113,35 @@ class Survey:
         if outside and not spec.cloud.network.exists:
             ranges = await self.directly("the external network's ranges", lambda api: api.external_ranges(outside))
             self.problems += cloud_checks.check_external_range(spec, ranges or ())
+
+    async def check_network(self, ports: Collection[Found]) -> None:
+        """Of one that exists. `ports` are the cluster's there, which show what Neutron has allowed."""
+        spec, names = self.declaration.spec, {port["name"] for port in ports}
+        if not (self.scope and (network := self.network)):
+            return
+        is_ours = network.get("tenantId") in (None, "", self.scope["projectId"]) or "admin" in roles(self.scope)
+        if not (is_ours or any(port.get("allowed_address_pairs") or port["device_id"] for port in ports)):
+            self.problems += demands.of_a_foreign_network(spec)
+        secures = await self.directly("the network's port security", lambda api: api.secures_ports(network["id"]))
+        self.network_secures_ports = secures is not False
+        if secures is False and any(node.name not in names for node in self.nodes):
+            self.problems += demands.of_an_unsecured_network(spec, may_secure=is_ours)
+
+    async def _services(self) -> None:
+        spec = self.declaration.spec
+        version, self.neutron_extensions = await asyncio.gather(
+            self.directly("Nova's version", lambda api: api.nova_version()),
+            self.directly("Neutron's extensions", lambda api: api.neutron_extensions()),
+        )
+        if version is not None:
+            self.problems += demands.of_nova(spec, version)
+        if self.neutron_extensions is not None:
+            self.problems += demands.of_neutron(spec, self.neutron_extensions)
+
+    async def _security_groups(self, pool: str) -> None:
+        path, wanted = (*pool_path(pool), "securityGroups"), self.declaration.spec.pools[pool].security_groups
+        if not overlaps(path, self.declaration.stand_ins):
+            self.security_groups[pool] = await self.lookups.security_groups(wanted)
 
     async def _log_in(self, provider: pulumi.ProviderResource | None) -> None:
         self.scope = await self.lookups.log_in()
