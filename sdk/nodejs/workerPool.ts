@@ -83,6 +83,7 @@ export class WorkerPool extends pulumi.ComponentResource {
             resourceInputs["rollout"] = args?.rollout;
             resourceInputs["schematic"] = args?.schematic;
             resourceInputs["secureBoot"] = args?.secureBoot;
+            resourceInputs["securityGroups"] = args?.securityGroups;
             resourceInputs["tailscale"] = args?.tailscale;
             resourceInputs["taints"] = args?.taints;
             resourceInputs["talos"] = args?.talos;
@@ -212,6 +213,10 @@ export interface WorkerPoolArgs {
      * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
      */
     secureBoot?: pulumi.Input<boolean | undefined>;
+    /**
+     * Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+     */
+    securityGroups?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
      * Every node joins a Tailscale or Headscale network, under its own name.
      */

@@ -2012,6 +2012,8 @@ type ControlPlane struct {
 	Schematic *string `pulumi:"schematic"`
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
 	SecureBoot *bool `pulumi:"secureBoot"`
+	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	SecurityGroups []string `pulumi:"securityGroups"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
 	Taints map[string]string `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
@@ -2079,6 +2081,8 @@ type ControlPlaneArgs struct {
 	Schematic pulumi.StringPtrInput `pulumi:"schematic"`
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
 	SecureBoot pulumi.BoolPtrInput `pulumi:"secureBoot"`
+	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	SecurityGroups pulumi.StringArrayInput `pulumi:"securityGroups"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
 	Taints pulumi.StringMapInput `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
@@ -2221,6 +2225,11 @@ func (o ControlPlaneOutput) Schematic() pulumi.StringPtrOutput {
 // Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
 func (o ControlPlaneOutput) SecureBoot() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *bool { return v.SecureBoot }).(pulumi.BoolPtrOutput)
+}
+
+// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+func (o ControlPlaneOutput) SecurityGroups() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v ControlPlane) []string { return v.SecurityGroups }).(pulumi.StringArrayOutput)
 }
 
 // Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
@@ -5193,6 +5202,8 @@ type Pool struct {
 	Schematic *string `pulumi:"schematic"`
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
 	SecureBoot *bool `pulumi:"secureBoot"`
+	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	SecurityGroups []string `pulumi:"securityGroups"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
 	Taints map[string]string `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
@@ -5254,6 +5265,8 @@ type PoolArgs struct {
 	Schematic pulumi.StringPtrInput `pulumi:"schematic"`
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
 	SecureBoot pulumi.BoolPtrInput `pulumi:"secureBoot"`
+	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	SecurityGroups pulumi.StringArrayInput `pulumi:"securityGroups"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
 	Taints pulumi.StringMapInput `pulumi:"taints"`
 	// Keeps this pool on another Talos release than `talos.version`.
@@ -5412,6 +5425,11 @@ func (o PoolOutput) Schematic() pulumi.StringPtrOutput {
 // Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
 func (o PoolOutput) SecureBoot() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Pool) *bool { return v.SecureBoot }).(pulumi.BoolPtrOutput)
+}
+
+// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+func (o PoolOutput) SecurityGroups() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v Pool) []string { return v.SecurityGroups }).(pulumi.StringArrayOutput)
 }
 
 // Node taints, as key to `VALUE:EFFECT` or `EFFECT`.

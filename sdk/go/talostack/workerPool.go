@@ -106,6 +106,8 @@ type workerPoolArgs struct {
 	Schematic *string `pulumi:"schematic"`
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
 	SecureBoot *bool `pulumi:"secureBoot"`
+	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	SecurityGroups []string `pulumi:"securityGroups"`
 	// Every node joins a Tailscale or Headscale network, under its own name.
 	Tailscale *Tailscale `pulumi:"tailscale"`
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
@@ -174,6 +176,8 @@ type WorkerPoolArgs struct {
 	Schematic pulumi.StringPtrInput
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
 	SecureBoot pulumi.BoolPtrInput
+	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	SecurityGroups pulumi.StringArrayInput
 	// Every node joins a Tailscale or Headscale network, under its own name.
 	Tailscale TailscalePtrInput
 	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.

@@ -318,6 +318,10 @@ export interface ControlPlaneArgs {
      */
     secureBoot?: pulumi.Input<boolean | undefined>;
     /**
+     * Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+     */
+    securityGroups?: pulumi.Input<pulumi.Input<string>[] | undefined>;
+    /**
      * Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
      */
     taints?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
@@ -831,6 +835,10 @@ export interface PoolArgs {
      * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
      */
     secureBoot?: pulumi.Input<boolean | undefined>;
+    /**
+     * Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+     */
+    securityGroups?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
      * Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
      */

@@ -1138,6 +1138,10 @@ class ControlPlaneArgsDict(TypedDict):
     """
     Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
     """
+    security_groups: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+    """
     taints: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
     Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
@@ -1183,6 +1187,7 @@ class ControlPlaneArgs:
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
+                 security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos_version: pulumi.Input[Optional[_builtins.str]] = None,
                  user_data: pulumi.Input[Optional[_builtins.bool]] = None,
@@ -1212,6 +1217,7 @@ class ControlPlaneArgs:
         :param pulumi.Input['PodsArgs'] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
         :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, beside the cluster's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
         :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
         :param pulumi.Input[_builtins.bool] user_data: Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
@@ -1260,6 +1266,8 @@ class ControlPlaneArgs:
             pulumi.set(__self__, "schematic", schematic)
         if secure_boot is not None:
             pulumi.set(__self__, "secure_boot", secure_boot)
+        if security_groups is not None:
+            pulumi.set(__self__, "security_groups", security_groups)
         if taints is not None:
             pulumi.set(__self__, "taints", taints)
         if talos_version is not None:
@@ -1522,6 +1530,18 @@ class ControlPlaneArgs:
     @secure_boot.setter
     def secure_boot(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "secure_boot", value)
+
+    @_builtins.property
+    @pulumi.getter(name="securityGroups")
+    def security_groups(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+        """
+        return pulumi.get(self, "security_groups")
+
+    @security_groups.setter
+    def security_groups(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "security_groups", value)
 
     @_builtins.property
     @pulumi.getter
@@ -3446,6 +3466,10 @@ class PoolArgsDict(TypedDict):
     """
     Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
     """
+    security_groups: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+    """
     taints: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
     Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
@@ -3482,6 +3506,7 @@ class PoolArgs:
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
+                 security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos_version: pulumi.Input[Optional[_builtins.str]] = None,
                  zones: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
@@ -3508,6 +3533,7 @@ class PoolArgs:
         :param pulumi.Input['PodsArgs'] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
         :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, beside the cluster's.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
         :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, taken in turn. By default Nova chooses.
@@ -3552,6 +3578,8 @@ class PoolArgs:
             pulumi.set(__self__, "schematic", schematic)
         if secure_boot is not None:
             pulumi.set(__self__, "secure_boot", secure_boot)
+        if security_groups is not None:
+            pulumi.set(__self__, "security_groups", security_groups)
         if taints is not None:
             pulumi.set(__self__, "taints", taints)
         if talos_version is not None:
@@ -3798,6 +3826,18 @@ class PoolArgs:
     @secure_boot.setter
     def secure_boot(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "secure_boot", value)
+
+    @_builtins.property
+    @pulumi.getter(name="securityGroups")
+    def security_groups(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+        """
+        return pulumi.get(self, "security_groups")
+
+    @security_groups.setter
+    def security_groups(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "security_groups", value)
 
     @_builtins.property
     @pulumi.getter

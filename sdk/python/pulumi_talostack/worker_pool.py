@@ -48,6 +48,7 @@ class WorkerPoolArgs:
                  rollout: pulumi.Input[Optional['RolloutArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
+                 security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  tailscale: pulumi.Input[Optional['TailscaleArgs']] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos_version: pulumi.Input[Optional[_builtins.str]] = None,
@@ -83,6 +84,7 @@ class WorkerPoolArgs:
         :param pulumi.Input['RolloutArgs'] rollout: How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
         :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, beside the cluster's.
         :param pulumi.Input['TailscaleArgs'] tailscale: Every node joins a Tailscale or Headscale network, under its own name.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
         :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
@@ -140,6 +142,8 @@ class WorkerPoolArgs:
             pulumi.set(__self__, "schematic", schematic)
         if secure_boot is not None:
             pulumi.set(__self__, "secure_boot", secure_boot)
+        if security_groups is not None:
+            pulumi.set(__self__, "security_groups", security_groups)
         if tailscale is not None:
             pulumi.set(__self__, "tailscale", tailscale)
         if taints is not None:
@@ -476,6 +480,18 @@ class WorkerPoolArgs:
         pulumi.set(self, "secure_boot", value)
 
     @_builtins.property
+    @pulumi.getter(name="securityGroups")
+    def security_groups(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+        """
+        return pulumi.get(self, "security_groups")
+
+    @security_groups.setter
+    def security_groups(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "security_groups", value)
+
+    @_builtins.property
     @pulumi.getter
     def tailscale(self) -> pulumi.Input[Optional['TailscaleArgs']]:
         """
@@ -568,6 +584,7 @@ class WorkerPool(pulumi.ComponentResource):
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
+                 security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  tailscale: pulumi.Input[Optional[Union['TailscaleArgs', 'TailscaleArgsDict']]] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos: pulumi.Input[Optional[Union['TalosArgs', 'TalosArgsDict']]] = None,
@@ -607,6 +624,7 @@ class WorkerPool(pulumi.ComponentResource):
         :param pulumi.Input[Union['RolloutArgs', 'RolloutArgsDict']] rollout: How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
         :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, beside the cluster's.
         :param pulumi.Input[Union['TailscaleArgs', 'TailscaleArgsDict']] tailscale: Every node joins a Tailscale or Headscale network, under its own name.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
         :param pulumi.Input[Union['TalosArgs', 'TalosArgsDict']] talos: As for a cluster. The factory, name servers, time, CAs, proxy and mirrors default to the cluster's.
@@ -665,6 +683,7 @@ class WorkerPool(pulumi.ComponentResource):
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
+                 security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  tailscale: pulumi.Input[Optional[Union['TailscaleArgs', 'TailscaleArgsDict']]] = None,
                  taints: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  talos: pulumi.Input[Optional[Union['TalosArgs', 'TalosArgsDict']]] = None,
@@ -712,6 +731,7 @@ class WorkerPool(pulumi.ComponentResource):
             __props__.__dict__["rollout"] = rollout
             __props__.__dict__["schematic"] = schematic
             __props__.__dict__["secure_boot"] = secure_boot
+            __props__.__dict__["security_groups"] = security_groups
             __props__.__dict__["tailscale"] = tailscale
             __props__.__dict__["taints"] = taints
             if talos is None and not opts.urn:
