@@ -9,12 +9,12 @@ from typing import Any
 
 from talostack.clients.http import HttpError
 from talostack.clients.inventory import Inventory
-from talostack.clients.openstack import OCTAVIA
+from talostack.clients.openstack_api import NAMES, OCTAVIA
 from talostack.clients.parallel import in_parallel
 from talostack.policy.offer import EXTENSIONS, Network, Offer, Router, Subnet
 from talostack.policy.quota import Flavor
 
-_NAMES = {"compute": "Nova", "network": "Neutron", "volume": "Cinder", OCTAVIA: "Octavia"}
+_WITH_QUOTA = ("compute", "network", "volume", OCTAVIA)
 
 
 @contextlib.contextmanager
@@ -22,7 +22,7 @@ def _making_sense(service: str) -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError):
-        raise HttpError(f"{_NAMES[service]}'s answer is not as its API describes") from None
+        raise HttpError(f"{NAMES[service]}'s answer is not as its API describes") from None
 
 
 class Offers(Inventory):
@@ -62,7 +62,7 @@ class Offers(Inventory):
             ("volume", "volume_zones", partial(self._zones, "volume")),
             ("volume", "volume_types", lambda: sorted(set(self.volume_types().values()))),
             (OCTAVIA, "balancer_providers", self.balancer_providers),
-            *((service, f"{service} quota", partial(self.allowances, service)) for service in _NAMES),
+            *((service, f"{service} quota", partial(self.allowances, service)) for service in _WITH_QUOTA),
         ]
         parts = [part for part in parts if part[0] in ("compute", "network") or self.offers(part[0])]
 
