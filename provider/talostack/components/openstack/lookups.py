@@ -25,8 +25,8 @@ class Lookups:
         # The SDK's own version, so that these share the default provider of the resources.
         self._options = pulumi.InvokeOptions(parent=parent, version=importlib.metadata.version("pulumi-openstack"))
         self._parent = parent
-        self.keystone_region = keystone_region.declared()
-        """None while it is the provider's own. Resources of Keystone need it as their `region`, after `log_in`."""
+        self._keystone_region = keystone_region.declared()
+        """None while it is the provider's own."""
 
     async def ask(self, function: str, **arguments: Any) -> Found | None:
         """None if there is no such thing. `function` is like `networking.getNetwork`."""
@@ -54,13 +54,13 @@ class Lookups:
         except Invalid as invalid:
             if _UNLISTED not in invalid.cause:
                 raise
-            self.keystone_region = await asyncio.to_thread(keystone_region.find, settings)
+            self._keystone_region = await asyncio.to_thread(keystone_region.find, settings)
             scope = await self._scope()
         # The answer has the region that was asked for.
-        return scope | {"region": settings.region} if scope and self.keystone_region else scope
+        return scope | {"region": settings.region} if scope and self._keystone_region else scope
 
     async def _scope(self) -> Found:
-        where = {"region": self.keystone_region} if self.keystone_region else {}
+        where = {"region": self._keystone_region} if self._keystone_region else {}
         scope = await self.ask("identity.getAuthScope", name="talostack", setTokenId=True, **where)
         if scope is None:
             raise Invalid("Keystone knows no such credential or project", "Check the cloud credential")
