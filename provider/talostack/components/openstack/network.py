@@ -37,6 +37,16 @@ def _attribute(found: Found | None, key: str) -> Input[Any]:
     return maybe(found[key] if found else None)
 
 
+def _once_made(before: pulumi.CustomResource | None, value: Input[str]) -> Input[str]:
+    """Holds back the resource that takes it, with no edge in the state."""
+
+    async def wait(resource: pulumi.CustomResource) -> Any:
+        await resource.urn.future()
+        return value
+
+    return Output.from_input(wait(before)) if before else value
+
+
 @dataclass(frozen=True)
 class _Shared:
     """An address that no server has."""
@@ -63,6 +73,7 @@ class Network:
     _vital: list[pulumi.Resource] = field(default_factory=list)
     _made: list[pulumi.CustomResource] = field(default_factory=list)
     _routed: list[pulumi.Resource] = field(default_factory=list)
+    _last_ip: networking.FloatingIp | None = None
 
     @property
     def _spec(self) -> ClusterSpec:
@@ -321,12 +332,13 @@ class Network:
         address = networking.FloatingIp(
             f"{name}-ip",
             description=maybe(self.id_tag and f"{name} {self.id_tag}"),
-            pool=_attribute(self.survey.external, "name"),
+            # One at a time: Neutron briefly counts a new one twice, and so may refuse the last that the quota holds.
+            pool=_once_made(self._last_ip, _attribute(self.survey.external, "name")),
             port_id=port,
             tags=self.tags,
             opts=options.merge(ResourceOptions(delete_before_replace=is_vital or None)),
         )
-        self._keep(address, is_vital=is_vital)
+        self._last_ip = self._keep(address, is_vital=is_vital)
         return address
 
 
