@@ -73,7 +73,7 @@ def test_init_an_edit_and_a_plan_make_nothing(lab, folder, reader):
         folder.path / "cluster.yaml",
         yaml.safe_load(lab.state.clouds_yaml.read_text())["clouds"]["demo"]["auth"],
     )
-    edits = {"CHANGE-ME": CALLERS, "count: 3": "count: 1"}
+    edits = {"CHANGE-ME": CALLERS, "m1.medium": "medium", "m1.large": "medium", "count: 3": "count: 1"}
     text = file.read_text()
     for old, new in (edits | {"# inventory:\n#  ": "inventory:\n "}).items():
         text = text.replace(old, new, 1)
