@@ -48,6 +48,8 @@ class Mock:
         names = ("local", "first", "second")
         state = {
             "token": TOKEN,
+            "token's provider": "openldap",
+            "token's end": "",
             "users": [{"id": "u-other", "me": False}, {"id": "u-robot", "me": True}],
             "principals": [*map(user, ("alice", "alice2", "bob", "carol", "robot")), group],
             "clusters": [{"id": f"c-{name}", "name": name, "state": "active", "labels": {}} for name in names],
@@ -122,17 +124,32 @@ def _answer(state, method, target, authorization, body):
         return 200, _manifest(state, identity)
     if authorization != f"Bearer {state['token']}":
         raise Refusal(401, "Unauthorized", "must authenticate")
-    if kind not in ("users", "principals", "clusters", BINDINGS, TOKENS):
+    if kind == "principals":
+        return 200, _principals(state, method, identity, body)
+    if (kind, identity) == ("tokens", state["token"].partition(":")[0]):
+        return 200, {"id": identity, "expiresAt": state["token's end"]}
+    if kind not in ("users", "clusters", BINDINGS, TOKENS):
         raise Refusal(404, "NotFound", "no such schema")
     if identity:
         return _single(state, method, kind, identity, body)
     if method == "GET":
         return 200, _page(state[kind], kind, query)
-    if (kind, query.get("action")) == ("principals", "search"):
-        of_type = (each for each in state[kind] if body.get("principalType") in (None, each["principalType"]))
-        found = [each for each in of_type if each.get("loginName", each["name"]).startswith(body["name"].lower())]
-        return 200, {"type": "collection", "data": found}
     return 201, {"clusters": _import, BINDINGS: _bind}[kind](state, body | {"creatorId": "u-robot"})
+
+
+def _principals(state, method, identity, body):
+    """Only the token's own provider is asked, and then the local one. OIDC has no directory, and repeats any text."""
+    provider = state["token's provider"]
+    visible = [each for each in state["principals"] if each["id"].startswith((f"{provider}_", "local:"))]
+    if identity:
+        return _single({"principals": visible}, method, "principals", identity, body)[1]
+    if method == "GET":
+        return {"data": [user("robot", None if provider == "local" else f"{provider}_user://robot")]}
+    text, kind = body["name"], body["principalType"]
+    found = [each for each in visible if each["principalType"] == kind]
+    found = [each for each in found if each.get("loginName", each["name"]).lower().startswith(text.lower())]
+    echo = {"id": f"{provider}_{kind}://{text}", "name": text, "loginName": text, "principalType": kind}
+    return {"type": "collection", "data": found + [echo] * (provider == "genericoidc")}
 
 
 def _single(state, method, kind, identity, body):

@@ -24,6 +24,7 @@ CINDER_CSI = f"""\
 """
 RANCHER = """\
 ## Imports the cluster into Rancher. Put its token in secrets.yaml.
+## Names are looked up in the login provider of the token's user. Give others as principal ids.
 # rancher:
 #   url: https://rancher.example
 #   owners: [alice]

@@ -121,7 +121,7 @@ def test_an_agent_that_someone_else_installed_is_not_overwritten(mock, monkeypat
 
 def test_every_unknown_or_ambiguous_name_is_reported(mock):
     with mock.state() as state:
-        state["principals"].append(mocks.user("bob", "github_user://7"))
+        state["principals"].append(mocks.user("bob", "openldap_user://uid=bob"))
     with pytest.raises(TalostackError) as refusal:
         rancher.grants(mock.entry.client(), {"owners": ["ali", "local://u-nobody"], "members": ["carol", "bob"]})
     assert [str(problem).partition(". ")[0] for problem in refusal.value.problems] == [
@@ -129,6 +129,42 @@ def test_every_unknown_or_ambiguous_name_is_reported(mock):
         "owners[1]: Rancher knows no 'local://u-nobody'",
         "members[1]: Rancher knows several named 'bob'",
     ]
+
+
+def resolved(mock, provider, *names):
+    with mock.state() as state:
+        state["token's provider"] = provider
+    return [grant.principal for grant in rancher.grants(mock.entry.client(), {"owners": list(names)})]
+
+
+def test_a_full_id_of_another_provider_than_the_tokens_is_taken_as_given(mock):
+    ids = {GROUP: True, "github_team://7": True, "github_org://8": True, "genericoidc_user://a_group": False}
+    assert {each.id: each.is_group for each in resolved(mock, "local", *ids)} == ids
+
+
+def test_a_full_id_of_the_tokens_own_directory_is_checked(mock):
+    with pytest.raises(TalostackError, match="knows no 'openldap_group://cn=typo'"):
+        resolved(mock, "openldap", "openldap_group://cn=typo")
+
+
+@pytest.mark.parametrize("name", ["https://example.org", "openldap://x", "github_user://"])
+def test_what_is_no_principal_id_is_refused(mock, name):
+    with pytest.raises(TalostackError, match=r"owners\[0\]: .* is not a principal id"):
+        resolved(mock, "local", name)
+
+
+def test_a_name_that_the_token_cannot_see_says_whose_token_could(mock):
+    with pytest.raises(TalostackError, match=r"knows no 'developers'.* only among local users.* token of a user"):
+        resolved(mock, "local", "group:developers")
+
+
+def test_a_user_name_that_oidc_only_repeats_is_refused(mock):
+    with mock.state() as state:
+        state["principals"].append({"id": "genericoidc_user://7f3a", "name": "Dave", "principalType": "user"})
+    with pytest.raises(TalostackError, match=r"cannot look up 'dave'.* genericoidc_user://7f3a"):
+        resolved(mock, "genericoidc", "dave")
+    found = resolved(mock, "genericoidc", "bob", "group:ops", "genericoidc_user://new")
+    assert [each.id for each in found] == ["local://u-bob", "genericoidc_group://ops", "genericoidc_user://new"]
 
 
 @pytest.mark.parametrize(

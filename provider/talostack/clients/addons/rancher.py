@@ -14,7 +14,7 @@ import yaml
 from talostack.clients import http
 from talostack.config.redact import scrub
 from talostack.errors import TalostackError
-from talostack.policy.addons.members import Binding, Grant, Principal
+from talostack.policy.addons.members import LOCAL, Binding, Grant, Principal, provider_of
 
 OWNER_LABEL = "talostack.io/cluster-id"
 _HOLDER_LABEL = "talostack.io/holder"
@@ -96,6 +96,10 @@ class Rancher:
 
     def own_user_id(self) -> str:
         return str(next(self._list("/v3/users", me="true"), {}).get("id"))
+
+    def own_provider(self) -> str:
+        """The one that the token's user logs in with. That user comes first, and then their groups."""
+        return provider_of(next(self._list("/v3/principals"), {}).get("id") or LOCAL)
 
     def clusters(self) -> list[RancherCluster]:
         return [_cluster(item) for item in self._list("/v3/clusters")]
@@ -180,7 +184,8 @@ def _cluster(item: dict[str, Any]) -> RancherCluster:
 def _principal(item: dict[str, Any]) -> Principal:
     is_group = item.get("principalType") == "group"
     login = item.get("name") if is_group else item.get("loginName")
-    return Principal(item["id"], login or item.get("loginName") or item.get("name") or item["id"], is_group)
+    shown = login or item.get("loginName") or item.get("name") or item["id"]
+    return Principal(item["id"], shown, is_group, has_login=bool(login))
 
 
 def _binding(item: dict[str, Any]) -> Binding:

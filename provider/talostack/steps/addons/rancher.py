@@ -154,10 +154,11 @@ def remove(entry: Entry) -> None:
 
 def grants(rancher: Rancher, people: dict[str, list[str]]) -> list[Grant]:
     found, problems = [], []
+    provider = rancher.own_provider()
     for key, names in people.items():
         for index, name in enumerate(names):
             try:
-                found.append(Grant(members.ROLES[key], _principal(rancher, name)))
+                found.append(Grant(members.ROLES[key], _principal(rancher, name, provider)))
             except Invalid as invalid:
                 problems.append(invalid.at(key, index))
     if problems:
@@ -165,11 +166,14 @@ def grants(rancher: Rancher, people: dict[str, list[str]]) -> list[Grant]:
     return found
 
 
-def _principal(rancher: Rancher, name: str) -> Principal:
+def _principal(rancher: Rancher, name: str, provider: str) -> Principal:
     if "://" in name:
-        return rancher.principal(name) or members.pick(name, [])
+        given = members.as_given(name)
+        if not members.can_look_up(name, provider):
+            return given
+        return rancher.principal(name) or members.pick(name, [], provider)
     bare = name.removeprefix("group:")
-    return members.pick(bare, rancher.search(bare, group=bare != name))
+    return members.pick(bare, rancher.search(bare, group=bare != name), provider)
 
 
 def _find(rancher: Rancher, entry: Entry) -> RancherCluster | None:
