@@ -232,6 +232,19 @@ def test_under_the_brake_a_program_succeeds_and_changes_no_add_on(stack, hub, mo
     assert "the brake is on" in output
 
 
+def test_a_key_that_has_ended_keeps_no_node_from_being_repaired(stack, mock):
+    node = "demo-controlplane-1"
+    with mock.state() as state:
+        state["token"] = NEW_TOKEN
+    stack.kubectl("label", "node", node, "talostack.io/pool-")
+    assert "401" in stack.preview(ok=False), "an edit cannot be carried out"
+    stack.inputs("rancher")["members"].remove("alice2")
+    assert "Drift in Rancher is left for the next run" in stack.up()
+    assert "talostack.io/pool" in stack.nodes()[node]["metadata"]["labels"]
+    with mock.state() as state:
+        state["token"] = rancher.TOKEN
+
+
 def test_a_release_without_a_working_pod_fails_and_the_next_run_waits_again(stack):
     stack.inputs("cinder").update(values={"stuck": True}, timeout="20s")
     try:

@@ -110,7 +110,7 @@ class _Rancher(_Component):
         findings = [f"a converge would {work}" for work in (*found.to_import, *found.to_join)]
         if found.cluster and found.cluster.state != "active":
             findings.append(f"Rancher shows the cluster as {found.cluster.state}")
-        return findings
+        return findings + found.warnings
 
 
 class _OnHub(_Component):

@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from support import rancher as mocks
 from talostack.clients.addons.rancher import OWNER_LABEL
 from talostack.errors import TalostackError
+from talostack.steps import tasks
 from talostack.steps.addons import rancher
 from talostack.steps.addons.rancher import Entry
 
@@ -192,3 +194,35 @@ def test_an_error_does_not_show_the_registration_token(mock):
         client.agent_manifests(identity)
     assert key not in str(failure.value)
     assert client.agent_manifests(identity)[-1]["kind"] == "Deployment"
+
+
+def test_a_removal_with_a_key_that_has_ended_goes_on_and_names_what_stays(mock):
+    rancher.register(mock.entry)
+    said = []
+    with mock.state() as state:
+        state["failures"] = [["GET", "clusters", 500]]
+    with pytest.raises(TalostackError, match="500"):
+        rancher.run(rancher.REMOVE, tasks.encode(mock.entry), said.append)
+    rancher.run(rancher.REMOVE, tasks.encode(replace(mock.entry, token="token-abcde:ended")), said.append)
+    assert mock.cluster("prod")
+    assert len(said) == 1 and "the cluster 'prod' stays there" in said[0]
+
+
+@pytest.mark.parametrize(("days", "is_told"), [(None, False), (60, False), (3, True)])
+def test_the_end_of_the_key_is_told_in_time(mock, monkeypatch, days, is_told):
+    monkeypatch.setattr(
+        rancher, "Objects", lambda _: SimpleNamespace(cluster_annotations=dict, exists=lambda *_: False)
+    )
+    end = f"{datetime.now(UTC) + timedelta(days=days):%FT%TZ}" if days else ""
+    with mock.state() as state:
+        state["token's end"] = end
+    warnings = rancher.survey(rancher.Membership(mock.entry, "", {})).warnings
+    assert [f"ends on {end[:10]}" in each for each in warnings] == [True] * is_told
+
+
+def test_a_new_kubeconfig_is_no_edit_of_the_settings(mock):
+    task = rancher.Membership(mock.entry, "old", {"owners": ["alice"]})
+    assert replace(task, kubeconfig="renewed").repeats(tasks.encode(task))
+    assert not replace(task, people={"owners": []}).repeats(tasks.encode(task))
+    assert not replace(task, entry=replace(mock.entry, token="a:typo")).repeats(tasks.encode(task))
+    assert not task.repeats(None)

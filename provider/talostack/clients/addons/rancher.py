@@ -5,6 +5,7 @@ import json
 import ssl
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -100,6 +101,13 @@ class Rancher:
     def own_provider(self) -> str:
         """The one that the token's user logs in with. That user comes first, and then their groups."""
         return provider_of(next(self._list("/v3/principals"), {}).get("id") or LOCAL)
+
+    def token_end(self) -> datetime | None:
+        """None if it has none, or if Rancher does not show it."""
+        with contextlib.suppress(RancherError, KeyError, TypeError, ValueError):
+            found = self._call("GET", f"/v3/tokens/{quote(self._token.partition(':')[0], safe='')}")
+            return datetime.fromisoformat(found["expiresAt"]).astimezone(UTC)
+        return None
 
     def clusters(self) -> list[RancherCluster]:
         return [_cluster(item) for item in self._list("/v3/clusters")]

@@ -13,6 +13,7 @@ from talostack.components.addons.run import Run
 from talostack.components.commands import Launcher
 from talostack.components.values import hidden, known, made
 from talostack.config.tags import short_digest
+from talostack.errors import TalostackError
 from talostack.spec.addons.common import UNKNOWN
 from talostack.spec.addons.rancher import RancherSpec
 from talostack.steps import pacing, tasks
@@ -23,14 +24,18 @@ from talostack.steps.addons.rancher import Membership, Survey
 async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
     cluster = spec.cluster
     task = Membership.of(spec, cluster.api.name, cluster.cluster_id, cluster.kubeconfig, run.holder)
+    rests = run.held
     try:
         survey = await asyncio.to_thread(_look, task)
-    except (HttpError, KubernetesError, RancherError) as error:
-        if not isinstance(error, HttpError) and error.status < 500:
+    except TalostackError as error:
+        # An outage, a key that has ended or a person who has left must not keep the program from repairing the cluster.
+        is_unedited = task.repeats((await run.saved("join")).get("stdin"))
+        if not (is_unedited or _is_outage(error)):
             raise
-        # An outage must not keep the same program from repairing the cluster.
-        pulumi.log.warn(f"{error} Drift in Rancher is left for the next run.", run.component)
-        survey = Survey(None, [], [])
+        survey = Survey(None, [], [], [f"{error} Drift in Rancher is left for the next run."])
+        rests |= is_unedited
+    for warning in survey.warnings:
+        pulumi.log.warn(warning, run.component)
     if work := [*survey.to_import, *survey.to_join]:
         pulumi.log.info("\n".join(work), run.component)
     launcher = Launcher(None if cluster.cluster_id == UNKNOWN else f"rancher-{short_digest(cluster.cluster_id)}")
@@ -41,7 +46,7 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
     ) -> local.Command:
         """It also runs when its task changes, so that the `delete` has the newest token."""
         text = tasks.encode(given)
-        resting = ["environment"] * (run.held or not work) + ["stdin"] * run.held
+        resting = ["environment"] * (run.held or not work) + ["stdin"] * rests
         return local.Command(
             f"{run.name}-{suffix}",
             interpreter=launcher.interpreter(in_destroy=True),
@@ -67,6 +72,10 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
         found = tasks.decode(rancher.Imported, printed).id if printed else UNKNOWN
     outputs: dict[str, Any] = run.sealed({"rancherClusterId": found, "dashboardUrl": f"{spec.url}/dashboard/c/{found}"})
     return outputs
+
+
+def _is_outage(error: TalostackError) -> bool:
+    return isinstance(error, HttpError) or (isinstance(error, KubernetesError | RancherError) and error.status >= 500)
 
 
 def _look(task: Membership) -> Survey:

@@ -6,7 +6,9 @@ from typing import Any
 
 import pulumi
 
+from talostack.components import stack_state
 from talostack.components.addons.view import View
+from talostack.components.saved_state import SavedState
 from talostack.components.values import Inputs, maybe, warn_or_refuse
 from talostack.spec import documents
 from talostack.spec.addons.common import UNKNOWN, AddonCluster
@@ -31,6 +33,11 @@ class Run:
         """The edges to the cluster are what removes an add-on before it."""
         depends_on = [*self.depends_on, *self.inputs.dependencies, *after]
         return pulumi.ResourceOptions(parent=self.component, depends_on=depends_on, **more)
+
+    async def saved(self, suffix: str) -> dict[str, Any]:
+        """A child's outputs, as the last run left them. Empty if it was not made."""
+        state = await SavedState.of(self.component, await stack_state.read_once())
+        return child.outputs if (child := state.children.get(f"{self.name}-{suffix}")) else {}
 
     def knows(self, *paths: Path) -> bool:
         return not any(overlaps(path, self.inputs.unknown) for path in paths)

@@ -4,15 +4,16 @@ Rancher rewrites its agent once that has connected, and removes it with the clus
 when it is missing, and is no resource of Pulumi's.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from talostack.clients.addons.objects import Objects
-from talostack.clients.addons.rancher import Rancher, RancherCluster
+from talostack.clients.addons.rancher import Rancher, RancherCluster, RancherError
 from talostack.policy.addons import members
 from talostack.policy.addons.members import Changes, Grant, Principal
 from talostack.spec.problems import Invalid, Problem, Refused
-from talostack.steps import tasks
+from talostack.steps import pacing, tasks
 from talostack.steps.waiting import NotYet, Say, until
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ IMPORT, JOIN, REMOVE = "rancher-import", "rancher-join", "rancher-remove"
 _REGISTERED = "talostack.io/rancher"
 _AGENT = ("apps/v1", "deployments", "cattle-system", "cattle-cluster-agent")
 _PATIENCE = 120
+_NOTICE = timedelta(days=14)
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,6 +56,10 @@ class Membership:
         entry = Entry(settings.url, settings.token, settings.ca_certificate, settings.name or name, cluster_id, holder)
         return cls(entry, kubeconfig, {"owners": settings.owners, "members": settings.members})
 
+    def repeats(self, saved: str | None) -> bool:
+        """Whether the user's settings are those of that task."""
+        return saved is not None and replace(tasks.decode(Membership, saved), kubeconfig=self.kubeconfig) == self
+
 
 @dataclass(frozen=True)
 class Imported:
@@ -68,13 +74,14 @@ class Survey:
     to_import: list[str]
     to_join: list[str]
     """The work of each step, in words."""
+    warnings: list[str] = field(default_factory=list)
 
 
 def run(verb: str, text: str, say: Say) -> Imported | None:
     if verb == JOIN:
         join(tasks.decode(Membership, text), say)
     elif verb == REMOVE:
-        remove(tasks.decode(Entry, text))
+        _remove_if_let_in(tasks.decode(Entry, text), say)
     else:
         return register(tasks.decode(Entry, text))
     return None
@@ -88,11 +95,17 @@ def survey(task: Membership) -> Survey:
     _refuse_another_agent(objects)
     if cluster is None:
         joining = ["install the agent", *members.changes(wanted, [], "").lines()]
-        return Survey(None, [f"import the cluster as {entry.name}"], joining)
+        return Survey(None, [f"import the cluster as {entry.name}"], joining, _ending(rancher))
     agent = [] if _has_agent(objects, entry, cluster) else ["install the agent"]
     renaming = [f"rename {cluster.name} to {entry.name}"] * (cluster.name != entry.name)
     labelling = ["label the bindings that Talostack made"] * (not cluster.labelled)
-    return Survey(cluster, renaming, agent + labelling + _changes(rancher, cluster, wanted).lines())
+    return Survey(cluster, renaming, agent + labelling + _changes(rancher, cluster, wanted).lines(), _ending(rancher))
+
+
+def _ending(rancher: Rancher) -> list[str]:
+    if (end := rancher.token_end()) and end - pacing.now() < _NOTICE:
+        return [f"Rancher's API key ends on {end:%F}. Make a new one, and give it as token."]
+    return []
 
 
 def register(entry: Entry) -> Imported:
@@ -150,6 +163,19 @@ def remove(entry: Entry) -> None:
     for cluster in rancher.clusters():
         if (cluster.owner, cluster.holder) == (entry.cluster_id, entry.holder):
             rancher.delete_cluster(cluster.id)
+
+
+def _remove_if_let_in(entry: Entry, say: Say) -> None:
+    """The token is the last run's, and no later attempt would bring it back to life."""
+    try:
+        remove(entry)
+    except RancherError as error:
+        if error.status != 401:
+            raise
+        say(
+            f"warning: Rancher at {entry.url} no longer takes the token, so the cluster '{entry.name}' stays there. "
+            "Delete it in Rancher, which keeps its access to the cluster until then."
+        )
 
 
 def grants(rancher: Rancher, people: dict[str, list[str]]) -> list[Grant]:
