@@ -17,20 +17,39 @@ _FORCE = "or set rollout.forceDrain. The node is schedulable again, and has not 
 def drain(session: Session, name: str) -> None:
     """The node is already cordoned."""
     session.say(f"draining {name}")
-    work = _Drain(session, name)
-    try:
-        session.until(f"the drain of {name}", work.evict, session.deadlines.drain)
-    except TalostackError:
-        if not session.terms.force_drain:
-            raise
-        session.until(f"the forced drain of {name}", work.delete, session.deadlines.drain)
-    try:
-        session.until(f"volumes to detach from {name}", work.detached, session.deadlines.drain)
-    except TalostackError:
-        if not session.terms.force_drain:
-            raise
+    work, may_detach = _Drain(session, name), True
+    if session.until(f"the drain of {name}", work.has_volumes, session.deadlines.drain):
+        # The CSI driver's controller may be among the other pods, with no node to go to, and only it can detach.
+        work.only_with_claims = True
+        _send_away(work)
+        may_detach, work.only_with_claims = _await_volumes(work), False
+    _send_away(work)
+    if may_detach:
+        _await_volumes(work)
     # The volumes may have taken minutes, in which a pod can have come.
     session.until(f"the drain of {name}", work.nothing_to_lose, session.deadlines.drain)
+
+
+def _send_away(work: "_Drain") -> None:
+    session = work.session
+    try:
+        session.until(f"the drain of {work.name}", work.evict, session.deadlines.drain)
+    except TalostackError:
+        if not session.terms.force_drain:
+            raise
+        session.until(f"the forced drain of {work.name}", work.delete, session.deadlines.drain)
+
+
+def _await_volumes(work: "_Drain") -> bool:
+    """False if a forced drain has given up on them."""
+    session = work.session
+    try:
+        session.until(f"volumes to detach from {work.name}", work.detached, session.deadlines.drain)
+    except TalostackError:
+        if not session.terms.force_drain:
+            raise
+        return False
+    return True
 
 
 @dataclass
@@ -42,6 +61,7 @@ class _Drain:
 
     session: Session
     name: str
+    only_with_claims: bool = False
     _replaced: dict[str | None, set[str]] = field(default_factory=dict)
     """By controller: the pods that it had here when the first of them was sent away."""
     _tight: set[str | None] = field(default_factory=set)
@@ -59,6 +79,9 @@ class _Drain:
         names = {each.name for each in missing}
         return [pod for pod in pods if losses.pod_name(str(pod)) not in names], missing
 
+    def _due(self, pods: list[Pod]) -> list[Pod]:
+        return [pod for pod in pods if pod.claims or not self.only_with_claims]
+
     def _came_back(self, pod: Pod) -> bool:
         return pod.controller in self._replaced and pod.uid not in self._replaced[pod.controller]
 
@@ -71,8 +94,8 @@ class _Drain:
         back = Counter(pod.controller for pod in pods if self._came_back(pod))
         # A dry run tells whether the budget can spare one pod, and says nothing of two.
         crowded = {controller for controller in self._tight if back[controller] > 1}
-        leaving = [pod for pod in pods if not self._came_back(pod) or pod.controller in crowded]
-        for pod in (pod for pod in pods if not pod.terminating):
+        leaving = [pod for pod in self._due(pods) if not self._came_back(pod) or pod.controller in crowded]
+        for pod in (pod for pod in self._due(pods) if not pod.terminating):
             try:
                 self.session.kubernetes.evict(pod, dry_run=pod not in leaving)
                 self._note_sent(pod, pods)
@@ -93,7 +116,7 @@ class _Drain:
         if missing:
             raise consent.objection(self.session, missing)
         # Those that are terminating have had a whole drain's time, or get the node's own shutdown to end in.
-        leaving = [pod for pod in pods if not pod.terminating and not self._came_back(pod)]
+        leaving = [pod for pod in self._due(pods) if not pod.terminating and not self._came_back(pod)]
         for pod in leaving:
             self.session.kubernetes.delete_pod(pod)
             self._note_sent(pod, pods)
@@ -103,6 +126,9 @@ class _Drain:
     def nothing_to_lose(self) -> None:
         if missing := self._movable()[1]:
             raise consent.objection(self.session, missing)
+
+    def has_volumes(self) -> bool:
+        return bool(self.session.kubernetes.attached_volumes(self.name))
 
     def detached(self) -> None:
         """A quick reboot with a volume still attached gives its pod a Multi-Attach error elsewhere."""

@@ -168,6 +168,13 @@ def test_only_a_volume_zone_unties_volumes_from_the_nodes_zones(zone):
     assert ("ignore-volume-az" in entries(cloud.cinder_csi(spec, LOGIN).secret)["cloud.conf"]) is bool(zone)
 
 
+def test_cinders_controller_has_a_place_while_every_worker_is_drained():
+    placed = cloud.cinder_csi(parse_addon(CinderCsiSpec, CLUSTER), LOGIN).values["csi"]["plugin"]["controllerPlugin"]
+    [preferred] = placed["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+    keys = [each["key"] for each in (*placed["tolerations"], *preferred["preference"]["matchExpressions"])]
+    assert keys == ["node-role.kubernetes.io/control-plane"] * 2
+
+
 def test_the_credential_is_quoted_in_cloud_conf_and_absent_from_the_values():
     own = {"loadBalancerProvider": "ovn", "cloudConfig": {"LoadBalancer": {"create-monitor": False}}}
     made = cloud.cloud_controller(parse_addon(CloudControllerSpec, CLUSTER | own), LOGIN)

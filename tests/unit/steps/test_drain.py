@@ -10,6 +10,7 @@ from talostack.errors import TalostackError
 from talostack.steps import waiting
 from talostack.steps.drain import drain
 
+TRIES = 10
 NODE = {
     "metadata": {"name": "w1", "resourceVersion": "1"},
     "status": {"conditions": [{"type": "Ready", "status": "True"}]},
@@ -37,6 +38,7 @@ class Api(Kubernetes):
                 self.allowed = self.spare
                 return {"items": list(self.pods.values()), "metadata": {}}
             case "GET", [_, "volumeattachments"]:
+                self.detach()
                 specs = ({"nodeName": "w1", "source": {"persistentVolumeName": name}} for name in self.attached)
                 return {"items": [{"spec": spec} for spec in specs], "metadata": {}}
             case "GET", [_, _, "persistentvolumeclaims", claim]:
@@ -46,6 +48,9 @@ class Api(Kubernetes):
             case "DELETE", [_, _, "pods", name]:
                 return self._remove(name, body)
         raise AssertionError(path)
+
+    def detach(self):
+        """Only a CSI driver's controller does."""
 
     def _evict(self, name, options):
         if not self.allowed:
@@ -64,7 +69,7 @@ class Api(Kubernetes):
 
 def run(api, force=False):
     def until(what, attempt, _):
-        for _ in range(10):
+        for _ in range(TRIES):
             try:
                 return attempt()
             except waiting.NotYet as reason:
@@ -119,3 +124,28 @@ def test_only_the_volumes_of_pods_that_left_have_to_detach():
     api.attached = ["volume-of-pod0-scratch", "volume-of-data", "left-behind"]
     with pytest.raises(TalostackError, match="w1: left-behind still attached"):
         run(api)
+
+
+class WithAttacher(Api):
+    """The first pod is the CSI driver's controller, and has no other node to go to."""
+
+    def detach(self):
+        if "pod0" in self.pods and "pod1" not in self.pods:
+            self.attached = []
+
+
+@pytest.mark.parametrize(("force", "spare"), [(False, 9), (True, 0)])
+def test_the_only_csi_controller_goes_after_it_has_detached_the_volumes(force, spare):
+    api = WithAttacher(spare=spare, comes_back=False)
+    api.add()
+    api.add(volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+    api.attached = ["volume-of-data"]
+    run(api, force)
+    assert (api.gone, api.attached) == (["pod1", "pod0"], [])
+
+
+def test_a_forced_drain_waits_only_once_for_a_controller_that_is_down():
+    api, looks = with_pods(1, spare=1, comes_back=False), []
+    api.attached, api.detach = ["left-behind"], lambda: looks.append(1)
+    run(api, force=True)
+    assert api.gone == ["pod0"] and len(looks) < 2 * TRIES

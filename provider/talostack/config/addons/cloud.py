@@ -15,6 +15,7 @@ Sections = dict[str, dict[str, str | None]]
 CONTROLLER_SECRET, CINDER_SECRET = "talostack-cloud-controller", "talostack-cinder-csi"
 _FOLDER = "/etc/config"
 """Where both charts mount the Secret."""
+_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def cloud_controller(spec: CloudControllerSpec, login: Login) -> Installation:
         "manage-security-groups": "true",
     }
     secret, stamp = _secret(CONTROLLER_SECRET, login, {"LoadBalancer": balancer}, spec.cloud_config)
-    tolerated = ("node.cloudprovider.kubernetes.io/uninitialized", "node-role.kubernetes.io/control-plane")
+    tolerated = ("node.cloudprovider.kubernetes.io/uninitialized", _CONTROL_PLANE)
     ours = {
         # It is in the names by which the controller finds its load balancers, among those of the whole project.
         "cluster": {"name": _unique_name(spec)},
@@ -78,7 +79,12 @@ def cinder_csi(spec: CinderCsiSpec, login: Login) -> Installation:
         "volumeMounts": [{"name": "cloud-config", "mountPath": _FOLDER, "readOnly": True}],
         # Only servers have this label, and nothing else can attach a volume.
         "nodePlugin": {"podAnnotations": stamp, "affinity": _on_nodes_with(labels.PROJECT)},
-        "controllerPlugin": {"podAnnotations": stamp},
+        # It alone detaches volumes, so it needs a place while the workers are drained.
+        "controllerPlugin": {
+            "podAnnotations": stamp,
+            "tolerations": [{"key": _CONTROL_PLANE, "operator": "Exists", "effect": "NoSchedule"}],
+            "affinity": _rather_on_nodes_with(_CONTROL_PLANE),
+        },
     }
     ours = {
         "clusterID": _unique_name(spec),
@@ -107,6 +113,11 @@ def storage_class(spec: CinderCsiSpec) -> Manifest:
 def _on_nodes_with(label: str) -> dict[str, Any]:
     terms = [{"matchExpressions": [{"key": label, "operator": "Exists"}]}]
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+
+
+def _rather_on_nodes_with(label: str) -> dict[str, Any]:
+    term = {"weight": 100, "preference": {"matchExpressions": [{"key": label, "operator": "Exists"}]}}
+    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
 
 
 def _unique_name(spec: CloudControllerSpec | CinderCsiSpec) -> str:
