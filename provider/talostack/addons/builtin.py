@@ -157,7 +157,9 @@ cloud_controller = _CloudController(
     ("cilium",),
     reads_configs=True,
 )
-cinder_csi = _Release("cinderCsi", "CinderCsi", CinderCsiSettings, "Cinder volumes", templates.CINDER_CSI, _BASE)
+cinder_csi = _Release(
+    "cinderCsi", "CinderCsi", CinderCsiSettings, "Cinder volumes", templates.CINDER_CSI, _BASE, reads_configs=True
+)
 rancher = _Rancher("rancher", "Rancher", RancherSettings, "Import into Rancher", templates.RANCHER, _BASE)
 argocd = _ArgoCd("argocd", "ArgoCd", ArgoCdSettings, "Hand over to Argo CD", templates.ARGO_CD, (*_BASE, "rancher"))
 flux = _OnHub("flux", "Flux", FluxSettings, "Hand over to Flux", templates.FLUX, _BASE)

@@ -13,7 +13,6 @@ CLOUD_CONTROLLER = f"""\
 ## It gets an application credential of its own. To supply one, put credential: {{id, secret}} in secrets.yaml.
 # cloudController:
 #   chart: {{version: {charts.CLOUD_CONTROLLER.version}}}
-#   loadBalancers: true
 """
 CINDER_CSI = f"""\
 ## Cinder volumes, with a credential as for the cloud controller.

@@ -1,30 +1,40 @@
 """The OpenStack cloud controller and Cinder CSI."""
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
+from talostack.clients.openstack import OCTAVIA
 from talostack.components.addons import release
-from talostack.components.addons.cloud_login import log_in
+from talostack.components.addons.cloud_login import log_in, look
 from talostack.components.addons.kubernetes import Destination
 from talostack.components.addons.run import Run
 from talostack.components.openstack.lookups import Lookups
 from talostack.components.values import made
 from talostack.config.addons import charts, cloud, objects, traits
+from talostack.config.addons.objects import Manifest
 from talostack.policy.addons import fit, ownership
 from talostack.spec.addons.cloud import CinderCsiSpec, CloudControllerSpec, CloudSettings
 from talostack.spec.addons.common import UNKNOWN
+from talostack.spec.documents import dig
 from talostack.spec.problems import Invalid, Problem
 
 
 async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any]:
     cluster = spec.cluster
     if cluster.machine_configs:
-        run.report(fit.cloud_controller_problems(traits.of_configs(cluster.machine_configs)))
+        found = traits.of_configs(cluster.machine_configs)
+        run.report(fit.cloud_controller_problems(found))
+        run.report(fit.member_problems(found) if spec.load_balancers is not False else ())
     run.report(run.missing(machineConfigs=cluster.machine_configs, subnetId=cluster.subnet_id))
     destination = Destination.of_cluster(run)
-    run.report(await _secret_problems(run, destination, spec, cloud.CONTROLLER_SECRET))
-    login = await log_in(run, spec, "controller")
-    installation = cloud.cloud_controller(spec, login)
+    live = await _live_secret(run, cloud.CONTROLLER_SECRET)
+    run.report(_secret_problems(run, spec, live))
+    reached = await look(run, spec)
+    if not (has_octavia := OCTAVIA in reached.for_pods or not reached.scope):
+        run.report(fit.octavia_problems(spec.load_balancers, is_on_already=cloud.setting_in(live, "enabled") == "true"))
+    login = await log_in(run, spec, reached, "controller")
+    installation = cloud.cloud_controller(spec, login, has_octavia=has_octavia)
     secret = destination.object("config", installation.secret)
     outputs = await release.install(run, destination, charts.CLOUD_CONTROLLER, spec, installation.values, secret)
     await made(secret.kind)
@@ -34,15 +44,19 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
 async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
     destination, wanted_class = Destination.of_cluster(run), cloud.storage_class(spec)
     classes = await run.view.ask(lambda reader: reader.items("/apis/storage.k8s.io/v1/storageclasses"))
+    live = await _live_secret(run, cloud.CINDER_SECRET)
+    # Once the class has that zone, trouble in Cinder must not keep the program from repairing the cluster.
+    saved = await run.saved("class")
+    is_in_use = bool(saved) and dig(saved, "parameters", "availability") == spec.volume_zone
     run.report(
         [
-            *await _zone_problems(run, spec),
-            *await _secret_problems(run, destination, spec, cloud.CINDER_SECRET),
+            *(replace(each, warning=each.warning or is_in_use) for each in await _zone_problems(run, spec)),
+            *_secret_problems(run, spec, live),
             *await destination.taken(("storageClass",), wanted_class),
             *ownership.other_default_classes(wanted_class, classes or []),
         ]
     )
-    login = await log_in(run, spec, "cinder")
+    login = await log_in(run, spec, await look(run, spec), "cinder")
     installation = cloud.cinder_csi(spec, login)
     secret = destination.object("config", installation.secret)
     storage_class = destination.object("class", wanted_class)
@@ -51,10 +65,12 @@ async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
     return outputs | {"credentialId": run.sealed(login.credential_id)}
 
 
-async def _secret_problems(run: Run, destination: Destination, spec: CloudSettings, name: str) -> list[Problem]:
-    wanted = objects.secret(name, charts.NAMESPACE, {})
-    live = await destination.view.ask(lambda reader: reader.get(objects.path_of(wanted)))
-    problems = list(ownership.taken((), wanted, live))
+async def _live_secret(run: Run, name: str) -> Manifest | None:
+    return await run.view.ask(lambda reader: reader.get(objects.path_of(objects.secret(name, charts.NAMESPACE, {}))))
+
+
+def _secret_problems(run: Run, spec: CloudSettings, live: Manifest | None) -> list[Problem]:
+    problems = list(ownership.taken((), live, live)) if live else []
     if run.held and live and spec.credential and spec.credential.id != UNKNOWN:
         problems += fit.held_credential_problems(live, spec.credential.id)
     return problems

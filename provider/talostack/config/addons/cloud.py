@@ -1,5 +1,7 @@
 """cloud.conf, and the values of the cloud controller's and Cinder CSI's charts."""
 
+import base64
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,9 +12,11 @@ from talostack.config.addons.objects import Manifest
 from talostack.config.tags import name_in_cloud, short_digest
 from talostack.spec.addons.cloud import CinderCsiSpec, CloudControllerSpec
 from talostack.spec.addons.common import UNKNOWN
+from talostack.spec.documents import dig
 
 Sections = dict[str, dict[str, str | None]]
 CONTROLLER_SECRET, CINDER_SECRET = "talostack-cloud-controller", "talostack-cinder-csi"
+CREDENTIAL_ID = "application-credential-id"
 _FOLDER = "/etc/config"
 """Where both charts mount the Secret."""
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
@@ -25,6 +29,8 @@ class Login:
     ca: str | None
     credential_id: str
     credential_secret: str = field(repr=False)
+    proxy: dict[str, str] = field(default_factory=dict, repr=False)
+    """Its variables."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +43,17 @@ def credential_name(cluster: str, cluster_id: str, purpose: str) -> str:
     return UNKNOWN if cluster_id == UNKNOWN else f"talostack-{cluster}-{purpose}-{short_digest(cluster_id)}"
 
 
-def cloud_controller(spec: CloudControllerSpec, login: Login) -> Installation:
+def setting_in(secret: Manifest | None, key: str) -> str | None:
+    """In the cloud.conf of one of our Secrets."""
+    text = base64.b64decode(dig(secret, "data", "cloud.conf") or "").decode(errors="replace")
+    return found[1] if (found := re.search(rf'^{re.escape(key)} = "(.*)"$', text, re.MULTILINE)) else None
+
+
+def cloud_controller(spec: CloudControllerSpec, login: Login, *, has_octavia: bool = True) -> Installation:
     cluster, provider = spec.cluster, spec.load_balancer_provider
+    balances = has_octavia if spec.load_balancers is None else spec.load_balancers
     balancer = {
-        "enabled": str(spec.load_balancers).lower(),
+        "enabled": str(balances).lower(),
         "subnet-id": cluster.subnet_id,
         "floating-network-id": cluster.external_network_id,
         "internal-lb": None if cluster.external_network_id else "true",
@@ -59,12 +72,13 @@ def cloud_controller(spec: CloudControllerSpec, login: Login) -> Installation:
         "secret": {"enabled": True, "create": False, "name": secret["metadata"]["name"]},
         "podAnnotations": stamp,
         # Routes are the CNI's business, and removing Nodes is ours: it would delete machines while they reboot.
-        "enabledControllers": ["cloud-node", *["service"] * spec.load_balancers],
+        "enabledControllers": ["cloud-node", *["service"] * balances],
         # A node without a CNI is not ready, and the CNI may wait for this controller.
         "tolerations": [{"key": key, "operator": "Exists"} for key in (*tolerated, "node.kubernetes.io/not-ready")],
         # The chart's defaults are host paths that Talos lacks, and cannot create.
         "extraVolumes": [],
         "extraVolumeMounts": [],
+        "extraEnv": _proxy_variables(CONTROLLER_SECRET, login),
     }
     return Installation(secret, over(ours, spec.values))
 
@@ -76,6 +90,7 @@ def cinder_csi(spec: CinderCsiSpec, login: Login) -> Installation:
     plugin = {
         # The chart's default is the host's /etc/cacert, which Talos lacks, and cannot create.
         "volumes": [],
+        "extraEnv": _proxy_variables(CINDER_SECRET, login),
         "volumeMounts": [{"name": "cloud-config", "mountPath": _FOLDER, "readOnly": True}],
         # Only servers have this label, and nothing else can attach a volume.
         "nodePlugin": {"podAnnotations": stamp, "affinity": _on_nodes_with(labels.PROJECT)},
@@ -110,6 +125,11 @@ def storage_class(spec: CinderCsiSpec) -> Manifest:
     )
 
 
+def _proxy_variables(secret: str, login: Login) -> list[dict[str, Any]] | None:
+    """By way of the Secret, as a proxy's URL may hold a password."""
+    return [{"name": key, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}} for key in login.proxy] or None
+
+
 def _on_nodes_with(label: str) -> dict[str, Any]:
     terms = [{"matchExpressions": [{"key": label, "operator": "Exists"}]}]
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
@@ -127,9 +147,11 @@ def _unique_name(spec: CloudControllerSpec | CinderCsiSpec) -> str:
 
 def _secret(name: str, login: Login, ours: Sections, own: dict[str, Any]) -> tuple[Manifest, dict[str, str]]:
     """With an annotation that restarts the pods, which read the Secret only once."""
-    entries = {"cloud.conf": _cloud_conf(login, ours, own), "ca.crt": login.ca}
+    entries = {"cloud.conf": _cloud_conf(login, ours, own), "ca.crt": login.ca, **login.proxy}
     public = _cloud_conf(replace(login, credential_secret=""), ours, own) + (login.ca or "")
-    stamp = UNKNOWN if UNKNOWN in public else f"config-{short_digest(public)}"
+    # With the credential's secret, the digest gives no way to guess the proxy's password.
+    digested = public + (repr((login.proxy, login.credential_secret)) if login.proxy else "")
+    stamp = UNKNOWN if UNKNOWN in digested else f"config-{short_digest(digested)}"
     return objects.secret(name, NAMESPACE, entries), {"talostack.io/cloud-config": stamp}
 
 
@@ -137,7 +159,7 @@ def _cloud_conf(login: Login, ours: Sections, own: dict[str, Any]) -> str:
     access = {
         "auth-url": login.auth_url,
         "region": login.region,
-        "application-credential-id": login.credential_id,
+        CREDENTIAL_ID: login.credential_id,
         "application-credential-secret": login.credential_secret,
         "ca-file": f"{_FOLDER}/ca.crt" if login.ca else None,
     }

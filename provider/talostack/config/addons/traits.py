@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.config import labels, machine
@@ -14,6 +14,7 @@ from talostack.spec.documents import dig
 from talostack.spec.nodes import declared_nodes
 
 _KUBE_PRISM_PORT = 7445
+_PROXY = ("http_proxy", "https_proxy", "no_proxy")
 # Cilium's own objects, such as policies, name none of these.
 _INSTALLS_CILIUM = re.compile(r"image\"?:.*cilium|name\"?:\s*[\"']?cilium-config\b")
 
@@ -33,6 +34,10 @@ class Traits:
     external_cloud_provider: bool
     outside_cloud: tuple[str, ...]
     """The nodes that are not OpenStack servers."""
+    has_no_members: bool
+    """Workloads run on the control planes, and every node is kept out of Services' load balancers."""
+    proxy: dict[str, str] = field(repr=False)
+    """The nodes' variables for it. They may hold a password."""
 
 
 def of_configs(machine_configs: Mapping[str, str]) -> Traits:
@@ -64,6 +69,8 @@ def _traits(layers: Mapping[str, list[dict[str, Any]]]) -> Traits:
     cluster = configs[leader].get("cluster")
     features = [dig(config, "machine", "features") for config in configs.values()]
     ports = {_kube_prism_port(dig(each, "kubePrism")) for each in features}
+    excluded = (dig(each, "machine", "nodeLabels", labels.NOT_BALANCED) for each in configs.values())
+    has_members = any(each is None or str(each).lower() == "false" for each in excluded)
     return Traits(
         nodes=len(configs),
         cni=str(dig(cluster, "network", "cni", "name") or "flannel"),
@@ -77,7 +84,14 @@ def _traits(layers: Mapping[str, list[dict[str, Any]]]) -> Traits:
         outside_cloud=tuple(
             sorted(name for name, each in configs.items() if not dig(each, "machine", "nodeLabels", labels.PROJECT))
         ),
+        has_no_members=_is_on(dig(cluster, "allowSchedulingOnControlPlanes")) and not has_members,
+        proxy=_proxy(dig(configs[leader], "machine", "env")),
     )
+
+
+def _proxy(variables: Any) -> dict[str, str]:
+    found = {name: str(text) for name in _PROXY if (text := dig(variables, name.upper()) or dig(variables, name))}
+    return found if found.keys() - {"no_proxy"} else {}
 
 
 def _is_on(value: Any) -> bool:

@@ -1,10 +1,10 @@
 """Whether an add-on fits its cluster and its cloud."""
 
-import base64
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from talostack.config.addons import cilium
+from talostack.config import labels
+from talostack.config.addons import cilium, cloud
 from talostack.config.addons.traits import Traits
 from talostack.spec.addons.parse import CLUSTER
 from talostack.spec.documents import dig
@@ -48,9 +48,26 @@ def cloud_controller_problems(traits: Traits) -> Iterator[Problem]:
         yield Problem(CLUSTER, cause, "Patch their cluster.externalCloudProvider.enabled to false", warning=True)
 
 
+def member_problems(traits: Traits) -> Iterator[Problem]:
+    if traits.has_no_members:
+        cause = "every node is labelled to stay out of load balancers, so no Service would get one"
+        fix = f"Patch the control planes' machine.nodeLabels with {labels.NOT_BALANCED}: 'false'"
+        yield Problem(CLUSTER, cause, fix, warning=True)
+
+
+def octavia_problems(wanted: bool | None, *, is_on_already: bool) -> Iterator[Problem]:
+    """For a cloud that lists none. A controller that looks for it there exits, and initialises no node."""
+    path, cause = ("loadBalancers",), "the catalog has no load-balancer service for this region"
+    if wanted is None:
+        yield Problem(path, f"{cause}, so Services get no load balancers", "Set it to false", warning=True)
+    elif wanted:
+        # Where this run changes nothing, a refusal would only keep the program from repairing the cluster.
+        yield Problem(path, f"{cause}, so the controller cannot start", "Set it to false", warning=is_on_already)
+
+
 def held_credential_problems(secret: dict[str, Any], credential_id: str) -> Iterator[Problem]:
     """Under the brake the pods keep their Secret, but the engine would delete a credential that Talostack made."""
-    if credential_id.encode() not in base64.b64decode(dig(secret, "data", "cloud.conf") or ""):
+    if credential_id != cloud.setting_in(secret, cloud.CREDENTIAL_ID):
         yield Problem(("credential",), "the brake is on, and this change cannot wait", "Release it, or put this back")
 
 

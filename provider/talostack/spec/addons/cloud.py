@@ -34,8 +34,8 @@ class CloudSettings(HelmSettings):
 
 
 class CloudControllerSettings(CloudSettings):
-    load_balancers: fields.Flag = True
-    """Make an Octavia load balancer for each Service of that type. Turn it off on a cloud without Octavia."""
+    load_balancers: fields.Flag | None = None
+    """Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia."""
     load_balancer_provider: Line | None = None
     """Octavia's provider, such as `ovn`. By default `amphora`."""
 

@@ -116,7 +116,7 @@ class AddonCluster(Model):
     cluster_id: Line = Field(examples=["${prod.clusterId}"])
     """The output `clusterId`."""
     machine_configs: Annotated[dict[str, Annotated[str, AfterValidator(_machine_config)]], Secret] = Field(default={})
-    """The output `machineConfigs`. Cilium and the cloud controller need it."""
+    """The output `machineConfigs`. Cilium and the cloud controller need it, and Cinder CSI finds the proxy there."""
     mtu: Annotated[fields.Number, Field(ge=0, le=65535)] | None = None
     """The output `mtu`. Cilium needs it; with 0 it finds the MTU itself."""
     subnet_id: Line | None = None
