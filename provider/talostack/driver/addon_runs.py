@@ -20,7 +20,11 @@ from talostack.policy.live import BRAKE
 from talostack.steps import pacing
 
 # A refresh signs in as the state says, so only a run without one can save a new credential or address.
-_STALE_LOGIN = re.compile(r"cluster is unreachable|unauthorized|provide credentials", re.IGNORECASE)
+# And only its maker can read the cloud credential that the first release made.
+_NO_REFRESH = re.compile(
+    r"cluster is unreachable|unauthorized|provide credentials|retrieving \w+_application_credential", re.IGNORECASE
+)
+_TAKEN_OVER = re.compile(r"talostack:index:\w+\$openstack:identity/applicationCredential:")
 
 
 @dataclass(repr=False)
@@ -120,13 +124,17 @@ class AddonRuns:
         try:
             run.update(part, stack, program, saved, self.results.get(name, {}))
         except TalostackError as error:
-            if not (saved and run.refresh and _STALE_LOGIN.search(str(error))):
+            if not (saved and run.refresh and _NO_REFRESH.search(str(error))):
                 raise
             replace(run, refresh=False).update(part, stack, program, saved, self.results.get(name, {}))
         if held and part.state == "planned":
             part.state, part.reason = "waiting", held
         if part.state == "updated":
-            self.results[name] = (self.run.engine.snapshot(stack) or Snapshot()).outputs
+            now = self.run.engine.snapshot(stack) or Snapshot()
+            self.results[name] = now.outputs
+            if any(each.retained and _TAKEN_OVER.search(each.urn) for each in now.resources):
+                # A step has just taken it over, and only a second update can let go of it.
+                replace(run, refresh=False).update(Part(name), stack, programs.addon(addon, context), now, now.outputs)
         elif program.results is not None and not held:
             self.results[name] = program.results
         return part

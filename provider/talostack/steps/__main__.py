@@ -31,7 +31,7 @@ from talostack.steps import (
     tasks,
     waiting,
 )
-from talostack.steps.addons import rancher, release
+from talostack.steps.addons import credential, rancher, release
 from talostack.steps.session import Session
 
 # A step that remembers gets its last stderr too, in one variable. Linux starts no program with one past 128 KiB.
@@ -129,6 +129,8 @@ def run(verb: str, text: str) -> Any:
             return birth.issue_credentials(Session(tasks.decode(tasks.Access, text), say))
         case rancher.IMPORT | rancher.JOIN | rancher.REMOVE:
             return rancher.run(verb, text, say)
+        case credential.KEEP | credential.REMOVE:
+            return credential.run(verb, text, say)
         case release.WAIT:
             release.wait(text, say)
         case _:

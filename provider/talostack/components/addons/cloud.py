@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from talostack.clients.openstack import OCTAVIA
-from talostack.components.addons import release
-from talostack.components.addons.cloud_login import log_in, look
+from talostack.components.addons import credential, release
+from talostack.components.addons.cloud_login import Cloud, look
 from talostack.components.addons.kubernetes import Destination
 from talostack.components.addons.run import Run
 from talostack.components.openstack.lookups import Lookups
@@ -33,7 +33,7 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
     reached = await look(run, spec)
     if not (has_octavia := OCTAVIA in reached.for_pods or not reached.scope):
         run.report(fit.octavia_problems(spec.load_balancers, is_on_already=cloud.setting_in(live, "enabled") == "true"))
-    login = await log_in(run, spec, reached, "controller")
+    login = await _log_in(run, spec, reached, "controller", live)
     installation = cloud.cloud_controller(spec, login, has_octavia=has_octavia)
     secret = destination.object("config", installation.secret)
     outputs = await release.install(run, destination, charts.CLOUD_CONTROLLER, spec, installation.values, secret)
@@ -56,13 +56,19 @@ async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
             *ownership.other_default_classes(wanted_class, classes or []),
         ]
     )
-    login = await log_in(run, spec, await look(run, spec), "cinder")
+    login = await _log_in(run, spec, await look(run, spec), "cinder", live)
     installation = cloud.cinder_csi(spec, login)
     secret = destination.object("config", installation.secret)
     storage_class = destination.object("class", wanted_class)
     outputs = await release.install(run, destination, charts.CINDER_CSI, spec, installation.values, secret)
     await made(secret.kind, storage_class.kind)
     return outputs | {"credentialId": run.sealed(login.credential_id)}
+
+
+async def _log_in(run: Run, spec: CloudSettings, reached: Cloud, purpose: str, live: Manifest | None) -> cloud.Login:
+    name = cloud.credential_name(run.cluster.api.name, run.cluster.cluster_id, purpose)
+    found = spec.credential or await credential.declare(run, reached, name, cloud.setting_in(live, cloud.CREDENTIAL_ID))
+    return replace(reached.login, credential_id=found.id, credential_secret=found.secret) if found else reached.login
 
 
 async def _live_secret(run: Run, name: str) -> Manifest | None:

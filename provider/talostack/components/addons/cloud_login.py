@@ -1,33 +1,22 @@
-"""How an add-on's pods log in to the cloud: with an application credential of their own."""
+"""How an add-on's pods reach the cloud, beside how Pulumi does."""
 
-import asyncio
-import contextlib
 import os
 import ssl
-from dataclasses import dataclass, replace
-
-from pulumi_openstack import identity
+from dataclasses import dataclass
 
 from talostack.clients.addons import keystone
 from talostack.clients.cloud_settings import CloudSettings
-from talostack.clients.http import HttpError
 from talostack.components.addons.run import Run
 from talostack.components.openstack.lookups import Found, Lookups, settings_of
-from talostack.components.values import known, made
 from talostack.config.addons import traits
-from talostack.config.addons.cloud import Login, credential_name
+from talostack.config.addons.cloud import Login
 from talostack.policy.addons import cloud_access
 from talostack.spec.addons.cloud import CinderCsiSpec, CloudControllerSpec
 from talostack.spec.addons.common import UNKNOWN
 from talostack.spec.documents import dig
 from talostack.spec.problems import Invalid, Problem, Refused
 
-_CREDENTIAL = "openstack:identity/applicationCredential:ApplicationCredential"
-_RESTRICTED = Problem(
-    ("credential",),
-    "Pulumi logs in with a restricted application credential, and Keystone lets that create no other",
-    "Make one with `openstack application credential create` and give its id and secret here, or log in by password",
-)
+CREDENTIAL_TYPE = "openstack:identity/applicationCredential:ApplicationCredential"
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +29,12 @@ class Cloud:
     login: Login
     """Without a credential yet."""
 
+    @property
+    def keystone_url(self) -> str:
+        """As Pulumi reaches it."""
+        found = self.settings.catalog(self.scope["serviceCatalogs"], self.login.region)
+        return found.get("identity") or _keystone_url(self.scope) or self.login.auth_url
+
 
 async def look(run: Run, spec: CloudControllerSpec | CinderCsiSpec) -> Cloud:
     try:
@@ -48,7 +43,7 @@ async def look(run: Run, spec: CloudControllerSpec | CinderCsiSpec) -> Cloud:
         raise Refused([invalid.at()]) from None
     if not (auth_url := spec.auth_url or (_keystone_url(scope) if scope else UNKNOWN)):
         raise Refused([Problem(("authUrl",), "the catalog has no public identity endpoint", "Give Keystone's URL")])
-    settings = await settings_of(run.component.get_provider(_CREDENTIAL))
+    settings = await settings_of(run.component.get_provider(CREDENTIAL_TYPE))
     region, services = scope.get("region") or None if scope else UNKNOWN, scope.get("serviceCatalogs") or ()
     own = spec.cloud_config.get("Global", {})
     pods = CloudSettings({"endpointType": own.get("os-endpoint-type", "public")})
@@ -69,27 +64,8 @@ def _proxy(run: Run) -> dict[str, str]:
     return traits.of_configs(configs).proxy if (configs := run.cluster.machine_configs) else {}
 
 
-async def log_in(run: Run, spec: CloudControllerSpec | CinderCsiSpec, cloud: Cloud, purpose: str) -> Login:
-    if spec.credential:
-        return replace(cloud.login, credential_id=spec.credential.id, credential_secret=spec.credential.secret)
-
-    scope, settings = cloud.scope, cloud.settings
-    name = credential_name(spec.cluster.api.name, spec.cluster.cluster_id, purpose)
-    if scope.get("tokenId"):
-        asked = keystone.Keystone(_keystone_url(scope) or cloud.login.auth_url, scope["tokenId"], settings.tls())
-        # If it cannot be asked from here, Keystone's own refusal will do.
-        with contextlib.suppress(HttpError):
-            run.report([_RESTRICTED] * await asyncio.to_thread(asked.would_refuse, name))
-    credential = identity.ApplicationCredential(
-        f"{run.name}-credential", name=run.sealed(name), opts=run.options(additional_secret_outputs=["secret"])
-    )
-    await made(credential.name)
-    identifier, secret = await known(credential.id) or UNKNOWN, await known(credential.secret) or UNKNOWN
-    return replace(cloud.login, credential_id=identifier, credential_secret=secret)
-
-
 def _keystone_url(scope: Found) -> str | None:
     services = (service for service in scope.get("serviceCatalogs") or () if service["type"] == "identity")
     public = [each for service in services for each in service["endpoints"] if each["interface"] == "public"]
     nearest = min(public, key=lambda each: each["region"] != scope.get("region"), default=None)
-    return nearest["url"].rstrip("/").removesuffix("/v3") + "/v3" if nearest else None
+    return keystone.versioned(nearest["url"]) if nearest else None

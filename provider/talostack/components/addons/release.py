@@ -9,10 +9,8 @@ from talostack.clients.addons.kubeconfig import Reader
 from talostack.clients.addons.objects import Objects
 from talostack.components.addons.kubernetes import Destination, Release
 from talostack.components.addons.run import Run
-from talostack.components.commands import Launcher
 from talostack.components.values import hidden, made, maybe
 from talostack.config.addons.charts import NAMESPACE, Upstream
-from talostack.config.tags import short_digest
 from talostack.spec import documents, fields
 from talostack.spec.addons.common import UNKNOWN, HelmSettings
 from talostack.steps import pacing, tasks
@@ -67,12 +65,10 @@ async def _wait(run: Run, name: str, seconds: int, release: Release) -> None:
 
     cluster, rests = run.cluster, run.held or bool(run.view.failure)
     record = await run.view.ask(deployed)
-    launcher = Launcher(None if cluster.cluster_id == UNKNOWN else f"{run.holder}-{short_digest(cluster.cluster_id)}")
-    launcher.install()
     task = tasks.encode(WaitTask(cluster.kubeconfig, NAMESPACE, name, seconds))
     step = local.Command(
         f"{run.name}-ready",
-        interpreter=launcher.interpreter(in_destroy=False),
+        interpreter=run.launcher().interpreter(in_destroy=False),
         create=WAIT,
         stdin=hidden(None if UNKNOWN in task else task),
         environment={"PLAN": f"wait for the pods ({f'{pacing.now():%F %T}' if run.view.failure else record})"},

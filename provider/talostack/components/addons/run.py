@@ -8,8 +8,10 @@ import pulumi
 
 from talostack.components import stack_state
 from talostack.components.addons.view import View
+from talostack.components.commands import Launcher
 from talostack.components.saved_state import SavedState
 from talostack.components.values import Inputs, maybe, warn_or_refuse
+from talostack.config.tags import short_digest
 from talostack.spec import documents
 from talostack.spec.addons.common import UNKNOWN, AddonCluster
 from talostack.spec.addons.parse import CLUSTER
@@ -29,15 +31,30 @@ class Run:
     held: bool
     """The brake is on, so what exists keeps its saved inputs."""
 
-    def options(self, *after: pulumi.Resource, **more: Any) -> pulumi.ResourceOptions:
+    @property
+    def prerequisites(self) -> list[pulumi.Resource]:
         """The edges to the cluster are what removes an add-on before it."""
-        depends_on = [*self.depends_on, *self.inputs.dependencies, *after]
-        return pulumi.ResourceOptions(parent=self.component, depends_on=depends_on, **more)
+        return [*self.depends_on, *self.inputs.dependencies]
+
+    def options(self, *after: pulumi.Resource, **more: Any) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(parent=self.component, depends_on=[*self.prerequisites, *after], **more)
+
+    def launcher(self) -> Launcher:
+        identifier = self.cluster.cluster_id
+        launcher = Launcher(None if identifier == UNKNOWN else f"{self.holder}-{short_digest(identifier)}")
+        launcher.install()
+        return launcher
 
     async def saved(self, suffix: str) -> dict[str, Any]:
         """A child's outputs, as the last run left them. Empty if it was not made."""
-        state = await SavedState.of(self.component, await stack_state.read_once())
-        return child.outputs if (child := state.children.get(f"{self.name}-{suffix}")) else {}
+        return child.outputs if (child := (await self._state()).children.get(f"{self.name}-{suffix}")) else {}
+
+    async def saved_under_any_name(self, text: str) -> bool:
+        """Whether a step has it in its task. An add-on that was just renamed has its children under the old name."""
+        return any(text in str(child.outputs.get("stdin")) for child in (await self._state()).children.values())
+
+    async def _state(self) -> SavedState:
+        return await SavedState.of(self.component, await stack_state.read_once())
 
     def knows(self, *paths: Path) -> bool:
         return not any(overlaps(path, self.inputs.unknown) for path in paths)
