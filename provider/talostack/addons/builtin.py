@@ -3,13 +3,15 @@
 import importlib.metadata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from talostack.addons import templates
 from talostack.addons.door import Addon, Context, Section
 from talostack.config.addons import charts, objects, traits
+from talostack.config.addons import cilium as cilium_values
 from talostack.config.addons.traits import Traits
-from talostack.policy.addons import fit
+from talostack.policy.addons import fit, repairs
 from talostack.spec import documents, shapes
 from talostack.spec.addons.catalog import ADDONS
 from talostack.spec.addons.cilium import CiliumSettings
@@ -92,6 +94,14 @@ class _Release(_Component):
 
 
 class _Cilium(_Release):
+    def check(self, context: Context) -> list[str]:
+        findings, now = super().check(context), datetime.now(UTC)
+        if cilium_values.relay_needs_renewal(self._settings(context.section).values):
+            secrets = _cluster(context).secrets(charts.NAMESPACE, charts.CILIUM.name)
+            findings += [f"a converge would {each.words}" for each in repairs.renewals(secrets, now)]
+            findings += map(str, repairs.authority_problems(secrets, now))
+        return findings
+
     def _misfits(self, settings: CiliumSettings, found: Traits) -> Iterable[Problem]:
         return fit.cilium_problems(found, 0, settings.values)
 

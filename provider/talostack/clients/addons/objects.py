@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote
 
@@ -59,19 +60,30 @@ class Objects(Kubernetes):
         live = {each["metadata"]["name"] for each in self.workloads(namespace, release)}
         return sorted(set(self._recorded(namespace, release)) - live)
 
-    def _recorded(self, namespace: str, release: str) -> list[str]:
+    def secrets(self, namespace: str, release: str) -> dict[str, dict[str, Any] | None]:
+        """Those that the release made, by name. None for one that is gone."""
+        names = self._recorded(namespace, release, ("Secret",))
+        return {name: self._unless_gone("GET", f"{_secrets(namespace)}/{quote(name)}") for name in names}
+
+    def delete_secret(self, namespace: str, name: str) -> None:
+        self._unless_gone("DELETE", f"{_secrets(namespace)}/{quote(name)}")
+
+    def _recorded(
+        self, namespace: str, release: str, kinds: Collection[str] = ("DaemonSet", "Deployment")
+    ) -> list[str]:
         """Those that Helm's record names, whether or not they still exist."""
-        selector = f"owner=helm,name={release},status=deployed"
-        names = []
-        for record in self._list(f"/api/v1/namespaces/{quote(namespace)}/secrets", labelSelector=selector):
-            packed = base64.b64decode(base64.b64decode(record["data"]["release"]))
-            for item in yaml.safe_load_all(json.loads(gzip.decompress(packed))["manifest"]):
-                if (
-                    dig(item, "kind") in ("DaemonSet", "Deployment")
-                    and item["metadata"].get("namespace", namespace) == namespace
-                ):
-                    names.append(item["metadata"]["name"])
-        return names
+        records = self._list(_secrets(namespace), labelSelector=f"owner=helm,name={release},status=deployed")
+        items = (item for each in records for item in yaml.safe_load_all(_unpacked(each)["manifest"]))
+        named = (item["metadata"] for item in items if dig(item, "kind") in kinds)
+        return [each["name"] for each in named if each.get("namespace", namespace) == namespace]
+
+
+def _secrets(namespace: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace)}/secrets"
+
+
+def _unpacked(record: dict[str, Any]) -> Any:
+    return json.loads(gzip.decompress(base64.b64decode(base64.b64decode(record["data"]["release"]))))
 
 
 def _root(version: str) -> str:

@@ -1,5 +1,7 @@
 """A Helm release, and the step that waits for its pods."""
 
+import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 import pulumi
@@ -7,10 +9,12 @@ from pulumi_command import local
 
 from talostack.clients.addons.kubeconfig import Reader
 from talostack.clients.addons.objects import Objects
+from talostack.components import engine
 from talostack.components.addons.kubernetes import Destination, Release
 from talostack.components.addons.run import Run
 from talostack.components.values import hidden, made, maybe
 from talostack.config.addons.charts import NAMESPACE, Upstream
+from talostack.policy.addons.repairs import Repair
 from talostack.spec import documents, fields
 from talostack.spec.addons.common import UNKNOWN, HelmSettings
 from talostack.steps import pacing, tasks
@@ -24,6 +28,7 @@ async def install(
     settings: HelmSettings,
     values: dict[str, Any] | None,
     *after: pulumi.Resource,
+    repairs: Sequence[Repair] = (),
 ) -> dict[str, Any]:
     """Returns the outputs. `values` is None if this preview cannot work them out.
 
@@ -33,10 +38,11 @@ async def install(
         values = None
     name, seconds = f"{run.name}-release", fields.seconds(settings.timeout)
     missing = await run.view.ask(lambda _: Objects(run.cluster.kubeconfig).missing(NAMESPACE, upstream.name))
-    # Only an upgrade puts them back. With the time, the same drift is repaired a second time.
-    repair = {"description": f"Put back {', '.join(missing)} ({pacing.now():%F %T})"} if missing else {}
+    repairs = [*repairs, *(Repair(f"put back {each}") for each in missing or ())]
+    # Only an upgrade makes them. With the time, the same drift is repaired a second time.
+    forced = {"description": f"{await _prepare(run, repairs)} ({pacing.now():%F %T})"} if repairs else {}
     properties = {
-        **repair,
+        **forced,
         "version": None,
         **run.sealed(upstream.location(settings.chart)),
         "name": upstream.name,
@@ -48,11 +54,20 @@ async def install(
         "skipAwait": not settings.wait,
         "timeout": seconds,
     }
-    options = destination.options(name, *after, resting=[] if missing else ["description"])
+    options = destination.options(name, *after, resting=[] if forced else ["description"])
     release = Release("kubernetes:helm.sh/v3:Release", name, properties, options)
     await made(release.name)
     await _wait(run, upstream.name, seconds * settings.wait, release)
     return {"release": release.name, "version": release.version}
+
+
+async def _prepare(run: Run, repairs: Sequence[Repair]) -> str:
+    """Returns them in words."""
+    pulumi.log.info(words := "; ".join(each.words for each in repairs), run.component)
+    if not (run.held or pulumi.runtime.is_dry_run() or engine.only_reads_the_program()):
+        for name in filter(None, (each.in_the_way for each in repairs)):
+            await asyncio.to_thread(Objects(run.cluster.kubeconfig).delete_secret, NAMESPACE, name)
+    return words
 
 
 async def _wait(run: Run, name: str, seconds: int, release: Release) -> None:

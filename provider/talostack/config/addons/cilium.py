@@ -5,7 +5,9 @@ from urllib.parse import urlsplit
 
 from talostack.config.addons.charts import over
 from talostack.config.addons.traits import Traits
+from talostack.spec.documents import dig
 
+_TEN_YEARS = {"certValidityDuration": 3650}
 # The chart's own lists, without SYS_MODULE, which Talos grants to no container.
 _CAPABILITIES = {
     "ciliumAgent": [
@@ -36,4 +38,14 @@ def values(traits: Traits, mtu: int, own: dict[str, Any]) -> dict[str, Any]:
         "rollOutCiliumPods": True,
         "envoy": {"rollOutPods": True},
     }
-    return over(ours, own)
+    # Not the chart's method cronJob. Up to 1.18 its first Job starts after Helm's wait, which waits for that Job's
+    # Secret, and a change of method deletes the CA.
+    lasting = {"hubble": {"tls": {"auto": _TEN_YEARS}}, "tls": {"ca": _TEN_YEARS}} if relay_needs_renewal(own) else {}
+    return over(ours, lasting, own)
+
+
+def relay_needs_renewal(own: dict[str, Any]) -> bool:
+    """Whether Hubble's relay runs on certificates that Helm signs, which it does only once."""
+    tls = dig(own, "hubble", "tls")
+    is_off = False in (dig(own, "hubble", "enabled"), dig(tls, "enabled"), dig(tls, "auto", "enabled"))
+    return bool(dig(own, "hubble", "relay", "enabled")) and not is_off and dig(tls, "auto", "method") in (None, "helm")
