@@ -43,3 +43,10 @@ def test_a_missing_certificate_is_put_back_and_the_ca_and_a_meshs_are_only_ever_
     assert list(repairs.renewals(secrets, datetime.now(UTC))) == [repairs.Repair("put back hubble-relay-client-certs")]
     [problem] = repairs.authority_problems(secrets, datetime.now(UTC))
     assert problem.warning and "cilium-ca" in problem.fix
+
+
+def test_a_pending_install_is_cleared_only_if_it_is_provably_ours():
+    pending = repairs.Pending("sh.helm.release.v1.cilium.v1", datetime.now(UTC), {"MTU": 1442})
+    assert pending.is_ours({"MTU": 1442}, is_saved=False) and pending.is_ours({"MTU": 1}, is_saved=True)
+    assert not pending.is_ours({"MTU": 1}, is_saved=False) and not pending.is_ours(None, is_saved=False)
+    assert "kubectl -n kube-system delete secret sh.helm.release.v1.cilium.v1" in pending.obstacle().fix

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 from collections.abc import Collection
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ import yaml
 from talostack.clients.kubernetes import Kubernetes, KubernetesError
 from talostack.config.credentials import read_kubeconfig
 from talostack.errors import TalostackError
+from talostack.policy.addons.repairs import Pending
 from talostack.policy.addons.workloads import ready, wanted
 from talostack.spec import documents
 from talostack.spec.documents import dig
@@ -64,6 +66,16 @@ class Objects(Kubernetes):
         """Those that the release made, by name. None for one that is gone."""
         names = self._recorded(namespace, release, ("Secret",))
         return {name: self._unless_gone("GET", f"{_secrets(namespace)}/{quote(name)}") for name in names}
+
+    def pending(self, namespace: str, release: str) -> Pending | None:
+        """Helm goes by the newest record alone."""
+        selector = f"owner=helm,name={release},status!=superseded"
+        records = self._list(_secrets(namespace), labelSelector=selector)
+        newest = max(records, key=lambda each: int(each["metadata"]["labels"]["version"]), default=None)
+        if not (newest and (metadata := newest["metadata"])["labels"]["status"].startswith("pending-")):
+            return None
+        began = datetime.fromisoformat(metadata["creationTimestamp"])
+        return Pending(metadata["name"], began, _unpacked(newest).get("config") or {})
 
     def delete_secret(self, namespace: str, name: str) -> None:
         self._unless_gone("DELETE", f"{_secrets(namespace)}/{quote(name)}")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 import pulumi
@@ -12,13 +13,15 @@ from talostack.clients.addons.objects import Objects
 from talostack.components import engine
 from talostack.components.addons.kubernetes import Destination, Release
 from talostack.components.addons.run import Run
-from talostack.components.values import hidden, made, maybe
+from talostack.components.values import hidden, made, maybe, status_line
 from talostack.config.addons.charts import NAMESPACE, Upstream
 from talostack.policy.addons.repairs import Repair
 from talostack.spec import documents, fields
 from talostack.spec.addons.common import UNKNOWN, HelmSettings
 from talostack.steps import pacing, tasks
 from talostack.steps.addons.release import WAIT, WaitTask
+
+_PAUSE = 5
 
 
 async def install(
@@ -39,6 +42,7 @@ async def install(
     name, seconds = f"{run.name}-release", fields.seconds(settings.timeout)
     missing = await run.view.ask(lambda _: Objects(run.cluster.kubeconfig).missing(NAMESPACE, upstream.name))
     repairs = [*repairs, *(Repair(f"put back {each}") for each in missing or ())]
+    repairs += await _left_pending(run, upstream.name, values, seconds)
     # Only an upgrade makes them. With the time, the same drift is repaired a second time.
     forced = {"description": f"{await _prepare(run, repairs)} ({pacing.now():%F %T})"} if repairs else {}
     properties = {
@@ -61,10 +65,28 @@ async def install(
     return {"release": release.name, "version": release.version}
 
 
+def _may_write(run: Run) -> bool:
+    return not (run.held or pulumi.runtime.is_dry_run() or engine.only_reads_the_program())
+
+
+async def _left_pending(run: Run, name: str, values: dict[str, Any] | None, seconds: int) -> list[Repair]:
+    """Until `timeout` has passed, a Helm may still be at work on it, as a plugin outlives a killed Pulumi."""
+    while pending := await run.view.ask(lambda _: Objects(run.cluster.kubeconfig).pending(NAMESPACE, name)):
+        if not pending.is_ours(values, is_saved=bool(await run.saved("release"))):
+            run.report([pending.obstacle()] if values else [])
+            break
+        end = pending.began + timedelta(seconds=seconds)
+        if pacing.now() >= end or not _may_write(run):
+            return [pending.repair()]
+        status_line(run.component)(f"waiting until {end:%T} UTC, in case Helm is still at work on {pending.secret}")
+        await asyncio.sleep(_PAUSE)
+    return []
+
+
 async def _prepare(run: Run, repairs: Sequence[Repair]) -> str:
     """Returns them in words."""
     pulumi.log.info(words := "; ".join(each.words for each in repairs), run.component)
-    if not (run.held or pulumi.runtime.is_dry_run() or engine.only_reads_the_program()):
+    if _may_write(run):
         for name in filter(None, (each.in_the_way for each in repairs)):
             await asyncio.to_thread(Objects(run.cluster.kubeconfig).delete_secret, NAMESPACE, name)
     return words
