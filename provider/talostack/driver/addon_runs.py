@@ -24,6 +24,8 @@ from talostack.steps import pacing
 _NO_REFRESH = re.compile(
     r"cluster is unreachable|unauthorized|provide credentials|retrieving \w+_application_credential", re.IGNORECASE
 )
+# The plugin says so before it has changed anything.
+_NO_CHART = "check the chart name and repository configuration"
 _TAKEN_OVER = re.compile(r"talostack:index:\w+\$openstack:identity/applicationCredential:")
 
 
@@ -77,7 +79,8 @@ class AddonRuns:
                 part = self._update(name, saved) if self.only in (None, name) else None
             except TalostackError as error:
                 part = Part.failed(name, error)
-            if part and part.state in ("failed", "skipped"):
+            stands = name in self.results and part and _NO_CHART in (part.reason or "")
+            if part and part.state in ("failed", "skipped") and not stands:
                 self.missing[name] = "failed" if part.state == "failed" else "was skipped"
             elif part and part.state == "waiting" and name not in self.results:
                 self.unmade[name] = part.reason or ""

@@ -1,4 +1,4 @@
-"""The command's add-ons under the brake, on an engine that only takes notes."""
+"""The command's add-ons under the brake and in trouble, on an engine that only takes notes."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from talostack.clients.addons.objects import Objects
 from talostack.clients.http import HttpError
 from talostack.driver import converge, programs
 from talostack.driver.parts import Part
+from talostack.errors import TalostackError
 from talostack.policy.live import BRAKE
 from unit.driver.test_runs import CLUSTER, Engine, states
 
@@ -43,3 +44,15 @@ def test_a_brake_that_cannot_be_read_stops_all_but_an_add_on_that_is_named(engin
     engine.annotations = silence
     assert states(engine, sections="c") == ({"c": "failed"}, True)
     assert states(engine, only="c") == ({"c": "updated"}, False)
+
+
+@pytest.mark.parametrize(("is_made", "following"), [(True, "updated"), (False, "skipped")])
+def test_a_chart_that_cannot_be_fetched_holds_up_no_other_add_on_if_its_release_stands(engine, is_made, following):
+    def preview(stack="", *_, **__):
+        if stack == "prod.a":
+            raise TalostackError("connection refused; check the chart name and repository configuration.")
+        return Engine.preview(engine)
+
+    engine.annotations, engine.preview = dict, preview
+    engine.state |= {"prod.a": engine.state["prod.c"]} if is_made else {}
+    assert states(engine) == ({"a": "failed", "b": following, "c": "updated"}, True)

@@ -1,6 +1,7 @@
 """A Helm release, and the step that waits for its pods."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import pulumi
 from pulumi_command import local
 
+from talostack.clients.addons import chart_repository
 from talostack.clients.addons.kubeconfig import Reader
 from talostack.clients.addons.objects import Objects
 from talostack.components import engine
@@ -18,7 +20,8 @@ from talostack.config.addons.charts import NAMESPACE, Upstream
 from talostack.policy.addons.repairs import Repair
 from talostack.spec import documents, fields
 from talostack.spec.addons.common import UNKNOWN, HelmSettings
-from talostack.steps import pacing, tasks
+from talostack.spec.documents import dig
+from talostack.steps import pacing, reporting, tasks
 from talostack.steps.addons.release import WAIT, WaitTask
 
 _PAUSE = 5
@@ -44,7 +47,12 @@ async def install(
     repairs = [*repairs, *(Repair(f"put back {each}") for each in missing or ())]
     repairs += await _left_pending(run, upstream.name, values, seconds)
     # Only an upgrade makes them. With the time, the same drift is repaired a second time.
-    forced = {"description": f"{await _prepare(run, repairs)} ({pacing.now():%F %T})"} if repairs else {}
+    forced: dict[str, Any] = (
+        {"description": f"{await _prepare(run, repairs)} ({pacing.now():%F %T})"} if repairs else {}
+    )
+    if await _cannot_be_previewed(run, upstream, settings):
+        # The plugin fetches the chart even for an unchanged release, unless one of the inputs is unknown.
+        forced = {"description": maybe(None)}
     properties = {
         **forced,
         "version": None,
@@ -63,6 +71,23 @@ async def install(
     await made(release.name)
     await _wait(run, upstream.name, seconds * settings.wait, release)
     return {"release": release.name, "version": release.version}
+
+
+async def _cannot_be_previewed(run: Run, upstream: Upstream, settings: HelmSettings) -> bool:
+    """A failed preview would keep a program from repairing its cluster. The command has a stack for each add-on."""
+    if not pulumi.runtime.is_dry_run() or reporting.WANTED in os.environ:
+        return False
+    saved, location = await run.saved("release"), upstream.location(settings.chart)
+    places = [(each.get("chart"), dig(each, "repositoryOpts", "repo") or None) for each in (saved, location)]
+    if places[0] != places[1]:
+        return False
+    if why := await asyncio.to_thread(chart_repository.why_silent, settings.chart.source or upstream.repository):
+        pulumi.log.warn(
+            f"The chart's repository is out of reach: {why}. An update does the cluster's work, and then fails here, "
+            f"before its deletions. To leave the release as it is, give --exclude '**::{run.name}-release'.",
+            run.component,
+        )
+    return bool(why)
 
 
 def _may_write(run: Run) -> bool:
