@@ -5,6 +5,7 @@ import configparser
 import json
 import shutil
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import yaml
 
 from lab.cloud.topology import KEYSTONE, REGION, login
 from lab.install import kubernetes as plugin
-from support import leaks, rancher
+from support import certificates, leaks, rancher
 from support.hand_built import HandBuilt, eventually
 from support.stack import EXAMPLES, TIMEOUTS, Stack
 
@@ -27,6 +28,13 @@ from talostack.addons import door
 name, settings, cluster = pulumi.Config().require_object("given")
 context = door.Context("demo", cluster, door.Section(settings))
 pulumi.export("results", door.installed().addons[name].declare(context))
+"""
+WITH_OWN_LOGIN = """
+import pulumi, pulumi_openstack
+
+auth, inputs = pulumi.Config().require_object("given")
+options = pulumi.ResourceOptions(providers=[pulumi_openstack.Provider("cloud", **auth)])
+pulumi.ComponentResource("talostack:index:CinderCsi", "own", inputs, options, remote=True)
 """
 ASKING = """
 import json, sys
@@ -131,6 +139,10 @@ def credentials(lab):
     return sorted(each.name for each in cloud.identity.application_credentials(cloud.current_user_id))
 
 
+def credential_of(stack, name="talostack-cinder-csi"):
+    return cloud_conf(stack, name)[0]["application-credential-id"]
+
+
 def who(stack, kubeconfig):
     """Who the new cluster takes the holder for, and its nodes."""
     (stack.folder / "theirs").write_text(kubeconfig)
@@ -147,7 +159,7 @@ def test_a_restricted_login_is_refused_at_preview(stack):
 def test_one_up_makes_the_cluster_and_every_add_on(lab, stack):
     log_in_by_password(lab, stack)
     planned = stack.changes()
-    assert {"cilium-release", "cinder-credential", "rancher-join", "argocd-apps", "flux-kubeconfig"} <= planned.keys()
+    assert {"cilium-release", "cinder-login", "rancher-join", "argocd-apps", "flux-kubeconfig"} <= planned.keys()
     stack.up()
     (stack.folder / "kubeconfig").write_text(stack.outputs()["cluster"]["kubeconfig"])
     assert eventually(stack.ready_nodes, 30) == ["demo-controlplane-1"]
@@ -215,6 +227,10 @@ def test_a_second_preview_is_empty(stack):
     stack.assert_settled("--refresh")
 
 
+def test_a_colleague_can_refresh_what_another_user_made(stack):
+    stack.assert_settled("--refresh", env={"OS_CLOUD": "colleague"})
+
+
 def test_under_the_brake_a_program_succeeds_and_changes_no_add_on(stack, hub, mock):
     identity = mock.cluster("demo")["id"]
     roles = mock.roles(identity)
@@ -232,17 +248,18 @@ def test_under_the_brake_a_program_succeeds_and_changes_no_add_on(stack, hub, mo
     assert "the brake is on" in output
 
 
-def test_a_key_that_has_ended_keeps_no_node_from_being_repaired(stack, mock):
-    node = "demo-controlplane-1"
+def test_a_key_that_has_ended_holds_up_no_work_on_a_node(stack, mock):
     with mock.state() as state:
         state["token"] = NEW_TOKEN
-    stack.kubectl("label", "node", node, "talostack.io/pool-")
-    assert "401" in stack.preview(ok=False), "an edit cannot be carried out"
-    stack.inputs("rancher")["members"].remove("alice2")
-    assert "Drift in Rancher is left for the next run" in stack.up()
-    assert "talostack.io/pool" in stack.nodes()[node]["metadata"]["labels"]
-    with mock.state() as state:
-        state["token"] = rancher.TOKEN
+    stack.inputs("demo")["controlPlane"]["labels"] = {"despite": "rancher"}
+    try:
+        assert "401" in stack.preview(ok=False), "the edit that the brake held back cannot be carried out"
+        stack.inputs("rancher")["members"].remove("alice2")
+        assert "Drift in Rancher is left for the next run" in stack.up()
+    finally:
+        with mock.state() as state:
+            state["token"] = rancher.TOKEN
+    assert stack.nodes()["demo-controlplane-1"]["metadata"]["labels"]["despite"] == "rancher"
 
 
 def test_a_release_without_a_working_pod_fails_and_the_next_run_waits_again(stack):
@@ -304,6 +321,15 @@ def test_drift_is_reported_and_repaired_with_a_new_token(stack, hub, mock):
     assert stack.get("deployment", "cattle-cluster-agent", "-n", "cattle-system")
     assert who(stack, decoded(hub.get("secret", "demo-kubeconfig", "-n", "flux-system"))["value"])[1]
     stack.assert_settled()
+
+
+def test_a_credential_that_has_ended_blocks_no_run_and_is_made_anew(lab, stack):
+    ended, cloud = credential_of(stack), lab.openstack("admin")
+    cloud.identity.delete_application_credential(lab.openstack().current_user_id, ended, ignore_missing=False)
+    assert "has ended" in stack.preview("--expect-no-changes", env={}), "a restricted login can only tell"
+    stack.up()
+    assert credential_of(stack) != ended
+    test_the_cloud_add_ons_can_log_in_with_credentials_of_their_own(lab, stack)
 
 
 def test_no_secret_is_in_the_state_or_the_output(stack, hub, mock):
@@ -379,6 +405,7 @@ def test_cilium_refuses_a_flannel_that_was_left_behind(stack, other):
     stack.apply(flannel | {"metadata": {"name": "kube-flannel", "namespace": "kube-system"}})
     fill_in(other, stack, "cilium", {"wait": True})
     assert "cluster: Flannel still runs" in other.preview(ok=False)
+    stack.kubectl("delete", "daemonset", "kube-flannel", "-n", "kube-system")
 
 
 @pytest.mark.thorough
@@ -392,6 +419,99 @@ def test_another_stack_adds_one_through_the_door_to_the_cluster_itself(stack, ot
     assert other.outputs()["results"] == {"nameOnHub": "demo", "server": server, "serviceAccount": "own"}
     assert stack.get("kustomization", "demo")["spec"]["path"] == "apps"
     assert stack.get("clusterrolebinding", "own")["roleRef"]["name"] == "view"
+
+
+@pytest.mark.thorough
+def test_without_octavia_the_controller_makes_no_load_balancers_and_unshared_settings_are_named(lab, stack):
+    identity = lab.openstack("admin").identity
+    [octavia] = identity.services(type="load-balancer")
+    identity.update_service(octavia, is_enabled=False)
+    try:
+        output = stack.up(env=stack.env | {"OS_INSECURE": "true"})
+    finally:
+        identity.update_service(octavia, is_enabled=True)
+    assert cloud_conf(stack, "talostack-cloud-controller")[0]["enabled"] == "false"
+    assert stack.values("openstack-cloud-controller-manager")["enabledControllers"] == ["cloud-node"]
+    assert "loadBalancers: the catalog has no" in output and "cloudConfig.Global.tls-insecure" in output
+
+
+@pytest.mark.thorough
+def test_hubbles_certificates_last_and_are_renewed(stack):
+    def days_left():
+        return certificates.days_left(stack.get(*secret)["data"]["tls.crt"])
+
+    secret = ("secret", "hubble-server-certs", "-n", "kube-system")
+    stack.inputs("cilium")["values"]["hubble"]["relay"] = {"enabled": True}
+    stack.up()
+    at_first = days_left()
+    old = certificates.in_base64(days_old=360, days_left=5)
+    stack.kubectl("patch", *secret, "-p", json.dumps({"data": {"tls.crt": old}}))
+    stack.up()
+    assert min(at_first, days_left()) > 3000
+
+
+def remove_cinder(stack):
+    """The next update installs it again."""
+    cinder = stack.program["resources"].pop("cinder")
+    try:
+        stack.up()
+    finally:
+        stack.program["resources"]["cinder"] = cinder
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("verb", ["upgrade", "install"])
+def test_a_run_that_was_killed_in_helms_wait_can_be_repeated(stack, verb):
+    def records():
+        found = stack.get("secrets", "-n", "kube-system", "-l", "owner=helm,name=openstack-cinder-csi")["items"]
+        return {each["metadata"]["labels"]["status"] for each in found} - {"superseded"}
+
+    if verb == "install":
+        remove_cinder(stack)
+    stack.inputs("cinder").update(values={"awaits": verb}, timeout="60s")
+    stack.up_until(lambda: f"pending-{verb}" in records())
+    stack.kubectl("label", "node", "demo-controlplane-1", f"{verb}=yes")
+    stack.up()
+    assert records() == {"deployed"}
+    assert stack.values("openstack-cinder-csi")["awaits"] == verb
+
+
+@pytest.mark.thorough
+def test_a_plain_destroy_deletes_the_credential_of_a_provider_that_has_its_own_login(lab, stack, tmp_path):
+    remove_cinder(stack)
+    (tmp_path / "Pulumi.yaml").write_text("name: own\nruntime: python\n")
+    (tmp_path / "__main__.py").write_text(WITH_OWN_LOGIN)
+    before, own = credentials(lab), Stack(lab, tmp_path, env={"OS_CLOUD": None})
+    auth = login("demo", KEYSTONE.public_url) | {"cacert_file": str(lab.state.ca_certificate)}
+    auth["user_name"], auth["tenant_name"] = auth.pop("username"), auth.pop("project_name")
+    inputs = {"cluster": stack.outputs()["cluster"], "chart": {"source": str(CHART)}, "volumeZone": "az2"}
+    own.pulumi("config", "set", "--secret", "given", stdin=json.dumps([auth, inputs]))
+    own.up()
+    assert len(credentials(lab)) == len(before) + 1
+    assert "OS_PASSWORD" not in own.export()
+    own.destroy()
+    assert credentials(lab) == before
+
+
+@pytest.mark.thorough
+def test_a_chart_repository_that_is_down_holds_up_no_work_on_a_node(lab, stack, tmp_path):
+    entry = {"name": "stand-in", "version": "0.0.1", "urls": ["chart.tgz"]}
+    with tarfile.open(tmp_path / "chart.tgz", "w:gz") as archive:
+        archive.add(CHART, "stand-in")
+    index = {"apiVersion": "v1", "entries": {"openstack-cinder-csi": [entry]}}
+    (tmp_path / "index.yaml").write_text(json.dumps(index))
+    stack.inputs("cinder")["chart"] = {"source": "http://127.0.0.1:18080", "version": "0.0.1"}
+    with lab.spawn([sys.executable, "-u", "-m", "http.server", "-b", "127.0.0.1", 18080], cwd=tmp_path) as server:
+        try:
+            assert "Serving" in server.stdout.readline()
+            stack.up()
+        finally:
+            server.kill()
+    stack.inputs("demo")["controlPlane"]["labels"] = {"despite": "helm"}
+    output = stack.pulumi("up", "--yes", ok=False)
+    assert stack.nodes()["demo-controlplane-1"]["metadata"]["labels"]["despite"] == "helm"
+    assert "--exclude '**::cinder-release'" in output
+    stack.pulumi("up", "--yes", "--exclude", "**::cinder-release")
 
 
 def test_destroy_takes_the_add_ons_first_and_leaves_nothing(lab, stack, hub, mock):
