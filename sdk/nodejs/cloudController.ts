@@ -108,7 +108,7 @@ export interface CloudControllerArgs {
      */
     loadBalancerProvider?: pulumi.Input<string | undefined>;
     /**
-     * Make an Octavia load balancer for each Service of that type. Turn it off on a cloud without Octavia. Default: `true`.
+     * Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
      */
     loadBalancers?: pulumi.Input<boolean | undefined>;
     /**

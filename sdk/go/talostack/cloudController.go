@@ -58,7 +58,7 @@ type cloudControllerArgs struct {
 	Credential *CloudCredential `pulumi:"credential"`
 	// Octavia's provider, such as `ovn`. By default `amphora`.
 	LoadBalancerProvider *string `pulumi:"loadBalancerProvider"`
-	// Make an Octavia load balancer for each Service of that type. Turn it off on a cloud without Octavia. Default: `true`.
+	// Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
 	LoadBalancers *bool `pulumi:"loadBalancers"`
 	// How long to wait. Default: `10m`.
 	Timeout *string `pulumi:"timeout"`
@@ -84,7 +84,7 @@ type CloudControllerArgs struct {
 	Credential CloudCredentialPtrInput
 	// Octavia's provider, such as `ovn`. By default `amphora`.
 	LoadBalancerProvider pulumi.StringPtrInput
-	// Make an Octavia load balancer for each Service of that type. Turn it off on a cloud without Octavia. Default: `true`.
+	// Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
 	LoadBalancers pulumi.BoolPtrInput
 	// How long to wait. Default: `10m`.
 	Timeout pulumi.StringPtrInput

@@ -21,7 +21,7 @@ type AddonCluster struct {
 	ExternalNetworkId *string `pulumi:"externalNetworkId"`
 	// The output `kubeconfig`.
 	Kubeconfig string `pulumi:"kubeconfig"`
-	// The output `machineConfigs`. Cilium and the cloud controller need it.
+	// The output `machineConfigs`. Cilium and the cloud controller need it, and Cinder CSI finds the proxy there.
 	MachineConfigs map[string]string `pulumi:"machineConfigs"`
 	// The output `mtu`. Cilium needs it; with 0 it finds the MTU itself.
 	Mtu *int `pulumi:"mtu"`
@@ -48,7 +48,7 @@ type AddonClusterArgs struct {
 	ExternalNetworkId pulumi.StringPtrInput `pulumi:"externalNetworkId"`
 	// The output `kubeconfig`.
 	Kubeconfig pulumi.StringInput `pulumi:"kubeconfig"`
-	// The output `machineConfigs`. Cilium and the cloud controller need it.
+	// The output `machineConfigs`. Cilium and the cloud controller need it, and Cinder CSI finds the proxy there.
 	MachineConfigs pulumi.StringMapInput `pulumi:"machineConfigs"`
 	// The output `mtu`. Cilium needs it; with 0 it finds the MTU itself.
 	Mtu pulumi.IntPtrInput `pulumi:"mtu"`
@@ -98,7 +98,7 @@ func (o AddonClusterOutput) Kubeconfig() pulumi.StringOutput {
 	return o.ApplyT(func(v AddonCluster) string { return v.Kubeconfig }).(pulumi.StringOutput)
 }
 
-// The output `machineConfigs`. Cilium and the cloud controller need it.
+// The output `machineConfigs`. Cilium and the cloud controller need it, and Cinder CSI finds the proxy there.
 func (o AddonClusterOutput) MachineConfigs() pulumi.StringMapOutput {
 	return o.ApplyT(func(v AddonCluster) map[string]string { return v.MachineConfigs }).(pulumi.StringMapOutput)
 }

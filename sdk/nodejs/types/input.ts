@@ -22,7 +22,7 @@ export interface AddonClusterArgs {
      */
     kubeconfig: pulumi.Input<string>;
     /**
-     * The output `machineConfigs`. Cilium and the cloud controller need it.
+     * The output `machineConfigs`. Cilium and the cloud controller need it, and Cinder CSI finds the proxy there.
      */
     machineConfigs?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**

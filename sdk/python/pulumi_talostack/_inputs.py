@@ -115,7 +115,7 @@ class AddonClusterArgsDict(TypedDict):
     """
     machine_configs: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
-    The output `machineConfigs`. Cilium and the cloud controller need it.
+    The output `machineConfigs`. Cilium and the cloud controller need it, and Cinder CSI finds the proxy there.
     """
     mtu: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -141,7 +141,7 @@ class AddonClusterArgs:
         :param pulumi.Input[_builtins.str] cluster_id: The output `clusterId`.
         :param pulumi.Input[_builtins.str] kubeconfig: The output `kubeconfig`.
         :param pulumi.Input[_builtins.str] external_network_id: The output `externalNetworkId`. Load balancers get their floating IPs there.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] machine_configs: The output `machineConfigs`. Cilium and the cloud controller need it.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] machine_configs: The output `machineConfigs`. Cilium and the cloud controller need it, and Cinder CSI finds the proxy there.
         :param pulumi.Input[_builtins.int] mtu: The output `mtu`. Cilium needs it; with 0 it finds the MTU itself.
         :param pulumi.Input[_builtins.str] subnet_id: The output `subnetId`. The cloud controller needs it.
         """
@@ -196,7 +196,7 @@ class AddonClusterArgs:
     @pulumi.getter(name="machineConfigs")
     def machine_configs(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        The output `machineConfigs`. Cilium and the cloud controller need it.
+        The output `machineConfigs`. Cilium and the cloud controller need it, and Cinder CSI finds the proxy there.
         """
         return pulumi.get(self, "machine_configs")
 
