@@ -90,6 +90,32 @@ def test_the_main_ports_take_the_users_groups_and_lose_them_again(lab, declare):
     assert neutron.find_security_group(web)
 
 
+def test_a_flavor_without_a_disk_gives_new_servers_a_volume_and_rebuilds_none(lab, declare):
+    nova, cloud = lab.openstack("admin").compute, lab.openstack()
+    nova.create_flavor(name="bare", vcpus=2, ram=4096, disk=0)
+    remade = nova.create_flavor(name="remade", vcpus=2, ram=4096, disk=20)
+    folder = declare("bare", {"controlPlane": {"flavor": "remade"}, "workers": {"general": {"flavor": "bare"}}})
+
+    def converge(flavor):
+        with folder.editing() as spec:
+            spec["workers"]["general"]["flavor"] = flavor
+        folder.run("converge")
+        servers = sorted(cloud.compute.servers(tags="talostack:cluster=bare"), key=lambda each: each.name)
+        assert servers[1].flavor.original_name == flavor
+        return [(each.id, [cloud.get_volume(v["id"]).size for v in each.attached_volumes]) for each in servers]
+
+    made = converge("bare")
+    assert [sizes for _, sizes in made] == [[], [40]]
+    nova.delete_flavor(remade)
+    nova.create_flavor(name="remade", vcpus=2, ram=4096, disk=0)
+    assert converge("medium") == converge("bare") == made
+    with folder.editing() as spec:
+        spec["controlPlane"]["flavor"] = "bare"
+    assert "bare-controlplane-1 cannot shrink" in folder.run("plan", status=2).stderr
+    folder.run("destroy", "--yes", "--no-backup")
+    assert list(cloud.block_storage.volumes()) == []
+
+
 def test_a_federated_login_is_named(lab, declare, tmp_path):
     clouds = yaml.safe_load(lab.state.clouds_yaml.read_text())
     auth = {"auth_url": clouds["clouds"]["demo"]["auth"]["auth_url"], "access_token": "from-elsewhere"}

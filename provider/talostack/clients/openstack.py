@@ -196,10 +196,12 @@ class OpenStack(Api):
 
 def _server(data: Mapping[str, Any]) -> NovaServer:
     flavor = data["flavor"]
+    # One that boots from a volume has no image, and does not use its flavor's disk.
+    disk = 0 if data.get("image") == "" else flavor.get("disk", 0)
     return NovaServer(
         data["id"],
         data["name"],
-        Flavor(flavor.get("original_name", ""), flavor.get("vcpus", 0), flavor.get("ram", 0), flavor.get("disk", 0)),
+        Flavor(flavor.get("original_name", ""), flavor.get("vcpus", 0), flavor.get("ram", 0), disk),
         data["status"],
         is_busy=bool(data.get("OS-EXT-STS:task_state")),
         has_started=data.get("OS-SRV-USG:launched_at", "") is not None,

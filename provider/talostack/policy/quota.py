@@ -39,7 +39,7 @@ def server_needs(node: Node, flavor: Flavor | None) -> Counter[str]:
     needs = Counter({"instances": 1})
     if flavor:
         needs.update({"cores": flavor.cores, "MiB of RAM": flavor.ram_mb})
-    disks = (node.pool.boot_volume, node.pool.ephemeral_disk)
+    disks = (node.pool.boot_volume_on(flavor.disk_gb if flavor else None), node.pool.ephemeral_disk)
     return needs + volume_needs(disk.size_gb for disk in disks if disk and disk.size_gb)
 
 

@@ -80,6 +80,11 @@ class Pool(Model):
     def source(self) -> str:
         return METAL if self.machines else PODS if self.pods else OPENSTACK
 
+    def boot_volume_on(self, flavor_disk_gb: int | None) -> BootVolume | None:
+        """For a new server. One that the flavor calls for is no part of a node's shape, so it rebuilds none."""
+        lacks_disk = flavor_disk_gb is not None and flavor_disk_gb < MIN_DISK_GB
+        return self.boot_volume or (BootVolume.model_validate({"sizeGb": BOOT_VOLUME_GB}) if lacks_disk else None)
+
 
 class ControlPlane(Pool):
     """The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on."""

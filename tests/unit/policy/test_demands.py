@@ -11,8 +11,9 @@ from talostack.clients.http import HttpError
 from talostack.clients.offers import Offers
 from talostack.components.openstack import keystone_region
 from talostack.driver import settings
-from talostack.policy import demands
+from talostack.policy import demands, quota
 from talostack.policy.offer import EXTENSIONS, PAIRS, PORT_SECURITY, ROUTERS, TAGS
+from talostack.spec.nodes import declared_nodes
 from talostack.spec.problems import Invalid, spell
 from unit.declarations import declare
 
@@ -46,6 +47,12 @@ def _no_credential(monkeypatch, tmp_path):
 )
 def test_nova_must_take_tags_and_volume_types(version, change, refused):
     assert fields(demands.of_nova(declare(change).spec, version)) == refused
+
+
+@pytest.mark.parametrize(("disk", "change", "gigabytes"), [(0, {}, 40), (9, {}, 40), (10, {}, 0), (0, TYPED, 20)])
+def test_a_flavor_without_a_disk_takes_a_volume_of_the_quota(disk, change, gigabytes):
+    (node,) = declared_nodes(declare(change).spec)
+    assert quota.server_needs(node, quota.Flavor("f", 2, 4096, disk))["GiB of volumes"] == gigabytes
 
 
 def test_an_old_nova_tells_its_version_in_its_refusal(web):

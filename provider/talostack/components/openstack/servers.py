@@ -101,7 +101,8 @@ class Servers:
         """`before_boot` runs just before Nova is asked for a new server, when any old one is gone."""
         declaration, shape = self.network.survey.declaration, self.shape(node)
         cloud, group = declaration.spec.cloud, self._groups.get(node.pool_name)
-        image = maybe(self.images[node.pool_name])
+        image, declared = maybe(self.images[node.pool_name]), self.network.survey.flavors.get(node.pool_name)
+        boot = node.pool.boot_volume_on(declared.disk_gb if declared else None)
         key_pair = cloud.key_pair if declaration.trusts(("openstack", "keyPair")) else maybe(None)
         ports = [self.network.ports[node.name], *self.network.extra_ports[node.name]]
         # A new entry may be the new name of one that waits, so it waits too.
@@ -118,8 +119,8 @@ class Servers:
             f"{node.name}-server",
             name=node.name,
             flavor_name=shape.flavor,
-            image_id=None if node.pool.boot_volume else image,
-            block_devices=_block_devices(node, image),
+            image_id=None if boot else image,
+            block_devices=_block_devices(boot, node.pool.ephemeral_disk, image),
             availability_zone=plan.zone or None,
             networks=[compute.InstanceNetworkArgs(port=port.id) for port in ports],
             scheduler_hints=[compute.InstanceSchedulerHintArgs(group=group.id)] if group else None,
@@ -226,7 +227,9 @@ def _in_words(disk: BootVolume | EphemeralDisk) -> str:
     return f"{disk.size_gb} GiB {disk.type or 'default'} volume" if disk.size_gb else "flavor's second disk"
 
 
-def _block_devices(node: Node, image: Input[str]) -> list[compute.InstanceBlockDeviceArgs] | None:
+def _block_devices(
+    boot: BootVolume | None, ephemeral: EphemeralDisk | None, image: Input[str]
+) -> list[compute.InstanceBlockDeviceArgs] | None:
     def device(volume: BootVolume | EphemeralDisk | None, **source: Any) -> compute.InstanceBlockDeviceArgs:
         return compute.InstanceBlockDeviceArgs(
             destination_type="volume" if volume else "local",
@@ -236,7 +239,6 @@ def _block_devices(node: Node, image: Input[str]) -> list[compute.InstanceBlockD
             **source,
         )
 
-    boot, ephemeral = node.pool.boot_volume, node.pool.ephemeral_disk
     blank = [device(ephemeral, source_type="blank", boot_index=-1)] if ephemeral and ephemeral.size_gb else []
     # Once there is a list, the provider wants the boot disk in it.
     return [device(boot, source_type="image", uuid=image, boot_index=0), *blank] if boot or blank else None

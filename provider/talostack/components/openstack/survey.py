@@ -186,9 +186,9 @@ class Survey:
         disk = int(found.get("disk") or 0)
         flavor = self.flavors[name] = Flavor(found["name"], int(found["vcpus"]), int(found["ram"]), disk, found["id"])
         has_volume = pool.boot_volume or not self.declaration.trusts((*pool_path(name), "bootVolume"))
-        if not has_volume and disk < MIN_DISK_GB:
+        if not has_volume and disk < MIN_DISK_GB and self.api and not self.api.offers("volume"):
             cause = f"{flavor.name} has a disk of {disk} GiB, and Talos needs {MIN_DISK_GB}"
-            raise Invalid(cause, "Pick another flavor, or set bootVolume")
+            raise Invalid(cause, "Pick another flavor, as the cloud has no Cinder for a boot volume")
         if pool.ephemeral_disk and pool.ephemeral_disk.source == "flavor":
             size = await self.directly(f"the flavor {flavor.name}", lambda api: api.second_disk_gb(found["id"]))
             if size:
