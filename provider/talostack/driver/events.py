@@ -111,8 +111,9 @@ class Transcript:
             words = re.sub(r"^\S+ resource '[^']*' has a problem: ", "", words)
             words = re.sub(r'^exit status \d+: running "[\w-]+":\s*', f"{name}: ", words)
             self.errors += [words] * (words not in self.errors)
-        elif severity == "warning":
-            self.warnings.append(words)
+        # All that a step says comes as information, which a terminal's table does not keep.
+        elif severity == "warning" or (name and words.startswith("warning: ")):
+            self.warnings.append(words := words.removeprefix("warning: "))
             self.listener(Activity(name, "warned", words))
         elif name and severity != "debug":
             self.listener(Activity(name, "said", words))
