@@ -82,6 +82,7 @@ def mock(lab, tmp_path_factory):
 class Example(Stack):
     def __init__(self, lab, folder):
         self.program = yaml.safe_load((EXAMPLES / "addons/Pulumi.yaml").read_text())
+        del self.program["packages"]  # The lab has the provider installed.
         super().__init__(lab, folder)
 
     def _write(self):

@@ -34,6 +34,15 @@ func (host) GetRequiredPackages(context.Context, *rpc.GetRequiredPackagesRequest
 	return &rpc.GetRequiredPackagesResponse{}, nil
 }
 
+// InstallDependencies and Link do nothing: the program is built beforehand, against the SDK in the clone.
+func (host) InstallDependencies(*rpc.InstallDependenciesRequest, rpc.LanguageRuntime_InstallDependenciesServer) error {
+	return nil
+}
+
+func (host) Link(context.Context, *rpc.LinkRequest) (*rpc.LinkResponse, error) {
+	return &rpc.LinkResponse{}, nil
+}
+
 // Run starts the project's runtime.options.binary, as the released host does when that is set.
 func (host) Run(ctx context.Context, req *rpc.RunRequest) (*rpc.RunResponse, error) {
 	config, _ := json.Marshal(req.Config)
