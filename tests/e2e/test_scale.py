@@ -1,5 +1,6 @@
 """Nodes come and go. The tests share one cluster, and run in order."""
 
+import json
 import re
 
 import pytest
@@ -124,12 +125,20 @@ def test_the_dead_one_is_replaced_through_the_survivors(stack):
 def test_servers_deleted_by_hand_come_back_with_a_refresh_and_nothing_is_bootstrapped(lab, stack):
     """R14."""
     gone, compute = ["scale-controlplane-3", "scale-general-2"], lab.openstack().compute
+    before = stack.nodes()
+    # As the cloud controller does. It can be set only once.
+    provider_id = {"spec": {"providerID": f"openstack:///{stack.server(gone[0]).id}"}}
+    stack.kubectl("patch", "node", gone[0], "-p", json.dumps(provider_id))
     for server in [stack.server(name) for name in gone]:
         compute.delete_server(server)
     eventually(lambda: not set(gone) & set(stack.servers()))
     assert [entry["rule"] for entry in lab.take_violations()] == ["voter-deleted"]
     stack.up("--refresh")
     assert sorted(stack.who("boot")) == gone
+    renewed = {
+        name: node for name, node in stack.nodes().items() if node["metadata"]["uid"] != before[name]["metadata"]["uid"]
+    }
+    assert {name: node["spec"].get("providerID") for name, node in renewed.items()} == {gone[0]: None}
     assert stack.who("bootstrap") == []
     assert stack.members("scale-controlplane-1") == control_planes(1, 3, 4)
     assert_converged(stack)

@@ -392,4 +392,5 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         foreign=(ROLE in labels or record is not None) and labels.get(OWNER, "") != owner,
         restarted_for=annotations.get(live.RESTARTED_FOR, ""),
         awaited=annotations.get(live.AWAITED, ""),
+        provider_id=dig(item, "spec", "providerID") or "",
     )

@@ -60,7 +60,8 @@ class Graph:
             self._launcher.hand_over(self._access)
         downgrades = bool(self.live and declared_losses.downgrades(blueprint.goal, self.plan, self.live))
         self._backups = RolloutBackups(self.parent, blueprint, self._access, downgrades)
-        self._guards = Guards(self._reach, self._claim)
+        tied = {name for name, node in self.live.nodes.items() if node.ours and node.provider_id} if self.live else ()
+        self._guards = Guards(self._reach, self._claim, tied)
         # Left out by a --target, it takes the servers that it once depended on along, and they could not be declared.
         self._flag_waits = bool(self.live) and protection.has_flag(self.parent, blueprint)
 

@@ -1,13 +1,13 @@
 """What a machine source awaits around disturbing a machine. Each raises if that is not safe."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
 from pulumi_command import local
 
-from talostack.steps import maintenance
+from talostack.steps import leave, maintenance
 from talostack.steps.session import Session
 from talostack.steps.tasks import Target
 
@@ -18,6 +18,14 @@ class Guards:
     claim: Callable[[str, list[Any], str | None], Awaitable[local.Command]]
     """Gives a machine in maintenance mode its first config. It takes the node's name, triggers, and a reason to
     do so again."""
+    tied: Container[str] = ()
+    """The Nodes that have a providerID."""
+
+    async def before_new_server(self, name: str) -> None:
+        """When the old one is gone. The cloud controller would look for it as long as its Node lasts."""
+        if name in self.tied:
+            session, _ = self.reach(name)
+            await asyncio.to_thread(leave.delete_node, session, name)
 
     async def before_restart(self, name: str) -> None:
         """Before any change that restarts it, such as a resize."""

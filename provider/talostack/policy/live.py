@@ -108,6 +108,8 @@ class KubeNode:
     """Stands for the last new Kubernetes CA that its pods were restarted to learn."""
     awaited: str = ""
     """See `policy.awaited_pods`."""
+    provider_id: str = ""
+    """The server that a cloud controller has tied it to, for good."""
 
     @property
     def ours(self) -> bool:

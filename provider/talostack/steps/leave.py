@@ -89,9 +89,13 @@ def remove(session: Session, target: Target) -> None:
         consent.require(session, target.name, wipes=True, removes=not returns)
         if target.control_plane and (member := _member(session, target)):
             _leave_etcd(session, target, member)
-    session.say(f"deleting the Node {target.name}")
-    session.persist(f"the deletion of the Node {target.name}", lambda: session.kubernetes.delete_node(target.name))
-    cordons.forget(target.name)
+    delete_node(session, target.name)
+
+
+def delete_node(session: Session, name: str) -> None:
+    session.say(f"deleting the Node {name}")
+    session.persist(f"the deletion of the Node {name}", lambda: session.kubernetes.delete_node(name))
+    cordons.forget(name)
 
 
 def drop_dead_members(session: Session) -> None:

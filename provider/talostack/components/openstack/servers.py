@@ -138,7 +138,7 @@ class Servers:
                     replace_on_changes=[*(_SHAPE_PATHS[key] for key in replacing), f"metadata.{_REPLACES}"],
                     depends_on=list(volumes.values()),
                     delete_before_replace=True,
-                    hooks=self._hooks(node, plan, before_boot),
+                    hooks=self._hooks(node, plan, guards, before_boot),
                 )
             ),
         )
@@ -202,13 +202,14 @@ class Servers:
         return pulumi.ResourceHookBinding(before_create=[hook], before_update=[hook])
 
     def _hooks(
-        self, node: Node, plan: NodePlan, before_boot: Callable[[], Awaitable[None]] | None
+        self, node: Node, plan: NodePlan, guards: Guards, before_boot: Callable[[], Awaitable[None]] | None
     ) -> pulumi.ResourceHookBinding | None:
         if not (plan.joins or plan.silent or plan.server_changes or before_boot):
             return None
 
         async def before_create(_: pulumi.ResourceHookArgs) -> None:
             await self._lost.make_room(node)
+            await guards.before_new_server(node.name)
             if before_boot:
                 await before_boot()
 
