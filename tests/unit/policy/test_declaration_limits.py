@@ -10,7 +10,7 @@ from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import declared_nodes
 
 CLOUD = {"externalNetwork": "public", "allow": {"talos": ["203.0.113.0/24"], "kubernetes": ["0.0.0.0/0"]}}
-FLAVORS = {"controlplane": Flavor("small", 2, 4096), "general": Flavor("large", 8, 16384)}
+FLAVORS = {"controlplane": Flavor("small", 2, 4096, 20), "general": Flavor("large", 8, 16384)}
 
 
 def cluster(**more):

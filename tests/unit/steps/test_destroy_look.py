@@ -23,7 +23,7 @@ def state(**settings):
 def elsewhere(monkeypatch):
     def sign_in(cloud, *_):
         if cloud == "the cluster's":
-            return SimpleNamespace(listing=lambda: lambda _: [])
+            return SimpleNamespace(listing=lambda: lambda _: [], soft_deleted_servers=lambda *_: [])
         raise ambient_login.OtherProject(Project("other"))
 
     monkeypatch.setattr(ambient_login, "sign_in", sign_in)
