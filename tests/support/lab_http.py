@@ -29,8 +29,6 @@ def session(state: State) -> requests.Session:
     pools = adapter.poolmanager.pool_classes_by_scheme
     adapter.poolmanager.pool_classes_by_scheme = {name: pool_through_doorway(pool) for name, pool in pools.items()}
     http = requests.Session()
-    # A server may close an idle connection just as a request is sent on it, and a POST cannot be sent again.
-    http.headers["Connection"] = "close"
     http.trust_env = False
     http.verify = str(state.ca_certificate)
     for scheme in pools:
