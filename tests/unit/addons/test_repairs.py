@@ -7,6 +7,7 @@ import pytest
 from support import certificates
 from talostack.config.addons import cilium
 from talostack.policy.addons import repairs
+from talostack.policy.addons.pending import Pending
 from talostack.spec.documents import dig
 from unit.addons.test_rules import NO_CNI, rendered_traits
 
@@ -46,7 +47,7 @@ def test_a_missing_certificate_is_put_back_and_the_ca_and_a_meshs_are_only_ever_
 
 
 def test_a_pending_install_is_cleared_only_if_it_is_provably_ours():
-    pending = repairs.Pending("sh.helm.release.v1.cilium.v1", datetime.now(UTC), {"MTU": 1442})
+    pending = Pending("sh.helm.release.v1.cilium.v1", datetime.now(UTC), {"MTU": 1442})
     assert pending.is_ours({"MTU": 1442}, is_saved=False) and pending.is_ours({"MTU": 1}, is_saved=True)
     assert not pending.is_ours({"MTU": 1}, is_saved=False) and not pending.is_ours(None, is_saved=False)
-    assert "kubectl -n kube-system delete secret sh.helm.release.v1.cilium.v1" in pending.obstacle().fix
+    assert "kubectl -n kube-system delete secret sh.helm.release.v1.cilium.v1" in repairs.obstacle(pending).fix

@@ -13,7 +13,7 @@ import yaml
 from talostack.clients.kubernetes import Kubernetes, KubernetesError
 from talostack.config.credentials import read_kubeconfig
 from talostack.errors import TalostackError
-from talostack.policy.addons.repairs import Pending
+from talostack.policy.addons.pending import Pending
 from talostack.policy.addons.workloads import ready, wanted
 from talostack.spec import documents
 from talostack.spec.documents import dig

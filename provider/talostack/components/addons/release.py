@@ -17,7 +17,7 @@ from talostack.components.addons.kubernetes import Destination, Release
 from talostack.components.addons.run import Run
 from talostack.components.values import hidden, made, maybe, status_line
 from talostack.config.addons.charts import NAMESPACE, Upstream
-from talostack.policy.addons.repairs import Repair
+from talostack.policy.addons.repairs import Repair, clearing, obstacle
 from talostack.spec import documents, fields
 from talostack.spec.addons.common import UNKNOWN, HelmSettings
 from talostack.spec.documents import dig
@@ -98,11 +98,11 @@ async def _left_pending(run: Run, name: str, values: dict[str, Any] | None, seco
     """Until `timeout` has passed, a Helm may still be at work on it, as a plugin outlives a killed Pulumi."""
     while pending := await run.view.ask(lambda _: Objects(run.cluster.kubeconfig).pending(NAMESPACE, name)):
         if not pending.is_ours(values, is_saved=bool(await run.saved("release"))):
-            run.report([pending.obstacle()] if values else [])
+            run.report([obstacle(pending)] if values else [])
             break
         end = pending.began + timedelta(seconds=seconds)
         if pacing.now() >= end or not _may_write(run):
-            return [pending.repair()]
+            return [clearing(pending)]
         status_line(run.component)(f"waiting until {end:%T} UTC, in case Helm is still at work on {pending.secret}")
         await asyncio.sleep(_PAUSE)
     return []

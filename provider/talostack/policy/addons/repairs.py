@@ -2,14 +2,14 @@
 
 import base64
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
 
 from cryptography import x509
 
 from talostack.config.addons.charts import NAMESPACE
 from talostack.config.addons.objects import Manifest
+from talostack.policy.addons.pending import Pending
 from talostack.spec.documents import dig
 from talostack.spec.problems import Problem
 
@@ -24,25 +24,14 @@ class Repair:
     """A Secret that has to go first."""
 
 
-@dataclass(frozen=True)
-class Pending:
-    """Helm's record of an install or an upgrade that has not ended. It blocks both, and nothing clears it."""
+def clearing(pending: Pending) -> Repair:
+    return Repair(f"clear {pending.secret}, which a killed run left pending", pending.secret)
 
-    secret: str
-    began: datetime
-    values: dict[str, Any] = field(repr=False)
 
-    def is_ours(self, values: dict[str, Any] | None, *, is_saved: bool) -> bool:
-        """A killed install saves nothing, so only its values tell it from a release of the user's own."""
-        return is_saved or self.values == values
-
-    def repair(self) -> Repair:
-        return Repair(f"clear {self.secret}, which a killed run left pending", self.secret)
-
-    def obstacle(self) -> Problem:
-        cause = "Helm is held up by an install that has not ended, and whose values are not this add-on's"
-        fix = f"If that was a killed run of this add-on, run `kubectl -n {NAMESPACE} delete secret {self.secret}`"
-        return Problem((), cause, fix, warning=True)
+def obstacle(pending: Pending) -> Problem:
+    cause = "Helm is held up by an install that has not ended, and whose values are not this add-on's"
+    fix = f"If that was a killed run of this add-on, run `kubectl -n {NAMESPACE} delete secret {pending.secret}`"
+    return Problem((), cause, fix, warning=True)
 
 
 def renewals(secrets: Mapping[str, Manifest | None], now: datetime) -> Iterator[Repair]:
