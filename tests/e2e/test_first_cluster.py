@@ -8,7 +8,9 @@ from support.stack import CALLERS
 
 pytestmark = pytest.mark.thorough
 # How many workers init gives, and a number to scale to within the quota.
-PROFILES = {"pouta": (1, 0)}
+PROFILES = dict.fromkeys(("scs", "jetstream2", "selectel", "infomaniak", "ovhcloud", "strict"), (2, 3)) | {
+    "pouta": (1, 0)
+}
 WORKER, REBUILT = "first-general-1", "first-controlplane-2"
 
 
