@@ -143,3 +143,15 @@ def test_keystone_in_another_region_is_found(lab, declare):
 def test_a_region_that_the_cloud_lacks_is_named(declare):
     said = declare("lost", OS_REGION_NAME="RegionOn").run("plan", status=2).stderr
     assert "has no region 'RegionOn'. Did you mean 'RegionOne'?" in said
+
+
+@pytest.mark.parametrize("service", ["Glance", "Neutron"])
+def test_a_404_on_one_of_the_providers_listings_is_no_empty_list(lab, declare, service):
+    folder = declare("unlisted")
+    lab.fault(service.lower(), "answers-404")
+    try:
+        said = folder.run("plan", status=2).stderr
+    finally:
+        lab.fault(service.lower(), "clear")
+    assert f"{service} answers a listing with 404" in said
+    assert "there is no" not in said

@@ -27,7 +27,7 @@ from talostack.driver.failures import BadInput, CutShort, Throttled, Unreadable
 from talostack.driver.pulumi_process import PulumiProcess
 from talostack.driver.snapshot import Resource, Snapshot, is_lasting_volume
 from talostack.errors import TalostackError
-from talostack.policy import throttling, unreadable
+from talostack.policy import provider_errors, throttling, unreadable
 from talostack.steps import reporting
 
 PROJECT = "talostack"
@@ -299,7 +299,7 @@ class Engine:
                 service = refusal.service
             self.say(f"{service} limits the rate of requests, so Pulumi runs again in {throttling.pause(service)} s.")
             time.sleep(throttling.pause(service))
-        if not more.get("refresh") or service == throttling.KEYSTONE:
+        if not more.get("refresh") or service == provider_errors.KEYSTONE:
             return run(**more | slowly)
         transcript = run(**more | {"refresh": False})
         transcript.is_unrefreshed = True

@@ -13,7 +13,7 @@ from talostack.driver import credential
 from talostack.driver.deployed import Deployed
 from talostack.driver.workplace import Workplace, pin_of
 from talostack.errors import TalostackError
-from talostack.policy import throttling
+from talostack.policy import provider_errors, throttling
 from talostack.steps import waiting
 
 T = TypeVar("T")
@@ -37,7 +37,9 @@ def require_cloud(place: Workplace, deployed: Deployed | None) -> None:
     # The provider reads each server's image too.
     types = [each.type for each in deployed.children] + ["openstack:images/"]
     with credential.only(place.cloud_variables()):
-        api = _ask(place, throttling.KEYSTONE, lambda: ambient_login.sign_in(None, pin.project.id, pin.project.region))
+        api = _ask(
+            place, provider_errors.KEYSTONE, lambda: ambient_login.sign_in(None, pin.project.id, pin.project.region)
+        )
         for module, (service, question) in _QUESTIONS.items():
             if api and any(each.startswith(f"openstack:{module}/") for each in types):
                 _ask(place, service, functools.partial(question, api))

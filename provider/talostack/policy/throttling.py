@@ -5,30 +5,22 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from talostack.policy.provider_errors import KEYSTONE, service_at
+
 # The provider pauses only if a refusal has Retry-After. Otherwise it asks again at once, so it takes this many
 # to outlast a limit for each second.
 RETRIES = 1000
 MOST_AT_ONCE = 16
-KEYSTONE = "Keystone"
 _SETTING = "maxRetries"
 CONFIG = {f"openstack:{_SETTING}": {"value": RETRIES}}
 _REFUSAL = re.compile(r"when accessing \[\w+ (\S+)\], but got 429 instead")
-# The first that fits counts.
-_PATHS = {
-    KEYSTONE: r"/auth/|/users/",
-    "Octavia": r"/lbaas/",
-    "Neutron": r"/v2\.0/",
-    "Nova": r"/(servers|flavors|os-server-groups|os-keypairs)\b",
-    "Glance": r"/images\b",
-    "Cinder": r"/volumes\b",
-}
 
 
 def service_in(error: str) -> str | None:
     """The one that refused the provider with a 429, or else its URL."""
     if not (found := _REFUSAL.search(error)):
         return None
-    return next((service for service, path in _PATHS.items() if re.search(path, found[1])), found[1])
+    return service_at(found[1])
 
 
 def pause(service: str) -> int:

@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_snake
 
 from talostack.clients.cloud_settings import NAMES, CloudSettings
 from talostack.components.openstack import keystone_region
+from talostack.policy import provider_errors
 from talostack.spec.problems import Invalid
 
 Found = dict[str, Any]
@@ -37,6 +38,9 @@ class Lookups:
             )
         except Exception as error:  # The SDK raises nothing narrower.
             message = " ".join(re.sub(r"(?s)^.*?(failed|error occurred):\s*\*?", "", str(error)).split())
+            if service := provider_errors.failed_listing(message, arguments.values()):
+                fix = "Check its address in the catalog, and the gateway before it"
+                raise Invalid(f"{service} answers a listing with 404", fix) from None
             if _ABSENT.search(message):
                 return None
             if "more than one" in message.lower():
