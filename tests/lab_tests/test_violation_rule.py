@@ -12,7 +12,7 @@ import pytest
 from lab.journal import Journal
 from support.lab import Lab
 
-Lab.start = lambda self, cloud: (self.state.run.mkdir(), self.state.journal.touch())
+Lab.start = lambda self, **_: (self.state.run.mkdir(), self.state.journal.touch())
 
 def violate(lab):
     Journal(lab.state.journal).record("node", "violation")
