@@ -86,7 +86,7 @@ class Example(Stack):
         super().__init__(lab, folder)
 
     def _write(self):
-        (self.folder / "Pulumi.yaml").write_text(json.dumps(self.program))
+        self._save(self.program)
 
     def inputs(self, name):
         return self.program["resources"][name]["properties"]

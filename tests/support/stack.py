@@ -111,7 +111,12 @@ class Stack:
         outputs |= {f"{name}Kubeconfig": f"${{{name}.kubeconfig}}" for name in list(self.clusters)[1:]}
         program = {"name": self.project, "runtime": "yaml", "resources": self.resources | made, "outputs": outputs}
         program |= {"config": self.config} if self.config else {}
-        (self.folder / "Pulumi.yaml").write_text(json.dumps(program, indent=1))
+        self._save(program)
+
+    def _save(self, program):
+        """In one step, as a Pulumi that was spawned may be reading it."""
+        (draft := self.folder / f".Pulumi.{threading.get_ident()}").write_text(json.dumps(program, indent=1))
+        draft.replace(self.folder / "Pulumi.yaml")
 
     def run(self, *argv, **options):
         self._write()
