@@ -7,6 +7,7 @@ from typing import Any
 from talostack.clients import http
 from talostack.clients.cloud_settings import CloudSettings
 from talostack.clients.inventory import Inventory
+from talostack.clients.openstack_api import keystone_v3
 from talostack.policy.project import Project
 from talostack.spec.documents import dig
 
@@ -45,7 +46,7 @@ def token(settings: CloudSettings) -> Token:
     if not (base := setting("auth_url")):
         missing = f"no clouds.yaml has an entry '{settings.cloud}' with an auth_url"
         raise http.HttpError(missing if settings.cloud else "neither OS_CLOUD nor an openrc names a cloud")
-    url, tls = base.rstrip("/").removesuffix("/v3") + "/v3/auth/tokens", settings.tls()
+    url, tls = f"{keystone_v3(base)}/auth/tokens", settings.tls()
     with http.failing_as(f"POST {url}"):
         response = http.pool_for(url, tls).request(
             "POST", url, json={"auth": _request(setting)}, retries=http.PATIENT, redirect=False

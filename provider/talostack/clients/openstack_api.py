@@ -26,6 +26,10 @@ _CAUSES = {
 }
 
 
+def keystone_v3(url: str) -> str:
+    return url.rstrip("/").removesuffix("/v3") + "/v3"
+
+
 class _Object(dict[str, Any]):
     """Part of an answer. Wherever a field is missed later, the error is the service's, and no bug of ours."""
 

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from talostack.clients import http
+from talostack.clients.openstack_api import keystone_v3
 from talostack.spec.documents import dig
 
 
@@ -19,7 +20,7 @@ class Credential:
 
 class Keystone:
     def __init__(self, url: str, token: str, tls: ssl.SSLContext) -> None:
-        self._url, self._token, self._tls = versioned(url), token, tls
+        self._url, self._token, self._tls = keystone_v3(url), token, tls
 
     def _call(self, method: str, path: str, body: Any = None, *, signed: bool = True) -> Any:
         """A POST is repeated only if it never connected."""
@@ -77,10 +78,6 @@ class Keystone:
 
     def delete(self, user: str, credential_id: str) -> None:
         self._call("DELETE", f"{_of(user)}/{quote(credential_id, safe='')}")
-
-
-def versioned(url: str) -> str:
-    return url.rstrip("/").removesuffix("/v3") + "/v3"
 
 
 def _of(user: str) -> str:

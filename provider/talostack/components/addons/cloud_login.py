@@ -4,8 +4,8 @@ import os
 import ssl
 from dataclasses import dataclass
 
-from talostack.clients.addons import keystone
 from talostack.clients.cloud_settings import CloudSettings
+from talostack.clients.openstack_api import keystone_v3
 from talostack.components.addons.run import Run
 from talostack.components.openstack.lookups import Found, Lookups, settings_of
 from talostack.config.addons import traits
@@ -68,4 +68,4 @@ def _keystone_url(scope: Found) -> str | None:
     services = (service for service in scope.get("serviceCatalogs") or () if service["type"] == "identity")
     public = [each for service in services for each in service["endpoints"] if each["interface"] == "public"]
     nearest = min(public, key=lambda each: each["region"] != scope.get("region"), default=None)
-    return keystone.versioned(nearest["url"]) if nearest else None
+    return keystone_v3(nearest["url"]) if nearest else None
