@@ -1,0 +1,258 @@
+"""A cloud, an Image Factory and a cluster in memory, behind the lowest calls of the clients."""
+
+import io
+import json
+import socket
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from unittest import mock
+from urllib.parse import parse_qs, urlsplit
+
+import urllib3
+import yaml
+
+from talostack.clients.maintenance_mode import MaintenanceMode
+from talostack.clients.talos import Talos
+from talostack.clients.talos_questions import EtcdStatus
+from talostack.clients.talosctl import TalosError
+from talostack.policy.disks import Disk
+from talostack.policy.first_contact import Waiting
+from talostack.policy.live import Machine, Member
+from talostack.spec.bundle import KeyPair
+
+GOLDEN = Path(__file__).parents[2] / "golden" / "children"
+BUNDLE = (GOLDEN / "bundle.yaml").read_text()
+CAS = yaml.safe_load(BUNDLE)["certs"]
+NEXT_CA = yaml.safe_load((GOLDEN / "next-talos-ca.yaml").read_text())
+EXTENSIONS = ("allowed-address-pairs", "router", "security-group", "standard-attr-tag", "port-security")
+LIMITS = ("ServerGroups", "ServerGroupMembers", "TotalVolumes", "TotalVolumeGigabytes")
+LIMITS += ("TotalInstances", "TotalCores", "TotalRAMSize")
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+RECORD = "talostack.io/record"
+LOOKUPS = {
+    "getAuthScope": {
+        "tokenId": "token",
+        "projectId": "project-id",
+        "projectName": "project",
+        "region": "region",
+        "serviceCatalogs": [
+            {"type": kind, "endpoints": [{"interface": "public", "region": "region", "url": f"http://{kind}.test"}]}
+            for kind in ("compute", "network", "image", "volumev3")
+        ],
+    },
+    "getNetwork": {"id": "public-id", "name": "public", "mtu": 1500},
+    "getAvailabilityZones": {"names": ["az1", "az2"]},
+    "getAvailabilityZonesV3": {"names": ["az1", "az2"]},
+}
+FIXED_ANSWERS = {
+    "/": {"version": {"version": "2.95"}},
+    "/v2.0/extensions": {"extensions": [{"alias": each} for each in EXTENSIONS]},
+    "/v2.0/quotas/project-id/details": {"quota": {}},
+    "/limits": {"limits": {"absolute": {f"max{each}": -1 for each in LIMITS}}},
+    "/versions": ["v1.11.6", "v1.12.6"],
+}
+
+
+@dataclass
+class Site:
+    cloud: dict = field(default_factory=dict)
+    """The type and the outputs of each OpenStack resource, by id."""
+    nodes: dict = field(default_factory=dict)
+    """Kubernetes's Node objects, by name."""
+    machines: dict = field(default_factory=dict)
+    """By address."""
+    annotations: dict = field(default_factory=dict)
+    lease: dict | None = None
+    is_down: bool = False
+
+    def install(self, log):
+        """Replaces the clients' calls for the rest of this process. `log` is told of each change."""
+        self.lease = None
+
+        def urlopen(pool, method, url, body=None, **options):
+            status, answer = self._answer(log, pool.host, method, urlsplit(url), json.loads(body or "null"))
+            data = io.BytesIO(json.dumps(answer).encode())
+            return urllib3.HTTPResponse(data, status=status, preload_content=options.get("preload_content", True))
+
+        def unfaked(*_, **__):
+            raise AssertionError("a call that the fake site does not have")
+
+        for patch in (
+            mock.patch.object(urllib3.HTTPConnectionPool, "urlopen", urlopen),
+            mock.patch.object(socket, "getaddrinfo", unfaked),
+            mock.patch("talostack.clients.own_address.toward", lambda *_: "198.51.100.7"),
+            mock.patch.object(MaintenanceMode, "look", lambda mode: self._maintenance_mode(mode.address)),
+            mock.patch.multiple(
+                Talos,
+                call=unfaked,
+                machines=lambda _, nodes: {each: self.machines[each] for each in nodes if each in self.machines},
+                config=lambda _, node: self.machines[node].config,
+                members=lambda *_: self._if_up(self._members()),
+                status=lambda *_: self._if_up(None),
+                etcd_status=lambda *_: EtcdStatus("1", "1", False, (), 0, 0),
+                kubernetes_login=lambda *_: self._if_up((CAS["k8s"]["crt"], KeyPair(**CAS["k8s"]))),
+            ),
+        ):
+            patch.start()
+
+    def _if_up(self, answer):
+        if self.is_down or not self.machines:
+            raise TalosError("connection refused")
+        return answer
+
+    def _members(self):
+        nodes = ((name, node) for name, node in self.nodes.items() if CONTROL_PLANE in node["metadata"]["labels"])
+        return tuple(Member(name, name, _address(node)) for name, node in nodes)
+
+    def _maintenance_mode(self, address):
+        if address in self.machines:
+            raise TalosError("tls: certificate required")
+        return Waiting(f"uuid-{address}", "v1.12.6", (Disk("/dev/sda", 50 * 2**30),), since="noon")
+
+    def _answer(self, log, host, method, url, body):
+        if url.path.startswith("/api"):
+            return (503, {}) if self.is_down else self._kubernetes(log, method, url.path, body)
+        if method != "GET":
+            log(f"{method} {host}{url.path}")
+            return 200, {}
+        if url.path in FIXED_ANSWERS:
+            return 200, FIXED_ANSWERS[url.path]
+        key = url.path.removesuffix("/detail").rpartition("/")[2].removeprefix("os-").replace("-", "_")
+        tags = set(filter(None, parse_qs(url.query).get("tags", [""])[0].split(",")))
+        return 200, {key: [each for each in self._listing(key) if tags <= set(each["tags"])]}
+
+    def _kubernetes(self, log, method, path, body):
+        if "/leases" in path:
+            if method == "POST":
+                log("take the lease")
+                self.lease = body | {"metadata": body["metadata"] | {"resourceVersion": "1"}}
+            return (200, self.lease) if self.lease else (404, {})
+        if method == "PATCH":
+            log(f"annotate {' '.join(body['metadata']['annotations'])}")
+            self.annotations |= body["metadata"]["annotations"]
+        if "/namespaces/kube-system" in path:
+            return 200, {"metadata": {"uid": "uid", "annotations": self.annotations}}
+        return 200, {"metadata": {}, "items": list(self.nodes.values()) if path == "/api/v1/nodes" else []}
+
+    def lookup(self, function, arguments):
+        """Answers a function of the OpenStack provider."""
+        if function == "getFlavor":
+            return {"id": f"{arguments['name']}-id", "name": arguments["name"], "vcpus": 4, "ram": 8192, "disk": 40}
+        if function == "getImageIds":
+            return {"ids": [each["id"] for each in self._all("Image") if set(arguments["tags"]) <= set(each["tags"])]}
+        return LOOKUPS[function]
+
+    def _all(self, kind):
+        return [outputs for token, outputs in self.cloud.values() if token.endswith(f":{kind}")]
+
+    def _listing(self, key):
+        servers, attachments = self._all("Instance"), self._all("VolumeAttach")
+        holders = {network["port"]: each["id"] for each in servers for network in each["networks"]}
+        rules = [
+            {
+                "id": each["id"],
+                "direction": "ingress",
+                "security_group_id": each["securityGroupId"],
+                "remote_group_id": each.get("remoteGroupId"),
+                "remote_ip_prefix": each.get("remoteIpPrefix"),
+                "protocol": each.get("protocol"),
+                **dict.fromkeys(("port_range_min", "port_range_max"), each.get("portRangeMin")),
+            }
+            for each in self._all("SecGroupRule")
+        ]
+        kinds = {"servers": "Instance", "security_groups": "SecGroup", "floatingips": "FloatingIp"}
+        return [
+            {
+                **{"name": "", "tags": [], "description": "", "metadata": {}} | each,
+                "project_id": "project-id",
+                "status": "ACTIVE",
+                "device_id": holders.get(each["id"], ""),
+                "device_owner": "compute:az1" if each["id"] in holders else "",
+                "network_id": each.get("networkId"),
+                "fixed_ips": [],
+                "security_groups": each.get("securityGroupIds", []),
+                "security_group_rules": [rule for rule in rules if rule["security_group_id"] == each["id"]],
+                "flavor": {"original_name": each.get("flavorName"), "disk": 40},
+                "members": [],
+                "volume_type": "default",
+                "availability_zone": each.get("availabilityZone"),
+                "OS-EXT-AZ:availability_zone": each.get("availabilityZone"),
+                "attachments": [{"server_id": a["instanceId"]} for a in attachments if a["volumeId"] == each["id"]],
+                "os-extended-volumes:volumes_attached": [
+                    {"id": a["volumeId"]} for a in attachments if a["instanceId"] == each["id"]
+                ],
+            }
+            for each in self._all(kinds.get(key) or key.title().replace("_", "").removesuffix("s"))
+        ]
+
+    def run_step(self, name, verb, task):
+        """Changes the cluster as the step would, and returns what it prints."""
+        match verb:
+            case "secrets":
+                new = {"cluster_id": f"id-of-{name.removesuffix('-secrets')}", "created": time.time()}
+                new |= {"bundle": "" if task["guest"] else BUNDLE, "generations": task["generations"]}
+                return task["recovered"] or new | {"checks_destroy": True}
+            case "authority":
+                return {"kind": task["kind"], "generation": task["generation"], "pair": NEXT_CA}
+            case "rotate" if task["lineages"]:
+                for each in self.machines.values():
+                    ca = each.config[0]["machine"]["ca"]
+                    ca |= {"crt": NEXT_CA["crt"], "key": ca.get("key") and NEXT_CA["key"]}
+                return {"generations": task["in_effect"] | {"os": 2}}
+            case "rotate":
+                return {"generations": task["in_effect"]}
+            case "claim":
+                return {"uuid": f"uuid-{task['expected']['address']}"}
+            case "converge":
+                self._converge(task)
+            case "walk":
+                return {"kubernetes": next((hop["kubernetes"] for hop in reversed(task["hops"])), None)}
+            case "prune":
+                for node in task["names"]:
+                    del self.machines[_address(self.nodes.pop(node))]
+            case "kubeconfig":
+                return {"kubernetes_ca": CAS["k8s"]["crt"], "kubernetes_client": CAS["k8s"], "talos_client": CAS["os"]}
+        return None
+
+    def _converge(self, task):
+        target, software, config = task["target"], task["software"], list(yaml.safe_load_all(task["config"]))
+        old = self.machines.get(target["address"])
+        stays = old and target["source"] != "pods" and not task["may_upgrade"]
+        version = old.version if stays else software["version"]
+        self.machines[target["address"]] = Machine(version, software["schematic"], config)
+        record = {key: task[key] for key in ("server", "shape", "secret_marks", "adopter", "authorities")}
+        record |= {"address": target["address"], "labels": sorted(task["labels"]), "taints": sorted(task["taints"])}
+        labels = config[0]["machine"].get("nodeLabels", {}) | task["labels"]
+        kubelet = config[0]["machine"]["kubelet"]["image"].rpartition(":")[2]
+        self.nodes[target["name"]] = {
+            "metadata": {
+                "name": target["name"],
+                "resourceVersion": "1",
+                "labels": labels | ({CONTROL_PLANE: ""} if target["control_plane"] else {}),
+                "annotations": {RECORD: json.dumps({"format": 1, **record})},
+            },
+            "status": {
+                "addresses": [{"type": "InternalIP", "address": target["address"]}],
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "nodeInfo": {"kubeletVersion": kubelet, "osImage": f"Talos ({version})"},
+            },
+        }
+        self.annotations["talostack.io/revision"] = f"after-{target['name']}"
+
+    def forget_talostack(self):
+        """Makes the cluster look as if another tool had built it."""
+        self.annotations.clear()
+        for node in self.nodes.values():
+            node["metadata"]["annotations"].clear()
+        marks = [each.config[0]["machine"] for each in self.machines.values()]
+        marks = [each.get(key, {}) for each in marks for key in ("nodeAnnotations", "nodeLabels")]
+        for each in (*marks, *(node["metadata"]["labels"] for node in self.nodes.values())):
+            for key in [key for key in each if key.startswith("talostack.io/")]:
+                del each[key]
+        for each in self.machines.values():
+            each.config[0]["machine"] = {key: value for key, value in each.config[0]["machine"].items() if value != {}}
+
+
+def _address(node):
+    return node["status"]["addresses"][0]["address"]

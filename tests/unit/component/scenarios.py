@@ -1,0 +1,137 @@
+"""The life of a cluster of each kind and source. `python -m unit.component.scenarios NAME` prints one's transcript."""
+
+import sys
+
+import yaml
+
+from talostack.steps import recovery, reporting, tasks
+from unit.component.fake_engine import Engine
+from unit.component.fake_site import BUNDLE
+from unit.declarations import merged
+
+CLUSTER = "TalosCluster"
+OPENSTACK = yaml.safe_load("""
+talos: {version: v1.11.6}
+kubernetes: {version: 1.33.4}
+deletionProtection: true
+openstack: {externalNetwork: public, allow: {talos: [198.51.100.0/24]}}
+controlPlane: {count: 3, flavor: medium}
+workers:
+  general: {count: 2, flavor: large, zones: [az1], dataVolumes: {data: {sizeGb: 1}}}
+backup: {to: backups}
+rollout: {checks: ['echo "* check before $TALOSTACK_NODE" >> "$TRANSCRIPT"']}
+""")
+METAL = yaml.safe_load("""
+talos: {version: v1.11.6}
+kubernetes: {version: 1.33.4}
+controlPlane:
+  vip: {address: 192.0.2.10}
+  machines: {a: {address: 192.0.2.11, installDisk: /dev/sda}}
+workers:
+  general:
+    machines: {b: {address: 192.0.2.12, installDisk: /dev/sda}}
+timeouts: {safe: 1s}
+""")
+PODS = yaml.safe_load("""
+talos: {version: v1.11.6}
+kubernetes: {version: 1.33.4}
+controlPlane: {count: 1, pods: {namespace: clusters, allow: [198.51.100.0/24]}}
+workers:
+  general: {count: 1, pods: {namespace: clusters}}
+""")
+NEW_TALOS = {"talos": {"version": "v1.12.6"}}
+
+
+def recover(engine, title, kind, name, inputs, *, keep=("-contract", "-token", "-settings"), is_down=False):
+    """Forgets the component's children but for those to keep, and recovers it."""
+    identity = tasks.decode(tasks.Identity, engine.outputs_of(f"{name}-secrets")["stdout"])
+    identity = tasks.Identity(**vars(identity) | {"recovered": True})
+    given = recovery.Recovery(
+        name if kind == CLUSTER else f"prod-{name}", identity, "v1.11", {}, is_down, has_state=bool(keep)
+    )
+    for urn in [urn for urn in engine.state if f":{kind}$" in urn and not any(each in urn for each in keep)]:
+        del engine.state[urn]
+    engine.run(title, kind, name, inputs, variables=lambda: recovery.offer(given))
+
+
+def restore(engine, inputs):
+    engine.site.is_down = True
+    engine.run("restore", CLUSTER, "prod", inputs, variables=lambda: {reporting.RESTORING: "id-of-prod"}, fails=True)
+    engine.site.is_down = False
+
+
+def openstack(engine):
+    engine.run("preview of a new cluster", CLUSTER, "prod", OPENSTACK, preview=True)
+    engine.run("create", CLUSTER, "prod", OPENSTACK)
+    engine.run("empty preview", CLUSTER, "prod", OPENSTACK, preview=True)
+    engine.run("empty update", CLUSTER, "prod", OPENSTACK)
+    inputs = merged(OPENSTACK, NEW_TALOS | {"kubernetes": {"version": "1.34.3"}})
+    engine.run("preview of an upgrade", CLUSTER, "prod", inputs, preview=True)
+    engine.run("upgrade", CLUSTER, "prod", inputs)
+    restore(engine, inputs)
+    recover(engine, "recover into an empty stack", CLUSTER, "prod", inputs, keep=())
+    fewer = {"controlPlane": {"count": 1}, "workers": {"general": {"count": 1}}, "deletionProtection": False}
+    engine.run("removal without consent", CLUSTER, "prod", inputs := merged(inputs, fewer), fails=True)
+    consent = {"rollout": {"allowLoss": [f"controlPlane/prod-controlplane-{number}" for number in (2, 3)]}}
+    engine.run("remove nodes, and the protection", CLUSTER, "prod", merged(inputs, consent))
+
+
+def metal(engine):
+    engine.run("create", CLUSTER, "prod", METAL)
+    engine.run("empty update", CLUSTER, "prod", METAL)
+    engine.run("paused upgrade", CLUSTER, "prod", merged(METAL, NEW_TALOS | {"rollout": {"paused": True}}))
+    inputs = merged(METAL, NEW_TALOS)
+    engine.run("upgrade", CLUSTER, "prod", inputs)
+    engine.site.is_down = True
+    engine.run("update of an unreachable cluster", CLUSTER, "prod", inputs)
+    recover(engine, "recover an unreachable cluster", CLUSTER, "prod", inputs, is_down=True)
+    restore(engine, inputs)
+    engine.run("update after the restore", CLUSTER, "prod", inputs)
+    inputs |= {"certificates": {"talosCaGeneration": 2}}
+    engine.run("preview of a rotation", CLUSTER, "prod", inputs, preview=True)
+    engine.run("rotate the Talos CA", CLUSTER, "prod", inputs)
+    engine.run("empty update after the rotation", CLUSTER, "prod", inputs)
+
+
+def pods(engine):
+    engine.run("create", CLUSTER, "prod", PODS)
+    engine.run("empty update", CLUSTER, "prod", PODS)
+    inputs = merged(PODS, NEW_TALOS)
+    engine.run("upgrade", CLUSTER, "prod", inputs)
+    restore(engine, inputs)
+    host_objects = ("kubernetes:", "-contract", "-settings")
+    recover(engine, "recover", CLUSTER, "prod", inputs, keep=host_objects)
+
+
+def adopted(engine):
+    engine.run("create", CLUSTER, "prod", METAL)
+    engine.site.forget_talostack()
+    engine.state, engine.shown, engine.lines = {}, {}, []
+    locked = merged(METAL, {"talos": {"secretsBundle": BUNDLE}, "adoption": {"locked": True}})
+    engine.run("first preview", CLUSTER, "prod", locked, preview=True)
+    engine.run("locked", CLUSTER, "prod", locked)
+    inputs = merged(locked, {"adoption": {"locked": False}})
+    engine.run("take over", CLUSTER, "prod", inputs)
+    engine.run("empty update", CLUSTER, "prod", inputs)
+    restore(engine, inputs)
+    inputs = merged(inputs, NEW_TALOS | {"adoption": {"mayReset": True}, "backup": {"to": "backups"}})
+    engine.run("upgrade, with mayReset", CLUSTER, "prod", inputs)
+    recover(engine, "recover", CLUSTER, "prod", inputs)
+
+
+def worker_pool(engine):
+    token = engine.run("create", CLUSTER, "prod", METAL | {"issueJoinToken": True})["joinToken"]
+    engine.shown, engine.lines = {}, []
+    machines = {name: {"address": f"192.0.2.{n}", "installDisk": "/dev/sda"} for name, n in (("c", 13), ("d", 14))}
+    inputs = {"joinToken": token, "talos": METAL["talos"], "kubernetes": METAL["kubernetes"], "machines": machines}
+    engine.run("preview of a new pool", "WorkerPool", "edge", inputs, preview=True)
+    engine.run("create", "WorkerPool", "edge", inputs)
+    engine.run("empty update", "WorkerPool", "edge", inputs)
+    inputs |= NEW_TALOS | {"machines": {"c": machines["c"]}}
+    engine.run("upgrade one node, and remove the other", "WorkerPool", "edge", inputs)
+    recover(engine, "recover", "WorkerPool", "edge", inputs)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](engine := Engine())
+    print("\n".join(engine.lines[1:]))
