@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from talostack.addons.door import Addon, Context, Section
+from talostack.addons.api import Addon, Context, Section
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.problems import Problem, suggest
 

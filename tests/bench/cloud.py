@@ -13,7 +13,7 @@ from bench.meter import timed
 from lab import addresses
 from lab.install import servers
 from support.stack import EXAMPLES, Stack, copy_example
-from talostack.config.boot import Schematic
+from talostack.machineconfig.boot import Schematic
 
 HERE = Path(__file__).parent
 OURS, FLOOR = EXAMPLES / "python", HERE / "plain"

@@ -8,9 +8,9 @@ import talostack
 
 # The functions whose bodies go, and what they then return.
 GUARDS = {
-    "quorum-check": {("policy/safety.py", "why_not_stop"): None, ("policy/safety.py", "why_not_remove"): None},
-    "drain": {("steps/drain.py", "drain"): None},
-    "bootstrap-guard": {("steps/birth.py", "unborn"): True},
+    "quorum-check": {("plan/safety.py", "why_not_stop"): None, ("plan/safety.py", "why_not_remove"): None},
+    "drain": {("nodes/drain.py", "drain"): None},
+    "bootstrap-guard": {("nodes/bootstrap.py", "unborn"): True},
 }
 
 

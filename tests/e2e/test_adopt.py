@@ -15,7 +15,7 @@ from support.hand_built import HandBuilt, eventually
 from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, rack
 from support.stack import Stack, secret
-from talostack.config import diff, naming
+from talostack.machineconfig import diff, naming
 from talostack.spec import documents
 
 CLOUD = False

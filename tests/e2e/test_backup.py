@@ -19,7 +19,7 @@ from support.command import Folder, plain
 from support.hand_built import eventually
 from support.manual import Reader, snippet
 from support.stack import declaration
-from talostack.clients import age, backup_file
+from talostack.backup.client import age, backup_file
 
 PROFILE = "strict"
 CONTROL_PLANES, WORKER = [f"prod-controlplane-{number}" for number in (1, 2, 3)], "prod-general-1"

@@ -5,7 +5,7 @@ import pytest
 from lab import addresses
 from support.rack import machines_of, metal_declaration, rack
 from support.stack import Stack
-from talostack.config.boot import Schematic
+from talostack.machineconfig.boot import Schematic
 
 CLOUD = False
 pytestmark = pytest.mark.thorough

@@ -11,10 +11,10 @@ from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, machines_of, rack
 from support.stack import TIMEOUTS, Stack, secret
 from support.workloads import guarded_deployment, wait_until_guarded
-from talostack.config import credentials
+from talostack.machineconfig import credentials
+from talostack.nodes import tasks
 from talostack.spec import bundle
 from talostack.spec.bundle import KeyPair
-from talostack.steps import tasks
 
 CLOUD = False
 THIRTEEN_MONTHS = timedelta(days=396)

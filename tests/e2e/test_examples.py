@@ -14,7 +14,7 @@ from lab import environment
 from support.lab import Lab
 from support.runner import lend_node_modules, published
 from support.stack import LIFT_AND_DESTROY, Stack, copy_example
-from talostack.config import machine
+from talostack.machineconfig import machine
 
 ROOT = Path(__file__).resolve().parents[2]
 NODES = [*(f"demo-controlplane-{n}" for n in (1, 2, 3)), "demo-general-1", "demo-general-2"]

@@ -15,7 +15,7 @@ from support.manual import Reader
 from support.pod_host import RANGES, PodHost
 from support.rack import rack
 from support.stack import Stack, declaration, interrupt
-from talostack.driver import forgetting
+from talostack.project import forgetting
 
 pytestmark = pytest.mark.thorough
 PASSPHRASE = {"TALOSTACK_BACKUP_PASSPHRASE": "a passphrase for the lab's backups"}

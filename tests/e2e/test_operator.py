@@ -19,7 +19,7 @@ from support.command import Folder, plain
 from support.manual import Reader, snippet
 from support.real_cloud import openstack_client
 from support.stack import CALLERS, EXAMPLES
-from talostack.clients import age, backup_file
+from talostack.backup.client import age, backup_file
 from unit.declarations import merged
 
 NODES = CONTROL_PLANE, WORKER, LAST_WORKER = ["tour-controlplane-1", "tour-general-1", "tour-general-2"]

@@ -15,7 +15,7 @@ from support.hand_built import eventually
 from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, machines_of, rack
 from support.stack import CALLERS, Stack, declaration, interrupt
-from talostack.config import tags
+from talostack.sources.openstack.rules import tags
 
 PASSPHRASE = {"TALOSTACK_BACKUP_PASSPHRASE": "a passphrase for the lab's backups"}
 HEAD, MACHINE = "prod-controlplane-1", "prod-rack"

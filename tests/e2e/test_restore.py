@@ -11,7 +11,7 @@ from support.command import Folder
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, rack
 from support.stack import Stack, declaration, secret
-from talostack.clients import age, backup_file
+from talostack.backup.client import age, backup_file
 
 pytestmark = pytest.mark.thorough
 VARIABLES = {"TALOSTACK_BACKUP_PASSPHRASE": "the passphrase of the backups"}

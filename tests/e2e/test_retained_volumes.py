@@ -16,7 +16,7 @@ from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, rack
 from support.stack import declaration
 from support.workloads import immovable_pod
-from talostack.driver.failures import NotConfirmed
+from talostack.project.failures import NotConfirmed
 
 pytestmark = pytest.mark.thorough
 # Its volumes were not retained by default.

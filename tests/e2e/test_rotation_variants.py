@@ -10,8 +10,8 @@ import yaml
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, rack
 from support.stack import Stack, secret
-from talostack.config import credentials, trust
-from talostack.config.trust import Trust
+from talostack.machineconfig import credentials, trust
+from talostack.machineconfig.trust import Trust
 from talostack.spec import bundle
 
 CLOUD = False

@@ -1,6 +1,6 @@
 """Consent by name, for a stack."""
 
-from talostack.policy.losses import VARIABLE
+from talostack.plan.losses import VARIABLE
 
 
 def allow(stack, *names):

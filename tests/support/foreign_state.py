@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
-from talostack.config import credentials
+from talostack.machineconfig import credentials
 from talostack.spec.bundle import KeyPair
 
 _PULUMI_TYPES = {

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
-from talostack.config import machine
-from talostack.policy.live import CORDONED, Cluster, KubeNode, Machine, Member, Record, Shape
-from talostack.policy.node_plan import Wanted
-from talostack.policy.node_work import Software, config_work
-from talostack.policy.plan import Goal, decide
-from talostack.policy.version_path import MAX_KUBELET_LAG
+from talostack.machineconfig import machine
+from talostack.plan.node_plan import Wanted
+from talostack.plan.node_work import Software, config_work
+from talostack.plan.observed import CORDONED, Cluster, KubeNode, Machine, Member, Record, Shape
+from talostack.plan.planner import Goal, decide
+from talostack.plan.version_path import MAX_KUBELET_LAG
 from talostack.spec.versions import series, supports
 
 TALOS, KUBERNETES, SCHEMATIC = "v1.11.6", "1.33.4", "a" * 64

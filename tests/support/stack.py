@@ -15,8 +15,8 @@ import psutil
 import yaml
 
 from support.hand_built import eventually
+from talostack.nodes import destroy_check
 from talostack.spec import schema, shapes, tokens
-from talostack.steps import destroy_check
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 CALLERS = "198.51.100.0/24"

@@ -3,7 +3,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from talostack.clients.talosctl import Talosctl
+from talostack.clients.talos.talosctl import Talosctl
 
 
 class Web(ThreadingHTTPServer):

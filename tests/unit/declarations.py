@@ -1,7 +1,7 @@
 """The smallest declaration, and ways to bend it."""
 
-from talostack import preflight
-from talostack.config import machine
+from talostack.machineconfig import machine
+from talostack.preflight import checks as preflight_checks
 from talostack.spec import checks, documents
 from talostack.spec.parse import parse
 
@@ -42,7 +42,7 @@ def problems(*changes, **marks):
 
 def rehearse(*changes, **marks):
     declaration = declare(*changes, **marks)
-    return preflight.preflight(declaration, preflight.contract_for(declaration.spec))
+    return preflight_checks.preflight(declaration, preflight_checks.contract_for(declaration.spec))
 
 
 def configs(*changes):

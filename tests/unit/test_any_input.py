@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.properties import seeded
-from talostack import preflight
-from talostack.config.patches import read_patches
+from talostack.machineconfig.patches import read_patches
+from talostack.preflight import checks as preflight_checks
 from talostack.spec import checks, shapes
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import parse
@@ -55,7 +55,7 @@ def test_any_declaration_yields_a_spec_and_problems(changes, unknown, secret):
     declaration = parse(inputs, "prod", unknown, secret)
     found = checks.check(declaration) + read_patches(declaration.spec)[1]
     assert all(problem.path and problem.cause and problem.fix for problem in found)
-    assert all(isinstance(text, str) for text in preflight.secret_values(declaration))
+    assert all(isinstance(text, str) for text in preflight_checks.secret_values(declaration))
     assert repr(inputs) == repr(before)
 
 

@@ -12,11 +12,11 @@ import yaml
 
 from lab import environment
 from support.manual import PAGES, ROOT, code_of
-from talostack.driver.files import Files
+from talostack.addons.inputs.catalog import ADDONS
+from talostack.addons.inputs.parse import parse_addon
+from talostack.project.files import Files
 from talostack.spec import checks, schema, tokens
-from talostack.spec.addons.catalog import ADDONS
-from talostack.spec.addons.parse import parse_addon
-from talostack.spec.invitation import Invitation
+from talostack.spec.join_token import Invitation
 from talostack.spec.parse import parse
 from talostack.spec.worker_pool import parse_pool
 from unit.declarations import SMALLEST, merged

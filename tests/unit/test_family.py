@@ -5,9 +5,10 @@ import asyncio
 import pulumi
 from pulumi.runtime import mocks, settings
 
-from talostack.components import resource_options, stack_state
-from talostack.components.family import Family
-from talostack.driver.snapshot import Snapshot
+from talostack.component import resource_options
+from talostack.project.snapshot import Snapshot
+from talostack.resources import stack_state
+from talostack.resources.tracked import Family
 
 TOKEN = "talostack:index:TalosCluster"
 

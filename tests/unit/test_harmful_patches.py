@@ -3,7 +3,7 @@
 import pytest
 
 from support.rack import machines_of
-from talostack.config import machine
+from talostack.machineconfig import machine
 from unit.declarations import (
     CONTROL_PLANE,
     FIRST_PATCH,

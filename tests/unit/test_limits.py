@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from talostack.config.patches import read_patches
+from talostack.machineconfig.patches import read_patches
 from talostack.spec import checks
 from talostack.spec.limits import MIB
 from unit.declarations import declare, patched, rehearse

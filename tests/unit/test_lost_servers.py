@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from talostack.clients.http import HttpError
-from talostack.components.openstack.access import Access
-from talostack.components.openstack.lost_servers import LostServers
-from talostack.components.saved_state import SavedChild, SavedState
 from talostack.errors import TalostackError
-from talostack.policy.quota import Flavor
-from talostack.policy.servers import NovaServer
+from talostack.resources.saved_state import SavedChild, SavedState
+from talostack.sources.openstack.resources.access import Access
+from talostack.sources.openstack.resources.lost_servers import LostServers
+from talostack.sources.openstack.rules.quota import Flavor
+from talostack.sources.openstack.rules.servers import NovaServer
 
 NODE = SimpleNamespace(name="a", is_control_plane=True)
 

@@ -12,8 +12,8 @@ import pytest
 import talostack
 from talostack.clients import pulumi_install
 from talostack.clients.secret_files import rereadable
+from talostack.nodes import fork_client, handover, pacing
 from talostack.spec.bundle import KeyPair
-from talostack.steps import fork_client, handover, pacing
 
 
 @pytest.fixture(params=["linux", "macos"])

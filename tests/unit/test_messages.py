@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 from talostack.cli import printing
 from talostack.cli.main import app
 from talostack.clients import http
-from talostack.config import diff
 from talostack.errors import TalostackError
+from talostack.machineconfig import diff
 from talostack.plugin import provider
 from talostack.spec import documents, tokens
 from talostack.steps import __main__ as steps

@@ -2,7 +2,7 @@
 
 import pytest
 
-from talostack.config import machine
+from talostack.machineconfig import machine
 from talostack.spec import documents
 from unit.declarations import CONTROL_PLANE, WITH_WORKER, WORKER, at, configs, patched, rehearse
 

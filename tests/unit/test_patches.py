@@ -1,8 +1,8 @@
 import pytest
 
-from talostack.config import late_failures, machine
-from talostack.config.patches import read_patches
 from talostack.errors import TalostackError
+from talostack.machineconfig import late_failures, machine
+from talostack.machineconfig.patches import read_patches
 from talostack.spec import documents
 from unit.declarations import (
     CONTROL_PLANE,

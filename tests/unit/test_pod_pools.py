@@ -4,11 +4,11 @@ import base64
 
 import pytest
 
-from talostack.components.pods.manifests import PoolObjects, secret_data
-from talostack.config import stand_ins
-from talostack.policy.live import Shape
-from talostack.spec import pod_checks
+from talostack.machineconfig import placeholders
+from talostack.plan.observed import Shape
+from talostack.sources.pods.rules import PoolObjects, secret_data
 from talostack.spec.nodes import declared_nodes
+from talostack.spec.sources import pod_checks
 from unit.declarations import CONTROL_PLANE, WORKER, at, configs, declare, problems
 
 PODS = {"namespace": "clusters"}
@@ -101,7 +101,7 @@ def test_only_a_label_that_forbids_privileged_pods_is_an_error(level, warnings):
 
 
 def test_a_node_advertises_its_service_and_listens_on_its_pod():
-    made, only = configs(NESTED), [f"{stand_ins.NODE_ADDRESS}/32"]
+    made, only = configs(NESTED), [f"{placeholders.NODE_ADDRESS}/32"]
     for config in made.values():
         assert at(config, "machine.network.interfaces") == [
             {"interface": "talostack0", "dummy": True, "addresses": only}

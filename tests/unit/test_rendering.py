@@ -3,12 +3,12 @@ import functools
 
 import pytest
 
-from talostack import preflight
-from talostack.clients.talosctl import File
-from talostack.config import diff, machine, stand_ins
-from talostack.config.site import Site
+from talostack.clients.talos.rendering import Seat
+from talostack.clients.talos.talosctl import File
 from talostack.errors import TalostackError
-from talostack.rendering import Seat
+from talostack.machineconfig import diff, machine, placeholders
+from talostack.machineconfig.network import Site
+from talostack.preflight import checks
 from talostack.spec import bundle, documents
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import CONTROL_PLANE, WITH_WORKER, WORKER, at, configs, declare, rehearse
@@ -82,7 +82,7 @@ def test_the_settings_of_every_node_reach_its_config(everything, trusted_ca, con
 @pytest.mark.parametrize("contract", CONTRACTS)
 def test_only_control_planes_hold_the_api(everything, contract):
     control_plane, worker = everything(contract).values()
-    floating = stand_ins.NODE_FLOATING_IP
+    floating = placeholders.NODE_FLOATING_IP
     names = ["10.5.0.9", "192.0.2.9", "api.example", "*.k8s.example", floating]
     assert at(control_plane, "cluster.apiServer.certSANs") == names
     assert at(control_plane, "machine.certSANs") == ["talos.example", floating]
@@ -135,8 +135,8 @@ def test_the_contract_and_not_the_version_picks_the_shape(secrets_bundle):
 
 
 def test_a_new_cluster_takes_the_contract_of_its_oldest_pool():
-    assert preflight.contract_for(declare("workers: {a: {flavor: x, talosVersion: v1.10.9}}").spec) == "v1.10"
-    assert preflight.contract_for(declare("talos: {version: v1.14.0}").spec) == "v1.12"
+    assert checks.contract_for(declare("workers: {a: {flavor: x, talosVersion: v1.10.9}}").spec) == "v1.10"
+    assert checks.contract_for(declare("talos: {version: v1.14.0}").spec) == "v1.12"
 
 
 def test_no_default_follows_the_talosctl_binary():
@@ -179,12 +179,12 @@ def test_the_estimate_of_user_data_is_never_below_the_real_size(secrets_bundle):
     seats = {CONTROL_PLANE: Seat("100.100.100.201", ["200.200.200.201"]), WORKER: Seat("100.100.100.202")}
     real = result.renderer.render(nodes, secrets_bundle, site, seats)
     for name in (CONTROL_PLANE, WORKER):
-        assert 0 <= stand_ins.user_data_size(result.configs[name]) - len(machine.user_data(real[name])) < 1500
+        assert 0 <= placeholders.user_data_size(result.configs[name]) - len(machine.user_data(real[name])) < 1500
 
 
 def test_the_default_factory_comes_from_the_environment(monkeypatch):
     monkeypatch.setenv("TALOSTACK_IMAGE_FACTORY", "https://factory.example/")
-    assert preflight.boots(declare().spec)["controlplane"].installer.startswith("factory.example/openstack-installer/")
+    assert checks.boots(declare().spec)["controlplane"].installer.startswith("factory.example/openstack-installer/")
     monkeypatch.setenv("TALOSTACK_IMAGE_FACTORY", "factory.example")
     with pytest.raises(TalostackError, match="TALOSTACK_IMAGE_FACTORY: it is not an http or https URL"):
-        preflight.boots(declare().spec)
+        checks.boots(declare().spec)

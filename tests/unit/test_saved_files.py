@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from talostack.config import machine
-from talostack.config.patches import read_patches
-from talostack.driver import programs
-from talostack.driver.failures import BadInput
-from talostack.driver.files import Files
+from talostack.machineconfig import machine
+from talostack.machineconfig.patches import read_patches
+from talostack.operations import programs
+from talostack.project.failures import BadInput
+from talostack.project.files import Files
 from talostack.spec import documents, go_types
 from talostack.spec.parse import parse
 from unit.declarations import CONTROL_PLANE, at, configs, declare, patched

@@ -7,17 +7,17 @@ from types import SimpleNamespace
 import pytest
 
 from talostack.clients.http import HttpError
-from talostack.clients.openstack import OpenStack
-from talostack.components import commands
-from talostack.components.openstack import refit
-from talostack.components.openstack.sightings import Sightings
 from talostack.errors import TalostackError
-from talostack.policy.live import CORDONED, Cluster, KubeNode, Record, Shape
-from talostack.policy.quota import Flavor
-from talostack.policy.servers import NovaServer
+from talostack.nodes import waiting
+from talostack.nodes.tasks import Target
+from talostack.plan.observed import CORDONED, Cluster, KubeNode, Record, Shape
+from talostack.resources import commands
+from talostack.sources.openstack.client.cloud import OpenStack
+from talostack.sources.openstack.resources import refit
+from talostack.sources.openstack.resources.observations import Sightings
+from talostack.sources.openstack.rules.quota import Flavor
+from talostack.sources.openstack.rules.servers import NovaServer
 from talostack.spec.nodes import declared_nodes
-from talostack.steps import waiting
-from talostack.steps.tasks import Target
 from unit.declarations import WITH_WORKER, WORKER, declare
 
 MEDIUM, LARGE = Flavor("medium", 2, 4096, 40, "id-of-medium"), Flavor("large", 4, 8192, 80, "id-of-large")

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, host, look, wanted
-from talostack import preflight
-from talostack.config import credentials, invitation, machine, own_config
-from talostack.policy.live import KubeNode
-from talostack.policy.plan import Goal, decide
+from talostack.machineconfig import credentials, join_token, machine, own_config
+from talostack.plan.observed import KubeNode
+from talostack.plan.planner import Goal, decide
+from talostack.preflight import checks as preflight_checks
 from talostack.spec import bundle, checks, documents
-from talostack.spec.invitation import Invitation
+from talostack.spec.join_token import Invitation
 from talostack.spec.problems import Refused
 from talostack.spec.worker_pool import parse_pool
 from unit.declarations import CONTROL_PLANE, at, configs, declare, merged
@@ -34,7 +34,7 @@ def cluster(secrets_bundle):
 @pytest.fixture(scope="module")
 def token(cluster, secrets_bundle):
     client = credentials.lasting_talos_admin(bundle.authority(secrets_bundle, "os"), "pool")
-    inherited = invitation.inherited(declare(SETTINGS, secret=[("talos", "time")]), "subnet-id")
+    inherited = join_token.inherited(declare(SETTINGS, secret=[("talos", "time")]), "subnet-id")
     ways = "https://10.0.0.9:6443", ["https://203.0.113.9:6443"], ["203.0.113.1"], ["10.0.0.1"]
     return Invitation(
         "prod", "id", *ways, own_config.worker_secrets(cluster), client.crt, client.key, inherited
@@ -68,14 +68,14 @@ def test_its_certificate_is_the_same_on_every_run(secrets_bundle):
 
 
 def test_its_workers_get_the_clusters_identity_and_shared_settings(token, cluster):
-    result = preflight.preflight(pool(token, "{count: 2, talos: {nameservers: [192.0.2.54]}}"), "v1.12")
+    result = preflight_checks.preflight(pool(token, "{count: 2, talos: {nameservers: [192.0.2.54]}}"), "v1.12")
     assert (result.problems, list(result.configs)) == ([], ["prod-gpu-1", "prod-gpu-2"])
     worker = result.configs["prod-gpu-1"]
     for path in (*own_config.WORKER_SECRETS, "cluster.clusterName", "cluster.network.podSubnets"):
         assert at(worker, path) == at(cluster, path)
     assert at(worker, "cluster.controlPlane.endpoint") == "https://10.0.0.9:6443"
     assert at(worker, "machine.network.nameservers") == ["192.0.2.54"]
-    again = preflight.preflight(pool(token, "{count: 2, talos: {nameservers: [192.0.2.54]}}"), "v1.12")
+    again = preflight_checks.preflight(pool(token, "{count: 2, talos: {nameservers: [192.0.2.54]}}"), "v1.12")
     assert machine.digest(again.configs["prod-gpu-1"]) == machine.digest(worker)
 
 

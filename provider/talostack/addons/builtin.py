@@ -7,25 +7,24 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from talostack.addons import templates
-from talostack.addons.door import Addon, Context, Section
-from talostack.config.addons import charts, objects, traits
-from talostack.config.addons import cilium as cilium_values
-from talostack.config.addons.traits import Traits
-from talostack.policy.addons import fit, repairs
+from talostack.addons.api import Addon, Context, Section
+from talostack.addons.cilium import rules as cilium_values
+from talostack.addons.cilium.inputs import CiliumSettings
+from talostack.addons.gitops.inputs import ArgoCdSettings, FluxSettings
+from talostack.addons.inputs.catalog import ADDONS
+from talostack.addons.inputs.common import AddonCluster, Settings
+from talostack.addons.inputs.parse import CLUSTER, parse_addon
+from talostack.addons.openstack.inputs import CinderCsiSettings, CloudControllerSettings
+from talostack.addons.rancher.inputs import RancherSettings
+from talostack.addons.rules import charts, fit, objects, repairs, traits
+from talostack.addons.rules.traits import Traits
 from talostack.spec import documents, shapes
-from talostack.spec.addons.catalog import ADDONS
-from talostack.spec.addons.cilium import CiliumSettings
-from talostack.spec.addons.cloud import CinderCsiSettings, CloudControllerSettings
-from talostack.spec.addons.common import AddonCluster, Settings
-from talostack.spec.addons.gitops import ArgoCdSettings, FluxSettings
-from talostack.spec.addons.parse import CLUSTER, parse_addon
-from talostack.spec.addons.rancher import RancherSettings
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.problems import Path, Problem, Refused, overlaps
 from talostack.spec.tokens import token_of
 
 if TYPE_CHECKING:
-    from talostack.clients.addons.objects import Objects
+    from talostack.addons.client.objects import Objects
 
 _VALUES = (("values",), ("apps", "values"))
 
@@ -113,7 +112,7 @@ class _CloudController(_Release):
 
 class _Rancher(_Component):
     def check(self, context: Context) -> list[str]:
-        from talostack.steps.addons.rancher import Membership, survey
+        from talostack.addons.rancher.steps import Membership, survey
 
         outputs, settings = context.cluster, self._settings(context.section)
         found = survey(Membership.of(settings, context.cluster_name, outputs["clusterId"], outputs["kubeconfig"]))
@@ -136,7 +135,7 @@ class _ArgoCd(_OnHub):
 
 
 def _cluster(context: Context) -> "Objects":
-    from talostack.clients.addons.objects import Objects
+    from talostack.addons.client.objects import Objects
 
     return Objects(context.cluster["kubeconfig"])
 

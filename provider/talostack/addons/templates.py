@@ -1,6 +1,6 @@
 """The sections that `talostack init` appends for our add-ons."""
 
-from talostack.config.addons import charts
+from talostack.addons.rules import charts
 
 CILIUM = f"""\
 ## Cilium. It needs kubernetes.cni: none, and replaces kube-proxy with kubernetes.kubeProxy: false.

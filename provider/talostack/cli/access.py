@@ -14,9 +14,9 @@ import yaml
 
 from talostack.cli import options, printing
 from talostack.cli.options import Cluster, Directory, DryRun, Format, Nodes, Output, Stack, Yes
-from talostack.driver import settings
-from talostack.driver.failures import BadInput
 from talostack.errors import TalostackError
+from talostack.project import settings
+from talostack.project.failures import BadInput
 
 File = Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Write it here, with mode 0600.")]
 ReadOnly = Annotated[bool, typer.Option("--read-only", help="Mint one that changes nothing and sees no secret.")]
@@ -39,14 +39,14 @@ def kubeconfig(
     _: Directory = None,
 ) -> None:
     """Print the admin's kubeconfig or a short-lived one, or write it to a file."""
-    from talostack.driver import passes
+    from talostack.certificates import commands as credentials
 
     wish = _wish(read_only, ttl, user)
     with options.opened(stack, cluster) as place:
         deployed = place.deployed()
     if read_only and not dry_run:
-        passes.admit_readers(deployed)
-    text = passes.kubeconfig(deployed, *wish, read_only=read_only) if wish else deployed.outputs["kubeconfig"]
+        credentials.admit_readers(deployed)
+    text = credentials.kubeconfig(deployed, *wish, read_only=read_only) if wish else deployed.outputs["kubeconfig"]
     hand_over(text, file, output, dry_run=dry_run, yes=yes)
 
 
@@ -63,12 +63,12 @@ def talosconfig(
     _: Directory = None,
 ) -> None:
     """Print the admin's talosconfig or a short-lived one, or write it to a file."""
-    from talostack.driver import passes
+    from talostack.certificates import commands as credentials
 
     wish = _wish(read_only, ttl, user)
     with options.opened(stack, cluster) as place:
         deployed = place.deployed()
-    text = passes.talosconfig(deployed, *wish, read_only=read_only) if wish else deployed.outputs["talosconfig"]
+    text = credentials.talosconfig(deployed, *wish, read_only=read_only) if wish else deployed.outputs["talosconfig"]
     hand_over(text, file, output, dry_run=dry_run, yes=yes)
 
 
@@ -126,7 +126,7 @@ def exports(variables: dict[str, str]) -> str:
 
 def dashboard(nodes: Nodes = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
     """Open talosctl's dashboard on the nodes that answer."""
-    from talostack.clients import dashboard
+    from talostack.clients.talos import dashboard
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("The dashboard needs a terminal. In a pipe, use `talostack status`.")

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from talostack import preflight
 from talostack.cli import options, printing
 from talostack.cli.options import Cluster, Directory, DryRun, Output, Stack, Yes
-from talostack.config import diff
-from talostack.config.boot import DEFAULT_FACTORY
+from talostack.machineconfig import diff
+from talostack.machineconfig.boot import DEFAULT_FACTORY
+from talostack.preflight import checks
 from talostack.spec import addresses, fields
 
 Sources = Annotated[
@@ -44,16 +44,16 @@ def adopt(
     _: Directory = None,
 ) -> None:
     """Write cluster.yaml and secrets.yaml for a cluster that is running. It only reads the cluster."""
-    from talostack.driver.adopt import draft, folder, leads, survey
+    from talostack.adoption.commands import connection, draft, folder, survey
 
     folder.require_room()
     doors = [options.checked("--endpoint", addresses.Host, each) for each in endpoints or ()]
     own = [options.checked("--node", addresses.Host, each) for each in nodes or ()]
     url = kubernetes_endpoint and options.checked("--kubernetes-endpoint", addresses.Endpoint, kubernetes_endpoint)
     name = name and options.checked("--name", fields.Name, name)
-    known = leads.read([Path("/dev/stdin") if each == Path("-") else each for each in sources], doors, own)
+    known = connection.read([Path("/dev/stdin") if each == Path("-") else each for each in sources], doors, own)
     with printing.spinner("Reading the cluster"):
-        result = draft.draft(survey.survey(known, url), name, preflight.default_factory() or DEFAULT_FACTORY)
+        result = draft.draft(survey.survey(known, url), name, checks.default_factory() or DEFAULT_FACTORY)
         # A value on a node may be a secret that nothing has marked yet.
         differences = {node: diff.describe(changes, None) for node, changes in result.differences().items()}
     edits = folder.edits(result)
@@ -85,7 +85,7 @@ def release(
     _: Directory = None,
 ) -> None:
     """Stop managing the cluster, and leave it running."""
-    from talostack.driver.release import Release, require_room
+    from talostack.adoption.commands.release import Release, require_room
 
     with options.opened(stack, cluster) as place:
         leaving = Release.plan(place, options.say)

@@ -12,13 +12,13 @@ from rich.live import Live
 from talostack.cli import printing
 from talostack.cli.node_table import NodeTable
 from talostack.cli.options import say
-from talostack.driver.events import STEP, Activity, Listener, kind_of
-from talostack.driver.failures import NotConfirmed
-from talostack.driver.parts import Audience, Part
-from talostack.policy import declared_losses
-from talostack.policy.losses import Loss
-from talostack.steps import planned_files
-from talostack.steps.reporting import Report
+from talostack.nodes import planned_files
+from talostack.nodes.reporting import Report
+from talostack.plan import declared_losses
+from talostack.plan.losses import Loss
+from talostack.project.events import STEP, Activity, Listener, kind_of
+from talostack.project.failures import NotConfirmed
+from talostack.project.stacks import Audience, Part
 
 _MOST_NAMED = 3
 

@@ -27,7 +27,7 @@ def backup(
     _: Directory = None,
 ) -> None:
     """Write etcd, the secrets and the declaration to one encrypted file, and print where it is."""
-    from talostack.driver import backup
+    from talostack.backup.commands import backup
 
     to = None if to is None else options.checked("--to", Place, to)
     recipients = [options.checked("--recipient", Recipient, each) for each in recipient or ()]
@@ -45,11 +45,12 @@ def restore(
     _: Directory = None,
 ) -> None:
     """Bring a cluster that has lost etcd's quorum back from a backup. It asks first."""
+    from talostack.backup.commands import restore
     from talostack.cli.audience import Terminal
-    from talostack.driver import parts, restore
+    from talostack.project import stacks
 
     with options.opened(stack, cluster, repairs=not dry_run) as place:
-        restore.restore(place, parts.Run(place.engine, Terminal(yes), dry_run), file, identity or [], options.say)
+        restore.restore(place, stacks.Run(place.engine, Terminal(yes), dry_run), file, identity or [], options.say)
         if not dry_run:
             update = "talostack converge" if place.files else "pulumi up"
             typer.echo(f"The backup is restored. Run `{update}` to take the new control planes into the state.")

@@ -9,10 +9,10 @@ import typer
 from talostack.cli import options, printing
 from talostack.cli.backups import NoBackup
 from talostack.cli.options import Cluster, Directory, DryRun, Format, LoadBalancers, Output, Stack, Yes
-from talostack.driver.failures import FAILED, status_of
+from talostack.project.failures import FAILED, status_of
 
 if TYPE_CHECKING:
-    from talostack.driver.converge import Outcome
+    from talostack.operations.converge import Outcome
 
 Only = Annotated[str | None, typer.Option(metavar="NAME", help="Only this add-on, or `cluster` for no add-on.")]
 Refresh = Annotated[bool, typer.Option(help="First read what was changed in the cloud by hand.")]
@@ -62,11 +62,13 @@ def _converge(
     no_backup: bool = False,
     allowed: Sequence[str] = (),
 ) -> None:
+    from talostack.backup.commands import backup
     from talostack.cli.audience import Terminal
-    from talostack.driver import backup, converge, parts
-    from talostack.policy import losses
+    from talostack.nodes import planned_files
+    from talostack.operations import converge
+    from talostack.plan import losses
+    from talostack.project import stacks as project_stacks
     from talostack.spec.rollout import LossName
-    from talostack.steps import planned_files
 
     names = [options.checked("--allow-loss", LossName, name) for given in allowed for name in given.split(",")]
     consent = {losses.VARIABLE: ",".join([*names, os.environ.get(losses.VARIABLE, "")])}
@@ -74,7 +76,7 @@ def _converge(
         files = place.files.digests if place.files else {}
         engine = backup.for_updates(place, wanted=not no_backup)
         engine = engine.with_variables(consent | planned_files.as_variables(files))
-        run = parts.Run(engine, Terminal(yes, stderr=bool(output), files=files), dry_run, refresh)
+        run = project_stacks.Run(engine, Terminal(yes, stderr=bool(output), files=files), dry_run, refresh)
         _conclude(converge.converge(place, run, only), output)
 
 
@@ -91,10 +93,11 @@ def destroy(
 ) -> None:
     """Take a backup, remove the add-ons, and then the cluster. It asks first."""
     from talostack.cli.audience import Terminal
-    from talostack.driver import destroy, parts
+    from talostack.operations import destroy
+    from talostack.project import stacks as project_stacks
 
     with options.opened(repairs=not dry_run) as place:
-        run = parts.Run(place.engine, Terminal(yes, stderr=bool(output)), dry_run)
+        run = project_stacks.Run(place.engine, Terminal(yes, stderr=bool(output)), dry_run)
         outcome = destroy.destroy(
             place, run, options.say, abandon_addons=abandon_addons, load_balancers=load_balancers, backup=not no_backup
         )

@@ -3,8 +3,8 @@
 import typer
 
 from talostack.cli import printing
-from talostack.driver.doctor import CloudFacts
-from talostack.policy.offer import Network, Offer
+from talostack.operations.doctor import CloudFacts
+from talostack.sources.openstack.rules.offer import Network, Offer
 
 
 def show(cloud: CloudFacts) -> None:

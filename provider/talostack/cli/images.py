@@ -6,7 +6,7 @@ import typer
 
 from talostack.cli import options, printing
 from talostack.cli.options import Cluster, Directory, DryRun, Nodes, Output, Stack, Yes
-from talostack.steps.image_age import SECONDS_TO_COLLECT
+from talostack.nodes.image_age import SECONDS_TO_COLLECT
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -19,7 +19,7 @@ def _image(_: Directory = None) -> None:
 @app.command("list")
 def list_images(output: Output = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
     """Show them, and what was booted from each."""
-    from talostack.driver import cloud
+    from talostack.sources.openstack.commands import cloud
 
     with options.opened(stack, cluster) as place, printing.spinner("Asking the cloud"):
         images = cloud.sign_in(place).client.all()
@@ -33,7 +33,7 @@ def list_images(output: Output = None, stack: Stack = None, cluster: Cluster = N
 @app.command()
 def upload(dry_run: DryRun = False, yes: Yes = False, output: Output = None, _: Directory = None) -> None:
     """Upload those that cluster.yaml needs and the project lacks, ahead of a converge."""
-    from talostack.driver import cloud
+    from talostack.sources.openstack.commands import cloud
 
     with options.opened() as place, printing.spinner("Looking for the images" if dry_run else "Uploading"):
         names = cloud.upload(place, None if dry_run else lambda _: None)
@@ -55,7 +55,7 @@ def remove(
     _: Directory = None,
 ) -> None:
     """Remove one, unless a server or a volume was made from it."""
-    from talostack.driver import cloud
+    from talostack.sources.openstack.commands import cloud
 
     with options.opened(stack, cluster) as place:
         client = cloud.sign_in(place).client
@@ -82,8 +82,8 @@ def prune_images(
     _: Directory = None,
 ) -> None:
     """Have the nodes remove their unused container images now."""
-    from talostack.driver import leasing
-    from talostack.driver.prune_images import Pruning
+    from talostack.operations.prune_images import Pruning
+    from talostack.project import leasing
 
     seconds = options.seconds("--wait", wait)
     with options.opened(stack, cluster) as place:

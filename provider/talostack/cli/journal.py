@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import typer
 
 from talostack.cli.audience import Terminal
-from talostack.driver.events import Listener
-from talostack.driver.metrics import Board
-from talostack.driver.parts import Audience, Part
-from talostack.policy.losses import Loss
+from talostack.operations.metrics import Board
+from talostack.plan.losses import Loss
+from talostack.project.events import Listener
+from talostack.project.stacks import Audience, Part
 
 
 def log(words: str) -> None:

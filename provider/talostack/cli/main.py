@@ -21,9 +21,9 @@ from talostack.cli import (
     watching,
 )
 from talostack.cli.options import Directory, say
-from talostack.driver import interrupts
-from talostack.driver.failures import FAILED, status_of
 from talostack.errors import TalostackError
+from talostack.project import interrupts
+from talostack.project.failures import FAILED, status_of
 
 _EXIT_CODES = (
     "Exit codes: 0 success, 1 a failure or a finding, 2 bad input, 3 a deletion was not confirmed, "

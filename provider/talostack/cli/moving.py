@@ -9,8 +9,8 @@ import typer
 from talostack import messages
 from talostack.cli import options, printing
 from talostack.cli.options import Directory, DryRun, Yes
-from talostack.driver import settings
-from talostack.driver.failures import BadInput
+from talostack.project import settings
+from talostack.project.failures import BadInput
 from talostack.spec.documents import dig
 
 Url = Annotated[
@@ -36,7 +36,7 @@ def move_state(
     _: Directory = None,
 ) -> None:
     """Move the state of the cluster and its add-ons to another backend, such as one that a team shares."""
-    from talostack.driver import state_move
+    from talostack.operations import state_move
 
     if take_back and (url or unlock):
         raise BadInput("--take-back: it works on the backend that the files name. Leave out URL and --unlock.")

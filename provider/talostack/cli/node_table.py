@@ -7,11 +7,11 @@ from rich.console import Group, RenderableType
 from rich.spinner import Spinner
 from rich.text import Text
 
+from talostack.backup.rules import schedule
 from talostack.cli import printing
-from talostack.driver.events import Activity
-from talostack.policy import backups
-from talostack.policy.summary import Summary
-from talostack.steps.reporting import Report
+from talostack.nodes.reporting import Report
+from talostack.plan.summary import Summary
+from talostack.project.events import Activity
 
 _HEADER = ("node", "role", "talos", "kubernetes", "state", "what")
 _CHILDREN = ("", "-server", "-claim")
@@ -45,7 +45,7 @@ class NodeTable:
         with self._lock:
             if isinstance(event, Report):
                 self._plan(event.summary)
-            elif event.kind == "said" and event.words.startswith(backups.TAKEN):
+            elif event.kind == "said" and event.words.startswith(schedule.TAKEN):
                 self._backups.append(event.words)
             elif event.kind == "warned":
                 self.warnings.append(event.words)

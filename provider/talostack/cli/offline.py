@@ -7,15 +7,16 @@ from typing import Annotated
 
 import typer
 
-from talostack import preflight
 from talostack.cli import options, printing
 from talostack.cli.options import Directory, DryRun, Output, Yes
-from talostack.config.machine import Config
-from talostack.config.redact import redact_config
-from talostack.driver import files, scaffold
-from talostack.driver.failures import BadInput
-from talostack.driver.files import CLUSTER_FILE, Files
-from talostack.policy.new_cluster import problems_of_a_new_cluster
+from talostack.machineconfig.machine import Config
+from talostack.machineconfig.redact import redact_config
+from talostack.operations import scaffold
+from talostack.plan.new_cluster import problems_of_a_new_cluster
+from talostack.preflight import checks
+from talostack.project import files
+from talostack.project.failures import BadInput
+from talostack.project.files import CLUSTER_FILE, Files
 from talostack.spec import documents, go_types
 from talostack.spec.problems import suggest
 
@@ -36,7 +37,7 @@ def init(
     _: Directory = None,
 ) -> None:
     """Write cluster.yaml, secrets.yaml and .gitignore, to fit your cloud. Run again, it adds what is missing."""
-    from talostack.driver import fitting  # The other commands here need none of its clients.
+    from talostack.sources.openstack.commands import fitting  # The other commands here need none of its clients.
 
     fitted = functools.cache(lambda: None if offline else fitting.fitted(options.say))
     is_new, edits = not Path(CLUSTER_FILE).exists(), scaffold.edits(name, fitted)
@@ -79,7 +80,7 @@ def render(
     configs = _configs(read)
     if node is not None and node not in configs:
         raise BadInput(f"--node: no node is named '{node}'. {suggest(node, configs)}")
-    secrets = [*read.secret_values, *preflight.secret_values(read.declaration)] if read.secret else []
+    secrets = [*read.secret_values, *checks.secret_values(read.declaration)] if read.secret else []
     texts = {name: documents.dump(redact_config(configs[name], secrets)) for name in ([node] if node else configs)}
     if output:
         printing.emit({name: go_types.typed(documents.load(text)) for name, text in texts.items()}, output)

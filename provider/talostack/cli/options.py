@@ -11,12 +11,12 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from talostack import messages
-from talostack.driver.failures import BadInput
+from talostack.project.failures import BadInput
 from talostack.spec import fields
 from talostack.spec.problems import suggest
 
 if TYPE_CHECKING:
-    from talostack.driver.workplace import Workplace
+    from talostack.project.folder import Workplace
 
 
 class Format(enum.StrEnum):
@@ -60,9 +60,9 @@ def say(words: str) -> None:
 
 @contextlib.contextmanager
 def opened(stack: str | None = None, cluster: str | None = None, *, repairs: bool = False) -> Iterator["Workplace"]:
-    from talostack.driver import workplace  # It loads Pulumi, which --help and validate must not.
+    from talostack.project import folder as project_folder  # It loads Pulumi, which --help and validate must not.
 
-    with workplace.opened(workplace.Choice(stack, cluster), say, repairs=repairs) as place:
+    with project_folder.opened(project_folder.Choice(stack, cluster), say, repairs=repairs) as place:
         yield place
 
 

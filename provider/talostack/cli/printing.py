@@ -17,7 +17,7 @@ from rich.text import Text
 from talostack import messages
 from talostack.cli import streams
 from talostack.cli.options import Format
-from talostack.driver.failures import NotConfirmed
+from talostack.project.failures import NotConfirmed
 
 _COLOURS = {
     "green": ("ready", "ok", "done", "in sync", "healthy", "leader"),

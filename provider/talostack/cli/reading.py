@@ -7,14 +7,14 @@ import typer
 
 from talostack.cli import options, printing
 from talostack.cli.options import Cluster, Directory, Output, Stack
-from talostack.driver.failures import FAILED
+from talostack.project.failures import FAILED
 
 _NODE_COLUMNS = ("name", "role", "pool", "address", "phase", "talos", "kubernetes")
 
 
 def status(output: Output = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
     """Show the cloud, the endpoints, the resources, etcd and each node."""
-    from talostack.driver import status
+    from talostack.operations import status
 
     with options.opened(stack, cluster) as place, printing.spinner("Looking"):
         found = status.status(place)
@@ -62,11 +62,12 @@ def check(
     _: Directory = None,
 ) -> None:
     """Exit with 1 on drift, a leftover cordon, a certificate near its end, or a newer release."""
-    from talostack.driver import check, parts
+    from talostack.operations import check
+    from talostack.project import stacks
 
     margin = timedelta(seconds=options.seconds("--expiry", expiry))
     with options.opened(stack, cluster) as place, printing.spinner("Checking"):
-        run = parts.Run(place.engine, parts.Audience(), dry_run=True)
+        run = stacks.Run(place.engine, stacks.Audience(), dry_run=True)
         verdict = check.check(place, run, margin, with_releases=releases)
     if output:
         printing.emit(verdict, output)
@@ -80,10 +81,11 @@ def check(
 def doctor(output: Output = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
     """Check the tools, the credentials, the quota and the path to each node, and show what the cloud offers."""
     from talostack.cli import cloud_facts
-    from talostack.driver import doctor, workplace
+    from talostack.operations import doctor
+    from talostack.project import folder
 
     links, cloud = [], None
-    for link in doctor.examine(workplace.Choice(stack, cluster), options.say):
+    for link in doctor.examine(folder.Choice(stack, cluster), options.say):
         if isinstance(link, doctor.CloudFacts):
             cloud = link
             continue

@@ -24,11 +24,12 @@ def recover(
     _: Directory = None,
 ) -> None:
     """Bring an old state up to date, or rebuild a lost one from a backup. No machine is changed."""
+    from talostack.backup.commands import recover
     from talostack.cli.audience import Terminal
-    from talostack.driver import parts, recover
+    from talostack.project import stacks
 
     with options.opened(stack, repairs=not dry_run) as place:
-        run = parts.Run(place.engine, Terminal(), dry_run)
+        run = stacks.Run(place.engine, Terminal(), dry_run)
         run.audience.ended(recover.recover(place, run, file, identity or [], typer.echo, is_down=cluster_is_down))
 
 
@@ -45,11 +46,12 @@ def sweep(
 ) -> None:
     """Remove the cloud resources that a killed run never recorded, and list the retained volumes. It asks first."""
     from talostack.cli.audience import Terminal
-    from talostack.driver import healing, parts, retained, sweep
+    from talostack.project import stacks
+    from talostack.sources.openstack.commands import healing, retained, sweep
 
     fate = "would be removed" if dry_run else "removed"
     with options.opened(stack, cluster, repairs=not dry_run) as place:
-        run = parts.Run(place.engine, Terminal(yes), dry_run)
+        run = stacks.Run(place.engine, Terminal(yes), dry_run)
         for thing in (swept := sweep.sweep(place, run, options.say, load_balancers=load_balancers)).removed:
             typer.echo(f"{thing}: {fate}")
         for thing in swept.left:

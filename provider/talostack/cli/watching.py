@@ -7,7 +7,7 @@ import typer
 from talostack.cli import options
 from talostack.cli.backups import NoBackup
 from talostack.cli.options import Cluster, Directory, DryRun, Stack
-from talostack.driver.interrupts import Interrupted
+from talostack.project.interrupts import Interrupted
 
 
 def watch(
@@ -22,7 +22,8 @@ def watch(
 ) -> None:
     """Converge for ever, and serve health and Prometheus metrics."""
     from talostack.cli.journal import Journal, log
-    from talostack.driver import metrics, watch, workplace
+    from talostack.operations import metrics, watch
+    from talostack.project import folder
 
     seconds = options.seconds("--interval", interval)
     try:
@@ -33,7 +34,7 @@ def watch(
         with metrics.serving(board, listen) as url:
             log(f"serving {url}/metrics")
             watch.watch(
-                workplace.Choice(stack, cluster),
+                folder.Choice(stack, cluster),
                 lambda files: Journal(yes, files=files, board=board),
                 board,
                 log,

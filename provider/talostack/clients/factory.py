@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from talostack.clients import http
-from talostack.config.boot import Boot, Schematic
+from talostack.machineconfig.boot import Boot, Schematic
 from talostack.spec import documents
 from talostack.spec.documents import dig
 

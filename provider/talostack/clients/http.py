@@ -13,8 +13,8 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 import urllib3
 
-from talostack.config.redact import scrub
 from talostack.errors import TalostackError
+from talostack.machineconfig.redact import scrub
 
 TIMEOUT = urllib3.Timeout(connect=10, read=30)
 _THROTTLED = 429

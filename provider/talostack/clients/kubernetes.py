@@ -11,12 +11,12 @@ from urllib.parse import quote, urlencode
 import urllib3
 
 from talostack.clients import http, tls
-from talostack.config.labels import OWNER, ROLE
 from talostack.errors import TalostackError
-from talostack.policy import live
-from talostack.policy.lease import DURATION, Holder
-from talostack.policy.live import KubeNode, Record
-from talostack.policy.local_volumes import Requirement, Volume
+from talostack.machineconfig.labels import OWNER, ROLE
+from talostack.plan import observed
+from talostack.plan.lease import DURATION, Holder
+from talostack.plan.local_volumes import Requirement, Volume
+from talostack.plan.observed import KubeNode, Record
 from talostack.spec.bundle import KeyPair
 from talostack.spec.documents import dig
 
@@ -173,7 +173,7 @@ class Kubernetes:
             return None
         notes = found["metadata"].get("annotations", {})
         return Holder(
-            token=notes.get(live.RUN, ""),
+            token=notes.get(observed.RUN, ""),
             identity=dig(found, "spec", "holderIdentity") or "unknown",
             since=dig(found, "spec", "acquireTime") or "an unknown time",
             seconds=dig(found, "spec", "leaseDurationSeconds") or DURATION,
@@ -182,7 +182,7 @@ class Kubernetes:
 
     def write_lease(self, name: str, holder: Holder, over: Holder | None) -> None:
         """It fails with 404 or 409 unless the Lease is still as `over` was read."""
-        metadata = {"name": name, "annotations": {live.RUN: holder.token}}
+        metadata = {"name": name, "annotations": {observed.RUN: holder.token}}
         spec = {
             "holderIdentity": holder.identity,
             "leaseDurationSeconds": holder.seconds,
@@ -370,7 +370,7 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         status.get("nodeInfo", {}),
     )
     ready: dict[str, str] = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
-    record = Record.decode(annotations.get(live.RECORD))
+    record = Record.decode(annotations.get(observed.RECORD))
     addresses = (each["address"] for each in status.get("addresses", []) if each["type"] == "InternalIP")
     talos = re.search(r"\((v[^)]+)\)", info.get("osImage", ""))
     return KubeNode(
@@ -380,7 +380,7 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         ready={"True": True, "False": False}.get(ready.get("status", "")),
         not_ready_because=ready.get("message", "its kubelet has not reported"),
         unschedulable=bool(dig(item, "spec", "unschedulable")),
-        maintenance=annotations.get(live.MAINTENANCE),
+        maintenance=annotations.get(observed.MAINTENANCE),
         kubelet=info.get("kubeletVersion", "").removeprefix("v"),
         talos=talos[1] if talos else "",
         boot_id=info.get("bootID", ""),
@@ -390,7 +390,7 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         resource_version=metadata["resourceVersion"],
         # Talos labels a Node just after it registers, and until then it is no one's.
         foreign=(ROLE in labels or record is not None) and labels.get(OWNER, "") != owner,
-        restarted_for=annotations.get(live.RESTARTED_FOR, ""),
-        awaited=annotations.get(live.AWAITED, ""),
+        restarted_for=annotations.get(observed.RESTARTED_FOR, ""),
+        awaited=annotations.get(observed.AWAITED, ""),
         provider_id=dig(item, "spec", "providerID") or "",
     )

@@ -5,7 +5,7 @@ from typing import Any
 from pulumi.runtime import settings
 
 from talostack import messages
-from talostack.steps.reporting import MARK
+from talostack.nodes.reporting import MARK
 
 
 def make_safe() -> None:

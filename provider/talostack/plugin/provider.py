@@ -13,11 +13,12 @@ import pulumi.provider
 import pulumi_openstack  # noqa: F401  # Once imported, an explicit provider arrives with its settings.
 from pydantic import BaseModel
 
-from talostack.components import cordon_report, resource_options, stack_state
-from talostack.components.cluster import build_cluster, build_pool
-from talostack.components.values import Inputs
+from talostack.component import cordon_report, resource_options
+from talostack.component.cluster import build_cluster, build_pool
+from talostack.plan.resource_options import without_alias
 from talostack.plugin import log
-from talostack.policy.resource_options import without_alias
+from talostack.resources import stack_state
+from talostack.resources.values import Inputs
 from talostack.spec import shapes, tokens
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.model import Secret
@@ -46,7 +47,7 @@ _KINDS = {
 
 
 def _addon(resource_type: str) -> _Kind | None:
-    from talostack.components.addons.builders import BUILDERS
+    from talostack.addons.resources.builders import BUILDERS
     from talostack.spec.schema import COMPONENTS
 
     return _Kind(BUILDERS[resource_type], *COMPONENTS[resource_type]) if resource_type in BUILDERS else None

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from talostack.clients import talosctl_install
+from talostack.clients.talos import install as talos_install
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -22,7 +22,7 @@ def main() -> None:
     gc.disable()
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     # On another core, during the imports. The answer is remembered.
-    threading.Thread(target=next, args=(talosctl_install.installed(), None), daemon=True).start()
+    threading.Thread(target=next, args=(talos_install.installed(), None), daemon=True).start()
     import pulumi.provider.server
 
     from talostack.plugin.provider import Provider

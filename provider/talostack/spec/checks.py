@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from talostack.spec import fields, step_names, versions
 from talostack.spec.adoption_checks import check_adoption
-from talostack.spec.cloud_checks import check_cloud
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
 from talostack.spec.network_checks import check_networks
 from talostack.spec.nodes import Node, declared_nodes
 from talostack.spec.parse import Declaration
-from talostack.spec.pod_checks import check_pods
 from talostack.spec.problems import Path, Problem, closest
 from talostack.spec.signing import is_signed
 from talostack.spec.source_checks import check_sources, source_paths
+from talostack.spec.sources.openstack_checks import check_cloud
+from talostack.spec.sources.pod_checks import check_pods
 
 MAX_HOST_NAME = 63
 KUBELET_MIN_IMAGE_AGE = 120

@@ -6,13 +6,13 @@ from talostack.spec import fields
 from talostack.spec.adoption import Adoption
 from talostack.spec.backup import Backup
 from talostack.spec.certificates import Certificates
-from talostack.spec.invitation import Invitation
+from talostack.spec.join_token import Invitation
 from talostack.spec.kubernetes import Kubernetes
 from talostack.spec.model import Model
-from talostack.spec.openstack import OpenStack, SharedAddress
 from talostack.spec.pools import OPENSTACK, ControlPlane, Labels, NodeOverride, Pool
 from talostack.spec.problems import Path
 from talostack.spec.rollout import Rollout
+from talostack.spec.sources.openstack import OpenStack, SharedAddress
 from talostack.spec.tailscale import Tailscale
 from talostack.spec.talos import Talos
 from talostack.spec.versions import Version

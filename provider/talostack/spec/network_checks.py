@@ -6,9 +6,9 @@ from ipaddress import IPv4Address, IPv4Network, ip_network
 
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node
-from talostack.spec.openstack import DEFAULT_CIDR
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.sources.openstack import DEFAULT_CIDR
 
 PODS: Path = ("kubernetes", "podCidrs")
 SERVICES: Path = ("kubernetes", "serviceCidrs")

@@ -4,9 +4,9 @@ import itertools
 from dataclasses import dataclass
 
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
-from talostack.spec.metal import Machine
 from talostack.spec.pools import NodeOverride, Pool
 from talostack.spec.problems import Path
+from talostack.spec.sources.metal import Machine
 
 WORKER = "worker"
 

@@ -9,7 +9,7 @@ from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig
 from talostack.spec.limits import MAX_NODES, MAX_POOL_SIZE, MAX_POOLS
 from talostack.spec.problems import Path, Problem, is_within, overlaps, spell
-from talostack.spec.sieve import Sieve, is_blank
+from talostack.spec.validator import Sieve, is_blank
 
 NAME: Path = ("name",)
 _STAND_IN_NAME = "cluster"

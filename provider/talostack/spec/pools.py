@@ -5,13 +5,13 @@ from typing import Annotated
 from pydantic import Field
 
 from talostack.spec import addresses, fields
-from talostack.spec.disks import BootVolume, DataVolume, EphemeralDisk
 from talostack.spec.fields import Unique, matching, one_of
 from talostack.spec.limits import MAX_POOL_SIZE
-from talostack.spec.metal import Machine, Vip
 from talostack.spec.model import Late, Model
-from talostack.spec.openstack import ExtraNetwork
-from talostack.spec.pods import Pods
+from talostack.spec.sources.disks import BootVolume, DataVolume, EphemeralDisk
+from talostack.spec.sources.metal import Machine, Vip
+from talostack.spec.sources.openstack import ExtraNetwork
+from talostack.spec.sources.pods import Pods
 from talostack.spec.talos import OwnConfig, Patches
 
 OPENSTACK, METAL, PODS = "openstack", "metal", "pods"

@@ -11,8 +11,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from talostack.addons.inputs.catalog import ADDONS
 from talostack.spec import shapes
-from talostack.spec.addons.catalog import ADDONS
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.model import Secret
 from talostack.spec.outputs import ClusterOutputs, PoolOutputs

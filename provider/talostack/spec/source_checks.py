@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from talostack.spec.addresses import covered
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
-from talostack.spec.metal import UNKNOWN_ADDRESS
 from talostack.spec.nodes import Node
 from talostack.spec.pools import METAL, OPENSTACK, PODS, ControlPlane, Pool
 from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.sources.metal import UNKNOWN_ADDRESS
 
 VIP: Path = ("controlPlane", "vip")
 _KEYS = {OPENSTACK: "flavor", METAL: "machines", PODS: "pods"}

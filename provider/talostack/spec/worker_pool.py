@@ -9,16 +9,16 @@ from pydantic import Field
 from talostack.spec import fields, shapes
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, Timeouts
 from talostack.spec.documents import dig
-from talostack.spec.invitation import Invitation
+from talostack.spec.join_token import Invitation
 from talostack.spec.model import Late, Model, Secret
-from talostack.spec.openstack import Allowlist, Image, LateReference, Network
 from talostack.spec.parse import NAME, Declaration, parse
 from talostack.spec.pools import NodeOverride, Pool
 from talostack.spec.problems import Invalid, Path, Problem, Refused, suggest
 from talostack.spec.rollout import Rollout
-from talostack.spec.sieve import Sieve, is_blank
+from talostack.spec.sources.openstack import Allowlist, Image, LateReference, Network
 from talostack.spec.tailscale import Tailscale
 from talostack.spec.talos import Talos
+from talostack.spec.validator import Sieve, is_blank
 
 TOKEN: Path = ("joinToken",)
 

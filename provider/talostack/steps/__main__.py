@@ -12,27 +12,28 @@ from pathlib import Path
 from typing import Any
 
 from talostack import messages
-from talostack.config.trust import GENERATION_FIELDS
+from talostack.addons import steps as addons_steps
+from talostack.addons.openstack import steps as openstack_steps
+from talostack.addons.rancher import steps as rancher_steps
+from talostack.backup.steps import last_backup, recovery
+from talostack.certificates.steps import rotate
 from talostack.errors import TalostackError
-from talostack.steps import (
-    birth,
-    claim,
+from talostack.machineconfig.trust import GENERATION_FIELDS
+from talostack.nodes import (
+    bootstrap,
     converge,
     destroy_check,
     handover,
-    hops,
-    last_backup,
     lease_check,
     leave,
     outcome,
     prune,
-    recovery,
-    rotate,
     tasks,
+    upgrade_steps,
     waiting,
 )
-from talostack.steps.addons import credential, rancher, release
-from talostack.steps.session import Session
+from talostack.nodes.session import Session
+from talostack.sources.metal import steps as metal_steps
 
 # A step that remembers gets its last stderr too, in one variable. Linux starts no program with one past 128 KiB.
 _REMEMBERED = 120_000
@@ -87,7 +88,7 @@ def run(verb: str, text: str) -> Any:
         case last_backup.VERB:
             last_backup.take(tasks.decode(last_backup.LastBackupTask, text), say)
         case "secrets":
-            return birth.make_secrets(tasks.decode(tasks.SecretsTask, text))
+            return bootstrap.make_secrets(tasks.decode(tasks.SecretsTask, text))
         case "keep-secrets":
             raise TalostackError("The secrets go only with the whole cluster: no node would accept new ones.")
         case tasks.IDLE | tasks.NOTE_ADOPTION:
@@ -105,13 +106,13 @@ def run(verb: str, text: str) -> Any:
             )
         case "bootstrap":
             start = tasks.decode(tasks.BootstrapTask, text)
-            birth.bootstrap(Session(start.access, say), start)
+            bootstrap.bootstrap(Session(start.access, say), start)
         case "claim":
             first = tasks.decode(tasks.ClaimTask, text)
-            return claim.claim(Session(first.access, say), first, _earlier(tasks.Claimed))
+            return metal_steps.claim(Session(first.access, say), first, _earlier(tasks.Claimed))
         case "release":
             first = tasks.decode(tasks.ClaimTask, text)
-            claim.release(Session(_today(first.access), say), first, cluster_stays=tasks.UPDATING in os.environ)
+            metal_steps.release(Session(_today(first.access), say), first, cluster_stays=tasks.UPDATING in os.environ)
         case "converge":
             node = tasks.decode(tasks.NodeTask, text)
             converge.converge(Session(node.access, say), node)
@@ -121,18 +122,18 @@ def run(verb: str, text: str) -> Any:
             how(Session(_today(node.access), say), node.target, node.server)
         case "walk":
             walk = tasks.decode(tasks.HopsTask, text)
-            return hops.walk(Session(walk.access, say), walk)
+            return upgrade_steps.walk(Session(walk.access, say), walk)
         case "prune":
             strays = tasks.decode(tasks.PruneTask, text)
             prune.prune(Session(strays.access, say), strays)
         case "kubeconfig":
-            return birth.issue_credentials(Session(tasks.decode(tasks.Access, text), say))
-        case rancher.IMPORT | rancher.JOIN | rancher.REMOVE:
-            return rancher.run(verb, text, say)
-        case credential.KEEP | credential.REMOVE:
-            return credential.run(verb, text, say)
-        case release.WAIT:
-            release.wait(text, say)
+            return bootstrap.issue_credentials(Session(tasks.decode(tasks.Access, text), say))
+        case rancher_steps.IMPORT | rancher_steps.JOIN | rancher_steps.REMOVE:
+            return rancher_steps.run(verb, text, say)
+        case openstack_steps.KEEP | openstack_steps.REMOVE:
+            return openstack_steps.run(verb, text, say)
+        case addons_steps.WAIT:
+            addons_steps.wait(text, say)
         case _:
             raise TalostackError(f"This Talostack has no step '{verb}'. Update the provider.")
     return None

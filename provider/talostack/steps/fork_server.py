@@ -15,15 +15,15 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn
 
-from talostack.steps.fork_client import STARTED
+from talostack.nodes.fork_client import STARTED
 
 
 def _load() -> Callable[[str], int]:
     gc.disable()
-    from talostack.clients import talosctl_install
+    from talostack.clients.talos import install as talos_install
     from talostack.steps.__main__ import status_of
 
-    next(talosctl_install.installed(), None)
+    next(talos_install.installed(), None)
     # The collector would write to every object, and so copy each page into each step.
     gc.freeze()
     gc.enable()

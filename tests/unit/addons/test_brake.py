@@ -2,12 +2,12 @@
 
 import pytest
 
-from talostack.clients.addons.objects import Objects
+from talostack.addons.client.objects import Objects
 from talostack.clients.http import HttpError
-from talostack.driver import converge, programs
-from talostack.driver.parts import Part
 from talostack.errors import TalostackError
-from talostack.policy.live import BRAKE
+from talostack.operations import converge, programs
+from talostack.plan.observed import BRAKE
+from talostack.project.stacks import Part
 from unit.driver.test_runs import CLUSTER, Engine, states
 
 

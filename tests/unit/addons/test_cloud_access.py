@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from talostack.config.addons import cloud
-from talostack.policy.addons import cloud_access, fit
-from talostack.spec.addons.cloud import CinderCsiSpec, CloudControllerSpec
-from talostack.spec.addons.parse import parse_addon
+from talostack.addons.inputs.parse import parse_addon
+from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
+from talostack.addons.openstack.rules import cloud_access, values
+from talostack.addons.rules import fit
 from unit.addons.test_rules import CLUSTER, EXCLUDED, LOGIN, entries, rendered_traits
 from unit.declarations import WITH_WORKER, patched
 
@@ -23,8 +23,8 @@ def controller(**settings):
 def test_the_pods_get_the_nodes_proxy_and_the_values_do_not_show_its_password():
     login = replace(LOGIN, proxy=rendered_traits({"talos": {"proxy": {"http": PROXY}}}).proxy)
     first, second = (
-        cloud.cloud_controller(controller(), login),
-        cloud.cinder_csi(parse_addon(CinderCsiSpec, CLUSTER), login),
+        values.cloud_controller(controller(), login),
+        values.cinder_csi(parse_addon(CinderCsiSpec, CLUSTER), login),
     )
     for made, variables in ((first, first.values["extraEnv"]), (second, second.values["csi"]["plugin"]["extraEnv"])):
         references = {each["name"]: each["valueFrom"]["secretKeyRef"] for each in variables}
@@ -32,7 +32,7 @@ def test_the_pods_get_the_nodes_proxy_and_the_values_do_not_show_its_password():
         found = {name: entries(made.secret)[each["key"]] for name, each in references.items()}
         assert found["https_proxy"] == PROXY and "10.96.0.0/12" in found["no_proxy"]
         assert "hunter2" not in json.dumps(made.values)
-    without = cloud.cloud_controller(controller(), replace(LOGIN, proxy=rendered_traits().proxy)).values
+    without = values.cloud_controller(controller(), replace(LOGIN, proxy=rendered_traits().proxy)).values
     assert "extraEnv" not in without and without["podAnnotations"] != first.values["podAnnotations"]
 
 
@@ -55,8 +55,8 @@ def test_a_way_that_only_pulumi_has_is_named_until_its_key_is_set(change, key):
     ("wanted", "has_octavia", "enabled"), [(None, True, "true"), (None, False, "false"), (False, True, "false")]
 )
 def test_load_balancers_follow_the_catalog_by_default(wanted, has_octavia, enabled):
-    made = cloud.cloud_controller(controller(loadBalancers=wanted), LOGIN, has_octavia=has_octavia)
-    assert cloud.setting_in(made.secret, "enabled") == enabled
+    made = values.cloud_controller(controller(loadBalancers=wanted), LOGIN, has_octavia=has_octavia)
+    assert values.setting_in(made.secret, "enabled") == enabled
     assert ("service" in made.values["enabledControllers"]) is (enabled == "true")
 
 

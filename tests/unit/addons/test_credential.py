@@ -7,11 +7,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from talostack.clients import ambient_login, http
-from talostack.clients.addons.keystone import Credential, Keystone
+from talostack.addons.openstack import steps as openstack_steps
+from talostack.addons.openstack.client import Credential, Keystone
+from talostack.addons.openstack.steps import Order, Task
+from talostack.clients import http
 from talostack.errors import TalostackError
-from talostack.steps.addons import credential
-from talostack.steps.addons.credential import Order, Task
+from talostack.sources.openstack.client import ambient_login
 
 URL = "https://keystone.example"
 TASK = Task("talostack-prod-cinder", "maker", {}, {})
@@ -41,14 +42,14 @@ def keystone(monkeypatch):
 
 def test_what_a_killed_run_made_is_replaced(keystone):
     keystone.answers = [(200, LISTED), (204, ""), (201, MADE)]
-    assert credential.keep(TASK, Order(URL, "token", None, None)) == Credential("new", "hunter2", "maker")
+    assert openstack_steps.keep(TASK, Order(URL, "token", None, None)) == Credential("new", "hunter2", "maker")
     assert keystone.calls[1] == "DELETE old"
 
 
 def test_a_namesake_that_the_pods_use_is_not(keystone):
     keystone.answers = [(200, LISTED)]
     with pytest.raises(TalostackError, match="give it an alias"):
-        credential.keep(TASK, Order(URL, "token", None, "old"))
+        openstack_steps.keep(TASK, Order(URL, "token", None, "old"))
 
 
 def test_only_keystones_own_word_ends_a_credential(keystone):
@@ -64,11 +65,11 @@ def test_only_keystones_own_word_ends_a_credential(keystone):
 
 def test_a_removal_signs_in_as_the_programs_provider_does(keystone):
     keystone.answers, said = [(200, LISTED), (204, "")], []
-    credential.remove(Task(TASK.name, "maker", {}, {"OS_PASSWORD": "hunter2"}), said.append)
+    openstack_steps.remove(Task(TASK.name, "maker", {}, {"OS_PASSWORD": "hunter2"}), said.append)
     assert (keystone.password, keystone.calls[1], said) == ("hunter2", "DELETE old", [])
 
 
 def test_another_users_removal_goes_on_and_names_what_stays(keystone):
     keystone.answers, said = [(403, {"error": {"message": "no"}})], []
-    credential.remove(TASK, said.append)
+    openstack_steps.remove(TASK, said.append)
     assert len(said) == 1 and f"user maker, can run `openstack application credential delete {TASK.name}`" in said[0]

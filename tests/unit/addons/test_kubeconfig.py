@@ -12,8 +12,8 @@ import pulumi
 import pytest
 
 from lab.talos import pki
-from talostack.clients.addons.kubeconfig import Reader
-from talostack.components.addons.view import View
+from talostack.addons.client.kubeconfig import Reader
+from talostack.addons.resources.view import View
 from talostack.errors import TalostackError
 
 PLUGIN = "import json, os; print(json.dumps({'status': {'token': os.environ['WORD']}}))"

@@ -4,12 +4,13 @@ import base64
 
 import pytest
 
-from talostack.config.addons import cloud, gitops, objects
-from talostack.config.addons.gitops import IN_CLUSTER, Entry, Target
-from talostack.policy.addons import fit, ownership
-from talostack.spec.addons.cloud import CinderCsiSpec
-from talostack.spec.addons.gitops import ArgoCdSpec
-from talostack.spec.addons.parse import parse_addon
+from talostack.addons.gitops import rules as gitops_rules
+from talostack.addons.gitops.inputs import ArgoCdSpec
+from talostack.addons.gitops.rules import IN_CLUSTER, Entry, Target
+from talostack.addons.inputs.parse import parse_addon
+from talostack.addons.openstack.inputs import CinderCsiSpec
+from talostack.addons.openstack.rules import values
+from talostack.addons.rules import fit, objects, ownership
 from unit.addons.test_rules import CLUSTER, REPOSITORY, entries
 
 LOCAL, REMOTE = (Target("prod", server, "ca", "token") for server in (IN_CLUSTER, "https://203.0.113.5:6443"))
@@ -20,13 +21,13 @@ def theirs(manifest):
 
 
 def cluster_secret(secret, name, server, holder="me", **labels):
-    metadata = {"labels": {gitops.SECRET_TYPE: "cluster", **labels}, "annotations": {objects.HOLDER: holder}}
+    metadata = {"labels": {gitops_rules.SECRET_TYPE: "cluster", **labels}, "annotations": {objects.HOLDER: holder}}
     made = objects.secret(secret, "argocd", {"name": name, "server": server}, **metadata)
     return made if holder else theirs(made)
 
 
 def storage_class(**given):
-    return cloud.storage_class(parse_addon(CinderCsiSpec, CLUSTER | given))
+    return values.storage_class(parse_addon(CinderCsiSpec, CLUSTER | given))
 
 
 def test_only_an_object_that_talostack_did_not_make_is_refused():
@@ -53,7 +54,7 @@ def test_a_new_class_does_not_take_the_default_from_the_users():
 
 def test_argo_cds_own_cluster_keeps_its_name_also_for_the_app_of_apps():
     spec = parse_addon(ArgoCdSpec, CLUSTER | REPOSITORY | {"apps": {"path": "prod", "helm": True}})
-    made = gitops.argo_cd(spec, LOCAL, ownership.argo_entry(LOCAL, []))
+    made = gitops_rules.argo_cd(spec, LOCAL, ownership.argo_entry(LOCAL, []))
     given = made["apps"]["spec"]["source"]["helm"]["valuesObject"]["cluster"]
     assert (entries(made["cluster"])["name"], given["name"], given["project"]) == ("in-cluster", "in-cluster", "prod")
     assert ownership.argo_entry(LOCAL, [cluster_secret("cluster-old", "old", IN_CLUSTER)]) == Entry(
@@ -75,7 +76,7 @@ def test_argo_cds_own_cluster_keeps_its_name_also_for_the_app_of_apps():
 )
 def test_the_secret_outlives_the_add_on_only_where_workloads_would_go_with_it(target, given, present, stays):
     entry = ownership.argo_entry(target, present)
-    assert gitops.outlives_addon(parse_addon(ArgoCdSpec, CLUSTER | given), target, entry) is stays
+    assert gitops_rules.outlives_addon(parse_addon(ArgoCdSpec, CLUSTER | given), target, entry) is stays
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.driver.failures import Locked
-from talostack.driver.prune_images import Pruning
-from talostack.policy.image_limits import LOWERED, NEEDED_UNTIL
-from talostack.policy.node_work import config_work
-from talostack.steps import health, image_age, pacing, waiting
-from talostack.steps.tasks import Target
+from talostack.nodes import health, image_age, pacing, waiting
+from talostack.nodes.tasks import Target
+from talostack.operations.prune_images import Pruning
+from talostack.plan.image_limits import LOWERED, NEEDED_UNTIL
+from talostack.plan.node_work import config_work
+from talostack.project.failures import Locked
 
 DECLARED = {"imageMaximumGCAge": "604800s"}
 HEAD = Target("head", "192.0.2.1", True)

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from support import rancher as mocks
-from talostack.clients.addons.rancher import OWNER_LABEL
+from talostack.addons.rancher import steps as rancher_steps
+from talostack.addons.rancher.client import OWNER_LABEL
+from talostack.addons.rancher.steps import Entry
 from talostack.errors import TalostackError
-from talostack.steps import tasks
-from talostack.steps.addons import rancher
-from talostack.steps.addons.rancher import Entry
+from talostack.nodes import tasks
 
 GROUP = "openldap_group://cn=developers,dc=example"
 RANCHERS_OWN = [("cluster-owner", "u-robot"), ("cluster-owner", "u-system")]
@@ -29,39 +29,39 @@ def mock(tmp_path):
 
 
 def reconciled(mock, **people):
-    identity, client = rancher.register(mock.entry).id, mock.entry.client()
+    identity, client = rancher_steps.register(mock.entry).id, mock.entry.client()
     cluster = next(each for each in client.clusters() if each.id == identity)
-    rancher.reconcile(client, cluster, people, lambda _: None)
+    rancher_steps.reconcile(client, cluster, people, lambda _: None)
     return [role for role in mock.roles(identity) if role not in RANCHERS_OWN]
 
 
 def test_an_import_is_found_again_on_a_later_page_and_renamed(mock):
-    first = rancher.register(mock.entry)
-    assert rancher.register(replace(mock.entry, name="live")) == first
+    first = rancher_steps.register(mock.entry)
+    assert rancher_steps.register(replace(mock.entry, name="live")) == first
     assert (mock.cluster("prod"), mock.cluster("live")["id"]) == (None, first.id)
 
 
 def test_a_namesake_is_neither_adopted_nor_deleted(mock):
     namesake = replace(mock.entry, name="second")
     with pytest.raises(TalostackError, match="name: Rancher has another cluster named 'second'"):
-        rancher.register(namesake)
-    rancher.remove(namesake)
+        rancher_steps.register(namesake)
+    rancher_steps.remove(namesake)
     assert mock.cluster("second")
 
 
 def test_a_renamed_resource_keeps_the_import(mock):
-    first, renamed = rancher.register(mock.entry), replace(mock.entry, holder="renamed")
-    rancher.register(renamed)
-    rancher.remove(mock.entry)
+    first, renamed = rancher_steps.register(mock.entry), replace(mock.entry, holder="renamed")
+    rancher_steps.register(renamed)
+    rancher_steps.remove(mock.entry)
     assert mock.cluster("prod")["id"] == first.id
-    rancher.remove(renamed)
+    rancher_steps.remove(renamed)
     assert mock.cluster("prod") is None
 
 
 def test_removal_can_be_repeated(mock):
-    rancher.register(mock.entry)
+    rancher_steps.register(mock.entry)
     for _ in range(2):
-        rancher.remove(mock.entry)
+        rancher_steps.remove(mock.entry)
         assert mock.cluster("prod") is None
 
 
@@ -78,7 +78,7 @@ def test_people_are_added_moved_and_removed(mock):
 
 
 def test_a_binding_that_someone_else_made_is_neither_taken_over_nor_removed(mock):
-    identity = rancher.register(mock.entry).id
+    identity = rancher_steps.register(mock.entry).id
     mock.grant(identity, "cluster-owner", "carol", creatorId="u-robot")
     assert reconciled(mock, owners=["carol"]) == reconciled(mock) == [("cluster-owner", "u-carol")]
 
@@ -90,7 +90,7 @@ def test_the_tokens_user_is_never_locked_out(mock):
 @pytest.fixture
 def unlabelled(mock):
     """An import of 0.1.0, which put no label on the bindings that it made."""
-    identity = rancher.register(mock.entry).id
+    identity = rancher_steps.register(mock.entry).id
     with mock.state() as state:
         labels = state["clusters"][-1]["labels"]
         state["clusters"][-1]["labels"] = {key: labels[key] for key in (OWNER_LABEL, "talostack.io/holder")}
@@ -112,20 +112,20 @@ def test_the_people_of_an_earlier_release_can_still_be_removed(mock, unlabelled)
 
 def test_an_agent_that_someone_else_installed_is_not_overwritten(mock, monkeypatch):
     agent = SimpleNamespace(cluster_annotations=dict, exists=lambda *_: True)
-    monkeypatch.setattr(rancher, "Objects", lambda _: agent)
-    task = rancher.Membership(mock.entry, "", {})
+    monkeypatch.setattr(rancher_steps, "Objects", lambda _: agent)
+    task = rancher_steps.Membership(mock.entry, "", {})
     with pytest.raises(TalostackError, match="cluster: it has a Rancher agent that Talostack did not install"):
-        rancher.survey(task)
-    rancher.register(mock.entry)
+        rancher_steps.survey(task)
+    rancher_steps.register(mock.entry)
     with pytest.raises(TalostackError, match="did not install"):
-        rancher.join(task, print)
+        rancher_steps.join(task, print)
 
 
 def test_every_unknown_or_ambiguous_name_is_reported(mock):
     with mock.state() as state:
         state["principals"].append(mocks.user("bob", "openldap_user://uid=bob"))
     with pytest.raises(TalostackError) as refusal:
-        rancher.grants(mock.entry.client(), {"owners": ["ali", "local://u-nobody"], "members": ["carol", "bob"]})
+        rancher_steps.grants(mock.entry.client(), {"owners": ["ali", "local://u-nobody"], "members": ["carol", "bob"]})
     assert [str(problem).partition(". ")[0] for problem in refusal.value.problems] == [
         "owners[0]: Rancher knows no 'ali'",
         "owners[1]: Rancher knows no 'local://u-nobody'",
@@ -136,7 +136,7 @@ def test_every_unknown_or_ambiguous_name_is_reported(mock):
 def resolved(mock, provider, *names):
     with mock.state() as state:
         state["token's provider"] = provider
-    return [grant.principal for grant in rancher.grants(mock.entry.client(), {"owners": list(names)})]
+    return [grant.principal for grant in rancher_steps.grants(mock.entry.client(), {"owners": list(names)})]
 
 
 def test_a_full_id_of_another_provider_than_the_tokens_is_taken_as_given(mock):
@@ -175,19 +175,19 @@ def test_a_user_name_that_oidc_only_repeats_is_refused(mock):
 )
 def test_a_failed_login_names_the_fix(mock, change, words):
     with pytest.raises(TalostackError, match=words):
-        rancher.register(replace(mock.entry, **change))
+        rancher_steps.register(replace(mock.entry, **change))
 
 
 def test_a_read_is_repeated_but_not_a_create(mock):
     with mock.state() as state:
         state["failures"] = [["GET", "clusters", 503], ["POST", "clusters", 503]]
     with pytest.raises(TalostackError, match="503 to POST /v3/clusters: ServerError it failed"):
-        rancher.register(mock.entry)
-    assert rancher.register(mock.entry).id == mock.cluster("prod")["id"]
+        rancher_steps.register(mock.entry)
+    assert rancher_steps.register(mock.entry).id == mock.cluster("prod")["id"]
 
 
 def test_an_error_does_not_show_the_registration_token(mock):
-    identity, client = rancher.register(mock.entry).id, mock.entry.client()
+    identity, client = rancher_steps.register(mock.entry).id, mock.entry.client()
     with mock.state() as state:
         state["failures"], key = [["GET", "import", 500]], state[mocks.TOKENS][0]["token"]
     with pytest.raises(TalostackError, match="500") as failure:
@@ -197,13 +197,13 @@ def test_an_error_does_not_show_the_registration_token(mock):
 
 
 def test_a_removal_with_a_key_that_has_ended_goes_on_and_names_what_stays(mock):
-    rancher.register(mock.entry)
+    rancher_steps.register(mock.entry)
     said = []
     with mock.state() as state:
         state["failures"] = [["GET", "clusters", 500]]
     with pytest.raises(TalostackError, match="500"):
-        rancher.run(rancher.REMOVE, tasks.encode(mock.entry), said.append)
-    rancher.run(rancher.REMOVE, tasks.encode(replace(mock.entry, token="token-abcde:ended")), said.append)
+        rancher_steps.run(rancher_steps.REMOVE, tasks.encode(mock.entry), said.append)
+    rancher_steps.run(rancher_steps.REMOVE, tasks.encode(replace(mock.entry, token="token-abcde:ended")), said.append)
     assert mock.cluster("prod")
     assert len(said) == 1 and "the cluster 'prod' stays there" in said[0]
 
@@ -211,17 +211,17 @@ def test_a_removal_with_a_key_that_has_ended_goes_on_and_names_what_stays(mock):
 @pytest.mark.parametrize(("days", "is_told"), [(None, False), (60, False), (3, True)])
 def test_the_end_of_the_key_is_told_in_time(mock, monkeypatch, days, is_told):
     monkeypatch.setattr(
-        rancher, "Objects", lambda _: SimpleNamespace(cluster_annotations=dict, exists=lambda *_: False)
+        rancher_steps, "Objects", lambda _: SimpleNamespace(cluster_annotations=dict, exists=lambda *_: False)
     )
     end = f"{datetime.now(UTC) + timedelta(days=days):%FT%TZ}" if days else ""
     with mock.state() as state:
         state["token's end"] = end
-    warnings = rancher.survey(rancher.Membership(mock.entry, "", {})).warnings
+    warnings = rancher_steps.survey(rancher_steps.Membership(mock.entry, "", {})).warnings
     assert [f"ends on {end[:10]}" in each for each in warnings] == [True] * is_told
 
 
 def test_a_new_kubeconfig_is_no_edit_of_the_settings(mock):
-    task = rancher.Membership(mock.entry, "old", {"owners": ["alice"]})
+    task = rancher_steps.Membership(mock.entry, "old", {"owners": ["alice"]})
     assert replace(task, kubeconfig="renewed").repeats(tasks.encode(task))
     assert not replace(task, people={"owners": []}).repeats(tasks.encode(task))
     assert not replace(task, entry=replace(mock.entry, token="a:typo")).repeats(tasks.encode(task))

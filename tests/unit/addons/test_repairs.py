@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from support import certificates
-from talostack.config.addons import cilium
-from talostack.policy.addons import repairs
-from talostack.policy.addons.pending import Pending
+from talostack.addons.cilium import rules as cilium_rules
+from talostack.addons.rules import repairs
+from talostack.addons.rules.pending import Pending
 from talostack.spec.documents import dig
 from unit.addons.test_rules import NO_CNI, rendered_traits
 
@@ -20,7 +20,7 @@ def secret(key="tls.crt", **age):
 
 def test_certificates_that_helm_signs_for_the_relay_last_ten_years():
     def days(**hubble):
-        values = cilium.values(found, 0, {"hubble": hubble})
+        values = cilium_rules.values(found, 0, {"hubble": hubble})
         return [dig(values, *path, "certValidityDuration") for path in (("hubble", "tls", "auto"), ("tls", "ca"))]
 
     found = rendered_traits(NO_CNI)

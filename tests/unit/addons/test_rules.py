@@ -10,19 +10,21 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.addons import builtin, door
-from talostack.addons.door import Section
-from talostack.config import credentials
-from talostack.config.addons import charts, cilium, cloud, gitops, traits
+from talostack.addons import api, builtin
+from talostack.addons.api import Section
+from talostack.addons.cilium import rules as cilium_rules
+from talostack.addons.cilium.inputs import CiliumSettings, CiliumSpec
+from talostack.addons.gitops import rules as gitops_rules
+from talostack.addons.gitops.inputs import ArgoCdSettings, ArgoCdSpec, FluxSpec
+from talostack.addons.inputs.common import UNKNOWN, HelmChart
+from talostack.addons.inputs.parse import parse_addon
+from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
+from talostack.addons.openstack.rules import values as cloud
+from talostack.addons.rules import charts, fit, traits
 from talostack.errors import TalostackError
-from talostack.policy.addons import fit
-from talostack.policy.node_work import config_work
+from talostack.machineconfig import credentials
+from talostack.plan.node_work import config_work
 from talostack.spec import documents
-from talostack.spec.addons.cilium import CiliumSettings, CiliumSpec
-from talostack.spec.addons.cloud import CinderCsiSpec, CloudControllerSpec
-from talostack.spec.addons.common import UNKNOWN, HelmChart
-from talostack.spec.addons.gitops import ArgoCdSettings, ArgoCdSpec, FluxSpec
-from talostack.spec.addons.parse import parse_addon
 from talostack.spec.bundle import KeyPair
 from talostack.spec.problems import Refused
 from unit.declarations import WITH_WORKER, configs, declare, patched
@@ -33,7 +35,7 @@ NO_CNI = {"kubernetes": {"cni": "none"}}
 LOGIN = cloud.Login("https://keystone.example/v3", "One", "PEM", "id", 'a"b\\c;d')
 REPOSITORY = {"repository": {"url": "https://git.example/apps.git"}}
 EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
-OURS = {name: addon for name, addon in door.installed().addons.items() if type(addon).__module__ == builtin.__name__}
+OURS = {name: addon for name, addon in api.installed().addons.items() if type(addon).__module__ == builtin.__name__}
 
 
 def rendered_traits(*changes):
@@ -54,8 +56,8 @@ def entries(secret):
 
 
 def argo_objects(spec):
-    target = gitops.Target.of(spec, spec.cluster.api, "token")
-    return gitops.argo_cd(spec, target, gitops.Entry.of(target))
+    target = gitops_rules.Target.of(spec, spec.cluster.api, "token")
+    return gitops_rules.argo_cd(spec, target, gitops_rules.Entry.of(target))
 
 
 @pytest.fixture(scope="module")
@@ -64,17 +66,17 @@ def plain():
 
 
 def test_cilium_gets_what_talos_needs(plain):
-    values = cilium.values(plain, 1442, {})
+    values = cilium_rules.values(plain, 1442, {})
     assert "SYS_MODULE" not in json.dumps(values["securityContext"])
     assert values["cgroup"] == {"autoMount": {"enabled": False}, "hostRoot": "/sys/fs/cgroup"}
     assert (values["MTU"], values["kubeProxyReplacement"], values["operator"]["replicas"]) == (1442, False, 1)
-    assert "MTU" not in cilium.values(plain, 0, {})
+    assert "MTU" not in cilium_rules.values(plain, 0, {})
 
 
 def test_cilium_follows_the_patches():
     features = {"kubePrism": {"enabled": False}, "hostDNS": {"forwardKubeDNSToHost": False}}
     found = rendered_traits(NO_CNI, WITH_WORKER, patched({"machine": {"features": features}}))
-    values = cilium.values(found, 0, {})
+    values = cilium_rules.values(found, 0, {})
     assert found.endpoint == f"https://{values['k8sServiceHost']}:6443"
     assert "bpf" not in values and values["operator"]["replicas"] == 2
     assert list(fit.cilium_problems(found, 0, {"bpf": {"masquerade": True, "hostLegacyRouting": False}})) == []
@@ -82,7 +84,7 @@ def test_cilium_follows_the_patches():
 
 def test_bpf_masquerading_cannot_cut_coredns_off(plain):
     """R39"""
-    assert cilium.values(plain, 0, {"bpf": {"masquerade": True}})["bpf"]["hostLegacyRouting"] is True
+    assert cilium_rules.values(plain, 0, {"bpf": {"masquerade": True}})["bpf"]["hostLegacyRouting"] is True
     for undone in ("false", "null"):
         [problem] = validated("cilium", f"values: {{bpf: {{masquerade: true, hostLegacyRouting: {undone}}}}}", NO_CNI)
         assert problem.startswith("cilium.values.bpf.hostLegacyRouting: ") and "forwardKubeDNSToHost" in problem
@@ -234,15 +236,15 @@ def test_only_the_app_of_apps_may_write_to_the_hub():
 
 
 def test_ranchers_id_reaches_argo_cd_through_the_door():
-    context = door.Context("prod", {}, Section({}), {"rancher": {"rancherClusterId": "c-abcde"}})
+    context = api.Context("prod", {}, Section({}), {"rancher": {"rancherClusterId": "c-abcde"}})
     spec = parse_addon(ArgoCdSpec, CLUSTER | OURS["argocd"]._inherited(context))
     made = argo_objects(spec)
-    assert made["cluster"]["metadata"]["labels"][gitops.RANCHER_ID] == "c-abcde"
+    assert made["cluster"]["metadata"]["labels"][gitops_rules.RANCHER_ID] == "c-abcde"
 
 
 def test_removing_flux_deletes_no_workload():
     spec = parse_addon(FluxSpec, CLUSTER | {"path": "prod", "interval": "1d"})
-    made = gitops.flux(spec, gitops.Target.of(spec, spec.cluster.api, "token"))["kustomization"]["spec"]
+    made = gitops_rules.flux(spec, gitops_rules.Target.of(spec, spec.cluster.api, "token"))["kustomization"]["spec"]
     assert (made["deletionPolicy"], made["interval"]) == ("Orphan", "86400s")
 
 
@@ -300,13 +302,13 @@ def test_a_template_is_inert_and_valid_once_uncommented(name):
 def test_add_ons_run_after_those_that_they_name():
     order = list(OURS)
     assert order[0] == "cilium" and order.index("rancher") < order.index("argocd")
-    rivals = [type("Rival", (door.Addon,), {"name": name, "after": (other,)})() for name, other in ("ab", "ba")]
+    rivals = [type("Rival", (api.Addon,), {"name": name, "after": (other,)})() for name, other in ("ab", "ba")]
     with pytest.raises(TalostackError, match="a, b wait for each other"):
-        door.in_order(rivals)
+        api.in_order(rivals)
 
 
 def test_the_door_loads_no_pulumi():
-    script = "import sys; from talostack.addons import door; door.installed(); print(*sys.modules)"
+    script = "import sys; from talostack.addons import api; api.installed(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert builtin.__name__ in loaded
     assert [name for name in loaded if name.startswith("pulumi") or name.endswith("clients.kubernetes")] == []

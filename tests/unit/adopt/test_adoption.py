@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, wanted
-from talostack.policy import adoption, report
-from talostack.policy.plan import Goal, decide
+from talostack.adoption.rules import lock
+from talostack.plan import report
+from talostack.plan.planner import Goal, decide
 
 NAMES, OWN_ID = ["cp0", "cp1", "cp2", "w0", "w1"], "this-stack"
 
@@ -28,10 +29,10 @@ def declared(*odd, names=NAMES, **shared):
 
 def planned(live, nodes, kubernetes=KUBERNETES, **given):
     places = {"paths": {name: (name,) for name in nodes}, "addresses": {name: name for name in nodes}}
-    stance = adoption.Stance(OWN_ID, **{"locked": False, "resets": False, "from_talostack": False} | places | given)
-    live = adoption.view(live, nodes, stance)
-    plan = decide(Goal(list(nodes.values()), kubernetes), live, adoption.why_held(live, stance))
-    return adoption.amend(plan, nodes, live, stance)
+    stance = lock.Stance(OWN_ID, **{"locked": False, "resets": False, "from_talostack": False} | places | given)
+    live = lock.view(live, nodes, stance)
+    plan = decide(Goal(list(nodes.values()), kubernetes), live, lock.why_held(live, stance))
+    return lock.amend(plan, nodes, live, stance)
 
 
 def errors(plan):
@@ -44,7 +45,7 @@ def test_while_locked_every_kind_of_work_waits(adopter):
     plan = planned(found(adopter), nodes, "1.34.3", locked=True)
     assert not plan.has_work
     assert not any(node.disrupts or node.server_changes for node in plan.nodes.values())
-    assert {node.waits_because for node in plan.nodes.values()} == {adoption.LOCKED}
+    assert {node.waits_because for node in plan.nodes.values()} == {lock.LOCKED}
     assert '~ machine.sysctls.a: "1" -> "2"' in plan.nodes["w0"].diff
 
 

@@ -4,16 +4,17 @@ import pytest
 import yaml
 
 from support import leaks
-from talostack.config import installers, machine
-from talostack.config.boot import DEFAULT_FACTORY, Schematic
-from talostack.config.installers import Installed
-from talostack.driver.adopt import folder
-from talostack.driver.adopt.draft import draft
-from talostack.driver.adopt.survey import Found, Survey
-from talostack.driver.files import Files, merge
-from talostack.policy import adopted_patches
-from talostack.policy.adoption import differences
-from talostack.policy.live import KubeNode, Machine
+from talostack.adoption.commands import folder
+from talostack.adoption.commands.draft import draft
+from talostack.adoption.commands.survey import Found, Survey
+from talostack.adoption.rules import installers
+from talostack.adoption.rules import patches as rules_patches
+from talostack.adoption.rules.installers import Installed
+from talostack.adoption.rules.lock import differences
+from talostack.machineconfig import machine
+from talostack.machineconfig.boot import DEFAULT_FACTORY, Schematic
+from talostack.plan.observed import KubeNode, Machine
+from talostack.project.files import Files, merge
 from talostack.spec import bundle, documents
 from talostack.spec.parse import parse
 
@@ -134,7 +135,7 @@ def test_what_an_adopted_node_runs_is_no_harm_but_a_later_patch_can_be(node):
 
     def refused():
         spec = parse(merge(result.plain, result.hidden, (), set()), "prod").spec
-        return list(adopted_patches.refusals(spec, result.render(), running))
+        return list(rules_patches.refusals(spec, result.render(), running))
 
     assert refused() == []
     result.plain["talos"]["configPatches"] = [

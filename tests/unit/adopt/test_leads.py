@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from support import foreign_state, leaks
-from talostack.config import credentials
-from talostack.driver.adopt import leads
-from talostack.driver.failures import BadInput
+from talostack.adoption.commands import connection
+from talostack.machineconfig import credentials
+from talostack.project.failures import BadInput
 from talostack.spec import bundle
 
 DOOR, OWN, WORKER = "203.0.113.5", "10.0.0.5", "10.0.0.6"
@@ -21,7 +21,7 @@ def read(tmp_path):
         paths = [tmp_path / f"file{number}" for number in range(len(texts))]
         for path, text in zip(paths, texts, strict=True):
             path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return leads.read(paths, endpoints, nodes)
+        return connection.read(paths, endpoints, nodes)
 
     return run
 
@@ -42,7 +42,7 @@ def configs(talosctl, secrets_bundle):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_state_gives_the_authority_and_the_way_in(read, stored, secrets_bundle, form, encoding):
     found = read(form(stored).encode(encoding))
-    assert found.logins == [leads.Login(bundle.authority(secrets_bundle, "os"))]
+    assert found.logins == [connection.Login(bundle.authority(secrets_bundle, "os"))]
     assert found.routes == [(DOOR, OWN), (DOOR, DOOR), (DOOR, WORKER)]
     assert found.notes == []
 
@@ -67,12 +67,12 @@ def test_a_talosconfig_gives_its_current_context_and_options_win(read, secrets_b
     assert read(text).routes == [(DOOR, OWN), (DOOR, DOOR)]
     assert read(text, endpoints=[OWN]).routes == [(OWN, OWN)]
     assert read(text, nodes=[WORKER]).routes == [(DOOR, WORKER), (DOOR, DOOR)]
-    assert read(text, secrets_bundle).logins == [leads.Login(authority)]
+    assert read(text, secrets_bundle).logins == [connection.Login(authority)]
 
 
 def test_a_control_planes_config_gives_the_authority_and_its_endpoint(read, configs, secrets_bundle):
     found = read(configs["controlplane"])
-    assert found.logins == [leads.Login(bundle.authority(secrets_bundle, "os"))]
+    assert found.logins == [connection.Login(bundle.authority(secrets_bundle, "os"))]
     assert found.routes == [("api.example.com", "api.example.com")]
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from talostack.driver import release
-from talostack.driver.failures import BadInput
+from talostack.adoption.commands import release
+from talostack.project.failures import BadInput
 
 OURS = {".gitignore": release._IGNORE_ALL}
 

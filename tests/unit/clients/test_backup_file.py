@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from lab.install import servers
-from talostack.clients import age, age_passphrase, backup_file
-from talostack.clients.age import Keys, Lock, Unreadable
-from talostack.clients.backup_file import Contents, Manifest
+from talostack.backup.client import age, age_passphrase, backup_file
+from talostack.backup.client.age import Keys, Lock, Unreadable
+from talostack.backup.client.backup_file import Contents, Manifest
 from talostack.errors import TalostackError
 from talostack.spec import bundle, checks
 from talostack.spec.parse import parse

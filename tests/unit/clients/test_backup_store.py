@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from talostack.clients import backup_store
+from talostack.backup.client import backup_store
 from talostack.errors import TalostackError
 from talostack.spec import backup_places, checks
 from talostack.spec.parse import parse

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from talostack.clients.cloud_settings import CloudSettings
 from talostack.clients.http import HttpError
-from talostack.config import credentials
+from talostack.machineconfig import credentials
+from talostack.sources.openstack.client.cloud_settings import CloudSettings
 
 
 @pytest.fixture(autouse=True)

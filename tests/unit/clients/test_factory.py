@@ -5,7 +5,7 @@ import pytest
 
 from talostack.clients.factory import Factory
 from talostack.clients.http import HttpError
-from talostack.config.boot import Boot, Schematic
+from talostack.machineconfig.boot import Boot, Schematic
 
 SCHEMATIC = Schematic(("siderolabs/zfs",))
 BOOT = Boot("v1.12.6", SCHEMATIC.id, SCHEMATIC, "", None)

@@ -7,8 +7,8 @@ import pytest
 import urllib3
 
 from talostack.clients.http import HttpError
-from talostack.clients.inventory import Inventory
-from talostack.policy.belongings import Kind, Thing
+from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack.rules.ownership import Kind, Thing
 
 SERVICES = {
     "compute": "Nova",

@@ -8,10 +8,10 @@ import tarfile
 import pytest
 
 from talostack.clients import pulumi_install
-from talostack.driver import workplace
-from talostack.driver.engine import Engine
-from talostack.driver.stack_store import Store
 from talostack.errors import TalostackError
+from talostack.project import folder as project_folder
+from talostack.project.engine import Engine
+from talostack.project.stack_store import Store
 
 VERSION = importlib.metadata.version("pulumi")
 ASSET = pulumi_install.asset_name(VERSION)
@@ -76,7 +76,7 @@ def test_the_command_passes_over_one_that_cannot_write_to_its_store(tmp_path, mo
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PULUMI_BACKEND_URL", raising=False)
     (tmp_path / "Pulumi.yaml").write_text(json.dumps({"name": "own", "backend": {"url": backend}}))
-    with workplace.opened(workplace.Choice("dev"), print) as place:
+    with project_folder.opened(project_folder.Choice("dev"), print) as place:
         assert (place.engine.pulumi[0] == own) == taken
 
 

@@ -24,16 +24,17 @@ from lab.talos.api import protos
 from lab.talos.api.transport import Listener
 from support.hand_built import eventually
 from support.properties import seeded
-from talostack.clients import http, talos_rpc, tls
-from talostack.clients import talos as talos_client
-from talostack.clients.protobuf import Message
-from talostack.clients.talos import Talos
-from talostack.clients.talos_rpc import Call, Channel, Question
-from talostack.clients.talosctl import TalosError
-from talostack.config import credentials, trust
-from talostack.policy.diagnosis import Contact
-from talostack.policy.live import Member
-from talostack.policy.static_pods import Container, StaticPods
+from talostack.clients import http, tls
+from talostack.clients.talos import api as talos_client
+from talostack.clients.talos import rpc
+from talostack.clients.talos.api import Talos
+from talostack.clients.talos.protobuf import Message
+from talostack.clients.talos.rpc import Call, Channel, Question
+from talostack.clients.talos.talosctl import TalosError
+from talostack.machineconfig import credentials, trust
+from talostack.plan.diagnosis import Contact
+from talostack.plan.observed import Member
+from talostack.plan.static_pods import Container, StaticPods
 
 NOW = datetime.now(UTC)
 CA, OTHER_CA = (credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), NOW) for _ in range(2))
@@ -160,7 +161,7 @@ def test_the_versions_of_the_files_and_secrets_are_read_with_the_api_servers_con
 
 def test_silent_nodes_that_fill_every_slot_do_not_hide_those_that_answer(apid, monkeypatch):
     monkeypatch.setattr(talos_client, "QUICK", 1)
-    monkeypatch.setattr(talos_rpc, "_AT_ONCE", 6)
+    monkeypatch.setattr(rpc, "_AT_ONCE", 6)
     server = apid(lambda method, node, request: None if "silent" in node else a_machine(method, node, request))
     answering = [f"node-{number}" for number in range(3)]
     found = client(server).machines([*(f"silent-{number}" for number in range(2)), *answering])

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from talostack.clients import talosctl_install, talosctl_messages
-from talostack.clients.talosctl import File, Talosctl
+from talostack.clients.talos import install as talos_install
+from talostack.clients.talos import stderr as talos_stderr
+from talostack.clients.talos.talosctl import File, Talosctl
 from talostack.errors import TalostackError
 from unit.declarations import CONTROL_PLANE, at, configs, patched
 
@@ -28,7 +29,7 @@ def machine(tmp_path, monkeypatch, web):
 
 
 def find(talos, **options):
-    return talosctl_install.find.__wrapped__(talos, **options)
+    return talos_install.find.__wrapped__(talos, **options)
 
 
 def install(folder, version):
@@ -102,4 +103,4 @@ def test_a_pipe_that_is_never_read_does_not_hang(talosctl, monkeypatch):
 
 def test_the_diff_behind_a_refusal_is_left_out():
     stderr = "can't be applied in immediate mode\ndiff:\n+ token: hunter2\n"
-    assert talosctl_messages.failure(stderr, []) == "can't be applied in immediate mode"
+    assert talos_stderr.failure(stderr, []) == "can't be applied in immediate mode"

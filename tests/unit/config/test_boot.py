@@ -1,7 +1,7 @@
 import pytest
 
-from talostack import preflight
-from talostack.config.boot import Schematic, needed_properties
+from talostack.machineconfig.boot import Schematic, needed_properties
+from talostack.preflight import checks
 from unit.declarations import declare
 
 # The ids that the Image Factory gives.
@@ -19,7 +19,7 @@ QUOTES = {
 
 
 def boots(change):
-    return preflight.boots(declare(change).spec)
+    return checks.boots(declare(change).spec)
 
 
 @pytest.mark.parametrize(("known", "schematic"), IDS.items())

@@ -1,5 +1,5 @@
-from talostack import preflight
-from talostack.config import firewall, tags
+from talostack.preflight import checks
+from talostack.sources.openstack.rules import firewall, tags
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import WITH_WORKER, declare
 
@@ -47,6 +47,6 @@ def test_tags_fit_nova_and_stay_apart():
 
 
 def test_an_image_is_shared_only_with_the_same_properties():
-    boot = preflight.boots(declare().spec)["controlplane"]
+    boot = checks.boots(declare().spec)["controlplane"]
     assert tags.image_tags(boot, {"a": "1", "b": "2"}) == tags.image_tags(boot, {"b": "2", "a": "1"})
     assert tags.image_tags(boot, {"a": "1"}) != tags.image_tags(boot, {})

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from talostack.clients.talosctl import File
-from talostack.config import credentials
+from talostack.clients.talos.talosctl import File
+from talostack.machineconfig import credentials
 from talostack.spec import bundle
 
 NOW = datetime.now(UTC).replace(microsecond=0)

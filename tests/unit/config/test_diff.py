@@ -1,6 +1,6 @@
 import pytest
 
-from talostack.config import diff, machine, reboots, redact
+from talostack.machineconfig import diff, machine, reboots, redact
 from talostack.spec import documents
 
 

@@ -5,8 +5,8 @@ import pytest
 from lab.hardware import GIB, Drive
 from lab.talos.drives import disk_spec
 from lab.talos.rules.selectors import matches
-from talostack.policy.disks import Disk, suits, wanted_by
-from talostack.spec.cloud_checks import check_disk_bus
+from talostack.plan.disks import Disk, suits, wanted_by
+from talostack.spec.sources.openstack_checks import check_disk_bus
 from unit.declarations import WORKER, configs, declare, problems
 
 ROOT = Drive("vda", 30 * GIB)

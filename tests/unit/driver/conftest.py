@@ -1,6 +1,6 @@
 import pytest
 
-from talostack.driver import scaffold
+from talostack.operations import scaffold
 
 _SCHEMAS = {}
 

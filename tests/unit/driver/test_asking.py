@@ -6,14 +6,14 @@ import pytest
 
 from talostack.cli.audience import Terminal
 from talostack.cli.journal import Journal
-from talostack.driver.events import Change, Transcript
-from talostack.driver.failures import NotConfirmed
-from talostack.driver.parts import Part, Run
-from talostack.driver.snapshot import Snapshot
-from talostack.policy import losses
-from talostack.policy.summary import Summary
-from talostack.steps import tasks
-from talostack.steps.reporting import Report
+from talostack.nodes import tasks
+from talostack.nodes.reporting import Report
+from talostack.plan import losses
+from talostack.plan.summary import Summary
+from talostack.project.events import Change, Transcript
+from talostack.project.failures import NotConfirmed
+from talostack.project.snapshot import Snapshot
+from talostack.project.stacks import Part, Run
 
 ASKED = losses.of_pod("w1", "default/notebook", "uid-1", "which has no controller")
 ALLOWED = losses.of_pod("w1", "ci/runner", "uid-2", "which has no controller").under(["pod/ci/*"])

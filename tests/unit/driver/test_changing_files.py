@@ -7,15 +7,15 @@ import pytest
 
 from talostack.cli.audience import Terminal
 from talostack.cli.journal import Journal
-from talostack.driver import watch
-from talostack.driver.failures import NotConfirmed
-from talostack.driver.files import Files
-from talostack.driver.parts import Part
 from talostack.errors import TalostackError
-from talostack.policy.losses import Loss
-from talostack.policy.summary import Summary
-from talostack.steps import leave, planned_files
-from talostack.steps.reporting import Report
+from talostack.nodes import leave, planned_files
+from talostack.nodes.reporting import Report
+from talostack.operations import watch
+from talostack.plan.losses import Loss
+from talostack.plan.summary import Summary
+from talostack.project.failures import NotConfirmed
+from talostack.project.files import Files
+from talostack.project.stacks import Part
 from unit.steps.test_consent import W1, api, session  # noqa: F401
 
 CLUSTER, SECRETS = Path("cluster.yaml"), Path("secrets.yaml")

@@ -6,16 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from talostack.addons import door
-from talostack.driver import backup, destroy, leasing
-from talostack.driver.deployed import Deployed
-from talostack.driver.failures import BadInput, NotConfirmed
-from talostack.driver.files import Files
-from talostack.driver.parts import Audience, Run
-from talostack.driver.workplace import Workplace
+from talostack.addons import api
+from talostack.backup.commands import backup
+from talostack.backup.steps import backup as step
 from talostack.errors import TalostackError
-from talostack.steps import backup as step
-from talostack.steps import destroy_check, lease_check
+from talostack.nodes import destroy_check, lease_check
+from talostack.operations import destroy
+from talostack.project import leasing
+from talostack.project.deployed import Deployed
+from talostack.project.failures import BadInput, NotConfirmed
+from talostack.project.files import Files
+from talostack.project.folder import Workplace
+from talostack.project.stacks import Audience, Run
 from unit.driver import test_runs
 from unit.steps.test_stored_formats import IDENTITY
 
@@ -60,7 +62,7 @@ def engine(monkeypatch):
 
 
 def run(engine, inputs=None, audience=test_runs.Agreeing, **flags):
-    files = Files(Path("cluster.yaml"), {"name": "prod"} | (inputs or {}), frozenset(), door.Installed({}, {}))
+    files = Files(Path("cluster.yaml"), {"name": "prod"} | (inputs or {}), frozenset(), api.Installed({}, {}))
     place, run = Workplace(engine, "prod", files), Run(engine, audience(), False)
     return destroy.destroy(place, run, engine.said.append, abandon_addons=False, **flags)
 

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from talostack.clients.http import HttpError
-from talostack.clients.talos import Status
-from talostack.clients.talosctl import TalosError
-from talostack.driver import doctor
-from talostack.driver.deployed import Deployed
-from talostack.policy.offer import Offer
+from talostack.clients.talos.api import Status
+from talostack.clients.talos.talosctl import TalosError
+from talostack.operations import doctor
+from talostack.project.deployed import Deployed
+from talostack.sources.openstack.rules.offer import Offer
 
 SERVERS = {"openstack": "openstack:compute/instance:Instance", "pods": "kubernetes:apps/v1:StatefulSet"}
 CLOUD = SimpleNamespace(offer=Offer)

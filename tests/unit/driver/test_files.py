@@ -12,19 +12,20 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from talostack.addons import door
+from talostack.addons import api
 from talostack.cli import access
 from talostack.cli.main import app
-from talostack.driver import programs, settings
-from talostack.driver.failures import NotConfirmed
-from talostack.driver.files import Files
+from talostack.operations import programs
+from talostack.project import settings
+from talostack.project.failures import NotConfirmed
+from talostack.project.files import Files
 from talostack.spec import documents
 
 EXAMPLE = Path(__file__).parents[3] / "examples/cluster.yaml"
 CLUSTER, SECRETS = Path("cluster.yaml"), Path("secrets.yaml")
 
 
-class Sample(door.Addon):
+class Sample(api.Addon):
     name, summary, template = "sample", "A sample", "# sample:\n#   colour: red\n"
 
 
@@ -60,8 +61,8 @@ def test_init_gives_private_secrets_and_a_file_that_needs_one_edit():
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_init_again_only_appends_what_is_missing(made, monkeypatch, encoding, end):
     CLUSTER.write_bytes(before := CLUSTER.read_text().rstrip().replace("\n", end).encode(encoding))
-    secrets, present = SECRETS.read_bytes(), door.installed().addons
-    monkeypatch.setattr(door, "installed", lambda: door.Installed(present | {"sample": Sample()}, {}))
+    secrets, present = SECRETS.read_bytes(), api.installed().addons
+    monkeypatch.setattr(api, "installed", lambda: api.Installed(present | {"sample": Sample()}, {}))
     call("init")
     assert CLUSTER.read_bytes().startswith(before)
     assert documents.decode(CLUSTER.read_bytes()).endswith(f"{end}{end}# sample:{end}#   colour: red{end}")

@@ -10,9 +10,10 @@ from typer.testing import CliRunner
 
 from support import small_cloud
 from talostack.cli.main import app
-from talostack.clients.offers import Offers
-from talostack.driver import doctor, settings
-from talostack.driver.files import Files
+from talostack.operations import doctor
+from talostack.project import settings
+from talostack.project.files import Files
+from talostack.sources.openstack.client.offers import Offers
 
 CLUSTER = Path("cluster.yaml")
 FLAVORS = "/nova/v2.1/p1/flavors/detail"

@@ -13,11 +13,11 @@ import pytest
 
 from lab import environment
 from talostack.clients import state_files
-from talostack.components import safekeeping
-from talostack.components.saved_state import SavedState
-from talostack.driver.engine import Engine
-from talostack.driver.failures import Locked
 from talostack.errors import TalostackError
+from talostack.project.engine import Engine
+from talostack.project.failures import Locked
+from talostack.resources import safekeeping
+from talostack.resources.saved_state import SavedState
 
 SECRET = "the key of a CA"
 STRANGER = {"pid": 7, "username": "me", "hostname": "laptop", "timestamp": "2026-03-01T10:00:00Z"}

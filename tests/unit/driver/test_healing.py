@@ -2,18 +2,19 @@
 
 import pytest
 
-from talostack.driver import cloud, healing, programs, unreadable
-from talostack.driver.events import STEP, Transcript, name_of
-from talostack.driver.failures import Locked, NotConfirmed, Unreadable
-from talostack.driver.parts import Audience, Part, Run
-from talostack.driver.snapshot import Snapshot
-from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
-from talostack.policy.belongings import Kind
-from talostack.policy.quota import Flavor
-from talostack.policy.servers import NovaServer
+from talostack.nodes import tasks
+from talostack.operations import programs
+from talostack.project.events import STEP, Transcript, name_of
+from talostack.project.failures import Locked, NotConfirmed, Unreadable
+from talostack.project.folder import Workplace
+from talostack.project.snapshot import Snapshot
+from talostack.project.stacks import Audience, Part, Run
+from talostack.sources.openstack.commands import cloud, healing, unreadable
+from talostack.sources.openstack.rules.ownership import Kind
+from talostack.sources.openstack.rules.quota import Flavor
+from talostack.sources.openstack.rules.servers import NovaServer
 from talostack.spec.tokens import CLUSTER_TYPE
-from talostack.steps import tasks
 
 URN = f"urn:pulumi:dev::infra::{CLUSTER_TYPE}::prod"
 OURS = {"tags": ["talostack:id=ours"]}

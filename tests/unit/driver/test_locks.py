@@ -15,9 +15,9 @@ import pytest
 from lab import environment
 from support.hand_built import eventually
 from talostack.clients import this_machine
-from talostack.driver import locks
-from talostack.driver.engine import Engine
-from talostack.driver.failures import Locked
+from talostack.project import locks
+from talostack.project.engine import Engine
+from talostack.project.failures import Locked
 
 WAITS = "touch started; until [ -e go ]; do sleep 0.1; done"
 PROGRAM = {"resources": {"step": {"type": "command:local:Command", "properties": {"create": WAITS}}}}

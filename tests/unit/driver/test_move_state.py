@@ -19,9 +19,11 @@ from lab import environment
 from support.leaks import files_under, leaked
 from support.manual import shell, snippet
 from talostack.cli.main import app
-from talostack.driver import backend_setting, settings, workplace
-from talostack.driver.files import Files
-from talostack.driver.stack_store import Export, Store
+from talostack.operations import backend_setting
+from talostack.project import folder as project_folder
+from talostack.project import settings
+from talostack.project.files import Files
+from talostack.project.stack_store import Export, Store
 
 CLUSTER, SECRETS, LOCAL = Path("cluster.yaml"), Path("secrets.yaml"), Path(".talostack/state")
 STACKS, SECRET, PASSWORD = ["prod", "prod.cilium"], "the-key-of-the-cluster", "the-databases-password"
@@ -41,7 +43,7 @@ def call(*arguments, status=0, typed=None):
 
 
 def opened():
-    return workplace.opened(workplace.Choice(), print)
+    return project_folder.opened(project_folder.Choice(), print)
 
 
 def write(stack, url=None, *, day=1, secret=SECRET):

@@ -5,24 +5,25 @@ from datetime import UTC, datetime
 
 import pytest
 
-from talostack.clients.backup_file import Contents, Manifest
-from talostack.config import stand_ins
-from talostack.driver import backup_reading, recover
-from talostack.driver.events import STEP, Change, Transcript
-from talostack.driver.failures import BadInput
-from talostack.driver.parts import Audience, Run
-from talostack.driver.snapshot import Snapshot
-from talostack.driver.workplace import Workplace
+from talostack.backup.client.backup_file import Contents, Manifest
+from talostack.backup.commands import backup_reading, recover
+from talostack.backup.steps import recovery
 from talostack.errors import TalostackError
+from talostack.machineconfig import placeholders
+from talostack.nodes import tasks
+from talostack.project.events import STEP, Change, Transcript
+from talostack.project.failures import BadInput
+from talostack.project.folder import Workplace
+from talostack.project.snapshot import Snapshot
+from talostack.project.stacks import Audience, Run
 from talostack.spec import bundle
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
-from talostack.steps import recovery, tasks
 
 STEM = "urn:pulumi:dev::infra::"
 URN, POOL = f"{STEM}{CLUSTER_TYPE}::prod", f"{STEM}{POOL_TYPE}::gpu"
 PORT, STASH = "openstack:networking/port:Port", "pulumi:index:Stash"
 ENDING = Change("create", STEP, "prod-recovered", parent=URN)
-FIRST, OTHER = (stand_ins.bundle(datetime.now(UTC)) for _ in range(2))
+FIRST, OTHER = (placeholders.bundle(datetime.now(UTC)) for _ in range(2))
 LATER = bundle.authority(OTHER, bundle.TALOS)
 
 

@@ -4,17 +4,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.driver import cloud, sweep
-from talostack.driver.deployed import Deployed
-from talostack.driver.events import STEP
-from talostack.driver.failures import BadInput
-from talostack.driver.parts import Audience, Run
-from talostack.driver.snapshot import Snapshot
-from talostack.driver.workplace import Workplace
 from talostack.errors import TalostackError
-from talostack.policy.belongings import Kind
+from talostack.nodes import tasks
+from talostack.project.deployed import Deployed
+from talostack.project.events import STEP
+from talostack.project.failures import BadInput
+from talostack.project.folder import Workplace
+from talostack.project.snapshot import Snapshot
+from talostack.project.stacks import Audience, Run
+from talostack.sources.openstack.commands import cloud, sweep
+from talostack.sources.openstack.rules.ownership import Kind
 from talostack.spec.tokens import CLUSTER_TYPE
-from talostack.steps import tasks
 
 URN = f"urn:pulumi:dev::infra::{CLUSTER_TYPE}::prod"
 PORT = "openstack:networking/port:Port"

@@ -6,16 +6,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.addons import door
-from talostack.driver import cloud, converge, destroy, identity, programs
-from talostack.driver.events import Change, Transcript
-from talostack.driver.failures import BadInput, Locked, NotConfirmed
-from talostack.driver.files import Files
-from talostack.driver.parts import Audience, Part, Run
-from talostack.driver.snapshot import Snapshot
-from talostack.driver.workplace import Workplace
+from talostack.addons import api
 from talostack.errors import TalostackError
-from talostack.steps.reporting import require_confirmation
+from talostack.nodes.reporting import require_confirmation
+from talostack.operations import converge, destroy, identity, programs
+from talostack.project.events import Change, Transcript
+from talostack.project.failures import BadInput, Locked, NotConfirmed
+from talostack.project.files import Files
+from talostack.project.folder import Workplace
+from talostack.project.snapshot import Snapshot
+from talostack.project.stacks import Audience, Part, Run
+from talostack.sources.openstack.commands import cloud
 from unit.declarations import SMALLEST
 from unit.steps.test_stored_formats import IDENTITY
 
@@ -81,8 +82,8 @@ class Agreeing(Audience):
 
 def place(engine, sections="abc", broken=(), paused=False):
     """b needs a."""
-    addons = {name: type(name, (door.Addon,), {"name": name, "after": ("a",) * (name == "b")})() for name in "abc"}
-    installed = door.Installed({k: v for k, v in addons.items() if k not in broken}, dict.fromkeys(broken, "is broken"))
+    addons = {name: type(name, (api.Addon,), {"name": name, "after": ("a",) * (name == "b")})() for name in "abc"}
+    installed = api.Installed({k: v for k, v in addons.items() if k not in broken}, dict.fromkeys(broken, "is broken"))
     merged = SMALLEST | {"name": "prod", "rollout": {"paused": paused}} | {name: {"on": "yes"} for name in sections}
     return Workplace(engine, "prod", Files(Path("cluster.yaml"), merged, frozenset(), installed))
 

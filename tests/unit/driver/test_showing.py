@@ -4,8 +4,8 @@ import pytest
 from pulumi.automation import EngineEvent
 
 from talostack.cli.node_table import NodeTable
-from talostack.driver.events import STEP, Activity, Transcript
-from talostack.policy.summary import NodeSummary, Summary
+from talostack.plan.summary import NodeSummary, Summary
+from talostack.project.events import STEP, Activity, Transcript
 
 OURS = "urn:pulumi:prod::talostack::talostack:index:TalosCluster$"
 PORT = "openstack:networking/port:Port"

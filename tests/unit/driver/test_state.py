@@ -9,12 +9,13 @@ from typer.testing import CliRunner
 
 from lab import environment
 from talostack.cli.main import app
-from talostack.clients import dashboard
-from talostack.clients.talos import Talos
-from talostack.clients.talosctl import Talosctl
-from talostack.driver import settings, workplace
-from talostack.driver.failures import BadInput, Locked
-from talostack.driver.scaffold import LOCAL_STATE
+from talostack.clients.talos import dashboard
+from talostack.clients.talos.api import Talos
+from talostack.clients.talos.talosctl import Talosctl
+from talostack.operations.scaffold import LOCAL_STATE
+from talostack.project import folder as project_folder
+from talostack.project import settings
+from talostack.project.failures import BadInput, Locked
 
 
 def call(*arguments, status=0):
@@ -28,7 +29,7 @@ def edit(file, old, new):
 
 
 def opened():
-    return workplace.opened(workplace.Choice(), print)
+    return project_folder.opened(project_folder.Choice(), print)
 
 
 @pytest.fixture(autouse=True)

@@ -7,13 +7,14 @@ from types import SimpleNamespace
 import pytest
 from pulumi import automation
 
-from talostack.driver import engine, reachable
-from talostack.driver.engine import Engine
-from talostack.driver.events import Change, Transcript
-from talostack.driver.failures import Throttled
 from talostack.errors import TalostackError
-from talostack.policy import throttling
-from talostack.policy.project import Pin, Project
+from talostack.project import engine
+from talostack.project.engine import Engine
+from talostack.project.events import Change, Transcript
+from talostack.project.failures import Throttled
+from talostack.sources.openstack.commands import reachable
+from talostack.sources.openstack.rules import throttling
+from talostack.sources.openstack.rules.project import Pin, Project
 
 NOVA, KEYSTONE = "https://cloud.example/v2.1/servers/1", "https://cloud.example/v3/auth/tokens"
 

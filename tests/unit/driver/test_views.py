@@ -9,15 +9,15 @@ import pytest
 import yaml
 
 from lab.install import servers
-from talostack.driver import check, watch
-from talostack.driver.converge import Outcome
-from talostack.driver.metrics import Board
-from talostack.driver.parts import Part
-from talostack.policy import condition
-from talostack.policy.live import CORDONED, Cluster, KubeNode, Machine
-from talostack.policy.summary import NodeSummary, Summary
-from talostack.steps import image_age
-from talostack.steps.reporting import Report
+from talostack.nodes import image_age
+from talostack.nodes.reporting import Report
+from talostack.operations import check, watch
+from talostack.operations.converge import Outcome
+from talostack.operations.metrics import Board
+from talostack.plan import condition
+from talostack.plan.observed import CORDONED, Cluster, KubeNode, Machine
+from talostack.plan.summary import NodeSummary, Summary
+from talostack.project.stacks import Part
 
 ALERTS = Path(__file__).parents[3] / "deploy/alerts.yaml"
 

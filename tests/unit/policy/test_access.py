@@ -3,9 +3,8 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import host, look
-from talostack.config import tags
-from talostack.policy import exposure
-from talostack.policy.runner_access import runner_ranges
+from talostack.sources.openstack.rules import exposure, tags
+from talostack.sources.openstack.rules.runner_access import runner_ranges
 
 NODES = "10.0.0.0/24"
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import pytest
 
-from talostack.config import tags
-from talostack.policy.belongings import Belongings, Kind, retained_volumes
-from talostack.policy.tenants import balancer_groups, tenants
+from talostack.sources.openstack.rules import tags
+from talostack.sources.openstack.rules.foreign import balancer_groups, tenants
+from talostack.sources.openstack.rules.ownership import Belongings, Kind, retained_volumes
 
 ID, PLACE = "0123456789abcdef", tags.place_tags("prod", "infra", "dev")
 OURS = [*PLACE, tags.id_tag(ID)]

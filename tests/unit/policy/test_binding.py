@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, wanted
-from talostack.policy import binding
-from talostack.policy.binding import Shown
-from talostack.policy.plan import Goal, decide
+from talostack.plan import binding
+from talostack.plan.binding import Shown
+from talostack.plan.planner import Goal, decide
 
 NEWER = "v1.12.6"
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, SHAPE, TALOS, config, host, look, wanted
-from talostack.config import machine
-from talostack.policy.live import Machine
-from talostack.policy.node_work import config_work
-from talostack.policy.plan import Goal, decide
+from talostack.machineconfig import machine
+from talostack.plan.node_work import config_work
+from talostack.plan.observed import Machine
+from talostack.plan.planner import Goal, decide
 from talostack.spec import documents
 from unit.declarations import merged
 

@@ -4,8 +4,9 @@ from collections import Counter
 
 import pytest
 
-from talostack.policy import fixed, quota
-from talostack.policy.quota import Allowance, Flavor
+from talostack.plan import fixed
+from talostack.sources.openstack.rules import quota
+from talostack.sources.openstack.rules.quota import Allowance, Flavor
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import declared_nodes
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, LABELS, SHAPE, Host, dead, host, look, wanted
-from talostack.policy import declared_losses, report, volumes
-from talostack.policy.plan import Goal, decide
-from talostack.policy.volumes import SavedVolume
+from talostack.plan import declared_losses, report
+from talostack.plan.planner import Goal, decide
+from talostack.sources.openstack.rules import volumes
+from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import declare, problems
 

@@ -6,13 +6,13 @@ import ssl
 import pytest
 
 from support import small_cloud
-from talostack.clients.cloud_settings import CloudSettings
 from talostack.clients.http import HttpError
-from talostack.clients.offers import Offers
-from talostack.components.openstack import keystone_region
-from talostack.driver import settings
-from talostack.policy import demands, quota
-from talostack.policy.offer import EXTENSIONS, PAIRS, PORT_SECURITY, ROUTERS, TAGS
+from talostack.project import settings
+from talostack.sources.openstack.client.cloud_settings import CloudSettings
+from talostack.sources.openstack.client.offers import Offers
+from talostack.sources.openstack.resources import keystone_region
+from talostack.sources.openstack.rules import demands, quota
+from talostack.sources.openstack.rules.offer import EXTENSIONS, PAIRS, PORT_SECURITY, ROUTERS, TAGS
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.problems import Invalid, spell
 from unit.declarations import declare

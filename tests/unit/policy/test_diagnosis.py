@@ -1,7 +1,7 @@
 import pytest
 
-from talostack.policy import diagnosis
-from talostack.policy.diagnosis import Contact
+from talostack.plan import diagnosis
+from talostack.plan.diagnosis import Contact
 from unit.declarations import declare
 
 MESSAGES = {

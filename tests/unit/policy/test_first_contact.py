@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from talostack.policy.disks import Disk
-from talostack.policy.first_contact import Expected, Foreign, Ours, Silent, Waiting, objection, too_old_for
+from talostack.plan.disks import Disk
+from talostack.plan.first_contact import Expected, Foreign, Ours, Silent, Waiting, objection, too_old_for
 
 NVME = Disk("/dev/nvme0n1", 512 * 10**9, "Fast 512", "F1", transport="nvme", symlinks=("/dev/disk/by-id/f1",))
 SPINNING = Disk("/dev/sda", 4 * 10**12, "Big [x]", transport="sata", rotational=True)

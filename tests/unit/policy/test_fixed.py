@@ -1,8 +1,8 @@
 import json
 
 from releases import RELEASES
-from talostack.config import tags
-from talostack.policy import fixed
+from talostack.plan import fixed
+from talostack.sources.openstack.rules import tags
 from unit.declarations import declare
 
 

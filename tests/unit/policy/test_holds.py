@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.properties import seeded
-from talostack.policy.holds import Window, why_held
+from talostack.plan.holds import Window, why_held
 
 MINUTE = timedelta(minutes=1)
 SATURDAY_NIGHT = Window("0 2 * * sat", 4 * 3600, "UTC")

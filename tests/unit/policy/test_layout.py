@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from talostack.policy import layout
-from talostack.policy.offer import EXTENSIONS, PAIRS, Network, Offer, Router, Subnet
-from talostack.policy.quota import GROUP_MEMBERS, Allowance, Flavor
+from talostack.sources.openstack.rules import layout
+from talostack.sources.openstack.rules.offer import EXTENSIONS, PAIRS, Network, Offer, Router, Subnet
+from talostack.sources.openstack.rules.quota import GROUP_MEMBERS, Allowance, Flavor
 
 PUBLIC, OWN = Network("ext", "public", is_external=True), Network("net", "own", is_own=True)
 INSIDE = Subnet("sub", "inside", "net", "10.0.0.0/23")

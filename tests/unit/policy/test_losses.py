@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import SHAPE, Host, dead, host, look, plan_for, wanted
-from talostack.policy import losses
-from talostack.policy.rotation import Rotation
+from talostack.plan import losses
+from talostack.plan.rotation import Rotation
 from talostack.spec.bundle import KUBERNETES, TALOS
 
 HOSTS = {"cp1": Host(), "w1": Host(), "w2": Host()}

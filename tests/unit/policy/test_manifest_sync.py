@@ -7,16 +7,16 @@ import pytest
 from support.model_cluster import KUBERNETES, host, look, wanted
 from talostack.clients.applier import as_applied
 from talostack.clients.kubernetes import KubernetesError
-from talostack.config import manifests
 from talostack.errors import TalostackError
-from talostack.policy import report
-from talostack.policy.live import MANIFESTS
-from talostack.policy.manifests import decode, encode
-from talostack.policy.plan import Goal, decide
+from talostack.machineconfig import manifests
+from talostack.nodes import manifests as step
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet
+from talostack.plan import report
+from talostack.plan.manifests import decode, encode
+from talostack.plan.observed import MANIFESTS
+from talostack.plan.planner import Goal, decide
 from talostack.spec import documents
-from talostack.steps import manifests as step
-from talostack.steps.tasks import Target
-from talostack.steps.waiting import NotYet
 
 SECRET = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {key: hunter2}}"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from talostack.policy.new_cluster import problems_of_a_new_cluster
+from talostack.plan.new_cluster import problems_of_a_new_cluster
 from talostack.spec.problems import spell
 from unit.declarations import declare, problems
 

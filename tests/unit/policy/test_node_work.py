@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import SHAPE, TALOS, config
-from talostack.config import machine
-from talostack.config.boot import Schematic
-from talostack.policy.live import KubeNode, Machine, Record
-from talostack.policy.node_work import Software, config_work, marking_patch
+from talostack.machineconfig import machine
+from talostack.machineconfig.boot import Schematic
+from talostack.plan.node_work import Software, config_work, marking_patch
+from talostack.plan.observed import KubeNode, Machine, Record
 
 RECORD = Record("server", "address", SHAPE)
 SAME, LIGHT, HEAVY, INSTALLER = config(), config(sysctl="2"), config(udev="2"), config()

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, TALOS, config, host, look, wanted
-from talostack.config import machine
-from talostack.policy.node_work import config_work
-from talostack.policy.plan import Goal, decide
+from talostack.machineconfig import machine
+from talostack.plan.node_work import config_work
+from talostack.plan.planner import Goal, decide
 from talostack.spec import documents
 
 NEWER = "v1.12.6"

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, plan_for, wanted
-from talostack.config import diff
-from talostack.policy import report
-from talostack.policy.live import KubeNode, ServerFacts
-from talostack.policy.plan import Goal, decide
-from talostack.policy.version_path import Hop
+from talostack.machineconfig import diff
+from talostack.plan import report
+from talostack.plan.observed import KubeNode, ServerFacts
+from talostack.plan.planner import Goal, decide
+from talostack.plan.version_path import Hop
 
 NAMES = ["cp0", "cp1", "cp2", "w0", "w1"]
 NEW_TALOS, REBUILT, RESIZED = "v1.12.6", replace(SHAPE, generation="1"), replace(SHAPE, flavor="large")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from support.model_cluster import SHAPE, Run, host, is_control_plane, look, minor, wanted
 from support.properties import seeded
-from talostack.policy import report
-from talostack.policy.plan import Goal, decide
+from talostack.plan import report
+from talostack.plan.planner import Goal, decide
 from talostack.spec.versions import supports
 
 TALOS = ["v1.9.5", "v1.10.4", "v1.11.2", "v1.11.6", "v1.12.6", "v1.13.9", "v1.14.0"]

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from releases import RELEASES
-from talostack.policy import project
-from talostack.policy.project import Pin, Project
-from talostack.steps import tasks
-from talostack.steps.destroy_check import DestroyTask
+from talostack.nodes import tasks
+from talostack.nodes.destroy_check import DestroyTask
+from talostack.sources.openstack.rules import project
+from talostack.sources.openstack.rules.project import Pin, Project
 
 HOME = Project("a", "north")
 SERVER = ("prod-a-server", "openstack:compute/instance:Instance", {"tags": ["talostack:cluster=prod"]})

@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from talostack.policy.live import Record, Shape
+from talostack.plan.observed import Record, Shape
 
 # As it stands on users' Nodes. Never edit it.
 FORMAT_1 = (

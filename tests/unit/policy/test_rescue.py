@@ -2,11 +2,11 @@
 
 import pytest
 
-from talostack.config import diff, machine
-from talostack.policy import binding, rescue
-from talostack.policy.binding import Shown
-from talostack.policy.live import Machine
-from talostack.policy.rescue import ControlPlane
+from talostack.machineconfig import diff, machine
+from talostack.plan import binding, rescue
+from talostack.plan.binding import Shown
+from talostack.plan.observed import Machine
+from talostack.plan.rescue import ControlPlane
 
 GIB = 2**30
 QUOTA, FLAG = "cluster.etcd.extraArgs.quota-backend-bytes", "cluster.apiServer.extraArgs.flag"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from talostack.policy import unknown_settings
-from talostack.policy.resource_options import Options, refusals
+from talostack.plan import unknown_settings
+from talostack.plan.resource_options import Options, refusals
 
 SAVED = {
     "openstack.externalNetwork": "ext",

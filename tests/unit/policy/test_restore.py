@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
+from talostack.backup.rules import restore
+from talostack.backup.rules.restore import Holds, Sighting
 from talostack.errors import TalostackError
-from talostack.policy import restore
-from talostack.policy.live import KubeNode, Record, Shape
-from talostack.policy.restore import Holds, Sighting
+from talostack.plan.observed import KubeNode, Record, Shape
 
 QUORUM, DATA, NOTHING, UNTOLD, SILENT, GONE = Holds
 WITHOUT_QUORUM = [each for each in Holds if each is not QUORUM]

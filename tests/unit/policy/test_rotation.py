@@ -7,12 +7,13 @@ from itertools import product
 import pytest
 
 from support.model_cluster import KUBERNETES, config, dead, host, look, wanted
-from talostack.config import credentials, trust
-from talostack.config.trust import Trust
-from talostack.policy import renewal, report, rotation
-from talostack.policy.live import KubeNode
-from talostack.policy.plan import Goal, decide
-from talostack.policy.rotation import Lineage, Rotation
+from talostack.certificates.rules import renewal
+from talostack.machineconfig import credentials, trust
+from talostack.machineconfig.trust import Trust
+from talostack.plan import report, rotation
+from talostack.plan.observed import KubeNode
+from talostack.plan.planner import Goal, decide
+from talostack.plan.rotation import Lineage, Rotation
 from talostack.spec import bundle
 from talostack.spec.bundle import KeyPair
 

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.properties import seeded
-from talostack.policy import safety
-from talostack.policy.live import CORDONED, KubeNode, Member
-from talostack.policy.plan import in_turn
+from talostack.plan import safety
+from talostack.plan.observed import CORDONED, KubeNode, Member
+from talostack.plan.planner import in_turn
 
 
 def etcd(states):

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import SHAPE, TALOS, host, look, wanted
-from talostack import preflight
-from talostack.policy.first_contact import Expected, Waiting, objection
-from talostack.policy.node_work import Software
-from talostack.policy.plan import Goal, decide
+from talostack.plan.first_contact import Expected, Waiting, objection
+from talostack.plan.node_work import Software
+from talostack.plan.planner import Goal, decide
+from talostack.preflight import checks
 from unit.declarations import declare, merged, problems
 
 ID = "a" * 64
@@ -23,7 +23,7 @@ def pool(source, **settings):
 
 def installer(change):
     assert problems(change) == []
-    return preflight.boots(declare(change).spec)["w"].installer
+    return checks.boots(declare(change).spec)["w"].installer
 
 
 def test_the_input_picks_the_signed_installer_of_the_pools_platform():

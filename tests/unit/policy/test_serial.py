@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from talostack.policy import serial
-from talostack.policy.serial import Serial, StateIsOlder
+from talostack.plan import serial
+from talostack.plan.serial import Serial, StateIsOlder
 
 
 def after(tokens, start=None):

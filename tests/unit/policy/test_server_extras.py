@@ -4,13 +4,19 @@ from dataclasses import replace
 
 import pytest
 
-from talostack.config import architecture
-from talostack.policy import quota, resizes
-from talostack.policy.node_plan import NodePlan
-from talostack.policy.servers import NovaServer
-from talostack.policy.volumes import RETAINED, SavedVolume, Volume, refused_changes, spare, taken_elsewhere
-from talostack.spec import cloud_checks
+from talostack.plan.node_plan import NodePlan
+from talostack.sources.openstack.rules import architecture, quota, resizes
+from talostack.sources.openstack.rules.servers import NovaServer
+from talostack.sources.openstack.rules.volumes import (
+    RETAINED,
+    SavedVolume,
+    Volume,
+    refused_changes,
+    spare,
+    taken_elsewhere,
+)
 from talostack.spec.nodes import declared_nodes
+from talostack.spec.sources import openstack_checks
 from unit.declarations import WITH_WORKER, WORKER, at, configs, declare, problems
 
 OSD = Volume(f"{WORKER}-osd", 100, "ssd", "az1", attached=True)
@@ -100,7 +106,7 @@ def test_bad_input_is_named(words):
 
 @pytest.mark.parametrize(("cidr", "clashes"), [("10.1.0.0/24", 0), ("10.0.0.128/25", 1), ("10.0.0.0/8", 3)])
 def test_an_extra_subnet_overlaps_none_of_the_clusters_ranges(cidr, clashes):
-    assert len(list(cloud_checks.check_extra_subnet(declare().spec, ("x",), cidr, "10.0.0.0/24"))) == clashes
+    assert len(list(openstack_checks.check_extra_subnet(declare().spec, ("x",), cidr, "10.0.0.0/24"))) == clashes
 
 
 def test_no_extra_network_can_take_the_default_route():

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from talostack.policy import staleness
-from talostack.policy.live import Cluster, KubeNode, Machine, Record, Shape
-from talostack.policy.quota import Flavor
-from talostack.policy.servers import NovaServer
-from talostack.policy.staleness import Known
+from talostack.plan import staleness
+from talostack.plan.observed import Cluster, KubeNode, Machine, Record, Shape
+from talostack.plan.staleness import Known
+from talostack.sources.openstack.rules.quota import Flavor
+from talostack.sources.openstack.rules.servers import NovaServer
 
 KNOWN = Known({"net", "a-port", "a-server", "b-port"}, {"a": "a-server"}, {"a": "a-server"}, {"a": "", "m": "1"})
 

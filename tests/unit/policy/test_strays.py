@@ -2,10 +2,10 @@
 
 import pytest
 
-from talostack.policy import strays
-from talostack.policy.belongings import Kind
-from talostack.policy.quota import Flavor
-from talostack.policy.servers import NovaServer
+from talostack.sources.openstack.rules import untracked
+from talostack.sources.openstack.rules.ownership import Kind
+from talostack.sources.openstack.rules.quota import Flavor
+from talostack.sources.openstack.rules.servers import NovaServer
 from unit.policy.test_belongings import OURS, Project, ids
 
 INTERFACE = {"device_owner": "network:router_interface"}
@@ -17,7 +17,7 @@ def project():
 
 
 def recorded(project, *begun, servers=("prod-a",), **more):
-    return strays.Recorded(frozenset(project.saved), frozenset(servers), frozenset(begun), **more)
+    return untracked.Recorded(frozenset(project.saved), frozenset(servers), frozenset(begun), **more)
 
 
 def add_server(project, name, **data):
@@ -26,14 +26,14 @@ def add_server(project, name, **data):
 
 
 def refusal(project, saved, consent="", *, confirms=True):
-    doomed = strays.to_destroy(project.own, saved, ())
-    return strays.destroy_refusal(project.own, saved, doomed, consent, takes_killed_runs=confirms)
+    doomed = untracked.to_destroy(project.own, saved, ())
+    return untracked.destroy_refusal(project.own, saved, doomed, consent, takes_killed_runs=confirms)
 
 
 def test_an_idle_port_goes_without_a_question_and_a_strangers_does_not_go(project):
     project.port("stray", "10.0.0.6", tags=OURS)
     project.port("theirs", "10.0.0.7", name="prod-a")
-    assert ids(strays.to_destroy(project.own, recorded(project), ())) == ["stray"]
+    assert ids(untracked.to_destroy(project.own, recorded(project), ())) == ["stray"]
     assert refusal(project, recorded(project), confirms=False) is None
 
 
@@ -42,7 +42,7 @@ def test_a_server_of_another_copy_takes_a_consent_that_names_it(project, name):
     add_server(project, name)
     for consent in ("", "1", "*", "prod-c"):
         words = refusal(project, recorded(project), consent)
-        assert all(each in words for each in ("older than the cluster", "(stray)", f"{strays.CONSENT}={name}."))
+        assert all(each in words for each in ("older than the cluster", "(stray)", f"{untracked.CONSENT}={name}."))
     assert refusal(project, recorded(project), f"prod-c, {name}") is None
 
 
@@ -66,23 +66,23 @@ def test_a_state_that_lacks_everything_has_it_removed_in_an_order_that_works(pro
     project.port("interface", "10.0.0.1", device_id="router", **INTERFACE)
     project.add(Kind.SERVER_GROUP, "spread", name="prod-controlplane-soft", members=["server"])
     project.saved = set()
-    found = ids(strays.to_destroy(project.own, recorded(project), ()))
+    found = ids(untracked.to_destroy(project.own, recorded(project), ()))
     assert found == ["server", "port", "interface", "router", "subnet", "group", "spread"]
 
 
 def test_a_strangers_router_is_refused_and_not_taken_off(project):
     project.port("interface", "10.0.0.2", device_id="theirs", **INTERFACE)
-    assert strays.to_destroy(project.own, recorded(project), ()) == []
-    assert "router remove port theirs interface" in strays.strange_routers(project.own, recorded(project))
+    assert untracked.to_destroy(project.own, recorded(project), ()) == []
+    assert "router remove port theirs interface" in untracked.strange_routers(project.own, recorded(project))
     project.saved.add("interface")
-    assert strays.strange_routers(project.own, recorded(project)) is None
+    assert untracked.strange_routers(project.own, recorded(project)) is None
 
 
 @pytest.mark.parametrize(("supplied", "goes"), [((), True), (["192.0.2.9"], False), (None, False)])
 def test_a_floating_ip_that_the_declaration_may_name_stays(project, supplied, goes):
     address = {"description": "prod-api", "floating_ip_address": "192.0.2.9", "port_id": "port"}
     project.add(Kind.FLOATING_IP, "address", tags=OURS, **address)
-    assert ids(strays.to_destroy(project.own, recorded(project), supplied)) == ["address"] * goes
+    assert ids(untracked.to_destroy(project.own, recorded(project), supplied)) == ["address"] * goes
 
 
 def test_only_servers_that_run_count_as_namesakes():
@@ -90,5 +90,5 @@ def test_only_servers_that_run_count_as_namesakes():
         return NovaServer(identifier, name, Flavor("medium", 2, 4096, 40), *facts, **more)
 
     servers = [server("1", "a"), server("2", "a"), server("3", "b"), server("4", "b", "DELETED")]
-    (finding,) = strays.namesakes([*servers, server("5", "b", "ERROR", has_started=False)], {"2"})
+    (finding,) = untracked.namesakes([*servers, server("5", "b", "ERROR", has_started=False)], {"2"})
     assert "name a, and act as one Node: 1 (not in this state) and 2 (in this state)" in finding

@@ -4,8 +4,8 @@ import pytest
 
 from support.model_cluster import SHAPE, dead, host, look, plan_for, wanted
 from talostack.errors import TalostackError
-from talostack.policy import undone
-from talostack.steps import outcome, tasks
+from talostack.nodes import outcome, tasks
+from talostack.plan import undone
 
 PAUSED = "rollout.paused is set"
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from support.model_cluster import minor
 from support.properties import seeded
-from talostack.policy.version_path import Hop, find_path
+from talostack.plan.version_path import Hop, find_path
 from talostack.spec.problems import Invalid
 from talostack.spec.versions import supports
 

@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from talostack.policy import holds
+from talostack.addons.cilium.inputs import CiliumSettings
+from talostack.addons.gitops.inputs import ArgoApps
+from talostack.addons.inputs.parse import parse_addon
+from talostack.plan import holds
 from talostack.spec import documents
-from talostack.spec.addons.cilium import CiliumSettings
-from talostack.spec.addons.gitops import ArgoApps
-from talostack.spec.addons.parse import parse_addon
 from talostack.spec.problems import Refused, spell
 from unit.declarations import declare, patched
 

@@ -6,11 +6,11 @@ import pytest
 
 from talostack.clients.kubernetes import Owner, Pod
 from talostack.errors import TalostackError
-from talostack.policy import live
-from talostack.policy.live import KubeNode
+from talostack.nodes import awaited_pods, tasks
+from talostack.nodes.session import Session
+from talostack.plan import observed
+from talostack.plan.observed import KubeNode
 from talostack.spec.bundle import KeyPair
-from talostack.steps import awaited_pods, tasks
-from talostack.steps.session import Session
 
 
 def pod(name="cni", started="before", *, ready=True, kind="DaemonSet", host_network=True):
@@ -20,7 +20,7 @@ def pod(name="cni", started="before", *, ready=True, kind="DaemonSet", host_netw
 
 class Api:
     def __init__(self):
-        self.w1, self.looks, self.short = KubeNode("w1", maintenance=live.CORDONED, boot_id="first"), [], True
+        self.w1, self.looks, self.short = KubeNode("w1", maintenance=observed.CORDONED, boot_id="first"), [], True
         self.names = ["cp", "w1"]
 
     def nodes(self):
@@ -30,7 +30,7 @@ class Api:
         return self.w1
 
     def patch_node(self, _, __, annotations):
-        self.w1 = replace(self.w1, awaited=annotations[live.AWAITED])
+        self.w1 = replace(self.w1, awaited=annotations[observed.AWAITED])
 
     def pods_on(self, _):
         return self.looks.pop(0) if len(self.looks) > 1 else self.looks[0]

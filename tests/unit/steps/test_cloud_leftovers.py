@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from talostack.clients.http import HttpError
-from talostack.clients.inventory import Inventory
-from talostack.driver import sweep
 from talostack.errors import TalostackError
-from talostack.policy.belongings import BALANCER_KINDS, Kind, Thing
-from talostack.policy.tenants import tenants
-from talostack.steps import removal
+from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack.commands import sweep
+from talostack.sources.openstack.rules.foreign import tenants
+from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, Kind, Thing
+from talostack.sources.openstack.steps import removal
 from unit.policy.test_belongings import ID, OURS, Project, ids
 
 COMPONENT = SimpleNamespace(urn="urn:pulumi:dev::infra::type::prod")

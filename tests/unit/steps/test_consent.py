@@ -10,12 +10,12 @@ import pytest
 from support.model_cluster import Host, look, plan_for, wanted
 from support.workloads import bare_pod, local_volume
 from talostack.clients.kubernetes import Kubernetes, KubernetesError
-from talostack.components import consent as planning
+from talostack.component import consent as planning
 from talostack.errors import TalostackError
-from talostack.policy.losses import VARIABLE
+from talostack.nodes import consent, leave, maintenance, reporting, tasks
+from talostack.nodes.session import Session
+from talostack.plan.losses import VARIABLE
 from talostack.spec.bundle import KeyPair
-from talostack.steps import consent, leave, maintenance, reporting, tasks
-from talostack.steps.session import Session
 
 HOST, ZONE, TOPOLVM = "kubernetes.io/hostname", "topology.cinder.csi.openstack.org/zone", "topology.topolvm.io/node"
 W1 = tasks.Target("w1", "10.0.0.1", control_plane=False)

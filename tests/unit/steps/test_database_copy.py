@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.clients import talos_snapshots
-from talostack.clients.talos import Talos
-from talostack.clients.talosctl import Talosctl, TalosError
-from talostack.policy.backups import DESTROY, MANUAL
-from talostack.steps import backup
+from talostack.backup.rules.schedule import DESTROY, MANUAL
+from talostack.backup.steps import backup
+from talostack.clients.talos import snapshots
+from talostack.clients.talos.api import Talos
+from talostack.clients.talos.talosctl import Talosctl, TalosError
 
 
 def copied(tmp_path, printed):
@@ -20,7 +20,7 @@ def copied(tmp_path, printed):
     script.chmod(0o755)
     with tempfile.TemporaryFile() as snapshot:
         snapshot.write(b"what another member's attempt left" * 99)
-        talos_snapshots.copy_database(Talos(Talosctl(str(script), "v1.12.6"), "context: none"), "10.0.0.1", snapshot)
+        snapshots.copy_database(Talos(Talosctl(str(script), "v1.12.6"), "context: none"), "10.0.0.1", snapshot)
         snapshot.seek(0)
         return snapshot.read()
 
@@ -49,7 +49,7 @@ def test_only_a_member_that_answers_is_asked_for_a_snapshot(monkeypatch, kind, a
         etcd_answers=answering.__contains__,
     )
     for way in ("save", "copy_database"):
-        monkeypatch.setattr(talos_snapshots, way, lambda _, address, __, way=way: done.append((way, address)))
+        monkeypatch.setattr(snapshots, way, lambda _, address, __, way=way: done.append((way, address)))
     terms, deadlines = SimpleNamespace(control_planes=[]), SimpleNamespace(safe=0)
     backup._snapshot(SimpleNamespace(talos=talos, terms=terms, deadlines=deadlines, say=print), kind, None)
     assert done == [expected]

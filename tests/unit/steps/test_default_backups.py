@@ -7,13 +7,14 @@ from types import SimpleNamespace
 import pulumi
 import pytest
 
-from talostack.clients import age, backup_store
-from talostack.clients.backup_file import Manifest
-from talostack.components import backups
+from talostack.backup.client import age, backup_store
+from talostack.backup.client.backup_file import Manifest
+from talostack.backup.resources import backups
+from talostack.backup.rules.schedule import DESTROY, UPDATE, UPGRADE, Series
+from talostack.backup.steps import backup, last_backup
 from talostack.errors import TalostackError
-from talostack.policy.backups import DESTROY, UPDATE, UPGRADE, Series
+from talostack.nodes import tasks
 from talostack.spec.parse import parse
-from talostack.steps import backup, last_backup, tasks
 from unit.declarations import SMALLEST
 
 ACCESS = SimpleNamespace(terms=SimpleNamespace(deadlines=None, control_planes=[]))

@@ -4,11 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.clients import ambient_login, stack_export
+from talostack.clients import stack_export
 from talostack.errors import TalostackError
-from talostack.policy.project import Project
-from talostack.steps import destroy_check
-from talostack.steps.destroy_check import DestroyTask
+from talostack.nodes import destroy_check
+from talostack.nodes.destroy_check import DestroyTask
+from talostack.sources.openstack.client import ambient_login
+from talostack.sources.openstack.rules.project import Project
 
 TASK = DestroyTask("prod", "ours", "home", "north")
 

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.clients.talos_disks import Volume
-from talostack.clients.talosctl import TalosError
-from talostack.config.disks import GIB
+from talostack.clients.talos.disks import Volume
+from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.policy.disks import EPHEMERAL, Disk, Ephemeral, WrongDisk, holder
-from talostack.policy.live import Machine
-from talostack.steps import disks, waiting
-from talostack.steps.tasks import Target
+from talostack.machineconfig.disks import GIB
+from talostack.nodes import disks, waiting
+from talostack.nodes.tasks import Target
+from talostack.plan.disks import EPHEMERAL, Disk, Ephemeral, WrongDisk, holder
+from talostack.plan.observed import Machine
 
 WANTED, TARGET = Ephemeral("flavor", 30, by_wipe=True), Target("worker", "10.0.0.5", control_plane=False)
 

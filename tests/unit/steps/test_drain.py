@@ -7,8 +7,8 @@ import pytest
 
 from talostack.clients.kubernetes import Kubernetes, KubernetesError
 from talostack.errors import TalostackError
-from talostack.steps import waiting
-from talostack.steps.drain import drain
+from talostack.nodes import waiting
+from talostack.nodes.drain import drain
 
 TRIES = 10
 NODE = {

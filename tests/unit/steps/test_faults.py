@@ -4,14 +4,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.clients.talos import Status
-from talostack.clients.talos_snapshots import is_blank
-from talostack.clients.talosctl import Result, TalosError
+from talostack.clients.talos.api import Status
+from talostack.clients.talos.snapshots import is_blank
+from talostack.clients.talos.talosctl import Result, TalosError
 from talostack.errors import TalostackError
-from talostack.policy.first_contact import Expected, Ours, Silent, Waiting
-from talostack.policy.live import KubeNode, Member
-from talostack.steps import birth, claim, restart, waiting
-from talostack.steps.tasks import Target
+from talostack.nodes import bootstrap, restart, waiting
+from talostack.nodes.tasks import Target
+from talostack.plan.first_contact import Expected, Ours, Silent, Waiting
+from talostack.plan.observed import KubeNode, Member
+from talostack.sources.metal import steps as metal_steps
 
 MEMBERS = tuple(Member(f"id-{n}", f"cp-{n}", f"10.0.0.{n}", learner=False) for n in (1, 2, 3))
 FIRST = Target("cp-1", "10.0.0.1", control_plane=True)
@@ -53,11 +54,11 @@ def test_a_node_that_loses_power_just_after_its_reboot_is_still_found_to_serve(m
 
 
 def test_a_silent_machine_is_given_up_only_if_no_node_is_to_join_at_its_address(monkeypatch, capsys):
-    monkeypatch.setattr(claim, "identify_machine", lambda *_: Silent("no answer"))
+    monkeypatch.setattr(metal_steps, "identify_machine", lambda *_: Silent("no answer"))
     task = SimpleNamespace(expected=Expected("worker", "10.0.0.5", "v1.12", "1.34.3"), control_plane=False)
 
     def release(*reused):
-        claim.release(session(talos=None, terms=SimpleNamespace(reused=reused)), task, cluster_stays=True)
+        metal_steps.release(session(talos=None, terms=SimpleNamespace(reused=reused)), task, cluster_stays=True)
 
     with pytest.raises(TalostackError, match="worker cannot be wiped while it does not answer"):
         release("10.0.0.5")
@@ -89,14 +90,14 @@ class Stopped:
 )
 def test_etcd_is_bootstrapped_only_if_no_control_plane_has_its_data(monkeypatch, folders, starts):
     for wait in ("wait_for_door", "wait_for_answer", "wait_for_clock"):
-        monkeypatch.setattr(birth.health, wait, lambda *_: None)
+        monkeypatch.setattr(bootstrap.health, wait, lambda *_: None)
     for part in ("_has_served", "_wait_for_services", "_wait_for_api"):
-        monkeypatch.setattr(birth, part, lambda *_: None)
-    monkeypatch.setattr(birth.early_config, "send", lambda *_: None)
-    monkeypatch.setattr(birth.manifests, "note_first", lambda *_: None)
+        monkeypatch.setattr(bootstrap, part, lambda *_: None)
+    monkeypatch.setattr(bootstrap.early_config, "send", lambda *_: None)
+    monkeypatch.setattr(bootstrap.manifests, "note_first", lambda *_: None)
     talos, targets = Stopped(*folders), [Target(each.name, each.address, control_plane=True) for each in MEMBERS]
     task = SimpleNamespace(control_planes=targets, config="", other_configs=["", ""])
-    birth.bootstrap(session(talos=talos, members=lambda: MEMBERS), task)
+    bootstrap.bootstrap(session(talos=talos, members=lambda: MEMBERS), task)
     assert talos.bootstrapped == [FIRST.address] * starts
 
 
@@ -108,8 +109,8 @@ def test_a_control_plane_whose_disk_is_not_mounted_yet_is_not_taken_for_blank():
 def test_a_voter_whose_etcd_is_restarting_leaves_before_its_reset(monkeypatch):
     talos, done = Stopped(), []
     talos.folders, talos.through, talos.reset = {"cp-1": ". member"}, lambda _: talos, lambda *_: done.append("reset")
-    monkeypatch.setattr(claim, "identify", lambda *_: Waiting("uuid", None, ()) if done else Ours("cp-1"))
-    monkeypatch.setattr(claim.leave, "remove", lambda *_: done.append("leave"))
+    monkeypatch.setattr(metal_steps, "identify", lambda *_: Waiting("uuid", None, ()) if done else Ours("cp-1"))
+    monkeypatch.setattr(metal_steps.leave, "remove", lambda *_: done.append("leave"))
     task = SimpleNamespace(expected=Expected("cp-1", FIRST.address, "v1.12", "1.34.3"), control_plane=True)
-    claim.release(session(talos=talos, members=lambda: MEMBERS, node=lambda _: None), task, cluster_stays=True)
+    metal_steps.release(session(talos=talos, members=lambda: MEMBERS, node=lambda _: None), task, cluster_stays=True)
     assert done == ["leave", "reset"]

@@ -10,15 +10,15 @@ from lab.hardware import BootImage
 from lab.talos.config import MachineConfig
 from lab.talos.rules import bootloader
 from support.model_cluster import config
-from talostack.config import kernel_args, machine
-from talostack.config.boot import Schematic
 from talostack.errors import TalostackError
-from talostack.policy.live import Machine
-from talostack.policy.node_work import ConfigWork, Software, config_work
-from talostack.preflight import boots
+from talostack.machineconfig import kernel_args, machine
+from talostack.machineconfig.boot import Schematic
+from talostack.nodes import converge, installing, restart
+from talostack.nodes.tasks import Target
+from talostack.plan.node_work import ConfigWork, Software, config_work
+from talostack.plan.observed import Machine
+from talostack.preflight.checks import boots
 from talostack.spec import documents
-from talostack.steps import converge, installing, restart
-from talostack.steps.tasks import Target
 from unit.declarations import declare, merged
 
 TARGET = Target("worker", "10.0.0.5", control_plane=False)

@@ -14,14 +14,15 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from support.hand_built import eventually
-from talostack.clients.backup_file import Manifest
-from talostack.components import engine
-from talostack.config import credentials
+from talostack.backup.client.backup_file import Manifest
+from talostack.backup.steps import last_backup
 from talostack.errors import TalostackError
-from talostack.policy.live import Shape
-from talostack.policy.node_work import Software
+from talostack.machineconfig import credentials
+from talostack.nodes import fork_client, handover, tasks
+from talostack.plan.node_work import Software
+from talostack.plan.observed import Shape
+from talostack.resources import engine
 from talostack.spec.bundle import KeyPair
-from talostack.steps import fork_client, handover, last_backup, tasks
 
 PROVIDER = """
 import sys

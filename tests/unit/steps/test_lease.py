@@ -13,14 +13,14 @@ from support.hand_built import eventually
 from talostack.clients.http import HttpError
 from talostack.clients.kubernetes import KubernetesError
 from talostack.clients.this_machine import LeaseRecords
-from talostack.driver import leasing
-from talostack.driver.failures import BadInput, Locked
-from talostack.policy import lease as policy
-from talostack.policy import serial
-from talostack.policy.lease import Held, Holder
+from talostack.nodes import lease, tasks
+from talostack.nodes.lease import Lease, Unavailable
+from talostack.plan import lease as policy
+from talostack.plan import serial
+from talostack.plan.lease import Held, Holder
+from talostack.project import leasing
+from talostack.project.failures import BadInput, Locked
 from talostack.spec.bundle import KeyPair
-from talostack.steps import lease, tasks
-from talostack.steps.lease import Lease, Unavailable
 
 ACCESS = tasks.Access("prod", KeyPair("", ""), tasks.Terms([], [], "", "", tasks.Deadlines(0, 0, 0, 0, 0)))
 STRANGER = Holder("stranger", "ann@laptop (pid 7)", "1999-01-01T00:00:00.000000Z", version="0")

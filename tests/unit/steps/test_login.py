@@ -6,9 +6,9 @@ import pytest
 
 from talostack.clients import kubernetes
 from talostack.clients.kubernetes import KubernetesError
-from talostack.clients.talosctl import TalosError
-from talostack.steps.session import Session
-from talostack.steps.tasks import Access, Deadlines, Terms
+from talostack.clients.talos.talosctl import TalosError
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Access, Deadlines, Terms
 
 URL = "https://192.0.2.10:6443"
 

@@ -6,11 +6,11 @@ import pytest
 
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
-from talostack.policy import live
-from talostack.policy.live import KubeNode, Record, Shape
+from talostack.nodes import maintenance, tasks
+from talostack.nodes.session import Session
+from talostack.plan import observed
+from talostack.plan.observed import KubeNode, Record, Shape
 from talostack.spec.bundle import KeyPair
-from talostack.steps import maintenance, tasks
-from talostack.steps.session import Session
 
 W1 = tasks.Target("w1", "10.0.0.1", control_plane=False)
 
@@ -31,11 +31,11 @@ class Api:
         self.all[name] = replace(self.all[name], **fields)
 
     def claim(self, name):
-        self.change(name, unschedulable=True, maintenance=live.CORDONED)
+        self.change(name, unschedulable=True, maintenance=observed.CORDONED)
 
     def patch_node(self, node, patch, annotations):
         cordoned = bool(patch["spec"]["unschedulable"])
-        self.change(node.name, unschedulable=cordoned, maintenance=annotations[live.MAINTENANCE])
+        self.change(node.name, unschedulable=cordoned, maintenance=annotations[observed.MAINTENANCE])
         after, self.after_patch = self.after_patch, lambda: None
         after()
 
@@ -71,7 +71,7 @@ def test_a_cordon_whose_answer_is_lost_still_gives_way_to_a_rival(api):
 
 @pytest.mark.parametrize("is_cordoned", [True, False], ids=["as it was left", "uncordoned by hand"])
 def test_so_does_the_claim_of_a_killed_run(api, is_cordoned):
-    api.change("w1", unschedulable=is_cordoned, maintenance=live.CORDONED)
+    api.change("w1", unschedulable=is_cordoned, maintenance=observed.CORDONED)
     api.claim("w2")
     assert_gives_way(api)
 

@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.clients.talosctl import TalosError
-from talostack.config.diff import Change
+from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.policy.live import KubeNode
-from talostack.policy.node_work import ConfigWork
-from talostack.policy.static_pods import Container, StaticPods
-from talostack.steps import configure, converge, health, new_address, trial, waiting
-from talostack.steps.tasks import Target
+from talostack.machineconfig.diff import Change
+from talostack.nodes import configure, converge, health, new_address, trial, waiting
+from talostack.nodes.tasks import Target
+from talostack.plan.node_work import ConfigWork
+from talostack.plan.observed import KubeNode
+from talostack.plan.static_pods import Container, StaticPods
 
 OLD, NEW = [{"machine": {}}], [{"machine": {"changed": "yes"}}]
 BEFORE = StaticPods({"kube-apiserver": "2"}, "1", "1111", ("1",))

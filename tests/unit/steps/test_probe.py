@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from talostack.clients.http import HttpError
-from talostack.clients.talosctl import TalosError
-from talostack.steps import probe
+from talostack.clients.talos.talosctl import TalosError
+from talostack.nodes import probe
 
 
 def look(monkeypatch, healthy, back_after):

@@ -5,16 +5,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.clients.talos import Status
-from talostack.clients.talosctl import TalosError
-from talostack.config import machine
+from talostack.backup.steps import restore
+from talostack.clients.talos.api import Status
+from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.policy import services
-from talostack.policy.live import KubeNode, Machine
-from talostack.policy.services import Service
+from talostack.machineconfig import machine
+from talostack.nodes import bootstrap, early_config, health, kubelets, tasks, waiting
+from talostack.nodes.tasks import Target
+from talostack.plan import services
+from talostack.plan.observed import KubeNode, Machine
+from talostack.plan.services import Service
 from talostack.spec import documents
-from talostack.steps import birth, early_config, health, kubelets, restore, tasks, waiting
-from talostack.steps.tasks import Target
 
 RUNNING, PREPARING = Service("Running", "Health check successful"), Service("Preparing", "Running pre state")
 FAILED = Service("Failed", "Failed to run pre stage: no such host")
@@ -161,9 +162,9 @@ def test_the_wait_for_a_node_whose_etcd_has_failed_names_the_reboot():
 def test_the_address_is_expected_only_once_one_control_plane_runs_both_services():
     cluster = Cluster(cp1=Node(kubelet=PREPARING), cp2=Node(etcd=PREPARING))
     with pytest.raises(TalostackError, match="the kubelet service of cp1 does not run"):
-        birth._wait_for_services(cluster, cluster.targets)
+        bootstrap._wait_for_services(cluster, cluster.targets)
     cluster.nodes["cp2"].etcd = RUNNING
-    birth._wait_for_services(cluster, cluster.targets)
+    bootstrap._wait_for_services(cluster, cluster.targets)
 
 
 def send(cluster, monkeypatch, settings, *, founds):

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.clients.talos_questions import EtcdStatus
+from talostack.clients.talos.queries import EtcdStatus
 from talostack.errors import TalostackError
-from talostack.policy.live import Machine, Member
-from talostack.policy.static_pods import Container, StaticPods
-from talostack.steps import rescue, waiting
-from talostack.steps.tasks import Target
+from talostack.nodes import rescue, waiting
+from talostack.nodes.tasks import Target
+from talostack.plan.observed import Machine, Member
+from talostack.plan.static_pods import Container, StaticPods
 
 OLD, NEW = [{"machine": {}}], [{"machine": {"changed": "yes"}}]
 FIRST, NO_SPACE = Target("cp1", "cp1", True), "memberID:1 alarm:NOSPACE "

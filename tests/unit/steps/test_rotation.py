@@ -7,16 +7,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from talostack.certificates.steps import rotate
 from talostack.clients.kubernetes import KubernetesError, Owner, Pod
-from talostack.config import credentials
-from talostack.config.trust import Trust
 from talostack.errors import TalostackError
-from talostack.policy import live
-from talostack.policy.live import KubeNode
-from talostack.policy.rotation import Lineage
+from talostack.machineconfig import credentials
+from talostack.machineconfig.trust import Trust
+from talostack.nodes import tasks
+from talostack.nodes.session import Session
+from talostack.plan import observed
+from talostack.plan.observed import KubeNode
+from talostack.plan.rotation import Lineage
 from talostack.spec.bundle import KUBERNETES, TALOS
-from talostack.steps import rotate, tasks
-from talostack.steps.session import Session
 
 OLD, NEW = (credentials.new_authority(KUBERNETES, datetime.now(UTC)) for _ in range(2))
 NETWORK = ["cni-head", "cni-w1", "dns"]
@@ -42,10 +43,10 @@ class Cluster:
         return self.all[name]
 
     def patch_node(self, node, _, annotations):
-        self.all[node.name] = replace(node, restarted_for=annotations[live.RESTARTED_FOR])
+        self.all[node.name] = replace(node, restarted_for=annotations[observed.RESTARTED_FOR])
 
     def cluster_annotations(self):
-        return {live.BRAKE: "by the test"} if self.brakes() else {}
+        return {observed.BRAKE: "by the test"} if self.brakes() else {}
 
     def annotate_cluster(self, key, value):
         self.notes[key] = value
@@ -99,7 +100,7 @@ def run():
 def test_the_networks_pods_restart_after_the_switch_and_before_any_node(cluster):
     run()
     assert cluster.restarts == [*NETWORK, "head", "w1"]
-    assert (set(cluster.trust.values()), cluster.notes[live.ROTATING]) == ({Trust(NEW)}, None)
+    assert (set(cluster.trust.values()), cluster.notes[observed.ROTATING]) == ({Trust(NEW)}, None)
 
 
 def test_the_brake_keeps_the_switch_from_beginning(cluster):
@@ -109,7 +110,7 @@ def test_the_brake_keeps_the_switch_from_beginning(cluster):
 
 def test_a_run_that_is_held_after_the_switch_notes_it_and_the_next_restarts_only_the_rest(cluster):
     cluster.brakes = lambda: "head" in cluster.restarts
-    assert (run().generations[KUBERNETES], cluster.notes[live.ROTATING]) == (2, KUBERNETES)
+    assert (run().generations[KUBERNETES], cluster.notes[observed.ROTATING]) == (2, KUBERNETES)
     cluster.brakes = lambda: False
     run()
     assert cluster.restarts == [*NETWORK, "head", "w1"]

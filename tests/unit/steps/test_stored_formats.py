@@ -5,7 +5,7 @@ import json
 import pytest
 
 from talostack.errors import TalostackError
-from talostack.steps import tasks
+from talostack.nodes import tasks
 
 NODE_TASK = """{"format":1,"access":{"cluster":"prod","talos_ca":{"crt":"CRT","key":"KEY"},"terms":{
 "control_planes":["10.0.0.1"],"deadlines":{"check":300,"drain":300,"node":900,"reach":180,"safe":60},

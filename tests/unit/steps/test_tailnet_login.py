@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.components import tailnet_login
-from talostack.config import tailnet
+from talostack.component import tailnet_login
+from talostack.machineconfig import tailnet
 from talostack.spec.tailscale import Tailscale
 
 OLD, NEW = (Tailscale.model_validate({"authKey": f"tskey-auth-{word}"}) for word in ("old", "new"))

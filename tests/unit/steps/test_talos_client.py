@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from talostack.clients.talos import Talos
-from talostack.clients.talosctl import Talosctl
+from talostack.clients.talos.api import Talos
+from talostack.clients.talos.talosctl import Talosctl
 
 
 @pytest.fixture

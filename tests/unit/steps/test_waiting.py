@@ -2,10 +2,10 @@
 
 import pytest
 
-from talostack.clients.talosctl import TalosError
+from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.steps import waiting
-from talostack.steps.waiting import NotYet
+from talostack.nodes import waiting
+from talostack.nodes.waiting import NotYet
 
 
 class Clock:

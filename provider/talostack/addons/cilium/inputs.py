@@ -1,0 +1,11 @@
+"""The inputs of Cilium."""
+
+from talostack.addons.inputs.common import HelmSettings, OnCluster
+
+
+class CiliumSettings(HelmSettings):
+    pass
+
+
+class CiliumSpec(CiliumSettings, OnCluster):
+    """Cilium, for a cluster with `kubernetes.cni: none`. It replaces kube-proxy if the cluster runs none."""

@@ -1,0 +1,102 @@
+"""Objects of any kind in a cluster."""
+
+import base64
+import gzip
+import json
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+import yaml
+
+from talostack.addons.rules.pending import Pending
+from talostack.addons.rules.workloads import ready, wanted
+from talostack.clients.kubernetes import Kubernetes, KubernetesError
+from talostack.errors import TalostackError
+from talostack.machineconfig.credentials import read_kubeconfig
+from talostack.spec import documents
+from talostack.spec.documents import dig
+
+
+class Objects(Kubernetes):
+    def __init__(self, kubeconfig: str) -> None:
+        server = documents.load(kubeconfig)[0]["clusters"][0]["cluster"]["server"]
+        super().__init__([str(server)], *read_kubeconfig(kubeconfig))
+
+    def exists(self, version: str, plural: str, namespace: str, name: str) -> bool:
+        path = f"{_root(version)}/namespaces/{quote(namespace)}/{plural}/{quote(name)}"
+        return self._unless_gone("GET", path) is not None
+
+    def put(self, manifest: dict[str, Any]) -> None:
+        """Creates it, or merges it into the one that is there."""
+        root, kind, metadata = _root(manifest["apiVersion"]), manifest["kind"], manifest["metadata"]
+        served = (each for each in self._call("GET", root)["resources"] if "/" not in each["name"])
+        if not (resource := next((each for each in served if each["kind"] == kind), None)):
+            raise TalostackError(f"This Kubernetes has no {kind} in {manifest['apiVersion']}.")
+        scope = f"/namespaces/{quote(metadata.get('namespace', 'default'))}" if resource["namespaced"] else ""
+        path = f"{root}{scope}/{resource['name']}"
+        try:
+            self._call("POST", path, manifest)
+        except KubernetesError as error:
+            if error.status != 409:
+                raise
+            self._call("PATCH", f"{path}/{quote(metadata['name'])}", manifest)
+
+    def workloads(self, namespace: str, release: str) -> list[dict[str, Any]]:
+        """The DaemonSets and Deployments of a Helm release."""
+        return [
+            item
+            for plural in ("daemonsets", "deployments")
+            for item in self._list(f"/apis/apps/v1/namespaces/{quote(namespace)}/{plural}")
+            if dig(item, "metadata", "annotations", "meta.helm.sh/release-name") == release
+        ]
+
+    def readiness(self, namespace: str, release: str) -> dict[str, tuple[int, int]]:
+        """The ready and the wanted pods of each."""
+        live = {each["metadata"]["name"]: (ready(each), wanted(each)) for each in self.workloads(namespace, release)}
+        return dict.fromkeys(self._recorded(namespace, release), (0, 1)) | live
+
+    def missing(self, namespace: str, release: str) -> list[str]:
+        """The workloads that were deleted behind Helm's back."""
+        live = {each["metadata"]["name"] for each in self.workloads(namespace, release)}
+        return sorted(set(self._recorded(namespace, release)) - live)
+
+    def secrets(self, namespace: str, release: str) -> dict[str, dict[str, Any] | None]:
+        """Those that the release made, by name. None for one that is gone."""
+        names = self._recorded(namespace, release, ("Secret",))
+        return {name: self._unless_gone("GET", f"{_secrets(namespace)}/{quote(name)}") for name in names}
+
+    def pending(self, namespace: str, release: str) -> Pending | None:
+        """Helm goes by the newest record alone."""
+        selector = f"owner=helm,name={release},status!=superseded"
+        records = self._list(_secrets(namespace), labelSelector=selector)
+        newest = max(records, key=lambda each: int(each["metadata"]["labels"]["version"]), default=None)
+        if not (newest and (metadata := newest["metadata"])["labels"]["status"].startswith("pending-")):
+            return None
+        began = datetime.fromisoformat(metadata["creationTimestamp"])
+        return Pending(metadata["name"], began, _unpacked(newest).get("config") or {})
+
+    def delete_secret(self, namespace: str, name: str) -> None:
+        self._unless_gone("DELETE", f"{_secrets(namespace)}/{quote(name)}")
+
+    def _recorded(
+        self, namespace: str, release: str, kinds: Collection[str] = ("DaemonSet", "Deployment")
+    ) -> list[str]:
+        """Those that Helm's record names, whether or not they still exist."""
+        records = self._list(_secrets(namespace), labelSelector=f"owner=helm,name={release},status=deployed")
+        items = (item for each in records for item in yaml.safe_load_all(_unpacked(each)["manifest"]))
+        named = (item["metadata"] for item in items if dig(item, "kind") in kinds)
+        return [each["name"] for each in named if each.get("namespace", namespace) == namespace]
+
+
+def _secrets(namespace: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace)}/secrets"
+
+
+def _unpacked(record: dict[str, Any]) -> Any:
+    return json.loads(gzip.decompress(base64.b64decode(base64.b64decode(record["data"]["release"]))))
+
+
+def _root(version: str) -> str:
+    return f"/apis/{quote(version)}" if "/" in version else f"/api/{quote(version)}"

@@ -1,0 +1,80 @@
+"""Argo CD and Flux: a service account in the cluster, and objects on the hub that hold its token."""
+
+import base64
+from collections.abc import Callable
+from typing import Any
+
+import pulumi
+
+from talostack.addons.gitops import rules as gitops_rules
+from talostack.addons.gitops.inputs import ArgoCdSpec, FluxSpec
+from talostack.addons.gitops.rules import Target
+from talostack.addons.inputs.common import UNKNOWN
+from talostack.addons.resources.kubernetes import Destination
+from talostack.addons.resources.run import Run
+from talostack.addons.rules import objects, ownership
+from talostack.addons.rules.objects import Manifest
+from talostack.errors import TalostackError
+from talostack.resources.values import hidden, known, made, maybe
+
+_VALUES = ("apps", "values")
+
+
+async def build_argo_cd(run: Run, spec: ArgoCdSpec) -> dict[str, Any]:
+    cluster, hub = _destinations(run, spec)
+    place, path = Target.of(spec, spec.cluster.api, UNKNOWN), f"/api/v1/namespaces/{spec.namespace}/secrets"
+    secrets = await hub.view.ask(lambda reader: reader.items(path, labelSelector=gitops_rules.CLUSTER_SECRETS)) or []
+    entry = ownership.argo_entry(place, secrets)
+    run.report(ownership.other_entries(place, entry, run.holder, secrets))
+
+    def render(target: Target) -> dict[str, Manifest]:
+        manifests = gitops_rules.argo_cd(spec, target, entry)
+        if spec.apps and spec.apps.helm:
+            helm = manifests["apps"]["spec"]["source"]["helm"]
+            if not run.knows(_VALUES):
+                helm["valuesObject"] = maybe(None)
+            elif run.is_secret(_VALUES):
+                helm["valuesObject"] = hidden(run.sealed(helm["valuesObject"]))
+        return manifests
+
+    retained = "cluster" if gitops_rules.outlives_addon(spec, place, entry) else None
+    return await _hand_over(run, spec, cluster, hub, render, retained)
+
+
+async def build_flux(run: Run, spec: FluxSpec) -> dict[str, Any]:
+    return await _hand_over(run, spec, *_destinations(run, spec), lambda target: gitops_rules.flux(spec, target))
+
+
+def _destinations(run: Run, spec: ArgoCdSpec | FluxSpec) -> tuple[Destination, Destination]:
+    cluster = Destination.of_cluster(run)
+    return cluster, Destination.of_hub(run, spec.hub) if spec.hub else cluster
+
+
+async def _hand_over(
+    run: Run,
+    spec: ArgoCdSpec | FluxSpec,
+    cluster: Destination,
+    hub: Destination,
+    render: Callable[[Target], dict[str, Manifest]],
+    retained: str | None = None,
+) -> dict[str, Any]:
+    """`retained` is the suffix of an object that outlives the add-on."""
+    name = spec.service_account
+    login = objects.service_account(name), objects.role_binding(name, spec.cluster_role), objects.token_request(name)
+    place = Target.of(spec, spec.cluster.api, UNKNOWN)
+    on_hub = render(place).values() if place.name != UNKNOWN else ()
+    run.report([*await cluster.taken(("serviceAccount",), *login), *await hub.taken(("name",), *on_hub)])
+    account = cluster.object("account", login[0])
+    binding, request = cluster.object("binding", login[1], account), cluster.object("token", login[2], account)
+    await made(account.kind, binding.kind, request.kind)
+    if not (token := (await known(request.data) or {}).get("token")) and not pulumi.runtime.is_dry_run():
+        raise TalostackError(f"Kubernetes has made no token for {name} yet. Run `pulumi up --refresh`.")
+
+    target = Target.of(spec, spec.cluster.api, base64.b64decode(token).decode() if token else UNKNOWN)
+    # A chain, so that each goes before what it needs: Argo CD keeps a project while it has an application.
+    previous: list[pulumi.Resource] = [binding, request]
+    for suffix, manifest in render(target).items():
+        previous = [written := hub.object(suffix, manifest, *previous, retained=suffix == retained)]
+        await made(written.kind)
+    outputs: dict[str, Any] = run.sealed({"nameOnHub": target.name, "server": target.server, "serviceAccount": name})
+    return outputs

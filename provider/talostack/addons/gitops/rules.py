@@ -1,0 +1,159 @@
+"""What Argo CD and Flux are given on the hub."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from talostack.addons.gitops.inputs import ArgoApps, ArgoCdSettings, FluxSettings, HubSettings
+from talostack.addons.inputs.common import Api
+from talostack.addons.rules.charts import over
+from talostack.addons.rules.objects import Manifest, manifest, secret
+from talostack.spec import documents, fields
+
+IN_CLUSTER = "https://kubernetes.default.svc"
+RANCHER_ID = "talostack.io/rancher-cluster-id"
+_ARGO = "argoproj.io/v1alpha1"
+SECRET_TYPE = "argocd.argoproj.io/secret-type"
+CLUSTER_SECRETS = f"{SECRET_TYPE}=cluster"
+FORCED = "pulumi.com/patchForce"
+_LOCAL_NAME = "in-cluster"
+"""What Argo CD calls its own cluster while no Secret names it."""
+_PERMISSIONS = {
+    "admin": [("applications", "*"), ("logs", "get"), ("exec", "create")],
+    "user": [("applications", "get"), ("applications", "sync"), ("logs", "get")],
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The cluster, as the hub knows it."""
+
+    name: str
+    server: str
+    ca: str
+    token: str = field(repr=False)
+
+    @classmethod
+    def of(cls, settings: HubSettings, api: Api, token: str) -> "Target":
+        server = settings.server or (api.server if settings.hub else IN_CLUSTER)
+        return cls(settings.name or api.name, server, api.ca, token)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Argo CD's Secret for a cluster, and the name that it gives the cluster."""
+
+    secret: str
+    name: str
+    selectable: bool = False
+    """The Secret has, or had, labels by which an ApplicationSet may choose the cluster."""
+
+    @classmethod
+    def of(cls, target: Target) -> "Entry":
+        return cls(f"cluster-{target.name}", _LOCAL_NAME if target.server == IN_CLUSTER else target.name)
+
+
+def outlives_addon(settings: ArgoCdSettings, target: Target, entry: Entry) -> bool:
+    """Whether ApplicationSets would delete workloads with the Secret. Only a cluster that becomes unknown is spared."""
+    selectable = bool(entry.selectable or settings.labels or settings.rancher_cluster_id)
+    return target.server == IN_CLUSTER and (selectable or entry.name != _LOCAL_NAME)
+
+
+def argo_cd(settings: ArgoCdSettings, target: Target, entry: Entry) -> dict[str, Manifest]:
+    """By the suffix of their resources' names, each after those that it needs."""
+    name, namespace, repository = target.name, settings.namespace, settings.repository
+    config = json.dumps({"bearerToken": target.token, "tlsClientConfig": {"caData": target.ca}})
+    labels = over(settings.labels, {SECRET_TYPE: "cluster", RANCHER_ID: settings.rancher_cluster_id})
+    entries = {"name": entry.name, "server": target.server, "config": config}
+    # One that stayed has to take a new token when the add-on comes back.
+    forced = {FORCED: "true"} if outlives_addon(settings, target, entry) else {}
+    made = {
+        "cluster": secret(entry.secret, namespace, entries, labels=labels, annotations=forced),
+        "project": manifest(_ARGO, "AppProject", name, namespace, spec=_project(settings, target)),
+    }
+    if repository:
+        login = {
+            "username": repository.username,
+            "password": repository.password,
+            "sshPrivateKey": repository.ssh_private_key,
+        }
+        made["repository"] = secret(
+            f"repository-{name}",
+            namespace,
+            {"type": "git", "url": repository.url, **login},
+            labels={SECRET_TYPE: "repository"},
+        )
+    if repository and settings.apps:
+        # A project of its own, as whoever may write to Argo CD's namespace commands all of its clusters.
+        fence = {
+            "sourceRepos": [repository.url],
+            "destinations": [{"server": IN_CLUSTER, "namespace": namespace}],
+            "namespaceResourceWhitelist": [
+                {"group": "argoproj.io", "kind": kind} for kind in ("Application", "ApplicationSet")
+            ],
+        }
+        root = _app_of_apps(settings, settings.apps, repository.url, target, entry)
+        made["apps-project"] = manifest(_ARGO, "AppProject", f"{name}-apps", namespace, spec=fence)
+        made["apps"] = manifest(_ARGO, "Application", f"{name}-apps", namespace, spec=root)
+    return made
+
+
+def _project(settings: ArgoCdSettings, target: Target) -> dict[str, Any]:
+    name, project = target.name, settings.project
+    roles = [
+        {
+            "name": role,
+            "groups": groups,
+            "policies": [
+                f"p, proj:{name}:{role}, {what}, {verb}, {name}/*, allow" for what, verb in _PERMISSIONS[role]
+            ],
+        }
+        for role, groups in (("admin", project.admins), ("user", project.users))
+        if groups
+    ]
+    return {
+        "sourceRepos": project.source_repos,
+        "destinations": [{"server": target.server, "namespace": "*"}],
+        "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
+        **({"roles": roles} if roles else {}),
+    }
+
+
+def _app_of_apps(settings: ArgoCdSettings, apps: ArgoApps, url: str, target: Target, entry: Entry) -> dict[str, Any]:
+    """It has no finalizer, so removing the add-on deletes no workload."""
+    name, rancher_id = target.name, settings.rancher_cluster_id
+    cluster = {"name": entry.name, "server": target.server, "project": name, "rancherId": rancher_id}
+    helm = {"valuesObject": over({"cluster": cluster}, apps.values)} if apps.helm else None
+    return over(
+        {
+            "project": f"{name}-apps",
+            "source": {"repoURL": url, "path": apps.path, "targetRevision": apps.revision, "helm": helm},
+            "destination": {"server": IN_CLUSTER, "namespace": settings.namespace},
+            "syncPolicy": {"automated": {"prune": apps.prune, "selfHeal": True}} if apps.auto_sync else None,
+        }
+    )
+
+
+def flux(settings: FluxSettings, target: Target) -> dict[str, Manifest]:
+    name, namespace, user = target.name, settings.namespace, settings.service_account
+    kubeconfig = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": {"server": target.server, "certificate-authority-data": target.ca}}],
+        "users": [{"name": user, "user": {"token": target.token}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": user}}],
+        "current-context": name,
+    }
+    spec = {
+        "sourceRef": settings.source.model_dump(exclude_none=True),
+        "path": settings.path,
+        "interval": f"{fields.seconds(settings.interval)}s",
+        "prune": settings.prune,
+        # Otherwise removing the add-on would delete every workload.
+        "deletionPolicy": "Orphan",
+        "kubeConfig": {"secretRef": {"name": f"{name}-kubeconfig", "key": "value"}},
+    }
+    return {
+        "kubeconfig": secret(f"{name}-kubeconfig", namespace, {"value": documents.dump([kubeconfig])}),
+        "kustomization": manifest("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, namespace, spec=spec),
+    }

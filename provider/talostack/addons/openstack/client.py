@@ -1,0 +1,84 @@
+"""Keystone's application credentials."""
+
+import ssl
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from talostack.clients import http
+from talostack.sources.openstack.client.api import keystone_v3
+from talostack.spec.documents import dig
+
+
+@dataclass(frozen=True)
+class Credential:
+    id: str
+    secret: str = field(repr=False)
+    owner: str
+    """The id of the user who made it. Empty if that is not known."""
+
+
+class Keystone:
+    def __init__(self, url: str, token: str, tls: ssl.SSLContext) -> None:
+        self._url, self._token, self._tls = keystone_v3(url), token, tls
+
+    def _call(self, method: str, path: str, body: Any = None, *, signed: bool = True) -> Any:
+        """A POST is repeated only if it never connected."""
+        url, headers = self._url + path, dict.fromkeys(("X-Auth-Token", "X-Subject-Token") * signed, self._token)
+        with http.failing_as(f"Keystone, {method} {url}"):
+            response = http.pool_for(url, self._tls).request(
+                method, url, json=body, headers=headers, retries=http.PATIENT, redirect=False
+            )
+        try:
+            answer = response.json() if response.status != 204 else None
+        except ValueError:
+            # Without a status, so that a gateway's 404 does not pass for Keystone's word.
+            raise http.HttpError(f"Keystone, {method} {url}: {response.status}, and not its API's answer") from None
+        if response.status >= 300:
+            reason = str(dig(answer, "error", "message") or "no reason").rstrip(".")
+            raise http.HttpError(f"Keystone, {method} {url}: {response.status}, {reason}", response.status)
+        return answer
+
+    def _field(self, answer: Any, *path: str) -> Any:
+        if (found := dig(answer, *path)) is None:
+            raise http.HttpError(f"Keystone at {self._url} answers without {'.'.join(path)}")
+        return found
+
+    def _own_token(self) -> Any:
+        return self._call("GET", "/auth/tokens?nocatalog")
+
+    def own_user(self) -> str:
+        return str(self._field(self._own_token(), "token", "user", "id"))
+
+    def is_restricted(self) -> bool:
+        """Whether the login is a credential that may neither make nor delete another."""
+        return bool(dig(self._own_token(), "token", "application_credential", "restricted"))
+
+    def owner_of(self, credential: Credential) -> str | None:
+        """By signing in with it. None if it has ended, as it does when its user is disabled or loses a role."""
+        proof = {"id": credential.id, "secret": credential.secret}
+        body = {"auth": {"identity": {"methods": ["application_credential"], "application_credential": proof}}}
+        try:
+            return str(
+                self._field(self._call("POST", "/auth/tokens?nocatalog", body, signed=False), "token", "user", "id")
+            )
+        except http.HttpError as error:
+            if error.status not in (401, 404):
+                raise
+            return None
+
+    def named(self, user: str, name: str) -> list[str]:
+        listed = self._call("GET", f"{_of(user)}?{urlencode({'name': name})}")
+        return [each["id"] for each in self._field(listed, "application_credentials") if each["name"] == name]
+
+    def create(self, user: str, name: str) -> Credential:
+        made = self._call("POST", _of(user), {"application_credential": {"name": name}})
+        identifier, secret = (self._field(made, "application_credential", key) for key in ("id", "secret"))
+        return Credential(identifier, secret, user)
+
+    def delete(self, user: str, credential_id: str) -> None:
+        self._call("DELETE", f"{_of(user)}/{quote(credential_id, safe='')}")
+
+
+def _of(user: str) -> str:
+    return f"/users/{quote(user, safe='')}/application_credentials"

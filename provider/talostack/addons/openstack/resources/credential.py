@@ -1,0 +1,119 @@
+"""The application credential that Talostack makes for an add-on."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+import pulumi
+from pulumi_openstack import identity
+from pydantic.alias_generators import to_snake
+
+from talostack.addons.inputs.common import UNKNOWN
+from talostack.addons.openstack.client import Credential, Keystone
+from talostack.addons.openstack.resources.cloud_login import CREDENTIAL_TYPE, Cloud
+from talostack.addons.openstack.steps import KEEP, REMOVE, Order, Task
+from talostack.addons.resources.run import Run
+from talostack.clients.http import HttpError
+from talostack.nodes import handover, pacing, tasks
+from talostack.resources import commands
+from talostack.resources.values import known, made
+from talostack.sources.openstack.resources import tokens
+from talostack.sources.openstack.resources.lookups import Lookups
+from talostack.spec.problems import Problem
+
+_RESTRICTED = Problem(
+    ("credential",),
+    "Pulumi logs in with a restricted application credential, and Keystone lets that create no other",
+    "Make one with `openstack application credential create` and give its id and secret here, or log in by password",
+)
+_ENDED = "the one that Talostack made has ended, so the pods cannot use the cloud"
+# The provider's settings that say who signs in. But for `userName`, each has the variable of its name.
+_LOGIN = (
+    *("authUrl", "userName", "userId", "password", "token", "tenantId", "tenantName", "domainId", "domainName"),
+    *("userDomainId", "userDomainName", "projectDomainId", "projectDomainName"),
+    *("applicationCredentialId", "applicationCredentialName", "applicationCredentialSecret"),
+)
+
+
+async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Credential | None:
+    """None if this preview does not know it. `in_use` is the id that the pods have."""
+    saved = await run.saved("login")
+    kept = _kept(saved, name) if saved else await _take_over(run, name)
+    order = await _order(run, cloud, name, kept, in_use) if cloud.scope.get("tokenId") else None
+    task, launcher = None, run.launcher()
+    if order and name != UNKNOWN:
+        kept, settings = order.kept, {key: value for key, value in cloud.settings.own.items() if value is not None}
+        task = Task(name, kept.owner if kept else cloud.scope["userId"], settings, await _login_variables(run))
+        handover.offer(task.topic, tasks.encode(order))
+    reason = None
+    if saved and task and not run.held and (not kept or tasks.encode(task) != saved["stdin"]):
+        reason = f"{'note the login' if kept else 'make a new one'} ({pacing.now():%F %T})"
+    step = commands.step(
+        f"{run.name}-login",
+        KEEP,
+        task,
+        parent=run.component,
+        launcher=launcher,
+        reason=reason,
+        triggers=run.sealed([name]),
+        undo=REMOVE,
+        after=run.prerequisites,
+        hooks=None if kept else run.view.guard(f"{run.name}-login"),
+    )
+    await made(step.create)
+    return kept or (tasks.decode(Credential, printed) if (printed := await known(step.stdout)) else None)
+
+
+def _kept(saved: dict[str, Any], name: str) -> Credential | None:
+    """Another name means another cluster."""
+    return tasks.decode(Credential, saved["stdout"]) if tasks.decode(Task, saved["stdin"]).name == name else None
+
+
+async def _take_over(run: Run, name: str) -> Credential | None:
+    """The first release made it a resource. Once that is saved as retained, the next update can let go of it."""
+    if (old := await run.saved("credential")).get("name") != name:
+        return None
+    options = run.options(additional_secret_outputs=["secret"], ignore_changes=["*"], retain_on_delete=True)
+    await made(identity.ApplicationCredential(f"{run.name}-credential", name=name, opts=options).name)
+    return Credential(old["id"], old["secret"], "")
+
+
+async def _order(run: Run, cloud: Cloud, name: str, kept: Credential | None, in_use: str | None) -> Order:
+    url, tls, token = cloud.keystone_url, cloud.settings.tls(), cloud.scope["tokenId"]
+    if kept:
+        try:
+            owner = await asyncio.to_thread(Keystone(url, token, tls).owner_of, kept)
+        except HttpError:
+            owner = kept.owner
+        if owner is not None:
+            return Order(url, token, replace(kept, owner=owner), in_use)
+    # The cluster may have taken longer to make than a token lasts.
+    token = await asyncio.to_thread(tokens.renewal(Lookups(run.component)))
+    is_restricted = False
+    # If it cannot be asked now, Keystone's own refusal will do.
+    with contextlib.suppress(HttpError):
+        is_restricted = await asyncio.to_thread(Keystone(url, token, tls).is_restricted)
+    if not kept:
+        run.report([_RESTRICTED] * (is_restricted and not await run.saved_under_any_name(name)))
+    elif is_restricted or run.held:
+        # Only a warning, as it must not keep the program from repairing the cluster.
+        fix = "Release the brake" if run.held else "Run once with a login by password, or give one of your own"
+        run.report([Problem(("credential",), _ENDED, fix, warning=True)])
+        return Order(url, token, kept, in_use)
+    else:
+        pulumi.log.info(f"A new credential is made, as {_ENDED}.", run.component)
+    return Order(url, token, None, in_use)
+
+
+async def _login_variables(run: Run) -> dict[str, str]:
+    provider = run.component.get_provider(CREDENTIAL_TYPE)
+
+    async def setting(name: str) -> Any:
+        if provider is None:
+            return pulumi.Config("openstack").get(name)
+        output = getattr(provider, to_snake(name), None)
+        return await output.future() if isinstance(output, pulumi.Output) else None
+
+    given = {f"OS_{to_snake(name).replace('user_name', 'username').upper()}": await setting(name) for name in _LOGIN}
+    return {variable: str(value) for variable, value in given.items() if value}

@@ -1,0 +1,93 @@
+"""An add-on's application credential.
+
+Keystone shows one only to its maker, so as a resource of the OpenStack provider it would fail each refresh and each
+destroy of any other user. No refresh reads a step.
+"""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from talostack.addons.openstack.client import Credential, Keystone
+from talostack.clients.http import HttpError
+from talostack.errors import TalostackError
+from talostack.nodes import handover, tasks
+from talostack.nodes.waiting import Say
+from talostack.sources.openstack.client.cloud_settings import CloudSettings
+
+KEEP, REMOVE = "keep-credential", "remove-credential"
+
+
+@dataclass(frozen=True, repr=False)
+class Task:
+    """It stays in the state for the `delete`, which has no provider to ask, and is the same for every user."""
+
+    name: str
+    owner: str
+    settings: dict[str, Any]
+    """The provider's, as CloudSettings takes them."""
+    variables: dict[str, str]
+    """The login that the program gives the provider, if it does."""
+
+    @property
+    def topic(self) -> str:
+        return f"credential {self.name}"
+
+
+@dataclass(frozen=True, repr=False)
+class Order:
+    """What the provider hands over for one run."""
+
+    url: str
+    token: str
+    kept: Credential | None
+    """The one that exists, and stays."""
+    in_use: str | None
+    """The id that the pods have."""
+
+
+def run(verb: str, text: str, say: Say) -> Credential | None:
+    task = tasks.decode(Task, text)
+    if verb == REMOVE:
+        remove(task, say)
+        return None
+    return keep(task, tasks.decode(Order, handover.redeem(f" {task.topic}")))
+
+
+def keep(task: Task, order: Order) -> Credential:
+    if order.kept:
+        return order.kept
+    keystone = Keystone(order.url, order.token, CloudSettings(task.settings).tls())
+    for namesake in keystone.named(task.owner, task.name):
+        if namesake == order.in_use:
+            raise TalostackError(
+                f"The cluster uses the credential {task.name}, which another add-on made. "
+                "To rename an add-on, give it an alias."
+            )
+        # A killed run made it, and its secret is lost.
+        keystone.delete(task.owner, namesake)
+    return keystone.create(task.owner, task.name)
+
+
+def remove(task: Task, say: Say) -> None:
+    """Only its maker and an administrator can, and nobody else's destroy should hang on that."""
+    from talostack.sources.openstack.client import (
+        ambient_login,  # Late, so that the other steps start without the cloud's clients.
+    )
+
+    os.environ.update(task.variables)
+    settings = CloudSettings(task.settings)
+    try:
+        token = ambient_login.token(settings)
+        if not (url := settings.catalog(token.services, None).get("identity")):
+            raise HttpError("the catalog has no identity endpoint")
+        keystone = Keystone(url, token.id, settings.tls())
+        owner = task.owner or keystone.own_user()
+        for found in keystone.named(owner, task.name):
+            keystone.delete(owner, found)
+    except HttpError as error:
+        why = "Keystone does not let this login delete it" if error.status == 403 else error
+        say(
+            f"warning: The cloud credential {task.name} stays, as {why}. Its maker, the user {task.owner}, "
+            f"can run `openstack application credential delete {task.name}`."
+        )

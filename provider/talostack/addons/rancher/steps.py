@@ -1,0 +1,228 @@
+"""Importing a cluster into Rancher, and keeping its agent and its members as declared.
+
+Rancher rewrites its agent once that has connected, and removes it with the cluster. So the agent is installed here
+when it is missing, and is no resource of Pulumi's.
+"""
+
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from talostack.addons.client.objects import Objects
+from talostack.addons.rancher import rules as rancher_rules
+from talostack.addons.rancher.client import Rancher, RancherCluster, RancherError
+from talostack.addons.rancher.rules import Changes, Grant, Principal
+from talostack.nodes import pacing, tasks
+from talostack.nodes.waiting import NotYet, Say, until
+from talostack.spec.problems import Invalid, Problem, Refused
+
+if TYPE_CHECKING:
+    from talostack.addons.rancher.inputs import RancherSettings
+
+IMPORT, JOIN, REMOVE = "rancher-import", "rancher-join", "rancher-remove"
+_REGISTERED = "talostack.io/rancher"
+_AGENT = ("apps/v1", "deployments", "cattle-system", "cattle-cluster-agent")
+_PATIENCE = 120
+_NOTICE = timedelta(days=14)
+
+
+@dataclass(frozen=True, repr=False)
+class Entry:
+    """The cluster's entry in Rancher. It stays in the state, for the `delete`."""
+
+    url: str
+    token: str
+    ca: str | None
+    name: str
+    cluster_id: str
+    holder: str = ""
+    """A renamed resource takes the entry over, and the old one's `delete` then spares it."""
+
+    def client(self) -> Rancher:
+        return Rancher(self.url, self.token, self.ca)
+
+
+@dataclass(frozen=True, repr=False)
+class Membership:
+    entry: Entry
+    kubeconfig: str
+    people: dict[str, list[str]]
+    """By input: `owners` and `members`."""
+
+    @classmethod
+    def of(
+        cls, settings: "RancherSettings", name: str, cluster_id: str, kubeconfig: str, holder: str = ""
+    ) -> "Membership":
+        entry = Entry(settings.url, settings.token, settings.ca_certificate, settings.name or name, cluster_id, holder)
+        return cls(entry, kubeconfig, {"owners": settings.owners, "members": settings.members})
+
+    def repeats(self, saved: str | None) -> bool:
+        """Whether the user's settings are those of that task."""
+        return saved is not None and replace(tasks.decode(Membership, saved), kubeconfig=self.kubeconfig) == self
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What the import prints."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    cluster: RancherCluster | None
+    to_import: list[str]
+    to_join: list[str]
+    """The work of each step, in words."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def run(verb: str, text: str, say: Say) -> Imported | None:
+    if verb == JOIN:
+        join(tasks.decode(Membership, text), say)
+    elif verb == REMOVE:
+        _remove_if_let_in(tasks.decode(Entry, text), say)
+    else:
+        return register(tasks.decode(Entry, text))
+    return None
+
+
+def survey(task: Membership) -> Survey:
+    """Only reads."""
+    entry, rancher = task.entry, task.entry.client()
+    cluster, wanted = _find(rancher, entry), grants(rancher, task.people)
+    objects = Objects(task.kubeconfig)
+    _refuse_another_agent(objects)
+    if cluster is None:
+        joining = ["install the agent", *rancher_rules.changes(wanted, [], "").lines()]
+        return Survey(None, [f"import the cluster as {entry.name}"], joining, _ending(rancher))
+    agent = [] if _has_agent(objects, entry, cluster) else ["install the agent"]
+    renaming = [f"rename {cluster.name} to {entry.name}"] * (cluster.name != entry.name)
+    labelling = ["label the bindings that Talostack made"] * (not cluster.labelled)
+    return Survey(cluster, renaming, agent + labelling + _changes(rancher, cluster, wanted).lines(), _ending(rancher))
+
+
+def _ending(rancher: Rancher) -> list[str]:
+    if (end := rancher.token_end()) and end - pacing.now() < _NOTICE:
+        return [f"Rancher's API key ends on {end:%F}. Make a new one, and give it as token."]
+    return []
+
+
+def register(entry: Entry) -> Imported:
+    rancher = entry.client()
+    cluster = _find(rancher, entry) or rancher.import_cluster(entry.name, entry.cluster_id, entry.holder)
+    if (cluster.name, cluster.holder) != (entry.name, entry.holder):
+        rancher.update_cluster(cluster.id, entry.name, entry.holder)
+    return Imported(cluster.id)
+
+
+def join(task: Membership, say: Say) -> None:
+    entry, rancher, objects = task.entry, task.entry.client(), Objects(task.kubeconfig)
+
+    def listed() -> RancherCluster:
+        if not (found := _find(rancher, entry)):
+            raise NotYet("it is not listed")
+        return found
+
+    def install() -> None:
+        if not (manifests := rancher.agent_manifests(cluster.id)):
+            raise NotYet("Rancher has no manifest for it", "Check Rancher's setting server-url.")
+        # Noted first, so that what a killed run leaves does not pass for another's agent.
+        objects.annotate_cluster(_REGISTERED, "")
+        for manifest in manifests:
+            objects.put(manifest)
+        objects.annotate_cluster(_REGISTERED, f"{entry.url}/{cluster.id}")
+
+    _refuse_another_agent(objects)
+    cluster = until(say, "the cluster in Rancher", _PATIENCE, listed)
+    if not _has_agent(objects, entry, cluster):
+        until(say, "Rancher's agent to be installed", _PATIENCE, install)
+    reconcile(rancher, cluster, task.people, say)
+
+
+def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[str]], say: Say) -> None:
+    wanted = grants(rancher, people)
+    changes = _changes(rancher, cluster, wanted)
+    # In this order, whoever changes roles is never without one.
+    for grant in changes.add:
+        rancher.bind(cluster.id, grant)
+    for binding in changes.remove:
+        rancher.unbind(binding)
+    if not cluster.labelled:
+        rancher.label_bindings(cluster.id, changes.label)
+
+    def settled() -> None:
+        if left := _changes(rancher, cluster, wanted).lines():
+            raise NotYet(f"still to {left[0]}", "Something else may be managing the cluster's members.")
+
+    until(say, "Rancher to show the members", _PATIENCE, settled)
+
+
+def remove(entry: Entry) -> None:
+    rancher = entry.client()
+    for cluster in rancher.clusters():
+        if (cluster.owner, cluster.holder) == (entry.cluster_id, entry.holder):
+            rancher.delete_cluster(cluster.id)
+
+
+def _remove_if_let_in(entry: Entry, say: Say) -> None:
+    """The token is the last run's, and no later attempt would bring it back to life."""
+    try:
+        remove(entry)
+    except RancherError as error:
+        if error.status != 401:
+            raise
+        say(
+            f"warning: Rancher at {entry.url} no longer takes the token, so the cluster '{entry.name}' stays there. "
+            "Delete it in Rancher, which keeps its access to the cluster until then."
+        )
+
+
+def grants(rancher: Rancher, people: dict[str, list[str]]) -> list[Grant]:
+    found, problems = [], []
+    provider = rancher.own_provider()
+    for key, names in people.items():
+        for index, name in enumerate(names):
+            try:
+                found.append(Grant(rancher_rules.ROLES[key], _principal(rancher, name, provider)))
+            except Invalid as invalid:
+                problems.append(invalid.at(key, index))
+    if problems:
+        raise Refused(problems)
+    return found
+
+
+def _principal(rancher: Rancher, name: str, provider: str) -> Principal:
+    if "://" in name:
+        given = rancher_rules.as_given(name)
+        if not rancher_rules.can_look_up(name, provider):
+            return given
+        return rancher.principal(name) or rancher_rules.pick(name, [], provider)
+    bare = name.removeprefix("group:")
+    return rancher_rules.pick(bare, rancher.search(bare, group=bare != name), provider)
+
+
+def _find(rancher: Rancher, entry: Entry) -> RancherCluster | None:
+    """By our label. A name proves nothing, and what we find here, a destroy deletes."""
+    clusters = [each for each in rancher.clusters() if each.state != "removing"]
+    if any(each.name == entry.name and each.owner != entry.cluster_id for each in clusters):
+        cause = f"Rancher has another cluster named '{entry.name}'"
+        raise Refused([Problem(("name",), cause, "Choose another name, or delete that one in Rancher")])
+    return next((each for each in clusters if each.owner == entry.cluster_id), None)
+
+
+def _has_agent(objects: Objects, entry: Entry, cluster: RancherCluster) -> bool:
+    is_ours = objects.cluster_annotations().get(_REGISTERED) == f"{entry.url}/{cluster.id}"
+    return is_ours and objects.exists(*_AGENT)
+
+
+def _refuse_another_agent(objects: Objects) -> None:
+    """Ours has the same names, and would take the cluster from the Rancher that has it."""
+    if _REGISTERED not in objects.cluster_annotations() and objects.exists(*_AGENT):
+        cause = "it has a Rancher agent that Talostack did not install"
+        fix = "Remove the cluster from that Rancher, or delete the Deployment cattle-system/cattle-cluster-agent"
+        raise Refused([Problem(("cluster",), cause, fix)])
+
+
+def _changes(rancher: Rancher, cluster: RancherCluster, wanted: list[Grant]) -> Changes:
+    return rancher_rules.changes(wanted, rancher.bindings(cluster.id), rancher.own_user_id(), labelled=cluster.labelled)

@@ -1,0 +1,96 @@
+"""One construction of an add-on: its checked inputs, and the way from plain values to Pulumi's."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+
+from talostack.addons.inputs.common import UNKNOWN, AddonCluster
+from talostack.addons.inputs.parse import CLUSTER
+from talostack.addons.resources.view import View
+from talostack.resources import stack_state
+from talostack.resources.commands import Launcher
+from talostack.resources.saved_state import SavedState
+from talostack.resources.values import Inputs, maybe, warn_or_refuse
+from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec import documents
+from talostack.spec.problems import Path, Problem, overlaps
+
+
+@dataclass(frozen=True)
+class Run:
+    component: pulumi.Resource
+    name: str
+    inputs: Inputs
+    depends_on: Sequence[pulumi.Resource]
+    holder: str
+    """Tells what this resource made from what a renamed or a second one did."""
+    cluster: AddonCluster
+    view: View
+    held: bool
+    """The brake is on, so what exists keeps its saved inputs."""
+
+    @property
+    def prerequisites(self) -> list[pulumi.Resource]:
+        """The edges to the cluster are what removes an add-on before it."""
+        return [*self.depends_on, *self.inputs.dependencies]
+
+    def options(self, *after: pulumi.Resource, **more: Any) -> pulumi.ResourceOptions:
+        return pulumi.ResourceOptions(parent=self.component, depends_on=[*self.prerequisites, *after], **more)
+
+    def launcher(self) -> Launcher:
+        identifier = self.cluster.cluster_id
+        launcher = Launcher(None if identifier == UNKNOWN else f"{self.holder}-{short_digest(identifier)}")
+        launcher.install()
+        return launcher
+
+    async def saved(self, suffix: str) -> dict[str, Any]:
+        """A child's outputs, as the last run left them. Empty if it was not made."""
+        return child.outputs if (child := (await self._state()).children.get(f"{self.name}-{suffix}")) else {}
+
+    async def saved_under_any_name(self, text: str) -> bool:
+        """Whether a step has it in its task. An add-on that was just renamed has its children under the old name."""
+        return any(text in str(child.outputs.get("stdin")) for child in (await self._state()).children.values())
+
+    async def _state(self) -> SavedState:
+        return await SavedState.of(self.component, await stack_state.read_once())
+
+    def knows(self, *paths: Path) -> bool:
+        return not any(overlaps(path, self.inputs.unknown) for path in paths)
+
+    def is_secret(self, *paths: Path) -> bool:
+        return any(overlaps(path, self.inputs.secret) for path in paths)
+
+    def missing(self, **outputs: Any) -> list[Problem]:
+        """Of the cluster's outputs that not every add-on needs."""
+        absent = [key for key, value in outputs.items() if value in (None, {}) and self.knows((*CLUSTER, key))]
+        return [Problem((*CLUSTER, key), "this add-on needs it", f"Give the cluster's output {key}") for key in absent]
+
+    def report(self, found: Iterable[Problem]) -> None:
+        warn_or_refuse(self.component, list(found))
+
+    def sealed(self, value: Any) -> Any:
+        """A text is unknown, or secret, if it was made from an input that is."""
+        return _sealed(value, self._secret_texts())
+
+    def _secret_texts(self) -> list[str]:
+        texts = []
+        for path in (path for path in self.inputs.secret if path[:1] != CLUSTER):
+            value: Any = self.inputs.plain
+            for key in path:
+                value = value[key]
+            texts += [text.strip() for text in documents.scalars(value) if text.strip()]
+        return texts
+
+
+def _sealed(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _sealed(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_sealed(item, secrets) for item in value]
+    if not isinstance(value, str):
+        return value
+    if UNKNOWN in value:
+        return maybe(None)
+    return pulumi.Output.secret(value) if any(secret in value for secret in secrets) else value

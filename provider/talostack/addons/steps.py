@@ -1,0 +1,34 @@
+"""Waiting until a Helm release has working pods."""
+
+from dataclasses import dataclass
+
+from talostack.addons.client.objects import Objects
+from talostack.addons.rules.workloads import why_not_working
+from talostack.nodes import tasks
+from talostack.nodes.waiting import NotYet, Say, until
+
+WAIT = "wait-for-pods"
+
+
+@dataclass(frozen=True, repr=False)
+class WaitTask:
+    kubeconfig: str
+    namespace: str
+    release: str
+    seconds: int
+    """0 if the user does not want to wait."""
+
+
+def wait(text: str, say: Say) -> None:
+    task = tasks.decode(WaitTask, text)
+    if not task.seconds:
+        return
+    objects = Objects(task.kubeconfig)
+
+    def working() -> None:
+        taints = [[taint["key"] for taint in node.taints] for node in objects.nodes().values()]
+        if reason := why_not_working(objects.workloads(task.namespace, task.release), taints):
+            fix = f"`kubectl -n {task.namespace} describe pods` tells why. To go on without them, set wait to false."
+            raise NotYet(reason, fix)
+
+    until(say, f"the pods of {task.release}", task.seconds, working)

@@ -1,0 +1,189 @@
+"""The declaration of a surveyed cluster, in two parts: for cluster.yaml and for secrets.yaml."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from talostack.adoption.commands.survey import Found, Survey, endpoint_of, with_port
+from talostack.adoption.rules import installers, reproduce
+from talostack.adoption.rules.lock import differences
+from talostack.adoption.rules.reproduce import Edit
+from talostack.errors import TalostackError
+from talostack.machineconfig import labels, machine
+from talostack.machineconfig.diff import Change
+from talostack.machineconfig.machine import Config
+from talostack.preflight import checks
+from talostack.project.files import merge
+from talostack.spec import versions
+from talostack.spec.cluster import CONTROL_PLANE, pool_path
+from talostack.spec.documents import dig
+from talostack.spec.parse import parse
+from talostack.spec.problems import Path, Refused
+from talostack.spec.versions import Version
+
+Json = dict[str, Any]
+
+
+@dataclass(repr=False)
+class Draft:
+    plain: Json
+    hidden: Json
+    pools: dict[str, list[Found]]
+    notes: list[str] = field(default_factory=list)
+
+    def render(self) -> dict[str, Config]:
+        declaration = parse(merge(self.plain, self.hidden, (), set()), self.plain["name"])
+        result = checks.preflight(declaration, checks.contract_for(declaration.spec))
+        if errors := [problem for problem in result.problems if not problem.warning]:
+            raise TalostackError(f"This cluster cannot be declared. {Refused(errors)}")
+        return result.configs
+
+    def differences(self) -> dict[str, list[Change]]:
+        configs = self.render()
+        every = (each for pool in self.pools.values() for each in pool)
+        return {each.node.name: differences(configs[each.node.name], each.seen.config) for each in every}
+
+    def add_patches(self, level: Path, edits: list[Edit]) -> None:
+        for part, is_secret in ((self.plain, False), (self.hidden, True)):
+            if patches := reproduce.patches(edit for edit in edits if edit.is_secret == is_secret):
+                for key in level:
+                    part = part.setdefault(str(key), {})
+                part["configPatches"] = patches
+
+
+def draft(survey: Survey, name: str | None, factory: str) -> Draft:
+    """The contract is not recorded anywhere, so it is the one that leaves the least to patch."""
+    oldest = min(versions.series(each.seen.version) for each in survey.nodes)
+    newest = min(oldest, versions.NEWEST_TESTED_TALOS)
+    if oldest < versions.OLDEST_TALOS:
+        words = f"Talos {versions.spell_series(oldest)}. Upgrade it to {versions.spell_series(versions.OLDEST_TALOS)}"
+        raise TalostackError(f"A node runs {words} with talosctl first.")
+    trials = []
+    for minor in range(newest[1], versions.OLDEST_TALOS[1] - 1, -1):
+        bare = _without_patches(survey, name, f"v1.{minor}", factory)
+        configs = bare.render()
+        edits = {each.node.name: reproduce.edits(configs[each.node.name], each.seen.config) for each in survey.nodes}
+        trials.append((bare, edits))
+    result, edits = min(trials, key=lambda trial: sum(map(len, trial[1].values())))
+    _share_out(result, edits)
+    result.notes += _notes(survey, result)
+    return result
+
+
+def _share_out(result: Draft, edits: dict[str, list[Edit]]) -> None:
+    """Each edit goes to the widest level whose nodes all have it, as a new node should have it too."""
+
+    def shared(nodes: list[Found]) -> list[Edit]:
+        every = [edits[each.node.name] for each in nodes]
+        own_addresses = [each.node.address or "" for each in nodes if len(nodes) == 1]
+        common = set(every[0]).intersection(*every)
+        found = [edit for edit in every[0] if edit in common and not any(map(edit.mentions, own_addresses))]
+        for each in every:
+            each[:] = [edit for edit in each if edit not in found]
+        return found
+
+    if len(result.pools) > 1:
+        result.add_patches(("talos",), shared([each for pool in result.pools.values() for each in pool]))
+    for name, pool in result.pools.items():
+        result.add_patches(pool_path(name), shared(pool))
+        for each in pool:
+            result.add_patches((*pool_path(name), "machines", each.node.name), edits[each.node.name])
+
+
+def _without_patches(survey: Survey, name: str | None, contract: str, factory: str) -> Draft:
+    cluster, pools = machine.main(survey.config)["cluster"], _pools(survey, factory)
+    own_name, endpoint = str(cluster.get("clusterName") or ""), endpoint_of(survey.config)
+    name = name or re.sub(r"[^a-z0-9]+", "-", own_name.lower())[:30].strip("-") or "cluster"
+    version = _newest(pools[CONTROL_PLANE]).seen.version
+    adoption = {
+        "locked": True,
+        "clusterName": own_name if own_name != name else None,
+        "endpoint": endpoint if endpoint != survey.kubernetes_url else None,
+        "talosEndpoints": survey.talos_endpoints,
+    }
+    sections = {key: _pool(nodes, version, factory) for key, nodes in pools.items()}
+    plain = {
+        "name": name,
+        "adoption": _given(adoption),
+        "talos": {"version": version, "configContract": contract},
+        "kubernetes": _kubernetes(survey, pools[CONTROL_PLANE]),
+        "controlPlane": sections.pop(CONTROL_PLANE),
+        "workers": sections,
+    }
+    return Draft(_given(plain), {"talos": {"secretsBundle": survey.secrets}}, pools)
+
+
+def _kubernetes(survey: Survey, control_planes: list[Found]) -> Json:
+    cluster = machine.main(survey.config)["cluster"]
+    running = [version for each in control_planes for version in machine.control_plane_versions(each.seen.config)]
+    if not running:
+        raise TalostackError("The control planes' configs name no Kubernetes version. Run `talosctl upgrade-k8s` once.")
+    scheduling = cluster.get("allowSchedulingOnControlPlanes")
+    return _given(
+        {
+            "version": max(running, key=Version.parse),
+            "endpoint": survey.kubernetes_url,
+            "podCidrs": dig(cluster, "network", "podSubnets"),
+            "serviceCidrs": dig(cluster, "network", "serviceSubnets"),
+            "cni": None if machine.has_cni(survey.config) else "none",
+            "kubeProxy": False if dig(cluster, "proxy", "disabled") == "true" else None,
+            "scheduleOnControlPlanes": scheduling == "true" or None,
+            "externalCloudProvider": dig(cluster, "externalCloudProvider", "enabled") == "true" or None,
+        }
+    )
+
+
+def _pools(survey: Survey, factory: str) -> dict[str, list[Found]]:
+    """Workers share a pool if an upgrade would give them the same image."""
+    nodes = sorted(survey.nodes, key=lambda each: each.node.name)
+    alike: dict[tuple[str, str], list[Found]] = {}
+    for each in (each for each in nodes if not each.node.control_plane):
+        stem = each.node.labels.get(labels.POOL, "general")
+        alike.setdefault((stem, json.dumps([each.seen.version, _image(each, factory)])), []).append(each)
+    pools = {CONTROL_PLANE: [each for each in nodes if each.node.control_plane]}
+    for (stem, _), members in sorted(alike.items(), key=lambda item: -len(item[1])):
+        names = (stem, *(f"{stem}-{number}" for number in range(2, len(pools) + 2)))
+        pools[next(name for name in names if name not in pools)] = members
+    return pools
+
+
+def _newest(nodes: list[Found]) -> Found:
+    return max(nodes, key=lambda each: Version.parse(each.seen.version))
+
+
+def _image(node: Found, factory: str) -> Json:
+    platform = node.installed.platform
+    return ({} if platform == "metal" else {"platform": platform}) | installers.pool_inputs(node.installed, factory)
+
+
+def _pool(nodes: list[Found], version: str, factory: str) -> Json:
+    model = _newest(nodes)
+    pinned = {} if model.seen.version == version else {"talosVersion": model.seen.version}
+    return pinned | _image(model, factory) | {"machines": {each.node.name: _machine(each) for each in nodes}}
+
+
+def _machine(node: Found) -> Json:
+    """A cloud's server never reads the disk in its config, which often names none that it has."""
+    install = dig(machine.main(node.seen.config), "machine", "install") or {}
+    by_name = node.installed.platform == "metal" and not install.get("diskSelector")
+    return _given({"address": node.node.address, "installDisk": install.get("disk") if by_name else None})
+
+
+def _given(section: Json) -> Json:
+    return {key: value for key, value in section.items() if value not in (None, "", [], {})}
+
+
+def _notes(survey: Survey, result: Draft) -> Iterator[str]:
+    yield from (f"{name} is left out, as {reason}." for name, reason in survey.left_out.items())
+    for name in (each.node.name for each in survey.nodes if each.staged):
+        yield f"{name} has a staged config, which a takeover drops. Reboot it and adopt again, or declare that change."
+    for name, pool in result.pools.items():
+        yield from (f"{name}: {words}." for words in {installers.caveat(each.installed) for each in pool} if words)
+    if clouds := sorted({each.installed.platform for each in survey.nodes} - {"metal"}):
+        yield f"The servers, networks and load balancers on {', '.join(clouds)} stay with whatever made them."
+    if survey.kubernetes_url != with_port(endpoint_of(survey.config)):
+        yield f"The kubeconfig will name {survey.kubernetes_url}. For another address, change kubernetes.endpoint."
+    if any(each.node.record or machine.claimant(each.seen.config) for each in survey.nodes):
+        yield "A Talostack stack has marked these nodes. If it is gone for good, set adoption.fromTalostack."

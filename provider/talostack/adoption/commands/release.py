@@ -1,0 +1,127 @@
+"""release: the way out. The cluster runs on, and its owner gets all that it takes to manage it another way."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine, naming
+from talostack.nodes import outcome, waiting
+from talostack.nodes.configure import read_machine, send_config
+from talostack.nodes.probe import patient_probe
+from talostack.nodes.session import NodeEdit, Session
+from talostack.nodes.tasks import Target
+from talostack.operations.scaffold import Edit
+from talostack.plan import observed
+from talostack.plan.observed import Cluster, KubeNode
+from talostack.project import git_ignore, leasing
+from talostack.project.deployed import Deployed
+from talostack.project.events import STEP
+from talostack.project.failures import BadInput
+from talostack.project.folder import Workplace
+from talostack.spec import documents
+
+_IGNORE_ALL = "# Talostack wrote the cluster's keys here.\n*\n"
+
+
+@dataclass(frozen=True, repr=False)
+class Release:
+    place: Workplace
+    deployed: Deployed
+    session: Session
+    cluster: Cluster
+    stacks: list[str]
+    """Those that it forgets. None of a program's, whose other resources may depend on the cluster."""
+
+    @classmethod
+    def plan(cls, place: Workplace, say: waiting.Say) -> "Release":
+        deployed = place.deployed()
+        steps = (each for each in deployed.children if each.type == STEP and each.inputs.get("delete") != outcome.FAIL)
+        doomed = [*steps, *(each for each in deployed.children if each.is_real)]
+        if place.files is None and (deployed.is_protected or not all(each.retained for each in doomed)):
+            raise BadInput(
+                "Taking the component out of the program would delete the cluster, or be refused. "
+                "Give it the option retainOnDelete, set deletionProtection to false, and run `pulumi up` first."
+            )
+        session = deployed.session(say)
+        try:
+            cluster = patient_probe(session, deployed.addresses)
+        except TalostackError as error:
+            raise TalostackError(f"The cluster does not answer ({error}), so it is not released.") from None
+        if busy := sorted(name for name, node in cluster.nodes.items() if node.maintenance):
+            raise TalostackError(f"An update has {', '.join(busy)} out of service. Let it end, or run it again, first.")
+        if cluster.rotating:
+            raise TalostackError("A rotation of its CAs has not ended, so no one bundle fits. Let it end first.")
+        stacks = [*map(place.addon_stack, place.addons_made()), place.stack] if place.files else []
+        return cls(place, deployed, session, cluster, stacks)
+
+    @property
+    def staged(self) -> list[str]:
+        nodes = self.cluster.nodes
+        return [n for n in self.deployed.addresses if n in nodes and (record := nodes[n].record) and record.staged]
+
+    @property
+    def silent(self) -> list[str]:
+        return [name for name in self.deployed.addresses if name not in self.cluster.machines]
+
+    def files(self, folder: Path) -> list[Edit]:
+        outputs, machines = self.deployed.outputs, self.cluster.machines
+        saved = {name: documents.load(text) for name, text in outputs["machineConfigs"].items()}
+        configs = {name: machines[name].config if name in machines else config for name, config in saved.items()}
+        texts = {
+            ".gitignore": _IGNORE_ALL,
+            "secrets.yaml": outputs["secretsBundle"],
+            "talosconfig": outputs["talosconfig"],
+            "kubeconfig": outputs["kubeconfig"],
+            "resources.json": json.dumps(self._resources(), indent=1) + "\n",
+            **{f"nodes/{name}.yaml": documents.dump(naming.without_claim(each)) for name, each in configs.items()},
+        }
+        return [Edit(folder / name, "create", text.encode(), mode=0o600) for name, text in texts.items()]
+
+    def _resources(self) -> list[dict[str, str | None]]:
+        addons = filter(None, (self.place.engine.snapshot(stack) for stack in self.stacks[:-1]))
+        every = [*self.deployed.children, *(each for snapshot in addons for each in snapshot.resources)]
+        return [{"type": each.type, "name": each.name, "id": each.id} for each in every if each.is_real]
+
+    def carry_out(self, folder: Path) -> None:
+        """The state goes last, so it can be run again."""
+        engine = self.place.engine
+        engine.require_unlocked(self.place.stack, self.deployed.component.urn)
+        with leasing.held(self.deployed, self.session.say):
+            for edit in self.files(folder):
+                edit.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                edit.make()
+            self._remove_marks()
+        for stack in self.stacks:
+            engine.forget(stack, force=True)
+
+    def _remove_marks(self) -> None:
+        """Only this stack's own: another may have had the nodes before it, or may have taken them over since."""
+        session, own_id = self.session, self.deployed.outputs["clusterId"]
+        adopter = own_id if self.deployed.adoption else ""
+
+        def without_record(node: KubeNode) -> NodeEdit:
+            return {}, {observed.RECORD: None} if node.record and node.record.adopter == adopter else {}
+
+        for name, address in self.deployed.addresses.items():
+            target = Target(name, address, control_plane=False)
+            if name not in self.silent and machine.claimant(config := read_machine(session, target).config) == own_id:
+                send_config(session, target, naming.without_claim(config), "no-reboot")
+            session.edit_node(name, without_record)
+
+
+def require_room(folder: Path, secrets: str) -> None:
+    """An earlier try's files may be written again, and no one else's."""
+
+    def holds(name: str, text: str) -> bool:
+        return (folder / name).is_file() and (folder / name).read_bytes() == text.encode()
+
+    git_ignore.require_ignorable(folder / "secrets.yaml")
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder. Name a new one.")
+    is_ours = holds(".gitignore", _IGNORE_ALL)
+    is_this_clusters = is_ours and (holds("secrets.yaml", secrets) or not (folder / "secrets.yaml").exists())
+    if any(folder.iterdir()) and not is_this_clusters:
+        raise BadInput(f"{folder} is not empty. Name a new folder.")

@@ -1,0 +1,149 @@
+"""Taking over a running cluster: which nodes are newly met, what the lock lets through, and what may never change."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from talostack.machineconfig import diff, labels, machine, naming
+from talostack.plan.node_plan import NodePlan, Wanted
+from talostack.plan.observed import Cluster, KubeNode, Record
+from talostack.plan.planner import Plan
+from talostack.spec.problems import Path, Problem
+
+LOCKED = "adoption.locked is set"
+TAKING_OVER = "the run that takes nodes over disrupts none: run `pulumi up` once more"
+_PATCHES: Path = ("talos", "configPatches")
+# A change to one of these cuts nodes off, voids every token, or makes the Secrets unreadable.
+_IDENTITY: dict[str, Path] = {
+    **dict.fromkeys(machine.SECRET_FIELDS, ("talos", "secretsBundle")),
+    "cluster.clusterName": ("adoption", "clusterName"),
+    "cluster.controlPlane.endpoint": ("adoption", "endpoint"),
+    "cluster.controlPlane.localAPIServerPort": _PATCHES,
+    "cluster.network.dnsDomain": _PATCHES,
+    "cluster.network.podSubnets": ("kubernetes", "podCidrs"),
+    "cluster.network.serviceSubnets": ("kubernetes", "serviceCidrs"),
+}
+
+
+@dataclass(frozen=True)
+class Stance:
+    adopter: str | None
+    """The component's id. None in its first preview."""
+    locked: bool
+    resets: bool
+    from_talostack: bool
+    paths: dict[str, Path]
+    """Where each machine is declared."""
+    addresses: dict[str, str | None]
+
+
+def view(live: Cluster, wanted: Mapping[str, Wanted], stance: Stance) -> Cluster:
+    """The cluster as the plan is to see it: declared machines count as ours already, and no undeclared one does."""
+    nodes = {each.name: KubeNode(each.name, each.address, True, ready=None) for each in live.members if each.name}
+    nodes = {name: node for name, node in nodes.items() if name not in wanted} | live.nodes
+    newcomers = {}
+    for name, node in nodes.items():
+        claimant = machine.claimant(seen.config) if (seen := live.machines.get(name)) else None
+        if node.foreign or (stance.adopter and stance.adopter == (node.record.adopter if node.record else claimant)):
+            continue
+        if name not in wanted:
+            nodes[name] = replace(node, foreign=True)
+        elif name in stance.paths:
+            newcomers[name] = bool(node.record or claimant)
+            nodes[name] = _as_if_ours(node, wanted[name])
+    return replace(live, nodes=nodes, newcomers=newcomers)
+
+
+def _as_if_ours(node: KubeNode, wanted: Wanted) -> KubeNode:
+    keys = tuple(sorted(wanted.labels)), tuple(sorted(wanted.taints))
+    marks = {key: wanted.labels[key] for key in (labels.ROLE, labels.POOL) if key in wanted.labels}
+    record = Record("", node.address or "", wanted.shape, *keys, wanted.secret_marks)
+    return replace(node, record=record, labels=node.labels | marks)
+
+
+def why_held(live: Cluster | None, stance: Stance) -> str | None:
+    """Until every node has its record, the steps' checks could not count those that are down."""
+    return LOCKED if stance.locked else TAKING_OVER if live and live.newcomers else None
+
+
+def amend(plan: Plan, wanted: Mapping[str, Wanted], live: Cluster, stance: Stance) -> Plan:
+    """`plan` was made from the `view`, and with the hold of `why_held`."""
+    nodes = plan.nodes | {name: _taken_over(plan.nodes[name], wanted[name], live) for name in live.newcomers}
+    problems = [*_undeclared(live), *_misnamed(live, stance), *_resets(plan, live, stance)]
+    problems += [problem for name in live.newcomers for problem in _objections(wanted[name], live, stance)]
+    if (others := _unmanaged(live)) and live.newcomers:
+        cause = f"the cluster also has {', '.join(others)}, which Talostack leaves alone"
+        problems.append(Problem(("workers",), cause, "List what it is to manage too", warning=True))
+    if stance.locked:
+        nodes = {name: _waiting(node) for name, node in nodes.items()}
+    once = {problem.path: problem for problem in reversed(problems)}
+    return replace(plan, nodes=nodes, problems=(*reversed(once.values()), *plan.problems), resets=stance.resets)
+
+
+def differences(wanted: machine.Config, running: machine.Config) -> list[diff.Change]:
+    """Beside Talostack's own marks."""
+    config = naming.keeping_name(machine.keeping_versions(wanted, running), running)
+    return [change for change in diff.changes(running, config) if not naming.is_mark(change.path)]
+
+
+def _changes(wanted: Wanted, live: Cluster) -> list[diff.Change]:
+    seen = live.machines.get(wanted.name)
+    return differences(wanted.config, seen.config) if seen and wanted.config else []
+
+
+def _taken_over(plan: NodePlan, wanted: Wanted, live: Cluster) -> NodePlan:
+    changes = _changes(wanted, live)
+    does = [words for words in plan.does if changes or words != "apply the config"]
+    same = wanted.config and not (changes or does or plan.waits or plan.silent)
+    shown = tuple(diff.describe(changes, wanted.secret_marks))
+    return replace(plan, does=("take it over" + " (no differences)" * bool(same), *does), diff=shown, adopts=True)
+
+
+def _waiting(plan: NodePlan) -> NodePlan:
+    waits = (*plan.does, *plan.waits)
+    return replace(plan, does=(), waits=waits, waits_because=LOCKED, disrupts=False, server_changes=())
+
+
+def _unmanaged(live: Cluster) -> list[str]:
+    """The nodes that neither the declaration nor a WorkerPool has."""
+    return sorted(name for name, node in live.nodes.items() if node.foreign and labels.OWNER not in node.labels)
+
+
+def _undeclared(live: Cluster) -> Iterator[Problem]:
+    """Each control plane has to take its turn in an upgrade, and upgrade-k8s changes them all."""
+    if names := sorted({member.name for member in live.members} & set(_unmanaged(live))):
+        fix = "List every control plane. If one is gone for good, remove it with `talosctl etcd remove-member`"
+        yield Problem(("controlPlane", "machines"), f"etcd also has {', '.join(names)}", fix)
+
+
+def _misnamed(live: Cluster, stance: Stance) -> Iterator[Problem]:
+    at = {node.address: name for name, node in live.nodes.items() if node.ready is not None}
+    for name, path in stance.paths.items():
+        other = live.strangers.get(name) or at.get(stance.addresses[name], name)
+        if other != name and (name in live.newcomers or name not in live.nodes):
+            cause = f"the machine at {stance.addresses[name]} is the node {other}"
+            yield Problem(path, cause, "List each machine under its Node's name, as no node is ever renamed")
+
+
+def _resets(plan: Plan, live: Cluster, stance: Stance) -> Iterator[Problem]:
+    for name in stance.paths:
+        if plan.nodes[name].rebuilds and name in live.machines and not stance.resets:
+            fix = "Reset it or replace its server yourself first, or set adoption.mayReset"
+            yield Problem(("nodeOverrides", name, "generation"), "an adopted cluster's machine is not reset", fix)
+
+
+def _objections(wanted: Wanted, live: Cluster, stance: Stance) -> Iterator[Problem]:
+    name, path = wanted.name, stance.paths[wanted.name]
+    if name not in live.machines and name not in live.strangers:
+        cause = f"Talos does not answer at {stance.addresses[name]}, so the node cannot be taken over"
+        yield Problem((*path, "address"), cause, "Bring it back, or leave it out", warning=stance.locked)
+    if live.newcomers[name] and not stance.from_talostack:
+        fix = "If you renamed the component, give it an alias. If that stack is gone, set adoption.fromTalostack"
+        yield Problem(("adoption",), f"another Talostack stack or component manages {name}", fix, warning=stance.locked)
+    for change in _changes(wanted, live):
+        field = next((each for each in _IDENTITY if f"{change.path}.".startswith((f"{each}.", f"{each}["))), None)
+        # Older contracts and other tools give workers less, or more, than they need.
+        matters = all(change[1:]) or (wanted.control_plane and any(change[1:]))
+        if field and matters:
+            (line,) = diff.describe([change], None if field in machine.SECRET_FIELDS else ())
+            cause = f"it would change what the whole cluster rests on ({name} {line})"
+            yield Problem(_IDENTITY[field], cause, "Give the value that the node has")

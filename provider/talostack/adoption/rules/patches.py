@@ -1,0 +1,28 @@
+"""An adopted cluster's patches are judged by what they change, since its nodes work with what they run."""
+
+from collections.abc import Iterator, Mapping
+
+from talostack.machineconfig import harms
+from talostack.machineconfig.flaws import Flaw
+from talostack.machineconfig.machine import Config
+from talostack.machineconfig.patches import patches_for, read_patches
+from talostack.spec.cluster import ClusterSpec
+from talostack.spec.nodes import Node, declared_nodes
+from talostack.spec.problems import Problem
+
+
+def refusals(spec: ClusterSpec, wanted: Mapping[str, Config], running: Mapping[str, Config]) -> Iterator[Problem]:
+    """A machine that runs nothing yet is compared with the others of its pool."""
+    nodes = [node for node in declared_nodes(spec) if harms.is_adopted(spec, node)]
+
+    def flaws(config: Config, node: Node) -> list[Flaw]:
+        return [*harms.of_settings(config, spec, node), *harms.of_network(config, spec, [node])]
+
+    for node in nodes:
+        if node.name not in wanted or not (found := flaws(wanted[node.name], node)):
+            continue
+        models = [node] if node.name in running else [each for each in nodes if each.pool_name == node.pool_name]
+        known = {flaw.cause for each in models if each.name in running for flaw in flaws(running[each.name], each)}
+        if new := [flaw for flaw in found if flaw.cause not in known]:
+            yield harms.blame(new[0], node, patches_for(node, read_patches(spec)[0]))
+            return

@@ -1,0 +1,100 @@
+"""The patches that turn a generated machine config into one that a node runs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from talostack.machineconfig import machine, naming, redact
+from talostack.machineconfig.machine import Config
+from talostack.machineconfig.patches import MANAGED
+
+Keys = tuple[str, ...]
+# Each holds something of Talostack's, so it is emptied key by key and never deleted.
+_SHARED_SECTIONS = (*MANAGED, *machine.IMAGE_FIELDS, "machine.nodeLabels.", "machine.nodeAnnotations.")
+# Talos replaces this one whole, and cannot delete a key within it.
+_ATOMIC = ("cluster", "apiServer", "auditPolicy")
+# Nothing tells what a file, a manifest or a static pod holds.
+_OPAQUE = (("machine", "files"), ("machine", "pods"), ("cluster", "inlineManifests"))
+
+
+@dataclass(frozen=True, repr=False)
+class Edit:
+    """It does not depend on any other, so nodes can share it."""
+
+    keys: Keys
+    """Empty for a document with a kind."""
+    deletes: bool
+    value: Any = field(compare=False)
+    """What is merged in afterwards, or None."""
+    essence: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def of(cls, keys: Keys, value: Any, *, deletes: bool = False) -> "Edit":
+        return cls(keys, deletes, value, _essence(keys, value))
+
+    @property
+    def is_secret(self) -> bool:
+        # Some registries take a token as the user's name.
+        is_login = self.keys[:2] == ("machine", "registries") and "auth" in self.keys
+        return is_login or self.keys in _OPAQUE or any(redact.shown(path, text) != text for path, text in self.essence)
+
+    def mentions(self, address: str) -> bool:
+        return any(text.partition("/")[0] == address for _, text in self.essence)
+
+
+def edits(generated: Config, running: Config) -> list[Edit]:
+    """Of all but the node's name, its Kubernetes version and what else Talostack manages."""
+    ours, theirs = machine.keeping_versions(generated, running), naming.named_as(running, generated)
+    extra = [Edit.of((), each) for each in theirs if each.get("kind") not in (None, "HostnameConfig")]
+    return [*_compare((), machine.main(ours), machine.main(theirs)), *extra]
+
+
+def _compare(keys: Keys, old: Any, new: Any) -> Iterator[Edit]:
+    path = ".".join(keys)
+    before, after = _essence(keys, old), _essence(keys, new)
+    if before == after or path in MANAGED or naming.is_mark(path) or (path in machine.IMAGE_FIELDS and not after):
+        return
+    is_shared = any(each.startswith(f"{path}.") for each in _SHARED_SECTIONS)
+    if not (after or is_shared):
+        yield Edit.of(keys, None, deletes=True)
+    elif keys == _ATOMIC:
+        yield Edit.of(keys, new)
+    elif isinstance(new, dict) or (is_shared and isinstance(old, dict)):
+        old, new = old or {}, new or {}
+        for key in old | new:
+            yield from _compare((*keys, key), old.get(key), new.get(key))
+    elif isinstance(new, list):
+        # Talos appends to a list, so any other change starts it afresh.
+        grows = _essence(keys, new[: len(old or ())]) == before
+        yield Edit.of(keys, new[len(old or ()) :] if grows else new, deletes=not grows)
+    else:
+        # To Talos, an empty text in a patch means no change.
+        yield Edit.of(keys, new, deletes=bool(before) and new in ("", "0"))
+
+
+def _essence(keys: Keys, value: Any) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(machine.flatten([_nested(keys, value) or {}]).items()))
+
+
+def _nested(keys: Keys, value: Any) -> Any:
+    return {keys[0]: _nested(keys[1:], value)} if keys else value
+
+
+def patches(chosen: Iterable[Edit]) -> list[dict[str, Any]]:
+    deletions: dict[str, Any] = {}
+    additions: dict[str, Any] = {}
+    documents = []
+    for edit in chosen:
+        if edit.deletes:
+            _put(deletions, edit.keys, {"$patch": "delete"})
+        if not edit.keys:
+            documents.append(edit.value)
+        elif edit.value is not None:
+            _put(additions, edit.keys, edit.value)
+    return [*filter(None, (deletions, additions)), *documents]
+
+
+def _put(patch: dict[str, Any], keys: Keys, value: Any) -> None:
+    for key in keys[:-1]:
+        patch = patch.setdefault(key, {})
+    patch[keys[-1]] = value

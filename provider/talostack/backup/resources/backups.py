@@ -1,0 +1,133 @@
+"""The backups before an update's upgrades and removals, and the step that takes one before a destroy."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import pulumi
+
+from talostack.backup.client import age, backup_store
+from talostack.backup.client.backup_file import Contents, Manifest
+from talostack.backup.rules import schedule
+from talostack.backup.steps import backup, last_backup
+from talostack.component.resolved import Blueprint
+from talostack.errors import TalostackError
+from talostack.nodes import tasks
+from talostack.nodes.session import Session
+from talostack.resources import commands
+from talostack.resources.values import made, status_line
+from talostack.spec.cluster import ClusterSpec
+
+
+@dataclass(repr=False)
+class RolloutBackups:
+    """They are no steps, so the state holds no record of them."""
+
+    parent: pulumi.Resource
+    blueprint: Blueprint
+    access: tasks.Access | None
+    downgrades: bool = False
+    _fresh: bool = False
+    """Whether no node has been upgraded or removed since the last one."""
+    _said_none: bool = False
+
+    def outdate(self) -> None:
+        self._fresh = False
+
+    async def before(self, what: str | None) -> None:
+        spec, identity = self.blueprint.spec, self.blueprint.identity
+        if not (what and _are_wanted(spec) and identity and self.access) or self._fresh or backup.is_skipped():
+            return
+        what = schedule.DOWNGRADE if what == schedule.UPGRADE and self.downgrades else what
+        by_command = backup.BY_COMMAND in os.environ
+        if not (place := spec.backup.to or backup_store.OWN_FOLDER * by_command):
+            if not self._said_none:
+                pulumi.log.info(f"No backup is taken before {what}. Set backup.to for one.", self.parent)
+            self._said_none = True
+            return
+        self._fresh = True
+        order = backup.Order(_contents(self.blueprint, identity), place, spec.backup.recipients, schedule.UPDATE)
+        if pulumi.runtime.is_dry_run():
+            self._announce(what, order)
+            return
+        say = status_line(self.parent)
+        say(f"taking a backup before {what}")
+        try:
+            location = await asyncio.to_thread(backup.take, Session(self.access, say), order)
+        except TalostackError as error:
+            raise backup.failure(what, error, by_command=by_command) from None
+        pulumi.log.info(f"{schedule.TAKEN} {what} is {location}", self.parent)
+        try:
+            await asyncio.to_thread(_delete_outdated, order)
+        except TalostackError as error:
+            # A bucket may rightly allow nothing but new objects.
+            pulumi.log.warn(f"Older backups are all kept. {error}", self.parent)
+
+    def _announce(self, what: str, order: backup.Order) -> None:
+        """A preview may run where the passphrase is not, so its lack is only a warning."""
+        pulumi.log.info(f"Take a backup before {what}", self.parent)
+        try:
+            if self.blueprint.declaration.trusts(("backup", "recipients")):
+                age.Lock.of(order.recipients)
+        except TalostackError as error:
+            pulumi.log.warn(f"The update would stop before {what}. {error} Or set rollout.backup: false.", self.parent)
+
+
+def _delete_outdated(order: backup.Order) -> None:
+    store = backup_store.at(order.place)
+    for name in order.series.outdated(store.names(), time.time()):
+        store.delete(name)
+
+
+async def declare_last(
+    parent: pulumi.Resource, blueprint: Blueprint, launcher: commands.Launcher, after: Sequence[pulumi.Resource]
+) -> None:
+    """It depends on `after`, so a destroy runs its `delete` before theirs."""
+    spec, stance = blueprint.spec, blueprint.stance
+    if not (spec.backup.to and _are_wanted(spec)) or (stance and not stance.resets):
+        return
+    step = commands.step(
+        f"{spec.name}-last-backup",
+        tasks.IDLE,
+        _last_task(blueprint, spec.backup.to),
+        parent=parent,
+        launcher=launcher,
+        # With a reason, its stdin follows the declaration and the CAs.
+        reason="note what a last backup needs",
+        undo=last_backup.VERB,
+        after=after,
+    )
+    await made(step.create)
+
+
+def _last_task(blueprint: Blueprint, place: str) -> last_backup.LastBackupTask | None:
+    identity, access = blueprint.identity, blueprint.access()
+    is_known = blueprint.standing.is_known and None not in (*blueprint.endpoints, *blueprint.control_plane_addresses)
+    if not (identity and access and is_known) or blueprint.declaration.unknown:
+        return None
+    # Without the terms that may differ between two runs of one declaration.
+    every, contents = access.terms, _contents(blueprint, identity)
+    terms = tasks.Terms(every.endpoints, every.control_planes, "", every.talos, every.deadlines)
+    return last_backup.LastBackupTask(
+        replace(access, terms=terms),
+        contents.manifest,
+        contents.bundle,
+        json.dumps(contents.declaration, sort_keys=True, default=str),
+        place,
+        blueprint.spec.backup.recipients,
+    )
+
+
+def _are_wanted(spec: ClusterSpec) -> bool:
+    return spec.rollout.backup is not False and not spec.invitation
+
+
+def _contents(blueprint: Blueprint, identity: tasks.Identity) -> Contents:
+    generations = {**identity.generations, **blueprint.standing.generations}
+    manifest = Manifest(
+        blueprint.spec.name, identity.cluster_id, identity.created, blueprint.renderer.contract, generations
+    )
+    return Contents(manifest, identity.bundle, blueprint.declaration.given)

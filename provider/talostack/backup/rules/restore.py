@@ -1,0 +1,180 @@
+"""Whether a backup may be restored, and what that takes of each control plane."""
+
+import enum
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from talostack.errors import TalostackError
+from talostack.machineconfig import trust
+from talostack.plan import safety
+from talostack.plan.observed import KubeNode
+from talostack.spec import bundle, versions
+from talostack.spec.documents import dig
+
+ADVICE = "If etcd has lost quorum, or every control plane is gone, `talostack restore` brings a backup back."
+NO_ETCD = (
+    "No control plane runs etcd, though this cluster had one. An empty one is never started in its place. "
+    "Run `talostack restore FILE` with a backup, or without any, destroy the cluster and make it again."
+)
+AGAIN = "run the same restore again"
+ADOPTED = "A restore wipes the control planes. Set adoption.locked to false and adoption.mayReset to true."
+HEALTHY = (
+    "etcd has quorum, and a healthy cluster is not restored. Nothing was changed. "
+    "To go back in time all the same, take a backup, and stop or reset every control plane first."
+)
+
+
+class Holds(enum.Enum):
+    """What a control plane has of etcd."""
+
+    QUORUM = "has quorum"
+    DATA = "has etcd's data, and no quorum"
+    NOTHING = "has no etcd data"
+    UNTOLD = "cannot tell yet whether it has etcd's data"
+    SILENT = "does not answer"
+    GONE = "is gone"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    name: str
+    source: str
+    holds: Holds
+    declared: bool = True
+    mark: str | None = None
+    """The snapshot of a restore that began on it, and has not ended."""
+    kubernetes: str | None = None
+    talos: str | None = None
+
+
+@dataclass(frozen=True)
+class Work:
+    wipe: tuple[str, ...]
+    """Blank ones too: Talos stops trying to join after half an hour, and a reboot may be due."""
+    replace: tuple[str, ...]
+    """Their servers or pods, so that no old member can come back beside the restored etcd."""
+    needs_engine: bool
+    warnings: tuple[str, ...]
+    reboot: tuple[str, ...] = ()
+    """On a tailnet the blank ones, whose login a wipe would take."""
+
+
+def same_cluster(first: str, second: str) -> bool:
+    """Of two secrets bundles. Their CAs say nothing, as those may have been rotated."""
+    ours, theirs = (bundle.parse(text) for text in (first, second))
+    return all(str(dig(ours, "cluster", key)) == str(dig(theirs, "cluster", key)) for key in ("id", "secret"))
+
+
+def rotation_warning(saved: Mapping[str, int], today: Mapping[str, int]) -> str | None:
+    """Of the CAs' generations. The workers know only today's, so a backup never brings a retired one back."""
+    gaps = {title: today.get(kind, 1) - saved.get(kind, 1) for kind, title in trust.TITLES.items()}
+    if newer := [title for title, gap in gaps.items() if gap < 0]:
+        raise TalostackError(
+            f"The backup has a newer {newer[0]} than the state, so no worker would rejoin. Nothing was changed. "
+            "Use the latest state, or rebuild it from this backup with `talostack recover`."
+        )
+    if rotated := [title for title, gap in gaps.items() if gap]:
+        return f"The backup is from before the rotation of the {' and the '.join(rotated)}, which is not undone."
+    return None
+
+
+def with_quorum(seen: Sequence[Sighting]) -> bool:
+    return any(each.holds is Holds.QUORUM for each in seen)
+
+
+def may_yet_change(seen: Sequence[Sighting]) -> str | None:
+    """Why it is too early to give this etcd up: it may only be rebooting, or holding an election."""
+    if with_quorum(seen):
+        return None
+    declared = [each for each in seen if each.declared]
+    holding = [each for each in declared if each.holds is Holds.DATA]
+    doubtful = [each for each in declared if each.holds in (Holds.SILENT, Holds.UNTOLD)]
+    if len(holding) >= safety.quorum(len(declared)) or any(each.mark for each in holding):
+        doubtful += holding
+    return ", ".join(f"{each.name} {each.holds.value}" for each in doubtful) or None
+
+
+def work(seen: Sequence[Sighting], stopped: Collection[str] = (), *, on_tailnet: bool = False) -> Work:
+    """Raises if an old member could outlive the restore. Two of those would be a second cluster at the same address.
+
+    `stopped` are those whose servers the cloud says are not running.
+    """
+    declared, former = ([each for each in seen if each.declared is wanted] for wanted in (True, False))
+    silent = [each for each in declared if each.holds is Holds.SILENT]
+    answering = [each for each in declared if each.holds not in (Holds.SILENT, Holds.GONE)]
+    if not answering and sum(each.name not in stopped for each in silent) >= safety.quorum(len(declared)):
+        raise TalostackError(
+            f"No control plane answers ({_names(silent)}), so the cluster may be healthy and only out of reach. "
+            "Nothing was changed. `talostack doctor` names the broken link. If they are dead for good, "
+            "run `openstack server stop` on each, or boot the machines into maintenance mode, and run this again."
+        )
+    if machines := [each for each in silent if each.source == "metal"]:
+        raise TalostackError(
+            f"No answer comes from {_names(machines)}, whose old etcd could come back beside the restored one. "
+            "Nothing was changed. Wait for it, boot it into maintenance mode, or unplug it and stop declaring it."
+        )
+    if left := [each for each in former if each.holds in (Holds.QUORUM, Holds.DATA)]:
+        raise TalostackError(f"etcd's data is still on {_names(left)}. Declare it again, or switch it off for good.")
+    # Talos wipes nothing in a container, so there the volume goes with its pod.
+    pods = [each for each in answering if each.source == "pods"]
+    replace = tuple(each.name for each in (*silent, *pods) if each.holds is not Holds.NOTHING)
+    reboot = tuple(each.name for each in answering if on_tailnet and each.holds is Holds.NOTHING and each not in pods)
+    wipe = tuple(each.name for each in answering if each not in pods and each.name not in reboot)
+    warnings = [f"{each.name} is no longer declared. Wipe it before it is connected again." for each in former]
+    if on_tailnet:
+        warnings += _tailnet_warnings(wipe, [*replace, *(each.name for each in declared if each.holds is Holds.GONE)])
+    is_incomplete = bool(replace) or any(each.holds in (Holds.GONE, Holds.UNTOLD) for each in declared)
+    # Only the program knows today's auth key.
+    return Work(wipe, replace, is_incomplete or (on_tailnet and bool(wipe)), tuple(warnings), reboot)
+
+
+def _tailnet_warnings(wiped: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+    if wiped or new:
+        yield f"tailscale.authKey must be valid, or {', '.join((*wiped, *new))} cannot join the tailnet again."
+    if new:
+        yield f"Remove {', '.join(new)} from the tailnet first, so that the name is free for each one's successor."
+    if wiped:
+        yield (
+            f"The wipe takes the tailnet login of {', '.join(wiped)}. Once each is back with -1 added to its name, "
+            "and not before, remove its old machine from the tailnet and rename the new one. The restore waits."
+        )
+
+
+def version_warning(saved: str, seen: Sequence[Sighting], declared: str) -> str | None:
+    """Raises if an API server would be older than the data. A control plane that is made anew runs `declared`."""
+    running = sorted({each.kubernetes or declared for each in seen if each.declared}, key=versions.Version.parse)
+    if versions.series(running[0]) < versions.series(saved):
+        raise TalostackError(
+            f"The backup is of Kubernetes {saved}, and a control plane would run {running[0]}, which may not read it. "
+            f"Nothing was changed. Declare {saved} and stop that control plane, or take an older backup."
+        )
+    if versions.series(running[-1])[1] > versions.series(saved)[1] + 1:
+        return f"The backup is of Kubernetes {saved}, and will be read by {running[-1]}, which skips a minor version."
+    return None
+
+
+def require_etcd_as_new(saved: Collection[str], seen: Sequence[Sighting], declared: str) -> None:
+    """Of Talos versions. The oldest member decides a snapshot's format, and an etcd older than that cannot read it."""
+    oldest = min((each.talos or declared for each in seen if each.declared), key=versions.Version.parse)
+    needed = min(saved, key=versions.Version.parse, default=oldest)
+    if versions.etcd_of(oldest) < versions.etcd_of(needed):
+        raise TalostackError(
+            f"The backup is of Talos {needed}, and a control plane would run {oldest}, whose etcd cannot read it. "
+            f"Nothing was changed. Declare {needed} and stop that control plane, or take an older backup."
+        )
+
+
+def is_stale(node: KubeNode, declared: Collection[str], incarnations: Mapping[str, str]) -> bool:
+    """Whether a Node of the backup stands for a machine that has since been removed or rebuilt.
+
+    A node's incarnation is its server's id, or a machine's generation, which outlasts the loss of the state.
+    """
+    if node.name not in incarnations:
+        return node.ours and node.name not in declared
+    if not (record := node.record):
+        return False
+    return incarnations[node.name] != (record.shape.generation if record.shape.source == "metal" else record.server)
+
+
+def _names(seen: Sequence[Sighting]) -> str:
+    return ", ".join(each.name for each in seen)

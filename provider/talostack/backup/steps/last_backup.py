@@ -1,0 +1,43 @@
+"""The backup before a plain `pulumi destroy`, which is the `delete` of NAME-last-backup."""
+
+import json
+import os
+from dataclasses import dataclass
+
+from talostack.backup.client.backup_file import Contents, Manifest
+from talostack.backup.rules import schedule
+from talostack.backup.steps import backup
+from talostack.errors import TalostackError
+from talostack.nodes import tasks
+from talostack.nodes.session import Session
+from talostack.nodes.waiting import Say
+
+VERB = "back-up"
+
+
+@dataclass(frozen=True, repr=False)
+class LastBackupTask:
+    """A destroy runs no program, so the state has all of this, as a secret."""
+
+    access: tasks.Access
+    manifest: Manifest
+    bundle: str
+    declaration: str
+    """As JSON."""
+    place: str
+    recipients: list[str]
+
+
+def take(task: LastBackupTask, say: Say) -> None:
+    """An update deletes the step only when it no longer asks for this backup."""
+    if backup.is_skipped() or tasks.UPDATING in os.environ:
+        return
+    session, contents = Session(task.access, say), Contents(task.manifest, task.bundle, json.loads(task.declaration))
+    try:
+        if not backup.is_possible(session):
+            say("No backup is taken, as no control plane answers with a running etcd.")
+            return
+        location = backup.take(session, backup.Order(contents, task.place, task.recipients, schedule.DESTROY))
+    except TalostackError as error:
+        raise backup.failure("the destroy", error, by_command=False) from None
+    say(f"{schedule.TAKEN} the destroy is {location}")

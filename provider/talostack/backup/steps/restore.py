@@ -1,0 +1,230 @@
+"""Putting a snapshot into the control planes, and bringing the nodes back to it.
+
+Each part reads the nodes and does only what is missing. The one thing that they cannot tell is whether an etcd with
+quorum is a restore that has yet to end, so the first control plane's config carries a mark until it has.
+"""
+
+import contextlib
+import mmap
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import IO
+
+from talostack.backup.rules import restore
+from talostack.backup.rules.restore import Holds, Sighting
+from talostack.clients.parallel import in_parallel
+from talostack.clients.talos import snapshots
+from talostack.clients.talos.talosctl import TalosError
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine
+from talostack.nodes import health, maintenance, restart
+from talostack.nodes.configure import read_machine, send_config
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet, going_down
+from talostack.plan import disks, services
+from talostack.plan.diagnosis import Contact, console, tailnet_cause
+
+_AGAIN = "Run the same restore again."
+_WORKERS_AT_ONCE = 32
+
+
+@dataclass(frozen=True, repr=False)
+class Restore:
+    session: Session
+    snapshot: IO[bytes]
+    nodes: Sequence[Target]
+    """The declared ones."""
+
+    @property
+    def control_planes(self) -> list[Target]:
+        return [target for target in self.nodes if target.control_plane]
+
+    @cached_property
+    def mark(self) -> str:
+        """The end of the checksum with which etcd ends a snapshot."""
+        self.snapshot.seek(-8, os.SEEK_END)
+        return f"snapshot-{self.snapshot.read().hex()}"
+
+    def look(self, names: Collection[str]) -> list[Sighting]:
+        return in_parallel(self._sight, [target for target in self.control_planes if target.name in names])
+
+    def _sight(self, target: Target) -> Sighting:
+        talos, address = self.session.talos, target.address
+        unseen = Sighting(target.name, target.source, Holds.GONE, declared=target in self.nodes)
+        try:
+            stage, running = talos.status(address).stage, talos.machine(address)
+        except TalosError:
+            return replace(unseen, holds=Holds.SILENT)
+        if (name := machine.host_name(running.config)) not in (None, target.name):
+            if not unseen.declared:
+                return unseen
+            raise TalostackError(f"{name} answers at the address of {target.name}, {address}. It is not touched.")
+        holds = Holds.UNTOLD
+        with contextlib.suppress(TalosError):
+            if stage in health.STEADY_STAGES:
+                holds = Holds.NOTHING if snapshots.is_blank(talos, address) else Holds.DATA
+            if holds is Holds.DATA and talos.members(address):
+                holds = Holds.QUORUM
+        mark, kubernetes = machine.restore_mark(running.config), machine.control_plane_versions(running.config)
+        return replace(unseen, holds=holds, mark=mark, kubernetes=next(iter(kubernetes), None), talos=running.version)
+
+    def patient_look(self, gone: Collection[str], former: Sequence[Target]) -> list[Sighting]:
+        """`former` are the control planes that are no longer declared."""
+        lost = [Sighting(each.name, each.source, Holds.GONE) for each in self.control_planes if each.name in gone]
+        asked = [each for each in (*self.control_planes, *former) if each.name not in gone]
+        seen: list[Sighting] = []
+
+        def attempt() -> None:
+            seen.clear()
+            seen.extend([*in_parallel(self._sight, asked), *lost])
+            if doubt := restore.may_yet_change(seen):
+                raise NotYet(doubt)
+
+        try:
+            self.session.until("etcd to come back by itself", attempt, self.session.deadlines.safe)
+        except TalostackError:
+            if not seen:
+                raise
+        return seen
+
+    def api_answers(self) -> bool:
+        """A read takes quorum, so this sees one that a slow or blocked Talos API has hidden."""
+        with contextlib.suppress(TalostackError):
+            return bool(self.session.kubernetes.cluster_uid())
+        return False
+
+    def wipe(self, names: Collection[str], only_reboot: Collection[str] = ()) -> None:
+        """Returns once these have rebooted, and no control plane has etcd's data."""
+        session = self.session
+
+        def one(target: Target) -> None:
+            name = target.name
+            before = session.persist(f"the Talos API of {name}", lambda: restart.boot_mark(session, target))
+            cause = f"{console(name, target.source)} tells more. {_AGAIN}"
+            if name in only_reboot:
+                session.say(f"rebooting {name}")
+                with going_down(name, "reboot"):
+                    session.talos.reboot(target.address)
+            else:
+                session.say(f"wiping EPHEMERAL of {name}, and rebooting it")
+                with going_down(name, "wipe EPHEMERAL"):
+                    session.talos.reset(target.address, disks.EPHEMERAL)
+                if tailnet := session.terms.tailnet:
+                    session.say(f"once {name}-1 is on the tailnet, remove {name} there, and give the new one its name")
+                    cause = tailnet_cause(Contact.SILENT, f"{name}.{tailnet}", restore.AGAIN)
+            restart.wait_for_new_boot(session, target, before, cause)
+            health.wait_for_door(session, target, restore.AGAIN)
+
+        def blank() -> None:
+            for each in in_parallel(self._sight, self.control_planes):
+                if each.holds is not Holds.NOTHING:
+                    cause = f"{console(each.name, each.source)} tells more. {_AGAIN}"
+                    raise NotYet(f"{each.name} {each.holds.value}", cause)
+
+        in_parallel(one, [target for target in self.control_planes if target.name in (*names, *only_reboot)])
+        session.until("every control plane to be without etcd", blank)
+
+    def bootstrap(self) -> None:
+        session, first = self.session, self.control_planes[0]
+        health.wait_for_clock(session, first)
+        self._set_mark(first, self.mark)
+
+        def attempt() -> None:
+            if snapshots.is_blank(session.talos, first.address):
+                snapshots.bootstrap_from(session.talos, first.address, self.snapshot)
+
+        def elected() -> None:
+            if not session.talos.healthy_voters([first.address]):
+                raise NotYet("it has no leader", f"`talosctl service etcd` tells why. {_AGAIN}")
+
+        session.say(f"sending the snapshot to {first.name}")
+        session.until(f"{first.name} to take the snapshot", attempt)
+        session.until(f"etcd to start on {first.name}", elected)
+        session.say(f"etcd runs on {first.name}")
+
+    def is_live(self) -> bool:
+        """Whether the running etcd came from this snapshot. An empty one would have made its own kube-system."""
+        uid = self.session.until("the Kubernetes API", lambda: self.session.kubernetes.cluster_uid())
+        with mmap.mmap(self.snapshot.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(uid.encode()) >= 0
+
+    def finish(self, incarnations: Mapping[str, str], kubernetes: str) -> list[str]:
+        """`kubernetes` is the backup's version. Returns the workers that have not come back."""
+        session = self.session
+        in_parallel(self._revive_etcd, self.control_planes)
+        guests = self._correct_nodes(incarnations)
+        in_parallel(lambda target: self._rejoin(target, session.deadlines.node), self.control_planes)
+        for target in self.control_planes:
+            health.wait_until_serving(session, target)
+        workers = [target for target in (*self.nodes, *guests) if not target.control_plane]
+        missing = list(filter(None, in_parallel(self._rejoin_or_name, workers, _WORKERS_AT_ONCE)))
+        self._renew_manifests(kubernetes)
+        session.close()
+        for target in self.control_planes:
+            self._set_mark(target, None)
+        return missing
+
+    def _revive_etcd(self, target: Target) -> None:
+        """A blank control plane gives up after half an hour without an etcd to join, and no call restarts it."""
+        session, talos, address = self.session, self.session.talos, target.address
+
+        def has_given_up() -> bool:
+            return talos.service(address, services.ETCD).has_failed and snapshots.is_blank(talos, address)
+
+        if session.until(f"the Talos API of {target.name}", has_given_up):
+            restart.reboot_undrained(session, target, read_machine(session, target).config)
+
+    def _correct_nodes(self, incarnations: Mapping[str, str]) -> list[Target]:
+        """The Nodes are as they were when the backup was taken. Returns those that others manage."""
+        session, declared, guests = self.session, {target.name for target in self.nodes}, []
+        for name, node in session.persist("the Kubernetes API", session.kubernetes.nodes).items():
+            if not node.ours and name not in declared:
+                guests += [Target.of(node, node.address)] if node.address and node.talos else []
+            elif restore.is_stale(node, declared, incarnations):
+                session.say(f"deleting the Node {name}, whose machine is gone")
+                session.persist(f"the deletion of the Node {name}", partial(session.kubernetes.delete_node, name))
+            elif node.maintenance:
+                maintenance.give_back(session, Target.of(node, ""))
+        return guests
+
+    def _rejoin(self, target: Target, seconds: float) -> None:
+        """A kubelet registers only as it starts, and its watches would wait for revisions that etcd no longer has."""
+        session, name = self.session, target.name
+        session.say(f"restarting the kubelet of {name}")
+        session.until(f"the kubelet of {name}", lambda: session.talos.restart_kubelet(target.address), seconds)
+        before = session.persist("the Kubernetes API", lambda: session.kubernetes.heartbeat(name))
+
+        def beats() -> None:
+            if session.kubernetes.heartbeat(name) == before or not session.kubernetes.node(name):
+                raise NotYet("its kubelet has not reported", f"`talosctl logs kubelet` tells why. {_AGAIN}")
+
+        session.until(f"{name} to rejoin", beats, max(seconds, session.deadlines.reach))
+
+    def _rejoin_or_name(self, worker: Target) -> str | None:
+        """A dead worker must not keep the restore from ending."""
+        try:
+            self._rejoin(worker, self.session.deadlines.safe)
+        except TalostackError:
+            return worker.name
+        return None
+
+    def _renew_manifests(self, saved: str) -> None:
+        """Talos never updates kube-proxy and CoreDNS by itself, and the plan sees only the nodes' versions."""
+        session, first = self.session, self.control_planes[0]
+        configs = [read_machine(session, target).config for target in self.control_planes]
+        running = {version for config in configs for version in machine.control_plane_versions(config)}
+        if len(running) == 1 and (version := running.pop()) != saved:
+            session.say(f"bringing the backup's manifests from Kubernetes {saved} to {version}")
+            url, seconds = session.kubernetes.url, session.deadlines.node
+            try:
+                session.talos.upgrade_kubernetes(first.address, configs[0], (version, version), url, seconds)
+            except TalosError as error:
+                raise TalostackError(f"The data is back, but upgrade-k8s failed: {error}. {_AGAIN}") from None
+
+    def _set_mark(self, target: Target, mark: str | None) -> None:
+        config = read_machine(self.session, target).config
+        if machine.restore_mark(config) != mark:
+            send_config(self.session, target, machine.with_restore_mark(config, mark), "no-reboot")

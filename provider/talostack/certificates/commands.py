@@ -1,0 +1,63 @@
+"""Short-lived client files, for a person or a job. They are minted from the CAs, and kept nowhere."""
+
+from datetime import timedelta
+from typing import Any
+
+from talostack.clients.talos.api import Talos
+from talostack.clients.talos.talosctl import TalosError
+from talostack.errors import TalostackError
+from talostack.machineconfig import credentials
+from talostack.nodes import pacing
+from talostack.project.deployed import Deployed
+from talostack.spec import bundle, documents
+from talostack.spec.bundle import KUBERNETES, TALOS
+from talostack.spec.documents import dig
+
+READERS = "talostack:readers"
+
+
+def talosconfig(deployed: Deployed, user: str, lifetime: timedelta, *, read_only: bool) -> str:
+    """An admin's needs no answer from the cluster, so it is the way in when the outputs have expired."""
+    authority, (saved,) = bundle.authority(deployed.secrets_bundle, TALOS), _contexts(deployed)
+    role = credentials.TALOS_READER if read_only else credentials.TALOS_ADMIN
+    client = credentials.talos_client(authority, pacing.now(), lifetime, role, user)
+    text = credentials.talosconfig(deployed.name, saved["ca"], client, saved["endpoints"], saved["nodes"])
+    if read_only:
+        _require_roles(deployed, text)
+    return text
+
+
+def _contexts(deployed: Deployed) -> list[dict[str, Any]]:
+    return list(documents.load(deployed.outputs["talosconfig"])[0]["contexts"].values())
+
+
+def _require_roles(deployed: Deployed, talosconfig: str) -> None:
+    """With machine.features.rbac off, Talos takes every client for an admin."""
+    session = deployed.session()
+    reader = Talos(session.talos.talosctl, talosconfig)
+
+    def is_refused(address: str) -> bool:
+        try:
+            reader.call(address, "get", "machineconfig").checked()
+        except TalosError as error:
+            if error.code != "PermissionDenied":
+                raise
+            return True
+        return False
+
+    if not session.ask_control_plane(is_refused):
+        raise TalostackError("This cluster would let a reader do anything. Turn machine.features.rbac on first.")
+
+
+def kubeconfig(deployed: Deployed, user: str, lifetime: timedelta, *, read_only: bool) -> str:
+    saved = dig(documents.load(deployed.outputs["kubeconfig"])[0]["clusters"][0], "cluster")
+    authority = bundle.authority(deployed.secrets_bundle, KUBERNETES)
+    group = READERS if read_only else credentials.KUBERNETES_ADMINS
+    # The prefix keeps it from any rights that were granted to another user of that name.
+    client = credentials.kubernetes_client(authority, pacing.now(), lifetime, group, f"talostack:{user}")
+    return credentials.kubeconfig(deployed.name, saved["certificate-authority-data"], client, saved["server"], user)
+
+
+def admit_readers(deployed: Deployed) -> None:
+    """Kubernetes has no group that may only read, so ours is bound to its role `view`, which leaves Secrets out."""
+    deployed.session().kubernetes.bind_group(READERS, "view")

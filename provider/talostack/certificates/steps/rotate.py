@@ -1,0 +1,193 @@
+"""Making a new CA, and moving every node to it: all accept it, then all issue with it, then all drop the old one.
+
+Each stage reads each node's own config, so a run that was cut short goes on where it stopped.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from talostack.certificates.steps import network_pods
+from talostack.clients.parallel import in_parallel
+from talostack.errors import TalostackError
+from talostack.machineconfig import credentials, trust
+from talostack.machineconfig.trust import Trust
+from talostack.nodes import health, maintenance, pacing
+from talostack.nodes.configure import API_SERVER_PROVES_ITSELF, SERVICES_NOTICE, note_staged, read_machine, send_config
+from talostack.nodes.restart import restart
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Authority, AuthorityTask, Rotated, RotateTask, Target
+from talostack.nodes.waiting import NotYet, steadily
+from talostack.plan import observed
+from talostack.plan.rotation import Lineage
+from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
+
+Stage = Callable[[Trust], Trust]
+
+RETIRED = (
+    "What answers at the control planes' addresses uses a Talos CA that was retired, so it is told nothing. If you put "
+    "the nodes' old disks back yourself, run `pulumi up --replace '**::{cluster}-rotate'`."
+)
+
+
+def make_authority(task: AuthorityTask) -> Authority:
+    return Authority(task.kind, task.generation, task.supplied or credentials.new_authority(task.kind, pacing.now()))
+
+
+def rotate(session: Session, task: RotateTask, earlier: Rotated | None) -> Rotated:
+    reached = dict(task.in_effect)
+    if earlier and earlier.generations[TALOS] > reached[TALOS]:
+        raise TalostackError(RETIRED.format(cluster=session.access.cluster))
+    if not task.lineages:
+        return Rotated(reached)
+    # Until the end, a node's own certificate may come from any of them.
+    talos_cas = [pair.crt for lineage in task.lineages if lineage.kind == TALOS for pair in lineage.pairs]
+    session = Session(replace(session.access, also_trusted=talos_cas), session.say)
+    targets = _every_node(session)
+    _note(session, [lineage.kind for lineage in task.lineages])
+    try:
+        for index, lineage in enumerate(task.lineages):
+            if lineage.kind == TALOS:
+                session = _rotate_talos(session, targets, lineage)
+            else:
+                session = _switch_kubernetes(session, targets, lineage.pairs[-1], task)
+                # It is in effect, even if a hold stops the rest.
+                reached[lineage.kind] = lineage.newest
+                session = _finish_kubernetes(session, targets, lineage, task)
+            reached[lineage.kind] = lineage.newest
+            _note(session, [later.kind for later in task.lineages[index + 1 :]])
+    except pacing.Held as reason:
+        session.close()
+        return Rotated(reached, str(reason))
+    session.close()
+    return Rotated(reached)
+
+
+def _note(session: Session, kinds: Sequence[str]) -> None:
+    """It keeps WorkerPools from moving their nodes' CAs meanwhile, and shows a last stage that was cut short."""
+    value = ",".join(kinds) or None
+    session.persist("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(observed.ROTATING, value))
+
+
+def _every_node(session: Session) -> list[Target]:
+    """Those of WorkerPools too. Each has answered before any is changed."""
+    nodes = session.persist("the Kubernetes API", session.kubernetes.nodes).values()
+    targets = [
+        Target.of(node, node.address)
+        for node in sorted(nodes, key=lambda node: not node.maintenance)
+        if node.address and node.talos
+    ]
+    in_parallel(lambda target: health.wait_for_answer(session, target), targets)
+    return targets
+
+
+def _advance(session: Session, target: Target, kind: str, stage: Stage) -> bool:
+    """Whether the node had yet to take this stage."""
+    config = read_machine(session, target).config
+    if (wanted := stage(trust.read(config, kind))) == trust.read(config, kind):
+        return False
+    # Applying a config drops a staged one, which the next plan has to stage again.
+    note_staged(session, target, None)
+    send_config(session, target, trust.written(config, kind, wanted), "no-reboot")
+    return True
+
+
+def _alone(now: Trust, lineage: Lineage) -> Trust:
+    *old, new = lineage.pairs
+    return now.issuing_with(new).without([pair.crt for pair in old])
+
+
+def _rotate_talos(session: Session, targets: Sequence[Target], lineage: Lineage) -> Session:
+    """Control planes go first in each stage: a worker accepts the CAs that they name when its own config changes."""
+    new = lineage.pairs[-1]
+    renewed = Session(replace(session.access, talos_ca=new), session.say)
+    only_new = Session(replace(renewed.access, also_trusted=[]), session.say)
+
+    def roll(words: str, stage: Stage, by: Session, proof: Session) -> None:
+        session.say(f"Talos CA: {words}")
+        for control_planes in (True, False):
+            wave = [target for target in targets if target.control_plane == control_planes]
+            in_parallel(lambda target: _advance(by, target, TALOS, stage), wave, 1 if control_planes else 8)
+            in_parallel(lambda target: health.wait_for_answer(proof, target), wave)
+
+    roll("every node accepts the new one", lambda now: now.accepting(new), session, renewed)
+    roll("every node issues with the new one", lambda now: now.issuing_with(new), renewed, only_new)
+    roll("every node drops the old one", lambda now: _alone(now, lineage), only_new, only_new)
+    return only_new
+
+
+def _roll_kubernetes(session: Session, words: str, stage: Stage, waves: Sequence[Sequence[Target]]) -> Session:
+    session.say(f"Kubernetes CA: {words}")
+    for wave in waves:
+        in_parallel(lambda target: _advance_kubernetes(session, target, stage), wave, len(wave))
+    # A login holds the CAs of the moment when it was made.
+    return Session(session.access, session.say)
+
+
+def _switch_kubernetes(session: Session, targets: Sequence[Target], new: KeyPair, task: RotateTask) -> Session:
+    """Talos gives pods the issuing CA alone. So from here until its restart, no pod can verify the API."""
+    heads = [target for target in targets if target.control_plane]
+    waves = pacing.waves(session, targets)
+    session = _roll_kubernetes(session, "every node accepts the new one", lambda now: now.accepting(new), waves)
+    issuers = in_parallel(lambda target: trust.read(read_machine(session, target).config, KUBERNETES).issuer, heads)
+    if task.restart_pods and new.crt not in (issuer.crt for issuer in issuers):
+        # The last moment at which a hold costs nothing.
+        pacing.before_disrupting(session, task.pacing, [target.name for target in heads])
+    words = "the control planes issue with the new one"
+    return _roll_kubernetes(session, words, lambda now: now.issuing_with(new), [[target] for target in heads])
+
+
+def _finish_kubernetes(session: Session, targets: Sequence[Target], lineage: Lineage, task: RotateTask) -> Session:
+    new, waves = lineage.pairs[-1], pacing.waves(session, targets)
+    if task.restart_pods:
+        _restart_pods(session, targets, new, task)
+    workers = [wave for wave in waves if not wave[0].control_plane]
+    session = _roll_kubernetes(session, "the workers move to the new one", lambda now: now.issuing_with(new), workers)
+    # A kubelet trades its old certificate only now, so the API servers have to accept that until the last has.
+    return _roll_kubernetes(session, "every node drops the old one", lambda now: _alone(now, lineage), waves[::-1])
+
+
+def _advance_kubernetes(session: Session, target: Target, stage: Stage) -> None:
+    """Talos restarts the kubelet, and on a control plane the API server, some time after it has answered."""
+    kubernetes, name = session.kubernetes, target.name
+
+    def secrets_version() -> str | None:
+        return kubernetes.ready_pod_versions("kube-apiserver", name).get("secrets")
+
+    def api_server_is_ready(*not_with: str) -> str:
+        if (version := secrets_version()) is None or version in not_with:
+            raise NotYet("it is not Ready with its new certificates", "`talosctl logs -k` tells why.")
+        return version
+
+    what = f"the API server on {name}"
+    before = session.until(what, api_server_is_ready) if target.control_plane else ""
+    if _advance(session, target, KUBERNETES, stage):
+        time.sleep(SERVICES_NOTICE)
+        if target.control_plane:
+            session.until(what, steadily(lambda: api_server_is_ready(before), API_SERVER_PROVES_ITSELF))
+        else:
+            health.wait_for_heartbeat(session, target)
+    health.wait_until_serving(session, target)
+
+
+def _restart_pods(session: Session, targets: Sequence[Target], new: KeyPair, task: RotateTask) -> None:
+    """A pod reads the CAs once, as it starts. Only a reboot also restarts the pods that a drain leaves."""
+    mark = short_digest(new.crt)
+
+    def one(target: Target) -> None:
+        maintenance.take_out(session, target)
+        restart(session, target, None, read_machine(session, target).config)
+        session.edit_node(target.name, lambda _: ({}, {observed.RESTARTED_FOR: mark}))
+        maintenance.give_back(session, target)
+
+    network_pods.wait_until_published(session, new)
+    nodes = session.persist("the Kubernetes API", session.kubernetes.nodes)
+    for target in targets:
+        if nodes[target.name].restarted_for == mark:
+            maintenance.give_back(session, target)
+    waiting = [target for target in targets if nodes[target.name].restarted_for != mark]
+    # A node that has had its turn shows that this was done.
+    if len(waiting) == len(targets):
+        network_pods.restart(session, [[each.name for each in wave] for wave in pacing.waves(session, targets)], new)
+    pacing.disrupt_in_turn(session, task.pacing, waiting, one)

@@ -1,1 +1,0 @@
-"""The calls that only add-ons make."""

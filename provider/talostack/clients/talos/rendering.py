@@ -1,0 +1,127 @@
+"""Machine configs, made by the real talosctl.
+
+Nodes that differ only in name and address share one call, so the cost follows the pools, not the nodes.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from talostack.clients.parallel import in_parallel
+from talostack.clients.talos.talosctl import Talosctl, TalosError
+from talostack.machineconfig import (
+    adopted,
+    api_server,
+    machine,
+    merging,
+    metal,
+    own_config,
+    pinned_images,
+    pods,
+    tailnet,
+)
+from talostack.machineconfig.boot import Boot
+from talostack.machineconfig.machine import Config
+from talostack.machineconfig.network import Site
+from talostack.machineconfig.patches import Patch, patches_for, read_patches
+from talostack.machineconfig.settings import settings_patch, wiring_patch
+from talostack.spec import documents
+from talostack.spec.cluster import ClusterSpec
+from talostack.spec.nodes import Node
+from talostack.spec.problems import Invalid
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One node's addresses."""
+
+    address: str
+    public: Sequence[str] = ()
+    """Those in front of it."""
+
+
+@dataclass(frozen=True, repr=False)
+class Renderer:
+    talosctl: Talosctl
+    spec: ClusterSpec
+    contract: str
+    boots: Mapping[str, Boot]
+    """By pool."""
+    secrets: Sequence[str] = ()
+    """The user's secret values, to keep out of messages."""
+
+    def render(self, nodes: Sequence[Node], bundle: str, site: Site, seats: Mapping[str, Seat]) -> dict[str, Config]:
+        groups = groups_of(nodes, read_patches(self.spec)[0])
+        bases = in_parallel(lambda group: self.base(group.nodes[0], group.patches, bundle, site), groups)
+        return {
+            node.name: self.personal(base, node, seats[node.name])
+            for group, base in zip(groups, bases, strict=True)
+            for node in group.nodes
+        }
+
+    def base(self, node: Node, patches: Sequence[Patch], bundle: str, site: Site) -> Config:
+        """Raises Invalid for a config of the user's that is another cluster's."""
+        spec, own = self.spec, patches[0] if patches and patches[0].is_whole else None
+        texts, settings = [patch.text for patch in patches if patch is not own], settings_patch(spec, node, site)
+        if own is None:
+            ours = [documents.dump(each) for each in (settings, wiring_patch(spec, node, site))]
+            config = self._generate(node, bundle, site, merging.losing_nothing([*ours, *texts]))
+        else:
+            generated = self._generate(node, bundle, site, [documents.dump(settings)])
+            config = own_config.grafted(documents.load(own.text), generated)
+            wiring = wiring_patch(spec, node, site, announce=not machine.announces(config, site.api_vip))
+            _, *texts = merging.losing_nothing([own.text, documents.dump(wiring), *texts])
+            config = _parsed(self.talosctl.patch(documents.dump(config), texts, self.secrets_with(bundle)))
+        config = adopted.with_older_key(config, bundle) if spec.adoption else config
+        return pinned_images.others_at(api_server.exempting_once(config), spec.kubernetes.version)
+
+    def _generate(self, node: Node, bundle: str, site: Site, patches: Sequence[str]) -> Config:
+        text = self.talosctl.gen_config(
+            cluster=self.spec.cluster_name,
+            endpoint=site.inner_endpoint,
+            role=node.role,
+            contract=self.contract,
+            kubernetes=self.spec.kubernetes.version,
+            installer=self.boots[node.pool_name].installer,
+            bundle=bundle,
+            patches=patches,
+            secrets=self.secrets_with(bundle),
+        )
+        invitation = self.spec.invitation
+        # talosctl wants the keys of every CA. A WorkerPool gives it throwaway ones, of which no trace is left.
+        return own_config.with_values(_parsed(text), invitation.worker_secrets) if invitation else _parsed(text)
+
+    def secrets_with(self, bundle: str) -> list[str]:
+        return [*self.secrets, *documents.scalars(documents.load(bundle))]
+
+    def personal(self, base: Config, node: Node, seat: Seat) -> Config:
+        if self.spec.adoption and node.machine:
+            return metal.with_install_disk(adopted.personalise(base, self.contract, node.name), node.machine)
+        # A machine's address may be one in front of it, as on other clouds.
+        names = [*seat.public, seat.address if node.machine else None, tailnet.name_of(self.spec, node.name)]
+        config = machine.personalise(base, self.contract, node.name, list(filter(None, names)))
+        if node.machine:
+            return metal.with_install_disk(config, node.machine)
+        return pods.in_pod(config, seat.address) if node.pool.pods else config
+
+
+def _parsed(text: str) -> Config:
+    try:
+        return documents.load(text)
+    except Invalid:
+        cause = "talosctl writes broken YAML for a text of several lines that starts with a blank line or an indent"
+        raise TalosError(cause) from None
+
+
+@dataclass(frozen=True, repr=False)
+class Group:
+    nodes: tuple[Node, ...]
+    patches: tuple[Patch, ...]
+
+
+def groups_of(nodes: Sequence[Node], patches: list[Patch]) -> list[Group]:
+    alike: dict[tuple[str, str], list[Node]] = {}
+    for node in nodes:
+        patched = any(patch.level[-1] == node.name for patch in patches_for(node, patches))
+        own = patched or node.override.labels or node.override.taints
+        alike.setdefault((node.pool_name, node.name if own else ""), []).append(node)
+    return [Group(tuple(group), patches_for(group[0], patches)) for group in alike.values()]

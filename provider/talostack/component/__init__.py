@@ -1,0 +1,1 @@
+"""TalosCluster and WorkerPool, as Pulumi components."""

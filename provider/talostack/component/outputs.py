@@ -1,0 +1,136 @@
+"""The component's outputs."""
+
+import json
+from typing import Any
+
+import pulumi
+
+from talostack.certificates.rules import renewal
+from talostack.component.resolved import Blueprint
+from talostack.machineconfig import credentials, join_token, own_config, trust
+from talostack.machineconfig.network import api_url, host_of
+from talostack.nodes import tasks
+from talostack.nodes.reporting import DECLARATION, WAY_IN
+from talostack.nodes.tasks import Credentials
+from talostack.plan import report
+from talostack.plan.observed import Cluster
+from talostack.plan.planner import Plan
+from talostack.resources.values import hidden, known, maybe
+from talostack.sources.interface import Server
+from talostack.sources.openstack.rules import firewall
+from talostack.spec import bundle, documents
+from talostack.spec.join_token import Invitation
+
+Status = tuple[Plan, Cluster | None]
+SILENT = "Every change to existing nodes waits, as no control plane answers"
+_EXPIRY_KEYS = {"os": "talosCa", "k8s": "kubernetesCa", "etcd": "etcdCa", "k8saggregator": "aggregatorCa"}
+
+
+async def cluster_outputs(
+    blueprint: Blueprint, servers: dict[str, Server], admin: Credentials | None, status: Status | None
+) -> dict[str, Any]:
+    """`status` is None in a preview that plans work, whose outcome is not known."""
+    spec, identity, site = blueprint.spec, blueprint.identity, blueprint.placement.site
+    address = site and (host_of(blueprint.kubernetes_urls[0]) if spec.tailnet else site.api_public or site.api_vip)
+    endpoint = spec.kubernetes.endpoint or (api_url(address) if address else None)
+    endpoint = endpoint if blueprint.declaration.trusts(("kubernetes", "endpoint")) else None
+    settled = identity if blueprint.standing.is_known else None
+    return {
+        **pool_outputs(blueprint, servers, status),
+        **blueprint.placement.outputs,
+        **_client_files(blueprint, admin, endpoint),
+        "secretsBundle": hidden(settled and settled.bundle),
+        "joinToken": hidden(settled and await _join_token(blueprint) if spec.issue_join_token else ""),
+        "certificateExpiry": maybe(settled and admin and _expiry(admin, settled.bundle)),
+        "endpoint": maybe(endpoint),
+        "apiAddress": maybe(address),
+        "clusterId": maybe(identity and identity.cluster_id),
+        DECLARATION: hidden(json.dumps(blueprint.declaration.given, sort_keys=True, default=str)),
+        WAY_IN: maybe((access := blueprint.access()) and tasks.encode(access.terms)),
+        "podCidrs": spec.kubernetes.pod_cidrs,
+    }
+
+
+def pool_outputs(blueprint: Blueprint, servers: dict[str, Server], status: Status | None) -> dict[str, Any]:
+    configs = {name: documents.dump(config) for name, config in blueprint.configs.items()}
+    is_known = configs.keys() == blueprint.nodes.keys() and blueprint.standing.is_known
+    return {
+        "machineConfigs": hidden(configs if is_known else None),
+        "nodes": {name: _node(blueprint, name, servers.get(name), status) for name in blueprint.nodes},
+        "waiting": maybe(status and waiting(blueprint, status)),
+    }
+
+
+def waiting(blueprint: Blueprint, status: Status) -> list[str]:
+    plan, live = status
+    return report.waiting(plan, live, blueprint.spec.kubernetes.version) if live else [SILENT]
+
+
+def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
+    ends = renewal.ends(admin.kubernetes_client, admin.talos_client, secrets)
+    return {_EXPIRY_KEYS.get(name, name): f"{end:%Y-%m-%dT%H:%M:%SZ}" for name, end in ends.items()}
+
+
+async def _join_token(blueprint: Blueprint) -> str | None:
+    identity, site, access = blueprint.identity, blueprint.placement.site, blueprint.access()
+    cloud, config = blueprint.placement.outputs, next(iter(blueprint.configs.values()), None)
+    wanted = (cloud["subnetId"], cloud["securityGroupIds"].get(firewall.NODES, ""))
+    subnet, group = [await known(pulumi.Output.from_input(each)) for each in wanted]
+    addresses = (*blueprint.endpoints, *blueprint.control_plane_addresses)
+    if not (identity and site and access and config) or None in (subnet, group, *addresses):
+        return None
+    client = credentials.lasting_talos_admin(access.talos_ca, "talostack-worker-pool")
+    return Invitation(
+        cluster=blueprint.spec.name,
+        cluster_id=identity.cluster_id,
+        inner_endpoint=site.inner_endpoint,
+        kubernetes_urls=blueprint.kubernetes_urls,
+        endpoints=access.terms.endpoints,
+        control_planes=access.terms.control_planes,
+        worker_secrets=own_config.worker_secrets(config),
+        client_certificate=client.crt,
+        client_key=client.key,
+        inherited=join_token.inherited(blueprint.declaration, subnet or ""),
+        security_group=group or "",
+        in_pods=bool(blueprint.spec.control_plane.pods),
+    ).encode()
+
+
+def _client_files(
+    blueprint: Blueprint, admin: Credentials | None, endpoint: str | None
+) -> dict[str, pulumi.Input[Any]]:
+    """Only the certificates are stored, so the files follow the addresses without a step."""
+    name, kubeconfig, talosconfig, client = blueprint.spec.name, None, None, None
+    if admin and blueprint.identity:
+        issuer, pair = bundle.authority(blueprint.identity.bundle, "os"), admin.talos_client
+        ca = trust.joined([issuer.crt, *blueprint.standing.also_trusted])
+        client = {"caCertificate": ca, "clientCertificate": pair.crt, "clientKey": pair.key}
+        endpoints, nodes = blueprint.endpoints, blueprint.control_plane_addresses[:1]
+        if None not in (*endpoints, *nodes):
+            talosconfig = credentials.talosconfig(
+                name, ca, pair, list(filter(None, endpoints)), list(filter(None, nodes))
+            )
+        if endpoint:
+            kubeconfig = credentials.kubeconfig(name, admin.kubernetes_ca, admin.kubernetes_client, endpoint)
+    return {"kubeconfig": hidden(kubeconfig), "talosconfig": hidden(talosconfig), "clientConfiguration": hidden(client)}
+
+
+def _node(blueprint: Blueprint, name: str, server: Server | None, status: Status | None) -> dict[str, Any]:
+    node, placement = blueprint.nodes[name], blueprint.placement
+    facts: dict[str, Any] = {
+        "pool": node.pool_name,
+        "role": node.role,
+        "address": maybe(placement.addresses[name]),
+        "floatingIp": maybe(placement.floating_ips[name]) if name in placement.floating_ips else None,
+        "serverId": server.id if server else "",
+    }
+    if status is None:
+        return facts | {key: maybe(None) for key in ("talosVersion", "kubernetesVersion", "inSync")}
+    plan, live = status
+    if live is None or name not in live.machines:
+        return facts | {"inSync": False}
+    return facts | {
+        "talosVersion": live.machines[name].version,
+        "kubernetesVersion": report.kubelet_version(live, name),
+        "inSync": report.in_sync(plan, live, name, blueprint.spec.kubernetes.version),
+    }

@@ -1,0 +1,88 @@
+"""A preview leaves what it showed in a file, for the update of the same `pulumi up` or `talostack converge`.
+
+An update without a preview finds none. Its steps keep to the plan that it makes itself.
+"""
+
+import contextlib
+import os
+import socket
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+import pulumi
+
+from talostack.clients.state_files import pulumi_home
+from talostack.component.resolved import Blueprint
+from talostack.errors import TalostackError
+from talostack.nodes import reporting, tasks
+from talostack.plan import binding
+from talostack.plan.binding import Shown
+from talostack.plan.observed import Cluster
+from talostack.plan.planner import Plan
+from talostack.plan.rescue import Rescue
+from talostack.resources import engine
+from talostack.resources.saved_state import SavedState
+from talostack.resources.tracked import Family
+from talostack.sources.openstack.rules.tags import short_digest
+
+# Seconds. Longer than anybody leaves Pulumi's question open.
+_KEPT_FOR = 7 * 24 * 3600
+
+
+@dataclass
+class ShownPlan:
+    component: Family
+    file: Path | None
+    before: Shown | None
+    """In an update, what its preview showed."""
+
+    @classmethod
+    async def of(cls, component: Family) -> "ShownPlan":
+        (file, began), before = _place(await component.urn.future() or ""), None
+        if file and not pulumi.runtime.is_dry_run() and file.exists():
+            before = tasks.decode(Shown, file.read_text()) if file.stat().st_mtime >= began else None
+        return cls(component, file, before)
+
+    def note(self, shown: Shown) -> None:
+        if self.file and pulumi.runtime.is_dry_run():
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            _forget_old(self.file.parent)
+            self.file.write_text(tasks.encode(shown))
+
+    def require(self, blueprint: Blueprint, plan: Plan, live: Cluster | None, *, rescued: bool = False) -> None:
+        if self.before and (found := binding.beyond(self.before, blueprint.goal, plan, live)):
+            words = binding.refusal_after_rescue(found) if rescued else binding.refusal(self.before, found)
+            raise TalostackError(words)
+
+    def require_rescue(self, rescue: Rescue) -> None:
+        if self.before and (found := binding.rescue_beyond(self.before, rescue)):
+            raise TalostackError(binding.refusal_of_rescue(found))
+
+    def conclude(self, shown: Shown, saved: SavedState) -> None:
+        """Once every child is declared. The engine deletes the others next, but not after an error."""
+        declared = {name for name, _ in self.component.members}
+        self.note(replace(shown, kept=sorted(declared & saved.children.keys())))
+        if self.before and (names := sorted(set(self.before.kept) & saved.children.keys() - declared)):
+            raise TalostackError(binding.refusal_to_delete(names))
+
+
+def _place(urn: str) -> tuple[Path | None, float]:
+    """The file, and the time before which it would be another run's."""
+    if given := os.environ.get(reporting.PLANS):
+        return Path(given, short_digest(urn)), 0
+    # One `pulumi up` starts the provider twice, and tells it nothing that both starts share.
+    with contextlib.suppress(psutil.Error):
+        if engine.command() == engine.UP and (process := engine.process()):
+            name = short_digest(f"{socket.gethostname()} {process.pid} {urn}")
+            # The kernel tells a process's start only roughly.
+            return pulumi_home(os.environ) / "talostack" / "plans" / name, process.create_time() - 2
+    return None, 0
+
+
+def _forget_old(folder: Path) -> None:
+    for file in folder.iterdir():
+        with contextlib.suppress(OSError):
+            if file.stat().st_mtime < time.time() - _KEPT_FOR:
+                file.unlink()

@@ -1,1 +1,0 @@
-"""Pulumi wiring: the machine sources and the step graph."""

@@ -1,1 +1,0 @@
-"""The add-ons as components."""

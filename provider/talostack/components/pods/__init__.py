@@ -1,1 +1,0 @@
-"""Nodes as pods of a host cluster."""

@@ -1,1 +1,0 @@
-"""Pure rendering: machine configs, schematics, firewall rules."""

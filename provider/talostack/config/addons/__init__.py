@@ -1,1 +1,0 @@
-"""What the add-ons apply: chart values and manifests."""

@@ -1,1 +1,0 @@
-"""adopt: from what another tool left behind, by way of the live cluster, to a declaration."""

@@ -1,0 +1,1 @@
+"""Pure reads and edits of Talos machine configs."""

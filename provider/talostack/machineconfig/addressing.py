@@ -1,0 +1,63 @@
+"""Whether a config leaves its node a way to an IPv4 address."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from talostack.machineconfig import links, machine
+from talostack.machineconfig.flaws import Flaw, is_true
+from talostack.machineconfig.machine import Config
+from talostack.machineconfig.settings import INTERFACE
+from talostack.spec.documents import dig
+from talostack.spec.nodes import Node
+
+_CARRIERS = ("LinkConfig", "BondConfig", "BridgeConfig", "VLANConfig")
+# With any one of these, Talos runs DHCP only where the config asks for it.
+_KINDS = (*_CARRIERS, "DummyLinkConfig", "WireguardConfig", "DHCPv4Config", "DHCPv6Config")
+_INTERFACES = ("machine", "network", "interfaces")
+
+
+def flaws(config: Config, node: Node, vip_link: str | None) -> Iterator[Flaw]:
+    """`vip_link` is the interface on which this node announces the API's address, if that is named."""
+    if node.pool.pods or set(_addressed(config)) - {"lo", *links.link_names(node.pool).values(), *_down(config)}:
+        return
+    kinds = [each["kind"] for each in config if each.get("kind") in _KINDS]
+    if kinds:
+        link = INTERFACE if node.pool.flavor else "its link"
+        cause = "a document about links turns off Talos's default DHCP, and no link to the cluster gets an address"
+        fix = f"Add a DHCPv4Config document that is named after {link}, or give that link a static address"
+        yield Flaw(cause, fix, tuple((kind,) for kind in kinds))
+    # A server's link has the DHCP of the cloud's network data, which an entry in this list does not stop.
+    elif node.machine and any(_is_main_link(each, vip_link) for each in _interfaces(config)):
+        cause = "an entry in machine.network.interfaces turns off DHCP on its links, and none gets an address"
+        yield Flaw(cause, "Add `dhcp: true` to it, or give each machine its address in a patch", (_INTERFACES,))
+
+
+def _interfaces(config: Config) -> list[dict[str, Any]]:
+    return dig(machine.main(config), *_INTERFACES) or []
+
+
+def _is_main_link(interface: dict[str, Any], vip_link: str | None) -> bool:
+    """Any other may be a spare one, as a machine's links are not known here."""
+    selector = interface.get("deviceSelector") or {}
+    takes_all = list(selector) == ["physical"] and is_true(selector["physical"])
+    return takes_all or interface.get("interface", "") == vip_link
+
+
+def _addressed(config: Config) -> Iterator[str]:
+    for each in config:
+        static = any("." in str(dig(entry, "address")) for entry in each.get("addresses") or ())
+        if each.get("kind") == "DHCPv4Config" or (each.get("kind") in _CARRIERS and static):
+            yield each["name"]
+    for each in _interfaces(config):
+        is_real = not (is_true(each.get("ignore")) or is_true(each.get("dummy")) or each.get("wireguard"))
+        if is_real and any(map(_has_address, (each, *(each.get("vlans") or ())))):
+            yield each.get("interface", "")
+
+
+def _has_address(link: dict[str, Any]) -> bool:
+    dynamic = is_true(link.get("dhcp")) and is_true(dig(link, "dhcpOptions", "ipv4") or True)
+    return dynamic or any("." in address for address in (link.get("cidr") or "", *(link.get("addresses") or ())))
+
+
+def _down(config: Config) -> list[str]:
+    return [each["name"] for each in config if each.get("kind") in _CARRIERS and not is_true(each.get("up", True))]

@@ -1,0 +1,82 @@
+"""The API server's policies, which Talos passes on unread. A mistake in one keeps every API server from starting."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from talostack.machineconfig import machine
+from talostack.machineconfig.flaws import Flaw
+from talostack.machineconfig.machine import Config
+from talostack.spec.documents import dig
+
+_SERVER = machine.CONTROL_PLANE_PARTS["apiserver"]
+_EXEMPTIONS = ("namespaces", "runtimeClasses", "usernames")
+_MODES = ("enforce", "audit", "warn")
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_NAMES = {"namespaces": _LABEL, "runtimeClasses": r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "usernames": r".+"}
+_STOPS = "and the API server would not start"
+
+
+def exempting_once(config: Config) -> Config:
+    """Edits the config. Merging appends to Talos's own `kube-system`, and the API server refuses a repeated name."""
+    exemptions = dig(_pod_security(config), "exemptions")
+    for key in _EXEMPTIONS:
+        if isinstance(names := dig(exemptions, key), list) and all(isinstance(name, str) for name in names):
+            exemptions[key] = list(dict.fromkeys(names))
+    return config
+
+
+def flaws(config: Config) -> Iterator[Flaw]:
+    """Of a control plane's config."""
+    server = dig(machine.main(config), *_SERVER)
+    flags = dig(server, "extraArgs") or {}
+    is_read = "admission-control-config-file" not in flags and "PodSecurity" not in flags.get(
+        "disable-admission-plugins", ""
+    )
+    if is_read and (settings := _pod_security(config)):
+        for key, fix in _pod_security_mistakes(settings):
+            place = (*_SERVER, "admissionControl", "configuration", *key.split("."))
+            yield Flaw(f"PodSecurity's {key} is not valid, {_STOPS}", fix, (place,))
+    if "audit-policy-file" not in flags and (policy := dig(server, "auditPolicy")):
+        for fix in _audit_mistakes(policy):
+            yield Flaw(f"the audit policy is not valid, {_STOPS}", fix, ((*_SERVER, "auditPolicy"),))
+
+
+def _pod_security(config: Config) -> Any:
+    plugins = dig(machine.main(config), *_SERVER, "admissionControl") or []
+    return next((dig(each, "configuration") for each in plugins if dig(each, "name") == "PodSecurity"), None)
+
+
+def _pod_security_mistakes(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if not str(settings.get("apiVersion")).startswith("pod-security.admission.config.k8s.io/v1"):
+        yield "apiVersion", "Write pod-security.admission.config.k8s.io/v1"
+    if settings.get("kind") != "PodSecurityConfiguration":
+        yield "kind", "Write PodSecurityConfiguration"
+    for key in sorted(settings.keys() - {"apiVersion", "kind", "defaults", "exemptions"}):
+        yield key, "Put it under defaults or exemptions"
+    defaults, exemptions = settings.get("defaults"), settings.get("exemptions")
+    if not _has_only(defaults, *_MODES, *(f"{mode}-version" for mode in _MODES)):
+        yield "defaults", "Give only enforce, audit and warn, and keys such as enforce-version"
+    for mode in _MODES:
+        if dig(defaults, mode) not in (None, "", "privileged", "baseline", "restricted"):
+            yield f"defaults.{mode}", "Use privileged, baseline or restricted"
+        if not re.fullmatch(r"latest|v1\.(0|[1-9]\d*)", str(dig(defaults, f"{mode}-version") or "latest")):
+            yield f"defaults.{mode}-version", "Use latest, or write it like v1.32"
+    if not _has_only(exemptions, *_EXEMPTIONS):
+        yield "exemptions", "Give only namespaces, runtimeClasses and usernames"
+    for key in _EXEMPTIONS:
+        names = dig(exemptions, key) or []
+        if not (isinstance(names, list) and all(re.fullmatch(_NAMES[key], str(name)) for name in names)):
+            yield f"exemptions.{key}", "Give a list, with each name in full"
+
+
+def _has_only(section: Any, *keys: str) -> bool:
+    return section is None or (isinstance(section, dict) and section.keys() <= set(keys))
+
+
+def _audit_mistakes(policy: dict[str, Any]) -> Iterator[str]:
+    rules = policy.get("rules")
+    if (policy.get("apiVersion"), policy.get("kind")) != ("audit.k8s.io/v1", "Policy") or not rules:
+        yield "A patch replaces it whole, so give `apiVersion: audit.k8s.io/v1`, `kind: Policy` and its rules"
+    elif not all(dig(rule, "level") in ("None", "Metadata", "Request", "RequestResponse") for rule in rules):
+        yield "Give each rule the level None, Metadata, Request or RequestResponse"

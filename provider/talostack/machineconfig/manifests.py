@@ -1,0 +1,126 @@
+"""The manifests that a control plane's config has Talos install."""
+
+import hashlib
+import hmac
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine
+from talostack.machineconfig.boot import repository
+from talostack.machineconfig.machine import Config
+from talostack.spec.documents import dig
+from talostack.spec.yaml_reader import TAG
+
+# Each list of URLs, and what Talos puts before a URL to make the manifest's id.
+_URLS = {"network.cni.urls": "05", "externalCloudProvider.manifests": "30", "extraManifests": "99"}
+
+
+@dataclass(frozen=True, repr=False)
+class Source:
+    """The part of a config that gives one manifest."""
+
+    field: str
+    """All that may be shown of it."""
+    id: str
+    """Of Talos's resource."""
+    settings: Any
+    contents: str | None = None
+    """An inline one's."""
+    downloaded: bool = False
+
+
+def sources(config: Config) -> dict[str, Source]:
+    """By a key that tells nothing, since an id may hold a URL's password."""
+    return {_digest(config, each.id): each for each in (*_built_in(config), *_added(config))}
+
+
+def digests(configs: Iterable[Config]) -> dict[str, str]:
+    """Of each manifest's settings. Where control planes differ, the first that has the manifest counts."""
+    found: dict[str, str] = {}
+    for config in configs:
+        for key, source in sources(config).items():
+            found.setdefault(key, _digest(config, machine.flatten([{"settings": source.settings}])))
+    return found
+
+
+def _digest(config: Config, value: Any) -> str:
+    """Keyed, so that no one who may read a namespace can test guesses at a Secret."""
+    key = str(dig(machine.main(config), "cluster", "secret")).encode()
+    return hmac.new(key, json.dumps(value, sort_keys=True).encode(), hashlib.sha256).hexdigest()[:12]
+
+
+def _is_set(value: Any) -> bool:
+    return str(value).lower() in ("true", "yes", "on")
+
+
+def _built_in(config: Config) -> Iterator[Source]:
+    cluster = machine.main(config).get("cluster")
+    prism = dig(machine.main(config), "machine", "features", "kubePrism")
+    port = (dig(prism, "port") or "7445") if _is_set(dig(prism, "enabled")) else None
+    if not _is_set(dig(cluster, "proxy", "disabled")):
+        proxy = dig(cluster, "proxy") or {}
+        # Its version moves in a Kubernetes upgrade, which applies it.
+        settings = [repository(proxy.get("image") or ""), proxy.get("mode"), proxy.get("extraArgs")]
+        yield Source("cluster.proxy", "10-kube-proxy", settings)
+        server = port or dig(cluster, "controlPlane", "endpoint")
+        yield Source("kube-proxy's kubeconfig", "11-kube-config-in-cluster", server)
+    if not _is_set(dig(cluster, "coreDNS", "disabled")):
+        yield Source("cluster.coreDNS", "11-core-dns", dig(cluster, "coreDNS", "image"))
+    if dig(cluster, "network", "cni", "name") in (None, "flannel"):
+        yield Source("cluster.network.cni", "05-flannel", [dig(cluster, "network", "cni", "flannel"), port])
+
+
+def _added(config: Config) -> Iterator[Source]:
+    cluster = machine.main(config).get("cluster")
+    for path, rank in _URLS.items():
+        for index, url in enumerate(dig(cluster, *path.split(".")) or ()):
+            yield Source(f"cluster.{path}[{index}]", f"{rank}-{url}", url, downloaded=True)
+    for index, each in enumerate(dig(cluster, "inlineManifests") or ()):
+        text = dig(each, "contents") or ""
+        yield Source(f"cluster.inlineManifests[{index}]", f"99-{dig(each, 'name')}", text, text)
+    for each in config:
+        kind, name = each.get("kind"), each.get("name")
+        if kind == "KubeInlineManifestConfig":
+            yield Source(f"{kind}/{name}", f"99-{name}", each.get("manifest"), each.get("manifest") or "")
+        elif kind == "KubeExternalManifestConfig":
+            yield Source(f"{kind}/{name}", f"99-{name}", each.get("url"), downloaded=True)
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads scalars as Kubernetes does: a date, `=` and `12:30` are text, and `0o644` is a number."""
+
+    def text(self, node: yaml.ScalarNode) -> Any:
+        return node.value
+
+    def number(self, node: yaml.ScalarNode) -> Any:
+        read = self.construct_yaml_int if node.tag == f"{TAG}int" else self.construct_yaml_float
+        return node.value if ":" in node.value else read(node)
+
+
+_Loader.add_implicit_resolver(f"{TAG}int", re.compile(r"0o[0-7]+$"), ["0"])
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(TAG + _tag, _Loader.text)
+for _tag in ("int", "float"):
+    _Loader.add_constructor(TAG + _tag, _Loader.number)
+
+
+def inline_objects(source: Source) -> list[dict[str, Any]]:
+    try:
+        written = filter(None, yaml.load_all(source.contents or "", _Loader))
+        found = [item for each in written for item in (each["items"] or () if _is_list(each) else [each])]
+    except yaml.YAMLError:
+        # The parser's message quotes the text.
+        raise TalostackError(f"{source.field} is not YAML. Correct it, and run the update again.") from None
+    if not all(dig(each, "apiVersion") and dig(each, "kind") and dig(each, "metadata", "name") for each in found):
+        raise TalostackError(f"An object of {source.field} lacks apiVersion, kind or metadata.name. Add it.")
+    return found
+
+
+def _is_list(document: Any) -> bool:
+    return str(dig(document, "kind")).endswith("List") and "items" in document

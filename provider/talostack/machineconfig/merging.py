@@ -1,0 +1,59 @@
+"""Where talosctl's merge does not do what it does elsewhere, and what puts that right."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from talostack.machineconfig.diff import Change
+from talostack.machineconfig.flaws import Keys
+from talostack.spec import documents
+from talostack.spec.documents import dig
+
+_PROVISIONING = (("provisioning", "diskSelector", "match"), ("provisioning", "minSize"), ("provisioning", "maxSize"))
+# Talos merges an expression or a size by replacing it, even with that of a patch that has none.
+_LOST: dict[str, tuple[Keys, ...]] = {
+    **dict.fromkeys(("VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig"), _PROVISIONING),
+    "ExistingVolumeConfig": (("discovery", "volumeSelector", "match"),),
+    "LinkAliasConfig": (("selector", "match"),),
+    "OOMConfig": (("triggerExpression",), ("cgroupRankingExpression",)),
+}
+
+
+def losing_nothing(patches: Sequence[str]) -> list[str]:
+    """Each patch of a document repeats what the earlier ones gave, and what it would otherwise erase."""
+    given: dict[tuple[str, str, Keys], Any] = {}
+
+    def complete(document: dict[str, Any]) -> bool:
+        kind, changed = str(document.get("kind")), False
+        for keys in _LOST.get(kind, ()):
+            place = kind, str(document.get("name")), keys
+            if any(dig(document, *keys[:length], "$patch") for length in range(len(keys) + 1)):
+                given.pop(place, None)
+            elif (value := dig(document, *keys)) not in (None, ""):
+                given[place] = value
+            elif place in given:
+                _put(document, keys, given[place])
+                changed = True
+        return changed
+
+    def completed(text: str) -> str:
+        found = documents.load(text) if any(kind in text for kind in _LOST) else []
+        changes = [complete(document) for document in found]
+        return documents.dump(found) if any(changes) else text
+
+    return [completed(text) for text in patches]
+
+
+def fills_a_gap(change: Change) -> bool:
+    """Whether a node gains a value that a merge may have erased."""
+    kind = re.split(r"[/.]", change.path)[0]
+    return not change.old and any(change.path.endswith(".".join(("", *keys))) for keys in _LOST.get(kind, ()))
+
+
+def _put(holder: Any, keys: Keys, value: Any) -> None:
+    for key in keys[:-1]:
+        if holder.get(key) is None:
+            holder[key] = {}
+        if not isinstance(holder := holder[key], dict):
+            return  # talosctl names the mistake.
+    holder[keys[-1]] = value

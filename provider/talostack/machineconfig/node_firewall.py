@@ -1,0 +1,159 @@
+"""Whether Talos's ingress firewall lets in the callers that a node needs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from ipaddress import ip_network
+from typing import Any
+
+from talostack.machineconfig import machine
+from talostack.machineconfig.flaws import Flaw, is_true
+from talostack.machineconfig.machine import Config
+from talostack.sources.openstack.rules import firewall
+from talostack.spec.cluster import ClusterSpec
+from talostack.spec.documents import dig
+from talostack.spec.nodes import Node, declared_nodes
+from talostack.spec.sources.metal import UNKNOWN_ADDRESS
+from talostack.spec.sources.openstack import DEFAULT_CIDR, UNKNOWN_RANGE
+
+_RULE, _DEFAULT = "NetworkRuleConfig", "NetworkDefaultActionConfig"
+_ETCD_PORTS, _KUBELET_PORT, _FLANNEL_PORT = (2379, 2380), 10250, 4789
+_ANYWHERE = "0.0.0.0/0"
+_RUNNER = "whoever runs Pulumi"
+_MOST_NAMED = 4
+
+
+@dataclass(frozen=True)
+class _Callers:
+    who: str
+    each: tuple[str, ...] = ()
+    """Ranges in which every host must get in."""
+    some: tuple[str, ...] = ()
+    """Ranges that hold a caller whose address is not known."""
+    is_no_node: bool = False
+
+    def __str__(self) -> str:
+        known = [cidr.removesuffix("/32") for cidr in (*self.each, *self.some) if cidr != _ANYWHERE]
+        named = ", ".join(known[:_MOST_NAMED]) + " and others" * (len(known) > _MOST_NAMED)
+        return f"{self.who} ({'in ' * (not self.each)}{named})" if named else self.who
+
+
+def flaws(config: Config, spec: ClusterSpec, own: Sequence[Node]) -> Iterator[Flaw]:
+    """`own` are the nodes that get this config."""
+    rules = [each for each in config if each.get("kind") == _RULE]
+    blocks = any(each.get("kind") == _DEFAULT and each.get("ingress") == "block" for each in config)
+    if not (rules or blocks):
+        return
+    needs, inside = _needs(config, spec, own), _spans([*spec.kubernetes.pod_cidrs, *spec.kubernetes.service_cidrs])
+    machines = _spans(node.machine.address for node in declared_nodes(spec) if node.machine)
+    lists = (f"{', '.join(ports)} to {callers}" for callers, ports in needs.items())
+    fix = f"With one NetworkRuleConfig for each port, keep open {'; '.join(lists)}"
+    for callers, ports in needs.items():
+        for port in ports:
+            if not _Gate.of(port, rules, blocks).lets_in(callers, inside + machines * callers.is_no_node):
+                cause = f"the node's firewall would shut {port} to {callers.who}"
+                yield Flaw(cause, fix, ((_RULE,), *[(_DEFAULT,)] * blocks))
+
+
+def _needs(config: Config, spec: ClusterSpec, own: Sequence[Node]) -> dict[_Callers, list[str]]:
+    main, is_control_plane = machine.main(config), own[0].is_control_plane
+    others = [node for node in declared_nodes(spec) if [node.name] != [each.name for each in own]]
+    hosts = spec.invitation.control_planes if spec.invitation else ()
+    nodes = _nodes("the other nodes", spec, others, hosts)
+    control_planes = _nodes("the control planes", spec, [node for node in others if node.is_control_plane], hosts)
+    talos, kubernetes = (f"TCP {port}" for port in (firewall.TALOS_PORT, firewall.KUBERNETES_PORT))
+    found = [(_runner(spec, "talos"), talos), (_runner(spec, "kubernetes"), kubernetes)] if is_control_plane else []
+    if own[0].machine and not is_control_plane:
+        # A destroy resets all machines at once, so no control plane is left to pass the call on.
+        found += [(_Callers(_RUNNER, some=(_ANYWHERE,), is_no_node=True), talos)]
+    # Talos trusts whatever arrives over KubeSpan.
+    spans = [dig(main, "machine", "network", "kubespan"), *(e for e in config if e.get("kind") == "KubeSpanConfig")]
+    if not any(is_true(dig(each, "enabled")) for each in spans):
+        ports = (firewall.TALOS_PORT, *_ETCD_PORTS * is_control_plane, _KUBELET_PORT)
+        found += [(control_planes, f"TCP {port}") for port in ports]
+        found += [(nodes, f"TCP {firewall.TRUSTD_PORT}"), (nodes, kubernetes)] * is_control_plane
+        # In a cluster that others made, a worker's config need not tell which CNI the control planes install.
+        knows_cni = is_control_plane or not (spec.invitation or spec.adoption)
+        has_flannel = knows_cni and dig(main, "cluster", "network", "cni", "name") in (None, "flannel")
+        found += [(nodes, f"UDP {_FLANNEL_PORT}")] * has_flannel
+    needs: dict[_Callers, list[str]] = {}
+    for callers, port in found:
+        if callers.each or callers.some:
+            needs.setdefault(callers, []).append(port)
+    return needs
+
+
+def _subnet(spec: ClusterSpec) -> str | None:
+    network = spec.cloud.network
+    return network.cidr or (None if network.exists else DEFAULT_CIDR)
+
+
+def _nodes(who: str, spec: ClusterSpec, nodes: Sequence[Node], hosts: Iterable[str]) -> _Callers:
+    def where(node: Node) -> str | None:
+        if node.machine:
+            return None if node.machine.address == UNKNOWN_ADDRESS else f"{node.machine.address}/32"
+        # A new server may get any address of the subnet. A pod calls from one that its host chooses.
+        return _subnet(spec) if node.pool.flavor else None
+
+    places = dict.fromkeys([*map(where, nodes), *(f"{host}/32" for host in hosts)])
+    return _Callers(who, tuple(filter(None, places)), (_ANYWHERE,) * (None in places))
+
+
+def _runner(spec: ClusterSpec, purpose: str) -> _Callers:
+    ranges, subnet = [_ANYWHERE], _subnet(spec) or _ANYWHERE
+    if (api := spec.shared_addresses.get("api")) and not spec.tailnet:
+        is_proxied = purpose == "kubernetes" and api.load_balancer and not api.load_balancer.keeps_source
+        ranges = [subnet] if is_proxied else [*firewall.allowlists(spec, subnet)[purpose], *spec.cloud.allow.nodes]
+    return _Callers(_RUNNER, some=(_ANYWHERE,) if UNKNOWN_RANGE in ranges else tuple(ranges), is_no_node=True)
+
+
+def _spans(cidrs: Iterable[str | None]) -> list[range]:
+    networks = (ip_network(cidr, strict=False) for cidr in cidrs if cidr and ":" not in cidr)
+    return [range(int(each.network_address), int(each.broadcast_address) + 1) for each in networks]
+
+
+def _within(address: int, spans: Iterable[range]) -> bool:
+    return any(address in span for span in spans)
+
+
+@dataclass(frozen=True)
+class _Gate:
+    """The firewall at one port."""
+
+    rules: list[tuple[list[range], list[range]]]
+    """The subnets and the exceptions of each rule that names the port."""
+    blocks: bool
+
+    @classmethod
+    def of(cls, port: str, rules: Iterable[dict[str, Any]], blocks: bool) -> "_Gate":
+        protocol, number = port.lower().split()
+
+        def names_it(rule: dict[str, Any]) -> bool:
+            bounds = (str(each).split("-") for each in dig(rule, "portSelector", "ports") or ())
+            covers = any(int(each[0]) <= int(number) <= int(each[-1]) for each in bounds)
+            return covers and dig(rule, "portSelector", "protocol") == protocol
+
+        def spans(rule: dict[str, Any], key: str) -> list[range]:
+            return _spans(dig(each, key) for each in rule.get("ingress") or ())
+
+        return cls([(spans(rule, "subnet"), spans(rule, "except")) for rule in rules if names_it(rule)], blocks)
+
+    def admits(self, address: int) -> bool:
+        """Under `block` each rule lets its callers in. Under `accept` each drops all others."""
+        matches = (_within(address, subnets) and not _within(address, excepted) for subnets, excepted in self.rules)
+        return any(matches) if self.blocks else all(matches)
+
+    def lets_in(self, callers: _Callers, inside: list[range]) -> bool:
+        """`inside` are the ranges from which no such caller comes, as those of pods and services."""
+        spans = [*inside, *(span for rule in self.rules for side in rule for span in side)]
+        edges = {edge for span in spans for edge in (span.start, span.stop)}
+
+        def samples(within: Iterable[range]) -> Iterator[int]:
+            """The verdict changes only at an edge."""
+            for span in within:
+                yield span.start
+                yield from (edge for edge in edges if edge in span)
+
+        # No node has a subnet's own two addresses, or the first host's, which is the gateway.
+        hosts = (span[2:-1] or span for span in _spans(callers.each))
+        outside = (address for address in samples(_spans(callers.some)) if not _within(address, inside))
+        return all(map(self.admits, samples(hosts))) and (not callers.some or any(map(self.admits, outside)))

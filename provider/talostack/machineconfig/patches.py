@@ -1,0 +1,170 @@
+"""The user's patches: read, checked for what talosctl would let through, and put in order."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from talostack.machineconfig import free_form, machine, own_config
+from talostack.spec import documents
+from talostack.spec.cluster import ClusterSpec, pool_path
+from talostack.spec.documents import dig
+from talostack.spec.limits import MAX_CONFIG, MAX_TEXT, MAX_VALUES, MIB
+from talostack.spec.nodes import Node
+from talostack.spec.pools import NodeOverride, Pool
+from talostack.spec.problems import Invalid, Path, Problem
+from talostack.spec.sources.metal import Machine
+from talostack.spec.talos import Talos
+
+_SHRINK = "Install large manifests with Helm or GitOps"
+_ONE_NAME = "Remove it: the server, the host and the Node share the node's name"
+MANAGED = {
+    "machine.type": "Remove it: the pool decides the role",
+    **dict.fromkeys(machine.SECRET_FIELDS, "Supply talos.secretsBundle instead"),
+    "machine.install.image": "Set talos.installer or talos.extensions instead",
+    "machine.network.hostname": _ONE_NAME,
+    "cluster.clusterName": "Set name instead",
+    "cluster.controlPlane.endpoint": "Set kubernetes.endpoint or openstack.api instead",
+    "cluster.controlPlane.localAPIServerPort": "Remove it: the security groups open 6443",
+    "cluster.network.podSubnets": "Set kubernetes.podCidrs instead",
+    "cluster.network.serviceSubnets": "Set kubernetes.serviceCidrs instead",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Patch:
+    path: Path
+    text: str
+
+    @property
+    def level(self) -> Path:
+        return self.path[:-1] if self.is_whole else self.path[:-2]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a `config`, which stands in for all that comes before it."""
+        return self.path[-1] == "config"
+
+    @property
+    def values(self) -> list[str]:
+        return documents.scalars(documents.load(self.text))
+
+    @property
+    def boot_size(self) -> int:
+        """About what it adds to the user data."""
+        manifests = [dig(document, "cluster", "inlineManifests") for document in documents.load(self.text)]
+        return sum(map(len, self.values)) - sum(map(len, documents.scalars(manifests)))
+
+    @property
+    def deletes_document(self) -> bool:
+        return any("$patch" in document for document in documents.load(self.text))
+
+
+def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
+    patches: list[Patch] = []
+    problems: list[Problem] = []
+    values = size = 0
+    for path, given in _given(spec):
+        try:
+            found = own_config.read(given) if path[-1] == "config" else _documents(given)
+            own_values, own_size = documents.weigh(found)
+            values, size = values + own_values, size + own_size
+            if values > MAX_VALUES or size > MAX_TEXT:
+                cause = f"it takes the patches past {MAX_TEXT // MIB} MiB or {MAX_VALUES:,} values in all"
+                return [], [*problems, Problem(path, cause, _SHRINK)]
+            if own_size > MAX_CONFIG:
+                raise Invalid(f"it is larger than {MAX_CONFIG // MIB} MiB, the most that a node can hold", _SHRINK)
+            if found := found if path[-1] == "config" else _checked(found):
+                patches.append(Patch(path, documents.dump(map(free_form.with_text_quoted, found))))
+        except Invalid as invalid:
+            problems.append(invalid.at(*path))
+    return patches, problems
+
+
+def too_heavy(node: Node, patches: Sequence[Patch]) -> Problem | None:
+    """`patches` are the node's own."""
+    if sum(len(patch.text) for patch in patches) <= MAX_CONFIG:
+        return None
+    cause = f"with the other patches of {node.name}, it is past {MAX_CONFIG // MIB} MiB, the most that a node can hold"
+    return Problem(max(patches, key=lambda patch: len(patch.text)).path, cause, _SHRINK)
+
+
+def patches_for(node: Node, patches: list[Patch]) -> tuple[Patch, ...]:
+    """The cluster's, the pool's, the machine's, then the node's. A whole config starts the list afresh."""
+    levels = dict.fromkeys([("talos",), pool_path(node.pool_name), node.path, ("nodeOverrides", node.name)])
+    found = [patch for level in levels for patch in patches if patch.level == level]
+    return tuple(found[max((index for index, patch in enumerate(found) if patch.is_whole), default=0) :])
+
+
+def _given(spec: ClusterSpec) -> Iterator[tuple[Path, Any]]:
+    levels: dict[Path, Talos | Pool | Machine | NodeOverride] = {("talos",): spec.talos}
+    for name, pool in spec.pools.items():
+        levels[pool_path(name)] = pool
+        levels |= {(*pool_path(name), "machines", key): each for key, each in pool.machines.items()}
+    levels |= {("nodeOverrides", name): node for name, node in spec.node_overrides.items()}
+    for level, holder in levels.items():
+        if not isinstance(holder, Talos) and holder.config:
+            yield (*level, "config"), holder.config
+        yield from (((*level, "configPatches", index), patch) for index, patch in enumerate(holder.config_patches))
+
+
+def _documents(given: Any) -> list[Any]:
+    if isinstance(given, str) and given.startswith("@"):
+        raise Invalid("it names a file", "Give the file's content")
+    return documents.load(given) if isinstance(given, str) else [_sorted(given)]
+
+
+def _checked(found: list[Any]) -> list[Any]:
+    found = [_without_empty_items(document) for document in found]
+    found = [document for document in found if document not in (None, {}, [])]
+    for document in found:
+        _check(document)
+        _trim_manifests(document)
+    if sum("kind" not in document for document in found) > 1:
+        raise Invalid("it holds several documents without a kind", "Give each as a patch of its own")
+    return found
+
+
+def _sorted(value: Any) -> Any:
+    """The SDKs send a mapping's keys in an order that differs from run to run."""
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    return [_sorted(item) for item in value] if isinstance(value, list) else value
+
+
+def _without_empty_items(value: Any) -> Any:
+    """A stray `-` is a nil pointer to Talos, which crashes talosctl or slips through to the node."""
+    if isinstance(value, dict):
+        return {key: _without_empty_items(item) for key, item in value.items()}
+    return [_without_empty_items(item) for item in value if item is not None] if isinstance(value, list) else value
+
+
+def _trim_manifests(document: dict[str, Any]) -> None:
+    """talosctl writes broken YAML for text that starts blank, as a program's triple-quoted text does."""
+    manifests = dig(document, "cluster", "inlineManifests")
+    for manifest in manifests if isinstance(manifests, list) else []:
+        if isinstance(contents := dig(manifest, "contents"), str) and contents[:1].isspace():
+            manifest["contents"] = textwrap.dedent(contents).lstrip("\n")
+
+
+def _check(document: Any) -> None:
+    first = document[0] if isinstance(document, list) else document
+    if isinstance(first, dict) and {"op", "path"} <= first.keys():
+        fix = "Write a merge patch, such as {machine: {sysctls: {...}}}; to remove a key, give it {$patch: delete}"
+        raise Invalid("it is a JSON patch, which Talos refuses for configs of several documents", fix)
+    if not isinstance(document, dict):
+        raise Invalid("it is not a YAML mapping", "Give the patch's content, not a file name or a list")
+    if document.get("kind") == "HostnameConfig":
+        raise Invalid("it sets the host name", _ONE_NAME)
+    if "$patch" in document and document.get("kind") in (None, "", "v1alpha1"):
+        raise Invalid("it deletes the whole config", "Put $patch under the key that is to go")
+    # An image may get another repository. Without one, a node would choose its own Kubernetes version.
+    for field in (*MANAGED, *machine.IMAGE_FIELDS):
+        keys = field.split(".")
+        for section in (keys[:length] for length in range(1, len(keys) + 1)):
+            if dig(document, *section, "$patch") == "delete":
+                fix = "Delete only the keys inside it that are to go" if section != keys else "Leave it in"
+                raise Invalid(f"it deletes {'.'.join(section)}, which holds what Talostack manages", fix)
+    for field, fix in MANAGED.items():
+        if dig(document, *field.split(".")) is not None:
+            raise Invalid(f"it sets {field}, which Talostack manages", fix)

@@ -1,0 +1,63 @@
+"""Throwaway secrets and addresses, to render and check configs before the real ones exist."""
+
+import base64
+import os
+from dataclasses import asdict, replace
+from datetime import datetime
+
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+
+from talostack.machineconfig import credentials, machine
+from talostack.machineconfig.network import Site, api_url, declared_site
+from talostack.spec import documents
+from talostack.spec.cluster import ClusterSpec
+from talostack.spec.pools import OPENSTACK
+from talostack.spec.sources.openstack import DEFAULT_CIDR
+
+# From a range reserved for documentation, and as long as a real address can be.
+API_VIP, API_FLOATING_IP, NODE_FLOATING_IP = "203.0.113.251", "203.0.113.252", "203.0.113.253"
+NODE_ADDRESS = "203.0.113.254"
+# Making a real RSA key takes a second. Only its size matters here, for the limit on user data.
+_RSA_KEY_BYTES = 3250
+# What the real certificates, which have more extensions, add to a config.
+_SIZE_MARGIN = 1000
+
+
+def bundle(now: datetime) -> str:
+    def noise(size: int) -> str:
+        return base64.b64encode(os.urandom(size)).decode()
+
+    def authority() -> dict[str, str]:
+        return asdict(credentials.self_signed(ec.generate_private_key(ec.SECP256R1()), now))
+
+    token = "abcdef.0123456789abcdef"
+    certs = {name: authority() for name in ("etcd", "k8s", "k8saggregator")}
+    padded = base64.b64decode(authority()["key"]).ljust(_RSA_KEY_BYTES, b"\n")
+    certs["k8sserviceaccount"] = {"key": base64.b64encode(padded).decode()}
+    certs["os"] = asdict(credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), now))
+    secrets = {"bootstraptoken": token, "secretboxencryptionsecret": noise(32)}
+    identity = {"id": noise(32), "secret": noise(32)}
+    return documents.dump([{"cluster": identity, "secrets": secrets, "trustdinfo": {"token": token}, "certs": certs}])
+
+
+def user_data_size(config: machine.Config) -> int:
+    """At least what the config takes once the real secrets and addresses are in it."""
+    return len(machine.user_data(config).encode()) + _SIZE_MARGIN
+
+
+def site(spec: ClusterSpec) -> Site:
+    cloud, api = spec.cloud, spec.shared_addresses.get("api")
+    common = Site(
+        inner_endpoint=api_url(API_VIP),
+        announces=False,
+        subnet_cidr=cloud.network.cidr or DEFAULT_CIDR if spec.pools_of(OPENSTACK) else None,
+        project="PROJECT",
+        owner="0" * 16 if spec.invitation else "",
+        claimant="0" * 16,
+    )
+    if api is None:
+        known = declared_site(spec) or common
+        return replace(common, inner_endpoint=known.inner_endpoint, announces=known.announces)
+    public = API_FLOATING_IP if cloud.wants_new_ip(api) else api.supplied_ip
+    inner = api_url(api.fixed_ip or API_VIP)
+    return replace(common, inner_endpoint=inner, api_public=public, announces=not api.load_balancer)

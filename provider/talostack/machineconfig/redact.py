@@ -1,0 +1,86 @@
+"""Keeping secrets out of what is shown."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from talostack.machineconfig.machine import Config
+from talostack.messages import REDACTED as REDACTED
+from talostack.messages import without_credentials
+
+_SENSITIVE_PATH = re.compile(
+    r"^cluster\.id$|(\bca|CA|serviceAccount|clientIdentity)\.(key|crt)$"
+    r"|(token|secret|password|passphrase|privateKey|presharedKey|credentials?|\.auth)$"
+    r"|^ExtensionServiceConfig\b.*\.environment\[\d+\]$|^SideroLinkConfig\b.*\.apiUrl$"
+    r"|\.(env|variables)\.(?!(https?|no)_proxy$)|\.(env|httpHeaders)\[\d+\]\.value$|\.(extraManifestH|h)eaders\."
+    # Nothing tells what a file holds.
+    r"|\.(contents?|manifest)$",
+    re.IGNORECASE,
+)
+_HARMLESS_PATH = re.compile(r"^machine\.(nodeLabels|sysctls|sysfs)\.")
+_SENSITIVE_TEXT = re.compile(
+    r"PRIVATE KEY|kind\W+Secret\b|(password|token|secret|key)[\"']?\s*[:=]\s*\S", re.IGNORECASE
+)
+_WORD = re.compile(r"[^\W_]+")
+_MIN_SECRET_LENGTH = 4
+_MIN_DISTINCTIVE_LENGTH = 8
+
+
+def is_distinctive(text: str) -> bool:
+    """A shorter text would be found in many others by chance."""
+    return len(text) >= _MIN_DISTINCTIVE_LENGTH
+
+
+def shown(path: str, value: str) -> str:
+    """The value at a path of a machine config, as far as it may be seen."""
+    is_file = "\n" in value.strip()
+    is_sensitive = is_file or _SENSITIVE_PATH.search(path) or _SENSITIVE_TEXT.search(value)
+    if value and is_sensitive and not _HARMLESS_PATH.match(path):
+        return REDACTED
+    # A value that is left alone keeps its type, and with that its quotes or lack of them.
+    return value if (seen := without_credentials(value)) == value else seen
+
+
+def recogniser(secrets: Collection[str]) -> Callable[[str], bool]:
+    """Tells whether a config's value is, or holds, one of the secrets."""
+    # Some inputs are joined into one value, such as no_proxy.
+    joinable = list(filter(is_distinctive, secrets))
+    return lambda value: value in secrets or any(secret in value for secret in joinable)
+
+
+def redact_config(config: Config, secrets: Collection[str] = ()) -> Config:
+    """`secrets` are the user's own, which may stand at any path."""
+    is_secret = recogniser(secrets)
+
+    def visit(path: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: visit(f"{path}.{key}" if path else key, item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [visit(f"{path}[{index}]", item) for index, item in enumerate(value)]
+        if not isinstance(value, str):
+            return value
+        return REDACTED if is_secret(value) else shown(path, value)
+
+    return [visit(document.get("kind", ""), document) for document in config]
+
+
+def scrub(message: str, secrets: Iterable[str]) -> str:
+    """Removes the secrets, and each of their lines, from another program's message."""
+    pieces = {line.strip() for secret in secrets for line in secret.splitlines()}
+    # As Go quotes them, and as YAML does.
+    pieces |= {json.dumps(piece, ensure_ascii=False)[1:-1] for piece in pieces}
+    pieces |= {piece.replace("'", "''") for piece in pieces}
+    for piece in sorted(pieces, key=len, reverse=True):
+        if len(piece) >= _MIN_SECRET_LENGTH:
+            message = message.replace(piece, REDACTED)
+    # Go's YAML parser quotes the first characters of a long value, and keys look like long base64.
+    message = re.sub(r"`[^`]*\.\.\.`|[A-Za-z0-9+/]{80,}=*", REDACTED, message)
+    return without_credentials(message)
+
+
+def conceal(message: str, secrets: Iterable[str]) -> str:
+    """Blunter than `scrub`, for a message about a secret: all that it quotes goes, and each word of the secret."""
+    words = {word for secret in secrets for word in _WORD.findall(secret.lower())}
+    message = re.sub(r'"(?:[^"\\]|\\.)*("|$)|`.*`', REDACTED, message)
+    return _WORD.sub(lambda word: REDACTED if word[0].lower() in words else word[0], message)

@@ -1,0 +1,75 @@
+"""Which CAs a machine config issues with and accepts, and the three stages by which one CA replaces another."""
+
+import base64
+import copy
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass
+
+from talostack.machineconfig import machine
+from talostack.machineconfig.machine import Config
+from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
+from talostack.spec.documents import dig
+
+TITLES = {TALOS: "Talos CA", KUBERNETES: "Kubernetes CA"}
+GENERATION_FIELDS = {
+    TALOS: ("certificates", "talosCaGeneration"),
+    KUBERNETES: ("certificates", "kubernetesCaGeneration"),
+}
+_SECTIONS = {TALOS: "machine", KUBERNETES: "cluster"}
+
+
+@dataclass(frozen=True, repr=False)
+class Trust:
+    issuer: KeyPair
+    others: tuple[str, ...] = ()
+    """The certificates that it accepts beside its issuer's."""
+
+    @property
+    def accepted(self) -> tuple[str, ...]:
+        return (self.issuer.crt, *self.others)
+
+    def accepting(self, new: KeyPair) -> "Trust":
+        return self if new.crt in self.accepted else Trust(self.issuer, (*self.others, new.crt))
+
+    def issuing_with(self, new: KeyPair) -> "Trust":
+        others = tuple(crt for crt in self.accepted if crt != new.crt)
+        return self if self.issuer.crt == new.crt else Trust(new, others)
+
+    def without(self, retired: Collection[str]) -> "Trust":
+        return Trust(self.issuer, tuple(crt for crt in self.others if crt not in retired))
+
+
+def read(config: Config, kind: str) -> Trust:
+    section = machine.main(config).get(_SECTIONS[kind])
+    issuer = KeyPair(*(str(dig(section, "ca", part) or "") for part in ("crt", "key")))
+    return Trust(issuer, tuple(str(each["crt"]) for each in dig(section, "acceptedCAs") or ()))
+
+
+def written(config: Config, kind: str, trust: Trust) -> Config:
+    """A worker never gets the key."""
+    config = copy.deepcopy(config)
+    section = machine.main(config)[_SECTIONS[kind]]
+    is_worker = dig(machine.main(config), "machine", "type") == "worker"
+    section["ca"] = asdict(KeyPair(trust.issuer.crt, "") if is_worker else trust.issuer)
+    section.pop("acceptedCAs", None)
+    if trust.others:
+        section["acceptedCAs"] = [{"crt": crt} for crt in trust.others]
+    return config
+
+
+def joined(certificates: Iterable[str]) -> str:
+    """As one PEM text in base64, for a client that has to trust them all."""
+    return base64.b64encode(b"".join(map(base64.b64decode, dict.fromkeys(certificates)))).decode()
+
+
+def apart(certificates: str) -> list[str]:
+    each = re.findall(rb"(?s)-----BEGIN.*?-----END CERTIFICATE-----", base64.b64decode(certificates))
+    return [base64.b64encode(pem + b"\n").decode() for pem in each]
+
+
+def mark(first: Iterable[str], current: Iterable[str]) -> str:
+    """Stands for the current CAs. It is empty while they are the first, so such a cluster needs no note of them."""
+    now = "".join(current)
+    return "" if now == "".join(first) else short_digest(now)

@@ -1,0 +1,85 @@
+"""The documents and fields that an older Talos cannot parse, though the talosctl of a newer one finds them valid."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from talostack.machineconfig.flaws import Flaw, under_its_kind
+from talostack.spec.versions import Version
+
+_ENCRYPTED = ("VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig")
+
+
+def _in_volumes(field: str) -> str:
+    return " ".join(f"{kind}.{field}" for kind in _ENCRYPTED)
+
+
+# What each release has added to the types in Talos's pkg/machinery/config. None has dropped anything.
+_ADDED = {
+    "v1.10.0": "EthernetConfig PCIDriverRebindConfig UserVolumeConfig SideroLinkConfig.uniqueToken",
+    "v1.11.0": (
+        "ExistingVolumeConfig RawVolumeConfig SwapVolumeConfig ZswapConfig VolumeConfig.encryption "
+        "UserVolumeConfig.encryption.keys.lockToState UserVolumeConfig.filesystem.projectQuotaSupport"
+    ),
+    "v1.12.0": (
+        "BondConfig BridgeConfig DHCPv4Config DHCPv6Config DummyLinkConfig HCloudVIPConfig HostnameConfig "
+        "Layer2VIPConfig LinkAliasConfig LinkConfig OOMConfig RegistryAuthConfig RegistryMirrorConfig "
+        "RegistryTLSConfig ResolverConfig StaticHostConfig TimeSyncConfig VLANConfig WireguardConfig "
+        "machine.install.grubUseUKICmdline EthernetConfig.wakeOnLan UserVolumeConfig.volumeType "
+        + _in_volumes("encryption.keys.tpm.options")
+    ),
+    "v1.12.4": "machine.network.kubespan.filters.excludeAdvertisedNetworks",
+    "v1.12.9": "OOMConfig.strictCgroupClassOrdering",
+    "v1.13.0": (
+        "BlackholeRouteConfig EnvironmentConfig ExternalVolumeConfig ImageVerificationConfig KubeSpanConfig "
+        "RoutingRuleConfig TCPProbeConfig VRFConfig cluster.network.cni.flannel.kubeNetworkPoliciesEnabled "
+        "ExistingVolumeConfig.mount.disableAccessTime ExistingVolumeConfig.mount.secure UserVolumeConfig.mount "
+        "VolumeConfig.mount"
+    ),
+    "v1.14.0": (
+        "BGPInstanceConfig CRIBaseRuntimeSpecConfig CRICustomizationConfig ContainerConfig DiscoveryIdentityConfig "
+        "DiscoveryServiceConfig EtcFileConfig FilesystemScrubConfig FilesystemTrimConfig HTTPProbeConfig "
+        "ImageCacheConfig KernelModuleConfig KubeAPIServerCAConfig KubeAPIServerConfig KubeAdmissionControlConfig "
+        "KubeAggregatorCAConfig KubeAuditPolicyConfig KubeAuthenticationConfig KubeAuthorizerConfig KubeClusterConfig "
+        "KubeControllerManagerConfig KubeCoreDNSConfig KubeCredentialProviderConfig KubeEtcdEncryptionConfig "
+        "KubeExternalManifestConfig KubeFlannelCNIConfig KubeInlineManifestConfig KubeNetworkConfig KubeNodeConfig "
+        "KubePrismConfig KubeProxyConfig KubeSchedulerConfig KubeServiceAccountConfig KubeStaticPodConfig "
+        "KubeTalosAPIAccessConfig KubeletConfig LVMLogicalVolumeConfig LVMVolumeGroupConfig RAIDArrayConfig "
+        "SecurityProfileConfig SysctlConfig SysfsConfig UdevRulesConfig UnattendedInstallConfig VethConfig "
+        "DHCPv4Config.ignoreRoutes ExistingVolumeConfig.scrub ExistingVolumeConfig.trim ResolverConfig.hostDNS "
+        "ResolverConfig.nameservers.protocol ResolverConfig.nameservers.tlsServerName TimeSyncConfig.ntp.useNTS "
+        "UserVolumeConfig.filesystem.xfs UserVolumeConfig.scrub UserVolumeConfig.trim VolumeConfig.filesystem "
+        "VolumeConfig.mount.disableAccessTime VolumeConfig.scrub VolumeConfig.trim "
+        + _in_volumes("encryption.allowDiscards")
+    ),
+}
+# It reached 1.12 before it reached 1.13.
+_ADDED_AGAIN = {"v1.13.4": "OOMConfig.strictCgroupClassOrdering"}
+
+
+def unknown_to(talos: str, documents: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """The kinds and fields that this Talos refuses, each with the next release that knows it."""
+    # A release's alphas and betas count as the release.
+    version = Version.parse(talos)[:3]
+    again = {first: names for first, names in _ADDED_AGAIN.items() if Version.parse(first)[:2] == version[:2]}
+    trees = [under_its_kind(each) for each in documents]
+    return {
+        name: first
+        for first, names in (_ADDED | again).items()
+        if version < Version.parse(first)[:3]
+        for name in names.split()
+        if _holds(trees, name.split("."))
+    }
+
+
+def flaws(talos: str, documents: Sequence[dict[str, Any]]) -> Iterator[Flaw]:
+    for name, first in unknown_to(talos, documents).items():
+        fix = f"Use Talos {first} or later, or give the patch only to the pools that do"
+        yield Flaw(f"Talos {talos} does not know {name}", fix, (tuple(name.split(".")),))
+
+
+def _holds(value: Any, keys: Sequence[str]) -> bool:
+    if not keys:
+        return value is not None
+    if isinstance(value, list):
+        return any(_holds(item, keys) for item in value)
+    return isinstance(value, dict) and _holds(value.get(keys[0]), keys[1:])

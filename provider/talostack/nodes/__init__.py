@@ -1,0 +1,1 @@
+"""Work on nodes, which every feature shares."""

@@ -1,0 +1,60 @@
+"""Noting a node's network pods before it goes down, and waiting for them afterwards."""
+
+from talostack.nodes.session import NodeEdit, Session
+from talostack.nodes.waiting import NotYet, steadily
+from talostack.plan import awaited_pods as policy
+from talostack.plan import observed
+from talostack.plan.awaited_pods import Agent, Note
+from talostack.plan.observed import KubeNode
+
+# Seconds. Flannel and kube-proxy have no probe, so one that crashes is Ready for a moment after each start.
+_PROVES_ITSELF = 5
+
+
+def note(session: Session, name: str) -> None:
+    # While the only node is cordoned, nothing that such a pod may need can start, not even CoreDNS.
+    may_be_alone = len(session.terms.control_planes) == 1
+    if may_be_alone and len(session.persist("the Kubernetes API", session.kubernetes.nodes)) == 1:
+        return
+    agents = session.persist("the Kubernetes API", lambda: _agents(session, name))
+
+    def edit(node: KubeNode) -> NodeEdit:
+        wanted = policy.before_going_down(node, agents)
+        return {}, {observed.AWAITED: wanted.encode()} if wanted.starts else {}
+
+    session.edit_node(name, edit)
+
+
+def wait(session: Session, node: KubeNode) -> None:
+    """`node` is as its kubelet has reported it in this boot."""
+    if not (noted := Note.of(node)):
+        return
+    name = node.name
+    if not policy.lacking(noted, node.boot_id, session.persist("the Kubernetes API", lambda: _agents(session, name))):
+        return
+    cause = (
+        "That was Ready before the node went down, so it stays cordoned. `kubectl describe pod` and `kubectl logs` "
+        f"tell why. To go on without it, run `kubectl annotate node {name} {observed.AWAITED}-`, and update again."
+    )
+
+    def attempt() -> None:
+        agents = _agents(session, name)
+        present = {each.daemon_set for each in agents}
+        # Without a pod here, and with none missing anywhere, a DaemonSet no longer wants this node.
+        lacking = [
+            each
+            for each in policy.lacking(noted, node.boot_id, agents)
+            if each in present or session.kubernetes.lacks_pods(*each.split("/"))
+        ]
+        if lacking:
+            raise NotYet(f"no pod of {', '.join(lacking)} has become Ready", cause)
+
+    session.until(f"the network's pods on {name}", steadily(attempt, _PROVES_ITSELF))
+
+
+def _agents(session: Session, name: str) -> list[Agent]:
+    return [
+        Agent(f"{pod.namespace}/{pod.owner.name}", pod.ready and not pod.terminating, pod.started)
+        for pod in session.kubernetes.pods_on(name)
+        if pod.host_network and pod.owner and pod.owner.kind == "DaemonSet"
+    ]

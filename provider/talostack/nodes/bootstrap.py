@@ -1,0 +1,102 @@
+"""The steps that run once in a cluster's life: its secrets, its bootstrap, and its admin's credentials."""
+
+import secrets
+import time
+
+from talostack.certificates.rules import renewal
+from talostack.clients.http import HttpError
+from talostack.clients.parallel import in_parallel
+from talostack.clients.talos.snapshots import is_blank
+from talostack.clients.talos.talosctl import Talosctl, TalosError
+from talostack.machineconfig import credentials
+from talostack.nodes import early_config, health, manifests, pacing
+from talostack.nodes.services import ServiceWatch
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import BootstrapTask, Credentials, Identity, SecretsTask, Target
+from talostack.nodes.waiting import NotYet
+from talostack.plan import diagnosis, services
+from talostack.plan.diagnosis import Contact
+
+
+def make_secrets(task: SecretsTask) -> Identity:
+    if task.recovered:
+        return task.recovered
+    bundle = "" if task.guest else task.supplied or Talosctl.suiting(task.talos).gen_secrets(task.contract)
+    return Identity(secrets.token_hex(8), time.time(), bundle, task.generations, checks_destroy=True)
+
+
+def bootstrap(session: Session, task: BootstrapTask) -> None:
+    """Talos checks only the node that it is asked on, so every control plane must first say that it has no etcd."""
+    targets, first = task.control_planes, task.control_planes[0]
+    for target in targets:
+        health.wait_for_door(session, target)
+        health.wait_for_answer(session, target)
+
+    def unborn() -> bool:
+        return all(in_parallel(lambda target: is_blank(session.talos, target.address), targets))
+
+    founder = first if session.persist("the state of etcd", unborn) else None
+    if founder or not session.persist("the control planes' status", lambda: _has_served(session, targets)):
+        early_config.send(session, dict(zip(targets, [task.config, *task.other_configs], strict=True)), founder)
+    if founder:
+        health.wait_for_clock(session, first)
+
+        def attempt() -> None:
+            try:
+                if unborn():
+                    session.talos.bootstrap(first.address)
+            except TalosError as error:
+                if error.code != "AlreadyExists":
+                    raise
+
+        session.say(f"bootstrapping etcd on {first.name}")
+        session.until(f"{first.name} to bootstrap etcd", attempt)
+    _wait_for_services(session, targets)
+    session.until("etcd to start", session.members)
+    _wait_for_api(session)
+    manifests.note_first(session, first)
+
+
+def _has_served(session: Session, targets: list[Target]) -> bool:
+    found = in_parallel(lambda target: session.talos.status(target.address), targets)
+    return any(services.has_reached_the_api(status.unmet) for status in found)
+
+
+def _wait_for_services(session: Session, targets: list[Target]) -> None:
+    """A control plane stands for the API's address only once it runs both, and their images may take long to pull."""
+
+    def obstacle(watch: ServiceWatch) -> NotYet | TalosError | None:
+        try:
+            watch.require(services.KUBELET)
+            watch.require(services.ETCD)
+        except (NotYet, TalosError) as reason:
+            return reason
+        return None
+
+    def attempt() -> None:
+        first, *others = in_parallel(obstacle, watches)
+        if first and all(others):
+            raise first
+
+    watches = [ServiceWatch(session, target) for target in targets]
+    session.until("a control plane to run its kubelet and etcd", attempt)
+
+
+def _wait_for_api(session: Session) -> None:
+    def attempt() -> None:
+        try:
+            session.kubernetes.check_ready()
+        except HttpError as error:
+            contact = diagnosis.classify(str(error))
+            # By now a control plane holds the address within seconds, and at least refuses the connection.
+            within = session.deadlines.reach if contact is Contact.SILENT else None
+            raise NotYet(str(error), diagnosis.kubernetes_cause(contact), within=within) from None
+
+    session.until("the Kubernetes API", attempt)
+
+
+def issue_credentials(session: Session) -> Credentials:
+    _wait_for_api(session)
+    talos_client = credentials.talos_client(session.access.talos_ca, pacing.now(), renewal.LIFETIME)
+    login = credentials.read_kubeconfig(session.ask_control_plane(session.talos.kubeconfig))
+    return Credentials(*login, talos_client)

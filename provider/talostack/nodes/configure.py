@@ -1,0 +1,120 @@
+"""Reading and sending one node's config."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Iterator
+
+from talostack.clients.talos.talosctl import TalosError
+from talostack.errors import TalostackError
+from talostack.machineconfig import diff, machine
+from talostack.machineconfig.machine import Config, host_name
+from talostack.nodes import health, trial
+from talostack.nodes.session import NodeEdit, Session
+from talostack.nodes.tasks import Target
+from talostack.plan import observed, reach
+from talostack.plan.node_work import ConfigWork
+from talostack.plan.observed import KubeNode, Machine
+from talostack.plan.static_pods import StaticPods
+
+# Seconds until Talos has restarted what a config affects. Before that, the old processes still look healthy.
+SERVICES_NOTICE = 1.5
+# Seconds. Before Talos 1.14 an API server has no probe, so even one that exits on a bad flag is Ready for a moment.
+API_SERVER_PROVES_ITSELF = 5
+
+
+class Rejected(TalostackError):
+    pass
+
+
+def read_machine(session: Session, target: Target) -> Machine:
+    seen = session.persist(f"the config of {target.name}", lambda: session.talos.machine(target.address))
+    if (name := host_name(seen.config)) not in (None, target.name):
+        raise TalostackError(f"{name} answers at the address of {target.name}, {target.address}. It is not touched.")
+    return seen
+
+
+def read_static_pods(session: Session, target: Target) -> StaticPods:
+    return session.persist(f"the Talos API of {target.name}", lambda: session.talos.static_pods(target.address))
+
+
+def send_config(session: Session, target: Target, config: Config, mode: str) -> None:
+    """`mode` is `no-reboot` or `staged`. Talos's other modes reboot without a drain."""
+
+    def attempt() -> None:
+        try:
+            session.talos.apply(target.address, config, mode)
+        except TalosError as error:
+            if error.code == "InvalidArgument":
+                raise Rejected(f"{target.name} rejects its config: {error}") from None
+            raise
+
+    session.require_lease()
+    session.say(f"{'staging' if mode == 'staged' else 'applying'} the config of {target.name}")
+    session.persist(f"{target.name} to take its config", attempt)
+
+
+def apply_or_undo(session: Session, target: Target, work: ConfigWork, previous: Config) -> None:
+    """For a node that serves. A config that breaks it is taken back, since it may also cut off the next plan."""
+    restarts = any(change.path.startswith(("cluster.", "machine.kubelet.")) for change in work.changes)
+    before = read_static_pods(session, target) if restarts and target.control_plane else None
+    may_lock_out = reach.may_cut_off_kubelet(work.changes)
+    if reach.may_cut_off_talos(work.changes):
+        trial.try_out(session, target, work.config, previous)
+    send_config(session, target, work.config, "no-reboot")
+    with undone_on_failure(session, target, previous):
+        time.sleep(SERVICES_NOTICE * (restarts or may_lock_out))
+        if restarts:
+            wait_for_changed_services(session, target, work, before)
+        if may_lock_out:
+            health.wait_for_heartbeat(session, target)
+        health.wait_until_serving(session, target)
+
+
+@contextlib.contextmanager
+def undone_on_failure(session: Session, target: Target, previous: Config) -> Iterator[None]:
+    try:
+        yield
+    except TalostackError as error:
+        send_config(session, target, previous, "no-reboot")
+        raise TalostackError(f"{error}\n{target.name} has its previous config again.") from None
+
+
+@contextlib.contextmanager
+def api_server_undone_on_failure(session: Session, target: Target, previous: Config) -> Iterator[None]:
+    """Around a reboot. The rest of the config would take another, so only the API server's settings go back."""
+    try:
+        yield
+    except TalostackError as error:
+        if not (target.control_plane and (config := _with_old_api_server(session, target, previous))):
+            raise
+        send_config(session, target, config, "no-reboot")
+        raise TalostackError(f"{error}\nThe API server on {target.name} has its previous settings again.") from None
+
+
+def _with_old_api_server(session: Session, target: Target, previous: Config) -> Config | None:
+    """None unless it is down with new settings."""
+    try:
+        running, pods = session.talos.config(target.address), session.talos.static_pods(target.address)
+    except TalosError:
+        return None
+    config = machine.taking(running, previous, machine.API_SERVER)
+    return config if diff.changes(running, config) and not pods.api_server_is_ready else None
+
+
+def wait_for_changed_services(
+    session: Session, target: Target, work: ConfigWork, before: StaticPods | None = None
+) -> None:
+    health.wait_for_kubelet(session, target)
+    if target.control_plane:
+        has_new_settings = any(change.path.startswith("cluster.apiServer.") for change in work.changes)
+        health.wait_for_static_pods(session, target, work.config, API_SERVER_PROVES_ITSELF * has_new_settings, before)
+
+
+def note_staged(session: Session, target: Target, digest: str | None) -> None:
+    def edit(node: KubeNode) -> NodeEdit:
+        if node.record is None or node.record.staged == digest:
+            return {}, {}
+        return {}, {observed.RECORD: dataclasses.replace(node.record, staged=digest).encode()}
+
+    session.edit_node(target.name, edit)

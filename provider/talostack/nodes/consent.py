@@ -1,0 +1,105 @@
+"""Finding what a drain or a wipe would end for good, and stopping short of it without consent."""
+
+import functools
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from talostack.clients.kubernetes import Pod
+from talostack.errors import TalostackError
+from talostack.nodes import planned_files, reporting
+from talostack.nodes.session import Session
+from talostack.nodes.waiting import NotYet
+from talostack.plan import local_volumes, losses
+from talostack.plan.losses import Loss
+from talostack.plan.observed import KubeNode
+
+
+def find(
+    session: Session,
+    nodes: Mapping[str, KubeNode],
+    drained: Collection[str],
+    wiped: Collection[str] = (),
+    removed: Collection[str] = (),
+) -> list[Loss]:
+    """Each of the three is a part of the one before. With `wiped`, `nodes` has to be the whole cluster's."""
+    kubernetes = session.kubernetes
+    pods = kubernetes.pods_on(*drained)
+    # A node whose kubelet is silent has lost its pods already. Its disk may well be whole.
+    found = ended(session, [pod for pod in pods if nodes[pod.node].ready is not None])
+    if wiped:
+        users = defaultdict(set)
+        for pod in pods:
+            for claim in pod.claims:
+                users[f"{pod.namespace}/{claim}"].add(pod.node)
+        volumes, kept = kubernetes.volumes(), session.terms.kept_storage_classes
+        found += _judged(
+            session,
+            (
+                losses.of_volume(node, volume)
+                for node, volume in local_volumes.by_node(volumes, nodes.values(), users)
+                if node in removed or (node in wiped and volume.storage_class not in kept)
+            ),
+        )
+    return sorted(found, key=lambda each: (each.node, each.name))
+
+
+def ended(session: Session, pods: Iterable[Pod]) -> list[Loss]:
+    """Those that nothing would start again after an eviction."""
+    running = [pod for pod in pods if pod.evictable and not pod.terminating]
+    return _judged(session, (losses.of_pod(pod.node, str(pod), pod.uid, why) for pod, why in _alone(session, running)))
+
+
+def _alone(session: Session, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
+    """Kubernetes itself deletes the pods of a controller that is gone, unless its whole kind is."""
+    evicted = Counter(pod.controller for pod in pods)
+    job, kinds_in = functools.cache(session.kubernetes.job), functools.cache(session.kubernetes.kinds_in)
+    for pod in pods:
+        if (owner := pod.owner) is None:
+            yield pod, "which has no controller"
+        elif (owner.group, owner.kind) == ("batch", "Job"):
+            if (found := job(pod.namespace, owner.name)) and losses.job_gives_up(found, evicted[pod.controller]):
+                yield pod, "whose Job would not try again"
+        elif "." in owner.group and (kinds := kinds_in(owner.group)) is not None and owner.kind not in kinds:
+            yield pod, f"whose {owner.kind} is gone"
+
+
+def _judged(session: Session, found: Iterable[Loss]) -> list[Loss]:
+    return judged(found, session.terms.allow_loss)
+
+
+def judged(found: Iterable[Loss], allow_loss: Iterable[str]) -> list[Loss]:
+    given = (each.strip() for each in os.environ.get(losses.VARIABLE, "").split(","))
+    patterns = [*allow_loss, *given]
+    return [each.under(patterns) for each in found]
+
+
+def lacking(found: Iterable[Loss]) -> list[Loss]:
+    confirmed = set(os.environ.get(reporting.CONFIRMED, "").split(","))
+    return [each for each in found if not (each.allowed or each.mark in confirmed)]
+
+
+def objection(session: Session, missing: Sequence[Loss], patience: float | None = None) -> NotYet | TalostackError:
+    """A pod may end by itself, so that is worth a wait. A volume does not."""
+    words = losses.refusal(missing, program_runs=not session.terms.destroying)
+    if all(each.is_pod for each in missing):
+        return NotYet(f"{', '.join(each.name for each in missing[:3])} would be lost", words, within=patience)
+    return TalostackError(words)
+
+
+def require(session: Session, *names: str, wipes: bool = False, removes: bool = False) -> None:
+    """Before these nodes are cordoned, and once more before a wipe. A node that is gone has nothing to lose."""
+
+    def attempt() -> None:
+        if wipes:
+            nodes = session.kubernetes.nodes()
+        else:
+            nodes = {name: node for name in names if (node := session.kubernetes.node(name))}
+        present = nodes.keys() & set(names)
+        if missing := lacking(find(session, nodes, present, present if wipes else (), present if removes else ())):
+            raise objection(session, missing, session.deadlines.safe)
+
+    subject = names[0] if len(names) == 1 else f"{len(names)} nodes"
+    session.persist(f"{subject} to have nothing to lose", attempt)
+    if wipes:
+        planned_files.require_unchanged()

@@ -1,0 +1,192 @@
+"""A node's own step: make it match its declaration."""
+
+import dataclasses
+
+from talostack.adoption.steps import take_over
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine
+from talostack.nodes import disks, health, installing, leave, maintenance
+from talostack.nodes.configure import (
+    Rejected,
+    api_server_undone_on_failure,
+    apply_or_undo,
+    note_staged,
+    read_machine,
+    send_config,
+    wait_for_changed_services,
+)
+from talostack.nodes.restart import restart
+from talostack.nodes.session import NodeEdit, Session
+from talostack.nodes.tasks import NodeTask
+from talostack.nodes.waiting import NotYet, meanwhile
+from talostack.plan import observed, safety
+from talostack.plan.diagnosis import console
+from talostack.plan.node_work import ConfigWork, config_work, marking_patch
+from talostack.plan.observed import KubeNode, Machine, Record
+from talostack.spec import documents, versions
+
+
+def converge(session: Session, task: NodeTask) -> None:
+    target = task.target
+    with meanwhile(session.warm_up):
+        health.wait_for_door(session, target)
+        health.wait_for_answer(session, target)
+    if task.adopts:
+        take_over(session, task)
+    disks.provide(session, target, task.ephemeral)
+    if task.cluster_was_silent and target.control_plane:
+        health.require_etcd(session, target)
+    node = session.node(target.name)
+    record = node.record if node and node.record and node.record.server == task.server else None
+    # A node that has yet to join, perhaps as a successor on a new server, is not in service, whatever the plan saw.
+    # A Node that merely lost its record gets no more than the plan names, and under a hold the benefit of the doubt.
+    is_new = record is None and (
+        node is None or node.record is not None or not (session.terms.held or task.was_serving)
+    )
+    if record is None and target.control_plane:
+        leave.drop_dead_members(session)
+
+    seen = read_machine(session, target)
+    if record and record.shape != task.shape and task.software.in_container:
+        seen = _wait_for_image(session, task)
+    work = _work(task, seen, record)
+    upgrades = (task.may_upgrade or is_new) and not task.software.in_container and not task.software.runs_on(seen)
+    reboots = (task.may_disrupt or is_new) and work.way == "reboot"
+    moves = (task.may_wipe or is_new) and disks.must_move(session, target, task.ephemeral)
+    if record and record.shape != task.shape:
+        health.wait_until_serving(session, target)  # It has only just come back from a resize.
+    if upgrades or reboots or moves:
+        work = _disrupt(session, task, seen, work, upgrades=upgrades, moves=moves, joined=record is not None)
+    elif work.way == "apply" and work.changes and record and node and _serves(session, node):
+        apply_or_undo(session, target, work, seen.config)
+    else:
+        if work.way != "reboot":
+            _send(session, task, work, before_upgrade=False)
+        health.wait_until_serving(session, target)
+    _note(session, task, work)
+    maintenance.give_back(session, target)
+    session.close()
+
+
+def _serves(session: Session, node: KubeNode) -> bool:
+    """Until the user installs their own CNI, a node serves without being Ready."""
+    if node.ready or session.terms.has_cni:
+        return bool(node.ready)
+    return safety.serving(node, safety.expects_ready(session.persist("the Nodes", session.staying_nodes), False))
+
+
+def _wait_for_image(session: Session, task: NodeTask) -> Machine:
+    """The host cluster replaces a pod in its own time."""
+
+    def attempt() -> Machine:
+        if not task.software.runs_on(seen := session.talos.machine(task.target.address)):
+            raise NotYet(f"it runs Talos {seen.version}", f"{console(task.target.name, task.target.source)} tells why.")
+        return seen
+
+    return session.until(f"{task.target.name} to start with Talos {task.software.version}", attempt)
+
+
+def _disrupt(
+    session: Session, task: NodeTask, seen: Machine, work: ConfigWork, *, upgrades: bool, moves: bool, joined: bool
+) -> ConfigWork:
+    target = task.target
+    if upgrades:
+        _check_hop(task, seen)
+    if (upgrades or moves) and not joined:
+        # Once it has a Node, it takes its turn like any other.
+        _send(session, task, work, before_upgrade=upgrades)
+        health.wait_until_serving(session, target)
+    maintenance.take_out(session, target, patience=None if joined else session.deadlines.node)
+    with maintenance.given_back_on_failure(session, target):
+        if upgrades and installing.prepare_upgrade(session, target, task.software, work.for_installer):
+            work = dataclasses.replace(work, way=work.way or "stage")
+        # Staged even if it needs no reboot, so that no service restarts just before the node does.
+        _send(
+            session,
+            task,
+            dataclasses.replace(work, way="stage") if work.way == "apply" else work,
+            before_upgrade=upgrades,
+        )
+    # A move's own reboot takes the staged config. An upgrade comes first, as an older Talos cannot move.
+    if upgrades or not moves:
+        with api_server_undone_on_failure(session, target, seen.config):
+            seen = restart(session, target, task.software if upgrades else None, work.config)
+            if target.control_plane:
+                wait_for_changed_services(session, target, dataclasses.replace(work, config=seen.config))
+        work = _after_restart(session, task, seen)
+    if moves and task.ephemeral:
+        work = _after_restart(session, task, disks.move(session, target, task.ephemeral))
+    return work
+
+
+def _work(task: NodeTask, seen: Machine, record: Record | None) -> ConfigWork:
+    work = config_work(documents.load(task.config), seen, record, task.apply_mode if record else "auto")
+    # Such a config follows the upgrade, in this run or in the one after a hold.
+    return work if work.is_readable_to(seen) else dataclasses.replace(work, way=None)
+
+
+def _check_hop(task: NodeTask, seen: Machine) -> None:
+    """The plan puts these right in an earlier step, which `--target` can skip."""
+    goal, kubelet = task.software.version, machine.version_of(seen.config, machine.KUBELET)
+    far = abs(versions.series(goal)[1] - versions.series(seen.version)[1]) > 1
+    if far or (kubelet and not versions.supports(goal, kubelet)):
+        raise TalostackError(
+            f"{task.target.name} runs Talos {seen.version} with Kubernetes {kubelet}, and cannot go straight to "
+            f"{goal}. Run `pulumi up` again, without --target: it walks there one minor at a time."
+        )
+
+
+def _send(session: Session, task: NodeTask, work: ConfigWork, *, before_upgrade: bool) -> None:
+    if work.way in (None, "refuse"):
+        return
+    if work.way != "apply":
+        # Noted first, so that a run that is killed here leaves no staged config that the next cannot see.
+        note_staged(session, task.target, machine.digest(work.config))
+    try:
+        send_config(session, task.target, work.config, "no-reboot" if work.way == "apply" else "staged")
+    except Rejected:
+        # Only the new Talos may know a new setting. It is sent again afterwards.
+        if not before_upgrade:
+            raise
+
+
+def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWork:
+    """Sends what the old Talos would not take."""
+    work = config_work(documents.load(task.config), seen, None, "auto")
+    if work.changes and task.apply_mode != "staged":
+        if work.reboot_for:
+            send_config(session, task.target, work.config, "staged")
+            maintenance.take_out(session, task.target)
+            restart(session, task.target, None, work.config)
+        else:
+            apply_or_undo(session, task.target, work, seen.config)
+        return ConfigWork(work.config)
+    if work.changes:
+        send_config(session, task.target, work.config, "staged")
+    return dataclasses.replace(work, way="stage" if work.changes else None)
+
+
+def _note(session: Session, task: NodeTask, work: ConfigWork) -> None:
+    """Sets labels and taints, which a kubelet may not, and records what the next plan needs to know."""
+    target = task.target
+    pending = bool(work.changes) and work.way != "apply"
+
+    def edit(node: KubeNode) -> NodeEdit:
+        old = node.record if pending else None
+        staged = machine.digest(work.config) if work.way == "stage" else old and old.staged
+        marks = tuple(sorted({*task.secret_marks, *(old.secret_marks if old else ())}))
+        labels, taints = tuple(sorted(task.labels)), tuple(sorted(task.taints))
+        record = Record(
+            task.server,
+            target.address,
+            task.shape,
+            labels,
+            taints,
+            marks,
+            staged or None,
+            task.adopter,
+            task.authorities,
+        )
+        return marking_patch(node, task.labels, task.taints), {observed.RECORD: record.encode()}
+
+    session.edit_node(target.name, edit)

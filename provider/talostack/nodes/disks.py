@@ -1,0 +1,101 @@
+"""Putting EPHEMERAL on a disk of its own. The disks themselves tell how far an earlier run came."""
+
+from talostack.clients.talos import disks as talos_disks
+from talostack.clients.talos.talosctl import TalosError
+from talostack.errors import TalostackError
+from talostack.nodes import consent, health, maintenance
+from talostack.nodes.configure import read_machine
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet, going_down
+from talostack.plan import disks as policy
+from talostack.plan.diagnosis import Contact
+from talostack.plan.disks import Disk, Ephemeral
+from talostack.plan.observed import Machine
+
+_SEE = "`talosctl get volumestatus EPHEMERAL -o yaml` and `talosctl get discoveredvolumes` tell more."
+
+
+def provide(session: Session, target: Target, wanted: Ephemeral | None) -> None:
+    """A new node's boot waits for EPHEMERAL, and Talos puts that on no disk that is formatted."""
+    if wanted is None or _wait_for_phase(session, target, "ready", "failed") == "ready":
+        return
+    _clear_disk(session, target, wanted)
+    _wait_for_phase(session, target, "ready")
+
+
+def must_move(session: Session, target: Target, wanted: Ephemeral | None) -> bool:
+    """If the disk will not do, or a loss lacks consent, this says so while the node is still in service."""
+    if wanted is None or not wanted.by_wipe:
+        return False
+    disks = _read_disks(session, target, wanted)
+    if (holder := policy.holder(disks)) and policy.suits(holder, wanted):
+        return False
+    policy.disk_to_wipe(target.name, disks, wanted)
+    consent.require(session, target.name, wipes=True)
+    return True
+
+
+def move(session: Session, target: Target, wanted: Ephemeral) -> Machine:
+    """For a drained worker that has been sent its config. Returns once it serves again."""
+    name = target.name
+    with maintenance.given_back_on_failure(session, target):
+        if reason := policy.why_not_move(name, target.control_plane, read_machine(session, target).version):
+            raise TalostackError(reason)
+        consent.require(session, name, wipes=True)
+        # First, so that the node comes back by itself even if this run ends during the reboot.
+        paths = _clear_disk(session, target, wanted)
+        session.say(f"wiping EPHEMERAL of {name}, and rebooting it")
+        with going_down(name, "wipe EPHEMERAL"):
+            session.talos.reset(target.address, policy.EPHEMERAL)
+
+    def moved() -> None:
+        cause = f"It stays cordoned. {_SEE}"
+        try:
+            volume = talos_disks.ephemeral(session.talos, target.address)
+        except TalosError:
+            raise NotYet("it is down", cause) from None
+        if volume.disk not in paths:
+            raise NotYet(volume.problem or f"EPHEMERAL is on {volume.disk or 'no disk'}", cause)
+
+    session.until(f"{name} to come back with EPHEMERAL on its new disk", moved)
+    health.wait_until_serving(session, target)
+    return read_machine(session, target)
+
+
+def _wait_for_phase(session: Session, target: Target, *phases: str) -> str:
+    def attempt() -> str:
+        volume = talos_disks.ephemeral(session.talos, target.address)
+        if volume.phase not in phases:
+            raise NotYet(volume.problem or f"it is {volume.phase}", _SEE)
+        return volume.phase
+
+    return session.until(f"EPHEMERAL of {target.name}", attempt)
+
+
+def _read_disks(session: Session, target: Target, wanted: Ephemeral) -> tuple[Disk, ...]:
+    def attempt() -> tuple[Disk, ...]:
+        disks = talos_disks.disks(session.talos, target.address)
+        if unknown := [disk.path for disk in disks if disk.content is None and policy.suits(disk, wanted)]:
+            raise NotYet(f"Talos has not looked at {unknown[0]}", _SEE)
+        return disks
+
+    return session.persist(f"the disks of {target.name}", attempt)
+
+
+def _clear_disk(session: Session, target: Target, wanted: Ephemeral) -> set[str]:
+    """Returns where EPHEMERAL may now go. Each try looks first, so a wipe whose answer was lost is not repeated."""
+
+    def attempt() -> set[str]:
+        disks = _read_disks(session, target, wanted)
+        if disk := policy.disk_to_wipe(target.name, disks, wanted):
+            session.say(f"wiping the scratch disk {disk.path} of {target.name}")
+            try:
+                talos_disks.wipe(session.talos, target.address, disk)
+            except TalosError as error:
+                if error.contact is Contact.ANSWERED:
+                    raise TalostackError(f"{target.name} refused to wipe {disk.path}: {error}") from None
+                raise
+        return {disk.path for disk in disks if policy.suits(disk, wanted)}
+
+    return session.persist(f"a blank disk on {target.name}", attempt)

@@ -1,0 +1,76 @@
+"""The control planes' configs until the first API server answers. The nodes' own steps cannot run before that."""
+
+from collections.abc import Mapping
+
+from talostack.clients.parallel import in_parallel
+from talostack.clients.talos.snapshots import is_blank
+from talostack.nodes import restart, services
+from talostack.nodes.configure import read_machine, send_config
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet
+from talostack.plan.node_work import ConfigWork, config_work
+from talostack.plan.services import ETCD, KUBELET, PULL_ADVICE, affects_pulls, has_reached_the_api
+from talostack.spec import documents
+
+
+def send(session: Session, configs: Mapping[Target, str], founder: Target | None) -> None:
+    """User data lacks the inline manifests, and any fix made since an earlier try.
+
+    `founder` is to be bootstrapped next, which starts its etcd anew. With one, no control plane has etcd's data.
+    """
+    targets = list(configs)
+
+    def work_for(target: Target) -> ConfigWork:
+        return config_work(documents.load(configs[target]), read_machine(session, target), None, "auto")
+
+    def holds_data(target: Target) -> bool:
+        return not (founder or session.persist("the state of etcd", lambda: is_blank(session.talos, target.address)))
+
+    def configure_blank(target: Target) -> None:
+        work = work_for(target)
+        etcd = session.persist(f"the Talos API of {target.name}", lambda: session.talos.service(target.address, ETCD))
+        # No call restarts etcd.
+        if work.reboot_for or (target != founder and etcd.is_stuck(can_pull_now=affects_pulls(work.changes))):
+            restart.reboot_undrained(session, target, work.config)
+        else:
+            _apply(session, target, work)
+
+    members = [target for target in targets if holds_data(target)]
+    in_parallel(configure_blank, [target for target in targets if target not in members])
+    for target in members:
+        if (work := work_for(target)).reboot_for:
+            _wait_for_the_others(session, target, targets)
+            restart.reboot_undrained(session, target, work.config)
+            _wait_for_kubelet(session, target)
+        else:
+            _apply(session, target, work)
+
+
+def _apply(session: Session, target: Target, work: ConfigWork) -> None:
+    if work.changes:
+        send_config(session, target, work.config, "no-reboot")
+    if affects_pulls(work.changes):
+        services.unstick_kubelet(session, target, can_pull_now=True)
+
+
+def _wait_for_the_others(session: Session, target: Target, targets: list[Target]) -> None:
+    others = [each.address for each in targets if each != target]
+
+    def attempt() -> None:
+        if len(session.talos.healthy_voters(others)) < len(others):
+            raise NotYet("another control plane does not vote in etcd", PULL_ADVICE)
+
+    session.until(f"a safe moment to reboot {target.name}", attempt)
+
+
+def _wait_for_kubelet(session: Session, target: Target) -> None:
+    """So that only one member is away at a time, and a setting that is still wrong stops at the first."""
+    watch = services.ServiceWatch(session, target)
+
+    def attempt() -> None:
+        watch.require(KUBELET)
+        if not has_reached_the_api(session.talos.status(target.address).unmet):
+            raise NotYet("it has not reached an API server", "`talosctl logs kubelet` tells why.")
+
+    session.until(f"the kubelet of {target.name}", attempt)

@@ -1,0 +1,190 @@
+"""Waiting for one node: to answer, to join, to serve."""
+
+import contextlib
+
+from talostack.backup.rules import restore
+from talostack.clients.parallel import in_parallel
+from talostack.clients.talos import snapshots
+from talostack.clients.talos.api import Status
+from talostack.clients.talos.talosctl import TalosError
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine
+from talostack.machineconfig.machine import Config
+from talostack.nodes import awaited_pods
+from talostack.nodes.services import ServiceWatch
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet, steadily
+from talostack.plan import diagnosis, safety
+from talostack.plan.diagnosis import Contact
+from talostack.plan.observed import KubeNode
+from talostack.plan.static_pods import StaticPods
+
+STEADY_STAGES = ("booting", "running")
+_HALF_REMOVED = "If an earlier run began to remove it, raise its generation in nodeOverrides."
+POD_CAUSE = "`talosctl logs -k` tells why."
+_FILES_CAUSE = "One of them has a field that Talos cannot read: `talosctl logs controller-runtime` names it."
+_ETCD_CAUSE = f"etcd takes a member only while all others are healthy: see `talosctl logs etcd`. {_HALF_REMOVED}"
+
+
+def wait_for_answer(session: Session, target: Target) -> None:
+    """Until its API answers, and it is in the middle of no upgrade or reboot that an earlier run started."""
+
+    def attempt() -> None:
+        try:
+            stage = session.talos.status(target.address).stage
+        except TalosError as error:
+            raise _unanswered(session, target, error) from None
+        if stage not in STEADY_STAGES:
+            raise NotYet(f"it is {stage}", diagnosis.stage_cause(stage, ""))
+
+    session.until(f"the Talos API of {target.name}", attempt)
+
+
+def wait_for_door(session: Session, target: Target, then: str = diagnosis.UPDATE_AGAIN) -> None:
+    """Any one control plane's name lets a call in, so a stale one would go unnoticed until it is the last."""
+    if not (session.terms.tailnet and target.control_plane):
+        return
+    name = f"{target.name}.{session.terms.tailnet}"
+
+    def attempt() -> None:
+        try:
+            session.talos.through(name).status(target.address)
+        except TalosError as error:
+            stale = error.contact in (Contact.UNTRUSTED, Contact.WRONG_NAME)
+            state = "it answers with another cluster's certificate" if stale else "no answer"
+            within = session.deadlines.safe if stale else None
+            raise NotYet(state, diagnosis.tailnet_cause(error.contact, name, then), within=within) from None
+
+    session.until(f"the tailnet name {name}", attempt)
+
+
+def _unanswered(session: Session, target: Target, error: TalosError) -> NotYet:
+    contact, proxied = error.contact, not target.control_plane or len(session.terms.control_planes) > 1
+    if contact is Contact.SILENT and proxied:
+        try:
+            session.ask_control_plane(session.talos.status, avoid=target.address)
+        except TalosError as other:
+            proxied = other.contact is not Contact.SILENT
+    cause = diagnosis.talos_cause(contact, target.name, proxied, target.source)
+    if contact is Contact.SILENT and target.source != "openstack":
+        # Firmware and an installation, or a pod's volume and image, take as long as any other stage.
+        return NotYet("no answer", cause)
+    if contact is Contact.SILENT:
+        state = "no answer" if proxied else "no answer (is this machine in openstack.allow.talos?)"
+        return NotYet(state, cause, within=session.deadlines.reach)
+    return NotYet(str(error), cause)
+
+
+def require_etcd(session: Session, target: Target) -> None:
+    """Control planes that were all made anew would wait for each other for ever."""
+
+    def holds_data(address: str) -> bool | None:
+        with contextlib.suppress(TalosError):
+            return not snapshots.is_blank(session.talos, address)
+        return None
+
+    def attempt() -> None:
+        if holds_data(target.address):
+            return
+        found = in_parallel(holds_data, session.terms.control_planes)
+        if set(found) == {False}:
+            raise TalostackError(restore.NO_ETCD)
+        if not any(found):
+            raise NotYet("no control plane that answers has its data", restore.ADVICE)
+
+    session.until("etcd", attempt)
+
+
+def wait_for_clock(session: Session, target: Target) -> None:
+    def attempt() -> None:
+        if not session.talos.clock_in_sync(target.address):
+            raise NotYet("time is not in sync", diagnosis.CLOCK_CAUSE)
+
+    session.until(f"the clock of {target.name}", attempt)
+
+
+def wait_until_serving(session: Session, target: Target) -> None:
+    """Healthy means Talos's own stage `running`, a Ready Node on this boot, and a voting etcd member."""
+    services = ServiceWatch(session, target)
+
+    def attempt() -> KubeNode:
+        status, has_cni = session.talos.status(target.address), session.terms.has_cni
+        if "time" in status.unmet:
+            raise NotYet("time is not in sync", diagnosis.CLOCK_CAUSE)
+        services.explain(status.unmet)
+        if "etcd" in status.unmet.get("services", ""):
+            raise NotYet("its etcd is not healthy", _ETCD_CAUSE)
+        ready_expected = has_cni or safety.expects_ready(session.staying_nodes(), has_cni)
+        node = _check_node(session, target, ready_expected)
+        _check_status(status, ready_expected)
+        # A Node stays Ready for most of a minute after its machine went down.
+        if node.boot_id and node.boot_id != session.talos.boot_id(target.address):
+            raise NotYet("its kubelet has not reported since the boot", "`talosctl logs kubelet` tells why.")
+        if target.control_plane and not session.talos.healthy_voters([target.address]):
+            raise NotYet("it does not vote in etcd", _ETCD_CAUSE)
+        return node
+
+    awaited_pods.wait(session, session.until(f"{target.name} to serve", attempt))
+
+
+def wait_for_static_pods(
+    session: Session, target: Target, config: Config, steady_for: float = 0, before: StaticPods | None = None
+) -> None:
+    """An old pod stays Ready until the kubelet next fetches them. `before` is from before the config was applied."""
+
+    def attempt() -> None:
+        pods = sound_static_pods(session, target, before)
+        for component in (each for each in pods.configs if not machine.is_disabled(config, each)):
+            if not pods.runs_with(component, session.kubernetes.ready_pod_versions(component, target.name)):
+                raise NotYet(f"{component} is not Ready with the new config", POD_CAUSE)
+
+    session.until(f"the control plane on {target.name}", steadily(attempt, steady_for))
+
+
+def sound_static_pods(session: Session, target: Target, before: StaticPods | None = None) -> StaticPods:
+    """These end a wait early, as the node may hold the API's address, and Talos does not move it for them."""
+    pods = session.talos.static_pods(target.address)
+    if before and pods.lacks_files(before):
+        state = "Talos has not written the admission, audit, authorization and scheduler settings"
+        raise NotYet(state, _FILES_CAUSE, within=session.deadlines.safe)
+    if pods.api_server and pods.api_server.keeps_exiting:
+        raise NotYet("its API server keeps exiting", POD_CAUSE, within=session.deadlines.reach)
+    return pods
+
+
+def wait_for_kubelet(session: Session, target: Target) -> None:
+    """Talos's own status passes a service whose first check is still to come, and the Node stays Ready meanwhile."""
+
+    def attempt() -> None:
+        if not session.talos.is_healthy(target.address, "kubelet"):
+            raise NotYet("it is not healthy", "`talosctl logs kubelet` tells why.")
+
+    session.until(f"the kubelet of {target.name}", attempt)
+
+
+def wait_for_heartbeat(session: Session, target: Target) -> None:
+    """A Node stays Ready for most of a minute after its kubelet was locked out."""
+    last = session.persist("the Kubernetes API", lambda: session.kubernetes.heartbeat(target.name))
+
+    def attempt() -> None:
+        if session.kubernetes.heartbeat(target.name) == last:
+            raise NotYet("it has not renewed its lease", "`talosctl logs kubelet` tells why.")
+
+    session.until(f"the kubelet of {target.name}", attempt)
+
+
+def _check_node(session: Session, target: Target, ready_expected: bool) -> KubeNode:
+    node = session.kubernetes.node(target.name)
+    if node is None:
+        raise NotYet("its kubelet has not registered", f"`talosctl logs kubelet` tells why. {_HALF_REMOVED}")
+    if not safety.serving(node, ready_expected):
+        raise NotYet(f"it is not Ready ({node.not_ready_because})", "Check the CNI's pod on it, and its image pulls.")
+    return node
+
+
+def _check_status(status: Status, ready_expected: bool) -> None:
+    unmet = {name: why for name, why in status.unmet.items() if ready_expected or name != "nodeReady"}
+    if status.stage != "running" or unmet:
+        reasons = "; ".join(f"{name}: {why}" for name, why in unmet.items())
+        raise NotYet(f"it is {status.stage} ({reasons or 'not ready'})", diagnosis.stage_cause(status.stage, reasons))

@@ -1,0 +1,97 @@
+"""The kubelet's age limit for container images. Talos has no call that removes one, so a clean-up lowers it.
+
+The kubelet then removes each image that no container uses, however lately it was pulled. That includes the control
+plane's next images, which upgrade-k8s pulls ahead. Installers, etcd and the kubelet are in a namespace of containerd
+that it does not see.
+"""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine
+from talostack.machineconfig.machine import Config
+from talostack.nodes import health, pacing
+from talostack.nodes.configure import note_staged, read_machine, send_config
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet
+from talostack.plan.image_limits import LOWERED, NEEDED_UNTIL
+from talostack.spec.documents import dig
+
+# It counts from its own start and collects every five minutes, so its second pass is the first that removes any.
+SECONDS_TO_COLLECT = 330
+SECONDS_BETWEEN_LOOKS = 3
+# How long an update leaves a clean-up that is alive to put its limits back.
+_SECONDS_TO_GIVE_WAY = 30
+
+
+def limits_of(config: Config) -> dict[str, Any]:
+    settings = dig(machine.main(config), *machine.KUBELET, "extraConfig") or {}
+    return {key: settings[key] for key in LOWERED if key in settings}
+
+
+def with_limits(config: Config, limits: Mapping[str, Any]) -> Config:
+    changed = copy.deepcopy(config)
+    kubelet = machine.main(changed)["machine"].setdefault("kubelet", {})
+    others = {key: value for key, value in (kubelet.pop("extraConfig", None) or {}).items() if key not in LOWERED}
+    if settings := others | dict(limits):
+        kubelet["extraConfig"] = settings
+    return changed
+
+
+def lower(session: Session, target: Target) -> None:
+    """On the config that it runs now, so that no other change is undone. Its kubelet restarts, and its pods stay."""
+    config = read_machine(session, target).config
+    if limits_of(config) != LOWERED:
+        send_config(session, target, with_limits(config, LOWERED), "no-reboot")
+    health.wait_until_serving(session, target)
+
+
+def put_back(session: Session, target: Target, limits: Mapping[str, Any]) -> None:
+    """Unless an update has set them since."""
+    config = read_machine(session, target).config
+    if limits_of(config) == LOWERED:
+        send_config(session, target, with_limits(config, limits), "no-reboot")
+        # Applying a config drops a staged one, which the next plan has to stage again.
+        note_staged(session, target, None)
+
+
+@contextlib.contextmanager
+def keeping_images(session: Session, targets: Sequence[Target], seconds: float) -> Iterator[None]:
+    """No clean-up runs on these nodes meanwhile, for at most so long.
+
+    An update announces itself and then looks at the limits, and a clean-up lowers them and then looks for an update.
+    So whichever starts first, one sees the other.
+    """
+
+    def announce(value: str | None) -> None:
+        session.persist("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(NEEDED_UNTIL, value))
+
+    announce((pacing.now() + timedelta(seconds=seconds)).isoformat(timespec="seconds"))
+    try:
+        _end_clean_up(session, targets)
+        yield
+    finally:
+        with contextlib.suppress(TalostackError):
+            announce(None)
+
+
+def _end_clean_up(session: Session, targets: Sequence[Target]) -> None:
+    def lowered(among: Sequence[Target]) -> list[Target]:
+        return [each for each in among if limits_of(read_machine(session, each).config) == LOWERED]
+
+    def ended() -> None:
+        if left := lowered(found):
+            raise NotYet(f"{left[0].name} still has the low age limit")
+
+    found = lowered(targets)
+    with contextlib.suppress(TalostackError):
+        session.until("prune-images to end", ended, _SECONDS_TO_GIVE_WAY)
+    for target in found:
+        # If the clean-up was killed. The next converge sets the declared limit.
+        put_back(session, target, {})
+        health.wait_until_serving(session, target)

@@ -1,0 +1,43 @@
+"""What an installer needs of a node's config, and what it should have left."""
+
+from talostack.clients.factory import Factory
+from talostack.clients.http import HttpError
+from talostack.errors import TalostackError
+from talostack.machineconfig import diff, kernel_args
+from talostack.machineconfig.machine import Config
+from talostack.nodes.configure import note_staged, read_machine, send_config
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.plan import secure_boot
+from talostack.plan.node_work import Software
+
+
+def prepare_upgrade(session: Session, target: Target, software: Software, config: Config | None = None) -> bool:
+    """An installer reads only the active config, which `config` replaces. Tells whether a staged one was dropped."""
+    seen = read_machine(session, target)
+    if refusal := secure_boot.refusal(target.name, software.installer, enforced=seen.secure_boot):
+        raise TalostackError(f"{refusal.cause}. {refusal.fix}.")
+    config = with_kernel_args(session, config or kernel_args.removed(seen.config), software, seen.version)
+    if not diff.changes(seen.config, config):
+        return False
+    note_staged(session, target, None)
+    send_config(session, target, config, "no-reboot")
+    return True
+
+
+def with_kernel_args(session: Session, config: Config, software: Software, upgraded_from: str | None) -> Config:
+    arguments = software.kernel_args
+    if software.factory and software.schematic and not kernel_args.come_from_image(config):
+        try:
+            arguments = Factory(software.factory).kernel_args_in(software.schematic)
+        except HttpError as error:
+            # The nodes may reach a factory that this machine does not, and most schematics have no arguments.
+            session.say(f"the schematic cannot be read, so GRUB gets none of its kernel arguments: {error}")
+    return kernel_args.added(config, arguments, upgraded_from)
+
+
+def missing_kernel_args(session: Session, target: Target, software: Software, config: Config) -> list[str]:
+    if not software.kernel_args:
+        return []
+    line = session.persist(f"the command line of {target.name}", lambda: session.talos.command_line(target.address))
+    return kernel_args.missing(software.kernel_args, config, line)

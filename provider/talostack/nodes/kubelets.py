@@ -1,0 +1,70 @@
+"""Moving kubelets to another version. Talos stops the old one first, and only then pulls the new one's image."""
+
+from collections.abc import Sequence
+
+from talostack.clients.parallel import in_parallel
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine, pinned_images
+from talostack.machineconfig.machine import Config
+from talostack.nodes import health, pulls, services
+from talostack.nodes.configure import note_staged, read_machine, send_config
+from talostack.nodes.pinned_upgrade import Pins
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet
+
+_SPARED = "Its kubelet was not touched."
+
+
+def pull_everywhere(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
+    seen = session.talos.machines([target.address for target in targets])
+
+    def pull(target: Target) -> None:
+        if image := machine.image(_moved(seen[target.address].config, target, goal, pins), machine.KUBELET):
+            pulls.pull_unless_away(session, target, image, _SPARED)
+
+    session.say(f"pulling the kubelet {goal}")
+    in_parallel(pull, [target for target in targets if target.address in seen])
+
+
+def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
+    health.wait_for_answer(session, target)
+    running = read_machine(session, target).config
+    moved = _moved(running, target, goal, pins)
+    # Again, as the node may have been away, and Talos deletes an image that it has not used for an hour.
+    if image := machine.image(moved, machine.KUBELET):
+        pulls.pull(session, target, image, _SPARED)
+    if machine.version_of(running, machine.KUBELET) == goal:
+        services.unstick_kubelet(session, target, can_pull_now=True)
+        _wait_for_report(session, target, goal)
+    else:
+        _apply_or_undo(session, target, goal, moved, running)
+    health.wait_until_serving(session, target)
+    # Applying a config drops a staged one, which the next plan has to stage again.
+    note_staged(session, target, None)
+
+
+def _moved(running: Config, target: Target, goal: str, pins: Pins) -> Config:
+    return pinned_images.moved(running, ["kubelet"], goal, pins.get(target.name, {}))
+
+
+def _apply_or_undo(session: Session, target: Target, goal: str, moved: Config, previous: Config) -> None:
+    send_config(session, target, moved, "no-reboot")
+    try:
+        _wait_for_report(session, target, goal)
+    except TalostackError as error:
+        send_config(session, target, previous, "no-reboot")
+        note_staged(session, target, None)
+        raise TalostackError(f"{error}\n{target.name} has its previous config again.") from None
+
+
+def _wait_for_report(session: Session, target: Target, goal: str) -> None:
+    watch = services.ServiceWatch(session, target)
+
+    def reported() -> None:
+        node = session.kubernetes.node(target.name)
+        if node is None or node.kubelet != goal:
+            watch.require("kubelet")
+            raise NotYet(f"it reports {node and node.kubelet}", "`talosctl logs kubelet` tells why.")
+
+    session.until(f"the kubelet of {target.name} to run {goal}", reported)

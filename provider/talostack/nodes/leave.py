@@ -1,0 +1,135 @@
+"""Taking a node out of the cluster for good. Its server goes only after this has succeeded."""
+
+import os
+import sys
+from dataclasses import replace
+
+from talostack.clients.talos.talosctl import TalosError
+from talostack.errors import TalostackError
+from talostack.nodes import consent, cordons, lease_check, maintenance, planned_files
+from talostack.nodes.pacing import now
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import UPDATING, Target
+from talostack.nodes.waiting import NotYet
+from talostack.plan import holds, safety
+from talostack.plan.observed import Member
+
+_SKIP_DRAIN = "TALOSTACK_SKIP_DRAIN"
+
+
+def leave(session: Session, target: Target, server: str) -> None:
+    """Before that server is deleted, or after it was."""
+    if UPDATING not in os.environ:
+        session = _in_destroy(session)
+    if target.name in session.terms.standing:
+        # Only the step is replaced, or a new server has the name. Talos drops its old member as that one joins.
+        return
+    planned_files.require_unchanged()
+    node = session.node(target.name)
+    if node and node.record and node.record.server != server:
+        return
+    if node is None and not (target.control_plane and _member(session, target)):
+        return
+    if UPDATING in os.environ and session.terms.cluster_was_silent and target.address not in session.terms.reused:
+        raise TalostackError(
+            f"{target.name} is kept, as the plan was made without sight of the cluster. Run the update again."
+        )
+    if reason := session.terms.held or holds.why_held(False, (), session.brake(), now()):
+        raise TalostackError(f"{target.name} may not be removed while {reason}. Its server is kept.")
+    remove(session, target)
+    session.close()
+
+
+def leave_with_pool(session: Session, target: Target, server: str) -> None:
+    """In the destroy of a WorkerPool, whose cluster lives on. All go at once, as fast as their budgets allow."""
+    if os.environ.get(_SKIP_DRAIN):
+        return
+    terms = replace(session.terms, max_unavailable=sys.maxsize, expected={}, standing=[], held=None)
+    session = _in_destroy(Session(replace(session.access, terms=terms), session.say))
+    try:
+        session.until("the Kubernetes API", lambda: session.kubernetes.node(target.name), session.deadlines.safe)
+    except TalostackError as error:
+        raise TalostackError(
+            f"{target.name} cannot be drained, so it is kept. {error}\nIf the control planes have moved, run "
+            f"`pulumi up` once first. If the cluster is gone for good, destroy with {_SKIP_DRAIN}=1."
+        ) from None
+    lease_check.require_free(terms.owner, lambda: session.kubernetes, session.say)
+    pool = [node for node in session.persist("the Nodes", session.kubernetes.nodes).values() if node.ours]
+    # The first steps look at the whole pool, so that a destroy that cannot end does not begin.
+    if pool and not any(node.maintenance for node in pool):
+        consent.require(session, *(node.name for node in pool), wipes=True, removes=True)
+    leave(session, target, server)
+    # One whose own step never ended may run pods, yet has no `delete`. The engine deletes servers only after the steps.
+    for node in (node for node in pool if node.record is None and node.name != target.name):
+        leave(session, Target.of(node, node.address or ""), "")
+
+
+def _in_destroy(session: Session) -> Session:
+    """No program runs, so the saved terms may hold a consent that it has taken back since."""
+    if session.terms.destroying:
+        return session
+    terms = replace(session.terms, allow_loss=[], kept_storage_classes=[], destroying=True)
+    return Session(replace(session.access, terms=terms), session.say)
+
+
+def remove(session: Session, target: Target) -> None:
+    def can_leave() -> None:
+        if target.control_plane:
+            members, healthy = session.etcd()
+            member = next((each for each in members if _is(each, target)), None)
+            if member and (reason := safety.why_not_remove(member, members, healthy)):
+                raise NotYet(reason, maintenance.UNSAFE)
+
+    terms = session.terms
+    returns = target.name not in terms.leaving and (target.name in terms.expected or target.address in terms.reused)
+    consent.require(session, target.name, wipes=True, removes=not returns)
+    maintenance.take_out(session, target, etcd_gate=can_leave)
+    with maintenance.given_back_on_failure(session, target):
+        # A volume may have been made there until the cordon.
+        consent.require(session, target.name, wipes=True, removes=not returns)
+        if target.control_plane and (member := _member(session, target)):
+            _leave_etcd(session, target, member)
+    delete_node(session, target.name)
+
+
+def delete_node(session: Session, name: str) -> None:
+    session.say(f"deleting the Node {name}")
+    session.persist(f"the deletion of the Node {name}", lambda: session.kubernetes.delete_node(name))
+    cordons.forget(name)
+
+
+def drop_dead_members(session: Session) -> None:
+    """etcd takes no new member while one is dead, so those that are no longer declared go first."""
+    if session.terms.leaving:
+        members, healthy = session.persist("etcd's members", session.etcd)
+        for member in members:
+            if member.name in session.terms.leaving and member.id not in healthy:
+                remove(session, Target(member.name, member.address, control_plane=True))
+
+
+def _is(member: Member, target: Target) -> bool:
+    """A member that has not started yet has no name."""
+    return member.name == target.name or (not member.name and member.address == target.address)
+
+
+def _member(session: Session, target: Target) -> Member | None:
+    return next((each for each in session.persist("etcd's members", session.members) if _is(each, target)), None)
+
+
+def _leave_etcd(session: Session, target: Target, member: Member) -> None:
+    session.say(f"taking {target.name} out of etcd")
+    failure = "it is still listed"
+    try:
+        if member.id in session.talos.healthy_voters([target.address]):
+            maintenance.hand_over(session, target)
+            session.talos.leave_etcd(target.address)
+        else:
+            session.ask_control_plane(lambda survivor: session.talos.remove_member(survivor, member), target.address)
+    except TalosError as error:
+        failure = str(error)
+
+    def gone() -> None:
+        if member.id in (each.id for each in session.members(avoid=target.address)):
+            raise NotYet(failure, "Its server is kept, since it still votes. `talosctl logs etcd` tells more.")
+
+    session.until(f"{target.name} to leave etcd", gone, session.deadlines.safe)

@@ -1,0 +1,123 @@
+"""Taking a node out of service safely, and giving it back."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterator
+
+from talostack.errors import TalostackError
+from talostack.nodes import awaited_pods, consent, cordons, health
+from talostack.nodes.drain import drain
+from talostack.nodes.session import NodeEdit, Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet
+from talostack.plan import observed, safety
+from talostack.plan.observed import KubeNode
+
+# Seconds. Less than etcd itself takes to notice a lost member.
+_STILL_FRESH = 1
+UNSAFE = "Nothing was done to it. Bring the other node back, or replace it by raising its generation in nodeOverrides."
+
+
+def take_out(
+    session: Session, target: Target, patience: float | None = None, etcd_gate: Callable[[], None] | None = None
+) -> None:
+    """Checks, cordons and drains. The checks are made here, so that no flag of Pulumi's can skip them."""
+
+    gate, what = etcd_gate or (lambda: _can_stop(session, target)), _safe_moment(target)
+
+    def claim() -> None:
+        gate()
+        session.require_lease()
+        _claim(session, target)
+
+    consent.require(session, target.name)
+    session.until(what, claim, patience or session.deadlines.safe)
+    with given_back_on_failure(session, target):
+        began = time.monotonic()
+        drain(session, target.name)
+        awaited_pods.note(session, target.name)
+        # A drain can take minutes, in which another member may have failed.
+        if time.monotonic() - began > _STILL_FRESH:
+            session.until(what, gate, patience or session.deadlines.safe)
+            session.require_lease()
+
+
+def check_quorum_again(session: Session, target: Target) -> None:
+    """The last thing before a reboot. Each call since `take_out` may have waited minutes for its answer."""
+    session.until(_safe_moment(target), lambda: _can_stop(session, target), session.deadlines.safe)
+    session.require_lease()
+
+
+def _safe_moment(target: Target) -> str:
+    return f"a safe moment to take {target.name} down"
+
+
+def _can_stop(session: Session, target: Target) -> None:
+    if target.control_plane and (reason := safety.why_not_stop(target.name, *session.etcd())):
+        raise NotYet(reason, UNSAFE)
+
+
+def _claim(session: Session, target: Target) -> None:
+    """Claims, then looks again. Of two steps that claim at once at least one sees the other, so no lock is needed."""
+    node, terms = session.kubernetes.node(target.name), session.terms
+    if node is None:
+        return
+
+    def objection() -> str | None:
+        return safety.why_not_take_out(node, session.staying_nodes(), terms.max_unavailable, terms.has_cni)
+
+    if not node.maintenance and (reason := objection()):
+        raise NotYet(reason, UNSAFE)
+    if not (node.maintenance and node.unschedulable):
+        session.kubernetes.patch_node(node, *_cordon(node))
+    if node.maintenance == observed.CORDONED or not node.unschedulable:
+        cordons.note(target.name)
+    # Also for a claim that was there already: its answer may have been lost, or its run killed, before this look.
+    if reason := session.persist("the Kubernetes API", objection):
+        give_back(session, target)
+        raise NotYet(reason, UNSAFE)
+
+
+def _cordon(node: KubeNode) -> NodeEdit:
+    return {"spec": {"unschedulable": True}}, {
+        observed.MAINTENANCE: observed.FOUND_CORDONED if node.unschedulable else observed.CORDONED
+    }
+
+
+def give_back(session: Session, target: Target) -> None:
+    """Lifts our own cordon, and no one else's."""
+
+    def edit(node: KubeNode) -> NodeEdit:
+        patch = {"spec": {"unschedulable": None}} if node.maintenance == observed.CORDONED else {}
+        return patch, {observed.MAINTENANCE: None, observed.AWAITED: None} if node.maintenance else {}
+
+    session.edit_node(target.name, edit)
+    cordons.forget(target.name)
+
+
+def give_back_leftovers(session: Session, worth_waiting_for: Collection[str] = ()) -> None:
+    """A node that a killed run left out of service would keep every other from its turn."""
+    for node in session.persist("the Kubernetes API", session.staying_nodes):
+        if node.maintenance and node.address and (node.ready or node.name in worth_waiting_for):
+            target = Target.of(node, node.address)
+            health.wait_for_answer(session, target)
+            health.wait_until_serving(session, target)
+            give_back(session, target)
+
+
+@contextlib.contextmanager
+def given_back_on_failure(session: Session, target: Target) -> Iterator[None]:
+    try:
+        yield
+    except TalostackError:
+        with contextlib.suppress(TalostackError):
+            give_back(session, target)
+        raise
+
+
+def hand_over(session: Session, target: Target) -> None:
+    """A leader that just vanishes stalls every write until the others notice."""
+    talos, address = session.talos, target.address
+    leads = target.control_plane and any(talos.healthy_voters([address]).values())
+    if leads and len(session.persist("etcd's members", session.members)) > 1:
+        session.persist(f"{target.name} to hand over etcd's lead", lambda: talos.forfeit_leadership(address))

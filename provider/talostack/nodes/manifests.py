@@ -1,0 +1,91 @@
+"""Bringing the objects of changed manifests in line.
+
+`talosctl upgrade-k8s` could, but it overwrites the objects of every manifest, and fails on one dead worker.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from talostack.clients.applier import Applier
+from talostack.clients.kubernetes import KubernetesError
+from talostack.clients.talos.api import SLOW, json_values
+from talostack.errors import TalostackError
+from talostack.machineconfig import manifests
+from talostack.machineconfig.manifests import Source
+from talostack.nodes.configure import read_machine
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet
+from talostack.plan.manifests import UNKNOWN, decode, encode
+from talostack.plan.observed import MANIFESTS
+
+_FIRST = ("Namespace", "CustomResourceDefinition")
+_FAULTY_FIELD = re.compile(r"(?:invalid: \[?|, )([\w.\[\]]+): (?:Invalid|Required|Unsupported|Forbidden|Duplicate)")
+_WAYS_OUT = (
+    "`kubectl apply --server-side --dry-run=server` tells why. Correct the manifest or take it out. If the field "
+    "cannot change, delete the object. Then run the update again."
+)
+
+
+def note(session: Session, digests: Mapping[str, str]) -> None:
+    def attempt() -> None:
+        noted = decode(session.kubernetes.cluster_annotations().get(MANIFESTS))
+        session.kubernetes.annotate_cluster(MANIFESTS, encode({**noted, **digests}))
+
+    session.persist("the Kubernetes API", attempt)
+
+
+def note_first(session: Session, target: Target) -> None:
+    """At the bootstrap, so that each backup tells which manifests its objects came from."""
+    if MANIFESTS not in session.persist("the Kubernetes API", lambda: session.kubernetes.cluster_annotations()):
+        note(session, manifests.digests([read_machine(session, target).config]))
+
+
+def sync(session: Session, control_planes: Sequence[Target], due: Mapping[str, str]) -> None:
+    configs = {target: read_machine(session, target).config for target in control_planes}
+    running = {target: manifests.digests([config]) for target, config in configs.items()}
+    objects: list[tuple[str, dict[str, Any]]] = []
+    for key, digest in due.items():
+        if not (target := next((each for each in configs if running[each].get(key) == digest), None)):
+            raise TalostackError("No control plane has the changed manifests yet. Run `pulumi up` without --target.")
+        source = manifests.sources(configs[target])[key]
+        objects += [(source.field, each) for each in _objects(session, target, source)]
+    # If this is cut short, even the old settings have to be applied again.
+    note(session, dict.fromkeys(due, UNKNOWN))
+    applier = Applier([session.kubernetes.url, *session.terms.more_kubernetes_urls], *session.kubernetes_login)
+    session.say("updating the objects of the changed manifests")
+    for field, each in sorted(objects, key=lambda pair: pair[1]["kind"] not in _FIRST):
+        _apply(session, applier, field, each)
+    note(session, due)
+
+
+def _objects(session: Session, target: Target, source: Source) -> list[dict[str, Any]]:
+    # Talos reads these only after its downloads, and keeps the old objects if the text is faulty.
+    if source.contents is not None:
+        return manifests.inline_objects(source)
+
+    def attempt() -> list[dict[str, Any]]:
+        listed = session.talos.call(target.address, "get", "manifests", "-o", "json", timeout=SLOW).checked()
+        found = [each["spec"] or [] for each in json_values(listed) if each["metadata"]["id"] == source.id]
+        if source.downloaded and not found:
+            raise NotYet("it has not", "`talosctl logs controller-runtime` tells why. Correct the URL, or take it out.")
+        return [item for each in found for item in each]
+
+    return session.until(f"{target.name} to load {source.field}", attempt)
+
+
+def _apply(session: Session, applier: Applier, field: str, wanted: dict[str, Any]) -> None:
+    what = f"the {wanted['kind']} {wanted['metadata']['name']} of {field}"
+
+    def attempt() -> None:
+        try:
+            applier.apply(wanted)
+        except KubernetesError as error:
+            # Its message may quote the object's values.
+            answer = ", ".join([f"status {error.status}", *dict.fromkeys(_FAULTY_FIELD.findall(str(error)))])
+            if error.status in (400, 422):
+                raise TalostackError(f"Kubernetes refuses {what} ({answer}). {_WAYS_OUT}") from None
+            raise NotYet(answer, _WAYS_OUT) from None
+
+    session.until(f"Kubernetes to take {what}", attempt)

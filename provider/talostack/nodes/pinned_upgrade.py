@@ -1,0 +1,41 @@
+"""Moving a control plane whose images are pinned by digest. `talosctl upgrade-k8s` would write them without it."""
+
+from collections.abc import Mapping, Sequence
+
+from talostack.clients.parallel import in_parallel
+from talostack.machineconfig import diff, machine, pinned_images
+from talostack.machineconfig import manifests as manifest_settings
+from talostack.nodes import manifests, pulls
+from talostack.nodes.configure import apply_or_undo, read_machine
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.plan.node_work import ConfigWork
+
+# No other part may be newer than any API server.
+_ROUNDS = (("apiserver",), ("controller-manager", "scheduler", "proxy"))
+
+Pins = Mapping[str, Mapping[str, str]]
+
+
+def is_needed(targets: Sequence[Target], pins: Pins) -> bool:
+    return any(pins.get(target.name, {}).keys() & machine.CONTROL_PLANE_PARTS.keys() for target in targets)
+
+
+def move(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
+    """`pins` has each node's pinned images, by part. It is safe to repeat."""
+    in_parallel(lambda target: _pull(session, target, goal, pins.get(target.name, {})), targets)
+    for names in _ROUNDS:
+        for target in targets:
+            running = read_machine(session, target).config
+            config = pinned_images.moved(running, names, goal, pins.get(target.name, {}))
+            if changes := diff.changes(running, config):
+                apply_or_undo(session, target, ConfigWork(config, changes), running)
+    manifests.sync(session, targets, manifest_settings.digests(read_machine(session, each).config for each in targets))
+
+
+def _pull(session: Session, target: Target, goal: str, pins: Mapping[str, str]) -> None:
+    """So that a wrong digest stops no API server."""
+    names = [name for name in machine.CONTROL_PLANE_PARTS if name != "proxy" or name in pins]
+    config = pinned_images.moved(read_machine(session, target).config, names, goal, pins)
+    for image in filter(None, (machine.image(config, pinned_images.PARTS[name]) for name in names)):
+        pulls.pull(session, target, image, "Its control plane was not touched.", namespace="cri")

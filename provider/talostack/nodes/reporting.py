@@ -1,0 +1,55 @@
+"""What the component and the `talostack` command tell each other while the engine runs."""
+
+import os
+from dataclasses import dataclass, field
+
+from talostack.errors import TalostackError
+from talostack.nodes.tasks import Target, Terms
+from talostack.plan.planner import Plan
+from talostack.plan.summary import Summary, losses
+
+# The command sets this, and the component then logs each Report behind the mark.
+WANTED = "TALOSTACK_REPORTS"
+MARK = "talostack-report "
+# The command sets this to the nodes, and the marks of the pods and volumes, whose loss was confirmed, between commas.
+CONFIRMED = "TALOSTACK_CONFIRMED_LOSSES"
+# The command sets this to a folder, in which a preview leaves its plan for the update.
+PLANS = "TALOSTACK_PLANS"
+# `talostack restore` sets this to a cluster's id. That component makes its control planes' machines, and then fails
+# with these words, so that the engine neither deletes anything nor goes on to what depends on the cluster.
+RESTORING = "TALOSTACK_RESTORING"
+STOPPED_FOR_RESTORE = "This run ends here, as it only makes the control planes for `talostack restore`."
+# The component keeps its inputs under this name among its outputs in the state, for backups. No program sees it.
+DECLARATION = "declarationForBackups"
+# And under this one the Terms of its last update, which tell the command the way to the cluster.
+WAY_IN = "termsForCommand"
+
+
+@dataclass(frozen=True)
+class Report:
+    summary: Summary
+    terms: Terms
+    addresses: dict[str, str]
+    factory: str
+    kubernetes: str = ""
+    """The version that a new node gets."""
+    targets: list[Target] | None = None
+    """Only for a restore."""
+    findings: list[str] = field(default_factory=list)
+    """What is amiss, and no update puts right."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """Where each node's machine comes from."""
+
+
+def is_restoring(cluster_id: str | None) -> bool:
+    return cluster_id is not None and os.environ.get(RESTORING) == cluster_id
+
+
+def require_confirmation(plan: Plan) -> None:
+    """The cluster may have changed since the preview, or a window may have opened."""
+    confirmed = os.environ.get(CONFIRMED)
+    if confirmed is not None and (others := losses(plan).keys() - set(confirmed.split(","))):
+        raise TalostackError(
+            f"Since the preview, the plan has come to remove or wipe {', '.join(sorted(others))}. "
+            "No node is changed. Run the command again to see the new plan."
+        )

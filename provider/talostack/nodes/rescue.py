@@ -1,0 +1,121 @@
+"""Bringing Kubernetes back through Talos alone. No Node can be claimed, cordoned or drained meanwhile."""
+
+from collections.abc import Sequence
+
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine
+from talostack.machineconfig.machine import Config
+from talostack.nodes import health, maintenance, probe, restart
+from talostack.nodes.configure import (
+    API_SERVER_PROVES_ITSELF,
+    read_machine,
+    read_static_pods,
+    send_config,
+    undone_on_failure,
+)
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet, going_down, steadily
+from talostack.plan import rescue
+from talostack.plan.node_plan import Wanted
+from talostack.plan.observed import Member
+from talostack.plan.rescue import ControlPlane, Rescue
+from talostack.plan.static_pods import StaticPods
+
+# Seconds between Talos's looks at its static pods.
+_TALOS_LOOKS = 15
+_FULL_AGAIN = (
+    "etcd has raised its alarm NOSPACE again. A member takes a new quota only as it starts, so run `talosctl reboot` "
+    "on one control plane after the other, and then the update."
+)
+
+
+def look(session: Session, declared: Sequence[Wanted], held: str | None, apply_mode: str) -> Rescue:
+    """It changes nothing."""
+    talos, members, wanted = session.talos, session.members(), {node.name: node for node in declared}
+    statuses = talos.etcd_statuses([member.address for member in members])
+    voters = {address: status for address, status in statuses.items() if status.votes}
+    machines, is_full = talos.machines(list(voters)), any(status.is_full for status in voters.values())
+
+    def control_plane(member: Member) -> ControlPlane:
+        seen, status, own = machines[member.address], voters[member.address], wanted.get(member.name)
+        config = own.config if own else None
+        # It may be another component's, or not adopted yet.
+        is_ours = config and machine.claimant(config) == machine.claimant(seen.config)
+        ready, hold = is_full or talos.static_pods(member.address).api_server_is_ready, bool(own and own.hold)
+        return ControlPlane(member.name, seen, config if is_ours else None, ready, status.size, status.in_use, hold)
+
+    found = [control_plane(each) for each in sorted(members, key=lambda each: each.name) if each.address in machines]
+    if not is_full:
+        return rescue.of_api_servers(found)
+    lacking = [member.name or member.address for member in members if member.address not in machines]
+    return rescue.of_etcd(found, lacking, held, apply_mode)
+
+
+def mend_api_server(session: Session, target: Target, config: Config) -> None:
+    previous, before = read_machine(session, target).config, read_static_pods(session, target)
+    send_config(session, target, config, "no-reboot")
+    with undone_on_failure(session, target, previous):
+        _wait_for_api_server(session, target, before)
+        _wait_for_vote(session, target)
+
+
+def _wait_for_api_server(session: Session, target: Target, before: StaticPods) -> None:
+    """By Talos's word, as the API's address may be with a node that is still to come. Talos has to see it twice."""
+    last = None
+
+    def attempt() -> None:
+        nonlocal last
+        container = health.sound_static_pods(session, target, before).api_server
+        if not (container and container.ready):
+            raise NotYet("it is not Ready", health.POD_CAUSE)
+        if last != (last := container.id):
+            raise NotYet("it has only just started", health.POD_CAUSE)
+
+    session.until(f"the API server on {target.name}", steadily(attempt, _TALOS_LOOKS + API_SERVER_PROVES_ITSELF))
+
+
+def raise_quota(session: Session, target: Target, config: Config) -> None:
+    maintenance.check_quorum_again(session, target)
+    send_config(session, target, config, "staged")
+    maintenance.hand_over(session, target)
+    before = session.persist(f"the Talos API of {target.name}", lambda: restart.boot_mark(session, target))
+    maintenance.check_quorum_again(session, target)
+    session.say(f"rebooting {target.name}")
+    with going_down(target.name, "reboot"):
+        restart.reboot(session, target, config)
+    restart.wait_for_new_boot(session, target, before, "`talosctl dmesg` or its console tells where it stopped.")
+    _wait_for_vote(session, target)
+
+
+def _wait_for_vote(session: Session, target: Target) -> None:
+    def attempt() -> None:
+        if not (session.talos.is_healthy(target.address, "etcd") and session.talos.healthy_voters([target.address])):
+            raise NotYet("it does not vote", "`talosctl logs etcd` tells why.")
+
+    session.until(f"etcd on {target.name}", attempt)
+
+
+def disarm(session: Session) -> None:
+    """Talos disarms every alarm at once. A member that lists any other, such as CORRUPT, does not vote."""
+
+    def at(address: str) -> None:
+        if not session.talos.healthy_voters([address]):
+            raise NotYet("etcd has no leader, or another alarm", "`talosctl etcd alarm list` tells more.")
+        session.talos.disarm_etcd(address)
+
+    def takes_writes() -> None:
+        if probe.etcd_is_full(session):
+            raise TalostackError(_FULL_AGAIN)
+        session.renew_revision()
+
+    session.require_lease()
+    session.say("disarming etcd's alarm")
+    session.persist("etcd to disarm its alarm", lambda: session.ask_control_plane(at))
+    session.until("Kubernetes to take writes", takes_writes)
+
+
+def wait_for_kubernetes(session: Session, targets: Sequence[Target]) -> None:
+    session.persist("the Kubernetes API", lambda: session.kubernetes.check_ready())
+    for target in targets:
+        health.wait_until_serving(session, target)

@@ -1,0 +1,174 @@
+"""A step's connection to its cluster."""
+
+import contextlib
+import functools
+import re
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+from talostack.clients.kubernetes import Kubernetes, KubernetesError
+from talostack.clients.talos.api import Talos
+from talostack.clients.talos.talosctl import Talosctl, TalosError
+from talostack.errors import TalostackError
+from talostack.machineconfig import credentials, trust
+from talostack.nodes import lease, waiting
+from talostack.nodes.tasks import Access
+from talostack.plan import observed, serial
+from talostack.plan.diagnosis import Contact, classify
+from talostack.plan.observed import KubeNode, Member
+from talostack.spec.bundle import KeyPair
+
+T = TypeVar("T")
+
+# Longer than any one step, and it never leaves memory.
+_CERTIFICATE_LIFETIME = timedelta(days=3)
+
+NodeEdit = tuple[dict[str, Any], dict[str, str | None]]
+
+
+class Session:
+    def __init__(self, access: Access, say: waiting.Say) -> None:
+        self.access, self.terms, self.deadlines, self.say = access, access.terms, access.terms.deadlines, say
+        self._control_planes = list(access.terms.control_planes)
+
+    @functools.cached_property
+    def talos(self) -> Talos:
+        authority = self.access.talos_ca
+        client = self.access.client or credentials.talos_client(authority, datetime.now(UTC), _CERTIFICATE_LIFETIME)
+        roots = trust.joined([authority.crt, *self.access.also_trusted])
+        config = credentials.talosconfig(self.access.cluster, roots, client, self.terms.endpoints, ())
+        return Talos(Talosctl.suiting(self.terms.talos), config)
+
+    @functools.cached_property
+    def kubernetes_login(self) -> tuple[str, KeyPair]:
+        return self.ask_control_plane(self.talos.kubernetes_login)
+
+    @functools.cached_property
+    def kubernetes(self) -> Kubernetes:
+        urls = [self.terms.kubernetes_url, *self.terms.more_kubernetes_urls]
+        return Kubernetes(urls, *self.kubernetes_login, owner=self.terms.owner, renew=self._log_in_again)
+
+    def _log_in_again(self) -> tuple[str, KeyPair] | None:
+        try:
+            self.kubernetes_login = self.ask_control_plane(self.talos.kubernetes_login)
+        except TalosError:
+            return None
+        return self.kubernetes_login
+
+    def warm_up(self) -> None:
+        """Logs in to Kubernetes ahead of need. If that fails, the first real call tries again and says why."""
+        with contextlib.suppress(TalostackError):
+            _ = self.kubernetes
+
+    def until(self, what: str, attempt: Callable[[], T], seconds: float | None = None) -> T:
+        return waiting.until(self.say, what, seconds or self.deadlines.node, attempt)
+
+    def persist(self, what: str, attempt: Callable[[], T]) -> T:
+        """For a call that should work at once, but may meet the gap while the API's address moves."""
+        return self.until(what, attempt, self.deadlines.reach)
+
+    def ask_control_plane(self, ask: Callable[[str], T], avoid: str | None = None) -> T:
+        """Asks each in turn until one answers, and remembers which did not."""
+        failure = TalosError("no other control plane is declared")
+        for address in [each for each in self._control_planes if each != avoid]:
+            try:
+                return ask(address)
+            except TalosError as error:
+                failure = error
+                self._control_planes = sorted(self._control_planes, key=address.__eq__)
+        raise failure
+
+    def members(self, avoid: str | None = None) -> tuple[Member, ...]:
+        return observed.by_node_name(self.ask_control_plane(self.talos.members, avoid), self.terms.full_names)
+
+    def etcd(self, avoid: str | None = None) -> tuple[tuple[Member, ...], set[str]]:
+        """The members, and the ids of the healthy ones. Each has to say so itself."""
+        members = self.members(avoid)
+        return members, set(self.talos.healthy_voters([member.address for member in members]))
+
+    def node(self, name: str) -> KubeNode | None:
+        return self.persist("the Kubernetes API", lambda: self.kubernetes.node(name))
+
+    def staying_nodes(self) -> list[KubeNode]:
+        """One that is being rebuilt has no Node, but counts as out of service."""
+        absent = {name: KubeNode(name, None, role, ready=None) for name, role in self.terms.expected.items()}
+        ours = {name: node for name, node in self.kubernetes.nodes().items() if node.ours}
+        return [node for name, node in (absent | ours).items() if name not in self.terms.leaving]
+
+    def edit_node(self, name: str, edit: Callable[[KubeNode], NodeEdit]) -> None:
+        """`edit` gives a merge patch and annotations. It is asked again if the Node changes meanwhile."""
+
+        def attempt() -> None:
+            if (node := self.kubernetes.node(name)) and any(change := edit(node)):
+                # Even to lift a cordon, which the run that has the lease now may rely on.
+                self.require_lease()
+                self.kubernetes.patch_node(node, *change)
+
+        self.persist(f"an update of the Node {name}", attempt)
+
+    def require_lease(self) -> None:
+        """Raises if this run has lost the cluster to another."""
+        lease.require(self.access, lambda: self.kubernetes)
+
+    def brake(self) -> str | None:
+        return self.persist("the Kubernetes API", lambda: self.kubernetes.cluster_annotations().get(observed.BRAKE))
+
+    def close(self) -> None:
+        """Makes the next plan differ from this one, so that the same drift is repaired a second time too."""
+        self.persist("the Kubernetes API", self.renew_revision)
+
+    def renew_revision(self) -> None:
+        self.kubernetes.annotate_cluster(observed.REVISION, secrets.token_hex(4))
+
+
+def accepted_access(access: Access, authorities: Sequence[KeyPair]) -> Access:
+    """With the newest of these Talos CAs that the control planes take. An older one is not trusted while that works."""
+    *older, newest = authorities
+    every, preferred = [each.crt for each in authorities], replace(access, talos_ca=newest, also_trusted=[])
+    if not older:
+        return preferred
+    for candidate in (preferred, *(replace(access, talos_ca=each, also_trusted=every) for each in reversed(older))):
+        session = Session(candidate, lambda _: None)
+        try:
+            session.ask_control_plane(session.talos.status)
+            return candidate
+        except TalosError as error:
+            if error.contact is Contact.SILENT:
+                break
+    return preferred
+
+
+def kubernetes_as_admin(urls: Sequence[str], authority: KeyPair) -> Kubernetes:
+    """Without a call to Talos."""
+    now, group = datetime.now(UTC), credentials.KUBERNETES_ADMINS
+    admin = credentials.kubernetes_client(authority, now, _CERTIFICATE_LIFETIME, group, "admin")
+    return Kubernetes(urls, authority.crt, admin)
+
+
+def reach_kubernetes(access: Access, talos_cas: Sequence[KeyPair], kubernetes_ca: KeyPair | None) -> Kubernetes:
+    """By either CA, so that it still gets in when the other has been rotated. A WorkerPool has the key of neither."""
+    terms, is_foreign = access.terms, False
+    if kubernetes_ca:
+        direct = kubernetes_as_admin([terms.kubernetes_url, *terms.more_kubernetes_urls], kubernetes_ca)
+        try:
+            direct.cluster_uid()
+            return direct
+        except TalostackError as error:
+            is_foreign = _is_foreign(error)
+            if not (is_foreign or (isinstance(error, KubernetesError) and error.status == 401)):
+                raise
+    try:
+        return Session(accepted_access(access, talos_cas or [access.talos_ca]), lambda _: None).kubernetes
+    except TalosError as error:
+        # A machine in maintenance mode has a foreign certificate too, but serves no Kubernetes.
+        if is_foreign and _is_foreign(error):
+            raise serial.without_authorities() from None
+        raise
+
+
+def _is_foreign(error: TalostackError) -> bool:
+    is_a_clock = re.search("expired|not yet valid", str(error))
+    return classify(str(error)) is Contact.UNTRUSTED and not is_a_clock

@@ -1,0 +1,145 @@
+"""Moving the whole cluster through versions: the Talos stops on the way, and Kubernetes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from talostack.clients.parallel import in_parallel
+from talostack.clients.talos.talosctl import Talosctl, TalosError
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine
+from talostack.machineconfig.boot import with_tag
+from talostack.nodes import health, image_age, installing, kubelets, maintenance, manifests, pacing, pinned_upgrade
+from talostack.nodes.configure import read_machine
+from talostack.nodes.pulls import pull_unless_away
+from talostack.nodes.restart import restart
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import HopsTask, Progress, Target
+from talostack.nodes.waiting import NotYet
+from talostack.plan import safety
+from talostack.plan.node_work import Software
+from talostack.plan.observed import Machine
+from talostack.spec.versions import Version
+
+# upgrade-k8s gives up when the API blinks, or when kube-proxy cannot roll out on a dead worker. It is safe to repeat.
+_UPGRADE_ATTEMPTS = 3
+_NONE_UPGRADED = "No node was upgraded, and a corrected setting reaches a node only in a run that keeps its Talos."
+
+
+def walk(session: Session, task: HopsTask) -> Progress:
+    if not (task.hops or task.pulls or task.manifests):
+        return Progress()
+    progress = Progress()
+    try:
+        stops = [(name, _stop(task, name, v).installer) for hop in task.hops for name, v in hop.talos.items()]
+        _pull(session, task, [*task.pulls.items(), *stops])
+        if task.hops:
+            maintenance.give_back_leftovers(session, [target.name for target in task.targets])
+        for hop in task.hops:
+            if hop.kubernetes:
+                kubelets.pull_everywhere(session, task.targets, hop.kubernetes, task.pins)
+                _move_control_plane(session, task, hop.kubernetes)
+                progress = Progress(kubernetes=hop.kubernetes)
+                _move_kubelets(session, task, hop.kubernetes)
+            else:
+                _move_talos(session, task, hop.talos)
+        if task.manifests:
+            control_planes = [target for target in task.targets if target.control_plane]
+            pacing.before_disrupting(session, task.pacing, [target.name for target in control_planes])
+            manifests.sync(session, control_planes, task.manifests)
+    except pacing.Held as reason:
+        progress = replace(progress, held=str(reason))
+    session.close()
+    return progress
+
+
+def _stop(task: HopsTask, name: str, version: str) -> Software:
+    final = task.software[name]
+    return (
+        final
+        if version == final.version
+        else replace(final, version=version, installer=with_tag(final.installer, version))
+    )
+
+
+def _pull(session: Session, task: HopsTask, pulls: Sequence[tuple[str, str]]) -> None:
+    targets = {target.name: target for target in task.targets}
+    if pulls:
+        session.say("pulling the installers")
+        jobs = [(targets[name], image) for name, image in pulls if name in targets]
+        in_parallel(lambda job: pull_unless_away(session, *job, _NONE_UPGRADED), jobs)
+
+
+def _machine(session: Session, target: Target) -> Machine:
+    health.wait_for_answer(session, target)
+    return read_machine(session, target)
+
+
+def _move_talos(session: Session, task: HopsTask, stops: Mapping[str, str]) -> None:
+    def upgrade(target: Target) -> None:
+        if _machine(session, target).version != stops[target.name]:
+            software = _stop(task, target.name, stops[target.name])
+            maintenance.take_out(session, target)
+            with maintenance.given_back_on_failure(session, target):
+                installing.prepare_upgrade(session, target, software)
+            restart(session, target, software)
+            maintenance.give_back(session, target)
+
+    pacing.disrupt_in_turn(session, task.pacing, [target for target in task.targets if target.name in stops], upgrade)
+
+
+def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
+    targets = [target for target in task.targets if target.control_plane]
+
+    def look() -> tuple[list[Machine], list[str]]:
+        seen = in_parallel(lambda target: _machine(session, target), targets)
+        return seen, sorted(
+            {v for each in seen for v in machine.control_plane_versions(each.config)}, key=Version.parse
+        )
+
+    def etcd_is_whole() -> None:
+        if reason := safety.trouble(*session.etcd()):
+            raise NotYet(reason, maintenance.UNSAFE)
+
+    seen, running = look()
+    # The kubelets follow the manifests, so one at the goal shows that an earlier run got all the way.
+    done = running == [goal] and any(machine.version_of(each.config, machine.KUBELET) == goal for each in seen)
+    if done or not targets:
+        return
+    pacing.before_disrupting(session, task.pacing, [target.name for target in targets])
+    session.until("a safe moment to upgrade Kubernetes", etcd_is_whole, session.deadlines.safe)
+    newest = max((each.version for each in seen), key=Version.parse)
+    talos = replace(session.talos, talosctl=Talosctl.suiting(newest, at_least=True))
+    pinned = pinned_upgrade.is_needed(targets, task.pins)
+    for attempt in range(1, _UPGRADE_ATTEMPTS + 1):
+        session.say(f"upgrading the control plane to Kubernetes {goal}")
+        try:
+            url, seconds = session.kubernetes.url, session.deadlines.node * len(targets)
+            with image_age.keeping_images(session, targets, seconds + session.deadlines.node):
+                talos.upgrade_kubernetes(
+                    targets[0].address, seen[0].config, (running[0], goal), url, seconds, only_check=pinned
+                )
+                if pinned:
+                    pinned_upgrade.move(session, targets, goal, task.pins)
+            break
+        except TalosError as error:
+            if attempt == _UPGRADE_ATTEMPTS:
+                raise TalostackError(f"upgrade-k8s to {goal} failed: {error}") from None
+            session.persist("the Kubernetes API", session.kubernetes.check_ready)
+    if (running := look()[1]) != [goal]:
+        raise TalostackError(f"upgrade-k8s ended, but the control plane runs {', '.join(running)} instead of {goal}.")
+    in_parallel(lambda target: health.wait_until_serving(session, target), targets)
+
+
+def _move_kubelets(session: Session, task: HopsTask, goal: str) -> None:
+    """upgrade-k8s could do this, but it knows no holds, and fails on one dead worker."""
+    nodes = session.persist("the Kubernetes API", session.kubernetes.nodes)
+    seen = session.talos.machines([target.address for target in task.targets])
+
+    def behind(target: Target) -> bool:
+        declared = target.address in seen and machine.version_of(seen[target.address].config, machine.KUBELET)
+        return target.name in nodes and {nodes[target.name].kubelet, declared} != {goal}
+
+    def move(target: Target) -> None:
+        kubelets.move(session, target, goal, task.pins)
+
+    pacing.disrupt_in_turn(session, task.pacing, list(filter(behind, task.targets)), move)

@@ -1,0 +1,1 @@
+"""The runs that the command starts. Nothing here prints."""

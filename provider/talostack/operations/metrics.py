@@ -1,0 +1,149 @@
+"""What watch serves: its health, and Prometheus metrics."""
+
+import contextlib
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from talostack.operations import check
+from talostack.operations.converge import Outcome
+from talostack.project.deployed import Deployed
+from talostack.project.failures import BadInput
+from talostack.project.stacks import CLUSTER, Part
+
+RESULTS = ("success", "failure", "locked")
+
+
+@dataclass(repr=False, eq=False)
+class Board(Collector):
+    """The latest of what the rounds saw. Each field is replaced whole, as another thread reads it."""
+
+    cluster: str
+    rounds: Counter[str] = field(default_factory=Counter)
+    last_result: str | None = None
+    last_success: float = 0
+    parts: dict[str, Part] = field(default_factory=dict)
+    certificates: dict[str, float] = field(default_factory=dict)
+    started: float = field(default_factory=time.time)
+    backup_interval: float = 0
+    last_backup: float = 0
+    backup_failures: int = 0
+    _planned: set[str] = field(default_factory=set)
+
+    def saw(self, part: Part) -> None:
+        """A plan counts at once, so that drift shows even if its repair fails or takes hours."""
+        self.parts = self.parts | {part.name: part}
+        self._planned.add(part.name)
+
+    def certify(self, deployed: Deployed | None) -> None:
+        if deployed and deployed.is_whole:
+            self.certificates = {name: end.timestamp() for name, end in deployed.certificate_ends.items()}
+
+    def ended(self, result: str, outcome: Outcome | None) -> None:
+        if outcome:
+            self.parts = {part.name: part for part in outcome.parts}
+            self.certify(outcome.deployed)
+        else:
+            # What an earlier round saw of the nodes may no longer hold.
+            self.parts = {name: part for name, part in self.parts.items() if name in self._planned}
+        self._planned = set()
+        self.rounds[result] += 1
+        self.last_result, self.last_success = result, time.time() if result == "success" else self.last_success
+
+    def collect(self) -> Iterator[Metric]:
+        rounds = CounterMetricFamily("talostack_rounds", "Rounds, by how they ended.", labels=["cluster", "result"])
+        for result in RESULTS:
+            rounds.add_metric([self.cluster, result], self.rounds[result])
+        yield rounds
+        parts = self.parts
+        yield self._gauge("start_timestamp_seconds", "When watch started.", self.started)
+        yield self._gauge("last_success_timestamp_seconds", "When a round last succeeded, or 0.", self.last_success)
+        yield self._gauges("certificate_expiry_timestamp_seconds", "When it ends.", "certificate", self.certificates)
+        if self.backup_interval:
+            yield self._gauge("backup_interval_seconds", "The time between scheduled backups.", self.backup_interval)
+            yield self._gauge("last_backup_timestamp_seconds", "The newest scheduled backup, or 0.", self.last_backup)
+            failures = CounterMetricFamily("talostack_backup_failures", "Of scheduled backups.", labels=["cluster"])
+            failures.add_metric([self.cluster], self.backup_failures)
+            yield failures
+        drift = {name: float(len(_drift(part))) for name, part in parts.items()}
+        yield self._gauges("drift", "Differences from the declaration, with those that wait.", "part", drift)
+        failed = {name: float(part.error is not None) for name, part in parts.items() if name != CLUSTER}
+        yield self._gauges("addon_failed", "Whether its last run failed or was skipped.", "addon", failed)
+        if CLUSTER in parts and (summary := parts[CLUSTER].summary):
+            in_sync = {name: float(node.in_sync) for name, node in summary.nodes.items()}
+            yield self._gauge("reachable", "Whether the cluster answers.", summary.answers)
+            yield self._gauge("nodes", "Declared nodes.", len(in_sync))
+            yield self._gauge("nodes_in_sync", "Nodes that answer and match the declaration.", sum(in_sync.values()))
+            yield self._gauges("node_in_sync", "Whether it answers and matches the declaration.", "node", in_sync)
+            yield self._gauge("waiting", "Pieces of work that a window or a hold keeps back.", len(summary.waiting))
+
+    def _gauge(self, name: str, meaning: str, value: float) -> Metric:
+        family = GaugeMetricFamily(f"talostack_{name}", meaning, labels=["cluster"])
+        family.add_metric([self.cluster], value)
+        return family
+
+    def _gauges(self, name: str, meaning: str, label: str, values: dict[str, float]) -> Metric:
+        family = GaugeMetricFamily(f"talostack_{name}", meaning, labels=["cluster", label])
+        for key, value in values.items():
+            family.add_metric([self.cluster, key], value)
+        return family
+
+    def page(self, path: str) -> tuple[int, bytes]:
+        if path == "/metrics":
+            registry = CollectorRegistry()
+            registry.register(self)
+            return 200, generate_latest(registry)
+        if path == "/readyz" and self.last_result != "success":
+            return 503, f"{self.last_result or 'starting'}\n".encode()
+        return (200, b"ok\n") if path in ("/healthz", "/readyz") else (404, b"See /metrics, /healthz and /readyz.\n")
+
+
+def _drift(part: Part) -> list[str]:
+    """Once a part is updated, its changes are those that were made."""
+    settled = part.state in ("updated", "removed")
+    return check.drift(Part(part.name, part.state, report=part.report) if settled else part)
+
+
+@contextlib.contextmanager
+def serving(board: Board, address: str) -> Iterator[str]:
+    """Yields its URL."""
+    host, _, port = address.rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 2**16):
+        raise BadInput(f"--listen: '{address}' has no port. Write it like 127.0.0.1:9843.")
+    host = host or "127.0.0.1"
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            status, body = board.page(self.path.partition("?")[0])
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+    try:
+        server = Server((host.strip("[]"), int(port)), Handler)
+    except OSError as error:
+        raise BadInput(f"--listen: {address}: {error.strerror}. Give another address or port.") from None
+    with server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://{host}:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,89 @@
+"""prune-images: lower the kubelets' age limit, wait for their clean-up, and put the declared limit back."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from talostack.errors import TalostackError
+from talostack.nodes import image_age, pacing
+from talostack.nodes.configure import read_machine
+from talostack.nodes.probe import probe
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.plan import image_limits, report
+from talostack.plan.observed import Cluster
+from talostack.project import interrupts
+from talostack.project.deployed import Deployed
+from talostack.project.failures import Locked
+from talostack.spec import documents, versions
+
+_AGAIN = "Run prune-images again when no update or watch runs."
+
+
+@dataclass(frozen=True, repr=False)
+class Pruning:
+    session: Session
+    limits: dict[Target, dict[str, Any]]
+    """As declared, since what a node runs may be left from a clean-up that was killed."""
+    skipped: dict[str, str]
+
+    @classmethod
+    def plan(cls, deployed: Deployed, session: Session, names: Iterable[str]) -> "Pruning":
+        live, limits, skipped = probe(session, deployed.addresses), {}, {}
+        _give_way(session)
+        for name in names:
+            if reason := why_not(live, name):
+                skipped[name] = reason
+                continue
+            declared = documents.load(deployed.outputs["machineConfigs"][name])
+            limits[Target.of(live.nodes[name], deployed.addresses[name])] = image_age.limits_of(declared)
+        return cls(session, limits, skipped)
+
+    def carry_out(self, seconds: float) -> None:
+        touched = []
+        try:
+            for target in self.limits:
+                _give_way(self.session)
+                touched.append(target)
+                image_age.lower(self.session, target)
+            self.session.say(f"waiting {seconds:.0f} s for the kubelets to clean up")
+            end = time.monotonic() + seconds
+            while (left := end - time.monotonic()) > 0:
+                _give_way(self.session)
+                time.sleep(min(left, image_age.SECONDS_BETWEEN_LOOKS))
+            for target in touched:
+                if image_age.limits_of(read_machine(self.session, target).config) != image_limits.LOWERED:
+                    raise Locked(f"An update put the limit of {target.name} back early. {_AGAIN}")
+        finally:
+            with interrupts.deferred():
+                self._restore(touched)
+
+    def _restore(self, targets: list[Target]) -> None:
+        failures = []
+        for target in targets:
+            try:
+                image_age.put_back(self.session, target, self.limits[target])
+            except (TalostackError, OSError) as error:
+                failures.append(f"{target.name} keeps the low age limit until the next converge: {error}")
+        if failures:
+            raise TalostackError("\n".join(failures))
+
+
+def _give_way(session: Session) -> None:
+    """To an update, which may be another stack's, or have started since the lock was free."""
+    kubernetes = session.kubernetes
+    nodes, marks = session.persist("the Kubernetes API", lambda: (kubernetes.nodes(), kubernetes.cluster_annotations()))
+    if busy := sorted(name for name, node in nodes.items() if node.maintenance):
+        raise Locked(f"An update has {', '.join(busy)} out of service. If it was killed, converge first. {_AGAIN}")
+    if image_limits.are_needed(until := marks.get(image_limits.NEEDED_UNTIL), pacing.now()):
+        raise Locked(f"An upgrade of Kubernetes needs images that it has pulled, until {until} at the latest. {_AGAIN}")
+
+
+def why_not(live: Cluster, name: str) -> str | None:
+    node, kubelet = live.nodes.get(name), report.kubelet_version(live, name)
+    if node is None or kubelet is None:
+        return "it does not answer"
+    if node.record and node.record.staged:
+        return "it has a staged config, which this would discard"
+    return None if versions.limits_image_age(kubelet) else "its kubelet is too old for an age limit"

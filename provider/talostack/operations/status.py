@@ -1,0 +1,94 @@
+"""status: the state, and one look at the live cluster."""
+
+from collections import Counter
+from typing import Any
+
+from talostack.clients.parallel import in_parallel
+from talostack.errors import TalostackError
+from talostack.machineconfig import labels
+from talostack.nodes.probe import etcd_is_full, probe
+from talostack.nodes.session import Session
+from talostack.operations import addon_views
+from talostack.plan import condition, rescue
+from talostack.plan.observed import Cluster, Machine
+from talostack.project.deployed import Deployed
+from talostack.project.events import kind_of
+from talostack.project.folder import Workplace, pin_of
+
+
+def status(place: Workplace) -> dict[str, Any]:
+    deployed = place.deployed()
+    outputs, session, live, problem = deployed.outputs, deployed.session(), None, None
+    try:
+        live = probe(session, deployed.addresses)
+    except TalostackError as error:
+        problem = f"The cluster does not answer ({error}). `talostack doctor` names the broken link."
+    if live and etcd_is_full(session):
+        problem = rescue.FULL_WITH_ADVICE
+    addons = addon_views.ask_each(place, deployed, lambda addon, context: dict(addon.status(context)))
+    ingress = outputs.get("ingressFloatingIp") or outputs.get("ingressFixedIp") or None
+    return {
+        "name": deployed.name,
+        "stack": place.stack,
+        "problem": problem,
+        "cloud": _cloud(place, deployed, live),
+        "endpoints": {"kubernetes": outputs["endpoint"], "talos": session.terms.endpoints, "ingress": ingress},
+        "resources": dict(sorted(Counter(kind_of(each.type) for each in deployed.children if each.is_real).items())),
+        "etcd": _etcd(session),
+        "nodes": _nodes(deployed, session, live),
+        "waiting": outputs.get("waiting") or [],
+        "addons": {name: {"problem": each} if isinstance(each, str) else each for name, each in addons.items()},
+    }
+
+
+def _cloud(place: Workplace, deployed: Deployed, live: Cluster | None) -> dict[str, Any] | None:
+    if not (pin := pin_of(deployed)):
+        return None
+    variables, nodes = place.cloud_variables(deployed), live.nodes.values() if live else ()
+    labelled = next(
+        (node.labels[labels.PROJECT] for node in nodes if node.ours and labels.PROJECT in node.labels), None
+    )
+    name, own = variables.get("OS_CLOUD") or variables.get("OS_AUTH_URL"), pin.project
+    return {"name": name, "region": own.region, "project": labelled or own.name or None, "projectId": own.id}
+
+
+def _etcd(session: Session) -> list[dict[str, Any]]:
+    """It needs only Talos, so it answers when Kubernetes is down too."""
+    try:
+        members = session.members()
+        leads = session.talos.healthy_voters([member.address for member in members])
+    except TalostackError:
+        return []
+    return [
+        {"name": each.name, "healthy": each.id in leads, "leader": leads.get(each.id, False), "learner": each.learner}
+        for each in sorted(members, key=lambda member: member.name)
+    ]
+
+
+def _nodes(deployed: Deployed, session: Session, live: Cluster | None) -> list[dict[str, Any]]:
+    declared = deployed.outputs["nodes"]
+
+    def row(name: str) -> dict[str, Any]:
+        node, saved = live.nodes.get(name) if live else None, declared.get(name, {})
+        seen: Machine | None = live.machines.get(name) if live else None
+        address = saved.get("address") or (node and node.address)
+        control_plane = saved.get("role") == "controlplane" or bool(node and node.control_plane)
+        return {
+            "name": name,
+            "role": "controlplane" if control_plane else "worker",
+            "pool": saved.get("pool") or (node and node.labels.get(labels.POOL)),
+            "address": address,
+            "phase": condition.phase(live, name, _stage(session, address) if seen and address else None),
+            "talos": seen.version if seen else (node and node.talos) or None,
+            "kubernetes": (node and node.kubelet) or None,
+        }
+
+    rows = in_parallel(row, list({*declared, *(live.nodes if live else ())}))
+    return sorted(rows, key=lambda each: (each["role"], len(each["name"]), each["name"]))
+
+
+def _stage(session: Session, address: str) -> str | None:
+    try:
+        return session.talos.status(address).stage
+    except TalostackError:
+        return None

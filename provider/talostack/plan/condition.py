@@ -1,0 +1,40 @@
+"""What one look at a cluster says about its nodes and certificates."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+
+from talostack.plan.observed import Cluster
+
+
+def phase(live: Cluster | None, name: str, stage: str | None = None) -> str:
+    """`stage` is Talos's own."""
+    if live is None:
+        return "unknown"
+    node, answers = live.nodes.get(name), name in live.machines
+    if node is None:
+        return "joining" if answers else "absent"
+    if node.maintenance:
+        return "maintenance"
+    if node.ours and not answers:
+        return "unreachable"
+    if stage not in (None, "running"):
+        return str(stage)
+    if not node.ready:
+        return "not ready"
+    return "cordoned" if node.unschedulable else "ready"
+
+
+def cordons(live: Cluster) -> Iterator[str]:
+    for name, node in sorted(live.nodes.items()):
+        if node.maintenance:
+            yield f"{name} is still out of service. Unless an update is running, the next one lifts the cordon."
+        elif node.unschedulable:
+            yield f"{name} is cordoned, and not by Talostack. If that is left over, run `kubectl uncordon {name}`."
+
+
+def expiring(ends: Mapping[str, datetime], now: datetime, margin: timedelta) -> dict[str, str]:
+    return {
+        name: f"The {name} certificate {'expired' if end <= now else 'expires'} on {end:%Y-%m-%d}."
+        for name, end in ends.items()
+        if end - margin <= now
+    }

@@ -1,0 +1,33 @@
+"""Whether each node's config suits the versions that it meets on the way to the declared ones."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from talostack.machineconfig import pinned_images, vocabulary
+from talostack.plan.node_plan import NodePlan, Wanted
+from talostack.plan.observed import Cluster
+from talostack.spec.problems import Problem
+
+
+def unreadable_to_installer(nodes: Sequence[Wanted], plans: Mapping[str, NodePlan], live: Cluster) -> Iterator[Problem]:
+    """An installer parses the config that is in effect, and not the one that is staged with it."""
+    for node in nodes:
+        plan, seen, goal = plans[node.name], live.machines.get(node.name), node.software.version
+        if seen is None or not plan.upgrades or plan.rebuilds or node.software.in_container:
+            continue
+        # The node's step deals with the installer's own settings.
+        if names := [
+            each for each in vocabulary.unknown_to(goal, seen.config) if not each.startswith("machine.install.")
+        ]:
+            cause = f"{node.name} runs a config with {names[0]}, which the installer of Talos {goal} cannot read"
+            yield Problem(("talos", "version"), cause, "Take that out in an update of its own, and then change this")
+            return
+
+
+def unpinned(runs: Iterable[tuple[Wanted, str]]) -> Iterator[Problem]:
+    """`runs` has each Kubernetes version that a node is to start."""
+    for node, kubernetes in runs:
+        if node.config and pinned_images.not_for(node.config, kubernetes):
+            cause = f"{node.name} would run Kubernetes {kubernetes}, and its images are pinned by digest to another"
+            fix = "Run one update with that version and its digests first, or take the digests out"
+            yield Problem(("kubernetes", "version"), cause, fix)
+            return

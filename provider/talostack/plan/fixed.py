@@ -1,0 +1,64 @@
+"""The settings whose change would break the whole cluster."""
+
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any
+
+from talostack.sources.openstack.rules import tags
+from talostack.spec.cluster import ClusterSpec
+from talostack.spec.pools import METAL, OPENSTACK, PODS
+from talostack.spec.problems import Problem
+
+_UNSET = "none"
+BOOTSTRAPPED = "bootstrapped"
+
+
+def fixed_settings(spec: ClusterSpec) -> dict[str, str]:
+    settings = {
+        "name": spec.name,
+        "kubernetes.podCidrs": ", ".join(spec.kubernetes.pod_cidrs),
+        "kubernetes.serviceCidrs": ", ".join(spec.kubernetes.service_cidrs),
+        "controlPlane": f"the source {spec.control_plane.source}",
+        # Certificates name the addresses that they were made for, so the way in cannot change under us.
+        "openstack.nodeFloatingIps": spec.exposed_nodes,
+        "tailscale.tailnet": spec.tailnet,
+        "adoption": "this section" if spec.adoption else None,
+        "joinToken": f"the cluster {spec.invitation.cluster_id}" if spec.invitation else None,
+    }
+    return spelled(settings | ({"adoption.clusterName": spec.cluster_name} if spec.adoption else {}))
+
+
+def spelled(settings: Mapping[str, str | None]) -> dict[str, str]:
+    return {field: value or _UNSET for field, value in settings.items()}
+
+
+def sources_in_use(children: Iterable[tuple[str, Mapping[str, Any]]], cluster_id: str) -> set[str]:
+    """From the types and outputs in the state. BOOTSTRAPPED stands among them once the cluster has had a node."""
+    found = set()
+    for kind, outputs in children:
+        is_step = cluster_id in (outputs.get("interpreter") or ())
+        if kind.endswith(":Instance") and tags.id_tag(cluster_id) in (outputs.get("tags") or ()):
+            found.add(OPENSTACK)
+        elif kind.endswith(":StatefulSet") and cluster_id in str(outputs.get("metadata")):
+            found.add(PODS)
+        elif is_step and outputs.get("delete") == "release":
+            found.add(METAL)
+        elif is_step and (outputs.get("create") == "bootstrap" or outputs.get("delete") == "leave"):
+            found.add(BOOTSTRAPPED)
+    return found
+
+
+def fixed_for(spec: ClusterSpec, in_use: Set[str] | None) -> set[str]:
+    """A cluster whose control planes are all gone can be restored, and so still depends on their source's settings."""
+    if in_use is None:
+        return {OPENSTACK, METAL, PODS}
+    first = next(iter(spec.pools.values())).source
+    return {*in_use, *[first] * (BOOTSTRAPPED in in_use)}
+
+
+def changed(saved: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Problem]:
+    for field in sorted(saved.keys() & now.keys()):
+        if saved[field] != now[field]:
+            cause = f"the cluster was created with {saved[field]}, and a change to {now[field]} would break it"
+            renamed = ". A renamed resource needs its old name as this input" * (field == "name")
+            fix = f"Put it back, or destroy the cluster and make it anew{renamed}"
+            yield Problem(tuple(field.split(".")), cause, fix)

@@ -1,0 +1,22 @@
+"""The kubelet's age limits for container images, while `prune-images` has them lowered."""
+
+from datetime import datetime
+
+from talostack.machineconfig.diff import Change
+
+# The kubelet wants the first below the second.
+LOWERED = {"imageMinimumGCAge": "1m0s", "imageMaximumGCAge": "2m0s"}
+# An annotation on the namespace kube-system: the time until which an update needs images that no container uses yet.
+NEEDED_UNTIL = "talostack.io/images-needed-until"
+
+
+def puts_limit_back(change: Change) -> bool:
+    return any(change[:2] == (f"machine.kubelet.extraConfig.{key}", value) for key, value in LOWERED.items())
+
+
+def are_needed(until: str | None, now: datetime) -> bool:
+    """The time bounds what a killed update leaves."""
+    try:
+        return until is not None and now < datetime.fromisoformat(until)
+    except (TypeError, ValueError):
+        return False

@@ -1,0 +1,62 @@
+"""Which manifests' objects are behind the config. Talos makes a missing object, but never changes one."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from talostack.machineconfig import manifests
+from talostack.plan.node_plan import NodePlan, Wanted
+from talostack.plan.observed import Cluster
+
+# In place of a digest: the objects may be anything.
+UNKNOWN = ""
+
+
+@dataclass(frozen=True)
+class Sync:
+    due: dict[str, str] = field(default_factory=dict)
+    """The declared digest of each manifest that is behind."""
+    fields: tuple[str, ...] = ()
+    waits_because: str | None = None
+    unnoted: dict[str, str] = field(default_factory=dict)
+    """What the annotation lacks. It has to be noted before a config changes, which would hide the difference."""
+
+    @property
+    def goes(self) -> bool:
+        return bool(self.due) and not self.waits_because
+
+    @property
+    def words(self) -> str:
+        return f"Update the Kubernetes objects of {', '.join(self.fields)}"
+
+
+def decode(text: str | None) -> dict[str, str]:
+    try:
+        return dict(json.loads(text or "")["digests"])
+    except (ValueError, KeyError, TypeError):
+        return {}
+
+
+def encode(digests: Mapping[str, str]) -> str:
+    return json.dumps({"format": 1, "digests": digests}, separators=(",", ":"), sort_keys=True)
+
+
+def plan_sync(nodes: Sequence[Wanted], plans: Mapping[str, NodePlan], live: Cluster, held: str | None) -> Sync:
+    control_planes = [node for node in nodes if node.control_plane]
+    # One that has yet to join may have only its user data, which lacks the inline manifests.
+    serving = [node.name for node in control_planes if node.name in live.machines and not plans[node.name].joins]
+    configs = {node.name: node.config for node in control_planes if node.config and node.name in serving}
+    wanted, running = (
+        manifests.digests(configs.values()),
+        manifests.digests(live.machines[name].config for name in configs),
+    )
+    noted = decode(live.manifests)
+    unnoted = {key: running.get(key, UNKNOWN) for key in wanted if key not in noted}
+    due = {key: digest for key, digest in wanted.items() if digest != (noted | unnoted)[key]}
+    if not due:
+        return Sync()
+    fields = {key: each.field for config in configs.values() for key, each in manifests.sources(config).items()}
+    reasons = [held, *(f"{node.name} is held" for node in control_planes if node.hold)]
+    if any(running.get(key) != digest for key, digest in due.items()):
+        reasons += [f"{name} has yet to take its config" for name in configs if plans[name].waits]
+    return Sync(due, tuple(fields[key] for key in due), next(filter(None, reasons), None), unnoted)

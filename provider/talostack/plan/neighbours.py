@@ -1,0 +1,63 @@
+"""What a cluster and its WorkerPools owe each other, and the limits of each kind of machine."""
+
+from collections.abc import Iterator, Sequence
+
+from talostack.machineconfig.labels import OWNER
+from talostack.plan.node_plan import Wanted
+from talostack.plan.observed import Cluster
+from talostack.plan.version_path import MAX_KUBELET_LAG
+from talostack.plan.version_plan import VersionPlan
+from talostack.spec.problems import Path, Problem
+from talostack.spec.versions import Version, series, spell_series, supports
+
+_KUBERNETES: Path = ("kubernetes", "version")
+
+
+def refusals(nodes: Sequence[Wanted], kubernetes: str, live: Cluster, moves: VersionPlan) -> Iterator[Problem]:
+    for wanted in nodes:
+        yield from _node_refusals(wanted, live, moves)
+    yield from _unserved(kubernetes, live) if live.guest else _left_behind(kubernetes, live, moves)
+
+
+def _node_refusals(wanted: Wanted, live: Cluster, moves: VersionPlan) -> Iterator[Problem]:
+    name, node = wanted.name, live.nodes.get(wanted.name)
+    path: Path = ("controlPlane",) if wanted.control_plane else ("workers",)
+    if node and node.foreign:
+        fix = f"Rename the pool or the machine. If its own is gone, run `kubectl delete node {name}`"
+        yield Problem(path, f"another stack or component manages a node named {name}", fix)
+    elif node and node.record and node.record.shape.source != wanted.shape.source:
+        cause = f"{name} cannot move from {node.record.shape.source} to {wanted.shape.source}"
+        yield Problem(path, cause, "Add a pool under another name, and then remove this one")
+    elif node and node.record and node.control_plane != wanted.control_plane:
+        yield Problem(path, f"{name} cannot change its role", "Remove it in one `pulumi up`, and add it in the next")
+    stop = next((hop.talos[name] for hop in moves.before if name in hop.talos), None)
+    if wanted.software.in_container and stop:
+        cause = f"{name} has to stop at Talos {stop} on the way, and a pod changes its image once in a `pulumi up`"
+        yield Problem(("talos", "version"), cause, f"Go to {stop} first, with a Kubernetes version that it supports")
+
+
+def _unserved(kubernetes: str, live: Cluster) -> Iterator[Problem]:
+    """A control plane's kubelet is moved after its API server, so it is never the newer of the two."""
+    served = sorted(Version.parse(n.kubelet) for n in live.nodes.values() if n.control_plane and n.kubelet)
+    if not served:
+        return
+    oldest, newest = (1, served[-1].minor - MAX_KUBELET_LAG), served[0].series
+    if not oldest <= series(kubernetes) <= newest:
+        cause = f"the control plane runs Kubernetes {served[0]}, which cannot serve kubelets of {kubernetes}"
+        later = ", or upgrade the cluster first" * (series(kubernetes) > newest)
+        yield Problem(_KUBERNETES, cause, f"Use {spell_series(oldest)} to {spell_series(newest)}{later}")
+
+
+def _left_behind(kubernetes: str, live: Cluster, moves: VersionPlan) -> Iterator[Problem]:
+    """upgrade-k8s checks the Talos of every Node, whoever manages it."""
+    for node in live.nodes.values() if moves.moves_kubernetes else ():
+        if not node.foreign:
+            continue
+        whose, fix = ("of a WorkerPool", "that pool") if OWNER in node.labels else ("which is not declared", "it")
+        if node.kubelet and series(kubernetes)[1] - series(node.kubelet)[1] > MAX_KUBELET_LAG:
+            cause = f"{node.name}, {whose}, has the kubelet {node.kubelet}, too old for {kubernetes}"
+        elif node.talos and not supports(node.talos, kubernetes):
+            cause = f"{node.name}, {whose}, runs Talos {node.talos}, which does not support {kubernetes}"
+        else:
+            continue
+        yield Problem(_KUBERNETES, cause, f"Upgrade {fix} first")

@@ -1,0 +1,123 @@
+"""What one node needs. The plan and the node's own step ask the same questions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from talostack.machineconfig import diff, kernel_args, machine, merging, naming, reboots, vocabulary
+from talostack.machineconfig import labels as label_forms
+from talostack.machineconfig.boot import CONTAINER, Boot, Schematic
+from talostack.machineconfig.diff import Change
+from talostack.machineconfig.machine import Config
+from talostack.plan.image_limits import puts_limit_back
+from talostack.plan.observed import KubeNode, Machine, Record
+from talostack.spec.problems import Problem
+
+_PLAIN_SCHEMATIC = Schematic().id
+_QUIET = ("machine.install.image", kernel_args.MARK_PATH, f"machine.nodeLabels.{label_forms.NOT_BALANCED}")
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Software:
+    version: str
+    schematic: str | None
+    """None when the installer does not tell."""
+    installer: str
+    in_container: bool = False
+    """Then Talos cannot upgrade itself, and the machine source changes its image."""
+    kernel_args: list[str] = field(default_factory=list)
+    factory: str | None = None
+    """Whom to ask for the kernel arguments, if only the schematic's id is declared."""
+
+    @classmethod
+    def of(cls, boot: Boot) -> "Software":
+        schematic = boot.expected_schematic
+        software = cls(boot.version, schematic, boot.installer, boot.platform == CONTAINER)
+        if boot.schematic and boot.schematic.id == schematic:
+            return replace(software, kernel_args=list(boot.schematic.kernel_args))
+        return replace(software, factory=boot.factory) if schematic and boot.is_from_factory else software
+
+    def runs_on(self, seen: Machine) -> bool:
+        # An image that no factory built reports no schematic, and has no extensions of ours.
+        return self.version == seen.version and self.schematic in (None, seen.schematic or _PLAIN_SCHEMATIC)
+
+
+@dataclass(frozen=True, repr=False)
+class ConfigWork:
+    config: Config = field(default_factory=list)
+    changes: tuple[Change, ...] = ()
+    reboot_for: tuple[str, ...] = ()
+    """The changed paths that take a reboot."""
+    way: str | None = None
+    """`apply`, `stage`, `reboot`, `refuse`, or None when there is nothing to send."""
+    new_disks_for: tuple[str, ...] = ()
+    for_installer: Config | None = None
+    """What must be in effect before an upgrade, whose installer reads it."""
+
+    def is_readable_to(self, seen: Machine) -> bool:
+        """Not if it takes the Talos that the node has yet to get."""
+        return not vocabulary.unknown_to(seen.version, self.config)
+
+    def needs_install(self, software: Software, seen: Machine) -> tuple[str, ...]:
+        """The changes that only a rebuild brings about, even if the node gets that software."""
+        is_left_out = self.for_installer is not None and software.runs_on(seen)
+        return () if software.in_container else (*self.new_disks_for, *[reboots.KERNEL_ARGUMENTS] * is_left_out)
+
+
+def config_work(wanted: Config, seen: Machine, record: Record | None, apply_mode: str) -> ConfigWork:
+    config = naming.keeping_name(machine.keeping_versions(wanted, seen.config), seen.config)
+    running, staged = kernel_args.removed(seen.config), record and record.staged
+    changes = (*diff.changes(running, config), *kernel_args.removal(seen.config))
+    reboot_for = tuple(reboots.needs_reboot(running, config, seen.version)) if changes else ()
+    if not reboot_for:
+        config = reboots.with_blanks_of(seen.config, config)
+    way: str | None
+    if not changes:
+        # A staged config that is no longer wanted would take over at the next reboot.
+        way = "apply" if staged and staged != machine.digest(config) else None
+    elif not reboot_for and all(map(_is_own_doing, changes)):
+        way = "apply"
+    elif apply_mode == "staged":
+        way = None if staged == machine.digest(config) else "stage"
+    elif apply_mode == "noReboot":
+        way = "refuse" if reboot_for else "apply"
+    else:
+        way = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
+    new_disks_for = tuple(reboots.needs_new_disks(seen.config, config))
+    return ConfigWork(config, changes, reboot_for, way, new_disks_for, reboots.for_installer(running, config))
+
+
+def _is_own_doing(change: Change) -> bool:
+    """Such a change needs no reboot, and may come with no edit by the user."""
+    return (
+        change.path in _QUIET or naming.is_mark(change.path) or puts_limit_back(change) or merging.fills_a_gap(change)
+    )
+
+
+def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:
+    """`needs` has each node's `needs_install`."""
+    for what in sorted({what for each in needs.values() for what in each}):
+        names = [name for name, each in needs.items() if what in each]
+        nodes = ", ".join(names[:_MOST_NAMED]) + " and others" * (len(names) > _MOST_NAMED)
+        fix = "Undo the change, or rebuild each node by raising its generation"
+        if what == reboots.KERNEL_ARGUMENTS:
+            fix += ". Or make the change with an upgrade, or use kernelArgs"
+        yield Problem(
+            ("nodeOverrides",), f"no reboot of {nodes} would change {what}, which is set at installation", fix
+        )
+
+
+def marking_patch(node: KubeNode, labels: dict[str, str], taints: dict[str, str]) -> dict[str, Any]:
+    """The merge patch that gives a Node its labels and taints, and drops those that we no longer set."""
+    our_labels, our_taints = (node.record.labels, node.record.taints) if node.record else ((), ())
+    edits: dict[str, str | None] = {key: None for key in our_labels if key in node.labels and key not in labels}
+    edits |= {key: value for key, value in labels.items() if node.labels.get(key) != value}
+    foreign = [taint for taint in node.taints if taint["key"] not in (*our_taints, *taints)]
+    wanted = foreign + label_forms.taint_objects(taints)
+
+    def essence(every: Any) -> set[tuple[str, str, str]]:
+        return {(taint["key"], taint.get("value", ""), taint["effect"]) for taint in every}
+
+    patch: dict[str, Any] = {"metadata": {"labels": edits}} if edits else {}
+    return patch | ({"spec": {"taints": wanted}} if essence(wanted) != essence(node.taints) else {})

@@ -1,0 +1,137 @@
+"""What a run does through Talos alone, when Kubernetes cannot tell or record anything: no more than brings it back."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from talostack.machineconfig import diff, machine, trust
+from talostack.machineconfig.machine import Config
+from talostack.plan.node_work import config_work
+from talostack.plan.observed import Machine
+from talostack.spec.documents import dig
+
+FULL = "etcd is full (alarm NOSPACE), so Kubernetes takes no writes."
+_QUOTA = ("cluster", "etcd", "extraArgs", "quota-backend-bytes")
+FULL_WITH_ADVICE = f"{FULL} Raise {'.'.join(_QUOTA)} in controlPlane.configPatches, and run the update."
+_GIB = 2**30
+# etcd's default, and the most that it advises.
+_DEFAULT_QUOTA, _LARGEST_QUOTA = 2 * _GIB, 8 * _GIB
+# Of the quota. With less room, the alarm would soon be back.
+_MOST_FILLED = 0.9
+
+
+@dataclass(frozen=True, repr=False)
+class ControlPlane:
+    """A member of etcd that answers, and votes."""
+
+    name: str
+    seen: Machine
+    wanted: Config | None
+    """None if it is not declared, or not known yet."""
+    api_server_is_ready: bool = True
+    etcd_size: int = 0
+    etcd_in_use: int = 0
+    hold: bool = False
+
+
+@dataclass(frozen=True, repr=False)
+class Rescue:
+    cause: str = ""
+    """What is wrong, and the way out if this does not take it. Empty if Talos sees nothing wrong."""
+    configs: dict[str, Config] = field(default_factory=dict)
+    """By control plane, in the order of the work."""
+    diffs: list[str] = field(default_factory=list)
+    frees_etcd: bool = False
+    """Each config takes a reboot, and then the alarm is disarmed."""
+
+    @property
+    def goes(self) -> bool:
+        return bool(self.configs or self.frees_etcd)
+
+    @property
+    def work(self) -> list[str]:
+        return [*map(self.words_for, self.configs), *["Disarm etcd's alarm"] * self.frees_etcd]
+
+    def words_for(self, name: str) -> str:
+        if self.frees_etcd:
+            return f"{name}: stage etcd's new quota (reboot without a drain)"
+        return f"{name}: apply the config, as its API server is down (no reboot)"
+
+
+def of_api_servers(control_planes: Sequence[ControlPlane]) -> Rescue:
+    """One whose API server runs gets nothing: the fault may be on the way to it, and the new config the bad one."""
+    down = [each for each in control_planes if not each.api_server_is_ready]
+    if not down or any(machine.restore_mark(each.seen.config) for each in control_planes):
+        return Rescue()
+    cause = f"The API server is down on {', '.join(each.name for each in down)}."
+    changed = [(each, config) for each in down if (config := _without_reboot(each))]
+    if not changed:
+        return Rescue(f"{cause} `talosctl logs -k` tells why. If a patch broke it, correct that, and run the update.")
+    return _with(cause, changed)
+
+
+def _without_reboot(node: ControlPlane) -> Config | None:
+    running, wanted = node.seen.config, node.wanted
+    if wanted is None:
+        return None
+    # No serial can be read, so this state may be from before a rotation.
+    for kind in trust.TITLES:
+        wanted = trust.written(wanted, kind, trust.read(running, kind))
+    work = config_work(wanted, node.seen, None, "auto")
+    # An adopted node's config has checks of its own, which need Kubernetes.
+    is_whole = work.way == "apply" and work.is_readable_to(node.seen) and not machine.adopted_name(wanted)
+    config = work.config if is_whole else machine.taking(running, work.config, machine.API_SERVER)
+    return config if diff.changes(running, config) else None
+
+
+def of_etcd(control_planes: Sequence[ControlPlane], lacking: Sequence[str], held: str | None, mode: str) -> Rescue:
+    """`lacking` are the other members. `mode` is rollout.applyMode."""
+    full = [each for each in control_planes if not _has_room(each.seen.config, each.etcd_size)]
+    changed = [(each, machine.taking(each.seen.config, each.wanted or each.seen.config, _QUOTA)) for each in full]
+    if too_small := [each for each, config in changed if not _has_room(config, each.etcd_size)]:
+        return Rescue(f"{FULL} {_way_to_room(max(too_small, key=lambda each: each.etcd_size))}")
+    reasons = [
+        *(f"the etcd member {name} is not healthy" for name in lacking),
+        *filter(None, [held]),
+        *(f"{each.name} has a hold in nodeOverrides" for each in full if each.hold),
+        *[f"rollout.applyMode is {mode}"] * (mode in ("noReboot", "staged")),
+    ]
+    if full and reasons:
+        return Rescue(f"{FULL} Its new quota takes reboots, which wait, as {reasons[0]}. Put that right first.")
+    return _with(FULL, changed, frees_etcd=True)
+
+
+def changes_quota(wanted: Mapping[str, Config], running: Mapping[str, Machine]) -> bool:
+    both = ((config, running[name].config) for name, config in wanted.items() if name in running)
+    return any(_quota(new) != _quota(old) for new, old in both if not machine.is_worker(new))
+
+
+def _quota(config: Config) -> str:
+    return str(dig(machine.main(config), *_QUOTA) or 0)
+
+
+def _has_room(config: Config, size: int) -> bool:
+    given = _quota(config)
+    if not re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", given):
+        return False  # etcd might not start with it.
+    quota = int(given) or _DEFAULT_QUOTA
+    return quota < 0 or size < quota * _MOST_FILLED
+
+
+def _way_to_room(node: ControlPlane) -> str:
+    doubled = -(-2 * node.etcd_size // _GIB) * _GIB
+    quota = min(doubled, _LARGEST_QUOTA) if node.etcd_size < _LARGEST_QUOTA * _MOST_FILLED else doubled
+    words = f"{node.name} holds {node.etcd_size / _GIB:.1f} GiB. In controlPlane.configPatches, set "
+    words += f'{".".join(_QUOTA)} to "{quota}", and run the update.'
+    if _has_room(node.seen.config, node.etcd_in_use):
+        words += f" Or, as only {node.etcd_in_use / _GIB:.1f} GiB are in use, run `talosctl etcd defrag` on one control"
+        words += " plane after the other, and then `talosctl etcd alarm disarm`."
+    return words
+
+
+def _with(cause: str, changed: Sequence[tuple[ControlPlane, Config]], *, frees_etcd: bool = False) -> Rescue:
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for node, config in changed:
+        # Only the Nodes tell which of the old values are secret.
+        groups.setdefault(tuple(diff.describe(diff.changes(node.seen.config, config), None)), []).append(node.name)
+    return Rescue(cause, {node.name: config for node, config in changed}, diff.blocks(groups), frees_etcd)

@@ -1,0 +1,119 @@
+"""Where a CA rotation stands, and whether it may go on. Nodes' own configs tell; only its end is noted."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from talostack.machineconfig import trust
+from talostack.machineconfig.machine import Config
+from talostack.plan.node_plan import NodePlan, Wanted
+from talostack.plan.observed import Cluster
+from talostack.spec.bundle import KUBERNETES, KeyPair
+from talostack.spec.problems import Problem
+
+
+@dataclass(frozen=True, repr=False)
+class Lineage:
+    """Every CA of one kind that the stack has held."""
+
+    kind: str
+    first: int
+    """The generation of the secrets bundle's own."""
+    pairs: list[KeyPair]
+    unborn: bool = False
+    """A further one is declared, which this preview does not know."""
+
+    @property
+    def has_rotated(self) -> bool:
+        return self.unborn or len(self.pairs) > 1
+
+    @property
+    def newest(self) -> int:
+        return self.first + len(self.pairs) - 1
+
+    def pair(self, generation: int) -> KeyPair:
+        return self.pairs[generation - self.first]
+
+    def in_effect(self, live: Cluster) -> int:
+        """The newest generation that any node issues with. All accepted it before that node did so."""
+        issuers = self._issuers(live)
+        used = (self.first + index for index, pair in enumerate(self.pairs) if pair.crt in issuers)
+        return max(used, default=self.first)
+
+    def is_unfinished(self, live: Cluster) -> bool:
+        behind = self.unborn or self._issuers(live) != {self.pairs[-1].crt}
+        return self.has_rotated and (behind or self.kind in live.rotating)
+
+    def still_in_use(self, live: Cluster) -> list[str]:
+        """The certificates that a client has to trust beside the one in effect, half-way through a rotation."""
+        others = self._issuers(live) - {self.pair(self.in_effect(live)).crt}
+        return [pair.crt for pair in self.pairs if pair.crt in others]
+
+    def _issuers(self, live: Cluster) -> set[str]:
+        return {trust.read(seen.config, self.kind).issuer.crt for seen in live.machines.values()}
+
+
+@dataclass(frozen=True)
+class Rotation:
+    kinds: tuple[str, ...] = ()
+    waits_because: str | None = None
+    restarts_pods: bool = False
+
+    @property
+    def goes(self) -> bool:
+        return bool(self.kinds) and not self.waits_because
+
+    @property
+    def words(self) -> str:
+        return "rotate the " + " and the ".join(trust.TITLES[kind] for kind in self.kinds)
+
+    @property
+    def cost(self) -> str:
+        if KUBERNETES not in self.kinds:
+            return "no reboot"
+        if self.restarts_pods:
+            return "each node is drained and rebooted, and until then its pods cannot reach the API"
+        return "restart your pods afterwards"
+
+
+def why_it_waits(
+    nodes: Collection[NodePlan], leaving: Sequence[str], on_hold: Collection[str], live: Cluster
+) -> str | None:
+    """A node that misses a rotation is locked out of its cluster, so every one has to be there throughout."""
+    if changing := [*leaving, *(node.name for node in nodes if node.joins or node.rebuilds)]:
+        return f"{changing[0]} has to join or leave first. Run `pulumi up` once more afterwards"
+    if held := sorted(live.names & set(on_hold)):
+        return f"{held[0]} has a hold in nodeOverrides"
+    silent = {node.name for node in nodes if node.silent}
+    silent |= {name for name, node in live.nodes.items() if node.talos and node.ready is None}
+    # One that we took down comes back by itself.
+    if absent := sorted(name for name in silent if not live.nodes[name].maintenance):
+        return f"{absent[0]} does not answer"
+    return None
+
+
+def as_it_stands(config: Config, name: str, kinds: Collection[str], live: Mapping[str, Config]) -> Config:
+    """Only the rotation's own step moves a node's CAs. A new node takes another's, with the key if any has it."""
+    for kind in kinds:
+        source = live.get(name) or max(
+            live.values(), key=lambda each: trust.read(each, kind).issuer.key, default=config
+        )
+        config = trust.written(config, kind, trust.read(source, kind))
+    return config
+
+
+def refusals(nodes: Sequence[Wanted], live: Cluster) -> Iterator[Problem]:
+    """Applying the declared config would undo a rotation, and cut the node off."""
+    for kind, title in trust.TITLES.items():
+        for node in nodes:
+            if not (node.config and (seen := live.machines.get(node.name))):
+                continue
+            if trust.read(seen.config, kind).issuer.crt in trust.read(node.config, kind).accepted:
+                continue
+            if live.guest:
+                yield Problem(("joinToken",), f"the {title} has been rotated since", "Give the cluster's latest")
+            else:
+                fix = "If you lowered it, put it back. If you rotated by hand, raise it, and give talos.secretsBundle"
+                yield Problem(
+                    trust.GENERATION_FIELDS[kind], f"{node.name} has another {title} than this generation's", fix
+                )
+            break

@@ -1,0 +1,34 @@
+"""The declared work that a run leaves undone for another reason than a hold or a window."""
+
+from collections.abc import Collection
+
+from talostack.plan import report
+from talostack.plan.observed import Cluster
+from talostack.plan.planner import Plan
+
+HEADLINE = "The update did what it safely could, but the cluster does not match its declaration"
+
+
+def out_of_reach(plan: Plan, live: Cluster, on_hold: Collection[str], held: str | None) -> list[str]:
+    """What no run can do as things stand. `on_hold` are the nodes that have a hold of their own."""
+    silent = (node for node in plan.nodes.values() if node.silent and not (node.does or node.waits))
+    lines = [
+        f"{node.name} does not answer, so nothing was checked or changed on it. Bring it back, replace it by raising "
+        "its generation in nodeOverrides, or give it a hold there."
+        for node in silent
+        if node.name not in on_hold
+    ]
+    reason = plan.rotation.waits_because
+    if reason and not (held or lines or plan.has_work or live.names & set(on_hold)):
+        lines.append(f"The run could not {plan.rotation.words}, as {reason}.")
+    return lines
+
+
+def left_over(plan: Plan, live: Cluster) -> list[str]:
+    """Of the plan that is made when the run has ended."""
+    lines = list(report.plan_lines(plan, live))
+    return [*lines, "Run `pulumi up` again to do that."] if lines else []
+
+
+def as_error(lines: Collection[str]) -> str:
+    return "\n  ".join([f"{HEADLINE}:", *lines])

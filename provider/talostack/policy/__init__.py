@@ -1,1 +1,0 @@
-"""Pure decisions: the plan, quorum, quota, and the likely cause of a failure."""

@@ -1,1 +1,0 @@
-"""What the add-ons refuse, and what they change."""

@@ -1,0 +1,99 @@
+"""Every check that needs no cloud. Preview and `talostack validate` share it."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from talostack.clients.talos.rendering import Renderer
+from talostack.clients.talos.talosctl import Talosctl
+from talostack.errors import TalostackError
+from talostack.machineconfig.boot import Boot, pool_boot
+from talostack.machineconfig.machine import Config
+from talostack.machineconfig.patches import read_patches
+from talostack.preflight.trial_render import Rehearsal
+from talostack.spec import addresses, checks, documents, shapes, versions
+from talostack.spec.cluster import ClusterSpec, pool_path
+from talostack.spec.model import Secret
+from talostack.spec.nodes import declared_nodes
+from talostack.spec.parse import Declaration
+from talostack.spec.problems import Invalid, Path, Problem
+
+FACTORY_VARIABLE = "TALOSTACK_IMAGE_FACTORY"
+
+
+@dataclass(frozen=True, repr=False)
+class Preflight:
+    problems: list[Problem]
+    renderer: Renderer | None
+    """None if there are errors, and no talosctl to find more with."""
+    configs: dict[str, Config]
+    """With stand-ins for secrets and addresses."""
+
+
+def default_factory() -> str | None:
+    factory = os.environ.get(FACTORY_VARIABLE, "").strip()
+    try:
+        return addresses.public_url(factory) if factory else None
+    except Invalid as invalid:
+        raise TalostackError(f"{FACTORY_VARIABLE}: {invalid.cause}. {invalid.fix}.") from None
+
+
+def boots(spec: ClusterSpec) -> dict[str, Boot]:
+    default = None if spec.talos.image_factory else default_factory()
+    return {name: pool_boot(spec, pool, default) for name, pool in spec.pools.items()}
+
+
+def contract_for(spec: ClusterSpec) -> str:
+    """For a cluster that is yet to be made."""
+    return spec.talos.config_contract or versions.default_contract(spec.talos_versions[0])
+
+
+def preflight(declaration: Declaration, contract: str) -> Preflight:
+    spec, problems = declaration.spec, checks.check(declaration)
+    pins = ((*pool_path(name), "talosVersion") for name in spec.pools)
+    without_talosctl = Preflight(problems + read_patches(spec)[1], None, {})
+    if not declaration.trusts(checks.TALOS_VERSION, *pins):
+        return without_talosctl
+    try:
+        talosctl = Talosctl.suiting(spec.talos_versions[-1])
+    except TalostackError:
+        if _has_errors(without_talosctl.problems):
+            return without_talosctl
+        raise
+    renderer = Renderer(talosctl, spec, contract, boots(spec), secret_values(declaration))
+    nodes = [node for node in declared_nodes(spec) if len(node.name) <= checks.MAX_HOST_NAME]
+    configs, found = Rehearsal(renderer, declaration, nodes).run()
+    # A config that talosctl rejects even without patches only echoes a problem that is already named.
+    echoes = [pool_path(name) for name in spec.pools] if _has_errors(problems) else []
+    return Preflight(problems + [problem for problem in found if problem.path not in echoes], renderer, configs)
+
+
+def _has_errors(problems: list[Problem]) -> bool:
+    return any(not problem.warning for problem in problems)
+
+
+def secret_values(declaration: Declaration) -> list[str]:
+    """The texts that the user marked secret, or that are secret by nature. A patch or a bundle counts by its values."""
+    found: list[str] = []
+
+    def is_secret(path: Path) -> bool:
+        # Items shift as blank ones are left out, so one secret item makes its whole list secret.
+        whole = path[:-1] if isinstance(path[-1], int) else path
+        return declaration.is_secret(whole) or shapes.marked(ClusterSpec, path, Secret)
+
+    def visit(value: Any, path: Path) -> None:
+        if isinstance(value, dict | list):
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                visit(item, (*path, key))
+        elif value and path == ("talos", "secretsBundle"):
+            found.extend(documents.scalars(documents.load(value)))
+        elif value is not None and "configPatches" not in path and path[-1] != "config" and is_secret(path):
+            found.append(documents.spell_scalar(value))
+
+    visit(declaration.spec.model_dump(by_alias=True, warnings=False), ())
+    for patch in read_patches(declaration.spec)[0]:
+        if declaration.is_secret(patch.path):
+            found += patch.values
+    if invitation := declaration.spec.invitation:
+        found += invitation.worker_secrets.values()
+    return found

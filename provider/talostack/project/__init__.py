@@ -1,0 +1,1 @@
+"""A cluster's files, and its stacks' state."""

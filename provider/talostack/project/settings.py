@@ -1,0 +1,142 @@
+"""The two sections that only the command reads: where the state is, and how to sign in to the cloud."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from talostack.project.failures import BadInput
+from talostack.spec import fields
+from talostack.spec.model import Model
+
+
+class State(Model):
+    """Where Pulumi keeps what it has made."""
+
+    backend: fields.Text | None = None
+    """Any Pulumi backend's URL, such as s3://bucket or postgres://host/database. By default a local folder."""
+    passphrase: fields.Verbatim | None = None
+    """It encrypts the secrets in the state. Only in secrets.yaml."""
+    secrets_provider: fields.Text | None = None
+    """A Pulumi secrets provider, such as hashivault://key, in place of a passphrase. Fixed at creation."""
+
+
+class Cloud(Model):
+    """The OpenStack credential. Without it, OS_CLOUD or an openrc counts."""
+
+    name: fields.Text | None = None
+    """An entry of clouds.yaml."""
+    auth_url: fields.Text | None = None
+    region: fields.Text | None = None
+    application_credential_id: fields.Text | None = None
+    application_credential_secret: fields.Verbatim | None = None
+    username: fields.Text | None = None
+    password: fields.Verbatim | None = None
+    user_domain_name: fields.Text | None = None
+    project_name: fields.Text | None = None
+    project_domain_name: fields.Text | None = None
+    ca_file: fields.Text | None = None
+
+
+class Settings(Model):
+    state: State = State()
+    cloud: Cloud = Cloud()
+
+
+SECRET_ONLY = (("state", "passphrase"), ("cloud", "password"), ("cloud", "applicationCredentialSecret"))
+SECRET_VARIABLES = (
+    "OS_PASSWORD",
+    "OS_APPLICATION_CREDENTIAL_SECRET",
+    "OS_TOKEN",
+    "PULUMI_CONFIG_PASSPHRASE",
+    "TALOSTACK_BACKUP_PASSPHRASE",
+    "AWS_SECRET_ACCESS_KEY",
+)
+_BACKENDS = ("file", "s3", "gs", "azblob", "postgres", "https", "http")
+_SECRET_PARAMETER = re.compile(r"password|secret|token|^sig$", re.IGNORECASE)
+_IRREGULAR = {"name": "OS_CLOUD", "region": "OS_REGION_NAME", "ca_file": "OS_CACERT"}
+_PROVIDER_SETTINGS = {
+    "cloud": "OS_CLOUD",
+    "authUrl": "OS_AUTH_URL",
+    "region": "OS_REGION_NAME",
+    "applicationCredentialId": "OS_APPLICATION_CREDENTIAL_ID",
+    "applicationCredentialName": "OS_APPLICATION_CREDENTIAL_NAME",
+    "applicationCredentialSecret": "OS_APPLICATION_CREDENTIAL_SECRET",
+    "userName": "OS_USERNAME",
+    "userId": "OS_USER_ID",
+    "password": "OS_PASSWORD",
+    "token": "OS_TOKEN",
+    "domainName": "OS_DOMAIN_NAME",
+    "userDomainName": "OS_USER_DOMAIN_NAME",
+    "userDomainId": "OS_USER_DOMAIN_ID",
+    "tenantName": "OS_PROJECT_NAME",
+    "tenantId": "OS_PROJECT_ID",
+    "projectDomainName": "OS_PROJECT_DOMAIN_NAME",
+    "projectDomainId": "OS_PROJECT_DOMAIN_ID",
+    "cacertFile": "OS_CACERT",
+    "cert": "OS_CERT",
+    "key": "OS_KEY",
+    "insecure": "OS_INSECURE",
+    "endpointType": "OS_ENDPOINT_TYPE",
+}
+
+
+def checked_backend(text: str) -> str:
+    """Pulumi takes a scheme that it does not know for Pulumi Cloud, and would send a token there."""
+    url = text.removeprefix("\ufeff").strip()
+    scheme, _, rest = url.partition("://")
+    if scheme not in _BACKENDS or not rest or not url.isprintable():
+        raise BadInput(
+            "URL: it is not that of a Pulumi backend. Give one line that starts with file://, s3://, gs://, azblob://, "
+            "postgres:// or https://."
+        )
+    return url
+
+
+def absolute_backend(url: str) -> str:
+    """Pulumi does not run in the current folder."""
+    is_relative = url.startswith("file://") and not url.startswith(("file:///", "file://~"))
+    return f"file://{Path(url.removeprefix('file://')).absolute()}" if is_relative else url
+
+
+def backend_secrets(url: str) -> list[str]:
+    """The passwords and tokens in it, also one that should have been percent-encoded."""
+    rest = url.partition("://")[2]
+    login = "" if url.startswith("file://") else rest.rpartition("@")[0].partition(":")[2]
+    given = [value for name, value in parse_qsl(rest.partition("?")[2]) if _SECRET_PARAMETER.search(name)]
+    return list(filter(None, (login, unquote(login), *given)))
+
+
+def is_secret(url: str) -> bool:
+    """It takes in all that is refused in cluster.yaml."""
+    return bool(backend_secrets(url) or has_password(url))
+
+
+def has_password(url: str) -> bool:
+    return bool(re.search(r"://[^/@]*:[^/]*@|password=", url))
+
+
+def cloud_variables(cloud: Cloud) -> dict[str, str]:
+    """All the OS_* variables. A credential in the files is never mixed with one in the environment."""
+    given = {_IRREGULAR.get(name, f"OS_{name.upper()}"): value for name, value in cloud if value}
+    if cloud.ca_file:
+        given["OS_CACERT"] = str(Path(cloud.ca_file).expanduser().absolute())
+    ambient = ambient_variables()
+    if cloud.name or cloud.auth_url:
+        ambient = {name: value for name, value in ambient.items() if name in ("OS_CLIENT_CONFIG_FILE", "OS_CACERT")}
+    if cloud.application_credential_id:
+        given["OS_AUTH_TYPE"] = "v3applicationcredential"
+    return ambient | given
+
+
+def provider_variables(inputs: Mapping[str, Any]) -> dict[str, str]:
+    """As for that provider, its own settings come before the environment."""
+    own = {name: str(inputs[key]) for key, name in _PROVIDER_SETTINGS.items() if inputs.get(key)}
+    kind = {"OS_AUTH_TYPE": "v3applicationcredential"} if "OS_APPLICATION_CREDENTIAL_SECRET" in own else {}
+    return ambient_variables() | own | kind
+
+
+def ambient_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith("OS_") and name.isidentifier()}

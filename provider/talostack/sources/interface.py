@@ -1,0 +1,142 @@
+"""The seam between a machine source and everything after it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import pulumi
+from pulumi import Output
+
+from talostack.backup.steps import recovery
+from talostack.machineconfig.boot import Boot
+from talostack.machineconfig.machine import Config
+from talostack.machineconfig.network import Site
+from talostack.nodes.session import Session
+from talostack.plan.node_plan import NodePlan
+from talostack.plan.observed import Cluster, Shape
+from talostack.plan.planner import Plan
+from talostack.resources.saved_state import SavedState
+from talostack.sources.guards import Guards
+from talostack.spec.cluster import ClusterSpec
+from talostack.spec.nodes import Node, declared_nodes
+from talostack.spec.parse import Declaration
+from talostack.spec.problems import Problem
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a source's nodes stand. None is what a preview does not know yet."""
+
+    site: Site | None
+    """A source without the control planes leaves the endpoint empty."""
+    addresses: dict[str, str | None]
+    floating_ips: dict[str, str | None] = field(default_factory=dict)
+    """Of the nodes that have one."""
+    outputs: dict[str, Any] = field(default_factory=dict)
+    endpoints: Sequence[str | None] = ()
+    """Addresses in front of the Talos API at which any control plane may answer."""
+    vital: Sequence[pulumi.Resource] = ()
+    """What the cluster cannot outlive."""
+
+
+@dataclass(frozen=True)
+class Server:
+    id: Output[str]
+    shape: Shape | None
+    """What it really has, which a `--target` may have kept from what was asked."""
+    scratch_gb: int | None = None
+    """The size of its flavor's second disk, if the source knows it."""
+    step_hooks: pulumi.ResourceHookBinding | None = None
+    """What the source does to it just before its node's step."""
+
+
+@dataclass(frozen=True, repr=False)
+class Review:
+    """What a source may object to, before any node is touched."""
+
+    plan: Plan
+    live: Cluster | None
+    newborn: bool
+    contract: str
+    session: Session
+    """In the preview of a new cluster, no node accepts its credentials."""
+    configs: Mapping[str, Config]
+    """With stand-ins for secrets and addresses."""
+
+
+@dataclass(repr=False)
+class Source(ABC):
+    """The methods are in the order of their calls."""
+
+    kind: ClassVar[str]
+    parent: pulumi.Resource
+    declaration: Declaration
+    boots: dict[str, Boot]
+    """By pool, of this source's."""
+    saved: SavedState
+
+    @property
+    def spec(self) -> ClusterSpec:
+        return self.declaration.spec
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [node for node in declared_nodes(self.spec) if node.pool.source == self.kind]
+
+    @property
+    def is_recovering(self) -> bool:
+        return recovery.under_way(self.spec.name) is not None
+
+    async def check(self) -> list[Problem]:
+        """Before anything is made."""
+        return []
+
+    def fixed_settings(self) -> dict[str, str | None]:
+        """By input, less those that this preview does not know."""
+        return {}
+
+    def has_unsaved_machines(self) -> bool:
+        """Such as one that a killed run made."""
+        return False
+
+    async def twins(self) -> list[Problem]:
+        """Asked only of a stack that has no cluster yet."""
+        return []
+
+    @abstractmethod
+    async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
+        """Declares all that gives the nodes their addresses."""
+
+    async def revoke(self, live: Cluster | None) -> None:  # noqa: B027
+        """Closes the ways in that are no longer declared, and that `place` kept as a node might need them."""
+
+    @abstractmethod
+    def shape(self, node: Node) -> Shape: ...
+
+    async def look(self, live: Cluster) -> Cluster:
+        """Adds what it knows of its machines."""
+        return live
+
+    async def review(self, review: Review) -> list[Problem]:
+        return []
+
+    async def findings(self) -> list[str]:
+        """What is amiss, and no update puts right."""
+        return []
+
+    def has_machine(self, node: Node) -> bool:
+        """In a recovery."""
+        return True
+
+    def undeclared_machines(self) -> set[str]:
+        """In a recovery."""
+        return set()
+
+    @abstractmethod
+    async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
+        """Declares it, and returns once it is made."""
+
+    async def finish(self) -> None:  # noqa: B027
+        """When every declared node has joined, and before workers are removed."""

@@ -1,0 +1,151 @@
+"""Machines that exist already: bare metal, or another cloud's servers."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+import pulumi
+
+from talostack.clients.factory import Factory
+from talostack.clients.parallel import in_parallel
+from talostack.machineconfig.boot import Boot, Schematic
+from talostack.machineconfig.network import Site, declared_site
+from talostack.plan.first_contact import SECURE_BOOT, Expected, Finding, Ours, Silent, Waiting, objection, too_old_for
+from talostack.plan.node_plan import NodePlan
+from talostack.plan.observed import Shape
+from talostack.plan.planner import kubernetes_at_turn
+from talostack.resources.values import known, status_line
+from talostack.sources.catalog import ask_factory
+from talostack.sources.guards import Guards
+from talostack.sources.interface import Placement, Review, Server, Source
+from talostack.sources.metal.steps import identify, identify_machine
+from talostack.spec.cluster import CONTROL_PLANE, pool_path
+from talostack.spec.nodes import Node
+from talostack.spec.pools import METAL
+from talostack.spec.problems import Problem
+
+_AT_ONCE = 16
+_PAUSE = 2
+
+
+def expectation(node: Node, address: str, boot: Boot, contract: str, kubernetes: str, claimant: str | None) -> Expected:
+    machine = node.machine
+    assert machine
+    selector = machine.install_disk_selector
+    return Expected(
+        node.name,
+        address,
+        contract,
+        kubernetes,
+        claimant,
+        uuid=machine.uuid,
+        fingerprint=machine.cert_fingerprint,
+        disk=machine.install_disk,
+        selector=selector.model_dump(by_alias=True, exclude_none=True) if selector else None,
+        installer=boot.installer,
+        secure_boot=boot.secure_boot,
+    )
+
+
+@dataclass(repr=False)
+class Metal(Source):
+    kind = METAL
+    _claimant: str | None = None
+    _waiting_since: dict[str, str] = field(default_factory=dict)
+    _recovered_generations: dict[str, str] = field(default_factory=dict)
+
+    def _address(self, node: Node) -> str | None:
+        return node.machine.address if node.machine and self.declaration.trusts((*node.path, "address")) else None
+
+    def _site(self) -> Site | None:
+        if CONTROL_PLANE not in self.boots:
+            return Site("")
+        is_known = self.spec.control_plane.vip or self.declaration.trusts(("kubernetes", "endpoint"))
+        return declared_site(self.spec) if is_known else None
+
+    def fixed_settings(self) -> dict[str, str | None]:
+        if not (site := self._site()) or CONTROL_PLANE not in self.boots:
+            return {}
+        vip = site.api_vip if site.announces else None
+        return {"controlPlane.vip": vip} | ({} if vip else {"kubernetes.endpoint": site.inner_endpoint})
+
+    async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
+        self._claimant = cluster_id
+        doors = self.spec.adoption.talos_endpoints if self.spec.adoption else []
+        return Placement(self._site(), {node.name: self._address(node) for node in self.nodes}, endpoints=doors)
+
+    def shape(self, node: Node) -> Shape:
+        return Shape(generation=str(node.override.generation), source=METAL)
+
+    async def review(self, review: Review) -> list[Problem]:
+        plans, live = review.plan.nodes, review.live
+        if self.is_recovering and live:
+            # A raised generation is work for the next update.
+            self._recovered_generations = {n: e.record.shape.generation for n, e in live.nodes.items() if e.record}
+        fresh = [node for node in self.nodes if plans[node.name].joins or plans[node.name].rebuilds]
+        pools = {node.pool_name for node in (*fresh, *(n for n in self.nodes if n.name in review.plan.pulls))}
+        # With no cluster to ask, a silent machine may be a member that is merely down.
+        strict, say = live is not None or review.newborn, status_line(self.parent)
+        patience = review.session.deadlines.reach if strict and not pulumi.runtime.is_dry_run() else 0
+        deadline = time.monotonic() + patience
+
+        def look(node: Node) -> Problem | None:
+            if not (address := self._address(node)):
+                return None
+            kubernetes = kubernetes_at_turn(review.plan, node.name)
+            expected = expectation(
+                node, address, self.boots[node.pool_name], review.contract, kubernetes, self._claimant
+            )
+            ask = identify_machine if live else identify
+            # Another resource may have made it moments ago.
+            while isinstance(found := ask(review.session.talos, expected), Silent) and time.monotonic() < deadline:
+                say(f"waiting for {node.name} to answer at {address}")
+                time.sleep(_PAUSE)
+            if isinstance(found, Waiting) and not review.newborn:
+                self._waiting_since[node.name] = found.since
+            if isinstance(found, Ours) and plans[node.name].rebuilds and expected.fingerprint:
+                cause = "the reset will give the machine a new certificate, which this cannot match"
+                fix = "Leave it out, or remove the machine in one `pulumi up` and add it in the next"
+                return Problem((*node.path, "certFingerprint"), cause, fix)
+            if not (refusal := objection(expected, found) or too_old_for(review.configs.get(node.name, []), found)):
+                return self._about_adoption(node, expected, found)
+            lenient = isinstance(found, Silent) and not strict
+            holder = pool_path(node.pool_name) if refusal.key == SECURE_BOOT else node.path
+            return Problem((*holder, refusal.key), refusal.cause, refusal.fix, warning=lenient)
+
+        found, catalog = await asyncio.gather(
+            asyncio.to_thread(in_parallel, look, fresh, _AT_ONCE), asyncio.to_thread(self._ask_factory, pools)
+        )
+        return [*filter(None, found), *catalog]
+
+    def _about_adoption(self, node: Node, expected: Expected, found: Finding) -> Problem | None:
+        if isinstance(found, Waiting) and node.pool.platform == METAL and not (expected.disk or expected.selector):
+            fix = "Pick one from `talosctl get disks --insecure --nodes ADDRESS`"
+            return Problem((*node.path, "installDisk"), "a new machine needs it or installDiskSelector", fix)
+        if isinstance(found, Ours) and not found.claimant and not self.spec.adoption:
+            cause = "it runs a config that Talostack did not give it, and may be rebooted for the declared one"
+            return Problem(node.path, cause, "To see the differences first, add the section adoption", warning=True)
+        return None
+
+    def _ask_factory(self, pools: set[str]) -> list[Problem]:
+        """The machines pull their installers from it, which it builds only for a schematic that it knows."""
+        problems = []
+        for name, boot in self.boots.items():
+            if name not in pools or boot.own_installer:
+                continue
+            custom = boot.schematic if boot.schematic != Schematic() else None
+            found, _ = ask_factory(self.spec, boot, name, needed=custom is not None)
+            problems += found
+            if custom and not found and not pulumi.runtime.is_dry_run():
+                Factory(boot.factory).register(custom)
+        return problems
+
+    async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
+        # A failed installation puts a machine back in maintenance mode, long after its claim has ended.
+        since = self._waiting_since.get(node.name)
+        again = f"give it its config, for which it has waited since {since}" if since else None
+        generation = self._recovered_generations.get(node.name, str(node.override.generation))
+        claim = await guards.claim(node.name, [generation], again)
+        # The claim keeps the generation that it was made for, until the plan lets a new one through.
+        triggers = await known(claim.triggers)
+        return Server(claim.id, Shape(generation=triggers[0], source=METAL) if triggers else None)

@@ -1,0 +1,147 @@
+"""A machine's first contact, and its return to maintenance mode."""
+
+import contextlib
+
+from talostack.clients.talos.api import Talos
+from talostack.clients.talos.maintenance_mode import MaintenanceMode
+from talostack.clients.talos.snapshots import is_blank
+from talostack.clients.talos.talosctl import TalosError
+from talostack.errors import TalostackError
+from talostack.machineconfig import machine
+from talostack.machineconfig.machine import Config
+from talostack.nodes import installing, leave
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Claimed, ClaimTask, Target
+from talostack.nodes.waiting import NotYet, going_down
+from talostack.plan.diagnosis import Contact
+from talostack.plan.first_contact import Expected, Finding, Foreign, Ours, Silent, Waiting, objection
+from talostack.spec import documents
+
+_STRANGE = (Contact.UNTRUSTED, Contact.WRONG_NAME)
+
+
+def identify(talos: Talos, expected: Expected) -> Finding:
+    """Changes nothing, and sends no secret."""
+    unconfigured = MaintenanceMode(talos.talosctl, expected.address, expected.fingerprint)
+    try:
+        return unconfigured.look()
+    except TalosError as error:
+        if error.contact is Contact.SILENT:
+            return Silent("no answer")
+    try:
+        config = _config(talos.through(expected.address), expected)
+        return Ours(machine.host_name(config), machine.claimant(config))
+    except TalosError as error:
+        if error.contact not in _STRANGE:
+            return Silent("the connection is refused" if error.contact is Contact.REFUSED else str(error))
+    # Maintenance mode's certificate is a stranger's too, and it may have only just come up.
+    with contextlib.suppress(TalosError):
+        return unconfigured.look()
+    return Foreign()
+
+
+def identify_machine(talos: Talos, expected: Expected) -> Finding:
+    """One whose firewall shuts this computer out is asked through the control planes."""
+    found = identify(talos, expected)
+    if isinstance(found, Silent):
+        with contextlib.suppress(TalosError):
+            config = talos.config(expected.address)
+            return Ours(machine.host_name(config), machine.claimant(config), is_direct=False)
+    return found
+
+
+def _config(talos: Talos, expected: Expected) -> Config:
+    try:
+        return talos.config(expected.own_address or expected.address)
+    except TalosError as error:
+        if error.code != "PermissionDenied":
+            raise
+    # A worker behind NAT does not know that address for its own, but it knows its name.
+    return talos.config(expected.name)
+
+
+def claim(session: Session, task: ClaimTask, earlier: Claimed | None) -> Claimed | None:
+    """It runs again after a failed installation, and then only on the same machine."""
+    expected = task.expected
+
+    def attempt() -> Claimed | None:
+        found = identify_machine(session.talos, expected)
+        if refusal := objection(expected, found):
+            if isinstance(found, Silent):
+                raise NotYet(found.error, f"{refusal.fix}.")
+            raise TalostackError(f"{expected.name} is not touched: {refusal.cause}. {refusal.fix}.")
+        if not isinstance(found, Waiting):
+            return earlier
+        if earlier and earlier.uuid != found.uuid:
+            raise TalostackError(
+                f"The machine at {expected.address} is not the one that was {expected.name}, and is not touched. "
+                "If it is to take that one's place, raise its generation in nodeOverrides."
+            )
+        assert task.software
+        config = documents.dump(installing.with_kernel_args(session, documents.load(task.config), task.software, None))
+        session.say(f"giving {expected.name} its config")
+        MaintenanceMode(session.talos.talosctl, expected.address, expected.fingerprint).apply(config)
+        return Claimed(found.uuid)
+
+    return session.until(f"{expected.name} to take its config", attempt)
+
+
+def release(session: Session, task: ClaimTask, *, cluster_stays: bool) -> None:
+    expected, found = task.expected, _patiently_identify(session, task.expected)
+    is_itself = isinstance(found, Ours) and not objection(expected, found)
+    if cluster_stays and isinstance(found, Silent) and expected.address in session.terms.reused:
+        # Its next claim would find it configured, and take it for wiped.
+        raise TalostackError(
+            f"{expected.name} cannot be wiped while it does not answer. Run `pulumi up` again once it is back, or "
+            f"once another machine is in maintenance mode at {expected.address}."
+        )
+    if cluster_stays and (is_itself or (task.control_plane and not isinstance(found, Waiting))):
+        _leave_first(session, task, is_itself=is_itself)
+    if not (is_itself and isinstance(found, Ours)):
+        session.say(f"{expected.name} does not answer as itself, so it is not reset")
+        return
+    session.say(f"resetting {expected.name}")
+    with going_down(expected.name, "reset"):
+        if found.is_direct:
+            session.talos.through(expected.address).reset(expected.name, "STATE", "EPHEMERAL")
+        else:
+            session.talos.reset(expected.address, "STATE", "EPHEMERAL")
+
+    def wiped() -> None:
+        if not isinstance(identify(session.talos, expected), Waiting):
+            cause = "A reset takes a static address away: set it again on the console. Then run the same command again."
+            raise NotYet("it is not in maintenance mode", cause)
+
+    session.until(f"the reset of {expected.name}", wiped)
+
+
+def _patiently_identify(session: Session, expected: Expected) -> Finding:
+    """This is the only chance to reset it, and it may be in the middle of a reboot."""
+
+    def attempt() -> Finding:
+        if isinstance(found := identify_machine(session.talos, expected), Silent):
+            raise NotYet(found.error)
+        return found
+
+    try:
+        return session.persist(f"{expected.name} to answer", attempt)
+    except TalostackError as error:
+        return Silent(str(error))
+
+
+def _leave_first(session: Session, task: ClaimTask, *, is_itself: bool) -> None:
+    """One whose own step never ended may vote and run pods, yet has no `delete` to take it out."""
+    name, address = task.expected.name, task.expected.address
+    with contextlib.suppress(TalosError):
+        if task.control_plane and is_itself and is_blank(session.talos.through(address), name):
+            return
+    try:
+        members = session.until("etcd's members", session.members, session.deadlines.safe)
+    except TalostackError:
+        raise TalostackError(
+            f"{name} may still serve, and cannot be removed while the cluster does not answer. "
+            "Declare it again until the cluster is back, or destroy."
+        ) from None
+    node = session.node(name)
+    if (node and not node.foreign) or any(member.name == name for member in members):
+        leave.remove(session, Target(name, address, task.control_plane))

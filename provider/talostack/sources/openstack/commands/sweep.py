@@ -1,0 +1,156 @@
+"""sweep: a cluster's cloud resources that its state lacks. A killed run made them, or Kubernetes did."""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from talostack.backup.steps import recovery
+from talostack.clients.http import HttpError
+from talostack.errors import TalostackError
+from talostack.nodes.probe import patient_probe
+from talostack.nodes.waiting import Say
+from talostack.operations import missing_state
+from talostack.project import leasing
+from talostack.project.deployed import Deployed
+from talostack.project.failures import BadInput
+from talostack.project.folder import Workplace, pin_of, pools_in
+from talostack.project.snapshot import Resource, Snapshot
+from talostack.project.stacks import Run
+from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack.commands import cloud
+from talostack.sources.openstack.rules import tags, untracked
+from talostack.sources.openstack.rules.foreign import balancer_groups, is_balancers, tenants
+from talostack.sources.openstack.rules.ownership import Belongings, Kind, Thing
+from talostack.sources.openstack.rules.untracked import Recorded
+from talostack.sources.openstack.steps import cloud_listing, removal
+from talostack.spec.tokens import POOL_TYPE
+
+
+@dataclass(frozen=True, repr=False)
+class Estate:
+    """What the cloud has of one cluster."""
+
+    api: Inventory
+    own: Belongings
+
+    @classmethod
+    def of(cls, place: Workplace, deployed: Deployed) -> "Estate | None":
+        """None if it has nothing on OpenStack."""
+        if deployed.is_half_recovered:
+            raise BadInput(recovery.UNFINISHED)
+        saved = deployed.snapshot
+        has_resources = any(Kind.of(each.type) for each in (*deployed.children, *saved.pending))
+        # A refresh with another project's credential leaves only the pin.
+        if not (deployed.step("secrets") and (has_resources or pin_of(deployed))):
+            return None
+        api, name = cloud.sign_in(place).client, deployed.cluster_name
+        # A question to the user, a backup or a destroy can outlast the token.
+        api.renew_token = lambda: cloud.sign_in(place).client.token
+        stack, project = deployed.component.urn.removeprefix("urn:pulumi:").split("::")[:2]
+        marks = tags.place_tags(name, project, stack)
+        is_balanced = any(Kind.of(each.type) is Kind.BALANCER for each in (*deployed.children, *saved.pending))
+        listing = api.listing() if is_balanced else cloud_listing.forgiving_octavia(api, place.engine.say)
+        return cls(api, Belongings(listing, name, deployed.identity.cluster_id, marks))
+
+    def require_balancers(self) -> None:
+        """For an order to remove them, which a warning would not answer."""
+        if any(map(is_balancers, self.own.listing(Kind.PORT))):
+            try:
+                self.api.balancers([])
+            except HttpError as error:
+                hint = f" {cloud_listing.ROLE_HINT}" * (error.status == 403)
+                raise TalostackError(f"The load balancers cannot be removed: {error}.{hint}") from None
+
+    def lost(self, saved: Snapshot) -> list[Thing]:
+        known = _recorded(saved)
+        return self.own.lost(known.ids, known.begun)
+
+
+def _recorded(saved: Snapshot) -> Recorded:
+    def entries(resources: Iterable[Resource]) -> list[untracked.Entry]:
+        return [(each.name, each.type, each.id, each.inputs) for each in resources]
+
+    return Recorded.of(entries(saved.resources), entries(saved.pending))
+
+
+def recorded(place: Workplace, saved: Snapshot) -> Recorded:
+    return replace(_recorded(saved), is_repaired=place.engine.was_repaired(place.stack))
+
+
+@dataclass
+class Swept:
+    removed: list[Thing] = field(default_factory=list)
+    """Or what would be."""
+    left: list[Thing] = field(default_factory=list)
+    """Servers that the next update deals with."""
+
+
+def sweep(place: Workplace, run: Run, say: Say, *, load_balancers: bool) -> Swept:
+    """Of the cluster, and unless one was chosen, of the stack's WorkerPools."""
+    saved, swept = place.engine.snapshot(place.stack), Swept()
+    pools = [] if place.cluster else pools_in(saved)
+    if cluster := Deployed.find(saved, place.cluster):
+        _sweep(place, run, cluster, swept, say, load_balancers=load_balancers)
+    elif not pools:
+        # The volumes of a cluster that is gone can be swept without a word from its machines.
+        with contextlib.suppress(missing_state.CannotTell):
+            missing_state.require_no_cluster(place)
+    for pool in pools:
+        _sweep(replace(place, pool=pool.name), run, pool, swept, say, load_balancers=False)
+    return swept
+
+
+def _sweep(place: Workplace, run: Run, deployed: Deployed, swept: Swept, say: Say, *, load_balancers: bool) -> None:
+    if not (estate := Estate.of(place, deployed)):
+        return
+    with run.audience.waiting("Listing the cloud"):
+        if load_balancers:
+            estate.require_balancers()
+        lost = estate.lost(deployed.snapshot)
+        deleted = estate.api.soft_deleted_servers([tags.id_tag(estate.own.cluster_id)])
+    if lost:
+        # What a run made while the cloud was listed is in the state once that run has ended.
+        place.engine.require_unlocked(place.stack, deployed.component.urn)
+        saved = recorded(place, place.engine.snapshot(place.stack) or deployed.snapshot)
+        lost = [each for each in lost if each.id not in saved.ids]
+        swept.left += (left := _left_to_an_update(estate, lost, deployed, saved, say))
+        lost = [each for each in lost if each not in left]
+    doomed = [*tenants(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
+    # One that the state has was deleted by hand, and can still be restored.
+    known = _recorded(deployed.snapshot).ids
+    doomed = [*(Thing(Kind.SERVER, each.name, {"id": each.id}) for each in deleted if each.id not in known), *doomed]
+    if doomed and not run.dry_run:
+        run.audience.confirm([f"delete {each}" for each in doomed])
+        with leasing.held(deployed, say):
+            removal.remove(estate.api, doomed, say)
+    swept.removed += doomed
+
+
+def _left_to_an_update(estate: Estate, lost: list[Thing], deployed: Deployed, saved: Recorded, say: Say) -> list[Thing]:
+    """Only an update takes a node out safely. Raises if any other server may have served."""
+    children = {each.name for each in deployed.children}
+    servers = [each for each in lost if each.kind is Kind.SERVER]
+    ours = [
+        each for each in servers if untracked.is_empty(each) or untracked.is_of_a_killed_run(estate.own, saved, each)
+    ]
+    # One that has lost its port is of no use to an update.
+    whole = (each for each in ours if each.data.get("addresses") != {} or each.data["status"] != "ACTIVE")
+    left = [each for each in whole if f"{each.key}-port" in children]
+    if not (others := [each for each in servers if each not in left and not untracked.is_empty(each)]):
+        return left
+    members = _members(deployed, say)
+    outside = [each for each in others if members is not None and each.key not in members]
+    if kept := [each for each in others if not (each in ours and each in outside)]:
+        raise TalostackError(untracked.sweep_refusal(kept, outside, saved))
+    return left
+
+
+def _members(deployed: Deployed, say: Say) -> set[str] | None:
+    """The names of its Nodes and of etcd's members. None if it does not tell."""
+    if deployed.component.type == POOL_TYPE:
+        return None
+    try:
+        return patient_probe(deployed.session(), deployed.addresses).names
+    except TalostackError as error:
+        say(f"warning: the cluster does not answer ({error})")
+        return None

@@ -1,0 +1,103 @@
+"""Planning and updating beside servers that the OpenStack provider cannot read."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+from talostack.errors import TalostackError
+from talostack.nodes import health, tasks, waiting
+from talostack.project.failures import BadInput, Unreadable
+from talostack.project.folder import Workplace
+from talostack.project.snapshot import Snapshot
+from talostack.project.stacks import Part, Run
+from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack.commands import cloud, resizing
+from talostack.sources.openstack.rules import unreadable
+from talostack.sources.openstack.rules.quota import Flavor
+from talostack.sources.openstack.rules.servers import RUNNING, SOFT_DELETED, NovaServer
+from talostack.spec.cluster import CONTROL_PLANE
+
+Attempt = Callable[[Run, Snapshot | None], None]
+# Seconds, for Nova to finish with all of them, and then for each node.
+_PATIENCE = 300
+# Further servers may turn unreadable meanwhile, as when an operator empties a host.
+_ROUNDS = 4
+
+
+def despite(place: Workplace, run: Run, part: Part, saved: Snapshot | None, attempt: Attempt) -> None:
+    """A status that passes is waited out. With one that lasts, all but that server is refreshed."""
+    lasting: dict[str, NovaServer] = {}
+    for left in reversed(range(_ROUNDS)):
+        try:
+            return _without(place, run, saved, lasting, attempt)
+        except Unreadable as failure:
+            if not left:
+                raise
+            found = _outwait(place, run, failure.statuses)
+        lasting |= {each.id: each for each in found}
+        part.warnings += map(unreadable.as_warning, found)
+    return None
+
+
+def _without(place: Workplace, run: Run, saved: Snapshot | None, servers: Collection[str], attempt: Attempt) -> None:
+    urns = saved.urns_of(servers) if saved else []
+    if run.dry_run or not urns:
+        attempt(replace(run, unread=urns), saved)
+        return
+    # An update that left them out could not rebuild or remove them either, so the refresh is a run of its own.
+    with run.audience.waiting("Reading the cloud"):
+        place.engine.refresh(place.stack, exclude=urns)
+    attempt(replace(run, refresh=False), place.engine.snapshot(place.stack))
+
+
+def _outwait(place: Workplace, run: Run, statuses: Mapping[str, str]) -> list[NovaServer]:
+    """Returns those that stay unreadable."""
+    try:
+        api = cloud.sign_in(place).client
+    except BadInput:
+        if place.files:
+            raise
+        return _strangers(statuses, statuses)
+    if not run.dry_run and resizing.STATUSES & set(statuses.values()):
+        resizing.finish_own(place, api, statuses)
+    unseen = [] if place.files else [each for each in statuses if not api.has_server(each)]
+    with contextlib.suppress(TalostackError):
+        waiting.until(place.engine.say, "Nova", _PATIENCE, functools.partial(_require_at_rest, api, statuses))
+    found = list(filter(None, map(api.find_server, statuses)))
+    _wait_for_nodes(place, [each.name for each in found if each.status == RUNNING])
+    return [*_strangers(unseen, statuses), *(each for each in found if not unreadable.is_readable(each))]
+
+
+def _strangers(servers: Collection[str], statuses: Mapping[str, str]) -> list[NovaServer]:
+    """A user's program may have servers under another credential."""
+    return [NovaServer(each, each, Flavor("", 0, 0), statuses[each]) for each in servers]
+
+
+def _require_at_rest(api: Inventory, servers: Collection[str]) -> None:
+    if busy := [each for each in map(api.find_server, servers) if each and unreadable.will_pass(each)]:
+        raise waiting.NotYet(", ".join(f"{each.name} is in {each.status}" for each in busy))
+
+
+def _wait_for_nodes(place: Workplace, names: list[str]) -> None:
+    """Nova is done once the power is on. If a node stays away, the plan says so."""
+    with contextlib.suppress(TalostackError):
+        if not (names and (deployed := place.find())):
+            return
+        nodes, terms = deployed.outputs["nodes"], deployed.access()[0].terms
+        deadlines = replace(terms.deadlines, node=min(terms.deadlines.node, _PATIENCE))
+        session = deployed.session(place.engine.say, replace(terms, deadlines=deadlines))
+        for name in filter(nodes.__contains__, names):
+            target = tasks.Target(name, nodes[name]["address"], nodes[name]["role"] == CONTROL_PLANE)
+            health.wait_until_serving(session, target)
+
+
+def wait_until_gone(place: Workplace, servers: Collection[str]) -> None:
+    api = cloud.sign_in(place).client
+
+    def attempt() -> None:
+        for each in filter(None, map(api.find_server, servers)):
+            if each.status != SOFT_DELETED:
+                raise waiting.NotYet(f"{each.name} is in {each.status}")
+
+    waiting.until(place.engine.say, "Nova's deletion", _PATIENCE, attempt)

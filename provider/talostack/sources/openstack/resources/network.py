@@ -1,0 +1,346 @@
+"""The network, the security groups, and every address. All of it exists before the first server."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+import pulumi
+from pulumi import Input, Output, ResourceOptions
+from pulumi_openstack import networking
+
+from talostack.machineconfig.network import Site, api_url
+from talostack.resources.values import known, made, maybe
+from talostack.sources.interface import Placement
+from talostack.sources.openstack.resources.access import Access
+from talostack.sources.openstack.resources.balancers import Balancer
+from talostack.sources.openstack.resources.extra_networks import ExtraNetworks
+from talostack.sources.openstack.resources.lookups import Found
+from talostack.sources.openstack.resources.service_groups import keeping_service_groups
+from talostack.sources.openstack.resources.survey import Survey
+from talostack.sources.openstack.rules import firewall, tags
+from talostack.sources.openstack.rules.offer import PORT_SECURITY
+from talostack.spec.cluster import ClusterSpec
+from talostack.spec.nodes import Node, with_floating_ip
+from talostack.spec.problems import Problem, Refused
+from talostack.spec.sources.metal import UNKNOWN_ADDRESS
+from talostack.spec.sources.openstack import DEFAULT_CIDR, UNKNOWN_RANGE
+
+# A port keeps its address, and an import does not tell how that was asked for.
+_ADDRESS = ["fixedIps"]
+# Only a new port is given it. One that has lost it is reported.
+_SECURITY = ["portSecurityEnabled"]
+
+
+def _attribute(found: Found | None, key: str) -> Input[Any]:
+    return maybe(found[key] if found else None)
+
+
+def _once_made(before: pulumi.CustomResource | None, value: Input[str]) -> Input[str]:
+    """Holds back the resource that takes it, with no edge in the state."""
+
+    async def wait(resource: pulumi.CustomResource) -> Any:
+        await resource.urn.future()
+        return value
+
+    return Output.from_input(wait(before)) if before else value
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """An address that no server has."""
+
+    holder: pulumi.Resource
+    port: Output[str]
+    address: Output[str]
+
+
+@dataclass
+class Network:
+    survey: Survey
+    access: Access
+    extra_networks: ExtraNetworks
+    options: ResourceOptions
+    tags: Input[list[str]]
+    cluster_id: str | None
+    ports: dict[str, networking.Port] = field(default_factory=dict)
+    extra_ports: dict[str, list[networking.Port]] = field(default_factory=dict)
+    balancers: dict[str, Balancer] = field(default_factory=dict)
+    rules: dict[str, networking.SecGroupRule] = field(default_factory=dict)
+    shared_talos_ip: tuple[str, networking.FloatingIp] | None = None
+    """If only the first control plane has a floating IP: that node, and the address."""
+    _vital: list[pulumi.Resource] = field(default_factory=list)
+    _made: list[pulumi.CustomResource] = field(default_factory=list)
+    _routed: list[pulumi.Resource] = field(default_factory=list)
+    _last_ip: networking.FloatingIp | None = None
+
+    @property
+    def _spec(self) -> ClusterSpec:
+        return self.survey.declaration.spec
+
+    @property
+    def id_tag(self) -> str | None:
+        return self.cluster_id and tags.id_tag(self.cluster_id)
+
+    @property
+    def addresses(self) -> dict[str, Output[str]]:
+        return {name: port.all_fixed_ips[0] for name, port in self.ports.items()}
+
+    @property
+    def _marks(self) -> dict[str, Any]:
+        """Neutron takes the tags in a second call, which a kill can prevent."""
+        return {"tags": self.tags, "description": maybe(self.id_tag)}
+
+    @property
+    def _port_security(self) -> bool | None:
+        """Only where it is needed: Neutron lets none but the network's owner send it."""
+        return None if self.survey.network_secures_ports else True
+
+    def _after(self, *resources: pulumi.Resource, **more: Any) -> ResourceOptions:
+        # What an earlier release made has no description.
+        resting = ResourceOptions(ignore_changes=["description"])
+        return self.options.merge(resting).merge(ResourceOptions(depends_on=list(resources), **more))
+
+    def _guarded(self, options: ResourceOptions, *, is_vital: bool = True) -> ResourceOptions:
+        """Only a replacement that deletes first meets the protection before it has made anything."""
+        return options.merge(ResourceOptions(delete_before_replace=(is_vital and self._spec.is_protected) or None))
+
+    def _keep(self, resource: Any, *, is_vital: bool = False) -> Any:
+        self._made.append(resource)
+        self._vital += [resource] * is_vital
+        return resource
+
+    async def groups_by_port(self, node: str) -> dict[str, list[str]]:
+        """The ids of its ports, the main one first, and of the security groups that each is declared with."""
+        ports = (self.ports[node], *self.extra_ports[node])
+        found = [(await known(port.id), await known(port.security_group_ids)) for port in ports]
+        return {port: list(groups) for port, groups in found if port and groups}
+
+    async def declare(self) -> Placement:
+        spec, nodes, subnet = self._spec, self.survey.nodes, self.survey.subnet
+        cloud = spec.cloud
+        cidr = subnet["cidr"] if subnet else cloud.network.cidr or DEFAULT_CIDR
+        network_id, subnet_id, mtu = self._existing() if cloud.network.exists else self._new(cidr)
+        groups = self._security_groups(cidr)
+        shared = self._shared_addresses(network_id, subnet_id, cidr, groups)
+        vips = {name: each.address for name, each in shared.items()}
+        fronts = {name: self._front(name, each.port) for name, each in shared.items()}
+        for node in nodes:
+            self.ports[node.name] = self._port(node, network_id, subnet_id, groups, shared)
+            extra = self.extra_networks.ports(
+                node, groups[firewall.NODES], self._marks, self._after(ignore_changes=_ADDRESS)
+            )
+            self.extra_ports[node.name] = [self._keep(port) for port in extra]
+        # The one address of `first` belongs to the cluster, so that it can move when that node is retired.
+        exposed = {
+            node.name: self._floating_ip(
+                f"{spec.name}-talos" if spec.exposed_nodes == "first" else node.name, self.ports[node.name].id
+            )
+            for node in with_floating_ip(spec, nodes)
+        }
+        if spec.exposed_nodes == "first":
+            (self.shared_talos_ip,) = exposed.items()
+        if self.cluster_id and not pulumi.runtime.is_dry_run():
+            # As soon as their successors are there, since anything after this may fail.
+            await made(*(rule.id for rule in self.rules.values()))
+            await self.access.revoke(self.cluster_id, self.rules, None)
+        await made(*(resource.id for resource in self._made))
+        for balancer in self.balancers.values():
+            await balancer.made()
+            # After the floating IPs, which OVN looks at when a member is added.
+            balancer.declare_pools(self.addresses)
+
+        vip = await vips["api"].future() if "api" in vips else ""
+        front = await api_front.future() if (api_front := fronts.get("api")) else None
+        if vip and cloud.api.fixed_ip not in (None, vip):
+            cause = f"the cluster's API is at {vip}, and a change would break it"
+            raise Refused([Problem(("openstack", "api", "fixedIp"), cause, "Put it back, or leave it out")])
+        has_api = vip is not None and (front or not api_front)
+        known = has_api and self.survey.scope and (subnet or not cloud.network.exists)
+        dhcp = bool(subnet["enableDhcp"]) if subnet else True
+        project = (self.survey.scope or {}).get("projectName", "")
+        return Placement(
+            site=Site(api_url(vip) if vip else "", front, "api" not in self.balancers, cidr, dhcp, project)
+            if known
+            else None,
+            addresses=await _values(self.addresses),
+            floating_ips=await _values({name: each.address for name, each in exposed.items()}),
+            vital=self._vital,
+            # An output that is left out would read as unknown in every preview, so those without a value are empty.
+            outputs={
+                "networkId": network_id,
+                "subnetId": subnet_id,
+                "externalNetworkId": _attribute(self.survey.external, "id") if cloud.external_network else "",
+                "securityGroupIds": groups,
+                "mtu": mtu,
+                "ingressFixedIp": vips.get("ingress", ""),
+                "ingressFloatingIp": fronts.get("ingress") or "",
+            },
+        )
+
+    def _existing(self) -> tuple[Input[str], Input[str], Input[int]]:
+        network = self.survey.network
+        return _attribute(network, "id"), _attribute(self.survey.subnet, "id"), _attribute(network, "mtu")
+
+    def _new(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
+        name = self._spec.name
+        common: dict[str, Any] = {"name": name, "opts": self._guarded(self._after()), **self._marks}
+        # It is off by default on some clouds. One without the extension filters every port, and refuses the word.
+        secured = PORT_SECURITY in (self.survey.neutron_extensions or ()) or None
+        network = self._keep(
+            networking.Network(f"{name}-network", port_security_enabled=secured, **common), is_vital=True
+        )
+        subnet = self._keep(
+            networking.Subnet(f"{name}-subnet", network_id=network.id, cidr=cidr, **common), is_vital=True
+        )
+        if self._spec.cloud.network.router:
+            router_id = _attribute(self.survey.router, "id")
+        else:
+            gateway = _attribute(self.survey.external, "id")
+            router = networking.Router(f"{name}-router", external_network_id=gateway, **common)
+            router_id = self._keep(router, is_vital=True).id
+        interface = networking.RouterInterface(
+            f"{name}-router-interface", router_id=router_id, subnet_id=subnet.id, opts=self.options
+        )
+        self._routed.append(self._keep(interface))
+        return network.id, subnet.id, network.mtu
+
+    def _security_groups(self, cidr: str) -> dict[str, Output[str]]:
+        spec, declaration, ids = self._spec, self.survey.declaration, {}
+        for purpose in firewall.groups(spec):
+            name = f"{spec.name}-{purpose}"
+            options = self._guarded(self._after(), is_vital=purpose == firewall.NODES)
+            group = networking.SecGroup(f"{name}-security-group", name=name, opts=options, **self._marks)
+            ids[purpose] = self._keep(group, is_vital=purpose == firewall.NODES).id
+
+        def allow(name: str, group: str, **rule: Any) -> None:
+            # One that was revoked in a run that failed is still in the state. A new description has it made again.
+            lost = self.access.lost_rule(name)
+            rule["description"] = lost and f"in place of {lost}"
+            options = self.options.merge(ResourceOptions(delete_before_replace=True)) if lost else self._after()
+            self.rules[name] = self._keep(
+                networking.SecGroupRule(name, security_group_id=ids[group], direction="ingress", opts=options, **rule)
+            )
+
+        allow(tags.rule_name(spec.name), firewall.NODES, ethertype="IPv4", remote_group_id=ids[firewall.NODES])
+        for peer in firewall.peers(spec):
+            stands_in = peer in (UNKNOWN_RANGE, f"{UNKNOWN_ADDRESS}/32") and declaration.unknown
+            ethertype, source = "IPv6" if ":" in peer else "IPv4", maybe(None if stands_in else peer)
+            allow(tags.rule_name(spec.name, peer), firewall.NODES, ethertype=ethertype, remote_ip_prefix=source)
+        secret = declaration.is_secret(("openstack", "allow"))
+        for rule in firewall.rules(spec, cidr):
+            prefix = maybe(None if rule.cidr == UNKNOWN_RANGE and declaration.unknown else rule.cidr)
+            ports = {"protocol": "tcp", "port_range_min": rule.port, "port_range_max": rule.port}
+            allow(
+                tags.rule_name(spec.name, rule.cidr, rule.port),
+                rule.group,
+                ethertype=rule.ethertype,
+                remote_ip_prefix=Output.secret(prefix) if secret else prefix,
+                **ports,
+            )
+        return ids
+
+    def _shared_addresses(
+        self, network_id: Input[str], subnet_id: Input[str], cidr: str, groups: dict[str, Output[str]]
+    ) -> dict[str, _Shared]:
+        shared: dict[str, _Shared] = {}
+        for purpose, address in sorted(self._spec.shared_addresses.items(), key=lambda each: not each[1].fixed_ip):
+            name, is_api = f"{self._spec.name}-{purpose}", purpose == "api"
+            options = self._after(*self._routed, *(() if address.fixed_ip else self._claims(shared)))
+            if address.load_balancer:
+                self.balancers[purpose] = Balancer(self.survey, purpose, subnet_id, self.options, self.tags)
+                balancer = self.balancers[purpose].declare(cidr, options)
+                self._vital += [balancer] * is_api
+                shared[purpose] = _Shared(balancer, balancer.vip_port_id, balancer.vip_address)
+                continue
+            # It keeps the address free for the nodes to pass among them.
+            port = networking.Port(
+                f"{name}-port",
+                name=name,
+                network_id=network_id,
+                fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id, ip_address=address.fixed_ip)],
+                security_group_ids=[groups[firewall.CONTROL_PLANES if is_api else firewall.INGRESS]],
+                port_security_enabled=self._port_security,
+                opts=options.merge(
+                    ResourceOptions(
+                        ignore_changes=_SECURITY + _ADDRESS * (is_api or not address.fixed_ip),
+                        # Only then does the engine hold its replacement against the protection.
+                        delete_before_replace=is_api or None,
+                    )
+                ),
+                **self._marks,
+            )
+            shared[purpose] = _Shared(self._keep(port, is_vital=is_api), port.id, port.all_fixed_ips[0])
+        return shared
+
+    def _claims(self, shared: dict[str, _Shared]) -> list[pulumi.Resource]:
+        """A fixed address is claimed before any random pick can take it."""
+        return [each.holder for purpose, each in shared.items() if self._spec.shared_addresses[purpose].fixed_ip]
+
+    def _port(
+        self,
+        node: Node,
+        network_id: Input[str],
+        subnet_id: Input[str],
+        groups: dict[str, Output[str]],
+        shared: dict[str, _Shared],
+    ) -> networking.Port:
+        # OVN delivers a floating IP on a shared port only to ports that list that very address.
+        serves = ["api"] * node.is_control_plane + ["ingress"] * firewall.takes_ingress(self._spec, node)
+        pairs: list[Input[str]] = [shared[purpose].address for purpose in serves if purpose not in self.balancers]
+        pairs += [cidr.removesuffix("/32") for cidr in node.pool.address_pairs]
+        invitation = self._spec.invitation
+        hosts = [invitation.security_group] if invitation and invitation.security_group else []
+        ours = [groups[purpose] for purpose in firewall.groups_of(self._spec, node)]
+        theirs = self.survey.security_groups.get(node.pool_name)
+        is_known = theirs is not None or not (node.pool.security_groups or self.survey.scope)
+        hooks = keeping_service_groups(f"{node.name}-port", self.survey.api)
+        port = networking.Port(
+            f"{node.name}-port",
+            name=node.name,
+            network_id=network_id,
+            fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id)],
+            security_group_ids=maybe([*ours, *dict.fromkeys([*hosts, *(theirs or ())])] if is_known else None),
+            port_security_enabled=self._port_security,
+            allowed_address_pairs=[networking.PortAllowedAddressPairArgs(ip_address=pair) for pair in pairs],
+            opts=self._after(*self._claims(shared), ignore_changes=_ADDRESS + _SECURITY, hooks=hooks),
+            **self._marks,
+        )
+        self._keep(port)
+        return port
+
+    def _front(self, purpose: str, port: Output[str]) -> Output[str] | None:
+        cloud, name = self._spec.cloud, f"{self._spec.name}-{purpose}"
+        address, supplied = self._spec.shared_addresses[purpose], self.survey.supplied_ips.get(purpose)
+        if cloud.wants_new_ip(address) or self.survey.made_by_us(supplied):
+            # One that we made and the user then names stays ours to manage, but outlives the cluster.
+            return self._floating_ip(name, port, retain=bool(supplied), is_vital=purpose == "api").address
+        if not address.supplied_ip:
+            return None
+        link = networking.FloatingIpAssociate(
+            f"{name}-ip", floating_ip=_attribute(supplied, "address"), port_id=port, opts=self._after(*self._routed)
+        )
+        self._keep(link)
+        return link.floating_ip
+
+    def _floating_ip(
+        self, name: str, port: Output[str], *, retain: bool = False, is_vital: bool = False
+    ) -> networking.FloatingIp:
+        # A renamed external network is still the same one.
+        options = self._after(*self._routed, retain_on_delete=retain or None, ignore_changes=["pool"])
+        address = networking.FloatingIp(
+            f"{name}-ip",
+            description=maybe(self.id_tag and f"{name} {self.id_tag}"),
+            # One at a time: Neutron briefly counts a new one twice, and so may refuse the last that the quota holds.
+            pool=_once_made(self._last_ip, _attribute(self.survey.external, "name")),
+            port_id=port,
+            tags=self.tags,
+            opts=options.merge(ResourceOptions(delete_before_replace=is_vital or None)),
+        )
+        self._last_ip = self._keep(address, is_vital=is_vital)
+        return address
+
+
+async def _values(outputs: dict[str, Output[str]]) -> dict[str, str | None]:
+    return dict(zip(outputs, await asyncio.gather(*(each.future() for each in outputs.values())), strict=True))

@@ -1,0 +1,94 @@
+"""A cluster stays in the project and the region of its first server."""
+
+import asyncio
+import contextlib
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+
+import pulumi
+
+from talostack.resources.saved_state import SavedState
+from talostack.resources.values import known, maybe
+from talostack.sources.openstack.resources.lookups import Found, Lookups
+from talostack.sources.openstack.resources.survey import Survey
+from talostack.sources.openstack.rules import project, tags
+from talostack.sources.openstack.rules.ownership import Data, marks
+from talostack.sources.openstack.rules.project import Pin, Project
+from talostack.spec.problems import Invalid, Problem, Refused
+
+_PATH = ("openstack",)
+
+
+def saved_pin(cluster: str, saved: SavedState) -> Pin | None:
+    return project.pinned(cluster, ((name, each.type, each.outputs) for name, each in saved.children.items()))
+
+
+def _require(cluster: str, own: Project, scope: Found) -> None:
+    if refusal := project.refusal(cluster, own, project.of_login(scope)):
+        raise Refused([Problem(_PATH, *refusal)])
+
+
+async def require_after_last_pool(parent: pulumi.Resource, saved: SavedState, cluster: str) -> None:
+    """To another project's credential its servers are gone already, so the engine would only forget them."""
+    if (pin := saved_pin(cluster, saved)) and pin.is_fixed:
+        with contextlib.suppress(Invalid):  # The engine's own deletes then fail, and say why.
+            if scope := await Lookups(parent).log_in():
+                _require(cluster, pin.project, scope)
+
+
+@dataclass(repr=False)
+class ProjectPin:
+    parent: pulumi.Resource
+    survey: Survey
+    saved: SavedState
+    _noting: "asyncio.Future[None] | None" = None
+
+    @property
+    def _cluster(self) -> str:
+        return self.survey.declaration.spec.name
+
+    @cached_property
+    def _pin(self) -> Pin | None:
+        return saved_pin(self._cluster, self.saved)
+
+    async def require(self, scope: Found) -> None:
+        """Before any other question, as another project's answers would only mislead."""
+        if not (pin := self._pin) or pin.project.admits(project.of_login(scope)):
+            return
+        if pin.is_fixed or await self._sees_its_resources():
+            _require(self._cluster, pin.project, scope)
+        cause = f"{self._cluster} has no machine yet, so it moves from {pin.project} to {project.of_login(scope)}"
+        fix = "Update with a refresh. What it has in the old project stays there, unless you first destroy it there"
+        self.survey.problems.append(Problem(_PATH, cause, fix, warning=True))
+
+    async def _sees_its_resources(self) -> bool:
+        """Such a credential would build on them, and split the cluster over two projects."""
+        held = await self.survey.directly("the networks", lambda api: api.network_holdings(self.survey.place_tags))
+        return bool(held and held.total())
+
+    def require_owner_of(self, ports: list[Data], cluster_id: str) -> None:
+        """Where the state does not tell, as in a recovery. An administrator sees every project's ports."""
+        own = (Project(port["project_id"]) for port in ports if tags.id_tag(cluster_id) in marks(port))
+        if self._pin is None and self.survey.scope and (owner := project.most_common(own)):
+            _require(self._cluster, owner, self.survey.scope)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it may have had a server before this run."""
+        return bool(self._pin and self._pin.is_fixed) or not self.saved.is_known
+
+    async def note(self) -> None:
+        """In a child that no refresh can take from the state."""
+        self._noting = self._noting or asyncio.ensure_future(self._note())
+        await self._noting
+
+    async def _note(self) -> None:
+        scope = self.survey.scope
+        login = project.of_login(scope) if scope else None
+        if login and self._pin and self._pin.is_fixed and self._pin.project.region:
+            login = replace(login, region=self._pin.project.region)
+        options = pulumi.ResourceOptions(parent=self.parent, ignore_changes=["input"])
+        record = pulumi.Stash(project.record_name(self._cluster), input=maybe(login and asdict(login)), opts=options)
+        # This is the only check if the engine does not show the state.
+        if scope and (noted := await known(record.input)):
+            _require(self._cluster, Project(**noted), scope)

@@ -1,0 +1,132 @@
+"""Resizing a server and detaching its volumes, behind a drain.
+
+The OpenStack provider is asked for neither. It replaces a server whose flavor has been deleted, and the engine would
+detach every node's volumes at once, after all steps have ended.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from talostack.clients.http import HttpError
+from talostack.clients.talos.talosctl import TalosError
+from talostack.errors import TalostackError
+from talostack.nodes import health, maintenance, planned_files, restart
+from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet
+from talostack.sources.openstack.client.cloud import OpenStack
+from talostack.sources.openstack.rules.quota import Flavor
+from talostack.sources.openstack.rules.servers import RUNNING, STOPPED, UNCONFIRMED, NovaServer
+
+# Seconds. A resize copies the disk to another host.
+_PATIENCE = 1800
+
+
+@dataclass(frozen=True, repr=False)
+class Refit:
+    api: OpenStack
+    session: Session
+    target: Target
+    server: str
+
+    def run(self, flavor: Flavor | None, volumes: Sequence[str], *, resumes: bool) -> None:
+        """`resumes` is for a node that an earlier run left out of service. The node's step gives it back."""
+        now = self._at_rest() if resumes else self._read()
+        flavor = flavor if flavor and flavor.name != now.flavor.name else None
+        attached, boot = [volume for volume in volumes if volume in now.volumes], None
+        if flavor or attached:
+            if not now.is_steady:
+                raise TalostackError(f"{now.trouble} Nothing was done to it.")
+            boot = self._drain() if now.status == RUNNING else None
+        try:
+            if attached:
+                planned_files.require_unchanged()
+                self._detach(attached)
+            if flavor:
+                self._resize(flavor)
+        except TalostackError:
+            with contextlib.suppress(TalostackError):
+                self._put_back()
+            raise
+        self._start()
+        if boot:
+            restart.wait_for_new_boot(self.session, self.target, boot)
+
+    def _drain(self) -> str | None:
+        """Returns the mark of its boot, unless it is a new node that has yet to answer."""
+        maintenance.take_out(self.session, self.target)
+        with maintenance.given_back_on_failure(self.session, self.target):
+            maintenance.hand_over(self.session, self.target)
+        with contextlib.suppress(TalosError):
+            return restart.boot_mark(self.session, self.target)
+        return None
+
+    def _detach(self, volumes: Sequence[str]) -> None:
+        # A drain unmounts nothing that Talos or a DaemonSet has mounted. A shutdown does, so the data is whole.
+        if self._read().status == RUNNING:
+            self._order("stop", lambda: self.api.stop_server(self.server))
+            self._require("stop", self._at_rest().status == STOPPED)
+        for volume in volumes:
+            self._detach_one(volume)
+
+    def _detach_one(self, volume: str) -> None:
+        def gone() -> None:
+            if volume in self._read().volumes:
+                raise NotYet("it is still attached", self._hint)
+
+        # A killed run may have asked already.
+        if self.api.volume_status(volume) != "detaching":
+            self._order(f"detach the volume {volume} from", lambda: self.api.detach_volume(self.server, volume))
+        self.session.until(f"the volume {volume} to leave {self.target.name}", gone, _PATIENCE)
+
+    def _resize(self, flavor: Flavor) -> None:
+        self._order("resize", lambda: self.api.resize_server(self.server, flavor.id))
+        self._require("resize", self._at_rest().flavor.name == flavor.name)
+
+    def _start(self) -> None:
+        if self._read().status == STOPPED:
+            self._order("start", lambda: self.api.start_server(self.server))
+            self._require("start", self._at_rest().status == RUNNING)
+
+    def _put_back(self) -> None:
+        self._start()
+        if self._read().status == RUNNING:
+            health.wait_until_serving(self.session, self.target)
+            maintenance.give_back(self.session, self.target)
+
+    def _at_rest(self) -> NovaServer:
+        """Confirms a resize on the way, unless the cloud is quicker."""
+
+        def attempt() -> NovaServer:
+            now = self._read()
+            if now.status == UNCONFIRMED and not now.is_busy:
+                try:
+                    self.api.confirm_resize(self.server)
+                except HttpError as error:
+                    raise NotYet(str(error), self._hint) from None
+            if now.is_busy or now.status == UNCONFIRMED:
+                raise NotYet(f"it is in {now.status}", self._hint)
+            return now
+
+        return self.session.until(f"Nova to finish with {self.target.name}", attempt, _PATIENCE)
+
+    def _read(self) -> NovaServer:
+        if found := self.session.persist("Nova", lambda: self.api.find_server(self.server)):
+            return found
+        raise TalostackError(f"The server of {self.target.name} is gone. Run `pulumi up --refresh`.")
+
+    def _order(self, verb: str, call: Callable[[], None]) -> None:
+        self.session.say(f"asking Nova to {verb} {self.target.name}")
+        try:
+            call()
+        except HttpError as error:
+            raise TalostackError(f"Nova refused to {verb} {self.target.name}: {error}") from None
+
+    def _require(self, verb: str, is_done: bool) -> None:
+        if not is_done:
+            raise TalostackError(f"Nova failed to {verb} {self.target.name}. {self._hint}")
+
+    @property
+    def _hint(self) -> str:
+        return f"`openstack server event list {self.target.name}` tells more."

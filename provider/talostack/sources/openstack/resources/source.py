@@ -1,0 +1,221 @@
+"""OpenStack as a machine source."""
+
+import asyncio
+from functools import cached_property, partial
+
+import pulumi
+
+from talostack.clients.http import HttpError
+from talostack.machineconfig.machine import NO_CONFIG
+from talostack.nodes.destroy_check import DestroyTask
+from talostack.plan.first_contact import Expected
+from talostack.plan.node_plan import NodePlan
+from talostack.plan.observed import Cluster, Shape
+from talostack.plan.planner import kubernetes_at_turn
+from talostack.resources import stack_state
+from talostack.resources.values import known, maybe
+from talostack.sources.guards import Guards
+from talostack.sources.interface import Placement, Review, Server, Source
+from talostack.sources.openstack.resources.access import Access
+from talostack.sources.openstack.resources.balancers import check_balancers
+from talostack.sources.openstack.resources.capacity import check_quota
+from talostack.sources.openstack.resources.extra_networks import ExtraNetworks
+from talostack.sources.openstack.resources.first_contact import FirstContact
+from talostack.sources.openstack.resources.images import Images
+from talostack.sources.openstack.resources.imports import Imports
+from talostack.sources.openstack.resources.lookups import Lookups, settings_of
+from talostack.sources.openstack.resources.network import Network
+from talostack.sources.openstack.resources.project import ProjectPin
+from talostack.sources.openstack.resources.servers import Servers
+from talostack.sources.openstack.resources.survey import Survey
+from talostack.sources.openstack.resources.volumes import Volumes
+from talostack.sources.openstack.rules import tags, untracked
+from talostack.spec.nodes import Node
+from talostack.spec.pools import OPENSTACK
+from talostack.spec.problems import Problem
+
+_MOST_NAMED = 5
+
+
+class OpenStack(Source):
+    kind = OPENSTACK
+    _servers: Servers
+    _imports: Imports | None = None
+    _placement: Placement
+    _review: Review
+
+    @property
+    def _provider(self) -> pulumi.ProviderResource | None:
+        return self.parent.get_provider("openstack:index:Provider")
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self.declaration, self.nodes, Lookups(self.parent))
+
+    @cached_property
+    def _project(self) -> ProjectPin:
+        return ProjectPin(self.parent, self._survey, self.saved)
+
+    @cached_property
+    def _images(self) -> Images:
+        return Images(self._survey, self.boots)
+
+    @cached_property
+    def _volumes(self) -> Volumes:
+        return Volumes(self._survey, self.saved)
+
+    @cached_property
+    def _extra_networks(self) -> ExtraNetworks:
+        return ExtraNetworks(self._survey)
+
+    @cached_property
+    def access(self) -> Access:
+        return Access(self._survey, self.saved)
+
+    @cached_property
+    def _first_contact(self) -> FirstContact:
+        return FirstContact(self.access)
+
+    @property
+    def _control_planes(self) -> list[str]:
+        return [node.name for node in self.nodes if node.is_control_plane]
+
+    async def check(self) -> list[Problem]:
+        # A pool that names no source at all is no reason to log in.
+        if not (self.spec.openstack and any(pool.flavor for pool in self.spec.pools.values())):
+            return []
+        await self._survey.take(self._provider, self._project.require)
+        if not self._survey.scope:
+            return self._survey.problems
+        looks = (self._images.look(), self._volumes.look(), self._extra_networks.look(), check_balancers(self._survey))
+        shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*looks), self.access.look())
+        await self._survey.check_network(self.access.ports.values())
+        if not self.has_unsaved_machines():
+            await self._survey.check_range()
+        new = [name for name in self._control_planes if not (self.access.has_server(name) or self.is_recovering)]
+        if new and not self.spec.control_plane.expose_keys_in_user_data:
+            shortages = await check_quota(self._survey, self._first_contact.needs)
+        return [*self._survey.problems, *shortages, *self._first_contact.refusals(new)]
+
+    def has_unsaved_machines(self) -> bool:
+        return any(port["device_owner"].startswith("compute:") for port in self.access.ports.values())
+
+    def fixed_settings(self) -> dict[str, str | None]:
+        return self._survey.fixed_settings()
+
+    async def twins(self) -> list[Problem]:
+        survey = self._survey
+        if not (survey.api and self.declaration.trusts(("name",))):
+            return []
+        try:
+            ports = await asyncio.to_thread(survey.api.ports, survey.place_tags)
+        except HttpError as error:
+            return [Problem(("openstack",), f"the project's ports cannot be listed ({error})", "Try again")]
+        cause = f"the project has a cluster {self.spec.name} of this stack that this state does not know"
+        rebuild = "" if self.spec.invitation else ", or rebuild it from a backup with `talostack recover`"
+        names = ", ".join(sorted(port["name"] for port in ports)[:_MOST_NAMED])
+        fix = f"Get its state as docs/teams.md describes{rebuild}. For a second cluster, take another name"
+        return [Problem(("name",), cause, f"{fix}. Its ports include {names}")] if ports else []
+
+    async def destroy_task(self, cluster_id: str) -> DestroyTask | None:
+        scope, cloud = self._survey.scope, (await settings_of(self._provider)).own["cloud"]
+        if not scope:
+            return None
+        stack = stack_state.full_name()
+        return DestroyTask(self.spec.name, cluster_id, scope["projectId"], scope.get("region") or "", cloud, stack)
+
+    async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
+        if cluster_id:
+            self._project.require_owner_of(list(self.access.ports.values()), cluster_id)
+        if self._project.is_due:
+            await self._project.note()
+        if cluster_id and self.is_recovering:
+            self._imports = await Imports.find(self._survey, cluster_id)
+            self._images.more_options = self._imports.options
+            options = options.merge(self._imports.options)
+        own_tags = [*self._survey.place_tags, tags.id_tag(cluster_id)] if cluster_id else None
+        network = Network(self._survey, self.access, self._extra_networks, options, maybe(own_tags), cluster_id)
+        self._servers = servers = Servers(network, self._volumes, {}, cluster_id)
+        if pulumi.runtime.is_dry_run():
+            servers.sightings.list_early()
+        placement, servers.images, _ = await asyncio.gather(
+            network.declare(), self._images.declare(self.parent, cluster_id), servers.declare_groups()
+        )
+        self._placement = placement
+        if cluster_id and not pulumi.runtime.is_dry_run():
+            await self._first_contact.tidy(network, cluster_id)
+        return placement
+
+    async def revoke(self, live: Cluster | None) -> None:
+        if cluster_id := self._servers.cluster_id:
+            await self.access.revoke(cluster_id, self._servers.network.rules, live)
+
+    def shape(self, node: Node) -> Shape:
+        return self._servers.shape(node)
+
+    async def look(self, live: Cluster) -> Cluster:
+        return await self._servers.sightings.look(live)
+
+    async def review(self, review: Review) -> list[Problem]:
+        self._review = review
+        problems = await self._servers.sightings.review(review, self._servers.network.ports)
+        if (review.plan.has_work or review.live is None) and not pulumi.runtime.is_dry_run():
+            await asyncio.to_thread(self._images.register_installers)
+        plans = review.plan.nodes
+        lost = (name for name in self._control_planes if plans[name].rebuilds or self.access.has_lost_server(name))
+        return [*problems, *self._first_contact.refusals(lost)]
+
+    async def findings(self) -> list[str]:
+        if not (cluster_id := self._servers.cluster_id) or self.is_recovering:
+            return []
+        network = self._servers.network
+        ports = {
+            port: groups for node in self.nodes for port, groups in (await network.groups_by_port(node.name)).items()
+        }
+        # The listing is from before this run took off the groups that are no longer declared.
+        for saved in self.saved.of_type("/port:Port").values():
+            if (port := saved.outputs.get("id")) in ports:
+                ports[port] = list(dict.fromkeys([*ports[port], *(saved.outputs.get("securityGroupIds") or ())]))
+        namesakes = untracked.namesakes(self._servers.sightings.listed, self.saved.ids)
+        return [*namesakes, *self._servers.findings(), *self.access.findings(cluster_id, ports)]
+
+    def has_machine(self, node: Node) -> bool:
+        return not self._imports or node.name in self._imports.servers
+
+    def undeclared_machines(self) -> set[str]:
+        return self._imports.servers - {node.name for node in self.nodes} if self._imports else set()
+
+    async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
+        name, network, contact, own_id = node.name, self._servers.network, self._first_contact, self._servers.cluster_id
+        if not node.is_control_plane:
+            server = await self._servers.server(node, plan, user_data, guards)
+            await self._project.note()
+            return server
+        if self.spec.control_plane.expose_keys_in_user_data:
+            reopen = partial(contact.open, network, name) if own_id and contact.is_closed(name, own_id) else None
+            server = await self._servers.server(node, plan, user_data, guards, reopen)
+        else:
+            server = await self._servers.server(node, plan, NO_CONFIG, guards, partial(contact.close, network, name))
+        await self._project.note()
+        if own_id and contact.is_closed(name, own_id) and not (pulumi.runtime.is_dry_run() or self.is_recovering):
+            assert user_data
+            expected = await self._expectation(name, server, own_id)
+            await contact.configure(network, guards.reach(name)[0], expected, user_data)
+        return server
+
+    async def _expectation(self, name: str, server: Server, cluster_id: str) -> Expected:
+        own, floating = self._placement.addresses[name], self._placement.floating_ips
+        door = floating.get(name) or next(iter(floating.values()), own)
+        versions = self._review.contract, kubernetes_at_turn(self._review.plan, name)
+        return Expected(name, door or "", *versions, cluster_id, uuid=await known(server.id), own_address=own)
+
+    async def finish(self) -> None:
+        await self._servers.finish()
+        if self._imports:
+            await self._imports.take_retained_volumes(self._servers.network.options)
+        network = self._servers.network
+        for balancer in network.balancers.values():
+            balancer.declare_batches(network.addresses)
+            await balancer.made()
+        for thing in self._imports.left_out if self._imports else ():
+            pulumi.log.warn(f"The declaration does not give the {thing}, so it stays outside the state.", self.parent)

@@ -1,0 +1,294 @@
+"""Finding what the declaration names in the cloud, before anything is made."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import pulumi
+
+from talostack.clients.http import HttpError
+from talostack.sources.openstack.client.cloud_settings import CloudSettings
+from talostack.sources.openstack.client.offers import Offers
+from talostack.sources.openstack.resources import tokens
+from talostack.sources.openstack.resources.lookups import Found, Lookups, settings_of
+from talostack.sources.openstack.rules import demands, tags
+from talostack.sources.openstack.rules.quota import Flavor
+from talostack.spec import network_checks
+from talostack.spec.cluster import pool_path
+from talostack.spec.network_checks import EXTERNAL, NETWORK
+from talostack.spec.nodes import Node
+from talostack.spec.parse import Declaration
+from talostack.spec.pools import MIN_DISK_GB
+from talostack.spec.problems import Invalid, Path, Problem, overlaps, spell, suggest
+from talostack.spec.sources import openstack_checks
+from talostack.spec.sources.openstack import DEFAULT_CIDR
+
+T = TypeVar("T")
+
+
+@dataclass
+class Survey:
+    """None is what is not named, not found, or not known to this preview."""
+
+    declaration: Declaration
+    nodes: list[Node]
+    lookups: Lookups
+    problems: list[Problem] = field(default_factory=list)
+    scope: Found | None = field(default=None, repr=False)
+    api: Offers | None = None
+    external: Found | None = None
+    network: Found | None = None
+    subnet: Found | None = None
+    router: Found | None = None
+    flavors: dict[str, Flavor] = field(default_factory=dict)
+    """By pool."""
+    second_disks: dict[str, int] = field(default_factory=dict)
+    """In GiB, by the name of each flavor that an ephemeralDisk uses."""
+    supplied_ips: dict[str, Found] = field(default_factory=dict)
+    balancer_flavors: dict[str, str] = field(default_factory=dict)
+    """Ids, by purpose."""
+    security_groups: dict[str, list[str]] = field(default_factory=dict)
+    """The ids of the user's, by pool."""
+    neutron_extensions: list[str] | None = None
+    network_secures_ports: bool = True
+    """Whether an existing network gives a new port port security."""
+
+    @property
+    def place_tags(self) -> list[str]:
+        return tags.place_tags(self.declaration.spec.name, pulumi.get_project(), pulumi.get_stack())
+
+    def made_by_us(self, found: Found | None) -> bool:
+        return found is not None and set(self.place_tags) <= set(found.get("allTags") or ())
+
+    async def check(self, path: Path, question: Callable[[], Awaitable[None]]) -> None:
+        """Asks unless the input is a stand-in, and notes a problem at that input."""
+        if self.declaration.trusts(path):
+            try:
+                await question()
+            except Invalid as invalid:
+                self.problems.append(invalid.at(*path))
+
+    async def directly(self, what: str, question: Callable[[Offers], T]) -> T | None:
+        """For what the provider cannot ask. A cloud that does not tell is no reason to stop."""
+        try:
+            return await asyncio.to_thread(question, self.api) if self.api else None
+        except HttpError as error:
+            cause = f"{what} cannot be checked ({error})"
+            self.problems.append(Problem(("openstack",), cause, "A mistake there will show only later", warning=True))
+            return None
+
+    async def take(
+        self, provider: pulumi.ProviderResource | None, vet: Callable[[Found], Awaitable[None]] | None = None
+    ) -> None:
+        """`vet` may refuse the login."""
+        spec = self.declaration.spec
+        await self.check(("openstack",), functools.partial(self._log_in, provider))
+        if not self.scope:
+            return
+        if vet:
+            await vet(self.scope)
+        checks: dict[Path, Callable[[], Awaitable[None]]] = {
+            EXTERNAL: self._external,
+            (*NETWORK, "router"): self._router,
+            ("openstack", "keyPair"): self._key_pair,
+        }
+        for name in (name for name, pool in spec.pools.items() if pool.flavor):
+            checks[(*pool_path(name), "flavor")] = functools.partial(self._flavor, name)
+            checks[(*pool_path(name), "zones")] = functools.partial(self._zones, name)
+            checks[(*pool_path(name), "securityGroups")] = functools.partial(self._security_groups, name)
+        for name in spec.shared_addresses:
+            checks["openstack", name, "floatingIp"] = functools.partial(self._floating_ip, name)
+        await asyncio.gather(self._services(), self._existing_subnet(), *(self.check(*each) for each in checks.items()))
+        for name, found in self.supplied_ips.items():
+            if self.external and found["pool"] != self.external["id"]:
+                cause = "it is not from openstack.externalNetwork"
+                self.problems.append(Problem(("openstack", name, "floatingIp"), cause, "Supply one that is"))
+
+    async def check_range(self) -> None:
+        """Of a subnet that is yet to be made."""
+        spec = self.declaration.spec
+        outside = self.router["externalNetworkId"] if self.router else self.external and self.external["id"]
+        if outside and not spec.cloud.network.exists:
+            ranges = await self.directly("the external network's ranges", lambda api: api.external_ranges(outside))
+            self.problems += openstack_checks.check_external_range(spec, ranges or ())
+
+    async def check_network(self, ports: Collection[Found]) -> None:
+        """Of one that exists. `ports` are the cluster's there, which show what Neutron has allowed."""
+        spec, names = self.declaration.spec, {port["name"] for port in ports}
+        if not (self.scope and (network := self.network)):
+            return
+        is_ours = network.get("tenantId") in (None, "", self.scope["projectId"]) or "admin" in roles(self.scope)
+        if not (is_ours or any(port.get("allowed_address_pairs") or port["device_id"] for port in ports)):
+            self.problems += demands.of_a_foreign_network(spec)
+        secures = await self.directly("the network's port security", lambda api: api.secures_ports(network["id"]))
+        self.network_secures_ports = secures is not False
+        if secures is False and any(node.name not in names for node in self.nodes):
+            self.problems += demands.of_an_unsecured_network(spec, may_secure=is_ours)
+
+    async def _services(self) -> None:
+        spec = self.declaration.spec
+        version, self.neutron_extensions = await asyncio.gather(
+            self.directly("Nova's version", lambda api: api.nova_version()),
+            self.directly("Neutron's extensions", lambda api: api.neutron_extensions()),
+        )
+        if version is not None:
+            self.problems += demands.of_nova(spec, version)
+        if self.neutron_extensions is not None:
+            self.problems += demands.of_neutron(spec, self.neutron_extensions)
+
+    async def _security_groups(self, pool: str) -> None:
+        path, wanted = (*pool_path(pool), "securityGroups"), self.declaration.spec.pools[pool].security_groups
+        if not overlaps(path, self.declaration.stand_ins):
+            self.security_groups[pool] = await self.lookups.security_groups(wanted)
+
+    async def _log_in(self, provider: pulumi.ProviderResource | None) -> None:
+        self.scope = await self.lookups.log_in()
+        if self.scope.get("tokenId"):
+            self.api = direct_access(self.scope, await settings_of(provider))
+            self.api.renew_token = tokens.renewal(self.lookups)
+
+    async def _external(self) -> None:
+        if name := self.declaration.spec.cloud.external_network:
+            self.external = await self.lookups.named(
+                "networking.getNetwork", "networkId", name, "external network", "network list --external", external=True
+            )
+
+    async def _router(self) -> None:
+        if name := self.declaration.spec.cloud.network.router:
+            self.router = await self.lookups.named("networking.getRouter", "routerId", name, "router", "router list")
+
+    async def _key_pair(self) -> None:
+        name = self.declaration.spec.cloud.key_pair
+        if name and await self.lookups.ask("compute.getKeypair", name=name) is None:
+            raise Invalid(f"there is no key pair '{name}'", "Pick one from `openstack keypair list`")
+
+    @functools.cached_property
+    def _zone_names(self) -> "asyncio.Future[Found | None]":
+        return asyncio.ensure_future(self.lookups.ask("compute.getAvailabilityZones"))
+
+    async def _zones(self, pool: str) -> None:
+        for zone in self.declaration.spec.pools[pool].zones:
+            if zone not in (names := (await self._zone_names or {}).get("names", [])):
+                raise Invalid(f"there is no available zone '{zone}'", suggest(zone, names))
+
+    @functools.cached_property
+    def _flavors_asked(self) -> "dict[str, asyncio.Future[Found]]":
+        return {}
+
+    async def _flavor(self, name: str) -> None:
+        pool = self.declaration.spec.pools[name]
+        if pool.flavor not in self._flavors_asked:
+            asking = self.lookups.named("compute.getFlavor", "flavorId", pool.flavor, "flavor", "flavor list")
+            self._flavors_asked[pool.flavor] = asyncio.ensure_future(asking)
+        found = await self._flavors_asked[pool.flavor]
+        disk = int(found.get("disk") or 0)
+        flavor = self.flavors[name] = Flavor(found["name"], int(found["vcpus"]), int(found["ram"]), disk, found["id"])
+        has_volume = pool.boot_volume or not self.declaration.trusts((*pool_path(name), "bootVolume"))
+        if not has_volume and disk < MIN_DISK_GB and self.api and not self.api.offers("volume"):
+            cause = f"{flavor.name} has a disk of {disk} GiB, and Talos needs {MIN_DISK_GB}"
+            raise Invalid(cause, "Pick another flavor, as the cloud has no Cinder for a boot volume")
+        if pool.ephemeral_disk and pool.ephemeral_disk.source == "flavor":
+            size = await self.directly(f"the flavor {flavor.name}", lambda api: api.second_disk_gb(found["id"]))
+            if size:
+                self.second_disks[flavor.name] = size
+            elif size == 0 and self.declaration.trusts((*pool_path(name), "ephemeralDisk", "source")):
+                fix = "Pick one with `Ephemeral` in `openstack flavor list`, or set ephemeralDisk.source to volume"
+                raise Invalid(f"{flavor.name} has no second disk for the ephemeralDisk", fix)
+
+    async def _floating_ip(self, name: str) -> None:
+        if not (address := self.declaration.spec.shared_addresses[name].supplied_ip):
+            return
+        found = await self.lookups.ask("networking.getFloatingIp", address=address)
+        if found is None:
+            raise Invalid(f"the project has no floating IP {address}", "Pick one from `openstack floating ip list`")
+        if port := found.get("portId"):
+            holder = await self.lookups.ask("networking.getPort", portId=port)
+            if not self.made_by_us(holder) and self.declaration.trusts(("name",)) and not await self._balances(port):
+                raise Invalid(f"{address} is in use by the port {port}", "Free it, or pick another")
+        self.supplied_ips[name] = found
+
+    async def _balances(self, port: str) -> bool:
+        """Whether it is the port of one of our load balancers, which Octavia does not tag."""
+        own = await self.directly("the load balancers", lambda api: api.balancers(self.place_tags))
+        return any(balancer["vip_port_id"] == port for balancer in own or ())
+
+    async def _existing_subnet(self) -> None:
+        spec, wanted = self.declaration.spec, self.declaration.spec.cloud.network
+        path = (*NETWORK, "subnet" if wanted.subnet else "name")
+
+        async def find_network() -> None:
+            if name := wanted.name or (self.subnet and self.subnet["networkId"]):
+                self.network = await self.lookups.named(
+                    "networking.getNetwork", "networkId", name, "network", "network list"
+                )
+
+        async def find_subnet() -> None:
+            within = {"networkId": self.network["id"]} if self.network else {}
+            if wanted.subnet:
+                what = "subnet" + " on that network named" * bool(within)
+                found = await self.lookups.named(
+                    "networking.getSubnet", "subnetId", wanted.subnet, what, "subnet list", **within
+                )
+            elif within:
+                found = await self.only_subnet(
+                    within | ({"cidr": wanted.cidr} if wanted.cidr else {}), (*NETWORK, "subnet")
+                )
+            else:
+                return
+            if found["ipVersion"] != 4:
+                raise Invalid("the subnet is IPv6, and nodes are addressed by IPv4", "Name an IPv4 subnet")
+            if wanted.cidr not in (None, found["cidr"]):
+                raise Invalid(f"its range is {found['cidr']}, not {wanted.cidr}", "Leave openstack.network.cidr out")
+            self.subnet = found
+
+        await self.check((*NETWORK, "name"), find_network)
+        await self.check(path, find_subnet)
+        if self.subnet:
+            if not self.network:
+                await self.check(path, find_network)
+            if not wanted.cidr:
+                self.problems += network_checks.check_subnet(spec, self.nodes, self.subnet["cidr"], path)
+            self.problems += network_checks.check_gateway(spec, self.subnet.get("gatewayIp") or "")
+
+    async def only_subnet(self, query: Found, named_by: Path) -> Found:
+        ids = (await self.lookups.ask("networking.getSubnetIdsV2", ipVersion=4, **query) or {}).get("ids") or []
+        if len(ids) != 1:
+            cause = f"the network has {len(ids)} IPv4 subnets{' with that range' * ('cidr' in query)}"
+            raise Invalid(cause, f"Name one as {spell(named_by)}")
+        return await self.lookups.ask("networking.getSubnet", subnetId=ids[0]) or {}
+
+    def fixed_settings(self) -> dict[str, str | None]:
+        """As the cloud names them, less those that this preview does not know."""
+        spec, trusts = self.declaration.spec, self.declaration.trusts
+        cloud = spec.cloud
+        if not self.scope:
+            return {}
+        settings: dict[str, str | None] = {}
+        if trusts(EXTERNAL):
+            settings["openstack.externalNetwork"] = self.external["id"] if self.external else None
+        if trusts((*NETWORK, "name"), (*NETWORK, "subnet"), (*NETWORK, "router")):
+            settings["openstack.network"] = f"the subnet {self.subnet['id']}" if self.subnet else "its own network"
+            settings["openstack.network.cidr"] = (
+                self.subnet["cidr"] if self.subnet else cloud.network.cidr or DEFAULT_CIDR
+            )
+            settings["openstack.network.router"] = self.router["id"] if self.router and not self.subnet else None
+        if trusts(EXTERNAL, ("openstack", "api", "floatingIp")) and (api := spec.shared_addresses.get("api")):
+            ours = cloud.wants_new_ip(api) or self.made_by_us(self.supplied_ips.get("api"))
+            settings["openstack.api.floatingIp"] = "a new one" if ours else cloud.api.supplied_ip
+        if api := spec.shared_addresses.get("api"):
+            balancer = api.load_balancer
+            flavor = self.balancer_flavors.get("api", balancer.flavor) if balancer else None
+            kind = balancer.provider + (f" of the flavor {flavor}" if flavor else "") if balancer else None
+            settings["openstack.api.loadBalancer"] = kind
+        return settings
+
+
+def roles(scope: Found) -> list[str]:
+    return sorted(each["roleName"] for each in scope.get("roles") or ())
+
+
+def direct_access(scope: Found, settings: CloudSettings) -> Offers:
+    catalog = settings.catalog(scope.get("serviceCatalogs") or (), scope.get("region"))
+    return Offers(scope["tokenId"], scope["projectId"], catalog, settings.tls())

@@ -1,0 +1,202 @@
+"""Cinder volumes: their types, and the data volumes that outlive a server."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+from dataclasses import dataclass, field
+
+import pulumi
+from pulumi import ResourceOptions
+from pulumi_openstack import blockstorage, compute
+
+from talostack.clients.http import HttpError
+from talostack.errors import TalostackError
+from talostack.nodes import waiting
+from talostack.resources.saved_state import SavedState
+from talostack.resources.values import known, made
+from talostack.sources.openstack.client.cloud import OpenStack
+from talostack.sources.openstack.resources.saved_volumes import keep, keep_all, saved_volumes
+from talostack.sources.openstack.resources.survey import Survey
+from talostack.sources.openstack.rules import tags, volumes
+from talostack.sources.openstack.rules.servers import NovaServer
+from talostack.sources.openstack.rules.volumes import SavedVolume
+from talostack.spec.cluster import pool_path
+from talostack.spec.nodes import Node
+from talostack.spec.problems import Path, Problem, suggest
+
+_ATTACH_TIMEOUT = 600
+
+
+@dataclass
+class Volumes:
+    survey: Survey
+    state: SavedState
+    _zones: list[str] = field(default_factory=list)
+    """Cinder's, which on many clouds are not Nova's."""
+    _declared: set[str] = field(default_factory=set)
+    """The children so far."""
+
+    @functools.cached_property
+    def saved(self) -> dict[str, SavedVolume]:
+        """By child."""
+        return saved_volumes(self.state, self.survey.declaration.spec.name)
+
+    async def look(self) -> None:
+        survey = self.survey
+        if survey.api and not self.state.is_known:
+            survey.problems += await asyncio.to_thread(self._at_risk, survey.api)
+        if any(node.pool.data_volumes and node.pool.zones for node in survey.nodes):
+            await survey.check(("openstack",), self._find_zones)
+        if self._named_types or any(node.pool.data_volumes for node in survey.nodes):
+            survey.problems += await survey.directly("the volumes", self._problems) or []
+
+    def _at_risk(self, api: OpenStack) -> list[Problem]:
+        """Without the state, nothing can keep the engine from detaching or deleting them."""
+        survey = self.survey
+        wanted = {volumes.volume_name(node, key) for node in survey.nodes for key in node.pool.data_volumes}
+        try:
+            existing = api.volumes(tags.volume_metadata(survey.place_tags)) if api.offers("volume") else []
+        except HttpError as error:
+            cause = f"the stack's state cannot be read, and its volumes cannot be listed ({error})"
+            return [Problem(("openstack",), cause, "Try again")]
+        names = ", ".join(sorted({each.name for each in existing if each.attached} - wanted))
+        cause = f"the stack's state cannot be read, so these volumes cannot be removed safely: {names}"
+        return [Problem(("openstack",), cause, "Try again, or declare them again")] if names else []
+
+    async def _find_zones(self) -> None:
+        self._zones = (await self.survey.lookups.ask("blockstorage.getAvailabilityZonesV3") or {}).get("names") or []
+
+    @functools.cached_property
+    def _named_types(self) -> dict[Path, str]:
+        named: dict[Path, str | None] = {}
+        for node in self.survey.nodes:
+            path, pool = pool_path(node.pool_name), node.pool
+            named[*path, "bootVolume", "type"] = pool.boot_volume.type if pool.boot_volume else None
+            named[*path, "ephemeralDisk", "type"] = pool.ephemeral_disk.type if pool.ephemeral_disk else None
+            named |= {(*path, "dataVolumes", key, "type"): volume.type for key, volume in pool.data_volumes.items()}
+        return {path: name for path, name in named.items() if name}
+
+    def _problems(self, api: OpenStack) -> list[Problem]:
+        survey = self.survey
+        types = api.volume_types() if self._named_types else {}
+        problems = [
+            Problem(path, f"there is no volume type '{name}'", suggest(name, set(types.values())))
+            for path, name in self._named_types.items()
+            if name not in types
+        ]
+        nodes = [node for node in survey.nodes if node.pool.data_volumes]
+        existing = api.volumes(tags.volume_metadata(survey.place_tags)) if nodes else []
+        needs_servers = existing and (self._zones or any(each.is_retained for each in self.saved.values()))
+        servers = {each.name: each for each in api.servers(survey.place_tags)} if needs_servers else {}
+        for node in nodes:
+            server = servers.get(node.name)
+            moves = node.zone in self._zones and not (server and server.zone in node.pool.zones)
+            problems += volumes.refused_changes(node, existing, types, node.zone if moves else None, self.saved)
+            problems += volumes.taken_elsewhere(node, existing, self.saved, server.volumes if server else ())
+        return problems
+
+    async def declare(
+        self, node: Node, zone: str, options: ResourceOptions, *, adds: bool
+    ) -> dict[str, blockstorage.Volume]:
+        """Unless it `adds`, only those that the node has."""
+        api = self.survey.api
+
+        def has(key: str) -> bool:
+            saved = self.saved.get(volumes.child_name(node, key))
+            return bool(saved and (saved.attachment or not saved.is_retained))
+
+        declared = {
+            key: blockstorage.Volume(
+                volumes.child_name(node, key),
+                name=volumes.volume_name(node, key),
+                description=None if wanted.retain else volumes.DISPOSABLE,
+                size=wanted.size_gb,
+                volume_type=wanted.type,
+                availability_zone=zone if zone in self._zones else None,
+                enable_online_resize=True,
+                metadata=tags.volume_metadata(self.survey.place_tags) | ({tags.BLANK: "true"} if api else {}),
+                opts=options.merge(
+                    ResourceOptions(
+                        retain_on_delete=wanted.retain or None,
+                        # Another zone would replace it. Cinder adds metadata of its own.
+                        ignore_changes=["availabilityZone", "volumeType", "metadata"],
+                    )
+                ),
+            )
+            for key, wanted in sorted(node.pool.data_volumes.items())
+            if adds or has(key)
+        }
+        self._declared |= {volumes.child_name(node, key) for key in declared}
+        await made(*(volume.id for volume in declared.values()), *(volume.size for volume in declared.values()))
+        for volume in () if pulumi.runtime.is_dry_run() else declared.values():
+            if api and tags.BLANK in (await volume.metadata.future() or {}):
+                await asyncio.to_thread(api.drop_volume_metadata, await volume.id.future() or "", tags.BLANK)
+        return declared
+
+    async def attach(
+        self,
+        node: Node,
+        server: pulumi.CustomResource,
+        declared: dict[str, blockstorage.Volume],
+        options: ResourceOptions,
+        listed: NovaServer | None,
+    ) -> None:
+        """`listed` is that server, if it was there before this run."""
+        for key, volume in declared.items():  # In turn, so that every server sees them in the same order.
+            saved = self.saved.get(volumes.child_name(node, key))
+            if not (listed and saved and saved.id == await known(volume.id)):
+                await _attachment(f"{node.name}-attachment-{key}", server, volume, options)
+                continue
+            # A killed run attached it, or a removal was taken back.
+            is_unsaved = saved.id in listed.volumes and not saved.attachment
+            more = ResourceOptions(import_=f"{listed.id}/{saved.id}" if is_unsaved else None)
+            await _attachment(f"{node.name}-attachment-{key}", server, volume, options.merge(more))
+            if saved.attachment and saved.id not in listed.volumes and not pulumi.runtime.is_dry_run():
+                await asyncio.to_thread(self._attach_again, listed, saved)
+
+    def _attach_again(self, server: NovaServer, saved: SavedVolume) -> None:
+        """A run that detached it failed before the engine forgot the attachment, and its entry is back."""
+        api = self.survey.api
+        assert api
+
+        def attached() -> None:
+            if (status := api.volume_status(saved.id)) != "in-use":
+                raise waiting.NotYet(f"it is {status}", f"`openstack server event list {server.name}` tells more.")
+
+        if (now := api.find_server(server.id)) and saved.id not in now.volumes:
+            if (status := api.volume_status(saved.id)) != "available":
+                raise TalostackError(
+                    f"The volume {saved.name} is not on {server.name}, and is {status or 'deleted'}. "
+                    "Free it if another server has it, and run `pulumi up --refresh`."
+                )
+            api.attach_volume(server.id, saved.id)
+            waiting.until(lambda _: None, f"the attachment of {saved.name}", _ATTACH_TIMEOUT, attached)
+
+    async def leave_attached(self, saved: SavedVolume, server: pulumi.CustomResource, options: ResourceOptions) -> None:
+        """Its entry is gone, but its node has not been drained."""
+        assert saved.attachment
+        self._declared.add(saved.child)
+        await _attachment(saved.attachment, server, await keep(saved, options, in_use=True), options)
+
+    async def retain_the_rest(self, options: ResourceOptions) -> None:
+        if rest := [each for child, each in self.saved.items() if child not in self._declared]:
+            gone = await asyncio.to_thread(self._gone, {each.id for each in rest})
+            await keep_all([each for each in rest if each.id not in gone], options)
+
+    def _gone(self, ids: set[str]) -> set[str]:
+        """Only on Cinder's word."""
+        if api := self.survey.api:
+            with contextlib.suppress(HttpError):
+                listed = {each.id for each in api.volumes(tags.volume_metadata(self.survey.place_tags))}
+                return {each for each in ids - listed if api.volume_status(each) is None}
+        return set()
+
+
+async def _attachment(
+    name: str, server: pulumi.CustomResource, volume: blockstorage.Volume, options: ResourceOptions
+) -> None:
+    # Deleting the server detaches them. On their own, they could go before the node is drained.
+    with_server = options.merge(ResourceOptions(deleted_with=server, delete_before_replace=True))
+    await made(compute.VolumeAttach(name, instance_id=server.id, volume_id=volume.id, opts=with_server).id)

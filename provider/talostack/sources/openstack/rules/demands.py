@@ -1,0 +1,74 @@
+"""What a declaration demands of Nova, of Neutron and of an existing network, and a cloud may lack."""
+
+from collections.abc import Collection, Iterator
+
+from talostack.sources.openstack.rules import listeners
+from talostack.sources.openstack.rules.offer import GROUPS, PAIRS, ROUTERS, TAGS
+from talostack.spec.cluster import ClusterSpec, pool_path
+from talostack.spec.network_checks import EXTERNAL, NETWORK
+from talostack.spec.pools import OPENSTACK
+from talostack.spec.problems import Path, Problem, spell
+
+_CLOUD: Path = ("openstack",)
+# The microversions with which the provider gives a new server tags, and a volume that Nova makes a type.
+_SERVER_TAGS, _VOLUME_TYPE = (2, 52), (2, 67)
+
+
+def of_nova(spec: ClusterSpec, newest: str) -> Iterator[Problem]:
+    if not newest:
+        cause = "Nova's endpoint has no microversions, so servers would not get the tags by which they are told apart"
+        fix = "Ask the operator to list /v2.1, or give that URL in the provider's endpointOverrides as compute"
+        yield Problem(_CLOUD, cause, fix)
+        return
+    version = tuple(map(int, newest.split(".")))
+    if version < _SERVER_TAGS:
+        cause = f"Nova's API is {newest}, and tags on new servers need 2.52"
+        yield Problem(_CLOUD, cause, "Use a region with OpenStack Pike or later")
+    for name, pool in spec.pools_of(OPENSTACK).items():
+        for key, disk in {"bootVolume": pool.boot_volume, "ephemeralDisk": pool.ephemeral_disk}.items():
+            if disk and disk.type and version < _VOLUME_TYPE:
+                cause = f"Nova's API is {newest}, and a type for this volume needs 2.67"
+                yield Problem((*pool_path(name), key, "type"), cause, "Leave it out")
+
+
+def of_neutron(spec: ClusterSpec, extensions: Collection[str]) -> Iterator[Problem]:
+    for alias in (each for each in (TAGS, GROUPS) if each not in extensions):
+        yield Problem(
+            _CLOUD, f"Neutron lacks the extension {alias}", "Ask the operator for it, as every cluster needs it"
+        )
+    if ROUTERS not in extensions and (spec.cloud.external_network or not spec.cloud.network.exists):
+        fix = "Name an existing network, leave openstack.externalNetwork out, and run Pulumi on that network"
+        yield Problem(NETWORK, "Neutron has no routers or floating IPs", fix, (EXTERNAL,))
+    if PAIRS not in extensions:
+        for path, fix in _pairs(spec).items():
+            yield Problem(path, f"Neutron lacks the extension {PAIRS}", fix)
+
+
+def _pairs(spec: ClusterSpec) -> dict[Path, str]:
+    """The inputs that put address pairs on the main ports, and how to do without."""
+    held: list[Path] = [(*_CLOUD, name) for name, each in spec.shared_addresses.items() if not each.load_balancer]
+    pools = (name for name, pool in spec.pools_of(OPENSTACK).items() if pool.address_pairs)
+    found = {path: f"Set {spell((*path, 'loadBalancer'))}" for path in held}
+    return found | {(*pool_path(name), "addressPairs"): "Leave it out" for name in pools}
+
+
+def of_a_foreign_network(spec: ClusterSpec) -> Iterator[Problem]:
+    """Warnings, as an operator may have eased the rules."""
+    cause = "the network is another project's, and by default Neutron lets only its owner"
+    for path, fix in _pairs(spec).items():
+        yield Problem(path, f"{cause} give ports a second address", f"{fix}, if it refuses", warning=True)
+    for name in (name for name, each in spec.shared_addresses.items() if each.fixed_ip):
+        yield Problem(
+            (*_CLOUD, name, "fixedIp"), f"{cause} pick an address", "Leave it out, if it refuses", warning=True
+        )
+
+
+def of_an_unsecured_network(spec: ClusterSpec, *, may_secure: bool) -> Iterator[Problem]:
+    """Its owner can still turn port security on for each port."""
+    if not may_secure:
+        cause = "the network has no port security, which security groups need, and is another project's"
+        yield Problem(NETWORK, cause, "Ask its owner to turn that on, or leave this out for a network of your own")
+    for purpose in (purpose for purpose, each in listeners.balanced(spec).items() if not each.keeps_source):
+        cause = "the network has no port security, so Octavia may fail to put a security group on its own port"
+        fix = "Turn port security on for the network"
+        yield Problem((*_CLOUD, purpose, "loadBalancer"), cause, fix, warning=True)

@@ -1,0 +1,87 @@
+"""The OpenStack project and region that a cluster or a WorkerPool is in.
+
+Keystone makes each project's id at random, so the id tells the cloud too, under whatever URL and user.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from talostack.sources.openstack.rules import tags
+
+Child = tuple[str, str, Mapping[str, Any]]
+"""Its name, its type and its outputs."""
+
+
+@dataclass(frozen=True)
+class Project:
+    id: str
+    region: str = ""
+    """Empty if it is not known."""
+    name: str = ""
+
+    def admits(self, login: "Project") -> bool:
+        return self.id == login.id and (self.region == login.region or "" in (self.region, login.region))
+
+    def __str__(self) -> str:
+        named = f"{self.name} ({self.id})" if self.name else self.id
+        return f"the project {named}" + f" in {self.region}" * bool(self.region)
+
+
+@dataclass(frozen=True)
+class Pin:
+    project: Project
+    is_fixed: bool
+    """False until there has been a machine."""
+
+
+def record_name(cluster: str) -> str:
+    return f"{cluster}-cloud-project"
+
+
+def check_name(cluster: str) -> str:
+    return f"{cluster}-destroy-check"
+
+
+def of_login(scope: Mapping[str, Any]) -> Project:
+    """`scope` is what getAuthScope gives. Without a region, the provider takes the catalog's first."""
+    services = (each for each in scope.get("serviceCatalogs") or () if each["type"] == "compute")
+    first = next((endpoint["region"] for each in services for endpoint in each["endpoints"]), "")
+    return Project(scope.get("projectId") or "", scope.get("region") or first, scope.get("projectName") or "")
+
+
+def pinned(cluster: str, children: Iterable[Child]) -> Pin | None:
+    """From the state alone. A refresh with another project's credential leaves only its records and its steps."""
+    every = list(children)
+    by_name = {name: outputs for name, _, outputs in every}
+    if noted := by_name.get(record_name(cluster), {}).get("input"):
+        return Pin(Project(noted["id"], noted["region"], noted["name"]), is_fixed=True)
+    mark = tags.tag("cluster", cluster)
+    own = [(kind, outputs) for _, kind, outputs in every if mark in (outputs.get("tags") or ())]
+    at_birth = of_check(by_name.get(check_name(cluster), {}))
+    has_node = any(name.startswith(f"{cluster}-") and each.get("delete") == "leave" for name, each in by_name.items())
+    is_fixed = any(kind.endswith(":Instance") for kind, _ in own) or bool(at_birth and has_node)
+    owners = (Project(each["tenantId"], each.get("region") or "") for _, each in own if each.get("tenantId"))
+    found = most_common(owners) or (at_birth if is_fixed else None)
+    return Pin(found, is_fixed) if found else None
+
+
+def of_check(outputs: Mapping[str, Any]) -> Project | None:
+    """The one that NAME-destroy-check was made for."""
+    task = json.loads(outputs.get("stdin") or "{}")
+    return Project(task["project_id"], task["region"]) if task.get("project_id") else None
+
+
+def most_common(owners: Iterable[Project]) -> Project | None:
+    """An administrator's run may have put a few of a cluster's resources into another project."""
+    return next((project for project, _ in Counter(owners).most_common(1)), None)
+
+
+def refusal(cluster: str, own: Project, login: Project) -> tuple[str, str] | None:
+    """The cause and the fix."""
+    if own.admits(login):
+        return None
+    cause = f"{cluster} is in {own}, and the cloud credential is for {login if login.id else 'no project'}"
+    return cause, "Nothing was changed. Use the cluster's credential" + ", with its region" * (own.id == login.id)

@@ -1,0 +1,115 @@
+"""Whether the project's quota holds what is still to be made."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from talostack.sources.openstack.rules import firewall, listeners
+from talostack.sources.openstack.rules.volumes import Volume, volume_name
+from talostack.spec.cluster import ClusterSpec, pool_path
+from talostack.spec.nodes import Node
+from talostack.spec.pools import OPENSTACK
+from talostack.spec.problems import Problem
+from talostack.spec.sources.openstack import DEFAULT_CIDR
+
+GROUP_MEMBERS = "servers in a server group"
+# Under unified limits, Nova reports 0 for one that is not set, and as a rule does not enforce it.
+_MAYBE_UNSET = ("instances", "cores", "MiB of RAM", "server groups")
+# Neutron gives each new security group two egress rules.
+_RULES_OF_A_NEW_GROUP = 2
+
+
+@dataclass(frozen=True)
+class Flavor:
+    name: str
+    cores: int
+    ram_mb: int
+    disk_gb: int = 0
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    limit: int
+    """Negative for no limit."""
+    used: int
+
+
+def server_needs(node: Node, flavor: Flavor | None) -> Counter[str]:
+    needs = Counter({"instances": 1})
+    if flavor:
+        needs.update({"cores": flavor.cores, "MiB of RAM": flavor.ram_mb})
+    disks = (node.pool.boot_volume_on(flavor.disk_gb if flavor else None), node.pool.ephemeral_disk)
+    return needs + volume_needs(disk.size_gb for disk in disks if disk and disk.size_gb)
+
+
+def volume_needs(sizes_gb: Iterable[int]) -> Counter[str]:
+    return sum((Counter({"volumes": 1, "GiB of volumes": size}) for size in sizes_gb), Counter())
+
+
+def held_volumes(nodes: list[Node], existing: Iterable[Volume]) -> Counter[str]:
+    sizes = {volume.name: volume.size_gb for volume in sorted(existing, key=lambda volume: volume.attached)}
+    wanted = {volume_name(node, key): each.size_gb for node in nodes for key, each in node.pool.data_volumes.items()}
+    return volume_needs(min(size, sizes[name]) for name, size in wanted.items() if name in sizes)
+
+
+def _balancer_needs(spec: ClusterSpec, nodes: list[Node]) -> Counter[str]:
+    needs: Counter[str] = Counter()
+    for purpose in listeners.balanced(spec):
+        ports, members = len(firewall.callers(spec, purpose, DEFAULT_CIDR)), listeners.members(spec, purpose, nodes)
+        needs.update(dict.fromkeys(("listeners", "load balancer pools", "health monitors"), ports))
+        needs.update({"load balancers": 1, "load balancer members": ports * len(members)})
+    return needs
+
+
+def group_needs(rules: int) -> Counter[str]:
+    return Counter({"security groups": 1, "security group rules": rules + _RULES_OF_A_NEW_GROUP})
+
+
+def total_needs(spec: ClusterSpec, nodes: list[Node], flavors: Mapping[str, Flavor]) -> Counter[str]:
+    cloud, groups = spec.cloud, firewall.groups(spec)
+    shared, new_network = spec.shared_addresses, not cloud.network.exists
+    node_ips = {"controlPlane": spec.control_plane.count, "first": 1}.get(spec.exposed_nodes, 0)
+    rules = len(firewall.rules(spec, DEFAULT_CIDR)) + len(firewall.peers(spec))
+    needs = Counter(
+        {
+            "server groups": sum(pool.anti_affinity != "none" for pool in spec.pools_of(OPENSTACK).values()),
+            "networks": int(new_network),
+            "subnets": int(new_network),
+            "routers": int(new_network and not cloud.network.router),
+            "ports": sum(1 + len(node.pool.extra_networks) for node in nodes) + len(shared),
+            "floating IPs": node_ips + sum(map(cloud.wants_new_ip, shared.values())),
+            "security groups": len(groups),
+            "security group rules": rules + 1 + _RULES_OF_A_NEW_GROUP * len(groups),
+        }
+    )
+    for node in nodes:
+        needs += server_needs(node, flavors.get(node.pool_name))
+        needs += volume_needs(volume.size_gb for volume in node.pool.data_volumes.values())
+    return needs + _balancer_needs(spec, nodes)
+
+
+def shortages(needs: Counter[str], held: Counter[str], allowances: Mapping[str, Allowance]) -> Iterator[Problem]:
+    """`held` is the part of `used` that this cluster already has and keeps."""
+    unsure = []
+    for what, missing in (needs - held).items():
+        if not (allowance := allowances.get(what)):
+            continue
+        if what in _MAYBE_UNSET and allowance.limit == 0:
+            # Any use shows that Nova does not mean it.
+            unsure += [what] * (not allowance.used)
+        elif allowance.limit >= 0 and missing > (free := max(0, allowance.limit - allowance.used)):
+            cause = f"too little quota: {missing} more {what} are needed, and {free} of {allowance.limit} are free"
+            yield Problem(("openstack",), cause, "Free some, declare less, or ask for a larger quota")
+    if unsure:
+        cause = f"Nova reports a limit of 0 for {', '.join(unsure)}, which on many clouds means that none is set"
+        yield Problem(("openstack",), cause, "If it then refuses them, ask for a quota", warning=True)
+
+
+def oversized_groups(spec: ClusterSpec, allowances: Mapping[str, Allowance]) -> Iterator[Problem]:
+    """A limit of 0 is one that is not set: a cloud that wants no groups limits the groups themselves."""
+    limit = allowances[GROUP_MEMBERS].limit if GROUP_MEMBERS in allowances else -1
+    for name, pool in spec.pools_of(OPENSTACK).items():
+        if pool.anti_affinity != "none" and 0 < limit < pool.count:
+            cause = f"the quota holds a server group to {limit} servers, and the pool has {pool.count}"
+            yield Problem((*pool_path(name), "antiAffinity"), cause, "Use none, or split the pool")

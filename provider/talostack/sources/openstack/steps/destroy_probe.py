@@ -1,0 +1,101 @@
+"""The look at the cloud and the state with which a plain `pulumi destroy` starts."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from talostack.clients import stack_export
+from talostack.clients.http import HttpError
+from talostack.errors import TalostackError
+from talostack.nodes.waiting import Say
+from talostack.sources.openstack.client import ambient_login
+from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack.rules import project, untracked
+from talostack.sources.openstack.rules.foreign import is_balancers, tenants
+from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, Belongings, Data, Kind
+from talostack.sources.openstack.rules.project import Project
+from talostack.sources.openstack.steps import cloud_listing, removal
+from talostack.spec.documents import dig
+
+if TYPE_CHECKING:
+    from talostack.nodes.destroy_check import DestroyTask
+
+# With one of these and no entry of clouds.yaml, the provider may not sign in where the environment does.
+_OWN_LOGIN = {"authUrl", "tenantId", "tenantName", "token", "applicationCredentialId", "applicationCredentialName"}
+# The others cannot hold the network, and only the stack's names tell whose a volume is.
+_KINDS = set(Kind) - {*BALANCER_KINDS, Kind.VOLUME, Kind.IMAGE}
+
+
+def look(task: "DestroyTask", say: Say, how_to_skip: str) -> None:
+    """A cloud that cannot be asked is no reason to stop."""
+
+    def is_ours(resource: Data) -> bool:
+        is_check = _name(resource) == project.check_name(task.cluster)
+        return is_check and task.cluster_id in (dig(resource, "inputs", "interpreter") or ())
+
+    state = stack_export.find(task.stack, is_ours)
+    resources = state["resources"] if state else []
+    family = next((each["parent"] for each in resources if is_ours(each)), None)
+    try:
+        api = _sign_in(task, resources, [each for each in resources if each.get("parent") == family], how_to_skip)
+        own = Belongings(cloud_listing.forgiving_octavia(api, say), task.cluster, task.cluster_id, [])
+        found = tenants(own)
+    except HttpError as error:
+        say(f"not looking for what would block the network, as {error}")
+        return
+    if refusal := found.refusal("run `talostack sweep --load-balancers`"):
+        raise TalostackError(refusal)
+    if state:
+        _remove_strays(api, own, state, say)
+    else:
+        say("not looking for what the state lacks, as `pulumi stack export` does not give the state here")
+    for warning in found.warnings:
+        say(warning)
+
+
+def _name(resource: Data) -> str:
+    return str(resource["urn"]).split("::", 3)[-1]
+
+
+def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], how_to_skip: str) -> Inventory:
+    used = {each.get("provider") for each in children if Kind.of(each["type"])}
+    providers = (each.get("inputs") or {} for each in resources if f"{each['urn']}::{each.get('id')}" in used)
+    settings: dict[str, Any] = next(providers, {})
+    cloud = settings["cloud"] if isinstance(settings.get("cloud"), str) else task.cloud
+    try:
+        api = ambient_login.sign_in(cloud, task.project_id, task.region)
+    except ambient_login.OtherProject as other:
+        if settings.keys() & _OWN_LOGIN and not (cloud or os.environ.get("OS_CLOUD")):
+            raise
+        records = (each for each in children if _name(each) == project.record_name(task.cluster))
+        name = next((dig(each, "inputs", "input", "name") for each in records), None)
+        refusal = project.refusal(task.cluster, Project(task.project_id, task.region, name or ""), other.project)
+        assert refusal
+        raise TalostackError(
+            f"{refusal[0]}, so a destroy would only forget its resources. {refusal[1]}. "
+            f"If the OpenStack provider signs in another way, {how_to_skip}."
+        ) from None
+    api.renew_token = lambda: ambient_login.sign_in(cloud, task.project_id, task.region).token
+    return api
+
+
+def _remove_strays(api: Inventory, own: Belongings, state: Data, say: Say) -> None:
+    def entries(resources: list[Data]) -> list[untracked.Entry]:
+        return [(_name(each), each["type"], each.get("id"), each.get("inputs") or {}) for each in resources]
+
+    begun = [each["resource"] for each in state.get("pending_operations") or () if each["type"] == "creating"]
+    saved = untracked.Recorded.of(entries(state["resources"]), entries(begun))
+    try:
+        # Each load balancer has such a port, so without one there is no need to ask Octavia.
+        is_balanced = any(map(is_balancers, own.listing(Kind.PORT)))
+        doomed = untracked.to_destroy(own, saved, None, _KINDS | ({Kind.BALANCER} if is_balanced else set()))
+    except HttpError as error:
+        say(f"not looking for what the state lacks, as {error}")
+        return
+    consent = os.environ.get(untracked.CONSENT, "")
+    refusal = untracked.destroy_refusal(own, saved, doomed, consent, takes_killed_runs=False)
+    if refusal := refusal or untracked.strange_routers(own, saved):
+        raise TalostackError(refusal)
+    removal.remove_before_destroy(api, own, doomed, say)
+    for each in own.of(Kind.FLOATING_IP):
+        if each.id not in saved.ids and each not in doomed:
+            say(f"The {each} is not in the state, and stays behind.")

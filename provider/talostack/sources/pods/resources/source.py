@@ -1,0 +1,230 @@
+"""Nodes as pods of a host cluster: for each a Service, a Secret and a StatefulSet of one."""
+
+import asyncio
+import contextlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import pulumi
+from pulumi import ResourceOptions
+from pulumi.output import UNKNOWN
+
+from talostack.errors import TalostackError
+from talostack.machineconfig.network import Site, api_url
+from talostack.nodes import restart
+from talostack.plan.node_plan import NodePlan
+from talostack.plan.observed import Cluster, Shape
+from talostack.resources.values import hidden, known, made, maybe
+from talostack.sources.guards import Guards
+from talostack.sources.interface import Placement, Review, Server, Source
+from talostack.sources.pods import rules as pods_rules
+from talostack.sources.pods.resources.objects import HostObject
+from talostack.sources.pods.rules import DISK, FLAVOR, GENERATION, Manifest, PoolObjects
+from talostack.spec.cluster import CONTROL_PLANE
+from talostack.spec.documents import dig
+from talostack.spec.nodes import Node
+from talostack.spec.pools import PODS
+from talostack.spec.problems import Problem, Refused, spell
+from talostack.spec.sources import pod_checks
+from talostack.spec.sources.pod_checks import pod_pools, pods_path
+
+_REBUILD_PATHS = {
+    key: f"metadata.annotations[{json.dumps(note)}]" for key, note in (("disk", DISK), ("generation", GENERATION))
+}
+# With an index, the plugin does not copy the API server's defaults into the inputs that it saves.
+_FIRST_BOOT = ["spec.volumeClaimTemplates[0]"]
+_ALLOWLIST = "loadBalancerSourceRanges"
+_FORCE = "pulumi.com/patchForce"
+
+
+@dataclass(repr=False)
+class Pods(Source):
+    kind = PODS
+    _objects: dict[str, PoolObjects] = field(default_factory=dict)
+    _services: dict[str, HostObject] = field(default_factory=dict)
+    _options: ResourceOptions = field(default_factory=ResourceOptions)
+    _doubts: list[Problem] = field(default_factory=list)
+    _allowed: list[str] = field(default_factory=list)
+    _unsaved: set[str] = field(default_factory=set)
+    """In a recovery, the nodes that serve and that the state lacks."""
+
+    @property
+    def _first_pool(self) -> str:
+        return next(iter(pod_pools(self.spec)))
+
+    @property
+    def _namespace(self) -> str | None:
+        is_known = self.declaration.trusts(pods_path(self._first_pool, "namespace"))
+        return pod_pools(self.spec)[self._first_pool].namespace if is_known else None
+
+    async def check(self) -> list[Problem]:
+        api = HostObject.read(f"{self.spec.name}-host", "v1", "Service", "default/kubernetes", self.parent)
+        return list(pod_checks.address_problems(self.spec, filter(None, [await _cluster_ip(api)])))
+
+    def fixed_settings(self) -> dict[str, str | None]:
+        """Either change would give the nodes, or the way to them, new addresses."""
+        pool = self._first_pool
+        settings = {"namespace": self._namespace, "serviceType": pod_pools(self.spec)[pool].service_type}
+        return {spell(pods_path(pool, key)): value for key, value in settings.items() if value}
+
+    async def place(self, options: ResourceOptions, cluster_id: str | None) -> Placement:
+        self._options, spec = options, self.spec
+        if not await _may_make_objects(options):
+            await self._inspect_host()
+        namespace, owner = maybe(self._namespace), maybe(cluster_id)
+        self._objects = {
+            name: PoolObjects(spec.cluster_name, name, pods, spec.pools[name].anti_affinity, namespace, owner)
+            for name, pods in pod_pools(spec).items()
+        }
+        for node in self.nodes:
+            service = self._objects[node.pool_name].node_service(node)
+            self._services[node.name] = self._declare(f"{node.name}-service", service)
+        site, endpoints = await self._front() if CONTROL_PLANE in self._objects else (Site(""), [])
+        await made(*(service.id for service in self._services.values()))
+        addresses = {name: await _cluster_ip(service) for name, service in self._services.items()}
+        return Placement(site, addresses, endpoints=endpoints)
+
+    async def _inspect_host(self) -> None:
+        name, classes = self.spec.name, {pods.storage_class for pods in pod_pools(self.spec).values()}
+        for each in sorted(filter(None, classes)):
+            read = HostObject.read(f"{name}-class-{each}", "storage.k8s.io/v1", "StorageClass", each, self.parent)
+            await made(read.id)
+        if self._namespace:
+            namespace = HostObject.read(f"{name}-namespace", "v1", "Namespace", self._namespace, self.parent)
+            if metadata := await namespace.live(namespace.metadata):
+                found = pod_checks.admission_problems(self._first_pool, self._namespace, metadata.get("labels", {}))
+                self._doubts = list(found)
+        if refusals := [self.declaration.as_written(each) for each in self._doubts if not each.warning]:
+            raise Refused(refusals)
+
+    async def _front(self) -> tuple[Site | None, list[str | None]]:
+        objects, name = self._objects[CONTROL_PLANE], self.spec.name
+        budget = self._declare(f"{name}-budget", objects.disruption_budget())
+        # A Service without a list admits anyone, so one that has a list keeps it until the review has refused that.
+        kept = ResourceOptions(ignore_changes=None if objects.pods.allow else [f"spec.{_ALLOWLIST}"])
+        api = self._declare(f"{name}-api", objects.api_service(), kept)
+        doors = [api, self._declare(f"{name}-talos", objects.talos_service(), kept)] if objects.pods.is_balanced else []
+        await made(budget.id, api.id, *(door.id for door in doors))
+        self._allowed = dig(await api.live(api.spec), _ALLOWLIST) or []
+        inner, endpoints = await _cluster_ip(api), [await _balancer_address(door) for door in doors]
+        if inner is None or None in endpoints:
+            return None, endpoints
+        return Site(api_url(inner), next(iter(endpoints), None), announces=False), endpoints
+
+    def shape(self, node: Node) -> Shape:
+        pods = pod_pools(self.spec)[node.pool_name]
+        wishes = [f"{pods.cpus} CPU", f"{pods.memory_gb} GiB", f"anti-affinity {node.pool.anti_affinity}"]
+        wishes += [f"{key}={value}" for key, value in sorted(pods.node_selector.items())]
+        return Shape(
+            flavor=", ".join(wishes),
+            disk=f"{pods.storage_gb} GiB {pods.storage_class or 'default'} volume",
+            generation=str(node.override.generation),
+            source=PODS,
+            image=f"{pods.image}:{self.boots[node.pool_name].version}",
+        )
+
+    async def look(self, live: Cluster) -> Cluster:
+        """A recovery applies their objects again, as an import gives no inputs. That must change no pod."""
+        for node in self.nodes if self.is_recovering else ():
+            record = seen.record if (seen := live.nodes.get(node.name)) else None
+            if record and node.name in live.machines and not self.has_machine(node):
+                if record.shape != self.shape(node):
+                    raise TalostackError(
+                        f"The pod of {node.name} is not as declared. Nothing was changed. "
+                        "Recover with the declaration of the last update."
+                    )
+                self._unsaved.add(node.name)
+        return live
+
+    def has_machine(self, node: Node) -> bool:
+        return node.name in self._unsaved or f"{node.name}-server" in self.saved.children
+
+    async def review(self, review: Review) -> list[Problem]:
+        addresses = await asyncio.gather(*map(_cluster_ip, self._services.values()))
+        doubts = [*self._doubts, *pod_checks.pod_range_doubts(self.spec)] if review.newborn else []
+        opening = pod_checks.opening_problems(self.spec, self._allowed)
+        return [*pod_checks.address_problems(self.spec, filter(None, addresses)), *opening, *doubts]
+
+    async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
+        objects = self._objects[node.pool_name]
+        # Talos reads it only on a new volume, which a node gets as it joins, is rebuilt, or was deleted by hand.
+        may_boot_anew = plan.joins or plan.rebuilds or plan.silent
+        secret = self._declare(
+            f"{node.name}-config",
+            objects.secret(node, hidden(pods_rules.secret_data(user_data) if user_data else None)),
+            ResourceOptions(ignore_changes=None if may_boot_anew else ["data"], additional_secret_outputs=["data"]),
+        )
+        await made(secret.id, secret.kind)
+
+        drained_at: list[Any] = []
+        boot_marks: list[str] = []
+
+        async def before_update(args: pulumi.ResourceHookArgs) -> None:
+            if dig(args.old_inputs, "spec", "template") != dig(args.new_inputs, "spec", "template"):
+                await guards.before_restart(node.name)
+                with contextlib.suppress(TalostackError):  # A pod whose image failed has none.
+                    boot_marks.append(await asyncio.to_thread(restart.boot_mark, *guards.reach(node.name)))
+                drained_at.append(dig(args.old_outputs, "metadata", "generation"))
+
+        # Also when the record shows no change, so that putting back a version whose image failed mends the pod.
+        frozen = [] if plan.disrupts else ["spec.template"]
+        frozen += [path for key, path in _REBUILD_PATHS.items() if key not in plan.server_changes]
+        hooks = None
+        if plan.disrupts:
+            hooks = pulumi.ResourceHookBinding(before_update=[pulumi.ResourceHook(f"{node.name}-drain", before_update)])
+        pod = self._declare(
+            f"{node.name}-server",
+            objects.stateful_set(node, self.shape(node)),
+            ResourceOptions(
+                depends_on=[self._services[node.name], secret],
+                ignore_changes=_FIRST_BOOT + frozen,
+                replace_on_changes=list(_REBUILD_PATHS.values()),
+                delete_before_replace=True,
+                hooks=hooks,
+            ),
+        )
+        await made(pod.id, pod.kind)
+        metadata, spec = await pod.live(pod.metadata), await pod.live(pod.spec)
+        if drained_at and drained_at != [dig(metadata, "generation")]:
+            # The host replaces the pod only after the update has returned.
+            await asyncio.to_thread(restart.wait_for_new_boot, *guards.reach(node.name), next(iter(boot_marks), None))
+        uid = dig(metadata, "uid")
+        server: pulumi.Output[Any] = pod.metadata.apply(lambda _: uid or UNKNOWN)
+        return Server(server, _shape_of(metadata, spec) if uid and metadata and spec else None)
+
+    def _declare(self, name: str, manifest: Manifest, options: ResourceOptions | None = None) -> HostObject:
+        saved, metadata = self.saved.children.get(name), manifest["metadata"]
+        # The fields of such an object still belong to the copy of the state that made it.
+        if dig(saved.outputs, "metadata", "annotations", _FORCE) if saved else metadata["name"] in self._unsaved:
+            metadata["annotations"][_FORCE] = "true"
+        return HostObject(name, manifest, ResourceOptions.merge(self._options, options))
+
+
+async def _may_make_objects(options: ResourceOptions) -> bool:
+    """Whether the program itself may make the namespace or a storage class, which a preview could not read."""
+    dependencies = options.depends_on if isinstance(options.depends_on, list) else []
+    urns = [await known(each.urn) or "" for each in dependencies if isinstance(each, pulumi.Resource)]
+    return any(urn.split("::")[2].rpartition("$")[2].startswith("kubernetes:") for urn in urns if urn)
+
+
+async def _cluster_ip(service: HostObject) -> str | None:
+    address: str | None = dig(await service.live(service.spec), "clusterIP")
+    return address
+
+
+async def _balancer_address(service: HostObject) -> str | None:
+    first, *_ = dig(await service.live(service.status), "loadBalancer", "ingress") or [{}]
+    address: str | None = first.get("ip") or first.get("hostname")
+    return address
+
+
+def _shape_of(metadata: dict[str, Any], spec: dict[str, Any]) -> Shape:
+    notes, template = metadata["annotations"], spec["template"]
+    return Shape(
+        flavor=dig(template, "metadata", "annotations", FLAVOR) or "",
+        disk=notes.get(DISK, ""),
+        generation=notes.get(GENERATION, ""),
+        source=PODS,
+        image=template["spec"]["containers"][0]["image"],
+    )

@@ -1,0 +1,167 @@
+"""The host cluster's objects, as plain data. Their names and selectors are in users' clusters, and never change."""
+
+import base64
+from dataclasses import dataclass
+from typing import Any
+
+from talostack.plan.observed import Shape
+from talostack.spec.nodes import Node
+from talostack.spec.sources.pods import Pods
+
+Manifest = dict[str, Any]
+
+CLUSTER, POOL, NODE, OWNER = (f"talostack.io/{key}" for key in ("cluster", "pool", "node", "owner"))
+DISK, GENERATION, FLAVOR = (f"talostack.io/{key}" for key in ("disk", "generation", "flavor"))
+
+_PORTS = {"talos": 50000, "kubelet": 10250, "kubernetes": 6443, "trustd": 50001, "etcd": 2379, "etcd-peer": 2380}
+_WORKER_PORTS = ("talos", "kubelet")
+_SCRATCH = ("/run", "/system", "/tmp")
+_LASTING = ("/system/state", "/var", "/etc/cni", "/etc/kubernetes", "/usr/libexec/kubernetes", "/opt")
+_VOLUME = "talos"
+# Left alone, pulumi-kubernetes waits for ready pods, and none is ready before etcd is bootstrapped.
+_WAIT_FOR, _SKIP_AWAIT = "pulumi.com/waitFor", "pulumi.com/skipAwait"
+
+
+@dataclass(frozen=True)
+class PoolObjects:
+    cluster: str
+    pool: str
+    pods: Pods
+    anti_affinity: str
+    namespace: Any
+    owner: Any
+    """The cluster's id. pulumi-kubernetes adopts an object of the same name, unless a field's value conflicts."""
+
+    def api_service(self) -> Manifest:
+        """To the control planes whose API server listens."""
+        return self._front(f"{self.cluster}-api", ("kubernetes", "trustd", "talos"), unready_too=False)
+
+    def talos_service(self) -> Manifest:
+        """The way in while none does, as before the bootstrap."""
+        return self._front(f"{self.cluster}-talos", ("talos",), unready_too=True)
+
+    def disruption_budget(self) -> Manifest:
+        """Keeps a drain of the host's nodes from taking etcd's quorum."""
+        spec = {"maxUnavailable": 1, "selector": {"matchLabels": self._labels}}
+        return self._object("policy/v1", "PodDisruptionBudget", f"{self.cluster}-{self.pool}", spec=spec)
+
+    def node_service(self, node: Node) -> Manifest:
+        """Its address is the node's, whatever address the pod has today."""
+        spec = {
+            "selector": self._labels_of(node),
+            "ports": _service_ports(*(_PORTS if node.is_control_plane else _WORKER_PORTS)),
+            "publishNotReadyAddresses": True,
+        }
+        return self._object("v1", "Service", node.name, {_SKIP_AWAIT: "true"}, node, spec=spec)
+
+    def secret(self, node: Node, data: Any) -> Manifest:
+        return self._object("v1", "Secret", node.name, {}, node, data=data)
+
+    def stateful_set(self, node: Node, shape: Shape) -> Manifest:
+        storage = {
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": {"storage": f"{self.pods.storage_gb}Gi"}},
+            **({"storageClassName": self.pods.storage_class} if self.pods.storage_class else {}),
+        }
+        spec = {
+            "replicas": 1,
+            "serviceName": node.name,
+            # In order, a pod that is not ready would never be replaced by a mended one.
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": self._labels_of(node)},
+            "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete", "whenScaled": "Retain"},
+            "volumeClaimTemplates": [{"metadata": {"name": _VOLUME}, "spec": storage}],
+            "template": {
+                "metadata": {"labels": self._labels_of(node), "annotations": {FLAVOR: shape.flavor}},
+                "spec": self._pod(node, shape.image),
+            },
+        }
+        notes = {DISK: shape.disk, GENERATION: shape.generation, _WAIT_FOR: "jsonpath={.status.replicas}=1"}
+        return self._object("apps/v1", "StatefulSet", node.name, notes, node, spec=spec)
+
+    @property
+    def _labels(self) -> dict[str, str]:
+        return {CLUSTER: self.cluster, POOL: self.pool}
+
+    def _labels_of(self, node: Node) -> dict[str, str]:
+        return self._labels | {NODE: node.name}
+
+    def _object(
+        self,
+        version: str,
+        kind: str,
+        name: str,
+        notes: dict[str, str] | None = None,
+        node: Node | None = None,
+        **body: Any,
+    ) -> Manifest:
+        metadata = {
+            "name": name,
+            "namespace": self.namespace,
+            "labels": self._labels_of(node) if node else self._labels,
+            "annotations": {**(notes or {}), OWNER: self.owner},
+        }
+        return {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
+
+    def _front(self, name: str, ports: tuple[str, ...], *, unready_too: bool) -> Manifest:
+        pods = self.pods
+        spec: Manifest = {"type": pods.service_type, "selector": self._labels, "ports": _service_ports(*ports)}
+        spec |= {"publishNotReadyAddresses": True} if unready_too else {}
+        spec |= {"loadBalancerSourceRanges": pods.allow} if pods.is_balanced and pods.allow else {}
+        waiting = {_WAIT_FOR: "jsonpath={.status.loadBalancer.ingress}"} if pods.is_balanced else {_SKIP_AWAIT: "true"}
+        return self._object("v1", "Service", name, pods.service_annotations | waiting, spec=spec)
+
+    def _pod(self, node: Node, image: str) -> Manifest:
+        pods = self.pods
+        container = {
+            "name": "talos",
+            "image": image,
+            "env": [
+                {"name": "PLATFORM", "value": "container"},
+                {"name": "USERDATA", "valueFrom": {"secretKeyRef": {"name": node.name, "key": "USERDATA"}}},
+            ],
+            "resources": {"requests": {"cpu": str(pods.cpus), "memory": f"{pods.memory_gb}Gi"}},
+            "securityContext": {
+                "privileged": True,
+                "readOnlyRootFilesystem": True,
+                "seccompProfile": {"type": "Unconfined"},
+            },
+            "readinessProbe": {
+                "tcpSocket": {"port": _PORTS["kubernetes" if node.is_control_plane else "talos"]},
+                "periodSeconds": 2,
+            },
+            "volumeMounts": [
+                *({"name": _folder(path), "mountPath": path} for path in _SCRATCH),
+                *({"name": _VOLUME, "mountPath": path, "subPath": _folder(path)} for path in _LASTING),
+            ],
+        }
+        optional = {"nodeSelector": pods.node_selector, "affinity": self._affinity()}
+        return {
+            "containers": [container],
+            "volumes": [{"name": _folder(path), "emptyDir": {}} for path in _SCRATCH],
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": 120,
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    def _affinity(self) -> Manifest | None:
+        apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": self._labels}}
+        rules = {
+            "hard": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]},
+            "soft": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]},
+        }
+        return {"podAntiAffinity": rules[self.anti_affinity]} if self.anti_affinity in rules else None
+
+
+def secret_data(user_data: str) -> dict[str, str]:
+    """Talos wants its variable in base64, and a Secret wants that in base64 again."""
+    return {"USERDATA": base64.b64encode(base64.b64encode(user_data.encode())).decode()}
+
+
+def _service_ports(*names: str) -> list[Manifest]:
+    return [{"name": name, "port": _PORTS[name]} for name in names]
+
+
+def _folder(path: str) -> str:
+    return path.strip("/").replace("/", "-")

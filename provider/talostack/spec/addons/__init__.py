@@ -1,1 +1,0 @@
-"""The typed inputs and outputs of the add-ons."""
