@@ -12,7 +12,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1\t\2/p' Makefile
 
 lab: ## Install the project, its tools and the lab, without root
-	@PYTHONPATH=tests $(PYTHON) -m lab.install
+	@$(PYTHON) -m lab.install
 
 demo: lab ## Build the Python example in the lab
 	@tools/demo.sh
@@ -26,7 +26,7 @@ test-all: ## Also run the long variants, and the lab's tests of itself
 
 test-cloud: ## Run the tests that can on your own OpenStack or machines, with the inputs in SITE=FILE
 	@test -f "$(SITE)" || { echo 'Give SITE=FILE, as docs/real-cloud.md says.' >&2; exit 2; }
-	@PYTHONPATH=tests $(PYTHON) -c 'from lab.install import python; python.project()'
+	@$(PYTHON) -c 'from lab.install import python; python.project()'
 	$(BIN)/pytest tests/e2e --verbose --exitfirst --real-cloud="$(SITE)"
 
 check: ## Run lint, types and the unit tests
@@ -41,25 +41,25 @@ lint: lab
 	$(BIN)/mypy
 	$(BIN)/mypy --platform=darwin --cache-dir=.mypy_cache/darwin provider
 	$(BIN)/lint-imports
-	PYTHONPATH=tests $(BIN)/python tools/generate.py --check
+	PYTHONPATH=.:tests $(BIN)/python tools/generate.py --check
 
 # Before the tests, whose deadlines a build beside them would strain.
 kubernetes-plugin: lab
-	@PYTHONPATH=tests $(PYTHON) -m lab.install.kubernetes
+	@$(PYTHON) -m lab.install.kubernetes
 
 generate: lab ## Write schema.json, the SDKs and the reference from the model
-	PYTHONPATH=tests $(BIN)/python tools/generate.py
+	PYTHONPATH=.:tests $(BIN)/python tools/generate.py
 
 dist: lab ## Build the wheel and the npm package in dist/
 	rm -rf dist
-	PYTHONPATH=tests $(BIN)/python tools/dist.py dist
+	PYTHONPATH=.:tests $(BIN)/python tools/dist.py dist
 
 release: dist ## Also record what this commit stores as fixtures, which every later release must open
 	@git diff --quiet HEAD || { echo 'Commit first, so that dist/ and the fixtures come from the same source.' >&2; exit 2; }
-	PYTHONPATH=tests $(BIN)/python -m releases HEAD
+	PYTHONPATH=.:tests $(BIN)/python -m releases HEAD
 
 chaos: lab ## Play an hour of random edits and faults; CHAOS=--help lists the options
-	PYTHONPATH=tests $(BIN)/python -m chaos $(CHAOS)
+	PYTHONPATH=.:tests $(BIN)/python -m chaos $(CHAOS)
 
 bench: lab ## Measure speed and scale against the usual recipe and a plain Pulumi program
-	PYTHONPATH=tests $(BIN)/python -m bench
+	PYTHONPATH=.:tests $(BIN)/python -m bench

@@ -2,7 +2,7 @@
 # Builds the Python example in a fresh lab, and leaves it running.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
-lab=$root/tests/lab/run
+lab=$root/lab/run
 folder=${TALOSTACK_LAB_STATE:-$root/.lab}/demo
 
 "$lab" stop

@@ -1,6 +1,6 @@
 """Draws docs/upgrade.svg: the live table, as a terminal showed it during a rolling upgrade in the lab.
 
-PYTHONPATH=tests .venv/bin/python tools/picture.py
+PYTHONPATH=.:tests .venv/bin/python tools/picture.py
 """
 
 import importlib

@@ -9,9 +9,9 @@ folder=$(mktemp -d "$RESULTS/qemu-XXXXXX")
 # The path of a machine's socket must fit in 107 bytes, which one below the checkout may not.
 state=$(mktemp -d /tmp/talostack-XXXXXX)
 
-PYTHONPATH=tests python3 -c 'from lab.install import python; python.project()'
-PYTHONPATH=tests .venv/bin/python -c 'from lab.install import conda; conda.cluster_tools()'
-tools=$(PYTHONPATH=tests .venv/bin/python -c 'from lab.install import conda; print(conda.cluster_tools() / "bin")')
+python3 -c 'from lab.install import python; python.project()'
+.venv/bin/python -c 'from lab.install import conda; conda.cluster_tools()'
+tools=$(.venv/bin/python -c 'from lab.install import conda; print(conda.cluster_tools() / "bin")')
 
 cluster() {
     # talosctl writes configs of its own into the working folder. No machine gets them.

@@ -31,7 +31,7 @@ jobs:
           path: |
             ~/.cache/talostack-lab
             ~/.cache/go-build
-          key: lab-${{ hashFiles('pyproject.toml', 'tests/requirements.txt', 'tests/lab/cloud/**', 'tests/lab/install/**', 'tests/lab/tools/**') }}
+          key: lab-${{ hashFiles('pyproject.toml', 'tests/requirements.txt', 'lab/cloud/**', 'lab/install/**', 'lab/tools/**') }}
           restore-keys: lab-
       - run: .ci/run
       - run: make dist

@@ -19,7 +19,7 @@ from lab.network.fabric import Fabric, Unplaceable
 from lab.network.host import NamespaceHost
 from lab.network.namespace import Namespace
 from lab.network.topology import Backend, Balancer, Forward, Listener, Member, Port, SecurityRule, Subnet, Topology
-from lab.paths import TESTS
+from lab.paths import IMPORT_PATH
 
 TCP, UDP = socket.IPPROTO_TCP, socket.IPPROTO_UDP
 SUBNET = Subnet("subnet", "network", IPv4Network("10.0.0.0/24"), routed=True)
@@ -34,7 +34,7 @@ PEERS = SecurityRule("nodes", "ingress", TCP, (80, 80), remote_group="nodes")
 def in_a_network_of_its_own(scenario: Callable[[Fabric], None]) -> Callable[[], None]:
     def test() -> None:
         argv = isolated([sys.executable, __file__, scenario.__name__])
-        subprocess.run(argv, env={**os.environ, "PYTHONPATH": str(TESTS)}, check=True, timeout=120)
+        subprocess.run(argv, env={**os.environ, "PYTHONPATH": IMPORT_PATH}, check=True, timeout=120)
 
     test.scenario = scenario
     return test

@@ -18,7 +18,7 @@ from lab.factory import schematics
 from lab.hardware import GIB, BootImage, Container, Drive, Hardware, Nic
 from lab.isolation import isolated
 from lab.journal import Journal, read
-from lab.paths import TESTS
+from lab.paths import IMPORT_PATH
 from lab.talos import limits
 from lab.talos.node import Node
 
@@ -63,7 +63,7 @@ class LoopbackHost:
 
 def alone(scenario):
     def test(tmp_path):
-        variables = environment.with_tools(os.environ) | {"PYTHONPATH": str(TESTS), "TALOSCONFIG": "talosconfig"}
+        variables = environment.with_tools(os.environ) | {"PYTHONPATH": IMPORT_PATH, "TALOSCONFIG": "talosconfig"}
         argv = isolated([sys.executable, __file__, scenario.__name__])
         subprocess.run(argv, cwd=tmp_path, env=variables, check=True, timeout=180)
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lab.paths import TESTS
+from lab.paths import REPOSITORY, TESTS
 
 SAMPLES = """
 import pytest
@@ -42,7 +42,7 @@ def test_no_lab():
 
 def test_a_violation_fails_only_the_test_that_did_not_ask_for_it(tmp_path: Path) -> None:
     shutil.copy(TESTS / "conftest.py", tmp_path)
-    (tmp_path / "pytest.ini").write_text(f'[pytest]\npythonpath = "{TESTS}"\nmarkers = lab\n')
+    (tmp_path / "pytest.ini").write_text(f'[pytest]\npythonpath = "{REPOSITORY}" "{TESTS}"\nmarkers = lab\n')
     (tmp_path / "test_samples.py").write_text(SAMPLES)
     argv = [sys.executable, "-m", "pytest", "-m", "lab", "-rA", "--basetemp=temporary"]
     output = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True).stdout

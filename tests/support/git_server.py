@@ -9,7 +9,7 @@ import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from lab.paths import TESTS
+from lab.paths import IMPORT_PATH
 from lab.talos import pki
 
 HOST = "git.example.com"
@@ -21,7 +21,9 @@ def serving(lab, repository, folder):
     identity = pki.self_signed(HOST, [HOST])
     (folder / "server.pem").write_bytes(identity.pem)
     (folder / "trusted.pem").write_bytes(identity.certificate)
-    with lab.spawn([sys.executable, "-m", __name__, repository, folder / "server.pem"], cwd=TESTS) as process:
+    with lab.spawn(
+        [sys.executable, "-m", __name__, repository, folder / "server.pem"], env={"PYTHONPATH": IMPORT_PATH}
+    ) as process:
         try:
             assert process.stdout.readline() == "listening\n", process.stderr.read()
             yield folder / "trusted.pem"

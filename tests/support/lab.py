@@ -56,7 +56,7 @@ class Lab(Site):
     def spawn(
         self, argv: Argv, *, cwd: Path | None = None, env: Variables | None = None, caller: str = "default"
     ) -> subprocess.Popen[str]:
-        """As `tests/lab/run exec` would."""
+        """As `lab/run exec` would."""
         variables = {**environment.for_caller(self.state, caller), **(env or {})}
         self._spawned.append(start(control.command_line(self.state, caller, list(map(str, argv))), cwd, variables))
         return self._spawned[-1]

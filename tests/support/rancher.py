@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import yaml
 
+from lab.paths import IMPORT_PATH
 from lab.talos import pki
 
 TOKEN = "token-abcde:a-secret-key-for-rancher"
@@ -236,7 +237,7 @@ def _manifest(state, file):
 def serving(lab, folder):
     """A prepared mock, at URL in the lab."""
     mock = Mock(folder).prepare()
-    with lab.spawn([sys.executable, "-m", "support.rancher", folder, PORT], cwd=Path(__file__).parents[1]) as process:
+    with lab.spawn([sys.executable, "-m", "support.rancher", folder, PORT], env={"PYTHONPATH": IMPORT_PATH}) as process:
         try:
             assert process.stdout.readline() == "listening\n", process.stderr.read()
             yield mock

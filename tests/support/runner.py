@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from lab import environment, isolation
-from lab.paths import PYTHON, REPOSITORY, TESTS, installed
+from lab.paths import IMPORT_PATH, PYTHON, REPOSITORY, installed
 from support.git_server import HOST
 from support.site import Site
 
@@ -54,7 +54,7 @@ class Runner(Site):
 def published(folder, part):
     """The file that `make dist` builds for `wheel` or `npm`."""
     tool = [PYTHON, REPOSITORY / "tools/dist.py", folder, part]
-    subprocess.run(tool, env=os.environ | {"PYTHONPATH": str(TESTS)}, check=True, stdout=sys.stderr)
+    subprocess.run(tool, env=os.environ | {"PYTHONPATH": IMPORT_PATH}, check=True, stdout=sys.stderr)
     return next(folder.glob("*talostack*"))
 
 

@@ -39,7 +39,7 @@ def test_the_index_has_every_page():
 
 def test_every_variable_of_ours_is_read_somewhere():
     named = set(re.findall(r"TALOSTACK_\w+", "".join(page.read_text() for page in PAGES.values())))
-    lab = "".join(path.read_text() for path in (ROOT / "tests/lab").glob("*.py"))
+    lab = "".join(path.read_text() for path in (ROOT / "lab").glob("*.py"))
     assert named
     assert named - set(re.findall(r"TALOSTACK_\w+", PRODUCT + lab)) == set()
 

@@ -37,7 +37,7 @@ def calls():
     """Each call or list in the tests, as the name that is called and the texts among its arguments."""
     found = []
     for file in (ROOT / "tests").rglob("*.py"):
-        if not file.is_relative_to(ROOT / "tests/lab") and file.stem not in ("test_docs_commands", "test_reader"):
+        if file.stem not in ("test_docs_commands", "test_reader"):
             for node in ast.walk(ast.parse(file.read_text())):
                 if isinstance(node, ast.Call | ast.List | ast.Tuple):
                     called = getattr(node, "func", None)

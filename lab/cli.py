@@ -19,7 +19,7 @@ where: default, outsider, proxied, tailnet, network:NAME or node:NAME"""
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(prog="tests/lab/run", description=__doc__)
+    top = argparse.ArgumentParser(prog="lab/run", description=__doc__)
     actions = top.add_subparsers(dest="action", required=True)
     starter = actions.add_parser("start", help="start an empty cloud").add_mutually_exclusive_group()
     starter.add_argument("--no-cloud", action="store_true", help="leave OpenStack out, for bare metal and pods")

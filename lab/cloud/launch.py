@@ -9,7 +9,7 @@ from pathlib import Path
 from lab.children import Children
 from lab.cloud import certificates, config, credentials
 from lab.cloud.topology import LOOPBACK, SERVER_CERTIFICATE, SERVICES
-from lab.paths import TESTS, State, installed
+from lab.paths import REPOSITORY, State, installed
 from lab.profiles import catalog
 
 APPLICATION_CREDENTIAL = "application-credential.json"
@@ -21,7 +21,7 @@ def _spawn(folder: Path, children: Children, name: str, action: str) -> None:
         "LANG": "C.UTF-8",
         "HOME": str(folder),
         "TMPDIR": str(folder),
-        "PYTHONPATH": str(TESTS),
+        "PYTHONPATH": str(REPOSITORY),
         f"OS_{name.upper()}_CONFIG_DIR": str(folder),
         "OS_NEUTRON_CONFIG_FILES": "neutron.conf",
     }

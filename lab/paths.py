@@ -8,8 +8,10 @@ from typing import Self
 from lab.errors import LabError
 
 LAB = Path(__file__).resolve().parent
-TESTS = LAB.parent
-REPOSITORY = TESTS.parent
+REPOSITORY = LAB.parent
+TESTS = REPOSITORY / "tests"
+IMPORT_PATH = os.pathsep.join([str(REPOSITORY), str(TESTS)])
+"""The PYTHONPATH of a process that imports both the lab and the tests' helpers."""
 VENV = REPOSITORY / ".venv"
 PYTHON = VENV / "bin/python"
 INSTALLED = VENV / "lab"

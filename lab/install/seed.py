@@ -6,7 +6,7 @@ from pathlib import Path
 from lab import isolation
 from lab.errors import LabError
 from lab.install import cache
-from lab.paths import LAB, PYTHON, TESTS
+from lab.paths import LAB, PYTHON, REPOSITORY
 
 
 def _build(folder: Path) -> None:
@@ -16,7 +16,7 @@ def _build(folder: Path) -> None:
         raise LabError(f"{error}\n{isolation.ADVICE}") from None
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         argv = isolation.isolated([str(PYTHON), "-m", "lab.cloud.seed", scratch, str(folder)])
-        cache.run(*argv, env={"PYTHONPATH": str(TESTS)})
+        cache.run(*argv, env={"PYTHONPATH": str(REPOSITORY)})
 
 
 def cloud_seed() -> Path:

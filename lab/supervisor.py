@@ -14,7 +14,7 @@ from lab.children import Children
 from lab.cloud import launch
 from lab.errors import LabError
 from lab.factory import server as factory
-from lab.paths import PYTHON, TESTS, State, installed
+from lab.paths import PYTHON, REPOSITORY, State, installed
 
 
 def start_servers(state: State) -> None:
@@ -29,7 +29,7 @@ def start_servers(state: State) -> None:
 def start_world(state: State, children: Children) -> None:
     variables = {
         **environment.with_tools(os.environ),
-        "PYTHONPATH": str(TESTS),
+        "PYTHONPATH": str(REPOSITORY),
         "OS_CLIENT_CONFIG_FILE": str(state.clouds_yaml),
         "OS_CLOUD": "watcher",
     }

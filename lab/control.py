@@ -13,7 +13,7 @@ from lab import environment, isolation, lock
 from lab.errors import LabError
 from lab.hardware import Drive
 from lab.network import magic_dns
-from lab.paths import PYTHON, TESTS, State
+from lab.paths import PYTHON, REPOSITORY, State
 from lab.profiles.catalog import PLAIN, PROFILES
 from lab.world import client
 
@@ -33,7 +33,7 @@ def start(state: State, *, tethered: bool = False, cloud: bool = True, profile: 
         supervisor = subprocess.Popen(
             isolation.isolated([str(PYTHON), "-m", "lab.supervisor", str(state.root), profile, *options]),
             cwd=state.root,
-            env={**environment.without_outside_settings(os.environ), "PYTHONPATH": str(TESTS)},
+            env={**environment.without_outside_settings(os.environ), "PYTHONPATH": str(REPOSITORY)},
             stdin=subprocess.PIPE if tethered else subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -83,7 +83,7 @@ def require_running(state: State) -> int:
     if supervisor is None:
         reason = state.log.read_text().strip() if state.log.exists() else ""
         ending = f"\nThe last one ended with: {reason}" if reason else ""
-        raise LabError(f"No lab is running in {state.root}. Run `tests/lab/run start`.{ending}")
+        raise LabError(f"No lab is running in {state.root}. Run `lab/run start`.{ending}")
     if not state.ready.exists():
         raise LabError(f"The lab in {state.root} is still starting.")
     return supervisor

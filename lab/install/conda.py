@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from lab.install import cache
-from lab.paths import PYTHON, TESTS
+from lab.paths import PYTHON, REPOSITORY
 
 
 def environment(name: str, *specs: str) -> Path:
@@ -15,7 +15,7 @@ def environment(name: str, *specs: str) -> Path:
             cache.run("micromamba", "create", *options, "--root-prefix", packages, "--prefix", prefix, *specs)
         else:
             module = "lab.install.without_micromamba"
-            cache.run(PYTHON, "-m", module, packages, prefix, *specs, env={"PYTHONPATH": str(TESTS)})
+            cache.run(PYTHON, "-m", module, packages, prefix, *specs, env={"PYTHONPATH": str(REPOSITORY)})
 
     return cache.entry(name, specs, create)
 
