@@ -8,7 +8,7 @@ from talostack.errors import TalostackError
 from talostack.operations import converge, programs
 from talostack.plan.observed import BRAKE
 from talostack.project.stacks import Part
-from unit.driver.test_runs import CLUSTER, Engine, states
+from unit.operations.test_runs import CLUSTER, Engine, states
 
 
 @pytest.fixture

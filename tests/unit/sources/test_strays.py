@@ -6,7 +6,7 @@ from talostack.sources.openstack.rules import untracked
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.quota import Flavor
 from talostack.sources.openstack.rules.servers import NovaServer
-from unit.policy.test_belongings import OURS, Project, ids
+from unit.sources.test_belongings import OURS, Project, ids
 
 INTERFACE = {"device_owner": "network:router_interface"}
 

@@ -18,7 +18,7 @@ from talostack.project.snapshot import Snapshot
 from talostack.project.stacks import Audience, Part, Run
 from talostack.sources.openstack.commands import cloud
 from unit.declarations import SMALLEST
-from unit.steps.test_stored_formats import IDENTITY
+from unit.nodes.test_stored_formats import IDENTITY
 
 CLUSTER_RUN = converge._cluster
 STEP = {"type": "command:local:Command", "urn": "u::p::t::step", "id": "1", "parent": "u::p::t::prod"}

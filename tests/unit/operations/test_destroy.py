@@ -18,8 +18,8 @@ from talostack.project.failures import BadInput, NotConfirmed
 from talostack.project.files import Files
 from talostack.project.folder import Workplace
 from talostack.project.stacks import Audience, Run
-from unit.driver import test_runs
-from unit.steps.test_stored_formats import IDENTITY
+from unit.nodes.test_stored_formats import IDENTITY
+from unit.operations import test_runs
 
 CHILD = {"id": "1", "parent": "u::p::t::prod"}
 INPUTS = {

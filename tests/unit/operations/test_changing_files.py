@@ -16,7 +16,7 @@ from talostack.plan.summary import Summary
 from talostack.project.failures import NotConfirmed
 from talostack.project.files import Files
 from talostack.project.stacks import Part
-from unit.steps.test_consent import W1, api, session  # noqa: F401
+from unit.nodes.test_consent import W1, api, session  # noqa: F401
 
 CLUSTER, SECRETS = Path("cluster.yaml"), Path("secrets.yaml")
 CUT = "name: prod\n"

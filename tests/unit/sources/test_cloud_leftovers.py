@@ -11,7 +11,7 @@ from talostack.sources.openstack.commands import sweep
 from talostack.sources.openstack.rules.foreign import tenants
 from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, Kind, Thing
 from talostack.sources.openstack.steps import removal
-from unit.policy.test_belongings import ID, OURS, Project, ids
+from unit.sources.test_belongings import ID, OURS, Project, ids
 
 COMPONENT = SimpleNamespace(urn="urn:pulumi:dev::infra::type::prod")
 

@@ -11,7 +11,7 @@ from talostack.cli.main import app
 from talostack.spec import bundle, documents
 from unit.declarations import CONTROL_PLANE, SMALLEST, WITH_WORKER, WORKER, at, merged
 
-EXAMPLE = Path(__file__).parents[2] / "examples/cluster.yaml"
+EXAMPLE = Path(__file__).parents[3] / "examples/cluster.yaml"
 
 
 @pytest.fixture
