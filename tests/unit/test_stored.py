@@ -19,25 +19,27 @@ from pathlib import Path
 import pytest
 
 import talostack
+from talostack.addons import steps as addons_steps
+from talostack.addons.openstack import steps as openstack_steps
+from talostack.addons.openstack.client import Credential
+from talostack.addons.rancher import steps as rancher_steps
+from talostack.backup.client import age, backup_file
+from talostack.backup.rules.schedule import Series
+from talostack.backup.steps.last_backup import LastBackupTask
 from talostack.cli import printing
 from talostack.cli.options import Format
-from talostack.clients import age, backup_file
-from talostack.clients.addons.keystone import Credential
-from talostack.clients.boot_images import BootImage
-from talostack.config import tags
-from talostack.driver.check import Verdict
-from talostack.driver.doctor import CloudFacts, Link
-from talostack.policy import awaited_pods, fixed, manifests, serial
-from talostack.policy.backups import Series
-from talostack.policy.binding import Shown
-from talostack.policy.live import KubeNode, Record
-from talostack.policy.summary import Summary
-from talostack.spec.invitation import Invitation
-from talostack.steps import tasks
-from talostack.steps.addons import credential, rancher, release
-from talostack.steps.destroy_check import DestroyTask
-from talostack.steps.last_backup import LastBackupTask
-from talostack.steps.lease_check import LeaseCheckTask
+from talostack.nodes import tasks
+from talostack.nodes.destroy_check import DestroyTask
+from talostack.nodes.lease_check import LeaseCheckTask
+from talostack.operations.check import Verdict
+from talostack.operations.doctor import CloudFacts, Link
+from talostack.plan import awaited_pods, fixed, manifests, serial
+from talostack.plan.binding import Shown
+from talostack.plan.observed import KubeNode, Record
+from talostack.plan.summary import Summary
+from talostack.sources.openstack.client.boot_images import BootImage
+from talostack.sources.openstack.rules import tags
+from talostack.spec.join_token import Invitation
 from unit.declarations import declare
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "stored"
@@ -72,17 +74,17 @@ RECORDS = {
     "stdin-check-destroy": rewriter(DestroyTask),
     "stdin-check-lease": rewriter(LeaseCheckTask),
     "stdin-back-up": rewriter(LastBackupTask),
-    "stdin-rancher-import": rewriter(rancher.Entry),
-    "stdin-rancher-join": rewriter(rancher.Membership),
-    "stdin-keep-credential": rewriter(credential.Task),
-    "stdin-wait-for-pods": rewriter(release.WaitTask),
+    "stdin-rancher-import": rewriter(rancher_steps.Entry),
+    "stdin-rancher-join": rewriter(rancher_steps.Membership),
+    "stdin-keep-credential": rewriter(openstack_steps.Task),
+    "stdin-wait-for-pods": rewriter(addons_steps.WaitTask),
     "stdout-secrets": rewriter(tasks.Identity),
     "stdout-authority": rewriter(tasks.Authority),
     "stdout-claim": rewriter(tasks.Claimed),
     "stdout-walk": rewriter(tasks.Progress),
     "stdout-rotate": rewriter(tasks.Rotated),
     "stdout-kubeconfig": rewriter(tasks.Credentials),
-    "stdout-rancher-import": rewriter(rancher.Imported),
+    "stdout-rancher-import": rewriter(rancher_steps.Imported),
     "stdout-keep-credential": rewriter(Credential),
     "terms-for-command": rewriter(tasks.Terms),
     "serial": rewriter(serial.Serial),

@@ -11,7 +11,7 @@ from talostack.resources import stack_state
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import Family
 from talostack.resources.values import constant, made
-from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.digest import short_digest
 from talostack.spec.problems import Problem, Refused
 
 # Pulumi's refusal shows only the child's name, so that names the option.

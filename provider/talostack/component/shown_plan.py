@@ -25,7 +25,7 @@ from talostack.plan.rescue import Rescue
 from talostack.resources import engine
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import Family
-from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.digest import short_digest
 
 # Seconds. Longer than anybody leaves Pulumi's question open.
 _KEPT_FOR = 7 * 24 * 3600

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 
 from talostack.machineconfig import machine
 from talostack.machineconfig.machine import Config
-from talostack.sources.openstack.rules.tags import short_digest
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
+from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 
 TITLES = {TALOS: "Talos CA", KUBERNETES: "Kubernetes CA"}

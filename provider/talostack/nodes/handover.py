@@ -19,7 +19,7 @@ from collections.abc import Sequence
 
 from talostack.errors import TalostackError
 from talostack.nodes import fork_client
-from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.digest import short_digest
 
 # The launcher sets this to the folder of the sockets.
 FOLDER = "TALOSTACK_HANDOVER"

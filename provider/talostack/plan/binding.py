@@ -8,7 +8,7 @@ from talostack.plan.node_plan import NodePlan, Wanted
 from talostack.plan.observed import Cluster
 from talostack.plan.planner import Goal, Plan
 from talostack.plan.rescue import Rescue
-from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.digest import short_digest
 
 MORE = "as it would do more than its plan showed"
 HEADLINE = f"The update stopped before it changed a node, {MORE}"

@@ -11,8 +11,8 @@ from talostack.plan.losses import CONTROL_PLANE, DATA_VOLUME, DOWNGRADE, POOL, L
 from talostack.plan.observed import Cluster
 from talostack.plan.planner import Goal, Plan
 from talostack.sources.openstack.rules import volumes
-from talostack.sources.openstack.rules.tags import short_digest
 from talostack.sources.openstack.rules.volumes import SavedVolume
+from talostack.spec.digest import short_digest
 from talostack.spec.nodes import Node
 from talostack.spec.versions import Version
 

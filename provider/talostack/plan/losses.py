@@ -8,8 +8,8 @@ from typing import Any
 from talostack.plan.local_volumes import Volume
 from talostack.plan.observed import Cluster
 from talostack.plan.planner import Plan
-from talostack.sources.openstack.rules.tags import short_digest
 from talostack.spec.bundle import KUBERNETES
+from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 
 # The user sets this for one run, to what rollout.allowLoss takes, with commas between.

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from talostack.errors import TalostackError
-from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 
 OLDER = "This state is older than the cluster"

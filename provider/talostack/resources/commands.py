@@ -16,7 +16,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import fork_client, handover, outcome, tasks
 from talostack.resources import engine
 from talostack.resources.values import hidden, maybe
-from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.digest import short_digest
 
 _AT_REST = ["create", "update", "delete", "interpreter", "environment", "stdin", "logging", "addPreviousOutputInEnv"]
 # Time for the engine to print the step's own error, which says more than ours.

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from talostack.config import diff, machine, manifests, own_config
-from talostack.preflight import preflight
+from talostack.machineconfig import diff, machine, manifests, own_config
+from talostack.preflight.checks import preflight
 from talostack.spec import bundle, documents
-from talostack.spec.invitation import Invitation
+from talostack.spec.join_token import Invitation
 from talostack.spec.worker_pool import parse_pool
 from unit.declarations import CONTROL_PLANE, SMALLEST, configs
 

@@ -18,7 +18,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import pacing, tasks
 from talostack.resources.commands import Launcher
 from talostack.resources.values import hidden, known, made
-from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.digest import short_digest
 
 
 async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from talostack.plan import holds
 from talostack.plan.observed import BRAKE
 from talostack.resources.tracked import Family
 from talostack.resources.values import Inputs
-from talostack.sources.openstack.rules.tags import short_digest
+from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 from talostack.spec.tokens import token_of
 

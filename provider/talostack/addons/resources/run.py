@@ -13,8 +13,8 @@ from talostack.resources import stack_state
 from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState
 from talostack.resources.values import Inputs, maybe, warn_or_refuse
-from talostack.sources.openstack.rules.tags import short_digest
 from talostack.spec import documents
+from talostack.spec.digest import short_digest
 from talostack.spec.problems import Path, Problem, overlaps
 
 

@@ -20,8 +20,8 @@ from talostack.nodes.tasks import Authority, AuthorityTask, Rotated, RotateTask,
 from talostack.nodes.waiting import NotYet, steadily
 from talostack.plan import observed
 from talostack.plan.rotation import Lineage
-from talostack.sources.openstack.rules.tags import short_digest
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
+from talostack.spec.digest import short_digest
 
 Stage = Callable[[Trust], Trust]
 

@@ -11,7 +11,8 @@ from talostack.addons.rules import objects
 from talostack.addons.rules.charts import NAMESPACE, over
 from talostack.addons.rules.objects import Manifest
 from talostack.machineconfig import labels
-from talostack.sources.openstack.rules.tags import name_in_cloud, short_digest
+from talostack.sources.openstack.rules.tags import name_in_cloud
+from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 
 Sections = dict[str, dict[str, str | None]]

@@ -14,8 +14,8 @@ from talostack.machineconfig import links
 from talostack.resources.values import maybe
 from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import tags
 from talostack.spec.cluster import pool_path
+from talostack.spec.digest import short_digest
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Invalid, Path, Problem
@@ -90,7 +90,7 @@ class ExtraNetworks:
     def _mark(self, node: Node, name: str) -> str:
         """Another subnet under the same name is another port, since replacing a port would replace every server."""
         subnet = self._found.get((node.pool_name, name), _Found()).subnet
-        return f"{name[:16]}-" + tags.short_digest(f"{name}/{subnet['id'] if subnet else ''}")
+        return f"{name[:16]}-" + short_digest(f"{name}/{subnet['id'] if subnet else ''}")
 
     def shape(self, node: Node) -> str:
         return " ".join(self._mark(node, name) for name in links.link_names(node.pool))

@@ -22,6 +22,7 @@ from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import architecture, tags
 from talostack.spec import problems
 from talostack.spec.cluster import pool_path
+from talostack.spec.digest import short_digest
 from talostack.spec.problems import Invalid, Problem
 from talostack.spec.sources import openstack_checks
 
@@ -126,7 +127,7 @@ class Images:
         if (found := self._found[boot]) and not (uploader and await self._ids([*own_tags, uploader])):
             return found[0]
         name = tags.image_name(boot, self._own_properties)
-        folder = _DOWNLOADS / tags.short_digest(f"{pulumi.get_stack()}/{cluster}/{name}")
+        folder = _DOWNLOADS / short_digest(f"{pulumi.get_stack()}/{cluster}/{name}")
 
         # The state may hold an image that was deleted, or whose upload failed. A new path has it replaced.
         file = folder / f"{secrets.token_hex(4)}.raw"

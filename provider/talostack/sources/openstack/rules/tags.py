@@ -1,10 +1,10 @@
 """The tags by which a cluster's cloud resources, and the shared images, are found."""
 
-import hashlib
 import json
 import re
 
 from talostack.machineconfig.boot import Boot
+from talostack.spec.digest import short_digest
 
 # Nova is the strictest: 60 characters, and no '/' or ','.
 MAX_TAG = 60
@@ -13,10 +13,6 @@ BLANK = "talostack_blank"
 # In the metadata of a server whose user data holds no config. Only a cloud's admin may read that data back.
 WITHOUT_KEYS = "talostack_without_keys"
 _FIRST_CONTACT = "first-contact"
-
-
-def short_digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def tag(key: str, value: str) -> str:
