@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import machine
-from talostack.plan.node_plan import Wanted
+from talostack.plan.node_plan import DesiredNode
 from talostack.plan.node_work import Software, config_work
-from talostack.plan.observed import CORDONED, Cluster, KubeNode, Machine, Member, Record, Shape
-from talostack.plan.planner import Goal, decide
+from talostack.plan.observed import CORDONED, KubeNode, Machine, MachineSpec, Member, ObservedCluster, Record
+from talostack.plan.planner import DesiredCluster, decide
 from talostack.plan.version_path import MAX_KUBELET_LAG
 from talostack.spec.versions import series, supports
 
 TALOS, KUBERNETES, SCHEMATIC = "v1.11.6", "1.33.4", "a" * 64
-SHAPE = Shape("small", "flavor's disk", "az1", "0")
+SHAPE = MachineSpec("small", "flavor's disk", "az1", "0")
 LABELS = {"talostack.io/role": "any"}
 
 
@@ -29,7 +29,7 @@ def config(kubelet=KUBERNETES, api=None, rest=None, sysctl="1", udev="1"):
 def wanted(name, talos=TALOS, schematic=SCHEMATIC, sysctl="1", udev="1", **more):
     document = config(api=KUBERNETES if is_control_plane(name) else None, sysctl=sysctl, udev=udev)
     given = {"shape": SHAPE, "labels": LABELS, "config": document} | more
-    return Wanted(name, is_control_plane(name), Software(talos, schematic, f"installer:{talos}"), **given)
+    return DesiredNode(name, is_control_plane(name), Software(talos, schematic, f"installer:{talos}"), **given)
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Host:
     rest: str = KUBERNETES
     """The control plane's other parts, which follow the API server."""
     schematic: str = SCHEMATIC
-    shape: Shape = SHAPE
+    shape: MachineSpec = SHAPE
     sysctl: str = "1"
     udev: str = "1"
     staged: list | None = None
@@ -81,7 +81,7 @@ def _node(name, each):
 
 
 def look(hosts):
-    return Cluster(
+    return ObservedCluster(
         {name: _node(name, each) for name, each in hosts.items()},
         tuple(Member(name, name, name) for name in hosts if is_control_plane(name)),
         {name: _machine(name, each) for name, each in hosts.items() if each.answers},
@@ -89,7 +89,7 @@ def look(hosts):
 
 
 def plan_for(hosts, nodes, kubernetes=KUBERNETES, held=None, **more):
-    return decide(Goal(nodes, kubernetes, **more), look(hosts), held)
+    return decide(DesiredCluster(nodes, kubernetes, **more), look(hosts), held)
 
 
 def minor(version):

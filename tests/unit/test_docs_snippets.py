@@ -16,7 +16,7 @@ from talostack.addons.inputs.catalog import ADDONS
 from talostack.addons.inputs.parse import parse_addon
 from talostack.project.files import Files
 from talostack.spec import checks, schema, tokens
-from talostack.spec.join_token import Invitation
+from talostack.spec.join_token import JoinToken
 from talostack.spec.parse import parse
 from talostack.spec.worker_pool import parse_pool
 from unit.declarations import SMALLEST, merged
@@ -75,7 +75,7 @@ def test_the_programs_give_valid_inputs():
     """The README's comes first, and the others go on from it."""
     programs = [code.text for code in CODE if code.language == "python"]
     ways = "https://10.0.0.9:6443", ["https://203.0.113.9:6443"], ["203.0.113.1"], ["10.0.0.1"]
-    token = Invitation("prod", "id", *ways, {}, "", "", {"openstack": {"network": {"subnet": "id"}}}).encode()
+    token = JoinToken("prod", "id", *ways, {}, "", "", {"openstack": {"network": {"subnet": "id"}}}).encode()
     run = subprocess.run(
         [sys.executable, "-c", RECORDER, token], input="\n".join(programs), capture_output=True, text=True
     )

@@ -39,7 +39,7 @@ from talostack.plan.observed import KubeNode, Record
 from talostack.plan.summary import Summary
 from talostack.sources.openstack.client.boot_images import BootImage
 from talostack.sources.openstack.rules import tags
-from talostack.spec.join_token import Invitation
+from talostack.spec.join_token import JoinToken
 from unit.declarations import declare
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "stored"
@@ -50,7 +50,7 @@ def rewriter(kind):
 
 
 def rewrite_join_token(text):
-    token = Invitation.decode("talostack-join-" + base64.b64encode(text.encode()).decode()).encode()
+    token = JoinToken.decode("talostack-join-" + base64.b64encode(text.encode()).decode()).encode()
     return base64.b64decode(token.removeprefix("talostack-join-"), validate=True).decode()
 
 

@@ -10,21 +10,21 @@ from dataclasses import dataclass, replace
 import pulumi
 
 from talostack.certificates.steps.rotate import RETIRED
-from talostack.component.creation import Pins
-from talostack.component.resolved import Blueprint, Standing
+from talostack.component.creation import CreationState
+from talostack.component.resolved import CaState, ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.machineconfig import trust
 from talostack.machineconfig.trust import GENERATION_FIELDS
 from talostack.nodes import tasks
 from talostack.nodes.session import accepted_access
-from talostack.plan.observed import Cluster, KubeNode
+from talostack.plan.observed import KubeNode, ObservedCluster
 from talostack.plan.planner import Plan
-from talostack.plan.rotation import Lineage
+from talostack.plan.rotation import CaHistory
 from talostack.resources import commands, safekeeping
 from talostack.resources.values import made
 from talostack.spec import bundle
 from talostack.spec.bundle import TALOS, KeyPair
-from talostack.spec.join_token import Invitation
+from talostack.spec.join_token import JoinToken
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem, Refused
 from talostack.spec.step_names import AUTHORITIES
@@ -32,7 +32,7 @@ from talostack.spec.step_names import AUTHORITIES
 _BUNDLE = ("talos", "secretsBundle")
 
 
-async def declare(pins: Pins, declaration: Declaration, identity: tasks.Identity | None) -> list[Lineage]:
+async def declare(pins: CreationState, declaration: Declaration, identity: tasks.Identity | None) -> list[CaHistory]:
     """Empty unless a generation has been raised."""
     spec = declaration.spec
     if identity is None or spec.invitation:
@@ -47,7 +47,7 @@ async def declare(pins: Pins, declaration: Declaration, identity: tasks.Identity
     return lineages if any(lineage.has_rotated for lineage in lineages) else []
 
 
-async def _lineage(pins: Pins, declaration: Declaration, identity: tasks.Identity, kind: str) -> Lineage:
+async def _lineage(pins: CreationState, declaration: Declaration, identity: tasks.Identity, kind: str) -> CaHistory:
     spec, first = declaration.spec, identity.generations.get(kind, 1)
     wanted, pairs = spec.certificates.generations[kind], [bundle.authority(identity.bundle, kind)]
     supplied = bundle.authority(spec.talos.secrets_bundle, kind) if spec.talos.secrets_bundle else None
@@ -61,14 +61,16 @@ async def _lineage(pins: Pins, declaration: Declaration, identity: tasks.Identit
             pair := await _authority(pins, task if declaration.trusts(_BUNDLE) else None, kind, generation)
         ) is not None:
             pairs.append(pair)
-    lineage = Lineage(kind, first, pairs, unborn=len(pairs) <= wanted - first)
+    lineage = CaHistory(kind, first, pairs, unborn=len(pairs) <= wanted - first)
     if supplied and supplied not in pairs and not lineage.unborn:
         fix = f"To move to it, raise {'.'.join(GENERATION_FIELDS[kind])} too. Or give the secretsBundle output"
         raise Refused([Problem(_BUNDLE, f"its {trust.TITLES[kind]} is not the cluster's", fix)])
     return lineage
 
 
-async def _authority(pins: Pins, task: tasks.AuthorityTask | None, kind: str, generation: int) -> KeyPair | None:
+async def _authority(
+    pins: CreationState, task: tasks.AuthorityTask | None, kind: str, generation: int
+) -> KeyPair | None:
     step = commands.step(
         f"{pins.resource_name}-{AUTHORITIES[kind]}-{generation}",
         "authority",
@@ -84,13 +86,13 @@ async def _authority(pins: Pins, task: tasks.AuthorityTask | None, kind: str, ge
     return tasks.decode(tasks.Authority, printed).pair if printed else None
 
 
-def of_guest(declaration: Declaration, first_token: str | None) -> Standing:
+def of_guest(declaration: Declaration, first_token: str | None) -> CaState:
     """A WorkerPool knows of a rotation by its token."""
     now = declaration.spec.invitation
     if not (now and first_token):
-        return Standing()
-    first, current = (each.worker_secrets for each in (Invitation.decode(first_token), now))
-    return Standing(trust.mark(*([each["machine.ca.crt"], each["cluster.ca.crt"]] for each in (first, current))))
+        return CaState()
+    first, current = (each.worker_secrets for each in (JoinToken.decode(first_token), now))
+    return CaState(trust.mark(*([each["machine.ca.crt"], each["cluster.ca.crt"]] for each in (first, current))))
 
 
 def _lowered(kind: str, reached: int) -> Refused:
@@ -103,29 +105,29 @@ class Authorities:
     """For a cluster that has lineages. Each method gives the blueprint with the CAs that are then in effect."""
 
     parent: pulumi.Resource
-    first: Blueprint
+    first: ResolvedCluster
     """With the CAs of the cluster's first day."""
-    lineages: list[Lineage]
+    lineages: list[CaHistory]
 
-    async def reaching(self) -> Blueprint:
+    async def reaching(self) -> ResolvedCluster:
         """Good only for a look. It has the Talos CA that the control planes take."""
         if (access := self.first.access()) is None:
             return self.first
         access = await asyncio.to_thread(accepted_access, access, self._talos.pairs)
-        return self._with({TALOS: access.talos_ca}, Standing(also_trusted=access.also_trusted))
+        return self._with({TALOS: access.talos_ca}, CaState(also_trusted=access.also_trusted))
 
-    def as_seen(self, live: Cluster) -> Blueprint:
+    def as_seen(self, live: ObservedCluster) -> ResolvedCluster:
         unfinished = [lineage.kind for lineage in self.lineages if lineage.is_unfinished(live)]
-        standing = Standing(also_trusted=self._talos.still_in_use(live))
+        standing = CaState(also_trusted=self._talos.still_in_use(live))
         return self._at(self._in_effect(live), standing.midway(unfinished, live))
 
-    async def as_last_noted(self) -> Blueprint:
+    async def as_last_noted(self) -> ResolvedCluster:
         """When the cluster does not answer. A CA that was made but never rolled out must not take over."""
         first = {lineage.kind: lineage.first for lineage in self.lineages}
         noted = await self._step(tasks.RotateTask(self.first.any_access(), self.first.pacing, first), None)
-        return self._at(noted.generations if noted else first, Standing())
+        return self._at(noted.generations if noted else first, CaState())
 
-    async def rotate(self, blueprint: Blueprint, live: Cluster, plan: Plan) -> str | None:
+    async def rotate(self, blueprint: ResolvedCluster, live: ObservedCluster, plan: Plan) -> str | None:
         """Runs the plan's rotation, if it has one. Returns why it stopped early."""
         rotation, in_effect = plan.rotation, self._in_effect(live)
         moving = [lineage for lineage in self.lineages if rotation.goes and lineage.kind in rotation.kinds]
@@ -154,23 +156,23 @@ class Authorities:
         return noted
 
     @property
-    def _talos(self) -> Lineage:
+    def _talos(self) -> CaHistory:
         return next(lineage for lineage in self.lineages if lineage.kind == TALOS)
 
-    def _in_effect(self, live: Cluster) -> dict[str, int]:
+    def _in_effect(self, live: ObservedCluster) -> dict[str, int]:
         return {lineage.kind: lineage.in_effect(live) for lineage in self.lineages}
 
-    def _at(self, generations: Mapping[str, int], standing: Standing) -> Blueprint:
+    def _at(self, generations: Mapping[str, int], standing: CaState) -> ResolvedCluster:
         pairs = {lineage.kind: lineage.pair(generations[lineage.kind]) for lineage in self.lineages}
         mark = trust.mark((each.pairs[0].crt for each in self.lineages), (pair.crt for pair in pairs.values()))
         return self._with(pairs, replace(standing, mark=mark, generations=generations))
 
-    def _with(self, pairs: Mapping[str, KeyPair], standing: Standing) -> Blueprint:
+    def _with(self, pairs: Mapping[str, KeyPair], standing: CaState) -> ResolvedCluster:
         identity = self.first.identity
         assert identity
         identity = replace(identity, bundle=bundle.with_authorities(identity.bundle, pairs))
         return replace(self.first, identity=identity, standing=standing)
 
 
-def _ours(live: Cluster) -> list[KubeNode]:
+def _ours(live: ObservedCluster) -> list[KubeNode]:
     return [node for node in live.nodes.values() if node.ours]

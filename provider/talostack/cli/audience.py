@@ -18,12 +18,12 @@ from talostack.plan import declared_losses
 from talostack.plan.losses import Loss
 from talostack.project.events import STEP, Activity, Listener, kind_of
 from talostack.project.failures import NotConfirmed
-from talostack.project.stacks import Audience, Part
+from talostack.project.stacks import Reporter, StackResult
 
 _MOST_NAMED = 3
 
 
-def plan_lines(part: Part) -> Iterator[str]:
+def plan_lines(part: StackResult) -> Iterator[str]:
     summary = part.summary
     if summary:
         lost = (each.in_plan for each in summary.workload_losses)
@@ -45,7 +45,7 @@ def plan_lines(part: Part) -> Iterator[str]:
 
 
 @dataclass
-class Terminal(Audience):
+class Terminal(Reporter):
     yes: bool = False
     stderr: bool = False
     """With -o, the standard output is for the data alone."""
@@ -61,7 +61,7 @@ class Terminal(Audience):
             self._warned.add(warning)
             say(f"warning: {warning}")
 
-    def planned(self, part: Part) -> None:
+    def planned(self, part: StackResult) -> None:
         for warning in part.warnings:
             self.warn(warning)
         if lines := list(plan_lines(part)):
@@ -71,7 +71,7 @@ class Terminal(Audience):
     def asks(self) -> bool:
         return not self.yes and printing.can_ask()
 
-    def answers_for(self, part: Part) -> list[Loss]:
+    def answers_for(self, part: StackResult) -> list[Loss]:
         asked = super().answers_for(part)
         if not self.asks and (missing := [each for each in asked if each.is_declared]):
             raise NotConfirmed(declared_losses.refusal(missing))
@@ -81,14 +81,14 @@ class Terminal(Audience):
         printing.confirm(deletions, yes=self.yes)
         planned_files.require_unchanged(self.files)
 
-    def for_a_second_plan(self) -> Audience:
+    def for_a_second_plan(self) -> Reporter:
         return replace(self, yes=False)
 
     def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
         return printing.spinner(what)
 
     @contextlib.contextmanager
-    def following(self, part: Part) -> Iterator[Listener]:
+    def following(self, part: StackResult) -> Iterator[Listener]:
         if not (sys.stderr if self.stderr else sys.stdout).isatty():
             yield self.log
             return
@@ -112,7 +112,7 @@ class Terminal(Audience):
         elif event.kind != "began":
             self.write(f"{event.words}: {'done' if event.kind == 'ended' else 'failed'}")
 
-    def ended(self, part: Part) -> None:
+    def ended(self, part: StackResult) -> None:
         for warning in part.warnings:
             self.warn(warning)
         if part.error:

@@ -11,7 +11,7 @@ from talostack.cli.audience import Terminal
 from talostack.operations.metrics import Board
 from talostack.plan.losses import Loss
 from talostack.project.events import Listener
-from talostack.project.stacks import Audience, Part
+from talostack.project.stacks import Reporter, StackResult
 
 
 def log(words: str) -> None:
@@ -26,7 +26,7 @@ class Journal(Terminal):
     def write(self, words: str) -> None:
         log(words)
 
-    def planned(self, part: Part) -> None:
+    def planned(self, part: StackResult) -> None:
         self._warned.clear()
         self.board.saw(part)
         super().planned(part)
@@ -35,19 +35,19 @@ class Journal(Terminal):
     def asks(self) -> bool:
         return False
 
-    def answers_for(self, part: Part) -> list[Loss]:
+    def answers_for(self, part: StackResult) -> list[Loss]:
         """A --yes of long ago has seen no pod or volume of today's."""
         super().answers_for(part)
         return []
 
     def confirm(self, deletions: Sequence[str]) -> None:
         if not self.yes:
-            Audience.confirm(self, deletions)
+            Reporter.confirm(self, deletions)
         super().confirm(deletions)
 
     def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
     @contextlib.contextmanager
-    def following(self, part: Part) -> Iterator[Listener]:
+    def following(self, part: StackResult) -> Iterator[Listener]:
         yield self.log

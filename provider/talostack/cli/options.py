@@ -16,7 +16,7 @@ from talostack.spec import fields
 from talostack.spec.problems import suggest
 
 if TYPE_CHECKING:
-    from talostack.project.folder import Workplace
+    from talostack.project.folder import Project
 
 
 class Format(enum.StrEnum):
@@ -59,7 +59,7 @@ def say(words: str) -> None:
 
 
 @contextlib.contextmanager
-def opened(stack: str | None = None, cluster: str | None = None, *, repairs: bool = False) -> Iterator["Workplace"]:
+def opened(stack: str | None = None, cluster: str | None = None, *, repairs: bool = False) -> Iterator["Project"]:
     from talostack.project import folder as project_folder  # It loads Pulumi, which --help and validate must not.
 
     with project_folder.opened(project_folder.Choice(stack, cluster), say, repairs=repairs) as place:

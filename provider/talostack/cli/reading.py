@@ -67,7 +67,7 @@ def check(
 
     margin = timedelta(seconds=options.seconds("--expiry", expiry))
     with options.opened(stack, cluster) as place, printing.spinner("Checking"):
-        run = stacks.Run(place.engine, stacks.Audience(), dry_run=True)
+        run = stacks.Run(place.engine, stacks.Reporter(), dry_run=True)
         verdict = check.check(place, run, margin, with_releases=releases)
     if output:
         printing.emit(verdict, output)

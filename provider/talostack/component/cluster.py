@@ -25,9 +25,9 @@ from talostack.component import (
     targets,
     unknown_settings,
 )
-from talostack.component.creation import Pins
-from talostack.component.resolved import Blueprint, Standing
-from talostack.component.rollout import Graph
+from talostack.component.creation import CreationState
+from talostack.component.resolved import CaState, ResolvedCluster
+from talostack.component.rollout import Rollout
 from talostack.component.run_guard import RunGuard
 from talostack.component.shown_plan import ShownPlan
 from talostack.machineconfig import machine
@@ -36,11 +36,11 @@ from talostack.nodes.reporting import require_confirmation
 from talostack.nodes.session import Session
 from talostack.plan import binding, fixed, losses
 from talostack.plan.new_cluster import problems_of_a_new_cluster
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.preflight import checks
 from talostack.resources import engine
 from talostack.resources.saved_state import SavedState
-from talostack.resources.tracked import Family
+from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import Inputs, hidden, maybe, warn_or_refuse
 from talostack.sources.interface import Review
 from talostack.sources.table import Sources
@@ -55,18 +55,18 @@ _CONTRACT = ("talos", "configContract")
 
 
 async def build_cluster(
-    cluster: Family, name: str, given: Mapping[str, Any], depends_on: Sequence[pulumi.Resource]
+    cluster: TrackedComponent, name: str, given: Mapping[str, Any], depends_on: Sequence[pulumi.Resource]
 ) -> dict[str, Any]:
     inputs = await Inputs.resolve(given)
     declaration = parse(inputs.plain, name, inputs.unknown, inputs.secret)
-    return await _build(cluster, name, declaration, [*depends_on, *inputs.dependencies], Standing())
+    return await _build(cluster, name, declaration, [*depends_on, *inputs.dependencies], CaState())
 
 
 async def build_pool(
-    pool: Family, name: str, given: Mapping[str, Any], depends_on: Sequence[pulumi.Resource]
+    pool: TrackedComponent, name: str, given: Mapping[str, Any], depends_on: Sequence[pulumi.Resource]
 ) -> dict[str, Any]:
     inputs = await Inputs.resolve(given)
-    given, unknown, pins = inputs.plain, inputs.unknown - {TOKEN}, Pins(name, pool)
+    given, unknown, pins = inputs.plain, inputs.unknown - {TOKEN}, CreationState(name, pool)
     if TOKEN not in inputs.unknown:
         declaration = parse_pool(given, name, unknown, inputs.secret)
         first = await pins.first_token(given["joinToken"])
@@ -82,10 +82,10 @@ async def build_pool(
 
 
 async def _build(
-    cluster: Family, name: str, declaration: Declaration, depends_on: list[pulumi.Resource], standing: Standing
+    cluster: TrackedComponent, name: str, declaration: Declaration, depends_on: list[pulumi.Resource], standing: CaState
 ) -> dict[str, Any]:
     spec, saved = declaration.spec, await SavedState.of(cluster, cluster.stack)
-    sources, pins = Sources(cluster, declaration, saved), Pins(name, cluster, under_way(spec.name), saved)
+    sources, pins = Sources(cluster, declaration, saved), CreationState(name, cluster, under_way(spec.name), saved)
     recovery.require_whole(pins)
     if declaration.trusts(("name",), ("deletionProtection",)):
         await protection.lift(cluster, spec, saved)
@@ -116,7 +116,7 @@ async def _build(
     cluster.vital = placement.vital
     nodes = {node.name: node for node in declared_nodes(spec)}
     has_cni = all(map(machine.has_cni, offline.configs.values()))
-    blueprint = Blueprint(declaration, nodes, offline.renderer, sources, placement, identity, has_cni, standing)
+    blueprint = ResolvedCluster(declaration, nodes, offline.renderer, sources, placement, identity, has_cni, standing)
 
     keeper = Authorities(cluster, blueprint, lineages) if lineages else None
     if blueprint.restoring:
@@ -172,7 +172,7 @@ async def _build(
             work = plan = planning.plan_for(blueprint, live, held)
             shown.require(blueprint, work, live)
 
-    graph = Graph(cluster, pins.anchor, blueprint, live, work, held, depends_on, guard)
+    graph = Rollout(cluster, pins.anchor, blueprint, live, work, held, depends_on, guard)
     admin = await graph.run()
     if pins.recovery:
         await recovery.end(pins)
@@ -204,7 +204,7 @@ async def _build(
     return await outputs.cluster_outputs(blueprint, graph.servers, admin, status)
 
 
-def _as_seen(blueprint: Blueprint, keeper: Authorities | None, live: Cluster) -> Blueprint:
+def _as_seen(blueprint: ResolvedCluster, keeper: Authorities | None, live: ObservedCluster) -> ResolvedCluster:
     """With the CAs that are in effect."""
     if keeper:
         return keeper.as_seen(live)
@@ -214,15 +214,17 @@ def _as_seen(blueprint: Blueprint, keeper: Authorities | None, live: Cluster) ->
 
 
 async def _after_rotation(
-    cluster: pulumi.Resource, keeper: Authorities, before: Blueprint, live: Cluster
-) -> tuple[Blueprint, Cluster]:
+    cluster: pulumi.Resource, keeper: Authorities, before: ResolvedCluster, live: ObservedCluster
+) -> tuple[ResolvedCluster, ObservedCluster]:
     if pulumi.runtime.is_dry_run():
         return replace(before, standing=replace(before.standing, mark="next", is_known=False)), live
     now = await probing.look_again(cluster, await keeper.reaching(), set(live.machines))
     return keeper.as_seen(now), now
 
 
-async def _check(cluster: pulumi.Resource, declaration: Declaration, pins: Pins, sources: Sources) -> checks.Preflight:
+async def _check(
+    cluster: pulumi.Resource, declaration: Declaration, pins: CreationState, sources: Sources
+) -> checks.Preflight:
     """Raises every problem at once, before anything is made in the cloud."""
     spec, problems = declaration.spec, list[Problem]()
     asked = checks.contract_for(spec)

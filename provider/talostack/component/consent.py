@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import pulumi
 
-from talostack.component.resolved import Blueprint
+from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.nodes import consent, planned_files, reporting
 from talostack.nodes.session import Session
 from talostack.plan import declared_losses, losses, summary
 from talostack.plan.losses import Loss
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.resources.saved_state import SavedState
 from talostack.resources.values import status_line
@@ -20,7 +20,7 @@ from talostack.sources.openstack.resources.saved_volumes import saved_volumes
 
 
 def declared(
-    cluster: pulumi.Resource, blueprint: Blueprint, plan: Plan, live: Cluster | None, saved: SavedState
+    cluster: pulumi.Resource, blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | None, saved: SavedState
 ) -> list[Loss]:
     """It costs no call. A restore's run ends before the engine deletes anything."""
     if blueprint.restoring:
@@ -34,7 +34,9 @@ def declared(
     return consent.judged(found, entries)
 
 
-async def look(cluster: pulumi.Resource, blueprint: Blueprint, plan: Plan, live: Cluster | None) -> list[Loss]:
+async def look(
+    cluster: pulumi.Resource, blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | None
+) -> list[Loss]:
     """A plan that drains nothing costs no call."""
     if live is None or not (drained := losses.drained_by(plan, live)):
         return []

@@ -19,7 +19,7 @@ from talostack.spec.problems import Refused
 
 
 @dataclass
-class Pins:
+class CreationState:
     """These children go by the resource's name, since the cluster's own name is among what they guard."""
 
     resource_name: str

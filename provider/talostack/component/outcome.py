@@ -14,12 +14,12 @@ from talostack.nodes import outcome, tasks
 from talostack.plan import undone
 from talostack.resources import commands
 from talostack.resources.saved_state import SavedState
-from talostack.resources.tracked import Family
+from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import known, maybe
 
 
 async def declare(
-    parent: Family, cluster: str, cluster_id: str | None, saved: SavedState, lines: Sequence[str]
+    parent: TrackedComponent, cluster: str, cluster_id: str | None, saved: SavedState, lines: Sequence[str]
 ) -> TalostackError | None:
     """`lines` say what is left undone. Returns the error if there is no old step to report it, as in a first update."""
     if cluster_id:

@@ -6,28 +6,28 @@ from typing import Any
 import pulumi
 
 from talostack.certificates.rules import renewal
-from talostack.component.resolved import Blueprint
+from talostack.component.resolved import ResolvedCluster
 from talostack.machineconfig import credentials, join_token, own_config, trust
 from talostack.machineconfig.network import api_url, host_of
 from talostack.nodes import tasks
 from talostack.nodes.reporting import DECLARATION, WAY_IN
 from talostack.nodes.tasks import Credentials
 from talostack.plan import report
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.resources.values import hidden, known, maybe
 from talostack.sources.interface import Server
 from talostack.sources.openstack.rules import firewall
 from talostack.spec import bundle, documents
-from talostack.spec.join_token import Invitation
+from talostack.spec.join_token import JoinToken
 
-Status = tuple[Plan, Cluster | None]
+Status = tuple[Plan, ObservedCluster | None]
 SILENT = "Every change to existing nodes waits, as no control plane answers"
 _EXPIRY_KEYS = {"os": "talosCa", "k8s": "kubernetesCa", "etcd": "etcdCa", "k8saggregator": "aggregatorCa"}
 
 
 async def cluster_outputs(
-    blueprint: Blueprint, servers: dict[str, Server], admin: Credentials | None, status: Status | None
+    blueprint: ResolvedCluster, servers: dict[str, Server], admin: Credentials | None, status: Status | None
 ) -> dict[str, Any]:
     """`status` is None in a preview that plans work, whose outcome is not known."""
     spec, identity, site = blueprint.spec, blueprint.identity, blueprint.placement.site
@@ -51,7 +51,7 @@ async def cluster_outputs(
     }
 
 
-def pool_outputs(blueprint: Blueprint, servers: dict[str, Server], status: Status | None) -> dict[str, Any]:
+def pool_outputs(blueprint: ResolvedCluster, servers: dict[str, Server], status: Status | None) -> dict[str, Any]:
     configs = {name: documents.dump(config) for name, config in blueprint.configs.items()}
     is_known = configs.keys() == blueprint.nodes.keys() and blueprint.standing.is_known
     return {
@@ -61,7 +61,7 @@ def pool_outputs(blueprint: Blueprint, servers: dict[str, Server], status: Statu
     }
 
 
-def waiting(blueprint: Blueprint, status: Status) -> list[str]:
+def waiting(blueprint: ResolvedCluster, status: Status) -> list[str]:
     plan, live = status
     return report.waiting(plan, live, blueprint.spec.kubernetes.version) if live else [SILENT]
 
@@ -71,7 +71,7 @@ def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
     return {_EXPIRY_KEYS.get(name, name): f"{end:%Y-%m-%dT%H:%M:%SZ}" for name, end in ends.items()}
 
 
-async def _join_token(blueprint: Blueprint) -> str | None:
+async def _join_token(blueprint: ResolvedCluster) -> str | None:
     identity, site, access = blueprint.identity, blueprint.placement.site, blueprint.access()
     cloud, config = blueprint.placement.outputs, next(iter(blueprint.configs.values()), None)
     wanted = (cloud["subnetId"], cloud["securityGroupIds"].get(firewall.NODES, ""))
@@ -80,7 +80,7 @@ async def _join_token(blueprint: Blueprint) -> str | None:
     if not (identity and site and access and config) or None in (subnet, group, *addresses):
         return None
     client = credentials.lasting_talos_admin(access.talos_ca, "talostack-worker-pool")
-    return Invitation(
+    return JoinToken(
         cluster=blueprint.spec.name,
         cluster_id=identity.cluster_id,
         inner_endpoint=site.inner_endpoint,
@@ -97,7 +97,7 @@ async def _join_token(blueprint: Blueprint) -> str | None:
 
 
 def _client_files(
-    blueprint: Blueprint, admin: Credentials | None, endpoint: str | None
+    blueprint: ResolvedCluster, admin: Credentials | None, endpoint: str | None
 ) -> dict[str, pulumi.Input[Any]]:
     """Only the certificates are stored, so the files follow the addresses without a step."""
     name, kubeconfig, talosconfig, client = blueprint.spec.name, None, None, None
@@ -115,7 +115,7 @@ def _client_files(
     return {"kubeconfig": hidden(kubeconfig), "talosconfig": hidden(talosconfig), "clientConfiguration": hidden(client)}
 
 
-def _node(blueprint: Blueprint, name: str, server: Server | None, status: Status | None) -> dict[str, Any]:
+def _node(blueprint: ResolvedCluster, name: str, server: Server | None, status: Status | None) -> dict[str, Any]:
     node, placement = blueprint.nodes[name], blueprint.placement
     facts: dict[str, Any] = {
         "pool": node.pool_name,

@@ -6,17 +6,17 @@ import pulumi
 
 from talostack.adoption.rules import lock, patches
 from talostack.component import outputs, probing
-from talostack.component.resolved import Blueprint
-from talostack.component.rollout import Graph
+from talostack.component.resolved import ResolvedCluster
+from talostack.component.rollout import Rollout
 from talostack.nodes import pacing
 from talostack.plan import holds, report, undone
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan, decide
 from talostack.resources.saved_state import SavedState
 from talostack.spec.problems import spell
 
 
-def plan_for(blueprint: Blueprint, live: Cluster | None, held: str | None) -> Plan:
+def plan_for(blueprint: ResolvedCluster, live: ObservedCluster | None, held: str | None) -> Plan:
     plan, stance = decide(blueprint.goal, live, held), blueprint.stance
     if not (stance and live):
         return plan
@@ -28,7 +28,7 @@ def plan_for(blueprint: Blueprint, live: Cluster | None, held: str | None) -> Pl
     return lock.amend(plan, blueprint.wanted, live, stance)
 
 
-def why_held(blueprint: Blueprint, live: Cluster | None) -> str | None:
+def why_held(blueprint: ResolvedCluster, live: ObservedCluster | None) -> str | None:
     rollout = blueprint.spec.rollout
     if blueprint.stance and (reason := lock.why_held(live, blueprint.stance)):
         return reason
@@ -36,7 +36,7 @@ def why_held(blueprint: Blueprint, live: Cluster | None) -> str | None:
 
 
 def announce(
-    cluster: pulumi.Resource, blueprint: Blueprint, plan: Plan, live: Cluster | None, findings: list[str]
+    cluster: pulumi.Resource, blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | None, findings: list[str]
 ) -> None:
     for finding in findings:
         pulumi.log.warn(finding, cluster)
@@ -53,7 +53,7 @@ def announce(
 
 
 async def after_the_work(
-    cluster: pulumi.Resource, blueprint: Blueprint, graph: Graph, saved: SavedState
+    cluster: pulumi.Resource, blueprint: ResolvedCluster, graph: Rollout, saved: SavedState
 ) -> tuple[outputs.Status, list[str]]:
     """How the cluster stands after the work, and what is left undone."""
     if graph.live:
@@ -71,6 +71,6 @@ async def after_the_work(
     return (plan, live), [*out_of_reach(blueprint, rest, live, held), *undone.left_over(rest, live)]
 
 
-def out_of_reach(blueprint: Blueprint, plan: Plan, live: Cluster, held: str | None) -> list[str]:
+def out_of_reach(blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster, held: str | None) -> list[str]:
     is_locked = blueprint.stance and blueprint.stance.locked
     return [] if is_locked else undone.out_of_reach(plan, live, blueprint.goal.held_names, held)

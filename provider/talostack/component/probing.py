@@ -12,14 +12,14 @@ from talostack.backup.resources import recovery
 from talostack.backup.rules import restore
 from talostack.clients.http import HttpError
 from talostack.clients.talos.talosctl import TalosError
-from talostack.component.resolved import Blueprint
+from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.nodes import new_address, pacing
 from talostack.nodes import rescue as rescue_steps
 from talostack.nodes.probe import OnlyTalosAnswers, etcd_is_full, patient_probe
 from talostack.nodes.session import Session
 from talostack.plan import diagnosis, holds
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.rescue import Rescue, changes_quota
 from talostack.resources import engine
 from talostack.resources.values import status_line
@@ -38,13 +38,13 @@ class NoAnswer(TalostackError):
 
 @dataclass(frozen=True, repr=False)
 class Look:
-    live: Cluster | None = None
+    live: ObservedCluster | None = None
     lacks_floating_ip: bool = False
     """The way in is only a floating IP that the certificates lack, which an update adds."""
     rescue: Rescue = field(default_factory=Rescue)
 
 
-async def first_look(cluster: pulumi.Resource, blueprint: Blueprint, *, asks_etcd: bool = False) -> Look:
+async def first_look(cluster: pulumi.Resource, blueprint: ResolvedCluster, *, asks_etcd: bool = False) -> Look:
     """Without an answer the run goes on, where it can still make what is missing."""
     mends = not (pulumi.runtime.is_dry_run() or blueprint.recovery or engine.only_reads_the_program())
     try:
@@ -70,7 +70,7 @@ async def first_look(cluster: pulumi.Resource, blueprint: Blueprint, *, asks_etc
         return Look(None, _lacks_floating_ip(blueprint, silence), silence.rescue)
 
 
-async def with_etcd_asked(cluster: pulumi.Resource, blueprint: Blueprint, seen: Look) -> Look:
+async def with_etcd_asked(cluster: pulumi.Resource, blueprint: ResolvedCluster, seen: Look) -> Look:
     """Every update asks whether etcd is full. A preview does only where that changes its plan."""
     if seen.live and pulumi.runtime.is_dry_run():
         wanted = await asyncio.to_thread(lambda: blueprint.configs)
@@ -79,7 +79,7 @@ async def with_etcd_asked(cluster: pulumi.Resource, blueprint: Blueprint, seen: 
     return seen
 
 
-async def look_again(cluster: pulumi.Resource, blueprint: Blueprint, served: set[str]) -> Cluster:
+async def look_again(cluster: pulumi.Resource, blueprint: ResolvedCluster, served: set[str]) -> ObservedCluster:
     """After the work. `served` are the nodes that have only just answered, so one missed answer means nothing."""
     deadline = time.monotonic() + blueprint.any_access().terms.deadlines.safe * bool(served)
     while True:
@@ -95,8 +95,8 @@ async def look_again(cluster: pulumi.Resource, blueprint: Blueprint, served: set
 
 
 async def _look(
-    cluster: pulumi.Resource, blueprint: Blueprint, *, mends: bool, asks_etcd: bool = False
-) -> Cluster | None:
+    cluster: pulumi.Resource, blueprint: ResolvedCluster, *, mends: bool, asks_etcd: bool = False
+) -> ObservedCluster | None:
     """None in a preview that does not know the way there."""
     guest, stance = blueprint.spec.invitation, blueprint.stance
     is_known = blueprint.declaration.trusts(_BUNDLE) and all(blueprint.control_plane_addresses)
@@ -122,7 +122,7 @@ async def _look(
     return lock.view(live, blueprint.wanted, stance) if stance else live
 
 
-async def _ask_talos(session: Session, blueprint: Blueprint) -> Rescue:
+async def _ask_talos(session: Session, blueprint: ResolvedCluster) -> Rescue:
     is_locked, rollout = blueprint.stance and blueprint.stance.locked, blueprint.spec.rollout
     if blueprint.spec.invitation or blueprint.recovery or is_locked or engine.only_reads_the_program():
         return Rescue()
@@ -135,11 +135,11 @@ async def _ask_talos(session: Session, blueprint: Blueprint) -> Rescue:
         return Rescue()
 
 
-def _lacks_floating_ip(blueprint: Blueprint, error: TalostackError) -> bool:
+def _lacks_floating_ip(blueprint: ResolvedCluster, error: TalostackError) -> bool:
     return diagnosis.classify(str(error)) is diagnosis.Contact.WRONG_NAME and bool(blueprint.placement.floating_ips)
 
 
-def _add_floating_ips(session: Session, blueprint: Blueprint, addresses: dict[str, str]) -> None:
+def _add_floating_ips(session: Session, blueprint: ResolvedCluster, addresses: dict[str, str]) -> None:
     """They were made anew. If this fails, the look that follows says what is still wrong."""
     for name, floating_ip in blueprint.placement.floating_ips.items():
         with contextlib.suppress(TalostackError):

@@ -3,15 +3,15 @@
 import pulumi
 
 from talostack.backup.resources import backups
-from talostack.component.resolved import Blueprint
+from talostack.component.resolved import ResolvedCluster
 from talostack.nodes import destroy_check, tasks
 from talostack.resources import commands
 from talostack.resources.saved_state import SavedState
-from talostack.resources.tracked import Family
+from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import constant, made
 from talostack.sources.openstack.resources.project import saved_pin
 from talostack.sources.openstack.rules import project
-from talostack.sources.openstack.rules.project import Project
+from talostack.sources.openstack.rules.project import CloudProject
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import OPENSTACK
 
@@ -19,7 +19,7 @@ from talostack.spec.pools import OPENSTACK
 _FLAG, _LOCK = "{}-kept-by-deletionProtection", "{}-deletion-protection"
 
 
-async def lift(cluster: Family, spec: ClusterSpec, saved: SavedState) -> None:
+async def lift(cluster: TrackedComponent, spec: ClusterSpec, saved: SavedState) -> None:
     """First of all, so that it works whatever else is broken."""
     if spec.is_protected or spec.invitation:
         return
@@ -33,11 +33,11 @@ async def lift(cluster: Family, spec: ClusterSpec, saved: SavedState) -> None:
         await made(step.create)
 
 
-def has_flag(cluster: Family, blueprint: Blueprint) -> bool:
+def has_flag(cluster: TrackedComponent, blueprint: ResolvedCluster) -> bool:
     return any(urn.endswith("::" + _FLAG.format(blueprint.spec.name)) for urn in cluster.stack or ())
 
 
-async def flag(cluster: Family, blueprint: Blueprint, members: list[pulumi.Resource]) -> None:
+async def flag(cluster: TrackedComponent, blueprint: ResolvedCluster, members: list[pulumi.Resource]) -> None:
     """Pulumi's `protect` refuses in the preview, and spares the `members`, on which this depends."""
     if blueprint.spec.is_protected:
         # To replace what its input comes from, the engine would have to replace it first.
@@ -46,7 +46,7 @@ async def flag(cluster: Family, blueprint: Blueprint, members: list[pulumi.Resou
         await made(pulumi.Stash(_FLAG.format(blueprint.spec.name), input=name, opts=options).id)
 
 
-async def declare_checks(cluster: Family, blueprint: Blueprint, saved: SavedState) -> None:
+async def declare_checks(cluster: TrackedComponent, blueprint: ResolvedCluster, saved: SavedState) -> None:
     """These exist for their `delete`. They depend on the others, so a destroy without a preview starts with them."""
     spec, identity = blueprint.spec, blueprint.identity
     launcher = commands.Launcher(identity.cluster_id if identity else None)
@@ -63,7 +63,9 @@ async def declare_checks(cluster: Family, blueprint: Blueprint, saved: SavedStat
             task,
             parent=cluster,
             launcher=launcher,
-            reason="it has moved" if task and old and not old.admits(Project(task.project_id, task.region)) else None,
+            reason="it has moved"
+            if task and old and not old.admits(CloudProject(task.project_id, task.region))
+            else None,
             undo=destroy_check.CHECK,
             undo_is_optional=True,
             after=without_workers(cluster, blueprint),
@@ -71,7 +73,7 @@ async def declare_checks(cluster: Family, blueprint: Blueprint, saved: SavedStat
         await made(check.create)
 
 
-async def declare_lock(cluster: Family, blueprint: Blueprint, saved: SavedState) -> None:
+async def declare_lock(cluster: TrackedComponent, blueprint: ResolvedCluster, saved: SavedState) -> None:
     """It depends on every other child, so its `delete` refuses a destroy before any check has run."""
     spec, identity = blueprint.spec, blueprint.identity
     launcher = commands.Launcher(identity.cluster_id if identity else None)
@@ -90,7 +92,7 @@ async def declare_lock(cluster: Family, blueprint: Blueprint, saved: SavedState)
         await made(lock.create)
 
 
-def without_workers(cluster: Family, blueprint: Blueprint) -> list[pulumi.Resource]:
+def without_workers(cluster: TrackedComponent, blueprint: ResolvedCluster) -> list[pulumi.Resource]:
     """A worker's server is no deeper than a control plane's, so it waits too. An edge would hinder a --target."""
     # A WorkerPool has no control plane to wait with.
     workers = {n for n, node in blueprint.nodes.items() if not (node.is_control_plane or blueprint.spec.invitation)}

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 
 import pulumi
 
-from talostack.component.resolved import Blueprint
+from talostack.component.resolved import ResolvedCluster
 from talostack.nodes import reporting, tasks
 from talostack.plan import summary
 from talostack.plan.losses import Loss
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.rescue import Rescue
 
 
 def publish(
     cluster: pulumi.Resource,
-    blueprint: Blueprint,
+    blueprint: ResolvedCluster,
     plan: Plan,
-    live: Cluster | None,
+    live: ObservedCluster | None,
     lost: Sequence[Loss] = (),
     findings: Sequence[str] = (),
     rescue: Rescue | None = None,

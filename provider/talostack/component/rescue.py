@@ -5,19 +5,19 @@ import asyncio
 import pulumi
 
 from talostack.component import probing
-from talostack.component.resolved import Blueprint
+from talostack.component.resolved import ResolvedCluster
 from talostack.component.run_guard import RunGuard
 from talostack.component.shown_plan import ShownPlan
 from talostack.nodes import rescue as steps
 from talostack.nodes.session import Session
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.rescue import Rescue
 from talostack.resources.values import status_line
 
 
 async def run(
-    cluster: pulumi.Resource, blueprint: Blueprint, rescue: Rescue, shown: ShownPlan, guard: RunGuard
-) -> Cluster | None:
+    cluster: pulumi.Resource, blueprint: ResolvedCluster, rescue: Rescue, shown: ShownPlan, guard: RunGuard
+) -> ObservedCluster | None:
     """Returns the cluster as it is afterwards. A preview only shows the work."""
     shown.require_rescue(rescue)
     rest = "Any other change takes a second run, unless the preview is skipped."
@@ -28,7 +28,7 @@ async def run(
     return await probing.look_again(cluster, blueprint, set(rescue.configs))
 
 
-async def _carry_out(cluster: pulumi.Resource, blueprint: Blueprint, rescue: Rescue, guard: RunGuard) -> None:
+async def _carry_out(cluster: pulumi.Resource, blueprint: ResolvedCluster, rescue: Rescue, guard: RunGuard) -> None:
     """One control plane at a time. The lease is taken, and the serial compared, as soon as Kubernetes allows."""
     session = Session(blueprint.any_access(), status_line(cluster))
     targets = list(filter(None, map(blueprint.target, rescue.configs)))

@@ -10,13 +10,13 @@ from talostack.backup.steps.recovery import Recovery, under_way
 from talostack.clients.talos.rendering import Renderer, Seat
 from talostack.machineconfig import diff, labels, machine, placeholders, tailnet
 from talostack.machineconfig.machine import Config
-from talostack.machineconfig.network import Site, api_url
+from talostack.machineconfig.network import ClusterNetwork, api_url
 from talostack.nodes import reporting, tasks
 from talostack.plan import disks, holds, rotation, safety
-from talostack.plan.node_plan import NodePlan, Wanted
+from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.node_work import Software
-from talostack.plan.observed import Cluster, Shape
-from talostack.plan.planner import Goal
+from talostack.plan.observed import MachineSpec, ObservedCluster
+from talostack.plan.planner import DesiredCluster
 from talostack.sources.interface import Placement
 from talostack.sources.metal.resources import expectation
 from talostack.sources.table import Sources
@@ -31,7 +31,7 @@ _PINS = ("address", "uuid", "certFingerprint")
 
 
 @dataclass(frozen=True, repr=False)
-class Standing:
+class CaState:
     """How the CAs stand. The defaults are those of a cluster that has never rotated one."""
 
     mark: str = ""
@@ -46,12 +46,12 @@ class Standing:
     is_known: bool = True
     """Not in a preview that rotates."""
 
-    def midway(self, kinds: Sequence[str], live: Cluster) -> "Standing":
+    def midway(self, kinds: Sequence[str], live: ObservedCluster) -> "CaState":
         return replace(self, unfinished=kinds, configs={name: seen.config for name, seen in live.machines.items()})
 
 
 @dataclass(repr=False)
-class Blueprint:
+class ResolvedCluster:
     """None, throughout, is what a preview does not know yet."""
 
     declaration: Declaration
@@ -61,7 +61,7 @@ class Blueprint:
     placement: Placement
     identity: tasks.Identity | None
     has_cni: bool
-    standing: Standing = field(default_factory=Standing)
+    standing: CaState = field(default_factory=CaState)
 
     @property
     def spec(self) -> ClusterSpec:
@@ -104,10 +104,10 @@ class Blueprint:
         return Seat(address or "", list(filter(None, public)))
 
     @cached_property
-    def wanted(self) -> dict[str, Wanted]:
-        site, secrets = self.placement.site or Site(""), set(self.renderer.secrets)
+    def wanted(self) -> dict[str, DesiredNode]:
+        site, secrets = self.placement.site or ClusterNetwork(""), set(self.renderer.secrets)
         return {
-            name: Wanted(
+            name: DesiredNode(
                 name=name,
                 control_plane=node.is_control_plane,
                 software=Software.of(self.renderer.boots[node.pool_name]),
@@ -132,22 +132,24 @@ class Blueprint:
         return safety.batch_size(self.spec.rollout.max_unavailable, workers)
 
     @cached_property
-    def goal(self) -> Goal:
+    def goal(self) -> DesiredCluster:
         spec = self.spec
         held = [name for name, override in spec.node_overrides.items() if override.hold]
         nodes = list(self.wanted.values())
         turn = rotation.Rotation(tuple(self.standing.unfinished), restarts_pods=spec.certificates.restart_pods)
-        return Goal(nodes, spec.kubernetes.version, spec.rollout.apply_mode, self._batch_size, held, rotation=turn)
+        return DesiredCluster(
+            nodes, spec.kubernetes.version, spec.rollout.apply_mode, self._batch_size, held, rotation=turn
+        )
 
     @cached_property
-    def stance(self) -> lock.Stance | None:
+    def stance(self) -> lock.AdoptionSettings | None:
         """Of an adopted cluster."""
         if not (given := self.spec.adoption):
             return None
         paths = {name: node.path for name, node in self.nodes.items() if node.machine}
         own_id, addresses = self.identity.cluster_id if self.identity else None, self.placement.addresses
         resets = given.may_reset and not given.locked
-        return lock.Stance(own_id, given.locked, resets, given.from_talostack, paths, addresses)
+        return lock.AdoptionSettings(own_id, given.locked, resets, given.from_talostack, paths, addresses)
 
     @property
     def pacing(self) -> tasks.Pacing:
@@ -244,7 +246,7 @@ class Blueprint:
         access: tasks.Access | None,
         plan: NodePlan,
         server: str | None,
-        shape: Shape | None,
+        shape: MachineSpec | None,
         scratch_gb: int | None,
     ) -> tasks.NodeTask | None:
         wanted, target = self.wanted[plan.name], self.target(plan.name)

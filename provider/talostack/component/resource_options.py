@@ -9,7 +9,7 @@ from talostack.plan import resource_options as policy
 from talostack.plan.planner import Plan
 from talostack.resources import stack_state
 from talostack.resources.saved_state import SavedState
-from talostack.resources.tracked import Family
+from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import constant, made
 from talostack.spec.digest import short_digest
 from talostack.spec.problems import Problem, Refused
@@ -37,11 +37,11 @@ async def register(
     options: pulumi.ResourceOptions,
     stack: stack_state.Resources | None,
     if_new: Problem | None,
-) -> Family:
+) -> TrackedComponent:
     """`if_new` refuses its creation. Only the engine knows whether an alias, also a parent's, leads to a saved one."""
     urn, refused = await urn_of(token, name, options), list[Refused]()
     if not (if_new or options.retain_on_delete):
-        return Family(token, name, options, stack)
+        return TrackedComponent(token, name, options, stack)
 
     async def before_create(_: pulumi.ResourceHookArgs) -> None:
         # The engine would replace each child that is deleted with the component.
@@ -57,7 +57,7 @@ async def register(
     options = copy.copy(options)
     options.hooks = hooks = copy.copy(options.hooks) or pulumi.ResourceHookBinding()
     hooks.before_create = [hook, *(hooks.before_create or ())]
-    family = Family(token, name, options, stack)
+    family = TrackedComponent(token, name, options, stack)
     await family.urn.future()
     if refused:  # Under --continue-on-error.
         raise refused[0]
@@ -68,7 +68,7 @@ async def urn_of(token: str, name: str, options: pulumi.ResourceOptions) -> str:
     return stack_state.urn_of(token, name, await options.parent.urn.future() if options.parent else None)
 
 
-async def declare(family: Family, stack: stack_state.Resources) -> None:
+async def declare(family: TrackedComponent, stack: stack_state.Resources) -> None:
     """After every other child."""
     if family.is_retained:
         await made(pulumi.Stash(f"{family.name}-{_RETAIN}", input="", opts=pulumi.ResourceOptions(parent=family)).id)
@@ -82,7 +82,7 @@ async def declare(family: Family, stack: stack_state.Resources) -> None:
         await made(pulumi.Stash(f"{family.name}-{_PROTECT}", input=constant("", family.vital), opts=options).id)
 
 
-def require_deletable(family: Family, saved: SavedState, cluster_id: str | None, plan: Plan) -> None:
+def require_deletable(family: TrackedComponent, saved: SavedState, cluster_id: str | None, plan: Plan) -> None:
     """An earlier release let each child inherit retainOnDelete, and a delete goes by the saved options."""
     if not family.is_retained or saved.may_have(f"{family.name}-{_RETAIN}"):
         return

@@ -18,7 +18,7 @@ from talostack.backup.rules import restore, schedule
 from talostack.backup.steps import recovery
 from talostack.certificates.rules import renewal
 from talostack.component import protection, tailnet_login
-from talostack.component.resolved import Blueprint
+from talostack.component.resolved import ResolvedCluster
 from talostack.component.run_guard import RunGuard
 from talostack.errors import TalostackError
 from talostack.machineconfig import pinned_images
@@ -27,11 +27,11 @@ from talostack.nodes.session import Session
 from talostack.plan import declared_losses, report
 from talostack.plan import disks as disk_policy
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan, Waves, decide
 from talostack.plan.version_path import Hop
 from talostack.resources import commands, engine
-from talostack.resources.tracked import Family
+from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import known, made, status_line
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
@@ -39,11 +39,11 @@ from talostack.spec import bundle, documents, versions
 
 
 @dataclass(repr=False)
-class Graph:
-    parent: Family
+class Rollout:
+    parent: TrackedComponent
     anchor: pulumi.Resource | None
-    blueprint: Blueprint
-    live: Cluster | None
+    blueprint: ResolvedCluster
+    live: ObservedCluster | None
     plan: Plan
     held: str | None
     needs: Sequence[pulumi.Resource]

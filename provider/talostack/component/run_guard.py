@@ -14,8 +14,8 @@ import pulumi
 
 from talostack.clients.kubernetes import Kubernetes
 from talostack.component import cordon_report
-from talostack.component.creation import Pins
-from talostack.component.resolved import Blueprint
+from talostack.component.creation import CreationState
+from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.nodes import lease_check, reporting, tasks
 from talostack.nodes.lease import Lease, Unavailable
@@ -23,8 +23,8 @@ from talostack.nodes.probe import ADDRESS_MOVES_WITHIN
 from talostack.nodes.session import reach_kubernetes
 from talostack.plan import observed as marks
 from talostack.plan import serial
-from talostack.plan.observed import Cluster
-from talostack.plan.rotation import Lineage
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.rotation import CaHistory
 from talostack.plan.serial import Serial, StateIsOlder
 from talostack.resources import commands, engine, safekeeping
 from talostack.resources.saved_state import SavedState
@@ -41,7 +41,11 @@ class RunGuard:
     """Its methods are called in their order here."""
 
     def __init__(
-        self, pins: Pins, declaration: Declaration, identity: tasks.Identity | None, lineages: Sequence[Lineage]
+        self,
+        pins: CreationState,
+        declaration: Declaration,
+        identity: tasks.Identity | None,
+        lineages: Sequence[CaHistory],
     ) -> None:
         self._pins, self._declaration, self._identity, self._lineages = pins, declaration, identity, lineages
         self._spec = spec = declaration.spec
@@ -70,7 +74,7 @@ class RunGuard:
             if self._seen and self._changes_the_cloud:
                 await self._store(changes=True)
 
-    async def after_the_look(self, blueprint: Blueprint, live: Cluster | None) -> None:
+    async def after_the_look(self, blueprint: ResolvedCluster, live: ObservedCluster | None) -> None:
         if self._is_idle or not self._identity:
             return
         self._access = access = blueprint.access()
@@ -102,7 +106,7 @@ class RunGuard:
         if self._lease:
             await asyncio.to_thread(self._lease.require)
 
-    async def before_the_deletes(self, blueprint: Blueprint, after: Sequence[pulumi.Resource]) -> None:
+    async def before_the_deletes(self, blueprint: ResolvedCluster, after: Sequence[pulumi.Resource]) -> None:
         """`after` are the children that a destroy keeps until it has checked the lease."""
         await self.require_lease()
         if self._spec.invitation:
@@ -213,7 +217,7 @@ class RunGuard:
         if not self._pins.recovery:
             serial.require_current(self._saved, self._seen)
 
-    def _name_cordons(self, live: Cluster) -> None:
+    def _name_cordons(self, live: ObservedCluster) -> None:
         if names := sorted(n for n, node in live.nodes.items() if node.ours and node.maintenance == marks.CORDONED):
             words = f"An earlier run left these nodes cordoned, unless it is still at work: {', '.join(names)}."
             pulumi.log.warn(words, self._pins.parent)

@@ -14,17 +14,17 @@ import psutil
 import pulumi
 
 from talostack.clients.state_files import pulumi_home
-from talostack.component.resolved import Blueprint
+from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.nodes import reporting, tasks
 from talostack.plan import binding
 from talostack.plan.binding import Shown
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.rescue import Rescue
 from talostack.resources import engine
 from talostack.resources.saved_state import SavedState
-from talostack.resources.tracked import Family
+from talostack.resources.tracked import TrackedComponent
 from talostack.spec.digest import short_digest
 
 # Seconds. Longer than anybody leaves Pulumi's question open.
@@ -33,13 +33,13 @@ _KEPT_FOR = 7 * 24 * 3600
 
 @dataclass
 class ShownPlan:
-    component: Family
+    component: TrackedComponent
     file: Path | None
     before: Shown | None
     """In an update, what its preview showed."""
 
     @classmethod
-    async def of(cls, component: Family) -> "ShownPlan":
+    async def of(cls, component: TrackedComponent) -> "ShownPlan":
         (file, began), before = _place(await component.urn.future() or ""), None
         if file and not pulumi.runtime.is_dry_run() and file.exists():
             before = tasks.decode(Shown, file.read_text()) if file.stat().st_mtime >= began else None
@@ -51,7 +51,9 @@ class ShownPlan:
             _forget_old(self.file.parent)
             self.file.write_text(tasks.encode(shown))
 
-    def require(self, blueprint: Blueprint, plan: Plan, live: Cluster | None, *, rescued: bool = False) -> None:
+    def require(
+        self, blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | None, *, rescued: bool = False
+    ) -> None:
         if self.before and (found := binding.beyond(self.before, blueprint.goal, plan, live)):
             words = binding.refusal_after_rescue(found) if rescued else binding.refusal(self.before, found)
             raise TalostackError(words)

@@ -8,7 +8,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import reporting, tasks
 from talostack.nodes.session import Session
 from talostack.plan import staleness
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.staleness import Known
 from talostack.resources.saved_state import SavedState
 from talostack.sources.openstack.resources.access import Access
@@ -38,7 +38,7 @@ async def require_cloud(access: Access | None, cluster_id: str) -> None:
         raise TalostackError(words)
 
 
-async def require_cluster(saved: SavedState, access: Access | None, cluster_id: str, live: Cluster) -> None:
+async def require_cluster(saved: SavedState, access: Access | None, cluster_id: str, live: ObservedCluster) -> None:
     """After the look, and before any node is touched."""
     if saved.is_known:
         servers = [each.id for each in await access.unsaved_servers(cluster_id)] if access else []

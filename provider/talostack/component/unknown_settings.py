@@ -4,13 +4,13 @@ from collections.abc import Mapping, Set
 
 from talostack.plan import unknown_settings
 from talostack.resources import stack_state
-from talostack.resources.tracked import Family
+from talostack.resources.tracked import TrackedComponent
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem
 
 
 def problems(
-    cluster: Family, declaration: Declaration, by_source: Mapping[str, dict[str, str]], fixed_for: Set[str]
+    cluster: TrackedComponent, declaration: Declaration, by_source: Mapping[str, dict[str, str]], fixed_for: Set[str]
 ) -> list[Problem]:
     """`fixed_for` are the sources whose settings a machine depends on."""
     stack = cluster.stack if cluster.stack and declaration.unknown else {}

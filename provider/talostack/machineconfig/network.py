@@ -7,7 +7,7 @@ from talostack.spec.cluster import ClusterSpec
 
 
 @dataclass(frozen=True)
-class Site:
+class ClusterNetwork:
     inner_endpoint: str
     """The Kubernetes API's URL for nodes. On OpenStack it has the fixed address, as a floating IP may not work from
     inside the network."""
@@ -29,16 +29,16 @@ class Site:
         return host_of(self.inner_endpoint)
 
 
-def declared_site(spec: ClusterSpec) -> Site | None:
+def declared_site(spec: ClusterSpec) -> ClusterNetwork | None:
     """Where the declaration itself says where the API is."""
     if spec.invitation:
-        return Site(spec.invitation.inner_endpoint, announces=False)
+        return ClusterNetwork(spec.invitation.inner_endpoint, announces=False)
     if spec.adoption and spec.adoption.endpoint:
-        return Site(spec.adoption.endpoint, announces=False)
+        return ClusterNetwork(spec.adoption.endpoint, announces=False)
     if vip := spec.control_plane.vip:
-        return Site(api_url(vip.address))
+        return ClusterNetwork(api_url(vip.address))
     if spec.control_plane.machines and spec.kubernetes.endpoint:
-        return Site(spec.kubernetes.endpoint, announces=False)
+        return ClusterNetwork(spec.kubernetes.endpoint, announces=False)
     return None
 
 

@@ -8,7 +8,7 @@ from datetime import datetime
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from talostack.machineconfig import credentials, machine
-from talostack.machineconfig.network import Site, api_url, declared_site
+from talostack.machineconfig.network import ClusterNetwork, api_url, declared_site
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import OPENSTACK
@@ -45,9 +45,9 @@ def user_data_size(config: machine.Config) -> int:
     return len(machine.user_data(config).encode()) + _SIZE_MARGIN
 
 
-def site(spec: ClusterSpec) -> Site:
+def site(spec: ClusterSpec) -> ClusterNetwork:
     cloud, api = spec.cloud, spec.shared_addresses.get("api")
-    common = Site(
+    common = ClusterNetwork(
         inner_endpoint=api_url(API_VIP),
         announces=False,
         subnet_cidr=cloud.network.cidr or DEFAULT_CIDR if spec.pools_of(OPENSTACK) else None,

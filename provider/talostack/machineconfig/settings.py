@@ -4,7 +4,7 @@ from typing import Any
 
 from talostack.machineconfig import disks, labels, links, tailnet
 from talostack.machineconfig.machine import CLAIMANT
-from talostack.machineconfig.network import Site, host_of
+from talostack.machineconfig.network import ClusterNetwork, host_of
 from talostack.spec import fields, tailscale
 from talostack.spec.addresses import covered
 from talostack.spec.cluster import ClusterSpec
@@ -19,7 +19,7 @@ METADATA_SERVICE = "169.254.169.254"
 Patch = list[dict[str, Any]]
 
 
-def wiring_patch(spec: ClusterSpec, node: Node, site: Site, *, announce: bool = True) -> Patch:
+def wiring_patch(spec: ClusterSpec, node: Node, site: ClusterNetwork, *, announce: bool = True) -> Patch:
     """What ties a node to its cluster and its hardware. Even a config of the user's own gets this."""
     own_ranges = _own_ranges(spec, node, site)
     kubelet = {
@@ -46,7 +46,7 @@ def wiring_patch(spec: ClusterSpec, node: Node, site: Site, *, announce: bool = 
     return [main, *disks.volume_documents(node.pool), *service]
 
 
-def settings_patch(spec: ClusterSpec, node: Node, site: Site) -> Patch:
+def settings_patch(spec: ClusterSpec, node: Node, site: ClusterNetwork) -> Patch:
     kubernetes = spec.kubernetes
     # Talos keeps control planes out of Services' load balancers, which then have no members where the pods are.
     serves = node.is_control_plane and kubernetes.schedule_on_control_planes and kubernetes.external_cloud_provider
@@ -58,7 +58,7 @@ def settings_patch(spec: ClusterSpec, node: Node, site: Site) -> Patch:
     return [main, roots | {"certificates": "".join(spec.talos.trusted_cas)}]
 
 
-def _vip(spec: ClusterSpec, site: Site) -> dict[str, Any]:
+def _vip(spec: ClusterSpec, site: ClusterNetwork) -> dict[str, Any]:
     address = {"vip": {"ip": site.api_vip}}
     if not (vip := spec.control_plane.vip):
         return {"interface": INTERFACE, "dhcp": site.dhcp} | address
@@ -66,14 +66,14 @@ def _vip(spec: ClusterSpec, site: Site) -> dict[str, Any]:
     return {**link, "dhcp": vip.dhcp, **address}
 
 
-def _own_ranges(spec: ClusterSpec, node: Node, site: Site) -> list[str]:
+def _own_ranges(spec: ClusterSpec, node: Node, site: ClusterNetwork) -> list[str]:
     """Left alone, the kubelet and etcd take a node's lowest address, which may be on another network."""
     if node.pool.flavor and site.subnet_cidr and (spec.tailscale or node.pool.extra_networks):
         return [site.subnet_cidr]
     return ["0.0.0.0/0", f"!{tailscale.RANGE}"] if node.machine and spec.tailscale else []
 
 
-def _machine(spec: ClusterSpec, site: Site) -> dict[str, Any]:
+def _machine(spec: ClusterSpec, site: ClusterNetwork) -> dict[str, Any]:
     talos, max_age = spec.talos, spec.kubernetes.image_max_age
     return {
         "certSANs": talos.cert_sans,
@@ -101,7 +101,7 @@ def _cluster(spec: ClusterSpec, node: Node) -> dict[str, Any]:
     }
 
 
-def _proxy_environment(spec: ClusterSpec, site: Site) -> dict[str, str | None]:
+def _proxy_environment(spec: ClusterSpec, site: ClusterNetwork) -> dict[str, str | None]:
     proxy, kubernetes = spec.talos.proxy, spec.kubernetes
     if not (proxy.http or proxy.https):
         return {}

@@ -12,7 +12,7 @@ from talostack.errors import TalostackError
 from talostack.machineconfig.machine import host_name
 from talostack.nodes.session import Session
 from talostack.plan import observed
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 
 # Seconds. A holder that shuts down gives the API's address up at once. A dead one keeps it for Talos's lease of 60.
 _PATIENCE, ADDRESS_MOVES_WITHIN = 15, 75
@@ -22,7 +22,7 @@ class OnlyTalosAnswers(TalostackError):
     """etcd has its quorum. The cause is Kubernetes's failure."""
 
 
-def patient_probe(session: Session, addresses: Mapping[str, str]) -> Cluster:
+def patient_probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     began, etcd = time.monotonic(), None
     while True:
         try:
@@ -56,7 +56,7 @@ def etcd_is_full(session: Session) -> bool:
         return False
 
 
-def probe(session: Session, addresses: Mapping[str, str]) -> Cluster:
+def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     """`addresses` are the declared nodes'. It gives the whole member list or raises, never a part of it."""
     talos, guest = session.talos, bool(session.terms.owner)
     with ThreadPoolExecutor(1) as pool:
@@ -73,7 +73,7 @@ def probe(session: Session, addresses: Mapping[str, str]) -> Cluster:
     strangers = {name: answer for name, answer in answers.items() if answer != name}
     brake, revision = annotations.get(observed.BRAKE), annotations.get(observed.REVISION, "")
     rotating = tuple(filter(None, annotations.get(observed.ROTATING, "").split(",")))
-    cluster = Cluster(nodes, members, machines, brake, revision, guest, strangers, rotating=rotating)
+    cluster = ObservedCluster(nodes, members, machines, brake, revision, guest, strangers, rotating=rotating)
     serials = {
         key.removeprefix(observed.SERIAL): text for key, text in annotations.items() if key.startswith(observed.SERIAL)
     }

@@ -17,7 +17,7 @@ from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet, going_down, steadily
 from talostack.plan import rescue
-from talostack.plan.node_plan import Wanted
+from talostack.plan.node_plan import DesiredNode
 from talostack.plan.observed import Member
 from talostack.plan.rescue import ControlPlane, Rescue
 from talostack.plan.static_pods import StaticPods
@@ -30,7 +30,7 @@ _FULL_AGAIN = (
 )
 
 
-def look(session: Session, declared: Sequence[Wanted], held: str | None, apply_mode: str) -> Rescue:
+def look(session: Session, declared: Sequence[DesiredNode], held: str | None, apply_mode: str) -> Rescue:
     """It changes nothing."""
     talos, members, wanted = session.talos, session.members(), {node.name: node for node in declared}
     statuses = talos.etcd_statuses([member.address for member in members])

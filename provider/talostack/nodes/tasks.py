@@ -11,8 +11,8 @@ from talostack.errors import TalostackError
 from talostack.plan.disks import Ephemeral
 from talostack.plan.first_contact import Expected
 from talostack.plan.node_work import Software
-from talostack.plan.observed import KubeNode, Shape
-from talostack.plan.rotation import Lineage
+from talostack.plan.observed import KubeNode, MachineSpec
+from talostack.plan.rotation import CaHistory
 from talostack.plan.version_path import Hop
 from talostack.spec.bundle import KeyPair
 
@@ -186,7 +186,7 @@ class NodeTask:
     access: Access
     target: Target
     server: str
-    shape: Shape
+    shape: MachineSpec
     software: Software
     config: str
     labels: dict[str, str]
@@ -237,7 +237,7 @@ class RotateTask:
     pacing: Pacing
     in_effect: dict[str, int]
     """The generations, by kind."""
-    lineages: list[Lineage] = field(default_factory=list)
+    lineages: list[CaHistory] = field(default_factory=list)
     """Those whose newest CA is to take over."""
     restart_pods: bool = True
 
@@ -287,7 +287,7 @@ def stub(task: BootstrapTask | ClaimTask | NodeTask, ticket: str) -> str:
     """What the state keeps of a task that is handed over: its form, but only the values that a `delete` needs."""
     if isinstance(task, NodeTask):
         nothing = Software("", None, "")
-        task = NodeTask(task.access, task.target, task.server, Shape(), nothing, "", {}, {}, [], "", False)
+        task = NodeTask(task.access, task.target, task.server, MachineSpec(), nothing, "", {}, {}, [], "", False)
     elif isinstance(task, ClaimTask):
         task = dataclasses.replace(task, software=None, expected=dataclasses.replace(task.expected, installer=""))
     else:

@@ -17,9 +17,9 @@ from talostack.project import stacks
 from talostack.project.deployed import Deployed
 from talostack.project.failures import BadInput
 from talostack.project.files import Files
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Part, Run
+from talostack.project.stacks import Run, StackResult
 
 # A refresh signs in as the state says, so only a run without one can save a new credential or address.
 # And only its maker can read the cloud credential that the first release made.
@@ -33,7 +33,7 @@ _TAKEN_OVER = re.compile(r"talostack:index:\w+\$openstack:identity/applicationCr
 
 @dataclass(repr=False)
 class AddonRuns:
-    place: Workplace
+    place: Project
     files: Files
     run: Run
     deployed: Deployed | None
@@ -64,10 +64,10 @@ class AddonRuns:
             words = f"The brake cannot be read: {str(error).rstrip('.')}. Run again, or name the add-on with --only."
             raise TalostackError(words) from None
 
-    def converge(self) -> Iterator[Part]:
+    def converge(self) -> Iterator[StackResult]:
         if (given := self.files.declaration.spec.adoption) and given.locked:
             chosen = (name for name in self.files.addons_in_use if self.only in (None, name))
-            yield from (Part(name, "waiting", reason=lock.LOCKED) for name in chosen)
+            yield from (StackResult(name, "waiting", reason=lock.LOCKED) for name in chosen)
             return
         made = self.place.addons_made() if self.deployed else []
         for name in reversed(made):
@@ -80,7 +80,7 @@ class AddonRuns:
                     self.results[name] = saved.outputs
                 part = self._update(name, saved) if self.only in (None, name) else None
             except TalostackError as error:
-                part = Part.failed(name, error)
+                part = StackResult.failed(name, error)
             stands = name in self.results and part and _NO_CHART in (part.reason or "")
             if part and part.state in ("failed", "skipped") and not stands:
                 self.missing[name] = "failed" if part.state == "failed" else "was skipped"
@@ -91,9 +91,9 @@ class AddonRuns:
             if part:
                 yield part
         if self.only and not self.files.uses(self.only) and self.only not in made:
-            yield Part.failed(self.only, BadInput(f"{self.only}: its section is empty. Fill it in."))
+            yield StackResult.failed(self.only, BadInput(f"{self.only}: its section is empty. Fill it in."))
 
-    def _remove(self, name: str) -> Part:
+    def _remove(self, name: str) -> StackResult:
         stack = self.place.addon_stack(name)
         try:
             saved = self.run.engine.snapshot(stack) or Snapshot()
@@ -105,11 +105,11 @@ class AddonRuns:
                 self.run.audience.confirm(part.deletions)
                 self.run.remove(part, stack, saved)
         except TalostackError as error:
-            return Part.failed(name, error)
+            return StackResult.failed(name, error)
         return part
 
-    def _update(self, name: str, saved: Snapshot | None) -> Part:
-        part = Part(name, warnings=self.files.refuse(self.files.addon_problems(name)))
+    def _update(self, name: str, saved: Snapshot | None) -> StackResult:
+        part = StackResult(name, warnings=self.files.refuse(self.files.addon_problems(name)))
         addon, stack = self.files.installed.addons[name], self.place.addon_stack(name)
         obstacles = [f"{other} {self.missing[other]}" for other in addon.after if other in self.missing]
         if not (self.deployed and self.deployed.is_whole):
@@ -139,7 +139,9 @@ class AddonRuns:
             self.results[name] = now.outputs
             if any(each.retained and _TAKEN_OVER.search(each.urn) for each in now.resources):
                 # A step has just taken it over, and only a second update can let go of it.
-                replace(run, refresh=False).update(Part(name), stack, programs.addon(addon, context), now, now.outputs)
+                replace(run, refresh=False).update(
+                    StackResult(name), stack, programs.addon(addon, context), now, now.outputs
+                )
         elif program.results is not None and not held:
             self.results[name] = program.results
         return part

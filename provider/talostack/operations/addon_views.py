@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 from talostack.addons import api
 from talostack.errors import TalostackError
 from talostack.project.deployed import Deployed
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 
 T = TypeVar("T")
 
 
-def ask_each(place: Workplace, deployed: Deployed, ask: Callable[[api.Addon, api.Context], T]) -> dict[str, T | str]:
+def ask_each(place: Project, deployed: Deployed, ask: Callable[[api.Addon, api.Context], T]) -> dict[str, T | str]:
     """For each add-on in use, its answer, or the reason why it has none."""
     answers: dict[str, T | str] = {}
     results: dict[str, dict[str, Any]] = {}

@@ -13,11 +13,11 @@ from talostack.nodes.probe import etcd_is_full, probe
 from talostack.operations import addon_views
 from talostack.operations.converge import Outcome, converge
 from talostack.plan import condition, newer, rescue
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.project.deployed import Deployed
 from talostack.project.events import STEP
-from talostack.project.folder import Workplace
-from talostack.project.stacks import CLUSTER, Part, Run
+from talostack.project.folder import Project
+from talostack.project.stacks import CLUSTER, Run, StackResult
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.rules import exposure, tags, untracked
 from talostack.spec import versions
@@ -33,7 +33,7 @@ class Verdict:
         self.findings += [{"kind": kind, "message": message} for message in messages]
 
 
-def check(place: Workplace, run: Run, margin: timedelta, *, with_releases: bool) -> Verdict:
+def check(place: Project, run: Run, margin: timedelta, *, with_releases: bool) -> Verdict:
     deployed, verdict = place.deployed(), Verdict()
     for name, words in condition.expiring(deployed.certificate_ends, pacing.now(), margin).items():
         verdict.add("certificate", f"{words} {_renewal(place, name)}")
@@ -46,7 +46,7 @@ def check(place: Workplace, run: Run, margin: timedelta, *, with_releases: bool)
     try:
         outcome = converge(place, run)
     except TalostackError as error:
-        outcome = Outcome([Part.failed("plan", error)], deployed)
+        outcome = Outcome([StackResult.failed("plan", error)], deployed)
     for part in outcome.parts:
         findings = part.report.findings if part.report else []
         verdict.warnings += [each for each in part.warnings if each not in map(place.engine.tidy, findings)]
@@ -80,7 +80,7 @@ def check(place: Workplace, run: Run, margin: timedelta, *, with_releases: bool)
     return verdict
 
 
-def _namesakes(place: Workplace, deployed: Deployed) -> list[str]:
+def _namesakes(place: Project, deployed: Deployed) -> list[str]:
     """A plan names them too, unless it is refused, as it may be because of them."""
     if not (deployed.cloud_provider and deployed.step("secrets")):
         return []
@@ -91,7 +91,7 @@ def _namesakes(place: Workplace, deployed: Deployed) -> list[str]:
     return list(untracked.namesakes(servers, {each.id for each in deployed.children if each.id}))
 
 
-def _renewal(place: Workplace, certificate: str) -> str:
+def _renewal(place: Project, certificate: str) -> str:
     if (kind := certificate.removesuffix(" CA")) == certificate:
         return f"`{'talostack converge' if place.files else 'pulumi up'}` renews it in the second half of its life."
     if kind in trust.GENERATION_FIELDS:
@@ -99,7 +99,7 @@ def _renewal(place: Workplace, certificate: str) -> str:
     return "Talos cannot rotate it, so move to a new cluster before then."
 
 
-def drift(part: Part) -> list[str]:
+def drift(part: StackResult) -> list[str]:
     """Each way in which it differs from its declaration, whether or not a hold keeps the repair back."""
 
     def lines() -> Iterator[str]:
@@ -117,7 +117,7 @@ def drift(part: Part) -> list[str]:
     return list(lines()) or [f"{part.name}: {next(iter(part.deletions), 'update its results')}"] * pending
 
 
-def look_for_releases(verdict: Verdict, live: Cluster, factory: str | None) -> None:
+def look_for_releases(verdict: Verdict, live: ObservedCluster, factory: str | None) -> None:
     running = {name: machine.version for name, machine in live.machines.items()}
     kubernetes = goal = live.control_plane_versions[0]
     released: list[str] = []

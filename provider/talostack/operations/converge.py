@@ -11,9 +11,9 @@ from talostack.project import stacks as parts
 from talostack.project.deployed import Deployed
 from talostack.project.failures import BadInput
 from talostack.project.files import Files
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import CLUSTER, Part, Run
+from talostack.project.stacks import CLUSTER, Run, StackResult
 from talostack.sources.openstack.commands import healing, reachable, unreadable
 from talostack.sources.openstack.rules.unreadable import still_going
 from talostack.spec.pools import OPENSTACK
@@ -25,7 +25,7 @@ _MORE = "The update found more to do than its plan showed, and did none of that.
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
-    parts: list[Part]
+    parts: list[StackResult]
     deployed: Deployed | None
 
     @property
@@ -33,7 +33,7 @@ class Outcome:
         return [part.error for part in self.parts if part.error]
 
 
-def converge(place: Workplace, run: Run, only: str | None = None) -> Outcome:
+def converge(place: Project, run: Run, only: str | None = None) -> Outcome:
     """`only` is `cluster` or an add-on. A failure of the cluster's run is raised, and an add-on's is in its part."""
     if place.files is None and run.dry_run:
         return _preview_program(place, run)
@@ -63,17 +63,17 @@ def converge(place: Workplace, run: Run, only: str | None = None) -> Outcome:
     return Outcome(done, deployed)
 
 
-def _answers(part: Part) -> bool:
+def _answers(part: StackResult) -> bool:
     return part.summary is None or part.summary.answers
 
 
-def _note_silence(part: Part) -> None:
+def _note_silence(part: StackResult) -> None:
     part.reason = (part.summary and part.summary.problem) or _SILENT
     part.error = TalostackError(part.reason)
 
 
-def _preview_program(place: Workplace, run: Run) -> Outcome:
-    deployed, part = place.find(), Part(CLUSTER)
+def _preview_program(place: Project, run: Run) -> Outcome:
+    deployed, part = place.find(), StackResult(CLUSTER)
 
     def attempt(run: Run, _: Snapshot | None) -> None:
         with run.audience.waiting(f"Planning {place.stack}"):
@@ -88,8 +88,8 @@ def _preview_program(place: Workplace, run: Run) -> Outcome:
     return Outcome([part], deployed)
 
 
-def _cluster(place: Workplace, files: Files, run: Run, saved: Snapshot | None, deployed: Deployed | None) -> Part:
-    part = Part(CLUSTER)
+def _cluster(place: Project, files: Files, run: Run, saved: Snapshot | None, deployed: Deployed | None) -> StackResult:
+    part = StackResult(CLUSTER)
     if files.declaration.spec.pools_of(OPENSTACK):
         place.require_credential()
     if deployed is None and not run.may_create:
@@ -98,7 +98,7 @@ def _cluster(place: Workplace, files: Files, run: Run, saved: Snapshot | None, d
     if saved is None:
         identity.refuse_a_renaming(place)
 
-    def vet(planned: Part) -> None:
+    def vet(planned: StackResult) -> None:
         made = {(each.type, each.name) for each in saved.resources} if saved else set()
         if saved and any(each.operation == "create" and (each.type, each.name) in made for each in planned.changes):
             identity.require_same_project(place, saved)

@@ -15,13 +15,13 @@ from talostack.project.declared import declared
 from talostack.project.deployed import Deployed
 from talostack.project.events import Change, kind_of
 from talostack.project.failures import BadInput, Locked
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import CLUSTER, Part, Run
+from talostack.project.stacks import CLUSTER, Run, StackResult
 from talostack.sources.openstack.commands.leftovers import leftovers
-from talostack.sources.openstack.commands.sweep import Estate, recorded
+from talostack.sources.openstack.commands.sweep import CloudInventory, recorded
 from talostack.sources.openstack.rules import foreign, tags, untracked
-from talostack.sources.openstack.rules.ownership import Kind, Thing
+from talostack.sources.openstack.rules.ownership import CloudResource, Kind
 from talostack.sources.openstack.steps import removal
 from talostack.spec import fields
 from talostack.spec.documents import dig
@@ -33,7 +33,7 @@ _PROTECTED = "The cluster has deletionProtection: true in cluster.yaml, so it is
 
 
 def destroy(
-    place: Workplace, run: Run, say: Say, *, abandon_addons: bool, load_balancers: bool = False, backup: bool = True
+    place: Project, run: Run, say: Say, *, abandon_addons: bool, load_balancers: bool = False, backup: bool = True
 ) -> Outcome:
     inputs = place.own_files("Use `pulumi destroy`").inputs
     stacks = {name: place.addon_stack(name) for name in reversed(place.addons_made())} | {CLUSTER: place.stack}
@@ -52,7 +52,7 @@ def destroy(
         planned[CLUSTER].deletions.insert(0, f"remove the cluster {place.stack}{fate}")
     else:
         missing_state.require_no_cluster(place)
-    estate = Estate.of(place, deployed) if deployed else None
+    estate = CloudInventory.of(place, deployed) if deployed else None
     first, last = (
         _beside_the_state(place, estate, deployed, planned[CLUSTER], load_balancers)
         if deployed and estate
@@ -77,7 +77,7 @@ def destroy(
         if last_backup:
             with run.audience.waiting("Taking a backup"):
                 last_backup.take(say)
-        done: list[Part] = []
+        done: list[StackResult] = []
         for name, part in planned.items():
             require_lease()
             try:
@@ -102,13 +102,13 @@ def destroy(
                     place.engine.forget(stacks[name], force=True)
                     part.state, part.reason = "abandoned", str(error)
                 else:
-                    part = Part.failed(name, error)
+                    part = StackResult.failed(name, error)
             run.audience.ended(part)
             done.append(part)
     return Outcome(done, None)
 
 
-def _briefly(part: Part) -> list[str]:
+def _briefly(part: StackResult) -> list[str]:
     """With one line for each kind of resource, so that what stays is still on the screen at the question."""
     kinds: dict[str, list[str]] = {}
     listed = set(part.deletions) & set(map(str, part.changes))
@@ -118,7 +118,7 @@ def _briefly(part: Part) -> list[str]:
     return [*others, *(f"delete {kind} {', '.join(names)}" for kind, names in kinds.items())]
 
 
-def _plan_backup(place: Workplace, run: Run, deployed: Deployed, part: Part) -> LastBackup | None:
+def _plan_backup(place: Project, run: Run, deployed: Deployed, part: StackResult) -> LastBackup | None:
     """That a cluster can give none is among what the user confirms, as it may only be out of reach."""
     if deployed.outlives_destroy:
         return None
@@ -133,7 +133,7 @@ def _plan_backup(place: Workplace, run: Run, deployed: Deployed, part: Part) -> 
     return planned
 
 
-def _remove_cluster(place: Workplace, run: Run, part: Part, saved: Snapshot, variables: dict[str, str]) -> None:
+def _remove_cluster(place: Project, run: Run, part: StackResult, saved: Snapshot, variables: dict[str, str]) -> None:
     if any(each.protected for each in saved.resources):
         run.guard(place.stack, saved)()
         place.engine.unprotect(place.stack)
@@ -141,19 +141,19 @@ def _remove_cluster(place: Workplace, run: Run, part: Part, saved: Snapshot, var
     run.remove(part, place.stack, saved, variables | dict.fromkeys(done, "1"))
 
 
-def _remove_unsteady_servers(place: Workplace, run: Run, estate: Estate, saved: Snapshot, say: Say) -> None:
+def _remove_unsteady_servers(place: Project, run: Run, estate: CloudInventory, saved: Snapshot, say: Say) -> None:
     """The provider fails to read, or to wait for, a server that neither runs nor is stopped."""
     ids = {each.id for each in saved.resources if Kind.of(each.type) is Kind.SERVER and not each.retained}
     listed = estate.api.servers([tags.id_tag(estate.own.cluster_id)])
     if unsteady := [each for each in listed if each.id in ids and not each.is_steady]:
         place.engine.require_unlocked(place.stack, saved.resources[0].urn)
         run.guard(place.stack, saved)()
-        removal.remove(estate.api, [Thing(Kind.SERVER, each.name, {"id": each.id}) for each in unsteady], say)
+        removal.remove(estate.api, [CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in unsteady], say)
 
 
 def _beside_the_state(
-    place: Workplace, estate: Estate, deployed: Deployed, part: Part, balancers: bool
-) -> tuple[list[Thing], list[Thing]]:
+    place: Project, estate: CloudInventory, deployed: Deployed, part: StackResult, balancers: bool
+) -> tuple[list[CloudResource], list[CloudResource]]:
     """What is removed before the engine's destroy, and what after it. Raises if more is in the way."""
     own, saved = estate.own, recorded(place, deployed.snapshot)
     declarations = (deployed.declaration, place.own_files("Use `pulumi destroy`").inputs)

@@ -15,8 +15,8 @@ from talostack.operations.converge import converge
 from talostack.plan import diagnosis, rescue
 from talostack.project import folder
 from talostack.project.deployed import Deployed
-from talostack.project.folder import Choice, Workplace
-from talostack.project.stacks import CLUSTER, Audience, Run
+from talostack.project.folder import Choice, Project
+from talostack.project.stacks import CLUSTER, Reporter, Run
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.rules.offer import Offer
 from talostack.spec.pools import METAL, OPENSTACK
@@ -60,7 +60,7 @@ def examine(choice: Choice, say: Callable[[str], None]) -> Iterator[Link | Cloud
 
 @dataclass(repr=False)
 class _Examination:
-    place: Workplace
+    place: Project
     deployed: Deployed | None = None
     report: Report | None = None
     login: cloud.Login | None = None
@@ -106,7 +106,7 @@ class _Examination:
 
     def _plan(self) -> str:
         """The component checks names, quota and machines, and knows the addresses of a half-made cluster."""
-        part = converge(self.place, Run(self.place.engine, Audience(), dry_run=True, refresh=False), CLUSTER).parts[0]
+        part = converge(self.place, Run(self.place.engine, Reporter(), dry_run=True, refresh=False), CLUSTER).parts[0]
         self.report = part.report
         return " ".join(["nothing stands in its way", *(f"({each})" for each in part.warnings)])
 

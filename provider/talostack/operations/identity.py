@@ -6,7 +6,7 @@ from dataclasses import replace
 from talostack.errors import TalostackError
 from talostack.project.failures import BadInput
 from talostack.project.files import SECRETS_FILE, Files
-from talostack.project.folder import LAST_NAME, Workplace, pin_of, pools_in
+from talostack.project.folder import LAST_NAME, Project, pin_of, pools_in
 from talostack.project.snapshot import Snapshot
 from talostack.sources.openstack.commands import cloud
 from talostack.spec.tokens import CLUSTER_TYPE
@@ -15,13 +15,13 @@ from talostack.spec.tokens import CLUSTER_TYPE
 SECRET_SECTIONS = "secretSections"
 
 
-def require_same_project(place: Workplace, saved: Snapshot) -> None:
+def require_same_project(place: Project, saved: Snapshot) -> None:
     """To another project's credential every resource is gone, and a refresh would drop them all from the state."""
     if (deployed := place.on_cloud(saved)) and (pin := pin_of(deployed)) and pin.is_fixed:
         cloud.sign_in(place)
 
 
-def refuse_another_project(place: Workplace, saved: Snapshot | None) -> None:
+def refuse_another_project(place: Project, saved: Snapshot | None) -> None:
     """For every cluster and pool of the stack. A credential that does not sign in can do no harm, so it passes."""
     if saved is None:
         return
@@ -35,14 +35,14 @@ def refuse_another_project(place: Workplace, saved: Snapshot | None) -> None:
             continue
 
 
-def refuse_a_renaming(place: Workplace) -> None:
+def refuse_a_renaming(place: Project) -> None:
     """Before a cluster is made. The one of the old name would be left running, unseen."""
     place.refuse_a_new_name()
     if last := place.earlier_name():
         raise BadInput(f"name: this folder made the cluster {last}. Put that back, or remove {LAST_NAME}.")
 
 
-def remember(place: Workplace) -> None:
+def remember(place: Project) -> None:
     with contextlib.suppress(OSError):  # A runner's checkout may be read-only.
         LAST_NAME.parent.mkdir(exist_ok=True)
         LAST_NAME.write_text(place.stack)

@@ -17,7 +17,7 @@ from talostack.operations import check
 from talostack.operations.converge import Outcome
 from talostack.project.deployed import Deployed
 from talostack.project.failures import BadInput
-from talostack.project.stacks import CLUSTER, Part
+from talostack.project.stacks import CLUSTER, StackResult
 
 RESULTS = ("success", "failure", "locked")
 
@@ -30,7 +30,7 @@ class Board(Collector):
     rounds: Counter[str] = field(default_factory=Counter)
     last_result: str | None = None
     last_success: float = 0
-    parts: dict[str, Part] = field(default_factory=dict)
+    parts: dict[str, StackResult] = field(default_factory=dict)
     certificates: dict[str, float] = field(default_factory=dict)
     started: float = field(default_factory=time.time)
     backup_interval: float = 0
@@ -38,7 +38,7 @@ class Board(Collector):
     backup_failures: int = 0
     _planned: set[str] = field(default_factory=set)
 
-    def saw(self, part: Part) -> None:
+    def saw(self, part: StackResult) -> None:
         """A plan counts at once, so that drift shows even if its repair fails or takes hours."""
         self.parts = self.parts | {part.name: part}
         self._planned.add(part.name)
@@ -106,10 +106,10 @@ class Board(Collector):
         return (200, b"ok\n") if path in ("/healthz", "/readyz") else (404, b"See /metrics, /healthz and /readyz.\n")
 
 
-def _drift(part: Part) -> list[str]:
+def _drift(part: StackResult) -> list[str]:
     """Once a part is updated, its changes are those that were made."""
     settled = part.state in ("updated", "removed")
-    return check.drift(Part(part.name, part.state, report=part.report) if settled else part)
+    return check.drift(StackResult(part.name, part.state, report=part.report) if settled else part)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from talostack.errors import TalostackError
 from talostack.plan.diagnosis import Contact
 from talostack.project.engine import PROJECT
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace, pools_in
+from talostack.project.folder import Project, pools_in
 from talostack.resources.values import made
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.rules import tags
@@ -35,7 +35,7 @@ class CannotTell(TalostackError):
     pass
 
 
-def require_no_cluster(place: Workplace) -> None:
+def require_no_cluster(place: Project) -> None:
     """Raises CannotTell if the cloud, the machines or the host cluster do not say."""
     if place.files and (earlier := place.earlier_name()):
         raise BadInput(
@@ -59,7 +59,7 @@ def require_no_cluster(place: Workplace) -> None:
         )
 
 
-def _signs(place: Workplace) -> Iterator[str]:
+def _signs(place: Project) -> Iterator[str]:
     if not place.files:
         # A WorkerPool's ports have the stack's tags too.
         if place.has_credential() and not pools_in(place.engine.snapshot(place.stack)):
@@ -74,7 +74,7 @@ def _signs(place: Workplace) -> Iterator[str]:
         yield from _in_host(place, spec)
 
 
-def _in_cloud(place: Workplace) -> Iterator[str]:
+def _in_cloud(place: Project) -> Iterator[str]:
     login = cloud.sign_in(place)
     project = PROJECT if place.files else place.program_name()
     ports = login.client.ports([tags.tag("project", project), tags.tag("stack", place.stack.rpartition("/")[2])])
@@ -104,7 +104,7 @@ def _contact(address: str) -> Contact | None:
     return None
 
 
-def _in_host(place: Workplace, spec: ClusterSpec) -> Iterator[str]:
+def _in_host(place: Project, spec: ClusterSpec) -> Iterator[str]:
     if not (pods := spec.control_plane.pods and next(iter(pod_pools(spec).values()))):
         return
     service = f"{pods.namespace}/{spec.cluster_name}-api"

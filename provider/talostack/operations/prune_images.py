@@ -12,7 +12,7 @@ from talostack.nodes.probe import probe
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.plan import image_limits, report
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.project import interrupts
 from talostack.project.deployed import Deployed
 from talostack.project.failures import Locked
@@ -80,7 +80,7 @@ def _give_way(session: Session) -> None:
         raise Locked(f"An upgrade of Kubernetes needs images that it has pulled, until {until} at the latest. {_AGAIN}")
 
 
-def why_not(live: Cluster, name: str) -> str | None:
+def why_not(live: ObservedCluster, name: str) -> str | None:
     node, kubelet = live.nodes.get(name), report.kubelet_version(live, name)
     if node is None or kubelet is None:
         return "it does not answer"

@@ -15,7 +15,7 @@ from talostack.operations import backend_setting, scaffold
 from talostack.plan import state_moves
 from talostack.project import locks
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.stack_store import Export, Store
 
 # The fingerprints of the copies that an unfinished move has made.
@@ -24,7 +24,7 @@ _BY_HAND = "set state.backend by hand"
 Tell = Callable[[str], None]
 
 
-def move(place: Workplace, url: str, tell: Tell, *, dry_run: bool, unlock: bool) -> None:
+def move(place: Project, url: str, tell: Tell, *, dry_run: bool, unlock: bool) -> None:
     source, target = Store.of(place.engine), Store.of(place.engine, url)
     edits = backend_setting.edits(url)
     if source.environment != target.environment:
@@ -41,7 +41,7 @@ def move(place: Workplace, url: str, tell: Tell, *, dry_run: bool, unlock: bool)
         _COPIED.unlink(missing_ok=True)
 
 
-def take_back(place: Workplace, tell: Tell, confirm: Callable[[list[str]], None], *, dry_run: bool) -> None:
+def take_back(place: Project, tell: Tell, confirm: Callable[[list[str]], None], *, dry_run: bool) -> None:
     store = Store.of(place.engine)
     names = store.names()
     if place.stack in names:

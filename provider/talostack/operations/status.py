@@ -10,13 +10,13 @@ from talostack.nodes.probe import etcd_is_full, probe
 from talostack.nodes.session import Session
 from talostack.operations import addon_views
 from talostack.plan import condition, rescue
-from talostack.plan.observed import Cluster, Machine
+from talostack.plan.observed import Machine, ObservedCluster
 from talostack.project.deployed import Deployed
 from talostack.project.events import kind_of
-from talostack.project.folder import Workplace, pin_of
+from talostack.project.folder import Project, pin_of
 
 
-def status(place: Workplace) -> dict[str, Any]:
+def status(place: Project) -> dict[str, Any]:
     deployed = place.deployed()
     outputs, session, live, problem = deployed.outputs, deployed.session(), None, None
     try:
@@ -41,7 +41,7 @@ def status(place: Workplace) -> dict[str, Any]:
     }
 
 
-def _cloud(place: Workplace, deployed: Deployed, live: Cluster | None) -> dict[str, Any] | None:
+def _cloud(place: Project, deployed: Deployed, live: ObservedCluster | None) -> dict[str, Any] | None:
     if not (pin := pin_of(deployed)):
         return None
     variables, nodes = place.cloud_variables(deployed), live.nodes.values() if live else ()
@@ -65,7 +65,7 @@ def _etcd(session: Session) -> list[dict[str, Any]]:
     ]
 
 
-def _nodes(deployed: Deployed, session: Session, live: Cluster | None) -> list[dict[str, Any]]:
+def _nodes(deployed: Deployed, session: Session, live: ObservedCluster | None) -> list[dict[str, Any]]:
     declared = deployed.outputs["nodes"]
 
     def row(name: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from talostack.operations.converge import Outcome, converge
 from talostack.operations.metrics import Board
 from talostack.project import files, folder
 from talostack.project.failures import BadInput, Locked
-from talostack.project.stacks import Audience, Run
+from talostack.project.stacks import Reporter, Run
 
 LONGEST_PAUSE = 3600
 # Seconds for which changed files must stay the same. An editor, a checkout or a copy may be half-way through them.
@@ -45,7 +45,7 @@ def settled(known: Digests, say: Callable[[str], None]) -> Digests:
 
 def watch(
     choice: folder.Choice,
-    audience: Callable[[Digests], Audience],
+    audience: Callable[[Digests], Reporter],
     board: Board,
     say: Callable[[str], None],
     *,

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from talostack.machineconfig import machine
-from talostack.plan.node_plan import NodePlan, Wanted
-from talostack.plan.observed import Cluster
-from talostack.plan.planner import Goal, Plan
+from talostack.plan.node_plan import DesiredNode, NodePlan
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.planner import DesiredCluster, Plan
 from talostack.plan.rescue import Rescue
 from talostack.spec.digest import short_digest
 
@@ -30,7 +30,7 @@ class Shown:
     """The work that brings Kubernetes back, each with a digest of its config."""
 
 
-def shown(goal: Goal, plan: Plan, live: Cluster | None, *, knows_inputs: bool) -> Shown:
+def shown(goal: DesiredCluster, plan: Plan, live: ObservedCluster | None, *, knows_inputs: bool) -> Shown:
     if live is None:
         return Shown()
     # The new CAs are made only by the update.
@@ -38,7 +38,7 @@ def shown(goal: Goal, plan: Plan, live: Cluster | None, *, knows_inputs: bool) -
     return Shown(True, sorted(actions(goal, plan)), _configs(plan) if knows_configs else None)
 
 
-def beyond(before: Shown, goal: Goal, plan: Plan, live: Cluster | None) -> list[str]:
+def beyond(before: Shown, goal: DesiredCluster, plan: Plan, live: ObservedCluster | None) -> list[str]:
     """What this plan does that was not shown. Less is no objection."""
     if live is None:
         return []
@@ -63,12 +63,12 @@ def rescue_beyond(before: Shown, rescue: Rescue) -> list[str]:
     return [words for words, digest in of_rescue(rescue).items() if before.rescue.get(words) != digest]
 
 
-def actions(goal: Goal, plan: Plan) -> set[str]:
+def actions(goal: DesiredCluster, plan: Plan) -> set[str]:
     of_nodes = (f"{node.name}: {each}" for node in goal.nodes for each in _node_actions(node, plan.nodes[node.name]))
     return {*of_nodes, *_cluster_actions(plan)}
 
 
-def _node_actions(wanted: Wanted, plan: NodePlan) -> Iterator[str]:
+def _node_actions(wanted: DesiredNode, plan: NodePlan) -> Iterator[str]:
     if plan.joins or plan.rebuilds:
         yield "join" if plan.joins else "rebuild"
     if plan.reboots and not (plan.only_joins or plan.rebuilds):

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 
 
-def phase(live: Cluster | None, name: str, stage: str | None = None) -> str:
+def phase(live: ObservedCluster | None, name: str, stage: str | None = None) -> str:
     """`stage` is Talos's own."""
     if live is None:
         return "unknown"
@@ -24,7 +24,7 @@ def phase(live: Cluster | None, name: str, stage: str | None = None) -> str:
     return "cordoned" if node.unschedulable else "ready"
 
 
-def cordons(live: Cluster) -> Iterator[str]:
+def cordons(live: ObservedCluster) -> Iterator[str]:
     for name, node in sorted(live.nodes.items()):
         if node.maintenance:
             yield f"{name} is still out of service. Unless an update is running, the next one lifts the cordon."

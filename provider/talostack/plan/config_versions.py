@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from talostack.machineconfig import pinned_images, vocabulary
-from talostack.plan.node_plan import NodePlan, Wanted
-from talostack.plan.observed import Cluster
+from talostack.plan.node_plan import DesiredNode, NodePlan
+from talostack.plan.observed import ObservedCluster
 from talostack.spec.problems import Problem
 
 
-def unreadable_to_installer(nodes: Sequence[Wanted], plans: Mapping[str, NodePlan], live: Cluster) -> Iterator[Problem]:
+def unreadable_to_installer(
+    nodes: Sequence[DesiredNode], plans: Mapping[str, NodePlan], live: ObservedCluster
+) -> Iterator[Problem]:
     """An installer parses the config that is in effect, and not the one that is staged with it."""
     for node in nodes:
         plan, seen, goal = plans[node.name], live.machines.get(node.name), node.software.version
@@ -23,7 +25,7 @@ def unreadable_to_installer(nodes: Sequence[Wanted], plans: Mapping[str, NodePla
             return
 
 
-def unpinned(runs: Iterable[tuple[Wanted, str]]) -> Iterator[Problem]:
+def unpinned(runs: Iterable[tuple[DesiredNode, str]]) -> Iterator[Problem]:
     """`runs` has each Kubernetes version that a node is to start."""
     for node, kubernetes in runs:
         if node.config and pinned_images.not_for(node.config, kubernetes):

@@ -8,8 +8,8 @@ from talostack.machineconfig import labels, machine
 from talostack.messages import first_few
 from talostack.plan import losses
 from talostack.plan.losses import CONTROL_PLANE, DATA_VOLUME, DOWNGRADE, POOL, Loss
-from talostack.plan.observed import Cluster
-from talostack.plan.planner import Goal, Plan
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.planner import DesiredCluster, Plan
 from talostack.sources.openstack.rules import volumes
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec.digest import short_digest
@@ -19,7 +19,7 @@ from talostack.spec.versions import Version
 _MOST_NAMED = 3
 
 
-def of_plan(goal: Goal, plan: Plan, live: Cluster) -> list[Loss]:
+def of_plan(goal: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
     """Those of this run. A downgrade that waits for a hold is not among them."""
     return [
         *(_loss([name], CONTROL_PLANE + name, "remove a control plane") for name in plan.leaving_control_planes),
@@ -28,7 +28,7 @@ def of_plan(goal: Goal, plan: Plan, live: Cluster) -> list[Loss]:
     ]
 
 
-def downgrades(goal: Goal, plan: Plan, live: Cluster) -> list[Loss]:
+def downgrades(goal: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
     hops = (*plan.versions.before, *plan.versions.after)
     moved = {name for name, node in plan.nodes.items() if node.disrupts} | {name for hop in hops for name in hop.talos}
     stops = [hop.kubernetes for hop in hops if hop.kubernetes]
@@ -47,7 +47,7 @@ def of_volumes(nodes: Iterable[Node], saved: Iterable[SavedVolume]) -> list[Loss
     ]
 
 
-def unused(entries: Iterable[str], goal: Goal, live: Cluster, found: Iterable[Loss]) -> list[str]:
+def unused(entries: Iterable[str], goal: DesiredCluster, live: ObservedCluster, found: Iterable[Loss]) -> list[str]:
     """The entries of rollout.allowLoss that cover nothing, not even a downgrade that waits."""
     every = [node.name for node in goal.nodes]
     due = (*found, *_talos_downgrades(goal, live, every), *_kubernetes_downgrade(goal, live, every))
@@ -70,7 +70,7 @@ def _loss(nodes: Sequence[str], name: str, words: str) -> Loss:
     return Loss(first_few(nodes, _MOST_NAMED), name, words, short_digest(name))
 
 
-def _emptied_pools(goal: Goal, plan: Plan, live: Cluster) -> Iterator[Loss]:
+def _emptied_pools(goal: DesiredCluster, plan: Plan, live: ObservedCluster) -> Iterator[Loss]:
     leaving = defaultdict(list)
     for name in sorted(plan.leaving_workers):
         leaving[live.nodes[name].labels.get(labels.POOL, "unknown")].append(name)
@@ -78,7 +78,7 @@ def _emptied_pools(goal: Goal, plan: Plan, live: Cluster) -> Iterator[Loss]:
         yield _loss(leaving[pool], POOL + pool, f"empty the pool {pool}")
 
 
-def _talos_downgrades(goal: Goal, live: Cluster, among: Collection[str]) -> Iterator[Loss]:
+def _talos_downgrades(goal: DesiredCluster, live: ObservedCluster, among: Collection[str]) -> Iterator[Loss]:
     going = defaultdict(list)
     for wanted in (each for each in goal.nodes if each.name in among and each.name in live.nodes):
         seen = live.machines.get(wanted.name)
@@ -88,12 +88,12 @@ def _talos_downgrades(goal: Goal, live: Cluster, among: Collection[str]) -> Iter
         yield _loss(names, f"{DOWNGRADE}talos/{version}", f"downgrade Talos to {version}")
 
 
-def _kubernetes_downgrade(goal: Goal, live: Cluster, among: Iterable[str]) -> Iterator[Loss]:
+def _kubernetes_downgrade(goal: DesiredCluster, live: ObservedCluster, among: Iterable[str]) -> Iterator[Loss]:
     if names := [name for name in among if _runs_newer_kubernetes(live, name, goal.kubernetes)]:
         yield _loss(names, f"{DOWNGRADE}kubernetes/{goal.kubernetes}", f"downgrade Kubernetes to {goal.kubernetes}")
 
 
-def _runs_newer_kubernetes(live: Cluster, name: str, version: str) -> bool:
+def _runs_newer_kubernetes(live: ObservedCluster, name: str, version: str) -> bool:
     if not (seen := live.machines.get(name)):
         return False
     running = (machine.version_of(seen.config, machine.KUBELET), *machine.control_plane_versions(seen.config))

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from talostack.plan.local_volumes import Volume
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.spec.bundle import KUBERNETES
 from talostack.spec.digest import short_digest
@@ -85,7 +85,7 @@ def job_gives_up(job: dict[str, Any], evicted: int) -> bool:
     return bool(spec.get("backoffLimitPerIndex") == 0 or failures > spec["backoffLimit"])
 
 
-def drained_by(plan: Plan, live: Cluster) -> set[str]:
+def drained_by(plan: Plan, live: ObservedCluster) -> set[str]:
     """Whether a node that is half in will reboot, only its step can tell."""
     names = {*plan.leaving, *(node.name for node in plan.nodes.values() if node.disrupts and not node.joins)}
     names |= {name for hop in (*plan.versions.before, *plan.versions.after) for name in hop.talos}
@@ -94,7 +94,7 @@ def drained_by(plan: Plan, live: Cluster) -> set[str]:
     return names & live.nodes.keys()
 
 
-def held_back(plan: Plan, held: Plan, live: Cluster, blocked: Collection[str]) -> Plan:
+def held_back(plan: Plan, held: Plan, live: ObservedCluster, blocked: Collection[str]) -> Plan:
     """What is done without consent. `held` is the same plan under a hold, and `blocked` are the nodes that lack it.
 
     No roll begins that could not end. But a dead node is still rebuilt or removed, as the cluster is short of it.

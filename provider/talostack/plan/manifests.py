@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from talostack.machineconfig import manifests
-from talostack.plan.node_plan import NodePlan, Wanted
-from talostack.plan.observed import Cluster
+from talostack.plan.node_plan import DesiredNode, NodePlan
+from talostack.plan.observed import ObservedCluster
 
 # In place of a digest: the objects may be anything.
 UNKNOWN = ""
@@ -41,7 +41,9 @@ def encode(digests: Mapping[str, str]) -> str:
     return json.dumps({"format": 1, "digests": digests}, separators=(",", ":"), sort_keys=True)
 
 
-def plan_sync(nodes: Sequence[Wanted], plans: Mapping[str, NodePlan], live: Cluster, held: str | None) -> Sync:
+def plan_sync(
+    nodes: Sequence[DesiredNode], plans: Mapping[str, NodePlan], live: ObservedCluster, held: str | None
+) -> Sync:
     control_planes = [node for node in nodes if node.control_plane]
     # One that has yet to join may have only its user data, which lacks the inline manifests.
     serving = [node.name for node in control_planes if node.name in live.machines and not plans[node.name].joins]

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from talostack.machineconfig.labels import OWNER
-from talostack.plan.node_plan import Wanted
-from talostack.plan.observed import Cluster
+from talostack.plan.node_plan import DesiredNode
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.version_path import MAX_KUBELET_LAG
 from talostack.plan.version_plan import VersionPlan
 from talostack.spec.problems import Path, Problem
@@ -13,13 +13,15 @@ from talostack.spec.versions import Version, series, spell_series, supports
 _KUBERNETES: Path = ("kubernetes", "version")
 
 
-def refusals(nodes: Sequence[Wanted], kubernetes: str, live: Cluster, moves: VersionPlan) -> Iterator[Problem]:
+def refusals(
+    nodes: Sequence[DesiredNode], kubernetes: str, live: ObservedCluster, moves: VersionPlan
+) -> Iterator[Problem]:
     for wanted in nodes:
         yield from _node_refusals(wanted, live, moves)
     yield from _unserved(kubernetes, live) if live.guest else _left_behind(kubernetes, live, moves)
 
 
-def _node_refusals(wanted: Wanted, live: Cluster, moves: VersionPlan) -> Iterator[Problem]:
+def _node_refusals(wanted: DesiredNode, live: ObservedCluster, moves: VersionPlan) -> Iterator[Problem]:
     name, node = wanted.name, live.nodes.get(wanted.name)
     path: Path = ("controlPlane",) if wanted.control_plane else ("workers",)
     if node and node.foreign:
@@ -36,7 +38,7 @@ def _node_refusals(wanted: Wanted, live: Cluster, moves: VersionPlan) -> Iterato
         yield Problem(("talos", "version"), cause, f"Go to {stop} first, with a Kubernetes version that it supports")
 
 
-def _unserved(kubernetes: str, live: Cluster) -> Iterator[Problem]:
+def _unserved(kubernetes: str, live: ObservedCluster) -> Iterator[Problem]:
     """A control plane's kubelet is moved after its API server, so it is never the newer of the two."""
     served = sorted(Version.parse(n.kubelet) for n in live.nodes.values() if n.control_plane and n.kubelet)
     if not served:
@@ -48,7 +50,7 @@ def _unserved(kubernetes: str, live: Cluster) -> Iterator[Problem]:
         yield Problem(_KUBERNETES, cause, f"Use {spell_series(oldest)} to {spell_series(newest)}{later}")
 
 
-def _left_behind(kubernetes: str, live: Cluster, moves: VersionPlan) -> Iterator[Problem]:
+def _left_behind(kubernetes: str, live: ObservedCluster, moves: VersionPlan) -> Iterator[Problem]:
     """upgrade-k8s checks the Talos of every Node, whoever manages it."""
     for node in live.nodes.values() if moves.moves_kubernetes else ():
         if not node.foreign:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from talostack.machineconfig import diff
 from talostack.machineconfig.machine import Config
 from talostack.plan.node_work import ConfigWork, Software, config_work, marking_patch
-from talostack.plan.observed import Cluster, KubeNode, Machine, Record, ServerFacts, Shape
+from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record, ServerFacts
 from talostack.spec.problems import Path
 from talostack.spec.versions import Version
 
@@ -16,13 +16,13 @@ _SHAPE_FIELDS = tuple(dict.fromkeys([*_IN_PLACE, *REBUILD_FIELDS]))
 
 
 @dataclass(frozen=True, repr=False)
-class Wanted:
+class DesiredNode:
     """One declared node."""
 
     name: str
     control_plane: bool
     software: Software
-    shape: Shape
+    shape: MachineSpec
     config: Config | None = None
     """None in a preview that does not know it yet."""
     zones: tuple[str, ...] = ()
@@ -87,7 +87,9 @@ class NodePlan:
         return ", ".join(self.does) + cost
 
 
-def plan_node(wanted: Wanted, live: Cluster, apply_mode: str, held: str | None, stays: str | None) -> NodePlan:
+def plan_node(
+    wanted: DesiredNode, live: ObservedCluster, apply_mode: str, held: str | None, stays: str | None
+) -> NodePlan:
     """`held` forbids all disruption, and `stays` only a change of version. Each is the reason."""
     node, seen = live.nodes.get(wanted.name), live.machines.get(wanted.name)
     if not held and wanted.hold:
@@ -120,7 +122,7 @@ class _ServerWork:
     """What needs no drain."""
 
     @classmethod
-    def of(cls, wanted: Wanted, noted: Record, facts: ServerFacts) -> "_ServerWork":
+    def of(cls, wanted: DesiredNode, noted: Record, facts: ServerFacts) -> "_ServerWork":
         real = replace(noted, shape=replace(noted.shape, flavor=facts.flavor or noted.shape.flavor))
         rebuilds, words = needs_rebuild(wanted, real), _server_words(wanted, real, by_hand=real != noted)
         # A rebuild detaches them with the old server.
@@ -135,7 +137,7 @@ class _ServerWork:
         return replace(plan, server_changes=self.changes, rebuilds=self.rebuilds, detaches=self.detaches)
 
 
-def running_talos(wanted: Wanted, live: Cluster) -> str | None:
+def running_talos(wanted: DesiredNode, live: ObservedCluster) -> str | None:
     """The last report of a silent node counts, unless a new server takes its place."""
     if seen := live.machines.get(wanted.name):
         return seen.version
@@ -145,17 +147,17 @@ def running_talos(wanted: Wanted, live: Cluster) -> str | None:
     return node.talos or None
 
 
-def needs_rebuild(wanted: Wanted, record: Record) -> bool:
+def needs_rebuild(wanted: DesiredNode, record: Record) -> bool:
     return any(_rebuilds_for(wanted, record, name) for name in _server_changes(wanted, record))
 
 
-def _rebuilds_for(wanted: Wanted, record: Record, name: str) -> bool:
+def _rebuilds_for(wanted: DesiredNode, record: Record, name: str) -> bool:
     # A wipe leads only from the boot disk. A volume stays attached until its server goes.
     by_wipe = name == "ephemeral" and wanted.moves_by_wipe and not record.shape.ephemeral
     return name in REBUILD_FIELDS and not by_wipe
 
 
-def _joining(wanted: Wanted, *, free: bool) -> NodePlan:
+def _joining(wanted: DesiredNode, *, free: bool) -> NodePlan:
     return NodePlan(
         wanted.name,
         wanted.control_plane,
@@ -168,7 +170,7 @@ def _joining(wanted: Wanted, *, free: bool) -> NodePlan:
     )
 
 
-def _half_in(plan: NodePlan, wanted: Wanted, seen: Machine) -> NodePlan:
+def _half_in(plan: NodePlan, wanted: DesiredNode, seen: Machine) -> NodePlan:
     """Its first step was cut off, or its Node has lost the record."""
     work = config_work(wanted.config, seen, None, "auto") if wanted.config else ConfigWork()
     heavy = _reboot_work(wanted.software, seen, work)
@@ -177,7 +179,7 @@ def _half_in(plan: NodePlan, wanted: Wanted, seen: Machine) -> NodePlan:
     return replace(plan, does=(*plan.does, *heavy * plan.disrupts), serves=True, upgrades=upgrades)
 
 
-def _silent(plan: NodePlan, wanted: Wanted, node: KubeNode, server: _ServerWork, held: str | None) -> NodePlan:
+def _silent(plan: NodePlan, wanted: DesiredNode, node: KubeNode, server: _ServerWork, held: str | None) -> NodePlan:
     """One that we took down is worth waiting for. Any other is left alone, unless it is to be rebuilt."""
     words = list(server.words)
     if not server.rebuilds:
@@ -191,7 +193,7 @@ def _silent(plan: NodePlan, wanted: Wanted, node: KubeNode, server: _ServerWork,
 
 def _answering(
     plan: NodePlan,
-    wanted: Wanted,
+    wanted: DesiredNode,
     node: KubeNode,
     seen: Machine,
     server: _ServerWork,
@@ -223,7 +225,7 @@ def _answering(
     return plan
 
 
-def _light_work(wanted: Wanted, node: KubeNode, work: ConfigWork) -> list[str]:
+def _light_work(wanted: DesiredNode, node: KubeNode, work: ConfigWork) -> list[str]:
     assert node.record
     words = [_SENDING[work.way]] if work.way in _SENDING else []
     noted = (node.record.labels, node.record.taints) == (tuple(sorted(wanted.labels)), tuple(sorted(wanted.taints)))
@@ -238,17 +240,17 @@ def _light_work(wanted: Wanted, node: KubeNode, work: ConfigWork) -> list[str]:
     return words
 
 
-def _next_shape(wanted: Wanted, record: Record) -> Shape:
+def _next_shape(wanted: DesiredNode, record: Record) -> MachineSpec:
     keeps_zone = not wanted.zones or record.shape.zone in wanted.zones
     return replace(wanted.shape, zone=record.shape.zone) if keeps_zone else wanted.shape
 
 
-def _server_changes(wanted: Wanted, record: Record) -> tuple[str, ...]:
+def _server_changes(wanted: DesiredNode, record: Record) -> tuple[str, ...]:
     new = _next_shape(wanted, record)
     return tuple(name for name in _SHAPE_FIELDS if getattr(record.shape, name) != getattr(new, name))
 
 
-def _server_words(wanted: Wanted, record: Record, *, by_hand: bool) -> list[str]:
+def _server_words(wanted: DesiredNode, record: Record, *, by_hand: bool) -> list[str]:
     old, new = record.shape, _next_shape(wanted, record)
     moves = {
         name: f"{getattr(old, name) or 'none'} -> {getattr(new, name) or 'none'}"

@@ -29,7 +29,7 @@ RUN = "talostack.io/run"
 
 
 @dataclass(frozen=True)
-class Shape:
+class MachineSpec:
     """What only the machine source can change."""
 
     flavor: str = ""
@@ -52,7 +52,7 @@ class Record:
 
     server: str
     address: str
-    shape: Shape
+    shape: MachineSpec
     labels: tuple[str, ...] = ()
     taints: tuple[str, ...] = ()
     """The keys that we set, so that we remove no one else's."""
@@ -73,13 +73,13 @@ class Record:
         try:
             known = _fields_of(cls, json.loads(text or ""))
             lists = {name: tuple(known.get(name, ())) for name in ("labels", "taints", "secret_marks")}
-            known.update(lists, shape=Shape(**_fields_of(Shape, known["shape"])))
+            known.update(lists, shape=MachineSpec(**_fields_of(MachineSpec, known["shape"])))
             return cls(**known)
         except (ValueError, KeyError, TypeError):
             return None
 
 
-def _fields_of(kind: type[Shape | Record], data: dict[str, Any]) -> dict[str, Any]:
+def _fields_of(kind: type[MachineSpec | Record], data: dict[str, Any]) -> dict[str, Any]:
     return {each.name: data[each.name] for each in dataclasses.fields(kind) if each.name in data}
 
 
@@ -155,7 +155,7 @@ class ServerFacts:
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ObservedCluster:
     nodes: dict[str, KubeNode]
     members: tuple[Member, ...]
     machines: dict[str, Machine]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from talostack.plan import config_versions, neighbours, rotation, secure_boot
 from talostack.plan.manifests import Sync, plan_sync
-from talostack.plan.node_plan import NodePlan, Wanted, plan_node
+from talostack.plan.node_plan import DesiredNode, NodePlan, plan_node
 from talostack.plan.node_work import install_problems
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.rotation import Rotation
 from talostack.plan.version_plan import VersionPlan, etcd_downgrade, plan_versions
 from talostack.spec import versions
@@ -17,8 +17,8 @@ Waves = tuple[tuple[str, ...], ...]
 
 
 @dataclass(frozen=True)
-class Goal:
-    nodes: Sequence[Wanted]
+class DesiredCluster:
+    nodes: Sequence[DesiredNode]
     kubernetes: str
     apply_mode: str = "auto"
     batch_size: int = 1
@@ -60,7 +60,7 @@ class Plan:
         return bool(hops or self.leaving or self.rotation.goes or any(node.does for node in self.nodes.values()))
 
 
-def decide(goal: Goal, live: Cluster | None, held: str | None = None) -> Plan:
+def decide(goal: DesiredCluster, live: ObservedCluster | None, held: str | None = None) -> Plan:
     """`held` is the reason why no disruptive work may start."""
     if live is None:
         # Not born yet, or cut off: make what is missing, and change nothing that exists.
@@ -91,13 +91,13 @@ def decide(goal: Goal, live: Cluster | None, held: str | None = None) -> Plan:
     return replace(plan, problems=(*problems, *_refusals(plan, goal, live, held)))
 
 
-def _upgrades(wanted: Wanted, plan: NodePlan, live: Cluster) -> bool:
+def _upgrades(wanted: DesiredNode, plan: NodePlan, live: ObservedCluster) -> bool:
     seen = live.machines.get(wanted.name)
     in_place = plan.disrupts and not (plan.rebuilds or wanted.software.in_container)
     return bool(seen and in_place and not wanted.software.runs_on(seen))
 
 
-def _strays(goal: Goal, live: Cluster) -> list[str]:
+def _strays(goal: DesiredCluster, live: ObservedCluster) -> list[str]:
     """Ours, but no longer declared. Those out of service go first, as the others would wait for them."""
     declared = {node.name for node in goal.nodes}
     ours = {name for name in live.names - declared if name not in live.nodes or live.nodes[name].ours}
@@ -108,7 +108,7 @@ def _strays(goal: Goal, live: Cluster) -> list[str]:
     return sorted(sorted(ours, key=lambda name: (len(name), name), reverse=True), key=in_service)
 
 
-def _ordered(plan: Plan, goal: Goal, live: Cluster) -> Plan:
+def _ordered(plan: Plan, goal: DesiredCluster, live: ObservedCluster) -> Plan:
     first, light, heavy, last = [], [], [], []
     for node in plan.nodes.values():
         if _joins_last(node, plan, live):
@@ -135,14 +135,14 @@ def _ordered(plan: Plan, goal: Goal, live: Cluster) -> Plan:
     )
 
 
-def _joins_last(node: NodePlan, plan: Plan, live: Cluster) -> bool:
+def _joins_last(node: NodePlan, plan: Plan, live: ObservedCluster) -> bool:
     upgrading = plan.versions.moves_kubernetes or bool(plan.versions.before)
     # etcd cannot wait for an upgrade when it is short of a member, or about to lose one.
     etcd_is_whole = len(live.members) % 2 == 1 and not plan.leaving_control_planes
     return upgrading and node.name not in live.names and (etcd_is_whole or not node.control_plane)
 
 
-def _goes_first(node: NodePlan, plan: Plan, live: Cluster) -> bool:
+def _goes_first(node: NodePlan, plan: Plan, live: ObservedCluster) -> bool:
     if node.joins:
         # One that is half in takes the hops with the others, and only then its own last step.
         return not (node.disrupts and node.name in live.machines and plan.versions.before)
@@ -170,12 +170,12 @@ def in_turn(nodes: Sequence[tuple[str, bool]], batch_size: int) -> Waves:
     return (*((name,) for name, control_plane in nodes if control_plane), *batches)
 
 
-def _joining_waves(goal: Goal, nodes: list[NodePlan]) -> Waves:
+def _joining_waves(goal: DesiredCluster, nodes: list[NodePlan]) -> Waves:
     slow = any(node.boots_other_image for node in goal.nodes)
     return in_turn([(n.name, n.control_plane) for n in nodes], goal.batch_size if slow else len(nodes) or 1)
 
 
-def _refusals(plan: Plan, goal: Goal, live: Cluster, held: str | None) -> Iterator[Problem]:
+def _refusals(plan: Plan, goal: DesiredCluster, live: ObservedCluster, held: str | None) -> Iterator[Problem]:
     for name in plan.leaving:
         if reason := held or ("it has a hold in nodeOverrides" if name in goal.held_names else None):
             cause = f"{name} is no longer declared, but may not be removed while {reason}"
@@ -205,7 +205,7 @@ def _refusals(plan: Plan, goal: Goal, live: Cluster, held: str | None) -> Iterat
             yield Problem(("talos", "version"), cause, "Add or rebuild it before or after the upgrade")
 
 
-def _kubernetes_starts(plan: Plan, goal: Goal, live: Cluster) -> Iterator[tuple[Wanted, str]]:
+def _kubernetes_starts(plan: Plan, goal: DesiredCluster, live: ObservedCluster) -> Iterator[tuple[DesiredNode, str]]:
     hops = [hop.kubernetes for hop in (*plan.versions.before, *plan.versions.after) if hop.kubernetes]
     for wanted in goal.nodes:
         if wanted.name not in live.names or plan.nodes[wanted.name].rebuilds:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from talostack.machineconfig import diff, machine
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.version_path import Hop
 from talostack.spec.versions import Version
@@ -16,7 +16,7 @@ def hop_words(hops: tuple[Hop, ...]) -> list[str]:
     ]
 
 
-def plan_lines(plan: Plan, live: Cluster) -> Iterator[str]:
+def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
     """What this run does, in order."""
 
     def nodes(waves: tuple[tuple[str, ...], ...]) -> Iterator[str]:
@@ -57,7 +57,7 @@ def diff_blocks(plan: Plan) -> Iterator[str]:
     yield from diff.blocks(groups)
 
 
-def waiting(plan: Plan, live: Cluster, kubernetes: str) -> list[str]:
+def waiting(plan: Plan, live: ObservedCluster, kubernetes: str) -> list[str]:
     lines = [f"{n.name}: {', '.join(n.waits)}: waits, as {n.waits_because}" for n in plan.nodes.values() if n.waits]
     if reason := plan.rotation.waits_because:
         lines.append(f"The cluster: {plan.rotation.words}: waits, as {reason}")
@@ -71,7 +71,7 @@ def waiting(plan: Plan, live: Cluster, kubernetes: str) -> list[str]:
     return lines
 
 
-def warnings(plan: Plan, live: Cluster) -> Iterator[str]:
+def warnings(plan: Plan, live: ObservedCluster) -> Iterator[str]:
     for name in plan.leaving:
         if _is_metal(live, name) and not plan.resets:
             yield f"{name} is not reset. It holds cluster secrets, and joins again at its next boot: wipe or delete it."
@@ -93,20 +93,20 @@ def warnings(plan: Plan, live: Cluster) -> Iterator[str]:
             )
 
 
-def _goes_back(live: Cluster, kubernetes: str) -> bool:
+def _goes_back(live: ObservedCluster, kubernetes: str) -> bool:
     return any(Version.parse(running) > Version.parse(kubernetes) for running in live.control_plane_versions)
 
 
-def _is_metal(live: Cluster, name: str) -> bool:
+def _is_metal(live: ObservedCluster, name: str) -> bool:
     node = live.nodes.get(name)
     return bool(node and node.record and node.record.shape.source == "metal")
 
 
-def kubelet_version(live: Cluster, name: str) -> str | None:
+def kubelet_version(live: ObservedCluster, name: str) -> str | None:
     seen = live.machines.get(name)
     return machine.version_of(seen.config, machine.KUBELET) if seen else None
 
 
-def in_sync(plan: Plan, live: Cluster, name: str, kubernetes: str) -> bool:
+def in_sync(plan: Plan, live: ObservedCluster, name: str, kubernetes: str) -> bool:
     node = plan.nodes[name]
     return not (node.does or node.waits or node.silent) and kubelet_version(live, name) == kubernetes

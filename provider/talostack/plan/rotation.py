@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from talostack.machineconfig import trust
 from talostack.machineconfig.machine import Config
-from talostack.plan.node_plan import NodePlan, Wanted
-from talostack.plan.observed import Cluster
+from talostack.plan.node_plan import DesiredNode, NodePlan
+from talostack.plan.observed import ObservedCluster
 from talostack.spec.bundle import KUBERNETES, KeyPair
 from talostack.spec.problems import Problem
 
 
 @dataclass(frozen=True, repr=False)
-class Lineage:
+class CaHistory:
     """Every CA of one kind that the stack has held."""
 
     kind: str
@@ -33,22 +33,22 @@ class Lineage:
     def pair(self, generation: int) -> KeyPair:
         return self.pairs[generation - self.first]
 
-    def in_effect(self, live: Cluster) -> int:
+    def in_effect(self, live: ObservedCluster) -> int:
         """The newest generation that any node issues with. All accepted it before that node did so."""
         issuers = self._issuers(live)
         used = (self.first + index for index, pair in enumerate(self.pairs) if pair.crt in issuers)
         return max(used, default=self.first)
 
-    def is_unfinished(self, live: Cluster) -> bool:
+    def is_unfinished(self, live: ObservedCluster) -> bool:
         behind = self.unborn or self._issuers(live) != {self.pairs[-1].crt}
         return self.has_rotated and (behind or self.kind in live.rotating)
 
-    def still_in_use(self, live: Cluster) -> list[str]:
+    def still_in_use(self, live: ObservedCluster) -> list[str]:
         """The certificates that a client has to trust beside the one in effect, half-way through a rotation."""
         others = self._issuers(live) - {self.pair(self.in_effect(live)).crt}
         return [pair.crt for pair in self.pairs if pair.crt in others]
 
-    def _issuers(self, live: Cluster) -> set[str]:
+    def _issuers(self, live: ObservedCluster) -> set[str]:
         return {trust.read(seen.config, self.kind).issuer.crt for seen in live.machines.values()}
 
 
@@ -76,7 +76,7 @@ class Rotation:
 
 
 def why_it_waits(
-    nodes: Collection[NodePlan], leaving: Sequence[str], on_hold: Collection[str], live: Cluster
+    nodes: Collection[NodePlan], leaving: Sequence[str], on_hold: Collection[str], live: ObservedCluster
 ) -> str | None:
     """A node that misses a rotation is locked out of its cluster, so every one has to be there throughout."""
     if changing := [*leaving, *(node.name for node in nodes if node.joins or node.rebuilds)]:
@@ -101,7 +101,7 @@ def as_it_stands(config: Config, name: str, kinds: Collection[str], live: Mappin
     return config
 
 
-def refusals(nodes: Sequence[Wanted], live: Cluster) -> Iterator[Problem]:
+def refusals(nodes: Sequence[DesiredNode], live: ObservedCluster) -> Iterator[Problem]:
     """Applying the declared config would undo a rotation, and cut the node off."""
     for kind, title in trust.TITLES.items():
         for node in nodes:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from talostack.messages import first_few
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.sources.openstack.rules.ownership import Data
 from talostack.sources.openstack.rules.servers import NovaServer
 from talostack.spec.pools import OPENSTACK
@@ -66,7 +66,7 @@ def removed(known: Known, ports: Sequence[Data], declared: Collection[str]) -> l
     return sorted((known.stepped.keys() & declared) - {port["name"] for port in ports}) if ports else []
 
 
-def lacking_in_cluster(known: Known, live: Cluster, servers: Collection[str]) -> list[str]:
+def lacking_in_cluster(known: Known, live: ObservedCluster, servers: Collection[str]) -> list[str]:
     """`servers` has the ids of those that the cloud has, and the state does not.
 
     A restore brings back the records of machines that have gone since, so a record alone shows nothing.

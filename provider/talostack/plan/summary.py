@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from talostack.plan import report
 from talostack.plan.losses import Loss
-from talostack.plan.observed import Cluster
-from talostack.plan.planner import Goal, Plan
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.planner import DesiredCluster, Plan
 from talostack.plan.rescue import Rescue
 
 
@@ -37,7 +37,9 @@ class Summary:
     """Why it does not answer, if Talos can tell."""
 
 
-def summarise(goal: Goal, plan: Plan, live: Cluster | None, lost: Sequence[Loss], rescue: Rescue) -> Summary:
+def summarise(
+    goal: DesiredCluster, plan: Plan, live: ObservedCluster | None, lost: Sequence[Loss], rescue: Rescue
+) -> Summary:
     nodes = {}
     for wanted in goal.nodes:
         node, seen = plan.nodes[wanted.name], live and live.machines.get(wanted.name)

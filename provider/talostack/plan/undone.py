@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 from talostack.plan import report
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 
 HEADLINE = "The update did what it safely could, but the cluster does not match its declaration"
 
 
-def out_of_reach(plan: Plan, live: Cluster, on_hold: Collection[str], held: str | None) -> list[str]:
+def out_of_reach(plan: Plan, live: ObservedCluster, on_hold: Collection[str], held: str | None) -> list[str]:
     """What no run can do as things stand. `on_hold` are the nodes that have a hold of their own."""
     silent = (node for node in plan.nodes.values() if node.silent and not (node.does or node.waits))
     lines = [
@@ -24,7 +24,7 @@ def out_of_reach(plan: Plan, live: Cluster, on_hold: Collection[str], held: str 
     return lines
 
 
-def left_over(plan: Plan, live: Cluster) -> list[str]:
+def left_over(plan: Plan, live: ObservedCluster) -> list[str]:
     """Of the plan that is made when the run has ended."""
     lines = list(report.plan_lines(plan, live))
     return [*lines, "Run `pulumi up` again to do that."] if lines else []

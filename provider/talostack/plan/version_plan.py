@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from talostack.machineconfig import machine
-from talostack.plan.node_plan import Wanted, running_talos
-from talostack.plan.observed import Cluster
+from talostack.plan.node_plan import DesiredNode, running_talos
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.version_path import MAX_KUBELET_LAG, Hop, find_path, refuse_downgrade
 from talostack.spec.problems import Invalid, Problem
 from talostack.spec.versions import etcd_of, series, spell_series, supports
@@ -30,7 +30,9 @@ class VersionPlan:
         return next((hop.kubernetes for hop in reversed(hops) if hop.kubernetes), self.running)
 
 
-def plan_versions(nodes: Sequence[Wanted], kubernetes: str, live: Cluster, held: str | None) -> VersionPlan:
+def plan_versions(
+    nodes: Sequence[DesiredNode], kubernetes: str, live: ObservedCluster, held: str | None
+) -> VersionPlan:
     """Raises Invalid if no path leads to the declaration, whatever is held."""
     found = live.control_plane_versions or [kubernetes]
     running, newest = found[0], found[-1]
@@ -69,7 +71,7 @@ def plan_versions(nodes: Sequence[Wanted], kubernetes: str, live: Cluster, held:
     return VersionPlan(running, *_split(path, wanted), kubernetes_waits, talos_waits)
 
 
-def etcd_downgrade(nodes: Sequence[Wanted], live: Cluster) -> Iterator[Problem]:
+def etcd_downgrade(nodes: Sequence[DesiredNode], live: ObservedCluster) -> Iterator[Problem]:
     """Talos does not check this. etcd changes its storage once every member runs the newer version."""
     members = (node for node in live.nodes.values() if node.control_plane and node.talos)
     running = min((etcd_of(node.talos) for node in members), default=(0, 0))
@@ -82,7 +84,7 @@ def etcd_downgrade(nodes: Sequence[Wanted], live: Cluster) -> Iterator[Problem]:
             return
 
 
-def _kubelet(name: str, live: Cluster, running: str) -> str | None:
+def _kubelet(name: str, live: ObservedCluster, running: str) -> str | None:
     seen, node = live.machines.get(name), live.nodes.get(name)
     if not seen:
         return live.nodes[name].kubelet
@@ -98,7 +100,7 @@ def _why_staying(holding: Collection[str], away: Collection[str]) -> str:
     )
 
 
-def _blocks_kubernetes(nodes: Sequence[Wanted], staying: set[str], kubelets: dict[str, str], goal: str) -> bool:
+def _blocks_kubernetes(nodes: Sequence[DesiredNode], staying: set[str], kubelets: dict[str, str], goal: str) -> bool:
     """upgrade-k8s changes every control plane, and a kubelet may lag only so far."""
     if any(node.control_plane for node in nodes if node.name in staying):
         return True

@@ -10,7 +10,7 @@ from talostack.errors import TalostackError
 from talostack.machineconfig.boot import Boot, pool_boot
 from talostack.machineconfig.machine import Config
 from talostack.machineconfig.patches import read_patches
-from talostack.preflight.trial_render import Rehearsal
+from talostack.preflight.trial_render import TrialRender
 from talostack.spec import addresses, checks, documents, shapes, versions
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.model import Secret
@@ -62,7 +62,7 @@ def preflight(declaration: Declaration, contract: str) -> Preflight:
         raise
     renderer = Renderer(talosctl, spec, contract, boots(spec), secret_values(declaration))
     nodes = [node for node in declared_nodes(spec) if len(node.name) <= checks.MAX_HOST_NAME]
-    configs, found = Rehearsal(renderer, declaration, nodes).run()
+    configs, found = TrialRender(renderer, declaration, nodes).run()
     # A config that talosctl rejects even without patches only echoes a problem that is already named.
     echoes = [pool_path(name) for name in spec.pools] if _has_errors(problems) else []
     return Preflight(problems + [problem for problem in found if problem.path not in echoes], renderer, configs)

@@ -25,7 +25,7 @@ _IDENTITY: tuple[Path, ...] = (("name",), ("talos", "secretsBundle"))
 _KUBERNETES: Path = ("kubernetes", "version")
 
 
-class Rehearsal:
+class TrialRender:
     def __init__(self, renderer: Renderer, declaration: Declaration, nodes: Sequence[Node]) -> None:
         spec = declaration.spec
         self._renderer, self._declaration, self._nodes = renderer, declaration, nodes

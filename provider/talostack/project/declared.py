@@ -8,14 +8,14 @@ from pydantic import TypeAdapter
 from talostack.project.failures import BadInput
 from talostack.spec.documents import dig
 from talostack.spec.problems import Refused
-from talostack.spec.validator import Sieve, is_blank
+from talostack.spec.validator import InputValidator, is_blank
 
 
 def declared(inputs: Mapping[str, Any], kind: Any, *path: str) -> Any:
     """None if it is not given."""
     if is_blank(given := dig(inputs, *path)):
         return None
-    sieve = Sieve(frozenset(), frozenset())
+    sieve = InputValidator(frozenset(), frozenset())
     kept = sieve.value(kind, given, path)
     if sieve.problems:
         raise BadInput(str(Refused(sieve.problems)))

@@ -19,7 +19,7 @@ from talostack.sources.openstack.rules import tags
 from talostack.spec import bundle, documents
 from talostack.spec.bundle import KeyPair
 from talostack.spec.cluster import CONTROL_PLANE
-from talostack.spec.join_token import Invitation
+from talostack.spec.join_token import JoinToken
 from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.problems import suggest
 from talostack.spec.tokens import CLUSTER_TYPE
@@ -169,7 +169,7 @@ class Deployed:
         """Those of the last update. A state that lacks them has its addresses in the join token."""
         if self.way_in and self.is_whole:
             return tasks.decode(tasks.Terms, self.way_in)
-        today, step = Invitation.decode(self.outputs["joinToken"]), self.step("kubeconfig")
+        today, step = JoinToken.decode(self.outputs["joinToken"]), self.step("kubeconfig")
         assert step
         saved = tasks.decode(tasks.Access, step.inputs["stdin"]).terms
         running = [node["talosVersion"] for node in self.outputs["nodes"].values() if node.get("talosVersion")]

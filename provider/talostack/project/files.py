@@ -18,7 +18,7 @@ from talostack.spec import documents, problems, shapes
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import NAME, Declaration, parse
 from talostack.spec.problems import Invalid, Problem, Refused
-from talostack.spec.validator import Sieve, is_blank
+from talostack.spec.validator import InputValidator, is_blank
 
 CLUSTER_FILE, SECRETS_FILE = "cluster.yaml", "secrets.yaml"
 _OWN = tuple(shapes.fields_of(Settings))
@@ -83,7 +83,7 @@ class Files:
 
     @functools.cached_property
     def settings(self) -> Settings:
-        sieve = Sieve(frozenset(), self.secret)
+        sieve = InputValidator(frozenset(), self.secret)
         kept = sieve.value(Settings, {key: self.merged.get(key) for key in _OWN}, ())
         backend = documents.dig(kept, "state", "backend") or ""
         secret_only = [*SECRET_ONLY, *[("state", "backend")] * has_password(backend)]

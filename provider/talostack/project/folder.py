@@ -34,7 +34,7 @@ class Choice:
 
 
 @dataclass(frozen=True, repr=False)
-class Workplace:
+class Project:
     engine: Engine
     stack: str
     files: Files | None = None
@@ -131,7 +131,7 @@ def _provider_settings(deployed: Deployed) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def opened(choice: Choice, say: Callable[[str], None], *, repairs: bool = False) -> Iterator[Workplace]:
+def opened(choice: Choice, say: Callable[[str], None], *, repairs: bool = False) -> Iterator[Project]:
     """`repairs` is for a command that changes the state."""
     with _opened(choice, say) as place:
         if repairs:
@@ -140,7 +140,7 @@ def opened(choice: Choice, say: Callable[[str], None], *, repairs: bool = False)
 
 
 @contextlib.contextmanager
-def _opened(choice: Choice, say: Callable[[str], None]) -> Iterator[Workplace]:
+def _opened(choice: Choice, say: Callable[[str], None]) -> Iterator[Project]:
     if Path(CLUSTER_FILE).exists() and not choice.stack:
         files = Files.read(Path(CLUSTER_FILE))
         name, environment = files.name, _environment(files)
@@ -149,10 +149,10 @@ def _opened(choice: Choice, say: Callable[[str], None]) -> Iterator[Workplace]:
         provider = files.settings.state.secrets_provider or ("passphrase" if files.settings.state.passphrase else None)
         engine = _engine(environment, files.secret_values, say)
         with replace(engine, secrets_provider=provider).with_own_project() as own:
-            yield Workplace(own, name, files, choice.cluster)
+            yield Project(own, name, files, choice.cluster)
     elif any(Path(name).exists() for name in PROJECT_FILES):
         engine = _engine(dict(os.environ), [], say)
-        yield Workplace(engine, choice.stack or _only_stack(engine), None, choice.cluster)
+        yield Project(engine, choice.stack or _only_stack(engine), None, choice.cluster)
     elif choice.stack:
         raise BadInput(f"--stack: {Path.cwd()} has no Pulumi.yaml. With a {CLUSTER_FILE}, leave it out.")
     else:

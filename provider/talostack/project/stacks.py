@@ -21,7 +21,7 @@ _OVERTAKEN = "Another run has changed the stack since the plan was made. Run the
 
 
 @dataclass
-class Part:
+class StackResult:
     """What became of the cluster, or of one add-on."""
 
     name: str
@@ -35,7 +35,7 @@ class Part:
     error: TalostackError | None = None
 
     @classmethod
-    def failed(cls, name: str, error: TalostackError) -> "Part":
+    def failed(cls, name: str, error: TalostackError) -> "StackResult":
         return cls(name, "failed", reason=str(error), error=error)
 
     @property
@@ -48,38 +48,38 @@ class Part:
         return data | {"deletions": self.deletions, "warnings": self.warnings, "plan": self.summary}
 
 
-class Audience:
+class Reporter:
     """Whoever watches a run. This one sees nothing, and confirms nothing."""
 
-    def planned(self, part: Part) -> None:
+    def planned(self, part: StackResult) -> None:
         pass
 
-    def answers_for(self, part: Part) -> list[Loss]:
+    def answers_for(self, part: StackResult) -> list[Loss]:
         """The pods and volumes whose loss it is asked to confirm."""
         return [each for each in part.summary.workload_losses if not each.allowed] if part.summary else []
 
     def confirm(self, deletions: Sequence[str]) -> None:
         raise NotConfirmed(f"Nothing was done, as it takes --yes to: {'; '.join(deletions)}.")
 
-    def for_a_second_plan(self) -> "Audience":
+    def for_a_second_plan(self) -> "Reporter":
         """A --yes covers the first plan alone."""
         return self
 
     @contextlib.contextmanager
-    def following(self, part: Part) -> Iterator[Listener]:
+    def following(self, part: StackResult) -> Iterator[Listener]:
         yield lambda _: None
 
     def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
-    def ended(self, part: Part) -> None:
+    def ended(self, part: StackResult) -> None:
         pass
 
 
 @dataclass(frozen=True, repr=False)
 class Run:
     engine: Engine
-    audience: Audience
+    audience: Reporter
     dry_run: bool
     refresh: bool = True
     may_create: bool = True
@@ -93,12 +93,12 @@ class Run:
 
     def update(
         self,
-        part: Part,
+        part: StackResult,
         stack: str,
         program: Program,
         saved: Snapshot | None,
         results: Mapping[str, Any],
-        vet: Callable[[Part], None] = lambda _: None,
+        vet: Callable[[StackResult], None] = lambda _: None,
     ) -> None:
         """`results` are the program's last. `vet` may refuse the plan."""
         with tempfile.TemporaryDirectory(prefix="talostack-") as plans:
@@ -125,7 +125,7 @@ class Run:
         # Pulumi shows no change to what is left out.
         return engine.preview(stack, program, plans=plans) if lost & set(map(name_of, self.unread)) else shown
 
-    def _carry_out(self, part: Part, stack: str, program: Program, saved: Snapshot | None, plans: str) -> None:
+    def _carry_out(self, part: StackResult, stack: str, program: Program, saved: Snapshot | None, plans: str) -> None:
         asked = self.audience.answers_for(part)
         confirmed = [*part.deletions, *(f"{each.words}, on {each.node}" for each in asked)]
         if set(confirmed) - set(self.agreed):
@@ -147,7 +147,9 @@ class Run:
 
         return check
 
-    def remove(self, part: Part, stack: str, planned_on: Snapshot, variables: dict[str, str] | None = None) -> None:
+    def remove(
+        self, part: StackResult, stack: str, planned_on: Snapshot, variables: dict[str, str] | None = None
+    ) -> None:
         self.guard(stack, planned_on)()
         with self.lease(), self.audience.following(part) as listener:
             self.engine.destroy(stack, listener, variables or {})
@@ -155,15 +157,15 @@ class Run:
         part.state = "removed"
 
 
-def note(part: Part, transcript: Transcript, component: str | None = None) -> None:
+def note(part: StackResult, transcript: Transcript, component: str | None = None) -> None:
     part.changes, part.deletions = transcript.changes, transcript.deletions
     part.warnings = list(dict.fromkeys([*part.warnings, *transcript.warnings]))
     part.report = transcript.reports.get(component or next(iter(transcript.reports), ""))
 
 
-def removal(name: str, snapshot: Snapshot) -> Part:
+def removal(name: str, snapshot: Snapshot) -> StackResult:
     doomed = [each for each in reversed(snapshot.resources) if each.is_real and not each.retained]
     changes = [Change("delete", each.type, each.name, deletes=True) for each in doomed]
-    return Part(
+    return StackResult(
         name, changes=changes, deletions=[f"remove the add-on {name}"] * (name != CLUSTER) + list(map(str, changes))
     )

@@ -9,7 +9,7 @@ from talostack.component.targets import PlannedSteps
 from talostack.resources.stack_state import Resources
 
 
-class Family(pulumi.ComponentResource):
+class TrackedComponent(pulumi.ComponentResource):
     def __init__(self, token: str, name: str, options: pulumi.ResourceOptions, stack: Resources | None = None) -> None:
         self.token, self.name = token, name
         self.stack = stack

@@ -12,10 +12,10 @@ from pulumi import Output
 from talostack.backup.steps import recovery
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.machine import Config
-from talostack.machineconfig.network import Site
+from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes.session import Session
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import Cluster, Shape
+from talostack.plan.observed import MachineSpec, ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.resources.saved_state import SavedState
 from talostack.sources.guards import Guards
@@ -29,7 +29,7 @@ from talostack.spec.problems import Problem
 class Placement:
     """Where a source's nodes stand. None is what a preview does not know yet."""
 
-    site: Site | None
+    site: ClusterNetwork | None
     """A source without the control planes leaves the endpoint empty."""
     addresses: dict[str, str | None]
     floating_ips: dict[str, str | None] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Placement:
 @dataclass(frozen=True)
 class Server:
     id: Output[str]
-    shape: Shape | None
+    shape: MachineSpec | None
     """What it really has, which a `--target` may have kept from what was asked."""
     scratch_gb: int | None = None
     """The size of its flavor's second disk, if the source knows it."""
@@ -57,7 +57,7 @@ class Review:
     """What a source may object to, before any node is touched."""
 
     plan: Plan
-    live: Cluster | None
+    live: ObservedCluster | None
     newborn: bool
     contract: str
     session: Session
@@ -109,13 +109,13 @@ class Source(ABC):
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
         """Declares all that gives the nodes their addresses."""
 
-    async def revoke(self, live: Cluster | None) -> None:  # noqa: B027
+    async def revoke(self, live: ObservedCluster | None) -> None:  # noqa: B027
         """Closes the ways in that are no longer declared, and that `place` kept as a node might need them."""
 
     @abstractmethod
-    def shape(self, node: Node) -> Shape: ...
+    def shape(self, node: Node) -> MachineSpec: ...
 
-    async def look(self, live: Cluster) -> Cluster:
+    async def look(self, live: ObservedCluster) -> ObservedCluster:
         """Adds what it knows of its machines."""
         return live
 

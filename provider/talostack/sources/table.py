@@ -7,10 +7,10 @@ from typing import Any
 
 import pulumi
 
-from talostack.machineconfig.network import Site, declared_site
+from talostack.machineconfig.network import ClusterNetwork, declared_site
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.plan import fixed
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.preflight import checks
 from talostack.resources.saved_state import SavedState
 from talostack.sources.interface import Placement, Review, Source
@@ -66,7 +66,7 @@ class Sources:
     def with_unsaved_machines(self) -> set[str]:
         return {each.kind for each in self if each.has_unsaved_machines()}
 
-    async def revoke(self, live: Cluster | None) -> None:
+    async def revoke(self, live: ObservedCluster | None) -> None:
         await asyncio.gather(*(each.revoke(live) for each in self))
 
     async def findings(self) -> list[str]:
@@ -96,13 +96,16 @@ class Sources:
             vital=[resource for part in parts for resource in part.vital],
         )
 
-    def _site(self, sites: dict[str, Site], own_id: str) -> Site:
-        api, cloud = declared_site(self._spec) or sites[self._spec.control_plane.source], sites.get(OPENSTACK, Site(""))
+    def _site(self, sites: dict[str, ClusterNetwork], own_id: str) -> ClusterNetwork:
+        api, cloud = (
+            declared_site(self._spec) or sites[self._spec.control_plane.source],
+            sites.get(OPENSTACK, ClusterNetwork("")),
+        )
         owner = own_id if self._spec.invitation else ""
         api = replace(api, owner=owner, claimant=own_id)
         return replace(api, subnet_cidr=cloud.subnet_cidr, dhcp=cloud.dhcp, project=cloud.project)
 
-    async def look(self, live: Cluster) -> Cluster:
+    async def look(self, live: ObservedCluster) -> ObservedCluster:
         for each in self:
             live = await each.look(live)
         return live

@@ -6,7 +6,7 @@ from talostack.spec import fields
 from talostack.spec.adoption import Adoption
 from talostack.spec.backup import Backup
 from talostack.spec.certificates import Certificates
-from talostack.spec.join_token import Invitation
+from talostack.spec.join_token import JoinToken
 from talostack.spec.kubernetes import Kubernetes
 from talostack.spec.model import Model
 from talostack.spec.pools import OPENSTACK, ControlPlane, Labels, NodeOverride, Pool
@@ -62,16 +62,16 @@ class ClusterSpec(Model):
     still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed."""
     issue_join_token: fields.Flag = False
     """Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA."""
-    _invitation: Invitation | None = PrivateAttr(default=None)
+    _invitation: JoinToken | None = PrivateAttr(default=None)
 
-    def as_guest(self, invitation: Invitation) -> "ClusterSpec":
+    def as_guest(self, invitation: JoinToken) -> "ClusterSpec":
         """For a WorkerPool: the control plane is another's, and only the workers count."""
         guest = self.model_copy()
         guest._invitation = invitation
         return guest
 
     @property
-    def invitation(self) -> Invitation | None:
+    def invitation(self) -> JoinToken | None:
         return self._invitation
 
     @property

@@ -13,7 +13,7 @@ _PREFIX = "talostack-join-"
 
 
 @dataclass(frozen=True, repr=False)
-class Invitation:
+class JoinToken:
     """Certificates and keys are PEM, in base64."""
 
     cluster: str
@@ -41,7 +41,7 @@ class Invitation:
         return _PREFIX + base64.b64encode(text.encode()).decode()
 
     @classmethod
-    def decode(cls, text: str) -> "Invitation":
+    def decode(cls, text: str) -> "JoinToken":
         if not text.strip():
             raise Invalid("it is empty", "Set issueJoinToken to true on the cluster, and give its joinToken output")
         try:

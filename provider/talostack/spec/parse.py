@@ -9,7 +9,7 @@ from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig
 from talostack.spec.limits import MAX_NODES, MAX_POOL_SIZE, MAX_POOLS
 from talostack.spec.problems import Path, Problem, is_within, overlaps, spell
-from talostack.spec.validator import Sieve, is_blank
+from talostack.spec.validator import InputValidator, is_blank
 
 NAME: Path = ("name",)
 _STAND_IN_NAME = "cluster"
@@ -53,7 +53,7 @@ def parse(
     given: dict[str, Any], default_name: str, unknown: Iterable[Path] = (), secret: Iterable[Path] = ()
 ) -> Declaration:
     """`given` holds None at the unknown paths."""
-    sieve = Sieve(_with_indexes(unknown), _with_indexes(secret))
+    sieve = InputValidator(_with_indexes(unknown), _with_indexes(secret))
     named = not is_blank(given.get("name")) or NAME in sieve.unknown
     if problem := _too_many(given):
         sieve.problems.append(problem)

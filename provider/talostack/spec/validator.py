@@ -23,7 +23,7 @@ _EXPECTED = {bool: "true or false", int: "a whole number", str: "text"}
 
 
 @dataclass
-class Sieve:
+class InputValidator:
     """Each method returns what it keeps of a value, or None."""
 
     unknown: frozenset[Path]

@@ -9,7 +9,7 @@ from pydantic import Field
 from talostack.spec import fields, shapes
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, Timeouts
 from talostack.spec.documents import dig
-from talostack.spec.join_token import Invitation
+from talostack.spec.join_token import JoinToken
 from talostack.spec.model import Late, Model, Secret
 from talostack.spec.parse import NAME, Declaration, parse
 from talostack.spec.pools import NodeOverride, Pool
@@ -18,7 +18,7 @@ from talostack.spec.rollout import Rollout
 from talostack.spec.sources.openstack import Allowlist, Image, LateReference, Network
 from talostack.spec.tailscale import Tailscale
 from talostack.spec.talos import Talos
-from talostack.spec.validator import Sieve, is_blank
+from talostack.spec.validator import InputValidator, is_blank
 
 TOKEN: Path = ("joinToken",)
 
@@ -101,15 +101,15 @@ def parse_pool(
     return replace(declaration, spec=spec, problems=problems, root=root, resource_name=default_name)
 
 
-def _head(given: dict[str, Any], default_name: str, unknown: set[Path]) -> tuple[Invitation, str]:
+def _head(given: dict[str, Any], default_name: str, unknown: set[Path]) -> tuple[JoinToken, str]:
     """Without these nothing else can be read."""
-    sieve = Sieve(frozenset(unknown), frozenset())
+    sieve = InputValidator(frozenset(unknown), frozenset())
     name = sieve.value(fields.Name, default_name if is_blank(given.get("name")) else given["name"], NAME)
     problems = [*sieve.problems, *_misplaced(given)]
     if name == CONTROL_PLANE:
         problems.append(Problem(NAME, "the control planes have this name", "Rename the pool"))
     try:
-        invitation = Invitation.decode(str(given.get("joinToken") or ""))
+        invitation = JoinToken.decode(str(given.get("joinToken") or ""))
     except Invalid as invalid:
         raise Refused([invalid.at(*TOKEN), *problems]) from None
     if problems:

@@ -7,7 +7,7 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.operations import converge, programs
 from talostack.plan.observed import BRAKE
-from talostack.project.stacks import Part
+from talostack.project.stacks import StackResult
 from unit.operations.test_runs import CLUSTER, Engine, states
 
 
@@ -20,7 +20,7 @@ def engine(monkeypatch):
     monkeypatch.setattr(Objects, "__init__", lambda *_: None)
     monkeypatch.setattr(Objects, "cluster_annotations", lambda _: engine.annotations())
     monkeypatch.setattr(programs, "addon", lambda *_: programs.Program(dict))
-    monkeypatch.setattr(converge, "_cluster", lambda *_: Part("cluster", "unchanged"))
+    monkeypatch.setattr(converge, "_cluster", lambda *_: StackResult("cluster", "unchanged"))
     return engine
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, wanted
 from talostack.adoption.rules import lock
 from talostack.plan import report
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 
 NAMES, OWN_ID = ["cp0", "cp1", "cp2", "w0", "w1"], "this-stack"
 
@@ -29,9 +29,11 @@ def declared(*odd, names=NAMES, **shared):
 
 def planned(live, nodes, kubernetes=KUBERNETES, **given):
     places = {"paths": {name: (name,) for name in nodes}, "addresses": {name: name for name in nodes}}
-    stance = lock.Stance(OWN_ID, **{"locked": False, "resets": False, "from_talostack": False} | places | given)
+    stance = lock.AdoptionSettings(
+        OWN_ID, **{"locked": False, "resets": False, "from_talostack": False} | places | given
+    )
     live = lock.view(live, nodes, stance)
-    plan = decide(Goal(list(nodes.values()), kubernetes), live, lock.why_held(live, stance))
+    plan = decide(DesiredCluster(list(nodes.values()), kubernetes), live, lock.why_held(live, stance))
     return lock.amend(plan, nodes, live, stance)
 
 

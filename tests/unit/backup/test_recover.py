@@ -13,9 +13,9 @@ from talostack.machineconfig import placeholders
 from talostack.nodes import tasks
 from talostack.project.events import STEP, Change, Transcript
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Audience, Run
+from talostack.project.stacks import Reporter, Run
 from talostack.spec import bundle
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
@@ -74,8 +74,8 @@ class Engine:
         return [each.name for each in self.snapshot("dev").resources[1:]]
 
     def recover(self, file=None, *, dry_run=False):
-        run = Run(self, Audience(), dry_run)
-        return recover.recover(Workplace(self, "dev"), run, file, [], print, is_down=False).state
+        run = Run(self, Reporter(), dry_run)
+        return recover.recover(Project(self, "dev"), run, file, [], print, is_down=False).state
 
 
 @pytest.fixture

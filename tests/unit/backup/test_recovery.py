@@ -9,9 +9,9 @@ from talostack.nodes import tasks
 from talostack.project.deployed import Deployed
 from talostack.project.events import STEP
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Audience, Run
+from talostack.project.stacks import Reporter, Run
 from talostack.sources.openstack.commands import cloud, sweep
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.spec.tokens import CLUSTER_TYPE
@@ -44,7 +44,7 @@ def sweeping(engine, monkeypatch):
     client = SimpleNamespace(listing=lambda: lambda kind: [server] * (kind is Kind.SERVER))
     client.soft_deleted_servers = lambda _: []
     monkeypatch.setattr(cloud, "sign_in", lambda _: cloud.Login("name", "project", "", client))
-    return sweep.sweep(Workplace(engine, "dev"), Run(engine, Audience(), True), print, load_balancers=False)
+    return sweep.sweep(Project(engine, "dev"), Run(engine, Reporter(), True), print, load_balancers=False)
 
 
 def test_a_sweep_deletes_only_a_killed_runs_server_that_the_cluster_does_not_have(engine, monkeypatch):

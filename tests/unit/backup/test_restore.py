@@ -5,16 +5,16 @@ import itertools
 import pytest
 
 from talostack.backup.rules import restore
-from talostack.backup.rules.restore import Holds, Sighting
+from talostack.backup.rules.restore import Holds, Observation
 from talostack.errors import TalostackError
-from talostack.plan.observed import KubeNode, Record, Shape
+from talostack.plan.observed import KubeNode, MachineSpec, Record
 
 QUORUM, DATA, NOTHING, UNTOLD, SILENT, GONE = Holds
 WITHOUT_QUORUM = [each for each in Holds if each is not QUORUM]
 
 
 def seen(*holds, source="openstack", **more):
-    return [Sighting(f"cp{index}", source, each, **more) for index, each in enumerate(holds)]
+    return [Observation(f"cp{index}", source, each, **more) for index, each in enumerate(holds)]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_silent_majority_may_be_a_healthy_cluster(holds):
 
 def test_a_control_plane_that_is_no_longer_declared_must_not_keep_its_data():
     def with_former(holds):
-        return restore.work([*seen(DATA), Sighting("old", "metal", holds, declared=False)])
+        return restore.work([*seen(DATA), Observation("old", "metal", holds, declared=False)])
 
     with pytest.raises(TalostackError, match="still on old"):
         with_former(DATA)
@@ -139,5 +139,5 @@ def test_no_etcd_is_older_than_the_snapshot():
     ],
 )
 def test_a_node_is_deleted_only_if_its_machine_is_gone(source, declared, today, stale):
-    node = KubeNode("w0", record=Record("then", "address", Shape(generation="0", source=source)))
+    node = KubeNode("w0", record=Record("then", "address", MachineSpec(generation="0", source=source)))
     assert restore.is_stale(node, ["w0"] * declared, {"w0": today} if today else {}) == stale

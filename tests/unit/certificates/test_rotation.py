@@ -16,7 +16,7 @@ from talostack.nodes import tasks
 from talostack.nodes.session import Session
 from talostack.plan import observed
 from talostack.plan.observed import KubeNode
-from talostack.plan.rotation import Lineage
+from talostack.plan.rotation import CaHistory
 from talostack.spec.bundle import KUBERNETES, TALOS
 
 OLD, NEW = (credentials.new_authority(KUBERNETES, datetime.now(UTC)) for _ in range(2))
@@ -92,7 +92,7 @@ def cluster(monkeypatch):
 
 def run():
     access = tasks.Access("prod", OLD, tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[0.1] * 5)))
-    lineages = [Lineage(KUBERNETES, 1, [OLD, NEW])]
+    lineages = [CaHistory(KUBERNETES, 1, [OLD, NEW])]
     task = tasks.RotateTask(access, tasks.Pacing([], []), {TALOS: 1, KUBERNETES: 1}, lineages)
     return rotate.rotate(Session(access, print), task, None)
 

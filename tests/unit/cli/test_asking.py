@@ -13,7 +13,7 @@ from talostack.plan.summary import Summary
 from talostack.project.events import Change, Transcript
 from talostack.project.failures import NotConfirmed
 from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Part, Run
+from talostack.project.stacks import Run, StackResult
 
 ASKED = losses.of_pod("w1", "default/notebook", "uid-1", "which has no controller")
 ALLOWED = losses.of_pod("w1", "ci/runner", "uid-2", "which has no controller").under(["pod/ci/*"])
@@ -24,7 +24,7 @@ def confirmed_by(audience):
     plan = Transcript(str, changes=[Change("update", "a:b:Thing", "w1")])
     plan.reports["prod"], given = tasks.decode(Report, tasks.encode(report)), []
     engine = SimpleNamespace(preview=lambda *_, **__: plan, up=lambda *its, **_: given.extend(its[3]) or plan)
-    Run(engine, audience, False).update(Part("cluster"), "prod", SimpleNamespace(), Snapshot(), {})
+    Run(engine, audience, False).update(StackResult("cluster"), "prod", SimpleNamespace(), Snapshot(), {})
     return given
 
 

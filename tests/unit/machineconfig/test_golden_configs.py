@@ -13,7 +13,7 @@ import pytest
 from talostack.machineconfig import diff, machine, manifests, own_config
 from talostack.preflight.checks import preflight
 from talostack.spec import bundle, documents
-from talostack.spec.join_token import Invitation
+from talostack.spec.join_token import JoinToken
 from talostack.spec.worker_pool import parse_pool
 from unit.declarations import CONTROL_PLANE, SMALLEST, configs
 
@@ -92,6 +92,6 @@ def test_a_worker_pools_configs_are_as_recorded(secrets_bundle, secret_names):
     secrets = own_config.worker_secrets(configs({"talos": {"secretsBundle": secrets_bundle}})[CONTROL_PLANE])
     inherited = {"talos": {"nameservers": ["192.0.2.53"]}, "openstack": {"network": {"subnet": "subnet-id"}}}
     addresses = "https://10.0.0.9:6443", ["https://203.0.113.9:6443"], ["203.0.113.1"], ["10.0.0.1"]
-    token = Invitation("prod", "id", *addresses, secrets, "certificate", "key", inherited).encode()
+    token = JoinToken("prod", "id", *addresses, secrets, "certificate", "key", inherited).encode()
     given = {"joinToken": token, "talos": SMALLEST["talos"], "kubernetes": SMALLEST["kubernetes"], "flavor": "large"}
     check("worker-pool", lambda contract: preflight(parse_pool(given, "gpu"), contract).configs, secret_names)

@@ -7,7 +7,7 @@ from talostack.clients.talos.rendering import Seat
 from talostack.clients.talos.talosctl import File
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff, machine, placeholders
-from talostack.machineconfig.network import Site
+from talostack.machineconfig.network import ClusterNetwork
 from talostack.preflight import checks
 from talostack.spec import bundle, documents
 from talostack.spec.nodes import declared_nodes
@@ -172,7 +172,7 @@ def test_the_comments_that_upgrade_k8s_adds_are_no_change(talosctl, secrets_bund
 def test_the_estimate_of_user_data_is_never_below_the_real_size(secrets_bundle):
     """R36."""
     result = rehearse(WITH_WORKER, "talos: {proxy: {http: proxy.example}}")
-    site = Site(
+    site = ClusterNetwork(
         "https://100.100.100.100:6443", "200.200.200.200", True, "100.100.100.128/25", dhcp=False, project="p" * 100
     )
     nodes = declared_nodes(result.renderer.spec)

@@ -20,7 +20,7 @@ from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
 from talostack.nodes import fork_client, handover, tasks
 from talostack.plan.node_work import Software
-from talostack.plan.observed import Shape
+from talostack.plan.observed import MachineSpec
 from talostack.resources import engine
 from talostack.spec.bundle import KeyPair
 
@@ -75,7 +75,7 @@ def test_a_delete_goes_by_todays_terms_even_in_the_largest_cluster(home, provide
     """By those in its stdin the node would have to leave, and there is no cluster for that."""
     access = tasks.Access("test", KeyPair("", ""), tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[1] * 5)))
     target, software = tasks.Target("7".zfill(63), "node.test", False), Software("v1.12.6", None, "")
-    saved = tasks.NodeTask(access, target, "id", Shape(), software, "", {}, {}, [], "auto", False)
+    saved = tasks.NodeTask(access, target, "id", MachineSpec(), software, "", {}, {}, [], "auto", False)
     step = start(home, "leave")
     assert (step.communicate(tasks.stub(saved, "of a run that has ended"), 60), step.returncode) == (("", ""), 0)
 

@@ -9,7 +9,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import maintenance, tasks
 from talostack.nodes.session import Session
 from talostack.plan import observed
-from talostack.plan.observed import KubeNode, Record, Shape
+from talostack.plan.observed import KubeNode, MachineSpec, Record
 from talostack.spec.bundle import KeyPair
 
 W1 = tasks.Target("w1", "10.0.0.1", control_plane=False)
@@ -17,7 +17,7 @@ W1 = tasks.Target("w1", "10.0.0.1", control_plane=False)
 
 class Api:
     def __init__(self):
-        record = Record("server", "", Shape(), (), (), (), None)
+        record = Record("server", "", MachineSpec(), (), (), (), None)
         self.all = {name: KubeNode(name, ready=True, record=record) for name in ("w1", "w2")}
         self.after_patch = lambda: None
 

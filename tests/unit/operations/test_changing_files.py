@@ -15,7 +15,7 @@ from talostack.plan.losses import Loss
 from talostack.plan.summary import Summary
 from talostack.project.failures import NotConfirmed
 from talostack.project.files import Files
-from talostack.project.stacks import Part
+from talostack.project.stacks import StackResult
 from unit.nodes.test_consent import W1, api, session  # noqa: F401
 
 CLUSTER, SECRETS = Path("cluster.yaml"), Path("secrets.yaml")
@@ -94,7 +94,7 @@ def test_it_keeps_the_server_of_a_node_that_has_left_already(planned, api, monke
 @pytest.mark.parametrize("audience", [Terminal(), Terminal(yes=True), Journal(yes=True, board=None)])
 def test_without_a_person_only_a_name_answers_for_a_pool(audience):
     def part(loss):
-        return Part("cluster", report=Report(Summary(True, {}, [], [], [], {}, [loss]), None, {}, ""))
+        return StackResult("cluster", report=Report(Summary(True, {}, [], [], [], {}, [loss]), None, {}, ""))
 
     loss = Loss("w1", "pool/web", "empty the pool web", "mark")
     with pytest.raises(NotConfirmed, match="--allow-loss pool/web"):

@@ -16,8 +16,8 @@ from talostack.project import leasing
 from talostack.project.deployed import Deployed
 from talostack.project.failures import BadInput, NotConfirmed
 from talostack.project.files import Files
-from talostack.project.folder import Workplace
-from talostack.project.stacks import Audience, Run
+from talostack.project.folder import Project
+from talostack.project.stacks import Reporter, Run
 from unit.nodes.test_stored_formats import IDENTITY
 from unit.operations import test_runs
 
@@ -63,7 +63,7 @@ def engine(monkeypatch):
 
 def run(engine, inputs=None, audience=test_runs.Agreeing, **flags):
     files = Files(Path("cluster.yaml"), {"name": "prod"} | (inputs or {}), frozenset(), api.Installed({}, {}))
-    place, run = Workplace(engine, "prod", files), Run(engine, audience(), False)
+    place, run = Project(engine, "prod", files), Run(engine, audience(), False)
     return destroy.destroy(place, run, engine.said.append, abandon_addons=False, **flags)
 
 
@@ -76,7 +76,7 @@ def test_it_backs_up_removes_the_add_ons_and_only_then_lifts_the_protection(engi
 
 def test_the_question_follows_a_list_of_what_stays(engine):
     with pytest.raises(NotConfirmed, match="delete Instance prod-db-1-server") as question:
-        run(engine, audience=Audience)
+        run(engine, audience=Reporter)
     (staying,) = engine.said
     for words in ("Volume prod-db-1-data", "network shared", "network storage", "IP 192.0.2.9", "claims", "backup"):
         assert words in staying
@@ -113,6 +113,6 @@ def test_a_backup_that_cannot_be_taken_stops_it_and_each_way_out_works(engine, o
 def test_that_a_silent_cluster_gives_no_backup_is_part_of_the_question(engine):
     engine.answers, engine.environment = False, {}
     with pytest.raises(NotConfirmed, match="go without a last backup"):
-        run(engine, audience=Audience)
+        run(engine, audience=Reporter)
     run(engine)
     assert engine.done == ["destroy prod.a", "unprotect prod", "destroy prod"]

@@ -13,9 +13,9 @@ from talostack.operations import converge, destroy, identity, programs
 from talostack.project.events import Change, Transcript
 from talostack.project.failures import BadInput, Locked, NotConfirmed
 from talostack.project.files import Files
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Audience, Part, Run
+from talostack.project.stacks import Reporter, Run, StackResult
 from talostack.sources.openstack.commands import cloud
 from unit.declarations import SMALLEST
 from unit.nodes.test_stored_formats import IDENTITY
@@ -75,7 +75,7 @@ class Engine:
         self.done.append(f"{verb} {stack}")
 
 
-class Agreeing(Audience):
+class Agreeing(Reporter):
     def confirm(self, deletions):
         pass
 
@@ -85,7 +85,7 @@ def place(engine, sections="abc", broken=(), paused=False):
     addons = {name: type(name, (api.Addon,), {"name": name, "after": ("a",) * (name == "b")})() for name in "abc"}
     installed = api.Installed({k: v for k, v in addons.items() if k not in broken}, dict.fromkeys(broken, "is broken"))
     merged = SMALLEST | {"name": "prod", "rollout": {"paused": paused}} | {name: {"on": "yes"} for name in sections}
-    return Workplace(engine, "prod", Files(Path("cluster.yaml"), merged, frozenset(), installed))
+    return Project(engine, "prod", Files(Path("cluster.yaml"), merged, frozenset(), installed))
 
 
 @pytest.fixture(autouse=True)
@@ -98,7 +98,7 @@ def given(monkeypatch):
         return programs.Program(dict)
 
     monkeypatch.setattr(programs, "addon", program)
-    monkeypatch.setattr(converge, "_cluster", lambda *_: Part("cluster", "unchanged"))
+    monkeypatch.setattr(converge, "_cluster", lambda *_: StackResult("cluster", "unchanged"))
     return seen
 
 
@@ -129,7 +129,7 @@ def test_one_runs_alone_on_the_saved_results(given):
 
 def test_an_emptied_section_removes_its_add_on_but_only_with_a_yes():
     engine = Engine("a", "b")
-    assert states(engine, sections="", audience=Audience) == ({"b": "failed", "a": "failed"}, True)
+    assert states(engine, sections="", audience=Reporter) == ({"b": "failed", "a": "failed"}, True)
     assert states(engine, sections="", dry_run=True) == ({"b": "planned", "a": "planned"}, False)
     assert engine.done == []
     states(engine, sections="")
@@ -149,13 +149,15 @@ def test_a_yes_does_not_cover_what_came_into_the_state_meanwhile():
     engine = Engine()
     engine.changes = [Change("delete", "a:b:Thing", "thing", deletes=True)]
 
-    class Slow(Audience):
+    class Slow(Reporter):
         def confirm(self, deletions):
             engine.state["prod"] = [*CLUSTER, STEP | {"id": "2"}]
 
-    for audience, error in ((Audience(), NotConfirmed), (Slow(), TalostackError)):
+    for audience, error in ((Reporter(), NotConfirmed), (Slow(), TalostackError)):
         with pytest.raises(error, match=r"takes --yes|Another run"):
-            Run(engine, audience, False).update(Part("x"), "prod", programs.Program(dict), engine.snapshot("prod"), {})
+            Run(engine, audience, False).update(
+                StackResult("x"), "prod", programs.Program(dict), engine.snapshot("prod"), {}
+            )
     assert engine.done == []
 
 
@@ -214,12 +216,12 @@ def test_a_deletion_that_the_provider_did_not_await_is_no_failure(monkeypatch, s
 
     class Once(Agreeing):
         def for_a_second_plan(self):
-            return Audience()
+            return Reporter()
 
     engine.up = fail_once
     monkeypatch.setattr(converge.unreadable, "wait_until_gone", lambda _, servers: awaited.extend(servers))
     monkeypatch.setattr(identity, "remember", lambda _: None)
-    monkeypatch.setattr(Workplace, "require_credential", lambda _: {})
+    monkeypatch.setattr(Project, "require_credential", lambda _: {})
     here = place(engine)
     with pytest.raises(error) if error else contextlib.nullcontext():
         CLUSTER_RUN(here, here.files, Run(engine, Once(), False), engine.snapshot("prod"), here.find())

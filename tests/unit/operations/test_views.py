@@ -15,9 +15,9 @@ from talostack.operations import check, watch
 from talostack.operations.converge import Outcome
 from talostack.operations.metrics import Board
 from talostack.plan import condition
-from talostack.plan.observed import CORDONED, Cluster, KubeNode, Machine
+from talostack.plan.observed import CORDONED, KubeNode, Machine, ObservedCluster
 from talostack.plan.summary import NodeSummary, Summary
-from talostack.project.stacks import Part
+from talostack.project.stacks import StackResult
 
 ALERTS = Path(__file__).parents[3] / "deploy/alerts.yaml"
 
@@ -25,7 +25,9 @@ ALERTS = Path(__file__).parents[3] / "deploy/alerts.yaml"
 def verdict(web, monkeypatch, talos, kubernetes):
     monkeypatch.setenv("TALOSTACK_KUBERNETES_RELEASES", web.url)
     config = [{"machine": {"type": "controlplane"}, "cluster": {"apiServer": {"image": f"api:v{kubernetes}"}}}]
-    check.look_for_releases(found := check.Verdict(), Cluster({}, (), {"a": Machine(talos, None, config)}), web.url)
+    check.look_for_releases(
+        found := check.Verdict(), ObservedCluster({}, (), {"a": Machine(talos, None, config)}), web.url
+    )
     return [each["message"] for each in found.findings], found.warnings
 
 
@@ -48,7 +50,7 @@ def test_a_source_that_does_not_answer_is_only_a_warning(web, monkeypatch):
 
 def test_a_cordon_says_whose_it_is():
     nodes = {"a": KubeNode("a", unschedulable=True, maintenance=CORDONED), "b": KubeNode("b", unschedulable=True)}
-    ours, theirs = condition.cordons(Cluster(nodes | {"c": KubeNode("c")}, (), {}))
+    ours, theirs = condition.cordons(ObservedCluster(nodes | {"c": KubeNode("c")}, (), {}))
     assert ("next one lifts" in ours, "kubectl uncordon b" in theirs) == (True, True)
 
 
@@ -76,7 +78,9 @@ def test_health_and_metrics_follow_the_rounds_and_the_alerts_name_only_real_metr
     board.backup_interval = 3600
     assert (board.page("/healthz")[0], board.page("/readyz")[0]) == (200, 503)
     report = Report(Summary(True, {"a": node}, [], [], ["a: upgrade: waits"], {}), None, {}, "")
-    board.ended("success", Outcome([Part("cluster", "unchanged", report=report), Part("flux", "updated")], None))
+    board.ended(
+        "success", Outcome([StackResult("cluster", "unchanged", report=report), StackResult("flux", "updated")], None)
+    )
     text = board.page("/metrics")[1].decode()
     assert board.page("/readyz")[0] == 200
     assert 'talostack_drift{cluster="prod",part="cluster"} 1.0\ntalostack_drift{cluster="prod",part="flux"} 0.0' in text

@@ -5,7 +5,7 @@ import pytest
 from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, wanted
 from talostack.plan import binding
 from talostack.plan.binding import Shown
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 
 NEWER = "v1.12.6"
 
@@ -16,7 +16,7 @@ def hosts(**changed):
 
 def goal(kubernetes=KUBERNETES, **changed):
     nodes = {name: wanted(name) for name in hosts()} | changed
-    return Goal([node for node in nodes.values() if node], kubernetes)
+    return DesiredCluster([node for node in nodes.values() if node], kubernetes)
 
 
 def shown(aim, state=None, held=None, knows_inputs=True):

@@ -8,7 +8,7 @@ from support.model_cluster import KUBERNETES, SHAPE, TALOS, config, host, look, 
 from talostack.machineconfig import machine
 from talostack.plan.node_work import config_work
 from talostack.plan.observed import Machine
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 from talostack.spec import documents
 from unit.declarations import merged
 
@@ -80,7 +80,9 @@ def plan(old, new, held=None, mode="auto", **more):
     live = look({"cp0": host(), "w0": host()})
     live.machines["w0"] = replace(live.machines["w0"], config=having(old))
     nodes = [wanted("cp0", **{key: more[key] for key in more.keys() & {"talos"}})]
-    return decide(Goal([*nodes, wanted("w0", config=having(new), **more)], KUBERNETES, apply_mode=mode), live, held)
+    return decide(
+        DesiredCluster([*nodes, wanted("w0", config=having(new), **more)], KUBERNETES, apply_mode=mode), live, held
+    )
 
 
 @pytest.mark.parametrize(("old", "new"), AT_BOOT.values(), ids=AT_BOOT)

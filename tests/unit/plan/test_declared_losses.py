@@ -6,7 +6,7 @@ import pytest
 
 from support.model_cluster import KUBERNETES, LABELS, SHAPE, Host, dead, host, look, wanted
 from talostack.plan import declared_losses, report
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 from talostack.sources.openstack.rules import volumes
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec.nodes import declared_nodes
@@ -24,7 +24,7 @@ def cluster(*names, **others):
 
 
 def goal(*names, kubernetes=KUBERNETES, **change):
-    return Goal([wanted(name, labels=labels(name), **change) for name in names], kubernetes)
+    return DesiredCluster([wanted(name, labels=labels(name), **change) for name in names], kubernetes)
 
 
 def found(hosts, to, held=None):
@@ -69,7 +69,7 @@ def test_a_rebuild_or_an_upgrade_needs_none():
     ],
 )
 def test_a_talos_downgrade_counts_by_whatever_way_a_node_gets_it(worker, change, counts):
-    to = Goal([*goal("cp1").nodes, *goal("web1", talos=OLDER, **change).nodes], KUBERNETES)
+    to = DesiredCluster([*goal("cp1").nodes, *goal("web1", talos=OLDER, **change).nodes], KUBERNETES)
     assert names(cluster("cp1", web1=worker), to) == [f"downgrade/talos/{OLDER}"] * counts
 
 

@@ -15,7 +15,7 @@ from talostack.nodes.waiting import NotYet
 from talostack.plan import report
 from talostack.plan.manifests import decode, encode
 from talostack.plan.observed import MANIFESTS
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 from talostack.spec import documents
 
 SECRET = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {key: hunter2}}"
@@ -34,7 +34,7 @@ def planned(running, declared, noted=None, held=None, hold=False, mode="auto", r
     live = look({"cp0": host(recorded=recorded)})
     machines = {"cp0": replace(live.machines["cp0"], config=running)}
     live = replace(live, machines=machines, manifests=noted and encode(noted))
-    return decide(Goal([wanted("cp0", config=declared, hold=hold)], KUBERNETES, mode), live, held), live
+    return decide(DesiredCluster([wanted("cp0", config=declared, hold=hold)], KUBERNETES, mode), live, held), live
 
 
 @pytest.mark.parametrize(

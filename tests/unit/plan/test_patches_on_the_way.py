@@ -7,7 +7,7 @@ import pytest
 from support.model_cluster import KUBERNETES, TALOS, config, host, look, wanted
 from talostack.machineconfig import machine
 from talostack.plan.node_work import config_work
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 from talostack.spec import documents
 
 NEWER = "v1.12.6"
@@ -20,25 +20,25 @@ def running(live, name, document):
 
 def test_a_config_that_only_the_next_talos_can_read_waits_with_the_upgrade():
     live, nodes = look({"cp": host(), "w": host()}), [wanted("cp"), wanted("w", NEWER, config=[*config(), RESOLVER])]
-    held = decide(Goal(nodes, KUBERNETES), live, "rollout.paused is set").nodes["w"]
+    held = decide(DesiredCluster(nodes, KUBERNETES), live, "rollout.paused is set").nodes["w"]
     assert (held.does, held.reconfigures) == ((), False)
     assert held.waits == (f"upgrade Talos {TALOS} -> {NEWER}", "apply the config")
-    assert decide(Goal(nodes, KUBERNETES), live).nodes["w"].does == held.waits
+    assert decide(DesiredCluster(nodes, KUBERNETES), live).nodes["w"].does == held.waits
 
 
 def test_a_downgrade_is_refused_while_the_node_runs_what_the_older_installer_cannot_read():
     live = running(look({"cp": host(), "w": host(NEWER)}), "w", [*config(), RESOLVER])
-    (problem,) = decide(Goal([wanted("cp"), wanted("w")], KUBERNETES), live).problems
+    (problem,) = decide(DesiredCluster([wanted("cp"), wanted("w")], KUBERNETES), live).problems
     assert "ResolverConfig" in problem.cause
     assert "an update of its own" in problem.fix
-    assert decide(Goal([wanted("cp"), wanted("w", NEWER)], KUBERNETES), live).problems == ()
+    assert decide(DesiredCluster([wanted("cp"), wanted("w", NEWER)], KUBERNETES), live).problems == ()
 
 
 def test_a_control_planes_image_in_a_workers_config_moves_no_version():
     (stale,) = config(api="1.32.4")
     stale["machine"]["type"] = "worker"
     live = running(look({"cp": host(), "w": host()}), "w", [stale])
-    assert not decide(Goal([wanted("cp"), wanted("w", config=[stale])], KUBERNETES), live).has_work
+    assert not decide(DesiredCluster([wanted("cp"), wanted("w", config=[stale])], KUBERNETES), live).has_work
 
 
 def pinned(version, api=False):
@@ -61,7 +61,7 @@ def test_a_new_digest_of_the_running_version_is_applied():
 def test_no_pinned_node_stops_or_joins_at_a_version_without_a_digest():
     def causes(kubernetes, *names, held=None):
         nodes = [wanted(name, config=pinned("1.34.3", api=name == "cp")) for name in ("cp", *names)]
-        plan = decide(Goal(nodes, "1.34.3"), look({"cp": host(kubernetes=kubernetes)}), held)
+        plan = decide(DesiredCluster(nodes, "1.34.3"), look({"cp": host(kubernetes=kubernetes)}), held)
         return [problem.cause for problem in plan.problems]
 
     assert causes(KUBERNETES, "new") == []

@@ -8,7 +8,7 @@ from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, plan_for,
 from talostack.machineconfig import diff
 from talostack.plan import report
 from talostack.plan.observed import KubeNode, ServerFacts
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 from talostack.plan.version_path import Hop
 
 NAMES = ["cp0", "cp1", "cp2", "w0", "w1"]
@@ -35,7 +35,7 @@ def test_a_cluster_that_matches_has_nothing_to_do_or_say():
 
 
 def test_a_cluster_that_does_not_answer_is_not_changed():
-    plan = decide(Goal(declared(shape=REBUILT), KUBERNETES), None)
+    plan = decide(DesiredCluster(declared(shape=REBUILT), KUBERNETES), None)
     assert plan.first == (("cp0",), ("cp1",), ("cp2",), ("w0", "w1"))
     assert not any(node.does or node.disrupts or node.server_changes for node in plan.nodes.values())
 
@@ -159,7 +159,7 @@ def test_no_kubelet_move_is_planned_for_a_silent_node_that_has_to_wait():
 def test_dead_strays_go_first_then_the_highest_number_and_never_a_strangers_node():
     live = look(hosts(w9=host(), w10=host(), w2=dead()))
     live.nodes["virtual"] = KubeNode("virtual")
-    plan = decide(Goal(declared(names=["cp0", "w0", "w1"]), KUBERNETES), live)
+    plan = decide(DesiredCluster(declared(names=["cp0", "w0", "w1"]), KUBERNETES), live)
     assert (plan.leaving_control_planes, plan.leaving_workers) == (("cp2", "cp1"), ("w2", "w10", "w9"))
 
 
@@ -202,7 +202,7 @@ def test_no_reboot_does_not_refuse_a_config_that_a_new_server_boots_with():
 
 def with_facts(facts, nodes=None, held=None, cluster=None, **goal):
     live = replace(look(cluster or hosts()), servers=facts)
-    plan = decide(Goal(nodes or declared(), KUBERNETES, **goal), live, held)
+    plan = decide(DesiredCluster(nodes or declared(), KUBERNETES, **goal), live, held)
     return plan, [*report.plan_lines(plan, live), *report.waiting(plan, live, KUBERNETES)]
 
 
@@ -241,4 +241,4 @@ def test_a_volume_that_is_attached_only_in_the_state_is_work_even_under_a_hold()
 def test_a_kubelet_that_an_upgrade_stopped_is_moved_again_though_its_config_has_the_version(ready, moves):
     live = look(hosts())
     live = replace(live, nodes=live.nodes | {"w1": replace(live.nodes["w1"], ready=ready, kubelet="1.33.1")})
-    assert decide(Goal(declared(), KUBERNETES), live).versions.after == (Hop(kubernetes=KUBERNETES),) * moves
+    assert decide(DesiredCluster(declared(), KUBERNETES), live).versions.after == (Hop(kubernetes=KUBERNETES),) * moves

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.model_cluster import SHAPE, Run, host, is_control_plane, look, minor, wanted
 from support.properties import seeded
 from talostack.plan import report
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 from talostack.spec.versions import supports
 
 TALOS = ["v1.9.5", "v1.10.4", "v1.11.2", "v1.11.6", "v1.12.6", "v1.13.9", "v1.14.0"]
@@ -57,7 +57,7 @@ def random_goal(dice, hosts):
         talos = dice.choice(fitting) if pinned else usual
         nodes.append(wanted(name, talos, shape=shape, hold=sometimes(0.07), **shared))
     mode = dice.choice(["auto", "auto", "reboot", "staged", "noReboot"])
-    return Goal(nodes, kubernetes, mode, dice.randint(1, 3), [node.name for node in nodes if node.hold])
+    return DesiredCluster(nodes, kubernetes, mode, dice.randint(1, 3), [node.name for node in nodes if node.hold])
 
 
 @st.composite

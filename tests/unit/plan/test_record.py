@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 
 import pytest
 
-from talostack.plan.observed import Record, Shape
+from talostack.plan.observed import MachineSpec, Record
 
 # As it stands on users' Nodes. Never edit it.
 FORMAT_1 = (
@@ -11,7 +11,7 @@ FORMAT_1 = (
     '"shape":{"flavor":"m1.large","disk":"40 GiB default volume","zone":"az1","generation":"2"},'
     '"labels":["team"],"taints":["gpu"],"secret_marks":["0a1b2c"],"staged":"feed"}'
 )
-SHAPE = Shape("m1.large", "40 GiB default volume", "az1", "2")
+SHAPE = MachineSpec("m1.large", "40 GiB default volume", "az1", "2")
 RECORD = Record("s-1", "10.0.0.5", SHAPE, ("team",), ("gpu",), ("0a1b2c",), "feed")
 
 

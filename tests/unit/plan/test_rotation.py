@@ -12,13 +12,13 @@ from talostack.machineconfig import credentials, trust
 from talostack.machineconfig.trust import Trust
 from talostack.plan import report, rotation
 from talostack.plan.observed import KubeNode
-from talostack.plan.planner import Goal, decide
-from talostack.plan.rotation import Lineage, Rotation
+from talostack.plan.planner import DesiredCluster, decide
+from talostack.plan.rotation import CaHistory, Rotation
 from talostack.spec import bundle
 from talostack.spec.bundle import KeyPair
 
 OLD, NEW = KeyPair("old", "old key"), KeyPair("new", "new key")
-LINEAGE = Lineage("os", 1, [OLD, NEW])
+LINEAGE = CaHistory("os", 1, [OLD, NEW])
 STAGES = [Trust(OLD), Trust(OLD, ("new",)), Trust(NEW, ("old",)), Trust(NEW)]
 BORN = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -73,7 +73,7 @@ def test_meanwhile_nodes_keep_their_cas_and_only_a_new_control_plane_gets_the_ke
 
 
 def turn(hosts, names=("cp1", "w1"), held=None, foreign=None, **more):
-    live, goal = look(hosts), Goal(list(map(wanted, names)), KUBERNETES, rotation=Rotation(("os",)), **more)
+    live, goal = look(hosts), DesiredCluster(list(map(wanted, names)), KUBERNETES, rotation=Rotation(("os",)), **more)
     return decide(goal, replace(live, nodes=live.nodes | (foreign or {})), held)
 
 

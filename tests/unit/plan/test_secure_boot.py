@@ -7,7 +7,7 @@ import pytest
 from support.model_cluster import SHAPE, TALOS, host, look, wanted
 from talostack.plan.first_contact import Expected, Waiting, objection
 from talostack.plan.node_work import Software
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 from talostack.preflight import checks
 from unit.declarations import declare, merged, problems
 
@@ -79,7 +79,7 @@ def refusals(image, talos=TALOS, held=None, generation="0"):
     live.machines["w0"] = replace(live.machines["w0"], secure_boot=True)
     node = wanted("w0", shape=replace(shape, generation=generation), pool=("workers", "w"))
     nodes = [wanted("cp0", talos), replace(node, software=Software(talos, ID, f"{image}:{talos}"))]
-    return [problem.path for problem in decide(Goal(nodes, "1.33.4"), live, held).problems]
+    return [problem.path for problem in decide(DesiredCluster(nodes, "1.33.4"), live, held).problems]
 
 
 def test_a_running_node_is_refused_only_for_work_that_would_install():

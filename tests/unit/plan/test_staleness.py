@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from talostack.plan import staleness
-from talostack.plan.observed import Cluster, KubeNode, Machine, Record, Shape
+from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record
 from talostack.plan.staleness import Known
 from talostack.sources.openstack.rules.quota import Flavor
 from talostack.sources.openstack.rules.servers import NovaServer
@@ -61,8 +61,10 @@ def test_a_node_is_removed_if_its_port_is_gone_too_and_that_matters_only_if_it_i
 
 
 def cluster(name, source, generation="1", *, answers=True, **more):
-    node = KubeNode(name, record=Record(f"{name}-server", "", Shape(source=source, generation=generation)), **more)
-    return Cluster({name: node}, (), {name: Machine("", None, [])} if answers else {})
+    node = KubeNode(
+        name, record=Record(f"{name}-server", "", MachineSpec(source=source, generation=generation)), **more
+    )
+    return ObservedCluster({name: node}, (), {name: Machine("", None, [])} if answers else {})
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pulumi.runtime import mocks, settings
 from talostack.component import resource_options
 from talostack.project.snapshot import Snapshot
 from talostack.resources import stack_state
-from talostack.resources.tracked import Family
+from talostack.resources.tracked import TrackedComponent
 
 TOKEN = "talostack:index:TalosCluster"
 
@@ -33,7 +33,7 @@ def registered(*saved, **options):
     async def run():
         settings.reset_options()
         mocks.set_mocks(Echo(), monitor=Monitor(Echo()))
-        family = Family(TOKEN, "prod", pulumi.ResourceOptions(**options))
+        family = TrackedComponent(TOKEN, "prod", pulumi.ResourceOptions(**options))
         for name, retained in (("rule", None), ("volume", True)):
             child = pulumi.ResourceOptions(parent=family, retain_on_delete=retained)
             await pulumi.Stash(name, input="", opts=child).urn.future()

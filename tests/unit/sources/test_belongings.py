@@ -6,7 +6,7 @@ import pytest
 
 from talostack.sources.openstack.rules import tags
 from talostack.sources.openstack.rules.foreign import balancer_groups, tenants
-from talostack.sources.openstack.rules.ownership import Belongings, Kind, retained_volumes
+from talostack.sources.openstack.rules.ownership import Kind, OwnedResources, retained_volumes
 
 ID, PLACE = "0123456789abcdef", tags.place_tags("prod", "infra", "dev")
 OURS = [*PLACE, tags.id_tag(ID)]
@@ -51,7 +51,7 @@ class Project:
 
     @property
     def own(self):
-        return Belongings(self.things.__getitem__, "prod", ID, PLACE)
+        return OwnedResources(self.things.__getitem__, "prod", ID, PLACE)
 
     def lost(self, *pending):
         return ids(self.own.lost(self.saved, pending))

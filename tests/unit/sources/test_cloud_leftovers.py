@@ -9,7 +9,7 @@ from talostack.errors import TalostackError
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.commands import sweep
 from talostack.sources.openstack.rules.foreign import tenants
-from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, Kind, Thing
+from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, CloudResource, Kind
 from talostack.sources.openstack.steps import removal
 from unit.sources.test_belongings import ID, OURS, Project, ids
 
@@ -68,7 +68,7 @@ def estate_of(monkeypatch, cloud, said):
             component=COMPONENT,
             identity=SimpleNamespace(cluster_id=ID),
         )
-        return sweep.Estate.of(SimpleNamespace(engine=SimpleNamespace(say=said.append)), deployed)
+        return sweep.CloudInventory.of(SimpleNamespace(engine=SimpleNamespace(say=said.append)), deployed)
 
     return estate_of
 
@@ -103,7 +103,7 @@ def test_only_a_refusal_is_forgiven_and_only_if_the_cluster_has_no_load_balancer
 
 def test_a_removal_does_not_leave_a_server_soft_deleted(cloud):
     cloud.kept = {"a": "ACTIVE"}
-    removal.remove(cloud, [Thing(Kind.SERVER, "a", {"id": "a"})], print)
+    removal.remove(cloud, [CloudResource(Kind.SERVER, "a", {"id": "a"})], print)
     assert cloud.kept == {}
 
 

@@ -9,7 +9,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import destroy_check
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.sources.openstack.client import ambient_login
-from talostack.sources.openstack.rules.project import Project
+from talostack.sources.openstack.rules.project import CloudProject
 
 TASK = DestroyTask("prod", "ours", "home", "north")
 
@@ -25,7 +25,7 @@ def elsewhere(monkeypatch):
     def sign_in(cloud, *_):
         if cloud == "the cluster's":
             return SimpleNamespace(listing=lambda: lambda _: [], soft_deleted_servers=lambda *_: [])
-        raise ambient_login.OtherProject(Project("other"))
+        raise ambient_login.OtherProject(CloudProject("other"))
 
     monkeypatch.setattr(ambient_login, "sign_in", sign_in)
     monkeypatch.delenv("OS_CLOUD", raising=False)

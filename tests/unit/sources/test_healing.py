@@ -7,9 +7,9 @@ from talostack.nodes import tasks
 from talostack.operations import programs
 from talostack.project.events import STEP, Transcript, name_of
 from talostack.project.failures import Locked, NotConfirmed, Unreadable
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Audience, Part, Run
+from talostack.project.stacks import Reporter, Run, StackResult
 from talostack.sources.openstack.commands import cloud, healing, unreadable
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.quota import Flavor
@@ -117,20 +117,20 @@ class World:
         self.done.append(f"confirm {server}")
         self.server(server)["status"] = "ACTIVE"
 
-    def converge(self, *, dry_run=False, audience=Audience):
+    def converge(self, *, dry_run=False, audience=Reporter):
         def attempt(run, saved):
             run.update(part, "dev", programs.Program(dict), saved, {})
 
-        self.part = part = Part("cluster")
-        healing.update(Workplace(self, "dev"), Run(self, audience(), dry_run), part, self.snapshot("dev"), attempt)
+        self.part = part = StackResult("cluster")
+        healing.update(Project(self, "dev"), Run(self, audience(), dry_run), part, self.snapshot("dev"), attempt)
         return self.done
 
     def sweep(self):
-        healing.after_sweep(Workplace(self, "dev"), Run(self, Audience(), False))
+        healing.after_sweep(Project(self, "dev"), Run(self, Reporter(), False))
         return self.done
 
 
-class Agreeing(Audience):
+class Agreeing(Reporter):
     def confirm(self, deletions):
         pass
 

@@ -8,7 +8,7 @@ import urllib3
 
 from talostack.clients.http import HttpError
 from talostack.sources.openstack.client.inventory import Inventory
-from talostack.sources.openstack.rules.ownership import Kind, Thing
+from talostack.sources.openstack.rules.ownership import CloudResource, Kind
 
 SERVICES = {
     "compute": "Nova",
@@ -124,7 +124,7 @@ def test_only_a_pool_that_has_gone_has_no_members(web, api):
 
 
 def test_only_the_service_itself_can_say_that_a_thing_is_gone(web, api):
-    port = Thing(Kind.PORT, "a", {"id": "a"})
+    port = CloudResource(Kind.PORT, "a", {"id": "a"})
     with pytest.raises(HttpError, match="Neutron answers 404"):
         api.discard(port)
     web.pages["/v2.0/ports/a"] = GONE

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from talostack.machineconfig import placeholders
-from talostack.plan.observed import Shape
+from talostack.plan.observed import MachineSpec
 from talostack.sources.pods.rules import PoolObjects, secret_data
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.sources import pod_checks
@@ -119,7 +119,7 @@ def test_a_control_planes_certificate_names_the_endpoint():
 
 def test_only_the_kubernetes_api_waits_for_ready_pods():
     (pool, node), (other_pool, worker) = objects()
-    own, other = pool.stateful_set(node, Shape()), other_pool.stateful_set(worker, Shape())
+    own, other = pool.stateful_set(node, MachineSpec()), other_pool.stateful_set(worker, MachineSpec())
     services = [each["spec"] for each in (pool.api_service(), pool.talos_service(), pool.node_service(node))]
     assert [each.get("publishNotReadyAddresses", False) for each in services] == [False, True, True]
     for selector in (
@@ -140,7 +140,7 @@ def test_the_load_balancers_carry_the_allowlist_and_never_etcd():
 
 def test_a_deletion_waits_for_the_pod_and_takes_the_volume():
     (pool, node), _ = objects()
-    made = pool.stateful_set(node, Shape())
+    made = pool.stateful_set(node, MachineSpec())
     assert "pulumi.com/skipAwait" not in made["metadata"]["annotations"]
     assert made["spec"]["persistentVolumeClaimRetentionPolicy"] == {"whenDeleted": "Delete", "whenScaled": "Retain"}
 

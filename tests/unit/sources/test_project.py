@@ -8,9 +8,9 @@ from releases import RELEASES
 from talostack.nodes import tasks
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.sources.openstack.rules import project
-from talostack.sources.openstack.rules.project import Pin, Project
+from talostack.sources.openstack.rules.project import CloudProject, Pin
 
-HOME = Project("a", "north")
+HOME = CloudProject("a", "north")
 SERVER = ("prod-a-server", "openstack:compute/instance:Instance", {"tags": ["talostack:cluster=prod"]})
 NODE = ("prod-a", "command:local:Command", {"delete": "leave"})
 CHECK = (
@@ -31,7 +31,7 @@ def test_a_releases_state_is_pinned_by_its_own_resources(release):
     # The steps' stdin is encrypted there.
     children = [(e["urn"].rpartition("::")[2], e["type"], e.get("outputs", {})) for e in resources if "id" in e]
     found = project.pinned("kept", (each for each in children if each[1].startswith("openstack:")))
-    assert found == Pin(Project("ID-OF-THE-PROJECT", "RegionOne"), is_fixed=True)
+    assert found == Pin(CloudProject("ID-OF-THE-PROJECT", "RegionOne"), is_fixed=True)
 
 
 def test_neither_a_port_that_an_administrator_added_nor_another_clusters_moves_the_pin():
@@ -42,7 +42,7 @@ def test_neither_a_port_that_an_administrator_added_nor_another_clusters_moves_t
 
 def test_the_pin_outlives_a_refresh_that_dropped_every_cloud_resource():
     record = ("prod-cloud-project", "pulumi:index:Stash", {"input": {"id": "a", "region": "north", "name": "shop"}})
-    assert project.pinned("prod", [record]) == Pin(Project("a", "north", "shop"), is_fixed=True)
+    assert project.pinned("prod", [record]) == Pin(CloudProject("a", "north", "shop"), is_fixed=True)
     assert project.pinned("prod", [CHECK, NODE]) == Pin(HOME, is_fixed=True)
 
 
@@ -54,9 +54,12 @@ def test_a_stack_without_a_machine_is_not_fixed():
 @pytest.mark.parametrize(
     ("login", "words"),
     [
-        (Project("b", "north", "other"), "project a in north, and the cloud credential is for the project other (b)"),
-        (Project("a", "south"), "is for the project a in south"),
-        (Project(""), "is for no project"),
+        (
+            CloudProject("b", "north", "other"),
+            "project a in north, and the cloud credential is for the project other (b)",
+        ),
+        (CloudProject("a", "south"), "is for the project a in south"),
+        (CloudProject(""), "is for no project"),
     ],
 )
 def test_a_refusal_names_both(login, words):
@@ -64,8 +67,8 @@ def test_a_refusal_names_both(login, words):
 
 
 def test_a_renamed_project_passes_and_so_does_a_state_that_has_no_region():
-    assert project.refusal("prod", Project("a", "north", "old"), Project("a", "north", "new")) is None
-    assert project.refusal("prod", Project("a"), HOME) is None
+    assert project.refusal("prod", CloudProject("a", "north", "old"), CloudProject("a", "north", "new")) is None
+    assert project.refusal("prod", CloudProject("a"), HOME) is None
 
 
 def test_a_login_without_a_region_is_in_the_catalogs_first():

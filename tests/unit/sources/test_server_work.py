@@ -10,7 +10,7 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.nodes.tasks import Target
-from talostack.plan.observed import CORDONED, Cluster, KubeNode, Record, Shape
+from talostack.plan.observed import CORDONED, KubeNode, MachineSpec, ObservedCluster, Record
 from talostack.resources import commands
 from talostack.sources.openstack.client.cloud import OpenStack
 from talostack.sources.openstack.resources import refit
@@ -33,8 +33,8 @@ def sighted(servers, maintenance=None):
     node = declared_nodes(declare(WITH_WORKER).spec)[-1]
     survey = SimpleNamespace(api=SimpleNamespace(servers=listing), nodes=[node], flavors={node.pool_name: MEDIUM})
     sightings = Sightings(survey, [], "cluster")
-    seen = KubeNode(WORKER, record=Record("id", "", Shape("medium")), maintenance=maintenance)
-    return sightings, node, asyncio.run(sightings.look(Cluster({WORKER: seen}, (), {}))).servers[WORKER]
+    seen = KubeNode(WORKER, record=Record("id", "", MachineSpec("medium")), maintenance=maintenance)
+    return sightings, node, asyncio.run(sightings.look(ObservedCluster({WORKER: seen}, (), {}))).servers[WORKER]
 
 
 @pytest.mark.parametrize(("is_early", "asked"), [(True, 1), (False, 2)])
@@ -47,7 +47,7 @@ def test_only_a_listing_that_was_begun_early_serves_every_look(is_early, asked):
         if is_early:
             sightings.list_early()
         for _ in range(2):
-            await sightings.look(Cluster({}, (), {}))
+            await sightings.look(ObservedCluster({}, (), {}))
             assert sightings.listed == [SERVER]
 
     asyncio.run(look_twice())

@@ -14,7 +14,7 @@ from talostack.project.events import Change, Transcript
 from talostack.project.failures import Throttled
 from talostack.sources.openstack.commands import reachable
 from talostack.sources.openstack.rules import throttling
-from talostack.sources.openstack.rules.project import Pin, Project
+from talostack.sources.openstack.rules.project import CloudProject, Pin
 
 NOVA, KEYSTONE = "https://cloud.example/v2.1/servers/1", "https://cloud.example/v3/auth/tokens"
 
@@ -106,7 +106,7 @@ def test_a_large_machine_does_not_flood_the_cloud(monkeypatch, tmp_path, cores, 
 
 
 def require_cloud(monkeypatch, url):
-    monkeypatch.setattr(reachable, "pin_of", lambda _: Pin(Project("ours"), True))
+    monkeypatch.setattr(reachable, "pin_of", lambda _: Pin(CloudProject("ours"), True))
     variables = {"OS_AUTH_URL": url, "OS_TOKEN": "a token", "OS_PROJECT_ID": "ours"}
     place = SimpleNamespace(files=True, cloud_variables=lambda: variables, engine=SimpleNamespace(say=print))
     reachable.require_cloud(place, SimpleNamespace(children=[]))

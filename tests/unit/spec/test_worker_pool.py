@@ -8,10 +8,10 @@ import pytest
 from support.model_cluster import KUBERNETES, host, look, wanted
 from talostack.machineconfig import credentials, join_token, machine, own_config
 from talostack.plan.observed import KubeNode
-from talostack.plan.planner import Goal, decide
+from talostack.plan.planner import DesiredCluster, decide
 from talostack.preflight import checks as preflight_checks
 from talostack.spec import bundle, checks, documents
-from talostack.spec.join_token import Invitation
+from talostack.spec.join_token import JoinToken
 from talostack.spec.problems import Refused
 from talostack.spec.worker_pool import parse_pool
 from unit.declarations import CONTROL_PLANE, at, configs, declare, merged
@@ -36,7 +36,7 @@ def token(cluster, secrets_bundle):
     client = credentials.lasting_talos_admin(bundle.authority(secrets_bundle, "os"), "pool")
     inherited = join_token.inherited(declare(SETTINGS, secret=[("talos", "time")]), "subnet-id")
     ways = "https://10.0.0.9:6443", ["https://203.0.113.9:6443"], ["203.0.113.1"], ["10.0.0.1"]
-    return Invitation(
+    return JoinToken(
         "prod", "id", *ways, own_config.worker_secrets(cluster), client.crt, client.key, inherited
     ).encode()
 
@@ -111,7 +111,7 @@ def minor(offset):
 
 @pytest.mark.parametrize(("ahead", "refused"), [(-1, True), (0, False), (3, False), (4, True)])
 def test_a_pool_refuses_kubelets_that_the_control_plane_cannot_serve(ahead, refused):
-    plan = decide(Goal([wanted("w0")], KUBERNETES), as_guest(minor(ahead)))
+    plan = decide(DesiredCluster([wanted("w0")], KUBERNETES), as_guest(minor(ahead)))
     assert [problem.cause for problem in plan.problems if "cannot serve" in problem.cause] == [
         p.cause for p in plan.problems
     ]
@@ -123,7 +123,8 @@ def test_a_cluster_leaves_a_pools_nodes_alone_but_does_not_leave_them_behind():
         live = look({"cp0": host()})
         theirs = KubeNode("w9", labels={"talostack.io/role": "worker"}, foreign=True, **facts)
         plan = decide(
-            Goal([wanted(n) for n in ("cp0", *names)], kubernetes), replace(live, nodes=live.nodes | {"w9": theirs})
+            DesiredCluster([wanted(n) for n in ("cp0", *names)], kubernetes),
+            replace(live, nodes=live.nodes | {"w9": theirs}),
         )
         assert plan.leaving == ()
         return " ".join(problem.cause for problem in plan.problems)

@@ -9,7 +9,7 @@ from talostack.spec import shapes
 from talostack.spec.documents import dig
 from talostack.spec.model import Late
 from talostack.spec.problems import Path, Refused
-from talostack.spec.validator import Sieve
+from talostack.spec.validator import InputValidator
 
 S = TypeVar("S", bound=Settings)
 CLUSTER: Path = ("cluster",)
@@ -26,7 +26,7 @@ def parse_addon(
     for path in [path for path in left if _is_late_text(model, path)]:
         dig(given, *map(str, path[:-1]))[path[-1]] = UNKNOWN
         left.remove(path)
-    sieve = Sieve(frozenset(left), frozenset(secret), root=model)
+    sieve = InputValidator(frozenset(left), frozenset(secret), root=model)
     kept = sieve.value(model, given, ())
     if sieve.problems:
         raise Refused(sieve.problems)

@@ -20,7 +20,7 @@ from talostack.addons.rules.charts import NAMESPACE
 from talostack.nodes import pacing, reporting
 from talostack.plan import holds
 from talostack.plan.observed import BRAKE
-from talostack.resources.tracked import Family
+from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import Inputs
 from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
@@ -37,7 +37,7 @@ _BUILD: dict[str, Callable[[Run, Any], Awaitable[dict[str, Any]]]] = {
 
 
 async def _build(
-    kind: str, component: Family, name: str, given: Mapping[str, Any], depends_on: Sequence[pulumi.Resource]
+    kind: str, component: TrackedComponent, name: str, given: Mapping[str, Any], depends_on: Sequence[pulumi.Resource]
 ) -> dict[str, Any]:
     inputs = await Inputs.resolve(given)
     spec = parse_addon(ADDONS[kind][0], inputs.plain, inputs.unknown, inputs.secret)

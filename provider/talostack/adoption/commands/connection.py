@@ -31,7 +31,7 @@ class Login:
 
 
 @dataclass(repr=False)
-class Leads:
+class ConnectionHints:
     logins: list[Login] = field(default_factory=list)
     routes: list[tuple[str, str]] = field(default_factory=list)
     """Each is an endpoint, and a node to ask for there."""
@@ -42,9 +42,9 @@ class Leads:
         self.routes += [(door, str(node)) for door in doors for node in (*nodes, door) if node]
 
 
-def read(paths: Sequence[Path], endpoints: Sequence[str], nodes: Sequence[str]) -> Leads:
+def read(paths: Sequence[Path], endpoints: Sequence[str], nodes: Sequence[str]) -> ConnectionHints:
     """Endpoints and nodes that are given take the place of those in the files."""
-    leads = Leads()
+    leads = ConnectionHints()
     for path in paths:
         try:
             _read(path, leads)
@@ -63,10 +63,10 @@ def read(paths: Sequence[Path], endpoints: Sequence[str], nodes: Sequence[str]) 
         raise BadInput("These files name no node. Give --endpoint, with the address of a control plane.")
     # A CA's key makes a new certificate, and a stored one may have expired.
     by_authority = {each.authority.crt: each for each in sorted(leads.logins, key=lambda login: not login.client)}
-    return Leads(list(by_authority.values()), list(dict.fromkeys(leads.routes)), leads.notes)
+    return ConnectionHints(list(by_authority.values()), list(dict.fromkeys(leads.routes)), leads.notes)
 
 
-def _read(path: Path, leads: Leads) -> None:
+def _read(path: Path, leads: ConnectionHints) -> None:
     text = read_text(path)
     # A state is too large for the YAML reader's limits.
     found = [json.loads(text)] if re.match(r'\s*\{\s*"', text) else documents.load(text)
@@ -95,7 +95,7 @@ def _by_client(ca: Any, certificate: Any, key: Any) -> Login:
     return login
 
 
-def _talosconfig(config: Any, leads: Leads) -> None:
+def _talosconfig(config: Any, leads: ConnectionHints) -> None:
     context = config["contexts"].get(config.get("context"))
     if not dig(context, "key"):
         fix = "Pick the cluster with `talosctl config context`, or give a control plane's config"
@@ -128,7 +128,7 @@ def _of_tofu(state: Any) -> Iterator[tuple[str, str, dict[str, Any]]]:
             yield from ((each["type"], f"{each['type']}.{each['name']}", values) for values in every)
 
 
-def _state(path: Path, resources: list[tuple[str, dict[str, Any]]], leads: Leads) -> None:
+def _state(path: Path, resources: list[tuple[str, dict[str, Any]]], leads: ConnectionHints) -> None:
     resetting = {}
     for name, values in resources:
         own = _folded(values)

@@ -13,12 +13,12 @@ from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
 from talostack.operations.scaffold import Edit
 from talostack.plan import observed
-from talostack.plan.observed import Cluster, KubeNode
+from talostack.plan.observed import KubeNode, ObservedCluster
 from talostack.project import git_ignore, leasing
 from talostack.project.deployed import Deployed
 from talostack.project.events import STEP
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.spec import documents
 
 _IGNORE_ALL = "# Talostack wrote the cluster's keys here.\n*\n"
@@ -26,15 +26,15 @@ _IGNORE_ALL = "# Talostack wrote the cluster's keys here.\n*\n"
 
 @dataclass(frozen=True, repr=False)
 class Release:
-    place: Workplace
+    place: Project
     deployed: Deployed
     session: Session
-    cluster: Cluster
+    cluster: ObservedCluster
     stacks: list[str]
     """Those that it forgets. None of a program's, whose other resources may depend on the cluster."""
 
     @classmethod
-    def plan(cls, place: Workplace, say: waiting.Say) -> "Release":
+    def plan(cls, place: Project, say: waiting.Say) -> "Release":
         deployed = place.deployed()
         steps = (each for each in deployed.children if each.type == STEP and each.inputs.get("delete") != outcome.FAIL)
         doomed = [*steps, *(each for each in deployed.children if each.is_real)]

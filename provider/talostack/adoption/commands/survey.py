@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from talostack.adoption.commands.connection import Leads, Login
+from talostack.adoption.commands.connection import ConnectionHints, Login
 from talostack.adoption.rules.installers import Installed
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.api import Talos
@@ -48,7 +48,7 @@ class Survey:
     """The other nodes, each with the reason."""
 
 
-def survey(leads: Leads, kubernetes_url: str | None) -> Survey:
+def survey(leads: ConnectionHints, kubernetes_url: str | None) -> Survey:
     login, door, control_plane, config = _way_in(leads)
     talos = _session(login, [door], control_plane).talos
     try:
@@ -108,7 +108,7 @@ def _config(talos: Talos, node: str) -> Config | TalosError:
         return error
 
 
-def _way_in(leads: Leads) -> tuple[Login, str, str, Config]:
+def _way_in(leads: ConnectionHints) -> tuple[Login, str, str, Config]:
     """The first that leads to a control plane: the login, the endpoint, the node and its config."""
     tries = [(login, door, node) for door, node in leads.routes for login in leads.logins]
     failures = {}

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from talostack.machineconfig import diff, labels, machine, naming
-from talostack.plan.node_plan import NodePlan, Wanted
-from talostack.plan.observed import Cluster, KubeNode, Record
+from talostack.plan.node_plan import DesiredNode, NodePlan
+from talostack.plan.observed import KubeNode, ObservedCluster, Record
 from talostack.plan.planner import Plan
 from talostack.spec.problems import Path, Problem
 
@@ -25,7 +25,7 @@ _IDENTITY: dict[str, Path] = {
 
 
 @dataclass(frozen=True)
-class Stance:
+class AdoptionSettings:
     adopter: str | None
     """The component's id. None in its first preview."""
     locked: bool
@@ -36,7 +36,7 @@ class Stance:
     addresses: dict[str, str | None]
 
 
-def view(live: Cluster, wanted: Mapping[str, Wanted], stance: Stance) -> Cluster:
+def view(live: ObservedCluster, wanted: Mapping[str, DesiredNode], stance: AdoptionSettings) -> ObservedCluster:
     """The cluster as the plan is to see it: declared machines count as ours already, and no undeclared one does."""
     nodes = {each.name: KubeNode(each.name, each.address, True, ready=None) for each in live.members if each.name}
     nodes = {name: node for name, node in nodes.items() if name not in wanted} | live.nodes
@@ -53,19 +53,19 @@ def view(live: Cluster, wanted: Mapping[str, Wanted], stance: Stance) -> Cluster
     return replace(live, nodes=nodes, newcomers=newcomers)
 
 
-def _as_if_ours(node: KubeNode, wanted: Wanted) -> KubeNode:
+def _as_if_ours(node: KubeNode, wanted: DesiredNode) -> KubeNode:
     keys = tuple(sorted(wanted.labels)), tuple(sorted(wanted.taints))
     marks = {key: wanted.labels[key] for key in (labels.ROLE, labels.POOL) if key in wanted.labels}
     record = Record("", node.address or "", wanted.shape, *keys, wanted.secret_marks)
     return replace(node, record=record, labels=node.labels | marks)
 
 
-def why_held(live: Cluster | None, stance: Stance) -> str | None:
+def why_held(live: ObservedCluster | None, stance: AdoptionSettings) -> str | None:
     """Until every node has its record, the steps' checks could not count those that are down."""
     return LOCKED if stance.locked else TAKING_OVER if live and live.newcomers else None
 
 
-def amend(plan: Plan, wanted: Mapping[str, Wanted], live: Cluster, stance: Stance) -> Plan:
+def amend(plan: Plan, wanted: Mapping[str, DesiredNode], live: ObservedCluster, stance: AdoptionSettings) -> Plan:
     """`plan` was made from the `view`, and with the hold of `why_held`."""
     nodes = plan.nodes | {name: _taken_over(plan.nodes[name], wanted[name], live) for name in live.newcomers}
     problems = [*_undeclared(live), *_misnamed(live, stance), *_resets(plan, live, stance)]
@@ -85,12 +85,12 @@ def differences(wanted: machine.Config, running: machine.Config) -> list[diff.Ch
     return [change for change in diff.changes(running, config) if not naming.is_mark(change.path)]
 
 
-def _changes(wanted: Wanted, live: Cluster) -> list[diff.Change]:
+def _changes(wanted: DesiredNode, live: ObservedCluster) -> list[diff.Change]:
     seen = live.machines.get(wanted.name)
     return differences(wanted.config, seen.config) if seen and wanted.config else []
 
 
-def _taken_over(plan: NodePlan, wanted: Wanted, live: Cluster) -> NodePlan:
+def _taken_over(plan: NodePlan, wanted: DesiredNode, live: ObservedCluster) -> NodePlan:
     changes = _changes(wanted, live)
     does = [words for words in plan.does if changes or words != "apply the config"]
     same = wanted.config and not (changes or does or plan.waits or plan.silent)
@@ -103,19 +103,19 @@ def _waiting(plan: NodePlan) -> NodePlan:
     return replace(plan, does=(), waits=waits, waits_because=LOCKED, disrupts=False, server_changes=())
 
 
-def _unmanaged(live: Cluster) -> list[str]:
+def _unmanaged(live: ObservedCluster) -> list[str]:
     """The nodes that neither the declaration nor a WorkerPool has."""
     return sorted(name for name, node in live.nodes.items() if node.foreign and labels.OWNER not in node.labels)
 
 
-def _undeclared(live: Cluster) -> Iterator[Problem]:
+def _undeclared(live: ObservedCluster) -> Iterator[Problem]:
     """Each control plane has to take its turn in an upgrade, and upgrade-k8s changes them all."""
     if names := sorted({member.name for member in live.members} & set(_unmanaged(live))):
         fix = "List every control plane. If one is gone for good, remove it with `talosctl etcd remove-member`"
         yield Problem(("controlPlane", "machines"), f"etcd also has {', '.join(names)}", fix)
 
 
-def _misnamed(live: Cluster, stance: Stance) -> Iterator[Problem]:
+def _misnamed(live: ObservedCluster, stance: AdoptionSettings) -> Iterator[Problem]:
     at = {node.address: name for name, node in live.nodes.items() if node.ready is not None}
     for name, path in stance.paths.items():
         other = live.strangers.get(name) or at.get(stance.addresses[name], name)
@@ -124,14 +124,14 @@ def _misnamed(live: Cluster, stance: Stance) -> Iterator[Problem]:
             yield Problem(path, cause, "List each machine under its Node's name, as no node is ever renamed")
 
 
-def _resets(plan: Plan, live: Cluster, stance: Stance) -> Iterator[Problem]:
+def _resets(plan: Plan, live: ObservedCluster, stance: AdoptionSettings) -> Iterator[Problem]:
     for name in stance.paths:
         if plan.nodes[name].rebuilds and name in live.machines and not stance.resets:
             fix = "Reset it or replace its server yourself first, or set adoption.mayReset"
             yield Problem(("nodeOverrides", name, "generation"), "an adopted cluster's machine is not reset", fix)
 
 
-def _objections(wanted: Wanted, live: Cluster, stance: Stance) -> Iterator[Problem]:
+def _objections(wanted: DesiredNode, live: ObservedCluster, stance: AdoptionSettings) -> Iterator[Problem]:
     name, path = wanted.name, stance.paths[wanted.name]
     if name not in live.machines and name not in live.strangers:
         cause = f"Talos does not answer at {stance.addresses[name]}, so the node cannot be taken over"

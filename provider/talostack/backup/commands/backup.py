@@ -18,14 +18,14 @@ from talostack.project.declared import declared
 from talostack.project.deployed import Deployed
 from talostack.project.engine import Engine
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.spec import fields
 from talostack.spec.backup import Backup
 
 _RETRY = 300
 
 
-def backup(place: Workplace, to: str | None, recipients: list[str], say: Say) -> str:
+def backup(place: Project, to: str | None, recipients: list[str], say: Say) -> str:
     """Returns where the file is."""
     deployed = place.deployed()
     settings = _settings(place, deployed)
@@ -42,7 +42,7 @@ def backup(place: Workplace, to: str | None, recipients: list[str], say: Say) ->
     return step.take(deployed.session(say), order, place.engine.environment)
 
 
-def for_updates(place: Workplace, *, wanted: bool) -> Engine:
+def for_updates(place: Project, *, wanted: bool) -> Engine:
     """The engine whose updates take their backups, or skip them."""
     variables = {step.BY_COMMAND: "1"} if place.files else {}
     return place.engine.with_variables(variables | ({} if wanted else {step.SKIP: "1"}))
@@ -52,12 +52,12 @@ def for_updates(place: Workplace, *, wanted: bool) -> Engine:
 class LastBackup:
     """The one before a destroy."""
 
-    place: Workplace
+    place: Project
     deployed: Deployed
     order: step.Order
 
     @classmethod
-    def plan(cls, place: Workplace, deployed: Deployed) -> "LastBackup | None":
+    def plan(cls, place: Project, deployed: Deployed) -> "LastBackup | None":
         """None if the cluster can give none. It raises if there is no key, so that nobody confirms in vain."""
         if not (deployed.is_whole and deployed.step("secrets")):
             return None
@@ -79,17 +79,17 @@ class LastBackup:
         say(f"{schedule.TAKEN} the destroy is {location}")
 
 
-def _in_files(place: Workplace) -> dict[str, Any]:
+def _in_files(place: Project) -> dict[str, Any]:
     return dict(programs.as_inputs(place.files.inputs, frozenset(), str)) if place.files else {}
 
 
-def _settings(place: Workplace, deployed: Deployed | None) -> Backup:
+def _settings(place: Project, deployed: Deployed | None) -> Backup:
     """A mistake elsewhere in the declaration is no reason to go without a backup."""
     declaration = deployed.declaration if deployed and not place.files else _in_files(place)
     return declared(declaration, Backup, "backup") or Backup()
 
 
-def _contents(place: Workplace, deployed: Deployed) -> Contents:
+def _contents(place: Project, deployed: Deployed) -> Contents:
     """With the declaration of the last update, since the files may hold edits that the cluster has never seen."""
     identity = deployed.identity
     contract = next(each.outputs["input"] for each in deployed.children if each.name == f"{deployed.name}-contract")
@@ -109,7 +109,7 @@ class Schedule:
     def start(self) -> None:
         threading.Thread(target=self._keep, daemon=True).start()
 
-    def follow(self, place: Workplace, deployed: Deployed | None = None) -> None:
+    def follow(self, place: Project, deployed: Deployed | None = None) -> None:
         """Takes up today's settings and state. It reads the state only if it has to."""
         if not (deployed or (place.files and not _settings(place, None).every)):
             deployed = place.find()

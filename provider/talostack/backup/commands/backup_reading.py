@@ -8,12 +8,12 @@ from talostack.backup.client import age, backup_file, backup_store
 from talostack.errors import TalostackError
 from talostack.project import user_files
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.spec.problems import Invalid
 
 
 def read(
-    place: Workplace, location: str, identity_files: Sequence[Path], snapshot: IO[bytes] | None = None
+    place: Project, location: str, identity_files: Sequence[Path], snapshot: IO[bytes] | None = None
 ) -> backup_file.Contents:
     """From a path or an s3:// URL, with every byte checked. `snapshot` gets etcd's."""
     keys = age.Keys.of(place.engine.environment, [each for path in identity_files for each in _identities(path)])

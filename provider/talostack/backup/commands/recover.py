@@ -18,15 +18,15 @@ from talostack.project.deployed import Deployed
 from talostack.project.engine import Engine
 from talostack.project.events import STEP, Change, Transcript
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace
-from talostack.project.stacks import CLUSTER, Part, Run
+from talostack.project.folder import Project
+from talostack.project.stacks import CLUSTER, Run, StackResult
 from talostack.spec.parse import parse
 from talostack.spec.pools import OPENSTACK
 
 
 def recover(
-    place: Workplace, run: Run, location: str | None, identities: Sequence[Path], say: Say, *, is_down: bool
-) -> Part:
+    place: Project, run: Run, location: str | None, identities: Sequence[Path], say: Say, *, is_down: bool
+) -> StackResult:
     """All of a stack's clusters and pools at once, since a run has them all, and any that is out of date stops it."""
     backup = None
     if location:
@@ -40,7 +40,7 @@ def recover(
             )
         if files.declaration.spec.pools_of(OPENSTACK):
             place.require_credential()
-    part, saved = Part(CLUSTER), place.engine.snapshot(place.stack)
+    part, saved = StackResult(CLUSTER), place.engine.snapshot(place.stack)
     identity.refuse_another_project(place, saved)
     if saved is None and not files:
         raise BadInput(f"There is no stack {place.stack}. Make it with `pulumi stack init`, and give it its config.")
@@ -71,7 +71,7 @@ def recover(
     if not run.dry_run:
         if saved is None:
             engine.create(place.stack)
-        with run.audience.following(Part(CLUSTER)) as listener:
+        with run.audience.following(StackResult(CLUSTER)) as listener:
             engine.up(place.stack, program, listener, [], **options)
         engine.end_repair(place.stack)
         part.state = "recovered"
@@ -95,7 +95,7 @@ def _of_backup(contents: Contents) -> Recovery:
     return Recovery(manifest.name, born, manifest.contract, settings, is_down=False)
 
 
-def _options(place: Workplace, earlier: list[Deployed], given: list[Recovery]) -> dict[str, Any]:
+def _options(place: Project, earlier: list[Deployed], given: list[Recovery]) -> dict[str, Any]:
     """What the state has of the rest of a user's program is left as it is."""
     if place.files or not all(each.has_state for each in given):
         return {}
@@ -104,7 +104,7 @@ def _options(place: Workplace, earlier: list[Deployed], given: list[Recovery]) -
 
 
 def _prepared(
-    place: Workplace, engine: Engine, earlier: list[Deployed], given: list[Recovery], options: dict[str, Any]
+    place: Project, engine: Engine, earlier: list[Deployed], given: list[Recovery], options: dict[str, Any]
 ) -> Transcript:
     """Forgets what is to be found anew, and previews the rest. If that is refused, the state is put back."""
     program = programs.cluster(place.files) if place.files else None
@@ -144,7 +144,7 @@ def _vetted(planned: Transcript, given: list[Recovery], *, is_exact: bool = True
     return planned
 
 
-def _about_addons(place: Workplace) -> list[str]:
+def _about_addons(place: Project) -> list[str]:
     made = place.addons_made()
     lost = sorted(set(place.files.addons_in_use) - set(made)) if place.files else []
     warnings = [f"The stacks of these add-ons are not recovered: {', '.join(lost)}. They keep running."] * bool(lost)

@@ -10,7 +10,7 @@ from typing import IO, Any
 from talostack.backup.client.backup_file import Manifest
 from talostack.backup.commands import backup_reading
 from talostack.backup.rules import restore as policy
-from talostack.backup.rules.restore import Holds, Sighting, Work
+from talostack.backup.rules.restore import Holds, Observation, Work
 from talostack.backup.steps.restore import Restore
 from talostack.errors import TalostackError
 from talostack.nodes import reporting, tasks
@@ -22,10 +22,10 @@ from talostack.project.deployed import Deployed
 from talostack.project.engine import Engine, Program
 from talostack.project.events import STEP, Activity, Listener
 from talostack.project.failures import BadInput, Unreadable
-from talostack.project.folder import Workplace
-from talostack.project.stacks import CLUSTER, Part, Run
+from talostack.project.folder import Project
+from talostack.project.stacks import CLUSTER, Run, StackResult
 from talostack.sources.openstack.commands import reachable
-from talostack.sources.openstack.commands.sweep import Estate
+from talostack.sources.openstack.commands.sweep import CloudInventory
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.servers import STOPPED
 from talostack.spec.documents import dig
@@ -33,7 +33,7 @@ from talostack.spec.pools import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE
 
 
-def restore(place: Workplace, run: Run, location: str, identities: Sequence[Path], say: Say) -> None:
+def restore(place: Project, run: Run, location: str, identities: Sequence[Path], say: Say) -> None:
     with tempfile.TemporaryFile() as snapshot:
         with run.audience.waiting("Checking the backup"):
             contents = backup_reading.read(place, location, identities, snapshot)
@@ -73,7 +73,7 @@ def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, 
 
     require_no_quorum()
     if work.needs_engine:
-        with run.audience.following(Part(CLUSTER)) as listener:
+        with run.audience.following(StackResult(CLUSTER)) as listener:
             machines.make(work.replace, listener)
         job = machines.job(job.snapshot, job.session.say)
         require_no_quorum()
@@ -84,7 +84,7 @@ def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, 
     return job
 
 
-def _deployed(place: Workplace) -> Deployed:
+def _deployed(place: Project) -> Deployed:
     if not (deployed := place.find()):
         raise BadInput(f"The stack {place.stack} has no cluster. If its state is lost, run `talostack recover` first.")
     if files := place.files:
@@ -96,7 +96,7 @@ def _deployed(place: Workplace) -> Deployed:
     return deployed
 
 
-def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore, seen: list[Sighting]) -> Work:
+def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore, seen: list[Observation]) -> Work:
     work, say = policy.work(seen, machines.stopped, on_tailnet=bool(job.session.terms.tailnet)), job.session.say
     may_serve = any(each.holds not in (Holds.NOTHING, Holds.GONE) for each in seen)
     if may_serve and not policy.with_quorum(seen) and job.api_answers():
@@ -140,7 +140,7 @@ def _incarnations(deployed: Deployed) -> dict[str, str]:
 class _Machines:
     """Runs of the engine that stop once the control planes' machines are there, and so delete nothing else."""
 
-    place: Workplace
+    place: Project
     deployed: Deployed
     gone: set[str] = field(default_factory=set)
     """The control planes that the engine would make, or find in maintenance mode."""
@@ -157,16 +157,16 @@ class _Machines:
     @property
     def stopped(self) -> list[str]:
         """The nodes whose servers are not running. Nova cannot stop one that has failed."""
-        estate = Estate.of(self.place, self.deployed)
+        estate = CloudInventory.of(self.place, self.deployed)
         servers = estate.own.of(Kind.SERVER) if estate else []
         return [each.key for each in servers if each.data.get("status") in (STOPPED, "ERROR")]
 
     @property
-    def without_address(self) -> list[Sighting]:
+    def without_address(self) -> list[Observation]:
         """The control planes whose port is gone, so that a preview knows no address."""
         placed = {target.name for target in self.report.targets or ()}
         names = (name for name in self._control_planes if name not in placed)
-        return [Sighting(name, OPENSTACK, Holds.GONE if name in self.gone else Holds.SILENT) for name in names]
+        return [Observation(name, OPENSTACK, Holds.GONE if name in self.gone else Holds.SILENT) for name in names]
 
     @property
     def _control_planes(self) -> list[str]:

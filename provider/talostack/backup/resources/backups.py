@@ -13,7 +13,7 @@ from talostack.backup.client import age, backup_store
 from talostack.backup.client.backup_file import Contents, Manifest
 from talostack.backup.rules import schedule
 from talostack.backup.steps import backup, last_backup
-from talostack.component.resolved import Blueprint
+from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
 from talostack.nodes.session import Session
@@ -27,7 +27,7 @@ class RolloutBackups:
     """They are no steps, so the state holds no record of them."""
 
     parent: pulumi.Resource
-    blueprint: Blueprint
+    blueprint: ResolvedCluster
     access: tasks.Access | None
     downgrades: bool = False
     _fresh: bool = False
@@ -83,7 +83,7 @@ def _delete_outdated(order: backup.Order) -> None:
 
 
 async def declare_last(
-    parent: pulumi.Resource, blueprint: Blueprint, launcher: commands.Launcher, after: Sequence[pulumi.Resource]
+    parent: pulumi.Resource, blueprint: ResolvedCluster, launcher: commands.Launcher, after: Sequence[pulumi.Resource]
 ) -> None:
     """It depends on `after`, so a destroy runs its `delete` before theirs."""
     spec, stance = blueprint.spec, blueprint.stance
@@ -103,7 +103,7 @@ async def declare_last(
     await made(step.create)
 
 
-def _last_task(blueprint: Blueprint, place: str) -> last_backup.LastBackupTask | None:
+def _last_task(blueprint: ResolvedCluster, place: str) -> last_backup.LastBackupTask | None:
     identity, access = blueprint.identity, blueprint.access()
     is_known = blueprint.standing.is_known and None not in (*blueprint.endpoints, *blueprint.control_plane_addresses)
     if not (identity and access and is_known) or blueprint.declaration.unknown:
@@ -125,7 +125,7 @@ def _are_wanted(spec: ClusterSpec) -> bool:
     return spec.rollout.backup is not False and not spec.invitation
 
 
-def _contents(blueprint: Blueprint, identity: tasks.Identity) -> Contents:
+def _contents(blueprint: ResolvedCluster, identity: tasks.Identity) -> Contents:
     generations = {**identity.generations, **blueprint.standing.generations}
     manifest = Manifest(
         blueprint.spec.name, identity.cluster_id, identity.created, blueprint.renderer.contract, generations

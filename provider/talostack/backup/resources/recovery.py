@@ -6,14 +6,14 @@ import pulumi
 
 from talostack.backup.steps import recovery
 from talostack.backup.steps.recovery import Recovery
-from talostack.component.creation import Pins
-from talostack.component.resolved import Blueprint
+from talostack.component.creation import CreationState
+from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.machineconfig import trust
 from talostack.nodes import tasks
 from talostack.plan import diagnosis, fixed, rotation
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.version_plan import VersionPlan
 from talostack.resources import commands
@@ -24,7 +24,7 @@ from talostack.spec.pools import PODS
 from talostack.spec.problems import Problem
 
 
-def require_whole(pins: Pins) -> None:
+def require_whole(pins: CreationState) -> None:
     """First of all, since an update would make new secrets in the place of those that are set aside."""
     if pins.recovery is None and f"{pins.resource_name}-secrets{recovery.SET_ASIDE}" in pins.saved.children:
         raise TalostackError(recovery.UNFINISHED)
@@ -63,7 +63,7 @@ def require_explanation(given: Recovery, silence: TalostackError) -> None:
         )
 
 
-def idle_plan(blueprint: Blueprint, plan: Plan, live: Cluster | None) -> Plan:
+def idle_plan(blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | None) -> Plan:
     """It has the nodes whose machines exist, and no work."""
     given = blueprint.recovery
     assert given
@@ -88,12 +88,12 @@ def idle_plan(blueprint: Blueprint, plan: Plan, live: Cluster | None) -> Plan:
     return Plan(nodes, VersionPlan(plan.versions.running), first=(present,))
 
 
-def _trusts_any(live: Cluster, certificates: list[str]) -> bool:
+def _trusts_any(live: ObservedCluster, certificates: list[str]) -> bool:
     trusted = (trust.read(seen.config, kind).accepted for seen in live.machines.values() for kind in trust.TITLES)
     return any(set(each) & set(certificates) for each in trusted)
 
 
-async def end(pins: Pins) -> None:
+async def end(pins: CreationState) -> None:
     """A recovery declares this last, and every later run first. So none takes a half-filled state for the whole."""
     step = commands.step(
         f"{pins.resource_name}-recovered",

@@ -36,7 +36,7 @@ class Holds(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Observation:
     name: str
     source: str
     holds: Holds
@@ -78,11 +78,11 @@ def rotation_warning(saved: Mapping[str, int], today: Mapping[str, int]) -> str 
     return None
 
 
-def with_quorum(seen: Sequence[Sighting]) -> bool:
+def with_quorum(seen: Sequence[Observation]) -> bool:
     return any(each.holds is Holds.QUORUM for each in seen)
 
 
-def may_yet_change(seen: Sequence[Sighting]) -> str | None:
+def may_yet_change(seen: Sequence[Observation]) -> str | None:
     """Why it is too early to give this etcd up: it may only be rebooting, or holding an election."""
     if with_quorum(seen):
         return None
@@ -94,7 +94,7 @@ def may_yet_change(seen: Sequence[Sighting]) -> str | None:
     return ", ".join(f"{each.name} {each.holds.value}" for each in doubtful) or None
 
 
-def work(seen: Sequence[Sighting], stopped: Collection[str] = (), *, on_tailnet: bool = False) -> Work:
+def work(seen: Sequence[Observation], stopped: Collection[str] = (), *, on_tailnet: bool = False) -> Work:
     """Raises if an old member could outlive the restore. Two of those would be a second cluster at the same address.
 
     `stopped` are those whose servers the cloud says are not running.
@@ -140,7 +140,7 @@ def _tailnet_warnings(wiped: Sequence[str], new: Sequence[str]) -> Iterator[str]
         )
 
 
-def version_warning(saved: str, seen: Sequence[Sighting], declared: str) -> str | None:
+def version_warning(saved: str, seen: Sequence[Observation], declared: str) -> str | None:
     """Raises if an API server would be older than the data. A control plane that is made anew runs `declared`."""
     running = sorted({each.kubernetes or declared for each in seen if each.declared}, key=versions.Version.parse)
     if versions.series(running[0]) < versions.series(saved):
@@ -153,7 +153,7 @@ def version_warning(saved: str, seen: Sequence[Sighting], declared: str) -> str 
     return None
 
 
-def require_etcd_as_new(saved: Collection[str], seen: Sequence[Sighting], declared: str) -> None:
+def require_etcd_as_new(saved: Collection[str], seen: Sequence[Observation], declared: str) -> None:
     """Of Talos versions. The oldest member decides a snapshot's format, and an etcd older than that cannot read it."""
     oldest = min((each.talos or declared for each in seen if each.declared), key=versions.Version.parse)
     needed = min(saved, key=versions.Version.parse, default=oldest)
@@ -176,5 +176,5 @@ def is_stale(node: KubeNode, declared: Collection[str], incarnations: Mapping[st
     return incarnations[node.name] != (record.shape.generation if record.shape.source == "metal" else record.server)
 
 
-def _names(seen: Sequence[Sighting]) -> str:
+def _names(seen: Sequence[Observation]) -> str:
     return ", ".join(each.name for each in seen)

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from typing import IO
 
 from talostack.backup.rules import restore
-from talostack.backup.rules.restore import Holds, Sighting
+from talostack.backup.rules.restore import Holds, Observation
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import TalosError
@@ -48,12 +48,12 @@ class Restore:
         self.snapshot.seek(-8, os.SEEK_END)
         return f"snapshot-{self.snapshot.read().hex()}"
 
-    def look(self, names: Collection[str]) -> list[Sighting]:
+    def look(self, names: Collection[str]) -> list[Observation]:
         return in_parallel(self._sight, [target for target in self.control_planes if target.name in names])
 
-    def _sight(self, target: Target) -> Sighting:
+    def _sight(self, target: Target) -> Observation:
         talos, address = self.session.talos, target.address
-        unseen = Sighting(target.name, target.source, Holds.GONE, declared=target in self.nodes)
+        unseen = Observation(target.name, target.source, Holds.GONE, declared=target in self.nodes)
         try:
             stage, running = talos.status(address).stage, talos.machine(address)
         except TalosError:
@@ -71,11 +71,11 @@ class Restore:
         mark, kubernetes = machine.restore_mark(running.config), machine.control_plane_versions(running.config)
         return replace(unseen, holds=holds, mark=mark, kubernetes=next(iter(kubernetes), None), talos=running.version)
 
-    def patient_look(self, gone: Collection[str], former: Sequence[Target]) -> list[Sighting]:
+    def patient_look(self, gone: Collection[str], former: Sequence[Target]) -> list[Observation]:
         """`former` are the control planes that are no longer declared."""
-        lost = [Sighting(each.name, each.source, Holds.GONE) for each in self.control_planes if each.name in gone]
+        lost = [Observation(each.name, each.source, Holds.GONE) for each in self.control_planes if each.name in gone]
         asked = [each for each in (*self.control_planes, *former) if each.name not in gone]
-        seen: list[Sighting] = []
+        seen: list[Observation] = []
 
         def attempt() -> None:
             seen.clear()

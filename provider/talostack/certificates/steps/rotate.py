@@ -19,7 +19,7 @@ from talostack.nodes.session import Session
 from talostack.nodes.tasks import Authority, AuthorityTask, Rotated, RotateTask, Target
 from talostack.nodes.waiting import NotYet, steadily
 from talostack.plan import observed
-from talostack.plan.rotation import Lineage
+from talostack.plan.rotation import CaHistory
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.digest import short_digest
 
@@ -93,12 +93,12 @@ def _advance(session: Session, target: Target, kind: str, stage: Stage) -> bool:
     return True
 
 
-def _alone(now: Trust, lineage: Lineage) -> Trust:
+def _alone(now: Trust, lineage: CaHistory) -> Trust:
     *old, new = lineage.pairs
     return now.issuing_with(new).without([pair.crt for pair in old])
 
 
-def _rotate_talos(session: Session, targets: Sequence[Target], lineage: Lineage) -> Session:
+def _rotate_talos(session: Session, targets: Sequence[Target], lineage: CaHistory) -> Session:
     """Control planes go first in each stage: a worker accepts the CAs that they name when its own config changes."""
     new = lineage.pairs[-1]
     renewed = Session(replace(session.access, talos_ca=new), session.say)
@@ -138,7 +138,7 @@ def _switch_kubernetes(session: Session, targets: Sequence[Target], new: KeyPair
     return _roll_kubernetes(session, words, lambda now: now.issuing_with(new), [[target] for target in heads])
 
 
-def _finish_kubernetes(session: Session, targets: Sequence[Target], lineage: Lineage, task: RotateTask) -> Session:
+def _finish_kubernetes(session: Session, targets: Sequence[Target], lineage: CaHistory, task: RotateTask) -> Session:
     new, waves = lineage.pairs[-1], pacing.waves(session, targets)
     if task.restart_pods:
         _restart_pods(session, targets, new, task)

@@ -21,7 +21,7 @@ from talostack.machineconfig import (
 )
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.machine import Config
-from talostack.machineconfig.network import Site
+from talostack.machineconfig.network import ClusterNetwork
 from talostack.machineconfig.patches import Patch, patches_for, read_patches
 from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import documents
@@ -49,7 +49,9 @@ class Renderer:
     secrets: Sequence[str] = ()
     """The user's secret values, to keep out of messages."""
 
-    def render(self, nodes: Sequence[Node], bundle: str, site: Site, seats: Mapping[str, Seat]) -> dict[str, Config]:
+    def render(
+        self, nodes: Sequence[Node], bundle: str, site: ClusterNetwork, seats: Mapping[str, Seat]
+    ) -> dict[str, Config]:
         groups = groups_of(nodes, read_patches(self.spec)[0])
         bases = in_parallel(lambda group: self.base(group.nodes[0], group.patches, bundle, site), groups)
         return {
@@ -58,7 +60,7 @@ class Renderer:
             for node in group.nodes
         }
 
-    def base(self, node: Node, patches: Sequence[Patch], bundle: str, site: Site) -> Config:
+    def base(self, node: Node, patches: Sequence[Patch], bundle: str, site: ClusterNetwork) -> Config:
         """Raises Invalid for a config of the user's that is another cluster's."""
         spec, own = self.spec, patches[0] if patches and patches[0].is_whole else None
         texts, settings = [patch.text for patch in patches if patch is not own], settings_patch(spec, node, site)
@@ -74,7 +76,7 @@ class Renderer:
         config = adopted.with_older_key(config, bundle) if spec.adoption else config
         return pinned_images.others_at(api_server.exempting_once(config), spec.kubernetes.version)
 
-    def _generate(self, node: Node, bundle: str, site: Site, patches: Sequence[str]) -> Config:
+    def _generate(self, node: Node, bundle: str, site: ClusterNetwork, patches: Sequence[str]) -> Config:
         text = self.talosctl.gen_config(
             cluster=self.spec.cluster_name,
             endpoint=site.inner_endpoint,

@@ -9,10 +9,10 @@ import pulumi
 from talostack.clients.factory import Factory
 from talostack.clients.parallel import in_parallel
 from talostack.machineconfig.boot import Boot, Schematic
-from talostack.machineconfig.network import Site, declared_site
+from talostack.machineconfig.network import ClusterNetwork, declared_site
 from talostack.plan.first_contact import SECURE_BOOT, Expected, Finding, Ours, Silent, Waiting, objection, too_old_for
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import Shape
+from talostack.plan.observed import MachineSpec
 from talostack.plan.planner import kubernetes_at_turn
 from talostack.resources.values import known, status_line
 from talostack.sources.catalog import ask_factory
@@ -57,9 +57,9 @@ class Metal(Source):
     def _address(self, node: Node) -> str | None:
         return node.machine.address if node.machine and self.declaration.trusts((*node.path, "address")) else None
 
-    def _site(self) -> Site | None:
+    def _site(self) -> ClusterNetwork | None:
         if CONTROL_PLANE not in self.boots:
-            return Site("")
+            return ClusterNetwork("")
         is_known = self.spec.control_plane.vip or self.declaration.trusts(("kubernetes", "endpoint"))
         return declared_site(self.spec) if is_known else None
 
@@ -74,8 +74,8 @@ class Metal(Source):
         doors = self.spec.adoption.talos_endpoints if self.spec.adoption else []
         return Placement(self._site(), {node.name: self._address(node) for node in self.nodes}, endpoints=doors)
 
-    def shape(self, node: Node) -> Shape:
-        return Shape(generation=str(node.override.generation), source=METAL)
+    def shape(self, node: Node) -> MachineSpec:
+        return MachineSpec(generation=str(node.override.generation), source=METAL)
 
     async def review(self, review: Review) -> list[Problem]:
         plans, live = review.plan.nodes, review.live
@@ -148,4 +148,4 @@ class Metal(Source):
         claim = await guards.claim(node.name, [generation], again)
         # The claim keeps the generation that it was made for, until the plan lets a new one through.
         triggers = await known(claim.triggers)
-        return Server(claim.id, Shape(generation=triggers[0], source=METAL) if triggers else None)
+        return Server(claim.id, MachineSpec(generation=triggers[0], source=METAL) if triggers else None)

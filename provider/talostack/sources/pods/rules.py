@@ -4,7 +4,7 @@ import base64
 from dataclasses import dataclass
 from typing import Any
 
-from talostack.plan.observed import Shape
+from talostack.plan.observed import MachineSpec
 from talostack.spec.nodes import Node
 from talostack.spec.sources.pods import Pods
 
@@ -57,7 +57,7 @@ class PoolObjects:
     def secret(self, node: Node, data: Any) -> Manifest:
         return self._object("v1", "Secret", node.name, {}, node, data=data)
 
-    def stateful_set(self, node: Node, shape: Shape) -> Manifest:
+    def stateful_set(self, node: Node, shape: MachineSpec) -> Manifest:
         storage = {
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": f"{self.pods.storage_gb}Gi"}},

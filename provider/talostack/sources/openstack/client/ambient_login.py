@@ -8,14 +8,14 @@ from talostack.clients import http
 from talostack.sources.openstack.client.api import keystone_v3
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
 from talostack.sources.openstack.client.inventory import Inventory
-from talostack.sources.openstack.rules.project import Project
+from talostack.sources.openstack.rules.project import CloudProject
 from talostack.spec.documents import dig
 
 _SYNONYMS = {"project_id": "tenant_id", "project_name": "tenant_name", "token": "auth_token"}
 
 
 class OtherProject(http.HttpError):
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: CloudProject) -> None:
         super().__init__("the environment's credential is for another project")
         self.project = project
 
@@ -23,7 +23,7 @@ class OtherProject(http.HttpError):
 @dataclass(frozen=True, repr=False)
 class Token:
     id: str
-    project: Project
+    project: CloudProject
     services: list[Any]
 
 
@@ -55,7 +55,7 @@ def token(settings: CloudSettings) -> Token:
         raise http.HttpError(f"Keystone answers the environment's credential with {response.status}")
     try:
         body = response.json()["token"]
-        project = Project(dig(body, "project", "id") or "", name=dig(body, "project", "name") or "")
+        project = CloudProject(dig(body, "project", "id") or "", name=dig(body, "project", "name") or "")
         return Token(response.headers["X-Subject-Token"], project, list(map(_service, body.get("catalog") or ())))
     except (LookupError, TypeError, ValueError, AttributeError):
         raise http.HttpError("Keystone's answer is not as its API describes") from None

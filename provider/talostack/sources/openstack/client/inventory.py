@@ -9,7 +9,7 @@ from talostack.sources.openstack.client.cloud import OCTAVIA
 from talostack.sources.openstack.client.node_access import NodeAccess
 from talostack.sources.openstack.rules import tags
 from talostack.sources.openstack.rules.foreign import cluster_of_group
-from talostack.sources.openstack.rules.ownership import Data, Kind, Listing, Thing
+from talostack.sources.openstack.rules.ownership import CloudResource, Data, Kind, Listing
 from talostack.sources.openstack.rules.servers import SOFT_DELETED
 
 _COLLECTIONS = {
@@ -84,7 +84,7 @@ class Inventory(BootImages, NodeAccess):
         services = {each["id"] for each in self._all(Kind.GROUP) if cluster_of_group(each)}
         return [each for each in self._groups_on(port) if each in services]
 
-    def discard(self, thing: Thing) -> bool:
+    def discard(self, thing: CloudResource) -> bool:
         """Asks for its deletion, unless that is under way. True once it is gone."""
         service, collection = _COLLECTIONS[thing.kind]
         path = f"{collection.format_map(thing.data)}/{quote(thing.id)}"

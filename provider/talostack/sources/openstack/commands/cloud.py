@@ -13,7 +13,7 @@ from talostack.preflight import checks
 from talostack.project.deployed import Deployed
 from talostack.project.events import Listener, Transcript
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace, pin_of
+from talostack.project.folder import Project, pin_of
 from talostack.sources.openstack.client.boot_images import BootImage
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
 from talostack.sources.openstack.client.offers import Offers
@@ -22,7 +22,7 @@ from talostack.sources.openstack.resources import survey
 from talostack.sources.openstack.resources.images import Images
 from talostack.sources.openstack.resources.lookups import Found, Lookups
 from talostack.sources.openstack.rules import project
-from talostack.sources.openstack.rules.project import Project
+from talostack.sources.openstack.rules.project import CloudProject
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Invalid, Refused, suggest
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 def _run(
-    place: Workplace,
+    place: Project,
     variables: dict[str, str],
     work: Callable[[pulumi.Resource], Awaitable[T]],
     listener: Listener | None = None,
@@ -63,7 +63,7 @@ def _run(
     return results[0], transcript
 
 
-def preview(place: Workplace, work: Callable[[pulumi.Resource], Awaitable[None]]) -> None:
+def preview(place: Project, work: Callable[[pulumi.Resource], Awaitable[None]]) -> None:
     """For a question to another provider."""
     _run(place, {}, work)
 
@@ -81,7 +81,7 @@ class Login:
     roles: tuple[str, ...] = ()
 
 
-def sign_in(place: Workplace) -> Login:
+def sign_in(place: Project) -> Login:
     """Refuses a project other than the one that the state's resources are in."""
     variables = place.require_credential()
 
@@ -95,16 +95,16 @@ def sign_in(place: Workplace) -> Login:
 
     login = _run(place, variables, work)[0]
     if deployed := place.on_cloud(place.engine.snapshot(place.stack)):
-        _require(deployed, Project(login.project_id, login.region, login.project))
+        _require(deployed, CloudProject(login.project_id, login.region, login.project))
     return login
 
 
-def _require(deployed: Deployed, given: Project) -> None:
+def _require(deployed: Deployed, given: CloudProject) -> None:
     if (pin := pin_of(deployed)) and (refusal := project.refusal(deployed.cluster_name, pin.project, given)):
         raise OtherProject(f"{refusal[0]}. {refusal[1]}.")
 
 
-def upload(place: Workplace, listener: Listener | None) -> list[str]:
+def upload(place: Project, listener: Listener | None) -> list[str]:
     """The images that the declaration boots and the project lacks, as a converge would upload them."""
     files = place.own_files("Its `pulumi up` uploads what it needs")
     files.refuse(list((declaration := files.declaration).problems))

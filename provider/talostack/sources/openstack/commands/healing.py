@@ -6,11 +6,11 @@ from talostack.errors import TalostackError
 from talostack.operations import programs
 from talostack.project import forgetting, leasing
 from talostack.project.deployed import Deployed
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Resource, Snapshot
-from talostack.project.stacks import Part, Run
+from talostack.project.stacks import Run, StackResult
 from talostack.sources.openstack.commands import resizing, unreadable
-from talostack.sources.openstack.commands.sweep import Estate
+from talostack.sources.openstack.commands.sweep import CloudInventory
 from talostack.sources.openstack.rules.leaks import leaks
 from talostack.sources.openstack.rules.ownership import Kind, key_of
 from talostack.sources.openstack.steps import removal
@@ -19,7 +19,7 @@ from talostack.spec.tokens import CLUSTER_TYPE
 _ATTACHMENT = "openstack:compute/volumeAttach:VolumeAttach"
 
 
-def update(place: Workplace, run: Run, part: Part, saved: Snapshot | None, attempt: unreadable.Attempt) -> None:
+def update(place: Project, run: Run, part: StackResult, saved: Snapshot | None, attempt: unreadable.Attempt) -> None:
     """The cluster's update, after whatever healing it needs."""
     if saved and (saved.is_interrupted or _is_rebuilding(saved) or place.engine.was_repaired(place.stack)):
         if run.dry_run:
@@ -31,7 +31,7 @@ def update(place: Workplace, run: Run, part: Part, saved: Snapshot | None, attem
     unreadable.despite(place, run, part, saved, attempt)
 
 
-def after_sweep(place: Workplace, run: Run) -> None:
+def after_sweep(place: Project, run: Run) -> None:
     """The rest of the way to a state that `pulumi up` goes on from, without a warning."""
     if run.dry_run or not (deployed := place.find()):
         return
@@ -43,13 +43,13 @@ def after_sweep(place: Workplace, run: Run) -> None:
         place.engine.clear_pending(place.stack, saved)
 
 
-def heal(place: Workplace, run: Run, deployed: Deployed) -> Estate | None:
+def heal(place: Project, run: Run, deployed: Deployed) -> CloudInventory | None:
     engine, saved = place.engine, deployed.snapshot
     repaired = engine.was_repaired(place.stack)
     if saved.is_interrupted or repaired:
         # What is pending may be a live run's. A dead one's plugins must end before the cloud is listed.
         engine.require_unlocked(place.stack, deployed.component.urn)
-    if estate := Estate.of(place, deployed):
+    if estate := CloudInventory.of(place, deployed):
         if resized := [each.id for each in estate.own.of(Kind.SERVER) if each.data.get("status") in resizing.STATUSES]:
             resizing.finish_own(place, estate.api, resized)
         if repaired:
@@ -68,7 +68,7 @@ def _is_rebuilding(saved: Snapshot) -> bool:
     return any(each.awaits_replacement and Kind.of(each.type) is Kind.SERVER for each in saved.resources)
 
 
-def _forget_replaced(place: Workplace, estate: Estate, deployed: Deployed) -> None:
+def _forget_replaced(place: Project, estate: CloudInventory, deployed: Deployed) -> None:
     """A rebuild deleted them, and never saved their successors, which an update cannot import in their place."""
     saved = {each.id for each in deployed.snapshot.resources}
     unsaved = {f"{each.key}-server" for each in estate.own.of(Kind.SERVER) if each.id not in saved}
@@ -77,12 +77,12 @@ def _forget_replaced(place: Workplace, estate: Estate, deployed: Deployed) -> No
         place.engine.overwrite(place.stack, forgetting.without(place.engine.export(place.stack), urns))
 
 
-def _missing(place: Workplace) -> list[Resource]:
+def _missing(place: Project) -> list[Resource]:
     """A repaired state may not even say what was being made, so that can be anything that it lacks."""
     return place.engine.planned_creations(place.stack, programs.cluster(place.files) if place.files else None)
 
 
-def _remove_leaks(place: Workplace, run: Run, estate: Estate, deployed: Deployed, saved: Snapshot) -> None:
+def _remove_leaks(place: Project, run: Run, estate: CloudInventory, deployed: Deployed, saved: Snapshot) -> None:
     begun = {(kind, key_of(kind, each.name, each.inputs)) for each in saved.pending if (kind := Kind.of(each.type))}
     with run.audience.waiting("Listing the cloud"):
         lost = estate.lost(saved)
@@ -103,7 +103,7 @@ def _remove_leaks(place: Workplace, run: Run, estate: Estate, deployed: Deployed
         removal.remove(estate.api, found.every, place.engine.say)
 
 
-def _attachments(estate: Estate, saved: Snapshot) -> dict[str, str]:
+def _attachments(estate: CloudInventory, saved: Snapshot) -> dict[str, str]:
     """Their ids, by URN. The node may be writing to such a volume, so it stays attached."""
     made = {each.urn for each in saved.resources}
     begun = [each for each in saved.pending if each.type == _ATTACHMENT and each.urn not in made]

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 from talostack.project.deployed import Deployed
 from talostack.project.events import kind_of
 from talostack.project.snapshot import Snapshot
-from talostack.sources.openstack.rules.ownership import Thing
+from talostack.sources.openstack.rules.ownership import CloudResource
 from talostack.spec.documents import dig
 
 _CLAIMS = "the volumes of Kubernetes's claims, except those on the nodes' own disks"
 
 
-def leftovers(deployed: Deployed, saved: Iterable[Snapshot], balancers: list[Thing], backup: str | None) -> list[str]:
+def leftovers(
+    deployed: Deployed, saved: Iterable[Snapshot], balancers: list[CloudResource], backup: str | None
+) -> list[str]:
     """`backup` is the place of the one that is about to be taken."""
     retained = (each for snapshot in saved for each in snapshot.resources if each.is_real and each.retained)
     return [

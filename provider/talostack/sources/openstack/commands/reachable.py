@@ -10,7 +10,7 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.project.deployed import Deployed
-from talostack.project.folder import Workplace, pin_of
+from talostack.project.folder import Project, pin_of
 from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.commands import credential
@@ -30,7 +30,7 @@ _QUESTIONS: dict[str, tuple[str, Callable[[Inventory], object]]] = {
 _PATIENCE = 70
 
 
-def require_cloud(place: Workplace, deployed: Deployed | None) -> None:
+def require_cloud(place: Project, deployed: Deployed | None) -> None:
     """Any other answer, such as a refused login, ends the provider's tries at once, and is left to it."""
     if not (place.files and deployed and (pin := pin_of(deployed))):
         return
@@ -45,7 +45,7 @@ def require_cloud(place: Workplace, deployed: Deployed | None) -> None:
                 _ask(place, service, functools.partial(question, api))
 
 
-def _ask(place: Workplace, service: str, question: Callable[[], T]) -> T | None:
+def _ask(place: Project, service: str, question: Callable[[], T]) -> T | None:
     def attempt() -> T | None:
         try:
             return question()

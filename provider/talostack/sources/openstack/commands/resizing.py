@@ -7,7 +7,7 @@ from typing import Any
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.rules.servers import UNCONFIRMED
 from talostack.spec.nodes import declared_nodes
@@ -17,7 +17,7 @@ STATUSES = {"RESIZE", UNCONFIRMED}
 _PATIENCE = 1800
 
 
-def finish_own(place: Workplace, api: Inventory, servers: Collection[str]) -> None:
+def finish_own(place: Project, api: Inventory, servers: Collection[str]) -> None:
     """A confirmation cannot be taken back, so it is only for a flavor that is declared, or that a run asked for."""
     deployed = place.deployed()
     place.engine.require_unlocked(place.stack, deployed.component.urn)

@@ -8,19 +8,19 @@ from talostack.errors import TalostackError
 from talostack.nodes.waiting import Say
 from talostack.operations.scaffold import PROJECT_FILES
 from talostack.project.engine import PROJECT
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Snapshot
 from talostack.project.stacks import Run
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.rules import ownership, tags
-from talostack.sources.openstack.rules.ownership import Kind, Thing
+from talostack.sources.openstack.rules.ownership import CloudResource, Kind
 from talostack.sources.openstack.rules.volumes import RETAINED
 from talostack.sources.openstack.steps import removal
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE
 
 
-def sweep(place: Workplace, run: Run, say: Say, *, delete: bool) -> list[Thing]:
+def sweep(place: Project, run: Run, say: Say, *, delete: bool) -> list[CloudResource]:
     """Returns them. They are found by the stack's name, so no state is needed."""
     saved = place.engine.snapshot(place.stack) or Snapshot()
     if not (delete or _may_have_volumes(place, saved)):
@@ -42,7 +42,7 @@ def sweep(place: Workplace, run: Run, say: Say, *, delete: bool) -> list[Thing]:
     return found
 
 
-def _may_have_volumes(place: Workplace, saved: Snapshot) -> bool:
+def _may_have_volumes(place: Project, saved: Snapshot) -> bool:
     """A cluster without servers needs no credential, unless it is asked for its volumes."""
     if any(Kind.of(each.type) for each in saved.resources):
         return True
@@ -51,7 +51,7 @@ def _may_have_volumes(place: Workplace, saved: Snapshot) -> bool:
     return not any(each.type == CLUSTER_TYPE for each in saved.resources) and bool(place.cloud_variables())
 
 
-def _retained(place: Workplace, login: cloud.Login, saved: Snapshot) -> list[Thing]:
+def _retained(place: Project, login: cloud.Login, saved: Snapshot) -> list[CloudResource]:
     marks = tags.volume_metadata([tags.tag("project", _project(place)), tags.tag("stack", place.stack.split("/")[-1])])
     if place.cluster:
         deployed = place.find()
@@ -60,7 +60,7 @@ def _retained(place: Workplace, login: cloud.Login, saved: Snapshot) -> list[Thi
     return ownership.retained_volumes(login.client.listing(), marks, declared)
 
 
-def _project(place: Workplace) -> str:
+def _project(place: Project) -> str:
     if place.files:
         return PROJECT
     file = next(Path(name) for name in PROJECT_FILES if Path(name).exists())

@@ -13,28 +13,28 @@ from talostack.operations import missing_state
 from talostack.project import leasing
 from talostack.project.deployed import Deployed
 from talostack.project.failures import BadInput
-from talostack.project.folder import Workplace, pin_of, pools_in
+from talostack.project.folder import Project, pin_of, pools_in
 from talostack.project.snapshot import Resource, Snapshot
 from talostack.project.stacks import Run
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.rules import tags, untracked
 from talostack.sources.openstack.rules.foreign import balancer_groups, is_balancers, tenants
-from talostack.sources.openstack.rules.ownership import Belongings, Kind, Thing
+from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
 from talostack.sources.openstack.rules.untracked import Recorded
 from talostack.sources.openstack.steps import cloud_listing, removal
 from talostack.spec.tokens import POOL_TYPE
 
 
 @dataclass(frozen=True, repr=False)
-class Estate:
+class CloudInventory:
     """What the cloud has of one cluster."""
 
     api: Inventory
-    own: Belongings
+    own: OwnedResources
 
     @classmethod
-    def of(cls, place: Workplace, deployed: Deployed) -> "Estate | None":
+    def of(cls, place: Project, deployed: Deployed) -> "Estate | None":
         """None if it has nothing on OpenStack."""
         if deployed.is_half_recovered:
             raise BadInput(recovery.UNFINISHED)
@@ -50,7 +50,7 @@ class Estate:
         marks = tags.place_tags(name, project, stack)
         is_balanced = any(Kind.of(each.type) is Kind.BALANCER for each in (*deployed.children, *saved.pending))
         listing = api.listing() if is_balanced else cloud_listing.forgiving_octavia(api, place.engine.say)
-        return cls(api, Belongings(listing, name, deployed.identity.cluster_id, marks))
+        return cls(api, OwnedResources(listing, name, deployed.identity.cluster_id, marks))
 
     def require_balancers(self) -> None:
         """For an order to remove them, which a warning would not answer."""
@@ -61,7 +61,7 @@ class Estate:
                 hint = f" {cloud_listing.ROLE_HINT}" * (error.status == 403)
                 raise TalostackError(f"The load balancers cannot be removed: {error}.{hint}") from None
 
-    def lost(self, saved: Snapshot) -> list[Thing]:
+    def lost(self, saved: Snapshot) -> list[CloudResource]:
         known = _recorded(saved)
         return self.own.lost(known.ids, known.begun)
 
@@ -73,19 +73,19 @@ def _recorded(saved: Snapshot) -> Recorded:
     return Recorded.of(entries(saved.resources), entries(saved.pending))
 
 
-def recorded(place: Workplace, saved: Snapshot) -> Recorded:
+def recorded(place: Project, saved: Snapshot) -> Recorded:
     return replace(_recorded(saved), is_repaired=place.engine.was_repaired(place.stack))
 
 
 @dataclass
 class Swept:
-    removed: list[Thing] = field(default_factory=list)
+    removed: list[CloudResource] = field(default_factory=list)
     """Or what would be."""
-    left: list[Thing] = field(default_factory=list)
+    left: list[CloudResource] = field(default_factory=list)
     """Servers that the next update deals with."""
 
 
-def sweep(place: Workplace, run: Run, say: Say, *, load_balancers: bool) -> Swept:
+def sweep(place: Project, run: Run, say: Say, *, load_balancers: bool) -> Swept:
     """Of the cluster, and unless one was chosen, of the stack's WorkerPools."""
     saved, swept = place.engine.snapshot(place.stack), Swept()
     pools = [] if place.cluster else pools_in(saved)
@@ -100,8 +100,8 @@ def sweep(place: Workplace, run: Run, say: Say, *, load_balancers: bool) -> Swep
     return swept
 
 
-def _sweep(place: Workplace, run: Run, deployed: Deployed, swept: Swept, say: Say, *, load_balancers: bool) -> None:
-    if not (estate := Estate.of(place, deployed)):
+def _sweep(place: Project, run: Run, deployed: Deployed, swept: Swept, say: Say, *, load_balancers: bool) -> None:
+    if not (estate := CloudInventory.of(place, deployed)):
         return
     with run.audience.waiting("Listing the cloud"):
         if load_balancers:
@@ -118,7 +118,10 @@ def _sweep(place: Workplace, run: Run, deployed: Deployed, swept: Swept, say: Sa
     doomed = [*tenants(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
     # One that the state has was deleted by hand, and can still be restored.
     known = _recorded(deployed.snapshot).ids
-    doomed = [*(Thing(Kind.SERVER, each.name, {"id": each.id}) for each in deleted if each.id not in known), *doomed]
+    doomed = [
+        *(CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in deleted if each.id not in known),
+        *doomed,
+    ]
     if doomed and not run.dry_run:
         run.audience.confirm([f"delete {each}" for each in doomed])
         with leasing.held(deployed, say):
@@ -126,7 +129,9 @@ def _sweep(place: Workplace, run: Run, deployed: Deployed, swept: Swept, say: Sa
     swept.removed += doomed
 
 
-def _left_to_an_update(estate: Estate, lost: list[Thing], deployed: Deployed, saved: Recorded, say: Say) -> list[Thing]:
+def _left_to_an_update(
+    estate: CloudInventory, lost: list[CloudResource], deployed: Deployed, saved: Recorded, say: Say
+) -> list[CloudResource]:
     """Only an update takes a node out safely. Raises if any other server may have served."""
     children = {each.name for each in deployed.children}
     servers = [each for each in lost if each.kind is Kind.SERVER]

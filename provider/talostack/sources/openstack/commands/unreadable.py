@@ -8,9 +8,9 @@ from dataclasses import replace
 from talostack.errors import TalostackError
 from talostack.nodes import health, tasks, waiting
 from talostack.project.failures import BadInput, Unreadable
-from talostack.project.folder import Workplace
+from talostack.project.folder import Project
 from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Part, Run
+from talostack.project.stacks import Run, StackResult
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.commands import cloud, resizing
 from talostack.sources.openstack.rules import unreadable
@@ -25,7 +25,7 @@ _PATIENCE = 300
 _ROUNDS = 4
 
 
-def despite(place: Workplace, run: Run, part: Part, saved: Snapshot | None, attempt: Attempt) -> None:
+def despite(place: Project, run: Run, part: StackResult, saved: Snapshot | None, attempt: Attempt) -> None:
     """A status that passes is waited out. With one that lasts, all but that server is refreshed."""
     lasting: dict[str, NovaServer] = {}
     for left in reversed(range(_ROUNDS)):
@@ -40,7 +40,7 @@ def despite(place: Workplace, run: Run, part: Part, saved: Snapshot | None, atte
     return None
 
 
-def _without(place: Workplace, run: Run, saved: Snapshot | None, servers: Collection[str], attempt: Attempt) -> None:
+def _without(place: Project, run: Run, saved: Snapshot | None, servers: Collection[str], attempt: Attempt) -> None:
     urns = saved.urns_of(servers) if saved else []
     if run.dry_run or not urns:
         attempt(replace(run, unread=urns), saved)
@@ -51,7 +51,7 @@ def _without(place: Workplace, run: Run, saved: Snapshot | None, servers: Collec
     attempt(replace(run, refresh=False), place.engine.snapshot(place.stack))
 
 
-def _outwait(place: Workplace, run: Run, statuses: Mapping[str, str]) -> list[NovaServer]:
+def _outwait(place: Project, run: Run, statuses: Mapping[str, str]) -> list[NovaServer]:
     """Returns those that stay unreadable."""
     try:
         api = cloud.sign_in(place).client
@@ -79,7 +79,7 @@ def _require_at_rest(api: Inventory, servers: Collection[str]) -> None:
         raise waiting.NotYet(", ".join(f"{each.name} is in {each.status}" for each in busy))
 
 
-def _wait_for_nodes(place: Workplace, names: list[str]) -> None:
+def _wait_for_nodes(place: Project, names: list[str]) -> None:
     """Nova is done once the power is on. If a node stays away, the plan says so."""
     with contextlib.suppress(TalostackError):
         if not (names and (deployed := place.find())):
@@ -92,7 +92,7 @@ def _wait_for_nodes(place: Workplace, names: list[str]) -> None:
             health.wait_until_serving(session, target)
 
 
-def wait_until_gone(place: Workplace, servers: Collection[str]) -> None:
+def wait_until_gone(place: Project, servers: Collection[str]) -> None:
     api = cloud.sign_in(place).client
 
     def attempt() -> None:

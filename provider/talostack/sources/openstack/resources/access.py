@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.clients.http import HttpError
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.resources.saved_state import SavedState
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import exposure, tags
@@ -93,7 +93,7 @@ class Access:
         rule = str(saved.outputs["id"])
         return None if any(each["id"] == rule for each in group["security_group_rules"]) else rule
 
-    async def revoke(self, cluster_id: str, declared: Collection[str], live: Cluster | None) -> None:
+    async def revoke(self, cluster_id: str, declared: Collection[str], live: ObservedCluster | None) -> None:
         """The engine deletes only at the end of a run that has not failed. Access must not wait for that."""
         own = {group["id"] for group in self.own_groups(cluster_id)}
         saved = {name: rule.outputs for name, rule in self.saved.of_type(_RULE).items() if name not in declared}

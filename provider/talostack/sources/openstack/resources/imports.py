@@ -10,7 +10,14 @@ from talostack.errors import TalostackError
 from talostack.sources.openstack.resources.saved_volumes import keep_all
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import listeners, tags
-from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, Belongings, Kind, Thing, key_of, marks
+from talostack.sources.openstack.rules.ownership import (
+    BALANCER_KINDS,
+    CloudResource,
+    Kind,
+    OwnedResources,
+    key_of,
+    marks,
+)
 from talostack.sources.openstack.rules.volumes import RETAINED, SavedVolume
 
 _ATTACHMENT = "openstack:compute/volumeAttach:VolumeAttach"
@@ -19,8 +26,8 @@ _MEMBERS = "openstack:loadbalancer/members:Members"
 
 @dataclass
 class Imports:
-    own: Belongings
-    things: list[Thing]
+    own: OwnedResources
+    things: list[CloudResource]
     _taken: set[str] = field(default_factory=set)
 
     @classmethod
@@ -28,7 +35,7 @@ class Imports:
         spec = survey.declaration.spec
         if survey.api is None:
             raise TalostackError("The OpenStack provider gives no token, so the cluster cannot be looked for.")
-        own = Belongings(survey.api.listing(), spec.name, cluster_id, survey.place_tags)
+        own = OwnedResources(survey.api.listing(), spec.name, cluster_id, survey.place_tags)
         unused = set() if listeners.balanced(spec) else set(BALANCER_KINDS)
         things = await asyncio.to_thread(lambda: [each for kind in Kind if kind not in unused for each in own.of(kind)])
         for group in own.of(Kind.GROUP):
@@ -53,7 +60,7 @@ class Imports:
         return {thing.key for thing in self.things if thing.kind is Kind.SERVER}
 
     @property
-    def left_out(self) -> list[Thing]:
+    def left_out(self) -> list[CloudResource]:
         """Images are shared, and one child stands for all the members of an ingress pool."""
         rest = (thing for thing in self.things if thing.kind not in (Kind.IMAGE, Kind.MEMBER))
         return [thing for thing in rest if thing.id not in self._taken]

@@ -10,7 +10,7 @@ import pulumi
 from pulumi import Input, Output, ResourceOptions
 from pulumi_openstack import networking
 
-from talostack.machineconfig.network import Site, api_url
+from talostack.machineconfig.network import ClusterNetwork, api_url
 from talostack.resources.values import known, made, maybe
 from talostack.sources.interface import Placement
 from talostack.sources.openstack.resources.access import Access
@@ -161,7 +161,7 @@ class Network:
         dhcp = bool(subnet["enableDhcp"]) if subnet else True
         project = (self.survey.scope or {}).get("projectName", "")
         return Placement(
-            site=Site(api_url(vip) if vip else "", front, "api" not in self.balancers, cidr, dhcp, project)
+            site=ClusterNetwork(api_url(vip) if vip else "", front, "api" not in self.balancers, cidr, dhcp, project)
             if known
             else None,
             addresses=await _values(self.addresses),

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from talostack.clients.http import HttpError
-from talostack.plan.observed import Cluster, KubeNode, Record, ServerFacts
+from talostack.plan.observed import KubeNode, ObservedCluster, Record, ServerFacts
 from talostack.sources.interface import Review
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import resizes, tags, volumes
@@ -32,7 +32,7 @@ class Sightings:
         """For a preview, which then need not wait for Nova after the cluster. An update acts on the latest listing."""
         self._early = asyncio.create_task(self._list())
 
-    async def look(self, live: Cluster) -> Cluster:
+    async def look(self, live: ObservedCluster) -> ObservedCluster:
         await (self._early or self._list())
         self._nodes = live.nodes
         return replace(live, servers=live.servers | {node.name: self._facts(node) for node in self.survey.nodes})

@@ -13,7 +13,7 @@ from talostack.sources.openstack.resources.lookups import Found, Lookups
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import project, tags
 from talostack.sources.openstack.rules.ownership import Data, marks
-from talostack.sources.openstack.rules.project import Pin, Project
+from talostack.sources.openstack.rules.project import CloudProject, Pin
 from talostack.spec.problems import Invalid, Problem, Refused
 
 _PATH = ("openstack",)
@@ -23,7 +23,7 @@ def saved_pin(cluster: str, saved: SavedState) -> Pin | None:
     return project.pinned(cluster, ((name, each.type, each.outputs) for name, each in saved.children.items()))
 
 
-def _require(cluster: str, own: Project, scope: Found) -> None:
+def _require(cluster: str, own: CloudProject, scope: Found) -> None:
     if refusal := project.refusal(cluster, own, project.of_login(scope)):
         raise Refused([Problem(_PATH, *refusal)])
 
@@ -68,7 +68,7 @@ class ProjectPin:
 
     def require_owner_of(self, ports: list[Data], cluster_id: str) -> None:
         """Where the state does not tell, as in a recovery. An administrator sees every project's ports."""
-        own = (Project(port["project_id"]) for port in ports if tags.id_tag(cluster_id) in marks(port))
+        own = (CloudProject(port["project_id"]) for port in ports if tags.id_tag(cluster_id) in marks(port))
         if self._pin is None and self.survey.scope and (owner := project.most_common(own)):
             _require(self._cluster, owner, self.survey.scope)
 
@@ -91,4 +91,4 @@ class ProjectPin:
         record = pulumi.Stash(project.record_name(self._cluster), input=maybe(login and asdict(login)), opts=options)
         # This is the only check if the engine does not show the state.
         if scope and (noted := await known(record.input)):
-            _require(self._cluster, Project(**noted), scope)
+            _require(self._cluster, CloudProject(**noted), scope)

@@ -15,7 +15,7 @@ from pulumi_openstack import compute
 from talostack.errors import TalostackError
 from talostack.machineconfig.machine import NO_CONFIG
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import Shape
+from talostack.plan.observed import MachineSpec
 from talostack.resources.values import hidden, known, made, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
@@ -78,9 +78,9 @@ class Servers:
                 )
         await made(*(group.id for group in self._groups.values()))
 
-    def shape(self, node: Node) -> Shape:
+    def shape(self, node: Node) -> MachineSpec:
         pool, flavor = node.pool, self.network.survey.flavors.get(node.pool_name)
-        return Shape(
+        return MachineSpec(
             flavor=flavor.name if flavor else pool.flavor,
             disk=_in_words(pool.boot_volume) if pool.boot_volume else "flavor's disk",
             zone=node.zone or "",
@@ -159,7 +159,7 @@ class Servers:
         # The state has no name for a flavor that has been deleted, and an old one after a Refit.
         flavor = self.sightings.flavor_to_note(node, server) or await known(instance.flavor_name) or shape.flavor
         flavor, zone = shape.flavor if resizes else flavor, await known(instance.availability_zone) or ""
-        real = Shape(flavor=flavor, zone=zone, **{key: metadata.get(name, "") for key, name in _METADATA.items()})
+        real = MachineSpec(flavor=flavor, zone=zone, **{key: metadata.get(name, "") for key, name in _METADATA.items()})
         if set(real.networks.split()) - set(shape.networks.split()) and "networks" not in plan.server_changes:
             # Stopping keeps the engine from deleting the port under the running server.
             raise TalostackError(

@@ -10,7 +10,7 @@ from talostack.machineconfig.machine import NO_CONFIG
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.plan.first_contact import Expected
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import Cluster, Shape
+from talostack.plan.observed import MachineSpec, ObservedCluster
 from talostack.plan.planner import kubernetes_at_turn
 from talostack.resources import stack_state
 from talostack.resources.values import known, maybe
@@ -146,14 +146,14 @@ class OpenStack(Source):
             await self._first_contact.tidy(network, cluster_id)
         return placement
 
-    async def revoke(self, live: Cluster | None) -> None:
+    async def revoke(self, live: ObservedCluster | None) -> None:
         if cluster_id := self._servers.cluster_id:
             await self.access.revoke(cluster_id, self._servers.network.rules, live)
 
-    def shape(self, node: Node) -> Shape:
+    def shape(self, node: Node) -> MachineSpec:
         return self._servers.shape(node)
 
-    async def look(self, live: Cluster) -> Cluster:
+    async def look(self, live: ObservedCluster) -> ObservedCluster:
         return await self._servers.sightings.look(live)
 
     async def review(self, review: Review) -> list[Problem]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from talostack.plan.observed import Cluster
+from talostack.plan.observed import ObservedCluster
 from talostack.sources.openstack.rules import tags
 from talostack.sources.openstack.rules.foreign import cluster_of_group
 from talostack.sources.openstack.rules.ownership import Data
@@ -50,14 +50,14 @@ def opened_port(
 
 
 def revoked(
-    cluster: str, undeclared: Mapping[str, Data], own_groups: Collection[str], live: Cluster | None
+    cluster: str, undeclared: Mapping[str, Data], own_groups: Collection[str], live: ObservedCluster | None
 ) -> list[str]:
     """The ids among the state's rules, which go by name. A program may have given the component rules of its own."""
     ours = (rule for name, rule in undeclared.items() if tags.is_rule_name(cluster, name))
     return [rule["id"] for rule in ours if rule["securityGroupId"] in own_groups and not admits_a_member(rule, live)]
 
 
-def admits_a_member(rule: Data, live: Cluster | None) -> bool:
+def admits_a_member(rule: Data, live: ObservedCluster | None) -> bool:
     """A machine that is to be removed needs its rule until it has been drained. `rule` is as the state has it."""
     address, _, length = (rule.get("remoteIpPrefix") or "").partition("/")
     if rule.get("protocol") or length != "32":

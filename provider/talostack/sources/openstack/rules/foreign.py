@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from talostack.sources.openstack.rules import tags
-from talostack.sources.openstack.rules.ownership import Belongings, Data, Kind, Thing, is_neutrons, marks
+from talostack.sources.openstack.rules.ownership import CloudResource, Data, Kind, OwnedResources, is_neutrons, marks
 
 _BALANCER = re.compile(r"kube_(?:service|ingress)_(?P<cluster>.+?)_[^_]+_[^_]+")
 _ADDRESS = re.compile(r"Floating IP for Kubernetes (external service|ingress) ")
@@ -16,12 +16,12 @@ _GROUP = re.compile(r"Security Group for \S+ Service LoadBalancer in cluster (?P
 
 
 @dataclass
-class Tenants:
-    balancers: list[Thing] = field(default_factory=list)
+class ForeignResources:
+    balancers: list[CloudResource] = field(default_factory=list)
     """Those that this cluster's Kubernetes made, each after the floating IP that it made for it."""
-    blocking: list[Thing] = field(default_factory=list)
+    blocking: list[CloudResource] = field(default_factory=list)
     """Of those, the ones that keep the network from going."""
-    strangers: list[Thing] = field(default_factory=list)
+    strangers: list[CloudResource] = field(default_factory=list)
     """Load balancers and ports that do so too, and are not known to be this cluster's."""
 
     @property
@@ -40,15 +40,15 @@ class Tenants:
         return "\n".join([*lines, "The cluster is left as it is."]) if lines else None
 
 
-def tenants(own: Belongings) -> Tenants:
+def tenants(own: OwnedResources) -> ForeignResources:
     subnets, groups, servers, ours = map(own.ids, (Kind.SUBNET, Kind.GROUP, Kind.SERVER, Kind.PORT))
     others = [port for port in own.listing(Kind.PORT) if port["id"] not in ours and not is_neutrons(port)]
-    found = Tenants()
+    found = ForeignResources()
     # Each load balancer has a port, so without one there is no need to ask Octavia.
     for data in own.listing(Kind.BALANCER) if others else ():
         if tags.id_tag(own.cluster_id) in marks(data):
             continue
-        balancer, members = Thing(Kind.BALANCER, data["name"], data), _members(own, data)
+        balancer, members = CloudResource(Kind.BALANCER, data["name"], data), _members(own, data)
         # An amphora has a port on each member's subnet, which only the cloud's operator can see.
         blocks = bool(subnets & {data["vip_subnet_id"], *(subnet for subnet, _ in members)})
         if _is_made_by(own, data, members):
@@ -64,7 +64,7 @@ def tenants(own: Belongings) -> Tenants:
             port["id"] in fronts or port["device_id"] in servers or _serves_balancer(port, are_listed=bool(fronts))
         )
         if holds and not follows:
-            found.strangers.append(Thing(Kind.PORT, port["name"] or port["fixed_ips"][0]["ip_address"], port))
+            found.strangers.append(CloudResource(Kind.PORT, port["name"] or port["fixed_ips"][0]["ip_address"], port))
     return found
 
 
@@ -78,14 +78,14 @@ def _serves_balancer(port: Data, *, are_listed: bool) -> bool:
     return is_monitors or (are_listed and is_balancers(port))
 
 
-def _members(own: Belongings, balancer: Data) -> set[tuple[str, str]]:
+def _members(own: OwnedResources, balancer: Data) -> set[tuple[str, str]]:
     """Each one's subnet and address."""
     pools = {pool["id"] for pool in balancer["pools"]}
     members = (each for each in own.listing(Kind.MEMBER) if each["pool_id"] in pools) if pools else ()
     return {(each["subnet_id"] or balancer["vip_subnet_id"], each["address"]) for each in members}
 
 
-def _is_made_by(own: Belongings, balancer: Data, members: set[tuple[str, str]]) -> bool:
+def _is_made_by(own: OwnedResources, balancer: Data, members: set[tuple[str, str]]) -> bool:
     """A controller that the user installed may call any cluster `kubernetes`, so then the members decide."""
     if not (named := _BALANCER.fullmatch(balancer["name"])):
         return False
@@ -101,11 +101,11 @@ def _is_made_by(own: Belongings, balancer: Data, members: set[tuple[str, str]]) 
     return members <= nodes
 
 
-def _addresses(own: Belongings, balancer: Data) -> Iterator[Thing]:
+def _addresses(own: OwnedResources, balancer: Data) -> Iterator[CloudResource]:
     """One that the user gave to the Service has another description, and stays."""
     for each in own.listing(Kind.FLOATING_IP):
         if each["port_id"] == balancer["vip_port_id"] and _ADDRESS.match(each["description"] or ""):
-            yield Thing(Kind.FLOATING_IP, each["floating_ip_address"], each)
+            yield CloudResource(Kind.FLOATING_IP, each["floating_ip_address"], each)
 
 
 def cluster_of_group(group: Data) -> str | None:
@@ -114,7 +114,7 @@ def cluster_of_group(group: Data) -> str | None:
     return described["cluster"] if described else None
 
 
-def balancer_groups(own: Belongings) -> list[Thing]:
+def balancer_groups(own: OwnedResources) -> list[CloudResource]:
     """The controller puts one on the nodes' ports for each Service."""
     name, ports = tags.name_in_cloud(own.cluster, own.cluster_id), own.ids(Kind.PORT)
 
@@ -123,4 +123,4 @@ def balancer_groups(own: Belongings) -> list[Thing]:
         users = {port["id"] for port in own.listing(Kind.PORT) if group["id"] in port["security_groups"]}
         return bool(described and users <= ports and (users or described == name))
 
-    return [Thing(Kind.GROUP, group["name"], group) for group in own.listing(Kind.GROUP) if is_ours(group)]
+    return [CloudResource(Kind.GROUP, group["name"], group) for group in own.listing(Kind.GROUP) if is_ours(group)]

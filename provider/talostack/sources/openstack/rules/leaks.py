@@ -3,24 +3,24 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from talostack.sources.openstack.rules.ownership import Belongings, Kind, Thing
+from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
 
 
 @dataclass(frozen=True)
 class Leaks:
-    idle: list[Thing]
+    idle: list[CloudResource]
     """Nothing was ever built on them or stored in them."""
-    in_use: list[Thing]
-    later: list[Thing]
+    in_use: list[CloudResource]
+    later: list[CloudResource]
     """Servers that no run of this state was making. They show that the state is an old one."""
 
     @property
-    def every(self) -> list[Thing]:
+    def every(self) -> list[CloudResource]:
         """In an order in which they can be removed."""
         return sorted([*self.idle, *self.in_use], key=lambda thing: list(Kind).index(thing.kind))
 
 
-def leaks(own: Belongings, lost: Sequence[Thing], begun: Collection[tuple[Kind, str]]) -> Leaks:
+def leaks(own: OwnedResources, lost: Sequence[CloudResource], begun: Collection[tuple[Kind, str]]) -> Leaks:
     """`lost` is what the state lacks, and `begun` has the keys of what the run was making.
 
     A server is never among them: it may have joined, and only an update takes a node out safely.
@@ -33,7 +33,7 @@ def leaks(own: Belongings, lost: Sequence[Thing], begun: Collection[tuple[Kind, 
     return Leaks([each for each in things if each not in in_use], in_use, later)
 
 
-def _is_in_use(own: Belongings, thing: Thing) -> bool:
+def _is_in_use(own: OwnedResources, thing: CloudResource) -> bool:
     if thing.kind is not Kind.FLOATING_IP:
         return own.is_used(thing)
     # It is made for its port, so having one tells nothing.

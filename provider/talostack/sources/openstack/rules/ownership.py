@@ -49,7 +49,7 @@ _NEVER_KEPT = (Kind.SERVER, Kind.BALANCER, Kind.PORT, Kind.ROUTER, Kind.SUBNET, 
 
 
 @dataclass(frozen=True)
-class Thing:
+class CloudResource:
     kind: Kind
     key: str
     """Its name in the cloud, or where that does not tell them apart, the name of its child."""
@@ -78,23 +78,23 @@ def _created(data: Data) -> str:
 
 
 @dataclass(frozen=True)
-class Belongings:
+class OwnedResources:
     listing: Listing
     cluster: str
     cluster_id: str
     place: list[str]
     """Its place tags."""
-    _found: dict[Kind, list[Thing]] = field(default_factory=dict)
+    _found: dict[Kind, list[CloudResource]] = field(default_factory=dict)
 
-    def of(self, kind: Kind) -> list[Thing]:
+    def of(self, kind: Kind) -> list[CloudResource]:
         if kind not in self._found:
-            self._found[kind] = [Thing(kind, key, data) for key, data in self._keyed(kind)]
+            self._found[kind] = [CloudResource(kind, key, data) for key, data in self._keyed(kind)]
         return self._found[kind]
 
     def ids(self, kind: Kind) -> set[str]:
         return {thing.id for thing in self.of(kind)}
 
-    def find(self, kind: Kind, key: str) -> Thing | None:
+    def find(self, kind: Kind, key: str) -> CloudResource | None:
         """Of several, the others are what a killed run left before it was repeated."""
         found = [thing for thing in self.of(kind) if thing.key == key]
         if len(found) > 1:
@@ -174,7 +174,7 @@ class Belongings:
 
         return [each for each in self.listing(Kind.VOLUME) if wanted <= each["metadata"].items() and is_ours(each)]
 
-    def is_used(self, thing: Thing) -> bool:
+    def is_used(self, thing: CloudResource) -> bool:
         """Whether anything was built on it, which nothing is until the state has it."""
         data = thing.data
         match thing.kind:
@@ -201,10 +201,10 @@ class Belongings:
 
     def lost(
         self, saved: Collection[str], pending: Collection[tuple[Kind, str]], kinds: Collection[Kind] = tuple(Kind)
-    ) -> list[Thing]:
+    ) -> list[CloudResource]:
         """`saved` has the ids in the state, and `pending` the keys of what was being made when a run was killed."""
 
-        def is_lost(thing: Thing) -> bool:
+        def is_lost(thing: CloudResource) -> bool:
             match thing.kind:
                 case Kind.VOLUME:
                     return tags.BLANK in thing.data["metadata"] and not self.is_used(thing)
@@ -219,7 +219,7 @@ class Belongings:
         return [thing for thing in things if thing.id not in saved and is_lost(thing)]
 
 
-def retained_volumes(listing: Listing, metadata: Mapping[str, str], declared: Collection[str]) -> list[Thing]:
+def retained_volumes(listing: Listing, metadata: Mapping[str, str], declared: Collection[str]) -> list[CloudResource]:
     """`declared` has the ids of the nodes' own, which are free too while a node is rebuilt."""
 
     def is_retained(volume: Data) -> bool:
@@ -227,7 +227,7 @@ def retained_volumes(listing: Listing, metadata: Mapping[str, str], declared: Co
         return is_free and volume["id"] not in declared
 
     ours = (each for each in listing(Kind.VOLUME) if metadata.items() <= each["metadata"].items())
-    return sorted((Thing(Kind.VOLUME, each["name"], each) for each in ours if is_retained(each)), key=str)
+    return sorted((CloudResource(Kind.VOLUME, each["name"], each) for each in ours if is_retained(each)), key=str)
 
 
 def is_interface(port: Data) -> bool:

@@ -16,13 +16,13 @@ Child = tuple[str, str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
-class Project:
+class CloudProject:
     id: str
     region: str = ""
     """Empty if it is not known."""
     name: str = ""
 
-    def admits(self, login: "Project") -> bool:
+    def admits(self, login: "CloudProject") -> bool:
         return self.id == login.id and (self.region == login.region or "" in (self.region, login.region))
 
     def __str__(self) -> str:
@@ -32,7 +32,7 @@ class Project:
 
 @dataclass(frozen=True)
 class Pin:
-    project: Project
+    project: CloudProject
     is_fixed: bool
     """False until there has been a machine."""
 
@@ -45,11 +45,11 @@ def check_name(cluster: str) -> str:
     return f"{cluster}-destroy-check"
 
 
-def of_login(scope: Mapping[str, Any]) -> Project:
+def of_login(scope: Mapping[str, Any]) -> CloudProject:
     """`scope` is what getAuthScope gives. Without a region, the provider takes the catalog's first."""
     services = (each for each in scope.get("serviceCatalogs") or () if each["type"] == "compute")
     first = next((endpoint["region"] for each in services for endpoint in each["endpoints"]), "")
-    return Project(scope.get("projectId") or "", scope.get("region") or first, scope.get("projectName") or "")
+    return CloudProject(scope.get("projectId") or "", scope.get("region") or first, scope.get("projectName") or "")
 
 
 def pinned(cluster: str, children: Iterable[Child]) -> Pin | None:
@@ -57,29 +57,29 @@ def pinned(cluster: str, children: Iterable[Child]) -> Pin | None:
     every = list(children)
     by_name = {name: outputs for name, _, outputs in every}
     if noted := by_name.get(record_name(cluster), {}).get("input"):
-        return Pin(Project(noted["id"], noted["region"], noted["name"]), is_fixed=True)
+        return Pin(CloudProject(noted["id"], noted["region"], noted["name"]), is_fixed=True)
     mark = tags.tag("cluster", cluster)
     own = [(kind, outputs) for _, kind, outputs in every if mark in (outputs.get("tags") or ())]
     at_birth = of_check(by_name.get(check_name(cluster), {}))
     has_node = any(name.startswith(f"{cluster}-") and each.get("delete") == "leave" for name, each in by_name.items())
     is_fixed = any(kind.endswith(":Instance") for kind, _ in own) or bool(at_birth and has_node)
-    owners = (Project(each["tenantId"], each.get("region") or "") for _, each in own if each.get("tenantId"))
+    owners = (CloudProject(each["tenantId"], each.get("region") or "") for _, each in own if each.get("tenantId"))
     found = most_common(owners) or (at_birth if is_fixed else None)
     return Pin(found, is_fixed) if found else None
 
 
-def of_check(outputs: Mapping[str, Any]) -> Project | None:
+def of_check(outputs: Mapping[str, Any]) -> CloudProject | None:
     """The one that NAME-destroy-check was made for."""
     task = json.loads(outputs.get("stdin") or "{}")
-    return Project(task["project_id"], task["region"]) if task.get("project_id") else None
+    return CloudProject(task["project_id"], task["region"]) if task.get("project_id") else None
 
 
-def most_common(owners: Iterable[Project]) -> Project | None:
+def most_common(owners: Iterable[CloudProject]) -> CloudProject | None:
     """An administrator's run may have put a few of a cluster's resources into another project."""
     return next((project for project, _ in Counter(owners).most_common(1)), None)
 
 
-def refusal(cluster: str, own: Project, login: Project) -> tuple[str, str] | None:
+def refusal(cluster: str, own: CloudProject, login: CloudProject) -> tuple[str, str] | None:
     """The cause and the fix."""
     if own.admits(login):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from talostack.sources.openstack.rules.ownership import Belongings, Kind, Thing, key_of
+from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources, key_of
 
 if TYPE_CHECKING:
     from talostack.sources.openstack.rules.servers import NovaServer
@@ -39,13 +39,13 @@ class Recorded:
         return cls(frozenset(id_ for _, _, id_, _ in resources if id_), servers, keys(pending), is_repaired)
 
 
-def is_empty(server: Thing) -> bool:
+def is_empty(server: CloudResource) -> bool:
     """Nova failed to build it, or has deleted it and still lists it."""
     status = server.data.get("status")
     return status == "DELETED" or (status == "ERROR" and server.data.get("OS-SRV-USG:launched_at", "") is None)
 
 
-def is_of_a_killed_run(own: Belongings, saved: Recorded, server: Thing) -> bool:
+def is_of_a_killed_run(own: OwnedResources, saved: Recorded, server: CloudResource) -> bool:
     """Whether a run of this very state made it. Such a run saved the server's port first."""
     if saved.is_repaired or (Kind.SERVER, server.key) in saved.begun:
         return True
@@ -54,8 +54,8 @@ def is_of_a_killed_run(own: Belongings, saved: Recorded, server: Thing) -> bool:
 
 
 def to_destroy(
-    own: Belongings, saved: Recorded, supplied: Collection[str] | None, kinds: Collection[Kind] = tuple(Kind)
-) -> list[Thing]:
+    own: OwnedResources, saved: Recorded, supplied: Collection[str] | None, kinds: Collection[Kind] = tuple(Kind)
+) -> list[CloudResource]:
     """In an order in which they can be removed.
 
     `supplied` has the floating IPs that the declaration names, which outlive the cluster. None if that is not known.
@@ -63,7 +63,7 @@ def to_destroy(
     lost = {each.id for each in own.lost(saved.ids, saved.begun, kinds)}
     shared = {f"{own.cluster}-{purpose}-ip" for purpose in ("api", "ingress")}
 
-    def goes(thing: Thing) -> bool:
+    def goes(thing: CloudResource) -> bool:
         match thing.kind:
             case Kind.INTERFACE:
                 return thing.id in lost or not _is_a_strangers(own, saved, thing)
@@ -76,13 +76,13 @@ def to_destroy(
     return [each for kind in Kind if kind in kinds for each in own.of(kind) if each.id not in saved.ids and goes(each)]
 
 
-def _is_a_strangers(own: Belongings, saved: Recorded, interface: Thing) -> bool:
+def _is_a_strangers(own: OwnedResources, saved: Recorded, interface: CloudResource) -> bool:
     """An interface has no id of ours, and someone may have put a router of their own on the subnet."""
     on_saved_subnet = any(ip["subnet_id"] in saved.ids for ip in interface.data["fixed_ips"])
     return on_saved_subnet and interface.data["device_id"] not in own.ids(Kind.ROUTER)
 
 
-def strange_routers(own: Belongings, saved: Recorded) -> str | None:
+def strange_routers(own: OwnedResources, saved: Recorded) -> str | None:
     """A refusal, if any would keep the subnet from going."""
     unknown = (each for each in own.of(Kind.INTERFACE) if each.id not in saved.ids)
     found = [each for each in unknown if (each.kind, each.key) not in saved.begun and _is_a_strangers(own, saved, each)]
@@ -92,7 +92,7 @@ def strange_routers(own: Belongings, saved: Recorded) -> str | None:
 
 
 def destroy_refusal(
-    own: Belongings, saved: Recorded, doomed: Iterable[Thing], consent: str, *, takes_killed_runs: bool
+    own: OwnedResources, saved: Recorded, doomed: Iterable[CloudResource], consent: str, *, takes_killed_runs: bool
 ) -> str | None:
     """`consent` is the value of CONSENT. With `takes_killed_runs`, the user is about to confirm a list of those."""
     servers = [each for each in doomed if each.kind is Kind.SERVER and not is_empty(each)]
@@ -112,10 +112,10 @@ def destroy_refusal(
     return "\n".join([head, *(f"  - {each}" for each in asked), tail + override])
 
 
-def sweep_refusal(kept: Sequence[Thing], outside: Collection[Thing], saved: Recorded) -> str:
+def sweep_refusal(kept: Sequence[CloudResource], outside: Collection[CloudResource], saved: Recorded) -> str:
     """`outside` are those that the cluster has neither as a Node nor in etcd."""
 
-    def line(server: Thing) -> str:
+    def line(server: CloudResource) -> str:
         if server in outside:
             return f"{server} has left the cluster. If its disk may go, run `openstack server delete {server.id}`."
         twin = f", and has the name of one that the state has. {_NAMESAKES}" if server.key in saved.servers else "."

@@ -11,8 +11,8 @@ from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.rules import project, untracked
 from talostack.sources.openstack.rules.foreign import is_balancers, tenants
-from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, Belongings, Data, Kind
-from talostack.sources.openstack.rules.project import Project
+from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, Data, Kind, OwnedResources
+from talostack.sources.openstack.rules.project import CloudProject
 from talostack.sources.openstack.steps import cloud_listing, removal
 from talostack.spec.documents import dig
 
@@ -37,7 +37,7 @@ def look(task: "DestroyTask", say: Say, how_to_skip: str) -> None:
     family = next((each["parent"] for each in resources if is_ours(each)), None)
     try:
         api = _sign_in(task, resources, [each for each in resources if each.get("parent") == family], how_to_skip)
-        own = Belongings(cloud_listing.forgiving_octavia(api, say), task.cluster, task.cluster_id, [])
+        own = OwnedResources(cloud_listing.forgiving_octavia(api, say), task.cluster, task.cluster_id, [])
         found = tenants(own)
     except HttpError as error:
         say(f"not looking for what would block the network, as {error}")
@@ -68,7 +68,7 @@ def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], h
             raise
         records = (each for each in children if _name(each) == project.record_name(task.cluster))
         name = next((dig(each, "inputs", "input", "name") for each in records), None)
-        refusal = project.refusal(task.cluster, Project(task.project_id, task.region, name or ""), other.project)
+        refusal = project.refusal(task.cluster, CloudProject(task.project_id, task.region, name or ""), other.project)
         assert refusal
         raise TalostackError(
             f"{refusal[0]}, so a destroy would only forget its resources. {refusal[1]}. "
@@ -78,7 +78,7 @@ def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], h
     return api
 
 
-def _remove_strays(api: Inventory, own: Belongings, state: Data, say: Say) -> None:
+def _remove_strays(api: Inventory, own: OwnedResources, state: Data, say: Say) -> None:
     def entries(resources: list[Data]) -> list[untracked.Entry]:
         return [(_name(each), each["type"], each.get("id"), each.get("inputs") or {}) for each in resources]
 

@@ -8,7 +8,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.rules import tags
-from talostack.sources.openstack.rules.ownership import Belongings, Kind, Thing
+from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
 from talostack.sources.openstack.steps import soft_deleted
 
 _PATIENCE = 600
@@ -16,10 +16,10 @@ _PATIENCE = 600
 _BUSY = (409, 400)
 
 
-def remove(api: Inventory, things: Iterable[Thing], say: waiting.Say) -> None:
+def remove(api: Inventory, things: Iterable[CloudResource], say: waiting.Say) -> None:
     """In turn, each until it is gone."""
 
-    def attempt(thing: Thing) -> None:
+    def attempt(thing: CloudResource) -> None:
         try:
             if not api.discard(thing):
                 raise waiting.NotYet("the cloud still lists it")
@@ -33,7 +33,9 @@ def remove(api: Inventory, things: Iterable[Thing], say: waiting.Say) -> None:
         waiting.until(say, f"the removal of the {thing}", _PATIENCE, functools.partial(attempt, thing))
 
 
-def remove_before_destroy(api: Inventory, own: Belongings, things: Iterable[Thing], say: waiting.Say) -> None:
+def remove_before_destroy(
+    api: Inventory, own: OwnedResources, things: Iterable[CloudResource], say: waiting.Say
+) -> None:
     """A later update may have put a security group on ports that the state has, and that are yet to be deleted."""
     try:
         soft_deleted.purge(api, api.soft_deleted_servers([tags.id_tag(own.cluster_id)]), say)

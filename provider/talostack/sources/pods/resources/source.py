@@ -11,10 +11,10 @@ from pulumi import ResourceOptions
 from pulumi.output import UNKNOWN
 
 from talostack.errors import TalostackError
-from talostack.machineconfig.network import Site, api_url
+from talostack.machineconfig.network import ClusterNetwork, api_url
 from talostack.nodes import restart
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import Cluster, Shape
+from talostack.plan.observed import MachineSpec, ObservedCluster
 from talostack.resources.values import hidden, known, made, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
@@ -80,7 +80,7 @@ class Pods(Source):
         for node in self.nodes:
             service = self._objects[node.pool_name].node_service(node)
             self._services[node.name] = self._declare(f"{node.name}-service", service)
-        site, endpoints = await self._front() if CONTROL_PLANE in self._objects else (Site(""), [])
+        site, endpoints = await self._front() if CONTROL_PLANE in self._objects else (ClusterNetwork(""), [])
         await made(*(service.id for service in self._services.values()))
         addresses = {name: await _cluster_ip(service) for name, service in self._services.items()}
         return Placement(site, addresses, endpoints=endpoints)
@@ -98,7 +98,7 @@ class Pods(Source):
         if refusals := [self.declaration.as_written(each) for each in self._doubts if not each.warning]:
             raise Refused(refusals)
 
-    async def _front(self) -> tuple[Site | None, list[str | None]]:
+    async def _front(self) -> tuple[ClusterNetwork | None, list[str | None]]:
         objects, name = self._objects[CONTROL_PLANE], self.spec.name
         budget = self._declare(f"{name}-budget", objects.disruption_budget())
         # A Service without a list admits anyone, so one that has a list keeps it until the review has refused that.
@@ -110,13 +110,13 @@ class Pods(Source):
         inner, endpoints = await _cluster_ip(api), [await _balancer_address(door) for door in doors]
         if inner is None or None in endpoints:
             return None, endpoints
-        return Site(api_url(inner), next(iter(endpoints), None), announces=False), endpoints
+        return ClusterNetwork(api_url(inner), next(iter(endpoints), None), announces=False), endpoints
 
-    def shape(self, node: Node) -> Shape:
+    def shape(self, node: Node) -> MachineSpec:
         pods = pod_pools(self.spec)[node.pool_name]
         wishes = [f"{pods.cpus} CPU", f"{pods.memory_gb} GiB", f"anti-affinity {node.pool.anti_affinity}"]
         wishes += [f"{key}={value}" for key, value in sorted(pods.node_selector.items())]
-        return Shape(
+        return MachineSpec(
             flavor=", ".join(wishes),
             disk=f"{pods.storage_gb} GiB {pods.storage_class or 'default'} volume",
             generation=str(node.override.generation),
@@ -124,7 +124,7 @@ class Pods(Source):
             image=f"{pods.image}:{self.boots[node.pool_name].version}",
         )
 
-    async def look(self, live: Cluster) -> Cluster:
+    async def look(self, live: ObservedCluster) -> ObservedCluster:
         """A recovery applies their objects again, as an import gives no inputs. That must change no pod."""
         for node in self.nodes if self.is_recovering else ():
             record = seen.record if (seen := live.nodes.get(node.name)) else None
@@ -219,9 +219,9 @@ async def _balancer_address(service: HostObject) -> str | None:
     return address
 
 
-def _shape_of(metadata: dict[str, Any], spec: dict[str, Any]) -> Shape:
+def _shape_of(metadata: dict[str, Any], spec: dict[str, Any]) -> MachineSpec:
     notes, template = metadata["annotations"], spec["template"]
-    return Shape(
+    return MachineSpec(
         flavor=dig(template, "metadata", "annotations", FLAVOR) or "",
         disk=notes.get(DISK, ""),
         generation=notes.get(GENERATION, ""),
