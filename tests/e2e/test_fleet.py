@@ -34,7 +34,7 @@ import sys
 
 if "talostack.plugin.server" in " ".join(sys.orig_argv):
     from datetime import UTC, datetime, timedelta
-    from talostack.steps import pacing
+    from talostack.nodes import pacing
 
     pacing.now = lambda: datetime.now(UTC) + timedelta(days=340)
 """

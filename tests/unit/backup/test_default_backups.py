@@ -123,7 +123,7 @@ def test_a_destroy_saves_what_a_survivor_without_quorum_has_and_does_not_wait(mo
         etcd_is_waiting=lambda address: address == "wiped",
         etcd_answers=lambda _: True,
     )
-    monkeypatch.setattr(backup.talos_snapshots, "save", lambda _, address, __: saved.append(address))
+    monkeypatch.setattr(backup.snapshots, "save", lambda _, address, __: saved.append(address))
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
     session = SimpleNamespace(talos=talos, terms=ACCESS.terms, deadlines=SimpleNamespace(safe=60), say=print)
     backup._snapshot(session, DESTROY, None)

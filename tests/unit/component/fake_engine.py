@@ -24,8 +24,8 @@ from pulumi.runtime import _callbacks, mocks, rpc, stack
 from pulumi.runtime.proto import resource_pb2
 
 from talostack.errors import TalostackError
+from talostack.nodes import handover
 from talostack.plugin.provider import Provider
-from talostack.steps import handover
 from unit.component.fake_site import Site
 
 _OPTIONS = (
@@ -124,7 +124,7 @@ class _Run(mocks.MockMonitor):
             mock.patch("secrets.token_hex", lambda size: f"{engine.runs:0{2 * size}}"),
             mock.patch.object(_callbacks._CallbackServicer, "serve", mock.AsyncMock()),
             mock.patch.object(handover, "_start_fork_server", lambda _: None),
-            mock.patch("talostack.steps.backup.take", take_backup),
+            mock.patch("talostack.backup.steps.backup.take", take_backup),
         ):
             patch.start()
 

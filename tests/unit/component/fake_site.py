@@ -12,13 +12,13 @@ from urllib.parse import parse_qs, urlsplit
 import urllib3
 import yaml
 
-from talostack.clients.maintenance_mode import MaintenanceMode
-from talostack.clients.talos import Talos
-from talostack.clients.talos_questions import EtcdStatus
-from talostack.clients.talosctl import TalosError
-from talostack.policy.disks import Disk
-from talostack.policy.first_contact import Waiting
-from talostack.policy.live import Machine, Member
+from talostack.clients.talos.api import Talos
+from talostack.clients.talos.maintenance_mode import MaintenanceMode
+from talostack.clients.talos.queries import EtcdStatus
+from talostack.clients.talos.talosctl import TalosError
+from talostack.plan.disks import Disk
+from talostack.plan.first_contact import Waiting
+from talostack.plan.observed import Machine, Member
 from talostack.spec.bundle import KeyPair
 
 GOLDEN = Path(__file__).parents[2] / "golden" / "children"
@@ -81,7 +81,7 @@ class Site:
         for patch in (
             mock.patch.object(urllib3.HTTPConnectionPool, "urlopen", urlopen),
             mock.patch.object(socket, "getaddrinfo", unfaked),
-            mock.patch("talostack.clients.own_address.toward", lambda *_: "198.51.100.7"),
+            mock.patch("talostack.sources.openstack.client.own_address.toward", lambda *_: "198.51.100.7"),
             mock.patch.object(MaintenanceMode, "look", lambda mode: self._maintenance_mode(mode.address)),
             mock.patch.multiple(
                 Talos,

@@ -4,7 +4,8 @@ import sys
 
 import yaml
 
-from talostack.steps import recovery, reporting, tasks
+from talostack.backup.steps import recovery
+from talostack.nodes import reporting, tasks
 from unit.component.fake_engine import Engine
 from unit.component.fake_site import BUNDLE
 from unit.declarations import merged

@@ -26,9 +26,9 @@ from talostack.spec.bundle import KeyPair
 
 PROVIDER = """
 import sys
-from talostack.components.commands import Launcher
+from talostack.resources.commands import Launcher
 from talostack.spec.limits import MAX_NODES
-from talostack.steps.tasks import Deadlines, Terms
+from talostack.nodes.tasks import Deadlines, Terms
 names = [str(number).zfill(63) for number in range(MAX_NODES)]
 Launcher("key").install(Terms([], [], "", "v1.12.6", Deadlines(*[1] * 5), standing=names))
 print(flush=True)

@@ -207,7 +207,7 @@ def test_the_next_member_reboots_only_once_the_last_ones_kubelet_runs(monkeypatc
 
 @pytest.mark.parametrize(("etcd", "is_blank", "reboots"), [(FAILED, True, 1), (FAILED, False, 0), (PREPARING, True, 0)])
 def test_a_restore_reboots_a_control_plane_only_if_its_etcd_failed_without_data(monkeypatch, etcd, is_blank, reboots):
-    monkeypatch.setattr(restore.talos_snapshots, "is_blank", lambda *_: is_blank)
+    monkeypatch.setattr(restore.snapshots, "is_blank", lambda *_: is_blank)
     cluster = Cluster(cp=Node(etcd=etcd))
     restore.Restore._revive_etcd(SimpleNamespace(session=cluster), cluster.targets[0])
     assert cluster.nodes["cp"].boots == reboots

@@ -15,7 +15,7 @@ from unit.declarations import declare, patched, rehearse
 CAPPED = """
 import resource, sys
 from pathlib import Path
-from talostack.driver.files import Files
+from talostack.project.files import Files
 from talostack.errors import TalostackError
 
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))

@@ -23,7 +23,7 @@ WAITS = "touch started; until [ -e go ]; do sleep 0.1; done"
 PROGRAM = {"resources": {"step": {"type": "command:local:Command", "properties": {"create": WAITS}}}}
 UP = """
 import os, pathlib, shutil
-from talostack.driver.engine import Engine
+from talostack.project.engine import Engine
 Engine((shutil.which("pulumi"), "3.246.0"), pathlib.Path.cwd(), os.environ, ()).up("dev", None, lambda _: None, [])
 """
 
