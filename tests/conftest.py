@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 import pytest
 import yaml
 
+from support.scenarios import Scenarios
+
 if TYPE_CHECKING:
     from support.site import Site
 
@@ -40,12 +42,14 @@ os.environ.setdefault("GOGC", "800")
 def pytest_addoption(parser: pytest.Parser) -> None:
     words = "run the tests that can on your own OpenStack or machines, with these inputs (see docs/real-cloud.md)"
     parser.addoption("--real-cloud", metavar="SITE.yaml", type=Path, help=words)
+    parser.addoption("--isolated", action="store_true", help="give each end-to-end test a new lab and a new cluster")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     # A shell's background job ignores SIGINT, and so would a plugin. The engine then waits 5 s for each to end.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    config.pluginmanager.register(Scenarios(isolated=config.option.isolated))
     if config.option.real_cloud:
         # A real cluster's state must not be lost to pytest's own tidying.
         (runs := config.rootpath / ".real-cloud").mkdir(exist_ok=True)
@@ -54,7 +58,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture(scope="module")
 def lab(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory) -> Iterator["Site"]:
-    """One for each file, so that no file depends on which others its worker ran.
+    """One for each file, so that no file depends on which others its worker ran, and a new one after a failure.
 
     In that file, `CLOUD = False` omits OpenStack, and `PROFILE = "name"` chooses its profile.
     """

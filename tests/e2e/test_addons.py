@@ -1,4 +1,4 @@
-"""The example with every add-on, beside a hub. The tests share both clusters, and run in order."""
+"""The example with every add-on, beside a hub. The tests share both clusters."""
 
 import base64
 import configparser
@@ -15,6 +15,7 @@ from lab.cloud.topology import KEYSTONE, REGION, login
 from lab.install import kubernetes as plugin
 from support import certificates, leaks, rancher
 from support.hand_built import HandBuilt, eventually
+from support.scenarios import continues
 from support.stack import EXAMPLES, TIMEOUTS, Stack
 
 TESTS = Path(__file__).resolve().parents[1]
@@ -166,6 +167,7 @@ def test_one_up_makes_the_cluster_and_every_add_on(lab, stack):
     assert eventually(stack.ready_nodes, 30) == ["demo-controlplane-1"]
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_cilium_gets_its_values_from_the_real_configs_and_network(lab, stack):
     """R39: the user asked for BPF masquerading, and Talos forwards DNS to the host."""
     values = stack.values("cilium")
@@ -177,6 +179,7 @@ def test_cilium_gets_its_values_from_the_real_configs_and_network(lab, stack):
     assert values["hubble"] == {"key": HUBBLE_KEY}
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_the_cloud_add_ons_can_log_in_with_credentials_of_their_own(lab, stack):
     seen = {"demo"}
     for name in ("talostack-cloud-controller", "talostack-cinder-csi"):
@@ -191,18 +194,21 @@ def test_the_cloud_add_ons_can_log_in_with_credentials_of_their_own(lab, stack):
     assert stack.values("openstack-cloud-controller-manager")["extraVolumes"] == []
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_a_service_gets_members_and_a_security_group_in_a_cluster_without_workers(stack):
     assert cloud_conf(stack, "talostack-cloud-controller")[0].get("manage-security-groups") == "true"
     labels = stack.nodes()["demo-controlplane-1"]["metadata"]["labels"]
     assert labels["node.kubernetes.io/exclude-from-external-load-balancers"] == "false"
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_volumes_have_a_zone_apart_from_the_nodes(stack):
     """R43"""
     assert stack.get("storageclass", "cinder")["parameters"] == {"availability": "az2"}
     assert cloud_conf(stack, "talostack-cinder-csi")[0]["ignore-volume-az"] == "true"
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_the_credentials_on_the_hub_reach_the_cluster_as_service_accounts(stack, hub, mock):
     secret = hub.get("secret", "cluster-demo", "-n", "argocd")
     entry = decoded(secret)
@@ -224,14 +230,17 @@ def test_the_credentials_on_the_hub_reach_the_cluster_as_service_accounts(stack,
     assert values["cluster"]["rancherId"] == label == mock.cluster("demo")["id"]
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_a_second_preview_is_empty(stack):
     stack.assert_settled("--refresh")
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_a_colleague_can_refresh_what_another_user_made(stack):
     stack.assert_settled("--refresh", env={"OS_CLOUD": "colleague"})
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_under_the_brake_a_program_succeeds_and_changes_no_add_on(stack, hub, mock):
     identity = mock.cluster("demo")["id"]
     roles = mock.roles(identity)
@@ -249,6 +258,7 @@ def test_under_the_brake_a_program_succeeds_and_changes_no_add_on(stack, hub, mo
     assert "the brake is on" in output
 
 
+@continues(test_under_the_brake_a_program_succeeds_and_changes_no_add_on)
 def test_a_key_that_has_ended_holds_up_no_work_on_a_node(stack, mock):
     with mock.state() as state:
         state["token"] = NEW_TOKEN
@@ -263,6 +273,7 @@ def test_a_key_that_has_ended_holds_up_no_work_on_a_node(stack, mock):
     assert stack.nodes()["demo-controlplane-1"]["metadata"]["labels"]["despite"] == "rancher"
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_a_release_without_a_working_pod_fails_and_the_next_run_waits_again(stack):
     stack.inputs("cinder").update(values={"stuck": True}, timeout="20s")
     try:
@@ -291,6 +302,7 @@ def ask_the_door(stack, mock):
     return json.loads(stack.run(sys.executable, "-c", ASKING, stdin=given).stdout)
 
 
+@continues(test_under_the_brake_a_program_succeeds_and_changes_no_add_on)
 def test_drift_is_reported_and_repaired_with_a_new_token(stack, hub, mock):
     identity = mock.cluster("demo")["id"]
     mock.grant(identity, "cluster-owner", "carol")
@@ -324,6 +336,7 @@ def test_drift_is_reported_and_repaired_with_a_new_token(stack, hub, mock):
     stack.assert_settled()
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_a_credential_that_has_ended_blocks_no_run_and_is_made_anew(lab, stack):
     ended, cloud = credential_of(stack), lab.openstack("admin")
     cloud.identity.delete_application_credential(lab.openstack().current_user_id, ended, ignore_missing=False)
@@ -333,6 +346,7 @@ def test_a_credential_that_has_ended_blocks_no_run_and_is_made_anew(lab, stack):
     test_the_cloud_add_ons_can_log_in_with_credentials_of_their_own(lab, stack)
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_no_secret_is_in_the_state_or_the_output(stack, hub, mock):
     admins = [yaml.safe_load((each.folder / "kubeconfig").read_text())["users"][0]["user"] for each in (stack, hub)]
     with mock.state() as state:
@@ -360,6 +374,7 @@ def fill_in(other, stack, name, settings):
     other.pulumi("config", "set", "--secret", "given", stdin=json.dumps([name, settings, stack.outputs()["cluster"]]))
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_what_the_user_made_is_not_taken_over_in_the_cluster_or_on_the_hub(stack, hub, other):
     stack.kubectl("create", "serviceaccount", "mine", "-n", "kube-system")
     hub.kubectl("create", "secret", "generic", "mine-kubeconfig", "-n", "flux-system")
@@ -372,6 +387,7 @@ def test_what_the_user_made_is_not_taken_over_in_the_cluster_or_on_the_hub(stack
 
 
 @pytest.mark.thorough
+@continues(test_drift_is_reported_and_repaired_with_a_new_token)
 def test_a_release_of_the_same_name_is_neither_taken_over_nor_uninstalled(stack, other):
     fill_in(other, stack, "cilium", {"chart": {"source": str(CHART)}})
     assert "cannot re-use a name" in other.up(ok=False)
@@ -380,6 +396,7 @@ def test_a_release_of_the_same_name_is_neither_taken_over_nor_uninstalled(stack,
 
 
 @pytest.mark.thorough
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_an_argo_cd_in_the_cluster_itself_goes_on_generating_the_same_applications(stack, other):
     def name_in_argo_cd():
         return decoded(stack.get("secret", "cluster-demo"))["name"]
@@ -400,6 +417,7 @@ def test_an_argo_cd_in_the_cluster_itself_goes_on_generating_the_same_applicatio
     assert name_in_argo_cd() == "demo"
 
 
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_cilium_refuses_a_flannel_that_was_left_behind(stack, other):
     """R40"""
     flannel = stack.get("daemonset", "cilium", "-n", "kube-system")
@@ -410,6 +428,7 @@ def test_cilium_refuses_a_flannel_that_was_left_behind(stack, other):
 
 
 @pytest.mark.thorough
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_another_stack_adds_one_through_the_door_to_the_cluster_itself(stack, other):
     stack.apply(*definitions())
     fill_in(
@@ -423,6 +442,7 @@ def test_another_stack_adds_one_through_the_door_to_the_cluster_itself(stack, ot
 
 
 @pytest.mark.thorough
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_without_octavia_the_controller_makes_no_load_balancers_and_unshared_settings_are_named(lab, stack):
     identity = lab.openstack("admin").identity
     [octavia] = identity.services(type="load-balancer")
@@ -437,6 +457,7 @@ def test_without_octavia_the_controller_makes_no_load_balancers_and_unshared_set
 
 
 @pytest.mark.thorough
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_hubbles_certificates_last_and_are_renewed(stack):
     def days_left():
         return certificates.days_left(stack.get(*secret)["data"]["tls.crt"])
@@ -462,6 +483,7 @@ def remove_cinder(stack):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("verb", ["upgrade", "install"])
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_a_run_that_was_killed_in_helms_wait_can_be_repeated(stack, verb):
     def records():
         found = stack.get("secrets", "-n", "kube-system", "-l", "owner=helm,name=openstack-cinder-csi")["items"]
@@ -478,6 +500,7 @@ def test_a_run_that_was_killed_in_helms_wait_can_be_repeated(stack, verb):
 
 
 @pytest.mark.thorough
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_a_plain_destroy_deletes_the_credential_of_a_provider_that_has_its_own_login(lab, stack, tmp_path):
     remove_cinder(stack)
     (tmp_path / "Pulumi.yaml").write_text("name: own\nruntime: python\n")
@@ -495,6 +518,7 @@ def test_a_plain_destroy_deletes_the_credential_of_a_provider_that_has_its_own_l
 
 
 @pytest.mark.thorough
+@continues(test_one_up_makes_the_cluster_and_every_add_on)
 def test_a_chart_repository_that_is_down_holds_up_no_work_on_a_node(lab, stack, tmp_path):
     entry = {"name": "stand-in", "version": "0.0.1", "urls": ["chart.tgz"]}
     with tarfile.open(tmp_path / "chart.tgz", "w:gz") as archive:
@@ -515,6 +539,7 @@ def test_a_chart_repository_that_is_down_holds_up_no_work_on_a_node(lab, stack, 
     stack.pulumi("up", "--yes", "--exclude", "**::cinder-release")
 
 
+@continues(test_drift_is_reported_and_repaired_with_a_new_token)
 def test_destroy_takes_the_add_ons_first_and_leaves_nothing(lab, stack, hub, mock):
     # As on a machine that has only previewed.
     for launcher in lab.state.root.glob("**/talostack/rancher-*"):

@@ -1,4 +1,4 @@
-"""The command, on add-ons that an earlier release made. The tests share a cluster, and run in order."""
+"""The command, on add-ons that an earlier release made. The tests share a cluster."""
 
 import json
 
@@ -13,6 +13,7 @@ from support import rancher
 from support.command import Folder
 from support.hand_built import eventually
 from support.rack import machines_of, rack
+from support.scenarios import continues
 from support.stack import TIMEOUTS
 
 RELEASE = "3332ccc"
@@ -87,6 +88,7 @@ def test_the_first_update_deletes_and_re_keys_nothing_and_leaves_cilium_alone(la
     assert set(states(iron, "plan").values()) == {"unchanged"}
 
 
+@continues(test_the_first_update_deletes_and_re_keys_nothing_and_leaves_cilium_alone)
 def test_changes_wait_for_the_brake_and_a_removal_takes_no_workload_with_it(iron, mock):
     kubectl(iron, "annotate", "namespace", "kube-system", "talostack.io/brake=on")
     with iron.editing() as spec:
@@ -102,6 +104,7 @@ def test_changes_wait_for_the_brake_and_a_removal_takes_no_workload_with_it(iron
     assert [who for _, who in mock.roles(mock.cluster("iron")["id"])] == ["u-alice", "u-robot", "u-system"]
 
 
+@continues(test_the_first_update_deletes_and_re_keys_nothing_and_leaves_cilium_alone)
 def test_a_colleague_destroys_it_after_ranchers_key_has_ended_and_is_told_what_stays(lab, iron, mock):
     with mock.state() as state:
         state["token"] = "token-fghij:the-next-secret"

@@ -1,4 +1,4 @@
-"""docs/adopt.md, followed on a cluster that plain talosctl commands built. The tests run in order."""
+"""docs/adopt.md, followed on a cluster that plain talosctl commands built."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from support.command import WITHOUT_PULUMI, Folder
 from support.hand_built import HandBuilt, eventually
 from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, rack
+from support.scenarios import continues
 from support.stack import Stack, secret
 from talostack.machineconfig import diff, naming
 from talostack.spec import documents
@@ -182,6 +183,7 @@ def test_a_locked_adoption_shows_the_differences_and_changes_nothing(lab, old, r
 
 
 @pytest.mark.thorough
+@continues(test_a_locked_adoption_shows_the_differences_and_changes_nothing)
 def test_a_locked_adoption_holds_an_upgrade_refuses_another_identity_and_can_start_over(lab, old, prod):
     before, who, text = look(old), since(lab), (prod.path / "cluster.yaml").read_text()
     with prod.editing() as spec:
@@ -220,6 +222,7 @@ def test_an_unlocked_adoption_takes_the_nodes_over_without_a_reboot(lab, old, re
     assert prod.run("plan").stdout == "cluster: unchanged\n"
 
 
+@continues(test_an_unlocked_adoption_takes_the_nodes_over_without_a_reboot)
 def test_the_adopted_cluster_is_upgraded(lab, old, prod):
     who = since(lab)
     with prod.editing() as spec:
@@ -234,6 +237,7 @@ def test_the_adopted_cluster_is_upgraded(lab, old, prod):
 
 
 @pytest.mark.thorough
+@continues(test_the_adopted_cluster_is_upgraded)
 def test_a_new_machine_joins_and_one_that_leaves_is_reset_only_if_that_is_allowed(lab, old, prod):
     new, who = {"new-w3": {"address": "192.0.2.23", "installDisk": "/dev/sda"}}, since(lab)
     rack(lab, new)
@@ -258,6 +262,7 @@ def test_a_new_machine_joins_and_one_that_leaves_is_reset_only_if_that_is_allowe
     assert in_maintenance_mode(lab, "192.0.2.23")
 
 
+@continues(test_an_unlocked_adoption_takes_the_nodes_over_without_a_reboot)
 def test_a_released_cluster_runs_on_and_no_secret_was_shown(lab, old, reader, prod):
     before, who = look(old), since(lab)
     assert "There is no terminal" in prod.run("release", "../released", status=3).stderr
@@ -279,6 +284,7 @@ def test_a_released_cluster_runs_on_and_no_secret_was_shown(lab, old, reader, pr
 
 
 @pytest.mark.thorough
+@continues(test_a_released_cluster_runs_on_and_no_secret_was_shown)
 def test_a_program_adopts_rotates_and_lets_go(lab, old, prod, tmp_path):
     spec, hidden = declared(prod.path), yaml.safe_load((prod.path / "secrets.yaml").read_text())
     spec["talos"]["secretsBundle"] = secret((old.folder / "controlplane.yaml").read_text())

@@ -1,4 +1,4 @@
-"""A cluster on OpenStack is released, and adopted again through a floating IP. The tests run in order."""
+"""A cluster on OpenStack is released, and adopted again through a floating IP."""
 
 import json
 
@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from support.command import Folder
+from support.scenarios import continues
 from support.stack import declaration
 
 pytestmark = pytest.mark.thorough
@@ -38,6 +39,7 @@ def test_a_released_cluster_keeps_its_servers_and_lists_them(lab, root):
     assert who(lab, "boot") == NODES
 
 
+@continues(test_a_released_cluster_keeps_its_servers_and_lists_them)
 def test_its_servers_are_adopted_as_machines_and_upgraded(lab, root):
     folder, before = Folder(lab, root / "second"), servers(lab)
     said = folder.run("adopt", root / "released/talosconfig")

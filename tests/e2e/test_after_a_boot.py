@@ -1,4 +1,4 @@
-"""Nodes that look better after a boot than they are. The tests share one cluster, and run in order."""
+"""Nodes that look better after a boot than they are. The tests share one cluster."""
 
 import pytest
 

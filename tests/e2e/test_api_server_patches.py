@@ -1,4 +1,4 @@
-"""Patches that stop the API server and that no check foresees. One cluster, in order."""
+"""Patches that stop the API server and that no check foresees. One cluster."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""docs/backup.md, with a cluster.yaml. The tests share one cluster, and run in order."""
+"""docs/backup.md, with a cluster.yaml. The tests share one cluster."""
 
 import io
 import json
@@ -18,6 +18,7 @@ from support import leaks, object_store
 from support.command import Folder, plain
 from support.hand_built import eventually
 from support.manual import Reader, snippet
+from support.scenarios import continues
 from support.stack import declaration
 from talostack.backup.client import age, backup_file
 
@@ -129,6 +130,7 @@ def test_a_backup_in_a_folder_opens_with_age_and_tar(cluster, reader):
     assert WORD.encode() not in file.read_bytes()
 
 
+@continues(test_a_backup_in_a_folder_opens_with_age_and_tar)
 def test_a_backup_goes_to_s3_and_one_that_fails_leaves_nothing(lab, cluster, reader):
     reader.env["FILE"] = reader.follow("backup.md#to-s3", THE_LABS_S3).strip()
     (key,) = object_store.keys(lab)
@@ -140,6 +142,7 @@ def test_a_backup_goes_to_s3_and_one_that_fails_leaves_nothing(lab, cluster, rea
     assert cluster.tool(sys.executable, "-c", IN_PARTS, place) == "True large\n"
 
 
+@continues(test_a_backup_goes_to_s3_and_one_that_fails_leaves_nothing)
 def test_watch_takes_backups_and_deletes_only_its_own_oldest(lab, cluster, reader):
     recipient = cluster.tool("age-keygen", "-y", "backup.key").strip()
     before = object_store.keys(lab)
@@ -180,6 +183,7 @@ def test_an_upgrade_waits_for_its_backup_and_without_one_nothing_proceeds(cluste
 
 
 @pytest.mark.thorough
+@continues(test_an_upgrade_waits_for_its_backup_and_without_one_nothing_proceeds)
 def test_a_flag_lets_an_upgrade_go_without_a_backup(cluster):
     cluster.begin()
     with cluster.editing() as spec:
@@ -189,6 +193,7 @@ def test_a_flag_lets_an_upgrade_go_without_a_backup(cluster):
 
 
 @pytest.mark.thorough
+@continues(test_an_upgrade_waits_for_its_backup_and_without_one_nothing_proceeds)
 def test_a_dead_control_plane_is_rebuilt_only_after_a_backup(lab, cluster):
     lab.fault(CONTROL_PLANES[2], "power-off")
     cluster.begin()
@@ -206,6 +211,7 @@ def test_a_dead_control_plane_is_rebuilt_only_after_a_backup(lab, cluster):
     assert [name for name, server in cluster.servers().items() if server != before[name]] == CONTROL_PLANES[2:]
 
 
+@continues(test_an_upgrade_waits_for_its_backup_and_without_one_nothing_proceeds)
 def test_a_healthy_cluster_is_not_restored(cluster, reader):
     """The file is under the state's passphrase, and opens although another is set for backups."""
     cluster.begin()
@@ -214,6 +220,7 @@ def test_a_healthy_cluster_is_not_restored(cluster, reader):
     assert cluster.events(*HARM) == []
 
 
+@continues(test_a_backup_in_a_folder_opens_with_age_and_tar)
 def test_a_damaged_or_foreign_backup_is_refused_before_any_node_is_touched(lab, cluster, reader):
     """Two control planes die first, so that nothing but the file stands in the way."""
     write(cluster, "ConfigMap", "later")
@@ -231,6 +238,7 @@ def test_a_damaged_or_foreign_backup_is_refused_before_any_node_is_touched(lab, 
 
 
 @pytest.mark.thorough
+@continues(test_a_damaged_or_foreign_backup_is_refused_before_any_node_is_touched)
 def test_a_survivor_is_backed_up_without_quorum(cluster):
     result = cluster.run("backup", "--to", "survivor")
     assert "may lack the latest writes" in result.stderr
@@ -239,6 +247,7 @@ def test_a_survivor_is_backed_up_without_quorum(cluster):
     assert b"/registry/configmaps/default/later" in snapshot.getvalue()
 
 
+@continues(test_a_damaged_or_foreign_backup_is_refused_before_any_node_is_touched)
 def test_with_two_of_three_dead_a_restore_that_is_killed_finishes_on_the_next_run(cluster):
     before, arguments = cluster.servers(), (backups(cluster, "manual")[0], "--identity", "backup.key")
     cluster.restore_until("etcd runs on", *arguments)
@@ -249,6 +258,7 @@ def test_with_two_of_three_dead_a_restore_that_is_killed_finishes_on_the_next_ru
 
 
 @pytest.mark.thorough
+@continues(test_a_backup_goes_to_s3_and_one_that_fails_leaves_nothing)
 def test_with_every_control_plane_deleted_the_old_kubeconfig_reads_the_same_values(lab, cluster, reader):
     """R45. The first restore loses its data to a reboot, which the second has to see for itself."""
     before, compute = cluster.servers(), lab.openstack().compute
@@ -278,6 +288,7 @@ def test_with_every_control_plane_deleted_the_old_kubeconfig_reads_the_same_valu
     assert "cluster: unchanged" in cluster.run("plan").stdout
 
 
+@continues(test_a_backup_in_a_folder_opens_with_age_and_tar)
 def test_no_secret_is_in_any_output_or_in_the_state(cluster, reader):
     file = backups(cluster, "manual")[0]
     bundle = cluster.tool("sh", "-c", 'age -d -i backup.key "$0" | tar -xO secrets.yaml', file)
@@ -286,6 +297,7 @@ def test_no_secret_is_in_any_output_or_in_the_state(cluster, reader):
     assert leaks.leaked(leaks.needles(bundle, PASSPHRASE, object_store.SECRET), places) == []
 
 
+@continues(test_an_upgrade_waits_for_its_backup_and_without_one_nothing_proceeds)
 def test_destroy_lifts_the_protection_and_needs_no_living_node(lab, cluster):
     assert "Delete that line" in cluster.run("destroy", "--yes", status=2).stderr
     with cluster.editing() as spec:

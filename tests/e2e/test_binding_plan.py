@@ -1,4 +1,4 @@
-"""An update does no more than its preview showed. One cluster of the command and one of plain Pulumi, in order."""
+"""An update does no more than its preview showed. One cluster of the command and one of plain Pulumi."""
 
 import os
 import pty

@@ -1,9 +1,10 @@
-"""What the bootloader starts after an installation. The tests share one cluster, and run in order."""
+"""What the bootloader starts after an installation. The tests share one cluster."""
 
 import pytest
 
 from lab import addresses
 from support.rack import machines_of, metal_declaration, rack
+from support.scenarios import continues
 from support.stack import Stack
 from talostack.machineconfig.boot import Schematic
 
@@ -31,6 +32,7 @@ def test_kernel_arguments_reach_grub_at_the_installation(stack):
     assert stack.events("upgrade", "cordon") == []
 
 
+@continues(test_kernel_arguments_reach_grub_at_the_installation)
 def test_they_outlast_each_upgrade_under_the_old_contract(stack):
     stack.spec["talos"]["version"] = "v1.12.6"
     stack.up()
@@ -39,6 +41,7 @@ def test_they_outlast_each_upgrade_under_the_old_contract(stack):
     stack.assert_settled()
 
 
+@continues(test_they_outlast_each_upgrade_under_the_old_contract)
 def test_a_secure_boot_machine_is_refused_untouched_and_then_gets_the_signed_installer(lab, stack):
     pool = stack.spec["workers"]["general"] = metal_declaration("boot", 1, 1)["workers"]["general"]
     rack(lab, pool["machines"], secure_boot=True)
@@ -49,6 +52,7 @@ def test_a_secure_boot_machine_is_refused_untouched_and_then_gets_the_signed_ins
     assert arguments(stack, GUARDED) == {"nomodeset"}
 
 
+@continues(test_a_secure_boot_machine_is_refused_untouched_and_then_gets_the_signed_installer)
 def test_no_upgrade_gives_it_an_unsigned_one_and_a_schematics_arguments_count_too(stack):
     schematic = Schematic(kernel_args=("noapic",))
     register = "import sys, urllib.request as r; r.urlopen(sys.argv[1], sys.argv[2].encode())"

@@ -1,4 +1,4 @@
-"""Renewal, short-lived credentials and CA rotation. The tests share one cluster and a WorkerPool, and run in order."""
+"""Renewal, short-lived credentials and CA rotation. The tests share one cluster and a WorkerPool."""
 
 import json
 from datetime import UTC, datetime, timedelta
@@ -9,6 +9,7 @@ import yaml
 from support import leaks
 from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, machines_of, rack
+from support.scenarios import continues
 from support.stack import TIMEOUTS, Stack, secret
 from support.workloads import guarded_deployment, wait_until_guarded
 from talostack.machineconfig import credentials
@@ -114,6 +115,8 @@ def test_a_reader_sees_no_secret_and_changes_nothing(lab, stack):
         assert round((client.not_valid_after_utc - datetime.now(UTC)) / timedelta(hours=1)) == hours
 
 
+@continues(test_a_stack_left_alone_for_thirteen_months_scales_down_and_renews_its_outputs)
+@continues(test_a_reader_sees_no_secret_and_changes_nothing)
 def test_a_rotation_that_is_killed_twice_ends_every_old_credential(lab, stack, pool):
     before = stack.outputs()
     for tool in ("kubeconfig", "talosconfig"):
@@ -153,6 +156,7 @@ def test_a_rotation_that_is_killed_twice_ends_every_old_credential(lab, stack, p
     assert leaks.leaked(leaks.needles(after["secretsBundle"]), places) == []
 
 
+@continues(test_a_rotation_that_is_killed_twice_ends_every_old_credential)
 def test_a_generation_cannot_go_down(stack):
     stack.spec["certificates"]["kubernetesCaGeneration"] = 1
     output = stack.preview(ok=False)
@@ -160,6 +164,7 @@ def test_a_generation_cannot_go_down(stack):
     assert "certificates.kubernetesCaGeneration" in output
 
 
+@continues(test_a_rotation_that_is_killed_twice_ends_every_old_credential)
 def test_a_pool_takes_the_new_token_and_can_drop_a_machine_in_the_same_run(lab, stack, pool):
     assert "joinToken" in pool.preview(ok=False)
     pool.spec.update(machines(successor=12), joinToken=secret(stack.outputs()["joinToken"]))
@@ -168,6 +173,7 @@ def test_a_pool_takes_the_new_token_and_can_drop_a_machine_in_the_same_run(lab, 
     assert in_maintenance_mode(lab, "192.0.2.21")
 
 
+@continues(test_a_rotation_that_is_killed_twice_ends_every_old_credential)
 def test_a_destroy_after_a_rotation_resets_the_machines(lab, stack):
     """R16."""
     stack.destroy()

@@ -1,4 +1,4 @@
-"""Configs change, drift is repaired, and work is held back. One cluster, in order."""
+"""Configs change, drift is repaired, and work is held back. One cluster."""
 
 import json
 import shlex
@@ -9,6 +9,7 @@ import pytest
 from support.consent import allow
 from support.manual import shell
 from support.rack import machines_of, metal_declaration, rack
+from support.scenarios import continues
 from support.stack import Stack, secret
 from support.workloads import assert_converged, dead_namespace_webhook, started
 
@@ -94,6 +95,7 @@ def test_the_mode_reboot_reboots_for_any_change(stack):
     assert_converged(stack)
 
 
+@continues(test_the_preview_shows_one_redacted_diff_per_group_and_nothing_reboots)
 def test_a_config_that_breaks_a_control_plane_is_taken_back_and_reaches_no_other(stack):
     control_plane = stack.spec["controlPlane"]
     sound, before = control_plane["configPatches"], stack.live_config(CONTROL_PLANES[0])
@@ -106,6 +108,7 @@ def test_a_config_that_breaks_a_control_plane_is_taken_back_and_reaches_no_other
     assert stack.live_config(CONTROL_PLANES[0]) == before
 
 
+@continues(test_the_preview_shows_one_redacted_diff_per_group_and_nothing_reboots)
 def test_the_same_hand_edit_is_shown_and_repaired_twice_while_a_webhook_is_down(stack):
     with dead_namespace_webhook(stack):
         for _ in range(2):
@@ -142,6 +145,7 @@ def test_a_wrong_version_and_a_leftover_cordon_are_repaired(stack):
 
 
 @pytest.mark.thorough
+@continues(test_the_preview_shows_one_redacted_diff_per_group_and_nothing_reboots)
 def test_the_installers_kernel_arguments_are_refused_alone_and_precede_an_upgrade(stack, pool):
     patch = "machine: {install: {extraKernelArgs: [nomodeset], grubUseUKICmdline: false}}"
     pool["configPatches"].append(patch)

@@ -1,4 +1,4 @@
-"""A short campaign, and proof that a campaign notices a missing guard. One cluster, in order."""
+"""A short campaign, and proof that a campaign notices a missing guard. One cluster."""
 
 import itertools
 import random

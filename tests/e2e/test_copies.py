@@ -1,4 +1,4 @@
-"""Two copies of one state: one run at a time, and none from the older copy. The tests of a cluster run in order."""
+"""Two copies of one state: one run at a time, and none from the older copy."""
 
 import contextlib
 import copy
@@ -14,6 +14,7 @@ import yaml
 from support.command import Folder
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, rack
+from support.scenarios import continues
 from support.stack import Stack, declaration
 from support.workloads import guarded_deployment, immovable_pod
 
@@ -70,6 +71,8 @@ def test_of_two_copies_that_add_a_worker_at_once_one_is_refused(lab, shop, tmp_p
         shop.path = other.path
 
 
+@continues(test_a_copy_from_before_an_upgrade_neither_takes_it_back_nor_destroys)
+@continues(test_of_two_copies_that_add_a_worker_at_once_one_is_refused)
 def test_an_interrupted_command_names_the_node_that_it_left_cordoned(shop):
     def kubectl(*arguments):
         return shop.tool("kubectl", "--kubeconfig", "kubeconfig", *arguments)
@@ -161,6 +164,7 @@ def test_under_a_live_run_a_copy_changes_nothing_and_a_run_that_loses_its_lease_
     assert leases(iron) == [lease]
 
 
+@continues(test_under_a_live_run_a_copy_changes_nothing_and_a_run_that_loses_its_lease_stops)
 def test_a_dead_strangers_lease_ends_by_itself_and_ctrl_c_names_the_cordoned_node(iron):
     with immovable_pod(iron, WORKER):
         with updating(iron) as process:
@@ -190,6 +194,7 @@ def test_a_run_that_changes_nothing_outdates_no_copy_and_a_config_change_does(ir
 
 
 @pytest.mark.parametrize("raised", [("talos",), ("talos", "kubernetes")], ids="-and-".join)
+@continues(test_a_dead_strangers_lease_ends_by_itself_and_ctrl_c_names_the_cordoned_node)
 def test_a_copy_from_before_a_rotation_is_refused(iron, tmp_path, raised):
     old = fork(iron, tmp_path / "old")
     generations = iron.spec.setdefault("certificates", {"restartPods": False})

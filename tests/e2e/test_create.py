@@ -1,4 +1,4 @@
-"""One cluster with most settings in use, from its first `up` to its destroy. The tests run in order."""
+"""One cluster with most settings in use, from its first `up` to its destroy."""
 
 import base64
 import json

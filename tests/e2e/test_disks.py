@@ -1,4 +1,4 @@
-"""EPHEMERAL on a disk of its own. The tests share one cluster, and run in order.
+"""EPHEMERAL on a disk of its own. The tests share one cluster.
 
 The move by a wipe is in test_interruptions.py.
 """

@@ -1,4 +1,4 @@
-"""Two runners on one PostgreSQL backend, watch, and a program of the user's own. The tests run in order."""
+"""Two runners on one PostgreSQL backend, watch, and a program of the user's own."""
 
 import re
 import shutil
@@ -14,6 +14,7 @@ from support.command import Folder
 from support.hand_built import eventually
 from support.postgres import PASSWORD, postgres
 from support.rack import machines_of, rack
+from support.scenarios import continues
 from support.stack import TIMEOUTS, Stack
 
 CLOUD = False
@@ -141,6 +142,7 @@ def test_watch_repairs_hand_edits_waits_for_its_window_and_stops_cleanly(lab, fi
     assert "Traceback" not in watch.said()
 
 
+@continues(test_watch_repairs_hand_edits_waits_for_its_window_and_stops_cleanly)
 def test_two_runners_never_roll_at_once(lab, first, tmp_path):
     """Both start together. The one that has the lock cannot end until the other has given way."""
     second = Folder(lab, shutil.copytree(first.path, tmp_path / "second"))

@@ -1,4 +1,4 @@
-"""What a kill or a full disk leaves, and the next run puts right. The tests of `shop` share it, and run in order."""
+"""What a kill or a full disk leaves, and the next run puts right. The tests of `shop` share it."""
 
 import contextlib
 import errno
@@ -15,6 +15,7 @@ from support import leaks
 from support.command import Folder
 from support.hand_built import eventually
 from support.manual import Reader
+from support.scenarios import continues
 from support.stack import Stack, declaration
 
 pytestmark = pytest.mark.thorough
@@ -121,6 +122,7 @@ def test_converge_recovers_by_itself_from_kills_while_rules_addresses_and_server
     assert list(filter(is_alive, plugins)) == []
 
 
+@continues(test_converge_recovers_by_itself_from_kills_while_rules_addresses_and_servers_are_made)
 def test_converge_recovers_from_kills_while_a_volume_is_made_and_attached(lab, shop):
     cloud = lab.openstack()
     with shop.editing() as spec:
@@ -136,6 +138,7 @@ def test_converge_recovers_from_kills_while_a_volume_is_made_and_attached(lab, s
     assert [(each.id, each.attachments) for each in volumes()] == [(attached.id, attached.attachments)]
 
 
+@continues(test_converge_recovers_from_kills_while_a_volume_is_made_and_attached)
 def test_converge_finishes_its_own_resize_and_leaves_one_by_hand_to_its_owner(lab, shop):
     compute = lab.openstack().compute
     server = compute.find_server("shop-db-1")
@@ -160,6 +163,7 @@ def test_converge_finishes_its_own_resize_and_leaves_one_by_hand_to_its_owner(la
     assert (after.status, after.flavor.original_name) == ("ACTIVE", "large")
 
 
+@continues(test_converge_recovers_from_kills_while_a_volume_is_made_and_attached)
 def test_a_resize_that_waits_for_its_owner_stops_no_destroy(lab, shop):
     compute = lab.openstack().compute
     server = compute.find_server("shop-db-1")

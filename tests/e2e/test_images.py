@@ -1,4 +1,4 @@
-"""Registries that are slow, blocked or wrongly named. All tests but the first share a cluster, and run in order."""
+"""Registries that are slow, blocked or wrongly named. All tests but the first share a cluster."""
 
 import json
 

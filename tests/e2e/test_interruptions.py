@@ -1,4 +1,4 @@
-"""Runs that are killed, planned ahead, given odd flags, or moved to another machine. One cluster, in order.
+"""Runs that are killed, planned ahead, given odd flags, or moved to another machine. One cluster.
 
 `make test` interrupts each operation at one of its phases, and `make test-all` at all.
 """

@@ -1,4 +1,4 @@
-"""The example with Octavia in front of the API and ingress. The first tests share one cluster, and run in order."""
+"""The example with Octavia in front of the API and ingress. The first tests share one cluster."""
 
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from support.consent import allow
+from support.scenarios import continues
 from support.stack import CALLERS, Stack, copy_example, declaration
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/load-balancer"
@@ -81,6 +82,7 @@ def test_amphora_serves_the_api_and_holds_its_allowlist_while_ovn_leaves_that_to
 
 
 @pytest.mark.thorough
+@continues(test_amphora_serves_the_api_and_holds_its_allowlist_while_ovn_leaves_that_to_the_members)
 def test_members_follow_a_scale_up(lab, stack):
     configure(stack, controlPlanes=3, workers=2)
     stack.up()
@@ -90,6 +92,7 @@ def test_members_follow_a_scale_up(lab, stack):
 
 
 @pytest.mark.thorough
+@continues(test_members_follow_a_scale_up)
 def test_members_follow_a_scale_down_and_ingress_changes_its_provider_but_not_its_address(lab, stack):
     before = stack.outputs()["ingress"]
     configure(stack, controlPlanes=1, workers=1, ingressProvider="amphora")
@@ -102,11 +105,13 @@ def test_members_follow_a_scale_down_and_ingress_changes_its_provider_but_not_it
     stack.assert_settled("--refresh")
 
 
+@continues(test_amphora_serves_the_api_and_holds_its_allowlist_while_ovn_leaves_that_to_the_members)
 def test_the_apis_load_balancer_is_fixed_at_creation(stack):
     configure(stack, apiProvider="ovn")
     assert "openstack.api.loadBalancer: the cluster was created with amphora" in stack.preview(ok=False)
 
 
+@continues(test_amphora_serves_the_api_and_holds_its_allowlist_while_ovn_leaves_that_to_the_members)
 def test_destroy_leaves_nothing(lab, stack):
     stack.destroy()
     assert_nothing_is_left(lab)

@@ -1,4 +1,4 @@
-"""Pods that nothing would start again, and local volumes. The tests share one cluster, and run in order."""
+"""Pods that nothing would start again, and local volumes. The tests share one cluster."""
 
 import copy
 import json
@@ -9,6 +9,7 @@ import yaml
 from support.command import Folder
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, numbered, rack
+from support.scenarios import continues
 from support.stack import TIMEOUTS, Stack, secret
 from support.workloads import bare_pod, bind_local_volume
 
@@ -67,6 +68,7 @@ def test_without_consent_the_safe_work_is_done_and_the_run_fails_naming_pod_and_
     assert pods(stack) == ["pod/notebook"]
 
 
+@continues(test_without_consent_the_safe_work_is_done_and_the_run_fails_naming_pod_and_volume)
 def test_consent_covers_what_it_names_and_not_a_pod_that_comes_after_the_plan(stack):
     (stack.folder / "late.json").write_text(json.dumps(bare_pod("late", SECOND)))
     check = f"kubectl apply -f {stack.folder}/late.json"
@@ -78,6 +80,7 @@ def test_consent_covers_what_it_names_and_not_a_pod_that_comes_after_the_plan(st
     stack.kubectl("delete", "pod", "late")
 
 
+@continues(test_consent_covers_what_it_names_and_not_a_pod_that_comes_after_the_plan)
 def test_replacing_a_machine_by_flag_does_not_get_round_the_check(stack):
     stack.spec["rollout"] = {"applyMode": "staged"}
     output = stack.up("--replace", stack.urn(f"{SECOND}-claim"), ok=False)
@@ -85,6 +88,7 @@ def test_replacing_a_machine_by_flag_does_not_get_round_the_check(stack):
     assert stack.events("cordon", "reset") == []
 
 
+@continues(test_consent_covers_what_it_names_and_not_a_pod_that_comes_after_the_plan)
 def test_a_dead_node_is_removed_while_a_pod_elsewhere_holds_the_roll_back(lab, stack):
     stack.apply(bare_pod("notebook", FIRST), bare_pod("dead", SECOND))
     lab.fault(SECOND, "power-off")

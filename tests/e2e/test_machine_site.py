@@ -1,4 +1,4 @@
-"""A cluster's life on blank machines: the lab's, or those of `make test-cloud`. The tests run in order."""
+"""A cluster's life on blank machines: the lab's, or those of `make test-cloud`."""
 
 import json
 import re
@@ -11,6 +11,7 @@ from support.command import Folder
 from support.hand_built import eventually
 from support.manual import Reader
 from support.rack import in_maintenance_mode, machines_of, metal_declaration, rack
+from support.scenarios import continues
 from unit.declarations import merged
 
 pytestmark = [pytest.mark.any_machines, pytest.mark.thorough]
@@ -93,6 +94,7 @@ def test_the_cluster_is_built_and_runs_a_workload(lab, folder, spec):
     assert_whole(folder, spec)
 
 
+@continues(test_the_cluster_is_built_and_runs_a_workload)
 def test_a_sysctl_reaches_every_node_and_reboots_none(folder, spec):
     before = reported(folder, "bootID")
     converge(folder, {"talos": {"configPatches": [{"machine": {"sysctls": {"vm.max_map_count": "262145"}}}]}})
@@ -101,6 +103,7 @@ def test_a_sysctl_reaches_every_node_and_reboots_none(folder, spec):
     assert rebooted(folder, before) == set()
 
 
+@continues(test_the_cluster_is_built_and_runs_a_workload)
 def test_a_setting_that_counts_only_at_boot_reboots_every_node(folder, spec):
     before = reported(folder, "bootID")
     converge(folder, {"talos": {"configPatches": [{"machine": {"udev": {"rules": ['ENV{SITE}="1"']}}}]}})
@@ -108,6 +111,7 @@ def test_a_setting_that_counts_only_at_boot_reboots_every_node(folder, spec):
     assert_whole(folder, spec)
 
 
+@continues(test_the_cluster_is_built_and_runs_a_workload)
 def test_talos_and_kubernetes_are_upgraded(folder, spec):
     converge(folder, SECOND)
     assert set(reported(folder, "osImage").values()) == {f"Talos ({SECOND['talos']['version']})"}
@@ -115,6 +119,7 @@ def test_talos_and_kubernetes_are_upgraded(folder, spec):
     assert_whole(folder, spec)
 
 
+@continues(test_the_cluster_is_built_and_runs_a_workload)
 def test_a_backup_brings_back_what_every_control_plane_has_lost(lab, folder, spec):
     control_planes = spec["controlPlane"]["machines"]
     kubectl(folder, "create", "configmap", "before")
@@ -135,6 +140,7 @@ def test_a_backup_brings_back_what_every_control_plane_has_lost(lab, folder, spe
     assert rebooted(folder, boots) == set(control_planes)
 
 
+@continues(test_the_cluster_is_built_and_runs_a_workload)
 def test_a_destroy_leaves_every_machine_blank(lab, folder, spec):
     folder.run("destroy", "--yes")
     wait_until_blank(lab, spec)

@@ -1,10 +1,11 @@
-"""Changed manifests reach the objects that exist. One control plane, in order."""
+"""Changed manifests reach the objects that exist. One control plane."""
 
 import json
 
 import pytest
 
 from support.rack import machines_of, metal_declaration, rack
+from support.scenarios import continues
 from support.stack import Stack
 
 CLOUD = False
@@ -70,6 +71,7 @@ def test_a_change_waits_for_the_brake_and_then_reaches_only_its_own_objects(stac
 
 
 @pytest.mark.thorough
+@continues(test_a_change_waits_for_the_brake_and_then_reaches_only_its_own_objects)
 def test_an_object_that_kubernetes_refuses_fails_the_run_until_it_is_deleted(stack):
     declare(stack.spec, config_map("ours", {"changed": f"{HIDDEN}-2"}), secret(a="2"))
     assert "Kubernetes refuses the ConfigMap ours of cluster.inlineManifests[1]" in stack.up(ok=False)

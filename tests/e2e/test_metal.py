@@ -1,4 +1,4 @@
-"""What only machines can do, and do wrong. The tests share one cluster, and run in order."""
+"""What only machines can do, and do wrong. The tests share one cluster."""
 
 import copy
 import json
@@ -11,6 +11,7 @@ from support import leaks
 from support.consent import allow
 from support.hand_built import HandBuilt, eventually
 from support.rack import in_maintenance_mode, machines_of, rack
+from support.scenarios import continues
 from support.stack import TIMEOUTS, Stack, secret
 
 CLOUD = False
@@ -115,6 +116,7 @@ def test_a_killed_first_up_gives_no_machine_its_first_config_twice(lab, stack):
     assert leaks.leaked(found, {"state": stack.export(), "output": "".join(stack.transcript)}) == []
 
 
+@continues(test_a_killed_first_up_gives_no_machine_its_first_config_twice)
 def test_a_pool_runs_its_own_config_and_changes_with_it(stack):
     assert stack.live_config("iron-c")["machine"]["sysctls"] == {"fs.file-max": "777777"}
     assert stack.live_config("iron-b")["machine"]["sysctls"] == {"vm.swappiness": "1"}
@@ -128,12 +130,14 @@ def test_a_pool_runs_its_own_config_and_changes_with_it(stack):
     stack.assert_settled()
 
 
+@continues(test_a_killed_first_up_gives_no_machine_its_first_config_twice)
 def test_a_renamed_component_does_not_take_over_machines_that_the_old_one_would_reset(stack):
     stack.clusters = {"renamed": stack.spec | {"name": "iron"}}
     assert f"Add the alias '{stack.urn('iron')}'" in stack.preview(ok=False)
     stack.clusters = {"iron": stack.spec}
 
 
+@continues(test_a_killed_first_up_gives_no_machine_its_first_config_twice)
 def test_a_node_that_answers_at_anothers_address_is_not_given_that_ones_config(stack):
     declared = copy.deepcopy(stack.spec["workers"])
     general(stack)["iron-b"]["address"] = "192.0.2.13"
@@ -144,6 +148,7 @@ def test_a_node_that_answers_at_anothers_address_is_not_given_that_ones_config(s
 
 
 @pytest.mark.thorough
+@continues(test_a_killed_first_up_gives_no_machine_its_first_config_twice)
 def test_a_machine_that_moves_is_followed_and_is_reset_there_for_a_new_generation(lab, stack):
     lab.move_machine("iron-b", "192.0.2.32")
     general(stack)["iron-b"] = machine(32)
@@ -157,6 +162,7 @@ def test_a_machine_that_moves_is_followed_and_is_reset_there_for_a_new_generatio
     stack.assert_settled()
 
 
+@continues(test_a_killed_first_up_gives_no_machine_its_first_config_twice)
 def test_another_machine_at_a_known_address_is_left_alone_even_by_a_removal(lab, stack, tmp_path):
     other = HandBuilt(lab, tmp_path, "192.0.2.13", talos="v1.12.6", kubernetes="1.34.3")
     other.add("newcomer", "192.0.2.13", "controlplane")
@@ -170,6 +176,8 @@ def test_another_machine_at_a_known_address_is_left_alone_even_by_a_removal(lab,
 
 
 @pytest.mark.thorough
+@continues(test_every_wrong_machine_is_named_before_any_is_changed)
+@continues(test_a_killed_first_up_gives_no_machine_its_first_config_twice)
 def test_an_address_may_be_the_output_of_a_resource_that_is_yet_to_be_made(stack):
     stack.resources["order"] = {"type": "command:local:Command", "properties": {"create": "echo 192.0.2.21"}}
     general(stack)["spare-1"] = machine(21, address="${order.stdout}")
@@ -179,6 +187,7 @@ def test_an_address_may_be_the_output_of_a_resource_that_is_yet_to_be_made(stack
     assert in_sync(stack)["spare-1"]
 
 
+@continues(test_a_killed_first_up_gives_no_machine_its_first_config_twice)
 def test_a_destroy_resets_the_machines_from_a_home_that_never_ran_the_program(lab, stack):
     addresses = [node["address"] for node in stack.outputs()["nodes"].values()]
     stack.run("sh", "-c", 'rm -r "$PULUMI_HOME/talostack"')

@@ -1,9 +1,10 @@
-"""Day 2 on machines whose firewall is as narrow as the manual allows. The tests share one cluster, and run in order."""
+"""Day 2 on machines whose firewall is as narrow as the manual allows. The tests share one cluster."""
 
 import pytest
 
 from support.hand_built import eventually
 from support.rack import in_maintenance_mode, machines_of, metal_declaration, numbered, rack
+from support.scenarios import continues
 from support.stack import CALLERS, TIMEOUTS, Stack
 
 pytestmark = pytest.mark.thorough
@@ -60,6 +61,7 @@ def test_the_cluster_is_built_and_a_worker_shuts_out_the_runner(stack):
     assert stack.run(*probe, check=False).returncode == 124
 
 
+@continues(test_the_cluster_is_built_and_a_worker_shuts_out_the_runner)
 def test_a_worker_joins_and_is_rebuilt(stack):
     stack.spec["workers"]["general"]["machines"] = numbered("walled-general", 2, 21)
     stack.up()
@@ -69,6 +71,7 @@ def test_a_worker_joins_and_is_rebuilt(stack):
     assert_whole(stack)
 
 
+@continues(test_the_cluster_is_built_and_a_worker_shuts_out_the_runner)
 def test_a_firewall_that_shuts_the_runner_out_of_the_control_planes_is_taken_back_at_the_first(stack):
     pool, stack.spec["timeouts"]["reach"] = stack.spec["controlPlane"], "40s"
     pool["configPatches"] = of_control_planes("203.0.113.0/24")
@@ -81,6 +84,7 @@ def test_a_firewall_that_shuts_the_runner_out_of_the_control_planes_is_taken_bac
     assert_whole(stack)
 
 
+@continues(test_the_cluster_is_built_and_a_worker_shuts_out_the_runner)
 def test_an_upgrade_waits_for_nodes_that_are_silent_for_a_minute(lab, stack):
     slow = ["walled-controlplane-1", FIRST]
     for node in slow:
@@ -93,6 +97,7 @@ def test_an_upgrade_waits_for_nodes_that_are_silent_for_a_minute(lab, stack):
     assert_whole(stack)
 
 
+@continues(test_a_worker_joins_and_is_rebuilt)
 def test_a_removal_and_a_destroy_leave_the_machines_blank(lab, stack):
     machines = machines_of(stack.spec)
     del stack.spec["workers"]["general"]["machines"][SECOND], stack.spec["nodeOverrides"][SECOND]

@@ -3,6 +3,7 @@
 import pytest
 
 from support.consent import allow
+from support.scenarios import continues
 from support.stack import Stack, declaration
 from support.workloads import guarded_deployment, wait_until_guarded
 
@@ -31,6 +32,7 @@ def test_an_image_that_is_gone_or_half_uploaded_is_uploaded_again(lab, stack):
     stack.assert_settled()
 
 
+@continues(test_an_image_that_is_gone_or_half_uploaded_is_uploaded_again)
 def test_a_pod_that_tolerates_the_cordon_does_not_keep_its_node(stack):
     deployment, budget = guarded_deployment("clinger", 1, WORKER)
     deployment["spec"]["template"]["spec"]["tolerations"] = [{"operator": "Exists"}]

@@ -1,4 +1,4 @@
-"""A state that lacks what the cluster has: an old copy, one that forgot, and a killed run's. In order."""
+"""A state that lacks what the cluster has: an old copy, one that forgot, and a killed run's."""
 
 import contextlib
 import json
@@ -14,6 +14,7 @@ from support.hand_built import eventually
 from support.manual import Reader
 from support.pod_host import RANGES, PodHost
 from support.rack import rack
+from support.scenarios import continues
 from support.stack import Stack, declaration, interrupt
 from talostack.project import forgetting
 
@@ -95,6 +96,7 @@ def test_an_old_copy_is_refused_before_anything_changes_also_if_the_cluster_does
     assert all(f"it lacks the server {WORKER}" in each and "`talostack recover`" in each for each in said), said
 
 
+@continues(test_an_old_copy_is_refused_before_anything_changes_also_if_the_cluster_does_not_answer)
 def test_a_recovery_whose_declaration_lacks_a_node_leaves_the_state_as_it_was(lab, stack, first_day):
     before, workers = in_state(stack), stack.spec.pop("workers")
     with untouched(lab):
@@ -103,6 +105,7 @@ def test_a_recovery_whose_declaration_lacks_a_node_leaves_the_state_as_it_was(la
     assert (f"The cluster has {WORKER}, which the declaration lacks" in said, in_state(stack)) == (True, before), said
 
 
+@continues(test_an_old_copy_is_refused_before_anything_changes_also_if_the_cluster_does_not_answer)
 def test_a_killed_recovery_keeps_the_secrets_and_the_protection_and_lets_no_update_run(lab, stack, first_day):
     before = in_state(stack)
     assert WORKER in talostack(stack, "recover", "--dry-run")
@@ -119,6 +122,7 @@ def test_a_killed_recovery_keeps_the_secrets_and_the_protection_and_lets_no_upda
         assert "kept-by-deletionProtection" in stack.pulumi("destroy", "--yes", ok=False)
 
 
+@continues(test_an_old_copy_is_refused_before_anything_changes_also_if_the_cluster_does_not_answer)
 def test_a_recovery_needs_no_backup_touches_no_node_and_keeps_a_retained_volume(lab, stack, first_day):
     with untouched(lab):
         stack.transcript.append(Reader(lab, stack.folder).follow("recover.md#an-old-state"))
@@ -133,6 +137,7 @@ def test_a_recovery_needs_no_backup_touches_no_node_and_keeps_a_retained_volume(
     assert leaks.leaked(leaks.needles(stack.outputs()["secretsBundle"]), places) == []
 
 
+@continues(test_a_recovery_needs_no_backup_touches_no_node_and_keeps_a_retained_volume)
 def test_a_state_that_a_refresh_has_emptied_makes_no_second_network(lab, stack):
     """As after one with another project's login, to which every resource is gone."""
     whole = {urn: each for urn, each in in_state(stack).items() if "$openstack:" in urn}
@@ -144,6 +149,7 @@ def test_a_state_that_a_refresh_has_emptied_makes_no_second_network(lab, stack):
     assert whole.items() <= in_state(stack).items()
 
 
+@continues(test_a_recovery_needs_no_backup_touches_no_node_and_keeps_a_retained_volume)
 def test_a_copy_from_before_a_removal_does_not_make_the_node_again(lab, stack):
     state, workers = stack.export(), stack.spec["workers"]
     stack.spec["workers"] = {}
@@ -166,6 +172,7 @@ def test_a_server_that_a_killed_run_never_saved_is_taken_into_the_state(stack):
     stack.assert_settled()
 
 
+@continues(test_a_server_that_a_killed_run_never_saved_is_taken_into_the_state)
 def test_so_is_one_of_a_killed_rebuild_which_an_old_copy_is_refused_for(lab, stack):
     state, first = stack.export(), stack.server(WORKER).id
     stack.spec["nodeOverrides"] = {WORKER: {"generation": 1}}
@@ -184,6 +191,7 @@ def test_so_is_one_of_a_killed_rebuild_which_an_old_copy_is_refused_for(lab, sta
     put_in_place(stack, latest)
 
 
+@continues(test_a_server_that_a_killed_run_never_saved_is_taken_into_the_state)
 def test_a_pool_that_lacks_a_machine_is_refused_and_recovered(lab, stack, tmp_path):
     machines = {name: {"address": f"192.0.2.{21 + n}", "installDisk": "/dev/sda"} for n, name in enumerate("ab")}
     rack(lab, machines := {f"{MACHINE}-{name}": each for name, each in machines.items()})
@@ -207,6 +215,7 @@ def test_a_pool_that_lacks_a_machine_is_refused_and_recovered(lab, stack, tmp_pa
     assert stack.ready_nodes() == [HEAD, WORKER]
 
 
+@continues(test_a_recovery_needs_no_backup_touches_no_node_and_keeps_a_retained_volume)
 def test_a_copy_from_before_a_rotation_takes_a_backup(lab, stack):
     state = stack.export()
     stack.spec["certificates"] = {"talosCaGeneration": 2}
@@ -219,6 +228,7 @@ def test_a_copy_from_before_a_rotation_takes_a_backup(lab, stack):
     assert stack.outputs()["secretsBundle"] == bundle
 
 
+@continues(test_a_server_that_a_killed_run_never_saved_is_taken_into_the_state)
 def test_a_cluster_that_is_restored_from_before_a_rebuild_goes_on_without_a_recovery(lab, stack):
     backup = talostack(stack, "backup", "--to", "backups").split()[0]
     stack.spec["nodeOverrides"] = {WORKER: {"generation": 2}}

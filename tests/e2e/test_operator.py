@@ -1,4 +1,4 @@
-"""The tutorial on one control plane, and between its steps the rest of the `talostack` command. They run in order.
+"""The tutorial on one control plane, and between its steps the rest of the `talostack` command.
 
 Its upgrade is left to test_tutorial.py.
 """
@@ -18,6 +18,7 @@ from support import rancher
 from support.command import Folder, plain
 from support.manual import Reader, snippet
 from support.real_cloud import openstack_client
+from support.scenarios import continues
 from support.stack import CALLERS, EXAMPLES
 from talostack.backup.client import age, backup_file
 from unit.declarations import merged
@@ -92,6 +93,7 @@ def test_init_an_edit_and_a_plan_make_nothing(lab, folder, reader):
     assert servers(lab) == []
 
 
+@continues(test_init_an_edit_and_a_plan_make_nothing)
 def test_an_image_is_uploaded_ahead_and_the_cluster_boots_it(lab, folder, reader):
     (image,) = folder.data("image", "upload")["uploaded"]
     assert "inventory: updated" in reader.follow("tutorial.md#build-it")
@@ -102,6 +104,7 @@ def test_an_image_is_uploaded_ahead_and_the_cluster_boots_it(lab, folder, reader
     assert f"in use by {CONTROL_PLANE}" in folder.run("image", "remove", image, "--yes", status=1).stderr
 
 
+@continues(test_an_image_is_uploaded_ahead_and_the_cluster_boots_it)
 def test_converge_shows_a_patch_and_draws_a_live_table(folder):
     edit_as_shown(folder, "tutorial.md#change-it")
     screen = plain(folder.in_terminal("converge", "--no-refresh", "--only", "cluster"))
@@ -109,6 +112,7 @@ def test_converge_shows_a_patch_and_draws_a_live_table(folder):
     assert all(words in screen for words in ("KUBERNETES", "working", "cluster: updated"))
 
 
+@continues(test_an_image_is_uploaded_ahead_and_the_cluster_boots_it)
 def test_status_and_doctor_see_every_node(folder):
     status = folder.data("status")
     seen = [(node["name"], node["phase"], node["talos"], node["kubernetes"]) for node in status["nodes"]]
@@ -121,6 +125,7 @@ def test_status_and_doctor_see_every_node(folder):
     assert (report["cloud"]["offer"]["zones"], report["cloud"]["offer"]["unread"]) == (["az1", "az2"], {})
 
 
+@continues(test_an_image_is_uploaded_ahead_and_the_cluster_boots_it)
 def test_check_finds_each_kind_of_trouble(folder):
     folder.tool("kubectl", "--kubeconfig", "kubeconfig", "cordon", CONTROL_PLANE)
     with folder.editing() as spec:
@@ -132,6 +137,7 @@ def test_check_finds_each_kind_of_trouble(folder):
     folder.tool("kubectl", "--kubeconfig", "kubeconfig", "uncordon", CONTROL_PLANE)
 
 
+@continues(test_an_image_is_uploaded_ahead_and_the_cluster_boots_it)
 def test_a_deletion_needs_a_yes(lab, folder, reader):
     edit_as_shown(folder, "tutorial.md#shrink-it")
     assert f"remove the node {LAST_WORKER}" in folder.run("converge", "--no-refresh", status=3).stderr
@@ -140,6 +146,7 @@ def test_a_deletion_needs_a_yes(lab, folder, reader):
     assert servers(lab) == (folder.path / "hosts").read_text().split()[1::2] == [CONTROL_PLANE, WORKER]
 
 
+@continues(test_an_image_is_uploaded_ahead_and_the_cluster_boots_it)
 def test_a_lost_state_or_another_projects_credential_makes_no_twin(lab, folder, tmp_path):
     clone = Folder(lab, tmp_path, **folder.env)
     for name in ("cluster.yaml", "secrets.yaml"):
@@ -152,6 +159,7 @@ def test_a_lost_state_or_another_projects_credential_makes_no_twin(lab, folder, 
     assert "Use the cluster's credential" in clone.run("destroy", "--yes", status=2).stderr
 
 
+@continues(test_an_image_is_uploaded_ahead_and_the_cluster_boots_it)
 def test_one_of_our_own_add_ons_goes_through_the_same_door(folder, mock):
     with folder.editing() as spec, folder.editing("secrets.yaml") as secrets:
         spec["rancher"] = {"url": rancher.URL, "caCertificate": mock.ca}
@@ -160,6 +168,7 @@ def test_one_of_our_own_add_ons_goes_through_the_same_door(folder, mock):
     assert mock.cluster("tour")
 
 
+@continues(test_an_image_is_uploaded_ahead_and_the_cluster_boots_it)
 def test_no_secret_is_in_any_output_or_in_the_state(folder, reader):
     secrets = yaml.safe_load((folder.path / "secrets.yaml").read_text())
     state = [file.read_text() for file in (folder.path / ".talostack").rglob("*.json")]
@@ -173,6 +182,7 @@ def test_no_secret_is_in_any_output_or_in_the_state(folder, reader):
         assert not any(secret in text for text in [*state, *folder.transcript, *reader.transcript])
 
 
+@continues(test_a_deletion_needs_a_yes)
 def test_destroy_tells_what_stays_and_stops_if_its_backup_fails(lab, folder):
     staying, _, going = plain(folder.in_terminal("destroy", answer="n", status=3)).partition("This cannot be undone")
     staying = staying.partition("These stay:")[2]
@@ -184,6 +194,8 @@ def test_destroy_tells_what_stays_and_stops_if_its_backup_fails(lab, folder):
     assert (servers(lab), (folder.path / "hosts").exists()) == ([CONTROL_PLANE, WORKER], True)
 
 
+@continues(test_a_deletion_needs_a_yes)
+@continues(test_one_of_our_own_add_ons_goes_through_the_same_door)
 def test_destroy_takes_a_backup_and_the_add_ons_first(lab, folder, reader):
     shown = reader.follow("tutorial.md#remove-it", answers=["y"])
     (file,) = (folder.path / ".talostack-backups").glob("tour-*-destroy-*")

@@ -1,4 +1,4 @@
-"""Upgrades of a cluster whose patches belong to one version. The tests share the cluster, and run in order."""
+"""Upgrades of a cluster whose patches belong to one version. The tests share the cluster."""
 
 import pytest
 import yaml

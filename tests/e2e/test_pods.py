@@ -7,6 +7,7 @@ import pytest
 
 from support.hand_built import eventually
 from support.pod_host import NAMESPACE, PodHost
+from support.scenarios import continues
 from support.stack import Stack, secret
 
 CLOUD = False
@@ -67,6 +68,7 @@ def test_a_control_plane_stands_alone_and_its_config_stays_secret(stack, host):
     assert base64.b64decode(stored).decode()[:80] not in state
 
 
+@continues(test_a_control_plane_stands_alone_and_its_config_stays_secret)
 def test_taking_the_allowlist_away_does_not_open_the_load_balancers(stack, host):
     pods = stack.spec["controlPlane"]["pods"]
     allowed = pods.pop("allow")
@@ -80,6 +82,7 @@ def test_taking_the_allowlist_away_does_not_open_the_load_balancers(stack, host)
     stack.assert_settled()
 
 
+@continues(test_a_control_plane_stands_alone_and_its_config_stays_secret)
 def test_a_deleted_pod_comes_back_with_its_data_at_its_address(stack, host):
     def pod_address():
         return host.objects().get(f"Pod/{CONTROL_PLANE}-0", {}).get("status", {}).get("podIP")
@@ -95,6 +98,7 @@ def test_a_deleted_pod_comes_back_with_its_data_at_its_address(stack, host):
 
 
 @pytest.mark.thorough
+@continues(test_a_control_plane_stands_alone_and_its_config_stays_secret)
 def test_a_rebuilt_worker_gets_a_new_volume(stack, host):
     stack.spec["workers"] = {"general": host.pool(1)}
     stack.up()
@@ -107,6 +111,7 @@ def test_a_rebuilt_worker_gets_a_new_volume(stack, host):
     assert stack.ready_nodes() == [CONTROL_PLANE, WORKER]
 
 
+@continues(test_a_control_plane_stands_alone_and_its_config_stays_secret)
 def test_destroy_needs_no_living_node_and_leaves_nothing(lab, stack, host):
     lab.fault("nested-*", "partition")
     stack.destroy()

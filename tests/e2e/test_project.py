@@ -15,6 +15,7 @@ from lab.install import kubernetes as plugin
 from support.command import Folder
 from support.hand_built import eventually
 from support.rack import metal_declaration, rack
+from support.scenarios import continues
 from support.stack import Stack, declaration, secret
 
 pytestmark = pytest.mark.thorough
@@ -218,6 +219,7 @@ def kept(stack):
     return {each["urn"] for each in resources if not each["urn"].endswith("-lease-check")}
 
 
+@continues(test_a_stack_without_a_machine_moves_to_another_project_but_not_half_of_it)
 def test_a_program_and_its_worker_pool_are_neither_updated_nor_destroyed_from_another_project(
     lab, prod, projects, tmp_path
 ):
@@ -245,6 +247,7 @@ def test_a_program_and_its_worker_pool_are_neither_updated_nor_destroyed_from_an
     assert list(lab.openstack().network.ports(name=port.name)) == []
 
 
+@continues(test_a_stack_without_a_machine_moves_to_another_project_but_not_half_of_it)
 def test_a_refresh_that_runs_the_program_forgets_nothing(prod):
     before = prod.export().count('"urn"')
     assert "prod is in the project" in prod.pulumi("refresh", "--run-program", "--yes", "-f", ok=False, **as_("tight"))
@@ -252,6 +255,7 @@ def test_a_refresh_that_runs_the_program_forgets_nothing(prod):
 
 
 @pytest.mark.parametrize("has_record", [True, False], ids=["today's state", "an earlier release's"])
+@continues(test_a_stack_without_a_machine_moves_to_another_project_but_not_half_of_it)
 def test_the_project_is_known_after_a_refresh_from_another(lab, prod, projects, has_record):
     whole, before = prod.export(), in_cloud(lab)
     state = json.loads(whole)
@@ -273,6 +277,7 @@ def test_the_project_is_known_after_a_refresh_from_another(lab, prod, projects, 
         prod.pulumi("stack", "import", stdin=whole)
 
 
+@continues(test_a_stack_without_a_machine_moves_to_another_project_but_not_half_of_it)
 def test_a_plain_destroy_removes_a_port_that_the_state_lacks(lab, prod):
     port = port_beside(lab, "prod-controlplane-1")
     prod.destroy(lift=False, **as_("demo"))

@@ -6,6 +6,7 @@ import pytest
 from pydantic.alias_generators import to_snake
 
 from support.consent import allow
+from support.scenarios import continues
 from support.stack import CALLERS, Stack, declaration
 
 pytestmark = pytest.mark.thorough
@@ -148,6 +149,7 @@ def test_retain_on_delete_keeps_no_rule_and_no_removed_server(lab, stack):
     assert "Run without --replace" in stack.preview("--replace", stack.urn("opts"), ok=False)
 
 
+@continues(test_retain_on_delete_keeps_no_rule_and_no_removed_server)
 def test_a_state_whose_children_may_be_retained_takes_one_update_before_a_removal(stack):
     stack.options["retain_on_delete"] = True
     stack.pulumi("state", "delete", stack.urn("opts-kept-by-retainOnDelete"), "--yes")
@@ -160,6 +162,7 @@ def test_a_state_whose_children_may_be_retained_takes_one_update_before_a_remova
     assert stack.changes()[f"{FIRST}-server"] == "delete"
 
 
+@continues(test_a_state_whose_children_may_be_retained_takes_one_update_before_a_removal)
 def test_a_retained_cluster_runs_on_without_its_component(lab, stack):
     servers, rules = stack.server_ids(), open_to(lab)
     stack.save_credentials()

@@ -1,4 +1,4 @@
-"""A lost state, a killed run's leftovers, and a safe destroy. The tests share one cluster, and run in order."""
+"""A lost state, a killed run's leftovers, and a safe destroy. The tests share one cluster."""
 
 import json
 import shutil
@@ -14,6 +14,7 @@ from support.consent import allow
 from support.hand_built import eventually
 from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, machines_of, rack
+from support.scenarios import continues
 from support.stack import CALLERS, Stack, declaration, interrupt
 from talostack.sources.openstack.rules import tags
 
@@ -159,6 +160,7 @@ def test_a_recovery_ends_in_an_empty_preview_with_the_same_servers_and_no_reboot
     assert leaks.leaked(leaks.needles(outputs["secretsBundle"]), places) == []
 
 
+@continues(test_a_recovery_ends_in_an_empty_preview_with_the_same_servers_and_no_reboot)
 def test_a_protected_cluster_is_neither_destroyed_nor_replaced(lab, stack, lost):
     before = stack.export().count('"urn"')
     assert "has deletionProtection" in stack.destroy("--continue-on-error", lift=False, ok=False)
@@ -167,6 +169,7 @@ def test_a_protected_cluster_is_neither_destroyed_nor_replaced(lab, stack, lost)
     assert (in_cloud(lab), stack.events(), stack.export().count('"urn"')) == (lost["cloud"], [], before)
 
 
+@continues(test_a_recovery_ends_in_an_empty_preview_with_the_same_servers_and_no_reboot)
 def test_a_recovered_stack_removes_a_machine_and_lifts_the_protection(lab, stack):
     del stack.spec["workers"]["rack"]
     allow(stack, "pool/rack")
@@ -188,6 +191,7 @@ def serve(lab, cluster, subnet):
     )
 
 
+@continues(test_a_recovered_stack_removes_a_machine_and_lifts_the_protection)
 def test_a_destroy_names_what_blocks_the_network_and_only_our_own_is_removed_on_request(lab, stack):
     """R44."""
     cloud, outputs = lab.openstack(), stack.outputs()

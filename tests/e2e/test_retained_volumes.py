@@ -14,6 +14,7 @@ from releases import builds
 from support.command import Folder
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, rack
+from support.scenarios import continues
 from support.stack import declaration
 from support.workloads import immovable_pod
 from talostack.project.failures import NotConfirmed
@@ -85,6 +86,7 @@ def test_the_first_update_removes_a_node_and_an_entry_and_loses_no_volume(lab, f
     assert volumes(lab) == before
 
 
+@continues(test_the_first_update_removes_a_node_and_an_entry_and_loses_no_volume)
 def test_a_roll_that_a_budget_stops_can_be_taken_back(lab, folder):
     before, start = volumes(lab), len(lab.journal())
     folder.run("kubeconfig", "kubeconfig")
@@ -109,6 +111,7 @@ def test_a_roll_that_a_budget_stops_can_be_taken_back(lab, folder):
     assert volumes(lab) == before
 
 
+@continues(test_the_first_update_removes_a_node_and_an_entry_and_loses_no_volume)
 def test_a_renamed_entry_waits_for_a_hold_and_then_goes_node_by_node_even_after_a_kill(lab, folder):
     before, start = volumes(lab), len(lab.journal())
     with folder.editing() as spec:
@@ -129,6 +132,7 @@ def test_a_renamed_entry_waits_for_a_hold_and_then_goes_node_by_node_even_after_
     assert free(lab) == [f"{FIRST}-logs", f"{SECOND}-logs"]
 
 
+@continues(test_a_renamed_entry_waits_for_a_hold_and_then_goes_node_by_node_even_after_a_kill)
 def test_sweep_lists_retained_volumes_and_deletes_them_only_when_told(lab, folder):
     before = volumes(lab)
     listed = folder.run("sweep", "--yes").stdout

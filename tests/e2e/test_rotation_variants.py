@@ -1,4 +1,4 @@
-"""CA rotations on three control planes, one of them by hand. The tests share a cluster, and run in order."""
+"""CA rotations on three control planes, one of them by hand. The tests share a cluster."""
 
 import functools
 import json
@@ -9,6 +9,7 @@ import yaml
 
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, rack
+from support.scenarios import continues
 from support.stack import Stack, secret
 from talostack.machineconfig import credentials, trust
 from talostack.machineconfig.trust import Trust
@@ -69,6 +70,7 @@ def test_a_rotation_by_hand_is_not_undone_and_can_be_recorded(stack):
     stack.assert_settled()
 
 
+@continues(test_a_rotation_by_hand_is_not_undone_and_can_be_recorded)
 def test_the_kubernetes_ca_rotates_on_three_control_planes_without_a_reboot(lab, stack):
     (stack.folder / "old").write_text(stack.outputs()["kubeconfig"])
     stack.spec["certificates"] |= {"kubernetesCaGeneration": 2, "restartPods": False}

@@ -1,4 +1,4 @@
-"""A refresh and a destroy that run the program. The tests share one machine, and run in order."""
+"""A refresh and a destroy that run the program. The tests share one machine."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Nodes come and go. The tests share one cluster, and run in order."""
+"""Nodes come and go. The tests share one cluster."""
 
 import json
 import re
@@ -7,6 +7,7 @@ import pytest
 
 from support.consent import allow
 from support.hand_built import eventually
+from support.scenarios import continues
 from support.stack import Stack, declaration
 from support.workloads import assert_converged, running_cluster
 
@@ -52,6 +53,7 @@ def test_one_control_plane_becomes_three_a_count_is_raised_and_a_pool_is_added(s
 
 
 @pytest.mark.thorough
+@continues(test_one_control_plane_becomes_three_a_count_is_raised_and_a_pool_is_added)
 def test_three_become_five_and_three_again(stack):
     stack.spec["controlPlane"]["count"] = 5
     stack.up()
@@ -69,6 +71,7 @@ def test_three_become_five_and_three_again(stack):
 
 
 @pytest.mark.thorough
+@continues(test_one_control_plane_becomes_three_a_count_is_raised_and_a_pool_is_added)
 def test_a_generation_rebuilds_one_node_and_a_retired_name_gives_way_to_the_next(stack):
     before = stack.server_ids()
     stack.spec["nodeOverrides"] = {"scale-controlplane-1": {"generation": 1}, "scale-general-1": {"retired": True}}
@@ -80,6 +83,7 @@ def test_a_generation_rebuilds_one_node_and_a_retired_name_gives_way_to_the_next
     assert_converged(stack)
 
 
+@continues(test_one_control_plane_becomes_three_a_count_is_raised_and_a_pool_is_added)
 def test_with_one_of_three_dead_no_healthy_control_plane_is_upgraded_or_removed(lab, stack):
     lab.fault("scale-controlplane-2", "power-off")
     eventually(lambda: "scale-controlplane-2" not in stack.ready_nodes())
@@ -99,6 +103,7 @@ def test_with_one_of_three_dead_no_healthy_control_plane_is_upgraded_or_removed(
     assert stack.events("cordon", "upgrade", "etcd-leave", "delete") == []
 
 
+@continues(test_with_one_of_three_dead_no_healthy_control_plane_is_upgraded_or_removed)
 def test_with_a_dead_node_an_update_removes_a_worker_and_updates_the_outputs_before_it_fails(stack):
     stack.spec["workers"]["general"]["count"] += 1
     before = set(stack.servers())
@@ -110,6 +115,7 @@ def test_with_a_dead_node_an_update_removes_a_worker_and_updates_the_outputs_bef
     assert set(stack.servers()) == before
 
 
+@continues(test_with_one_of_three_dead_no_healthy_control_plane_is_upgraded_or_removed)
 def test_the_dead_one_is_replaced_through_the_survivors(stack):
     """R12."""
     stack.spec["nodeOverrides"]["scale-controlplane-2"] = {"retired": True}
@@ -122,6 +128,7 @@ def test_the_dead_one_is_replaced_through_the_survivors(stack):
 
 
 @pytest.mark.thorough
+@continues(test_the_dead_one_is_replaced_through_the_survivors)
 def test_servers_deleted_by_hand_come_back_with_a_refresh_and_nothing_is_bootstrapped(lab, stack):
     """R14."""
     gone, compute = ["scale-controlplane-3", "scale-general-2"], lab.openstack().compute
@@ -144,6 +151,7 @@ def test_servers_deleted_by_hand_come_back_with_a_refresh_and_nothing_is_bootstr
     assert_converged(stack)
 
 
+@continues(test_the_dead_one_is_replaced_through_the_survivors)
 def test_a_member_that_fails_to_leave_etcd_keeps_its_server(lab, stack):
     """R13."""
     servers = stack.server_ids()
@@ -159,6 +167,7 @@ def test_a_member_that_fails_to_leave_etcd_keeps_its_server(lab, stack):
     assert len(stack.members("scale-controlplane-1")) == 3
 
 
+@continues(test_a_member_that_fails_to_leave_etcd_keeps_its_server)
 def test_three_become_one_a_count_is_lowered_and_a_pool_is_removed(stack):
     """R5."""
     last = max(stack.servers())

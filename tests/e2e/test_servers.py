@@ -1,4 +1,4 @@
-"""Servers change: flavors, zones, networks, address pairs, volumes and arm64. One cluster, in order."""
+"""Servers change: flavors, zones, networks, address pairs, volumes and arm64. One cluster."""
 
 import copy
 import json
@@ -8,6 +8,7 @@ import pytest
 
 from support.consent import allow
 from support.hand_built import eventually
+from support.scenarios import continues
 from support.stack import CALLERS, Stack, declaration
 from support.workloads import assert_converged, started
 
@@ -171,6 +172,7 @@ def test_the_only_control_plane_is_resized_from_a_retired_flavor(lab, stack):
     stack.assert_settled("--refresh")
 
 
+@continues(test_a_flavor_change_resizes_one_node_at_a_time_behind_a_drain)
 def test_a_resize_by_hand_and_a_server_in_error_are_named_and_the_resize_is_undone_behind_a_drain(lab, stack):
     nova, admin, server = lab.openstack().compute, lab.openstack("admin").compute, stack.server(PLAIN)
     offer_flavor(lab, "by-hand", disk=80)
@@ -248,6 +250,7 @@ def test_a_rebuild_for_a_network_and_arm64_keeps_the_volumes_and_one_grows(lab, 
     stack.assert_settled("--refresh")
 
 
+@continues(test_a_rebuild_for_a_network_and_arm64_keeps_the_volumes_and_one_grows)
 def test_volumes_are_detached_behind_a_drain_and_never_under_a_hold_and_one_comes_back(lab, stack):
     pool, before = stack.spec["workers"]["general"], volumes(lab)
     declared, pool["dataVolumes"] = pool["dataVolumes"], {}
@@ -272,6 +275,7 @@ def test_volumes_are_detached_behind_a_drain_and_never_under_a_hold_and_one_come
     assert disks(stack) == {volumes(lab)[f"{WORKER}-osd"].id[:20]: 8, before[f"{WORKER}-kept"].id[:20]: 1}
 
 
+@continues(test_a_rebuild_for_a_network_and_arm64_keeps_the_volumes_and_one_grows)
 def test_a_held_server_keeps_its_port(lab, stack):
     del stack.spec["workers"]["general"]["extraNetworks"]
     stack.spec["rollout"] = {"paused": True}

@@ -1,9 +1,10 @@
-"""The security groups that the cloud controller puts on the nodes' ports. The tests run in order."""
+"""The security groups that the cloud controller puts on the nodes' ports."""
 
 import pytest
 import yaml
 
 from support.command import Folder
+from support.scenarios import continues
 from support.stack import CALLERS, declaration
 
 pytestmark = pytest.mark.thorough
@@ -43,6 +44,7 @@ def test_they_outlive_a_refresh_and_a_rebuild(lab, shop):
     assert groups(lab) == {"shop-nodes", "lb-sg-web"}
 
 
+@continues(test_they_outlive_a_refresh_and_a_rebuild)
 def test_they_outlive_a_change_of_the_ports_own_groups(lab, shop):
     with shop.editing() as spec:
         spec["openstack"]["allow"]["ingress"] = [CALLERS]
@@ -50,6 +52,7 @@ def test_they_outlive_a_change_of_the_ports_own_groups(lab, shop):
     assert groups(lab) == {"shop-nodes", "shop-ingress", "lb-sg-web"}
 
 
+@continues(test_they_outlive_a_change_of_the_ports_own_groups)
 def test_a_sweep_of_the_load_balancers_takes_them_too(lab, shop):
     group = serve(lab, "mail")
     shop.run("sweep", "--load-balancers", "--yes")

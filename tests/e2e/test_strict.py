@@ -1,4 +1,4 @@
-"""A cluster's life on a cloud that limits all it can. The tests share one cluster, and run in order."""
+"""A cluster's life on a cloud that limits all it can. The tests share one cluster."""
 
 import json
 import time
@@ -9,6 +9,7 @@ import yaml
 from lab.profiles.catalog import PROFILES
 from support.command import Folder
 from support.hand_built import eventually
+from support.scenarios import continues
 from support.stack import declaration
 from support.workloads import guarded_deployment
 
@@ -107,6 +108,7 @@ def test_limits_that_are_not_set_are_a_warning_until_the_cloud_has_shown_that(la
     assert statuses(lab) == running(CONTROL_PLANE, FIRST, SECOND, THIRD)
 
 
+@continues(test_limits_that_are_not_set_are_a_warning_until_the_cloud_has_shown_that)
 def test_a_rebuilt_node_gets_the_port_and_the_volume_of_an_older_server(lab, shop):
     make_older(shop, FIRST)
     old = server(lab, FIRST)
@@ -119,12 +121,14 @@ def test_a_rebuilt_node_gets_the_port_and_the_volume_of_an_older_server(lab, sho
     assert statuses(lab) == running(CONTROL_PLANE, FIRST, SECOND, THIRD)
 
 
+@continues(test_limits_that_are_not_set_are_a_warning_until_the_cloud_has_shown_that)
 def test_a_removed_node_is_gone_for_good(lab, shop):
     scale(shop, 2)
     converge(shop)
     assert statuses(lab) == running(CONTROL_PLANE, FIRST, SECOND)
 
 
+@continues(test_a_removed_node_is_gone_for_good)
 def test_an_older_server_that_is_removed_holds_its_port_until_a_sweep_or_the_next_run(lab, shop):
     make_older(shop, SECOND)
     scale(shop, 1)
@@ -135,6 +139,7 @@ def test_an_older_server_that_is_removed_holds_its_port_until_a_sweep_or_the_nex
     assert statuses(lab) == running(CONTROL_PLANE, FIRST)
 
 
+@continues(test_limits_that_are_not_set_are_a_warning_until_the_cloud_has_shown_that)
 def test_a_resize_that_confirms_itself_goes_on_after_the_token_has_expired(lab, shop):
     old, seen = server(lab, FIRST), len(lab.journal())
     shop.run("kubeconfig", shop.path / "kubeconfig")
@@ -154,6 +159,7 @@ def test_a_resize_that_confirms_itself_goes_on_after_the_token_has_expired(lab, 
     assert (new.id, new.status, new.flavor.original_name) == (old.id, "ACTIVE", "large")
 
 
+@continues(test_limits_that_are_not_set_are_a_warning_until_the_cloud_has_shown_that)
 def test_a_listing_that_fails_stops_a_sweep_and_a_destroy(lab, shop):
     present = everything(lab)
     lab.fault("neutron", "answers-404")
@@ -165,6 +171,7 @@ def test_a_listing_that_fails_stops_a_sweep_and_a_destroy(lab, shop):
     assert everything(lab) == present
 
 
+@continues(test_limits_that_are_not_set_are_a_warning_until_the_cloud_has_shown_that)
 def test_a_load_balancer_that_octavia_does_not_show_still_stops_a_destroy(lab, shop):
     octavia = lab.openstack("balancer").load_balancer
     balancer = octavia.create_load_balancer(vip_subnet_id=lab.openstack().network.find_subnet("shop").id)
@@ -176,6 +183,7 @@ def test_a_load_balancer_that_octavia_does_not_show_still_stops_a_destroy(lab, s
     eventually(lambda: not list(octavia.load_balancers()))
 
 
+@continues(test_limits_that_are_not_set_are_a_warning_until_the_cloud_has_shown_that)
 def test_a_second_member_destroys_it_and_nothing_is_left(lab, shop, before):
     shop.env["OS_CLOUD"] = "colleague"
     shop.run("destroy", "--yes")

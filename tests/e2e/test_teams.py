@@ -1,4 +1,4 @@
-"""The page on teams, as it is written: an owner, a colleague and a CI job, each with a home of their own. In order."""
+"""The page on teams, as it is written: an owner, a colleague and a CI job, each with a home of their own."""
 
 import re
 import sys
@@ -15,6 +15,7 @@ from support.hand_built import eventually
 from support.leaks import Spy, files_under, leaked
 from support.manual import ROOT, Reader
 from support.postgres import PASSWORD, postgres
+from support.scenarios import continues
 from support.stack import TIMEOUTS
 from unit.declarations import merged
 
@@ -104,6 +105,7 @@ def test_the_state_moves_to_a_bucket_and_nothing_else_changes(lab, team):
     assert run(owner, "git", "ls-files").split() == [".gitignore", "cluster.schema.json", "cluster.yaml"]
 
 
+@continues(test_the_state_moves_to_a_bucket_and_nothing_else_changes)
 def test_a_colleague_takes_over_and_adds_a_node(lab, team):
     colleague, before = team.colleague, servers(lab)
     (colleague.folder / "Downloads").mkdir()
@@ -119,6 +121,7 @@ def test_a_colleague_takes_over_and_adds_a_node(lab, team):
     assert unchanged(run(team.owner, "talostack", "plan")) == UNCHANGED
 
 
+@continues(test_a_colleague_takes_over_and_adds_a_node)
 def test_a_ci_job_makes_a_change_and_deletes_nothing_unasked(lab, team):
     job, before = team.member("job"), servers(lab)
     edit(team.owner, {"labels": {"changed-by": "ci"}})
@@ -137,6 +140,7 @@ def test_a_ci_job_makes_a_change_and_deletes_nothing_unasked(lab, team):
     assert servers(lab) == before
 
 
+@continues(test_a_colleague_takes_over_and_adds_a_node)
 def test_a_killed_move_to_postgresql_goes_on_and_keeps_its_password_to_secrets_yaml(lab, team, tmp_path_factory):
     owner, temporary = team.owner, tmp_path_factory.mktemp("temporary")
     with postgres(lab, tmp_path_factory.mktemp("postgres")) as url, Spy(temporary) as spy:
@@ -158,6 +162,7 @@ def test_a_killed_move_to_postgresql_goes_on_and_keeps_its_password_to_secrets_y
     assert "has moved to another backend" in command(team.colleague).run("converge", status=2).stderr
 
 
+@continues(test_a_killed_move_to_postgresql_goes_on_and_keeps_its_password_to_secrets_yaml)
 def test_the_state_that_was_set_aside_serves_when_the_new_backend_is_lost(lab, team):
     colleague, owner = team.colleague, team.owner
     run(colleague, "git", "pull")

@@ -1,4 +1,4 @@
-"""The tutorial at its full size, as it is written, in the lab or on a real cloud. The tests run in order."""
+"""The tutorial at its full size, as it is written, in the lab or on a real cloud."""
 
 import json
 import re
@@ -9,6 +9,7 @@ import yaml
 from support.command import WITHOUT_PULUMI
 from support.manual import Reader, snippet
 from support.real_cloud import Footprint
+from support.scenarios import continues
 from unit.declarations import merged
 
 pytestmark = [pytest.mark.anywhere, pytest.mark.thorough]
@@ -66,6 +67,7 @@ def test_the_cluster_is_built_and_a_second_plan_is_empty(lab, reader, tour):
     assert "cluster: unchanged" in run(reader, "talostack", "plan")
 
 
+@continues(test_the_cluster_is_built_and_a_second_plan_is_empty)
 def test_the_patch_is_shown_and_reboots_nothing(reader):
     before = boots(reader)
     edit(reader, snippet("tutorial.md#change-it"))
@@ -73,6 +75,7 @@ def test_the_patch_is_shown_and_reboots_nothing(reader):
     assert boots(reader) == before
 
 
+@continues(test_the_cluster_is_built_and_a_second_plan_is_empty)
 def test_the_upgrade_reboots_every_node_on_its_own_server(reader, tour):
     before, servers = boots(reader), tour.servers()
     spec = edit(reader, snippet("tutorial.md#upgrade-it"))
@@ -85,6 +88,7 @@ def test_the_upgrade_reboots_every_node_on_its_own_server(reader, tour):
     assert_whole(reader, tour)
 
 
+@continues(test_the_cluster_is_built_and_a_second_plan_is_empty)
 def test_a_worker_leaves_once_that_is_confirmed(reader, tour):
     edit(reader, snippet("tutorial.md#shrink-it"))
     output = reader.follow("tutorial.md#shrink-it", answers=["y"])
@@ -92,6 +96,7 @@ def test_a_worker_leaves_once_that_is_confirmed(reader, tour):
     assert f"{tour.name}-general-2" not in {*tour.servers(), *nodes(reader)}
 
 
+@continues(test_the_cluster_is_built_and_a_second_plan_is_empty)
 def test_a_rebuilt_control_plane_votes_again_and_no_other_node_is_touched(reader, tour):
     node, before, servers = f"{tour.name}-controlplane-1", boots(reader), tour.servers()
     if f"{tour.name}-controlplane-3" not in servers:
@@ -103,6 +108,7 @@ def test_a_rebuilt_control_plane_votes_again_and_no_other_node_is_touched(reader
     assert_whole(reader, tour)
 
 
+@continues(test_the_upgrade_reboots_every_node_on_its_own_server)
 def test_only_the_images_stay(reader, tour):
     listed = reader.follow("tutorial.md#remove-it", answers=["y"])
     assert tour.resources() == []

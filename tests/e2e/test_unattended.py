@@ -1,10 +1,11 @@
-"""A cut file, and a --yes that nobody reads. The tests share one cluster, and run in order."""
+"""A cut file, and a --yes that nobody reads. The tests share one cluster."""
 
 import pytest
 import yaml
 
 from support.command import Folder, plain
 from support.hand_built import eventually
+from support.scenarios import continues
 from support.stack import declaration
 
 pytestmark = pytest.mark.thorough
@@ -87,6 +88,7 @@ def test_entries_in_the_file_are_consent_and_are_named_once_they_cover_nothing(l
     assert f"rollout.allowLoss has {NAMES.replace(',', ', ')}, which" in folder.run("plan", "--no-refresh").stderr
 
 
+@continues(test_entries_in_the_file_are_consent_and_are_named_once_they_cover_nothing)
 def test_a_downgrade_is_called_one_and_asks(lab, folder):
     with folder.editing() as spec:
         spec["talos"]["version"], spec["kubernetes"]["version"] = "v1.12.5", "1.34.2"

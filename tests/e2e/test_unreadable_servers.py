@@ -1,4 +1,4 @@
-"""Servers in a status that the OpenStack provider cannot read. The tests share a cluster, and run in order."""
+"""Servers in a status that the OpenStack provider cannot read. The tests share a cluster."""
 
 import contextlib
 import sqlite3
@@ -7,6 +7,7 @@ import pytest
 
 from support.command import Folder
 from support.hand_built import eventually
+from support.scenarios import continues
 from support.stack import declaration
 
 pytestmark = pytest.mark.thorough
@@ -79,6 +80,7 @@ def test_beside_a_suspended_server_a_deleted_one_is_made_again(lab, nap, nova):
     assert (nova.find_server(TWO).id != gone.id, nova.get_server(nova.find_server(ONE)).status) == (True, "SUSPENDED")
 
 
+@continues(test_beside_a_suspended_server_a_deleted_one_is_made_again)
 def test_with_a_hold_on_the_suspended_node_watch_succeeds(nap):
     with nap.editing() as spec:
         spec["nodeOverrides"] = {ONE: {"hold": True}}
@@ -87,6 +89,7 @@ def test_with_a_hold_on_the_suspended_node_watch_succeeds(nap):
     assert "round: success" in command.said()
 
 
+@continues(test_beside_a_suspended_server_a_deleted_one_is_made_again)
 def test_a_suspended_server_is_rebuilt_in_one_run(nap, nova):
     old = nova.find_server(ONE).id
     with nap.editing() as spec:
@@ -96,6 +99,7 @@ def test_a_suspended_server_is_rebuilt_in_one_run(nap, nova):
     assert nova.find_server(ONE).id != old
 
 
+@continues(test_a_suspended_server_is_rebuilt_in_one_run)
 def test_a_resize_by_hand_is_left_to_its_owner_and_the_rest_is_converged(lab, nap, nova):
     server = bring(lab, ONE, "VERIFY_RESIZE", "resize", {"flavorRef": nova.find_flavor("large").id})
     with nap.editing() as spec:

@@ -1,4 +1,4 @@
-"""Talos and Kubernetes move. The tests share one cluster, and run in order.
+"""Talos and Kubernetes move. The tests share one cluster.
 
 They run on machines. Servers are upgraded in test_sources.py and test_interruptions.py.
 """
@@ -13,6 +13,7 @@ import yaml
 from support.consent import allow
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, numbered, rack
+from support.scenarios import continues
 from support.stack import Stack, secret
 from support.workloads import assert_converged, bare_pod, immovable_pod, started
 
@@ -77,11 +78,13 @@ def test_a_jump_over_minors_is_walked_through_supported_pairs_under_the_first_co
 
 
 @pytest.mark.thorough
+@continues(test_a_jump_over_minors_is_walked_through_supported_pairs_under_the_first_contract)
 def test_where_no_path_leads_the_preview_refuses(stack):
     stack.spec["talos"]["version"], stack.spec["kubernetes"]["version"] = "v1.10.9", "1.28.3"
     assert "the cluster runs Kubernetes 1.29.9, and a minor version cannot be undone" in stack.preview(ok=False)
 
 
+@continues(test_a_jump_over_minors_is_walked_through_supported_pairs_under_the_first_contract)
 def test_talos_kubernetes_a_patch_and_the_pools_sizes_change_in_one_up(lab, stack):
     """R1, R20, R41."""
     stack.spec["talos"] |= {"version": "v1.12.6", "configPatches": ["machine: {env: {GREETING: hello}}"]}
@@ -110,6 +113,7 @@ def test_talos_kubernetes_a_patch_and_the_pools_sizes_change_in_one_up(lab, stac
     assert_converged(stack)
 
 
+@continues(test_talos_kubernetes_a_patch_and_the_pools_sizes_change_in_one_up)
 def test_new_extensions_upgrade_only_their_pool_in_batches_and_an_operators_cordon_stays(lab, stack):
     """R3, R7."""
     stack.spec["workers"]["general"]["extensions"].append("siderolabs/util-linux-tools")
@@ -125,6 +129,7 @@ def test_new_extensions_upgrade_only_their_pool_in_batches_and_an_operators_cord
     stack.kubectl("uncordon", WORKERS[2])
 
 
+@continues(test_talos_kubernetes_a_patch_and_the_pools_sizes_change_in_one_up)
 def test_an_installer_that_cannot_be_pulled_costs_no_downtime(stack):
     stack.spec["talos"] |= {"version": "v1.12.5", "installer": "registry.example/installer"}
     allow(stack, "downgrade/talos/v1.12.5")
@@ -133,6 +138,7 @@ def test_an_installer_that_cannot_be_pulled_costs_no_downtime(stack):
     assert stack.events(*ROLL) == []
 
 
+@continues(test_an_installer_that_cannot_be_pulled_costs_no_downtime)
 def test_a_rollback_is_noticed_and_stops_the_roll(lab, stack):
     stack.spec["workers"]["general"]["talosVersion"] = "v1.12.5"
     lab.fault(WORKERS[0], "upgrade-rolls-back")
@@ -142,6 +148,7 @@ def test_a_rollback_is_noticed_and_stops_the_roll(lab, stack):
     del stack.spec["workers"]["general"]["talosVersion"]
 
 
+@continues(test_an_installer_that_cannot_be_pulled_costs_no_downtime)
 def test_a_node_does_not_go_down_while_a_volume_is_attached(stack):
     """R8. Once it is detached, the next test's upgrade goes through."""
     stack.spec["workers"]["spare"]["talosVersion"] = "v1.12.5"
@@ -162,6 +169,7 @@ def test_a_node_does_not_go_down_while_a_volume_is_attached(stack):
     stack.kubectl("delete", "volumeattachment", "data", "--ignore-not-found")
 
 
+@continues(test_a_node_does_not_go_down_while_a_volume_is_attached)
 def test_a_blocked_drain_names_pod_and_budget_and_forcing_is_opt_in(stack):
     """R6, R7."""
     with immovable_pod(stack, "roll-spare-1"):
@@ -191,6 +199,7 @@ done
 
 
 @pytest.mark.thorough
+@continues(test_talos_kubernetes_a_patch_and_the_pools_sizes_change_in_one_up)
 def test_an_api_server_serves_all_through_a_kubernetes_upgrade_which_no_dead_worker_blocks(lab, stack):
     """R9."""
     addresses = [stack.outputs()["nodes"][name]["address"] for name in CONTROL_PLANES]
@@ -210,6 +219,7 @@ def test_an_api_server_serves_all_through_a_kubernetes_upgrade_which_no_dead_wor
 
 
 @pytest.mark.thorough
+@continues(test_an_api_server_serves_all_through_a_kubernetes_upgrade_which_no_dead_worker_blocks)
 def test_a_dead_worker_is_removed_with_its_pool(stack):
     del stack.spec["workers"]["spare"]
     allow(stack, "pool/spare")
