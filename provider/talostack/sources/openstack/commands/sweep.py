@@ -34,7 +34,7 @@ class CloudInventory:
     own: OwnedResources
 
     @classmethod
-    def of(cls, place: Project, deployed: Deployed) -> "Estate | None":
+    def of(cls, place: Project, deployed: Deployed) -> "CloudInventory | None":
         """None if it has nothing on OpenStack."""
         if deployed.is_half_recovered:
             raise BadInput(recovery.UNFINISHED)
