@@ -16,8 +16,11 @@ from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, rack
 from support.scenarios import continues
 from support.stack import Stack, secret
-from talostack.machineconfig import diff, naming
+from talostack.machineconfig import diff
+from talostack.machineconfig.config import MachineConfig
 from talostack.spec import documents
+from talostack.spec.layouts import lookup
+from talostack.spec.layouts.layout import Group
 
 CLOUD = False
 VIP, PASSWORD = "192.0.2.10", "the-registrys-password"
@@ -86,7 +89,7 @@ def look(old):
     """All that Talostack could change."""
     every, system = nodes(old), old.get("namespace", "kube-system")
     marks = {name: (node["metadata"]["labels"], node["metadata"].get("annotations")) for name, node in every.items()}
-    configs = {name: documents.load(old.spec(name, "machineconfig", "v1alpha1")) for name in every}
+    configs = {name: MachineConfig.parse(old.spec(name, "machineconfig", "v1alpha1")) for name in every}
     boots = {name: node["status"]["nodeInfo"]["bootID"] for name, node in every.items()}
     return SimpleNamespace(marks=marks, configs=configs, boots=boots, notes=system["metadata"].get("annotations"))
 
@@ -215,7 +218,10 @@ def test_an_unlocked_adoption_takes_the_nodes_over_without_a_reboot(lab, old, re
     assert who("boot", "bootstrap", "reset", "cordon") == []
     assert after.boots == before.boots
     shown = {
-        (n, path) for n, paths in changed_paths(before, after).items() for path in paths if not naming.is_mark(path)
+        (n, path)
+        for n, paths in changed_paths(before, after).items()
+        for path in paths
+        if not lookup.is_in(path, Group.OWNERSHIP)
     }
     assert shown == {(WORKER, "machine.sysctls.vm.max_map_count")}
     assert all("talostack.io/record" in annotations for _, annotations in after.marks.values())
@@ -274,7 +280,7 @@ def test_a_released_cluster_runs_on_and_no_secret_was_shown(lab, old, reader, pr
     after, marks = look(old), {f"machine.nodeAnnotations.talostack.io/{name}" for name in ("claimant", "name")}
     assert changed_paths(before, after) == dict.fromkeys(old.addresses, marks)
     for name, config in after.configs.items():
-        assert documents.load((reader.folder / f"nodes/{name}.yaml").read_text()) == config
+        assert MachineConfig.parse((reader.folder / f"nodes/{name}.yaml").read_text()) == config
     bundle = (old.folder / "secrets.yaml").read_text()
     assert yaml.safe_load((reader.folder / "secrets.yaml").read_text()) == yaml.safe_load(bundle)
     assert "The state has no cluster" in prod.run("status", status=1).stderr

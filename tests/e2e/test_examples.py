@@ -14,7 +14,7 @@ from lab import environment
 from support.lab import Lab
 from support.runner import lend_node_modules, published
 from support.stack import LIFT_AND_DESTROY, Stack, copy_example
-from talostack.machineconfig import machine
+from talostack.machineconfig.config import MachineConfig
 
 ROOT = Path(__file__).resolve().parents[2]
 NODES = [*(f"demo-controlplane-{n}" for n in (1, 2, 3)), "demo-general-1", "demo-general-2"]
@@ -40,7 +40,10 @@ def test_make_demo_ends_with_five_ready_nodes_from_the_python_example(tmp_path):
         nova = own.openstack("admin").compute
         given = [yaml.safe_load_all(base64.b64decode(each.user_data)) for each in nova.servers(all_projects=True)]
         keys = [
-            path for config in given for path, value in machine.flatten(list(filter(None, config))).items() if value
+            path
+            for config in given
+            for path, value in MachineConfig(list(filter(None, config))).flatten().items()
+            if value
         ]
         assert (len(given), [path for path in keys if re.search(r"\.key$|EncryptionSecret$", path)]) == (5, [])
         assert "machine.ca.crt" in keys

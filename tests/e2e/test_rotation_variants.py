@@ -12,6 +12,7 @@ from support.rack import machines_of, metal_declaration, rack
 from support.scenarios import continues
 from support.stack import Stack, secret
 from talostack.machineconfig import credentials, trust
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.trust import Trust
 from talostack.spec import bundle
 
@@ -38,7 +39,7 @@ def rotate_by_hand(stack, old, new):
     """In the stages of `talosctl rotate-ca`, which itself needs resources that the simulator lacks."""
 
     def give(node, stage):
-        config = trust.written(list(yaml.safe_load_all(config_of(stack, node))), "os", stage)
+        config = MachineConfig(list(yaml.safe_load_all(config_of(stack, node)))).with_trust("os", stage).documents
         (stack.folder / "node.yaml").write_text(yaml.safe_dump_all(config))
         stack.talosctl(node, "apply-config", "--mode", "no-reboot", "--file", "node.yaml")
         return True

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from talostack.machineconfig import machine
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_plan import DesiredNode
 from talostack.plan.node_work import Software, config_work
 from talostack.plan.observed import CORDONED, KubeNode, Machine, MachineSpec, Member, ObservedCluster, Record
@@ -23,7 +23,7 @@ def config(kubelet=KUBERNETES, api=None, rest=None, sysctl="1", udev="1"):
     """A change of `udev` takes a reboot, and one of `sysctl` does not."""
     node = {"kubelet": {"image": f"kubelet:v{kubelet}"}, "sysctls": {"a": sysctl}, "udev": {"rules": [udev]}}
     parts = {"apiServer": {"image": f"api:v{api}"}, "scheduler": {"image": f"scheduler:v{rest or api}"}}
-    return [{"machine": node, "cluster": parts if api else {}}]
+    return MachineConfig([{"machine": node, "cluster": parts if api else {}}])
 
 
 def wanted(name, talos=TALOS, schematic=SCHEMATIC, sysctl="1", udev="1", **more):
@@ -43,7 +43,7 @@ class Host:
     shape: MachineSpec = SHAPE
     sysctl: str = "1"
     udev: str = "1"
-    staged: list | None = None
+    staged: MachineConfig | None = None
     labels: dict = field(default_factory=LABELS.copy)
     answers: bool = True
     ready: bool | None = True
@@ -65,7 +65,7 @@ def _machine(name, each):
 
 
 def _node(name, each):
-    staged = each.staged and machine.digest(each.staged)
+    staged = each.staged and each.staged.digest()
     record = Record("server", name, each.shape, tuple(sorted(each.labels)), staged=staged)
     return KubeNode(
         name,
@@ -155,7 +155,7 @@ class Run:
         return each
 
     def _take(self, each, document):
-        settings = machine.main(document)["machine"]
+        settings = document.get("machine")
         each.sysctl, each.udev, each.staged = settings["sysctls"]["a"], settings["udev"]["rules"][0], None
 
     def _reboot(self, name, talos):

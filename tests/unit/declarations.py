@@ -1,6 +1,5 @@
 """The smallest declaration, and ways to bend it."""
 
-from talostack.machineconfig import machine
 from talostack.preflight import checks as preflight_checks
 from talostack.spec import checks, documents
 from talostack.spec.parse import parse
@@ -52,4 +51,5 @@ def configs(*changes):
 
 
 def at(config, path):
-    return documents.dig(machine.main(config), *path.split("."))
+    """Reads the main document alone, so that a test also pins where the setting is."""
+    return documents.dig(config.of_kind(None)[0], *path.split("."))

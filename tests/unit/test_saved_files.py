@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from talostack.machineconfig import machine
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
 from talostack.operations import programs
 from talostack.project.failures import BadInput
@@ -138,7 +138,7 @@ def test_no_guess_about_a_type_changes_what_the_real_talosctl_renders():
     from_a_program = {"machine": {"nodeAnnotations": keyed(QUOTED), "pods": [{"spec": {"any": keyed(QUOTED)}}]}}
     config = configs(patched(unquoted, from_a_program))[CONTROL_PLANE]
     # As it is sent: written out again, and typed by its reader.
-    config = go_types.typed(documents.load(machine.user_data(config)))
+    config = MachineConfig(go_types.typed(documents.load(config.user_data())))
     written, sent = at(config, "machine.pods")
     assert at(config, "machine.sysctls") == written["metadata"]["annotations"] == keyed(GUESSABLE)
     assert written["metadata"]["name"] == "2024-01-02"
@@ -148,7 +148,7 @@ def test_no_guess_about_a_type_changes_what_the_real_talosctl_renders():
         (0o644, "/w=="),
         (0o644, "1.10"),
     ]
-    assert "!!binary" in documents.dump(config)
+    assert "!!binary" in config.dump()
     assert at(config, "machine.kubelet.disableManifestsDirectory") is False
     assert at(config, "machine.kubelet.extraConfig") == {"maxPods": 1000, "kubeReserved": {"cpu": "1"}}
     assert at(config, "cluster.scheduler.config.profiles") == [

@@ -91,8 +91,8 @@ def of_guest(declaration: Declaration, first_token: str | None) -> CaState:
     now = declaration.spec.invitation
     if not (now and first_token):
         return CaState()
-    first, current = (each.worker_secrets for each in (JoinToken.decode(first_token), now))
-    return CaState(trust.mark(*([each["machine.ca.crt"], each["cluster.ca.crt"]] for each in (first, current))))
+    first = JoinToken.decode(first_token)
+    return CaState(trust.mark([first.talos_ca, first.kubernetes_ca], [now.talos_ca, now.kubernetes_ca]))
 
 
 def _lowered(kind: str, reached: int) -> Refused:

@@ -9,7 +9,7 @@ import typer
 
 from talostack.cli import options, printing
 from talostack.cli.options import Directory, DryRun, Output, Yes
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.redact import redact_config
 from talostack.operations import scaffold
 from talostack.plan.new_cluster import problems_of_a_new_cluster
@@ -81,7 +81,7 @@ def render(
     if node is not None and node not in configs:
         raise BadInput(f"--node: no node is named '{node}'. {suggest(node, configs)}")
     secrets = [*read.secret_values, *checks.secret_values(read.declaration)] if read.secret else []
-    texts = {name: documents.dump(redact_config(configs[name], secrets)) for name in ([node] if node else configs)}
+    texts = {name: redact_config(configs[name], secrets).dump() for name in ([node] if node else configs)}
     if output:
         printing.emit({name: go_types.typed(documents.load(text)) for name, text in texts.items()}, output)
     else:
@@ -89,7 +89,7 @@ def render(
         sys.stdout.buffer.write(f"{_PLACEHOLDERS}\n{body}".encode())
 
 
-def _configs(read: Files) -> dict[str, Config]:
+def _configs(read: Files) -> dict[str, MachineConfig]:
     result, warnings = read.validate()
     for warning in warnings:
         options.say(f"warning: {warning}")

@@ -30,7 +30,6 @@ from talostack.component.resolved import CaState, ResolvedCluster
 from talostack.component.rollout import Rollout
 from talostack.component.run_guard import RunGuard
 from talostack.component.shown_plan import ShownPlan
-from talostack.machineconfig import machine
 from talostack.machineconfig.redact import is_distinctive, scrub
 from talostack.nodes.reporting import require_confirmation
 from talostack.nodes.session import Session
@@ -115,7 +114,7 @@ async def _build(
     placement = await sources.place(options, identity.cluster_id if identity else None)
     cluster.vital = placement.vital
     nodes = {node.name: node for node in declared_nodes(spec)}
-    has_cni = all(map(machine.has_cni, offline.configs.values()))
+    has_cni = all(config.cni != "none" for config in offline.configs.values())
     blueprint = ResolvedCluster(declaration, nodes, offline.renderer, sources, placement, identity, has_cni, standing)
 
     keeper = Authorities(cluster, blueprint, lineages) if lineages else None

@@ -7,7 +7,7 @@ import pulumi
 
 from talostack.certificates.rules import renewal
 from talostack.component.resolved import ResolvedCluster
-from talostack.machineconfig import credentials, join_token, own_config, trust
+from talostack.machineconfig import credentials, join_token, trust
 from talostack.machineconfig.network import api_url, host_of
 from talostack.nodes import tasks
 from talostack.nodes.reporting import DECLARATION, WAY_IN
@@ -18,7 +18,7 @@ from talostack.plan.planner import Plan
 from talostack.resources.values import hidden, known, maybe
 from talostack.sources.interface import Server
 from talostack.sources.openstack.rules import firewall
-from talostack.spec import bundle, documents
+from talostack.spec import bundle
 from talostack.spec.join_token import JoinToken
 
 Status = tuple[Plan, ObservedCluster | None]
@@ -52,7 +52,7 @@ async def cluster_outputs(
 
 
 def pool_outputs(blueprint: ResolvedCluster, servers: dict[str, Server], status: Status | None) -> dict[str, Any]:
-    configs = {name: documents.dump(config) for name, config in blueprint.configs.items()}
+    configs = {name: config.dump() for name, config in blueprint.configs.items()}
     is_known = configs.keys() == blueprint.nodes.keys() and blueprint.standing.is_known
     return {
         "machineConfigs": hidden(configs if is_known else None),
@@ -87,7 +87,7 @@ async def _join_token(blueprint: ResolvedCluster) -> str | None:
         kubernetes_urls=blueprint.kubernetes_urls,
         endpoints=access.terms.endpoints,
         control_planes=access.terms.control_planes,
-        worker_secrets=own_config.worker_secrets(config),
+        worker_secrets=config.worker_secrets,
         client_certificate=client.crt,
         client_key=client.key,
         inherited=join_token.inherited(blueprint.declaration, subnet or ""),

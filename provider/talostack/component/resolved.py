@@ -8,8 +8,8 @@ from functools import cached_property
 from talostack.adoption.rules import lock
 from talostack.backup.steps.recovery import Recovery, under_way
 from talostack.clients.talos.rendering import Renderer, Seat
-from talostack.machineconfig import diff, labels, machine, placeholders, tailnet
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig import diff, labels, placeholders
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, api_url
 from talostack.nodes import reporting, tasks
 from talostack.plan import disks, holds, rotation, safety
@@ -20,7 +20,7 @@ from talostack.plan.planner import DesiredCluster
 from talostack.sources.interface import Placement
 from talostack.sources.metal.resources import expectation
 from talostack.sources.table import Sources
-from talostack.spec import bundle, documents, fields
+from talostack.spec import bundle, fields
 from talostack.spec.bundle import KeyPair
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node
@@ -40,7 +40,7 @@ class CaState:
     """Those in effect, by kind."""
     unfinished: Sequence[str] = ()
     """The kinds whose newest CA has yet to take over."""
-    configs: Mapping[str, Config] = field(default_factory=dict)
+    configs: Mapping[str, MachineConfig] = field(default_factory=dict)
     """Meanwhile, those that the nodes run."""
     also_trusted: Sequence[str] = ()
     is_known: bool = True
@@ -80,7 +80,7 @@ class ResolvedCluster:
         return placeholders.bundle(datetime.now(UTC))
 
     @cached_property
-    def configs(self) -> dict[str, Config]:
+    def configs(self) -> dict[str, MachineConfig]:
         site = self.placement.site
         # An adoption's first preview already compares them with the nodes'.
         supplied = self.spec.talos.secrets_bundle if self.spec.adoption else None
@@ -116,7 +116,7 @@ class ResolvedCluster:
                 zones=tuple(node.pool.zones),
                 labels=labels.node_labels(self.spec, node, site.project, site.owner),
                 taints=node.taints,
-                secret_marks=tuple(diff.secret_marks(self.configs.get(name, []), secrets)),
+                secret_marks=tuple(diff.secret_marks(self.configs.get(name, MachineConfig([])), secrets)),
                 hold=node.override.hold,
                 boots_other_image=bool(node.pool.flavor and self.spec.cloud.image.name),
                 moves_by_wipe=bool((disk := node.pool.ephemeral_disk) and disk.switch_by == "wipe"),
@@ -171,7 +171,7 @@ class ResolvedCluster:
         if self.spec.invitation:
             return list(self.spec.invitation.endpoints)
         if self.spec.tailnet:
-            return [tailnet.name_of(self.spec, name) for name in self._control_planes]
+            return [self.spec.tailnet_name(name) for name in self._control_planes]
         return [*self.placement.endpoints, *self.placement.floating_ips.values()] or self.control_plane_addresses
 
     @property
@@ -205,7 +205,7 @@ class ResolvedCluster:
         spec, invitation = self.spec, self.spec.invitation
         # Steps ask them in turn, and each silent one costs a timeout.
         away = [self.placement.addresses[name] for name in silent]
-        away_urls = [api_url(tailnet.name_of(spec, name) or self.placement.addresses[name] or "") for name in silent]
+        away_urls = [api_url(spec.tailnet_name(name) or self.placement.addresses[name] or "") for name in silent]
         url, *more_urls = sorted(self.kubernetes_urls, key=away_urls.count) or [""]
         terms = tasks.Terms(
             endpoints=list(filter(None, self.endpoints)),
@@ -227,9 +227,7 @@ class ResolvedCluster:
         if invitation:
             terms = replace(terms, owner=self.identity.cluster_id if self.identity else "unborn")
             client = KeyPair(invitation.client_certificate, invitation.client_key)
-            return tasks.Access(
-                spec.cluster_name, KeyPair(invitation.worker_secrets["machine.ca.crt"], ""), terms, client
-            )
+            return tasks.Access(spec.cluster_name, KeyPair(invitation.talos_ca, ""), terms, client)
         secrets = self.identity.bundle if self.identity else spec.talos.secrets_bundle or self._throwaway_bundle
         return tasks.Access(spec.name, bundle.authority(secrets, "os"), terms, None, list(self.standing.also_trusted))
 
@@ -239,7 +237,7 @@ class ResolvedCluster:
 
     def user_data(self, name: str, kubernetes: str) -> str | None:
         config = self.configs.get(name)
-        return machine.user_data(machine.at_version(config, kubernetes)) if config else None
+        return config.at_version(kubernetes).user_data() if config else None
 
     def node_task(
         self,
@@ -258,7 +256,7 @@ class ResolvedCluster:
             server=server,
             shape=shape,
             software=wanted.software,
-            config=documents.dump(wanted.config),
+            config=wanted.config.dump(),
             labels=wanted.labels,
             taints=wanted.taints,
             secret_marks=list(wanted.secret_marks),

@@ -21,7 +21,6 @@ from talostack.component import protection, tailnet_login
 from talostack.component.resolved import ResolvedCluster
 from talostack.component.run_guard import RunGuard
 from talostack.errors import TalostackError
-from talostack.machineconfig import pinned_images
 from talostack.nodes import disks, manifests, pacing, reporting, tasks
 from talostack.nodes.session import Session
 from talostack.plan import declared_losses, report
@@ -35,7 +34,7 @@ from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import known, made, status_line
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
-from talostack.spec import bundle, documents, versions
+from talostack.spec import bundle, versions
 
 
 @dataclass(repr=False)
@@ -202,7 +201,7 @@ class Rollout:
         async def one(name: str) -> None:
             plan, talos = self._nodes[name], blueprint.wanted[name].software.version
             config = blueprint.configs.get(name)
-            unpinned = config and pinned_images.not_for(config, self._kubernetes)
+            unpinned = config and config.pinned_to_other_than(self._kubernetes)
             boots = self.live and (plan.rebuilds or name not in self.live.names)
             if boots and (unpinned or not versions.supports(talos, self._kubernetes)):
                 raise TalostackError(f"{name} cannot join until the upgrade, which was held up, has ended.")
@@ -253,7 +252,7 @@ class Rollout:
     async def _start_etcd(self) -> None:
         blueprint = self.blueprint
         targets = self._targets([name for name, node in blueprint.nodes.items() if node.is_control_plane])
-        configs = [documents.dump(config) for each in targets or () if (config := blueprint.configs.get(each.name))]
+        configs = [config.dump() for each in targets or () if (config := blueprint.configs.get(each.name))]
         task = (
             tasks.BootstrapTask(self._access, targets, configs[0], configs[1:])
             if self._access and targets and len(configs) == len(targets)
@@ -285,7 +284,7 @@ class Rollout:
         task, targets = None, self._targets(names)
         if self._access and targets is not None:
             software = {name: wanted[name].software for name in names}
-            pins = {name: pinned_images.of(config) for name in names if (config := wanted[name].config)}
+            pins = {name: config.pinned_images for name in names if (config := wanted[name].config)}
             task = tasks.HopsTask(self._access, self.blueprint.pacing, targets, software, list(hops), pulls, due, pins)
         words = ", ".join([*["pull the installers"] * bool(pulls), *report.hop_words(hops), *["manifests"] * bool(due)])
         step = await self._cluster_step(title, "walk", task, words)

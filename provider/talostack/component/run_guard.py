@@ -144,7 +144,7 @@ class RunGuard:
         if invitation := spec.invitation:
             url, *more = invitation.kubernetes_urls
             terms = tasks.Terms(invitation.endpoints, invitation.control_planes, url, spec.talos_versions[-1], _UNUSED)
-            authority = KeyPair(invitation.worker_secrets["machine.ca.crt"], "")
+            authority = KeyPair(invitation.talos_ca, "")
             client = KeyPair(invitation.client_certificate, invitation.client_key)
             return tasks.Access(spec.cluster_name, authority, replace(terms, more_kubernetes_urls=more), client)
         if way_in := saved.outputs_of(self._id).get(reporting.WAY_IN):

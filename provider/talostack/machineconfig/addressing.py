@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from talostack.machineconfig import links, machine
-from talostack.machineconfig.flaws import Flaw, is_true
-from talostack.machineconfig.machine import Config
-from talostack.machineconfig.settings import INTERFACE
-from talostack.spec.documents import dig
+from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.flaws import Flaw
+from talostack.machineconfig.settings import INTERFACE, link_names
+from talostack.spec.documents import dig, is_true
 from talostack.spec.nodes import Node
 
 _CARRIERS = ("LinkConfig", "BondConfig", "BridgeConfig", "VLANConfig")
@@ -16,11 +15,11 @@ _KINDS = (*_CARRIERS, "DummyLinkConfig", "WireguardConfig", "DHCPv4Config", "DHC
 _INTERFACES = ("machine", "network", "interfaces")
 
 
-def flaws(config: Config, node: Node, vip_link: str | None) -> Iterator[Flaw]:
+def flaws(config: MachineConfig, node: Node, vip_link: str | None) -> Iterator[Flaw]:
     """`vip_link` is the interface on which this node announces the API's address, if that is named."""
-    if node.pool.pods or set(_addressed(config)) - {"lo", *links.link_names(node.pool).values(), *_down(config)}:
+    if node.pool.pods or set(_addressed(config)) - {"lo", *link_names(node.pool).values(), *_down(config)}:
         return
-    kinds = [each["kind"] for each in config if each.get("kind") in _KINDS]
+    kinds = [each["kind"] for each in config.of_kind(*_KINDS)]
     if kinds:
         link = INTERFACE if node.pool.flavor else "its link"
         cause = "a document about links turns off Talos's default DHCP, and no link to the cluster gets an address"
@@ -32,8 +31,8 @@ def flaws(config: Config, node: Node, vip_link: str | None) -> Iterator[Flaw]:
         yield Flaw(cause, "Add `dhcp: true` to it, or give each machine its address in a patch", (_INTERFACES,))
 
 
-def _interfaces(config: Config) -> list[dict[str, Any]]:
-    return dig(machine.main(config), *_INTERFACES) or []
+def _interfaces(config: MachineConfig) -> list[dict[str, Any]]:
+    return config.get(".".join(_INTERFACES)) or []
 
 
 def _is_main_link(interface: dict[str, Any], vip_link: str | None) -> bool:
@@ -43,8 +42,8 @@ def _is_main_link(interface: dict[str, Any], vip_link: str | None) -> bool:
     return takes_all or interface.get("interface", "") == vip_link
 
 
-def _addressed(config: Config) -> Iterator[str]:
-    for each in config:
+def _addressed(config: MachineConfig) -> Iterator[str]:
+    for each in config.documents:
         static = any("." in str(dig(entry, "address")) for entry in each.get("addresses") or ())
         if each.get("kind") == "DHCPv4Config" or (each.get("kind") in _CARRIERS and static):
             yield each["name"]
@@ -59,5 +58,5 @@ def _has_address(link: dict[str, Any]) -> bool:
     return dynamic or any("." in address for address in (link.get("cidr") or "", *(link.get("addresses") or ())))
 
 
-def _down(config: Config) -> list[str]:
-    return [each["name"] for each in config if each.get("kind") in _CARRIERS and not is_true(each.get("up", True))]
+def _down(config: MachineConfig) -> list[str]:
+    return [each["name"] for each in config.of_kind(*_CARRIERS) if not is_true(each.get("up", True))]

@@ -1,15 +1,16 @@
 """The API server's policies, which Talos passes on unread. A mistake in one keeps every API server from starting."""
 
+import copy
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from talostack.machineconfig import machine
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.flaws import Flaw
-from talostack.machineconfig.machine import Config
 from talostack.spec.documents import dig
 
-_SERVER = machine.CONTROL_PLANE_PARTS["apiserver"]
+_SERVER = ("cluster", "apiServer")
+_ADMISSION = "cluster.apiServer.admissionControl"
 _EXEMPTIONS = ("namespaces", "runtimeClasses", "usernames")
 _MODES = ("enforce", "audit", "warn")
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
@@ -17,8 +18,9 @@ _NAMES = {"namespaces": _LABEL, "runtimeClasses": r"[a-z0-9]([a-z0-9.-]*[a-z0-9]
 _STOPS = "and the API server would not start"
 
 
-def exempting_once(config: Config) -> Config:
-    """Edits the config. Merging appends to Talos's own `kube-system`, and the API server refuses a repeated name."""
+def exempting_once(config: MachineConfig) -> MachineConfig:
+    """Drops repeated exemptions. A merge appends to Talos's own `kube-system`, and the API server refuses a repeat."""
+    config = config.with_values({_ADMISSION: copy.deepcopy(config.get(_ADMISSION))})
     exemptions = dig(_pod_security(config), "exemptions")
     for key in _EXEMPTIONS:
         if isinstance(names := dig(exemptions, key), list) and all(isinstance(name, str) for name in names):
@@ -26,10 +28,9 @@ def exempting_once(config: Config) -> Config:
     return config
 
 
-def flaws(config: Config) -> Iterator[Flaw]:
+def flaws(config: MachineConfig) -> Iterator[Flaw]:
     """Of a control plane's config."""
-    server = dig(machine.main(config), *_SERVER)
-    flags = dig(server, "extraArgs") or {}
+    flags = config.get("cluster.apiServer.extraArgs") or {}
     is_read = "admission-control-config-file" not in flags and "PodSecurity" not in flags.get(
         "disable-admission-plugins", ""
     )
@@ -37,13 +38,13 @@ def flaws(config: Config) -> Iterator[Flaw]:
         for key, fix in _pod_security_mistakes(settings):
             place = (*_SERVER, "admissionControl", "configuration", *key.split("."))
             yield Flaw(f"PodSecurity's {key} is not valid, {_STOPS}", fix, (place,))
-    if "audit-policy-file" not in flags and (policy := dig(server, "auditPolicy")):
+    if "audit-policy-file" not in flags and (policy := config.get("cluster.apiServer.auditPolicy")):
         for fix in _audit_mistakes(policy):
             yield Flaw(f"the audit policy is not valid, {_STOPS}", fix, ((*_SERVER, "auditPolicy"),))
 
 
-def _pod_security(config: Config) -> Any:
-    plugins = dig(machine.main(config), *_SERVER, "admissionControl") or []
+def _pod_security(config: MachineConfig) -> Any:
+    plugins = config.get(_ADMISSION) or []
     return next((dig(each, "configuration") for each in plugins if dig(each, "name") == "PodSecurity"), None)
 
 

@@ -7,8 +7,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from talostack import messages
-from talostack.machineconfig import machine, redact
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig import redact
+from talostack.machineconfig.config import MachineConfig
+from talostack.spec.layouts import lookup
+from talostack.spec.layouts.layout import Group
 
 _MAX_SHOWN = 100
 
@@ -18,34 +20,48 @@ class Change(NamedTuple):
     old: str | None
     new: str | None
 
+    def is_in(self, group: Group) -> bool:
+        return lookup.is_in(self.path, group)
 
-def changes(old: Config, new: Config) -> tuple[Change, ...]:
-    before, after = machine.flatten(old), machine.flatten(new)
+    def is_kubelet_setting(self, key: str) -> bool:
+        return lookup.original(self.path) == f"machine.kubelet.extraConfig.{key}"
+
+
+def changes(old: MachineConfig, new: MachineConfig) -> tuple[Change, ...]:
+    before, after = old.flatten(), new.flatten()
     every = (Change(path, before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys()))
     return tuple(change for change in every if change.old != change.new)
 
 
+def touches(found: Iterable[Change], *groups: Group) -> bool:
+    """Returns whether any of the changes is in any of the groups."""
+    return any(change.is_in(group) for change in found for group in groups)
+
+
 def mark(path: str) -> str:
-    """Stands for a path and the other items of its lists, which shift as items come and go."""
+    """Returns a short digest of the path. It ignores list indexes, which shift as items come and go."""
     return hashlib.sha256(re.sub(r"\[\d+\]", "[]", path).encode()).hexdigest()[:6]
 
 
-def secret_marks(config: Config, secrets: Collection[str]) -> list[str]:
-    """Where the user's secret values stand. A node keeps these, to hide a value that is on its way out."""
-    is_secret = redact.recogniser(secrets)
-    return sorted({mark(path) for path, value in machine.flatten(config).items() if is_secret(value)})
+def secret_marks(config: MachineConfig, secrets: Collection[str]) -> list[str]:
+    """Returns the marks of the paths that hold the user's secret values.
+
+    A Node stores them, so that a later diff can hide a value that is no longer declared.
+    """
+    is_secret = redact.matcher(secrets)
+    return sorted({mark(path) for path, value in config.flatten().items() if is_secret(value)})
 
 
 def describe(found: Iterable[Change], hidden: Collection[str] | None) -> list[str]:
-    """`hidden` holds the marks of secret values. None means that they are not known, so no value shows."""
+    """Returns a line for each change. `hidden` has the marks of secret values, and None hides every value."""
 
     def show(path: str, value: str) -> str:
         if hidden is None or mark(path) in hidden:
-            return redact.REDACTED
+            return messages.REDACTED
         if "\n" in value or len(value) > _MAX_SHOWN * 2:
             return f"({len(value.splitlines())} lines, {len(value)} characters)"
         seen = redact.shown(path, value)
-        return seen if seen == redact.REDACTED else json.dumps(seen, ensure_ascii=False)
+        return seen if seen == messages.REDACTED else json.dumps(seen, ensure_ascii=False)
 
     lines = []
     for path, old, new in found:
@@ -55,5 +71,5 @@ def describe(found: Iterable[Change], hidden: Collection[str] | None) -> list[st
 
 
 def blocks(groups: Mapping[tuple[str, ...], Sequence[str]]) -> list[str]:
-    """`groups` has the nodes that share each diff."""
+    """Returns a block of text for each diff. `groups` maps a diff's lines to the nodes that share it."""
     return ["\n    ".join([f"Config of {', '.join(names)}:", *lines]) for lines, names in groups.items()]

@@ -1,6 +1,6 @@
 """Where a node keeps its EPHEMERAL volume."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # Steps import this module, and the model would double their start-up time.
     from talostack.spec.pools import Pool
@@ -10,15 +10,14 @@ GIB = 1 << 30
 SCRATCH_DEVICE = "/dev/vdb"
 
 
-def volume_documents(pool: "Pool") -> list[dict[str, Any]]:
-    """Talos takes the first blank disk that matches, so the selector must fit no other volume."""
+def ephemeral_selector(pool: "Pool") -> str | None:
+    """Returns the expression that picks the disk. Talos takes the first blank match, so it must fit no other."""
     if not (disk := pool.ephemeral_disk):
-        return []
+        return None
     if disk.source == "volume":
         # Its id is not known yet. No data volume may have its size, and CSI attaches none before the kubelet runs.
         match = f"disk.size == {disk.size_gb}u * GiB"
     else:
         # Every Cinder volume has a serial.
         match = f"disk.dev_path == '{SCRATCH_DEVICE}' && disk.serial == ''"
-    provisioning = {"diskSelector": {"match": f"!system_disk && {match}"}}
-    return [{"apiVersion": "v1alpha1", "kind": "VolumeConfig", "name": "EPHEMERAL", "provisioning": provisioning}]
+    return f"!system_disk && {match}"

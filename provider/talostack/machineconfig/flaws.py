@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-Keys = tuple[str, ...]
+from talostack.spec.documents import Keys, under_its_kind
+from talostack.spec.layouts import lookup
 
 
 @dataclass(frozen=True)
@@ -12,14 +13,11 @@ class Flaw:
     """It quotes no value of a patch, which may be secret."""
     fix: str
     places: tuple[Keys, ...]
-    """Each starts with `machine`, `cluster` or a document's kind."""
+    """The original paths of the settings, or kinds of document, whose patch is to blame."""
 
     def may_come_from(self, document: dict[str, Any]) -> bool:
-        return any(_touches(under_its_kind(document), keys) for keys in self.places)
-
-
-def under_its_kind(document: dict[str, Any]) -> dict[str, Any]:
-    return {str(document["kind"]): document} if "kind" in document else document
+        every = (place.path for keys in self.places for place in lookup.places(keys))
+        return any(_touches(under_its_kind(document), keys) for keys in every)
 
 
 def _touches(value: Any, keys: Keys) -> bool:
@@ -28,7 +26,3 @@ def _touches(value: Any, keys: Keys) -> bool:
     if isinstance(value, list):
         return any(_touches(item, keys) for item in value)
     return isinstance(value, dict) and ("$patch" in value or _touches(value.get(keys[0]), keys[1:]))
-
-
-def is_true(value: Any) -> bool:
-    return str(value).lower() == "true"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from talostack.machineconfig import addressing, api_server, node_firewall, overrides, pinned_images
+from talostack.machineconfig import addressing, api_server, node_firewall, overrides
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.flaws import Flaw
-from talostack.machineconfig.machine import Config
 from talostack.machineconfig.patches import Patch
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec
@@ -12,14 +12,14 @@ from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
 
 
-def of_settings(config: Config, spec: ClusterSpec, node: Node) -> Iterator[Flaw]:
+def of_settings(config: MachineConfig, spec: ClusterSpec, node: Node) -> Iterator[Flaw]:
     yield from overrides.bypassed(config)
     yield from api_server.flaws(config) if node.is_control_plane else ()
     # An adopted node may be behind the declared version. The plan refuses to move it without a digest.
-    yield from () if is_adopted(spec, node) else pinned_images.flaws(config, spec.kubernetes.version)
+    yield from () if is_adopted(spec, node) else overrides.pinned_to_other_version(config, spec.kubernetes.version)
 
 
-def of_network(config: Config, spec: ClusterSpec, nodes: Sequence[Node]) -> Iterator[Flaw]:
+def of_network(config: MachineConfig, spec: ClusterSpec, nodes: Sequence[Node]) -> Iterator[Flaw]:
     """For the nodes that get this config. It must have all their patches, as a later one may open the way again."""
     vip = spec.control_plane.vip if nodes[0].is_control_plane else None
     yield from addressing.flaws(config, nodes[0], vip.interface if vip else None)

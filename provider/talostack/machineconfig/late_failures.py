@@ -3,9 +3,8 @@
 import posixpath
 from collections.abc import Iterator
 
-from talostack.machineconfig import machine
-from talostack.machineconfig.machine import Config
-from talostack.spec.documents import dig
+from talostack.machineconfig import labels
+from talostack.machineconfig.config import MachineConfig
 
 _CRI_SETTINGS, _MANIFESTS = "/etc/cri/conf.d/20-customization.part", "/etc/kubernetes/manifests"
 # The flags that every supported Talos sets itself, and lets no extraArgs replace.
@@ -29,9 +28,16 @@ _TALOS_SETS = {
 }
 
 
-def causes(config: Config) -> Iterator[str]:
-    main = machine.main(config)
-    for file in dig(main, "machine", "files") or ():
+def denied_to_workers(config: MachineConfig) -> str | None:
+    """Returns a label or taint for which Kubernetes would reject every update that Talos makes to a worker's Node."""
+    own = config.get("machine.nodeLabels") or {}
+    if restricted := sorted(own.keys() - labels.self_assignable(own).keys()):
+        return f"the label {restricted[0]}"
+    return "machine.nodeTaints" if config.get("machine.nodeTaints") else None
+
+
+def causes(config: MachineConfig) -> Iterator[str]:
+    for file in config.get("machine.files") or ():
         path, operation = str(file.get("path") or ""), file.get("op")
         creatable = (
             path.lstrip("/").startswith("var/") or path == _CRI_SETTINGS or posixpath.dirname(path) == _MANIFESTS
@@ -41,7 +47,7 @@ def causes(config: Config) -> Iterator[str]:
         elif operation == "create" and not creatable:
             yield f"Talos creates files only under /var, and with {path} the node would not finish booting"
     for part, flags in _TALOS_SETS.items():
-        given = dig(main, *part.split("."), "extraArgs") or {}
-        if part.startswith("machine.") or dig(main, "machine", "type") != "worker":
+        given = config.get(f"{part}.extraArgs") or {}
+        if part.startswith("machine.") or not config.is_worker:
             for flag in (flag for flag in flags.split() if flag in given):
                 yield f"Talos sets {flag} itself, and with it in {part}.extraArgs that service would not start"

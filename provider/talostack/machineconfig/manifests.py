@@ -11,9 +11,8 @@ from typing import Any
 import yaml
 
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
 from talostack.machineconfig.boot import repository
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.spec.documents import dig
 from talostack.spec.yaml_reader import TAG
 
@@ -35,56 +34,48 @@ class Source:
     downloaded: bool = False
 
 
-def sources(config: Config) -> dict[str, Source]:
+def sources(config: MachineConfig) -> dict[str, Source]:
     """By a key that tells nothing, since an id may hold a URL's password."""
     return {_digest(config, each.id): each for each in (*_built_in(config), *_added(config))}
 
 
-def digests(configs: Iterable[Config]) -> dict[str, str]:
+def digests(configs: Iterable[MachineConfig]) -> dict[str, str]:
     """Of each manifest's settings. Where control planes differ, the first that has the manifest counts."""
     found: dict[str, str] = {}
     for config in configs:
         for key, source in sources(config).items():
-            found.setdefault(key, _digest(config, machine.flatten([{"settings": source.settings}])))
+            found.setdefault(key, _digest(config, MachineConfig([{"settings": source.settings}]).flatten()))
     return found
 
 
-def _digest(config: Config, value: Any) -> str:
+def _digest(config: MachineConfig, value: Any) -> str:
     """Keyed, so that no one who may read a namespace can test guesses at a Secret."""
-    key = str(dig(machine.main(config), "cluster", "secret")).encode()
+    key = str(config.get("cluster.secret")).encode()
     return hmac.new(key, json.dumps(value, sort_keys=True).encode(), hashlib.sha256).hexdigest()[:12]
 
 
-def _is_set(value: Any) -> bool:
-    return str(value).lower() in ("true", "yes", "on")
-
-
-def _built_in(config: Config) -> Iterator[Source]:
-    cluster = machine.main(config).get("cluster")
-    prism = dig(machine.main(config), "machine", "features", "kubePrism")
-    port = (dig(prism, "port") or "7445") if _is_set(dig(prism, "enabled")) else None
-    if not _is_set(dig(cluster, "proxy", "disabled")):
-        proxy = dig(cluster, "proxy") or {}
-        # Its version moves in a Kubernetes upgrade, which applies it.
-        settings = [repository(proxy.get("image") or ""), proxy.get("mode"), proxy.get("extraArgs")]
+def _built_in(config: MachineConfig) -> Iterator[Source]:
+    port = config.kube_prism_port
+    if config.has_kube_proxy:
+        # The tag does not count, as a Kubernetes upgrade changes it and applies the manifest itself.
+        image = repository(config.images.get("proxy", ""))
+        settings = [image, config.get("cluster.proxy.mode"), config.get("cluster.proxy.extraArgs")]
         yield Source("cluster.proxy", "10-kube-proxy", settings)
-        server = port or dig(cluster, "controlPlane", "endpoint")
-        yield Source("kube-proxy's kubeconfig", "11-kube-config-in-cluster", server)
-    if not _is_set(dig(cluster, "coreDNS", "disabled")):
-        yield Source("cluster.coreDNS", "11-core-dns", dig(cluster, "coreDNS", "image"))
-    if dig(cluster, "network", "cni", "name") in (None, "flannel"):
-        yield Source("cluster.network.cni", "05-flannel", [dig(cluster, "network", "cni", "flannel"), port])
+        yield Source("kube-proxy's kubeconfig", "11-kube-config-in-cluster", port or config.endpoint or None)
+    if not config.is_on("cluster.coreDNS.disabled"):
+        yield Source("cluster.coreDNS", "11-core-dns", config.get("cluster.coreDNS.image"))
+    if config.cni == "flannel":
+        yield Source("cluster.network.cni", "05-flannel", [config.get("cluster.network.cni.flannel"), port])
 
 
-def _added(config: Config) -> Iterator[Source]:
-    cluster = machine.main(config).get("cluster")
+def _added(config: MachineConfig) -> Iterator[Source]:
     for path, rank in _URLS.items():
-        for index, url in enumerate(dig(cluster, *path.split(".")) or ()):
+        for index, url in enumerate(config.get(f"cluster.{path}") or ()):
             yield Source(f"cluster.{path}[{index}]", f"{rank}-{url}", url, downloaded=True)
-    for index, each in enumerate(dig(cluster, "inlineManifests") or ()):
+    for index, each in enumerate(config.get("cluster.inlineManifests") or ()):
         text = dig(each, "contents") or ""
         yield Source(f"cluster.inlineManifests[{index}]", f"99-{dig(each, 'name')}", text, text)
-    for each in config:
+    for each in config.documents:
         kind, name = each.get("kind"), each.get("name")
         if kind == "KubeInlineManifestConfig":
             yield Source(f"{kind}/{name}", f"99-{name}", each.get("manifest"), each.get("manifest") or "")

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from talostack.machineconfig.diff import Change
-from talostack.machineconfig.flaws import Keys
 from talostack.spec import documents
-from talostack.spec.documents import dig
+from talostack.spec.documents import Keys, dig
 
 _PROVISIONING = (("provisioning", "diskSelector", "match"), ("provisioning", "minSize"), ("provisioning", "maxSize"))
 # Talos merges an expression or a size by replacing it, even with that of a patch that has none.

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 from typing import Any
 
-from talostack.machineconfig import machine
-from talostack.machineconfig.flaws import Flaw, is_true
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.flaws import Flaw
 from talostack.sources.openstack.rules import firewall
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig
@@ -37,10 +36,10 @@ class _Callers:
         return f"{self.who} ({'in ' * (not self.each)}{named})" if named else self.who
 
 
-def flaws(config: Config, spec: ClusterSpec, own: Sequence[Node]) -> Iterator[Flaw]:
+def flaws(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> Iterator[Flaw]:
     """`own` are the nodes that get this config."""
-    rules = [each for each in config if each.get("kind") == _RULE]
-    blocks = any(each.get("kind") == _DEFAULT and each.get("ingress") == "block" for each in config)
+    rules = config.of_kind(_RULE)
+    blocks = any(each.get("ingress") == "block" for each in config.of_kind(_DEFAULT))
     if not (rules or blocks):
         return
     needs, inside = _needs(config, spec, own), _spans([*spec.kubernetes.pod_cidrs, *spec.kubernetes.service_cidrs])
@@ -54,8 +53,8 @@ def flaws(config: Config, spec: ClusterSpec, own: Sequence[Node]) -> Iterator[Fl
                 yield Flaw(cause, fix, ((_RULE,), *[(_DEFAULT,)] * blocks))
 
 
-def _needs(config: Config, spec: ClusterSpec, own: Sequence[Node]) -> dict[_Callers, list[str]]:
-    main, is_control_plane = machine.main(config), own[0].is_control_plane
+def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dict[_Callers, list[str]]:
+    is_control_plane = own[0].is_control_plane
     others = [node for node in declared_nodes(spec) if [node.name] != [each.name for each in own]]
     hosts = spec.invitation.control_planes if spec.invitation else ()
     nodes = _nodes("the other nodes", spec, others, hosts)
@@ -66,14 +65,13 @@ def _needs(config: Config, spec: ClusterSpec, own: Sequence[Node]) -> dict[_Call
         # A destroy resets all machines at once, so no control plane is left to pass the call on.
         found += [(_Callers(_RUNNER, some=(_ANYWHERE,), is_no_node=True), talos)]
     # Talos trusts whatever arrives over KubeSpan.
-    spans = [dig(main, "machine", "network", "kubespan"), *(e for e in config if e.get("kind") == "KubeSpanConfig")]
-    if not any(is_true(dig(each, "enabled")) for each in spans):
+    if not (config.is_on("machine.network.kubespan.enabled") or config.is_on("KubeSpanConfig.enabled")):
         ports = (firewall.TALOS_PORT, *_ETCD_PORTS * is_control_plane, _KUBELET_PORT)
         found += [(control_planes, f"TCP {port}") for port in ports]
         found += [(nodes, f"TCP {firewall.TRUSTD_PORT}"), (nodes, kubernetes)] * is_control_plane
         # In a cluster that others made, a worker's config need not tell which CNI the control planes install.
         knows_cni = is_control_plane or not (spec.invitation or spec.adoption)
-        has_flannel = knows_cni and dig(main, "cluster", "network", "cni", "name") in (None, "flannel")
+        has_flannel = knows_cni and config.cni == "flannel"
         found += [(nodes, f"UDP {_FLANNEL_PORT}")] * has_flannel
     needs: dict[_Callers, list[str]] = {}
     for callers, port in found:

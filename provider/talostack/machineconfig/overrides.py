@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from talostack.machineconfig import machine
-from talostack.machineconfig.flaws import Flaw, is_true
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import CLAIMANT, HOSTNAME, MachineConfig
+from talostack.machineconfig.flaws import Flaw
 from talostack.machineconfig.patches import MANAGED
-from talostack.spec.documents import dig
+from talostack.spec.documents import Document
+from talostack.spec.layouts import lookup
+from talostack.spec.layouts.v1_9 import COMPONENTS, IMAGES
 
 _OTHER_KEYS = "and delete only other keys"
 # A patch may add to these. Elsewhere a later value wins.
@@ -16,7 +17,7 @@ _KEPT = {
     "cluster.apiServer.certSANs": "Set kubernetes.certSans, and let patches only add names",
     "machine.kubelet.extraConfig.registerWithTaints": f"Set taints instead, {_OTHER_KEYS}",
     "machine.nodeLabels": f"Set labels instead, for the pool or in nodeOverrides, {_OTHER_KEYS}",
-    "machine.nodeAnnotations": f"Leave {machine.CLAIMANT} in, {_OTHER_KEYS}",
+    "machine.nodeAnnotations": f"Leave {CLAIMANT} in, {_OTHER_KEYS}",
     "machine.env.no_proxy": "Add to it with talos.proxy.noProxy",
     "cluster.externalCloudProvider.enabled": "Set kubernetes.externalCloudProvider instead",
     "cluster.proxy.disabled": "Set kubernetes.kubeProxy instead",
@@ -27,9 +28,9 @@ _KEPT = {
 _RANGES = ("machine.kubelet.nodeIP.validSubnets", "cluster.etcd.advertisedSubnets")
 
 
-def undone(ours: Config, config: Config) -> Iterator[Flaw]:
+def undone(ours: list[Document], config: MachineConfig) -> Iterator[Flaw]:
     """`ours` are the documents of Talostack's own patches."""
-    given, kept = _values(ours), _values(config)
+    given, kept = _values(ours), _values(config.documents)
     paths = {path for path, _ in kept}
     # Without a proxy, no exception to it is needed.
     spare = () if paths & {"machine.env.http_proxy", "machine.env.https_proxy"} else ("machine.env.no_proxy",)
@@ -44,28 +45,33 @@ def undone(ours: Config, config: Config) -> Iterator[Flaw]:
             yield Flaw(cause, "Leave it in, or give other ranges in a later patch", (tuple(path.split(".")),))
 
 
-def _values(config: Config) -> set[tuple[str, str]]:
+def _values(documents: list[Document]) -> set[tuple[str, str]]:
     """Wherever in a list each stands."""
-    flat = (each for document in config for each in machine.flatten([document]).items())
-    return {(re.sub(r"\[\d+\]", "", path), value) for path, value in flat}
+    flat = (each for document in documents for each in MachineConfig([document]).flatten().items())
+    return {(re.sub(r"\[\d+\]", "", lookup.original(path)), value) for path, value in flat}
 
 
-def bypassed(config: Config) -> Iterator[Flaw]:
+def bypassed(config: MachineConfig) -> Iterator[Flaw]:
     """Flags and switches that outrank a managed field."""
-    main = machine.main(config)
-    pods, services = (",".join(dig(main, "cluster", "network", key) or ()) for key in ("podSubnets", "serviceSubnets"))
-    harmless = {("machine", "kubelet", "hostname-override"): ((), MANAGED["machine.network.hostname"])} | {
-        ("cluster", part, flag): (values, fix)
-        for part, flag, values, fix in (
-            ("apiServer", "secure-port", ("6443",), MANAGED["cluster.controlPlane.localAPIServerPort"]),
-            ("apiServer", "bind-address", ("0.0.0.0", "::"), "Remove it: the node and its peers use other addresses"),
-            ("apiServer", "service-cluster-ip-range", (services,), MANAGED["cluster.network.serviceSubnets"]),
-            ("controllerManager", "cluster-cidr", (pods,), MANAGED["cluster.network.podSubnets"]),
-        )
-        if not machine.is_worker(config)
-    }
-    for (*part, flag), (values, fix) in harmless.items():
-        if dig(main, *(keys := (*part, "extraArgs", flag))) not in (None, *values):
-            yield Flaw(f"it sets {'.'.join(keys)}, which Talostack manages", fix, (keys,))
-    if is_true(dig(main, *(keys := (*machine.KUBELET, "skipNodeRegistration")))):
-        yield Flaw("the kubelet would not register", "Remove it: Talostack knows each node by its Node", (keys,))
+    pods, services = ",".join(config.pod_cidrs), ",".join(config.service_cidrs)
+    # Each flag, with its harmless values and the fix for any other.
+    flags: list[tuple[str, str, tuple[str, ...], str]] = [("kubelet", "hostname-override", (), MANAGED[HOSTNAME])]
+    if not config.is_worker:
+        flags += [
+            ("apiserver", "secure-port", ("6443",), MANAGED["cluster.controlPlane.localAPIServerPort"]),
+            ("apiserver", "bind-address", ("0.0.0.0", "::"), "Remove it: the node and its peers use other addresses"),
+            ("apiserver", "service-cluster-ip-range", (services,), MANAGED["cluster.network.serviceSubnets"]),
+            ("controller-manager", "cluster-cidr", (pods,), MANAGED["cluster.network.podSubnets"]),
+        ]
+    for component, flag, harmless, fix in flags:
+        if config.get(path := f"{COMPONENTS[component]}.extraArgs.{flag}") not in (None, *harmless):
+            yield Flaw(f"it sets {path}, which Talostack manages", fix, (lookup.split(path),))
+    if config.is_on(path := "machine.kubelet.skipNodeRegistration"):
+        fix = "Remove it: Talostack knows each node by its Node"
+        yield Flaw("the kubelet would not register", fix, (lookup.split(path),))
+
+
+def pinned_to_other_version(config: MachineConfig, kubernetes: str) -> Iterator[Flaw]:
+    for path in (IMAGES[name] for name in config.pinned_to_other_than(kubernetes)):
+        cause = f"{path} has a digest, but not the tag of kubernetes.version"
+        yield Flaw(cause, f"Give the tag and the digest of v{kubernetes}, or no digest", (lookup.split(path),))

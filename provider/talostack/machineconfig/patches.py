@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from talostack.machineconfig import free_form, machine, own_config
+from talostack.machineconfig import free_form, own_config
+from talostack.machineconfig.config import HOSTNAME
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.documents import dig
+from talostack.spec.layouts import lookup
+from talostack.spec.layouts.v1_9 import IMAGES, ROLE, SECRETS
+from talostack.spec.layouts.v1_12 import HOSTNAME_DOCUMENT
 from talostack.spec.limits import MAX_CONFIG, MAX_TEXT, MAX_VALUES, MIB
 from talostack.spec.nodes import Node
 from talostack.spec.pools import NodeOverride, Pool
@@ -19,10 +23,10 @@ from talostack.spec.talos import Talos
 _SHRINK = "Install large manifests with Helm or GitOps"
 _ONE_NAME = "Remove it: the server, the host and the Node share the node's name"
 MANAGED = {
-    "machine.type": "Remove it: the pool decides the role",
-    **dict.fromkeys(machine.SECRET_FIELDS, "Supply talos.secretsBundle instead"),
+    ROLE: "Remove it: the pool decides the role",
+    **dict.fromkeys(SECRETS, "Supply talos.secretsBundle instead"),
     "machine.install.image": "Set talos.installer or talos.extensions instead",
-    "machine.network.hostname": _ONE_NAME,
+    HOSTNAME: _ONE_NAME,
     "cluster.clusterName": "Set name instead",
     "cluster.controlPlane.endpoint": "Set kubernetes.endpoint or openstack.api instead",
     "cluster.controlPlane.localAPIServerPort": "Remove it: the security groups open 6443",
@@ -154,17 +158,19 @@ def _check(document: Any) -> None:
         raise Invalid("it is a JSON patch, which Talos refuses for configs of several documents", fix)
     if not isinstance(document, dict):
         raise Invalid("it is not a YAML mapping", "Give the patch's content, not a file name or a list")
-    if document.get("kind") == "HostnameConfig":
+    if document.get("kind") == HOSTNAME_DOCUMENT:
         raise Invalid("it sets the host name", _ONE_NAME)
     if "$patch" in document and document.get("kind") in (None, "", "v1alpha1"):
         raise Invalid("it deletes the whole config", "Put $patch under the key that is to go")
-    # An image may get another repository. Without one, a node would choose its own Kubernetes version.
-    for field in (*MANAGED, *machine.IMAGE_FIELDS):
-        keys = field.split(".")
+    # To Talos a document of the kind v1alpha1 is the main one.
+    tree = document | documents.under_its_kind(document)
+    # A patch may give an image another repository. With no image at all, a node would choose its Kubernetes version.
+    for keys in (place.path for path in (*MANAGED, *IMAGES.values()) for place in lookup.places(lookup.split(path))):
         for section in (keys[:length] for length in range(1, len(keys) + 1)):
-            if dig(document, *section, "$patch") == "delete":
+            if dig(tree, *section, "$patch") == "delete":
                 fix = "Delete only the keys inside it that are to go" if section != keys else "Leave it in"
                 raise Invalid(f"it deletes {'.'.join(section)}, which holds what Talostack manages", fix)
-    for field, fix in MANAGED.items():
-        if dig(document, *field.split(".")) is not None:
-            raise Invalid(f"it sets {field}, which Talostack manages", fix)
+    for path, fix in MANAGED.items():
+        for place in lookup.places(lookup.split(path)):
+            if dig(tree, *place.path) is not None:
+                raise Invalid(f"it sets {'.'.join(place.path)}, which Talostack manages", fix)

@@ -7,7 +7,8 @@ from datetime import datetime
 
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
-from talostack.machineconfig import credentials, machine
+from talostack.machineconfig import credentials
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, api_url, declared_site
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec
@@ -40,9 +41,9 @@ def bundle(now: datetime) -> str:
     return documents.dump([{"cluster": identity, "secrets": secrets, "trustdinfo": {"token": token}, "certs": certs}])
 
 
-def user_data_size(config: machine.Config) -> int:
+def user_data_size(config: MachineConfig) -> int:
     """At least what the config takes once the real secrets and addresses are in it."""
-    return len(machine.user_data(config).encode()) + _SIZE_MARGIN
+    return len(config.user_data().encode()) + _SIZE_MARGIN
 
 
 def site(spec: ClusterSpec) -> ClusterNetwork:

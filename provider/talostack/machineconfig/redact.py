@@ -5,20 +5,11 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from talostack.machineconfig.machine import Config
-from talostack.messages import REDACTED as REDACTED
-from talostack.messages import without_credentials
+from talostack.machineconfig.config import MachineConfig
+from talostack.messages import REDACTED, without_credentials
+from talostack.spec.layouts import lookup
+from talostack.spec.layouts.layout import Group
 
-_SENSITIVE_PATH = re.compile(
-    r"^cluster\.id$|(\bca|CA|serviceAccount|clientIdentity)\.(key|crt)$"
-    r"|(token|secret|password|passphrase|privateKey|presharedKey|credentials?|\.auth)$"
-    r"|^ExtensionServiceConfig\b.*\.environment\[\d+\]$|^SideroLinkConfig\b.*\.apiUrl$"
-    r"|\.(env|variables)\.(?!(https?|no)_proxy$)|\.(env|httpHeaders)\[\d+\]\.value$|\.(extraManifestH|h)eaders\."
-    # Nothing tells what a file holds.
-    r"|\.(contents?|manifest)$",
-    re.IGNORECASE,
-)
-_HARMLESS_PATH = re.compile(r"^machine\.(nodeLabels|sysctls|sysfs)\.")
 _SENSITIVE_TEXT = re.compile(
     r"PRIVATE KEY|kind\W+Secret\b|(password|token|secret|key)[\"']?\s*[:=]\s*\S", re.IGNORECASE
 )
@@ -35,23 +26,23 @@ def is_distinctive(text: str) -> bool:
 def shown(path: str, value: str) -> str:
     """The value at a path of a machine config, as far as it may be seen."""
     is_file = "\n" in value.strip()
-    is_sensitive = is_file or _SENSITIVE_PATH.search(path) or _SENSITIVE_TEXT.search(value)
-    if value and is_sensitive and not _HARMLESS_PATH.match(path):
+    is_sensitive = is_file or lookup.is_in(path, Group.SECRET) or _SENSITIVE_TEXT.search(value)
+    if value and is_sensitive and not lookup.is_in(path, Group.NEVER_SECRET):
         return REDACTED
     # A value that is left alone keeps its type, and with that its quotes or lack of them.
     return value if (seen := without_credentials(value)) == value else seen
 
 
-def recogniser(secrets: Collection[str]) -> Callable[[str], bool]:
+def matcher(secrets: Collection[str]) -> Callable[[str], bool]:
     """Tells whether a config's value is, or holds, one of the secrets."""
     # Some inputs are joined into one value, such as no_proxy.
     joinable = list(filter(is_distinctive, secrets))
     return lambda value: value in secrets or any(secret in value for secret in joinable)
 
 
-def redact_config(config: Config, secrets: Collection[str] = ()) -> Config:
+def redact_config(config: MachineConfig, secrets: Collection[str] = ()) -> MachineConfig:
     """`secrets` are the user's own, which may stand at any path."""
-    is_secret = recogniser(secrets)
+    is_secret = matcher(secrets)
 
     def visit(path: str, value: Any) -> Any:
         if isinstance(value, dict):
@@ -62,7 +53,7 @@ def redact_config(config: Config, secrets: Collection[str] = ()) -> Config:
             return value
         return REDACTED if is_secret(value) else shown(path, value)
 
-    return [visit(document.get("kind", ""), document) for document in config]
+    return MachineConfig([visit(document.get("kind", ""), document) for document in config.documents])
 
 
 def scrub(message: str, secrets: Iterable[str]) -> str:

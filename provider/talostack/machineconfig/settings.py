@@ -1,113 +1,144 @@
-"""The patch that carries a declaration's settings into Talos's base config."""
+"""The two patches that carry a declaration into Talos's generated config."""
 
 from typing import Any
 
-from talostack.machineconfig import disks, labels, links, tailnet
-from talostack.machineconfig.machine import CLAIMANT
+from talostack.machineconfig import disks, labels
+from talostack.machineconfig.config import CLAIMANT, MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, host_of
 from talostack.spec import fields, tailscale
 from talostack.spec.addresses import covered
 from talostack.spec.cluster import ClusterSpec
+from talostack.spec.documents import Document
+from talostack.spec.layouts import lookup
 from talostack.spec.nodes import Node
+from talostack.spec.pools import Pool
 from talostack.spec.talos import Talos
 
 # The OpenStack image turns predictable interface names off.
 INTERFACE = "eth0"
 KVM_CLOCK = "/dev/ptp0"
 METADATA_SERVICE = "169.254.169.254"
+# Talos gives every DHCP default route the metric 1024, so an extra network's could win by arriving first.
+_ROUTE_METRIC = 2048
 
-Patch = list[dict[str, Any]]
 
-
-def wiring_patch(spec: ClusterSpec, node: Node, site: ClusterNetwork, *, announce: bool = True) -> Patch:
-    """What ties a node to its cluster and its hardware. Even a config of the user's own gets this."""
-    own_ranges = _own_ranges(spec, node, site)
-    kubelet = {
-        # A worker may not taint its own Node later, only register with taints.
-        "extraConfig": {"registerWithTaints": labels.taint_objects(node.taints)},
-        "nodeIP": {"validSubnets": own_ranges},
+def settings_patch(spec: ClusterSpec, node: Node, network: ClusterNetwork, contract: str) -> list[Document]:
+    """Returns the user's settings. A node with a whole `config` of the user's gets none of them."""
+    talos, kubernetes, max_age = spec.talos, spec.kubernetes, spec.kubernetes.image_max_age
+    values: dict[str, Any] = {
+        "machine.certSANs": talos.cert_sans,
+        "machine.kubelet.extraConfig.imageMaximumGCAge": f"{fields.seconds(max_age)}s" if max_age else None,
+        "machine.network.nameservers": talos.nameservers,
+        "machine.time.servers": [KVM_CLOCK, *talos.time.servers] if talos.time.hypervisor_clock else talos.time.servers,
+        "machine.env": _proxy_environment(spec, network),
+        "machine.registries": _registries(talos),
+        "cluster.network.podSubnets": kubernetes.pod_cidrs,
+        "cluster.network.serviceSubnets": kubernetes.service_cidrs,
+        "cluster.network.cni.name": "none" if kubernetes.cni == "none" else None,
+        "cluster.externalCloudProvider.enabled": kubernetes.external_cloud_provider or None,
     }
-    holds_vip = announce and node.is_control_plane and site.announces
-    machine = {
-        # Workers ask for their certificates at the endpoint, which then is no address of the node that answers.
-        "certSANs": [site.api_vip] * (node.is_control_plane and not site.announces and not spec.adoption),
-        "kubelet": kubelet,
-        "network": {"interfaces": ([_vip(spec, site)] if holds_vip else []) + links.extra_interfaces(node.pool)},
-        "nodeLabels": labels.self_assignable(labels.node_labels(spec, node, site.project, site.owner)),
-        "nodeAnnotations": {CLAIMANT: site.claimant} if node.machine else None,
+    if node.is_control_plane:
+        values["cluster.proxy.disabled"] = not kubernetes.kube_proxy or None
+        values["cluster.allowSchedulingOnControlPlanes"] = kubernetes.schedule_on_control_planes or None
+        # Talos keeps control planes out of Services' load balancers, which then have no members where the pods are.
+        if kubernetes.schedule_on_control_planes and kubernetes.external_cloud_provider and not spec.adoption:
+            values["machine.nodeLabels"] = {labels.NOT_BALANCED: "false"}
+    patch = lookup.patch(contract, _without_empty(values))
+    if talos.trusted_cas:
+        patch.append(_document("TrustedRootsConfig", "talostack", certificates="".join(talos.trusted_cas)))
+    return patch
+
+
+def wiring_patch(
+    spec: ClusterSpec, node: Node, network: ClusterNetwork, contract: str, *, announce: bool = True
+) -> list[Document]:
+    """Returns what ties a node to its cluster and its hardware. Even a whole `config` of the user's gets this."""
+    own_ranges = _own_ranges(spec, node, network)
+    vip = [_vip(spec, network)] if announce and node.is_control_plane and network.announces else []
+    values: dict[str, Any] = {
+        # A worker may register its Node with taints, but may not add any later.
+        "machine.kubelet.extraConfig.registerWithTaints": labels.taint_objects(node.taints),
+        "machine.kubelet.nodeIP.validSubnets": own_ranges,
+        "machine.network.interfaces": vip + _extra_interfaces(node.pool),
+        "machine.nodeLabels": labels.self_assignable(labels.node_labels(spec, node, network.project, network.owner)),
+        "machine.nodeAnnotations": {CLAIMANT: network.claimant} if node.machine else None,
     }
-    endpoint = spec.kubernetes.endpoint
-    # An adopted cluster's certificate has its names already, and one more would restart each API server.
-    ours = [] if spec.adoption else [site.api_vip, site.api_public, endpoint and host_of(endpoint)]
-    names = [*ours, *spec.kubernetes.cert_sans]
-    cluster = {"apiServer": {"certSANs": list(filter(None, names))}, "etcd": {"advertisedSubnets": own_ranges}}
-    main = _without_empty({"machine": machine, "cluster": cluster if node.is_control_plane else None})
-    service = [tailnet.service_document(spec.tailscale)] if spec.tailscale and not node.pool.pods else []
-    return [main, *disks.volume_documents(node.pool), *service]
+    if node.is_control_plane:
+        endpoint = spec.kubernetes.endpoint
+        # An adopted cluster's certificates have their names already, and one more would restart each API server.
+        ours = [] if spec.adoption else [network.api_vip, network.api_public, endpoint and host_of(endpoint)]
+        values["cluster.apiServer.certSANs"] = list(filter(None, [*ours, *spec.kubernetes.cert_sans]))
+        values["cluster.etcd.advertisedSubnets"] = own_ranges
+        if not (network.announces or spec.adoption):
+            # Workers request their certificates at the endpoint, which is then no address of the node that replies.
+            values["machine.certSANs"] = [network.api_vip]
+    patch = lookup.patch(contract, _without_empty(values))
+    if selector := disks.ephemeral_selector(node.pool):
+        patch.append(_document("VolumeConfig", "EPHEMERAL", provisioning={"diskSelector": {"match": selector}}))
+    if spec.tailscale and not node.pool.pods:
+        patch.append(tailscale_document(spec.tailscale))
+    return patch
 
 
-def settings_patch(spec: ClusterSpec, node: Node, site: ClusterNetwork) -> Patch:
-    kubernetes = spec.kubernetes
-    # Talos keeps control planes out of Services' load balancers, which then have no members where the pods are.
-    serves = node.is_control_plane and kubernetes.schedule_on_control_planes and kubernetes.external_cloud_provider
-    member = {"nodeLabels": {labels.NOT_BALANCED: "false"}} if serves and not spec.adoption else {}
-    main = _without_empty({"machine": _machine(spec, site) | member, "cluster": _cluster(spec, node)})
-    if not spec.talos.trusted_cas:
-        return [main]
-    roots = {"apiVersion": "v1alpha1", "kind": "TrustedRootsConfig", "name": "talostack"}
-    return [main, roots | {"certificates": "".join(spec.talos.trusted_cas)}]
+def tailscale_document(login: tailscale.Tailscale) -> Document:
+    flags = [f"--login-server={login.login_server}"] if login.login_server else []
+    if login.tags:
+        flags.append(f"--advertise-tags={','.join(login.tags)}")
+    # Without TS_AUTH_ONCE, each reboot would log in again, and fail once the key has expired.
+    environment = [f"TS_AUTHKEY={login.auth_key}", "TS_AUTH_ONCE=true"]
+    if flags:
+        environment.append(f"TS_EXTRA_ARGS={' '.join(flags)}")
+    return _document("ExtensionServiceConfig", "tailscale", environment=environment)
 
 
-def _vip(spec: ClusterSpec, site: ClusterNetwork) -> dict[str, Any]:
-    address = {"vip": {"ip": site.api_vip}}
+def with_tailscale_login(config: MachineConfig, login: tailscale.Tailscale) -> MachineConfig:
+    """Replaces the login in the config's Tailscale document, and keeps the keys that a patch has added to it."""
+    wanted = tailscale_document(login)
+
+    def is_tailscale(document: Document) -> bool:
+        return (document.get("kind"), document.get("name")) == (wanted["kind"], wanted["name"])
+
+    return MachineConfig([each | wanted if is_tailscale(each) else each for each in config.documents])
+
+
+def link_names(pool: Pool) -> dict[str, str]:
+    """Returns a server's link for each extra network, in the order in which Nova attaches them."""
+    return {name: f"eth{number}" for number, name in enumerate(sorted(pool.extra_networks), 1)}
+
+
+def _extra_interfaces(pool: Pool) -> list[dict[str, Any]]:
+    return [
+        {"interface": link, "dhcp": True, "dhcpOptions": {"routeMetric": _ROUTE_METRIC + number}}
+        for number, link in enumerate(link_names(pool).values())
+    ]
+
+
+def _document(kind: str, name: str, **content: Any) -> Document:
+    return {"apiVersion": "v1alpha1", "kind": kind, "name": name, **content}
+
+
+def _vip(spec: ClusterSpec, network: ClusterNetwork) -> dict[str, Any]:
+    address = {"vip": {"ip": network.api_vip}}
     if not (vip := spec.control_plane.vip):
-        return {"interface": INTERFACE, "dhcp": site.dhcp} | address
+        return {"interface": INTERFACE, "dhcp": network.dhcp} | address
     link = {"interface": vip.interface} if vip.interface else {"deviceSelector": {"physical": True}}
     return {**link, "dhcp": vip.dhcp, **address}
 
 
-def _own_ranges(spec: ClusterSpec, node: Node, site: ClusterNetwork) -> list[str]:
-    """Left alone, the kubelet and etcd take a node's lowest address, which may be on another network."""
-    if node.pool.flavor and site.subnet_cidr and (spec.tailscale or node.pool.extra_networks):
-        return [site.subnet_cidr]
+def _own_ranges(spec: ClusterSpec, node: Node, network: ClusterNetwork) -> list[str]:
+    """Returns the ranges for the kubelet and etcd, which otherwise take the node's lowest address on any network."""
+    if node.pool.flavor and network.subnet_cidr and (spec.tailscale or node.pool.extra_networks):
+        return [network.subnet_cidr]
     return ["0.0.0.0/0", f"!{tailscale.RANGE}"] if node.machine and spec.tailscale else []
 
 
-def _machine(spec: ClusterSpec, site: ClusterNetwork) -> dict[str, Any]:
-    talos, max_age = spec.talos, spec.kubernetes.image_max_age
-    return {
-        "certSANs": talos.cert_sans,
-        "kubelet": {"extraConfig": {"imageMaximumGCAge": f"{fields.seconds(max_age)}s" if max_age else None}},
-        "network": {"nameservers": talos.nameservers},
-        "time": {"servers": [KVM_CLOCK] * talos.time.hypervisor_clock + talos.time.servers},
-        "env": _proxy_environment(spec, site),
-        "registries": _registries(talos),
-    }
-
-
-def _cluster(spec: ClusterSpec, node: Node) -> dict[str, Any]:
-    kubernetes = spec.kubernetes
-    network = {
-        "podSubnets": kubernetes.pod_cidrs,
-        "serviceSubnets": kubernetes.service_cidrs,
-        "cni": {"name": "none"} if kubernetes.cni == "none" else None,
-    }
-    shared = {"network": network, "externalCloudProvider": {"enabled": kubernetes.external_cloud_provider or None}}
-    if not node.is_control_plane:
-        return shared
-    return shared | {
-        "proxy": {"disabled": not kubernetes.kube_proxy or None},
-        "allowSchedulingOnControlPlanes": kubernetes.schedule_on_control_planes or None,
-    }
-
-
-def _proxy_environment(spec: ClusterSpec, site: ClusterNetwork) -> dict[str, str | None]:
+def _proxy_environment(spec: ClusterSpec, network: ClusterNetwork) -> dict[str, str | None]:
     proxy, kubernetes = spec.talos.proxy, spec.kubernetes
     if not (proxy.http or proxy.https):
         return {}
-    # Even a worker's request for its certificate obeys the proxy, so the nodes' subnet has to be here.
-    direct = ["localhost", "127.0.0.1", METADATA_SERVICE, *filter(None, [site.subnet_cidr])]
-    direct += [] if covered(site.api_vip, direct) else [site.api_vip]
+    # Even a worker's request for its certificate uses the proxy, so the nodes' subnet has to be exempt.
+    direct = ["localhost", "127.0.0.1", METADATA_SERVICE, *filter(None, [network.subnet_cidr])]
+    direct += [] if covered(network.api_vip, direct) else [network.api_vip]
     direct += [*kubernetes.pod_cidrs, *kubernetes.service_cidrs, ".svc", ".cluster.local", *proxy.no_proxy]
     no_proxy = ",".join(dict.fromkeys(direct))
     return {"http_proxy": proxy.http, "https_proxy": proxy.https or proxy.http, "no_proxy": no_proxy}

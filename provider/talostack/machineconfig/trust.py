@@ -1,23 +1,18 @@
 """Which CAs a machine config issues with and accepts, and the three stages by which one CA replaces another."""
 
 import base64
-import copy
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from talostack.machineconfig import machine
-from talostack.machineconfig.machine import Config
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.digest import short_digest
-from talostack.spec.documents import dig
 
 TITLES = {TALOS: "Talos CA", KUBERNETES: "Kubernetes CA"}
 GENERATION_FIELDS = {
     TALOS: ("certificates", "talosCaGeneration"),
     KUBERNETES: ("certificates", "kubernetesCaGeneration"),
 }
-_SECTIONS = {TALOS: "machine", KUBERNETES: "cluster"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,24 +34,6 @@ class Trust:
 
     def without(self, retired: Collection[str]) -> "Trust":
         return Trust(self.issuer, tuple(crt for crt in self.others if crt not in retired))
-
-
-def read(config: Config, kind: str) -> Trust:
-    section = machine.main(config).get(_SECTIONS[kind])
-    issuer = KeyPair(*(str(dig(section, "ca", part) or "") for part in ("crt", "key")))
-    return Trust(issuer, tuple(str(each["crt"]) for each in dig(section, "acceptedCAs") or ()))
-
-
-def written(config: Config, kind: str, trust: Trust) -> Config:
-    """A worker never gets the key."""
-    config = copy.deepcopy(config)
-    section = machine.main(config)[_SECTIONS[kind]]
-    is_worker = dig(machine.main(config), "machine", "type") == "worker"
-    section["ca"] = asdict(KeyPair(trust.issuer.crt, "") if is_worker else trust.issuer)
-    section.pop("acceptedCAs", None)
-    if trust.others:
-        section["acceptedCAs"] = [{"crt": crt} for crt in trust.others]
-    return config
 
 
 def joined(certificates: Iterable[str]) -> str:

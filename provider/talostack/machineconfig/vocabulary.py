@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from talostack.machineconfig.flaws import Flaw, under_its_kind
+from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.flaws import Flaw
+from talostack.spec.documents import under_its_kind
 from talostack.spec.versions import Version
 
 _ENCRYPTED = ("VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig")
@@ -56,12 +58,12 @@ _ADDED = {
 _ADDED_AGAIN = {"v1.13.4": "OOMConfig.strictCgroupClassOrdering"}
 
 
-def unknown_to(talos: str, documents: Sequence[dict[str, Any]]) -> dict[str, str]:
+def unknown_to(talos: str, config: MachineConfig) -> dict[str, str]:
     """The kinds and fields that this Talos refuses, each with the next release that knows it."""
     # A release's alphas and betas count as the release.
     version = Version.parse(talos)[:3]
     again = {first: names for first, names in _ADDED_AGAIN.items() if Version.parse(first)[:2] == version[:2]}
-    trees = [under_its_kind(each) for each in documents]
+    trees = [under_its_kind(each) for each in config.documents]
     return {
         name: first
         for first, names in (_ADDED | again).items()
@@ -71,8 +73,13 @@ def unknown_to(talos: str, documents: Sequence[dict[str, Any]]) -> dict[str, str
     }
 
 
-def flaws(talos: str, documents: Sequence[dict[str, Any]]) -> Iterator[Flaw]:
-    for name, first in unknown_to(talos, documents).items():
+def unknown_to_installer(talos: str, config: MachineConfig) -> list[str]:
+    """Leaves out the installer's own settings, which a node's step adapts before an upgrade."""
+    return [name for name in unknown_to(talos, config) if not name.startswith("machine.install.")]
+
+
+def flaws(talos: str, config: MachineConfig) -> Iterator[Flaw]:
+    for name, first in unknown_to(talos, config).items():
         fix = f"Use Talos {first} or later, or give the patch only to the pools that do"
         yield Flaw(f"Talos {talos} does not know {name}", fix, (tuple(name.split(".")),))
 

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig import diff, machine
-from talostack.machineconfig.machine import Config, host_name
+from talostack.machineconfig import diff
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, trial
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
-from talostack.plan import observed, reach
+from talostack.plan import observed
 from talostack.plan.node_work import ConfigWork
 from talostack.plan.observed import KubeNode, Machine
 from talostack.plan.static_pods import StaticPods
+from talostack.spec.layouts.layout import Group
 
 # Seconds until Talos has restarted what a config affects. Before that, the old processes still look healthy.
 SERVICES_NOTICE = 1.5
@@ -29,7 +30,7 @@ class Rejected(TalostackError):
 
 def read_machine(session: Session, target: Target) -> Machine:
     seen = session.persist(f"the config of {target.name}", lambda: session.talos.machine(target.address))
-    if (name := host_name(seen.config)) not in (None, target.name):
+    if (name := seen.config.node_name) not in (None, target.name):
         raise TalostackError(f"{name} answers at the address of {target.name}, {target.address}. It is not touched.")
     return seen
 
@@ -38,7 +39,7 @@ def read_static_pods(session: Session, target: Target) -> StaticPods:
     return session.persist(f"the Talos API of {target.name}", lambda: session.talos.static_pods(target.address))
 
 
-def send_config(session: Session, target: Target, config: Config, mode: str) -> None:
+def send_config(session: Session, target: Target, config: MachineConfig, mode: str) -> None:
     """`mode` is `no-reboot` or `staged`. Talos's other modes reboot without a drain."""
 
     def attempt() -> None:
@@ -54,12 +55,12 @@ def send_config(session: Session, target: Target, config: Config, mode: str) -> 
     session.persist(f"{target.name} to take its config", attempt)
 
 
-def apply_or_undo(session: Session, target: Target, work: ConfigWork, previous: Config) -> None:
+def apply_or_undo(session: Session, target: Target, work: ConfigWork, previous: MachineConfig) -> None:
     """For a node that serves. A config that breaks it is taken back, since it may also cut off the next plan."""
-    restarts = any(change.path.startswith(("cluster.", "machine.kubelet.")) for change in work.changes)
+    restarts = diff.touches(work.changes, Group.KUBERNETES)
     before = read_static_pods(session, target) if restarts and target.control_plane else None
-    may_lock_out = reach.may_cut_off_kubelet(work.changes)
-    if reach.may_cut_off_talos(work.changes):
+    may_lock_out = diff.touches(work.changes, Group.NETWORK, Group.API_ACCESS)
+    if diff.touches(work.changes, Group.NETWORK):
         trial.try_out(session, target, work.config, previous)
     send_config(session, target, work.config, "no-reboot")
     with undone_on_failure(session, target, previous):
@@ -72,7 +73,7 @@ def apply_or_undo(session: Session, target: Target, work: ConfigWork, previous: 
 
 
 @contextlib.contextmanager
-def undone_on_failure(session: Session, target: Target, previous: Config) -> Iterator[None]:
+def undone_on_failure(session: Session, target: Target, previous: MachineConfig) -> Iterator[None]:
     try:
         yield
     except TalostackError as error:
@@ -81,7 +82,7 @@ def undone_on_failure(session: Session, target: Target, previous: Config) -> Ite
 
 
 @contextlib.contextmanager
-def api_server_undone_on_failure(session: Session, target: Target, previous: Config) -> Iterator[None]:
+def api_server_undone_on_failure(session: Session, target: Target, previous: MachineConfig) -> Iterator[None]:
     """Around a reboot. The rest of the config would take another, so only the API server's settings go back."""
     try:
         yield
@@ -92,13 +93,13 @@ def api_server_undone_on_failure(session: Session, target: Target, previous: Con
         raise TalostackError(f"{error}\nThe API server on {target.name} has its previous settings again.") from None
 
 
-def _with_old_api_server(session: Session, target: Target, previous: Config) -> Config | None:
+def _with_old_api_server(session: Session, target: Target, previous: MachineConfig) -> MachineConfig | None:
     """None unless it is down with new settings."""
     try:
         running, pods = session.talos.config(target.address), session.talos.static_pods(target.address)
     except TalosError:
         return None
-    config = machine.taking(running, previous, machine.API_SERVER)
+    config = running.with_api_server_of(previous)
     return config if diff.changes(running, config) and not pods.api_server_is_ready else None
 
 
@@ -107,7 +108,7 @@ def wait_for_changed_services(
 ) -> None:
     health.wait_for_kubelet(session, target)
     if target.control_plane:
-        has_new_settings = any(change.path.startswith("cluster.apiServer.") for change in work.changes)
+        has_new_settings = diff.touches(work.changes, Group.API_SERVER)
         health.wait_for_static_pods(session, target, work.config, API_SERVER_PROVES_ITSELF * has_new_settings, before)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 
 from talostack.adoption.steps import take_over
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import disks, health, installing, leave, maintenance
 from talostack.nodes.configure import (
     Rejected,
@@ -23,7 +23,7 @@ from talostack.plan import observed, safety
 from talostack.plan.diagnosis import console
 from talostack.plan.node_work import ConfigWork, config_work, marking_patch
 from talostack.plan.observed import KubeNode, Machine, Record
-from talostack.spec import documents, versions
+from talostack.spec import versions
 
 
 def converge(session: Session, task: NodeTask) -> None:
@@ -120,14 +120,14 @@ def _disrupt(
 
 
 def _work(task: NodeTask, seen: Machine, record: Record | None) -> ConfigWork:
-    work = config_work(documents.load(task.config), seen, record, task.apply_mode if record else "auto")
+    work = config_work(MachineConfig.parse(task.config), seen, record, task.apply_mode if record else "auto")
     # Such a config follows the upgrade, in this run or in the one after a hold.
     return work if work.is_readable_to(seen) else dataclasses.replace(work, way=None)
 
 
 def _check_hop(task: NodeTask, seen: Machine) -> None:
     """The plan puts these right in an earlier step, which `--target` can skip."""
-    goal, kubelet = task.software.version, machine.version_of(seen.config, machine.KUBELET)
+    goal, kubelet = task.software.version, seen.config.kubelet_version
     far = abs(versions.series(goal)[1] - versions.series(seen.version)[1]) > 1
     if far or (kubelet and not versions.supports(goal, kubelet)):
         raise TalostackError(
@@ -141,7 +141,7 @@ def _send(session: Session, task: NodeTask, work: ConfigWork, *, before_upgrade:
         return
     if work.way != "apply":
         # Noted first, so that a run that is killed here leaves no staged config that the next cannot see.
-        note_staged(session, task.target, machine.digest(work.config))
+        note_staged(session, task.target, work.config.digest())
     try:
         send_config(session, task.target, work.config, "no-reboot" if work.way == "apply" else "staged")
     except Rejected:
@@ -152,7 +152,7 @@ def _send(session: Session, task: NodeTask, work: ConfigWork, *, before_upgrade:
 
 def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWork:
     """Sends what the old Talos would not take."""
-    work = config_work(documents.load(task.config), seen, None, "auto")
+    work = config_work(MachineConfig.parse(task.config), seen, None, "auto")
     if work.changes and task.apply_mode != "staged":
         if work.reboot_for:
             send_config(session, task.target, work.config, "staged")
@@ -173,7 +173,7 @@ def _note(session: Session, task: NodeTask, work: ConfigWork) -> None:
 
     def edit(node: KubeNode) -> NodeEdit:
         old = node.record if pending else None
-        staged = machine.digest(work.config) if work.way == "stage" else old and old.staged
+        staged = work.config.digest() if work.way == "stage" else old and old.staged
         marks = tuple(sorted({*task.secret_marks, *(old.secret_marks if old else ())}))
         labels, taints = tuple(sorted(task.labels)), tuple(sorted(task.taints))
         record = Record(

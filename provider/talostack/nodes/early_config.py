@@ -4,14 +4,16 @@ from collections.abc import Mapping
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.snapshots import is_blank
+from talostack.machineconfig import diff
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import restart, services
 from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan.node_work import ConfigWork, config_work
-from talostack.plan.services import ETCD, KUBELET, PULL_ADVICE, affects_pulls, has_reached_the_api
-from talostack.spec import documents
+from talostack.plan.services import ETCD, KUBELET, PULL_ADVICE, has_reached_the_api
+from talostack.spec.layouts.layout import Group
 
 
 def send(session: Session, configs: Mapping[Target, str], founder: Target | None) -> None:
@@ -22,7 +24,7 @@ def send(session: Session, configs: Mapping[Target, str], founder: Target | None
     targets = list(configs)
 
     def work_for(target: Target) -> ConfigWork:
-        return config_work(documents.load(configs[target]), read_machine(session, target), None, "auto")
+        return config_work(MachineConfig.parse(configs[target]), read_machine(session, target), None, "auto")
 
     def holds_data(target: Target) -> bool:
         return not (founder or session.persist("the state of etcd", lambda: is_blank(session.talos, target.address)))
@@ -31,7 +33,9 @@ def send(session: Session, configs: Mapping[Target, str], founder: Target | None
         work = work_for(target)
         etcd = session.persist(f"the Talos API of {target.name}", lambda: session.talos.service(target.address, ETCD))
         # No call restarts etcd.
-        if work.reboot_for or (target != founder and etcd.is_stuck(can_pull_now=affects_pulls(work.changes))):
+        if work.reboot_for or (
+            target != founder and etcd.is_stuck(can_pull_now=diff.touches(work.changes, Group.PULLS))
+        ):
             restart.reboot_undrained(session, target, work.config)
         else:
             _apply(session, target, work)
@@ -50,7 +54,7 @@ def send(session: Session, configs: Mapping[Target, str], founder: Target | None
 def _apply(session: Session, target: Target, work: ConfigWork) -> None:
     if work.changes:
         send_config(session, target, work.config, "no-reboot")
-    if affects_pulls(work.changes):
+    if diff.touches(work.changes, Group.PULLS):
         services.unstick_kubelet(session, target, can_pull_now=True)
 
 

@@ -8,8 +8,7 @@ from talostack.clients.talos import snapshots
 from talostack.clients.talos.api import Status
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import awaited_pods
 from talostack.nodes.services import ServiceWatch
 from talostack.nodes.session import Session
@@ -129,13 +128,13 @@ def wait_until_serving(session: Session, target: Target) -> None:
 
 
 def wait_for_static_pods(
-    session: Session, target: Target, config: Config, steady_for: float = 0, before: StaticPods | None = None
+    session: Session, target: Target, config: MachineConfig, steady_for: float = 0, before: StaticPods | None = None
 ) -> None:
     """An old pod stays Ready until the kubelet next fetches them. `before` is from before the config was applied."""
 
     def attempt() -> None:
         pods = sound_static_pods(session, target, before)
-        for component in (each for each in pods.configs if not machine.is_disabled(config, each)):
+        for component in (each for each in pods.configs if not config.is_disabled(each)):
             if not pods.runs_with(component, session.kubernetes.ready_pod_versions(component, target.name)):
                 raise NotYet(f"{component} is not Ready with the new config", POD_CAUSE)
 

@@ -6,21 +6,18 @@ that it does not see.
 """
 
 import contextlib
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, pacing
 from talostack.nodes.configure import note_staged, read_machine, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan.image_limits import LOWERED, NEEDED_UNTIL
-from talostack.spec.documents import dig
 
 # It counts from its own start and collects every five minutes, so its second pass is the first that removes any.
 SECONDS_TO_COLLECT = 330
@@ -29,18 +26,13 @@ SECONDS_BETWEEN_LOOKS = 3
 _SECONDS_TO_GIVE_WAY = 30
 
 
-def limits_of(config: Config) -> dict[str, Any]:
-    settings = dig(machine.main(config), *machine.KUBELET, "extraConfig") or {}
-    return {key: settings[key] for key in LOWERED if key in settings}
+def limits_of(config: MachineConfig) -> dict[str, Any]:
+    return {key: value for key, value in config.kubelet_settings.items() if key in LOWERED}
 
 
-def with_limits(config: Config, limits: Mapping[str, Any]) -> Config:
-    changed = copy.deepcopy(config)
-    kubelet = machine.main(changed)["machine"].setdefault("kubelet", {})
-    others = {key: value for key, value in (kubelet.pop("extraConfig", None) or {}).items() if key not in LOWERED}
-    if settings := others | dict(limits):
-        kubelet["extraConfig"] = settings
-    return changed
+def with_limits(config: MachineConfig, limits: Mapping[str, Any]) -> MachineConfig:
+    others = {key: value for key, value in config.kubelet_settings.items() if key not in LOWERED}
+    return config.with_kubelet_settings(others | dict(limits))
 
 
 def lower(session: Session, target: Target) -> None:

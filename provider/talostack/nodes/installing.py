@@ -4,7 +4,7 @@ from talostack.clients.factory import Factory
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff, kernel_args
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes.configure import note_staged, read_machine, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
@@ -12,7 +12,7 @@ from talostack.plan import secure_boot
 from talostack.plan.node_work import Software
 
 
-def prepare_upgrade(session: Session, target: Target, software: Software, config: Config | None = None) -> bool:
+def prepare_upgrade(session: Session, target: Target, software: Software, config: MachineConfig | None = None) -> bool:
     """An installer reads only the active config, which `config` replaces. Tells whether a staged one was dropped."""
     seen = read_machine(session, target)
     if refusal := secure_boot.refusal(target.name, software.installer, enforced=seen.secure_boot):
@@ -25,7 +25,9 @@ def prepare_upgrade(session: Session, target: Target, software: Software, config
     return True
 
 
-def with_kernel_args(session: Session, config: Config, software: Software, upgraded_from: str | None) -> Config:
+def with_kernel_args(
+    session: Session, config: MachineConfig, software: Software, upgraded_from: str | None
+) -> MachineConfig:
     arguments = software.kernel_args
     if software.factory and software.schematic and not kernel_args.come_from_image(config):
         try:
@@ -36,7 +38,7 @@ def with_kernel_args(session: Session, config: Config, software: Software, upgra
     return kernel_args.added(config, arguments, upgraded_from)
 
 
-def missing_kernel_args(session: Session, target: Target, software: Software, config: Config) -> list[str]:
+def missing_kernel_args(session: Session, target: Target, software: Software, config: MachineConfig) -> list[str]:
     if not software.kernel_args:
         return []
     line = session.persist(f"the command line of {target.name}", lambda: session.talos.command_line(target.address))

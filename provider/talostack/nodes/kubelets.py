@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine, pinned_images
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, pulls, services
 from talostack.nodes.configure import note_staged, read_machine, send_config
 from talostack.nodes.pinned_upgrade import Pins
@@ -20,7 +19,7 @@ def pull_everywhere(session: Session, targets: Sequence[Target], goal: str, pins
     seen = session.talos.machines([target.address for target in targets])
 
     def pull(target: Target) -> None:
-        if image := machine.image(_moved(seen[target.address].config, target, goal, pins), machine.KUBELET):
+        if image := _moved(seen[target.address].config, target, goal, pins).images.get("kubelet"):
             pulls.pull_unless_away(session, target, image, _SPARED)
 
     session.say(f"pulling the kubelet {goal}")
@@ -32,9 +31,9 @@ def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
     running = read_machine(session, target).config
     moved = _moved(running, target, goal, pins)
     # Again, as the node may have been away, and Talos deletes an image that it has not used for an hour.
-    if image := machine.image(moved, machine.KUBELET):
+    if image := moved.images.get("kubelet"):
         pulls.pull(session, target, image, _SPARED)
-    if machine.version_of(running, machine.KUBELET) == goal:
+    if running.kubelet_version == goal:
         services.unstick_kubelet(session, target, can_pull_now=True)
         _wait_for_report(session, target, goal)
     else:
@@ -44,11 +43,11 @@ def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
     note_staged(session, target, None)
 
 
-def _moved(running: Config, target: Target, goal: str, pins: Pins) -> Config:
-    return pinned_images.moved(running, ["kubelet"], goal, pins.get(target.name, {}))
+def _moved(running: MachineConfig, target: Target, goal: str, pins: Pins) -> MachineConfig:
+    return running.at_version(goal, ["kubelet"], pins.get(target.name, {}))
 
 
-def _apply_or_undo(session: Session, target: Target, goal: str, moved: Config, previous: Config) -> None:
+def _apply_or_undo(session: Session, target: Target, goal: str, moved: MachineConfig, previous: MachineConfig) -> None:
     send_config(session, target, moved, "no-reboot")
     try:
         _wait_for_report(session, target, goal)

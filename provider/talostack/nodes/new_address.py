@@ -1,29 +1,25 @@
 """Putting a new floating IP into the control planes' certificates, when no caller gets in without it."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import replace
 
 from talostack.clients.talos import relay
 from talostack.clients.talos.rpc import PORT
-from talostack.machineconfig import machine
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes.configure import read_machine, read_static_pods, send_config
 from talostack.nodes.health import POD_CAUSE
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan.static_pods import Container
-from talostack.spec import documents
-from talostack.spec.documents import dig
 
 
 def add_to_talos(session: Session, target: Target, floating_ip: str) -> None:
     """The call goes to the floating IP, and the certificate has to have the node's own address."""
     with relay.to(floating_ip, PORT) as proxy:
         talos = replace(session.talos.through(target.address), talosctl=replace(session.talos.talosctl, proxy=proxy))
-        config = documents.load(talos.get(target.address, "machineconfig", "v1alpha1")[0])
-        if changed := _with_names(config, ("machine",), [floating_ip]):
+        config = MachineConfig.parse(talos.get(target.address, "machineconfig", "v1alpha1")[0])
+        if (changed := config.with_talos_sans([floating_ip])) != config:
             session.say(f"adding {floating_ip} to the certificate of {target.name}")
             talos.apply(target.address, changed, "no-reboot")
     door = session.talos.through(floating_ip)
@@ -34,7 +30,8 @@ def add_to_kubernetes(session: Session, control_planes: Mapping[str, str], float
     """One at a time, since each API server restarts. `control_planes` gives the addresses by name."""
     for name in (name for name, address in control_planes.items() if session.talos.machines([address])):
         target = Target(name, control_planes[name], control_plane=True)
-        if changed := _with_names(read_machine(session, target).config, ("cluster", "apiServer"), [floating_ip]):
+        config = read_machine(session, target).config
+        if (changed := config.with_api_server_sans([floating_ip])) != config:
             old = read_static_pods(session, target).api_server
             send_config(session, target, changed, "no-reboot")
             _wait_for_successor(session, target, old)
@@ -50,12 +47,3 @@ def _wait_for_successor(session: Session, target: Target, old: Container | None)
             raise NotYet("it is not Ready with its new certificate", POD_CAUSE)
 
     session.until(f"the API server on {target.name}", attempt)
-
-
-def _with_names(config: Config, holder: tuple[str, ...], names: list[str]) -> Config | None:
-    """None if it has them all."""
-    config = copy.deepcopy(config)
-    section = dig(machine.main(config), *holder)
-    present = section.get("certSANs") or []
-    section["certSANs"] = list(dict.fromkeys([*present, *names]))
-    return None if section["certSANs"] == present else config

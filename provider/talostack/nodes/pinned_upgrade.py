@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from talostack.clients.parallel import in_parallel
-from talostack.machineconfig import diff, machine, pinned_images
+from talostack.machineconfig import diff
 from talostack.machineconfig import manifests as manifest_settings
+from talostack.machineconfig.config import CONTROL_PLANE_COMPONENTS
 from talostack.nodes import manifests, pulls
 from talostack.nodes.configure import apply_or_undo, read_machine
 from talostack.nodes.session import Session
@@ -18,7 +19,7 @@ Pins = Mapping[str, Mapping[str, str]]
 
 
 def is_needed(targets: Sequence[Target], pins: Pins) -> bool:
-    return any(pins.get(target.name, {}).keys() & machine.CONTROL_PLANE_PARTS.keys() for target in targets)
+    return any(pins.get(target.name, {}).keys() & set(CONTROL_PLANE_COMPONENTS) for target in targets)
 
 
 def move(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
@@ -27,7 +28,7 @@ def move(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> 
     for names in _ROUNDS:
         for target in targets:
             running = read_machine(session, target).config
-            config = pinned_images.moved(running, names, goal, pins.get(target.name, {}))
+            config = running.at_version(goal, names, pins.get(target.name, {}))
             if changes := diff.changes(running, config):
                 apply_or_undo(session, target, ConfigWork(config, changes), running)
     manifests.sync(session, targets, manifest_settings.digests(read_machine(session, each).config for each in targets))
@@ -35,7 +36,7 @@ def move(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> 
 
 def _pull(session: Session, target: Target, goal: str, pins: Mapping[str, str]) -> None:
     """So that a wrong digest stops no API server."""
-    names = [name for name in machine.CONTROL_PLANE_PARTS if name != "proxy" or name in pins]
-    config = pinned_images.moved(read_machine(session, target).config, names, goal, pins)
-    for image in filter(None, (machine.image(config, pinned_images.PARTS[name]) for name in names)):
+    names = [name for name in CONTROL_PLANE_COMPONENTS if name != "proxy" or name in pins]
+    config = read_machine(session, target).config.at_version(goal, names, pins)
+    for image in filter(None, map(config.images.get, names)):
         pulls.pull(session, target, image, "Its control plane was not touched.", namespace="cri")

@@ -9,7 +9,6 @@ from talostack.clients.http import HttpError
 from talostack.clients.kubernetes import KubernetesError
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig.machine import host_name
 from talostack.nodes.session import Session
 from talostack.plan import observed
 from talostack.plan.observed import ObservedCluster
@@ -68,7 +67,7 @@ def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     known |= {name: node.address for name, node in nodes.items() if node.ours and node.address}
     known |= {name: address for name, address in addresses.items() if name in known or name in unclaimed}
     seen = talos.machines(list(known.values()))
-    answers = {name: host_name(seen[address].config) or name for name, address in known.items() if address in seen}
+    answers = {name: seen[address].config.node_name or name for name, address in known.items() if address in seen}
     machines = {name: seen[known[name]] for name, answer in answers.items() if answer == name}
     strangers = {name: answer for name, answer in answers.items() if answer != name}
     brake, revision = annotations.get(observed.BRAKE), annotations.get(observed.REVISION, "")

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, maintenance, probe, restart
 from talostack.nodes.configure import (
     API_SERVER_PROVES_ITSELF,
@@ -41,7 +40,7 @@ def look(session: Session, declared: Sequence[DesiredNode], held: str | None, ap
         seen, status, own = machines[member.address], voters[member.address], wanted.get(member.name)
         config = own.config if own else None
         # It may be another component's, or not adopted yet.
-        is_ours = config and machine.claimant(config) == machine.claimant(seen.config)
+        is_ours = config and config.claimant == seen.config.claimant
         ready, hold = is_full or talos.static_pods(member.address).api_server_is_ready, bool(own and own.hold)
         return ControlPlane(member.name, seen, config if is_ours else None, ready, status.size, status.in_use, hold)
 
@@ -52,7 +51,7 @@ def look(session: Session, declared: Sequence[DesiredNode], held: str | None, ap
     return rescue.of_etcd(found, lacking, held, apply_mode)
 
 
-def mend_api_server(session: Session, target: Target, config: Config) -> None:
+def mend_api_server(session: Session, target: Target, config: MachineConfig) -> None:
     previous, before = read_machine(session, target).config, read_static_pods(session, target)
     send_config(session, target, config, "no-reboot")
     with undone_on_failure(session, target, previous):
@@ -75,7 +74,7 @@ def _wait_for_api_server(session: Session, target: Target, before: StaticPods) -
     session.until(f"the API server on {target.name}", steadily(attempt, _TALOS_LOOKS + API_SERVER_PROVES_ITSELF))
 
 
-def raise_quota(session: Session, target: Target, config: Config) -> None:
+def raise_quota(session: Session, target: Target, config: MachineConfig) -> None:
     maintenance.check_quorum_again(session, target)
     send_config(session, target, config, "staged")
     maintenance.hand_over(session, target)

@@ -2,7 +2,7 @@
 
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, installing, maintenance
 from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.session import Session
@@ -13,7 +13,9 @@ from talostack.plan.node_work import Software
 from talostack.plan.observed import Machine
 
 
-def restart(session: Session, target: Target, software: Software | None, staged: Config | None = None) -> Machine:
+def restart(
+    session: Session, target: Target, software: Software | None, staged: MachineConfig | None = None
+) -> Machine:
     """Upgrades if given software, else reboots into the config that is staged. Returns once the node serves again."""
     talos, name, address = session.talos, target.name, target.address
     with maintenance.given_back_on_failure(session, target):
@@ -46,7 +48,7 @@ def restart(session: Session, target: Target, software: Software | None, staged:
     return seen
 
 
-def reboot_undrained(session: Session, target: Target, config: Config) -> None:
+def reboot_undrained(session: Session, target: Target, config: MachineConfig) -> None:
     """For a control plane that does not serve yet. Returns once its API answers with this config."""
     before = session.persist(f"the Talos API of {target.name}", lambda: boot_mark(session, target))
     send_config(session, target, config, "staged")
@@ -62,7 +64,7 @@ def boot_mark(session: Session, target: Target) -> str:
     return (session.talos.start_time if target.in_container else session.talos.boot_id)(target.address)
 
 
-def reboot(session: Session, target: Target, staged: Config | None) -> None:
+def reboot(session: Session, target: Target, staged: MachineConfig | None) -> None:
     if target.in_container and staged:
         # A container refuses to reboot, but this mode ends its first process, and the host starts it again.
         session.talos.apply(target.address, staged, "reboot")

@@ -7,7 +7,7 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
@@ -16,11 +16,11 @@ from talostack.nodes.waiting import NotYet
 _TAKES_EFFECT = 3
 
 
-def try_out(session: Session, target: Target, config: Config, previous: Config) -> None:
+def try_out(session: Session, target: Target, config: MachineConfig, previous: MachineConfig) -> None:
     """Returns if each way that led to the node still does. Unless it is applied next, the config does not last."""
     ways, lasts = _open_ways(session, target), session.deadlines.reach
 
-    def wait_for(wanted: Config, what: str, seconds: float) -> None:
+    def wait_for(wanted: MachineConfig, what: str, seconds: float) -> None:
         def check(way: str) -> None:
             try:
                 running = session.talos.through(way).config(target.address)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
 from talostack.machineconfig.boot import with_tag
 from talostack.nodes import health, image_age, installing, kubelets, maintenance, manifests, pacing, pinned_upgrade
 from talostack.nodes.configure import read_machine
@@ -92,9 +91,7 @@ def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
 
     def look() -> tuple[list[Machine], list[str]]:
         seen = in_parallel(lambda target: _machine(session, target), targets)
-        return seen, sorted(
-            {v for each in seen for v in machine.control_plane_versions(each.config)}, key=Version.parse
-        )
+        return seen, sorted({v for each in seen for v in each.config.control_plane_versions}, key=Version.parse)
 
     def etcd_is_whole() -> None:
         if reason := safety.trouble(*session.etcd()):
@@ -102,7 +99,7 @@ def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
 
     seen, running = look()
     # The kubelets follow the manifests, so one at the goal shows that an earlier run got all the way.
-    done = running == [goal] and any(machine.version_of(each.config, machine.KUBELET) == goal for each in seen)
+    done = running == [goal] and any(each.config.kubelet_version == goal for each in seen)
     if done or not targets:
         return
     pacing.before_disrupting(session, task.pacing, [target.name for target in targets])
@@ -136,7 +133,7 @@ def _move_kubelets(session: Session, task: HopsTask, goal: str) -> None:
     seen = session.talos.machines([target.address for target in task.targets])
 
     def behind(target: Target) -> bool:
-        declared = target.address in seen and machine.version_of(seen[target.address].config, machine.KUBELET)
+        declared = target.address in seen and seen[target.address].config.kubelet_version
         return target.name in nodes and {nodes[target.name].kubelet, declared} != {goal}
 
     def move(target: Target) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from talostack.errors import TalostackError
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import image_age, pacing
 from talostack.nodes.configure import read_machine
 from talostack.nodes.probe import probe
@@ -16,7 +17,7 @@ from talostack.plan.observed import ObservedCluster
 from talostack.project import interrupts
 from talostack.project.deployed import Deployed
 from talostack.project.failures import Locked
-from talostack.spec import documents, versions
+from talostack.spec import versions
 
 _AGAIN = "Run prune-images again when no update or watch runs."
 
@@ -36,7 +37,7 @@ class Pruning:
             if reason := why_not(live, name):
                 skipped[name] = reason
                 continue
-            declared = documents.load(deployed.outputs["machineConfigs"][name])
+            declared = MachineConfig.parse(deployed.outputs["machineConfigs"][name])
             limits[Target.of(live.nodes[name], deployed.addresses[name])] = image_age.limits_of(declared)
         return cls(session, limits, skipped)
 

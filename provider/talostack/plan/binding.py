@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from talostack.machineconfig import machine
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan
@@ -56,7 +55,7 @@ def beyond(before: Shown, goal: DesiredCluster, plan: Plan, live: ObservedCluste
 
 def of_rescue(rescue: Rescue) -> dict[str, str]:
     """Disarming etcd's alarm disrupts nothing, so it needs no showing."""
-    return {rescue.words_for(name): machine.digest(config) for name, config in rescue.configs.items()}
+    return {rescue.words_for(name): config.digest() for name, config in rescue.configs.items()}
 
 
 def rescue_beyond(before: Shown, rescue: Rescue) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from talostack.machineconfig import pinned_images, vocabulary
+from talostack.machineconfig import vocabulary
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.spec.problems import Problem
@@ -16,10 +16,7 @@ def unreadable_to_installer(
         plan, seen, goal = plans[node.name], live.machines.get(node.name), node.software.version
         if seen is None or not plan.upgrades or plan.rebuilds or node.software.in_container:
             continue
-        # The node's step deals with the installer's own settings.
-        if names := [
-            each for each in vocabulary.unknown_to(goal, seen.config) if not each.startswith("machine.install.")
-        ]:
+        if names := vocabulary.unknown_to_installer(goal, seen.config):
             cause = f"{node.name} runs a config with {names[0]}, which the installer of Talos {goal} cannot read"
             yield Problem(("talos", "version"), cause, "Take that out in an update of its own, and then change this")
             return
@@ -28,7 +25,7 @@ def unreadable_to_installer(
 def unpinned(runs: Iterable[tuple[DesiredNode, str]]) -> Iterator[Problem]:
     """`runs` has each Kubernetes version that a node is to start."""
     for node, kubernetes in runs:
-        if node.config and pinned_images.not_for(node.config, kubernetes):
+        if node.config and node.config.pinned_to_other_than(kubernetes):
             cause = f"{node.name} would run Kubernetes {kubernetes}, and its images are pinned by digest to another"
             fix = "Run one update with that version and its digests first, or take the digests out"
             yield Problem(("kubernetes", "version"), cause, fix)

@@ -4,7 +4,7 @@ consent that gives its whole name."""
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from talostack.machineconfig import labels, machine
+from talostack.machineconfig import labels
 from talostack.messages import first_few
 from talostack.plan import losses
 from talostack.plan.losses import CONTROL_PLANE, DATA_VOLUME, DOWNGRADE, POOL, Loss
@@ -96,7 +96,7 @@ def _kubernetes_downgrade(goal: DesiredCluster, live: ObservedCluster, among: It
 def _runs_newer_kubernetes(live: ObservedCluster, name: str, version: str) -> bool:
     if not (seen := live.machines.get(name)):
         return False
-    running = (machine.version_of(seen.config, machine.KUBELET), *machine.control_plane_versions(seen.config))
+    running = (seen.config.kubelet_version, *seen.config.control_plane_versions)
     return any(_is_newer(each, version) for each in running)
 
 

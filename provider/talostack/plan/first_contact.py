@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from talostack.machineconfig import vocabulary
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan import secure_boot
 from talostack.plan.disks import Disk
 from talostack.spec import sizes, versions
@@ -133,7 +133,7 @@ def _version(expected: Expected, found: Waiting) -> Objection | None:
     return _boot_another(found.version, cause)
 
 
-def too_old_for(config: Config, found: Finding) -> Objection | None:
+def too_old_for(config: MachineConfig, found: Finding) -> Objection | None:
     """A patch may need a newer Talos than the contract does."""
     if isinstance(found, Waiting) and found.version and (names := vocabulary.unknown_to(found.version, config)):
         return _boot_another(found.version, f"does not know {min(names)}")

@@ -11,7 +11,7 @@ NEEDED_UNTIL = "talostack.io/images-needed-until"
 
 
 def puts_limit_back(change: Change) -> bool:
-    return any(change[:2] == (f"machine.kubelet.extraConfig.{key}", value) for key, value in LOWERED.items())
+    return any(change.is_kubelet_setting(key) and change.old == value for key, value in LOWERED.items())
 
 
 def are_needed(until: str | None, now: datetime) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import diff
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_work import ConfigWork, Software, config_work, marking_patch
 from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record, ServerFacts
 from talostack.spec.problems import Path
@@ -23,7 +23,7 @@ class DesiredNode:
     control_plane: bool
     software: Software
     shape: MachineSpec
-    config: Config | None = None
+    config: MachineConfig | None = None
     """None in a preview that does not know it yet."""
     zones: tuple[str, ...] = ()
     """Any of these will do for a server that exists."""

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.machineconfig import diff, kernel_args, machine, merging, naming, reboots, vocabulary
+from talostack.machineconfig import diff, kernel_args, merging, reboots, vocabulary
 from talostack.machineconfig import labels as label_forms
 from talostack.machineconfig.boot import CONTAINER, Boot, Schematic
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
-from talostack.machineconfig.machine import Config
 from talostack.plan.image_limits import puts_limit_back
 from talostack.plan.observed import KubeNode, Machine, Record
+from talostack.spec.layouts.layout import Group
 from talostack.spec.problems import Problem
 
 _PLAIN_SCHEMATIC = Schematic().id
-_QUIET = ("machine.install.image", kernel_args.MARK_PATH, f"machine.nodeLabels.{label_forms.NOT_BALANCED}")
 _MOST_NAMED = 5
 
 
@@ -45,14 +45,14 @@ class Software:
 
 @dataclass(frozen=True, repr=False)
 class ConfigWork:
-    config: Config = field(default_factory=list)
+    config: MachineConfig = field(default_factory=lambda: MachineConfig([]))
     changes: tuple[Change, ...] = ()
     reboot_for: tuple[str, ...] = ()
     """The changed paths that take a reboot."""
     way: str | None = None
     """`apply`, `stage`, `reboot`, `refuse`, or None when there is nothing to send."""
     new_disks_for: tuple[str, ...] = ()
-    for_installer: Config | None = None
+    for_installer: MachineConfig | None = None
     """What must be in effect before an upgrade, whose installer reads it."""
 
     def is_readable_to(self, seen: Machine) -> bool:
@@ -62,37 +62,36 @@ class ConfigWork:
     def needs_install(self, software: Software, seen: Machine) -> tuple[str, ...]:
         """The changes that only a rebuild brings about, even if the node gets that software."""
         is_left_out = self.for_installer is not None and software.runs_on(seen)
-        return () if software.in_container else (*self.new_disks_for, *[reboots.KERNEL_ARGUMENTS] * is_left_out)
+        return () if software.in_container else (*self.new_disks_for, *[kernel_args.EXTRA] * is_left_out)
 
 
-def config_work(wanted: Config, seen: Machine, record: Record | None, apply_mode: str) -> ConfigWork:
-    config = naming.keeping_name(machine.keeping_versions(wanted, seen.config), seen.config)
+def config_work(wanted: MachineConfig, seen: Machine, record: Record | None, apply_mode: str) -> ConfigWork:
+    config = wanted.keeping_versions(seen.config).keeping_name(seen.config)
     running, staged = kernel_args.removed(seen.config), record and record.staged
     changes = (*diff.changes(running, config), *kernel_args.removal(seen.config))
     reboot_for = tuple(reboots.needs_reboot(running, config, seen.version)) if changes else ()
     if not reboot_for:
-        config = reboots.with_blanks_of(seen.config, config)
+        config = reboots.for_live_apply(seen.config, config)
     way: str | None
     if not changes:
         # A staged config that is no longer wanted would take over at the next reboot.
-        way = "apply" if staged and staged != machine.digest(config) else None
+        way = "apply" if staged and staged != config.digest() else None
     elif not reboot_for and all(map(_is_own_doing, changes)):
         way = "apply"
     elif apply_mode == "staged":
-        way = None if staged == machine.digest(config) else "stage"
+        way = None if staged == config.digest() else "stage"
     elif apply_mode == "noReboot":
         way = "refuse" if reboot_for else "apply"
     else:
         way = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
     new_disks_for = tuple(reboots.needs_new_disks(seen.config, config))
-    return ConfigWork(config, changes, reboot_for, way, new_disks_for, reboots.for_installer(running, config))
+    return ConfigWork(config, changes, reboot_for, way, new_disks_for, kernel_args.for_installer(running, config))
 
 
 def _is_own_doing(change: Change) -> bool:
     """Such a change needs no reboot, and may come with no edit by the user."""
-    return (
-        change.path in _QUIET or naming.is_mark(change.path) or puts_limit_back(change) or merging.fills_a_gap(change)
-    )
+    is_ours = diff.touches([change], Group.AUTOMATIC, Group.OWNERSHIP)
+    return is_ours or puts_limit_back(change) or merging.fills_a_gap(change)
 
 
 def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:
@@ -101,7 +100,7 @@ def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:
         names = [name for name, each in needs.items() if what in each]
         nodes = ", ".join(names[:_MOST_NAMED]) + " and others" * (len(names) > _MOST_NAMED)
         fix = "Undo the change, or rebuild each node by raising its generation"
-        if what == reboots.KERNEL_ARGUMENTS:
+        if what == kernel_args.EXTRA:
             fix += ". Or make the change with an upgrade, or use kernelArgs"
         yield Problem(
             ("nodeOverrides",), f"no reboot of {nodes} would change {what}, which is set at installation", fix

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.machineconfig import labels as label_keys
-from talostack.machineconfig import machine
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig, node_name_of
 from talostack.spec.versions import Version
 
 # Annotations on a Node.
@@ -127,7 +126,7 @@ class Member:
 def by_node_name(members: Iterable[Member], control_planes: Iterable[str]) -> tuple[Member, ...]:
     """etcd knows a member by its short host name, and its Node may have a tidier one, or one with the domain."""
     whole = {name.partition(".")[0]: name for name in reversed(list(control_planes))}
-    tidy = ((member, machine.node_name(member.name)) for member in members)
+    tidy = ((member, node_name_of(member.name)) for member in members)
     return tuple(dataclasses.replace(member, name=whole.get(name, name)) for member, name in tidy)
 
 
@@ -137,7 +136,7 @@ class Machine:
 
     version: str
     schematic: str | None
-    config: Config
+    config: MachineConfig
     stage: str = "running"
     secure_boot: bool = False
 
@@ -186,6 +185,6 @@ class ObservedCluster:
         """Oldest first. To a WorkerPool, the version that its nodes follow is its own newest kubelet's."""
         configs = [seen.config for seen in self.machines.values()]
         if self.guest:
-            kubelets = filter(None, (machine.version_of(config, machine.KUBELET) for config in configs))
+            kubelets = filter(None, (config.kubelet_version for config in configs))
             return sorted(kubelets, key=Version.parse)[-1:]
-        return sorted({v for config in configs for v in machine.control_plane_versions(config)}, key=Version.parse)
+        return sorted({v for config in configs for v in config.control_plane_versions}, key=Version.parse)

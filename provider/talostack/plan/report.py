@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from talostack.machineconfig import diff, machine
+from talostack.machineconfig import diff
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.version_path import Hop
@@ -104,7 +104,7 @@ def _is_metal(live: ObservedCluster, name: str) -> bool:
 
 def kubelet_version(live: ObservedCluster, name: str) -> str | None:
     seen = live.machines.get(name)
-    return machine.version_of(seen.config, machine.KUBELET) if seen else None
+    return seen.config.kubelet_version if seen else None
 
 
 def in_sync(plan: Plan, live: ObservedCluster, name: str, kubernetes: str) -> bool:

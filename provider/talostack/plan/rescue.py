@@ -4,15 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from talostack.machineconfig import diff, machine, trust
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig import diff, trust
+from talostack.machineconfig.config import ETCD_QUOTA, MachineConfig
 from talostack.plan.node_work import config_work
 from talostack.plan.observed import Machine
-from talostack.spec.documents import dig
 
 FULL = "etcd is full (alarm NOSPACE), so Kubernetes takes no writes."
-_QUOTA = ("cluster", "etcd", "extraArgs", "quota-backend-bytes")
-FULL_WITH_ADVICE = f"{FULL} Raise {'.'.join(_QUOTA)} in controlPlane.configPatches, and run the update."
+FULL_WITH_ADVICE = f"{FULL} Raise {ETCD_QUOTA} in controlPlane.configPatches, and run the update."
 _GIB = 2**30
 # etcd's default, and the most that it advises.
 _DEFAULT_QUOTA, _LARGEST_QUOTA = 2 * _GIB, 8 * _GIB
@@ -26,7 +24,7 @@ class ControlPlane:
 
     name: str
     seen: Machine
-    wanted: Config | None
+    wanted: MachineConfig | None
     """None if it is not declared, or not known yet."""
     api_server_is_ready: bool = True
     etcd_size: int = 0
@@ -38,7 +36,7 @@ class ControlPlane:
 class Rescue:
     cause: str = ""
     """What is wrong, and the way out if this does not take it. Empty if Talos sees nothing wrong."""
-    configs: dict[str, Config] = field(default_factory=dict)
+    configs: dict[str, MachineConfig] = field(default_factory=dict)
     """By control plane, in the order of the work."""
     diffs: list[str] = field(default_factory=list)
     frees_etcd: bool = False
@@ -61,7 +59,7 @@ class Rescue:
 def of_api_servers(control_planes: Sequence[ControlPlane]) -> Rescue:
     """One whose API server runs gets nothing: the fault may be on the way to it, and the new config the bad one."""
     down = [each for each in control_planes if not each.api_server_is_ready]
-    if not down or any(machine.restore_mark(each.seen.config) for each in control_planes):
+    if not down or any(each.seen.config.restore_mark for each in control_planes):
         return Rescue()
     cause = f"The API server is down on {', '.join(each.name for each in down)}."
     changed = [(each, config) for each in down if (config := _without_reboot(each))]
@@ -70,24 +68,24 @@ def of_api_servers(control_planes: Sequence[ControlPlane]) -> Rescue:
     return _with(cause, changed)
 
 
-def _without_reboot(node: ControlPlane) -> Config | None:
+def _without_reboot(node: ControlPlane) -> MachineConfig | None:
     running, wanted = node.seen.config, node.wanted
     if wanted is None:
         return None
     # No serial can be read, so this state may be from before a rotation.
     for kind in trust.TITLES:
-        wanted = trust.written(wanted, kind, trust.read(running, kind))
+        wanted = wanted.with_trust(kind, running.trust(kind))
     work = config_work(wanted, node.seen, None, "auto")
     # An adopted node's config has checks of its own, which need Kubernetes.
-    is_whole = work.way == "apply" and work.is_readable_to(node.seen) and not machine.adopted_name(wanted)
-    config = work.config if is_whole else machine.taking(running, work.config, machine.API_SERVER)
+    is_whole = work.way == "apply" and work.is_readable_to(node.seen) and not wanted.adopted_name
+    config = work.config if is_whole else running.with_api_server_of(work.config)
     return config if diff.changes(running, config) else None
 
 
 def of_etcd(control_planes: Sequence[ControlPlane], lacking: Sequence[str], held: str | None, mode: str) -> Rescue:
     """`lacking` are the other members. `mode` is rollout.applyMode."""
     full = [each for each in control_planes if not _has_room(each.seen.config, each.etcd_size)]
-    changed = [(each, machine.taking(each.seen.config, each.wanted or each.seen.config, _QUOTA)) for each in full]
+    changed = [(each, each.seen.config.with_etcd_quota_of(each.wanted or each.seen.config)) for each in full]
     if too_small := [each for each, config in changed if not _has_room(config, each.etcd_size)]:
         return Rescue(f"{FULL} {_way_to_room(max(too_small, key=lambda each: each.etcd_size))}")
     reasons = [
@@ -101,17 +99,13 @@ def of_etcd(control_planes: Sequence[ControlPlane], lacking: Sequence[str], held
     return _with(FULL, changed, frees_etcd=True)
 
 
-def changes_quota(wanted: Mapping[str, Config], running: Mapping[str, Machine]) -> bool:
+def changes_quota(wanted: Mapping[str, MachineConfig], running: Mapping[str, Machine]) -> bool:
     both = ((config, running[name].config) for name, config in wanted.items() if name in running)
-    return any(_quota(new) != _quota(old) for new, old in both if not machine.is_worker(new))
+    return any(new.etcd_quota != old.etcd_quota for new, old in both if not new.is_worker)
 
 
-def _quota(config: Config) -> str:
-    return str(dig(machine.main(config), *_QUOTA) or 0)
-
-
-def _has_room(config: Config, size: int) -> bool:
-    given = _quota(config)
+def _has_room(config: MachineConfig, size: int) -> bool:
+    given = config.etcd_quota
     if not re.fullmatch(r"-?(0|[1-9][0-9]{0,17})", given):
         return False  # etcd might not start with it.
     quota = int(given) or _DEFAULT_QUOTA
@@ -122,14 +116,14 @@ def _way_to_room(node: ControlPlane) -> str:
     doubled = -(-2 * node.etcd_size // _GIB) * _GIB
     quota = min(doubled, _LARGEST_QUOTA) if node.etcd_size < _LARGEST_QUOTA * _MOST_FILLED else doubled
     words = f"{node.name} holds {node.etcd_size / _GIB:.1f} GiB. In controlPlane.configPatches, set "
-    words += f'{".".join(_QUOTA)} to "{quota}", and run the update.'
+    words += f'{ETCD_QUOTA} to "{quota}", and run the update.'
     if _has_room(node.seen.config, node.etcd_in_use):
         words += f" Or, as only {node.etcd_in_use / _GIB:.1f} GiB are in use, run `talosctl etcd defrag` on one control"
         words += " plane after the other, and then `talosctl etcd alarm disarm`."
     return words
 
 
-def _with(cause: str, changed: Sequence[tuple[ControlPlane, Config]], *, frees_etcd: bool = False) -> Rescue:
+def _with(cause: str, changed: Sequence[tuple[ControlPlane, MachineConfig]], *, frees_etcd: bool = False) -> Rescue:
     groups: dict[tuple[str, ...], list[str]] = {}
     for node, config in changed:
         # Only the Nodes tell which of the old values are secret.

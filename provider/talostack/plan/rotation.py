@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from talostack.machineconfig import trust
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.spec.bundle import KUBERNETES, KeyPair
@@ -49,7 +49,7 @@ class CaHistory:
         return [pair.crt for pair in self.pairs if pair.crt in others]
 
     def _issuers(self, live: ObservedCluster) -> set[str]:
-        return {trust.read(seen.config, self.kind).issuer.crt for seen in live.machines.values()}
+        return {seen.config.trust(self.kind).issuer.crt for seen in live.machines.values()}
 
 
 @dataclass(frozen=True)
@@ -91,13 +91,13 @@ def why_it_waits(
     return None
 
 
-def as_it_stands(config: Config, name: str, kinds: Collection[str], live: Mapping[str, Config]) -> Config:
+def as_it_stands(
+    config: MachineConfig, name: str, kinds: Collection[str], live: Mapping[str, MachineConfig]
+) -> MachineConfig:
     """Only the rotation's own step moves a node's CAs. A new node takes another's, with the key if any has it."""
     for kind in kinds:
-        source = live.get(name) or max(
-            live.values(), key=lambda each: trust.read(each, kind).issuer.key, default=config
-        )
-        config = trust.written(config, kind, trust.read(source, kind))
+        source = live.get(name) or max(live.values(), key=lambda each: each.trust(kind).issuer.key, default=config)
+        config = config.with_trust(kind, source.trust(kind))
     return config
 
 
@@ -107,7 +107,7 @@ def refusals(nodes: Sequence[DesiredNode], live: ObservedCluster) -> Iterator[Pr
         for node in nodes:
             if not (node.config and (seen := live.machines.get(node.name))):
                 continue
-            if trust.read(seen.config, kind).issuer.crt in trust.read(node.config, kind).accepted:
+            if seen.config.trust(kind).issuer.crt in node.config.trust(kind).accepted:
                 continue
             if live.guest:
                 yield Problem(("joinToken",), f"the {title} has been rotated since", "Give the cluster's latest")

@@ -1,16 +1,13 @@
 """What the state of a node's kubelet or etcd means. Each pulls its image as it starts, and may give up for good."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-
-from talostack.machineconfig.diff import Change
 
 KUBELET, ETCD = "kubelet", "etcd"
 PULL_ADVICE = (
     "`talosctl dmesg` shows each pull that failed. Check talos.registries, talos.proxy and talos.nameservers, "
     "and run `pulumi up` again."
 )
-_SHAPE_A_PULL = ("machine.registries.", "machine.network.", "Registry", "ResolverConfig", "StaticHostConfig")
 
 
 @dataclass(frozen=True)
@@ -38,10 +35,6 @@ class Service:
     def is_stuck(self, *, can_pull_now: bool) -> bool:
         """A pull's pauses double, so in the last half of its 20 minutes it makes no further try."""
         return self.has_failed or (can_pull_now and self.is_preparing)
-
-
-def affects_pulls(changes: Iterable[Change]) -> bool:
-    return any(change.path.startswith(_SHAPE_A_PULL) for change in changes)
 
 
 def is_missed(name: str, unmet: Mapping[str, str]) -> bool:

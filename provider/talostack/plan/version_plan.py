@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from talostack.machineconfig import machine
 from talostack.plan.node_plan import DesiredNode, running_talos
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.version_path import MAX_KUBELET_LAG, Hop, find_path, refuse_downgrade
@@ -76,7 +75,7 @@ def etcd_downgrade(nodes: Sequence[DesiredNode], live: ObservedCluster) -> Itera
     members = (node for node in live.nodes.values() if node.control_plane and node.talos)
     running = min((etcd_of(node.talos) for node in members), default=(0, 0))
     for node in nodes:
-        own_image = not node.config or machine.image(node.config, ("cluster", "etcd"))
+        own_image = not node.config or node.config.etcd_image
         if node.control_plane and not own_image and (wanted := etcd_of(node.software.version)) < running:
             cause = f"it has etcd {spell_series(wanted)}, which cannot read the data of today's {spell_series(running)}"
             fix = "Keep this Talos minor, or run `talosctl etcd downgrade` and name cluster.etcd.image in a patch"
@@ -88,7 +87,7 @@ def _kubelet(name: str, live: ObservedCluster, running: str) -> str | None:
     seen, node = live.machines.get(name), live.nodes.get(name)
     if not seen:
         return live.nodes[name].kubelet
-    declared = machine.version_of(seen.config, machine.KUBELET)
+    declared = seen.config.kubelet_version
     # An upgrade stopped the old kubelet, and the new one has never reported.
     return node.kubelet if node and node.ready is None and node.kubelet and declared == running else declared
 

@@ -8,7 +8,7 @@ from talostack.clients.talos.rendering import Renderer
 from talostack.clients.talos.talosctl import Talosctl
 from talostack.errors import TalostackError
 from talostack.machineconfig.boot import Boot, pool_boot
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
 from talostack.preflight.trial_render import TrialRender
 from talostack.spec import addresses, checks, documents, shapes, versions
@@ -26,7 +26,7 @@ class Preflight:
     problems: list[Problem]
     renderer: Renderer | None
     """None if there are errors, and no talosctl to find more with."""
-    configs: dict[str, Config]
+    configs: dict[str, MachineConfig]
     """With stand-ins for secrets and addresses."""
 
 

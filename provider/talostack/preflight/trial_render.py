@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.rendering import Group, Renderer, Seat, groups_of
 from talostack.clients.talos.talosctl import TalosError
-from talostack.machineconfig import harms, late_failures, machine, overrides, placeholders, redact, vocabulary
+from talostack.machineconfig import harms, late_failures, overrides, placeholders, redact, vocabulary
+from talostack.machineconfig.config import MAX_USER_DATA, MachineConfig
 from talostack.machineconfig.flaws import Flaw
-from talostack.machineconfig.machine import Config
 from talostack.machineconfig.patches import Patch, read_patches, too_heavy
 from talostack.machineconfig.settings import settings_patch, wiring_patch
-from talostack.spec import documents, versions
+from talostack.spec import versions
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node, with_floating_ip
 from talostack.spec.parse import Declaration
@@ -36,10 +36,10 @@ class TrialRender:
         doubtful = (*declaration.unknown, *declaration.stand_ins)
         self._has_every_patch = not (self._unreadable or any({"configPatches", "config"} & {*p} for p in doubtful))
 
-    def run(self) -> tuple[dict[str, Config], list[Problem]]:
+    def run(self) -> tuple[dict[str, MachineConfig], list[Problem]]:
         problems = {problem.path: problem for problem in self._unreadable}
         groups = groups_of(self._nodes, self._patches)
-        bases: dict[str, Config] = {}
+        bases: dict[str, MachineConfig] = {}
         for group, (base, found) in zip(groups, in_parallel(self._try, groups), strict=True):
             bases |= {node.name: base for node in group.nodes if base}
             for problem in found:
@@ -48,12 +48,12 @@ class TrialRender:
         configs = {node.name: self._personal(bases[node.name], node) for node in self._nodes if node.name in bases}
         return configs, list(problems.values())
 
-    def _personal(self, base: Config, node: Node) -> Config:
+    def _personal(self, base: MachineConfig, node: Node) -> MachineConfig:
         address = node.machine.address if node.machine else placeholders.NODE_ADDRESS
         public = [placeholders.NODE_FLOATING_IP] * (node.name in self._exposed)
         return self._renderer.personal(base, node, Seat(address, public))
 
-    def _try(self, group: Group) -> tuple[Config | None, list[Problem]]:
+    def _try(self, group: Group) -> tuple[MachineConfig | None, list[Problem]]:
         if problem := too_heavy(group.nodes[0], group.patches):
             return None, [problem]
         try:
@@ -66,34 +66,34 @@ class TrialRender:
         sound = self._declaration.sound(replace(problem, related=(_KUBERNETES,)) for problem in harmful)
         return base, [*sound, *self._too_large(group, base)]
 
-    def _flaws(self, group: Group, base: Config) -> Iterator[Flaw]:
+    def _flaws(self, group: Group, base: MachineConfig) -> Iterator[Flaw]:
         spec, node = self._declaration.spec, group.nodes[0]
         # A contract that is too new is refused as such.
         if versions.series(self._renderer.contract) <= versions.series(talos := spec.talos_version(node.pool)):
             yield from vocabulary.flaws(talos, base)
         adopted, is_own = harms.is_adopted(spec, node), any(patch.is_whole for patch in group.patches)
         # Adoption takes the settings from one node, and writes patches for those that differ.
-        settings = [] if adopted or is_own else settings_patch(spec, node, self._site)
-        yield from overrides.undone([*settings, *wiring_patch(spec, node, self._site)], base)
+        settings = [] if adopted or is_own else settings_patch(spec, node, self._site, self._renderer.contract)
+        yield from overrides.undone([*settings, *wiring_patch(spec, node, self._site, self._renderer.contract)], base)
         if not adopted:
             yield from harms.of_settings(base, spec, node)
             yield from harms.of_network(base, spec, group.nodes) if self._has_every_patch else ()
 
-    def _checked(self, group: Group) -> Config:
+    def _checked(self, group: Group) -> MachineConfig:
         renderer, node = self._renderer, group.nodes[0]
         base = renderer.base(node, group.patches, self._bundle, self._site)
-        if {} in base:
+        if {} in base.documents:
             raise TalosError("it leaves an empty document")
-        if node.is_control_plane and self._site.announces and not machine.announces(base, self._site.api_vip):
+        if node.is_control_plane and self._site.announces and not base.announces(self._site.api_vip):
             raise TalosError("it removes the API's shared address from its interface")
         for cause in late_failures.causes(base):
             raise TalosError(cause)
         adopted = renderer.spec.adoption and node.machine
-        if not (node.is_control_plane or adopted) and (field := machine.denied_to_workers(base)):
+        if not (node.is_control_plane or adopted) and (field := late_failures.denied_to_workers(base)):
             raise TalosError(f"a worker may not set {field} on its own Node; use the inputs labels and taints")
         # A cloud's image is installed already, and its config may name no disk.
         mode = "cloud" if adopted and node.pool.platform != METAL else _MODES[node.pool.source]
-        text = documents.dump(self._personal(base, node))
+        text = self._personal(base, node).dump()
         renderer.talosctl.validate(text, renderer.secrets_with(self._bundle), mode)
         return base
 
@@ -116,22 +116,22 @@ class TrialRender:
         yield from self._too_large(good, base)
 
     def _blame(self, patch: Patch, node: Node, reason: str) -> Problem:
-        for flaw in vocabulary.flaws(self._declaration.spec.talos_version(node.pool), documents.load(patch.text)):
+        for flaw in vocabulary.flaws(self._declaration.spec.talos_version(node.pool), MachineConfig.parse(patch.text)):
             return harms.blame(flaw, node, [patch])
         if self._declaration.is_secret(patch.path):
             reason = redact.conceal(reason, patch.values)
         fix = "Delete only a document that an earlier patch adds" if patch.deletes_document else _PATCH_FIX
         return Problem(patch.path, f"it does not work for {node.name}: {reason}", fix)
 
-    def _too_large(self, group: Group, base: Config) -> Iterator[Problem]:
+    def _too_large(self, group: Group, base: MachineConfig) -> Iterator[Problem]:
         node = group.nodes[-1]
         size = placeholders.user_data_size(self._personal(base, node))
         with_keys = self._declaration.spec.control_plane.expose_keys_in_user_data
         in_nova = node.pool.flavor and (with_keys or not node.is_control_plane)
-        if size <= machine.MAX_USER_DATA or not in_nova:
+        if size <= MAX_USER_DATA or not in_nova:
             return
         largest = max(group.patches, key=lambda patch: patch.boot_size, default=None)
         path: Path = largest.path if largest and largest.boot_size > size / 4 else ("talos",)
-        cause = f"the user data of {node.name} would be {size:,} bytes, and Nova's limit is {machine.MAX_USER_DATA:,}"
+        cause = f"the user data of {node.name} would be {size:,} bytes, and Nova's limit is {MAX_USER_DATA:,}"
         fix = "Shrink it. Manifests do not count if they are in cluster.inlineManifests, which is sent after the boot"
         yield Problem(path, cause, fix)

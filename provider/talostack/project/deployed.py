@@ -8,7 +8,7 @@ from typing import Any
 from talostack.backup.steps import recovery
 from talostack.certificates.rules import renewal
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
+from talostack.machineconfig.config import NO_CONFIG
 from talostack.nodes import tasks, waiting
 from talostack.nodes.reporting import DECLARATION, WAY_IN
 from talostack.nodes.session import Session, accepted_access
@@ -200,7 +200,7 @@ class Deployed:
         def has_keys(server: Resource) -> bool:
             # An import does not tell the user data.
             is_marked = tags.WITHOUT_KEYS in (server.outputs.get("allMetadata") or {})
-            return not (is_marked or server.inputs.get("userData") == machine.NO_CONFIG)
+            return not (is_marked or server.inputs.get("userData") == NO_CONFIG)
 
         servers = (each for each in self.children if each.type.endswith(":Instance") and each.name in names)
         return [names[each.name] for each in servers if has_keys(each)]

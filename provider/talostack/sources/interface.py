@@ -11,7 +11,7 @@ from pulumi import Output
 
 from talostack.backup.steps import recovery
 from talostack.machineconfig.boot import Boot
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes.session import Session
 from talostack.plan.node_plan import NodePlan
@@ -62,7 +62,7 @@ class Review:
     contract: str
     session: Session
     """In the preview of a new cluster, no node accepts its credentials."""
-    configs: Mapping[str, Config]
+    configs: Mapping[str, MachineConfig]
     """With stand-ins for secrets and addresses."""
 
 

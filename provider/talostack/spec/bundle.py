@@ -11,8 +11,9 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from talostack.spec import documents
-from talostack.spec.bundle_forms import as_bundle
 from talostack.spec.documents import dig
+from talostack.spec.layouts import lookup
+from talostack.spec.layouts.v1_9 import ROLE, SECRETS
 from talostack.spec.problems import Invalid
 
 TALOS, KUBERNETES = "os", "k8s"
@@ -72,6 +73,25 @@ def with_authorities(text: str, pairs: Mapping[str, KeyPair]) -> str:
 
 def same(first: str, second: str) -> bool:
     return set(documents.scalars(parse(first))) - {""} == set(documents.scalars(parse(second))) - {""}
+
+
+def as_bundle(found: list[Any]) -> Any:
+    """Returns the bundle in a secrets file, a control plane's config or a Talos provider's `machine_secrets`."""
+    if not lookup.get(found, ROLE):
+        first = next(iter(found), None)
+        return _from_provider(first) if dig(first, "certs", "os", "cert") else first
+    bundle: dict[str, Any] = {}
+    for path, part in SECRETS.items():
+        bundle = documents.with_value(bundle, lookup.split(part), lookup.get(found, path) or None)
+    return bundle
+
+
+def _from_provider(value: Any) -> Any:
+    """Renames the keys, which OpenTofu writes like `bootstrap_token`, and Pulumi like `bootstrapToken`."""
+    if not isinstance(value, dict):
+        return value
+    keys = {key: key.replace("_", "").lower() for key in value if value[key]}
+    return {"crt" if ours == "cert" else ours: _from_provider(value[key]) for key, ours in keys.items()}
 
 
 def tidy(text: str) -> str:

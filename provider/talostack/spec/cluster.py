@@ -115,6 +115,9 @@ class ClusterSpec(Model):
     def tailnet(self) -> str | None:
         return self.tailscale.tailnet if self.tailscale else None
 
+    def tailnet_name(self, node: str) -> str | None:
+        return f"{node}.{self.tailnet}" if self.tailnet else None
+
     @property
     def cloud(self) -> OpenStack:
         return self.openstack or OpenStack()

@@ -15,6 +15,9 @@ from talostack.spec.problems import Invalid, Path
 from talostack.spec.yaml_reader import TAG, Binary, Reader
 from talostack.spec.yaml_reader import Plain as Plain
 
+Document = dict[str, Any]
+Keys = tuple[str, ...]
+
 # Neither YAML 1.1 nor Go's parser takes these for anything but text.
 _SURELY_TEXT = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/$].*", re.DOTALL)
 
@@ -57,6 +60,26 @@ def dig(document: Any, *path: str) -> Any:
     for key in path:
         document = document.get(key) if isinstance(document, dict) else None
     return document
+
+
+def with_value(document: Document, keys: Keys, value: Any) -> Document:
+    """Returns a copy with the value at the path, or without that key if the value is None. It shares the rest."""
+    key, inner = keys[0], document.get(keys[0])
+    if len(keys) > 1:
+        if value is None and not isinstance(inner, dict):
+            return document
+        value = with_value(inner if isinstance(inner, dict) else {}, keys[1:], value)
+    return {k: v for k, v in document.items() if k != key} if value is None else document | {key: value}
+
+
+def under_its_kind(document: Document) -> Document:
+    """Nests a Talos document under its kind, so that one path such as `KIND.key` leads into it."""
+    return {str(document["kind"]): document} if "kind" in document else document
+
+
+def is_true(value: Any) -> bool:
+    """Reads a boolean as Talos does, whether it is parsed or still text."""
+    return str(value).lower() in ("true", "yes", "on")
 
 
 def scalars(value: Any) -> list[str]:

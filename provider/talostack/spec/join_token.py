@@ -36,6 +36,14 @@ class JoinToken:
     """The OpenStack security group that lets nodes reach each other."""
     in_pods: bool = False
 
+    @property
+    def talos_ca(self) -> str:
+        return self.worker_secrets["machine.ca.crt"]
+
+    @property
+    def kubernetes_ca(self) -> str:
+        return self.worker_secrets["cluster.ca.crt"]
+
     def encode(self) -> str:
         text = json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, separators=(",", ":"), sort_keys=True)
         return _PREFIX + base64.b64encode(text.encode()).decode()

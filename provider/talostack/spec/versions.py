@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from talostack.spec.layouts import v1_9, v1_12
+
 Minor = tuple[int, int]
 
 # The oldest and newest Kubernetes 1.x that each Talos accepts.
@@ -15,7 +17,11 @@ _KUBERNETES_RANGES: dict[Minor, tuple[int, int]] = {
     (1, 14): (32, 37),
 }
 OLDEST_TALOS, NEWEST_TALOS = min(_KUBERNETES_RANGES), max(_KUBERNETES_RANGES)
+# It is also the newest contract that a cluster can have.
 NEWEST_TESTED_TALOS: Minor = (1, 12)
+
+# Each format of the machine config, by the first contract that generates it.
+LAYOUTS = {(1, 9): v1_9.LAYOUT, (1, 12): v1_12.LAYOUT}
 
 # The minor of the etcd that each Talos runs.
 _ETCD: dict[Minor, Minor] = {
@@ -113,7 +119,3 @@ def limits_image_age(kubernetes: str) -> bool:
 def upgrade_passes_kernel_args(talos: str) -> bool:
     """Whether a node on this version hands `extraKernelArgs` to the installer."""
     return series(talos) < (1, 13)
-
-
-def has_hostname_document(contract: str) -> bool:
-    return series(contract) >= (1, 12)

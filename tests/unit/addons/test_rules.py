@@ -39,7 +39,7 @@ OURS = {name: addon for name, addon in api.installed().addons.items() if type(ad
 
 
 def rendered_traits(*changes):
-    return traits.of_configs({name: documents.dump(config) for name, config in configs(*changes).items()})
+    return traits.of_configs({name: config.dump() for name, config in configs(*changes).items()})
 
 
 def validated(addon, text, *changes, secret=()):
@@ -196,12 +196,12 @@ def test_control_planes_that_run_workloads_become_members_of_services_without_a_
         return next(iter(configs({"kubernetes": {"externalCloudProvider": True, **more}}).values()))
 
     def label(config):
-        return config[0]["machine"]["nodeLabels"][EXCLUDED]
+        return config.documents[0]["machine"]["nodeLabels"][EXCLUDED]
 
     serving = control_plane(scheduleOnControlPlanes=True)
     assert (label(control_plane()), label(serving)) == ("", "false")
     before = copy.deepcopy(serving)
-    before[0]["machine"]["nodeLabels"][EXCLUDED] = ""
+    before.documents[0]["machine"]["nodeLabels"][EXCLUDED] = ""
     assert config_work(serving, SimpleNamespace(config=before, version="v1.12.6"), None, "reboot").way == "apply"
 
 

@@ -11,11 +11,11 @@ from talostack.adoption.rules import installers
 from talostack.adoption.rules import patches as rules_patches
 from talostack.adoption.rules.installers import Installed
 from talostack.adoption.rules.lock import differences
-from talostack.machineconfig import machine
 from talostack.machineconfig.boot import DEFAULT_FACTORY, Schematic
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan.observed import KubeNode, Machine
 from talostack.project.files import Files, merge
-from talostack.spec import bundle, documents
+from talostack.spec import bundle
 from talostack.spec.parse import parse
 
 STOCK = "ghcr.io/siderolabs/installer"
@@ -58,7 +58,7 @@ def node(talosctl, secrets_bundle):
     def make(name, number, role, contract, *patches, platform="metal", endpoint="https://api.example.com"):
         terms = {"cluster": "Old_Prod", "endpoint": endpoint, "role": role, "contract": contract, "secrets": []}
         terms |= {"kubernetes": "1.32.4", "installer": f"{STOCK}:v1.12.6", "bundle": secrets_bundle}
-        config = documents.load(talosctl.gen_config(patches=patches, **terms))
+        config = MachineConfig.parse(talosctl.gen_config(patches=patches, **terms))
         kube = KubeNode(name, f"192.0.2.{number}", role == "controlplane")
         return Found(kube, Machine("v1.12.6", None, config), Installed(f"{STOCK}:v1.12.6", None, (), platform))
 
@@ -67,7 +67,7 @@ def node(talosctl, secrets_bundle):
 
 def drafted(*nodes):
     config = nodes[0].seen.config
-    found = Survey(config, bundle.tidy(documents.dump(config)), "https://api.example.com:443", [], list(nodes), {})
+    found = Survey(config, bundle.tidy(config.dump()), "https://api.example.com:443", [], list(nodes), {})
     return draft(found, None, DEFAULT_FACTORY)
 
 
@@ -107,7 +107,7 @@ def test_a_cluster_from_before_talos_1_3_keeps_the_key_of_its_secrets(node):
     older = f"cluster: {{aescbcEncryptionSecret: '{AESCBC}', secretboxEncryptionSecret: {{$patch: delete}}}}"
     result = drafted(node("cp", 11, "controlplane", "v1.2", older))
     assert result.differences() == {"cp": []}
-    assert machine.main(result.render()["cp"])["cluster"]["aescbcEncryptionSecret"] == AESCBC
+    assert result.render()["cp"].get("cluster.aescbcEncryptionSecret") == AESCBC
 
 
 def test_a_lone_nodes_own_address_is_not_given_to_its_pool_and_a_cloud_needs_no_disk(node):

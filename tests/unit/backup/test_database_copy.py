@@ -12,6 +12,7 @@ from talostack.backup.steps import backup
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.api import Talos
 from talostack.clients.talos.talosctl import Talosctl, TalosError
+from talostack.machineconfig.config import MachineConfig
 
 
 def copied(tmp_path, printed):
@@ -41,7 +42,7 @@ def test_a_torn_copy_gets_none(tmp_path, printed, words):
 @pytest.mark.parametrize("kind", [MANUAL, DESTROY])
 @pytest.mark.parametrize(("answering", "expected"), [([], ("copy_database", "a")), (["b"], ("save", "b"))])
 def test_only_a_member_that_answers_is_asked_for_a_snapshot(monkeypatch, kind, answering, expected):
-    done, seen = [], SimpleNamespace(config=[{"version": "v1alpha1", "machine": {}}], version="v1.12.6")
+    done, seen = [], SimpleNamespace(config=MachineConfig([{"version": "v1alpha1", "machine": {}}]), version="v1.12.6")
     talos = SimpleNamespace(
         machines=lambda _: {"a": seen, "b": seen},
         healthy_voters=lambda _: {},

@@ -13,6 +13,7 @@ from talostack.backup.resources import backups
 from talostack.backup.rules.schedule import DESTROY, UPDATE, UPGRADE, Series
 from talostack.backup.steps import backup, last_backup
 from talostack.errors import TalostackError
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import tasks
 from talostack.spec.parse import parse
 from unit.declarations import SMALLEST
@@ -116,7 +117,7 @@ def test_old_ones_go_after_a_new_one_and_a_place_that_forbids_that_stops_nothing
 
 
 def test_a_destroy_saves_what_a_survivor_without_quorum_has_and_does_not_wait(monkeypatch):
-    saved, seen = [], SimpleNamespace(config=[{"version": "v1alpha1", "machine": {}}], version="v1.12.6")
+    saved, seen = [], SimpleNamespace(config=MachineConfig([{"version": "v1alpha1", "machine": {}}]), version="v1.12.6")
     talos = SimpleNamespace(
         machines=lambda _: {"wiped": seen, "survivor": seen},
         healthy_voters=lambda _: {},

@@ -79,10 +79,12 @@ def cluster(monkeypatch):
     def advance(_, target, stage):
         made.trust[target.name] = stage(made.trust[target.name])
 
+    def read_machine(_, target):
+        return SimpleNamespace(config=SimpleNamespace(trust=lambda _: made.trust[target.name]))
+
     monkeypatch.setattr(Session, "kubernetes", made := Cluster())
     monkeypatch.setattr(rotate, "_advance_kubernetes", advance)
-    monkeypatch.setattr(rotate, "read_machine", lambda _, target: SimpleNamespace(config=made.trust[target.name]))
-    monkeypatch.setattr(rotate.trust, "read", lambda config, _: config)
+    monkeypatch.setattr(rotate, "read_machine", read_machine)
     monkeypatch.setattr(rotate, "restart", lambda _, target, *__: made.restart(target.name))
     monkeypatch.setattr(rotate.health, "wait_for_answer", lambda *_: None)
     for name in ("take_out", "give_back"):

@@ -8,6 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from talostack.cli.main import app
+from talostack.machineconfig.config import MachineConfig
 from talostack.spec import bundle, documents
 from unit.declarations import CONTROL_PLANE, SMALLEST, WITH_WORKER, WORKER, at, merged
 
@@ -63,7 +64,7 @@ def test_render_gives_one_node_without_any_secret(write, secrets_bundle):
     registries = {"a.io": {"username": "me", "password": "hunter2"}}
     talos = {"secretsBundle": secrets_bundle, "proxy": {"http": "me:hunter2@p.example"}, "registries": registries}
     text = call("render", write({"talos": talos} | WITH_WORKER), "--node", CONTROL_PLANE).stdout
-    assert at(documents.load(text), "machine.type") == "controlplane"
+    assert at(MachineConfig.parse(text), "machine.type") == "controlplane"
     assert WORKER not in text
     assert [secret for secret in ["hunter2", *documents.scalars(bundle.parse(secrets_bundle))] if secret in text] == []
 

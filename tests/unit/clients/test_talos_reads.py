@@ -165,7 +165,9 @@ def test_silent_nodes_that_fill_every_slot_do_not_hide_those_that_answer(apid, m
     server = apid(lambda method, node, request: None if "silent" in node else a_machine(method, node, request))
     answering = [f"node-{number}" for number in range(3)]
     found = client(server).machines([*(f"silent-{number}" for number in range(2)), *answering])
-    assert {node: seen.config for node, seen in found.items()} == {node: [{"name": node}] for node in answering}
+    assert {node: seen.config.documents for node, seen in found.items()} == {
+        node: [{"name": node}] for node in answering
+    }
     assert (found["node-1"].version, found["node-1"].schematic) == ("v1.12.6", "ab")
 
 

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from talostack.component import tailnet_login
-from talostack.machineconfig import tailnet
+from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.settings import tailscale_document
 from talostack.spec.tailscale import Tailscale
 
 OLD, NEW = (Tailscale.model_validate({"authKey": f"tskey-auth-{word}"}) for word in ("old", "new"))
@@ -13,7 +14,7 @@ OLD, NEW = (Tailscale.model_validate({"authKey": f"tskey-auth-{word}"}) for word
 
 def config(tailscale):
     other = {"kind": "ExtensionServiceConfig", "name": "nut-client", "environment": ["A=1"]}
-    return [{"machine": {}}, other, tailnet.service_document(tailscale) | {"configFiles": ["of a patch"]}]
+    return MachineConfig([{"machine": {}}, other, tailscale_document(tailscale) | {"configFiles": ["of a patch"]}])
 
 
 @pytest.mark.parametrize(("declared", "expected"), [(NEW, [(config(NEW), "no-reboot")]), (OLD, [])])

@@ -1,11 +1,12 @@
 import pytest
 
-from talostack.machineconfig import diff, machine, reboots, redact
-from talostack.spec import documents
+from talostack import messages
+from talostack.machineconfig import diff, reboots, redact
+from talostack.machineconfig.config import MachineConfig
 
 
 def changes(old, new):
-    return diff.changes(documents.load(old), documents.load(new))
+    return diff.changes(MachineConfig.parse(old), MachineConfig.parse(new))
 
 
 REBOOTS = {
@@ -48,7 +49,7 @@ REBOOTS = {
 
 @pytest.mark.parametrize(("path", "waits"), REBOOTS.items())
 def test_a_change_needs_a_reboot_when_talos_says_so(path, waits):
-    assert reboots.needs_reboot([{path: "a"}], [{path: "b"}], "v1.12.6") == [path] * waits
+    assert reboots.needs_reboot(MachineConfig([{path: "a"}]), MachineConfig([{path: "b"}]), "v1.12.6") == [path] * waits
 
 
 def test_layout_quotes_and_empty_sections_are_no_change():
@@ -105,20 +106,20 @@ def test_what_is_secret_by_nature_is_never_shown(text):
     """R19."""
     for shown in (
         "\n".join(diff.describe(changes("{}", text), hidden=())),
-        documents.dump(redact.redact_config(documents.load(text))),
+        redact.redact_config(MachineConfig.parse(text)).dump(),
     ):
-        assert redact.REDACTED in shown
+        assert messages.REDACTED in shown
         assert "hunter2" not in shown
 
 
 def test_text_of_several_lines_counts_as_a_file_wherever_it_stands():
-    config = documents.load('machine: {pods: [{args: [sh, "login ci\\nhunter2"]}]}')
-    assert redact.redact_config(config) == [{"machine": {"pods": [{"args": ["sh", redact.REDACTED]}]}}]
+    config = MachineConfig.parse('machine: {pods: [{args: [sh, "login ci\\nhunter2"]}]}')
+    assert redact.redact_config(config).documents == [{"machine": {"pods": [{"args": ["sh", messages.REDACTED]}]}}]
 
 
 def test_a_secret_of_the_users_stays_hidden_as_it_moves_or_goes():
     old, new = "machine: {a: [hunter2], env: {no_proxy: 'a,hidden.example'}}", "machine: {a: [b, hunter2]}"
-    hidden = diff.secret_marks(documents.load(old), {"hunter2", "hidden.example"})
+    hidden = diff.secret_marks(MachineConfig.parse(old), {"hunter2", "hidden.example"})
     assert diff.describe(changes(old, new), hidden) == [
         "~ machine.a[0]: REDACTED -> REDACTED",
         "+ machine.a[1]: REDACTED",
@@ -132,10 +133,10 @@ def test_no_value_shows_when_the_secrets_are_not_known():
 
 @pytest.mark.parametrize("quoted", ["it's \"a\\b", '"it\'s \\"a\\\\b"', "'it''s \"a\\b'"])
 def test_a_secret_is_scrubbed_however_it_is_quoted(quoted):
-    assert redact.scrub(quoted, ["it's \"a\\b"]).strip("'\"") == redact.REDACTED
+    assert redact.scrub(quoted, ["it's \"a\\b"]).strip("'\"") == messages.REDACTED
 
 
 def test_moving_kubernetes_keeps_the_repository_and_the_kubelets_flavour():
-    config = documents.load("machine: {kubelet: {image: 'mirror.example:5000/kubelet:v1.33.0-slim'}}")
-    moved = machine.at_version(config, "1.34.3")
-    assert machine.image(moved, machine.KUBELET) == "mirror.example:5000/kubelet:v1.34.3-slim"
+    config = MachineConfig.parse("machine: {kubelet: {image: 'mirror.example:5000/kubelet:v1.33.0-slim'}}")
+    moved = config.at_version("1.34.3")
+    assert moved.images.get("kubelet") == "mirror.example:5000/kubelet:v1.34.3-slim"

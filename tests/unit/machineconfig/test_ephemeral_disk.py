@@ -17,7 +17,7 @@ OWN_VOLUME, DATA_VOLUME = Drive("vdc", 30 * GIB, serial="own"), Drive("vdb", 100
 @pytest.mark.parametrize(("disk", "meant"), [({}, SCRATCH), ({"source": "volume", "sizeGb": 30}, OWN_VOLUME)])
 def test_talos_and_the_step_pick_the_same_one_disk(disk, meant):
     change = {"workers": {"general": {"flavor": "large", "ephemeralDisk": disk}}}
-    (volume,) = [each for each in configs(change)[WORKER] if each.get("kind") == "VolumeConfig"]
+    (volume,) = configs(change)[WORKER].of_kind("VolumeConfig")
     wanted = wanted_by(declare(change).spec.workers["general"], scratch_gb=100)
     for drive in (ROOT, SCRATCH, OWN_VOLUME, DATA_VOLUME):
         system = drive == ROOT

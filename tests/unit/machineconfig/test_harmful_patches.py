@@ -3,7 +3,6 @@
 import pytest
 
 from support.rack import machines_of
-from talostack.machineconfig import machine
 from unit.declarations import (
     CONTROL_PLANE,
     FIRST_PATCH,
@@ -34,7 +33,7 @@ def document(kind, rest=""):
 
 
 def of_kind(config, kind):
-    (found,) = [each for each in config if each.get("kind") == kind]
+    (found,) = config.of_kind(kind)
     return found
 
 
@@ -147,7 +146,7 @@ def test_patches_that_only_add_to_the_inputs_or_repeat_them_pass():
         f"cluster: {{apiServer: {{image: 'mirror.example/kube-apiserver:v1.32.4{DIGEST}'}}}}",
     )
     found = configs(WITH_WORKER, inputs, patches)[CONTROL_PLANE]
-    assert machine.image(found, machine.CONTROL_PLANE_PARTS["apiserver"]).endswith(f":v1.32.4{DIGEST}")
+    assert found.images["apiserver"].endswith(f":v1.32.4{DIGEST}")
 
 
 RESOLVER = document("ResolverConfig", "nameservers: [{address: 192.0.2.53}]")

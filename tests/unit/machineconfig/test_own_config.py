@@ -2,8 +2,6 @@
 
 import pytest
 
-from talostack.machineconfig import machine
-from talostack.spec import documents
 from unit.declarations import CONTROL_PLANE, WITH_WORKER, WORKER, at, configs, patched, rehearse
 
 BARE = "version: v1alpha1\nmachine: {type: worker, sysctls: {own: '1'}}"
@@ -25,7 +23,7 @@ def test_it_replaces_what_comes_before_it_and_gets_the_clusters_identity():
         assert at(found[WORKER], path) == at(found[CONTROL_PLANE], path)
     assert not at(found[WORKER], "machine.ca.key")
     assert at(found[WORKER], "machine.nodeLabels.a") == "b"
-    assert (machine.host_name(found[WORKER]), machine.version_of(found[WORKER], machine.KUBELET)) == (WORKER, "1.32.4")
+    assert (found[WORKER].node_name, found[WORKER].kubelet_version) == (WORKER, "1.32.4")
 
 
 def test_a_nodes_own_config_drops_its_pools_patches_and_leaves_its_neighbour_alone():
@@ -38,8 +36,8 @@ def test_a_nodes_own_config_drops_its_pools_patches_and_leaves_its_neighbour_alo
 def test_a_generated_control_plane_config_comes_back_the_same(secrets_bundle, contract):
     supplied = {"talos": {"secretsBundle": secrets_bundle, "configContract": contract}}
     generated = configs(supplied)[CONTROL_PLANE]
-    again = configs(supplied, {"controlPlane": {"config": documents.dump(generated)}})[CONTROL_PLANE]
-    assert machine.flatten(again) == machine.flatten(generated)
+    again = configs(supplied, {"controlPlane": {"config": generated.dump()}})[CONTROL_PLANE]
+    assert again.flatten() == generated.flatten()
 
 
 @pytest.mark.parametrize(

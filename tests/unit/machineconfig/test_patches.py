@@ -1,9 +1,9 @@
 import pytest
 
 from talostack.errors import TalostackError
-from talostack.machineconfig import late_failures, machine
+from talostack.machineconfig import late_failures
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
-from talostack.spec import documents
 from unit.declarations import (
     CONTROL_PLANE,
     FIRST_PATCH,
@@ -98,7 +98,7 @@ LATE = {
 
 @pytest.mark.parametrize(("text", "cause"), LATE.items())
 def test_what_fails_only_on_the_node(text, cause):
-    found = list(late_failures.causes(documents.load(text)))
+    found = list(late_failures.causes(MachineConfig.parse(text)))
     assert [cause in each for each in found] == [True] if cause else not found
 
 
@@ -160,10 +160,10 @@ def test_yaml_guesses_change_no_value_from_a_program():
     config = configs(patched({"machine": {"sysctls": texts, "files": files, "kubelet": kubelet}}))[CONTROL_PLANE]
     assert at(config, "machine.sysctls") == at(config, "machine.kubelet.extraConfig.texts") == texts
     assert [file["content"] for file in at(config, "machine.files")] == AWKWARD
-    text = documents.dump(config)
+    text = config.dump()
     for line in ("maxPods: 250", "big: 1099511627776", "share: 0.5", "flag: false", 'k0: "0644"', "permissions: 0o644"):
         assert f" {line}\n" in text
-    assert documents.load(text) == config
+    assert MachineConfig.parse(text) == config
 
 
 def test_text_that_talosctl_cannot_write_is_refused_and_never_changed():
@@ -184,7 +184,7 @@ def test_bulk_in_inline_manifests_is_not_user_data():
     manifest = {"name": "cni", "contents": "# filler\n" * 20_000}
     config = configs({"controlPlane": {"configPatches": [{"cluster": {"inlineManifests": [manifest]}}]}})[CONTROL_PLANE]
     assert at(config, "cluster.inlineManifests") == [manifest]
-    assert len(machine.user_data(config)) < 15_000
+    assert len(config.user_data()) < 15_000
 
 
 def test_user_data_over_novas_limit_names_the_patch_that_fills_it():

@@ -6,7 +6,8 @@ import pytest
 from talostack.clients.talos.rendering import Seat
 from talostack.clients.talos.talosctl import File
 from talostack.errors import TalostackError
-from talostack.machineconfig import diff, machine, placeholders
+from talostack.machineconfig import diff, placeholders
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.preflight import checks
 from talostack.spec import bundle, documents
@@ -76,7 +77,7 @@ def test_the_settings_of_every_node_reach_its_config(everything, trusted_ca, con
         "cluster.externalCloudProvider.enabled": "true",
     }
     assert {path: at(config, path) for path in expected} == expected
-    assert machine.flatten(config)["TrustedRootsConfig/talostack.certificates"] == trusted_ca
+    assert config.flatten()["TrustedRootsConfig/talostack.certificates"] == trusted_ca
 
 
 @pytest.mark.parametrize("contract", CONTRACTS)
@@ -91,7 +92,7 @@ def test_only_control_planes_hold_the_api(everything, contract):
         {"interface": "eth0", "dhcp": "true", "vip": {"ip": "10.5.0.9"}}
     ]
     assert at(worker, "machine.certSANs") == ["talos.example"]
-    assert not machine.announces(worker, "10.5.0.9")
+    assert not worker.announces("10.5.0.9")
 
 
 @pytest.mark.parametrize("contract", CONTRACTS)
@@ -109,12 +110,12 @@ def test_a_worker_gets_the_labels_and_taints_that_it_may_set_itself(everything, 
 @pytest.mark.parametrize("contract", CONTRACTS)
 def test_the_host_name_takes_the_form_that_the_contract_needs(everything, contract):
     """R23."""
-    names = {path: name for path, name in machine.flatten(everything(contract)[WORKER]).items() if name == WORKER}
+    names = {path: name for path, name in everything(contract)[WORKER].flatten().items() if name == WORKER}
     assert names == {"HostnameConfig.hostname" if contract == "v1.12" else "machine.network.hostname": WORKER}
 
 
 def test_a_supplied_bundle_is_the_one_in_the_configs(everything, secrets_bundle):
-    control_plane, worker = (set(documents.scalars(config)) for config in everything("v1.12").values())
+    control_plane, worker = (set(documents.scalars(config.documents)) for config in everything("v1.12").values())
     assert set(documents.scalars(bundle.parse(secrets_bundle))) <= control_plane
     assert bundle.authority(secrets_bundle, "os").key not in worker
 
@@ -142,7 +143,7 @@ def test_a_new_cluster_takes_the_contract_of_its_oldest_pool():
 def test_no_default_follows_the_talosctl_binary():
     """R19."""
     config = configs("talos: {version: v1.10.9}")[CONTROL_PLANE]
-    tags = {path: value.rpartition(":")[2] for path, value in machine.flatten(config).items() if "image" in path}
+    tags = {path: value.rpartition(":")[2] for path, value in config.flatten().items() if "image" in path}
     assert tags.pop("machine.install.image") == "v1.10.9"
     assert list(tags.values()) == ["v1.32.4"] * 5
     assert at(config, "machine.install.disk") == "/dev/vda"
@@ -153,10 +154,10 @@ def test_a_config_that_talos_has_written_anew_is_unchanged(everything, talosctl,
     """R20."""
     for config in everything(contract).values():
         no_change = File("machine: {install: {wipe: false}}", "@")
-        text = documents.dump(config)
+        text = config.dump()
         again = talosctl.run(["machineconfig", "patch", File(text), "--patch", no_change], 60).checked()
         assert again != text
-        assert diff.changes(config, documents.load(f"# A comment\n{again}")[::-1]) == ()
+        assert diff.changes(config, MachineConfig(documents.load(f"# A comment\n{again}")[::-1])) == ()
 
 
 def test_the_comments_that_upgrade_k8s_adds_are_no_change(talosctl, secrets_bundle):
@@ -166,7 +167,7 @@ def test_the_comments_that_upgrade_k8s_adds_are_no_change(talosctl, secrets_bund
     commented = talosctl.run(command, 60).checked()
     plain = talosctl.run([*command, "--with-docs=false", "--with-examples=false"], 60).checked()
     assert len(commented) > len(plain)
-    assert machine.digest(documents.load(commented)) == machine.digest(documents.load(plain))
+    assert MachineConfig.parse(commented).digest() == MachineConfig.parse(plain).digest()
 
 
 def test_the_estimate_of_user_data_is_never_below_the_real_size(secrets_bundle):
@@ -179,7 +180,7 @@ def test_the_estimate_of_user_data_is_never_below_the_real_size(secrets_bundle):
     seats = {CONTROL_PLANE: Seat("100.100.100.201", ["200.200.200.201"]), WORKER: Seat("100.100.100.202")}
     real = result.renderer.render(nodes, secrets_bundle, site, seats)
     for name in (CONTROL_PLANE, WORKER):
-        assert 0 <= placeholders.user_data_size(result.configs[name]) - len(machine.user_data(real[name])) < 1500
+        assert 0 <= placeholders.user_data_size(result.configs[name]) - len(real[name].user_data()) < 1500
 
 
 def test_the_default_factory_comes_from_the_environment(monkeypatch):

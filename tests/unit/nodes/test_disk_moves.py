@@ -8,6 +8,7 @@ import pytest
 from talostack.clients.talos.disks import Volume
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.disks import GIB
 from talostack.nodes import disks, waiting
 from talostack.nodes.tasks import Target
@@ -62,7 +63,7 @@ class Worker:
 def worker(monkeypatch):
     node = Worker()
     monkeypatch.setattr(disks, "talos_disks", node)
-    monkeypatch.setattr(disks, "read_machine", lambda *_: Machine(node.version, None, []))
+    monkeypatch.setattr(disks, "read_machine", lambda *_: Machine(node.version, None, MachineConfig([])))
     monkeypatch.setattr(disks.health, "wait_until_serving", lambda *_: None)
     monkeypatch.setattr(disks.maintenance, "give_back", lambda *_: node.done.append("give back"))
     monkeypatch.setattr(disks.consent, "require", node.ask_consent)

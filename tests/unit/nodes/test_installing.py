@@ -7,19 +7,19 @@ from types import SimpleNamespace
 import pytest
 
 from lab.hardware import BootImage
-from lab.talos.config import MachineConfig
+from lab.talos.config import MachineConfig as LabConfig
 from lab.talos.rules import bootloader
 from support.model_cluster import config
 from talostack.errors import TalostackError
-from talostack.machineconfig import kernel_args, machine
+from talostack.machineconfig import kernel_args
 from talostack.machineconfig.boot import Schematic
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import converge, installing, restart
 from talostack.nodes.tasks import Target
 from talostack.plan.node_work import ConfigWork, Software, config_work
 from talostack.plan.observed import Machine
 from talostack.preflight.checks import boots
-from talostack.spec import documents
-from unit.declarations import declare, merged
+from unit.declarations import declare
 
 TARGET = Target("worker", "10.0.0.5", control_plane=False)
 ARGUMENTS = ["nomodeset", "token=secret"]
@@ -27,7 +27,7 @@ SCHEMATIC = Schematic(kernel_args=tuple(ARGUMENTS))
 
 
 def installing_with(**settings):
-    return documents.load(documents.dump([merged(config()[0], {"machine": {"install": {"wipe": False, **settings}}})]))
+    return MachineConfig.parse(config().with_values({"machine.install": {"wipe": False, **settings}}).dump())
 
 
 def software(**talos):
@@ -56,13 +56,11 @@ class Node:
 
     def apply(self, _, new, mode):
         assert mode == "no-reboot"
-        self.seen, self.sent = replace(self.seen, config=documents.load(documents.dump(new))), self.sent + 1
+        self.seen, self.sent = replace(self.seen, config=MachineConfig.parse(new.dump())), self.sent + 1
 
     def upgrade(self, *_):
         image = BootImage("v1.12.6", SCHEMATIC.id, kernel_args=SCHEMATIC.kernel_args)
-        self.image = bootloader.installed(
-            image, MachineConfig.parse(documents.dump(self.seen.config)), secure_boot=False
-        )
+        self.image = bootloader.installed(image, LabConfig.parse(self.seen.config.dump()), secure_boot=False)
         self.seen = replace(self.seen, version=image.version, schematic=image.schematic)
 
     def command_line(self, _=None):
@@ -70,7 +68,7 @@ class Node:
 
 
 def install_of(node):
-    return MachineConfig.parse(documents.dump(node.seen.config)).get("machine.install")
+    return LabConfig.parse(node.seen.config.dump()).get("machine.install")
 
 
 @pytest.mark.parametrize(
@@ -89,7 +87,7 @@ def test_the_installer_gets_the_arguments_in_a_form_that_it_takes_and_the_config
     node = Node(declared, version)
     assert [installing.prepare_upgrade(node, TARGET, software()) for _ in range(2)] == [bool(then), False]
     assert install_of(node) == {"wipe": False} | own | then
-    assert machine.flatten(kernel_args.removed(node.seen.config)) == machine.flatten(declared)
+    assert kernel_args.removed(node.seen.config).flatten() == declared.flatten()
 
 
 def test_an_upgrade_without_arguments_sends_nothing():
@@ -108,7 +106,7 @@ def test_they_go_again_without_a_reboot_a_refusal_or_a_value_in_the_plan(mode):
     seen = Machine("v1.12.6", SCHEMATIC.id, kernel_args.added(declared, ARGUMENTS, None))
     work = config_work(declared, seen, None, mode)
     assert (work.way, work.needs_install(software(), seen)) == ("apply", ())
-    assert machine.flatten(work.config) == machine.flatten(declared)
+    assert work.config.flatten() == declared.flatten()
     assert "secret" not in str(work.changes)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
 from talostack.nodes import configure, converge, health, new_address, trial, waiting
 from talostack.nodes.tasks import Target
@@ -14,7 +15,7 @@ from talostack.plan.node_work import ConfigWork
 from talostack.plan.observed import KubeNode
 from talostack.plan.static_pods import Container, StaticPods
 
-OLD, NEW = [{"machine": {}}], [{"machine": {"changed": "yes"}}]
+OLD, NEW = MachineConfig([{"machine": {}}]), MachineConfig([{"machine": {"changed": "yes"}}])
 BEFORE = StaticPods({"kube-apiserver": "2"}, "1", "1111", ("1",))
 OFFERED = StaticPods({"kube-apiserver": "2"}, "2", "2111", ("2",))
 NEW_POD = {"config": "2", "secrets": "2", "config-file": "2111"}
@@ -135,7 +136,7 @@ def test_a_new_address_goes_to_the_next_api_server_only_once_the_last_has_restar
     node.static_pods, node.apply = static_pods, lambda address, *_: given.setdefault(address, node.now)
     node.machines, node.check_ready = list, lambda: None
     node.status = lambda _: SimpleNamespace(unmet={})
-    node.machine = lambda _: SimpleNamespace(config=[{"machine": {}, "cluster": {"apiServer": {}}}])
+    node.machine = lambda _: SimpleNamespace(config=MachineConfig([{"machine": {}, "cluster": {"apiServer": {}}}]))
     monkeypatch.setattr(waiting, "time", node)
     new_address.add_to_kubernetes(node, {"cp1": "first", "cp2": "second"}, "203.0.113.9")
     assert given["second"] - given["first"] >= 25
@@ -160,7 +161,9 @@ def test_an_api_server_that_keeps_exiting_is_given_up_early(monkeypatch):
 )
 def test_after_a_failed_reboot_only_the_settings_of_an_api_server_that_is_down_go_back(flag, ready, undone):
     def config(rule, flag):
-        return [{"machine": {"udev": {"rules": [rule]}}, "cluster": {"apiServer": {"extraArgs": {"a": flag}}}}]
+        return MachineConfig(
+            [{"machine": {"udev": {"rules": [rule]}}, "cluster": {"apiServer": {"extraArgs": {"a": flag}}}}]
+        )
 
     node, target = Node(always, always), Target("cp1", "10.0.0.1", True)
     node.config = lambda _: config("new", flag)

@@ -9,13 +9,12 @@ from talostack.backup.steps import restore
 from talostack.clients.talos.api import Status
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import bootstrap, early_config, health, kubelets, tasks, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan import services
 from talostack.plan.observed import KubeNode, Machine
 from talostack.plan.services import Service
-from talostack.spec import documents
 
 RUNNING, PREPARING = Service("Running", "Health check successful"), Service("Preparing", "Running pre state")
 FAILED = Service("Failed", "Failed to run pre stage: no such host")
@@ -26,12 +25,12 @@ PROXY = {"env": {"https_proxy": "http://proxy.example"}}
 
 
 def config(image=f"kubelet:v{OLD}", **settings):
-    return [{"machine": {"kubelet": {"image": image}, **settings}, "cluster": {}}]
+    return MachineConfig([{"machine": {"kubelet": {"image": image}, **settings}, "cluster": {}}])
 
 
 @dataclass
 class Node:
-    config: list = field(default_factory=config)
+    config: MachineConfig = field(default_factory=config)
     kubelet: Service = RUNNING
     etcd: Service = RUNNING
     reports: str = OLD
@@ -91,7 +90,7 @@ class Cluster:
         self.done.append((name, mode))
         node = self.nodes[name]
         before, node.config = node.config, new
-        if machine.image(before, machine.KUBELET) != machine.image(new, machine.KUBELET):
+        if before.images.get("kubelet") != new.images.get("kubelet"):
             self._start(node)
 
     def restart_kubelet(self, name):
@@ -104,7 +103,7 @@ class Cluster:
 
     def _start(self, node):
         node.kubelet = RUNNING if node.can_start else FAILED
-        node.reports = machine.version_of(node.config, machine.KUBELET) if node.can_start else node.reports
+        node.reports = node.config.kubelet_version if node.can_start else node.reports
 
     def story(self, name):
         return [what for node, what in self.done if node == name]
@@ -169,7 +168,7 @@ def test_the_address_is_expected_only_once_one_control_plane_runs_both_services(
 
 def send(cluster, monkeypatch, settings, *, founds):
     monkeypatch.setattr(early_config, "is_blank", lambda _, name: not cluster.nodes[name].etcd.runs)
-    configs = dict.fromkeys(cluster.targets, documents.dump(config(**settings)))
+    configs = dict.fromkeys(cluster.targets, config(**settings).dump())
     early_config.send(cluster, configs, cluster.targets[0] if founds else None)
 
 

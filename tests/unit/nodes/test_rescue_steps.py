@@ -6,12 +6,13 @@ import pytest
 
 from talostack.clients.talos.queries import EtcdStatus
 from talostack.errors import TalostackError
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import rescue, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan.observed import Machine, Member
 from talostack.plan.static_pods import Container, StaticPods
 
-OLD, NEW = [{"machine": {}}], [{"machine": {"changed": "yes"}}]
+OLD, NEW = MachineConfig([{"machine": {}}]), MachineConfig([{"machine": {"changed": "yes"}}])
 FIRST, NO_SPACE = Target("cp1", "cp1", True), "memberID:1 alarm:NOSPACE "
 
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, image_age, pacing, waiting
 from talostack.nodes.tasks import Target
 from talostack.operations.prune_images import Pruning
@@ -17,7 +18,7 @@ HEAD = Target("head", "192.0.2.1", True)
 
 
 def config(limits):
-    return image_age.with_limits([{"version": "v1alpha1", "machine": {}}], limits)
+    return image_age.with_limits(MachineConfig([{"version": "v1alpha1", "machine": {}}]), limits)
 
 
 class Cluster:

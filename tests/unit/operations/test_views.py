@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from lab.install import servers
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import image_age
 from talostack.nodes.reporting import Report
 from talostack.operations import check, watch
@@ -24,7 +25,9 @@ ALERTS = Path(__file__).parents[3] / "deploy/alerts.yaml"
 
 def verdict(web, monkeypatch, talos, kubernetes):
     monkeypatch.setenv("TALOSTACK_KUBERNETES_RELEASES", web.url)
-    config = [{"machine": {"type": "controlplane"}, "cluster": {"apiServer": {"image": f"api:v{kubernetes}"}}}]
+    config = MachineConfig(
+        [{"machine": {"type": "controlplane"}, "cluster": {"apiServer": {"image": f"api:v{kubernetes}"}}}]
+    )
     check.look_for_releases(
         found := check.Verdict(), ObservedCluster({}, (), {"a": Machine(talos, None, config)}), web.url
     )
@@ -67,7 +70,7 @@ def test_watch_backs_off_up_to_an_hour_but_never_below_its_interval():
 
 @pytest.mark.parametrize("settings", [{}, {"extraConfig": {"imageMaximumGCAge": "60s", "maxPods": "9"}}])
 def test_the_declared_age_limit_comes_back_exactly(settings):
-    config = [{"machine": {"kubelet": {"image": "kubelet", **settings}}}]
+    config = MachineConfig([{"machine": {"kubelet": {"image": "kubelet", **settings}}}])
     lowered = image_age.with_limits(config, image_age.LOWERED)
     assert image_age.limits_of(lowered) == image_age.LOWERED
     assert image_age.with_limits(lowered, image_age.limits_of(config)) == config

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, SHAPE, TALOS, config, host, look, wanted
-from talostack.machineconfig import machine
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_work import config_work
 from talostack.plan.observed import Machine
 from talostack.plan.planner import DesiredCluster, decide
@@ -15,10 +15,10 @@ from unit.declarations import merged
 
 def having(text, base=None):
     found = documents.load(text)
-    [main] = base or config()
+    [main] = (base or config()).documents
     for each in (each for each in found if "kind" not in each):
         main = merged(main, each)
-    return [main, *(each for each in found if "kind" in each)]
+    return MachineConfig([main, *(each for each in found if "kind" in each)])
 
 
 def modules(text):
@@ -115,4 +115,4 @@ def test_what_no_reboot_would_bring_about_is_refused_until_the_node_is_rebuilt(o
 def test_the_installers_kernel_arguments_may_change_with_an_upgrade_and_reach_it_first():
     assert plan("", ARGUMENTS, talos="v1.12.6").problems == ()
     work = config_work(having(ARGUMENTS, config(udev="2")), Machine(TALOS, None, config()), None, "auto")
-    assert machine.flatten(work.for_installer) == machine.flatten(having(ARGUMENTS))
+    assert work.for_installer.flatten() == having(ARGUMENTS).flatten()

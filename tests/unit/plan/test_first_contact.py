@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan.disks import Disk
 from talostack.plan.first_contact import Expected, Foreign, Ours, Silent, Waiting, objection, too_old_for
 
@@ -66,7 +67,7 @@ def test_a_selector_must_match_exactly_one_disk(selector, matches):
 
 
 def test_a_machine_must_have_booted_a_talos_that_knows_its_patches():
-    config = [{"machine": {}}, {"kind": "ResolverConfig"}]
+    config = MachineConfig([{"machine": {}}, {"kind": "ResolverConfig"}])
     assert too_old_for(config, WAITING) is None
     assert (
         "v1.11.6, which does not know ResolverConfig" in too_old_for(config, replace(WAITING, version="v1.11.6")).cause

@@ -9,6 +9,7 @@ from talostack.clients.applier import as_applied
 from talostack.clients.kubernetes import KubernetesError
 from talostack.errors import TalostackError
 from talostack.machineconfig import manifests
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import manifests as step
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
@@ -16,14 +17,12 @@ from talostack.plan import report
 from talostack.plan.manifests import decode, encode
 from talostack.plan.observed import MANIFESTS
 from talostack.plan.planner import DesiredCluster, decide
-from talostack.spec import documents
 
 SECRET = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {key: hunter2}}"
 
 
 def config(**cluster):
-    [document] = wanted("cp0").config
-    return [document | {"cluster": document["cluster"] | cluster}]
+    return wanted("cp0").config.with_values({f"cluster.{key}": value for key, value in cluster.items()})
 
 
 def inline(*texts):
@@ -131,7 +130,7 @@ def test_a_refusal_shows_no_value_and_leaves_even_the_old_settings_due(monkeypat
     def refuse(_):
         raise KubernetesError(422, 'Secret "a" is invalid: data[key]: Invalid value: "hunter2"')
 
-    old, new = inline(SECRET.replace("hunter2", "old")), documents.load(documents.dump(inline(SECRET)))
+    old, new = inline(SECRET.replace("hunter2", "old")), MachineConfig.parse(inline(SECRET).dump())
     sync = planned(old, new)[0].manifests
     marks = {MANIFESTS: encode(sync.unnoted)}
     session = SimpleNamespace(

@@ -3,14 +3,13 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import SHAPE, TALOS, config
-from talostack.machineconfig import machine
 from talostack.machineconfig.boot import Schematic
 from talostack.plan.node_work import Software, config_work, marking_patch
 from talostack.plan.observed import KubeNode, Machine, Record
 
 RECORD = Record("server", "address", SHAPE)
-SAME, LIGHT, HEAVY, INSTALLER = config(), config(sysctl="2"), config(udev="2"), config()
-INSTALLER[0]["machine"]["install"] = {"image": "installer:new"}
+SAME, LIGHT, HEAVY = config(), config(sysctl="2"), config(udev="2")
+INSTALLER = SAME.with_values({"machine.install.image": "installer:new"})
 
 WAYS = {
     "no change sends nothing": (SAME, None, "reboot", None),
@@ -31,17 +30,20 @@ WAYS = {
 
 @pytest.mark.parametrize(("wanted", "staged", "mode", "way"), WAYS.values(), ids=WAYS)
 def test_how_a_config_reaches_a_node(wanted, staged, mode, way):
-    record = replace(RECORD, staged=staged and machine.digest(staged))
+    record = replace(RECORD, staged=staged and staged.digest())
     assert config_work(wanted, Machine(TALOS, None, SAME), record, mode).way == way
 
 
 def test_a_change_without_a_reboot_keeps_the_blanks_that_talos_compares():
     running, wanted = config(), config(sysctl="2")
-    running[0]["machine"] |= {"env": {}, "features": {"rbac": "true", "kubePrism": {"port": "1"}}, "time": {}}
-    wanted[0]["machine"] |= {"files": [], "features": {"rbac": "true", "hostDNS": {"enabled": "true"}}}
+    running.documents[0]["machine"] |= {"env": {}, "features": {"rbac": "true", "kubePrism": {"port": "1"}}, "time": {}}
+    wanted.documents[0]["machine"] |= {"files": [], "features": {"rbac": "true", "hostDNS": {"enabled": "true"}}}
     work = config_work(wanted, Machine(TALOS, None, running), RECORD, "auto")
     assert work.way == "apply"
-    assert work.config[0]["machine"] == LIGHT[0]["machine"] | {"env": {}, "features": wanted[0]["machine"]["features"]}
+    assert work.config.documents[0]["machine"] == LIGHT.documents[0]["machine"] | {
+        "env": {},
+        "features": wanted.documents[0]["machine"]["features"],
+    }
 
 
 SOFTWARE = {

@@ -5,10 +5,9 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, TALOS, config, host, look, wanted
-from talostack.machineconfig import machine
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_work import config_work
 from talostack.plan.planner import DesiredCluster, decide
-from talostack.spec import documents
 
 NEWER = "v1.12.6"
 RESOLVER = {"apiVersion": "v1alpha1", "kind": "ResolverConfig", "nameservers": [{"address": "192.0.2.53"}]}
@@ -19,7 +18,10 @@ def running(live, name, document):
 
 
 def test_a_config_that_only_the_next_talos_can_read_waits_with_the_upgrade():
-    live, nodes = look({"cp": host(), "w": host()}), [wanted("cp"), wanted("w", NEWER, config=[*config(), RESOLVER])]
+    live, nodes = (
+        look({"cp": host(), "w": host()}),
+        [wanted("cp"), wanted("w", NEWER, config=MachineConfig([*config().documents, RESOLVER]))],
+    )
     held = decide(DesiredCluster(nodes, KUBERNETES), live, "rollout.paused is set").nodes["w"]
     assert (held.does, held.reconfigures) == ((), False)
     assert held.waits == (f"upgrade Talos {TALOS} -> {NEWER}", "apply the config")
@@ -27,7 +29,7 @@ def test_a_config_that_only_the_next_talos_can_read_waits_with_the_upgrade():
 
 
 def test_a_downgrade_is_refused_while_the_node_runs_what_the_older_installer_cannot_read():
-    live = running(look({"cp": host(), "w": host(NEWER)}), "w", [*config(), RESOLVER])
+    live = running(look({"cp": host(), "w": host(NEWER)}), "w", MachineConfig([*config().documents, RESOLVER]))
     (problem,) = decide(DesiredCluster([wanted("cp"), wanted("w")], KUBERNETES), live).problems
     assert "ResolverConfig" in problem.cause
     assert "an update of its own" in problem.fix
@@ -35,16 +37,15 @@ def test_a_downgrade_is_refused_while_the_node_runs_what_the_older_installer_can
 
 
 def test_a_control_planes_image_in_a_workers_config_moves_no_version():
-    (stale,) = config(api="1.32.4")
-    stale["machine"]["type"] = "worker"
-    live = running(look({"cp": host(), "w": host()}), "w", [stale])
-    assert not decide(DesiredCluster([wanted("cp"), wanted("w", config=[stale])], KUBERNETES), live).has_work
+    stale = config(api="1.32.4").with_values({"machine.type": "worker"})
+    live = running(look({"cp": host(), "w": host()}), "w", stale)
+    assert not decide(DesiredCluster([wanted("cp"), wanted("w", config=stale)], KUBERNETES), live).has_work
 
 
 def pinned(version, api=False):
     digest = f"@sha256:{version.replace('.', '').ljust(64, '0')}"
-    text = documents.dump(config(version, version if api else None))
-    return documents.load(text.replace(f":v{version}", f":v{version}{digest}"))
+    text = config(version, version if api else None).dump()
+    return MachineConfig.parse(text.replace(f":v{version}", f":v{version}{digest}"))
 
 
 @pytest.mark.parametrize("before", [pinned(KUBERNETES, api=True), config(api=KUBERNETES)])
@@ -55,7 +56,7 @@ def test_a_node_keeps_its_images_whole_until_kubernetes_moves(before):
 
 def test_a_new_digest_of_the_running_version_is_applied():
     work = config_work(pinned(KUBERNETES), look({"w": host()}).machines["w"], None, "auto")
-    assert "@sha256:" in machine.image(work.config, machine.KUBELET)
+    assert "@sha256:" in work.config.images.get("kubelet")
 
 
 def test_no_pinned_node_stops_or_joins_at_a_version_without_a_digest():
@@ -79,7 +80,7 @@ def test_no_pinned_node_stops_or_joins_at_a_version_without_a_digest():
 def test_putting_back_what_a_merge_had_lost_reboots_no_node(before, after, way):
     def having(provisioning):
         volume = {"apiVersion": "v1alpha1", "kind": "VolumeConfig", "name": "EPHEMERAL"}
-        return [*config(), volume | {"provisioning": {"grow": "true", **provisioning}}]
+        return MachineConfig([*config().documents, volume | {"provisioning": {"grow": "true", **provisioning}}])
 
     seen = running(look({"cp": host()}), "cp", having(before)).machines["cp"]
     assert config_work(having(after), seen, None, "reboot").way == way

@@ -192,7 +192,7 @@ def test_control_planes_go_back_to_an_older_etcd_only_while_one_still_runs_it_or
     assert not plan_for(upgraded | {"cp2": host("v1.10.9")}, older).problems
     assert not plan_for(upgraded | {"w0": host()}, [*map(wanted, upgraded), wanted("w0", "v1.10.9")]).problems
     for node in older:
-        node.config[0]["cluster"]["etcd"] = {"image": "etcd:v3.5.26"}
+        node.config.documents[0]["cluster"]["etcd"] = {"image": "etcd:v3.5.26"}
     assert not plan_for(upgraded, older).problems
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from talostack.machineconfig import diff, machine
+from talostack.machineconfig import diff
+from talostack.machineconfig.config import NAME, RESTORING, MachineConfig
 from talostack.plan import binding, rescue
 from talostack.plan.binding import Shown
 from talostack.plan.observed import Machine
@@ -18,7 +19,7 @@ def config(flag="bad", quota=None, sysctl="1", udev="1", ca="first", api="1.34.3
     node = {"type": role, "sysctls": {"a": sysctl}, "udev": {"rules": [udev]}, "nodeAnnotations": notes or {}}
     cluster = {"apiServer": {"image": f"api:v{api}", "extraArgs": {"flag": flag}}}
     cluster |= {"etcd": {"extraArgs": {"quota-backend-bytes": str(quota)}}} if quota else {}
-    return [{"machine": node | authority, "cluster": cluster | authority}]
+    return MachineConfig([{"machine": node | authority, "cluster": cluster | authority}])
 
 
 def seen(**settings):
@@ -50,7 +51,7 @@ def test_only_a_control_plane_whose_api_server_is_down_gets_the_config():
     [
         (config("good", sysctl="2"), [FLAG, "machine.sysctls.a"]),
         (config("good", sysctl="2", udev="2"), [FLAG]),
-        (config("good", sysctl="2", notes={machine.NAME: "cp1"}), [FLAG]),
+        (config("good", sysctl="2", notes={NAME: "cp1"}), [FLAG]),
         (config("good", ca="retired"), [FLAG]),
         (config("good", api="1.35.0"), [FLAG]),
     ],
@@ -69,7 +70,7 @@ def test_without_a_correction_the_cause_is_named_and_nothing_is_sent(wanted):
 
 
 def test_a_restore_under_way_is_left_alone():
-    assert not rescue.of_api_servers([down(config("good"), notes={machine.RESTORING: "mark"})]).goes
+    assert not rescue.of_api_servers([down(config("good"), notes={RESTORING: "mark"})]).goes
 
 
 def test_the_diff_shows_no_value():

@@ -8,7 +8,8 @@ import pytest
 
 from support.model_cluster import KUBERNETES, config, dead, host, look, wanted
 from talostack.certificates.rules import renewal
-from talostack.machineconfig import credentials, trust
+from talostack.machineconfig import credentials
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.trust import Trust
 from talostack.plan import report, rotation
 from talostack.plan.observed import KubeNode
@@ -24,8 +25,8 @@ BORN = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def trusting(document, name, given):
-    document[0]["machine"]["type"] = "controlplane" if name.startswith("cp") else "worker"
-    return trust.written(document, "os", given)
+    role = "controlplane" if name.startswith("cp") else "worker"
+    return document.with_values({"machine.type": role}).with_trust("os", given)
 
 
 def at_stages(**stages):
@@ -49,7 +50,7 @@ def test_wherever_it_is_cut_short_the_ca_in_effect_reaches_every_node(stage, beh
     live = at_stages(cp1=stage, w1=stage - behind)
     client = LINEAGE.pair(LINEAGE.in_effect(live))
     for seen in live.machines.values():
-        own = trust.read(seen.config, "os")
+        own = seen.config.trust("os")
         assert client.crt in own.accepted
         assert own.issuer.crt in (client.crt, *LINEAGE.still_in_use(live))
 
@@ -65,7 +66,7 @@ def test_meanwhile_nodes_keep_their_cas_and_only_a_new_control_plane_gets_the_ke
     running = {name: seen.config for name, seen in at_stages(w1=1, cp1=2).machines.items()}
 
     def of(name):
-        return trust.read(rotation.as_it_stands(trusting(config(), name, STAGES[3]), name, ["os"], running), "os")
+        return rotation.as_it_stands(trusting(config(), name, STAGES[3]), name, ["os"], running).trust("os")
 
     assert of("w1") == Trust(KeyPair("old", ""), ("new",))
     assert of("cp2") == STAGES[2]
@@ -126,6 +127,6 @@ def test_a_new_ca_is_like_the_one_that_talosctl_makes(secrets_bundle, kind):
 
 @pytest.mark.parametrize(("patched", "lifetime"), [(None, 365 * 24), ("2h0m0s", 2), ("87600h0m0s", 365 * 24)])
 def test_certificates_are_renewed_each_half_of_their_life_and_not_in_between(patched, lifetime):
-    configs = [[{"cluster": {"adminKubeconfig": {"certLifetime": patched}}}]]
+    configs = [MachineConfig([{"cluster": {"adminKubeconfig": {"certLifetime": patched}}}])]
     moments = (BORN + timedelta(hours=lifetime * share) for share in (-0.01, 0.01, 0.49, 0.51, 0.99, 1.1))
     assert [renewal.round_at(now, BORN.timestamp(), configs) for now in moments] == [0, 0, 0, 1, 1, 2]

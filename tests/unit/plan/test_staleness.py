@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan import staleness
 from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record
 from talostack.plan.staleness import Known
@@ -64,7 +65,7 @@ def cluster(name, source, generation="1", *, answers=True, **more):
     node = KubeNode(
         name, record=Record(f"{name}-server", "", MachineSpec(source=source, generation=generation)), **more
     )
-    return ObservedCluster({name: node}, (), {name: Machine("", None, [])} if answers else {})
+    return ObservedCluster({name: node}, (), {name: Machine("", None, MachineConfig([]))} if answers else {})
 
 
 @pytest.mark.parametrize(

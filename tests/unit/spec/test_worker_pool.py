@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, host, look, wanted
-from talostack.machineconfig import credentials, join_token, machine, own_config
+from talostack.machineconfig import credentials, join_token
+from talostack.machineconfig.config import WORKER_SECRETS
 from talostack.plan.observed import KubeNode
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.preflight import checks as preflight_checks
@@ -36,9 +37,7 @@ def token(cluster, secrets_bundle):
     client = credentials.lasting_talos_admin(bundle.authority(secrets_bundle, "os"), "pool")
     inherited = join_token.inherited(declare(SETTINGS, secret=[("talos", "time")]), "subnet-id")
     ways = "https://10.0.0.9:6443", ["https://203.0.113.9:6443"], ["203.0.113.1"], ["10.0.0.1"]
-    return JoinToken(
-        "prod", "id", *ways, own_config.worker_secrets(cluster), client.crt, client.key, inherited
-    ).encode()
+    return JoinToken("prod", "id", *ways, cluster.worker_secrets, client.crt, client.key, inherited).encode()
 
 
 def pool(token, change="{}"):
@@ -71,12 +70,12 @@ def test_its_workers_get_the_clusters_identity_and_shared_settings(token, cluste
     result = preflight_checks.preflight(pool(token, "{count: 2, talos: {nameservers: [192.0.2.54]}}"), "v1.12")
     assert (result.problems, list(result.configs)) == ([], ["prod-gpu-1", "prod-gpu-2"])
     worker = result.configs["prod-gpu-1"]
-    for path in (*own_config.WORKER_SECRETS, "cluster.clusterName", "cluster.network.podSubnets"):
+    for path in (*WORKER_SECRETS, "cluster.clusterName", "cluster.network.podSubnets"):
         assert at(worker, path) == at(cluster, path)
     assert at(worker, "cluster.controlPlane.endpoint") == "https://10.0.0.9:6443"
     assert at(worker, "machine.network.nameservers") == ["192.0.2.54"]
     again = preflight_checks.preflight(pool(token, "{count: 2, talos: {nameservers: [192.0.2.54]}}"), "v1.12")
-    assert machine.digest(again.configs["prod-gpu-1"]) == machine.digest(worker)
+    assert again.configs["prod-gpu-1"].digest() == worker.digest()
 
 
 @pytest.mark.parametrize(

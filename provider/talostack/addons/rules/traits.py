@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.addons.rules.charts import over
-from talostack.machineconfig import labels, machine
+from talostack.machineconfig import labels
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import patches_for, read_patches
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec
@@ -41,7 +42,7 @@ class Traits:
 
 
 def of_configs(machine_configs: Mapping[str, str]) -> Traits:
-    return _traits({name: [machine.main(documents.load(text))] for name, text in machine_configs.items()})
+    return _traits({name: [MachineConfig.parse(text).of_kind(None)[0]] for name, text in machine_configs.items()})
 
 
 def of_declaration(spec: ClusterSpec) -> Traits | None:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import host_of
 from talostack.project.failures import BadInput
 from talostack.project.snapshot import Snapshot
 from talostack.project.user_files import read_text
 from talostack.spec import bundle, documents
-from talostack.spec.bundle import KeyPair
-from talostack.spec.bundle_forms import as_bundle
+from talostack.spec.bundle import KeyPair, as_bundle
 from talostack.spec.documents import dig
 from talostack.spec.problems import Invalid
 
@@ -76,11 +76,10 @@ def _read(path: Path, leads: ConnectionHints) -> None:
     elif (resources := _resources(first)) is not None:
         _state(path, resources, leads)
     elif dig(secrets := as_bundle(found), "certs"):
-        if any(dig(each, "machine", "type") in ("worker", "join") for each in found):
+        if (config := MachineConfig(found)).role in ("worker", "join"):
             raise Invalid("it is a worker's config, which holds no key to the cluster", "Give a control plane's")
         leads.logins.append(_by_bundle(secrets))
-        urls = (dig(each, "cluster", "controlPlane", "endpoint") for each in found)
-        leads.add_routes([host_of(url) for url in urls if url], [])
+        leads.add_routes([host_of(config.endpoint)] if config.endpoint else [], [])
     else:
         raise Invalid("it is none of the files that adopt reads", f"Give {_KINDS}")
 

@@ -6,19 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from talostack.adoption.commands.survey import Found, Survey, endpoint_of, with_port
-from talostack.adoption.rules import installers, reproduce
+from talostack.adoption.commands.survey import Found, Survey, with_port
+from talostack.adoption.rules import installers
 from talostack.adoption.rules.lock import differences
-from talostack.adoption.rules.reproduce import Edit
 from talostack.errors import TalostackError
-from talostack.machineconfig import labels, machine
+from talostack.machineconfig import labels, reproduce
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.reproduce import Edit
 from talostack.preflight import checks
 from talostack.project.files import merge
 from talostack.spec import versions
 from talostack.spec.cluster import CONTROL_PLANE, pool_path
-from talostack.spec.documents import dig
 from talostack.spec.parse import parse
 from talostack.spec.problems import Path, Refused
 from talostack.spec.versions import Version
@@ -33,7 +32,7 @@ class Draft:
     pools: dict[str, list[Found]]
     notes: list[str] = field(default_factory=list)
 
-    def render(self) -> dict[str, Config]:
+    def render(self) -> dict[str, MachineConfig]:
         declaration = parse(merge(self.plain, self.hidden, (), set()), self.plain["name"])
         result = checks.preflight(declaration, checks.contract_for(declaration.spec))
         if errors := [problem for problem in result.problems if not problem.warning]:
@@ -93,8 +92,8 @@ def _share_out(result: Draft, edits: dict[str, list[Edit]]) -> None:
 
 
 def _without_patches(survey: Survey, name: str | None, contract: str, factory: str) -> Draft:
-    cluster, pools = machine.main(survey.config)["cluster"], _pools(survey, factory)
-    own_name, endpoint = str(cluster.get("clusterName") or ""), endpoint_of(survey.config)
+    pools = _pools(survey, factory)
+    own_name, endpoint = survey.config.cluster_name, survey.config.endpoint
     name = name or re.sub(r"[^a-z0-9]+", "-", own_name.lower())[:30].strip("-") or "cluster"
     version = _newest(pools[CONTROL_PLANE]).seen.version
     adoption = {
@@ -116,21 +115,20 @@ def _without_patches(survey: Survey, name: str | None, contract: str, factory: s
 
 
 def _kubernetes(survey: Survey, control_planes: list[Found]) -> Json:
-    cluster = machine.main(survey.config)["cluster"]
-    running = [version for each in control_planes for version in machine.control_plane_versions(each.seen.config)]
+    config = survey.config
+    running = [version for each in control_planes for version in each.seen.config.control_plane_versions]
     if not running:
         raise TalostackError("The control planes' configs name no Kubernetes version. Run `talosctl upgrade-k8s` once.")
-    scheduling = cluster.get("allowSchedulingOnControlPlanes")
     return _given(
         {
             "version": max(running, key=Version.parse),
             "endpoint": survey.kubernetes_url,
-            "podCidrs": dig(cluster, "network", "podSubnets"),
-            "serviceCidrs": dig(cluster, "network", "serviceSubnets"),
-            "cni": None if machine.has_cni(survey.config) else "none",
-            "kubeProxy": False if dig(cluster, "proxy", "disabled") == "true" else None,
-            "scheduleOnControlPlanes": scheduling == "true" or None,
-            "externalCloudProvider": dig(cluster, "externalCloudProvider", "enabled") == "true" or None,
+            "podCidrs": config.pod_cidrs,
+            "serviceCidrs": config.service_cidrs,
+            "cni": "none" if config.cni == "none" else None,
+            "kubeProxy": None if config.has_kube_proxy else False,
+            "scheduleOnControlPlanes": config.schedules_on_control_planes or None,
+            "externalCloudProvider": config.has_external_cloud_provider or None,
         }
     )
 
@@ -166,9 +164,8 @@ def _pool(nodes: list[Found], version: str, factory: str) -> Json:
 
 def _machine(node: Found) -> Json:
     """A cloud's server never reads the disk in its config, which often names none that it has."""
-    install = dig(machine.main(node.seen.config), "machine", "install") or {}
-    by_name = node.installed.platform == "metal" and not install.get("diskSelector")
-    return _given({"address": node.node.address, "installDisk": install.get("disk") if by_name else None})
+    disk = node.seen.config.install_disk if node.installed.platform == "metal" else None
+    return _given({"address": node.node.address, "installDisk": disk})
 
 
 def _given(section: Json) -> Json:
@@ -183,7 +180,7 @@ def _notes(survey: Survey, result: Draft) -> Iterator[str]:
         yield from (f"{name}: {words}." for words in {installers.caveat(each.installed) for each in pool} if words)
     if clouds := sorted({each.installed.platform for each in survey.nodes} - {"metal"}):
         yield f"The servers, networks and load balancers on {', '.join(clouds)} stay with whatever made them."
-    if survey.kubernetes_url != with_port(endpoint_of(survey.config)):
+    if survey.kubernetes_url != with_port(survey.config.endpoint):
         yield f"The kubeconfig will name {survey.kubernetes_url}. For another address, change kubernetes.endpoint."
-    if any(each.node.record or machine.claimant(each.seen.config) for each in survey.nodes):
+    if any(each.node.record or each.seen.config.claimant for each in survey.nodes):
         yield "A Talostack stack has marked these nodes. If it is gone for good, set adoption.fromTalostack."

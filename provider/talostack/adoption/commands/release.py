@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine, naming
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import outcome, waiting
 from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.probe import patient_probe
@@ -19,7 +19,6 @@ from talostack.project.deployed import Deployed
 from talostack.project.events import STEP
 from talostack.project.failures import BadInput
 from talostack.project.folder import Project
-from talostack.spec import documents
 
 _IGNORE_ALL = "# Talostack wrote the cluster's keys here.\n*\n"
 
@@ -66,7 +65,7 @@ class Release:
 
     def files(self, folder: Path) -> list[Edit]:
         outputs, machines = self.deployed.outputs, self.cluster.machines
-        saved = {name: documents.load(text) for name, text in outputs["machineConfigs"].items()}
+        saved = {name: MachineConfig.parse(text) for name, text in outputs["machineConfigs"].items()}
         configs = {name: machines[name].config if name in machines else config for name, config in saved.items()}
         texts = {
             ".gitignore": _IGNORE_ALL,
@@ -74,7 +73,7 @@ class Release:
             "talosconfig": outputs["talosconfig"],
             "kubeconfig": outputs["kubeconfig"],
             "resources.json": json.dumps(self._resources(), indent=1) + "\n",
-            **{f"nodes/{name}.yaml": documents.dump(naming.without_claim(each)) for name, each in configs.items()},
+            **{f"nodes/{name}.yaml": each.without_claim().dump() for name, each in configs.items()},
         }
         return [Edit(folder / name, "create", text.encode(), mode=0o600) for name, text in texts.items()]
 
@@ -105,8 +104,8 @@ class Release:
 
         for name, address in self.deployed.addresses.items():
             target = Target(name, address, control_plane=False)
-            if name not in self.silent and machine.claimant(config := read_machine(session, target).config) == own_id:
-                send_config(session, target, naming.without_claim(config), "no-reboot")
+            if name not in self.silent and (config := read_machine(session, target).config).claimant == own_id:
+                send_config(session, target, config.without_claim(), "no-reboot")
             session.edit_node(name, without_record)
 
 

@@ -9,14 +9,13 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.api import Talos
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig import diff, machine
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig import diff
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import api_url
 from talostack.nodes import tasks
 from talostack.nodes.session import Session
 from talostack.plan.observed import KubeNode, Machine
-from talostack.spec import bundle, documents, versions
-from talostack.spec.documents import dig
+from talostack.spec import bundle, versions
 from talostack.spec.problems import Invalid
 
 _CONTROL_PLANE_TYPES = ("controlplane", "init")
@@ -36,7 +35,7 @@ class Found:
 
 @dataclass(frozen=True, repr=False)
 class Survey:
-    config: Config
+    config: MachineConfig
     """A control plane's."""
     secrets: str
     kubernetes_url: str
@@ -52,13 +51,13 @@ def survey(leads: ConnectionHints, kubernetes_url: str | None) -> Survey:
     login, door, control_plane, config = _way_in(leads)
     talos = _session(login, [door], control_plane).talos
     try:
-        secrets = bundle.tidy(documents.dump(config))
+        secrets = bundle.tidy(config.dump())
     except Invalid as invalid:
         raise TalostackError(f"The config of {control_plane} cannot be adopted: {invalid.cause}.") from None
     candidates = list(dict(leads.routes))
     passing = in_parallel(lambda each: _config(talos.through(each), control_plane), candidates, _AT_ONCE)
     doors = [each for each, answer in zip(candidates, passing, strict=True) if not isinstance(answer, TalosError)]
-    urls = [kubernetes_url] if kubernetes_url else [with_port(endpoint_of(config)), *map(api_url, doors)]
+    urls = [kubernetes_url] if kubernetes_url else [with_port(config.endpoint), *map(api_url, doors)]
     version = talos.machine(control_plane).version
     session = _session(Login(bundle.authority(secrets, "os")), doors or [door], control_plane, urls, version)
     try:
@@ -82,10 +81,6 @@ def survey(leads: ConnectionHints, kubernetes_url: str | None) -> Survey:
     return Survey(config, secrets, session.kubernetes.url, [] if direct else doors, found, left_out)
 
 
-def endpoint_of(config: Config) -> str:
-    return str(dig(machine.main(config), "cluster", "controlPlane", "endpoint"))
-
-
 def with_port(url: str) -> str:
     """To Talos a URL without a port means 443, and to `kubernetes.endpoint` it would mean 6443."""
     parts = urlsplit(url)
@@ -101,14 +96,14 @@ def _session(
     return Session(tasks.Access("adopted", login.authority, terms, login.client), lambda _: None)
 
 
-def _config(talos: Talos, node: str) -> Config | TalosError:
+def _config(talos: Talos, node: str) -> MachineConfig | TalosError:
     try:
         return talos.config(node)
     except TalosError as error:
         return error
 
 
-def _way_in(leads: ConnectionHints) -> tuple[Login, str, str, Config]:
+def _way_in(leads: ConnectionHints) -> tuple[Login, str, str, MachineConfig]:
     """The first that leads to a control plane: the login, the endpoint, the node and its config."""
     tries = [(login, door, node) for door, node in leads.routes for login in leads.logins]
     failures = {}
@@ -118,7 +113,7 @@ def _way_in(leads: ConnectionHints) -> tuple[Login, str, str, Config]:
         for (login, door, node), answer in zip(batch, answers, strict=True):
             if isinstance(answer, TalosError):
                 failures[door] = str(answer)
-            elif dig(machine.main(answer), "machine", "type") in _CONTROL_PLANE_TYPES:
+            elif answer.role in _CONTROL_PLANE_TYPES:
                 return login, door, node, answer
             else:
                 failures[door] = f"{node} is a worker"
@@ -147,11 +142,11 @@ def _read(talos: Talos, node: KubeNode) -> Found | str:
         return f"it does not answer at {node.address} ({error})"
     if platform == "container":
         return "it runs in a container, which Talos cannot upgrade"
-    image = dig(machine.main(seen.config), "machine", "install", "image") or ""
+    image = seen.config.installer
     installed = Installed(
         image, seen.schematic, tuple(n for n in names if n not in _NO_EXTENSIONS), platform, seen.secure_boot
     )
-    staged = any(diff.changes(seen.config, documents.load(text)) for text in configs)
+    staged = any(diff.changes(seen.config, MachineConfig.parse(text)) for text in configs)
     # Talos labels a control plane's Node only some time after it has registered.
-    node = replace(node, control_plane=dig(machine.main(seen.config), "machine", "type") in _CONTROL_PLANE_TYPES)
+    node = replace(node, control_plane=seen.config.role in _CONTROL_PLANE_TYPES)
     return Found(node, seen, installed, staged)

@@ -3,25 +3,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from talostack.machineconfig import diff, labels, machine, naming
+from talostack.machineconfig import diff, labels, reproduce
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import KubeNode, ObservedCluster, Record
 from talostack.plan.planner import Plan
+from talostack.spec.layouts.layout import Group
 from talostack.spec.problems import Path, Problem
 
 LOCKED = "adoption.locked is set"
 TAKING_OVER = "the run that takes nodes over disrupts none: run `pulumi up` once more"
-_PATCHES: Path = ("talos", "configPatches")
-# A change to one of these cuts nodes off, voids every token, or makes the Secrets unreadable.
-_IDENTITY: dict[str, Path] = {
-    **dict.fromkeys(machine.SECRET_FIELDS, ("talos", "secretsBundle")),
-    "cluster.clusterName": ("adoption", "clusterName"),
-    "cluster.controlPlane.endpoint": ("adoption", "endpoint"),
-    "cluster.controlPlane.localAPIServerPort": _PATCHES,
-    "cluster.network.dnsDomain": _PATCHES,
-    "cluster.network.podSubnets": ("kubernetes", "podCidrs"),
-    "cluster.network.serviceSubnets": ("kubernetes", "serviceCidrs"),
-}
 
 
 @dataclass(frozen=True)
@@ -42,7 +33,7 @@ def view(live: ObservedCluster, wanted: Mapping[str, DesiredNode], stance: Adopt
     nodes = {name: node for name, node in nodes.items() if name not in wanted} | live.nodes
     newcomers = {}
     for name, node in nodes.items():
-        claimant = machine.claimant(seen.config) if (seen := live.machines.get(name)) else None
+        claimant = seen.config.claimant if (seen := live.machines.get(name)) else None
         if node.foreign or (stance.adopter and stance.adopter == (node.record.adopter if node.record else claimant)):
             continue
         if name not in wanted:
@@ -79,10 +70,10 @@ def amend(plan: Plan, wanted: Mapping[str, DesiredNode], live: ObservedCluster, 
     return replace(plan, nodes=nodes, problems=(*reversed(once.values()), *plan.problems), resets=stance.resets)
 
 
-def differences(wanted: machine.Config, running: machine.Config) -> list[diff.Change]:
+def differences(wanted: MachineConfig, running: MachineConfig) -> list[diff.Change]:
     """Beside Talostack's own marks."""
-    config = naming.keeping_name(machine.keeping_versions(wanted, running), running)
-    return [change for change in diff.changes(running, config) if not naming.is_mark(change.path)]
+    config = wanted.keeping_versions(running).keeping_name(running)
+    return [change for change in diff.changes(running, config) if not change.is_in(Group.OWNERSHIP)]
 
 
 def _changes(wanted: DesiredNode, live: ObservedCluster) -> list[diff.Change]:
@@ -140,10 +131,10 @@ def _objections(wanted: DesiredNode, live: ObservedCluster, stance: AdoptionSett
         fix = "If you renamed the component, give it an alias. If that stack is gone, set adoption.fromTalostack"
         yield Problem(("adoption",), f"another Talostack stack or component manages {name}", fix, warning=stance.locked)
     for change in _changes(wanted, live):
-        field = next((each for each in _IDENTITY if f"{change.path}.".startswith((f"{each}.", f"{each}["))), None)
+        field = reproduce.identity_input(change)
         # Older contracts and other tools give workers less, or more, than they need.
         matters = all(change[1:]) or (wanted.control_plane and any(change[1:]))
         if field and matters:
-            (line,) = diff.describe([change], None if field in machine.SECRET_FIELDS else ())
+            (line,) = diff.describe([change], None if field == ("talos", "secretsBundle") else ())
             cause = f"it would change what the whole cluster rests on ({name} {line})"
-            yield Problem(_IDENTITY[field], cause, "Give the value that the node has")
+            yield Problem(field, cause, "Give the value that the node has")

@@ -3,19 +3,21 @@
 from collections.abc import Iterator, Mapping
 
 from talostack.machineconfig import harms
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.flaws import Flaw
-from talostack.machineconfig.machine import Config
 from talostack.machineconfig.patches import patches_for, read_patches
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node, declared_nodes
 from talostack.spec.problems import Problem
 
 
-def refusals(spec: ClusterSpec, wanted: Mapping[str, Config], running: Mapping[str, Config]) -> Iterator[Problem]:
+def refusals(
+    spec: ClusterSpec, wanted: Mapping[str, MachineConfig], running: Mapping[str, MachineConfig]
+) -> Iterator[Problem]:
     """A machine that runs nothing yet is compared with the others of its pool."""
     nodes = [node for node in declared_nodes(spec) if harms.is_adopted(spec, node)]
 
-    def flaws(config: Config, node: Node) -> list[Flaw]:
+    def flaws(config: MachineConfig, node: Node) -> list[Flaw]:
         return [*harms.of_settings(config, spec, node), *harms.of_network(config, spec, [node])]
 
     for node in nodes:

@@ -89,7 +89,7 @@ def idle_plan(blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | No
 
 
 def _trusts_any(live: ObservedCluster, certificates: list[str]) -> bool:
-    trusted = (trust.read(seen.config, kind).accepted for seen in live.machines.values() for kind in trust.TITLES)
+    trusted = (seen.config.trust(kind).accepted for seen in live.machines.values() for kind in trust.TITLES)
     return any(set(each) & set(certificates) for each in trusted)
 
 

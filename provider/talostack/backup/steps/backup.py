@@ -15,7 +15,6 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
 from talostack.nodes import waiting
 from talostack.nodes.session import Session
 from talostack.nodes.waiting import NotYet
@@ -118,6 +117,6 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
         except TalosError as error:
             cause = error
             continue
-        running = {machine.host_name(seen.config) or name: seen.version for name, seen in machines.items()}
-        return next(iter(machine.control_plane_versions(machines[address].config)), ""), running
+        running = {seen.config.node_name or name: seen.version for name, seen in machines.items()}
+        return next(iter(machines[address].config.control_plane_versions), ""), running
     raise TalostackError(f"etcd gave no snapshot: {cause}.")

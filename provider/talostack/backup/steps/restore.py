@@ -18,7 +18,6 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
 from talostack.nodes import health, maintenance, restart
 from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.session import Session
@@ -58,7 +57,7 @@ class Restore:
             stage, running = talos.status(address).stage, talos.machine(address)
         except TalosError:
             return replace(unseen, holds=Holds.SILENT)
-        if (name := machine.host_name(running.config)) not in (None, target.name):
+        if (name := running.config.node_name) not in (None, target.name):
             if not unseen.declared:
                 return unseen
             raise TalostackError(f"{name} answers at the address of {target.name}, {address}. It is not touched.")
@@ -68,7 +67,7 @@ class Restore:
                 holds = Holds.NOTHING if snapshots.is_blank(talos, address) else Holds.DATA
             if holds is Holds.DATA and talos.members(address):
                 holds = Holds.QUORUM
-        mark, kubernetes = machine.restore_mark(running.config), machine.control_plane_versions(running.config)
+        mark, kubernetes = running.config.restore_mark, running.config.control_plane_versions
         return replace(unseen, holds=holds, mark=mark, kubernetes=next(iter(kubernetes), None), talos=running.version)
 
     def patient_look(self, gone: Collection[str], former: Sequence[Target]) -> list[Observation]:
@@ -215,7 +214,7 @@ class Restore:
         """Talos never updates kube-proxy and CoreDNS by itself, and the plan sees only the nodes' versions."""
         session, first = self.session, self.control_planes[0]
         configs = [read_machine(session, target).config for target in self.control_planes]
-        running = {version for config in configs for version in machine.control_plane_versions(config)}
+        running = {version for config in configs for version in config.control_plane_versions}
         if len(running) == 1 and (version := running.pop()) != saved:
             session.say(f"bringing the backup's manifests from Kubernetes {saved} to {version}")
             url, seconds = session.kubernetes.url, session.deadlines.node
@@ -226,5 +225,5 @@ class Restore:
 
     def _set_mark(self, target: Target, mark: str | None) -> None:
         config = read_machine(self.session, target).config
-        if machine.restore_mark(config) != mark:
-            send_config(self.session, target, machine.with_restore_mark(config, mark), "no-reboot")
+        if config.restore_mark != mark:
+            send_config(self.session, target, config.with_restore_mark(mark), "no-reboot")

@@ -4,24 +4,22 @@ import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from talostack.machineconfig import machine
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.spec import bundle
 from talostack.spec.bundle import KeyPair
-from talostack.spec.documents import dig
 
 LIFETIME = timedelta(days=365)
 _UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
-def round_at(now: datetime, created: float, configs: Iterable[Config]) -> int:
+def round_at(now: datetime, created: float, configs: Iterable[MachineConfig]) -> int:
     """It goes up each half lifetime, so an `up` always leaves the certificates at least that long to live."""
     lifetime = min(filter(None, (LIFETIME.total_seconds(), *map(_kubeconfig_seconds, configs))))
     return max(0, int((now.timestamp() - created) // (lifetime / 2)))
 
 
-def _kubeconfig_seconds(config: Config) -> float:
-    given = str(dig(machine.main(config), "cluster", "adminKubeconfig", "certLifetime") or "")
+def _kubeconfig_seconds(config: MachineConfig) -> float:
+    given = config.kubeconfig_lifetime
     return sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)([hs]|m(?!s))", given))
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from talostack.certificates.steps import network_pods
 from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
-from talostack.machineconfig import credentials, trust
+from talostack.machineconfig import credentials
 from talostack.machineconfig.trust import Trust
 from talostack.nodes import health, maintenance, pacing
 from talostack.nodes.configure import API_SERVER_PROVES_ITSELF, SERVICES_NOTICE, note_staged, read_machine, send_config
@@ -85,11 +85,11 @@ def _every_node(session: Session) -> list[Target]:
 def _advance(session: Session, target: Target, kind: str, stage: Stage) -> bool:
     """Whether the node had yet to take this stage."""
     config = read_machine(session, target).config
-    if (wanted := stage(trust.read(config, kind))) == trust.read(config, kind):
+    if (wanted := stage(config.trust(kind))) == config.trust(kind):
         return False
     # Applying a config drops a staged one, which the next plan has to stage again.
     note_staged(session, target, None)
-    send_config(session, target, trust.written(config, kind, wanted), "no-reboot")
+    send_config(session, target, config.with_trust(kind, wanted), "no-reboot")
     return True
 
 
@@ -130,7 +130,7 @@ def _switch_kubernetes(session: Session, targets: Sequence[Target], new: KeyPair
     heads = [target for target in targets if target.control_plane]
     waves = pacing.waves(session, targets)
     session = _roll_kubernetes(session, "every node accepts the new one", lambda now: now.accepting(new), waves)
-    issuers = in_parallel(lambda target: trust.read(read_machine(session, target).config, KUBERNETES).issuer, heads)
+    issuers = in_parallel(lambda target: read_machine(session, target).config.trust(KUBERNETES).issuer, heads)
     if task.restart_pods and new.crt not in (issuer.crt for issuer in issuers):
         # The last moment at which a hold costs nothing.
         pacing.before_disrupting(session, task.pacing, [target.name for target in heads])

@@ -13,9 +13,9 @@ from talostack.clients.talos import queries as questions
 from talostack.clients.talos.rpc import Call, Channel, Question
 from talostack.clients.talos.services import SERVICE_LIST
 from talostack.clients.talos.talosctl import File, Result, Talosctl, TalosError
-from talostack.machineconfig import credentials, machine, trust
+from talostack.machineconfig import credentials, trust
 from talostack.machineconfig.boot import repository
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.redact import is_distinctive
 from talostack.plan.observed import Machine, Member
 from talostack.plan.services import Service
@@ -55,11 +55,11 @@ class Talos:
         nodes: str,
         *arguments: str | File,
         timeout: float = QUICK,
-        config: Config | None = None,
+        config: MachineConfig | None = None,
         lend: IO[bytes] | None = None,
         output: IO[bytes] | None = None,
     ) -> Result:
-        secrets = list(filter(is_distinctive, documents.scalars(config)))
+        secrets = list(filter(is_distinctive, documents.scalars(config and config.documents)))
         route = ["--nodes", nodes, *(["--endpoints", self.door] if self.door else [])]
         line = [*arguments, "--talosconfig", File(self.talosconfig), *route]
         return self.talosctl.run(line, timeout, secrets, lend, output)
@@ -102,8 +102,8 @@ class Talos:
         """When Talos last started. In a container the boot id is the host's, and never changes."""
         return self._one(node, questions.MACHINE_STATUS, "machinestatus").created
 
-    def config(self, node: str) -> Config:
-        return documents.load(self._ask(node, questions.CONFIG))
+    def config(self, node: str) -> MachineConfig:
+        return MachineConfig.parse(self._ask(node, questions.CONFIG))
 
     def machine(self, node: str) -> Machine:
         return _machine(*self._ask_for_machines([node])[node])
@@ -127,14 +127,14 @@ class Talos:
         self._ask_all([call for each in calls.values() for call in each])
         return calls
 
-    def apply(self, node: str, config: Config, mode: str) -> None:
-        text = File(documents.dump(config))
+    def apply(self, node: str, config: MachineConfig, mode: str) -> None:
+        text = File(config.dump())
         self.call(node, "apply-config", "--mode", mode, "--file", text, timeout=SLOW, config=config).checked()
 
-    def try_config(self, node: str, config: Config, seconds: float) -> None:
+    def try_config(self, node: str, config: MachineConfig, seconds: float) -> None:
         """Talos takes it back after so long, unless another is applied first."""
         mode = ["--mode", "try", "--timeout", f"{seconds:.0f}s"]
-        self.call(node, "apply-config", *mode, "--file", File(documents.dump(config)), config=config).checked()
+        self.call(node, "apply-config", *mode, "--file", File(config.dump()), config=config).checked()
 
     def bootstrap(self, node: str) -> None:
         self.call(node, "bootstrap", timeout=SLOW).checked()
@@ -166,16 +166,22 @@ class Talos:
         self.call(node, "upgrade", "--image", installer, "--wait=false", *own_drain, timeout=timeout).checked()
 
     def upgrade_kubernetes(
-        self, node: str, config: Config, path: tuple[str, str], url: str, timeout: float, *, only_check: bool = False
+        self,
+        node: str,
+        config: MachineConfig,
+        path: tuple[str, str],
+        url: str,
+        timeout: float,
+        *,
+        only_check: bool = False,
     ) -> None:
         """Its output is dropped, as it prints the diffs of manifests, Secrets among them."""
         arguments = ["upgrade-k8s", "--from", path[0], "--to", path[1], "--endpoint", url, "--upgrade-kubelet=false"]
         arguments += ["--with-docs=false", "--with-examples=false"]
         arguments += ["--dry-run", "--pre-pull-images=false"] * only_check
         arguments += ["--manifests-no-prune"] * versions.drains_on_upgrade(self.talosctl.version)
-        for name, part in {"kubelet": machine.KUBELET, **machine.CONTROL_PLANE_PARTS}.items():
-            if image := machine.image(config, part):
-                arguments += [f"--{name}-image", repository(image)]
+        for name, image in config.images.items():
+            arguments += [f"--{name}-image", repository(image)]
         self.call(node, *arguments, timeout=timeout, config=config).checked()
 
     def members(self, node: str) -> tuple[Member, ...]:
@@ -243,7 +249,7 @@ def _machine(
 ) -> Machine:
     tag, text, entries = version.answer(), config.answer(), (each.spec["metadata"] for each in extensions.answer())
     schematic = next((entry["version"] for entry in entries if entry["name"] == "schematic"), None)
-    return Machine(tag, schematic, documents.load(text), secure_boot=secure_boot.answer())
+    return Machine(tag, schematic, MachineConfig.parse(text), secure_boot=secure_boot.answer())
 
 
 def json_values(text: str) -> Iterator[Any]:

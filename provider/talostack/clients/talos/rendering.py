@@ -8,19 +8,9 @@ from dataclasses import dataclass
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
-from talostack.machineconfig import (
-    adopted,
-    api_server,
-    machine,
-    merging,
-    metal,
-    own_config,
-    pinned_images,
-    pods,
-    tailnet,
-)
+from talostack.machineconfig import api_server, merging, own_config
 from talostack.machineconfig.boot import Boot
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.machineconfig.patches import Patch, patches_for, read_patches
 from talostack.machineconfig.settings import settings_patch, wiring_patch
@@ -51,7 +41,7 @@ class Renderer:
 
     def render(
         self, nodes: Sequence[Node], bundle: str, site: ClusterNetwork, seats: Mapping[str, Seat]
-    ) -> dict[str, Config]:
+    ) -> dict[str, MachineConfig]:
         groups = groups_of(nodes, read_patches(self.spec)[0])
         bases = in_parallel(lambda group: self.base(group.nodes[0], group.patches, bundle, site), groups)
         return {
@@ -60,23 +50,26 @@ class Renderer:
             for node in group.nodes
         }
 
-    def base(self, node: Node, patches: Sequence[Patch], bundle: str, site: ClusterNetwork) -> Config:
+    def base(self, node: Node, patches: Sequence[Patch], bundle: str, site: ClusterNetwork) -> MachineConfig:
         """Raises Invalid for a config of the user's that is another cluster's."""
         spec, own = self.spec, patches[0] if patches and patches[0].is_whole else None
-        texts, settings = [patch.text for patch in patches if patch is not own], settings_patch(spec, node, site)
+        texts, settings = (
+            [patch.text for patch in patches if patch is not own],
+            settings_patch(spec, node, site, self.contract),
+        )
         if own is None:
-            ours = [documents.dump(each) for each in (settings, wiring_patch(spec, node, site))]
+            ours = [documents.dump(each) for each in (settings, wiring_patch(spec, node, site, self.contract))]
             config = self._generate(node, bundle, site, merging.losing_nothing([*ours, *texts]))
         else:
             generated = self._generate(node, bundle, site, [documents.dump(settings)])
-            config = own_config.grafted(documents.load(own.text), generated)
-            wiring = wiring_patch(spec, node, site, announce=not machine.announces(config, site.api_vip))
+            config = own_config.completed(MachineConfig.parse(own.text), generated)
+            wiring = wiring_patch(spec, node, site, self.contract, announce=not config.announces(site.api_vip))
             _, *texts = merging.losing_nothing([own.text, documents.dump(wiring), *texts])
-            config = _parsed(self.talosctl.patch(documents.dump(config), texts, self.secrets_with(bundle)))
-        config = adopted.with_older_key(config, bundle) if spec.adoption else config
-        return pinned_images.others_at(api_server.exempting_once(config), spec.kubernetes.version)
+            config = _parsed(self.talosctl.patch(config.dump(), texts, self.secrets_with(bundle)))
+        config = api_server.exempting_once(config.with_older_key(bundle) if spec.adoption else config)
+        return config.at_version(spec.kubernetes.version, pins=config.pinned_images)
 
-    def _generate(self, node: Node, bundle: str, site: ClusterNetwork, patches: Sequence[str]) -> Config:
+    def _generate(self, node: Node, bundle: str, site: ClusterNetwork, patches: Sequence[str]) -> MachineConfig:
         text = self.talosctl.gen_config(
             cluster=self.spec.cluster_name,
             endpoint=site.inner_endpoint,
@@ -90,25 +83,30 @@ class Renderer:
         )
         invitation = self.spec.invitation
         # talosctl wants the keys of every CA. A WorkerPool gives it throwaway ones, of which no trace is left.
-        return own_config.with_values(_parsed(text), invitation.worker_secrets) if invitation else _parsed(text)
+        return _parsed(text).with_worker_secrets(invitation.worker_secrets) if invitation else _parsed(text)
 
     def secrets_with(self, bundle: str) -> list[str]:
         return [*self.secrets, *documents.scalars(documents.load(bundle))]
 
-    def personal(self, base: Config, node: Node, seat: Seat) -> Config:
+    def personal(self, base: MachineConfig, node: Node, seat: Seat) -> MachineConfig:
         if self.spec.adoption and node.machine:
-            return metal.with_install_disk(adopted.personalise(base, self.contract, node.name), node.machine)
-        # A machine's address may be one in front of it, as on other clouds.
-        names = [*seat.public, seat.address if node.machine else None, tailnet.name_of(self.spec, node.name)]
-        config = machine.personalise(base, self.contract, node.name, list(filter(None, names)))
+            # The certificates' names stay, as a new one would restart each API server.
+            config = base.with_adopted_name(node.name)
+        else:
+            # A machine's address may be one in front of it, as on other clouds.
+            every = [*seat.public, seat.address if node.machine else None, self.spec.tailnet_name(node.name)]
+            names = list(filter(None, every))
+            config = base.with_hostname(node.name).with_talos_sans(names).with_api_server_sans(names)
         if node.machine:
-            return metal.with_install_disk(config, node.machine)
-        return pods.in_pod(config, seat.address) if node.pool.pods else config
+            selector = node.machine.install_disk_selector
+            written = selector.model_dump(by_alias=True, exclude_none=True) if selector else None
+            return config.with_install_disk(node.machine.install_disk, written)
+        return config.in_pod(seat.address) if node.pool.pods else config
 
 
-def _parsed(text: str) -> Config:
+def _parsed(text: str) -> MachineConfig:
     try:
-        return documents.load(text)
+        return MachineConfig.parse(text)
     except Invalid:
         cause = "talosctl writes broken YAML for a text of several lines that starts with a blank line or an indent"
         raise TalosError(cause) from None

@@ -9,6 +9,7 @@ import pulumi
 from talostack.clients.factory import Factory
 from talostack.clients.parallel import in_parallel
 from talostack.machineconfig.boot import Boot, Schematic
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, declared_site
 from talostack.plan.first_contact import SECURE_BOOT, Expected, Finding, Ours, Silent, Waiting, objection, too_old_for
 from talostack.plan.node_plan import NodePlan
@@ -107,7 +108,10 @@ class Metal(Source):
                 cause = "the reset will give the machine a new certificate, which this cannot match"
                 fix = "Leave it out, or remove the machine in one `pulumi up` and add it in the next"
                 return Problem((*node.path, "certFingerprint"), cause, fix)
-            if not (refusal := objection(expected, found) or too_old_for(review.configs.get(node.name, []), found)):
+            if not (
+                refusal := objection(expected, found)
+                or too_old_for(review.configs.get(node.name, MachineConfig([])), found)
+            ):
                 return self._about_adoption(node, expected, found)
             lenient = isinstance(found, Silent) and not strict
             holder = pool_path(node.pool_name) if refusal.key == SECURE_BOOT else node.path

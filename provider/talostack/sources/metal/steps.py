@@ -7,15 +7,13 @@ from talostack.clients.talos.maintenance_mode import MaintenanceMode
 from talostack.clients.talos.snapshots import is_blank
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig import machine
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import installing, leave
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Claimed, ClaimTask, Target
 from talostack.nodes.waiting import NotYet, going_down
 from talostack.plan.diagnosis import Contact
 from talostack.plan.first_contact import Expected, Finding, Foreign, Ours, Silent, Waiting, objection
-from talostack.spec import documents
 
 _STRANGE = (Contact.UNTRUSTED, Contact.WRONG_NAME)
 
@@ -30,7 +28,7 @@ def identify(talos: Talos, expected: Expected) -> Finding:
             return Silent("no answer")
     try:
         config = _config(talos.through(expected.address), expected)
-        return Ours(machine.host_name(config), machine.claimant(config))
+        return Ours(config.node_name, config.claimant)
     except TalosError as error:
         if error.contact not in _STRANGE:
             return Silent("the connection is refused" if error.contact is Contact.REFUSED else str(error))
@@ -46,11 +44,11 @@ def identify_machine(talos: Talos, expected: Expected) -> Finding:
     if isinstance(found, Silent):
         with contextlib.suppress(TalosError):
             config = talos.config(expected.address)
-            return Ours(machine.host_name(config), machine.claimant(config), is_direct=False)
+            return Ours(config.node_name, config.claimant, is_direct=False)
     return found
 
 
-def _config(talos: Talos, expected: Expected) -> Config:
+def _config(talos: Talos, expected: Expected) -> MachineConfig:
     try:
         return talos.config(expected.own_address or expected.address)
     except TalosError as error:
@@ -78,7 +76,7 @@ def claim(session: Session, task: ClaimTask, earlier: Claimed | None) -> Claimed
                 "If it is to take that one's place, raise its generation in nodeOverrides."
             )
         assert task.software
-        config = documents.dump(installing.with_kernel_args(session, documents.load(task.config), task.software, None))
+        config = installing.with_kernel_args(session, MachineConfig.parse(task.config), task.software, None).dump()
         session.say(f"giving {expected.name} its config")
         MaintenanceMode(session.talos.talosctl, expected.address, expected.fingerprint).apply(config)
         return Claimed(found.uuid)

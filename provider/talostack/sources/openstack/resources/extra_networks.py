@@ -10,7 +10,7 @@ from typing import Any
 from pulumi import Input, ResourceOptions
 from pulumi_openstack import networking
 
-from talostack.machineconfig import links
+from talostack.machineconfig.settings import link_names
 from talostack.resources.values import maybe
 from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
@@ -93,13 +93,13 @@ class ExtraNetworks:
         return f"{name[:16]}-" + short_digest(f"{name}/{subnet['id'] if subnet else ''}")
 
     def shape(self, node: Node) -> str:
-        return " ".join(self._mark(node, name) for name in links.link_names(node.pool))
+        return " ".join(self._mark(node, name) for name in link_names(node.pool))
 
     def ports(
         self, node: Node, nodes_group: Input[str], marks: dict[str, Any], options: ResourceOptions
     ) -> list[networking.Port]:
         ports = []
-        for name in links.link_names(node.pool):
+        for name in link_names(node.pool):
             wanted, found = node.pool.extra_networks[name], self._found.get((node.pool_name, name), _Found())
             pairs = [cidr.removesuffix("/32") for cidr in wanted.address_pairs]
             groups = maybe(None if found.groups is None else [nodes_group, *found.groups])

@@ -13,7 +13,7 @@ from pulumi import Input, ResourceOptions
 from pulumi_openstack import compute
 
 from talostack.errors import TalostackError
-from talostack.machineconfig.machine import NO_CONFIG
+from talostack.machineconfig.config import NO_CONFIG
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec
 from talostack.resources.values import hidden, known, made, maybe

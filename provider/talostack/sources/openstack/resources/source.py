@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import pulumi
 
 from talostack.clients.http import HttpError
-from talostack.machineconfig.machine import NO_CONFIG
+from talostack.machineconfig.config import NO_CONFIG
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.plan.first_contact import Expected
 from talostack.plan.node_plan import NodePlan

@@ -4,17 +4,39 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from talostack.machineconfig import machine, naming, redact
-from talostack.machineconfig.machine import Config
+from talostack.machineconfig import redact
+from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.diff import Change
 from talostack.machineconfig.patches import MANAGED
+from talostack.spec.documents import Keys
+from talostack.spec.layouts import lookup
+from talostack.spec.layouts.layout import Group
+from talostack.spec.layouts.v1_9 import IMAGES, SECRETS
+from talostack.spec.problems import Path
 
-Keys = tuple[str, ...]
 # Each holds something of Talostack's, so it is emptied key by key and never deleted.
-_SHARED_SECTIONS = (*MANAGED, *machine.IMAGE_FIELDS, "machine.nodeLabels.", "machine.nodeAnnotations.")
+_SHARED_SECTIONS = (*MANAGED, *IMAGES.values(), "machine.nodeLabels.", "machine.nodeAnnotations.")
 # Talos replaces this one whole, and cannot delete a key within it.
 _ATOMIC = ("cluster", "apiServer", "auditPolicy")
 # Nothing tells what a file, a manifest or a static pod holds.
 _OPAQUE = (("machine", "files"), ("machine", "pods"), ("cluster", "inlineManifests"))
+_PATCHES: Path = ("talos", "configPatches")
+# A change to one of these disconnects nodes, invalidates every token or makes the Secrets unreadable.
+_IDENTITY: dict[str, Path] = {
+    **dict.fromkeys(SECRETS, ("talos", "secretsBundle")),
+    "cluster.clusterName": ("adoption", "clusterName"),
+    "cluster.controlPlane.endpoint": ("adoption", "endpoint"),
+    "cluster.controlPlane.localAPIServerPort": _PATCHES,
+    "cluster.network.dnsDomain": _PATCHES,
+    "cluster.network.podSubnets": ("kubernetes", "podCidrs"),
+    "cluster.network.serviceSubnets": ("kubernetes", "serviceCidrs"),
+}
+
+
+def identity_input(change: Change) -> Path | None:
+    """Returns the input that sets the changed value, if the whole cluster depends on that value."""
+    path = lookup.original(change.path)
+    return next((given for section, given in _IDENTITY.items() if lookup.is_under(path, section)), None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,17 +64,22 @@ class Edit:
         return any(text.partition("/")[0] == address for _, text in self.essence)
 
 
-def edits(generated: Config, running: Config) -> list[Edit]:
+def edits(generated: MachineConfig, running: MachineConfig) -> list[Edit]:
     """Of all but the node's name, its Kubernetes version and what else Talostack manages."""
-    ours, theirs = machine.keeping_versions(generated, running), naming.named_as(running, generated)
-    extra = [Edit.of((), each) for each in theirs if each.get("kind") not in (None, "HostnameConfig")]
-    return [*_compare((), machine.main(ours), machine.main(theirs)), *extra]
+    ours, theirs = generated.keeping_versions(running), running.with_name_of(generated)
+    extra = [Edit.of((), each) for each in theirs.documents if "kind" in each and each not in ours.documents]
+    return [*_compare((), ours.of_kind(None)[0], theirs.of_kind(None)[0]), *extra]
 
 
 def _compare(keys: Keys, old: Any, new: Any) -> Iterator[Edit]:
     path = ".".join(keys)
     before, after = _essence(keys, old), _essence(keys, new)
-    if before == after or path in MANAGED or naming.is_mark(path) or (path in machine.IMAGE_FIELDS and not after):
+    if (
+        before == after
+        or path in MANAGED
+        or lookup.is_in(path, Group.OWNERSHIP)
+        or (path in IMAGES.values() and not after)
+    ):
         return
     is_shared = any(each.startswith(f"{path}.") for each in _SHARED_SECTIONS)
     if not (after or is_shared):
@@ -73,7 +100,7 @@ def _compare(keys: Keys, old: Any, new: Any) -> Iterator[Edit]:
 
 
 def _essence(keys: Keys, value: Any) -> tuple[tuple[str, str], ...]:
-    return tuple(sorted(machine.flatten([_nested(keys, value) or {}]).items()))
+    return tuple(sorted(MachineConfig([_nested(keys, value) or {}]).flatten().items()))
 
 
 def _nested(keys: Keys, value: Any) -> Any:

@@ -1,0 +1,378 @@
+"""A Talos machine config, with the named reads and edits through which other packages use it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from talostack.machineconfig.boot import repository
+from talostack.machineconfig.trust import Trust
+from talostack.spec import bundle, documents, versions
+from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
+from talostack.spec.documents import Document
+from talostack.spec.layouts import lookup
+from talostack.spec.layouts.layout import Group
+from talostack.spec.layouts.v1_9 import COMPONENTS, IMAGES, ROLE, SECRETS
+from talostack.spec.layouts.v1_12 import HOSTNAME_DOCUMENT
+
+# Nova holds 65,535 characters of base64.
+MAX_USER_DATA = 49_149
+# User data that Talos reads as "no config". With no user data at all, it would also ignore the config drive's network.
+NO_CONFIG = "#cloud-config\n"
+
+# The annotations that Talostack keeps in a config. The properties that read them say what they hold.
+CLAIMANT, NAME, RESTORING = "talostack.io/claimant", "talostack.io/name", "talostack.io/restoring"
+POD_LINK = "talostack0"
+
+CONTROL_PLANE_COMPONENTS = tuple(name for name in COMPONENTS if name != "kubelet")
+ETCD_QUOTA = "cluster.etcd.extraArgs.quota-backend-bytes"
+HOSTNAME, STABLE_HOSTNAME = "machine.network.hostname", "machine.features.stableHostname"
+_WITH_DOMAIN = "machine.kubelet.registerWithFQDN"
+_CA_SECTIONS = {TALOS: "machine", KUBERNETES: "cluster"}
+# Join tokens store the values under these paths.
+WORKER_SECRETS = ("machine.token", "machine.ca.crt", "cluster.id", "cluster.secret", "cluster.token", "cluster.ca.crt")
+_VERSION_TAG = re.compile(r":v(\d+\.\d+\.\d+(?:-(?:alpha|beta|rc)\.\d+)?)(-[a-z]+)?(?:@|$)")
+
+
+@dataclass(frozen=True, repr=False)
+class MachineConfig:
+    """Each edit returns a new config, which shares its unchanged parts with this one. Never change `documents`."""
+
+    documents: list[Document]
+
+    @classmethod
+    def parse(cls, text: str) -> "MachineConfig":
+        return cls(documents.load(text))
+
+    def dump(self) -> str:
+        return documents.dump(self.documents)
+
+    def user_data(self) -> str:
+        """Returns the text for a first boot. Inline manifests can be large, so they follow over the Talos API."""
+        return self.with_values({"cluster.inlineManifests": None}).dump()
+
+    def flatten(self) -> dict[str, str]:
+        """Returns each value by its path. Comments, quotes and the order of keys and documents do not count."""
+        flat: dict[str, str] = {}
+
+        def visit(path: str, value: Any) -> None:
+            if value == {} and "[" in path:
+                flat[path] = "{}"  # In a list item an empty mapping is a choice, as in `tpm: {}` and `emptyDir: {}`.
+            elif isinstance(value, dict):
+                for key, item in value.items():
+                    visit(f"{path}.{key}" if path else key, item)
+            elif isinstance(value, list):
+                for index, item in enumerate(value):
+                    visit(f"{path}[{index}]", item)
+            elif value is not None:
+                flat[path] = documents.spell_scalar(value)
+
+        for document in self.documents:
+            visit("/".join(filter(None, (document.get("kind"), document.get("name")))), document)
+        return flat
+
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.flatten(), sort_keys=True).encode()).hexdigest()[:16]
+
+    # Access by path, for this package only. A path is the setting's in the oldest format: see spec/layouts.
+
+    def get(self, path: str) -> Any:
+        return lookup.get(self.documents, path)
+
+    def is_on(self, path: str) -> bool:
+        return documents.is_true(self.get(path))
+
+    def of_kind(self, *kinds: str | None) -> list[Document]:
+        """Returns the documents of these kinds. The main document's kind is None."""
+        return [each for each in self.documents if each.get("kind") in kinds]
+
+    def with_values(self, values: Mapping[str, Any]) -> "MachineConfig":
+        """Sets each path to its value. None removes the setting."""
+        edited = self.documents
+        for path, value in values.items():
+            edited = lookup.put(edited, path, value)
+        return MachineConfig(edited)
+
+    def taking(self, other: "MachineConfig", *paths: str) -> "MachineConfig":
+        """Replaces these settings, sections or kinds of document with those of the other config."""
+        edited = self.documents
+        for path in paths:
+            edited = lookup.copy(edited, other.documents, path)
+        return MachineConfig(edited)
+
+    # The cluster.
+
+    @property
+    def cluster_name(self) -> str:
+        return str(self.get("cluster.clusterName") or "")
+
+    @property
+    def endpoint(self) -> str:
+        return str(self.get("cluster.controlPlane.endpoint") or "")
+
+    @property
+    def pod_cidrs(self) -> list[str]:
+        return documents.scalars(self.get("cluster.network.podSubnets"))
+
+    @property
+    def service_cidrs(self) -> list[str]:
+        return documents.scalars(self.get("cluster.network.serviceSubnets"))
+
+    @property
+    def cni(self) -> str:
+        return str(self.get("cluster.network.cni.name") or "flannel")
+
+    @property
+    def has_kube_proxy(self) -> bool:
+        return not self.is_on("cluster.proxy.disabled")
+
+    @property
+    def kube_prism_port(self) -> str | None:
+        """None if KubePrism is off."""
+        port = documents.spell_scalar(self.get("machine.features.kubePrism.port") or 7445)
+        return port if self.is_on("machine.features.kubePrism.enabled") else None
+
+    @property
+    def schedules_on_control_planes(self) -> bool:
+        return self.is_on("cluster.allowSchedulingOnControlPlanes")
+
+    @property
+    def has_external_cloud_provider(self) -> bool:
+        return self.is_on("cluster.externalCloudProvider.enabled")
+
+    @property
+    def kubeconfig_lifetime(self) -> str:
+        """A Go duration, or empty for Talos's default."""
+        return str(self.get("cluster.adminKubeconfig.certLifetime") or "")
+
+    @property
+    def etcd_quota(self) -> str:
+        """In bytes. It is "0" for etcd's default."""
+        return str(self.get(ETCD_QUOTA) or 0)
+
+    def with_etcd_quota_of(self, other: "MachineConfig") -> "MachineConfig":
+        return self.taking(other, ETCD_QUOTA)
+
+    def with_api_server_of(self, other: "MachineConfig") -> "MachineConfig":
+        return self.taking(other, COMPONENTS["apiserver"])
+
+    def is_disabled(self, static_pod: str) -> bool:
+        key = {"kube-controller-manager": "controllerManager", "kube-scheduler": "scheduler"}.get(static_pod)
+        return bool(key) and self.is_on(f"machine.controlPlane.{key}.disabled")
+
+    # Secrets and certificates.
+
+    @property
+    def worker_secrets(self) -> dict[str, str]:
+        return {path: str(self.get(path)) for path in WORKER_SECRETS}
+
+    def with_worker_secrets(self, secrets: Mapping[str, str]) -> "MachineConfig":
+        return self.with_values(secrets)
+
+    def with_older_key(self, secrets: str) -> "MachineConfig":
+        """Adds the bundle's AES-CBC key. Clusters from before Talos 1.3 need it, and no newer contract writes it."""
+        path = "cluster.aescbcEncryptionSecret"
+        key = documents.dig(bundle.parse(secrets), *lookup.split(SECRETS[path]))
+        return self.with_values({path: key}) if key else self
+
+    def trust(self, kind: str) -> Trust:
+        """Returns the Talos or Kubernetes CA that the node issues with, and the others that it accepts."""
+        section = _CA_SECTIONS[kind]
+        issuer = KeyPair(*(str(self.get(f"{section}.ca.{part}") or "") for part in ("crt", "key")))
+        return Trust(issuer, tuple(str(each["crt"]) for each in self.get(f"{section}.acceptedCAs") or ()))
+
+    def with_trust(self, kind: str, trust: Trust) -> "MachineConfig":
+        """Sets the CAs of that kind. A worker never gets the issuer's key."""
+        section, issuer = _CA_SECTIONS[kind], KeyPair(trust.issuer.crt, "") if self.is_worker else trust.issuer
+        accepted = [{"crt": crt} for crt in trust.others]
+        return self.with_values({f"{section}.ca": asdict(issuer), f"{section}.acceptedCAs": accepted or None})
+
+    def with_talos_sans(self, names: Iterable[str]) -> "MachineConfig":
+        return self._with_sans("machine", names)
+
+    def with_api_server_sans(self, names: Iterable[str]) -> "MachineConfig":
+        section = COMPONENTS["apiserver"]
+        return self if self.is_worker and not self.get(section) else self._with_sans(section, names)
+
+    def _with_sans(self, section: str, names: Iterable[str]) -> "MachineConfig":
+        # Talos's merge appends to lists, so a name that two patches give would be there twice.
+        path = f"{section}.certSANs"
+        return self.with_values({path: list(dict.fromkeys([*(self.get(path) or ()), *names]))})
+
+    # The node.
+
+    @property
+    def role(self) -> str | None:
+        found: str | None = self.get(ROLE)
+        return found
+
+    @property
+    def is_worker(self) -> bool:
+        return self.role == "worker"
+
+    @property
+    def node_name(self) -> str | None:
+        """The name of its Node, or None if the config leaves the name to DHCP, the cloud or Talos."""
+        host = self.get(HOSTNAME) or ""
+        return self.adopted_name or node_name_of(host if self.is_on(_WITH_DOMAIN) else host.partition(".")[0]) or None
+
+    def with_hostname(self, name: str) -> "MachineConfig":
+        return self.with_values({HOSTNAME: name})
+
+    def with_adopted_name(self, name: str) -> "MachineConfig":
+        """Records the Node's name. The host name counts only for a machine that joins after the adoption."""
+        config = self.with_hostname(name).with_annotation(NAME, name)
+        return config.with_values({_WITH_DOMAIN: True}) if "." in name else config
+
+    def with_name_of(self, other: "MachineConfig") -> "MachineConfig":
+        """Takes every setting that decides the node's name from the other config."""
+        return self.taking(other, HOSTNAME_DOCUMENT, HOSTNAME, STABLE_HOSTNAME, _WITH_DOMAIN)
+
+    def keeping_name(self, running: "MachineConfig") -> "MachineConfig":
+        """Lets an adopted machine get its name as before: from its config, DHCP, its cloud or Talos."""
+        return self.with_name_of(running) if self.adopted_name else self
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.get("machine.nodeAnnotations") or {}
+
+    def with_annotation(self, name: str, text: str | None) -> "MachineConfig":
+        annotations = documents.with_value(self.annotations, (name,), text or None)
+        return self.with_values({"machine.nodeAnnotations": annotations or None})
+
+    @property
+    def adopted_name(self) -> str | None:
+        """The name of an adopted machine's Node, which the rest of its config may not tell."""
+        return self.annotations.get(NAME)
+
+    @property
+    def claimant(self) -> str | None:
+        """The id of the component that configured this machine. Two components can share one secrets bundle."""
+        return self.annotations.get(CLAIMANT)
+
+    def without_claim(self) -> "MachineConfig":
+        """Removes Talostack's annotations. Its labels stay, as workloads may select by them."""
+        return self.with_annotation(CLAIMANT, None).with_annotation(NAME, None)
+
+    @property
+    def restore_mark(self) -> str | None:
+        """Identifies the snapshot of a restore that has not ended."""
+        return self.annotations.get(RESTORING)
+
+    def with_restore_mark(self, mark: str | None) -> "MachineConfig":
+        return self.with_annotation(RESTORING, mark)
+
+    @property
+    def kubelet_settings(self) -> dict[str, Any]:
+        return self.get("machine.kubelet.extraConfig") or {}
+
+    def with_kubelet_settings(self, settings: dict[str, Any]) -> "MachineConfig":
+        return self.with_values({"machine.kubelet.extraConfig": settings or None})
+
+    @property
+    def installer(self) -> str:
+        return str(self.get("machine.install.image") or "")
+
+    @property
+    def install_disk(self) -> str | None:
+        """The device, or None if a selector picks the disk."""
+        return None if self.get("machine.install.diskSelector") else self.get("machine.install.disk")
+
+    def with_install_disk(self, device: str | None, selector: dict[str, Any] | None) -> "MachineConfig":
+        if not (device or selector):
+            return self
+        by_name, by_selector = "machine.install.disk", "machine.install.diskSelector"
+        cleared = self.with_values({by_name: None, by_selector: None})
+        return cleared.with_values({by_selector: selector} if selector else {by_name: device})
+
+    def announces(self, address: str) -> bool:
+        """Returns whether the node would hold this shared address."""
+        flat = self.flatten()
+        return any(value == address and lookup.is_in(path, Group.SHARED_ADDRESS) for path, value in flat.items())
+
+    def in_pod(self, address: str) -> "MachineConfig":
+        """Makes the node advertise its Service's address, which it keeps across restarts.
+
+        Talos advertises only addresses that the node has, so a dummy link holds this one.
+        """
+        only, interfaces = [f"{address}/32"], self.get("machine.network.interfaces") or []
+        link = {"interface": POD_LINK, "dummy": True, "addresses": only}
+        values = {"machine.network.interfaces": [*interfaces, link], "machine.kubelet.nodeIP.validSubnets": only}
+        if not self.is_worker:
+            # Traffic for the Service arrives at the pod's own address, so etcd has to listen there too.
+            values |= {"cluster.etcd.advertisedSubnets": only, "cluster.etcd.listenSubnets": ["0.0.0.0/0"]}
+        return self.with_values(values)
+
+    # Kubernetes's images and versions.
+
+    @property
+    def images(self) -> dict[str, str]:
+        """By component."""
+        return {name: image for name, path in IMAGES.items() if (image := self.get(path))}
+
+    @property
+    def etcd_image(self) -> str | None:
+        found: str | None = self.get("cluster.etcd.image")
+        return found
+
+    @property
+    def components(self) -> list[str]:
+        """The components that the node runs. A worker's config may name others."""
+        if self.is_worker:
+            return ["kubelet"]
+        return [name for name in COMPONENTS if name != "proxy" or self.has_kube_proxy]
+
+    def version_of(self, component: str) -> str | None:
+        match = _VERSION_TAG.search(self.get(IMAGES[component]) or "")
+        return match[1] if match else None
+
+    @property
+    def kubelet_version(self) -> str | None:
+        return self.version_of("kubelet")
+
+    @property
+    def control_plane_versions(self) -> list[str]:
+        """Oldest first. They differ only during an upgrade."""
+        found = (self.version_of(name) for name in self.components if name != "kubelet")
+        return sorted(filter(None, found), key=versions.Version.parse)
+
+    @property
+    def pinned_images(self) -> dict[str, str]:
+        """The images that the node runs and that have a digest, by component. A digest fits only one version."""
+        return {name: image for name, image in self.images.items() if "@" in image and name in self.components}
+
+    def pinned_to_other_than(self, kubernetes: str) -> list[str]:
+        """Returns the components whose image has a digest, and a tag other than this version or no tag."""
+        return [name for name in self.pinned_images if self.version_of(name) != kubernetes]
+
+    def at_version(
+        self, kubernetes: str, components: Iterable[str] = COMPONENTS, pins: Mapping[str, str] | None = None
+    ) -> "MachineConfig":
+        """Moves the components to the version. Those in `pins` get that image, and the others a new tag."""
+        pins = pins or {}
+        return self.with_values({IMAGES[name]: pins.get(name) or self._retag(name, kubernetes) for name in components})
+
+    def keeping_versions(self, running: "MachineConfig") -> "MachineConfig":
+        """Takes Kubernetes's versions from the running config, as only the Kubernetes step may move them."""
+        images = {}
+        for name, image in self.images.items():
+            version = running.version_of(name)
+            if version not in (None, self.version_of(name)):
+                # A digest does not fit another tag, and the running image must not lose its own digest.
+                images[IMAGES[name]] = running.images[name] if "@" in image else self._retag(name, str(version))
+        return self.with_values(images)
+
+    def _retag(self, component: str, version: str) -> str | None:
+        """Returns the component's image at the version. Its repository and a kubelet's `-fat` or `-slim` stay."""
+        image = self.images.get(component)
+        if not image or self.version_of(component) == version:
+            return image
+        match = _VERSION_TAG.search(image)
+        return f"{repository(image)}:v{version}{(match[2] or '') if match else ''}"
+
+
+def node_name_of(host: str) -> str:
+    """Returns the name that Talos gives the Node of a host."""
+    return re.sub(r"[^a-z0-9.-]", "", host.lower().replace("_", "-")).strip("-.")

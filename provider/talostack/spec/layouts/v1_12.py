@@ -1,0 +1,30 @@
+"""The format of contract 1.12, which moves the host name into a document.
+
+The groups also list the documents that a patch can add under this contract, those of Talos 1.13 and 1.14 included.
+"""
+
+from typing import Any
+
+from talostack.spec.documents import Document
+from talostack.spec.layouts.layout import Group, Layout, Place
+
+HOSTNAME_DOCUMENT = "HostnameConfig"
+
+
+class _Hostname(Place):
+    def write(self, document: Document, value: Any) -> Document:
+        """Also turns the generated name off, as Talos refuses a document that has both."""
+        return super().write(document | {"auto": "off"} if value else document, value)
+
+
+LAYOUT = Layout(
+    moved={"machine.network.hostname": _Hostname(HOSTNAME_DOCUMENT, ("hostname",))},
+    groups={
+        Group.NEEDS_REBOOT: (r"(EnvironmentConfig|SecurityProfileConfig)\b",),
+        Group.REGISTRY_LOGIN: ("RegistryAuthConfig/",),
+        Group.NETWORK: ("Link|DummyLinkConfig|BondConfig|BridgeConfig|VLANConfig|WireguardConfig|DHCPv|RouteConfig",),
+        Group.API_ACCESS: ("ResolverConfig|StaticHostConfig",),
+        Group.PULLS: ("Registry|ResolverConfig|StaticHostConfig",),
+        Group.SHARED_ADDRESS: ("Layer2VIPConfig/",),
+    },
+)
