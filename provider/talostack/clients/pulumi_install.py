@@ -12,9 +12,11 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import parse_qs
 
+from semver import Version
+
 from talostack.clients import downloads
 from talostack.errors import TalostackError
-from talostack.spec.versions import Version
+from talostack.spec import versions
 
 VARIABLE = "TALOSTACK_PULUMI_RELEASES"
 RELEASES = "https://github.com/pulumi/pulumi/releases/download"
@@ -45,7 +47,7 @@ def find(say: Callable[[str], None], backend: str = "") -> tuple[str, str]:
 
 
 def suits(version: str, backend: str) -> bool:
-    number = Version.parse(version)
+    number = versions.parse(version)
     return number >= OLDEST and not (_S3_BROKEN <= number < _S3_MENDED and _is_other_s3(backend))
 
 
@@ -58,7 +60,7 @@ def _version_of(binary: str) -> Version | None:
     quiet = os.environ | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     try:
         result = subprocess.run([binary, "version"], capture_output=True, env=quiet, timeout=60)
-        return Version.parse(result.stdout.decode().strip().partition("+")[0])
+        return versions.parse(result.stdout.decode().strip().partition("+")[0])
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
 

@@ -2,8 +2,11 @@
 
 import os
 
+from semver import Version
+
 from talostack.clients import http
-from talostack.spec.versions import Minor, Version, spell_series
+from talostack.spec import versions
+from talostack.spec.versions import Minor, spell_series
 
 VARIABLE = "TALOSTACK_KUBERNETES_RELEASES"
 MARKERS = "https://dl.k8s.io/release"
@@ -11,7 +14,7 @@ MARKERS = "https://dl.k8s.io/release"
 
 def newest_kubernetes(at_most: Minor) -> str:
     newest = _marker("stable")
-    return str(newest if newest.series <= at_most else _marker(f"stable-{spell_series(at_most)}"))
+    return str(newest if versions.series(str(newest)) <= at_most else _marker(f"stable-{spell_series(at_most)}"))
 
 
 def _marker(name: str) -> Version:
@@ -19,6 +22,6 @@ def _marker(name: str) -> Version:
     with http.opened(url, 10) as response, http.failing_as(f"GET {url}"):
         text = response.read(100).decode(errors="replace").strip()
     try:
-        return Version.parse(text)
+        return versions.parse(text)
     except ValueError:
         raise http.HttpError(f"{name}.txt holds no version; check {VARIABLE}") from None

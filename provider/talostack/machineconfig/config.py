@@ -336,7 +336,7 @@ class MachineConfig:
     def control_plane_versions(self) -> list[str]:
         """Oldest first. They differ only during an upgrade."""
         found = (self.version_of(name) for name in self.components if name != "kubelet")
-        return sorted(filter(None, found), key=versions.Version.parse)
+        return sorted(filter(None, found), key=versions.parse)
 
     @property
     def pinned_images(self) -> dict[str, str]:

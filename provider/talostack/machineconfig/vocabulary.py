@@ -5,8 +5,8 @@ from typing import Any
 
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.flaws import Flaw
+from talostack.spec import versions
 from talostack.spec.documents import under_its_kind
-from talostack.spec.versions import Version
 
 _ENCRYPTED = ("VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig")
 
@@ -61,13 +61,13 @@ _ADDED_AGAIN = {"v1.13.4": "OOMConfig.strictCgroupClassOrdering"}
 def unknown_to(talos: str, config: MachineConfig) -> dict[str, str]:
     """The kinds and fields that this Talos refuses, each with the next release that knows it."""
     # A release's alphas and betas count as the release.
-    version = Version.parse(talos)[:3]
-    again = {first: names for first, names in _ADDED_AGAIN.items() if Version.parse(first)[:2] == version[:2]}
+    version = versions.parse(talos).finalize_version()
+    again = {first: names for first, names in _ADDED_AGAIN.items() if versions.series(first) == versions.series(talos)}
     trees = [under_its_kind(each) for each in config.documents]
     return {
         name: first
         for first, names in (_ADDED | again).items()
-        if version < Version.parse(first)[:3]
+        if version < versions.parse(first)
         for name in names.split()
         if _holds(trees, name.split("."))
     }

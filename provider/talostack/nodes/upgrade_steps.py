@@ -17,7 +17,7 @@ from talostack.nodes.waiting import NotYet
 from talostack.plan import safety
 from talostack.plan.node_work import Software
 from talostack.plan.observed import Machine
-from talostack.spec.versions import Version
+from talostack.spec import versions
 
 # upgrade-k8s gives up when the API blinks, or when kube-proxy cannot roll out on a dead worker. It is safe to repeat.
 _UPGRADE_ATTEMPTS = 3
@@ -91,7 +91,7 @@ def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
 
     def look() -> tuple[list[Machine], list[str]]:
         seen = in_parallel(lambda target: _machine(session, target), targets)
-        return seen, sorted({v for each in seen for v in each.config.control_plane_versions}, key=Version.parse)
+        return seen, sorted({v for each in seen for v in each.config.control_plane_versions}, key=versions.parse)
 
     def etcd_is_whole() -> None:
         if reason := safety.trouble(*session.etcd()):
@@ -104,7 +104,7 @@ def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
         return
     pacing.before_disrupting(session, task.pacing, [target.name for target in targets])
     session.until("a safe moment to upgrade Kubernetes", etcd_is_whole, session.deadlines.safe)
-    newest = max((each.version for each in seen), key=Version.parse)
+    newest = max((each.version for each in seen), key=versions.parse)
     talos = replace(session.talos, talosctl=Talosctl.suiting(newest, at_least=True))
     pinned = pinned_upgrade.is_needed(targets, task.pins)
     for attempt in range(1, _UPGRADE_ATTEMPTS + 1):

@@ -12,9 +12,9 @@ from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan
 from talostack.sources.openstack.rules import volumes
 from talostack.sources.openstack.rules.volumes import SavedVolume
+from talostack.spec import versions
 from talostack.spec.digest import short_digest
 from talostack.spec.nodes import Node
-from talostack.spec.versions import Version
 
 _MOST_NAMED = 3
 
@@ -101,4 +101,4 @@ def _runs_newer_kubernetes(live: ObservedCluster, name: str, version: str) -> bo
 
 
 def _is_newer(running: str | None, wanted: str) -> bool:
-    return bool(running and Version.parse(running) > Version.parse(wanted))
+    return bool(running and versions.parse(running) > versions.parse(wanted))

@@ -7,8 +7,9 @@ from talostack.plan.node_plan import DesiredNode
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.version_path import MAX_KUBELET_LAG
 from talostack.plan.version_plan import VersionPlan
+from talostack.spec import versions
 from talostack.spec.problems import Path, Problem
-from talostack.spec.versions import Version, series, spell_series, supports
+from talostack.spec.versions import series, spell_series, supports
 
 _KUBERNETES: Path = ("kubernetes", "version")
 
@@ -40,10 +41,10 @@ def _node_refusals(wanted: DesiredNode, live: ObservedCluster, moves: VersionPla
 
 def _unserved(kubernetes: str, live: ObservedCluster) -> Iterator[Problem]:
     """A control plane's kubelet is moved after its API server, so it is never the newer of the two."""
-    served = sorted(Version.parse(n.kubelet) for n in live.nodes.values() if n.control_plane and n.kubelet)
+    served = sorted(versions.parse(n.kubelet) for n in live.nodes.values() if n.control_plane and n.kubelet)
     if not served:
         return
-    oldest, newest = (1, served[-1].minor - MAX_KUBELET_LAG), served[0].series
+    oldest, newest = (1, served[-1].minor - MAX_KUBELET_LAG), (served[0].major, served[0].minor)
     if not oldest <= series(kubernetes) <= newest:
         cause = f"the control plane runs Kubernetes {served[0]}, which cannot serve kubelets of {kubernetes}"
         later = ", or upgrade the cluster first" * (series(kubernetes) > newest)

@@ -6,26 +6,25 @@ from talostack.plan import report
 from talostack.plan.version_path import find_path
 from talostack.spec import versions
 from talostack.spec.problems import Invalid
-from talostack.spec.versions import Version
 
 
 def newest_talos(running: Iterable[str], released: Iterable[str]) -> str:
     """Among those that run, and the final releases that Talostack accepts."""
-    candidates = [Version.parse(each) for each in running]
+    candidates = [versions.parse(each) for each in running]
     for text in released:
         try:
-            version = Version.parse(text)
+            version = versions.parse(text)
         except ValueError:
             continue
-        if version.is_final and version.series <= versions.NEWEST_TALOS:
+        if not version.prerelease and versions.series(text) <= versions.NEWEST_TALOS:
             candidates.append(version)
     return f"v{max(candidates)}"
 
 
 def advice(running: Mapping[str, str], kubernetes: str, talos_goal: str, kubernetes_goal: str) -> str | None:
     """`running` gives each node's Talos."""
-    kubernetes_goal = max(kubernetes, kubernetes_goal, key=Version.parse)
-    oldest = min(running.values(), key=Version.parse)
+    kubernetes_goal = max(kubernetes, kubernetes_goal, key=versions.parse)
+    oldest = min(running.values(), key=versions.parse)
     pairs = (("Talos", oldest, talos_goal), ("Kubernetes", kubernetes, kubernetes_goal))
     news = [f"{what} {goal} is out, and {now} runs." for what, now, goal in pairs if now != goal]
     if not news:

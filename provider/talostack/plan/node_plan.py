@@ -6,8 +6,8 @@ from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_work import ConfigWork, Software, config_work, marking_patch
 from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record, ServerFacts
+from talostack.spec import versions
 from talostack.spec.problems import Path
-from talostack.spec.versions import Version
 
 REBUILD_FIELDS = ("disk", "zone", "generation", "architecture", "networks", "ephemeral")
 _IN_PLACE = {"flavor": "resize, flavor {}", "image": "restart, image {}", "ephemeral": "wipe and move EPHEMERAL, {}"}
@@ -267,7 +267,7 @@ def _server_words(wanted: DesiredNode, record: Record, *, by_hand: bool) -> list
 def _reboot_work(software: Software, seen: Machine, work: ConfigWork) -> list[str]:
     words = []
     if seen.version != software.version:
-        verb = "downgrade" if Version.parse(seen.version) > Version.parse(software.version) else "upgrade"
+        verb = "downgrade" if versions.parse(seen.version) > versions.parse(software.version) else "upgrade"
         words.append(f"{verb} Talos {seen.version} -> {software.version}")
     if not replace(software, version=seen.version).runs_on(seen):
         words.append(f"install schematic {(seen.schematic or 'none')[:12]} -> {(software.schematic or '')[:12]}")

@@ -8,7 +8,7 @@ from typing import Any
 
 from talostack.machineconfig import labels as label_keys
 from talostack.machineconfig.config import MachineConfig, node_name_of
-from talostack.spec.versions import Version
+from talostack.spec import versions
 
 # Annotations on a Node.
 RECORD = "talostack.io/record"
@@ -186,5 +186,5 @@ class ObservedCluster:
         configs = [seen.config for seen in self.machines.values()]
         if self.guest:
             kubelets = filter(None, (config.kubelet_version for config in configs))
-            return sorted(kubelets, key=Version.parse)[-1:]
-        return sorted({v for config in configs for v in config.control_plane_versions}, key=Version.parse)
+            return sorted(kubelets, key=versions.parse)[-1:]
+        return sorted({v for config in configs for v in config.control_plane_versions}, key=versions.parse)

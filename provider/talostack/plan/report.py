@@ -6,7 +6,7 @@ from talostack.machineconfig import diff
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.version_path import Hop
-from talostack.spec.versions import Version
+from talostack.spec import versions
 
 
 def hop_words(hops: tuple[Hop, ...]) -> list[str]:
@@ -94,7 +94,7 @@ def warnings(plan: Plan, live: ObservedCluster) -> Iterator[str]:
 
 
 def _goes_back(live: ObservedCluster, kubernetes: str) -> bool:
-    return any(Version.parse(running) > Version.parse(kubernetes) for running in live.control_plane_versions)
+    return any(versions.parse(running) > versions.parse(kubernetes) for running in live.control_plane_versions)
 
 
 def _is_metal(live: ObservedCluster, name: str) -> bool:

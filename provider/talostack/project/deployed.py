@@ -16,14 +16,13 @@ from talostack.project.events import STEP
 from talostack.project.failures import BadInput
 from talostack.project.snapshot import Resource, Snapshot
 from talostack.sources.openstack.rules import tags
-from talostack.spec import bundle, documents
+from talostack.spec import bundle, documents, versions
 from talostack.spec.bundle import KeyPair
 from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.join_token import JoinToken
 from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.problems import suggest
 from talostack.spec.tokens import CLUSTER_TYPE
-from talostack.spec.versions import Version
 
 _UNFINISHED = "The cluster's first update has not ended. Run it again; `talostack doctor` tells what is in its way."
 
@@ -179,7 +178,7 @@ class Deployed:
             control_planes=today.control_planes,
             kubernetes_url=today.kubernetes_urls[0],
             more_kubernetes_urls=today.kubernetes_urls[1:],
-            talos=max(running, key=Version.parse, default=saved.talos),
+            talos=max(running, key=versions.parse, default=saved.talos),
             leaving=[],
             held=None,
         )

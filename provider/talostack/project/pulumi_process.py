@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 
 from pulumi import automation
 from pulumi.automation.errors import create_command_error
-from semver import VersionInfo
+from semver import Version
 
 from talostack.project import interrupts
 from talostack.project.locks import Records
@@ -24,7 +24,7 @@ _BANNER = re.compile(rb"^(Updating|Refreshing|Destroying) \(", re.MULTILINE)
 class PulumiProcess(automation.PulumiCommand):
     def __init__(self, binary: str, version: str, environment: Mapping[str, str], records: Records) -> None:
         self._records = records
-        self.command, self.version, self.environment = binary, VersionInfo.parse(version), dict(environment)
+        self.command, self.version, self.environment = binary, Version.parse(version), dict(environment)
         self.engine_runs = False
         """Pulumi takes its lock before it handles signals, so until then a signal would leave the lock behind."""
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field, PrivateAttr
 
-from talostack.spec import fields
+from talostack.spec import fields, versions
 from talostack.spec.adoption import Adoption
 from talostack.spec.backup import Backup
 from talostack.spec.certificates import Certificates
@@ -15,7 +15,6 @@ from talostack.spec.rollout import Rollout
 from talostack.spec.sources.openstack import OpenStack, SharedAddress
 from talostack.spec.tailscale import Tailscale
 from talostack.spec.talos import Talos
-from talostack.spec.versions import Version
 
 CONTROL_PLANE = "controlplane"
 
@@ -100,7 +99,7 @@ class ClusterSpec(Model):
     @property
     def talos_versions(self) -> list[str]:
         """Those that the pools run, oldest first."""
-        return sorted({self.talos_version(pool) for pool in self.pools.values()}, key=Version.parse)
+        return sorted({self.talos_version(pool) for pool in self.pools.values()}, key=versions.parse)
 
     @property
     def pools(self) -> dict[str, Pool]:

@@ -3,6 +3,7 @@
 Each accepts harmless untidiness and yields one spelling.
 """
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
@@ -70,16 +71,17 @@ def matching(pattern: str, what: str, fix: str, tidy: Callable[[str], str] = str
     return AfterValidator(check)
 
 
-def _version(text: str, example: str) -> versions.Version:
-    try:
-        return versions.Version.parse(text)
-    except ValueError:
-        raise Invalid(f"'{text}' is not a full version", f"Give three numbers, such as {example}") from None
+def _version(text: str, example: str) -> str:
+    """Returns the version without its `v` and without leading zeros. It has to be valid as an image's tag."""
+    with contextlib.suppress(ValueError):
+        if match := re.fullmatch(r"[vV]?(\d{1,4})\.(\d{1,4})\.(\d{1,4})(-[0-9a-z.]+)?", text, re.ASCII):
+            return str(versions.parse(f"{int(match[1])}.{int(match[2])}.{int(match[3])}{match[4] or ''}"))
+    raise Invalid(f"'{text}' is not a full version", f"Give three numbers, such as {example}")
 
 
 def _talos_version(text: str) -> str:
     version = _version(text, "v1.12.6")
-    if not versions.OLDEST_TALOS <= version.series <= versions.NEWEST_TALOS:
+    if not versions.OLDEST_TALOS <= versions.series(version) <= versions.NEWEST_TALOS:
         known = " to ".join(map(versions.spell_series, (versions.OLDEST_TALOS, versions.NEWEST_TALOS)))
         raise Invalid(f"Talos {version} is not supported", f"Use a release from {known}")
     return f"v{version}"
@@ -135,7 +137,7 @@ Name = Annotated[Text, matching(_DNS_LABEL, "usable in a host name", _HOST_NAME_
 NodeName = Annotated[Text, matching(DNS_NAME, "usable in a host name", _HOST_NAME_FIX)]
 Reference = Annotated[Text, matching(r"[^\x00-\x1f]{1,255}", "a name or id", "Give 1 to 255 characters")]
 TalosVersion = Annotated[Text, AfterValidator(_talos_version)]
-KubernetesVersion = Annotated[Text, AfterValidator(lambda text: str(_version(text, "1.34.3")))]
+KubernetesVersion = Annotated[Text, AfterValidator(lambda text: _version(text, "1.34.3"))]
 Contract = Annotated[Text, AfterValidator(_contract)]
 Duration = Annotated[Text, AfterValidator(_duration)]
 LabelKey = Annotated[Text, AfterValidator(_label_key)]

@@ -1,7 +1,6 @@
 """Talos and Kubernetes versions, and which of them go together."""
 
-import re
-from typing import NamedTuple
+from semver import Version
 
 from talostack.spec.layouts import v1_9, v1_12
 
@@ -43,27 +42,9 @@ KUBERNETES_STOPS = {
 }
 
 
-class Version(NamedTuple):
-    major: int
-    minor: int
-    patch: int
-    is_final: bool = True
-    """It stands ahead of the suffix, so that a release sorts after its own alphas and betas."""
-    suffix: str = ""
-
-    @classmethod
-    def parse(cls, text: str) -> "Version":
-        match = re.fullmatch(r"[vV]?(\d{1,4})\.(\d{1,4})\.(\d{1,4})(-[0-9a-z.]+)?", text, re.ASCII)
-        if not match:
-            raise ValueError(f"{text!r} is not a version")
-        return cls(int(match[1]), int(match[2]), int(match[3]), not match[4], match[4] or "")
-
-    @property
-    def series(self) -> Minor:
-        return self.major, self.minor
-
-    def __str__(self) -> str:
-        return f"{self.major}.{self.minor}.{self.patch}{self.suffix}"
+def parse(text: str) -> Version:
+    """Reads a version with or without its `v`. Raises ValueError for any other text."""
+    return Version.parse(text.removeprefix("v"))
 
 
 def series(text: str) -> Minor:

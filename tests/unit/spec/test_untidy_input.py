@@ -1,6 +1,6 @@
 import pytest
 
-from talostack.spec.versions import Version
+from talostack.spec import versions
 from unit.declarations import declare
 
 SAME = {
@@ -51,5 +51,5 @@ def test_an_empty_ingress_section_asks_for_an_ingress_address():
 
 
 def test_a_release_is_newer_than_its_own_betas():
-    ordered = ["v1.12.6", "v1.13.0-alpha.2", "v1.13.0-beta.0", "v1.13.0", "v1.13.10"]
-    assert sorted(ordered, key=Version.parse, reverse=True) == ordered[::-1]
+    ordered = ["v1.12.6", "v1.13.0-alpha.2", "v1.13.0-alpha.10", "v1.13.0-beta.0", "v1.13.0", "v1.13.10"]
+    assert sorted(ordered, key=versions.parse, reverse=True) == ordered[::-1]

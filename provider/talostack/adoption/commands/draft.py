@@ -20,7 +20,6 @@ from talostack.spec import versions
 from talostack.spec.cluster import CONTROL_PLANE, pool_path
 from talostack.spec.parse import parse
 from talostack.spec.problems import Path, Refused
-from talostack.spec.versions import Version
 
 Json = dict[str, Any]
 
@@ -121,7 +120,7 @@ def _kubernetes(survey: Survey, control_planes: list[Found]) -> Json:
         raise TalostackError("The control planes' configs name no Kubernetes version. Run `talosctl upgrade-k8s` once.")
     return _given(
         {
-            "version": max(running, key=Version.parse),
+            "version": max(running, key=versions.parse),
             "endpoint": survey.kubernetes_url,
             "podCidrs": config.pod_cidrs,
             "serviceCidrs": config.service_cidrs,
@@ -148,7 +147,7 @@ def _pools(survey: Survey, factory: str) -> dict[str, list[Found]]:
 
 
 def _newest(nodes: list[Found]) -> Found:
-    return max(nodes, key=lambda each: Version.parse(each.seen.version))
+    return max(nodes, key=lambda each: versions.parse(each.seen.version))
 
 
 def _image(node: Found, factory: str) -> Json:

@@ -142,7 +142,7 @@ def _tailnet_warnings(wiped: Sequence[str], new: Sequence[str]) -> Iterator[str]
 
 def version_warning(saved: str, seen: Sequence[Observation], declared: str) -> str | None:
     """Raises if an API server would be older than the data. A control plane that is made anew runs `declared`."""
-    running = sorted({each.kubernetes or declared for each in seen if each.declared}, key=versions.Version.parse)
+    running = sorted({each.kubernetes or declared for each in seen if each.declared}, key=versions.parse)
     if versions.series(running[0]) < versions.series(saved):
         raise TalostackError(
             f"The backup is of Kubernetes {saved}, and a control plane would run {running[0]}, which may not read it. "
@@ -155,8 +155,8 @@ def version_warning(saved: str, seen: Sequence[Observation], declared: str) -> s
 
 def require_etcd_as_new(saved: Collection[str], seen: Sequence[Observation], declared: str) -> None:
     """Of Talos versions. The oldest member decides a snapshot's format, and an etcd older than that cannot read it."""
-    oldest = min((each.talos or declared for each in seen if each.declared), key=versions.Version.parse)
-    needed = min(saved, key=versions.Version.parse, default=oldest)
+    oldest = min((each.talos or declared for each in seen if each.declared), key=versions.parse)
+    needed = min(saved, key=versions.parse, default=oldest)
     if versions.etcd_of(oldest) < versions.etcd_of(needed):
         raise TalostackError(
             f"The backup is of Talos {needed}, and a control plane would run {oldest}, whose etcd cannot read it. "

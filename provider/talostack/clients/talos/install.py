@@ -14,7 +14,6 @@ from pathlib import Path
 from talostack.clients import downloads
 from talostack.errors import TalostackError
 from talostack.spec import versions
-from talostack.spec.versions import Version
 
 RELEASES = "https://github.com/siderolabs/talos/releases/download"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -24,7 +23,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 def find(talos: str, *, at_least: bool = False) -> tuple[str, str]:
     """Its path and its version. upgrade-k8s wants a client that is `at_least` as new as the nodes."""
     for candidate, version in installed():
-        too_old = at_least and Version.parse(version) < Version.parse(talos)
+        too_old = at_least and versions.parse(version) < versions.parse(talos)
         if versions.talosctl_suits(version, talos) and not too_old:
             return candidate, version
     binary = downloads.cache_folder("talosctl") / talos / "talosctl"
