@@ -16,6 +16,7 @@ from talostack.clients.talos.api import Talos
 from talostack.clients.talos.maintenance_mode import MaintenanceMode
 from talostack.clients.talos.queries import EtcdStatus
 from talostack.clients.talos.talosctl import TalosError
+from talostack.machineconfig.config import MachineConfig
 from talostack.plan.disks import Disk
 from talostack.plan.first_contact import Waiting
 from talostack.plan.observed import Machine, Member
@@ -197,7 +198,7 @@ class Site:
                 return {"kind": task["kind"], "generation": task["generation"], "pair": NEXT_CA}
             case "rotate" if task["lineages"]:
                 for each in self.machines.values():
-                    ca = each.config[0]["machine"]["ca"]
+                    ca = each.config.documents[0]["machine"]["ca"]
                     ca |= {"crt": NEXT_CA["crt"], "key": ca.get("key") and NEXT_CA["key"]}
                 return {"generations": task["in_effect"] | {"os": 2}}
             case "rotate":
@@ -220,7 +221,7 @@ class Site:
         old = self.machines.get(target["address"])
         stays = old and target["source"] != "pods" and not task["may_upgrade"]
         version = old.version if stays else software["version"]
-        self.machines[target["address"]] = Machine(version, software["schematic"], config)
+        self.machines[target["address"]] = Machine(version, software["schematic"], MachineConfig(config))
         record = {key: task[key] for key in ("server", "shape", "secret_marks", "adopter", "authorities")}
         record |= {"address": target["address"], "labels": sorted(task["labels"]), "taints": sorted(task["taints"])}
         labels = config[0]["machine"].get("nodeLabels", {}) | task["labels"]
@@ -245,13 +246,15 @@ class Site:
         self.annotations.clear()
         for node in self.nodes.values():
             node["metadata"]["annotations"].clear()
-        marks = [each.config[0]["machine"] for each in self.machines.values()]
+        marks = [each.config.documents[0]["machine"] for each in self.machines.values()]
         marks = [each.get(key, {}) for each in marks for key in ("nodeAnnotations", "nodeLabels")]
         for each in (*marks, *(node["metadata"]["labels"] for node in self.nodes.values())):
             for key in [key for key in each if key.startswith("talostack.io/")]:
                 del each[key]
         for each in self.machines.values():
-            each.config[0]["machine"] = {key: value for key, value in each.config[0]["machine"].items() if value != {}}
+            each.config.documents[0]["machine"] = {
+                key: value for key, value in each.config.documents[0]["machine"].items() if value != {}
+            }
 
 
 def _address(node):
