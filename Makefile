@@ -25,7 +25,7 @@ test-all: ## Also run the long variants, and the lab's tests of itself
 	@$(MAKE) --no-print-directory test CHOICE=
 
 test-cloud: ## Run the tests that can on your own OpenStack or machines, with the inputs in SITE=FILE
-	@test -f "$(SITE)" || { echo 'Give SITE=FILE, as docs/real-cloud.md says.' >&2; exit 2; }
+	@test -f "$(SITE)" || { echo 'Give SITE=FILE, as docs/how-to/real-cloud.md says.' >&2; exit 2; }
 	@$(PYTHON) -c 'from lab.install import python; python.project()'
 	$(BIN)/pytest tests/e2e --verbose --exitfirst --real-cloud="$(SITE)"
 

@@ -1,4 +1,4 @@
-# One cluster under the Pulumi Kubernetes Operator. See docs/gitops.md.
+# One cluster under the Pulumi Kubernetes Operator. See docs/how-to/gitops.md.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: talostack, namespace: clusters}
@@ -23,12 +23,12 @@ spec:
   # Without a new commit too: that repairs drift, and starts what waited for a window.
   continueResyncOnCommitMatch: true
   resyncFrequencySeconds: 600
-  # A suspended or rebooting server fails it. See docs/repair.md.
+  # A suspended or rebooting server fails it. See docs/how-to/repair.md.
   refresh: true
   retryOnUpdateConflict: true
   # Deleting this object must not delete the cluster.
   destroyOnFinalize: false
-  # This and PULUMI_PARALLEL are for a cloud that limits requests. See docs/troubleshooting.md.
+  # This and PULUMI_PARALLEL are for a cloud that limits requests. See docs/how-to/troubleshooting.md.
   config:
     openstack:maxRetries: "1000"
   envRefs:

@@ -40,7 +40,9 @@ os.environ.setdefault("GOGC", "800")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    words = "run the tests that can on your own OpenStack or machines, with these inputs (see docs/real-cloud.md)"
+    words = (
+        "run the tests that can on your own OpenStack or machines, with these inputs (see docs/how-to/real-cloud.md)"
+    )
     parser.addoption("--real-cloud", metavar="SITE.yaml", type=Path, help=words)
     parser.addoption("--isolated", action="store_true", help="give each end-to-end test a new lab and a new cluster")
 

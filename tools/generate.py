@@ -14,15 +14,15 @@ from talostack.spec.reference import reference
 from talostack.spec.schema import package_schema
 
 ROOT = Path(__file__).resolve().parent.parent
-GENERATED = ("schema.json", "docs/reference.md", "sdk")
+GENERATED = ("schema.json", "docs/reference/inputs.md", "sdk")
 _BUILT = {"__pycache__", "node_modules", "bin", "package-lock.json"}
 
 
 def generate(folder: Path) -> None:
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
     (folder / "schema.json").write_text(json.dumps(package_schema(version), indent=2) + "\n")
-    (folder / "docs").mkdir()
-    (folder / "docs/reference.md").write_text(reference())
+    (folder / "docs/reference").mkdir(parents=True)
+    (folder / "docs/reference/inputs.md").write_text(reference())
     variables = environment.for_pulumi(folder)
     sdks.add_to(Path(variables["PULUMI_HOME"]))
     for language in ("python", "nodejs", "go"):

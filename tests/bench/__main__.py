@@ -1,4 +1,4 @@
-"""`make bench`. ROWS picks rows, as in ROWS=create,upgrade. docs/performance.md has them, and ROUNDS and SIZES."""
+"""`make bench`. docs/explanation/performance.md describes its variables ROWS, ROUNDS and SIZES."""
 
 import contextlib
 import dataclasses

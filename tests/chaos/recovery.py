@@ -1,4 +1,4 @@
-"""What docs/repair.md tells an operator to do, and nothing else. Each function says what it did."""
+"""What docs/how-to/repair.md tells an operator to do, and nothing else. Each function says what it did."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""docs/adopt.md, followed on a cluster that plain talosctl commands built."""
+"""docs/how-to/adopt.md, followed on a cluster that plain talosctl commands built."""
 
 import json
 import os

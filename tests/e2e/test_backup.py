@@ -1,4 +1,4 @@
-"""docs/backup.md, with a cluster.yaml. The tests share one cluster."""
+"""docs/how-to/backup.md, with a cluster.yaml. The tests share one cluster."""
 
 import io
 import json

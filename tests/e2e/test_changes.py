@@ -123,9 +123,9 @@ def test_the_brake_can_be_pulled_and_released_while_a_webhook_is_down(stack):
         return "talostack.io/brake" in stack.kubectl("get", "namespace", "kube-system", "-o", "json")
 
     with dead_namespace_webhook(stack):
-        stack.run(*shell("hold.md#the-brake:3"), env={"KUBECONFIG": "kubeconfig"})
+        stack.run(*shell("rollouts.md#the-brake:3"), env={"KUBECONFIG": "kubeconfig"})
         assert is_on()
-        stack.run(*shell("hold.md#the-brake:3", {'"on"': "null"}), env={"KUBECONFIG": "kubeconfig"})
+        stack.run(*shell("rollouts.md#the-brake:3", {'"on"': "null"}), env={"KUBECONFIG": "kubeconfig"})
         assert not is_on()
 
 
@@ -179,12 +179,12 @@ def test_a_held_node_is_skipped_and_a_failing_check_starts_no_node(stack, pool):
 def test_the_brake_stops_a_running_roll_before_its_next_node(stack, pool):
     pool["configPatches"] = at_boot(3)
     # A check is a handy way to pull it at a known moment.
-    pull = shlex.join(shell("hold.md#the-brake:1"))
+    pull = shlex.join(shell("rollouts.md#the-brake:1"))
     stack.spec["rollout"]["checks"] = [f"[ $TALOSTACK_NODE = {WORKERS[0]} ] || {pull}"]
     assert "No further node is started, as the brake is on" in stack.up()
     assert stack.who("down") == [WORKERS[0]]
     assert "the brake is on" in stack.outputs()["waiting"][0]
-    stack.run(*shell("hold.md#the-brake:2"), env={"KUBECONFIG": "kubeconfig"})
+    stack.run(*shell("rollouts.md#the-brake:2"), env={"KUBECONFIG": "kubeconfig"})
 
 
 @pytest.mark.thorough

@@ -106,7 +106,9 @@ def test_a_fresh_clone_says_that_the_cluster_exists(lab, shop, tmp_path):
     clone = folder_of(lab, tmp_path, declaration(1, 0) | {"name": "shop"})
     for command in (("destroy", "--yes"), ("status",), ("sweep",)):
         said = clone.run(*command, status=1).stderr
-        assert all(words in said for words in ("it exists", "lacks its state", "docs/teams.md", "talostack recover"))
+        assert all(
+            words in said for words in ("it exists", "lacks its state", "docs/how-to/teams.md", "talostack recover")
+        )
     with clone.editing() as spec:
         spec["name"] = "never-made"
     assert "nothing to destroy" in clone.run("destroy", "--yes").stderr

@@ -1,4 +1,4 @@
-"""Each profile shows the behaviour that docs/lab.md says it has."""
+"""Each profile shows the behaviour that docs/reference/lab.md says it has."""
 
 import json
 import time

@@ -1,7 +1,7 @@
 """The manual's code blocks, and a reader who types them into a shell in the lab.
 
 An address names the blocks under a heading, up to the next heading: `backup.md#restore`. `backup.md#restore:2` is the
-second of them in one language. Each README.md is named from the root.
+second of them in one language. A page goes by its file name, and each README.md by its path from the root.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = {
     **{name: ROOT / name for name in ("README.md", "docs/README.md", "examples/README.md")},
-    **{path.name: path for path in sorted((ROOT / "docs").glob("*.md")) if path.stem != "README"},
+    **{path.name: path for path in sorted((ROOT / "docs").rglob("*.md")) if path.stem != "README"},
 }
 
 

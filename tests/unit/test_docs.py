@@ -6,7 +6,7 @@ import pytest
 
 from support.manual import PAGES, ROOT, anchor
 
-SAFETY = (ROOT / "docs/safety.md").read_text()
+SAFETY = (ROOT / "docs/explanation/safety.md").read_text()
 PRODUCT = "".join(path.read_text() for path in (ROOT / "provider").rglob("*.py"))
 TESTS = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
 
@@ -34,7 +34,9 @@ def test_links_lead_somewhere(page):
 
 def test_the_index_has_every_page():
     index = PAGES["docs/README.md"].read_text()
-    assert [name for name in PAGES if not name.endswith("README.md") and f"]({name})" not in index] == []
+    pages = [page.relative_to(ROOT / "docs") for page in (ROOT / "docs").rglob("*.md") if page.stem != "README"]
+    assert [page for page in pages if f"]({page})" not in index] == []
+    assert len({page.name for page in pages}) == len(pages), "tests address a page by its file name"
 
 
 def test_every_variable_of_ours_is_read_somewhere():
@@ -46,6 +48,6 @@ def test_every_variable_of_ours_is_read_somewhere():
 
 def test_every_annotation_that_we_keep_is_listed_as_stored():
     kept = set(re.findall(r'^_?[A-Z_]+ = "talostack.io/([\w-]+)"', PRODUCT, re.MULTILINE))
-    stored = PAGES["architecture.md"].read_text().partition("## What is stored")[2]
+    stored = PAGES["stored-data.md"].read_text()
     # The user sets the first, and Argo CD's templates read the second.
     assert {key for key in kept if f"`{key}`" not in stored} == {"brake", "rancher-cluster-id"}

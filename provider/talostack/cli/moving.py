@@ -43,7 +43,7 @@ def move_state(
     if url and settings.is_secret(url):
         options.say("warning: The URL has a password, which is now in your shell's history. Leave it out to be asked.")
     with options.opened(repairs=not dry_run) as place:
-        files = place.own_files("Move its stacks with Pulumi's own commands, as docs/teams.md shows")
+        files = place.own_files("Move its stacks with Pulumi's own commands, as docs/how-to/teams.md shows")
         if take_back:
             state_move.take_back(place, _tell, functools.partial(printing.confirm, yes=yes), dry_run=dry_run)
             return

@@ -26,7 +26,7 @@ from talostack.spec.sources.pod_checks import pod_pools
 
 _MOST_NAMED = 5
 _WAY_OUT = (
-    "Nothing was changed. Get its state as docs/teams.md describes, or rebuild that from a backup with "
+    "Nothing was changed. Get its state as docs/how-to/teams.md describes, or rebuild that from a backup with "
     "`talostack recover`."
 )
 

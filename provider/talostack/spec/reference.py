@@ -11,13 +11,13 @@ from talostack.spec.model import Secret
 from talostack.spec.rollout import Portion
 
 _INTRO = """\
-# Reference
+# Inputs and outputs
 
 <!-- Generated from provider/talostack/spec by `make generate`. -->
 
-The inputs and outputs of `talostack:index:TalosCluster`, `talostack:index:WorkerPool` and the [add-ons](addons.md).
-Names are given as in TypeScript and YAML; Python spells them in snake_case
-(`controlPlane.bootVolume.sizeGb` is `control_plane["boot_volume"]["size_gb"]`).
+This page lists the inputs and outputs of `talostack:index:TalosCluster`, `talostack:index:WorkerPool` and the
+[add-ons](../how-to/addons.md). It spells names as TypeScript and YAML do. Python uses snake_case, so
+`controlPlane.bootVolume.sizeGb` is `control_plane["boot_volume"]["size_gb"]`.
 """
 _SCALARS = {str: "text", int: "number", bool: "boolean", Any: "text or mapping", Portion: "number or text"}
 

@@ -24,7 +24,7 @@ def cilium_problems(traits: Traits, mtu: int, own: dict[str, Any]) -> Iterator[P
         yield Problem(CLUSTER, cause, "Set the cluster's kubernetes.cni to none")
     for manifest in traits.cilium_manifests:
         cause = f"Talos installs Cilium from {manifest}, and a Kubernetes upgrade would put that back over Helm's"
-        yield Problem(CLUSTER, cause, "Hand Cilium over to Helm as in docs/addons.md, or do without this add-on")
+        yield Problem(CLUSTER, cause, "Hand Cilium over to Helm as in docs/how-to/addons.md, or do without this add-on")
     values = cilium_rules.values(traits, mtu, own)
     masquerades, through_host = (_is_true(dig(values, "bpf", key)) for key in ("masquerade", "hostLegacyRouting"))
     if traits.forwards_dns_to_host and masquerades and not through_host:

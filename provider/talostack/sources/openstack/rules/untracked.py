@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from talostack.sources.openstack.rules.servers import NovaServer
 
 CONSENT = "TALOSTACK_DESTROY_STRAYS"
-_NAMESAKES = "Delete neither before you have read 'Two servers with one name' in docs/destroy.md."
+_NAMESAKES = "Delete neither before you have read 'Two servers with one name' in docs/how-to/destroy.md."
 
 Entry = tuple[str, str, str | None, Mapping[str, Any]]
 """A resource in a state: its name, its type, its id and its inputs."""
