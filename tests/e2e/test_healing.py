@@ -222,7 +222,7 @@ def test_plain_pulumi_keeps_the_secrets_of_a_first_update_that_fills_the_disk(la
         tag = fill_once_a_server_exists(lab, engine, state, "plain")
     assert [file for file in backend.rglob("dev.*") if file.is_file() and b"plain-secrets" in file.read_bytes()]
     stack.run("talostack", "unlock", "--yes")
-    Reader(lab, stack.folder, variables).follow("repair.md#what-a-killed-run-left", answers=["y"])
+    Reader(lab, stack.folder, variables).follow("recover.md#clean-up-after-a-killed-run", answers=["y"])
     outputs = stack.outputs()
     assert (f"talostack:id={outputs['clusterId']}", unrecorded(lab, state, "plain")) == (tag, set())
     stack.run("talostack", "sweep")

@@ -125,7 +125,7 @@ def test_a_killed_recovery_keeps_the_secrets_and_the_protection_and_lets_no_upda
 @continues(test_an_old_copy_is_refused_before_anything_changes_also_if_the_cluster_does_not_answer)
 def test_a_recovery_needs_no_backup_touches_no_node_and_keeps_a_retained_volume(lab, stack, first_day):
     with untouched(lab):
-        stack.transcript.append(Reader(lab, stack.folder).follow("recover.md#an-old-state"))
+        stack.transcript.append(Reader(lab, stack.folder).follow("recover.md#an-outdated-state"))
         assert stack.changes() == {"note": "update"}
         stack.resources = {}
         stack.up()

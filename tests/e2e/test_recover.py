@@ -93,7 +93,7 @@ def test_what_a_killed_run_never_recorded_is_swept_and_nothing_else(lab, stack):
     )
     before = in_cloud(lab)
 
-    Reader(lab, stack.folder, PASSPHRASE).follow("repair.md#what-a-killed-run-left", answers=["y"])
+    Reader(lab, stack.folder, PASSPHRASE).follow("recover.md#clean-up-after-a-killed-run", answers=["y"])
     assert before - in_cloud(lab) == {rule["id"], address["id"], double.id}
     assert len(in_cloud(lab) - before) == 2
     network.delete_port(theirs)
@@ -147,7 +147,7 @@ def test_no_update_runs_after_a_killed_recovery(lab, stack, lost):
 
 
 def test_a_recovery_ends_in_an_empty_preview_with_the_same_servers_and_no_reboot(lab, stack, lost):
-    stack.transcript.append(Reader(lab, stack.folder, PASSPHRASE).follow("recover.md#recover"))
+    stack.transcript.append(Reader(lab, stack.folder, PASSPHRASE).follow("recover.md#rebuild-a-lost-state"))
     stack.assert_settled()
     assert (in_state(stack), in_cloud(lab)) == (lost["state"], lost["cloud"])
     assert stack.events() == []
@@ -203,7 +203,7 @@ def test_a_destroy_names_what_blocks_the_network_and_only_our_own_is_removed_on_
     own, _, others = stack.destroy(lift=False, ok=False).rpartition("may not be this cluster's")
     assert (ours.id in own, ours.id in others, theirs.id in others, port.id in others) == (True, False, True, True)
     assert in_cloud(lab) == before
-    Reader(lab, stack.folder).follow("destroy.md#load-balancers-that-kubernetes-made", answers=["y"])
+    Reader(lab, stack.folder).follow("destroy.md#load-balancers-that-kubernetes-created", answers=["y"])
     left = {each.id for each in cloud.load_balancer.load_balancers()}
     assert (ours.id in left, theirs.id in left, len(before - in_cloud(lab))) == (False, True, 2)
 

@@ -111,9 +111,9 @@ def test_a_colleague_takes_over_and_adds_a_node(lab, team):
     (colleague.folder / "Downloads").mkdir()
     (colleague.folder / "Downloads/secrets.yaml").write_bytes((team.owner.folder / "secrets.yaml").read_bytes())
     instead = {"https://git.example.org/prod.git": team.origin, "mycloud": "demo"}
-    assert unchanged(colleague.follow("teams.md#take-over:1", instead)) == UNCHANGED
+    assert unchanged(colleague.follow("teams.md#set-up-a-colleague:1", instead)) == UNCHANGED
     edit(colleague, {"workers": {"general": {"count": 2}}})
-    colleague.follow("teams.md#take-over:2")
+    colleague.follow("teams.md#set-up-a-colleague:2")
     assert servers(lab).items() > before.items()
     assert sorted(servers(lab)) == ["prod-controlplane-1", "prod-general-1", "prod-general-2"]
 
@@ -166,11 +166,11 @@ def test_a_killed_move_to_postgresql_goes_on_and_keeps_its_password_to_secrets_y
 def test_the_state_that_was_set_aside_serves_when_the_new_backend_is_lost(lab, team):
     colleague, owner = team.colleague, team.owner
     run(colleague, "git", "pull")
-    colleague.follow("teams.md#the-state-that-was-set-aside:1", answers=["y"])
+    colleague.follow("teams.md#restore-or-delete-the-old-state:1", answers=["y"])
     assert unchanged(run(colleague, "talostack", "converge")) == UNCHANGED
 
     local = owner.folder / ".talostack/state"
     owner.env["PULUMI_BACKEND_URL"] = local.as_uri()
     for file in list(local.glob(".pulumi/stacks/talostack/*.json")):
-        owner.follow("teams.md#the-state-that-was-set-aside:2", {"moved-TIME_NAME": file.stem})
+        owner.follow("teams.md#restore-or-delete-the-old-state:2", {"moved-TIME_NAME": file.stem})
     assert list(local.glob(".pulumi/stacks/talostack/*.json")) == []

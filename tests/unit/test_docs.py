@@ -23,13 +23,21 @@ def test_every_field_report_has_a_test():
     assert set(listed) == set(guarded)
 
 
-@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+@pytest.mark.parametrize(
+    "page", [*PAGES.values(), ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for path, section in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
         if section:
             assert section in map(anchor, re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)), path
+
+
+def test_every_page_that_a_message_names_exists():
+    named = set(re.findall(r"docs/[\w/-]+\.md", PRODUCT + (ROOT / "Makefile").read_text()))
+    assert named
+    assert {path for path in named if not (ROOT / path).exists()} == set()
 
 
 def test_the_index_has_every_page():

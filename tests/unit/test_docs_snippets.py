@@ -101,7 +101,9 @@ def product_texts():
 
 
 def test_every_quoted_message_is_in_the_product():
-    quoted = re.findall(r"^(?:\||These follow) `([^`]+)`", PAGES["troubleshooting.md"].read_text(), re.MULTILINE)
+    quoted = re.findall(
+        r"^(?:\||These messages follow) `([^`]+)`", PAGES["troubleshooting.md"].read_text(), re.MULTILINE
+    )
     texts = "\0".join(product_texts())
     assert len(quoted) > 30
     assert [message for message in quoted if message not in texts] == []
