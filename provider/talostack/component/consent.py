@@ -1,4 +1,4 @@
-"""What the plan would end for good: found before any node is cordoned, shown, and held back without consent."""
+"""What the plan would destroy for good. It is found before any node is cordoned, and needs the user's consent."""
 
 import asyncio
 import os
@@ -14,56 +14,50 @@ from talostack.plan import declared_losses, losses, summary
 from talostack.plan.losses import Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
-from talostack.resources.saved_state import SavedState
 from talostack.resources.values import status_line
 from talostack.sources.openstack.resources.saved_volumes import saved_volumes
 
 
-def declared(
-    cluster: pulumi.Resource, blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | None, saved: SavedState
-) -> list[Loss]:
-    """It costs no call. A restore's run ends before the engine deletes anything."""
-    if blueprint.restoring:
-        return []
-    entries = blueprint.spec.rollout.allow_loss
-    found = declared_losses.of_plan(blueprint.goal, plan, live) if live else []
-    found += declared_losses.of_volumes(blueprint.nodes.values(), saved_volumes(saved, blueprint.spec.name).values())
-    if live and (unused := declared_losses.unused(entries, blueprint.goal, live, found)):
-        words = f"rollout.allowLoss has {', '.join(unused)}, which covers nothing now."
-        pulumi.log.warn(f"{words} Take it out, or it will cover a later mistake.", cluster)
-    return consent.judged(found, entries)
+async def find_losses(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster | None) -> list[Loss]:
+    """Returns what the declaration drops, and the pods and volumes that drains would lose. Only drains cost a call."""
+    allowed = cluster.spec.rollout.allow_loss
+    found = declared_losses.of_plan(cluster.desired, plan, live) if live else []
+    found += declared_losses.of_volumes(
+        cluster.nodes.values(), saved_volumes(cluster.saved, cluster.spec.name).values()
+    )
+    if live and (unused := declared_losses.unused(allowed, cluster.desired, live, found)):
+        message = f"rollout.allowLoss has {', '.join(unused)}, which covers nothing now."
+        pulumi.log.warn(f"{message} Take it out, or it will cover a later mistake.", cluster.component)
+    return [*consent.judged(found, allowed), *await _lost_by_drains(cluster, plan, live)]
 
 
-async def look(
-    cluster: pulumi.Resource, blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | None
-) -> list[Loss]:
-    """A plan that drains nothing costs no call."""
+async def _lost_by_drains(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster | None) -> list[Loss]:
     if live is None or not (drained := losses.drained_by(plan, live)):
         return []
-    session = Session(blueprint.any_access(), status_line(cluster))
+    session = Session(cluster.any_access(), status_line(cluster.component))
     wiped, removed = drained & summary.losses(plan).keys(), drained & set(plan.leaving)
     return await asyncio.to_thread(
         session.persist, "the pods and volumes", lambda: consent.find(session, live.nodes, drained, wiped, removed)
     )
 
 
-def announce(cluster: pulumi.Resource, found: Sequence[Loss]) -> list[Loss]:
-    """Returns those that hold this update back. A preview shows the whole plan, as that is what consent is for."""
+def announce(component: pulumi.Resource, found: Sequence[Loss]) -> list[Loss]:
+    """Logs the losses, and returns those that hold this update back. None holds a preview, which shows it all."""
     if found:
-        pulumi.log.info("\n".join(each.in_plan for each in found), cluster)
+        pulumi.log.info("\n".join(each.in_plan for each in found), component)
     missing = consent.lacking(found)
     if not pulumi.runtime.is_dry_run():
         # A declaration that asks for such a loss may be wrong as a whole, so none of its work is done.
         _require_declared(found)
         return missing
     if (missing := [each for each in missing if not each.is_declared]) and not os.environ.get(reporting.WANTED):
-        words = "The update will hold back the work that disrupts nodes, and end with an error."
-        pulumi.log.warn(f"{words} {losses.refusal(missing)}", cluster)
+        message = "The update will hold back the work that disrupts nodes, and end with an error."
+        pulumi.log.warn(f"{message} {losses.refusal(missing)}", component)
     return []
 
 
 def conclude(missing: Sequence[Loss], found: Sequence[Loss]) -> None:
-    """An error here also keeps the engine from deleting servers and volumes."""
+    """Raises if consent is missing, which also keeps the engine from deleting servers and volumes."""
     if missing:
         raise TalostackError(f"The work that disrupts nodes was held back. {losses.refusal(missing)}")
     if not pulumi.runtime.is_dry_run():

@@ -1,99 +1,119 @@
-"""What a cluster keeps from its first day: its contract, its fixed settings, its id and its secrets."""
+"""What a cluster keeps from its creation: its contract, its fixed settings, its id and its secrets.
+
+These children are named after the resource, because the cluster's own name is among the settings that they guard.
+"""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping, Set
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Set
+from dataclasses import dataclass
 from functools import cached_property
 
 import pulumi
 
 from talostack.backup.steps.recovery import Recovery
 from talostack.nodes import tasks
-from talostack.plan import fixed
-from talostack.resources import commands, safekeeping
+from talostack.plan import fixed, unknown_settings
+from talostack.resources import commands, safekeeping, stack_state
 from talostack.resources.saved_state import SavedState
+from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import hidden, made
 from talostack.spec.parse import Declaration
-from talostack.spec.problems import Refused
+from talostack.spec.problems import Problem, Refused
+
+SettingsBySource = Mapping[str, dict[str, str]]
 
 
-@dataclass
+@dataclass(repr=False)
 class CreationState:
-    """These children go by the resource's name, since the cluster's own name is among what they guard."""
-
-    resource_name: str
-    parent: pulumi.Resource
-    recovery: Recovery | None = None
-    saved: SavedState = field(default_factory=SavedState)
-    anchor: pulumi.Resource | None = None
-    """It is deleted only with the whole cluster, so steps know a destroy by it."""
-    newborn: bool = True
+    component: TrackedComponent
+    declaration: Declaration
+    saved: SavedState
+    recovery: Recovery | None
+    destroy_marker: pulumi.Resource | None = None
+    """The contract's child. It is deleted only with the whole cluster, so steps recognise a destroy by it."""
+    is_new: bool = True
+    """Whether this run creates the secrets."""
 
     @cached_property
     def sources_in_use(self) -> set[str] | None:
-        """Those of which the state has a machine. None if it does not tell, as when the component was just renamed."""
-        if f"{self.resource_name}-contract" not in self.saved.children:
+        """The sources of which the state has a machine. None if it does not tell, as just after a rename."""
+        if f"{self.component.name}-contract" not in self.saved.children:
             return None
-        secrets = self.saved.children.get(f"{self.resource_name}-secrets")
+        secrets = self.saved.children.get(f"{self.component.name}-secrets")
         if secrets is None:
             return set()
         own_id = tasks.decode(tasks.Identity, secrets.outputs["stdout"]).cluster_id
         return fixed.sources_in_use(((each.type, each.outputs) for each in self.saved.children.values()), own_id)
 
-    def _stash(self, what: str, value: object, *, is_fixed: bool = True) -> pulumi.Stash:
-        options = pulumi.ResourceOptions(parent=self.parent, ignore_changes=["input"] if is_fixed else None)
-        return pulumi.Stash(f"{self.resource_name}-{what}", input=value, opts=options)
+    async def declare_contract(self, asked: str) -> str:
+        """Returns the contract that the cluster was created with."""
+        asked = self.recovery.contract if self.recovery else asked
+        self.destroy_marker = stash = _stash(self.component, "contract", asked, is_fixed=self.sources_in_use != set())
+        return await stash.input.future() or asked
 
-    async def contract(self, first: str) -> str:
-        first = self.recovery.contract if self.recovery else first
-        self.anchor = stash = self._stash("contract", first, is_fixed=self.sources_in_use != set())
-        return await stash.input.future() or first
+    def fixed_for(self, with_unsaved_machines: Set[str]) -> set[str]:
+        """Returns the sources whose settings may not change, because a machine depends on them."""
+        in_use = None if self.sources_in_use is None or self.recovery else self.sources_in_use | with_unsaved_machines
+        return fixed.fixed_for(self.declaration.spec, in_use)
 
-    async def settings(self, own: dict[str, str], by_source: Mapping[str, dict[str, str]], fixed_for: Set[str]) -> None:
-        """Each source has its own record. `fixed_for` are the sources whose settings a machine depends on."""
-        every = [("settings", own, bool(fixed_for))]
-        every += [(f"settings-{kind}", now, kind in fixed_for) for kind, now in by_source.items() if now]
-        stashes = [self._stash(what, now, is_fixed=is_fixed) for what, now, is_fixed in every]
+    def unknown_settings(self, by_source: SettingsBySource, fixed_for: Set[str]) -> Iterator[Problem]:
+        """Yields a problem for each fixed setting that this preview does not know."""
+        unknown, stack = self.declaration.unknown, self.component.stack or {}
+        for urn in stack_state.named(stack, self.component.token, self.declaration.spec.name) if unknown else ():
+            for source in sorted(by_source.keys() & fixed_for):
+                saved = stack_state.stashed(stack, urn, f"settings-{source}")
+                yield from unknown_settings.refusals(saved, by_source[source], unknown)
+
+    async def declare_settings(self, by_source: SettingsBySource, fixed_for: Set[str]) -> None:
+        """Saves the cluster's and each source's fixed settings, and raises if one has changed."""
+        every = [("settings", fixed.fixed_settings(self.declaration.spec), bool(fixed_for))]
+        every += [(f"settings-{source}", now, source in fixed_for) for source, now in by_source.items() if now]
+        stashes = [_stash(self.component, what, now, is_fixed=is_fixed) for what, now, is_fixed in every]
         saved = await asyncio.gather(*(stash.input.future() for stash in stashes))
         pairs = zip(saved, (now for _, now, _ in every), strict=True)
         if problems := [problem for first, now in pairs for problem in fixed.changed(first or now, now)]:
             raise Refused(problems)
 
-    async def first_token(self, token: str | None) -> str | None:
-        """A WorkerPool's. It stands in for today's in a preview that does not know that yet."""
-        saved: str | None = await self._stash("token", hidden(token)).output.future()
-        return saved
-
-    async def identity(
-        self, declaration: Declaration, contract: str, before_birth: Callable[[], Awaitable[None]]
-    ) -> tasks.Identity | None:
-        """None in the preview of a new cluster. `before_birth` may refuse one."""
-        spec, began = declaration.spec, time.time()
-        launcher, supplied = commands.Launcher.before_birth(self.resource_name), spec.talos.secrets_bundle
+    async def declare_identity(self, contract: str, if_new: Callable[[], Awaitable[None]]) -> tasks.Identity | None:
+        """Returns the id and the secrets, or None in the preview of a new cluster. `if_new` may refuse a new one."""
+        name, spec, began = self.component.name, self.declaration.spec, time.time()
+        launcher = commands.Launcher.before_birth(name)
         launcher.install()
-        generations = spec.certificates.generations
-        task = tasks.SecretsTask(spec.talos_versions[-1], contract, supplied, bool(spec.invitation), generations)
         recovered, hooks = self.recovery.identity if self.recovery else None, None
+        supplied, generations = spec.talos.secrets_bundle, spec.certificates.generations
+        is_pool = bool(spec.invitation)
+        task = tasks.SecretsTask(spec.talos_versions[-1], contract, supplied, is_pool, generations, recovered)
         if not (recovered or pulumi.runtime.is_dry_run()):
-            # Once the secrets are saved, nothing tells that the stack was empty.
-            hook = pulumi.ResourceHook(f"{self.resource_name}-birth", lambda _: before_birth())
+            # In a hook, because nothing tells that the stack was empty once the secrets are saved.
+            hook = pulumi.ResourceHook(f"{name}-birth", lambda _: if_new())
             hooks = pulumi.ResourceHookBinding(before_create=[hook])
         step = commands.step(
-            f"{self.resource_name}-secrets",
+            f"{name}-secrets",
             "secrets",
-            replace(task, recovered=recovered) if declaration.trusts(("talos", "secretsBundle")) else None,
-            parent=self.parent,
+            task if self.declaration.trusts(("talos", "secretsBundle")) else None,
+            parent=self.component,
             launcher=launcher,
             undo="keep-secrets",
-            spared_with=self.anchor,
+            spared_with=self.destroy_marker,
             hooks=hooks,
         )
         await made(step.stdout)
-        await safekeeping.require_stored(self.parent, step)
+        await safekeeping.require_stored(self.component, step)
         printed = await step.stdout.future()
         if not (identity := recovered or (tasks.decode(tasks.Identity, printed) if printed else None)):
-            await before_birth()
+            await if_new()
             return None
-        self.newborn = identity.created >= began
+        self.is_new = identity.created >= began
         return identity
+
+
+async def first_token(component: TrackedComponent, token: str | None) -> str | None:
+    """Returns the join token that a WorkerPool was created with. A preview that does not know today's uses that."""
+    saved: str | None = await _stash(component, "token", hidden(token), is_fixed=True).output.future()
+    return saved
+
+
+def _stash(component: TrackedComponent, what: str, value: object, *, is_fixed: bool) -> pulumi.Stash:
+    options = pulumi.ResourceOptions(parent=component, ignore_changes=["input"] if is_fixed else None)
+    return pulumi.Stash(f"{component.name}-{what}", input=value, opts=options)

@@ -9,22 +9,20 @@ from collections.abc import Sequence
 
 import pulumi
 
+from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.nodes import outcome, tasks
 from talostack.plan import undone
 from talostack.resources import commands
-from talostack.resources.saved_state import SavedState
-from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import known, maybe
 
 
-async def declare(
-    parent: TrackedComponent, cluster: str, cluster_id: str | None, saved: SavedState, lines: Sequence[str]
-) -> TalostackError | None:
-    """`lines` say what is left undone. Returns the error if there is no old step to report it, as in a first update."""
-    if cluster_id:
+async def declare(cluster: ResolvedCluster, lines: Sequence[str]) -> TalostackError | None:
+    """Reports the work that `lines` say is undone. Returns the error if no old step can, as in a first update."""
+    parent, name = cluster.component, f"{cluster.spec.name}-{outcome.NAME}"
+    if cluster.id:
         await parent.steps.require_included(parent)
-    name, launcher, is_preview = f"{cluster}-{outcome.NAME}", commands.Launcher(cluster_id), pulumi.runtime.is_dry_run()
+    launcher, is_preview = commands.Launcher(cluster.id), pulumi.runtime.is_dry_run()
     this_run = secrets.token_hex(4)
     step = commands.step(
         name,
@@ -42,7 +40,7 @@ async def declare(
     is_new = await known(step.triggers) == [this_run]
     if not lines or is_preview:
         return None
-    if not (is_new and name in saved.children):
+    if not (is_new and name in cluster.saved.children):
         return TalostackError(undone.as_error(lines))
     launcher.leave_error(undone.as_error(lines))
     return None

@@ -6,64 +6,63 @@ from typing import Any
 import pulumi
 
 from talostack.certificates.rules import renewal
-from talostack.component.resolved import ResolvedCluster
+from talostack.component.resolved import ResolvedCluster, Status
 from talostack.machineconfig import credentials, join_token, trust
 from talostack.machineconfig.network import api_url, host_of
 from talostack.nodes import tasks
 from talostack.nodes.reporting import DECLARATION, WAY_IN
 from talostack.nodes.tasks import Credentials
 from talostack.plan import report
-from talostack.plan.observed import ObservedCluster
-from talostack.plan.planner import Plan
 from talostack.resources.values import hidden, known, maybe
 from talostack.sources.interface import Server
 from talostack.sources.openstack.rules import firewall
 from talostack.spec import bundle
 from talostack.spec.join_token import JoinToken
 
-Status = tuple[Plan, ObservedCluster | None]
-SILENT = "Every change to existing nodes waits, as no control plane answers"
+_UNREACHABLE = "Every change to existing nodes waits, as no control plane answers"
 _EXPIRY_KEYS = {"os": "talosCa", "k8s": "kubernetesCa", "etcd": "etcdCa", "k8saggregator": "aggregatorCa"}
 
 
 async def cluster_outputs(
-    blueprint: ResolvedCluster, servers: dict[str, Server], admin: Credentials | None, status: Status | None
+    cluster: ResolvedCluster, servers: dict[str, Server], admin: Credentials | None, status: Status | None
 ) -> dict[str, Any]:
     """`status` is None in a preview that plans work, whose outcome is not known."""
-    spec, identity, site = blueprint.spec, blueprint.identity, blueprint.placement.site
-    address = site and (host_of(blueprint.kubernetes_urls[0]) if spec.tailnet else site.api_public or site.api_vip)
+    spec, identity, site = cluster.spec, cluster.identity, cluster.placement.site
+    address = site and (host_of(cluster.kubernetes_urls[0]) if spec.tailnet else site.api_public or site.api_vip)
     endpoint = spec.kubernetes.endpoint or (api_url(address) if address else None)
-    endpoint = endpoint if blueprint.declaration.trusts(("kubernetes", "endpoint")) else None
-    settled = identity if blueprint.standing.is_known else None
+    endpoint = endpoint if cluster.declaration.trusts(("kubernetes", "endpoint")) else None
+    settled = identity if cluster.cas.is_known else None
     return {
-        **pool_outputs(blueprint, servers, status),
-        **blueprint.placement.outputs,
-        **_client_files(blueprint, admin, endpoint),
+        **await pool_outputs(cluster, servers, admin, status),
+        **cluster.placement.outputs,
+        **_client_files(cluster, admin, endpoint),
         "secretsBundle": hidden(settled and settled.bundle),
-        "joinToken": hidden(settled and await _join_token(blueprint) if spec.issue_join_token else ""),
+        "joinToken": hidden(settled and await _join_token(cluster) if spec.issue_join_token else ""),
         "certificateExpiry": maybe(settled and admin and _expiry(admin, settled.bundle)),
         "endpoint": maybe(endpoint),
         "apiAddress": maybe(address),
-        "clusterId": maybe(identity and identity.cluster_id),
-        DECLARATION: hidden(json.dumps(blueprint.declaration.given, sort_keys=True, default=str)),
-        WAY_IN: maybe((access := blueprint.access()) and tasks.encode(access.terms)),
+        "clusterId": maybe(cluster.id),
+        DECLARATION: hidden(json.dumps(cluster.declaration.given, sort_keys=True, default=str)),
+        WAY_IN: maybe((access := cluster.access()) and tasks.encode(access.terms)),
         "podCidrs": spec.kubernetes.pod_cidrs,
     }
 
 
-def pool_outputs(blueprint: ResolvedCluster, servers: dict[str, Server], status: Status | None) -> dict[str, Any]:
-    configs = {name: config.dump() for name, config in blueprint.configs.items()}
-    is_known = configs.keys() == blueprint.nodes.keys() and blueprint.standing.is_known
+async def pool_outputs(
+    cluster: ResolvedCluster, servers: dict[str, Server], admin: Credentials | None, status: Status | None
+) -> dict[str, Any]:
+    configs = {name: config.dump() for name, config in cluster.configs.items()}
+    is_known = configs.keys() == cluster.nodes.keys() and cluster.cas.is_known
     return {
         "machineConfigs": hidden(configs if is_known else None),
-        "nodes": {name: _node(blueprint, name, servers.get(name), status) for name in blueprint.nodes},
-        "waiting": maybe(status and waiting(blueprint, status)),
+        "nodes": {name: _node(cluster, name, servers.get(name), status) for name in cluster.nodes},
+        "waiting": maybe(status and waiting(cluster, status)),
     }
 
 
-def waiting(blueprint: ResolvedCluster, status: Status) -> list[str]:
+def waiting(cluster: ResolvedCluster, status: Status) -> list[str]:
     plan, live = status
-    return report.waiting(plan, live, blueprint.spec.kubernetes.version) if live else [SILENT]
+    return report.waiting(plan, live, cluster.spec.kubernetes.version) if live else [_UNREACHABLE]
 
 
 def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
@@ -71,41 +70,40 @@ def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
     return {_EXPIRY_KEYS.get(name, name): f"{end:%Y-%m-%dT%H:%M:%SZ}" for name, end in ends.items()}
 
 
-async def _join_token(blueprint: ResolvedCluster) -> str | None:
-    identity, site, access = blueprint.identity, blueprint.placement.site, blueprint.access()
-    cloud, config = blueprint.placement.outputs, next(iter(blueprint.configs.values()), None)
+async def _join_token(cluster: ResolvedCluster) -> str | None:
+    identity, site, access = cluster.identity, cluster.placement.site, cluster.access()
+    cloud, config = cluster.placement.outputs, next(iter(cluster.configs.values()), None)
     wanted = (cloud["subnetId"], cloud["securityGroupIds"].get(firewall.NODES, ""))
     subnet, group = [await known(pulumi.Output.from_input(each)) for each in wanted]
-    addresses = (*blueprint.endpoints, *blueprint.control_plane_addresses)
-    if not (identity and site and access and config) or None in (subnet, group, *addresses):
+    if not (identity and site and access and config and cluster.knows_endpoints) or None in (subnet, group):
         return None
     client = credentials.lasting_talos_admin(access.talos_ca, "talostack-worker-pool")
     return JoinToken(
-        cluster=blueprint.spec.name,
+        cluster=cluster.spec.name,
         cluster_id=identity.cluster_id,
         inner_endpoint=site.inner_endpoint,
-        kubernetes_urls=blueprint.kubernetes_urls,
+        kubernetes_urls=cluster.kubernetes_urls,
         endpoints=access.terms.endpoints,
         control_planes=access.terms.control_planes,
         worker_secrets=config.worker_secrets,
         client_certificate=client.crt,
         client_key=client.key,
-        inherited=join_token.inherited(blueprint.declaration, subnet or ""),
+        inherited=join_token.inherited(cluster.declaration, subnet or ""),
         security_group=group or "",
-        in_pods=bool(blueprint.spec.control_plane.pods),
+        in_pods=bool(cluster.spec.control_plane.pods),
     ).encode()
 
 
 def _client_files(
-    blueprint: ResolvedCluster, admin: Credentials | None, endpoint: str | None
+    cluster: ResolvedCluster, admin: Credentials | None, endpoint: str | None
 ) -> dict[str, pulumi.Input[Any]]:
-    """Only the certificates are stored, so the files follow the addresses without a step."""
-    name, kubeconfig, talosconfig, client = blueprint.spec.name, None, None, None
-    if admin and blueprint.identity:
-        issuer, pair = bundle.authority(blueprint.identity.bundle, "os"), admin.talos_client
-        ca = trust.joined([issuer.crt, *blueprint.standing.also_trusted])
+    """Builds the files from the stored certificates, so that they follow the addresses without a step."""
+    name, kubeconfig, talosconfig, client = cluster.spec.name, None, None, None
+    if admin and cluster.identity:
+        issuer, pair = bundle.authority(cluster.identity.bundle, "os"), admin.talos_client
+        ca = trust.joined([issuer.crt, *cluster.cas.also_trusted])
         client = {"caCertificate": ca, "clientCertificate": pair.crt, "clientKey": pair.key}
-        endpoints, nodes = blueprint.endpoints, blueprint.control_plane_addresses[:1]
+        endpoints, nodes = cluster.endpoints, cluster.control_plane_addresses[:1]
         if None not in (*endpoints, *nodes):
             talosconfig = credentials.talosconfig(
                 name, ca, pair, list(filter(None, endpoints)), list(filter(None, nodes))
@@ -115,8 +113,8 @@ def _client_files(
     return {"kubeconfig": hidden(kubeconfig), "talosconfig": hidden(talosconfig), "clientConfiguration": hidden(client)}
 
 
-def _node(blueprint: ResolvedCluster, name: str, server: Server | None, status: Status | None) -> dict[str, Any]:
-    node, placement = blueprint.nodes[name], blueprint.placement
+def _node(cluster: ResolvedCluster, name: str, server: Server | None, status: Status | None) -> dict[str, Any]:
+    node, placement = cluster.nodes[name], cluster.placement
     facts: dict[str, Any] = {
         "pool": node.pool_name,
         "role": node.role,
@@ -132,5 +130,5 @@ def _node(blueprint: ResolvedCluster, name: str, server: Server | None, status: 
     return facts | {
         "talosVersion": live.machines[name].version,
         "kubernetesVersion": report.kubelet_version(live, name),
-        "inSync": report.in_sync(plan, live, name, blueprint.spec.kubernetes.version),
+        "inSync": report.in_sync(plan, live, name, cluster.spec.kubernetes.version),
     }

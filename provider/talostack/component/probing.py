@@ -1,18 +1,19 @@
-"""The component's look at its cluster, and what it says when there is no answer."""
+"""Observing the cluster before the plan, and bringing Kubernetes back if only Talos is reachable."""
 
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 import pulumi
 
-from talostack.adoption.rules import lock
 from talostack.backup.resources import recovery
 from talostack.backup.rules import restore
+from talostack.backup.steps.recovery import Recovery
 from talostack.clients.http import HttpError
 from talostack.clients.talos.talosctl import TalosError
-from talostack.component.resolved import ResolvedCluster
+from talostack.component.prepare import Run
+from talostack.component.resolved import ResolvedCluster, may_change
 from talostack.errors import TalostackError
 from talostack.nodes import new_address, pacing
 from talostack.nodes import rescue as rescue_steps
@@ -23,129 +24,163 @@ from talostack.plan.observed import ObservedCluster
 from talostack.plan.rescue import Rescue, changes_quota
 from talostack.resources import engine
 from talostack.resources.values import status_line
-from talostack.spec.worker_pool import TOKEN
-
-_BUNDLE = ("talos", "secretsBundle")
 
 
-class NoAnswer(TalostackError):
-    """With the likely cause. A cluster that takes no writes counts as silent, since no step could end."""
+class Unreachable(TalostackError):
+    """A cluster that takes no writes counts as unreachable too, since no step could finish."""
 
-    def __init__(self, words: str, rescue: Rescue) -> None:
-        super().__init__(words)
+    def __init__(self, message: str, rescue: Rescue) -> None:
+        super().__init__(message)
         self.rescue = rescue
 
 
-@dataclass(frozen=True, repr=False)
-class Look:
-    live: ObservedCluster | None = None
-    lacks_floating_ip: bool = False
-    """The way in is only a floating IP that the certificates lack, which an update adds."""
-    rescue: Rescue = field(default_factory=Rescue)
-
-
-async def first_look(cluster: pulumi.Resource, blueprint: ResolvedCluster, *, asks_etcd: bool = False) -> Look:
-    """Without an answer the run goes on, where it can still make what is missing."""
-    mends = not (pulumi.runtime.is_dry_run() or blueprint.recovery or engine.only_reads_the_program())
+async def observe(run: Run) -> None:
+    """Probes the cluster. If it is unreachable and no rescue helps, the run may still create what is missing."""
+    if run.cluster.bootstraps and run.creation.is_new:
+        await asyncio.to_thread(lambda: run.cluster.desired)  # Rendering would block the event loop.
+        return
+    await find_accepted_ca(run)
     try:
-        return Look(await _look(cluster, blueprint, mends=mends, asks_etcd=asks_etcd))
-    except NoAnswer as silence:
-        declaration = blueprint.declaration
-        if blueprint.recovery:
-            assert isinstance(silence.__cause__, TalostackError)
-            recovery.require_explanation(blueprint.recovery, silence.__cause__)
-            return Look()
-        if silence.rescue.goes:
-            return Look(rescue=silence.rescue)
-        if blueprint.spec.invitation and TOKEN not in declaration.unknown:
-            # No node could join, and no version could be checked against the control plane's.
-            fix = "Check that joinToken is the cluster's latest. No node is changed."
-            raise TalostackError(f"{silence} {fix}") from None
-        if blueprint.stance and not declaration.unknown:
-            fix = "Check talos.secretsBundle, the control planes' addresses and adoption.talosEndpoints."
-            advice = f" {fix} An adopted cluster is never made anew." * (not silence.rescue.cause)
-            raise TalostackError(f"{silence}{advice}") from None
-        advice = f" {restore.ADVICE}" * (not silence.rescue.cause)
-        pulumi.log.warn(f"{silence} What is missing is made, and no node is changed.{advice}", cluster)
-        return Look(None, _lacks_floating_ip(blueprint, silence), silence.rescue)
+        await _probe_and_record(run, adds_floating_ips=may_change())
+        # Every update asks whether etcd is full. A preview asks only if the answer would change its plan.
+        if run.live and pulumi.runtime.is_dry_run() and changes_quota(run.cluster.configs, run.live.machines):
+            await _probe_and_record(run, asks_etcd=True)
+    except Unreachable as error:
+        run.live, run.rescue = None, error.rescue
+        if error.rescue.goes:
+            await _rescue(run)
+        else:
+            _warn_or_stop(run.cluster, error)
+            run.lacks_floating_ip = _lacks_floating_ip(run.cluster, error)
+    if not run.live:
+        await assume_unreachable(run)
 
 
-async def with_etcd_asked(cluster: pulumi.Resource, blueprint: ResolvedCluster, seen: Look) -> Look:
-    """Every update asks whether etcd is full. A preview does only where that changes its plan."""
-    if seen.live and pulumi.runtime.is_dry_run():
-        wanted = await asyncio.to_thread(lambda: blueprint.configs)
-        if changes_quota(wanted, seen.live.machines):
-            return await first_look(cluster, blueprint, asks_etcd=True)
-    return seen
+async def observe_for_recovery(run: Run, given: Recovery) -> None:
+    try:
+        await _probe_and_record(run)
+    except Unreachable as error:
+        recovery.require_expected(given, error.__cause__)
 
 
-async def look_again(cluster: pulumi.Resource, blueprint: ResolvedCluster, served: set[str]) -> ObservedCluster:
-    """After the work. `served` are the nodes that have only just answered, so one missed answer means nothing."""
-    deadline = time.monotonic() + blueprint.any_access().terms.deadlines.safe * bool(served)
+async def find_accepted_ca(run: Run) -> None:
+    """Switches to the Talos CA that the control planes accept, which is enough for a probe."""
+    if run.authorities:
+        run.cluster = replace(run.cluster, cas=await run.authorities.accepted(run.cluster.access()))
+
+
+async def assume_unreachable(run: Run) -> None:
+    """Switches to the CAs that were last recorded. One that was created but never rolled out must not take over."""
+    if run.authorities:
+        cas = await run.authorities.as_recorded(run.cluster.any_access(), run.cluster.pacing)
+        run.cluster = replace(run.cluster, cas=cas)
+
+
+async def probe_again(cluster: ResolvedCluster, expected: set[str]) -> ObservedCluster:
+    """Probes after some work. It waits for the `expected` nodes, which were reachable moments ago."""
+    deadline = time.monotonic() + (cluster.any_access().terms.deadlines.safe if expected else 0)
     while True:
         try:
-            live = await _look(cluster, blueprint, mends=False)
+            live = await _probe(cluster)
             assert live
-            if served <= live.machines.keys() or time.monotonic() >= deadline:
+            if expected <= live.machines.keys() or time.monotonic() >= deadline:
                 return live
-        except NoAnswer:
+        except Unreachable:
             if time.monotonic() >= deadline:
                 raise
         await asyncio.sleep(1)
 
 
-async def _look(
-    cluster: pulumi.Resource, blueprint: ResolvedCluster, *, mends: bool, asks_etcd: bool = False
+async def _probe_and_record(run: Run, **options: bool) -> None:
+    cluster = run.cluster
+    # The configs are rendered meanwhile, unless they depend on which CAs the probe finds.
+    live, _ = await asyncio.gather(
+        _probe(cluster, **options), asyncio.to_thread(lambda: run.authorities or cluster.desired)
+    )
+    if live:
+        run.observed(live)
+
+
+async def _probe(
+    cluster: ResolvedCluster, *, adds_floating_ips: bool = False, asks_etcd: bool = False
 ) -> ObservedCluster | None:
-    """None in a preview that does not know the way there."""
-    guest, stance = blueprint.spec.invitation, blueprint.stance
-    is_known = blueprint.declaration.trusts(_BUNDLE) and all(blueprint.control_plane_addresses)
-    if (access := blueprint.any_access() if guest or (stance and is_known) else blueprint.access()) is None:
+    """Returns None in a preview that does not know the way to the cluster."""
+    if (access := cluster.probe_access()) is None:
         return None
-    addresses = {name: address for name, address in blueprint.placement.addresses.items() if address}
-    session = Session(access, status_line(cluster))
+    session = Session(access, status_line(cluster.component))
     try:
-        live = await asyncio.to_thread(patient_probe, session, addresses)
+        live = await asyncio.to_thread(patient_probe, session, cluster.addresses)
     except TalostackError as error:
+        if adds_floating_ips and _lacks_floating_ip(cluster, error):
+            await asyncio.to_thread(_add_floating_ips, session, cluster)
+            return await _probe(cluster)
         failure = error.__cause__ if isinstance(error, OnlyTalosAnswers) else error
         contact, api = diagnosis.classify(str(error)), "kubernetes" if isinstance(failure, HttpError) else "talos"
-        if mends and _lacks_floating_ip(blueprint, error):
-            await asyncio.to_thread(_add_floating_ips, session, blueprint, addresses)
-            return await _look(cluster, blueprint, mends=False)
-        rescue = await _ask_talos(session, blueprint) if isinstance(error, OnlyTalosAnswers) else Rescue()
-        hint = rescue.cause or diagnosis.cluster_cause(contact, api, blueprint.spec, blueprint.endpoints[0])
-        raise NoAnswer(f"The cluster does not answer ({error}). {hint}".rstrip(), rescue) from error
+        rescue = await _plan_rescue(session, cluster) if isinstance(error, OnlyTalosAnswers) else Rescue()
+        hint = rescue.cause or diagnosis.cluster_cause(contact, api, cluster.spec, cluster.endpoints[0])
+        raise Unreachable(f"The cluster does not answer ({error}). {hint}".rstrip(), rescue) from error
     is_full = (asks_etcd or not pulumi.runtime.is_dry_run()) and await asyncio.to_thread(etcd_is_full, session)
-    if is_full and (rescue := await _ask_talos(session, blueprint)).cause:
-        raise NoAnswer(rescue.cause, rescue)
-    live = await blueprint.sources.look(live)
-    return lock.view(live, blueprint.wanted, stance) if stance else live
+    if is_full and (rescue := await _plan_rescue(session, cluster)).cause:
+        raise Unreachable(rescue.cause, rescue)
+    return cluster.view(await cluster.sources.look(live))
 
 
-async def _ask_talos(session: Session, blueprint: ResolvedCluster) -> Rescue:
-    is_locked, rollout = blueprint.stance and blueprint.stance.locked, blueprint.spec.rollout
-    if blueprint.spec.invitation or blueprint.recovery or is_locked or engine.only_reads_the_program():
+def _warn_or_stop(cluster: ResolvedCluster, error: Unreachable) -> None:
+    stops = cluster.advice_if_unreachable
+    advice = "" if error.rescue.cause else f" {stops or restore.ADVICE}"
+    if stops:
+        raise TalostackError(f"{error}{advice}") from None
+    pulumi.log.warn(f"{error} What is missing is made, and no node is changed.{advice}", cluster.component)
+
+
+async def _plan_rescue(session: Session, cluster: ResolvedCluster) -> Rescue:
+    is_read_only = cluster.is_locked or cluster.sources.is_recovering or engine.only_reads_the_program()
+    if is_read_only or not cluster.owns_control_plane:
         return Rescue()
-    # The brake is no hold here, as only a write could lift it.
-    held = holds.why_held(rollout.paused, holds.windows_of(rollout), None, pacing.now())
-    goal = await asyncio.to_thread(lambda: blueprint.goal)
+    # The brake does not hold a rescue, because only a write to Kubernetes could lift it.
+    held = holds.why_held(cluster.spec.rollout.paused, holds.windows_of(cluster.spec.rollout), None, pacing.now())
+    desired = await asyncio.to_thread(lambda: cluster.desired)
     try:
-        return await asyncio.to_thread(rescue_steps.look, session, goal.nodes, held, goal.apply_mode)
+        return await asyncio.to_thread(rescue_steps.look, session, desired.nodes, held, desired.apply_mode)
     except TalosError:
         return Rescue()
 
 
-def _lacks_floating_ip(blueprint: ResolvedCluster, error: TalostackError) -> bool:
-    return diagnosis.classify(str(error)) is diagnosis.Contact.WRONG_NAME and bool(blueprint.placement.floating_ips)
+async def _rescue(run: Run) -> None:
+    """Brings Kubernetes back, one control plane at a time. A preview only shows the work.
+
+    This is no step: steps follow from a plan, and the plan needs the records on the Nodes.
+    """
+    cluster, rescue = run.cluster, run.rescue
+    run.shown.require_rescue(rescue)
+    rest = "Any other change takes a second run, unless the preview is skipped."
+    pulumi.log.info("\n".join([rescue.cause, *rescue.work, *rescue.diffs, rest]), cluster.component)
+    if pulumi.runtime.is_dry_run():
+        return
+    session = Session(cluster.any_access(), status_line(cluster.component))
+    targets = list(filter(None, map(cluster.target, rescue.configs)))
+    repair = rescue_steps.raise_quota if rescue.frees_etcd else rescue_steps.mend_api_server
+    await run.guard.after_probe(cluster, None)
+    for target in targets:
+        await run.guard.retry_lease()
+        await asyncio.to_thread(repair, session, target, rescue.configs[target.name])
+    if rescue.frees_etcd:
+        await asyncio.to_thread(rescue_steps.disarm, session)
+    await asyncio.to_thread(rescue_steps.wait_for_kubernetes, session, targets)
+    run.observed(await probe_again(cluster, set(rescue.configs)))
 
 
-def _add_floating_ips(session: Session, blueprint: ResolvedCluster, addresses: dict[str, str]) -> None:
-    """They were made anew. If this fails, the look that follows says what is still wrong."""
-    for name, floating_ip in blueprint.placement.floating_ips.items():
+def _lacks_floating_ip(cluster: ResolvedCluster, error: TalostackError) -> bool:
+    return diagnosis.classify(str(error)) is diagnosis.Contact.WRONG_NAME and bool(cluster.placement.floating_ips)
+
+
+def _add_floating_ips(session: Session, cluster: ResolvedCluster) -> None:
+    """Adds floating IPs that were created again to the certificates. The next probe reports any failure."""
+    for name, floating_ip in cluster.placement.floating_ips.items():
         with contextlib.suppress(TalostackError):
-            if floating_ip and (target := blueprint.target(name)):
+            if floating_ip and (target := cluster.target(name)):
                 new_address.add_to_talos(session, target, floating_ip)
-    if (site := blueprint.placement.site) and site.api_public:
-        control_planes = {name: at for name, at in addresses.items() if blueprint.nodes[name].is_control_plane}
+    if (site := cluster.placement.site) and site.api_public:
+        control_planes = {name: at for name, at in cluster.addresses.items() if cluster.nodes[name].is_control_plane}
         with contextlib.suppress(TalostackError):
             new_address.add_to_kubernetes(session, control_planes, site.api_public)

@@ -1,7 +1,8 @@
-"""Children that keep a cluster from being deleted. No step can tell a destroy from a program that dropped it."""
+"""The children that guard a destroy. They cannot tell one from a program that has dropped the cluster."""
 
 import pulumi
 
+from talostack.backup.client.backup_file import Contents
 from talostack.backup.resources import backups
 from talostack.component.resolved import ResolvedCluster
 from talostack.nodes import destroy_check, tasks
@@ -15,91 +16,102 @@ from talostack.sources.openstack.rules.project import CloudProject
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import OPENSTACK
 
-# Pulumi's refusal shows only the child's name, so that names the input.
+# Pulumi's refusal shows only the child's name, so the name mentions the input.
 _FLAG, _LOCK = "{}-kept-by-deletionProtection", "{}-deletion-protection"
 
 
-async def lift(cluster: TrackedComponent, spec: ClusterSpec, saved: SavedState) -> None:
-    """First of all, so that it works whatever else is broken."""
-    if spec.is_protected or spec.invitation:
+async def lift(component: TrackedComponent, spec: ClusterSpec, saved: SavedState) -> None:
+    """Lifts a protection that is no longer declared. This comes first, so that it works whatever else is broken."""
+    if spec.is_protected:
         return
     if saved.may_have(name := _FLAG.format(spec.name)):
-        options = pulumi.ResourceOptions(parent=cluster, protect=False)
+        options = pulumi.ResourceOptions(parent=component, protect=False)
         await made(pulumi.Stash(name, input=spec.name, opts=options).id)
     if saved.may_have(name := _LOCK.format(spec.name)):
         launcher = commands.Launcher.before_birth(spec.name)
         launcher.install()
-        step = commands.step(name, tasks.IDLE, tasks.Progress(), parent=cluster, launcher=launcher, reason="lifted")
+        step = commands.step(name, tasks.IDLE, tasks.Progress(), parent=component, launcher=launcher, reason="lifted")
         await made(step.create)
 
 
-def has_flag(cluster: TrackedComponent, blueprint: ResolvedCluster) -> bool:
-    return any(urn.endswith("::" + _FLAG.format(blueprint.spec.name)) for urn in cluster.stack or ())
+def has_flag(cluster: ResolvedCluster) -> bool:
+    return any(urn.endswith("::" + _FLAG.format(cluster.spec.name)) for urn in cluster.component.stack or ())
 
 
-async def flag(cluster: TrackedComponent, blueprint: ResolvedCluster, members: list[pulumi.Resource]) -> None:
-    """Pulumi's `protect` refuses in the preview, and spares the `members`, on which this depends."""
-    if blueprint.spec.is_protected:
-        # To replace what its input comes from, the engine would have to replace it first.
-        name = constant(blueprint.spec.name, blueprint.placement.vital)
-        options = pulumi.ResourceOptions(parent=cluster, protect=True, depends_on=members, replace_on_changes=["input"])
-        await made(pulumi.Stash(_FLAG.format(blueprint.spec.name), input=name, opts=options).id)
+async def declare_flag(cluster: ResolvedCluster, protected: list[pulumi.Resource]) -> None:
+    """Declares the child with Pulumi's `protect`, which refuses a destroy in its preview and keeps `protected` too."""
+    if cluster.spec.is_protected:
+        # To replace a resource that this input comes from, the engine would have to replace this child first.
+        name = constant(cluster.spec.name, cluster.placement.vital)
+        options = pulumi.ResourceOptions(
+            parent=cluster.component, protect=True, depends_on=protected, replace_on_changes=["input"]
+        )
+        await made(pulumi.Stash(_FLAG.format(cluster.spec.name), input=name, opts=options).id)
 
 
-async def declare_checks(cluster: TrackedComponent, blueprint: ResolvedCluster, saved: SavedState) -> None:
-    """These exist for their `delete`. They depend on the others, so a destroy without a preview starts with them."""
-    spec, identity = blueprint.spec, blueprint.identity
-    launcher = commands.Launcher(identity.cluster_id if identity else None)
-    await backups.declare_last(cluster, blueprint, launcher, without_workers(cluster, blueprint))
+def backup_contents(cluster: ResolvedCluster) -> Contents | None:
+    """Returns what a backup holds beside etcd's snapshot, or None if this component takes none."""
+    if cluster.identity and cluster.owns_control_plane and cluster.spec.rollout.backup is not False:
+        return backups.contents(cluster.declaration, cluster.identity, cluster.renderer.contract)
+    return None
+
+
+async def declare_checks(cluster: ResolvedCluster) -> None:
+    """Declares the steps whose `delete` backs up and checks. They depend on the others, so a destroy starts there."""
+    spec, identity, saved, launcher = cluster.spec, cluster.identity, cluster.saved, commands.Launcher(cluster.id)
+    if spec.backup.to and spec.rollout.backup is not False and cluster.owns_control_plane and cluster.resets_machines:
+        is_known = cluster.cas.is_known and cluster.knows_endpoints and not cluster.declaration.unknown
+        contents, access = backup_contents(cluster), cluster.access() if is_known else None
+        await backups.declare_last(cluster.component, spec, contents, access, launcher, without_workers(cluster))
     if spec.pools_of(OPENSTACK) and (identity is None or identity.checks_destroy):
-        task = await blueprint.sources.destroy_task(identity.cluster_id) if identity else None
+        task = await cluster.sources.destroy_task(identity.cluster_id) if identity else None
         was = saved.children.get(name := project.check_name(spec.name))
         pin = saved_pin(spec.name, saved)
         # Only a stack without a machine can have moved.
         old = project.of_check(was.outputs) if was and not (pin and pin.is_fixed) else None
+        has_moved = task and old and not old.admits(CloudProject(task.project_id, task.region))
         check = commands.step(
             name,
             tasks.IDLE,
             task,
-            parent=cluster,
+            parent=cluster.component,
             launcher=launcher,
-            reason="it has moved"
-            if task and old and not old.admits(CloudProject(task.project_id, task.region))
-            else None,
+            reason="it has moved" if has_moved else None,
             undo=destroy_check.CHECK,
             undo_is_optional=True,
-            after=without_workers(cluster, blueprint),
+            after=without_workers(cluster),
         )
         await made(check.create)
 
 
-async def declare_lock(cluster: TrackedComponent, blueprint: ResolvedCluster, saved: SavedState) -> None:
-    """It depends on every other child, so its `delete` refuses a destroy before any check has run."""
-    spec, identity = blueprint.spec, blueprint.identity
-    launcher = commands.Launcher(identity.cluster_id if identity else None)
-    if spec.is_protected:
-        was = saved.children.get(name := _LOCK.format(spec.name))
+async def declare_lock(cluster: ResolvedCluster) -> None:
+    """Declares the step whose `delete` refuses a destroy. It depends on every other child, so it is deleted first."""
+    if cluster.spec.is_protected:
+        was = cluster.saved.children.get(name := _LOCK.format(cluster.spec.name))
         lock = commands.step(
             name,
             tasks.IDLE,
             tasks.Progress(),
-            parent=cluster,
-            launcher=launcher,
+            parent=cluster.component,
+            launcher=commands.Launcher(cluster.id),
             reason="protect it again" if was and not was.outputs.get("delete") else None,
             undo=destroy_check.KEEP,
-            after=[child for _, child in cluster.members],
+            after=[child for _, child in cluster.component.members],
         )
         await made(lock.create)
 
 
-def without_workers(cluster: TrackedComponent, blueprint: ResolvedCluster) -> list[pulumi.Resource]:
-    """A worker's server is no deeper than a control plane's, so it waits too. An edge would hinder a --target."""
-    # A WorkerPool has no control plane to wait with.
-    workers = {n for n, node in blueprint.nodes.items() if not (node.is_control_plane or blueprint.spec.invitation)}
-    return [child for name, child in cluster.members if workers.isdisjoint(_stems(name))]
+def without_workers(cluster: ResolvedCluster) -> list[pulumi.Resource]:
+    """Returns the children that a destroy's checks depend on. An edge to a worker would hinder a --target.
+
+    Workers wait for the checks anyway: the engine deletes by depth, and their servers are no deeper than the control
+    planes'. A WorkerPool has no control plane, so there the checks depend on every child.
+    """
+    workers = set(cluster.nodes.workers if cluster.owns_control_plane else ())
+    return [child for name, child in cluster.component.members if workers.isdisjoint(_prefixes(name))]
 
 
-def _stems(child: str) -> list[str]:
-    """A node's children start with its name."""
-    words = child.split("-")
-    return ["-".join(words[: count + 1]) for count in range(len(words))]
+def _prefixes(child: str) -> list[str]:
+    """Returns the names of the nodes that this child could belong to."""
+    parts = child.split("-")
+    return ["-".join(parts[: count + 1]) for count in range(len(parts))]

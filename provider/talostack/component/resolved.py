@@ -1,95 +1,173 @@
-"""The declaration, joined with what only exists once the network and the secrets do."""
+"""A declaration joined with its secrets and addresses, from which the configs, the plan and the tasks follow."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import Any, ClassVar
 
-from talostack.adoption.rules import lock
-from talostack.backup.steps.recovery import Recovery, under_way
+import pulumi
+
+from talostack.adoption.rules.lock import AdoptionSettings
+from talostack.certificates.resources import CaState
 from talostack.clients.talos.rendering import Renderer, Seat
 from talostack.machineconfig import diff, labels, placeholders
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, api_url
-from talostack.nodes import reporting, tasks
+from talostack.nodes import pacing, tasks
 from talostack.plan import disks, holds, rotation, safety
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.node_work import Software
-from talostack.plan.observed import MachineSpec, ObservedCluster
-from talostack.plan.planner import DesiredCluster
-from talostack.sources.interface import Placement
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.planner import DesiredCluster, Plan, decide
+from talostack.resources import engine
+from talostack.resources.saved_state import SavedState
+from talostack.resources.tracked import TrackedComponent
+from talostack.sources.interface import Placement, Server
 from talostack.sources.metal.resources import expectation
 from talostack.sources.table import Sources
-from talostack.spec import bundle, fields
-from talostack.spec.bundle import KeyPair
+from talostack.spec import fields
 from talostack.spec.cluster import ClusterSpec, pool_path
-from talostack.spec.nodes import Node
+from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Path
 
-_PINS = ("address", "uuid", "certFingerprint")
+Status = tuple[Plan, ObservedCluster | None]
+_MACHINE_IDENTIFIERS = ("address", "uuid", "certFingerprint")
 
 
-@dataclass(frozen=True, repr=False)
-class CaState:
-    """How the CAs stand. The defaults are those of a cluster that has never rotated one."""
-
-    mark: str = ""
-    """See `trust.mark`."""
-    generations: Mapping[str, int] = field(default_factory=dict)
-    """Those in effect, by kind."""
-    unfinished: Sequence[str] = ()
-    """The kinds whose newest CA has yet to take over."""
-    configs: Mapping[str, MachineConfig] = field(default_factory=dict)
-    """Meanwhile, those that the nodes run."""
-    also_trusted: Sequence[str] = ()
-    is_known: bool = True
-    """Not in a preview that rotates."""
-
-    def midway(self, kinds: Sequence[str], live: ObservedCluster) -> "CaState":
-        return replace(self, unfinished=kinds, configs={name: seen.config for name, seen in live.machines.items()})
+def may_change() -> bool:
+    """Returns whether this run is an update, and not a preview, a refresh or a destroy."""
+    return not (pulumi.runtime.is_dry_run() or engine.only_reads_the_program())
 
 
 @dataclass(repr=False)
-class ResolvedCluster:
-    """None, throughout, is what a preview does not know yet."""
+class ResolvedCluster(ABC):
+    """Each subclass in `kinds` is one kind of thing that a component manages.
 
+    Throughout, None stands for a value that this preview does not know.
+    """
+
+    owns_control_plane: ClassVar[bool] = True
+    """Whether the CAs, the backups, the protection and the admin's credentials are this component's."""
+    bootstraps: ClassVar[bool] = False
+    """Whether this component starts etcd. Otherwise the cluster runs before the first update."""
+
+    component: TrackedComponent
     declaration: Declaration
-    nodes: dict[str, Node]
+    saved: SavedState
+    nodes: NodeSet
     renderer: Renderer
+    trial_configs: Mapping[str, MachineConfig]
+    """Rendered with placeholders for the secrets and the addresses."""
     sources: Sources
     placement: Placement
-    identity: tasks.Identity | None
-    has_cni: bool
-    standing: CaState = field(default_factory=CaState)
+    first_identity: tasks.Identity | None
+    """With the CAs that the cluster was created with."""
+    cas: CaState
+
+    # What each kind supplies.
+
+    @property
+    @abstractmethod
+    def control_plane_addresses(self) -> list[str | None]: ...
+
+    @property
+    @abstractmethod
+    def endpoints(self) -> list[str | None]:
+        """The addresses at which this machine reaches the Talos API."""
+
+    @property
+    @abstractmethod
+    def kubernetes_urls(self) -> list[str]: ...
+
+    @abstractmethod
+    def _with_credentials(self, terms: tasks.Terms) -> tasks.Access: ...
+
+    @classmethod
+    @abstractmethod
+    def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access | None:
+        """Returns a way into the cluster that is known before the network is declared."""
+
+    @abstractmethod
+    def probe_access(self) -> tasks.Access | None:
+        """Returns the way in for a probe, or None if this preview does not know one."""
+
+    @property
+    @abstractmethod
+    def advice_if_unreachable(self) -> str | None:
+        """What to check, if the run has to stop at an unreachable cluster. None if it goes on."""
+
+    @abstractmethod
+    async def outputs(
+        self, servers: dict[str, Server], admin: tasks.Credentials | None, status: Status | None
+    ) -> dict[str, Any]: ...
+
+    @property
+    def adoption(self) -> AdoptionSettings | None:
+        return None
+
+    @property
+    def bundle(self) -> str | None:
+        """The secrets that the configs are rendered with."""
+        return (self.identity.bundle or self._placeholder_bundle) if self.identity else None
+
+    def view(self, live: ObservedCluster) -> ObservedCluster:
+        """Returns the cluster as the planner is to see it."""
+        return live
+
+    def why_held(self, live: ObservedCluster | None) -> str | None:
+        rollout = self.spec.rollout
+        return holds.why_held(rollout.paused, holds.windows_of(rollout), live.brake if live else None, pacing.now())
+
+    def plan(self, live: ObservedCluster | None, held: str | None) -> Plan:
+        return decide(self.desired, live, held)
+
+    # What all kinds share.
 
     @property
     def spec(self) -> ClusterSpec:
         return self.declaration.spec
 
     @property
-    def restoring(self) -> bool:
-        return reporting.is_restoring(self.identity.cluster_id if self.identity else None)
-
-    @property
-    def recovery(self) -> Recovery | None:
-        return under_way(self.spec.name)
+    def id(self) -> str | None:
+        return self.first_identity.cluster_id if self.first_identity else None
 
     @cached_property
-    def _throwaway_bundle(self) -> str:
+    def identity(self) -> tasks.Identity | None:
+        """With the CAs that are in effect."""
+        return self.first_identity and self.cas.applied_to(self.first_identity)
+
+    @property
+    def is_locked(self) -> bool:
+        return bool(self.adoption and self.adoption.locked)
+
+    @property
+    def resets_machines(self) -> bool:
+        return not self.adoption or self.adoption.resets
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        """The nodes' addresses, as far as they are known."""
+        return {name: address for name, address in self.placement.addresses.items() if address}
+
+    @property
+    def knows_endpoints(self) -> bool:
+        return None not in (*self.endpoints, *self.control_plane_addresses)
+
+    @cached_property
+    def _placeholder_bundle(self) -> str:
         return placeholders.bundle(datetime.now(UTC))
 
     @cached_property
     def configs(self) -> dict[str, MachineConfig]:
         site = self.placement.site
-        # An adoption's first preview already compares them with the nodes'.
-        supplied = self.spec.talos.secrets_bundle if self.spec.adoption else None
-        if not (self.identity or supplied) or site is None or any(map(_shapes_configs, self.declaration.unknown)):
+        if not self.bundle or site is None or any(map(_affects_configs, self.declaration.unknown)):
             return {}
         seats = {name: seat for name, node in self.nodes.items() if (seat := self._seat(node))}
-        secrets = (self.identity.bundle if self.identity else supplied) or self._throwaway_bundle
-        rendered = self.renderer.render([self.nodes[name] for name in seats], secrets, site, seats)
-        kinds, running = self.standing.unfinished, self.standing.configs
+        rendered = self.renderer.render([self.nodes[name] for name in seats], self.bundle, site, seats)
+        kinds, running = self.cas.unfinished, self.cas.configs
         return {name: rotation.as_it_stands(config, name, kinds, running) for name, config in rendered.items()}
 
     def _seat(self, node: Node) -> Seat | None:
@@ -104,7 +182,7 @@ class ResolvedCluster:
         return Seat(address or "", list(filter(None, public)))
 
     @cached_property
-    def wanted(self) -> dict[str, DesiredNode]:
+    def desired_nodes(self) -> dict[str, DesiredNode]:
         site, secrets = self.placement.site or ClusterNetwork(""), set(self.renderer.secrets)
         return {
             name: DesiredNode(
@@ -120,7 +198,7 @@ class ResolvedCluster:
                 hold=node.override.hold,
                 boots_other_image=bool(node.pool.flavor and self.spec.cloud.image.name),
                 moves_by_wipe=bool((disk := node.pool.ephemeral_disk) and disk.switch_by == "wipe"),
-                authorities=self.standing.mark,
+                authorities=self.cas.mark,
                 pool=pool_path(node.pool_name),
             )
             for name, node in self.nodes.items()
@@ -128,84 +206,35 @@ class ResolvedCluster:
 
     @property
     def _batch_size(self) -> int:
-        workers = sum(not node.is_control_plane for node in self.nodes.values())
-        return safety.batch_size(self.spec.rollout.max_unavailable, workers)
+        return safety.batch_size(self.spec.rollout.max_unavailable, len(self.nodes.workers))
 
     @cached_property
-    def goal(self) -> DesiredCluster:
-        spec = self.spec
+    def desired(self) -> DesiredCluster:
+        spec, nodes = self.spec, list(self.desired_nodes.values())
         held = [name for name, override in spec.node_overrides.items() if override.hold]
-        nodes = list(self.wanted.values())
-        turn = rotation.Rotation(tuple(self.standing.unfinished), restarts_pods=spec.certificates.restart_pods)
-        return DesiredCluster(
-            nodes, spec.kubernetes.version, spec.rollout.apply_mode, self._batch_size, held, rotation=turn
-        )
-
-    @cached_property
-    def stance(self) -> lock.AdoptionSettings | None:
-        """Of an adopted cluster."""
-        if not (given := self.spec.adoption):
-            return None
-        paths = {name: node.path for name, node in self.nodes.items() if node.machine}
-        own_id, addresses = self.identity.cluster_id if self.identity else None, self.placement.addresses
-        resets = given.may_reset and not given.locked
-        return lock.AdoptionSettings(own_id, given.locked, resets, given.from_talostack, paths, addresses)
+        due = rotation.Rotation(tuple(self.cas.unfinished), restarts_pods=spec.certificates.restart_pods)
+        return DesiredCluster(nodes, spec.kubernetes.version, spec.rollout.apply_mode, self._batch_size, held, due)
 
     @property
     def pacing(self) -> tasks.Pacing:
         return tasks.Pacing(list(holds.windows_of(self.spec.rollout)), self.spec.rollout.checks)
 
-    @property
-    def _control_planes(self) -> list[str]:
-        return [name for name, node in self.nodes.items() if node.is_control_plane]
-
-    @property
-    def control_plane_addresses(self) -> list[str | None]:
-        if self.spec.invitation:
-            return list(self.spec.invitation.control_planes)
-        return [self.placement.addresses[name] for name in self._control_planes]
-
-    @property
-    def endpoints(self) -> list[str | None]:
-        """The control planes' own addresses. The shared one needs etcd, so it is gone when it is needed most."""
-        if self.spec.invitation:
-            return list(self.spec.invitation.endpoints)
-        if self.spec.tailnet:
-            return [self.spec.tailnet_name(name) for name in self._control_planes]
-        return [*self.placement.endpoints, *self.placement.floating_ips.values()] or self.control_plane_addresses
-
-    @property
-    def kubernetes_urls(self) -> list[str]:
-        """Never the user's own name, whose DNS record may be made from this component's outputs."""
-        spec, site = self.spec, self.placement.site
-        if spec.invitation:
-            return spec.invitation.kubernetes_urls
-        if site is None:
-            return []
-        if spec.tailnet or (spec.control_plane.machines and not spec.control_plane.vip):
-            # An adopted cluster's name is older than this component, and may be the only way in.
-            is_known = spec.adoption and self.declaration.trusts(("kubernetes", "endpoint"))
-            own = spec.kubernetes.endpoint if is_known else None
-            return list(dict.fromkeys(filter(None, [own, *(api_url(each) for each in self.endpoints if each)])))
-        from_outside = self.placement.floating_ips or self.placement.endpoints
-        return [api_url(site.api_public) if site.api_public and from_outside else site.inner_endpoint]
-
     def access(
-        self, leaving: tuple[str, ...] = (), held: str | None = None, silent: Sequence[str] = ()
+        self, leaving: tuple[str, ...] = (), held: str | None = None, unreachable: Sequence[str] = ()
     ) -> tasks.Access | None:
-        """Through the control planes whose addresses are known."""
-        access = self.any_access(leaving, held, silent)
+        """Returns the way in through the control planes whose addresses are known, if there is one."""
+        access = self.any_access(leaving, held, unreachable)
         terms = access.terms
         return access if self.identity and terms.kubernetes_url and terms.endpoints and terms.control_planes else None
 
     def any_access(
-        self, leaving: tuple[str, ...] = (), held: str | None = None, silent: Sequence[str] = ()
+        self, leaving: tuple[str, ...] = (), held: str | None = None, unreachable: Sequence[str] = ()
     ) -> tasks.Access:
-        """Also before the first `up`, when only a supplied bundle or an invitation is accepted anywhere."""
-        spec, invitation = self.spec, self.spec.invitation
-        # Steps ask them in turn, and each silent one costs a timeout.
-        away = [self.placement.addresses[name] for name in silent]
-        away_urls = [api_url(spec.tailnet_name(name) or self.placement.addresses[name] or "") for name in silent]
+        """Returns a way in even before the first update, when only a supplied bundle or a join token is accepted."""
+        spec, addresses = self.spec, self.placement.addresses
+        # Unreachable control planes go last: steps try them in turn, and each costs a timeout.
+        away = [addresses[name] for name in unreachable]
+        away_urls = [api_url(spec.tailnet_name(name) or addresses[name] or "") for name in unreachable]
         url, *more_urls = sorted(self.kubernetes_urls, key=away_urls.count) or [""]
         terms = tasks.Terms(
             endpoints=list(filter(None, self.endpoints)),
@@ -214,7 +243,7 @@ class ResolvedCluster:
             more_kubernetes_urls=more_urls,
             talos=spec.talos_versions[-1],
             deadlines=tasks.Deadlines(**{name: fields.seconds(text) for name, text in spec.timeouts}),
-            has_cni=self.has_cni,
+            has_cni=all(config.cni != "none" for config in self.trial_configs.values()),
             max_unavailable=self._batch_size,
             force_drain=spec.rollout.force_drain,
             allow_loss=spec.rollout.allow_loss,
@@ -222,14 +251,9 @@ class ResolvedCluster:
             leaving=list(leaving),
             held=held,
             tailnet=spec.tailnet,
-            full_names=[name for name in (*self._control_planes, *leaving) if "." in name],
+            full_names=[name for name in (*self.nodes.control_planes, *leaving) if "." in name],
         )
-        if invitation:
-            terms = replace(terms, owner=self.identity.cluster_id if self.identity else "unborn")
-            client = KeyPair(invitation.client_certificate, invitation.client_key)
-            return tasks.Access(spec.cluster_name, KeyPair(invitation.talos_ca, ""), terms, client)
-        secrets = self.identity.bundle if self.identity else spec.talos.secrets_bundle or self._throwaway_bundle
-        return tasks.Access(spec.name, bundle.authority(secrets, "os"), terms, None, list(self.standing.also_trusted))
+        return self._with_credentials(terms)
 
     def target(self, name: str) -> tasks.Target | None:
         node, address = self.nodes[name], self.placement.addresses[name]
@@ -240,48 +264,47 @@ class ResolvedCluster:
         return config.at_version(kubernetes).user_data() if config else None
 
     def node_task(
-        self,
-        access: tasks.Access | None,
-        plan: NodePlan,
-        server: str | None,
-        shape: MachineSpec | None,
-        scratch_gb: int | None,
+        self, access: tasks.Access | None, plan: NodePlan, server: Server, server_id: str | None
     ) -> tasks.NodeTask | None:
-        wanted, target = self.wanted[plan.name], self.target(plan.name)
-        if not (access and target and server and shape and wanted.config):
+        desired, target = self.desired_nodes[plan.name], self.target(plan.name)
+        if not (access and target and server_id and server.shape and desired.config):
             return None
         return tasks.NodeTask(
             access=access,
             target=target,
-            server=server,
-            shape=shape,
-            software=wanted.software,
-            config=wanted.config.dump(),
-            labels=wanted.labels,
-            taints=wanted.taints,
-            secret_marks=list(wanted.secret_marks),
+            server=server_id,
+            shape=server.shape,
+            software=desired.software,
+            config=desired.config.dump(),
+            labels=desired.labels,
+            taints=desired.taints,
+            secret_marks=list(desired.secret_marks),
             apply_mode=self.spec.rollout.apply_mode,
             may_disrupt=plan.reboots,
             may_upgrade=plan.upgrades,
             may_wipe="ephemeral" in plan.server_changes,
             was_serving=plan.serves,
-            ephemeral=disks.wanted_by(self.nodes[plan.name].pool, scratch_gb),
-            adopter=(self.stance and self.stance.adopter) or "",
+            ephemeral=disks.wanted_by(self.nodes[plan.name].pool, server.scratch_gb),
+            adopter=(self.adoption and self.id) or "",
             adopts=plan.adopts,
-            authorities=wanted.authorities,
+            authorities=desired.authorities,
         )
 
     def claim_task(self, access: tasks.Access | None, name: str, kubernetes: str) -> tasks.ClaimTask | None:
-        node, config = self.nodes[name], self.user_data(name, kubernetes)
-        door = self.placement.addresses[name]
-        if not (access and config and door and self.declaration.trusts(*((*node.path, key) for key in _PINS))):
+        node, config, address = self.nodes[name], self.user_data(name, kubernetes), self.placement.addresses[name]
+        is_known = self.declaration.trusts(*((*node.path, key) for key in _MACHINE_IDENTIFIERS))
+        if not (access and config and address and is_known):
             return None
-        boot, claimant = self.renderer.boots[node.pool_name], self.identity.cluster_id if self.identity else None
-        expected = expectation(node, door, boot, self.renderer.contract, kubernetes, claimant)
-        return tasks.ClaimTask(access, expected, node.is_control_plane, config, self.wanted[name].software)
+        boot = self.renderer.boots[node.pool_name]
+        expected = expectation(node, address, boot, self.renderer.contract, kubernetes, self.id)
+        return tasks.ClaimTask(access, expected, node.is_control_plane, config, self.desired_nodes[name].software)
 
 
-def _shapes_configs(path: Path) -> bool:
-    """The others are the machine sources' own inputs, which reach a config only through the placement."""
-    of_source = {"pods", "extraNetworks", "addressPairs"} & {*path[1:3]} or ("machines" in path and path[-1] in _PINS)
+ClusterKind = type[ResolvedCluster]
+
+
+def _affects_configs(path: Path) -> bool:
+    """Returns False for a machine source's own inputs, which reach a config only through the placement."""
+    is_identifier = "machines" in path and path[-1] in _MACHINE_IDENTIFIERS
+    of_source = is_identifier or {"pods", "extraNetworks", "addressPairs"} & {*path[1:3]}
     return path[0] not in ("openstack", "backup") and not of_source

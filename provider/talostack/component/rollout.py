@@ -1,352 +1,344 @@
-"""The step graph. Each wave is declared only when the one before has ended.
+"""Declaring the plan's work in waves. A wave is declared only when the one before has ended.
 
 The children's names are in users' state, and never change.
 """
 
 import asyncio
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, NoReturn
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import pulumi
 from pulumi_command import local
 
 from talostack.backup.resources.backups import RolloutBackups
-from talostack.backup.rules import restore, schedule
+from talostack.backup.rules import schedule
 from talostack.backup.steps import recovery
 from talostack.certificates.rules import renewal
 from talostack.component import protection, tailnet_login
-from talostack.component.resolved import ResolvedCluster
-from talostack.component.run_guard import RunGuard
+from talostack.component.prepare import Run
+from talostack.component.resolved import may_change
 from talostack.errors import TalostackError
-from talostack.nodes import disks, manifests, pacing, reporting, tasks
+from talostack.nodes import disks, manifests, pacing, tasks
 from talostack.nodes.session import Session
 from talostack.plan import declared_losses, report
 from talostack.plan import disks as disk_policy
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import ObservedCluster
-from talostack.plan.planner import Plan, Waves, decide
+from talostack.plan.planner import Waves, decide
 from talostack.plan.version_path import Hop
-from talostack.resources import commands, engine
-from talostack.resources.tracked import TrackedComponent
+from talostack.resources import commands
 from talostack.resources.values import known, made, status_line
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
 from talostack.spec import bundle, versions
 
 
-@dataclass(repr=False)
 class Rollout:
-    parent: TrackedComponent
-    anchor: pulumi.Resource | None
-    blueprint: ResolvedCluster
-    live: ObservedCluster | None
-    plan: Plan
-    held: str | None
-    needs: Sequence[pulumi.Resource]
-    """The user's resources that the inputs came from, which a destroy must keep until our last `delete` has run."""
-    run_guard: RunGuard
-    servers: dict[str, Server] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        blueprint, identity = self.blueprint, self.blueprint.identity
-        self._nodes: dict[str, NodePlan] = self.plan.nodes
-        self._locked = bool(blueprint.stance and blueprint.stance.locked)
-        self._kubernetes = self.plan.versions.running
-        self._launcher = commands.Launcher(identity.cluster_id if identity else None)
-        whole = None not in (*blueprint.endpoints, *blueprint.control_plane_addresses)
-        silent = [node.name for node in self.plan.nodes.values() if node.silent]
-        self._access = blueprint.access(self.plan.leaving, self.held, silent) if whole else None
-        if self._access and blueprint.standing.mark:
+    def __init__(self, run: Run) -> None:
+        cluster, live, plan = run.cluster, run.live, run.work
+        self.servers: dict[str, Server] = {}
+        self.credentials: tasks.Credentials | None = None
+        self._run, self._cluster, self._live, self._plan = run, cluster, live, plan
+        self._nodes, self._kubernetes = plan.nodes, plan.versions.running
+        self._recovery, self._launcher = run.creation.recovery, commands.Launcher(cluster.id)
+        unreachable = [node.name for node in plan.nodes.values() if node.silent]
+        self._access = cluster.access(plan.leaving, run.held, unreachable) if cluster.knows_endpoints else None
+        if self._access and cluster.cas.mark:
             self._launcher.hand_over(self._access)
-        downgrades = bool(self.live and declared_losses.downgrades(blueprint.goal, self.plan, self.live))
-        self._backups = RolloutBackups(self.parent, blueprint, self._access, downgrades)
-        tied = {name for name, node in self.live.nodes.items() if node.ours and node.provider_id} if self.live else ()
-        self._guards = Guards(self._reach, self._claim, tied)
-        # Left out by a --target, it takes the servers that it once depended on along, and they could not be declared.
-        self._flag_waits = bool(self.live) and protection.has_flag(self.parent, blueprint)
+        downgrades = bool(live and declared_losses.downgrades(cluster.desired, plan, live))
+        contents = protection.backup_contents(cluster)
+        self._backups = RolloutBackups(cluster.component, cluster.declaration, contents, self._access, downgrades)
+        tied = {name for name, node in live.nodes.items() if node.ours and node.provider_id} if live else ()
+        self._guards = Guards(self._reach, self._declare_claim, tied)
+        # A protection that exists is declared last. If a --target left it out earlier, the engine would also leave out
+        # the servers that it once depended on.
+        self._protects_last = bool(live) and protection.has_flag(cluster)
+        self._protected: list[pulumi.Resource] = []
 
-    async def run(self) -> tasks.Credentials | None:
-        self._brief_deletes(standing=[])
+    async def declare(self) -> None:
+        self._inform_deletes(standing=[])
         try:
-            if self.blueprint.restoring:
-                await self._make_control_planes()
-            return await self._declare(self.plan)
+            await self._declare_waves()
         finally:
-            self._brief_deletes(standing=[])
+            self._inform_deletes(standing=[])
 
-    async def renewed_a_server(self) -> bool:
-        nodes = {n: node for n, node in self.live.nodes.items() if n not in self.live.newcomers} if self.live else {}
+    async def declare_control_planes(self) -> None:
+        """Declares only the control planes' machines, and makes them ready for a restore."""
+        cluster, names = self._cluster, self._cluster.nodes.control_planes
+        # A control plane whose server is replaced has no cluster to leave.
+        self._inform_deletes(standing=names)
+        try:
+            await self._declare_servers(names)
+            for name in () if pulumi.runtime.is_dry_run() else names:
+                if wanted := disk_policy.wanted_by(cluster.nodes[name].pool, self.servers[name].scratch_gb):
+                    await asyncio.to_thread(disks.provide, *self._reach(name), wanted)
+                if cluster.spec.tailnet and cluster.spec.tailscale:
+                    await asyncio.to_thread(tailnet_login.prepare, *self._reach(name), cluster.spec.tailscale)
+        finally:
+            self._inform_deletes(standing=[])
+
+    async def replaced_a_server(self) -> bool:
+        live = self._live
+        nodes = {n: node for n, node in live.nodes.items() if n not in live.newcomers} if live else {}
         recorded = {name: node.record.server for name, node in nodes.items() if node.record and name in self.servers}
         return any([await known(self.servers[name].id) != server for name, server in recorded.items()])
 
-    def _brief_deletes(self, standing: list[str]) -> None:
+    def _inform_deletes(self, standing: list[str]) -> None:
+        """Tells each `delete` how the cluster stands now, since its own stdin may be years old."""
         if self._access:
-            serving = (node for node in self.plan.nodes.values() if not (node.joins or node.silent))
-            expected = {node.name: node.control_plane for node in serving}
-            joining = (node.name for node in self.plan.nodes.values() if node.joins or node.rebuilds)
-            reused = list(filter(None, map(self.blueprint.placement.addresses.get, joining)))
+            nodes = self._plan.nodes.values()
+            expected = {node.name: node.control_plane for node in nodes if not (node.joins or node.silent)}
+            joining = (node.name for node in nodes if node.joins or node.rebuilds)
+            reused = list(filter(None, map(self._cluster.addresses.get, joining)))
             terms = replace(self._access.terms, expected=expected, standing=standing, reused=reused)
-            self._launcher.install(replace(terms, cluster_was_silent=self.live is None))
+            self._launcher.install(replace(terms, cluster_was_silent=self._live is None))
 
-    async def _make_control_planes(self) -> NoReturn:
-        if (stance := self.blueprint.stance) and not stance.resets:
-            raise TalostackError(restore.ADOPTED)
-        names = tuple(name for name, node in self.blueprint.nodes.items() if node.is_control_plane)
-        # There is no cluster to leave for those whose servers are replaced.
-        self._brief_deletes(standing=list(names))
-        await self._boot((names,))
-        for name in () if pulumi.runtime.is_dry_run() else names:
-            if wanted := disk_policy.wanted_by(self.blueprint.nodes[name].pool, self.servers[name].scratch_gb):
-                await asyncio.to_thread(disks.provide, *self._reach(name), wanted)
-            if self.blueprint.spec.tailnet and (declared := self.blueprint.spec.tailscale):
-                await asyncio.to_thread(tailnet_login.prepare, *self._reach(name), declared)
-        raise TalostackError(reporting.STOPPED_FOR_RESTORE)
-
-    async def _declare(self, plan: Plan) -> tasks.Credentials | None:
-        only_looks = self._locked or pulumi.runtime.is_dry_run() or engine.only_reads_the_program()
-        if plan.manifests.unnoted and not only_looks:
+    async def _declare_waves(self) -> None:
+        cluster, plan = self._cluster, self._plan
+        if plan.manifests.unnoted and may_change() and not cluster.is_locked:
             await asyncio.to_thread(manifests.note, self._session, plan.manifests.unnoted)
         await self._backups.before(schedule.first_reason(plan, self._upgraded))
-        await self._boot_and_bootstrap(plan.first)
-        await self._converge(*plan.first)
-        if not self.blueprint.spec.invitation:
+        first = list(itertools.chain(*plan.first))
+        await self._declare_first_servers(first)
+        await self._converge(plan.first)
+        if cluster.owns_control_plane:
             await self._prune("prune-control-planes", plan.leaving_control_planes)
-        if plan.leaving_control_planes or schedule.rebuilt_control_planes(plan, itertools.chain(*plan.first)):
+        if plan.leaving_control_planes or schedule.rebuilt_control_planes(plan, first):
             self._backups.outdate()
         for wave in plan.light:
-            await self._boot((wave,))
-            await self._converge(wave)
+            await self._declare_nodes((wave,))
         if self._upgraded or plan.versions.before:
             await self._back_up(schedule.UPGRADE)
-        await self._walk("prepare", plan.versions.before, plan.pulls)
+        await self._upgrade("prepare", plan.versions.before, plan.pulls)
         for wave in plan.heavy:
             await self._pace(wave)
             await self._back_up(schedule.removal(schedule.rebuilt_control_planes(plan, wave)))
-            await self._boot((wave,))
-            await self._converge(wave)
+            await self._declare_nodes((wave,))
             self._backups.outdate()
         if plan.versions.after:
             await self._back_up(schedule.UPGRADE)
-        await self._walk("kubernetes", plan.versions.after, {}, syncs=plan.manifests.goes)
-        await self._boot(plan.last)
-        await self._converge(*plan.last)
-        await self.blueprint.sources.finish()
+        await self._upgrade("kubernetes", plan.versions.after, {}, syncs_manifests=plan.manifests.goes)
+        await self._declare_nodes(plan.last)
+        await cluster.sources.finish()
         await self._prune("prune-workers", plan.leaving_workers)
-        await self._note_adoption()
-        if self._flag_waits:
-            await self._flag()
-        return None if self.blueprint.spec.invitation else await self._credentials()
+        await self._record_adoption_mode()
+        if self._protects_last:
+            await protection.declare_flag(cluster, self._protected)
+        if cluster.owns_control_plane:
+            await self._issue_credentials()
 
-    async def _credentials(self) -> tasks.Credentials | None:
-        blueprint, identity = self.blueprint, self.blueprint.identity
-        turn = renewal.round_at(pacing.now(), identity.created, blueprint.configs.values()) if identity else 0
-        triggers = [str(turn), blueprint.standing.mark] if turn or blueprint.standing.mark else None
-        # Only a cluster that answers can issue them, and only its configs tell their lifetime.
-        rests = not (self.live and blueprint.configs)
-        name = f"{blueprint.spec.name}-kubeconfig"
-        task = self._access
-        if task and blueprint.recovery:
-            authority = None if self.live else bundle.authority(blueprint.recovery.identity.bundle, bundle.KUBERNETES)
+    async def _issue_credentials(self) -> None:
+        cluster, identity, task = self._cluster, self._cluster.identity, self._access
+        period = renewal.round_at(pacing.now(), identity.created, cluster.configs.values()) if identity else 0
+        triggers = [str(period), cluster.cas.mark] if period or cluster.cas.mark else None
+        # Only a reachable cluster can issue them, and only its configs tell their lifetime.
+        keeps = not (self._live and cluster.configs)
+        if task and self._recovery:
+            authority = None if self._live else bundle.authority(self._recovery.identity.bundle, bundle.KUBERNETES)
             task = tasks.RecoveredAccess(**vars(task), kubernetes_ca=authority)
-        step = self._step(name, "kubeconfig", task, None, triggers=triggers, triggers_rest=rests, overlaps=True)
-        await made(step.create)
-        printed = await step.stdout.future()
-        return tasks.decode(tasks.Credentials, printed) if printed else None
+        name = f"{cluster.spec.name}-kubeconfig"
+        step = await self._step(name, "kubeconfig", task, None, triggers=triggers, triggers_rest=keeps, overlaps=True)
+        if printed := await step.stdout.future():
+            self.credentials = tasks.decode(tasks.Credentials, printed)
 
     @cached_property
     def _upgraded(self) -> list[str]:
         """The nodes that get another Talos."""
-        machines, wanted = self.live.machines if self.live else {}, self.blueprint.wanted
-        disrupted = (name for name, node in self.plan.nodes.items() if node.disrupts and name in machines)
-        return [name for name in disrupted if not wanted[name].software.runs_on(machines[name])]
+        machines, desired = self._live.machines if self._live else {}, self._cluster.desired_nodes
+        disrupted = (name for name, node in self._plan.nodes.items() if node.disrupts and name in machines)
+        return [name for name in disrupted if not desired[name].software.runs_on(machines[name])]
 
     async def _back_up(self, what: str | None) -> None:
-        if not self.held:
+        if not self._run.held:
             await self._backups.before(what)
 
-    async def _boot_and_bootstrap(self, waves: Waves) -> None:
-        if self.live:
-            await self._boot(waves)
-            await self._bootstrap()
-            return
-        nodes, names = self.blueprint.nodes, [name for wave in waves for name in wave]
+    async def _step(self, name: str, verb: str, task: Any, work: str | None, **more: Any) -> local.Command:
+        """Declares a step, which runs again only if it has `work`, and waits for it."""
+        if self._cluster.is_locked and verb != "kubeconfig":
+            verb, work, more = tasks.IDLE, None, more | {"retained": True}
+        # The revision is the same in a preview and its update, but differs from that of the step's last run.
+        return await self._command(name, verb, task, work and self._live and f"{work} [{self._live.revision}]", **more)
 
-        async def control_planes() -> None:
-            await self._boot((tuple(name for name in names if nodes[name].is_control_plane),))
-            await self._bootstrap()
-
-        # A worker that has its config answers only once there is a cluster, so none may hold the bootstrap up.
-        await asyncio.gather(control_planes(), self._boot((tuple(n for n in names if not nodes[n].is_control_plane),)))
-
-    def _step(self, name: str, verb: str, task: Any, words: str | None, **more: Any) -> local.Command:
-        if self._locked and verb != "kubeconfig":
-            verb, words, more = tasks.IDLE, None, more | {"retained": True}
-        # The revision holds still between a preview and its up, but differs from that of the step's last run.
-        reason = f"{words} [{self.live.revision}]" if words and self.live else None
-        reason = recovery.REASON if self.blueprint.recovery else reason
-        return commands.step(name, verb, task, parent=self.parent, launcher=self._launcher, reason=reason, **more)
-
-    async def _cluster_step(self, title: str, verb: str, task: Any, words: str | None = None) -> local.Command:
-        step = self._step(f"{self.blueprint.spec.name}-{title}", verb, task, words)
+    async def _command(self, name: str, verb: str, task: Any, reason: Any, **more: Any) -> local.Command:
+        reason, parent = recovery.REASON if self._recovery else reason, self._cluster.component
+        step = commands.step(name, verb, task, parent=parent, launcher=self._launcher, reason=reason, **more)
         await made(step.create)
         return step
 
-    async def _boot(self, waves: Waves) -> None:
+    async def _declare_nodes(self, waves: Waves) -> None:
+        await self._declare_servers(list(itertools.chain(*waves)))
+        await self._converge(waves)
+
+    async def _declare_first_servers(self, names: Sequence[str]) -> None:
+        """Declares the servers of the nodes that are not serving, and bootstraps the cluster."""
+
+        async def up_to_bootstrap(names: Sequence[str]) -> None:
+            await self._declare_servers(names)
+            await self._bootstrap()
+
+        if self._live:
+            await up_to_bootstrap(names)
+            return
+        # A worker that has its config answers only once there is a cluster, so the bootstrap cannot wait for one.
+        workers = [name for name in names if not self._cluster.nodes[name].is_control_plane]
+        await asyncio.gather(up_to_bootstrap([n for n in names if n not in workers]), self._declare_servers(workers))
+
+    async def _declare_servers(self, names: Sequence[str]) -> None:
         """Declares these nodes' servers, all at once."""
-        blueprint = self.blueprint
+        cluster, live = self._cluster, self._live
 
         async def one(name: str) -> None:
-            plan, talos = self._nodes[name], blueprint.wanted[name].software.version
-            config = blueprint.configs.get(name)
-            unpinned = config and config.pinned_to_other_than(self._kubernetes)
-            boots = self.live and (plan.rebuilds or name not in self.live.names)
-            if boots and (unpinned or not versions.supports(talos, self._kubernetes)):
+            plan, desired = self._nodes[name], cluster.desired_nodes[name]
+            unpinned = desired.config and desired.config.pinned_to_other_than(self._kubernetes)
+            boots = live and (plan.rebuilds or name not in live.names)
+            if boots and (unpinned or not versions.supports(desired.software.version, self._kubernetes)):
                 raise TalostackError(f"{name} cannot join until the upgrade, which was held up, has ended.")
-            node, user_data = blueprint.nodes[name], blueprint.user_data(name, self._kubernetes)
-            self.servers[name] = await blueprint.sources.of(node).server(node, plan, user_data, self._guards)
+            node, user_data = cluster.nodes[name], cluster.user_data(name, self._kubernetes)
+            self.servers[name] = await cluster.sources.of(node).server(node, plan, user_data, self._guards)
 
-        async def all_of_them() -> None:
-            await asyncio.gather(*(one(name) for wave in waves for name in wave))
+        await self._run.guard.require_lease()
+        await self._all_at_once(one, names)
+        self._inform_deletes(standing=list(self.servers))
 
-        await self.run_guard.require_lease()
-        await self._launcher.unless_a_leave_fails(all_of_them())
-        self._brief_deletes(standing=list(self.servers))
-
-    async def _converge(self, *waves: Sequence[str]) -> None:
+    async def _converge(self, waves: Waves) -> None:
         # A WorkerPool's cluster outlives it, so its nodes have to leave even in a destroy.
-        spared_with = None if self.blueprint.spec.invitation else self.anchor
+        marker = self._run.creation.destroy_marker if self._cluster.owns_control_plane else None
 
         async def one(name: str) -> None:
             plan, server = self._nodes[name], self.servers[name]
-            task = self.blueprint.node_task(self._access, plan, await known(server.id), server.shape, server.scratch_gb)
-            task = task and replace(task, cluster_was_silent=self.live is None)
-            words = plan.words if plan.does else self._unnoted(plan, await known(server.id))
-            more = {"undo": "leave", "spared_with": spared_with, "hooks": server.step_hooks}
-            step = self._step(name, "converge", task, words, triggers=[server.id], **more)
-            await made(step.create)
-
-        async def together(wave: Sequence[str]) -> None:
-            await asyncio.gather(*map(one, wave))
+            server_id = await known(server.id)
+            task = self._cluster.node_task(self._access, plan, server, server_id)
+            task = task and replace(task, cluster_was_silent=self._live is None)
+            work = plan.words if plan.does else self._outdated_machine_id(plan, server_id)
+            more = {"undo": "leave", "spared_with": marker, "hooks": server.step_hooks}
+            await self._step(name, "converge", task, work, triggers=[server.id], **more)
 
         for wave in waves:
-            await self._launcher.unless_a_leave_fails(together(wave))
+            await self._all_at_once(one, wave)
 
-    def _unnoted(self, plan: NodePlan, server: str | None) -> str | None:
-        """A machine goes by the id of its claim, which a recovery cannot note while the cluster is down."""
-        node = self.live.nodes.get(plan.name) if self.live and not (plan.silent or plan.waits) else None
-        is_stale = server and node and node.record and node.record.server != server
-        return "note its machine" if is_stale and self.blueprint.nodes[plan.name].machine else None
+    async def _all_at_once(self, declare: Callable[[str], Awaitable[None]], names: Sequence[str]) -> None:
+        async def together() -> None:
+            await asyncio.gather(*map(declare, names))
+
+        await self._launcher.unless_a_leave_fails(together())
+
+    def _outdated_machine_id(self, plan: NodePlan, server_id: str | None) -> str | None:
+        """Returns a reason to rerun the step if the Node records an old machine id.
+
+        A recovery assigns a new id, but cannot record it while the cluster is down.
+        """
+        node = self._live.nodes.get(plan.name) if self._live and not (plan.silent or plan.waits) else None
+        is_outdated = server_id and node and node.record and node.record.server != server_id
+        return "note its machine" if is_outdated and self._cluster.nodes[plan.name].machine else None
 
     async def _bootstrap(self) -> None:
-        blueprint = self.blueprint
-        if not (blueprint.spec.invitation or blueprint.spec.adoption):
-            await self._start_etcd()
-            await self.run_guard.after_the_bootstrap()
-        self._flag = partial(protection.flag, self.parent, blueprint, [child for _, child in self.parent.members])
-        if not self._flag_waits:
-            await self._flag()
+        cluster = self._cluster
+        if cluster.bootstraps:
+            targets, task = self._targets(cluster.nodes.control_planes), None
+            configs = [config.dump() for each in targets or () if (config := cluster.configs.get(each.name))]
+            if self._access and targets and len(configs) == len(targets):
+                task = tasks.BootstrapTask(self._access, targets, configs[0], configs[1:])
+            # It never has work again, so an unreachable or lost cluster gets no second etcd.
+            await self._step(f"{cluster.spec.name}-bootstrap", "bootstrap", task, None)
+            await self._run.guard.after_bootstrap()
+        self._protected = [child for _, child in cluster.component.members]
+        if not self._protects_last:
+            await protection.declare_flag(cluster, self._protected)
 
-    async def _start_etcd(self) -> None:
-        blueprint = self.blueprint
-        targets = self._targets([name for name, node in blueprint.nodes.items() if node.is_control_plane])
-        configs = [config.dump() for each in targets or () if (config := blueprint.configs.get(each.name))]
-        task = (
-            tasks.BootstrapTask(self._access, targets, configs[0], configs[1:])
-            if self._access and targets and len(configs) == len(targets)
-            else None
-        )
-        # It never has a reason to run again, so a cluster that is silent or lost gets no second etcd.
-        await self._cluster_step("bootstrap", "bootstrap", task)
-
-    async def _note_adoption(self) -> None:
-        """A new mode changes only the other steps' options, which no preview shows."""
-        if stance := self.blueprint.stance:
-            name, mode = f"{self.blueprint.spec.name}-adoption", tasks.AdoptionMode(stance.locked, stance.resets)
-            words = "stay locked" if stance.locked else "manage the machines" + ", and reset them" * stance.resets
-            step = commands.step(
-                name, tasks.NOTE_ADOPTION, mode, parent=self.parent, launcher=self._launcher, reason=words
-            )
+    async def _record_adoption_mode(self) -> None:
+        """Makes a new mode visible. Otherwise it changes only the other steps' options, which no preview shows."""
+        if settings := self._cluster.adoption:
+            name, mode = f"{self._cluster.spec.name}-adoption", tasks.AdoptionMode(settings.locked, settings.resets)
+            reason = "stay locked" if settings.locked else "manage the machines"
+            reason += ", and reset them" if settings.resets else ""
+            parent = self._cluster.component
+            step = commands.step(name, tasks.NOTE_ADOPTION, mode, parent=parent, launcher=self._launcher, reason=reason)
             await made(step.create)
 
     async def _prune(self, title: str, names: tuple[str, ...]) -> None:
-        task = self._access and tasks.PruneTask(self._access, self.blueprint.pacing, list(names))
-        await self._cluster_step(title, "prune", task, f"remove {', '.join(names)}" if names else None)
+        task = self._access and tasks.PruneTask(self._access, self._cluster.pacing, list(names))
+        work = f"remove {', '.join(names)}" if names else None
+        await self._step(f"{self._cluster.spec.name}-{title}", "prune", task, work)
 
-    async def _walk(self, title: str, hops: tuple[Hop, ...], pulls: dict[str, str], *, syncs: bool = False) -> None:
-        due = self.plan.manifests.due if syncs and not self.held else {}
-        hops, pulls = ((), {}) if self.held else (hops, pulls)
-        late, wanted = {name for wave in self.plan.last for name in wave}, self.blueprint.wanted
-        movable = [n.name for n in self._nodes.values() if (n.does or not n.silent) and not wanted[n.name].hold]
+    async def _upgrade(
+        self, title: str, hops: tuple[Hop, ...], pulls: dict[str, str], *, syncs_manifests: bool = False
+    ) -> None:
+        """Declares a step that spans all nodes: it pulls installers, moves through versions, and updates manifests."""
+        due = self._plan.manifests.due if syncs_manifests else {}
+        if self._run.held:
+            hops, pulls, due = (), {}, {}
+        late, desired = set(itertools.chain(*self._plan.last)), self._cluster.desired_nodes
+        movable = [n.name for n in self._nodes.values() if (n.does or not n.silent) and not desired[n.name].hold]
         names = [name for name in movable if name not in late and (hops or due or name in pulls)]
         task, targets = None, self._targets(names)
         if self._access and targets is not None:
-            software = {name: wanted[name].software for name in names}
-            pins = {name: config.pinned_images for name in names if (config := wanted[name].config)}
-            task = tasks.HopsTask(self._access, self.blueprint.pacing, targets, software, list(hops), pulls, due, pins)
-        words = ", ".join([*["pull the installers"] * bool(pulls), *report.hop_words(hops), *["manifests"] * bool(due)])
-        step = await self._cluster_step(title, "walk", task, words)
-        if not words:
+            software = {name: desired[name].software for name in names}
+            pins = {name: config.pinned_images for name in names if (config := desired[name].config)}
+            task = tasks.HopsTask(self._access, self._cluster.pacing, targets, software, list(hops), pulls, due, pins)
+        parts = ["pull the installers" if pulls else "", *report.hop_words(hops), "manifests" if due else ""]
+        work = ", ".join(filter(None, parts))
+        step = await self._step(f"{self._cluster.spec.name}-{title}", "walk", task, work)
+        if not work:
             return
         if pulumi.runtime.is_dry_run():
             self._kubernetes = next((hop.kubernetes for hop in reversed(hops) if hop.kubernetes), self._kubernetes)
-        elif self.live and (await step.environment.future() or {}).get("PLAN", "").endswith(f"[{self.live.revision}]"):
+        elif self._live and (await step.environment.future() or {}).get("PLAN", "").endswith(
+            f"[{self._live.revision}]"
+        ):
             progress = tasks.decode(tasks.Progress, await step.stdout.future() or "")
             self._kubernetes = progress.kubernetes or self._kubernetes
             self._hold(progress.held)
 
     async def _pace(self, wave: Sequence[str]) -> None:
-        if not self.held and not pulumi.runtime.is_dry_run():
+        if not self._run.held and not pulumi.runtime.is_dry_run():
             try:
-                await asyncio.to_thread(pacing.before_disrupting, self._session, self.blueprint.pacing, wave)
+                await asyncio.to_thread(pacing.before_disrupting, self._session, self._cluster.pacing, wave)
             except pacing.Held as reason:
                 self._hold(str(reason))
 
     def _hold(self, reason: str | None) -> None:
-        """The nodes that are still to come get only the work that a hold allows."""
+        """Limits the nodes that are still to come to the work that a hold allows."""
         if reason:
-            self.held, self._nodes = reason, decide(self.blueprint.goal, self.live, reason).nodes
-            pulumi.log.warn(f"No further node is started, as {reason}.", self.parent)
+            self._run.held, self._nodes = reason, decide(self._cluster.desired, self._live, reason).nodes
+            pulumi.log.warn(f"No further node is started, as {reason}.", self._cluster.component)
 
     def _targets(self, names: Sequence[str]) -> list[tasks.Target] | None:
-        targets = [target for name in names if (target := self.blueprint.target(name))]
+        targets = [target for name in names if (target := self._cluster.target(name))]
         return targets if len(targets) == len(names) else None
 
     @cached_property
     def _session(self) -> Session:
         assert self._access
-        return Session(self._access, status_line(self.parent))
+        return Session(self._access, status_line(self._cluster.component))
 
     def _reach(self, name: str) -> tuple[Session, tasks.Target]:
-        target = self.blueprint.target(name)
+        target = self._cluster.target(name)
         assert target
         return self._session, target
 
-    async def _claim(self, name: str, triggers: list[Any], again: str | None) -> local.Command:
-        blueprint, plan = self.blueprint, self._nodes[name]
-        node, stance = self.live.nodes.get(name) if self.live else None, blueprint.stance
-        # Its `delete` has to know where the machine is today, and which CA it takes.
-        if plan.does and node and node.record and node.address != blueprint.placement.addresses[name]:
-            again = again or f"note its address {blueprint.placement.addresses[name]}"
-        if plan.does and node and node.record and node.record.authorities != blueprint.standing.mark:
-            again = again or f"note the new CA {blueprint.standing.mark}"
-        # An adopted machine has its config, and may be reached only through a control plane.
-        serves = stance and self.live and name in self.live.machines and not plan.rebuilds
-        step = commands.step(
+    async def _declare_claim(self, name: str, triggers: list[Any], reason: str | None) -> local.Command:
+        cluster, live, plan = self._cluster, self._live, self._nodes[name]
+        # Its `delete` has to know where the machine is today, and which CA it accepts.
+        if plan.does and live and (node := live.nodes.get(name)) and node.record and not reason:
+            if node.address != cluster.placement.addresses[name]:
+                reason = f"note its address {cluster.placement.addresses[name]}"
+            elif node.record.authorities != cluster.cas.mark:
+                reason = f"note the new CA {cluster.cas.mark}"
+        # An adopted machine has its config, and may be reachable only through a control plane.
+        serves = cluster.adoption and live and name in live.machines and not plan.rebuilds
+        step = await self._command(
             f"{name}-claim",
-            tasks.IDLE if self._locked or serves else "claim",
-            blueprint.claim_task(self._access, name, self._kubernetes),
-            parent=self.parent,
-            launcher=self._launcher,
-            reason=recovery.REASON if blueprint.recovery else None if self._locked else again,
+            tasks.IDLE if cluster.is_locked or serves else "claim",
+            cluster.claim_task(self._access, name, self._kubernetes),
+            None if cluster.is_locked else reason,
             triggers=triggers,
-            triggers_rest="generation" not in plan.server_changes and not (again and plan.joins),
+            triggers_rest="generation" not in plan.server_changes and not (reason and plan.joins),
             undo="release",
-            after=self.needs,
+            after=self._run.needs,
             remembers=True,
-            retained=bool(stance and not stance.resets),
+            retained=not cluster.resets_machines,
         )
-        await made(step.id, step.create)
+        await made(step.id)
         return step

@@ -1,4 +1,4 @@
-"""A preview leaves what it showed in a file, for the update of the same `pulumi up` or `talostack converge`.
+"""A preview records its plan in a file, which binds the update of the same `pulumi up` or `talostack converge`.
 
 An update without a preview finds none. Its steps keep to the plan that it makes itself.
 """
@@ -14,13 +14,12 @@ import psutil
 import pulumi
 
 from talostack.clients.state_files import pulumi_home
-from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.nodes import reporting, tasks
 from talostack.plan import binding
 from talostack.plan.binding import Shown
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.planner import Plan
+from talostack.plan.planner import DesiredCluster, Plan
 from talostack.plan.rescue import Rescue
 from talostack.resources import engine
 from talostack.resources.saved_state import SavedState
@@ -40,38 +39,38 @@ class ShownPlan:
 
     @classmethod
     async def of(cls, component: TrackedComponent) -> "ShownPlan":
-        (file, began), before = _place(await component.urn.future() or ""), None
+        (file, began), before = _locate(await component.urn.future() or ""), None
         if file and not pulumi.runtime.is_dry_run() and file.exists():
             before = tasks.decode(Shown, file.read_text()) if file.stat().st_mtime >= began else None
         return cls(component, file, before)
 
-    def note(self, shown: Shown) -> None:
+    def record(self, shown: Shown) -> None:
         if self.file and pulumi.runtime.is_dry_run():
             self.file.parent.mkdir(parents=True, exist_ok=True)
             _forget_old(self.file.parent)
             self.file.write_text(tasks.encode(shown))
 
     def require(
-        self, blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | None, *, rescued: bool = False
+        self, desired: DesiredCluster, plan: Plan, live: ObservedCluster | None, *, rescued: bool = False
     ) -> None:
-        if self.before and (found := binding.beyond(self.before, blueprint.goal, plan, live)):
-            words = binding.refusal_after_rescue(found) if rescued else binding.refusal(self.before, found)
-            raise TalostackError(words)
+        if self.before and (found := binding.beyond(self.before, desired, plan, live)):
+            message = binding.refusal_after_rescue(found) if rescued else binding.refusal(self.before, found)
+            raise TalostackError(message)
 
     def require_rescue(self, rescue: Rescue) -> None:
         if self.before and (found := binding.rescue_beyond(self.before, rescue)):
             raise TalostackError(binding.refusal_of_rescue(found))
 
     def conclude(self, shown: Shown, saved: SavedState) -> None:
-        """Once every child is declared. The engine deletes the others next, but not after an error."""
+        """Records a preview's plan, or raises before an update deletes a child that its preview kept."""
         declared = {name for name, _ in self.component.members}
-        self.note(replace(shown, kept=sorted(declared & saved.children.keys())))
+        self.record(replace(shown, kept=sorted(declared & saved.children.keys())))
         if self.before and (names := sorted(set(self.before.kept) & saved.children.keys() - declared)):
             raise TalostackError(binding.refusal_to_delete(names))
 
 
-def _place(urn: str) -> tuple[Path | None, float]:
-    """The file, and the time before which it would be another run's."""
+def _locate(urn: str) -> tuple[Path | None, float]:
+    """Returns the file, and the time before which it would be another run's."""
     if given := os.environ.get(reporting.PLANS):
         return Path(given, short_digest(urn)), 0
     # One `pulumi up` starts the provider twice, and tells it nothing that both starts share.

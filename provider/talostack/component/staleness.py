@@ -5,7 +5,7 @@ import contextlib
 import json
 
 from talostack.errors import TalostackError
-from talostack.nodes import reporting, tasks
+from talostack.nodes import tasks
 from talostack.nodes.session import Session
 from talostack.plan import staleness
 from talostack.plan.observed import ObservedCluster
@@ -18,7 +18,7 @@ from talostack.spec.documents import dig
 from talostack.spec.pools import OPENSTACK
 
 
-async def require_cloud(access: Access | None, cluster_id: str) -> None:
+async def require_cloud(access: Access | None, cluster_id: str, *, restores: bool) -> None:
     """Before the network is declared. It needs no answer from the cluster."""
     if access is None or not (access.saved.is_known and access.lists_ports):
         return
@@ -29,7 +29,7 @@ async def require_cloud(access: Access | None, cluster_id: str) -> None:
     unsure = [each.name for each in staleness.replaced(known, ports, servers)]
     unsure = [name for name in unsure if not access.is_closed(name, cluster_id)]
     gone = staleness.removed(known, ports, [node.name for node in access.survey.nodes])
-    if reporting.is_restoring(cluster_id):
+    if restores:
         gone = []
     elif gone and not lacking:
         by_hand = await asyncio.to_thread(_still_noted, access.saved, {name: known.stepped[name] for name in gone})

@@ -16,7 +16,7 @@ CONFIRMED = "TALOSTACK_CONFIRMED_LOSSES"
 # The command sets this to a folder, in which a preview leaves its plan for the update.
 PLANS = "TALOSTACK_PLANS"
 # `talostack restore` sets this to a cluster's id. That component makes its control planes' machines, and then fails
-# with these words, so that the engine neither deletes anything nor goes on to what depends on the cluster.
+# on purpose, so that the engine neither deletes anything nor goes on to what depends on the cluster.
 RESTORING = "TALOSTACK_RESTORING"
 STOPPED_FOR_RESTORE = "This run ends here, as it only makes the control planes for `talostack restore`."
 # The component keeps its inputs under this name among its outputs in the state, for backups. No program sees it.
@@ -39,10 +39,8 @@ class Report:
     """What is amiss, and no update puts right."""
     sources: dict[str, str] = field(default_factory=dict)
     """Where each node's machine comes from."""
-
-
-def is_restoring(cluster_id: str | None) -> bool:
-    return cluster_id is not None and os.environ.get(RESTORING) == cluster_id
+    stops_for_restore: bool = False
+    """Whether a restore's machines are ready, so that the error which follows is deliberate."""
 
 
 def require_confirmation(plan: Plan) -> None:

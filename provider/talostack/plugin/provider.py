@@ -13,8 +13,8 @@ import pulumi.provider
 import pulumi_openstack  # noqa: F401  # Once imported, an explicit provider arrives with its settings.
 from pydantic import BaseModel
 
-from talostack.component import cordon_report, resource_options
-from talostack.component.cluster import build_cluster, build_pool
+from talostack.component import resource_options, run_guard
+from talostack.component.runs import build_cluster, build_pool
 from talostack.plan.resource_options import without_alias
 from talostack.plugin import log
 from talostack.resources import stack_state
@@ -76,7 +76,7 @@ class Provider(pulumi.provider.Provider):
         return json.dumps(package_schema(self.version or ""))
 
     def cancel(self) -> None:
-        cordon_report.tell()
+        run_guard.warn_of_cordons()
 
     def construct(
         self, name: str, resource_type: str, inputs: pulumi.Inputs, options: pulumi.ResourceOptions | None = None

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import pulumi
 
-from talostack.component.targets import PlannedSteps
 from talostack.resources.stack_state import Resources
+from talostack.resources.targets import PlannedSteps
 
 
 class TrackedComponent(pulumi.ComponentResource):

@@ -3,13 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar
 
 import pulumi
 from pulumi import Output
 
-from talostack.backup.steps import recovery
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
@@ -20,7 +18,7 @@ from talostack.plan.planner import Plan
 from talostack.resources.saved_state import SavedState
 from talostack.sources.guards import Guards
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.nodes import Node, declared_nodes
+from talostack.spec.nodes import Node
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem
 
@@ -75,19 +73,13 @@ class Source(ABC):
     declaration: Declaration
     boots: dict[str, Boot]
     """By pool, of this source's."""
+    nodes: list[Node]
     saved: SavedState
+    is_recovering: bool
 
     @property
     def spec(self) -> ClusterSpec:
         return self.declaration.spec
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        return [node for node in declared_nodes(self.spec) if node.pool.source == self.kind]
-
-    @property
-    def is_recovering(self) -> bool:
-        return recovery.under_way(self.spec.name) is not None
 
     async def check(self) -> list[Problem]:
         """Before anything is made."""

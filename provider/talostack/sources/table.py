@@ -20,7 +20,7 @@ from talostack.sources.openstack.resources.project import require_after_last_poo
 from talostack.sources.openstack.resources.saved_volumes import keep_after_last_pool
 from talostack.sources.openstack.resources.source import OpenStack
 from talostack.sources.pods.resources.source import Pods
-from talostack.spec.nodes import Node
+from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.parse import Declaration
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
@@ -35,11 +35,26 @@ _WITHOUT_CLOUD: dict[str, Any] = {
 
 
 class Sources:
-    def __init__(self, parent: pulumi.Resource, declaration: Declaration, saved: SavedState) -> None:
+    def __init__(
+        self,
+        parent: pulumi.Resource,
+        declaration: Declaration,
+        nodes: NodeSet,
+        saved: SavedState,
+        *,
+        is_recovering: bool,
+    ) -> None:
         self._spec, boots = declaration.spec, checks.boots(declaration.spec)
-        self._parent, self._saved = parent, saved
+        self._parent, self._saved, self.is_recovering = parent, saved, is_recovering
         self._by_kind = {
-            source.kind: source(parent, declaration, {name: boots[name] for name in pools}, saved)
+            source.kind: source(
+                parent,
+                declaration,
+                {name: boots[name] for name in pools},
+                [node for node in nodes.values() if node.pool_name in pools],
+                saved,
+                is_recovering,
+            )
             for source in _KINDS
             if (pools := self._spec.pools_of(source.kind))
         }

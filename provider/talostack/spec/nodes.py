@@ -63,6 +63,22 @@ def declared_nodes(spec: ClusterSpec) -> list[Node]:
     return nodes
 
 
+class NodeSet(dict[str, Node]):
+    """The nodes that one run is to end with, by name."""
+
+    @classmethod
+    def declared(cls, spec: ClusterSpec) -> "NodeSet":
+        return cls((node.name, node) for node in declared_nodes(spec))
+
+    @property
+    def control_planes(self) -> list[str]:
+        return [name for name, node in self.items() if node.is_control_plane]
+
+    @property
+    def workers(self) -> list[str]:
+        return [name for name, node in self.items() if not node.is_control_plane]
+
+
 def with_floating_ip(spec: ClusterSpec, nodes: list[Node]) -> list[Node]:
     control_planes = [node for node in nodes if node.is_control_plane]
     return {"controlPlane": control_planes, "first": control_planes[:1]}.get(spec.exposed_nodes, [])

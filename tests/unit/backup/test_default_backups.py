@@ -12,6 +12,7 @@ from talostack.backup.client.backup_file import Manifest
 from talostack.backup.resources import backups
 from talostack.backup.rules.schedule import DESTROY, UPDATE, UPGRADE, Series
 from talostack.backup.steps import backup, last_backup
+from talostack.component import protection
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import tasks
@@ -43,14 +44,14 @@ def said(monkeypatch, tmp_path):
 def upgrade(inputs):
     """Of Talos, and then of Kubernetes."""
     declaration = parse(SMALLEST | inputs, "prod")
-    blueprint = SimpleNamespace(
+    cluster = SimpleNamespace(
         spec=declaration.spec,
         declaration=declaration,
         identity=tasks.Identity("0123456789abcdef", 0, ""),
         renderer=SimpleNamespace(contract="v1.12"),
-        standing=SimpleNamespace(generations={}),
+        owns_control_plane=True,
     )
-    taker = backups.RolloutBackups(None, blueprint, ACCESS)
+    taker = backups.RolloutBackups(None, declaration, protection.backup_contents(cluster), ACCESS)
     for _ in range(2):
         asyncio.run(taker.before(UPGRADE))
         taker.outdate()

@@ -192,11 +192,11 @@ def test_hundreds_of_nodes_take_as_few_calls_as_two(monkeypatch):
 
 
 def test_a_plan_looks_at_pods_only_if_it_drains_and_at_volumes_only_if_it_wipes(api):
-    hosts, blueprint = {"cp1": Host(), "w1": Host()}, SimpleNamespace(any_access=lambda: session().access)
+    hosts, cluster = {"cp1": Host(), "w1": Host()}, SimpleNamespace(component=None, any_access=lambda: session().access)
 
     def asked(*workers):
         api.calls.clear()
-        asyncio.run(planning.look(None, blueprint, plan_for(hosts, [wanted("cp1"), *workers]), look(hosts)))
+        asyncio.run(planning._lost_by_drains(cluster, plan_for(hosts, [wanted("cp1"), *workers]), look(hosts)))
         return [name for _, name in api.calls]
 
     assert asked(wanted("w1")) == asked(wanted("w1", sysctl="2"), wanted("w2")) == []

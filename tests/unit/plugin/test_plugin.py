@@ -14,7 +14,7 @@ from talostack.spec import schema
 def test_a_cluster_does_not_wait_for_the_addons_to_load():
     script = "import sys, talostack.plugin.provider; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert "talostack.component.cluster" in loaded
+    assert "talostack.component.runs" in loaded
     assert [name for name in loaded if ".addons" in name] == []
 
 

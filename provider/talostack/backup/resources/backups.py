@@ -13,13 +13,13 @@ from talostack.backup.client import age, backup_store
 from talostack.backup.client.backup_file import Contents, Manifest
 from talostack.backup.rules import schedule
 from talostack.backup.steps import backup, last_backup
-from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
 from talostack.nodes.session import Session
 from talostack.resources import commands
 from talostack.resources.values import made, status_line
 from talostack.spec.cluster import ClusterSpec
+from talostack.spec.parse import Declaration
 
 
 @dataclass(repr=False)
@@ -27,7 +27,9 @@ class RolloutBackups:
     """They are no steps, so the state holds no record of them."""
 
     parent: pulumi.Resource
-    blueprint: ResolvedCluster
+    declaration: Declaration
+    contents: Contents | None
+    """None if no backups are wanted."""
     access: tasks.Access | None
     downgrades: bool = False
     _fresh: bool = False
@@ -38,8 +40,8 @@ class RolloutBackups:
         self._fresh = False
 
     async def before(self, what: str | None) -> None:
-        spec, identity = self.blueprint.spec, self.blueprint.identity
-        if not (what and _are_wanted(spec) and identity and self.access) or self._fresh or backup.is_skipped():
+        spec = self.declaration.spec
+        if not (what and self.contents and self.access) or self._fresh or backup.is_skipped():
             return
         what = schedule.DOWNGRADE if what == schedule.UPGRADE and self.downgrades else what
         by_command = backup.BY_COMMAND in os.environ
@@ -49,7 +51,7 @@ class RolloutBackups:
             self._said_none = True
             return
         self._fresh = True
-        order = backup.Order(_contents(self.blueprint, identity), place, spec.backup.recipients, schedule.UPDATE)
+        order = backup.Order(self.contents, place, spec.backup.recipients, schedule.UPDATE)
         if pulumi.runtime.is_dry_run():
             self._announce(what, order)
             return
@@ -70,7 +72,7 @@ class RolloutBackups:
         """A preview may run where the passphrase is not, so its lack is only a warning."""
         pulumi.log.info(f"Take a backup before {what}", self.parent)
         try:
-            if self.blueprint.declaration.trusts(("backup", "recipients")):
+            if self.declaration.trusts(("backup", "recipients")):
                 age.Lock.of(order.recipients)
         except TalostackError as error:
             pulumi.log.warn(f"The update would stop before {what}. {error} Or set rollout.backup: false.", self.parent)
@@ -83,16 +85,28 @@ def _delete_outdated(order: backup.Order) -> None:
 
 
 async def declare_last(
-    parent: pulumi.Resource, blueprint: ResolvedCluster, launcher: commands.Launcher, after: Sequence[pulumi.Resource]
+    parent: pulumi.Resource,
+    spec: ClusterSpec,
+    contents: Contents | None,
+    access: tasks.Access | None,
+    launcher: commands.Launcher,
+    after: Sequence[pulumi.Resource],
 ) -> None:
-    """It depends on `after`, so a destroy runs its `delete` before theirs."""
-    spec, stance = blueprint.spec, blueprint.stance
-    if not (spec.backup.to and _are_wanted(spec)) or (stance and not stance.resets):
-        return
+    """Declares the step whose `delete` takes a backup. A destroy runs that before it deletes any child of `after`."""
+    task = None
+    if contents and access and spec.backup.to:
+        # Without the terms that may differ between two runs of one declaration.
+        every, declaration = access.terms, json.dumps(contents.declaration, sort_keys=True, default=str)
+        access = replace(
+            access, terms=tasks.Terms(every.endpoints, every.control_planes, "", every.talos, every.deadlines)
+        )
+        task = last_backup.LastBackupTask(
+            access, contents.manifest, contents.bundle, declaration, spec.backup.to, spec.backup.recipients
+        )
     step = commands.step(
         f"{spec.name}-last-backup",
         tasks.IDLE,
-        _last_task(blueprint, spec.backup.to),
+        task,
         parent=parent,
         launcher=launcher,
         # With a reason, its stdin follows the declaration and the CAs.
@@ -103,31 +117,6 @@ async def declare_last(
     await made(step.create)
 
 
-def _last_task(blueprint: ResolvedCluster, place: str) -> last_backup.LastBackupTask | None:
-    identity, access = blueprint.identity, blueprint.access()
-    is_known = blueprint.standing.is_known and None not in (*blueprint.endpoints, *blueprint.control_plane_addresses)
-    if not (identity and access and is_known) or blueprint.declaration.unknown:
-        return None
-    # Without the terms that may differ between two runs of one declaration.
-    every, contents = access.terms, _contents(blueprint, identity)
-    terms = tasks.Terms(every.endpoints, every.control_planes, "", every.talos, every.deadlines)
-    return last_backup.LastBackupTask(
-        replace(access, terms=terms),
-        contents.manifest,
-        contents.bundle,
-        json.dumps(contents.declaration, sort_keys=True, default=str),
-        place,
-        blueprint.spec.backup.recipients,
-    )
-
-
-def _are_wanted(spec: ClusterSpec) -> bool:
-    return spec.rollout.backup is not False and not spec.invitation
-
-
-def _contents(blueprint: ResolvedCluster, identity: tasks.Identity) -> Contents:
-    generations = {**identity.generations, **blueprint.standing.generations}
-    manifest = Manifest(
-        blueprint.spec.name, identity.cluster_id, identity.created, blueprint.renderer.contract, generations
-    )
-    return Contents(manifest, identity.bundle, blueprint.declaration.given)
+def contents(declaration: Declaration, identity: tasks.Identity, contract: str) -> Contents:
+    manifest = Manifest(declaration.spec.name, identity.cluster_id, identity.created, contract, identity.generations)
+    return Contents(manifest, identity.bundle, declaration.given)

@@ -1,22 +1,22 @@
 """The component's side of `talostack recover`: it declares what exists, and leaves all work to the next update."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 
 import pulumi
 
 from talostack.backup.steps import recovery
 from talostack.backup.steps.recovery import Recovery
-from talostack.component.creation import CreationState
-from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.machineconfig import trust
 from talostack.nodes import tasks
 from talostack.plan import diagnosis, fixed, rotation
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.planner import Plan
+from talostack.plan.planner import DesiredCluster, Plan
 from talostack.plan.version_plan import VersionPlan
 from talostack.resources import commands
+from talostack.resources.saved_state import SavedState
+from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import known, made
 from talostack.spec import bundle
 from talostack.spec.cluster import ClusterSpec
@@ -24,9 +24,9 @@ from talostack.spec.pools import PODS
 from talostack.spec.problems import Problem
 
 
-def require_whole(pins: CreationState) -> None:
-    """First of all, since an update would make new secrets in the place of those that are set aside."""
-    if pins.recovery is None and f"{pins.resource_name}-secrets{recovery.SET_ASIDE}" in pins.saved.children:
+def require_finished(name: str, saved: SavedState) -> None:
+    """Refuses a half-recovered state, in which an update would replace the secrets that are set aside."""
+    if f"{name}-secrets{recovery.SET_ASIDE}" in saved.children:
         raise TalostackError(recovery.UNFINISHED)
 
 
@@ -52,21 +52,27 @@ def objections(spec: ClusterSpec, given: Recovery) -> Iterator[Problem]:
         yield Problem((), f"the pool {pool} is of pods, which cannot be recovered into an empty stack", fix)
 
 
-def require_explanation(given: Recovery, silence: TalostackError) -> None:
-    """Only a cluster that answers proves that the recovery has its CAs."""
-    if diagnosis.classify(str(silence)) is diagnosis.Contact.UNTRUSTED:
+def require_expected(given: Recovery, error: BaseException | None) -> None:
+    """Raises unless the user expects the cluster to be down. Only a reachable one proves that the CAs are right."""
+    if diagnosis.classify(str(error)) is diagnosis.Contact.UNTRUSTED:
         raise _outdated(given)
     if not given.is_down:
         raise TalostackError(
-            f"The cluster does not answer ({silence}). Check the allowlists. If it has lost etcd's quorum, "
+            f"The cluster does not answer ({error}). Check the allowlists. If it has lost etcd's quorum, "
             "recover with --cluster-is-down, and then run `talostack restore`."
         )
 
 
-def idle_plan(blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | None) -> Plan:
-    """It has the nodes whose machines exist, and no work."""
-    given = blueprint.recovery
-    assert given
+def idle_plan(
+    given: Recovery,
+    desired: DesiredCluster,
+    plan: Plan,
+    live: ObservedCluster | None,
+    present: Sequence[str],
+    undeclared: Set[str],
+) -> Plan:
+    """Returns a plan without work for the `present` nodes, whose machines exist. `undeclared` machines are refused."""
+    nodes = {node.name: NodePlan(node.name, node.control_plane) for node in desired.nodes}
     if live is None and not given.is_down:
         raise TalostackError("The way to the cluster is not known. Check the credential, and the declaration.")
     if given.unfinished and (live is None or _trusts_any(live, given.unfinished)):
@@ -74,18 +80,16 @@ def idle_plan(blueprint: ResolvedCluster, plan: Plan, live: ObservedCluster | No
             "The state has a CA whose rotation has not ended, and a recovery would lose its key. Let an update end "
             "the rotation, or give a backup from after its end."
         )
-    if live and any(rotation.refusals(blueprint.goal.nodes, live)):
+    if live and any(rotation.refusals(desired.nodes, live)):
         raise _outdated(given)
     # Only the cluster can tell that a machine or a pod has left it.
-    unseen = () if live else set(given.nodes) - blueprint.nodes.keys()
-    if strays := sorted({*plan.leaving, *blueprint.sources.undeclared_machines(), *unseen}):
+    unseen = () if live else set(given.nodes) - nodes.keys()
+    if lacking := sorted({*plan.leaving, *undeclared, *unseen}):
         raise TalostackError(
-            f"The cluster has {', '.join(strays)}, which the declaration lacks. Declare every node for the recovery, "
+            f"The cluster has {', '.join(lacking)}, which the declaration lacks. Declare every node for the recovery, "
             "and remove any afterwards."
         )
-    nodes = {name: NodePlan(name, node.is_control_plane) for name, node in blueprint.nodes.items()}
-    present = tuple(name for name, node in blueprint.nodes.items() if blueprint.sources.of(node).has_machine(node))
-    return Plan(nodes, VersionPlan(plan.versions.running), first=(present,))
+    return Plan(nodes, VersionPlan(plan.versions.running), first=(tuple(present),))
 
 
 def _trusts_any(live: ObservedCluster, certificates: list[str]) -> bool:
@@ -93,16 +97,16 @@ def _trusts_any(live: ObservedCluster, certificates: list[str]) -> bool:
     return any(set(each) & set(certificates) for each in trusted)
 
 
-async def end(pins: CreationState) -> None:
-    """A recovery declares this last, and every later run first. So none takes a half-filled state for the whole."""
+async def declare_end(component: TrackedComponent, *, is_recovery: bool) -> None:
+    """A recovery declares this step last, and every later run first. So no run takes a half-filled state for whole."""
     step = commands.step(
-        f"{pins.resource_name}-recovered",
+        f"{component.name}-recovered",
         recovery.ENDED,
         tasks.Progress(),
-        parent=pins.parent,
-        launcher=commands.Launcher.before_birth(pins.resource_name),
-        reason=recovery.REASON if pins.recovery else None,
+        parent=component,
+        launcher=commands.Launcher.before_birth(component.name),
+        reason=recovery.REASON if is_recovery else None,
     )
     await made(step.create)
-    if pulumi.runtime.is_dry_run() and pins.recovery is None and not await known(step.id):
+    if pulumi.runtime.is_dry_run() and not is_recovery and not await known(step.id):
         raise TalostackError(recovery.UNFINISHED)

@@ -7,7 +7,6 @@ from pulumi_command import local
 
 from talostack.errors import TalostackError
 from talostack.messages import first_few
-from talostack.resources import engine
 from talostack.resources.values import known
 
 _MOST_NAMED = 5
@@ -32,15 +31,6 @@ class PlannedSteps:
             f"The plan needs {listed}, which this run leaves out, as --target, --exclude and --run-program do. "
             f"{end}. Run without them, or with `--target '{await component.urn.future()}' --target-dependents`. "
             "To change only other resources, take this component's edit back first."
-        )
-
-
-def require_an_update() -> None:
-    """Before the plan's work, of which Construct does some itself, such as backups and the user's checks."""
-    if engine.only_reads_the_program():
-        raise TalostackError(
-            f"The plan has work, which a {engine.command()} with --run-program leaves out. Nothing was changed. "
-            "Run `pulumi up` first, or run without that flag."
         )
 
 

@@ -1,0 +1,170 @@
+"""What a component manages: a cluster that it built, a cluster that it adopted, or a pool of another's cluster."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from talostack.adoption.rules import lock, patches
+from talostack.component import outputs
+from talostack.component.resolved import ResolvedCluster
+from talostack.machineconfig.network import api_url
+from talostack.nodes import reporting, tasks
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.planner import Plan
+from talostack.resources.saved_state import SavedState
+from talostack.spec import bundle
+from talostack.spec.bundle import TALOS, KeyPair
+from talostack.spec.cluster import ClusterSpec
+from talostack.spec.join_token import JoinToken
+from talostack.spec.worker_pool import TOKEN
+
+
+class ManagedCluster(ResolvedCluster):
+    bootstraps = True
+    outputs = outputs.cluster_outputs
+
+    @property
+    def control_plane_addresses(self) -> list[str | None]:
+        return [self.placement.addresses[name] for name in self.nodes.control_planes]
+
+    @property
+    def endpoints(self) -> list[str | None]:
+        """Never the shared address: it needs etcd, so it is gone when it is needed most."""
+        if self.spec.tailnet:
+            return [self.spec.tailnet_name(name) for name in self.nodes.control_planes]
+        return [*self.placement.endpoints, *self.placement.floating_ips.values()] or self.control_plane_addresses
+
+    @property
+    def kubernetes_urls(self) -> list[str]:
+        spec, site = self.spec, self.placement.site
+        if site is None:
+            return []
+        if spec.tailnet or (spec.control_plane.machines and not spec.control_plane.vip):
+            urls = [self._users_url, *(api_url(each) for each in self.endpoints if each)]
+            return list(dict.fromkeys(filter(None, urls)))
+        from_outside = self.placement.floating_ips or self.placement.endpoints
+        return [api_url(site.api_public) if site.api_public and from_outside else site.inner_endpoint]
+
+    @property
+    def _users_url(self) -> str | None:
+        """None, because the DNS record of `kubernetes.endpoint` may be created from this component's outputs."""
+        return None
+
+    def _with_credentials(self, terms: tasks.Terms) -> tasks.Access:
+        secrets = self.bundle or self.spec.talos.secrets_bundle or self._placeholder_bundle
+        return tasks.Access(self.spec.name, bundle.authority(secrets, TALOS), terms, None, list(self.cas.also_trusted))
+
+    @classmethod
+    def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access | None:
+        if text := saved.outputs_of(identity.cluster_id).get(reporting.WAY_IN):
+            terms = tasks.decode(tasks.Terms, text)
+        elif step := saved.children.get(f"{spec.name}-kubeconfig"):
+            terms = tasks.decode(tasks.Access, step.outputs["stdin"]).terms
+        elif step := saved.children.get(f"{spec.name}-bootstrap"):
+            terms = tasks.decode(tasks.BootstrapTask, step.outputs["stdin"]).access.terms
+        else:
+            return None
+        return tasks.Access(spec.name, bundle.authority(identity.bundle, TALOS), terms)
+
+    def probe_access(self) -> tasks.Access | None:
+        return self.access()
+
+    @property
+    def advice_if_unreachable(self) -> str | None:
+        return None
+
+
+class AdoptedCluster(ManagedCluster):
+    bootstraps = False
+
+    @cached_property
+    def adoption(self) -> lock.AdoptionSettings:
+        given, paths = self.spec.adoption, {name: node.path for name, node in self.nodes.items() if node.machine}
+        assert given
+        resets = given.may_reset and not given.locked
+        return lock.AdoptionSettings(
+            self.id, given.locked, resets, given.from_talostack, paths, self.placement.addresses
+        )
+
+    @property
+    def bundle(self) -> str | None:
+        """The supplied one at first, so that even the first preview compares the configs with the nodes'."""
+        return super().bundle or self.spec.talos.secrets_bundle
+
+    @property
+    def _users_url(self) -> str | None:
+        """That name is older than this component, and may be the only way in."""
+        return self.spec.kubernetes.endpoint if self.declaration.trusts(("kubernetes", "endpoint")) else None
+
+    def probe_access(self) -> tasks.Access | None:
+        is_known = self.declaration.trusts(("talos", "secretsBundle")) and all(self.control_plane_addresses)
+        return self.any_access() if is_known else self.access()
+
+    @property
+    def advice_if_unreachable(self) -> str | None:
+        fix = "Check talos.secretsBundle, the control planes' addresses and adoption.talosEndpoints."
+        return None if self.declaration.unknown else f"{fix} An adopted cluster is never made anew."
+
+    def view(self, live: ObservedCluster) -> ObservedCluster:
+        return lock.view(live, self.desired_nodes, self.adoption)
+
+    def why_held(self, live: ObservedCluster | None) -> str | None:
+        return lock.why_held(live, self.adoption) or super().why_held(live)
+
+    def plan(self, live: ObservedCluster | None, held: str | None) -> Plan:
+        plan = super().plan(live, held)
+        if not live:
+            return plan
+        changing = {n: config for n, config in self.configs.items() if plan.nodes[n].diff or plan.nodes[n].joins}
+        running = {name: seen.config for name, seen in live.machines.items()}
+        plan = replace(plan, problems=(*plan.problems, *patches.refusals(self.spec, changing, running)))
+        return lock.amend(plan, self.desired_nodes, live, self.adoption)
+
+
+class WorkerPool(ResolvedCluster):
+    """All that it knows of its cluster comes from the join token."""
+
+    owns_control_plane = False
+    outputs = outputs.pool_outputs
+
+    @property
+    def control_plane_addresses(self) -> list[str | None]:
+        return list(_token(self.spec).control_planes)
+
+    @property
+    def endpoints(self) -> list[str | None]:
+        return list(_token(self.spec).endpoints)
+
+    @property
+    def kubernetes_urls(self) -> list[str]:
+        return _token(self.spec).kubernetes_urls
+
+    def _with_credentials(self, terms: tasks.Terms) -> tasks.Access:
+        return _token_access(self.spec, replace(terms, owner=self.id or "not created yet"))
+
+    @classmethod
+    def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access:
+        # Each call on the way to the lease is made once, and waits for nothing.
+        token, no_waits = _token(spec), tasks.Deadlines(0, 0, 0, 0, 0)
+        url, *more = token.kubernetes_urls
+        terms = tasks.Terms(token.endpoints, token.control_planes, url, spec.talos_versions[-1], no_waits)
+        return _token_access(spec, replace(terms, more_kubernetes_urls=more))
+
+    def probe_access(self) -> tasks.Access:
+        return self.any_access()
+
+    @property
+    def advice_if_unreachable(self) -> str | None:
+        """No node could join, and no version could be checked against the control plane's."""
+        fix = "Check that joinToken is the cluster's latest. No node is changed."
+        return None if TOKEN in self.declaration.unknown else fix
+
+
+def _token(spec: ClusterSpec) -> JoinToken:
+    assert spec.invitation
+    return spec.invitation
+
+
+def _token_access(spec: ClusterSpec, terms: tasks.Terms) -> tasks.Access:
+    token = _token(spec)
+    client = KeyPair(token.client_certificate, token.client_key)
+    return tasks.Access(spec.cluster_name, KeyPair(token.talos_ca, ""), terms, client)
