@@ -13,7 +13,7 @@ from talostack.plan.staleness import Known
 from talostack.resources.saved_state import SavedState
 from talostack.sources.openstack.resources.access import Access
 from talostack.sources.openstack.rules import tags
-from talostack.sources.pods.rules import GENERATION
+from talostack.sources.pods.rules.manifests import GENERATION
 from talostack.spec.documents import dig
 from talostack.spec.pools import OPENSTACK
 

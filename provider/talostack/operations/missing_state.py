@@ -19,10 +19,10 @@ from talostack.resources.values import made
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.rules import tags
 from talostack.sources.pods.resources.objects import HostObject
+from talostack.sources.pods.rules.host import pod_pools
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.pools import OPENSTACK
-from talostack.spec.sources.pod_checks import pod_pools
 
 _MOST_NAMED = 5
 _WAY_OUT = (

@@ -3,14 +3,16 @@
 import contextlib
 import ipaddress
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
 from talostack.spec.fields import DNS_NAME, Text, matching
-from talostack.spec.problems import Invalid
+from talostack.spec.problems import Invalid, Path, Problem
+
+TALOS_PORT, TRUSTD_PORT, KUBERNETES_PORT = 50000, 50001, 6443
 
 
 def covered(address: str, entries: Iterable[str]) -> bool:
@@ -23,6 +25,13 @@ def covered(address: str, entries: Iterable[str]) -> bool:
             return entry == "*"
 
     return any(map(covers, entries))
+
+
+def ipv6_problems(ranges: Mapping[Path, Iterable[str]]) -> Iterator[Problem]:
+    """Refuses each input that has an IPv6 range."""
+    for path, given in ranges.items():
+        if found := next((text for text in given if ":" in text), None):
+            yield Problem(path, f"{found} is IPv6, and Talostack gives nodes no IPv6 address", "Give only IPv4 ranges")
 
 
 def _unscoped(text: str) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
-from talostack.spec.source_checks import VIP, source_paths
+from talostack.spec.source_checks import source_paths
+from talostack.spec.sources.metal import VIP
 
 
 def check_adoption(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:

@@ -7,14 +7,12 @@ from collections.abc import Iterator
 from talostack.spec import fields, step_names, versions
 from talostack.spec.adoption_checks import check_adoption
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
-from talostack.spec.network_checks import check_networks
+from talostack.spec.network_checks import check_kubernetes_ranges
 from talostack.spec.nodes import Node, declared_nodes
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Path, Problem, closest
 from talostack.spec.signing import is_signed
 from talostack.spec.source_checks import check_sources, source_paths
-from talostack.spec.sources.openstack_checks import check_cloud
-from talostack.spec.sources.pod_checks import check_pods
 
 MAX_HOST_NAME = 63
 KUBELET_MIN_IMAGE_AGE = 120
@@ -32,8 +30,6 @@ def check(declaration: Declaration) -> list[Problem]:
         check_sources(spec, nodes),
         step_names.clashes(declaration, nodes),
         check_adoption(spec, nodes),
-        check_cloud(spec),
-        check_pods(spec),
         _overrides(spec, nodes),
         _labels(spec),
         _images(spec),
@@ -41,7 +37,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _settings(spec),
         _registries(spec),
         _backups(spec),
-        check_networks(spec, nodes),
+        check_kubernetes_ranges(spec, len(nodes)),
     )
     return [*declaration.problems, *dict.fromkeys(declaration.sound(found))]
 
@@ -130,7 +126,7 @@ def _images(spec: ClusterSpec) -> Iterator[Problem]:
         if (pool.schematic or talos.schematic) and (pool.extensions or pool.kernel_args):
             path = (*pool_path(name), "extensions" if pool.extensions else "kernelArgs")
             yield Problem(path, "they cannot be added to a schematic id", fix)
-        if pool.installer and pool.machines and (pool.schematic or pool.extensions or pool.kernel_args):
+        if pool.installer and pool.traits.installs_itself and (pool.schematic or pool.extensions or pool.kernel_args):
             cause = "the pool's schematic, extensions and kernelArgs would have no effect beside it"
             yield Problem((*pool_path(name), "installer"), cause, "Build them into it, or leave it out")
     if spec.tailscale and (talos.schematic or talos.installer or any(pool.schematic for pool in spec.pools.values())):
@@ -149,7 +145,7 @@ def _secure_boot(spec: ClusterSpec) -> Iterator[Problem]:
     for name, pool in spec.pools.items():
         path, own = (*pool_path(name), "secureBoot"), spec.own_installer(pool)
         related = (("talos", "installer"), (*pool_path(name), "installer"))
-        if pool.pods:
+        if pool.traits.in_container:
             if pool.secure_boot:
                 yield Problem(path, "a container has no firmware", "Leave it out")
         elif pool.secure_boot and own and is_signed(own) is False:

@@ -110,6 +110,10 @@ class ClusterSpec(Model):
     def pools_of(self, source: str) -> dict[str, Pool]:
         return {name: pool for name, pool in self.pools.items() if pool.source == source}
 
+    def pools_by_path(self, source: str | None = None) -> dict[Path, Pool]:
+        """Returns all pools, or one source's, by where each is declared."""
+        return {pool_path(name): pool for name, pool in self.pools.items() if source in (None, pool.source)}
+
     @property
     def tailnet(self) -> str | None:
         return self.tailscale.tailnet if self.tailscale else None

@@ -7,6 +7,10 @@ from pydantic import Field
 from talostack.spec import addresses, fields
 from talostack.spec.fields import Unique, one_of
 from talostack.spec.model import Late, Model
+from talostack.spec.problems import Path
+
+POD_CIDRS: Path = ("kubernetes", "podCidrs")
+SERVICE_CIDRS: Path = ("kubernetes", "serviceCidrs")
 
 
 class Kubernetes(Model):
@@ -34,3 +38,8 @@ class Kubernetes(Model):
     themselves, and it is then fixed at creation."""
     cert_sans: Annotated[Unique[addresses.CertificateName], Late] = Field(default=[])
     """More names for the API server's certificate."""
+
+    @property
+    def ranges(self) -> dict[Path, list[str]]:
+        """The pod and Service ranges, by input."""
+        return {POD_CIDRS: self.pod_cidrs, SERVICE_CIDRS: self.service_cidrs}

@@ -4,30 +4,36 @@ from typing import Annotated
 
 from pydantic import Field
 
-from talostack.spec import addresses, fields
-from talostack.spec.fields import Unique, matching, one_of
+from talostack.spec import fields
+from talostack.spec.fields import Unique, matching
 from talostack.spec.limits import MAX_POOL_SIZE
 from talostack.spec.model import Late, Model
-from talostack.spec.sources.disks import BootVolume, DataVolume, EphemeralDisk
-from talostack.spec.sources.metal import Machine, Vip
-from talostack.spec.sources.openstack import ExtraNetwork
-from talostack.spec.sources.pods import Pods
+from talostack.spec.sources.metal import Machine, MetalTraits, Vip
+from talostack.spec.sources.openstack import (
+    AntiAffinity,
+    OpenStackTraits,
+    ServerOptions,
+)
+from talostack.spec.sources.pods import Pods, PodsTraits
+from talostack.spec.sources.traits import SourceTraits
 from talostack.spec.talos import OwnConfig, Patches
 
 OPENSTACK, METAL, PODS = "openstack", "metal", "pods"
-MIN_DISK_GB = 10
-# For a flavor that has no such disk.
-BOOT_VOLUME_GB = 40
 
+# A pool that sets the keys of several sources is refused, and counts as the first of them until then.
+SOURCES = {each.name: each for each in (MetalTraits(), PodsTraits(), OpenStackTraits())}
 Platform = Annotated[fields.Text, matching(r"[a-z][a-zA-Z-]*", "a Talos platform", "Write it like metal or hcloud")]
-AntiAffinity = Annotated[str, one_of("hard", "soft", "none")]
 Labels = Annotated[dict[fields.LabelKey, fields.LabelValue], Late]
 Taints = Annotated[dict[fields.LabelKey, fields.Taint], Late]
 
 
-class Pool(Model):
-    """Nodes that are alike: OpenStack servers of a `flavor`, your own `machines`, or `pods`. Servers and pods are
-    named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on."""
+def traits_of(source: str) -> SourceTraits:
+    """Returns the traits of a source by its stored name."""
+    return SOURCES.get(source) or SourceTraits()
+
+
+class _PoolSource(Model):
+    """The inputs that say where a pool's machines come from. As a base class, it puts them first in the schema."""
 
     count: fields.Number = Field(default=1, ge=0, le=MAX_POOL_SIZE)
     """How many servers or pods."""
@@ -38,22 +44,20 @@ class Pool(Model):
     pods: Pods | None = None
     platform: Platform = "metal"
     """For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer."""
-    architecture: Annotated[str, one_of("amd64", "arm64")] = "amd64"
-    """For servers, `amd64` or `arm64`. It picks their image."""
-    zones: Unique[fields.Reference] = Field(default=[])
-    """Availability zones, taken in turn. By default Nova chooses."""
-    anti_affinity: AntiAffinity = "none"
-    """Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten."""
-    boot_volume: BootVolume | None = None
-    ephemeral_disk: EphemeralDisk | None = None
-    data_volumes: dict[fields.Name, DataVolume] = Field(default={})
-    """More volumes for each server, by name."""
-    extra_networks: dict[fields.Name, ExtraNetwork] = Field(default={})
-    """More networks for each server, each under a name of your choice."""
-    address_pairs: Annotated[Unique[addresses.Ipv4Cidr], Late] = Field(default=[])
-    """More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list."""
-    security_groups: Annotated[Unique[fields.Reference], Late] = Field(default=[])
-    """Your own security groups for the servers' main ports, by name or id, beside the cluster's."""
+
+    @property
+    def traits(self) -> SourceTraits:
+        return next((each for each in SOURCES.values() if getattr(self, each.key)), SOURCES[OPENSTACK])
+
+    @property
+    def source(self) -> str:
+        return self.traits.name
+
+
+class Pool(ServerOptions, _PoolSource):
+    """Nodes that are alike: OpenStack servers of a `flavor`, your own `machines`, or `pods`. Servers and pods are
+    named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on."""
+
     talos_version: fields.TalosVersion | None = None
     """Keeps this pool on another Talos release than `talos.version`."""
     extensions: Unique[fields.Extension] = Field(default=[])
@@ -75,15 +79,6 @@ class Pool(Model):
     """Patches for this pool, applied after the cluster's."""
     config: OwnConfig = None
     """A whole machine config, in place of the generated one and of the cluster's settings and patches."""
-
-    @property
-    def source(self) -> str:
-        return METAL if self.machines else PODS if self.pods else OPENSTACK
-
-    def boot_volume_on(self, flavor_disk_gb: int | None) -> BootVolume | None:
-        """For a new server. One that the flavor calls for is no part of a node's shape, so it rebuilds none."""
-        lacks_disk = flavor_disk_gb is not None and flavor_disk_gb < MIN_DISK_GB
-        return self.boot_volume or (BootVolume.model_validate({"sizeGb": BOOT_VOLUME_GB}) if lacks_disk else None)
 
 
 class ControlPlane(Pool):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from talostack.plan.node_plan import NodePlan
-from talostack.sources.openstack.rules import architecture, quota, resizes
+from talostack.sources.openstack.rules import architecture, demands, quota, resizes
 from talostack.sources.openstack.rules.servers import NovaServer
 from talostack.sources.openstack.rules.volumes import (
     RETAINED,
@@ -16,7 +16,6 @@ from talostack.sources.openstack.rules.volumes import (
     taken_elsewhere,
 )
 from talostack.spec.nodes import declared_nodes
-from talostack.spec.sources import openstack_checks
 from unit.declarations import WITH_WORKER, WORKER, at, configs, declare, problems
 
 OSD = Volume(f"{WORKER}-osd", 100, "ssd", "az1", attached=True)
@@ -106,7 +105,7 @@ def test_bad_input_is_named(words):
 
 @pytest.mark.parametrize(("cidr", "clashes"), [("10.1.0.0/24", 0), ("10.0.0.128/25", 1), ("10.0.0.0/8", 3)])
 def test_an_extra_subnet_overlaps_none_of_the_clusters_ranges(cidr, clashes):
-    assert len(list(openstack_checks.check_extra_subnet(declare().spec, ("x",), cidr, "10.0.0.0/24"))) == clashes
+    assert len(list(demands.check_extra_subnet(declare().spec, ("x",), cidr, "10.0.0.0/24"))) == clashes
 
 
 def test_no_extra_network_can_take_the_default_route():

@@ -3,16 +3,26 @@
 import base64
 import binascii
 import re
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
 from talostack.spec import addresses, fields, sizes
+from talostack.spec.addresses import covered
 from talostack.spec.fields import matching, one_of
 from talostack.spec.model import Late, Model
-from talostack.spec.problems import Invalid
+from talostack.spec.problems import Invalid, Path, Problem, spell
+from talostack.spec.sources.traits import SourceTraits
 from talostack.spec.talos import OwnConfig, Patches
 
+if TYPE_CHECKING:
+    from talostack.spec.cluster import ClusterSpec
+    from talostack.spec.nodes import Node
+    from talostack.spec.pools import Pool
+
+METAL = "metal"
+VIP: Path = ("controlPlane", "vip")
 # Stands for an address that a preview does not know yet.
 UNKNOWN_ADDRESS = "0.0.0.1"
 _SHA256_BYTES = 32
@@ -86,3 +96,64 @@ class Vip(Model):
     """The interface that holds it. Name one if the machines have several."""
     dhcp: fields.Flag = True
     """Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches."""
+
+
+class MetalTraits(SourceTraits):
+    name, key, inputs = METAL, "machines", ("platform", "vip")
+    mode = "metal"
+    rebuilt_by_reset = True
+
+    def platform(self, pool: "Pool") -> str:
+        return pool.platform
+
+    def address_range(self, spec: "ClusterSpec", node: "Node") -> str | None:
+        return f"{node.machine.address}/32" if node.machine and node.machine.address != UNKNOWN_ADDRESS else None
+
+    def check(self, spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Problem]:
+        yield from _check_machines(spec, nodes)
+        if spec.control_plane.machines:
+            yield from _check_api_address(spec)
+
+
+def _check_machines(spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Problem]:
+    taken: dict[str, Path] = {}
+    if vip := spec.control_plane.vip:
+        taken[vip.address] = (*VIP, "address")
+    for node in nodes:
+        if not (machine := node.machine):
+            continue
+        for key, value in {"address": machine.address, "uuid": machine.uuid}.items():
+            path = (*node.path, key)
+            if value and value != UNKNOWN_ADDRESS and (other := taken.setdefault(value, path)) != path:
+                yield Problem(path, f"{spell(other)} is {value} too", "List each machine once", (other,))
+        disk, selector = (*node.path, "installDisk"), (*node.path, "installDiskSelector")
+        if machine.install_disk and machine.install_disk_selector:
+            yield Problem(disk, "Talos would ignore it, and go by installDiskSelector", "Give one of the two")
+        elif machine.install_disk_selector and not machine.install_disk_selector.model_fields_set:
+            keys = ("size", "model", "serial", "wwid", "busPath", "type")
+            related = tuple((*selector, key) for key in keys)
+            yield Problem(selector, "it is empty, so any disk might be erased", "Say which, such as by serial", related)
+        elif not (machine.install_disk or machine.install_disk_selector or spec.adoption):
+            fix = "Pick one from `talosctl get disks --insecure --nodes ADDRESS`"
+            yield Problem(disk, "it or installDiskSelector is required", fix, (selector,))
+        yield from _check_address(spec, (*node.path, "address"), machine.address)
+
+
+def _check_address(spec: "ClusterSpec", path: Path, address: str) -> Iterator[Problem]:
+    proxy = spec.talos.proxy
+    for other, ranges in spec.kubernetes.ranges.items():
+        if covered(address, ranges):
+            cause = f"{address} lies in {spell(other)}, so Talos would not use it"
+            yield Problem(path, cause, "Change that range", (other,))
+    if (proxy.http or proxy.https) and not covered(address, proxy.no_proxy):
+        # Computed from the machines, no_proxy would change with each new one, and reboot all the others.
+        cause = f"nodes would send their calls for {address} to the proxy"
+        yield Problem(("talos", "proxy", "noProxy"), cause, "Add the machines' range", (path,))
+
+
+def _check_api_address(spec: "ClusterSpec") -> Iterator[Problem]:
+    if vip := spec.control_plane.vip:
+        yield from _check_address(spec, (*VIP, "address"), vip.address)
+    elif not spec.kubernetes.endpoint:
+        fix = "Add it, such as vip: {address: 192.0.2.10}, or name your load balancer as kubernetes.endpoint"
+        yield Problem(VIP, "control planes on machines need an address for the API", fix, (("kubernetes", "endpoint"),))

@@ -1,17 +1,41 @@
 """Inputs about the cloud."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from ipaddress import IPv4Address, IPv4Network
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from talostack.spec import addresses, fields
+from talostack.spec import addresses, fields, versions
 from talostack.spec.fields import Unique, one_of
 from talostack.spec.model import Late, Model
+from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.sources.traits import SourceTraits, TalosHints
 
+if TYPE_CHECKING:
+    from talostack.spec.cluster import ClusterSpec
+    from talostack.spec.nodes import Node
+    from talostack.spec.pools import Pool
+
+OPENSTACK = "openstack"
 DEFAULT_CIDR = "10.0.0.0/24"
 # Stands for an allowlist that a preview does not know yet.
 UNKNOWN_RANGE = "0.0.0.1/32"
 
+MIN_DISK_GB = 10
+# The size of the boot volume that a server gets if its flavor's disk is too small for Talos.
+BOOT_VOLUME_GB = 40
+# The names of a server's extra networks must fit in one value of its metadata.
+MAX_EXTRA_NETWORKS = 8
+# The network, broadcast and gateway addresses, and one for Neutron's DHCP or metadata port.
+_RESERVED_ADDRESSES = 4
+
+NETWORK: Path = ("openstack", "network")
+EXTERNAL: Path = ("openstack", "externalNetwork")
+_NETWORK_FIELDS = tuple((*NETWORK, field) for field in ("cidr", "name", "subnet", "router"))
+
+AntiAffinity = Annotated[str, one_of("hard", "soft", "none")]
 LateReference = Annotated[fields.Reference | None, Late, Field(examples=["not-known-yet"])]
 Allowlist = Annotated[Unique[addresses.Cidr], Late]
 
@@ -31,6 +55,11 @@ class Network(Model):
     @property
     def exists(self) -> bool:
         return bool(self.name or self.subnet)
+
+    @property
+    def declared_cidr(self) -> str | None:
+        """The subnet's range, or None if only the cloud knows it."""
+        return self.cidr or (None if self.exists else DEFAULT_CIDR)
 
 
 class ExtraNetwork(Model):
@@ -94,6 +123,11 @@ class Allow(Model):
     """Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no
     entry."""
 
+    def ranges(self, subnet_cidr: str) -> dict[str, list[str]]:
+        """Returns the allowlists `talos`, `kubernetes` and `ingress` with their defaults filled in."""
+        talos = self.talos or [subnet_cidr]
+        return {"talos": talos, "kubernetes": self.kubernetes or talos, "ingress": self.ingress}
+
 
 class Image(Model):
     """The image that new servers boot. By default it comes from the Image Factory, and clusters share it."""
@@ -128,3 +162,204 @@ class OpenStack(Model):
 
     def wants_new_ip(self, address: SharedAddress) -> bool:
         return address.floating_ip == "new" or (address.floating_ip is None and bool(self.external_network))
+
+
+class BootVolume(Model):
+    """Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk."""
+
+    size_gb: fields.Number = Field(ge=10, examples=[40])
+    """The size in GiB. Talos needs at least 10."""
+    type: fields.Reference | None = None
+    """The Cinder volume type."""
+
+
+class EphemeralDisk(Model):
+    """Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own."""
+
+    source: Annotated[str, one_of("flavor", "volume")] = "flavor"
+    """The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server."""
+    size_gb: fields.Number | None = Field(default=None, ge=10)
+    """The volume's size in GiB."""
+    type: fields.Reference | None = None
+    """The Cinder volume type."""
+    switch_by: Annotated[str, one_of("rebuild", "wipe")] = "rebuild"
+    """How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot."""
+
+
+class DataVolume(Model):
+    """A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it."""
+
+    size_gb: fields.Number = Field(ge=1, examples=[100])
+    """The size in GiB. It can grow."""
+    type: fields.Reference | None = None
+    """The Cinder volume type."""
+    retain: fields.Flag = True
+    """Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then."""
+
+
+class ServerOptions(Model):
+    """The inputs of a pool that describe its servers."""
+
+    architecture: Annotated[str, one_of("amd64", "arm64")] = "amd64"
+    """For servers, `amd64` or `arm64`. It picks their image."""
+    zones: Unique[fields.Reference] = Field(default=[])
+    """Availability zones, taken in turn. By default Nova chooses."""
+    anti_affinity: AntiAffinity = "none"
+    """Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten."""
+    boot_volume: BootVolume | None = None
+    ephemeral_disk: EphemeralDisk | None = None
+    data_volumes: dict[fields.Name, DataVolume] = Field(default={})
+    """More volumes for each server, by name."""
+    extra_networks: dict[fields.Name, ExtraNetwork] = Field(default={})
+    """More networks for each server, each under a name of your choice."""
+    address_pairs: Annotated[Unique[addresses.Ipv4Cidr], Late] = Field(default=[])
+    """More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list."""
+    security_groups: Annotated[Unique[fields.Reference], Late] = Field(default=[])
+    """Your own security groups for the servers' main ports, by name or id, beside the cluster's."""
+
+    def boot_volume_on(self, flavor_disk_gb: int | None) -> BootVolume | None:
+        """For a new server. One that the flavor calls for is no part of a node's shape, so it rebuilds none."""
+        lacks_disk = flavor_disk_gb is not None and flavor_disk_gb < MIN_DISK_GB
+        return self.boot_volume or (BootVolume.model_validate({"sizeGb": BOOT_VOLUME_GB}) if lacks_disk else None)
+
+
+class OpenStackTraits(SourceTraits):
+    name, key, link = OPENSTACK, "flavor", "eth0"
+    # Pods read antiAffinity too.
+    inputs = (*(key for key in ServerOptions.model_fields if key != "anti_affinity"), "expose_keys_in_user_data")
+    boots_quickly = in_cloud_network = True
+    allowlists = MappingProxyType({api: f"openstack.allow.{api}" for api in ("talos", "kubernetes")})
+    talos_hints = TalosHints(
+        untrusted="It answers with a certificate that is not this cluster's: it got no user data and is in "
+        "maintenance mode, or another machine has its address, or a clock is wrong.",
+        unreachable="Nothing comes back, as when a security group drops the packets. Check that the allowlist "
+        "openstack.allow.talos holds the address that Pulumi runs from (its proxy's, if it uses one), and "
+        "that the server is running.",
+        unreachable_from_control_planes="The control planes cannot reach it. Check that the server is running.",
+        refused="The server is up, but Talos serves no API. It may be unable to read its user data from the metadata "
+        "service (keep openstack.configDrive on), or, if it is a worker, to get a certificate from the control "
+        "planes (check talos.proxy and talos.time).",
+    )
+
+    def console(self, node: str) -> str:
+        return f"`openstack console log show {node}`"
+
+    def address_range(self, spec: "ClusterSpec", node: "Node") -> str | None:
+        return spec.cloud.network.declared_cidr
+
+    def check(self, spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Problem]:
+        pools, network = spec.pools_by_path(OPENSTACK), spec.cloud.network
+        if not (spec.openstack or spec.invitation) and any(pool.flavor for pool in spec.pools.values()):
+            fix = "Add it, such as: openstack: {externalNetwork: public, allow: {talos: [198.51.100.7/32]}}"
+            yield Problem(("openstack",), "it is required for a pool that has a flavor", fix)
+        for path, pool in pools.items():
+            yield from _check_ephemeral_disk(spec, path, pool)
+            yield from _check_extra_networks((*path, "extraNetworks"), pool)
+        if spec.control_plane.user_data is False and spec.control_plane.expose_keys_in_user_data:
+            cause = "exposeKeysInUserData says the opposite"
+            yield Problem(("controlPlane", "userData"), cause, "Leave one of the two out")
+        for purpose, address in spec.shared_addresses.items():
+            if (balancer := address.load_balancer) and balancer.keeps_source and balancer.flavor:
+                yield Problem(("openstack", purpose, "loadBalancer", "flavor"), "ovn has no flavors", "Leave it out")
+        if not (spec.openstack and pools):
+            return
+        if not spec.invitation:
+            yield from _check_access(spec)
+        if cidr := network.declared_cidr:
+            yield from check_subnet(spec, nodes, cidr, (*NETWORK, "cidr"))
+        if cidr and not network.exists:
+            yield from check_gateway(spec, str(next(iter(IPv4Network(cidr).hosts()))))
+
+    def check_new_cluster(self, spec: "ClusterSpec") -> Iterator[Problem]:
+        # On an existing network the servers may get IPv6 addresses, so IPv6 rules can have an effect there.
+        if spec.pools_of(OPENSTACK) and not spec.cloud.network.exists:
+            lists = spec.cloud.allow.model_dump(by_alias=True)
+            yield from addresses.ipv6_problems({("openstack", "allow", key): each for key, each in lists.items()})
+
+
+def _check_extra_networks(path: Path, pool: "Pool") -> Iterator[Problem]:
+    if len(pool.extra_networks) > MAX_EXTRA_NETWORKS:
+        yield Problem(path, f"it has {len(pool.extra_networks)} entries", f"Give at most {MAX_EXTRA_NETWORKS}")
+    for key, network in pool.extra_networks.items():
+        if network.port_security is False:
+            yield from check_unsecured((*path, key), network)
+
+
+def check_unsecured(path: Path, network: ExtraNetwork) -> Iterator[Problem]:
+    for key, given in {"securityGroups": network.security_groups, "addressPairs": network.address_pairs}.items():
+        if given:
+            cause = "the ports have no port security, so Neutron refuses it"
+            yield Problem((*path, key), cause, "Leave it out, or set portSecurity to true")
+
+
+def _check_ephemeral_disk(spec: "ClusterSpec", pool_path: Path, pool: "Pool") -> Iterator[Problem]:
+    if not (disk := pool.ephemeral_disk):
+        return
+    path = (*pool_path, "ephemeralDisk")
+    related = ((*path, "source"),)
+    if pool is spec.control_plane and disk.source == "flavor":
+        cause = "etcd keeps its data on EPHEMERAL, and Nova empties a scratch disk in an evacuation or a shelve"
+        yield Problem(path, cause, "Use source: volume, or leave it out", related)
+    if disk.source == "volume" and not disk.size_gb:
+        yield Problem((*path, "sizeGb"), "a volume needs it", "Add it, such as: sizeGb: 100", related)
+    if disk.source == "volume" and disk.switch_by == "wipe":
+        yield Problem((*path, "switchBy"), "a server gets this volume only when it is made", "Use rebuild", related)
+    if disk.source == "flavor" and disk.switch_by == "wipe" and versions.series(spec.talos_version(pool)) < (1, 12):
+        cause = "before 1.12, Talos keeps EPHEMERAL's partition where it is through a wipe"
+        yield Problem((*path, "switchBy"), cause, "Use rebuild, or upgrade Talos", (("talos", "version"),))
+    if disk.source == "flavor" and (disk.size_gb or disk.type):
+        cause = "the flavor decides its disk's size and type"
+        yield Problem(path, cause, "Leave sizeGb and type out, or use source: volume", related)
+    for key in (key for key, volume in pool.data_volumes.items() if volume.size_gb == disk.size_gb):
+        cause = "Talos finds the ephemeralDisk by its size, and could take this volume for it"
+        yield Problem((*pool_path, "dataVolumes", key, "sizeGb"), cause, "Make the two sizes differ")
+
+
+def check_subnet(spec: "ClusterSpec", nodes: "list[Node]", cidr: str, path: Path) -> Iterator[Problem]:
+    subnet, shared = IPv4Network(cidr), spec.shared_addresses
+    for other, ranges in spec.kubernetes.ranges.items():
+        for clash in (text for text in ranges if ":" not in text and subnet.overlaps(IPv4Network(text))):
+            cause = f"{clash} overlaps the nodes' subnet {cidr} ({spell(path)})"
+            yield Problem(other, cause, "Change one of the two", _NETWORK_FIELDS)
+    needed = len(nodes) + len(shared) + _RESERVED_ADDRESSES
+    if subnet.num_addresses < needed:
+        cause = f"{cidr} is too small: it has {subnet.num_addresses} addresses, and the cluster needs {needed}"
+        related = (("controlPlane", "count"), *_NETWORK_FIELDS)
+        yield Problem(path, cause, f"Use a /{32 - (needed - 1).bit_length()} or larger", related)
+    for name, address in shared.items():
+        fixed = IPv4Address(address.fixed_ip) if address.fixed_ip else None
+        if fixed and not subnet.network_address < fixed < subnet.broadcast_address:
+            cause = f"{fixed} is not a host address of the nodes' subnet {cidr}"
+            yield Problem(("openstack", name, "fixedIp"), cause, "Pick one inside it", _NETWORK_FIELDS)
+
+
+def check_gateway(spec: "ClusterSpec", gateway: str) -> Iterator[Problem]:
+    for name, address in spec.shared_addresses.items():
+        if address.fixed_ip == gateway:
+            cause = f"{gateway} is the subnet's gateway"
+            yield Problem(("openstack", name, "fixedIp"), cause, "Pick another", _NETWORK_FIELDS)
+
+
+def _check_access(spec: "ClusterSpec") -> Iterator[Problem]:
+    cloud, shared = spec.cloud, spec.shared_addresses
+    exposed, mode = spec.exposed_nodes != "none", ("openstack", "nodeFloatingIps")
+    if not cloud.external_network:
+        if not (cloud.network.exists or cloud.network.router):
+            fix = "Name one from `openstack network list --external`, or an existing openstack.network"
+            yield Problem(EXTERNAL, "a new network needs it for its router", fix, _NETWORK_FIELDS)
+        elif exposed or any(map(cloud.wants_new_ip, shared.values())):
+            fix = "Name one from `openstack network list --external`"
+            yield Problem(EXTERNAL, "new floating IPs need it", fix, _NETWORK_FIELDS)
+    if exposed and not cloud.allow.talos:
+        fix = "List the address that Pulumi runs from, such as 198.51.100.7/32"
+        yield Problem(("openstack", "allow", "talos"), "nobody could reach the Talos API", fix, (mode,))
+    if exposed and cloud.api.floating_ip == "none" and not spec.tailnet:
+        cause = "the control planes are reached by floating IP, so the Kubernetes API needs one too"
+        fix = "Leave it out, or set openstack.nodeFloatingIps to none and run Pulumi on the nodes' network"
+        yield Problem(("openstack", "api", "floatingIp"), cause, fix, (mode,))
+    if ingress := shared.get("ingress"):
+        same = {"fixedIp": (ingress.fixed_ip, cloud.api.fixed_ip)}
+        same["floatingIp"] = ingress.supplied_ip, cloud.api.supplied_ip
+        for field in (field for field, (ours, theirs) in same.items() if ours and ours == theirs):
+            related = (("openstack", "api", field),)
+            yield Problem(("openstack", "ingress", field), "the API has this address", "Pick another", related)

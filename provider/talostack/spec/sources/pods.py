@@ -1,12 +1,28 @@
 """Inputs about nodes that run as pods of another Kubernetes cluster."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
 from talostack.spec import addresses, fields
 from talostack.spec.fields import Unique, one_of
 from talostack.spec.model import Late, Model
+from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.sources.traits import SourceTraits
+
+if TYPE_CHECKING:
+    from talostack.spec.cluster import ClusterSpec
+    from talostack.spec.nodes import Node
+    from talostack.spec.pools import Pool
+
+PODS = "pods"
+# A pod's label holds its StatefulSet's name and a hash, in 63 characters.
+_LONGEST_NAME = 52
+_FOR_CONTROL_PLANES = ("service_type", "service_annotations", "allow")
+ALLOW: Path = ("controlPlane", "pods", "allow")
+ALLOW_FIX = "List the addresses that Pulumi and kubectl run from, such as 198.51.100.7/32, or 0.0.0.0/0 for anyone"
 
 
 class Pods(Model):
@@ -38,3 +54,60 @@ class Pods(Model):
     @property
     def is_balanced(self) -> bool:
         return self.service_type == "LoadBalancer"
+
+
+class PodsTraits(SourceTraits):
+    name = key = PODS
+    mode = "container"
+    allowlists = MappingProxyType({"kubernetes": spell(ALLOW)})
+
+    def console(self, node: str) -> str:
+        return f"`kubectl describe pod {node}-0`"
+
+    def platform(self, pool: "Pool") -> str:
+        return "container"
+
+    def check(self, spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Problem]:
+        yield from _check_all_or_none(spec)
+        namespaces: dict[Path, str] = {}
+        for path, pool in spec.pools_by_path(PODS).items():
+            assert pool.pods
+            yield from _check_pool(path, pool, pool.pods, is_control_plane=pool is spec.control_plane)
+            namespaces[own := (*path, "pods", "namespace")] = pool.pods.namespace
+            if namespaces[own] != namespaces[first := next(iter(namespaces))]:
+                yield Problem(own, f"it differs from {spell(first)}", "Use one", (first,))
+        if unfit := next((n.name for n in nodes if len(n.name) > _LONGEST_NAME or not n.name[0].isalpha()), None):
+            fix = f"Choose names so that it starts with a letter, and has at most {_LONGEST_NAME} characters"
+            yield Problem(("name",), f"{unfit} cannot name a Service and a StatefulSet", fix)
+        if namespaces and spec.tailscale:
+            yield Problem(("tailscale",), "it needs an extension, and pods take none", "Leave it out")
+
+    def check_new_cluster(self, spec: "ClusterSpec") -> Iterator[Problem]:
+        if pods := spec.control_plane.pods:
+            yield from addresses.ipv6_problems({ALLOW: pods.allow})
+            if pods.is_balanced and not pods.allow:
+                cause = "it must say who may reach the load balancers of the Talos and Kubernetes APIs"
+                yield Problem(ALLOW, cause, ALLOW_FIX, (("controlPlane", "pods", "serviceType"),))
+
+
+def _check_pool(path: Path, pool: "Pool", pods: Pods, *, is_control_plane: bool) -> Iterator[Problem]:
+    if pool.extensions or pool.kernel_args or pool.schematic:
+        yield Problem(path, "a container takes no extensions, kernel arguments or schematic", "Leave them out")
+    if ":" in pods.image.rpartition("/")[2]:
+        yield Problem((*path, "pods", "image"), "its tag is the Talos version", "Give only the repository")
+    if not is_control_plane:
+        for field in (Pods.model_fields[key] for key in _FOR_CONTROL_PLANES if key in pods.model_fields_set):
+            yield Problem((*path, "pods", str(field.alias)), "it is only for control planes", "Leave it out")
+    elif pods.allow and not pods.is_balanced:
+        yield Problem(ALLOW, "a ClusterIP Service has no allowlist", "Leave it out")
+
+
+def _check_all_or_none(spec: "ClusterSpec") -> Iterator[Problem]:
+    """Refuses a mix of pods and other nodes. A pod's address is a Service's, which exists only in the host cluster."""
+    in_pods = spec.invitation.in_pods if spec.invitation else spec.control_plane.source == PODS
+    for path in (path for path, pool in spec.pools_by_path().items() if (pool.source == PODS) != in_pods):
+        if in_pods:
+            cause, fix = "its nodes could not reach control planes that are pods", "Make it a pool of pods too"
+        else:
+            cause, fix = "control planes outside the host cluster could not reach pods", "Use pods for them too"
+        yield Problem(path, cause, fix)

@@ -14,12 +14,13 @@ from talostack.machineconfig.settings import link_names
 from talostack.resources.values import maybe
 from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
+from talostack.sources.openstack.rules import demands
 from talostack.spec.cluster import pool_path
 from talostack.spec.digest import short_digest
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Invalid, Path, Problem
-from talostack.spec.sources import openstack_checks
+from talostack.spec.sources import openstack
 from talostack.spec.sources.openstack import DEFAULT_CIDR, ExtraNetwork
 
 
@@ -66,14 +67,14 @@ class ExtraNetworks:
         if found.subnet:
             own = survey.subnet["cidr"] if survey.subnet else spec.cloud.network.cidr
             own = own or (None if spec.cloud.network.exists else DEFAULT_CIDR)
-            survey.problems += openstack_checks.check_extra_subnet(spec, path, found.subnet["cidr"], own)
+            survey.problems += demands.check_extra_subnet(spec, path, found.subnet["cidr"], own)
             if found.subnet.get("gatewayIp") and not found.subnet["enableDhcp"]:
                 cause = "its subnet has a gateway and no DHCP, so Talos may take that for its default route"
                 survey.problems.append(
                     Problem(path, cause, "Use a subnet with DHCP or without a gateway", warning=True)
                 )
         if not found.secured:
-            survey.problems += openstack_checks.check_unsecured(path, wanted)
+            survey.problems += openstack.check_unsecured(path, wanted)
 
     async def _subnet(self, found: _Found, wanted: ExtraNetwork, path: Path) -> None:
         within = {"networkId": found.network}

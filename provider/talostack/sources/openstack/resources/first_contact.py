@@ -21,10 +21,10 @@ from talostack.sources.openstack.client.node_access import NodeAccess
 from talostack.sources.openstack.resources.access import Access
 from talostack.sources.openstack.resources.network import Network
 from talostack.sources.openstack.rules import firewall, quota, runner_access, tags
+from talostack.sources.openstack.rules.demands import EXPOSE_KEYS, why_keys_need_consent
 from talostack.sources.openstack.steps.first_config import NewServer
 from talostack.spec.problems import Problem, Refused, overlaps
 from talostack.spec.sources.openstack import DEFAULT_CIDR
-from talostack.spec.sources.openstack_checks import EXPOSE_KEYS, why_keys_need_consent
 
 _FIRST_CONTACT = ("openstack", "allow", "firstContact")
 _DECIDING = (

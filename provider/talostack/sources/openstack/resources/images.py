@@ -19,12 +19,11 @@ from talostack.resources.values import known, made, maybe
 from talostack.sources.catalog import ask_factory
 from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import architecture, tags
+from talostack.sources.openstack.rules import architecture, demands, tags
 from talostack.spec import problems
 from talostack.spec.cluster import pool_path
 from talostack.spec.digest import short_digest
 from talostack.spec.problems import Invalid, Problem
-from talostack.spec.sources import openstack_checks
 
 # Relative, since the path is saved in the state. The provider's own download is no use here: it trusts only
 # the cloud's CA when OS_CACERT is set, and takes a file that a kill cut short for a whole one.
@@ -60,7 +59,7 @@ class Images:
             await survey.check(_NAMED, self._find_named)
         first_pool = {boot: pool for pool, boot in reversed(list(self.boots.items()))}
         properties = (self._named.get("properties") or {}) if self._named else self._own_properties
-        survey.problems += openstack_checks.check_disk_bus(spec, properties)
+        survey.problems += demands.check_disk_bus(spec, properties)
         path = ("talos", "version")
         await asyncio.gather(*(survey.check(path, functools.partial(self._find, *each)) for each in first_pool.items()))
 

@@ -28,7 +28,7 @@ from talostack.sources.openstack.rules import tags
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
-from talostack.spec.sources.disks import BootVolume, EphemeralDisk
+from talostack.spec.sources.openstack import BootVolume, EphemeralDisk
 
 _POLICIES = {"hard": "anti-affinity", "soft": "soft-anti-affinity"}
 # The fields of a Shape that Nova does not keep as such. An empty one is left out.

@@ -15,15 +15,12 @@ from talostack.sources.openstack.resources import tokens
 from talostack.sources.openstack.resources.lookups import Found, Lookups, settings_of
 from talostack.sources.openstack.rules import demands, tags
 from talostack.sources.openstack.rules.quota import Flavor
-from talostack.spec import network_checks
 from talostack.spec.cluster import pool_path
-from talostack.spec.network_checks import EXTERNAL, NETWORK
 from talostack.spec.nodes import Node
 from talostack.spec.parse import Declaration
-from talostack.spec.pools import MIN_DISK_GB
 from talostack.spec.problems import Invalid, Path, Problem, overlaps, spell, suggest
-from talostack.spec.sources import openstack_checks
-from talostack.spec.sources.openstack import DEFAULT_CIDR
+from talostack.spec.sources import openstack
+from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, MIN_DISK_GB, NETWORK
 
 T = TypeVar("T")
 
@@ -112,7 +109,7 @@ class Survey:
         outside = self.router["externalNetworkId"] if self.router else self.external and self.external["id"]
         if outside and not spec.cloud.network.exists:
             ranges = await self.directly("the external network's ranges", lambda api: api.external_ranges(outside))
-            self.problems += openstack_checks.check_external_range(spec, ranges or ())
+            self.problems += demands.check_external_range(spec, ranges or ())
 
     async def check_network(self, ports: Collection[Found]) -> None:
         """Of one that exists. `ports` are the cluster's there, which show what Neutron has allowed."""
@@ -249,8 +246,8 @@ class Survey:
             if not self.network:
                 await self.check(path, find_network)
             if not wanted.cidr:
-                self.problems += network_checks.check_subnet(spec, self.nodes, self.subnet["cidr"], path)
-            self.problems += network_checks.check_gateway(spec, self.subnet.get("gatewayIp") or "")
+                self.problems += openstack.check_subnet(spec, self.nodes, self.subnet["cidr"], path)
+            self.problems += openstack.check_gateway(spec, self.subnet.get("gatewayIp") or "")
 
     async def only_subnet(self, query: Found, named_by: Path) -> Found:
         ids = (await self.lookups.ask("networking.getSubnetIdsV2", ipVersion=4, **query) or {}).get("ids") or []

@@ -1,13 +1,14 @@
 """What a declaration demands of Nova, of Neutron and of an existing network, and a cloud may lack."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from ipaddress import IPv4Network
 
 from talostack.sources.openstack.rules import listeners
 from talostack.sources.openstack.rules.offer import GROUPS, PAIRS, ROUTERS, TAGS
 from talostack.spec.cluster import ClusterSpec, pool_path
-from talostack.spec.network_checks import EXTERNAL, NETWORK
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, NETWORK
 
 _CLOUD: Path = ("openstack",)
 # The microversions with which the provider gives a new server tags, and a volume that Nova makes a type.
@@ -72,3 +73,42 @@ def of_an_unsecured_network(spec: ClusterSpec, *, may_secure: bool) -> Iterator[
         cause = "the network has no port security, so Octavia may fail to put a security group on its own port"
         fix = "Turn port security on for the network"
         yield Problem((*_CLOUD, purpose, "loadBalancer"), cause, fix, warning=True)
+
+
+EXPOSE_KEYS: Path = ("controlPlane", "exposeKeysInUserData")
+
+
+def why_keys_need_consent(spec: ClusterSpec) -> str | None:
+    """Why a new control plane cannot be given its config over the Talos API."""
+    if spec.control_plane.user_data:
+        return "controlPlane.userData is true"
+    if spec.tailnet and spec.exposed_nodes == "none":
+        return "a server joins the tailnet only once it has its config, and has no floating IP"
+    return None
+
+
+def check_extra_subnet(spec: ClusterSpec, path: Path, cidr: str, nodes_cidr: str | None) -> Iterator[Problem]:
+    ranges: dict[tuple[str, Path], list[str]] = {
+        ("the nodes' subnet", ("openstack", "network", "cidr")): [nodes_cidr] if nodes_cidr else [],
+        ("the pods' range", ("kubernetes", "podCidrs")): spec.kubernetes.pod_cidrs,
+        ("the Services' range", ("kubernetes", "serviceCidrs")): spec.kubernetes.service_cidrs,
+    }
+    for (what, other), cidrs in ranges.items():
+        for clash in (each for each in cidrs if ":" not in each and IPv4Network(cidr).overlaps(IPv4Network(each))):
+            yield Problem(path, f"its subnet {cidr} overlaps {what} {clash}", "Pick another network", (other,))
+
+
+def check_external_range(spec: ClusterSpec, external_cidrs: Iterable[str]) -> Iterator[Problem]:
+    """Neutron refuses a router with two overlapping subnets."""
+    own = IPv4Network(spec.cloud.network.cidr or DEFAULT_CIDR)
+    for clash in (each for each in external_cidrs if ":" not in each and own.overlaps(IPv4Network(each))):
+        cause = f"{own} overlaps {clash}, which is on the router's other side"
+        yield Problem(("openstack", "network", "cidr"), cause, "Pick another range, such as 10.10.0.0/24")
+
+
+def check_disk_bus(spec: ClusterSpec, image_properties: Mapping[str, object]) -> Iterator[Problem]:
+    bus = str(image_properties.get("hw_disk_bus") or "virtio").lower()
+    for name, pool in spec.pools_of(OPENSTACK).items():
+        if bus != "virtio" and pool.ephemeral_disk and pool.ephemeral_disk.source == "flavor":
+            cause = f"the image's hw_disk_bus is {bus}, so a new server has no /dev/vdb, and never finishes booting"
+            yield Problem((*pool_path(name), "ephemeralDisk"), cause, "Use source: volume, or virtio", warning=True)

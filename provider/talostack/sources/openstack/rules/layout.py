@@ -13,8 +13,7 @@ from talostack.sources.openstack.rules.quota import Flavor
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.kubernetes import Kubernetes
 from talostack.spec.nodes import declared_nodes
-from talostack.spec.pools import BOOT_VOLUME_GB, MIN_DISK_GB
-from talostack.spec.sources.openstack import DEFAULT_CIDR
+from talostack.spec.sources.openstack import BOOT_VOLUME_GB, DEFAULT_CIDR, MIN_DISK_GB
 
 TO_FILL_IN = "CHANGE-ME"
 POOL = "general"

@@ -7,7 +7,7 @@ from pulumi import Output, ResourceOptions
 
 from talostack.resources.kubernetes_plugin import PLUGIN_VERSION, type_token
 from talostack.resources.values import known
-from talostack.sources.pods.rules import Manifest
+from talostack.sources.pods.rules.manifests import Manifest
 
 
 class HostObject(pulumi.CustomResource):

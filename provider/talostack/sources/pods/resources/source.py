@@ -18,16 +18,15 @@ from talostack.plan.observed import MachineSpec, ObservedCluster
 from talostack.resources.values import hidden, known, made, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
-from talostack.sources.pods import rules as pods_rules
 from talostack.sources.pods.resources.objects import HostObject
-from talostack.sources.pods.rules import DISK, FLAVOR, GENERATION, Manifest, PoolObjects
+from talostack.sources.pods.rules import host, manifests
+from talostack.sources.pods.rules.host import pod_pools, pods_path
+from talostack.sources.pods.rules.manifests import DISK, FLAVOR, GENERATION, Manifest, PoolObjects
 from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.documents import dig
 from talostack.spec.nodes import Node
 from talostack.spec.pools import PODS
 from talostack.spec.problems import Problem, Refused, spell
-from talostack.spec.sources import pod_checks
-from talostack.spec.sources.pod_checks import pod_pools, pods_path
 
 _REBUILD_PATHS = {
     key: f"metadata.annotations[{json.dumps(note)}]" for key, note in (("disk", DISK), ("generation", GENERATION))
@@ -60,7 +59,7 @@ class Pods(Source):
 
     async def check(self) -> list[Problem]:
         api = HostObject.read(f"{self.spec.name}-host", "v1", "Service", "default/kubernetes", self.parent)
-        return list(pod_checks.address_problems(self.spec, filter(None, [await _cluster_ip(api)])))
+        return list(host.address_problems(self.spec, filter(None, [await _cluster_ip(api)])))
 
     def fixed_settings(self) -> dict[str, str | None]:
         """Either change would give the nodes, or the way to them, new addresses."""
@@ -93,7 +92,7 @@ class Pods(Source):
         if self._namespace:
             namespace = HostObject.read(f"{name}-namespace", "v1", "Namespace", self._namespace, self.parent)
             if metadata := await namespace.live(namespace.metadata):
-                found = pod_checks.admission_problems(self._first_pool, self._namespace, metadata.get("labels", {}))
+                found = host.admission_problems(self._first_pool, self._namespace, metadata.get("labels", {}))
                 self._doubts = list(found)
         if refusals := [self.declaration.as_written(each) for each in self._doubts if not each.warning]:
             raise Refused(refusals)
@@ -142,9 +141,9 @@ class Pods(Source):
 
     async def review(self, review: Review) -> list[Problem]:
         addresses = await asyncio.gather(*map(_cluster_ip, self._services.values()))
-        doubts = [*self._doubts, *pod_checks.pod_range_doubts(self.spec)] if review.newborn else []
-        opening = pod_checks.opening_problems(self.spec, self._allowed)
-        return [*pod_checks.address_problems(self.spec, filter(None, addresses)), *opening, *doubts]
+        doubts = [*self._doubts, *host.pod_range_doubts(self.spec)] if review.newborn else []
+        opening = host.opening_problems(self.spec, self._allowed)
+        return [*host.address_problems(self.spec, filter(None, addresses)), *opening, *doubts]
 
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         objects = self._objects[node.pool_name]
@@ -152,7 +151,7 @@ class Pods(Source):
         may_boot_anew = plan.joins or plan.rebuilds or plan.silent
         secret = self._declare(
             f"{node.name}-config",
-            objects.secret(node, hidden(pods_rules.secret_data(user_data) if user_data else None)),
+            objects.secret(node, hidden(manifests.secret_data(user_data) if user_data else None)),
             ResourceOptions(ignore_changes=None if may_boot_anew else ["data"], additional_secret_outputs=["data"]),
         )
         await made(secret.id, secret.kind)
