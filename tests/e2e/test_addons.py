@@ -22,13 +22,13 @@ TESTS = Path(__file__).resolve().parents[1]
 CHART = TESTS / "support/stand_in_chart"
 GIT_TOKEN, HUBBLE_KEY, NEW_TOKEN = "a-token-for-the-repository", "a-key-among-the-values", "token-fghij:the-next-secret"
 CUSTOM = {"argoproj.io/v1alpha1": ("AppProject", "Application"), "kustomize.toolkit.fluxcd.io/v1": ("Kustomization",)}
-THROUGH_THE_DOOR = """
+THROUGH_THE_API = """
 import pulumi
-from talostack.addons import door
+from talostack.addons import api
 
 name, settings, cluster = pulumi.Config().require_object("given")
-context = door.Context("demo", cluster, door.Section(settings))
-pulumi.export("results", door.installed().addons[name].declare(context))
+context = api.Context("demo", cluster, api.Section(settings))
+pulumi.export("results", api.installed().addons[name].declare(context))
 """
 WITH_OWN_LOGIN = """
 import pulumi, pulumi_openstack
@@ -39,11 +39,11 @@ pulumi.ComponentResource("talostack:index:CinderCsi", "own", inputs, options, re
 """
 ASKING = """
 import json, sys
-from talostack.addons import door
+from talostack.addons import api
 
 cluster, settings, results = json.load(sys.stdin)
-addons = door.installed().addons
-contexts = {name: door.Context("demo", cluster, door.Section(each), results) for name, each in settings.items()}
+addons = api.installed().addons
+contexts = {name: api.Context("demo", cluster, api.Section(each), results) for name, each in settings.items()}
 print(json.dumps({name: [addons[name].status(each), addons[name].check(each)] for name, each in contexts.items()}))
 """
 
@@ -283,7 +283,7 @@ def test_a_release_without_a_working_pod_fails_and_the_next_run_waits_again(stac
         stack.inputs("cinder")["timeout"] = "90s"
 
 
-def ask_the_door(stack, mock):
+def status_and_check(stack, mock):
     section = {key: stack.inputs("rancher")[key] for key in ("url", "caCertificate", "owners", "members")}
     with mock.state() as state:
         settings = {
@@ -313,7 +313,7 @@ def test_drift_is_reported_and_repaired_with_a_new_token(stack, hub, mock):
     stack.inputs("rancher")["members"] = ["group:developers"]
     stack.kubectl("delete", "daemonset", "openstack-cinder-csi", "-n", "kube-system")
     stack.kubectl("delete", "daemonset", "openstack-cloud-controller-manager", "-n", "kube-system")
-    answers = ask_the_door(stack, mock)
+    answers = status_and_check(stack, mock)
     assert answers["cinderCsi"][1] == ["openstack-cinder-csi has 0 of 1 pods ready"]
     assert answers["cilium"] == [{"release": "cilium", "cilium": "1/1 ready"}, []]
     assert "talostack-flux-token is missing" in answers["flux"][1][0]
@@ -366,7 +366,7 @@ def test_no_secret_is_in_the_state_or_the_output(stack, hub, mock):
 def other(lab, tmp_path_factory):
     folder = tmp_path_factory.mktemp("door")
     (folder / "Pulumi.yaml").write_text("name: door\nruntime: python\n")
-    (folder / "__main__.py").write_text(THROUGH_THE_DOOR)
+    (folder / "__main__.py").write_text(THROUGH_THE_API)
     return Stack(lab, folder)
 
 
@@ -429,7 +429,7 @@ def test_cilium_refuses_a_flannel_that_was_left_behind(stack, other):
 
 @pytest.mark.thorough
 @continues(test_one_up_makes_the_cluster_and_every_add_on)
-def test_another_stack_adds_one_through_the_door_to_the_cluster_itself(stack, other):
+def test_another_stack_adds_one_through_the_api_to_the_cluster_itself(stack, other):
     stack.apply(*definitions())
     fill_in(
         other, stack, "flux", {"path": "apps", "namespace": "default", "serviceAccount": "own", "clusterRole": "view"}

@@ -12,8 +12,8 @@ import yaml
 
 from lab import environment
 from support.manual import PAGES, ROOT, code_of
-from talostack.addons.inputs.catalog import ADDONS
-from talostack.addons.inputs.parse import parse_addon
+from talostack.addons.builtin import ADDONS
+from talostack.addons.inputs import parse_addon
 from talostack.project.files import Files
 from talostack.spec import checks, schema, tokens
 from talostack.spec.join_token import JoinToken
@@ -84,8 +84,8 @@ def test_the_programs_give_valid_inputs():
     assert len(sent) == len(re.findall(r"talostack\.[A-Z]\w+\(", "".join(programs)))
     for kind, name, inputs in sent:
         inputs = {key: value.get("value", value) if isinstance(value, dict) else value for key, value in inputs.items()}
-        if addon := ADDONS.get(kind.rpartition(":")[2]):
-            parse_addon(addon[0], inputs, unknown=[("cluster",)])
+        if addon := ADDONS.get(kind):
+            parse_addon(addon.inputs, inputs, unknown=[("cluster",)])
         else:
             declaration = (parse if kind == tokens.CLUSTER_TYPE else parse_pool)(inputs, name)
             assert list(map(str, checks.check(declaration))) == []

@@ -19,10 +19,9 @@ from pathlib import Path
 import pytest
 
 import talostack
-from talostack.addons import steps as addons_steps
-from talostack.addons.openstack import steps as openstack_steps
-from talostack.addons.openstack.client import Credential
-from talostack.addons.rancher import steps as rancher_steps
+from talostack.addons.openstack.stored import Credential, Task
+from talostack.addons.rancher.stored import Entry, Imported, Membership
+from talostack.addons.stored import WaitTask
 from talostack.backup.client import age, backup_file
 from talostack.backup.rules.schedule import Series
 from talostack.backup.steps.last_backup import LastBackupTask
@@ -74,17 +73,17 @@ RECORDS = {
     "stdin-check-destroy": rewriter(DestroyTask),
     "stdin-check-lease": rewriter(LeaseCheckTask),
     "stdin-back-up": rewriter(LastBackupTask),
-    "stdin-rancher-import": rewriter(rancher_steps.Entry),
-    "stdin-rancher-join": rewriter(rancher_steps.Membership),
-    "stdin-keep-credential": rewriter(openstack_steps.Task),
-    "stdin-wait-for-pods": rewriter(addons_steps.WaitTask),
+    "stdin-rancher-import": rewriter(Entry),
+    "stdin-rancher-join": rewriter(Membership),
+    "stdin-keep-credential": rewriter(Task),
+    "stdin-wait-for-pods": rewriter(WaitTask),
     "stdout-secrets": rewriter(tasks.Identity),
     "stdout-authority": rewriter(tasks.Authority),
     "stdout-claim": rewriter(tasks.Claimed),
     "stdout-walk": rewriter(tasks.Progress),
     "stdout-rotate": rewriter(tasks.Rotated),
     "stdout-kubeconfig": rewriter(tasks.Credentials),
-    "stdout-rancher-import": rewriter(rancher_steps.Imported),
+    "stdout-rancher-import": rewriter(Imported),
     "stdout-keep-credential": rewriter(Credential),
     "terms-for-command": rewriter(tasks.Terms),
     "serial": rewriter(serial.Serial),

@@ -1,22 +1,10 @@
 """Waiting until a Helm release has working pods."""
 
-from dataclasses import dataclass
-
 from talostack.addons.client.objects import Objects
-from talostack.addons.rules.workloads import why_not_working
+from talostack.addons.rules.releases import why_not_working
+from talostack.addons.stored import WaitTask
 from talostack.nodes import tasks
 from talostack.nodes.waiting import NotYet, Say, until
-
-WAIT = "wait-for-pods"
-
-
-@dataclass(frozen=True, repr=False)
-class WaitTask:
-    kubeconfig: str
-    namespace: str
-    release: str
-    seconds: int
-    """0 if the user does not want to wait."""
 
 
 def wait(text: str, say: Say) -> None:

@@ -47,10 +47,11 @@ _KINDS = {
 
 
 def _addon(resource_type: str) -> _Kind | None:
-    from talostack.addons.resources.builders import BUILDERS
-    from talostack.spec.schema import COMPONENTS
+    from talostack.addons.builtin import ADDONS
+    from talostack.addons.resources.run import construct
 
-    return _Kind(BUILDERS[resource_type], *COMPONENTS[resource_type]) if resource_type in BUILDERS else None
+    addon = ADDONS.get(resource_type)
+    return _Kind(functools.partial(construct, addon), addon.inputs, addon.outputs) if addon else None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from talostack.addons.inputs.catalog import ADDONS
+from talostack.addons.builtin import ADDONS
 from talostack.spec import shapes
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.model import Secret
@@ -23,7 +23,7 @@ from talostack.spec.worker_pool import WorkerPoolSpec
 COMPONENTS: dict[str, tuple[type[BaseModel], type[BaseModel]]] = {
     CLUSTER_TYPE: (ClusterSpec, ClusterOutputs),
     POOL_TYPE: (WorkerPoolSpec, PoolOutputs),
-    **{token_of(kind): models for kind, models in ADDONS.items()},
+    **{token: (addon.inputs, addon.outputs) for token, addon in ADDONS.items()},
 }
 _SCALARS = {str: "string", int: "integer", bool: "boolean"}
 

@@ -13,8 +13,11 @@ from typing import Any
 
 from talostack import messages
 from talostack.addons import steps as addons_steps
+from talostack.addons import stored
 from talostack.addons.openstack import steps as openstack_steps
+from talostack.addons.openstack import stored as openstack_stored
 from talostack.addons.rancher import steps as rancher_steps
+from talostack.addons.rancher import stored as rancher_stored
 from talostack.backup.steps import last_backup, recovery
 from talostack.certificates.steps import rotate
 from talostack.errors import TalostackError
@@ -128,11 +131,11 @@ def run(verb: str, text: str) -> Any:
             prune.prune(Session(strays.access, say), strays)
         case "kubeconfig":
             return bootstrap.issue_credentials(Session(tasks.decode(tasks.Access, text), say))
-        case rancher_steps.IMPORT | rancher_steps.JOIN | rancher_steps.REMOVE:
+        case rancher_stored.IMPORT | rancher_stored.JOIN | rancher_stored.REMOVE:
             return rancher_steps.run(verb, text, say)
-        case openstack_steps.KEEP | openstack_steps.REMOVE:
+        case openstack_stored.KEEP | openstack_stored.REMOVE:
             return openstack_steps.run(verb, text, say)
-        case addons_steps.WAIT:
+        case stored.WAIT:
             addons_steps.wait(text, say)
         case _:
             raise TalostackError(f"This Talostack has no step '{verb}'. Update the provider.")

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from talostack.addons.inputs.parse import parse_addon
+from talostack.addons.inputs import parse_addon
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
-from talostack.addons.openstack.rules import cloud_access, values
-from talostack.addons.rules import fit
+from talostack.addons.openstack.rules import checks, values
 from unit.addons.test_rules import CLUSTER, EXCLUDED, LOGIN, entries, rendered_traits
 from unit.declarations import WITH_WORKER, patched
 
 PROXY, NOVA = "http://me:hunter2@proxy.example:3128", "https://nova.example"
-USUAL = cloud_access.Way(is_insecure=False, has_client_certificate=False, nova_url=NOVA)
+USUAL = checks.Way(is_insecure=False, has_client_certificate=False, nova_url=NOVA)
 
 
 def controller(**settings):
@@ -46,9 +45,9 @@ def test_the_pods_get_the_nodes_proxy_and_the_values_do_not_show_its_password():
 )
 def test_a_way_that_only_pulumi_has_is_named_until_its_key_is_set(change, key):
     way = replace(USUAL, **change)
-    [problem] = cloud_access.unshared(way, controller(), NOVA)
+    [problem] = checks.unshared(way, controller(), NOVA)
     assert problem.warning and problem.path == ("cloudConfig", "Global", key)
-    assert list(cloud_access.unshared(way, controller(cloudConfig={"Global": {key: "any"}}), NOVA)) == []
+    assert list(checks.unshared(way, controller(cloudConfig={"Global": {key: "any"}}), NOVA)) == []
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_load_balancers_follow_the_catalog_by_default(wanted, has_octavia, enabl
     [(None, False, [True]), (False, False, []), (True, False, [False]), (True, True, [True])],
 )
 def test_without_octavia_only_turning_load_balancers_on_is_refused(wanted, is_on_already, warnings):
-    assert [each.warning for each in fit.octavia_problems(wanted, is_on_already=is_on_already)] == warnings
+    assert [each.warning for each in checks.octavia_problems(wanted, is_on_already=is_on_already)] == warnings
 
 
 def test_control_planes_that_a_patch_opens_to_workloads_are_told_to_serve_load_balancers():
@@ -73,7 +72,7 @@ def test_control_planes_that_a_patch_opens_to_workloads_are_told_to_serve_load_b
         {"kubernetes": {"externalCloudProvider": True}},
         patched({"cluster": {"allowSchedulingOnControlPlanes": True}}),
     )
-    [problem] = fit.member_problems(rendered_traits(external, by_patch))
+    [problem] = checks.member_problems(rendered_traits(external, by_patch))
     assert problem.warning and EXCLUDED in problem.fix
     for changes in ([by_patch, WITH_WORKER], [{"kubernetes": {"scheduleOnControlPlanes": True}}]):
-        assert list(fit.member_problems(rendered_traits(external, *changes))) == []
+        assert list(checks.member_problems(rendered_traits(external, *changes))) == []

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from talostack.addons.openstack import steps as openstack_steps
-from talostack.addons.openstack.client import Credential, Keystone
-from talostack.addons.openstack.steps import Order, Task
+from talostack.addons.openstack.client import Keystone
+from talostack.addons.openstack.stored import Credential, Order, Task
 from talostack.clients import http
 from talostack.errors import TalostackError
 from talostack.sources.openstack.client import ambient_login

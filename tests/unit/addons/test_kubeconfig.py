@@ -13,7 +13,7 @@ import pytest
 
 from lab.talos import pki
 from talostack.addons.client.kubeconfig import Reader
-from talostack.addons.resources.view import View
+from talostack.addons.resources.run import View
 from talostack.errors import TalostackError
 
 PLUGIN = "import json, os; print(json.dumps({'status': {'token': os.environ['WORD']}}))"

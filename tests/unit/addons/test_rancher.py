@@ -9,8 +9,9 @@ import pytest
 
 from support import rancher as mocks
 from talostack.addons.rancher import steps as rancher_steps
-from talostack.addons.rancher.client import OWNER_LABEL
-from talostack.addons.rancher.steps import Entry
+from talostack.addons.rancher import stored
+from talostack.addons.rancher.client import Rancher
+from talostack.addons.rancher.stored import OWNER_LABEL, Entry
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
 
@@ -29,7 +30,7 @@ def mock(tmp_path):
 
 
 def reconciled(mock, **people):
-    identity, client = rancher_steps.register(mock.entry).id, mock.entry.client()
+    identity, client = rancher_steps.register(mock.entry).id, Rancher(mock.entry)
     cluster = next(each for each in client.clusters() if each.id == identity)
     rancher_steps.reconcile(client, cluster, people, lambda _: None)
     return [role for role in mock.roles(identity) if role not in RANCHERS_OWN]
@@ -113,7 +114,7 @@ def test_the_people_of_an_earlier_release_can_still_be_removed(mock, unlabelled)
 def test_an_agent_that_someone_else_installed_is_not_overwritten(mock, monkeypatch):
     agent = SimpleNamespace(cluster_annotations=dict, exists=lambda *_: True)
     monkeypatch.setattr(rancher_steps, "Objects", lambda _: agent)
-    task = rancher_steps.Membership(mock.entry, "", {})
+    task = stored.Membership(mock.entry, "", {})
     with pytest.raises(TalostackError, match="cluster: it has a Rancher agent that Talostack did not install"):
         rancher_steps.survey(task)
     rancher_steps.register(mock.entry)
@@ -125,7 +126,7 @@ def test_every_unknown_or_ambiguous_name_is_reported(mock):
     with mock.state() as state:
         state["principals"].append(mocks.user("bob", "openldap_user://uid=bob"))
     with pytest.raises(TalostackError) as refusal:
-        rancher_steps.grants(mock.entry.client(), {"owners": ["ali", "local://u-nobody"], "members": ["carol", "bob"]})
+        rancher_steps.grants(Rancher(mock.entry), {"owners": ["ali", "local://u-nobody"], "members": ["carol", "bob"]})
     assert [str(problem).partition(". ")[0] for problem in refusal.value.problems] == [
         "owners[0]: Rancher knows no 'ali'",
         "owners[1]: Rancher knows no 'local://u-nobody'",
@@ -136,7 +137,7 @@ def test_every_unknown_or_ambiguous_name_is_reported(mock):
 def resolved(mock, provider, *names):
     with mock.state() as state:
         state["token's provider"] = provider
-    return [grant.principal for grant in rancher_steps.grants(mock.entry.client(), {"owners": list(names)})]
+    return [grant.principal for grant in rancher_steps.grants(Rancher(mock.entry), {"owners": list(names)})]
 
 
 def test_a_full_id_of_another_provider_than_the_tokens_is_taken_as_given(mock):
@@ -187,7 +188,7 @@ def test_a_read_is_repeated_but_not_a_create(mock):
 
 
 def test_an_error_does_not_show_the_registration_token(mock):
-    identity, client = rancher_steps.register(mock.entry).id, mock.entry.client()
+    identity, client = rancher_steps.register(mock.entry).id, Rancher(mock.entry)
     with mock.state() as state:
         state["failures"], key = [["GET", "import", 500]], state[mocks.TOKENS][0]["token"]
     with pytest.raises(TalostackError, match="500") as failure:
@@ -202,8 +203,8 @@ def test_a_removal_with_a_key_that_has_ended_goes_on_and_names_what_stays(mock):
     with mock.state() as state:
         state["failures"] = [["GET", "clusters", 500]]
     with pytest.raises(TalostackError, match="500"):
-        rancher_steps.run(rancher_steps.REMOVE, tasks.encode(mock.entry), said.append)
-    rancher_steps.run(rancher_steps.REMOVE, tasks.encode(replace(mock.entry, token="token-abcde:ended")), said.append)
+        rancher_steps.run(stored.REMOVE, tasks.encode(mock.entry), said.append)
+    rancher_steps.run(stored.REMOVE, tasks.encode(replace(mock.entry, token="token-abcde:ended")), said.append)
     assert mock.cluster("prod")
     assert len(said) == 1 and "the cluster 'prod' stays there" in said[0]
 
@@ -216,12 +217,12 @@ def test_the_end_of_the_key_is_told_in_time(mock, monkeypatch, days, is_told):
     end = f"{datetime.now(UTC) + timedelta(days=days):%FT%TZ}" if days else ""
     with mock.state() as state:
         state["token's end"] = end
-    warnings = rancher_steps.survey(rancher_steps.Membership(mock.entry, "", {})).warnings
+    warnings = rancher_steps.survey(stored.Membership(mock.entry, "", {})).warnings
     assert [f"ends on {end[:10]}" in each for each in warnings] == [True] * is_told
 
 
 def test_a_new_kubeconfig_is_no_edit_of_the_settings(mock):
-    task = rancher_steps.Membership(mock.entry, "old", {"owners": ["alice"]})
+    task = stored.Membership(mock.entry, "old", {"owners": ["alice"]})
     assert replace(task, kubeconfig="renewed").repeats(tasks.encode(task))
     assert not replace(task, people={"owners": []}).repeats(tasks.encode(task))
     assert not replace(task, entry=replace(mock.entry, token="a:typo")).repeats(tasks.encode(task))

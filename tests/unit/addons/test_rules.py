@@ -16,11 +16,11 @@ from talostack.addons.cilium import rules as cilium_rules
 from talostack.addons.cilium.inputs import CiliumSettings, CiliumSpec
 from talostack.addons.gitops import rules as gitops_rules
 from talostack.addons.gitops.inputs import ArgoCdSettings, ArgoCdSpec, FluxSpec
-from talostack.addons.inputs.common import UNKNOWN, HelmChart
-from talostack.addons.inputs.parse import parse_addon
+from talostack.addons.inputs import UNKNOWN, HelmChart, parse_addon
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
+from talostack.addons.openstack.rules import checks
 from talostack.addons.openstack.rules import values as cloud
-from talostack.addons.rules import charts, fit, traits
+from talostack.addons.rules import traits
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
 from talostack.plan.node_work import config_work
@@ -35,7 +35,7 @@ NO_CNI = {"kubernetes": {"cni": "none"}}
 LOGIN = cloud.Login("https://keystone.example/v3", "One", "PEM", "id", 'a"b\\c;d')
 REPOSITORY = {"repository": {"url": "https://git.example/apps.git"}}
 EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
-OURS = {name: addon for name, addon in api.installed().addons.items() if type(addon).__module__ == builtin.__name__}
+OURS = {name: addon for name, addon in api.installed().addons.items() if addon in builtin.ADDONS.values()}
 
 
 def rendered_traits(*changes):
@@ -79,7 +79,7 @@ def test_cilium_follows_the_patches():
     values = cilium_rules.values(found, 0, {})
     assert found.endpoint == f"https://{values['k8sServiceHost']}:6443"
     assert "bpf" not in values and values["operator"]["replicas"] == 2
-    assert list(fit.cilium_problems(found, 0, {"bpf": {"masquerade": True, "hostLegacyRouting": False}})) == []
+    assert list(cilium_rules.cilium_problems(found, 0, {"bpf": {"masquerade": True, "hostLegacyRouting": False}})) == []
 
 
 def test_bpf_masquerading_cannot_cut_coredns_off(plain):
@@ -105,7 +105,7 @@ def test_bpf_masquerading_cannot_cut_coredns_off(plain):
 def test_cilium_has_one_owner(changes, words):
     """R40: both offline, and from the configs that a component is given."""
     [offline] = validated("cilium", "wait: true", *changes)
-    [live] = fit.cilium_problems(rendered_traits(*changes), 0, {})
+    [live] = cilium_rules.cilium_problems(rendered_traits(*changes), 0, {})
     assert words in offline and words in live.cause
 
 
@@ -118,20 +118,20 @@ def test_an_inline_policy_of_ciliums_is_no_rival():
 def test_values_cannot_undo_what_the_cluster_depends_on(plain):
     no_proxy = {"kubernetes": {"kubeProxy": False}}
     assert "no kube-proxy" in validated("cilium", "values: {kubeProxyReplacement: false}", NO_CNI, no_proxy)[0]
-    assert [problem.path for problem in fit.cilium_problems(plain, 1450, {"MTU": 1500})] == [("values", "MTU")]
+    assert [problem.path for problem in cilium_rules.cilium_problems(plain, 1450, {"MTU": 1500})] == [("values", "MTU")]
 
 
-def test_values_are_typed_as_in_a_values_file_also_through_the_door():
+def test_values_are_typed_as_in_a_values_file_also_in_a_section():
     section = Section(documents.load("values: {a: 1, b: '1', c: true, d: 2026-01-02, e: null, f: []}")[0])
     expected = {"a": 1, "b": "1", "c": True, "d": "2026-01-02", "e": None, "f": []}
     assert parse_addon(CiliumSettings, section.settings).values == expected
-    sent = json.loads(json.dumps(builtin._with_values_as_text(section).settings))
+    sent = json.loads(json.dumps(builtin.cilium.with_values_as_text(section).settings))
     assert parse_addon(CiliumSettings, sent).values == expected
 
 
 def test_a_secret_among_the_values_makes_their_text_secret():
     section = Section({"values": {"a": {"b": "c"}}}, frozenset({("values", "a", "b")}))
-    assert ("values",) in builtin._with_values_as_text(section).secret
+    assert ("values",) in builtin.cilium.with_values_as_text(section).secret
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_a_secret_among_the_values_makes_their_text_secret():
     ],
 )
 def test_a_chart_comes_from_a_repository_a_registry_or_a_path(source, location):
-    assert charts.CILIUM.location(HelmChart(source=source, version="1.2.3")) == location
+    assert cilium_rules.CILIUM.location(HelmChart(source=source, version="1.2.3")) == location
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_a_chart_comes_from_a_repository_a_registry_or_a_path(source, location):
 )
 def test_compute_zones_do_not_pass_for_volume_zones(wanted, volume, words, warning):
     """R43"""
-    [problem] = fit.zone_problems(wanted, ["az1", "az2"], volume)
+    [problem] = checks.zone_problems(wanted, ["az1", "az2"], volume)
     assert words in str(problem) and problem.warning is warning
 
 
@@ -165,7 +165,7 @@ def test_compute_zones_do_not_pass_for_volume_zones(wanted, volume, words, warni
 def test_only_a_volume_zone_unties_volumes_from_the_nodes_zones(zone):
     """R43"""
     spec = parse_addon(CinderCsiSpec, CLUSTER | {"volumeZone": zone})
-    assert list(fit.zone_problems(zone, ["az1"], ["nova", "az1"])) == []
+    assert list(checks.zone_problems(zone, ["az1"], ["nova", "az1"])) == []
     assert cloud.storage_class(spec).get("parameters", {}).get("availability") == zone
     assert ("ignore-volume-az" in entries(cloud.cinder_csi(spec, LOGIN).secret)["cloud.conf"]) is bool(zone)
 
@@ -217,7 +217,7 @@ def test_namesakes_keep_their_load_balancers_apart_and_a_new_credential_restarts
 def test_the_cloud_controller_needs_nodes_that_wait_for_it():
     assert "kubernetes.externalCloudProvider" in validated("cloudController", "wait: true")[0]
     external = {"kubernetes": {"externalCloudProvider": True}}
-    assert list(fit.cloud_controller_problems(rendered_traits(external))) == []
+    assert list(checks.cloud_controller_problems(rendered_traits(external))) == []
     rack = {"workers": {"rack": {"machines": {"iron": {"address": "192.0.2.1", "installDisk": "/dev/sda"}}}}}
     assert "Nova does not know iron" in validated("cloudController", "wait: true", external, rack)[0]
 
@@ -235,9 +235,9 @@ def test_only_the_app_of_apps_may_write_to_the_hub():
     assert "admin-" not in entries(made["cluster"])["config"]
 
 
-def test_ranchers_id_reaches_argo_cd_through_the_door():
+def test_ranchers_id_reaches_argo_cd_from_the_results():
     context = api.Context("prod", {}, Section({}), {"rancher": {"rancherClusterId": "c-abcde"}})
-    spec = parse_addon(ArgoCdSpec, CLUSTER | OURS["argocd"]._inherited(context))
+    spec = parse_addon(ArgoCdSpec, CLUSTER | OURS["argocd"].inherited(context))
     made = argo_objects(spec)
     assert made["cluster"]["metadata"]["labels"][gitops_rules.RANCHER_ID] == "c-abcde"
 
@@ -307,8 +307,8 @@ def test_add_ons_run_after_those_that_they_name():
         api.in_order(rivals)
 
 
-def test_the_door_loads_no_pulumi():
+def test_loading_the_add_ons_imports_no_pulumi():
     script = "import sys; from talostack.addons import api; api.installed(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert builtin.__name__ in loaded
+    assert "talostack.addons.cilium.addon" in loaded
     assert [name for name in loaded if name.startswith("pulumi") or name.endswith("clients.kubernetes")] == []

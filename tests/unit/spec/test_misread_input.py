@@ -6,7 +6,7 @@ import pytest
 
 from talostack.addons.cilium.inputs import CiliumSettings
 from talostack.addons.gitops.inputs import ArgoApps
-from talostack.addons.inputs.parse import parse_addon
+from talostack.addons.inputs import parse_addon
 from talostack.plan import holds
 from talostack.spec import documents
 from talostack.spec.problems import Refused, spell

@@ -1,6 +1,6 @@
 """The inputs of Cilium."""
 
-from talostack.addons.inputs.common import HelmSettings, OnCluster
+from talostack.addons.inputs import HelmSettings, OnCluster
 
 
 class CiliumSettings(HelmSettings):

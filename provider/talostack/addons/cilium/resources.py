@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from talostack.addons.cilium import rules
 from talostack.addons.cilium import rules as cilium_rules
 from talostack.addons.cilium.inputs import CiliumSpec
 from talostack.addons.client.objects import Objects
 from talostack.addons.resources import release
 from talostack.addons.resources.kubernetes import Destination
 from talostack.addons.resources.run import Run
-from talostack.addons.rules import charts, fit, repairs, traits
+from talostack.addons.rules import charts, traits
 from talostack.nodes import pacing
 
 _FLANNEL = f"/apis/apps/v1/namespaces/{charts.NAMESPACE}/daemonsets/kube-flannel"
@@ -19,15 +20,13 @@ async def build(run: Run, spec: CiliumSpec) -> dict[str, Any]:
     run.report(run.missing(machineConfigs=cluster.machine_configs, mtu=cluster.mtu))
     if run.knows(("cluster", "machineConfigs")):
         found, mtu = traits.of_configs(cluster.machine_configs), cluster.mtu or 0
-        run.report(fit.cilium_problems(found, mtu, spec.values))
+        run.report(rules.cilium_problems(found, mtu, spec.values))
         values = cilium_rules.values(found, mtu, spec.values) if run.knows(("cluster", "mtu")) else None
     if await run.view.ask(lambda reader: reader.get(_FLANNEL)):
-        run.report([fit.LEFTOVER_FLANNEL])
+        run.report([rules.LEFTOVER_FLANNEL])
     secrets = None
     if cilium_rules.relay_needs_renewal(spec.values):
-        secrets = await run.view.ask(
-            lambda _: Objects(cluster.kubeconfig).secrets(charts.NAMESPACE, charts.CILIUM.name)
-        )
-    run.report(repairs.authority_problems(secrets or {}, pacing.now()))
-    renewals = list(repairs.renewals(secrets or {}, pacing.now()))
-    return await release.install(run, Destination.of_cluster(run), charts.CILIUM, spec, values, repairs=renewals)
+        secrets = await run.view.ask(lambda _: Objects(cluster.kubeconfig).secrets(charts.NAMESPACE, rules.CILIUM.name))
+    run.report(rules.authority_problems(secrets or {}, pacing.now()))
+    renewals = list(rules.renewals(secrets or {}, pacing.now()))
+    return await release.install(run, Destination.of_cluster(run), rules.CILIUM, spec, values, repairs=renewals)

@@ -1,11 +1,20 @@
-"""The values of Cilium's chart."""
+"""The values of Cilium's chart, the checks against the cluster, and the renewal of Hubble's certificates."""
 
+import base64
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
-from talostack.addons.rules.charts import over
+from cryptography import x509
+
+from talostack.addons.inputs import CLUSTER
+from talostack.addons.rules.charts import NAMESPACE, Upstream, over
+from talostack.addons.rules.objects import Manifest
+from talostack.addons.rules.releases import Repair
 from talostack.addons.rules.traits import Traits
 from talostack.spec.documents import dig
+from talostack.spec.problems import Problem
 
 _TEN_YEARS = {"certValidityDuration": 3650}
 # The chart's own lists, without SYS_MODULE, which Talos grants to no container.
@@ -16,6 +25,16 @@ _CAPABILITIES = {
     ],
     "cleanCiliumState": ["NET_ADMIN", "SYS_ADMIN", "SYS_RESOURCE"],
 }
+CILIUM = Upstream("cilium", "https://helm.cilium.io", "1.18.12")
+
+LEFTOVER_FLANNEL = Problem(
+    CLUSTER,
+    "Flannel still runs, as Talos does not remove what it has installed",
+    "Run `kubectl -n kube-system delete daemonset kube-flannel`, and reboot the nodes once Cilium is there",
+)
+
+CILIUM_CA = "cilium-ca"
+_NOTICE = timedelta(days=90)
 
 
 def values(traits: Traits, mtu: int, own: dict[str, Any]) -> dict[str, Any]:
@@ -49,3 +68,54 @@ def relay_needs_renewal(own: dict[str, Any]) -> bool:
     tls = dig(own, "hubble", "tls")
     is_off = False in (dig(own, "hubble", "enabled"), dig(tls, "enabled"), dig(tls, "auto", "enabled"))
     return bool(dig(own, "hubble", "relay", "enabled")) and not is_off and dig(tls, "auto", "method") in (None, "helm")
+
+
+def cilium_problems(traits: Traits, mtu: int, own: dict[str, Any]) -> Iterator[Problem]:
+    if traits.cni != "none":
+        cause = f"Talos installs the CNI '{traits.cni}', and a cluster can have only one"
+        yield Problem(CLUSTER, cause, "Set the cluster's kubernetes.cni to none")
+    for manifest in traits.cilium_manifests:
+        cause = f"Talos installs Cilium from {manifest}, and a Kubernetes upgrade would put that back over Helm's"
+        yield Problem(CLUSTER, cause, "Hand Cilium over to Helm as in docs/how-to/addons.md, or do without this add-on")
+    merged = values(traits, mtu, own)
+    masquerades, through_host = (_is_true(dig(merged, "bpf", key)) for key in ("masquerade", "hostLegacyRouting"))
+    if traits.forwards_dns_to_host and masquerades and not through_host:
+        cause = "with bpf.masquerade and without this, CoreDNS cannot reach Talos's host DNS"
+        fix = "Leave it out, or patch the cluster's machine.features.hostDNS.forwardKubeDNSToHost to false"
+        yield Problem(("values", "bpf", "hostLegacyRouting"), cause, fix)
+    if not traits.kube_proxy and not _is_true(merged.get("kubeProxyReplacement")):
+        cause = "the cluster runs no kube-proxy, so no Service would work"
+        yield Problem(("values", "kubeProxyReplacement"), cause, "Leave it out, or turn kubernetes.kubeProxy on")
+    if mtu and isinstance(merged.get("MTU"), int) and merged["MTU"] > mtu:
+        yield Problem(("values", "MTU"), f"the network carries at most {mtu}", "Leave it out, or give less")
+
+
+def _is_true(value: Any) -> bool:
+    return value in (True, "true")
+
+
+def renewals(secrets: Mapping[str, Manifest | None], now: datetime) -> Iterator[Repair]:
+    """`secrets` are those that Cilium's release made. Its chart signs a certificate only if the Secret is missing."""
+    for name, live in secrets.items():
+        if not (name.startswith("hubble-") and name.endswith("-certs")):
+            continue
+        if live is None:
+            yield Repair(f"put back {name}")
+        elif end := _near_end(live, "tls.crt", now):
+            yield Repair(f"renew {name}, which ends on {end:%F}", name)
+
+
+def authority_problems(secrets: Mapping[str, Manifest | None], now: datetime) -> Iterator[Problem]:
+    """It is not renewed unasked, as the other clusters of a mesh may trust it."""
+    if end := _near_end(secrets.get(CILIUM_CA), "ca.crt", now):
+        fix = f"Delete the Secrets {CILIUM_CA} and hubble-*-certs in {NAMESPACE}, and run again"
+        yield Problem((), f"the CA of Hubble's certificates ends on {end:%F}", fix, warning=True)
+
+
+def _near_end(secret: Manifest | None, key: str, now: datetime) -> datetime | None:
+    try:
+        certificate = x509.load_pem_x509_certificate(base64.b64decode(dig(secret, "data", key) or ""))
+    except ValueError:
+        return None
+    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    return end if end - now < min(_NOTICE, (end - start) / 3) else None

@@ -10,8 +10,7 @@ from urllib.parse import quote
 
 import yaml
 
-from talostack.addons.rules.pending import Pending
-from talostack.addons.rules.workloads import ready, wanted
+from talostack.addons.rules.releases import Pending, ready, wanted
 from talostack.clients.kubernetes import Kubernetes, KubernetesError
 from talostack.errors import TalostackError
 from talostack.machineconfig.credentials import read_kubeconfig

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from talostack.addons.inputs.common import UNKNOWN, HttpsUrl, Line, ObjectName, OnCluster, Settings, Values
+from talostack.addons.inputs import UNKNOWN, HttpsUrl, Line, ObjectName, OnCluster, Settings, Values
 from talostack.spec import documents, fields
 from talostack.spec.fields import Unique, matching, one_of
 from talostack.spec.model import Late, Model, Secret

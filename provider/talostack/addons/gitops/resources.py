@@ -6,34 +6,32 @@ from typing import Any
 
 import pulumi
 
+from talostack.addons.gitops import rules
 from talostack.addons.gitops import rules as gitops_rules
 from talostack.addons.gitops.inputs import ArgoCdSpec, FluxSpec
-from talostack.addons.gitops.rules import Target
-from talostack.addons.inputs.common import UNKNOWN
+from talostack.addons.gitops.rules import APPS_VALUES, Target
+from talostack.addons.inputs import UNKNOWN
 from talostack.addons.resources.kubernetes import Destination
-from talostack.addons.resources.run import Run
-from talostack.addons.rules import objects, ownership
+from talostack.addons.resources.run import Run, View
 from talostack.addons.rules.objects import Manifest
 from talostack.errors import TalostackError
 from talostack.resources.values import hidden, known, made, maybe
-
-_VALUES = ("apps", "values")
 
 
 async def build_argo_cd(run: Run, spec: ArgoCdSpec) -> dict[str, Any]:
     cluster, hub = _destinations(run, spec)
     place, path = Target.of(spec, spec.cluster.api, UNKNOWN), f"/api/v1/namespaces/{spec.namespace}/secrets"
     secrets = await hub.view.ask(lambda reader: reader.items(path, labelSelector=gitops_rules.CLUSTER_SECRETS)) or []
-    entry = ownership.argo_entry(place, secrets)
-    run.report(ownership.other_entries(place, entry, run.holder, secrets))
+    entry = rules.argo_entry(place, secrets)
+    run.report(rules.other_entries(place, entry, run.holder, secrets))
 
     def render(target: Target) -> dict[str, Manifest]:
         manifests = gitops_rules.argo_cd(spec, target, entry)
         if spec.apps and spec.apps.helm:
             helm = manifests["apps"]["spec"]["source"]["helm"]
-            if not run.knows(_VALUES):
+            if not run.knows(APPS_VALUES):
                 helm["valuesObject"] = maybe(None)
-            elif run.is_secret(_VALUES):
+            elif run.is_secret(APPS_VALUES):
                 helm["valuesObject"] = hidden(run.sealed(helm["valuesObject"]))
         return manifests
 
@@ -47,7 +45,10 @@ async def build_flux(run: Run, spec: FluxSpec) -> dict[str, Any]:
 
 def _destinations(run: Run, spec: ArgoCdSpec | FluxSpec) -> tuple[Destination, Destination]:
     cluster = Destination.of_cluster(run)
-    return cluster, Destination.of_hub(run, spec.hub) if spec.hub else cluster
+    if not (hub := spec.hub):
+        return cluster, cluster
+    view = View("the hub", hub.kubeconfig, hub.context)
+    return cluster, Destination(run, view, "hub", hub.kubeconfig, context=run.sealed(hub.context))
 
 
 async def _hand_over(
@@ -60,7 +61,7 @@ async def _hand_over(
 ) -> dict[str, Any]:
     """`retained` is the suffix of an object that outlives the add-on."""
     name = spec.service_account
-    login = objects.service_account(name), objects.role_binding(name, spec.cluster_role), objects.token_request(name)
+    login = rules.service_account(name), rules.role_binding(name, spec.cluster_role), rules.token_request(name)
     place = Target.of(spec, spec.cluster.api, UNKNOWN)
     on_hub = render(place).values() if place.name != UNKNOWN else ()
     run.report([*await cluster.taken(("serviceAccount",), *login), *await hub.taken(("name",), *on_hub)])

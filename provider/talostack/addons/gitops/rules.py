@@ -1,15 +1,21 @@
-"""What Argo CD and Flux are given on the hub."""
+"""The objects that Argo CD and Flux get, and their conflicts with objects that exist."""
 
+import base64
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.addons.gitops.inputs import ArgoApps, ArgoCdSettings, FluxSettings, HubSettings
-from talostack.addons.inputs.common import Api
-from talostack.addons.rules.charts import over
-from talostack.addons.rules.objects import Manifest, manifest, secret
+from talostack.addons.inputs import Api
+from talostack.addons.rules import objects
+from talostack.addons.rules.charts import NAMESPACE, over
+from talostack.addons.rules.objects import Manifest, full_name, holder_of, is_ours, manifest, secret
 from talostack.spec import documents, fields
+from talostack.spec.documents import dig
+from talostack.spec.problems import Problem
 
+APPS_VALUES = ("apps", "values")
 IN_CLUSTER = "https://kubernetes.default.svc"
 RANCHER_ID = "talostack.io/rancher-cluster-id"
 _ARGO = "argoproj.io/v1alpha1"
@@ -22,6 +28,7 @@ _PERMISSIONS = {
     "admin": [("applications", "*"), ("logs", "get"), ("exec", "create")],
     "user": [("applications", "get"), ("applications", "sync"), ("logs", "get")],
 }
+_RBAC = "rbac.authorization.k8s.io"
 
 
 @dataclass(frozen=True)
@@ -157,3 +164,65 @@ def flux(settings: FluxSettings, target: Target) -> dict[str, Manifest]:
         "kubeconfig": secret(f"{name}-kubeconfig", namespace, {"value": documents.dump([kubeconfig])}),
         "kustomization": manifest("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, namespace, spec=spec),
     }
+
+
+def argo_entry(target: Target, secrets: Sequence[Manifest]) -> Entry:
+    """`secrets` are Argo CD's cluster Secrets.
+
+    ApplicationSets name their Applications after the cluster, and on Argo CD's own cluster they delete those of a
+    former name with all their objects. So there, an entry keeps the name that the cluster has.
+    """
+    for each in filter(is_ours, secrets):
+        if _text(each, "server") == target.server == IN_CLUSTER:
+            metadata = each["metadata"]
+            labels = metadata["labels"].keys() - {SECRET_TYPE, objects.MANAGED_BY}
+            selectable = bool(labels) or FORCED in metadata.get("annotations", {})
+            return Entry(metadata["name"], _text(each, "name"), selectable)
+    return Entry.of(target)
+
+
+def other_entries(target: Target, entry: Entry, holder: str, secrets: Sequence[Manifest]) -> Iterator[Problem]:
+    """Of two entries with one address or one name, Argo CD uses either."""
+    if any(_is_entry(each, entry, holder) for each in secrets):
+        return
+    for each in secrets:
+        if _text(each, "server").rstrip("/") == target.server:
+            cause = f"Argo CD has this cluster already, from the Secret {full_name(each)}"
+            yield Problem((), cause, "Do without this add-on, or delete that Secret if no ApplicationSet needs it")
+        elif _text(each, "name") == entry.name:
+            cause = f"Argo CD has another cluster named '{entry.name}', from the Secret {full_name(each)}"
+            yield Problem(("name",), cause, "Choose another name, or rename that cluster")
+
+
+def _is_entry(secret: Manifest, entry: Entry, holder: str) -> bool:
+    return holder_of(secret) == holder or (is_ours(secret) and secret["metadata"]["name"] == entry.secret)
+
+
+def _text(secret: Manifest, key: str) -> str:
+    return base64.b64decode(dig(secret, "data", key) or "").decode(errors="replace")
+
+
+def service_account(name: str) -> Manifest:
+    return manifest("v1", "ServiceAccount", name, NAMESPACE, automountServiceAccountToken=False)
+
+
+def role_binding(account: str, role: str) -> Manifest:
+    return manifest(
+        f"{_RBAC}/v1",
+        "ClusterRoleBinding",
+        account,
+        None,
+        roleRef={"apiGroup": _RBAC, "kind": "ClusterRole", "name": role},
+        subjects=[{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}],
+    )
+
+
+def token_name(account: str) -> str:
+    return f"{account}-token"
+
+
+def token_request(account: str) -> Manifest:
+    """Kubernetes fills it with a token that lasts until the Secret is deleted."""
+    metadata = {"annotations": {"kubernetes.io/service-account.name": account}}
+    kind = "kubernetes.io/service-account-token"
+    return manifest("v1", "Secret", token_name(account), NAMESPACE, metadata=metadata, type=kind)

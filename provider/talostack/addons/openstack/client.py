@@ -1,21 +1,13 @@
 """Keystone's application credentials."""
 
 import ssl
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from talostack.addons.openstack.stored import Credential
 from talostack.clients import http
 from talostack.sources.openstack.client.api import keystone_v3
 from talostack.spec.documents import dig
-
-
-@dataclass(frozen=True)
-class Credential:
-    id: str
-    secret: str = field(repr=False)
-    owner: str
-    """The id of the user who made it. Empty if that is not known."""
 
 
 class Keystone:

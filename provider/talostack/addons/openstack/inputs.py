@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from talostack.addons.inputs.common import Certificates, HelmSettings, Line, ObjectName, OnCluster, ReleaseOutputs
+from talostack.addons.inputs import Certificates, HelmSettings, Line, ObjectName, OnCluster, ReleaseOutputs
 from talostack.spec import addresses, fields
 from talostack.spec.fields import matching
 from talostack.spec.model import Late, Model, Secret

@@ -5,45 +5,14 @@ destroy of any other user. No refresh reads a step.
 """
 
 import os
-from dataclasses import dataclass
-from typing import Any
 
-from talostack.addons.openstack.client import Credential, Keystone
+from talostack.addons.openstack.client import Keystone
+from talostack.addons.openstack.stored import REMOVE, Credential, Order, Task
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import handover, tasks
 from talostack.nodes.waiting import Say
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
-
-KEEP, REMOVE = "keep-credential", "remove-credential"
-
-
-@dataclass(frozen=True, repr=False)
-class Task:
-    """It stays in the state for the `delete`, which has no provider to ask, and is the same for every user."""
-
-    name: str
-    owner: str
-    settings: dict[str, Any]
-    """The provider's, as CloudSettings takes them."""
-    variables: dict[str, str]
-    """The login that the program gives the provider, if it does."""
-
-    @property
-    def topic(self) -> str:
-        return f"credential {self.name}"
-
-
-@dataclass(frozen=True, repr=False)
-class Order:
-    """What the provider hands over for one run."""
-
-    url: str
-    token: str
-    kept: Credential | None
-    """The one that exists, and stays."""
-    in_use: str | None
-    """The id that the pods have."""
 
 
 def run(verb: str, text: str, say: Say) -> Credential | None:

@@ -13,15 +13,12 @@ import urllib3
 import yaml
 
 from talostack.addons.rancher.rules import LOCAL, Binding, Grant, Principal, provider_of
+from talostack.addons.rancher.stored import HOLDER_LABEL, LABELLED, OURS, OWNER_LABEL, Entry
 from talostack.clients import http
 from talostack.errors import TalostackError
 from talostack.machineconfig.redact import scrub
 
-OWNER_LABEL = "talostack.io/cluster-id"
-_HOLDER_LABEL = "talostack.io/holder"
-_LABELLED = {"talostack.io/bindings": "labelled"}
 _GLOBAL_ROLE = "authz.management.cattle.io/grb-owner"
-_OURS = {"talostack.io/made-by": "talostack"}
 _CREATOR = "authz.management.cattle.io/creator-owner-binding"
 _BINDINGS = "/v3/clusterroletemplatebindings"
 _TOKENS = "/v3/clusterregistrationtokens"
@@ -51,12 +48,12 @@ class RancherCluster:
 
 
 class Rancher:
-    def __init__(self, url: str, token: str, ca: str | None) -> None:
+    def __init__(self, entry: Entry) -> None:
         tls = ssl.create_default_context()
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if ca:
-            tls.load_verify_locations(cadata=ca)
-        self._url, self._token, self._pool = url, token, http.pool_for(url, tls)
+        if entry.ca:
+            tls.load_verify_locations(cadata=entry.ca)
+        self._url, self._token, self._pool = entry.url, entry.token, http.pool_for(entry.url, tls)
 
     def _send(self, method: str, path: str, body: Any = None, *, hide: str = "") -> bytes:
         """A POST is repeated only if it never connected, so nothing is made twice."""
@@ -113,11 +110,11 @@ class Rancher:
         return [_cluster(item) for item in self._list("/v3/clusters")]
 
     def import_cluster(self, name: str, owner: str, holder: str) -> RancherCluster:
-        body = {"type": "cluster", "name": name, "labels": {OWNER_LABEL: owner, _HOLDER_LABEL: holder} | _LABELLED}
+        body = {"type": "cluster", "name": name, "labels": {OWNER_LABEL: owner, HOLDER_LABEL: holder} | LABELLED}
         return _cluster(self._call("POST", "/v3/clusters", body))
 
     def update_cluster(self, cluster: str, name: str, holder: str) -> None:
-        self._update(f"/v3/clusters/{quote(cluster)}", {_HOLDER_LABEL: holder}, name=name)
+        self._update(f"/v3/clusters/{quote(cluster)}", {HOLDER_LABEL: holder}, name=name)
 
     def _update(self, path: str, labels: dict[str, str], **fields: str) -> None:
         item = self._call("GET", path)
@@ -125,8 +122,8 @@ class Rancher:
 
     def label_bindings(self, cluster: str, bindings: Iterable[Binding]) -> None:
         for binding in bindings:
-            self._update(f"{_BINDINGS}/{quote(binding.id, safe=':')}", _OURS)
-        self._update(f"/v3/clusters/{quote(cluster)}", _LABELLED)
+            self._update(f"{_BINDINGS}/{quote(binding.id, safe=':')}", OURS)
+        self._update(f"/v3/clusters/{quote(cluster)}", LABELLED)
 
     def delete_cluster(self, cluster: str) -> None:
         self._delete(f"/v3/clusters/{quote(cluster)}")
@@ -160,7 +157,7 @@ class Rancher:
     def bind(self, cluster: str, grant: Grant) -> None:
         subject = {"groupPrincipalId" if grant.principal.is_group else "userPrincipalId": grant.principal.id}
         body = {"type": "clusterRoleTemplateBinding", "clusterId": cluster, "roleTemplateId": grant.role}
-        self._call("POST", _BINDINGS, body | subject | {"labels": _OURS})
+        self._call("POST", _BINDINGS, body | subject | {"labels": OURS})
 
     def unbind(self, binding: Binding) -> None:
         self._delete(f"{_BINDINGS}/{quote(binding.id, safe=':')}")
@@ -185,7 +182,7 @@ def _object(data: bytes) -> dict[str, Any] | None:
 
 def _cluster(item: dict[str, Any]) -> RancherCluster:
     labels = item.get("labels") or {}
-    owner, holder, labelled = labels.get(OWNER_LABEL), labels.get(_HOLDER_LABEL), _LABELLED.items() <= labels.items()
+    owner, holder, labelled = labels.get(OWNER_LABEL), labels.get(HOLDER_LABEL), LABELLED.items() <= labels.items()
     return RancherCluster(item["id"], item["name"], item.get("state", ""), owner, holder, labelled)
 
 
@@ -202,5 +199,5 @@ def _binding(item: dict[str, Any]) -> Binding:
     is_system = name == f"{user}-admin" or name.endswith("-fleet-default-owner")
     own = is_system or _CREATOR in (item.get("annotations") or {}) or _GLOBAL_ROLE in labels
     principal = item.get("groupPrincipalId") or item.get("userPrincipalId") or ""
-    labelled = _OURS.items() <= labels.items()
+    labelled = OURS.items() <= labels.items()
     return Binding(item["id"], item["roleTemplateId"], principal, user, own, labelled, item.get("creatorId") or "")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from talostack.addons.inputs.common import UNKNOWN, Certificates, HttpsUrl, Line, ObjectName, OnCluster, Settings
+from talostack.addons.inputs import UNKNOWN, Certificates, HttpsUrl, Line, ObjectName, OnCluster, Settings
 from talostack.spec.fields import Unique
 from talostack.spec.model import Late, Model, Secret
 from talostack.spec.problems import Invalid

@@ -6,11 +6,12 @@ from typing import Any
 import pulumi
 from pulumi_command import local
 
-from talostack.addons.inputs.common import UNKNOWN
-from talostack.addons.rancher import steps
-from talostack.addons.rancher.client import RancherError
+from talostack.addons.inputs import UNKNOWN
+from talostack.addons.rancher import steps, stored
+from talostack.addons.rancher.client import Rancher, RancherError
 from talostack.addons.rancher.inputs import RancherSpec
-from talostack.addons.rancher.steps import Membership, Survey
+from talostack.addons.rancher.steps import Survey
+from talostack.addons.rancher.stored import Membership
 from talostack.addons.resources.run import Run
 from talostack.clients.http import HttpError
 from talostack.clients.kubernetes import KubernetesError
@@ -62,14 +63,14 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
 
     # Not the URL: a new one may be the same Rancher's, and a replacement would lose the cluster's projects there.
     place = run.sealed([cluster.cluster_id])
-    imported = step("import", steps.IMPORT, task.entry, survey.to_import, delete=steps.REMOVE, triggers=place)
+    imported = step("import", stored.IMPORT, task.entry, survey.to_import, delete=stored.REMOVE, triggers=place)
     await made(imported.create)
-    await made(step("join", steps.JOIN, task, survey.to_join, imported).create)
+    await made(step("join", stored.JOIN, task, survey.to_join, imported).create)
     if survey.cluster:
         found = survey.cluster.id
     else:
         printed = await known(imported.stdout)
-        found = tasks.decode(steps.Imported, printed).id if printed else UNKNOWN
+        found = tasks.decode(stored.Imported, printed).id if printed else UNKNOWN
     outputs: dict[str, Any] = run.sealed({"rancherClusterId": found, "dashboardUrl": f"{spec.url}/dashboard/c/{found}"})
     return outputs
 
@@ -84,7 +85,7 @@ def _look(task: Membership) -> Survey:
         return steps.survey(task)
     if UNKNOWN not in (entry.token, entry.ca):
         # The cluster is yet to be made, but a wrong token or name need not wait for that.
-        client = entry.client()
+        client = Rancher(entry)
         client.own_user_id()
         steps.grants(client, task.people)
     return Survey(None, ["import the cluster"], ["install the agent, and set its members"])

@@ -4,68 +4,21 @@ Rancher rewrites its agent once that has connected, and removes it with the clus
 when it is missing, and is no resource of Pulumi's.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from talostack.addons.client.objects import Objects
 from talostack.addons.rancher import rules as rancher_rules
 from talostack.addons.rancher.client import Rancher, RancherCluster, RancherError
 from talostack.addons.rancher.rules import Changes, Grant, Principal
+from talostack.addons.rancher.stored import AGENT_ANNOTATION, JOIN, REMOVE, Entry, Imported, Membership
 from talostack.nodes import pacing, tasks
 from talostack.nodes.waiting import NotYet, Say, until
 from talostack.spec.problems import Invalid, Problem, Refused
 
-if TYPE_CHECKING:
-    from talostack.addons.rancher.inputs import RancherSettings
-
-IMPORT, JOIN, REMOVE = "rancher-import", "rancher-join", "rancher-remove"
-_REGISTERED = "talostack.io/rancher"
 _AGENT = ("apps/v1", "deployments", "cattle-system", "cattle-cluster-agent")
 _PATIENCE = 120
 _NOTICE = timedelta(days=14)
-
-
-@dataclass(frozen=True, repr=False)
-class Entry:
-    """The cluster's entry in Rancher. It stays in the state, for the `delete`."""
-
-    url: str
-    token: str
-    ca: str | None
-    name: str
-    cluster_id: str
-    holder: str = ""
-    """A renamed resource takes the entry over, and the old one's `delete` then spares it."""
-
-    def client(self) -> Rancher:
-        return Rancher(self.url, self.token, self.ca)
-
-
-@dataclass(frozen=True, repr=False)
-class Membership:
-    entry: Entry
-    kubeconfig: str
-    people: dict[str, list[str]]
-    """By input: `owners` and `members`."""
-
-    @classmethod
-    def of(
-        cls, settings: "RancherSettings", name: str, cluster_id: str, kubeconfig: str, holder: str = ""
-    ) -> "Membership":
-        entry = Entry(settings.url, settings.token, settings.ca_certificate, settings.name or name, cluster_id, holder)
-        return cls(entry, kubeconfig, {"owners": settings.owners, "members": settings.members})
-
-    def repeats(self, saved: str | None) -> bool:
-        """Whether the user's settings are those of that task."""
-        return saved is not None and replace(tasks.decode(Membership, saved), kubeconfig=self.kubeconfig) == self
-
-
-@dataclass(frozen=True)
-class Imported:
-    """What the import prints."""
-
-    id: str
 
 
 @dataclass(frozen=True)
@@ -89,7 +42,7 @@ def run(verb: str, text: str, say: Say) -> Imported | None:
 
 def survey(task: Membership) -> Survey:
     """Only reads."""
-    entry, rancher = task.entry, task.entry.client()
+    entry, rancher = task.entry, Rancher(task.entry)
     cluster, wanted = _find(rancher, entry), grants(rancher, task.people)
     objects = Objects(task.kubeconfig)
     _refuse_another_agent(objects)
@@ -109,7 +62,7 @@ def _ending(rancher: Rancher) -> list[str]:
 
 
 def register(entry: Entry) -> Imported:
-    rancher = entry.client()
+    rancher = Rancher(entry)
     cluster = _find(rancher, entry) or rancher.import_cluster(entry.name, entry.cluster_id, entry.holder)
     if (cluster.name, cluster.holder) != (entry.name, entry.holder):
         rancher.update_cluster(cluster.id, entry.name, entry.holder)
@@ -117,7 +70,7 @@ def register(entry: Entry) -> Imported:
 
 
 def join(task: Membership, say: Say) -> None:
-    entry, rancher, objects = task.entry, task.entry.client(), Objects(task.kubeconfig)
+    entry, rancher, objects = task.entry, Rancher(task.entry), Objects(task.kubeconfig)
 
     def listed() -> RancherCluster:
         if not (found := _find(rancher, entry)):
@@ -128,10 +81,10 @@ def join(task: Membership, say: Say) -> None:
         if not (manifests := rancher.agent_manifests(cluster.id)):
             raise NotYet("Rancher has no manifest for it", "Check Rancher's setting server-url.")
         # Noted first, so that what a killed run leaves does not pass for another's agent.
-        objects.annotate_cluster(_REGISTERED, "")
+        objects.annotate_cluster(AGENT_ANNOTATION, "")
         for manifest in manifests:
             objects.put(manifest)
-        objects.annotate_cluster(_REGISTERED, f"{entry.url}/{cluster.id}")
+        objects.annotate_cluster(AGENT_ANNOTATION, f"{entry.url}/{cluster.id}")
 
     _refuse_another_agent(objects)
     cluster = until(say, "the cluster in Rancher", _PATIENCE, listed)
@@ -159,7 +112,7 @@ def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[
 
 
 def remove(entry: Entry) -> None:
-    rancher = entry.client()
+    rancher = Rancher(entry)
     for cluster in rancher.clusters():
         if (cluster.owner, cluster.holder) == (entry.cluster_id, entry.holder):
             rancher.delete_cluster(cluster.id)
@@ -212,13 +165,13 @@ def _find(rancher: Rancher, entry: Entry) -> RancherCluster | None:
 
 
 def _has_agent(objects: Objects, entry: Entry, cluster: RancherCluster) -> bool:
-    is_ours = objects.cluster_annotations().get(_REGISTERED) == f"{entry.url}/{cluster.id}"
+    is_ours = objects.cluster_annotations().get(AGENT_ANNOTATION) == f"{entry.url}/{cluster.id}"
     return is_ours and objects.exists(*_AGENT)
 
 
 def _refuse_another_agent(objects: Objects) -> None:
     """Ours has the same names, and would take the cluster from the Rancher that has it."""
-    if _REGISTERED not in objects.cluster_annotations() and objects.exists(*_AGENT):
+    if AGENT_ANNOTATION not in objects.cluster_annotations() and objects.exists(*_AGENT):
         cause = "it has a Rancher agent that Talostack did not install"
         fix = "Remove the cluster from that Rancher, or delete the Deployment cattle-system/cattle-cluster-agent"
         raise Refused([Problem(("cluster",), cause, fix)])

@@ -6,11 +6,9 @@ import pulumi
 from pulumi import Output
 
 from talostack.addons.client.kubeconfig import Reader
-from talostack.addons.gitops.inputs import Hub
-from talostack.addons.inputs.common import UNKNOWN
-from talostack.addons.resources.run import Run
-from talostack.addons.resources.view import View
-from talostack.addons.rules import ownership
+from talostack.addons.inputs import UNKNOWN
+from talostack.addons.resources.run import Run, View
+from talostack.addons.rules import objects
 from talostack.addons.rules.charts import over
 from talostack.addons.rules.objects import HOLDER, Manifest, path_of
 from talostack.resources.kubernetes_plugin import PLUGIN_VERSION, type_token
@@ -47,11 +45,6 @@ class Destination:
         identifier = run.sealed(run.cluster.cluster_id)
         return cls(run, run.view, "kubernetes", run.cluster.kubeconfig, clusterIdentifier=identifier)
 
-    @classmethod
-    def of_hub(cls, run: Run, hub: Hub) -> "Destination":
-        view = View("the hub", hub.kubeconfig, hub.context)
-        return cls(run, view, "hub", hub.kubeconfig, context=run.sealed(hub.context))
-
     def options(
         self, name: str, *after: pulumi.Resource, resting: list[str] | None = None, **more: Any
     ) -> pulumi.ResourceOptions:
@@ -71,7 +64,7 @@ class Destination:
         """Those that someone else has made. `field` is the input that names them."""
 
         def look(reader: Reader) -> list[Problem]:
-            return [found for each in manifests for found in ownership.taken(field, each, reader.get(path_of(each)))]
+            return [found for each in manifests for found in objects.taken(field, each, reader.get(path_of(each)))]
 
         return await self.view.ask(look) or []
 

@@ -12,12 +12,12 @@ from pulumi_command import local
 from talostack.addons.client import chart_repository
 from talostack.addons.client.kubeconfig import Reader
 from talostack.addons.client.objects import Objects
-from talostack.addons.inputs.common import UNKNOWN, HelmSettings
+from talostack.addons.inputs import UNKNOWN, HelmSettings
 from talostack.addons.resources.kubernetes import Destination, Release
 from talostack.addons.resources.run import Run
 from talostack.addons.rules.charts import NAMESPACE, Upstream
-from talostack.addons.rules.repairs import Repair, clearing, obstacle
-from talostack.addons.steps import WAIT, WaitTask
+from talostack.addons.rules.releases import Repair, clearing, obstacle
+from talostack.addons.stored import WAIT, WaitTask
 from talostack.nodes import pacing, reporting, tasks
 from talostack.resources import engine
 from talostack.resources.values import hidden, made, maybe, status_line

@@ -1,21 +1,34 @@
 """One construction of an add-on: its checked inputs, and the way from plain values to Pulumi's."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import asyncio
+import functools
+import os
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pulumi
 
-from talostack.addons.inputs.common import UNKNOWN, AddonCluster
-from talostack.addons.inputs.parse import CLUSTER
-from talostack.addons.resources.view import View
+from talostack.addons.base import BuiltinAddon
+from talostack.addons.client.kubeconfig import Reader
+from talostack.addons.inputs import CLUSTER, UNKNOWN, AddonCluster, parse_addon
+from talostack.addons.rules.charts import NAMESPACE
+from talostack.errors import TalostackError
+from talostack.nodes import pacing, reporting
+from talostack.plan import holds
+from talostack.plan.observed import BRAKE
 from talostack.resources import stack_state
 from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState
+from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import Inputs, maybe, warn_or_refuse
 from talostack.spec import documents
 from talostack.spec.digest import short_digest
+from talostack.spec.documents import dig
 from talostack.spec.problems import Path, Problem, overlaps
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,7 @@ class Run:
     holder: str
     """Tells what this resource made from what a renamed or a second one did."""
     cluster: AddonCluster
-    view: View
+    view: "View"
     held: bool
     """The brake is on, so what exists keeps its saved inputs."""
 
@@ -94,3 +107,68 @@ def _sealed(value: Any, secrets: list[str]) -> Any:
     if UNKNOWN in value:
         return maybe(None)
     return pulumi.Output.secret(value) if any(secret in value for secret in secrets) else value
+
+
+class View:
+    def __init__(self, what: str, kubeconfig: str | None, context: str | None = None) -> None:
+        self._what, self._kubeconfig, self._context = what, kubeconfig, context
+        self.failure: str | None = None
+
+    @functools.cached_property
+    def _reader(self) -> Reader:
+        return Reader(self._kubeconfig, self._context)
+
+    async def ask(self, question: Callable[[Reader], T]) -> T | None:
+        """None in a preview that does not know the cluster, or if it cannot be read.
+
+        That is no error yet, as it must not keep the same program from repairing the cluster.
+        """
+        if self._kubeconfig == UNKNOWN or self.failure:
+            return None
+        try:
+            return await asyncio.to_thread(lambda: question(self._reader))
+        except TalostackError as error:
+            self.failure = str(error).rstrip(".")
+            return None
+
+    def guard(self, resource: str) -> pulumi.ResourceHookBinding | None:
+        """Keeps a resource from being written blindly."""
+        if not self.failure:
+            return None
+
+        def refuse(_: pulumi.ResourceHookArgs) -> None:
+            raise TalostackError(
+                f"Nothing is written, as Talostack could not read {self._what} first: {self.failure}. "
+                "Run again once it answers, with a kubeconfig that has a token, a client certificate or an exec plugin."
+            )
+
+        hook = pulumi.ResourceHook(f"{resource}-unread", refuse)
+        return pulumi.ResourceHookBinding(before_create=[hook], before_update=[hook])
+
+
+async def construct(
+    addon: BuiltinAddon,
+    component: TrackedComponent,
+    name: str,
+    given: Mapping[str, Any],
+    depends_on: Sequence[pulumi.Resource],
+) -> dict[str, Any]:
+    """Declares the children of an add-on's component, and returns its outputs."""
+    inputs = await Inputs.resolve(given)
+    spec = parse_addon(addon.inputs, inputs.plain, inputs.unknown, inputs.secret)
+    holder = f"pulumi-{short_digest(await component.urn.future() or name)}"
+    view = View("the cluster", spec.cluster.kubeconfig)
+    run = Run(component, name, inputs, depends_on, holder, spec.cluster, view, await _is_held(component, view))
+    outputs: dict[str, Any] = await pkgutil.resolve_name(addon.builder)(run, spec)
+    if spec.cluster.cluster_id != UNKNOWN:
+        await component.steps.require_included(component)
+    return outputs
+
+
+async def _is_held(component: pulumi.Resource, view: View) -> bool:
+    system = await view.ask(lambda reader: reader.get(f"/api/v1/namespaces/{NAMESPACE}"))
+    if not (reason := holds.why_held(False, (), dig(system, "metadata", "annotations", BRAKE), pacing.now())):
+        return False
+    pulumi.log.warn(f"Changes to this add-on wait, as {reason}.", component)
+    # The command enforces the brake itself, and previews the update to list the changes that wait.
+    return not (pulumi.runtime.is_dry_run() and reporting.WANTED in os.environ)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from talostack.addons.inputs.common import HelmChart
+from talostack.addons.inputs import HelmChart
 
 NAMESPACE = "kube-system"
 """The one namespace where Talos's Pod Security lets privileged pods run."""
@@ -22,12 +22,6 @@ class Upstream:
         if source.startswith(("http://", "https://")):
             return {"chart": self.name, "version": version, "repositoryOpts": {"repo": source}}
         return {"chart": source, "version": version} if source.startswith("oci://") else {"chart": source}
-
-
-_OPENSTACK = "https://kubernetes.github.io/cloud-provider-openstack"
-CILIUM = Upstream("cilium", "https://helm.cilium.io", "1.18.12")
-CLOUD_CONTROLLER = Upstream("openstack-cloud-controller-manager", _OPENSTACK, "2.34.2")
-CINDER_CSI = Upstream("openstack-cinder-csi", _OPENSTACK, "2.34.3")
 
 
 def over(*layers: dict[str, Any]) -> dict[str, Any]:

@@ -1,18 +1,17 @@
-"""Kubernetes objects that several add-ons make."""
+"""Builds Kubernetes objects, and tells Talostack's objects from the user's."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from talostack.addons.inputs.common import UNKNOWN
-from talostack.addons.rules.charts import NAMESPACE
+from talostack.addons.inputs import UNKNOWN
+from talostack.spec.documents import dig
+from talostack.spec.problems import Path, Problem
 
 Manifest = dict[str, Any]
 HOLDER = "talostack.io/holder"
 MANAGED_BY, TALOSTACK = "app.kubernetes.io/managed-by", "talostack"
-DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
-_RBAC = "rbac.authorization.k8s.io"
 
 
 def manifest(version: str, kind: str, name: str, namespace: str | None, **body: Any) -> Manifest:
@@ -39,27 +38,23 @@ def secret(name: str, namespace: str, entries: Mapping[str, str | None], **metad
     return manifest("v1", "Secret", name, namespace, metadata=metadata, type="Opaque", data=data)
 
 
-def service_account(name: str) -> Manifest:
-    return manifest("v1", "ServiceAccount", name, NAMESPACE, automountServiceAccountToken=False)
+def is_ours(live: Manifest) -> bool:
+    """Between two add-ons the API server decides, as their holders conflict."""
+    labels = dig(live, "metadata", "labels") or {}
+    return bool(holder_of(live)) or labels.get(MANAGED_BY) == TALOSTACK
 
 
-def role_binding(account: str, role: str) -> Manifest:
-    return manifest(
-        f"{_RBAC}/v1",
-        "ClusterRoleBinding",
-        account,
-        None,
-        roleRef={"apiGroup": _RBAC, "kind": "ClusterRole", "name": role},
-        subjects=[{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}],
-    )
+def taken(field: Path, wanted: Manifest, live: Manifest | None) -> Iterator[Problem]:
+    """A create would merge into it, and the add-on's removal delete it. `field` gives its name, unless it is empty."""
+    if live and not is_ours(live):
+        cause = f"the {wanted['kind']} {full_name(wanted)} exists, and Talostack did not make it"
+        yield Problem(field, cause, "Choose another name, or delete that object" if field else "Delete that object")
 
 
-def token_name(account: str) -> str:
-    return f"{account}-token"
+def holder_of(live: Manifest) -> str | None:
+    holder: str | None = dig(live, "metadata", "annotations", HOLDER)
+    return holder
 
 
-def token_request(account: str) -> Manifest:
-    """Kubernetes fills it with a token that lasts until the Secret is deleted."""
-    metadata = {"annotations": {"kubernetes.io/service-account.name": account}}
-    kind = "kubernetes.io/service-account-token"
-    return manifest("v1", "Secret", token_name(account), NAMESPACE, metadata=metadata, type=kind)
+def full_name(manifest: Manifest) -> str:
+    return "/".join(filter(None, (manifest["metadata"].get("namespace"), manifest["metadata"]["name"])))

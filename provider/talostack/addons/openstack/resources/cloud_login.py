@@ -4,9 +4,9 @@ import os
 import ssl
 from dataclasses import dataclass
 
-from talostack.addons.inputs.common import UNKNOWN
+from talostack.addons.inputs import UNKNOWN
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
-from talostack.addons.openstack.rules import cloud_access
+from talostack.addons.openstack.rules import checks
 from talostack.addons.openstack.rules.values import Login
 from talostack.addons.resources.run import Run
 from talostack.addons.rules import traits
@@ -48,12 +48,12 @@ async def look(run: Run, spec: CloudControllerSpec | CinderCsiSpec) -> Cloud:
     own = spec.cloud_config.get("Global", {})
     pods = CloudSettings({"endpointType": own.get("os-endpoint-type", "public")})
     for_pods = pods.catalog(services, own.get("region", region))
-    way = cloud_access.Way(
+    way = checks.Way(
         is_insecure=settings.tls().verify_mode == ssl.CERT_NONE,
         has_client_certificate=bool(settings.own["cert"] or os.environ.get("OS_CERT") or dig(settings.entry, "cert")),
         nova_url=settings.catalog(services, region).get("compute"),
     )
-    run.report(cloud_access.unshared(way, spec, for_pods.get("compute")))
+    run.report(checks.unshared(way, spec, for_pods.get("compute")))
     ca = spec.ca_certificate or settings.private_ca()
     return Cloud(scope, settings, for_pods, Login(auth_url, region, ca, UNKNOWN, UNKNOWN, _proxy(run)))
 

@@ -9,10 +9,10 @@ import pulumi
 from pulumi_openstack import identity
 from pydantic.alias_generators import to_snake
 
-from talostack.addons.inputs.common import UNKNOWN
-from talostack.addons.openstack.client import Credential, Keystone
+from talostack.addons.inputs import UNKNOWN
+from talostack.addons.openstack.client import Keystone
 from talostack.addons.openstack.resources.cloud_login import CREDENTIAL_TYPE, Cloud
-from talostack.addons.openstack.steps import KEEP, REMOVE, Order, Task
+from talostack.addons.openstack.stored import KEEP, REMOVE, Credential, Order, Task
 from talostack.addons.resources.run import Run
 from talostack.clients.http import HttpError
 from talostack.nodes import handover, pacing, tasks

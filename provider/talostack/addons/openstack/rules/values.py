@@ -5,11 +5,13 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.addons.inputs.common import UNKNOWN
+from talostack.addons.inputs import UNKNOWN
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
 from talostack.addons.rules import objects
-from talostack.addons.rules.charts import NAMESPACE, over
-from talostack.addons.rules.objects import Manifest
+from talostack.addons.rules.charts import NAMESPACE, Upstream, over
+from talostack.addons.rules.objects import (
+    Manifest,
+)
 from talostack.machineconfig import labels
 from talostack.sources.openstack.rules.tags import name_in_cloud
 from talostack.spec.digest import short_digest
@@ -21,6 +23,12 @@ CREDENTIAL_ID = "application-credential-id"
 _FOLDER = "/etc/config"
 """Where both charts mount the Secret."""
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+
+
+_OPENSTACK = "https://kubernetes.github.io/cloud-provider-openstack"
+CLOUD_CONTROLLER = Upstream("openstack-cloud-controller-manager", _OPENSTACK, "2.34.2")
+CINDER_CSI = Upstream("openstack-cinder-csi", _OPENSTACK, "2.34.3")
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 @dataclass(frozen=True)
@@ -118,7 +126,7 @@ def storage_class(spec: CinderCsiSpec) -> Manifest:
         "StorageClass",
         spec.storage_class,
         None,
-        metadata={"annotations": {objects.DEFAULT_CLASS: str(spec.default_class).lower()}},
+        metadata={"annotations": {DEFAULT_CLASS: str(spec.default_class).lower()}},
         provisioner="cinder.csi.openstack.org",
         allowVolumeExpansion=True,
         volumeBindingMode="WaitForFirstConsumer",

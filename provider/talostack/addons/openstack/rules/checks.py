@@ -1,41 +1,18 @@
-"""Whether an add-on fits its cluster and its cloud."""
+"""Checks that the cloud controller and Cinder CSI fit their cluster and their cloud."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from talostack.addons.cilium import rules as cilium_rules
-from talostack.addons.inputs.parse import CLUSTER
+from talostack.addons.inputs import CLUSTER
+from talostack.addons.openstack.inputs import CloudSettings
+from talostack.addons.openstack.rules import values
 from talostack.addons.openstack.rules import values as rules_values
+from talostack.addons.rules.objects import Manifest, full_name, is_ours
 from talostack.addons.rules.traits import Traits
 from talostack.machineconfig import labels
 from talostack.spec.documents import dig
 from talostack.spec.problems import Problem, suggest
-
-LEFTOVER_FLANNEL = Problem(
-    CLUSTER,
-    "Flannel still runs, as Talos does not remove what it has installed",
-    "Run `kubectl -n kube-system delete daemonset kube-flannel`, and reboot the nodes once Cilium is there",
-)
-
-
-def cilium_problems(traits: Traits, mtu: int, own: dict[str, Any]) -> Iterator[Problem]:
-    if traits.cni != "none":
-        cause = f"Talos installs the CNI '{traits.cni}', and a cluster can have only one"
-        yield Problem(CLUSTER, cause, "Set the cluster's kubernetes.cni to none")
-    for manifest in traits.cilium_manifests:
-        cause = f"Talos installs Cilium from {manifest}, and a Kubernetes upgrade would put that back over Helm's"
-        yield Problem(CLUSTER, cause, "Hand Cilium over to Helm as in docs/how-to/addons.md, or do without this add-on")
-    values = cilium_rules.values(traits, mtu, own)
-    masquerades, through_host = (_is_true(dig(values, "bpf", key)) for key in ("masquerade", "hostLegacyRouting"))
-    if traits.forwards_dns_to_host and masquerades and not through_host:
-        cause = "with bpf.masquerade and without this, CoreDNS cannot reach Talos's host DNS"
-        fix = "Leave it out, or patch the cluster's machine.features.hostDNS.forwardKubeDNSToHost to false"
-        yield Problem(("values", "bpf", "hostLegacyRouting"), cause, fix)
-    if not traits.kube_proxy and not _is_true(values.get("kubeProxyReplacement")):
-        cause = "the cluster runs no kube-proxy, so no Service would work"
-        yield Problem(("values", "kubeProxyReplacement"), cause, "Leave it out, or turn kubernetes.kubeProxy on")
-    if mtu and isinstance(values.get("MTU"), int) and values["MTU"] > mtu:
-        yield Problem(("values", "MTU"), f"the network carries at most {mtu}", "Leave it out, or give less")
 
 
 def cloud_controller_problems(traits: Traits) -> Iterator[Problem]:
@@ -85,5 +62,40 @@ def zone_problems(wanted: str | None, compute: Collection[str], volume: Collecti
         yield Problem(path, cause, f"Set it to one of: {choices}", warning=len(unmatched) < len(compute))
 
 
-def _is_true(value: Any) -> bool:
-    return value in (True, "true")
+@dataclass(frozen=True)
+class Way:
+    is_insecure: bool
+    has_client_certificate: bool
+    nova_url: str | None
+
+
+def unshared(way: Way, settings: CloudSettings, pods_nova_url: str | None) -> Iterator[Problem]:
+    """Only warnings, as pods may need less than the machine that runs Pulumi. Any value of the key ends each."""
+
+    def unless_set(key: str, cause: str, fix: str) -> Iterator[Problem]:
+        if key not in settings.cloud_config.get("Global", {}):
+            yield Problem(("cloudConfig", "Global", key), cause, fix, warning=True)
+
+    if way.is_insecure and not settings.ca_certificate:
+        cause = "Pulumi does not verify the cloud's certificate, and the pods will"
+        yield from unless_set("tls-insecure", cause, "Give the cloud's CA as caCertificate, or set this")
+    if way.has_client_certificate:
+        cause = "Pulumi shows the cloud a client certificate, and the pods have none"
+        yield from unless_set("cert-file", cause, "If they need one, mount it with values, and set this and key-file")
+    if way.nova_url != pods_nova_url:
+        cause = f"Pulumi reaches Nova at {way.nova_url}, and the pods will use the public endpoints"
+        yield from unless_set("os-endpoint-type", cause, "Set this to public or internal, and for internal authUrl too")
+
+
+def other_default_classes(wanted: Manifest, classes: Sequence[Manifest]) -> Iterator[Problem]:
+    """The newest default wins, so a new class would draw the claims of the user's own."""
+    if not _is_default(wanted) or any(is_ours(each) and _is_default(each) for each in classes):
+        return
+    for each in filter(_is_default, classes):
+        cause = f"the storage class {full_name(each)} is the cluster's default"
+        fix = f"Set this to false, or take the annotation {values.DEFAULT_CLASS} off that class"
+        yield Problem(("defaultClass",), cause, fix)
+
+
+def _is_default(storage_class: Manifest) -> bool:
+    return bool(dig(storage_class, "metadata", "annotations", values.DEFAULT_CLASS) == "true")

@@ -1,20 +1,26 @@
-"""What the inputs of several add-ons share."""
+"""The inputs that several add-ons share, and their parser."""
 
+import copy
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, Field
 
-from talostack.spec import addresses, documents, fields, go_types, numbers, talos
+from talostack.spec import addresses, documents, fields, go_types, numbers, shapes, talos
+from talostack.spec.documents import dig
 from talostack.spec.fields import matching
 from talostack.spec.model import Late, Model, Secret
-from talostack.spec.problems import Invalid, Problem
+from talostack.spec.problems import Invalid, Path, Problem, Refused
+from talostack.spec.validator import InputValidator
 
 UNKNOWN = "talostack-not-known-yet"
 """Stands for a text that this preview does not know. Whatever is rendered from it is unknown too."""
+
+S = TypeVar("S", bound="Settings")
+CLUSTER: Path = ("cluster",)
 
 
 @dataclass(frozen=True)
@@ -169,3 +175,30 @@ class ReleaseOutputs(Model):
     """The Helm release's name, in kube-system."""
     version: str
     """The chart's version."""
+
+
+def parse_addon(
+    model: type[S], given: Mapping[str, Any], unknown: Iterable[Path] = (), secret: Iterable[Path] = ()
+) -> S:
+    """Raises `Refused`. Of what this preview does not know, a text becomes UNKNOWN, and the rest is left out."""
+    given, left = copy.deepcopy(dict(given)), set(unknown)
+    if CLUSTER in left:
+        given["cluster"] = {}
+        left = left - {CLUSTER} | {(*CLUSTER, key) for key in shapes.fields_of(AddonCluster)}
+    for path in [path for path in left if _is_late_text(model, path)]:
+        dig(given, *map(str, path[:-1]))[path[-1]] = UNKNOWN
+        left.remove(path)
+    sieve = InputValidator(frozenset(left), frozenset(secret), root=model)
+    kept = sieve.value(model, given, ())
+    if sieve.problems:
+        raise Refused(sieve.problems)
+    settings = model.model_validate(kept)
+    if problems := list(settings.problems()):
+        raise Refused(problems)
+    return settings
+
+
+def _is_late_text(model: type[Settings], path: Path) -> bool:
+    steps = list(shapes.along(model, path))
+    is_text_field = len(steps) == len(path) and steps[-1][0] is str and all(field for _, field in steps)
+    return is_text_field and shapes.marked(model, path, Late)

@@ -4,15 +4,15 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
-from talostack.addons.inputs.common import UNKNOWN
+from talostack.addons.inputs import UNKNOWN
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec, CloudSettings
 from talostack.addons.openstack.resources import credential
 from talostack.addons.openstack.resources.cloud_login import Cloud, look
-from talostack.addons.openstack.rules import values
+from talostack.addons.openstack.rules import checks, values
 from talostack.addons.resources import release
 from talostack.addons.resources.kubernetes import Destination
 from talostack.addons.resources.run import Run
-from talostack.addons.rules import charts, fit, objects, ownership, traits
+from talostack.addons.rules import charts, objects, traits
 from talostack.addons.rules.objects import Manifest
 from talostack.resources.values import made
 from talostack.sources.openstack.client.cloud import OCTAVIA
@@ -25,8 +25,8 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
     cluster = spec.cluster
     if cluster.machine_configs:
         found = traits.of_configs(cluster.machine_configs)
-        run.report(fit.cloud_controller_problems(found))
-        run.report(fit.member_problems(found) if spec.load_balancers is not False else ())
+        run.report(checks.cloud_controller_problems(found))
+        run.report(checks.member_problems(found) if spec.load_balancers is not False else ())
     run.report(run.missing(machineConfigs=cluster.machine_configs, subnetId=cluster.subnet_id))
     destination = Destination.of_cluster(run)
     live = await _live_secret(run, values.CONTROLLER_SECRET)
@@ -34,12 +34,12 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
     reached = await look(run, spec)
     if not (has_octavia := OCTAVIA in reached.for_pods or not reached.scope):
         run.report(
-            fit.octavia_problems(spec.load_balancers, is_on_already=values.setting_in(live, "enabled") == "true")
+            checks.octavia_problems(spec.load_balancers, is_on_already=values.setting_in(live, "enabled") == "true")
         )
     login = await _log_in(run, spec, reached, "controller", live)
     installation = values.cloud_controller(spec, login, has_octavia=has_octavia)
     secret = destination.object("config", installation.secret)
-    outputs = await release.install(run, destination, charts.CLOUD_CONTROLLER, spec, installation.values, secret)
+    outputs = await release.install(run, destination, values.CLOUD_CONTROLLER, spec, installation.values, secret)
     await made(secret.kind)
     return outputs | {"credentialId": run.sealed(login.credential_id)}
 
@@ -56,14 +56,14 @@ async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
             *(replace(each, warning=each.warning or is_in_use) for each in await _zone_problems(run, spec)),
             *_secret_problems(run, spec, live),
             *await destination.taken(("storageClass",), wanted_class),
-            *ownership.other_default_classes(wanted_class, classes or []),
+            *checks.other_default_classes(wanted_class, classes or []),
         ]
     )
     login = await _log_in(run, spec, await look(run, spec), "cinder", live)
     installation = values.cinder_csi(spec, login)
     secret = destination.object("config", installation.secret)
     storage_class = destination.object("class", wanted_class)
-    outputs = await release.install(run, destination, charts.CINDER_CSI, spec, installation.values, secret)
+    outputs = await release.install(run, destination, values.CINDER_CSI, spec, installation.values, secret)
     await made(secret.kind, storage_class.kind)
     return outputs | {"credentialId": run.sealed(login.credential_id)}
 
@@ -81,9 +81,9 @@ async def _live_secret(run: Run, name: str) -> Manifest | None:
 
 
 def _secret_problems(run: Run, spec: CloudSettings, live: Manifest | None) -> list[Problem]:
-    problems = list(ownership.taken((), live, live)) if live else []
+    problems = list(objects.taken((), live, live)) if live else []
     if run.held and live and spec.credential and spec.credential.id != UNKNOWN:
-        problems += fit.held_credential_problems(live, spec.credential.id)
+        problems += checks.held_credential_problems(live, spec.credential.id)
     return problems
 
 
@@ -98,4 +98,4 @@ async def _zone_problems(run: Run, spec: CinderCsiSpec) -> list[Problem]:
     if not (compute and volume):
         # A preview that does not know the provider's settings, or a cloud that does not list its zones.
         return []
-    return list(fit.zone_problems(spec.volume_zone, compute.get("names") or [], volume.get("names") or []))
+    return list(checks.zone_problems(spec.volume_zone, compute.get("names") or [], volume.get("names") or []))

@@ -1,12 +1,46 @@
-"""Whether a release works. Helm takes `maxUnavailable` off the pods that it waits for, which can leave none."""
+"""Decides whether a Helm release works, and what repairs it needs."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
+from talostack.addons.rules.charts import NAMESPACE
 from talostack.spec.documents import dig
+from talostack.spec.problems import Problem
 
 Workload = dict[str, Any]
 UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
+
+
+@dataclass(frozen=True)
+class Pending:
+    """Helm's record of an install or an upgrade that has not ended. It blocks both, and nothing clears it."""
+
+    secret: str
+    began: datetime
+    values: dict[str, Any] = field(repr=False)
+
+    def is_ours(self, values: dict[str, Any] | None, *, is_saved: bool) -> bool:
+        """A killed install saves nothing, so only its values tell it from a release of the user's own."""
+        return is_saved or self.values == values
+
+
+@dataclass(frozen=True)
+class Repair:
+    words: str
+    in_the_way: str | None = None
+    """A Secret that has to go first."""
+
+
+def clearing(pending: Pending) -> Repair:
+    return Repair(f"clear {pending.secret}, which a killed run left pending", pending.secret)
+
+
+def obstacle(pending: Pending) -> Problem:
+    cause = "Helm is held up by an install that has not ended, and whose values are not this add-on's"
+    fix = f"If that was a killed run of this add-on, run `kubectl -n {NAMESPACE} delete secret {pending.secret}`"
+    return Problem((), cause, fix, warning=True)
 
 
 def why_not_working(workloads: Sequence[Workload], node_taints: Sequence[Collection[str]]) -> str | None:

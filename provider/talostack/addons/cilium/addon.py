@@ -1,0 +1,39 @@
+"""The section `cilium` and the component `Cilium`."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from talostack.addons.api import Context
+from talostack.addons.base import HelmAddon, connect
+from talostack.addons.cilium import rules
+from talostack.addons.cilium.inputs import CiliumSettings, CiliumSpec
+from talostack.addons.inputs import ReleaseOutputs
+from talostack.addons.rules.charts import NAMESPACE
+from talostack.addons.rules.traits import Traits
+from talostack.spec.problems import Problem
+
+
+class Cilium(HelmAddon):
+    name, kind, summary = "cilium", "Cilium", "Cilium as the CNI"
+    model, inputs, outputs = CiliumSettings, CiliumSpec, ReleaseOutputs
+    builder = "talostack.addons.cilium.resources:build"
+    template = f"""\
+## Cilium. It needs kubernetes.cni: none, and replaces kube-proxy with kubernetes.kubeProxy: false.
+# cilium:
+#   chart: {{version: {rules.CILIUM.version}}}
+#   values: {{hubble: {{enabled: true}}}}
+"""
+
+    def cluster_problems(self, settings: CiliumSettings, found: Traits) -> Iterable[Problem]:
+        return rules.cilium_problems(found, 0, settings.values)
+
+    def check(self, context: Context) -> list[str]:
+        findings, now = super().check(context), datetime.now(UTC)
+        if rules.relay_needs_renewal(self.settings(context.section).values):
+            secrets = connect(context).secrets(NAMESPACE, rules.CILIUM.name)
+            findings += [f"a converge would {each.words}" for each in rules.renewals(secrets, now)]
+            findings += map(str, rules.authority_problems(secrets, now))
+        return findings
+
+
+cilium = Cilium()

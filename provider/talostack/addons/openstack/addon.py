@@ -1,0 +1,42 @@
+"""The sections `cloudController` and `cinderCsi`, and their components."""
+
+from collections.abc import Iterable
+
+from talostack.addons.base import HelmAddon
+from talostack.addons.openstack import inputs as models
+from talostack.addons.openstack.rules import checks, values
+from talostack.addons.rules.traits import Traits
+from talostack.spec.problems import Problem
+
+
+class CloudController(HelmAddon):
+    name, kind, summary = "cloudController", "CloudController", "The OpenStack cloud controller manager"
+    model, inputs, outputs = models.CloudControllerSettings, models.CloudControllerSpec, models.CloudOutputs
+    builder = "talostack.addons.openstack.resources.components:build_controller"
+    after = ("cilium",)
+    template = f"""\
+## The OpenStack cloud controller. It needs kubernetes.externalCloudProvider: true.
+## It gets an application credential of its own. To supply one, put credential: {{id, secret}} in secrets.yaml.
+# cloudController:
+#   chart: {{version: {values.CLOUD_CONTROLLER.version}}}
+"""
+
+    def cluster_problems(self, settings: models.CloudControllerSettings, found: Traits) -> Iterable[Problem]:
+        return checks.cloud_controller_problems(found)
+
+
+class CinderCsi(HelmAddon):
+    name, kind, summary = "cinderCsi", "CinderCsi", "Cinder volumes"
+    model, inputs, outputs = models.CinderCsiSettings, models.CinderCsiSpec, models.CloudOutputs
+    builder = "talostack.addons.openstack.resources.components:build_cinder"
+    after = ("cilium", "cloudController")
+    template = f"""\
+## Cinder volumes, with a credential as for the cloud controller.
+## Set volumeZone if Cinder's zones are not named like Nova's.
+# cinderCsi:
+#   chart: {{version: {values.CINDER_CSI.version}}}
+#   storageClass: cinder
+"""
+
+
+cloud_controller, cinder_csi = CloudController(), CinderCsi()
