@@ -1,6 +1,6 @@
-"""The door between the `talostack` command and add-ons, ours and other people's.
+"""The public API for add-ons, built-in or not.
 
-An entry point in the group `talostack.addons` names an instance of `Addon`. Loading it, its template and `validate`
+An entry point in the group `talostack.addons` names an instance of `Addon`. Loading it, and calling its `validate`,
 must import no Pulumi or Kubernetes library: import those inside `declare`.
 """
 
@@ -28,23 +28,23 @@ class Section:
     """The paths within `settings` that came from secrets.yaml."""
 
     def inputs(self) -> dict[str, Any]:
-        """For `declare`: the settings, with the secret ones marked so."""
+        """Returns the settings as Pulumi inputs, with the secret ones marked. Call it only from `declare`."""
         return dict(_marked(dict(self.settings), (), self.secret))
 
 
 @dataclass(frozen=True)
 class Context:
-    """All plain values, in the schema's spelling."""
+    """What an add-on knows about its cluster. All values are plain, and keys are spelled as in the schema."""
 
     cluster_name: str
     cluster: Mapping[str, Any] = field(repr=False)
     """The TalosCluster's outputs."""
     section: Section
     results: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
-    """By add-on: those that ran earlier, and for `status` and `check` its own too."""
+    """The results of the add-ons that ran earlier, by name. For `status` and `check` it has the add-on's own too."""
 
     def cluster_inputs(self) -> dict[str, Any]:
-        """For `declare`: the cluster's outputs, with the secret ones marked so."""
+        """Returns the cluster's outputs as Pulumi inputs, with the secret ones marked. Call it only from `declare`."""
         secret = frozenset((key,) for key, info in shapes.fields_of(ClusterOutputs).items() if Secret in info.metadata)
         return dict(_marked(dict(self.cluster), (), secret))
 
@@ -54,24 +54,24 @@ class Addon:
     """Its top-level key in cluster.yaml."""
     summary: str
     template: str
-    """What `init` appends. All comments, so that it is inert."""
+    """The text that `talostack init` appends to cluster.yaml. It must be all comments, so that the add-on is off."""
     after: tuple[str, ...] = ()
-    """Add-ons that go first, if they are in use."""
+    """The names of the add-ons that run before this one, if they are in use."""
 
     def validate(self, section: Section, cluster: ClusterSpec) -> list[Problem]:
-        """Offline. Paths start at the top of cluster.yaml, so most begin with `name`."""
+        """Returns the section's problems, without using the network. Paths start at the top of cluster.yaml."""
         return []
 
     def declare(self, context: Context) -> Mapping[str, Any]:
-        """Runs in a Pulumi program of its own. Returns its results, which may be Outputs."""
+        """Declares the add-on's resources in a Pulumi program of its own. Returns its results, which may be Outputs."""
         raise NotImplementedError
 
     def status(self, context: Context) -> Mapping[str, Any]:
-        """Its section of `talostack status`. Runs outside Pulumi."""
+        """Returns the add-on's section of `talostack status`. It runs outside Pulumi."""
         return {}
 
     def check(self, context: Context) -> list[str]:
-        """Findings, each of which fails `talostack check`. Runs outside Pulumi."""
+        """Returns findings, each of which fails `talostack check`. It runs outside Pulumi."""
         return []
 
 
@@ -84,7 +84,7 @@ class Installed:
 
 
 def installed() -> Installed:
-    """One broken package must not take the command down with it."""
+    """Loads every installed add-on. One that fails to load is recorded, so that it does not break the command."""
     found: dict[str, Addon] = {}
     broken: dict[str, str] = {}
     for entry in importlib.metadata.entry_points(group=GROUP):
@@ -93,14 +93,14 @@ def installed() -> Installed:
         except Exception as error:
             broken[entry.name] = f"{entry.value} does not load: {type(error).__name__}: {error}"
             continue
-        if flaw := _flaw(addon, entry.name, found):
-            broken[entry.name] = f"{entry.value} {flaw}"
+        if reason := _why_unusable(addon, entry.name, found):
+            broken[entry.name] = f"{entry.value} {reason}"
         else:
             found[addon.name] = addon
     return Installed({addon.name: addon for addon in in_order(found.values())}, broken)
 
 
-def _flaw(addon: Any, name: str, taken: Iterable[str]) -> str | None:
+def _why_unusable(addon: Any, name: str, taken: Iterable[str]) -> str | None:
     if not isinstance(addon, Addon):
         return "is not an instance of talostack.addons.api.Addon"
     if missing := [key for key in ("name", "summary", "template") if not isinstance(getattr(addon, key, None), str)]:
@@ -111,7 +111,7 @@ def _flaw(addon: Any, name: str, taken: Iterable[str]) -> str | None:
 
 
 def in_order(addons: Iterable[Addon]) -> list[Addon]:
-    """Each after those that it names, and otherwise by name."""
+    """Sorts the add-ons so that each follows those in its `after`, and otherwise by name."""
     left = {addon.name: addon for addon in sorted(addons, key=lambda addon: addon.name)}
     ordered = []
     while left:
@@ -123,7 +123,7 @@ def in_order(addons: Iterable[Addon]) -> list[Addon]:
 
 
 def is_inert(settings: Any) -> bool:
-    """Absent, empty or all comments. An add-on that needs no settings is turned on by any one of its keys."""
+    """Returns whether a section is absent, empty or all comments. Any one key turns an add-on on."""
     return settings in (None, {}, "")
 
 

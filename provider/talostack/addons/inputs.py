@@ -17,7 +17,7 @@ from talostack.spec.problems import Invalid, Path, Problem, Refused
 from talostack.spec.validator import InputValidator
 
 UNKNOWN = "talostack-not-known-yet"
-"""Stands for a text that this preview does not know. Whatever is rendered from it is unknown too."""
+"""The placeholder for a string that this preview does not know. Whatever is rendered from it is unknown too."""
 
 S = TypeVar("S", bound="Settings")
 CLUSTER: Path = ("cluster",)
@@ -25,7 +25,7 @@ CLUSTER: Path = ("cluster",)
 
 @dataclass(frozen=True)
 class Api:
-    """What a kubeconfig says of its cluster."""
+    """The name, address and CA of the cluster in a kubeconfig."""
 
     name: str
     server: str
@@ -59,18 +59,18 @@ def _machine_config(text: str) -> str:
 
 
 class _Typed(dict[str, Any]):
-    """Values that were read. The model checks them once more, when their text is gone."""
+    """Marks values that are already typed, because the model validates them a second time, without their text."""
 
 
 def _values(given: Any) -> dict[str, Any]:
-    """Typed as Helm would type a values file."""
+    """Returns chart values with the types that Helm would read from a values file."""
     if isinstance(given, _Typed):
         return dict(given)
     found = documents.load(given) if isinstance(given, str) else [talos.shallow(given)]
     if len(found) > 1 or not all(isinstance(each, dict) for each in found):
         raise Invalid("it is not one mapping", "Give a mapping, or the text of a values file")
     numbers.require_text(found[0] if found else {}, types_plain_text=True)
-    # By way of text, so that the whole floats of a program become integers.
+    # A program sends every number as a float. The round trip through YAML turns whole floats into integers.
     typed: dict[str, Any] = go_types.typed(documents.load(documents.dump(found or [{}]))[0])
     try:
         json.dumps(typed, allow_nan=False)
@@ -139,7 +139,7 @@ class Settings(Model):
     """An add-on's own inputs, which are also its section of cluster.yaml."""
 
     def problems(self) -> Iterator[Problem]:
-        """Those that lie between its fields."""
+        """Yields the problems that involve more than one field."""
         return iter(())
 
 
@@ -180,7 +180,10 @@ class ReleaseOutputs(Model):
 def parse_addon(
     model: type[S], given: Mapping[str, Any], unknown: Iterable[Path] = (), secret: Iterable[Path] = ()
 ) -> S:
-    """Raises `Refused`. Of what this preview does not know, a text becomes UNKNOWN, and the rest is left out."""
+    """Returns an add-on's checked inputs, or raises `Refused`.
+
+    A string that this preview does not know becomes UNKNOWN. Other unknown values are left out.
+    """
     given, left = copy.deepcopy(dict(given)), set(unknown)
     if CLUSTER in left:
         given["cluster"] = {}

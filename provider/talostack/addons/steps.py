@@ -1,4 +1,4 @@
-"""Waiting until a Helm release has working pods."""
+"""The step that waits until a Helm release has working pods."""
 
 from talostack.addons.client.objects import Objects
 from talostack.addons.rules.releases import why_not_working

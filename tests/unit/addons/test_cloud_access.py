@@ -12,7 +12,7 @@ from unit.addons.test_rules import CLUSTER, EXCLUDED, LOGIN, entries, rendered_t
 from unit.declarations import WITH_WORKER, patched
 
 PROXY, NOVA = "http://me:hunter2@proxy.example:3128", "https://nova.example"
-USUAL = checks.Way(is_insecure=False, has_client_certificate=False, nova_url=NOVA)
+USUAL = checks.PulumiAccess(is_insecure=False, has_client_certificate=False, nova_url=NOVA)
 
 
 def controller(**settings):
@@ -44,10 +44,10 @@ def test_the_pods_get_the_nodes_proxy_and_the_values_do_not_show_its_password():
     ],
 )
 def test_a_way_that_only_pulumi_has_is_named_until_its_key_is_set(change, key):
-    way = replace(USUAL, **change)
-    [problem] = checks.unshared(way, controller(), NOVA)
+    access = replace(USUAL, **change)
+    [problem] = checks.access_warnings(access, controller(), NOVA)
     assert problem.warning and problem.path == ("cloudConfig", "Global", key)
-    assert list(checks.unshared(way, controller(cloudConfig={"Global": {key: "any"}}), NOVA)) == []
+    assert list(checks.access_warnings(access, controller(cloudConfig={"Global": {key: "any"}}), NOVA)) == []
 
 
 @pytest.mark.parametrize(

@@ -64,12 +64,14 @@ def test_only_keystones_own_word_ends_a_credential(keystone):
 
 
 def test_a_removal_signs_in_as_the_programs_provider_does(keystone):
-    keystone.answers, said = [(200, LISTED), (204, "")], []
-    openstack_steps.remove(Task(TASK.name, "maker", {}, {"OS_PASSWORD": "hunter2"}), said.append)
-    assert (keystone.password, keystone.calls[1], said) == ("hunter2", "DELETE old", [])
+    keystone.answers, logged = [(200, LISTED), (204, "")], []
+    openstack_steps.remove(Task(TASK.name, "maker", {}, {"OS_PASSWORD": "hunter2"}), logged.append)
+    assert (keystone.password, keystone.calls[1], logged) == ("hunter2", "DELETE old", [])
 
 
 def test_another_users_removal_goes_on_and_names_what_stays(keystone):
-    keystone.answers, said = [(403, {"error": {"message": "no"}})], []
-    openstack_steps.remove(TASK, said.append)
-    assert len(said) == 1 and f"user maker, can run `openstack application credential delete {TASK.name}`" in said[0]
+    keystone.answers, logged = [(403, {"error": {"message": "no"}})], []
+    openstack_steps.remove(TASK, logged.append)
+    assert (
+        len(logged) == 1 and f"user maker, can run `openstack application credential delete {TASK.name}`" in logged[0]
+    )

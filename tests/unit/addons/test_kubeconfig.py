@@ -87,7 +87,7 @@ def test_a_server_is_verified_unless_the_kubeconfig_says_otherwise(hub):
 def test_only_a_404_means_that_the_place_is_free_and_nothing_is_written_after_another_answer(hub, monkeypatch):
     monkeypatch.setattr(pulumi, "ResourceHook", lambda _, call: call)
     view = View("the hub", kubeconfig(hub, {"token": "word"}))
-    assert (asyncio.run(view.ask(lambda reader: reader.get("/404"))), view.guard("secret")) == (None, None)
-    assert asyncio.run(view.ask(lambda reader: reader.get("/403"))) is None
+    assert (asyncio.run(view.read(lambda reader: reader.get("/404"))), view.guard("secret")) == (None, None)
+    assert asyncio.run(view.read(lambda reader: reader.get("/403"))) is None
     with pytest.raises(TalostackError, match=r"could not read the hub first: .* answers 403"):
         view.guard("secret").before_create[0](None)

@@ -43,10 +43,10 @@ def test_an_import_is_found_again_on_a_later_page_and_renamed(mock):
 
 
 def test_a_namesake_is_neither_adopted_nor_deleted(mock):
-    namesake = replace(mock.entry, name="second")
+    duplicate = replace(mock.entry, name="second")
     with pytest.raises(TalostackError, match="name: Rancher has another cluster named 'second'"):
-        rancher_steps.register(namesake)
-    rancher_steps.remove(namesake)
+        rancher_steps.register(duplicate)
+    rancher_steps.remove(duplicate)
     assert mock.cluster("second")
 
 
@@ -199,14 +199,14 @@ def test_an_error_does_not_show_the_registration_token(mock):
 
 def test_a_removal_with_a_key_that_has_ended_goes_on_and_names_what_stays(mock):
     rancher_steps.register(mock.entry)
-    said = []
+    logged = []
     with mock.state() as state:
         state["failures"] = [["GET", "clusters", 500]]
     with pytest.raises(TalostackError, match="500"):
-        rancher_steps.run(stored.REMOVE, tasks.encode(mock.entry), said.append)
-    rancher_steps.run(stored.REMOVE, tasks.encode(replace(mock.entry, token="token-abcde:ended")), said.append)
+        rancher_steps.run(stored.REMOVE, tasks.encode(mock.entry), logged.append)
+    rancher_steps.run(stored.REMOVE, tasks.encode(replace(mock.entry, token="token-abcde:ended")), logged.append)
     assert mock.cluster("prod")
-    assert len(said) == 1 and "the cluster 'prod' stays there" in said[0]
+    assert len(logged) == 1 and "the cluster 'prod' stays there" in logged[0]
 
 
 @pytest.mark.parametrize(("days", "is_told"), [(None, False), (60, False), (3, True)])

@@ -34,7 +34,7 @@ def test_certificates_that_helm_signs_for_the_relay_last_ten_years():
 )
 def test_a_certificate_is_renewed_near_its_end_and_a_short_one_not_at_each_run(days_old, days_left, is_renewed):
     secrets = {"hubble-server-certs": secret(days_old=days_old, days_left=days_left)}
-    doomed = [each.in_the_way for each in cilium_rules.renewals(secrets, datetime.now(UTC))]
+    doomed = [each.blocking_secret for each in cilium_rules.renewals(secrets, datetime.now(UTC))]
     assert doomed == ["hubble-server-certs"] * is_renewed
 
 
@@ -44,7 +44,7 @@ def test_a_missing_certificate_is_put_back_and_the_ca_and_a_meshs_are_only_ever_
     assert list(cilium_rules.renewals(secrets, datetime.now(UTC))) == [
         releases.Repair("put back hubble-relay-client-certs")
     ]
-    [problem] = cilium_rules.authority_problems(secrets, datetime.now(UTC))
+    [problem] = cilium_rules.ca_problems(secrets, datetime.now(UTC))
     assert problem.warning and "cilium-ca" in problem.fix
 
 
@@ -52,4 +52,4 @@ def test_a_pending_install_is_cleared_only_if_it_is_provably_ours():
     pending = Pending("sh.helm.release.v1.cilium.v1", datetime.now(UTC), {"MTU": 1442})
     assert pending.is_ours({"MTU": 1442}, is_saved=False) and pending.is_ours({"MTU": 1}, is_saved=True)
     assert not pending.is_ours({"MTU": 1}, is_saved=False) and not pending.is_ours(None, is_saved=False)
-    assert "kubectl -n kube-system delete secret sh.helm.release.v1.cilium.v1" in releases.obstacle(pending).fix
+    assert "kubectl -n kube-system delete secret sh.helm.release.v1.cilium.v1" in releases.pending_warning(pending).fix

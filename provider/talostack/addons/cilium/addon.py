@@ -31,8 +31,8 @@ class Cilium(HelmAddon):
         findings, now = super().check(context), datetime.now(UTC)
         if rules.relay_needs_renewal(self.settings(context.section).values):
             secrets = connect(context).secrets(NAMESPACE, rules.CILIUM.name)
-            findings += [f"a converge would {each.words}" for each in rules.renewals(secrets, now)]
-            findings += map(str, rules.authority_problems(secrets, now))
+            findings += [f"a converge would {each.message}" for each in rules.renewals(secrets, now)]
+            findings += map(str, rules.ca_problems(secrets, now))
         return findings
 
 

@@ -1,4 +1,4 @@
-"""Cilium."""
+"""Declares Cilium's Helm release."""
 
 from typing import Any
 
@@ -22,11 +22,13 @@ async def build(run: Run, spec: CiliumSpec) -> dict[str, Any]:
         found, mtu = traits.of_configs(cluster.machine_configs), cluster.mtu or 0
         run.report(rules.cilium_problems(found, mtu, spec.values))
         values = cilium_rules.values(found, mtu, spec.values) if run.knows(("cluster", "mtu")) else None
-    if await run.view.ask(lambda reader: reader.get(_FLANNEL)):
+    if await run.view.read(lambda reader: reader.get(_FLANNEL)):
         run.report([rules.LEFTOVER_FLANNEL])
     secrets = None
     if cilium_rules.relay_needs_renewal(spec.values):
-        secrets = await run.view.ask(lambda _: Objects(cluster.kubeconfig).secrets(charts.NAMESPACE, rules.CILIUM.name))
-    run.report(rules.authority_problems(secrets or {}, pacing.now()))
+        secrets = await run.view.read(
+            lambda _: Objects(cluster.kubeconfig).secrets(charts.NAMESPACE, rules.CILIUM.name)
+        )
+    run.report(rules.ca_problems(secrets or {}, pacing.now()))
     renewals = list(rules.renewals(secrets or {}, pacing.now()))
     return await release.install(run, Destination.of_cluster(run), rules.CILIUM, spec, values, repairs=renewals)

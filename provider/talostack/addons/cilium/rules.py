@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from cryptography import x509
 
 from talostack.addons.inputs import CLUSTER
-from talostack.addons.rules.charts import NAMESPACE, Upstream, over
+from talostack.addons.rules.charts import NAMESPACE, Upstream, merge_values
 from talostack.addons.rules.objects import Manifest
 from talostack.addons.rules.releases import Repair
 from talostack.addons.rules.traits import Traits
@@ -34,7 +34,7 @@ LEFTOVER_FLANNEL = Problem(
 )
 
 CILIUM_CA = "cilium-ca"
-_NOTICE = timedelta(days=90)
+_EXPIRY_NOTICE = timedelta(days=90)
 
 
 def values(traits: Traits, mtu: int, own: dict[str, Any]) -> dict[str, Any]:
@@ -47,24 +47,26 @@ def values(traits: Traits, mtu: int, own: dict[str, Any]) -> dict[str, Any]:
         "kubeProxyReplacement": not traits.kube_proxy,
         "k8sServiceHost": api.hostname,
         "k8sServicePort": api.port or 443,
-        # The network's own: Cilium takes its tunnel's share off.
+        # This is the network's MTU. Cilium subtracts its tunnel's overhead itself.
         "MTU": mtu or None,
         # Routing in BPF skips the host's stack, and with it the address where Talos answers CoreDNS.
         "bpf": {"hostLegacyRouting": True} if traits.forwards_dns_to_host else None,
-        # Two never share a node.
+        # The operator's replicas cannot share a node.
         "operator": {"replicas": min(2, traits.nodes), "rollOutPods": True},
         # Without these, changed values would reach each node only when its pods happen to restart.
         "rollOutCiliumPods": True,
         "envoy": {"rollOutPods": True},
     }
-    # Not the chart's method cronJob. Up to 1.18 its first Job starts after Helm's wait, which waits for that Job's
-    # Secret, and a change of method deletes the CA.
-    lasting = {"hubble": {"tls": {"auto": _TEN_YEARS}}, "tls": {"ca": _TEN_YEARS}} if relay_needs_renewal(own) else {}
-    return over(ours, lasting, own)
+    # The chart's method cronJob is no alternative. Up to 1.18 its first Job starts after Helm's wait, which waits for
+    # that Job's Secret, and changing the method deletes the CA.
+    long_lived = (
+        {"hubble": {"tls": {"auto": _TEN_YEARS}}, "tls": {"ca": _TEN_YEARS}} if relay_needs_renewal(own) else {}
+    )
+    return merge_values(ours, long_lived, own)
 
 
 def relay_needs_renewal(own: dict[str, Any]) -> bool:
-    """Whether Hubble's relay runs on certificates that Helm signs, which it does only once."""
+    """Returns whether Hubble's relay uses certificates that Helm signs. Helm never renews them."""
     tls = dig(own, "hubble", "tls")
     is_off = False in (dig(own, "hubble", "enabled"), dig(tls, "enabled"), dig(tls, "auto", "enabled"))
     return bool(dig(own, "hubble", "relay", "enabled")) and not is_off and dig(tls, "auto", "method") in (None, "helm")
@@ -95,27 +97,30 @@ def _is_true(value: Any) -> bool:
 
 
 def renewals(secrets: Mapping[str, Manifest | None], now: datetime) -> Iterator[Repair]:
-    """`secrets` are those that Cilium's release made. Its chart signs a certificate only if the Secret is missing."""
+    """Yields a repair for each of Hubble's certificates that is missing or expires soon.
+
+    `secrets` are those of Cilium's release. The chart signs a certificate only if its Secret is missing.
+    """
     for name, live in secrets.items():
         if not (name.startswith("hubble-") and name.endswith("-certs")):
             continue
         if live is None:
             yield Repair(f"put back {name}")
-        elif end := _near_end(live, "tls.crt", now):
+        elif end := _expiry_if_near(live, "tls.crt", now):
             yield Repair(f"renew {name}, which ends on {end:%F}", name)
 
 
-def authority_problems(secrets: Mapping[str, Manifest | None], now: datetime) -> Iterator[Problem]:
-    """It is not renewed unasked, as the other clusters of a mesh may trust it."""
-    if end := _near_end(secrets.get(CILIUM_CA), "ca.crt", now):
+def ca_problems(secrets: Mapping[str, Manifest | None], now: datetime) -> Iterator[Problem]:
+    """Yields a warning if Cilium's CA expires soon. It is not renewed, as other clusters of a mesh may trust it."""
+    if end := _expiry_if_near(secrets.get(CILIUM_CA), "ca.crt", now):
         fix = f"Delete the Secrets {CILIUM_CA} and hubble-*-certs in {NAMESPACE}, and run again"
         yield Problem((), f"the CA of Hubble's certificates ends on {end:%F}", fix, warning=True)
 
 
-def _near_end(secret: Manifest | None, key: str, now: datetime) -> datetime | None:
+def _expiry_if_near(secret: Manifest | None, key: str, now: datetime) -> datetime | None:
     try:
         certificate = x509.load_pem_x509_certificate(base64.b64decode(dig(secret, "data", key) or ""))
     except ValueError:
         return None
     start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
-    return end if end - now < min(_NOTICE, (end - start) / 3) else None
+    return end if end - now < min(_EXPIRY_NOTICE, (end - start) / 3) else None

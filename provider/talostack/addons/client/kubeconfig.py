@@ -1,4 +1,4 @@
-"""Reading a cluster through any kubeconfig, such as a hub's. No key is written to a file on the way."""
+"""Reads a cluster through any kubeconfig, such as a hub's, without writing a key to a file."""
 
 import base64
 import json
@@ -27,18 +27,18 @@ Entry = dict[str, Any]
 
 class Reader:
     def __init__(self, kubeconfig: str | None, context: str | None = None) -> None:
-        """Without a kubeconfig, it takes those of `$KUBECONFIG`, or else `~/.kube/config`."""
+        """Logs in with the kubeconfig, or without one with the files in `$KUBECONFIG` or `~/.kube/config`."""
         try:
             cluster, user = _chosen([(Path(), kubeconfig)] if kubeconfig else _ambient(), context)
             user |= _from_plugin(user, cluster) if user.get("exec") else {}
             self._url, self._headers = cluster["server"].rstrip("/"), _headers(user)
             self._pool = _pool(cluster, _tls(cluster, user))
         except (OSError, LookupError, TypeError, ValueError, yaml.YAMLError, subprocess.SubprocessError) as error:
-            # Its words might quote a key.
+            # The error's message might quote a key.
             raise TalostackError(f"its kubeconfig gives no login ({type(error).__name__})") from None
 
     def get(self, path: str, **query: str) -> Any:
-        """None if there is no such object, or no such kind."""
+        """Returns the object, or None if it or its kind does not exist."""
         url = f"{self._url}{path}?{urlencode(query)}"
         with http.failing_as(f"the Kubernetes API at {self._url}"):
             response = self._pool.request(
@@ -60,7 +60,7 @@ def _ambient() -> list[tuple[Path, str]]:
 
 
 def _chosen(files: list[tuple[Path, str]], context: str | None) -> tuple[Entry, Entry]:
-    """The context's cluster and user. The first file that has a name wins, and its paths start at its folder."""
+    """Returns the context's cluster and user. The first file with a name wins, and its paths start at its folder."""
     configs = [(folder, yaml.safe_load(text) or {}) for folder, text in files]
     entries = {
         (kind, each["name"]): (each.get(kind) or {}) | {"folder": folder}
@@ -80,11 +80,11 @@ def _pem(entry: Entry, key: str) -> str | None:
 
 
 def _from_plugin(user: Entry, cluster: Entry) -> Entry:
-    """What a credential plugin prints, under the keys of a kubeconfig's user."""
+    """Runs a credential plugin, and returns its output under the keys of a kubeconfig's user."""
     plugin = user["exec"]
     about = {key: value for key, value in cluster.items() if key != "folder"}
-    wish = {"interactive": False} | ({"cluster": about} if plugin.get("provideClusterInfo") else {})
-    request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": wish}
+    exec_spec = {"interactive": False} | ({"cluster": about} if plugin.get("provideClusterInfo") else {})
+    request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": exec_spec}
     given = {each["name"]: each["value"] for each in plugin.get("env") or ()}
     command = user["folder"].absolute() / plugin["command"] if "/" in plugin["command"] else plugin["command"]
     printed = subprocess.run(

@@ -1,4 +1,4 @@
-"""Objects of any kind in a cluster."""
+"""Reads and writes the objects of add-ons, and reads Helm's release records."""
 
 import base64
 import gzip
@@ -28,7 +28,7 @@ class Objects(Kubernetes):
         return self._unless_gone("GET", path) is not None
 
     def put(self, manifest: dict[str, Any]) -> None:
-        """Creates it, or merges it into the one that is there."""
+        """Creates the object, or merges it into the one that exists."""
         root, kind, metadata = _root(manifest["apiVersion"]), manifest["kind"], manifest["metadata"]
         served = (each for each in self._call("GET", root)["resources"] if "/" not in each["name"])
         if not (resource := next((each for each in served if each["kind"] == kind), None)):
@@ -43,7 +43,7 @@ class Objects(Kubernetes):
             self._call("PATCH", f"{path}/{quote(metadata['name'])}", manifest)
 
     def workloads(self, namespace: str, release: str) -> list[dict[str, Any]]:
-        """The DaemonSets and Deployments of a Helm release."""
+        """Returns the DaemonSets and Deployments of a Helm release."""
         return [
             item
             for plural in ("daemonsets", "deployments")
@@ -52,22 +52,22 @@ class Objects(Kubernetes):
         ]
 
     def readiness(self, namespace: str, release: str) -> dict[str, tuple[int, int]]:
-        """The ready and the wanted pods of each."""
+        """Returns the numbers of ready and of wanted pods, by workload."""
         live = {each["metadata"]["name"]: (ready(each), wanted(each)) for each in self.workloads(namespace, release)}
         return dict.fromkeys(self._recorded(namespace, release), (0, 1)) | live
 
     def missing(self, namespace: str, release: str) -> list[str]:
-        """The workloads that were deleted behind Helm's back."""
+        """Returns the workloads that the release created and that someone has deleted."""
         live = {each["metadata"]["name"] for each in self.workloads(namespace, release)}
         return sorted(set(self._recorded(namespace, release)) - live)
 
     def secrets(self, namespace: str, release: str) -> dict[str, dict[str, Any] | None]:
-        """Those that the release made, by name. None for one that is gone."""
+        """Returns the Secrets that the release created, by name. The value is None for one that was deleted."""
         names = self._recorded(namespace, release, ("Secret",))
         return {name: self._unless_gone("GET", f"{_secrets(namespace)}/{quote(name)}") for name in names}
 
     def pending(self, namespace: str, release: str) -> Pending | None:
-        """Helm goes by the newest record alone."""
+        """Returns the release's newest record if it is pending. Helm ignores the older ones."""
         selector = f"owner=helm,name={release},status!=superseded"
         records = self._list(_secrets(namespace), labelSelector=selector)
         newest = max(records, key=lambda each: int(each["metadata"]["labels"]["version"]), default=None)
@@ -82,7 +82,7 @@ class Objects(Kubernetes):
     def _recorded(
         self, namespace: str, release: str, kinds: Collection[str] = ("DaemonSet", "Deployment")
     ) -> list[str]:
-        """Those that Helm's record names, whether or not they still exist."""
+        """Returns the names of the objects in Helm's record, whether or not they still exist."""
         records = self._list(_secrets(namespace), labelSelector=f"owner=helm,name={release},status=deployed")
         items = (item for each in records for item in yaml.safe_load_all(_unpacked(each)["manifest"]))
         named = (item["metadata"] for item in items if dig(item, "kind") in kinds)

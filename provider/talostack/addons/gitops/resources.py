@@ -1,4 +1,4 @@
-"""Argo CD and Flux: a service account in the cluster, and objects on the hub that hold its token."""
+"""Declares Argo CD and Flux: a service account in the cluster, and objects on the hub that hold its token."""
 
 import base64
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from talostack.resources.values import hidden, known, made, maybe
 async def build_argo_cd(run: Run, spec: ArgoCdSpec) -> dict[str, Any]:
     cluster, hub = _destinations(run, spec)
     place, path = Target.of(spec, spec.cluster.api, UNKNOWN), f"/api/v1/namespaces/{spec.namespace}/secrets"
-    secrets = await hub.view.ask(lambda reader: reader.items(path, labelSelector=gitops_rules.CLUSTER_SECRETS)) or []
+    secrets = await hub.view.read(lambda reader: reader.items(path, labelSelector=gitops_rules.CLUSTER_SECRETS)) or []
     entry = rules.argo_entry(place, secrets)
     run.report(rules.other_entries(place, entry, run.holder, secrets))
 
@@ -32,15 +32,15 @@ async def build_argo_cd(run: Run, spec: ArgoCdSpec) -> dict[str, Any]:
             if not run.knows(APPS_VALUES):
                 helm["valuesObject"] = maybe(None)
             elif run.is_secret(APPS_VALUES):
-                helm["valuesObject"] = hidden(run.sealed(helm["valuesObject"]))
+                helm["valuesObject"] = hidden(run.as_input(helm["valuesObject"]))
         return manifests
 
     retained = "cluster" if gitops_rules.outlives_addon(spec, place, entry) else None
-    return await _hand_over(run, spec, cluster, hub, render, retained)
+    return await _register(run, spec, cluster, hub, render, retained)
 
 
 async def build_flux(run: Run, spec: FluxSpec) -> dict[str, Any]:
-    return await _hand_over(run, spec, *_destinations(run, spec), lambda target: gitops_rules.flux(spec, target))
+    return await _register(run, spec, *_destinations(run, spec), lambda target: gitops_rules.flux(spec, target))
 
 
 def _destinations(run: Run, spec: ArgoCdSpec | FluxSpec) -> tuple[Destination, Destination]:
@@ -48,10 +48,10 @@ def _destinations(run: Run, spec: ArgoCdSpec | FluxSpec) -> tuple[Destination, D
     if not (hub := spec.hub):
         return cluster, cluster
     view = View("the hub", hub.kubeconfig, hub.context)
-    return cluster, Destination(run, view, "hub", hub.kubeconfig, context=run.sealed(hub.context))
+    return cluster, Destination(run, view, "hub", hub.kubeconfig, context=run.as_input(hub.context))
 
 
-async def _hand_over(
+async def _register(
     run: Run,
     spec: ArgoCdSpec | FluxSpec,
     cluster: Destination,
@@ -59,7 +59,7 @@ async def _hand_over(
     render: Callable[[Target], dict[str, Manifest]],
     retained: str | None = None,
 ) -> dict[str, Any]:
-    """`retained` is the suffix of an object that outlives the add-on."""
+    """Declares the service account and the hub's objects. `retained` is the suffix of one that outlives the add-on."""
     name = spec.service_account
     login = rules.service_account(name), rules.role_binding(name, spec.cluster_role), rules.token_request(name)
     place = Target.of(spec, spec.cluster.api, UNKNOWN)
@@ -72,10 +72,10 @@ async def _hand_over(
         raise TalostackError(f"Kubernetes has made no token for {name} yet. Run `pulumi up --refresh`.")
 
     target = Target.of(spec, spec.cluster.api, base64.b64decode(token).decode() if token else UNKNOWN)
-    # A chain, so that each goes before what it needs: Argo CD keeps a project while it has an application.
+    # Each depends on the one before, which orders the deletes: Argo CD keeps a project that has an application.
     previous: list[pulumi.Resource] = [binding, request]
     for suffix, manifest in render(target).items():
         previous = [written := hub.object(suffix, manifest, *previous, retained=suffix == retained)]
         await made(written.kind)
-    outputs: dict[str, Any] = run.sealed({"nameOnHub": target.name, "server": target.server, "serviceAccount": name})
+    outputs: dict[str, Any] = run.as_input({"nameOnHub": target.name, "server": target.server, "serviceAccount": name})
     return outputs

@@ -9,7 +9,7 @@ from typing import Any
 from talostack.addons.gitops.inputs import ArgoApps, ArgoCdSettings, FluxSettings, HubSettings
 from talostack.addons.inputs import Api
 from talostack.addons.rules import objects
-from talostack.addons.rules.charts import NAMESPACE, over
+from talostack.addons.rules.charts import NAMESPACE, merge_values
 from talostack.addons.rules.objects import Manifest, full_name, holder_of, is_ours, manifest, secret
 from talostack.spec import documents, fields
 from talostack.spec.documents import dig
@@ -23,7 +23,7 @@ SECRET_TYPE = "argocd.argoproj.io/secret-type"
 CLUSTER_SECRETS = f"{SECRET_TYPE}=cluster"
 FORCED = "pulumi.com/patchForce"
 _LOCAL_NAME = "in-cluster"
-"""What Argo CD calls its own cluster while no Secret names it."""
+"""Argo CD's name for its own cluster, unless a Secret gives another."""
 _PERMISSIONS = {
     "admin": [("applications", "*"), ("logs", "get"), ("exec", "create")],
     "user": [("applications", "get"), ("applications", "sync"), ("logs", "get")],
@@ -61,20 +61,23 @@ class Entry:
 
 
 def outlives_addon(settings: ArgoCdSettings, target: Target, entry: Entry) -> bool:
-    """Whether ApplicationSets would delete workloads with the Secret. Only a cluster that becomes unknown is spared."""
+    """Returns whether the cluster's Secret must stay when the add-on is removed.
+
+    Argo CD always knows its own cluster. So if that loses its labels or its name, ApplicationSets delete its workloads.
+    """
     selectable = bool(entry.selectable or settings.labels or settings.rancher_cluster_id)
     return target.server == IN_CLUSTER and (selectable or entry.name != _LOCAL_NAME)
 
 
 def argo_cd(settings: ArgoCdSettings, target: Target, entry: Entry) -> dict[str, Manifest]:
-    """By the suffix of their resources' names, each after those that it needs."""
+    """Returns Argo CD's objects in the order of creation, by the suffix of their resources' names."""
     name, namespace, repository = target.name, settings.namespace, settings.repository
     config = json.dumps({"bearerToken": target.token, "tlsClientConfig": {"caData": target.ca}})
-    labels = over(settings.labels, {SECRET_TYPE: "cluster", RANCHER_ID: settings.rancher_cluster_id})
+    labels = merge_values(settings.labels, {SECRET_TYPE: "cluster", RANCHER_ID: settings.rancher_cluster_id})
     entries = {"name": entry.name, "server": target.server, "config": config}
-    # One that stayed has to take a new token when the add-on comes back.
+    # A Secret that outlived the add-on must accept a new token when the add-on is declared again.
     forced = {FORCED: "true"} if outlives_addon(settings, target, entry) else {}
-    made = {
+    manifests = {
         "cluster": secret(entry.secret, namespace, entries, labels=labels, annotations=forced),
         "project": manifest(_ARGO, "AppProject", name, namespace, spec=_project(settings, target)),
     }
@@ -84,15 +87,15 @@ def argo_cd(settings: ArgoCdSettings, target: Target, entry: Entry) -> dict[str,
             "password": repository.password,
             "sshPrivateKey": repository.ssh_private_key,
         }
-        made["repository"] = secret(
+        manifests["repository"] = secret(
             f"repository-{name}",
             namespace,
             {"type": "git", "url": repository.url, **login},
             labels={SECRET_TYPE: "repository"},
         )
     if repository and settings.apps:
-        # A project of its own, as whoever may write to Argo CD's namespace commands all of its clusters.
-        fence = {
+        # It gets a project of its own, because whoever can write to Argo CD's namespace controls all of its clusters.
+        limits = {
             "sourceRepos": [repository.url],
             "destinations": [{"server": IN_CLUSTER, "namespace": namespace}],
             "namespaceResourceWhitelist": [
@@ -100,9 +103,9 @@ def argo_cd(settings: ArgoCdSettings, target: Target, entry: Entry) -> dict[str,
             ],
         }
         root = _app_of_apps(settings, settings.apps, repository.url, target, entry)
-        made["apps-project"] = manifest(_ARGO, "AppProject", f"{name}-apps", namespace, spec=fence)
-        made["apps"] = manifest(_ARGO, "Application", f"{name}-apps", namespace, spec=root)
-    return made
+        manifests["apps-project"] = manifest(_ARGO, "AppProject", f"{name}-apps", namespace, spec=limits)
+        manifests["apps"] = manifest(_ARGO, "Application", f"{name}-apps", namespace, spec=root)
+    return manifests
 
 
 def _project(settings: ArgoCdSettings, target: Target) -> dict[str, Any]:
@@ -127,11 +130,11 @@ def _project(settings: ArgoCdSettings, target: Target) -> dict[str, Any]:
 
 
 def _app_of_apps(settings: ArgoCdSettings, apps: ArgoApps, url: str, target: Target, entry: Entry) -> dict[str, Any]:
-    """It has no finalizer, so removing the add-on deletes no workload."""
+    """Returns the root Application's spec. It has no finalizer, so removing the add-on deletes no workload."""
     name, rancher_id = target.name, settings.rancher_cluster_id
     cluster = {"name": entry.name, "server": target.server, "project": name, "rancherId": rancher_id}
-    helm = {"valuesObject": over({"cluster": cluster}, apps.values)} if apps.helm else None
-    return over(
+    helm = {"valuesObject": merge_values({"cluster": cluster}, apps.values)} if apps.helm else None
+    return merge_values(
         {
             "project": f"{name}-apps",
             "source": {"repoURL": url, "path": apps.path, "targetRevision": apps.revision, "helm": helm},
@@ -167,10 +170,10 @@ def flux(settings: FluxSettings, target: Target) -> dict[str, Manifest]:
 
 
 def argo_entry(target: Target, secrets: Sequence[Manifest]) -> Entry:
-    """`secrets` are Argo CD's cluster Secrets.
+    """Returns the cluster's entry in Argo CD, given Argo CD's cluster Secrets.
 
-    ApplicationSets name their Applications after the cluster, and on Argo CD's own cluster they delete those of a
-    former name with all their objects. So there, an entry keeps the name that the cluster has.
+    ApplicationSets name their Applications after the cluster. On Argo CD's own cluster they delete those of a former
+    name, with all their objects. So an existing entry for that cluster keeps its name.
     """
     for each in filter(is_ours, secrets):
         if _text(each, "server") == target.server == IN_CLUSTER:
@@ -182,7 +185,7 @@ def argo_entry(target: Target, secrets: Sequence[Manifest]) -> Entry:
 
 
 def other_entries(target: Target, entry: Entry, holder: str, secrets: Sequence[Manifest]) -> Iterator[Problem]:
-    """Of two entries with one address or one name, Argo CD uses either."""
+    """Yields a problem for each other entry with the same address or name, because Argo CD might use either."""
     if any(_is_entry(each, entry, holder) for each in secrets):
         return
     for each in secrets:
@@ -222,7 +225,7 @@ def token_name(account: str) -> str:
 
 
 def token_request(account: str) -> Manifest:
-    """Kubernetes fills it with a token that lasts until the Secret is deleted."""
+    """Returns a Secret that Kubernetes fills with a token, which is valid until the Secret is deleted."""
     metadata = {"annotations": {"kubernetes.io/service-account.name": account}}
     kind = "kubernetes.io/service-account-token"
     return manifest("v1", "Secret", token_name(account), NAMESPACE, metadata=metadata, type=kind)

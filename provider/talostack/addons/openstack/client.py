@@ -1,4 +1,4 @@
-"""Keystone's application credentials."""
+"""A client for Keystone's application credentials, for which keystoneauth has no API."""
 
 import ssl
 from typing import Any
@@ -15,8 +15,9 @@ class Keystone:
         self._url, self._token, self._tls = keystone_v3(url), token, tls
 
     def _call(self, method: str, path: str, body: Any = None, *, signed: bool = True) -> Any:
-        """A POST is repeated only if it never connected."""
-        url, headers = self._url + path, dict.fromkeys(("X-Auth-Token", "X-Subject-Token") * signed, self._token)
+        """Sends a request, and returns its JSON. A POST is retried only if it never connected."""
+        url = self._url + path
+        headers = {"X-Auth-Token": self._token, "X-Subject-Token": self._token} if signed else {}
         with http.failing_as(f"Keystone, {method} {url}"):
             response = http.pool_for(url, self._tls).request(
                 method, url, json=body, headers=headers, retries=http.PATIENT, redirect=False
@@ -24,7 +25,7 @@ class Keystone:
         try:
             answer = response.json() if response.status != 204 else None
         except ValueError:
-            # Without a status, so that a gateway's 404 does not pass for Keystone's word.
+            # The error has no status, so that callers do not mistake a gateway's 404 for Keystone's.
             raise http.HttpError(f"Keystone, {method} {url}: {response.status}, and not its API's answer") from None
         if response.status >= 300:
             reason = str(dig(answer, "error", "message") or "no reason").rstrip(".")
@@ -43,11 +44,14 @@ class Keystone:
         return str(self._field(self._own_token(), "token", "user", "id"))
 
     def is_restricted(self) -> bool:
-        """Whether the login is a credential that may neither make nor delete another."""
+        """Returns whether the login is a credential that may neither create nor delete another."""
         return bool(dig(self._own_token(), "token", "application_credential", "restricted"))
 
     def owner_of(self, credential: Credential) -> str | None:
-        """By signing in with it. None if it has ended, as it does when its user is disabled or loses a role."""
+        """Signs in with the credential, and returns its user's id.
+
+        Returns None if Keystone has revoked it, which happens when its user is disabled or loses a role.
+        """
         proof = {"id": credential.id, "secret": credential.secret}
         body = {"auth": {"identity": {"methods": ["application_credential"], "application_credential": proof}}}
         try:
@@ -64,8 +68,8 @@ class Keystone:
         return [each["id"] for each in self._field(listed, "application_credentials") if each["name"] == name]
 
     def create(self, user: str, name: str) -> Credential:
-        made = self._call("POST", _of(user), {"application_credential": {"name": name}})
-        identifier, secret = (self._field(made, "application_credential", key) for key in ("id", "secret"))
+        created = self._call("POST", _of(user), {"application_credential": {"name": name}})
+        identifier, secret = (self._field(created, "application_credential", key) for key in ("id", "secret"))
         return Credential(identifier, secret, user)
 
     def delete(self, user: str, credential_id: str) -> None:

@@ -1,7 +1,7 @@
-"""An add-on's application credential.
+"""The step that creates and deletes an add-on's application credential.
 
-Keystone shows one only to its maker, so as a resource of the OpenStack provider it would fail each refresh and each
-destroy of any other user. No refresh reads a step.
+Keystone shows a credential only to its creator. As a resource of the OpenStack provider, it would fail every refresh
+and destroy by another user. A refresh does not read steps.
 """
 
 import os
@@ -27,19 +27,19 @@ def keep(task: Task, order: Order) -> Credential:
     if order.kept:
         return order.kept
     keystone = Keystone(order.url, order.token, CloudSettings(task.settings).tls())
-    for namesake in keystone.named(task.owner, task.name):
-        if namesake == order.in_use:
+    for duplicate in keystone.named(task.owner, task.name):
+        if duplicate == order.in_use:
             raise TalostackError(
                 f"The cluster uses the credential {task.name}, which another add-on made. "
                 "To rename an add-on, give it an alias."
             )
-        # A killed run made it, and its secret is lost.
-        keystone.delete(task.owner, namesake)
+        # A killed run created it, and its secret is lost.
+        keystone.delete(task.owner, duplicate)
     return keystone.create(task.owner, task.name)
 
 
 def remove(task: Task, say: Say) -> None:
-    """Only its maker and an administrator can, and nobody else's destroy should hang on that."""
+    """Deletes the credential. Only its creator and administrators may, so a failure is a warning."""
     from talostack.sources.openstack.client import (
         ambient_login,  # Late, so that the other steps start without the cloud's clients.
     )

@@ -11,19 +11,19 @@ class Credential:
     id: str
     secret: str = field(repr=False)
     owner: str
-    """The id of the user who made it. Empty if that is not known."""
+    """The id of the user who created it, or empty if that is unknown."""
 
 
 @dataclass(frozen=True, repr=False)
 class Task:
-    """It stays in the state for the `delete`, which has no provider to ask, and is the same for every user."""
+    """The step's stdin. It is the same for every user, and has all that a `delete` needs without a provider."""
 
     name: str
     owner: str
     settings: dict[str, Any]
-    """The provider's, as CloudSettings takes them."""
+    """The OpenStack provider's settings, in the form that CloudSettings takes."""
     variables: dict[str, str]
-    """The login that the program gives the provider, if it does."""
+    """The OS_* variables for the login that the program gives the provider, if it gives one."""
 
     @property
     def topic(self) -> str:
@@ -32,11 +32,11 @@ class Task:
 
 @dataclass(frozen=True, repr=False)
 class Order:
-    """What the provider hands over for one run."""
+    """What the provider sends the step in one run. It is not saved."""
 
     url: str
     token: str
     kept: Credential | None
-    """The one that exists, and stays."""
+    """The existing credential, if it is still valid."""
     in_use: str | None
     """The id that the pods have."""

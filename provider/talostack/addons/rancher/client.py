@@ -1,4 +1,4 @@
-"""Rancher's v3 API."""
+"""A client for Rancher's v3 API."""
 
 import contextlib
 import json
@@ -56,7 +56,7 @@ class Rancher:
         self._url, self._token, self._pool = entry.url, entry.token, http.pool_for(entry.url, tls)
 
     def _send(self, method: str, path: str, body: Any = None, *, hide: str = "") -> bytes:
-        """A POST is repeated only if it never connected, so nothing is made twice."""
+        """Sends a request. A POST is retried only if it never connected, so that nothing is created twice."""
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         data, secrets = None if body is None else json.dumps(body), [self._token, *filter(None, [hide])]
         try:
@@ -65,13 +65,15 @@ class Rancher:
             )
         except (urllib3.exceptions.HTTPError, OSError) as error:
             reason = str(getattr(error, "reason", None) or error)
-            hint = " Give its CA as caCertificate." * ("CERTIFICATE_VERIFY_FAILED" in reason)
+            hint = " Give its CA as caCertificate." if "CERTIFICATE_VERIFY_FAILED" in reason else ""
             raise http.HttpError(scrub(f"Rancher at {self._url} does not answer: {reason}.{hint}", secrets)) from None
         if response.status >= 300:
             answer = _object(response.data) or {}
-            said = " ".join(str(answer[key]) for key in ("code", "fieldName", "message") if answer.get(key))
-            words = f"Rancher answers {response.status} to {method} {path.partition('?')[0]}: {said or 'no reason'}."
-            raise RancherError(response.status, scrub(f"{words} {_HINTS.get(response.status, '')}".strip(), secrets))
+            reason = " ".join(str(answer[key]) for key in ("code", "fieldName", "message") if answer.get(key))
+            message = (
+                f"Rancher answers {response.status} to {method} {path.partition('?')[0]}: {reason or 'no reason'}."
+            )
+            raise RancherError(response.status, scrub(f"{message} {_HINTS.get(response.status, '')}".strip(), secrets))
         return response.data
 
     def _call(self, method: str, path: str, body: Any = None) -> dict[str, Any]:
@@ -84,7 +86,7 @@ class Rancher:
             self._send("DELETE", path)
 
     def _list(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
-        """Links name Rancher as it knows itself, so only their query is followed, and the token goes nowhere else."""
+        """Yields the items of every page. It follows only a link's query, so that the token goes to no other host."""
         more: str | None = urlencode(query)
         while more is not None:
             page = self._call("GET", f"{path}?{more}")
@@ -96,11 +98,11 @@ class Rancher:
         return str(next(self._list("/v3/users", me="true"), {}).get("id"))
 
     def own_provider(self) -> str:
-        """The one that the token's user logs in with. That user comes first, and then their groups."""
+        """Returns the login provider of the token's user. Rancher lists that user first, and then the user's groups."""
         return provider_of(next(self._list("/v3/principals"), {}).get("id") or LOCAL)
 
-    def token_end(self) -> datetime | None:
-        """None if it has none, or if Rancher does not show it."""
+    def token_expiry(self) -> datetime | None:
+        """Returns when the token expires, or None if it never does or Rancher does not show it."""
         with contextlib.suppress(RancherError, KeyError, TypeError, ValueError):
             found = self._call("GET", f"/v3/tokens/{quote(self._token.partition(':')[0], safe='')}")
             return datetime.fromisoformat(found["expiresAt"]).astimezone(UTC)
@@ -129,7 +131,7 @@ class Rancher:
         self._delete(f"/v3/clusters/{quote(cluster)}")
 
     def agent_manifests(self, cluster: str) -> list[dict[str, Any]] | None:
-        """None until Rancher has made the cluster's registration token, which it does unasked."""
+        """Returns the agent's manifests, or None until Rancher has created the cluster's registration token."""
         tokens = sorted(self._list(_TOKENS, clusterId=cluster), key=lambda each: each.get("name") != "default-token")
         if not (link := next((each["manifestUrl"] for each in tokens if each.get("manifestUrl")), None)):
             return None

@@ -1,4 +1,4 @@
-"""Rancher: look once, then run the steps that have work."""
+"""Reads Rancher once, and declares the steps that import the cluster and set its members."""
 
 import asyncio
 from typing import Any
@@ -25,16 +25,16 @@ from talostack.spec.digest import short_digest
 async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
     cluster = spec.cluster
     task = Membership.of(spec, cluster.api.name, cluster.cluster_id, cluster.kubeconfig, run.holder)
-    rests = run.held
+    keeps_task = run.held
     try:
-        survey = await asyncio.to_thread(_look, task)
+        survey = await asyncio.to_thread(_probe, task)
     except TalostackError as error:
-        # An outage, a key that has ended or a person who has left must not keep the program from repairing the cluster.
+        # An outage, an expired key or a deleted user must not stop the program from repairing the cluster.
         is_unedited = task.repeats((await run.saved("join")).get("stdin"))
         if not (is_unedited or _is_outage(error)):
             raise
         survey = Survey(None, [], [], [f"{error} Drift in Rancher is left for the next run."])
-        rests |= is_unedited
+        keeps_task |= is_unedited
     for warning in survey.warnings:
         pulumi.log.warn(warning, run.component)
     if work := [*survey.to_import, *survey.to_join]:
@@ -45,25 +45,27 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
     def step(
         suffix: str, verb: str, given: Any, work: list[str], *after: pulumi.Resource, **more: Any
     ) -> local.Command:
-        """It also runs when its task changes, so that the `delete` has the newest token."""
+        """Declares a step. It also runs when its task changes, so that the `delete` has the newest token."""
         text = tasks.encode(given)
-        resting = ["environment"] * (run.held or not work) + ["stdin"] * rests
+        ignored = ["environment"] if run.held or not work else []
+        if keeps_task:
+            ignored.append("stdin")
         return local.Command(
             f"{run.name}-{suffix}",
             interpreter=launcher.interpreter(in_destroy=True),
             create=verb,
             stdin=hidden(None if UNKNOWN in text else text),
-            # With the time, the same drift is repaired a second time.
+            # The timestamp lets the same drift be repaired again.
             environment={"PLAN": f"{'; '.join(work)} ({pacing.now():%F %T})"},
             logging=local.Logging.STDERR,
             add_previous_output_in_env=False,
-            opts=run.options(*after, ignore_changes=resting or None, delete_before_replace=True),
+            opts=run.options(*after, ignore_changes=ignored or None, delete_before_replace=True),
             **more,
         )
 
-    # Not the URL: a new one may be the same Rancher's, and a replacement would lose the cluster's projects there.
-    place = run.sealed([cluster.cluster_id])
-    imported = step("import", stored.IMPORT, task.entry, survey.to_import, delete=stored.REMOVE, triggers=place)
+    # The URL is no trigger. A new one may lead to the same Rancher, where a replacement would lose the projects.
+    triggers = run.as_input([cluster.cluster_id])
+    imported = step("import", stored.IMPORT, task.entry, survey.to_import, delete=stored.REMOVE, triggers=triggers)
     await made(imported.create)
     await made(step("join", stored.JOIN, task, survey.to_join, imported).create)
     if survey.cluster:
@@ -71,7 +73,9 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
     else:
         printed = await known(imported.stdout)
         found = tasks.decode(stored.Imported, printed).id if printed else UNKNOWN
-    outputs: dict[str, Any] = run.sealed({"rancherClusterId": found, "dashboardUrl": f"{spec.url}/dashboard/c/{found}"})
+    outputs: dict[str, Any] = run.as_input(
+        {"rancherClusterId": found, "dashboardUrl": f"{spec.url}/dashboard/c/{found}"}
+    )
     return outputs
 
 
@@ -79,12 +83,12 @@ def _is_outage(error: TalostackError) -> bool:
     return isinstance(error, HttpError) or (isinstance(error, KubernetesError | RancherError) and error.status >= 500)
 
 
-def _look(task: Membership) -> Survey:
+def _probe(task: Membership) -> Survey:
     entry = task.entry
     if UNKNOWN not in tasks.encode(task):
         return steps.survey(task)
     if UNKNOWN not in (entry.token, entry.ca):
-        # The cluster is yet to be made, but a wrong token or name need not wait for that.
+        # The cluster does not exist yet, but the token and the names can already be checked.
         client = Rancher(entry)
         client.own_user_id()
         steps.grants(client, task.people)

@@ -1,4 +1,4 @@
-"""Who gets, and who loses, a role on a cluster in Rancher."""
+"""Decides who gets and who loses a role on a cluster in Rancher."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ from talostack.spec.problems import Invalid
 
 ROLES = {"owners": "cluster-owner", "members": "cluster-member"}
 LOCAL = "local"
-# These have no directory, and answer a search with its own text. A user's real id there is the claim `sub`.
+# These providers have no directory, and echo the text of any search. A user's real id there is the claim `sub`.
 _OIDC = ("genericoidc", "oidc", "cognito")
 
 
@@ -18,7 +18,7 @@ class Principal:
     login: str
     is_group: bool
     has_login: bool = True
-    """Otherwise `login` is only a display name."""
+    """If False, `login` is only a display name."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class Binding:
     principal_id: str
     user_id: str
     by_rancher: bool
-    """Rancher made it, for the cluster's creator, for an account of its own, or from a global role."""
+    """Whether Rancher created it: for the cluster's creator, for a system account, or from a global role."""
     labelled: bool
-    """As made by Talostack."""
+    """Whether it has the label of Talostack's bindings."""
     creator_id: str
 
 
@@ -63,12 +63,12 @@ def as_given(principal_id: str) -> Principal:
 
 
 def can_look_up(principal_id: str, provider: str) -> bool:
-    """`provider` is the one that the token's user logs in with. Rancher asks no other, but for its local users."""
+    """Returns whether Rancher can look the id up. It knows local users, and the `provider` of the token's user."""
     return provider_of(principal_id) in {LOCAL, provider} - {*_OIDC}
 
 
 def pick(name: str, found: Sequence[Principal], provider: str) -> Principal:
-    """`found` is what a search gave, which goes by prefix."""
+    """Returns the one principal with exactly this name. `found` is the result of Rancher's search by prefix."""
     if provider in _OIDC and any(each.id == f"{provider}_user://{name}" for each in found):
         others = [each for each in found if each.id != f"{provider}_user://{name}"]
         found = [each for each in others if each.has_login and each.login.lower() == name.lower()]
@@ -78,7 +78,7 @@ def pick(name: str, found: Sequence[Principal], provider: str) -> Principal:
             raise Invalid(f"Rancher cannot look up '{name}', as {provider} has no directory", fix)
     exact = {each.id: each for each in found if each.login.lower() == name.lower()}
     if not exact:
-        searched = "among local users" + f" and in {provider}" * (provider != LOCAL)
+        searched = "among local users" if provider == LOCAL else f"among local users and in {provider}"
         fix = (
             f"With this token it looks only {searched}. Give a login name or group:NAME from there, "
             "a principal id, or the token of a user who logs in with the other provider"
@@ -90,9 +90,10 @@ def pick(name: str, found: Sequence[Principal], provider: str) -> Principal:
 
 
 def changes(wanted: Iterable[Grant], present: Sequence[Binding], own_user_id: str, *, labelled: bool = True) -> Changes:
-    """Only what Talostack made is removed, and never the token's user, who would lock us out.
+    """Returns the bindings to add, to remove and to label.
 
-    An import whose bindings are not `labelled` yet has Talostack's among those that are listed, or that the token made.
+    It removes only Talostack's own bindings, and never that of the token's user, which would lock Talostack out. In an
+    import that is not `labelled` yet, a binding is Talostack's if it is listed or if the token's user created it.
     """
     grants = {(grant.role, grant.principal.id): grant for grant in wanted}
     held = {key for binding in present for key in _keys(binding)}
@@ -115,5 +116,5 @@ def changes(wanted: Iterable[Grant], present: Sequence[Binding], own_user_id: st
 
 
 def _keys(binding: Binding) -> set[tuple[str, str]]:
-    """Every user has a local principal too."""
+    """Returns the binding's role with each of its principal ids. Every user also has a local one."""
     return {(binding.role, binding.principal_id), (binding.role, f"local://{binding.user_id}")}

@@ -1,7 +1,7 @@
-"""Importing a cluster into Rancher, and keeping its agent and its members as declared.
+"""The steps that import a cluster into Rancher, and keep its agent and its members as declared.
 
-Rancher rewrites its agent once that has connected, and removes it with the cluster. So the agent is installed here
-when it is missing, and is no resource of Pulumi's.
+Rancher rewrites its agent once the agent has connected, and removes it with the cluster. So the agent is not a Pulumi
+resource: a step installs it when it is missing.
 """
 
 from dataclasses import dataclass, field
@@ -17,8 +17,8 @@ from talostack.nodes.waiting import NotYet, Say, until
 from talostack.spec.problems import Invalid, Problem, Refused
 
 _AGENT = ("apps/v1", "deployments", "cattle-system", "cattle-cluster-agent")
-_PATIENCE = 120
-_NOTICE = timedelta(days=14)
+_TIMEOUT = 120
+_EXPIRY_NOTICE = timedelta(days=14)
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Survey:
     cluster: RancherCluster | None
     to_import: list[str]
     to_join: list[str]
-    """The work of each step, in words."""
+    """Like `to_import`, a message for each change that the step has to make."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -34,29 +34,31 @@ def run(verb: str, text: str, say: Say) -> Imported | None:
     if verb == JOIN:
         join(tasks.decode(Membership, text), say)
     elif verb == REMOVE:
-        _remove_if_let_in(tasks.decode(Entry, text), say)
+        _remove_or_warn(tasks.decode(Entry, text), say)
     else:
         return register(tasks.decode(Entry, text))
     return None
 
 
 def survey(task: Membership) -> Survey:
-    """Only reads."""
+    """Reads Rancher and the cluster, and returns the work that the steps have to do."""
     entry, rancher = task.entry, Rancher(task.entry)
     cluster, wanted = _find(rancher, entry), grants(rancher, task.people)
     objects = Objects(task.kubeconfig)
     _refuse_another_agent(objects)
     if cluster is None:
         joining = ["install the agent", *rancher_rules.changes(wanted, [], "").lines()]
-        return Survey(None, [f"import the cluster as {entry.name}"], joining, _ending(rancher))
+        return Survey(None, [f"import the cluster as {entry.name}"], joining, _expiry_warnings(rancher))
     agent = [] if _has_agent(objects, entry, cluster) else ["install the agent"]
-    renaming = [f"rename {cluster.name} to {entry.name}"] * (cluster.name != entry.name)
-    labelling = ["label the bindings that Talostack made"] * (not cluster.labelled)
-    return Survey(cluster, renaming, agent + labelling + _changes(rancher, cluster, wanted).lines(), _ending(rancher))
+    renaming = [f"rename {cluster.name} to {entry.name}"] if cluster.name != entry.name else []
+    labelling = [] if cluster.labelled else ["label the bindings that Talostack made"]
+    return Survey(
+        cluster, renaming, agent + labelling + _changes(rancher, cluster, wanted).lines(), _expiry_warnings(rancher)
+    )
 
 
-def _ending(rancher: Rancher) -> list[str]:
-    if (end := rancher.token_end()) and end - pacing.now() < _NOTICE:
+def _expiry_warnings(rancher: Rancher) -> list[str]:
+    if (end := rancher.token_expiry()) and end - pacing.now() < _EXPIRY_NOTICE:
         return [f"Rancher's API key ends on {end:%F}. Make a new one, and give it as token."]
     return []
 
@@ -80,23 +82,23 @@ def join(task: Membership, say: Say) -> None:
     def install() -> None:
         if not (manifests := rancher.agent_manifests(cluster.id)):
             raise NotYet("Rancher has no manifest for it", "Check Rancher's setting server-url.")
-        # Noted first, so that what a killed run leaves does not pass for another's agent.
+        # The annotation comes first, so that a killed run's objects are not mistaken for someone else's agent.
         objects.annotate_cluster(AGENT_ANNOTATION, "")
         for manifest in manifests:
             objects.put(manifest)
         objects.annotate_cluster(AGENT_ANNOTATION, f"{entry.url}/{cluster.id}")
 
     _refuse_another_agent(objects)
-    cluster = until(say, "the cluster in Rancher", _PATIENCE, listed)
+    cluster = until(say, "the cluster in Rancher", _TIMEOUT, listed)
     if not _has_agent(objects, entry, cluster):
-        until(say, "Rancher's agent to be installed", _PATIENCE, install)
+        until(say, "Rancher's agent to be installed", _TIMEOUT, install)
     reconcile(rancher, cluster, task.people, say)
 
 
 def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[str]], say: Say) -> None:
     wanted = grants(rancher, people)
     changes = _changes(rancher, cluster, wanted)
-    # In this order, whoever changes roles is never without one.
+    # Adding comes first, so that a user who changes roles always has one.
     for grant in changes.add:
         rancher.bind(cluster.id, grant)
     for binding in changes.remove:
@@ -108,7 +110,7 @@ def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[
         if left := _changes(rancher, cluster, wanted).lines():
             raise NotYet(f"still to {left[0]}", "Something else may be managing the cluster's members.")
 
-    until(say, "Rancher to show the members", _PATIENCE, settled)
+    until(say, "Rancher to show the members", _TIMEOUT, settled)
 
 
 def remove(entry: Entry) -> None:
@@ -118,8 +120,8 @@ def remove(entry: Entry) -> None:
             rancher.delete_cluster(cluster.id)
 
 
-def _remove_if_let_in(entry: Entry, say: Say) -> None:
-    """The token is the last run's, and no later attempt would bring it back to life."""
+def _remove_or_warn(entry: Entry, say: Say) -> None:
+    """Deletes the import, and only warns if the saved token has expired, because no retry could succeed."""
     try:
         remove(entry)
     except RancherError as error:
@@ -156,7 +158,7 @@ def _principal(rancher: Rancher, name: str, provider: str) -> Principal:
 
 
 def _find(rancher: Rancher, entry: Entry) -> RancherCluster | None:
-    """By our label. A name proves nothing, and what we find here, a destroy deletes."""
+    """Finds the import by our label. A destroy deletes what this finds, so a matching name is not enough."""
     clusters = [each for each in rancher.clusters() if each.state != "removing"]
     if any(each.name == entry.name and each.owner != entry.cluster_id for each in clusters):
         cause = f"Rancher has another cluster named '{entry.name}'"
@@ -170,7 +172,7 @@ def _has_agent(objects: Objects, entry: Entry, cluster: RancherCluster) -> bool:
 
 
 def _refuse_another_agent(objects: Objects) -> None:
-    """Ours has the same names, and would take the cluster from the Rancher that has it."""
+    """Refuses a cluster with someone else's agent. Ours has the same names, and would disconnect that Rancher."""
     if AGENT_ANNOTATION not in objects.cluster_annotations() and objects.exists(*_AGENT):
         cause = "it has a Rancher agent that Talostack did not install"
         fix = "Remove the cluster from that Rancher, or delete the Deployment cattle-system/cattle-cluster-agent"

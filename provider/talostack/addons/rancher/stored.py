@@ -27,7 +27,7 @@ class Entry:
     name: str
     cluster_id: str
     holder: str = ""
-    """A renamed resource takes the entry over, and the old one's `delete` then spares it."""
+    """The resource that may delete the entry. A renamed one takes it over, so the old one's `delete` leaves it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +35,7 @@ class Membership:
     entry: Entry
     kubeconfig: str
     people: dict[str, list[str]]
-    """By input: `owners` and `members`."""
+    """The lists `owners` and `members`, by the input's name."""
 
     @classmethod
     def of(

@@ -1,4 +1,4 @@
-"""One construction of an add-on: its checked inputs, and the way from plain values to Pulumi's."""
+"""Constructs an add-on's component: checks its inputs, reads its cluster, and calls its builder."""
 
 import asyncio
 import functools
@@ -38,15 +38,15 @@ class Run:
     inputs: Inputs
     depends_on: Sequence[pulumi.Resource]
     holder: str
-    """Tells what this resource made from what a renamed or a second one did."""
+    """Identifies this resource on its objects, so that a renamed or a second add-on does not delete them."""
     cluster: AddonCluster
     view: "View"
     held: bool
-    """The brake is on, so what exists keeps its saved inputs."""
+    """Whether the brake is on. Existing resources then keep their saved inputs."""
 
     @property
     def prerequisites(self) -> list[pulumi.Resource]:
-        """The edges to the cluster are what removes an add-on before it."""
+        """Returns what every child depends on. These edges make a destroy remove the add-on before its cluster."""
         return [*self.depends_on, *self.inputs.dependencies]
 
     def options(self, *after: pulumi.Resource, **more: Any) -> pulumi.ResourceOptions:
@@ -59,11 +59,11 @@ class Run:
         return launcher
 
     async def saved(self, suffix: str) -> dict[str, Any]:
-        """A child's outputs, as the last run left them. Empty if it was not made."""
+        """Returns a child's outputs from the last run, or an empty dict if the child does not exist."""
         return child.outputs if (child := (await self._state()).children.get(f"{self.name}-{suffix}")) else {}
 
     async def saved_under_any_name(self, text: str) -> bool:
-        """Whether a step has it in its task. An add-on that was just renamed has its children under the old name."""
+        """Returns whether any step's task has the text. A renamed add-on still has its children under the old name."""
         return any(text in str(child.outputs.get("stdin")) for child in (await self._state()).children.values())
 
     async def _state(self) -> SavedState:
@@ -76,16 +76,16 @@ class Run:
         return any(overlaps(path, self.inputs.secret) for path in paths)
 
     def missing(self, **outputs: Any) -> list[Problem]:
-        """Of the cluster's outputs that not every add-on needs."""
+        """Returns a problem for each of these optional outputs of the cluster that the program did not pass."""
         absent = [key for key, value in outputs.items() if value in (None, {}) and self.knows((*CLUSTER, key))]
         return [Problem((*CLUSTER, key), "this add-on needs it", f"Give the cluster's output {key}") for key in absent]
 
     def report(self, found: Iterable[Problem]) -> None:
         warn_or_refuse(self.component, list(found))
 
-    def sealed(self, value: Any) -> Any:
-        """A text is unknown, or secret, if it was made from an input that is."""
-        return _sealed(value, self._secret_texts())
+    def as_input(self, value: Any) -> Any:
+        """Returns the value as a Pulumi input. A string that contains an unknown or a secret input is marked so."""
+        return _as_input(value, self._secret_texts())
 
     def _secret_texts(self) -> list[str]:
         texts = []
@@ -97,11 +97,11 @@ class Run:
         return texts
 
 
-def _sealed(value: Any, secrets: list[str]) -> Any:
+def _as_input(value: Any, secrets: list[str]) -> Any:
     if isinstance(value, Mapping):
-        return {key: _sealed(item, secrets) for key, item in value.items()}
+        return {key: _as_input(item, secrets) for key, item in value.items()}
     if isinstance(value, list):
-        return [_sealed(item, secrets) for item in value]
+        return [_as_input(item, secrets) for item in value]
     if not isinstance(value, str):
         return value
     if UNKNOWN in value:
@@ -118,21 +118,21 @@ class View:
     def _reader(self) -> Reader:
         return Reader(self._kubeconfig, self._context)
 
-    async def ask(self, question: Callable[[Reader], T]) -> T | None:
-        """None in a preview that does not know the cluster, or if it cannot be read.
+    async def read(self, query: Callable[[Reader], T]) -> T | None:
+        """Runs a read. Returns None if the cluster is unreachable, or unknown to this preview.
 
-        That is no error yet, as it must not keep the same program from repairing the cluster.
+        A failure is only recorded, because it must not stop the same program from repairing the cluster.
         """
         if self._kubeconfig == UNKNOWN or self.failure:
             return None
         try:
-            return await asyncio.to_thread(lambda: question(self._reader))
+            return await asyncio.to_thread(lambda: query(self._reader))
         except TalostackError as error:
             self.failure = str(error).rstrip(".")
             return None
 
     def guard(self, resource: str) -> pulumi.ResourceHookBinding | None:
-        """Keeps a resource from being written blindly."""
+        """Returns hooks that refuse to write the resource, if reading the cluster has failed."""
         if not self.failure:
             return None
 
@@ -166,7 +166,7 @@ async def construct(
 
 
 async def _is_held(component: pulumi.Resource, view: View) -> bool:
-    system = await view.ask(lambda reader: reader.get(f"/api/v1/namespaces/{NAMESPACE}"))
+    system = await view.read(lambda reader: reader.get(f"/api/v1/namespaces/{NAMESPACE}"))
     if not (reason := holds.why_held(False, (), dig(system, "metadata", "annotations", BRAKE), pacing.now())):
         return False
     pulumi.log.warn(f"Changes to this add-on wait, as {reason}.", component)

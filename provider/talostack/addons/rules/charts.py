@@ -1,4 +1,4 @@
-"""The upstream charts, and how values are layered."""
+"""Locates upstream Helm charts, and merges their values."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,26 +12,26 @@ NAMESPACE = "kube-system"
 @dataclass(frozen=True)
 class Upstream:
     name: str
-    """Of the chart, and of our release."""
+    """The name of the chart, and of our release."""
     repository: str
     version: str
 
     def location(self, chart: HelmChart) -> dict[str, Any]:
-        """As a Helm Release takes it."""
+        """Returns the inputs that tell a Helm Release where the chart is."""
         source, version = chart.source or self.repository, chart.version or self.version
         if source.startswith(("http://", "https://")):
             return {"chart": self.name, "version": version, "repositoryOpts": {"repo": source}}
         return {"chart": source, "version": version} if source.startswith("oci://") else {"chart": source}
 
 
-def over(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers win. Mappings merge, lists replace, and null removes."""
+def merge_values(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Merges the layers, and later ones win. Mappings merge, lists replace, and null removes a key."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
             below = merged.pop(key, None)
             if isinstance(value, dict):
-                merged[key] = over(below if isinstance(below, dict) else {}, value)
+                merged[key] = merge_values(below if isinstance(below, dict) else {}, value)
             elif value is not None:
                 merged[key] = value
     return merged

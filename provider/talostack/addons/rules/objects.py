@@ -21,7 +21,7 @@ def manifest(version: str, kind: str, name: str, namespace: str | None, **body: 
 
 
 def path_of(wanted: Manifest) -> str:
-    """In the API. It knows the plurals of the kinds that add-ons make."""
+    """Returns the object's path in the Kubernetes API. It knows only the plurals of the kinds that add-ons create."""
     version, kind, metadata = wanted["apiVersion"], wanted["kind"].lower(), wanted["metadata"]
     scope = f"/namespaces/{quote(metadata['namespace'])}" if "namespace" in metadata else ""
     plural = kind + ("es" if kind.endswith("s") else "s")
@@ -29,7 +29,7 @@ def path_of(wanted: Manifest) -> str:
 
 
 def secret(name: str, namespace: str, entries: Mapping[str, str | None], **metadata: Any) -> Manifest:
-    """As `data`, since the API server does not track who owns the keys of `stringData`, and so never drops one."""
+    """Returns a Secret. It uses `data`, because the API server never removes a key that came from `stringData`."""
     data = {
         key: UNKNOWN if UNKNOWN in text else base64.b64encode(text.encode()).decode()
         for key, text in entries.items()
@@ -39,13 +39,20 @@ def secret(name: str, namespace: str, entries: Mapping[str, str | None], **metad
 
 
 def is_ours(live: Manifest) -> bool:
-    """Between two add-ons the API server decides, as their holders conflict."""
+    """Returns whether any add-on created the object.
+
+    The API server refuses a second add-on, as the holders conflict.
+    """
     labels = dig(live, "metadata", "labels") or {}
     return bool(holder_of(live)) or labels.get(MANAGED_BY) == TALOSTACK
 
 
 def taken(field: Path, wanted: Manifest, live: Manifest | None) -> Iterator[Problem]:
-    """A create would merge into it, and the add-on's removal delete it. `field` gives its name, unless it is empty."""
+    """Yields a problem if the user owns an object of this name.
+
+    Creating ours would merge into that object, and removing the add-on would delete it. `field` is the input that sets
+    the name, or empty if no input does.
+    """
     if live and not is_ours(live):
         cause = f"the {wanted['kind']} {full_name(wanted)} exists, and Talostack did not make it"
         yield Problem(field, cause, "Choose another name, or delete that object" if field else "Delete that object")

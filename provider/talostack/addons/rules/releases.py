@@ -15,36 +15,40 @@ UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
 
 @dataclass(frozen=True)
 class Pending:
-    """Helm's record of an install or an upgrade that has not ended. It blocks both, and nothing clears it."""
+    """Helm's record of an unfinished install or upgrade. It blocks the next one, and Helm never clears it."""
 
     secret: str
     began: datetime
     values: dict[str, Any] = field(repr=False)
 
     def is_ours(self, values: dict[str, Any] | None, *, is_saved: bool) -> bool:
-        """A killed install saves nothing, so only its values tell it from a release of the user's own."""
+        """Returns whether this add-on began it. A killed install saves no state, so only its values can tell."""
         return is_saved or self.values == values
 
 
 @dataclass(frozen=True)
 class Repair:
-    words: str
-    in_the_way: str | None = None
-    """A Secret that has to go first."""
+    message: str
+    blocking_secret: str | None = None
+    """A Secret that must be deleted before the release runs."""
 
 
-def clearing(pending: Pending) -> Repair:
+def clear_pending(pending: Pending) -> Repair:
     return Repair(f"clear {pending.secret}, which a killed run left pending", pending.secret)
 
 
-def obstacle(pending: Pending) -> Problem:
+def pending_warning(pending: Pending) -> Problem:
     cause = "Helm is held up by an install that has not ended, and whose values are not this add-on's"
     fix = f"If that was a killed run of this add-on, run `kubectl -n {NAMESPACE} delete secret {pending.secret}`"
     return Problem((), cause, fix, warning=True)
 
 
 def why_not_working(workloads: Sequence[Workload], node_taints: Sequence[Collection[str]]) -> str | None:
-    """`workloads` are its Deployments and DaemonSets, and `node_taints` has the keys on each Node."""
+    """Returns why a release does not work yet, or None.
+
+    `workloads` are its Deployments and DaemonSets, and `node_taints` has the taint keys of each Node. Helm's own wait
+    is not enough: it subtracts `maxUnavailable` from the pods that it waits for, which can leave none.
+    """
     if all(UNINITIALIZED in keys for keys in node_taints):
         # The others start after the cloud controller, which may be waiting for this release.
         workloads = [each for each in workloads if _tolerates(each, UNINITIALIZED)]
@@ -67,7 +71,7 @@ def ready(workload: Workload) -> int:
 
 
 def _works(workload: Workload) -> bool:
-    """A pod of the version before proves nothing, unless only its owner ever replaces it."""
+    """Returns whether a pod of the new version is ready. With the strategy OnDelete, any ready pod counts."""
     status = workload["status"]
     every = status.get("currentNumberScheduled", status.get("replicas", 0))
     older = every - status.get("updatedNumberScheduled", status.get("updatedReplicas", 0))

@@ -1,11 +1,11 @@
-"""What add-ons need to know of a cluster, read from its machine configs or from its declaration."""
+"""The facts about a cluster that add-ons need, read from its machine configs or from its declaration."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from talostack.addons.rules.charts import over
+from talostack.addons.rules.charts import merge_values
 from talostack.machineconfig import labels
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import patches_for, read_patches
@@ -16,7 +16,7 @@ from talostack.spec.nodes import declared_nodes
 
 _KUBE_PRISM_PORT = 7445
 _PROXY = ("http_proxy", "https_proxy", "no_proxy")
-# Cilium's own objects, such as policies, name none of these.
+# Cilium's custom resources, such as network policies, match neither pattern.
 _INSTALLS_CILIUM = re.compile(r"image\"?:.*cilium|name\"?:\s*[\"']?cilium-config\b")
 
 
@@ -25,10 +25,10 @@ class Traits:
     nodes: int
     cni: str
     cilium_manifests: tuple[str, ...]
-    """In words, those by which Talos installs Cilium."""
+    """A description of each manifest through which Talos installs Cilium."""
     kube_proxy: bool
     kube_prism_port: int | None
-    """If every node has KubePrism, on one port."""
+    """KubePrism's port, if it is enabled on every node with the same port."""
     endpoint: str
     forwards_dns_to_host: bool
     has_ipv6: bool
@@ -38,7 +38,7 @@ class Traits:
     has_no_members: bool
     """Workloads run on the control planes, and every node is kept out of Services' load balancers."""
     proxy: dict[str, str] = field(repr=False)
-    """The nodes' variables for it. They may hold a password."""
+    """The nodes' proxy variables. They may hold a password."""
 
 
 def of_configs(machine_configs: Mapping[str, str]) -> Traits:
@@ -46,7 +46,7 @@ def of_configs(machine_configs: Mapping[str, str]) -> Traits:
 
 
 def of_declaration(spec: ClusterSpec) -> Traits | None:
-    """Without rendering, so that it is quick. None if a pool has a whole config of its own."""
+    """Reads the traits without rendering configs, which is slow. Returns None if a pool supplies a whole config."""
     patches, problems = read_patches(spec)
     if problems or any(pool.config for pool in spec.pools.values()):
         return None
@@ -65,7 +65,7 @@ def of_declaration(spec: ClusterSpec) -> Traits | None:
 
 
 def _traits(layers: Mapping[str, list[dict[str, Any]]]) -> Traits:
-    configs = {name: over(*each) for name, each in layers.items()}
+    configs = {name: merge_values(*each) for name, each in layers.items()}
     leader = max(configs, key=lambda name: dig(configs[name], "machine", "type") != "worker")
     cluster = configs[leader].get("cluster")
     features = [dig(config, "machine", "features") for config in configs.values()]

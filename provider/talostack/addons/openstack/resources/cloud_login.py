@@ -1,4 +1,4 @@
-"""How an add-on's pods reach the cloud, beside how Pulumi does."""
+"""Finds out how an add-on's pods reach the cloud, and how Pulumi does."""
 
 import os
 import ssl
@@ -25,18 +25,18 @@ class Cloud:
     """Pulumi's own login. Empty in a preview that does not know the provider's settings."""
     settings: CloudSettings
     for_pods: dict[str, str]
-    """Each service's URL, as they will find it."""
+    """Each service's URL, as the pods will find it in the catalog."""
     login: Login
-    """Without a credential yet."""
+    """The pods' login, still without its credential."""
 
     @property
     def keystone_url(self) -> str:
-        """As Pulumi reaches it."""
+        """Returns the URL at which Pulumi reaches Keystone."""
         found = self.settings.catalog(self.scope["serviceCatalogs"], self.login.region)
         return found.get("identity") or _keystone_url(self.scope) or self.login.auth_url
 
 
-async def look(run: Run, spec: CloudControllerSpec | CinderCsiSpec) -> Cloud:
+async def probe(run: Run, spec: CloudControllerSpec | CinderCsiSpec) -> Cloud:
     try:
         scope = await Lookups(run.component).log_in()
     except Invalid as invalid:
@@ -48,12 +48,12 @@ async def look(run: Run, spec: CloudControllerSpec | CinderCsiSpec) -> Cloud:
     own = spec.cloud_config.get("Global", {})
     pods = CloudSettings({"endpointType": own.get("os-endpoint-type", "public")})
     for_pods = pods.catalog(services, own.get("region", region))
-    way = checks.Way(
+    access = checks.PulumiAccess(
         is_insecure=settings.tls().verify_mode == ssl.CERT_NONE,
         has_client_certificate=bool(settings.own["cert"] or os.environ.get("OS_CERT") or dig(settings.entry, "cert")),
         nova_url=settings.catalog(services, region).get("compute"),
     )
-    run.report(checks.unshared(way, spec, for_pods.get("compute")))
+    run.report(checks.access_warnings(access, spec, for_pods.get("compute")))
     ca = spec.ca_certificate or settings.private_ca()
     return Cloud(scope, settings, for_pods, Login(auth_url, region, ca, UNKNOWN, UNKNOWN, _proxy(run)))
 

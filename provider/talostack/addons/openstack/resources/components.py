@@ -1,4 +1,4 @@
-"""The OpenStack cloud controller and Cinder CSI."""
+"""Declares the OpenStack cloud controller and Cinder CSI."""
 
 import asyncio
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 from talostack.addons.inputs import UNKNOWN
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec, CloudSettings
 from talostack.addons.openstack.resources import credential
-from talostack.addons.openstack.resources.cloud_login import Cloud, look
+from talostack.addons.openstack.resources.cloud_login import Cloud, probe
 from talostack.addons.openstack.rules import checks, values
 from talostack.addons.resources import release
 from talostack.addons.resources.kubernetes import Destination
@@ -31,7 +31,7 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
     destination = Destination.of_cluster(run)
     live = await _live_secret(run, values.CONTROLLER_SECRET)
     run.report(_secret_problems(run, spec, live))
-    reached = await look(run, spec)
+    reached = await probe(run, spec)
     if not (has_octavia := OCTAVIA in reached.for_pods or not reached.scope):
         run.report(
             checks.octavia_problems(spec.load_balancers, is_on_already=values.setting_in(live, "enabled") == "true")
@@ -41,14 +41,14 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
     secret = destination.object("config", installation.secret)
     outputs = await release.install(run, destination, values.CLOUD_CONTROLLER, spec, installation.values, secret)
     await made(secret.kind)
-    return outputs | {"credentialId": run.sealed(login.credential_id)}
+    return outputs | {"credentialId": run.as_input(login.credential_id)}
 
 
 async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
     destination, wanted_class = Destination.of_cluster(run), values.storage_class(spec)
-    classes = await run.view.ask(lambda reader: reader.items("/apis/storage.k8s.io/v1/storageclasses"))
+    classes = await run.view.read(lambda reader: reader.items("/apis/storage.k8s.io/v1/storageclasses"))
     live = await _live_secret(run, values.CINDER_SECRET)
-    # Once the class has that zone, trouble in Cinder must not keep the program from repairing the cluster.
+    # Once the class has that zone, a fault in Cinder must not stop the program from repairing the cluster.
     saved = await run.saved("class")
     is_in_use = bool(saved) and dig(saved, "parameters", "availability") == spec.volume_zone
     run.report(
@@ -59,13 +59,13 @@ async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
             *checks.other_default_classes(wanted_class, classes or []),
         ]
     )
-    login = await _log_in(run, spec, await look(run, spec), "cinder", live)
+    login = await _log_in(run, spec, await probe(run, spec), "cinder", live)
     installation = values.cinder_csi(spec, login)
     secret = destination.object("config", installation.secret)
     storage_class = destination.object("class", wanted_class)
     outputs = await release.install(run, destination, values.CINDER_CSI, spec, installation.values, secret)
     await made(secret.kind, storage_class.kind)
-    return outputs | {"credentialId": run.sealed(login.credential_id)}
+    return outputs | {"credentialId": run.as_input(login.credential_id)}
 
 
 async def _log_in(run: Run, spec: CloudSettings, reached: Cloud, purpose: str, live: Manifest | None) -> values.Login:
@@ -77,7 +77,7 @@ async def _log_in(run: Run, spec: CloudSettings, reached: Cloud, purpose: str, l
 
 
 async def _live_secret(run: Run, name: str) -> Manifest | None:
-    return await run.view.ask(lambda reader: reader.get(objects.path_of(objects.secret(name, charts.NAMESPACE, {}))))
+    return await run.view.read(lambda reader: reader.get(objects.path_of(objects.secret(name, charts.NAMESPACE, {}))))
 
 
 def _secret_problems(run: Run, spec: CloudSettings, live: Manifest | None) -> list[Problem]:

@@ -1,4 +1,4 @@
-"""The application credential that Talostack makes for an add-on."""
+"""Declares the application credential that Talostack creates for an add-on."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ _RESTRICTED = Problem(
     "Make one with `openstack application credential create` and give its id and secret here, or log in by password",
 )
 _ENDED = "the one that Talostack made has ended, so the pods cannot use the cloud"
-# The provider's settings that say who signs in. But for `userName`, each has the variable of its name.
+# The OpenStack provider's login settings. Each has an OS_* variable of the same name, except `userName`.
 _LOGIN = (
     *("authUrl", "userName", "userId", "password", "token", "tenantId", "tenantName", "domainId", "domainName"),
     *("userDomainId", "userDomainName", "projectDomainId", "projectDomainName"),
@@ -37,7 +37,7 @@ _LOGIN = (
 
 
 async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Credential | None:
-    """None if this preview does not know it. `in_use` is the id that the pods have."""
+    """Returns the credential, or None if this preview does not know it. `in_use` is the id that the pods have."""
     saved = await run.saved("login")
     kept = _kept(saved, name) if saved else await _take_over(run, name)
     order = await _order(run, cloud, name, kept, in_use) if cloud.scope.get("tokenId") else None
@@ -48,7 +48,7 @@ async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Cred
         handover.offer(task.topic, tasks.encode(order))
     reason = None
     if saved and task and not run.held and (not kept or tasks.encode(task) != saved["stdin"]):
-        reason = f"{'note the login' if kept else 'make a new one'} ({pacing.now():%F %T})"
+        reason = f"{'record the login' if kept else 'create a new one'} ({pacing.now():%F %T})"
     step = commands.step(
         f"{run.name}-login",
         KEEP,
@@ -56,7 +56,7 @@ async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Cred
         parent=run.component,
         launcher=launcher,
         reason=reason,
-        triggers=run.sealed([name]),
+        triggers=run.as_input([name]),
         undo=REMOVE,
         after=run.prerequisites,
         hooks=None if kept else run.view.guard(f"{run.name}-login"),
@@ -66,12 +66,15 @@ async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Cred
 
 
 def _kept(saved: dict[str, Any], name: str) -> Credential | None:
-    """Another name means another cluster."""
+    """Returns the saved credential, unless its name shows that it belongs to another cluster."""
     return tasks.decode(Credential, saved["stdout"]) if tasks.decode(Task, saved["stdin"]).name == name else None
 
 
 async def _take_over(run: Run, name: str) -> Credential | None:
-    """The first release made it a resource. Once that is saved as retained, the next update can let go of it."""
+    """Takes over the credential that the first release declared as an OpenStack resource.
+
+    This update marks the resource as retained, so that the next one can drop it from the state without deleting it.
+    """
     if (old := await run.saved("credential")).get("name") != name:
         return None
     options = run.options(additional_secret_outputs=["secret"], ignore_changes=["*"], retain_on_delete=True)
@@ -88,16 +91,17 @@ async def _order(run: Run, cloud: Cloud, name: str, kept: Credential | None, in_
             owner = kept.owner
         if owner is not None:
             return Order(url, token, replace(kept, owner=owner), in_use)
-    # The cluster may have taken longer to make than a token lasts.
+    # Creating the cluster may have taken longer than a token lasts.
     token = await asyncio.to_thread(tokens.renewal(Lookups(run.component)))
     is_restricted = False
-    # If it cannot be asked now, Keystone's own refusal will do.
+    # If Keystone is unreachable now, the step reports its refusal later.
     with contextlib.suppress(HttpError):
         is_restricted = await asyncio.to_thread(Keystone(url, token, tls).is_restricted)
     if not kept:
-        run.report([_RESTRICTED] * (is_restricted and not await run.saved_under_any_name(name)))
+        if is_restricted and not await run.saved_under_any_name(name):
+            run.report([_RESTRICTED])
     elif is_restricted or run.held:
-        # Only a warning, as it must not keep the program from repairing the cluster.
+        # This is only a warning, because it must not stop the program from repairing the cluster.
         fix = "Release the brake" if run.held else "Run once with a login by password, or give one of your own"
         run.report([Problem(("credential",), _ENDED, fix, warning=True)])
         return Order(url, token, kept, in_use)

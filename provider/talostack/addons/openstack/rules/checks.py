@@ -34,23 +34,23 @@ def member_problems(traits: Traits) -> Iterator[Problem]:
 
 
 def octavia_problems(wanted: bool | None, *, is_on_already: bool) -> Iterator[Problem]:
-    """For a cloud that lists none. A controller that looks for it there exits, and initialises no node."""
+    """Yields the problems of a cloud without Octavia. A controller that expects it exits, and initialises no node."""
     path, cause = ("loadBalancers",), "the catalog has no load-balancer service for this region"
     if wanted is None:
         yield Problem(path, f"{cause}, so Services get no load balancers", "Set it to false", warning=True)
     elif wanted:
-        # Where this run changes nothing, a refusal would only keep the program from repairing the cluster.
+        # If the setting is on already, an error would only stop the program from repairing the cluster.
         yield Problem(path, f"{cause}, so the controller cannot start", "Set it to false", warning=is_on_already)
 
 
 def held_credential_problems(secret: dict[str, Any], credential_id: str) -> Iterator[Problem]:
-    """Under the brake the pods keep their Secret, but the engine would delete a credential that Talostack made."""
+    """Refuses a new credential under the brake. The pods would keep the old one, and the engine would delete it."""
     if credential_id != rules_values.setting_in(secret, rules_values.CREDENTIAL_ID):
         yield Problem(("credential",), "the brake is on, and this change cannot wait", "Release it, or put this back")
 
 
 def zone_problems(wanted: str | None, compute: Collection[str], volume: Collection[str]) -> Iterator[Problem]:
-    """Left alone, the driver asks Cinder for the zone of the node, which is a name of Nova's."""
+    """Checks `volumeZone`. Without it, the driver asks Cinder for a zone with the name of the node's Nova zone."""
     path, choices = ("volumeZone",), ", ".join(sorted(volume))
     if not volume:
         yield Problem(path, "Cinder has no available zone", "See `openstack availability zone list --volume`")
@@ -63,32 +63,36 @@ def zone_problems(wanted: str | None, compute: Collection[str], volume: Collecti
 
 
 @dataclass(frozen=True)
-class Way:
+class PulumiAccess:
     is_insecure: bool
     has_client_certificate: bool
     nova_url: str | None
 
 
-def unshared(way: Way, settings: CloudSettings, pods_nova_url: str | None) -> Iterator[Problem]:
-    """Only warnings, as pods may need less than the machine that runs Pulumi. Any value of the key ends each."""
+def access_warnings(access: PulumiAccess, settings: CloudSettings, pods_nova_url: str | None) -> Iterator[Problem]:
+    """Warns of each way in which Pulumi reaches the cloud that the pods do not inherit.
+
+    These are not errors, because pods may need less than Pulumi's machine. Setting the key to any value ends its
+    warning.
+    """
 
     def unless_set(key: str, cause: str, fix: str) -> Iterator[Problem]:
         if key not in settings.cloud_config.get("Global", {}):
             yield Problem(("cloudConfig", "Global", key), cause, fix, warning=True)
 
-    if way.is_insecure and not settings.ca_certificate:
+    if access.is_insecure and not settings.ca_certificate:
         cause = "Pulumi does not verify the cloud's certificate, and the pods will"
         yield from unless_set("tls-insecure", cause, "Give the cloud's CA as caCertificate, or set this")
-    if way.has_client_certificate:
+    if access.has_client_certificate:
         cause = "Pulumi shows the cloud a client certificate, and the pods have none"
         yield from unless_set("cert-file", cause, "If they need one, mount it with values, and set this and key-file")
-    if way.nova_url != pods_nova_url:
-        cause = f"Pulumi reaches Nova at {way.nova_url}, and the pods will use the public endpoints"
+    if access.nova_url != pods_nova_url:
+        cause = f"Pulumi reaches Nova at {access.nova_url}, and the pods will use the public endpoints"
         yield from unless_set("os-endpoint-type", cause, "Set this to public or internal, and for internal authUrl too")
 
 
 def other_default_classes(wanted: Manifest, classes: Sequence[Manifest]) -> Iterator[Problem]:
-    """The newest default wins, so a new class would draw the claims of the user's own."""
+    """Refuses a second default class. The newest default wins, so ours would take over the user's claims."""
     if not _is_default(wanted) or any(is_ours(each) and _is_default(each) for each in classes):
         return
     for each in filter(_is_default, classes):

@@ -1,4 +1,4 @@
-"""cloud.conf, and the values of the cloud controller's and Cinder CSI's charts."""
+"""Renders cloud.conf, and the values of the cloud controller's and Cinder CSI's charts."""
 
 import base64
 import re
@@ -8,7 +8,7 @@ from typing import Any
 from talostack.addons.inputs import UNKNOWN
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
 from talostack.addons.rules import objects
-from talostack.addons.rules.charts import NAMESPACE, Upstream, over
+from talostack.addons.rules.charts import NAMESPACE, Upstream, merge_values
 from talostack.addons.rules.objects import (
     Manifest,
 )
@@ -39,7 +39,7 @@ class Login:
     credential_id: str
     credential_secret: str = field(repr=False)
     proxy: dict[str, str] = field(default_factory=dict, repr=False)
-    """Its variables."""
+    """The proxy's environment variables."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def credential_name(cluster: str, cluster_id: str, purpose: str) -> str:
 
 
 def setting_in(secret: Manifest | None, key: str) -> str | None:
-    """In the cloud.conf of one of our Secrets."""
+    """Returns a setting from the cloud.conf in one of our Secrets."""
     text = base64.b64decode(dig(secret, "data", "cloud.conf") or "").decode(errors="replace")
     return found[1] if (found := re.search(rf'^{re.escape(key)} = "(.*)"$', text, re.MULTILINE)) else None
 
@@ -73,15 +73,15 @@ def cloud_controller(spec: CloudControllerSpec, login: Login, *, has_octavia: bo
         # A group for each Service opens its node ports, and no other port.
         "manage-security-groups": "true",
     }
-    secret, stamp = _secret(CONTROLLER_SECRET, login, {"LoadBalancer": balancer}, spec.cloud_config)
+    secret, annotation = _secret(CONTROLLER_SECRET, login, {"LoadBalancer": balancer}, spec.cloud_config)
     tolerated = ("node.cloudprovider.kubernetes.io/uninitialized", _CONTROL_PLANE)
     ours = {
-        # It is in the names by which the controller finds its load balancers, among those of the whole project.
+        # The controller finds its load balancers by this name, among those of the whole project.
         "cluster": {"name": _unique_name(spec)},
         "secret": {"enabled": True, "create": False, "name": secret["metadata"]["name"]},
-        "podAnnotations": stamp,
-        # Routes are the CNI's business, and removing Nodes is ours: it would delete machines while they reboot.
-        "enabledControllers": ["cloud-node", *["service"] * balances],
+        "podAnnotations": annotation,
+        # The CNI manages routes. Talostack removes Nodes, as the controller would delete those of rebooting machines.
+        "enabledControllers": ["cloud-node", "service"] if balances else ["cloud-node"],
         # A node without a CNI is not ready, and the CNI may wait for this controller.
         "tolerations": [{"key": key, "operator": "Exists"} for key in (*tolerated, "node.kubernetes.io/not-ready")],
         # The chart's defaults are host paths that Talos lacks, and cannot create.
@@ -89,25 +89,25 @@ def cloud_controller(spec: CloudControllerSpec, login: Login, *, has_octavia: bo
         "extraVolumeMounts": [],
         "extraEnv": _proxy_variables(CONTROLLER_SECRET, login),
     }
-    return Installation(secret, over(ours, spec.values))
+    return Installation(secret, merge_values(ours, spec.values))
 
 
 def cinder_csi(spec: CinderCsiSpec, login: Login) -> Installation:
     # Otherwise a volume would be tied to nodes in a compute zone named like its own, and there may be none.
     storage = {"ignore-volume-az": "true" if spec.volume_zone else None}
-    secret, stamp = _secret(CINDER_SECRET, login, {"BlockStorage": storage}, spec.cloud_config)
+    secret, annotation = _secret(CINDER_SECRET, login, {"BlockStorage": storage}, spec.cloud_config)
     plugin = {
         # The chart's default is the host's /etc/cacert, which Talos lacks, and cannot create.
         "volumes": [],
         "extraEnv": _proxy_variables(CINDER_SECRET, login),
         "volumeMounts": [{"name": "cloud-config", "mountPath": _FOLDER, "readOnly": True}],
         # Only servers have this label, and nothing else can attach a volume.
-        "nodePlugin": {"podAnnotations": stamp, "affinity": _on_nodes_with(labels.PROJECT)},
-        # It alone detaches volumes, so it needs a place while the workers are drained.
+        "nodePlugin": {"podAnnotations": annotation, "affinity": _on_nodes_with(labels.PROJECT)},
+        # Only this pod detaches volumes, so it needs a node to run on while the workers are drained.
         "controllerPlugin": {
-            "podAnnotations": stamp,
+            "podAnnotations": annotation,
             "tolerations": [{"key": _CONTROL_PLANE, "operator": "Exists", "effect": "NoSchedule"}],
-            "affinity": _rather_on_nodes_with(_CONTROL_PLANE),
+            "affinity": _preferably_on_nodes_with(_CONTROL_PLANE),
         },
     }
     ours = {
@@ -116,11 +116,11 @@ def cinder_csi(spec: CinderCsiSpec, login: Login) -> Installation:
         "storageClass": {"enabled": False},
         "csi": {"plugin": plugin},
     }
-    return Installation(secret, over(ours, spec.values))
+    return Installation(secret, merge_values(ours, spec.values))
 
 
 def storage_class(spec: CinderCsiSpec) -> Manifest:
-    parameters = over({"availability": spec.volume_zone, "type": spec.volume_type})
+    parameters = merge_values({"availability": spec.volume_zone, "type": spec.volume_type})
     return objects.manifest(
         "storage.k8s.io/v1",
         "StorageClass",
@@ -135,7 +135,7 @@ def storage_class(spec: CinderCsiSpec) -> Manifest:
 
 
 def _proxy_variables(secret: str, login: Login) -> list[dict[str, Any]] | None:
-    """By way of the Secret, as a proxy's URL may hold a password."""
+    """Returns the proxy variables as references to the Secret, because a proxy's URL may hold a password."""
     return [{"name": key, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}} for key in login.proxy] or None
 
 
@@ -144,7 +144,7 @@ def _on_nodes_with(label: str) -> dict[str, Any]:
     return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
 
 
-def _rather_on_nodes_with(label: str) -> dict[str, Any]:
+def _preferably_on_nodes_with(label: str) -> dict[str, Any]:
     term = {"weight": 100, "preference": {"matchExpressions": [{"key": label, "operator": "Exists"}]}}
     return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
 
@@ -155,13 +155,13 @@ def _unique_name(spec: CloudControllerSpec | CinderCsiSpec) -> str:
 
 
 def _secret(name: str, login: Login, ours: Sections, own: dict[str, Any]) -> tuple[Manifest, dict[str, str]]:
-    """With an annotation that restarts the pods, which read the Secret only once."""
+    """Returns the Secret, and an annotation that restarts the pods when it changes. They read it only at start."""
     entries = {"cloud.conf": _cloud_conf(login, ours, own), "ca.crt": login.ca, **login.proxy}
     public = _cloud_conf(replace(login, credential_secret=""), ours, own) + (login.ca or "")
-    # With the credential's secret, the digest gives no way to guess the proxy's password.
+    # The credential's secret salts the digest, so that nobody can guess the proxy's password from it.
     digested = public + (repr((login.proxy, login.credential_secret)) if login.proxy else "")
-    stamp = UNKNOWN if UNKNOWN in digested else f"config-{short_digest(digested)}"
-    return objects.secret(name, NAMESPACE, entries), {"talostack.io/cloud-config": stamp}
+    annotation = UNKNOWN if UNKNOWN in digested else f"config-{short_digest(digested)}"
+    return objects.secret(name, NAMESPACE, entries), {"talostack.io/cloud-config": annotation}
 
 
 def _cloud_conf(login: Login, ours: Sections, own: dict[str, Any]) -> str:
@@ -173,7 +173,7 @@ def _cloud_conf(login: Login, ours: Sections, own: dict[str, Any]) -> str:
         "ca-file": f"{_FOLDER}/ca.crt" if login.ca else None,
     }
     lines = []
-    for section, entries in over({"Global": access, **ours}, own).items():
+    for section, entries in merge_values({"Global": access, **ours}, own).items():
         lines += [f"[{section}]", *(f"{key} = {_quoted(text)}" for key, text in entries.items())]
     return "\n".join([*lines, ""])
 
