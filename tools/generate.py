@@ -10,8 +10,8 @@ from pathlib import Path
 
 from lab import environment
 from lab.install import sdks
-from talostack.spec.reference import reference
-from talostack.spec.schema import package_schema
+from talostack.plugin.reference import reference
+from talostack.plugin.schema import package_schema
 
 ROOT = Path(__file__).resolve().parent.parent
 GENERATED = ("schema.json", "docs/reference/inputs.md", "sdk")

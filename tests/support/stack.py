@@ -16,7 +16,8 @@ import yaml
 
 from support.hand_built import eventually
 from talostack.nodes import destroy_check
-from talostack.spec import schema, shapes, tokens
+from talostack.plugin import schema
+from talostack.spec import shapes, tokens
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 CALLERS = "198.51.100.0/24"

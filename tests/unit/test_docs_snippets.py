@@ -14,8 +14,9 @@ from lab import environment
 from support.manual import PAGES, ROOT, code_of
 from talostack.addons.builtin import ADDONS
 from talostack.addons.inputs import parse_addon
+from talostack.plugin import schema
 from talostack.project.files import Files
-from talostack.spec import checks, schema, tokens
+from talostack.spec import checks, tokens
 from talostack.spec.join_token import JoinToken
 from talostack.spec.parse import parse
 from talostack.spec.worker_pool import parse_pool

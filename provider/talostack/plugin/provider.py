@@ -72,7 +72,7 @@ class Provider(pulumi.provider.Provider):
     @functools.cached_property
     def schema(self) -> str:  # type: ignore[override]
         """Only YAML programs and SDK generators ask for it."""
-        from talostack.spec.schema import package_schema
+        from talostack.plugin.schema import package_schema
 
         return json.dumps(package_schema(self.version or ""))
 

@@ -7,8 +7,8 @@ import sys
 import pulumi
 import pytest
 
+from talostack.plugin import schema
 from talostack.plugin.provider import Provider
-from talostack.spec import schema
 
 
 def test_a_cluster_does_not_wait_for_the_addons_to_load():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lab import environment
 from lab.install import sdks
-from talostack.spec.schema import COMPONENTS, package_schema
+from talostack.plugin.schema import COMPONENTS, package_schema
 
 
 def test_every_component_gets_a_class_and_no_member_has_its_classs_name(tmp_path, web):

@@ -4,7 +4,7 @@ import pytest
 
 from releases import RELEASES
 from releases.promises import broken, promises
-from talostack.spec.schema import package_schema
+from talostack.plugin.schema import package_schema
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 

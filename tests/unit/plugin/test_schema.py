@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from talostack.spec.schema import package_schema
+from talostack.plugin.schema import package_schema
 from talostack.spec.tokens import CLUSTER_TYPE
 
 SCHEMA = json.loads((Path(__file__).parents[3] / "schema.json").read_text())

@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from talostack.spec import schema, shapes
+from talostack.plugin import schema
+from talostack.spec import shapes
 from talostack.spec.model import Secret
 from talostack.spec.rollout import Portion
 
