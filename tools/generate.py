@@ -1,4 +1,4 @@
-"""Writes schema.json, the SDKs and the reference from the model. With --check, fails if any is stale."""
+"""Writes schema.json, the SDKs, the reference and the protobuf classes. With --check, fails if any is stale."""
 
 import json
 import shutil
@@ -9,12 +9,15 @@ import tomllib
 from pathlib import Path
 
 from lab import environment
-from lab.install import sdks
+from lab.install import conda, sdks
 from talostack.plugin.reference import reference
 from talostack.plugin.schema import package_schema
 
 ROOT = Path(__file__).resolve().parent.parent
-GENERATED = ("schema.json", "docs/reference/inputs.md", "sdk")
+PROTO = "talostack/clients/talos/messages"
+# The oldest protobuf that Pulumi allows. Newer runtimes load its code, but older ones reject a newer protoc's.
+PROTOC = "libprotobuf=3.20.3"
+GENERATED = (f"provider/{PROTO}_pb2.py", f"provider/{PROTO}_pb2.pyi", "schema.json", "docs/reference/inputs.md", "sdk")
 _BUILT = {"__pycache__", "node_modules", "bin", "package-lock.json"}
 
 
@@ -23,6 +26,9 @@ def generate(folder: Path) -> None:
     (folder / "schema.json").write_text(json.dumps(package_schema(version), indent=2) + "\n")
     (folder / "docs/reference").mkdir(parents=True)
     (folder / "docs/reference/inputs.md").write_text(reference())
+    (folder / "provider").mkdir()
+    protoc = [str(conda.environment("protoc", PROTOC) / "bin/protoc"), f"--proto_path={ROOT / 'provider'}"]
+    subprocess.run([*protoc, "--python_out=provider", "--pyi_out=provider", f"{PROTO}.proto"], cwd=folder, check=True)
     variables = environment.for_pulumi(folder)
     sdks.add_to(Path(variables["PULUMI_HOME"]))
     for language in ("python", "nodejs", "go"):

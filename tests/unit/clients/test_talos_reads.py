@@ -26,9 +26,8 @@ from support.hand_built import eventually
 from support.properties import seeded
 from talostack.clients import http, tls
 from talostack.clients.talos import api as talos_client
-from talostack.clients.talos import rpc
+from talostack.clients.talos import messages_pb2, queries, rpc
 from talostack.clients.talos.api import Talos
-from talostack.clients.talos.protobuf import Message
 from talostack.clients.talos.rpc import Call, Channel, Question
 from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig import credentials, trust
@@ -244,7 +243,8 @@ def test_it_is_understood_by_grpc_go_which_talos_uses(talosctl, tmp_path):
     argv += ["--trusted-ca-file=ca", "--client-cert-auth", f"--listen-peer-urls=http://127.0.0.1:{free_port()}"]
     argv += [f"--listen-client-urls=https://{url}", f"--advertise-client-urls=https://{url}"]
     channel = Channel([url], [tls.mutual(CA.crt, credentials.talos_client(CA, NOW, timedelta(hours=1)))])
-    names = Question("/etcdserverpb.Cluster/MemberList", b"", lambda replies: replies[0].part(2).text(2))
+    # The member's name, as field 2 on the wire.
+    names = Question("/etcdserverpb.Cluster/MemberList", b"", lambda replies: b"\x12\x04only" in replies[0])
 
     def answered():
         channel.exchange(
@@ -257,16 +257,54 @@ def test_it_is_understood_by_grpc_go_which_talos_uses(talosctl, tmp_path):
             *listings, unknown = eventually(answered, 60)
         finally:
             etcd.kill()
-    assert {call.answer() for call in listings} == {"only"}
+    assert {call.answer() for call in listings} == {True}
     assert "code = Unimplemented" in unknown.failure
 
 
 @seeded(100)
 @given(st.binary(max_size=30))
-def test_any_bytes_are_a_message_or_a_value_error(data):
-    with contextlib.suppress(ValueError):
-        message = Message(data)
-        assert all(len(message.data(field)) < len(data) for field in range(16) if data)
+def test_any_reply_is_an_answer_or_a_talos_error(data):
+    for query in (queries.VERSION, queries.CONFIG, queries.ETCD_MEMBERS, queries.ETCD_STATUS, queries.SERVICE_LIST):
+        with contextlib.suppress(TalosError):
+            Call(None, query, bytearray(b"\0" + len(data).to_bytes(4) + data), failure=None).answer()
+
+
+def test_a_reply_that_is_cut_short_is_no_answer():
+    with pytest.raises(TalosError, match="cannot be read"):
+        Call(None, queries.VERSION, bytearray(b"\0\0\0\0\2\n\5"), failure=None).answer()
+
+
+@pytest.mark.parametrize(
+    ("path", "request_name", "reply_name"),
+    [
+        ("/machine.MachineService/Version", None, "VersionReply"),
+        ("/machine.MachineService/Read", "ReadRequest", "Data"),
+        ("/machine.MachineService/Kubeconfig", None, "Data"),
+        ("/machine.MachineService/EtcdMemberList", "MembersRequest", "MembersReply"),
+        ("/machine.MachineService/EtcdStatus", None, "EtcdStatusReply"),
+        ("/machine.MachineService/ServiceList", None, "ServicesReply"),
+        ("/cosi.resource.State/Get", "ResourceRequest", "ResourceReply"),
+        ("/cosi.resource.State/List", None, "ResourceReply"),
+    ],
+)
+def test_our_messages_have_the_fields_of_talosctls(talosctl, monkeypatch, path, request_name, reply_name):
+    def compare(ours, real):
+        for field in ours.fields:
+            theirs = real.fields_by_name[field.name]
+            kind = (
+                field.TYPE_BYTES if (field.type, theirs.type) == (field.TYPE_BYTES, field.TYPE_STRING) else theirs.type
+            )
+            assert (field.number, field.is_repeated, field.type) == (theirs.number, theirs.is_repeated, kind), (
+                field.name
+            )
+            if field.message_type:
+                compare(field.message_type, theirs.message_type)
+
+    monkeypatch.setenv("PATH", str(Path(talosctl.binary).parent), prepend=os.pathsep)
+    method, messages = protos.method(path), messages_pb2.DESCRIPTOR.message_types_by_name
+    compare(messages[reply_name], method.output_type)
+    if request_name:
+        compare(messages[request_name], method.input_type)
 
 
 def test_a_service_tells_its_last_event_without_the_login_in_it(apid):

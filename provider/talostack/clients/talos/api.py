@@ -11,7 +11,6 @@ from typing import IO, Any, TypeVar
 from talostack.clients import tls
 from talostack.clients.talos import queries as questions
 from talostack.clients.talos.rpc import Call, Channel, Question
-from talostack.clients.talos.services import SERVICE_LIST
 from talostack.clients.talos.talosctl import File, Result, Talosctl, TalosError
 from talostack.machineconfig import credentials, trust
 from talostack.machineconfig.boot import repository
@@ -222,7 +221,7 @@ class Talos:
         return any(each.id == service and each.spec["healthy"] for each in self._ask(node, questions.SERVICES))
 
     def service(self, node: str, name: str) -> Service:
-        return self._ask(node, SERVICE_LIST).get(name, Service())
+        return self._ask(node, questions.SERVICE_LIST).get(name, Service())
 
     def forfeit_leadership(self, node: str) -> None:
         self.call(node, "etcd", "forfeit-leadership", timeout=SLOW).checked()

@@ -1,4 +1,4 @@
-"""What is read from a node, and how. The fields' numbers are from Talos's machine.proto and COSI's state.proto."""
+"""The reads of the Talos API: each query's method and request, and the function that parses its replies."""
 
 import io
 import tarfile
@@ -8,13 +8,16 @@ from typing import Any
 
 import yaml
 
-from talostack.clients.talos.protobuf import Message, encode
+from talostack import messages
+from talostack.clients.talos import messages_pb2 as pb
 from talostack.clients.talos.rpc import Question
 from talostack.plan.observed import Member
+from talostack.plan.services import Service
 from talostack.plan.static_pods import API_SERVER, Container, StaticPods
 
 _MACHINE, _STATE = "/machine.MachineService/", "/cosi.resource.State/"
 _NO_SPACE = "alarm:NOSPACE"
+_LONGEST_EVENT = 600
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -46,40 +49,56 @@ class EtcdStatus:
         return bool(self.leader) and not self.learner and all(_NO_SPACE in error for error in self.errors)
 
 
-def _resources(replies: list[Message]) -> list[Resource]:
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def _resources(replies: list[bytes]) -> list[Resource]:
     found = []
-    for resource in (reply.part(1) for reply in replies):
-        metadata = resource.part(1)
-        created = datetime.fromtimestamp(metadata.part(7).number(1), UTC)
+    for resource in (pb.ResourceReply.FromString(reply).resource for reply in replies):
+        metadata = resource.metadata
+        created = datetime.fromtimestamp(metadata.created.seconds, UTC)
         try:
-            spec = yaml.load(resource.part(2).text(2), _Loader)
+            spec = yaml.load(_text(resource.spec.yaml_spec), _Loader)
         except yaml.YAMLError:
             raise ValueError("a resource is not YAML") from None
-        found.append(Resource(metadata.text(3), metadata.text(4), f"{created:%Y-%m-%dT%H:%M:%SZ}", spec))
+        found.append(Resource(metadata.id, metadata.version, f"{created:%Y-%m-%dT%H:%M:%SZ}", spec))
     return found
 
 
+def _request(namespace: str, kind: str, name: str = "") -> bytes:
+    return pb.ResourceRequest(namespace=namespace, type=f"{kind}.talos.dev", id=name).SerializeToString()
+
+
 def _listing(namespace: str, kind: str) -> Question[list[Resource]]:
-    return Question(_STATE + "List", encode(namespace, f"{kind}.talos.dev"), _resources)
+    return Question(_STATE + "List", _request(namespace, kind), _resources)
 
 
 def _configs(*kinds: str) -> list[Question[list[Resource]]]:
     return [_listing("controlplane", f"{kind}Configs.kubernetes") for kind in kinds]
 
 
-def _sole(replies: list[Message]) -> Message:
-    """A reply holds a list, which has one entry when one node was asked."""
-    [entry] = [entry for reply in replies for entry in reply.parts(1)]
-    return entry
+def _config(replies: list[bytes]) -> str:
+    """Reads the protobuf form of the resource, because its YAML form changed in Talos 1.12."""
+    [reply] = map(pb.ResourceReply.FromString, replies)
+    if not reply.HasField("resource"):
+        raise ValueError("the reply has no resource")
+    return _text(pb.MachineConfigSpec.FromString(reply.resource.spec.proto_spec).yaml_marshalled)
 
 
-def _streamed(replies: list[Message]) -> bytes:
-    if any(reply.part(1).text(2) for reply in replies):
+def _version(replies: list[bytes]) -> str:
+    [node] = pb.VersionReply.FromString(b"".join(replies)).messages
+    return node.version.tag
+
+
+def _streamed(replies: list[bytes]) -> bytes:
+    chunks = list(map(pb.Data.FromString, replies))
+    if any(chunk.metadata.error for chunk in chunks):
         raise ValueError("the stream ends with an error")
-    return b"".join(reply.data(2) for reply in replies)
+    return b"".join(chunk.bytes for chunk in chunks)
 
 
-def _kubeconfig(replies: list[Message]) -> str:
+def _kubeconfig(replies: list[bytes]) -> str:
     try:
         with tarfile.open(fileobj=io.BytesIO(_streamed(replies)), mode="r:gz") as archive:
             return b"".join(file.read() for file in map(archive.extractfile, archive) if file).decode()
@@ -87,21 +106,34 @@ def _kubeconfig(replies: list[Message]) -> str:
         raise ValueError("the archive is damaged") from None
 
 
-def _members(replies: list[Message]) -> tuple[Member, ...]:
+def _members(replies: list[bytes]) -> tuple[Member, ...]:
     def host(url: str) -> str:
         return url.removeprefix("https://").rpartition(":")[0].strip("[]")
 
+    [node] = pb.MembersReply.FromString(b"".join(replies)).messages
     return tuple(
-        Member(f"{each.number(2):016x}", each.text(3), host((each.each(4) or [b""])[0].decode()), bool(each.number(6)))
-        for each in _sole(replies).parts(3)
+        Member(f"{each.id:016x}", each.hostname, host(next(iter(each.peer_urls), "")), each.is_learner)
+        for each in node.members
     )
 
 
-def _etcd_status(replies: list[Message]) -> EtcdStatus:
-    status = _sole(replies).part(2)
-    leader, errors = status.number(4), tuple(error.decode(errors="replace") for error in status.each(8))
-    member, learner, sizes = f"{status.number(10):016x}", bool(status.number(9)), (status.number(2), status.number(3))
-    return EtcdStatus(member, f"{leader:016x}" if leader else None, learner, errors, *sizes)
+def _etcd_status(replies: list[bytes]) -> EtcdStatus:
+    [node] = pb.EtcdStatusReply.FromString(b"".join(replies)).messages
+    status = node.member_status
+    member, leader = f"{status.member_id:016x}", f"{status.leader:016x}" if status.leader else None
+    errors = tuple(map(_text, status.errors))
+    return EtcdStatus(member, leader, status.is_learner, errors, status.db_size, status.db_size_in_use)
+
+
+def _services(replies: list[bytes]) -> dict[str, Service]:
+    listed = (each for node in pb.ServicesReply.FromString(b"".join(replies)).messages for each in node.services)
+    return {each.id: Service(each.state, _last_event(each.events)) for each in listed}
+
+
+def _last_event(history: pb.ServicesReply.Events) -> str:
+    """Redacts a mirror's password before it shortens the text, because a cut URL could no longer be redacted."""
+    text = _text(history.events[-1].msg) if history.events else ""
+    return " ".join(messages.without_credentials(text).split())[:_LONGEST_EVENT]
 
 
 def static_pods(answers: list[list[Resource]]) -> StaticPods:
@@ -126,31 +158,29 @@ def static_pods(answers: list[list[Resource]]) -> StaticPods:
 
 
 def _file(path: str) -> Question[str]:
-    return Question(_MACHINE + "Read", encode(path), lambda replies: _streamed(replies).decode().strip())
+    request = pb.ReadRequest(path=path).SerializeToString()
+    return Question(_MACHINE + "Read", request, lambda replies: _streamed(replies).decode().strip())
 
 
-def _secure_boot(replies: list[Message]) -> bool:
+def _secure_boot(replies: list[bytes]) -> bool:
     return any(each.spec.get("secureBoot") for each in _resources(replies))
 
 
-VERSION = Question(_MACHINE + "Version", b"", lambda replies: _sole(replies).part(2).text(1))
+VERSION = Question(_MACHINE + "Version", b"", _version)
 BOOT_ID = _file("/proc/sys/kernel/random/boot_id")
 COMMAND_LINE = _file("/proc/cmdline")
 KUBECONFIG = Question(_MACHINE + "Kubeconfig", b"", _kubeconfig)
 # The node's own list. Talos gives it only while that member follows a leader.
-ETCD_MEMBERS = Question(_MACHINE + "EtcdMemberList", encode(True), _members)
+ETCD_MEMBERS = Question(_MACHINE + "EtcdMemberList", pb.MembersRequest(query_local=True).SerializeToString(), _members)
 ETCD_STATUS = Question(_MACHINE + "EtcdStatus", b"", _etcd_status)
-# From the protobuf form, since the YAML form changed with Talos 1.12.
-CONFIG = Question(
-    _STATE + "Get",
-    encode("config", "MachineConfigs.config.talos.dev", "v1alpha1"),
-    lambda replies: _sole(replies).part(2).part(1).text(1),
-)
+CONFIG = Question(_STATE + "Get", _request("config", "MachineConfigs.config", "v1alpha1"), _config)
 DISKS = _listing("runtime", "Disks.block")
 EXTENSIONS = _listing("runtime", "ExtensionStatuses.runtime")
 MACHINE_STATUS = _listing("runtime", "MachineStatuses.runtime")
-SECURE_BOOT = Question(_STATE + "List", encode("runtime", "SecurityStates.talos.dev"), _secure_boot)
+SECURE_BOOT = Question(_STATE + "List", _request("runtime", "SecurityStates"), _secure_boot)
 SERVICES = _listing("runtime", "Services.v1alpha1")
+# Unlike SERVICES, this tells that a service has failed, and why.
+SERVICE_LIST = Question(_MACHINE + "ServiceList", b"", _services)
 SYSTEM_INFORMATION = _listing("hardware", "SystemInformations.hardware")
 TIME_STATUS = _listing("runtime", "TimeStatuses.v1alpha1")
 # Maintenance mode does not answer VERSION.

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 from urllib.parse import unquote, urlsplit
 
+from google.protobuf.message import DecodeError
 from h2 import events
 from h2.config import H2Configuration
 from h2.connection import H2Connection
@@ -25,7 +26,6 @@ from h2.settings import SettingCodes
 
 from talostack.clients import tls
 from talostack.clients.http import HttpError
-from talostack.clients.talos.protobuf import Message
 from talostack.clients.talos.talosctl import TalosError
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ _BROKEN = (OSError, H2Error, HttpError, UnicodeError)
 class Question(Generic[T]):
     method: str
     request: bytes
-    read: Callable[[list[Message]], T]
+    read: Callable[[list[bytes]], T]
 
 
 @dataclass(repr=False)
@@ -67,7 +67,7 @@ class Call(Generic[T]):
             raise TalosError(self.failure)
         try:
             return self.question.read(_messages(bytes(self.body)))
-        except ValueError:
+        except (ValueError, DecodeError):
             raise TalosError(f"the answer to {self.question.method} cannot be read") from None
 
 
@@ -213,14 +213,14 @@ def _ends(call: Call[Any], event: events.Event) -> bool:
     return False
 
 
-def _messages(body: bytes) -> list[Message]:
+def _messages(body: bytes) -> list[bytes]:
     messages, position = [], 0
     while position < len(body):
         start = position + 5
         compressed, position = body[position], start + int.from_bytes(body[position + 1 : start])
         if compressed or position > len(body):
             raise ValueError("a message is compressed, or cut short")
-        messages.append(Message(body[start:position]))
+        messages.append(body[start:position])
     return messages
 
 
