@@ -1,4 +1,4 @@
-"""Server-side apply of objects that Talos made."""
+"""Updates the objects that Talos created, with server-side apply."""
 
 import base64
 import re
@@ -8,7 +8,7 @@ from urllib.parse import quote
 from talostack.clients.kubernetes import APPLY, Kubernetes, KubernetesError
 from talostack.spec.documents import dig
 
-# Talos's own name, so that its upgrades and ours each drop the fields that the other set.
+# This is Talos's own manager name, so that its upgrades and ours each remove the fields that the other set.
 _MANAGER = "talos"
 _WRITERS = re.compile("talos$|talosctl")
 # From 1.13 Talos marks its objects with this annotation, which no manifest has.
@@ -17,7 +17,7 @@ _INVENTORY = "config.k8s.io/owning-inventory"
 
 class Applier(Kubernetes):
     def apply(self, wanted: dict[str, Any]) -> None:
-        """Fields that the manifest has lost go, and those that only others have set stay."""
+        """Applies the manifest. Fields that it no longer has are removed, and fields that only others set stay."""
         path, metadata = self._path(wanted), wanted["metadata"]
         if found := dig(self._unless_gone("GET", path), "metadata"):
             if entries := as_applied(found.get("managedFields") or [], wanted["apiVersion"]):
@@ -32,13 +32,13 @@ class Applier(Kubernetes):
         root = f"/apis/{quote(version)}" if "/" in version else f"/api/{quote(version)}"
         for each in self._call("GET", root)["resources"]:
             if each["kind"] == wanted["kind"] and "/" not in each["name"]:
-                scope = f"/namespaces/{quote(str(metadata.get('namespace') or 'default'), '')}" * each["namespaced"]
-                return f"{root}{scope}/{each['name']}/{quote(str(metadata['name']), '')}"
+                scope = f"/namespaces/{quote(str(metadata.get('namespace') or 'default'), '')}"
+                return f"{root}{scope if each['namespaced'] else ''}/{each['name']}/{quote(str(metadata['name']), '')}"
         raise KubernetesError(404, "no such kind")
 
 
 def _as_stored(wanted: dict[str, Any]) -> dict[str, Any]:
-    """An apply never drops a key that came from a Secret's stringData."""
+    """Moves a Secret's `stringData` into `data`, because an apply never removes a key from `stringData`."""
     texts = wanted.get("stringData") if wanted["kind"] == "Secret" else None
     if not (isinstance(texts, dict) and all(isinstance(text, str) for text in texts.values())):
         return wanted
@@ -48,7 +48,10 @@ def _as_stored(wanted: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_applied(entries: list[dict[str, Any]], version: str) -> list[dict[str, Any]] | None:
-    """Managed fields in which what Talos and talosctl wrote counts as applied. An apply drops only such fields."""
+    """Returns managed fields that mark Talos's writes as applied, or None if they are marked already.
+
+    An apply removes only the fields that an earlier apply set.
+    """
     ours = [each for each in entries if _WRITERS.match(each.get("manager", "")) and not each.get("subresource")]
     if all((each["manager"], each["operation"]) == (_MANAGER, "Apply") for each in ours):
         return None

@@ -1,4 +1,4 @@
-"""Programs from a project's releases: where they are kept, and that they are what the release lists."""
+"""Downloads programs from a project's releases into a cache, and verifies their checksums."""
 
 import os
 import re
@@ -12,7 +12,7 @@ def cache_folder(program: str) -> Path:
 
 
 def save_verified(release: str, sums: str, target: Path) -> None:
-    """`target` has the asset's name, and `sums` is the name of the release's list of SHA-256 sums."""
+    """Downloads the asset that is named like `target`, and checks it against the release's checksum file `sums`."""
     from talostack.clients import http  # Most runs never get here, and a step's start-up time counts.
 
     asset, text = target.name, b"".join(http.download(f"{release}/{sums}")).decode(errors="replace")

@@ -1,4 +1,4 @@
-"""The Image Factory."""
+"""A client for the Image Factory."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from talostack.machineconfig.boot import Boot, Schematic
 from talostack.spec import documents
 from talostack.spec.documents import dig
 
-# The factory builds an image when it is first asked for.
+# The factory builds an image when it is first delay for.
 _BUILD_TIMEOUT = 1200
 # Before 0.9 a factory shows no schematic, although it builds them.
 _NO_SUCH_ROUTE = "404 page not found"
@@ -25,8 +25,8 @@ _BLOCK = 2**20
 class Factory:
     url: str
 
-    def _answer(self, method: str, path: str, body: bytes | None = None) -> tuple[bool, str]:
-        """Whether there is such a thing, and the text."""
+    def _request(self, method: str, path: str, body: bytes | None = None) -> tuple[bool, str]:
+        """Returns whether the path exists, and the response's text."""
         response = http.request(method, self.url + path, body)
         with http.failing_as(f"{method} {self.url}{path}"):
             text = response.read().decode(errors="replace")
@@ -35,42 +35,42 @@ class Factory:
         return response.status != 404, text
 
     def _text(self, method: str, path: str, body: bytes | None = None) -> str:
-        found, text = self._answer(method, path, body)
+        found, text = self._request(method, path, body)
         return text if found else ""
 
     @contextlib.contextmanager
-    def _understanding(self, path: str) -> Iterator[None]:
-        """A wrong URL, or a proxy's sign-in page, answers with anything."""
+    def _parsing(self, path: str) -> Iterator[None]:
+        """Turns a parse error into an HttpError, because a wrong URL or a proxy's sign-in page can return anything."""
         try:
             yield
         except (ValueError, TypeError, LookupError):
             raise http.HttpError(f"{self.url}{path}: the answer is not an Image Factory's") from None
 
     def versions(self) -> list[str]:
-        with self._understanding(path := "/versions"):
+        with self._parsing(path := "/versions"):
             return _texts(json.loads(self._text("GET", path)))
 
     def extensions(self, version: str) -> list[str]:
-        with self._understanding(path := f"/version/{version}/extensions/official"):
+        with self._parsing(path := f"/version/{version}/extensions/official"):
             return _texts([item["name"] for item in json.loads(self._text("GET", path))])
 
     def extensions_in(self, schematic_id: str) -> tuple[str, ...] | None:
-        """None if the factory does not know the id."""
+        """Returns the schematic's extensions, or None if the factory does not know the id."""
         return self._listed_in(schematic_id, "systemExtensions", "officialExtensions")
 
     def kernel_args_in(self, schematic_id: str) -> list[str]:
         return list(self._listed_in(schematic_id, "extraKernelArgs") or ())
 
     def _listed_in(self, schematic_id: str, *keys: str) -> tuple[str, ...] | None:
-        with self._understanding(path := f"/schematics/{schematic_id}"):
-            found, text = self._answer("GET", path)
+        with self._parsing(path := f"/schematics/{schematic_id}"):
+            found, text = self._request("GET", path)
             if not found:
                 return () if text.strip() == _NO_SUCH_ROUTE else None
             customization = documents.load(text)[0]["customization"]
             return tuple(_texts(dig(customization, *keys) or []))
 
     def register(self, schematic: Schematic) -> None:
-        with self._understanding(path := "/schematics"):
+        with self._parsing(path := "/schematics"):
             given = json.loads(self._text("POST", path, schematic.document.encode()))["id"]
         if given != schematic.id:
             raise http.HttpError(

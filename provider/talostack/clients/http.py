@@ -1,4 +1,4 @@
-"""HTTP that follows the proxy variables as Go programs do, so that we, talosctl and Pulumi agree."""
+"""HTTP requests that follow the proxy variables as Go does, so that Talostack, talosctl and Pulumi agree."""
 
 import contextlib
 import hashlib
@@ -18,13 +18,13 @@ from talostack.machineconfig.redact import scrub
 
 TIMEOUT = urllib3.Timeout(connect=10, read=30)
 _THROTTLED = 429
-# Their pauses add up to more than a minute, which is the window of many rate limits.
+# The pauses add up to more than a minute, which is the window of many rate limits.
 _THROTTLED_RETRIES = 10
 _LONGEST_PAUSE = 30
 
 
-class _Patience(urllib3.Retry):
-    """A request that a rate limit refused has done nothing, so any is repeated, and more often than after a fault."""
+class _RateLimitRetry(urllib3.Retry):
+    """Retries a rate-limited request of any method, and more often than a failed one, because it had no effect."""
 
     def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
         if status_code == _THROTTLED:
@@ -38,23 +38,23 @@ class _Patience(urllib3.Retry):
 
     def get_retry_after(self, response: urllib3.BaseHTTPResponse) -> float | None:
         with contextlib.suppress(urllib3.exceptions.InvalidHeader):
-            if asked := super().get_retry_after(response):
-                # Everyone who was refused is told the same moment, and not all of them will get through then.
-                return max(min(asked, _LONGEST_PAUSE), self.get_backoff_time())
+            if delay := super().get_retry_after(response):
+                # Every throttled client is told the same time, and not all of them will get through then.
+                return max(min(delay, _LONGEST_PAUSE), self.get_backoff_time())
         return None
 
 
-PATIENT = _Patience(
+PATIENT = _RateLimitRetry(
     3, backoff_factor=0.5, backoff_max=10, backoff_jitter=0.5, status_forcelist=(502, 503, 504), raise_on_status=False
 )
-# The one POST to a public server, that of a schematic, is safe to repeat.
+# The only POST to a public server registers a schematic, and is safe to repeat.
 _REPEATING_ALL = PATIENT.new(allowed_methods=None)
 _MAX_REDIRECTS = 10
 
 
 class HttpError(TalostackError):
-    def __init__(self, words: str, status: int | None = None) -> None:
-        super().__init__(words)
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
         self.status = status
 
 
@@ -117,9 +117,9 @@ def failing_as(action: str) -> Iterator[None]:
 
 
 def request(method: str, url: str, body: bytes | None = None, read_timeout: int = 30) -> urllib3.BaseHTTPResponse:
-    """For public servers. The body is left unread."""
+    """Sends a request to a public server, and returns the response with its body unread."""
     target, timeout = url, urllib3.Timeout(connect=10, read=read_timeout)
-    # Redirects are followed here, since each host on the way has its own answer to whether it needs the proxy.
+    # Redirects are followed here, because each host may or may not need the proxy.
     for _ in range(_MAX_REDIRECTS):
         with failing_as(f"{method} {url}"):
             try:
@@ -159,7 +159,7 @@ def download(url: str) -> Iterator[bytes]:
 
 
 def save(url: str, target: Path) -> str:
-    """Returns the SHA-256 of what it wrote."""
+    """Downloads to `target`, and returns the file's SHA-256."""
     digest = hashlib.sha256()
     with target.open("wb") as file:
         for chunk in download(url):

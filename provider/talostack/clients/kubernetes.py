@@ -1,4 +1,4 @@
-"""The few Kubernetes calls that steps make."""
+"""A small client for the Kubernetes API."""
 
 import json
 import re
@@ -48,9 +48,9 @@ class Pod:
     name: str
     uid: str
     controller: str | None
-    """The uid of what would replace it."""
+    """The uid of the controller that would replace the pod."""
     evictable: bool
-    """Not a DaemonSet's, a static one, or finished."""
+    """False for a DaemonSet's pod, a static pod and a finished pod."""
     terminating: bool
     claims: tuple[str, ...]
     node: str
@@ -59,7 +59,7 @@ class Pod:
     ready: bool
     host_network: bool
     started: str = ""
-    """When the first of its running containers did."""
+    """When the first of its running containers started."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -74,9 +74,9 @@ class Kubernetes:
         owner: str = "",
         renew: Callable[[], tuple[str, KeyPair] | None] = lambda: None,
     ) -> None:
-        """The URLs are alternatives. `owner` is the id of the WorkerPool that asks, if one does.
+        """Connects through any of the URLs. `owner` is the id of the calling WorkerPool, if the caller is one.
 
-        `renew` gives another CA and certificate once these are refused, as a long step may outlive them.
+        `renew` returns a new CA and certificate once these are refused, because a long step may outlive them.
         """
         self._urls, self._owner, self._renew = list(urls), owner, renew
         self._log_in(ca, client)
@@ -91,15 +91,15 @@ class Kubernetes:
 
     def _call(self, method: str, path: str, body: Any = None) -> Any:
         try:
-            return self._ask_any(method, path, body)
+            return self._send_to_any(method, path, body)
         except KubernetesError as error:
             if error.status != 401 or not (login := self._renew()):
                 raise
         self._log_in(*login)
-        return self._ask_any(method, path, body)
+        return self._send_to_any(method, path, body)
 
-    def _ask_any(self, method: str, path: str, body: Any) -> Any:
-        """A server that fails goes to the back of the line. Only a read is repeated at the next."""
+    def _send_to_any(self, method: str, path: str, body: Any) -> Any:
+        """Sends a request. A server that fails moves to the end of the list, and only a read is retried on the next."""
         candidates = self._urls if method == "GET" else self._urls[:1]
         for url in candidates:
             try:
@@ -122,7 +122,9 @@ class Kubernetes:
         if response.status >= 300:
             causes = [cause.get("message", "") for cause in dig(answer, "details", "causes") or []]
             message = " ".join([answer.get("message", f"{path} answers {response.status}"), *causes])
-            raise KubernetesError(response.status, message + _NO_SPACE * ("database space exceeded" in message))
+            raise KubernetesError(
+                response.status, message + _NO_SPACE if "database space exceeded" in message else message
+            )
         return answer
 
     def _unless_gone(self, method: str, path: str, body: Any = None) -> Any:
@@ -151,7 +153,7 @@ class Kubernetes:
         return _node(found, self._owner) if found else None
 
     def patch_node(self, node: KubeNode, patch: dict[str, Any], annotations: dict[str, str | None]) -> None:
-        """It fails with 409 if the Node has changed since it was read."""
+        """Patches the Node. Fails with 409 if the Node has changed since it was read."""
         metadata = patch.get("metadata", {}) | {"annotations": annotations, "resourceVersion": node.resource_version}
         self._call("PATCH", f"/api/v1/nodes/{quote(node.name)}", patch | {"metadata": metadata})
 
@@ -165,15 +167,15 @@ class Kubernetes:
         return str(self._call("GET", _SYSTEM)["metadata"]["uid"])
 
     def annotate_cluster(self, key: str, value: str | None) -> None:
-        """Through the status, as any other write fails while a webhook for namespaces is down, such as Rancher's."""
+        """Annotates kube-system through its status, which works while a namespace webhook such as Rancher's is down."""
         self._call("PATCH", f"{_SYSTEM}/status", {"metadata": {"annotations": {key: value}}})
 
     def lease(self, name: str) -> Holder | None:
         if not (found := self._unless_gone("GET", f"{_OUR_LEASES}/{quote(name)}")):
             return None
-        notes = found["metadata"].get("annotations", {})
+        annotations = found["metadata"].get("annotations", {})
         return Holder(
-            token=notes.get(observed.RUN, ""),
+            token=annotations.get(observed.RUN, ""),
             identity=dig(found, "spec", "holderIdentity") or "unknown",
             since=dig(found, "spec", "acquireTime") or "an unknown time",
             seconds=dig(found, "spec", "leaseDurationSeconds") or DURATION,
@@ -181,7 +183,7 @@ class Kubernetes:
         )
 
     def write_lease(self, name: str, holder: Holder, over: Holder | None) -> None:
-        """It fails with 404 or 409 unless the Lease is still as `over` was read."""
+        """Writes the Lease. Fails with 404 or 409 if it has changed since `over` was read."""
         metadata = {"name": name, "annotations": {observed.RUN: holder.token}}
         spec = {
             "holderIdentity": holder.identity,
@@ -200,7 +202,7 @@ class Kubernetes:
         self._unless_gone("DELETE", f"{_OUR_LEASES}/{quote(name)}", only)
 
     def pods_on(self, *nodes: str) -> list[Pod]:
-        """In one listing, as the API server may read every pod for each."""
+        """Returns the nodes' pods from one listing, because the API server may read every pod for each listing."""
         wanted = set(nodes)
         selector = f"spec.nodeName={nodes[0]}" if len(nodes) == 1 else "spec.nodeName!="
         pods = map(_pod, self._list("/api/v1/pods", fieldSelector=selector) if nodes else ())
@@ -210,7 +212,7 @@ class Kubernetes:
         return list(map(_pod, self._list(f"{_SYSTEM}/pods", labelSelector="k8s-app=kube-dns")))
 
     def lacks_pods(self, namespace: str, daemon_set: str) -> bool:
-        """Whether it exists, and wants a pod on some node that has no Ready one."""
+        """Returns whether the DaemonSet exists and lacks a Ready pod on some node."""
         found = self._unless_gone("GET", f"/apis/apps/v1/namespaces/{quote(namespace)}/daemonsets/{quote(daemon_set)}")
         return bool(dig(found, "status", "numberUnavailable"))
 
@@ -220,7 +222,7 @@ class Kubernetes:
         return found
 
     def kinds_in(self, group: str) -> set[str] | None:
-        """None if the group's own API server is down."""
+        """Returns the kinds that an API group serves, or None if the group's own API server is down."""
         path = f"/apis/{quote(group, safe='')}"
         try:
             versions = dig(self._unless_gone("GET", path), "versions") or ()
@@ -232,17 +234,21 @@ class Kubernetes:
         return {resource["kind"] for each in served for resource in dig(each, "resources") or ()}
 
     def volumes(self) -> list[Volume]:
-        """Those whose data someone still wants."""
+        """Returns the PersistentVolumes whose data is still claimed or retained."""
         claimed = [item for item in self._list("/api/v1/persistentvolumes") if "claimRef" in item["spec"]]
         claims = self._list("/api/v1/persistentvolumeclaims") if claimed else ()
-        lasting = {dig(claim, "spec", "volumeName") for claim in claims if _lasts(claim["metadata"])}
+        lasting = {dig(claim, "spec", "volumeName") for claim in claims if _outlives_pod(claim["metadata"])}
         return [_volume(item) for item in claimed if item["metadata"]["name"] in lasting or _is_retained(item)]
 
     def ready_pod_versions(self, component: str, node: str) -> dict[str, str]:
-        """The versions of a static pod's `config`, `config-file` and `secrets`. Empty unless it is Ready."""
+        """Returns the versions of a static pod's `config`, `config-file` and `secrets`, or nothing if it is not Ready."""
         pod = self._unless_gone("GET", f"{_SYSTEM}/pods/{quote(f'{component}-{node}')}")
-        notes = (dig(pod, "metadata", "annotations") or {}) if _is_ready(pod) else {}
-        return {found[1]: text for key, text in notes.items() if (found := re.fullmatch("talos.dev/(.+)-version", key))}
+        annotations = (dig(pod, "metadata", "annotations") or {}) if _is_ready(pod) else {}
+        return {
+            found[1]: text
+            for key, text in annotations.items()
+            if (found := re.fullmatch("talos.dev/(.+)-version", key))
+        }
 
     def heartbeat(self, node: str) -> str | None:
         lease = self._unless_gone("GET", f"{_LEASES}/{quote(node)}")
@@ -250,12 +256,12 @@ class Kubernetes:
         return renewed
 
     def published_authorities(self, namespace: str) -> str:
-        """The CAs that a pod there is given as it starts."""
+        """Returns the CAs that a new pod in the namespace gets."""
         path = f"/api/v1/namespaces/{quote(namespace)}/configmaps/kube-root-ca.crt"
         return str(dig(self._unless_gone("GET", path), "data", "ca.crt") or "")
 
     def bind_group(self, group: str, cluster_role: str) -> None:
-        """A binding that exists is left as its owner has made it."""
+        """Binds the group to the role, unless a binding of that name exists."""
         api = "rbac.authorization.k8s.io"
         binding = {
             "metadata": {"name": group},
@@ -270,12 +276,12 @@ class Kubernetes:
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": _only(pod) | {"dryRun": ["All"] * dry_run},
+            "deleteOptions": _same_uid(pod) | {"dryRun": ["All"] if dry_run else []},
         }
         self._unless_gone("POST", f"{_pod_path(pod)}/eviction", body)
 
     def delete_pod(self, pod: Pod) -> None:
-        self._unless_gone("DELETE", _pod_path(pod), _only(pod))
+        self._unless_gone("DELETE", _pod_path(pod), _same_uid(pod))
 
     def attached_volumes(self, node: str) -> set[str]:
         specs = (item["spec"] for item in self._list("/apis/storage.k8s.io/v1/volumeattachments"))
@@ -288,7 +294,7 @@ class Kubernetes:
 
 
 def micro_time() -> str:
-    """Now, as a Lease spells it."""
+    """Returns the current time in a Lease's format."""
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
 
 
@@ -296,8 +302,8 @@ def _pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{quote(pod.namespace)}/pods/{quote(pod.name)}"
 
 
-def _only(pod: Pod) -> dict[str, Any]:
-    """A StatefulSet may have put a new pod of that name on another node."""
+def _same_uid(pod: Pod) -> dict[str, Any]:
+    """Returns a precondition on the uid, because a StatefulSet may have started a pod of that name on another node."""
     return {"preconditions": {"uid": pod.uid}}
 
 
@@ -333,8 +339,8 @@ def _is_ready(pod: dict[str, Any] | None) -> bool:
     return any(each["type"] == "Ready" and each["status"] == "True" for each in dig(pod, "status", "conditions") or ())
 
 
-def _lasts(claim: dict[str, Any]) -> bool:
-    """That of an ephemeral volume goes with its pod."""
+def _outlives_pod(claim: dict[str, Any]) -> bool:
+    """Returns whether the claim outlives its pod, which an ephemeral volume's claim does not."""
     is_scratch = any(owner["kind"] == "Pod" for owner in claim.get("ownerReferences", ()))
     return not (is_scratch or "deletionTimestamp" in claim)
 
@@ -388,7 +394,7 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         taints=tuple(dig(item, "spec", "taints") or ()),
         record=record,
         resource_version=metadata["resourceVersion"],
-        # Talos labels a Node just after it registers, and until then it is no one's.
+        # Talos labels a Node just after it registers. Until then the Node has no owner.
         foreign=(ROLE in labels or record is not None) and labels.get(OWNER, "") != owner,
         restarted_for=annotations.get(observed.RESTARTED_FOR, ""),
         awaited=annotations.get(observed.AWAITED, ""),

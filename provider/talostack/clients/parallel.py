@@ -1,4 +1,4 @@
-"""Calls that mostly wait, side by side."""
+"""Runs I/O-bound calls in threads."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""Finding a Pulumi CLI: the one on PATH, or the release that matches the SDK, fetched once."""
+"""Finds a Pulumi CLI: the one on PATH, or else the release that matches the SDK, which is downloaded once."""
 
 import contextlib
 import importlib.metadata
@@ -21,14 +21,14 @@ from talostack.spec import versions
 VARIABLE = "TALOSTACK_PULUMI_RELEASES"
 RELEASES = "https://github.com/pulumi/pulumi/releases/download"
 OLDEST = Version(3, 221, 0)
-# In between, uploads have checksums that some stores other than Amazon's reject. 3.256 mended only some.
-_S3_BROKEN, _S3_MENDED = Version(3, 245, 0), Version(3, 258, 0)
+# Between these versions, uploads have checksums that some stores other than Amazon's reject. 3.256 fixed only some.
+_S3_BROKEN, _S3_FIXED = Version(3, 245, 0), Version(3, 258, 0)
 _S3_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 _ARCHITECTURES = {"x86_64": "x64", "aarch64": "arm64"}
 
 
 def find(say: Callable[[str], None], backend: str = "") -> tuple[str, str]:
-    """Its path and its version. `backend` is the URL of the state that it has to write."""
+    """Returns the CLI's path and version. `backend` is the URL of the state that it has to write."""
     if (binary := shutil.which("pulumi")) and (version := _version_of(binary)) and suits(str(version), backend):
         return str(Path(binary).absolute()), str(version)
     wanted = importlib.metadata.version("pulumi")
@@ -38,7 +38,7 @@ def find(say: Callable[[str], None], backend: str = "") -> tuple[str, str]:
         try:
             _fetch(wanted, folder)
         except (TalostackError, OSError, tarfile.TarError) as error:
-            oldest = _S3_MENDED if _is_other_s3(backend) else OLDEST
+            oldest = _S3_FIXED if _is_other_s3(backend) else OLDEST
             raise TalostackError(
                 f"No Pulumi {oldest} or later is on PATH, and fetching it failed ({error}). "
                 f"Install it, or point {VARIABLE} at a mirror."
@@ -48,7 +48,7 @@ def find(say: Callable[[str], None], backend: str = "") -> tuple[str, str]:
 
 def suits(version: str, backend: str) -> bool:
     number = versions.parse(version)
-    return number >= OLDEST and not (_S3_BROKEN <= number < _S3_MENDED and _is_other_s3(backend))
+    return number >= OLDEST and not (_S3_BROKEN <= number < _S3_FIXED and _is_other_s3(backend))
 
 
 def _is_other_s3(backend: str) -> bool:
@@ -84,7 +84,7 @@ def _fetch(version: str, folder: Path) -> None:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """The release is one flat folder of programs, so only the last part of each name counts."""
+    """Unpacks the archive. The release is one flat folder, so only the last part of each name is used."""
     folder.mkdir()
     with tarfile.open(archive) as packed:
         for member in packed:

@@ -1,4 +1,4 @@
-"""Kubernetes's release markers."""
+"""Finds the newest Kubernetes release."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Handing a secret to a program that wants a path, without the disk."""
+"""Passes a secret to a program that needs a path, without writing the secret to disk."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def secret_descriptor(text: str) -> Iterator[int]:
-    """A descriptor whose /dev/fd path yields the text. Where there is no memfd, as on macOS, only once."""
+    """Yields a descriptor from which the text can be read. Without memfd, as on macOS, it can be read only once."""
     if hasattr(os, "memfd_create"):
         descriptor = os.memfd_create("talostack")
         with open(descriptor, "wb", closefd=False) as file:
@@ -35,7 +35,7 @@ def path_of(descriptor: int) -> str:
 
 @contextlib.contextmanager
 def rereadable(text: str) -> Iterator[tuple[str, list[int]]]:
-    """A path that yields the text at each opening, and the descriptors that a child must inherit for it."""
+    """Yields a path that gives the text each time it is opened, and the descriptors that a child must inherit."""
     if hasattr(os, "memfd_create"):
         with secret_descriptor(text) as descriptor:
             yield path_of(descriptor), [descriptor]
@@ -55,7 +55,7 @@ def rereadable(text: str) -> Iterator[tuple[str, list[int]]]:
 
 
 def _serve(pipe: Path, text: str, done: threading.Event) -> None:
-    """Each reader gets a named pipe of its own, or it would read on into the next one's text."""
+    """Serves each reader through a new named pipe, so that one does not read on into the next one's text."""
     following = pipe.with_suffix(".next")
     while not done.is_set():
         os.mkfifo(following, 0o600)

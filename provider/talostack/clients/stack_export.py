@@ -1,4 +1,4 @@
-"""A stack's state, for a step in a destroy, to which the engine shows none. Its secrets stay encrypted."""
+"""Exports a stack's state for a step in a destroy, which the engine does not show it. Secrets stay encrypted."""
 
 import json
 import os
@@ -9,13 +9,13 @@ from typing import Any
 
 from talostack.spec.documents import dig
 
-_PATIENCE = 120
+_TIMEOUT = 120
 
 
 def find(stack: str | None, fits: Callable[[dict[str, Any]], bool]) -> dict[str, Any] | None:
-    """The deployment of that stack, or else of the project's first that fits. None if Pulumi does not tell."""
+    """Returns the deployment of that stack, or else of the project's first that `fits`. None if there is none."""
     for name in _candidates(stack):
-        deployment: dict[str, Any] = dig(_ask("export", f"--stack={name}"), "deployment") or {}
+        deployment: dict[str, Any] = dig(_run("export", f"--stack={name}"), "deployment") or {}
         if any(map(fits, deployment.get("resources") or ())):
             return deployment
     return None
@@ -23,19 +23,19 @@ def find(stack: str | None, fits: Callable[[dict[str, Any]], bool]) -> dict[str,
 
 def _candidates(stack: str | None) -> Iterator[str]:
     yield from [stack] if stack else []
-    listed = sorted(_ask("ls", "--json") or (), key=lambda e: (not e.get("updateInProgress"), not e.get("current")))
+    listed = sorted(_run("ls", "--json") or (), key=lambda e: (not e.get("updateInProgress"), not e.get("current")))
     yield from (each["name"] for each in listed)
 
 
-def _ask(*arguments: str) -> Any:
-    """A step has the folder and the variables of the run that started it, and so its backend. This takes no lock."""
+def _run(*arguments: str) -> Any:
+    """Runs `pulumi stack`, which takes no lock. A step inherits the run's folder and variables, and so its backend."""
     if not (binary := shutil.which("pulumi")):
         return None
     argv, variables = [binary, "--non-interactive", "stack", *arguments], {"PULUMI_SKIP_UPDATE_CHECK": "true"}
     try:
         return json.loads(
             subprocess.check_output(
-                argv, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | variables, timeout=_PATIENCE
+                argv, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | variables, timeout=_TIMEOUT
             )
         )
     except (OSError, ValueError, subprocess.SubprocessError):

@@ -1,7 +1,7 @@
-"""A stack's files in Pulumi's file backend, and the whole copy that Talostack keeps beside them.
+"""Reads a stack's files in Pulumi's file backend, and keeps an intact copy of the state beside them.
 
-On a full disk Pulumi renames what little it could write over the state. It tries again for half a minute, and its next
-write copies that remnant over the `.bak` too. It never writes in place, so a link to a whole state stays whole.
+On a full disk, Pulumi renames a truncated file over the state. It retries for half a minute, and its next write copies
+that file over the `.bak` too. It never writes in place, so a hard link to an intact state stays intact.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ from talostack.spec.documents import dig
 _SCHEME = "file://"
 _ENDINGS = (".json", ".json.gz", ".json.zst")
 _PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
-# Well within the half minute for which the `.bak` outlasts the state.
+# This is well within the half minute for which the `.bak` outlasts the state.
 _PAUSE = 2
 
 
@@ -37,13 +37,13 @@ def pulumi_home(environment: Mapping[str, str]) -> Path:
 
 
 def project_in(folders: Sequence[Path]) -> Any:
-    """The content of the first project file."""
+    """Returns the content of the first Pulumi project file in these folders."""
     files = (folder / name for folder in folders for name in _PROJECT_FILES)
     return next((yaml.safe_load(file.read_bytes()) for file in files if os.path.isfile(file)), None)  # noqa: PTH113
 
 
 def backend_url(environment: Mapping[str, str], project: Any) -> str:
-    """Chosen as Pulumi chooses."""
+    """Returns the URL of the backend that Pulumi would use."""
     url = environment.get("PULUMI_BACKEND_URL") or dig(project, "backend", "url")
     if not url:
         logins = Path(environment.get("PULUMI_CREDENTIALS_PATH") or pulumi_home(environment), "credentials.json")
@@ -52,14 +52,14 @@ def backend_url(environment: Mapping[str, str], project: Any) -> str:
 
 
 def backend_folder(environment: Mapping[str, str], project: Any) -> Path | None:
-    """It may be relative, and is None for any other kind of backend."""
+    """Returns the folder of a file backend, which may be relative, or None for any other backend."""
     if not (url := backend_url(environment, project)).startswith(_SCHEME):
         return None
     return Path(unquote(url.removeprefix(_SCHEME).partition("?")[0])).expanduser()
 
 
 def read(file: Path) -> Any:
-    """None if it is missing or cut short."""
+    """Returns a file's JSON, or None if the file is missing or truncated."""
     try:
         data = file.read_bytes()
         if data.startswith(b"\x1f\x8b"):
@@ -77,7 +77,7 @@ class Backend:
     project: str
 
     def below(self, kind: str) -> Path:
-        """An old backend has no folders for projects."""
+        """Returns the project's folder for this kind of file. An old backend has no folders for projects."""
         root = self.folder / ".pulumi"
         meta = yaml.safe_load((root / "meta.yaml").read_bytes()) if (root / "meta.yaml").exists() else None
         if not dig(meta, "version"):
@@ -96,7 +96,7 @@ class Backend:
         return StateFile(max(found, key=lambda file: file.stat().st_mtime), self.below("backups") / name)
 
     def locks(self, stack: str) -> list[Path]:
-        """Pulumi takes each of them for a lock, also one that it could not finish writing."""
+        """Returns the stack's lock files. Pulumi treats even a truncated one as a lock."""
         files = (self.below("locks") / stack.rpartition("/")[2]).glob("*")
         return sorted(file for file in files if file.is_file() and file.suffix != ".attrs")
 
@@ -119,16 +119,16 @@ class StateFile:
 
     @property
     def remnant(self) -> Path:
-        """It is there from a repair until the cloud has been searched for what the repaired state lacks."""
+        """Returns the marker that exists from a repair until the cloud has been searched for what the state lacks."""
         return self._beside(".cut")
 
     @property
     def is_cut(self) -> bool:
-        notes = self._beside(".attrs")
-        return read(self.path) is None or (notes.exists() and read(notes) is None)
+        attributes = self._beside(".attrs")
+        return read(self.path) is None or (attributes.exists() and read(attributes) is None)
 
     def keep(self) -> Any:
-        """Makes the newest whole state the copy, safely on the disk. Returns its content."""
+        """Saves the newest intact state as the copy, flushed to disk, and returns its content."""
         for source in (self.path, self._beside(".bak")):
             # It is read through the link, as Pulumi may replace the source at any moment.
             with contextlib.suppress(FileNotFoundError), self._draft() as draft:
@@ -145,7 +145,7 @@ class StateFile:
         seen = None
         while True:
             is_last = ended.is_set()
-            # An update has no use for this error, as it meets the same disk.
+            # The update writes to the same disk, and reports such an error itself.
             with contextlib.suppress(OSError):
                 if (now := self.path.stat().st_mtime_ns) != seen:
                     self.keep()
@@ -155,7 +155,7 @@ class StateFile:
             ended.wait(_PAUSE)
 
     def repair(self) -> bool:
-        """Puts the newest whole state in its place, while no run is alive. False if there is none."""
+        """Restores the newest intact state, or returns False if there is none. No run may be in progress."""
         with self.path.open("r+b") as cut:
             # Of two commands, the second must not undo what the first has written since its repair.
             fcntl.flock(cut, fcntl.LOCK_EX)
@@ -186,7 +186,7 @@ class StateFile:
 
 
 def _age(file: Path) -> tuple[float, float]:
-    """Greater is newer. The time within comes first, since copying a folder changes that of its files."""
+    """Returns a sort key, greater for a newer state. The time inside comes first, as copying changes a file's."""
     if not (content := read(file)):
         return 0, 0
     changed, written = file.stat().st_mtime, dig(content, "checkpoint", "latest", "manifest", "time")
@@ -194,7 +194,7 @@ def _age(file: Path) -> tuple[float, float]:
 
 
 def settle(draft: Path, final: Path) -> None:
-    """Pulumi leaves it to the system when a file reaches the disk, and a power cut may come first."""
+    """Renames the draft and flushes it to disk. Pulumi does not flush, so a power cut could lose its writes."""
     _flush(draft)
     draft.replace(final)
     with contextlib.suppress(OSError):  # Some file systems cannot flush a folder.

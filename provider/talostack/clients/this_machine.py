@@ -1,4 +1,4 @@
-"""Proof that a run of this machine has ended: the kernel holds a lock on its file until then, however it ends."""
+"""Tells whether a run on this machine has ended. The kernel holds a lock on the run's file until it does."""
 
 import contextlib
 import fcntl
@@ -16,7 +16,7 @@ _BOOT = Path("/proc/sys/kernel/random/boot_id")
 
 
 def identity(pid: int) -> str:
-    """For people. It proves nothing."""
+    """Returns a name for this process to show to users. It is no proof of identity."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
@@ -30,7 +30,7 @@ def facts_of(locked: IO[Any]) -> dict[str, Any]:
 
 
 def is_ours(locked: Path, facts: dict[str, Any]) -> bool:
-    """Our kernel knows nothing of a copy's processes, or of those of another machine that shares the folder."""
+    """Returns whether this machine created the file. A lock says nothing about a copy, or about another machine."""
     if locked.stat().st_ino != facts["file"]:
         return False
     is_same_machine = facts["host"] == socket.gethostname() and set(facts["hardware"]) & set(_hardware())
@@ -60,7 +60,7 @@ class LeaseRecords:
         return self._folder / f"lease-{token if token.isalnum() else ''}"
 
     def add(self, token: str) -> None:
-        """Where nothing can be written the run goes ahead, and its lease is then like a stranger's."""
+        """Records a run. If that fails the run continues, and its lease then looks like another machine's."""
         with contextlib.suppress(OSError):
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._open[token] = file = self._path(token).open("x")
@@ -83,6 +83,6 @@ class LeaseRecords:
             self._open.pop(token).close()
 
     def remove(self, token: str) -> None:
-        """Once no Lease has the token."""
+        """Deletes the run's file. Call it only once no Lease has the token."""
         with contextlib.suppress(OSError):
             self._path(token).unlink()

@@ -1,4 +1,4 @@
-"""TLS connections to a cluster's APIs, which know only their own CA."""
+"""Opens TLS connections to a cluster's APIs, which trust only their own CA."""
 
 import base64
 import contextlib
@@ -17,7 +17,10 @@ Stream = ssl.SSLSocket | SSLTransport
 
 
 def mutual(ca: str, client: KeyPair) -> ssl.SSLContext:
-    """`ca` is PEM in base64. This is not Python 3.13's strict default, which wants extensions that Talos omits."""
+    """Returns a context for mutual TLS. `ca` is PEM in base64.
+
+    It avoids Python 3.13's strict default, which requires extensions that Talos's certificates lack.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(cadata=base64.b64decode(ca).decode())
     with secret_descriptor(base64.b64decode(client.crt).decode()) as crt, secret_descriptor(client.key_pem) as key:
@@ -26,7 +29,7 @@ def mutual(ca: str, client: KeyPair) -> ssl.SSLContext:
 
 
 def anonymous() -> ssl.SSLContext:
-    """It believes any server, so nothing secret may be sent."""
+    """Returns a context that trusts any server. Send no secret through it."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
@@ -42,16 +45,16 @@ def connect(host: str, port: int, context: ssl.SSLContext, timeout: float) -> St
 
 
 def dial(host: str, port: int, timeout: float) -> socket.socket:
-    """Through the proxy that the environment names for the host, if any."""
+    """Opens a TCP connection, through the proxy that the environment names for the host, if any."""
     authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     pool = http.pool_for(f"https://{authority}")
     proxy = pool.proxy if isinstance(pool, urllib3.ProxyManager) else None
-    first_hop = ((proxy.host or "").strip("[]"), proxy.port or 0) if proxy else (host, port)
+    peer = ((proxy.host or "").strip("[]"), proxy.port or 0) if proxy else (host, port)
     with contextlib.ExitStack() as on_failure:
-        line = on_failure.enter_context(socket.create_connection(first_hop, timeout))
+        line = on_failure.enter_context(socket.create_connection(peer, timeout))
         line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if proxy and proxy.scheme == "https":
-            line = ssl.create_default_context().wrap_socket(line, server_hostname=first_hop[0])
+            line = ssl.create_default_context().wrap_socket(line, server_hostname=peer[0])
             on_failure.enter_context(line)
         if isinstance(pool, urllib3.ProxyManager):
             _tunnel(line, authority, dict(pool.proxy_headers))

@@ -28,7 +28,7 @@ from talostack.clients import http, tls
 from talostack.clients.talos import api as talos_client
 from talostack.clients.talos import messages_pb2, queries, rpc
 from talostack.clients.talos.api import Talos
-from talostack.clients.talos.rpc import Call, Channel, Question
+from talostack.clients.talos.rpc import Call, Channel, Query
 from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig import credentials, trust
 from talostack.plan.diagnosis import Contact
@@ -244,11 +244,11 @@ def test_it_is_understood_by_grpc_go_which_talos_uses(talosctl, tmp_path):
     argv += [f"--listen-client-urls=https://{url}", f"--advertise-client-urls=https://{url}"]
     channel = Channel([url], [tls.mutual(CA.crt, credentials.talos_client(CA, NOW, timedelta(hours=1)))])
     # The member's name, as field 2 on the wire.
-    names = Question("/etcdserverpb.Cluster/MemberList", b"", lambda replies: b"\x12\x04only" in replies[0])
+    names = Query("/etcdserverpb.Cluster/MemberList", b"", lambda replies: b"\x12\x04only" in replies[0])
 
     def answered():
         channel.exchange(
-            calls := [*(Call("node", names) for _ in range(300)), Call(None, Question("/a/b", b"", list))], 10
+            calls := [*(Call("node", names) for _ in range(300)), Call(None, Query("/a/b", b"", list))], 10
         )
         return calls if not calls[0].failure else None
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from talostack.clients.talos import install as talos_install
-from talostack.clients.talos import stderr as talos_stderr
-from talostack.clients.talos.talosctl import File, Talosctl
+from talostack.clients.talos.talosctl import File, Talosctl, failure_message
 from talostack.errors import TalostackError
 from unit.declarations import CONTROL_PLANE, at, configs, patched
 
@@ -103,4 +102,4 @@ def test_a_pipe_that_is_never_read_does_not_hang(talosctl, monkeypatch):
 
 def test_the_diff_behind_a_refusal_is_left_out():
     stderr = "can't be applied in immediate mode\ndiff:\n+ token: hunter2\n"
-    assert talos_stderr.failure(stderr, []) == "can't be applied in immediate mode"
+    assert failure_message(stderr, []) == "can't be applied in immediate mode"

@@ -83,7 +83,7 @@ class Site:
             mock.patch.object(urllib3.HTTPConnectionPool, "urlopen", urlopen),
             mock.patch.object(socket, "getaddrinfo", unfaked),
             mock.patch("talostack.sources.openstack.client.own_address.toward", lambda *_: "198.51.100.7"),
-            mock.patch.object(MaintenanceMode, "look", lambda mode: self._maintenance_mode(mode.address)),
+            mock.patch.object(MaintenanceMode, "probe", lambda mode: self._maintenance_mode(mode.address)),
             mock.patch.multiple(
                 Talos,
                 call=unfaked,

@@ -1,4 +1,4 @@
-"""A node's disks, through talosctl."""
+"""Lists and wipes a node's disks through talosctl."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,7 +22,7 @@ def ephemeral(talos: Talos, node: str) -> Volume:
 
 
 def disk_of(spec: dict[str, Any]) -> Disk:
-    """From Talos's resource `disks`."""
+    """Parses an item of Talos's resource `disks`."""
     return Disk(
         path=spec["dev_path"],
         size=spec["size"],
@@ -34,7 +34,7 @@ def disk_of(spec: dict[str, Any]) -> Disk:
 
 
 def disks(talos: Talos, node: str) -> tuple[Disk, ...]:
-    """Those that can be written to."""
+    """Returns the node's writable disks."""
     listed, found, system = in_parallel(
         lambda kind: talos.get(node, kind), ["disks", "discoveredvolumes", "systemdisk"]
     )
@@ -54,5 +54,5 @@ def disks(talos: Talos, node: str) -> tuple[Disk, ...]:
 
 
 def wipe(talos: Talos, node: str, disk: Disk) -> None:
-    """Talos refuses a disk that one of its volumes uses."""
+    """Wipes a disk. Talos refuses if one of its volumes uses the disk."""
     talos.call(node, "wipe", "disk", disk.path.removeprefix("/dev/"), timeout=SLOW).checked()

@@ -1,4 +1,4 @@
-"""Finding a talosctl that suits a Talos version: the one on PATH, or the release, fetched once."""
+"""Finds a talosctl that suits a Talos version: the one on PATH, or else the release, which is downloaded once."""
 
 import functools
 import os
@@ -21,7 +21,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 @functools.cache
 def find(talos: str, *, at_least: bool = False) -> tuple[str, str]:
-    """Its path and its version. upgrade-k8s wants a client that is `at_least` as new as the nodes."""
+    """Returns talosctl's path and version. `at_least` rejects one older than `talos`, as upgrade-k8s requires."""
     for candidate, version in installed():
         too_old = at_least and versions.parse(version) < versions.parse(talos)
         if versions.talosctl_suits(version, talos) and not too_old:

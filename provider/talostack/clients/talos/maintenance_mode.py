@@ -1,9 +1,9 @@
-"""The API of a machine that has no config yet. It trusts any caller, and no CA vouches for it."""
+"""A client for a machine that has no config yet. Its API trusts any caller, and no CA signs its certificate."""
 
 from dataclasses import dataclass
 
 from talostack.clients import tls
-from talostack.clients.talos import queries as questions
+from talostack.clients.talos import queries
 from talostack.clients.talos.api import QUICK, SLOW
 from talostack.clients.talos.disks import disk_of
 from talostack.clients.talos.rpc import Call, Channel
@@ -20,11 +20,11 @@ class MaintenanceMode:
     address: str
     fingerprint: str | None
 
-    def look(self) -> Waiting:
-        """Raises TalosError if it is not in maintenance mode."""
-        asked = (questions.DISKS, questions.SYSTEM_INFORMATION, questions.VERSION_RESOURCE, questions.MACHINE_STATUS)
-        disks, system, version, status = calls = [Call(None, question) for question in asked]
-        secure_boot = Call(None, questions.SECURE_BOOT)
+    def probe(self) -> Waiting:
+        """Reads the machine's hardware and version. Raises TalosError if it is not in maintenance mode."""
+        wanted = (queries.DISKS, queries.SYSTEM_INFORMATION, queries.VERSION_RESOURCE, queries.MACHINE_STATUS)
+        disks, system, version, status = calls = [Call(None, query) for query in wanted]
+        secure_boot = Call(None, queries.SECURE_BOOT)
         Channel([self.address], [tls.anonymous()]).exchange([*calls, secure_boot], QUICK)
         return Waiting(
             disks=tuple(disk_of(each.spec) for each in disks.answer()),
@@ -36,7 +36,7 @@ class MaintenanceMode:
         )
 
     def _fingerprint_matches(self) -> bool:
-        """Only apply-config can pin a certificate, so it is given a dry run of nothing."""
+        """Checks the fingerprint with a dry run of an empty config, because only apply-config can pin a certificate."""
         error = self.fingerprint and self._apply("version: v1alpha1\n", "--dry-run").error
         return not (error and "fingerprint" in str(error))
 
@@ -50,8 +50,8 @@ class MaintenanceMode:
         return self.talosctl.run([*arguments, "--file", File(config)], SLOW, secrets)
 
 
-def _version(call: Call[list[questions.Resource]]) -> str | None:
-    """An older Talos has no such resource."""
+def _version(call: Call[list[queries.Resource]]) -> str | None:
+    """Returns the Talos version, or None for an older Talos that lacks the resource."""
     try:
         return next((each.spec["version"] for each in call.answer()), None)
     except TalosError as error:

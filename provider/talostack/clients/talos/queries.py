@@ -10,7 +10,7 @@ import yaml
 
 from talostack import messages
 from talostack.clients.talos import messages_pb2 as pb
-from talostack.clients.talos.rpc import Question
+from talostack.clients.talos.rpc import Query
 from talostack.plan.observed import Member
 from talostack.plan.services import Service
 from talostack.plan.static_pods import API_SERVER, Container, StaticPods
@@ -35,7 +35,7 @@ class EtcdStatus:
     leader: str | None
     learner: bool
     errors: tuple[str, ...]
-    """With every alarm of the cluster, whichever member raised it."""
+    """The member's errors, including every alarm of the cluster, whichever member raised it."""
     size: int
     in_use: int
 
@@ -45,7 +45,7 @@ class EtcdStatus:
 
     @property
     def votes(self) -> bool:
-        """A full etcd refuses writes, but has its quorum."""
+        """Returns whether the member counts towards quorum. A full etcd refuses writes, but still does."""
         return bool(self.leader) and not self.learner and all(_NO_SPACE in error for error in self.errors)
 
 
@@ -70,11 +70,11 @@ def _request(namespace: str, kind: str, name: str = "") -> bytes:
     return pb.ResourceRequest(namespace=namespace, type=f"{kind}.talos.dev", id=name).SerializeToString()
 
 
-def _listing(namespace: str, kind: str) -> Question[list[Resource]]:
-    return Question(_STATE + "List", _request(namespace, kind), _resources)
+def _listing(namespace: str, kind: str) -> Query[list[Resource]]:
+    return Query(_STATE + "List", _request(namespace, kind), _resources)
 
 
-def _configs(*kinds: str) -> list[Question[list[Resource]]]:
+def _configs(*kinds: str) -> list[Query[list[Resource]]]:
     return [_listing("controlplane", f"{kind}Configs.kubernetes") for kind in kinds]
 
 
@@ -136,9 +136,9 @@ def _last_event(history: pb.ServicesReply.Events) -> str:
     return " ".join(messages.without_credentials(text).split())[:_LONGEST_EVENT]
 
 
-def static_pods(answers: list[list[Resource]]) -> StaticPods:
-    """From the answers to STATIC_PODS."""
-    api_server, manager, scheduler, secrets, files, statuses, *policies = answers
+def static_pods(results: list[list[Resource]]) -> StaticPods:
+    """Combines the results of the queries in STATIC_PODS."""
+    api_server, manager, scheduler, secrets, files, statuses, *policies = results
     # From 1.14 the pod follows a second resource, whose id starts with `final-`.
     configs = sorted([*api_server, *manager, *scheduler], key=lambda each: each.id.startswith("final-"))
     own = (each.spec for each in statuses if each.id.startswith(f"kube-system/{API_SERVER}-"))
@@ -157,33 +157,33 @@ def static_pods(answers: list[list[Resource]]) -> StaticPods:
     )
 
 
-def _file(path: str) -> Question[str]:
+def _file(path: str) -> Query[str]:
     request = pb.ReadRequest(path=path).SerializeToString()
-    return Question(_MACHINE + "Read", request, lambda replies: _streamed(replies).decode().strip())
+    return Query(_MACHINE + "Read", request, lambda replies: _streamed(replies).decode().strip())
 
 
 def _secure_boot(replies: list[bytes]) -> bool:
     return any(each.spec.get("secureBoot") for each in _resources(replies))
 
 
-VERSION = Question(_MACHINE + "Version", b"", _version)
+VERSION = Query(_MACHINE + "Version", b"", _version)
 BOOT_ID = _file("/proc/sys/kernel/random/boot_id")
 COMMAND_LINE = _file("/proc/cmdline")
-KUBECONFIG = Question(_MACHINE + "Kubeconfig", b"", _kubeconfig)
-# The node's own list. Talos gives it only while that member follows a leader.
-ETCD_MEMBERS = Question(_MACHINE + "EtcdMemberList", pb.MembersRequest(query_local=True).SerializeToString(), _members)
-ETCD_STATUS = Question(_MACHINE + "EtcdStatus", b"", _etcd_status)
-CONFIG = Question(_STATE + "Get", _request("config", "MachineConfigs.config", "v1alpha1"), _config)
+KUBECONFIG = Query(_MACHINE + "Kubeconfig", b"", _kubeconfig)
+# This is the node's own list. Talos returns it only while that member has a leader.
+ETCD_MEMBERS = Query(_MACHINE + "EtcdMemberList", pb.MembersRequest(query_local=True).SerializeToString(), _members)
+ETCD_STATUS = Query(_MACHINE + "EtcdStatus", b"", _etcd_status)
+CONFIG = Query(_STATE + "Get", _request("config", "MachineConfigs.config", "v1alpha1"), _config)
 DISKS = _listing("runtime", "Disks.block")
 EXTENSIONS = _listing("runtime", "ExtensionStatuses.runtime")
 MACHINE_STATUS = _listing("runtime", "MachineStatuses.runtime")
-SECURE_BOOT = Question(_STATE + "List", _request("runtime", "SecurityStates"), _secure_boot)
+SECURE_BOOT = Query(_STATE + "List", _request("runtime", "SecurityStates"), _secure_boot)
 SERVICES = _listing("runtime", "Services.v1alpha1")
 # Unlike SERVICES, this tells that a service has failed, and why.
-SERVICE_LIST = Question(_MACHINE + "ServiceList", b"", _services)
+SERVICE_LIST = Query(_MACHINE + "ServiceList", b"", _services)
 SYSTEM_INFORMATION = _listing("hardware", "SystemInformations.hardware")
 TIME_STATUS = _listing("runtime", "TimeStatuses.v1alpha1")
-# Maintenance mode does not answer VERSION.
+# Maintenance mode does not serve VERSION.
 VERSION_RESOURCE = _listing("runtime", "Versions.runtime")
 STATIC_PODS = (
     *_configs("APIServer", "ControllerManager", "Scheduler"),

@@ -1,5 +1,6 @@
-"""A proxy on loopback that leads every call to one host. talosctl has no other way to check a certificate against
-another address than the one it dials. TLS passes through untouched.
+"""A proxy on loopback that forwards every connection to one host, without touching TLS.
+
+talosctl has no other way to check a certificate against a different address than the one that it dials.
 """
 
 import contextlib
@@ -12,19 +13,19 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from talostack.clients import tls
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 @contextlib.contextmanager
 def to(host: str, port: int) -> Iterator[str]:
-    """Yields its URL."""
+    """Runs the proxy, and yields its URL."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_CONNECT(self) -> None:
-            with contextlib.suppress(OSError), tls.dial(host, port, _PATIENCE) as far:
+            with contextlib.suppress(OSError), tls.dial(host, port, _TIMEOUT) as far:
                 self.send_response(200)
                 self.end_headers()
-                _pass_on(self.connection, far)
+                _forward(self.connection, far)
 
         def log_message(self, *_: object) -> None:
             pass
@@ -37,10 +38,10 @@ def to(host: str, port: int) -> Iterator[str]:
             server.shutdown()
 
 
-def _pass_on(near: socket.socket, far: socket.socket) -> None:
+def _forward(near: socket.socket, far: socket.socket) -> None:
     def readable() -> list[socket.socket]:
         is_buffered = isinstance(far, ssl.SSLSocket) and far.pending()
-        return [far] if is_buffered else select.select([near, far], [], [], _PATIENCE)[0]
+        return [far] if is_buffered else select.select([near, far], [], [], _TIMEOUT)[0]
 
     while ready := readable():
         for source in ready:

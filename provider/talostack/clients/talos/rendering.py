@@ -1,6 +1,6 @@
-"""Machine configs, made by the real talosctl.
+"""Renders machine configs with talosctl.
 
-Nodes that differ only in name and address share one call, so the cost follows the pools, not the nodes.
+Nodes that differ only in name and address share one call, so the cost grows with the pools and not with the nodes.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,7 @@
-"""Reading from Talos's gRPC API without talosctl, whose every start takes a tenth of a second.
+"""Reads from Talos's gRPC API without talosctl, which takes a tenth of a second to start.
 
-grpcio cannot do Talos's Ed25519 certificates, and its import would double a step's start. As with talosctl, each
-exchange has a connection of its own, so none can go stale.
+grpcio rejects Talos's Ed25519 certificates, and importing it would double a step's start-up time. As with talosctl,
+each exchange opens a new connection, so none can go stale.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 PORT = 50000
 _AT_ONCE = 128
-# Seconds that an endpoint has to itself, before the next is tried beside it.
+# Seconds to wait for an endpoint before the next one is tried in parallel.
 _HEAD_START = 0.15
 _WINDOW = 2**24
 _CODES = (
@@ -46,7 +46,7 @@ _BROKEN = (OSError, H2Error, HttpError, UnicodeError)
 
 
 @dataclass(frozen=True)
-class Question(Generic[T]):
+class Query(Generic[T]):
     method: str
     request: bytes
     read: Callable[[list[bytes]], T]
@@ -54,10 +54,10 @@ class Question(Generic[T]):
 
 @dataclass(repr=False)
 class Call(Generic[T]):
-    """A question to one node. None stands for the endpoint itself."""
+    """A query to one node, and its outcome. The node None is the endpoint itself."""
 
     node: str | None
-    question: Question[T]
+    query: Query[T]
     body: bytearray = field(default_factory=bytearray)
     headers: dict[str, str] = field(default_factory=dict)
     failure: str | None = "it was not asked"
@@ -66,19 +66,19 @@ class Call(Generic[T]):
         if self.failure:
             raise TalosError(self.failure)
         try:
-            return self.question.read(_messages(bytes(self.body)))
+            return self.query.read(_messages(bytes(self.body)))
         except (ValueError, DecodeError):
-            raise TalosError(f"the answer to {self.question.method} cannot be read") from None
+            raise TalosError(f"the answer to {self.query.method} cannot be read") from None
 
 
 @dataclass(frozen=True, repr=False)
 class Channel:
     endpoints: Sequence[str]
     contexts: Sequence[ssl.SSLContext]
-    """Alternatives, one for each CA."""
+    """One context for each CA, tried in order."""
 
     def exchange(self, calls: Sequence[Call[Any]], timeout: float) -> None:
-        """Makes the calls side by side, and gives up on those under way when none has ended for so many seconds."""
+        """Makes the calls concurrently. Pending calls fail once none has ended for `timeout` seconds."""
         if not calls:
             return
         try:
@@ -86,10 +86,13 @@ class Channel:
                 connection.exchange(calls, timeout)
         except _BROKEN as error:
             for call in (call for call in calls if call.failure and "grpc-status" not in call.headers):
-                call.failure = _in_words(error, timeout)
+                call.failure = _describe(error, timeout)
 
     def _connect(self, timeout: float) -> "_Connection":
-        """To the first endpoint that takes us. The order is random, so that a retry may get past a cut-off one."""
+        """Connects to the first endpoint that accepts.
+
+        The order is random, so that a retry may avoid an isolated one.
+        """
         outcomes, won = queue.SimpleQueue[_Connection | Exception](), threading.Lock()
 
         def attempt(endpoint: str) -> None:
@@ -118,7 +121,7 @@ class Channel:
         raise failure
 
     def _open(self, endpoint: str, timeout: float) -> "_Connection":
-        """All of a cluster's CAs have one name, and OpenSSL, unlike Go, may try only the first of a name."""
+        """Tries each CA separately. A cluster's CAs share one name, and OpenSSL may try only the first of a name."""
         *others, last = self.contexts
         for context in others:
             try:
@@ -131,7 +134,7 @@ class Channel:
 
 class _Connection:
     def __init__(self, endpoint: str, context: ssl.SSLContext, timeout: float) -> None:
-        """Returns once the server has spoken, as only then has it accepted our certificate."""
+        """Connects, and waits for the server's settings. Only these prove that it accepted our certificate."""
         self._authority = f"[{endpoint}]" if endpoint.count(":") > 1 and "[" not in endpoint else endpoint
         address = urlsplit(f"//{self._authority}")
         context.set_alpn_protocols(["h2"])
@@ -142,7 +145,7 @@ class _Connection:
             self._http.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: _WINDOW})
             self._http.increment_flow_control_window(_WINDOW)
             deadline = time.monotonic() + timeout
-            while not any(isinstance(event, events.RemoteSettingsChanged) for event in self._turn(deadline)):
+            while not any(isinstance(event, events.RemoteSettingsChanged) for event in self._receive(deadline)):
                 pass
         except BaseException:
             self.close()
@@ -156,35 +159,35 @@ class _Connection:
         deadline = time.monotonic() + timeout
         while waiting or under_way:
             while waiting and len(under_way) < min(_AT_ONCE, self._http.remote_settings.max_concurrent_streams):
-                if under_way and self._http.outbound_flow_control_window < len(waiting[0].question.request) + 5:
+                if under_way and self._http.outbound_flow_control_window < len(waiting[0].query.request) + 5:
                     break
                 under_way[self._send(waiting[0])] = waiting[0]
                 waiting.popleft()
             try:
-                happened = self._turn(deadline)
+                happened = self._receive(deadline)
             except TimeoutError as error:
                 if not (waiting and under_way):
                     raise
                 for stream, call in under_way.items():
                     self._http.reset_stream(stream)
-                    call.failure = _in_words(error, timeout)
+                    call.failure = _describe(error, timeout)
                 under_way, deadline = {}, time.monotonic() + timeout
                 continue
             for event in happened:
-                if (stream := getattr(event, "stream_id", 0)) in under_way and _ends(under_way[stream], event):
+                if (stream := getattr(event, "stream_id", 0)) in under_way and _record_event(under_way[stream], event):
                     del under_way[stream]
                     deadline = time.monotonic() + timeout
 
     def _send(self, call: Call[Any]) -> int:
-        stream, request = self._http.get_next_available_stream_id(), call.question.request
-        headers = [(":method", "POST"), (":scheme", "https"), (":path", call.question.method)]
+        stream, request = self._http.get_next_available_stream_id(), call.query.request
+        headers = [(":method", "POST"), (":scheme", "https"), (":path", call.query.method)]
         headers += [(":authority", self._authority), ("content-type", "application/grpc"), ("te", "trailers")]
         self._http.send_headers(stream, [*headers, *([("node", call.node)] if call.node else [])])
         self._http.send_data(stream, b"\0" + len(request).to_bytes(4) + request, end_stream=True)
         return stream
 
-    def _turn(self, deadline: float) -> list[events.Event]:
-        """Sends what is due, and waits for the server's next bytes."""
+    def _receive(self, deadline: float) -> list[events.Event]:
+        """Sends the queued bytes, and returns the events in the server's next bytes."""
         self._stream.settimeout(max(deadline - time.monotonic(), 0.001))
         if due := self._http.data_to_send():
             self._stream.sendall(due)
@@ -198,8 +201,8 @@ class _Connection:
         return happened
 
 
-def _ends(call: Call[Any], event: events.Event) -> bool:
-    """Notes what the event says of the call. Only a status of OK makes it a success."""
+def _record_event(call: Call[Any], event: events.Event) -> bool:
+    """Records the event in the call, and returns whether the call has ended. Only the status OK is a success."""
     if isinstance(event, events.DataReceived):
         call.body += event.data
     elif isinstance(event, events.ResponseReceived | events.TrailersReceived):
@@ -208,7 +211,7 @@ def _ends(call: Call[Any], event: events.Event) -> bool:
         status = call.headers.get("grpc-status", "")
         code = _CODES[int(status)] if status.isdecimal() and int(status) < len(_CODES) else "Unavailable"
         cause = unquote(call.headers.get("grpc-message", "")) or "unexpected EOF"
-        call.failure = None if code == "OK" else _as_go_words_it(code, cause)
+        call.failure = None if code == "OK" else _go_style_error(code, cause)
         return True
     return False
 
@@ -224,7 +227,7 @@ def _messages(body: bytes) -> list[bytes]:
     return messages
 
 
-def _in_words(error: Exception, timeout: float) -> str:
+def _describe(error: Exception, timeout: float) -> str:
     if isinstance(error, TimeoutError):
         return f"no answer within {timeout:.0f} s"
     if isinstance(error, ssl.SSLCertVerificationError):
@@ -237,8 +240,8 @@ def _in_words(error: Exception, timeout: float) -> str:
         cause = "transport is closing"
     else:
         cause = getattr(error, "strerror", None) or str(error)
-    return _as_go_words_it("Unavailable", cause)
+    return _go_style_error("Unavailable", cause)
 
 
-def _as_go_words_it(code: str, cause: str) -> str:
+def _go_style_error(code: str, cause: str) -> str:
     return f"rpc error: code = {code} desc = {' '.join(cause.split())[:1000]}"

@@ -1,6 +1,6 @@
-"""etcd's snapshots and its data folder, through the Talos API.
+"""Saves and restores etcd snapshots, and inspects etcd's data folder, through the Talos API.
 
-A snapshot is only ever in a file without a name, which goes with the last process that holds it, even after a kill.
+A snapshot is kept only in an unnamed file, which disappears with the last process that holds it, even after a kill.
 """
 
 import contextlib
@@ -17,12 +17,12 @@ from talostack.clients.talos.talosctl import TalosError
 # Seconds, for gigabytes over a slow link.
 _TRANSFER = 3600
 _DATABASE = "/var/lib/etcd/member/snap/db"
-# Bytes. By this etcd tells whether a file ends with a checksum.
+# etcd assumes that a file ends with a checksum if its size is not a multiple of this.
 _SECTOR = 512
 
 
 def save(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
-    """talosctl writes PATH.part and renames it, so that is a link to the open file."""
+    """Saves a snapshot into the open file. talosctl writes to PATH.part, so that path is a link to the file."""
     # On macOS, talosctl shares the file's position, and does not empty it.
     snapshot.seek(0)
     snapshot.truncate()
@@ -32,7 +32,7 @@ def save(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
 
 
 def copy_database(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
-    """For an etcd that serves no client. A snapshot is that same file, followed by its SHA-256."""
+    """Builds a snapshot from the database file of an etcd that serves no client: the file, then its SHA-256."""
 
     def copy() -> bytes:
         snapshot.seek(0)
@@ -45,7 +45,7 @@ def copy_database(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
             digest.update(chunk)
         return digest.digest()
 
-    # Nothing locks the file, and our own checksum would vouch for a torn copy too.
+    # Nothing locks the file, and our own checksum would also match a torn copy.
     first, second = copy(), copy()
     if first != second:
         raise TalosError("its database changed while it was copied")
@@ -56,19 +56,22 @@ def copy_database(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
 
 
 def bootstrap_from(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
-    """Only starts it. Talos answers before it has read the snapshot."""
+    """Starts a bootstrap from the snapshot. Talos replies before it has read the snapshot."""
     snapshot.seek(0)  # On macOS, talosctl shares this position.
     arguments = ("bootstrap", "--recover-from", path_of(snapshot.fileno()))
     talos.call(node, *arguments, timeout=_TRANSFER, lend=snapshot).checked()
 
 
 def has_data(talos: Talos, node: str) -> bool:
-    """It fails until EPHEMERAL is mounted. The service's state cannot tell: it also waits before it reads its data."""
+    """Returns whether etcd's data folder has a member. Fails until EPHEMERAL is mounted.
+
+    The service's state cannot tell this, because the service also waits before it reads its data.
+    """
     return "member" in talos.call(node, "list", "/var/lib/etcd").checked().split()
 
 
 def is_blank(talos: Talos, node: str) -> bool:
-    """Whether it holds nothing of any etcd, as before a bootstrap. It fails while that cannot be told."""
+    """Returns whether the node has no etcd data, as before a bootstrap. Fails while that is unknown."""
     if not talos.etcd_is_waiting(node):
         return False
     with contextlib.suppress(TalosError):

@@ -1,4 +1,4 @@
-"""The one place that starts talosctl."""
+"""Runs talosctl, and turns its stderr into short messages without secrets."""
 
 import contextlib
 import os
@@ -6,13 +6,25 @@ import re
 import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 from talostack.clients.secret_files import path_of, secret_descriptor
 from talostack.clients.talos import install as talos_install
-from talostack.clients.talos import stderr as talos_stderr
 from talostack.errors import TalostackError
+from talostack.machineconfig.redact import scrub
 from talostack.plan.diagnosis import Contact, classify
+from talostack.spec import documents
+from talostack.spec.problems import Invalid
+
+_MAX_LENGTH = 1000
+_UNKNOWN_KEYS = "unknown keys found during decoding:"
+_NOISE = re.compile(
+    r"generating PKI and tokens|\d+ errors? occurred:|\* |^WARNING: .*|^warning: .*"
+    # It says "JSON" of every patch, and its line numbers count in a text that the user never saw.
+    r"|error parsing config JSON patch:|error decoding document .*? \(line \d+\):|error decoding \S* to \S+"
+    r"|yaml: unmarshal errors:|^ +line \d+:|failed to generate config bundle:|error patching [a-z ]+ configs?:",
+    re.MULTILINE,
+)
 
 
 class TalosError(TalostackError):
@@ -22,7 +34,7 @@ class TalosError(TalostackError):
 
     @property
     def code(self) -> str | None:
-        """The gRPC status, since every failure exits with 1."""
+        """Returns the gRPC status in the message. The exit code is 1 for every failure."""
         match = re.search(r"code = (\w+)", str(self))
         return match[1] if match else None
 
@@ -52,7 +64,7 @@ class Talosctl:
     binary: str
     version: str
     proxy: str | None = None
-    """In place of the one that the environment names."""
+    """A proxy that overrides the environment's."""
 
     @classmethod
     def suiting(cls, talos: str, *, at_least: bool = False) -> "Talosctl":
@@ -66,9 +78,9 @@ class Talosctl:
         lend: IO[bytes] | None = None,
         output: IO[bytes] | None = None,
     ) -> Result:
-        """`secrets` are taken out of its messages, which may quote what it was given.
+        """Runs talosctl. Its messages may quote its input, so `secrets` are removed from them.
 
-        It inherits the file `lend`, and prints into the file `output`.
+        The process inherits the open file `lend`, and prints into the file `output`.
         """
         with contextlib.ExitStack() as stack:
             argv, descriptors = [self.binary], [lend.fileno()] if lend else []
@@ -95,10 +107,10 @@ class Talosctl:
                 raise TalostackError(f"{self.binary} cannot be run: {error.strerror}.") from None
         stdout, stderr = (stream.decode(errors="replace") for stream in (done.stdout or b"", done.stderr))
         secrets = list(secrets)
-        warnings = tuple(talos_stderr.warnings(stderr, secrets))
+        warnings = tuple(_warnings(stderr, secrets))
         if not done.returncode:
             return Result(stdout, None, warnings)
-        message = talos_stderr.failure(stderr, secrets) or f"talosctl exited with {done.returncode}"
+        message = failure_message(stderr, secrets) or f"talosctl exited with {done.returncode}"
         return Result(stdout, TalosError(message), warnings)
 
     def gen_secrets(self, contract: str) -> str:
@@ -124,3 +136,31 @@ class Talosctl:
 
     def validate(self, config: str, secrets: Iterable[str], mode: str = "cloud") -> None:
         self.run(["validate", "--mode", mode, "--config", File(config)], 120, secrets).checked()
+
+
+def _warnings(stderr: str, secrets: Sequence[str]) -> list[str]:
+    return [scrub(line, secrets) for line in re.findall(r"^WARNING: (.*)", stderr, re.MULTILINE)]
+
+
+def failure_message(stderr: str, secrets: Sequence[str]) -> str:
+    if crash := re.search(r"^panic: (.*)", stderr, re.MULTILINE):
+        stderr = f"talosctl crashed ({crash[1]})"
+    # A refusal to apply a config goes on to print the diff, and unknown keys come with their values.
+    message, found, listing = stderr.partition("\ndiff:")[0].partition(_UNKNOWN_KEYS)
+    if found:
+        message += f"unknown keys in {_key_paths(listing)}"
+    return " ".join(_NOISE.sub("", scrub(message, secrets)).split())[:_MAX_LENGTH]
+
+
+def _key_paths(listing: str) -> str:
+    def paths(value: Any, path: str) -> list[str]:
+        if isinstance(value, dict) and value:
+            return [each for key, item in value.items() for each in paths(item, f"{path}.{key}")]
+        if isinstance(value, list) and value:
+            return [each for item in value for each in paths(item, path)]
+        return [path.removeprefix(".")]
+
+    try:
+        return ", ".join(dict.fromkeys(paths(documents.load(listing), ""))) or "the config"
+    except Invalid:
+        return "the config"

@@ -22,7 +22,7 @@ def identify(talos: Talos, expected: Expected) -> Finding:
     """Changes nothing, and sends no secret."""
     unconfigured = MaintenanceMode(talos.talosctl, expected.address, expected.fingerprint)
     try:
-        return unconfigured.look()
+        return unconfigured.probe()
     except TalosError as error:
         if error.contact is Contact.SILENT:
             return Silent("no answer")
@@ -34,7 +34,7 @@ def identify(talos: Talos, expected: Expected) -> Finding:
             return Silent("the connection is refused" if error.contact is Contact.REFUSED else str(error))
     # Maintenance mode's certificate is a stranger's too, and it may have only just come up.
     with contextlib.suppress(TalosError):
-        return unconfigured.look()
+        return unconfigured.probe()
     return Foreign()
 
 
