@@ -241,7 +241,7 @@ class Kubernetes:
         return [_volume(item) for item in claimed if item["metadata"]["name"] in lasting or _is_retained(item)]
 
     def ready_pod_versions(self, component: str, node: str) -> dict[str, str]:
-        """Returns the versions of a static pod's `config`, `config-file` and `secrets`, or nothing if it is not Ready."""
+        """Returns the versions of a static pod's `config`, `config-file` and `secrets`, if the pod is Ready."""
         pod = self._unless_gone("GET", f"{_SYSTEM}/pods/{quote(f'{component}-{node}')}")
         annotations = (dig(pod, "metadata", "annotations") or {}) if _is_ready(pod) else {}
         return {

@@ -6,6 +6,7 @@ import pytest
 
 from talostack.clients.talos.api import Talos
 from talostack.clients.talos.talosctl import Talosctl
+from talostack.machineconfig.config import MachineConfig
 
 
 @pytest.fixture
@@ -27,13 +28,13 @@ def test_from_1_13_talosctl_is_told_not_to_drain_and_not_to_prune(recorded, vers
     talos, arguments = recorded(version)
     talos.upgrade("10.0.0.1", "installer:tag", 30)
     assert ("--drain=false" in arguments()) == newer
-    talos.upgrade_kubernetes("10.0.0.1", [{}], ("1.33.0", "1.34.0"), "https://10.0.0.9:6443", 30)
+    talos.upgrade_kubernetes("10.0.0.1", MachineConfig([{}]), ("1.33.0", "1.34.0"), "https://10.0.0.9:6443", 30)
     assert ("--manifests-no-prune" in arguments()) == newer
 
 
 def test_upgrade_k8s_keeps_mirrored_images_and_leaves_the_kubelets_alone(recorded):
     talos, arguments = recorded()
     config = [{"cluster": {"apiServer": {"image": "mirror.example:5000/kube-apiserver:v1.33.0"}}}]
-    talos.upgrade_kubernetes("10.0.0.1", config, ("1.33.0", "1.34.0"), "https://10.0.0.9:6443", 30)
+    talos.upgrade_kubernetes("10.0.0.1", MachineConfig(config), ("1.33.0", "1.34.0"), "https://10.0.0.9:6443", 30)
     assert "--apiserver-image mirror.example:5000/kube-apiserver " in " ".join(arguments())
     assert "--upgrade-kubelet=false" in arguments()
