@@ -16,7 +16,7 @@ from support.pod_host import RANGES, PodHost
 from support.rack import rack
 from support.scenarios import continues
 from support.stack import Stack, declaration, interrupt
-from talostack.project import forgetting
+from talostack.project import state
 
 pytestmark = pytest.mark.thorough
 PASSPHRASE = {"TALOSTACK_BACKUP_PASSPHRASE": "a passphrase for the lab's backups"}
@@ -141,7 +141,7 @@ def test_a_recovery_needs_no_backup_touches_no_node_and_keeps_a_retained_volume(
 def test_a_state_that_a_refresh_has_emptied_makes_no_second_network(lab, stack):
     """As after one with another project's login, to which every resource is gone."""
     whole = {urn: each for urn, each in in_state(stack).items() if "$openstack:" in urn}
-    put_in_place(stack, json.dumps(forgetting.without(json.loads(stack.export()), whole)))
+    put_in_place(stack, json.dumps(state.without(json.loads(stack.export()), whole)))
     with untouched(lab):
         said = stack.preview(ok=False), stack.up(ok=False)
         assert all("it lacks the network prod" in each and "server delete" not in each for each in said), said

@@ -17,7 +17,7 @@ from support.rack import machines_of, metal_declaration, rack
 from support.scenarios import continues
 from support.stack import declaration
 from support.workloads import immovable_pod
-from talostack.project.failures import NotConfirmed
+from talostack.errors import NotConfirmed
 
 pytestmark = pytest.mark.thorough
 # Its volumes were not retained by default.
@@ -137,7 +137,7 @@ def test_sweep_lists_retained_volumes_and_deletes_them_only_when_told(lab, folde
     before = volumes(lab)
     listed = folder.run("sweep", "--yes").stdout
     assert [name for name, identifier, _ in before if identifier in listed] == [f"{FIRST}-logs", f"{SECOND}-logs"]
-    assert "takes --yes" in folder.run("sweep", "--volumes", status=NotConfirmed.status).stderr
+    assert "takes --yes" in folder.run("sweep", "--volumes", status=NotConfirmed.exit_code).stderr
     assert volumes(lab) == before
     folder.run("sweep", "--volumes", "--yes")
     assert volumes(lab) == [each for each in before if each[2] == "in-use"]

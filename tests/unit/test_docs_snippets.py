@@ -14,8 +14,9 @@ from lab import environment
 from support.manual import PAGES, ROOT, code_of
 from talostack.addons.builtin import ADDONS
 from talostack.addons.inputs import parse_addon
+from talostack.operations import validate
+from talostack.operations.validate import read_files
 from talostack.plugin import schema
-from talostack.project.files import Files
 from talostack.spec import checks, tokens
 from talostack.spec.join_token import JoinToken
 from talostack.spec.parse import parse
@@ -57,9 +58,9 @@ def test_a_declaration_is_valid(code, tmp_path, secrets_bundle):
     adopted = {"talos": {"secretsBundle": secrets_bundle}} if "adoption" in given else {}
     (tmp_path / "secrets.yaml").write_text(yaml.safe_dump(secret | adopted))
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(around if secret else merged(around, given)))
-    files = Files.read(tmp_path / "cluster.yaml")
+    files = read_files(tmp_path / "cluster.yaml")
     if "configPatches" in code.text:
-        files.validate()
+        validate.validate(files)
     # Only patches are worth talosctl's time.
     found = [problem for name in files.addons_in_use for problem in files.addon_problems(name)]
     files.refuse([*checks.check(files.declaration), *found])

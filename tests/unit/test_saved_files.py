@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from talostack.errors import BadInput
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
-from talostack.operations import programs
-from talostack.project.failures import BadInput
-from talostack.project.files import Files
+from talostack.operations.validate import read_files
+from talostack.project import programs
 from talostack.spec import documents, go_types
 from talostack.spec.parse import parse
 from unit.declarations import CONTROL_PLANE, at, configs, declare, patched
@@ -36,7 +36,7 @@ def read(folder, cluster, secrets=b""):
     (folder / "cluster.yaml").write_bytes(cluster)
     (folder / "secrets.yaml").write_bytes(secrets)
     (folder / "secrets.yaml").chmod(0o600)
-    return Files.read(folder / "cluster.yaml")
+    return read_files(folder / "cluster.yaml")
 
 
 def meaning(declaration):

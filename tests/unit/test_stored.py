@@ -26,17 +26,18 @@ from talostack.backup.client import age, backup_file
 from talostack.backup.rules.schedule import Series
 from talostack.backup.steps.last_backup import LastBackupTask
 from talostack.cli import printing
-from talostack.cli.options import Format
+from talostack.cli.printing import Format
 from talostack.nodes import tasks
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.nodes.lease_check import LeaseCheckTask
 from talostack.operations.check import Verdict
-from talostack.operations.doctor import CloudFacts, Link
 from talostack.plan import awaited_pods, fixed, manifests, serial
 from talostack.plan.binding import Shown
 from talostack.plan.observed import KubeNode, Record
 from talostack.plan.summary import Summary
+from talostack.sources.commands import Link
 from talostack.sources.openstack.client.boot_images import BootImage
+from talostack.sources.openstack.commands.hooks import CloudFacts
 from talostack.sources.openstack.rules import tags
 from talostack.spec.join_token import JoinToken
 from unit.declarations import declare

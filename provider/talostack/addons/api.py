@@ -122,11 +122,6 @@ def in_order(addons: Iterable[Addon]) -> list[Addon]:
     return ordered
 
 
-def is_inert(settings: Any) -> bool:
-    """Returns whether a section is absent, empty or all comments. Any one key turns an add-on on."""
-    return settings in (None, {}, "")
-
-
 def _marked(value: Any, path: Path, secret: frozenset[Path]) -> Any:
     import pulumi
 

@@ -1,8 +1,9 @@
 """Short-lived client files, for a person or a job. They are minted from the CAs, and kept nowhere."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
+from talostack.certificates.rules import renewal
 from talostack.clients.talos.api import Talos
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
@@ -10,7 +11,7 @@ from talostack.machineconfig import credentials
 from talostack.nodes import pacing
 from talostack.project.deployed import Deployed
 from talostack.spec import bundle, documents
-from talostack.spec.bundle import KUBERNETES, TALOS
+from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.documents import dig
 
 READERS = "talostack:readers"
@@ -61,3 +62,11 @@ def kubeconfig(deployed: Deployed, user: str, lifetime: timedelta, *, read_only:
 def admit_readers(deployed: Deployed) -> None:
     """Kubernetes has no group that may only read, so ours is bound to its role `view`, which leaves Secrets out."""
     deployed.session().kubernetes.bind_group(READERS, "view")
+
+
+def certificate_ends(deployed: Deployed) -> dict[str, datetime]:
+    """Returns when each CA and each stored client certificate expires."""
+    user = documents.load(deployed.outputs["kubeconfig"])[0]["users"][0]["user"]
+    clients = user["client-certificate-data"], deployed.outputs["clientConfiguration"]["clientCertificate"]
+    ends = renewal.ends(KeyPair(clients[0], ""), KeyPair(clients[1], ""), deployed.secrets_bundle)
+    return {f"{name} CA" if name in bundle.AUTHORITIES else name: end for name, end in ends.items()}

@@ -13,10 +13,10 @@ import typer
 import yaml
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, Directory, DryRun, Format, Nodes, Output, Stack, Yes
-from talostack.errors import TalostackError
+from talostack.cli.options import Cluster, Directory, DryRun, Nodes, Output, Stack, Yes
+from talostack.cli.printing import Format
+from talostack.errors import BadInput, TalostackError
 from talostack.project import settings
-from talostack.project.failures import BadInput
 
 File = Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Write it here, with mode 0600.")]
 ReadOnly = Annotated[bool, typer.Option("--read-only", help="Mint one that changes nothing and sees no secret.")]
@@ -41,13 +41,15 @@ def kubeconfig(
     """Print the admin's kubeconfig or a short-lived one, or write it to a file."""
     from talostack.certificates import commands as credentials
 
-    wish = _wish(read_only, ttl, user)
-    with options.opened(stack, cluster) as place:
-        deployed = place.deployed()
+    request = _certificate_request(read_only, ttl, user)
+    with options.opened(stack, cluster) as project:
+        deployed = project.deployed()
     if read_only and not dry_run:
         credentials.admit_readers(deployed)
-    text = credentials.kubeconfig(deployed, *wish, read_only=read_only) if wish else deployed.outputs["kubeconfig"]
-    hand_over(text, file, output, dry_run=dry_run, yes=yes)
+    text = (
+        credentials.kubeconfig(deployed, *request, read_only=read_only) if request else deployed.outputs["kubeconfig"]
+    )
+    deliver(text, file, output, dry_run=dry_run, yes=yes)
 
 
 def talosconfig(
@@ -65,14 +67,16 @@ def talosconfig(
     """Print the admin's talosconfig or a short-lived one, or write it to a file."""
     from talostack.certificates import commands as credentials
 
-    wish = _wish(read_only, ttl, user)
-    with options.opened(stack, cluster) as place:
-        deployed = place.deployed()
-    text = credentials.talosconfig(deployed, *wish, read_only=read_only) if wish else deployed.outputs["talosconfig"]
-    hand_over(text, file, output, dry_run=dry_run, yes=yes)
+    request = _certificate_request(read_only, ttl, user)
+    with options.opened(stack, cluster) as project:
+        deployed = project.deployed()
+    text = (
+        credentials.talosconfig(deployed, *request, read_only=read_only) if request else deployed.outputs["talosconfig"]
+    )
+    deliver(text, file, output, dry_run=dry_run, yes=yes)
 
 
-def _wish(read_only: bool, ttl: str | None, user: str | None) -> tuple[str, timedelta] | None:
+def _certificate_request(read_only: bool, ttl: str | None, user: str | None) -> tuple[str, timedelta] | None:
     """For whom and how long to mint a certificate, or None for the stored one."""
     if not read_only and ttl is None and user is None:
         return None
@@ -82,7 +86,7 @@ def _wish(read_only: bool, ttl: str | None, user: str | None) -> tuple[str, time
     return user or ("reader" if read_only else "admin"), lifetime
 
 
-def hand_over(text: str, file: Path | None, output: Format | None, *, dry_run: bool, yes: bool) -> None:
+def deliver(text: str, file: Path | None, output: Format | None, *, dry_run: bool, yes: bool) -> None:
     if file is None or str(file) == "-":
         printing.emit(yaml.safe_load(text), output) if output else typer.echo(text, nl=False)
         return
@@ -104,19 +108,21 @@ def hand_over(text: str, file: Path | None, output: Format | None, *, dry_run: b
             draft.replace(target)
     except OSError as error:
         raise BadInput(f"{file}: {error.strerror}.") from None
-    options.say(f"{file}: written")
+    printing.log(f"{file}: written")
 
 
 def env(output: Output = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
     """Print the OS_* exports for the openstack command: eval "$(talostack env)"."""
-    with options.opened(stack, cluster) as place:
-        variables = place.require_credential()
+    from talostack.sources.openstack.commands import cloud
+
+    with options.opened(stack, cluster) as project:
+        variables = cloud.require_credential(project)
     printing.emit(variables, output) if output else sys.stdout.buffer.write(os.fsencode(exports(variables)))
 
 
 def exports(variables: dict[str, str]) -> str:
     """Another cloud's variables are unset, or they would be mixed with these."""
-    stale = sorted(settings.ambient_variables().keys() - variables.keys())
+    stale = sorted(settings.openstack_variables(os.environ).keys() - variables.keys())
     lines = [
         *(f"unset {name}" for name in stale),
         *(f"export {k}={shlex.quote(v)}" for k, v in sorted(variables.items())),
@@ -130,13 +136,13 @@ def dashboard(nodes: Nodes = None, stack: Stack = None, cluster: Cluster = None,
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("The dashboard needs a terminal. In a pipe, use `talostack status`.")
-    with options.opened(stack, cluster) as place:
-        deployed = place.deployed()
+    with options.opened(stack, cluster) as project:
+        deployed = project.deployed()
     addresses = {name: deployed.addresses[name] for name in options.chosen(nodes, deployed.addresses)}
     talos = deployed.session().talos
     answering = talos.machines(list(addresses.values()))
     for name in (name for name, address in addresses.items() if address not in answering):
-        options.say(f"warning: {name} does not answer, so it is left out.")
+        printing.warn(f"{name} does not answer, so it is left out.")
     if not answering:
         raise TalostackError("No node answers. `talostack doctor` names the broken link.")
     raise typer.Exit(int(bool(dashboard.show(talos, [each for each in addresses.values() if each in answering]))))

@@ -3,7 +3,7 @@
 import typer
 
 from talostack.cli import printing
-from talostack.operations.doctor import CloudFacts
+from talostack.sources.openstack.commands.hooks import CloudFacts
 from talostack.sources.openstack.rules.offer import Network, Offer
 
 
@@ -25,8 +25,8 @@ def show(cloud: CloudFacts) -> None:
     for label, value in facts.items():
         if value is not None:
             typer.echo(f"{label + ':':14}{printing.cell(value)}")
-    for part, why in offer.unread.items():
-        typer.echo(f"{'Not read:':14}{part} ({printing.cell(why)})")
+    for result, why in offer.unread.items():
+        typer.echo(f"{'Not read:':14}{result} ({printing.cell(why)})")
     names = {each.id: each.name for each in offer.networks or ()}
     tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
         ("flavor", "cores", "MiB", "disk GiB"): [(f.name, f.cores, f.ram_mb, f.disk_gb) for f in offer.flavors or ()],

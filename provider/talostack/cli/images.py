@@ -21,22 +21,22 @@ def list_images(output: Output = None, stack: Stack = None, cluster: Cluster = N
     """Show them, and what was booted from each."""
     from talostack.sources.openstack.commands import cloud
 
-    with options.opened(stack, cluster) as place, printing.spinner("Asking the cloud"):
-        images = cloud.sign_in(place).client.all()
+    with options.opened(stack, cluster) as project, printing.spinner("Asking the cloud"):
+        found = cloud.sign_in(project).client.all()
     if output:
-        printing.emit(images, output)
+        printing.emit(found, output)
     else:
-        rows = [(each.name, each.id, each.status, each.used_by) for each in images]
+        rows = [(each.name, each.id, each.status, each.used_by) for each in found]
         printing.show_table(("name", "id", "status", "used by"), rows)
 
 
 @app.command()
 def upload(dry_run: DryRun = False, yes: Yes = False, output: Output = None, _: Directory = None) -> None:
     """Upload those that cluster.yaml needs and the project lacks, ahead of a converge."""
-    from talostack.sources.openstack.commands import cloud
+    from talostack.sources.openstack.commands import images
 
-    with options.opened() as place, printing.spinner("Looking for the images" if dry_run else "Uploading"):
-        names = cloud.upload(place, None if dry_run else lambda _: None)
+    with options.opened() as project, printing.spinner("Looking for the images" if dry_run else "Uploading"):
+        names = images.upload(project, dry_run=dry_run)
     if output:
         printing.emit({"missing" if dry_run else "uploaded": names}, output)
     else:
@@ -55,14 +55,14 @@ def remove(
     _: Directory = None,
 ) -> None:
     """Remove one, unless a server or a volume was made from it."""
-    from talostack.sources.openstack.commands import cloud
+    from talostack.sources.openstack.commands import cloud, images
 
-    with options.opened(stack, cluster) as place:
-        client = cloud.sign_in(place).client
-    found = cloud.removable(client.all(), image)
+    with options.opened(stack, cluster) as project:
+        client = cloud.sign_in(project).client
+    found = images.removable(client.all(), image)
     if not dry_run:
         printing.confirm([f"delete the image {found.name} ({found.id})"], yes=yes)
-        client.remove(cloud.removable(client.all(), found.id))  # A server may have come while we asked.
+        client.remove(images.removable(client.all(), found.id))  # A server may have come while we asked.
     if output:
         printing.emit({"image": found, "removed": not dry_run}, output)
     else:
@@ -86,18 +86,20 @@ def prune_images(
     from talostack.project import leasing
 
     seconds = options.seconds("--wait", wait)
-    with options.opened(stack, cluster) as place:
-        deployed = place.deployed()
+    with options.opened(stack, cluster) as project:
+        deployed = project.deployed()
         deployed.refuse_while_locked()
-        pruning = Pruning.plan(deployed, deployed.session(options.say), options.chosen(nodes, deployed.addresses))
+        pruning = Pruning.plan(deployed, deployed.session(printing.log), options.chosen(nodes, deployed.addresses))
         names = [target.name for target in pruning.limits]
         for name, reason in pruning.skipped.items():
-            options.say(f"warning: {name} is left out, as {reason}.")
+            printing.warn(f"{name} is left out, as {reason}.")
         if names and not dry_run:
             printing.confirm([f"delete the unused container images of {', '.join(names)}"], yes=yes)
-            place.engine.require_unlocked(place.stack, deployed.component.urn)
-            leasing.require_free(deployed, options.say)
-            pruning.carry_out(seconds)
+            project.require_unlocked(deployed)
+            # The lease is only tried, because pruning gives way to an update that starts later.
+            with leasing.held(project, deployed):
+                pass
+            pruning.run(seconds, project.engine.interrupts)
     if output:
         printing.emit({"nodes": names, "skipped": pruning.skipped, "pruned": not dry_run}, output)
     else:

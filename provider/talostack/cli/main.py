@@ -2,28 +2,16 @@
 
 import importlib.metadata
 import os
+import signal
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from talostack.cli import (
-    access,
-    adopting,
-    backups,
-    changing,
-    images,
-    moving,
-    offline,
-    reading,
-    recovering,
-    streams,
-    watching,
-)
-from talostack.cli.options import Directory, say
+from talostack.cli import access, adoption, backup, converge, health, images, offline, printing, state
+from talostack.cli.options import SIGNALS, Directory
 from talostack.errors import TalostackError
-from talostack.project import interrupts
-from talostack.project.failures import FAILED, status_of
+from talostack.project.interrupts import Interrupted
 
 _EXIT_CODES = (
     "Exit codes: 0 success, 1 a failure or a finding, 2 bad input, 3 a deletion was not confirmed, "
@@ -34,17 +22,17 @@ _EXIT_CODES = (
 class _Commands(TyperGroup):
     def main(self, *arguments: Any, **options: Any) -> Any:
         try:
-            with streams.escaping():
+            with printing.escaping():
                 return super().main(*arguments, **options)
         except TalostackError as error:
-            say(str(error))
-            raise SystemExit(status_of(error)) from None
+            printing.log(str(error))
+            raise SystemExit(error.exit_code) from None
         except OSError as error:
-            say(f"{error.filename or 'talostack'}: {error.strerror or error}.")
-            raise SystemExit(FAILED) from None
-        except interrupts.Interrupted as stop:
-            say("Interrupted. Run the command again to go on from here.")
-            raise SystemExit(stop.status) from None
+            printing.log(f"{error.filename or 'talostack'}: {error.strerror or error}.")
+            raise SystemExit(1) from None
+        except Interrupted as stop:
+            printing.log("Interrupted. Run the command again to go on from here.")
+            raise SystemExit(stop.exit_code) from None
 
 
 app = typer.Typer(
@@ -72,26 +60,26 @@ for command in (
     offline.init,
     offline.validate,
     offline.render,
-    changing.plan,
-    changing.converge,
-    reading.status,
-    reading.check,
-    reading.doctor,
+    converge.plan,
+    converge.converge,
+    health.status,
+    health.check,
+    health.doctor,
     access.kubeconfig,
     access.talosconfig,
     access.env,
     access.dashboard,
     images.prune_images,
-    backups.backup,
-    backups.restore,
-    watching.watch,
-    adopting.adopt,
-    adopting.release,
-    moving.move_state,
-    recovering.recover,
-    changing.unlock,
-    recovering.sweep,
-    changing.destroy,
+    backup.backup,
+    backup.restore,
+    converge.watch,
+    adoption.adopt,
+    adoption.release,
+    state.move_state,
+    backup.recover,
+    state.unlock,
+    state.sweep,
+    converge.destroy,
 ):
     app.command()(command)
 app.add_typer(images.app, name="image")
@@ -102,5 +90,8 @@ def main() -> None:
     # gRPC would otherwise log each time that a process is started while it serves the engine.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "false")
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    interrupts.listen()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, SIGHUP is ignored, and stays so.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, SIGNALS.receive)
     app(prog_name="talostack")

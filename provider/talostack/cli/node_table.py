@@ -45,10 +45,10 @@ class NodeTable:
         with self._lock:
             if isinstance(event, Report):
                 self._plan(event.summary)
-            elif event.kind == "said" and event.words.startswith(schedule.TAKEN):
-                self._backups.append(event.words)
+            elif event.kind == "logged" and event.message.startswith(schedule.TAKEN):
+                self._backups.append(event.message)
             elif event.kind == "warned":
-                self.warnings.append(event.words)
+                self.warnings.append(event.message)
             else:
                 self._act(event)
 
@@ -68,15 +68,15 @@ class NodeTable:
 
     def _act(self, event: Activity) -> None:
         name = next((stem for end in _CHILDREN if (stem := event.name.removesuffix(end)) in self.rows), None)
-        words = event.words.rpartition("\n")[2]
+        message = event.message.rpartition("\n")[2]
         # What the component itself says, such as which check it waits for, holds until something else happens.
         self._others.pop("", None)
-        if name is None and event.kind == "said" and event.name not in self._others:
-            self._others |= {"": words} if words == event.words else {}
+        if name is None and event.kind == "logged" and event.name not in self._others:
+            self._others |= {"": message} if message == event.message else {}
             return
         if name is None:
-            if event.kind in ("began", "said"):
-                self._others[event.name] = words if event.kind == "began" else f"{event.name}: {words}"
+            if event.kind in ("began", "logged"):
+                self._others[event.name] = message if event.kind == "began" else f"{event.name}: {message}"
             else:
                 self._others.pop(event.name, None)
             return
@@ -85,10 +85,10 @@ class NodeTable:
             row.state = "failed"
         elif event.kind != "ended":
             is_bare = event.kind == "began" and event.name == name and row.what
-            row.state, row.what = "working", row.what if is_bare else words
+            row.state, row.what = "working", row.what if is_bare else message
         elif row.wanted_talos is None:
             row.state, row.what = "done", "removed"
-        elif event.name == name and not words.startswith("delete"):
+        elif event.name == name and not (event.change and event.change.operation == "delete"):
             # Its step has read the version back, unless a hold kept the upgrade back. The last report settles that.
             row.state, row.what, row.talos = "done", "", row.wanted_talos if row.upgrades else row.talos
 

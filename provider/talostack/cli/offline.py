@@ -1,21 +1,23 @@
 """init, validate, render and plugin list. None needs a cloud, or loads Pulumi."""
 
 import functools
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from talostack.cli import options, printing
+from talostack.cli import printing
 from talostack.cli.options import Directory, DryRun, Output, Yes
+from talostack.errors import BadInput
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.redact import redact_config
-from talostack.operations import scaffold
+from talostack.operations.init import edits as init_edits
+from talostack.operations.validate import installed_addons, read_files
+from talostack.operations.validate import validate as validate_files
 from talostack.plan.new_cluster import problems_of_a_new_cluster
 from talostack.preflight import checks
-from talostack.project import files
-from talostack.project.failures import BadInput
 from talostack.project.files import CLUSTER_FILE, Files
 from talostack.spec import documents, go_types
 from talostack.spec.problems import suggest
@@ -37,16 +39,18 @@ def init(
     _: Directory = None,
 ) -> None:
     """Write cluster.yaml, secrets.yaml and .gitignore, to fit your cloud. Run again, it adds what is missing."""
-    from talostack.sources.openstack.commands import fitting  # The other commands here need none of its clients.
+    # The other commands here need none of the cloud's clients.
+    from talostack.sources.openstack.commands.init import declaration, layout_for_cloud
 
-    fitted = functools.cache(lambda: None if offline else fitting.fitted(options.say))
-    is_new, edits = not Path(CLUSTER_FILE).exists(), scaffold.edits(name, fitted)
+    fitted = functools.cache(lambda: None if offline else layout_for_cloud(Path(), os.environ, printing.log))
+    is_new = not Path(CLUSTER_FILE).exists()
+    edits = init_edits(Path(), os.environ, name, lambda name: declaration(name, fitted()))
     for edit in edits if not dry_run else ():
-        edit.make()
+        edit.apply()
     if output:
         printing.emit({str(edit.path): edit.what for edit in edits}, output)
         return
-    typer.echo("\n".join(f"{edit.path}: {'would ' * dry_run}{edit.what}" for edit in edits) or "Nothing is missing.")
+    typer.echo("\n".join(edit.describe(dry_run=dry_run) for edit in edits) or "Nothing is missing.")
     if is_new and not dry_run:
         rest = (
             "replace CHANGE-ME in cluster.yaml"
@@ -58,15 +62,15 @@ def init(
 
 def validate(file: ClusterFile = Path(CLUSTER_FILE), output: Output = None, _: Directory = None) -> None:
     """Check a declaration, and every machine config that it gives, without a cloud."""
-    read = Files.read(file)
+    read = read_files(file)
     configs = _configs(read)
     # Without the state, nothing tells whether the cluster exists.
     for problem in problems_of_a_new_cluster(read.declaration):
-        options.say(f"warning: a new cluster would be refused: {problem}")
+        printing.warn(f"a new cluster would be refused: {problem}")
     if output:
         printing.emit({"valid": True, "nodes": list(configs), "addons": read.addons_in_use}, output)
     else:
-        typer.echo(f"{file} is valid: {len(configs)} node{'s' * (len(configs) != 1)}.")
+        typer.echo(f"{file} is valid: {len(configs)} node{'' if len(configs) == 1 else 's'}.")
 
 
 def render(
@@ -76,7 +80,7 @@ def render(
     _: Directory = None,
 ) -> None:
     """Print the machine configs, with secrets redacted and addresses as placeholders."""
-    read = Files.read(file)
+    read = read_files(file)
     configs = _configs(read)
     if node is not None and node not in configs:
         raise BadInput(f"--node: no node is named '{node}'. {suggest(node, configs)}")
@@ -90,9 +94,9 @@ def render(
 
 
 def _configs(read: Files) -> dict[str, MachineConfig]:
-    result, warnings = read.validate()
+    result, warnings = validate_files(read)
     for warning in warnings:
-        options.say(f"warning: {warning}")
+        printing.warn(warning)
     return result.configs
 
 
@@ -104,8 +108,8 @@ def _plugin(_: Directory = None) -> None:
 @plugins.command("list")
 def list_plugins(output: Output = None, _: Directory = None) -> None:
     """Show them in the order in which they run, and whether cluster.yaml uses each."""
-    read = Files.read(Path(CLUSTER_FILE)) if Path(CLUSTER_FILE).exists() else None
-    found = read.installed if read else files.installed()
+    read = read_files(Path(CLUSTER_FILE)) if Path(CLUSTER_FILE).exists() else None
+    found = installed_addons()
     rows = [
         (name, "in use" if read and read.uses(name) else "inert", list(addon.after), addon.summary)
         for name, addon in found.addons.items()

@@ -1,27 +1,26 @@
 """The options that several commands share."""
 
 import contextlib
-import enum
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from pydantic import TypeAdapter, ValidationError
 
-from talostack import messages
-from talostack.project.failures import BadInput
+from talostack.cli import printing
+from talostack.cli.printing import Format
+from talostack.errors import BadInput
+from talostack.project.files import checked
+from talostack.project.interrupts import Interrupts
 from talostack.spec import fields
 from talostack.spec.problems import suggest
 
 if TYPE_CHECKING:
-    from talostack.project.folder import Project
+    from talostack.project.folder import Project, ProjectOptions
 
-
-class Format(enum.StrEnum):
-    YAML = "yaml"
-    JSON = "json"
+# main() installs it as the handler of this process's signals.
+SIGNALS = Interrupts()
 
 
 def _enter(context: typer.Context, folder: Path | None) -> None:
@@ -49,34 +48,29 @@ Identities = Annotated[
 LoadBalancers = Annotated[
     bool, typer.Option("--load-balancers", help="Also remove the load balancers that this cluster's Kubernetes made.")
 ]
+NoBackup = Annotated[
+    bool, typer.Option("--no-backup", help="Take no backup before an upgrade, a control plane's removal or a destroy.")
+]
 Nodes = Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", help="By default, all.")]
 
 
-def say(words: str) -> None:
-    """Never fails, as it is also called while something is being put right after the terminal has gone."""
-    with contextlib.suppress(OSError):
-        typer.echo(messages.safe(words), err=True)
+def project_options(stack: str | None, cluster: str | None) -> "ProjectOptions":
+    from talostack.project.folder import ProjectOptions  # It loads Pulumi, which --help and validate must not.
+
+    return ProjectOptions(Path(), os.environ, stack, cluster, printing.log, SIGNALS)
 
 
-@contextlib.contextmanager
-def opened(stack: str | None = None, cluster: str | None = None, *, repairs: bool = False) -> Iterator["Project"]:
-    from talostack.project import folder as project_folder  # It loads Pulumi, which --help and validate must not.
+def opened(
+    stack: str | None = None, cluster: str | None = None, *, repair: bool = False
+) -> contextlib.AbstractContextManager["Project"]:
+    """Opens the project in the current directory."""
+    from talostack.operations import projects
 
-    with project_folder.opened(project_folder.Choice(stack, cluster), say, repairs=repairs) as place:
-        yield place
+    return projects.opened(project_options(stack, cluster), repair=repair)
 
 
 def seconds(option: str, text: str) -> int:
     return fields.seconds(checked(option, fields.Duration, text))
-
-
-def checked(option: str, kind: Any, text: str) -> str:
-    """As an input of that kind would be."""
-    try:
-        return str(TypeAdapter(kind).validate_python(text))
-    except ValidationError as failure:
-        invalid = failure.errors()[0]["ctx"]["error"]
-        raise BadInput(f"{option}: {invalid.cause}. {invalid.fix}.") from None
 
 
 def chosen(names: list[str] | None, known: Iterable[str]) -> list[str]:

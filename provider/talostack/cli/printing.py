@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import enum
 import json
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TextIO, cast
 
 import typer
 import yaml
@@ -14,10 +15,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from talostack import messages
-from talostack.cli import streams
-from talostack.cli.options import Format
-from talostack.project.failures import NotConfirmed
+from talostack import codec, messages
+from talostack.errors import NotConfirmed
 
 _COLOURS = {
     "green": ("ready", "ok", "done", "in sync", "healthy", "leader"),
@@ -25,12 +24,28 @@ _COLOURS = {
     "cyan": ("working",),
     "red": ("failed", "broken", "unreachable", "absent", "not ready", "unhealthy", "unknown"),
 }
-_STYLES = {word: colour for colour, words in _COLOURS.items() for word in words}
+_STYLES = {word: colour for colour, message in _COLOURS.items() for word in message}
+
+
+class Format(enum.StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+
+
+def log(message: str) -> None:
+    """Never fails, as it is also called while something is being put right after the terminal has gone."""
+    with contextlib.suppress(OSError):
+        typer.echo(messages.safe(message), err=True)
+
+
+def warn(message: str) -> None:
+    log(f"warning: {message}")
 
 
 def console(*, stderr: bool = False) -> Console:
-    stream = streams.unescaped(sys.stderr if stderr else sys.stdout)
-    return Console(file=stream, markup=False, highlight=False, emoji=False)
+    """Returns a console on the stream without escaping, since it sends colours and moves of the cursor."""
+    stream = sys.stderr if stderr else sys.stdout
+    return Console(file=getattr(stream, "unescaped", stream), markup=False, highlight=False, emoji=False)
 
 
 def emit(data: Any, form: Format) -> None:
@@ -40,7 +55,7 @@ def emit(data: Any, form: Format) -> None:
 
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {to_camel(each.name): getattr(value, each.name) for each in dataclasses.fields(value)}
+        return {to_camel(key): item for key, item in codec.by_key(value).items()}
     return str(value)
 
 
@@ -90,3 +105,23 @@ def confirm(deletions: Sequence[str], *, yes: bool) -> None:
     typer.echo(f"This cannot be undone:{listed}\nGo ahead? [y/N] ", err=True, nl=False)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise NotConfirmed("Not confirmed, so it is left as it is.")
+
+
+class _Escaping:
+    def __init__(self, stream: TextIO) -> None:
+        self.unescaped = stream
+
+    def write(self, text: str) -> int:
+        self.unescaped.write(messages.escaped(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.unescaped, name)
+
+
+@contextlib.contextmanager
+def escaping() -> Iterator[None]:
+    # A stream that was closed before the start is None.
+    out, err = (stream and cast(TextIO, _Escaping(stream)) for stream in (sys.stdout, sys.stderr))
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        yield

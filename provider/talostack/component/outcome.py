@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import pulumi
 
 from talostack.component.resolved import ResolvedCluster
-from talostack.errors import TalostackError
+from talostack.errors import Incomplete, TalostackError
 from talostack.nodes import outcome, tasks
 from talostack.plan import undone
 from talostack.resources import commands
@@ -41,6 +41,6 @@ async def declare(cluster: ResolvedCluster, lines: Sequence[str]) -> TalostackEr
     if not lines or is_preview:
         return None
     if not (is_new and name in cluster.saved.children):
-        return TalostackError(undone.as_error(lines))
+        return Incomplete(undone.as_error(lines))
     launcher.leave_error(undone.as_error(lines))
     return None

@@ -14,7 +14,7 @@ import psutil
 import pulumi
 
 from talostack.clients.state_files import pulumi_home
-from talostack.errors import TalostackError
+from talostack.errors import PlanExceeded, TalostackError
 from talostack.nodes import reporting, tasks
 from talostack.plan import binding
 from talostack.plan.binding import Shown
@@ -55,11 +55,11 @@ class ShownPlan:
     ) -> None:
         if self.before and (found := binding.beyond(self.before, desired, plan, live)):
             message = binding.refusal_after_rescue(found) if rescued else binding.refusal(self.before, found)
-            raise TalostackError(message)
+            raise PlanExceeded(message)
 
     def require_rescue(self, rescue: Rescue) -> None:
         if self.before and (found := binding.rescue_beyond(self.before, rescue)):
-            raise TalostackError(binding.refusal_of_rescue(found))
+            raise PlanExceeded(binding.refusal_of_rescue(found))
 
     def conclude(self, shown: Shown, saved: SavedState) -> None:
         """Records a preview's plan, or raises before an update deletes a child that its preview kept."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from talostack.clients import state_files, this_machine
 from talostack.clients.kubernetes import Kubernetes, KubernetesError, micro_time
 from talostack.errors import TalostackError
-from talostack.nodes import handover, tasks
+from talostack.nodes import handover, reporting, tasks
 from talostack.nodes.waiting import Say
 from talostack.plan import lease as policy
 from talostack.plan.lease import Held, Holder, Life
@@ -227,6 +227,8 @@ class Lease:
                 pass
             except (Held, StateIsOlder) as error:
                 self._lost = error
+                # The steps get only its text, and would report an older state as a held lease.
+                reporting.record_failure(error)
             self._tell_steps()
 
     def _tell_steps(self) -> None:

@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from talostack.errors import TalostackError
+from talostack.errors import Incomplete
 from talostack.nodes import tasks
 
 NAME, FAIL = "outcome", "report-undone-work"
@@ -24,4 +24,4 @@ def fail_if_told() -> None:
         words = file.read_text()
         file.unlink()
         time.sleep(_HEAD_START)
-        raise TalostackError(words)
+        raise Incomplete(words)

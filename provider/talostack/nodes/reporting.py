@@ -1,9 +1,12 @@
 """What the component and the `talostack` command tell each other while the engine runs."""
 
+import contextlib
+import json
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, Incomplete, Locked, PlanExceeded, TalostackError
 from talostack.nodes.tasks import Target, Terms
 from talostack.plan.planner import Plan
 from talostack.plan.summary import Summary, losses
@@ -15,10 +18,12 @@ MARK = "talostack-report "
 CONFIRMED = "TALOSTACK_CONFIRMED_LOSSES"
 # The command sets this to a folder, in which a preview leaves its plan for the update.
 PLANS = "TALOSTACK_PLANS"
+# The command sets this to a file, in which the provider and the steps record the failures that it has to tell apart.
+FAILURES = "TALOSTACK_FAILURES"
+_FAILURE_KINDS = {"bad-input": BadInput, "locked": Locked, "plan-exceeded": PlanExceeded, "incomplete": Incomplete}
 # `talostack restore` sets this to a cluster's id. That component makes its control planes' machines, and then fails
 # on purpose, so that the engine neither deletes anything nor goes on to what depends on the cluster.
 RESTORING = "TALOSTACK_RESTORING"
-STOPPED_FOR_RESTORE = "This run ends here, as it only makes the control planes for `talostack restore`."
 # The component keeps its inputs under this name among its outputs in the state, for backups. No program sees it.
 DECLARATION = "declarationForBackups"
 # And under this one the Terms of its last update, which tell the command the way to the cluster.
@@ -51,3 +56,19 @@ def require_confirmation(plan: Plan) -> None:
             f"Since the preview, the plan has come to remove or wipe {', '.join(sorted(others))}. "
             "No node is changed. Run the command again to see the new plan."
         )
+
+
+def record_failure(error: BaseException) -> None:
+    """Tells the command what kind of failure this is. The engine passes on only an error's text."""
+    kind = next((name for name, each in _FAILURE_KINDS.items() if isinstance(error, each)), None)
+    if kind and (file := os.environ.get(FAILURES)):
+        # The file is gone if the command was killed, and then nothing may be left in its place.
+        with contextlib.suppress(OSError), os.fdopen(os.open(file, os.O_WRONLY | os.O_APPEND), "w") as stream:
+            stream.write(json.dumps({"kind": kind, "message": str(error)}) + "\n")
+
+
+def recorded_failure(file: Path) -> TalostackError | None:
+    """Returns a failure that `record_failure` wrote to the file. Of several, the first kind in the table wins."""
+    # A full disk may have cut the last line short.
+    found = {each["kind"]: each["message"] for each in map(json.loads, file.read_text().split("\n")[:-1])}
+    return next((kind(found[name]) for name, kind in _FAILURE_KINDS.items() if name in found), None)

@@ -2,49 +2,42 @@
 
 import codecs
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from talostack import messages
 from talostack.clients import state_files
-from talostack.operations import scaffold
-from talostack.project import files, git_ignore, settings, user_files
-from talostack.project.failures import BadInput
-from talostack.project.files import CLUSTER_FILE, SECRETS_FILE
+from talostack.errors import BadInput
+from talostack.project import files, settings
+from talostack.project.edits import Edit, ignoring, require_ignorable
+from talostack.project.files import CLUSTER_FILE, LOCAL_STATE, SECRETS_FILE
 from talostack.spec import documents, yaml_edit
 
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-_OWN_FOLDER = scaffold.LOCAL_STATE.parent
 
 
-@dataclass(frozen=True)
-class Rewrite:
-    path: Path
-    what: str
-    data: bytes = field(repr=False)
-
-    def make(self) -> None:
+class Rewrite(Edit):
+    def apply(self) -> None:
         """At once, or not at all. The draft is where git ignores it, unless the file is a link to elsewhere."""
-        final = self.path.resolve()
-        _OWN_FOLDER.mkdir(exist_ok=True)
-        is_near = final.parent.stat().st_dev == _OWN_FOLDER.stat().st_dev
-        draft = (_OWN_FOLDER if is_near else final.parent) / f"{self.path.name}.draft"
+        final, ignored = self.path.resolve(), self.path.parent / LOCAL_STATE.parent
+        ignored.mkdir(exist_ok=True)
+        is_near = final.parent.stat().st_dev == ignored.stat().st_dev
+        draft = (ignored if is_near else final.parent) / f"{self.path.name}.draft"
         draft.unlink(missing_ok=True)
-        scaffold.Edit(draft, "", self.data, mode=0o600).make()
+        Edit(draft, "", self.data, mode=0o600).apply()
         if final.exists():
             draft.chmod(final.stat().st_mode)
         state_files.settle(draft, final)
 
 
-def edits(url: str) -> list[scaffold.Edit | Rewrite]:
+def edits(folder: Path, url: str) -> list[Edit]:
     """In an order in which the two files never both name a backend, which no command would read."""
-    cluster, secrets = Path(CLUSTER_FILE), Path(SECRETS_FILE)
+    cluster, secrets = folder / CLUSTER_FILE, folder / SECRETS_FILE
     other, home = (cluster, secrets) if settings.is_secret(url) else (secrets, cluster)
     found = [each for each in (_rewrite(other, None), _rewrite(home, url)) if each]
     if not any(each.path == secrets for each in found):
         return [*found]
-    git_ignore.require_ignorable(secrets)
-    return [*scaffold.ignoring((SECRETS_FILE, f"{_OWN_FOLDER}/")), *found]
+    require_ignorable(secrets)
+    return [*ignoring(folder, (SECRETS_FILE, f"{LOCAL_STATE.parent}/")), *found]
 
 
 def _rewrite(path: Path, url: str | None) -> Rewrite | None:
@@ -53,7 +46,7 @@ def _rewrite(path: Path, url: str | None) -> Rewrite | None:
         return None
     if not os.access(path.resolve().parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         raise BadInput(f"{path}: it cannot be written, so it could not name the new backend. Make it writable.")
-    with user_files.blaming(path):
+    with files.blaming(path):
         text = yaml_edit.with_value(text, "state", "backend", url)
     if old and path.name == SECRETS_FILE:
         # No other file may have its password.

@@ -1,133 +1,176 @@
-"""plan and converge: the cluster first, and then each add-on."""
+"""`talostack plan` and `talostack converge`: the cluster first, and then each add-on."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from talostack.errors import TalostackError
-from talostack.operations import identity, missing_state, programs
+from talostack.backup.commands import backup as backups
+from talostack.errors import BadInput, Incomplete, PlanExceeded, TalostackError
+from talostack.nodes import planned_files
+from talostack.operations import projects
 from talostack.operations.addon_runs import AddonRuns
-from talostack.plan import binding, undone
-from talostack.project import leasing
-from talostack.project import stacks as parts
+from talostack.plan import losses
+from talostack.project import leasing, programs
 from talostack.project.deployed import Deployed
-from talostack.project.failures import BadInput
 from talostack.project.files import Files
 from talostack.project.folder import Project
-from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import CLUSTER, Run, StackResult
-from talostack.sources.openstack.commands import healing, reachable, unreadable
-from talostack.sources.openstack.rules.unreadable import still_going
-from talostack.spec.pools import OPENSTACK
+from talostack.project.provider_errors import PulumiError, StillDeleting
+from talostack.project.reporter import CLUSTER, Reporter, StackResult
+from talostack.project.stacks import Run
+from talostack.project.state import Snapshot
+from talostack.sources import table
+from talostack.sources.commands import Attempt
 from talostack.spec.problems import suggest
 
-_SILENT = "The cluster does not answer. `talostack doctor` names the broken link."
-_MORE = "The update found more to do than its plan showed, and did none of that. It plans again."
+_UNREACHABLE = "The cluster does not answer. `talostack doctor` names the broken link."
+_PLANS_AGAIN = "The update found more to do than its plan showed, and did none of that. It plans again."
 
 
 @dataclass(frozen=True, repr=False)
 class Outcome:
-    parts: list[StackResult]
+    results: list[StackResult]
     deployed: Deployed | None
 
     @property
     def errors(self) -> list[TalostackError]:
-        return [part.error for part in self.parts if part.error]
+        return [result.error for result in self.results if result.error]
 
 
-def converge(place: Project, run: Run, only: str | None = None) -> Outcome:
-    """`only` is `cluster` or an add-on. A failure of the cluster's run is raised, and an add-on's is in its part."""
-    if place.files is None and run.dry_run:
-        return _preview_program(place, run)
-    files = place.own_files("Use `pulumi up`")
-    choices = [CLUSTER, *files.installed.addons, *files.installed.broken]
+def converge(
+    project: Project,
+    reporter: Reporter,
+    *,
+    only: str | None = None,
+    dry_run: bool = False,
+    refresh: bool = True,
+    backup: bool = True,
+    allowed_losses: Sequence[str] = (),
+    may_create: bool = True,
+) -> Outcome:
+    """Makes the cluster and its add-ons match the files. `only` is CLUSTER or the name of an add-on.
+
+    A failure of the cluster's run is raised. An add-on's failure is in its result.
+    """
+    files = project.files.digests if project.files else {}
+    consent = ",".join([*allowed_losses, project.engine.environment.get(losses.VARIABLE, "")])
+    variables = {losses.VARIABLE: consent} | planned_files.as_variables(files)
+    engine = project.engine.with_variables(variables | backups.update_variables(project, wanted=backup))
+    return _converge(project, Run(engine, reporter, dry_run, refresh, files), only, may_create=may_create)
+
+
+def preview(project: Project, *, only: str | None = None, refresh: bool = True) -> Outcome:
+    """Returns the plan, and shows nothing."""
+    return _converge(project, Run(project.engine, Reporter(), dry_run=True, refresh=refresh), only, may_create=True)
+
+
+def _converge(project: Project, run: Run, only: str | None, *, may_create: bool) -> Outcome:
+    if project.files is None and run.dry_run:
+        return _preview_program(project, run)
+    files = project.require_files("Use `pulumi up`")
+    choices = [CLUSTER, *files.addons, *files.broken_addons]
     if only not in (None, *choices):
         raise BadInput(f"--only: no add-on is named '{only}'. {suggest(only or '', choices)}")
-    files.refuse(list(files.declaration.problems))
-    saved = place.engine.snapshot(place.stack)
-    identity.require_secrets_file(files, saved)
-    deployed, done = Deployed.find(saved), []
-    reachable.require_cloud(place, deployed)
-    if only not in (None, CLUSTER):
-        identity.refuse_another_project(place, saved)
+    files.require_valid()
+    saved = project.engine.snapshot(project.stack)
+    files.require_secrets_file(saved)
+    deployed, results = Deployed.find(saved), []
+    for source in table.commands():
+        source.require_reachable(project, deployed)
+        if only in (None, CLUSTER):
+            source.require_credential(project)
+        else:
+            source.refuse_other_account(project, saved)
     if only in (None, CLUSTER):
-        done.append(_cluster(place, files, run, saved, deployed))
-        deployed = place.find() if done[0].state in ("updated", "failed") else deployed
-        if deployed and not (run.dry_run and not deployed.is_whole) and not (_answers(done[0]) or done[0].error):
-            _note_silence(done[0])
-        run.audience.ended(done[0])
-    # A dead node is no reason to leave the add-ons as they are.
-    if only != CLUSTER and all(_answers(part) or not part.error for part in done):
-        run = replace(run, lease=lambda: leasing.held(deployed, place.engine.say))
-        for part in AddonRuns(place, files, run, deployed, only).converge():
-            run.audience.ended(part)
-            done.append(part)
-    return Outcome(done, deployed)
+        if deployed is None and not may_create:
+            projects.require_no_cluster(project)
+            raise BadInput(f"The state has no cluster {project.stack}, and watch makes none. Run `talostack converge`.")
+        results.append(result := _cluster(project, files, run, saved, deployed))
+        deployed = project.find() if result.state in ("updated", "failed") else deployed
+        if deployed and (deployed.is_complete or not run.dry_run) and not result.error:
+            _fail_if_unreachable(result)
+        run.reporter.ended(result)
+    # A failure on one node does not keep the add-ons back. An unreachable cluster does.
+    if only != CLUSTER and all(_is_reachable(result) or not result.error for result in results):
+        run = replace(run, lease=lambda: leasing.held(project, deployed))
+        for result in AddonRuns(project, files, run, deployed, only).converge():
+            run.reporter.ended(result)
+            results.append(result)
+    return Outcome(results, deployed)
 
 
-def _answers(part: StackResult) -> bool:
-    return part.summary is None or part.summary.answers
+def _is_reachable(result: StackResult) -> bool:
+    return result.summary is None or result.summary.answers
 
 
-def _note_silence(part: StackResult) -> None:
-    part.reason = (part.summary and part.summary.problem) or _SILENT
-    part.error = TalostackError(part.reason)
+def _fail_if_unreachable(result: StackResult) -> None:
+    if result.summary and not _is_reachable(result):
+        result.reason = result.summary.problem or _UNREACHABLE
+        result.error = TalostackError(result.reason)
 
 
-def _preview_program(place: Project, run: Run) -> Outcome:
-    deployed, part = place.find(), StackResult(CLUSTER)
+def _preview_program(project: Project, run: Run) -> Outcome:
+    saved, result = project.engine.snapshot(project.stack), StackResult(CLUSTER)
+    deployed = Deployed.find(saved, project.cluster)
 
     def attempt(run: Run, _: Snapshot | None) -> None:
-        with run.audience.waiting(f"Planning {place.stack}"):
-            parts.note(part, run.preview(place.engine, place.stack, None), deployed.name if deployed else None)
+        with run.reporter.waiting(f"Planning {project.stack}"):
+            result.take(run.preview(project.engine, project.stack, None), deployed.name if deployed else None)
 
-    unreadable.despite(place, run, part, deployed.snapshot if deployed else place.engine.snapshot(place.stack), attempt)
-    part.state = "planned" if part.changes else "unchanged"
-    if deployed and deployed.is_whole and not _answers(part):
-        _note_silence(part)
-    run.audience.planned(part)
-    run.audience.ended(part)
-    return Outcome([part], deployed)
+    _through_sources(project, result, attempt)(run, saved)
+    result.state = "planned" if result.changes else "unchanged"
+    if deployed and deployed.is_complete:
+        _fail_if_unreachable(result)
+    run.reporter.planned(result)
+    run.reporter.ended(result)
+    return Outcome([result], deployed)
 
 
-def _cluster(place: Project, files: Files, run: Run, saved: Snapshot | None, deployed: Deployed | None) -> StackResult:
-    part = StackResult(CLUSTER)
-    if files.declaration.spec.pools_of(OPENSTACK):
-        place.require_credential()
-    if deployed is None and not run.may_create:
-        missing_state.require_no_cluster(place)
-        raise BadInput(f"The state has no cluster {place.stack}, and watch makes none. Run `talostack converge`.")
+def _through_sources(project: Project, result: StackResult, attempt: Attempt) -> Attempt:
+    for source in table.commands():
+        attempt = functools.partial(source.update, project, result, attempt)
+    return attempt
+
+
+def _cluster(
+    project: Project, files: Files, run: Run, saved: Snapshot | None, deployed: Deployed | None
+) -> StackResult:
+    """Plans and updates the cluster's stack. An update that stops at a safe point is planned and run once more."""
     if saved is None:
-        identity.refuse_a_renaming(place)
+        project.refuse_renaming()
+    result = StackResult(CLUSTER)
+    outputs = deployed.component.outputs | deployed.snapshot.outputs if deployed else {}
 
-    def vet(planned: StackResult) -> None:
-        made = {(each.type, each.name) for each in saved.resources} if saved else set()
-        if saved and any(each.operation == "create" and (each.type, each.name) in made for each in planned.changes):
-            identity.require_same_project(place, saved)
+    def check_plan() -> None:
+        # With another account's credential, the refresh finds no resource, and the plan creates them all again.
+        existing = {(each.type, each.name) for each in saved.resources} if saved else set()
+        if deployed and any(c.operation == "create" and (c.type, c.name) in existing for c in result.changes):
+            for source in table.commands():
+                source.require_same_account(project, deployed)
 
-    def attempt(run: Run, now: Snapshot | None) -> None:
+    def update(run: Run, state: Snapshot | None) -> None:
+        run.update(result, project.stack, programs.cluster(files), state, outputs, check_plan)
+
+    def attempt(run: Run, state: Snapshot | None) -> None:
         try:
-            run.update(part, place.stack, programs.cluster(files), now, results, vet)
-        except TalostackError as error:
-            if going := still_going(str(error)):
-                unreadable.wait_until_gone(place, going)
-                # The provider takes a server that is gone for deleted, and that deletion has been confirmed.
-                run = replace(run, agreed=part.deletions)
-            elif binding.MORE in str(error):
-                part.warnings = [_MORE]
-            else:
-                raise
-            again = replace(run, audience=run.audience.for_a_second_plan())
-            again.update(part, place.stack, programs.cluster(files), place.engine.snapshot(place.stack), results, vet)
+            return update(run, state)
+        except StillDeleting as error:
+            for source in table.commands():
+                source.await_deletion(project, error.servers)
+            # The provider counts a server that is gone as deleted, and the user has confirmed that deletion.
+            run = replace(run, confirmed=result.deletions)
+        except PlanExceeded:
+            result.warnings = [_PLANS_AGAIN]
+        return update(replace(run, reporter=run.reporter.for_second_plan()), project.engine.snapshot(project.stack))
 
-    results = deployed.component.outputs | deployed.snapshot.outputs if deployed else {}
     try:
-        healing.update(place, run, part, saved, attempt)
-    except TalostackError as error:
-        if "403" in str(error):  # Some services refuse a stranger's refresh, before the component can.
-            identity.refuse_another_project(place, saved)
-        if undone.HEADLINE not in str(error):
-            raise
-        words = str(error)[str(error).index(undone.HEADLINE) :]
-        part.state, part.reason, part.error = "failed", words, TalostackError(words)
+        _through_sources(project, result, attempt)(run, saved)
+    except PulumiError as error:
+        if error.is_forbidden:  # Some services refuse another account's refresh before the component can.
+            for source in table.commands():
+                source.refuse_other_account(project, saved)
+        raise
+    except Incomplete as error:
+        result.state, result.reason, result.error = "failed", str(error), error
     if not run.dry_run:
-        identity.remember(place)
-    return part
+        project.record_name()
+    return result

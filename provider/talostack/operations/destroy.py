@@ -1,181 +1,169 @@
-"""destroy: a backup, the add-ons in reverse order, and then the cluster."""
+"""`talostack destroy`: a backup, the add-ons in reverse order, and then the cluster."""
 
-import os
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from talostack.backup.commands.backup import LastBackup
 from talostack.backup.steps import backup as backup_step
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, Locked, TalostackError
 from talostack.nodes import destroy_check, lease_check
-from talostack.nodes.waiting import Say
-from talostack.operations import missing_state
+from talostack.operations import addon_runs, projects
 from talostack.operations.converge import Outcome
 from talostack.project import leasing
-from talostack.project import stacks as project_stacks
-from talostack.project.declared import declared
 from talostack.project.deployed import Deployed
-from talostack.project.events import Change, kind_of
-from talostack.project.failures import BadInput, Locked
+from talostack.project.events import kind_of
+from talostack.project.files import setting
 from talostack.project.folder import Project
-from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import CLUSTER, Run, StackResult
-from talostack.sources.openstack.commands.leftovers import leftovers
-from talostack.sources.openstack.commands.sweep import CloudInventory, recorded
-from talostack.sources.openstack.rules import foreign, tags, untracked
-from talostack.sources.openstack.rules.ownership import CloudResource, Kind
-from talostack.sources.openstack.steps import removal
+from talostack.project.reporter import CLUSTER, Reporter, StackResult
+from talostack.project.stacks import Run
+from talostack.project.state import Snapshot
+from talostack.sources import table
+from talostack.sources.commands import Teardown
 from talostack.spec import fields
-from talostack.spec.documents import dig
 
-# What an add-on has in a cluster that does not answer goes with that cluster.
-_DEAD_CLUSTER = {"PULUMI_K8S_DELETE_UNREACHABLE": "true"}
 _KEPT = "an add-on is still there. If it cannot be removed, --abandon-addons leaves what it made behind"
 _PROTECTED = "The cluster has deletionProtection: true in cluster.yaml, so it is kept. Delete that line to destroy it."
 
 
 def destroy(
-    place: Project, run: Run, say: Say, *, abandon_addons: bool, load_balancers: bool = False, backup: bool = True
+    project: Project,
+    reporter: Reporter,
+    *,
+    dry_run: bool = False,
+    abandon_addons: bool = False,
+    load_balancers: bool = False,
+    backup: bool = True,
 ) -> Outcome:
-    inputs = place.own_files("Use `pulumi destroy`").inputs
-    stacks = {name: place.addon_stack(name) for name in reversed(place.addons_made())} | {CLUSTER: place.stack}
-    saved = {name: snapshot for name, stack in stacks.items() if (snapshot := place.engine.snapshot(stack))}
-    planned = {name: project_stacks.removal(name, snapshot) for name, snapshot in saved.items()}
+    """Shows all that will be deleted and all that stays, asks once, and then deletes."""
+    inputs, run = project.require_files("Use `pulumi destroy`").inputs, Run(project.engine, reporter, dry_run)
+    stacks = {name: project.addon_stack(name) for name in reversed(project.deployed_addons())} | {
+        CLUSTER: project.stack
+    }
+    saved = {name: snapshot for name, stack in stacks.items() if (snapshot := project.engine.snapshot(stack))}
+    planned = {name: addon_runs.plan_removal(name, each) for name, each in saved.items() if name != CLUSTER}
+    teardowns, last_backup = [], None
     if deployed := Deployed.find(saved.get(CLUSTER)):
-        if declared(inputs, fields.Flag, "deletionProtection"):
+        if setting(inputs, fields.Flag, "deletionProtection"):
             raise BadInput(_PROTECTED)
-        nodes = ", ".join(sorted(deployed.component.outputs.get("nodes", ())))
-        lives_on = deployed.outlives_destroy
-        if lives_on and len(planned) > 1:
-            raise BadInput(
-                "An adopted cluster outlives a destroy, and would lose its add-ons. Use `talostack release`."
-            )
-        fate = " from the state, and leave its machines running" if lives_on else f", and wipe {nodes or 'its nodes'}"
-        planned[CLUSTER].deletions.insert(0, f"remove the cluster {place.stack}{fate}")
+        planned[CLUSTER] = result = _plan_cluster(project, deployed, has_addons=bool(planned))
+        teardowns = [source.plan_destroy(project, run, deployed, result, load_balancers) for source in table.commands()]
+        is_skipped = not backup or backup_step.is_skipped(project.engine.environment)
+        if not is_skipped and setting(inputs, fields.Flag, "rollout", "backup") is not False:
+            last_backup = _plan_backup(project, reporter, deployed, result)
     else:
-        missing_state.require_no_cluster(place)
-    estate = CloudInventory.of(place, deployed) if deployed else None
-    first, last = (
-        _beside_the_state(place, estate, deployed, planned[CLUSTER], load_balancers)
-        if deployed and estate
-        else ([], [])
-    )
-    wanted = backup and not backup_step.is_skipped() and declared(inputs, fields.Flag, "rollout", "backup") is not False
-    last_backup = _plan_backup(place, run, deployed, planned[CLUSTER]) if deployed and wanted else None
-    for part in planned.values():
-        run.audience.planned(part)
-    balancers = foreign.tenants(estate.own).balancers if estate and not load_balancers else []
+        projects.require_no_cluster(project)
+        if CLUSTER in saved:
+            planned[CLUSTER] = StackResult.to_remove(CLUSTER, saved[CLUSTER], None)
+    for result in planned.values():
+        reporter.planned(result)
     if deployed:
-        staying = leftovers(deployed, saved.values(), balancers, last_backup.order.place if last_backup else None)
-        say("\n  - ".join(["These stay:", *staying]))
-    if run.dry_run or not planned:
+        project.log("\n  - ".join(["These stay:", *_staying(saved.values(), teardowns, last_backup)]))
+    if dry_run or not planned:
         return Outcome(list(planned.values()), deployed)
-    run.audience.confirm([deletion for part in planned.values() for deletion in _briefly(part)])
-    if deployed and (len(planned) > 1 or first or deployed.is_protected):
-        # Or a cluster that another run holds would lose its add-ons, and live on.
-        place.engine.require_unlocked(place.stack, deployed.component.urn)
-    # Whoever names the servers that the state lacks has been told that it is old.
-    with leasing.held(deployed, say, may_be_old=bool(os.environ.get(untracked.CONSENT))) as require_lease:
+    reporter.confirm([deletion for result in planned.values() for deletion in _grouped_deletions(result)])
+    if deployed and (len(planned) > 1 or deployed.is_protected or any(each.deletes_first for each in teardowns)):
+        # Otherwise a cluster that another run holds would lose its add-ons, and keep running.
+        project.require_unlocked(deployed)
+    remover = _Remover(project, run, deployed, teardowns, abandon_addons)
+    results: list[StackResult] = []
+    with leasing.held(project, deployed, may_be_old=any(each.accepts_old_state for each in teardowns)) as require_lease:
         if last_backup:
-            with run.audience.waiting("Taking a backup"):
-                last_backup.take(say)
-        done: list[StackResult] = []
-        for name, part in planned.items():
+            with reporter.waiting("Taking a backup"):
+                last_backup.take()
+        for name, result in planned.items():
             require_lease()
-            try:
-                if name == CLUSTER and any(each.error for each in done):
-                    part.state, part.reason = "skipped", _KEPT
-                elif name == CLUSTER and estate:
-                    if first:
-                        # What another run has saved since the plan is no stray.
-                        run.guard(place.stack, saved[name])()
-                    removal.remove_before_destroy(estate.api, estate.own, first, say)
-                    _remove_unsteady_servers(place, run, estate, saved[name], say)
-                    _remove_cluster(place, run, part, saved[name], {destroy_check.SKIP: "1"})
-                    removal.remove(estate.api, last, say)
-                elif name == CLUSTER:
-                    _remove_cluster(place, run, part, saved[name], {})
-                else:
-                    run.remove(
-                        part, stacks[name], saved[name], _DEAD_CLUSTER if _is_inside(saved[name], deployed) else {}
-                    )
-            except TalostackError as error:
-                if abandon_addons and name != CLUSTER and not isinstance(error, Locked):
-                    place.engine.forget(stacks[name], force=True)
-                    part.state, part.reason = "abandoned", str(error)
-                else:
-                    part = StackResult.failed(name, error)
-            run.audience.ended(part)
-            done.append(part)
-    return Outcome(done, None)
+            if name == CLUSTER and any(each.error for each in results):
+                result.state, result.reason = "skipped", _KEPT
+            else:
+                remover.remove(result, stacks[name], saved[name])
+            reporter.ended(result)
+            results.append(result)
+    return Outcome(results, None)
 
 
-def _briefly(part: StackResult) -> list[str]:
-    """With one line for each kind of resource, so that what stays is still on the screen at the question."""
-    kinds: dict[str, list[str]] = {}
-    listed = set(part.deletions) & set(map(str, part.changes))
-    for change in (each for each in part.changes if str(each) in listed):
-        kinds.setdefault(kind_of(change.type), []).append(change.name)
-    others = [each for each in part.deletions if each not in listed]
-    return [*others, *(f"delete {kind} {', '.join(names)}" for kind, names in kinds.items())]
+def _plan_cluster(project: Project, deployed: Deployed, *, has_addons: bool) -> StackResult:
+    if not deployed.outlives_destroy:
+        fate = f", and wipe {', '.join(sorted(deployed.component.outputs.get('nodes', ()))) or 'its nodes'}"
+    elif has_addons:
+        raise BadInput("An adopted cluster outlives a destroy, and would lose its add-ons. Use `talostack release`.")
+    else:
+        fate = " from the state, and leave its machines running"
+    return StackResult.to_remove(CLUSTER, deployed.snapshot, f"remove the cluster {project.stack}{fate}")
 
 
-def _plan_backup(place: Project, run: Run, deployed: Deployed, part: StackResult) -> LastBackup | None:
-    """That a cluster can give none is among what the user confirms, as it may only be out of reach."""
+def _plan_backup(project: Project, reporter: Reporter, deployed: Deployed, result: StackResult) -> LastBackup | None:
+    """Returns the backup to take. Going without one needs a confirmation: the cluster may only be unreachable."""
     if deployed.outlives_destroy:
         return None
-    with run.audience.waiting(f"Looking at {deployed.name}"):
-        planned = LastBackup.plan(place, deployed)
+    with reporter.waiting(f"Probing {deployed.name}"):
+        planned = LastBackup.plan(project, deployed)
     if not planned:
-        why = (
-            "no control plane answers with a running etcd" if deployed.is_whole else "the cluster is only partly there"
-        )
-        part.warnings.append(f"No backup is taken, as {why}.")
-        part.deletions.append("go without a last backup")
+        no_etcd, incomplete = "no control plane answers with a running etcd", "the cluster is only partly there"
+        result.warnings.append(f"No backup is taken, as {no_etcd if deployed.is_complete else incomplete}.")
+        result.deletions.append("go without a last backup")
     return planned
 
 
-def _remove_cluster(place: Project, run: Run, part: StackResult, saved: Snapshot, variables: dict[str, str]) -> None:
-    if any(each.protected for each in saved.resources):
-        run.guard(place.stack, saved)()
-        place.engine.unprotect(place.stack)
-    done = (destroy_check.CONFIRMED, backup_step.SKIP, lease_check.HELD_BY_COMMAND)
-    run.remove(part, place.stack, saved, variables | dict.fromkeys(done, "1"))
+def _staying(saved: Iterable[Snapshot], teardowns: list[Teardown], backup: LastBackup | None) -> list[str]:
+    retained = (each for snapshot in saved for each in snapshot.resources if each.is_real and each.retained)
+    return [
+        *(f"{kind_of(each.type)} {each.name} ({each.outputs.get('address') or each.id})" for each in retained),
+        *(line for each in teardowns for line in each.staying),
+        "the volumes of Kubernetes's claims, except those on the nodes' own disks",
+        f"every backup, and the one that is taken first, in {backup.order.place}" if backup else "every earlier backup",
+    ]
 
 
-def _remove_unsteady_servers(place: Project, run: Run, estate: CloudInventory, saved: Snapshot, say: Say) -> None:
-    """The provider fails to read, or to wait for, a server that neither runs nor is stopped."""
-    ids = {each.id for each in saved.resources if Kind.of(each.type) is Kind.SERVER and not each.retained}
-    listed = estate.api.servers([tags.id_tag(estate.own.cluster_id)])
-    if unsteady := [each for each in listed if each.id in ids and not each.is_steady]:
-        place.engine.require_unlocked(place.stack, saved.resources[0].urn)
-        run.guard(place.stack, saved)()
-        removal.remove(estate.api, [CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in unsteady], say)
+def _grouped_deletions(result: StackResult) -> list[str]:
+    """Returns the deletions with one line per kind of resource, so that the list of what stays is still on screen."""
+    kinds: dict[str, list[str]] = {}
+    listed = set(result.deletions) & set(map(str, result.changes))
+    for change in (each for each in result.changes if str(each) in listed):
+        kinds.setdefault(kind_of(change.type), []).append(change.name)
+    others = [each for each in result.deletions if each not in listed]
+    return [*others, *(f"delete {kind} {', '.join(names)}" for kind, names in kinds.items())]
 
 
-def _beside_the_state(
-    place: Project, estate: CloudInventory, deployed: Deployed, part: StackResult, balancers: bool
-) -> tuple[list[CloudResource], list[CloudResource]]:
-    """What is removed before the engine's destroy, and what after it. Raises if more is in the way."""
-    own, saved = estate.own, recorded(place, deployed.snapshot)
-    declarations = (deployed.declaration, place.own_files("Use `pulumi destroy`").inputs)
-    supplied = {str(dig(each, "openstack", key, "floatingIp")) for each in declarations for key in ("api", "ingress")}
-    doomed, consent = untracked.to_destroy(own, saved, supplied), os.environ.get(untracked.CONSENT, "")
-    if refusal := untracked.destroy_refusal(own, saved, doomed, consent, takes_killed_runs=True):
-        raise BadInput(refusal)
-    if balancers:
-        estate.require_balancers()
-    found = foreign.tenants(own)
-    refusal = found.refusal(None if balancers else "give --load-balancers") or untracked.strange_routers(own, saved)
-    if refusal and not os.environ.get(destroy_check.SKIP):
-        raise TalostackError(refusal)
-    first = [*found.balancers * balancers, *doomed]
-    last = foreign.balancer_groups(estate.own)
-    part.deletions += [f"delete {each}" for each in (*first, *last)]
-    part.changes += [Change("delete", each.kind, each.key, deletes=True) for each in (*first, *last)]
-    return first, last
+@dataclass(frozen=True, repr=False)
+class _Remover:
+    project: Project
+    run: Run
+    deployed: Deployed | None
+    teardowns: list[Teardown]
+    abandon_addons: bool
 
+    def remove(self, result: StackResult, stack: str, saved: Snapshot) -> None:
+        """Removes one stack, and records the outcome in `result`."""
+        try:
+            if result.name == CLUSTER:
+                self._remove_cluster(result, stack, saved)
+            else:
+                # An add-on's objects in an unreachable cluster are deleted with that cluster.
+                variables = {"PULUMI_K8S_DELETE_UNREACHABLE": "true"} if self._is_only_in_cluster(saved) else {}
+                self.run.remove(result, stack, saved, variables)
+        except TalostackError as error:
+            if self.abandon_addons and result.name != CLUSTER and not isinstance(error, Locked):
+                self.project.engine.forget(stack, force=True)
+                result.state, result.reason = "abandoned", str(error)
+            else:
+                result.state, result.reason, result.error = "failed", str(error), error
+                result.changes, result.deletions, result.warnings = [], [], []
 
-def _is_inside(addon: Snapshot, deployed: Deployed | None) -> bool:
-    """Whether it has nothing in another cluster, such as a hub, where its secrets would stay."""
-    own = deployed and deployed.component.outputs.get("kubeconfig")
-    providers = (each for each in addon.resources if each.type == "pulumi:providers:kubernetes")
-    return bool(own) and all(each.inputs.get("kubeconfig") == own for each in providers)
+    def _remove_cluster(self, result: StackResult, stack: str, saved: Snapshot) -> None:
+        # The command has confirmed, backed up and taken the lease, so the steps need not.
+        variables = dict.fromkeys((destroy_check.CONFIRMED, backup_step.SKIP, lease_check.HELD_BY_COMMAND), "1")
+        for teardown in self.teardowns:
+            teardown.before()
+            variables |= teardown.variables
+        if any(each.protected for each in saved.resources):
+            self.run.require_nothing_new(stack, saved)
+            self.project.engine.unprotect(stack)
+        self.run.remove(result, stack, saved, variables)
+        for teardown in self.teardowns:
+            teardown.after()
+
+    def _is_only_in_cluster(self, addon: Snapshot) -> bool:
+        """Whether the add-on has nothing in another cluster, such as a hub, where its secrets would stay."""
+        own = self.deployed and self.deployed.component.outputs.get("kubeconfig")
+        providers = (each for each in addon.resources if each.type == "pulumi:providers:kubernetes")
+        return bool(own) and all(each.inputs.get("kubeconfig") == own for each in providers)

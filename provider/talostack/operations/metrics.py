@@ -13,47 +13,47 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from talostack.backup.commands.backup import ScheduleStatus
+from talostack.certificates.commands import certificate_ends
+from talostack.errors import BadInput
 from talostack.operations import check
 from talostack.operations.converge import Outcome
 from talostack.project.deployed import Deployed
-from talostack.project.failures import BadInput
-from talostack.project.stacks import CLUSTER, StackResult
+from talostack.project.reporter import CLUSTER, StackResult
 
 RESULTS = ("success", "failure", "locked")
 
 
 @dataclass(repr=False, eq=False)
-class Board(Collector):
+class Metrics(Collector):
     """The latest of what the rounds saw. Each field is replaced whole, as another thread reads it."""
 
     cluster: str
     rounds: Counter[str] = field(default_factory=Counter)
     last_result: str | None = None
     last_success: float = 0
-    parts: dict[str, StackResult] = field(default_factory=dict)
+    stacks: dict[str, StackResult] = field(default_factory=dict)
     certificates: dict[str, float] = field(default_factory=dict)
     started: float = field(default_factory=time.time)
-    backup_interval: float = 0
-    last_backup: float = 0
-    backup_failures: int = 0
+    backups: ScheduleStatus = field(default_factory=ScheduleStatus)
     _planned: set[str] = field(default_factory=set)
 
-    def saw(self, part: StackResult) -> None:
+    def record_plan(self, result: StackResult) -> None:
         """A plan counts at once, so that drift shows even if its repair fails or takes hours."""
-        self.parts = self.parts | {part.name: part}
-        self._planned.add(part.name)
+        self.stacks = self.stacks | {result.name: result}
+        self._planned.add(result.name)
 
-    def certify(self, deployed: Deployed | None) -> None:
-        if deployed and deployed.is_whole:
-            self.certificates = {name: end.timestamp() for name, end in deployed.certificate_ends.items()}
+    def record_certificates(self, deployed: Deployed | None) -> None:
+        if deployed and deployed.is_complete:
+            self.certificates = {name: end.timestamp() for name, end in certificate_ends(deployed).items()}
 
-    def ended(self, result: str, outcome: Outcome | None) -> None:
+    def record_round(self, result: str, outcome: Outcome | None) -> None:
         if outcome:
-            self.parts = {part.name: part for part in outcome.parts}
-            self.certify(outcome.deployed)
+            self.stacks = {each.name: each for each in outcome.results}
+            self.record_certificates(outcome.deployed)
         else:
             # What an earlier round saw of the nodes may no longer hold.
-            self.parts = {name: part for name, part in self.parts.items() if name in self._planned}
+            self.stacks = {name: each for name, each in self.stacks.items() if name in self._planned}
         self._planned = set()
         self.rounds[result] += 1
         self.last_result, self.last_success = result, time.time() if result == "success" else self.last_success
@@ -63,21 +63,21 @@ class Board(Collector):
         for result in RESULTS:
             rounds.add_metric([self.cluster, result], self.rounds[result])
         yield rounds
-        parts = self.parts
+        stacks = self.stacks
         yield self._gauge("start_timestamp_seconds", "When watch started.", self.started)
         yield self._gauge("last_success_timestamp_seconds", "When a round last succeeded, or 0.", self.last_success)
         yield self._gauges("certificate_expiry_timestamp_seconds", "When it ends.", "certificate", self.certificates)
-        if self.backup_interval:
-            yield self._gauge("backup_interval_seconds", "The time between scheduled backups.", self.backup_interval)
-            yield self._gauge("last_backup_timestamp_seconds", "The newest scheduled backup, or 0.", self.last_backup)
+        if self.backups.interval:
+            yield self._gauge("backup_interval_seconds", "The time between scheduled backups.", self.backups.interval)
+            yield self._gauge("last_backup_timestamp_seconds", "The newest scheduled backup, or 0.", self.backups.last)
             failures = CounterMetricFamily("talostack_backup_failures", "Of scheduled backups.", labels=["cluster"])
-            failures.add_metric([self.cluster], self.backup_failures)
+            failures.add_metric([self.cluster], self.backups.failures)
             yield failures
-        drift = {name: float(len(_drift(part))) for name, part in parts.items()}
+        drift = {name: float(len(_drift(result))) for name, result in stacks.items()}
         yield self._gauges("drift", "Differences from the declaration, with those that wait.", "part", drift)
-        failed = {name: float(part.error is not None) for name, part in parts.items() if name != CLUSTER}
+        failed = {name: float(result.error is not None) for name, result in stacks.items() if name != CLUSTER}
         yield self._gauges("addon_failed", "Whether its last run failed or was skipped.", "addon", failed)
-        if CLUSTER in parts and (summary := parts[CLUSTER].summary):
+        if CLUSTER in stacks and (summary := stacks[CLUSTER].summary):
             in_sync = {name: float(node.in_sync) for name, node in summary.nodes.items()}
             yield self._gauge("reachable", "Whether the cluster answers.", summary.answers)
             yield self._gauge("nodes", "Declared nodes.", len(in_sync))
@@ -106,14 +106,14 @@ class Board(Collector):
         return (200, b"ok\n") if path in ("/healthz", "/readyz") else (404, b"See /metrics, /healthz and /readyz.\n")
 
 
-def _drift(part: StackResult) -> list[str]:
+def _drift(result: StackResult) -> list[str]:
     """Once a part is updated, its changes are those that were made."""
-    settled = part.state in ("updated", "removed")
-    return check.drift(StackResult(part.name, part.state, report=part.report) if settled else part)
+    settled = result.state in ("updated", "removed")
+    return check.drift(StackResult(result.name, result.state, report=result.report) if settled else result)
 
 
 @contextlib.contextmanager
-def serving(board: Board, address: str) -> Iterator[str]:
+def serving(metrics: Metrics, address: str) -> Iterator[str]:
     """Yields its URL."""
     host, _, port = address.rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port) < 2**16):
@@ -124,7 +124,7 @@ def serving(board: Board, address: str) -> Iterator[str]:
         timeout = 10
 
         def do_GET(self) -> None:
-            status, body = board.page(self.path.partition("?")[0])
+            status, body = metrics.page(self.path.partition("?")[0])
             self.send_response(status)
             self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from talostack.errors import TalostackError
+from talostack.errors import Locked, TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import image_age, pacing
 from talostack.nodes.configure import read_machine
@@ -14,9 +14,8 @@ from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.plan import image_limits, report
 from talostack.plan.observed import ObservedCluster
-from talostack.project import interrupts
 from talostack.project.deployed import Deployed
-from talostack.project.failures import Locked
+from talostack.project.interrupts import Interrupts
 from talostack.spec import versions
 
 _AGAIN = "Run prune-images again when no update or watch runs."
@@ -41,7 +40,7 @@ class Pruning:
             limits[Target.of(live.nodes[name], deployed.addresses[name])] = image_age.limits_of(declared)
         return cls(session, limits, skipped)
 
-    def carry_out(self, seconds: float) -> None:
+    def run(self, seconds: float, interrupts: Interrupts) -> None:
         touched = []
         try:
             for target in self.limits:

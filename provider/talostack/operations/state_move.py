@@ -6,60 +6,65 @@ either still is, or is known to have moved.
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 
-from talostack.errors import TalostackError
-from talostack.operations import backend_setting, scaffold
-from talostack.plan import state_moves
-from talostack.project import locks
-from talostack.project.failures import BadInput
+from talostack.errors import BadInput, TalostackError
+from talostack.operations import backend_setting
+from talostack.project import locks, moved_state
+from talostack.project.files import LOCAL_STATE
 from talostack.project.folder import Project
-from talostack.project.stack_store import Export, Store
+from talostack.project.reporter import Reporter
+from talostack.project.stack_store import Store
+from talostack.project.state import Exported, resources_in
 
 # The fingerprints of the copies that an unfinished move has made.
-_COPIED = scaffold.LOCAL_STATE.with_name("copied")
+_COPIED = LOCAL_STATE.with_name("copied")
 _BY_HAND = "set state.backend by hand"
-Tell = Callable[[str], None]
 
 
-def move(place: Project, url: str, tell: Tell, *, dry_run: bool, unlock: bool) -> None:
-    source, target = Store.of(place.engine), Store.of(place.engine, url)
-    edits = backend_setting.edits(url)
+def move(project: Project, reporter: Reporter, url: str, *, dry_run: bool, unlock: bool) -> None:
+    source, target = Store.of(project.engine), Store.of(project.engine, url)
+    edits = backend_setting.edits(project.engine.folder, url)
     if source.environment != target.environment:
-        _Move(place.stack, source, target, tell, dry_run, unlock).run()
+        _Move(project.stack, source, target, reporter, dry_run, unlock).run()
         # They may have been edited meanwhile.
-        edits = backend_setting.edits(url)
+        edits = backend_setting.edits(project.engine.folder, url)
     elif not edits:
-        tell(f"The state is in {target.where} already.")
+        reporter.write(f"The state is in {target.where} already.")
     for edit in edits:
         if not dry_run:
-            edit.make()
-        tell(f"{edit.path}: {'would ' * dry_run}{edit.what}")
+            edit.apply()
+        reporter.write(edit.describe(dry_run=dry_run))
     if not dry_run:
-        _COPIED.unlink(missing_ok=True)
+        (project.engine.folder / _COPIED).unlink(missing_ok=True)
 
 
-def take_back(place: Project, tell: Tell, confirm: Callable[[list[str]], None], *, dry_run: bool) -> None:
-    store = Store.of(place.engine)
+def take_back(project: Project, reporter: Reporter, *, dry_run: bool) -> None:
+    store = Store.of(project.engine)
     names = store.names()
-    if place.stack in names:
-        tell(f"{store.where} has the stack {place.stack}, so there is nothing to take back.")
+    if project.stack in names:
+        reporter.write(f"{store.where} has the stack {project.stack}, so there is nothing to take back.")
         return
-    if not (prefix := state_moves.last_prefix(place.stack, names)):
-        raise BadInput(f"{store.where} has no state of {place.stack} set aside. Name the old backend in state.backend.")
+    if not (prefix := moved_state.last_prefix(project.stack, names)):
+        raise BadInput(
+            f"{store.where} has no state of {project.stack} set aside. Name the old backend in state.backend."
+        )
     if not dry_run:
-        confirm([f"use {prefix}{place.stack} again, which is safe only if nobody uses the state that was moved"])
-        _take_back(store, place.stack, prefix)
-    for stack in state_moves.family(place.stack, names, prefix):
-        tell(f"{stack}: {'would be ' * dry_run}taken back")
+        reporter.confirm(
+            [f"use {prefix}{project.stack} again, which is safe only if nobody uses the state that was moved"]
+        )
+        _take_back(store, project.stack, prefix)
+    for stack in moved_state.stacks_of(project.stack, names, prefix):
+        reporter.write(f"{stack}: {'would be ' if dry_run else ''}taken back")
 
 
 def _take_back(store: Store, cluster: str, prefix: str) -> None:
     """The cluster's comes last, since no command goes on without it."""
     names = store.names()
-    for stack in reversed(state_moves.family(cluster, names, prefix)):
+    for stack in reversed(moved_state.stacks_of(cluster, names, prefix)):
         if stack not in names:
             store.rename(prefix + stack, stack)
 
@@ -69,13 +74,17 @@ class _Move:
     cluster: str
     source: Store
     target: Store
-    tell: Tell
+    reporter: Reporter
     dry_run: bool
     unlock: bool
-    checked: dict[str, Export] = field(default_factory=dict)
+    checked: dict[str, Exported] = field(default_factory=dict)
+
+    @property
+    def _copied(self) -> Path:
+        return self.source.folder / _COPIED
 
     def run(self) -> None:
-        if _COPIED.exists() and not self.dry_run:
+        if self._copied.exists() and not self.dry_run:
             self.target.repair(self.cluster)
         # A run may get in between a stack's copy and its renaming, so the last round finds every stack aside.
         while not self._round():
@@ -83,28 +92,30 @@ class _Move:
 
     def _round(self) -> bool:
         here, there = self.source.names(), self.target.names()
-        live = state_moves.family(self.cluster, here)
-        prefix = None if self.cluster in here else state_moves.last_prefix(self.cluster, here)
+        live = moved_state.stacks_of(self.cluster, here)
+        prefix = None if self.cluster in here else moved_state.last_prefix(self.cluster, here)
         if self.cluster not in here and not prefix:
             self._join(there)
             return True
         if prefix and self.cluster not in there:
             self._refuse_to_revive(prefix, there)
         # By each stack, the prefix that it has now.
-        stacks = dict.fromkeys(state_moves.family(self.cluster, here, prefix), prefix) if prefix else {}
+        stacks = dict.fromkeys(moved_state.stacks_of(self.cluster, here, prefix), prefix) if prefix else {}
         stacks |= dict.fromkeys(live, "")
         for stack in live:
-            self.source.require_idle(stack, clears=not self.dry_run)
-        ours = {stack: self._whole(stack, stacks[stack]) for stack in sorted(stacks)}
-        theirs = {stack: self.target.read(stack) for stack in state_moves.family(self.cluster, there)}
+            self.source.require_idle(stack, clear_dead_lock=not self.dry_run)
+        ours = {stack: self._read_complete(stack, stacks[stack]) for stack in sorted(stacks)}
+        theirs = {stack: self.target.read(stack) for stack in moved_state.stacks_of(self.cluster, there)}
         self._require_room(ours, theirs)
         for stack, export in ours.items():
             self._copy(stack, stacks[stack], export, theirs.get(stack))
         for stack in theirs.keys() - ours.keys():
             if not self.dry_run:
                 self.target.forget(stack, force=True)
-            self.tell(f"{stack}: its add-on is gone, so its copy {'would be' if self.dry_run else 'is'} removed")
-        self._set_aside(live, prefix or state_moves.new_prefix(datetime.now(UTC)), here)
+            self.reporter.write(
+                f"{stack}: its add-on is gone, so its copy {'would be' if self.dry_run else 'is'} removed"
+            )
+        self._set_aside(live, prefix or moved_state.new_prefix(datetime.now(UTC)), here)
         return self.dry_run or not live
 
     def _join(self, there: list[str]) -> None:
@@ -114,8 +125,8 @@ class _Move:
                 f"{self.source.where} has no stack {self.cluster}, so there is no state to move. Nothing was changed. "
                 f"Run this where the state is, or for a new cluster {_BY_HAND}."
             )
-        self.target.read(self.cluster, in_clear=True)
-        self.tell(f"{self.cluster}: it is in {self.target.where} already")
+        self.target.read(self.cluster, show_secrets=True)
+        self.reporter.write(f"{self.cluster}: it is in {self.target.where} already")
 
     def _refuse_to_revive(self, prefix: str, there: list[str]) -> None:
         if prefix + self.cluster not in there:
@@ -130,36 +141,40 @@ class _Move:
             f"To use that name, {_BY_HAND}."
         )
 
-    def _whole(self, stack: str, prefix: str) -> Export:
+    def _read_complete(self, stack: str, prefix: str) -> Exported:
         export = self.source.read(stack, prefix)
         # An import drops them, and with them the only trace of what the run was making.
-        if export.deployment.get("pending_operations") or self.source.was_repaired(stack):
+        if export["deployment"].get("pending_operations") or self.source.was_repaired(stack):
             raise TalostackError(
                 f"A run on {stack} was cut off, and a copy would lose track of what it left. Nothing was changed. "
                 "Run `talostack converge`, or `talostack sweep`, and then this command again."
             )
         return export
 
-    def _require_room(self, ours: dict[str, Export], theirs: dict[str, Export]) -> None:
-        copied = _COPIED.read_text(errors="replace").split() if _COPIED.exists() else []
+    def _require_room(self, ours: dict[str, Exported], theirs: dict[str, Exported]) -> None:
+        copied = self._copied.read_text(errors="replace").split() if self._copied.exists() else []
         for stack, export in theirs.items():
-            if not state_moves.may_replace(export.resources, ours[stack].resources if stack in ours else [], copied):
+            if not moved_state.may_replace(
+                resources_in(export), resources_in(ours[stack]) if stack in ours else [], copied
+            ):
                 raise BadInput(
                     f"{self.target.where} has a different stack {stack}. Nothing was changed. If it is another "
                     "cluster's, give another folder, prefix or database. If a colleague has moved this cluster's "
                     f"state there, {_BY_HAND}."
                 )
 
-    def _copy(self, stack: str, prefix: str, export: Export, there: Export | None) -> None:
-        if there and stack in self.checked and self.checked[stack].resources == export.resources:
+    def _copy(self, stack: str, prefix: str, export: Exported, there: Exported | None) -> None:
+        if there and stack in self.checked and resources_in(self.checked[stack]) == resources_in(export):
             return
-        wanted = self.source.read(stack, prefix, in_clear=True).resources
+        wanted = resources_in(self.source.read(stack, prefix, show_secrets=True))
         if self.dry_run:
-            self.tell(f"{stack}: {len(wanted)} resources would be copied to {self.target.where}")
+            self.reporter.write(f"{stack}: {len(wanted)} resources would be copied to {self.target.where}")
             return
-        is_same = there and state_moves.fingerprint(there.resources) == state_moves.fingerprint(export.resources)
+        is_same = there and moved_state.fingerprint(resources_in(there)) == moved_state.fingerprint(
+            resources_in(export)
+        )
         if not (wanted and is_same and self._reads_back(stack, wanted)):
-            _note(state_moves.fingerprint(export.resources))
+            _record(self._copied, moved_state.fingerprint(resources_in(export)))
             with self._explained_lock(stack):
                 self.target.put(stack, export)
             if not self._reads_back(stack, wanted):
@@ -169,22 +184,22 @@ class _Move:
                 )
         self.target.flush(stack)
         self.checked[stack] = export
-        self.tell(f"{stack}: {len(wanted)} resources copied to {self.target.where}, and checked")
+        self.reporter.write(f"{stack}: {len(wanted)} resources copied to {self.target.where}, and checked")
 
     def _reads_back(self, stack: str, wanted: list[dict[str, object]]) -> bool:
-        copy = self.target.read(stack, in_clear=True)
-        if (copy.deployment.get("secrets_providers") or {}).get("type") == "service" and not self.target.is_hosted:
+        copy = self.target.read(stack, show_secrets=True)
+        if (copy["deployment"].get("secrets_providers") or {}).get("type") == "service" and not self.target.is_hosted:
             raise TalostackError(
                 f"The copy of {stack} still needs Pulumi Cloud for its secrets, so the files still name the old "
                 "backend. Update Pulumi, which then encrypts them anew, and run this command again."
             )
-        return copy.resources == wanted
+        return resources_in(copy) == wanted
 
     @contextlib.contextmanager
     def _explained_lock(self, stack: str) -> Iterator[None]:
         """`talostack unlock` would go to the old backend."""
         if self.unlock:
-            self.target.unlock_if_any(stack)
+            self.target.unlock_if_locked(stack)
         try:
             yield
         except locks.Held as held:
@@ -198,12 +213,14 @@ class _Move:
                 if prefix + stack in here:  # A rename writes the new stack, and then removes the old.
                     self.source.forget(prefix + stack, force=True)
                 self.source.rename(stack, prefix + stack)
-            self.tell(f"{stack}: {'would be ' * self.dry_run}set aside as {prefix}{stack} in {self.source.where}")
+            self.reporter.write(
+                f"{stack}: {'would be ' if self.dry_run else ''}set aside as {prefix}{stack} in {self.source.where}"
+            )
 
 
-def _note(fingerprint: str) -> None:
-    _COPIED.parent.mkdir(exist_ok=True)
-    with _COPIED.open("a") as file:
+def _record(path: Path, fingerprint: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("a") as file:
         file.write(f"\n{fingerprint}\n")
         file.flush()
         os.fsync(file)

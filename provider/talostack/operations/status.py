@@ -1,23 +1,28 @@
 """status: the state, and one look at the live cluster."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+from talostack.addons import api
 from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
 from talostack.machineconfig import labels
 from talostack.nodes.probe import etcd_is_full, probe
 from talostack.nodes.session import Session
-from talostack.operations import addon_views
+from talostack.operations import validate
 from talostack.plan import condition, rescue
 from talostack.plan.observed import Machine, ObservedCluster
 from talostack.project.deployed import Deployed
 from talostack.project.events import kind_of
-from talostack.project.folder import Project, pin_of
+from talostack.project.folder import Project
+from talostack.sources import table
+
+T = TypeVar("T")
 
 
-def status(place: Project) -> dict[str, Any]:
-    deployed = place.deployed()
+def status(project: Project) -> dict[str, Any]:
+    deployed = project.deployed()
     outputs, session, live, problem = deployed.outputs, deployed.session(), None, None
     try:
         live = probe(session, deployed.addresses)
@@ -25,13 +30,13 @@ def status(place: Project) -> dict[str, Any]:
         problem = f"The cluster does not answer ({error}). `talostack doctor` names the broken link."
     if live and etcd_is_full(session):
         problem = rescue.FULL_WITH_ADVICE
-    addons = addon_views.ask_each(place, deployed, lambda addon, context: dict(addon.status(context)))
+    addons = ask_addons(project, deployed, lambda addon, context: dict(addon.status(context)))
     ingress = outputs.get("ingressFloatingIp") or outputs.get("ingressFixedIp") or None
     return {
         "name": deployed.name,
-        "stack": place.stack,
+        "stack": project.stack,
         "problem": problem,
-        "cloud": _cloud(place, deployed, live),
+        "cloud": next(filter(None, (source.account(project, deployed, live) for source in table.commands())), None),
         "endpoints": {"kubernetes": outputs["endpoint"], "talos": session.terms.endpoints, "ingress": ingress},
         "resources": dict(sorted(Counter(kind_of(each.type) for each in deployed.children if each.is_real).items())),
         "etcd": _etcd(session),
@@ -39,17 +44,6 @@ def status(place: Project) -> dict[str, Any]:
         "waiting": outputs.get("waiting") or [],
         "addons": {name: {"problem": each} if isinstance(each, str) else each for name, each in addons.items()},
     }
-
-
-def _cloud(place: Project, deployed: Deployed, live: ObservedCluster | None) -> dict[str, Any] | None:
-    if not (pin := pin_of(deployed)):
-        return None
-    variables, nodes = place.cloud_variables(deployed), live.nodes.values() if live else ()
-    labelled = next(
-        (node.labels[labels.PROJECT] for node in nodes if node.ours and labels.PROJECT in node.labels), None
-    )
-    name, own = variables.get("OS_CLOUD") or variables.get("OS_AUTH_URL"), pin.project
-    return {"name": name, "region": own.region, "project": labelled or own.name or None, "projectId": own.id}
 
 
 def _etcd(session: Session) -> list[dict[str, Any]]:
@@ -92,3 +86,32 @@ def _stage(session: Session, address: str) -> str | None:
         return session.talos.status(address).stage
     except TalostackError:
         return None
+
+
+def ask_addons(project: Project, deployed: Deployed, ask: Callable[[api.Addon, api.Context], T]) -> dict[str, T | str]:
+    """For each add-on in use, its answer, or the reason why it has none."""
+    answers: dict[str, T | str] = {}
+    results: dict[str, dict[str, Any]] = {}
+    if not (files := project.files):
+        return answers
+    installed = validate.installed_addons()
+    for name in files.addons_in_use:
+        try:
+            files.refuse(validate.addon_problems(files, installed, name))
+            if not (saved := project.engine.snapshot(project.addon_stack(name))):
+                raise TalostackError("it is not made yet")
+            results[name] = saved.outputs
+            context = api.Context(files.name, deployed.outputs, validate.section(files, name), dict(results))
+            answers[name] = _tidied(ask(installed.addons[name], context), project.engine.tidy)
+        except Exception as error:  # It is other people's code.
+            kind = "" if isinstance(error, TalostackError) else f"{type(error).__name__}: "
+            answers[name] = project.engine.tidy(f"{kind}{error}")
+    return answers
+
+
+def _tidied(value: Any, tidy: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _tidied(item, tidy) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_tidied(item, tidy) for item in value]
+    return value if value is None or isinstance(value, bool | int | float) else tidy(str(value))

@@ -4,7 +4,7 @@ import enum
 import re
 from dataclasses import dataclass
 
-from talostack.errors import TalostackError
+from talostack.errors import Locked
 
 HELD = "Another run holds the cluster's lease"
 # Seconds. A holder can miss several renewals, as while the API's address moves.
@@ -27,8 +27,8 @@ class Holder:
         return f"{self.identity}, since {re.sub(r'[.][0-9]+Z$', 'Z', self.since)}"
 
 
-class Held(TalostackError):
-    """Its message starts with HELD, by which the command knows it in the engine's output."""
+class Held(Locked):
+    """Another run holds the cluster's lease."""
 
 
 class Life(enum.Enum):

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.errors import TalostackError
+from talostack.errors import BadInput
 from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 
@@ -19,8 +19,8 @@ REMEMBERED = 32
 _IN_THE_CLOUD = ("antiAffinity", "dataVolumes", "extraNetworks", "addressPairs")
 
 
-class StateIsOlder(TalostackError):
-    """Its message starts with OLDER, by which the command knows it in the engine's output."""
+class StateIsOlder(BadInput):
+    """The cluster has changed in a run that this state has not seen."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from pulumi.runtime import proto, settings
 
 from talostack import messages
 from talostack.errors import TalostackError
+from talostack.nodes import reporting
 
 _TICKET = "errorToReport"
 _STOPS = "resource monitor shut down"
@@ -41,6 +42,7 @@ class Servicer(ProviderServicer):
             except pulumi.RunError as error:
                 words = str(error)
             except Exception as error:  # The SDK's, whose text has the stack of ours.
+                reporting.record_failure(error.__context__ or error)
                 words = _in_words(error.__context__ or error)
             await self._report(request, words)
         # Given paths, the engine would print each input's value, and a patch may hold a password.

@@ -2,23 +2,17 @@
 
 import json
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import Any
 
 from talostack.backup.steps import recovery
-from talostack.certificates.rules import renewal
-from talostack.errors import TalostackError
-from talostack.machineconfig.config import NO_CONFIG
+from talostack.errors import BadInput, TalostackError
 from talostack.nodes import tasks, waiting
 from talostack.nodes.reporting import DECLARATION, WAY_IN
 from talostack.nodes.session import Session, accepted_access
 from talostack.project.events import STEP
-from talostack.project.failures import BadInput
-from talostack.project.snapshot import Resource, Snapshot
-from talostack.sources.openstack.rules import tags
+from talostack.project.state import Resource, Snapshot
 from talostack.spec import bundle, documents, versions
 from talostack.spec.bundle import KeyPair
-from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.join_token import JoinToken
 from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.problems import suggest
@@ -34,7 +28,7 @@ class Deployed:
     snapshot: Snapshot
     declaration: dict[str, Any] = field(default_factory=dict)
     """The inputs of its last update. Empty if an older release made that."""
-    way_in: str | None = None
+    saved_terms: str | None = None
 
     @classmethod
     def find(cls, snapshot: Snapshot | None, name: str | None = None) -> "Deployed | None":
@@ -47,8 +41,8 @@ class Deployed:
             raise BadInput(f"--cluster: the stack has no cluster '{name}'. {suggest(name, found)}")
         component = found[name or next(iter(found))]
         outputs = dict(component.outputs)
-        declaration, way_in = json.loads(outputs.pop(DECLARATION, None) or "{}"), outputs.pop(WAY_IN, None)
-        return cls(replace(component, outputs=outputs), snapshot.below(component), snapshot, declaration, way_in)
+        declaration, saved_terms = json.loads(outputs.pop(DECLARATION, None) or "{}"), outputs.pop(WAY_IN, None)
+        return cls(replace(component, outputs=outputs), snapshot.below(component), snapshot, declaration, saved_terms)
 
     @classmethod
     def every(cls, snapshot: Snapshot | None, *types: str) -> list["Deployed"]:
@@ -78,12 +72,12 @@ class Deployed:
         return any(each.protected for each in self.children)
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return bool(self.component.outputs.get("talosconfig") and self.step("kubeconfig"))
 
     @property
     def outputs(self) -> dict[str, Any]:
-        if not self.is_whole:
+        if not self.is_complete:
             raise TalostackError(_UNFINISHED)
         return self.component.outputs
 
@@ -118,7 +112,7 @@ class Deployed:
         raise TalostackError(_UNFINISHED)
 
     @property
-    def later_authorities(self) -> list[tasks.Authority]:
+    def rotated_cas(self) -> list[tasks.Authority]:
         return sorted(self._printed("authority", tasks.Authority), key=lambda each: each.generation)
 
     @property
@@ -148,17 +142,17 @@ class Deployed:
     def secrets_bundle(self) -> str:
         """With the CAs of those generations."""
         reached = self.generations.items()
-        current = {each.kind: each.pair for each in self.later_authorities if (each.kind, each.generation) in reached}
+        current = {each.kind: each.pair for each in self.rotated_cas if (each.kind, each.generation) in reached}
         return bundle.with_authorities(self.identity.bundle, current)
 
-    def session(self, say: waiting.Say = lambda _: None, terms: tasks.Terms | None = None) -> Session:
+    def session(self, log: waiting.Say = lambda _: None, terms: tasks.Terms | None = None) -> Session:
         """It mints its own certificate, so it works after those in the outputs have expired."""
-        return Session(accepted_access(*self.access(terms)), say)
+        return Session(accepted_access(*self.access(terms)), log)
 
     def access(self, terms: tasks.Terms | None = None) -> tuple[tasks.Access, list[KeyPair]]:
         """With the Talos CAs that may be in effect."""
         first = bundle.authority(self.identity.bundle, bundle.TALOS)
-        later = [each.pair for each in self.later_authorities if each.kind == bundle.TALOS]
+        later = [each.pair for each in self.rotated_cas if each.kind == bundle.TALOS]
         access = tasks.Access(self.name, bundle.authority(self.secrets_bundle, bundle.TALOS), terms or self._terms())
         every = [first, *later]
         # Any that is newer belongs to a rotation that has not ended.
@@ -166,8 +160,8 @@ class Deployed:
 
     def _terms(self) -> tasks.Terms:
         """Those of the last update. A state that lacks them has its addresses in the join token."""
-        if self.way_in and self.is_whole:
-            return tasks.decode(tasks.Terms, self.way_in)
+        if self.saved_terms and self.is_complete:
+            return tasks.decode(tasks.Terms, self.saved_terms)
         today, step = JoinToken.decode(self.outputs["joinToken"]), self.step("kubeconfig")
         assert step
         saved = tasks.decode(tasks.Access, step.inputs["stdin"]).terms
@@ -182,27 +176,6 @@ class Deployed:
             leaving=[],
             held=None,
         )
-
-    @property
-    def certificate_ends(self) -> dict[str, datetime]:
-        user = documents.load(self.outputs["kubeconfig"])[0]["users"][0]["user"]
-        clients = user["client-certificate-data"], self.outputs["clientConfiguration"]["clientCertificate"]
-        ends = renewal.ends(KeyPair(clients[0], ""), KeyPair(clients[1], ""), self.secrets_bundle)
-        return {f"{name} CA" if name in bundle.AUTHORITIES else name: end for name, end in ends.items()}
-
-    @property
-    def servers_with_keys(self) -> list[str]:
-        """The control planes whose user data holds their config."""
-        nodes = self.component.outputs.get("nodes", {})
-        names = {f"{name}-server": name for name, node in nodes.items() if node["role"] == CONTROL_PLANE}
-
-        def has_keys(server: Resource) -> bool:
-            # An import does not tell the user data.
-            is_marked = tags.WITHOUT_KEYS in (server.outputs.get("allMetadata") or {})
-            return not (is_marked or server.inputs.get("userData") == NO_CONFIG)
-
-        servers = (each for each in self.children if each.type.endswith(":Instance") and each.name in names)
-        return [names[each.name] for each in servers if has_keys(each)]
 
     @property
     def cloud_provider(self) -> Resource | None:

@@ -1,4 +1,4 @@
-"""Pulumi's stacks in one backend, through the Automation API."""
+"""Runs Pulumi on the stacks of one backend, through the Automation API."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,87 +20,95 @@ from pulumi import automation
 
 from talostack.clients import state_files, this_machine
 from talostack.clients.state_files import Backend, StateFile
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, TalostackError
 from talostack.machineconfig.redact import scrub
 from talostack.nodes import reporting
-from talostack.project import interrupts, leasing, locks, moved, state_repair
+from talostack.project import locks, moved_state, provider_errors, settings, state, state_repair
 from talostack.project.events import Listener, Transcript
-from talostack.project.failures import BadInput, CutShort, Throttled, Unreadable
+from talostack.project.interrupts import Interrupts
+from talostack.project.provider_errors import PulumiError, Throttled, Unreadable
 from talostack.project.pulumi_process import PulumiProcess
-from talostack.project.snapshot import Resource, Snapshot, is_lasting_volume
-from talostack.sources.openstack.rules import provider_errors, throttling, unreadable
+from talostack.project.state import Exported, Resource, Snapshot
 
 PROJECT = "talostack"
 Program = Callable[[], None]
-_SERVE = "from talostack.plugin.server import main; main()"
-# Its advice is for someone who has no Talostack to clear them.
-_PENDING = "Attempting to deploy or update resources with"
-_ON_A_CLOUD = {"OS_CLOUD", "OS_AUTH_URL"}
 T = TypeVar("T")
+_SERVE = "from talostack.plugin.server import main; main()"
+# Pulumi's warning about pending operations. It is hidden, because the command clears them itself.
+_PENDING = "Attempting to deploy or update resources with"
+_MOST_CLOUD_OPERATIONS = 16
 
 
 class _Workspace(automation.LocalWorkspace):
     def select_stack(self, stack_name: str) -> None:
-        """Each call names its stack, and the user's own selection must stay as it is."""
-
-    def create_stack(self, stack_name: str) -> None:
-        """To select it, Pulumi would write the backend's URL with its password into its home."""
-        provider = ["--secrets-provider", self.secrets_provider] if self.secrets_provider else []
-        self._run_pulumi_cmd_sync(["stack", "init", stack_name, "--no-select", *provider])
+        """Does nothing. Each call names its stack, and the user's own selection must not change."""
 
     def stack_outputs(self, stack_name: str) -> automation.OutputMap:
-        """They are read from the snapshot, which saves two runs of the CLI after each update."""
+        """Returns nothing. The snapshot has the outputs, which saves two runs of the CLI after each update."""
         return {}
+
+
+class _Truncated(TalostackError):
+    """A file of the backend is incomplete."""
 
 
 @dataclass(frozen=True, repr=False)
 class Engine:
     pulumi: tuple[str, str]
-    """The CLI's path and version."""
-    project: Path
+    """The path and the version of the Pulumi CLI."""
+    folder: Path
+    """The user's folder, in which programs and providers run."""
     environment: Mapping[str, str]
     secrets: Sequence[str]
-    inline: bool = False
-    """Whether the programs are ours, not the user's."""
+    """The values to hide in messages."""
+    inline_project: Path | None = None
+    """The temporary Pulumi project of the command's own programs. None if the folder has the user's program."""
     secrets_provider: str | None = None
-    say: Callable[[str], None] = lambda _: None
+    log: Callable[[str], None] = lambda _: None
+    interrupts: Interrupts = field(default_factory=Interrupts)
+
+    @property
+    def workdir(self) -> Path:
+        return self.inline_project or self.folder.absolute()
 
     def with_variables(self, variables: Mapping[str, str]) -> "Engine":
         return replace(self, environment={**self.environment, **variables})
 
     @contextlib.contextmanager
-    def with_own_project(self, config: Mapping[str, Any] = throttling.CONFIG) -> Iterator["Engine"]:
-        """For our programs. They run in the current folder, on the provider of this installation."""
+    def with_inline_project(self, *, retries: bool = True) -> Iterator["Engine"]:
+        """Yields an engine for the command's own programs, which use the provider of this installation."""
         with tempfile.TemporaryDirectory(prefix="talostack-") as name:
             provider = Path(name, "pulumi-resource-talostack")
             provider.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-P", "-c", _SERVE])} "$@"\n')
             provider.chmod(0o755)
             plugins = {"providers": [{"name": "talostack", "path": name}]}
-            project = {"name": PROJECT, "runtime": "python", "main": str(Path.cwd()), "plugins": plugins}
+            config = {"openstack:maxRetries": {"value": state.OPENSTACK_RETRIES}} if retries else {}
+            project = {"name": PROJECT, "runtime": "python", "main": str(self.folder.resolve()), "plugins": plugins}
             Path(name, "Pulumi.json").write_text(json.dumps(project | {"config": config}))
-            # The stack's settings go with this folder, so the state has to say how it is encrypted.
+            # The stack's settings file is deleted with this folder, so the state has to say how it is encrypted.
             environment = {**self.environment, "PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER": "true"}
-            yield replace(self, project=Path(name), environment=environment, inline=True)
+            yield replace(self, inline_project=Path(name), environment=environment)
 
     @contextlib.contextmanager
     def scratch(self, stack: str) -> Iterator["Engine"]:
-        """With that one empty stack, in a backend that is thrown away."""
-        # Without retries, a cloud that is out of reach shows at once.
-        with self.with_own_project(config={}) as own:
-            state = {"PULUMI_BACKEND_URL": own.project.as_uri(), "PULUMI_CONFIG_PASSPHRASE": secrets.token_hex()}
-            engine = replace(own, environment={**own.environment, **state}, secrets_provider=None)
+        """Yields an engine on a temporary backend that has only this stack, empty."""
+        # Without retries, an unreachable cloud fails at once.
+        with self.with_inline_project(retries=False) as inline:
+            backend = {"PULUMI_BACKEND_URL": inline.workdir.as_uri(), "PULUMI_CONFIG_PASSPHRASE": secrets.token_hex()}
+            engine = replace(inline.with_variables(backend), secrets_provider=None)
             engine.create(stack)
             yield engine
 
     @functools.cached_property
     def _process(self) -> PulumiProcess:
-        # A destroy on a new machine needs talostack-step, and Pulumi its own language hosts.
+        # A destroy on a new machine needs talostack-step on PATH, and Pulumi needs its own language hosts.
         path = [self.environment.get("PATH", os.defpath), sysconfig.get_path("scripts"), Path(self.pulumi[0]).parent]
         ours = {"PATH": os.pathsep.join(map(str, path)), "PULUMI_SKIP_UPDATE_CHECK": "true", reporting.WANTED: "1"}
-        # Pulumi's own default is four operations for each core.
-        is_wide = 4 * (os.cpu_count() or 1) > throttling.MOST_AT_ONCE and self.environment.keys() & _ON_A_CLOUD
-        bound = {"PULUMI_PARALLEL": str(throttling.MOST_AT_ONCE)} if is_wide else {}
-        return PulumiProcess(*self.pulumi, {**bound, **self.environment, **ours}, self._records)
+        environment = {**self.environment, **ours}
+        # Pulumi's default of four operations per core would flood a cloud from a large machine.
+        if 4 * (os.cpu_count() or 1) > _MOST_CLOUD_OPERATIONS and settings.has_credential(environment):
+            environment.setdefault("PULUMI_PARALLEL", str(_MOST_CLOUD_OPERATIONS))
+        return PulumiProcess(*self.pulumi, environment, self._records, self.interrupts)
 
     @property
     def _records(self) -> locks.Records:
@@ -108,72 +116,69 @@ class Engine:
 
     @functools.cached_property
     def _files(self) -> Backend | None:
-        """None unless the backend is a folder."""
-        project = state_files.project_in([self.project])
+        """The backend's files, or None if the backend is not a folder."""
+        project = state_files.project_in([self.workdir])
         folder = state_files.backend_folder(self.environment, project)
-        return Backend(self.project / folder, str(project["name"])) if folder and project else None
+        return Backend(self.workdir / folder, str(project["name"])) if folder and project else None
 
-    def _state(self, stack: str) -> StateFile | None:
+    def _state_file(self, stack: str) -> StateFile | None:
         return self._files.state(stack) if self._files else None
 
     def _workspace(self, variables: Mapping[str, str] | None = None) -> _Workspace:
-        return _Workspace(
-            str(self.project), env_vars=variables, secrets_provider=self.secrets_provider, pulumi_command=self._process
-        )
+        return _Workspace(str(self.workdir), env_vars=variables, pulumi_command=self._process)
 
     def stacks(self) -> dict[str, bool]:
-        """Their names, and whether each is the selected one."""
+        """Returns each stack's name, and whether it is the selected one."""
         try:
-            with self._explained():
+            with self._translating_errors():
                 return {stack.name: stack.current for stack in self._workspace().list_stacks()}
-        except CutShort:
-            if not self._files:
-                raise
+        except _Truncated:
+            assert self._files
             return dict.fromkeys(self._files.stacks(), False)
 
     def create(self, stack: str) -> None:
-        def create() -> None:
-            with self._explained(), contextlib.suppress(automation.StackAlreadyExistsError):
-                self._workspace().create_stack(stack)
+        """Creates the stack, unless it exists."""
+        self._clearing_dead_lock(stack, lambda: self._init(stack))
 
-        self._past_a_dead_lock(stack, create)
+    def _init(self, stack: str) -> None:
+        provider = ["--secrets-provider", self.secrets_provider] if self.secrets_provider else []
+        # To select the stack, Pulumi would write the backend's URL, with its password, into its home.
+        self._pulumi("stack", "init", stack, "--no-select", *provider)
 
     def repair(self, stack: str) -> None:
-        """What a full disk or a power cut has done to its files, and to those of its add-ons."""
+        """Repairs what a full disk or a power cut has done to the files of the stack and of its add-ons."""
         if files := self._files:
-            for each in (stack, *(name for name in files.stacks() if self.inline and name.startswith(f"{stack}."))):
-                state_repair.repair(files, each, self._records, self.say)
+            addons = (name for name in files.stacks() if self.inline_project and name.startswith(f"{stack}."))
+            for each in (stack, *addons):
+                state_repair.repair(files, each, self._records, self.log)
 
     def was_repaired(self, stack: str) -> bool:
-        return bool((state := self._state(stack)) and state.remnant.exists())
+        return bool((file := self._state_file(stack)) and file.remnant.exists())
 
     def end_repair(self, stack: str) -> None:
-        if state := self._state(stack):
-            state.remnant.unlink(missing_ok=True)
+        if file := self._state_file(stack):
+            file.remnant.unlink(missing_ok=True)
 
     def snapshot(self, stack: str) -> Snapshot | None:
-        with self._explained(), contextlib.suppress(automation.StackNotFoundError):
+        """Returns the stack's state, or None if there is no such stack. Raises if the state has been moved."""
+        with self._translating_errors(), contextlib.suppress(automation.StackNotFoundError):
             return Snapshot.of(self._workspace().export_stack(stack).deployment or {})
-        if self.inline:
-            moved.refuse(stack, self.stacks())
+        if self.inline_project:
+            moved_state.refuse_if_moved(stack, self.stacks())
         return None
 
     def forget(self, stack: str, *, force: bool = False) -> None:
-        def remove() -> None:
-            with self._explained():
-                self._workspace().remove_stack(stack, force=force)
+        """Removes the stack from the backend, and deletes none of its resources."""
+        file = self._state_file(stack)
+        self._command(stack, "stack", "rm", "--yes", *(["--force"] if force else []))
+        for path in (file.copy, file.remnant) if file else ():
+            path.unlink(missing_ok=True)
 
-        state = self._state(stack)
-        self._past_a_dead_lock(stack, remove)
-        for file in (state.copy, state.remnant) if state else ():
-            file.unlink(missing_ok=True)
+    def export(self, stack: str, *, show_secrets: bool = False) -> Exported:
+        return dict(json.loads(self._command(stack, "stack", "export", *(["--show-secrets"] if show_secrets else []))))
 
-    def export(self, stack: str) -> dict[str, Any]:
-        """With its secrets encrypted."""
-        return dict(json.loads(self._command(stack, "stack", "export")))
-
-    def overwrite(self, stack: str, exported: Mapping[str, Any]) -> None:
-        """In one write. Pulumi drops the pending operations."""
+    def overwrite(self, stack: str, exported: Exported) -> None:
+        """Replaces the stack's state in one write. Pulumi drops the pending operations."""
         with tempfile.NamedTemporaryFile("w", prefix="talostack-") as file:
             json.dump(exported, file)
             file.flush()
@@ -182,61 +187,66 @@ class Engine:
     def unprotect(self, stack: str) -> None:
         self._command(stack, "state", "unprotect", "--all", "--yes")
 
-    def take_in(self, stack: str, ids: Mapping[str, str]) -> None:
-        """Notes that these pending creations have ended, by URN, and drops the others. A refresh has to follow."""
+    def complete_creations(self, stack: str, ids: Mapping[str, str]) -> None:
+        """Records pending creations as done, given their ids by URN, and drops the others. A refresh must follow."""
         if not ids:
             return
         exported = self.export(stack)
         begun = {each["resource"]["urn"]: each["resource"] for each in exported["deployment"]["pending_operations"]}
-        made = [begun[urn] | {"id": id_, "outputs": begun[urn]["inputs"] | {"id": id_}} for urn, id_ in ids.items()]
-        exported["deployment"]["resources"] += made
+        created = [begun[urn] | {"id": id_, "outputs": begun[urn]["inputs"] | {"id": id_}} for urn, id_ in ids.items()]
+        exported["deployment"]["resources"] += created
         self.overwrite(stack, exported)
 
     def clear_pending(self, stack: str, saved: Snapshot) -> None:
         root = next(iter((*saved.resources, *saved.pending, *saved.changing))).urn
-        # Pulumi reads the state for this before it takes the lock, and would undo the last writes of a live run.
+        # For this, Pulumi reads the state before it takes the lock, which would undo the last writes of a live run.
         self.require_unlocked(stack, root)
-        self._run(
-            automation.Stack.refresh, stack, None, {}, show_secrets=False, target=[root], clear_pending_creates=True
-        )
+        self.refresh(stack, [root], clear_pending_creates=True)
 
     def unlock(self, stack: str, only: Sequence[locks.Holder] | None = None) -> None:
+        """Removes the stack's locks. In a file backend, `only` limits that to the locks of those holders."""
         if self._files:
-            # Pulumi's own command needs a whole state, and removes whichever lock is there by then.
+            # Pulumi's own command needs an intact state, and removes whichever lock is there by then.
             for file in self._files.locks(stack):
                 if only is None or ((lock := state_files.read(file)) and locks.Holder.of(lock) in only):
                     file.unlink(missing_ok=True)
             return
-        with self._explained():
+        with self._translating_errors():
             automation.Stack.select(stack, self._workspace()).cancel()
 
+    def _pulumi(self, *arguments: str, **variables: str) -> str:
+        """Runs the CLI once, and returns what it printed. Creating a stack that exists is not an error."""
+        with self._translating_errors(), contextlib.suppress(automation.StackAlreadyExistsError):
+            return self._process.run(list(arguments), str(self.workdir), variables).stdout
+        return ""
+
     def _command(self, stack: str, *arguments: str) -> str:
-        def run() -> str:
-            with self._explained():
-                return self._process.run([*arguments, "--stack", stack], str(self.project), {}).stdout
+        return self._clearing_dead_lock(stack, lambda: self._pulumi(*arguments, "--stack", stack))
 
-        return self._past_a_dead_lock(stack, run)
+    def _clearing_dead_lock(self, stack: str, attempt: Callable[[], T]) -> T:
+        """Calls `attempt`. If a dead run's lock stops it, removes that lock and calls it again.
 
-    def _past_a_dead_lock(self, stack: str, attempt: Callable[[], T]) -> T:
-        """Pulumi takes the lock before it does anything, so an attempt that met one can be made again."""
+        The retry is safe, because Pulumi takes the lock before it does anything else.
+        """
         try:
             return attempt()
         except locks.Held as held:
-            with interrupts.deferred():
+            with self.interrupts.deferred():
                 self._records.claim(held.holders)
                 self.unlock(stack, held.holders)
-            self.say(f"The run that held the lock of {stack} is gone, so its lock is removed: {held.holders[0]}.")
+            self.log(f"The run that held the lock of {stack} is gone, so its lock is removed: {held.holders[0]}.")
         return attempt()
 
     def planned_creations(self, stack: str, program: Program | None) -> list[Resource]:
+        """Returns the resources that an update would create, with their inputs."""
         found: list[Resource] = []
 
         def take(event: automation.EngineEvent) -> None:
             step = event.resource_pre_event.metadata if event.resource_pre_event else None
             if step and step.new and step.op is automation.OpType.CREATE:
-                found.append(Resource(step.urn, step.type, None, None, None, False, dict(step.new.inputs or {}), {}))
+                found.append(Resource(step.urn, step.type, dict(step.new.inputs or {}), {}))
 
-        # It may stop at the very leak that is being looked for, and an update says so if it has another reason.
+        # The preview may fail on the very leak that the caller looks for. The update reports any other cause.
         with contextlib.suppress(automation.CommandError):
             automation.Stack.select(stack, self._workspace()).preview(program=program, on_event=take)
         return found
@@ -244,7 +254,7 @@ class Engine:
     def preview(
         self, stack: str, program: Program | None, listener: Listener | None = None, *, plans: str = "", **more: Any
     ) -> Transcript:
-        """`plans` is a folder. An update that is given the same one does no more than this preview shows."""
+        """Previews the stack. An update that is given the same folder `plans` does no more than this preview shows."""
         return self._run(automation.Stack.preview, stack, listener, {reporting.PLANS: plans}, program=program, **more)
 
     def up(
@@ -257,65 +267,52 @@ class Engine:
         plans: str = "",
         **more: Any,
     ) -> Transcript:
-        """`losses` are the only nodes that it may remove or wipe."""
+        """Updates the stack. It removes or wipes only the nodes, pods and volumes that `losses` names."""
         variables = {reporting.CONFIRMED: ",".join(losses), reporting.PLANS: plans}
         return self._run(automation.Stack.up, stack, listener, variables, program=program, show_secrets=False, **more)
 
     def destroy(self, stack: str, listener: Listener, variables: dict[str, str]) -> Transcript:
-        self._prepare_destroy(stack)
-        # With a refresh, what was deleted by hand is no obstacle.
+        saved = self.export(stack)
+        if (prepared := state.for_destroy(saved)) != saved:
+            self.overwrite(stack, prepared)
+        # Without the refresh, a resource that was deleted by hand would fail the destroy.
         return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False, refresh=True)
 
-    def _prepare_destroy(self, stack: str) -> None:
-        """A destroy runs no program that could set options. The secrets stay encrypted on the way."""
-        with self._explained():
-            saved = json.loads(self._process.run(["stack", "export", "--stack", stack], str(self.project), {}).stdout)
-            state = throttling.with_retries(saved)
-            for each in filter(is_lasting_volume, state["deployment"].get("resources") or ()):
-                each["retainOnDelete"] = True
-            if state != saved:
-                with tempfile.NamedTemporaryFile("w", prefix="talostack-") as file:
-                    json.dump(state, file)
-                    file.flush()
-                    self._process.run(["stack", "import", "--stack", stack, "--file", file.name], str(self.project), {})
-
-    def refresh(self, stack: str, urns: list[str] | None = None, *, exclude: list[str] | None = None) -> None:
-        self._run(automation.Stack.refresh, stack, None, {}, show_secrets=False, target=urns, exclude=exclude)
+    def refresh(self, stack: str, urns: list[str] | None = None, **more: Any) -> None:
+        self._run(automation.Stack.refresh, stack, None, {}, show_secrets=False, target=urns, **more)
 
     def require_unlocked(self, stack: str, component: str) -> None:
-        """A refresh of a component alone takes the lock, and changes nothing."""
-        self._run(automation.Stack.refresh, stack, None, {}, show_secrets=False, target=[component])
+        """Raises if another run holds the lock. A refresh of only a component takes the lock and changes nothing."""
+        self.refresh(stack, [component])
 
     def _run(
         self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
     ) -> Transcript:
-        """After a 429 it tries again, slowly if it only reads, and at last without its refresh."""
-        run = functools.partial(self._run_readable, verb, stack, listener, variables)
-        slowly = {"parallel": 1} if verb in (automation.Stack.preview, automation.Stack.refresh) else {}
-        for options in (more, more | slowly):
+        """Runs the engine. After a 429 it retries, serially if it only reads, and the last time without a refresh."""
+
+        def run(**options: Any) -> Transcript:
+            try:
+                return self._run_once(verb, stack, listener, variables, **options)
+            except Unreadable:
+                if verb is automation.Stack.preview or not options.get("refresh"):
+                    raise
+            # Unlike a preview, the failed run has saved all that its refresh could read.
+            return self._run_once(verb, stack, listener, variables, **options | {"refresh": False})
+
+        serially = {"parallel": 1} if verb in (automation.Stack.preview, automation.Stack.refresh) else {}
+        for options in (more, more | serially):
             try:
                 return run(**options)
             except Throttled as refusal:
-                service = refusal.service
-            self.say(f"{service} limits the rate of requests, so Pulumi runs again in {throttling.pause(service)} s.")
-            time.sleep(throttling.pause(service))
+                service, pause = refusal.service, refusal.pause_seconds
+            self.log(f"{service} limits the rate of requests, so Pulumi runs again in {pause} s.")
+            time.sleep(pause)
         if not more.get("refresh") or service == provider_errors.KEYSTONE:
-            return run(**more | slowly)
+            return run(**more | serially)
         transcript = run(**more | {"refresh": False})
         transcript.is_unrefreshed = True
-        transcript.warnings.append(f"The cloud was not read anew, as {service} limits the rate of requests.")
+        transcript.warnings.append(f"The refresh was skipped, because {service} limits the rate of requests.")
         return transcript
-
-    def _run_readable(
-        self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
-    ) -> Transcript:
-        try:
-            return self._run_once(verb, stack, listener, variables, **more)
-        except Unreadable:
-            if verb is automation.Stack.preview or not more.get("refresh"):
-                raise
-        # Unlike a preview, it has saved all that it could read.
-        return self._run_once(verb, stack, listener, variables, **more | {"refresh": False})
 
     def _run_once(
         self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
@@ -325,57 +322,73 @@ class Engine:
         def take(event: automation.EngineEvent) -> None:
             if event.prelude_event or event.summary_event:
                 self._process.engine_runs = bool(event.prelude_event)
-            # An exception here would end the stream of events, and a closed terminal or pipe is no reason to.
+            # An exception here would end the stream of events, which a closed terminal or pipe must not do.
             with contextlib.suppress(OSError):
                 transcript.take(event)
 
         def attempt() -> None:
-            state = None if verb is automation.Stack.preview else self._state(stack)
-            with interrupts.deferred(), self._explained(transcript, verb), state_repair.kept_whole(state):
-                verb(automation.Stack.select(stack, self._workspace(variables)), on_event=take, color="never", **more)
+            file = None if verb is automation.Stack.preview else self._state_file(stack)
+            with self.interrupts.deferred(), tempfile.NamedTemporaryFile(prefix="talostack-") as failures:
+                workspace = self._workspace(variables | {reporting.FAILURES: failures.name})
+                try:
+                    with state_repair.keeping_a_copy(file):
+                        verb(automation.Stack.select(stack, workspace), on_event=take, color="never", **more)
+                except automation.CommandError as error:
+                    recorded = reporting.recorded_failure(Path(failures.name))
+                    raise self._translated(error, transcript, recorded, verb is automation.Stack.up) from None
 
-        self._past_a_dead_lock(stack, attempt)
+        self._clearing_dead_lock(stack, attempt)
         return transcript
 
     def tidy(self, message: str) -> str:
+        """Returns an engine's message as the command shows it: without colours or secrets, and with our commands."""
         message = re.sub(r"<\{%.*?%\}>|\x1b\[[0-9;]*m", "", message).strip()
         if message.removeprefix("warning: ").startswith(_PENDING):
             return ""
-        if self.inline:
+        if self.inline_project:
             message = re.sub(r"`pulumi up( --refresh)?`", "`talostack converge`", message)
         return scrub(message, self.secrets)
 
     @contextlib.contextmanager
-    def _explained(self, transcript: Transcript | None = None, verb: object = None) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except automation.CommandError as error:
-            stderr = self.tidy(str(error).rpartition("\n stderr: ")[2]).removeprefix("error: ")
-            if isinstance(error, automation.ConcurrentUpdateError):
-                raise locks.Held(locks.holders_in(stderr)) from None
-            cure = "`talostack converge`" if self.inline else "`talostack sweep`"
-            if "passphrase" in stderr:
-                where = "state.passphrase in secrets.yaml, or " * self.inline
-                cause = "is not the one that the state was made with" if "incorrect" in stderr else "is missing"
-                raise BadInput(f"The passphrase {cause}. Set {where}PULUMI_CONFIG_PASSPHRASE.") from None
-            if self._is_cut_short(stderr) and not (transcript and transcript.errors):
-                raise CutShort(
-                    f"The state's file is cut short, as a full disk leaves it. Make room, and run {cure}, which "
-                    "puts its last whole copy back."
-                ) from None
-            said = transcript.errors or [*transcript.noise, stderr] if transcript else [stderr]
-            words = "\n".join(filter(None, said)) or "Pulumi failed, and gave no reason."
-            if refusal := leasing.as_failure(words):
-                raise refusal from None
-            if service := throttling.service_in(words):
-                if verb is automation.Stack.up and transcript and transcript.changes:
-                    raise TalostackError(f"{words}\n{throttling.as_error(service)}") from None
-                raise Throttled(service) from None
-            if (statuses := unreadable.named_in(words)) and not (transcript and transcript.changes):
-                raise Unreadable(statuses) from None
-            raise (BadInput if re.search(r"\d+ problems? in the", words) else TalostackError)(words) from None
+            raise self._translated(error, Transcript(self.tidy)) from None
 
-    def _is_cut_short(self, stderr: str) -> bool:
+    def _translated(
+        self,
+        error: automation.CommandError,
+        transcript: Transcript,
+        recorded: TalostackError | None = None,
+        is_update: bool = False,
+    ) -> TalostackError:
+        """Returns our error for a failed run of the CLI. `recorded` is the failure that our own code reported."""
+        stderr = self.tidy(str(error).rpartition("\n stderr: ")[2]).removeprefix("error: ")
+        if isinstance(error, automation.ConcurrentUpdateError):
+            return locks.Held(locks.holders_in(stderr))
+        if "passphrase" in stderr:
+            where = "state.passphrase in secrets.yaml, or " if self.inline_project else ""
+            cause = "is not the one that the state was made with" if "incorrect" in stderr else "is missing"
+            return BadInput(f"The passphrase {cause}. Set {where}PULUMI_CONFIG_PASSPHRASE.")
+        if self._is_truncated(stderr) and not transcript.errors:
+            fix = "`talostack converge`" if self.inline_project else "`talostack sweep`"
+            return _Truncated(
+                f"The state's file is cut short, as a full disk leaves it. Make room, and run {fix}, which puts its "
+                "last whole copy back."
+            )
+        errors = transcript.errors or [*transcript.noise, stderr]
+        text = "\n".join(filter(None, errors)) or "Pulumi failed, and gave no reason."
+        if known := provider_errors.recognise(text, has_changes=bool(transcript.changes), is_update=is_update):
+            return known
+        if recorded is None:
+            return PulumiError(text)
+        # The engine has printed the same message, wrapped in its own text.
+        message = self.tidy(str(recorded))
+        others = [each for each in transcript.errors if message.partition("\n")[0] not in each]
+        return type(recorded)("\n".join([message, *others]))
+
+    def _is_truncated(self, stderr: str) -> bool:
         if not (self._files and re.search(r"unexpected end of JSON input|EOF|invalid character", stderr)):
             return False
         return any(map(self._files.is_damaged, self._files.stacks()))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from talostack.nodes import outcome, reporting, tasks
 from talostack.nodes.reporting import Report
+from talostack.project.state import name_of
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 if TYPE_CHECKING:
@@ -39,8 +40,10 @@ class Change:
 class Activity:
     name: str
     """The resource's."""
-    kind: Literal["began", "said", "ended", "failed", "warned"]
-    words: str
+    kind: Literal["began", "logged", "ended", "failed", "warned"]
+    message: str
+    change: Change | None = None
+    """The operation that began, ended or failed."""
 
 
 Listener = Callable[[Activity | Report], None]
@@ -61,14 +64,16 @@ class Transcript:
     _running: dict[str, Change] = field(default_factory=dict)
 
     def take(self, event: "automation.EngineEvent") -> None:
-        if said := event.diagnostic_event:
-            self._diagnostic(name_of(said.urn or ""), said.severity, said.message.strip())
+        if logged := event.diagnostic_event:
+            self._diagnostic(name_of(logged.urn or ""), logged.severity, logged.message.strip())
         elif event.resource_pre_event:
             self._began(event.resource_pre_event.metadata)
         elif ended := event.res_outputs_event or event.res_op_failed_event:
             change = self._running.pop(ended.metadata.urn + ended.metadata.op.value, None)
             if change:
-                self.listener(Activity(change.name, "ended" if event.res_outputs_event else "failed", str(change)))
+                self.listener(
+                    Activity(change.name, "ended" if event.res_outputs_event else "failed", str(change), change)
+                )
 
     def _began(self, step: "automation.StepEventMetadata") -> None:
         state, operation = step.new or step.old, step.op.value
@@ -97,36 +102,33 @@ class Transcript:
             self.changes.append(Change(operation, step.type, change.name, deletes, state.parent or ""))
         if change.operation in ("create", "update", "delete"):
             self._running[step.urn + step.op.value] = change
-            self.listener(Activity(change.name, "began", str(change)))
+            self.listener(Activity(change.name, "began", str(change), change))
 
     def _diagnostic(self, name: str, severity: str, message: str) -> None:
         if message.startswith(reporting.MARK):
             self.reports[name] = tasks.decode(Report, message.removeprefix(reporting.MARK))
             self.listener(self.reports[name])
-        elif not (words := self.tidy(message)):
+        elif not (message := self.tidy(message)):
             return
-        elif _NOISE.match(words):
-            self.noise.append(words)
+        elif _NOISE.match(message):
+            self.noise.append(message)
         elif severity == "error":
-            words = re.sub(r"^\S+ resource '[^']*' has a problem: ", "", words)
-            words = re.sub(r'^exit status \d+: running "[\w-]+":\s*', f"{name}: ", words)
-            self.errors += [words] * (words not in self.errors)
+            message = re.sub(r"^\S+ resource '[^']*' has a problem: ", "", message)
+            message = re.sub(r'^exit status \d+: running "[\w-]+":\s*', f"{name}: ", message)
+            if message not in self.errors:
+                self.errors.append(message)
         # All that a step says comes as information, which a terminal's table does not keep.
-        elif severity == "warning" or (name and words.startswith("warning: ")):
-            self.warnings.append(words := words.removeprefix("warning: "))
-            self.listener(Activity(name, "warned", words))
+        elif severity == "warning" or (name and message.startswith("warning: ")):
+            self.warnings.append(message := message.removeprefix("warning: "))
+            self.listener(Activity(name, "warned", message))
         elif name and severity != "debug":
-            self.listener(Activity(name, "said", words))
+            self.listener(Activity(name, "logged", message))
 
     @property
     def deletions(self) -> list[str]:
         losses = {name: how for report in self.reports.values() for name, how in report.summary.losses.items()}
         others = (c for c in self.changes if c.deletes and not (c.type == STEP and c.name in losses))
         return [*(f"{how} the node {name}" for name, how in losses.items()), *map(str, others)]
-
-
-def name_of(urn: str) -> str:
-    return urn.split("::", 3)[-1]
 
 
 def kind_of(token: str) -> str:

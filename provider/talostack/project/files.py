@@ -1,27 +1,32 @@
 """cluster.yaml and secrets.yaml, read as one declaration. Nothing here loads Pulumi."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from talostack.addons import api
+from pydantic import TypeAdapter, ValidationError
+
+from talostack.errors import BadInput
 from talostack.machineconfig.redact import is_distinctive, scrub
 from talostack.nodes import planned_files
-from talostack.preflight import checks
-from talostack.project import user_files
-from talostack.project.failures import BadInput
-from talostack.project.settings import SECRET_ONLY, Settings, backend_secrets, has_password
-from talostack.spec import documents, problems, shapes
+from talostack.project.settings import SECRET_ONLY, Cloud, Settings, backend_secrets, has_password
+from talostack.project.state import Snapshot
+from talostack.spec import documents, limits, problems, shapes
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import NAME, Declaration, parse
 from talostack.spec.problems import Invalid, Problem, Refused
 from talostack.spec.validator import InputValidator, is_blank
 
 CLUSTER_FILE, SECRETS_FILE = "cluster.yaml", "secrets.yaml"
-_OWN = tuple(shapes.fields_of(Settings))
+PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
+LOCAL_STATE = Path(".talostack/state")
+# The output of the cluster's stack that lists the sections of which secrets.yaml has a part.
+SECRET_SECTIONS = "secretSections"
+COMMAND_SECTIONS = tuple(shapes.fields_of(Settings))
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,13 +35,15 @@ class Files:
     merged: dict[str, Any]
     secret: frozenset[problems.Path]
     """What came from secrets.yaml."""
-    installed: api.Installed
+    addons: Sequence[str] = ()
+    """The names of the installed add-ons, in the order in which they run."""
+    broken_addons: Sequence[str] = ()
     warnings: tuple[str, ...] = ()
     texts: dict[str, str] = field(default_factory=dict)
     """By the file's name."""
 
     @classmethod
-    def read(cls, path: Path) -> "Files":
+    def read(cls, path: Path, addons: Sequence[str] = (), broken_addons: Sequence[str] = ()) -> "Files":
         hidden, secret, warnings = path.with_name(SECRETS_FILE), set[problems.Path](), []
         texts: dict[str, str] = {}
         merged, texts[path.name] = read_mapping(path)
@@ -45,7 +52,7 @@ class Files:
             merged = merge(merged, more, (), secret)
             if hidden.stat().st_mode & 0o007:
                 warnings.append(f"Everyone can read {hidden}. Run `chmod 600 {hidden}`.")
-        return cls(path, merged, frozenset(secret), installed(), tuple(warnings), texts)
+        return cls(path, merged, frozenset(secret), addons, broken_addons, tuple(warnings), texts)
 
     @property
     def digests(self) -> planned_files.Digests:
@@ -56,7 +63,7 @@ class Files:
     @property
     def inputs(self) -> dict[str, Any]:
         """The component's share."""
-        known, others = shapes.fields_of(ClusterSpec), (*_OWN, *self.installed.addons, *self.installed.broken)
+        known, others = shapes.fields_of(ClusterSpec), (*COMMAND_SECTIONS, *self.addons, *self.broken_addons)
         return {key: value for key, value in self.merged.items() if key in known or key not in others}
 
     @functools.cached_property
@@ -71,22 +78,22 @@ class Files:
     def _with_every_section(self, problem: Problem) -> Problem:
         if len(problem.path) > 1 or problem.cause != "unknown key":
             return problem
-        keys = [*shapes.fields_of(ClusterSpec), *_OWN, *self.installed.addons]
+        keys = [*shapes.fields_of(ClusterSpec), *COMMAND_SECTIONS, *self.addons]
         return replace(problem, fix=problems.suggest(str(problem.path[0]), keys))
 
     @property
     def name(self) -> str:
         """It is enough to find the stack by, so a mistake elsewhere in the file stops neither status nor destroy."""
         if not self.declaration.trusts(NAME):
-            self.refuse(list(self.declaration.problems))
+            self.require_valid()
         return self.declaration.spec.name
 
     @functools.cached_property
     def settings(self) -> Settings:
         sieve = InputValidator(frozenset(), self.secret)
-        kept = sieve.value(Settings, {key: self.merged.get(key) for key in _OWN}, ())
+        kept = sieve.value(Settings, {key: self.merged.get(key) for key in COMMAND_SECTIONS}, ())
         backend = documents.dig(kept, "state", "backend") or ""
-        secret_only = [*SECRET_ONLY, *[("state", "backend")] * has_password(backend)]
+        secret_only = [*SECRET_ONLY, ("state", "backend")] if has_password(backend) else SECRET_ONLY
         cloud = kept.get("cloud", {})
         if cloud.keys() - {"region", "caFile"} and not cloud.keys() & {"name", "authUrl"}:
             sieve.problems.append(Problem(("cloud",), "it does not say which cloud", "Add authUrl or name"))
@@ -99,36 +106,29 @@ class Files:
     @property
     def secret_sections(self) -> list[str]:
         """Those of the declaration that secrets.yaml has a part of."""
-        return sorted({str(path[0]) for path in self.secret} - set(_OWN))
+        return sorted({str(path[0]) for path in self.secret} - set(COMMAND_SECTIONS))
 
     def uses(self, addon: str) -> bool:
-        return addon not in (*_OWN, *shapes.fields_of(ClusterSpec)) and not api.is_inert(self.merged.get(addon))
-
-    def section(self, addon: str) -> api.Section:
-        return api.Section(self.merged[addon], frozenset(path[1:] for path in self.secret if path[0] == addon))
-
-    def addon_problems(self, name: str) -> list[Problem]:
-        if name not in self.installed.addons:
-            return [Problem((name,), f"its add-on {self.installed.broken[name]}", "Repair or reinstall its package")]
-        if not isinstance(self.merged[name], dict):
-            return [Problem((name,), "it has the wrong type", "Give a mapping")]
-        try:
-            return list(self.installed.addons[name].validate(self.section(name), self.declaration.spec))
-        except Exception as error:  # It is other people's code.
-            return [Problem((name,), f"its add-on fails: {type(error).__name__}: {error}", "Tell its author")]
+        """Whether the add-on's section has a key. One that is absent, empty or all comments leaves the add-on off."""
+        is_taken = addon in (*COMMAND_SECTIONS, *shapes.fields_of(ClusterSpec))
+        return not is_taken and self.merged.get(addon) not in (None, {}, "")
 
     @property
     def addons_in_use(self) -> list[str]:
         """In the order in which they run. The broken ones come first, so that those that need them are skipped."""
-        return list(filter(self.uses, dict.fromkeys([*self.installed.broken, *self.installed.addons])))
+        return list(filter(self.uses, dict.fromkeys([*self.broken_addons, *self.addons])))
 
-    def validate(self) -> tuple[checks.Preflight, list[str]]:
-        """Every check that needs no cloud. Raises the errors, and returns the warnings."""
-        result = checks.preflight(self.declaration, checks.contract_for(self.declaration.spec))
-        found = [*result.problems, *(each for name in self.addons_in_use for each in self.addon_problems(name))]
-        warnings = self.refuse(found)
-        _ = self.settings
-        return result, [*self.warnings, *warnings]
+    def require_valid(self) -> None:
+        self.refuse(list(self.declaration.problems))
+
+    def require_secrets_file(self, saved: Snapshot | None) -> None:
+        """Raises if secrets.yaml is missing and declared something, which an update would take off the cluster."""
+        if (
+            saved
+            and (sections := saved.outputs.get(SECRET_SECTIONS))
+            and not self.path.with_name(SECRETS_FILE).exists()
+        ):
+            raise BadInput(f"{SECRETS_FILE} is missing, and it had a part of: {', '.join(sections)}. Restore it.")
 
     def refuse(self, found: list[Problem]) -> list[str]:
         """Raises the errors, and returns the warnings."""
@@ -136,7 +136,7 @@ class Files:
             replace(each, cause=scrub(each.cause, self.secret_values), place=self._place(each.path)) for each in found
         ]
         if errors := [problem for problem in found if not problem.warning]:
-            also = f" with {SECRETS_FILE}" * any(problems.overlaps(each.path, self.secret) for each in errors)
+            also = f" with {SECRETS_FILE}" if any(problems.overlaps(each.path, self.secret) for each in errors) else ""
             raise BadInput(f"{self.path}{also}: {Refused(errors)}")
         return list(map(str, found))
 
@@ -167,7 +167,7 @@ class Files:
                     value = value[key]
                 if path == ("state", "backend"):
                     yield from (str(value), *backend_secrets(str(value)))
-                elif path[0] not in _OWN or path in SECRET_ONLY:
+                elif path[0] not in COMMAND_SECTIONS or path in SECRET_ONLY:
                     # A patch is full of short words that are no secret, and that messages need.
                     texts = documents.scalars(value)
                     yield from texts if isinstance(value, str) else filter(is_distinctive, texts)
@@ -175,22 +175,48 @@ class Files:
         return list(filter(None, values()))
 
 
+def has_program(folder: Path) -> bool:
+    return any((folder / name).exists() for name in PROJECT_FILES)
+
+
+def cloud_in_secrets(folder: Path) -> Cloud:
+    """Returns the `cloud` section of a secrets.yaml that has no cluster.yaml beside it yet."""
+    path, secret = folder / SECRETS_FILE, set[problems.Path]()
+    given = read_mapping(path, may_be_empty=True)[0] if path.exists() else {}
+    merged = merge({}, {"cloud": given.get("cloud")}, (), secret)
+    return Files(path, merged, frozenset(secret)).settings.cloud
+
+
+def setting(inputs: Mapping[str, Any], kind: Any, *path: str) -> Any:
+    """Returns one validated setting, or None if it is not given. A mistake elsewhere in the inputs does not matter."""
+    if is_blank(given := documents.dig(inputs, *path)):
+        return None
+    sieve = InputValidator(frozenset(), frozenset())
+    kept = sieve.value(kind, given, path)
+    if sieve.problems:
+        raise Refused(sieve.problems)
+    return TypeAdapter(kind).validate_python(kept)
+
+
+def checked(option: str, kind: Any, text: str) -> str:
+    """Returns the value of a command-line option, validated as an input of that kind."""
+    try:
+        return str(TypeAdapter(kind).validate_python(text))
+    except ValidationError as failure:
+        invalid = failure.errors()[0]["ctx"]["error"]
+        raise BadInput(f"{option}: {invalid.cause}. {invalid.fix}.") from None
+
+
 def paths(path: Path) -> list[str]:
     """All that a declaration is read from. Links stay, as a checkout may be updated by moving one."""
     return [str(each.absolute()) for each in (path, path.with_name(SECRETS_FILE))]
 
 
-def installed() -> api.Installed:
-    found = api.installed()
-    taken = {name: f"takes the name '{name}', which is in use" for name in _OWN if name in found.addons}
-    return api.Installed({name: each for name, each in found.addons.items() if name not in taken}, found.broken | taken)
-
-
 def read_mapping(path: Path, *, may_be_empty: bool = False) -> tuple[dict[str, Any], str]:
     """And the text that it came from."""
-    text = user_files.read_text(path, "Give the path of a cluster.yaml, or run `talostack init`")
-    with user_files.blaming(path):
-        found = documents.load(text) or [{}] * may_be_empty
+    text = read_text(path, "Give the path of a cluster.yaml, or run `talostack init`")
+    with blaming(path):
+        found = documents.load(text) or ([{}] if may_be_empty else [])
         if len(found) != 1 or not isinstance(found[0], dict):
             raise Invalid("it is not one YAML mapping", "Give one document, with keys such as name and talos")
     return found[0], text
@@ -214,3 +240,20 @@ def merge(plain: Any, hidden: Any, path: problems.Path, secret: set[problems.Pat
         raise BadInput(f"{problems.spell(path)}: it is in {SECRETS_FILE} too. Keep it in one of the two files.")
     secret.add(path)
     return hidden
+
+
+def read_text(path: Path, if_unreadable: str = "Check the path") -> str:
+    """UTF-8 or UTF-16, without its BOM. Line ends stay as they are."""
+    try:
+        with path.open("rb") as file, blaming(path):
+            return documents.decode(file.read(limits.MAX_TEXT + 1))
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}. {if_unreadable}.") from None
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Invalid as invalid:
+        raise BadInput(f"{path}: {invalid.cause}. {invalid.fix}.") from None

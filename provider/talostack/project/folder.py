@@ -1,36 +1,39 @@
-"""The current folder: one with a cluster.yaml, or a Pulumi program of the user's own."""
+"""A project: one stack of a folder that has a cluster.yaml, or a Pulumi program of the user's own."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from talostack.clients import pulumi_install, state_files
-from talostack.errors import TalostackError
-from talostack.machineconfig.redact import is_distinctive
-from talostack.operations.scaffold import LOCAL_STATE, PROJECT_FILES
-from talostack.plan.state_moves import original
-from talostack.project import settings
+from talostack.errors import BadInput, TalostackError
+from talostack.project import moved_state, settings
 from talostack.project.deployed import Deployed
-from talostack.project.engine import Engine
-from talostack.project.failures import BadInput
-from talostack.project.files import CLUSTER_FILE, SECRETS_FILE, Files
-from talostack.project.snapshot import Snapshot
-from talostack.sources.openstack.rules.project import Pin, pinned
-from talostack.spec.tokens import POOL_TYPE
+from talostack.project.engine import PROJECT, Engine
+from talostack.project.files import CLUSTER_FILE, LOCAL_STATE, SECRETS_FILE, Files, has_program
+from talostack.project.interrupts import Interrupts
 
-LAST_NAME = Path(".talostack/name")
-_CREDENTIAL = {"OS_CLOUD", "OS_AUTH_URL"}
+# Holds the name of the last cluster that was converged from the folder.
+_LAST_NAME = LOCAL_STATE.with_name("name")
 
 
-@dataclass(frozen=True)
-class Choice:
-    """Within a Pulumi program's folder."""
+class NoCluster(TalostackError):
+    """The state has no cluster."""
 
+
+@dataclass(frozen=True, repr=False)
+class ProjectOptions:
+    """All that a project takes from its caller. Nothing else of the calling process selects or configures it."""
+
+    folder: Path
+    environment: Mapping[str, str]
     stack: str | None = None
+    """Which stack, in a Pulumi program's folder."""
     cluster: str | None = None
+    """Which cluster, in a stack that has several."""
+    log: Callable[[str], None] = lambda _: None
+    """Receives progress messages and warnings."""
+    interrupts: Interrupts = field(default_factory=Interrupts)
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,11 +41,14 @@ class Project:
     engine: Engine
     stack: str
     files: Files | None = None
+    """None if the folder has a Pulumi program."""
     cluster: str | None = None
-    pool: str | None = None
-    """A WorkerPool, whose provider then signs in."""
 
-    def own_files(self, instead: str) -> Files:
+    def log(self, message: str) -> None:
+        self.engine.log(message)
+
+    def require_files(self, instead: str) -> Files:
+        """Returns the files. `instead` tells the user of a Pulumi program what to do."""
         if self.files is None:
             raise BadInput(f"This folder has a Pulumi program and no {CLUSTER_FILE}. {instead}.")
         return self.files
@@ -53,117 +59,82 @@ class Project:
     def deployed(self) -> Deployed:
         if found := self.find():
             return found
-        from talostack.operations import missing_state  # It builds on this module.
-
-        missing_state.require_no_cluster(self)
         if self.files:
-            raise TalostackError(f"The state has no cluster {self.stack}. `talostack converge` makes it.")
-        raise TalostackError(f"The stack {self.stack} has no TalosCluster.")
+            raise NoCluster(f"The state has no cluster {self.stack}. `talostack converge` makes it.")
+        raise NoCluster(f"The stack {self.stack} has no TalosCluster.")
 
-    def on_cloud(self, saved: Snapshot | None) -> Deployed | None:
-        """The component that the cloud credential is for."""
-        pools = [each for each in pools_in(saved) if self.pool in (None, each.name)]
-        return (None if self.pool else Deployed.find(saved, self.cluster)) or next(iter(pools), None)
+    def require_unlocked(self, deployed: Deployed) -> None:
+        """Raises if another run holds the stack's lock."""
+        self.engine.require_unlocked(self.stack, deployed.component.urn)
 
-    def program_name(self) -> str:
-        return str(state_files.project_in([self.engine.project])["name"])
+    def pulumi_project(self) -> str:
+        return PROJECT if self.files else str(state_files.project_in([self.engine.folder])["name"])
 
     def addon_stack(self, addon: str) -> str:
         return f"{self.stack}.{addon}"
 
-    def addons_made(self) -> list[str]:
-        """In the order in which they run. Those that are no longer installed come last."""
+    def deployed_addons(self) -> list[str]:
+        """Returns the add-ons that have a stack, in the order in which they run. Uninstalled ones come last."""
         if self.files is None:
             return []
         prefix = self.addon_stack("")
-        made = {name.removeprefix(prefix) for name in self.engine.stacks() if name.startswith(prefix)}
-        return [name for name in dict.fromkeys([*self.files.installed.addons, *sorted(made)]) if name in made]
+        found = {name.removeprefix(prefix) for name in self.engine.stacks() if name.startswith(prefix)}
+        return [name for name in dict.fromkeys([*self.files.addons, *sorted(found)]) if name in found]
 
-    def cloud_variables(self, deployed: Deployed | None = None) -> dict[str, str]:
-        if self.files:
-            return settings.cloud_variables(self.files.settings.cloud)
-        found = deployed or self.on_cloud(self.engine.snapshot(self.stack))
-        return settings.provider_variables(_provider_settings(found) if found else {})
-
-    def has_credential(self) -> bool:
-        return bool(self.cloud_variables().keys() & _CREDENTIAL)
-
-    def require_credential(self) -> dict[str, str]:
-        """Without one, the OpenStack provider ends the run in words of its own."""
-        variables = self.cloud_variables()
-        if not variables.keys() & _CREDENTIAL:
-            raise BadInput(f"There is no cloud credential. Fill in `cloud` in {SECRETS_FILE}, or set OS_CLOUD.")
-        return variables
-
-    def _local_clusters(self) -> list[str]:
-        is_local = self.engine.environment["PULUMI_BACKEND_URL"] == _local_backend()
-        return (
-            sorted({original(name).partition(".")[0] for name in self.engine.stacks()} - {self.stack})
-            if is_local
-            else []
-        )
-
-    def refuse_a_new_name(self) -> None:
-        """Before a cluster is made. Local state serves one, so another name there would be left running, unseen."""
-        for other in self._local_clusters():
-            raise BadInput(f"name: this folder's state holds the cluster {other}. Put that back, or destroy it first.")
+    def record_name(self) -> None:
+        with contextlib.suppress(OSError):  # A runner's checkout may be read-only.
+            (file := self.engine.folder / _LAST_NAME).parent.mkdir(exist_ok=True)
+            file.write_text(self.stack)
 
     def earlier_name(self) -> str | None:
-        """That of a cluster which this folder made, and which the backend still has."""
-        last = LAST_NAME.read_text().strip() if LAST_NAME.exists() else self.stack
-        return last if last != self.stack and last in self.engine.stacks() else next(iter(self._local_clusters()), None)
+        """Returns another cluster that this folder created, if the backend still has it."""
+        file = self.engine.folder / _LAST_NAME
+        last = file.read_text().strip() if file.exists() else self.stack
+        return last if last != self.stack and last in self.engine.stacks() else self._other_local_cluster()
 
+    def refuse_renaming(self) -> None:
+        """Raises before a cluster is created if the folder has one of another name, which would be left running."""
+        if other := self._other_local_cluster():
+            raise BadInput(f"name: this folder's state holds the cluster {other}. Put that back, or destroy it first.")
+        if last := self.earlier_name():
+            fix = f"Put that back, or remove {self.engine.folder / _LAST_NAME}"
+            raise BadInput(f"name: this folder made the cluster {last}. {fix}.")
 
-def pools_in(saved: Snapshot | None) -> list[Deployed]:
-    """The WorkerPools that are on OpenStack."""
-    return [each for each in Deployed.every(saved, POOL_TYPE) if each.cloud_provider or pin_of(each)]
-
-
-def pin_of(deployed: Deployed) -> Pin | None:
-    return pinned(deployed.cluster_name, ((each.name, each.type, each.outputs) for each in deployed.children))
-
-
-def _provider_settings(deployed: Deployed) -> dict[str, Any]:
-    """Once a refresh has dropped its resources, only a stack with one provider tells which was theirs."""
-    every = [each for each in deployed.snapshot.resources if each.type == "pulumi:providers:openstack"]
-    provider = deployed.cloud_provider or (every[0] if len(every) == 1 else None)
-    return provider.inputs if provider else {}
-
-
-@contextlib.contextmanager
-def opened(choice: Choice, say: Callable[[str], None], *, repairs: bool = False) -> Iterator[Project]:
-    """`repairs` is for a command that changes the state."""
-    with _opened(choice, say) as place:
-        if repairs:
-            place.engine.repair(place.stack)
-        yield place
+    def _other_local_cluster(self) -> str | None:
+        if self.engine.environment["PULUMI_BACKEND_URL"] != _local_backend(self.engine.folder):
+            return None
+        clusters = {moved_state.original(name).partition(".")[0] for name in self.engine.stacks()}
+        return min(clusters - {self.stack}, default=None)
 
 
 @contextlib.contextmanager
-def _opened(choice: Choice, say: Callable[[str], None]) -> Iterator[Project]:
-    if Path(CLUSTER_FILE).exists() and not choice.stack:
-        files = Files.read(Path(CLUSTER_FILE))
-        name, environment = files.name, _environment(files)
+def opened(options: ProjectOptions, read: Callable[[Path], Files] = Files.read) -> Iterator[Project]:
+    """Yields the project. `read` reads a cluster.yaml, and knows the installed add-ons."""
+    folder = options.folder
+    if (folder / CLUSTER_FILE).exists() and not options.stack:
+        files = read(folder / CLUSTER_FILE)
+        name, state = files.name, files.settings.state
+        environment = _environment(files, options.environment)
         for warning in files.warnings:
-            say(f"warning: {warning}")
-        provider = files.settings.state.secrets_provider or ("passphrase" if files.settings.state.passphrase else None)
-        engine = _engine(environment, files.secret_values, say)
-        with replace(engine, secrets_provider=provider).with_own_project() as own:
-            yield Project(own, name, files, choice.cluster)
-    elif any(Path(name).exists() for name in PROJECT_FILES):
-        engine = _engine(dict(os.environ), [], say)
-        yield Project(engine, choice.stack or _only_stack(engine), None, choice.cluster)
-    elif choice.stack:
-        raise BadInput(f"--stack: {Path.cwd()} has no Pulumi.yaml. With a {CLUSTER_FILE}, leave it out.")
+            options.log(f"warning: {warning}")
+        provider = state.secrets_provider or ("passphrase" if state.passphrase else None)
+        engine = replace(_engine(options, environment, files.secret_values), secrets_provider=provider)
+        with engine.with_inline_project() as inline:
+            yield Project(inline, name, files, options.cluster)
+    elif has_program(folder):
+        engine = _engine(options, dict(options.environment), [])
+        yield Project(engine, options.stack or _only_stack(engine), None, options.cluster)
+    elif options.stack:
+        raise BadInput(f"--stack: {folder.absolute()} has no Pulumi.yaml. With a {CLUSTER_FILE}, leave it out.")
     else:
-        raise BadInput(f"{Path.cwd()} has no {CLUSTER_FILE} and no Pulumi.yaml. Run `talostack init`, or give -C DIR.")
+        fix = "Run `talostack init`, or give -C DIR"
+        raise BadInput(f"{folder.absolute()} has no {CLUSTER_FILE} and no Pulumi.yaml. {fix}.")
 
 
-def _engine(environment: dict[str, str], secrets: list[str], say: Callable[[str], None]) -> Engine:
-    # A short one, such as the lab's, would blot out ordinary words.
-    ambient = [value for name in settings.SECRET_VARIABLES if is_distinctive(value := environment.get(name, ""))]
-    backend = state_files.backend_url(environment, state_files.project_in([Path.cwd()]))
-    return Engine(pulumi_install.find(say, backend), Path.cwd(), environment, [*secrets, *ambient], say=say)
+def _engine(options: ProjectOptions, environment: dict[str, str], secrets: list[str]) -> Engine:
+    backend = state_files.backend_url(environment, state_files.project_in([options.folder]))
+    pulumi, hidden = pulumi_install.find(options.log, backend), [*secrets, *settings.secrets_in(environment)]
+    return Engine(pulumi, options.folder, environment, hidden, log=options.log, interrupts=options.interrupts)
 
 
 def _only_stack(engine: Engine) -> str:
@@ -174,20 +145,21 @@ def _only_stack(engine: Engine) -> str:
     return candidates[0]
 
 
-def _local_backend() -> str:
-    return LOCAL_STATE.absolute().as_uri()
+def _local_backend(folder: Path) -> str:
+    return (folder / LOCAL_STATE).absolute().as_uri()
 
 
-def _environment(files: Files) -> dict[str, str]:
-    state = files.settings.state
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("OS_")}
-    environment |= settings.cloud_variables(files.settings.cloud)
-    # State that is here outranks a variable that was set for some other project.
-    has_local_state = any(LOCAL_STATE.glob(".pulumi/stacks/*/*.json"))
-    backend = state.backend or (None if has_local_state else os.environ.get("PULUMI_BACKEND_URL"))
+def _environment(files: Files, given: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables for Pulumi: the given ones, with the backend and the credential that the files name."""
+    state, folder = files.settings.state, files.path.parent
+    environment = {name: value for name, value in given.items() if not name.startswith("OS_")}
+    environment |= settings.cloud_variables(files.settings.cloud, given, folder)
+    # Local state wins over the variable, which may have been set for some other project.
+    has_local_state = any((folder / LOCAL_STATE).glob(".pulumi/stacks/*/*.json"))
+    backend = state.backend or (None if has_local_state else given.get("PULUMI_BACKEND_URL"))
     if not backend:
-        LOCAL_STATE.mkdir(mode=0o700, parents=True, exist_ok=True)
-    environment["PULUMI_BACKEND_URL"] = settings.absolute_backend(backend) if backend else _local_backend()
+        (folder / LOCAL_STATE).mkdir(mode=0o700, parents=True, exist_ok=True)
+    environment["PULUMI_BACKEND_URL"] = settings.absolute_backend(backend or _local_backend(folder), folder)
     if state.passphrase:
         environment["PULUMI_CONFIG_PASSPHRASE"] = state.passphrase
     elif not (backend or state.secrets_provider or any(name.startswith("PULUMI_CONFIG_PASS") for name in environment)):

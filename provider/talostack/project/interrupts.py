@@ -1,42 +1,35 @@
-"""Ctrl-C, SIGTERM and a closed terminal: they stop the command at once, unless something must end properly first."""
+"""Stopping a run on a signal, without cutting short the sections that have to clean up."""
 
 import contextlib
-import signal
 from collections.abc import Iterator
-
-_received: list[int] = []
-_sections: list[None] = []
 
 
 class Interrupted(BaseException):
-    def __init__(self, number: int) -> None:
-        self.status = 128 + number
+    def __init__(self, signal_number: int) -> None:
+        self.exit_code = 128 + signal_number
 
 
-def listen() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, _note)
+class Interrupts:
+    """The signals that one project's runs have received. The entry point installs `receive` as the handler."""
 
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self._depth = 0
 
-def count() -> int:
-    return len(_received)
+    def receive(self, signal_number: int, _frame: object = None) -> None:
+        """Raises Interrupted at once, unless a `deferred` section is open."""
+        self.received.append(signal_number)
+        if not self._depth:
+            raise Interrupted(signal_number)
 
-
-def _note(number: int, _: object) -> None:
-    _received.append(number)
-    if not _sections:
-        raise Interrupted(number)
-
-
-@contextlib.contextmanager
-def deferred() -> Iterator[None]:
-    """A signal that comes within it is raised at its end."""
-    before = count()
-    _sections.append(None)
-    try:
-        yield
-    finally:
-        _sections.pop()
-        if count() > before:
-            raise Interrupted(_received[-1])
+    @contextlib.contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Delays the Interrupted of a signal until the end of the block."""
+        before = len(self.received)
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+            if len(self.received) > before:
+                raise Interrupted(self.received[-1])

@@ -9,26 +9,23 @@ from talostack.errors import TalostackError
 from talostack.nodes import tasks
 from talostack.nodes.lease import Lease, Unavailable
 from talostack.nodes.session import reach_kubernetes
-from talostack.nodes.waiting import Say
-from talostack.plan import lease as lease_policy
 from talostack.plan import observed, serial
 from talostack.plan.serial import Serial, StateIsOlder
-from talostack.project import interrupts
 from talostack.project.deployed import Deployed
-from talostack.project.failures import BadInput, Locked
+from talostack.project.folder import Project
 from talostack.spec import bundle
 
 
 @contextlib.contextmanager
 def held(
-    deployed: Deployed | None, say: Say, *, restored: bool = False, may_be_old: bool = False
+    project: Project, deployed: Deployed | None, *, restored: bool = False, may_be_old: bool = False
 ) -> Iterator[Callable[[], None]]:
     """Refuses a state that is older than the cluster. It gives a function that raises once the lease is lost.
 
     A cluster that does not answer is no obstacle. One that was just `restored` has the lease and the serial of its
     backup's day.
     """
-    if not (deployed and deployed.is_whole and deployed.step("secrets")) or (
+    if not (deployed and deployed.is_complete and deployed.step("secrets")) or (
         deployed.adoption and deployed.adoption.locked
     ):
         yield lambda: None
@@ -42,41 +39,20 @@ def held(
         elif restored and saved.number > seen.number:
             api.annotate_cluster(key, saved.annotation)
 
-    lease = Lease(deployed.identity.cluster_id, lambda: _connect(deployed), say, pid=os.getpid(), check=check)
+    lease = Lease(deployed.identity.cluster_id, lambda: _connect(deployed), project.log, pid=os.getpid(), check=check)
     try:
         try:
             lease.take(by_force=restored)
         except Unavailable as failure:
-            say(f"warning: the cluster's lease cannot be taken ({failure}), so make sure that no other run changes it.")
+            project.log(
+                f"warning: the cluster's lease cannot be taken ({failure}), so make sure that no other run changes it."
+            )
         else:
             lease.keep()
-        yield lambda: _require(lease)
-    except (lease_policy.Held, StateIsOlder) as error:
-        raise as_failure(str(error)) or error from None
+        yield lease.require
     finally:
-        with interrupts.deferred():
+        with project.engine.interrupts.deferred():
             lease.release()
-
-
-def require_free(deployed: Deployed, say: Say) -> None:
-    """For work that gives way to an update that starts later."""
-    with held(deployed, say):
-        pass
-
-
-def as_failure(words: str) -> TalostackError | None:
-    """The provider's refusals reach the command as text."""
-    for headline, kind in ((lease_policy.HELD, Locked), (serial.OLDER, BadInput)):
-        if headline in words:
-            return kind(words[words.index(headline) :].partition("\n")[0])
-    return None
-
-
-def _require(lease: Lease) -> None:
-    try:
-        lease.require()
-    except lease_policy.Held as error:
-        raise Locked(str(error)) from None
 
 
 def _serial(deployed: Deployed) -> Serial:

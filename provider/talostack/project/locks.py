@@ -23,7 +23,7 @@ from typing import IO, Any
 import psutil
 
 from talostack.clients import this_machine
-from talostack.project.failures import Locked
+from talostack.errors import Locked
 
 _FACTS, _ENGINE, _FAMILY = "facts.json", "engine", "family"
 # This kind of lock lasts through an exec, and no child inherits it.

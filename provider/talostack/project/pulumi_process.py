@@ -12,7 +12,7 @@ from pulumi import automation
 from pulumi.automation.errors import create_command_error
 from semver import Version
 
-from talostack.project import interrupts
+from talostack.project.interrupts import Interrupts
 from talostack.project.locks import Records
 
 _LONG = {"up", "refresh", "destroy"}
@@ -22,8 +22,10 @@ _BANNER = re.compile(rb"^(Updating|Refreshing|Destroying) \(", re.MULTILINE)
 
 
 class PulumiProcess(automation.PulumiCommand):
-    def __init__(self, binary: str, version: str, environment: Mapping[str, str], records: Records) -> None:
-        self._records = records
+    def __init__(
+        self, binary: str, version: str, environment: Mapping[str, str], records: Records, interrupts: Interrupts
+    ) -> None:
+        self._records, self._interrupts = records, interrupts
         self.command, self.version, self.environment = binary, Version.parse(version), dict(environment)
         self.engine_runs = False
         """Pulumi takes its lock before it handles signals, so until then a signal would leave the lock behind."""
@@ -37,7 +39,7 @@ class PulumiProcess(automation.PulumiCommand):
         on_error: object = None,
     ) -> automation.CommandResult:
         verbs = set(args[:2])
-        with interrupts.deferred(), contextlib.ExitStack() as stack:
+        with self._interrupts.deferred(), contextlib.ExitStack() as stack:
             # If we are killed, a broken pipe must not kill an update too. What one prints has no secret in it.
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(2) if verbs & _LONG]
             record = stack.enter_context(self._records.new()) if args[0] in _LONG else None
@@ -53,13 +55,13 @@ class PulumiProcess(automation.PulumiCommand):
                 pass_fds=[record.family.fileno()] if record else [],
             )
 
-            def look() -> None:
+            def record_lock() -> None:
                 if record and not record.has_locked and _BANNER.search(os.pread(files[0].fileno(), 4096, 0)):
                     record.note_lock(process.pid, os.fstat(files[0].fileno()).st_mtime)
 
-            streams = list(self._wait(process, look, locks=bool(verbs & _LOCKING)))
+            streams = list(self._wait(process, record_lock, locks=bool(verbs & _LOCKING)))
             if record:
-                look()
+                record_lock()
                 record.close(process.pid, process.returncode)
             for index, file in enumerate(files):
                 file.seek(0)
@@ -70,15 +72,17 @@ class PulumiProcess(automation.PulumiCommand):
             raise create_command_error(result)
         return result
 
-    def _wait(self, process: subprocess.Popen[bytes], look: Callable[[], None], *, locks: bool) -> tuple[bytes, bytes]:
+    def _wait(
+        self, process: subprocess.Popen[bytes], record_lock: Callable[[], None], *, locks: bool
+    ) -> tuple[bytes, bytes]:
         """Passes each signal on once. The first makes Pulumi wind down, and a second makes it stop now."""
         passed = 0
         while True:
             try:
                 return process.communicate(timeout=0.1)
             except subprocess.TimeoutExpired:
-                look()
-                pending = interrupts.count() - passed
+                record_lock()
+                pending = len(self._interrupts.received) - passed
                 if pending > 1 or (pending and (self.engine_runs or not locks)):
                     process.send_signal(signal.SIGINT)
                     passed += 1

@@ -1,13 +1,12 @@
 """The two sections that only the command reads: where the state is, and how to sign in to the cloud."""
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from talostack.project.failures import BadInput
+from talostack.errors import BadInput
+from talostack.machineconfig.redact import is_distinctive
 from talostack.spec import fields
 from talostack.spec.model import Model
 
@@ -46,7 +45,7 @@ class Settings(Model):
 
 
 SECRET_ONLY = (("state", "passphrase"), ("cloud", "password"), ("cloud", "applicationCredentialSecret"))
-SECRET_VARIABLES = (
+_SECRET_VARIABLES = (
     "OS_PASSWORD",
     "OS_APPLICATION_CREDENTIAL_SECRET",
     "OS_TOKEN",
@@ -57,30 +56,6 @@ SECRET_VARIABLES = (
 _BACKENDS = ("file", "s3", "gs", "azblob", "postgres", "https", "http")
 _SECRET_PARAMETER = re.compile(r"password|secret|token|^sig$", re.IGNORECASE)
 _IRREGULAR = {"name": "OS_CLOUD", "region": "OS_REGION_NAME", "ca_file": "OS_CACERT"}
-_PROVIDER_SETTINGS = {
-    "cloud": "OS_CLOUD",
-    "authUrl": "OS_AUTH_URL",
-    "region": "OS_REGION_NAME",
-    "applicationCredentialId": "OS_APPLICATION_CREDENTIAL_ID",
-    "applicationCredentialName": "OS_APPLICATION_CREDENTIAL_NAME",
-    "applicationCredentialSecret": "OS_APPLICATION_CREDENTIAL_SECRET",
-    "userName": "OS_USERNAME",
-    "userId": "OS_USER_ID",
-    "password": "OS_PASSWORD",
-    "token": "OS_TOKEN",
-    "domainName": "OS_DOMAIN_NAME",
-    "userDomainName": "OS_USER_DOMAIN_NAME",
-    "userDomainId": "OS_USER_DOMAIN_ID",
-    "tenantName": "OS_PROJECT_NAME",
-    "tenantId": "OS_PROJECT_ID",
-    "projectDomainName": "OS_PROJECT_DOMAIN_NAME",
-    "projectDomainId": "OS_PROJECT_DOMAIN_ID",
-    "cacertFile": "OS_CACERT",
-    "cert": "OS_CERT",
-    "key": "OS_KEY",
-    "insecure": "OS_INSECURE",
-    "endpointType": "OS_ENDPOINT_TYPE",
-}
 
 
 def checked_backend(text: str) -> str:
@@ -95,10 +70,10 @@ def checked_backend(text: str) -> str:
     return url
 
 
-def absolute_backend(url: str) -> str:
+def absolute_backend(url: str, folder: Path) -> str:
     """Pulumi does not run in the current folder."""
     is_relative = url.startswith("file://") and not url.startswith(("file:///", "file://~"))
-    return f"file://{Path(url.removeprefix('file://')).absolute()}" if is_relative else url
+    return f"file://{(folder / url.removeprefix('file://')).absolute()}" if is_relative else url
 
 
 def backend_secrets(url: str) -> list[str]:
@@ -118,12 +93,12 @@ def has_password(url: str) -> bool:
     return bool(re.search(r"://[^/@]*:[^/]*@|password=", url))
 
 
-def cloud_variables(cloud: Cloud) -> dict[str, str]:
+def cloud_variables(cloud: Cloud, environment: Mapping[str, str], folder: Path) -> dict[str, str]:
     """All the OS_* variables. A credential in the files is never mixed with one in the environment."""
     given = {_IRREGULAR.get(name, f"OS_{name.upper()}"): value for name, value in cloud if value}
     if cloud.ca_file:
-        given["OS_CACERT"] = str(Path(cloud.ca_file).expanduser().absolute())
-    ambient = ambient_variables()
+        given["OS_CACERT"] = str((folder / Path(cloud.ca_file).expanduser()).absolute())
+    ambient = openstack_variables(environment)
     if cloud.name or cloud.auth_url:
         ambient = {name: value for name, value in ambient.items() if name in ("OS_CLIENT_CONFIG_FILE", "OS_CACERT")}
     if cloud.application_credential_id:
@@ -131,12 +106,14 @@ def cloud_variables(cloud: Cloud) -> dict[str, str]:
     return ambient | given
 
 
-def provider_variables(inputs: Mapping[str, Any]) -> dict[str, str]:
-    """As for that provider, its own settings come before the environment."""
-    own = {name: str(inputs[key]) for key, name in _PROVIDER_SETTINGS.items() if inputs.get(key)}
-    kind = {"OS_AUTH_TYPE": "v3applicationcredential"} if "OS_APPLICATION_CREDENTIAL_SECRET" in own else {}
-    return ambient_variables() | own | kind
+def openstack_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name.startswith("OS_") and name.isidentifier()}
 
 
-def ambient_variables() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name.startswith("OS_") and name.isidentifier()}
+def has_credential(environment: Mapping[str, str]) -> bool:
+    return "OS_CLOUD" in environment or "OS_AUTH_URL" in environment
+
+
+def secrets_in(environment: Mapping[str, str]) -> list[str]:
+    """Returns the variables' secrets, to hide in messages. A short one is left out: it would match ordinary words."""
+    return [value for name in _SECRET_VARIABLES if is_distinctive(value := environment.get(name, ""))]

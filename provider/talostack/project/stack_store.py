@@ -1,45 +1,28 @@
-"""Whole stacks in one backend: out, in and renamed. No program runs, and no secret is written in clear."""
+"""Copies and renames whole stacks, for `talostack move-state`. No program runs, and no secret is written in clear."""
 
-import contextlib
 import dataclasses
 import json
-import tempfile
 from dataclasses import dataclass
-from typing import Any
-
-from pulumi import automation
 
 from talostack import messages
 from talostack.clients import pulumi_install, state_files
+from talostack.errors import BadInput
 from talostack.project import locks, settings
 from talostack.project.engine import Engine
-from talostack.project.failures import BadInput
-
-
-@dataclass(frozen=True)
-class Export:
-    text: str = dataclasses.field(repr=False)
-
-    @property
-    def deployment(self) -> dict[str, Any]:
-        return json.loads(self.text).get("deployment") or {}
-
-    @property
-    def resources(self) -> list[dict[str, Any]]:
-        return self.deployment.get("resources") or []
+from talostack.project.state import Exported
 
 
 @dataclass(frozen=True, repr=False)
 class Store(Engine):
     @classmethod
     def of(cls, engine: Engine, url: str | None = None) -> "Store":
-        """In the engine's backend, or in another."""
-        store = cls(**{each.name: getattr(engine, each.name) for each in dataclasses.fields(engine) if each.init})
+        """Returns the store of the engine's backend, or of the one at `url`."""
+        store = cls(**{each.name: getattr(engine, each.name) for each in dataclasses.fields(engine)})
         if url is None:
             return store
-        environment = {**engine.environment, "PULUMI_BACKEND_URL": settings.absolute_backend(url)}
+        environment = {**engine.environment, "PULUMI_BACKEND_URL": settings.absolute_backend(url, engine.folder)}
         secrets = [*engine.secrets, *settings.backend_secrets(url)]
-        pulumi = engine.pulumi if pulumi_install.suits(engine.pulumi[1], url) else pulumi_install.find(engine.say, url)
+        pulumi = engine.pulumi if pulumi_install.suits(engine.pulumi[1], url) else pulumi_install.find(engine.log, url)
         return dataclasses.replace(store, pulumi=pulumi, environment=environment, secrets=secrets)
 
     @property
@@ -52,63 +35,52 @@ class Store(Engine):
 
     def names(self) -> list[str]:
         if self._files and not self._files.folder.is_dir():
-            raise BadInput(f"{self._files.folder} is no folder. Make or mount it first. Nothing was changed.")
-        # Pulumi would set the folder up.
+            raise BadInput(f"{self._files.folder} is not a folder. Create or mount it first. Nothing was changed.")
+        # Asked for the stacks of an empty folder, Pulumi would write its own files there.
         return [] if self._files and not (self._files.folder / ".pulumi").exists() else list(self.stacks())
 
-    def read(self, stack: str, prefix: str = "", *, in_clear: bool = False) -> Export:
-        """One that has a prefix comes out as it was without it."""
-        text = self._pulumi("export", "--stack", prefix + stack, *["--show-secrets"] * in_clear)
-        return Export(text.replace(prefix + stack, stack))
+    def read(self, stack: str, prefix: str = "", *, show_secrets: bool = False) -> Exported:
+        """Exports the stack `prefix + stack`, with the URNs that it had before it got the prefix."""
+        text = json.dumps(self.export(prefix + stack, show_secrets=show_secrets))
+        return dict(json.loads(text.replace(prefix + stack, stack)))
 
-    def put(self, stack: str, export: Export) -> None:
+    def put(self, stack: str, exported: Exported) -> None:
         self._init(stack)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.project) as file:
-            file.write(export.text)
-            file.flush()
-            self._pulumi("import", "--stack", stack, "--file", file.name)
+        self.overwrite(stack, exported)
         self.end_repair(stack)
 
     def flush(self, stack: str) -> None:
-        if state := self._state(stack):
-            state.keep()
+        """Forces a file backend's copy of the stack onto the disk."""
+        if file := self._state_file(stack):
+            file.keep()
 
     def rename(self, stack: str, name: str) -> None:
-        """Under the stack's lock."""
-        state = self._state(stack)
-        self._past_a_dead_lock(stack, lambda: self._pulumi("rename", "--stack", stack, name))
+        """Renames the stack. Pulumi holds its lock meanwhile."""
+        # A rename selects the stack, which writes the backend's URL, with its password, into Pulumi's home.
+        logins = self.environment.get("PULUMI_CREDENTIALS_PATH") or state_files.pulumi_home(self.environment).absolute()
+        home = {"PULUMI_HOME": str(self.workdir / "home"), "PULUMI_CREDENTIALS_PATH": str(logins)}
+        file = self._state_file(stack)
+        self._clearing_dead_lock(stack, lambda: self._pulumi("stack", "rename", "--stack", stack, name, **home))
         self.flush(name)
-        if state:
-            state.copy.unlink(missing_ok=True)
+        if file:
+            file.copy.unlink(missing_ok=True)
 
-    def require_idle(self, stack: str, *, clears: bool) -> None:
-        """It makes a stack that is not there. `clears` lets the lock of a run that is gone be removed."""
+    def require_idle(self, stack: str, *, clear_dead_lock: bool) -> None:
+        """Raises if a run holds the stack's lock. Outside Pulumi Cloud, this creates the stack if it is missing."""
         if self.is_hosted:
-            listed = json.loads(self._pulumi("ls", "--json"))
+            listed = json.loads(self._pulumi("stack", "ls", "--json"))
             if any(each["name"] == stack and each.get("updateInProgress") for each in listed):
                 raise locks.Held([])
-        elif clears:
-            self._past_a_dead_lock(stack, lambda: self._init(stack))
+        elif clear_dead_lock:
+            self.create(stack)
         else:
+            # Pulumi takes the lock before it finds that the stack exists.
             self._init(stack)
 
-    def unlock_if_any(self, stack: str) -> None:
-        """Pulumi unlocks only a stack that exists, and Pulumi Cloud only one that is being updated."""
+    def unlock_if_locked(self, stack: str) -> None:
+        """Unlocks the stack. Pulumi would fail on a missing stack, and Pulumi Cloud on one that is not locked."""
         if self._files or stack in self.names():
             try:
-                self.require_idle(stack, clears=False)
+                self.require_idle(stack, clear_dead_lock=False)
             except locks.Held:
                 self.unlock(stack)
-
-    def _init(self, stack: str) -> None:
-        """Pulumi takes the lock before it finds that the stack exists."""
-        provider = ["--secrets-provider", self.secrets_provider] if self.secrets_provider else []
-        self._pulumi("init", stack, "--no-select", *provider)
-
-    def _pulumi(self, *arguments: str) -> str:
-        # A rename selects the stack, which writes the backend's URL with its password into Pulumi's home.
-        logins = self.environment.get("PULUMI_CREDENTIALS_PATH") or state_files.pulumi_home(self.environment).absolute()
-        home = {"PULUMI_HOME": str(self.project / "home"), "PULUMI_CREDENTIALS_PATH": str(logins)}
-        with self._explained(), contextlib.suppress(automation.StackAlreadyExistsError):
-            return self._process.run(["stack", *arguments], str(self.project), home).stdout
-        return ""

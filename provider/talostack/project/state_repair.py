@@ -11,7 +11,7 @@ from talostack.project.locks import Holder, Records
 
 
 @contextlib.contextmanager
-def kept_whole(state: StateFile | None) -> Iterator[None]:
+def keeping_a_copy(state: StateFile | None) -> Iterator[None]:
     """The provider does the same, but it has no part in a destroy, a refresh or some add-ons."""
     if state is None:
         yield
@@ -26,7 +26,7 @@ def kept_whole(state: StateFile | None) -> Iterator[None]:
         keeper.join()
 
 
-def repair(backend: Backend, stack: str, records: Records, say: Callable[[str], None]) -> None:
+def repair(backend: Backend, stack: str, records: Records, log: Callable[[str], None]) -> None:
     # A run holds a lock only once all of it is written. One that is still writing it fails, with nothing done.
     for file in backend.locks(stack):
         if state_files.read(file) is None:
@@ -50,4 +50,4 @@ def repair(backend: Backend, stack: str, records: Records, say: Callable[[str], 
             f"{state.path} is cut short, and there is no whole copy of it. Put your own copy in its place, or "
             "remove it and run `talostack recover` with a backup."
         )
-    say(f"The state of {stack} was cut short, so its last whole copy is put back.")
+    log(f"The state of {stack} was cut short, so its last whole copy is put back.")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 
@@ -24,6 +24,9 @@ from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.parse import Declaration
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
+
+if TYPE_CHECKING:
+    from talostack.sources.commands import SourceCommands
 
 _KINDS: tuple[type[Source], ...] = (OpenStack, Metal, Pods)
 # An output that is left out would read as unknown in every preview.
@@ -132,3 +135,12 @@ class Sources:
         await asyncio.gather(*(each.finish() for each in self))
         if OPENSTACK not in self._by_kind:
             await keep_after_last_pool(self._parent, self._saved, self._spec.name)
+
+
+def commands() -> list["SourceCommands"]:
+    """Returns what each source adds to the `talostack` command. The imports are late, so the provider skips them."""
+    from talostack.sources.metal import commands as metal
+    from talostack.sources.openstack.commands import hooks as openstack
+    from talostack.sources.pods import commands as pods
+
+    return [openstack.COMMANDS, metal.COMMANDS, pods.COMMANDS]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from talostack import messages
-from talostack.errors import TalostackError
+from talostack.errors import BadInput
 
 Path = tuple[str | int, ...]
 
@@ -59,7 +59,7 @@ class Invalid(ValueError):
         return Problem(path, self.cause, self.fix)
 
 
-class Refused(TalostackError):
+class Refused(BadInput):
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = list(dict.fromkeys(problems))
         count = len(self.problems)

@@ -31,6 +31,7 @@ from talostack.nodes import (
     leave,
     outcome,
     prune,
+    reporting,
     tasks,
     upgrade_steps,
     waiting,
@@ -146,6 +147,7 @@ def _attempt(verb: str) -> int:
     try:
         result = run(verb, _read_task(verb))
     except TalostackError as error:
+        reporting.record_failure(error)
         say(str(error))
         return 1
     except KeyboardInterrupt:

@@ -4,10 +4,11 @@ import pytest
 
 from talostack.addons.client.objects import Objects
 from talostack.clients.http import HttpError
-from talostack.errors import TalostackError
-from talostack.operations import converge, programs
+from talostack.operations import addon_runs, converge
 from talostack.plan.observed import BRAKE
-from talostack.project.stacks import StackResult
+from talostack.project import programs
+from talostack.project.provider_errors import PulumiError
+from talostack.project.reporter import StackResult
 from unit.operations.test_runs import CLUSTER, Engine, states
 
 
@@ -19,7 +20,7 @@ def engine(monkeypatch):
     engine.annotations = lambda: {BRAKE: ""}
     monkeypatch.setattr(Objects, "__init__", lambda *_: None)
     monkeypatch.setattr(Objects, "cluster_annotations", lambda _: engine.annotations())
-    monkeypatch.setattr(programs, "addon", lambda *_: programs.Program(dict))
+    monkeypatch.setattr(addon_runs, "_program", lambda *_: programs.Program(dict))
     monkeypatch.setattr(converge, "_cluster", lambda *_: StackResult("cluster", "unchanged"))
     return engine
 
@@ -50,7 +51,7 @@ def test_a_brake_that_cannot_be_read_stops_all_but_an_add_on_that_is_named(engin
 def test_a_chart_that_cannot_be_fetched_holds_up_no_other_add_on_if_its_release_stands(engine, is_made, following):
     def preview(stack="", *_, **__):
         if stack == "prod.a":
-            raise TalostackError("connection refused; check the chart name and repository configuration.")
+            raise PulumiError("connection refused; check the chart name and repository configuration.")
         return Engine.preview(engine)
 
     engine.annotations, engine.preview = dict, preview

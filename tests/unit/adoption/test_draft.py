@@ -4,7 +4,6 @@ import pytest
 import yaml
 
 from support import leaks
-from talostack.adoption.commands import folder
 from talostack.adoption.commands.draft import draft
 from talostack.adoption.commands.survey import Found, Survey
 from talostack.adoption.rules import installers
@@ -13,8 +12,10 @@ from talostack.adoption.rules.installers import Installed
 from talostack.adoption.rules.lock import differences
 from talostack.machineconfig.boot import DEFAULT_FACTORY, Schematic
 from talostack.machineconfig.config import MachineConfig
+from talostack.operations import init, validate
+from talostack.operations.validate import read_files
 from talostack.plan.observed import KubeNode, Machine
-from talostack.project.files import Files, merge
+from talostack.project.files import merge
 from talostack.spec import bundle
 from talostack.spec.parse import parse
 
@@ -80,9 +81,9 @@ def test_the_written_files_give_back_every_config_and_keep_the_secrets_apart(nod
         node("static", 21, "worker", "v1.12", EVERYWHERE, STATIC),
     ]  # fmt: skip
     monkeypatch.chdir(tmp_path)
-    for edit in folder.edits(drafted(*nodes)):
-        edit.make()
-    configs = Files.read(tmp_path / "cluster.yaml").validate()[0].configs
+    for edit in init.adoption_edits(tmp_path, {}, (found := drafted(*nodes)).plain, found.hidden):
+        edit.apply()
+    configs = validate.validate(read_files(tmp_path / "cluster.yaml"))[0].configs
     assert {each.node.name: differences(configs[each.node.name], each.seen.config) for each in nodes} == {
         "cp.example.com": [],
         "talos-abc-def": [],

@@ -8,8 +8,8 @@ import yaml
 
 from support import foreign_state, leaks
 from talostack.adoption.commands import connection
+from talostack.errors import BadInput
 from talostack.machineconfig import credentials
-from talostack.project.failures import BadInput
 from talostack.spec import bundle
 
 DOOR, OWN, WORKER = "203.0.113.5", "10.0.0.5", "10.0.0.6"

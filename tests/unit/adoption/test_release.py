@@ -3,7 +3,7 @@
 import pytest
 
 from talostack.adoption.commands import release
-from talostack.project.failures import BadInput
+from talostack.errors import BadInput
 
 OURS = {".gitignore": release._IGNORE_ALL}
 

@@ -8,14 +8,13 @@ import pytest
 from talostack.backup.client.backup_file import Contents, Manifest
 from talostack.backup.commands import backup_reading, recover
 from talostack.backup.steps import recovery
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, TalostackError
 from talostack.machineconfig import placeholders
 from talostack.nodes import tasks
 from talostack.project.events import STEP, Change, Transcript
-from talostack.project.failures import BadInput
 from talostack.project.folder import Project
-from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Reporter, Run
+from talostack.project.reporter import Reporter
+from talostack.project.state import Snapshot
 from talostack.spec import bundle
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
@@ -74,8 +73,7 @@ class Engine:
         return [each.name for each in self.snapshot("dev").resources[1:]]
 
     def recover(self, file=None, *, dry_run=False):
-        run = Run(self, Reporter(), dry_run)
-        return recover.recover(Project(self, "dev"), run, file, [], print, is_down=False).state
+        return recover.recover(Project(self, "dev"), Reporter(), file, [], dry_run=dry_run, is_down=False).state
 
 
 @pytest.fixture

@@ -4,14 +4,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, TalostackError
 from talostack.nodes import tasks
 from talostack.project.deployed import Deployed
 from talostack.project.events import STEP
-from talostack.project.failures import BadInput
 from talostack.project.folder import Project
-from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Reporter, Run
+from talostack.project.reporter import Reporter
+from talostack.project.stacks import Run
+from talostack.project.state import Snapshot
 from talostack.sources.openstack.commands import cloud, sweep
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.spec.tokens import CLUSTER_TYPE
@@ -32,7 +32,7 @@ def secrets(cluster_id="ours", **more):
 @pytest.fixture
 def engine():
     engine = SimpleNamespace(children=[], pending=[], require_unlocked=lambda *_: None, was_repaired=lambda _: False)
-    engine.say = print
+    engine.log = print
     engine.snapshot = lambda _: Snapshot.of(
         {"resources": [{"urn": URN, "type": CLUSTER_TYPE}, *engine.children], "pending_operations": engine.pending}
     )
@@ -43,8 +43,8 @@ def sweeping(engine, monkeypatch):
     server = {"id": "lost", "name": "prod-a", "tags": ["talostack:id=ours"]}
     client = SimpleNamespace(listing=lambda: lambda kind: [server] * (kind is Kind.SERVER))
     client.soft_deleted_servers = lambda _: []
-    monkeypatch.setattr(cloud, "sign_in", lambda _: cloud.Login("name", "project", "", client))
-    return sweep.sweep(Project(engine, "dev"), Run(engine, Reporter(), True), print, load_balancers=False)
+    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login("name", "project", "", client))
+    return sweep.sweep(Project(engine, "dev"), Run(engine, Reporter(), True), load_balancers=False)
 
 
 def test_a_sweep_deletes_only_a_killed_runs_server_that_the_cluster_does_not_have(engine, monkeypatch):

@@ -4,27 +4,27 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.cli.audience import Terminal
-from talostack.cli.journal import Journal
+from talostack.cli.reporters import Journal, Terminal
+from talostack.errors import NotConfirmed
 from talostack.nodes import tasks
 from talostack.nodes.reporting import Report
 from talostack.plan import losses
 from talostack.plan.summary import Summary
 from talostack.project.events import Change, Transcript
-from talostack.project.failures import NotConfirmed
-from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Run, StackResult
+from talostack.project.reporter import StackResult
+from talostack.project.stacks import Run
+from talostack.project.state import Snapshot
 
 ASKED = losses.of_pod("w1", "default/notebook", "uid-1", "which has no controller")
 ALLOWED = losses.of_pod("w1", "ci/runner", "uid-2", "which has no controller").under(["pod/ci/*"])
 
 
-def confirmed_by(audience):
+def confirmed_by(reporter):
     report = Report(Summary(True, {}, ["w1: upgrade"], [], [], {}, [ASKED, ALLOWED]), None, {}, "")
     plan = Transcript(str, changes=[Change("update", "a:b:Thing", "w1")])
     plan.reports["prod"], given = tasks.decode(Report, tasks.encode(report)), []
     engine = SimpleNamespace(preview=lambda *_, **__: plan, up=lambda *its, **_: given.extend(its[3]) or plan)
-    Run(engine, audience, False).update(StackResult("cluster"), "prod", SimpleNamespace(), Snapshot(), {})
+    Run(engine, reporter, False).update(StackResult("cluster"), "prod", SimpleNamespace(), Snapshot(), {})
     return given
 
 
@@ -37,4 +37,4 @@ def test_converge_asks_about_what_no_input_allows_and_a_yes_covers_just_that(cap
 
 @pytest.mark.parametrize("yes", [False, True])
 def test_watch_goes_on_to_the_safe_work_and_confirms_no_loss(yes):
-    assert confirmed_by(Journal(yes, board=SimpleNamespace(saw=lambda _: None))) == []
+    assert confirmed_by(Journal(yes, metrics=SimpleNamespace(record_plan=lambda _: None))) == []

@@ -38,7 +38,12 @@ def test_what_counts_as_a_deletion(operation, urn, token, retained, asks):
 def test_the_table_follows_a_roll():
     node = NodeSummary(False, "v1.12.5", "1.34.3", "v1.12.6", "upgrade", "", False)
     table = NodeTable(Summary(True, dict.fromkeys("abcd", node), ["work"], [], [], {"e": "remove"}))
-    for event in (("a", "ended", "update"), ("b", "said", "draining"), ("c", "failed", ""), ("e-server", "ended", "")):
+    for event in (
+        ("a", "ended", "update"),
+        ("b", "logged", "draining"),
+        ("c", "failed", ""),
+        ("e-server", "ended", ""),
+    ):
         table.take(Activity(*event))
     assert [(row.talos, row.state, row.what) for row in table.rows.values()] == [
         ("v1.12.6", "done", ""),

@@ -2,15 +2,18 @@ import hashlib
 import importlib.metadata
 import io
 import json
+import os
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 
 from talostack.clients import pulumi_install
 from talostack.errors import TalostackError
-from talostack.project import folder as project_folder
+from talostack.operations import projects
 from talostack.project.engine import Engine
+from talostack.project.folder import ProjectOptions
 from talostack.project.stack_store import Store
 
 VERSION = importlib.metadata.version("pulumi")
@@ -76,7 +79,7 @@ def test_the_command_passes_over_one_that_cannot_write_to_its_store(tmp_path, mo
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PULUMI_BACKEND_URL", raising=False)
     (tmp_path / "Pulumi.yaml").write_text(json.dumps({"name": "own", "backend": {"url": backend}}))
-    with project_folder.opened(project_folder.Choice("dev"), print) as place:
+    with projects.opened(ProjectOptions(Path(), os.environ, "dev")) as place:
         assert (place.engine.pulumi[0] == own) == taken
 
 

@@ -18,8 +18,6 @@ from talostack.nodes.lease import Lease, Unavailable
 from talostack.plan import lease as policy
 from talostack.plan import serial
 from talostack.plan.lease import Held, Holder
-from talostack.project import leasing
-from talostack.project.failures import BadInput, Locked
 from talostack.spec.bundle import KeyPair
 
 ACCESS = tasks.Access("prod", KeyPair("", ""), tasks.Terms([], [], "", "", tasks.Deadlines(0, 0, 0, 0, 0)))
@@ -218,7 +216,5 @@ def test_a_lease_that_came_back_with_a_backup_is_not_waited_for(api, ours):
     assert (ours.is_held, api.now) == (True, 0)
 
 
-def test_the_command_knows_the_providers_refusals():
-    assert isinstance(leasing.as_failure(f"prod-a: {policy.refusal(STRANGER)}\nmore"), Locked)
-    assert isinstance(leasing.as_failure(str(serial.without_authorities())), BadInput)
-    assert leasing.as_failure("Gave up") is None
+def test_a_held_lease_and_an_older_state_have_their_exit_codes():
+    assert (policy.refusal(STRANGER).exit_code, serial.without_authorities().exit_code) == (4, 2)

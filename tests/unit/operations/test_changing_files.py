@@ -5,17 +5,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.cli.audience import Terminal
-from talostack.cli.journal import Journal
-from talostack.errors import TalostackError
+from talostack.cli.reporters import Journal, Terminal
+from talostack.errors import NotConfirmed, TalostackError
 from talostack.nodes import leave, planned_files
 from talostack.nodes.reporting import Report
 from talostack.operations import watch
+from talostack.operations.validate import read_files
 from talostack.plan.losses import Loss
 from talostack.plan.summary import Summary
-from talostack.project.failures import NotConfirmed
-from talostack.project.files import Files
-from talostack.project.stacks import StackResult
+from talostack.project.folder import ProjectOptions
+from talostack.project.reporter import StackResult
+from talostack.project.stacks import Run
 from unit.nodes.test_consent import W1, api, session  # noqa: F401
 
 CLUSTER, SECRETS = Path("cluster.yaml"), Path("secrets.yaml")
@@ -27,7 +27,7 @@ WHOLE = CUT + "workers: {}\n"
 def planned(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     CLUSTER.write_text(WHOLE, encoding="utf-16")
-    digests = Files.read(CLUSTER).digests
+    digests = read_files(CLUSTER).digests
     monkeypatch.setenv(*planned_files.as_variables(digests).popitem())
     return digests
 
@@ -42,7 +42,7 @@ def settled(monkeypatch, known, writes):
             write()
 
     monkeypatch.setattr(watch, "time", SimpleNamespace(sleep=sleep))
-    return watch.settled(known, print), sum(slept)
+    return watch.settled(ProjectOptions(Path(), {}), known), sum(slept)
 
 
 def test_files_that_are_as_in_the_last_round_cost_no_wait(planned, monkeypatch):
@@ -65,14 +65,14 @@ def test_a_cut_file_is_waited_out_and_each_write_starts_the_wait_again(planned, 
     ],
 )
 def test_a_yes_holds_only_while_the_files_are_the_same(planned, change, name):
-    audiences = Terminal(yes=True, files=planned), Journal(yes=True, files=planned, board=None)
+    runs = [Run(None, each, False, files=planned) for each in (Terminal(yes=True), Journal(yes=True, metrics=None))]
     CLUSTER.write_text(WHOLE)
-    for audience in audiences:
-        audience.confirm(["remove the add-on flux"])
+    for run in runs:
+        run.confirm(["remove the add-on flux"])
     change()
-    for audience in audiences:
+    for run in runs:
         with pytest.raises(TalostackError, match=f"^{name} changed after the plan"):
-            audience.confirm(["remove the add-on flux"])
+            run.confirm(["remove the add-on flux"])
 
 
 def test_a_file_that_changes_during_the_drain_keeps_the_node(planned, api):  # noqa: F811
@@ -91,12 +91,12 @@ def test_it_keeps_the_server_of_a_node_that_has_left_already(planned, api, monke
         leave.leave(session(), W1, "server")
 
 
-@pytest.mark.parametrize("audience", [Terminal(), Terminal(yes=True), Journal(yes=True, board=None)])
-def test_without_a_person_only_a_name_answers_for_a_pool(audience):
+@pytest.mark.parametrize("reporter", [Terminal(), Terminal(yes=True), Journal(yes=True, metrics=None)])
+def test_without_a_person_only_a_name_answers_for_a_pool(reporter):
     def part(loss):
         return StackResult("cluster", report=Report(Summary(True, {}, [], [], [], {}, [loss]), None, {}, ""))
 
     loss = Loss("w1", "pool/web", "empty the pool web", "mark")
     with pytest.raises(NotConfirmed, match="--allow-loss pool/web"):
-        audience.answers_for(part(loss))
-    assert audience.answers_for(part(loss.under(["pool/web"]))) == []
+        reporter.losses_to_confirm(part(loss))
+    assert reporter.losses_to_confirm(part(loss.under(["pool/web"]))) == []

@@ -6,18 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from talostack.addons import api
 from talostack.backup.commands import backup
 from talostack.backup.steps import backup as step
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, NotConfirmed, TalostackError
 from talostack.nodes import destroy_check, lease_check
 from talostack.operations import destroy
 from talostack.project import leasing
 from talostack.project.deployed import Deployed
-from talostack.project.failures import BadInput, NotConfirmed
 from talostack.project.files import Files
 from talostack.project.folder import Project
-from talostack.project.stacks import Reporter, Run
+from talostack.project.reporter import Reporter
 from unit.nodes.test_stored_formats import IDENTITY
 from unit.operations import test_runs
 
@@ -41,6 +39,7 @@ class Engine(test_runs.Engine):
         super().__init__("a")
         self.state["prod"], self.environment = CLUSTER, {"PULUMI_CONFIG_PASSPHRASE": "that of the state"}
         self.answers, self.said = True, []
+        self.log = self.said.append
 
     def unprotect(self, stack):
         self._note("unprotect", stack)
@@ -61,10 +60,9 @@ def engine(monkeypatch):
     return engine
 
 
-def run(engine, inputs=None, audience=test_runs.Agreeing, **flags):
-    files = Files(Path("cluster.yaml"), {"name": "prod"} | (inputs or {}), frozenset(), api.Installed({}, {}))
-    place, run = Project(engine, "prod", files), Run(engine, audience(), False)
-    return destroy.destroy(place, run, engine.said.append, abandon_addons=False, **flags)
+def run(engine, inputs=None, reporter=test_runs.Agreeing, **flags):
+    files = Files(Path("cluster.yaml"), {"name": "prod"} | (inputs or {}), frozenset())
+    return destroy.destroy(Project(engine, "prod", files), reporter(), **flags)
 
 
 @pytest.mark.parametrize(("inputs", "place"), [({}, ".talostack-backups"), ({"backup": {"to": "mine"}}, "mine")])
@@ -76,7 +74,7 @@ def test_it_backs_up_removes_the_add_ons_and_only_then_lifts_the_protection(engi
 
 def test_the_question_follows_a_list_of_what_stays(engine):
     with pytest.raises(NotConfirmed, match="delete Instance prod-db-1-server") as question:
-        run(engine, audience=Reporter)
+        run(engine, reporter=Reporter)
     (staying,) = engine.said
     for words in ("Volume prod-db-1-data", "network shared", "network storage", "IP 192.0.2.9", "claims", "backup"):
         assert words in staying
@@ -113,6 +111,6 @@ def test_a_backup_that_cannot_be_taken_stops_it_and_each_way_out_works(engine, o
 def test_that_a_silent_cluster_gives_no_backup_is_part_of_the_question(engine):
     engine.answers, engine.environment = False, {}
     with pytest.raises(NotConfirmed, match="go without a last backup"):
-        run(engine, audience=Reporter)
+        run(engine, reporter=Reporter)
     run(engine)
     assert engine.done == ["destroy prod.a", "unprotect prod", "destroy prod"]

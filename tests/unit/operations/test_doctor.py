@@ -9,6 +9,8 @@ from talostack.clients.talos.api import Status
 from talostack.clients.talos.talosctl import TalosError
 from talostack.operations import doctor
 from talostack.project.deployed import Deployed
+from talostack.sources.commands import Link
+from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.rules.offer import Offer
 
 SERVERS = {"openstack": "openstack:compute/instance:Instance", "pods": "kubernetes:apps/v1:StatefulSet"}
@@ -29,9 +31,9 @@ def advice(monkeypatch, is_full=False, **sources):
     kubernetes = SimpleNamespace(check_ready=check_ready)
     session = SimpleNamespace(talos=talos, terms=terms, kubernetes=kubernetes, etcd=lambda: ((), set()))
     monkeypatch.setattr(Deployed, "session", lambda *_, **__: session)
-    monkeypatch.setattr(Deployed, "is_whole", True)
+    monkeypatch.setattr(Deployed, "is_complete", True)
     monkeypatch.setattr(Deployed, "cloud_provider", "openstack" in sources.values())
-    monkeypatch.setattr(doctor.cloud, "sign_in", lambda _: doctor.cloud.Login("demo", "id", "One", CLOUD))
+    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login("demo", "id", "One", CLOUD))
     monkeypatch.setattr(doctor, "etcd_is_full", lambda _: is_full)
     monkeypatch.setattr(doctor._Examination, "_plan", lambda _: "")
     component = SimpleNamespace(outputs={"nodes": {name: {"address": name} for name in sources}})
@@ -39,7 +41,7 @@ def advice(monkeypatch, is_full=False, **sources):
         SimpleNamespace(name=f"{n}-server", type=SERVERS[kind]) for n, kind in sources.items() if kind in SERVERS
     ]
     place = SimpleNamespace(files=None, deployed=lambda: Deployed(component, servers, None))
-    return {link.name: link.detail for link in doctor._Examination(place).links() if isinstance(link, doctor.Link)}
+    return {link.name: link.detail for link in doctor._Examination(place).links() if isinstance(link, Link)}
 
 
 def test_each_node_gets_the_advice_for_its_own_source(monkeypatch):

@@ -15,10 +15,9 @@ from typer.testing import CliRunner
 from talostack.addons import api
 from talostack.cli import access
 from talostack.cli.main import app
-from talostack.operations import programs
-from talostack.project import settings
-from talostack.project.failures import NotConfirmed
-from talostack.project.files import Files
+from talostack.errors import NotConfirmed
+from talostack.operations.validate import read_files
+from talostack.project import programs, settings
 from talostack.spec import documents
 
 EXAMPLE = Path(__file__).parents[3] / "examples/cluster.yaml"
@@ -38,7 +37,7 @@ def call(*arguments, status=0):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in [*settings.ambient_variables(), "PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE"]:
+    for name in [*settings.openstack_variables(os.environ), "PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE"]:
         monkeypatch.delenv(name, raising=False)
 
 
@@ -55,7 +54,7 @@ def test_init_gives_private_secrets_and_a_file_that_needs_one_edit():
     assert stat.S_IMODE(SECRETS.stat().st_mode) == 0o600
     assert {"secrets.yaml", ".talostack/"} < set(Path(".gitignore").read_text().split())
     assert "1 problem in the declaration:\n  - openstack.allow.talos[0]" in call("validate", status=2).stderr
-    assert Files.read(CLUSTER).addons_in_use == []
+    assert read_files(CLUSTER).addons_in_use == []
 
 
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
@@ -72,7 +71,7 @@ def test_init_again_only_appends_what_is_missing(made, monkeypatch, encoding, en
 def test_init_in_a_clone_makes_no_second_passphrase(made):
     SECRETS.unlink()
     call("init")
-    assert Files.read(CLUSTER).settings.state.passphrase is None
+    assert read_files(CLUSTER).settings.state.passphrase is None
 
 
 @pytest.mark.parametrize("name", ["a: b", "-x-", ""])
@@ -92,7 +91,7 @@ def test_secrets_are_merged_in_marked_and_never_shown(made):
     CLUSTER.write_text(EXAMPLE.read_text())
     patch = "{machine: {nodeAnnotations: {note: only-for-us}}}"
     SECRETS.write_text(f"talos: {{configPatches: {patch}}}\nlabels: {{owner: hush}}\nworkers: {{}}\n")
-    files = Files.read(CLUSTER)
+    files = read_files(CLUSTER)
     inputs = programs.as_inputs(files.inputs, files.secret, lambda value: ("secret", value))
     assert inputs["labels"] == {"team": "platform", "owner": ("secret", "hush")}
     plain, (mark, hidden) = inputs["talos"]["configPatches"]
@@ -124,7 +123,9 @@ def test_a_mistake_is_named_without_the_secret(made, cluster, secrets, words):
 def test_exports_survive_eval_and_drop_another_clouds_variables(monkeypatch):
     password = "it's $(echo a) `echo b` \\ \"\n"
     monkeypatch.setenv("OS_CLOUD", "another")
-    script = access.exports(settings.cloud_variables(settings.Cloud(authUrl="http://127.0.0.1", password=password)))
+    script = access.exports(
+        settings.cloud_variables(settings.Cloud(authUrl="http://127.0.0.1", password=password), os.environ, Path())
+    )
     argv = ["sh", "-c", 'eval "$(cat)"; printf %s "$OS_CLOUD|$OS_PASSWORD"']
     assert subprocess.run(argv, input=script, capture_output=True, text=True).stdout == f"|{password}"
 
@@ -132,9 +133,9 @@ def test_exports_survive_eval_and_drop_another_clouds_variables(monkeypatch):
 def test_a_client_file_replaces_another_only_with_a_yes_and_is_private():
     (file := Path("config")).write_text("other clusters")
     with pytest.raises(NotConfirmed):
-        access.hand_over("ours", file, None, dry_run=False, yes=False)
+        access.deliver("ours", file, None, dry_run=False, yes=False)
     assert file.read_text() == "other clusters"
-    access.hand_over("ours", file, None, dry_run=False, yes=True)
+    access.deliver("ours", file, None, dry_run=False, yes=True)
     assert (file.read_text(), stat.S_IMODE(file.stat().st_mode)) == ("ours", 0o600)
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import copy
 import functools
 import itertools
 import json
@@ -19,11 +20,11 @@ from lab import environment
 from support.leaks import files_under, leaked
 from support.manual import shell, snippet
 from talostack.cli.main import app
-from talostack.operations import backend_setting
-from talostack.project import folder as project_folder
+from talostack.operations import backend_setting, projects
+from talostack.operations.validate import read_files
 from talostack.project import settings
-from talostack.project.files import Files
-from talostack.project.stack_store import Export, Store
+from talostack.project.folder import ProjectOptions
+from talostack.project.stack_store import Store
 
 CLUSTER, SECRETS, LOCAL = Path("cluster.yaml"), Path("secrets.yaml"), Path(".talostack/state")
 STACKS, SECRET, PASSWORD = ["prod", "prod.cilium"], "the-key-of-the-cluster", "the-databases-password"
@@ -43,7 +44,7 @@ def call(*arguments, status=0, typed=None):
 
 
 def opened():
-    return project_folder.opened(project_folder.Choice(), print)
+    return projects.opened(ProjectOptions(Path(), os.environ))
 
 
 def write(stack, url=None, *, day=1, secret=SECRET):
@@ -54,12 +55,12 @@ def write(stack, url=None, *, day=1, secret=SECRET):
     with opened() as place:
         store = Store.of(place.engine, url)
         store.create(stack)
-        state = json.loads(store.read(stack).text)
+        state = store.read(stack)
         state["deployment"]["resources"] = [
             root | {"type": "pulumi:pulumi:Stack"},
             child | {"modified": f"2026-01-0{day}T00:00:00Z"},
         ]
-        store.put(stack, Export(json.dumps(state)))
+        store.put(stack, state)
 
 
 def keys():
@@ -177,9 +178,9 @@ def test_a_copy_that_reads_back_otherwise_is_not_used(shared, monkeypatch):
     put = Store.put
 
     def damaging(store, stack, export):
-        state = json.loads(export.text)
+        state = copy.deepcopy(export)
         state["deployment"]["resources"][0]["outputs"]["key"] = "lost"
-        put(store, stack, Export(json.dumps(state)))
+        put(store, stack, state)
 
     monkeypatch.setattr(Store, "put", damaging)
     assert "differs from the state" in call("move-state", shared.as_uri(), status=1)
@@ -195,7 +196,7 @@ def test_a_move_goes_on_after_each_kill_and_takes_in_what_ran_between(shared, mo
     assert "add --unlock" in call("move-state", shared.as_uri(), status=4)
     kill(Store, "rename", 2, shared.as_uri(), "--unlock")
     assert "If the move was interrupted, run it again" in call("status", status=2)
-    kill(backend_setting.Rewrite, "make", 1, shared.as_uri())
+    kill(backend_setting.Rewrite, "apply", 1, shared.as_uri())
     call("move-state", shared.as_uri())
     assert keys() == ["after the first kill", SECRET]
     assert [name.partition("_")[2] for name in stacks_in(LOCAL)] == STACKS
@@ -281,10 +282,10 @@ def test_a_terminal_asks_for_the_url_and_does_not_show_it():
 
 def test_a_password_goes_only_where_git_ignores_it_and_each_edit_leaves_files_that_can_be_read():
     def point(url):
-        for edit in backend_setting.edits(url):
-            edit.make()
-            assert Files.read(CLUSTER).settings
-        assert Files.read(CLUSTER).settings.state.backend == url
+        for edit in backend_setting.edits(Path(), url):
+            edit.apply()
+            assert read_files(CLUSTER).settings
+        assert read_files(CLUSTER).settings.state.backend == url
 
     declared = f"{DECLARED}state:\n  backend: s3://old\n".replace("\n", "\r\n")
     CLUSTER.write_bytes(codecs.BOM_UTF16_BE + declared.encode("utf-16-be"))

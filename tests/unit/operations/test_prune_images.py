@@ -5,13 +5,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from talostack.errors import Locked
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, image_age, pacing, waiting
 from talostack.nodes.tasks import Target
 from talostack.operations.prune_images import Pruning
 from talostack.plan.image_limits import LOWERED, NEEDED_UNTIL
 from talostack.plan.node_work import config_work
-from talostack.project.failures import Locked
+from talostack.project.interrupts import Interrupts
 
 DECLARED = {"imageMaximumGCAge": "604800s"}
 HEAD = Target("head", "192.0.2.1", True)
@@ -62,7 +63,7 @@ class Cluster:
         pass
 
     def prune(self, seconds=1):
-        Pruning(self, {HEAD: DECLARED}, {}).carry_out(seconds)
+        Pruning(self, {HEAD: DECLARED}, {}).run(seconds, Interrupts())
 
 
 @pytest.fixture(autouse=True)

@@ -3,19 +3,24 @@
 import contextlib
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from talostack.addons import api
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, Locked, NotConfirmed, TalostackError
 from talostack.nodes.reporting import require_confirmation
-from talostack.operations import converge, destroy, identity, programs
+from talostack.operations import addon_runs, converge, destroy
+from talostack.project import programs, provider_errors
 from talostack.project.events import Change, Transcript
-from talostack.project.failures import BadInput, Locked, NotConfirmed
-from talostack.project.files import Files
+from talostack.project.files import SECRET_SECTIONS, Files
 from talostack.project.folder import Project
-from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Reporter, Run, StackResult
+from talostack.project.interrupts import Interrupts
+from talostack.project.reporter import Reporter, StackResult
+from talostack.project.stacks import Run
+from talostack.project.state import Snapshot
+from talostack.sources import table
+from talostack.sources.commands import SourceCommands
 from talostack.sources.openstack.commands import cloud
 from unit.declarations import SMALLEST
 from unit.nodes.test_stored_formats import IDENTITY
@@ -29,14 +34,18 @@ CLUSTER = [
 
 
 class Engine:
-    say = print
+    log, folder, interrupts = print, Path(), Interrupts()
 
     def __init__(self, *addons):
         self.state = {"prod": CLUSTER} | {f"prod.{name}": self._results(name) for name in addons}
+        self.environment = {"OS_CLOUD": "any"}
         self.done, self.failing, self.changes = [], set(), [Change("create", "a:b:Thing", "thing")]
 
     def _results(self, name):
         return [{"type": "pulumi:pulumi:Stack", "urn": "stack", "outputs": {"from": name}}]
+
+    def with_variables(self, _):
+        return self
 
     def stacks(self):
         return dict.fromkeys(self.state, False)
@@ -80,12 +89,16 @@ class Agreeing(Reporter):
         pass
 
 
-def place(engine, sections="abc", broken=(), paused=False):
+def project_of(engine, sections="abc", broken=(), paused=False):
     """b needs a."""
     addons = {name: type(name, (api.Addon,), {"name": name, "after": ("a",) * (name == "b")})() for name in "abc"}
-    installed = api.Installed({k: v for k, v in addons.items() if k not in broken}, dict.fromkeys(broken, "is broken"))
+    engine.installed = installed = api.Installed(
+        {k: v for k, v in addons.items() if k not in broken}, dict.fromkeys(broken, "is broken")
+    )
     merged = SMALLEST | {"name": "prod", "rollout": {"paused": paused}} | {name: {"on": "yes"} for name in sections}
-    return Project(engine, "prod", Files(Path("cluster.yaml"), merged, frozenset(), installed))
+    return Project(
+        engine, "prod", Files(Path("cluster.yaml"), merged, frozenset(), list(installed.addons), list(installed.broken))
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -97,14 +110,16 @@ def given(monkeypatch):
         seen[addon.name] = context.results
         return programs.Program(dict)
 
-    monkeypatch.setattr(programs, "addon", program)
+    monkeypatch.setattr(addon_runs, "_program", program)
     monkeypatch.setattr(converge, "_cluster", lambda *_: StackResult("cluster", "unchanged"))
     return seen
 
 
-def states(engine, only=None, audience=Agreeing, dry_run=False, **options):
-    outcome = converge.converge(place(engine, **options), Run(engine, audience(), dry_run), only)
-    return {part.name: part.state for part in outcome.parts if part.name != "cluster"}, bool(outcome.errors)
+def states(engine, only=None, reporter=Agreeing, dry_run=False, **options):
+    project = project_of(engine, **options)
+    with mock.patch.object(api, "installed", lambda: engine.installed):
+        outcome = converge.converge(project, reporter(), only=only, dry_run=dry_run)
+    return {part.name: part.state for part in outcome.results if part.name != "cluster"}, bool(outcome.errors)
 
 
 def test_add_ons_run_in_order_and_get_the_earlier_results(given):
@@ -129,7 +144,7 @@ def test_one_runs_alone_on_the_saved_results(given):
 
 def test_an_emptied_section_removes_its_add_on_but_only_with_a_yes():
     engine = Engine("a", "b")
-    assert states(engine, sections="", audience=Reporter) == ({"b": "failed", "a": "failed"}, True)
+    assert states(engine, sections="", reporter=Reporter) == ({"b": "failed", "a": "failed"}, True)
     assert states(engine, sections="", dry_run=True) == ({"b": "planned", "a": "planned"}, False)
     assert engine.done == []
     states(engine, sections="")
@@ -138,10 +153,10 @@ def test_an_emptied_section_removes_its_add_on_but_only_with_a_yes():
 
 def test_the_cluster_outlives_an_add_on_that_cannot_be_removed_unless_that_is_abandoned():
     engine = Engine("a", "b")
-    engine.failing, run = {"prod.b"}, Run(engine, Agreeing(), False)
-    assert destroy.destroy(place(engine), run, print, abandon_addons=False).errors
+    engine.failing = {"prod.b"}
+    assert destroy.destroy(project_of(engine), Agreeing(), abandon_addons=False).errors
     assert engine.done == ["destroy prod.a"]
-    assert not destroy.destroy(place(engine), run, print, abandon_addons=True).errors
+    assert not destroy.destroy(project_of(engine), Agreeing(), abandon_addons=True).errors
     assert (engine.done[1:], engine.state) == (["destroy prod"], {})
 
 
@@ -153,9 +168,9 @@ def test_a_yes_does_not_cover_what_came_into_the_state_meanwhile():
         def confirm(self, deletions):
             engine.state["prod"] = [*CLUSTER, STEP | {"id": "2"}]
 
-    for audience, error in ((Reporter(), NotConfirmed), (Slow(), TalostackError)):
+    for reporter, error in ((Reporter(), NotConfirmed), (Slow(), TalostackError)):
         with pytest.raises(error, match=r"takes --yes|Another run"):
-            Run(engine, audience, False).update(
+            Run(engine, reporter, False).update(
                 StackResult("x"), "prod", programs.Program(dict), engine.snapshot("prod"), {}
             )
     assert engine.done == []
@@ -181,23 +196,24 @@ def test_a_hold_keeps_back_changes_to_add_ons_that_exist_unless_one_is_named():
 
 def test_destroy_touches_nothing_while_the_cluster_is_locked_or_with_another_projects_credential(monkeypatch):
     engine = Engine("a")
-    engine.failing, run = {"lock"}, Run(engine, Agreeing(), False)
+    engine.failing = {"lock"}
     port = {"type": "openstack:x:Port", "outputs": {"tenantId": "ours", "tags": ["talostack:cluster=prod"]}}
     secrets = {"inputs": {"create": "secrets"}, "outputs": {"stdout": IDENTITY}}
     engine.state["prod"] = [*CLUSTER, STEP | port | {"urn": "p"}, STEP | secrets | {"urn": "s"}]
     engine.was_repaired, client = lambda _: False, SimpleNamespace(listing=lambda: lambda _: [])
-    monkeypatch.setenv("OS_CLOUD", "any")
     for project, error in (("ours", Locked), ("theirs", BadInput)):
-        monkeypatch.setattr(cloud, "_run", lambda *_, project=project: [cloud.Login("name", project, "", client)])
+        monkeypatch.setattr(
+            programs, "run_in_scratch", lambda *_, project=project: [cloud.Login("name", project, "", client)]
+        )
         with pytest.raises(error):
-            destroy.destroy(place(engine), run, print, abandon_addons=False, backup=False)
+            destroy.destroy(project_of(engine), Agreeing(), abandon_addons=False, backup=False)
     assert engine.done == []
 
 
 def test_a_secrets_file_that_held_declarations_may_not_be_missing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     engine = Engine()
-    stack = {"type": "pulumi:pulumi:Stack", "urn": "stack", "outputs": {identity.SECRET_SECTIONS: ["talos"]}}
+    stack = {"type": "pulumi:pulumi:Stack", "urn": "stack", "outputs": {SECRET_SECTIONS: ["talos"]}}
     engine.state["prod"] = [stack, *CLUSTER]
     with pytest.raises(BadInput, match="had a part of: talos"):
         states(engine)
@@ -212,17 +228,18 @@ def test_a_deletion_that_the_provider_did_not_await_is_no_failure(monkeypatch, s
     def fail_once(*_, **__):
         del engine.up
         engine.changes = [Change("replace", "a:b:Instance", second, deletes=True)]
-        raise TalostackError("Error waiting for instance (7) to Delete:  unexpected state 'SUSPENDED', wanted target")
+        text = "Error waiting for instance (7) to Delete:  unexpected state 'SUSPENDED', wanted target"
+        raise provider_errors.recognise(text, has_changes=True, is_update=True)
 
     class Once(Agreeing):
-        def for_a_second_plan(self):
+        def for_second_plan(self):
             return Reporter()
 
     engine.up = fail_once
-    monkeypatch.setattr(converge.unreadable, "wait_until_gone", lambda _, servers: awaited.extend(servers))
-    monkeypatch.setattr(identity, "remember", lambda _: None)
-    monkeypatch.setattr(Project, "require_credential", lambda _: {})
-    here = place(engine)
+    source = SourceCommands(lambda _: (), await_deletion=lambda _, servers: awaited.extend(servers))
+    monkeypatch.setattr(table, "commands", lambda: [source])
+    monkeypatch.setattr(Project, "record_name", lambda _: None)
+    here = project_of(engine)
     with pytest.raises(error) if error else contextlib.nullcontext():
         CLUSTER_RUN(here, here.files, Run(engine, Once(), False), engine.snapshot("prod"), here.find())
     assert (awaited, engine.done) == (["7"], [] if error else ["up prod"])

@@ -14,11 +14,11 @@ from talostack.nodes import image_age
 from talostack.nodes.reporting import Report
 from talostack.operations import check, watch
 from talostack.operations.converge import Outcome
-from talostack.operations.metrics import Board
+from talostack.operations.metrics import Metrics
 from talostack.plan import condition
 from talostack.plan.observed import CORDONED, KubeNode, Machine, ObservedCluster
 from talostack.plan.summary import NodeSummary, Summary
-from talostack.project.stacks import StackResult
+from talostack.project.reporter import StackResult
 
 ALERTS = Path(__file__).parents[3] / "deploy/alerts.yaml"
 
@@ -28,7 +28,7 @@ def verdict(web, monkeypatch, talos, kubernetes):
     config = MachineConfig(
         [{"machine": {"type": "controlplane"}, "cluster": {"apiServer": {"image": f"api:v{kubernetes}"}}}]
     )
-    check.look_for_releases(
+    check.check_releases(
         found := check.Verdict(), ObservedCluster({}, (), {"a": Machine(talos, None, config)}), web.url
     )
     return [each["message"] for each in found.findings], found.warnings
@@ -77,20 +77,20 @@ def test_the_declared_age_limit_comes_back_exactly(settings):
 
 
 def test_health_and_metrics_follow_the_rounds_and_the_alerts_name_only_real_metrics():
-    board, node = Board("prod"), NodeSummary(True, "v1.12.5", "1.34.3", "v1.12.6", "", "upgrade", False)
-    board.backup_interval = 3600
-    assert (board.page("/healthz")[0], board.page("/readyz")[0]) == (200, 503)
+    metrics, node = Metrics("prod"), NodeSummary(True, "v1.12.5", "1.34.3", "v1.12.6", "", "upgrade", False)
+    metrics.backups.interval = 3600
+    assert (metrics.page("/healthz")[0], metrics.page("/readyz")[0]) == (200, 503)
     report = Report(Summary(True, {"a": node}, [], [], ["a: upgrade: waits"], {}), None, {}, "")
-    board.ended(
+    metrics.record_round(
         "success", Outcome([StackResult("cluster", "unchanged", report=report), StackResult("flux", "updated")], None)
     )
-    text = board.page("/metrics")[1].decode()
-    assert board.page("/readyz")[0] == 200
+    text = metrics.page("/metrics")[1].decode()
+    assert metrics.page("/readyz")[0] == 200
     assert 'talostack_drift{cluster="prod",part="cluster"} 1.0\ntalostack_drift{cluster="prod",part="flux"} 0.0' in text
     subprocess.run([servers.promtool(), "check", "metrics"], input=text, text=True, check=True)
     subprocess.run([servers.promtool(), "check", "rules", ALERTS], check=True)
     expressions = " ".join(rule["expr"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"])
     assert set(re.findall(r"talostack_\w+", expressions)) <= set(re.findall(r"# TYPE (\w+)", text))
-    before = board.last_success
-    board.ended("failure", None)
-    assert (board.page("/readyz")[0], board.last_success) == (503, before)
+    before = metrics.last_success
+    metrics.record_round("failure", None)
+    assert (metrics.page("/readyz")[0], metrics.last_success) == (503, before)

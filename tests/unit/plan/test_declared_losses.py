@@ -7,7 +7,7 @@ import pytest
 from support.model_cluster import KUBERNETES, LABELS, SHAPE, Host, dead, host, look, wanted
 from talostack.plan import declared_losses, report
 from talostack.plan.planner import DesiredCluster, decide
-from talostack.sources.openstack.rules import volumes
+from talostack.project.state import DISPOSABLE_VOLUME
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import declare, problems
@@ -105,7 +105,7 @@ def test_an_entry_is_in_use_while_its_downgrade_waits_and_not_once_its_loss_is_o
 )
 def test_a_volume_that_is_not_retained_is_named_once_it_is_not_declared(workers, lost):
     saved = [
-        SavedVolume("prod-general-1-volume-db", "1", "prod-general-1-db", 1, volumes.DISPOSABLE),
+        SavedVolume("prod-general-1-volume-db", "1", "prod-general-1-db", 1, DISPOSABLE_VOLUME),
         SavedVolume("prod-general-1-volume-kept", "2", "prod-general-1-kept", 1),
     ]
     gone = declared_losses.of_volumes(declared_nodes(declare(f"workers: {workers}").spec), saved)

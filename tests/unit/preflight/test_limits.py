@@ -22,7 +22,7 @@ resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 resource.setrlimit(resource.RLIMIT_DATA, (600 << 20, 600 << 20))
 for name in sys.argv[1:]:
     try:
-        print("accepted", Files.read(Path(name)).validate())
+        print("accepted", validate.validate(read_files(Path(name))))
     except TalostackError as error:
         print(*str(error).split())
 """

@@ -13,9 +13,8 @@ import pytest
 
 from lab import environment
 from talostack.clients import state_files
-from talostack.errors import TalostackError
+from talostack.errors import Locked, TalostackError
 from talostack.project.engine import Engine
-from talostack.project.failures import Locked
 from talostack.resources import safekeeping
 from talostack.resources.saved_state import SavedState
 
@@ -103,7 +102,7 @@ def test_the_add_ons_states_are_repaired_too_and_no_other_clusters(engine, stack
         engine.create(name)
         shutil.copy(stacks / f"{name}.json", stacks / f"{name}.json.bak")
     cut(stacks / "dev.flux.json", stacks / "developer.json")
-    replace(engine, inline=True).repair("dev")
+    replace(engine, inline_project=engine.folder).repair("dev")
     assert (engine.was_repaired("dev.flux"), engine.was_repaired("developer")) == (True, False)
 
 

@@ -15,9 +15,9 @@ import pytest
 from lab import environment
 from support.hand_built import eventually
 from talostack.clients import this_machine
+from talostack.errors import Locked
 from talostack.project import locks
 from talostack.project.engine import Engine
-from talostack.project.failures import Locked
 
 WAITS = "touch started; until [ -e go ]; do sleep 0.1; done"
 PROGRAM = {"resources": {"step": {"type": "command:local:Command", "properties": {"create": WAITS}}}}
@@ -84,7 +84,7 @@ def test_a_pulumi_that_outlives_its_command_keeps_its_lock_and_a_killed_one_lose
     scene.kill()
     assert alive(scene.plugins)
     said = []
-    scene.lock_again(replace(scene.engine, say=said.append))
+    scene.lock_again(replace(scene.engine, log=said.append))
     assert (scene.lock.exists(), alive(scene.plugins), list(scene.records.iterdir())) == (False, [], [])
     assert f"is gone, so its lock is removed: {psutil.Process().username()}@" in said[0]
 

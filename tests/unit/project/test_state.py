@@ -1,6 +1,7 @@
 """Finding and opening the state, with the real Pulumi CLI and no cluster."""
 
 import json
+import os
 from pathlib import Path
 
 import pulumi
@@ -12,10 +13,11 @@ from talostack.cli.main import app
 from talostack.clients.talos import dashboard
 from talostack.clients.talos.api import Talos
 from talostack.clients.talos.talosctl import Talosctl
-from talostack.operations.scaffold import LOCAL_STATE
-from talostack.project import folder as project_folder
+from talostack.errors import BadInput, Locked
+from talostack.operations import projects
 from talostack.project import settings
-from talostack.project.failures import BadInput, Locked
+from talostack.project.files import LOCAL_STATE
+from talostack.project.folder import ProjectOptions
 
 
 def call(*arguments, status=0):
@@ -29,7 +31,7 @@ def edit(file, old, new):
 
 
 def opened():
-    return project_folder.opened(project_folder.Choice(), print)
+    return projects.opened(ProjectOptions(Path(), os.environ))
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +40,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     for name, value in environment.for_pulumi(tmp_path).items():
         monkeypatch.setenv(name, value)
-    for name in [*settings.ambient_variables(), "PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE"]:
+    for name in [*settings.openstack_variables(os.environ), "PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE"]:
         monkeypatch.delenv(name)
     call("init", "prod")
     edit("cluster.yaml", "CHANGE-ME", "198.51.100.0/24")
@@ -69,7 +71,7 @@ def test_local_state_is_not_lost_to_a_variable_a_new_name_or_a_new_passphrase(mo
         place.find()
     edit("cluster.yaml", "name: prod", "name: live")
     with opened() as place, pytest.raises(BadInput, match="holds the cluster prod"):
-        place.refuse_a_new_name()
+        place.refuse_renaming()
 
 
 def test_pulumi_keeps_its_secret_cache_without_which_it_takes_more_memory():

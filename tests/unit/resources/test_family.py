@@ -6,7 +6,7 @@ import pulumi
 from pulumi.runtime import mocks, settings
 
 from talostack.component import resource_options
-from talostack.project.snapshot import Snapshot
+from talostack.project.state import Snapshot
 from talostack.resources import stack_state
 from talostack.resources.tracked import TrackedComponent
 

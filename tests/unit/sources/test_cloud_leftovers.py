@@ -56,7 +56,7 @@ def said():
 @pytest.fixture
 def estate_of(monkeypatch, cloud, said):
     logins = iter([cloud, Cloud("second")])
-    monkeypatch.setattr(sweep.cloud, "sign_in", lambda _: SimpleNamespace(client=next(logins)))
+    monkeypatch.setattr(sweep.cloud, "sign_in", lambda *_: SimpleNamespace(client=next(logins)))
 
     def estate_of(child="Instance"):
         deployed = SimpleNamespace(
@@ -68,7 +68,7 @@ def estate_of(monkeypatch, cloud, said):
             component=COMPONENT,
             identity=SimpleNamespace(cluster_id=ID),
         )
-        return sweep.CloudInventory.of(SimpleNamespace(engine=SimpleNamespace(say=said.append)), deployed)
+        return sweep.CloudInventory.of(SimpleNamespace(log=said.append), deployed)
 
     return estate_of
 

@@ -1,6 +1,7 @@
 """What a cloud that lacks something is refused."""
 
 import json
+import os
 import ssl
 
 import pytest
@@ -29,7 +30,7 @@ def fields(problems):
 @pytest.fixture(autouse=True)
 def _no_credential(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    for name in (*settings.ambient_variables(), keystone_region.VARIABLE):
+    for name in (*settings.openstack_variables(os.environ), keystone_region.VARIABLE):
         monkeypatch.delenv(name, raising=False)
 
 

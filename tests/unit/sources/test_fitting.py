@@ -1,6 +1,7 @@
 """init and doctor's report, against a cloud that may refuse or answer nonsense."""
 
 import json
+import os
 import ssl
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from typer.testing import CliRunner
 from support import small_cloud
 from talostack.cli.main import app
 from talostack.operations import doctor
+from talostack.operations.validate import read_files
 from talostack.project import settings
-from talostack.project.files import Files
 from talostack.sources.openstack.client.offers import Offers
+from talostack.sources.openstack.commands.hooks import CloudFacts
 
 CLUSTER = Path("cluster.yaml")
 FLAVORS = "/nova/v2.1/p1/flavors/detail"
@@ -29,7 +31,7 @@ def call(*arguments):
 
 def declared():
     CLUSTER.write_text(CLUSTER.read_text().replace("CHANGE-ME", "198.51.100.0/24"))
-    declaration = Files.read(CLUSTER).declaration
+    declaration = read_files(CLUSTER).declaration
     assert declaration.problems == ()
     return declaration.spec
 
@@ -37,7 +39,7 @@ def declared():
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in [*settings.ambient_variables(), "PULUMI_BACKEND_URL"]:
+    for name in [*settings.openstack_variables(os.environ), "PULUMI_BACKEND_URL"]:
         monkeypatch.delenv(name, raising=False)
 
 
@@ -122,7 +124,7 @@ def test_doctor_shows_the_offer_and_tells_what_is_unread_from_what_is_empty(web,
     web.pages["/nova/v2.1/p1/os-availability-zone"] = (403, {}, b"")
     catalog = {"compute": f"{web.url}/nova/v2.1/p1", "network": f"{web.url}/neutron"}
     offer = Offers(small_cloud.TOKEN, "p1", catalog, ssl.create_default_context()).offer()
-    monkeypatch.setattr(doctor, "examine", lambda *_: [doctor.CloudFacts("demo", "One", ("member",), offer)])
+    monkeypatch.setattr(doctor, "examine", lambda *_: [CloudFacts("demo", "One", ("member",), offer)])
 
     data = json.loads(call("doctor", "-o", "json").stdout)["cloud"]["offer"]
     assert (data["novaVersion"], data["routers"], data["zones"], list(data["unread"])) == ("2.96", [], None, ["zones"])

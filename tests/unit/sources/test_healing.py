@@ -2,14 +2,15 @@
 
 import pytest
 
-from talostack.errors import TalostackError
+from talostack.errors import Locked, NotConfirmed, TalostackError
 from talostack.nodes import tasks
-from talostack.operations import programs
-from talostack.project.events import STEP, Transcript, name_of
-from talostack.project.failures import Locked, NotConfirmed, Unreadable
+from talostack.project import programs
+from talostack.project.events import STEP, Transcript
 from talostack.project.folder import Project
-from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Reporter, Run, StackResult
+from talostack.project.provider_errors import Unreadable
+from talostack.project.reporter import Reporter, StackResult
+from talostack.project.stacks import Run
+from talostack.project.state import Snapshot, name_of
 from talostack.sources.openstack.commands import cloud, healing, unreadable
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.quota import Flavor
@@ -41,7 +42,7 @@ class World:
         self.resources = [{"urn": URN, "type": CLUSTER_TYPE}, child("prod-secrets", STEP, id="1", **secrets)]
         self.resources.append(child("prod-network", "Network", id="network"))
         self.operations, self.cloud, self.done, self.repaired = [], {}, [], False
-        self.say, self.require_unlocked = print, lambda *_: None
+        self.log, self.require_unlocked = print, lambda *_: None
 
     def begin(self, name, kind, operation="creating", /, **inputs):
         self.operations.append({"type": operation, "resource": child(name, kind, inputs=inputs)})
@@ -55,7 +56,7 @@ class World:
     def end_repair(self, _):
         self.repaired = False
 
-    def take_in(self, _, ids):
+    def complete_creations(self, _, ids):
         self.done += [f"take in {each}" for each in ids.values()]
 
     def export(self, _):
@@ -117,12 +118,12 @@ class World:
         self.done.append(f"confirm {server}")
         self.server(server)["status"] = "ACTIVE"
 
-    def converge(self, *, dry_run=False, audience=Reporter):
+    def converge(self, *, dry_run=False, reporter=Reporter):
         def attempt(run, saved):
             run.update(part, "dev", programs.Program(dict), saved, {})
 
         self.part = part = StackResult("cluster")
-        healing.update(Project(self, "dev"), Run(self, audience(), dry_run), part, self.snapshot("dev"), attempt)
+        healing.update(Project(self, "dev"), part, attempt, Run(self, reporter(), dry_run), self.snapshot("dev"))
         return self.done
 
     def sweep(self):
@@ -138,7 +139,7 @@ class Agreeing(Reporter):
 @pytest.fixture
 def world(monkeypatch):
     world = World()
-    monkeypatch.setattr(cloud, "sign_in", lambda _: cloud.Login("name", "project", "", world))
+    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login("name", "project", "", world))
     return world
 
 
@@ -161,7 +162,7 @@ def test_what_may_be_serving_takes_a_yes(world):
     with pytest.raises(NotConfirmed, match="delete FloatingIp a-ip"):
         world.converge()
     assert world.done == []
-    assert world.converge(audience=Agreeing)[0] == "remove a-ip"
+    assert world.converge(reporter=Agreeing)[0] == "remove a-ip"
 
 
 def test_an_old_copy_of_the_state_removes_nothing_even_with_a_yes(world):
@@ -169,7 +170,7 @@ def test_an_old_copy_of_the_state_removes_nothing_even_with_a_yes(world):
     for name, kind in (("a-port", "Port"), ("a-server", "Instance")):
         world.begin(name, kind, name="a")
         with pytest.raises(TalostackError, match="knows nothing of a, so it may be an old copy"):
-            world.converge(audience=Agreeing)
+            world.converge(reporter=Agreeing)
     assert world.done == []
 
 

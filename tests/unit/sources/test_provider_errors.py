@@ -2,7 +2,7 @@
 
 import pytest
 
-from talostack.sources.openstack.rules.provider_errors import failed_listing
+from talostack.project.provider_errors import failed_listing
 
 CASES = {
     "a listing": ("GET https://cloud.example/v2/images?name=talos", "Glance"),

@@ -2,18 +2,18 @@
 
 import json
 import socket
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from pulumi import automation
 
 from talostack.errors import TalostackError
-from talostack.project import engine
+from talostack.project import engine, provider_errors
 from talostack.project.engine import Engine
 from talostack.project.events import Change, Transcript
-from talostack.project.failures import Throttled
+from talostack.project.provider_errors import Throttled
 from talostack.sources.openstack.commands import reachable
-from talostack.sources.openstack.rules import throttling
 from talostack.sources.openstack.rules.project import CloudProject, Pin
 
 NOVA, KEYSTONE = "https://cloud.example/v2.1/servers/1", "https://cloud.example/v3/auth/tokens"
@@ -33,10 +33,10 @@ class Pulumi:
     def run(self, verb, *_, **more):
         self.runs.append((more.get("refresh"), more.get("parallel")))
         transcript = Transcript(str, changes=[Change("create", "Port", "a")] * self.has_changed)
-        with self.engine._explained(transcript, verb):
-            if self.refusals:
-                transcript.errors.append(refusal(self.refusals.pop(0)))
-                raise automation.CommandError(automation.CommandResult("", "", 1))
+        if self.refusals:
+            transcript.errors.append(refusal(self.refusals.pop(0)))
+            error = automation.CommandError(automation.CommandResult("", "", 1))
+            raise self.engine._translated(error, transcript, is_update=verb is automation.Stack.up)
         return transcript
 
 
@@ -58,7 +58,8 @@ def pulumi(monkeypatch, tmp_path):
     ],
 )
 def test_the_service_is_named(path, service):
-    assert throttling.service_in(refusal(f"https://cloud.example{path}")) == service
+    text = refusal(f"https://cloud.example{path}")
+    assert provider_errors.recognise(text, has_changes=False, is_update=False).service == service
 
 
 @pytest.mark.parametrize("times", [1, 2])
@@ -86,8 +87,8 @@ def test_an_update_is_repeated_only_until_its_first_change(pulumi):
 
 
 def test_the_commands_stacks_have_retries(pulumi):
-    with pulumi.engine.with_own_project() as own:
-        assert json.loads((own.project / "Pulumi.json").read_text())["config"]["openstack:maxRetries"]["value"] > 0
+    with pulumi.engine.with_inline_project() as own:
+        assert json.loads((own.workdir / "Pulumi.json").read_text())["config"]["openstack:maxRetries"]["value"] > 0
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_a_large_machine_does_not_flood_the_cloud(monkeypatch, tmp_path, cores, 
 def require_cloud(monkeypatch, url):
     monkeypatch.setattr(reachable, "pin_of", lambda _: Pin(CloudProject("ours"), True))
     variables = {"OS_AUTH_URL": url, "OS_TOKEN": "a token", "OS_PROJECT_ID": "ours"}
-    place = SimpleNamespace(files=True, cloud_variables=lambda: variables, engine=SimpleNamespace(say=print))
+    place = SimpleNamespace(files=True, log=print, engine=SimpleNamespace(environment=variables, folder=Path()))
     reachable.require_cloud(place, SimpleNamespace(children=[]))
 
 

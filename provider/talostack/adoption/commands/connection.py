@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from talostack.errors import BadInput
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import host_of
-from talostack.project.failures import BadInput
-from talostack.project.snapshot import Snapshot
-from talostack.project.user_files import read_text
+from talostack.project.files import read_text
+from talostack.project.state import Snapshot
 from talostack.spec import bundle, documents
 from talostack.spec.bundle import KeyPair, as_bundle
 from talostack.spec.documents import dig

@@ -44,11 +44,11 @@ class Draft:
         return {each.node.name: differences(configs[each.node.name], each.seen.config) for each in every}
 
     def add_patches(self, level: Path, edits: list[Edit]) -> None:
-        for part, is_secret in ((self.plain, False), (self.hidden, True)):
+        for result, is_secret in ((self.plain, False), (self.hidden, True)):
             if patches := reproduce.patches(edit for edit in edits if edit.is_secret == is_secret):
                 for key in level:
-                    part = part.setdefault(str(key), {})
-                part["configPatches"] = patches
+                    result = result.setdefault(str(key), {})
+                result["configPatches"] = patches
 
 
 def draft(survey: Survey, name: str | None, factory: str) -> Draft:
@@ -56,8 +56,8 @@ def draft(survey: Survey, name: str | None, factory: str) -> Draft:
     oldest = min(versions.series(each.seen.version) for each in survey.nodes)
     newest = min(oldest, versions.NEWEST_TESTED_TALOS)
     if oldest < versions.OLDEST_TALOS:
-        words = f"Talos {versions.spell_series(oldest)}. Upgrade it to {versions.spell_series(versions.OLDEST_TALOS)}"
-        raise TalostackError(f"A node runs {words} with talosctl first.")
+        message = f"Talos {versions.spell_series(oldest)}. Upgrade it to {versions.spell_series(versions.OLDEST_TALOS)}"
+        raise TalostackError(f"A node runs {message} with talosctl first.")
     trials = []
     for minor in range(newest[1], versions.OLDEST_TALOS[1] - 1, -1):
         bare = _without_patches(survey, name, f"v1.{minor}", factory)
@@ -176,7 +176,9 @@ def _notes(survey: Survey, result: Draft) -> Iterator[str]:
     for name in (each.node.name for each in survey.nodes if each.staged):
         yield f"{name} has a staged config, which a takeover drops. Reboot it and adopt again, or declare that change."
     for name, pool in result.pools.items():
-        yield from (f"{name}: {words}." for words in {installers.caveat(each.installed) for each in pool} if words)
+        yield from (
+            f"{name}: {message}." for message in {installers.caveat(each.installed) for each in pool} if message
+        )
     if clouds := sorted({each.installed.platform for each in survey.nodes} - {"metal"}):
         yield f"The servers, networks and load balancers on {', '.join(clouds)} stay with whatever made them."
     if survey.kubernetes_url != with_port(survey.config.endpoint):

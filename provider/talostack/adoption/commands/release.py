@@ -4,20 +4,19 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import outcome, waiting
+from talostack.nodes import outcome
 from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.probe import patient_probe
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
-from talostack.operations.scaffold import Edit
 from talostack.plan import observed
 from talostack.plan.observed import KubeNode, ObservedCluster
-from talostack.project import git_ignore, leasing
+from talostack.project import leasing
 from talostack.project.deployed import Deployed
+from talostack.project.edits import Edit, require_ignorable
 from talostack.project.events import STEP
-from talostack.project.failures import BadInput
 from talostack.project.folder import Project
 
 _IGNORE_ALL = "# Talostack wrote the cluster's keys here.\n*\n"
@@ -25,7 +24,7 @@ _IGNORE_ALL = "# Talostack wrote the cluster's keys here.\n*\n"
 
 @dataclass(frozen=True, repr=False)
 class Release:
-    place: Project
+    project: Project
     deployed: Deployed
     session: Session
     cluster: ObservedCluster
@@ -33,16 +32,16 @@ class Release:
     """Those that it forgets. None of a program's, whose other resources may depend on the cluster."""
 
     @classmethod
-    def plan(cls, place: Project, say: waiting.Say) -> "Release":
-        deployed = place.deployed()
+    def plan(cls, project: Project) -> "Release":
+        deployed = project.deployed()
         steps = (each for each in deployed.children if each.type == STEP and each.inputs.get("delete") != outcome.FAIL)
         doomed = [*steps, *(each for each in deployed.children if each.is_real)]
-        if place.files is None and (deployed.is_protected or not all(each.retained for each in doomed)):
+        if project.files is None and (deployed.is_protected or not all(each.retained for each in doomed)):
             raise BadInput(
                 "Taking the component out of the program would delete the cluster, or be refused. "
                 "Give it the option retainOnDelete, set deletionProtection to false, and run `pulumi up` first."
             )
-        session = deployed.session(say)
+        session = deployed.session(project.log)
         try:
             cluster = patient_probe(session, deployed.addresses)
         except TalostackError as error:
@@ -51,8 +50,8 @@ class Release:
             raise TalostackError(f"An update has {', '.join(busy)} out of service. Let it end, or run it again, first.")
         if cluster.rotating:
             raise TalostackError("A rotation of its CAs has not ended, so no one bundle fits. Let it end first.")
-        stacks = [*map(place.addon_stack, place.addons_made()), place.stack] if place.files else []
-        return cls(place, deployed, session, cluster, stacks)
+        stacks = [*map(project.addon_stack, project.deployed_addons()), project.stack] if project.files else []
+        return cls(project, deployed, session, cluster, stacks)
 
     @property
     def staged(self) -> list[str]:
@@ -78,21 +77,20 @@ class Release:
         return [Edit(folder / name, "create", text.encode(), mode=0o600) for name, text in texts.items()]
 
     def _resources(self) -> list[dict[str, str | None]]:
-        addons = filter(None, (self.place.engine.snapshot(stack) for stack in self.stacks[:-1]))
+        addons = filter(None, (self.project.engine.snapshot(stack) for stack in self.stacks[:-1]))
         every = [*self.deployed.children, *(each for snapshot in addons for each in snapshot.resources)]
         return [{"type": each.type, "name": each.name, "id": each.id} for each in every if each.is_real]
 
-    def carry_out(self, folder: Path) -> None:
+    def run(self, folder: Path) -> None:
         """The state goes last, so it can be run again."""
-        engine = self.place.engine
-        engine.require_unlocked(self.place.stack, self.deployed.component.urn)
-        with leasing.held(self.deployed, self.session.say):
+        self.project.require_unlocked(self.deployed)
+        with leasing.held(self.project, self.deployed):
             for edit in self.files(folder):
                 edit.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                edit.make()
+                edit.apply()
             self._remove_marks()
         for stack in self.stacks:
-            engine.forget(stack, force=True)
+            self.project.engine.forget(stack, force=True)
 
     def _remove_marks(self) -> None:
         """Only this stack's own: another may have had the nodes before it, or may have taken them over since."""
@@ -115,7 +113,7 @@ def require_room(folder: Path, secrets: str) -> None:
     def holds(name: str, text: str) -> bool:
         return (folder / name).is_file() and (folder / name).read_bytes() == text.encode()
 
-    git_ignore.require_ignorable(folder / "secrets.yaml")
+    require_ignorable(folder / "secrets.yaml")
     if not folder.exists():
         return
     if not folder.is_dir():

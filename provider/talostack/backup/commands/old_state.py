@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 from talostack.backup.steps.recovery import ENDED, SET_ASIDE, Recovery
-from talostack.project import forgetting
+from talostack.errors import BadInput
+from talostack.project import state
 from talostack.project.deployed import Deployed
 from talostack.project.events import STEP
-from talostack.project.failures import BadInput
-from talostack.project.forgetting import Exported
-from talostack.project.snapshot import Resource, Snapshot
+from talostack.project.state import Exported, Resource, Snapshot
 from talostack.sources.openstack.rules import project
 from talostack.spec import bundle
 from talostack.spec.documents import dig
@@ -65,9 +64,7 @@ def _recovery(deployed: Deployed, backup: Recovery | None) -> Recovery:
         nodes=[
             each.name.removesuffix("-claim") for each in deployed.children if each.inputs.get("delete") == "release"
         ],
-        unfinished=[
-            each.pair.crt for each in deployed.later_authorities if each.generation > reached.get(each.kind, 1)
-        ],
+        unfinished=[each.pair.crt for each in deployed.rotated_cas if each.generation > reached.get(each.kind, 1)],
     )
 
 
@@ -95,7 +92,7 @@ def emptied(exported: Exported, earlier: list[Deployed]) -> Exported:
         forgotten |= {each.urn for each in deployed.children if not (has_begun and _stays(deployed, each))}
         secrets = (each for each in _secret_steps(deployed) if has_begun and each not in _outdated_secrets(deployed))
         aside |= {each.urn: each.urn.removesuffix(SET_ASIDE) + SET_ASIDE for each in secrets}
-    return forgetting.without(exported, forgotten, aside)
+    return state.without(exported, forgotten, aside)
 
 
 def _stays(deployed: Deployed, child: Resource) -> bool:

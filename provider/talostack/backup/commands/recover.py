@@ -9,75 +9,79 @@ from talostack.backup.client.backup_file import Contents
 from talostack.backup.commands import backup_reading, old_state
 from talostack.backup.steps import recovery
 from talostack.backup.steps.recovery import Recovery
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, TalostackError
 from talostack.nodes import tasks
-from talostack.nodes.waiting import Say
-from talostack.operations import identity, programs
 from talostack.plan import fixed
+from talostack.project import programs
 from talostack.project.deployed import Deployed
 from talostack.project.engine import Engine
 from talostack.project.events import STEP, Change, Transcript
-from talostack.project.failures import BadInput
 from talostack.project.folder import Project
-from talostack.project.stacks import CLUSTER, Run, StackResult
+from talostack.project.reporter import CLUSTER, Reporter, StackResult
+from talostack.sources import table
 from talostack.spec.parse import parse
-from talostack.spec.pools import OPENSTACK
 
 
 def recover(
-    place: Project, run: Run, location: str | None, identities: Sequence[Path], say: Say, *, is_down: bool
+    project: Project,
+    reporter: Reporter,
+    location: str | None,
+    identities: Sequence[Path],
+    *,
+    dry_run: bool,
+    is_down: bool,
 ) -> StackResult:
     """All of a stack's clusters and pools at once, since a run has them all, and any that is out of date stops it."""
     backup = None
     if location:
-        with run.audience.waiting("Checking the backup"):
-            backup = _of_backup(backup_reading.read(place, location, identities))
-    if files := place.files:
-        files.refuse(list(files.declaration.problems))
+        with reporter.waiting("Checking the backup"):
+            backup = _of_backup(backup_reading.read(project, location, identities))
+    if files := project.files:
+        files.require_valid()
         if backup and files.name != backup.cluster:
             raise BadInput(
                 f"{location} is a backup of the cluster {backup.cluster}, and this folder's is {files.name}."
             )
-        if files.declaration.spec.pools_of(OPENSTACK):
-            place.require_credential()
-    part, saved = StackResult(CLUSTER), place.engine.snapshot(place.stack)
-    identity.refuse_another_project(place, saved)
+    result, saved = StackResult(CLUSTER), project.engine.snapshot(project.stack)
+    for source in table.commands():
+        source.require_credential(project)
+        source.refuse_other_account(project, saved)
     if saved is None and not files:
-        raise BadInput(f"There is no stack {place.stack}. Make it with `pulumi stack init`, and give it its config.")
+        raise BadInput(f"There is no stack {project.stack}. Make it with `pulumi stack init`, and give it its config.")
     if files:
-        identity.require_secrets_file(files, saved)
+        files.require_secrets_file(saved)
     earlier = old_state.components(saved)
     given = [replace(each, is_down=is_down) for each in old_state.recoveries(earlier, backup)]
     if not given:
         raise BadInput(
-            f"The state of {place.stack} has no cluster's secrets, so it takes a backup: `talostack recover FILE`."
+            f"The state of {project.stack} has no cluster's secrets, so it takes a backup: `talostack recover FILE`."
         )
     earlier = [each for each in earlier if each.cluster_name in {one.cluster for one in given}]
 
-    engine, program = place.engine.with_variables(recovery.offer(*given)), programs.cluster(files) if files else None
-    options = _options(place, earlier, given)
-    with run.audience.waiting(f"Looking for {', '.join(each.cluster for each in given)}"):
+    engine, program = project.engine.with_variables(recovery.offer(*given)), programs.cluster(files) if files else None
+    options = _options(project, earlier, given)
+    with reporter.waiting(f"Looking for {', '.join(each.cluster for each in given)}"):
         if saved is None:
-            with engine.scratch(place.stack) as scratch:
-                planned = _vetted(scratch.preview(place.stack, program), given)
-        elif run.dry_run:
-            planned = _vetted(engine.preview(place.stack, program, **options), given, is_exact=not earlier)
+            with engine.scratch(project.stack) as scratch:
+                planned = _vetted(scratch.preview(project.stack, program), given)
+        elif dry_run:
+            planned = _vetted(engine.preview(project.stack, program, **options), given, is_exact=not earlier)
         else:
-            planned = _prepared(place, engine, earlier, given, options)
-    part.changes, part.warnings = [each for each in planned.changes if each.type != STEP], planned.warnings
-    part.warnings += _about_addons(place)
-    for line in _plan_lines(part.changes, earlier):
-        say(line)
-    if not run.dry_run:
+            planned = _prepared(project, engine, earlier, given, options)
+    result.changes, result.warnings = [each for each in planned.changes if each.type != STEP], planned.warnings
+    result.warnings += _about_addons(project)
+    for line in _plan_lines(result.changes, earlier):
+        reporter.write(line)
+    if not dry_run:
         if saved is None:
-            engine.create(place.stack)
-        with run.audience.following(StackResult(CLUSTER)) as listener:
-            engine.up(place.stack, program, listener, [], **options)
-        engine.end_repair(place.stack)
-        part.state = "recovered"
+            engine.create(project.stack)
+        with reporter.following(StackResult(CLUSTER)) as listener:
+            engine.up(project.stack, program, listener, [], **options)
+        engine.end_repair(project.stack)
+        result.state = "recovered"
         if files:
-            identity.remember(place)
-    return part
+            project.record_name()
+    return result
 
 
 def _of_backup(contents: Contents) -> Recovery:
@@ -95,30 +99,30 @@ def _of_backup(contents: Contents) -> Recovery:
     return Recovery(manifest.name, born, manifest.contract, settings, is_down=False)
 
 
-def _options(place: Project, earlier: list[Deployed], given: list[Recovery]) -> dict[str, Any]:
+def _options(project: Project, earlier: list[Deployed], given: list[Recovery]) -> dict[str, Any]:
     """What the state has of the rest of a user's program is left as it is."""
-    if place.files or not all(each.has_state for each in given):
+    if project.files or not all(each.has_state for each in given):
         return {}
     urns = [each.component.urn for each in earlier]
     return {"target": [*urns, *{urn.rpartition("::")[0] + "$**" for urn in urns}]}
 
 
 def _prepared(
-    place: Project, engine: Engine, earlier: list[Deployed], given: list[Recovery], options: dict[str, Any]
+    project: Project, engine: Engine, earlier: list[Deployed], given: list[Recovery], options: dict[str, Any]
 ) -> Transcript:
     """Forgets what is to be found anew, and previews the rest. If that is refused, the state is put back."""
-    program = programs.cluster(place.files) if place.files else None
+    program = programs.cluster(project.files) if project.files else None
     if not earlier:
-        return _vetted(engine.preview(place.stack, program), given)
-    engine.require_unlocked(place.stack, earlier[0].component.urn)
-    before = engine.export(place.stack)
-    engine.overwrite(place.stack, old_state.emptied(before, earlier))
+        return _vetted(engine.preview(project.stack, program), given)
+    engine.require_unlocked(project.stack, earlier[0].component.urn)
+    before = engine.export(project.stack)
+    engine.overwrite(project.stack, old_state.emptied(before, earlier))
     try:
         if objects := old_state.host_objects(earlier):
-            engine.refresh(place.stack, objects)
-        return _vetted(engine.preview(place.stack, program, **options), given)
+            engine.refresh(project.stack, objects)
+        return _vetted(engine.preview(project.stack, program, **options), given)
     except TalostackError:
-        engine.overwrite(place.stack, before)
+        engine.overwrite(project.stack, before)
         raise
 
 
@@ -144,9 +148,9 @@ def _vetted(planned: Transcript, given: list[Recovery], *, is_exact: bool = True
     return planned
 
 
-def _about_addons(place: Project) -> list[str]:
-    made = place.addons_made()
-    lost = sorted(set(place.files.addons_in_use) - set(made)) if place.files else []
+def _about_addons(project: Project) -> list[str]:
+    made = project.deployed_addons()
+    lost = sorted(set(project.files.addons_in_use) - set(made)) if project.files else []
     warnings = [f"The stacks of these add-ons are not recovered: {', '.join(lost)}. They keep running."] * bool(lost)
     return warnings + [f"The stacks of these add-ons stay as they are, and may be old: {', '.join(made)}."] * bool(made)
 

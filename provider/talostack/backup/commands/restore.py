@@ -12,57 +12,56 @@ from talostack.backup.commands import backup_reading
 from talostack.backup.rules import restore as policy
 from talostack.backup.rules.restore import Holds, Observation, Work
 from talostack.backup.steps.restore import Restore
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, TalostackError
 from talostack.nodes import reporting, tasks
 from talostack.nodes.reporting import Report
 from talostack.nodes.waiting import Say
-from talostack.operations import identity, programs
-from talostack.project import leasing
+from talostack.project import leasing, programs
 from talostack.project.deployed import Deployed
 from talostack.project.engine import Engine, Program
 from talostack.project.events import STEP, Activity, Listener
-from talostack.project.failures import BadInput, Unreadable
 from talostack.project.folder import Project
-from talostack.project.stacks import CLUSTER, Run, StackResult
-from talostack.sources.openstack.commands import reachable
-from talostack.sources.openstack.commands.sweep import CloudInventory
-from talostack.sources.openstack.rules.ownership import Kind
-from talostack.sources.openstack.rules.servers import STOPPED
+from talostack.project.provider_errors import Unreadable
+from talostack.project.reporter import CLUSTER, Reporter, StackResult
+from talostack.project.stacks import Run
+from talostack.sources import table
 from talostack.spec.documents import dig
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE
 
 
-def restore(place: Project, run: Run, location: str, identities: Sequence[Path], say: Say) -> None:
+def restore(project: Project, reporter: Reporter, location: str, identities: Sequence[Path], *, dry_run: bool) -> None:
+    run, log = Run(project.engine, reporter, dry_run), project.log
     with tempfile.TemporaryFile() as snapshot:
-        with run.audience.waiting("Checking the backup"):
-            contents = backup_reading.read(place, location, identities, snapshot)
-        manifest, deployed = contents.manifest, _deployed(place)
+        with run.reporter.waiting("Checking the backup"):
+            contents = backup_reading.read(project, location, identities, snapshot)
+        manifest, deployed = contents.manifest, _deployed(project)
         if not policy.same_cluster(contents.bundle, deployed.secrets_bundle):
             raise BadInput(
                 f"{location} is a backup of another cluster: {manifest.name}, with the id {manifest.cluster_id}. "
                 f"This one has the id {deployed.identity.cluster_id}. Nothing was changed."
             )
         if warning := policy.rotation_warning(manifest.generations, deployed.generations):
-            say(f"warning: {warning}")
-        reachable.require_cloud(place, deployed)
-        machines = _Machines(place, deployed)
-        with run.audience.waiting(f"Looking at {deployed.name}"):
+            log(f"warning: {warning}")
+        for source in table.commands():
+            source.require_reachable(project, deployed)
+        machines = _Machines(project, deployed)
+        with run.reporter.waiting(f"Looking at {deployed.name}"):
             machines.preview()
-        job = machines.job(snapshot, say)
+        job = machines.job(snapshot, log)
         seen = [*job.patient_look(machines.gone, machines.former), *machines.without_address]
         if policy.with_quorum(seen) and job.mark not in (each.mark for each in seen):
             raise TalostackError(policy.HEALTHY)
         if policy.with_quorum(seen) and job.is_live():
-            say("An earlier run has put this backup into etcd. What it left undone follows.")
+            log("An earlier run has put this backup into etcd. What it left undone follows.")
         else:
             work = _confirmed(run, manifest, machines, job, seen)
             if not run.dry_run:
                 job = _replace_etcd(run, machines, job, work, had_quorum=policy.with_quorum(seen))
         if not run.dry_run:
-            with leasing.held(deployed, say, restored=True):
-                for name in job.finish(_incarnations(place.deployed()), manifest.kubernetes):
-                    say(f"warning: {name} has not rejoined. If it is alive, reboot it.")
+            with leasing.held(project, deployed, restored=True):
+                for name in job.finish(_incarnations(project.deployed()), manifest.kubernetes):
+                    log(f"warning: {name} has not rejoined. If it is alive, reboot it.")
 
 
 def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, had_quorum: bool) -> Restore:
@@ -73,7 +72,7 @@ def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, 
 
     require_no_quorum()
     if work.needs_engine:
-        with run.audience.following(StackResult(CLUSTER)) as listener:
+        with run.reporter.following(StackResult(CLUSTER)) as listener:
             machines.make(work.replace, listener)
         job = machines.job(job.snapshot, job.session.say)
         require_no_quorum()
@@ -84,20 +83,22 @@ def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, 
     return job
 
 
-def _deployed(place: Project) -> Deployed:
-    if not (deployed := place.find()):
-        raise BadInput(f"The stack {place.stack} has no cluster. If its state is lost, run `talostack recover` first.")
-    if files := place.files:
-        files.refuse(list(files.declaration.problems))
-        identity.require_secrets_file(files, deployed.snapshot)
-    if deployed.cloud_provider and files:
-        place.require_credential()
-    identity.require_same_project(place, deployed.snapshot)
+def _deployed(project: Project) -> Deployed:
+    if not (deployed := project.find()):
+        raise BadInput(
+            f"The stack {project.stack} has no cluster. If its state is lost, run `talostack recover` first."
+        )
+    if files := project.files:
+        files.require_valid()
+        files.require_secrets_file(deployed.snapshot)
+    for source in table.commands():
+        source.require_credential(project)
+        source.require_same_account(project, deployed)
     return deployed
 
 
 def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore, seen: list[Observation]) -> Work:
-    work, say = policy.work(seen, machines.stopped, on_tailnet=bool(job.session.terms.tailnet)), job.session.say
+    work, log = policy.work(seen, machines.stopped, on_tailnet=bool(job.session.terms.tailnet)), job.session.say
     may_serve = any(each.holds not in (Holds.NOTHING, Holds.GONE) for each in seen)
     if may_serve and not policy.with_quorum(seen) and job.api_answers():
         raise TalostackError(policy.HEALTHY)
@@ -106,7 +107,7 @@ def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore
     policy.require_etcd_as_new(manifest.talos.values(), staying, declared)
     doubt = manifest.kubernetes and policy.version_warning(manifest.kubernetes, staying, machines.report.kubernetes)
     for warning in filter(None, (*work.warnings, doubt)):
-        say(f"warning: {warning}")
+        log(f"warning: {warning}")
     when = f"{datetime.fromtimestamp(manifest.taken, UTC):%Y-%m-%d %H:%M:%S} UTC"
     losses = [
         *(f"wipe etcd, and all else under /var, on {name}" for name in work.wipe),
@@ -117,12 +118,12 @@ def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore
         f"take {manifest.name} back to {when}, and lose every later change",
     ]
     if any(each.holds is Holds.DATA for each in seen):
-        say("A survivor has newer data than any backup. To keep that, run `talostack backup` first.")
+        log("A survivor has newer data than any backup. To keep that, run `talostack backup` first.")
     if run.dry_run:
-        say("\n  - ".join(["A restore would:", *losses]))
+        log("\n  - ".join(["A restore would:", *losses]))
     else:
-        run.audience.confirm(losses)
-        run.engine.require_unlocked(machines.place.stack, machines.deployed.component.urn)
+        run.reporter.confirm(losses)
+        machines.project.require_unlocked(machines.deployed)
     return work
 
 
@@ -140,7 +141,7 @@ def _incarnations(deployed: Deployed) -> dict[str, str]:
 class _Machines:
     """Runs of the engine that stop once the control planes' machines are there, and so delete nothing else."""
 
-    place: Project
+    project: Project
     deployed: Deployed
     gone: set[str] = field(default_factory=set)
     """The control planes that the engine would make, or find in maintenance mode."""
@@ -156,10 +157,7 @@ class _Machines:
 
     @property
     def stopped(self) -> list[str]:
-        """The nodes whose servers are not running. Nova cannot stop one that has failed."""
-        estate = CloudInventory.of(self.place, self.deployed)
-        servers = estate.own.of(Kind.SERVER) if estate else []
-        return [each.key for each in servers if each.data.get("status") in (STOPPED, "ERROR")]
+        return [name for source in table.commands() for name in source.stopped_nodes(self.project, self.deployed)]
 
     @property
     def without_address(self) -> list[Observation]:
@@ -172,17 +170,16 @@ class _Machines:
     def _control_planes(self) -> list[str]:
         return [name for name, node in self.report.summary.nodes.items() if node.control_plane]
 
-    def job(self, snapshot: IO[bytes], say: Say) -> Restore:
+    def job(self, snapshot: IO[bytes], log: Say) -> Restore:
         """At the addresses that the last run found."""
-        return Restore(self.deployed.session(say, self.report.terms), snapshot, self.report.targets or [])
+        return Restore(self.deployed.session(log, self.report.terms), snapshot, self.report.targets or [])
 
     def preview(self) -> None:
-        began = [each for each in self._run(None, lambda _: None) if each.kind == "began"]
-        made = {each.name for each in began if each.words.startswith("create ")}
+        began = [each.change for each in self._run(None, lambda _: None) if each.change and each.kind == "began"]
+        made = {each.name for each in began if each.operation == "create"}
         claimed = {each.name for each in began if each.name.endswith("-claim")}
         self.gone = {name for name in self._control_planes if f"{name}-server" in made or f"{name}-claim" in claimed}
-        deletions = (each.words for each in began if each.words.startswith("delete "))
-        self.other_losses = [words for words in deletions if not words.startswith("delete step ")]
+        self.other_losses = [str(each) for each in began if each.operation == "delete" and each.type != STEP]
 
     def make(self, anew: Collection[str], listener: Listener) -> None:
         servers = {f"{name}-server" for name in anew}
@@ -190,38 +187,38 @@ class _Machines:
 
     def _run(self, replacing: list[str] | None, listener: Listener) -> list[Activity]:
         """Without `replacing` it is a preview."""
-        place, activities, stopped = self.place, [], False
+        project, activities, reports = self.project, [], list[Report]()
 
         def take(event: Activity | Report) -> None:
             if isinstance(event, Activity):
                 activities.append(event)
                 listener(event)
             elif event.targets is not None:
-                self.report = event
+                reports.append(event)
 
-        engine = place.engine.with_variables({reporting.RESTORING: self.deployed.identity.cluster_id})
-        program = programs.cluster(place.files) if place.files else None
-        options: dict[str, Any] = {"refresh": True, "target": None if place.files else self._own_urns}
+        engine = project.engine.with_variables({reporting.RESTORING: self.deployed.identity.cluster_id})
+        program = programs.cluster(project.files) if project.files else None
+        options: dict[str, Any] = {"refresh": True, "target": None if project.files else self._own_urns}
         try:
             if replacing is None:
                 self._preview(engine, program, take, options)
             else:
-                engine.up(place.stack, program, take, [], replace=replacing, **options)
-        except TalostackError as error:
-            if not (stopped := reporting.STOPPED_FOR_RESTORE in str(error)):
+                engine.up(project.stack, program, take, [], replace=replacing, **options)
+        except TalostackError:
+            if not (reports and reports[-1].stops_for_restore):
                 raise
-        if not stopped:
-            raise TalostackError("The program has no such cluster, or its Talostack is too old to restore one.")
-        return activities
+            self.report = reports[-1]
+            return activities
+        raise TalostackError("The program has no such cluster, or its Talostack is too old to restore one.")
 
     def _preview(self, engine: Engine, program: Program | None, listener: Listener, options: dict[str, Any]) -> None:
         try:
-            engine.preview(self.place.stack, program, listener, **options)
+            engine.preview(self.project.stack, program, listener, **options)
         except Unreadable as failure:
             # Only a refresh tells which of the other servers are gone. Pulumi takes no exclusion beside a target.
             unread = self.deployed.snapshot.urns_of(failure.statuses)
             around: dict[str, Any] = {"refresh": False} if options["target"] else {"exclude": unread}
-            engine.preview(self.place.stack, program, listener, **options | around)
+            engine.preview(self.project.stack, program, listener, **options | around)
 
     @property
     def _own_urns(self) -> list[str]:

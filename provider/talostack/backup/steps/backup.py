@@ -39,8 +39,8 @@ class Order:
         return schedule.Series(self.contents.manifest.name, self.contents.manifest.cluster_id, self.kind)
 
 
-def is_skipped() -> bool:
-    return os.environ.get(SKIP, "").lower() not in ("", "0", "false", "no")
+def is_skipped(environment: Mapping[str, str] = os.environ) -> bool:
+    return environment.get(SKIP, "").lower() not in ("", "0", "false", "no")
 
 
 def failure(what: str, cause: TalostackError, *, by_command: bool) -> TalostackError:

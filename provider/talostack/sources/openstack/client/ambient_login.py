@@ -1,6 +1,5 @@
 """Signing in to Keystone from the environment alone, where there is no provider to ask."""
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,9 +26,8 @@ class Token:
     services: list[Any]
 
 
-def sign_in(cloud: str | None, project_id: str, region: str) -> Inventory:
+def sign_in(settings: CloudSettings, project_id: str, region: str) -> Inventory:
     """Raises unless that leads to this project."""
-    settings = CloudSettings({"cloud": cloud})
     if (found := token(settings)).project.id != project_id:
         raise OtherProject(found.project)
     return Inventory(found.id, project_id, settings.catalog(found.services, region), settings.tls())
@@ -40,7 +38,7 @@ def token(settings: CloudSettings) -> Token:
 
     def setting(name: str) -> str | None:
         names = (name, _SYNONYMS.get(name, name))
-        found = (dig(settings.entry, "auth", each) or os.environ.get(f"OS_{each.upper()}") for each in names)
+        found = (dig(settings.entry, "auth", each) or settings.environment.get(f"OS_{each.upper()}") for each in names)
         return next(map(str, filter(None, found)), None)
 
     if not (base := setting("auth_url")):
@@ -52,7 +50,7 @@ def token(settings: CloudSettings) -> Token:
             "POST", url, json={"auth": _request(setting)}, retries=http.PATIENT, redirect=False
         )
     if response.status != 201:
-        raise http.HttpError(f"Keystone answers the environment's credential with {response.status}")
+        raise http.HttpError(f"Keystone answers the environment's credential with {response.status}", response.status)
     try:
         body = response.json()["token"]
         project = CloudProject(dig(body, "project", "id") or "", name=dig(body, "project", "name") or "")

@@ -40,22 +40,25 @@ _OVERRIDDEN_TYPES = {"volumev3": "block-storage", "octavia": "load-balancer"}
 class CloudSettings:
     own: Mapping[str, Any] = field(default_factory=dict)
     """The provider's, by NAMES."""
+    environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    folder: Path = field(default_factory=Path)
+    """Where the provider runs, and looks first for a clouds.yaml."""
 
     def _setting(self, name: str) -> str:
         variable, key = _SOURCES[name]
         if self.own.get(name) not in (None, ""):
             return str(self.own[name])
-        return os.environ.get(variable) or (str(dig(self.entry, key) or "") if key else "")
+        return self.environment.get(variable) or (str(dig(self.entry, key) or "") if key else "")
 
     @cached_property
     def entry(self) -> Any:
         """With its profile under it, and secure.yaml and its region's values over it."""
         if not (cloud := self._setting("cloud")):
             return None
-        listed = dig(_file("clouds", os.environ.get("OS_CLIENT_CONFIG_FILE")), "clouds", cloud)
+        listed = dig(_file(self.folder, "clouds", self.environment.get("OS_CLIENT_CONFIG_FILE")), "clouds", cloud)
         if profile := dig(listed, "profile") or dig(listed, "cloud"):
-            listed = _merged(dig(_file("clouds-public"), "public-clouds", profile), listed)
-        whole = _merged(listed, dig(_file("secure"), "clouds", cloud))
+            listed = _merged(dig(_file(self.folder, "clouds-public"), "public-clouds", profile), listed)
+        whole = _merged(listed, dig(_file(self.folder, "secure"), "clouds", cloud))
         regions = (each for each in dig(whole, "regions") or () if dig(each, "name") == self._setting("region"))
         return _merged(whole, dig(next(regions, None), "values"))
 
@@ -74,10 +77,10 @@ class CloudSettings:
 
     def require_known_login(self) -> None:
         """The provider would take a federated login for a plain one, and send Keystone another service's password."""
-        kind = str((dig(self.entry, "auth_type") if self.cloud else os.environ.get("OS_AUTH_TYPE")) or "")
+        kind = str((dig(self.entry, "auth_type") if self.cloud else self.environment.get("OS_AUTH_TYPE")) or "")
         # It prefers these, whatever the type says.
         proofs = ("token", "auth_token", "application_credential_secret")
-        has_proof = any(dig(self.entry, "auth", each) or os.environ.get(f"OS_{each.upper()}") for each in proofs)
+        has_proof = any(dig(self.entry, "auth", each) or self.environment.get(f"OS_{each.upper()}") for each in proofs)
         if _FEDERATED.search(kind) and not (has_proof or self.has_own_login):
             where = f"the auth_type of '{self.cloud}' in clouds.yaml" if self.cloud else "OS_AUTH_TYPE"
             raise Invalid(
@@ -92,7 +95,9 @@ class CloudSettings:
         if not (given := self._setting(name)):
             return None
         with http.failing_as(f"reading {what}"):
-            return given if "-----BEGIN" in given else Path(given).expanduser().read_text(errors="replace")
+            return (
+                given if "-----BEGIN" in given else (self.folder / Path(given).expanduser()).read_text(errors="replace")
+            )
 
     def tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
@@ -129,10 +134,10 @@ class CloudSettings:
         return found
 
 
-def _file(stem: str, named: str | None = None) -> Any:
-    folders = [Path(), Path.home() / ".config/openstack", Path("/etc/openstack")]
+def _file(first: Path, stem: str, named: str | None = None) -> Any:
+    folders = [first, Path.home() / ".config/openstack", Path("/etc/openstack")]
     usual = (folder / f"{stem}.{ending}" for ending in ("yaml", "yml") for folder in folders)
-    for file in (*([Path(named)] if named else []), *usual):
+    for file in (*([first / named] if named else []), *usual):
         try:
             return documents.load(documents.decode(file.read_bytes()))[0]
         except (OSError, Invalid, IndexError):

@@ -1,75 +1,53 @@
-"""The cloud, outside any cluster's stack. The OpenStack provider signs in, so credentials are read in one way only."""
+"""The command's login to the cloud. The OpenStack provider signs in, so that credentials are read in only one way."""
 
-import asyncio
-import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 import pulumi
 
-from talostack.errors import TalostackError
-from talostack.preflight import checks
+from talostack.errors import BadInput, TalostackError
+from talostack.project import programs, settings
 from talostack.project.deployed import Deployed
-from talostack.project.events import Listener, Transcript
-from talostack.project.failures import BadInput
-from talostack.project.folder import Project, pin_of
-from talostack.sources.openstack.client.boot_images import BootImage
+from talostack.project.files import SECRETS_FILE
+from talostack.project.folder import Project
+from talostack.project.state import Snapshot
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
 from talostack.sources.openstack.client.offers import Offers
-from talostack.sources.openstack.commands import credential
 from talostack.sources.openstack.resources import survey
-from talostack.sources.openstack.resources.images import Images
-from talostack.sources.openstack.resources.lookups import Found, Lookups
-from talostack.sources.openstack.rules import project
-from talostack.sources.openstack.rules.project import CloudProject
-from talostack.spec.nodes import declared_nodes
-from talostack.spec.pools import OPENSTACK
-from talostack.spec.problems import Invalid, Refused, suggest
+from talostack.sources.openstack.resources.lookups import Lookups
+from talostack.sources.openstack.rules import project as cloud_project
+from talostack.spec.problems import Invalid
+from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
-T = TypeVar("T")
-
-
-def _run(
-    place: Project,
-    variables: dict[str, str],
-    work: Callable[[pulumi.Resource], Awaitable[T]],
-    listener: Listener | None = None,
-) -> tuple[T, Transcript]:
-    """In a stack that is thrown away. Without a listener it is only a preview."""
-    results: list[Any] = []
-
-    async def guarded(parent: pulumi.Resource) -> None:
-        try:
-            results.append(await work(parent))
-        except Invalid as invalid:
-            results.append(TalostackError(place.engine.tidy(f"{invalid.cause}. {invalid.fix}.")))
-        except TalostackError as error:
-            kind = BadInput if isinstance(error, Refused | BadInput) else TalostackError
-            results.append(kind(place.engine.tidy(str(error))))
-
-    def program() -> None:
-        parent = pulumi.ComponentResource("talostack:command:Cloud", "cloud")
-        pulumi.export("ended", asyncio.ensure_future(guarded(parent)))
-
-    stack = place.stack.rpartition("/")[2]
-    signed_in = place.engine.with_variables(variables)
-    with credential.only(variables), signed_in.scratch(stack) as engine:
-        try:
-            transcript = engine.up(stack, program, listener, []) if listener else engine.preview(stack, program)
-        finally:
-            if results and isinstance(results[0], TalostackError):
-                raise results[0]
-    return results[0], transcript
-
-
-def preview(place: Project, work: Callable[[pulumi.Resource], Awaitable[None]]) -> None:
-    """For a question to another provider."""
-    _run(place, {}, work)
+# The variable for each setting of the OpenStack provider.
+_VARIABLES = {
+    "cloud": "OS_CLOUD",
+    "authUrl": "OS_AUTH_URL",
+    "region": "OS_REGION_NAME",
+    "applicationCredentialId": "OS_APPLICATION_CREDENTIAL_ID",
+    "applicationCredentialName": "OS_APPLICATION_CREDENTIAL_NAME",
+    "applicationCredentialSecret": "OS_APPLICATION_CREDENTIAL_SECRET",
+    "userName": "OS_USERNAME",
+    "userId": "OS_USER_ID",
+    "password": "OS_PASSWORD",
+    "token": "OS_TOKEN",
+    "domainName": "OS_DOMAIN_NAME",
+    "userDomainName": "OS_USER_DOMAIN_NAME",
+    "userDomainId": "OS_USER_DOMAIN_ID",
+    "tenantName": "OS_PROJECT_NAME",
+    "tenantId": "OS_PROJECT_ID",
+    "projectDomainName": "OS_PROJECT_DOMAIN_NAME",
+    "projectDomainId": "OS_PROJECT_DOMAIN_ID",
+    "cacertFile": "OS_CACERT",
+    "cert": "OS_CERT",
+    "key": "OS_KEY",
+    "insecure": "OS_INSECURE",
+    "endpointType": "OS_ENDPOINT_TYPE",
+}
 
 
 class OtherProject(BadInput):
-    pass
+    """The credential is for another OpenStack project than the state's."""
 
 
 @dataclass(frozen=True)
@@ -81,64 +59,84 @@ class Login:
     roles: tuple[str, ...] = ()
 
 
-def sign_in(place: Project) -> Login:
-    """Refuses a project other than the one that the state's resources are in."""
-    variables = place.require_credential()
+def pin_of(deployed: Deployed) -> cloud_project.Pin | None:
+    """Returns the OpenStack project that the state records for the component."""
+    children = ((each.name, each.type, each.outputs) for each in deployed.children)
+    return cloud_project.pinned(deployed.cluster_name, children)
+
+
+def pools_in(saved: Snapshot | None) -> list[Deployed]:
+    """Returns the stack's WorkerPools that are on OpenStack."""
+    return [each for each in Deployed.every(saved, POOL_TYPE) if each.cloud_provider or pin_of(each)]
+
+
+def _default_component(project: Project) -> Deployed | None:
+    saved = project.engine.snapshot(project.stack)
+    return Deployed.find(saved, project.cluster) or next(iter(pools_in(saved)), None)
+
+
+def variables(project: Project, deployed: Deployed | None = None) -> dict[str, str]:
+    """Returns the OS_* variables. In a user's program, the settings of the component's provider come first."""
+    ambient = settings.openstack_variables(project.engine.environment)
+    if project.files or not (deployed := deployed or _default_component(project)):
+        return ambient
+    # Once a refresh has dropped the component's resources, its provider is known only if the stack has just one.
+    every = [each for each in deployed.snapshot.resources if each.type == "pulumi:providers:openstack"]
+    provider = deployed.cloud_provider or (every[0] if len(every) == 1 else None)
+    inputs = provider.inputs if provider else {}
+    own = {name: str(inputs[key]) for key, name in _VARIABLES.items() if inputs.get(key)}
+    if "OS_APPLICATION_CREDENTIAL_SECRET" in own:
+        own["OS_AUTH_TYPE"] = "v3applicationcredential"
+    return ambient | own
+
+
+def require_credential(project: Project, deployed: Deployed | None = None) -> dict[str, str]:
+    """Returns the OS_* variables, or raises a clearer error than the OpenStack provider would."""
+    if not settings.has_credential(found := variables(project, deployed)):
+        raise BadInput(f"There is no cloud credential. Fill in `cloud` in {SECRETS_FILE}, or set OS_CLOUD.")
+    return found
+
+
+def client_settings(project: Project, credential: Mapping[str, str]) -> CloudSettings:
+    return CloudSettings(environment=credential, folder=project.engine.folder)
+
+
+def sign_in(project: Project, deployed: Deployed | None = None) -> Login:
+    """Signs in with the credential of that component, or of the project's cluster. Refuses another project's."""
+    deployed = deployed or _default_component(project)
+    credential = require_credential(project, deployed)
+    given = client_settings(project, credential)
 
     async def work(parent: pulumi.Resource) -> Login:
-        scope = await Lookups(parent).log_in()
+        scope = await Lookups(parent, given).log_in()
         if not scope.get("tokenId"):
             raise Invalid("Keystone gives no token", "Check the cloud credential")
-        found = project.of_login(scope)
-        client = survey.direct_access(scope, CloudSettings())
-        return Login(found.name, found.id, found.region, client, tuple(survey.roles(scope)))
+        found = cloud_project.of_login(scope)
+        return Login(found.name, found.id, found.region, survey.direct_access(scope, given), tuple(survey.roles(scope)))
 
-    login = _run(place, variables, work)[0]
-    if deployed := place.on_cloud(place.engine.snapshot(place.stack)):
-        _require(deployed, CloudProject(login.project_id, login.region, login.project))
+    login = programs.run_in_scratch(project.engine.with_variables(credential), project.stack, work)[0]
+    require_pinned_project(deployed, cloud_project.CloudProject(login.project_id, login.region, login.project))
     return login
 
 
-def _require(deployed: Deployed, given: CloudProject) -> None:
-    if (pin := pin_of(deployed)) and (refusal := project.refusal(deployed.cluster_name, pin.project, given)):
+def require_pinned_project(deployed: Deployed | None, given: cloud_project.CloudProject) -> None:
+    pin = pin_of(deployed) if deployed else None
+    if deployed and pin and (refusal := cloud_project.refusal(deployed.cluster_name, pin.project, given)):
         raise OtherProject(f"{refusal[0]}. {refusal[1]}.")
 
 
-def upload(place: Project, listener: Listener | None) -> list[str]:
-    """The images that the declaration boots and the project lacks, as a converge would upload them."""
-    files = place.own_files("Its `pulumi up` uploads what it needs")
-    files.refuse(list((declaration := files.declaration).problems))
-    pools = declaration.spec.pools_of(OPENSTACK)
-    if not pools or declaration.spec.cloud.image.name:
-        raise BadInput("No pool boots a shared image: none has a flavor, or openstack.image.name is set.")
-    deployed = place.find()
-    boots = {name: boot for name, boot in checks.boots(declaration.spec).items() if name in pools}
-
-    async def vet(scope: Found) -> None:
-        if deployed:
-            _require(deployed, project.of_login(scope))
-
-    async def work(parent: pulumi.Resource) -> None:
-        found = survey.Survey(declaration, list(declared_nodes(declaration.spec)), Lookups(parent))
-        await found.take(None, vet)
-        await (images := Images(found, boots)).look()
-        if errors := [problem for problem in found.problems if not problem.warning]:
-            raise Refused(errors)
-        await images.declare(parent, secrets.token_hex(8))
-
-    return [
-        change.name.removeprefix(f"{files.name}-")
-        for change in _run(place, place.require_credential(), work, listener)[1].changes
-    ]
+def require_same_project(project: Project, deployed: Deployed) -> None:
+    """Raises for another project's credential. That finds no resource, so a refresh would drop them from the state."""
+    if (pin := pin_of(deployed)) and pin.is_fixed:
+        sign_in(project, deployed)
 
 
-def removable(images: list[BootImage], reference: str) -> BootImage:
-    found = [image for image in images if reference in (image.id, image.name)]
-    if not found:
-        hint = suggest(reference, [image.name for image in images]) if images else "There is none."
-        raise BadInput(f"The project has no shared boot image '{reference}'. {hint}")
-    if len(found) > 1:
-        raise BadInput(f"Several images are named {reference}. Give one of: {', '.join(each.id for each in found)}")
-    if found[0].used_by:
-        raise TalostackError(f"{found[0].name} is in use by {', '.join(found[0].used_by)}, so it is kept.")
-    return found[0]
+def refuse_other_project(project: Project, saved: Snapshot | None) -> None:
+    """Checks every cluster and pool of the stack. A credential that cannot sign in does no harm, so it passes."""
+    for deployed in Deployed.every(saved, CLUSTER_TYPE, POOL_TYPE):
+        try:
+            require_same_project(project, deployed)
+        except OtherProject:
+            raise
+        except TalostackError:
+            continue

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from talostack.errors import TalostackError
-from talostack.operations import programs
-from talostack.project import forgetting, leasing
+from talostack.project import leasing, programs, state
 from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
-from talostack.project.snapshot import Resource, Snapshot
-from talostack.project.stacks import Run, StackResult
+from talostack.project.reporter import StackResult
+from talostack.project.stacks import Run
+from talostack.project.state import Resource, Snapshot
+from talostack.sources.commands import Attempt
 from talostack.sources.openstack.commands import resizing, unreadable
 from talostack.sources.openstack.commands.sweep import CloudInventory
 from talostack.sources.openstack.rules.leaks import leaks
@@ -19,47 +20,47 @@ from talostack.spec.tokens import CLUSTER_TYPE
 _ATTACHMENT = "openstack:compute/volumeAttach:VolumeAttach"
 
 
-def update(place: Project, run: Run, part: StackResult, saved: Snapshot | None, attempt: unreadable.Attempt) -> None:
+def update(project: Project, result: StackResult, attempt: Attempt, run: Run, saved: Snapshot | None) -> None:
     """The cluster's update, after whatever healing it needs."""
-    if saved and (saved.is_interrupted or _is_rebuilding(saved) or place.engine.was_repaired(place.stack)):
+    if saved and (saved.is_interrupted or _is_rebuilding(saved) or project.engine.was_repaired(project.stack)):
         if run.dry_run:
-            part.warnings.append("A run is under way, or was cut off. `talostack converge` clears up after one.")
+            result.warnings.append("A run is under way, or was cut off. `talostack converge` clears up after one.")
         elif (deployed := Deployed.find(saved)) and not deployed.is_half_recovered:
-            heal(place, run, deployed)
+            heal(project, run, deployed)
             # The state may lack what the run did last.
-            run, saved = replace(run, refresh=True), place.engine.snapshot(place.stack)
-    unreadable.despite(place, run, part, saved, attempt)
+            run, saved = replace(run, refresh=True), project.engine.snapshot(project.stack)
+    unreadable.despite(project, result, attempt, run, saved)
 
 
-def after_sweep(place: Project, run: Run) -> None:
+def after_sweep(project: Project, run: Run) -> None:
     """The rest of the way to a state that `pulumi up` goes on from, without a warning."""
-    if run.dry_run or not (deployed := place.find()):
+    if run.dry_run or not (deployed := project.find()):
         return
-    estate, saved = heal(place, run, deployed), place.deployed().snapshot
+    estate, saved = heal(project, run, deployed), project.deployed().snapshot
     # Another cluster of the stack needs them for its own sweep, and a destroy for a server that is left.
     is_alone = sum(each.type == CLUSTER_TYPE for each in saved.resources) == 1
     servers = estate.own.ids(Kind.SERVER) - {each.id for each in saved.resources} if estate else ()
     if saved.is_interrupted and is_alone and not servers:
-        place.engine.clear_pending(place.stack, saved)
+        project.engine.clear_pending(project.stack, saved)
 
 
-def heal(place: Project, run: Run, deployed: Deployed) -> CloudInventory | None:
-    engine, saved = place.engine, deployed.snapshot
-    repaired = engine.was_repaired(place.stack)
+def heal(project: Project, run: Run, deployed: Deployed) -> CloudInventory | None:
+    engine, saved = project.engine, deployed.snapshot
+    repaired = engine.was_repaired(project.stack)
     if saved.is_interrupted or repaired:
         # What is pending may be a live run's. A dead one's plugins must end before the cloud is listed.
-        engine.require_unlocked(place.stack, deployed.component.urn)
-    if estate := CloudInventory.of(place, deployed):
+        project.require_unlocked(deployed)
+    if estate := CloudInventory.of(project, deployed):
         if resized := [each.id for each in estate.own.of(Kind.SERVER) if each.data.get("status") in resizing.STATUSES]:
-            resizing.finish_own(place, estate.api, resized)
+            resizing.finish_own(project, estate.api, resized)
         if repaired:
-            saved = replace(saved, pending=(*saved.pending, *_missing(place)))
+            saved = replace(saved, pending=(*saved.pending, *_missing(project)))
         if saved.pending:
-            _remove_leaks(place, run, estate, deployed, saved)
-            engine.take_in(place.stack, _attachments(estate, deployed.snapshot))
-        _forget_replaced(place, estate, deployed)
+            _remove_leaks(project, run, estate, deployed, saved)
+            engine.complete_creations(project.stack, _attachments(estate, deployed.snapshot))
+        _forget_replaced(project, estate, deployed)
     if repaired:
-        engine.end_repair(place.stack)
+        engine.end_repair(project.stack)
     return estate
 
 
@@ -68,29 +69,29 @@ def _is_rebuilding(saved: Snapshot) -> bool:
     return any(each.awaits_replacement and Kind.of(each.type) is Kind.SERVER for each in saved.resources)
 
 
-def _forget_replaced(place: Project, estate: CloudInventory, deployed: Deployed) -> None:
+def _forget_replaced(project: Project, estate: CloudInventory, deployed: Deployed) -> None:
     """A rebuild deleted them, and never saved their successors, which an update cannot import in their place."""
     saved = {each.id for each in deployed.snapshot.resources}
     unsaved = {f"{each.key}-server" for each in estate.own.of(Kind.SERVER) if each.id not in saved}
     if urns := {each.urn for each in deployed.children if each.name in unsaved and each.awaits_replacement}:
-        place.engine.require_unlocked(place.stack, deployed.component.urn)
-        place.engine.overwrite(place.stack, forgetting.without(place.engine.export(place.stack), urns))
+        project.require_unlocked(deployed)
+        project.engine.overwrite(project.stack, state.without(project.engine.export(project.stack), urns))
 
 
-def _missing(place: Project) -> list[Resource]:
+def _missing(project: Project) -> list[Resource]:
     """A repaired state may not even say what was being made, so that can be anything that it lacks."""
-    return place.engine.planned_creations(place.stack, programs.cluster(place.files) if place.files else None)
+    return project.engine.planned_creations(project.stack, programs.cluster(project.files) if project.files else None)
 
 
-def _remove_leaks(place: Project, run: Run, estate: CloudInventory, deployed: Deployed, saved: Snapshot) -> None:
+def _remove_leaks(project: Project, run: Run, estate: CloudInventory, deployed: Deployed, saved: Snapshot) -> None:
     begun = {(kind, key_of(kind, each.name, each.inputs)) for each in saved.pending if (kind := Kind.of(each.type))}
-    with run.audience.waiting("Listing the cloud"):
+    with run.reporter.waiting("Listing the cloud"):
         lost = estate.lost(saved)
     if not leaks(estate.own, lost, begun).every:
         return
     # What a run made while the cloud was listed is in the state once that run has ended.
-    place.engine.require_unlocked(place.stack, deployed.component.urn)
-    known = {each.id for each in place.deployed().snapshot.resources}
+    project.require_unlocked(deployed)
+    known = {each.id for each in project.deployed().snapshot.resources}
     found = leaks(estate.own, [each for each in lost if each.id not in known], begun)
     if found.every and found.later:
         raise TalostackError(
@@ -98,9 +99,9 @@ def _remove_leaks(place: Project, run: Run, estate: CloudInventory, deployed: De
             "nothing is removed. Use the latest state, or bring this one up to date with `talostack recover`."
         )
     if found.in_use:
-        run.audience.confirm([f"delete {each}, which an interrupted run left" for each in found.in_use])
-    with leasing.held(deployed, place.engine.say):
-        removal.remove(estate.api, found.every, place.engine.say)
+        run.confirm([f"delete {each}, which an interrupted run left" for each in found.in_use])
+    with leasing.held(project, deployed):
+        removal.remove(estate.api, found.every, project.log)
 
 
 def _attachments(estate: CloudInventory, saved: Snapshot) -> dict[str, str]:

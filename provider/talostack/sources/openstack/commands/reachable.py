@@ -10,11 +10,12 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.project.deployed import Deployed
-from talostack.project.folder import Project, pin_of
+from talostack.project.folder import Project
+from talostack.project.provider_errors import KEYSTONE, Throttled
 from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.client.inventory import Inventory
-from talostack.sources.openstack.commands import credential
-from talostack.sources.openstack.rules import provider_errors, throttling
+from talostack.sources.openstack.commands import cloud
+from talostack.sources.openstack.commands.cloud import pin_of
 
 T = TypeVar("T")
 _NOTHING = "00000000-0000-0000-0000-000000000000"
@@ -30,28 +31,26 @@ _QUESTIONS: dict[str, tuple[str, Callable[[Inventory], object]]] = {
 _PATIENCE = 70
 
 
-def require_cloud(place: Project, deployed: Deployed | None) -> None:
+def require_cloud(project: Project, deployed: Deployed | None) -> None:
     """Any other answer, such as a refused login, ends the provider's tries at once, and is left to it."""
-    if not (place.files and deployed and (pin := pin_of(deployed))):
+    if not (project.files and deployed and (pin := pin_of(deployed))):
         return
     # The provider reads each server's image too.
     types = [each.type for each in deployed.children] + ["openstack:images/"]
-    with credential.only(place.cloud_variables()):
-        api = _ask(
-            place, provider_errors.KEYSTONE, lambda: ambient_login.sign_in(None, pin.project.id, pin.project.region)
-        )
-        for module, (service, question) in _QUESTIONS.items():
-            if api and any(each.startswith(f"openstack:{module}/") for each in types):
-                _ask(place, service, functools.partial(question, api))
+    settings = cloud.client_settings(project, cloud.variables(project))
+    api = _ask(project, KEYSTONE, lambda: ambient_login.sign_in(settings, pin.project.id, pin.project.region))
+    for module, (service, question) in _QUESTIONS.items():
+        if api and any(each.startswith(f"openstack:{module}/") for each in types):
+            _ask(project, service, functools.partial(question, api))
 
 
-def _ask(place: Project, service: str, question: Callable[[], T]) -> T | None:
+def _ask(project: Project, service: str, question: Callable[[], T]) -> T | None:
     def attempt() -> T | None:
         try:
             return question()
         except HttpError as error:
-            if error.status == 429 or str(error).endswith(" 429"):
-                raise waiting.NotYet("it answers 429", throttling.as_error(service)) from None
+            if error.status == 429:
+                raise waiting.NotYet("it answers 429", str(Throttled(service))) from None
             if _is_unanswered(error):
                 raise TalostackError(
                     f"OpenStack could not be asked: {service} does not answer ({error}). Check OS_CACERT and the way "
@@ -59,7 +58,7 @@ def _ask(place: Project, service: str, question: Callable[[], T]) -> T | None:
                 ) from None
         return None
 
-    return waiting.until(place.engine.say, service, _PATIENCE, attempt)
+    return waiting.until(project.log, service, _PATIENCE, attempt)
 
 
 def _is_unanswered(error: BaseException | None) -> bool:

@@ -17,11 +17,11 @@ STATUSES = {"RESIZE", UNCONFIRMED}
 _PATIENCE = 1800
 
 
-def finish_own(place: Project, api: Inventory, servers: Collection[str]) -> None:
+def finish_own(project: Project, api: Inventory, servers: Collection[str]) -> None:
     """A confirmation cannot be taken back, so it is only for a flavor that is declared, or that a run asked for."""
-    deployed = place.deployed()
-    place.engine.require_unlocked(place.stack, deployed.component.urn)
-    saved, nodes = deployed.snapshot, declared_nodes(place.files.declaration.spec) if place.files else ()
+    deployed = project.deployed()
+    project.require_unlocked(deployed)
+    saved, nodes = deployed.snapshot, declared_nodes(project.files.declaration.spec) if project.files else ()
     wanted: set[tuple[Any, Any]] = {(node.name, node.pool.flavor) for node in nodes}
     wanted |= {(each.inputs.get("name"), each.inputs.get("flavorName")) for each in (*saved.resources, *saved.changing)}
 
@@ -41,6 +41,6 @@ def finish_own(place: Project, api: Inventory, servers: Collection[str]) -> None
     for server in filter(None, map(api.find_server, servers)):
         what = f"the resize of {server.name} to end"
         try:
-            waiting.until(place.engine.say, what, _PATIENCE, functools.partial(attempt, server.id))
+            waiting.until(project.log, what, _PATIENCE, functools.partial(attempt, server.id))
         except TalostackError as error:
-            place.engine.say(f"warning: {error}")
+            project.log(f"warning: {error}")

@@ -1,23 +1,21 @@
 """sweep: a cluster's cloud resources that its state lacks. A killed run made them, or Kubernetes did."""
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from talostack.backup.steps import recovery
 from talostack.clients.http import HttpError
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, TalostackError
 from talostack.nodes.probe import patient_probe
 from talostack.nodes.waiting import Say
-from talostack.operations import missing_state
 from talostack.project import leasing
 from talostack.project.deployed import Deployed
-from talostack.project.failures import BadInput
-from talostack.project.folder import Project, pin_of, pools_in
-from talostack.project.snapshot import Resource, Snapshot
+from talostack.project.folder import Project
 from talostack.project.stacks import Run
+from talostack.project.state import Resource, Snapshot
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.commands import cloud
+from talostack.sources.openstack.commands.cloud import pin_of, pools_in
 from talostack.sources.openstack.rules import tags, untracked
 from talostack.sources.openstack.rules.foreign import balancer_groups, is_balancers, tenants
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
@@ -34,7 +32,7 @@ class CloudInventory:
     own: OwnedResources
 
     @classmethod
-    def of(cls, place: Project, deployed: Deployed) -> "CloudInventory | None":
+    def of(cls, project: Project, deployed: Deployed) -> "CloudInventory | None":
         """None if it has nothing on OpenStack."""
         if deployed.is_half_recovered:
             raise BadInput(recovery.UNFINISHED)
@@ -43,13 +41,13 @@ class CloudInventory:
         # A refresh with another project's credential leaves only the pin.
         if not (deployed.step("secrets") and (has_resources or pin_of(deployed))):
             return None
-        api, name = cloud.sign_in(place).client, deployed.cluster_name
+        api, name = cloud.sign_in(project, deployed).client, deployed.cluster_name
         # A question to the user, a backup or a destroy can outlast the token.
-        api.renew_token = lambda: cloud.sign_in(place).client.token
-        stack, project = deployed.component.urn.removeprefix("urn:pulumi:").split("::")[:2]
-        marks = tags.place_tags(name, project, stack)
+        api.renew_token = lambda: cloud.sign_in(project, deployed).client.token
+        stack, program = deployed.component.urn.removeprefix("urn:pulumi:").split("::")[:2]
+        marks = tags.place_tags(name, program, stack)
         is_balanced = any(Kind.of(each.type) is Kind.BALANCER for each in (*deployed.children, *saved.pending))
-        listing = api.listing() if is_balanced else cloud_listing.forgiving_octavia(api, place.engine.say)
+        listing = api.listing() if is_balanced else cloud_listing.forgiving_octavia(api, project.log)
         return cls(api, OwnedResources(listing, name, deployed.identity.cluster_id, marks))
 
     def require_balancers(self) -> None:
@@ -73,8 +71,8 @@ def _recorded(saved: Snapshot) -> Recorded:
     return Recorded.of(entries(saved.resources), entries(saved.pending))
 
 
-def recorded(place: Project, saved: Snapshot) -> Recorded:
-    return replace(_recorded(saved), is_repaired=place.engine.was_repaired(place.stack))
+def recorded(project: Project, saved: Snapshot) -> Recorded:
+    return replace(_recorded(saved), is_repaired=project.engine.was_repaired(project.stack))
 
 
 @dataclass
@@ -83,37 +81,36 @@ class Swept:
     """Or what would be."""
     left: list[CloudResource] = field(default_factory=list)
     """Servers that the next update deals with."""
+    has_component: bool = False
+    """Whether the state has a cluster or a pool to sweep for."""
 
 
-def sweep(place: Project, run: Run, say: Say, *, load_balancers: bool) -> Swept:
+def sweep(project: Project, run: Run, *, load_balancers: bool) -> Swept:
     """Of the cluster, and unless one was chosen, of the stack's WorkerPools."""
-    saved, swept = place.engine.snapshot(place.stack), Swept()
-    pools = [] if place.cluster else pools_in(saved)
-    if cluster := Deployed.find(saved, place.cluster):
-        _sweep(place, run, cluster, swept, say, load_balancers=load_balancers)
-    elif not pools:
-        # The volumes of a cluster that is gone can be swept without a word from its machines.
-        with contextlib.suppress(missing_state.CannotTell):
-            missing_state.require_no_cluster(place)
+    saved, swept = project.engine.snapshot(project.stack), Swept()
+    pools = [] if project.cluster else pools_in(saved)
+    if cluster := Deployed.find(saved, project.cluster):
+        _sweep(project, run, cluster, swept, load_balancers=load_balancers)
     for pool in pools:
-        _sweep(replace(place, pool=pool.name), run, pool, swept, say, load_balancers=False)
+        _sweep(project, run, pool, swept, load_balancers=False)
+    swept.has_component = bool(cluster or pools)
     return swept
 
 
-def _sweep(place: Project, run: Run, deployed: Deployed, swept: Swept, say: Say, *, load_balancers: bool) -> None:
-    if not (estate := CloudInventory.of(place, deployed)):
+def _sweep(project: Project, run: Run, deployed: Deployed, swept: Swept, *, load_balancers: bool) -> None:
+    if not (estate := CloudInventory.of(project, deployed)):
         return
-    with run.audience.waiting("Listing the cloud"):
+    with run.reporter.waiting("Listing the cloud"):
         if load_balancers:
             estate.require_balancers()
         lost = estate.lost(deployed.snapshot)
         deleted = estate.api.soft_deleted_servers([tags.id_tag(estate.own.cluster_id)])
     if lost:
         # What a run made while the cloud was listed is in the state once that run has ended.
-        place.engine.require_unlocked(place.stack, deployed.component.urn)
-        saved = recorded(place, place.engine.snapshot(place.stack) or deployed.snapshot)
+        project.require_unlocked(deployed)
+        saved = recorded(project, project.engine.snapshot(project.stack) or deployed.snapshot)
         lost = [each for each in lost if each.id not in saved.ids]
-        swept.left += (left := _left_to_an_update(estate, lost, deployed, saved, say))
+        swept.left += (left := _left_to_an_update(estate, lost, deployed, saved, project.log))
         lost = [each for each in lost if each not in left]
     doomed = [*tenants(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
     # One that the state has was deleted by hand, and can still be restored.
@@ -123,14 +120,14 @@ def _sweep(place: Project, run: Run, deployed: Deployed, swept: Swept, say: Say,
         *doomed,
     ]
     if doomed and not run.dry_run:
-        run.audience.confirm([f"delete {each}" for each in doomed])
-        with leasing.held(deployed, say):
-            removal.remove(estate.api, doomed, say)
+        run.reporter.confirm([f"delete {each}" for each in doomed])
+        with leasing.held(project, deployed):
+            removal.remove(estate.api, doomed, project.log)
     swept.removed += doomed
 
 
 def _left_to_an_update(
-    estate: CloudInventory, lost: list[CloudResource], deployed: Deployed, saved: Recorded, say: Say
+    estate: CloudInventory, lost: list[CloudResource], deployed: Deployed, saved: Recorded, log: Say
 ) -> list[CloudResource]:
     """Only an update takes a node out safely. Raises if any other server may have served."""
     children = {each.name for each in deployed.children}
@@ -143,19 +140,19 @@ def _left_to_an_update(
     left = [each for each in whole if f"{each.key}-port" in children]
     if not (others := [each for each in servers if each not in left and not untracked.is_empty(each)]):
         return left
-    members = _members(deployed, say)
+    members = _members(deployed, log)
     outside = [each for each in others if members is not None and each.key not in members]
     if kept := [each for each in others if not (each in ours and each in outside)]:
         raise TalostackError(untracked.sweep_refusal(kept, outside, saved))
     return left
 
 
-def _members(deployed: Deployed, say: Say) -> set[str] | None:
+def _members(deployed: Deployed, log: Say) -> set[str] | None:
     """The names of its Nodes and of etcd's members. None if it does not tell."""
     if deployed.component.type == POOL_TYPE:
         return None
     try:
         return patient_probe(deployed.session(), deployed.addresses).names
     except TalostackError as error:
-        say(f"warning: the cluster does not answer ({error})")
+        log(f"warning: the cluster does not answer ({error})")
         return None

@@ -2,15 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, TalostackError
 from talostack.nodes import health, tasks, waiting
-from talostack.project.failures import BadInput, Unreadable
 from talostack.project.folder import Project
-from talostack.project.snapshot import Snapshot
-from talostack.project.stacks import Run, StackResult
+from talostack.project.provider_errors import Unreadable
+from talostack.project.reporter import StackResult
+from talostack.project.stacks import Run
+from talostack.project.state import Snapshot
+from talostack.sources.commands import Attempt
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.commands import cloud, resizing
 from talostack.sources.openstack.rules import unreadable
@@ -18,54 +20,53 @@ from talostack.sources.openstack.rules.quota import Flavor
 from talostack.sources.openstack.rules.servers import RUNNING, SOFT_DELETED, NovaServer
 from talostack.spec.cluster import CONTROL_PLANE
 
-Attempt = Callable[[Run, Snapshot | None], None]
 # Seconds, for Nova to finish with all of them, and then for each node.
 _PATIENCE = 300
 # Further servers may turn unreadable meanwhile, as when an operator empties a host.
 _ROUNDS = 4
 
 
-def despite(place: Project, run: Run, part: StackResult, saved: Snapshot | None, attempt: Attempt) -> None:
+def despite(project: Project, result: StackResult, attempt: Attempt, run: Run, saved: Snapshot | None) -> None:
     """A status that passes is waited out. With one that lasts, all but that server is refreshed."""
     lasting: dict[str, NovaServer] = {}
     for left in reversed(range(_ROUNDS)):
         try:
-            return _without(place, run, saved, lasting, attempt)
+            return _without(project, run, saved, lasting, attempt)
         except Unreadable as failure:
             if not left:
                 raise
-            found = _outwait(place, run, failure.statuses)
+            found = _outwait(project, run, failure.statuses)
         lasting |= {each.id: each for each in found}
-        part.warnings += map(unreadable.as_warning, found)
+        result.warnings += map(unreadable.as_warning, found)
     return None
 
 
-def _without(place: Project, run: Run, saved: Snapshot | None, servers: Collection[str], attempt: Attempt) -> None:
+def _without(project: Project, run: Run, saved: Snapshot | None, servers: Collection[str], attempt: Attempt) -> None:
     urns = saved.urns_of(servers) if saved else []
     if run.dry_run or not urns:
-        attempt(replace(run, unread=urns), saved)
+        attempt(replace(run, excluded=urns), saved)
         return
     # An update that left them out could not rebuild or remove them either, so the refresh is a run of its own.
-    with run.audience.waiting("Reading the cloud"):
-        place.engine.refresh(place.stack, exclude=urns)
-    attempt(replace(run, refresh=False), place.engine.snapshot(place.stack))
+    with run.reporter.waiting("Reading the cloud"):
+        project.engine.refresh(project.stack, exclude=urns)
+    attempt(replace(run, refresh=False), project.engine.snapshot(project.stack))
 
 
-def _outwait(place: Project, run: Run, statuses: Mapping[str, str]) -> list[NovaServer]:
+def _outwait(project: Project, run: Run, statuses: Mapping[str, str]) -> list[NovaServer]:
     """Returns those that stay unreadable."""
     try:
-        api = cloud.sign_in(place).client
+        api = cloud.sign_in(project).client
     except BadInput:
-        if place.files:
+        if project.files:
             raise
         return _strangers(statuses, statuses)
     if not run.dry_run and resizing.STATUSES & set(statuses.values()):
-        resizing.finish_own(place, api, statuses)
-    unseen = [] if place.files else [each for each in statuses if not api.has_server(each)]
+        resizing.finish_own(project, api, statuses)
+    unseen = [] if project.files else [each for each in statuses if not api.has_server(each)]
     with contextlib.suppress(TalostackError):
-        waiting.until(place.engine.say, "Nova", _PATIENCE, functools.partial(_require_at_rest, api, statuses))
+        waiting.until(project.log, "Nova", _PATIENCE, functools.partial(_require_at_rest, api, statuses))
     found = list(filter(None, map(api.find_server, statuses)))
-    _wait_for_nodes(place, [each.name for each in found if each.status == RUNNING])
+    _wait_for_nodes(project, [each.name for each in found if each.status == RUNNING])
     return [*_strangers(unseen, statuses), *(each for each in found if not unreadable.is_readable(each))]
 
 
@@ -79,25 +80,25 @@ def _require_at_rest(api: Inventory, servers: Collection[str]) -> None:
         raise waiting.NotYet(", ".join(f"{each.name} is in {each.status}" for each in busy))
 
 
-def _wait_for_nodes(place: Project, names: list[str]) -> None:
+def _wait_for_nodes(project: Project, names: list[str]) -> None:
     """Nova is done once the power is on. If a node stays away, the plan says so."""
     with contextlib.suppress(TalostackError):
-        if not (names and (deployed := place.find())):
+        if not (names and (deployed := project.find())):
             return
         nodes, terms = deployed.outputs["nodes"], deployed.access()[0].terms
         deadlines = replace(terms.deadlines, node=min(terms.deadlines.node, _PATIENCE))
-        session = deployed.session(place.engine.say, replace(terms, deadlines=deadlines))
+        session = deployed.session(project.log, replace(terms, deadlines=deadlines))
         for name in filter(nodes.__contains__, names):
             target = tasks.Target(name, nodes[name]["address"], nodes[name]["role"] == CONTROL_PLANE)
             health.wait_until_serving(session, target)
 
 
-def wait_until_gone(place: Project, servers: Collection[str]) -> None:
-    api = cloud.sign_in(place).client
+def wait_until_gone(project: Project, servers: Collection[str]) -> None:
+    api = cloud.sign_in(project).client
 
     def attempt() -> None:
         for each in filter(None, map(api.find_server, servers)):
             if each.status != SOFT_DELETED:
                 raise waiting.NotYet(f"{each.name} is in {each.status}")
 
-    waiting.until(place.engine.say, "Nova's deletion", _PATIENCE, attempt)
+    waiting.until(project.log, "Nova's deletion", _PATIENCE, attempt)

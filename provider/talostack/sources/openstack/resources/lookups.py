@@ -9,9 +9,9 @@ from typing import Any
 import pulumi
 from pydantic.alias_generators import to_snake
 
+from talostack.project import provider_errors
 from talostack.sources.openstack.client.cloud_settings import NAMES, CloudSettings
 from talostack.sources.openstack.resources import keystone_region
-from talostack.sources.openstack.rules import provider_errors
 from talostack.spec.problems import Invalid
 
 Found = dict[str, Any]
@@ -22,10 +22,11 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class Lookups:
-    def __init__(self, parent: pulumi.Resource) -> None:
+    def __init__(self, parent: pulumi.Resource, settings: CloudSettings | None = None) -> None:
+        """`settings` are given by the command. The provider reads them from the parent's provider."""
         # The SDK's own version, so that these share the default provider of the resources.
         self._options = pulumi.InvokeOptions(parent=parent, version=importlib.metadata.version("pulumi-openstack"))
-        self._parent = parent
+        self._parent, self._settings = parent, settings
         self._keystone_region = keystone_region.declared()
         """None while it is the provider's own."""
 
@@ -51,7 +52,7 @@ class Lookups:
 
     async def log_in(self) -> Found:
         """The provider's project, catalog and token. Empty in a preview that does not know its settings."""
-        settings = await settings_of(self._parent.get_provider("openstack:index:Provider"))
+        settings = self._settings or await settings_of(self._parent.get_provider("openstack:index:Provider"))
         settings.require_known_login()
         try:
             scope = await self._scope()

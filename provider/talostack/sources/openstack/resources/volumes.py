@@ -14,6 +14,7 @@ from pulumi_openstack import blockstorage, compute
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
+from talostack.project.state import DISPOSABLE_VOLUME
 from talostack.resources.saved_state import SavedState
 from talostack.resources.values import known, made
 from talostack.sources.openstack.client.cloud import OpenStack
@@ -111,7 +112,7 @@ class Volumes:
             key: blockstorage.Volume(
                 volumes.child_name(node, key),
                 name=volumes.volume_name(node, key),
-                description=None if wanted.retain else volumes.DISPOSABLE,
+                description=None if wanted.retain else DISPOSABLE_VOLUME,
                 size=wanted.size_gb,
                 volume_type=wanted.type,
                 availability_zone=zone if zone in self._zones else None,

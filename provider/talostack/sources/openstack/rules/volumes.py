@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from talostack.project.state import DISPOSABLE_VOLUME
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
 
-# A volume's description. The state saves it together with the options, which a program cannot read back.
-DISPOSABLE = "Talostack deletes this volume with its entry or its node."
 RETAINED = "Retained by Talostack. No node uses it."
 
 
@@ -37,7 +36,7 @@ class SavedVolume:
 
     @property
     def is_disposable(self) -> bool:
-        return self.description == DISPOSABLE
+        return self.description == DISPOSABLE_VOLUME
 
     @property
     def is_retained(self) -> bool:

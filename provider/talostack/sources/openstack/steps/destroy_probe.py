@@ -8,6 +8,7 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes.waiting import Say
 from talostack.sources.openstack.client import ambient_login
+from talostack.sources.openstack.client.cloud_settings import CloudSettings
 from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.rules import project, untracked
 from talostack.sources.openstack.rules.foreign import is_balancers, tenants
@@ -62,7 +63,7 @@ def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], h
     settings: dict[str, Any] = next(providers, {})
     cloud = settings["cloud"] if isinstance(settings.get("cloud"), str) else task.cloud
     try:
-        api = ambient_login.sign_in(cloud, task.project_id, task.region)
+        api = ambient_login.sign_in(CloudSettings({"cloud": cloud}), task.project_id, task.region)
     except ambient_login.OtherProject as other:
         if settings.keys() & _OWN_LOGIN and not (cloud or os.environ.get("OS_CLOUD")):
             raise
@@ -74,7 +75,7 @@ def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], h
             f"{refusal[0]}, so a destroy would only forget its resources. {refusal[1]}. "
             f"If the OpenStack provider signs in another way, {how_to_skip}."
         ) from None
-    api.renew_token = lambda: ambient_login.sign_in(cloud, task.project_id, task.region).token
+    api.renew_token = lambda: ambient_login.sign_in(CloudSettings({"cloud": cloud}), task.project_id, task.region).token
     return api
 
 

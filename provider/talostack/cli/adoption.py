@@ -1,5 +1,6 @@
 """adopt and release: moving a running cluster in, and out again."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,9 @@ from talostack.cli import options, printing
 from talostack.cli.options import Cluster, Directory, DryRun, Output, Stack, Yes
 from talostack.machineconfig import diff
 from talostack.machineconfig.boot import DEFAULT_FACTORY
+from talostack.operations import init
 from talostack.preflight import checks
+from talostack.project.files import checked
 from talostack.spec import addresses, fields
 
 Sources = Annotated[
@@ -44,35 +47,35 @@ def adopt(
     _: Directory = None,
 ) -> None:
     """Write cluster.yaml and secrets.yaml for a cluster that is running. It only reads the cluster."""
-    from talostack.adoption.commands import connection, draft, folder, survey
+    from talostack.adoption.commands import connection, draft, survey
 
-    folder.require_room()
-    doors = [options.checked("--endpoint", addresses.Host, each) for each in endpoints or ()]
-    own = [options.checked("--node", addresses.Host, each) for each in nodes or ()]
-    url = kubernetes_endpoint and options.checked("--kubernetes-endpoint", addresses.Endpoint, kubernetes_endpoint)
-    name = name and options.checked("--name", fields.Name, name)
-    known = connection.read([Path("/dev/stdin") if each == Path("-") else each for each in sources], doors, own)
+    init.require_empty(Path())
+    hosts = [checked("--endpoint", addresses.Host, each) for each in endpoints or ()]
+    own = [checked("--node", addresses.Host, each) for each in nodes or ()]
+    url = kubernetes_endpoint and checked("--kubernetes-endpoint", addresses.Endpoint, kubernetes_endpoint)
+    name = name and checked("--name", fields.Name, name)
+    known = connection.read([Path("/dev/stdin") if each == Path("-") else each for each in sources], hosts, own)
     with printing.spinner("Reading the cluster"):
         result = draft.draft(survey.survey(known, url), name, checks.default_factory() or DEFAULT_FACTORY)
         # A value on a node may be a secret that nothing has marked yet.
         differences = {node: diff.describe(changes, None) for node, changes in result.differences().items()}
-    edits = folder.edits(result)
+    edits = init.adoption_edits(Path(), os.environ, result.plain, result.hidden)
     for edit in edits if not dry_run else ():
-        edit.make()
+        edit.apply()
     for note in (*known.notes, *result.notes):
-        options.say(f"warning: {note}")
+        printing.warn(note)
     if output:
         printing.emit({"files": [edit.path for edit in edits], "differences": differences}, output)
         return
     for node, lines in differences.items():
         typer.echo(f"{node}: {_count(len(lines))}")
-    typer.echo("\n".join(f"{edit.path}: {'would ' * dry_run}{edit.what}" for edit in edits))
+    typer.echo("\n".join(edit.describe(dry_run=dry_run) for edit in edits))
     if not dry_run:
         typer.echo("Next, read cluster.yaml, and run `talostack plan`. It stays locked until you say otherwise.")
 
 
 def _count(differences: int) -> str:
-    return f"{differences or 'no'} difference{'s' * (differences != 1)}"
+    return f"{differences or 'no'} difference{'' if differences == 1 else 's'}"
 
 
 def release(
@@ -87,21 +90,21 @@ def release(
     """Stop managing the cluster, and leave it running."""
     from talostack.adoption.commands.release import Release, require_room
 
-    with options.opened(stack, cluster) as place:
-        leaving = Release.plan(place, options.say)
+    with options.opened(stack, cluster) as project:
+        leaving = Release.plan(project)
         require_room(to, leaving.deployed.outputs["secretsBundle"])
         for name in leaving.silent:
-            options.say(f"warning: {name} does not answer, so its config keeps Talostack's annotations.")
+            printing.warn(f"{name} does not answer, so its config keeps Talostack's annotations.")
         for name in leaving.staged:
-            options.say(f"warning: {name} has a staged config, which is not written out, and may be dropped.")
+            printing.warn(f"{name} has a staged config, which is not written out, and may be dropped.")
         if not dry_run:
-            forgetting = [f"forget the stack {each}" for each in leaving.stacks]
-            printing.confirm([f"stop managing {leaving.deployed.name}", *forgetting], yes=yes)
-            leaving.carry_out(to)
+            stacks = [f"forget the stack {each}" for each in leaving.stacks]
+            printing.confirm([f"stop managing {leaving.deployed.name}", *stacks], yes=yes)
+            leaving.run(to)
     if output:
         printing.emit({"folder": to, "stacks": leaving.stacks, "released": not dry_run}, output)
     elif dry_run:
         typer.echo(f"{leaving.deployed.name}: would be released to {to}")
     else:
-        last = "Keep it safe." if place.files else "Now take the component out of the program, and run `pulumi up`."
+        last = "Keep it safe." if project.files else "Now take the component out of the program, and run `pulumi up`."
         typer.echo(f"{leaving.deployed.name}: released. {to} has its secrets and configs. {last}")

@@ -7,7 +7,6 @@ import typer
 
 from talostack.cli import options, printing
 from talostack.cli.options import Cluster, Directory, Output, Stack
-from talostack.project.failures import FAILED
 
 _NODE_COLUMNS = ("name", "role", "pool", "address", "phase", "talos", "kubernetes")
 
@@ -16,15 +15,15 @@ def status(output: Output = None, stack: Stack = None, cluster: Cluster = None, 
     """Show the cloud, the endpoints, the resources, etcd and each node."""
     from talostack.operations import status
 
-    with options.opened(stack, cluster) as place, printing.spinner("Looking"):
-        found = status.status(place)
+    with options.opened(stack, cluster) as project, printing.spinner("Looking"):
+        found = status.status(project)
     if output:
         printing.emit(found, output)
     else:
         _show_status(found)
     if found["problem"]:
-        options.say(found["problem"])
-        raise typer.Exit(FAILED)
+        printing.log(found["problem"])
+        raise typer.Exit(1)
 
 
 def _show_status(found: dict[str, Any]) -> None:
@@ -63,36 +62,35 @@ def check(
 ) -> None:
     """Exit with 1 on drift, a leftover cordon, a certificate near its end, or a newer release."""
     from talostack.operations import check
-    from talostack.project import stacks
 
     margin = timedelta(seconds=options.seconds("--expiry", expiry))
-    with options.opened(stack, cluster) as place, printing.spinner("Checking"):
-        run = stacks.Run(place.engine, stacks.Reporter(), dry_run=True)
-        verdict = check.check(place, run, margin, with_releases=releases)
+    with options.opened(stack, cluster) as project, printing.spinner("Checking"):
+        verdict = check.check(project, margin, with_releases=releases)
     if output:
         printing.emit(verdict, output)
     else:
         for warning in verdict.warnings:
-            options.say(f"warning: {warning}")
+            printing.warn(warning)
         typer.echo("\n".join(f"{each['kind']}: {each['message']}" for each in verdict.findings) or "All is well.")
-    raise typer.Exit(FAILED if verdict.findings else 0)
+    raise typer.Exit(1 if verdict.findings else 0)
 
 
 def doctor(output: Output = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
     """Check the tools, the credentials, the quota and the path to each node, and show what the cloud offers."""
     from talostack.cli import cloud_facts
     from talostack.operations import doctor
-    from talostack.project import folder
+    from talostack.sources.commands import Link
+    from talostack.sources.openstack.commands.hooks import CloudFacts
 
     links, cloud = [], None
-    for link in doctor.examine(folder.Choice(stack, cluster), options.say):
-        if isinstance(link, doctor.CloudFacts):
+    for link in doctor.examine(options.project_options(stack, cluster)):
+        if isinstance(link, CloudFacts):
             cloud = link
-            continue
-        links.append(link)
-        if not output:
-            verdict = typer.style("ok    ", fg="green") if link.ok else typer.style("broken", fg="red")
-            typer.echo(f"{verdict}  {link.name}: {link.detail}")
+        elif isinstance(link, Link):
+            links.append(link)
+            if not output:
+                verdict = typer.style("ok    ", fg="green") if link.ok else typer.style("broken", fg="red")
+                typer.echo(f"{verdict}  {link.name}: {link.detail}")
     broken = next((link.name for link in links if not link.ok), None)
     if output:
         printing.emit({"links": links, "firstBroken": broken, "cloud": cloud}, output)
@@ -100,4 +98,4 @@ def doctor(output: Output = None, stack: Stack = None, cluster: Cluster = None, 
         if cloud:
             cloud_facts.show(cloud)
         typer.echo(f"The first broken link: {broken}." if broken else "Every link holds.")
-    raise typer.Exit(FAILED if broken else 0)
+    raise typer.Exit(1 if broken else 0)

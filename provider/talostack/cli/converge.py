@@ -1,0 +1,129 @@
+"""plan, converge, destroy and unlock."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from talostack.cli import options, printing
+from talostack.cli.options import Cluster, Directory, DryRun, LoadBalancers, NoBackup, Output, Stack, Yes
+from talostack.cli.printing import Format
+from talostack.project.files import checked
+from talostack.project.interrupts import Interrupted
+from talostack.spec.rollout import LossName
+
+if TYPE_CHECKING:
+    from talostack.operations.converge import Outcome
+
+Only = Annotated[str | None, typer.Option(metavar="NAME", help="Only this add-on, or `cluster` for no add-on.")]
+Refresh = Annotated[bool, typer.Option(help="First read what was changed in the cloud by hand.")]
+AllowLoss = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAMES", help="Consent for this run to what rollout.allowLoss takes, with commas between."),
+]
+
+
+def plan(
+    only: Only = None,
+    refresh: Refresh = True,
+    output: Output = None,
+    stack: Stack = None,
+    cluster: Cluster = None,
+    _: Directory = None,
+) -> None:
+    """Show what converge would do."""
+    from talostack.cli.reporters import Terminal
+    from talostack.operations.converge import converge
+
+    with options.opened(stack, cluster) as project:
+        _conclude(converge(project, Terminal(stderr=bool(output)), only=only, dry_run=True, refresh=refresh), output)
+
+
+def converge(
+    only: Only = None,
+    refresh: Refresh = True,
+    no_backup: NoBackup = False,
+    allow_loss: AllowLoss = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    output: Output = None,
+    _: Directory = None,
+) -> None:
+    """Make the cluster and its add-ons match cluster.yaml. It asks before any deletion."""
+    from talostack.cli.reporters import Terminal
+    from talostack.operations.converge import converge
+
+    names = [checked("--allow-loss", LossName, name) for given in allow_loss or () for name in given.split(",")]
+    with options.opened(repair=not dry_run) as project:
+        reporter = Terminal(yes, stderr=bool(output))
+        outcome = converge(
+            project, reporter, only=only, dry_run=dry_run, refresh=refresh, backup=not no_backup, allowed_losses=names
+        )
+    _conclude(outcome, output)
+
+
+def destroy(
+    abandon_addons: Annotated[
+        bool, typer.Option("--abandon-addons", help="Forget an add-on that cannot be removed, and go on.")
+    ] = False,
+    load_balancers: LoadBalancers = False,
+    no_backup: NoBackup = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    output: Output = None,
+    _: Directory = None,
+) -> None:
+    """Take a backup, remove the add-ons, and then the cluster. It asks first."""
+    from talostack.cli.reporters import Terminal
+    from talostack.operations import destroy
+
+    with options.opened(repair=not dry_run) as project:
+        outcome = destroy.destroy(
+            project,
+            Terminal(yes, stderr=bool(output)),
+            dry_run=dry_run,
+            abandon_addons=abandon_addons,
+            load_balancers=load_balancers,
+            backup=not no_backup,
+        )
+        if not outcome.results:
+            printing.log(f"The state has no cluster {project.stack}, so there is nothing to destroy.")
+    _conclude(outcome, output)
+
+
+def _conclude(outcome: "Outcome", output: Format | None) -> None:
+    if output:
+        printing.emit({"parts": [result.as_data() for result in outcome.results]}, output)
+    if codes := {error.exit_code for error in outcome.errors}:
+        raise typer.Exit(codes.pop() if len(codes) == 1 else 1)
+
+
+def watch(
+    interval: Annotated[str, typer.Option(metavar="DURATION", help="The pause between two rounds.")] = "5m",
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="For health and metrics.")] = "127.0.0.1:9843",
+    dry_run: DryRun = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Allow the deletions that need no consent by name.")] = False,
+    no_backup: NoBackup = False,
+    stack: Stack = None,
+    cluster: Cluster = None,
+    _: Directory = None,
+) -> None:
+    """Converge for ever, and serve health and Prometheus metrics."""
+    from talostack.cli.reporters import Journal, log_with_time
+    from talostack.operations.metrics import Metrics, serving
+    from talostack.operations.watch import watch
+
+    seconds = options.seconds("--interval", interval)
+    try:
+        with options.opened(stack, cluster) as project:
+            if not dry_run:
+                project.require_files("Give --dry-run, and leave its updates to `pulumi up`")
+            metrics = Metrics(project.cluster or project.stack)
+        with serving(metrics, listen) as url:
+            log_with_time(f"serving {url}/metrics")
+            logged = replace(options.project_options(stack, cluster), log=log_with_time)
+            watch(
+                logged, Journal(yes, metrics=metrics), metrics, interval=seconds, dry_run=dry_run, backup=not no_backup
+            )
+    except Interrupted:
+        log_with_time("stopped")
