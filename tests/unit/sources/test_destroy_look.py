@@ -22,8 +22,8 @@ def state(**settings):
 
 @pytest.fixture(autouse=True)
 def elsewhere(monkeypatch):
-    def sign_in(cloud, *_):
-        if cloud == "the cluster's":
+    def sign_in(settings, *_):
+        if settings.cloud == "the cluster's":
             return SimpleNamespace(listing=lambda: lambda _: [], soft_deleted_servers=lambda *_: [])
         raise ambient_login.OtherProject(CloudProject("other"))
 
