@@ -45,9 +45,9 @@ def test_a_stack_without_retries_gets_them_and_keeps_all_that_it_has(lab, tmp_pa
     assert folder.run("converge").stdout == "cluster: unchanged\n"
     try:
         lab.fault("neutron", "rate-limited-silently")
-        assert "The cloud was not read anew, as Neutron limits" in folder.run("converge").stderr
+        assert "The refresh was skipped, because Neutron limits" in folder.run("converge").stderr
         again = folder.run("converge")
-        assert (again.stdout, "not read anew" in again.stderr) == ("cluster: unchanged\n", False)
+        assert (again.stdout, "refresh was skipped" in again.stderr) == ("cluster: unchanged\n", False)
         assert left_of(lab, "old") == before
 
         lab.fault("nova", "answers-429")
@@ -105,6 +105,6 @@ def test_thirty_nodes_are_created_refreshed_and_destroyed(lab, tmp_path):
     run("converge")
     assert [node["phase"] for node in folder.data("status")["nodes"]] == ["ready"] * 30
     again = run("converge")
-    assert (again.stdout, "not read anew" in again.stderr) == ("cluster: unchanged\n", False)
+    assert (again.stdout, "refresh was skipped" in again.stderr) == ("cluster: unchanged\n", False)
     run("destroy", "--yes")
     assert left_of(lab, "fleet") == []
