@@ -31,8 +31,12 @@ class Rejected(TalostackError):
 def read_machine(session: Session, target: Target) -> Machine:
     seen = session.persist(f"the config of {target.name}", lambda: session.talos.machine(target.address))
     if (name := seen.config.node_name) not in (None, target.name):
-        raise TalostackError(f"{name} answers at the address of {target.name}, {target.address}. It is not touched.")
+        raise wrong_node(target, name)
     return seen
+
+
+def wrong_node(target: Target, name: str) -> TalostackError:
+    return TalostackError(f"{name} answers at the address of {target.name}, {target.address}. It is not touched.")
 
 
 def read_static_pods(session: Session, target: Target) -> StaticPods:

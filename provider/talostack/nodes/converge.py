@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from talostack.adoption.steps import take_over
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import disks, health, installing, leave, maintenance
@@ -14,8 +13,9 @@ from talostack.nodes.configure import (
     read_machine,
     send_config,
     wait_for_changed_services,
+    wrong_node,
 )
-from talostack.nodes.restart import restart
+from talostack.nodes.restart import restart_drained
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import NodeTask
 from talostack.nodes.waiting import NotYet, meanwhile
@@ -32,7 +32,7 @@ def converge(session: Session, task: NodeTask) -> None:
         health.wait_for_door(session, target)
         health.wait_for_answer(session, target)
     if task.adopts:
-        take_over(session, task)
+        _adopt(session, task)
     disks.provide(session, target, task.ephemeral)
     if task.cluster_was_silent and target.control_plane:
         health.require_etcd(session, target)
@@ -66,6 +66,17 @@ def converge(session: Session, task: NodeTask) -> None:
     _note(session, task, work)
     maintenance.give_back(session, target)
     session.close()
+
+
+def _adopt(session: Session, task: NodeTask) -> None:
+    """With a record it counts as a node in service, which is neither rebooted unasked nor left with a bad config."""
+    target = task.target
+    # Its config may hold no name, so Talos is asked.
+    found = session.persist(f"the name of {target.name}", lambda: session.talos.get(target.address, "nodename"))
+    if (name := next((each["nodename"] for each in found), "a node without a name")) != target.name:
+        raise wrong_node(target, name)
+    record = Record(task.server, target.address, task.shape, adopter=task.adopter)
+    session.edit_node(target.name, lambda _: ({}, {observed.RECORD: record.encode()}))
 
 
 def _serves(session: Session, node: KubeNode) -> bool:
@@ -110,7 +121,7 @@ def _disrupt(
     # A move's own reboot takes the staged config. An upgrade comes first, as an older Talos cannot move.
     if upgrades or not moves:
         with api_server_undone_on_failure(session, target, seen.config):
-            seen = restart(session, target, task.software if upgrades else None, work.config)
+            seen = restart_drained(session, target, task.software if upgrades else None, work.config)
             if target.control_plane:
                 wait_for_changed_services(session, target, dataclasses.replace(work, config=seen.config))
         work = _after_restart(session, task, seen)
@@ -157,7 +168,7 @@ def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWor
         if work.reboot_for:
             send_config(session, task.target, work.config, "staged")
             maintenance.take_out(session, task.target)
-            restart(session, task.target, None, work.config)
+            restart_drained(session, task.target, None, work.config)
         else:
             apply_or_undo(session, task.target, work, seen.config)
         return ConfigWork(work.config)

@@ -3,11 +3,11 @@
 from talostack.clients.talos import disks as talos_disks
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.nodes import consent, health, maintenance
+from talostack.nodes import consent, health, maintenance, restart
 from talostack.nodes.configure import read_machine
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
-from talostack.nodes.waiting import NotYet, going_down
+from talostack.nodes.waiting import NotYet
 from talostack.plan import disks as policy
 from talostack.plan.diagnosis import Contact
 from talostack.plan.disks import Disk, Ephemeral
@@ -45,9 +45,7 @@ def move(session: Session, target: Target, wanted: Ephemeral) -> Machine:
         consent.require(session, name, wipes=True)
         # First, so that the node comes back by itself even if this run ends during the reboot.
         paths = _clear_disk(session, target, wanted)
-        session.say(f"wiping EPHEMERAL of {name}, and rebooting it")
-        with going_down(name, "wipe EPHEMERAL"):
-            session.talos.reset(target.address, policy.EPHEMERAL)
+        restart.request_wipe(session, target)
 
     def moved() -> None:
         cause = f"It stays cordoned. {_SEE}"

@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.nodes import consent, cordons, lease_check, maintenance, planned_files
-from talostack.nodes.pacing import now
+from talostack.nodes import consent, cordons, lease_check, maintenance, pacing, planned_files
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import UPDATING, Target
+from talostack.nodes.tasks import UPDATING, PruneTask, Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan import holds, safety
 from talostack.plan.observed import Member
@@ -34,7 +33,7 @@ def leave(session: Session, target: Target, server: str) -> None:
         raise TalostackError(
             f"{target.name} is kept, as the plan was made without sight of the cluster. Run the update again."
         )
-    if reason := session.terms.held or holds.why_held(False, (), session.brake(), now()):
+    if reason := session.terms.held or holds.why_held(False, (), session.brake(), pacing.now()):
         raise TalostackError(f"{target.name} may not be removed while {reason}. Its server is kept.")
     remove(session, target)
     session.close()
@@ -72,6 +71,25 @@ def _in_destroy(session: Session) -> Session:
     return Session(replace(session.access, terms=terms), session.say)
 
 
+def prune(session: Session, task: PruneTask) -> None:
+    if task.names:
+        maintenance.give_back_leftovers(session)
+    for name in task.names:
+        node = session.node(name)
+        member = next((each for each in session.persist("etcd's members", session.members) if each.name == name), None)
+        if node is None and member is None:
+            continue
+        try:
+            pacing.before_disrupting(session, task.pacing, [name])
+        except pacing.Held as reason:
+            # Were this step to succeed, the engine would go on to delete the server.
+            raise TalostackError(f"{name} is not removed, as {reason}. Run `pulumi up` again later.") from None
+        address = member.address if member else node and node.address
+        remove(session, Target(name, address or "", control_plane=member is not None))
+    if task.names:
+        session.close()
+
+
 def remove(session: Session, target: Target) -> None:
     def can_leave() -> None:
         if target.control_plane:
@@ -92,8 +110,8 @@ def remove(session: Session, target: Target) -> None:
     delete_node(session, target.name)
 
 
-def delete_node(session: Session, name: str) -> None:
-    session.say(f"deleting the Node {name}")
+def delete_node(session: Session, name: str, why: str = "") -> None:
+    session.say(f"deleting the Node {name}{why}")
     session.persist(f"the deletion of the Node {name}", lambda: session.kubernetes.delete_node(name))
     cordons.forget(name)
 

@@ -14,7 +14,7 @@ from talostack.nodes.configure import (
 )
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
-from talostack.nodes.waiting import NotYet, going_down, steadily
+from talostack.nodes.waiting import NotYet, steadily
 from talostack.plan import rescue
 from talostack.plan.node_plan import DesiredNode
 from talostack.plan.observed import Member
@@ -78,11 +78,9 @@ def raise_quota(session: Session, target: Target, config: MachineConfig) -> None
     maintenance.check_quorum_again(session, target)
     send_config(session, target, config, "staged")
     maintenance.hand_over(session, target)
-    before = session.persist(f"the Talos API of {target.name}", lambda: restart.boot_mark(session, target))
+    before = restart.wait_for_boot_mark(session, target)
     maintenance.check_quorum_again(session, target)
-    session.say(f"rebooting {target.name}")
-    with going_down(target.name, "reboot"):
-        restart.reboot(session, target, config)
+    restart.request_reboot(session, target, config)
     restart.wait_for_new_boot(session, target, before, "`talosctl dmesg` or its console tells where it stopped.")
     _wait_for_vote(session, target)
 

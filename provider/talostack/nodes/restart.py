@@ -1,4 +1,4 @@
-"""Upgrading or rebooting a node that is out of service, and reading the result back."""
+"""Reboots and upgrades one node."""
 
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
@@ -9,25 +9,44 @@ from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet, going_down, meanwhile
 from talostack.plan.diagnosis import console
+from talostack.plan.disks import EPHEMERAL
 from talostack.plan.node_work import Software
 from talostack.plan.observed import Machine
 
 
-def restart(
+def upgrade(session: Session, target: Target, software: Software) -> None:
+    """Drains the node, upgrades its Talos, and uncordons it once it serves again."""
+    maintenance.take_out(session, target)
+    with maintenance.given_back_on_failure(session, target):
+        installing.prepare_upgrade(session, target, software)
+    restart_drained(session, target, software)
+    maintenance.give_back(session, target)
+
+
+def reboot(session: Session, target: Target, annotations: dict[str, str | None] | None = None) -> None:
+    """Drains the node, reboots it, and uncordons it once it serves again. Its Node gets `annotations` before that."""
+    maintenance.take_out(session, target)
+    restart_drained(session, target, None, read_machine(session, target).config)
+    if annotations:
+        session.edit_node(target.name, lambda _: ({}, annotations))
+    maintenance.give_back(session, target)
+
+
+def restart_drained(
     session: Session, target: Target, software: Software | None, staged: MachineConfig | None = None
 ) -> Machine:
     """Upgrades if given software, else reboots into the config that is staged. Returns once the node serves again."""
-    talos, name, address = session.talos, target.name, target.address
+    name = target.name
     with maintenance.given_back_on_failure(session, target):
         with meanwhile(lambda: maintenance.hand_over(session, target)):
-            before = session.persist(f"the Talos API of {name}", lambda: boot_mark(session, target))
+            before = wait_for_boot_mark(session, target)
         maintenance.check_quorum_again(session, target)
-        session.say(f"upgrading {name} to {software.version}" if software else f"rebooting {name}")
-        with going_down(name, "upgrade" if software else "reboot"):
-            if software:
-                talos.upgrade(address, software.installer, session.deadlines.node)
-            else:
-                reboot(session, target, staged)
+        if software:
+            session.say(f"upgrading {name} to {software.version}")
+            with going_down(name, "upgrade"):
+                session.talos.upgrade(target.address, software.installer, session.deadlines.node)
+        else:
+            request_reboot(session, target, staged)
     wait_for_new_boot(session, target, before)
     health.wait_until_serving(session, target)
     seen = read_machine(session, target)
@@ -50,11 +69,9 @@ def restart(
 
 def reboot_undrained(session: Session, target: Target, config: MachineConfig) -> None:
     """For a control plane that does not serve yet. Returns once its API answers with this config."""
-    before = session.persist(f"the Talos API of {target.name}", lambda: boot_mark(session, target))
+    before = wait_for_boot_mark(session, target)
     send_config(session, target, config, "staged")
-    session.say(f"rebooting {target.name}")
-    with going_down(target.name, "reboot"):
-        reboot(session, target, config)
+    request_reboot(session, target, config)
     wait_for_new_boot(session, target, before, f"{console(target.name, target.source)} tells where it stopped.")
     health.wait_for_answer(session, target)
 
@@ -64,12 +81,26 @@ def boot_mark(session: Session, target: Target) -> str:
     return (session.talos.start_time if target.in_container else session.talos.boot_id)(target.address)
 
 
-def reboot(session: Session, target: Target, staged: MachineConfig | None) -> None:
-    if target.in_container and staged:
-        # A container refuses to reboot, but this mode ends its first process, and the host starts it again.
-        session.talos.apply(target.address, staged, "reboot")
-    else:
-        session.talos.reboot(target.address)
+def wait_for_boot_mark(session: Session, target: Target) -> str:
+    return session.persist(f"the Talos API of {target.name}", lambda: boot_mark(session, target))
+
+
+def request_reboot(session: Session, target: Target, staged: MachineConfig | None) -> None:
+    """Tells Talos to reboot. It makes no check, and does not wait."""
+    session.say(f"rebooting {target.name}")
+    with going_down(target.name, "reboot"):
+        if target.in_container and staged:
+            # A container refuses to reboot, but this mode ends its first process, and the host starts it again.
+            session.talos.apply(target.address, staged, "reboot")
+        else:
+            session.talos.reboot(target.address)
+
+
+def request_wipe(session: Session, target: Target) -> None:
+    """Tells Talos to wipe EPHEMERAL and reboot. It makes no check, and does not wait."""
+    session.say(f"wiping EPHEMERAL of {target.name}, and rebooting it")
+    with going_down(target.name, "wipe EPHEMERAL"):
+        session.talos.reset(target.address, EPHEMERAL)
 
 
 def wait_for_new_boot(session: Session, target: Target, before: str | None, cause: str = "") -> None:

@@ -7,10 +7,18 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig.boot import with_tag
-from talostack.nodes import health, image_age, installing, kubelets, maintenance, manifests, pacing, pinned_upgrade
+from talostack.nodes import (
+    health,
+    image_age,
+    kubelets,
+    maintenance,
+    manifests,
+    pacing,
+    pinned_upgrade,
+    restart,
+)
 from talostack.nodes.configure import read_machine
 from talostack.nodes.pulls import pull_unless_away
-from talostack.nodes.restart import restart
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import HopsTask, Progress, Target
 from talostack.nodes.waiting import NotYet
@@ -76,12 +84,7 @@ def _machine(session: Session, target: Target) -> Machine:
 def _move_talos(session: Session, task: HopsTask, stops: Mapping[str, str]) -> None:
     def upgrade(target: Target) -> None:
         if _machine(session, target).version != stops[target.name]:
-            software = _stop(task, target.name, stops[target.name])
-            maintenance.take_out(session, target)
-            with maintenance.given_back_on_failure(session, target):
-                installing.prepare_upgrade(session, target, software)
-            restart(session, target, software)
-            maintenance.give_back(session, target)
+            restart.upgrade(session, target, _stop(task, target.name, stops[target.name]))
 
     pacing.disrupt_in_turn(session, task.pacing, [target for target in task.targets if target.name in stops], upgrade)
 

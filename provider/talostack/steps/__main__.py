@@ -30,7 +30,6 @@ from talostack.nodes import (
     lease_check,
     leave,
     outcome,
-    prune,
     reporting,
     tasks,
     upgrade_steps,
@@ -129,7 +128,7 @@ def run(verb: str, text: str) -> Any:
             return upgrade_steps.walk(Session(walk.access, say), walk)
         case "prune":
             strays = tasks.decode(tasks.PruneTask, text)
-            prune.prune(Session(strays.access, say), strays)
+            leave.prune(Session(strays.access, say), strays)
         case "kubeconfig":
             return bootstrap.issue_credentials(Session(tasks.decode(tasks.Access, text), say))
         case rancher_stored.IMPORT | rancher_stored.JOIN | rancher_stored.REMOVE:

@@ -85,7 +85,8 @@ def cluster(monkeypatch):
     monkeypatch.setattr(Session, "kubernetes", made := Cluster())
     monkeypatch.setattr(rotate, "_advance_kubernetes", advance)
     monkeypatch.setattr(rotate, "read_machine", read_machine)
-    monkeypatch.setattr(rotate, "restart", lambda _, target, *__: made.restart(target.name))
+    monkeypatch.setattr(rotate.restart, "read_machine", read_machine)
+    monkeypatch.setattr(rotate.restart, "restart_drained", lambda _, target, *__: made.restart(target.name))
     monkeypatch.setattr(rotate.health, "wait_for_answer", lambda *_: None)
     for name in ("take_out", "give_back"):
         monkeypatch.setattr(rotate.maintenance, name, lambda *_: None)

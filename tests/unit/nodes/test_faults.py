@@ -38,7 +38,7 @@ def test_a_member_that_fails_while_a_drained_node_is_out_of_reach_stops_its_rebo
     talos = SimpleNamespace(boot_id=boot_id, healthy_voters=lambda _: {}, reboot=done.append)
     cluster = session(talos=talos, etcd=lambda: (MEMBERS, healthy), edit_node=lambda *_: done.append("given back"))
     with pytest.raises(TalostackError, match="cp-3 is not healthy, so quorum is at risk"):
-        restart.restart(cluster, FIRST, None)
+        restart.restart_drained(cluster, FIRST, None)
     assert done == ["given back"]
 
 
@@ -50,7 +50,7 @@ def test_a_node_that_loses_power_just_after_its_reboot_is_still_found_to_serve(m
     kubernetes = SimpleNamespace(node=lambda name: KubeNode(name, ready=True, boot_id="third"))
     monkeypatch.setattr(restart, "read_machine", lambda *_: "its config")
     cluster = session(talos=talos, kubernetes=kubernetes, terms=SimpleNamespace(has_cni=True))
-    assert restart.restart(cluster, Target("worker", "10.0.0.5", control_plane=False), None) == "its config"
+    assert restart.restart_drained(cluster, Target("worker", "10.0.0.5", control_plane=False), None) == "its config"
 
 
 def test_a_silent_machine_is_given_up_only_if_no_node_is_to_join_at_its_address(monkeypatch, capsys):

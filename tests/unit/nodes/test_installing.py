@@ -126,7 +126,7 @@ def test_a_config_that_was_staged_earlier_is_staged_again_behind_the_installers(
     node, modes = Node(installing_with()), []
     monkeypatch.setattr(node, "apply", lambda _, __, mode: modes.append(mode))
     monkeypatch.setattr(converge.maintenance, "take_out", lambda *_, **__: None)
-    for name in ("_check_hop", "restart", "_after_restart"):
+    for name in ("_check_hop", "restart_drained", "_after_restart"):
         monkeypatch.setattr(converge, name, lambda *_: None)
     task, work = SimpleNamespace(target=TARGET, software=software()), ConfigWork(config(udev="2"), way=None)
     converge._disrupt(node, task, node.seen, work, upgrades=True, moves=False, joined=True)
@@ -142,10 +142,10 @@ def test_an_upgrade_that_loses_an_argument_fails_by_its_name_alone(monkeypatch):
     monkeypatch.setattr(restart.maintenance, "give_back", lambda _, target: given_back.append(target))
     node = Node(installing_with())
     with pytest.raises(TalostackError, match=r"without the kernel arguments nomodeset, token\. "):
-        restart.restart(node, TARGET, software())
+        restart.restart_drained(node, TARGET, software())
     assert given_back == [TARGET]
     installing.prepare_upgrade(node, TARGET, software())
-    restart.restart(node, TARGET, software())
+    restart.restart_drained(node, TARGET, software())
     assert node.command_line().endswith(" ".join(ARGUMENTS))
 
 

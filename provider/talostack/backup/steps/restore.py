@@ -9,7 +9,7 @@ import mmap
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import IO
 
 from talostack.backup.rules import restore
@@ -18,12 +18,12 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.nodes import health, maintenance, restart
-from talostack.nodes.configure import read_machine, send_config
+from talostack.nodes import health, leave, maintenance, restart
+from talostack.nodes.configure import read_machine, send_config, wrong_node
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
-from talostack.nodes.waiting import NotYet, going_down
-from talostack.plan import disks, services
+from talostack.nodes.waiting import NotYet
+from talostack.plan import services
 from talostack.plan.diagnosis import Contact, console, tailnet_cause
 
 _AGAIN = "Run the same restore again."
@@ -60,7 +60,7 @@ class Restore:
         if (name := running.config.node_name) not in (None, target.name):
             if not unseen.declared:
                 return unseen
-            raise TalostackError(f"{name} answers at the address of {target.name}, {address}. It is not touched.")
+            raise wrong_node(target, name)
         holds = Holds.UNTOLD
         with contextlib.suppress(TalosError):
             if stage in health.STEADY_STAGES:
@@ -101,16 +101,12 @@ class Restore:
 
         def one(target: Target) -> None:
             name = target.name
-            before = session.persist(f"the Talos API of {name}", lambda: restart.boot_mark(session, target))
+            before = restart.wait_for_boot_mark(session, target)
             cause = f"{console(name, target.source)} tells more. {_AGAIN}"
             if name in only_reboot:
-                session.say(f"rebooting {name}")
-                with going_down(name, "reboot"):
-                    session.talos.reboot(target.address)
+                restart.request_reboot(session, target, None)
             else:
-                session.say(f"wiping EPHEMERAL of {name}, and rebooting it")
-                with going_down(name, "wipe EPHEMERAL"):
-                    session.talos.reset(target.address, disks.EPHEMERAL)
+                restart.request_wipe(session, target)
                 if tailnet := session.terms.tailnet:
                     session.say(f"once {name}-1 is on the tailnet, remove {name} there, and give the new one its name")
                     cause = tailnet_cause(Contact.SILENT, f"{name}.{tailnet}", restore.AGAIN)
@@ -183,8 +179,7 @@ class Restore:
             if not node.ours and name not in declared:
                 guests += [Target.of(node, node.address)] if node.address and node.talos else []
             elif restore.is_stale(node, declared, incarnations):
-                session.say(f"deleting the Node {name}, whose machine is gone")
-                session.persist(f"the deletion of the Node {name}", partial(session.kubernetes.delete_node, name))
+                leave.delete_node(session, name, ", whose machine is gone")
             elif node.maintenance:
                 maintenance.give_back(session, Target.of(node, ""))
         return guests

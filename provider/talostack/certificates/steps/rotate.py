@@ -12,9 +12,8 @@ from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
 from talostack.machineconfig.trust import Trust
-from talostack.nodes import health, maintenance, pacing
+from talostack.nodes import health, maintenance, pacing, restart
 from talostack.nodes.configure import API_SERVER_PROVES_ITSELF, SERVICES_NOTICE, note_staged, read_machine, send_config
-from talostack.nodes.restart import restart
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Authority, AuthorityTask, Rotated, RotateTask, Target
 from talostack.nodes.waiting import NotYet, steadily
@@ -176,10 +175,7 @@ def _restart_pods(session: Session, targets: Sequence[Target], new: KeyPair, tas
     mark = short_digest(new.crt)
 
     def one(target: Target) -> None:
-        maintenance.take_out(session, target)
-        restart(session, target, None, read_machine(session, target).config)
-        session.edit_node(target.name, lambda _: ({}, {observed.RESTARTED_FOR: mark}))
-        maintenance.give_back(session, target)
+        restart.reboot(session, target, {observed.RESTARTED_FOR: mark})
 
     network_pods.wait_until_published(session, new)
     nodes = session.persist("the Kubernetes API", session.kubernetes.nodes)
