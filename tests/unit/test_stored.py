@@ -90,7 +90,7 @@ RECORDS = {
     "serial": rewriter(serial.Serial),
     "previewed-plan": rewriter(Shown),
     "join-token": rewrite_join_token,
-    "node-record": lambda text: Record.decode(text).encode(),
+    "node-record": lambda text: Record.decode(text, "node").encode(),
     "node-awaited-pods": rewrite_awaited_pods,
     "manifest-digests": lambda text: manifests.encode(manifests.decode(text)),
 }

@@ -16,6 +16,7 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.trust import GENERATION_FIELDS
 from talostack.nodes import tasks
 from talostack.nodes.session import accepted_access
+from talostack.plan import wording
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.rotation import CaHistory, Rotation
 from talostack.resources import commands, safekeeping
@@ -151,7 +152,7 @@ class Authorities:
         moving = [each for each in self.histories if rotation.goes and each.kind in rotation.kinds]
         marks = {node.record.authorities for node in live.nodes.values() if node.ours and node.record}
         if moving:
-            reason = f"{rotation.words} [{live.revision}]"
+            reason = f"{wording.of_rotation(rotation)} [{live.revision}]"
         elif marks - {self._at(in_effect).mark}:  # As after a rotation by hand.
             reason = f"note the CAs in effect [{live.revision}]"
         recorded = await self._step(tasks.RotateTask(access, pacing, in_effect, moving, rotation.restarts_pods), reason)

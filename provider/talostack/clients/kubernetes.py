@@ -376,7 +376,7 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         status.get("nodeInfo", {}),
     )
     ready: dict[str, str] = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
-    record = Record.decode(annotations.get(observed.RECORD))
+    record = Record.decode(text, metadata["name"]) if (text := annotations.get(observed.RECORD)) else None
     addresses = (each["address"] for each in status.get("addresses", []) if each["type"] == "InternalIP")
     talos = re.search(r"\((v[^)]+)\)", info.get("osImage", ""))
     return KubeNode(

@@ -12,7 +12,7 @@ from talostack.machineconfig.network import api_url, host_of
 from talostack.nodes import tasks
 from talostack.nodes.reporting import DECLARATION, WAY_IN
 from talostack.nodes.tasks import Credentials
-from talostack.plan import report
+from talostack.plan import wording
 from talostack.resources.values import hidden, known, maybe
 from talostack.sources.interface import Server
 from talostack.sources.openstack.rules import firewall
@@ -62,7 +62,7 @@ async def pool_outputs(
 
 def waiting(cluster: ResolvedCluster, status: Status) -> list[str]:
     plan, live = status
-    return report.waiting(plan, live, cluster.spec.kubernetes.version) if live else [_UNREACHABLE]
+    return wording.waiting(plan, live, cluster.spec.kubernetes.version) if live else [_UNREACHABLE]
 
 
 def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
@@ -129,6 +129,6 @@ def _node(cluster: ResolvedCluster, name: str, server: Server | None, status: St
         return facts | {"inSync": False}
     return facts | {
         "talosVersion": live.machines[name].version,
-        "kubernetesVersion": report.kubelet_version(live, name),
-        "inSync": report.in_sync(plan, live, name, cluster.spec.kubernetes.version),
+        "kubernetesVersion": live.kubelet_version(name),
+        "inSync": plan.is_in_sync(name, live, cluster.spec.kubernetes.version),
     }

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pulumi
 
-from talostack.adoption.rules import lock
 from talostack.component import consent, outputs, probing, resource_options
 from talostack.component.prepare import Run, report_problems
 from talostack.component.resolved import ResolvedCluster
@@ -14,7 +13,7 @@ from talostack.component.rollout import Rollout
 from talostack.errors import TalostackError
 from talostack.nodes import reporting, tasks
 from talostack.nodes.session import Session
-from talostack.plan import binding, losses, report, summary, undone
+from talostack.plan import binding, losses, undone, wording
 from talostack.plan.losses import Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
@@ -61,12 +60,12 @@ async def review(run: Run, found: Sequence[Loss]) -> None:
 
 
 def _log_plan(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster) -> None:
-    if lines := [*report.plan_lines(plan, live), *report.diff_blocks(plan), *outputs.waiting(cluster, (plan, live))]:
+    if lines := [*wording.plan_lines(plan, live), *wording.diff_blocks(plan), *outputs.waiting(cluster, (plan, live))]:
         pulumi.log.info("\n".join(lines), cluster.component)
     if unknown := sorted(map(spell, cluster.declaration.unknown)):
         message = f"This preview does not know {', '.join(unknown)}, so the update may change more configs."
         pulumi.log.warn(f"{message} It stops before a reboot or a removal that is not listed here.", cluster.component)
-    for warning in report.warnings(plan, live):
+    for warning in wording.warnings(plan, live):
         pulumi.log.warn(warning, cluster.component)
 
 
@@ -77,7 +76,7 @@ def publish(run: Run, *, stops_for_restore: bool = False) -> None:
     cluster, (plan, live) = run.cluster, run.status or (run.plan, run.live)
     found, rescue = ((), Rescue()) if run.status else (run.losses, run.rescue)
     data = reporting.Report(
-        summary=summary.summarise(cluster.desired, plan, live, found, rescue),
+        summary=wording.summarise(cluster.desired, plan, live, found, rescue),
         terms=cluster.any_access().terms,
         addresses=cluster.addresses,
         factory=next(iter(cluster.renderer.boots.values())).factory,
@@ -118,8 +117,8 @@ async def _probe_result(run: Run) -> list[str]:
         return [str(error)]
     plan = cluster.plan(live, run.held)
     run.status = plan, live
-    # That hold is Talostack's own, and ends with this run.
-    held = cluster.why_held(live) if run.held == lock.TAKING_OVER else run.held
+    # A run that adopts nodes holds all disruption back, but that hold ends with the run.
+    held = cluster.why_held(live) if run.live and run.live.newcomers else run.held
     rest = plan if held == run.held else cluster.plan(live, held)
     return [*_out_of_reach(cluster, rest, live, held), *undone.left_over(rest, live)]
 

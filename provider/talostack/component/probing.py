@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pulumi
 
+from talostack import codec
 from talostack.backup.resources import recovery
 from talostack.backup.rules import restore
 from talostack.backup.steps.recovery import Recovery
@@ -19,7 +20,7 @@ from talostack.nodes import new_address, pacing
 from talostack.nodes import rescue as rescue_steps
 from talostack.nodes.probe import OnlyTalosAnswers, etcd_is_full, patient_probe
 from talostack.nodes.session import Session
-from talostack.plan import diagnosis, holds
+from talostack.plan import diagnosis, holds, wording
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.rescue import Rescue, changes_quota
 from talostack.resources import engine
@@ -110,6 +111,8 @@ async def _probe(
     session = Session(access, status_line(cluster.component))
     try:
         live = await asyncio.to_thread(patient_probe, session, cluster.addresses)
+    except codec.BadRecord:
+        raise
     except TalostackError as error:
         if adds_floating_ips and _lacks_floating_ip(cluster, error):
             await asyncio.to_thread(_add_floating_ips, session, cluster)
@@ -154,7 +157,7 @@ async def _rescue(run: Run) -> None:
     cluster, rescue = run.cluster, run.rescue
     run.shown.require_rescue(rescue)
     rest = "Any other change takes a second run, unless the preview is skipped."
-    pulumi.log.info("\n".join([rescue.cause, *rescue.work, *rescue.diffs, rest]), cluster.component)
+    pulumi.log.info("\n".join([rescue.cause, *wording.of_rescue(rescue), *rescue.diffs, rest]), cluster.component)
     if pulumi.runtime.is_dry_run():
         return
     session = Session(cluster.any_access(), status_line(cluster.component))

@@ -23,7 +23,7 @@ from talostack.component.resolved import may_change
 from talostack.errors import TalostackError
 from talostack.nodes import disks, manifests, pacing, tasks
 from talostack.nodes.session import Session
-from talostack.plan import declared_losses, report
+from talostack.plan import declared_losses, wording
 from talostack.plan import disks as disk_policy
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.planner import Waves, decide
@@ -211,7 +211,7 @@ class Rollout:
             server_id = await known(server.id)
             task = self._cluster.node_task(self._access, plan, server, server_id)
             task = task and replace(task, cluster_was_silent=self._live is None)
-            work = plan.words if plan.does else self._outdated_machine_id(plan, server_id)
+            work = wording.of_node(plan) or self._outdated_machine_id(plan, server_id)
             more = {"undo": "leave", "spared_with": marker, "hooks": server.step_hooks}
             await self._step(name, "converge", task, work, triggers=[server.id], **more)
 
@@ -277,7 +277,7 @@ class Rollout:
             software = {name: desired[name].software for name in names}
             pins = {name: config.pinned_images for name in names if (config := desired[name].config)}
             task = tasks.HopsTask(self._access, self._cluster.pacing, targets, software, list(hops), pulls, due, pins)
-        parts = ["pull the installers" if pulls else "", *report.hop_words(hops), "manifests" if due else ""]
+        parts = ["pull the installers" if pulls else "", *wording.of_upgrade_steps(hops), "manifests" if due else ""]
         work = ", ".join(filter(None, parts))
         step = await self._step(f"{self._cluster.spec.name}-{title}", "walk", task, work)
         if not work:

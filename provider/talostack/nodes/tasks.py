@@ -7,6 +7,7 @@ import typing
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from talostack import codec
 from talostack.errors import TalostackError
 from talostack.plan.disks import Ephemeral
 from talostack.plan.first_contact import Expected
@@ -316,7 +317,7 @@ def ticket_in(text: str) -> str | None:
 
 
 def encode(value: Any) -> str:
-    return json.dumps({"format": FORMAT, **dataclasses.asdict(value)}, separators=(",", ":"), sort_keys=True)
+    return codec.encode(value)
 
 
 def decode(kind: type[T], text: str) -> T:

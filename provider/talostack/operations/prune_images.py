@@ -12,7 +12,7 @@ from talostack.nodes.configure import read_machine
 from talostack.nodes.probe import probe
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
-from talostack.plan import image_limits, report
+from talostack.plan import image_limits
 from talostack.plan.observed import ObservedCluster
 from talostack.project.deployed import Deployed
 from talostack.project.interrupts import Interrupts
@@ -81,7 +81,7 @@ def _give_way(session: Session) -> None:
 
 
 def why_not(live: ObservedCluster, name: str) -> str | None:
-    node, kubelet = live.nodes.get(name), report.kubelet_version(live, name)
+    node, kubelet = live.nodes.get(name), live.kubelet_version(name)
     if node is None or kubelet is None:
         return "it does not answer"
     if node.record and node.record.staged:

@@ -7,7 +7,8 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from talostack.plan.observed import KubeNode
+from talostack import codec
+from talostack.plan.observed import AWAITED, KubeNode, read_annotation
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,14 @@ class Note:
     """For each DaemonSet, when its pod started in that boot. It is only compared, as a node's clock may jump."""
 
     def encode(self) -> str:
-        return json.dumps({"boot": self.boot, "starts": self.starts}, sort_keys=True)
+        return json.dumps(codec.by_key(self), sort_keys=True)
 
     @classmethod
     def of(cls, node: KubeNode) -> "Note | None":
-        """An older provider gives a node back, and leaves the note."""
-        try:
-            data = json.loads(node.awaited)
-            return cls(data["boot"], dict(data["starts"])) if node.maintenance else None
-        except (ValueError, KeyError, TypeError):
+        # An older release uncordons a node without removing this annotation.
+        if not (node.maintenance and node.awaited):
             return None
+        return read_annotation(cls, AWAITED, node.awaited, f"node {node.name}")
 
 
 def before_going_down(node: KubeNode, agents: Iterable[Agent]) -> Note:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+from talostack.plan import wording
+from talostack.plan.actions import SpecChange
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan
@@ -20,7 +22,7 @@ class Shown:
 
     saw_cluster: bool = False
     actions: list[str] = field(default_factory=list)
-    """All that drains, reboots, wipes, adds or removes a node."""
+    """A key for each action that drains, reboots, wipes, adds or removes a node."""
     configs: dict[str, str] | None = None
     """A digest of each node's config diff. None if the preview did not know every config, and said so."""
     kept: list[str] = field(default_factory=list)
@@ -29,24 +31,25 @@ class Shown:
     """The work that brings Kubernetes back, each with a digest of its config."""
 
 
-def shown(goal: DesiredCluster, plan: Plan, live: ObservedCluster | None, *, knows_inputs: bool) -> Shown:
+def shown(desired: DesiredCluster, plan: Plan, live: ObservedCluster | None, *, knows_inputs: bool) -> Shown:
     if live is None:
         return Shown()
-    # The new CAs are made only by the update.
-    knows_configs = knows_inputs and all(node.config for node in goal.nodes) and not plan.rotation.goes
-    return Shown(True, sorted(actions(goal, plan)), _configs(plan) if knows_configs else None)
+    # Only the update creates the new CAs.
+    knows_configs = knows_inputs and all(node.config for node in desired.nodes) and not plan.rotation.goes
+    return Shown(True, sorted(_disruptions(desired, plan)), _configs(plan) if knows_configs else None)
 
 
-def beyond(before: Shown, goal: DesiredCluster, plan: Plan, live: ObservedCluster | None) -> list[str]:
-    """What this plan does that was not shown. Less is no objection."""
+def beyond(before: Shown, desired: DesiredCluster, plan: Plan, live: ObservedCluster | None) -> list[str]:
+    """Describes what the plan does that the preview did not show. The plan may do less."""
     if live is None:
         return []
     if not before.saw_cluster:
-        # It showed only what is made anew.
-        new = {name for name, node in plan.nodes.items() if node.joins and name not in live.names}
-        others = [f"{name}: {node.words}" for name, node in plan.nodes.items() if node.does and name not in new]
-        return [*others, *_cluster_actions(plan), *[plan.manifests.words] * plan.manifests.goes]
-    found = sorted(actions(goal, plan) - set(before.actions))
+        # That preview showed only the new nodes.
+        existing = (node for node in plan.nodes.values() if node.does and (node.name in live.names or not node.joins))
+        found = [f"{node.name}: {wording.of_node(node)}" for node in existing]
+        found += [text for _, text in _cluster_disruptions(plan)]
+        return [*found, wording.of_manifests(plan.manifests)] if plan.manifests.goes else found
+    found = sorted(text for key, text in _disruptions(desired, plan).items() if key not in before.actions)
     if before.configs is not None:
         changed = (name for name, digest in _configs(plan).items() if before.configs.get(name) != digest)
         found += [f"{name}: take another config" for name in changed]
@@ -54,38 +57,53 @@ def beyond(before: Shown, goal: DesiredCluster, plan: Plan, live: ObservedCluste
 
 
 def of_rescue(rescue: Rescue) -> dict[str, str]:
-    """Disarming etcd's alarm disrupts nothing, so it needs no showing."""
-    return {rescue.words_for(name): config.digest() for name, config in rescue.configs.items()}
+    """Returns the value of `Shown.rescue`. Disarming etcd's alarm disrupts nothing, so it is left out."""
+    return {_rescue_key(rescue, name): config.digest() for name, config in rescue.configs.items()}
 
 
 def rescue_beyond(before: Shown, rescue: Rescue) -> list[str]:
-    return [words for words, digest in of_rescue(rescue).items() if before.rescue.get(words) != digest]
+    return [
+        wording.of_rescued_node(rescue, name)
+        for name, config in rescue.configs.items()
+        if before.rescue.get(_rescue_key(rescue, name)) != config.digest()
+    ]
 
 
-def actions(goal: DesiredCluster, plan: Plan) -> set[str]:
-    of_nodes = (f"{node.name}: {each}" for node in goal.nodes for each in _node_actions(node, plan.nodes[node.name]))
-    return {*of_nodes, *_cluster_actions(plan)}
+def _rescue_key(rescue: Rescue, name: str) -> str:
+    return f"{name}/{'reboot' if rescue.frees_etcd else 'apply'}"
 
 
-def _node_actions(wanted: DesiredNode, plan: NodePlan) -> Iterator[str]:
+def _disruptions(desired: DesiredCluster, plan: Plan) -> dict[str, str]:
+    """Maps a key for each disruption to its description. Only the keys are compared."""
+    found = dict(_cluster_disruptions(plan))
+    for node in desired.nodes:
+        own = _node_disruptions(node, plan.nodes[node.name])
+        found |= {f"{node.name}/{key}": f"{node.name}: {text}" for key, text in own}
+    return found
+
+
+def _node_disruptions(desired: DesiredNode, plan: NodePlan) -> Iterator[tuple[str, str]]:
     if plan.joins or plan.rebuilds:
-        yield "join" if plan.joins else "rebuild"
-    if plan.reboots and not (plan.only_joins or plan.rebuilds):
-        yield "drain and reboot"
-        yield from [f"install Talos {wanted.software.version}"] * plan.upgrades
-        changes = () if plan.joins else plan.server_changes
-        yield from (f"change its {name} to {getattr(wanted.shape, name)}" for name in changes)
-        yield from (f"detach its volume {name}" for name in plan.detaches)
+        yield ("join", "join") if plan.joins else ("rebuild", "rebuild")
+    if not plan.reboots or plan.only_joins or plan.rebuilds:
+        return
+    yield "reboot", "drain and reboot"
+    if plan.upgrades:
+        yield f"talos/{desired.software.version}", f"install Talos {desired.software.version}"
+    for change in (action for action in plan.does if isinstance(action, SpecChange)):
+        yield f"{change.key}/{change.new}", f"change its {change.key} to {change.new}"
+    yield from ((f"detach/{name}", f"detach its volume {name}") for name in plan.detaches)
 
 
-def _cluster_actions(plan: Plan) -> Iterator[str]:
-    yield from (f"{name}: remove" for name in plan.leaving)
-    for hop in (*plan.versions.before, *plan.versions.after):
-        yield from (f"{name}: install Talos {version}" for name, version in hop.talos.items())
-        if hop.kubernetes:
-            yield f"move to Kubernetes {hop.kubernetes}"
-    if plan.rotation.goes:
-        yield f"{plan.rotation.words} ({plan.rotation.cost})"
+def _cluster_disruptions(plan: Plan) -> Iterator[tuple[str, str]]:
+    yield from ((f"{name}/remove", f"{name}: remove") for name in plan.leaving)
+    for step in plan.versions.steps:
+        yield from ((f"{name}/talos/{to}", f"{name}: install Talos {to}") for name, to in step.talos.items())
+        if step.kubernetes:
+            yield f"/kubernetes/{step.kubernetes}", f"move to Kubernetes {step.kubernetes}"
+    if (rotation := plan.rotation).goes:
+        key = f"/rotate/{'+'.join(rotation.kinds)}/{rotation.reboots}"
+        yield key, f"{wording.of_rotation(rotation)} ({wording.cost_of_rotation(rotation)})"
 
 
 def _configs(plan: Plan) -> dict[str, str]:

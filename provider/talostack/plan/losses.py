@@ -8,7 +8,6 @@ from typing import Any
 from talostack.plan.local_volumes import Volume
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
-from talostack.spec.bundle import KUBERNETES
 from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 
@@ -88,8 +87,8 @@ def job_gives_up(job: dict[str, Any], evicted: int) -> bool:
 def drained_by(plan: Plan, live: ObservedCluster) -> set[str]:
     """Whether a node that is half in will reboot, only its step can tell."""
     names = {*plan.leaving, *(node.name for node in plan.nodes.values() if node.disrupts and not node.joins)}
-    names |= {name for hop in (*plan.versions.before, *plan.versions.after) for name in hop.talos}
-    if plan.rotation.goes and plan.rotation.restarts_pods and KUBERNETES in plan.rotation.kinds:
+    names |= {name for hop in plan.versions.steps for name in hop.talos}
+    if plan.rotation.goes and plan.rotation.reboots:
         names |= {name for name, node in live.nodes.items() if node.talos}
     return names & live.nodes.keys()
 

@@ -1,12 +1,12 @@
 """Which manifests' objects are behind the config. Talos makes a missing object, but never changes one."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from talostack import codec
 from talostack.machineconfig import manifests
 from talostack.plan.node_plan import DesiredNode, NodePlan
-from talostack.plan.observed import ObservedCluster
+from talostack.plan.observed import MANIFESTS, ObservedCluster, read_annotation
 
 # In place of a digest: the objects may be anything.
 UNKNOWN = ""
@@ -25,20 +25,18 @@ class Sync:
     def goes(self) -> bool:
         return bool(self.due) and not self.waits_because
 
-    @property
-    def words(self) -> str:
-        return f"Update the Kubernetes objects of {', '.join(self.fields)}"
+
+@dataclass(frozen=True)
+class _Annotation:
+    digests: dict[str, str]
 
 
 def decode(text: str | None) -> dict[str, str]:
-    try:
-        return dict(json.loads(text or "")["digests"])
-    except (ValueError, KeyError, TypeError):
-        return {}
+    return read_annotation(_Annotation, MANIFESTS, text, "namespace kube-system").digests if text else {}
 
 
 def encode(digests: Mapping[str, str]) -> str:
-    return json.dumps({"format": 1, "digests": digests}, separators=(",", ":"), sort_keys=True)
+    return codec.encode(_Annotation(dict(digests)))
 
 
 def plan_sync(

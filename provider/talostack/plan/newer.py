@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from talostack.plan import report
+from talostack.plan import wording
 from talostack.plan.version_path import find_path
 from talostack.spec import versions
 from talostack.spec.problems import Invalid
@@ -34,5 +34,5 @@ def advice(running: Mapping[str, str], kubernetes: str, talos_goal: str, kuberne
     except Invalid as invalid:
         return " ".join([*news, f"But {invalid.cause}. {invalid.fix}."])
     return " ".join(
-        [*news, f"Declare the new versions, and the path is: {', then '.join(report.hop_words(tuple(hops)))}."]
+        [*news, f"Declare the new versions, and the path is: {', then '.join(wording.of_upgrade_steps(hops))}."]
     )

@@ -1,24 +1,31 @@
-"""What will happen to one node, in words and as switches."""
+"""Decides which actions one node needs, and which of them have to wait."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
+from talostack.plan.actions import (
+    Action,
+    Adopt,
+    AttachVolume,
+    DetachVolumes,
+    InstallSchematic,
+    Rebuild,
+    Resume,
+    Simple,
+    SpecChange,
+    Upgrade,
+)
 from talostack.plan.node_work import ConfigWork, Software, config_work, marking_patch
 from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record, ServerFacts
-from talostack.spec import versions
 from talostack.spec.problems import Path
 
-REBUILD_FIELDS = ("disk", "zone", "generation", "architecture", "networks", "ephemeral")
-_IN_PLACE = {"flavor": "resize, flavor {}", "image": "restart, image {}", "ephemeral": "wipe and move EPHEMERAL, {}"}
-_SENDING = {"apply": "apply the config", "stage": "stage the config"}
-_SHAPE_FIELDS = tuple(dict.fromkeys([*_IN_PLACE, *REBUILD_FIELDS]))
+_SENDING = {"apply": Simple.APPLY_CONFIG, "stage": Simple.STAGE_CONFIG}
 
 
 @dataclass(frozen=True, repr=False)
 class DesiredNode:
-    """One declared node."""
-
     name: str
     control_plane: bool
     software: Software
@@ -26,15 +33,15 @@ class DesiredNode:
     config: MachineConfig | None = None
     """None in a preview that does not know it yet."""
     zones: tuple[str, ...] = ()
-    """Any of these will do for a server that exists."""
+    """An existing server may stay in any of these."""
     labels: dict[str, str] = field(default_factory=dict)
     taints: dict[str, str] = field(default_factory=dict)
     secret_marks: tuple[str, ...] = ()
     hold: bool = False
     boots_other_image: bool = False
-    """Its boot image may not be its software, so joining may take an upgrade."""
+    """Its boot image may differ from its software, so joining may include an upgrade."""
     moves_by_wipe: bool = False
-    """Its EPHEMERAL may go to the flavor's disk without a rebuild."""
+    """Its EPHEMERAL may move to the flavor's disk without a rebuild."""
     authorities: str = ""
     """See Record."""
     pool: Path = ()
@@ -45,232 +52,219 @@ class DesiredNode:
 class NodePlan:
     name: str
     control_plane: bool
-    does: tuple[str, ...] = ()
-    waits: tuple[str, ...] = ()
+    does: tuple[Action, ...] = ()
+    """The actions of this run."""
+    waits: tuple[Action, ...] = ()
+    """The actions that are left for a later run."""
     waits_because: str | None = None
     joins: bool = False
-    adopts: bool = False
-    """It serves already, and its step takes it over."""
     disrupts: bool = False
-    """It may be drained and rebooted, or get another server."""
+    """The node may be drained and rebooted, or get another server."""
     upgrades: bool = False
     """The step may install another Talos."""
     serves: bool = False
-    """It joins, but its Node is there and it answers. So it may have workloads."""
+    """The node joins, but is already registered and reachable. So it may have workloads."""
     reconfigures: bool = False
     server_changes: tuple[str, ...] = ()
-    """The fields of its Shape that the machine source may change."""
-    rebuilds: bool = False
-    detaches: tuple[str, ...] = ()
-    """The data volumes that come off its server."""
+    """The keys of its MachineSpec that the machine source may change."""
     zone: str = ""
     silent: bool = False
     out_of_service: bool = False
     diff: tuple[str, ...] = ()
     refused_paths: tuple[str, ...] = ()
-    """Changes that need a reboot, which rollout.applyMode forbids."""
+    """The changed config paths that need a reboot, which rollout.applyMode forbids."""
     needs_install: tuple[str, ...] = ()
-    """Changes that would be sent, though only a rebuild brings them about."""
+    """The changed config paths that would take effect only with a rebuild."""
+
+    @property
+    def rebuilds(self) -> bool:
+        return any(isinstance(action, Rebuild) for action in self.does)
+
+    @property
+    def adopts(self) -> bool:
+        return any(isinstance(action, Adopt) for action in (*self.does, *self.waits))
+
+    @property
+    def detaches(self) -> tuple[str, ...]:
+        return next((action.names for action in self.does if isinstance(action, DetachVolumes)), ())
 
     @property
     def only_joins(self) -> bool:
-        return self.joins and len(self.does) == 1
+        return self.does == (Simple.JOIN,)
 
     @property
     def reboots(self) -> bool:
-        """Whether the step may. A new node has no workloads, so its first boot may take what it needs."""
+        """Whether the step may reboot the node. A new node has no workloads, so it may always be rebooted."""
         return self.disrupts and not (self.serves and self.only_joins)
-
-    @property
-    def words(self) -> str:
-        cost = "" if self.only_joins or self.rebuilds else " (drain and reboot)" if self.disrupts else " (no reboot)"
-        return ", ".join(self.does) + cost
 
 
 def plan_node(
-    wanted: DesiredNode, live: ObservedCluster, apply_mode: str, held: str | None, stays: str | None
+    desired: DesiredNode, live: ObservedCluster, apply_mode: str, held: str | None, version_held: str | None
 ) -> NodePlan:
-    """`held` forbids all disruption, and `stays` only a change of version. Each is the reason."""
-    node, seen = live.nodes.get(wanted.name), live.machines.get(wanted.name)
-    if not held and wanted.hold:
+    """Plans one node. `held` is why no disruption may start, and `version_held` why no Talos version may change."""
+    node, machine = live.nodes.get(desired.name), live.machines.get(desired.name)
+    if not held and desired.hold:
         held = "its nodeOverrides entry has hold"
-    if not held and running_talos(wanted, live) not in (None, wanted.software.version):
-        held = stays
+    if not held and running_talos(desired, live) not in (None, desired.software.version):
+        held = version_held
     if node is None or node.record is None:
-        joining = _joining(wanted, free=not held or wanted.name not in live.names)
-        return _half_in(joining, wanted, seen) if node and seen else joining
+        return _plan_join(desired, machine if node else None, may_disrupt=not held or desired.name not in live.names)
+
+    facts = live.servers.get(desired.name, ServerFacts())
     plan = NodePlan(
-        wanted.name,
-        wanted.control_plane,
-        zone=_next_shape(wanted, node.record).zone if wanted.zones else "",
-        silent=seen is None,
-        out_of_service=seen is None or bool(node.maintenance) or not node.ready,
+        desired.name,
+        desired.control_plane,
+        zone=_zone(desired, node.record.shape) if desired.zones else "",
+        silent=machine is None,
+        out_of_service=machine is None or bool(node.maintenance) or not node.ready,
     )
-    work = _ServerWork.of(wanted, node.record, live.servers.get(wanted.name, ServerFacts()))
-    if seen:
-        return _answering(plan, wanted, node, seen, work, apply_mode, held)
-    return _silent(plan, wanted, node, work, held)
+    changes = _spec_changes(desired, node.record.shape, facts.flavor)
+    rebuild = _rebuild(desired, changes)
+    disruptive: list[Action] = [rebuild] if rebuild else [*changes]
+    # A rebuild detaches the volumes with the old server.
+    if facts.spare_volumes and not rebuild:
+        disruptive.append(DetachVolumes(facts.spare_volumes))
+
+    if machine:
+        plan, reboot_actions = _plan_reachable(plan, desired, node, machine, facts, apply_mode, held, bool(rebuild))
+        disruptive += reboot_actions
+    elif node.maintenance and not rebuild:
+        disruptive.append(Resume(desired.software.version))
+    elif not rebuild:
+        # An unreachable node is worth waiting for only if Talostack took it down.
+        return plan
+
+    if not disruptive:
+        return plan
+    if held:
+        return replace(plan, waits=tuple(disruptive), waits_because=held)
+    return replace(
+        plan,
+        does=(*disruptive, *(() if rebuild else plan.does)),
+        waits=(),
+        waits_because=None,
+        disrupts=True,
+        upgrades=bool(rebuild) or not (machine and desired.software.runs_on(machine)),
+        server_changes=tuple(change.key for change in changes),
+    )
 
 
-@dataclass(frozen=True)
-class _ServerWork:
-    words: tuple[str, ...]
-    changes: tuple[str, ...]
-    rebuilds: bool
-    detaches: tuple[str, ...]
-    light: tuple[str, ...]
-    """What needs no drain."""
-
-    @classmethod
-    def of(cls, wanted: DesiredNode, noted: Record, facts: ServerFacts) -> "_ServerWork":
-        real = replace(noted, shape=replace(noted.shape, flavor=facts.flavor or noted.shape.flavor))
-        rebuilds, words = needs_rebuild(wanted, real), _server_words(wanted, real, by_hand=real != noted)
-        # A rebuild detaches them with the old server.
-        if spare := () if rebuilds else facts.spare_volumes:
-            words.append(f"detach its volume{'s' * (len(spare) > 1)} {', '.join(spare)}")
-        changes, light = _server_changes(wanted, real), [f"attach its volume {key}" for key in facts.missing_volumes]
-        light += ["note its flavor"] * (real != noted and "flavor" not in changes)
-        return cls(tuple(words), changes, rebuilds, spare, tuple(light))
-
-    def goes_ahead(self, plan: NodePlan, words: list[str], *, upgrades: bool) -> NodePlan:
-        plan = replace(plan, does=tuple(words), disrupts=True, upgrades=upgrades or self.rebuilds)
-        return replace(plan, server_changes=self.changes, rebuilds=self.rebuilds, detaches=self.detaches)
-
-
-def running_talos(wanted: DesiredNode, live: ObservedCluster) -> str | None:
-    """The last report of a silent node counts, unless a new server takes its place."""
-    if seen := live.machines.get(wanted.name):
-        return seen.version
-    node = live.nodes.get(wanted.name)
-    if node is None or node.record is None or (needs_rebuild(wanted, node.record) and not wanted.hold):
+def running_talos(desired: DesiredNode, live: ObservedCluster) -> str | None:
+    """Returns the node's Talos version. An unreachable node's last report counts, unless it is to be rebuilt."""
+    if machine := live.machines.get(desired.name):
+        return machine.version
+    node = live.nodes.get(desired.name)
+    if node is None or node.record is None:
+        return None
+    if not desired.hold and _rebuild(desired, _spec_changes(desired, node.record.shape)):
         return None
     return node.talos or None
 
 
-def needs_rebuild(wanted: DesiredNode, record: Record) -> bool:
-    return any(_rebuilds_for(wanted, record, name) for name in _server_changes(wanted, record))
-
-
-def _rebuilds_for(wanted: DesiredNode, record: Record, name: str) -> bool:
-    # A wipe leads only from the boot disk. A volume stays attached until its server goes.
-    by_wipe = name == "ephemeral" and wanted.moves_by_wipe and not record.shape.ephemeral
-    return name in REBUILD_FIELDS and not by_wipe
-
-
-def _joining(wanted: DesiredNode, *, free: bool) -> NodePlan:
+def _plan_join(desired: DesiredNode, machine: Machine | None, *, may_disrupt: bool) -> NodePlan:
+    """Plans a node without a record. With `machine`, its first step was interrupted, or its Node lost the record."""
+    actions: list[Action] = [Simple.JOIN]
+    if machine and may_disrupt:
+        work = config_work(desired.config, machine, None, "auto") if desired.config else ConfigWork()
+        actions += _reboot_actions(desired.software, machine, work)
+        if desired.moves_by_wipe:
+            actions.append(Simple.MOVE_EPHEMERAL_IF_NEEDED)
     return NodePlan(
-        wanted.name,
-        wanted.control_plane,
-        does=("join the cluster",),
+        desired.name,
+        desired.control_plane,
+        does=tuple(actions),
         joins=True,
-        disrupts=free,
-        upgrades=free,
-        server_changes=_SHAPE_FIELDS if free else (),
-        zone=wanted.shape.zone,
+        disrupts=may_disrupt,
+        upgrades=may_disrupt and not (machine and desired.software.runs_on(machine)),
+        serves=machine is not None,
+        server_changes=tuple(desired.shape.settings) if may_disrupt else (),
+        zone=desired.shape.zone,
     )
 
 
-def _half_in(plan: NodePlan, wanted: DesiredNode, seen: Machine) -> NodePlan:
-    """Its first step was cut off, or its Node has lost the record."""
-    work = config_work(wanted.config, seen, None, "auto") if wanted.config else ConfigWork()
-    heavy = _reboot_work(wanted.software, seen, work)
-    heavy += ["wipe and move EPHEMERAL if it is on the boot disk"] * wanted.moves_by_wipe
-    upgrades = plan.disrupts and not wanted.software.runs_on(seen)
-    return replace(plan, does=(*plan.does, *heavy * plan.disrupts), serves=True, upgrades=upgrades)
-
-
-def _silent(plan: NodePlan, wanted: DesiredNode, node: KubeNode, server: _ServerWork, held: str | None) -> NodePlan:
-    """One that we took down is worth waiting for. Any other is left alone, unless it is to be rebuilt."""
-    words = list(server.words)
-    if not server.rebuilds:
-        if not node.maintenance:
-            return plan
-        words += ["wait for it to come back", f"bring it to Talos {wanted.software.version} and its config"]
-    if held:
-        return replace(plan, waits=tuple(words), waits_because=held)
-    return server.goes_ahead(plan, words, upgrades=True)
-
-
-def _answering(
+def _plan_reachable(
     plan: NodePlan,
-    wanted: DesiredNode,
+    desired: DesiredNode,
     node: KubeNode,
-    seen: Machine,
-    server: _ServerWork,
+    machine: Machine,
+    facts: ServerFacts,
     apply_mode: str,
     held: str | None,
-) -> NodePlan:
+    rebuilds: bool,
+) -> tuple[NodePlan, list[Action]]:
+    """Returns the plan with the node's non-disruptive actions, and separately the actions that need a reboot."""
     assert node.record
-    record, rebuild = node.record, server.rebuilds
-    work = config_work(wanted.config, seen, record, apply_mode) if wanted.config else ConfigWork()
-    heavy = [*server.words, *(() if rebuild else _reboot_work(wanted.software, seen, work))]
-    if held and work.way in _SENDING and not work.is_readable_to(seen):
-        heavy, work = [*heavy, _SENDING[work.way]], replace(work, way=None)
-    light = [*_light_work(wanted, node, work), *server.light]
+    work = config_work(desired.config, machine, node.record, apply_mode) if desired.config else ConfigWork()
+    disruptive = [] if rebuilds else _reboot_actions(desired.software, machine, work)
+    if held and work.way in _SENDING and not work.is_readable_to(machine):
+        disruptive.append(_SENDING[work.way])
+        work = replace(work, way=None)
+    install_waits = rebuilds or (held and work.way == "reboot")
     plan = replace(
         plan,
-        does=tuple(light),
-        diff=tuple(diff.describe(work.changes, {*record.secret_marks, *wanted.secret_marks})),
+        does=tuple(_non_disruptive_actions(desired, node, node.record, work, facts)),
+        diff=tuple(diff.describe(work.changes, {*node.record.secret_marks, *desired.secret_marks})),
         reconfigures=work.way is not None,
         # A new server boots with the new config.
-        refused_paths=work.reboot_for if work.way == "refuse" and not rebuild else (),
-        needs_install=() if rebuild or (held and work.way == "reboot") else work.needs_install(wanted.software, seen),
+        refused_paths=work.reboot_for if work.way == "refuse" and not rebuilds else (),
+        needs_install=() if install_waits else work.needs_install(desired.software, machine),
     )
-    if heavy and held:
-        return replace(plan, waits=tuple(heavy), waits_because=held)
-    if heavy:
-        return server.goes_ahead(plan, heavy if rebuild else heavy + light, upgrades=not wanted.software.runs_on(seen))
     if work.changes and work.way in (None, "stage"):
-        return replace(plan, waits=("take the staged config",), waits_because="it has not rebooted since")
-    return plan
+        plan = replace(plan, waits=(Simple.TAKE_STAGED_CONFIG,), waits_because="it has not rebooted since")
+    return plan, disruptive
 
 
-def _light_work(wanted: DesiredNode, node: KubeNode, work: ConfigWork) -> list[str]:
-    assert node.record
-    words = [_SENDING[work.way]] if work.way in _SENDING else []
-    noted = (node.record.labels, node.record.taints) == (tuple(sorted(wanted.labels)), tuple(sorted(wanted.taints)))
-    if not noted or marking_patch(node, wanted.labels, wanted.taints):
-        words.append("set its labels and taints")
-    if wanted.config and not work.changes and set(wanted.secret_marks) - set(node.record.secret_marks):
-        words.append("note which of its settings are secret")
-    if node.record.authorities != wanted.authorities:
-        words.append("note the new CA")
+def _non_disruptive_actions(
+    desired: DesiredNode, node: KubeNode, record: Record, work: ConfigWork, facts: ServerFacts
+) -> Iterator[Action]:
+    if work.way in _SENDING:
+        yield _SENDING[work.way]
+    keys = tuple(sorted(desired.labels)), tuple(sorted(desired.taints))
+    if keys != (record.labels, record.taints) or marking_patch(node, desired.labels, desired.taints):
+        yield Simple.SET_LABELS
+    if desired.config and not work.changes and set(desired.secret_marks) - set(record.secret_marks):
+        yield Simple.RECORD_SECRET_PATHS
+    if record.authorities != desired.authorities:
+        yield Simple.RECORD_CA
     if node.maintenance:
-        words.append("lift our leftover cordon")
-    return words
+        yield Simple.UNCORDON
+    yield from map(AttachVolume, facts.missing_volumes)
+    if facts.flavor and record.shape.flavor != facts.flavor == desired.shape.flavor:
+        yield Simple.RECORD_FLAVOR
 
 
-def _next_shape(wanted: DesiredNode, record: Record) -> MachineSpec:
-    keeps_zone = not wanted.zones or record.shape.zone in wanted.zones
-    return replace(wanted.shape, zone=record.shape.zone) if keeps_zone else wanted.shape
-
-
-def _server_changes(wanted: DesiredNode, record: Record) -> tuple[str, ...]:
-    new = _next_shape(wanted, record)
-    return tuple(name for name in _SHAPE_FIELDS if getattr(record.shape, name) != getattr(new, name))
-
-
-def _server_words(wanted: DesiredNode, record: Record, *, by_hand: bool) -> list[str]:
-    old, new = record.shape, _next_shape(wanted, record)
-    moves = {
-        name: f"{getattr(old, name) or 'none'} -> {getattr(new, name) or 'none'}"
-        for name in _server_changes(wanted, record)
-    }
-    if reasons := [f"{name} {move}" for name, move in moves.items() if _rebuilds_for(wanted, record, name)]:
-        renewal = "reset the machine" if new.source == "metal" else "delete the server, make a new one"
-        return [f"rebuild for {', '.join(reasons)}: drain, leave, {renewal}, join"]
-    if by_hand and "flavor" in moves:
-        moves["flavor"] += " (it was resized by hand)"
-    return [_IN_PLACE[name].format(move) for name, move in moves.items()]
-
-
-def _reboot_work(software: Software, seen: Machine, work: ConfigWork) -> list[str]:
-    words = []
-    if seen.version != software.version:
-        verb = "downgrade" if versions.parse(seen.version) > versions.parse(software.version) else "upgrade"
-        words.append(f"{verb} Talos {seen.version} -> {software.version}")
-    if not replace(software, version=seen.version).runs_on(seen):
-        words.append(f"install schematic {(seen.schematic or 'none')[:12]} -> {(software.schematic or '')[:12]}")
+def _reboot_actions(software: Software, machine: Machine, work: ConfigWork) -> list[Action]:
+    actions: list[Action] = []
+    if machine.version != software.version:
+        actions.append(Upgrade(machine.version, software.version))
+    if not replace(software, version=machine.version).runs_on(machine):
+        actions.append(InstallSchematic(machine.schematic, software.schematic))
     if work.way == "reboot":
-        words.append("stage the config")
-    return words
+        actions.append(Simple.STAGE_CONFIG)
+    return actions
+
+
+def _zone(desired: DesiredNode, recorded: MachineSpec) -> str:
+    return recorded.zone if not desired.zones or recorded.zone in desired.zones else desired.shape.zone
+
+
+def _spec_changes(desired: DesiredNode, recorded: MachineSpec, cloud_flavor: str = "") -> list[SpecChange]:
+    """Compares only the keys that the source declares, so a key that a newer release recorded changes nothing."""
+    actual = replace(recorded, flavor=cloud_flavor or recorded.flavor).settings
+    changes = []
+    for key, new in replace(desired.shape, zone=_zone(desired, recorded)).settings.items():
+        if (old := actual.get(key, "")) != new:
+            changes.append(SpecChange(key, old, new, undoes_manual_change=old != recorded.settings.get(key, "")))
+    return changes
+
+
+def _rebuild(desired: DesiredNode, changes: list[SpecChange]) -> Rebuild | None:
+    """Returns the rebuild that the changes need, if any cannot be made on the existing machine."""
+
+    def is_in_place(change: SpecChange) -> bool:
+        # A wipe moves EPHEMERAL only off the boot disk, as a volume stays attached until its server is deleted.
+        by_wipe = change.key == "ephemeral" and desired.moves_by_wipe and not change.old
+        return by_wipe or change.key in ("flavor", "image")
+
+    reasons = tuple(change for change in changes if not is_in_place(change))
+    return Rebuild(reasons, desired.shape.source) if reasons else None

@@ -1,11 +1,11 @@
 """What one look at the cluster saw."""
 
 import dataclasses
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
+from talostack import codec
 from talostack.machineconfig import labels as label_keys
 from talostack.machineconfig.config import MachineConfig, node_name_of
 from talostack.spec import versions
@@ -26,9 +26,22 @@ SERIAL = "talostack.io/serial-"
 # On a Lease.
 RUN = "talostack.io/run"
 
+T = TypeVar("T")
+
+
+def read_annotation(kind: type[T], key: str, text: str, holder: str) -> T:
+    """Decodes an annotation. `holder` is its object as kubectl names it, such as `node worker-1`."""
+    try:
+        return codec.decode(kind, text)
+    except codec.NewerFormat:
+        raise
+    except codec.BadRecord as error:
+        fix = f"Restore its value, or remove it with `kubectl annotate {holder} {key}-`."
+        raise codec.BadRecord(f"The annotation {key} of the {holder} is damaged. {error} {fix}") from None
+
 
 @dataclass(frozen=True)
-class MachineSpec:
+class MachineSpec(codec.Flat):
     """What only the machine source can change."""
 
     flavor: str = ""
@@ -43,6 +56,13 @@ class MachineSpec:
     architecture: str = ""
     """Empty for amd64."""
     networks: str = ""
+    extra: dict[str, Any] = field(default_factory=dict, metadata=codec.INLINE)
+    """Further keys that a source defines. A change of one rebuilds the machine, and a missing one counts as empty."""
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The values that an update may change, by key."""
+        return {key: value for key, value in codec.by_key(self).items() if key != "source"}
 
 
 @dataclass(frozen=True)
@@ -64,22 +84,11 @@ class Record:
     """Stands for the CAs that its steps have saved for their `delete`."""
 
     def encode(self) -> str:
-        return json.dumps({"format": 1, **dataclasses.asdict(self)}, separators=(",", ":"))
+        return codec.encode(self, sort_keys=False)
 
     @classmethod
-    def decode(cls, text: str | None) -> "Record | None":
-        """Older and newer providers read each other's records, so a new field needs a default."""
-        try:
-            known = _fields_of(cls, json.loads(text or ""))
-            lists = {name: tuple(known.get(name, ())) for name in ("labels", "taints", "secret_marks")}
-            known.update(lists, shape=MachineSpec(**_fields_of(MachineSpec, known["shape"])))
-            return cls(**known)
-        except (ValueError, KeyError, TypeError):
-            return None
-
-
-def _fields_of(kind: type[MachineSpec | Record], data: dict[str, Any]) -> dict[str, Any]:
-    return {each.name: data[each.name] for each in dataclasses.fields(kind) if each.name in data}
+    def decode(cls, text: str, node: str) -> "Record":
+        return read_annotation(cls, RECORD, text, f"node {node}")
 
 
 @dataclass(frozen=True)
@@ -179,6 +188,9 @@ class ObservedCluster:
     @property
     def names(self) -> set[str]:
         return set(self.nodes) | {member.name for member in self.members if member.name}
+
+    def kubelet_version(self, name: str) -> str | None:
+        return machine.config.kubelet_version if (machine := self.machines.get(name)) else None
 
     @property
     def control_plane_versions(self) -> list[str]:

@@ -56,8 +56,12 @@ class Plan:
 
     @property
     def has_work(self) -> bool:
-        hops = self.versions.before or self.versions.after or self.manifests.goes
+        hops = self.versions.steps or self.manifests.goes
         return bool(hops or self.leaving or self.rotation.goes or any(node.does for node in self.nodes.values()))
+
+    def is_in_sync(self, name: str, live: ObservedCluster, kubernetes: str) -> bool:
+        node = self.nodes[name]
+        return not (node.does or node.waits or node.silent) and live.kubelet_version(name) == kubernetes
 
 
 def decide(goal: DesiredCluster, live: ObservedCluster | None, held: str | None = None) -> Plan:
@@ -206,7 +210,7 @@ def _refusals(plan: Plan, goal: DesiredCluster, live: ObservedCluster, held: str
 
 
 def _kubernetes_starts(plan: Plan, goal: DesiredCluster, live: ObservedCluster) -> Iterator[tuple[DesiredNode, str]]:
-    hops = [hop.kubernetes for hop in (*plan.versions.before, *plan.versions.after) if hop.kubernetes]
+    hops = [hop.kubernetes for hop in plan.versions.steps if hop.kubernetes]
     for wanted in goal.nodes:
         if wanted.name not in live.names or plan.nodes[wanted.name].rebuilds:
             yield wanted, kubernetes_at_turn(plan, wanted.name)
@@ -217,5 +221,5 @@ def _kubernetes_starts(plan: Plan, goal: DesiredCluster, live: ObservedCluster) 
 def kubernetes_at_turn(plan: Plan, name: str) -> str:
     moves = plan.versions
     if any(name in wave for wave in plan.last):
-        return moves.kubernetes_after((*moves.before, *moves.after))
+        return moves.kubernetes_after(moves.steps)
     return moves.kubernetes_after(moves.before if any(name in wave for wave in plan.heavy) else ())

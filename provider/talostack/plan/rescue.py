@@ -46,15 +46,6 @@ class Rescue:
     def goes(self) -> bool:
         return bool(self.configs or self.frees_etcd)
 
-    @property
-    def work(self) -> list[str]:
-        return [*map(self.words_for, self.configs), *["Disarm etcd's alarm"] * self.frees_etcd]
-
-    def words_for(self, name: str) -> str:
-        if self.frees_etcd:
-            return f"{name}: stage etcd's new quota (reboot without a drain)"
-        return f"{name}: apply the config, as its API server is down (no reboot)"
-
 
 def of_api_servers(control_planes: Sequence[ControlPlane]) -> Rescue:
     """One whose API server runs gets nothing: the fault may be on the way to it, and the new config the bad one."""

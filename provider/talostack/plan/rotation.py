@@ -63,16 +63,8 @@ class Rotation:
         return bool(self.kinds) and not self.waits_because
 
     @property
-    def words(self) -> str:
-        return "rotate the " + " and the ".join(trust.TITLES[kind] for kind in self.kinds)
-
-    @property
-    def cost(self) -> str:
-        if KUBERNETES not in self.kinds:
-            return "no reboot"
-        if self.restarts_pods:
-            return "each node is drained and rebooted, and until then its pods cannot reach the API"
-        return "restart your pods afterwards"
+    def reboots(self) -> bool:
+        return self.restarts_pods and KUBERNETES in self.kinds
 
 
 def why_it_waits(

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from talostack.plan import report
+from talostack.plan import wording
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 
@@ -20,13 +20,13 @@ def out_of_reach(plan: Plan, live: ObservedCluster, on_hold: Collection[str], he
     ]
     reason = plan.rotation.waits_because
     if reason and not (held or lines or plan.has_work or live.names & set(on_hold)):
-        lines.append(f"The run could not {plan.rotation.words}, as {reason}.")
+        lines.append(f"The run could not {wording.of_rotation(plan.rotation)}, as {reason}.")
     return lines
 
 
 def left_over(plan: Plan, live: ObservedCluster) -> list[str]:
     """Of the plan that is made when the run has ended."""
-    lines = list(report.plan_lines(plan, live))
+    lines = list(wording.plan_lines(plan, live))
     return [*lines, "Run `pulumi up` again to do that."] if lines else []
 
 

@@ -22,8 +22,12 @@ class VersionPlan:
     talos_waits: str | None = None
 
     @property
+    def steps(self) -> tuple[Hop, ...]:
+        return (*self.before, *self.after)
+
+    @property
     def moves_kubernetes(self) -> bool:
-        return any(hop.kubernetes not in (None, self.running) for hop in (*self.before, *self.after))
+        return any(hop.kubernetes not in (None, self.running) for hop in self.steps)
 
     def kubernetes_after(self, hops: Sequence[Hop]) -> str:
         return next((hop.kubernetes for hop in reversed(hops) if hop.kubernetes), self.running)

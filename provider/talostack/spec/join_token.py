@@ -1,14 +1,12 @@
 """What a TalosCluster tells a WorkerPool: the text of the output `joinToken`."""
 
 import base64
-import dataclasses
-import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from talostack import codec
 from talostack.spec.problems import Invalid
 
-FORMAT = 1
 _PREFIX = "talostack-join-"
 
 
@@ -45,19 +43,16 @@ class JoinToken:
         return self.worker_secrets["cluster.ca.crt"]
 
     def encode(self) -> str:
-        text = json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, separators=(",", ":"), sort_keys=True)
-        return _PREFIX + base64.b64encode(text.encode()).decode()
+        return _PREFIX + base64.b64encode(codec.encode(self).encode()).decode()
 
     @classmethod
     def decode(cls, text: str) -> "JoinToken":
         if not text.strip():
             raise Invalid("it is empty", "Set issueJoinToken to true on the cluster, and give its joinToken output")
         try:
-            data = json.loads(base64.b64decode("".join(text.split()).removeprefix(_PREFIX), validate=True))
-            newer = data["format"] > FORMAT
-            found = cls(**{each.name: data[each.name] for each in dataclasses.fields(cls) if each.name in data})
-        except (ValueError, TypeError, KeyError):
+            data = base64.b64decode("".join(text.split()).removeprefix(_PREFIX), validate=True)
+            return codec.decode(cls, data.decode())
+        except codec.NewerFormat:
+            raise Invalid("a newer Talostack made it", "Update the provider") from None
+        except (ValueError, codec.BadRecord):
             raise Invalid("it is not a join token", "Give the whole joinToken output of a TalosCluster") from None
-        if newer:
-            raise Invalid("a newer Talostack made it", "Update the provider")
-        return found

@@ -7,7 +7,7 @@ import pytest
 
 from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, wanted
 from talostack.adoption.rules import lock
-from talostack.plan import report
+from talostack.plan import wording
 from talostack.plan.planner import DesiredCluster, decide
 
 NAMES, OWN_ID = ["cp0", "cp1", "cp2", "w0", "w1"], "this-stack"
@@ -124,4 +124,4 @@ def test_a_change_of_identity_is_refused_even_while_locked(section, path):
 
 def test_a_node_that_matches_says_so():
     live = found()
-    assert next(report.plan_lines(planned(live, declared()), live)) == "cp0: take it over (no differences) (no reboot)"
+    assert next(wording.plan_lines(planned(live, declared()), live)) == "cp0: take it over (no differences) (no reboot)"

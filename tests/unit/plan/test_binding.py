@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, wanted
-from talostack.plan import binding
+from talostack.plan import binding, wording
 from talostack.plan.binding import Shown
 from talostack.plan.planner import DesiredCluster, decide
 
@@ -73,10 +73,10 @@ def test_a_plan_made_without_sight_covers_only_new_nodes(action):
 def test_a_node_that_lost_its_record_is_rebooted_only_if_the_plan_says_so():
     state = hosts(w0=host(recorded=False))
     plain = decide(goal(), look(state)).nodes["w0"]
-    assert (plain.words, plain.reboots, plain.upgrades) == ("join the cluster", False, False)
+    assert (wording.of_node(plain), plain.reboots, plain.upgrades) == ("join the cluster", False, False)
     upgrade = EDITS["w0: install Talos v1.12.6"]
     behind = decide(upgrade, look(state)).nodes["w0"]
-    assert behind.words == "join the cluster, upgrade Talos v1.11.6 -> v1.12.6 (drain and reboot)"
+    assert wording.of_node(behind) == "join the cluster, upgrade Talos v1.11.6 -> v1.12.6 (drain and reboot)"
     assert (behind.reboots, behind.upgrades) == (True, True)
     assert "w0: drain and reboot" in beyond(shown(goal(), state), upgrade, state)
 
@@ -85,4 +85,4 @@ def test_a_step_may_upgrade_only_where_the_plan_names_a_version():
     assert not decide(EDITS["w0: change its flavor to large"], look(hosts())).nodes["w0"].upgrades
     away = decide(EDITS["w0: install Talos v1.12.6"], look(hosts(w0=dead(cordoned=True)))).nodes["w0"]
     assert away.upgrades
-    assert f"bring it to Talos {NEWER}" in away.words
+    assert f"bring it to Talos {NEWER}" in wording.of_node(away)

@@ -6,6 +6,8 @@ import pytest
 
 from support.model_cluster import KUBERNETES, SHAPE, TALOS, config, host, look, wanted
 from talostack.machineconfig.config import MachineConfig
+from talostack.plan import wording
+from talostack.plan.actions import Simple
 from talostack.plan.node_work import config_work
 from talostack.plan.observed import Machine
 from talostack.plan.planner import DesiredCluster, decide
@@ -88,10 +90,10 @@ def plan(old, new, held=None, mode="auto", **more):
 @pytest.mark.parametrize(("old", "new"), AT_BOOT.values(), ids=AT_BOOT)
 def test_what_is_read_at_boot_rolls_is_refused_or_waits(old, new):
     rolling, held, staged = plan(old, new), plan(old, new, held="paused"), plan(old, new, mode="staged")
-    assert (rolling.nodes["w0"].words, rolling.problems) == ("stage the config (drain and reboot)", ())
+    assert (wording.of_node(rolling.nodes["w0"]), rolling.problems) == ("stage the config (drain and reboot)", ())
     assert "needs a reboot for" in plan(old, new, mode="noReboot").problems[0].cause
-    assert (held.nodes["w0"].does, held.nodes["w0"].waits) == ((), ("stage the config",))
-    assert staged.nodes["w0"].waits == ("take the staged config",)
+    assert (held.nodes["w0"].does, held.nodes["w0"].waits) == ((), (Simple.STAGE_CONFIG,))
+    assert staged.nodes["w0"].waits == (Simple.TAKE_STAGED_CONFIG,)
 
 
 @pytest.mark.parametrize(("old", "new"), AT_ONCE.values(), ids=AT_ONCE)

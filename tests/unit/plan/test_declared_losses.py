@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, LABELS, SHAPE, Host, dead, host, look, wanted
-from talostack.plan import declared_losses, report
+from talostack.plan import declared_losses, wording
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.project.state import DISPOSABLE_VOLUME
 from talostack.sources.openstack.rules.volumes import SavedVolume
@@ -80,7 +80,7 @@ def test_taking_back_any_part_of_a_kubernetes_upgrade_is_a_downgrade(ahead):
 
 def test_the_plan_calls_a_downgrade_one_also_while_it_waits():
     to, live = goal("cp1", talos=OLDER, kubernetes="1.33.3"), look(cluster("cp1"))
-    for lines in (report.plan_lines(decide(to, live), live), report.waiting(decide(to, live, "x"), live, "1.33.3")):
+    for lines in (wording.plan_lines(decide(to, live), live), wording.waiting(decide(to, live, "x"), live, "1.33.3")):
         words = "\n".join(lines)
         assert f"downgrade Talos v1.11.6 -> {OLDER}" in words
         assert "Downgrade to Kubernetes 1.33.3" in words

@@ -6,6 +6,7 @@ import pytest
 
 from support.model_cluster import SHAPE, Host, dead, host, look, plan_for, wanted
 from talostack.plan import losses
+from talostack.plan.actions import Simple
 from talostack.plan.rotation import Rotation
 from talostack.spec.bundle import KUBERNETES, TALOS
 
@@ -46,7 +47,7 @@ def held_back(hosts, nodes, *blocked):
 def test_without_consent_no_living_node_goes_down_and_the_rest_is_done():
     plan = held_back(HOSTS, [wanted("cp1", udev="2"), wanted("w1", sysctl="2"), wanted("w3")], "w2")
     assert (losses.drained_by(plan, look(HOSTS)), plan.problems) == (set(), ())
-    assert (plan.nodes["w1"].does, plan.nodes["w3"].joins) == (("apply the config",), True)
+    assert (plan.nodes["w1"].does, plan.nodes["w3"].joins) == ((Simple.APPLY_CONFIG,), True)
 
 
 def test_a_dead_node_is_repaired_unless_its_own_volume_lacks_consent():

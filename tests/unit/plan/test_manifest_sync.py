@@ -13,7 +13,7 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import manifests as step
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
-from talostack.plan import report
+from talostack.plan import wording
 from talostack.plan.manifests import decode, encode
 from talostack.plan.observed import MANIFESTS
 from talostack.plan.planner import DesiredCluster, decide
@@ -54,7 +54,7 @@ def planned(running, declared, noted=None, held=None, hold=False, mode="auto", r
 def test_only_what_changed_is_synced(old, new, fields):
     """R40."""
     plan, live = planned(old, new)
-    lines = [line for line in report.plan_lines(plan, live) if "Kubernetes objects" in line]
+    lines = [line for line in wording.plan_lines(plan, live) if "Kubernetes objects" in line]
     assert lines == [f"Update the Kubernetes objects of {field} (their pods may restart)" for field in fields]
     assert "hunter2" not in repr(plan.manifests)
 
@@ -81,7 +81,7 @@ def test_it_waits_and_says_why(how, reason):
     plan, live = planned(inline("a"), inline("b"), **how)
     assert plan.manifests.unnoted
     assert not plan.manifests.goes
-    assert f"inlineManifests[0]: waits, as {reason}" in report.waiting(plan, live, KUBERNETES)[-1]
+    assert f"inlineManifests[0]: waits, as {reason}" in wording.waiting(plan, live, KUBERNETES)[-1]
 
 
 def test_a_joining_control_plane_lacks_the_inline_manifests_and_that_is_no_change():

@@ -6,6 +6,7 @@ import pytest
 
 from support.model_cluster import KUBERNETES, TALOS, config, host, look, wanted
 from talostack.machineconfig.config import MachineConfig
+from talostack.plan.actions import Simple, Upgrade
 from talostack.plan.node_work import config_work
 from talostack.plan.planner import DesiredCluster, decide
 
@@ -24,7 +25,7 @@ def test_a_config_that_only_the_next_talos_can_read_waits_with_the_upgrade():
     )
     held = decide(DesiredCluster(nodes, KUBERNETES), live, "rollout.paused is set").nodes["w"]
     assert (held.does, held.reconfigures) == ((), False)
-    assert held.waits == (f"upgrade Talos {TALOS} -> {NEWER}", "apply the config")
+    assert held.waits == (Upgrade(TALOS, NEWER), Simple.APPLY_CONFIG)
     assert decide(DesiredCluster(nodes, KUBERNETES), live).nodes["w"].does == held.waits
 
 

@@ -6,7 +6,8 @@ import pytest
 
 from support.model_cluster import KUBERNETES, SHAPE, dead, host, look, plan_for, wanted
 from talostack.machineconfig import diff
-from talostack.plan import report
+from talostack.plan import wording
+from talostack.plan.actions import Resume
 from talostack.plan.observed import KubeNode, ServerFacts
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.plan.version_path import Hop
@@ -24,14 +25,14 @@ def declared(*odd, names=NAMES, **shared):
 
 
 def lines(plan):
-    return list(report.plan_lines(plan, look(hosts())))
+    return list(wording.plan_lines(plan, look(hosts())))
 
 
 def test_a_cluster_that_matches_has_nothing_to_do_or_say():
     plan, live = plan_for(hosts(), declared()), look(hosts())
     assert not plan.has_work
-    assert [*lines(plan), *report.warnings(plan, live), *report.waiting(plan, live, KUBERNETES)] == []
-    assert all(report.in_sync(plan, live, name, KUBERNETES) for name in NAMES)
+    assert [*lines(plan), *wording.warnings(plan, live), *wording.waiting(plan, live, KUBERNETES)] == []
+    assert all(plan.is_in_sync(name, live, KUBERNETES) for name in NAMES)
 
 
 def test_a_cluster_that_does_not_answer_is_not_changed():
@@ -54,7 +55,7 @@ def test_talos_moves_then_kubernetes_then_new_workers_join_and_old_ones_go():
 def test_one_worker_tries_a_config_first_and_a_shared_diff_is_shown_once():
     plan = plan_for(hosts(w2=host()), declared(names=[*NAMES, "w2"], sysctl="2"))
     assert plan.light == (("cp0",), ("cp1",), ("cp2",), ("w0",), ("w1", "w2"))
-    assert list(report.diff_blocks(plan)) == [
+    assert list(wording.diff_blocks(plan)) == [
         'Config of cp0, cp1, cp2, w0, w1, w2:\n    ~ machine.sysctls.a: "1" -> "2"'
     ]
 
@@ -67,13 +68,15 @@ def test_a_diff_hides_a_secret_value():
 def test_a_node_keeps_its_zone_while_the_pool_has_it():
     moved = replace(SHAPE, zone="az2")
     assert not plan_for(hosts(), declared(shape=moved, zones=("az2", "az1"))).has_work
-    assert "rebuild for zone az1 -> az2" in plan_for(hosts(), declared(shape=moved, zones=("az2",))).nodes["w0"].words
+    assert "rebuild for zone az1 -> az2" in wording.of_node(
+        plan_for(hosts(), declared(shape=moved, zones=("az2",))).nodes["w0"]
+    )
 
 
 def test_a_pause_lets_light_work_through_and_reports_the_rest():
     plan = plan_for(hosts(), declared(wanted("w0", shape=RESIZED, sysctl="2")), "1.34.3", held="it is paused")
     assert lines(plan) == ["w0: apply the config (no reboot)"]
-    assert report.waiting(plan, look(hosts()), "1.34.3") == [
+    assert wording.waiting(plan, look(hosts()), "1.34.3") == [
         "w0: resize, flavor small -> large: waits, as it is paused",
         "Kubernetes 1.34.3: waits, as it is paused",
     ]
@@ -81,13 +84,13 @@ def test_a_pause_lets_light_work_through_and_reports_the_rest():
 
 def test_a_pause_does_not_wait_for_a_node_that_we_took_down():
     state = hosts(w0=dead(cordoned=True))
-    assert "wait for it to come back" in plan_for(state, declared()).nodes["w0"].does
+    assert Resume("v1.11.6") in plan_for(state, declared()).nodes["w0"].does
     assert not plan_for(state, declared(), held="it is paused").has_work
 
 
 def test_a_dead_node_is_a_warning_and_the_others_go_on():
     plan = plan_for(hosts(w0=dead()), declared(sysctl="2"))
-    [warning] = report.warnings(plan, look(hosts(w0=dead())))
+    [warning] = wording.warnings(plan, look(hosts(w0=dead())))
     assert warning.startswith("w0 does not answer")
     assert [name for name in NAMES if not plan.nodes[name].does] == ["w0"]
 
@@ -203,7 +206,7 @@ def test_no_reboot_does_not_refuse_a_config_that_a_new_server_boots_with():
 def with_facts(facts, nodes=None, held=None, cluster=None, **goal):
     live = replace(look(cluster or hosts()), servers=facts)
     plan = decide(DesiredCluster(nodes or declared(), KUBERNETES, **goal), live, held)
-    return plan, [*report.plan_lines(plan, live), *report.waiting(plan, live, KUBERNETES)]
+    return plan, [*wording.plan_lines(plan, live), *wording.waiting(plan, live, KUBERNETES)]
 
 
 def test_volumes_are_detached_one_node_at_a_time_whatever_the_batch_size():

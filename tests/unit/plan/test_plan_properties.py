@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from support.model_cluster import SHAPE, Run, host, is_control_plane, look, minor, wanted
 from support.properties import seeded
-from talostack.plan import report
+from talostack.plan import wording
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.spec.versions import supports
 
@@ -111,12 +111,12 @@ def test_runs_keep_versions_supported_and_end_with_nothing_left_unsaid(situation
     assert not plan.has_work, plan
 
     live = look(hosts)
-    said = "\n".join([*report.waiting(plan, live, goal.kubernetes), *report.warnings(plan, live)])
+    said = "\n".join([*wording.waiting(plan, live, goal.kubernetes), *wording.warnings(plan, live)])
     excused = held or goal.held_names or goal.apply_mode == "staged" or live.machines.keys() != hosts.keys()
     assert excused or not said
     for node in goal.nodes:
         each = hosts[node.name]
         matches = (each.talos, each.kubelet, each.shape) == (node.software.version, goal.kubernetes, node.shape)
         assert matches or node.name in said or f"Kubernetes {goal.kubernetes}: waits" in said
-        assert excused or report.in_sync(plan, live, node.name, goal.kubernetes)
+        assert excused or plan.is_in_sync(node.name, live, goal.kubernetes)
         assert not (each.answers and each.cordoned)

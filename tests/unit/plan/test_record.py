@@ -3,6 +3,10 @@ from dataclasses import dataclass, replace
 
 import pytest
 
+from support.model_cluster import host, look, wanted
+from talostack.codec import BadRecord
+from talostack.plan.actions import Rebuild, SpecChange
+from talostack.plan.node_plan import plan_node
 from talostack.plan.observed import MachineSpec, Record
 
 # As it stands on users' Nodes. Never edit it.
@@ -16,11 +20,11 @@ RECORD = Record("s-1", "10.0.0.5", SHAPE, ("team",), ("gpu",), ("0a1b2c",), "fee
 
 
 def test_the_first_format_decodes():
-    assert Record.decode(FORMAT_1) == RECORD
+    assert Record.decode(FORMAT_1, "w0") == RECORD
 
 
 def test_a_record_survives_its_encoding():
-    assert Record.decode(replace(RECORD, staged=None).encode()) == replace(RECORD, staged=None)
+    assert Record.decode(replace(RECORD, staged=None).encode(), "w0") == replace(RECORD, staged=None)
 
 
 def test_a_field_added_later_takes_its_default():
@@ -28,17 +32,32 @@ def test_a_field_added_later_takes_its_default():
     class Later(Record):
         added: str = "default"
 
-    assert Later.decode(FORMAT_1) == Later(**vars(RECORD))
+    assert Later.decode(FORMAT_1, "w0") == Later(**vars(RECORD))
+
+
+def plan_for(recorded, desired):
+    live = look({"cp0": host(), "w0": host()})
+    node = replace(live.nodes["w0"], record=replace(live.nodes["w0"].record, shape=recorded))
+    return plan_node(wanted("w0", shape=desired), replace(live, nodes={"w0": node}), "auto", None, None)
 
 
 def test_a_newer_providers_fields_are_passed_over():
     data = json.loads(FORMAT_1) | {"added": 1}
     data["shape"]["added"] = 1
-    assert Record.decode(json.dumps(data)) == RECORD
+    record = Record.decode(json.dumps(data), "w0")
+    assert replace(record, shape=replace(record.shape, extra={})) == RECORD
+    assert plan_for(record.shape, SHAPE).does == ()
 
 
-@pytest.mark.parametrize(
-    "text", [None, "", "{", "null", "7", "[]", "{}", '{"shape":{}}', FORMAT_1.replace("address", "x")]
-)
-def test_anything_else_is_no_record(text):
-    assert Record.decode(text) is None
+def test_a_source_may_add_a_key_whose_change_rebuilds():
+    unset, given = replace(SHAPE, extra={"gpu": ""}), replace(SHAPE, extra={"gpu": "a100"})
+    assert plan_for(SHAPE, unset).does == plan_for(given, given).does == ()
+    assert plan_for(SHAPE, given).does == (Rebuild((SpecChange("gpu", "", "a100"),), "openstack"),)
+    assert plan_for(given, unset).server_changes == ("gpu",)
+    assert '"networks":"","gpu":"a100"}' in replace(RECORD, shape=given).encode()
+
+
+@pytest.mark.parametrize("text", ["{", "null", "7", "[]", "{}", '{"shape":{}}', FORMAT_1.replace("address", "x")])
+def test_a_damaged_record_is_an_error_that_names_the_node_and_the_fix(text):
+    with pytest.raises(BadRecord, match=r"kubectl annotate node w0 talostack\.io/record-"):
+        Record.decode(text, "w0")

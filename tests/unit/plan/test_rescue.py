@@ -4,7 +4,7 @@ import pytest
 
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import NAME, RESTORING, MachineConfig
-from talostack.plan import binding, rescue
+from talostack.plan import binding, rescue, wording
 from talostack.plan.binding import Shown
 from talostack.plan.observed import Machine
 from talostack.plan.rescue import ControlPlane
@@ -83,7 +83,7 @@ def test_a_full_member_gets_the_quota_alone_and_one_that_has_it_is_not_rebooted_
     wanted = config("other", 4 * GIB, udev="2")
     nodes = [full(wanted, quota=4 * GIB), full(wanted, "cp2")]
     found = rescue.of_etcd(nodes, [], None, "auto")
-    assert found.work == ["cp2: stage etcd's new quota (reboot without a drain)", "Disarm etcd's alarm"]
+    assert wording.of_rescue(found) == ["cp2: stage etcd's new quota (reboot without a drain)", "Disarm etcd's alarm"]
     assert paths(nodes[1], found) == [QUOTA]
 
 
@@ -116,7 +116,9 @@ def test_what_keeps_the_reboots_back_does_not_keep_the_alarm_armed(lacking, held
     found = rescue.of_etcd([full(wanted, hold=hold)], lacking, held, mode)
     assert not found.goes
     assert reason in found.cause
-    assert rescue.of_etcd([full(wanted, hold=hold, quota=4 * GIB)], lacking, held, mode).work == ["Disarm etcd's alarm"]
+    assert wording.of_rescue(rescue.of_etcd([full(wanted, hold=hold, quota=4 * GIB)], lacking, held, mode)) == [
+        "Disarm etcd's alarm"
+    ]
 
 
 def test_only_a_control_planes_other_quota_counts_as_a_change():
@@ -132,8 +134,8 @@ def test_an_update_sends_only_what_its_preview_showed():
 
     shown = Shown(rescue=binding.of_rescue(planned("good", "cp1", "cp2")))
     assert binding.rescue_beyond(shown, planned("good", "cp2")) == []
-    assert binding.rescue_beyond(shown, planned("good", "cp2", "cp3")) == planned("good", "cp3").work
-    assert binding.rescue_beyond(shown, planned("other", "cp1")) == planned("other", "cp1").work
+    assert binding.rescue_beyond(shown, planned("good", "cp2", "cp3")) == wording.of_rescue(planned("good", "cp3"))
+    assert binding.rescue_beyond(shown, planned("other", "cp1")) == wording.of_rescue(planned("other", "cp1"))
 
 
 def test_a_disarming_needs_no_showing_but_a_reboot_does():

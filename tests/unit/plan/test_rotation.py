@@ -11,7 +11,7 @@ from talostack.certificates.rules import renewal
 from talostack.machineconfig import credentials
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.trust import Trust
-from talostack.plan import report, rotation
+from talostack.plan import rotation, wording
 from talostack.plan.observed import KubeNode
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.plan.rotation import CaHistory, Rotation
@@ -95,7 +95,7 @@ BOTH = {"cp1": host(), "w1": host()}
 def test_it_waits_rather_than_leave_a_node_behind(given, reason):
     plan = turn(**given)
     assert not plan.rotation.goes
-    assert reason in report.waiting(plan, look(given["hosts"]), KUBERNETES)[0]
+    assert reason in wording.waiting(plan, look(given["hosts"]), KUBERNETES)[0]
 
 
 def test_a_node_that_the_rotation_itself_rebooted_does_not_hold_it_up():

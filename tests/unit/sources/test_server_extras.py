@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from talostack.plan.actions import Rebuild
 from talostack.plan.node_plan import NodePlan
 from talostack.sources.openstack.rules import architecture, demands, quota, resizes
 from talostack.sources.openstack.rules.servers import NovaServer
@@ -125,7 +126,7 @@ def test_an_image_is_amd64_unless_a_property_says_otherwise():
     [
         (20, {}, {}, True),
         (40, {}, {}, False),
-        (20, {}, {"rebuilds": True}, False),
+        (20, {}, {"does": (Rebuild((), "openstack"),)}, False),
         (20, {}, {"server_changes": ()}, False),
         (0, {"bootVolume": {"sizeGb": 40}}, {}, False),
     ],

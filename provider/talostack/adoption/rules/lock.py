@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from talostack.machineconfig import diff, labels, reproduce
 from talostack.machineconfig.config import MachineConfig
+from talostack.plan.actions import Adopt, Simple
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import KubeNode, ObservedCluster, Record
 from talostack.plan.planner import Plan
@@ -83,10 +84,10 @@ def _changes(wanted: DesiredNode, live: ObservedCluster) -> list[diff.Change]:
 
 def _taken_over(plan: NodePlan, wanted: DesiredNode, live: ObservedCluster) -> NodePlan:
     changes = _changes(wanted, live)
-    does = [words for words in plan.does if changes or words != "apply the config"]
+    does = [action for action in plan.does if changes or action is not Simple.APPLY_CONFIG]
     same = wanted.config and not (changes or does or plan.waits or plan.silent)
     shown = tuple(diff.describe(changes, wanted.secret_marks))
-    return replace(plan, does=("take it over" + " (no differences)" * bool(same), *does), diff=shown, adopts=True)
+    return replace(plan, does=(Adopt(matches_declaration=bool(same)), *does), diff=shown)
 
 
 def _waiting(plan: NodePlan) -> NodePlan:

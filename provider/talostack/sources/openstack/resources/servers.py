@@ -159,7 +159,9 @@ class Servers:
         # The state has no name for a flavor that has been deleted, and an old one after a Refit.
         flavor = self.sightings.flavor_to_note(node, server) or await known(instance.flavor_name) or shape.flavor
         flavor, zone = shape.flavor if resizes else flavor, await known(instance.availability_zone) or ""
-        real = MachineSpec(flavor=flavor, zone=zone, **{key: metadata.get(name, "") for key, name in _METADATA.items()})
+        real = MachineSpec(
+            flavor=flavor, zone=zone, extra={}, **{key: metadata.get(name, "") for key, name in _METADATA.items()}
+        )
         if set(real.networks.split()) - set(shape.networks.split()) and "networks" not in plan.server_changes:
             # Stopping keeps the engine from deleting the port under the running server.
             raise TalostackError(

@@ -1,0 +1,215 @@
+"""Puts a plan into words for users. No decision depends on these texts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from talostack.machineconfig import diff, trust
+from talostack.plan import actions
+from talostack.plan.actions import Action, Simple, SpecChange
+from talostack.plan.losses import Loss
+from talostack.plan.manifests import Sync
+from talostack.plan.node_plan import NodePlan
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.planner import DesiredCluster, Plan, Waves
+from talostack.plan.rescue import Rescue
+from talostack.plan.rotation import Rotation
+from talostack.plan.summary import NodeSummary, Summary, losses
+from talostack.plan.version_path import Hop
+from talostack.spec import versions
+from talostack.spec.bundle import KUBERNETES
+from talostack.spec.pools import traits_of
+
+_SIMPLE = {
+    Simple.JOIN: "join the cluster",
+    Simple.APPLY_CONFIG: "apply the config",
+    Simple.STAGE_CONFIG: "stage the config",
+    Simple.TAKE_STAGED_CONFIG: "take the staged config",
+    Simple.MOVE_EPHEMERAL_IF_NEEDED: "wipe and move EPHEMERAL if it is on the boot disk",
+    Simple.SET_LABELS: "set its labels and taints",
+    Simple.RECORD_SECRET_PATHS: "note which of its settings are secret",
+    Simple.RECORD_CA: "note the new CA",
+    Simple.RECORD_FLAVOR: "note its flavor",
+    Simple.UNCORDON: "lift our leftover cordon",
+}
+_IN_PLACE = {"flavor": "resize, flavor", "image": "restart, image", "ephemeral": "wipe and move EPHEMERAL,"}
+
+
+def of_action(action: Action) -> str:
+    match action:
+        case Simple():
+            return _SIMPLE[action]
+        case SpecChange():
+            by_hand = " (it was resized by hand)" if action.undoes_manual_change else ""
+            return f"{_IN_PLACE[action.key]} {_old_to_new(action)}{by_hand}"
+        case actions.Rebuild(reasons, source):
+            why = ", ".join(f"{change.key} {_old_to_new(change)}" for change in reasons)
+            how = "reset the machine" if traits_of(source).rebuilt_by_reset else "delete the server, make a new one"
+            return f"rebuild for {why}: drain, leave, {how}, join"
+        case actions.Upgrade(old, new):
+            return f"{'downgrade' if versions.parse(old) > versions.parse(new) else 'upgrade'} Talos {old} -> {new}"
+        case actions.InstallSchematic():
+            return f"install schematic {(action.old or 'none')[:12]} -> {(action.new or '')[:12]}"
+        case actions.Resume(talos):
+            return f"wait for it to come back, bring it to Talos {talos} and its config"
+        case actions.AttachVolume(name):
+            return f"attach its volume {name}"
+        case actions.DetachVolumes(names):
+            return f"detach its {'volumes' if len(names) > 1 else 'volume'} {', '.join(names)}"
+        case actions.Adopt(matches_declaration):
+            return "take it over (no differences)" if matches_declaration else "take it over"
+
+
+def of_actions(every: Iterable[Action]) -> str:
+    return ", ".join(map(of_action, every))
+
+
+def of_node(node: NodePlan) -> str:
+    """Returns this run's actions on the node and what they cost, or nothing if there are none."""
+    if not node.does or node.only_joins or node.rebuilds:
+        return of_actions(node.does)
+    return f"{of_actions(node.does)} ({'drain and reboot' if node.disrupts else 'no reboot'})"
+
+
+def of_upgrade_steps(steps: Iterable[Hop]) -> list[str]:
+    return [
+        f"Kubernetes {step.kubernetes}" if step.kubernetes else f"Talos {', '.join(sorted(set(step.talos.values())))}"
+        for step in steps
+    ]
+
+
+def of_rotation(rotation: Rotation) -> str:
+    return "rotate the " + " and the ".join(trust.TITLES[kind] for kind in rotation.kinds)
+
+
+def cost_of_rotation(rotation: Rotation) -> str:
+    if rotation.reboots:
+        return "each node is drained and rebooted, and until then its pods cannot reach the API"
+    return "restart your pods afterwards" if KUBERNETES in rotation.kinds else "no reboot"
+
+
+def of_manifests(sync: Sync) -> str:
+    return f"Update the Kubernetes objects of {', '.join(sync.fields)}"
+
+
+def of_rescued_node(rescue: Rescue, name: str) -> str:
+    if rescue.frees_etcd:
+        return f"{name}: stage etcd's new quota (reboot without a drain)"
+    return f"{name}: apply the config, as its API server is down (no reboot)"
+
+
+def of_rescue(rescue: Rescue) -> list[str]:
+    lines = [of_rescued_node(rescue, name) for name in rescue.configs]
+    return [*lines, "Disarm etcd's alarm"] if rescue.frees_etcd else lines
+
+
+def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
+    """Yields a line for each thing that this run does, in order."""
+
+    def nodes(waves: Waves) -> Iterator[str]:
+        every = (plan.nodes[name] for wave in waves for name in wave)
+        return (f"{node.name}: {of_node(node)}" for node in every if node.does)
+
+    def last_part_of_removal(name: str) -> str:
+        if not _is_reusable(live, name):
+            return "the server"
+        return "reset the machine" if plan.resets else "leave the machine for you to reset or delete"
+
+    if (rotation := plan.rotation).goes:
+        yield f"First {of_rotation(rotation)}, which ends all older credentials ({cost_of_rotation(rotation)})"
+    yield from nodes(plan.first)
+    for name in plan.leaving_control_planes:
+        yield f"{name}: remove: drain, leave etcd, delete the Node, then {last_part_of_removal(name)}"
+    yield from nodes(plan.light)
+    if steps := plan.versions.before:
+        reboots = " (each Talos stop drains and reboots the nodes)" if any(step.talos for step in steps) else ""
+        yield f"On the way: {', then '.join(of_upgrade_steps(steps))}{reboots}"
+    yield from nodes(plan.heavy)
+    if steps := plan.versions.after:
+        first = "" if live.guest else "the control plane, then "
+        verb = "Downgrade" if _is_downgrade(live, plan.versions.kubernetes_after(steps)) else "Move"
+        yield f"{verb} to {', then '.join(of_upgrade_steps(steps))}: {first}each kubelet (no reboot)"
+    if plan.manifests.goes:
+        yield f"{of_manifests(plan.manifests)} (their pods may restart)"
+    yield from nodes(plan.last)
+    for name in plan.leaving_workers:
+        yield f"{name}: remove: drain, delete the Node, then {last_part_of_removal(name)}"
+
+
+def diff_blocks(plan: Plan) -> list[str]:
+    """Returns each distinct config diff once, with the nodes that share it."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for node in plan.nodes.values():
+        if node.diff and not node.rebuilds:
+            groups.setdefault(node.diff, []).append(node.name)
+    return diff.blocks(groups)
+
+
+def waiting(plan: Plan, live: ObservedCluster, kubernetes: str) -> list[str]:
+    """Returns a line for each thing that is left for a later run, with the reason."""
+    downgrade = "Downgrade to " if plan.versions.kubernetes_waits and _is_downgrade(live, kubernetes) else ""
+    reasons = [(f"{n.name}: {of_actions(n.waits)}", n.waits_because) for n in plan.nodes.values() if n.waits]
+    reasons += [
+        (f"The cluster: {of_rotation(plan.rotation)}", plan.rotation.waits_because),
+        (of_manifests(plan.manifests), plan.manifests.waits_because),
+        (f"{downgrade}Kubernetes {kubernetes}", plan.versions.kubernetes_waits),
+    ]
+    if not (plan.has_work or plan.versions.kubernetes_waits):
+        behind = (name for name in plan.nodes if live.kubelet_version(name) not in (None, kubernetes))
+        reasons += [(f"{name}: kubelet {kubernetes}", "its nodeOverrides entry has hold") for name in behind]
+    return [f"{what}: waits, as {reason}" for what, reason in reasons if reason]
+
+
+def warnings(plan: Plan, live: ObservedCluster) -> Iterator[str]:
+    for name in plan.leaving:
+        if _is_reusable(live, name) and not plan.resets:
+            yield f"{name} is not reset. It holds cluster secrets, and joins again at its next boot: wipe or delete it."
+        elif _is_reusable(live, name) and name not in live.machines:
+            yield f"{name} does not answer, so it may not be reset. Wipe it yourself: its disk holds cluster secrets."
+    for node in plan.nodes.values():
+        if node.name in live.strangers:
+            yield f"{live.strangers[node.name]} answers at the address of {node.name}. Correct the addresses."
+        elif node.silent and not node.does and _is_reusable(live, node.name):
+            yield (
+                f"{node.name} does not answer as a node of this cluster, so whatever has its address is left as it is. "
+                "If it was wiped, or another machine is to take its place, raise its generation in nodeOverrides."
+            )
+        elif node.silent and not node.does:
+            blocked = "no other control plane can go down" if node.control_plane else "it counts as unavailable"
+            yield (
+                f"{node.name} does not answer, so it is left as it is, and {blocked}. To replace it, raise its "
+                "generation in nodeOverrides. If its server was deleted, run `pulumi up --refresh`."
+            )
+
+
+def summarise(
+    desired: DesiredCluster, plan: Plan, live: ObservedCluster | None, lost: Sequence[Loss], rescue: Rescue
+) -> Summary:
+    nodes = {}
+    for each in desired.nodes:
+        node, machine = plan.nodes[each.name], live and live.machines.get(each.name)
+        nodes[node.name] = NodeSummary(
+            control_plane=node.control_plane,
+            talos=machine.version if machine else None,
+            kubernetes=live.kubelet_version(node.name) if live else None,
+            wanted_talos=each.software.version,
+            does=of_node(node),
+            waits=of_actions(node.waits),
+            in_sync=bool(live and plan.is_in_sync(node.name, live, desired.kubernetes)),
+        )
+    if live is None:
+        return Summary(False, nodes, of_rescue(rescue), rescue.diffs, [], {}, list(lost), rescue.cause)
+    work, deferred = list(plan_lines(plan, live)), waiting(plan, live, desired.kubernetes)
+    return Summary(True, nodes, work, diff_blocks(plan), deferred, losses(plan), list(lost))
+
+
+def _old_to_new(change: SpecChange) -> str:
+    return f"{change.old or 'none'} -> {change.new or 'none'}"
+
+
+def _is_downgrade(live: ObservedCluster, kubernetes: str) -> bool:
+    return any(versions.parse(running) > versions.parse(kubernetes) for running in live.control_plane_versions)
+
+
+def _is_reusable(live: ObservedCluster, name: str) -> bool:
+    """Whether the node's machine is reset when it leaves, and not deleted."""
+    node = live.nodes.get(name)
+    return bool(node and node.record and traits_of(node.record.shape.source).rebuilt_by_reset)
