@@ -35,6 +35,9 @@ def sign_in(settings: CloudSettings, project_id: str, region: str) -> Inventory:
 
 def token(settings: CloudSettings) -> Token:
     """With the OS_* variables, or an entry of clouds.yaml."""
+    from keystoneauth1.exceptions import InvalidResponse
+
+    from talostack.sources.openstack.client import keystone
 
     def setting(name: str) -> str | None:
         names = (name, _SYNONYMS.get(name, name))
@@ -44,45 +47,14 @@ def token(settings: CloudSettings) -> Token:
     if not (base := setting("auth_url")):
         missing = f"no clouds.yaml has an entry '{settings.cloud}' with an auth_url"
         raise http.HttpError(missing if settings.cloud else "neither OS_CLOUD nor an openrc names a cloud")
-    url, tls = f"{keystone_v3(base)}/auth/tokens", settings.tls()
-    with http.failing_as(f"POST {url}"):
-        response = http.pool_for(url, tls).request(
-            "POST", url, json={"auth": _request(setting)}, retries=http.PATIENT, redirect=False
-        )
-    if response.status != 201:
-        raise http.HttpError(f"Keystone answers the environment's credential with {response.status}", response.status)
     try:
-        body = response.json()["token"]
-        project = CloudProject(dig(body, "project", "id") or "", name=dig(body, "project", "name") or "")
-        return Token(response.headers["X-Subject-Token"], project, list(map(_service, body.get("catalog") or ())))
-    except (LookupError, TypeError, ValueError, AttributeError):
+        found = keystone.authenticate(keystone_v3(base), setting, settings.tls())
+        project = CloudProject(found.project_id or "", name=found.project_name or "")
+        return Token(str(found.auth_token), project, list(map(_service, found.service_catalog.catalog or ())))
+    except (InvalidResponse, LookupError, TypeError, ValueError, AttributeError):
         raise http.HttpError("Keystone's answer is not as its API describes") from None
 
 
 def _service(data: Any) -> dict[str, Any]:
     endpoints = [{key: each[key] for key in ("interface", "region", "url")} for each in data["endpoints"]]
     return {"type": data["type"], "endpoints": endpoints}
-
-
-def _request(setting: Any) -> dict[str, Any]:
-    def named(what: str, name_key: str) -> dict[str, Any]:
-        if identifier := setting(f"{what}_id"):
-            return {"id": identifier}
-        domains = ((key, setting(f"{scope}domain_{key}")) for scope in (f"{what}_", "") for key in ("id", "name"))
-        domain = next(({key: value} for key, value in domains if value), {"id": "default"})
-        return {"name": setting(name_key), "domain": domain}
-
-    def identity(method: str, **proof: Any) -> dict[str, Any]:
-        return {"identity": {"methods": [method], method: proof}}
-
-    if secret := setting("application_credential_secret"):
-        if identifier := setting("application_credential_id"):
-            return identity("application_credential", id=identifier, secret=secret)
-        name = setting("application_credential_name")
-        return identity("application_credential", name=name, user=named("user", "username"), secret=secret)
-    scope = {"scope": {"project": named("project", "project_name")}}
-    if password := setting("password"):
-        return identity("password", user=named("user", "username") | {"password": password}) | scope
-    if token := setting("token"):
-        return identity("token", id=token) | scope
-    raise http.HttpError("the environment has no password, token or application credential")
