@@ -17,7 +17,7 @@ import yaml
 from support.hand_built import eventually
 from talostack.nodes import destroy_check
 from talostack.plugin import schema
-from talostack.spec import shapes, tokens
+from talostack.spec import introspection, tokens
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 CALLERS = "198.51.100.0/24"
@@ -108,7 +108,7 @@ class Stack:
         made = {
             name: {"type": kind, "properties": spec, "options": self.options} for name, spec in self.clusters.items()
         }
-        outputs = {key: f"${{{self.cluster}.{key}}}" for key in shapes.fields_of(schema.COMPONENTS[kind][1])}
+        outputs = {key: f"${{{self.cluster}.{key}}}" for key in introspection.fields_of(schema.COMPONENTS[kind][1])}
         outputs |= {f"{name}Kubeconfig": f"${{{name}.kubeconfig}}" for name in list(self.clusters)[1:]}
         program = {"name": self.project, "runtime": "yaml", "resources": self.resources | made, "outputs": outputs}
         program |= {"config": self.config} if self.config else {}

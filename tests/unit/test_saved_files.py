@@ -11,7 +11,7 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
 from talostack.operations.validate import read_files
 from talostack.project import programs
-from talostack.spec import documents, go_types
+from talostack.spec import documents, scalars
 from talostack.spec.parse import parse
 from unit.declarations import CONTROL_PLANE, at, configs, declare, patched
 
@@ -138,7 +138,7 @@ def test_no_guess_about_a_type_changes_what_the_real_talosctl_renders():
     from_a_program = {"machine": {"nodeAnnotations": keyed(QUOTED), "pods": [{"spec": {"any": keyed(QUOTED)}}]}}
     config = configs(patched(unquoted, from_a_program))[CONTROL_PLANE]
     # As it is sent: written out again, and typed by its reader.
-    config = MachineConfig(go_types.typed(documents.load(config.user_data())))
+    config = MachineConfig(scalars.typed(documents.load(config.user_data())))
     written, sent = at(config, "machine.pods")
     assert at(config, "machine.sysctls") == written["metadata"]["annotations"] == keyed(GUESSABLE)
     assert written["metadata"]["name"] == "2024-01-02"
@@ -158,4 +158,4 @@ def test_no_guess_about_a_type_changes_what_the_real_talosctl_renders():
 
 def test_json_is_typed_as_go_types_it():
     [found] = documents.load("[12:30, 0o644, 0644, -0x1F, 1_000, 1.5, 1e3, On, y, =, 2024-01-02, '1', ~]")
-    assert go_types.typed(found) == ["12:30", 420, 420, -31, 1000, 1.5, "1e3", True, "y", "=", "2024-01-02", "1", None]
+    assert scalars.typed(found) == ["12:30", 420, 420, -31, 1000, 1.5, "1e3", True, "y", "=", "2024-01-02", "1", None]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.errors import TalostackError
-from talostack.spec import shapes
+from talostack.spec import introspection
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.model import Secret
 from talostack.spec.outputs import ClusterOutputs
@@ -45,7 +45,9 @@ class Context:
 
     def cluster_inputs(self) -> dict[str, Any]:
         """Returns the cluster's outputs as Pulumi inputs, with the secret ones marked. Call it only from `declare`."""
-        secret = frozenset((key,) for key, info in shapes.fields_of(ClusterOutputs).items() if Secret in info.metadata)
+        secret = frozenset(
+            (key,) for key, info in introspection.fields_of(ClusterOutputs).items() if Secret in info.metadata
+        )
         return dict(_marked(dict(self.cluster), (), secret))
 
 
@@ -107,7 +109,9 @@ def _why_unusable(addon: Any, name: str, taken: Iterable[str]) -> str | None:
         return f"has no {missing[0]}"
     if addon.name != name:
         return f"is named '{addon.name}', unlike its entry point"
-    return f"takes the name '{name}', which is in use" if name in (*taken, *shapes.fields_of(ClusterSpec)) else None
+    return (
+        f"takes the name '{name}', which is in use" if name in (*taken, *introspection.fields_of(ClusterSpec)) else None
+    )
 
 
 def in_order(addons: Iterable[Addon]) -> list[Addon]:

@@ -12,7 +12,7 @@ from talostack.addons.inputs import CLUSTER, AddonCluster, OnCluster, Settings, 
 from talostack.addons.rules import traits
 from talostack.addons.rules.charts import NAMESPACE
 from talostack.addons.rules.traits import Traits
-from talostack.spec import documents, shapes
+from talostack.spec import documents, introspection
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.problems import Path, Problem, Refused, overlaps
 from talostack.spec.tokens import token_of
@@ -50,9 +50,9 @@ class BuiltinAddon(Addon):
     def declare(self, context: Context) -> Mapping[str, Any]:
         import pulumi
 
-        wanted = shapes.fields_of(AddonCluster).keys() - (() if self.reads_configs else {"machineConfigs"})
+        wanted = introspection.fields_of(AddonCluster).keys() - (() if self.reads_configs else {"machineConfigs"})
         cluster = {key: value for key, value in context.cluster_inputs().items() if key in wanted}
-        outputs = shapes.fields_of(self.outputs)
+        outputs = introspection.fields_of(self.outputs)
         inputs = self.inherited(context) | self.with_values_as_text(context.section).inputs() | {"cluster": cluster}
         options = pulumi.ResourceOptions(version=importlib.metadata.version("pulumi-talostack"))
         component = pulumi.ComponentResource(

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, Field
 
-from talostack.spec import addresses, documents, fields, go_types, numbers, shapes, talos
+from talostack.spec import addresses, documents, fields, introspection, scalars, talos
 from talostack.spec.documents import dig
 from talostack.spec.fields import matching
 from talostack.spec.model import Late, Model, Secret
@@ -69,9 +69,9 @@ def _values(given: Any) -> dict[str, Any]:
     found = documents.load(given) if isinstance(given, str) else [talos.shallow(given)]
     if len(found) > 1 or not all(isinstance(each, dict) for each in found):
         raise Invalid("it is not one mapping", "Give a mapping, or the text of a values file")
-    numbers.require_text(found[0] if found else {}, types_plain_text=True)
+    scalars.require_text(found[0] if found else {}, types_plain_text=True)
     # A program sends every number as a float. The round trip through YAML turns whole floats into integers.
-    typed: dict[str, Any] = go_types.typed(documents.load(documents.dump(found or [{}]))[0])
+    typed: dict[str, Any] = scalars.typed(documents.load(documents.dump(found or [{}]))[0])
     try:
         json.dumps(typed, allow_nan=False)
     except ValueError:
@@ -187,7 +187,7 @@ def parse_addon(
     given, left = copy.deepcopy(dict(given)), set(unknown)
     if CLUSTER in left:
         given["cluster"] = {}
-        left = left - {CLUSTER} | {(*CLUSTER, key) for key in shapes.fields_of(AddonCluster)}
+        left = left - {CLUSTER} | {(*CLUSTER, key) for key in introspection.fields_of(AddonCluster)}
     for path in [path for path in left if _is_late_text(model, path)]:
         dig(given, *map(str, path[:-1]))[path[-1]] = UNKNOWN
         left.remove(path)
@@ -202,6 +202,6 @@ def parse_addon(
 
 
 def _is_late_text(model: type[Settings], path: Path) -> bool:
-    steps = list(shapes.along(model, path))
+    steps = list(introspection.along(model, path))
     is_text_field = len(steps) == len(path) and steps[-1][0] is str and all(field for _, field in steps)
-    return is_text_field and shapes.marked(model, path, Late)
+    return is_text_field and introspection.marked(model, path, Late)

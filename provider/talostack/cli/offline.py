@@ -19,7 +19,7 @@ from talostack.operations.validate import validate as validate_files
 from talostack.plan.new_cluster import problems_of_a_new_cluster
 from talostack.preflight import checks
 from talostack.project.files import CLUSTER_FILE, Files
-from talostack.spec import documents, go_types
+from talostack.spec import documents, scalars
 from talostack.spec.problems import suggest
 
 _PLACEHOLDERS = (
@@ -87,7 +87,7 @@ def render(
     secrets = [*read.secret_values, *checks.secret_values(read.declaration)] if read.secret else []
     texts = {name: redact_config(configs[name], secrets).dump() for name in ([node] if node else configs)}
     if output:
-        printing.emit({name: go_types.typed(documents.load(text)) for name, text in texts.items()}, output)
+        printing.emit({name: scalars.typed(documents.load(text)) for name, text in texts.items()}, output)
     else:
         body = "---\n".join(f"# {name}\n{text}" for name, text in texts.items())
         sys.stdout.buffer.write(f"{_PLACEHOLDERS}\n{body}".encode())

@@ -7,7 +7,7 @@ import pulumi
 
 from talostack.certificates.rules import renewal
 from talostack.component.resolved import ResolvedCluster, Status
-from talostack.machineconfig import credentials, join_token, trust
+from talostack.machineconfig import credentials, trust
 from talostack.machineconfig.network import api_url, host_of
 from talostack.nodes import tasks
 from talostack.nodes.reporting import DECLARATION, WAY_IN
@@ -16,7 +16,7 @@ from talostack.plan import wording
 from talostack.resources.values import hidden, known, maybe
 from talostack.sources.interface import Server
 from talostack.sources.openstack.rules import firewall
-from talostack.spec import bundle
+from talostack.spec import bundle, worker_pool
 from talostack.spec.join_token import JoinToken
 
 _UNREACHABLE = "Every change to existing nodes waits, as no control plane answers"
@@ -88,7 +88,7 @@ async def _join_token(cluster: ResolvedCluster) -> str | None:
         worker_secrets=config.worker_secrets,
         client_certificate=client.crt,
         client_key=client.key,
-        inherited=join_token.inherited(cluster.declaration, subnet or ""),
+        inherited=worker_pool.inherited(cluster.declaration, subnet or ""),
         security_group=group or "",
         in_pods=bool(cluster.spec.control_plane.pods),
     ).encode()

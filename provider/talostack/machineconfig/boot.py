@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from talostack.spec.images import with_tag
+
 if TYPE_CHECKING:  # Steps import this module, and the model would double their start-up time.
     from talostack.spec.cluster import ClusterSpec
     from talostack.spec.pools import Pool
@@ -86,14 +88,6 @@ class Boot:
             return None
         match = re.search(r"installer[\w-]*/([0-9a-f]{64})[:@]", self.installer)
         return match[1] if match else None
-
-
-def with_tag(image: str, tag: str) -> str:
-    return f"{repository(image)}:{tag}"
-
-
-def repository(image: str) -> str:
-    return re.sub(r"(:[\w.-]+)?(@.*)?$", "", image, count=1)
 
 
 def pool_boot(spec: "ClusterSpec", pool: "Pool", default_factory: str | None) -> Boot:

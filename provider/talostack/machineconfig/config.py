@@ -1,5 +1,6 @@
 """A Talos machine config, with the named reads and edits through which other packages use it."""
 
+import copy
 import hashlib
 import json
 import re
@@ -7,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from talostack.machineconfig.boot import repository
 from talostack.machineconfig.trust import Trust
 from talostack.spec import bundle, documents, versions
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.documents import Document
+from talostack.spec.images import repository
 from talostack.spec.layouts import lookup
 from talostack.spec.layouts.layout import Group
 from talostack.spec.layouts.v1_9 import COMPONENTS, IMAGES, ROLE, SECRETS
@@ -25,10 +26,14 @@ NO_CONFIG = "#cloud-config\n"
 # The annotations that Talostack keeps in a config. The properties that read them say what they hold.
 CLAIMANT, NAME, RESTORING = "talostack.io/claimant", "talostack.io/name", "talostack.io/restoring"
 POD_LINK = "talostack0"
+# Nova puts the flavor's second disk right after the boot disk, before swap and volumes.
+SCRATCH_DEVICE = "/dev/vdb"
 
 CONTROL_PLANE_COMPONENTS = tuple(name for name in COMPONENTS if name != "kubelet")
 ETCD_QUOTA = "cluster.etcd.extraArgs.quota-backend-bytes"
 HOSTNAME, STABLE_HOSTNAME = "machine.network.hostname", "machine.features.stableHostname"
+POD_SECURITY_EXEMPTIONS = ("namespaces", "runtimeClasses", "usernames")
+_ADMISSION = "cluster.apiServer.admissionControl"
 _WITH_DOMAIN = "machine.kubelet.registerWithFQDN"
 _CA_SECTIONS = {TALOS: "machine", KUBERNETES: "cluster"}
 # Join tokens store the values under these paths.
@@ -157,6 +162,22 @@ class MachineConfig:
 
     def with_api_server_of(self, other: "MachineConfig") -> "MachineConfig":
         return self.taking(other, COMPONENTS["apiserver"])
+
+    @property
+    def pod_security(self) -> Any:
+        """The settings of the admission plugin PodSecurity, or None."""
+        named = (each for each in self.get(_ADMISSION) or () if documents.dig(each, "name") == "PodSecurity")
+        return documents.dig(next(named, None), "configuration")
+
+    def without_repeated_exemptions(self) -> "MachineConfig":
+        """Drops repeated names, which the API server refuses. A merge appends to Talos's own `kube-system`."""
+        config = self.with_values({_ADMISSION: copy.deepcopy(self.get(_ADMISSION))})
+        exemptions = documents.dig(config.pod_security, "exemptions")
+        for key in POD_SECURITY_EXEMPTIONS:
+            names = documents.dig(exemptions, key)
+            if isinstance(names, list) and all(isinstance(name, str) for name in names):
+                exemptions[key] = list(dict.fromkeys(names))
+        return config
 
     def is_disabled(self, static_pod: str) -> bool:
         key = {"kube-controller-manager": "controllerManager", "kube-scheduler": "scheduler"}.get(static_pod)

@@ -11,9 +11,9 @@ from typing import Any
 import yaml
 
 from talostack.errors import TalostackError
-from talostack.machineconfig.boot import repository
 from talostack.machineconfig.config import MachineConfig
 from talostack.spec.documents import dig
+from talostack.spec.images import repository
 from talostack.spec.yaml_reader import TAG
 
 # Each list of URLs, and what Talos puts before a URL to make the manifest's id.

@@ -1,15 +1,16 @@
 """The user's patches: read, checked for what talosctl would let through, and put in order."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from talostack.machineconfig import free_form, own_config
+from talostack.machineconfig import own_config
 from talostack.machineconfig.config import HOSTNAME
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec, pool_path
-from talostack.spec.documents import dig
+from talostack.spec.documents import Plain, dig
 from talostack.spec.layouts import lookup
 from talostack.spec.layouts.v1_9 import IMAGES, ROLE, SECRETS
 from talostack.spec.layouts.v1_12 import HOSTNAME_DOCUMENT
@@ -33,6 +34,15 @@ MANAGED = {
     "cluster.network.podSubnets": "Set kubernetes.podCidrs instead",
     "cluster.network.serviceSubnets": "Set kubernetes.serviceCidrs instead",
 }
+
+# Where Kubernetes takes nothing but text. A scheduler plugin's `args` is a mapping, and holds numbers.
+_LISTS_OF_TEXT = frozenset(["args", "command"])
+_MAPPINGS_OF_TEXT = frozenset([
+    "labels", "annotations", "nodeSelector", "systemReserved", "kubeReserved", "evictionHard", "evictionSoft",
+    "evictionMinimumReclaim",
+])  # fmt: skip
+# No field holds a date as such, nor a number that is too long for 64 bits.
+_NEVER_TYPED = re.compile(r"\d{4}-\d\d?-\d.*|[-+]?\d{21,}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,7 +89,7 @@ def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
             if own_size > MAX_CONFIG:
                 raise Invalid(f"it is larger than {MAX_CONFIG // MIB} MiB, the most that a node can hold", _SHRINK)
             if found := found if path[-1] == "config" else _checked(found):
-                patches.append(Patch(path, documents.dump(map(free_form.with_text_quoted, found))))
+                patches.append(Patch(path, documents.dump(map(_with_text_quoted, found))))
         except Invalid as invalid:
             problems.append(invalid.at(*path))
     return patches, problems
@@ -174,3 +184,25 @@ def _check(document: Any) -> None:
         for place in lookup.places(lookup.split(path)):
             if dig(tree, *place.path) is not None:
                 raise Invalid(f"it sets {'.'.join(place.path)}, which Talostack manages", fix)
+
+
+def _with_text_quoted(value: Any, path: Path = ()) -> Any:
+    """Quotes text where Talos has no types, as in static pods and the kubelet's extraConfig.
+
+    There talosctl guesses: it would turn the argument `1.10` into 1.1, and add a time to a date.
+    """
+    if isinstance(value, dict):
+        return {key: _with_text_quoted(item, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_text_quoted(item, (*path, index)) for index, item in enumerate(value)]
+    if not isinstance(value, Plain | int | float):
+        return value
+    text = documents.spell_scalar(value)
+    return text if _takes_text(path) or _NEVER_TYPED.fullmatch(text) else value
+
+
+def _takes_text(path: Path) -> bool:
+    if len(path) < 2:
+        return False
+    holders = _LISTS_OF_TEXT if isinstance(path[-1], int) else _MAPPINGS_OF_TEXT
+    return path[-2] in holders or path[-3::2] == ("env", "value")

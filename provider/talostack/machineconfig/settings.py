@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from talostack.machineconfig import disks, labels
-from talostack.machineconfig.config import CLAIMANT, MachineConfig
+from talostack.machineconfig import labels
+from talostack.machineconfig.config import CLAIMANT, SCRATCH_DEVICE, MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, host_of
 from talostack.spec import fields, tailscale
 from talostack.spec.addresses import covered
@@ -73,7 +73,7 @@ def wiring_patch(
             # Workers request their certificates at the endpoint, which is then no address of the node that replies.
             values["machine.certSANs"] = [network.api_vip]
     patch = lookup.patch(contract, _without_empty(values))
-    if selector := disks.ephemeral_selector(node.pool):
+    if selector := _ephemeral_selector(node.pool):
         patch.append(_document("VolumeConfig", "EPHEMERAL", provisioning={"diskSelector": {"match": selector}}))
     if spec.tailscale and not node.pool.pods:
         patch.append(tailscale_document(spec.tailscale))
@@ -111,6 +111,19 @@ def _extra_interfaces(pool: Pool) -> list[dict[str, Any]]:
         {"interface": link, "dhcp": True, "dhcpOptions": {"routeMetric": _ROUTE_METRIC + number}}
         for number, link in enumerate(link_names(pool).values())
     ]
+
+
+def _ephemeral_selector(pool: Pool) -> str | None:
+    """Returns the expression that picks the disk. Talos takes the first blank match, so it must fit no other."""
+    if not (disk := pool.ephemeral_disk):
+        return None
+    if disk.source == "volume":
+        # Its id is not known yet. No data volume may have its size, and CSI attaches none before the kubelet runs.
+        match = f"disk.size == {disk.size_gb}u * GiB"
+    else:
+        # Every Cinder volume has a serial.
+        match = f"disk.dev_path == '{SCRATCH_DEVICE}' && disk.serial == ''"
+    return f"!system_disk && {match}"
 
 
 def _document(kind: str, name: str, **content: Any) -> Document:

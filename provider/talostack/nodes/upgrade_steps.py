@@ -6,7 +6,6 @@ from dataclasses import replace
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig.boot import with_tag
 from talostack.nodes import (
     health,
     image_age,
@@ -26,6 +25,7 @@ from talostack.plan import safety
 from talostack.plan.node_work import Software
 from talostack.plan.observed import Machine
 from talostack.spec import versions
+from talostack.spec.images import with_tag
 
 # upgrade-k8s gives up when the API blinks, or when kube-proxy cannot roll out on a dead worker. It is safe to repeat.
 _UPGRADE_ATTEMPTS = 3

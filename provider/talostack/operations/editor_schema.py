@@ -7,7 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from talostack.addons.api import Addon
 from talostack.project.settings import Settings
-from talostack.spec import shapes
+from talostack.spec import introspection
 from talostack.spec.cluster import ClusterSpec
 
 
@@ -18,7 +18,7 @@ def editor_schema(addons: Iterable[Addon]) -> dict[str, Any]:
         sections |= definitions.pop(model.__name__)["properties"]
     for addon in addons:
         sections[addon.name] = {"description": addon.summary}
-        if shapes.is_model(model := getattr(addon, "model", None)):  # type: ignore[assignment]
+        if introspection.is_model(model := getattr(addon, "model", None)):  # type: ignore[assignment]
             own = model.model_json_schema(ref_template=f"#/$defs/{addon.name}.{{model}}")
             definitions |= {f"{addon.name}.{name}": each for name, each in own.pop("$defs", {}).items()}
             sections[addon.name]["anyOf"] = [own, {"type": "null"}]

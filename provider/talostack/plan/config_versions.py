@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from talostack.machineconfig import vocabulary
+from talostack.machineconfig import known_fields
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.spec.problems import Problem
@@ -16,7 +16,7 @@ def unreadable_to_installer(
         plan, seen, goal = plans[node.name], live.machines.get(node.name), node.software.version
         if seen is None or not plan.upgrades or plan.rebuilds or node.software.in_container:
             continue
-        if names := vocabulary.unknown_to_installer(goal, seen.config):
+        if names := known_fields.unknown_to_installer(goal, seen.config):
             cause = f"{node.name} runs a config with {names[0]}, which the installer of Talos {goal} cannot read"
             yield Problem(("talos", "version"), cause, "Take that out in an update of its own, and then change this")
             return

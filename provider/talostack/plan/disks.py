@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from talostack.errors import TalostackError
-from talostack.machineconfig.disks import GIB, SCRATCH_DEVICE
+from talostack.machineconfig.config import SCRATCH_DEVICE
 from talostack.spec import versions
+from talostack.spec.limits import GIB
 
 if TYPE_CHECKING:  # Steps import this module, and the model would double their start-up time.
     from talostack.spec.pools import Pool

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from talostack.machineconfig import vocabulary
+from talostack.machineconfig import known_fields
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan import secure_boot
 from talostack.plan.disks import Disk
@@ -135,7 +135,7 @@ def _version(expected: Expected, found: Waiting) -> Objection | None:
 
 def too_old_for(config: MachineConfig, found: Finding) -> Objection | None:
     """A patch may need a newer Talos than the contract does."""
-    if isinstance(found, Waiting) and found.version and (names := vocabulary.unknown_to(found.version, config)):
+    if isinstance(found, Waiting) and found.version and (names := known_fields.unknown_to(found.version, config)):
         return _boot_another(found.version, f"does not know {min(names)}")
     return None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.machineconfig import diff, kernel_args, merging, reboots, vocabulary
+from talostack.machineconfig import diff, kernel_args, known_fields, merging, reboots
 from talostack.machineconfig import labels as label_forms
 from talostack.machineconfig.boot import CONTAINER, Boot, Schematic
 from talostack.machineconfig.config import MachineConfig
@@ -57,7 +57,7 @@ class ConfigWork:
 
     def is_readable_to(self, seen: Machine) -> bool:
         """Not if it takes the Talos that the node has yet to get."""
-        return not vocabulary.unknown_to(seen.version, self.config)
+        return not known_fields.unknown_to(seen.version, self.config)
 
     def needs_install(self, software: Software, seen: Machine) -> tuple[str, ...]:
         """The changes that only a rebuild brings about, even if the node gets that software."""

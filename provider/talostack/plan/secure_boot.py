@@ -1,7 +1,7 @@
 """Whether a machine's firmware would start what an installer leaves. The installer itself does not check that."""
 
+from talostack.spec.images import is_signed
 from talostack.spec.problems import Invalid
-from talostack.spec.signing import is_signed
 
 
 def refusal(name: str, installer: str, *, enforced: bool) -> Invalid | None:

@@ -19,7 +19,7 @@ from talostack.plan.resource_options import without_alias
 from talostack.plugin import log
 from talostack.resources import stack_state
 from talostack.resources.values import Inputs
-from talostack.spec import shapes, tokens
+from talostack.spec import introspection, tokens
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.model import Secret
 from talostack.spec.outputs import ClusterOutputs, PoolOutputs
@@ -88,14 +88,14 @@ class Provider(pulumi.provider.Provider):
         asyncio.get_running_loop().set_default_executor(_THREADS)
         task = asyncio.ensure_future(_construct(kind, resource_type, name, inputs, options or pulumi.ResourceOptions()))
         # Construct returns when its outputs resolve, so each has to wait for the whole build.
-        state = {key: _Entry(task, key) for key in shapes.fields_of(kind.outputs)}
+        state = {key: _Entry(task, key) for key in introspection.fields_of(kind.outputs)}
         return pulumi.provider.ConstructResult(_Entry(task, "urn"), state)
 
 
 async def _construct(
     kind: _Kind, token: str, name: str, inputs: pulumi.Inputs, options: pulumi.ResourceOptions
 ) -> dict[str, Any]:
-    resource_options.require_supported(options, shapes.fields_of(kind.inputs), has_nodes=bool(kind.parse))
+    resource_options.require_supported(options, introspection.fields_of(kind.inputs), has_nodes=bool(kind.parse))
     depends_on = options.depends_on if isinstance(options.depends_on, list) else []
     if kind.parse:
         stack, urn = await stack_state.read(), await resource_options.urn_of(token, name, options)
@@ -106,7 +106,7 @@ async def _construct(
         family = await resource_options.register(token, name, options, None, None)
         outputs, stack = await asyncio.gather(kind.build(family, name, inputs, depends_on), stack_state.read_once())
     await resource_options.declare(family, stack or {})
-    plain = {key for key, field in shapes.fields_of(kind.outputs).items() if Secret not in field.metadata}
+    plain = {key for key, field in introspection.fields_of(kind.outputs).items() if Secret not in field.metadata}
     outputs |= {key: pulumi.Output.secret(outputs[key]) for key in plain & {*(options.additional_secret_outputs or ())}}
     family.register_outputs(outputs)
     return outputs | {"urn": family.urn}

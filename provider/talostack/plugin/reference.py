@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from talostack.plugin import schema
-from talostack.spec import shapes
+from talostack.spec import introspection
 from talostack.spec.model import Secret
 from talostack.spec.rollout import Portion
 
@@ -36,10 +36,10 @@ def reference() -> str:
 def _sections(model: type[BaseModel], title: str, seen: dict[Any, str], *, outputs: bool) -> Iterator[str]:
     nested, top = {}, " " in title
     rows = [f"| Name | Type | {'Secret' if outputs else 'Default'} | Meaning |", "|---|---|---|---|"]
-    for name, field in shapes.fields_of(model).items():
-        kind = shapes.bare(field.annotation)
-        inner = shapes.item_type(kind) or kind
-        if shapes.is_model(inner) and inner not in seen:
+    for name, field in introspection.fields_of(model).items():
+        kind = introspection.bare(field.annotation)
+        inner = introspection.item_type(kind) or kind
+        if introspection.is_model(inner) and inner not in seen:
             path = (f"pool.{name}" if title.startswith("WorkerPool") else name) if top else f"{title}.{name}"
             seen[inner] = nested[inner] = path if inner is kind else f"{path}.NAME"
         if outputs:
@@ -53,8 +53,8 @@ def _sections(model: type[BaseModel], title: str, seen: dict[Any, str], *, outpu
 
 
 def _type(kind: Any, seen: dict[Any, str]) -> str:
-    if shapes.is_model(kind):
+    if introspection.is_model(kind):
         return f"[object](#{seen[kind].lower().replace('.', '')})"
-    if item := shapes.item_type(kind):
+    if item := introspection.item_type(kind):
         return f"{'list' if typing.get_origin(kind) is list else 'map'} of {_type(item, seen)}"
     return _SCALARS[kind]

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from talostack.addons.builtin import ADDONS
-from talostack.spec import shapes
+from talostack.spec import introspection
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.model import Secret
 from talostack.spec.outputs import ClusterOutputs, PoolOutputs
@@ -30,7 +30,7 @@ _SCALARS = {str: "string", int: "integer", bool: "boolean"}
 
 def _component(taken: type[BaseModel], given: type[BaseModel], types: dict[str, Any]) -> dict[str, Any]:
     inputs, outputs = _object(taken, types), _object(given, types)
-    for name, field in shapes.fields_of(given).items():
+    for name, field in introspection.fields_of(given).items():
         if Secret in field.metadata:
             outputs["properties"][name]["secret"] = True
     return {
@@ -65,8 +65,8 @@ def package_schema(version: str) -> dict[str, Any]:
 
 
 def description(model: type[BaseModel], name: str) -> str:
-    kind = shapes.bare(shapes.fields_of(model)[name].annotation)
-    return " ".join((shapes.descriptions_of(model).get(name) or inspect.getdoc(kind) or "").split())
+    kind = introspection.bare(introspection.fields_of(model)[name].annotation)
+    return " ".join((introspection.descriptions_of(model).get(name) or inspect.getdoc(kind) or "").split())
 
 
 def default(field: FieldInfo) -> str | None:
@@ -78,14 +78,14 @@ def default(field: FieldInfo) -> str | None:
 
 def _object(model: type[BaseModel], types: dict[str, Any]) -> dict[str, Any]:
     properties = {}
-    for name, field in shapes.fields_of(model).items():
+    for name, field in introspection.fields_of(model).items():
         words = description(model, name) + (f" Default: `{value}`." if (value := default(field)) else "")
-        properties[name] = {**_type(shapes.bare(field.annotation), types), "description": words}
+        properties[name] = {**_type(introspection.bare(field.annotation), types), "description": words}
     return {
         "type": "object",
         "description": " ".join((model.__doc__ or "").split()),
         "properties": properties,
-        "required": [name for name, field in shapes.fields_of(model).items() if field.is_required()],
+        "required": [name for name, field in introspection.fields_of(model).items() if field.is_required()],
     }
 
 
@@ -94,12 +94,12 @@ def _type(kind: Any, types: dict[str, Any]) -> dict[str, Any]:
         return {"$ref": "pulumi.json#/Any"}
     if kind is Portion:
         return {"oneOf": [{"type": "integer"}, {"type": "string"}]}
-    if shapes.is_model(kind):
+    if introspection.is_model(kind):
         token = token_of(kind.__name__)
         types[token] = _object(kind, types)
         return {"$ref": f"#/types/{token}"}
     if typing.get_origin(kind) is list:
-        return {"type": "array", "items": _type(shapes.item_type(kind), types)}
+        return {"type": "array", "items": _type(introspection.item_type(kind), types)}
     if typing.get_origin(kind) is dict:
-        return {"type": "object", "additionalProperties": _type(shapes.item_type(kind), types)}
+        return {"type": "object", "additionalProperties": _type(introspection.item_type(kind), types)}
     return {"type": _SCALARS[kind]}

@@ -11,7 +11,7 @@ from talostack.machineconfig.boot import Boot, pool_boot
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
 from talostack.preflight.trial_render import TrialRender
-from talostack.spec import addresses, checks, documents, shapes, versions
+from talostack.spec import addresses, checks, documents, introspection, versions
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.model import Secret
 from talostack.spec.nodes import declared_nodes
@@ -79,7 +79,7 @@ def secret_values(declaration: Declaration) -> list[str]:
     def is_secret(path: Path) -> bool:
         # Items shift as blank ones are left out, so one secret item makes its whole list secret.
         whole = path[:-1] if isinstance(path[-1], int) else path
-        return declaration.is_secret(whole) or shapes.marked(ClusterSpec, path, Secret)
+        return declaration.is_secret(whole) or introspection.marked(ClusterSpec, path, Secret)
 
     def visit(value: Any, path: Path) -> None:
         if isinstance(value, dict | list):

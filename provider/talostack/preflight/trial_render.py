@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.rendering import Group, Renderer, Seat, groups_of
 from talostack.clients.talos.talosctl import TalosError
-from talostack.machineconfig import harms, late_failures, overrides, placeholders, redact, vocabulary
+from talostack.machineconfig import placeholders, redact
+from talostack.machineconfig.checks import boot_failures, overrides, review
+from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MAX_USER_DATA, MachineConfig
-from talostack.machineconfig.flaws import Flaw
 from talostack.machineconfig.patches import Patch, read_patches, too_heavy
 from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import versions
@@ -62,7 +63,7 @@ class TrialRender:
             return None, list(self._culprits(group))
         except Invalid as invalid:
             return None, self._declaration.sound([replace(invalid.at(*group.patches[0].path), related=_IDENTITY)])
-        harmful = (harms.blame(flaw, group.nodes[0], group.patches) for flaw in self._flaws(group, base))
+        harmful = (flaw.blame(group.nodes[0], group.patches) for flaw in self._flaws(group, base))
         sound = self._declaration.sound(replace(problem, related=(_KUBERNETES,)) for problem in harmful)
         return base, [*sound, *self._too_large(group, base)]
 
@@ -70,14 +71,14 @@ class TrialRender:
         spec, node = self._declaration.spec, group.nodes[0]
         # A contract that is too new is refused as such.
         if versions.series(self._renderer.contract) <= versions.series(talos := spec.talos_version(node.pool)):
-            yield from vocabulary.flaws(talos, base)
-        adopted, is_own = harms.is_adopted(spec, node), any(patch.is_whole for patch in group.patches)
+            yield from review.of_unknown_fields(base, talos)
+        adopted, is_own = review.is_adopted(spec, node), any(patch.is_whole for patch in group.patches)
         # Adoption takes the settings from one node, and writes patches for those that differ.
         settings = [] if adopted or is_own else settings_patch(spec, node, self._site, self._renderer.contract)
         yield from overrides.undone([*settings, *wiring_patch(spec, node, self._site, self._renderer.contract)], base)
         if not adopted:
-            yield from harms.of_settings(base, spec, node)
-            yield from harms.of_network(base, spec, group.nodes) if self._has_every_patch else ()
+            yield from review.of_settings(base, spec, node)
+            yield from review.of_network(base, spec, group.nodes) if self._has_every_patch else ()
 
     def _checked(self, group: Group) -> MachineConfig:
         renderer, node = self._renderer, group.nodes[0]
@@ -86,10 +87,10 @@ class TrialRender:
             raise TalosError("it leaves an empty document")
         if node.is_control_plane and self._site.announces and not base.announces(self._site.api_vip):
             raise TalosError("it removes the API's shared address from its interface")
-        for cause in late_failures.causes(base):
+        for cause in boot_failures.causes(base):
             raise TalosError(cause)
         adopted = renderer.spec.adoption and node.machine
-        if not (node.is_control_plane or adopted) and (field := late_failures.denied_to_workers(base)):
+        if not (node.is_control_plane or adopted) and (field := boot_failures.denied_to_workers(base)):
             raise TalosError(f"a worker may not set {field} on its own Node; use the inputs labels and taints")
         # A cloud's image is installed already, and its config may name no disk.
         mode = "cloud" if adopted and node.pool.platform != METAL else _MODES[node.pool.source]
@@ -116,8 +117,10 @@ class TrialRender:
         yield from self._too_large(good, base)
 
     def _blame(self, patch: Patch, node: Node, reason: str) -> Problem:
-        for flaw in vocabulary.flaws(self._declaration.spec.talos_version(node.pool), MachineConfig.parse(patch.text)):
-            return harms.blame(flaw, node, [patch])
+        for flaw in review.of_unknown_fields(
+            MachineConfig.parse(patch.text), self._declaration.spec.talos_version(node.pool)
+        ):
+            return flaw.blame(node, [patch])
         if self._declaration.is_secret(patch.path):
             reason = redact.conceal(reason, patch.values)
         fix = "Delete only a document that an earlier patch adds" if patch.deletes_document else _PATCH_FIX

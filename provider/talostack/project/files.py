@@ -15,7 +15,7 @@ from talostack.machineconfig.redact import is_distinctive, scrub
 from talostack.nodes import planned_files
 from talostack.project.settings import SECRET_ONLY, Cloud, Settings, backend_secrets, has_password
 from talostack.project.state import Snapshot
-from talostack.spec import documents, limits, problems, shapes
+from talostack.spec import documents, introspection, limits, problems
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import NAME, Declaration, parse
 from talostack.spec.problems import Invalid, Problem, Refused
@@ -26,7 +26,7 @@ PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
 LOCAL_STATE = Path(".talostack/state")
 # The output of the cluster's stack that lists the sections of which secrets.yaml has a part.
 SECRET_SECTIONS = "secretSections"
-COMMAND_SECTIONS = tuple(shapes.fields_of(Settings))
+COMMAND_SECTIONS = tuple(introspection.fields_of(Settings))
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,7 +63,7 @@ class Files:
     @property
     def inputs(self) -> dict[str, Any]:
         """The component's share."""
-        known, others = shapes.fields_of(ClusterSpec), (*COMMAND_SECTIONS, *self.addons, *self.broken_addons)
+        known, others = introspection.fields_of(ClusterSpec), (*COMMAND_SECTIONS, *self.addons, *self.broken_addons)
         return {key: value for key, value in self.merged.items() if key in known or key not in others}
 
     @functools.cached_property
@@ -78,7 +78,7 @@ class Files:
     def _with_every_section(self, problem: Problem) -> Problem:
         if len(problem.path) > 1 or problem.cause != "unknown key":
             return problem
-        keys = [*shapes.fields_of(ClusterSpec), *COMMAND_SECTIONS, *self.addons]
+        keys = [*introspection.fields_of(ClusterSpec), *COMMAND_SECTIONS, *self.addons]
         return replace(problem, fix=problems.suggest(str(problem.path[0]), keys))
 
     @property
@@ -110,7 +110,7 @@ class Files:
 
     def uses(self, addon: str) -> bool:
         """Whether the add-on's section has a key. One that is absent, empty or all comments leaves the add-on off."""
-        is_taken = addon in (*COMMAND_SECTIONS, *shapes.fields_of(ClusterSpec))
+        is_taken = addon in (*COMMAND_SECTIONS, *introspection.fields_of(ClusterSpec))
         return not is_taken and self.merged.get(addon) not in (None, {}, "")
 
     @property

@@ -12,7 +12,7 @@ from talostack.errors import BadInput, TalostackError
 from talostack.project.engine import Engine
 from talostack.project.events import Listener, Transcript
 from talostack.project.files import SECRET_SECTIONS, Files
-from talostack.spec import documents, shapes
+from talostack.spec import documents, introspection
 from talostack.spec.outputs import ClusterOutputs
 from talostack.spec.problems import Invalid, Path
 from talostack.spec.tokens import CLUSTER_TYPE
@@ -56,7 +56,7 @@ def _comparable(value: Any) -> Any:
 
 def cluster(files: Files) -> Program:
     def declare() -> dict[str, Any]:
-        outputs = dict.fromkeys(shapes.fields_of(ClusterOutputs))
+        outputs = dict.fromkeys(introspection.fields_of(ClusterOutputs))
         inputs = as_inputs(files.inputs, files.secret, pulumi.Output.secret)
         component = pulumi.ComponentResource(CLUSTER_TYPE, files.name, inputs | outputs, remote=True)
         pulumi.export(SECRET_SECTIONS, files.secret_sections)

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterator
 
 from talostack.spec import fields, step_names, versions
-from talostack.spec.adoption_checks import check_adoption
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
+from talostack.spec.images import is_signed
 from talostack.spec.network_checks import check_kubernetes_ranges
 from talostack.spec.nodes import Node, declared_nodes
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Path, Problem, closest
-from talostack.spec.signing import is_signed
 from talostack.spec.source_checks import check_sources, source_paths
+from talostack.spec.sources.metal import VIP
 
 MAX_HOST_NAME = 63
 KUBELET_MIN_IMAGE_AGE = 120
@@ -29,7 +29,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _pools(spec, nodes),
         check_sources(spec, nodes),
         step_names.clashes(declaration, nodes),
-        check_adoption(spec, nodes),
+        _adoption(spec, nodes),
         _overrides(spec, nodes),
         _labels(spec),
         _images(spec),
@@ -194,3 +194,23 @@ def _backups(spec: ClusterSpec) -> Iterator[Problem]:
     elif not spec.backup.to and (spec.rollout.backup or spec.backup.every):
         cause = f"it is missing, and {'rollout.backup' if spec.rollout.backup else 'backup.every'} needs it"
         yield Problem(("backup", "to"), cause, "Give a folder, or s3://BUCKET/PREFIX")
+
+
+def _adoption(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
+    if not (adoption := spec.adoption):
+        for node in (node for node in nodes if node.machine and "." in node.name):
+            yield Problem(node.path, "only an adopted cluster's nodes may have a domain", "Leave the domain out")
+        return
+    if not spec.talos.secrets_bundle:
+        fix = "Give the cluster's secrets.yaml or a control plane's config, or let `talostack adopt` write it"
+        yield Problem(("talos", "secretsBundle"), "an adoption needs it", fix)
+    if adoption.endpoint and spec.control_plane.vip:
+        fix = "Leave one out. A shared address that the nodes already hold can stay in their patches"
+        yield Problem(VIP, "it and adoption.endpoint each say where the nodes find the API", fix)
+    for name, pool in spec.pools.items():
+        if name == CONTROL_PLANE and not pool.machines:
+            fix = "List them under machines, even if they are OpenStack servers"
+            yield Problem(pool_path(name), "Talostack did not make these nodes", fix, source_paths(name))
+        elif adoption.locked and not pool.machines:
+            cause = "Talostack would have to make its nodes, and adoption.locked is set"
+            yield Problem(pool_path(name), cause, "Unlock first. To hold work back later, use rollout.paused")

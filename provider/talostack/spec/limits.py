@@ -1,6 +1,6 @@
 """How much a declaration may hold. Each limit is checked before the work that it bounds."""
 
-MIB = 2**20
+MIB, GIB = 2**20, 2**30
 
 MAX_NODES = 5000
 """Kubernetes's own limit."""

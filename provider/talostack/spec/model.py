@@ -5,11 +5,11 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
-from talostack.spec import shapes
+from talostack.spec import introspection
 
 
 def _describe(schema: dict[str, Any], model: type[BaseModel]) -> None:
-    for name, text in shapes.descriptions_of(model).items():
+    for name, text in introspection.descriptions_of(model).items():
         schema["properties"][name]["description"] = text
 
 

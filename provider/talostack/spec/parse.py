@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.spec import shapes
+from talostack.spec import introspection
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig
 from talostack.spec.limits import MAX_NODES, MAX_POOL_SIZE, MAX_POOLS
@@ -72,7 +72,7 @@ def parse(
 
 
 def _with_indexes(paths: Iterable[Path]) -> frozenset[Path]:
-    return frozenset(shapes.with_indexes(ClusterSpec, path) for path in paths)
+    return frozenset(introspection.with_indexes(ClusterSpec, path) for path in paths)
 
 
 def _empty_bundle(given: dict[str, Any]) -> Iterator[Problem]:

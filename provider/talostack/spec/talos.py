@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator, Field
 
-from talostack.spec import addresses, bundle, fields, numbers
+from talostack.spec import addresses, bundle, fields, scalars
 from talostack.spec.fields import Unique
 from talostack.spec.limits import MAX_PATCH_DEPTH
 from talostack.spec.model import Late, Model, Secret
@@ -33,7 +33,7 @@ def shallow(patch: Any) -> Any:
 
 
 def _patch(patch: Any) -> Any:
-    numbers.require_text(shallow(patch))
+    scalars.require_text(shallow(patch))
     return patch
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from talostack.spec import numbers, shapes
+from talostack.spec import introspection, scalars
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.limits import MAX_ENTRIES
 from talostack.spec.model import Late, Secret
@@ -37,23 +37,23 @@ class InputValidator:
         return kept or self._section(ClusterSpec, {}, ())
 
     def value(self, annotation: Any, given: Any, path: Path) -> Any:
-        kind = shapes.bare(annotation)
+        kind = introspection.bare(annotation)
         if path in self.unknown or (kind is Any and overlaps(path, self.unknown)):
             return self._not_known_yet(path)
         if kind is not Any and isinstance(given, list | dict) and len(given) > MAX_ENTRIES:
             return self._refuse(Problem(path, f"it has {len(given):,} entries", f"Give at most {MAX_ENTRIES:,}"))
         if typing.get_origin(kind) is list:
             return self._list(typing.get_args(kind)[0], given, path)
-        if typing.get_origin(kind) is not dict and not shapes.is_model(kind):
+        if typing.get_origin(kind) is not dict and not introspection.is_model(kind):
             return self._single(annotation, given, path)
         if not isinstance(given, dict) and not is_blank(given):
             return self._refuse(Problem(path, "it has the wrong type", "Give a mapping"))
-        if shapes.is_model(kind):
+        if introspection.is_model(kind):
             return self._section(kind, given if isinstance(given, dict) else {}, path)
         return self._map(kind, given if isinstance(given, dict) else {}, path)
 
     def _section(self, model: type[BaseModel], given: dict[str, Any], path: Path) -> dict[str, Any]:
-        known = shapes.fields_of(model)
+        known = introspection.fields_of(model)
         for key in (key for key in given if key not in known):
             self.problems.append(Problem((*path, key), "unknown key", suggest(key, known)))
             if (meant := closest(key, known)) and is_blank(given.get(meant)):
@@ -62,23 +62,23 @@ class InputValidator:
         return {name: value for name, value in kept.items() if value is not None}
 
     def _field(self, info: FieldInfo, given: Any, path: Path) -> Any:
-        kind, kept = shapes.bare(info.annotation), None
+        kind, kept = introspection.bare(info.annotation), None
         if self._says_something(kind, given, path):
             kept = self.value(info.rebuild_annotation(), given, path)
         if kept is not None:
             return kept
         if info.is_required() and not is_within(path, self.stand_ins):
             self._refuse(Problem(path, "it is required", f"Add it, such as: {_example(str(path[-1]), info)}"))
-        if info.is_required() and shapes.is_model(kind):
+        if info.is_required() and introspection.is_model(kind):
             return self._section(kind, {}, path)
         return info.examples[0] if info.examples and (info.is_required() or overlaps(path, self.unknown)) else None
 
     def _list(self, item: Any, given: Any, path: Path) -> list[Any] | None:
         kept = []
         for index, value in enumerate(given if isinstance(given, list) else [given]):
-            counts = self._says_something(shapes.bare(item), value, (*path, index))
+            counts = self._says_something(introspection.bare(item), value, (*path, index))
             kept.append(self.value(item, value, (*path, index)) if counts else None)
-        if shapes.bare(item) is Any:
+        if introspection.bare(item) is Any:
             return kept  # Patches stand alone, and later problems name them by their index.
         if overlaps(path, self.stand_ins):
             self.stand_ins.add(path)
@@ -99,7 +99,7 @@ class InputValidator:
 
     def _says_something(self, kind: Any, given: Any, path: Path) -> bool:
         """Even an empty section may: `ingress: {}` asks for an ingress address."""
-        return path in self.unknown or not is_blank(given) or (given == {} and shapes.is_model(kind))
+        return path in self.unknown or not is_blank(given) or (given == {} and introspection.is_model(kind))
 
     def _respell(self, written: Path, tidy: Path) -> None:
         """Later checks know an entry by its tidy key."""
@@ -116,26 +116,29 @@ class InputValidator:
         except ValidationError as failure:
             error = failure.errors()[0]
         else:
-            misread = numbers.refusal(given, path) if isinstance(kept, str) else None
+            misread = scalars.refusal(given, path) if isinstance(kept, str) else None
             return self._refuse(misread.at(*path)) if misread else kept
         context = error.get("ctx", {})
         if isinstance(invalid := context.get("error"), Invalid):
-            if shapes.bare(annotation) is str and (misread := numbers.refusal(given, path, invalid)):
+            if introspection.bare(annotation) is str and (misread := scalars.refusal(given, path, invalid)):
                 return self._refuse(misread.at(*path))
             # The checks of inputs that are secret by nature never quote them.
-            quotes_secret = overlaps(path, self.secret) and not shapes.marked(self.root, path, Secret)
+            quotes_secret = overlaps(path, self.secret) and not introspection.marked(self.root, path, Secret)
             cause, fix = "its secret value is not valid" if quotes_secret else invalid.cause, invalid.fix
         elif "ge" in context:
             cause, fix = "it is too small", f"Give at least {context['ge']}"
         elif "le" in context:
             cause, fix = "it is too large", f"Give at most {context['le']}"
         else:
-            cause, fix = "it has the wrong type", f"Give {_EXPECTED.get(shapes.bare(annotation), 'text or a number')}"
+            cause, fix = (
+                "it has the wrong type",
+                f"Give {_EXPECTED.get(introspection.bare(annotation), 'text or a number')}",
+            )
         return self._refuse(Problem(path, cause, fix))
 
     def _not_known_yet(self, path: Path) -> Any:
         self.stand_ins.add(path)
-        if not shapes.marked(self.root, path, Late):
+        if not introspection.marked(self.root, path, Late):
             cause = "it is not known until another resource is made, and the plan depends on it"
             fix = "Give a plain value, or make that resource in an earlier `pulumi up`"
             self.problems.append(Problem(path, cause, fix))
@@ -155,10 +158,10 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
 
 
 def _example(name: str, info: FieldInfo) -> str:
-    kind = shapes.bare(info.annotation)
-    if not shapes.is_model(kind):
+    kind = introspection.bare(info.annotation)
+    if not introspection.is_model(kind):
         return f"{name}: {info.examples[0] if info.examples else '...'}"
     if info.examples:
         return f"{name}: {{{', '.join(f'{key}: {value}' for key, value in info.examples[0].items())}}}"
-    required = [_example(*inner) for inner in shapes.fields_of(kind).items() if inner[1].is_required()]
+    required = [_example(*inner) for inner in introspection.fields_of(kind).items() if inner[1].is_required()]
     return f"{name}: {{{', '.join(required) or '...'}}}"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from talostack.spec import fields, shapes
+from talostack.spec import fields, introspection
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, Timeouts
 from talostack.spec.documents import dig
 from talostack.spec.join_token import JoinToken
@@ -78,6 +78,10 @@ _NARROWED: dict[tuple[str, ...], type[Model]] = {
     ("openstack", "allow"): PoolAllow,
 }
 _CLUSTERS_OWN = (("talos", "secretsBundle"), ("tailscale", "tailnet"))
+_SHARED = {
+    "talos": ("imageFactory", "nameservers", "time", "trustedCas", "proxy", "registries"),
+    "kubernetes": ("cni", "kubeProxy", "podCidrs", "serviceCidrs", "externalCloudProvider", "imageMaxAge"),
+}
 
 
 def parse_pool(
@@ -86,7 +90,7 @@ def parse_pool(
     unknown = set(unknown)
     invitation, name = _head(given, default_name, unknown)
     root: Path = ("workers", name)
-    pool = {key: value for key, value in given.items() if key in shapes.fields_of(Pool)}
+    pool = {key: value for key, value in given.items() if key in introspection.fields_of(Pool)}
     sections = {key: _over(invitation.inherited.get(key), given.get(key)) for key in _SECTIONS}
     if not is_blank(own := dig(given, "openstack", "network")):
         sections["openstack"]["network"] = own
@@ -119,7 +123,7 @@ def _head(given: dict[str, Any], default_name: str, unknown: set[Path]) -> tuple
 
 def _misplaced(given: dict[str, Any]) -> Iterator[Problem]:
     for path, model in _NARROWED.items():
-        known, section = shapes.fields_of(model), dig(given, *path)
+        known, section = introspection.fields_of(model), dig(given, *path)
         if isinstance(section, dict):
             yield from (Problem((*path, k), "unknown key", suggest(k, known)) for k in section if k not in known)
         elif not is_blank(section):
@@ -139,3 +143,20 @@ def _needs_network(spec: ClusterSpec, name: str) -> Iterator[Problem]:
         related: tuple[Path, ...] = (("openstack", "network", "name"), ("openstack", "network", "subnet"))
         fix = "Name an existing one that is routed to the cluster's nodes"
         yield Problem(("openstack", "network"), "the cluster has no OpenStack network to share", fix, related)
+
+
+def inherited(declaration: Declaration, subnet_id: str) -> dict[str, Any]:
+    """The settings that every node needs, less the cluster's logins and all that the user marked secret."""
+    whole = declaration.spec.model_dump(by_alias=True, exclude_defaults=True, warnings=False)
+    for registry in whole["talos"].get("registries", {}).values():
+        registry.pop("username", None)
+        registry.pop("password", None)
+    if "@" in str(whole["talos"].get("proxy")):
+        del whole["talos"]["proxy"]
+
+    def is_open(section: str, key: str) -> bool:
+        marked = (path for path in declaration.secret if path[-1] not in ("username", "password"))
+        return key in whole[section] and not any(path[:2] == (section, key)[: len(path)] for path in marked)
+
+    found = {name: {key: whole[name][key] for key in keys if is_open(name, key)} for name, keys in _SHARED.items()}
+    return found | ({"openstack": {"network": {"subnet": subnet_id}}} if subnet_id else {})

@@ -1,7 +1,7 @@
 import pytest
 
 from talostack.errors import TalostackError
-from talostack.machineconfig import late_failures
+from talostack.machineconfig.checks import boot_failures
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
 from unit.declarations import (
@@ -98,7 +98,7 @@ LATE = {
 
 @pytest.mark.parametrize(("text", "cause"), LATE.items())
 def test_what_fails_only_on_the_node(text, cause):
-    found = list(late_failures.causes(MachineConfig.parse(text)))
+    found = list(boot_failures.causes(MachineConfig.parse(text)))
     assert [cause in each for each in found] == [True] if cause else not found
 
 

@@ -9,11 +9,11 @@ from talostack.clients.talos.disks import Volume
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.disks import GIB
 from talostack.nodes import disks, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan.disks import EPHEMERAL, Disk, Ephemeral, WrongDisk, holder
 from talostack.plan.observed import Machine
+from talostack.spec.limits import GIB
 
 WANTED, TARGET = Ephemeral("flavor", 30, by_wipe=True), Target("worker", "10.0.0.5", control_plane=False)
 

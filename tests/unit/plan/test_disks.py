@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from talostack.machineconfig.disks import GIB
 from talostack.plan.disks import Disk, Ephemeral, WrongDisk, disk_to_wipe, why_not_move
+from talostack.spec.limits import GIB
 
 FLAVOR, VOLUME = Ephemeral("flavor", 30), Ephemeral("volume", 30)
 BOOT = Disk("/dev/vda", 30 * GIB, system=True, content="gpt", partitions=("META", "STATE", "EPHEMERAL"))

@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from support.properties import seeded
 from talostack.machineconfig.patches import read_patches
 from talostack.preflight import checks as preflight_checks
-from talostack.spec import checks, shapes
+from talostack.spec import checks, introspection
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import parse
 from unit.declarations import FIRST_PATCH, SMALLEST, patched, rehearse
 
 
 def paths_in(kind, path=()):
-    if shapes.is_model(kind):
-        steps = {name: shapes.bare(field.annotation) for name, field in shapes.fields_of(kind).items()}
-    elif item := shapes.item_type(kind):
+    if introspection.is_model(kind):
+        steps = {name: introspection.bare(field.annotation) for name, field in introspection.fields_of(kind).items()}
+    elif item := introspection.item_type(kind):
         steps = {0 if kind.__origin__ is list else "prod-controlplane-1": item}
     else:
         steps = {}

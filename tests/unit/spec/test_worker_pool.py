@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, host, look, wanted
-from talostack.machineconfig import credentials, join_token
+from talostack.machineconfig import credentials
 from talostack.machineconfig.config import WORKER_SECRETS
 from talostack.plan.observed import KubeNode
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.preflight import checks as preflight_checks
-from talostack.spec import bundle, checks, documents
+from talostack.spec import bundle, checks, documents, worker_pool
 from talostack.spec.join_token import JoinToken
 from talostack.spec.problems import Refused
 from talostack.spec.worker_pool import parse_pool
@@ -35,7 +35,7 @@ def cluster(secrets_bundle):
 @pytest.fixture(scope="module")
 def token(cluster, secrets_bundle):
     client = credentials.lasting_talos_admin(bundle.authority(secrets_bundle, "os"), "pool")
-    inherited = join_token.inherited(declare(SETTINGS, secret=[("talos", "time")]), "subnet-id")
+    inherited = worker_pool.inherited(declare(SETTINGS, secret=[("talos", "time")]), "subnet-id")
     ways = "https://10.0.0.9:6443", ["https://203.0.113.9:6443"], ["203.0.113.1"], ["10.0.0.1"]
     return JoinToken("prod", "id", *ways, cluster.worker_secrets, client.crt, client.key, inherited).encode()
 

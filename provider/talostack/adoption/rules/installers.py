@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from talostack.machineconfig.boot import Schematic, repository
+from talostack.machineconfig.boot import Schematic
+from talostack.spec.images import repository
 
 _STOCK = "ghcr.io/siderolabs/installer"
 _FROM_FACTORY = re.compile(r"(?P<host>.+)/(?P<kind>([\w-]+-)?installer)(?P<secure>-secureboot)?/[0-9a-f]{64}")

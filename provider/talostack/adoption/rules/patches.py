@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from talostack.machineconfig import harms
+from talostack.machineconfig.checks import review
+from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.flaws import Flaw
 from talostack.machineconfig.patches import patches_for, read_patches
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node, declared_nodes
@@ -15,10 +15,10 @@ def refusals(
     spec: ClusterSpec, wanted: Mapping[str, MachineConfig], running: Mapping[str, MachineConfig]
 ) -> Iterator[Problem]:
     """A machine that runs nothing yet is compared with the others of its pool."""
-    nodes = [node for node in declared_nodes(spec) if harms.is_adopted(spec, node)]
+    nodes = [node for node in declared_nodes(spec) if review.is_adopted(spec, node)]
 
     def flaws(config: MachineConfig, node: Node) -> list[Flaw]:
-        return [*harms.of_settings(config, spec, node), *harms.of_network(config, spec, [node])]
+        return [*review.of_settings(config, spec, node), *review.of_network(config, spec, [node])]
 
     for node in nodes:
         if node.name not in wanted or not (found := flaws(wanted[node.name], node)):
@@ -26,5 +26,5 @@ def refusals(
         models = [node] if node.name in running else [each for each in nodes if each.pool_name == node.pool_name]
         known = {flaw.cause for each in models if each.name in running for flaw in flaws(running[each.name], each)}
         if new := [flaw for flaw in found if flaw.cause not in known]:
-            yield harms.blame(new[0], node, patches_for(node, read_patches(spec)[0]))
+            yield new[0].blame(node, patches_for(node, read_patches(spec)[0]))
             return

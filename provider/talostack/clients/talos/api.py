@@ -13,7 +13,6 @@ from talostack.clients.talos import queries
 from talostack.clients.talos.rpc import Call, Channel, Query
 from talostack.clients.talos.talosctl import File, Result, Talosctl, TalosError
 from talostack.machineconfig import credentials, trust
-from talostack.machineconfig.boot import repository
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.redact import is_distinctive
 from talostack.plan.observed import Machine, Member
@@ -22,6 +21,7 @@ from talostack.plan.static_pods import StaticPods
 from talostack.spec import documents, versions
 from talostack.spec.bundle import KeyPair
 from talostack.spec.documents import dig
+from talostack.spec.images import repository
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
-from talostack.machineconfig import api_server, merging, own_config
+from talostack.machineconfig import merging, own_config
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
@@ -66,7 +66,7 @@ class Renderer:
             wiring = wiring_patch(spec, node, site, self.contract, announce=not config.announces(site.api_vip))
             _, *texts = merging.losing_nothing([own.text, documents.dump(wiring), *texts])
             config = _parsed(self.talosctl.patch(config.dump(), texts, self.secrets_with(bundle)))
-        config = api_server.exempting_once(config.with_older_key(bundle) if spec.adoption else config)
+        config = (config.with_older_key(bundle) if spec.adoption else config).without_repeated_exemptions()
         return config.at_version(spec.kubernetes.version, pins=config.pinned_images)
 
     def _generate(self, node: Node, bundle: str, site: ClusterNetwork, patches: Sequence[str]) -> MachineConfig:

@@ -1,6 +1,10 @@
 """Reading the model's own type annotations."""
 
+import ast
 import functools
+import inspect
+import itertools
+import sys
 import types
 import typing
 from collections.abc import Iterator
@@ -9,7 +13,6 @@ from typing import Annotated, Any
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from talostack.spec import docstrings
 from talostack.spec.problems import Path
 
 
@@ -39,7 +42,7 @@ def fields_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
 @functools.cache
 def descriptions_of(model: type[BaseModel]) -> dict[str, str]:
     """Of the fields that have one, by the names that users write."""
-    texts = docstrings.of_fields(model)
+    texts = _field_docstrings(model)
     return {field.alias or name: texts[name] for name, field in model.model_fields.items() if name in texts}
 
 
@@ -65,3 +68,27 @@ def with_indexes(model: type[BaseModel], path: Path) -> Path:
 def marked(model: type[BaseModel], path: Path, marker: type) -> bool:
     """Whether the path leads to, or into, a field with that marker."""
     return any(field and marker in field.metadata for _, field in along(model, path))
+
+
+def _field_docstrings(model: type) -> dict[str, str]:
+    """By the fields' Python names, with the inherited ones."""
+    own = (each for each in reversed(model.__mro__) if each.__module__.partition(".")[0] != "pydantic")
+    return {name: text for each in own for name, text in _in_module(each.__module__).get(each.__name__, {}).items()}
+
+
+@functools.cache
+def _in_module(name: str) -> dict[str, dict[str, str]]:
+    try:
+        tree = ast.parse(inspect.getsource(sys.modules[name]))
+    except (KeyError, OSError, TypeError):
+        return {}
+    return {node.name: _in_class(node) for node in tree.body if isinstance(node, ast.ClassDef)}
+
+
+def _in_class(node: ast.ClassDef) -> dict[str, str]:
+    found = {}
+    for pair in itertools.pairwise(node.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.flaws import Flaw
 from talostack.machineconfig.settings import INTERFACE, link_names
 from talostack.spec.documents import dig, is_true
 from talostack.spec.nodes import Node

@@ -1,31 +1,18 @@
 """The API server's policies, which Talos passes on unread. A mistake in one keeps every API server from starting."""
 
-import copy
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.flaws import Flaw
+from talostack.machineconfig.checks.flaws import Flaw
+from talostack.machineconfig.config import POD_SECURITY_EXEMPTIONS, MachineConfig
 from talostack.spec.documents import dig
 
 _SERVER = ("cluster", "apiServer")
-_ADMISSION = "cluster.apiServer.admissionControl"
-_EXEMPTIONS = ("namespaces", "runtimeClasses", "usernames")
 _MODES = ("enforce", "audit", "warn")
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _NAMES = {"namespaces": _LABEL, "runtimeClasses": r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "usernames": r".+"}
 _STOPS = "and the API server would not start"
-
-
-def exempting_once(config: MachineConfig) -> MachineConfig:
-    """Drops repeated exemptions. A merge appends to Talos's own `kube-system`, and the API server refuses a repeat."""
-    config = config.with_values({_ADMISSION: copy.deepcopy(config.get(_ADMISSION))})
-    exemptions = dig(_pod_security(config), "exemptions")
-    for key in _EXEMPTIONS:
-        if isinstance(names := dig(exemptions, key), list) and all(isinstance(name, str) for name in names):
-            exemptions[key] = list(dict.fromkeys(names))
-    return config
 
 
 def flaws(config: MachineConfig) -> Iterator[Flaw]:
@@ -34,18 +21,13 @@ def flaws(config: MachineConfig) -> Iterator[Flaw]:
     is_read = "admission-control-config-file" not in flags and "PodSecurity" not in flags.get(
         "disable-admission-plugins", ""
     )
-    if is_read and (settings := _pod_security(config)):
+    if is_read and (settings := config.pod_security):
         for key, fix in _pod_security_mistakes(settings):
             place = (*_SERVER, "admissionControl", "configuration", *key.split("."))
             yield Flaw(f"PodSecurity's {key} is not valid, {_STOPS}", fix, (place,))
     if "audit-policy-file" not in flags and (policy := config.get("cluster.apiServer.auditPolicy")):
         for fix in _audit_mistakes(policy):
             yield Flaw(f"the audit policy is not valid, {_STOPS}", fix, ((*_SERVER, "auditPolicy"),))
-
-
-def _pod_security(config: MachineConfig) -> Any:
-    plugins = config.get(_ADMISSION) or []
-    return next((dig(each, "configuration") for each in plugins if dig(each, "name") == "PodSecurity"), None)
 
 
 def _pod_security_mistakes(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -63,9 +45,9 @@ def _pod_security_mistakes(settings: dict[str, Any]) -> Iterator[tuple[str, str]
             yield f"defaults.{mode}", "Use privileged, baseline or restricted"
         if not re.fullmatch(r"latest|v1\.(0|[1-9]\d*)", str(dig(defaults, f"{mode}-version") or "latest")):
             yield f"defaults.{mode}-version", "Use latest, or write it like v1.32"
-    if not _has_only(exemptions, *_EXEMPTIONS):
+    if not _has_only(exemptions, *POD_SECURITY_EXEMPTIONS):
         yield "exemptions", "Give only namespaces, runtimeClasses and usernames"
-    for key in _EXEMPTIONS:
+    for key in POD_SECURITY_EXEMPTIONS:
         names = dig(exemptions, key) or []
         if not (isinstance(names, list) and all(re.fullmatch(_NAMES[key], str(name)) for name in names)):
             yield f"exemptions.{key}", "Give a list, with each name in full"

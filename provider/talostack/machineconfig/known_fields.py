@@ -1,10 +1,9 @@
 """The documents and fields that an older Talos cannot parse, though the talosctl of a newer one finds them valid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.flaws import Flaw
 from talostack.spec import versions
 from talostack.spec.documents import under_its_kind
 
@@ -76,12 +75,6 @@ def unknown_to(talos: str, config: MachineConfig) -> dict[str, str]:
 def unknown_to_installer(talos: str, config: MachineConfig) -> list[str]:
     """Leaves out the installer's own settings, which a node's step adapts before an upgrade."""
     return [name for name in unknown_to(talos, config) if not name.startswith("machine.install.")]
-
-
-def flaws(talos: str, config: MachineConfig) -> Iterator[Flaw]:
-    for name, first in unknown_to(talos, config).items():
-        fix = f"Use Talos {first} or later, or give the patch only to the pools that do"
-        yield Flaw(f"Talos {talos} does not know {name}", fix, (tuple(name.split(".")),))
 
 
 def _holds(value: Any, keys: Sequence[str]) -> bool:

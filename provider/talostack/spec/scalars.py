@@ -4,10 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from talostack.spec import go_types
 from talostack.spec.documents import Plain
 from talostack.spec.problems import Invalid, Path, spell
 
+_TRUE, _FALSE = (
+    {spelling for word in words for spelling in (word, word.title(), word.upper())}
+    for words in (("true", "yes", "on"), ("false", "no", "off"))
+)
+_WHOLE = re.compile(r"([-+]?)(0x[0-9a-fA-F]{1,16}|0o?[0-7]{1,22}|0b[01]{1,64}|0|[1-9][0-9]{0,19})")
+_FRACTION = re.compile(r"[-+]?(\.[0-9]+|[0-9]+\.[0-9]*)([eE][-+][0-9]+)?|[-+]?\.(inf|Inf|INF|nan|NaN|NAN)")
 _VERSION_KEY = re.compile(r"(^|[_.-])(?i:tag|version|revision)$|[a-z](Tag|Version|Revision|Compatibility)$")
 # In a machine config, a pod or a chart's values, these hold nothing but text.
 _HOLDERS_OF_TEXT = re.compile(
@@ -15,6 +20,22 @@ _HOLDERS_OF_TEXT = re.compile(
 )
 _LOSS = "as a number, which may have lost digits: 1.30 becomes 1.3"
 _FIX = "Put it in quotes"
+
+
+def typed(value: Any) -> Any:
+    """As Go's YAML reads it, which Python's does not: `12:30` is text, `0o644` a number. `1e3` and `y` stay text."""
+    if isinstance(value, dict):
+        return {key: typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(typed, value))
+    if not isinstance(value, Plain):
+        return value
+    if value in _TRUE or value in _FALSE:
+        return value in _TRUE
+    digits = value if value.startswith("_") else value.replace("_", "")
+    if whole := _WHOLE.fullmatch(digits):
+        return int(whole[1] + re.sub(r"^0(?=[0-7])", "0o", whole[2]), 0)
+    return float(re.sub(r"\.(?=[inIN])", "", digits)) if _FRACTION.fullmatch(digits) else str(value)
 
 
 def refusal(given: Any, path: Path, also: Invalid | None = None) -> Invalid | None:
@@ -30,7 +51,7 @@ def require_text(mapping: Any, *, types_plain_text: bool = False) -> None:
     """For a patch or a chart's values, where only the keys tell what is text."""
     for path, value in _leaves(mapping, ()):
         if types_plain_text and isinstance(value, Plain):
-            is_misread = isinstance(number := go_types.typed(value), float) and f"{number:g}" != value
+            is_misread = isinstance(number := typed(value), float) and f"{number:g}" != value
         else:
             is_misread = _may_have_lost_digits(value)
         if is_misread and _takes_text(path):

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import CLAIMANT, HOSTNAME, MachineConfig
-from talostack.machineconfig.flaws import Flaw
 from talostack.machineconfig.patches import MANAGED
 from talostack.spec.documents import Document
 from talostack.spec.layouts import lookup

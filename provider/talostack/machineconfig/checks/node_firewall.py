@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 from typing import Any
 
+from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.flaws import Flaw
 from talostack.sources.openstack.rules import firewall
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig

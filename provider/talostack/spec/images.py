@@ -6,6 +6,15 @@ _FROM_FACTORY = re.compile(r".+/([\w-]+-)?installer(?P<signed>-secureboot)?/[0-9
 _STOCK = re.compile(r"ghcr\.io/siderolabs/installer([:@].*)?")
 
 
+def repository(image: str) -> str:
+    """Returns the reference without its tag and its digest."""
+    return re.sub(r"(:[\w.-]+)?(@.*)?$", "", image, count=1)
+
+
+def with_tag(image: str, tag: str) -> str:
+    return f"{repository(image)}:{tag}"
+
+
 def is_signed(installer: str) -> bool | None:
     """None for a build of the user's own."""
     if match := _FROM_FACTORY.fullmatch(installer):

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from talostack.machineconfig import addressing, api_server, node_firewall, overrides
+from talostack.machineconfig import known_fields
+from talostack.machineconfig.checks import addressing, api_server, node_firewall, overrides
+from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.flaws import Flaw
-from talostack.machineconfig.patches import Patch
-from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec
+from talostack.spec.layouts import lookup
 from talostack.spec.nodes import Node
-from talostack.spec.problems import Problem
 
 
 def of_settings(config: MachineConfig, spec: ClusterSpec, node: Node) -> Iterator[Flaw]:
@@ -31,8 +30,7 @@ def is_adopted(spec: ClusterSpec, node: Node) -> bool:
     return bool(spec.adoption and node.machine)
 
 
-def blame(flaw: Flaw, node: Node, patches: Sequence[Patch]) -> Problem:
-    """The last of the node's patches that touches the place."""
-    suspects = (each for each in reversed(patches) if any(map(flaw.may_come_from, documents.load(each.text))))
-    path = next((patch.path for patch in suspects), node.path)
-    return Problem(path, f"for {node.name}, {flaw.cause}", flaw.fix)
+def of_unknown_fields(config: MachineConfig, talos: str) -> Iterator[Flaw]:
+    for name, first in known_fields.unknown_to(talos, config).items():
+        fix = f"Use Talos {first} or later, or give the patch only to the pools that do"
+        yield Flaw(f"Talos {talos} does not know {name}", fix, (lookup.split(name),))
