@@ -16,7 +16,7 @@ from support.manual import Reader, snippet
 from support.rack import in_maintenance_mode, machines_of, rack
 from support.scenarios import continues
 from support.stack import CALLERS, Stack, declaration, interrupt
-from talostack.sources.openstack.rules import tags
+from talostack.sources.openstack import stored
 
 PASSPHRASE = {"TALOSTACK_BACKUP_PASSPHRASE": "a passphrase for the lab's backups"}
 HEAD, MACHINE = "prod-controlplane-1", "prod-rack"
@@ -195,8 +195,8 @@ def serve(lab, cluster, subnet):
 def test_a_destroy_names_what_blocks_the_network_and_only_our_own_is_removed_on_request(lab, stack):
     """R44."""
     cloud, outputs = lab.openstack(), stack.outputs()
-    ours, _ = serve(lab, tags.name_in_cloud("prod", outputs["clusterId"]), outputs["subnetId"])
-    theirs, their_address = serve(lab, tags.name_in_cloud("prod", "another cluster"), outputs["subnetId"])
+    ours, _ = serve(lab, stored.name_in_cloud("prod", outputs["clusterId"]), outputs["subnetId"])
+    theirs, their_address = serve(lab, stored.name_in_cloud("prod", "another cluster"), outputs["subnetId"])
     port = cloud.network.create_port(name="bastion", network_id=outputs["networkId"])
     before = in_cloud(lab)
 

@@ -36,9 +36,9 @@ from talostack.plan.binding import Shown
 from talostack.plan.observed import KubeNode, Record
 from talostack.plan.summary import Summary
 from talostack.sources.commands import Link
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.boot_images import BootImage
 from talostack.sources.openstack.commands.hooks import CloudFacts
-from talostack.sources.openstack.rules import tags
 from talostack.spec.join_token import JoinToken
 from unit.declarations import declare
 
@@ -168,17 +168,17 @@ def test_the_serial_keeps_its_annotation_and_its_digest():
 
 
 def test_cloud_resources_keep_their_tags_and_names():
-    place = tags.place_tags("prod", "my project", "dev")
+    place = stored.stack_tags("prod", "my project", "dev")
     assert place == ["talostack:cluster=prod", "talostack:project=my_project~dff9bd4a", "talostack:stack=dev"]
-    assert tags.cluster_metadata("prod") == {"talostack_cluster": "prod"}
-    assert (tags.id_tag("abc"), tags.uploader_tag("abc")) == ("talostack:id=abc", "talostack:uploaded-by=abc")
-    assert tags.name_in_cloud("prod", "abc") == "prod-ba7816bf"
-    assert (tags.rule_name("prod"), tags.rule_name("prod", "abc", 443)) == (
+    assert stored.cluster_metadata("prod") == {"talostack_cluster": "prod"}
+    assert (stored.id_tag("abc"), stored.uploader_tag("abc")) == ("talostack:id=abc", "talostack:uploaded-by=abc")
+    assert stored.name_in_cloud("prod", "abc") == "prod-ba7816bf"
+    assert (stored.rule_name("prod"), stored.rule_name("prod", "abc", 443)) == (
         "prod-allow-nodes",
         "prod-allow-443-ba7816bf",
     )
-    assert tags.first_contact_group("prod") == "prod-first-contact"
-    assert tags.server_group_name("prod", "general", "soft") == "prod-general-soft"
+    assert stored.first_contact_group("prod") == "prod-first-contact"
+    assert stored.server_group_name("prod", "general", "soft") == "prod-general-soft"
 
 
 def strings_in(value):

@@ -19,10 +19,11 @@ def _image(_: Directory = None) -> None:
 @app.command("list")
 def list_images(output: Output = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
     """Show them, and what was booted from each."""
+    from talostack.sources.openstack.client.boot_images import boot_images
     from talostack.sources.openstack.commands import cloud
 
     with options.opened(stack, cluster) as project, printing.spinner("Asking the cloud"):
-        found = cloud.sign_in(project).client.all()
+        found = boot_images(cloud.sign_in(project).client)
     if output:
         printing.emit(found, output)
     else:
@@ -55,14 +56,18 @@ def remove(
     _: Directory = None,
 ) -> None:
     """Remove one, unless a server or a volume was made from it."""
+    from talostack.sources.openstack.client.boot_images import boot_images
     from talostack.sources.openstack.commands import cloud, images
+    from talostack.sources.openstack.rules.ownership import Kind
 
     with options.opened(stack, cluster) as project:
         client = cloud.sign_in(project).client
-    found = images.removable(client.all(), image)
+    found = images.removable(boot_images(client), image)
     if not dry_run:
         printing.confirm([f"delete the image {found.name} ({found.id})"], yes=yes)
-        client.remove(images.removable(client.all(), found.id))  # A server may have come while we asked.
+        client.delete(
+            Kind.IMAGE, images.removable(boot_images(client), found.id).id
+        )  # A server may have come while we asked.
     if output:
         printing.emit({"image": found, "removed": not dry_run}, output)
     else:

@@ -15,7 +15,7 @@ from talostack.plan.losses import Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.resources.values import status_line
-from talostack.sources.openstack.resources.saved_volumes import saved_volumes
+from talostack.sources.openstack.resources.volumes import saved_volumes
 
 
 async def find_losses(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster | None) -> list[Loss]:

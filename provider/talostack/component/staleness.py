@@ -11,8 +11,8 @@ from talostack.plan import staleness
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.staleness import Known
 from talostack.resources.saved_state import SavedState
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.access import Access
-from talostack.sources.openstack.rules import tags
 from talostack.sources.pods.rules.manifests import GENERATION
 from talostack.spec.documents import dig
 from talostack.spec.pools import OPENSTACK
@@ -20,7 +20,7 @@ from talostack.spec.pools import OPENSTACK
 
 async def require_cloud(access: Access | None, cluster_id: str, *, restores: bool) -> None:
     """Before the network is declared. It needs no answer from the cluster."""
-    if access is None or not (access.saved.is_known and access.lists_ports):
+    if access is None or not (access.saved.is_known and access.listed_ports is not None):
         return
     spec, known = access.survey.declaration.spec, _known(access.saved, cluster_id)
     ports, servers = access.own_ports(cluster_id), await access.unsaved_servers(cluster_id)
@@ -52,7 +52,7 @@ def _known(saved: SavedState, cluster_id: str) -> Known:
     for name, child in saved.children.items():
         outputs, node = child.outputs, name.rpartition("-")[0]
         is_step = cluster_id in (outputs.get("interpreter") or ())
-        if child.type.endswith(":Instance") and tags.id_tag(cluster_id) in (outputs.get("tags") or ()):
+        if child.type.endswith(":Instance") and stored.id_tag(cluster_id) in (outputs.get("tags") or ()):
             servers[node] = str(outputs["id"])
         elif child.type.endswith(":StatefulSet"):
             generations[node] = str(dig(outputs, "metadata", "annotations", GENERATION) or "")

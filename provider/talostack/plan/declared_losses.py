@@ -10,7 +10,7 @@ from talostack.plan import losses
 from talostack.plan.losses import CONTROL_PLANE, DATA_VOLUME, DOWNGRADE, POOL, Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan
-from talostack.sources.openstack.rules import volumes
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec import versions
 from talostack.spec.digest import short_digest
@@ -39,7 +39,7 @@ def downgrades(goal: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[
 
 def of_volumes(nodes: Iterable[Node], saved: Iterable[SavedVolume]) -> list[Loss]:
     """It goes by the state alone, as a volume that waits for a hold goes at once if its server does."""
-    declared = {volumes.child_name(node, key) for node in nodes for key in node.pool.data_volumes}
+    declared = {stored.volume_child(node.name, key) for node in nodes for key in node.pool.data_volumes}
     return [
         _loss([each.child.rpartition("-volume-")[0]], DATA_VOLUME + each.name, f"delete the volume {each.name}")
         for each in sorted(saved, key=lambda each: each.name)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
-from talostack.sources.openstack.rules import tags
+from talostack.sources.openstack import stored
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.problems import Problem
@@ -36,7 +36,7 @@ def sources_in_use(children: Iterable[tuple[str, Mapping[str, Any]]], cluster_id
     found = set()
     for kind, outputs in children:
         is_step = cluster_id in (outputs.get("interpreter") or ())
-        if kind.endswith(":Instance") and tags.id_tag(cluster_id) in (outputs.get("tags") or ()):
+        if kind.endswith(":Instance") and stored.id_tag(cluster_id) in (outputs.get("tags") or ()):
             found.add(OPENSTACK)
         elif kind.endswith(":StatefulSet") and cluster_id in str(outputs.get("metadata")):
             found.add(PODS)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from talostack.spec.sources.openstack import DISPOSABLE_VOLUME
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 Exported = dict[str, Any]
@@ -14,8 +15,6 @@ Exported = dict[str, Any]
 # The OpenStack provider pauses only if a 429 has Retry-After. Otherwise it asks again at once, so it needs this many
 # retries to outlast a limit per second.
 OPENSTACK_RETRIES = 1000
-# The stored description of a data volume that has `retain: false`.
-DISPOSABLE_VOLUME = "Talostack deletes this volume with its entry or its node."
 _VOLUME = "openstack:blockstorage/volume:Volume"
 # The key and the value with which Pulumi marks a secret.
 _SIGNATURE = ("4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270")

@@ -1,4 +1,4 @@
-"""Whether the Image Factory has what a pool asks for."""
+"""Checks that the Image Factory has what a pool asks for."""
 
 from talostack.clients.factory import Factory
 from talostack.clients.http import HttpError
@@ -10,7 +10,7 @@ from talostack.spec.problems import Path, Problem, closest
 def ask_factory(
     spec: ClusterSpec, boot: Boot, pool_name: str, *, needed: bool
 ) -> tuple[list[Problem], tuple[str, ...]]:
-    """The problems, and the schematic's extensions. Unless the factory is `needed` here, its silence is a warning."""
+    """Returns the problems and the schematic's extensions. An unreachable factory is an error only if `needed`."""
     factory, pool = Factory(boot.factory), spec.pools[pool_name]
     extensions = boot.schematic.extensions if boot.schematic else ()
 

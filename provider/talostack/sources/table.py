@@ -17,8 +17,8 @@ from talostack.sources.interface import Placement, Review, Source
 from talostack.sources.metal.resources import Metal
 from talostack.sources.openstack.resources.access import Access
 from talostack.sources.openstack.resources.project import require_after_last_pool
-from talostack.sources.openstack.resources.saved_volumes import keep_after_last_pool
 from talostack.sources.openstack.resources.source import OpenStack
+from talostack.sources.openstack.resources.volumes import keep_after_last_pool
 from talostack.sources.pods.resources.source import Pods
 from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.parse import Declaration

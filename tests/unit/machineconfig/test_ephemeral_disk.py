@@ -6,7 +6,7 @@ from lab.hardware import GIB, Drive
 from lab.talos.drives import disk_spec
 from lab.talos.rules.selectors import matches
 from talostack.plan.disks import Disk, suits, wanted_by
-from talostack.sources.openstack.rules.demands import check_disk_bus
+from talostack.sources.openstack.rules.requirements import check_disk_bus
 from unit.declarations import WORKER, configs, declare, problems
 
 ROOT = Drive("vda", 30 * GIB)

@@ -10,11 +10,10 @@ from talostack.clients.talos.talosctl import TalosError
 from talostack.operations import doctor
 from talostack.project.deployed import Deployed
 from talostack.sources.commands import Link
-from talostack.sources.openstack.commands import cloud
+from talostack.sources.openstack.commands import cloud, hooks
 from talostack.sources.openstack.rules.offer import Offer
 
 SERVERS = {"openstack": "openstack:compute/instance:Instance", "pods": "kubernetes:apps/v1:StatefulSet"}
-CLOUD = SimpleNamespace(offer=Offer)
 
 
 def advice(monkeypatch, is_full=False, **sources):
@@ -33,7 +32,8 @@ def advice(monkeypatch, is_full=False, **sources):
     monkeypatch.setattr(Deployed, "session", lambda *_, **__: session)
     monkeypatch.setattr(Deployed, "is_complete", True)
     monkeypatch.setattr(Deployed, "cloud_provider", "openstack" in sources.values())
-    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login("demo", "id", "One", CLOUD))
+    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login("demo", "id", "One", None))
+    monkeypatch.setattr(hooks, "read_offer", lambda _: Offer())
     monkeypatch.setattr(doctor, "etcd_is_full", lambda _: is_full)
     monkeypatch.setattr(doctor._Examination, "_plan", lambda _: "")
     component = SimpleNamespace(outputs={"nodes": {name: {"address": name} for name in sources}})

@@ -39,7 +39,7 @@ class Engine:
     def __init__(self, *addons):
         self.state = {"prod": CLUSTER} | {f"prod.{name}": self._results(name) for name in addons}
         self.environment = {"OS_CLOUD": "any"}
-        self.done, self.failing, self.changes = [], set(), [Change("create", "a:b:Thing", "thing")]
+        self.done, self.failing, self.changes = [], set(), [Change("create", "a:b:CloudResource", "thing")]
 
     def _results(self, name):
         return [{"type": "pulumi:pulumi:Stack", "urn": "stack", "outputs": {"from": name}}]
@@ -162,7 +162,7 @@ def test_the_cluster_outlives_an_add_on_that_cannot_be_removed_unless_that_is_ab
 
 def test_a_yes_does_not_cover_what_came_into_the_state_meanwhile():
     engine = Engine()
-    engine.changes = [Change("delete", "a:b:Thing", "thing", deletes=True)]
+    engine.changes = [Change("delete", "a:b:CloudResource", "thing", deletes=True)]
 
     class Slow(Reporter):
         def confirm(self, deletions):

@@ -6,7 +6,8 @@ import pytest
 
 from talostack.plan import fixed
 from talostack.sources.openstack.rules import quota
-from talostack.sources.openstack.rules.quota import Allowance, Flavor
+from talostack.sources.openstack.rules.quota import Quota
+from talostack.sources.openstack.rules.servers import Flavor
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import declared_nodes
 
@@ -43,12 +44,12 @@ def test_what_the_user_supplies_takes_no_quota():
 
 
 SHORTAGES = {
-    "an exact fit will do": (0, Allowance(10, 5), None),
-    "one too few is named": (0, Allowance(10, 6), "5 more cores are needed, and 4 of 10 are free"),
-    "what the cluster has is not needed twice": (3, Allowance(10, 8), None),
-    "a project over its quota may keep what it has": (5, Allowance(4, 9), None),
-    "but has nothing free": (4, Allowance(4, 9), "1 more cores are needed, and 0 of 4 are free"),
-    "a negative limit is none": (0, Allowance(-1, 99), None),
+    "an exact fit will do": (0, Quota(10, 5), None),
+    "one too few is named": (0, Quota(10, 6), "5 more cores are needed, and 4 of 10 are free"),
+    "what the cluster has is not needed twice": (3, Quota(10, 8), None),
+    "a project over its quota may keep what it has": (5, Quota(4, 9), None),
+    "but has nothing free": (4, Quota(4, 9), "1 more cores are needed, and 0 of 4 are free"),
+    "a negative limit is none": (0, Quota(-1, 99), None),
     "nor is one that is not known": (0, None, None),
 }
 
@@ -63,13 +64,13 @@ def test_shortages(held, allowance, cause):
     ("what", "used", "warnings"), [("cores", 0, [True]), ("cores", 2, []), ("floating IPs", 0, [False])]
 )
 def test_only_novas_limit_of_0_may_be_one_that_is_not_set(what, used, warnings):
-    problems = quota.shortages(Counter({what: 5}), Counter(), {what: Allowance(0, used)})
+    problems = quota.shortages(Counter({what: 5}), Counter(), {what: Quota(0, used)})
     assert [problem.warning for problem in problems] == warnings
 
 
 @pytest.mark.parametrize(("limit", "paths"), [(1, [("controlPlane", "antiAffinity")]), (3, []), (-1, []), (0, [])])
 def test_only_a_pool_with_a_server_group_must_fit_in_one(limit, paths):
-    problems = quota.oversized_groups(cluster(), {quota.GROUP_MEMBERS: Allowance(limit, 0)})
+    problems = quota.oversized_groups(cluster(), {quota.GROUP_MEMBERS: Quota(limit, 0)})
     assert [problem.path for problem in problems] == paths
 
 

@@ -7,9 +7,9 @@ import pytest
 from support.model_cluster import KUBERNETES, LABELS, SHAPE, Host, dead, host, look, wanted
 from talostack.plan import declared_losses, wording
 from talostack.plan.planner import DesiredCluster, decide
-from talostack.project.state import DISPOSABLE_VOLUME
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec.nodes import declared_nodes
+from talostack.spec.sources.openstack import DISPOSABLE_VOLUME
 from unit.declarations import declare, problems
 
 OLDER = "v1.11.5"

@@ -2,15 +2,15 @@ import json
 
 from releases import RELEASES
 from talostack.plan import fixed
-from talostack.sources.openstack.rules import tags
+from talostack.sources.openstack import stored
 from unit.declarations import declare
 
 
 def test_only_this_clusters_machines_fix_its_settings():
     def server(cluster_id):
-        return "openstack:compute/instance:Instance", {"tags": [tags.id_tag(cluster_id)]}
+        return "openstack:compute/instance:Instance", {"tags": [stored.id_tag(cluster_id)]}
 
-    network = "openstack:networking/network:Network", {"tags": [tags.id_tag("ours")]}
+    network = "openstack:networking/network:Network", {"tags": [stored.id_tag("ours")]}
     spec = declare().spec
     assert fixed.fixed_for(spec, fixed.sources_in_use([network, server("theirs")], "ours")) == set()
     assert fixed.fixed_for(spec, fixed.sources_in_use([network, server("ours")], "ours")) == {"openstack"}

@@ -8,8 +8,7 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.plan import staleness
 from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record
 from talostack.plan.staleness import Known
-from talostack.sources.openstack.rules.quota import Flavor
-from talostack.sources.openstack.rules.servers import NovaServer
+from talostack.sources.openstack.rules.servers import Flavor, NovaServer
 
 KNOWN = Known({"net", "a-port", "a-server", "b-port"}, {"a": "a-server"}, {"a": "a-server"}, {"a": "", "m": "1"})
 

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import host, look
-from talostack.sources.openstack.rules import exposure, tags
-from talostack.sources.openstack.rules.runner_access import runner_ranges
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.rules import exposure
+from talostack.sources.openstack.rules.firewall import runner_ranges
 
 NODES = "10.0.0.0/24"
 
@@ -41,7 +42,7 @@ def test_only_an_inbound_rule_that_the_stack_lacks_is_named():
         "name": "prod-nodes",
         "security_group_rules": [rule("ours"), rule("out", direction="egress"), ssh, rule("all")],
     }
-    first, second = exposure.strange_rules([group], {"ours"})
+    first, second = exposure.undeclared_rules([group], {"ours"})
     assert "tcp port 22 from 192.0.2.0/24" in first
     assert "any protocol from anywhere. Remove it with `openstack security group rule delete all`" in second
 
@@ -50,19 +51,19 @@ def test_a_machine_keeps_its_rule_until_it_has_left():
     live = look({"cp0": host(), "w0": host()})
     live.nodes["w0"] = replace(live.nodes["w0"], address="192.0.2.21")
     own = {"protocol": "", "remoteIpPrefix": "192.0.2.21/32"}
-    assert exposure.admits_a_member(own, live)
-    assert exposure.admits_a_member(own, None)
-    assert not exposure.admits_a_member(own | {"protocol": "tcp"}, live)
-    assert not exposure.admits_a_member(own | {"remoteIpPrefix": "192.0.2.99/32"}, live)
-    assert not exposure.admits_a_member(own | {"remoteIpPrefix": "192.0.2.0/24"}, None)
+    assert exposure.admits_member(own, live)
+    assert exposure.admits_member(own, None)
+    assert not exposure.admits_member(own | {"protocol": "tcp"}, live)
+    assert not exposure.admits_member(own | {"remoteIpPrefix": "192.0.2.99/32"}, live)
+    assert not exposure.admits_member(own | {"remoteIpPrefix": "192.0.2.0/24"}, None)
 
 
 def test_a_rule_that_the_program_added_to_the_component_is_not_revoked():
     def saved(name, group="nodes"):
         return {name: {"id": name, "securityGroupId": group, "protocol": "tcp", "remoteIpPrefix": "0.0.0.0/0"}}
 
-    ours = tags.rule_name("prod", "0.0.0.0/0", 6443)
-    undeclared = saved(ours) | saved("prod-allow-ssh") | saved(tags.rule_name("prod", "0.0.0.0/0", 80), "a twin's")
+    ours = stored.rule_name("prod", "0.0.0.0/0", 6443)
+    undeclared = saved(ours) | saved("prod-allow-ssh") | saved(stored.rule_name("prod", "0.0.0.0/0", 80), "a twin's")
     assert exposure.revoked("prod", undeclared, {"nodes"}, None) == [ours]
 
 

@@ -1,4 +1,4 @@
-from talostack.sources.openstack.rules import firewall, listeners, quota
+from talostack.sources.openstack.rules import balancers, firewall, quota
 from talostack.sources.openstack.rules.balancers import blocked_switches, unavailable
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.sources.openstack import LoadBalancer
@@ -16,7 +16,7 @@ def doors(*changes):
 
 
 def allowed(purpose, *changes):
-    return {each.port: each.allowed for each in listeners.listeners(declare(*changes).spec, purpose, SUBNET)}
+    return {each.port: each.allowed for each in balancers.listeners(declare(*changes).spec, purpose, SUBNET)}
 
 
 def test_a_proxy_holds_the_allowlist_and_its_members_admit_only_the_subnet():

@@ -6,24 +6,24 @@ import pytest
 
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
-from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.commands import sweep
-from talostack.sources.openstack.rules.foreign import tenants
+from talostack.sources.openstack.rules.foreign import foreign_resources
 from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, CloudResource, Kind
 from talostack.sources.openstack.steps import removal
-from unit.sources.test_belongings import ID, OURS, Project, ids
+from unit.sources.test_ownership import ID, OURS, Project, ids
 
 COMPONENT = SimpleNamespace(urn="urn:pulumi:dev::infra::type::prod")
 
 
-class Cloud(Inventory):
+class FakeCloud(Cloud):
     def __init__(self, token="first"):
         super().__init__(token, "p", dict.fromkeys(("compute", "load-balancer"), ""), None)
         self.project, self.octavia, self.accepted = Project(), 403, "first"
         self.kept, self.may_force = {}, True
 
-    def _all(self, kind):
-        return super()._all(kind) if kind in BALANCER_KINDS else self.project.things[kind]
+    def owned(self, kind):
+        return super().owned(kind) if kind in BALANCER_KINDS else self.project.things[kind]
 
     def _request(self, service, method, path, body):
         if self.token != self.accepted:
@@ -45,7 +45,7 @@ class Cloud(Inventory):
 
 @pytest.fixture
 def cloud():
-    return Cloud()
+    return FakeCloud()
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def said():
 
 @pytest.fixture
 def estate_of(monkeypatch, cloud, said):
-    logins = iter([cloud, Cloud("second")])
+    logins = iter([cloud, FakeCloud("second")])
     monkeypatch.setattr(sweep.cloud, "sign_in", lambda *_: SimpleNamespace(client=next(logins)))
 
     def estate_of(child="Instance"):
@@ -78,7 +78,10 @@ def test_a_project_without_a_load_balancers_port_does_not_need_octavia(cloud, es
     cloud.project.port("unrelated", "10.5.0.2", "other")
     estate = estate_of()
     estate.require_balancers()
-    assert (ids(estate.own.lost(cloud.project.saved, ())), tenants(estate.own).refusal("ask")) == (["stray"], None)
+    assert (ids(estate.own.lost(cloud.project.saved, ())), foreign_resources(estate.own).refusal("ask")) == (
+        ["stray"],
+        None,
+    )
     assert said == []
 
 
@@ -88,7 +91,7 @@ def test_a_hidden_load_balancer_is_a_warning_and_blocks_only_from_our_subnet(
 ):
     cloud.project.balancer("theirs", subnet=subnet)
     estate = estate_of()
-    assert ids(tenants(estate.own).strangers) == in_the_way
+    assert ids(foreign_resources(estate.own).unknown) == in_the_way
     assert ["load-balancer_member" in each for each in said] == [True]
     with pytest.raises(TalostackError, match="cannot be removed: Octavia answers 403"):
         estate.require_balancers()

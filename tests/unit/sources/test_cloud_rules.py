@@ -1,5 +1,6 @@
 from talostack.preflight import checks
-from talostack.sources.openstack.rules import firewall, tags
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.rules import firewall
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import WITH_WORKER, declare
 
@@ -40,7 +41,7 @@ def test_control_planes_take_ingress_only_without_workers():
 
 def test_tags_fit_nova_and_stay_apart():
     stacks = ["dev", "a/b", "a,b", "a_b", "é", "è", "s" * 100, "s" * 101]
-    made = [tags.tag("stack", stack) for stack in stacks]
+    made = [stored.tag("stack", stack) for stack in stacks]
     assert made[0] == "talostack:stack=dev"
     assert len(set(made)) == len(stacks)
     assert all(len(tag) <= 60 and tag.isascii() and not set(tag) & set("/,") for tag in made)
@@ -48,5 +49,5 @@ def test_tags_fit_nova_and_stay_apart():
 
 def test_an_image_is_shared_only_with_the_same_properties():
     boot = checks.boots(declare().spec)["controlplane"]
-    assert tags.image_tags(boot, {"a": "1", "b": "2"}) == tags.image_tags(boot, {"b": "2", "a": "1"})
-    assert tags.image_tags(boot, {"a": "1"}) != tags.image_tags(boot, {})
+    assert stored.image_tags(boot, {"a": "1", "b": "2"}) == stored.image_tags(boot, {"b": "2", "a": "1"})
+    assert stored.image_tags(boot, {"a": "1"}) != stored.image_tags(boot, {})

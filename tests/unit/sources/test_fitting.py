@@ -14,7 +14,8 @@ from talostack.cli.main import app
 from talostack.operations import doctor
 from talostack.operations.validate import read_files
 from talostack.project import settings
-from talostack.sources.openstack.client.offers import Offers
+from talostack.sources.openstack.client.cloud import Cloud
+from talostack.sources.openstack.client.offers import read_offer
 from talostack.sources.openstack.commands.hooks import CloudFacts
 
 CLUSTER = Path("cluster.yaml")
@@ -123,7 +124,7 @@ def test_doctor_shows_the_offer_and_tells_what_is_unread_from_what_is_empty(web,
     small_cloud.serve(web, network="pub\x1b[2Jlic")
     web.pages["/nova/v2.1/p1/os-availability-zone"] = (403, {}, b"")
     catalog = {"compute": f"{web.url}/nova/v2.1/p1", "network": f"{web.url}/neutron"}
-    offer = Offers(small_cloud.TOKEN, "p1", catalog, ssl.create_default_context()).offer()
+    offer = read_offer(Cloud(small_cloud.TOKEN, "p1", catalog, ssl.create_default_context()))
     monkeypatch.setattr(doctor, "examine", lambda *_: [CloudFacts("demo", "One", ("member",), offer)])
 
     data = json.loads(call("doctor", "-o", "json").stdout)["cloud"]["offer"]

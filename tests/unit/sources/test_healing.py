@@ -13,8 +13,7 @@ from talostack.project.stacks import Run
 from talostack.project.state import Snapshot, name_of
 from talostack.sources.openstack.commands import cloud, healing, unreadable
 from talostack.sources.openstack.rules.ownership import Kind
-from talostack.sources.openstack.rules.quota import Flavor
-from talostack.sources.openstack.rules.servers import NovaServer
+from talostack.sources.openstack.rules.servers import Flavor, NovaServer
 from talostack.spec.tokens import CLUSTER_TYPE
 
 URN = f"urn:pulumi:dev::infra::{CLUSTER_TYPE}::prod"
@@ -87,9 +86,6 @@ class World:
     def server(self, server):
         return next((each for each in self.cloud.get(Kind.SERVER, ()) if each["id"] == server), None)
 
-    def has_server(self, server):
-        return bool(self.server(server))
-
     def find_server(self, server):
         if not (found := self.server(server)):
             return None
@@ -111,10 +107,11 @@ class World:
         self.cloud.setdefault(Kind.SERVER, []).append(OURS | {"id": name, "name": name, "status": status} | more)
         self.resources.append(child(f"{name}-server", "Instance", id=name))
 
-    def flavor_name(self, _):
-        return None
+    def flavor(self, _):
+        return {}
 
-    def confirm_resize(self, server):
+    def act(self, server, action):
+        assert action == "confirmResize"
         self.done.append(f"confirm {server}")
         self.server(server)["status"] = "ACTIVE"
 
@@ -228,7 +225,7 @@ def test_a_status_that_passes_is_waited_out(world, status, dry_run):
     ],
 )
 def test_a_status_that_lasts_is_named_and_the_rest_is_refreshed(world, monkeypatch, status, words):
-    monkeypatch.setattr(unreadable, "_PATIENCE", 0)
+    monkeypatch.setattr(unreadable, "_TIMEOUT", 0)
     world.add_server("a", status)
     world.add_server("b", "ACTIVE")
     assert world.converge(dry_run=True) == []

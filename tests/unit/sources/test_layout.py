@@ -6,7 +6,8 @@ import pytest
 
 from talostack.sources.openstack.rules import layout
 from talostack.sources.openstack.rules.offer import EXTENSIONS, PAIRS, Network, Offer, Router, Subnet
-from talostack.sources.openstack.rules.quota import GROUP_MEMBERS, Allowance, Flavor
+from talostack.sources.openstack.rules.quota import GROUP_MEMBERS, Quota
+from talostack.sources.openstack.rules.servers import Flavor
 
 PUBLIC, OWN = Network("ext", "public", is_external=True), Network("net", "own", is_own=True)
 INSIDE = Subnet("sub", "inside", "net", "10.0.0.0/23")
@@ -26,7 +27,7 @@ OFFER = Offer(
 def fit(quota=(), **changes):
     """A quota is a limit, or a limit and what is used."""
     given = {what: each if isinstance(each, tuple) else (each, 0) for what, each in dict(quota).items()}
-    return layout.fit(replace(OFFER, quota={what: Allowance(*each) for what, each in given.items()}, **changes))
+    return layout.fit(replace(OFFER, quota={what: Quota(*each) for what, each in given.items()}, **changes))
 
 
 def test_a_generous_cloud_gets_five_nodes_and_the_defaults():

@@ -7,7 +7,7 @@ import pytest
 import urllib3
 
 from talostack.clients.http import HttpError
-from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind
 
 SERVICES = {
@@ -52,7 +52,7 @@ def pauses(monkeypatch):
 @pytest.fixture
 def api(web, pauses):
     web.pages = Script()
-    return Inventory("token", "p", dict.fromkeys(SERVICES, web.url), None)
+    return Cloud("token", "p", dict.fromkeys(SERVICES, web.url), None)
 
 
 def ids(items):
@@ -90,7 +90,7 @@ def test_a_listing_that_fails_names_the_service_and_the_cause(web, api, kind, pa
 def test_an_item_without_a_field_is_the_services_fault(web, api):
     web.pages["/v2.0/ports?tags=a"] = ports("one")
     with pytest.raises(HttpError, match=r"Neutron's answer to GET .*/v2.0/ports lacks 'fixed_ips'"):
-        api.port_addresses(["a"])
+        api.ports(["a"])[0]["fixed_ips"]
 
 
 def test_a_listing_goes_on_after_an_empty_page_and_starts_again_if_its_marker_is_deleted(web, api):
@@ -134,7 +134,7 @@ def test_only_the_service_itself_can_say_that_a_thing_is_gone(web, api):
 @pytest.mark.parametrize("headers", [{}, {"Retry-After": 1}, {"Retry-After": "soon"}, {"Retry-After": 86400}])
 def test_a_rate_limit_is_waited_out_for_more_than_a_minute_even_by_a_post(web, api, pauses, headers):
     web.pages["/servers/a/action"] = [*[(429, headers, b"")] * 10, (202, {}, b"")]
-    api.start_server("a")
+    api.act("a", "os-start")
     assert len(web.requests) == 11
     assert 60 < sum(pauses) <= 300
 
@@ -142,7 +142,7 @@ def test_a_rate_limit_is_waited_out_for_more_than_a_minute_even_by_a_post(web, a
 def test_a_post_that_may_have_been_carried_out_is_not_repeated(web, api):
     web.pages["/servers/a/action"] = [THROTTLED, (503, {}, b""), (202, {}, b"")]
     with pytest.raises(HttpError, match="Nova answers 503"):
-        api.start_server("a")
+        api.act("a", "os-start")
 
 
 def test_a_rate_limit_does_not_use_up_the_tries_for_a_fault(web, api):
@@ -152,12 +152,11 @@ def test_a_rate_limit_does_not_use_up_the_tries_for_a_fault(web, api):
 
 def test_a_server_is_ours_by_its_own_tags_and_not_by_novas_filter(web, api):
     servers = [
-        {"id": "ours", "name": "a", "status": "ACTIVE", "tags": ["id", "more"]},
+        {"id": "ours", "name": "a", "status": "ACTIVE", "tags": ["id", "more"], "flavor": {}},
         {"id": "another stack's", "name": "a", "status": "ACTIVE", "tags": ["other"]},
-        {"id": "another node's", "name": "b", "status": "ACTIVE", "tags": ["id"]},
     ]
     legacy = [{"id": "anyone's", "name": "a", "status": "ACTIVE"}]
-    web.pages["/servers/detail?tags=id&name=%5Ea%24"] = [answer(servers=servers), answer(servers=legacy)]
-    assert api.server_statuses("a", ["id"]) == {"ours": "ACTIVE"}
+    web.pages["/servers/detail?tags=id"] = [answer(servers=servers), answer(servers=legacy)]
+    assert [each.id for each in api.servers(["id"])] == ["ours"]
     with pytest.raises(HttpError, match="lacks 'tags'"):
-        api.server_statuses("a", ["id"])
+        api.servers(["id"])

@@ -6,16 +6,10 @@ import pytest
 
 from talostack.plan.actions import Rebuild
 from talostack.plan.node_plan import NodePlan
-from talostack.sources.openstack.rules import architecture, demands, quota, resizes
+from talostack.sources.openstack.rules import quota, requirements, servers
 from talostack.sources.openstack.rules.servers import NovaServer
-from talostack.sources.openstack.rules.volumes import (
-    RETAINED,
-    SavedVolume,
-    Volume,
-    refused_changes,
-    spare,
-    taken_elsewhere,
-)
+from talostack.sources.openstack.rules.volumes import SavedVolume, Volume, refused_changes, spare, taken_elsewhere
+from talostack.sources.openstack.stored import RETAINED
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import WITH_WORKER, WORKER, at, configs, declare, problems
 
@@ -83,7 +77,7 @@ def test_volumes_and_ports_count_against_the_quota_and_growth_only_by_the_differ
     needs = quota.total_needs(spec, declared_nodes(spec), {})
     assert (needs["volumes"], needs["GiB of volumes"], needs["ports"]) == (4, 340, 6)
     strays = [replace(OSD, size_gb=7, attached=False), replace(OSD, name="prod-general-9-osd")]
-    assert quota.held_volumes(declared_nodes(spec), [OSD, *strays]) == {"volumes": 1, "GiB of volumes": 100}
+    assert quota.volume_usage(declared_nodes(spec), [OSD, *strays]) == {"volumes": 1, "GiB of volumes": 100}
 
 
 BAD = {
@@ -106,7 +100,7 @@ def test_bad_input_is_named(words):
 
 @pytest.mark.parametrize(("cidr", "clashes"), [("10.1.0.0/24", 0), ("10.0.0.128/25", 1), ("10.0.0.0/8", 3)])
 def test_an_extra_subnet_overlaps_none_of_the_clusters_ranges(cidr, clashes):
-    assert len(list(demands.check_extra_subnet(declare().spec, ("x",), cidr, "10.0.0.0/24"))) == clashes
+    assert len(list(requirements.check_extra_subnet(declare().spec, ("x",), cidr, "10.0.0.0/24"))) == clashes
 
 
 def test_no_extra_network_can_take_the_default_route():
@@ -118,7 +112,7 @@ def test_no_extra_network_can_take_the_default_route():
 
 def test_an_image_is_amd64_unless_a_property_says_otherwise():
     images = [{}, {"hw_architecture": "aarch64"}, {"architecture": "aarch64"}, {"hw_architecture": "s390x"}]
-    assert list(map(architecture.of_image, images)) == ["amd64", "arm64", "arm64", "s390x"]
+    assert list(map(requirements.architecture_of, images)) == ["amd64", "arm64", "arm64", "s390x"]
 
 
 @pytest.mark.parametrize(
@@ -133,8 +127,8 @@ def test_an_image_is_amd64_unless_a_property_says_otherwise():
 )
 def test_a_resize_cannot_shrink_the_disk_that_a_server_boots_from(disk, settings, plan, refused):
     node = declared_nodes(declare(pool(**settings)).spec)[-1]
-    nodes = resizes.resized([node], {WORKER: NodePlan(WORKER, False, **{"server_changes": ("flavor",)} | plan)})
-    found = resizes.shrinking(nodes, {"general": quota.Flavor("other", 2, 4096, disk)}, {WORKER: 40})
+    nodes = servers.resized([node], {WORKER: NodePlan(WORKER, False, **{"server_changes": ("flavor",)} | plan)})
+    found = servers.shrinking(nodes, {"general": servers.Flavor("other", 2, 4096, disk)}, {WORKER: 40})
     assert [problem.path for problem in found] == [("workers", "general", "flavor")] * refused
 
 
@@ -148,5 +142,8 @@ def test_a_resize_cannot_shrink_the_disk_that_a_server_boots_from(disk, settings
     ],
 )
 def test_only_a_resize_by_hand_that_grew_the_disk_is_left_as_it_is(disk, noted, settings, stays):
-    server, declared = NovaServer("id", WORKER, quota.Flavor("large", 4, 8192, disk)), quota.Flavor("medium", 2, 1, 40)
-    assert bool(resizes.cannot_go_back(worker(**settings), server, noted, declared)) == stays
+    server, declared = (
+        NovaServer("id", WORKER, servers.Flavor("large", 4, 8192, disk)),
+        servers.Flavor("medium", 2, 1, 40),
+    )
+    assert bool(servers.cannot_go_back(worker(**settings), server, noted, declared)) == stays

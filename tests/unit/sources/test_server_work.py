@@ -12,11 +12,10 @@ from talostack.nodes import waiting
 from talostack.nodes.tasks import Target
 from talostack.plan.observed import CORDONED, KubeNode, MachineSpec, ObservedCluster, Record
 from talostack.resources import commands
-from talostack.sources.openstack.client.cloud import OpenStack
-from talostack.sources.openstack.resources import refit
-from talostack.sources.openstack.resources.observations import Sightings
-from talostack.sources.openstack.rules.quota import Flavor
-from talostack.sources.openstack.rules.servers import NovaServer
+from talostack.sources.openstack.client.cloud import Cloud
+from talostack.sources.openstack.resources.observations import ServerObservations
+from talostack.sources.openstack.rules.servers import Flavor, NovaServer
+from talostack.sources.openstack.steps import server_change
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import WITH_WORKER, WORKER, declare
 
@@ -32,23 +31,23 @@ def sighted(servers, maintenance=None):
 
     node = declared_nodes(declare(WITH_WORKER).spec)[-1]
     survey = SimpleNamespace(api=SimpleNamespace(servers=listing), nodes=[node], flavors={node.pool_name: MEDIUM})
-    sightings = Sightings(survey, [], "cluster")
+    observations = ServerObservations(survey, [], "cluster")
     seen = KubeNode(WORKER, record=Record("id", "", MachineSpec("medium")), maintenance=maintenance)
-    return sightings, node, asyncio.run(sightings.look(ObservedCluster({WORKER: seen}, (), {}))).servers[WORKER]
+    return observations, node, asyncio.run(observations.look(ObservedCluster({WORKER: seen}, (), {}))).servers[WORKER]
 
 
 @pytest.mark.parametrize(("is_early", "asked"), [(True, 1), (False, 2)])
 def test_only_a_listing_that_was_begun_early_serves_every_look(is_early, asked):
     calls = []
     api = SimpleNamespace(servers=lambda tags: calls.append(tags) or [SERVER])
-    sightings = Sightings(SimpleNamespace(api=api, nodes=[]), [], "cluster")
+    observations = ServerObservations(SimpleNamespace(api=api, nodes=[]), [], "cluster")
 
     async def look_twice():
         if is_early:
-            sightings.list_early()
+            observations.list_early()
         for _ in range(2):
-            await sightings.look(ObservedCluster({}, (), {}))
-            assert sightings.listed == [SERVER]
+            await observations.look(ObservedCluster({}, (), {}))
+            assert observations.listed == [SERVER]
 
     asyncio.run(look_twice())
     assert len(calls) == asked
@@ -65,10 +64,10 @@ def test_only_a_listing_that_was_begun_early_serves_every_look(is_early, asked):
     ],
 )
 def test_what_no_update_repairs_is_a_finding_and_no_work(servers, words):
-    sightings, node, facts = sighted(servers)
-    [finding] = sightings.findings()
+    observations, node, facts = sighted(servers)
+    [finding] = list(observations.findings())
     assert words in finding
-    assert (facts.flavor, sightings.flavor_to_note(node, "id")) == ("", "medium")
+    assert (facts.flavor, observations.flavor_to_record(node, "id")) == ("", "medium")
 
 
 def test_a_silent_cluster_whose_servers_cannot_be_listed_is_left_alone():
@@ -78,10 +77,10 @@ def test_a_silent_cluster_whose_servers_cannot_be_listed_is_left_alone():
 
 
 def test_what_an_update_repairs_is_no_finding():
-    assert sighted([replace(SERVER, status="ERROR", has_started=False)])[0].findings() == []
-    assert sighted([replace(SERVER, status="VERIFY_RESIZE")], CORDONED)[0].findings() == []
-    sightings, _, facts = sighted([replace(SERVER, flavor=replace(LARGE, disk_gb=40))])
-    assert (sightings.findings(), facts.flavor) == ([], "large")
+    assert list(sighted([replace(SERVER, status="ERROR", has_started=False)])[0].findings()) == []
+    assert list(sighted([replace(SERVER, status="VERIFY_RESIZE")], CORDONED)[0].findings()) == []
+    observations, _, facts = sighted([replace(SERVER, flavor=replace(LARGE, disk_gb=40))])
+    assert (list(observations.findings()), facts.flavor) == ([], "large")
 
 
 class Nova:
@@ -100,19 +99,23 @@ class Nova:
     def volume_status(self, _):
         return "in-use"
 
-    def stop_server(self, _):
-        self._do("stop", status="SHUTOFF")
-
-    def start_server(self, _):
-        self._do("start", status="ACTIVE")
-
     def detach_volume(self, _, volume):
         self._do("detach", volumes=self.now.volumes - {volume})
 
-    def resize_server(self, *_):
+    def act(self, _, action, arguments=None):
+        actions = {"os-stop": self.stop, "os-start": self.start, "resize": self.resize, "confirmResize": self.confirm}
+        actions[action]()
+
+    def stop(self):
+        self._do("stop", status="SHUTOFF")
+
+    def start(self):
+        self._do("start", status="ACTIVE")
+
+    def resize(self):
         self._do("resize", status="VERIFY_RESIZE", flavor=LARGE)
 
-    def confirm_resize(self, _):
+    def confirm(self):
         self._do("confirm", status="ACTIVE")
 
 
@@ -122,11 +125,11 @@ def run(monkeypatch):
         return waiting.until(print, what, 5, attempt)
 
     def run(nova, flavor=None, volumes=(), resumes=False):
-        monkeypatch.setattr(refit.Refit, "_drain", lambda _: nova.done.append("drain"))
-        monkeypatch.setattr(refit.health, "wait_until_serving", lambda *_: None)
-        monkeypatch.setattr(refit.maintenance, "give_back", lambda *_: nova.done.append("uncordon"))
+        monkeypatch.setattr(server_change.ServerChange, "_drain", lambda _: nova.done.append("drain"))
+        monkeypatch.setattr(server_change.health, "wait_until_serving", lambda *_: None)
+        monkeypatch.setattr(server_change.maintenance, "give_back", lambda *_: nova.done.append("uncordon"))
         session = SimpleNamespace(say=print, until=until, persist=until)
-        refit.Refit(nova, session, Target(WORKER, "", False), "id").run(flavor, volumes, resumes=resumes)
+        server_change.ServerChange(nova, session, Target(WORKER, "", False), "id").run(flavor, volumes, resumes=resumes)
         return nova.done
 
     return run
@@ -148,10 +151,10 @@ def test_work_that_was_cut_off_goes_on_where_it_stopped(run):
 @pytest.mark.parametrize("seen", ["ACTIVE", "VERIFY_RESIZE"])
 def test_the_cloud_may_confirm_a_resize_before_it_is_seen_or_before_we_do(run, seen):
     class Quick(Nova):
-        def resize_server(self, *_):
+        def resize(self):
             self._do("resize", status=seen, flavor=LARGE)
 
-        def confirm_resize(self, _):
+        def confirm(self):
             self.now = replace(self.now, status="ACTIVE")
             raise HttpError("409", 409)
 
@@ -172,12 +175,12 @@ def test_after_a_refusal_the_node_runs_and_is_given_back(run):
 
 def test_an_expired_token_is_renewed(monkeypatch):
     def request(api, *_):
-        if api._token != "new":
+        if api.token != "new":
             raise HttpError("401", 401)
         return {"volume": {"status": "available"}}
 
-    monkeypatch.setattr(OpenStack, "_request", request)
-    api = OpenStack("old", "project", {}, None)
+    monkeypatch.setattr(Cloud, "_request", request)
+    api = Cloud("old", "project", {}, None)
     api.renew_token = lambda: "new"
     assert api.volume_status("id") == "available"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
-from talostack.sources.openstack.rules import firewall
+from talostack.spec import addresses
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig
 from talostack.spec.nodes import Node, declared_nodes
@@ -59,16 +59,16 @@ def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dic
     hosts = spec.invitation.control_planes if spec.invitation else ()
     nodes = _nodes("the other nodes", spec, others, hosts)
     control_planes = _nodes("the control planes", spec, [node for node in others if node.is_control_plane], hosts)
-    talos, kubernetes = (f"TCP {port}" for port in (firewall.TALOS_PORT, firewall.KUBERNETES_PORT))
+    talos, kubernetes = (f"TCP {port}" for port in (addresses.TALOS_PORT, addresses.KUBERNETES_PORT))
     found = [(_runner(spec, "talos"), talos), (_runner(spec, "kubernetes"), kubernetes)] if is_control_plane else []
     if own[0].machine and not is_control_plane:
         # A destroy resets all machines at once, so no control plane is left to pass the call on.
         found += [(_Callers(_RUNNER, some=(_ANYWHERE,), is_no_node=True), talos)]
     # Talos trusts whatever arrives over KubeSpan.
     if not (config.is_on("machine.network.kubespan.enabled") or config.is_on("KubeSpanConfig.enabled")):
-        ports = (firewall.TALOS_PORT, *_ETCD_PORTS * is_control_plane, _KUBELET_PORT)
+        ports = (addresses.TALOS_PORT, *_ETCD_PORTS * is_control_plane, _KUBELET_PORT)
         found += [(control_planes, f"TCP {port}") for port in ports]
-        found += [(nodes, f"TCP {firewall.TRUSTD_PORT}"), (nodes, kubernetes)] * is_control_plane
+        found += [(nodes, f"TCP {addresses.TRUSTD_PORT}"), (nodes, kubernetes)] * is_control_plane
         # In a cluster that others made, a worker's config need not tell which CNI the control planes install.
         knows_cni = is_control_plane or not (spec.invitation or spec.adoption)
         has_flannel = knows_cni and config.cni == "flannel"
@@ -100,7 +100,7 @@ def _runner(spec: ClusterSpec, purpose: str) -> _Callers:
     ranges, subnet = [_ANYWHERE], _subnet(spec) or _ANYWHERE
     if (api := spec.shared_addresses.get("api")) and not spec.tailnet:
         is_proxied = purpose == "kubernetes" and api.load_balancer and not api.load_balancer.keeps_source
-        ranges = [subnet] if is_proxied else [*firewall.allowlists(spec, subnet)[purpose], *spec.cloud.allow.nodes]
+        ranges = [subnet] if is_proxied else [*spec.cloud.allow.ranges(subnet)[purpose], *spec.cloud.allow.nodes]
     return _Callers(_RUNNER, some=(_ANYWHERE,) if UNKNOWN_RANGE in ranges else tuple(ranges), is_no_node=True)
 
 

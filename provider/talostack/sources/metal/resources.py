@@ -1,4 +1,4 @@
-"""Machines that exist already: bare metal, or another cloud's servers."""
+"""Machines that exist already, such as bare metal or another cloud's servers, as a machine source."""
 
 import asyncio
 import time
@@ -85,7 +85,7 @@ class Metal(Source):
             self._recovered_generations = {n: e.record.shape.generation for n, e in live.nodes.items() if e.record}
         fresh = [node for node in self.nodes if plans[node.name].joins or plans[node.name].rebuilds]
         pools = {node.pool_name for node in (*fresh, *(n for n in self.nodes if n.name in review.plan.pulls))}
-        # With no cluster to ask, a silent machine may be a member that is merely down.
+        # If the cluster is unreachable, an unreachable machine may be a member that is merely down.
         strict, say = live is not None or review.newborn, status_line(self.parent)
         patience = review.session.deadlines.reach if strict and not pulumi.runtime.is_dry_run() else 0
         deadline = time.monotonic() + patience
@@ -98,7 +98,7 @@ class Metal(Source):
                 node, address, self.boots[node.pool_name], review.contract, kubernetes, self._claimant
             )
             ask = identify_machine if live else identify
-            # Another resource may have made it moments ago.
+            # Another resource may have created the machine moments ago.
             while isinstance(found := ask(review.session.talos, expected), Silent) and time.monotonic() < deadline:
                 say(f"waiting for {node.name} to answer at {address}")
                 time.sleep(_PAUSE)
@@ -132,7 +132,7 @@ class Metal(Source):
         return None
 
     def _ask_factory(self, pools: set[str]) -> list[Problem]:
-        """The machines pull their installers from it, which it builds only for a schematic that it knows."""
+        """Registers the pools' schematics, because the factory builds installers only for schematics that it knows."""
         problems = []
         for name, boot in self.boots.items():
             if name not in pools or boot.own_installer:

@@ -1,4 +1,4 @@
-"""A machine's first contact, and its return to maintenance mode."""
+"""Gives a machine its first config, and resets it to maintenance mode when it is released."""
 
 import contextlib
 
@@ -19,7 +19,7 @@ _STRANGE = (Contact.UNTRUSTED, Contact.WRONG_NAME)
 
 
 def identify(talos: Talos, expected: Expected) -> Finding:
-    """Changes nothing, and sends no secret."""
+    """Returns what runs at the address. It changes nothing, and sends no secret."""
     unconfigured = MaintenanceMode(talos.talosctl, expected.address, expected.fingerprint)
     try:
         return unconfigured.probe()
@@ -32,14 +32,14 @@ def identify(talos: Talos, expected: Expected) -> Finding:
     except TalosError as error:
         if error.contact not in _STRANGE:
             return Silent("the connection is refused" if error.contact is Contact.REFUSED else str(error))
-    # Maintenance mode's certificate is a stranger's too, and it may have only just come up.
+    # Maintenance mode's certificate is untrusted too, and the machine may have only just entered it.
     with contextlib.suppress(TalosError):
         return unconfigured.probe()
     return Foreign()
 
 
 def identify_machine(talos: Talos, expected: Expected) -> Finding:
-    """One whose firewall shuts this computer out is asked through the control planes."""
+    """Like `identify`, but asks through the control planes if the machine's firewall blocks this computer."""
     found = identify(talos, expected)
     if isinstance(found, Silent):
         with contextlib.suppress(TalosError):
@@ -59,7 +59,7 @@ def _config(talos: Talos, expected: Expected) -> MachineConfig:
 
 
 def claim(session: Session, task: ClaimTask, earlier: Claimed | None) -> Claimed | None:
-    """It runs again after a failed installation, and then only on the same machine."""
+    """Sends the machine its config. It runs again after a failed installation, and then only on the same machine."""
     expected = task.expected
 
     def attempt() -> Claimed | None:
@@ -114,7 +114,7 @@ def release(session: Session, task: ClaimTask, *, cluster_stays: bool) -> None:
 
 
 def _patiently_identify(session: Session, expected: Expected) -> Finding:
-    """This is the only chance to reset it, and it may be in the middle of a reboot."""
+    """Waits for an answer, because this is the only chance to reset the machine, and it may be rebooting."""
 
     def attempt() -> Finding:
         if isinstance(found := identify_machine(session.talos, expected), Silent):
@@ -128,7 +128,7 @@ def _patiently_identify(session: Session, expected: Expected) -> Finding:
 
 
 def _leave_first(session: Session, task: ClaimTask, *, is_itself: bool) -> None:
-    """One whose own step never ended may vote and run pods, yet has no `delete` to take it out."""
+    """Removes the node from the cluster. One whose own step never ended may vote and run pods, yet has no `delete`."""
     name, address = task.expected.name, task.expected.address
     with contextlib.suppress(TalosError):
         if task.control_plane and is_itself and is_blank(session.talos.through(address), name):

@@ -1,4 +1,4 @@
-"""Inputs about machines that exist already: bare metal, or another cloud's servers."""
+"""Existing machines, such as bare metal or another cloud's servers, as a machine source: inputs, traits and checks."""
 
 import base64
 import binascii
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 METAL = "metal"
 VIP: Path = ("controlPlane", "vip")
-# Stands for an address that a preview does not know yet.
+# The placeholder for an address that a preview does not know yet.
 UNKNOWN_ADDRESS = "0.0.0.1"
 _SHA256_BYTES = 32
 
@@ -146,7 +146,7 @@ def _check_address(spec: "ClusterSpec", path: Path, address: str) -> Iterator[Pr
             cause = f"{address} lies in {spell(other)}, so Talos would not use it"
             yield Problem(path, cause, "Change that range", (other,))
     if (proxy.http or proxy.https) and not covered(address, proxy.no_proxy):
-        # Computed from the machines, no_proxy would change with each new one, and reboot all the others.
+        # If no_proxy were computed from the machines, each new one would change it, and reboot all the others.
         cause = f"nodes would send their calls for {address} to the proxy"
         yield Problem(("talos", "proxy", "noProxy"), cause, "Add the machines' range", (path,))
 

@@ -1,4 +1,4 @@
-"""Inputs about the cloud."""
+"""OpenStack servers as a machine source: their inputs, traits and checks."""
 
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Network
@@ -20,9 +20,11 @@ if TYPE_CHECKING:
 
 OPENSTACK = "openstack"
 DEFAULT_CIDR = "10.0.0.0/24"
-# Stands for an allowlist that a preview does not know yet.
+# The placeholder for an allowlist that a preview does not know yet.
 UNKNOWN_RANGE = "0.0.0.1/32"
 
+# The description of a data volume without `retain`. It is stored in the cloud and the state, so it never changes.
+DISPOSABLE_VOLUME = "Talostack deletes this volume with its entry or its node."
 MIN_DISK_GB = 10
 # The size of the boot volume that a server gets if its flavor's disk is too small for Talos.
 BOOT_VOLUME_GB = 40
@@ -87,7 +89,7 @@ class LoadBalancer(Model):
 
     @property
     def keeps_source(self) -> bool:
-        """OVN passes packets on as they came. Every other provider is taken for a proxy."""
+        """Whether members see the caller's address, as with OVN. Every other provider counts as a proxy."""
         return self.provider == "ovn"
 
 
@@ -218,7 +220,9 @@ class ServerOptions(Model):
     """Your own security groups for the servers' main ports, by name or id, beside the cluster's."""
 
     def boot_volume_on(self, flavor_disk_gb: int | None) -> BootVolume | None:
-        """For a new server. One that the flavor calls for is no part of a node's shape, so it rebuilds none."""
+        """Returns a new server's boot volume. One that a small flavor calls for is not in the machine spec, so it
+        rebuilds nothing.
+        """
         lacks_disk = flavor_disk_gb is not None and flavor_disk_gb < MIN_DISK_GB
         return self.boot_volume or (BootVolume.model_validate({"sizeGb": BOOT_VOLUME_GB}) if lacks_disk else None)
 

@@ -1,4 +1,4 @@
-"""Inputs about nodes that run as pods of another Kubernetes cluster."""
+"""Pods of another Kubernetes cluster as a machine source: their inputs, traits and checks."""
 
 from collections.abc import Iterator
 from types import MappingProxyType

@@ -15,8 +15,8 @@ from talostack.addons.resources.run import Run
 from talostack.addons.rules import charts, objects, traits
 from talostack.addons.rules.objects import Manifest
 from talostack.resources.values import made
-from talostack.sources.openstack.client.cloud import OCTAVIA
 from talostack.sources.openstack.resources.lookups import Lookups
+from talostack.sources.openstack.rules.offer import OCTAVIA
 from talostack.spec.documents import dig
 from talostack.spec.problems import Invalid, Problem
 

@@ -18,8 +18,7 @@ from talostack.clients.http import HttpError
 from talostack.nodes import handover, pacing, tasks
 from talostack.resources import commands
 from talostack.resources.values import known, made
-from talostack.sources.openstack.resources import tokens
-from talostack.sources.openstack.resources.lookups import Lookups
+from talostack.sources.openstack.resources.lookups import Lookups, token_renewal
 from talostack.spec.problems import Problem
 
 _RESTRICTED = Problem(
@@ -92,7 +91,7 @@ async def _order(run: Run, cloud: Cloud, name: str, kept: Credential | None, in_
         if owner is not None:
             return Order(url, token, replace(kept, owner=owner), in_use)
     # Creating the cluster may have taken longer than a token lasts.
-    token = await asyncio.to_thread(tokens.renewal(Lookups(run.component)))
+    token = await asyncio.to_thread(token_renewal(Lookups(run.component)))
     is_restricted = False
     # If Keystone is unreachable now, the step reports its refusal later.
     with contextlib.suppress(HttpError):

@@ -13,7 +13,7 @@ from talostack.addons.rules.objects import (
     Manifest,
 )
 from talostack.machineconfig import labels
-from talostack.sources.openstack.rules.tags import name_in_cloud
+from talostack.sources.openstack.stored import name_in_cloud
 from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 

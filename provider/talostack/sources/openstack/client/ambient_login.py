@@ -5,8 +5,8 @@ from typing import Any
 
 from talostack.clients import http
 from talostack.sources.openstack.client.api import keystone_v3
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
-from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.rules.project import CloudProject
 from talostack.spec.documents import dig
 
@@ -26,11 +26,11 @@ class Token:
     services: list[Any]
 
 
-def sign_in(settings: CloudSettings, project_id: str, region: str) -> Inventory:
+def sign_in(settings: CloudSettings, project_id: str, region: str) -> Cloud:
     """Raises unless that leads to this project."""
     if (found := token(settings)).project.id != project_id:
         raise OtherProject(found.project)
-    return Inventory(found.id, project_id, settings.catalog(found.services, region), settings.tls())
+    return Cloud(found.id, project_id, settings.catalog(found.services, region), settings.tls())
 
 
 def token(settings: CloudSettings) -> Token:

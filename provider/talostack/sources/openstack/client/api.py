@@ -1,20 +1,21 @@
-"""One call or listing of an OpenStack service. A failure names the service, and never reads as an empty answer."""
+"""Calls and listings of OpenStack services. A failure names the service, and is never taken for an empty answer."""
 
+import contextlib
 import json
 import re
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 from talostack.clients import http
+from talostack.sources.openstack.rules.offer import OCTAVIA, catalog_type
 
-OCTAVIA = "load-balancer"
 NAMES = {"compute": "Nova", "network": "Neutron", "image": "Glance", "volume": "Cinder", OCTAVIA: "Octavia"}
-_ALIASES = {"volume": ("block-storage", "volumev3")}
-# Their catalog entries may or may not end in a version.
+# The catalog entries of these services may or may not end in a version.
 _UNVERSIONED = ("network", "image", OCTAVIA)
-# These are cut at the cloud's page size too, but have no link to the next page.
+# These listings are cut at the cloud's page size too, but have no link to the next page.
 _WITHOUT_LINKS = ("server_groups", "volume_types")
 _LISTING_TRIES = 5
 _CAUSES = {
@@ -31,7 +32,7 @@ def keystone_v3(url: str) -> str:
 
 
 class _Object(dict[str, Any]):
-    """Part of an answer. Wherever a field is missed later, the error is the service's, and no bug of ours."""
+    """A JSON object from an answer. A missing field raises an error that blames the service, wherever it is read."""
 
     source = ""
 
@@ -39,70 +40,80 @@ class _Object(dict[str, Any]):
         raise http.HttpError(f"{self.source} lacks '{key}'")
 
 
-class Api:
-    def __init__(self, token: str, project_id: str, catalog: Mapping[str, str], tls: ssl.SSLContext) -> None:
-        self._token, self._project, self._catalog, self._tls = token, project_id, catalog, tls
-        self.renew_token: Callable[[], str] | None = None
+@contextlib.contextmanager
+def expecting_schema(service: str) -> Iterator[None]:
+    """Blames the service for an answer that cannot be parsed."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise http.HttpError(f"{NAMES[service]}'s answer is not as its API describes") from None
 
-    @property
-    def token(self) -> str:
-        return self._token
+
+@dataclass(repr=False)
+class Api:
+    token: str
+    project: str
+    """The project's id."""
+    catalog: Mapping[str, str]
+    """Each service's URL, by its type."""
+    tls: ssl.SSLContext
+    renew_token: Callable[[], str] | None = None
 
     def offers(self, service: str) -> bool:
-        return any(name in self._catalog for name in _ALIASES.get(service, (service,)))
+        return catalog_type(service, self.catalog) is not None
 
-    def _call(self, service: str, method: str, path: str, body: Any = None) -> Any:
-        """None if the service says that the thing is gone. Only for a POST is that an error."""
+    def call(self, service: str, method: str, path: str, body: Any = None) -> Any:
+        """Returns the answer, or None if the service says that the resource is gone. A POST raises in that case."""
         try:
-            return self._signed(service, method, path, body)
+            return self._authenticated(service, method, path, body)
         except _Gone:
             if method == "POST":
                 raise
             return None
 
-    def _signed(self, service: str, method: str, path: str, body: Any = None) -> Any:
-        used = self._token
+    def _authenticated(self, service: str, method: str, path: str, body: Any = None) -> Any:
+        """Sends the request, and repeats it once with a new token if the token has expired."""
+        used = self.token
         try:
             return self._request(service, method, path, body)
         except http.HttpError as error:
             if error.status != 401 or not self.renew_token:
                 raise
-        if self._token == used:  # Or another thread has renewed it.
-            self._token = self.renew_token()
+        if self.token == used:  # Otherwise another thread has renewed it.
+            self.token = self.renew_token()
         return self._request(service, method, path, body)
 
     def _request(self, service: str, method: str, path: str, body: Any) -> Any:
-        base = next((self._catalog[name] for name in _ALIASES.get(service, (service,)) if name in self._catalog), None)
-        if base is None:
+        if (listed := catalog_type(service, self.catalog)) is None:
             raise http.HttpError(f"the catalog has no {service} service")
-        url = re.sub(r"(/v2(\.0)?)?/*$" if service in _UNVERSIONED else "/*$", "", base) + path
+        url = re.sub(r"(/v2(\.0)?)?/*$" if service in _UNVERSIONED else "/*$", "", self.catalog[listed]) + path
         name, request = NAMES.get(service, service), f"{method} {url.partition('?')[0]}"
-        # From 2.47 a server tells its flavor's size.
-        headers = {"X-Auth-Token": self._token, "X-OpenStack-Nova-API-Version": "2.47", "Accept": "application/json"}
+        # From microversion 2.47, a server's details include its flavor's size.
+        headers = {"X-Auth-Token": self.token, "X-OpenStack-Nova-API-Version": "2.47", "Accept": "application/json"}
         with http.failing_as(f"{name} does not answer {request}"):
-            response = http.pool_for(url, self._tls).request(
+            response = http.pool_for(url, self.tls).request(
                 method, url, json=body, headers=headers, retries=http.PATIENT, redirect=False
             )
         status, found = response.status, _parsed(response.data, f"{name}'s answer to {request}")
         if status >= 300:
             reason = _reason(found) or _CAUSES.get(status)
-            # A gateway's 404 says nothing of the thing. Only Glance writes its own as a web page too.
+            # A gateway's 404 says nothing about the resource. Only Glance sends its own 404 as a web page too.
             kind = _Gone if status == 404 and (found or service == "image") else http.HttpError
             raise kind(f"{name} answers {status} to {request}" + (f" ({reason})" if reason else ""), status)
         if found is None and (method == "GET" or (status in (200, 201) and response.data)):
             raise http.HttpError(f"{name}'s answer to {request} is not its API's JSON. A gateway may have given it")
         return found
 
-    def _list(self, service: str, path: str, key: str, **query: Any) -> list[Any]:
-        """All of it, or an error."""
+    def list_all(self, service: str, path: str, key: str, **query: Any) -> list[Any]:
+        """Returns the items of every page, or raises. It never returns a partial listing."""
         items: list[Any] = []
         position: dict[str, str] = {}
         passed, tries = list[dict[str, str]](), 1
         while True:
             try:
-                page = self._signed(service, "GET", f"{path}?{urlencode(query | position, doseq=True)}")
+                page = self._authenticated(service, "GET", f"{path}?{urlencode(query | position, doseq=True)}")
             except http.HttpError as error:
-                # The item that the last page ended with has been deleted since.
+                # The marker, which is the last item of the previous page, has been deleted since.
                 if error.status not in (400, 404) or not position or tries == _LISTING_TRIES:
                     raise
                 items, position, passed, tries = [], {}, [], tries + 1
@@ -123,7 +134,7 @@ class Api:
 
 
 class _Gone(http.HttpError):
-    """The service's own 404."""
+    """A 404 from the service itself, and not from a gateway."""
 
 
 def _parsed(body: bytes, source: str) -> _Object | None:
@@ -139,16 +150,20 @@ def _parsed(body: bytes, source: str) -> _Object | None:
 
 
 def _next_position(page: Mapping[str, Any], key: str) -> dict[str, str]:
-    """By the link's marker, as a policy may have emptied the page. Its host may be one that only the cloud knows."""
+    """Returns the query for the next page, or nothing after the last.
+
+    It prefers the marker in the link, because a policy may have emptied the page. It does not follow the link, whose
+    host may be internal to the cloud.
+    """
     links = (link["href"] for link in page.get(f"{key}_links") or () if link["rel"] == "next")
-    if not (link := page.get("next") or next(links, None)):  # The first is Glance's way.
+    if not (link := page.get("next") or next(links, None)):  # Glance uses the key `next`.
         return {}
     markers = parse_qs(urlsplit(link).query).get("marker") or [each["id"] for each in page[key][-1:]]
     return {"marker": markers[0]} if markers else {}
 
 
 def _reason(answer: Mapping[str, Any] | None) -> str:
-    """Most put it under a key that names the kind of error."""
+    """Returns the error's message. Most services nest it under a key that names the kind of error."""
     for part in (answer, *answer.values()) if answer else ():
         if isinstance(part, dict) and isinstance(words := part.get("message") or part.get("faultstring"), str):
             return " ".join(words.replace("<br />", " ").split())[:300]

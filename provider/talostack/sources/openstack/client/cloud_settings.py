@@ -1,6 +1,6 @@
-"""How the OpenStack provider reaches its cloud, for our own calls to go the same way.
+"""Finds out how the OpenStack provider reaches its cloud, so that Talostack's own calls go the same way.
 
-Its own settings come first, then the OS_* variables, then the cloud's entry in clouds.yaml.
+The provider's settings come first, then the OS_* variables, then the cloud's entry in clouds.yaml.
 """
 
 import json
@@ -39,7 +39,7 @@ _OVERRIDDEN_TYPES = {"volumev3": "block-storage", "octavia": "load-balancer"}
 @dataclass(frozen=True, repr=False)
 class CloudSettings:
     own: Mapping[str, Any] = field(default_factory=dict)
-    """The provider's, by NAMES."""
+    """The provider's settings, by the keys in NAMES."""
     environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
     folder: Path = field(default_factory=Path)
     """Where the provider runs, and looks first for a clouds.yaml."""
@@ -52,7 +52,7 @@ class CloudSettings:
 
     @cached_property
     def entry(self) -> Any:
-        """With its profile under it, and secure.yaml and its region's values over it."""
+        """The cloud's entry in clouds.yaml, merged over its profile, and under secure.yaml and its region's values."""
         if not (cloud := self._setting("cloud")):
             return None
         listed = dig(_file(self.folder, "clouds", self.environment.get("OS_CLIENT_CONFIG_FILE")), "clouds", cloud)
@@ -72,13 +72,13 @@ class CloudSettings:
 
     @property
     def has_own_login(self) -> bool:
-        """If not, the provider signs in as clouds.yaml or the environment says."""
+        """Whether the provider signs in by its own settings, and not by clouds.yaml or the environment."""
         return not self.cloud and any(self.own.get(name) for name in _OWN_LOGIN)
 
     def require_known_login(self) -> None:
-        """The provider would take a federated login for a plain one, and send Keystone another service's password."""
+        """Refuses a federated login, for which the provider would send Keystone another service's password."""
         kind = str((dig(self.entry, "auth_type") if self.cloud else self.environment.get("OS_AUTH_TYPE")) or "")
-        # It prefers these, whatever the type says.
+        # The provider prefers these credentials, whatever the type says.
         proofs = ("token", "auth_token", "application_credential_secret")
         has_proof = any(dig(self.entry, "auth", each) or self.environment.get(f"OS_{each.upper()}") for each in proofs)
         if _FEDERATED.search(kind) and not (has_proof or self.has_own_login):
@@ -119,7 +119,7 @@ class CloudSettings:
         return str(dig(self.entry, "verify")).lower() in ("false", "no", "n", "off")
 
     def catalog(self, services: Iterable[Any], region: str | None) -> dict[str, str]:
-        """Each type's URL. Of several that fit, the provider takes the first."""
+        """Returns each service's URL by its type. Like the provider, it takes the first endpoint that fits."""
         interface = (self._setting("endpointType") or "public").removesuffix("URL")
         found: dict[str, str] = {}
         for service in services:

@@ -1,4 +1,4 @@
-"""The address that this machine's packets leave with."""
+"""Finds the source address of this machine's packets."""
 
 import os
 import socket
@@ -6,12 +6,14 @@ from ipaddress import IPv4Network
 
 from talostack.clients import http
 
-# It is reserved for documentation, so it takes the default route.
+# This range is reserved for documentation, so it takes the default route.
 _ANYWHERE = "203.0.113.0/24"
 
 
 def toward(subnet: str | None, port: int) -> str | None:
-    """To that subnet, or else to the internet. None if a proxy makes the calls, or there is no route."""
+    """Returns the source address toward the subnet, or else the internet. Returns None behind a proxy, or with no
+    route.
+    """
     host = str(next(iter(IPv4Network(subnet or _ANYWHERE).hosts())))
     if http.proxy_for(f"https://{host}:{port}", os.environ):
         return None

@@ -11,8 +11,8 @@ from talostack.project.deployed import Deployed
 from talostack.project.files import SECRETS_FILE
 from talostack.project.folder import Project
 from talostack.project.state import Snapshot
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
-from talostack.sources.openstack.client.offers import Offers
 from talostack.sources.openstack.resources import survey
 from talostack.sources.openstack.resources.lookups import Lookups
 from talostack.sources.openstack.rules import project as cloud_project
@@ -55,7 +55,7 @@ class Login:
     project: str
     project_id: str
     region: str
-    client: Offers
+    client: Cloud
     roles: tuple[str, ...] = ()
 
 

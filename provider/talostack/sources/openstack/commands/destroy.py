@@ -11,8 +11,9 @@ from talostack.project.folder import Project
 from talostack.project.reporter import StackResult
 from talostack.project.stacks import Run
 from talostack.sources.commands import Teardown
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.commands.sweep import CloudInventory, recorded
-from talostack.sources.openstack.rules import foreign, tags, untracked
+from talostack.sources.openstack.rules import foreign, untracked
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind
 from talostack.sources.openstack.steps import removal
 from talostack.spec.documents import dig
@@ -26,7 +27,7 @@ def plan(project: Project, run: Run, deployed: Deployed, result: StackResult, lo
     first, last = _outside_the_state(project, estate, deployed, load_balancers), foreign.balancer_groups(estate.own)
     result.deletions += [f"delete {each}" for each in (*first, *last)]
     result.changes += [Change("delete", each.kind, each.key, deletes=True) for each in (*first, *last)]
-    kept = [] if load_balancers else foreign.tenants(estate.own).balancers
+    kept = [] if load_balancers else foreign.foreign_resources(estate.own).balancers
 
     def before() -> None:
         if first:
@@ -52,24 +53,24 @@ def _outside_the_state(
     own, saved, environment = estate.own, recorded(project, deployed.snapshot), project.engine.environment
     declarations = (deployed.declaration, project.require_files("Use `pulumi destroy`").inputs)
     supplied = {str(dig(each, "openstack", key, "floatingIp")) for each in declarations for key in ("api", "ingress")}
-    doomed, consent = untracked.to_destroy(own, saved, supplied), environment.get(untracked.CONSENT, "")
-    if refusal := untracked.destroy_refusal(own, saved, doomed, consent, takes_killed_runs=True):
+    to_remove, consent = untracked.to_destroy(own, saved, supplied), environment.get(untracked.CONSENT, "")
+    if refusal := untracked.destroy_refusal(own, saved, to_remove, consent, takes_killed_runs=True):
         raise BadInput(refusal)
     if load_balancers:
         estate.require_balancers()
-    found = foreign.tenants(own)
-    refusal = found.refusal(None if load_balancers else "give --load-balancers") or untracked.strange_routers(
+    found = foreign.foreign_resources(own)
+    refusal = found.refusal(None if load_balancers else "give --load-balancers") or untracked.foreign_routers_refusal(
         own, saved
     )
     if refusal and not environment.get(destroy_check.SKIP):
         raise TalostackError(refusal)
-    return [*found.balancers, *doomed] if load_balancers else [*doomed]
+    return [*found.balancers, *to_remove] if load_balancers else [*to_remove]
 
 
 def _remove_unsteady_servers(project: Project, run: Run, estate: CloudInventory, deployed: Deployed) -> None:
     """Removes the servers that neither run nor are stopped. The provider fails to read them, or to wait for them."""
     ids = {each.id for each in deployed.snapshot.resources if Kind.of(each.type) is Kind.SERVER and not each.retained}
-    listed = estate.api.servers([tags.id_tag(estate.own.cluster_id)])
+    listed = estate.api.servers([stored.id_tag(estate.own.cluster_id)])
     if unsteady := [each for each in listed if each.id in ids and not each.is_steady]:
         project.require_unlocked(deployed)
         run.require_nothing_new(project.stack, deployed.snapshot)

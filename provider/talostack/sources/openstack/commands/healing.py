@@ -12,8 +12,8 @@ from talostack.project.state import Resource, Snapshot
 from talostack.sources.commands import Attempt
 from talostack.sources.openstack.commands import resizing, unreadable
 from talostack.sources.openstack.commands.sweep import CloudInventory
-from talostack.sources.openstack.rules.leaks import leaks
 from talostack.sources.openstack.rules.ownership import Kind, key_of
+from talostack.sources.openstack.rules.untracked import leaks
 from talostack.sources.openstack.steps import removal
 from talostack.spec.tokens import CLUSTER_TYPE
 

@@ -13,9 +13,11 @@ from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
 from talostack.project.state import Resource
 from talostack.sources.commands import Link, SourceCommands
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.client.offers import read_offer
 from talostack.sources.openstack.commands import cloud, destroy, healing, reachable, unreadable
 from talostack.sources.openstack.commands.sweep import CloudInventory
-from talostack.sources.openstack.rules import exposure, tags, untracked
+from talostack.sources.openstack.rules import exposure, untracked
 from talostack.sources.openstack.rules.offer import Offer
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.servers import STOPPED
@@ -53,7 +55,7 @@ def _signs_of_cluster(project: Project) -> Iterator[str]:
         project.engine.snapshot(project.stack)
     ):
         return
-    marks = [tags.tag("project", project.pulumi_project()), tags.tag("stack", project.stack.rpartition("/")[2])]
+    marks = [stored.tag("project", project.pulumi_project()), stored.tag("stack", project.stack.rpartition("/")[2])]
     if names := sorted({port["name"] for port in cloud.sign_in(project).client.ports(marks)}):
         yield f"the cloud has its ports, such as {', '.join(names[:_MOST_NAMED])}"
 
@@ -72,7 +74,7 @@ def _exposed_keys(deployed: Deployed) -> str | None:
 
     def has_keys(server: Resource) -> bool:
         # An imported server has no user data in the state, so its metadata decides.
-        is_marked = tags.WITHOUT_KEYS in (server.outputs.get("allMetadata") or {})
+        is_marked = stored.WITHOUT_KEYS in (server.outputs.get("allMetadata") or {})
         return not (is_marked or server.inputs.get("userData") == NO_CONFIG)
 
     servers = (each for each in deployed.children if each.type.endswith(":Instance") and each.name in names)
@@ -84,10 +86,10 @@ def _duplicate_servers(project: Project, deployed: Deployed) -> list[str]:
     if not (deployed.cloud_provider and deployed.step("secrets")):
         return []
     try:
-        servers = cloud.sign_in(project, deployed).client.servers([tags.id_tag(deployed.identity.cluster_id)])
+        servers = cloud.sign_in(project, deployed).client.servers([stored.id_tag(deployed.identity.cluster_id)])
     except TalostackError:
         return []  # The plan's own failure says why.
-    return list(untracked.namesakes(servers, {each.id for each in deployed.children if each.id}))
+    return list(untracked.duplicate_names(servers, {each.id for each in deployed.children if each.id}))
 
 
 def _account(project: Project, deployed: Deployed, live: ObservedCluster | None) -> dict[str, Any] | None:
@@ -108,7 +110,7 @@ def _examine(project: Project, deployed: Deployed | None) -> Iterator[Link | Clo
         yield Link("credentials", False, str(error))
         return
     yield Link("credentials", True, f"the project {login.project}")
-    offer = login.client.offer()
+    offer = read_offer(login.client)
     unread = {name: project.engine.tidy(why) for name, why in offer.unread.items()}
     yield CloudFacts(login.project, login.region, login.roles, replace(offer, unread=unread))
 

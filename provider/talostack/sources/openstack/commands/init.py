@@ -11,8 +11,9 @@ from talostack.machineconfig.redact import scrub
 from talostack.project import files, settings
 from talostack.project.files import CLUSTER_FILE
 from talostack.sources.openstack.client import ambient_login
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
-from talostack.sources.openstack.client.offers import Offers
+from talostack.sources.openstack.client.offers import read_offer
 from talostack.sources.openstack.rules import layout, project
 from talostack.sources.openstack.rules.layout import POOL, VERSIONS, Layout
 from talostack.spec import documents
@@ -87,7 +88,7 @@ def layout_for_cloud(folder: Path, environment: Mapping[str, str], log: Callable
     if not settings.has_credential(variables):
         return None
     try:
-        found = layout.fit(_signed_in(CloudSettings(environment=variables, folder=folder), log).offer())
+        found = layout.fit(read_offer(_signed_in(CloudSettings(environment=variables, folder=folder), log)))
     except (TalostackError, Invalid, layout.Unreadable) as error:
         cause = f"{error.cause}. {error.fix}" if isinstance(error, Invalid) else str(error)
         log(
@@ -100,14 +101,14 @@ def layout_for_cloud(folder: Path, environment: Mapping[str, str], log: Callable
     return found
 
 
-def _signed_in(cloud: CloudSettings, log: Callable[[str], None]) -> Offers:
+def _signed_in(cloud: CloudSettings, log: Callable[[str], None]) -> Cloud:
     cloud.require_known_login()
     log("Reading the cloud...")
     token = ambient_login.token(cloud)
     own = project.of_login({"projectId": token.project.id, "region": cloud.region, "serviceCatalogs": token.services})
     if not (catalog := cloud.catalog(token.services, own.region)).keys() >= {"compute", "network"}:
         raise Invalid(f"the catalog lacks Nova or Neutron in the region '{own.region}'", "Check the region")
-    return Offers(token.id, own.id, catalog, cloud.tls())
+    return Cloud(token.id, own.id, catalog, cloud.tls())
 
 
 def declaration(name: str, fitted: Layout | None) -> str:

@@ -13,22 +13,23 @@ from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
 from talostack.project.provider_errors import KEYSTONE, Throttled
 from talostack.sources.openstack.client import ambient_login
-from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.commands.cloud import pin_of
+from talostack.sources.openstack.rules.ownership import Kind
 
 T = TypeVar("T")
 _NOTHING = "00000000-0000-0000-0000-000000000000"
 # By the module of the provider's resources: the service, and a question that costs it little.
-_QUESTIONS: dict[str, tuple[str, Callable[[Inventory], object]]] = {
-    "compute": ("Nova", lambda api: api.has_server(_NOTHING)),
-    "images": ("Glance", lambda api: api.image(_NOTHING)),
+_QUESTIONS: dict[str, tuple[str, Callable[[Cloud], object]]] = {
+    "compute": ("Nova", lambda api: api.find_server(_NOTHING)),
+    "images": ("Glance", lambda api: api.get(Kind.IMAGE, _NOTHING)),
     "networking": ("Neutron", lambda api: api.secures_ports(_NOTHING)),
     "blockstorage": ("Cinder", lambda api: api.volume_status(_NOTHING)),
     "loadbalancer": ("Octavia", lambda api: api.balancer_providers()),
 }
 # Seconds, which outlast a limit for each minute.
-_PATIENCE = 70
+_TIMEOUT = 70
 
 
 def require_cloud(project: Project, deployed: Deployed | None) -> None:
@@ -58,7 +59,7 @@ def _ask(project: Project, service: str, question: Callable[[], T]) -> T | None:
                 ) from None
         return None
 
-    return waiting.until(project.log, service, _PATIENCE, attempt)
+    return waiting.until(project.log, service, _TIMEOUT, attempt)
 
 
 def _is_unanswered(error: BaseException | None) -> bool:

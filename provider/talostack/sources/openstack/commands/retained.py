@@ -4,11 +4,12 @@ from talostack.errors import TalostackError
 from talostack.project.folder import Project
 from talostack.project.stacks import Run
 from talostack.project.state import Snapshot
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.commands import cloud
-from talostack.sources.openstack.rules import ownership, tags
+from talostack.sources.openstack.rules import ownership
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind
-from talostack.sources.openstack.rules.volumes import RETAINED
 from talostack.sources.openstack.steps import removal
+from talostack.sources.openstack.stored import RETAINED
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE
 
@@ -45,11 +46,11 @@ def _may_have_volumes(project: Project, saved: Snapshot) -> bool:
 
 
 def _retained(project: Project, login: cloud.Login, saved: Snapshot) -> list[CloudResource]:
-    marks = tags.volume_metadata(
-        [tags.tag("project", project.pulumi_project()), tags.tag("stack", project.stack.split("/")[-1])]
+    marks = stored.volume_metadata(
+        [stored.tag("project", project.pulumi_project()), stored.tag("stack", project.stack.split("/")[-1])]
     )
     if project.cluster:
         deployed = project.find()
-        marks |= tags.cluster_metadata(deployed.cluster_name if deployed else project.cluster)
+        marks |= stored.cluster_metadata(deployed.cluster_name if deployed else project.cluster)
     declared = {each.id for each in saved.resources if each.id and each.outputs.get("description") != RETAINED}
     return ownership.retained_volumes(login.client.listing(), marks, declared)

@@ -13,14 +13,15 @@ from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
 from talostack.project.stacks import Run
 from talostack.project.state import Resource, Snapshot
-from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.commands.cloud import pin_of, pools_in
-from talostack.sources.openstack.rules import tags, untracked
-from talostack.sources.openstack.rules.foreign import balancer_groups, is_balancers, tenants
+from talostack.sources.openstack.rules import untracked
+from talostack.sources.openstack.rules.foreign import balancer_groups, foreign_resources, is_balancer_port
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
 from talostack.sources.openstack.rules.untracked import Recorded
-from talostack.sources.openstack.steps import cloud_listing, removal
+from talostack.sources.openstack.steps import removal
 from talostack.spec.tokens import POOL_TYPE
 
 
@@ -28,7 +29,7 @@ from talostack.spec.tokens import POOL_TYPE
 class CloudInventory:
     """What the cloud has of one cluster."""
 
-    api: Inventory
+    api: Cloud
     own: OwnedResources
 
     @classmethod
@@ -45,18 +46,18 @@ class CloudInventory:
         # A question to the user, a backup or a destroy can outlast the token.
         api.renew_token = lambda: cloud.sign_in(project, deployed).client.token
         stack, program = deployed.component.urn.removeprefix("urn:pulumi:").split("::")[:2]
-        marks = tags.place_tags(name, program, stack)
+        marks = stored.stack_tags(name, program, stack)
         is_balanced = any(Kind.of(each.type) is Kind.BALANCER for each in (*deployed.children, *saved.pending))
-        listing = api.listing() if is_balanced else cloud_listing.forgiving_octavia(api, project.log)
+        listing = api.listing() if is_balanced else removal.listing_with_optional_octavia(api, project.log)
         return cls(api, OwnedResources(listing, name, deployed.identity.cluster_id, marks))
 
     def require_balancers(self) -> None:
         """For an order to remove them, which a warning would not answer."""
-        if any(map(is_balancers, self.own.listing(Kind.PORT))):
+        if any(map(is_balancer_port, self.own.listing(Kind.PORT))):
             try:
-                self.api.balancers([])
+                self.api.tagged(Kind.BALANCER, [])
             except HttpError as error:
-                hint = f" {cloud_listing.ROLE_HINT}" * (error.status == 403)
+                hint = f" {removal.ROLE_HINT}" * (error.status == 403)
                 raise TalostackError(f"The load balancers cannot be removed: {error}.{hint}") from None
 
     def lost(self, saved: Snapshot) -> list[CloudResource]:
@@ -104,7 +105,7 @@ def _sweep(project: Project, run: Run, deployed: Deployed, swept: Swept, *, load
         if load_balancers:
             estate.require_balancers()
         lost = estate.lost(deployed.snapshot)
-        deleted = estate.api.soft_deleted_servers([tags.id_tag(estate.own.cluster_id)])
+        deleted = estate.api.soft_deleted_servers([stored.id_tag(estate.own.cluster_id)])
     if lost:
         # What a run made while the cloud was listed is in the state once that run has ended.
         project.require_unlocked(deployed)
@@ -112,18 +113,20 @@ def _sweep(project: Project, run: Run, deployed: Deployed, swept: Swept, *, load
         lost = [each for each in lost if each.id not in saved.ids]
         swept.left += (left := _left_to_an_update(estate, lost, deployed, saved, project.log))
         lost = [each for each in lost if each not in left]
-    doomed = [*tenants(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
+    to_remove = (
+        [*foreign_resources(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
+    )
     # One that the state has was deleted by hand, and can still be restored.
     known = _recorded(deployed.snapshot).ids
-    doomed = [
+    to_remove = [
         *(CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in deleted if each.id not in known),
-        *doomed,
+        *to_remove,
     ]
-    if doomed and not run.dry_run:
-        run.reporter.confirm([f"delete {each}" for each in doomed])
+    if to_remove and not run.dry_run:
+        run.reporter.confirm([f"delete {each}" for each in to_remove])
         with leasing.held(project, deployed):
-            removal.remove(estate.api, doomed, project.log)
-    swept.removed += doomed
+            removal.remove(estate.api, to_remove, project.log)
+    swept.removed += to_remove
 
 
 def _left_to_an_update(
@@ -133,7 +136,9 @@ def _left_to_an_update(
     children = {each.name for each in deployed.children}
     servers = [each for each in lost if each.kind is Kind.SERVER]
     ours = [
-        each for each in servers if untracked.is_empty(each) or untracked.is_of_a_killed_run(estate.own, saved, each)
+        each
+        for each in servers
+        if untracked.is_empty(each) or untracked.is_from_interrupted_run(estate.own, saved, each)
     ]
     # One that has lost its port is of no use to an update.
     whole = (each for each in ours if each.data.get("addresses") != {} or each.data["status"] != "ACTIVE")

@@ -13,15 +13,14 @@ from talostack.project.reporter import StackResult
 from talostack.project.stacks import Run
 from talostack.project.state import Snapshot
 from talostack.sources.commands import Attempt
-from talostack.sources.openstack.client.inventory import Inventory
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.commands import cloud, resizing
 from talostack.sources.openstack.rules import unreadable
-from talostack.sources.openstack.rules.quota import Flavor
-from talostack.sources.openstack.rules.servers import RUNNING, SOFT_DELETED, NovaServer
+from talostack.sources.openstack.rules.servers import RUNNING, SOFT_DELETED, Flavor, NovaServer
 from talostack.spec.cluster import CONTROL_PLANE
 
 # Seconds, for Nova to finish with all of them, and then for each node.
-_PATIENCE = 300
+_TIMEOUT = 300
 # Further servers may turn unreadable meanwhile, as when an operator empties a host.
 _ROUNDS = 4
 
@@ -59,23 +58,23 @@ def _outwait(project: Project, run: Run, statuses: Mapping[str, str]) -> list[No
     except BadInput:
         if project.files:
             raise
-        return _strangers(statuses, statuses)
+        return _foreign_servers(statuses, statuses)
     if not run.dry_run and resizing.STATUSES & set(statuses.values()):
         resizing.finish_own(project, api, statuses)
-    unseen = [] if project.files else [each for each in statuses if not api.has_server(each)]
+    unseen = [] if project.files else [each for each in statuses if not api.find_server(each)]
     with contextlib.suppress(TalostackError):
-        waiting.until(project.log, "Nova", _PATIENCE, functools.partial(_require_at_rest, api, statuses))
+        waiting.until(project.log, "Nova", _TIMEOUT, functools.partial(_require_at_rest, api, statuses))
     found = list(filter(None, map(api.find_server, statuses)))
     _wait_for_nodes(project, [each.name for each in found if each.status == RUNNING])
-    return [*_strangers(unseen, statuses), *(each for each in found if not unreadable.is_readable(each))]
+    return [*_foreign_servers(unseen, statuses), *(each for each in found if not unreadable.is_readable(each))]
 
 
-def _strangers(servers: Collection[str], statuses: Mapping[str, str]) -> list[NovaServer]:
+def _foreign_servers(servers: Collection[str], statuses: Mapping[str, str]) -> list[NovaServer]:
     """A user's program may have servers under another credential."""
     return [NovaServer(each, each, Flavor("", 0, 0), statuses[each]) for each in servers]
 
 
-def _require_at_rest(api: Inventory, servers: Collection[str]) -> None:
+def _require_at_rest(api: Cloud, servers: Collection[str]) -> None:
     if busy := [each for each in map(api.find_server, servers) if each and unreadable.will_pass(each)]:
         raise waiting.NotYet(", ".join(f"{each.name} is in {each.status}" for each in busy))
 
@@ -86,7 +85,7 @@ def _wait_for_nodes(project: Project, names: list[str]) -> None:
         if not (names and (deployed := project.find())):
             return
         nodes, terms = deployed.outputs["nodes"], deployed.access()[0].terms
-        deadlines = replace(terms.deadlines, node=min(terms.deadlines.node, _PATIENCE))
+        deadlines = replace(terms.deadlines, node=min(terms.deadlines.node, _TIMEOUT))
         session = deployed.session(project.log, replace(terms, deadlines=deadlines))
         for name in filter(nodes.__contains__, names):
             target = tasks.Target(name, nodes[name]["address"], nodes[name]["role"] == CONTROL_PLANE)
@@ -101,4 +100,4 @@ def wait_until_gone(project: Project, servers: Collection[str]) -> None:
             if each.status != SOFT_DELETED:
                 raise waiting.NotYet(f"{each.name} is in {each.status}")
 
-    waiting.until(project.log, "Nova's deletion", _PATIENCE, attempt)
+    waiting.until(project.log, "Nova's deletion", _TIMEOUT, attempt)

@@ -12,10 +12,11 @@ from pulumi_openstack import loadbalancer
 
 from talostack.clients.http import HttpError
 from talostack.resources.values import hidden, made, maybe
-from talostack.sources.openstack.client.cloud import OCTAVIA, OpenStack
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import balancers as policy
-from talostack.sources.openstack.rules import firewall, listeners
+from talostack.sources.openstack.rules import balancers, firewall
+from talostack.sources.openstack.rules.offer import OCTAVIA
+from talostack.sources.openstack.rules.ownership import Kind
 from talostack.spec.problems import Problem
 from talostack.spec.sources.metal import UNKNOWN_ADDRESS
 from talostack.spec.sources.openstack import UNKNOWN_RANGE
@@ -25,30 +26,34 @@ _MONITOR: dict[str, Any] = {"type": "TCP", "delay": 5, "timeout": 4, "max_retrie
 
 
 async def check_balancers(survey: Survey) -> None:
-    """Adds to the survey's problems, and finds the flavors' ids."""
-    spec = survey.declaration.spec
-    wanted, ingress = listeners.balanced(spec), spec.shared_addresses.get(firewall.INGRESS)
+    """Checks the declared load balancers against Octavia, and records problems and flavor ids in the survey."""
+    spec = survey.spec
+    wanted, ingress = balancers.balanced(spec), spec.shared_addresses.get(firewall.INGRESS)
 
     def by_purpose(addresses: Mapping[str, str]) -> dict[str, str]:
         return {name.removeprefix(f"{spec.name}-"): address for name, address in addresses.items()}
 
-    def problems(api: OpenStack) -> list[Problem]:
+    def problems(api: Cloud) -> list[Problem]:
         if wanted and not api.offers(OCTAVIA):
             cause, fix = "the cloud has no Octavia", "Leave it out, for an address that the nodes hold"
             return [Problem(("openstack", purpose, "loadBalancer"), cause, fix) for purpose in wanted]
-        ports = by_purpose(api.port_addresses(survey.place_tags))
+        ports = by_purpose(
+            {port["name"]: ip["ip_address"] for port in api.ports(survey.stack_tags) for ip in port["fixed_ips"][:1]}
+        )
         try:
-            held = by_purpose({each["name"]: each["vip_address"] for each in api.balancers(survey.place_tags)})
+            held = by_purpose(
+                {each["name"]: each["vip_address"] for each in api.tagged(Kind.BALANCER, survey.stack_tags)}
+            )
         except HttpError as error:
             if error.status != 403 or not wanted:
                 raise
             fix = "Ask for Octavia's role, often load-balancer_member, or leave it out"
             return [Problem(("openstack", purpose, "loadBalancer"), str(error), fix) for purpose in wanted]
-        found = list(policy.blocked_switches(spec, ports, held))
+        found = list(balancers.blocked_switches(spec, ports, held))
         providers = api.balancer_providers() if wanted else []
         flavors = api.balancer_flavors() if any(each.flavor for each in wanted.values()) else {}
         for purpose, each in wanted.items():
-            found += policy.unavailable(purpose, each, providers, flavors)
+            found += balancers.unavailable(purpose, each, providers, flavors)
             if flavor := next((key for key, name in flavors.items() if each.flavor in (key, name)), None):
                 survey.balancer_flavors[purpose] = flavor
         return found
@@ -65,26 +70,29 @@ class Balancer:
     options: ResourceOptions
     tags: Input[list[str]]
     _parts: list[pulumi.CustomResource] = field(default_factory=list)
-    _listeners: dict[listeners.Listener, loadbalancer.Listener] = field(default_factory=dict)
+    _listeners: dict[balancers.Listener, loadbalancer.Listener] = field(default_factory=dict)
     _pools: dict[int, loadbalancer.Pool] = field(default_factory=dict)
 
     @property
     def _name(self) -> str:
-        return f"{self.survey.declaration.spec.name}-{self.purpose}"
+        return f"{self.survey.spec.name}-{self.purpose}"
 
     def _next(self, kind: Any, name: str, /, **inputs: Any) -> Any:
-        """A load balancer takes one change at a time, and the provider backs off for long when it is refused."""
+        """Declares a part after the previous one.
+
+        A load balancer takes one change at a time, and the provider backs off for long when it is refused.
+        """
         options = self.options.merge(ResourceOptions(depends_on=self._parts[-1:]))
         self._parts.append(kind(name, opts=options, **inputs))
         return self._parts[-1]
 
     def declare(self, cidr: str, options: ResourceOptions) -> loadbalancer.LoadBalancer:
-        """With its listeners, whose allowlists must be current before anyone looks at the cluster."""
+        """Declares the load balancer and its listeners, whose allowlists must be current before the probe."""
         declaration, name = self.survey.declaration, self._name
         address = declaration.spec.shared_addresses[self.purpose]
         assert address.load_balancer
         fixed = ["vipAddress", "flavorId", "loadbalancerProvider"] if self.purpose == "api" else []
-        # Octavia makes the port: OVN forwards a floating IP only on a port that it named itself.
+        # Octavia creates the port, because OVN forwards a floating IP only on a port that it named itself.
         balancer = loadbalancer.LoadBalancer(
             f"{name}-load-balancer",
             name=name,
@@ -96,7 +104,7 @@ class Balancer:
             opts=options.merge(ResourceOptions(ignore_changes=fixed, delete_before_replace=True)),
         )
         self._parts.append(balancer)
-        for listener in listeners.listeners(declaration.spec, self.purpose, cidr):
+        for listener in balancers.listeners(declaration.spec, self.purpose, cidr):
             self._listeners[listener] = self._next(
                 loadbalancer.Listener,
                 f"{name}-listener-{listener.port}",
@@ -110,17 +118,17 @@ class Balancer:
             )
         return balancer
 
-    def _allowlist(self, listener: listeners.Listener) -> Input[list[str]] | None:
+    def _allowlist(self, listener: balancers.Listener) -> Input[list[str]] | None:
         declaration = self.survey.declaration
         if listener.allowed is None:
             return None
         subnet_is_known = self.survey.subnet or not declaration.spec.cloud.network.exists
-        stands_in = {UNKNOWN_RANGE, f"{UNKNOWN_ADDRESS}/32"} & set(listener.allowed) and declaration.unknown
-        allowed = list(listener.allowed) if subnet_is_known and not stands_in else None
+        is_placeholder = {UNKNOWN_RANGE, f"{UNKNOWN_ADDRESS}/32"} & set(listener.allowed) and declaration.unknown
+        allowed = list(listener.allowed) if subnet_is_known and not is_placeholder else None
         return hidden(allowed) if declaration.is_secret(("openstack", "allow")) else maybe(allowed)
 
     def declare_pools(self, addresses: Mapping[str, Output[str]]) -> None:
-        """Nothing waits for these until the servers are made."""
+        """Declares the pools, their monitors and the API's members. Nothing waits for them until the servers exist."""
         for listener, resource in self._listeners.items():
             port, name = listener.port, f"{self._name}-{listener.port}"
             pool = self._pools[port] = self._next(
@@ -133,12 +141,12 @@ class Balancer:
                 tags=self.tags,
             )
             self._next(loadbalancer.Monitor, f"{self._name}-monitor-{port}", name=name, pool_id=pool.id, **_MONITOR)
-            # One resource each, so that a control plane keeps serving the API until it has left.
+            # Each member is its own resource, so that a control plane keeps serving the API until it has left.
             for member in self._members(port, addresses) if self.purpose != firewall.INGRESS else ():
                 self._next(loadbalancer.Member, f"{member['name']}-member-{port}", pool_id=pool.id, **member)
 
     def declare_batches(self, addresses: Mapping[str, Output[str]]) -> None:
-        """Workers can be many, so they change in one call: after the new ones have joined, before the old leave."""
+        """Declares all ingress members as one resource, after the new workers have joined and before the old leave."""
         for port, pool in self._pools.items() if self.purpose == firewall.INGRESS else ():
             members = [loadbalancer.MembersMemberArgs(**member) for member in self._members(port, addresses)]
             self._next(loadbalancer.Members, f"{self._name}-members-{port}", pool_id=pool.id, members=members)
@@ -146,7 +154,7 @@ class Balancer:
     def _members(self, port: int, addresses: Mapping[str, Output[str]]) -> list[dict[str, Any]]:
         return [
             {"name": node.name, "address": addresses[node.name], "protocol_port": port, "subnet_id": self.subnet_id}
-            for node in listeners.members(self.survey.declaration.spec, self.purpose, self.survey.nodes)
+            for node in balancers.members(self.survey.spec, self.purpose, self.survey.nodes)
         ]
 
     async def made(self) -> None:

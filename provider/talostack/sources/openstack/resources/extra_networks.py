@@ -1,4 +1,4 @@
-"""The pools' extra networks, and each server's ports on them. A server gets them when it is made."""
+"""The pools' extra networks, and each server's ports on them. A server gets those ports when it is created."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ from pulumi_openstack import networking
 
 from talostack.machineconfig.settings import link_names
 from talostack.resources.values import maybe
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import demands
+from talostack.sources.openstack.rules import requirements
 from talostack.spec.cluster import pool_path
-from talostack.spec.digest import short_digest
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Invalid, Path, Problem
 from talostack.spec.sources import openstack
-from talostack.spec.sources.openstack import DEFAULT_CIDR, ExtraNetwork
+from talostack.spec.sources.openstack import ExtraNetwork
 
 
 @dataclass
 class _Found:
-    """None is what this preview does not know."""
+    """A field is None if this preview does not know it."""
 
     network: str | None = None
     subnet: Found | None = None
@@ -41,18 +41,17 @@ class ExtraNetworks:
     """By pool and name."""
 
     async def look(self) -> None:
-        pools = self.survey.declaration.spec.pools_of(OPENSTACK)
+        pools = self.survey.spec.pools_of(OPENSTACK)
         await asyncio.gather(
             *(self._look_at(name, *each) for name, pool in pools.items() for each in pool.extra_networks.items())
         )
 
     async def _look_at(self, pool: str, name: str, wanted: ExtraNetwork) -> None:
-        survey, spec, path = self.survey, self.survey.declaration.spec, (*pool_path(pool), "extraNetworks", name)
+        survey, spec, path = self.survey, self.survey.spec, (*pool_path(pool), "extraNetworks", name)
         found = self._found[pool, name] = _Found()
 
         async def network() -> None:
-            asked = ("networking.getNetwork", "networkId", wanted.network, "network", "network list")
-            found.network = (await survey.lookups.named(*asked))["id"]
+            found.network = (await survey.lookups.named("network", wanted.network))["id"]
 
         async def groups() -> None:
             found.groups = await survey.lookups.security_groups(wanted.security_groups)
@@ -65,9 +64,8 @@ class ExtraNetworks:
             secured = await survey.directly(f"the network {name}", lambda api: api.secures_ports(network_id))
         found.secured = secured is not False
         if found.subnet:
-            own = survey.subnet["cidr"] if survey.subnet else spec.cloud.network.cidr
-            own = own or (None if spec.cloud.network.exists else DEFAULT_CIDR)
-            survey.problems += demands.check_extra_subnet(spec, path, found.subnet["cidr"], own)
+            own = survey.subnet["cidr"] if survey.subnet else spec.cloud.network.declared_cidr
+            survey.problems += requirements.check_extra_subnet(spec, path, found.subnet["cidr"], own)
             if found.subnet.get("gatewayIp") and not found.subnet["enableDhcp"]:
                 cause = "its subnet has a gateway and no DHCP, so Talos may take that for its default route"
                 survey.problems.append(
@@ -81,23 +79,19 @@ class ExtraNetworks:
         if not wanted.subnet:
             found.subnet = await self.survey.only_subnet(within, (*path, "subnet"))
             return
-        what = "subnet on that network named"
-        found.subnet = await self.survey.lookups.named(
-            "networking.getSubnet", "subnetId", wanted.subnet, what, "subnet list", **within
-        )
+        found.subnet = await self.survey.lookups.named("subnet", wanted.subnet, **within)
         if found.subnet["ipVersion"] != 4:
             raise Invalid("the subnet is IPv6", "Name an IPv4 subnet")
 
-    def _mark(self, node: Node, name: str) -> str:
-        """Another subnet under the same name is another port, since replacing a port would replace every server."""
+    def _stored_name(self, node: Node, name: str) -> str:
         subnet = self._found.get((node.pool_name, name), _Found()).subnet
-        return f"{name[:16]}-" + short_digest(f"{name}/{subnet['id'] if subnet else ''}")
+        return stored.network_spec(name, subnet["id"] if subnet else "")
 
     def shape(self, node: Node) -> str:
-        return " ".join(self._mark(node, name) for name in link_names(node.pool))
+        return " ".join(self._stored_name(node, name) for name in link_names(node.pool))
 
     def ports(
-        self, node: Node, nodes_group: Input[str], marks: dict[str, Any], options: ResourceOptions
+        self, node: Node, nodes_group: Input[str], identifiers: dict[str, Any], options: ResourceOptions
     ) -> list[networking.Port]:
         ports = []
         for name in link_names(node.pool):
@@ -105,16 +99,16 @@ class ExtraNetworks:
             pairs = [cidr.removesuffix("/32") for cidr in wanted.address_pairs]
             groups = maybe(None if found.groups is None else [nodes_group, *found.groups])
             port = networking.Port(
-                f"{node.name}-port-{self._mark(node, name)}",
+                f"{node.name}-port-{self._stored_name(node, name)}",
                 name=f"{node.name}-{name}",
                 network_id=maybe(found.network),
                 fixed_ips=[networking.PortFixedIpArgs(subnet_id=maybe(found.subnet["id"] if found.subnet else None))],
-                # Only when asked: Neutron lets none but the network's owner send it.
+                # This is sent only if declared, because Neutron accepts it only from the network's owner.
                 port_security_enabled=wanted.port_security,
                 security_group_ids=groups if found.secured else None,
                 allowed_address_pairs=[networking.PortAllowedAddressPairArgs(ip_address=pair) for pair in pairs],
                 opts=options,
-                **marks,
+                **identifiers,
             )
             ports.append(port)
         return ports

@@ -1,7 +1,7 @@
-"""New control planes boot with no config, so that Nova never sees the cluster's keys.
+"""Boots new control planes without a config, so that Nova never sees the cluster's keys.
 
-From before the boot until it has its config, a server's ports have none of their security groups, and only the runner
-is let in. Ports that a run left like that tell the next run where to go on.
+From before its boot until it has its config, a server's ports have none of their security groups, and admit only the
+machine that runs Pulumi. Ports that an interrupted run left like that show the next run where to continue.
 """
 
 import asyncio
@@ -16,15 +16,17 @@ from talostack.errors import TalostackError
 from talostack.nodes.session import Session
 from talostack.plan.first_contact import Expected
 from talostack.resources.values import known
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.client import own_address
-from talostack.sources.openstack.client.node_access import NodeAccess
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.resources.access import Access
 from talostack.sources.openstack.resources.network import Network
-from talostack.sources.openstack.rules import firewall, quota, runner_access, tags
-from talostack.sources.openstack.rules.demands import EXPOSE_KEYS, why_keys_need_consent
+from talostack.sources.openstack.rules import firewall, quota
+from talostack.sources.openstack.rules.ownership import Kind
+from talostack.sources.openstack.rules.requirements import EXPOSE_KEYS, why_keys_need_consent
 from talostack.sources.openstack.steps.first_config import NewServer
+from talostack.spec import addresses
 from talostack.spec.problems import Problem, Refused, overlaps
-from talostack.spec.sources.openstack import DEFAULT_CIDR
 
 _FIRST_CONTACT = ("openstack", "allow", "firstContact")
 _DECIDING = (
@@ -38,37 +40,36 @@ _DECIDING = (
 class FirstContact:
     access: Access
     _closed: dict[str, bool] = field(default_factory=dict)
-    """Of the nodes whose ports this run has closed or opened."""
+    """Whether each node's ports are closed, for the nodes whose ports this run has changed."""
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     _floating_ip: asyncio.Lock = field(default_factory=asyncio.Lock)
     _group: str = ""
     _in_group: set[str] = field(default_factory=set)
 
     @property
-    def _api(self) -> NodeAccess:
+    def _api(self) -> Cloud:
         assert self.access.survey.api
         return self.access.survey.api
 
     @cached_property
     def _open_to(self) -> list[str]:
         survey = self.access.survey
-        spec = survey.declaration.spec
-        subnet = survey.subnet["cidr"] if survey.subnet else spec.cloud.network.cidr or DEFAULT_CIDR
-        own = own_address.toward(subnet if spec.exposed_nodes == "none" else None, firewall.TALOS_PORT)
-        allowed = firewall.allowlists(spec, subnet)["talos"]
-        return spec.cloud.allow.first_contact or runner_access.runner_ranges(allowed, own, subnet)
+        spec, subnet = survey.spec, survey.cidr
+        own = own_address.toward(subnet if spec.exposed_nodes == "none" else None, addresses.TALOS_PORT)
+        allowed = spec.cloud.allow.ranges(subnet)["talos"]
+        return spec.cloud.allow.first_contact or firewall.runner_ranges(allowed, own, subnet)
 
     @property
     def needs(self) -> Counter[str]:
-        """Of the quota, for as long as it lasts."""
+        """The quota that the temporary security group takes."""
         return quota.group_needs(len(self._open_to))
 
     def refusals(self, new: Iterable[str]) -> Iterator[Problem]:
-        """For a run that makes servers for these control planes."""
+        """Reports why these new control planes cannot get their configs safely."""
         survey = self.access.survey
         declaration, names = survey.declaration, ", ".join(new)
         spec = declaration.spec
-        # A preview that does not know the way to the server leaves the verdict to the update.
+        # A preview that does not know how the server is reached leaves the decision to the update.
         is_unknown = any(overlaps(path, declaration.stand_ins) for path in _DECIDING)
         if not names or spec.control_plane.expose_keys_in_user_data or is_unknown:
             return
@@ -86,45 +87,45 @@ class FirstContact:
         return self._closed.get(node, self.access.is_closed(node, cluster_id))
 
     async def close(self, network: Network, node: str) -> None:
-        """Just before its server is made."""
+        """Closes the node's ports, just before its server is created."""
         if problems := list(self.refusals([node])):
             raise Refused(problems)
         await self._close(network, node)
 
     async def _close(self, network: Network, node: str) -> None:
-        """Its main port gets a group that lets the runner in, and the server out: Talos asks for metadata as it boots.
+        """Replaces the ports' groups with one that admits only this machine, and lets Talos reach the metadata service.
 
-        The group names this machine, so it is no part of the state. The servers that boot together share it.
+        The group names this machine, so it is not in the state. Servers that boot together share it.
         """
         async with self._lock:
             if not self._in_group:
-                name = tags.first_contact_group(self.access.survey.declaration.spec.name)
-                order = (name, network.id_tag or "", firewall.TALOS_PORT, self._open_to)
+                name = stored.first_contact_group(self.access.survey.spec.name)
+                order = (name, network.id_tag or "", addresses.TALOS_PORT, self._open_to)
                 try:
-                    self._group = await asyncio.to_thread(self._api.make_group, *order)
+                    self._group = await asyncio.to_thread(self._api.create_group, *order)
                 except HttpError as error:
                     fix = "It takes one spare security group of the quota. Run `pulumi up` again."
                     raise TalostackError(f"The security group {name} cannot be made ({error}). {fix}") from None
             self._in_group.add(node)
         main = await known(network.ports[node].id)
         for port, declared in (await network.groups_by_port(node)).items():
-            await self._change(port, adding=[self._group] * (port == main), without=declared)
+            await self._change(port, adding=[self._group] if port == main else [], without=declared)
         self._closed[node] = True
 
     async def open(self, network: Network, node: str) -> None:
-        """For a server that has its config. The main port goes last, since it tells whether the work is done."""
+        """Gives the ports their declared groups. The main port is last, because it shows whether the work is done."""
         for port, declared in reversed((await network.groups_by_port(node)).items()):
             await self._change(port, adding=declared)
         self._closed[node] = False
 
     async def tidy(self, network: Network, cluster_id: str) -> None:
-        """After a run that was killed in a first contact."""
+        """Cleans up after a run that was killed during a first contact."""
         for group in (
-            each["id"] for each in self.access.own_groups(cluster_id) if tags.is_first_contact_group(each["name"])
+            each["id"] for each in self.access.own_groups(cluster_id) if stored.is_first_contact_group(each["name"])
         ):
             for port in (each for each in self.access.ports.values() if group in each["security_groups"]):
                 await self._change(port["id"], without=[group])
-            await asyncio.to_thread(self._api.delete_group, group)
+            await asyncio.to_thread(self._api.delete, Kind.GROUP, group)
         if network.shared_talos_ip and any(self.is_closed(node, cluster_id) for node in network.ports):
             await self._point(network, network.shared_talos_ip[0])
 
@@ -143,7 +144,6 @@ class FirstContact:
             await self._leave_group(network, name)
 
     async def _change(self, port: str, *, adding: Collection[str] = (), without: Collection[str] = ()) -> None:
-        """The groups of Kubernetes's Services stay."""
         await asyncio.to_thread(self._api.change_groups, port, adding, without)
 
     async def _leave_group(self, network: Network, node: str) -> None:
@@ -151,11 +151,11 @@ class FirstContact:
         async with self._lock:
             self._in_group.discard(node)
             if not self._in_group:
-                await asyncio.to_thread(self._api.delete_group, self._group)
+                await asyncio.to_thread(self._api.delete, Kind.GROUP, self._group)
 
     @contextlib.asynccontextmanager
     async def _leading_to(self, network: Network, node: str) -> AsyncIterator[None]:
-        """No node passes a call on to one without a config, so each borrows the only floating IP in turn."""
+        """Points the cluster's only floating IP at the node for a while. No node proxies to one that has no config."""
         if not network.shared_talos_ip:
             yield
             return

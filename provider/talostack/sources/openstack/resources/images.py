@@ -1,4 +1,4 @@
-"""The boot images: found by their tags, or uploaded once and kept."""
+"""Finds the boot images by their tags, or uploads each once and keeps it."""
 
 import asyncio
 import contextlib
@@ -17,15 +17,18 @@ from talostack.clients.http import HttpError
 from talostack.machineconfig.boot import Boot, needed_properties
 from talostack.resources.values import known, made, maybe
 from talostack.sources.catalog import ask_factory
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import architecture, demands, tags
+from talostack.sources.openstack.rules import requirements
+from talostack.sources.openstack.rules.ownership import Kind
 from talostack.spec import problems
 from talostack.spec.cluster import pool_path
 from talostack.spec.digest import short_digest
 from talostack.spec.problems import Invalid, Problem
 
-# Relative, since the path is saved in the state. The provider's own download is no use here: it trusts only
+# The path is relative, because the state saves it. The provider's own download is no use here: it trusts only
 # the cloud's CA when OS_CACERT is set, and takes a file that a kill cut short for a whole one.
 _DOWNLOADS = Path(".talostack-images")
 # The image has over 4 GB, and the provider's own 30 minutes would take an uplink of 20 Mbit/s.
@@ -48,50 +51,58 @@ class Images:
 
     @property
     def _own_properties(self) -> dict[str, str]:
-        return self.survey.declaration.spec.cloud.image.properties
+        return self.survey.spec.cloud.image.properties
 
     async def look(self) -> None:
         """Adds to the survey's problems. The factory is asked only about images that are missing."""
-        survey, spec = self.survey, self.survey.declaration.spec
+        survey, spec = self.survey, self.survey.spec
         if not survey.scope:
             return
         if spec.cloud.image.name:
             await survey.check(_NAMED, self._find_named)
         first_pool = {boot: pool for pool, boot in reversed(list(self.boots.items()))}
         properties = (self._named.get("properties") or {}) if self._named else self._own_properties
-        survey.problems += demands.check_disk_bus(spec, properties)
+        survey.problems += requirements.check_disk_bus(spec, properties)
         path = ("talos", "version")
         await asyncio.gather(*(survey.check(path, functools.partial(self._find, *each)) for each in first_pool.items()))
 
     async def _ids(self, wanted: list[str]) -> list[str]:
-        """Oldest first, and only the project's own: anyone can publish an image with these tags."""
+        """Returns the images with these tags, oldest first. Only the project's own count, as anyone can publish such
+        tags.
+        """
         owner = (self.survey.scope or {})["projectId"]
         found = await self.survey.lookups.ask("images.getImageIds", tags=wanted, owner=owner, sort="created_at:asc")
         return list((found or {}).get("ids") or ())
 
     async def _find_named(self) -> None:
-        name, lookups = self.survey.declaration.spec.cloud.image.name or "", self.survey.lookups
+        name, lookups = self.survey.spec.cloud.image.name or "", self.survey.lookups
         self._named = await lookups.ask("images.getImage", name=name)
         if self._named is None and self.survey.api:
             try:
-                self._named = await asyncio.to_thread(self.survey.api.image, name)
+                image = await asyncio.to_thread(self.survey.api.get, Kind.IMAGE, name)
             except HttpError as error:
                 raise Invalid(
                     f"the image '{name}' cannot be looked up ({error})", "Check the name, and try again"
                 ) from None
+            # The provider's getImage finds no image by its id.
+            if image and image["status"] == "active":
+                self._named = {"id": image["id"], "properties": image}
         if self._named is None:
             raise Invalid(f"there is no active image '{name}'", "Pick one from `openstack image list`")
 
     async def _find(self, boot: Boot, pool: str) -> None:
-        survey, named = self.survey, self.survey.declaration.spec.cloud.image.name
+        survey, named = self.survey, self.survey.spec.cloud.image.name
         if not named:
-            self._found[boot] = await self._ids(tags.image_tags(boot, self._own_properties))
+            self._found[boot] = await self._ids(stored.image_tags(boot, self._own_properties))
         self._extensions[boot] = boot.schematic.extensions if boot.schematic else ()
         if not self._found.get(boot) and not (named and (boot.own_installer or not self._extensions[boot])):
-            spec = survey.declaration.spec
+            spec = survey.spec
             found, self._extensions[boot] = await asyncio.to_thread(ask_factory, spec, boot, pool, needed=not named)
             survey.problems += found
-        if self._named and (kind := architecture.of_image(self._named.get("properties") or {})) != boot.architecture:
+        if (
+            self._named
+            and (kind := requirements.architecture_of(self._named.get("properties") or {})) != boot.architecture
+        ):
             cause = f"it is {boot.architecture}, and the image {named} is for {kind}"
             fix = "Leave openstack.image.name out, or correct the image's hw_architecture"
             survey.problems.append(Problem((*pool_path(pool), "architecture"), cause, fix))
@@ -101,31 +112,32 @@ class Images:
                 survey.problems.append(Problem(_NAMED, cause, "Set it with `openstack image set --property`"))
 
     def register_installers(self) -> None:
-        """With a named image nothing is uploaded, but the factory must still know what nodes will pull."""
+        """Registers the installers' schematics with the factory if a named image makes an upload unnecessary."""
         for boot in set(self.boots.values()) if self._named else ():
             if boot.schematic and not boot.own_installer and (boot.schematic.extensions or boot.schematic.kernel_args):
                 Factory(boot.factory).register(boot.schematic)
 
     async def declare(self, parent: pulumi.Resource, cluster_id: str | None) -> dict[str, str | None]:
-        """Each pool's image id."""
-        if self.survey.declaration.spec.cloud.image.name or not self.survey.scope:
+        """Declares the images that are missing or that this cluster uploaded, and returns each pool's image id."""
+        if self.survey.spec.cloud.image.name or not self.survey.scope:
             return dict.fromkeys(self.boots, self._named["id"] if self._named else None)
         scope, ids = self.survey.scope, {}
         for pool, boot in self.boots.items():
-            key = (scope["projectId"], scope.get("region") or "", *tags.image_tags(boot, self._own_properties))
+            key = (scope["projectId"], scope.get("region") or "", *stored.image_tags(boot, self._own_properties))
             # An image that exists is declared by the cluster that uploaded it, so each asks for itself.
-            key += (self.survey.declaration.spec.name,) * bool(self._found[boot])
+            if self._found[boot]:
+                key += (self.survey.spec.name,)
             if key not in _UPLOADS:
                 _UPLOADS[key] = asyncio.ensure_future(self._image(boot, parent, cluster_id))
             ids[pool] = _UPLOADS[key]
         return dict(zip(ids, await asyncio.gather(*ids.values()), strict=True))
 
     async def _image(self, boot: Boot, parent: pulumi.Resource, cluster_id: str | None) -> str | None:
-        own_tags, cluster = tags.image_tags(boot, self._own_properties), self.survey.declaration.spec.name
-        uploader = cluster_id and tags.uploader_tag(cluster_id)
+        own_tags, cluster = stored.image_tags(boot, self._own_properties), self.survey.spec.name
+        uploader = cluster_id and stored.uploader_tag(cluster_id)
         if (found := self._found[boot]) and not (uploader and await self._ids([*own_tags, uploader])):
             return found[0]
-        name = tags.image_name(boot, self._own_properties)
+        name = stored.image_name(boot, self._own_properties)
         folder = _DOWNLOADS / short_digest(f"{pulumi.get_stack()}/{cluster}/{name}")
 
         # The state may hold an image that was deleted, or whose upload failed. A new path has it replaced.
@@ -134,7 +146,7 @@ class Images:
         async def download(_: pulumi.ResourceHookArgs) -> None:
             if (api := self.survey.api) and uploader:
                 with contextlib.suppress(HttpError):
-                    await asyncio.to_thread(api.delete_unfinished_images, [*own_tags, uploader])
+                    await asyncio.to_thread(_delete_unfinished, api, [*own_tags, uploader])
             pulumi.log.info(f"downloading {name} from {boot.factory}", parent, ephemeral=True)
             await asyncio.to_thread(_download, boot, file)
 
@@ -146,7 +158,7 @@ class Images:
             container_format="bare",
             visibility="private",
             tags=maybe([*own_tags, uploader] if uploader else None),
-            properties=architecture.PROPERTIES[boot.architecture]
+            properties=requirements.ARCHITECTURES[boot.architecture]
             | needed_properties(self._extensions[boot])
             | self._own_properties,
             opts=pulumi.ResourceOptions(
@@ -155,7 +167,7 @@ class Images:
                 protect=False,  # It is never really deleted, and a protected cluster must still upgrade.
                 delete_before_replace=False,
                 # Clouds add properties of their own, and other clusters rely on the image as it is.
-                ignore_changes=["properties", "tags", "name", "visibility", *["localFilePath"] * bool(found)],
+                ignore_changes=["properties", "tags", "name", "visibility", *(["localFilePath"] if found else [])],
                 custom_timeouts=pulumi.CustomTimeouts(create=_UPLOAD_TIMEOUT),
                 hooks=pulumi.ResourceHookBinding(before_create=[pulumi.ResourceHook(f"{cluster}-{name}", download)]),
             ).merge(self.more_options),
@@ -167,6 +179,11 @@ class Images:
             with contextlib.suppress(OSError):
                 _DOWNLOADS.rmdir()
         return await known(image.id)
+
+
+def _delete_unfinished(api: Cloud, image_tags: list[str]) -> None:
+    for image in api.find(Kind.IMAGE, owner=api.project, status="in:queued,saving,killed", tag=image_tags):
+        api.delete(Kind.IMAGE, image["id"])
 
 
 def _download(boot: Boot, target: Path) -> None:

@@ -1,21 +1,34 @@
-"""Questions to the cloud, through the caller's own pulumi-openstack provider."""
+"""Signs in and finds resources through the caller's own pulumi-openstack provider."""
 
 import asyncio
+import contextvars
 import importlib.metadata
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pulumi
 from pydantic.alias_generators import to_snake
 
+from talostack.clients.http import HttpError
 from talostack.project import provider_errors
+from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.client.cloud_settings import NAMES, CloudSettings
-from talostack.sources.openstack.resources import keystone_region
-from talostack.spec.problems import Invalid
+from talostack.spec.problems import Invalid, suggest
 
 Found = dict[str, Any]
 
+# For each kind of resource, the provider's function that finds one, and that function's argument for an id.
+_FINDERS = {
+    "network": ("networking.getNetwork", "networkId"),
+    "subnet": ("networking.getSubnet", "subnetId"),
+    "router": ("networking.getRouter", "routerId"),
+    "security group": ("networking.getSecGroup", "secgroupId"),
+    "flavor": ("compute.getFlavor", "flavorId"),
+}
+KEYSTONE_REGION = "TALOSTACK_KEYSTONE_REGION"
+_RENEWAL_TIMEOUT = 120
 _ABSENT = re.compile(r"no results|No (\S+|Security Group) found|got 404|Resource not found", re.IGNORECASE)
 _UNLISTED = "No suitable endpoint"
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -24,14 +37,14 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 class Lookups:
     def __init__(self, parent: pulumi.Resource, settings: CloudSettings | None = None) -> None:
         """`settings` are given by the command. The provider reads them from the parent's provider."""
-        # The SDK's own version, so that these share the default provider of the resources.
+        # With the SDK's own version, these calls share the resources' default provider.
         self._options = pulumi.InvokeOptions(parent=parent, version=importlib.metadata.version("pulumi-openstack"))
         self._parent, self._settings = parent, settings
-        self._keystone_region = keystone_region.declared()
+        self._keystone_region = _declared_keystone_region()
         """None while it is the provider's own."""
 
     async def ask(self, function: str, **arguments: Any) -> Found | None:
-        """None if there is no such thing. `function` is like `networking.getNetwork`."""
+        """Calls a function such as `networking.getNetwork`. Returns None if there is no such resource."""
         module, name = function.split(".")
         try:
             found: Found = await pulumi.runtime.invoke_async(
@@ -51,7 +64,7 @@ class Lookups:
         return found or {}
 
     async def log_in(self) -> Found:
-        """The provider's project, catalog and token. Empty in a preview that does not know its settings."""
+        """Returns the provider's project, catalog and token, or nothing if a preview lacks its settings."""
         settings = self._settings or await settings_of(self._parent.get_provider("openstack:index:Provider"))
         settings.require_known_login()
         try:
@@ -59,7 +72,7 @@ class Lookups:
         except Invalid as invalid:
             if _UNLISTED not in invalid.cause:
                 raise
-            self._keystone_region = await asyncio.to_thread(keystone_region.find, settings)
+            self._keystone_region = await asyncio.to_thread(find_keystone_region, settings)
             scope = await self._scope()
         # The answer has the region that was asked for.
         return scope | {"region": settings.region} if scope and self._keystone_region else scope
@@ -71,22 +84,26 @@ class Lookups:
             raise Invalid("Keystone knows no such credential or project", "Check the cloud credential")
         return scope
 
-    async def named(self, function: str, id_key: str, reference: str, what: str, listing: str, **more: Any) -> Found:
-        """By name, or else by id."""
+    async def named(self, noun: str, reference: str, **filters: Any) -> Found:
+        """Finds a resource by its name or id, and raises Invalid if there is none."""
+        function, id_key = _FINDERS[noun]
         for key in (id_key, "name") if _UUID.fullmatch(reference) else ("name", id_key):
-            if (found := await self.ask(function, **{key: reference}, **more)) is not None:
+            if (found := await self.ask(function, **{key: reference}, **filters)) is not None:
                 return found
-        raise Invalid(f"there is no {what} '{reference}'", f"Pick one from `openstack {listing}`")
+        listing = f"{noun} list"
+        if "external" in filters:
+            noun, listing = "external network", f"{listing} --external"
+        elif filters:
+            noun = f"{noun} on that network named"
+        raise Invalid(f"there is no {noun} '{reference}'", f"Pick one from `openstack {listing}`")
 
     async def security_groups(self, references: Iterable[str]) -> list[str]:
-        """Their ids, each once."""
-        asked = ("networking.getSecGroup", "secgroupId")
-        found = [await self.named(*asked, each, "security group", "security group list") for each in references]
-        return list(dict.fromkeys(each["id"] for each in found))
+        """Returns the ids of the groups, without duplicates."""
+        return list(dict.fromkeys([(await self.named("security group", each))["id"] for each in references]))
 
 
 async def settings_of(provider: pulumi.ProviderResource | None) -> CloudSettings:
-    """Of an explicit provider, or else from the stack's config."""
+    """Reads the settings of an explicit provider, or else the stack's config."""
 
     async def setting(name: str) -> Any:
         if provider is None:
@@ -95,3 +112,50 @@ async def settings_of(provider: pulumi.ProviderResource | None) -> CloudSettings
         return await output.future() if isinstance(output, pulumi.Output) else None
 
     return CloudSettings({name: await setting(name) for name in NAMES})
+
+
+def _declared_keystone_region() -> str | None:
+    return os.environ.get(KEYSTONE_REGION) or None
+
+
+def find_keystone_region(settings: CloudSettings) -> str:
+    """Returns the region under which the catalog lists Keystone.
+
+    The provider looks only in its own region, and shows the catalog only once it has found Keystone. So this signs in
+    by itself.
+    """
+    cause = f"the catalog lists no Keystone in the region '{_declared_keystone_region() or settings.region}'"
+    unlisted = Invalid(
+        cause, f"Check the region. If the catalog has Keystone under another, set {KEYSTONE_REGION} to that"
+    )
+    if _declared_keystone_region() or settings.has_own_login:
+        raise unlisted
+    try:
+        services = ambient_login.token(settings).services
+    except HttpError:
+        raise unlisted from None
+    regions = {endpoint["region"] for each in services for endpoint in each["endpoints"] if endpoint["region"]}
+    if regions and settings.region and settings.region not in regions:
+        raise Invalid(f"the cloud has no region '{settings.region}'", suggest(settings.region, regions))
+    for region in sorted(regions):
+        if "identity" in settings.catalog((each for each in services if each["type"] == "identity"), region):
+            return str(region)
+    raise unlisted
+
+
+def token_renewal(lookups: Lookups) -> Callable[[], str]:
+    """Returns a function that gets the provider's latest token from any thread. A rollout can outlast a token."""
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+
+    async def latest() -> str:
+        # The provider signs in again only when the cloud refuses a call of its own.
+        await lookups.ask("compute.getAvailabilityZones")
+        return str((await lookups.log_in())["tokenId"])
+
+    def renew() -> str:
+        try:
+            return context.copy().run(asyncio.run_coroutine_threadsafe, latest(), loop).result(_RENEWAL_TIMEOUT)
+        except (Invalid, TimeoutError):
+            raise HttpError("the cloud's token has expired, and the OpenStack provider gave no new one", 401) from None
+
+    return renew

@@ -1,4 +1,4 @@
-"""The network, the security groups, and every address. All of it exists before the first server."""
+"""Declares the network, the security groups and every address. All of them exist before the first server."""
 
 from __future__ import annotations
 
@@ -13,23 +13,23 @@ from pulumi_openstack import networking
 from talostack.machineconfig.network import ClusterNetwork, api_url
 from talostack.resources.values import known, made, maybe
 from talostack.sources.interface import Placement
-from talostack.sources.openstack.resources.access import Access
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.resources.access import Access, keeping_service_groups
 from talostack.sources.openstack.resources.balancers import Balancer
 from talostack.sources.openstack.resources.extra_networks import ExtraNetworks
 from talostack.sources.openstack.resources.lookups import Found
-from talostack.sources.openstack.resources.service_groups import keeping_service_groups
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import firewall, tags
+from talostack.sources.openstack.rules import firewall
 from talostack.sources.openstack.rules.offer import PORT_SECURITY
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node, with_floating_ip
 from talostack.spec.problems import Problem, Refused
 from talostack.spec.sources.metal import UNKNOWN_ADDRESS
-from talostack.spec.sources.openstack import DEFAULT_CIDR, UNKNOWN_RANGE
+from talostack.spec.sources.openstack import UNKNOWN_RANGE
 
-# A port keeps its address, and an import does not tell how that was asked for.
+# A port keeps its address, and an import does not show how that address was requested.
 _ADDRESS = ["fixedIps"]
-# Only a new port is given it. One that has lost it is reported.
+# Only a new port gets port security. One that has lost it is reported.
 _SECURITY = ["portSecurityEnabled"]
 
 
@@ -37,8 +37,8 @@ def _attribute(found: Found | None, key: str) -> Input[Any]:
     return maybe(found[key] if found else None)
 
 
-def _once_made(before: pulumi.CustomResource | None, value: Input[str]) -> Input[str]:
-    """Holds back the resource that takes it, with no edge in the state."""
+def _once_created(before: pulumi.CustomResource | None, value: Input[str]) -> Input[str]:
+    """Returns the value once `before` exists. That delays the resource which takes it, with no edge in the state."""
 
     async def wait(resource: pulumi.CustomResource) -> Any:
         await resource.urn.future()
@@ -49,7 +49,7 @@ def _once_made(before: pulumi.CustomResource | None, value: Input[str]) -> Input
 
 @dataclass(frozen=True)
 class _Shared:
-    """An address that no server has."""
+    """An address that belongs to no server."""
 
     holder: pulumi.Resource
     port: Output[str]
@@ -69,7 +69,7 @@ class Network:
     balancers: dict[str, Balancer] = field(default_factory=dict)
     rules: dict[str, networking.SecGroupRule] = field(default_factory=dict)
     shared_talos_ip: tuple[str, networking.FloatingIp] | None = None
-    """If only the first control plane has a floating IP: that node, and the address."""
+    """The first control plane's name and floating IP, if it is the only node that has one."""
     _vital: list[pulumi.Resource] = field(default_factory=list)
     _made: list[pulumi.CustomResource] = field(default_factory=list)
     _routed: list[pulumi.Resource] = field(default_factory=list)
@@ -77,50 +77,50 @@ class Network:
 
     @property
     def _spec(self) -> ClusterSpec:
-        return self.survey.declaration.spec
+        return self.survey.spec
 
     @property
     def id_tag(self) -> str | None:
-        return self.cluster_id and tags.id_tag(self.cluster_id)
+        return self.cluster_id and stored.id_tag(self.cluster_id)
 
     @property
     def addresses(self) -> dict[str, Output[str]]:
         return {name: port.all_fixed_ips[0] for name, port in self.ports.items()}
 
     @property
-    def _marks(self) -> dict[str, Any]:
-        """Neutron takes the tags in a second call, which a kill can prevent."""
+    def _identifiers(self) -> dict[str, Any]:
+        """The tags, and a description with the id. Neutron takes tags in a second call, which a kill can prevent."""
         return {"tags": self.tags, "description": maybe(self.id_tag)}
 
     @property
     def _port_security(self) -> bool | None:
-        """Only where it is needed: Neutron lets none but the network's owner send it."""
+        """True only where it is needed, because Neutron accepts the setting only from the network's owner."""
         return None if self.survey.network_secures_ports else True
 
     def _after(self, *resources: pulumi.Resource, **more: Any) -> ResourceOptions:
-        # What an earlier release made has no description.
-        resting = ResourceOptions(ignore_changes=["description"])
-        return self.options.merge(resting).merge(ResourceOptions(depends_on=list(resources), **more))
+        # Resources that an earlier release created have no description.
+        ignoring = ResourceOptions(ignore_changes=["description"])
+        return self.options.merge(ignoring).merge(ResourceOptions(depends_on=list(resources), **more))
 
     def _guarded(self, options: ResourceOptions, *, is_vital: bool = True) -> ResourceOptions:
-        """Only a replacement that deletes first meets the protection before it has made anything."""
+        """Makes a replacement delete first, so that deletionProtection refuses it before anything is created."""
         return options.merge(ResourceOptions(delete_before_replace=(is_vital and self._spec.is_protected) or None))
 
     def _keep(self, resource: Any, *, is_vital: bool = False) -> Any:
         self._made.append(resource)
-        self._vital += [resource] * is_vital
+        if is_vital:
+            self._vital.append(resource)
         return resource
 
     async def groups_by_port(self, node: str) -> dict[str, list[str]]:
-        """The ids of its ports, the main one first, and of the security groups that each is declared with."""
+        """Returns the declared security groups of each of the node's ports, by id, with the main port first."""
         ports = (self.ports[node], *self.extra_ports[node])
         found = [(await known(port.id), await known(port.security_group_ids)) for port in ports]
         return {port: list(groups) for port, groups in found if port and groups}
 
     async def declare(self) -> Placement:
         spec, nodes, subnet = self._spec, self.survey.nodes, self.survey.subnet
-        cloud = spec.cloud
-        cidr = subnet["cidr"] if subnet else cloud.network.cidr or DEFAULT_CIDR
+        cloud, cidr = spec.cloud, self.survey.cidr
         network_id, subnet_id, mtu = self._existing() if cloud.network.exists else self._new(cidr)
         groups = self._security_groups(cidr)
         shared = self._shared_addresses(network_id, subnet_id, cidr, groups)
@@ -129,7 +129,7 @@ class Network:
         for node in nodes:
             self.ports[node.name] = self._port(node, network_id, subnet_id, groups, shared)
             extra = self.extra_networks.ports(
-                node, groups[firewall.NODES], self._marks, self._after(ignore_changes=_ADDRESS)
+                node, groups[firewall.NODES], self._identifiers, self._after(ignore_changes=_ADDRESS)
             )
             self.extra_ports[node.name] = [self._keep(port) for port in extra]
         # The one address of `first` belongs to the cluster, so that it can move when that node is retired.
@@ -142,13 +142,13 @@ class Network:
         if spec.exposed_nodes == "first":
             (self.shared_talos_ip,) = exposed.items()
         if self.cluster_id and not pulumi.runtime.is_dry_run():
-            # As soon as their successors are there, since anything after this may fail.
+            # Old rules are revoked as soon as the new ones exist, because anything after this may fail.
             await made(*(rule.id for rule in self.rules.values()))
             await self.access.revoke(self.cluster_id, self.rules, None)
         await made(*(resource.id for resource in self._made))
         for balancer in self.balancers.values():
             await balancer.made()
-            # After the floating IPs, which OVN looks at when a member is added.
+            # The pools come after the floating IPs, which OVN reads when a member is added.
             balancer.declare_pools(self.addresses)
 
         vip = await vips["api"].future() if "api" in vips else ""
@@ -185,8 +185,9 @@ class Network:
 
     def _new(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
         name = self._spec.name
-        common: dict[str, Any] = {"name": name, "opts": self._guarded(self._after()), **self._marks}
-        # It is off by default on some clouds. One without the extension filters every port, and refuses the word.
+        common: dict[str, Any] = {"name": name, "opts": self._guarded(self._after()), **self._identifiers}
+        # Port security is off by default on some clouds. One without the extension filters every port, and refuses the
+        # setting.
         secured = PORT_SECURITY in (self.survey.neutron_extensions or ()) or None
         network = self._keep(
             networking.Network(f"{name}-network", port_security_enabled=secured, **common), is_vital=True
@@ -211,11 +212,12 @@ class Network:
         for purpose in firewall.groups(spec):
             name = f"{spec.name}-{purpose}"
             options = self._guarded(self._after(), is_vital=purpose == firewall.NODES)
-            group = networking.SecGroup(f"{name}-security-group", name=name, opts=options, **self._marks)
+            group = networking.SecGroup(f"{name}-security-group", name=name, opts=options, **self._identifiers)
             ids[purpose] = self._keep(group, is_vital=purpose == firewall.NODES).id
 
         def allow(name: str, group: str, **rule: Any) -> None:
-            # One that was revoked in a run that failed is still in the state. A new description has it made again.
+            # A rule that a failed run revoked is still in the state. A new description makes the engine create it
+            # again.
             lost = self.access.lost_rule(name)
             rule["description"] = lost and f"in place of {lost}"
             options = self.options.merge(ResourceOptions(delete_before_replace=True)) if lost else self._after()
@@ -223,17 +225,17 @@ class Network:
                 networking.SecGroupRule(name, security_group_id=ids[group], direction="ingress", opts=options, **rule)
             )
 
-        allow(tags.rule_name(spec.name), firewall.NODES, ethertype="IPv4", remote_group_id=ids[firewall.NODES])
+        allow(stored.rule_name(spec.name), firewall.NODES, ethertype="IPv4", remote_group_id=ids[firewall.NODES])
         for peer in firewall.peers(spec):
-            stands_in = peer in (UNKNOWN_RANGE, f"{UNKNOWN_ADDRESS}/32") and declaration.unknown
-            ethertype, source = "IPv6" if ":" in peer else "IPv4", maybe(None if stands_in else peer)
-            allow(tags.rule_name(spec.name, peer), firewall.NODES, ethertype=ethertype, remote_ip_prefix=source)
+            is_placeholder = peer in (UNKNOWN_RANGE, f"{UNKNOWN_ADDRESS}/32") and declaration.unknown
+            ethertype, source = "IPv6" if ":" in peer else "IPv4", maybe(None if is_placeholder else peer)
+            allow(stored.rule_name(spec.name, peer), firewall.NODES, ethertype=ethertype, remote_ip_prefix=source)
         secret = declaration.is_secret(("openstack", "allow"))
         for rule in firewall.rules(spec, cidr):
             prefix = maybe(None if rule.cidr == UNKNOWN_RANGE and declaration.unknown else rule.cidr)
             ports = {"protocol": "tcp", "port_range_min": rule.port, "port_range_max": rule.port}
             allow(
-                tags.rule_name(spec.name, rule.cidr, rule.port),
+                stored.rule_name(spec.name, rule.cidr, rule.port),
                 rule.group,
                 ethertype=rule.ethertype,
                 remote_ip_prefix=Output.secret(prefix) if secret else prefix,
@@ -251,10 +253,11 @@ class Network:
             if address.load_balancer:
                 self.balancers[purpose] = Balancer(self.survey, purpose, subnet_id, self.options, self.tags)
                 balancer = self.balancers[purpose].declare(cidr, options)
-                self._vital += [balancer] * is_api
+                if is_api:
+                    self._vital.append(balancer)
                 shared[purpose] = _Shared(balancer, balancer.vip_port_id, balancer.vip_address)
                 continue
-            # It keeps the address free for the nodes to pass among them.
+            # This port reserves the address, which the nodes pass among themselves.
             port = networking.Port(
                 f"{name}-port",
                 name=name,
@@ -264,18 +267,18 @@ class Network:
                 port_security_enabled=self._port_security,
                 opts=options.merge(
                     ResourceOptions(
-                        ignore_changes=_SECURITY + _ADDRESS * (is_api or not address.fixed_ip),
-                        # Only then does the engine hold its replacement against the protection.
+                        ignore_changes=_SECURITY if address.fixed_ip and not is_api else _SECURITY + _ADDRESS,
+                        # The engine checks a replacement against the protection only if it deletes first.
                         delete_before_replace=is_api or None,
                     )
                 ),
-                **self._marks,
+                **self._identifiers,
             )
             shared[purpose] = _Shared(self._keep(port, is_vital=is_api), port.id, port.all_fixed_ips[0])
         return shared
 
     def _claims(self, shared: dict[str, _Shared]) -> list[pulumi.Resource]:
-        """A fixed address is claimed before any random pick can take it."""
+        """Returns the holders of fixed addresses, which must exist before a random pick can take one."""
         return [each.holder for purpose, each in shared.items() if self._spec.shared_addresses[purpose].fixed_ip]
 
     def _port(
@@ -287,8 +290,8 @@ class Network:
         shared: dict[str, _Shared],
     ) -> networking.Port:
         # OVN delivers a floating IP on a shared port only to ports that list that very address.
-        serves = ["api"] * node.is_control_plane + ["ingress"] * firewall.takes_ingress(self._spec, node)
-        pairs: list[Input[str]] = [shared[purpose].address for purpose in serves if purpose not in self.balancers]
+        serves = {"api": node.is_control_plane, "ingress": firewall.takes_ingress(self._spec, node)}
+        pairs: list[Input[str]] = [shared[key].address for key in serves if serves[key] and key not in self.balancers]
         pairs += [cidr.removesuffix("/32") for cidr in node.pool.address_pairs]
         invitation = self._spec.invitation
         hosts = [invitation.security_group] if invitation and invitation.security_group else []
@@ -305,7 +308,7 @@ class Network:
             port_security_enabled=self._port_security,
             allowed_address_pairs=[networking.PortAllowedAddressPairArgs(ip_address=pair) for pair in pairs],
             opts=self._after(*self._claims(shared), ignore_changes=_ADDRESS + _SECURITY, hooks=hooks),
-            **self._marks,
+            **self._identifiers,
         )
         self._keep(port)
         return port
@@ -313,8 +316,8 @@ class Network:
     def _front(self, purpose: str, port: Output[str]) -> Output[str] | None:
         cloud, name = self._spec.cloud, f"{self._spec.name}-{purpose}"
         address, supplied = self._spec.shared_addresses[purpose], self.survey.supplied_ips.get(purpose)
-        if cloud.wants_new_ip(address) or self.survey.made_by_us(supplied):
-            # One that we made and the user then names stays ours to manage, but outlives the cluster.
+        if cloud.wants_new_ip(address) or self.survey.is_own(supplied):
+            # A floating IP that Talostack created and the user then names stays managed, but outlives the cluster.
             return self._floating_ip(name, port, retain=bool(supplied), is_vital=purpose == "api").address
         if not address.supplied_ip:
             return None
@@ -333,7 +336,7 @@ class Network:
             f"{name}-ip",
             description=maybe(self.id_tag and f"{name} {self.id_tag}"),
             # One at a time: Neutron briefly counts a new one twice, and so may refuse the last that the quota holds.
-            pool=_once_made(self._last_ip, _attribute(self.survey.external, "name")),
+            pool=_once_created(self._last_ip, _attribute(self.survey.external, "name")),
             port_id=port,
             tags=self.tags,
             opts=options.merge(ResourceOptions(delete_before_replace=is_vital or None)),

@@ -1,4 +1,4 @@
-"""A cluster stays in the project and the region of its first server."""
+"""Keeps a cluster in the project and the region of its first server."""
 
 import asyncio
 import contextlib
@@ -9,9 +9,10 @@ import pulumi
 
 from talostack.resources.saved_state import SavedState
 from talostack.resources.values import known, maybe
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.lookups import Found, Lookups
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import project, tags
+from talostack.sources.openstack.rules import project
 from talostack.sources.openstack.rules.ownership import Data, marks
 from talostack.sources.openstack.rules.project import CloudProject, Pin
 from talostack.spec.problems import Invalid, Problem, Refused
@@ -29,7 +30,7 @@ def _require(cluster: str, own: CloudProject, scope: Found) -> None:
 
 
 async def require_after_last_pool(parent: pulumi.Resource, saved: SavedState, cluster: str) -> None:
-    """To another project's credential its servers are gone already, so the engine would only forget them."""
+    """Refuses another project's credential, to which the servers look gone: the engine would only forget them."""
     if (pin := saved_pin(cluster, saved)) and pin.is_fixed:
         with contextlib.suppress(Invalid):  # The engine's own deletes then fail, and say why.
             if scope := await Lookups(parent).log_in():
@@ -41,18 +42,18 @@ class ProjectPin:
     parent: pulumi.Resource
     survey: Survey
     saved: SavedState
-    _noting: "asyncio.Future[None] | None" = None
+    _recording: "asyncio.Future[None] | None" = None
 
     @property
     def _cluster(self) -> str:
-        return self.survey.declaration.spec.name
+        return self.survey.spec.name
 
     @cached_property
     def _pin(self) -> Pin | None:
         return saved_pin(self._cluster, self.saved)
 
     async def require(self, scope: Found) -> None:
-        """Before any other question, as another project's answers would only mislead."""
+        """Refuses another project's login. This comes first, because that project's answers would mislead."""
         if not (pin := self._pin) or pin.project.admits(project.of_login(scope)):
             return
         if pin.is_fixed or await self._sees_its_resources():
@@ -62,25 +63,25 @@ class ProjectPin:
         self.survey.problems.append(Problem(_PATH, cause, fix, warning=True))
 
     async def _sees_its_resources(self) -> bool:
-        """Such a credential would build on them, and split the cluster over two projects."""
-        held = await self.survey.directly("the networks", lambda api: api.network_holdings(self.survey.place_tags))
+        """Returns whether the login sees the cluster's resources. It would then split the cluster over two projects."""
+        held = await self.survey.directly("the networks", lambda api: api.network_usage(self.survey.stack_tags))
         return bool(held and held.total())
 
     def require_owner_of(self, ports: list[Data], cluster_id: str) -> None:
-        """Where the state does not tell, as in a recovery. An administrator sees every project's ports."""
-        own = (CloudProject(port["project_id"]) for port in ports if tags.id_tag(cluster_id) in marks(port))
+        """Checks the ports' project if the state shows none, as in a recovery. An administrator sees all ports."""
+        own = (CloudProject(port["project_id"]) for port in ports if stored.id_tag(cluster_id) in marks(port))
         if self._pin is None and self.survey.scope and (owner := project.most_common(own)):
             _require(self._cluster, owner, self.survey.scope)
 
     @property
     def is_due(self) -> bool:
-        """Whether it may have had a server before this run."""
+        """Whether the cluster may have had a server before this run."""
         return bool(self._pin and self._pin.is_fixed) or not self.saved.is_known
 
     async def note(self) -> None:
         """In a child that no refresh can take from the state."""
-        self._noting = self._noting or asyncio.ensure_future(self._note())
-        await self._noting
+        self._recording = self._recording or asyncio.ensure_future(self._note())
+        await self._recording
 
     async def _note(self) -> None:
         scope = self.survey.scope

@@ -1,4 +1,4 @@
-"""One Nova server for each node."""
+"""Declares one Nova server for each node."""
 
 from __future__ import annotations
 
@@ -19,30 +19,27 @@ from talostack.plan.observed import MachineSpec
 from talostack.resources.values import hidden, known, made, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
-from talostack.sources.openstack.resources.lost_servers import LostServers
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.network import Network
-from talostack.sources.openstack.resources.observations import Sightings
-from talostack.sources.openstack.resources.refit import Refit
+from talostack.sources.openstack.resources.observations import ServerObservations
+from talostack.sources.openstack.resources.untracked_servers import UntrackedServers
 from talostack.sources.openstack.resources.volumes import Volumes
-from talostack.sources.openstack.rules import tags
 from talostack.sources.openstack.rules.volumes import SavedVolume
+from talostack.sources.openstack.steps.server_change import ServerChange
+from talostack.sources.openstack.stored import REPLACES, SPEC_METADATA
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.sources.openstack import BootVolume, EphemeralDisk
 
 _POLICIES = {"hard": "anti-affinity", "soft": "soft-anti-affinity"}
-# The fields of a Shape that Nova does not keep as such. An empty one is left out.
-_METADATA = {key: f"talostack_{key}" for key in ("disk", "generation", "architecture", "networks", "ephemeral")}
 # These count at first boot only. A new server, and so a rebuilt one, gets today's values.
 _FIRST_BOOT = ["userData", "imageId", "blockDevices", "networks", "keyPair", "configDrive", "schedulerHints"]
-_FIRST_BOOT += [f"metadata.{tags.WITHOUT_KEYS}"]
-# Only a Refit resizes.
+_FIRST_BOOT += [f"metadata.{stored.WITHOUT_KEYS}"]
+# Only a ServerChange resizes a server.
 _FIRST_BOOT += ["flavorName"]
-# It would show as a change on every server that was made or imported without it.
+# This would show as a change on every server that was created or imported without it.
 _FIRST_BOOT += ["forceDelete"]
-_SHAPE_PATHS = {"zone": "availabilityZone", **{key: f"metadata.{name}" for key, name in _METADATA.items()}}
-# The id of a server that Nova failed to build. A new value is what makes the engine replace that one.
-_REPLACES = "talostack_replaces"
+_SHAPE_PATHS = {"zone": "availabilityZone", **{key: f"metadata.{name}" for key, name in SPEC_METADATA.items()}}
 
 
 @dataclass
@@ -54,25 +51,21 @@ class Servers:
     cluster_id: str | None
     _groups: dict[str, compute.ServerGroup] = field(default_factory=dict)
     _spare: list[tuple[SavedVolume, compute.Instance]] = field(default_factory=list)
-    """The volumes without an entry that are still attached."""
+    """The volumes that are no longer declared and still attached."""
 
     @functools.cached_property
-    def sightings(self) -> Sightings:
-        return Sightings(self.network.survey, self.volumes.saved.values(), self.cluster_id)
+    def observations(self) -> ServerObservations:
+        return ServerObservations(self.network.survey, self.volumes.saved.values(), self.cluster_id)
 
     @functools.cached_property
-    def _lost(self) -> LostServers:
-        return LostServers(self.network.access, self.sightings, self.cluster_id)
-
-    def findings(self) -> list[str]:
-        """What no update repairs."""
-        return self.sightings.findings()
+    def _untracked(self) -> UntrackedServers:
+        return UntrackedServers(self.network.access, self.observations, self.cluster_id)
 
     async def declare_groups(self) -> None:
-        spec = self.network.survey.declaration.spec
+        spec = self.network.survey.spec
         for pool_name, pool in spec.pools_of(OPENSTACK).items():
             if policy := _POLICIES.get(pool.anti_affinity):
-                name = tags.server_group_name(spec.name, pool_name, pool.anti_affinity)
+                name = stored.server_group_name(spec.name, pool_name, pool.anti_affinity)
                 self._groups[pool_name] = compute.ServerGroup(
                     name, name=name, policies=policy, opts=self.network.options
                 )
@@ -82,10 +75,10 @@ class Servers:
         pool, flavor = node.pool, self.network.survey.flavors.get(node.pool_name)
         return MachineSpec(
             flavor=flavor.name if flavor else pool.flavor,
-            disk=_in_words(pool.boot_volume) if pool.boot_volume else "flavor's disk",
+            disk=_disk_spec(pool.boot_volume) if pool.boot_volume else stored.FLAVOR_DISK,
             zone=node.zone or "",
             generation=str(node.override.generation),
-            ephemeral=_in_words(pool.ephemeral_disk) if pool.ephemeral_disk else "",
+            ephemeral=_disk_spec(pool.ephemeral_disk) if pool.ephemeral_disk else "",
             architecture="" if pool.architecture == "amd64" else pool.architecture,
             networks=self.network.extra_networks.shape(node),
         )
@@ -98,23 +91,23 @@ class Servers:
         guards: Guards,
         before_boot: Callable[[], Awaitable[None]] | None = None,
     ) -> Server:
-        """`before_boot` runs just before Nova is asked for a new server, when any old one is gone."""
+        """Declares the node's server. `before_boot` runs when any old server is gone, just before Nova creates one."""
         declaration, shape = self.network.survey.declaration, self.shape(node)
         cloud, group = declaration.spec.cloud, self._groups.get(node.pool_name)
         image, declared = maybe(self.images[node.pool_name]), self.network.survey.flavors.get(node.pool_name)
         boot = node.pool.boot_volume_on(declared.disk_gb if declared else None)
         key_pair = cloud.key_pair if declaration.trusts(("openstack", "keyPair")) else maybe(None)
         ports = [self.network.ports[node.name], *self.network.extra_ports[node.name]]
-        # A new entry may be the new name of one that waits, so it waits too.
-        adds = bool(plan.disrupts or not self.sightings.spare_volumes(node, self.sightings.noted_server(node)))
+        # A new volume may be a renamed one whose detachment is held, so it waits too.
+        adds = bool(plan.disrupts or not self.observations.spare_volumes(node, self.observations.recorded_server(node)))
         volumes = await self.volumes.declare(node, plan.zone, self.network.options, adds=adds)
-        # A wipe moves EPHEMERAL on the server that is there.
-        replacing = [key for key in _METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
-        unsaved, failed = await self._lost.to_import(node), self.sightings.failed_build(node.name)
+        # A wipe moves EPHEMERAL on the existing server.
+        replacing = [key for key in SPEC_METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
+        unsaved, failed = await self._untracked.to_import(node), self.observations.failed_build(node.name)
         # An import cannot go with a replacement, which is left to the next update.
-        at_rest = ["availabilityZone", "metadata"] if unsaved else _at_rest(plan, is_failed=bool(failed))
-        described = {name: getattr(shape, key) for key, name in _METADATA.items()} | {_REPLACES: failed}
-        described[tags.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
+        ignored = ["availabilityZone", "metadata"] if unsaved else _ignored_paths(plan, is_failed=bool(failed))
+        described = {name: getattr(shape, key) for key, name in SPEC_METADATA.items()} | {REPLACES: failed}
+        described[stored.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
         instance = compute.Instance(
             f"{node.name}-server",
             name=node.name,
@@ -133,9 +126,9 @@ class Servers:
             tags=self.network.tags,
             opts=self.network.options.merge(
                 ResourceOptions(
-                    ignore_changes=_FIRST_BOOT + at_rest,
+                    ignore_changes=_FIRST_BOOT + ignored,
                     import_=unsaved,
-                    replace_on_changes=[*(_SHAPE_PATHS[key] for key in replacing), f"metadata.{_REPLACES}"],
+                    replace_on_changes=[*(_SHAPE_PATHS[key] for key in replacing), f"metadata.{REPLACES}"],
                     depends_on=list(volumes.values()),
                     delete_before_replace=True,
                     hooks=self._hooks(node, plan, guards, before_boot),
@@ -144,11 +137,11 @@ class Servers:
         )
         await made(instance.id, instance.name)
         server = await known(instance.id)
-        listed = self.sightings.server(server)
+        listed = self.observations.server(server)
         await self.volumes.attach(node, instance, volumes, self.network.options, listed)
         if api := self.network.balancers.get("api"):
             await api.made()
-        spare = self.sightings.spare_volumes(node, server)
+        spare = self.observations.spare_volumes(node, server)
         leaving = [spare[key] for key in plan.detaches if key in spare and plan.disrupts]
         # A preview runs no hook.
         staying = (each for each in spare.values() if each not in leaving or not pulumi.runtime.is_dry_run())
@@ -156,11 +149,11 @@ class Servers:
         if not (server and (metadata := await known(instance.metadata))):
             return Server(instance.id, None)
         resizes = "flavor" in plan.server_changes and not plan.rebuilds and bool(listed or not plan.joins)
-        # The state has no name for a flavor that has been deleted, and an old one after a Refit.
-        flavor = self.sightings.flavor_to_note(node, server) or await known(instance.flavor_name) or shape.flavor
+        # The state has no name for a deleted flavor, and has the old name after a resize.
+        flavor = self.observations.flavor_to_record(node, server) or await known(instance.flavor_name) or shape.flavor
         flavor, zone = shape.flavor if resizes else flavor, await known(instance.availability_zone) or ""
         real = MachineSpec(
-            flavor=flavor, zone=zone, extra={}, **{key: metadata.get(name, "") for key, name in _METADATA.items()}
+            flavor=flavor, zone=zone, extra={}, **{key: metadata.get(name, "") for key, name in SPEC_METADATA.items()}
         )
         if set(real.networks.split()) - set(shape.networks.split()) and "networks" not in plan.server_changes:
             # Stopping keeps the engine from deleting the port under the running server.
@@ -168,23 +161,25 @@ class Servers:
                 f"{node.name} would lose an extra network, and cannot be rebuilt now, as "
                 f"{plan.waits_because or 'the cluster does not answer'}. List the network again until it can."
             )
-        resumes = bool(plan.does and self.sightings.was_left_midway(node, server))
-        refit = None
+        resumes = bool(plan.does and self.observations.was_interrupted(node, server))
+        change = None
         if resizes or leaving or resumes:
-            refit = self._refit(node, server, leaving, guards, resizes=resizes, resumes=resumes)
-        return Server(instance.id, real, self.network.survey.second_disks.get(flavor), refit)
+            change = self._change_hook(node, server, leaving, guards, resizes=resizes, resumes=resumes)
+        return Server(instance.id, real, self.network.survey.second_disks.get(flavor), change)
 
     async def finish(self) -> None:
-        """Declares the volumes without an entry, so that the engine neither detaches nor deletes them."""
+        """Keeps declaring the volumes that the user no longer does, so that the engine neither detaches nor deletes
+        them.
+        """
         options = self.network.options
         await asyncio.gather(*(self.volumes.leave_attached(*each, options) for each in self._spare))
         await self.volumes.retain_the_rest(options)
-        await self._lost.free_ports()
+        await self._untracked.free_ports()
 
-    def _refit(
+    def _change_hook(
         self, node: Node, server: str, leaving: list[SavedVolume], guards: Guards, *, resizes: bool, resumes: bool
     ) -> pulumi.ResourceHookBinding:
-        """It runs only if the node's step does, which gives the node back. So a --target cannot part the two."""
+        """Returns a hook on the node's step, so that --target cannot separate the change from the uncordon."""
         survey = self.network.survey
         if (api := survey.api) is None:
             raise TalostackError(
@@ -193,11 +188,11 @@ class Servers:
             )
 
         async def run(_: pulumi.ResourceHookArgs) -> None:
-            flavor, refit = (
+            flavor, change = (
                 survey.flavors[node.pool_name] if resizes else None,
-                Refit(api, *guards.reach(node.name), server),
+                ServerChange(api, *guards.reach(node.name), server),
             )
-            await asyncio.to_thread(refit.run, flavor, [each.id for each in leaving], resumes=resumes)
+            await asyncio.to_thread(change.run, flavor, [each.id for each in leaving], resumes=resumes)
             self._spare = [each for each in self._spare if each[0] not in leaving]
 
         hook = pulumi.ResourceHook(f"{node.name}-refit", run)
@@ -210,7 +205,7 @@ class Servers:
             return None
 
         async def before_create(_: pulumi.ResourceHookArgs) -> None:
-            await self._lost.make_room(node)
+            await self._untracked.remove_leftovers(node)
             await guards.before_new_server(node.name)
             if before_boot:
                 await before_boot()
@@ -218,16 +213,16 @@ class Servers:
         return pulumi.ResourceHookBinding(before_create=[pulumi.ResourceHook(f"{node.name}-make-room", before_create)])
 
 
-def _at_rest(plan: NodePlan, *, is_failed: bool) -> list[str]:
+def _ignored_paths(plan: NodePlan, *, is_failed: bool) -> list[str]:
     paths = [path for key, path in _SHAPE_PATHS.items() if key not in plan.server_changes]
     if is_failed:
         return paths
     # An imported server has others' metadata among its inputs too.
-    return [*paths, f"metadata.{_REPLACES}" if _METADATA.keys() & set(plan.server_changes) else "metadata"]
+    return [*paths, f"metadata.{REPLACES}" if SPEC_METADATA.keys() & set(plan.server_changes) else "metadata"]
 
 
-def _in_words(disk: BootVolume | EphemeralDisk) -> str:
-    return f"{disk.size_gb} GiB {disk.type or 'default'} volume" if disk.size_gb else "flavor's second disk"
+def _disk_spec(disk: BootVolume | EphemeralDisk) -> str:
+    return stored.volume_spec(disk.size_gb, disk.type) if disk.size_gb else stored.FLAVOR_SECOND_DISK
 
 
 def _block_devices(
@@ -243,5 +238,5 @@ def _block_devices(
         )
 
     blank = [device(ephemeral, source_type="blank", boot_index=-1)] if ephemeral and ephemeral.size_gb else []
-    # Once there is a list, the provider wants the boot disk in it.
+    # If there is a list at all, the provider requires the boot disk in it.
     return [device(boot, source_type="image", uuid=image, boot_index=0), *blank] if boot or blank else None

@@ -5,7 +5,6 @@ from functools import cached_property, partial
 
 import pulumi
 
-from talostack.clients.http import HttpError
 from talostack.machineconfig.config import NO_CONFIG
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.plan.first_contact import Expected
@@ -16,6 +15,7 @@ from talostack.resources import stack_state
 from talostack.resources.values import known, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.access import Access
 from talostack.sources.openstack.resources.balancers import check_balancers
 from talostack.sources.openstack.resources.capacity import check_quota
@@ -29,7 +29,7 @@ from talostack.sources.openstack.resources.project import ProjectPin
 from talostack.sources.openstack.resources.servers import Servers
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.resources.volumes import Volumes
-from talostack.sources.openstack.rules import tags, untracked
+from talostack.sources.openstack.rules import untracked
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
@@ -104,18 +104,13 @@ class OpenStack(Source):
         return self._survey.fixed_settings()
 
     async def twins(self) -> list[Problem]:
-        survey = self._survey
-        if not (survey.api and self.declaration.trusts(("name",))):
+        if not ((ports := self.access.listed_ports) and self.declaration.trusts(("name",))):
             return []
-        try:
-            ports = await asyncio.to_thread(survey.api.ports, survey.place_tags)
-        except HttpError as error:
-            return [Problem(("openstack",), f"the project's ports cannot be listed ({error})", "Try again")]
         cause = f"the project has a cluster {self.spec.name} of this stack that this state does not know"
         rebuild = "" if self.spec.invitation else ", or rebuild it from a backup with `talostack recover`"
         names = ", ".join(sorted(port["name"] for port in ports)[:_MOST_NAMED])
         fix = f"Get its state as docs/how-to/teams.md describes{rebuild}. For a second cluster, take another name"
-        return [Problem(("name",), cause, f"{fix}. Its ports include {names}")] if ports else []
+        return [Problem(("name",), cause, f"{fix}. Its ports include {names}")]
 
     async def destroy_task(self, cluster_id: str) -> DestroyTask | None:
         scope, cloud = self._survey.scope, (await settings_of(self._provider)).own["cloud"]
@@ -133,11 +128,11 @@ class OpenStack(Source):
             self._imports = await Imports.find(self._survey, cluster_id)
             self._images.more_options = self._imports.options
             options = options.merge(self._imports.options)
-        own_tags = [*self._survey.place_tags, tags.id_tag(cluster_id)] if cluster_id else None
+        own_tags = [*self._survey.stack_tags, stored.id_tag(cluster_id)] if cluster_id else None
         network = Network(self._survey, self.access, self._extra_networks, options, maybe(own_tags), cluster_id)
         self._servers = servers = Servers(network, self._volumes, {}, cluster_id)
         if pulumi.runtime.is_dry_run():
-            servers.sightings.list_early()
+            servers.observations.list_early()
         placement, servers.images, _ = await asyncio.gather(
             network.declare(), self._images.declare(self.parent, cluster_id), servers.declare_groups()
         )
@@ -154,11 +149,11 @@ class OpenStack(Source):
         return self._servers.shape(node)
 
     async def look(self, live: ObservedCluster) -> ObservedCluster:
-        return await self._servers.sightings.look(live)
+        return await self._servers.observations.look(live)
 
     async def review(self, review: Review) -> list[Problem]:
         self._review = review
-        problems = await self._servers.sightings.review(review, self._servers.network.ports)
+        problems = await self._servers.observations.review(review, self._servers.network.ports)
         if (review.plan.has_work or review.live is None) and not pulumi.runtime.is_dry_run():
             await asyncio.to_thread(self._images.register_installers)
         plans = review.plan.nodes
@@ -176,8 +171,8 @@ class OpenStack(Source):
         for saved in self.saved.of_type("/port:Port").values():
             if (port := saved.outputs.get("id")) in ports:
                 ports[port] = list(dict.fromkeys([*ports[port], *(saved.outputs.get("securityGroupIds") or ())]))
-        namesakes = untracked.namesakes(self._servers.sightings.listed, self.saved.ids)
-        return [*namesakes, *self._servers.findings(), *self.access.findings(cluster_id, ports)]
+        duplicate_names = untracked.duplicate_names(self._servers.observations.listed, self.saved.ids)
+        return [*duplicate_names, *self._servers.observations.findings(), *self.access.findings(cluster_id, ports)]
 
     def has_machine(self, node: Node) -> bool:
         return not self._imports or node.name in self._imports.servers
@@ -217,5 +212,7 @@ class OpenStack(Source):
         for balancer in network.balancers.values():
             balancer.declare_batches(network.addresses)
             await balancer.made()
-        for thing in self._imports.left_out if self._imports else ():
-            pulumi.log.warn(f"The declaration does not give the {thing}, so it stays outside the state.", self.parent)
+        for resource in self._imports.left_out if self._imports else ():
+            pulumi.log.warn(
+                f"The declaration does not give the {resource}, so it stays outside the state.", self.parent
+            )

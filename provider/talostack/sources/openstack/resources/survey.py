@@ -1,4 +1,4 @@
-"""Finding what the declaration names in the cloud, before anything is made."""
+"""Finds what the declaration names in the cloud, before anything is created."""
 
 import asyncio
 import functools
@@ -9,13 +9,14 @@ from typing import TypeVar
 import pulumi
 
 from talostack.clients.http import HttpError
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
-from talostack.sources.openstack.client.offers import Offers
-from talostack.sources.openstack.resources import tokens
-from talostack.sources.openstack.resources.lookups import Found, Lookups, settings_of
-from talostack.sources.openstack.rules import demands, tags
-from talostack.sources.openstack.rules.quota import Flavor
-from talostack.spec.cluster import pool_path
+from talostack.sources.openstack.resources.lookups import Found, Lookups, settings_of, token_renewal
+from talostack.sources.openstack.rules import requirements
+from talostack.sources.openstack.rules.ownership import Kind
+from talostack.sources.openstack.rules.servers import Flavor
+from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Invalid, Path, Problem, overlaps, spell, suggest
@@ -25,16 +26,19 @@ from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, MIN_DISK_GB
 T = TypeVar("T")
 
 
+_SECOND_DISK = "OS-FLV-EXT-DATA:ephemeral"
+
+
 @dataclass
 class Survey:
-    """None is what is not named, not found, or not known to this preview."""
+    """A field is None if its resource is not named, not found, or not known to this preview."""
 
     declaration: Declaration
     nodes: list[Node]
     lookups: Lookups
     problems: list[Problem] = field(default_factory=list)
     scope: Found | None = field(default=None, repr=False)
-    api: Offers | None = None
+    api: Cloud | None = None
     external: Found | None = None
     network: Found | None = None
     subnet: Found | None = None
@@ -42,33 +46,43 @@ class Survey:
     flavors: dict[str, Flavor] = field(default_factory=dict)
     """By pool."""
     second_disks: dict[str, int] = field(default_factory=dict)
-    """In GiB, by the name of each flavor that an ephemeralDisk uses."""
+    """The size of the second disk in GiB, by the name of each flavor that an ephemeralDisk uses."""
     supplied_ips: dict[str, Found] = field(default_factory=dict)
     balancer_flavors: dict[str, str] = field(default_factory=dict)
-    """Ids, by purpose."""
+    """The ids of Octavia's flavors, by purpose."""
     security_groups: dict[str, list[str]] = field(default_factory=dict)
-    """The ids of the user's, by pool."""
+    """The ids of the user's security groups, by pool."""
     neutron_extensions: list[str] | None = None
     network_secures_ports: bool = True
     """Whether an existing network gives a new port port security."""
+    _flavors_asked: dict[str, asyncio.Future[Found]] = field(default_factory=dict)
 
     @property
-    def place_tags(self) -> list[str]:
-        return tags.place_tags(self.declaration.spec.name, pulumi.get_project(), pulumi.get_stack())
+    def spec(self) -> ClusterSpec:
+        return self.declaration.spec
 
-    def made_by_us(self, found: Found | None) -> bool:
-        return found is not None and set(self.place_tags) <= set(found.get("allTags") or ())
+    @property
+    def cidr(self) -> str:
+        """The range of the nodes' subnet. The default stands in for an existing subnet that is not known."""
+        return self.subnet["cidr"] if self.subnet else self.spec.cloud.network.cidr or DEFAULT_CIDR
+
+    @property
+    def stack_tags(self) -> list[str]:
+        return stored.stack_tags(self.spec.name, pulumi.get_project(), pulumi.get_stack())
+
+    def is_own(self, found: Found | None) -> bool:
+        return found is not None and set(self.stack_tags) <= set(found.get("allTags") or ())
 
     async def check(self, path: Path, question: Callable[[], Awaitable[None]]) -> None:
-        """Asks unless the input is a stand-in, and notes a problem at that input."""
+        """Runs the lookup unless the input is a placeholder, and records a failure as a problem at that input."""
         if self.declaration.trusts(path):
             try:
                 await question()
             except Invalid as invalid:
                 self.problems.append(invalid.at(*path))
 
-    async def directly(self, what: str, question: Callable[[Offers], T]) -> T | None:
-        """For what the provider cannot ask. A cloud that does not tell is no reason to stop."""
+    async def directly(self, what: str, question: Callable[[Cloud], T]) -> T | None:
+        """Asks the cloud for what the provider cannot. A failure is only a warning, and returns None."""
         try:
             return await asyncio.to_thread(question, self.api) if self.api else None
         except HttpError as error:
@@ -79,8 +93,8 @@ class Survey:
     async def take(
         self, provider: pulumi.ProviderResource | None, vet: Callable[[Found], Awaitable[None]] | None = None
     ) -> None:
-        """`vet` may refuse the login."""
-        spec = self.declaration.spec
+        """Signs in, and looks up everything that the declaration names. `vet` may refuse the login."""
+        spec = self.spec
         await self.check(("openstack",), functools.partial(self._log_in, provider))
         if not self.scope:
             return
@@ -104,39 +118,39 @@ class Survey:
                 self.problems.append(Problem(("openstack", name, "floatingIp"), cause, "Supply one that is"))
 
     async def check_range(self) -> None:
-        """Of a subnet that is yet to be made."""
-        spec = self.declaration.spec
+        """Checks the range of a new subnet against the external network."""
+        spec = self.spec
         outside = self.router["externalNetworkId"] if self.router else self.external and self.external["id"]
         if outside and not spec.cloud.network.exists:
             ranges = await self.directly("the external network's ranges", lambda api: api.external_ranges(outside))
-            self.problems += demands.check_external_range(spec, ranges or ())
+            self.problems += requirements.check_external_range(spec, ranges or ())
 
     async def check_network(self, ports: Collection[Found]) -> None:
-        """Of one that exists. `ports` are the cluster's there, which show what Neutron has allowed."""
-        spec, names = self.declaration.spec, {port["name"] for port in ports}
+        """Checks an existing network. `ports` are the cluster's there, which show what Neutron has allowed."""
+        spec, names = self.spec, {port["name"] for port in ports}
         if not (self.scope and (network := self.network)):
             return
         is_ours = network.get("tenantId") in (None, "", self.scope["projectId"]) or "admin" in roles(self.scope)
         if not (is_ours or any(port.get("allowed_address_pairs") or port["device_id"] for port in ports)):
-            self.problems += demands.of_a_foreign_network(spec)
+            self.problems += requirements.of_foreign_network(spec)
         secures = await self.directly("the network's port security", lambda api: api.secures_ports(network["id"]))
         self.network_secures_ports = secures is not False
         if secures is False and any(node.name not in names for node in self.nodes):
-            self.problems += demands.of_an_unsecured_network(spec, may_secure=is_ours)
+            self.problems += requirements.of_unsecured_network(spec, may_secure=is_ours)
 
     async def _services(self) -> None:
-        spec = self.declaration.spec
+        spec = self.spec
         version, self.neutron_extensions = await asyncio.gather(
             self.directly("Nova's version", lambda api: api.nova_version()),
             self.directly("Neutron's extensions", lambda api: api.neutron_extensions()),
         )
         if version is not None:
-            self.problems += demands.of_nova(spec, version)
+            self.problems += requirements.of_nova(spec, version)
         if self.neutron_extensions is not None:
-            self.problems += demands.of_neutron(spec, self.neutron_extensions)
+            self.problems += requirements.of_neutron(spec, self.neutron_extensions)
 
     async def _security_groups(self, pool: str) -> None:
-        path, wanted = (*pool_path(pool), "securityGroups"), self.declaration.spec.pools[pool].security_groups
+        path, wanted = (*pool_path(pool), "securityGroups"), self.spec.pools[pool].security_groups
         if not overlaps(path, self.declaration.stand_ins):
             self.security_groups[pool] = await self.lookups.security_groups(wanted)
 
@@ -144,20 +158,18 @@ class Survey:
         self.scope = await self.lookups.log_in()
         if self.scope.get("tokenId"):
             self.api = direct_access(self.scope, await settings_of(provider))
-            self.api.renew_token = tokens.renewal(self.lookups)
+            self.api.renew_token = token_renewal(self.lookups)
 
     async def _external(self) -> None:
-        if name := self.declaration.spec.cloud.external_network:
-            self.external = await self.lookups.named(
-                "networking.getNetwork", "networkId", name, "external network", "network list --external", external=True
-            )
+        if name := self.spec.cloud.external_network:
+            self.external = await self.lookups.named("network", name, external=True)
 
     async def _router(self) -> None:
-        if name := self.declaration.spec.cloud.network.router:
-            self.router = await self.lookups.named("networking.getRouter", "routerId", name, "router", "router list")
+        if name := self.spec.cloud.network.router:
+            self.router = await self.lookups.named("router", name)
 
     async def _key_pair(self) -> None:
-        name = self.declaration.spec.cloud.key_pair
+        name = self.spec.cloud.key_pair
         if name and await self.lookups.ask("compute.getKeypair", name=name) is None:
             raise Invalid(f"there is no key pair '{name}'", "Pick one from `openstack keypair list`")
 
@@ -166,18 +178,14 @@ class Survey:
         return asyncio.ensure_future(self.lookups.ask("compute.getAvailabilityZones"))
 
     async def _zones(self, pool: str) -> None:
-        for zone in self.declaration.spec.pools[pool].zones:
+        for zone in self.spec.pools[pool].zones:
             if zone not in (names := (await self._zone_names or {}).get("names", [])):
                 raise Invalid(f"there is no available zone '{zone}'", suggest(zone, names))
 
-    @functools.cached_property
-    def _flavors_asked(self) -> "dict[str, asyncio.Future[Found]]":
-        return {}
-
     async def _flavor(self, name: str) -> None:
-        pool = self.declaration.spec.pools[name]
+        pool = self.spec.pools[name]
         if pool.flavor not in self._flavors_asked:
-            asking = self.lookups.named("compute.getFlavor", "flavorId", pool.flavor, "flavor", "flavor list")
+            asking = self.lookups.named("flavor", pool.flavor)
             self._flavors_asked[pool.flavor] = asyncio.ensure_future(asking)
         found = await self._flavors_asked[pool.flavor]
         disk = int(found.get("disk") or 0)
@@ -187,7 +195,9 @@ class Survey:
             cause = f"{flavor.name} has a disk of {disk} GiB, and Talos needs {MIN_DISK_GB}"
             raise Invalid(cause, "Pick another flavor, as the cloud has no Cinder for a boot volume")
         if pool.ephemeral_disk and pool.ephemeral_disk.source == "flavor":
-            size = await self.directly(f"the flavor {flavor.name}", lambda api: api.second_disk_gb(found["id"]))
+            size = await self.directly(
+                f"the flavor {flavor.name}", lambda api: int(api.flavor(found["id"]).get(_SECOND_DISK) or 0)
+            )
             if size:
                 self.second_disks[flavor.name] = size
             elif size == 0 and self.declaration.trusts((*pool_path(name), "ephemeralDisk", "source")):
@@ -195,39 +205,34 @@ class Survey:
                 raise Invalid(f"{flavor.name} has no second disk for the ephemeralDisk", fix)
 
     async def _floating_ip(self, name: str) -> None:
-        if not (address := self.declaration.spec.shared_addresses[name].supplied_ip):
+        if not (address := self.spec.shared_addresses[name].supplied_ip):
             return
         found = await self.lookups.ask("networking.getFloatingIp", address=address)
         if found is None:
             raise Invalid(f"the project has no floating IP {address}", "Pick one from `openstack floating ip list`")
         if port := found.get("portId"):
             holder = await self.lookups.ask("networking.getPort", portId=port)
-            if not self.made_by_us(holder) and self.declaration.trusts(("name",)) and not await self._balances(port):
+            if not self.is_own(holder) and self.declaration.trusts(("name",)) and not await self._balances(port):
                 raise Invalid(f"{address} is in use by the port {port}", "Free it, or pick another")
         self.supplied_ips[name] = found
 
     async def _balances(self, port: str) -> bool:
-        """Whether it is the port of one of our load balancers, which Octavia does not tag."""
-        own = await self.directly("the load balancers", lambda api: api.balancers(self.place_tags))
+        """Returns whether the port belongs to one of the cluster's load balancers. Octavia does not tag it."""
+        own = await self.directly("the load balancers", lambda api: api.tagged(Kind.BALANCER, self.stack_tags))
         return any(balancer["vip_port_id"] == port for balancer in own or ())
 
     async def _existing_subnet(self) -> None:
-        spec, wanted = self.declaration.spec, self.declaration.spec.cloud.network
+        spec, wanted = self.spec, self.spec.cloud.network
         path = (*NETWORK, "subnet" if wanted.subnet else "name")
 
         async def find_network() -> None:
             if name := wanted.name or (self.subnet and self.subnet["networkId"]):
-                self.network = await self.lookups.named(
-                    "networking.getNetwork", "networkId", name, "network", "network list"
-                )
+                self.network = await self.lookups.named("network", name)
 
         async def find_subnet() -> None:
             within = {"networkId": self.network["id"]} if self.network else {}
             if wanted.subnet:
-                what = "subnet" + " on that network named" * bool(within)
-                found = await self.lookups.named(
-                    "networking.getSubnet", "subnetId", wanted.subnet, what, "subnet list", **within
-                )
+                found = await self.lookups.named("subnet", wanted.subnet, **within)
             elif within:
                 found = await self.only_subnet(
                     within | ({"cidr": wanted.cidr} if wanted.cidr else {}), (*NETWORK, "subnet")
@@ -252,13 +257,13 @@ class Survey:
     async def only_subnet(self, query: Found, named_by: Path) -> Found:
         ids = (await self.lookups.ask("networking.getSubnetIdsV2", ipVersion=4, **query) or {}).get("ids") or []
         if len(ids) != 1:
-            cause = f"the network has {len(ids)} IPv4 subnets{' with that range' * ('cidr' in query)}"
+            cause = f"the network has {len(ids)} IPv4 subnets{' with that range' if 'cidr' in query else ''}"
             raise Invalid(cause, f"Name one as {spell(named_by)}")
         return await self.lookups.ask("networking.getSubnet", subnetId=ids[0]) or {}
 
     def fixed_settings(self) -> dict[str, str | None]:
-        """As the cloud names them, less those that this preview does not know."""
-        spec, trusts = self.declaration.spec, self.declaration.trusts
+        """Returns the settings that are fixed at creation, as the cloud names them, except those that are not known."""
+        spec, trusts = self.spec, self.declaration.trusts
         cloud = spec.cloud
         if not self.scope:
             return {}
@@ -266,19 +271,20 @@ class Survey:
         if trusts(EXTERNAL):
             settings["openstack.externalNetwork"] = self.external["id"] if self.external else None
         if trusts((*NETWORK, "name"), (*NETWORK, "subnet"), (*NETWORK, "router")):
-            settings["openstack.network"] = f"the subnet {self.subnet['id']}" if self.subnet else "its own network"
-            settings["openstack.network.cidr"] = (
-                self.subnet["cidr"] if self.subnet else cloud.network.cidr or DEFAULT_CIDR
+            settings["openstack.network"] = (
+                stored.subnet_setting(self.subnet["id"]) if self.subnet else stored.OWN_NETWORK
             )
+            settings["openstack.network.cidr"] = self.cidr
             settings["openstack.network.router"] = self.router["id"] if self.router and not self.subnet else None
         if trusts(EXTERNAL, ("openstack", "api", "floatingIp")) and (api := spec.shared_addresses.get("api")):
-            ours = cloud.wants_new_ip(api) or self.made_by_us(self.supplied_ips.get("api"))
-            settings["openstack.api.floatingIp"] = "a new one" if ours else cloud.api.supplied_ip
+            ours = cloud.wants_new_ip(api) or self.is_own(self.supplied_ips.get("api"))
+            settings["openstack.api.floatingIp"] = stored.NEW_FLOATING_IP if ours else cloud.api.supplied_ip
         if api := spec.shared_addresses.get("api"):
             balancer = api.load_balancer
             flavor = self.balancer_flavors.get("api", balancer.flavor) if balancer else None
-            kind = balancer.provider + (f" of the flavor {flavor}" if flavor else "") if balancer else None
-            settings["openstack.api.loadBalancer"] = kind
+            settings["openstack.api.loadBalancer"] = (
+                stored.balancer_setting(balancer.provider, flavor) if balancer else None
+            )
         return settings
 
 
@@ -286,6 +292,6 @@ def roles(scope: Found) -> list[str]:
     return sorted(each["roleName"] for each in scope.get("roles") or ())
 
 
-def direct_access(scope: Found, settings: CloudSettings) -> Offers:
+def direct_access(scope: Found, settings: CloudSettings) -> Cloud:
     catalog = settings.catalog(scope.get("serviceCatalogs") or (), scope.get("region"))
-    return Offers(scope["tokenId"], scope["projectId"], catalog, settings.tls())
+    return Cloud(scope["tokenId"], scope["projectId"], catalog, settings.tls())

@@ -1,10 +1,15 @@
-"""Cinder volumes: their types, and the data volumes that outlive a server."""
+"""Checks volume types, and declares the data volumes, which outlive a server.
+
+A retained volume stays declared for as long as it exists. If it were left out, the engine would follow the options of
+the last update, which may say to delete it.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import pulumi
@@ -14,19 +19,20 @@ from pulumi_openstack import blockstorage, compute
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
-from talostack.project.state import DISPOSABLE_VOLUME
 from talostack.resources.saved_state import SavedState
 from talostack.resources.values import known, made
-from talostack.sources.openstack.client.cloud import OpenStack
-from talostack.sources.openstack.resources.saved_volumes import keep, keep_all, saved_volumes
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import tags, volumes
+from talostack.sources.openstack.rules import volumes
 from talostack.sources.openstack.rules.servers import NovaServer
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Path, Problem, suggest
+from talostack.spec.sources.openstack import DISPOSABLE_VOLUME
 
+_IGNORED_WHEN_KEPT = ["name", "size", "availabilityZone", "volumeType", "metadata", "enableOnlineResize"]
 _ATTACH_TIMEOUT = 600
 
 
@@ -35,14 +41,14 @@ class Volumes:
     survey: Survey
     state: SavedState
     _zones: list[str] = field(default_factory=list)
-    """Cinder's, which on many clouds are not Nova's."""
+    """Cinder's zones, which on many clouds differ from Nova's."""
     _declared: set[str] = field(default_factory=set)
-    """The children so far."""
+    """The children that this run has declared so far."""
 
     @functools.cached_property
     def saved(self) -> dict[str, SavedVolume]:
-        """By child."""
-        return saved_volumes(self.state, self.survey.declaration.spec.name)
+        """The volumes in the state, by child."""
+        return saved_volumes(self.state, self.survey.spec.name)
 
     async def look(self) -> None:
         survey = self.survey
@@ -53,12 +59,12 @@ class Volumes:
         if self._named_types or any(node.pool.data_volumes for node in survey.nodes):
             survey.problems += await survey.directly("the volumes", self._problems) or []
 
-    def _at_risk(self, api: OpenStack) -> list[Problem]:
-        """Without the state, nothing can keep the engine from detaching or deleting them."""
+    def _at_risk(self, api: Cloud) -> list[Problem]:
+        """Refuses to drop attached volumes while the state is unreadable, as nothing could stop their deletion then."""
         survey = self.survey
-        wanted = {volumes.volume_name(node, key) for node in survey.nodes for key in node.pool.data_volumes}
+        wanted = {stored.volume_name(node.name, key) for node in survey.nodes for key in node.pool.data_volumes}
         try:
-            existing = api.volumes(tags.volume_metadata(survey.place_tags)) if api.offers("volume") else []
+            existing = api.volumes(stored.volume_metadata(survey.stack_tags)) if api.offers("volume") else []
         except HttpError as error:
             cause = f"the stack's state cannot be read, and its volumes cannot be listed ({error})"
             return [Problem(("openstack",), cause, "Try again")]
@@ -79,7 +85,7 @@ class Volumes:
             named |= {(*path, "dataVolumes", key, "type"): volume.type for key, volume in pool.data_volumes.items()}
         return {path: name for path, name in named.items() if name}
 
-    def _problems(self, api: OpenStack) -> list[Problem]:
+    def _problems(self, api: Cloud) -> list[Problem]:
         survey = self.survey
         types = api.volume_types() if self._named_types else {}
         problems = [
@@ -88,9 +94,9 @@ class Volumes:
             if name not in types
         ]
         nodes = [node for node in survey.nodes if node.pool.data_volumes]
-        existing = api.volumes(tags.volume_metadata(survey.place_tags)) if nodes else []
+        existing = api.volumes(stored.volume_metadata(survey.stack_tags)) if nodes else []
         needs_servers = existing and (self._zones or any(each.is_retained for each in self.saved.values()))
-        servers = {each.name: each for each in api.servers(survey.place_tags)} if needs_servers else {}
+        servers = {each.name: each for each in api.servers(survey.stack_tags)} if needs_servers else {}
         for node in nodes:
             server = servers.get(node.name)
             moves = node.zone in self._zones and not (server and server.zone in node.pool.zones)
@@ -101,23 +107,23 @@ class Volumes:
     async def declare(
         self, node: Node, zone: str, options: ResourceOptions, *, adds: bool
     ) -> dict[str, blockstorage.Volume]:
-        """Unless it `adds`, only those that the node has."""
+        """Declares the node's volumes. Without `adds`, it declares only those that the node already has."""
         api = self.survey.api
 
         def has(key: str) -> bool:
-            saved = self.saved.get(volumes.child_name(node, key))
+            saved = self.saved.get(stored.volume_child(node.name, key))
             return bool(saved and (saved.attachment or not saved.is_retained))
 
         declared = {
             key: blockstorage.Volume(
-                volumes.child_name(node, key),
-                name=volumes.volume_name(node, key),
+                stored.volume_child(node.name, key),
+                name=stored.volume_name(node.name, key),
                 description=None if wanted.retain else DISPOSABLE_VOLUME,
                 size=wanted.size_gb,
                 volume_type=wanted.type,
                 availability_zone=zone if zone in self._zones else None,
                 enable_online_resize=True,
-                metadata=tags.volume_metadata(self.survey.place_tags) | ({tags.BLANK: "true"} if api else {}),
+                metadata=stored.volume_metadata(self.survey.stack_tags) | ({stored.BLANK: "true"} if api else {}),
                 opts=options.merge(
                     ResourceOptions(
                         retain_on_delete=wanted.retain or None,
@@ -129,11 +135,11 @@ class Volumes:
             for key, wanted in sorted(node.pool.data_volumes.items())
             if adds or has(key)
         }
-        self._declared |= {volumes.child_name(node, key) for key in declared}
+        self._declared |= {stored.volume_child(node.name, key) for key in declared}
         await made(*(volume.id for volume in declared.values()), *(volume.size for volume in declared.values()))
         for volume in () if pulumi.runtime.is_dry_run() else declared.values():
-            if api and tags.BLANK in (await volume.metadata.future() or {}):
-                await asyncio.to_thread(api.drop_volume_metadata, await volume.id.future() or "", tags.BLANK)
+            if api and stored.BLANK in (await volume.metadata.future() or {}):
+                await asyncio.to_thread(api.drop_volume_metadata, await volume.id.future() or "", stored.BLANK)
         return declared
 
     async def attach(
@@ -144,21 +150,23 @@ class Volumes:
         options: ResourceOptions,
         listed: NovaServer | None,
     ) -> None:
-        """`listed` is that server, if it was there before this run."""
+        """Declares the attachments. `listed` is the server as Nova listed it, if it existed before this run."""
         for key, volume in declared.items():  # In turn, so that every server sees them in the same order.
-            saved = self.saved.get(volumes.child_name(node, key))
+            saved = self.saved.get(stored.volume_child(node.name, key))
             if not (listed and saved and saved.id == await known(volume.id)):
-                await _attachment(f"{node.name}-attachment-{key}", server, volume, options)
+                await _attachment(stored.attachment_child(node.name, key), server, volume, options)
                 continue
             # A killed run attached it, or a removal was taken back.
             is_unsaved = saved.id in listed.volumes and not saved.attachment
             more = ResourceOptions(import_=f"{listed.id}/{saved.id}" if is_unsaved else None)
-            await _attachment(f"{node.name}-attachment-{key}", server, volume, options.merge(more))
+            await _attachment(stored.attachment_child(node.name, key), server, volume, options.merge(more))
             if saved.attachment and saved.id not in listed.volumes and not pulumi.runtime.is_dry_run():
                 await asyncio.to_thread(self._attach_again, listed, saved)
 
     def _attach_again(self, server: NovaServer, saved: SavedVolume) -> None:
-        """A run that detached it failed before the engine forgot the attachment, and its entry is back."""
+        """Attaches a volume that is declared again, after a failed run detached it and left the attachment in the
+        state.
+        """
         api = self.survey.api
         assert api
 
@@ -176,7 +184,7 @@ class Volumes:
             waiting.until(lambda _: None, f"the attachment of {saved.name}", _ATTACH_TIMEOUT, attached)
 
     async def leave_attached(self, saved: SavedVolume, server: pulumi.CustomResource, options: ResourceOptions) -> None:
-        """Its entry is gone, but its node has not been drained."""
+        """Keeps an undeclared volume attached, because its node has not been drained."""
         assert saved.attachment
         self._declared.add(saved.child)
         await _attachment(saved.attachment, server, await keep(saved, options, in_use=True), options)
@@ -187,10 +195,10 @@ class Volumes:
             await keep_all([each for each in rest if each.id not in gone], options)
 
     def _gone(self, ids: set[str]) -> set[str]:
-        """Only on Cinder's word."""
+        """Returns the ids that Cinder confirms to be gone."""
         if api := self.survey.api:
             with contextlib.suppress(HttpError):
-                listed = {each.id for each in api.volumes(tags.volume_metadata(self.survey.place_tags))}
+                listed = {each.id for each in api.volumes(stored.volume_metadata(self.survey.stack_tags))}
                 return {each for each in ids - listed if api.volume_status(each) is None}
         return set()
 
@@ -201,3 +209,47 @@ async def _attachment(
     # Deleting the server detaches them. On their own, they could go before the node is drained.
     with_server = options.merge(ResourceOptions(deleted_with=server, delete_before_replace=True))
     await made(compute.VolumeAttach(name, instance_id=server.id, volume_id=volume.id, opts=with_server).id)
+
+
+def saved_volumes(state: SavedState, cluster: str) -> dict[str, SavedVolume]:
+    """Returns the cluster's data volumes in the state, by child."""
+    attachments = {
+        each.outputs.get("volumeId"): (child, each.outputs.get("instanceId"))
+        for child, each in state.of_type(":VolumeAttach").items()
+    }
+    return {
+        child: SavedVolume(
+            child,
+            each.outputs["id"],
+            each.outputs["name"],
+            int(each.outputs["size"]),
+            each.outputs.get("description") or "",
+            *attachments.get(each.outputs["id"], (None, None)),
+        )
+        for child, each in state.of_type(":Volume").items()
+        if stored.cluster_metadata(cluster).items() <= (each.outputs.get("metadata") or {}).items()
+    }
+
+
+async def keep(saved: SavedVolume, options: ResourceOptions, *, in_use: bool) -> blockstorage.Volume:
+    """Declares a volume that the user no longer declares."""
+    more = ResourceOptions(retain_on_delete=not saved.is_disposable or None, ignore_changes=_IGNORED_WHEN_KEPT)
+    volume = blockstorage.Volume(
+        saved.child,
+        name=saved.name,
+        size=saved.size_gb,
+        description=(saved.description or None) if in_use else stored.RETAINED,
+        opts=options.merge(more),
+    )
+    await made(volume.id, volume.size)
+    return volume
+
+
+async def keep_all(saved: Collection[SavedVolume], options: ResourceOptions) -> None:
+    await asyncio.gather(*(keep(each, options, in_use=False) for each in saved if not each.is_disposable))
+
+
+async def keep_after_last_pool(parent: pulumi.Resource, state: SavedState, cluster: str) -> None:
+    """Marks the volumes as retained for one more update. The state can then drop them, and needs no cloud."""
+    saved = saved_volumes(state, cluster).values()
+    await keep_all([each for each in saved if not each.is_retained], ResourceOptions(parent=parent))

@@ -1,26 +1,26 @@
-"""What opens a cluster's servers further than its declaration does."""
+"""Finds what opens a cluster's servers further than its declaration does."""
 
 from collections.abc import Collection, Iterator, Mapping
 
 from talostack.plan.observed import ObservedCluster
-from talostack.sources.openstack.rules import tags
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.rules.foreign import cluster_of_group
 from talostack.sources.openstack.rules.ownership import Data
 
 
-def strange_rules(own_groups: Collection[Data], known: Collection[str]) -> Iterator[str]:
-    """`known` has the ids of the rules that the stack holds."""
+def undeclared_rules(own_groups: Collection[Data], known: Collection[str]) -> Iterator[str]:
+    """Reports each inbound rule whose id is not among the `known` ids of the stack."""
     for group in own_groups:
         for rule in group["security_group_rules"]:
             if rule["direction"] == "ingress" and rule["id"] not in known:
                 yield (
-                    f"The security group {group['name']} has a rule that is not declared: {_in_words(rule)}. "
+                    f"The security group {group['name']} has a rule that is not declared: {_describe(rule)}. "
                     f"Remove it with `openstack security group rule delete {rule['id']}`. "
                     "To allow that traffic, declare it in openstack.allow."
                 )
 
 
-def _in_words(rule: Data) -> str:
+def _describe(rule: Data) -> str:
     first, last = rule["port_range_min"], rule["port_range_max"]
     ports = "" if first is None else f" port {first}" if first == last else f" ports {first}-{last}"
     group = rule.get("remote_group_id") or rule.get("remote_address_group_id")
@@ -31,7 +31,10 @@ def _in_words(rule: Data) -> str:
 def opened_port(
     port: Data, declared: Collection[str], own: Collection[str], groups: Mapping[str, Data]
 ) -> Iterator[str]:
-    """Of security groups, by id: those `declared` for the port, the cluster's `own`, and all of the project's."""
+    """Reports a port that has no port security, or an undeclared security group.
+
+    Groups go by id: those `declared` for the port, the cluster's `own`, and all `groups` of the project.
+    """
     name = port["name"]
     if declared and port.get("port_security_enabled") is False:
         yield (
@@ -40,7 +43,7 @@ def opened_port(
         )
     for extra in (each for each in port["security_groups"] if each not in declared and each not in own):
         group = groups.get(extra, {"name": extra, "description": ""})
-        # The cloud controller opens only one Service's node ports in each of its own.
+        # Each of the cloud controller's groups opens only the node ports of one Service.
         if not cluster_of_group(group):
             yield (
                 f"The port {name} has the security group {group['name']}, which is not declared. "
@@ -52,13 +55,16 @@ def opened_port(
 def revoked(
     cluster: str, undeclared: Mapping[str, Data], own_groups: Collection[str], live: ObservedCluster | None
 ) -> list[str]:
-    """The ids among the state's rules, which go by name. A program may have given the component rules of its own."""
-    ours = (rule for name, rule in undeclared.items() if tags.is_rule_name(cluster, name))
-    return [rule["id"] for rule in ours if rule["securityGroupId"] in own_groups and not admits_a_member(rule, live)]
+    """Returns the ids of the rules to delete now, among the state's `undeclared` rules by child name.
+
+    It skips other names, because a program may have added its own rules to the component.
+    """
+    ours = (rule for name, rule in undeclared.items() if stored.is_rule_name(cluster, name))
+    return [rule["id"] for rule in ours if rule["securityGroupId"] in own_groups and not admits_member(rule, live)]
 
 
-def admits_a_member(rule: Data, live: ObservedCluster | None) -> bool:
-    """A machine that is to be removed needs its rule until it has been drained. `rule` is as the state has it."""
+def admits_member(rule: Data, live: ObservedCluster | None) -> bool:
+    """Returns whether a rule in the state still admits a node. A machine needs its rule until it has been drained."""
     address, _, length = (rule.get("remoteIpPrefix") or "").partition("/")
     if rule.get("protocol") or length != "32":
         return False

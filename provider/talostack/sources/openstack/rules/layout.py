@@ -1,4 +1,4 @@
-"""A first cluster that fits what a cloud offers."""
+"""Chooses a first cluster that fits what a cloud offers."""
 
 import itertools
 from collections import Counter
@@ -9,7 +9,7 @@ from typing import Any
 
 from talostack.sources.openstack.rules import quota
 from talostack.sources.openstack.rules.offer import PAIRS, Network, Offer, Router, Subnet
-from talostack.sources.openstack.rules.quota import Flavor
+from talostack.sources.openstack.rules.servers import Flavor
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.kubernetes import Kubernetes
 from talostack.spec.nodes import declared_nodes
@@ -21,7 +21,7 @@ VERSIONS = {"talos": {"version": "v1.12.6"}, "kubernetes": {"version": "1.34.3"}
 _MIN_CORES = 2
 # What Talos recommends for a control plane, and the least that it takes. Some clouds count a GiB as 1000 MiB.
 _RAM_MB = (4000, 2000)
-# Control planes and workers, the best first. A cluster that outlives a node comes before one that has workers.
+# Counts of control planes and workers, best first. Surviving a node's failure matters more than having workers.
 _COUNTS = ((3, 2), (3, 1), (3, 0), (1, 2), (1, 1), (1, 0))
 _RANGES = (DEFAULT_CIDR, *(f"{stem}.{n}.0/24" for stem in ("10.0", "172.20", "192.168") for n in range(1, 256)))
 
@@ -29,10 +29,10 @@ _RANGES = (DEFAULT_CIDR, *(f"{stem}.{n}.0/24" for stem in ("10.0", "172.20", "19
 @dataclass(frozen=True)
 class Layout:
     openstack: dict[str, Any]
-    """That section, less the allowlists."""
+    """The section `openstack`, without the allowlists."""
     control_plane: dict[str, Any]
     workers: dict[str, Any]
-    """The one pool."""
+    """The only worker pool."""
     warnings: tuple[str, ...] = ()
 
 
@@ -41,7 +41,7 @@ class Unreadable(ValueError):
 
 
 def fit(offer: Offer) -> Layout:
-    """Raises Unreadable if the cloud did not tell enough for any choice."""
+    """Returns the best layout that the quota holds. Raises Unreadable if the cloud did not report enough to choose."""
     if offer.flavors is None or offer.networks is None or offer.subnets is None:
         raise Unreadable(
             next(offer.unread[part] for part in ("flavors", "networks", "subnets") if part in offer.unread)
@@ -62,7 +62,7 @@ def fit(offer: Offer) -> Layout:
 
 
 def _reference(chosen: Flavor | Network | Router | Subnet, among: Sequence[Flavor | Network | Router | Subnet]) -> str:
-    """Its name, if that finds it again."""
+    """Returns the resource's name if that identifies it, and otherwise its id."""
     name = chosen.name
     is_plain = name and name.isprintable() and name == name.strip()
     return name if is_plain and [each.name for each in among].count(name) == 1 else chosen.id
@@ -99,11 +99,12 @@ def _networking(offer: Offer, networks: list[Network], subnets: list[Subnet]) ->
         provider = "amphora" if "amphora" in offer.balancer_providers else offer.balancer_providers[0]
         section["api"] = {"loadBalancer": {"provider": provider}}
     others = ", ".join(_reference(each, networks) for each in outside[1:])
-    return section, [f"The cloud has more external networks, in case this one is not right: {others}."] * bool(others)
+    warning = f"The cloud has more external networks, in case this one is not right: {others}."
+    return section, [warning] if others else []
 
 
 def _external_networks(offer: Offer, networks: list[Network], subnets: list[Subnet]) -> list[Network]:
-    """The likeliest first. A shared one is often meant for servers' own ports, and not for floating IPs."""
+    """Returns them likeliest first. A shared one is often meant for servers' own ports, and not for floating IPs."""
     in_use = {each.gateway for each in offer.routers or ()}
 
     def is_ipv6(network: Network) -> bool:
@@ -120,7 +121,7 @@ def _free_range(taken: list[str]) -> str:
 
 
 def _flavors(offer: Offer, flavors: list[Flavor]) -> list[Flavor]:
-    """For each amount of RAM, the smallest with a disk and the smallest without. The quota may hold only one kind."""
+    """Returns the smallest flavor with and without a disk for each RAM size. The quota may hold only one kind."""
     usable = (each for each in flavors if each.cores >= _MIN_CORES and (offer.has_volumes or _has_disk(each)))
     by_size = sorted(usable, key=lambda each: (each.cores, each.ram_mb, not _has_disk(each), each.disk_gb, each.name))
     found = []
@@ -148,7 +149,7 @@ def _candidates(offer: Offer, openstack: dict[str, Any], flavors: list[Flavor]) 
 
 
 def _shortages(offer: Offer, layout: Layout, flavor: Flavor) -> list[str]:
-    # The range decides nothing here, and may be left to fill in.
+    # The range does not affect the quota, and may be a placeholder.
     network = {key: value for key, value in layout.openstack.get("network", {}).items() if key != "cidr"}
     pools = {"controlPlane": layout.control_plane, "workers": {POOL: layout.workers}}
     spec = ClusterSpec.model_validate({"openstack": layout.openstack | {"network": network}, **pools, **VERSIONS})

@@ -1,4 +1,4 @@
-"""Which of a project's resources are one cluster's: by its id, or through a relative that has the id."""
+"""Decides which of a project's resources belong to a cluster: those with its id, and those attached to them."""
 
 import enum
 import re
@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from talostack.sources.openstack.rules import tags
+from talostack.sources.openstack import stored
 from talostack.spec.documents import dig
 
 Data = dict[str, Any]
 
 
 class Kind(enum.StrEnum):
-    """As the provider names them, in an order in which they can be removed."""
+    """The kinds of resource, by the provider's names, in an order in which they can be removed."""
 
     SERVER = "Instance"
     MEMBER = "Member"
@@ -40,11 +40,11 @@ class Kind(enum.StrEnum):
 
 
 Listing = Callable[[Kind], list[Data]]
-"""All of a kind that the project has, as its API describes them."""
+"""Lists the project's resources of a kind, as the API describes them."""
 
 BALANCER_KINDS = (Kind.BALANCER, Kind.LISTENER, Kind.POOL, Kind.MONITOR, Kind.MEMBER)
 _UNNAMED = (Kind.MEMBER, Kind.FLOATING_IP, Kind.INTERFACE, Kind.RULE)
-# No option of ours lets these outlive their place in the state, and no user adds one under our id.
+# No option lets these kinds outlive their entry in the state, and no user creates one with the cluster's id.
 _NEVER_KEPT = (Kind.SERVER, Kind.BALANCER, Kind.PORT, Kind.ROUTER, Kind.SUBNET, Kind.NETWORK, Kind.GROUP)
 
 
@@ -52,7 +52,7 @@ _NEVER_KEPT = (Kind.SERVER, Kind.BALANCER, Kind.PORT, Kind.ROUTER, Kind.SUBNET, 
 class CloudResource:
     kind: Kind
     key: str
-    """Its name in the cloud, or where that does not tell them apart, the name of its child."""
+    """Its name in the cloud, or its child's name for a kind whose cloud names are not unique."""
     data: Data = field(repr=False)
 
     @property
@@ -68,12 +68,15 @@ def key_of(kind: Kind, child: str, inputs: Mapping[str, Any]) -> str:
 
 
 def marks(data: Data) -> set[str]:
-    """Neutron takes tags in a second call, which a kill can prevent. So a description has the id too."""
+    """Returns a resource's tags and the words of its description.
+
+    Neutron takes tags in a second call, which a killed run may not have sent. So the description has the id too.
+    """
     return {*(data.get("tags") or ()), *(data.get("description") or "").split()}
 
 
 def _created(data: Data) -> str:
-    """Each service writes the time in its own way after the seconds."""
+    """Returns the creation time to the second, because each service has its own format for the rest."""
     return str(data.get("created_at") or data.get("created") or "")[:19]
 
 
@@ -83,7 +86,7 @@ class OwnedResources:
     cluster: str
     cluster_id: str
     place: list[str]
-    """Its place tags."""
+    """The cluster's stack tags."""
     _found: dict[Kind, list[CloudResource]] = field(default_factory=dict)
 
     def of(self, kind: Kind) -> list[CloudResource]:
@@ -92,13 +95,15 @@ class OwnedResources:
         return self._found[kind]
 
     def ids(self, kind: Kind) -> set[str]:
-        return {thing.id for thing in self.of(kind)}
+        return {resource.id for resource in self.of(kind)}
 
     def find(self, kind: Kind, key: str) -> CloudResource | None:
-        """Of several, the others are what a killed run left before it was repeated."""
-        found = [thing for thing in self.of(kind) if thing.key == key]
+        """Returns the resource with that key. Among duplicates that a killed run left, it prefers the used, then the
+        newest.
+        """
+        found = [resource for resource in self.of(kind) if resource.key == key]
         if len(found) > 1:
-            found.sort(key=lambda thing: (self.is_used(thing), _created(thing.data)))
+            found.sort(key=lambda resource: (self.is_used(resource), _created(resource.data)))
         return found[-1] if found else None
 
     def _keyed(self, kind: Kind) -> Iterator[tuple[str, Data]]:
@@ -132,11 +137,11 @@ class OwnedResources:
             case Kind.VOLUME:
                 return self._volumes()
             case Kind.IMAGE:
-                return [each for each in self.listing(kind) if tags.uploader_tag(self.cluster_id) in each["tags"]]
+                return [each for each in self.listing(kind) if stored.uploader_tag(self.cluster_id) in each["tags"]]
         return self._marked(kind)
 
     def _marked(self, kind: Kind) -> list[Data]:
-        return [each for each in self.listing(kind) if tags.id_tag(self.cluster_id) in marks(each)]
+        return [each for each in self.listing(kind) if stored.id_tag(self.cluster_id) in marks(each)]
 
     def _below(self, kind: Kind, link: str, parent: Kind) -> list[Data]:
         parents = self.ids(parent)
@@ -144,40 +149,43 @@ class OwnedResources:
 
     def _rule_name(self, rule: Data) -> str:
         if rule.get("remote_group_id") == rule["security_group_id"] and not rule["protocol"]:
-            return tags.rule_name(self.cluster)
+            return stored.rule_name(self.cluster)
         plain = rule["protocol"] in (None, "tcp") and rule["port_range_min"] == rule["port_range_max"]
         if not (plain and rule.get("remote_ip_prefix")):
             return f"{self.cluster}-rule"
-        return tags.rule_name(self.cluster, rule["remote_ip_prefix"], rule["port_range_min"])
+        return stored.rule_name(self.cluster, rule["remote_ip_prefix"], rule["port_range_min"])
 
     def _server_groups(self) -> list[Data]:
-        """An empty one goes by its name alone, which a cluster of the same name in another stack would share."""
-        servers, others = self.ids(Kind.SERVER), tags.tag("cluster", self.cluster)
+        """Returns the groups that hold the cluster's servers.
+
+        An empty group is known only by its name, so it counts only if no other stack has a cluster of that name.
+        """
+        servers, others = self.ids(Kind.SERVER), stored.tag("cluster", self.cluster)
         ours = self.ids(Kind.GROUP)
-        has_namesake = any(others in marks(each) and each["id"] not in ours for each in self.listing(Kind.GROUP))
+        has_duplicate = any(others in marks(each) and each["id"] not in ours for each in self.listing(Kind.GROUP))
         pattern = rf"{re.escape(self.cluster)}-.+-(soft|hard)"
         return [
             each
             for each in self.listing(Kind.SERVER_GROUP)
             if re.fullmatch(pattern, each["name"])
-            and (servers & set(each["members"]) or not (each["members"] or has_namesake))
+            and (servers & set(each["members"]) or not (each["members"] or has_duplicate))
         ]
 
     def _volumes(self) -> list[Data]:
-        """They have no id. An older one is of an earlier cluster in the same stack."""
-        wanted, servers = tags.volume_metadata(self.place).items(), self.ids(Kind.SERVER)
-        born = min((_created(group.data) for group in self.of(Kind.GROUP)), default=None)
+        """Returns the data volumes, which carry no cluster id. An older one is an earlier cluster's."""
+        wanted, servers = stored.volume_metadata(self.place).items(), self.ids(Kind.SERVER)
+        created = min((_created(group.data) for group in self.of(Kind.GROUP)), default=None)
 
         def is_ours(volume: Data) -> bool:
             users = {each["server_id"] for each in volume["attachments"]}
-            return bool(users & servers) if users else born is not None and _created(volume) >= born
+            return bool(users & servers) if users else created is not None and _created(volume) >= created
 
         return [each for each in self.listing(Kind.VOLUME) if wanted <= each["metadata"].items() and is_ours(each)]
 
-    def is_used(self, thing: CloudResource) -> bool:
-        """Whether anything was built on it, which nothing is until the state has it."""
-        data = thing.data
-        match thing.kind:
+    def is_used(self, resource: CloudResource) -> bool:
+        """Returns whether anything was built on the resource. Nothing is until the state records it."""
+        data = resource.data
+        match resource.kind:
             case Kind.PORT:
                 own = {ip["ip_address"] for ip in data["fixed_ips"]}
                 pairs = (pair for port in self._marked(Kind.PORT) for pair in port.get("allowed_address_pairs") or ())
@@ -185,16 +193,16 @@ class OwnedResources:
             case Kind.NETWORK:
                 return bool(data["subnets"])
             case Kind.SUBNET:
-                ports = (port for port in self.listing(Kind.PORT) if is_interface(port) or not is_neutrons(port))
-                return any(ip["subnet_id"] == thing.id for port in ports for ip in port["fixed_ips"])
+                ports = (port for port in self.listing(Kind.PORT) if is_interface(port) or not is_neutron_port(port))
+                return any(ip["subnet_id"] == resource.id for port in ports for ip in port["fixed_ips"])
             case Kind.ROUTER:
-                return any(is_interface(port) and port["device_id"] == thing.id for port in self.listing(Kind.PORT))
+                return any(is_interface(port) and port["device_id"] == resource.id for port in self.listing(Kind.PORT))
             case Kind.GROUP:
-                return any(thing.id in port["security_groups"] for port in self.listing(Kind.PORT))
+                return any(resource.id in port["security_groups"] for port in self.listing(Kind.PORT))
             case Kind.IMAGE:
-                booted = any(dig(server, "image", "id") == thing.id for server in self.listing(Kind.SERVER))
+                booted = any(dig(server, "image", "id") == resource.id for server in self.listing(Kind.SERVER))
                 copies = (dig(volume, "volume_image_metadata", "image_id") for volume in self.listing(Kind.VOLUME))
-                return data["status"] == "active" and (booted or thing.id in copies)
+                return data["status"] == "active" and (booted or resource.id in copies)
             case Kind.BALANCER:
                 return bool(data["listeners"])
         return any(map(data.get, ("addresses", "port_id", "attachments", "members", "default_pool_id")))
@@ -202,28 +210,31 @@ class OwnedResources:
     def lost(
         self, saved: Collection[str], pending: Collection[tuple[Kind, str]], kinds: Collection[Kind] = tuple(Kind)
     ) -> list[CloudResource]:
-        """`saved` has the ids in the state, and `pending` the keys of what was being made when a run was killed."""
+        """Returns the resources that the state lacks and that no option has retained.
 
-        def is_lost(thing: CloudResource) -> bool:
-            match thing.kind:
+        `saved` has the ids in the state, and `pending` the keys of what a killed run was creating.
+        """
+
+        def is_lost(resource: CloudResource) -> bool:
+            match resource.kind:
                 case Kind.VOLUME:
-                    return tags.BLANK in thing.data["metadata"] and not self.is_used(thing)
-                case Kind.FLOATING_IP if thing.data["port_id"]:
+                    return stored.BLANK in resource.data["metadata"] and not self.is_used(resource)
+                case Kind.FLOATING_IP if resource.data["port_id"]:
                     fronts = (balancer.data["vip_port_id"] for balancer in self.of(Kind.BALANCER))
-                    return thing.data["port_id"] in self.ids(Kind.PORT) or thing.data["port_id"] in fronts
-                case Kind.IMAGE if thing.data["status"] == "active":
+                    return resource.data["port_id"] in self.ids(Kind.PORT) or resource.data["port_id"] in fronts
+                case Kind.IMAGE if resource.data["status"] == "active":
                     return False  # It is kept for the whole project.
-            return thing.kind in _NEVER_KEPT or (thing.kind, thing.key) in pending
+            return resource.kind in _NEVER_KEPT or (resource.kind, resource.key) in pending
 
-        things = (thing for kind in Kind if kind in kinds for thing in self.of(kind))
-        return [thing for thing in things if thing.id not in saved and is_lost(thing)]
+        resources = (resource for kind in Kind if kind in kinds for resource in self.of(kind))
+        return [resource for resource in resources if resource.id not in saved and is_lost(resource)]
 
 
 def retained_volumes(listing: Listing, metadata: Mapping[str, str], declared: Collection[str]) -> list[CloudResource]:
-    """`declared` has the ids of the nodes' own, which are free too while a node is rebuilt."""
+    """Returns the volumes that no node uses. `declared` has the nodes' own, which are free during a rebuild."""
 
     def is_retained(volume: Data) -> bool:
-        is_free = not volume["attachments"] and tags.BLANK not in volume["metadata"]
+        is_free = not volume["attachments"] and stored.BLANK not in volume["metadata"]
         return is_free and volume["id"] not in declared
 
     ours = (each for each in listing(Kind.VOLUME) if metadata.items() <= each["metadata"].items())
@@ -234,6 +245,6 @@ def is_interface(port: Data) -> bool:
     return bool(re.match(r"network:(router_interface|ha_router_replicated_interface)", port["device_owner"]))
 
 
-def is_neutrons(port: Data) -> bool:
-    """It goes with its subnet or its router."""
+def is_neutron_port(port: Data) -> bool:
+    """Returns whether Neutron itself owns the port, and deletes it with its subnet or its router."""
     return bool(port["device_owner"].startswith("network:"))

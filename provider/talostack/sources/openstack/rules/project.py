@@ -1,6 +1,6 @@
 """The OpenStack project and region that a cluster or a WorkerPool is in.
 
-Keystone makes each project's id at random, so the id tells the cloud too, under whatever URL and user.
+Keystone picks each project's id at random, so the id identifies the cloud too, whatever the URL and the user.
 """
 
 import json
@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from talostack.sources.openstack.rules import tags
+from talostack.sources.openstack import stored
 
 Child = tuple[str, str, Mapping[str, Any]]
-"""Its name, its type and its outputs."""
+"""A child's name, type and outputs."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class CloudProject:
 
     def __str__(self) -> str:
         named = f"{self.name} ({self.id})" if self.name else self.id
-        return f"the project {named}" + f" in {self.region}" * bool(self.region)
+        return f"the project {named} in {self.region}" if self.region else f"the project {named}"
 
 
 @dataclass(frozen=True)
@@ -46,42 +46,46 @@ def check_name(cluster: str) -> str:
 
 
 def of_login(scope: Mapping[str, Any]) -> CloudProject:
-    """`scope` is what getAuthScope gives. Without a region, the provider takes the catalog's first."""
+    """Returns the project in getAuthScope's answer. Without a region, the provider takes the catalog's first."""
     services = (each for each in scope.get("serviceCatalogs") or () if each["type"] == "compute")
     first = next((endpoint["region"] for each in services for endpoint in each["endpoints"]), "")
     return CloudProject(scope.get("projectId") or "", scope.get("region") or first, scope.get("projectName") or "")
 
 
 def pinned(cluster: str, children: Iterable[Child]) -> Pin | None:
-    """From the state alone. A refresh with another project's credential leaves only its records and its steps."""
+    """Returns the project that the state shows.
+
+    A refresh with another project's credential drops every cloud resource, and leaves only records and steps.
+    """
     every = list(children)
     by_name = {name: outputs for name, _, outputs in every}
     if noted := by_name.get(record_name(cluster), {}).get("input"):
         return Pin(CloudProject(noted["id"], noted["region"], noted["name"]), is_fixed=True)
-    mark = tags.tag("cluster", cluster)
+    mark = stored.tag("cluster", cluster)
     own = [(kind, outputs) for _, kind, outputs in every if mark in (outputs.get("tags") or ())]
-    at_birth = of_check(by_name.get(check_name(cluster), {}))
+    at_creation = of_check(by_name.get(check_name(cluster), {}))
     has_node = any(name.startswith(f"{cluster}-") and each.get("delete") == "leave" for name, each in by_name.items())
-    is_fixed = any(kind.endswith(":Instance") for kind, _ in own) or bool(at_birth and has_node)
+    is_fixed = any(kind.endswith(":Instance") for kind, _ in own) or bool(at_creation and has_node)
     owners = (CloudProject(each["tenantId"], each.get("region") or "") for _, each in own if each.get("tenantId"))
-    found = most_common(owners) or (at_birth if is_fixed else None)
+    found = most_common(owners) or (at_creation if is_fixed else None)
     return Pin(found, is_fixed) if found else None
 
 
 def of_check(outputs: Mapping[str, Any]) -> CloudProject | None:
-    """The one that NAME-destroy-check was made for."""
+    """Returns the project that the destroy check was created for."""
     task = json.loads(outputs.get("stdin") or "{}")
     return CloudProject(task["project_id"], task["region"]) if task.get("project_id") else None
 
 
 def most_common(owners: Iterable[CloudProject]) -> CloudProject | None:
-    """An administrator's run may have put a few of a cluster's resources into another project."""
+    """Returns the usual owner, because an administrator's run may have put a few resources in another project."""
     return next((project for project, _ in Counter(owners).most_common(1)), None)
 
 
 def refusal(cluster: str, own: CloudProject, login: CloudProject) -> tuple[str, str] | None:
-    """The cause and the fix."""
+    """Returns the cause and the fix if the login is for another project or region."""
     if own.admits(login):
         return None
     cause = f"{cluster} is in {own}, and the cloud credential is for {login if login.id else 'no project'}"
-    return cause, "Nothing was changed. Use the cluster's credential" + ", with its region" * (own.id == login.id)
+    fix = "Nothing was changed. Use the cluster's credential"
+    return cause, f"{fix}, with its region" if own.id == login.id else fix

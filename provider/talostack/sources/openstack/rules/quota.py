@@ -1,11 +1,13 @@
-"""Whether the project's quota holds what is still to be made."""
+"""Checks that the project's quota holds what is still to be created."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from talostack.sources.openstack.rules import firewall, listeners
-from talostack.sources.openstack.rules.volumes import Volume, volume_name
+from talostack.sources.openstack.rules import balancers, firewall
+from talostack.sources.openstack.rules.servers import Flavor
+from talostack.sources.openstack.rules.volumes import Volume
+from talostack.sources.openstack.stored import volume_name
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
@@ -20,16 +22,7 @@ _RULES_OF_A_NEW_GROUP = 2
 
 
 @dataclass(frozen=True)
-class Flavor:
-    name: str
-    cores: int
-    ram_mb: int
-    disk_gb: int = 0
-    id: str = ""
-
-
-@dataclass(frozen=True)
-class Allowance:
+class Quota:
     limit: int
     """Negative for no limit."""
     used: int
@@ -47,16 +40,18 @@ def volume_needs(sizes_gb: Iterable[int]) -> Counter[str]:
     return sum((Counter({"volumes": 1, "GiB of volumes": size}) for size in sizes_gb), Counter())
 
 
-def held_volumes(nodes: list[Node], existing: Iterable[Volume]) -> Counter[str]:
+def volume_usage(nodes: list[Node], existing: Iterable[Volume]) -> Counter[str]:
     sizes = {volume.name: volume.size_gb for volume in sorted(existing, key=lambda volume: volume.attached)}
-    wanted = {volume_name(node, key): each.size_gb for node in nodes for key, each in node.pool.data_volumes.items()}
+    wanted = {
+        volume_name(node.name, key): each.size_gb for node in nodes for key, each in node.pool.data_volumes.items()
+    }
     return volume_needs(min(size, sizes[name]) for name, size in wanted.items() if name in sizes)
 
 
 def _balancer_needs(spec: ClusterSpec, nodes: list[Node]) -> Counter[str]:
     needs: Counter[str] = Counter()
-    for purpose in listeners.balanced(spec):
-        ports, members = len(firewall.callers(spec, purpose, DEFAULT_CIDR)), listeners.members(spec, purpose, nodes)
+    for purpose in balancers.balanced(spec):
+        ports, members = len(firewall.callers(spec, purpose, DEFAULT_CIDR)), balancers.members(spec, purpose, nodes)
         needs.update(dict.fromkeys(("listeners", "load balancer pools", "health monitors"), ports))
         needs.update({"load balancers": 1, "load balancer members": ports * len(members)})
     return needs
@@ -89,26 +84,30 @@ def total_needs(spec: ClusterSpec, nodes: list[Node], flavors: Mapping[str, Flav
     return needs + _balancer_needs(spec, nodes)
 
 
-def shortages(needs: Counter[str], held: Counter[str], allowances: Mapping[str, Allowance]) -> Iterator[Problem]:
-    """`held` is the part of `used` that this cluster already has and keeps."""
+def shortages(needs: Counter[str], own_usage: Counter[str], quotas: Mapping[str, Quota]) -> Iterator[Problem]:
+    """Reports each quota that is too small. `own_usage` is what this cluster already has and keeps."""
     unsure = []
-    for what, missing in (needs - held).items():
-        if not (allowance := allowances.get(what)):
+    for what, missing in (needs - own_usage).items():
+        if not (quota := quotas.get(what)):
             continue
-        if what in _MAYBE_UNSET and allowance.limit == 0:
-            # Any use shows that Nova does not mean it.
-            unsure += [what] * (not allowance.used)
-        elif allowance.limit >= 0 and missing > (free := max(0, allowance.limit - allowance.used)):
-            cause = f"too little quota: {missing} more {what} are needed, and {free} of {allowance.limit} are free"
+        if what in _MAYBE_UNSET and quota.limit == 0:
+            # If anything is in use, Nova does not enforce this limit.
+            if not quota.used:
+                unsure.append(what)
+        elif quota.limit >= 0 and missing > (free := max(0, quota.limit - quota.used)):
+            cause = f"too little quota: {missing} more {what} are needed, and {free} of {quota.limit} are free"
             yield Problem(("openstack",), cause, "Free some, declare less, or ask for a larger quota")
     if unsure:
         cause = f"Nova reports a limit of 0 for {', '.join(unsure)}, which on many clouds means that none is set"
         yield Problem(("openstack",), cause, "If it then refuses them, ask for a quota", warning=True)
 
 
-def oversized_groups(spec: ClusterSpec, allowances: Mapping[str, Allowance]) -> Iterator[Problem]:
-    """A limit of 0 is one that is not set: a cloud that wants no groups limits the groups themselves."""
-    limit = allowances[GROUP_MEMBERS].limit if GROUP_MEMBERS in allowances else -1
+def oversized_groups(spec: ClusterSpec, quotas: Mapping[str, Quota]) -> Iterator[Problem]:
+    """Refuses a pool that is larger than a server group may be.
+
+    A limit of 0 is not set: a cloud that wants no groups limits the number of groups instead.
+    """
+    limit = quotas[GROUP_MEMBERS].limit if GROUP_MEMBERS in quotas else -1
     for name, pool in spec.pools_of(OPENSTACK).items():
         if pool.anti_affinity != "none" and 0 < limit < pool.count:
             cause = f"the quota holds a server group to {limit} servers, and the pool has {pool.count}"

@@ -1,12 +1,17 @@
-"""A server as Nova lists it, and the statuses that only a person can end."""
+"""Servers and flavors as Nova lists them, the statuses that need manual repair, and the resizes that Nova refuses."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from talostack.sources.openstack.rules.quota import Flavor
+from talostack.plan.node_plan import NodePlan
+from talostack.spec.cluster import pool_path
+from talostack.spec.nodes import Node
+from talostack.spec.problems import Problem
 
 RUNNING, STOPPED, UNCONFIRMED = "ACTIVE", "SHUTOFF", "VERIFY_RESIZE"
 SOFT_DELETED = "SOFT_DELETED"
-_CURES = {
+_FIXES = {
     "ERROR": (
         "`openstack server show {name}` tells why. Try `openstack server reboot --hard {name}`, "
         "or replace it by raising its generation in nodeOverrides"
@@ -18,18 +23,43 @@ _CURES = {
 
 
 @dataclass(frozen=True)
+class Flavor:
+    name: str
+    cores: int
+    ram_mb: int
+    disk_gb: int = 0
+    id: str = ""
+
+
+@dataclass(frozen=True)
 class NovaServer:
     id: str
     name: str
     flavor: Flavor
-    """Nova's own copy, which outlives the flavor."""
+    """Nova's copy of the flavor, which outlives the flavor itself."""
     status: str = RUNNING
     is_busy: bool = False
     has_started: bool = True
-    """At any time."""
+    """Whether it has ever started."""
     zone: str = ""
     volumes: frozenset[str] = frozenset()
-    """The ids of those that are attached."""
+    """The ids of the attached volumes."""
+
+    @classmethod
+    def parse(cls, data: Mapping[str, Any]) -> "NovaServer":
+        flavor = data["flavor"]
+        # A server that boots from a volume has no image, and does not use its flavor's disk.
+        disk = 0 if data.get("image") == "" else flavor.get("disk", 0)
+        return cls(
+            data["id"],
+            data["name"],
+            Flavor(flavor.get("original_name", ""), flavor.get("vcpus", 0), flavor.get("ram", 0), disk),
+            data["status"],
+            is_busy=bool(data.get("OS-EXT-STS:task_state")),
+            has_started=data.get("OS-SRV-USG:launched_at", "") is not None,
+            zone=data.get("OS-EXT-AZ:availability_zone", ""),
+            volumes=frozenset(each["id"] for each in data.get("os-extended-volumes:volumes_attached", ())),
+        )
 
     @property
     def is_steady(self) -> bool:
@@ -40,10 +70,44 @@ class NovaServer:
         return self.status == "ERROR" and not self.has_started
 
     @property
-    def needs_a_person(self) -> bool:
-        return self.status in _CURES and not self.failed_to_build
+    def needs_manual_repair(self) -> bool:
+        return self.status in _FIXES and not self.failed_to_build
 
     @property
     def trouble(self) -> str:
-        cure = _CURES.get(self.status, "Try again once it is ACTIVE and idle").format(name=self.name)
-        return f"The server of {self.name} is in {self.status}. {cure}."
+        fix = _FIXES.get(self.status, "Try again once it is ACTIVE and idle").format(name=self.name)
+        return f"The server of {self.name} is in {self.status}. {fix}."
+
+
+def resized(nodes: Iterable[Node], plans: Mapping[str, NodePlan]) -> list[Node]:
+    """Returns the nodes that get another flavor on the same server, and boot from the flavor's disk."""
+    kept = (node for node in nodes if not (plans[node.name].joins or plans[node.name].rebuilds))
+    return [node for node in kept if "flavor" in plans[node.name].server_changes and not node.pool.boot_volume]
+
+
+def shrinking(nodes: Iterable[Node], flavors: Mapping[str, Flavor], disks_gb: Mapping[str, int]) -> list[Problem]:
+    """Refuses, once for each pool, a flavor with a smaller disk. Nova would refuse it only after the drain.
+
+    `flavors` goes by pool, and `disks_gb` by server name.
+    """
+    problems = {}
+    for node in nodes:
+        if (flavor := flavors.get(node.pool_name)) and flavor.disk_gb < (has := disks_gb.get(node.name, 0)):
+            cause = f"{flavor.name} has a disk of {flavor.disk_gb} GiB, and that of {node.name} cannot shrink"
+            fix = f"Pick one with at least {has} GiB, or also raise each node's generation to rebuild it"
+            problems[node.pool_name] = Problem((*pool_path(node.pool_name), "flavor"), cause, fix)
+    return list(problems.values())
+
+
+def cannot_go_back(node: Node, server: NovaServer, noted: str, declared: Flavor | None) -> str | None:
+    """Reports a manual resize to a larger disk. Refusing the update for it would stop all other work."""
+    has = server.flavor
+    if not declared or node.pool.boot_volume or noted != declared.name or has.name == declared.name:
+        return None
+    if has.disk_gb <= declared.disk_gb:
+        return None
+    return (
+        f"{node.name} was resized by hand to {has.name}, and cannot go back to {declared.name}, as a disk cannot "
+        f"shrink. Give its pool a flavor with at least {has.disk_gb} GiB, or rebuild it by raising its generation "
+        "in nodeOverrides."
+    )

@@ -21,5 +21,5 @@ def as_warning(server: NovaServer) -> str:
             f"{words} It was deleted, and the cloud still keeps it. Run `openstack server restore {server.id}` to have "
             f"it back, or `openstack server delete --force {server.id}` to have the next update make a new one."
         )
-    # The component's own warning has the cure for those.
-    return words if server.needs_a_person else f"{words} `openstack server event list {server.id}` tells more."
+    # The component's own warning has the fix for those.
+    return words if server.needs_manual_repair else f"{words} `openstack server event list {server.id}` tells more."

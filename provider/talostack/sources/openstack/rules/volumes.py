@@ -1,14 +1,14 @@
-"""Data volumes: the changes that one cannot follow, and what becomes of one that is not declared."""
+"""Data volumes: the changes that Cinder cannot make, and the volumes that are no longer declared."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from talostack.project.state import DISPOSABLE_VOLUME
+from talostack.sources.openstack.stored import RETAINED, volume_child, volume_name
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
-
-RETAINED = "Retained by Talostack. No node uses it."
+from talostack.spec.sources.openstack import DISPOSABLE_VOLUME
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,15 @@ class Volume:
     attached: bool
     id: str = ""
 
+    @classmethod
+    def parse(cls, data: Mapping[str, Any]) -> "Volume":
+        attached = bool(data["attachments"])
+        return cls(data["name"], data["size"], data["volume_type"], data["availability_zone"], attached, data["id"])
+
 
 @dataclass(frozen=True)
 class SavedVolume:
-    """As the state has it."""
+    """A volume as the state records it."""
 
     child: str
     id: str
@@ -31,7 +36,7 @@ class SavedVolume:
     size_gb: int
     description: str = ""
     attachment: str | None = None
-    """The name of that child."""
+    """The name of the attachment's child."""
     server: str | None = None
 
     @property
@@ -43,27 +48,19 @@ class SavedVolume:
         return self.description == RETAINED
 
 
-def volume_name(node: Node, key: str) -> str:
-    return f"{node.name}-{key}"
-
-
-def child_name(node: Node, key: str) -> str:
-    return f"{node.name}-volume-{key}"
-
-
 def spare(
     node: Node, saved: Iterable[SavedVolume], server: str, attached: Collection[str] | None
 ) -> dict[str, SavedVolume]:
-    """Those on its server whose entries are gone, by those entries. `attached` is None if Nova does not tell."""
-    own = {each.child.removeprefix(child_name(node, "")): each for each in saved if each.server == server}
+    """Returns the server's volumes that are no longer declared, by key. `attached` is None if Nova does not list it."""
+    own = {each.child.removeprefix(volume_child(node.name, "")): each for each in saved if each.server == server}
     unwanted = {key: own[key] for key in sorted(own) if key not in node.pool.data_volumes}
     return {key: each for key, each in unwanted.items() if attached is None or each.id in attached}
 
 
 def missing(node: Node, saved: Iterable[SavedVolume], server: str, attached: Collection[str]) -> tuple[str, ...]:
-    """The entries whose volumes only the state has on its server."""
+    """Returns the keys of the volumes that are attached to the server in the state, but not in the cloud."""
     absent = {each.child for each in saved if each.server == server and each.id not in attached}
-    return tuple(key for key in sorted(node.pool.data_volumes) if child_name(node, key) in absent)
+    return tuple(key for key in sorted(node.pool.data_volumes) if volume_child(node.name, key) in absent)
 
 
 def refused_changes(
@@ -73,24 +70,25 @@ def refused_changes(
     moves_to: str | None,
     saved: Mapping[str, SavedVolume],
 ) -> Iterator[Problem]:
-    """`type_names` goes by name and by id. `moves_to` is the zone of Cinder's that a new server would be in.
+    """Refuses to shrink a volume, to change its type, or to move its node to another zone.
 
-    `saved` goes by child. A free volume that it lacks is the user's, whatever its name.
+    `type_names` goes by name and by id. `moves_to` is the Cinder zone of the node's next server. `saved` goes by child:
+    a free volume that it lacks is the user's, whatever its name.
     """
     by_id, attached = {each.id: each for each in volumes}, {each.name: each for each in volumes if each.attached}
     for key, wanted in node.pool.data_volumes.items():
-        known = saved.get(child_name(node, key))
-        if not (have := by_id.get(known.id) if known else attached.get(volume_name(node, key))):
+        known = saved.get(volume_child(node.name, key))
+        if not (have := by_id.get(known.id) if known else attached.get(volume_name(node.name, key))):
             continue
-        path, anew = (*pool_path(node.pool_name), "dataVolumes", key), "or add a volume under another name"
+        path, alternative = (*pool_path(node.pool_name), "dataVolumes", key), "or add a volume under another name"
         if known and known.is_retained:
-            anew = "add a volume under another name, or delete the retained one with `talostack sweep --volumes`"
+            alternative = "add a volume under another name, or delete the retained one with `talostack sweep --volumes`"
         if wanted.size_gb < have.size_gb:
             cause = f"{have.name} has {have.size_gb} GiB, and a volume cannot shrink"
-            yield Problem((*path, "sizeGb"), cause, f"Give at least {have.size_gb}, {anew}")
+            yield Problem((*path, "sizeGb"), cause, f"Give at least {have.size_gb}, {alternative}")
         if type_names.get(wanted.type or "", have.type) != have.type:
             cause = f"{have.name} is of the type {have.type}"
-            yield Problem((*path, "type"), cause, f"Change it first with `openstack volume set --type`, {anew}")
+            yield Problem((*path, "type"), cause, f"Change it first with `openstack volume set --type`, {alternative}")
         if moves_to not in (None, have.zone):
             cause = f"{node.name} would move to {moves_to}, and its volume {have.name} is in {have.zone}"
             fix = "List its zone again, or retire the node in nodeOverrides to get one with new volumes"
@@ -100,10 +98,10 @@ def refused_changes(
 def taken_elsewhere(
     node: Node, volumes: Collection[Volume], saved: Mapping[str, SavedVolume], own: Collection[str]
 ) -> Iterator[Problem]:
-    """A retained volume that is declared again. `own` has the ids of those on the node's server."""
+    """Refuses a retained volume that is declared again while another server has it. `own` are the node's volumes."""
     in_use = {each.id for each in volumes if each.attached} - set(own)
     for key in node.pool.data_volumes:
-        if (known := saved.get(child_name(node, key))) and known.is_retained and known.id in in_use:
+        if (known := saved.get(volume_child(node.name, key))) and known.is_retained and known.id in in_use:
             path = (*pool_path(node.pool_name), "dataVolumes", key)
             cause = f"the retained volume {known.name} is attached to another server"
             yield Problem(path, cause, "Detach it there, or add a volume under another name")

@@ -1,4 +1,4 @@
-"""The look at the cloud and the state with which a plain `pulumi destroy` starts."""
+"""Probes the cloud and the state at the start of a plain `pulumi destroy`."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -8,13 +8,13 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes.waiting import Say
 from talostack.sources.openstack.client import ambient_login
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
-from talostack.sources.openstack.client.inventory import Inventory
 from talostack.sources.openstack.rules import project, untracked
-from talostack.sources.openstack.rules.foreign import is_balancers, tenants
+from talostack.sources.openstack.rules.foreign import foreign_resources, is_balancer_port
 from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, Data, Kind, OwnedResources
 from talostack.sources.openstack.rules.project import CloudProject
-from talostack.sources.openstack.steps import cloud_listing, removal
+from talostack.sources.openstack.steps import removal
 from talostack.spec.documents import dig
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # With one of these and no entry of clouds.yaml, the provider may not sign in where the environment does.
 _OWN_LOGIN = {"authUrl", "tenantId", "tenantName", "token", "applicationCredentialId", "applicationCredentialName"}
-# The others cannot hold the network, and only the stack's names tell whose a volume is.
+# The other kinds cannot block the network, and only the stack's names show whose a volume is.
 _KINDS = set(Kind) - {*BALANCER_KINDS, Kind.VOLUME, Kind.IMAGE}
 
 
@@ -38,15 +38,15 @@ def look(task: "DestroyTask", say: Say, how_to_skip: str) -> None:
     family = next((each["parent"] for each in resources if is_ours(each)), None)
     try:
         api = _sign_in(task, resources, [each for each in resources if each.get("parent") == family], how_to_skip)
-        own = OwnedResources(cloud_listing.forgiving_octavia(api, say), task.cluster, task.cluster_id, [])
-        found = tenants(own)
+        own = OwnedResources(removal.listing_with_optional_octavia(api, say), task.cluster, task.cluster_id, [])
+        found = foreign_resources(own)
     except HttpError as error:
         say(f"not looking for what would block the network, as {error}")
         return
     if refusal := found.refusal("run `talostack sweep --load-balancers`"):
         raise TalostackError(refusal)
     if state:
-        _remove_strays(api, own, state, say)
+        _remove_untracked(api, own, state, say)
     else:
         say("not looking for what the state lacks, as `pulumi stack export` does not give the state here")
     for warning in found.warnings:
@@ -57,7 +57,7 @@ def _name(resource: Data) -> str:
     return str(resource["urn"]).split("::", 3)[-1]
 
 
-def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], how_to_skip: str) -> Inventory:
+def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], how_to_skip: str) -> Cloud:
     used = {each.get("provider") for each in children if Kind.of(each["type"])}
     providers = (each.get("inputs") or {} for each in resources if f"{each['urn']}::{each.get('id')}" in used)
     settings: dict[str, Any] = next(providers, {})
@@ -79,7 +79,7 @@ def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], h
     return api
 
 
-def _remove_strays(api: Inventory, own: OwnedResources, state: Data, say: Say) -> None:
+def _remove_untracked(api: Cloud, own: OwnedResources, state: Data, say: Say) -> None:
     def entries(resources: list[Data]) -> list[untracked.Entry]:
         return [(_name(each), each["type"], each.get("id"), each.get("inputs") or {}) for each in resources]
 
@@ -87,16 +87,16 @@ def _remove_strays(api: Inventory, own: OwnedResources, state: Data, say: Say) -
     saved = untracked.Recorded.of(entries(state["resources"]), entries(begun))
     try:
         # Each load balancer has such a port, so without one there is no need to ask Octavia.
-        is_balanced = any(map(is_balancers, own.listing(Kind.PORT)))
-        doomed = untracked.to_destroy(own, saved, None, _KINDS | ({Kind.BALANCER} if is_balanced else set()))
+        is_balanced = any(map(is_balancer_port, own.listing(Kind.PORT)))
+        to_remove = untracked.to_destroy(own, saved, None, _KINDS | ({Kind.BALANCER} if is_balanced else set()))
     except HttpError as error:
         say(f"not looking for what the state lacks, as {error}")
         return
     consent = os.environ.get(untracked.CONSENT, "")
-    refusal = untracked.destroy_refusal(own, saved, doomed, consent, takes_killed_runs=False)
-    if refusal := refusal or untracked.strange_routers(own, saved):
+    refusal = untracked.destroy_refusal(own, saved, to_remove, consent, takes_killed_runs=False)
+    if refusal := refusal or untracked.foreign_routers_refusal(own, saved):
         raise TalostackError(refusal)
-    removal.remove_before_destroy(api, own, doomed, say)
+    removal.remove_before_destroy(api, own, to_remove, say)
     for each in own.of(Kind.FLOATING_IP):
-        if each.id not in saved.ids and each not in doomed:
+        if each.id not in saved.ids and each not in to_remove:
             say(f"The {each} is not in the state, and stays behind.")

@@ -1,4 +1,4 @@
-"""Giving a server in maintenance mode its config, once it is known to be the server that Nova made."""
+"""Gives a server in maintenance mode its config, once it is known to be the server that Nova created."""
 
 import contextlib
 import re
@@ -17,7 +17,7 @@ from talostack.sources.metal.steps import identify
 _FINGERPRINT = re.compile(r'server certificate issued .*"fingerprint": "([A-Za-z0-9+/=]{44})"')
 _OF_TALOS = "[talos]"
 # Seconds. A server that has written nothing by then has no serial console.
-_BLANK_FOR = 30
+_EMPTY_LOG_TIMEOUT = 30
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,23 +26,23 @@ class NewServer:
     expected: Expected
     """Its `uuid` is the server's id, which Nova makes its SMBIOS UUID."""
     console_log: Callable[[], str | None]
-    """None on a cloud that shows none."""
+    """Returns None on a cloud that shows no log."""
     open_to: list[str]
     has_joined: bool = False
-    """Then it was someone else who closed its ports."""
+    """Whether the node has been a member. If so, someone else closed its ports."""
 
     def wait_for_boot(self) -> None:
-        """As far as the console tells. It needs no way to the server."""
+        """Waits until the console log shows a certificate, if there is a log. It needs no route to the server."""
 
         def attempt() -> None:
             if (log := self.console_log()) is not None and not _FINGERPRINT.search(log):
-                raise NotYet("its console shows no certificate yet", within=None if log.strip() else _BLANK_FOR)
+                raise NotYet("its console shows no certificate yet", within=None if log.strip() else _EMPTY_LOG_TIMEOUT)
 
         with contextlib.suppress(TalostackError):
             self.session.until(f"{self.expected.name} to boot", attempt, self.session.deadlines.reach)
 
     def configure(self, config: str) -> None:
-        """Returns once it takes no config from strangers any more."""
+        """Sends the config, and returns once the server has left maintenance mode."""
         name, session = self.expected.name, self.session
 
         def attempt() -> None:
@@ -51,10 +51,10 @@ class NewServer:
             expected = replace(self.expected, fingerprint=pinned, uuid=None) if pinned else self.expected
             found = identify(session.talos, expected)
             if isinstance(found, Silent):
-                raise NotYet(found.error, self._why_silent, within=session.deadlines.reach)
+                raise NotYet(found.error, self._why_unreachable, within=session.deadlines.reach)
             if isinstance(found, Waiting) and not (found.fingerprint_matches and (pinned or _OF_TALOS not in log)):
                 state = "its certificate is not the one in its console log"
-                raise NotYet(state, self._why_strange, within=session.deadlines.safe)
+                raise NotYet(state, self._why_untrusted, within=session.deadlines.safe)
             if refusal := objection(expected, found):
                 # A floating IP that has just moved leads to its last server for some seconds.
                 raise NotYet(refusal.cause, f"It is sent nothing. {self._start_over}", within=session.deadlines.safe)
@@ -81,7 +81,7 @@ class NewServer:
         return f"It has never joined, so for a new server, run {command}, then `pulumi up --refresh`."
 
     @property
-    def _why_silent(self) -> str:
+    def _why_unreachable(self) -> str:
         return (
             "Check that the allowlist openstack.allow.talos holds the address that Pulumi runs from (its proxy's, if "
             f"it uses one). Until the server has its config it is open to {', '.join(self.open_to)} alone, which "
@@ -90,7 +90,7 @@ class NewServer:
         )
 
     @property
-    def _why_strange(self) -> str:
+    def _why_untrusted(self) -> str:
         return (
             f"Another machine may answer at {self.expected.address}, so it is sent nothing. If the server has waited "
             f"so long that its log has lost the line, reboot it. {self._start_over}"

@@ -1,4 +1,4 @@
-"""Removing cloud resources that the state does not have."""
+"""Lists and removes cloud resources that the state does not have."""
 
 import functools
 from collections.abc import Iterable
@@ -6,43 +6,107 @@ from collections.abc import Iterable
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
-from talostack.sources.openstack.client.inventory import Inventory
-from talostack.sources.openstack.rules import tags
-from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
-from talostack.sources.openstack.steps import soft_deleted
+from talostack.nodes.waiting import Say
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.client.cloud import Cloud
+from talostack.sources.openstack.rules.foreign import is_balancer_port
+from talostack.sources.openstack.rules.ownership import (
+    BALANCER_KINDS,
+    CloudResource,
+    Data,
+    Kind,
+    Listing,
+    OwnedResources,
+)
+from talostack.sources.openstack.rules.servers import NovaServer
 
-_PATIENCE = 600
-# Octavia and Cinder refuse while they are still making something.
+_TIMEOUT = 600
+# Octavia and Cinder answer with these statuses while they are still creating something.
 _BUSY = (409, 400)
 
 
-def remove(api: Inventory, things: Iterable[CloudResource], say: waiting.Say) -> None:
-    """In turn, each until it is gone."""
+ROLE_HINT = "Octavia often wants a role of its own, such as load-balancer_member."
 
-    def attempt(thing: CloudResource) -> None:
+
+def remove(api: Cloud, resources: Iterable[CloudResource], say: waiting.Say) -> None:
+    """Removes the resources one at a time, and waits until each is gone."""
+
+    def attempt(resource: CloudResource) -> None:
         try:
-            if not api.discard(thing):
+            if not api.discard(resource):
                 raise waiting.NotYet("the cloud still lists it")
         except HttpError as error:
             if error.status not in _BUSY:
-                raise TalostackError(f"{thing} cannot be removed: {error}") from None
+                raise TalostackError(f"{resource} cannot be removed: {error}") from None
             raise waiting.NotYet(str(error), "It is busy, or something still uses it.") from None
 
-    for thing in things:
-        say(f"removing the {thing}")
-        waiting.until(say, f"the removal of the {thing}", _PATIENCE, functools.partial(attempt, thing))
+    for resource in resources:
+        say(f"removing the {resource}")
+        waiting.until(say, f"the removal of the {resource}", _TIMEOUT, functools.partial(attempt, resource))
 
 
 def remove_before_destroy(
-    api: Inventory, own: OwnedResources, things: Iterable[CloudResource], say: waiting.Say
+    api: Cloud, own: OwnedResources, resources: Iterable[CloudResource], say: waiting.Say
 ) -> None:
-    """A later update may have put a security group on ports that the state has, and that are yet to be deleted."""
+    """Removes the cluster's soft-deleted servers, and then the resources.
+
+    It first takes a security group off the cluster's ports: a later update may have put it on ports that the state has,
+    and that are yet to be deleted.
+    """
     try:
-        soft_deleted.purge(api, api.soft_deleted_servers([tags.id_tag(own.cluster_id)]), say)
+        purge(api, api.soft_deleted_servers([stored.id_tag(own.cluster_id)]), say)
     except TalostackError as error:
         say(f"warning: {error}")  # An older Neutron deletes their ports all the same.
-    for thing in things:
-        for port in own.of(Kind.PORT) if thing.kind is Kind.GROUP else ():
-            if thing.id in port.data["security_groups"]:
-                api.change_groups(port.id, remove=[thing.id])
-        remove(api, [thing], say)
+    for resource in resources:
+        for port in own.of(Kind.PORT) if resource.kind is Kind.GROUP else ():
+            if resource.id in port.data["security_groups"]:
+                api.change_groups(port.id, remove=[resource.id])
+        remove(api, [resource], say)
+
+
+def purge(api: Cloud, servers: Iterable[NovaServer], say: waiting.Say) -> None:
+    """Deletes soft-deleted servers for good, and waits until they are gone.
+
+    Some clouds keep a deleted server for a while, with its ports, its volumes and its user data.
+    """
+
+    def gone(server: NovaServer) -> None:
+        if api.find_server(server.id):
+            raise waiting.NotYet("Nova still has it")
+
+    for server in (servers := list(servers)):
+        try:
+            api.act(server.id, "forceDelete")
+        except HttpError as error:
+            if error.status != 404:
+                raise TalostackError(
+                    f"The cloud keeps the deleted server {server.name} ({server.id}) with its ports and volumes, and "
+                    f"it cannot be removed for good: {error}. Wait until the cloud reclaims it, or ask its operator."
+                ) from None
+    for server in servers:
+        waiting.until(say, f"the end of the deleted server {server.name}", _TIMEOUT, functools.partial(gone, server))
+
+
+def listing_with_optional_octavia(api: Cloud, say: Say) -> Listing:
+    """Returns a listing that shows no load balancers if Octavia's policy refuses, as it does for many members.
+
+    It warns if that hides any, which Neutron shows, because each load balancer has a port.
+    """
+    listing = api.listing()
+
+    @functools.cache
+    def is_refused() -> bool:
+        try:
+            listing(Kind.BALANCER)
+        except HttpError as error:
+            if error.status != 403:
+                raise
+            if any(map(is_balancer_port, listing(Kind.PORT))):
+                say(f"warning: the project has load balancers that cannot be listed, so all stay: {error}. {ROLE_HINT}")
+            return True
+        return False
+
+    def forgiving(kind: Kind) -> list[Data]:
+        return [] if kind in BALANCER_KINDS and is_refused() else listing(kind)
+
+    return forgiving

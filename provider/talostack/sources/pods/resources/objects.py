@@ -24,11 +24,11 @@ class HostObject(pulumi.CustomResource):
 
     @classmethod
     def read(cls, name: str, version: str, kind: str, reference: str, parent: pulumi.Resource) -> "HostObject":
-        """Pulumi itself ends the run if there is no such object, or no way to the host."""
+        """Reads an existing object. Pulumi ends the run if it does not exist, or if the host is unreachable."""
         return cls(name, {"apiVersion": version, "kind": kind}, ResourceOptions(parent=parent, id=reference))
 
     async def live(self, section: Output[Any]) -> dict[str, Any] | None:
-        """None while the object is yet to be made, when a dry run would make up its uid and addresses."""
+        """Returns a section of the object, or None before it exists, when a dry run would invent addresses."""
         if not await known(self.id):
             return None
         found: dict[str, Any] | None = await known(section)

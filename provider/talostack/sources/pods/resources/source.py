@@ -46,7 +46,7 @@ class Pods(Source):
     _doubts: list[Problem] = field(default_factory=list)
     _allowed: list[str] = field(default_factory=list)
     _unsaved: set[str] = field(default_factory=set)
-    """In a recovery, the nodes that serve and that the state lacks."""
+    """In a recovery, the running nodes that the state lacks."""
 
     @property
     def _first_pool(self) -> str:
@@ -62,7 +62,9 @@ class Pods(Source):
         return list(host.address_problems(self.spec, filter(None, [await _cluster_ip(api)])))
 
     def fixed_settings(self) -> dict[str, str | None]:
-        """Either change would give the nodes, or the way to them, new addresses."""
+        """Returns the namespace and the Service type. A change of either would give the nodes or the APIs new
+        addresses.
+        """
         pool = self._first_pool
         settings = {"namespace": self._namespace, "serviceType": pod_pools(self.spec)[pool].service_type}
         return {spell(pods_path(pool, key)): value for key, value in settings.items() if value}
@@ -147,7 +149,8 @@ class Pods(Source):
 
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         objects = self._objects[node.pool_name]
-        # Talos reads it only on a new volume, which a node gets as it joins, is rebuilt, or was deleted by hand.
+        # Talos reads the Secret only on a new volume, which a node gets when it joins, is rebuilt, or was deleted by
+        # hand.
         may_boot_anew = plan.joins or plan.rebuilds or plan.silent
         secret = self._declare(
             f"{node.name}-config",
@@ -166,7 +169,7 @@ class Pods(Source):
                     boot_marks.append(await asyncio.to_thread(restart.boot_mark, *guards.reach(node.name)))
                 drained_at.append(dig(args.old_outputs, "metadata", "generation"))
 
-        # Also when the record shows no change, so that putting back a version whose image failed mends the pod.
+        # This also applies if the record shows no change, so that going back from a failed image repairs the pod.
         frozen = [] if plan.disrupts else ["spec.template"]
         frozen += [path for key, path in _REBUILD_PATHS.items() if key not in plan.server_changes]
         hooks = None
@@ -194,14 +197,14 @@ class Pods(Source):
 
     def _declare(self, name: str, manifest: Manifest, options: ResourceOptions | None = None) -> HostObject:
         saved, metadata = self.saved.children.get(name), manifest["metadata"]
-        # The fields of such an object still belong to the copy of the state that made it.
+        # The fields of a recovered object still belong to the copy of the state that created it.
         if dig(saved.outputs, "metadata", "annotations", _FORCE) if saved else metadata["name"] in self._unsaved:
             metadata["annotations"][_FORCE] = "true"
         return HostObject(name, manifest, ResourceOptions.merge(self._options, options))
 
 
 async def _may_make_objects(options: ResourceOptions) -> bool:
-    """Whether the program itself may make the namespace or a storage class, which a preview could not read."""
+    """Returns whether the program may create the namespace or a storage class, which a preview could not read."""
     dependencies = options.depends_on if isinstance(options.depends_on, list) else []
     urns = [await known(each.urn) or "" for each in dependencies if isinstance(each, pulumi.Resource)]
     return any(urn.split("::")[2].rpartition("$")[2].startswith("kubernetes:") for urn in urns if urn)

@@ -1,4 +1,4 @@
-"""Checks on pools of pods, and on what their host cluster tells."""
+"""Checks a cluster of pods against what its host cluster reports."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ipaddress import ip_network
@@ -24,7 +24,7 @@ def pods_path(pool: str, key: str) -> Path:
 
 
 def address_problems(spec: ClusterSpec, host_services: Iterable[str]) -> Iterator[Problem]:
-    """`host_services` are addresses of the host's Services."""
+    """Checks the cluster's ranges and proxy against `host_services`, the addresses of the host's Services."""
     proxy, found = spec.talos.proxy, list(host_services)
     for path, ranges in spec.kubernetes.ranges.items():
         if address := next((address for address in found if covered(address, ranges)), None):
@@ -36,14 +36,14 @@ def address_problems(spec: ClusterSpec, host_services: Iterable[str]) -> Iterato
 
 
 def pod_range_doubts(spec: ClusterSpec) -> Iterator[Problem]:
-    """The host does not tell its pods' range."""
+    """Warns of the usual pod range, because the host does not report its own."""
     if any(ip_network(text).overlaps(_USUAL_POD_RANGE) for text in spec.kubernetes.pod_cidrs if "." in text):
         cause = f"many hosts give their pods {_USUAL_POD_RANGE} too, and there etcd's members would refuse each other"
         yield Problem(POD_CIDRS, cause, _OTHER_RANGES, warning=True)
 
 
 def opening_problems(spec: ClusterSpec, in_force: Sequence[str]) -> Iterator[Problem]:
-    """`in_force` is the allowlist that the load balancers have."""
+    """Refuses to drop `in_force`, the allowlist that the load balancers have now."""
     if in_force and (pods := spec.control_plane.pods) and not pods.allow:
         cause = f"without it the load balancers, which admit only {', '.join(in_force)}, would be open to all"
         yield Problem(ALLOW, cause, ALLOW_FIX)

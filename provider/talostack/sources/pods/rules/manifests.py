@@ -1,4 +1,4 @@
-"""The host cluster's objects, as plain data. Their names and selectors are in users' clusters, and never change."""
+"""The host cluster's objects, as plain data. Their names and selectors are stored, and never change."""
 
 import base64
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _WORKER_PORTS = ("talos", "kubelet")
 _SCRATCH = ("/run", "/system", "/tmp")
 _LASTING = ("/system/state", "/var", "/etc/cni", "/etc/kubernetes", "/usr/libexec/kubernetes", "/opt")
 _VOLUME = "talos"
-# Left alone, pulumi-kubernetes waits for ready pods, and none is ready before etcd is bootstrapped.
+# By default pulumi-kubernetes waits for ready pods, and none is ready before etcd is bootstrapped.
 _WAIT_FOR, _SKIP_AWAIT = "pulumi.com/waitFor", "pulumi.com/skipAwait"
 
 
@@ -33,20 +33,20 @@ class PoolObjects:
     """The cluster's id. pulumi-kubernetes adopts an object of the same name, unless a field's value conflicts."""
 
     def api_service(self) -> Manifest:
-        """To the control planes whose API server listens."""
+        """Returns the Service of the control planes whose API server listens."""
         return self._front(f"{self.cluster}-api", ("kubernetes", "trustd", "talos"), unready_too=False)
 
     def talos_service(self) -> Manifest:
-        """The way in while none does, as before the bootstrap."""
+        """Returns the Service that reaches Talos while no API server listens, as before the bootstrap."""
         return self._front(f"{self.cluster}-talos", ("talos",), unready_too=True)
 
     def disruption_budget(self) -> Manifest:
-        """Keeps a drain of the host's nodes from taking etcd's quorum."""
+        """Returns a budget that keeps a drain of the host's nodes from breaking etcd's quorum."""
         spec = {"maxUnavailable": 1, "selector": {"matchLabels": self._labels}}
         return self._object("policy/v1", "PodDisruptionBudget", f"{self.cluster}-{self.pool}", spec=spec)
 
     def node_service(self, node: Node) -> Manifest:
-        """Its address is the node's, whatever address the pod has today."""
+        """Returns the Service whose address is the node's, whatever address the pod has."""
         spec = {
             "selector": self._labels_of(node),
             "ports": _service_ports(*(_PORTS if node.is_control_plane else _WORKER_PORTS)),
@@ -66,7 +66,7 @@ class PoolObjects:
         spec = {
             "replicas": 1,
             "serviceName": node.name,
-            # In order, a pod that is not ready would never be replaced by a mended one.
+            # With the default policy, a pod that is not ready would never be replaced by a corrected one.
             "podManagementPolicy": "Parallel",
             "selector": {"matchLabels": self._labels_of(node)},
             "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete", "whenScaled": "Retain"},
@@ -155,7 +155,7 @@ class PoolObjects:
 
 
 def secret_data(user_data: str) -> dict[str, str]:
-    """Talos wants its variable in base64, and a Secret wants that in base64 again."""
+    """Encodes the config twice: Talos reads its variable as base64, and a Secret's data is base64 too."""
     return {"USERDATA": base64.b64encode(base64.b64encode(user_data.encode())).decode()}
 
 

@@ -1,18 +1,28 @@
-"""What a declaration demands of Nova, of Neutron and of an existing network, and a cloud may lack."""
+"""Checks that Nova, Neutron, the networks and the image have what a declaration requires."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from ipaddress import IPv4Network
 
-from talostack.sources.openstack.rules import listeners
+from talostack.sources.openstack.rules import balancers
 from talostack.sources.openstack.rules.offer import GROUPS, PAIRS, ROUTERS, TAGS
 from talostack.spec.cluster import ClusterSpec, pool_path
+from talostack.spec.kubernetes import POD_CIDRS, SERVICE_CIDRS
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Path, Problem, spell
 from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, NETWORK
 
 _CLOUD: Path = ("openstack",)
-# The microversions with which the provider gives a new server tags, and a volume that Nova makes a type.
+# The microversions that the provider needs to tag a new server, and to give a type to a volume that Nova creates.
 _SERVER_TAGS, _VOLUME_TYPE = (2, 52), (2, 67)
+
+
+# Without hw_architecture, a cloud with hosts of both kinds may start a server on either.
+ARCHITECTURES = {
+    "amd64": {"hw_architecture": "x86_64"},
+    "arm64": {"hw_architecture": "aarch64", "hw_firmware_type": "uefi", "hw_machine_type": "virt"},
+}
+
+EXPOSE_KEYS: Path = ("controlPlane", "exposeKeysInUserData")
 
 
 def of_nova(spec: ClusterSpec, newest: str) -> Iterator[Problem]:
@@ -46,15 +56,15 @@ def of_neutron(spec: ClusterSpec, extensions: Collection[str]) -> Iterator[Probl
 
 
 def _pairs(spec: ClusterSpec) -> dict[Path, str]:
-    """The inputs that put address pairs on the main ports, and how to do without."""
+    """Returns the inputs that put address pairs on the main ports, each with a way to do without."""
     held: list[Path] = [(*_CLOUD, name) for name, each in spec.shared_addresses.items() if not each.load_balancer]
     pools = (name for name, pool in spec.pools_of(OPENSTACK).items() if pool.address_pairs)
     found = {path: f"Set {spell((*path, 'loadBalancer'))}" for path in held}
     return found | {(*pool_path(name), "addressPairs"): "Leave it out" for name in pools}
 
 
-def of_a_foreign_network(spec: ClusterSpec) -> Iterator[Problem]:
-    """Warnings, as an operator may have eased the rules."""
+def of_foreign_network(spec: ClusterSpec) -> Iterator[Problem]:
+    """Warns of what Neutron by default allows only a network's owner. An operator may have relaxed that."""
     cause = "the network is another project's, and by default Neutron lets only its owner"
     for path, fix in _pairs(spec).items():
         yield Problem(path, f"{cause} give ports a second address", f"{fix}, if it refuses", warning=True)
@@ -64,22 +74,19 @@ def of_a_foreign_network(spec: ClusterSpec) -> Iterator[Problem]:
         )
 
 
-def of_an_unsecured_network(spec: ClusterSpec, *, may_secure: bool) -> Iterator[Problem]:
-    """Its owner can still turn port security on for each port."""
+def of_unsecured_network(spec: ClusterSpec, *, may_secure: bool) -> Iterator[Problem]:
+    """Checks a network without port security. Its owner can still turn that on for each port."""
     if not may_secure:
         cause = "the network has no port security, which security groups need, and is another project's"
         yield Problem(NETWORK, cause, "Ask its owner to turn that on, or leave this out for a network of your own")
-    for purpose in (purpose for purpose, each in listeners.balanced(spec).items() if not each.keeps_source):
+    for purpose in (purpose for purpose, each in balancers.balanced(spec).items() if not each.keeps_source):
         cause = "the network has no port security, so Octavia may fail to put a security group on its own port"
         fix = "Turn port security on for the network"
         yield Problem((*_CLOUD, purpose, "loadBalancer"), cause, fix, warning=True)
 
 
-EXPOSE_KEYS: Path = ("controlPlane", "exposeKeysInUserData")
-
-
 def why_keys_need_consent(spec: ClusterSpec) -> str | None:
-    """Why a new control plane cannot be given its config over the Talos API."""
+    """Returns why a new control plane cannot get its config over the Talos API, if it cannot."""
     if spec.control_plane.user_data:
         return "controlPlane.userData is true"
     if spec.tailnet and spec.exposed_nodes == "none":
@@ -90,8 +97,8 @@ def why_keys_need_consent(spec: ClusterSpec) -> str | None:
 def check_extra_subnet(spec: ClusterSpec, path: Path, cidr: str, nodes_cidr: str | None) -> Iterator[Problem]:
     ranges: dict[tuple[str, Path], list[str]] = {
         ("the nodes' subnet", ("openstack", "network", "cidr")): [nodes_cidr] if nodes_cidr else [],
-        ("the pods' range", ("kubernetes", "podCidrs")): spec.kubernetes.pod_cidrs,
-        ("the Services' range", ("kubernetes", "serviceCidrs")): spec.kubernetes.service_cidrs,
+        ("the pods' range", POD_CIDRS): spec.kubernetes.pod_cidrs,
+        ("the Services' range", SERVICE_CIDRS): spec.kubernetes.service_cidrs,
     }
     for (what, other), cidrs in ranges.items():
         for clash in (each for each in cidrs if ":" not in each and IPv4Network(cidr).overlaps(IPv4Network(each))):
@@ -99,7 +106,7 @@ def check_extra_subnet(spec: ClusterSpec, path: Path, cidr: str, nodes_cidr: str
 
 
 def check_external_range(spec: ClusterSpec, external_cidrs: Iterable[str]) -> Iterator[Problem]:
-    """Neutron refuses a router with two overlapping subnets."""
+    """Refuses a range that overlaps the external network, because Neutron refuses such a router."""
     own = IPv4Network(spec.cloud.network.cidr or DEFAULT_CIDR)
     for clash in (each for each in external_cidrs if ":" not in each and own.overlaps(IPv4Network(each))):
         cause = f"{own} overlaps {clash}, which is on the router's other side"
@@ -112,3 +119,9 @@ def check_disk_bus(spec: ClusterSpec, image_properties: Mapping[str, object]) ->
         if bus != "virtio" and pool.ephemeral_disk and pool.ephemeral_disk.source == "flavor":
             cause = f"the image's hw_disk_bus is {bus}, so a new server has no /dev/vdb, and never finishes booting"
             yield Problem((*pool_path(name), "ephemeralDisk"), cause, "Use source: volume, or virtio", warning=True)
+
+
+def architecture_of(properties: Mapping[str, object]) -> str:
+    """Returns an image's architecture in Talos's terms. Nova still reads the older key `architecture`."""
+    given = str(properties.get("hw_architecture") or properties.get("architecture") or "x86_64").lower()
+    return next((name for name, own in ARCHITECTURES.items() if own["hw_architecture"] == given), given)

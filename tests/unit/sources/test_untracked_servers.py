@@ -9,27 +9,32 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.resources.saved_state import SavedChild, SavedState
 from talostack.sources.openstack.resources.access import Access
-from talostack.sources.openstack.resources.lost_servers import LostServers
-from talostack.sources.openstack.rules.quota import Flavor
-from talostack.sources.openstack.rules.servers import NovaServer
+from talostack.sources.openstack.resources.untracked_servers import UntrackedServers
+from talostack.sources.openstack.rules.servers import Flavor, NovaServer
 
 NODE = SimpleNamespace(name="a", is_control_plane=True)
 
 
 def fate(*, has_started=True, has_port=True, groups=("nodes",), children=None):
     servers = {"lost": NovaServer("lost", "a", Flavor("", 1, 1, 1), has_started=has_started)}
-    api = SimpleNamespace(find_server=servers.get, has_server=servers.get, delete_server=servers.pop)
-    api.server_statuses = lambda *_: dict.fromkeys(servers, "ACTIVE")
+
+    def find(key):
+        assert key != "neighbour"
+        return servers.get(key)
+
+    neighbour = NovaServer("neighbour", "b", Flavor("", 1, 1, 1))
+    api = SimpleNamespace(find_server=find, delete=lambda _, key: servers.pop(key))
+    api.servers = lambda *_, name: [neighbour, *servers.values()]
     api.soft_deleted_servers = lambda _: []
     api.ports = lambda _: [{"device_id": "lost"}] * has_port
-    survey = SimpleNamespace(api=api, place_tags=[], declaration=SimpleNamespace(spec=SimpleNamespace(name="prod")))
+    survey = SimpleNamespace(api=api, stack_tags=[], spec=SimpleNamespace(name="prod"))
     own = {"nodes": {"id": "nodes", "name": "prod-nodes", "tags": ["talostack:id=ours"]}}
     access = Access(survey, SavedState(children or {}), own, {"a": {"device_id": "lost", "security_groups": groups}})
-    lost = LostServers(access, SimpleNamespace(named=lambda _: servers.values()), "ours")
+    lost = UntrackedServers(access, SimpleNamespace(named=lambda _: servers.values()), "ours")
     if asyncio.run(lost.to_import(NODE)):
         return "imported"
     try:
-        asyncio.run(lost.make_room(NODE))
+        asyncio.run(lost.remove_leftovers(NODE))
     except TalostackError as error:
         assert "delete" not in str(error)
     return "kept" if servers else "deleted"
@@ -50,14 +55,14 @@ def test_only_a_server_that_cannot_have_served_is_deleted(case, expected):
     assert fate(**case) == expected
 
 
-def refuse(*_):
+def refuse(*_, **__):
     raise HttpError("It answers 503", 503)
 
 
 def test_a_listing_that_fails_does_not_show_that_the_state_has_every_server():
     port = {"name": "a", "device_id": "lost", "tags": ["talostack:id=ours"]}
-    api = SimpleNamespace(security_groups=list, ports=refuse, servers=refuse, server_statuses=refuse)
-    survey = SimpleNamespace(api=api, place_tags=[], problems=[])
+    api = SimpleNamespace(owned=lambda _: [], ports=refuse, servers=refuse)
+    survey = SimpleNamespace(api=api, stack_tags=[], problems=[])
     access = Access(survey, SavedState({}))
     asyncio.run(access.look())
     assert [each.warning for each in survey.problems] == [False]
@@ -67,4 +72,4 @@ def test_a_listing_that_fails_does_not_show_that_the_state_has_every_server():
     with pytest.raises(HttpError):
         asyncio.run(access.unsaved_servers("ours"))
     with pytest.raises(HttpError):
-        asyncio.run(LostServers(access, None, "ours").make_room(NODE))
+        asyncio.run(UntrackedServers(access, None, "ours").remove_leftovers(NODE))

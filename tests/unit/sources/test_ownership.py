@@ -4,13 +4,13 @@ from collections import defaultdict
 
 import pytest
 
-from talostack.sources.openstack.rules import tags
-from talostack.sources.openstack.rules.foreign import balancer_groups, tenants
+from talostack.sources.openstack import stored
+from talostack.sources.openstack.rules.foreign import balancer_groups, foreign_resources
 from talostack.sources.openstack.rules.ownership import Kind, OwnedResources, retained_volumes
 
-ID, PLACE = "0123456789abcdef", tags.place_tags("prod", "infra", "dev")
-OURS = [*PLACE, tags.id_tag(ID)]
-NAME_IN_CLOUD = tags.name_in_cloud("prod", ID)
+ID, PLACE = "0123456789abcdef", stored.stack_tags("prod", "infra", "dev")
+OURS = [*PLACE, stored.id_tag(ID)]
+NAME_IN_CLOUD = stored.name_in_cloud("prod", ID)
 
 
 class Project:
@@ -32,7 +32,7 @@ class Project:
         self.add(Kind.PORT, identifier, fixed_ips=[{"subnet_id": subnet, "ip_address": address}], **free | data)
 
     def volume(self, identifier, *, blank=False, servers=(), **data):
-        metadata = tags.volume_metadata(PLACE) | ({tags.BLANK: "true"} if blank else {})
+        metadata = stored.volume_metadata(PLACE) | ({stored.BLANK: "true"} if blank else {})
         attachments = [{"server_id": each} for each in servers]
         self.add(Kind.VOLUME, identifier, name="prod-a-osd", metadata=metadata, attachments=attachments, **data)
 
@@ -68,8 +68,8 @@ def project():
 
 def test_a_port_is_lost_by_its_tag_or_by_its_description_and_never_by_its_name(project):
     project.port("tagged", "10.0.0.6", tags=OURS)
-    project.port("untagged", "10.0.0.7", description=tags.id_tag(ID))
-    project.port("namesake", "10.0.0.8", name="prod-a", tags=[*PLACE, tags.id_tag("another")])
+    project.port("untagged", "10.0.0.7", description=stored.id_tag(ID))
+    project.port("namesake", "10.0.0.8", name="prod-a", tags=[*PLACE, stored.id_tag("another")])
     assert project.lost() == ["tagged", "untagged"]
 
 
@@ -97,7 +97,7 @@ def test_a_volume_is_retained_if_it_is_free_and_no_declared_node_waits_for_it(pr
     project.volume("attached", servers=["another's server"])
     project.volume("blank", blank=True)
     project.add(Kind.VOLUME, "another stack's", attachments=[], metadata={"talostack_cluster": "prod"})
-    found = retained_volumes(project.things.__getitem__, tags.volume_metadata(PLACE), {"of a node that is rebuilt"})
+    found = retained_volumes(project.things.__getitem__, stored.volume_metadata(PLACE), {"of a node that is rebuilt"})
     assert ids(found) == ["kept in the state", "of a destroyed cluster"]
 
 
@@ -112,7 +112,7 @@ def test_a_volume_of_an_earlier_node_or_cluster_is_not_taken_for_todays(project)
 def test_a_rule_is_lost_only_if_a_run_was_making_it(project):
     project.rule("ours", "192.0.2.0/24")
     project.rule("the user's", "198.51.100.0/24")
-    assert project.lost((Kind.RULE, tags.rule_name("prod", "192.0.2.0/24", 6443))) == ["ours"]
+    assert project.lost((Kind.RULE, stored.rule_name("prod", "192.0.2.0/24", 6443))) == ["ours"]
 
 
 def test_a_server_group_goes_by_its_members(project):
@@ -136,8 +136,8 @@ def test_a_server_group_goes_by_its_members(project):
 def test_every_load_balancer_in_the_way_is_named_and_only_ours_may_be_removed(project, name, members, sharers, is_ours):
     """R44."""
     project.balancer(name, members, tags=sharers)
-    found = tenants(project.own)
-    assert (ids(found.balancers), ids(found.strangers)) == ((["balancer"], []) if is_ours else ([], ["balancer"]))
+    found = foreign_resources(project.own)
+    assert (ids(found.balancers), ids(found.unknown)) == ((["balancer"], []) if is_ours else ([], ["balancer"]))
     assert name in found.refusal("ask")
     assert (found.refusal(None) is None) == is_ours
 
@@ -146,14 +146,14 @@ def test_a_floating_ip_goes_with_its_load_balancer_only_if_kubernetes_made_it(pr
     project.balancer(f"kube_service_{NAME_IN_CLOUD}_default_web")
     for identifier, words in (("made", "Floating IP for Kubernetes external service default/web"), ("given", "")):
         project.add(Kind.FLOATING_IP, identifier, port_id="vip", description=words, floating_ip_address="")
-    assert ids(tenants(project.own).balancers) == ["made", "balancer"]
+    assert ids(foreign_resources(project.own).balancers) == ["made", "balancer"]
 
 
 def test_nothing_blocks_a_network_that_is_the_users(project):
     project.things[Kind.SUBNET][0]["tags"] = []
     project.balancer(f"kube_service_{NAME_IN_CLOUD}_default_web")
     project.port("bastion", "10.0.0.20")
-    found = tenants(project.own)
+    found = foreign_resources(project.own)
     assert (found.refusal("ask"), len(found.warnings)) == (None, 1)
 
 
@@ -162,7 +162,7 @@ def test_a_strangers_port_blocks_by_subnet_or_by_security_group(project):
     project.port("bastion", "10.0.0.20")
     project.port("guest", "10.5.0.1", "other", security_groups=["group"])
     project.port("unrelated", "10.5.0.2", "other")
-    assert ids(tenants(project.own).strangers) == ["bastion", "guest"]
+    assert ids(foreign_resources(project.own).unknown) == ["bastion", "guest"]
 
 
 def test_a_security_group_of_the_cloud_controller_is_ours_if_only_our_nodes_use_it(project):

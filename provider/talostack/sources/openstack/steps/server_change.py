@@ -1,4 +1,4 @@
-"""Resizing a server and detaching its volumes, behind a drain.
+"""Drains a node, then resizes its server or detaches its volumes.
 
 The OpenStack provider is asked for neither. It replaces a server whose flavor has been deleted, and the engine would
 detach every node's volumes at once, after all steps have ended.
@@ -15,24 +15,23 @@ from talostack.nodes import health, maintenance, planned_files, restart
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
-from talostack.sources.openstack.client.cloud import OpenStack
-from talostack.sources.openstack.rules.quota import Flavor
-from talostack.sources.openstack.rules.servers import RUNNING, STOPPED, UNCONFIRMED, NovaServer
+from talostack.sources.openstack.client.cloud import Cloud
+from talostack.sources.openstack.rules.servers import RUNNING, STOPPED, UNCONFIRMED, Flavor, NovaServer
 
 # Seconds. A resize copies the disk to another host.
-_PATIENCE = 1800
+_TIMEOUT = 1800
 
 
 @dataclass(frozen=True, repr=False)
-class Refit:
-    api: OpenStack
+class ServerChange:
+    api: Cloud
     session: Session
     target: Target
     server: str
 
     def run(self, flavor: Flavor | None, volumes: Sequence[str], *, resumes: bool) -> None:
-        """`resumes` is for a node that an earlier run left out of service. The node's step gives it back."""
-        now = self._at_rest() if resumes else self._read()
+        """Makes the change. `resumes` continues an interrupted one. The node's step uncordons the node afterwards."""
+        now = self._idle() if resumes else self._read()
         flavor = flavor if flavor and flavor.name != now.flavor.name else None
         attached, boot = [volume for volume in volumes if volume in now.volumes], None
         if flavor or attached:
@@ -47,14 +46,14 @@ class Refit:
                 self._resize(flavor)
         except TalostackError:
             with contextlib.suppress(TalostackError):
-                self._put_back()
+                self._return_to_service()
             raise
         self._start()
         if boot:
             restart.wait_for_new_boot(self.session, self.target, boot)
 
     def _drain(self) -> str | None:
-        """Returns the mark of its boot, unless it is a new node that has yet to answer."""
+        """Drains the node, and returns its boot's id. Returns None for a new node that is not reachable yet."""
         maintenance.take_out(self.session, self.target)
         with maintenance.given_back_on_failure(self.session, self.target):
             maintenance.hand_over(self.session, self.target)
@@ -63,10 +62,10 @@ class Refit:
         return None
 
     def _detach(self, volumes: Sequence[str]) -> None:
-        # A drain unmounts nothing that Talos or a DaemonSet has mounted. A shutdown does, so the data is whole.
+        # A drain unmounts nothing that Talos or a DaemonSet has mounted. A shutdown does, so the data stays consistent.
         if self._read().status == RUNNING:
-            self._order("stop", lambda: self.api.stop_server(self.server))
-            self._require("stop", self._at_rest().status == STOPPED)
+            self._ask_nova("stop", lambda: self.api.act(self.server, "os-stop"))
+            self._require("stop", self._idle().status == STOPPED)
         for volume in volumes:
             self._detach_one(volume)
 
@@ -77,46 +76,46 @@ class Refit:
 
         # A killed run may have asked already.
         if self.api.volume_status(volume) != "detaching":
-            self._order(f"detach the volume {volume} from", lambda: self.api.detach_volume(self.server, volume))
-        self.session.until(f"the volume {volume} to leave {self.target.name}", gone, _PATIENCE)
+            self._ask_nova(f"detach the volume {volume} from", lambda: self.api.detach_volume(self.server, volume))
+        self.session.until(f"the volume {volume} to leave {self.target.name}", gone, _TIMEOUT)
 
     def _resize(self, flavor: Flavor) -> None:
-        self._order("resize", lambda: self.api.resize_server(self.server, flavor.id))
-        self._require("resize", self._at_rest().flavor.name == flavor.name)
+        self._ask_nova("resize", lambda: self.api.act(self.server, "resize", {"flavorRef": flavor.id}))
+        self._require("resize", self._idle().flavor.name == flavor.name)
 
     def _start(self) -> None:
         if self._read().status == STOPPED:
-            self._order("start", lambda: self.api.start_server(self.server))
-            self._require("start", self._at_rest().status == RUNNING)
+            self._ask_nova("start", lambda: self.api.act(self.server, "os-start"))
+            self._require("start", self._idle().status == RUNNING)
 
-    def _put_back(self) -> None:
+    def _return_to_service(self) -> None:
         self._start()
         if self._read().status == RUNNING:
             health.wait_until_serving(self.session, self.target)
             maintenance.give_back(self.session, self.target)
 
-    def _at_rest(self) -> NovaServer:
-        """Confirms a resize on the way, unless the cloud is quicker."""
+    def _idle(self) -> NovaServer:
+        """Waits until Nova has finished with the server, and confirms a resize unless the cloud does so first."""
 
         def attempt() -> NovaServer:
             now = self._read()
             if now.status == UNCONFIRMED and not now.is_busy:
                 try:
-                    self.api.confirm_resize(self.server)
+                    self.api.act(self.server, "confirmResize")
                 except HttpError as error:
                     raise NotYet(str(error), self._hint) from None
             if now.is_busy or now.status == UNCONFIRMED:
                 raise NotYet(f"it is in {now.status}", self._hint)
             return now
 
-        return self.session.until(f"Nova to finish with {self.target.name}", attempt, _PATIENCE)
+        return self.session.until(f"Nova to finish with {self.target.name}", attempt, _TIMEOUT)
 
     def _read(self) -> NovaServer:
         if found := self.session.persist("Nova", lambda: self.api.find_server(self.server)):
             return found
         raise TalostackError(f"The server of {self.target.name} is gone. Run `pulumi up --refresh`.")
 
-    def _order(self, verb: str, call: Callable[[], None]) -> None:
+    def _ask_nova(self, verb: str, call: Callable[[], object]) -> None:
         self.session.say(f"asking Nova to {verb} {self.target.name}")
         try:
             call()

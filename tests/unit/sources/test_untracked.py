@@ -4,9 +4,8 @@ import pytest
 
 from talostack.sources.openstack.rules import untracked
 from talostack.sources.openstack.rules.ownership import Kind
-from talostack.sources.openstack.rules.quota import Flavor
-from talostack.sources.openstack.rules.servers import NovaServer
-from unit.sources.test_belongings import OURS, Project, ids
+from talostack.sources.openstack.rules.servers import Flavor, NovaServer
+from unit.sources.test_ownership import OURS, Project, ids
 
 INTERFACE = {"device_owner": "network:router_interface"}
 
@@ -73,9 +72,9 @@ def test_a_state_that_lacks_everything_has_it_removed_in_an_order_that_works(pro
 def test_a_strangers_router_is_refused_and_not_taken_off(project):
     project.port("interface", "10.0.0.2", device_id="theirs", **INTERFACE)
     assert untracked.to_destroy(project.own, recorded(project), ()) == []
-    assert "router remove port theirs interface" in untracked.strange_routers(project.own, recorded(project))
+    assert "router remove port theirs interface" in untracked.foreign_routers_refusal(project.own, recorded(project))
     project.saved.add("interface")
-    assert untracked.strange_routers(project.own, recorded(project)) is None
+    assert untracked.foreign_routers_refusal(project.own, recorded(project)) is None
 
 
 @pytest.mark.parametrize(("supplied", "goes"), [((), True), (["192.0.2.9"], False), (None, False)])
@@ -90,5 +89,5 @@ def test_only_servers_that_run_count_as_namesakes():
         return NovaServer(identifier, name, Flavor("medium", 2, 4096, 40), *facts, **more)
 
     servers = [server("1", "a"), server("2", "a"), server("3", "b"), server("4", "b", "DELETED")]
-    (finding,) = untracked.namesakes([*servers, server("5", "b", "ERROR", has_started=False)], {"2"})
+    (finding,) = untracked.duplicate_names([*servers, server("5", "b", "ERROR", has_started=False)], {"2"})
     assert "name a, and act as one Node: 1 (not in this state) and 2 (in this state)" in finding
