@@ -20,7 +20,7 @@ from support.hand_built import eventually
 from support.manual import Reader, snippet
 from support.scenarios import continues
 from support.stack import declaration
-from talostack.backup.client import age, backup_file
+from talostack.backup.client import age, archive
 
 PROFILE = "strict"
 CONTROL_PLANES, WORKER = [f"prod-controlplane-{number}" for number in (1, 2, 3)], "prod-general-1"
@@ -31,8 +31,8 @@ OWN_FOLDER = ".talostack-backups"
 HARM = ("down", "reset", "apply", "bootstrap", "boot", "cordon", "upgrade")
 IN_PARTS = """
 import random, sys
-from talostack.clients import backup_store, s3
-content, store = random.Random(0).randbytes(s3.PART_SIZE + 1000), backup_store.at(sys.argv[1])
+from talostack.backup.client import s3, stores
+content, store = random.Random(0).randbytes(s3.PART_SIZE + 1000), stores.at(sys.argv[1])
 with store.drafting("large") as draft:
     draft.write(content)
 with store.reading("large") as copy:
@@ -243,7 +243,7 @@ def test_a_survivor_is_backed_up_without_quorum(cluster):
     result = cluster.run("backup", "--to", "survivor")
     assert "may lack the latest writes" in result.stderr
     with (cluster.path / result.stdout.strip()).open("rb") as sealed:
-        backup_file.read(sealed, age.Keys(PASSPHRASE), snapshot := io.BytesIO())
+        archive.read(sealed, age.Keys(PASSPHRASE), snapshot := io.BytesIO())
     assert b"/registry/configmaps/default/later" in snapshot.getvalue()
 
 

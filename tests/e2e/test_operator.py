@@ -20,7 +20,7 @@ from support.manual import Reader, snippet
 from support.real_cloud import openstack_client
 from support.scenarios import continues
 from support.stack import CALLERS, EXAMPLES
-from talostack.backup.client import age, backup_file
+from talostack.backup.client import age, archive
 from unit.declarations import merged
 
 NODES = CONTROL_PLANE, WORKER, LAST_WORKER = ["tour-controlplane-1", "tour-general-1", "tour-general-2"]
@@ -200,7 +200,7 @@ def test_destroy_takes_a_backup_and_the_add_ons_first(lab, folder, reader):
     shown = reader.follow("tutorial.md#remove-it", answers=["y"])
     (file,) = (folder.path / ".talostack-backups").glob("tour-*-destroy-*")
     passphrase = yaml.safe_load((folder.path / "secrets.yaml").read_text())["state"]["passphrase"]
-    backup_file.read(io.BytesIO(file.read_bytes()), age.Keys(passphrase), snapshot := io.BytesIO())
+    archive.read(io.BytesIO(file.read_bytes()), age.Keys(passphrase), snapshot := io.BytesIO())
     assert b"/registry/deployments/default/web" in snapshot.getvalue()
     assert re.findall(r"^(\w+): removed$", shown, re.M) == ["inventory", "rancher", "cluster"]
     assert (servers(lab), (folder.path / "hosts").exists()) == ([], False)

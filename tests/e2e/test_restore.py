@@ -11,7 +11,7 @@ from support.command import Folder
 from support.hand_built import eventually
 from support.rack import machines_of, metal_declaration, rack
 from support.stack import Stack, declaration, secret
-from talostack.backup.client import age, backup_file
+from talostack.backup.client import age, archive
 
 pytestmark = pytest.mark.thorough
 VARIABLES = {"TALOSTACK_BACKUP_PASSPHRASE": "the passphrase of the backups"}
@@ -65,7 +65,7 @@ def test_a_backup_from_before_an_upgrade_and_a_rotation_undoes_neither(lab, tmp_
     (tmp_path / "backups").unlink()
     stack.destroy()
     (last,) = (tmp_path / "backups").glob("aged-*-destroy-*")
-    contents = backup_file.read(io.BytesIO(last.read_bytes()), age.Keys.of(VARIABLES))
+    contents = archive.read(io.BytesIO(last.read_bytes()), age.Keys.of(VARIABLES))
     assert contents.manifest.generations == {"os": 2, "k8s": 2}
 
     stack.spec["talos"]["secretsBundle"] = secret(contents.bundle)
@@ -86,7 +86,7 @@ def test_a_blank_machine_takes_the_place_of_the_only_control_plane(lab, tmp_path
     rack(lab, spec["controlPlane"]["machines"])
     stack.spec["nodeOverrides"]["bare-controlplane-1"] = {"generation": 1}
     assert (
-        "A restore would:\n  - make bare-controlplane-1 anew"
+        "A restore would:\n  - create bare-controlplane-1 again"
         in stack.run("talostack", "restore", file, "--dry-run").stderr
     )
     assert_restored(stack, file)

@@ -22,7 +22,7 @@ import talostack
 from talostack.addons.openstack.stored import Credential, Task
 from talostack.addons.rancher.stored import Entry, Imported, Membership
 from talostack.addons.stored import WaitTask
-from talostack.backup.client import age, backup_file
+from talostack.backup.client import age, archive
 from talostack.backup.rules.schedule import Series
 from talostack.backup.steps.last_backup import LastBackupTask
 from talostack.cli import printing
@@ -136,7 +136,7 @@ def test_a_backup_keeps_its_members_and_its_manifest(monkeypatch):
             entry = tarfile.TarInfo(name)
             entry.size = len(data)
             tar.addfile(entry, io.BytesIO(data))
-    backup_file.write(written, None, backup_file.read(stored, None, snapshot), snapshot)
+    archive.write(written, None, archive.read(stored, None, snapshot), snapshot)
     with tarfile.open(fileobj=io.BytesIO(written.getvalue())) as tar:
         assert [(entry.name, tar.extractfile(entry).read()) for entry in tar] == list(members.items())
 

@@ -2,8 +2,8 @@
 
 import pulumi
 
-from talostack.backup.client.backup_file import Contents
 from talostack.backup.resources import backups
+from talostack.backup.stored import Contents
 from talostack.component.resolved import ResolvedCluster
 from talostack.nodes import destroy_check, tasks
 from talostack.resources import commands

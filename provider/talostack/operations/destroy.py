@@ -110,7 +110,9 @@ def _staying(saved: Iterable[Snapshot], teardowns: list[Teardown], backup: LastB
         *(f"{kind_of(each.type)} {each.name} ({each.outputs.get('address') or each.id})" for each in retained),
         *(line for each in teardowns for line in each.staying),
         "the volumes of Kubernetes's claims, except those on the nodes' own disks",
-        f"every backup, and the one that is taken first, in {backup.order.place}" if backup else "every earlier backup",
+        f"every backup, and the one that is taken first, in {backup.request.place}"
+        if backup
+        else "every earlier backup",
     ]
 
 

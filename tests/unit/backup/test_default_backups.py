@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pulumi
 import pytest
 
-from talostack.backup.client import age, backup_store
-from talostack.backup.client.backup_file import Manifest
+from talostack.backup.client import age, stores
 from talostack.backup.resources import backups
 from talostack.backup.rules.schedule import DESTROY, UPDATE, UPGRADE, Series
 from talostack.backup.steps import backup, last_backup
+from talostack.backup.stored import Manifest
 from talostack.component import protection
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
@@ -26,8 +26,8 @@ PLACE = {"backup": {"to": "mine"}}
 @pytest.fixture(autouse=True)
 def said(monkeypatch, tmp_path):
     def take(_, order):
-        age.Lock.of(order.recipients)
-        with backup_store.at(order.place).drafting(name := order.series.name(time.time())):
+        age.Encryption.of(order.recipients)
+        with stores.at(order.place).drafting(name := order.series.name(time.time())):
             return name
 
     lines = []
@@ -110,7 +110,7 @@ def test_old_ones_go_after_a_new_one_and_a_place_that_forbids_that_stops_nothing
     for file in old:
         file.touch()
     with monkeypatch.context() as bucket:
-        bucket.setattr(backup_store.Folder, "delete", refuse)
+        bucket.setattr(stores.Folder, "delete", refuse)
         upgrade(PLACE)
     assert "Older backups are all kept. AccessDenied" in said
     upgrade(PLACE)

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from talostack.backup.client.backup_file import Contents, Manifest
-from talostack.backup.commands import backup_reading, recover
+from talostack.backup.commands import recover
 from talostack.backup.steps import recovery
+from talostack.backup.stored import Contents, Manifest
 from talostack.errors import BadInput, TalostackError
 from talostack.machineconfig import placeholders
 from talostack.nodes import tasks
@@ -84,7 +84,7 @@ def engine(monkeypatch):
         return Contents(Manifest("prod", "ours", 1, "v1.12", {bundle.TALOS: int(name)}), OTHER, {})
 
     monkeypatch.setattr(recovery, "offer", lambda *given: given)
-    monkeypatch.setattr(backup_reading, "read", read)
+    monkeypatch.setattr(recover, "open_backup", read)
     return Engine()
 
 

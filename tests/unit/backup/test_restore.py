@@ -5,12 +5,12 @@ import itertools
 import pytest
 
 from talostack.backup.rules import restore
-from talostack.backup.rules.restore import Holds, Observation
+from talostack.backup.rules.restore import Etcd, Observation
 from talostack.errors import TalostackError
 from talostack.plan.observed import KubeNode, MachineSpec, Record
 
-QUORUM, DATA, NOTHING, UNTOLD, SILENT, GONE = Holds
-WITHOUT_QUORUM = [each for each in Holds if each is not QUORUM]
+QUORUM, DATA, EMPTY, UNKNOWN, UNREACHABLE, GONE = Etcd
+WITHOUT_QUORUM = [each for each in Etcd if each is not QUORUM]
 
 
 def seen(*holds, source="openstack", **more):
@@ -21,9 +21,9 @@ def seen(*holds, source="openstack", **more):
     ("holds", "wipe", "replace", "needs_engine"),
     [
         ((GONE, GONE, GONE), (), (), True),
-        ((DATA, SILENT, SILENT), ("cp0",), ("cp1", "cp2"), True),
-        ((GONE, GONE, SILENT), (), ("cp2",), True),
-        ((DATA, NOTHING, NOTHING), ("cp0", "cp1", "cp2"), (), False),
+        ((DATA, UNREACHABLE, UNREACHABLE), ("cp0",), ("cp1", "cp2"), True),
+        ((GONE, GONE, UNREACHABLE), (), ("cp2",), True),
+        ((DATA, EMPTY, EMPTY), ("cp0", "cp1", "cp2"), (), False),
     ],
 )
 def test_what_answers_is_wiped_and_what_is_silent_is_replaced(holds, wipe, replace, needs_engine):
@@ -31,13 +31,13 @@ def test_what_answers_is_wiped_and_what_is_silent_is_replaced(holds, wipe, repla
 
 
 def test_on_a_tailnet_the_engine_brings_the_key_before_a_wipe_and_a_blank_node_keeps_its_login():
-    work = restore.work(seen(DATA, NOTHING, NOTHING), on_tailnet=True)
+    work = restore.work(seen(DATA, EMPTY, EMPTY), on_tailnet=True)
     assert (work.wipe, work.reboot, work.needs_engine) == (("cp0",), ("cp1", "cp2"), True)
-    assert restore.work(seen(NOTHING), on_tailnet=True) == restore.Work((), (), False, (), reboot=("cp0",))
+    assert restore.work(seen(EMPTY), on_tailnet=True) == restore.Work((), (), False, (), reboot=("cp0",))
 
 
 def test_on_a_tailnet_the_plan_tells_which_machine_to_remove_when():
-    key, first, later = restore.work(seen(DATA, SILENT, GONE), on_tailnet=True).warnings
+    key, first, later = restore.work(seen(DATA, UNREACHABLE, GONE), on_tailnet=True).warnings
     assert "authKey must be valid, or cp0, cp1, cp2 cannot" in key
     assert "Remove cp1, cp2 from the tailnet first" in first
     assert "login of cp0. Once" in later
@@ -47,20 +47,22 @@ def test_on_a_tailnet_the_plan_tells_which_machine_to_remove_when():
 def test_no_old_member_outlives_a_restore(source):
     allowed = 0
     for holds in itertools.product(WITHOUT_QUORUM, repeat=3):
-        sightings = seen(*holds, source=source)
+        observations = seen(*holds, source=source)
         try:
-            work = restore.work(sightings)
+            work = restore.work(observations)
         except TalostackError:
-            assert SILENT in holds
+            assert UNREACHABLE in holds
             continue
         allowed += 1
-        assert {each.name for each in sightings if each.holds not in (NOTHING, GONE)} <= {*work.wipe, *work.replace}
+        assert {each.name for each in observations if each.etcd not in (EMPTY, GONE)} <= {*work.wipe, *work.replace}
         assert not (work.wipe and source == "pods")
         assert not (work.replace and source == "metal")
     assert allowed >= 4**3
 
 
-@pytest.mark.parametrize("holds", [(SILENT,), (SILENT, SILENT, SILENT), (GONE, SILENT, SILENT)])
+@pytest.mark.parametrize(
+    "holds", [(UNREACHABLE,), (UNREACHABLE, UNREACHABLE, UNREACHABLE), (GONE, UNREACHABLE, UNREACHABLE)]
+)
 def test_a_silent_majority_may_be_a_healthy_cluster(holds):
     with pytest.raises(TalostackError, match="only out of reach"):
         restore.work(seen(*holds))
@@ -73,25 +75,25 @@ def test_a_control_plane_that_is_no_longer_declared_must_not_keep_its_data():
 
     with pytest.raises(TalostackError, match="still on old"):
         with_former(DATA)
-    assert with_former(SILENT).warnings == ("old is no longer declared. Wipe it before it is connected again.",)
+    assert with_former(UNREACHABLE).warnings == ("old is no longer declared. Wipe it before it is connected again.",)
 
 
 @pytest.mark.parametrize(
     ("holds", "waits"),
     [
         ((DATA, DATA, GONE), True),
-        ((DATA, SILENT, GONE), True),
+        ((DATA, UNREACHABLE, GONE), True),
         ((DATA, GONE, GONE), False),
-        ((QUORUM, QUORUM, SILENT), False),
-        ((NOTHING, NOTHING, NOTHING), False),
+        ((QUORUM, QUORUM, UNREACHABLE), False),
+        ((EMPTY, EMPTY, EMPTY), False),
     ],
 )
 def test_etcd_is_given_time_only_if_it_could_come_back(holds, waits):
-    assert bool(restore.may_yet_change(seen(*holds))) == waits
+    assert bool(restore.why_wait(seen(*holds))) == waits
 
 
 def test_a_snapshot_that_an_earlier_run_sent_is_given_time_to_start():
-    assert restore.may_yet_change(seen(DATA, NOTHING, NOTHING, mark="snapshot-1"))
+    assert restore.why_wait(seen(DATA, EMPTY, EMPTY, mark="snapshot-1"))
 
 
 def test_a_cluster_is_known_by_its_id_and_secret_and_not_by_its_cas():
@@ -114,9 +116,9 @@ def test_no_api_server_is_older_than_the_data():
     survivor, new = seen(DATA, kubernetes="1.33.4"), seen(GONE)
     assert restore.version_warning("1.33.9", survivor + new, "1.34.3") is None
     assert "skips a minor" in restore.version_warning("1.32.0", new, "1.34.3")
-    for sightings, declared in ((survivor, "1.34.3"), (new, "1.33.4")):
+    for observations, declared in ((survivor, "1.34.3"), (new, "1.33.4")):
         with pytest.raises(TalostackError, match=r"would run 1\.33\.4"):
-            restore.version_warning("1.34.0", sightings, declared)
+            restore.version_warning("1.34.0", observations, declared)
 
 
 def test_no_etcd_is_older_than_the_snapshot():

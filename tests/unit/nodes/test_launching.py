@@ -14,8 +14,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from support.hand_built import eventually
-from talostack.backup.client.backup_file import Manifest
 from talostack.backup.steps import last_backup
+from talostack.backup.stored import Manifest
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
 from talostack.nodes import fork_client, handover, tasks

@@ -1,4 +1,4 @@
-"""Encrypting and decrypting streams with age."""
+"""Encrypts and decrypts streams with age."""
 
 import contextlib
 import os
@@ -15,17 +15,17 @@ from talostack.errors import TalostackError
 from talostack.spec import backup_places
 
 PASSPHRASE = "TALOSTACK_BACKUP_PASSPHRASE"
-_OPENING = b"age-encryption.org/v1\n"
+_MAGIC = b"age-encryption.org/v1\n"
 _DAMAGED = "it is cut short or altered"
 
 
 class Unreadable(TalostackError):
-    """Its message is a cause, to follow the file's name."""
+    """A file cannot be decrypted or parsed. The message is a cause, meant to follow the file's name."""
 
 
 @dataclass(frozen=True, repr=False)
 class Keys:
-    """What may open a file."""
+    """The passphrases and private keys to try on a file."""
 
     passphrase: str | None = None
     identities: Sequence[Any] = ()
@@ -33,13 +33,13 @@ class Keys:
 
     @classmethod
     def of(cls, environment: Mapping[str, str], identities: Sequence[Any] = ()) -> "Keys":
-        """The backups' own passphrase comes before the state's."""
+        """Reads the passphrases from the environment. The backups' own is preferred to the state's."""
         own, states = environment.get(PASSPHRASE), _state_passphrase(environment)
         return cls(own or states, identities, states if own and own != states else None)
 
 
 def _state_passphrase(environment: Mapping[str, str]) -> str | None:
-    """Found as Pulumi finds it. An empty one, which Pulumi accepts, locks nothing."""
+    """Returns the state's passphrase as Pulumi finds it. An empty one, which Pulumi accepts, counts as none."""
     if (given := environment.get("PULUMI_CONFIG_PASSPHRASE")) is not None:
         return given or None
     if file := environment.get("PULUMI_CONFIG_PASSPHRASE_FILE"):
@@ -49,17 +49,18 @@ def _state_passphrase(environment: Mapping[str, str]) -> str | None:
 
 
 @dataclass(frozen=True, repr=False)
-class Lock:
+class Encryption:
     """What a file is encrypted with, and the keys with which its writer can read it back."""
 
     recipients: Sequence[Any]
     keys: Keys
 
     @classmethod
-    def of(cls, recipients: Sequence[str], environment: Mapping[str, str] = os.environ) -> "Lock":
-        """Without recipients, it is a passphrase in the environment."""
+    def of(cls, recipients: Sequence[str], environment: Mapping[str, str] = os.environ) -> "Encryption":
+        """Encrypts to the recipients, or without any with the passphrase in the environment."""
         if recipients:
-            # The recipients' private keys are elsewhere, so one more is made, which never leaves memory.
+            # The recipients' private keys are elsewhere, so the writer checks the file with one more, kept only in
+            # memory.
             own = pyrage.x25519.Identity.generate()
             return cls([*map(backup_places.recipient, recipients), own.to_public()], Keys(identities=[own]))
         if not (passphrase := Keys.of(environment).passphrase):
@@ -71,7 +72,7 @@ class Lock:
 
 
 def identities(text: str) -> list[Any]:
-    """Those in a file that age-keygen or ssh-keygen wrote."""
+    """Parses the private keys in a file that age-keygen or ssh-keygen wrote."""
     lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
     with contextlib.suppress(pyrage.IdentityError):
         if lines and lines[0].startswith("-----BEGIN"):
@@ -81,33 +82,33 @@ def identities(text: str) -> list[Any]:
     raise Unreadable("it holds no age or SSH private key, or one that is itself under a passphrase")
 
 
-def encrypt(write: Callable[[IO[bytes]], None], sealed: IO[bytes], lock: Lock) -> None:
+def encrypt(write: Callable[[IO[bytes]], None], encrypted: IO[bytes], encryption: Encryption) -> None:
     """Encrypts what `write` writes."""
     with _output_of(write) as plain:
-        if lock.keys.passphrase:
-            age_passphrase.encrypt(plain, sealed, lock.keys.passphrase)
+        if encryption.keys.passphrase:
+            age_passphrase.encrypt(plain, encrypted, encryption.keys.passphrase)
         else:
-            pyrage.encrypt_io(plain, sealed, list(lock.recipients))
+            pyrage.encrypt_io(plain, encrypted, list(encryption.recipients))
 
 
-def decrypted(sealed: IO[bytes], keys: Keys) -> contextlib.AbstractContextManager[IO[bytes]]:
-    """What is read from it counts only once the block has ended without an error."""
-    opening = sealed.read(len(age_passphrase.OPENING))
-    sealed.seek(0)
-    if not opening.startswith(_OPENING):
-        raise Unreadable(_DAMAGED if _OPENING.startswith(opening) else "it is not an age file")
-    if opening != age_passphrase.OPENING:
-        return _output_of(lambda plain: _with_identities(sealed, plain, keys.identities))
+def decrypted(encrypted: IO[bytes], keys: Keys) -> contextlib.AbstractContextManager[IO[bytes]]:
+    """Returns the plain stream. Its content is authenticated only once the block has ended without an error."""
+    start = encrypted.read(len(age_passphrase.HEADER_START))
+    encrypted.seek(0)
+    if not start.startswith(_MAGIC):
+        raise Unreadable(_DAMAGED if _MAGIC.startswith(start) else "it is not an age file")
+    if start != age_passphrase.HEADER_START:
+        return _output_of(lambda plain: _with_identities(encrypted, plain, keys.identities))
     if not (passphrases := list(filter(None, (keys.passphrase, keys.other_passphrase)))):
         raise Unreadable(f"it is under a passphrase, and {PASSPHRASE} is not set")
-    return _output_of(lambda plain: _with_passphrases(sealed, plain, passphrases))
+    return _output_of(lambda plain: _with_passphrases(encrypted, plain, passphrases))
 
 
-def _with_passphrases(sealed: IO[bytes], plain: IO[bytes], passphrases: Sequence[str]) -> None:
+def _with_passphrases(encrypted: IO[bytes], plain: IO[bytes], passphrases: Sequence[str]) -> None:
     for passphrase in passphrases:
-        sealed.seek(0)
+        encrypted.seek(0)
         try:
-            return age_passphrase.decrypt(sealed, plain, passphrase)
+            return age_passphrase.decrypt(encrypted, plain, passphrase)
         except age_passphrase.WrongPassphrase:
             continue
         except age_passphrase.Damaged:
@@ -115,11 +116,11 @@ def _with_passphrases(sealed: IO[bytes], plain: IO[bytes], passphrases: Sequence
     raise Unreadable(f"what {PASSPHRASE} or the state has is not its passphrase, or {_DAMAGED}")
 
 
-def _with_identities(sealed: IO[bytes], plain: IO[bytes], known: Sequence[Any]) -> None:
+def _with_identities(encrypted: IO[bytes], plain: IO[bytes], known: Sequence[Any]) -> None:
     if not known:
         raise Unreadable("it is encrypted to recipients, and no --identity names the private key of one")
     try:
-        pyrage.decrypt_io(sealed, plain, list(known))
+        pyrage.decrypt_io(encrypted, plain, list(known))
     except (pyrage.DecryptError, OSError) as error:
         foreign = "no matching keys" in str(error).lower()
         raise Unreadable("--identity is the key of none of its recipients" if foreign else _DAMAGED) from None
@@ -127,7 +128,7 @@ def _with_identities(sealed: IO[bytes], plain: IO[bytes], known: Sequence[Any]) 
 
 @contextlib.contextmanager
 def _output_of(write: Callable[[IO[bytes]], None]) -> Iterator[IO[bytes]]:
-    """Through a pipe. The writer's failure comes first, as it is the cause of the reader's."""
+    """Yields what `write` writes, through a pipe. The writer's error wins, because it causes the reader's."""
     reading, writing = os.pipe()
 
     def feed() -> None:

@@ -1,6 +1,6 @@
-"""age files under a passphrase, as streams (https://age-encryption.org/v1).
+"""Streams age files that are encrypted with a passphrase (https://age-encryption.org/v1).
 
-pyrage takes a passphrase only with the whole text in memory, and a snapshot may be gigabytes.
+pyrage supports a passphrase only with the whole text in memory, and a snapshot may be gigabytes.
 """
 
 import base64
@@ -17,10 +17,10 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
-OPENING = b"age-encryption.org/v1\n-> scrypt "
+HEADER_START = b"age-encryption.org/v1\n-> scrypt "
 # age's own default, and its own limit. Each step doubles the memory, which is 256 MiB at 18.
 _WORK, _MOST_WORK = 18, 22
-_HEADER = re.compile(re.escape(OPENING) + rb"([\w+/]{22}) ([1-9]\d?)\n([\w+/]{43})\n--- ([\w+/]{43})\n")
+_HEADER = re.compile(re.escape(HEADER_START) + rb"([\w+/]{22}) ([1-9]\d?)\n([\w+/]{43})\n--- ([\w+/]{43})\n")
 _CHUNK, _TAG = 64 * 1024, 16
 
 
@@ -32,17 +32,17 @@ class Damaged(Exception):
     pass
 
 
-def encrypt(plain: IO[bytes], sealed: IO[bytes], passphrase: str) -> None:
+def encrypt(plain: IO[bytes], encrypted: IO[bytes], passphrase: str) -> None:
     file_key, salt, nonce = (os.urandom(16) for _ in range(3))
     wrapped = _wrapper(passphrase, salt, _WORK).encrypt(bytes(12), file_key, None)
-    sealed.write(_header(file_key, salt, _WORK, wrapped) + nonce)
+    encrypted.write(_header(file_key, salt, _WORK, wrapped) + nonce)
     cipher = ChaCha20Poly1305(_derive(file_key, nonce, b"payload"))
     for counter, chunk in _chunks(plain, _CHUNK):
-        sealed.write(cipher.encrypt(counter, chunk, None))
+        encrypted.write(cipher.encrypt(counter, chunk, None))
 
 
-def decrypt(sealed: IO[bytes], plain: IO[bytes], passphrase: str) -> None:
-    header = b"".join(sealed.readline(100) for _ in range(4))
+def decrypt(encrypted: IO[bytes], plain: IO[bytes], passphrase: str) -> None:
+    header = b"".join(encrypted.readline(100) for _ in range(4))
     if not (match := _HEADER.fullmatch(header)) or b"_" in header or (work := int(match[2])) > _MOST_WORK:
         raise Damaged
     salt, wrapped = (base64.b64decode(match[group] + b"==") for group in (1, 3))
@@ -52,8 +52,8 @@ def decrypt(sealed: IO[bytes], plain: IO[bytes], passphrase: str) -> None:
         raise WrongPassphrase from None
     if not hmac.compare_digest(header, _header(file_key, salt, work, wrapped)):
         raise Damaged
-    cipher = ChaCha20Poly1305(_derive(file_key, sealed.read(16), b"payload"))
-    for counter, chunk in _chunks(sealed, _CHUNK + _TAG):
+    cipher = ChaCha20Poly1305(_derive(file_key, encrypted.read(16), b"payload"))
+    for counter, chunk in _chunks(encrypted, _CHUNK + _TAG):
         try:
             plain.write(cipher.decrypt(counter, chunk, None))
         except InvalidTag:
@@ -66,7 +66,7 @@ def _wrapper(passphrase: str, salt: bytes, work: int) -> ChaCha20Poly1305:
 
 
 def _header(file_key: bytes, salt: bytes, work: int, wrapped: bytes) -> bytes:
-    signed = b"%b%b %d\n%b\n---" % (OPENING, _base64(salt), work, _base64(wrapped))
+    signed = b"%b%b %d\n%b\n---" % (HEADER_START, _base64(salt), work, _base64(wrapped))
     return b"%b %b\n" % (signed, _base64(hmac.digest(_derive(file_key, b"", b"header"), signed, "sha256")))
 
 
@@ -79,7 +79,7 @@ def _base64(data: bytes) -> bytes:
 
 
 def _chunks(stream: IO[bytes], size: int) -> Iterator[tuple[bytes, bytes]]:
-    """Each with its nonce, which marks the last one, so that a file cut between two chunks fails too."""
+    """Yields each chunk with its nonce. The nonce marks the last chunk, so a file cut between two chunks fails too."""
     chunk = stream.read(size)
     for number in itertools.count():
         following = stream.read(size)

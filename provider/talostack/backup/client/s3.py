@@ -1,4 +1,4 @@
-"""Backups in a bucket of S3, or of anything that speaks it. The keys are found as AWS's own tools find them."""
+"""Stores backups in an S3-compatible bucket. It finds credentials as AWS's own tools do."""
 
 import base64
 import contextlib
@@ -51,7 +51,10 @@ class Bucket:
 
     @contextlib.contextmanager
     def drafting(self, name: str) -> Iterator[IO[bytes]]:
-        """The draft is on this machine. An object exists only once the server has checked each part's digest."""
+        """Yields a local file, and uploads it.
+
+        The object exists only once the server has checked each part's digest.
+        """
         with _explained(f"No backup can be written to {self.address.url()}"), tempfile.TemporaryFile() as draft:
             yield draft
             size = draft.seek(0, os.SEEK_END)
@@ -99,7 +102,7 @@ def _explained(what: str) -> Iterator[None]:
     except NoCredentialsError:
         raise TalostackError(f"{what}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE.") from None
     except ClientError as error:
-        said = error.response.get("Error", {})
-        raise TalostackError(f"{what}: {said.get('Code')} ({said.get('Message')}).") from None
+        details = error.response.get("Error", {})
+        raise TalostackError(f"{what}: {details.get('Code')} ({details.get('Message')}).") from None
     except (BotoCoreError, OSError, ValueError) as error:
         raise TalostackError(f"{what}: {error}.") from None

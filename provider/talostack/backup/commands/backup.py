@@ -1,44 +1,46 @@
-"""backup, the one before a destroy, and the schedule on which watch takes them."""
+"""Takes backups on demand, before a destroy and on a schedule, and opens the backup that a user names."""
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
-from talostack.backup.client import age, backup_store
-from talostack.backup.client.backup_file import Contents, Manifest
+from talostack.backup.client import age, archive, stores
 from talostack.backup.rules import schedule
 from talostack.backup.steps import backup as step
+from talostack.backup.stored import Contents, Manifest
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes.waiting import Say
 from talostack.project import programs
 from talostack.project.deployed import Deployed
-from talostack.project.files import setting
+from talostack.project.files import read_text, setting
 from talostack.project.folder import Project
 from talostack.spec import backup_places, fields
 from talostack.spec.backup import Backup
+from talostack.spec.problems import Invalid
 
 _RETRY = 300
 
 
 def backup(project: Project, to: str | None, recipients: list[str]) -> str:
-    """Returns where the file is."""
+    """Takes a manual backup, and returns its location."""
     deployed = project.deployed()
     settings = _settings(project, deployed)
-    if not (to := to or settings.to or (backup_store.OWN_FOLDER if project.files else None)):
+    if not (to := to or settings.to or (stores.OWN_FOLDER if project.files else None)):
         raise BadInput("--to: it is missing. Give a folder or an s3:// URL, here or as backup.to.")
     recipients = recipients or settings.recipients
     try:
-        age.Lock.of(recipients, project.engine.environment)
+        age.Encryption.of(recipients, project.engine.environment)
     except TalostackError as error:
         raise BadInput(str(error)) from None
     if not (contents := _contents(project, deployed)).declaration:
         project.log(
             "warning: the state does not have the declaration yet, so the backup lacks it. Run `pulumi up` once."
         )
-    order = step.Order(contents, _located(project, to), recipients, schedule.MANUAL)
-    return step.take(deployed.session(project.log), order, project.engine.environment)
+    request = step.Request(contents, _located(project, to), recipients, schedule.MANUAL)
+    return step.take(deployed.session(project.log), request, project.engine.environment)
 
 
 def update_variables(project: Project, *, wanted: bool) -> dict[str, str]:
@@ -53,53 +55,53 @@ def _located(project: Project, place: str) -> str:
 
 @dataclass(frozen=True, repr=False)
 class LastBackup:
-    """The one before a destroy."""
+    """The backup before a destroy."""
 
     project: Project
     deployed: Deployed
-    order: step.Order
+    request: step.Request
 
     @classmethod
     def plan(cls, project: Project, deployed: Deployed) -> "LastBackup | None":
-        """None if the cluster can give none. It raises if there is no key, so that nobody confirms in vain."""
+        """Returns None if no backup is possible. Raises if there is no key, before the user is asked to confirm."""
         if not (deployed.is_complete and deployed.step("secrets")):
             return None
         try:
             if not step.is_possible(deployed.session()):
                 return None
             settings = _settings(project, deployed)
-            age.Lock.of(settings.recipients, project.engine.environment)
+            age.Encryption.of(settings.recipients, project.engine.environment)
         except TalostackError as error:
             raise BadInput(f"{error}\nTo destroy the cluster without one, give --no-backup.") from None
-        to = _located(project, settings.to or backup_store.OWN_FOLDER)
+        to = _located(project, settings.to or stores.OWN_FOLDER)
         return cls(
-            project, deployed, step.Order(_contents(project, deployed), to, settings.recipients, schedule.DESTROY)
+            project, deployed, step.Request(_contents(project, deployed), to, settings.recipients, schedule.DESTROY)
         )
 
     def take(self) -> None:
         try:
-            location = step.take(self.deployed.session(self.project.log), self.order, self.project.engine.environment)
+            location = step.take(self.deployed.session(self.project.log), self.request, self.project.engine.environment)
         except TalostackError as error:
             raise step.failure("the destroy", error, by_command=True) from None
         self.project.log(f"{schedule.TAKEN} the destroy is {location}")
 
 
-def _in_files(project: Project) -> dict[str, Any]:
+def _declaration_in_files(project: Project) -> dict[str, Any]:
     return dict(programs.as_inputs(project.files.inputs, frozenset(), str)) if project.files else {}
 
 
 def _settings(project: Project, deployed: Deployed | None) -> Backup:
-    """A mistake elsewhere in the declaration is no reason to go without a backup."""
-    declaration = deployed.declaration if deployed and not project.files else _in_files(project)
+    """Reads only the section `backup`, so that a mistake elsewhere in the declaration does not prevent a backup."""
+    declaration = deployed.declaration if deployed and not project.files else _declaration_in_files(project)
     return setting(declaration, Backup, "backup") or Backup()
 
 
 def _contents(project: Project, deployed: Deployed) -> Contents:
-    """With the declaration of the last update, since the files may hold edits that the cluster has never seen."""
+    """Returns a backup's contents. It has the last update's declaration, as the files may hold unapplied edits."""
     identity = deployed.identity
     contract = next(each.outputs["input"] for each in deployed.children if each.name == f"{deployed.name}-contract")
     manifest = Manifest(deployed.cluster_name, identity.cluster_id, identity.created, contract, deployed.generations)
-    return Contents(manifest, deployed.secrets_bundle, deployed.declaration or _in_files(project))
+    return Contents(manifest, deployed.secrets_bundle, deployed.declaration or _declaration_in_files(project))
 
 
 @dataclass
@@ -113,50 +115,75 @@ class ScheduleStatus:
 
 @dataclass(repr=False)
 class Schedule:
-    """It has a thread of its own, since a round may take hours. The files' names tell when the last one was taken."""
+    """Takes scheduled backups in a thread, since a converge may take hours. File names give the last one's time."""
 
     status: ScheduleStatus
     log: Say
-    _subject: tuple[Deployed, step.Order, int, Mapping[str, str]] | None = None
+    _job: tuple[Deployed, step.Request, int, Mapping[str, str]] | None = None
     _changed: threading.Event = field(default_factory=threading.Event)
 
     def start(self) -> None:
-        threading.Thread(target=self._keep, daemon=True).start()
+        threading.Thread(target=self._run, daemon=True).start()
 
     def follow(self, project: Project, deployed: Deployed | None = None) -> None:
-        """Takes up today's settings and state. It reads the state only if it has to."""
+        """Switches to the current settings and state. It reads the state only if it has to."""
         if not (deployed or (project.files and not _settings(project, None).every)):
             deployed = project.find()
-        settings, subject = _settings(project, deployed), None
+        settings, job = _settings(project, deployed), None
         if deployed and settings.every and settings.to:
-            order = step.Order(
+            request = step.Request(
                 _contents(project, deployed), _located(project, settings.to), settings.recipients, schedule.SCHEDULED
             )
-            subject = (deployed, order, settings.keep, project.engine.environment)
-        self.status.interval, self._subject = fields.seconds(settings.every or ""), subject
+            job = (deployed, request, settings.keep, project.engine.environment)
+        self.status.interval, self._job = fields.seconds(settings.every or ""), job
         self._changed.set()
 
-    def _keep(self) -> None:
+    def _run(self) -> None:
         pause: float | None = None
         while True:
             self._changed.wait(pause)
             self._changed.clear()
             try:
-                pause = self._turn(*subject) if (subject := self._subject) else None
+                pause = self._take_if_due(*job) if (job := self._job) else None
             except Exception as error:  # Nothing may end the schedule.
                 self.status.failures += 1
                 self.log(f"backup: failed: {error if isinstance(error, TalostackError) else type(error).__name__}")
                 pause = min(_RETRY, self.status.interval or _RETRY)
 
-    def _turn(self, deployed: Deployed, order: step.Order, keep: int, environment: Mapping[str, str]) -> float:
-        """Returns the seconds until the next is due."""
-        status, store, series = self.status, backup_store.at(order.place), order.series
+    def _take_if_due(
+        self, deployed: Deployed, request: step.Request, keep: int, environment: Mapping[str, str]
+    ) -> float:
+        """Takes a backup if one is due, and returns the seconds until the next."""
+        status, store, series = self.status, stores.at(request.place), request.series
         status.last = next(iter(series.times(store.names(), time.time())), 0)
         if (left := status.last + status.interval - time.time()) > 0:
             return left
-        self.log(f"backup: {step.take(deployed.session(), order, environment)}")
+        self.log(f"backup: {step.take(deployed.session(), request, environment)}")
         status.last = time.time()
         for name in series.surplus(store.names(), time.time(), keep):
             store.delete(name)
             self.log(f"backup: deleted {name}")
         return status.interval
+
+
+def open_backup(
+    project: Project, location: str, identity_files: Sequence[Path], snapshot: IO[bytes] | None = None
+) -> Contents:
+    """Reads a backup from a path or an s3:// URL, and checks every byte. Writes etcd's snapshot to `snapshot`."""
+    keys = age.Keys.of(project.engine.environment, [each for path in identity_files for each in _identities(path)])
+    try:
+        with stores.reading(location) as encrypted:
+            return archive.read(encrypted, keys, snapshot)
+    except Invalid as invalid:
+        raise BadInput(f"The backup: {invalid.cause}. {invalid.fix}.") from None
+    except age.Unreadable as cause:
+        raise BadInput(f"{location} cannot be used: {cause}. Nothing was changed.") from None
+    except TalostackError as error:
+        raise BadInput(str(error)) from None
+
+
+def _identities(path: Path) -> list[Any]:
+    try:
+        return age.identities(read_text(path))
+    except age.Unreadable as cause:
+        raise BadInput(f"--identity: {path}: {cause}. Give the file that age-keygen wrote.") from None

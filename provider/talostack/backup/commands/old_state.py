@@ -1,4 +1,4 @@
-"""What a recovery takes from the state that is there, and what it leaves of it."""
+"""Decides what a recovery reads from the existing state, and what it keeps of it."""
 
 from dataclasses import replace
 
@@ -14,9 +14,9 @@ from talostack.spec.documents import dig
 from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
-# The steps from which `Deployed` has the cluster's id and today's CAs.
+# The steps from which `Deployed` has the cluster's id and its current CAs.
 _SECRET_VERBS = ("secrets", "authority", "rotate")
-_PINS = ("contract", "token", "settings", *(f"settings-{source}" for source in (OPENSTACK, METAL, PODS)))
+_FIXED_AT_CREATION = ("contract", "token", "settings", *(f"settings-{source}" for source in (OPENSTACK, METAL, PODS)))
 _PROTECTION = "-kept-by-deletionProtection"
 
 
@@ -25,7 +25,7 @@ def components(saved: Snapshot | None) -> list[Deployed]:
 
 
 def recoveries(earlier: list[Deployed], backup: Recovery | None) -> list[Recovery]:
-    """One for each component that has made anything, and the backup's."""
+    """Returns a recovery for each component that has created anything, and one for the backup's cluster."""
     found = {backup.cluster: backup} if backup else {}
     for each in filter(_has_begun, earlier):
         found[each.cluster_name] = _recovery(each, found.get(each.cluster_name))
@@ -33,7 +33,7 @@ def recoveries(earlier: list[Deployed], backup: Recovery | None) -> list[Recover
 
 
 def _has_begun(deployed: Deployed) -> bool:
-    """False after an `up` that stopped before it made anything. No machine has its secrets."""
+    """Returns False if the first `up` stopped before it created anything, so that no machine has the secrets."""
     verbs = {each.inputs["create"] for each in deployed.children if each.type == STEP}
     if "secrets" not in verbs:
         return False
@@ -41,19 +41,21 @@ def _has_begun(deployed: Deployed) -> bool:
 
 
 def _recovery(deployed: Deployed, backup: Recovery | None) -> Recovery:
-    """With the newer CAs of the two."""
+    """Returns the component's recovery, with the CAs of the state or of the backup, whichever are newer."""
     outdated = _outdated_secrets(deployed)
     deployed = replace(deployed, children=[each for each in deployed.children if each not in outdated])
-    born, generations = deployed.identity, deployed.generations
-    if backup and backup.identity.cluster_id != born.cluster_id:
+    identity, generations = deployed.identity, deployed.generations
+    if backup and backup.identity.cluster_id != identity.cluster_id:
         raise BadInput(
             f"The state has another cluster {backup.cluster} than the backup's, which has the id "
             f"{backup.identity.cluster_id}. Recover into an empty stack."
         )
-    pinned = {each.name.removeprefix(f"{deployed.name}-"): dig(each.outputs, "input") for each in deployed.children}
+    fixed = {each.name.removeprefix(f"{deployed.name}-"): dig(each.outputs, "input") for each in deployed.children}
     # A WorkerPool has no bundle.
-    today = replace(born, bundle=born.bundle and deployed.secrets_bundle, generations=generations, recovered=True)
-    given = Recovery(deployed.cluster_name, today, pinned["contract"], pinned.get("settings") or {}, False, False)
+    current = replace(
+        identity, bundle=identity.bundle and deployed.secrets_bundle, generations=generations, recovered=True
+    )
+    given = Recovery(deployed.cluster_name, current, fixed["contract"], fixed.get("settings") or {}, False, False)
     kinds = (bundle.TALOS, bundle.KUBERNETES)
     if backup and all(backup.identity.generations.get(kind, 1) >= generations.get(kind, 1) for kind in kinds):
         given = backup
@@ -73,7 +75,7 @@ def _secret_steps(deployed: Deployed) -> list[Resource]:
 
 
 def _outdated_secrets(deployed: Deployed) -> list[Resource]:
-    """A killed recovery leaves two sets. The one that was set aside counts until the other is complete."""
+    """Returns the secret steps to ignore. A killed recovery leaves two sets, and the old one counts until the end."""
     aside = [each for each in _secret_steps(deployed) if each.name.endswith(SET_ASIDE)]
     if aside and not deployed.step(ENDED):
         return [each for each in _secret_steps(deployed) if each not in aside]
@@ -81,10 +83,10 @@ def _outdated_secrets(deployed: Deployed) -> list[Resource]:
 
 
 def emptied(exported: Exported, earlier: list[Deployed]) -> Exported:
-    """Without all that a recovery finds or makes again.
+    """Returns the state without the children that a recovery finds or creates again.
 
-    The secrets are set aside, and the engine drops them only once all else has succeeded. What is fixed at creation
-    stays, and so does the protection.
+    The secrets are renamed, and the engine drops them only once all else has succeeded. The settings that are fixed at
+    creation stay, and so does the protection.
     """
     forgotten, aside = set[str](), dict[str, str]()
     for deployed in earlier:
@@ -96,13 +98,13 @@ def emptied(exported: Exported, earlier: list[Deployed]) -> Exported:
 
 
 def _stays(deployed: Deployed, child: Resource) -> bool:
-    is_pin = child.name in (f"{deployed.name}-{pin}" for pin in _PINS)
-    is_pin |= child.name == project.record_name(deployed.cluster_name)
-    return is_pin or child.name.endswith(_PROTECTION) or _is_host_object(child)
+    is_fixed = child.name in (f"{deployed.name}-{suffix}" for suffix in _FIXED_AT_CREATION)
+    is_fixed |= child.name == project.record_name(deployed.cluster_name)
+    return is_fixed or child.name.endswith(_PROTECTION) or _is_host_object(child)
 
 
 def host_objects(earlier: list[Deployed]) -> list[str]:
-    """The URNs of the pods' objects. No tag leads to them, so they stay, and are read anew."""
+    """Returns the URNs of the pods' objects. They have no tags to find them by, so they stay and are refreshed."""
     return [child.urn for each in earlier for child in each.children if _is_host_object(child)]
 
 

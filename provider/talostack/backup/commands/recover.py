@@ -1,14 +1,18 @@
-"""recover: a new state for a cluster that runs on. The component finds what exists, and the engine imports it."""
+"""`talostack recover` rebuilds a running cluster's state.
 
-from collections.abc import Sequence
+The component finds what exists, and the engine imports it.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from talostack.backup.client.backup_file import Contents
-from talostack.backup.commands import backup_reading, old_state
+from talostack.backup.commands import old_state
+from talostack.backup.commands.backup import open_backup
 from talostack.backup.steps import recovery
 from talostack.backup.steps.recovery import Recovery
+from talostack.backup.stored import Contents
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import tasks
 from talostack.plan import fixed
@@ -31,11 +35,11 @@ def recover(
     dry_run: bool,
     is_down: bool,
 ) -> StackResult:
-    """All of a stack's clusters and pools at once, since a run has them all, and any that is out of date stops it."""
+    """Recovers all of a stack's clusters and pools together, because any that is out of date would stop the run."""
     backup = None
     if location:
         with reporter.waiting("Checking the backup"):
-            backup = _of_backup(backup_reading.read(project, location, identities))
+            backup = _of_backup(open_backup(project, location, identities))
     if files := project.files:
         files.require_valid()
         if backup and files.name != backup.cluster:
@@ -63,13 +67,13 @@ def recover(
     with reporter.waiting(f"Looking for {', '.join(each.cluster for each in given)}"):
         if saved is None:
             with engine.scratch(project.stack) as scratch:
-                planned = _vetted(scratch.preview(project.stack, program), given)
+                planned = _checked(scratch.preview(project.stack, program), given)
         elif dry_run:
-            planned = _vetted(engine.preview(project.stack, program, **options), given, is_exact=not earlier)
+            planned = _checked(engine.preview(project.stack, program, **options), given, is_exact=not earlier)
         else:
             planned = _prepared(project, engine, earlier, given, options)
     result.changes, result.warnings = [each for each in planned.changes if each.type != STEP], planned.warnings
-    result.warnings += _about_addons(project)
+    result.warnings += _addon_warnings(project)
     for line in _plan_lines(result.changes, earlier):
         reporter.write(line)
     if not dry_run:
@@ -88,7 +92,7 @@ def _of_backup(contents: Contents) -> Recovery:
     manifest = contents.manifest
     declared = parse(contents.declaration, manifest.name) if contents.declaration else None
     settings = fixed.fixed_settings(declared.spec) if declared and not declared.problems else {}
-    born = tasks.Identity(
+    identity = tasks.Identity(
         manifest.cluster_id,
         manifest.created,
         contents.bundle,
@@ -96,11 +100,11 @@ def _of_backup(contents: Contents) -> Recovery:
         checks_destroy=True,
         recovered=True,
     )
-    return Recovery(manifest.name, born, manifest.contract, settings, is_down=False)
+    return Recovery(manifest.name, identity, manifest.contract, settings, is_down=False)
 
 
 def _options(project: Project, earlier: list[Deployed], given: list[Recovery]) -> dict[str, Any]:
-    """What the state has of the rest of a user's program is left as it is."""
+    """Returns the engine's options, which leave the rest of a user's program as it is in the state."""
     if project.files or not all(each.has_state for each in given):
         return {}
     urns = [each.component.urn for each in earlier]
@@ -110,24 +114,27 @@ def _options(project: Project, earlier: list[Deployed], given: list[Recovery]) -
 def _prepared(
     project: Project, engine: Engine, earlier: list[Deployed], given: list[Recovery], options: dict[str, Any]
 ) -> Transcript:
-    """Forgets what is to be found anew, and previews the rest. If that is refused, the state is put back."""
+    """Drops the children that the recovery finds again, and previews it. Restores the state if that fails."""
     program = programs.cluster(project.files) if project.files else None
     if not earlier:
-        return _vetted(engine.preview(project.stack, program), given)
+        return _checked(engine.preview(project.stack, program), given)
     engine.require_unlocked(project.stack, earlier[0].component.urn)
     before = engine.export(project.stack)
     engine.overwrite(project.stack, old_state.emptied(before, earlier))
     try:
         if objects := old_state.host_objects(earlier):
             engine.refresh(project.stack, objects)
-        return _vetted(engine.preview(project.stack, program, **options), given)
+        return _checked(engine.preview(project.stack, program, **options), given)
     except TalostackError:
         engine.overwrite(project.stack, before)
         raise
 
 
-def _vetted(planned: Transcript, given: list[Recovery], *, is_exact: bool = True) -> Transcript:
-    """A dry run forgets nothing, so its plan is not exact: it drops what the state has and the cloud no longer."""
+def _checked(planned: Transcript, given: list[Recovery], *, is_exact: bool = True) -> Transcript:
+    """Refuses a plan that deletes anything, or that touches other resources.
+
+    A dry run leaves the state as it is, so its plan is not exact: it also drops what the cloud no longer has.
+    """
     ending = (each for each in planned.changes if each.type == STEP and each.name.endswith("-recovered"))
     components = {each.parent for each in ending}
     if len(components) < len(given) and is_exact:
@@ -148,16 +155,19 @@ def _vetted(planned: Transcript, given: list[Recovery], *, is_exact: bool = True
     return planned
 
 
-def _about_addons(project: Project) -> list[str]:
+def _addon_warnings(project: Project) -> Iterator[str]:
     made = project.deployed_addons()
     lost = sorted(set(project.files.addons_in_use) - set(made)) if project.files else []
-    warnings = [f"The stacks of these add-ons are not recovered: {', '.join(lost)}. They keep running."] * bool(lost)
-    return warnings + [f"The stacks of these add-ons stay as they are, and may be old: {', '.join(made)}."] * bool(made)
+    if lost:
+        yield f"The stacks of these add-ons are not recovered: {', '.join(lost)}. They keep running."
+    if made:
+        yield f"The stacks of these add-ons stay as they are, and may be old: {', '.join(made)}."
 
 
-def _plan_lines(changes: list[Change], earlier: list[Deployed]) -> list[str]:
+def _plan_lines(changes: list[Change], earlier: list[Deployed]) -> Iterator[str]:
     found = {each.name for each in changes if each.operation == "import"}
     had = {child.name for each in earlier for child in each.children if child.is_real}
     lacked = f" The state lacked {', '.join(sorted(found - had))}." if had and found - had else ""
-    missing = (each for each in changes if each.operation == "create")
-    return [f"Found {len(found)} cloud resources.{lacked}"] * bool(found) + [f"To do: {each}" for each in missing]
+    if found:
+        yield f"Found {len(found)} cloud resources.{lacked}"
+    yield from (f"To do: {each}" for each in changes if each.operation == "create")

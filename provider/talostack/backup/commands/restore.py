@@ -1,4 +1,4 @@
-"""restore: the engine makes the control planes that are missing, and the rest is done to the nodes directly."""
+"""`talostack restore`. The engine creates the missing control planes, and the command does the rest directly."""
 
 import tempfile
 from collections.abc import Collection, Sequence
@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
-from talostack.backup.client.backup_file import Manifest
-from talostack.backup.commands import backup_reading
-from talostack.backup.rules import restore as policy
-from talostack.backup.rules.restore import Holds, Observation, Work
+from talostack.backup.commands.backup import open_backup
+from talostack.backup.rules import restore as rules
+from talostack.backup.rules.restore import Etcd, Observation, Work
 from talostack.backup.steps.restore import Restore
+from talostack.backup.stored import Manifest
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import reporting, tasks
 from talostack.nodes.reporting import Report
@@ -34,14 +34,14 @@ def restore(project: Project, reporter: Reporter, location: str, identities: Seq
     run, log = Run(project.engine, reporter, dry_run), project.log
     with tempfile.TemporaryFile() as snapshot:
         with run.reporter.waiting("Checking the backup"):
-            contents = backup_reading.read(project, location, identities, snapshot)
+            contents = open_backup(project, location, identities, snapshot)
         manifest, deployed = contents.manifest, _deployed(project)
-        if not policy.same_cluster(contents.bundle, deployed.secrets_bundle):
+        if not rules.same_cluster(contents.bundle, deployed.secrets_bundle):
             raise BadInput(
                 f"{location} is a backup of another cluster: {manifest.name}, with the id {manifest.cluster_id}. "
                 f"This one has the id {deployed.identity.cluster_id}. Nothing was changed."
             )
-        if warning := policy.rotation_warning(manifest.generations, deployed.generations):
+        if warning := rules.rotation_warning(manifest.generations, deployed.generations):
             log(f"warning: {warning}")
         for source in table.commands():
             source.require_reachable(project, deployed)
@@ -49,15 +49,15 @@ def restore(project: Project, reporter: Reporter, location: str, identities: Seq
         with run.reporter.waiting(f"Looking at {deployed.name}"):
             machines.preview()
         job = machines.job(snapshot, log)
-        seen = [*job.patient_look(machines.gone, machines.former), *machines.without_address]
-        if policy.with_quorum(seen) and job.mark not in (each.mark for each in seen):
-            raise TalostackError(policy.HEALTHY)
-        if policy.with_quorum(seen) and job.is_live():
+        seen = [*job.probe_until_stable(machines.gone, machines.former), *machines.without_address]
+        if rules.with_quorum(seen) and job.mark not in (each.mark for each in seen):
+            raise TalostackError(rules.HEALTHY)
+        if rules.with_quorum(seen) and job.is_live():
             log("An earlier run has put this backup into etcd. What it left undone follows.")
         else:
             work = _confirmed(run, manifest, machines, job, seen)
             if not run.dry_run:
-                job = _replace_etcd(run, machines, job, work, had_quorum=policy.with_quorum(seen))
+                job = _replace_etcd(run, machines, job, work, had_quorum=rules.with_quorum(seen))
         if not run.dry_run:
             with leasing.held(project, deployed, restored=True):
                 for name in job.finish(_incarnations(project.deployed()), manifest.kubernetes):
@@ -66,14 +66,14 @@ def restore(project: Project, reporter: Reporter, location: str, identities: Seq
 
 def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, had_quorum: bool) -> Restore:
     def require_no_quorum() -> None:
-        """The question, and the new servers, may have taken long."""
-        if not had_quorum and policy.with_quorum(job.look(work.wipe + work.reboot)):
+        """Checks again, because the confirmation and the new servers may have taken a long time."""
+        if not had_quorum and rules.with_quorum(job.probe(work.wipe + work.reboot)):
             raise TalostackError("etcd has quorum again, so nothing is wiped, and the backup is not restored.")
 
     require_no_quorum()
     if work.needs_engine:
         with run.reporter.following(StackResult(CLUSTER)) as listener:
-            machines.make(work.replace, listener)
+            machines.create(work.replace, listener)
         job = machines.job(job.snapshot, job.session.say)
         require_no_quorum()
     job.wipe(work.wipe, work.reboot)
@@ -98,26 +98,26 @@ def _deployed(project: Project) -> Deployed:
 
 
 def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore, seen: list[Observation]) -> Work:
-    work, log = policy.work(seen, machines.stopped, on_tailnet=bool(job.session.terms.tailnet)), job.session.say
-    may_serve = any(each.holds not in (Holds.NOTHING, Holds.GONE) for each in seen)
-    if may_serve and not policy.with_quorum(seen) and job.api_answers():
-        raise TalostackError(policy.HEALTHY)
+    work, log = rules.work(seen, machines.stopped, on_tailnet=bool(job.session.terms.tailnet)), job.session.say
+    may_serve = any(each.etcd not in (Etcd.EMPTY, Etcd.GONE) for each in seen)
+    if may_serve and not rules.with_quorum(seen) and job.api_is_reachable():
+        raise TalostackError(rules.HEALTHY)
     staying = [replace(each, kubernetes=None, talos=None) if each.name in work.replace else each for each in seen]
     declared = next(node.wanted_talos for node in machines.report.summary.nodes.values() if node.control_plane)
-    policy.require_etcd_as_new(manifest.talos.values(), staying, declared)
-    doubt = manifest.kubernetes and policy.version_warning(manifest.kubernetes, staying, machines.report.kubernetes)
+    rules.require_etcd_as_new(manifest.talos.values(), staying, declared)
+    doubt = manifest.kubernetes and rules.version_warning(manifest.kubernetes, staying, machines.report.kubernetes)
     for warning in filter(None, (*work.warnings, doubt)):
         log(f"warning: {warning}")
     when = f"{datetime.fromtimestamp(manifest.taken, UTC):%Y-%m-%d %H:%M:%S} UTC"
     losses = [
         *(f"wipe etcd, and all else under /var, on {name}" for name in work.wipe),
         *(f"reboot {name}" for name in work.reboot),
-        *(f"delete {name} with its disk, and make it anew" for name in work.replace),
-        *(f"make {name} anew" for name in sorted(machines.gone)),
+        *(f"delete {name} with its disk, and create it again" for name in work.replace),
+        *(f"create {name} again" for name in sorted(machines.gone)),
         *machines.other_losses,
         f"take {manifest.name} back to {when}, and lose every later change",
     ]
-    if any(each.holds is Holds.DATA for each in seen):
+    if any(each.etcd is Etcd.DATA for each in seen):
         log("A survivor has newer data than any backup. To keep that, run `talostack backup` first.")
     if run.dry_run:
         log("\n  - ".join(["A restore would:", *losses]))
@@ -128,7 +128,7 @@ def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore
 
 
 def _incarnations(deployed: Deployed) -> dict[str, str]:
-    """Of each node that the state has. See `policy.restore.is_stale`."""
+    """Returns the incarnation of each node in the state, as `is_stale` defines it."""
     claims = (each for each in deployed.children if each.type == STEP and each.name.endswith("-claim"))
     servers = (each for each in deployed.children if each.is_real and each.name.endswith("-server"))
     generations = {each.name.removesuffix("-claim"): str(each.inputs["triggers"][0]) for each in claims}
@@ -139,18 +139,18 @@ def _incarnations(deployed: Deployed) -> dict[str, str]:
 
 @dataclass(repr=False)
 class _Machines:
-    """Runs of the engine that stop once the control planes' machines are there, and so delete nothing else."""
+    """Runs the engine only until the control planes' machines exist, so that it deletes nothing else."""
 
     project: Project
     deployed: Deployed
     gone: set[str] = field(default_factory=set)
-    """The control planes that the engine would make, or find in maintenance mode."""
+    """The control planes that the engine would create, or find in maintenance mode."""
     other_losses: list[str] = field(default_factory=list)
     report: Report = field(init=False)
 
     @property
     def former(self) -> list[tasks.Target]:
-        """The control planes that the state has, and the declaration no longer."""
+        """Returns the control planes that are in the state but no longer declared."""
         steps = self.deployed.steps("converge")
         targets = (tasks.decode(tasks.NodeTask, each.inputs["stdin"]).target for each in steps)
         return [each for each in targets if each.control_plane and each.name not in self.report.summary.nodes]
@@ -161,32 +161,32 @@ class _Machines:
 
     @property
     def without_address(self) -> list[Observation]:
-        """The control planes whose port is gone, so that a preview knows no address."""
+        """Returns the control planes whose port is gone, so that a preview knows no address for them."""
         placed = {target.name for target in self.report.targets or ()}
         names = (name for name in self._control_planes if name not in placed)
-        return [Observation(name, OPENSTACK, Holds.GONE if name in self.gone else Holds.SILENT) for name in names]
+        return [Observation(name, OPENSTACK, Etcd.GONE if name in self.gone else Etcd.UNREACHABLE) for name in names]
 
     @property
     def _control_planes(self) -> list[str]:
         return [name for name, node in self.report.summary.nodes.items() if node.control_plane]
 
     def job(self, snapshot: IO[bytes], log: Say) -> Restore:
-        """At the addresses that the last run found."""
+        """Returns the restore, with the addresses that the last run of the engine found."""
         return Restore(self.deployed.session(log, self.report.terms), snapshot, self.report.targets or [])
 
     def preview(self) -> None:
         began = [each.change for each in self._run(None, lambda _: None) if each.change and each.kind == "began"]
-        made = {each.name for each in began if each.operation == "create"}
+        created = {each.name for each in began if each.operation == "create"}
         claimed = {each.name for each in began if each.name.endswith("-claim")}
-        self.gone = {name for name in self._control_planes if f"{name}-server" in made or f"{name}-claim" in claimed}
+        self.gone = {name for name in self._control_planes if f"{name}-server" in created or f"{name}-claim" in claimed}
         self.other_losses = [str(each) for each in began if each.operation == "delete" and each.type != STEP]
 
-    def make(self, anew: Collection[str], listener: Listener) -> None:
-        servers = {f"{name}-server" for name in anew}
+    def create(self, nodes: Collection[str], listener: Listener) -> None:
+        servers = {f"{name}-server" for name in nodes}
         self._run([each.urn for each in self.deployed.children if each.name in servers], listener)
 
     def _run(self, replacing: list[str] | None, listener: Listener) -> list[Activity]:
-        """Without `replacing` it is a preview."""
+        """Runs an update that replaces these URNs, or a preview if `replacing` is None."""
         project, activities, reports = self.project, [], list[Report]()
 
         def take(event: Activity | Report) -> None:
@@ -222,7 +222,7 @@ class _Machines:
 
     @property
     def _own_urns(self) -> list[str]:
-        """The rest of a user's program is left alone. Some of it may be in the cluster, and fail to refresh."""
+        """Returns the cluster's URNs as targets. Other resources may be in the cluster, and would fail to refresh."""
         cluster, everything = self.deployed.component, self.deployed.snapshot.resources
         below = cluster.urn.removesuffix(f"::{cluster.name}") + "$**"
         if sum(each.type == CLUSTER_TYPE for each in everything) == 1:

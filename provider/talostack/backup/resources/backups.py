@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import pulumi
 
-from talostack.backup.client import age, backup_store
-from talostack.backup.client.backup_file import Contents, Manifest
+from talostack.backup.client import age, stores
 from talostack.backup.rules import schedule
 from talostack.backup.steps import backup, last_backup
+from talostack.backup.stored import Contents, Manifest
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
 from talostack.nodes.session import Session
@@ -45,42 +45,42 @@ class RolloutBackups:
             return
         what = schedule.DOWNGRADE if what == schedule.UPGRADE and self.downgrades else what
         by_command = backup.BY_COMMAND in os.environ
-        if not (place := spec.backup.to or backup_store.OWN_FOLDER * by_command):
+        if not (place := spec.backup.to or stores.OWN_FOLDER * by_command):
             if not self._said_none:
                 pulumi.log.info(f"No backup is taken before {what}. Set backup.to for one.", self.parent)
             self._said_none = True
             return
         self._fresh = True
-        order = backup.Order(self.contents, place, spec.backup.recipients, schedule.UPDATE)
+        request = backup.Request(self.contents, place, spec.backup.recipients, schedule.UPDATE)
         if pulumi.runtime.is_dry_run():
-            self._announce(what, order)
+            self._announce(what, request)
             return
         say = status_line(self.parent)
         say(f"taking a backup before {what}")
         try:
-            location = await asyncio.to_thread(backup.take, Session(self.access, say), order)
+            location = await asyncio.to_thread(backup.take, Session(self.access, say), request)
         except TalostackError as error:
             raise backup.failure(what, error, by_command=by_command) from None
         pulumi.log.info(f"{schedule.TAKEN} {what} is {location}", self.parent)
         try:
-            await asyncio.to_thread(_delete_outdated, order)
+            await asyncio.to_thread(_delete_outdated, request)
         except TalostackError as error:
             # A bucket may rightly allow nothing but new objects.
             pulumi.log.warn(f"Older backups are all kept. {error}", self.parent)
 
-    def _announce(self, what: str, order: backup.Order) -> None:
+    def _announce(self, what: str, request: backup.Request) -> None:
         """A preview may run where the passphrase is not, so its lack is only a warning."""
         pulumi.log.info(f"Take a backup before {what}", self.parent)
         try:
             if self.declaration.trusts(("backup", "recipients")):
-                age.Lock.of(order.recipients)
+                age.Encryption.of(request.recipients)
         except TalostackError as error:
             pulumi.log.warn(f"The update would stop before {what}. {error} Or set rollout.backup: false.", self.parent)
 
 
-def _delete_outdated(order: backup.Order) -> None:
-    store = backup_store.at(order.place)
-    for name in order.series.outdated(store.names(), time.time()):
+def _delete_outdated(request: backup.Request) -> None:
+    store = stores.at(request.place)
+    for name in request.series.outdated(store.names(), time.time()):
         store.delete(name)
 
 

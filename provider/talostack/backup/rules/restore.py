@@ -1,4 +1,4 @@
-"""Whether a backup may be restored, and what that takes of each control plane."""
+"""Decides whether a backup may be restored, and what the restore does to each control plane."""
 
 import enum
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -24,14 +24,14 @@ HEALTHY = (
 )
 
 
-class Holds(enum.Enum):
-    """What a control plane has of etcd."""
+class Etcd(enum.Enum):
+    """The state of etcd on a control plane."""
 
     QUORUM = "has quorum"
     DATA = "has etcd's data, and no quorum"
-    NOTHING = "has no etcd data"
-    UNTOLD = "cannot tell yet whether it has etcd's data"
-    SILENT = "does not answer"
+    EMPTY = "has no etcd data"
+    UNKNOWN = "cannot tell yet whether it has etcd's data"
+    UNREACHABLE = "does not answer"
     GONE = "is gone"
 
 
@@ -39,10 +39,10 @@ class Holds(enum.Enum):
 class Observation:
     name: str
     source: str
-    holds: Holds
+    etcd: Etcd
     declared: bool = True
     mark: str | None = None
-    """The snapshot of a restore that began on it, and has not ended."""
+    """The id of the snapshot whose restore began on this node and has not ended."""
     kubernetes: str | None = None
     talos: str | None = None
 
@@ -50,23 +50,26 @@ class Observation:
 @dataclass(frozen=True)
 class Work:
     wipe: tuple[str, ...]
-    """Blank ones too: Talos stops trying to join after half an hour, and a reboot may be due."""
+    """The nodes to wipe. Blank ones are included, as Talos stops trying to join etcd after half an hour."""
     replace: tuple[str, ...]
-    """Their servers or pods, so that no old member can come back beside the restored etcd."""
+    """The nodes whose servers or pods are replaced, so that no old member comes back beside the restored etcd."""
     needs_engine: bool
     warnings: tuple[str, ...]
     reboot: tuple[str, ...] = ()
-    """On a tailnet the blank ones, whose login a wipe would take."""
+    """On a tailnet, the blank nodes. They only reboot, because a wipe would delete their login."""
 
 
 def same_cluster(first: str, second: str) -> bool:
-    """Of two secrets bundles. Their CAs say nothing, as those may have been rotated."""
+    """Returns whether two secrets bundles are of one cluster. It ignores their CAs, which may have been rotated."""
     ours, theirs = (bundle.parse(text) for text in (first, second))
     return all(str(dig(ours, "cluster", key)) == str(dig(theirs, "cluster", key)) for key in ("id", "secret"))
 
 
 def rotation_warning(saved: Mapping[str, int], today: Mapping[str, int]) -> str | None:
-    """Of the CAs' generations. The workers know only today's, so a backup never brings a retired one back."""
+    """Compares the CA generations of the backup and of the state. Returns a warning, or raises.
+
+    The workers trust only the current CAs, so a restore never brings a retired one back.
+    """
     gaps = {title: today.get(kind, 1) - saved.get(kind, 1) for kind, title in trust.TITLES.items()}
     if newer := [title for title, gap in gaps.items() if gap < 0]:
         raise TalostackError(
@@ -79,52 +82,53 @@ def rotation_warning(saved: Mapping[str, int], today: Mapping[str, int]) -> str 
 
 
 def with_quorum(seen: Sequence[Observation]) -> bool:
-    return any(each.holds is Holds.QUORUM for each in seen)
+    return any(each.etcd is Etcd.QUORUM for each in seen)
 
 
-def may_yet_change(seen: Sequence[Observation]) -> str | None:
-    """Why it is too early to give this etcd up: it may only be rebooting, or holding an election."""
+def why_wait(seen: Sequence[Observation]) -> str | None:
+    """Returns why it is too early to give etcd up, or None. It may only be rebooting, or electing a leader."""
     if with_quorum(seen):
         return None
     declared = [each for each in seen if each.declared]
-    holding = [each for each in declared if each.holds is Holds.DATA]
-    doubtful = [each for each in declared if each.holds in (Holds.SILENT, Holds.UNTOLD)]
+    holding = [each for each in declared if each.etcd is Etcd.DATA]
+    doubtful = [each for each in declared if each.etcd in (Etcd.UNREACHABLE, Etcd.UNKNOWN)]
     if len(holding) >= safety.quorum(len(declared)) or any(each.mark for each in holding):
         doubtful += holding
-    return ", ".join(f"{each.name} {each.holds.value}" for each in doubtful) or None
+    return ", ".join(f"{each.name} {each.etcd.value}" for each in doubtful) or None
 
 
 def work(seen: Sequence[Observation], stopped: Collection[str] = (), *, on_tailnet: bool = False) -> Work:
-    """Raises if an old member could outlive the restore. Two of those would be a second cluster at the same address.
+    """Returns what the restore does to each control plane.
 
-    `stopped` are those whose servers the cloud says are not running.
+    Raises if an old member could outlive the restore, because two of those would form a second cluster at the same
+    address. `stopped` are the nodes whose servers the cloud reports as not running.
     """
     declared, former = ([each for each in seen if each.declared is wanted] for wanted in (True, False))
-    silent = [each for each in declared if each.holds is Holds.SILENT]
-    answering = [each for each in declared if each.holds not in (Holds.SILENT, Holds.GONE)]
-    if not answering and sum(each.name not in stopped for each in silent) >= safety.quorum(len(declared)):
+    unreachable = [each for each in declared if each.etcd is Etcd.UNREACHABLE]
+    reachable = [each for each in declared if each.etcd not in (Etcd.UNREACHABLE, Etcd.GONE)]
+    if not reachable and sum(each.name not in stopped for each in unreachable) >= safety.quorum(len(declared)):
         raise TalostackError(
-            f"No control plane answers ({_names(silent)}), so the cluster may be healthy and only out of reach. "
+            f"No control plane answers ({_names(unreachable)}), so the cluster may be healthy and only out of reach. "
             "Nothing was changed. `talostack doctor` names the broken link. If they are dead for good, "
             "run `openstack server stop` on each, or boot the machines into maintenance mode, and run this again."
         )
-    if machines := [each for each in silent if each.source == "metal"]:
+    if machines := [each for each in unreachable if each.source == "metal"]:
         raise TalostackError(
             f"No answer comes from {_names(machines)}, whose old etcd could come back beside the restored one. "
             "Nothing was changed. Wait for it, boot it into maintenance mode, or unplug it and stop declaring it."
         )
-    if left := [each for each in former if each.holds in (Holds.QUORUM, Holds.DATA)]:
+    if left := [each for each in former if each.etcd in (Etcd.QUORUM, Etcd.DATA)]:
         raise TalostackError(f"etcd's data is still on {_names(left)}. Declare it again, or switch it off for good.")
     # Talos wipes nothing in a container, so there the volume goes with its pod.
-    pods = [each for each in answering if each.source == "pods"]
-    replace = tuple(each.name for each in (*silent, *pods) if each.holds is not Holds.NOTHING)
-    reboot = tuple(each.name for each in answering if on_tailnet and each.holds is Holds.NOTHING and each not in pods)
-    wipe = tuple(each.name for each in answering if each not in pods and each.name not in reboot)
+    pods = [each for each in reachable if each.source == "pods"]
+    replace = tuple(each.name for each in (*unreachable, *pods) if each.etcd is not Etcd.EMPTY)
+    reboot = tuple(each.name for each in reachable if on_tailnet and each.etcd is Etcd.EMPTY and each not in pods)
+    wipe = tuple(each.name for each in reachable if each not in pods and each.name not in reboot)
     warnings = [f"{each.name} is no longer declared. Wipe it before it is connected again." for each in former]
     if on_tailnet:
-        warnings += _tailnet_warnings(wipe, [*replace, *(each.name for each in declared if each.holds is Holds.GONE)])
-    is_incomplete = bool(replace) or any(each.holds in (Holds.GONE, Holds.UNTOLD) for each in declared)
-    # Only the program knows today's auth key.
+        warnings += _tailnet_warnings(wipe, [*replace, *(each.name for each in declared if each.etcd is Etcd.GONE)])
+    is_incomplete = bool(replace) or any(each.etcd in (Etcd.GONE, Etcd.UNKNOWN) for each in declared)
+    # Only the program knows the current auth key.
     return Work(wipe, replace, is_incomplete or (on_tailnet and bool(wipe)), tuple(warnings), reboot)
 
 
@@ -141,7 +145,10 @@ def _tailnet_warnings(wiped: Sequence[str], new: Sequence[str]) -> Iterator[str]
 
 
 def version_warning(saved: str, seen: Sequence[Observation], declared: str) -> str | None:
-    """Raises if an API server would be older than the data. A control plane that is made anew runs `declared`."""
+    """Raises if an API server would be older than the data, and returns a warning if it would skip a version.
+
+    A control plane that is created again runs `declared`.
+    """
     running = sorted({each.kubernetes or declared for each in seen if each.declared}, key=versions.parse)
     if versions.series(running[0]) < versions.series(saved):
         raise TalostackError(
@@ -154,7 +161,10 @@ def version_warning(saved: str, seen: Sequence[Observation], declared: str) -> s
 
 
 def require_etcd_as_new(saved: Collection[str], seen: Sequence[Observation], declared: str) -> None:
-    """Of Talos versions. The oldest member decides a snapshot's format, and an etcd older than that cannot read it."""
+    """Raises if a control plane's etcd would be too old for the snapshot. The arguments are Talos versions.
+
+    The oldest member decides a snapshot's format, and an older etcd cannot read it.
+    """
     oldest = min((each.talos or declared for each in seen if each.declared), key=versions.parse)
     needed = min(saved, key=versions.parse, default=oldest)
     if versions.etcd_of(oldest) < versions.etcd_of(needed):
@@ -165,9 +175,9 @@ def require_etcd_as_new(saved: Collection[str], seen: Sequence[Observation], dec
 
 
 def is_stale(node: KubeNode, declared: Collection[str], incarnations: Mapping[str, str]) -> bool:
-    """Whether a Node of the backup stands for a machine that has since been removed or rebuilt.
+    """Returns whether a Node in the backup belongs to a machine that has since been removed or rebuilt.
 
-    A node's incarnation is its server's id, or a machine's generation, which outlasts the loss of the state.
+    A node's incarnation is its server's id, or a machine's generation, which survives the loss of the state.
     """
     if node.name not in incarnations:
         return node.ours and node.name not in declared

@@ -1,4 +1,4 @@
-"""What backups are called, when one is due, and which are kept."""
+"""Decides what backups are named, when an update takes one, and which are kept."""
 
 import contextlib
 import re
@@ -12,7 +12,7 @@ from talostack.plan.planner import Plan
 # No kind may be called "rollout": users have such files, and were promised that none is ever deleted.
 MANUAL, SCHEDULED, UPDATE, DESTROY = "manual", "scheduled", "update", "destroy"
 UPGRADE, DOWNGRADE = "the upgrade", "the downgrade"
-# How the line starts that tells where a backup went.
+# The start of the message that says where a backup was written.
 TAKEN = "The backup before"
 _KEPT, _DAY = 3, 24 * 3600
 _TIME = "%Y%m%dT%H%M%SZ"
@@ -36,7 +36,10 @@ class Series:
         return f"{self.kind}-{self.cluster_id[:8]}.tar.age"
 
     def times(self, names: Iterable[str], now: float) -> list[float]:
-        """Newest first. One from the future, by a wrong clock, must neither stop the schedule nor oust a true one."""
+        """Returns when the series' backups were taken, newest first.
+
+        It ignores one from the future, so that a wrong clock neither stops the schedule nor displaces a real backup.
+        """
         pattern, found = rf"{re.escape(self.cluster)}-(\d{{8}}T\d{{6}}Z)-{re.escape(self._ending)}", []
         for match in filter(None, (re.fullmatch(pattern, name, re.ASCII) for name in names)):
             with contextlib.suppress(ValueError):
@@ -47,21 +50,24 @@ class Series:
         return list(map(self.name, self.times(names, now)[keep:]))
 
     def outdated(self, names: Iterable[str], now: float) -> list[str]:
-        """Of those before updates. Each retry of a stuck upgrade takes one, so a day's first is kept longer."""
+        """Returns the backups before updates that can be deleted.
+
+        Each retry of a stuck upgrade takes one, so the first of each day is kept longer.
+        """
         times = self.times(names, now)
         firsts = list({taken // _DAY: taken for taken in times}.values())
         return [self.name(taken) for taken in times[_KEPT:] if taken not in firsts[:_KEPT]]
 
 
 def first_reason(plan: Plan, upgraded: Collection[str]) -> str | None:
-    """Why a run takes a backup before it changes any node. `upgraded` are the nodes that get another Talos."""
+    """Returns why a run takes a backup before it changes any node, or None. `upgraded` get another Talos."""
     if upgraded or plan.versions.before or plan.versions.after:
         return UPGRADE
     return removal([*plan.leaving_control_planes, *rebuilt_control_planes(plan, plan.nodes)])
 
 
 def rebuilt_control_planes(plan: Plan, names: Iterable[str]) -> list[str]:
-    """One whose EPHEMERAL is wiped loses etcd's data too."""
+    """Returns the control planes among `names` that lose etcd's data, by a rebuild or a wipe of EPHEMERAL."""
     losses = summary.losses(plan)
     return [name for name in names if plan.nodes[name].control_plane and name in losses]
 

@@ -1,4 +1,4 @@
-"""Taking a backup."""
+"""Takes a backup."""
 
 import itertools
 import os
@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import IO
 
-from talostack.backup.client import age, backup_file, backup_store
-from talostack.backup.client.backup_file import Contents
+from talostack.backup.client import age, archive, stores
 from talostack.backup.rules import schedule
+from talostack.backup.stored import Contents
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import TalosError
@@ -27,9 +27,9 @@ BY_COMMAND = "TALOSTACK_BACKUP_BY_COMMAND"
 
 
 @dataclass(frozen=True, repr=False)
-class Order:
+class Request:
     contents: Contents
-    """Its manifest lacks what only the live cluster can tell."""
+    """The manifest still lacks the time and the versions, which come from the live cluster."""
     place: str
     recipients: list[str]
     kind: str
@@ -51,7 +51,7 @@ def failure(what: str, cause: TalostackError, *, by_command: bool) -> TalostackE
 
 
 def is_possible(session: Session) -> bool:
-    """Whether a control plane answers, and runs etcd. It asks once."""
+    """Returns whether a control plane is reachable and runs etcd. It does not retry."""
     return bool(_running_etcd(session, list(session.talos.machines(session.terms.control_planes))))
 
 
@@ -65,25 +65,25 @@ def _running_etcd(session: Session, addresses: list[str]) -> list[str]:
     return list(itertools.compress(addresses, in_parallel(runs, addresses)))
 
 
-def take(session: Session, order: Order, environment: Mapping[str, str] = os.environ) -> str:
-    """Returns where the file is, once every byte of it has been read back. `environment` has the passphrases."""
-    lock, store = age.Lock.of(order.recipients, environment), backup_store.at(order.place)
+def take(session: Session, request: Request, environment: Mapping[str, str] = os.environ) -> str:
+    """Takes a backup, reads every byte back, and returns its location. `environment` has the passphrases."""
+    encryption, store = age.Encryption.of(request.recipients, environment), stores.at(request.place)
     taken = time.time()
-    name = order.series.name(taken)
-    with store.drafting(name) as sealed:
+    name = request.series.name(taken)
+    with store.drafting(name) as encrypted:
         with tempfile.TemporaryFile() as snapshot:
-            kubernetes, talos = _snapshot(session, order.kind, snapshot)
-            manifest = replace(order.contents.manifest, taken=taken, kubernetes=kubernetes, talos=talos)
-            backup_file.write(sealed, lock, replace(order.contents, manifest=manifest), snapshot)
+            kubernetes, talos = _snapshot(session, request.kind, snapshot)
+            manifest = replace(request.contents.manifest, taken=taken, kubernetes=kubernetes, talos=talos)
+            archive.write(encrypted, encryption, replace(request.contents, manifest=manifest), snapshot)
         try:
-            backup_file.read(sealed, lock.keys)
+            archive.read(encrypted, encryption.keys)
         except age.Unreadable as cause:
             raise TalostackError(f"The backup is not kept, since it failed its check: {cause}.") from None
     return store.location(name)
 
 
 def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, dict[str, str]]:
-    """Returns the Kubernetes version, and that of Talos on each control plane that answers."""
+    """Saves etcd's snapshot. Returns the Kubernetes version, and the Talos version of each reachable control plane."""
     talos, machines = session.talos, dict[str, Machine]()
 
     def healthy() -> list[str]:
@@ -96,20 +96,20 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
         return voting
 
     try:
-        patience = 0 if kind == schedule.DESTROY else session.deadlines.safe
-        sources, mute = waiting.until(session.say, "an etcd member", patience, healthy), []
+        timeout = 0 if kind == schedule.DESTROY else session.deadlines.safe
+        sources, unresponsive = waiting.until(session.say, "an etcd member", timeout, healthy), []
     except TalostackError:
-        # What a survivor holds is newer than any backup, but a schedule must not fill up with copies of it.
+        # A survivor's data is newer than any backup, but a schedule must not fill the store with copies of it.
         if kind not in (schedule.MANUAL, schedule.DESTROY) or not machines:
             raise
         session.say("warning: etcd has no healthy member, so this backup may lack the latest writes.")
         running_etcd = _running_etcd(session, list(machines))
         sources = list(itertools.compress(running_etcd, in_parallel(talos.etcd_answers, running_etcd)))
-        mute = [address for address in running_etcd if address not in sources]
+        unresponsive = [address for address in running_etcd if address not in sources]
     cause = TalosError("no control plane runs etcd")
-    for address in (*sources, *mute):
+    for address in (*sources, *unresponsive):
         try:
-            if address in mute:
+            if address in unresponsive:
                 session.say(f"etcd does not answer on {address}: copying its database")
                 snapshots.copy_database(talos, address, snapshot)
             else:

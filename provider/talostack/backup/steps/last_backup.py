@@ -4,9 +4,9 @@ import json
 import os
 from dataclasses import dataclass
 
-from talostack.backup.client.backup_file import Contents, Manifest
 from talostack.backup.rules import schedule
 from talostack.backup.steps import backup
+from talostack.backup.stored import Contents, Manifest
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
 from talostack.nodes.session import Session
@@ -17,7 +17,7 @@ VERB = "back-up"
 
 @dataclass(frozen=True, repr=False)
 class LastBackupTask:
-    """A destroy runs no program, so the state has all of this, as a secret."""
+    """A destroy runs no program, so the state keeps all of this, as a secret."""
 
     access: tasks.Access
     manifest: Manifest
@@ -29,7 +29,7 @@ class LastBackupTask:
 
 
 def take(task: LastBackupTask, say: Say) -> None:
-    """An update deletes the step only when it no longer asks for this backup."""
+    """Takes the backup in a destroy. An update deletes the step only when the backup is no longer wanted."""
     if backup.is_skipped() or tasks.UPDATING in os.environ:
         return
     session, contents = Session(task.access, say), Contents(task.manifest, task.bundle, json.loads(task.declaration))
@@ -37,7 +37,7 @@ def take(task: LastBackupTask, say: Say) -> None:
         if not backup.is_possible(session):
             say("No backup is taken, as no control plane answers with a running etcd.")
             return
-        location = backup.take(session, backup.Order(contents, task.place, task.recipients, schedule.DESTROY))
+        location = backup.take(session, backup.Request(contents, task.place, task.recipients, schedule.DESTROY))
     except TalostackError as error:
         raise backup.failure("the destroy", error, by_command=False) from None
     say(f"{schedule.TAKEN} the destroy is {location}")

@@ -1,7 +1,7 @@
-"""Putting a snapshot into the control planes, and bringing the nodes back to it.
+"""Restores a snapshot on the control planes, and makes the nodes rejoin.
 
-Each part reads the nodes and does only what is missing. The one thing that they cannot tell is whether an etcd with
-quorum is a restore that has yet to end, so the first control plane's config carries a mark until it has.
+Each part reads the nodes and does only what is missing. The nodes cannot tell whether an etcd with quorum comes from an
+unfinished restore, so the first control plane's config carries a mark until the restore has ended.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import IO
 
 from talostack.backup.rules import restore
-from talostack.backup.rules.restore import Holds, Observation
+from talostack.backup.rules.restore import Etcd, Observation
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import TalosError
@@ -35,7 +35,7 @@ class Restore:
     session: Session
     snapshot: IO[bytes]
     nodes: Sequence[Target]
-    """The declared ones."""
+    """The declared nodes."""
 
     @property
     def control_planes(self) -> list[Target]:
@@ -43,43 +43,43 @@ class Restore:
 
     @cached_property
     def mark(self) -> str:
-        """The end of the checksum with which etcd ends a snapshot."""
+        """Returns an id of the snapshot: the end of the checksum that etcd appended."""
         self.snapshot.seek(-8, os.SEEK_END)
         return f"snapshot-{self.snapshot.read().hex()}"
 
-    def look(self, names: Collection[str]) -> list[Observation]:
-        return in_parallel(self._sight, [target for target in self.control_planes if target.name in names])
+    def probe(self, names: Collection[str]) -> list[Observation]:
+        return in_parallel(self._probe_one, [target for target in self.control_planes if target.name in names])
 
-    def _sight(self, target: Target) -> Observation:
+    def _probe_one(self, target: Target) -> Observation:
         talos, address = self.session.talos, target.address
-        unseen = Observation(target.name, target.source, Holds.GONE, declared=target in self.nodes)
+        missing = Observation(target.name, target.source, Etcd.GONE, declared=target in self.nodes)
         try:
             stage, running = talos.status(address).stage, talos.machine(address)
         except TalosError:
-            return replace(unseen, holds=Holds.SILENT)
+            return replace(missing, etcd=Etcd.UNREACHABLE)
         if (name := running.config.node_name) not in (None, target.name):
-            if not unseen.declared:
-                return unseen
+            if not missing.declared:
+                return missing
             raise wrong_node(target, name)
-        holds = Holds.UNTOLD
+        etcd = Etcd.UNKNOWN
         with contextlib.suppress(TalosError):
             if stage in health.STEADY_STAGES:
-                holds = Holds.NOTHING if snapshots.is_blank(talos, address) else Holds.DATA
-            if holds is Holds.DATA and talos.members(address):
-                holds = Holds.QUORUM
+                etcd = Etcd.EMPTY if snapshots.is_blank(talos, address) else Etcd.DATA
+            if etcd is Etcd.DATA and talos.members(address):
+                etcd = Etcd.QUORUM
         mark, kubernetes = running.config.restore_mark, running.config.control_plane_versions
-        return replace(unseen, holds=holds, mark=mark, kubernetes=next(iter(kubernetes), None), talos=running.version)
+        return replace(missing, etcd=etcd, mark=mark, kubernetes=next(iter(kubernetes), None), talos=running.version)
 
-    def patient_look(self, gone: Collection[str], former: Sequence[Target]) -> list[Observation]:
-        """`former` are the control planes that are no longer declared."""
-        lost = [Observation(each.name, each.source, Holds.GONE) for each in self.control_planes if each.name in gone]
+    def probe_until_stable(self, gone: Collection[str], former: Sequence[Target]) -> list[Observation]:
+        """Observes the control planes, after giving etcd time to recover. `former` are those no longer declared."""
+        lost = [Observation(each.name, each.source, Etcd.GONE) for each in self.control_planes if each.name in gone]
         asked = [each for each in (*self.control_planes, *former) if each.name not in gone]
         seen: list[Observation] = []
 
         def attempt() -> None:
             seen.clear()
-            seen.extend([*in_parallel(self._sight, asked), *lost])
-            if doubt := restore.may_yet_change(seen):
+            seen.extend([*in_parallel(self._probe_one, asked), *lost])
+            if doubt := restore.why_wait(seen):
                 raise NotYet(doubt)
 
         try:
@@ -89,14 +89,14 @@ class Restore:
                 raise
         return seen
 
-    def api_answers(self) -> bool:
-        """A read takes quorum, so this sees one that a slow or blocked Talos API has hidden."""
+    def api_is_reachable(self) -> bool:
+        """Returns whether a Kubernetes read works. That takes quorum, which a slow or blocked Talos API may hide."""
         with contextlib.suppress(TalostackError):
             return bool(self.session.kubernetes.cluster_uid())
         return False
 
     def wipe(self, names: Collection[str], only_reboot: Collection[str] = ()) -> None:
-        """Returns once these have rebooted, and no control plane has etcd's data."""
+        """Wipes or reboots these nodes, and waits until no control plane has etcd data."""
         session = self.session
 
         def one(target: Target) -> None:
@@ -114,10 +114,10 @@ class Restore:
             health.wait_for_door(session, target, restore.AGAIN)
 
         def blank() -> None:
-            for each in in_parallel(self._sight, self.control_planes):
-                if each.holds is not Holds.NOTHING:
+            for each in in_parallel(self._probe_one, self.control_planes):
+                if each.etcd is not Etcd.EMPTY:
                     cause = f"{console(each.name, each.source)} tells more. {_AGAIN}"
-                    raise NotYet(f"{each.name} {each.holds.value}", cause)
+                    raise NotYet(f"{each.name} {each.etcd.value}", cause)
 
         in_parallel(one, [target for target in self.control_planes if target.name in (*names, *only_reboot)])
         session.until("every control plane to be without etcd", blank)
@@ -141,20 +141,20 @@ class Restore:
         session.say(f"etcd runs on {first.name}")
 
     def is_live(self) -> bool:
-        """Whether the running etcd came from this snapshot. An empty one would have made its own kube-system."""
+        """Returns whether the running etcd came from this snapshot. An empty one would have a new kube-system."""
         uid = self.session.until("the Kubernetes API", lambda: self.session.kubernetes.cluster_uid())
         with mmap.mmap(self.snapshot.fileno(), 0, access=mmap.ACCESS_READ) as content:
             return content.find(uid.encode()) >= 0
 
     def finish(self, incarnations: Mapping[str, str], kubernetes: str) -> list[str]:
-        """`kubernetes` is the backup's version. Returns the workers that have not come back."""
+        """Makes the nodes rejoin, and returns the workers that did not. `kubernetes` is the backup's version."""
         session = self.session
         in_parallel(self._revive_etcd, self.control_planes)
-        guests = self._correct_nodes(incarnations)
+        unmanaged = self._correct_nodes(incarnations)
         in_parallel(lambda target: self._rejoin(target, session.deadlines.node), self.control_planes)
         for target in self.control_planes:
             health.wait_until_serving(session, target)
-        workers = [target for target in (*self.nodes, *guests) if not target.control_plane]
+        workers = [target for target in (*self.nodes, *unmanaged) if not target.control_plane]
         missing = list(filter(None, in_parallel(self._rejoin_or_name, workers, _WORKERS_AT_ONCE)))
         self._renew_manifests(kubernetes)
         session.close()
@@ -163,7 +163,7 @@ class Restore:
         return missing
 
     def _revive_etcd(self, target: Target) -> None:
-        """A blank control plane gives up after half an hour without an etcd to join, and no call restarts it."""
+        """Reboots a blank control plane that has given up joining etcd, as it does after half an hour."""
         session, talos, address = self.session, self.session.talos, target.address
 
         def has_given_up() -> bool:
@@ -173,19 +173,19 @@ class Restore:
             restart.reboot_undrained(session, target, read_machine(session, target).config)
 
     def _correct_nodes(self, incarnations: Mapping[str, str]) -> list[Target]:
-        """The Nodes are as they were when the backup was taken. Returns those that others manage."""
-        session, declared, guests = self.session, {target.name for target in self.nodes}, []
+        """Deletes or uncordons Nodes that are out of date since the backup. Returns the nodes that others manage."""
+        session, declared, unmanaged = self.session, {target.name for target in self.nodes}, []
         for name, node in session.persist("the Kubernetes API", session.kubernetes.nodes).items():
             if not node.ours and name not in declared:
-                guests += [Target.of(node, node.address)] if node.address and node.talos else []
+                unmanaged += [Target.of(node, node.address)] if node.address and node.talos else []
             elif restore.is_stale(node, declared, incarnations):
                 leave.delete_node(session, name, ", whose machine is gone")
             elif node.maintenance:
                 maintenance.give_back(session, Target.of(node, ""))
-        return guests
+        return unmanaged
 
     def _rejoin(self, target: Target, seconds: float) -> None:
-        """A kubelet registers only as it starts, and its watches would wait for revisions that etcd no longer has."""
+        """Restarts the kubelet. It registers only at start, and its watches wait for revisions that etcd has lost."""
         session, name = self.session, target.name
         session.say(f"restarting the kubelet of {name}")
         session.until(f"the kubelet of {name}", lambda: session.talos.restart_kubelet(target.address), seconds)
@@ -198,7 +198,7 @@ class Restore:
         session.until(f"{name} to rejoin", beats, max(seconds, session.deadlines.reach))
 
     def _rejoin_or_name(self, worker: Target) -> str | None:
-        """A dead worker must not keep the restore from ending."""
+        """Returns the worker's name if it does not rejoin. A dead worker must not block the restore."""
         try:
             self._rejoin(worker, self.session.deadlines.safe)
         except TalostackError:
@@ -206,7 +206,10 @@ class Restore:
         return None
 
     def _renew_manifests(self, saved: str) -> None:
-        """Talos never updates kube-proxy and CoreDNS by itself, and the plan sees only the nodes' versions."""
+        """Upgrades the backup's kube-proxy and CoreDNS.
+
+        Talos never does, and the plan sees only the nodes' versions.
+        """
         session, first = self.session, self.control_planes[0]
         configs = [read_machine(session, target).config for target in self.control_planes]
         running = {version for config in configs for version in config.control_plane_versions}

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from talostack.backup.client import backup_store
+from talostack.backup.client import stores
 from talostack.errors import TalostackError
 from talostack.spec import backup_places, checks
 from talostack.spec.parse import parse
@@ -13,21 +13,21 @@ from unit.declarations import SMALLEST
 
 
 def test_a_file_has_no_name_until_it_is_whole_and_a_failed_one_leaves_nothing(tmp_path):
-    store = backup_store.at(str(tmp_path / "new/folder"))
+    store = stores.at(str(tmp_path / "new/folder"))
     with store.drafting("whole") as draft:
         draft.write(b"content")
         assert "whole" not in store.names()
     with pytest.raises(TalostackError, match="its check"), store.drafting("broken"):
         raise TalostackError("It failed its check.")
     assert store.names() == ["whole"]
-    with backup_store.reading(store.location("whole")) as file:
+    with stores.reading(store.location("whole")) as file:
         assert file.read() == b"content"
 
 
 def test_git_ignores_the_commands_own_folder_and_no_other(tmp_path):
     subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
-    for folder in (backup_store.OWN_FOLDER, "mine"):
-        with backup_store.at(str(tmp_path / folder)).drafting("file"):
+    for folder in (stores.OWN_FOLDER, "mine"):
+        with stores.at(str(tmp_path / folder)).drafting("file"):
             pass
     seen = subprocess.check_output(["git", "status", "--short", "--untracked-files=all"], cwd=tmp_path, text=True)
     assert seen == "?? mine/file\n"
@@ -39,14 +39,14 @@ def test_the_draft_of_a_killed_run_goes_a_day_later(tmp_path):
         file.touch()
     for file in (old, other):
         os.utime(file, (0, 0))
-    with backup_store.at(str(tmp_path)).drafting("new"):
+    with stores.at(str(tmp_path)).drafting("new"):
         assert [file.exists() for file in (old, recent, other)] == [False, True, True]
 
 
 def test_a_place_that_is_no_folder_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(TalostackError, match=r"No backup can be written to .*file"):
-        backup_store.at(str(tmp_path / "file")).drafting("new").__enter__()
+        stores.at(str(tmp_path / "file")).drafting("new").__enter__()
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,11 @@ from typing import IO, Protocol
 from talostack.errors import TalostackError
 from talostack.spec import backup_places
 
-# Where the command's backups go without backup.to. It is not under .talostack/, so that it outlives a lost state.
+# The command's backups go here unless backup.to is set. It is outside .talostack/, so that it outlives a lost state.
 OWN_FOLDER = ".talostack-backups"
 _IGNORE_ALL = "# Talostack keeps the cluster's backups here.\n*\n"
 _DRAFT = ".talostack-partial"
-# No run takes this long, so an older draft is that of one that was killed.
+# No run takes this long, so an older draft was left by a killed run.
 _ABANDONED = 24 * 3600
 
 
@@ -26,7 +26,7 @@ class Store(Protocol):
     def names(self) -> list[str]: ...
 
     def drafting(self, name: str) -> contextlib.AbstractContextManager[IO[bytes]]:
-        """An empty file, which gets that name only if the block ends without an error."""
+        """Yields an empty file, which gets that name only if the block ends without an error."""
 
     def reading(self, name: str) -> contextlib.AbstractContextManager[IO[bytes]]: ...
 
