@@ -10,7 +10,7 @@ from talostack.errors import BadInput
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
 from talostack.operations.validate import read_files
-from talostack.project import programs
+from talostack.project import edits, programs
 from talostack.spec import documents, scalars
 from talostack.spec.parse import parse
 from unit.declarations import CONTROL_PLANE, at, configs, declare, patched
@@ -28,6 +28,7 @@ TEXTS = {
 }
 FILES = {name: lambda text, bend=bend: bend(text).encode() for name, bend in TEXTS.items()} | {
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without a BOM": lambda text: text.encode("utf-16-le"),
     "big-endian UTF-16": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
 }
 
@@ -75,7 +76,8 @@ UNREADABLE = {
     "two documents": (b"a: hunter22\n---\nb: 2", "not one YAML mapping"),
     "Latin-1": (b"a: 1\nb: hunter22\xe9", "line 2 is not UTF-8"),
     "UTF-16 cut short": ("a: 1\nb: hunter22".encode("utf-16")[:-1], "line 2 is not UTF-16"),
-    "UTF-16 without a BOM": ("a: hunter22".encode("utf-16-le"), "line 1 has a zero byte, as UTF-16"),
+    "Latin-1 after a BOM": (codecs.BOM_UTF8 + b"a: 1\nb: hunter22\n\xe9", "line 3 is not UTF-8"),
+    "UTF-16 after UTF-8": (b"a: 1\n" + "b: hunter22".encode("utf-16-le"), "line 2 has a zero byte, as UTF-16"),
     "a terminal's colours": ("é: 1\r\nb: \x1b[1mhunter22".encode(), "line 2 has a control character"),
     "a tab": (b"a:\n\tb: hunter22", "line 2 .* a tab"),
     "a no-break space": ("a: hunter22\nb:\xa0\n  c: 1".encode(), "no-break space"),
@@ -93,6 +95,14 @@ def test_an_unreadable_file_names_the_line_and_the_cause_but_not_the_content(tmp
     with pytest.raises(BadInput, match=f"secrets.yaml: .*{cause}") as refusal:
         read(tmp_path, CLUSTER.encode(), data)
     assert "hunter22" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("bom", ["", "\ufeff"])
+def test_an_addition_to_a_file_keeps_its_encoding_and_line_ends(tmp_path, encoding, bom):
+    (file := tmp_path / "cluster.yaml").write_bytes(f"{bom}a: é\r\nb: 2".encode(encoding))
+    edits.appending(file, "add c", "c: ü\n").apply()
+    assert file.read_bytes() == f"{bom}a: é\r\nb: 2\r\nc: ü\r\n".encode(encoding)
 
 
 def test_a_bad_value_is_found_by_its_file_and_line(tmp_path):

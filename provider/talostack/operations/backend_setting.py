@@ -1,6 +1,5 @@
 """Pointing cluster.yaml and secrets.yaml at another backend."""
 
-import codecs
 import os
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from talostack.project import files, settings
 from talostack.project.edits import Edit, ignoring, require_ignorable
 from talostack.project.files import CLUSTER_FILE, LOCAL_STATE, SECRETS_FILE
 from talostack.spec import documents, yaml_edit
-
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 class Rewrite(Edit):
@@ -51,6 +48,5 @@ def _rewrite(path: Path, url: str | None) -> Rewrite | None:
     if old and path.name == SECRETS_FILE:
         # No other file may have its password.
         text = yaml_edit.with_comment(text, f"The state was moved from {messages.one_line(old)}")
-    start = path.read_bytes()[:3] if path.exists() else b""
-    mark = next(filter(start.startswith, _MARKS), b"")
-    return Rewrite(path, f"{'set' if url else 'remove'} state.backend", mark + text.encode(_MARKS.get(mark, "utf-8")))
+    data = documents.encode_like(text, path.read_bytes() if path.exists() else b"")
+    return Rewrite(path, f"{'set' if url else 'remove'} state.backend", data)

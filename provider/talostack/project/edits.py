@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from talostack.errors import BadInput
+from talostack.project import files
+from talostack.spec import documents
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,11 +35,16 @@ class Edit:
 def appending(path: Path, what: str, text: str) -> Edit:
     """Returns the edit that appends the text, in the file's own encoding and line ends."""
     old = path.read_bytes() if path.exists() else b""
-    encoding = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(old[:2], "utf-8")
-    before = old.decode(encoding, errors="replace")
+    with files.blaming(path):
+        before = documents.decode(old)
+    whole = documents.encode_like(before + _as_next_lines(text, before), old)
+    return Edit(path, what, whole[len(old) :], appends=True)
+
+
+def _as_next_lines(text: str, before: str) -> str:
     if before and not before.endswith("\n"):
         text = f"\n{text}"
-    return Edit(path, what, text.replace("\n", "\r\n" if "\r\n" in before else "\n").encode(encoding), appends=True)
+    return text.replace("\n", "\r\n") if "\r\n" in before else text
 
 
 def ignoring(folder: Path, patterns: Sequence[str]) -> list[Edit]:
@@ -50,13 +57,15 @@ def ignoring(folder: Path, patterns: Sequence[str]) -> list[Edit]:
         raise BadInput(f"{file}: git cannot read UTF-16 or UTF-32, and would take the secrets. Save it as UTF-8.")
     # This file wins over any other, and in it the last match wins. So only a later negation can undo a pattern.
     in_force = set[str]()
-    for line in data.decode("utf-8-sig", errors="replace").split("\n"):
+    before = os.fsdecode(data.removeprefix(codecs.BOM_UTF8))  # Git compares bytes, so any other encoding works.
+    for line in before.split("\n"):
         if line.startswith("!"):
             in_force.clear()
         in_force.add(line.removesuffix("\r").rstrip(" "))
     if not (missing := [pattern for pattern in patterns if pattern not in in_force]):
         return []
-    return [appending(file, f"ignore {', '.join(missing)}", "".join(f"{pattern}\n" for pattern in missing))]
+    text = _as_next_lines("".join(f"{pattern}\n" for pattern in missing), before)
+    return [Edit(file, f"ignore {', '.join(missing)}", os.fsencode(text), appends=True)]
 
 
 def require_ignorable(file: Path) -> None:

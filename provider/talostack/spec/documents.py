@@ -4,6 +4,7 @@ An unquoted scalar stays as it was written, so `1.10`, `no` and `0644` reach the
 """
 
 import codecs
+import json
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -23,14 +24,24 @@ _SURELY_TEXT = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z/$
 
 
 def decode(data: bytes) -> str:
+    """Returns the text of a user's file in UTF-8, UTF-16 or UTF-32, without its BOM. A bad byte is an error."""
     if len(data) > MAX_TEXT:
         raise Invalid(f"it is larger than {MAX_TEXT // MIB} MiB", "Check that it is the right file")
-    encoding = "UTF-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "UTF-8"
+    encoding = json.detect_encoding(data)
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        return data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, errors="replace").count("\n") + 1
-        raise Invalid(f"line {line} is not {encoding}", "Save the file as UTF-8") from None
+        line = error.object[: error.start].decode(encoding).count("\n") + 1
+        name = "-".join(encoding.upper().split("-")[:2])
+        raise Invalid(f"line {line} is not {name}", "Save the file as UTF-8") from None
+
+
+def encode_like(text: str, original: bytes) -> bytes:
+    """Encodes the text as the original file is encoded, with a BOM if that has one."""
+    encoding = json.detect_encoding(original)
+    if encoding in ("utf-16", "utf-32"):  # These codecs would write this machine's byte order.
+        return f"\ufeff{text}".encode(f"{encoding}-{'le' if original.startswith(codecs.BOM_UTF16_LE) else 'be'}")
+    return text.encode(encoding)
 
 
 def load(text: str) -> list[Any]:

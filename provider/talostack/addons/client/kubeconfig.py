@@ -16,6 +16,7 @@ from talostack.clients import http
 from talostack.clients.kubernetes import KubernetesError
 from talostack.clients.secret_files import path_of, secret_descriptor
 from talostack.errors import TalostackError
+from talostack.spec import documents
 from talostack.spec.documents import dig
 
 _TIMEOUT = urllib3.Timeout(connect=5, read=15)
@@ -54,9 +55,13 @@ class Reader:
         return list(dig(self.get(path, **query), "items") or ())
 
 
+def _read(path: Path) -> str:
+    return documents.decode(path.read_bytes())
+
+
 def _ambient() -> list[tuple[Path, str]]:
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
-    return [(path.parent, path.read_text()) for path in listed or [Path.home() / ".kube/config"] if path.is_file()]
+    return [(path.parent, _read(path)) for path in listed or [Path.home() / ".kube/config"] if path.is_file()]
 
 
 def _chosen(files: list[tuple[Path, str]], context: str | None) -> tuple[Entry, Entry]:
@@ -76,7 +81,7 @@ def _chosen(files: list[tuple[Path, str]], context: str | None) -> tuple[Entry, 
 def _pem(entry: Entry, key: str) -> str | None:
     if data := entry.get(f"{key}-data"):
         return base64.b64decode(data).decode()
-    return Path(entry["folder"], entry[key]).read_text() if entry.get(key) else None
+    return _read(Path(entry["folder"], entry[key])) if entry.get(key) else None
 
 
 def _from_plugin(user: Entry, cluster: Entry) -> Entry:
@@ -103,7 +108,7 @@ def _from_plugin(user: Entry, cluster: Entry) -> Entry:
 
 def _headers(user: Entry) -> urllib3.HTTPHeaderDict:
     headers = urllib3.HTTPHeaderDict()
-    in_file = user.get("tokenFile") and Path(user["folder"], user["tokenFile"]).read_text().strip()
+    in_file = user.get("tokenFile") and _read(Path(user["folder"], user["tokenFile"])).strip()
     if token := in_file or user.get("token") or dig(user, "auth-provider", "config", "id-token"):
         headers["Authorization"] = f"Bearer {token}"
     elif user.get("username"):

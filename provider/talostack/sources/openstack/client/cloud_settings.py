@@ -92,12 +92,14 @@ class CloudSettings:
         return self._pem("cacertFile", "the cloud's CA")
 
     def _pem(self, name: str, what: str) -> str | None:
-        if not (given := self._setting(name)):
-            return None
-        with http.failing_as(f"reading {what}"):
-            return (
-                given if "-----BEGIN" in given else (self.folder / Path(given).expanduser()).read_text(errors="replace")
-            )
+        given = self._setting(name)
+        if not given or "-----BEGIN" in given:
+            return given or None
+        try:
+            with http.failing_as(f"reading {what}"):
+                return documents.decode((self.folder / Path(given).expanduser()).read_bytes())
+        except Invalid as invalid:
+            raise http.HttpError(f"reading {what}: {invalid.cause}. {invalid.fix}") from None
 
     def tls(self) -> ssl.SSLContext:
         context = ssl.create_default_context()
