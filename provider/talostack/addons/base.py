@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from talostack.addons.api import Addon, Context, Section
 from talostack.addons.inputs import CLUSTER, AddonCluster, OnCluster, Settings, parse_addon
-from talostack.addons.rules import traits
 from talostack.addons.rules.charts import NAMESPACE
-from talostack.addons.rules.traits import Traits
+from talostack.machineconfig import traits
+from talostack.machineconfig.traits import Traits
 from talostack.spec import documents, introspection
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.problems import Path, Problem, Refused, overlaps

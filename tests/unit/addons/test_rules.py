@@ -20,9 +20,8 @@ from talostack.addons.inputs import UNKNOWN, HelmChart, parse_addon
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
 from talostack.addons.openstack.rules import checks
 from talostack.addons.openstack.rules import values as cloud
-from talostack.addons.rules import traits
 from talostack.errors import TalostackError
-from talostack.machineconfig import credentials
+from talostack.machineconfig import credentials, traits
 from talostack.plan.node_work import config_work
 from talostack.spec import documents
 from talostack.spec.bundle import KeyPair

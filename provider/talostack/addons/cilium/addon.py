@@ -9,7 +9,7 @@ from talostack.addons.cilium import rules
 from talostack.addons.cilium.inputs import CiliumSettings, CiliumSpec
 from talostack.addons.inputs import ReleaseOutputs
 from talostack.addons.rules.charts import NAMESPACE
-from talostack.addons.rules.traits import Traits
+from talostack.machineconfig.traits import Traits
 from talostack.spec.problems import Problem
 
 

@@ -9,7 +9,8 @@ from talostack.addons.client.objects import Objects
 from talostack.addons.resources import release
 from talostack.addons.resources.kubernetes import Destination
 from talostack.addons.resources.run import Run
-from talostack.addons.rules import charts, traits
+from talostack.addons.rules import charts
+from talostack.machineconfig import traits
 from talostack.nodes import pacing
 
 _FLANNEL = f"/apis/apps/v1/namespaces/{charts.NAMESPACE}/daemonsets/kube-flannel"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from talostack.addons.base import HelmAddon
 from talostack.addons.openstack import inputs as models
 from talostack.addons.openstack.rules import checks, values
-from talostack.addons.rules.traits import Traits
+from talostack.machineconfig.traits import Traits
 from talostack.spec.problems import Problem
 
 

@@ -9,7 +9,7 @@ from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
 from talostack.addons.openstack.rules import checks
 from talostack.addons.openstack.rules.values import Login
 from talostack.addons.resources.run import Run
-from talostack.addons.rules import traits
+from talostack.machineconfig import traits
 from talostack.sources.openstack.client.api import keystone_v3
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
 from talostack.sources.openstack.resources.lookups import Found, Lookups, settings_of

@@ -12,8 +12,9 @@ from talostack.addons.openstack.rules import checks, values
 from talostack.addons.resources import release
 from talostack.addons.resources.kubernetes import Destination
 from talostack.addons.resources.run import Run
-from talostack.addons.rules import charts, objects, traits
+from talostack.addons.rules import charts, objects
 from talostack.addons.rules.objects import Manifest
+from talostack.machineconfig import traits
 from talostack.resources.values import made
 from talostack.sources.openstack.resources.lookups import Lookups
 from talostack.sources.openstack.rules.offer import OCTAVIA

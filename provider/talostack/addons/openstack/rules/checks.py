@@ -9,8 +9,8 @@ from talostack.addons.openstack.inputs import CloudSettings
 from talostack.addons.openstack.rules import values
 from talostack.addons.openstack.rules import values as rules_values
 from talostack.addons.rules.objects import Manifest, full_name, is_ours
-from talostack.addons.rules.traits import Traits
 from talostack.machineconfig import labels
+from talostack.machineconfig.traits import Traits
 from talostack.spec.documents import dig
 from talostack.spec.problems import Problem, suggest
 
