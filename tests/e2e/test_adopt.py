@@ -201,7 +201,7 @@ def test_a_locked_adoption_holds_an_upgrade_refuses_another_identity_and_can_sta
         spec["workers"]["general"]["machines"]["renamed"] = spec["workers"]["general"]["machines"].pop(WORKER)
         del spec["controlPlane"]["machines"]["old-cp3"]
     said = prod.run("converge", status=2).stderr
-    for words in ("what the whole cluster rests on", f"is the node {WORKER}", "etcd also has old-cp3"):
+    for words in ("it differs from the running cluster", f"is the node {WORKER}", "etcd also has old-cp3"):
         assert words in said
     (prod.path / "cluster.yaml").write_text(text)
     prod.run("converge")

@@ -128,7 +128,7 @@ def test_plain_pulumi_opens_the_way_and_no_more(stack):
     stack.up(ok=False)
     stack.spec["openstack"]["allow"]["talos"] = [ELSEWHERE, CALLERS]
     stack.spec["talos"]["version"], before = NEW, len(stack.lab.journal())
-    assert "the way to it is open now" in stack.pulumi("up", "--yes", ok=False)
+    assert "is reachable now" in stack.pulumi("up", "--yes", ok=False)
     assert events_since(stack, before) == []
     stack.pulumi("up", "--yes")
     assert {node["talosVersion"] for node in stack.outputs()["nodes"].values()} == {NEW}

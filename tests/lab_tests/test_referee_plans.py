@@ -27,7 +27,7 @@ def outside(text, events, before=SERVED, **details):
         ("create 1 x Instance: web-1-server\nweb-1: join, with Talos v1.12.6", REMOVAL, ["etcd-leave", "delete"]),
         (" +  openstack:compute:Instance web-1-server create", ["delete"], ["delete"]),
         (" +- openstack:compute:Instance web-1-server replace", REMOVAL, []),
-        ("On the way: Talos v1.11.6 (each Talos stop drains and reboots the nodes)", ROLL, []),
+        ("On the way: Talos v1.11.6 (each Talos version drains and reboots the nodes)", ROLL, []),
         (f"Previewing update (dev):\nno node is changed\nUpdating (dev):\n{UPGRADE}", ["upgrade"], ["upgrade"]),
         (f"Updating (dev):\n{UPGRADE}", ROLL, []),
     ],

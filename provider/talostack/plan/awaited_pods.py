@@ -1,6 +1,6 @@
-"""Which pods a node has to run again after a boot.
+"""Decides which pods a node has to run again after a reboot.
 
-The CNI's config outlives a boot, and is all that the kubelet looks for. So a Node is Ready even if its network is not.
+The CNI's config survives a reboot, and the kubelet checks nothing else. So a Node can be Ready without a network.
 """
 
 import json
@@ -23,11 +23,11 @@ class Agent:
 
 @dataclass(frozen=True)
 class Note:
-    """It is kept on the Node, so that a later run waits for the same."""
+    """The pods to wait for. This is stored on the Node, so that a later run waits for the same ones."""
 
     boot: str
     starts: dict[str, str]
-    """For each DaemonSet, when its pod started in that boot. It is only compared, as a node's clock may jump."""
+    """When each DaemonSet's pod started in that boot. Only equality is tested, as a node's clock may jump."""
 
     def encode(self) -> str:
         return json.dumps(codec.by_key(self), sort_keys=True)
@@ -41,16 +41,16 @@ class Note:
 
 
 def before_going_down(node: KubeNode, agents: Iterable[Agent]) -> Note:
-    """A pod that is broken anyway holds nothing up, unless it was our last reboot that broke it."""
-    earlier = note.starts if (note := Note.of(node)) else {}
+    """Returns the pods to wait for. A broken pod is left out, unless Talostack's last reboot broke it."""
+    earlier = awaited.starts if (awaited := Note.of(node)) else {}
     now = {each.daemon_set: each.started for each in agents if each.ready or each.daemon_set in earlier}
     return Note(node.boot_id, earlier | now)
 
 
-def lacking(note: Note, boot: str, agents: Iterable[Agent]) -> list[str]:
-    """The DaemonSets without a Ready pod. A pod keeps the last boot's status until its kubelet has replaced that."""
+def lacking(awaited: Note, boot: str, agents: Iterable[Agent]) -> list[str]:
+    """Returns the DaemonSets without a Ready pod. A status left over from the previous boot does not count."""
 
     def is_stale(agent: Agent) -> bool:
-        return boot != note.boot and agent.started == note.starts.get(agent.daemon_set)
+        return boot != awaited.boot and agent.started == awaited.starts.get(agent.daemon_set)
 
-    return sorted(note.starts.keys() - {each.daemon_set for each in agents if each.ready and not is_stale(each)})
+    return sorted(awaited.starts.keys() - {each.daemon_set for each in agents if each.ready and not is_stale(each)})

@@ -1,4 +1,4 @@
-"""What a preview has shown, and whether the update that follows stays within it."""
+"""Records what a preview showed, and checks that the update does no more than that."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class Shown:
-    """The default is that of a preview that did not see the cluster."""
+    """What a preview showed. The defaults describe a preview that could not reach the cluster."""
 
     saw_cluster: bool = False
     actions: list[str] = field(default_factory=list)
@@ -26,9 +26,9 @@ class Shown:
     configs: dict[str, str] | None = None
     """A digest of each node's config diff. None if the preview did not know every config, and said so."""
     kept: list[str] = field(default_factory=list)
-    """The component's children that it did not plan to delete."""
+    """The component's children that the preview did not plan to delete."""
     rescue: dict[str, str] = field(default_factory=dict)
-    """The work that brings Kubernetes back, each with a digest of its config."""
+    """The config digest of each control plane that a rescue changes."""
 
 
 def shown(desired: DesiredCluster, plan: Plan, live: ObservedCluster | None, *, knows_inputs: bool) -> Shown:
@@ -115,7 +115,7 @@ def refusal(before: Shown, found: Collection[str]) -> str:
     why = (
         "The cluster or the program has changed since then, a window has opened, or an input was not known yet."
         if before.saw_cluster
-        else "That plan was made without sight of the cluster, and the way to it is open now."
+        else "The cluster was unreachable during that preview, and is reachable now."
     )
     return f"{HEADLINE}:{_listing(found)}\n{why} Run the update again to see the new plan."
 
@@ -140,5 +140,5 @@ def refusal_to_delete(names: Collection[str]) -> str:
 
 
 def _listing(lines: Collection[str]) -> str:
-    more = [f"and {len(lines) - _MOST_NAMED} more"] * (len(lines) > _MOST_NAMED)
-    return "".join(f"\n  - {line}" for line in [*list(lines)[:_MOST_NAMED], *more])
+    listed = "".join(f"\n  - {line}" for line in list(lines)[:_MOST_NAMED])
+    return f"{listed}\n  - and {len(lines) - _MOST_NAMED} more" if len(lines) > _MOST_NAMED else listed

@@ -1,4 +1,4 @@
-"""What one look at a cluster says about its nodes and certificates."""
+"""Describes the condition of a cluster's nodes and certificates, for `status` and `check`."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
@@ -7,15 +7,15 @@ from talostack.plan.observed import ObservedCluster
 
 
 def phase(live: ObservedCluster | None, name: str, stage: str | None = None) -> str:
-    """`stage` is Talos's own."""
+    """Returns the node's state in one or two words. `stage` is the machine stage that Talos reports."""
     if live is None:
         return "unknown"
-    node, answers = live.nodes.get(name), name in live.machines
+    node, reachable = live.nodes.get(name), name in live.machines
     if node is None:
-        return "joining" if answers else "absent"
+        return "joining" if reachable else "absent"
     if node.maintenance:
         return "maintenance"
-    if node.ours and not answers:
+    if node.ours and not reachable:
         return "unreachable"
     if stage not in (None, "running"):
         return str(stage)

@@ -11,19 +11,19 @@ from talostack.spec.problems import Problem
 def unreadable_to_installer(
     nodes: Sequence[DesiredNode], plans: Mapping[str, NodePlan], live: ObservedCluster
 ) -> Iterator[Problem]:
-    """An installer parses the config that is in effect, and not the one that is staged with it."""
+    """Refuses a running config that the new installer cannot parse. It ignores the staged config."""
     for node in nodes:
-        plan, seen, goal = plans[node.name], live.machines.get(node.name), node.software.version
-        if seen is None or not plan.upgrades or plan.rebuilds or node.software.in_container:
+        plan, machine, talos = plans[node.name], live.machines.get(node.name), node.software.version
+        if machine is None or not plan.upgrades or plan.rebuilds or node.software.in_container:
             continue
-        if names := known_fields.unknown_to_installer(goal, seen.config):
-            cause = f"{node.name} runs a config with {names[0]}, which the installer of Talos {goal} cannot read"
+        if names := known_fields.unknown_to_installer(talos, machine.config):
+            cause = f"{node.name} runs a config with {names[0]}, which the installer of Talos {talos} cannot read"
             yield Problem(("talos", "version"), cause, "Take that out in an update of its own, and then change this")
             return
 
 
 def unpinned(runs: Iterable[tuple[DesiredNode, str]]) -> Iterator[Problem]:
-    """`runs` has each Kubernetes version that a node is to start."""
+    """Refuses images pinned to another version. `runs` pairs nodes with the Kubernetes versions that they start."""
     for node, kubernetes in runs:
         if node.config and node.config.pinned_to_other_than(kubernetes):
             cause = f"{node.name} would run Kubernetes {kubernetes}, and its images are pinned by digest to another"

@@ -1,5 +1,7 @@
-"""The losses that an edit of the declaration asks for. A cut file or an old copy asks for them too, so each needs a
-consent that gives its whole name."""
+"""Finds the losses that a change of the declaration asks for.
+
+A truncated or outdated file would ask for them too, so each needs a consent that gives its full name.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -19,22 +21,24 @@ from talostack.spec.nodes import Node
 _MOST_NAMED = 3
 
 
-def of_plan(goal: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
-    """Those of this run. A downgrade that waits for a hold is not among them."""
+def of_plan(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
+    """Returns this run's losses. A downgrade that is held back is not among them."""
     return [
         *(_loss([name], CONTROL_PLANE + name, "remove a control plane") for name in plan.leaving_control_planes),
-        *_emptied_pools(goal, plan, live),
-        *downgrades(goal, plan, live),
+        *_emptied_pools(desired, plan, live),
+        *downgrades(desired, plan, live),
     ]
 
 
-def downgrades(goal: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
-    hops = (*plan.versions.before, *plan.versions.after)
-    moved = {name for name, node in plan.nodes.items() if node.disrupts} | {name for hop in hops for name in hop.talos}
-    stops = [hop.kubernetes for hop in hops if hop.kubernetes]
-    free = [node.name for node in goal.nodes if not node.hold]
-    ahead = [name for name in free if any(_runs_newer_kubernetes(live, name, stop) for stop in stops)]
-    return [*_talos_downgrades(goal, live, moved), *_kubernetes_downgrade(goal, live, ahead)]
+def downgrades(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
+    steps = (*plan.versions.before, *plan.versions.after)
+    moved = {name for name, node in plan.nodes.items() if node.disrupts} | {
+        name for step in steps for name in step.talos
+    }
+    targets = [step.kubernetes for step in steps if step.kubernetes]
+    free = [node.name for node in desired.nodes if not node.hold]
+    ahead = [name for name in free if any(_runs_newer_kubernetes(live, name, stop) for stop in targets)]
+    return [*_talos_downgrades(desired, live, moved), *_kubernetes_downgrade(desired, live, ahead)]
 
 
 def of_volumes(nodes: Iterable[Node], saved: Iterable[SavedVolume]) -> list[Loss]:
@@ -47,10 +51,10 @@ def of_volumes(nodes: Iterable[Node], saved: Iterable[SavedVolume]) -> list[Loss
     ]
 
 
-def unused(entries: Iterable[str], goal: DesiredCluster, live: ObservedCluster, found: Iterable[Loss]) -> list[str]:
-    """The entries of rollout.allowLoss that cover nothing, not even a downgrade that waits."""
-    every = [node.name for node in goal.nodes]
-    due = (*found, *_talos_downgrades(goal, live, every), *_kubernetes_downgrade(goal, live, every))
+def unused(entries: Iterable[str], desired: DesiredCluster, live: ObservedCluster, found: Iterable[Loss]) -> list[str]:
+    """Returns the entries of rollout.allowLoss that cover nothing, not even a downgrade that is held back."""
+    every = [node.name for node in desired.nodes]
+    due = (*found, *_talos_downgrades(desired, live, every), *_kubernetes_downgrade(desired, live, every))
     names = {each.name for each in due}
     return [entry for entry in entries if losses.is_declared(entry) and entry not in names]
 
@@ -70,35 +74,37 @@ def _loss(nodes: Sequence[str], name: str, words: str) -> Loss:
     return Loss(first_few(nodes, _MOST_NAMED), name, words, short_digest(name))
 
 
-def _emptied_pools(goal: DesiredCluster, plan: Plan, live: ObservedCluster) -> Iterator[Loss]:
+def _emptied_pools(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> Iterator[Loss]:
     leaving = defaultdict(list)
     for name in sorted(plan.leaving_workers):
         leaving[live.nodes[name].labels.get(labels.POOL, "unknown")].append(name)
-    for pool in sorted(leaving.keys() - {node.labels.get(labels.POOL) for node in goal.nodes}):
+    for pool in sorted(leaving.keys() - {node.labels.get(labels.POOL) for node in desired.nodes}):
         yield _loss(leaving[pool], POOL + pool, f"empty the pool {pool}")
 
 
-def _talos_downgrades(goal: DesiredCluster, live: ObservedCluster, among: Collection[str]) -> Iterator[Loss]:
-    going = defaultdict(list)
-    for wanted in (each for each in goal.nodes if each.name in among and each.name in live.nodes):
-        seen = live.machines.get(wanted.name)
-        if _is_newer(seen.version if seen else live.nodes[wanted.name].talos, wanted.software.version):
-            going[wanted.software.version].append(wanted.name)
-    for version, names in sorted(going.items()):
+def _talos_downgrades(desired: DesiredCluster, live: ObservedCluster, among: Collection[str]) -> Iterator[Loss]:
+    downgraded = defaultdict(list)
+    for declared in (each for each in desired.nodes if each.name in among and each.name in live.nodes):
+        machine = live.machines.get(declared.name)
+        if _is_newer(machine.version if machine else live.nodes[declared.name].talos, declared.software.version):
+            downgraded[declared.software.version].append(declared.name)
+    for version, names in sorted(downgraded.items()):
         yield _loss(names, f"{DOWNGRADE}talos/{version}", f"downgrade Talos to {version}")
 
 
-def _kubernetes_downgrade(goal: DesiredCluster, live: ObservedCluster, among: Iterable[str]) -> Iterator[Loss]:
-    if names := [name for name in among if _runs_newer_kubernetes(live, name, goal.kubernetes)]:
-        yield _loss(names, f"{DOWNGRADE}kubernetes/{goal.kubernetes}", f"downgrade Kubernetes to {goal.kubernetes}")
+def _kubernetes_downgrade(desired: DesiredCluster, live: ObservedCluster, among: Iterable[str]) -> Iterator[Loss]:
+    if names := [name for name in among if _runs_newer_kubernetes(live, name, desired.kubernetes)]:
+        yield _loss(
+            names, f"{DOWNGRADE}kubernetes/{desired.kubernetes}", f"downgrade Kubernetes to {desired.kubernetes}"
+        )
 
 
 def _runs_newer_kubernetes(live: ObservedCluster, name: str, version: str) -> bool:
-    if not (seen := live.machines.get(name)):
+    if not (machine := live.machines.get(name)):
         return False
-    running = (seen.config.kubelet_version, *seen.config.control_plane_versions)
+    running = (machine.config.kubelet_version, *machine.config.control_plane_versions)
     return any(_is_newer(each, version) for each in running)
 
 
-def _is_newer(running: str | None, wanted: str) -> bool:
-    return bool(running and versions.parse(running) > versions.parse(wanted))
+def _is_newer(running: str | None, declared: str) -> bool:
+    return bool(running and versions.parse(running) > versions.parse(declared))

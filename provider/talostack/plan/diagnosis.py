@@ -1,4 +1,4 @@
-"""The likely cause of a wait that ran out, and what to do about it."""
+"""Explains why a call failed or a wait timed out, and what to do about it."""
 
 import enum
 import re
@@ -16,7 +16,7 @@ class Contact(enum.Enum):
     UNTRUSTED = enum.auto()
     WRONG_NAME = enum.auto()
     ANSWERED = enum.auto()
-    """The server itself said no."""
+    """The server was reached, and rejected the call."""
 
 
 UPDATE_AGAIN = "run `pulumi up` again"
@@ -63,7 +63,7 @@ def tailnet_cause(contact: Contact, name: str, then: str = UPDATE_AGAIN) -> str:
 
 
 def cluster_cause(contact: Contact, api: str, spec: "ClusterSpec", endpoint: str | None) -> str:
-    """Why a cluster that exists cannot be read through `api`, which is named as its allowlist is."""
+    """Explains why an existing cluster is unreachable. `api` is `talos` or `kubernetes`."""
     if spec.tailnet:
         return tailnet_cause(contact, endpoint or "")
     if contact is Contact.UNTRUSTED and not (spec.invitation or spec.adoption):
@@ -71,7 +71,7 @@ def cluster_cause(contact: Contact, api: str, spec: "ClusterSpec", endpoint: str
     if contact is Contact.SILENT and (spec.invitation or spec.control_plane.flavor):
         return f"Is this machine in the allowlist openstack.allow.{api}?"
     if contact is Contact.WRONG_NAME and spec.exposed_nodes != "none":
-        return "Its certificates lack a floating IP that was made anew, which `pulumi up` adds."
+        return "Its certificates lack a floating IP that was replaced, which `pulumi up` adds."
     if contact is Contact.WRONG_NAME:
         return f"Its certificates lack the address that it is reached by. Add that to {api}.certSans."
     return ""

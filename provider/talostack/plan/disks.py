@@ -1,4 +1,4 @@
-"""Which disk EPHEMERAL belongs on, and whether that disk may be wiped."""
+"""Decides which disk EPHEMERAL belongs on, and whether that disk may be wiped."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -29,7 +29,7 @@ class Ephemeral:
     source: str
     """`flavor` or `volume`."""
     size_gb: int | None
-    """None if the cloud did not tell the size of the flavor's disk."""
+    """None if the cloud did not report the size of the flavor's disk."""
     by_wipe: bool = False
     """Whether a running node moves there without a rebuild."""
 
@@ -47,12 +47,12 @@ class Disk:
     writable: bool = True
     symlinks: tuple[str, ...] = ()
     system: bool = False
-    """This and the rest are read only from a node that has its config."""
+    """Only a configured node reports this field and the following ones."""
     content: str | None = ""
-    """A filesystem, `gpt`, or nothing. None until Talos has looked."""
+    """A filesystem, `gpt`, or empty. None until Talos has probed the disk."""
     label: str = ""
     partitions: tuple[str, ...] = ()
-    """Their labels."""
+    """The partitions' labels."""
 
     @property
     def blank(self) -> bool:
@@ -65,10 +65,10 @@ def wanted_by(pool: "Pool", scratch_gb: int | None) -> Ephemeral | None:
     return Ephemeral(disk.source, disk.size_gb if disk.source == "volume" else scratch_gb, disk.switch_by == "wipe")
 
 
-def suits(disk: Disk, wanted: Ephemeral) -> bool:
-    """The same test as the selector in the node's config."""
-    if wanted.source == "volume":
-        return not disk.system and disk.size / GIB == wanted.size_gb
+def suits(disk: Disk, desired: Ephemeral) -> bool:
+    """Whether the disk matches the selector in the node's config."""
+    if desired.source == "volume":
+        return not disk.system and disk.size / GIB == desired.size_gb
     return not disk.system and disk.path == SCRATCH_DEVICE and not disk.serial
 
 
@@ -76,14 +76,14 @@ def holder(disks: tuple[Disk, ...]) -> Disk | None:
     return next((disk for disk in disks if EPHEMERAL in disk.partitions), None)
 
 
-def disk_to_wipe(node: str, disks: tuple[Disk, ...], wanted: Ephemeral) -> Disk | None:
-    """None if Talos can take the disk as it is. Only Nova's scratch disk, as Nova made it, is ever returned."""
-    suitable = [disk for disk in disks if suits(disk, wanted)]
+def disk_to_wipe(node: str, disks: tuple[Disk, ...], desired: Ephemeral) -> Disk | None:
+    """Returns Nova's untouched scratch disk, or None if no wipe is needed. Any other disk raises WrongDisk."""
+    suitable = [disk for disk in disks if suits(disk, desired)]
     if any(disk.blank or EPHEMERAL in disk.partitions for disk in suitable):
         return None
-    if wanted.source == "volume":
+    if desired.source == "volume":
         raise WrongDisk(
-            f"{node} has no blank volume of {wanted.size_gb} GiB for EPHEMERAL. Nothing was wiped. "
+            f"{node} has no blank volume of {desired.size_gb} GiB for EPHEMERAL. Nothing was wiped. "
             f"It has {_listing(disks)}. If the cloud rounds sizes, give the rounded one as ephemeralDisk.sizeGb."
         )
     if not suitable:
@@ -92,7 +92,7 @@ def disk_to_wipe(node: str, disks: tuple[Disk, ...], wanted: Ephemeral) -> Disk 
             f"{_listing(disks)}. If its server was made with a flavor that has none, {_REBUILD}. "
             "On a disk bus other than virtio, set ephemeralDisk.source to volume."
         )
-    if difference := _unlike_scratch_disk(suitable[0], wanted):
+    if difference := _unlike_scratch_disk(suitable[0], desired):
         device = suitable[0].path.removeprefix("/dev/")
         raise WrongDisk(
             f"{suitable[0].path} of {node} is not the flavor's blank scratch disk: {difference}. Nothing was wiped. "
@@ -113,11 +113,11 @@ def why_not_move(node: str, control_plane: bool, talos: str) -> str | None:
     return None
 
 
-def _unlike_scratch_disk(disk: Disk, wanted: Ephemeral) -> str | None:
+def _unlike_scratch_disk(disk: Disk, desired: Ephemeral) -> str | None:
     if disk.partitions:
         return "it has partitions"
-    if wanted.size_gb not in (None, disk.size / GIB):
-        return f"it has {_gib(disk)}, and the flavor's has {wanted.size_gb} GiB"
+    if desired.size_gb not in (None, disk.size / GIB):
+        return f"it has {_gib(disk)}, and the flavor's has {desired.size_gb} GiB"
     if disk.content not in _NOVA_FILESYSTEMS:
         return f"it holds {disk.content}, which is not what Nova puts there"
     # FAT keeps labels in either case.

@@ -1,4 +1,4 @@
-"""Whether what answers at an address may be given a node's config."""
+"""Decides whether the machine at an address may receive a node's config."""
 
 import re
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class Waiting:
 
     uuid: str
     version: str | None
-    """None before Talos 1.10, which does not tell."""
+    """None before Talos 1.10, which does not report it."""
     disks: tuple[Disk, ...]
     fingerprint_matches: bool = True
     since: str = ""
@@ -69,7 +69,7 @@ class Expected:
     disk: str | None = None
     selector: dict[str, str] | None = None
     own_address: str | None = None
-    """Where `address` is a floating IP."""
+    """The machine's own address, if `address` is a floating IP."""
     installer: str = ""
     """Empty for a server, whose disk has Talos already."""
     secure_boot: bool = False
@@ -120,7 +120,7 @@ def _identity(expected: Expected, found: Waiting) -> Objection | None:
 
 
 def _version(expected: Expected, found: Waiting) -> Objection | None:
-    """The Talos that it booted reads the config, before it installs the declared one."""
+    """Checks the Talos that the machine booted, as that one reads the config before it installs another."""
     if found.version is None:
         return None
     series = versions.series(found.version)
@@ -134,7 +134,7 @@ def _version(expected: Expected, found: Waiting) -> Objection | None:
 
 
 def too_old_for(config: MachineConfig, found: Finding) -> Objection | None:
-    """A patch may need a newer Talos than the contract does."""
+    """Objects if the booted Talos does not know a field. A patch may need a newer Talos than the contract."""
     if isinstance(found, Waiting) and found.version and (names := known_fields.unknown_to(found.version, config)):
         return _boot_another(found.version, f"does not know {min(names)}")
     return None
@@ -175,13 +175,15 @@ def _describe(disk: Disk) -> str:
 def _matches(disk: Disk, selector: Mapping[str, str]) -> bool:
     texts = {"model": disk.model, "serial": disk.serial, "wwid": disk.wwid, "busPath": disk.bus_path}
 
-    def holds(key: str, wanted: str) -> bool:
+    def holds(key: str, pattern: str) -> bool:
         if key == "size":
-            return bool((condition := sizes.parse_condition(wanted)) and condition.holds_for(disk.size))
+            return bool((condition := sizes.parse_condition(pattern)) and condition.holds_for(disk.size))
         if key == "type":
             return (
-                disk.transport == _TRANSPORTS[wanted] if wanted in _TRANSPORTS else disk.rotational == (wanted == "hdd")
+                disk.transport == _TRANSPORTS[pattern]
+                if pattern in _TRANSPORTS
+                else disk.rotational == (pattern == "hdd")
             )
-        return bool(re.fullmatch(".*".join(map(re.escape, wanted.split("*"))), texts[key]))
+        return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), texts[key]))
 
     return all(holds(*each) for each in selector.items())

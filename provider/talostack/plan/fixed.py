@@ -1,4 +1,7 @@
-"""The settings whose change would break the whole cluster."""
+"""The settings that are fixed at creation, because a change would break the cluster.
+
+Their keys and values are stored in the state and compared as text, so none may be reworded.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
@@ -18,7 +21,7 @@ def fixed_settings(spec: ClusterSpec) -> dict[str, str]:
         "kubernetes.podCidrs": ", ".join(spec.kubernetes.pod_cidrs),
         "kubernetes.serviceCidrs": ", ".join(spec.kubernetes.service_cidrs),
         "controlPlane": f"the source {spec.control_plane.source}",
-        # Certificates name the addresses that they were made for, so the way in cannot change under us.
+        # Certificates list the nodes' addresses, so the way that Pulumi reaches the nodes cannot change.
         "openstack.nodeFloatingIps": spec.exposed_nodes,
         "tailscale.tailnet": spec.tailnet,
         "adoption": "this section" if spec.adoption else None,
@@ -51,14 +54,13 @@ def fixed_for(spec: ClusterSpec, in_use: Set[str] | None) -> set[str]:
     """A cluster whose control planes are all gone can be restored, and so still depends on their source's settings."""
     if in_use is None:
         return {OPENSTACK, METAL, PODS}
-    first = next(iter(spec.pools.values())).source
-    return {*in_use, *[first] * (BOOTSTRAPPED in in_use)}
+    return {*in_use, next(iter(spec.pools.values())).source} if BOOTSTRAPPED in in_use else set(in_use)
 
 
 def changed(saved: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Problem]:
     for field in sorted(saved.keys() & now.keys()):
         if saved[field] != now[field]:
             cause = f"the cluster was created with {saved[field]}, and a change to {now[field]} would break it"
-            renamed = ". A renamed resource needs its old name as this input" * (field == "name")
-            fix = f"Put it back, or destroy the cluster and make it anew{renamed}"
+            renamed = ". A renamed resource needs its old name as this input" if field == "name" else ""
+            fix = f"Put it back, or destroy the cluster and create it again{renamed}"
             yield Problem(tuple(field.split(".")), cause, fix)

@@ -1,4 +1,4 @@
-"""Whether disruptive work may start now."""
+"""Decides whether disruptive work may start now."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -20,7 +20,7 @@ class Window(NamedTuple):
 
     def opening_after(self, moment: datetime) -> datetime:
         local = moment.astimezone(ZoneInfo(self.time_zone))
-        # In the hour that repeats in autumn, local order is not the order of real time.
+        # In the hour that repeats in autumn, local times are out of order, so they are compared in UTC.
         openings = (opening.astimezone(UTC) for opening in CronSim(self.cron, local))
         return next(opening for opening in openings if opening > moment)
 
@@ -33,7 +33,7 @@ def windows_of(rollout: "Rollout") -> list[Window]:
 
 
 def why_held(paused: bool, windows: Sequence[Window], brake: str | None, now: datetime) -> str | None:
-    """`now` is in UTC."""
+    """Returns why no disruptive work may start, or None. `now` is in UTC."""
     if paused:
         return "rollout.paused is set"
     if brake is not None:

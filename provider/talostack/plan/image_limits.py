@@ -4,7 +4,7 @@ from datetime import datetime
 
 from talostack.machineconfig.diff import Change
 
-# The kubelet wants the first below the second.
+# The kubelet requires the minimum to be below the maximum.
 LOWERED = {"imageMinimumGCAge": "1m0s", "imageMaximumGCAge": "2m0s"}
 # An annotation on the namespace kube-system: the time until which an update needs images that no container uses yet.
 NEEDED_UNTIL = "talostack.io/images-needed-until"
@@ -15,7 +15,7 @@ def puts_limit_back(change: Change) -> bool:
 
 
 def are_needed(until: str | None, now: datetime) -> bool:
-    """The time bounds what a killed update leaves."""
+    """Whether an update still needs its images. The deadline limits how long a killed update blocks pruning."""
     try:
         return until is not None and now < datetime.fromisoformat(until)
     except (TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""Whose turn it is to change a cluster. No time of one machine is ever compared with that of another."""
+"""Decides which run may change a cluster. It never compares the clocks of two machines."""
 
 import enum
 import re
@@ -13,7 +13,7 @@ DURATION, RENEWAL = 60, 5
 
 @dataclass(frozen=True)
 class Holder:
-    """What a Lease says."""
+    """The run that holds a Lease."""
 
     token: str
     """Random, for each run."""
@@ -38,7 +38,7 @@ class Life(enum.Enum):
 
 
 def life(first: Holder, now: Holder, watched: float) -> Life:
-    """`watched` are the seconds since `first` was read, in all of which the API has answered."""
+    """Returns whether the holder is alive. `watched` counts the seconds since `first`, with the API reachable."""
     if now.version != first.version:
         return Life.ALIVE
     return Life.EXPIRED if watched >= now.seconds else Life.UNKNOWN

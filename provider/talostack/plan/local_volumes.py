@@ -1,4 +1,4 @@
-"""Which node's disks hold a PersistentVolume's data."""
+"""Finds the node whose disks hold a PersistentVolume's data."""
 
 import re
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from talostack.plan.observed import KubeNode
 
-# A Cinder volume is bound to a zone, and is no more local for that zone having only one node.
+# A Cinder volume is bound to a zone. That does not make it local, even if the zone has only one node.
 _PLACE = re.compile(r"(zone|region)$", re.IGNORECASE)
 _NAME = "metadata.name"
 
@@ -35,7 +35,7 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Volume:
-    """One that holds a claim's data."""
+    """A PersistentVolume that holds a claim's data."""
 
     name: str
     uid: str
@@ -45,7 +45,7 @@ class Volume:
     is_path: bool = False
     """Whether it is `local` or `hostPath`."""
     affinity: tuple[tuple[Requirement, ...], ...] = ()
-    """A node has to meet all of one of these."""
+    """A node matches if it meets every requirement of one term."""
 
     @property
     def may_be_local(self) -> bool:
@@ -55,7 +55,10 @@ class Volume:
 def by_node(
     volumes: Iterable[Volume], nodes: Iterable[KubeNode], users: Mapping[str, Collection[str]]
 ) -> Iterator[tuple[str, Volume]]:
-    """`users` are the nodes whose pods mount a claim, by claim. They tell where a path is that many nodes may have."""
+    """Yields each local volume with its node.
+
+    `users` maps each claim to the nodes whose pods mount it. That locates a path which many nodes could have.
+    """
     labels = {node.name: node.labels | {_NAME: node.name} for node in nodes}
     having: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, own in labels.items():
@@ -63,7 +66,7 @@ def by_node(
             having[label].append(name)
 
     def meeting(term: tuple[Requirement, ...]) -> Iterator[str]:
-        # Through the index, as hundreds of nodes may have thousands of volumes.
+        # Use the index, because hundreds of nodes may have thousands of volumes.
         named = ([having[each.key, value] for value in each.values] for each in term if each.operator == "In")
         few = min(named, key=lambda groups: sum(map(len, groups)), default=None)
         candidates = labels if few is None else (name for group in few for name in group)

@@ -1,4 +1,4 @@
-"""The pods and local volumes that work on a node would end for good, and the consent that this takes."""
+"""Finds the pods and local volumes that work on a node would destroy, and asks for consent."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from talostack.plan.planner import Plan
 from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 
-# The user sets this for one run, to what rollout.allowLoss takes, with commas between.
+# The user sets this for one run, to entries as in rollout.allowLoss, separated by commas.
 VARIABLE = "TALOSTACK_ALLOW_LOSS"
 HELD = "a pod or a local volume would be lost without consent"
 POOL, CONTROL_PLANE, DATA_VOLUME, DOWNGRADE = _DECLARED = ("pool/", "controlPlane/", "dataVolume/", "downgrade/")
@@ -25,9 +25,9 @@ class Loss:
     """As rollout.allowLoss names it."""
     words: str
     mark: str
-    """Stands for this very object in a confirmation, and for no later one of its name."""
+    """Identifies this object in a confirmation, so that a later object of the same name is not covered."""
     allowed: bool = False
-    """By the input or the variable."""
+    """Whether rollout.allowLoss or the variable covers it."""
 
     def __str__(self) -> str:
         return f"{self.node}: {self.words}"
@@ -51,7 +51,7 @@ class Loss:
 
 
 def is_declared(name: str) -> bool:
-    """Whether it is one of `declared_losses`, for which no `*` and no --yes stands."""
+    """Whether the loss comes from `declared_losses`. Neither `*` nor --yes covers those."""
     return name.startswith(_DECLARED)
 
 
@@ -69,7 +69,7 @@ def of_volume(node: str, volume: Volume) -> Loss:
 
 
 def job_gives_up(job: dict[str, Any], evicted: int) -> bool:
-    """An eviction counts as a failure, unless the Job says otherwise. A CronJob makes another Job."""
+    """Whether the evictions would fail the Job for good. A CronJob's Job does not count, as another follows."""
     spec, rules = job["spec"], dig(job, "spec", "podFailurePolicy", "rules") or ()
     if any(
         owner.get("controller") and owner["kind"] == "CronJob" for owner in job["metadata"].get("ownerReferences", ())
@@ -85,26 +85,28 @@ def job_gives_up(job: dict[str, Any], evicted: int) -> bool:
 
 
 def drained_by(plan: Plan, live: ObservedCluster) -> set[str]:
-    """Whether a node that is half in will reboot, only its step can tell."""
+    """Returns the nodes that the plan drains, except joining ones: only their steps know if they reboot."""
     names = {*plan.leaving, *(node.name for node in plan.nodes.values() if node.disrupts and not node.joins)}
-    names |= {name for hop in plan.versions.steps for name in hop.talos}
+    names |= {name for step in plan.versions.steps for name in step.talos}
     if plan.rotation.goes and plan.rotation.reboots:
         names |= {name for name, node in live.nodes.items() if node.talos}
     return names & live.nodes.keys()
 
 
 def held_back(plan: Plan, held: Plan, live: ObservedCluster, blocked: Collection[str]) -> Plan:
-    """What is done without consent. `held` is the same plan under a hold, and `blocked` are the nodes that lack it.
+    """Returns the part of the plan that may run without consent.
 
-    No roll begins that could not end. But a dead node is still rebuilt or removed, as the cluster is short of it.
+    `held` is the same plan under a hold, and `blocked` are the nodes that lack consent. No rollout starts that could
+    not finish. A dead node is still rebuilt or removed, because the cluster is already running without it.
     """
 
-    def repaired(names: Iterable[str], but: Collection[str] = blocked) -> tuple[str, ...]:
-        silent = (name for name in names if name not in live.machines and name not in but)
-        return tuple(name for name in silent if name not in live.nodes or not live.nodes[name].ready)
+    def repaired(names: Iterable[str], excluding: Collection[str] = blocked) -> tuple[str, ...]:
+        unreachable = (name for name in names if name not in live.machines and name not in excluding)
+        return tuple(name for name in unreachable if name not in live.nodes or not live.nodes[name].ready)
 
     rebuilt = {name: plan.nodes[name] for name in repaired(n.name for n in plan.nodes.values() if n.rebuilds)}
-    # etcd takes no new member beside a dead one, so the join would only time out. The removal's step says why at once.
+    # etcd accepts no new member beside a dead one, so the join would time out. The removal fails at once instead, and
+    # says why.
     joining = any(node.joins and node.control_plane for node in plan.nodes.values())
     return replace(
         held,
@@ -125,8 +127,9 @@ def ways_out(losses: Sequence[Loss], *, program_runs: bool = True) -> str:
     if len(names) > _MOST_SUGGESTED:
         names = sorted({f"{name.rpartition('/')[0]}/*" for name in names})[:_MOST_SUGGESTED]
     variable = f"{VARIABLE}={','.join(names)}"
-    others = ", list them in rollout.allowLoss, or confirm them when `talostack converge` asks" * program_runs
-    return f"Save what you need, and delete them. Or consent to the loss: run again with {variable}{others}."
+    others = ", list them in rollout.allowLoss, or confirm them when `talostack converge` asks"
+    ways = variable + others if program_runs else variable
+    return f"Save what you need, and delete them. Or consent to the loss: run again with {ways}."
 
 
 def refusal(losses: Sequence[Loss], *, program_runs: bool = True) -> str:

@@ -15,45 +15,50 @@ _KUBERNETES: Path = ("kubernetes", "version")
 
 
 def refusals(
-    nodes: Sequence[DesiredNode], kubernetes: str, live: ObservedCluster, moves: VersionPlan
+    nodes: Sequence[DesiredNode], kubernetes: str, live: ObservedCluster, upgrade: VersionPlan
 ) -> Iterator[Problem]:
-    for wanted in nodes:
-        yield from _node_refusals(wanted, live, moves)
-    yield from _unserved(kubernetes, live) if live.guest else _left_behind(kubernetes, live, moves)
+    for desired in nodes:
+        yield from _node_refusals(desired, live, upgrade)
+    yield from _unserved(kubernetes, live) if live.guest else _left_behind(kubernetes, live, upgrade)
 
 
-def _node_refusals(wanted: DesiredNode, live: ObservedCluster, moves: VersionPlan) -> Iterator[Problem]:
-    name, node = wanted.name, live.nodes.get(wanted.name)
-    path: Path = ("controlPlane",) if wanted.control_plane else ("workers",)
+def _node_refusals(desired: DesiredNode, live: ObservedCluster, upgrade: VersionPlan) -> Iterator[Problem]:
+    name, node = desired.name, live.nodes.get(desired.name)
+    path: Path = ("controlPlane",) if desired.control_plane else ("workers",)
     if node and node.foreign:
         fix = f"Rename the pool or the machine. If its own is gone, run `kubectl delete node {name}`"
         yield Problem(path, f"another stack or component manages a node named {name}", fix)
-    elif node and node.record and node.record.shape.source != wanted.shape.source:
-        cause = f"{name} cannot move from {node.record.shape.source} to {wanted.shape.source}"
+    elif node and node.record and node.record.shape.source != desired.shape.source:
+        cause = f"{name} cannot move from {node.record.shape.source} to {desired.shape.source}"
         yield Problem(path, cause, "Add a pool under another name, and then remove this one")
-    elif node and node.record and node.control_plane != wanted.control_plane:
+    elif node and node.record and node.control_plane != desired.control_plane:
         yield Problem(path, f"{name} cannot change its role", "Remove it in one `pulumi up`, and add it in the next")
-    stop = next((hop.talos[name] for hop in moves.before if name in hop.talos), None)
-    if wanted.software.in_container and stop:
-        cause = f"{name} has to stop at Talos {stop} on the way, and a pod changes its image once in a `pulumi up`"
-        yield Problem(("talos", "version"), cause, f"Go to {stop} first, with a Kubernetes version that it supports")
+    intermediate = next((step.talos[name] for step in upgrade.before if name in step.talos), None)
+    if desired.software.in_container and intermediate:
+        cause = f"{name} needs Talos {intermediate} in between, and a pod changes its image once in a `pulumi up`"
+        yield Problem(
+            ("talos", "version"), cause, f"Go to {intermediate} first, with a Kubernetes version that it supports"
+        )
 
 
 def _unserved(kubernetes: str, live: ObservedCluster) -> Iterator[Problem]:
-    """A control plane's kubelet is moved after its API server, so it is never the newer of the two."""
+    """Refuses a WorkerPool's version that the API servers cannot serve.
+
+    It reads the control planes' kubelets, which are upgraded after their API servers and so are never newer.
+    """
     served = sorted(versions.parse(n.kubelet) for n in live.nodes.values() if n.control_plane and n.kubelet)
     if not served:
         return
     oldest, newest = (1, served[-1].minor - MAX_KUBELET_LAG), (served[0].major, served[0].minor)
     if not oldest <= series(kubernetes) <= newest:
         cause = f"the control plane runs Kubernetes {served[0]}, which cannot serve kubelets of {kubernetes}"
-        later = ", or upgrade the cluster first" * (series(kubernetes) > newest)
+        later = ", or upgrade the cluster first" if series(kubernetes) > newest else ""
         yield Problem(_KUBERNETES, cause, f"Use {spell_series(oldest)} to {spell_series(newest)}{later}")
 
 
-def _left_behind(kubernetes: str, live: ObservedCluster, moves: VersionPlan) -> Iterator[Problem]:
-    """upgrade-k8s checks the Talos of every Node, whoever manages it."""
-    for node in live.nodes.values() if moves.moves_kubernetes else ():
+def _left_behind(kubernetes: str, live: ObservedCluster, upgrade: VersionPlan) -> Iterator[Problem]:
+    """Refuses an upgrade that another component's node cannot follow. upgrade-k8s checks every Node's Talos."""
+    for node in live.nodes.values() if upgrade.moves_kubernetes else ():
         if not node.foreign:
             continue
         whose, fix = ("of a WorkerPool", "that pool") if OWNER in node.labels else ("which is not declared", "it")

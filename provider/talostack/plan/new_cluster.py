@@ -1,4 +1,4 @@
-"""What only a cluster that has no machine yet is refused. One that runs with these must still update."""
+"""The checks that apply only before a cluster has machines. A running cluster must still be able to update."""
 
 from talostack.spec import step_names
 from talostack.spec.addresses import ipv6_problems
@@ -9,7 +9,7 @@ from talostack.spec.problems import Problem
 
 
 def problems_of_a_new_cluster(declaration: Declaration) -> list[Problem]:
-    """None for an adopted cluster or a WorkerPool, whose cluster runs already."""
+    """Returns no problems for an adopted cluster or a WorkerPool, whose cluster is running already."""
     spec = declaration.spec
     if spec.adoption or spec.invitation:
         return []

@@ -9,7 +9,7 @@ from talostack.spec.problems import Invalid
 
 
 def newest_talos(running: Iterable[str], released: Iterable[str]) -> str:
-    """Among those that run, and the final releases that Talostack accepts."""
+    """Returns the newest of the running versions and the final releases that Talostack accepts."""
     candidates = [versions.parse(each) for each in running]
     for text in released:
         try:
@@ -21,18 +21,18 @@ def newest_talos(running: Iterable[str], released: Iterable[str]) -> str:
     return f"v{max(candidates)}"
 
 
-def advice(running: Mapping[str, str], kubernetes: str, talos_goal: str, kubernetes_goal: str) -> str | None:
-    """`running` gives each node's Talos."""
-    kubernetes_goal = max(kubernetes, kubernetes_goal, key=versions.parse)
+def advice(running: Mapping[str, str], kubernetes: str, latest_talos: str, latest_kubernetes: str) -> str | None:
+    """Describes the newer releases and the upgrade path, if there are any. `running` has each node's Talos."""
+    latest_kubernetes = max(kubernetes, latest_kubernetes, key=versions.parse)
     oldest = min(running.values(), key=versions.parse)
-    pairs = (("Talos", oldest, talos_goal), ("Kubernetes", kubernetes, kubernetes_goal))
-    news = [f"{what} {goal} is out, and {now} runs." for what, now, goal in pairs if now != goal]
+    pairs = (("Talos", oldest, latest_talos), ("Kubernetes", kubernetes, latest_kubernetes))
+    news = [f"{what} {latest} is out, and {now} runs." for what, now, latest in pairs if now != latest]
     if not news:
         return None
     try:
-        hops = find_path(running, dict.fromkeys(running, talos_goal), kubernetes, kubernetes_goal)
+        steps = find_path(running, dict.fromkeys(running, latest_talos), kubernetes, latest_kubernetes)
     except Invalid as invalid:
         return " ".join([*news, f"But {invalid.cause}. {invalid.fix}."])
     return " ".join(
-        [*news, f"Declare the new versions, and the path is: {', then '.join(wording.of_upgrade_steps(hops))}."]
+        [*news, f"Declare the new versions, and the path is: {', then '.join(wording.of_upgrade_steps(steps))}."]
     )

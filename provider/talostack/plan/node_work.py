@@ -1,4 +1,4 @@
-"""What one node needs. The plan and the node's own step ask the same questions."""
+"""Compares a node with its declared software, config and labels. The plan and the node's step both use this."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,13 +22,13 @@ _MOST_NAMED = 5
 class Software:
     version: str
     schematic: str | None
-    """None when the installer does not tell."""
+    """None when the installer's name does not include it."""
     installer: str
     in_container: bool = False
-    """Then Talos cannot upgrade itself, and the machine source changes its image."""
+    """In a container Talos cannot upgrade itself, so the machine source changes its image."""
     kernel_args: list[str] = field(default_factory=list)
     factory: str | None = None
-    """Whom to ask for the kernel arguments, if only the schematic's id is declared."""
+    """The Image Factory that knows the kernel arguments, if only the schematic's id is declared."""
 
     @classmethod
     def of(cls, boot: Boot) -> "Software":
@@ -38,9 +38,9 @@ class Software:
             return replace(software, kernel_args=list(boot.schematic.kernel_args))
         return replace(software, factory=boot.factory) if schematic and boot.is_from_factory else software
 
-    def runs_on(self, seen: Machine) -> bool:
+    def runs_on(self, machine: Machine) -> bool:
         # An image that no factory built reports no schematic, and has no extensions of ours.
-        return self.version == seen.version and self.schematic in (None, seen.schematic or _PLAIN_SCHEMATIC)
+        return self.version == machine.version and self.schematic in (None, machine.schematic or _PLAIN_SCHEMATIC)
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,35 +48,37 @@ class ConfigWork:
     config: MachineConfig = field(default_factory=lambda: MachineConfig([]))
     changes: tuple[Change, ...] = ()
     reboot_for: tuple[str, ...] = ()
-    """The changed paths that take a reboot."""
+    """The changed paths that need a reboot."""
     way: str | None = None
     """`apply`, `stage`, `reboot`, `refuse`, or None when there is nothing to send."""
     new_disks_for: tuple[str, ...] = ()
     for_installer: MachineConfig | None = None
-    """What must be in effect before an upgrade, whose installer reads it."""
+    """The config that must be in effect before an upgrade, because the installer reads it."""
 
-    def is_readable_to(self, seen: Machine) -> bool:
-        """Not if it takes the Talos that the node has yet to get."""
-        return not known_fields.unknown_to(seen.version, self.config)
+    def is_readable_to(self, machine: Machine) -> bool:
+        """Whether the node's running Talos knows every field of the config."""
+        return not known_fields.unknown_to(machine.version, self.config)
 
-    def needs_install(self, software: Software, seen: Machine) -> tuple[str, ...]:
-        """The changes that only a rebuild brings about, even if the node gets that software."""
-        is_left_out = self.for_installer is not None and software.runs_on(seen)
-        return () if software.in_container else (*self.new_disks_for, *[kernel_args.EXTRA] * is_left_out)
+    def needs_install(self, software: Software, machine: Machine) -> tuple[str, ...]:
+        """Returns the changes that would need a rebuild, even once the node has that software."""
+        if software.in_container:
+            return ()
+        misses_installer = self.for_installer is not None and software.runs_on(machine)
+        return (*self.new_disks_for, kernel_args.EXTRA) if misses_installer else self.new_disks_for
 
 
-def config_work(wanted: MachineConfig, seen: Machine, record: Record | None, apply_mode: str) -> ConfigWork:
-    config = wanted.keeping_versions(seen.config).keeping_name(seen.config)
-    running, staged = kernel_args.removed(seen.config), record and record.staged
-    changes = (*diff.changes(running, config), *kernel_args.removal(seen.config))
-    reboot_for = tuple(reboots.needs_reboot(running, config, seen.version)) if changes else ()
+def config_work(desired: MachineConfig, machine: Machine, record: Record | None, apply_mode: str) -> ConfigWork:
+    config = desired.keeping_versions(machine.config).keeping_name(machine.config)
+    running, staged = kernel_args.removed(machine.config), record and record.staged
+    changes = (*diff.changes(running, config), *kernel_args.removal(machine.config))
+    reboot_for = tuple(reboots.needs_reboot(running, config, machine.version)) if changes else ()
     if not reboot_for:
-        config = reboots.for_live_apply(seen.config, config)
+        config = reboots.for_live_apply(machine.config, config)
     way: str | None
     if not changes:
         # A staged config that is no longer wanted would take over at the next reboot.
         way = "apply" if staged and staged != config.digest() else None
-    elif not reboot_for and all(map(_is_own_doing, changes)):
+    elif not reboot_for and all(map(_is_automatic, changes)):
         way = "apply"
     elif apply_mode == "staged":
         way = None if staged == config.digest() else "stage"
@@ -84,21 +86,21 @@ def config_work(wanted: MachineConfig, seen: Machine, record: Record | None, app
         way = "refuse" if reboot_for else "apply"
     else:
         way = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
-    new_disks_for = tuple(reboots.needs_new_disks(seen.config, config))
+    new_disks_for = tuple(reboots.needs_new_disks(machine.config, config))
     return ConfigWork(config, changes, reboot_for, way, new_disks_for, kernel_args.for_installer(running, config))
 
 
-def _is_own_doing(change: Change) -> bool:
-    """Such a change needs no reboot, and may come with no edit by the user."""
+def _is_automatic(change: Change) -> bool:
+    """Whether Talostack itself causes the change. Such a change never needs a reboot."""
     is_ours = diff.touches([change], Group.AUTOMATIC, Group.OWNERSHIP)
     return is_ours or puts_limit_back(change) or merging.fills_a_gap(change)
 
 
 def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:
-    """`needs` has each node's `needs_install`."""
+    """Refuses the changes that only a rebuild would apply. `needs` has each node's `needs_install`."""
     for what in sorted({what for each in needs.values() for what in each}):
         names = [name for name, each in needs.items() if what in each]
-        nodes = ", ".join(names[:_MOST_NAMED]) + " and others" * (len(names) > _MOST_NAMED)
+        nodes = ", ".join(names[:_MOST_NAMED]) + (" and others" if len(names) > _MOST_NAMED else "")
         fix = "Undo the change, or rebuild each node by raising its generation"
         if what == kernel_args.EXTRA:
             fix += ". Or make the change with an upgrade, or use kernelArgs"
@@ -108,15 +110,15 @@ def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:
 
 
 def marking_patch(node: KubeNode, labels: dict[str, str], taints: dict[str, str]) -> dict[str, Any]:
-    """The merge patch that gives a Node its labels and taints, and drops those that we no longer set."""
+    """Returns the merge patch that sets a Node's labels and taints, and removes those no longer declared."""
     our_labels, our_taints = (node.record.labels, node.record.taints) if node.record else ((), ())
     edits: dict[str, str | None] = {key: None for key in our_labels if key in node.labels and key not in labels}
     edits |= {key: value for key, value in labels.items() if node.labels.get(key) != value}
     foreign = [taint for taint in node.taints if taint["key"] not in (*our_taints, *taints)]
-    wanted = foreign + label_forms.taint_objects(taints)
+    desired = foreign + label_forms.taint_objects(taints)
 
-    def essence(every: Any) -> set[tuple[str, str, str]]:
+    def as_set(every: Any) -> set[tuple[str, str, str]]:
         return {(taint["key"], taint.get("value", ""), taint["effect"]) for taint in every}
 
     patch: dict[str, Any] = {"metadata": {"labels": edits}} if edits else {}
-    return patch | ({"spec": {"taints": wanted}} if essence(wanted) != essence(node.taints) else {})
+    return patch | ({"spec": {"taints": desired}} if as_set(desired) != as_set(node.taints) else {})

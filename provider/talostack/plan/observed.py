@@ -1,4 +1,4 @@
-"""What one look at the cluster saw."""
+"""The state of a cluster as one probe observed it."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -42,7 +42,7 @@ def read_annotation(kind: type[T], key: str, text: str, holder: str) -> T:
 
 @dataclass(frozen=True)
 class MachineSpec(codec.Flat):
-    """What only the machine source can change."""
+    """The properties of a machine that only its source can change. The values are stored, and compared as text."""
 
     flavor: str = ""
     disk: str = ""
@@ -50,13 +50,13 @@ class MachineSpec(codec.Flat):
     generation: str = ""
     source: str = "openstack"
     image: str = ""
-    """A container's."""
+    """The image of a node in a container."""
     ephemeral: str = ""
     """Where EPHEMERAL is, if not on the boot disk."""
     architecture: str = ""
     """Empty for amd64."""
     networks: str = ""
-    extra: dict[str, Any] = field(default_factory=dict, metadata=codec.INLINE)
+    extra: dict[str, Any] = field(default_factory=dict, compare=False, metadata=codec.INLINE)
     """Further keys that a source defines. A change of one rebuilds the machine, and a missing one counts as empty."""
 
     @property
@@ -67,21 +67,21 @@ class MachineSpec(codec.Flat):
 
 @dataclass(frozen=True)
 class Record:
-    """What a node's step notes on its Node, since neither Talos nor Kubernetes knows it."""
+    """What a node's step records on its Node, since neither Talos nor Kubernetes knows it."""
 
     server: str
     address: str
     shape: MachineSpec
     labels: tuple[str, ...] = ()
     taints: tuple[str, ...] = ()
-    """The keys that we set, so that we remove no one else's."""
+    """The keys of the labels and taints that Talostack set, so that it removes no others."""
     secret_marks: tuple[str, ...] = ()
     staged: str | None = None
     """The digest of a config that waits for a reboot."""
     adopter: str = ""
     """In an adopted cluster, the component's id."""
     authorities: str = ""
-    """Stands for the CAs that its steps have saved for their `delete`."""
+    """A digest of the CAs that its steps have saved for their `delete`."""
 
     def encode(self) -> str:
         return codec.encode(self, sort_keys=False)
@@ -101,10 +101,10 @@ class KubeNode:
     not_ready_because: str = ""
     unschedulable: bool = False
     maintenance: str | None = None
-    """Set while we have it out of service."""
+    """Set while Talostack has the node out of service."""
     kubelet: str = ""
     talos: str = ""
-    """As its kubelet last reported."""
+    """The version that its kubelet last reported."""
     boot_id: str = ""
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[dict[str, str], ...] = ()
@@ -113,11 +113,11 @@ class KubeNode:
     foreign: bool = False
     """Whether another component manages it: a WorkerPool of this cluster, or the cluster of this WorkerPool."""
     restarted_for: str = ""
-    """Stands for the last new Kubernetes CA that its pods were restarted to learn."""
+    """A digest of the last new Kubernetes CA for which its pods were restarted."""
     awaited: str = ""
-    """See `policy.awaited_pods`."""
+    """The annotation that `awaited_pods` reads."""
     provider_id: str = ""
-    """The server that a cloud controller has tied it to, for good."""
+    """The server that a cloud controller has tied the Node to. It can never change."""
 
     @property
     def ours(self) -> bool:
@@ -133,7 +133,7 @@ class Member:
 
 
 def by_node_name(members: Iterable[Member], control_planes: Iterable[str]) -> tuple[Member, ...]:
-    """etcd knows a member by its short host name, and its Node may have a tidier one, or one with the domain."""
+    """Renames etcd's members after their Nodes. etcd uses short host names, which a Node's name may differ from."""
     whole = {name.partition(".")[0]: name for name in reversed(list(control_planes))}
     tidy = ((member, node_name_of(member.name)) for member in members)
     return tuple(dataclasses.replace(member, name=whole.get(name, name)) for member, name in tidy)
@@ -141,7 +141,7 @@ def by_node_name(members: Iterable[Member], control_planes: Iterable[str]) -> tu
 
 @dataclass(frozen=True, repr=False)
 class Machine:
-    """What a node's Talos API says."""
+    """What a node's Talos API reports."""
 
     version: str
     schematic: str | None
@@ -152,14 +152,14 @@ class Machine:
 
 @dataclass(frozen=True)
 class ServerFacts:
-    """What the cloud says of a node's server, which its Record may not know."""
+    """What the cloud reports about a node's server, which may differ from the node's Record."""
 
     flavor: str = ""
-    """Empty where the Record's counts."""
+    """Empty if the recorded flavor is to be used."""
     spare_volumes: tuple[str, ...] = ()
     """The data volumes that are attached and not declared, by the names that their entries had."""
     missing_volumes: tuple[str, ...] = ()
-    """Those that are declared, and attached only in the state."""
+    """The declared data volumes that the state has as attached, but the cloud does not."""
 
 
 @dataclass(frozen=True)
@@ -167,23 +167,23 @@ class ObservedCluster:
     nodes: dict[str, KubeNode]
     members: tuple[Member, ...]
     machines: dict[str, Machine]
-    """Only those that answered."""
+    """Only the reachable ones."""
     brake: str | None = None
     revision: str = ""
     """Changes whenever a step ends."""
     guest: bool = False
     """A WorkerPool sees no members, and no control plane's machine."""
     strangers: dict[str, str] = field(default_factory=dict)
-    """The nodes at whose address another of the cluster's nodes answers, and that one's name."""
+    """Maps a node to the other node of this cluster that was found at its address."""
     newcomers: dict[str, bool] = field(default_factory=dict)
-    """The declared nodes that an adoption has yet to take over, and whether another stack has marked each."""
+    """The declared nodes that are still to be adopted, and whether another stack has marked each."""
     rotating: tuple[str, ...] = ()
     """The kinds of CA whose rotation has begun, and not ended."""
     servers: dict[str, ServerFacts] = field(default_factory=dict)
     manifests: str | None = None
-    """For each manifest, the digest of the settings that its objects were last made from."""
+    """The annotation that `manifests` reads."""
     serials: dict[str, str] = field(default_factory=dict)
-    """By the id of the cluster, or of a WorkerPool. See `policy.serial`."""
+    """The serial annotations, by the id of the cluster or of a WorkerPool."""
 
     @property
     def names(self) -> set[str]:
@@ -194,8 +194,8 @@ class ObservedCluster:
 
     @property
     def control_plane_versions(self) -> list[str]:
-        """Oldest first. To a WorkerPool, the version that its nodes follow is its own newest kubelet's."""
-        configs = [seen.config for seen in self.machines.values()]
+        """The control plane's Kubernetes versions, oldest first. A WorkerPool uses its own newest kubelet's."""
+        configs = [machine.config for machine in self.machines.values()]
         if self.guest:
             kubelets = filter(None, (config.kubelet_version for config in configs))
             return sorted(kubelets, key=versions.parse)[-1:]

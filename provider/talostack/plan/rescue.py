@@ -1,4 +1,4 @@
-"""What a run does through Talos alone, when Kubernetes cannot tell or record anything: no more than brings it back."""
+"""Plans the least work through Talos alone that brings Kubernetes back, when its API is down or etcd is full."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,13 +14,13 @@ FULL_WITH_ADVICE = f"{FULL} Raise {ETCD_QUOTA} in controlPlane.configPatches, an
 _GIB = 2**30
 # etcd's default, and the most that it advises.
 _DEFAULT_QUOTA, _LARGEST_QUOTA = 2 * _GIB, 8 * _GIB
-# Of the quota. With less room, the alarm would soon be back.
+# A share of the quota. With less room, the alarm would soon be back.
 _MOST_FILLED = 0.9
 
 
 @dataclass(frozen=True, repr=False)
 class ControlPlane:
-    """A member of etcd that answers, and votes."""
+    """A reachable, voting member of etcd."""
 
     name: str
     seen: Machine
@@ -35,12 +35,12 @@ class ControlPlane:
 @dataclass(frozen=True, repr=False)
 class Rescue:
     cause: str = ""
-    """What is wrong, and the way out if this does not take it. Empty if Talos sees nothing wrong."""
+    """What is wrong, with advice if the rescue cannot repair it. Empty if Talos sees nothing wrong."""
     configs: dict[str, MachineConfig] = field(default_factory=dict)
     """By control plane, in the order of the work."""
     diffs: list[str] = field(default_factory=list)
     frees_etcd: bool = False
-    """Each config takes a reboot, and then the alarm is disarmed."""
+    """Each config needs a reboot, and then the alarm is disarmed."""
 
     @property
     def goes(self) -> bool:
@@ -48,7 +48,10 @@ class Rescue:
 
 
 def of_api_servers(control_planes: Sequence[ControlPlane]) -> Rescue:
-    """One whose API server runs gets nothing: the fault may be on the way to it, and the new config the bad one."""
+    """Plans new configs for the control planes whose API server is down.
+
+    The others are left alone: the fault may be in the network, and the new config may be the bad one.
+    """
     down = [each for each in control_planes if not each.api_server_is_ready]
     if not down or any(each.seen.config.restore_mark for each in control_planes):
         return Rescue()
@@ -74,17 +77,18 @@ def _without_reboot(node: ControlPlane) -> MachineConfig | None:
 
 
 def of_etcd(control_planes: Sequence[ControlPlane], lacking: Sequence[str], held: str | None, mode: str) -> Rescue:
-    """`lacking` are the other members. `mode` is rollout.applyMode."""
+    """Plans a larger quota for a full etcd. `lacking` are the other members, and `mode` is rollout.applyMode."""
     full = [each for each in control_planes if not _has_room(each.seen.config, each.etcd_size)]
     changed = [(each, each.seen.config.with_etcd_quota_of(each.wanted or each.seen.config)) for each in full]
     if too_small := [each for each, config in changed if not _has_room(config, each.etcd_size)]:
-        return Rescue(f"{FULL} {_way_to_room(max(too_small, key=lambda each: each.etcd_size))}")
+        return Rescue(f"{FULL} {_advice_on_space(max(too_small, key=lambda each: each.etcd_size))}")
     reasons = [
         *(f"the etcd member {name} is not healthy" for name in lacking),
         *filter(None, [held]),
         *(f"{each.name} has a hold in nodeOverrides" for each in full if each.hold),
-        *[f"rollout.applyMode is {mode}"] * (mode in ("noReboot", "staged")),
     ]
+    if mode in ("noReboot", "staged"):
+        reasons.append(f"rollout.applyMode is {mode}")
     if full and reasons:
         return Rescue(f"{FULL} Its new quota takes reboots, which wait, as {reasons[0]}. Put that right first.")
     return _with(FULL, changed, frees_etcd=True)
@@ -103,15 +107,17 @@ def _has_room(config: MachineConfig, size: int) -> bool:
     return quota < 0 or size < quota * _MOST_FILLED
 
 
-def _way_to_room(node: ControlPlane) -> str:
+def _advice_on_space(node: ControlPlane) -> str:
     doubled = -(-2 * node.etcd_size // _GIB) * _GIB
     quota = min(doubled, _LARGEST_QUOTA) if node.etcd_size < _LARGEST_QUOTA * _MOST_FILLED else doubled
-    words = f"{node.name} holds {node.etcd_size / _GIB:.1f} GiB. In controlPlane.configPatches, set "
-    words += f'{ETCD_QUOTA} to "{quota}", and run the update.'
+    advice = f"{node.name} holds {node.etcd_size / _GIB:.1f} GiB. In controlPlane.configPatches, set "
+    advice += f'{ETCD_QUOTA} to "{quota}", and run the update.'
     if _has_room(node.seen.config, node.etcd_in_use):
-        words += f" Or, as only {node.etcd_in_use / _GIB:.1f} GiB are in use, run `talosctl etcd defrag` on one control"
-        words += " plane after the other, and then `talosctl etcd alarm disarm`."
-    return words
+        advice += (
+            f" Or, as only {node.etcd_in_use / _GIB:.1f} GiB are in use, run `talosctl etcd defrag` on one control"
+        )
+        advice += " plane after the other, and then `talosctl etcd alarm disarm`."
+    return advice
 
 
 def _with(cause: str, changed: Sequence[tuple[ControlPlane, MachineConfig]], *, frees_etcd: bool = False) -> Rescue:

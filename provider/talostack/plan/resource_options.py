@@ -1,4 +1,4 @@
-"""Which of Pulumi's own options a component cannot honour, and what to use in their place."""
+"""Refuses the Pulumi resource options that a component cannot honour, and names the alternatives."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -12,7 +12,7 @@ _REBUILD = "To rebuild nodes, raise their generation in nodeOverrides"
 
 @dataclass(frozen=True)
 class Options:
-    """Those that may be refused."""
+    """The resource options that may be refused."""
 
     ignore_changes: Sequence[str] = ()
     replace_on_changes: Sequence[str] = ()
@@ -23,7 +23,7 @@ class Options:
 
 
 def refusals(options: Options, inputs: Collection[str], *, has_nodes: bool) -> Iterator[Problem]:
-    """`inputs` are the names that the component takes."""
+    """Yields a problem for each such option. `inputs` are the names of the component's inputs."""
 
     def refusal(option: str, cause: str, instead: str) -> Problem:
         return Problem(("options", option), f"{cause}, so nothing was changed", f"Take the option off. {instead}")
@@ -38,9 +38,7 @@ def refusals(options: Options, inputs: Collection[str], *, has_nodes: bool) -> I
         "replacementTrigger": options.replacement_trigger,
     }
     for option in (option for option, is_given in replacing.items() if is_given):
-        instead = (
-            _REBUILD if has_nodes else "To install the add-on anew, remove it in one update and add it in the next"
-        )
+        instead = _REBUILD if has_nodes else "To reinstall the add-on, remove it in one update and add it in the next"
         yield refusal(option, "the component is never replaced as a whole", instead)
     if options.deleted_with and has_nodes:
         cause = "it would leave machines running, and rebuild the cluster whenever that resource is replaced"
@@ -51,7 +49,7 @@ def refusals(options: Options, inputs: Collection[str], *, has_nodes: bool) -> I
 
 
 def _among(paths: Sequence[str], inputs: Collection[str]) -> list[str]:
-    """A transform may give every resource of a stack a path such as `tags`, which means nothing here."""
+    """Returns the paths that name an input. A transform may give every resource a path such as `tags`."""
     return [path for path in paths if (key := _FIRST_KEY.match(path)) and key[1] in {"*", *inputs}]
 
 

@@ -1,4 +1,7 @@
-"""Where a CA rotation stands, and whether it may go on. Nodes' own configs tell; only its end is noted."""
+"""Decides how far a CA rotation has come, and whether it may go on.
+
+The nodes' own configs show the progress. Talostack records only whether the rotation has ended.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,10 +20,10 @@ class CaHistory:
 
     kind: str
     first: int
-    """The generation of the secrets bundle's own."""
+    """The generation of the CA in the secrets bundle."""
     pairs: list[KeyPair]
     unborn: bool = False
-    """A further one is declared, which this preview does not know."""
+    """A further CA is declared, which this preview does not know."""
 
     @property
     def has_rotated(self) -> bool:
@@ -34,7 +37,7 @@ class CaHistory:
         return self.pairs[generation - self.first]
 
     def in_effect(self, live: ObservedCluster) -> int:
-        """The newest generation that any node issues with. All accepted it before that node did so."""
+        """Returns the newest generation that any node issues with. Every node accepted it before that."""
         issuers = self._issuers(live)
         used = (self.first + index for index, pair in enumerate(self.pairs) if pair.crt in issuers)
         return max(used, default=self.first)
@@ -44,12 +47,12 @@ class CaHistory:
         return self.has_rotated and (behind or self.kind in live.rotating)
 
     def still_in_use(self, live: ObservedCluster) -> list[str]:
-        """The certificates that a client has to trust beside the one in effect, half-way through a rotation."""
+        """Returns the other CA certificates that a client has to trust during a rotation."""
         others = self._issuers(live) - {self.pair(self.in_effect(live)).crt}
         return [pair.crt for pair in self.pairs if pair.crt in others]
 
     def _issuers(self, live: ObservedCluster) -> set[str]:
-        return {seen.config.trust(self.kind).issuer.crt for seen in live.machines.values()}
+        return {machine.config.trust(self.kind).issuer.crt for machine in live.machines.values()}
 
 
 @dataclass(frozen=True)
@@ -70,14 +73,14 @@ class Rotation:
 def why_it_waits(
     nodes: Collection[NodePlan], leaving: Sequence[str], on_hold: Collection[str], live: ObservedCluster
 ) -> str | None:
-    """A node that misses a rotation is locked out of its cluster, so every one has to be there throughout."""
+    """Returns why a rotation has to wait, or None. A node that missed it would be locked out of the cluster."""
     if changing := [*leaving, *(node.name for node in nodes if node.joins or node.rebuilds)]:
         return f"{changing[0]} has to join or leave first. Run `pulumi up` once more afterwards"
     if held := sorted(live.names & set(on_hold)):
         return f"{held[0]} has a hold in nodeOverrides"
     silent = {node.name for node in nodes if node.silent}
     silent |= {name for name, node in live.nodes.items() if node.talos and node.ready is None}
-    # One that we took down comes back by itself.
+    # A node that Talostack took down comes back by itself.
     if absent := sorted(name for name in silent if not live.nodes[name].maintenance):
         return f"{absent[0]} does not answer"
     return None
@@ -86,7 +89,10 @@ def why_it_waits(
 def as_it_stands(
     config: MachineConfig, name: str, kinds: Collection[str], live: Mapping[str, MachineConfig]
 ) -> MachineConfig:
-    """Only the rotation's own step moves a node's CAs. A new node takes another's, with the key if any has it."""
+    """Returns the config with the CAs that the node has now, since only the rotation's step changes them.
+
+    A new node gets the CAs of another node, preferably one that has the key.
+    """
     for kind in kinds:
         source = live.get(name) or max(live.values(), key=lambda each: each.trust(kind).issuer.key, default=config)
         config = config.with_trust(kind, source.trust(kind))
@@ -94,12 +100,12 @@ def as_it_stands(
 
 
 def refusals(nodes: Sequence[DesiredNode], live: ObservedCluster) -> Iterator[Problem]:
-    """Applying the declared config would undo a rotation, and cut the node off."""
+    """Refuses a declared config that would undo a rotation, and so disconnect the node."""
     for kind, title in trust.TITLES.items():
         for node in nodes:
-            if not (node.config and (seen := live.machines.get(node.name))):
+            if not (node.config and (machine := live.machines.get(node.name))):
                 continue
-            if seen.config.trust(kind).issuer.crt in node.config.trust(kind).accepted:
+            if machine.config.trust(kind).issuer.crt in node.config.trust(kind).accepted:
                 continue
             if live.guest:
                 yield Problem(("joinToken",), f"the {title} has been rotated since", "Give the cluster's latest")

@@ -1,4 +1,4 @@
-"""Whether a node may go down or leave. Each answer is the reason why not, or None."""
+"""Decides whether a node may go down or leave. Each `why_not` function returns the reason, or None."""
 
 from collections.abc import Collection, Iterable
 
@@ -10,15 +10,15 @@ def quorum(voters: int) -> int:
 
 
 def why_not_stop(target: str, members: Collection[Member], healthy: Collection[str]) -> str | None:
-    """For a reboot. `healthy` holds member ids."""
+    """Checks etcd's quorum for a reboot. `healthy` holds member ids."""
     own = next((member for member in members if member.name == target), None)
     others = [member for member in members if member != own]
     if own is None or not others:
-        # It adds nothing to quorum, or there is no one to keep it.
+        # The node is no member, or the only one, so waiting cannot protect quorum.
         return None
     if own.id in healthy and (reason := trouble(others, healthy)):
         return reason
-    # One that seems unhealthy may only have been slow to say so, and still be needed.
+    # A member that seems unhealthy may only have been slow to reply, and still be needed for quorum.
     voters = [member for member in members if not member.learner]
     if sum(member.id in healthy for member in voters if member != own) < quorum(len(voters)):
         return trouble(others, healthy) or f"etcd has {len(members)} members, and would lose quorum without {target}"
@@ -26,7 +26,7 @@ def why_not_stop(target: str, members: Collection[Member], healthy: Collection[s
 
 
 def why_not_remove(target: Member, members: Collection[Member], healthy: Collection[str]) -> str | None:
-    """A dead member may go when a healthy one may not: the membership that results is what counts."""
+    """Checks the membership that would result. So a dead member may leave when a healthy one may not."""
     others = [member for member in members if member != target]
     voters = [member for member in members if not member.learner]
     if not any(not member.learner for member in others):
@@ -45,7 +45,7 @@ def trouble(members: Iterable[Member], healthy: Collection[str]) -> str | None:
 
 
 def expects_ready(nodes: Iterable[KubeNode], has_cni: bool) -> bool:
-    """Until the user installs their own CNI, no node can be Ready."""
+    """Whether nodes can be Ready at all. They cannot until the user has installed their own CNI."""
     return has_cni or any(node.ready for node in nodes)
 
 
@@ -54,7 +54,7 @@ def serving(node: KubeNode, ready_expected: bool) -> bool:
 
 
 def why_not_take_out(target: KubeNode, nodes: Collection[KubeNode], max_unavailable: int, has_cni: bool) -> str | None:
-    """`nodes` are those that are meant to serve."""
+    """Checks the limit on unavailable nodes. `nodes` are those that are meant to serve."""
     ready_expected = expects_ready(nodes, has_cni)
     if not serving(target, ready_expected):
         return None

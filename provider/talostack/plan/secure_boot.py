@@ -1,4 +1,4 @@
-"""Whether a machine's firmware would start what an installer leaves. The installer itself does not check that."""
+"""Checks that a machine's firmware would boot what an installer writes. The installer does not check that."""
 
 from talostack.spec.images import is_signed
 from talostack.spec.problems import Invalid

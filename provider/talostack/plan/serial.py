@@ -1,7 +1,8 @@
-"""Whether a state has seen every change of its cluster.
+"""Detects a state that has missed a change of its cluster.
 
-A run that changes something raises the serial, first in its state and then in the cluster. So a state may be ahead, as
-after a kill or a restore, and never behind. Two copies can reach the same number, so each number has a random token.
+A run that changes something raises the serial, first in its state and then in the cluster. So a current state may be
+ahead, as after a kill or a restore, but never behind. Two copies can reach the same number, so each number has a random
+token.
 """
 
 import json
@@ -14,7 +15,7 @@ from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
 
 OLDER = "This state is older than the cluster"
-# The state keeps so many tokens. A cluster that is further behind was restored from a backup.
+# How many tokens the state keeps. A cluster that is further behind was restored from a backup.
 REMEMBERED = 32
 _IN_THE_CLOUD = ("antiAffinity", "dataVolumes", "extraNetworks", "addressPairs")
 
@@ -27,11 +28,11 @@ class StateIsOlder(BadInput):
 class Serial:
     number: int = 0
     tokens: list[str] = field(default_factory=list)
-    """Of the latest numbers, oldest first."""
+    """The tokens of the latest numbers, oldest first."""
     cloud: str = ""
     """See `cloud_digest`. Empty if it is not known."""
     is_pending: bool = False
-    """It was recovered while the cluster was down, and takes the cluster's serial at first sight."""
+    """The state was recovered while the cluster was down, and takes the cluster's serial once it is reachable."""
 
     @classmethod
     def parse(cls, annotation: str | None) -> "Serial":
@@ -54,7 +55,7 @@ def require_current(saved: Serial, seen: Serial) -> None:
     if behind < 0:
         found = f"another copy of it has changed the cluster since (serial {seen.number} there, {saved.number} here)"
     elif saved.tokens[-1 - behind] != seen.tokens[-1]:
-        found = f"it has parted from another copy, which has changed the cluster since (at serial {seen.number})"
+        found = f"it has diverged from another copy, which has changed the cluster since (at serial {seen.number})"
     else:
         return
     fix = "Use the latest state, or run `talostack recover` to bring this one up to date."
@@ -62,7 +63,7 @@ def require_current(saved: Serial, seen: Serial) -> None:
 
 
 def following(saved: Serial, seen: Serial | None, cloud: str, *, is_recovery: bool) -> Serial:
-    """What the state is to have after a run that changes nothing. `seen` is None if the cluster does not answer."""
+    """Returns the serial to save after a run that changes nothing. `seen` is None for an unreachable cluster."""
     if is_recovery or saved.is_pending:
         saved = seen or Serial(is_pending=True)
     return replace(saved, cloud=cloud)
@@ -78,7 +79,7 @@ def without_authorities() -> StateIsOlder:
 
 
 def cloud_digest(inputs: Mapping[str, Any]) -> str:
-    """Of the inputs whose change no node shows, so that the plan does not name it."""
+    """Returns a digest of the inputs whose change shows on no node, and so in no plan."""
     pools = {"/controlPlane": inputs.get("controlPlane"), **(inputs.get("workers") or {})}
     found = {f"{name}.{key}": pool[key] for name, pool in pools.items() for key in _IN_THE_CLOUD if dig(pool, key)}
     return short_digest(json.dumps([inputs.get("openstack"), found], sort_keys=True, default=str))

@@ -1,4 +1,4 @@
-"""What the state of a node's kubelet or etcd means. Each pulls its image as it starts, and may give up for good."""
+"""Interprets the state of a node's Talos services and static pods."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ PULL_ADVICE = (
 
 @dataclass(frozen=True)
 class Service:
-    """The default is one that Talos does not list yet."""
+    """A Talos service. The defaults describe one that Talos does not list yet."""
 
     state: str = "Waiting"
     event: str = "Talos has not loaded it yet"
-    """The last one."""
+    """Its last event."""
 
     @property
     def runs(self) -> bool:
@@ -24,26 +24,26 @@ class Service:
 
     @property
     def has_failed(self) -> bool:
-        """Talos does not try again before its boot times out, after 70 minutes."""
+        """Talos does not retry a failed service until its boot times out, after 70 minutes."""
         return self.state == "Failed"
 
     @property
     def is_preparing(self) -> bool:
-        """It pulls its image, or as etcd waits to join."""
+        """The service is pulling its image, or etcd is waiting to join."""
         return self.state == "Preparing"
 
     def is_stuck(self, *, can_pull_now: bool) -> bool:
-        """A pull's pauses double, so in the last half of its 20 minutes it makes no further try."""
+        """Whether only a restart helps. A pull's backoff doubles, so it makes no attempt in its last 10 minutes."""
         return self.has_failed or (can_pull_now and self.is_preparing)
 
 
 def is_missed(name: str, unmet: Mapping[str, str]) -> bool:
-    """`unmet` is from the node's own status."""
+    """Whether the node waits for this service. `unmet` has the unmet conditions of its machine status."""
     return f"{name} not running" in unmet.get("services", "")
 
 
 def has_reached_the_api(unmet: Mapping[str, str]) -> bool:
-    """Whether the node's kubelet has, which tells more than a call from here that an allowlist may drop."""
+    """Whether the node's kubelet has reached the API. Unlike a call from here, no allowlist can block that."""
     return not is_missed(KUBELET, unmet) and "not available yet" not in unmet.get("nodeReady", "")
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 API_SERVER = "kube-apiserver"
-# A pod's restarts after which it is unlikely to recover.
+# After this many restarts a pod is unlikely to recover.
 _CRASH_LOOP = 3
 
 
@@ -28,18 +28,21 @@ class StaticPods:
     file_settings: tuple[str, ...] = ()
     """The versions of the settings for those files."""
     api_server: Container | None = None
-    """As the kubelet last told Talos."""
+    """What the kubelet last reported to Talos."""
 
     @property
     def api_server_is_ready(self) -> bool:
         return bool(self.api_server and self.api_server.ready)
 
     def runs_with(self, component: str, versions: dict[str, str]) -> bool:
-        """`versions` are those that a pod repeats in its annotations."""
-        wanted = {"config": self.configs[component], "secrets": self.secrets}
-        wanted |= {"config-file": self.files} if component == API_SERVER else {}
-        return wanted.items() <= versions.items()
+        """Whether the pod runs with the current settings. `versions` come from the pod's annotations."""
+        current = {"config": self.configs[component], "secrets": self.secrets}
+        current |= {"config-file": self.files} if component == API_SERVER else {}
+        return current.items() <= versions.items()
 
     def lacks_files(self, before: "StaticPods") -> bool:
-        """Talos accepts settings that it then cannot write. The old pod runs on, and after a reboot none starts."""
+        """Whether Talos accepted new settings but failed to write their files.
+
+        The old pod then keeps running, and none would start after a reboot.
+        """
         return self.file_settings != before.file_settings and self.files == before.files

@@ -1,4 +1,4 @@
-"""The plan as plain data without secrets, for the `talostack` command."""
+"""The plan as plain data without secrets, for the `talostack` command. Its keys are those of `-o json`."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ from talostack.plan.planner import Plan
 class NodeSummary:
     control_plane: bool
     talos: str | None
-    """What it runs. None if it does not answer."""
+    """The running version. None if the node is unreachable."""
     kubernetes: str | None
     wanted_talos: str
     does: str
@@ -28,9 +28,9 @@ class Summary:
     losses: dict[str, str]
     """The nodes that lose their data, and how."""
     workload_losses: list[Loss] = field(default_factory=list)
-    """All that needs a consent: pods, volumes, pools, control planes and downgrades."""
+    """Everything that needs consent: pods, volumes, pools, control planes and downgrades."""
     problem: str = ""
-    """Why it does not answer, if Talos can tell."""
+    """Why the cluster is unreachable, if Talos can tell."""
 
 
 def losses(plan: Plan) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The declared work that a run leaves undone for another reason than a hold or a window."""
+"""Lists the declared work that a run leaves undone for another reason than a hold or a window."""
 
 from collections.abc import Collection
 
@@ -10,12 +10,12 @@ HEADLINE = "The update did what it safely could, but the cluster does not match 
 
 
 def out_of_reach(plan: Plan, live: ObservedCluster, on_hold: Collection[str], held: str | None) -> list[str]:
-    """What no run can do as things stand. `on_hold` are the nodes that have a hold of their own."""
-    silent = (node for node in plan.nodes.values() if node.silent and not (node.does or node.waits))
+    """Lists what no run can do at present. `on_hold` are the nodes that have a hold of their own."""
+    unreachable = (node for node in plan.nodes.values() if node.silent and not (node.does or node.waits))
     lines = [
         f"{node.name} does not answer, so nothing was checked or changed on it. Bring it back, replace it by raising "
         "its generation in nodeOverrides, or give it a hold there."
-        for node in silent
+        for node in unreachable
         if node.name not in on_hold
     ]
     reason = plan.rotation.waits_because
@@ -25,7 +25,7 @@ def out_of_reach(plan: Plan, live: ObservedCluster, on_hold: Collection[str], he
 
 
 def left_over(plan: Plan, live: ObservedCluster) -> list[str]:
-    """Of the plan that is made when the run has ended."""
+    """Lists the remaining work. `plan` is the one computed after the run."""
     lines = list(wording.plan_lines(plan, live))
     return [*lines, "Run `pulumi up` again to do that."] if lines else []
 

@@ -6,7 +6,10 @@ from talostack.spec.problems import Path, Problem, spell
 
 
 def refusals(saved: Mapping[str, str], now: Mapping[str, str], unknown: Iterable[Path]) -> Iterator[Problem]:
-    """`now` lacks the settings that rest on an unknown input."""
+    """Refuses a preview that does not know a fixed setting, as the update would notice a change too late.
+
+    `now` lacks the settings that depend on an unknown input.
+    """
     lacking = sorted(saved.keys() - now.keys(), key=len, reverse=True)
     for path in sorted(unknown, key=spell):
         if field := next((each for each in lacking if f"{spell(path)}.".startswith(f"{each}.")), None):

@@ -1,4 +1,4 @@
-"""The way from the versions that run to those declared, one minor at a time, through supported pairs."""
+"""Finds the upgrade path to the declared versions: one minor at a time, through supported pairs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,15 +20,15 @@ class Hop:
 
 
 def find_path(
-    running: Mapping[str, str], wanted: Mapping[str, str], kubernetes: str, wanted_kubernetes: str
+    running: Mapping[str, str], desired: Mapping[str, str], kubernetes: str, desired_kubernetes: str
 ) -> list[Hop]:
-    """`running` and `wanted` give each node's Talos. Talos goes first wherever it can."""
-    refuse_downgrade(kubernetes, wanted_kubernetes)
+    """Returns the upgrade steps. Talos moves first wherever it can. The mappings give each node's Talos."""
+    refuse_downgrade(kubernetes, desired_kubernetes)
     talos, path = dict(running), []
-    while talos != wanted or kubernetes != wanted_kubernetes:
-        steps = {name: _toward(talos[name], wanted[name], versions.TALOS_STOPS) for name in talos}
+    while talos != desired or kubernetes != desired_kubernetes:
+        steps = {name: _toward(talos[name], desired[name], versions.TALOS_STOPS) for name in talos}
         moves = {name: step for name, step in steps.items() if step != talos[name]}
-        following = _toward(kubernetes, wanted_kubernetes, versions.KUBERNETES_STOPS)
+        following = _toward(kubernetes, desired_kubernetes, versions.KUBERNETES_STOPS)
         if possible := {name: step for name, step in moves.items() if versions.supports(step, kubernetes)}:
             # The furthest behind go first, so that the cluster spans as few minors as it can.
             lowest = min(map(series, possible.values()))
@@ -42,21 +42,21 @@ def find_path(
     return path
 
 
-def refuse_downgrade(kubernetes: str, wanted: str) -> None:
-    if series(wanted) < series(kubernetes):
+def refuse_downgrade(kubernetes: str, desired: str) -> None:
+    if series(desired) < series(kubernetes):
         cause = f"the cluster runs Kubernetes {kubernetes}, and a minor version cannot be undone"
         raise Invalid(cause, f"Use {spell_series(series(kubernetes))} or later")
 
 
-def _toward(current: str, goal: str, stops: Mapping[Minor, str]) -> str:
-    (major, here), (_, there) = series(current), series(goal)
+def _toward(current: str, target: str, intermediates: Mapping[Minor, str]) -> str:
+    (major, here), (_, there) = series(current), series(target)
     if abs(there - here) <= 1:
-        return goal
+        return target
     following = major, here + (1 if there > here else -1)
-    if following not in stops:
-        cause = f"no supported path leads from {current}, which runs now, to {goal}"
+    if following not in intermediates:
+        cause = f"no supported path leads from {current}, which runs now, to {target}"
         raise Invalid(cause, f"Move to {spell_series(following)} first")
-    return stops[following]
+    return intermediates[following]
 
 
 def _stuck(talos: Mapping[str, str], moves: Mapping[str, str], kubernetes: str, following: str) -> Invalid:

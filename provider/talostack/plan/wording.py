@@ -120,7 +120,7 @@ def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
         yield f"{name}: remove: drain, leave etcd, delete the Node, then {last_part_of_removal(name)}"
     yield from nodes(plan.light)
     if steps := plan.versions.before:
-        reboots = " (each Talos stop drains and reboots the nodes)" if any(step.talos for step in steps) else ""
+        reboots = " (each Talos version drains and reboots the nodes)" if any(step.talos for step in steps) else ""
         yield f"On the way: {', then '.join(of_upgrade_steps(steps))}{reboots}"
     yield from nodes(plan.heavy)
     if steps := plan.versions.after:

@@ -115,11 +115,11 @@ def test_a_silent_node_is_not_taken_over():
 )
 def test_a_change_of_identity_is_refused_even_while_locked(section, path):
     live, nodes = found(), copy.deepcopy(declared())
-    live.machines["cp1"].config.documents[0]["cluster"] |= section("running")
+    live.machines["cp1"].config.documents[0]["cluster"] |= section("on-the-node")
     nodes["cp1"].config.documents[0]["cluster"] |= section("declared")
     (problem,) = planned(live, nodes, locked=True).problems
     assert (problem.path, problem.warning) == (path, False)
-    assert ("running" in problem.cause) == (path[0] != "talos")
+    assert ("on-the-node" in problem.cause) == (path[0] != "talos")
 
 
 def test_a_node_that_matches_says_so():

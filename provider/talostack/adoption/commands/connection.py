@@ -1,4 +1,4 @@
-"""What the user's files tell of the way into a cluster. All else is read from the cluster itself."""
+"""Reads credentials and addresses from the user's files. Everything else is read from the cluster itself."""
 
 import json
 import re
@@ -25,61 +25,61 @@ _RESETS = (
 
 @dataclass(frozen=True, repr=False)
 class Login:
-    authority: KeyPair
+    ca: KeyPair
     client: KeyPair | None = None
-    """Without one, the authority has its key."""
+    """None if `ca` has its key."""
 
 
 @dataclass(repr=False)
 class ConnectionHints:
     logins: list[Login] = field(default_factory=list)
     routes: list[tuple[str, str]] = field(default_factory=list)
-    """Each is an endpoint, and a node to ask for there."""
+    """Pairs of an endpoint and a node to reach through it."""
     notes: list[str] = field(default_factory=list)
 
     def add_routes(self, endpoints: Sequence[Any], nodes: Sequence[Any]) -> None:
-        doors = [str(each).removesuffix(":50000") for each in endpoints or nodes if each]
-        self.routes += [(door, str(node)) for door in doors for node in (*nodes, door) if node]
+        hosts = [str(each).removesuffix(":50000") for each in endpoints or nodes if each]
+        self.routes += [(endpoint, str(node)) for endpoint in hosts for node in (*nodes, endpoint) if node]
 
 
 def read(paths: Sequence[Path], endpoints: Sequence[str], nodes: Sequence[str]) -> ConnectionHints:
-    """Endpoints and nodes that are given take the place of those in the files."""
-    leads = ConnectionHints()
+    """Reads the files. `endpoints` and `nodes`, if given, replace those in the files."""
+    hints = ConnectionHints()
     for path in paths:
         try:
-            _read(path, leads)
+            _read(path, hints)
         except Invalid as invalid:
             raise BadInput(f"{path}: {invalid.cause}. {invalid.fix}.") from None
         except (ValueError, TypeError, KeyError, AttributeError):
             raise BadInput(f"{path}: it is damaged. Give {_KINDS}, as its tool wrote it.") from None
-    if not leads.logins:
+    if not hints.logins:
         raise BadInput("These files hold no secrets of a Talos cluster. Give its talosconfig too.")
     if endpoints or nodes:
-        doors, leads.routes = endpoints or list(dict(leads.routes)), []
-        leads.add_routes(doors, nodes)
-    elif len({login.authority.crt for login in leads.logins}) > 1:
+        hosts, hints.routes = endpoints or list(dict(hints.routes)), []
+        hints.add_routes(hosts, nodes)
+    elif len({login.ca.crt for login in hints.logins}) > 1:
         raise BadInput("These files are about several clusters. Give --endpoint, with a control plane of the one.")
-    if not leads.routes:
+    if not hints.routes:
         raise BadInput("These files name no node. Give --endpoint, with the address of a control plane.")
-    # A CA's key makes a new certificate, and a stored one may have expired.
-    by_authority = {each.authority.crt: each for each in sorted(leads.logins, key=lambda login: not login.client)}
-    return ConnectionHints(list(by_authority.values()), list(dict.fromkeys(leads.routes)), leads.notes)
+    # Prefer a CA's key, which issues a new certificate. A stored certificate may have expired.
+    by_ca = {each.ca.crt: each for each in sorted(hints.logins, key=lambda login: not login.client)}
+    return ConnectionHints(list(by_ca.values()), list(dict.fromkeys(hints.routes)), hints.notes)
 
 
-def _read(path: Path, leads: ConnectionHints) -> None:
+def _read(path: Path, hints: ConnectionHints) -> None:
     text = read_text(path)
     # A state is too large for the YAML reader's limits.
     found = [json.loads(text)] if re.match(r'\s*\{\s*"', text) else documents.load(text)
     first = next(iter(found), None)
     if dig(first, "contexts"):
-        _talosconfig(first, leads)
+        _talosconfig(first, hints)
     elif (resources := _resources(first)) is not None:
-        _state(path, resources, leads)
+        _state(path, resources, hints)
     elif dig(secrets := as_bundle(found), "certs"):
         if (config := MachineConfig(found)).role in ("worker", "join"):
             raise Invalid("it is a worker's config, which holds no key to the cluster", "Give a control plane's")
-        leads.logins.append(_by_bundle(secrets))
-        leads.add_routes([host_of(config.endpoint)] if config.endpoint else [], [])
+        hints.logins.append(_by_bundle(secrets))
+        hints.add_routes([host_of(config.endpoint)] if config.endpoint else [], [])
     else:
         raise Invalid("it is none of the files that adopt reads", f"Give {_KINDS}")
 
@@ -90,21 +90,21 @@ def _by_bundle(secrets: Any) -> Login:
 
 def _by_client(ca: Any, certificate: Any, key: Any) -> Login:
     login = Login(KeyPair(str(ca), ""), client := KeyPair(str(certificate), str(key)))
-    _ = login.authority.certificate, client.certificate, client.private_key
+    _ = login.ca.certificate, client.certificate, client.private_key
     return login
 
 
-def _talosconfig(config: Any, leads: ConnectionHints) -> None:
+def _talosconfig(config: Any, hints: ConnectionHints) -> None:
     context = config["contexts"].get(config.get("context"))
     if not dig(context, "key"):
         fix = "Pick the cluster with `talosctl config context`, or give a control plane's config"
         raise Invalid("its current context has no client certificate", fix)
-    leads.logins.append(_by_client(context["ca"], context["crt"], context["key"]))
-    leads.add_routes(context.get("endpoints") or [], context.get("nodes") or [])
+    hints.logins.append(_by_client(context["ca"], context["crt"], context["key"]))
+    hints.add_routes(context.get("endpoints") or [], context.get("nodes") or [])
 
 
 def _resources(state: Any) -> list[tuple[str, dict[str, Any]]] | None:
-    """The Talos provider's, each with its name. None if this is no state at all."""
+    """Returns the Talos provider's resources with their names, or None if the file is not a state."""
     if dig(state, "encrypted_data"):
         raise Invalid("it is an encrypted OpenTofu state", "Give what `tofu state pull` prints")
     if deployment := dig(state, "deployment") or dig(state, "checkpoint", "latest"):
@@ -118,7 +118,7 @@ def _resources(state: Any) -> list[tuple[str, dict[str, Any]]] | None:
 
 
 def _of_tofu(state: Any) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    """A state file lists instances, and `tofu show -json` nests modules."""
+    """Yields each resource's type, name and values, from a state file or from `tofu show -json`."""
     modules = [dig(state, "values", "root_module") or state]
     for module in modules:
         modules += module.get("child_modules") or ()
@@ -127,22 +127,22 @@ def _of_tofu(state: Any) -> Iterator[tuple[str, str, dict[str, Any]]]:
             yield from ((each["type"], f"{each['type']}.{each['name']}", values) for values in every)
 
 
-def _state(path: Path, resources: list[tuple[str, dict[str, Any]]], leads: ConnectionHints) -> None:
+def _state(path: Path, resources: list[tuple[str, dict[str, Any]]], hints: ConnectionHints) -> None:
     resetting = {}
     for name, values in resources:
-        own = _folded(values)
+        own = _normalised(values)
         if secrets := own.get("machinesecrets"):
-            leads.logins.append(_by_bundle(as_bundle([secrets])))
-        elif (client := _folded(own.get("clientconfiguration"))).get("clientkey"):
-            leads.logins.append(_by_client(client["cacertificate"], client["clientcertificate"], client["clientkey"]))
+            hints.logins.append(_by_bundle(as_bundle([secrets])))
+        elif (client := _normalised(own.get("clientconfiguration"))).get("clientkey"):
+            hints.logins.append(_by_client(client["cacertificate"], client["clientcertificate"], client["clientkey"]))
         endpoints, nodes = (own.get(f"{key}s") or list(filter(None, [own.get(key)])) for key in ("endpoint", "node"))
-        leads.add_routes(endpoints, nodes)
+        hints.add_routes(endpoints, nodes)
         if dig(own, "ondestroy", "reset"):
             resetting[name] = True
     if resetting:
-        leads.notes.append(_RESETS.format(path=path, names=", ".join(resetting)))
+        hints.notes.append(_RESETS.format(path=path, names=", ".join(resetting)))
 
 
-def _folded(values: Any) -> dict[str, Any]:
-    """OpenTofu writes `client_key`, and Pulumi `clientKey`."""
+def _normalised(values: Any) -> dict[str, Any]:
+    """Normalises the keys, as OpenTofu writes `client_key` and Pulumi `clientKey`."""
     return {key.replace("_", "").lower(): value for key, value in (values or {}).items()}

@@ -1,4 +1,4 @@
-"""The declaration of a surveyed cluster, in two parts: for cluster.yaml and for secrets.yaml."""
+"""Drafts the declaration of a surveyed cluster, in two parts: cluster.yaml and secrets.yaml."""
 
 import json
 import re
@@ -52,7 +52,7 @@ class Draft:
 
 
 def draft(survey: Survey, name: str | None, factory: str) -> Draft:
-    """The contract is not recorded anywhere, so it is the one that leaves the least to patch."""
+    """Returns the draft with the contract that needs the fewest patches, as a cluster does not record its own."""
     oldest = min(versions.series(each.seen.version) for each in survey.nodes)
     newest = min(oldest, versions.NEWEST_TESTED_TALOS)
     if oldest < versions.OLDEST_TALOS:
@@ -65,13 +65,13 @@ def draft(survey: Survey, name: str | None, factory: str) -> Draft:
         edits = {each.node.name: reproduce.edits(configs[each.node.name], each.seen.config) for each in survey.nodes}
         trials.append((bare, edits))
     result, edits = min(trials, key=lambda trial: sum(map(len, trial[1].values())))
-    _share_out(result, edits)
-    result.notes += _notes(survey, result)
+    _distribute(result, edits)
+    result.notes += _warnings(survey, result)
     return result
 
 
-def _share_out(result: Draft, edits: dict[str, list[Edit]]) -> None:
-    """Each edit goes to the widest level whose nodes all have it, as a new node should have it too."""
+def _distribute(result: Draft, edits: dict[str, list[Edit]]) -> None:
+    """Puts each edit at the widest level whose nodes all have it, so that a new node gets it too."""
 
     def shared(nodes: list[Found]) -> list[Edit]:
         every = [edits[each.node.name] for each in nodes]
@@ -133,7 +133,7 @@ def _kubernetes(survey: Survey, control_planes: list[Found]) -> Json:
 
 
 def _pools(survey: Survey, factory: str) -> dict[str, list[Found]]:
-    """Workers share a pool if an upgrade would give them the same image."""
+    """Groups the nodes into pools. Workers share one if an upgrade would give them the same image."""
     nodes = sorted(survey.nodes, key=lambda each: each.node.name)
     alike: dict[tuple[str, str], list[Found]] = {}
     for each in (each for each in nodes if not each.node.control_plane):
@@ -162,7 +162,7 @@ def _pool(nodes: list[Found], version: str, factory: str) -> Json:
 
 
 def _machine(node: Found) -> Json:
-    """A cloud's server never reads the disk in its config, which often names none that it has."""
+    """Returns a machine's entry. A cloud server gets no disk: it never reads it, and it is often wrong."""
     disk = node.seen.config.install_disk if node.installed.platform == "metal" else None
     return _given({"address": node.node.address, "installDisk": disk})
 
@@ -171,7 +171,7 @@ def _given(section: Json) -> Json:
     return {key: value for key, value in section.items() if value not in (None, "", [], {})}
 
 
-def _notes(survey: Survey, result: Draft) -> Iterator[str]:
+def _warnings(survey: Survey, result: Draft) -> Iterator[str]:
     yield from (f"{name} is left out, as {reason}." for name, reason in survey.left_out.items())
     for name in (each.node.name for each in survey.nodes if each.staged):
         yield f"{name} has a staged config, which a takeover drops. Reboot it and adopt again, or declare that change."

@@ -1,4 +1,4 @@
-"""release: the way out. The cluster runs on, and its owner gets all that it takes to manage it another way."""
+"""Stops managing a cluster. It keeps running, and its owner gets the files to manage it another way."""
 
 import json
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Release:
     session: Session
     cluster: ObservedCluster
     stacks: list[str]
-    """Those that it forgets. None of a program's, whose other resources may depend on the cluster."""
+    """The stacks to forget. Empty for a user's program, whose other resources may depend on the cluster."""
 
     @classmethod
     def plan(cls, project: Project) -> "Release":
@@ -82,7 +82,7 @@ class Release:
         return [{"type": each.type, "name": each.name, "id": each.id} for each in every if each.is_real]
 
     def run(self, folder: Path) -> None:
-        """The state goes last, so it can be run again."""
+        """Writes the files and removes Talostack's annotations. It forgets the state last, so that it can be rerun."""
         self.project.require_unlocked(self.deployed)
         with leasing.held(self.project, self.deployed):
             for edit in self.files(folder):
@@ -93,7 +93,7 @@ class Release:
             self.project.engine.forget(stack, force=True)
 
     def _remove_marks(self) -> None:
-        """Only this stack's own: another may have had the nodes before it, or may have taken them over since."""
+        """Removes only this stack's annotations. Another stack may have had the nodes before, or adopted them since."""
         session, own_id = self.session, self.deployed.outputs["clusterId"]
         adopter = own_id if self.deployed.adoption else ""
 
@@ -108,7 +108,7 @@ class Release:
 
 
 def require_room(folder: Path, secrets: str) -> None:
-    """An earlier try's files may be written again, and no one else's."""
+    """Raises unless the folder is new, empty, or holds an earlier attempt's files for this cluster."""
 
     def holds(name: str, text: str) -> bool:
         return (folder / name).is_file() and (folder / name).read_bytes() == text.encode()

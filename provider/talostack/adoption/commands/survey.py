@@ -1,4 +1,4 @@
-"""One reading of a cluster that Talostack does not manage yet. It changes nothing."""
+"""Reads a cluster that Talostack does not manage yet, without changing it."""
 
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
@@ -36,30 +36,30 @@ class Found:
 @dataclass(frozen=True, repr=False)
 class Survey:
     config: MachineConfig
-    """A control plane's."""
+    """The config of one control plane."""
     secrets: str
     kubernetes_url: str
-    """The one that answered."""
+    """The URL at which Kubernetes was reachable."""
     talos_endpoints: list[str]
-    """Empty if the control planes answer at their own addresses."""
+    """Empty if the control planes are reachable at their own addresses."""
     nodes: list[Found]
     left_out: dict[str, str]
     """The other nodes, each with the reason."""
 
 
-def survey(leads: ConnectionHints, kubernetes_url: str | None) -> Survey:
-    login, door, control_plane, config = _way_in(leads)
-    talos = _session(login, [door], control_plane).talos
+def survey(hints: ConnectionHints, kubernetes_url: str | None) -> Survey:
+    login, endpoint, control_plane, config = _connect(hints)
+    talos = _session(login, [endpoint], control_plane).talos
     try:
         secrets = bundle.tidy(config.dump())
     except Invalid as invalid:
         raise TalostackError(f"The config of {control_plane} cannot be adopted: {invalid.cause}.") from None
-    candidates = list(dict(leads.routes))
+    candidates = list(dict(hints.routes))
     passing = in_parallel(lambda each: _config(talos.through(each), control_plane), candidates, _AT_ONCE)
-    doors = [each for each, answer in zip(candidates, passing, strict=True) if not isinstance(answer, TalosError)]
-    urls = [kubernetes_url] if kubernetes_url else [with_port(config.endpoint), *map(api_url, doors)]
+    endpoints = [each for each, result in zip(candidates, passing, strict=True) if not isinstance(result, TalosError)]
+    urls = [kubernetes_url] if kubernetes_url else [with_port(config.endpoint), *map(api_url, endpoints)]
     version = talos.machine(control_plane).version
-    session = _session(Login(bundle.authority(secrets, "os")), doors or [door], control_plane, urls, version)
+    session = _session(Login(bundle.authority(secrets, "os")), endpoints or [endpoint], control_plane, urls, version)
     try:
         nodes = session.kubernetes.nodes()
     except TalostackError as error:
@@ -76,24 +76,26 @@ def survey(leads: ConnectionHints, kubernetes_url: str | None) -> Survey:
     own = [each.node.address or "" for each in found if each.node.control_plane]
     if not own:
         raise TalostackError("No control plane has a Node. Talostack adopts only a cluster that runs.")
-    direct = set(own) & set(doors) or not isinstance(_config(session.talos.through(own[0]), own[0]), TalosError)
+    direct = set(own) & set(endpoints) or not isinstance(_config(session.talos.through(own[0]), own[0]), TalosError)
     left_out = {name: reason for name, reason in readings.items() if isinstance(reason, str)}
-    return Survey(config, secrets, session.kubernetes.url, [] if direct else doors, found, left_out)
+    return Survey(config, secrets, session.kubernetes.url, [] if direct else endpoints, found, left_out)
 
 
 def with_port(url: str) -> str:
-    """To Talos a URL without a port means 443, and to `kubernetes.endpoint` it would mean 6443."""
+    """Adds the port. Talos assumes 443 without one, but `kubernetes.endpoint` would assume 6443."""
     parts = urlsplit(url)
     return f"https://{parts.netloc.lower()}{'' if parts.port else ':443'}"
 
 
 def _session(
-    login: Login, doors: list[str], control_plane: str, urls: list[str] | None = None, version: str | None = None
+    login: Login, endpoints: list[str], control_plane: str, urls: list[str] | None = None, version: str | None = None
 ) -> Session:
     url, *more = urls or [""]
     talos = version or versions.TALOS_STOPS[versions.NEWEST_TESTED_TALOS]
-    terms = tasks.Terms(doors, [control_plane], url, talos, tasks.Deadlines(0, 0, 0, 0, 0), more_kubernetes_urls=more)
-    return Session(tasks.Access("adopted", login.authority, terms, login.client), lambda _: None)
+    terms = tasks.Terms(
+        endpoints, [control_plane], url, talos, tasks.Deadlines(0, 0, 0, 0, 0), more_kubernetes_urls=more
+    )
+    return Session(tasks.Access("adopted", login.ca, terms, login.client), lambda _: None)
 
 
 def _config(talos: Talos, node: str) -> MachineConfig | TalosError:
@@ -103,21 +105,23 @@ def _config(talos: Talos, node: str) -> MachineConfig | TalosError:
         return error
 
 
-def _way_in(leads: ConnectionHints) -> tuple[Login, str, str, MachineConfig]:
-    """The first that leads to a control plane: the login, the endpoint, the node and its config."""
-    tries = [(login, door, node) for door, node in leads.routes for login in leads.logins]
+def _connect(hints: ConnectionHints) -> tuple[Login, str, str, MachineConfig]:
+    """Returns the first login, endpoint and node that reach a control plane, and that node's config."""
+    tries = [(login, endpoint, node) for endpoint, node in hints.routes for login in hints.logins]
     failures = {}
     for start in range(0, len(tries), _AT_ONCE):
         batch = tries[start : start + _AT_ONCE]
-        answers = in_parallel(lambda way: _config(_session(way[0], [way[1]], way[2]).talos, way[2]), batch, _AT_ONCE)
-        for (login, door, node), answer in zip(batch, answers, strict=True):
-            if isinstance(answer, TalosError):
-                failures[door] = str(answer)
-            elif answer.role in _CONTROL_PLANE_TYPES:
-                return login, door, node, answer
+        results = in_parallel(
+            lambda route: _config(_session(route[0], [route[1]], route[2]).talos, route[2]), batch, _AT_ONCE
+        )
+        for (login, endpoint, node), result in zip(batch, results, strict=True):
+            if isinstance(result, TalosError):
+                failures[endpoint] = str(result)
+            elif result.role in _CONTROL_PLANE_TYPES:
+                return login, endpoint, node, result
             else:
-                failures[door] = f"{node} is a worker"
-    listed = "".join(f"\n  - {door}: {why}" for door, why in list(failures.items())[:5])
+                failures[endpoint] = f"{node} is a worker"
+    listed = "".join(f"\n  - {endpoint}: {why}" for endpoint, why in list(failures.items())[:5])
     raise TalostackError(
         f"No control plane answers:{listed}\nGive --endpoint with an address at which one does, and, if that is a "
         "floating IP, --node with its own. It takes an admin's credentials."
@@ -125,7 +129,7 @@ def _way_in(leads: ConnectionHints) -> tuple[Login, str, str, MachineConfig]:
 
 
 def _read(talos: Talos, node: KubeNode) -> Found | str:
-    """The text is the reason to leave it out."""
+    """Reads one node, or returns the reason to leave it out."""
     if node.foreign:
         return "a WorkerPool manages it"
     if not node.talos:

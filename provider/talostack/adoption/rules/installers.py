@@ -1,4 +1,4 @@
-"""The inputs that make a pool's next upgrade install what its nodes run today."""
+"""Derives the inputs with which a pool's next upgrade installs what its nodes run today."""
 
 import re
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _FROM_FACTORY = re.compile(r"(?P<host>.+)/(?P<kind>([\w-]+-)?installer)(?P<secur
 @dataclass(frozen=True)
 class Installed:
     image: str
-    """What its config names. An upgrade by hand does not change that, so the other fields count for more."""
+    """The installer in the node's config. A manual upgrade does not change it, so the other fields take priority."""
     schematic: str | None
     extensions: tuple[str, ...]
     platform: str
@@ -28,7 +28,7 @@ class Installed:
 
 
 def pool_inputs(node: Installed, factory: str) -> dict[str, Any]:
-    """`factory` is the URL of the one that a declaration uses by default."""
+    """Returns the pool's inputs. `factory` is the URL of the default Image Factory."""
     source, plain = repository(node.image), Schematic().id
     running = node.schematic or plain
     if node.is_own_build:
@@ -39,10 +39,11 @@ def pool_inputs(node: Installed, factory: str) -> dict[str, Any]:
     named, default = _FROM_FACTORY.fullmatch(source), urlsplit(factory).netloc
     # On a cloud, another platform's installer would bring another platform's kernel arguments.
     kind = named["kind"] if named and node.platform == "metal" else f"{node.platform}-installer"
-    secure = "-secureboot" * bool(node.secure_boot or (named and named["secure"]))
-    wanted = f"{named['host'] if named else default}/{kind}{secure}/{running}"
-    if wanted != f"{default}/{node.platform}-installer{'-secureboot' * node.secure_boot}/{running}":
-        return {"installer": wanted}
+    by_firmware = "-secureboot" if node.secure_boot else ""
+    secure = (named and named["secure"]) or by_firmware
+    installer = f"{named['host'] if named else default}/{kind}{secure}/{running}"
+    if installer != f"{default}/{node.platform}-installer{by_firmware}/{running}":
+        return {"installer": installer}
     firmware: dict[str, Any] = {"secureBoot": True} if node.secure_boot else {}
     official = tuple(sorted(f"siderolabs/{name}" for name in node.extensions))
     if Schematic(official).id == running != plain:

@@ -1,4 +1,4 @@
-"""Taking over a running cluster: which nodes are newly met, what the lock lets through, and what may never change."""
+"""Adjusts the plan of an adopted cluster: which nodes to adopt, what the lock allows, and what may never change."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from talostack.spec.layouts.layout import Group
 from talostack.spec.problems import Path, Problem
 
 LOCKED = "adoption.locked is set"
-TAKING_OVER = "the run that takes nodes over disrupts none: run `pulumi up` once more"
+_ADOPTING = "the run that takes nodes over disrupts none: run `pulumi up` once more"
 
 
 @dataclass(frozen=True)
@@ -28,114 +28,121 @@ class AdoptionSettings:
     addresses: dict[str, str | None]
 
 
-def view(live: ObservedCluster, wanted: Mapping[str, DesiredNode], stance: AdoptionSettings) -> ObservedCluster:
-    """The cluster as the plan is to see it: declared machines count as ours already, and no undeclared one does."""
+def view(live: ObservedCluster, desired: Mapping[str, DesiredNode], settings: AdoptionSettings) -> ObservedCluster:
+    """Returns the cluster as the planner should see it: declared machines are managed, undeclared ones foreign."""
     nodes = {each.name: KubeNode(each.name, each.address, True, ready=None) for each in live.members if each.name}
-    nodes = {name: node for name, node in nodes.items() if name not in wanted} | live.nodes
+    nodes = {name: node for name, node in nodes.items() if name not in desired} | live.nodes
     newcomers = {}
     for name, node in nodes.items():
-        claimant = seen.config.claimant if (seen := live.machines.get(name)) else None
-        if node.foreign or (stance.adopter and stance.adopter == (node.record.adopter if node.record else claimant)):
+        claimant = machine.config.claimant if (machine := live.machines.get(name)) else None
+        if node.foreign or (
+            settings.adopter and settings.adopter == (node.record.adopter if node.record else claimant)
+        ):
             continue
-        if name not in wanted:
+        if name not in desired:
             nodes[name] = replace(node, foreign=True)
-        elif name in stance.paths:
+        elif name in settings.paths:
             newcomers[name] = bool(node.record or claimant)
-            nodes[name] = _as_if_ours(node, wanted[name])
+            nodes[name] = _as_managed(node, desired[name])
     return replace(live, nodes=nodes, newcomers=newcomers)
 
 
-def _as_if_ours(node: KubeNode, wanted: DesiredNode) -> KubeNode:
-    keys = tuple(sorted(wanted.labels)), tuple(sorted(wanted.taints))
-    marks = {key: wanted.labels[key] for key in (labels.ROLE, labels.POOL) if key in wanted.labels}
-    record = Record("", node.address or "", wanted.shape, *keys, wanted.secret_marks)
+def _as_managed(node: KubeNode, desired: DesiredNode) -> KubeNode:
+    keys = tuple(sorted(desired.labels)), tuple(sorted(desired.taints))
+    marks = {key: desired.labels[key] for key in (labels.ROLE, labels.POOL) if key in desired.labels}
+    record = Record("", node.address or "", desired.shape, *keys, desired.secret_marks)
     return replace(node, record=record, labels=node.labels | marks)
 
 
-def why_held(live: ObservedCluster | None, stance: AdoptionSettings) -> str | None:
-    """Until every node has its record, the steps' checks could not count those that are down."""
-    return LOCKED if stance.locked else TAKING_OVER if live and live.newcomers else None
+def why_held(live: ObservedCluster | None, settings: AdoptionSettings) -> str | None:
+    """Returns why no disruption may start. Steps cannot count unavailable nodes until every node has a record."""
+    return LOCKED if settings.locked else _ADOPTING if live and live.newcomers else None
 
 
-def amend(plan: Plan, wanted: Mapping[str, DesiredNode], live: ObservedCluster, stance: AdoptionSettings) -> Plan:
-    """`plan` was made from the `view`, and with the hold of `why_held`."""
-    nodes = plan.nodes | {name: _taken_over(plan.nodes[name], wanted[name], live) for name in live.newcomers}
-    problems = [*_undeclared(live), *_misnamed(live, stance), *_resets(plan, live, stance)]
-    problems += [problem for name in live.newcomers for problem in _objections(wanted[name], live, stance)]
+def amend(plan: Plan, desired: Mapping[str, DesiredNode], live: ObservedCluster, settings: AdoptionSettings) -> Plan:
+    """Adds adoption's actions and refusals to a plan that was computed from `view`, under `why_held`."""
+    nodes = plan.nodes | {name: _adopting(plan.nodes[name], desired[name], live) for name in live.newcomers}
+    problems = [*_undeclared(live), *_misnamed(live, settings), *_resets(plan, live, settings)]
+    problems += [problem for name in live.newcomers for problem in _objections(desired[name], live, settings)]
     if (others := _unmanaged(live)) and live.newcomers:
         cause = f"the cluster also has {', '.join(others)}, which Talostack leaves alone"
         problems.append(Problem(("workers",), cause, "List what it is to manage too", warning=True))
-    if stance.locked:
-        nodes = {name: _waiting(node) for name, node in nodes.items()}
+    if settings.locked:
+        nodes = {name: _deferring(node) for name, node in nodes.items()}
     once = {problem.path: problem for problem in reversed(problems)}
-    return replace(plan, nodes=nodes, problems=(*reversed(once.values()), *plan.problems), resets=stance.resets)
+    return replace(plan, nodes=nodes, problems=(*reversed(once.values()), *plan.problems), resets=settings.resets)
 
 
-def differences(wanted: MachineConfig, running: MachineConfig) -> list[diff.Change]:
-    """Beside Talostack's own marks."""
-    config = wanted.keeping_versions(running).keeping_name(running)
+def differences(desired: MachineConfig, running: MachineConfig) -> list[diff.Change]:
+    """Returns the changes that the config would make, apart from Talostack's own annotations and labels."""
+    config = desired.keeping_versions(running).keeping_name(running)
     return [change for change in diff.changes(running, config) if not change.is_in(Group.OWNERSHIP)]
 
 
-def _changes(wanted: DesiredNode, live: ObservedCluster) -> list[diff.Change]:
-    seen = live.machines.get(wanted.name)
-    return differences(wanted.config, seen.config) if seen and wanted.config else []
+def _changes(desired: DesiredNode, live: ObservedCluster) -> list[diff.Change]:
+    machine = live.machines.get(desired.name)
+    return differences(desired.config, machine.config) if machine and desired.config else []
 
 
-def _taken_over(plan: NodePlan, wanted: DesiredNode, live: ObservedCluster) -> NodePlan:
-    changes = _changes(wanted, live)
+def _adopting(plan: NodePlan, desired: DesiredNode, live: ObservedCluster) -> NodePlan:
+    changes = _changes(desired, live)
     does = [action for action in plan.does if changes or action is not Simple.APPLY_CONFIG]
-    same = wanted.config and not (changes or does or plan.waits or plan.silent)
-    shown = tuple(diff.describe(changes, wanted.secret_marks))
+    same = desired.config and not (changes or does or plan.waits or plan.silent)
+    shown = tuple(diff.describe(changes, desired.secret_marks))
     return replace(plan, does=(Adopt(matches_declaration=bool(same)), *does), diff=shown)
 
 
-def _waiting(plan: NodePlan) -> NodePlan:
+def _deferring(plan: NodePlan) -> NodePlan:
     waits = (*plan.does, *plan.waits)
     return replace(plan, does=(), waits=waits, waits_because=LOCKED, disrupts=False, server_changes=())
 
 
 def _unmanaged(live: ObservedCluster) -> list[str]:
-    """The nodes that neither the declaration nor a WorkerPool has."""
+    """Returns the nodes that neither the declaration nor a WorkerPool has."""
     return sorted(name for name, node in live.nodes.items() if node.foreign and labels.OWNER not in node.labels)
 
 
 def _undeclared(live: ObservedCluster) -> Iterator[Problem]:
-    """Each control plane has to take its turn in an upgrade, and upgrade-k8s changes them all."""
+    """Refuses an undeclared control plane. Each must take its turn in an upgrade, and upgrade-k8s changes all."""
     if names := sorted({member.name for member in live.members} & set(_unmanaged(live))):
         fix = "List every control plane. If one is gone for good, remove it with `talosctl etcd remove-member`"
         yield Problem(("controlPlane", "machines"), f"etcd also has {', '.join(names)}", fix)
 
 
-def _misnamed(live: ObservedCluster, stance: AdoptionSettings) -> Iterator[Problem]:
+def _misnamed(live: ObservedCluster, settings: AdoptionSettings) -> Iterator[Problem]:
     at = {node.address: name for name, node in live.nodes.items() if node.ready is not None}
-    for name, path in stance.paths.items():
-        other = live.strangers.get(name) or at.get(stance.addresses[name], name)
+    for name, path in settings.paths.items():
+        other = live.strangers.get(name) or at.get(settings.addresses[name], name)
         if other != name and (name in live.newcomers or name not in live.nodes):
-            cause = f"the machine at {stance.addresses[name]} is the node {other}"
+            cause = f"the machine at {settings.addresses[name]} is the node {other}"
             yield Problem(path, cause, "List each machine under its Node's name, as no node is ever renamed")
 
 
-def _resets(plan: Plan, live: ObservedCluster, stance: AdoptionSettings) -> Iterator[Problem]:
-    for name in stance.paths:
-        if plan.nodes[name].rebuilds and name in live.machines and not stance.resets:
+def _resets(plan: Plan, live: ObservedCluster, settings: AdoptionSettings) -> Iterator[Problem]:
+    for name in settings.paths:
+        if plan.nodes[name].rebuilds and name in live.machines and not settings.resets:
             fix = "Reset it or replace its server yourself first, or set adoption.mayReset"
             yield Problem(("nodeOverrides", name, "generation"), "an adopted cluster's machine is not reset", fix)
 
 
-def _objections(wanted: DesiredNode, live: ObservedCluster, stance: AdoptionSettings) -> Iterator[Problem]:
-    name, path = wanted.name, stance.paths[wanted.name]
+def _objections(desired: DesiredNode, live: ObservedCluster, settings: AdoptionSettings) -> Iterator[Problem]:
+    name, path = desired.name, settings.paths[desired.name]
     if name not in live.machines and name not in live.strangers:
-        cause = f"Talos does not answer at {stance.addresses[name]}, so the node cannot be taken over"
-        yield Problem((*path, "address"), cause, "Bring it back, or leave it out", warning=stance.locked)
-    if live.newcomers[name] and not stance.from_talostack:
+        cause = f"Talos does not answer at {settings.addresses[name]}, so the node cannot be taken over"
+        yield Problem((*path, "address"), cause, "Bring it back, or leave it out", warning=settings.locked)
+    if live.newcomers[name] and not settings.from_talostack:
         fix = "If you renamed the component, give it an alias. If that stack is gone, set adoption.fromTalostack"
-        yield Problem(("adoption",), f"another Talostack stack or component manages {name}", fix, warning=stance.locked)
-    for change in _changes(wanted, live):
+        yield Problem(
+            ("adoption",), f"another Talostack stack or component manages {name}", fix, warning=settings.locked
+        )
+    for change in _changes(desired, live):
         field = reproduce.identity_input(change)
         # Older contracts and other tools give workers less, or more, than they need.
-        matters = all(change[1:]) or (wanted.control_plane and any(change[1:]))
+        matters = all(change[1:]) or (desired.control_plane and any(change[1:]))
         if field and matters:
             (line,) = diff.describe([change], None if field == ("talos", "secretsBundle") else ())
-            cause = f"it would change what the whole cluster rests on ({name} {line})"
+            cause = (
+                "it differs from the running cluster, and changing it would disconnect nodes or invalidate "
+                f"credentials ({name} {line})"
+            )
             yield Problem(field, cause, "Give the value that the node has")

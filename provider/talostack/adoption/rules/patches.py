@@ -1,4 +1,4 @@
-"""An adopted cluster's patches are judged by what they change, since its nodes work with what they run."""
+"""Checks an adopted cluster's patches only for new flaws, since its nodes work with the configs that they run."""
 
 from collections.abc import Iterator, Mapping
 
@@ -12,16 +12,16 @@ from talostack.spec.problems import Problem
 
 
 def refusals(
-    spec: ClusterSpec, wanted: Mapping[str, MachineConfig], running: Mapping[str, MachineConfig]
+    spec: ClusterSpec, desired: Mapping[str, MachineConfig], running: Mapping[str, MachineConfig]
 ) -> Iterator[Problem]:
-    """A machine that runs nothing yet is compared with the others of its pool."""
+    """Refuses the first new flaw. A machine without a config is compared with the others of its pool."""
     nodes = [node for node in declared_nodes(spec) if review.is_adopted(spec, node)]
 
     def flaws(config: MachineConfig, node: Node) -> list[Flaw]:
         return [*review.of_settings(config, spec, node), *review.of_network(config, spec, [node])]
 
     for node in nodes:
-        if node.name not in wanted or not (found := flaws(wanted[node.name], node)):
+        if node.name not in desired or not (found := flaws(desired[node.name], node)):
             continue
         models = [node] if node.name in running else [each for each in nodes if each.pool_name == node.pool_name]
         known = {flaw.cause for each in models if each.name in running for flaw in flaws(running[each.name], each)}
