@@ -15,16 +15,13 @@ from talostack.plan.losses import Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.resources.values import status_line
-from talostack.sources.openstack.resources.volumes import saved_volumes
 
 
 async def find_losses(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster | None) -> list[Loss]:
     """Returns what the declaration drops, and the pods and volumes that drains would lose. Only drains cost a call."""
     allowed = cluster.spec.rollout.allow_loss
     found = declared_losses.of_plan(cluster.desired, plan, live) if live else []
-    found += declared_losses.of_volumes(
-        cluster.nodes.values(), saved_volumes(cluster.saved, cluster.spec.name).values()
-    )
+    found += cluster.sources.losses(cluster.nodes.values())
     if live and (unused := declared_losses.unused(allowed, cluster.desired, live, found)):
         message = f"rollout.allowLoss has {', '.join(unused)}, which covers nothing now."
         pulumi.log.warn(f"{message} Take it out, or it will cover a later mistake.", cluster.component)

@@ -18,6 +18,7 @@ from talostack.resources import commands, safekeeping, stack_state
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import hidden, made
+from talostack.sources.table import Sources
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem, Refused
 
@@ -29,6 +30,7 @@ class CreationState:
     component: TrackedComponent
     declaration: Declaration
     saved: SavedState
+    sources: Sources
     recovery: Recovery | None
     destroy_marker: pulumi.Resource | None = None
     """The contract's child. It is deleted only with the whole cluster, so steps recognise a destroy by it."""
@@ -44,7 +46,7 @@ class CreationState:
         if secrets is None:
             return set()
         own_id = tasks.decode(tasks.Identity, secrets.outputs["stdout"]).cluster_id
-        return fixed.sources_in_use(((each.type, each.outputs) for each in self.saved.children.values()), own_id)
+        return self.sources.in_use(own_id)
 
     async def declare_contract(self, asked: str) -> str:
         """Returns the contract that the cluster was created with."""

@@ -6,12 +6,12 @@ from functools import cached_property
 from talostack.adoption.rules import lock, patches
 from talostack.component import outputs
 from talostack.component.resolved import ResolvedCluster
-from talostack.machineconfig.network import api_url
 from talostack.nodes import reporting, tasks
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.resources.saved_state import SavedState
 from talostack.spec import bundle
+from talostack.spec.addresses import https_url
 from talostack.spec.bundle import TALOS, KeyPair
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.join_token import JoinToken
@@ -24,7 +24,7 @@ class ManagedCluster(ResolvedCluster):
 
     @property
     def control_plane_addresses(self) -> list[str | None]:
-        return [self.placement.addresses[name] for name in self.nodes.control_planes]
+        return [self.placement.addresses[name].primary for name in self.nodes.control_planes]
 
     @property
     def endpoints(self) -> list[str | None]:
@@ -39,10 +39,10 @@ class ManagedCluster(ResolvedCluster):
         if site is None:
             return []
         if spec.tailnet or (spec.control_plane.machines and not spec.control_plane.vip):
-            urls = [self._users_url, *(api_url(each) for each in self.endpoints if each)]
+            urls = [self._users_url, *(https_url(each) for each in self.endpoints if each)]
             return list(dict.fromkeys(filter(None, urls)))
         from_outside = self.placement.floating_ips or self.placement.endpoints
-        return [api_url(site.api_public) if site.api_public and from_outside else site.inner_endpoint]
+        return [https_url(site.api_public) if site.api_public and from_outside else site.inner_endpoint]
 
     @property
     def _users_url(self) -> str | None:
@@ -82,7 +82,12 @@ class AdoptedCluster(ManagedCluster):
         assert given
         resets = given.may_reset and not given.locked
         return lock.AdoptionSettings(
-            self.id, given.locked, resets, given.from_talostack, paths, self.placement.addresses
+            self.id,
+            given.locked,
+            resets,
+            given.from_talostack,
+            paths,
+            {name: each.primary for name, each in self.placement.addresses.items()},
         )
 
     @property

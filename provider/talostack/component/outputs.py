@@ -8,15 +8,15 @@ import pulumi
 from talostack.certificates.rules import renewal
 from talostack.component.resolved import ResolvedCluster, Status
 from talostack.machineconfig import credentials, trust
-from talostack.machineconfig.network import api_url, host_of
+from talostack.machineconfig.network import host_of
 from talostack.nodes import tasks
 from talostack.nodes.reporting import DECLARATION, WAY_IN
 from talostack.nodes.tasks import Credentials
 from talostack.plan import wording
 from talostack.resources.values import hidden, known, maybe
 from talostack.sources.interface import Server
-from talostack.sources.openstack.rules import firewall
 from talostack.spec import bundle, worker_pool
+from talostack.spec.addresses import https_url
 from talostack.spec.join_token import JoinToken
 
 _UNREACHABLE = "Every change to existing nodes waits, as no control plane answers"
@@ -29,7 +29,7 @@ async def cluster_outputs(
     """`status` is None in a preview that plans work, whose outcome is not known."""
     spec, identity, site = cluster.spec, cluster.identity, cluster.placement.site
     address = site and (host_of(cluster.kubernetes_urls[0]) if spec.tailnet else site.api_public or site.api_vip)
-    endpoint = spec.kubernetes.endpoint or (api_url(address) if address else None)
+    endpoint = spec.kubernetes.endpoint or (https_url(address) if address else None)
     endpoint = endpoint if cluster.declaration.trusts(("kubernetes", "endpoint")) else None
     settled = identity if cluster.cas.is_known else None
     return {
@@ -73,7 +73,7 @@ def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
 async def _join_token(cluster: ResolvedCluster) -> str | None:
     identity, site, access = cluster.identity, cluster.placement.site, cluster.access()
     cloud, config = cluster.placement.outputs, next(iter(cluster.configs.values()), None)
-    wanted = (cloud["subnetId"], cloud["securityGroupIds"].get(firewall.NODES, ""))
+    wanted = (cloud["subnetId"], cloud["securityGroupIds"].get("nodes", ""))
     subnet, group = [await known(pulumi.Output.from_input(each)) for each in wanted]
     if not (identity and site and access and config and cluster.knows_endpoints) or None in (subnet, group):
         return None
@@ -118,7 +118,7 @@ def _node(cluster: ResolvedCluster, name: str, server: Server | None, status: St
     facts: dict[str, Any] = {
         "pool": node.pool_name,
         "role": node.role,
-        "address": maybe(placement.addresses[name]),
+        "address": maybe(placement.addresses[name].primary),
         "floatingIp": maybe(placement.floating_ips[name]) if name in placement.floating_ips else None,
         "serverId": server.id if server else "",
     }

@@ -9,7 +9,7 @@ import pulumi
 from talostack.backup.resources import recovery
 from talostack.backup.steps.recovery import Recovery
 from talostack.certificates.resources import Authorities, CaState
-from talostack.component import protection, staleness
+from talostack.component import protection
 from talostack.component.creation import CreationState
 from talostack.component.resolved import ClusterKind, ResolvedCluster, Status
 from talostack.component.run_guard import RunGuard
@@ -95,7 +95,7 @@ async def prepare(
     spec, saved = declaration.spec, await SavedState.of(component, component.stack)
     nodes = NodeSet.declared(spec)
     sources = Sources(component, declaration, nodes, saved, is_recovering=bool(given))
-    creation = CreationState(component, declaration, saved, given)
+    creation = CreationState(component, declaration, saved, sources, given)
     if not given:
         recovery.require_finished(component.name, saved)
     if kind.owns_control_plane and declaration.trusts(("name",), ("deletionProtection",)):
@@ -115,7 +115,7 @@ async def prepare(
     if identity and not given:
         if identity.recovered:
             await recovery.declare_end(component, is_recovery=False)
-        await staleness.require_cloud(sources.cloud, identity.cluster_id, restores=restores)
+        await sources.require_current_state(identity.cluster_id, restores=restores)
         if kind.owns_control_plane:
             authorities = await Authorities.declare(component, declaration, identity, creation.destroy_marker)
     guard = RunGuard(kind, creation, identity, authorities.histories if authorities else ())

@@ -11,12 +11,13 @@ import pulumi
 
 from talostack.adoption.rules.lock import AdoptionSettings
 from talostack.certificates.resources import CaState
-from talostack.clients.talos.rendering import Renderer, Seat
+from talostack.clients.talos.rendering import Renderer
 from talostack.machineconfig import diff, labels, placeholders
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.network import ClusterNetwork, api_url
+from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import pacing, tasks
 from talostack.plan import disks, holds, rotation, safety
+from talostack.plan.first_contact import expected_machine
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.node_work import Software
 from talostack.plan.observed import ObservedCluster
@@ -25,11 +26,11 @@ from talostack.resources import engine
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
 from talostack.sources.interface import Placement, Server
-from talostack.sources.metal.resources import expectation
 from talostack.sources.table import Sources
 from talostack.spec import fields
+from talostack.spec.addresses import https_url
 from talostack.spec.cluster import ClusterSpec, pool_path
-from talostack.spec.nodes import Node, NodeSet
+from talostack.spec.nodes import Node, NodeAddresses, NodeSet
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Path
 
@@ -150,7 +151,7 @@ class ResolvedCluster(ABC):
     @property
     def addresses(self) -> dict[str, str]:
         """The nodes' addresses, as far as they are known."""
-        return {name: address for name, address in self.placement.addresses.items() if address}
+        return {name: each.primary for name, each in self.placement.addresses.items() if each.primary}
 
     @property
     def knows_endpoints(self) -> bool:
@@ -165,21 +166,11 @@ class ResolvedCluster(ABC):
         site = self.placement.site
         if not self.bundle or site is None or any(map(_affects_configs, self.declaration.unknown)):
             return {}
-        seats = {name: seat for name, node in self.nodes.items() if (seat := self._seat(node))}
-        rendered = self.renderer.render([self.nodes[name] for name in seats], self.bundle, site, seats)
+        addresses = self.placement.addresses
+        known = [node for name, node in self.nodes.items() if _can_render(node, addresses[name])]
+        rendered = self.renderer.render(known, self.bundle, site, addresses)
         kinds, running = self.cas.unfinished, self.cas.configs
         return {name: rotation.as_it_stands(config, name, kinds, running) for name, config in rendered.items()}
-
-    def _seat(self, node: Node) -> Seat | None:
-        address, floating = self.placement.addresses[node.name], self.placement.floating_ips
-        public = [floating[node.name]] if node.name in floating else []
-        if node.is_control_plane and self.spec.exposed_nodes == "first":
-            # The address moves to the next control plane when this one is retired.
-            public = list(floating.values())
-        public += self.placement.endpoints if node.is_control_plane else ()
-        if None in public or (address is None and not node.pool.flavor):
-            return None
-        return Seat(address or "", list(filter(None, public)))
 
     @cached_property
     def desired_nodes(self) -> dict[str, DesiredNode]:
@@ -233,8 +224,8 @@ class ResolvedCluster(ABC):
         """Returns a way in even before the first update, when only a supplied bundle or a join token is accepted."""
         spec, addresses = self.spec, self.placement.addresses
         # Unreachable control planes go last: steps try them in turn, and each costs a timeout.
-        away = [addresses[name] for name in unreachable]
-        away_urls = [api_url(spec.tailnet_name(name) or addresses[name] or "") for name in unreachable]
+        away = [addresses[name].primary for name in unreachable]
+        away_urls = [https_url(spec.tailnet_name(name) or addresses[name].primary or "") for name in unreachable]
         url, *more_urls = sorted(self.kubernetes_urls, key=away_urls.count) or [""]
         terms = tasks.Terms(
             endpoints=list(filter(None, self.endpoints)),
@@ -256,7 +247,7 @@ class ResolvedCluster(ABC):
         return self._with_credentials(terms)
 
     def target(self, name: str) -> tasks.Target | None:
-        node, address = self.nodes[name], self.placement.addresses[name]
+        node, address = self.nodes[name], self.placement.addresses[name].primary
         return tasks.Target(name, address, node.is_control_plane, node.pool.source) if address else None
 
     def user_data(self, name: str, kubernetes: str) -> str | None:
@@ -291,16 +282,25 @@ class ResolvedCluster(ABC):
         )
 
     def claim_task(self, access: tasks.Access | None, name: str, kubernetes: str) -> tasks.ClaimTask | None:
-        node, config, address = self.nodes[name], self.user_data(name, kubernetes), self.placement.addresses[name]
+        node, config, address = (
+            self.nodes[name],
+            self.user_data(name, kubernetes),
+            self.placement.addresses[name].primary,
+        )
         is_known = self.declaration.trusts(*((*node.path, key) for key in _MACHINE_IDENTIFIERS))
         if not (access and config and address and is_known):
             return None
         boot = self.renderer.boots[node.pool_name]
-        expected = expectation(node, address, boot, self.renderer.contract, kubernetes, self.id)
+        expected = expected_machine(node, address, boot, self.renderer.contract, kubernetes, self.id)
         return tasks.ClaimTask(access, expected, node.is_control_plane, config, self.desired_nodes[name].software)
 
 
 ClusterKind = type[ResolvedCluster]
+
+
+def _can_render(node: Node, addresses: NodeAddresses) -> bool:
+    """Returns whether this preview knows every address that the node's config contains."""
+    return None not in addresses.public and (addresses.primary is not None or not node.pool.traits.address_in_config)
 
 
 def _affects_configs(path: Path) -> bool:

@@ -322,8 +322,8 @@ class Rollout:
         cluster, live, plan = self._cluster, self._live, self._nodes[name]
         # Its `delete` has to know where the machine is today, and which CA it accepts.
         if plan.does and live and (node := live.nodes.get(name)) and node.record and not reason:
-            if node.address != cluster.placement.addresses[name]:
-                reason = f"note its address {cluster.placement.addresses[name]}"
+            if node.address != cluster.placement.addresses[name].primary:
+                reason = f"note its address {cluster.placement.addresses[name].primary}"
             elif node.record.authorities != cluster.cas.mark:
                 reason = f"note the new CA {cluster.cas.mark}"
         # An adopted machine has its config, and may be reachable only through a control plane.

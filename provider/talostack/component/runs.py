@@ -11,7 +11,7 @@ from talostack.backup.resources import recovery
 from talostack.backup.rules import restore
 from talostack.backup.steps.recovery import Recovery, under_way
 from talostack.certificates.resources import CaState
-from talostack.component import consent, creation, outcome, planning, probing, protection, staleness
+from talostack.component import consent, creation, outcome, planning, probing, protection
 from talostack.component.kinds import AdoptedCluster, ManagedCluster, WorkerPool
 from talostack.component.prepare import Run, prepare
 from talostack.component.resolved import ClusterKind, may_change
@@ -72,7 +72,7 @@ async def update(run: Run) -> Outputs:
     await probing.observe(run)
     cluster, live = run.cluster, run.live
     if cluster.id and live:
-        await staleness.require_cluster(cluster.saved, cluster.sources.cloud, cluster.id, live)
+        await cluster.sources.require_tracked_nodes(cluster.id, live)
     await run.guard.after_probe(cluster, live)
     if may_change():
         await cluster.sources.revoke(live)

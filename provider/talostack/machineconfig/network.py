@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from talostack.spec.addresses import https_url
 from talostack.spec.cluster import ClusterSpec
 
 
@@ -36,14 +37,10 @@ def declared_site(spec: ClusterSpec) -> ClusterNetwork | None:
     if spec.adoption and spec.adoption.endpoint:
         return ClusterNetwork(spec.adoption.endpoint, announces=False)
     if vip := spec.control_plane.vip:
-        return ClusterNetwork(api_url(vip.address))
+        return ClusterNetwork(https_url(vip.address))
     if spec.control_plane.machines and spec.kubernetes.endpoint:
         return ClusterNetwork(spec.kubernetes.endpoint, announces=False)
     return None
-
-
-def api_url(host: str) -> str:
-    return f"https://{host}:6443"
 
 
 def host_of(endpoint: str) -> str:

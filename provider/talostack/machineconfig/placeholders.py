@@ -9,8 +9,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from talostack.machineconfig import credentials
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.network import ClusterNetwork, api_url, declared_site
+from talostack.machineconfig.network import ClusterNetwork, declared_site
 from talostack.spec import documents
+from talostack.spec.addresses import https_url
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.sources.openstack import DEFAULT_CIDR
@@ -49,7 +50,7 @@ def user_data_size(config: MachineConfig) -> int:
 def site(spec: ClusterSpec) -> ClusterNetwork:
     cloud, api = spec.cloud, spec.shared_addresses.get("api")
     common = ClusterNetwork(
-        inner_endpoint=api_url(API_VIP),
+        inner_endpoint=https_url(API_VIP),
         announces=False,
         subnet_cidr=cloud.network.cidr or DEFAULT_CIDR if spec.pools_of(OPENSTACK) else None,
         project="PROJECT",
@@ -60,5 +61,5 @@ def site(spec: ClusterSpec) -> ClusterNetwork:
         known = declared_site(spec) or common
         return replace(common, inner_endpoint=known.inner_endpoint, announces=known.announces)
     public = API_FLOATING_IP if cloud.wants_new_ip(api) else api.supplied_ip
-    inner = api_url(api.fixed_ip or API_VIP)
+    inner = https_url(api.fixed_ip or API_VIP)
     return replace(common, inner_endpoint=inner, api_public=public, announces=not api.load_balancer)

@@ -9,14 +9,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from talostack.machineconfig import labels
 from talostack.messages import first_few
 from talostack.plan import losses
-from talostack.plan.losses import CONTROL_PLANE, DATA_VOLUME, DOWNGRADE, POOL, Loss
+from talostack.plan.losses import CONTROL_PLANE, DOWNGRADE, POOL, Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan
-from talostack.sources.openstack import stored
-from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec import versions
 from talostack.spec.digest import short_digest
-from talostack.spec.nodes import Node
 
 _MOST_NAMED = 3
 
@@ -24,7 +21,10 @@ _MOST_NAMED = 3
 def of_plan(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
     """Returns this run's losses. A downgrade that is held back is not among them."""
     return [
-        *(_loss([name], CONTROL_PLANE + name, "remove a control plane") for name in plan.leaving_control_planes),
+        *(
+            declared_loss([name], CONTROL_PLANE + name, "remove a control plane")
+            for name in plan.leaving_control_planes
+        ),
         *_emptied_pools(desired, plan, live),
         *downgrades(desired, plan, live),
     ]
@@ -39,16 +39,6 @@ def downgrades(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> li
     free = [node.name for node in desired.nodes if not node.hold]
     ahead = [name for name in free if any(_runs_newer_kubernetes(live, name, stop) for stop in targets)]
     return [*_talos_downgrades(desired, live, moved), *_kubernetes_downgrade(desired, live, ahead)]
-
-
-def of_volumes(nodes: Iterable[Node], saved: Iterable[SavedVolume]) -> list[Loss]:
-    """It goes by the state alone, as a volume that waits for a hold goes at once if its server does."""
-    declared = {stored.volume_child(node.name, key) for node in nodes for key in node.pool.data_volumes}
-    return [
-        _loss([each.child.rpartition("-volume-")[0]], DATA_VOLUME + each.name, f"delete the volume {each.name}")
-        for each in sorted(saved, key=lambda each: each.name)
-        if each.is_disposable and each.child not in declared
-    ]
 
 
 def unused(entries: Iterable[str], desired: DesiredCluster, live: ObservedCluster, found: Iterable[Loss]) -> list[str]:
@@ -70,7 +60,7 @@ def refusal(missing: Sequence[Loss]) -> str:
     )
 
 
-def _loss(nodes: Sequence[str], name: str, words: str) -> Loss:
+def declared_loss(nodes: Sequence[str], name: str, words: str) -> Loss:
     return Loss(first_few(nodes, _MOST_NAMED), name, words, short_digest(name))
 
 
@@ -79,7 +69,7 @@ def _emptied_pools(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -
     for name in sorted(plan.leaving_workers):
         leaving[live.nodes[name].labels.get(labels.POOL, "unknown")].append(name)
     for pool in sorted(leaving.keys() - {node.labels.get(labels.POOL) for node in desired.nodes}):
-        yield _loss(leaving[pool], POOL + pool, f"empty the pool {pool}")
+        yield declared_loss(leaving[pool], POOL + pool, f"empty the pool {pool}")
 
 
 def _talos_downgrades(desired: DesiredCluster, live: ObservedCluster, among: Collection[str]) -> Iterator[Loss]:
@@ -89,12 +79,12 @@ def _talos_downgrades(desired: DesiredCluster, live: ObservedCluster, among: Col
         if _is_newer(machine.version if machine else live.nodes[declared.name].talos, declared.software.version):
             downgraded[declared.software.version].append(declared.name)
     for version, names in sorted(downgraded.items()):
-        yield _loss(names, f"{DOWNGRADE}talos/{version}", f"downgrade Talos to {version}")
+        yield declared_loss(names, f"{DOWNGRADE}talos/{version}", f"downgrade Talos to {version}")
 
 
 def _kubernetes_downgrade(desired: DesiredCluster, live: ObservedCluster, among: Iterable[str]) -> Iterator[Loss]:
     if names := [name for name in among if _runs_newer_kubernetes(live, name, desired.kubernetes)]:
-        yield _loss(
+        yield declared_loss(
             names, f"{DOWNGRADE}kubernetes/{desired.kubernetes}", f"downgrade Kubernetes to {desired.kubernetes}"
         )
 

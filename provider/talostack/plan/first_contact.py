@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from talostack.machineconfig import known_fields
+from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan import secure_boot
 from talostack.plan.disks import Disk
 from talostack.spec import sizes, versions
+from talostack.spec.nodes import Node
 from talostack.spec.problems import Invalid
 
 # Talos checks the Kubernetes version of a config from this release on.
@@ -73,6 +75,27 @@ class Expected:
     installer: str = ""
     """Empty for a server, whose disk has Talos already."""
     secure_boot: bool = False
+
+
+def expected_machine(
+    node: Node, address: str, boot: Boot, contract: str, kubernetes: str, claimant: str | None
+) -> Expected:
+    """Returns what a declared machine must look like at its first contact."""
+    machine = node.machine
+    assert machine
+    return Expected(
+        node.name,
+        address,
+        contract,
+        kubernetes,
+        claimant,
+        uuid=machine.uuid,
+        fingerprint=machine.cert_fingerprint,
+        disk=machine.install_disk,
+        selector=machine.disk_selector,
+        installer=boot.installer,
+        secure_boot=boot.secure_boot,
+    )
 
 
 class Objection(Invalid):

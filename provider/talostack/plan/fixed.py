@@ -3,12 +3,10 @@
 Their keys and values are stored in the state and compared as text, so none may be reworded.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Set
-from typing import Any
+from collections.abc import Iterator, Mapping, Set
 
-from talostack.sources.openstack import stored
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.pools import METAL, OPENSTACK, PODS
+from talostack.spec.pools import SOURCES
 from talostack.spec.problems import Problem
 
 _UNSET = "none"
@@ -34,26 +32,10 @@ def spelled(settings: Mapping[str, str | None]) -> dict[str, str]:
     return {field: value or _UNSET for field, value in settings.items()}
 
 
-def sources_in_use(children: Iterable[tuple[str, Mapping[str, Any]]], cluster_id: str) -> set[str]:
-    """From the types and outputs in the state. BOOTSTRAPPED stands among them once the cluster has had a node."""
-    found = set()
-    for kind, outputs in children:
-        is_step = cluster_id in (outputs.get("interpreter") or ())
-        if kind.endswith(":Instance") and stored.id_tag(cluster_id) in (outputs.get("tags") or ()):
-            found.add(OPENSTACK)
-        elif kind.endswith(":StatefulSet") and cluster_id in str(outputs.get("metadata")):
-            found.add(PODS)
-        elif is_step and outputs.get("delete") == "release":
-            found.add(METAL)
-        elif is_step and (outputs.get("create") == "bootstrap" or outputs.get("delete") == "leave"):
-            found.add(BOOTSTRAPPED)
-    return found
-
-
 def fixed_for(spec: ClusterSpec, in_use: Set[str] | None) -> set[str]:
     """A cluster whose control planes are all gone can be restored, and so still depends on their source's settings."""
     if in_use is None:
-        return {OPENSTACK, METAL, PODS}
+        return set(SOURCES)
     return {*in_use, next(iter(spec.pools.values())).source} if BOOTSTRAPPED in in_use else set(in_use)
 
 

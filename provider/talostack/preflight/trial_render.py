@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from talostack.clients.parallel import in_parallel
-from talostack.clients.talos.rendering import Group, Renderer, Seat, groups_of
+from talostack.clients.talos.rendering import Group, Renderer, groups_of
 from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig import placeholders, redact
 from talostack.machineconfig.checks import boot_failures, overrides, review
@@ -15,7 +15,7 @@ from talostack.machineconfig.patches import Patch, read_patches, too_heavy
 from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import versions
 from talostack.spec.cluster import pool_path
-from talostack.spec.nodes import Node, with_floating_ip
+from talostack.spec.nodes import Node, NodeAddresses, with_floating_ip
 from talostack.spec.parse import Declaration
 from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.problems import Invalid, Path, Problem
@@ -52,7 +52,7 @@ class TrialRender:
     def _personal(self, base: MachineConfig, node: Node) -> MachineConfig:
         address = node.machine.address if node.machine else placeholders.NODE_ADDRESS
         public = [placeholders.NODE_FLOATING_IP] * (node.name in self._exposed)
-        return self._renderer.personal(base, node, Seat(address, public))
+        return self._renderer.personal(base, node, NodeAddresses(address, public))
 
     def _try(self, group: Group) -> tuple[MachineConfig | None, list[Problem]]:
         if problem := too_heavy(group.nodes[0], group.patches):

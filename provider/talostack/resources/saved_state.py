@@ -47,6 +47,11 @@ class SavedState:
     def of_type(self, ending: str) -> dict[str, SavedChild]:
         return {name: child for name, child in self.children.items() if child.type.endswith(ending)}
 
+    def steps_of(self, cluster_id: str) -> dict[str, dict[str, Any]]:
+        """Returns the outputs of one cluster's steps by name. Each step's launcher has the cluster's id."""
+        every = {name: child.outputs for name, child in self.children.items()}
+        return {name: outputs for name, outputs in every.items() if cluster_id in (outputs.get("interpreter") or ())}
+
     def may_have(self, name: str) -> bool:
         return name in self.children or not self.is_known
 

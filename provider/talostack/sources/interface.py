@@ -1,8 +1,11 @@
 """The seam between a machine source and everything after it."""
 
+# ruff: noqa: B027 - most methods are optional.
+
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import pulumi
@@ -12,13 +15,15 @@ from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes.session import Session
+from talostack.plan import staleness
+from talostack.plan.losses import Loss
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import MachineSpec, ObservedCluster
+from talostack.plan.observed import MachineSpec, ObservedCluster, Record
 from talostack.plan.planner import Plan
 from talostack.resources.saved_state import SavedState
 from talostack.sources.guards import Guards
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.nodes import Node
+from talostack.spec.nodes import Node, NodeAddresses
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem
 
@@ -29,7 +34,7 @@ class Placement:
 
     site: ClusterNetwork | None
     """A source without the control planes leaves the endpoint empty."""
-    addresses: dict[str, str | None]
+    addresses: dict[str, NodeAddresses]
     floating_ips: dict[str, str | None] = field(default_factory=dict)
     """Of the nodes that have one."""
     outputs: dict[str, Any] = field(default_factory=dict)
@@ -69,6 +74,9 @@ class Source(ABC):
     """The methods are in the order of their calls."""
 
     kind: ClassVar[str]
+    """The name in the source's traits."""
+    empty_outputs: ClassVar[Mapping[str, Any]] = MappingProxyType({})
+    """The source's outputs while no pool uses it. An output that is left out would be unknown in every preview."""
     parent: pulumi.Resource
     declaration: Declaration
     boots: dict[str, Boot]
@@ -80,6 +88,13 @@ class Source(ABC):
     @property
     def spec(self) -> ClusterSpec:
         return self.declaration.spec
+
+    @abstractmethod
+    def saved_machines(self, cluster_id: str) -> dict[str, str]:
+        """Returns the nodes whose machines the state has, each with the generation that its machine was created for."""
+
+    async def check_unused(self) -> None:
+        """Runs in place of `check` if no pool uses the source. The state may still have its resources."""
 
     async def check(self) -> list[Problem]:
         """Before anything is made."""
@@ -97,11 +112,14 @@ class Source(ABC):
         """Asked only of a stack that has no cluster yet."""
         return []
 
+    async def require_current_state(self, cluster_id: str, *, restores: bool) -> None:
+        """Raises if the source's own API shows that the state is an old copy. It needs no answer from the cluster."""
+
     @abstractmethod
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
         """Declares all that gives the nodes their addresses."""
 
-    async def revoke(self, live: ObservedCluster | None) -> None:  # noqa: B027
+    async def revoke(self, live: ObservedCluster | None) -> None:
         """Closes the ways in that are no longer declared, and that `place` kept as a node might need them."""
 
     @abstractmethod
@@ -110,6 +128,16 @@ class Source(ABC):
     async def look(self, live: ObservedCluster) -> ObservedCluster:
         """Adds what it knows of its machines."""
         return live
+
+    async def untracked(self, cluster_id: str, records: Mapping[str, Record], reachable: Container[str]) -> list[str]:
+        """Names what the source's Node records show and the state lacks. It runs even if no pool uses the source."""
+        joined = (name for name, step in self.saved.steps_of(cluster_id).items() if step.get("delete") == "leave")
+        generations = dict.fromkeys(joined, "") | self.saved_machines(cluster_id)
+        return staleness.lacking_nodes(generations, {name: records[name] for name in records if name in reachable})
+
+    def losses(self, nodes: Iterable[Node]) -> list[Loss]:
+        """Returns the data that the declaration drops, beside whole nodes. It runs even if no pool uses the source."""
+        return []
 
     async def review(self, review: Review) -> list[Problem]:
         return []
@@ -130,5 +158,8 @@ class Source(ABC):
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         """Declares it, and returns once it is made."""
 
-    async def finish(self) -> None:  # noqa: B027
+    async def finish(self) -> None:
         """When every declared node has joined, and before workers are removed."""
+
+    async def finish_unused(self) -> None:
+        """Runs in place of `finish` if no pool uses the source."""

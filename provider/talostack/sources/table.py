@@ -1,24 +1,23 @@
 """All of a declaration's machine sources, as one."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pulumi
 
+from talostack.errors import TalostackError
 from talostack.machineconfig.network import ClusterNetwork, declared_site
 from talostack.nodes.destroy_check import DestroyTask
-from talostack.plan import fixed
+from talostack.plan import fixed, staleness
+from talostack.plan.losses import Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.preflight import checks
 from talostack.resources.saved_state import SavedState
 from talostack.sources.interface import Placement, Review, Source
 from talostack.sources.metal.resources import Metal
-from talostack.sources.openstack.resources.access import Access
-from talostack.sources.openstack.resources.project import require_after_last_pool
 from talostack.sources.openstack.resources.source import OpenStack
-from talostack.sources.openstack.resources.volumes import keep_after_last_pool
 from talostack.sources.pods.resources.source import Pods
 from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.parse import Declaration
@@ -28,13 +27,7 @@ from talostack.spec.problems import Problem
 if TYPE_CHECKING:
     from talostack.sources.commands import SourceCommands
 
-_KINDS: tuple[type[Source], ...] = (OpenStack, Metal, Pods)
-# An output that is left out would read as unknown in every preview.
-_WITHOUT_CLOUD: dict[str, Any] = {
-    **dict.fromkeys(("networkId", "subnetId", "externalNetworkId", "ingressFixedIp", "ingressFloatingIp"), ""),
-    "securityGroupIds": {},
-    "mtu": 0,
-}
+_SOURCES: tuple[type[Source], ...] = (OpenStack, Metal, Pods)
 
 
 class Sources:
@@ -48,34 +41,29 @@ class Sources:
         is_recovering: bool,
     ) -> None:
         self._spec, boots = declaration.spec, checks.boots(declaration.spec)
-        self._parent, self._saved, self.is_recovering = parent, saved, is_recovering
-        self._by_kind = {
-            source.kind: source(
-                parent,
-                declaration,
-                {name: boots[name] for name in pools},
-                [node for node in nodes.values() if node.pool_name in pools],
-                saved,
-                is_recovering,
-            )
-            for source in _KINDS
-            if (pools := self._spec.pools_of(source.kind))
-        }
+        self._saved, self.is_recovering = saved, is_recovering
+        self._all: dict[str, Source] = {}
+        for source in _SOURCES:
+            own_boots = {name: boots[name] for name in self._spec.pools_of(source.kind)}
+            own_nodes = [node for node in nodes.values() if node.pool_name in own_boots]
+            self._all[source.kind] = source(parent, declaration, own_boots, own_nodes, saved, is_recovering)
+        self._unused = [each for each in self._all.values() if not each.boots]
 
     def __iter__(self) -> Iterator[Source]:
-        return iter(self._by_kind.values())
+        return (each for each in self._all.values() if each.boots)
 
     def of(self, node: Node) -> Source:
-        return self._by_kind[node.pool.source]
+        return self._all[node.pool.source]
 
-    @property
-    def cloud(self) -> Access | None:
-        source = self._by_kind.get(OPENSTACK)
-        return source.access if isinstance(source, OpenStack) else None
+    def in_use(self, cluster_id: str) -> set[str]:
+        """Returns the sources of which the state has a machine, and BOOTSTRAPPED once the cluster has had a node."""
+        found = {kind for kind, each in self._all.items() if each.saved_machines(cluster_id)}
+        steps = self._saved.steps_of(cluster_id).values()
+        has_run = any(step.get("create") == "bootstrap" or step.get("delete") == "leave" for step in steps)
+        return found | {fixed.BOOTSTRAPPED} if has_run else found
 
     async def check(self) -> list[Problem]:
-        if OPENSTACK not in self._by_kind:
-            await require_after_last_pool(self._parent, self._saved, self._spec.name)
+        await asyncio.gather(*(each.check_unused() for each in self._unused))
         return [problem for found in await asyncio.gather(*(each.check() for each in self)) for problem in found]
 
     def fixed_settings(self) -> dict[str, dict[str, str]]:
@@ -97,30 +85,34 @@ class Sources:
         return {name for each in self for name in each.undeclared_machines()}
 
     async def destroy_task(self, cluster_id: str) -> DestroyTask | None:
-        cloud = self._by_kind[OPENSTACK]
+        cloud = self._all[OPENSTACK]
         assert isinstance(cloud, OpenStack)
         return await cloud.destroy_task(cluster_id)
 
+    async def require_current_state(self, cluster_id: str, *, restores: bool) -> None:
+        for each in self:
+            await each.require_current_state(cluster_id, restores=restores)
+
     async def place(self, options: pulumi.ResourceOptions, own_id: str | None) -> Placement:
         parts = await asyncio.gather(*(each.place(options, own_id) for each in self))
-        sites = {kind: part.site for kind, part in zip(self._by_kind, parts, strict=True) if part.site}
-        is_known = len(sites) == len(parts) and (own_id or not self._spec.invitation)
+        outputs = (*(each.empty_outputs for each in self._unused), *(part.outputs for part in parts))
         return Placement(
-            site=self._site(sites, own_id or "") if is_known else None,
+            site=self._network([part.site for part in parts], own_id),
             addresses={name: address for part in parts for name, address in part.addresses.items()},
             floating_ips={name: address for part in parts for name, address in part.floating_ips.items()},
-            outputs=_WITHOUT_CLOUD | {key: value for part in parts for key, value in part.outputs.items()},
+            outputs={key: value for each in outputs for key, value in each.items()},
             endpoints=[endpoint for part in parts for endpoint in part.endpoints],
             vital=[resource for part in parts for resource in part.vital],
         )
 
-    def _site(self, sites: dict[str, ClusterNetwork], own_id: str) -> ClusterNetwork:
-        api, cloud = (
-            declared_site(self._spec) or sites[self._spec.control_plane.source],
-            sites.get(OPENSTACK, ClusterNetwork("")),
-        )
-        owner = own_id if self._spec.invitation else ""
-        api = replace(api, owner=owner, claimant=own_id)
+    def _network(self, parts: list[ClusterNetwork | None], own_id: str | None) -> ClusterNetwork | None:
+        """Joins the control planes' endpoint with the subnet of the source that has one."""
+        known = [part for part in parts if part]
+        if None in parts or (self._spec.invitation and not own_id):
+            return None
+        api = declared_site(self._spec) or max(known, key=lambda part: bool(part.inner_endpoint))
+        cloud = max(known, key=lambda part: bool(part.subnet_cidr))
+        api = replace(api, owner=own_id if own_id and self._spec.invitation else "", claimant=own_id or "")
         return replace(api, subnet_cidr=cloud.subnet_cidr, dhcp=cloud.dhcp, project=cloud.project)
 
     async def look(self, live: ObservedCluster) -> ObservedCluster:
@@ -128,13 +120,23 @@ class Sources:
             live = await each.look(live)
         return live
 
+    async def require_tracked_nodes(self, cluster_id: str, live: ObservedCluster) -> None:
+        """Raises if the cluster has nodes that the state lacks, because the state is then an old copy."""
+        lacking = []
+        for kind, each in self._all.items() if self._saved.is_known else ():
+            lacking += await each.untracked(cluster_id, staleness.records_of(live, kind), live.machines)
+        if message := staleness.refusal(lacking, ()):
+            raise TalostackError(message)
+
+    def losses(self, nodes: Collection[Node]) -> list[Loss]:
+        return [loss for each in self._all.values() for loss in each.losses(nodes)]
+
     async def review(self, review: Review) -> list[Problem]:
         return [problem for found in await asyncio.gather(*(each.review(review) for each in self)) for problem in found]
 
     async def finish(self) -> None:
         await asyncio.gather(*(each.finish() for each in self))
-        if OPENSTACK not in self._by_kind:
-            await keep_after_last_pool(self._parent, self._saved, self._spec.name)
+        await asyncio.gather(*(each.finish_unused() for each in self._unused))
 
 
 def commands() -> list["SourceCommands"]:

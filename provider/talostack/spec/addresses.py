@@ -15,6 +15,11 @@ from talostack.spec.problems import Invalid, Path, Problem
 TALOS_PORT, TRUSTD_PORT, KUBERNETES_PORT = 50000, 50001, 6443
 
 
+def https_url(host: str, port: int = KUBERNETES_PORT) -> str:
+    """Returns the URL of a host's port, by default the Kubernetes API's. An IPv6 address gets its brackets."""
+    return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+
+
 def covered(address: str, entries: Iterable[str]) -> bool:
     """The entries are ranges, or those of a `no_proxy`."""
 
@@ -118,7 +123,7 @@ def _endpoint(text: str) -> str:
     if parts.scheme != "https" or parts.path:
         raise Invalid(f"'{text}' is not an HTTPS address without a path", "Write it like api.example.com")
     name = _host(parts.hostname or "")
-    return f"https://{f'[{name}]' if ':' in name else name}:{parts.port or 6443}"
+    return https_url(name, parts.port or KUBERNETES_PORT)
 
 
 Cidr = Annotated[Text, AfterValidator(_cidr)]

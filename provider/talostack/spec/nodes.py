@@ -1,6 +1,7 @@
 """The nodes that a declaration names."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
@@ -9,6 +10,16 @@ from talostack.spec.problems import Path
 from talostack.spec.sources.metal import Machine
 
 WORKER = "worker"
+
+
+@dataclass(frozen=True)
+class NodeAddresses:
+    """Where a node is reached. None stands for an address that this preview does not know."""
+
+    primary: str | None
+    """The address by which the other nodes and the steps reach it."""
+    public: Sequence[str | None] = ()
+    """The addresses in front of it, which its certificates must name."""
 
 
 @dataclass(frozen=True)

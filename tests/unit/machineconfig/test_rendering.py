@@ -3,7 +3,6 @@ import functools
 
 import pytest
 
-from talostack.clients.talos.rendering import Seat
 from talostack.clients.talos.talosctl import File
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff, placeholders
@@ -11,7 +10,7 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.preflight import checks
 from talostack.spec import bundle, documents
-from talostack.spec.nodes import declared_nodes
+from talostack.spec.nodes import NodeAddresses, declared_nodes
 from unit.declarations import CONTROL_PLANE, WITH_WORKER, WORKER, at, configs, declare, rehearse
 
 CONTRACTS = ["v1.9", "v1.10", "v1.11", "v1.12"]
@@ -177,8 +176,11 @@ def test_the_estimate_of_user_data_is_never_below_the_real_size(secrets_bundle):
         "https://100.100.100.100:6443", "200.200.200.200", True, "100.100.100.128/25", dhcp=False, project="p" * 100
     )
     nodes = declared_nodes(result.renderer.spec)
-    seats = {CONTROL_PLANE: Seat("100.100.100.201", ["200.200.200.201"]), WORKER: Seat("100.100.100.202")}
-    real = result.renderer.render(nodes, secrets_bundle, site, seats)
+    addresses = {
+        CONTROL_PLANE: NodeAddresses("100.100.100.201", ["200.200.200.201"]),
+        WORKER: NodeAddresses("100.100.100.202"),
+    }
+    real = result.renderer.render(nodes, secrets_bundle, site, addresses)
     for name in (CONTROL_PLANE, WORKER):
         assert 0 <= placeholders.user_data_size(result.configs[name]) - len(real[name].user_data()) < 1500
 

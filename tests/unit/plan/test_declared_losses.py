@@ -7,6 +7,7 @@ import pytest
 from support.model_cluster import KUBERNETES, LABELS, SHAPE, Host, dead, host, look, wanted
 from talostack.plan import declared_losses, wording
 from talostack.plan.planner import DesiredCluster, decide
+from talostack.sources.openstack.rules import volumes
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.sources.openstack import DISPOSABLE_VOLUME
@@ -108,7 +109,7 @@ def test_a_volume_that_is_not_retained_is_named_once_it_is_not_declared(workers,
         SavedVolume("prod-general-1-volume-db", "1", "prod-general-1-db", 1, DISPOSABLE_VOLUME),
         SavedVolume("prod-general-1-volume-kept", "2", "prod-general-1-kept", 1),
     ]
-    gone = declared_losses.of_volumes(declared_nodes(declare(f"workers: {workers}").spec), saved)
+    gone = volumes.losses(declared_nodes(declare(f"workers: {workers}").spec), saved)
     assert [(each.node, each.name) for each in gone] == [("prod-general-1", "dataVolume/prod-general-1-db")] * lost
 
 

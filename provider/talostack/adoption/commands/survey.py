@@ -11,11 +11,11 @@ from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.network import api_url
 from talostack.nodes import tasks
 from talostack.nodes.session import Session
 from talostack.plan.observed import KubeNode, Machine
 from talostack.spec import bundle, versions
+from talostack.spec.addresses import https_url
 from talostack.spec.problems import Invalid
 
 _CONTROL_PLANE_TYPES = ("controlplane", "init")
@@ -57,7 +57,7 @@ def survey(hints: ConnectionHints, kubernetes_url: str | None) -> Survey:
     candidates = list(dict(hints.routes))
     passing = in_parallel(lambda each: _config(talos.through(each), control_plane), candidates, _AT_ONCE)
     endpoints = [each for each, result in zip(candidates, passing, strict=True) if not isinstance(result, TalosError)]
-    urls = [kubernetes_url] if kubernetes_url else [with_port(config.endpoint), *map(api_url, endpoints)]
+    urls = [kubernetes_url] if kubernetes_url else [with_port(config.endpoint), *map(https_url, endpoints)]
     version = talos.machine(control_plane).version
     session = _session(Login(bundle.authority(secrets, "os")), endpoints or [endpoint], control_plane, urls, version)
     try:

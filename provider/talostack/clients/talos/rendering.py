@@ -16,17 +16,8 @@ from talostack.machineconfig.patches import Patch, patches_for, read_patches
 from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.nodes import Node
+from talostack.spec.nodes import Node, NodeAddresses
 from talostack.spec.problems import Invalid
-
-
-@dataclass(frozen=True)
-class Seat:
-    """One node's addresses."""
-
-    address: str
-    public: Sequence[str] = ()
-    """Those in front of it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,12 +31,12 @@ class Renderer:
     """The user's secret values, to keep out of messages."""
 
     def render(
-        self, nodes: Sequence[Node], bundle: str, site: ClusterNetwork, seats: Mapping[str, Seat]
+        self, nodes: Sequence[Node], bundle: str, site: ClusterNetwork, addresses: Mapping[str, NodeAddresses]
     ) -> dict[str, MachineConfig]:
         groups = groups_of(nodes, read_patches(self.spec)[0])
         bases = in_parallel(lambda group: self.base(group.nodes[0], group.patches, bundle, site), groups)
         return {
-            node.name: self.personal(base, node, seats[node.name])
+            node.name: self.personal(base, node, addresses[node.name])
             for group, base in zip(groups, bases, strict=True)
             for node in group.nodes
         }
@@ -88,20 +79,16 @@ class Renderer:
     def secrets_with(self, bundle: str) -> list[str]:
         return [*self.secrets, *documents.scalars(documents.load(bundle))]
 
-    def personal(self, base: MachineConfig, node: Node, seat: Seat) -> MachineConfig:
+    def personal(self, base: MachineConfig, node: Node, addresses: NodeAddresses) -> MachineConfig:
         if self.spec.adoption and node.machine:
             # The certificates' names stay, as a new one would restart each API server.
             config = base.with_adopted_name(node.name)
         else:
             # A machine's address may be one in front of it, as on other clouds.
-            every = [*seat.public, seat.address if node.machine else None, self.spec.tailnet_name(node.name)]
+            every = [*addresses.public, addresses.primary if node.machine else None, self.spec.tailnet_name(node.name)]
             names = list(filter(None, every))
             config = base.with_hostname(node.name).with_talos_sans(names).with_api_server_sans(names)
-        if node.machine:
-            selector = node.machine.install_disk_selector
-            written = selector.model_dump(by_alias=True, exclude_none=True) if selector else None
-            return config.with_install_disk(node.machine.install_disk, written)
-        return config.in_pod(seat.address) if node.pool.pods else config
+        return node.pool.traits.personalise(config, node, addresses.primary or "")
 
 
 def _parsed(text: str) -> MachineConfig:

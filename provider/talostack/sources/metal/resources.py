@@ -8,10 +8,21 @@ import pulumi
 
 from talostack.clients.factory import Factory
 from talostack.clients.parallel import in_parallel
-from talostack.machineconfig.boot import Boot, Schematic
+from talostack.machineconfig.boot import Schematic
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, declared_site
-from talostack.plan.first_contact import SECURE_BOOT, Expected, Finding, Ours, Silent, Waiting, objection, too_old_for
+from talostack.nodes.identify import identify, identify_machine
+from talostack.plan.first_contact import (
+    SECURE_BOOT,
+    Expected,
+    Finding,
+    Ours,
+    Silent,
+    Waiting,
+    expected_machine,
+    objection,
+    too_old_for,
+)
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec
 from talostack.plan.planner import kubernetes_at_turn
@@ -19,33 +30,13 @@ from talostack.resources.values import known, status_line
 from talostack.sources.catalog import ask_factory
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
-from talostack.sources.metal.steps import identify, identify_machine
 from talostack.spec.cluster import CONTROL_PLANE, pool_path
-from talostack.spec.nodes import Node
+from talostack.spec.nodes import Node, NodeAddresses
 from talostack.spec.pools import METAL
 from talostack.spec.problems import Problem
 
 _AT_ONCE = 16
 _PAUSE = 2
-
-
-def expectation(node: Node, address: str, boot: Boot, contract: str, kubernetes: str, claimant: str | None) -> Expected:
-    machine = node.machine
-    assert machine
-    selector = machine.install_disk_selector
-    return Expected(
-        node.name,
-        address,
-        contract,
-        kubernetes,
-        claimant,
-        uuid=machine.uuid,
-        fingerprint=machine.cert_fingerprint,
-        disk=machine.install_disk,
-        selector=selector.model_dump(by_alias=True, exclude_none=True) if selector else None,
-        installer=boot.installer,
-        secure_boot=boot.secure_boot,
-    )
 
 
 @dataclass(repr=False)
@@ -64,6 +55,14 @@ class Metal(Source):
         is_known = self.spec.control_plane.vip or self.declaration.trusts(("kubernetes", "endpoint"))
         return declared_site(self.spec) if is_known else None
 
+    def saved_machines(self, cluster_id: str) -> dict[str, str]:
+        claims = {
+            name: step for name, step in self.saved.steps_of(cluster_id).items() if step.get("delete") == "release"
+        }
+        return {
+            name.rpartition("-")[0]: str(next(iter(each.get("triggers") or ()), "")) for name, each in claims.items()
+        }
+
     def fixed_settings(self) -> dict[str, str | None]:
         if not (site := self._site()) or CONTROL_PLANE not in self.boots:
             return {}
@@ -72,8 +71,12 @@ class Metal(Source):
 
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
         self._claimant = cluster_id
-        doors = self.spec.adoption.talos_endpoints if self.spec.adoption else []
-        return Placement(self._site(), {node.name: self._address(node) for node in self.nodes}, endpoints=doors)
+        endpoints = self.spec.adoption.talos_endpoints if self.spec.adoption else []
+        addresses = {
+            node.name: NodeAddresses(self._address(node), endpoints if node.is_control_plane else ())
+            for node in self.nodes
+        }
+        return Placement(self._site(), addresses, endpoints=endpoints)
 
     def shape(self, node: Node) -> MachineSpec:
         return MachineSpec(generation=str(node.override.generation), source=METAL)
@@ -94,7 +97,7 @@ class Metal(Source):
             if not (address := self._address(node)):
                 return None
             kubernetes = kubernetes_at_turn(review.plan, node.name)
-            expected = expectation(
+            expected = expected_machine(
                 node, address, self.boots[node.pool_name], review.contract, kubernetes, self._claimant
             )
             ask = identify_machine if live else identify

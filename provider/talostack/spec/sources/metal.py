@@ -17,6 +17,7 @@ from talostack.spec.sources.traits import SourceTraits
 from talostack.spec.talos import OwnConfig, Patches
 
 if TYPE_CHECKING:
+    from talostack.machineconfig.config import MachineConfig
     from talostack.spec.cluster import ClusterSpec
     from talostack.spec.nodes import Node
     from talostack.spec.pools import Pool
@@ -85,6 +86,12 @@ class Machine(Model):
     config_patches: Patches = Field(default=[])
     """Patches for this machine, applied after the pool's."""
 
+    @property
+    def disk_selector(self) -> dict[str, str] | None:
+        """The installDiskSelector as Talos spells it."""
+        selector = self.install_disk_selector
+        return selector.model_dump(by_alias=True, exclude_none=True) if selector else None
+
 
 class Vip(Model):
     """The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one
@@ -108,6 +115,10 @@ class MetalTraits(SourceTraits):
 
     def address_range(self, spec: "ClusterSpec", node: "Node") -> str | None:
         return f"{node.machine.address}/32" if node.machine and node.machine.address != UNKNOWN_ADDRESS else None
+
+    def personalise(self, config: "MachineConfig", node: "Node", address: str) -> "MachineConfig":
+        assert node.machine
+        return config.with_install_disk(node.machine.install_disk, node.machine.disk_selector)
 
     def check(self, spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Problem]:
         yield from _check_machines(spec, nodes)

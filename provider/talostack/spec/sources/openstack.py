@@ -232,6 +232,7 @@ class OpenStackTraits(SourceTraits):
     # Pods read antiAffinity too.
     inputs = (*(key for key in ServerOptions.model_fields if key != "anti_affinity"), "expose_keys_in_user_data")
     boots_quickly = in_cloud_network = True
+    address_in_config = False
     allowlists = MappingProxyType({api: f"openstack.allow.{api}" for api in ("talos", "kubernetes")})
     talos_hints = TalosHints(
         untrusted="It answers with a certificate that is not this cluster's: it got no user data and is in "

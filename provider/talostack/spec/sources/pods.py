@@ -13,6 +13,7 @@ from talostack.spec.problems import Path, Problem, spell
 from talostack.spec.sources.traits import SourceTraits
 
 if TYPE_CHECKING:
+    from talostack.machineconfig.config import MachineConfig
     from talostack.spec.cluster import ClusterSpec
     from talostack.spec.nodes import Node
     from talostack.spec.pools import Pool
@@ -66,6 +67,9 @@ class PodsTraits(SourceTraits):
 
     def platform(self, pool: "Pool") -> str:
         return "container"
+
+    def personalise(self, config: "MachineConfig", node: "Node", address: str) -> "MachineConfig":
+        return config.in_pod(address)
 
     def check(self, spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Problem]:
         yield from _check_all_or_none(spec)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from talostack.spec.problems import Problem
 
 if TYPE_CHECKING:
+    from talostack.machineconfig.config import MachineConfig
     from talostack.spec.cluster import ClusterSpec
     from talostack.spec.nodes import Node
     from talostack.spec.pools import Pool
@@ -45,6 +46,8 @@ class SourceTraits:
     """Whether a new machine must answer within `timeouts.reach`. Otherwise it has as long as any other stage."""
     in_cloud_network = False
     """Whether its nodes are in the cloud subnet and the cloud project that the cluster's network names."""
+    address_in_config = True
+    """Whether a node's config contains its address, so that a preview cannot render it without."""
     link = "its link"
     """The name of a node's main network interface, for messages."""
     allowlists: Mapping[str, str] = MappingProxyType({})
@@ -71,6 +74,10 @@ class SourceTraits:
     def address_range(self, spec: ClusterSpec, node: Node) -> str | None:
         """Returns the range that the node calls other nodes from, if the declaration determines it."""
         return None
+
+    def personalise(self, config: MachineConfig, node: Node, address: str) -> MachineConfig:
+        """Returns the node's config with the source's own patch."""
+        return config
 
     def check(self, spec: ClusterSpec, nodes: list[Node]) -> Iterable[Problem]:
         """Checks the source's inputs, even if no pool uses the source. `nodes` are its own."""

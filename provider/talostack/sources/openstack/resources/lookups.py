@@ -6,6 +6,7 @@ import importlib.metadata
 import os
 import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import pulumi
@@ -37,11 +38,14 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 class Lookups:
     def __init__(self, parent: pulumi.Resource, settings: CloudSettings | None = None) -> None:
         """`settings` are given by the command. The provider reads them from the parent's provider."""
-        # With the SDK's own version, these calls share the resources' default provider.
-        self._options = pulumi.InvokeOptions(parent=parent, version=importlib.metadata.version("pulumi-openstack"))
         self._parent, self._settings = parent, settings
         self._keystone_region = _declared_keystone_region()
         """None while it is the provider's own."""
+
+    @cached_property
+    def _options(self) -> pulumi.InvokeOptions:
+        # With the SDK's own version, these calls share the resources' default provider.
+        return pulumi.InvokeOptions(parent=self._parent, version=importlib.metadata.version("pulumi-openstack"))
 
     async def ask(self, function: str, **arguments: Any) -> Found | None:
         """Calls a function such as `networking.getNetwork`. Returns None if there is no such resource."""

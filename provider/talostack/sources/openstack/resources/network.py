@@ -10,7 +10,7 @@ import pulumi
 from pulumi import Input, Output, ResourceOptions
 from pulumi_openstack import networking
 
-from talostack.machineconfig.network import ClusterNetwork, api_url
+from talostack.machineconfig.network import ClusterNetwork
 from talostack.resources.values import known, made, maybe
 from talostack.sources.interface import Placement
 from talostack.sources.openstack import stored
@@ -21,8 +21,9 @@ from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import firewall
 from talostack.sources.openstack.rules.offer import PORT_SECURITY
+from talostack.spec.addresses import https_url
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.nodes import Node, with_floating_ip
+from talostack.spec.nodes import Node, NodeAddresses, with_floating_ip
 from talostack.spec.problems import Problem, Refused
 from talostack.spec.sources.metal import UNKNOWN_ADDRESS
 from talostack.spec.sources.openstack import UNKNOWN_RANGE
@@ -160,12 +161,18 @@ class Network:
         known = has_api and self.survey.scope and (subnet or not cloud.network.exists)
         dhcp = bool(subnet["enableDhcp"]) if subnet else True
         project = (self.survey.scope or {}).get("projectName", "")
+        primaries = await _values(self.addresses)
+        floating = await _values({name: ip.address for name, ip in exposed.items()})
+        public = {name: [address] for name, address in floating.items()}
+        if self.shared_talos_ip:
+            # The address moves to the next control plane when this one is retired.
+            public = {node.name: list(floating.values()) for node in nodes if node.is_control_plane}
         return Placement(
-            site=ClusterNetwork(api_url(vip) if vip else "", front, "api" not in self.balancers, cidr, dhcp, project)
+            site=ClusterNetwork(https_url(vip) if vip else "", front, "api" not in self.balancers, cidr, dhcp, project)
             if known
             else None,
-            addresses=await _values(self.addresses),
-            floating_ips=await _values({name: each.address for name, each in exposed.items()}),
+            addresses={name: NodeAddresses(each, public.get(name, ())) for name, each in primaries.items()},
+            floating_ips=floating,
             vital=self._vital,
             # An output that is left out would read as unknown in every preview, so those without a value are empty.
             outputs={

@@ -10,7 +10,7 @@ import pulumi
 from talostack.resources.saved_state import SavedState
 from talostack.resources.values import known, maybe
 from talostack.sources.openstack import stored
-from talostack.sources.openstack.resources.lookups import Found, Lookups
+from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import project
 from talostack.sources.openstack.rules.ownership import Data, marks
@@ -29,14 +29,6 @@ def _require(cluster: str, own: CloudProject, scope: Found) -> None:
         raise Refused([Problem(_PATH, *refusal)])
 
 
-async def require_after_last_pool(parent: pulumi.Resource, saved: SavedState, cluster: str) -> None:
-    """Refuses another project's credential, to which the servers look gone: the engine would only forget them."""
-    if (pin := saved_pin(cluster, saved)) and pin.is_fixed:
-        with contextlib.suppress(Invalid):  # The engine's own deletes then fail, and say why.
-            if scope := await Lookups(parent).log_in():
-                _require(cluster, pin.project, scope)
-
-
 @dataclass(repr=False)
 class ProjectPin:
     parent: pulumi.Resource
@@ -51,6 +43,13 @@ class ProjectPin:
     @cached_property
     def _pin(self) -> Pin | None:
         return saved_pin(self._cluster, self.saved)
+
+    async def require_after_last_pool(self) -> None:
+        """Refuses another project's credential, to which the servers look gone: the engine would only forget them."""
+        if self._pin and self._pin.is_fixed:
+            with contextlib.suppress(Invalid):  # The engine's own deletes then fail, and say why.
+                if scope := await self.survey.lookups.log_in():
+                    _require(self._cluster, self._pin.project, scope)
 
     async def require(self, scope: Found) -> None:
         """Refuses another project's login. This comes first, because that project's answers would mislead."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ import pulumi
 from pulumi import Input, ResourceOptions
 from pulumi_openstack import compute
 
+from talostack import codec
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import NO_CONFIG
 from talostack.plan.node_plan import NodePlan
@@ -49,6 +50,7 @@ class Servers:
     images: dict[str, str | None]
     """By pool."""
     cluster_id: str | None
+    is_recovering: bool
     _groups: dict[str, compute.ServerGroup] = field(default_factory=dict)
     _spare: list[tuple[SavedVolume, compute.Instance]] = field(default_factory=list)
     """The volumes that are no longer declared and still attached."""
@@ -103,10 +105,11 @@ class Servers:
         volumes = await self.volumes.declare(node, plan.zone, self.network.options, adds=adds)
         # A wipe moves EPHEMERAL on the existing server.
         replacing = [key for key in SPEC_METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
-        unsaved, failed = await self._untracked.to_import(node), self.observations.failed_build(node.name)
+        unsaved = None if self.is_recovering else await self._untracked.to_import(node)
+        failed = self.observations.failed_build(node.name)
         # An import cannot go with a replacement, which is left to the next update.
         ignored = ["availabilityZone", "metadata"] if unsaved else _ignored_paths(plan, is_failed=bool(failed))
-        described = {name: getattr(shape, key) for key, name in SPEC_METADATA.items()} | {REPLACES: failed}
+        described = {name: shape.settings[key] for key, name in SPEC_METADATA.items()} | {REPLACES: failed}
         described[stored.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
         instance = compute.Instance(
             f"{node.name}-server",
@@ -152,9 +155,7 @@ class Servers:
         # The state has no name for a deleted flavor, and has the old name after a resize.
         flavor = self.observations.flavor_to_record(node, server) or await known(instance.flavor_name) or shape.flavor
         flavor, zone = shape.flavor if resizes else flavor, await known(instance.availability_zone) or ""
-        real = MachineSpec(
-            flavor=flavor, zone=zone, extra={}, **{key: metadata.get(name, "") for key, name in SPEC_METADATA.items()}
-        )
+        real = _actual_spec(flavor, zone, metadata)
         if set(real.networks.split()) - set(shape.networks.split()) and "networks" not in plan.server_changes:
             # Stopping keeps the engine from deleting the port under the running server.
             raise TalostackError(
@@ -211,6 +212,11 @@ class Servers:
                 await before_boot()
 
         return pulumi.ResourceHookBinding(before_create=[pulumi.ResourceHook(f"{node.name}-make-room", before_create)])
+
+
+def _actual_spec(flavor: str, zone: str, metadata: Mapping[str, str]) -> MachineSpec:
+    values = {key: metadata.get(name, "") for key, name in SPEC_METADATA.items()}
+    return codec.decode(MachineSpec, codec.encode(values | {"flavor": flavor, "zone": zone}))
 
 
 def _ignored_paths(plan: NodePlan, *, is_failed: bool) -> list[str]:

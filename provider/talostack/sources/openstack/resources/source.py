@@ -1,21 +1,26 @@
 """OpenStack as a machine source."""
 
 import asyncio
-from functools import cached_property, partial
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
 
 import pulumi
 
 from talostack.machineconfig.config import NO_CONFIG
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.plan.first_contact import Expected
+from talostack.plan.losses import Loss
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import MachineSpec, ObservedCluster
+from talostack.plan.observed import MachineSpec, ObservedCluster, Record
 from talostack.plan.planner import kubernetes_at_turn
 from talostack.resources import stack_state
 from talostack.resources.values import known, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
 from talostack.sources.openstack import stored
+from talostack.sources.openstack.resources import staleness
 from talostack.sources.openstack.resources.access import Access
 from talostack.sources.openstack.resources.balancers import check_balancers
 from talostack.sources.openstack.resources.capacity import check_quota
@@ -28,8 +33,10 @@ from talostack.sources.openstack.resources.network import Network
 from talostack.sources.openstack.resources.project import ProjectPin
 from talostack.sources.openstack.resources.servers import Servers
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.resources.volumes import Volumes
-from talostack.sources.openstack.rules import untracked
+from talostack.sources.openstack.resources.volumes import Volumes, keep_after_last_pool
+from talostack.sources.openstack.rules import untracked, volumes
+from talostack.sources.openstack.rules.staleness import lacking_servers
+from talostack.spec.documents import dig
 from talostack.spec.nodes import Node
 from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
@@ -37,48 +44,38 @@ from talostack.spec.problems import Problem
 _MOST_NAMED = 5
 
 
+@dataclass(repr=False)
 class OpenStack(Source):
     kind = OPENSTACK
-    _servers: Servers
-    _imports: Imports | None = None
-    _placement: Placement
-    _review: Review
+    empty_outputs = MappingProxyType(
+        dict.fromkeys(("networkId", "subnetId", "externalNetworkId", "ingressFixedIp", "ingressFloatingIp"), "")
+        | {"securityGroupIds": {}, "mtu": 0}
+    )
+
+    def __post_init__(self) -> None:
+        self._survey = survey = Survey(self.declaration, self.nodes, Lookups(self.parent))
+        self._project = ProjectPin(self.parent, survey, self.saved)
+        self._images = Images(survey, self.boots)
+        self._volumes = Volumes(survey, self.saved)
+        self._extra_networks = ExtraNetworks(survey)
+        self._access = Access(survey, self.saved)
+        self._first_contact = FirstContact(self._access)
+        self._imports: Imports | None = None
 
     @property
     def _provider(self) -> pulumi.ProviderResource | None:
         return self.parent.get_provider("openstack:index:Provider")
 
-    @cached_property
-    def _survey(self) -> Survey:
-        return Survey(self.declaration, self.nodes, Lookups(self.parent))
-
-    @cached_property
-    def _project(self) -> ProjectPin:
-        return ProjectPin(self.parent, self._survey, self.saved)
-
-    @cached_property
-    def _images(self) -> Images:
-        return Images(self._survey, self.boots)
-
-    @cached_property
-    def _volumes(self) -> Volumes:
-        return Volumes(self._survey, self.saved)
-
-    @cached_property
-    def _extra_networks(self) -> ExtraNetworks:
-        return ExtraNetworks(self._survey)
-
-    @cached_property
-    def access(self) -> Access:
-        return Access(self._survey, self.saved)
-
-    @cached_property
-    def _first_contact(self) -> FirstContact:
-        return FirstContact(self.access)
-
     @property
     def _control_planes(self) -> list[str]:
         return [node.name for node in self.nodes if node.is_control_plane]
+
+    def saved_machines(self, cluster_id: str) -> dict[str, str]:
+        servers, key = staleness.saved_servers(self.saved, cluster_id), stored.SPEC_METADATA["generation"]
+        return {node: dig(each, "metadata", key) or "" for node, each in servers.items()}
+
+    async def check_unused(self) -> None:
+        await self._project.require_after_last_pool()
 
     async def check(self) -> list[Problem]:
         # A pool that names no source at all is no reason to log in.
@@ -88,23 +85,23 @@ class OpenStack(Source):
         if not self._survey.scope:
             return self._survey.problems
         looks = (self._images.look(), self._volumes.look(), self._extra_networks.look(), check_balancers(self._survey))
-        shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*looks), self.access.look())
-        await self._survey.check_network(self.access.ports.values())
+        shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*looks), self._access.look())
+        await self._survey.check_network(self._access.ports.values())
         if not self.has_unsaved_machines():
             await self._survey.check_range()
-        new = [name for name in self._control_planes if not (self.access.has_server(name) or self.is_recovering)]
+        new = [name for name in self._control_planes if not (self._access.has_server(name) or self.is_recovering)]
         if new and not self.spec.control_plane.expose_keys_in_user_data:
             shortages = await check_quota(self._survey, self._first_contact.needs)
         return [*self._survey.problems, *shortages, *self._first_contact.refusals(new)]
 
     def has_unsaved_machines(self) -> bool:
-        return any(port["device_owner"].startswith("compute:") for port in self.access.ports.values())
+        return any(port["device_owner"].startswith("compute:") for port in self._access.ports.values())
 
     def fixed_settings(self) -> dict[str, str | None]:
         return self._survey.fixed_settings()
 
     async def twins(self) -> list[Problem]:
-        if not ((ports := self.access.listed_ports) and self.declaration.trusts(("name",))):
+        if not ((ports := self._access.listed_ports) and self.declaration.trusts(("name",))):
             return []
         cause = f"the project has a cluster {self.spec.name} of this stack that this state does not know"
         rebuild = "" if self.spec.invitation else ", or rebuild it from a backup with `talostack recover`"
@@ -119,9 +116,12 @@ class OpenStack(Source):
         stack = stack_state.full_name()
         return DestroyTask(self.spec.name, cluster_id, scope["projectId"], scope.get("region") or "", cloud, stack)
 
+    async def require_current_state(self, cluster_id: str, *, restores: bool) -> None:
+        await staleness.require_current(self._access, cluster_id, restores=restores)
+
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
         if cluster_id:
-            self._project.require_owner_of(list(self.access.ports.values()), cluster_id)
+            self._project.require_owner_of(list(self._access.ports.values()), cluster_id)
         if self._project.is_due:
             await self._project.note()
         if cluster_id and self.is_recovering:
@@ -129,8 +129,8 @@ class OpenStack(Source):
             self._images.more_options = self._imports.options
             options = options.merge(self._imports.options)
         own_tags = [*self._survey.stack_tags, stored.id_tag(cluster_id)] if cluster_id else None
-        network = Network(self._survey, self.access, self._extra_networks, options, maybe(own_tags), cluster_id)
-        self._servers = servers = Servers(network, self._volumes, {}, cluster_id)
+        network = Network(self._survey, self._access, self._extra_networks, options, maybe(own_tags), cluster_id)
+        self._servers = servers = Servers(network, self._volumes, {}, cluster_id, self.is_recovering)
         if pulumi.runtime.is_dry_run():
             servers.observations.list_early()
         placement, servers.images, _ = await asyncio.gather(
@@ -143,7 +143,7 @@ class OpenStack(Source):
 
     async def revoke(self, live: ObservedCluster | None) -> None:
         if cluster_id := self._servers.cluster_id:
-            await self.access.revoke(cluster_id, self._servers.network.rules, live)
+            await self._access.revoke(cluster_id, self._servers.network.rules, live)
 
     def shape(self, node: Node) -> MachineSpec:
         return self._servers.shape(node)
@@ -151,13 +151,20 @@ class OpenStack(Source):
     async def look(self, live: ObservedCluster) -> ObservedCluster:
         return await self._servers.observations.look(live)
 
+    async def untracked(self, cluster_id: str, records: Mapping[str, Record], reachable: Container[str]) -> list[str]:
+        servers = [each.id for each in await self._access.unsaved_servers(cluster_id)]
+        return lacking_servers(staleness.known(self.saved, cluster_id), records, servers) if servers else []
+
+    def losses(self, nodes: Iterable[Node]) -> list[Loss]:
+        return list(volumes.losses(nodes, self._volumes.saved.values()))
+
     async def review(self, review: Review) -> list[Problem]:
         self._review = review
         problems = await self._servers.observations.review(review, self._servers.network.ports)
         if (review.plan.has_work or review.live is None) and not pulumi.runtime.is_dry_run():
             await asyncio.to_thread(self._images.register_installers)
         plans = review.plan.nodes
-        lost = (name for name in self._control_planes if plans[name].rebuilds or self.access.has_lost_server(name))
+        lost = (name for name in self._control_planes if plans[name].rebuilds or self._access.has_lost_server(name))
         return [*problems, *self._first_contact.refusals(lost)]
 
     async def findings(self) -> list[str]:
@@ -172,7 +179,7 @@ class OpenStack(Source):
             if (port := saved.outputs.get("id")) in ports:
                 ports[port] = list(dict.fromkeys([*ports[port], *(saved.outputs.get("securityGroupIds") or ())]))
         duplicate_names = untracked.duplicate_names(self._servers.observations.listed, self.saved.ids)
-        return [*duplicate_names, *self._servers.observations.findings(), *self.access.findings(cluster_id, ports)]
+        return [*duplicate_names, *self._servers.observations.findings(), *self._access.findings(cluster_id, ports)]
 
     def has_machine(self, node: Node) -> bool:
         return not self._imports or node.name in self._imports.servers
@@ -199,10 +206,10 @@ class OpenStack(Source):
         return server
 
     async def _expectation(self, name: str, server: Server, cluster_id: str) -> Expected:
-        own, floating = self._placement.addresses[name], self._placement.floating_ips
-        door = floating.get(name) or next(iter(floating.values()), own)
+        own, floating = self._placement.addresses[name].primary, self._placement.floating_ips
+        endpoint = floating.get(name) or next(iter(floating.values()), own)
         versions = self._review.contract, kubernetes_at_turn(self._review.plan, name)
-        return Expected(name, door or "", *versions, cluster_id, uuid=await known(server.id), own_address=own)
+        return Expected(name, endpoint or "", *versions, cluster_id, uuid=await known(server.id), own_address=own)
 
     async def finish(self) -> None:
         await self._servers.finish()
@@ -216,3 +223,6 @@ class OpenStack(Source):
             pulumi.log.warn(
                 f"The declaration does not give the {resource}, so it stays outside the state.", self.parent
             )
+
+    async def finish_unused(self) -> None:
+        await keep_after_last_pool(self.parent, self._volumes.saved.values())

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import pulumi
 
-from talostack.backup.steps import recovery
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.sources.openstack import stored
@@ -36,8 +35,6 @@ class UntrackedServers:
         """Returns the id of the node's untracked server, if that is to be imported."""
         api, saved = self.access.survey.api, self.access.saved
         if api is None or saved.may_have(f"{node.name}-server") or self._never_had_a_config(node):
-            return None
-        if recovery.under_way(self.access.survey.spec.name):
             return None
         found = self.observations.named(node.name)
         if not pulumi.runtime.is_dry_run():

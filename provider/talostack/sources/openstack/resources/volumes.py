@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 import pulumi
@@ -249,7 +249,6 @@ async def keep_all(saved: Collection[SavedVolume], options: ResourceOptions) -> 
     await asyncio.gather(*(keep(each, options, in_use=False) for each in saved if not each.is_disposable))
 
 
-async def keep_after_last_pool(parent: pulumi.Resource, state: SavedState, cluster: str) -> None:
+async def keep_after_last_pool(parent: pulumi.Resource, saved: Iterable[SavedVolume]) -> None:
     """Marks the volumes as retained for one more update. The state can then drop them, and needs no cloud."""
-    saved = saved_volumes(state, cluster).values()
     await keep_all([each for each in saved if not each.is_retained], ResourceOptions(parent=parent))

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from talostack.plan.declared_losses import declared_loss
+from talostack.plan.losses import DATA_VOLUME, Loss
 from talostack.sources.openstack.stored import RETAINED, volume_child, volume_name
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
@@ -105,3 +107,12 @@ def taken_elsewhere(
             path = (*pool_path(node.pool_name), "dataVolumes", key)
             cause = f"the retained volume {known.name} is attached to another server"
             yield Problem(path, cause, "Detach it there, or add a volume under another name")
+
+
+def losses(nodes: Iterable[Node], saved: Iterable[SavedVolume]) -> Iterator[Loss]:
+    """Yields the volumes that the declaration deletes. One that waits for a hold counts: it goes if its server does."""
+    declared = {volume_child(node.name, key) for node in nodes for key in node.pool.data_volumes}
+    for each in sorted(saved, key=lambda each: each.name):
+        if each.is_disposable and each.child not in declared:
+            node = each.child.rpartition(volume_child("", ""))[0]
+            yield declared_loss([node], DATA_VOLUME + each.name, f"delete the volume {each.name}")

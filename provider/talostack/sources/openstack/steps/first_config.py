@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from talostack.clients.talos.maintenance_mode import MaintenanceMode
 from talostack.errors import TalostackError
+from talostack.nodes.identify import identify
 from talostack.nodes.session import Session
 from talostack.nodes.waiting import NotYet
 from talostack.plan import diagnosis
 from talostack.plan.first_contact import Expected, Silent, Waiting, objection
-from talostack.sources.metal.steps import identify
 
 # Talos issues the certificate again whenever its addresses change, so the last one counts.
 _FINGERPRINT = re.compile(r'server certificate issued .*"fingerprint": "([A-Za-z0-9+/=]{44})"')

@@ -11,7 +11,7 @@ from pulumi import ResourceOptions
 from pulumi.output import UNKNOWN
 
 from talostack.errors import TalostackError
-from talostack.machineconfig.network import ClusterNetwork, api_url
+from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import restart
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec, ObservedCluster
@@ -22,9 +22,10 @@ from talostack.sources.pods.resources.objects import HostObject
 from talostack.sources.pods.rules import host, manifests
 from talostack.sources.pods.rules.host import pod_pools, pods_path
 from talostack.sources.pods.rules.manifests import DISK, FLAVOR, GENERATION, Manifest, PoolObjects
+from talostack.spec.addresses import https_url
 from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.documents import dig
-from talostack.spec.nodes import Node
+from talostack.spec.nodes import Node, NodeAddresses
 from talostack.spec.pools import PODS
 from talostack.spec.problems import Problem, Refused, spell
 
@@ -57,6 +58,14 @@ class Pods(Source):
         is_known = self.declaration.trusts(pods_path(self._first_pool, "namespace"))
         return pod_pools(self.spec)[self._first_pool].namespace if is_known else None
 
+    def saved_machines(self, cluster_id: str) -> dict[str, str]:
+        sets = self.saved.of_type(":StatefulSet")
+        own = {name: each.outputs for name, each in sets.items() if cluster_id in str(each.outputs.get("metadata"))}
+        return {
+            name.rpartition("-")[0]: dig(each, "metadata", "annotations", GENERATION) or ""
+            for name, each in own.items()
+        }
+
     async def check(self) -> list[Problem]:
         api = HostObject.read(f"{self.spec.name}-host", "v1", "Service", "default/kubernetes", self.parent)
         return list(host.address_problems(self.spec, filter(None, [await _cluster_ip(api)])))
@@ -83,7 +92,12 @@ class Pods(Source):
             self._services[node.name] = self._declare(f"{node.name}-service", service)
         site, endpoints = await self._front() if CONTROL_PLANE in self._objects else (ClusterNetwork(""), [])
         await made(*(service.id for service in self._services.values()))
-        addresses = {name: await _cluster_ip(service) for name, service in self._services.items()}
+        addresses = {
+            node.name: NodeAddresses(
+                await _cluster_ip(self._services[node.name]), endpoints if node.is_control_plane else ()
+            )
+            for node in self.nodes
+        }
         return Placement(site, addresses, endpoints=endpoints)
 
     async def _inspect_host(self) -> None:
@@ -105,13 +119,15 @@ class Pods(Source):
         # A Service without a list admits anyone, so one that has a list keeps it until the review has refused that.
         kept = ResourceOptions(ignore_changes=None if objects.pods.allow else [f"spec.{_ALLOWLIST}"])
         api = self._declare(f"{name}-api", objects.api_service(), kept)
-        doors = [api, self._declare(f"{name}-talos", objects.talos_service(), kept)] if objects.pods.is_balanced else []
-        await made(budget.id, api.id, *(door.id for door in doors))
+        balanced = (
+            [api, self._declare(f"{name}-talos", objects.talos_service(), kept)] if objects.pods.is_balanced else []
+        )
+        await made(budget.id, api.id, *(service.id for service in balanced))
         self._allowed = dig(await api.live(api.spec), _ALLOWLIST) or []
-        inner, endpoints = await _cluster_ip(api), [await _balancer_address(door) for door in doors]
+        inner, endpoints = await _cluster_ip(api), [await _balancer_address(service) for service in balanced]
         if inner is None or None in endpoints:
             return None, endpoints
-        return ClusterNetwork(api_url(inner), next(iter(endpoints), None), announces=False), endpoints
+        return ClusterNetwork(https_url(inner), next(iter(endpoints), None), announces=False), endpoints
 
     def shape(self, node: Node) -> MachineSpec:
         pods = pod_pools(self.spec)[node.pool_name]

@@ -1,16 +1,24 @@
 """What tells an old state from a killed run's own, and from a restored cluster."""
 
+import asyncio
+import re
 from dataclasses import replace
 
 import pytest
 
+from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.plan import staleness
 from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record
-from talostack.plan.staleness import Known
+from talostack.plan.staleness import records_of, refusal
+from talostack.resources.saved_state import SavedChild, SavedState
+from talostack.sources.openstack.rules import staleness
 from talostack.sources.openstack.rules.servers import Flavor, NovaServer
+from talostack.sources.openstack.rules.staleness import Known
+from talostack.sources.table import Sources
+from talostack.spec.nodes import NodeSet
+from unit.declarations import declare
 
-KNOWN = Known({"net", "a-port", "a-server", "b-port"}, {"a": "a-server"}, {"a": "a-server"}, {"a": "", "m": "1"})
+KNOWN = Known({"net", "a-port", "a-server", "b-port"}, {"a": "a-server"}, {"a": "a-server"})
 
 
 def port(name, server="", **more):
@@ -60,6 +68,11 @@ def test_a_node_is_removed_if_its_port_is_gone_too_and_that_matters_only_if_it_i
     assert staleness.removed(KNOWN, [port("api")], ["b"]) == []
 
 
+def sources_over(children):
+    declaration = declare()
+    return Sources(None, declaration, NodeSet.declared(declaration.spec), SavedState(children), is_recovering=False)
+
+
 def cluster(name, source, generation="1", *, answers=True, **more):
     node = KubeNode(
         name, record=Record(f"{name}-server", "", MachineSpec(source=source, generation=generation)), **more
@@ -82,10 +95,16 @@ def cluster(name, source, generation="1", *, answers=True, **more):
     ],
 )
 def test_a_record_counts_only_while_its_machine_is_there(live, unsaved, lacking):
-    assert staleness.lacking_in_cluster(KNOWN, live, unsaved) == lacking
+    found = staleness.lacking_servers(KNOWN, records_of(live, "openstack"), unsaved)
+    claim = SavedChild("Command", {"interpreter": ["ours"], "delete": "release", "triggers": ["1"]})
+    try:
+        asyncio.run(sources_over({"m-claim": claim}).require_tracked_nodes("ours", live))
+    except TalostackError as error:
+        found += re.findall(r"it lacks ([^.]+)", str(error))
+    assert found == lacking
 
 
 def test_a_sweep_is_offered_only_where_a_killed_run_explains_all():
-    assert staleness.refusal([], []) is None
-    assert "talostack sweep" in staleness.refusal([], [], ["a"])
-    assert "talostack sweep" not in staleness.refusal(["the server c"], [], ["a"])
+    assert refusal([], []) is None
+    assert "talostack sweep" in refusal([], [], ["a"])
+    assert "talostack sweep" not in refusal(["the server c"], [], ["a"])
