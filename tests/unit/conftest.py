@@ -44,9 +44,10 @@ def _server():
 
 @pytest.fixture(autouse=True)
 def web(_server, monkeypatch):
-    """Every test has it, so that a missing talosctl is looked for here and never on the internet."""
+    """Every test has it, so that a missing talosctl or Pulumi is looked for here and never on the internet."""
     _server.pages, _server.requests = {}, []
     monkeypatch.setenv("TALOSTACK_TALOSCTL_RELEASES", _server.url)
+    monkeypatch.setenv("TALOSTACK_PULUMI_RELEASES", _server.url)
     monkeypatch.delenv("TALOSTACK_IMAGE_FACTORY", raising=False)
     for name in ("http_proxy", "https_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)

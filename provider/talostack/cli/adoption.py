@@ -1,4 +1,4 @@
-"""adopt and release: moving a running cluster in, and out again."""
+"""adopt and release: start and stop managing a running cluster."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, Directory, DryRun, Output, Stack, Yes
+from talostack.cli.options import Cluster, DryRun, Output, Stack, Yes
 from talostack.machineconfig import diff
 from talostack.machineconfig.boot import DEFAULT_FACTORY
 from talostack.operations import init
@@ -25,11 +25,11 @@ Sources = Annotated[
 ]
 Endpoints = Annotated[
     list[str] | None,
-    typer.Option("--endpoint", "-e", metavar="HOST", help="Where a control plane's Talos API answers. Repeatable."),
+    typer.Option("--endpoint", "-e", metavar="HOST", help="A control plane's Talos endpoint. Repeatable."),
 ]
 Nodes = Annotated[
     list[str] | None,
-    typer.Option("--node", "-n", metavar="ADDRESS", help="A control plane's own address, behind a floating IP."),
+    typer.Option("--node", "-n", metavar="ADDRESS", help="A control plane's own address, if it has a floating IP."),
 ]
 
 
@@ -38,15 +38,14 @@ def adopt(
     endpoints: Endpoints = None,
     nodes: Nodes = None,
     kubernetes_endpoint: Annotated[
-        str | None, typer.Option(metavar="URL", help="Where Kubernetes answers, if not at the nodes' own endpoint.")
+        str | None, typer.Option(metavar="URL", help="The Kubernetes endpoint, if the nodes use another.")
     ] = None,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="By default, the cluster's own.")] = None,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Default: the cluster's own.")] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
-    _: Directory = None,
 ) -> None:
-    """Write cluster.yaml and secrets.yaml for a cluster that is running. It only reads the cluster."""
+    """Write cluster.yaml and secrets.yaml for a running cluster. The cluster is only read."""
     from talostack.adoption.commands import connection, draft, survey
 
     init.require_empty(Path())
@@ -62,49 +61,43 @@ def adopt(
     edits = init.adoption_edits(Path(), os.environ, result.plain, result.hidden)
     for edit in edits if not dry_run else ():
         edit.apply()
-    for note in (*known.notes, *result.notes):
-        printing.warn(note)
-    if output:
-        printing.emit({"files": [edit.path for edit in edits], "differences": differences}, output)
-        return
-    for node, lines in differences.items():
-        typer.echo(f"{node}: {_count(len(lines))}")
-    typer.echo("\n".join(edit.describe(dry_run=dry_run) for edit in edits))
+    for warning in (*known.notes, *result.notes):
+        printing.warn(warning)
+    lines = [
+        f"{node}: {len(each) or 'no'} difference{'' if len(each) == 1 else 's'}" for node, each in differences.items()
+    ]
+    lines += [edit.describe(dry_run=dry_run) for edit in edits]
     if not dry_run:
-        typer.echo("Next, read cluster.yaml, and run `talostack plan`. It stays locked until you say otherwise.")
-
-
-def _count(differences: int) -> str:
-    return f"{differences or 'no'} difference{'' if differences == 1 else 's'}"
+        lines.append(
+            "Next, read cluster.yaml, and run `talostack plan`. No node changes while adoption.locked is true."
+        )
+    printing.show(output, {"files": [edit.path for edit in edits], "differences": differences}, lines)
 
 
 def release(
-    to: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder for its secrets and configs.")],
+    to: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder for the secrets and configs.")],
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
     stack: Stack = None,
     cluster: Cluster = None,
-    _: Directory = None,
 ) -> None:
     """Stop managing the cluster, and leave it running."""
     from talostack.adoption.commands.release import Release, require_room
 
     with options.opened(stack, cluster) as project:
-        leaving = Release.plan(project)
-        require_room(to, leaving.deployed.outputs["secretsBundle"])
-        for name in leaving.silent:
+        plan = Release.plan(project)
+        require_room(to, plan.deployed.outputs["secretsBundle"])
+        for name in plan.silent:
             printing.warn(f"{name} does not answer, so its config keeps Talostack's annotations.")
-        for name in leaving.staged:
+        for name in plan.staged:
             printing.warn(f"{name} has a staged config, which is not written out, and may be dropped.")
         if not dry_run:
-            stacks = [f"forget the stack {each}" for each in leaving.stacks]
-            printing.confirm([f"stop managing {leaving.deployed.name}", *stacks], yes=yes)
-            leaving.run(to)
-    if output:
-        printing.emit({"folder": to, "stacks": leaving.stacks, "released": not dry_run}, output)
-    elif dry_run:
-        typer.echo(f"{leaving.deployed.name}: would be released to {to}")
-    else:
-        last = "Keep it safe." if project.files else "Now take the component out of the program, and run `pulumi up`."
-        typer.echo(f"{leaving.deployed.name}: released. {to} has its secrets and configs. {last}")
+            stacks = [f"forget the stack {each}" for each in plan.stacks]
+            printing.confirm([f"stop managing {plan.deployed.name}", *stacks], yes=yes)
+            plan.run(to)
+    advice = "Keep it safe." if project.files else "Now take the component out of the program, and run `pulumi up`."
+    line = f"would be released to {to}" if dry_run else f"released. {to} has its secrets and configs. {advice}"
+    printing.show(
+        output, {"folder": to, "stacks": plan.stacks, "released": not dry_run}, [f"{plan.deployed.name}: {line}"]
+    )

@@ -1,11 +1,12 @@
-"""backup and restore."""
+"""backup, restore and recover."""
 
 from typing import Annotated
 
 import typer
 
 from talostack.cli import options
-from talostack.cli.options import Cluster, Directory, DryRun, Identities, Stack, Yes
+from talostack.cli.options import Cluster, DryRun, Identities, Stack, Yes
+from talostack.cli.reporters import Terminal
 from talostack.project.files import checked
 from talostack.spec.backup import Place, Recipient
 
@@ -13,17 +14,16 @@ from talostack.spec.backup import Place, Recipient
 def backup(
     to: Annotated[
         str | None,
-        typer.Option(metavar="FOLDER|s3://...", help="Where it goes. By default backup.to, or .talostack-backups."),
+        typer.Option(metavar="FOLDER|s3://...", help="Where to write. Default: backup.to, or .talostack-backups."),
     ] = None,
     recipient: Annotated[
         list[str] | None,
-        typer.Option("--recipient", "-r", metavar="KEY", help="A public key. By default backup.recipients."),
+        typer.Option("--recipient", "-r", metavar="KEY", help="A public key. Default: backup.recipients."),
     ] = None,
     stack: Stack = None,
     cluster: Cluster = None,
-    _: Directory = None,
 ) -> None:
-    """Write etcd, the secrets and the declaration to one encrypted file, and print where it is."""
+    """Write etcd, the secrets and the declaration to one encrypted file, and print its location."""
     from talostack.backup.commands import backup
 
     to = None if to is None else checked("--to", Place, to)
@@ -33,17 +33,15 @@ def backup(
 
 
 def restore(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A backup's path, or its s3:// URL.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A backup's path or s3:// URL.")],
     identity: Identities = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     stack: Stack = None,
     cluster: Cluster = None,
-    _: Directory = None,
 ) -> None:
-    """Bring a cluster that has lost etcd's quorum back from a backup. It asks first."""
+    """Restore a cluster that has lost etcd's quorum from a backup, after a confirmation."""
     from talostack.backup.commands import restore
-    from talostack.cli.reporters import Terminal
 
     with options.opened(stack, cluster, repair=not dry_run) as project:
         restore.restore(project, Terminal(yes), file, identity or [], dry_run=dry_run)
@@ -55,24 +53,19 @@ def restore(
 def recover(
     file: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[FILE]", help="A backup's path, or its s3:// URL. Without one, the state's secrets do."
-        ),
+        typer.Argument(metavar="[FILE]", help="A backup's path or s3:// URL. Default: use the state's secrets."),
     ] = None,
     identity: Identities = None,
     cluster_is_down: Annotated[
-        bool, typer.Option("--cluster-is-down", help="Go on without an answer from it, for a restore that follows.")
+        bool, typer.Option("--cluster-is-down", help="Accept an unreachable cluster, to restore it next.")
     ] = False,
     dry_run: DryRun = False,
     stack: Stack = None,
-    _: Directory = None,
 ) -> None:
     """Bring an old state up to date, or rebuild a lost one from a backup. No machine is changed."""
     from talostack.backup.commands import recover
-    from talostack.cli.reporters import Terminal
 
+    reporter = Terminal()
     with options.opened(stack, repair=not dry_run) as project:
-        reporter = Terminal()
-        reporter.ended(
-            recover.recover(project, reporter, file, identity or [], dry_run=dry_run, is_down=cluster_is_down)
-        )
+        result = recover.recover(project, reporter, file, identity or [], dry_run=dry_run, is_down=cluster_is_down)
+    reporter.ended(result)

@@ -1,4 +1,4 @@
-"""plan, converge, destroy and unlock."""
+"""plan, converge, destroy and watch."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, Directory, DryRun, LoadBalancers, NoBackup, Output, Stack, Yes
+from talostack.cli.options import Cluster, DryRun, LoadBalancers, NoBackup, Output, Stack, Yes
 from talostack.cli.printing import Format
+from talostack.cli.reporters import Journal, Terminal, log_with_time
 from talostack.project.files import checked
 from talostack.project.interrupts import Interrupted
 from talostack.spec.rollout import LossName
@@ -15,24 +16,18 @@ from talostack.spec.rollout import LossName
 if TYPE_CHECKING:
     from talostack.operations.converge import Outcome
 
-Only = Annotated[str | None, typer.Option(metavar="NAME", help="Only this add-on, or `cluster` for no add-on.")]
-Refresh = Annotated[bool, typer.Option(help="First read what was changed in the cloud by hand.")]
+Only = Annotated[str | None, typer.Option(metavar="NAME", help="Only this add-on, or `cluster` for only the cluster.")]
+Refresh = Annotated[bool, typer.Option(help="First read the changes that were made in the cloud by hand.")]
 AllowLoss = Annotated[
     list[str] | None,
-    typer.Option(metavar="NAMES", help="Consent for this run to what rollout.allowLoss takes, with commas between."),
+    typer.Option(metavar="NAMES", help="Add to rollout.allowLoss for this run. Separate names with commas."),
 ]
 
 
 def plan(
-    only: Only = None,
-    refresh: Refresh = True,
-    output: Output = None,
-    stack: Stack = None,
-    cluster: Cluster = None,
-    _: Directory = None,
+    only: Only = None, refresh: Refresh = True, output: Output = None, stack: Stack = None, cluster: Cluster = None
 ) -> None:
     """Show what converge would do."""
-    from talostack.cli.reporters import Terminal
     from talostack.operations.converge import converge
 
     with options.opened(stack, cluster) as project:
@@ -47,10 +42,8 @@ def converge(
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
-    _: Directory = None,
 ) -> None:
-    """Make the cluster and its add-ons match cluster.yaml. It asks before any deletion."""
-    from talostack.cli.reporters import Terminal
+    """Make the cluster and its add-ons match cluster.yaml. Any deletion needs a confirmation."""
     from talostack.operations.converge import converge
 
     names = [checked("--allow-loss", LossName, name) for given in allow_loss or () for name in given.split(",")]
@@ -64,17 +57,15 @@ def converge(
 
 def destroy(
     abandon_addons: Annotated[
-        bool, typer.Option("--abandon-addons", help="Forget an add-on that cannot be removed, and go on.")
+        bool, typer.Option("--abandon-addons", help="Forget an add-on that cannot be removed, and continue.")
     ] = False,
     load_balancers: LoadBalancers = False,
     no_backup: NoBackup = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
-    _: Directory = None,
 ) -> None:
-    """Take a backup, remove the add-ons, and then the cluster. It asks first."""
-    from talostack.cli.reporters import Terminal
+    """Take a backup, and remove the add-ons and then the cluster, after a confirmation."""
     from talostack.operations import destroy
 
     with options.opened(repair=not dry_run) as project:
@@ -92,24 +83,24 @@ def destroy(
 
 
 def _conclude(outcome: "Outcome", output: Format | None) -> None:
-    if output:
-        printing.emit({"parts": [result.as_data() for result in outcome.results]}, output)
+    """Prints the data for -o, and exits with the code of the errors, or with 1 if their codes differ."""
+    printing.show(output, {"parts": [result.as_data() for result in outcome.results]}, ())
     if codes := {error.exit_code for error in outcome.errors}:
         raise typer.Exit(codes.pop() if len(codes) == 1 else 1)
 
 
 def watch(
     interval: Annotated[str, typer.Option(metavar="DURATION", help="The pause between two rounds.")] = "5m",
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="For health and metrics.")] = "127.0.0.1:9843",
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve health and metrics.")
+    ] = "127.0.0.1:9843",
     dry_run: DryRun = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Allow the deletions that need no consent by name.")] = False,
     no_backup: NoBackup = False,
     stack: Stack = None,
     cluster: Cluster = None,
-    _: Directory = None,
 ) -> None:
-    """Converge for ever, and serve health and Prometheus metrics."""
-    from talostack.cli.reporters import Journal, log_with_time
+    """Converge repeatedly, and serve health and Prometheus metrics."""
     from talostack.operations.metrics import Metrics, serving
     from talostack.operations.watch import watch
 

@@ -1,21 +1,25 @@
 """status, check and doctor."""
 
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, Directory, Output, Stack
+from talostack.cli.options import Cluster, Output, Stack
+
+if TYPE_CHECKING:
+    from talostack.sources.openstack.commands.hooks import CloudFacts
+    from talostack.sources.openstack.rules.offer import Network, Offer
 
 _NODE_COLUMNS = ("name", "role", "pool", "address", "phase", "talos", "kubernetes")
 
 
-def status(output: Output = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
+def status(output: Output = None, stack: Stack = None, cluster: Cluster = None) -> None:
     """Show the cloud, the endpoints, the resources, etcd and each node."""
     from talostack.operations import status
 
-    with options.opened(stack, cluster) as project, printing.spinner("Looking"):
+    with options.opened(stack, cluster) as project, printing.spinner("Probing the cluster"):
         found = status.status(project)
     if output:
         printing.emit(found, output)
@@ -53,31 +57,28 @@ def _show_status(found: dict[str, Any]) -> None:
 
 
 def check(
-    releases: Annotated[bool, typer.Option(help="Look for newer Talos and Kubernetes releases.")] = True,
-    expiry: Annotated[str, typer.Option(metavar="DURATION", help="How near a certificate's end may be.")] = "30d",
+    releases: Annotated[bool, typer.Option(help="Check for newer Talos and Kubernetes releases.")] = True,
+    expiry: Annotated[str, typer.Option(metavar="DURATION", help="Report certificates that expire this soon.")] = "30d",
     output: Output = None,
     stack: Stack = None,
     cluster: Cluster = None,
-    _: Directory = None,
 ) -> None:
-    """Exit with 1 on drift, a leftover cordon, a certificate near its end, or a newer release."""
+    """Exit with 1 on drift, a leftover cordon, a certificate that expires soon, or a newer release."""
     from talostack.operations import check
 
     margin = timedelta(seconds=options.seconds("--expiry", expiry))
     with options.opened(stack, cluster) as project, printing.spinner("Checking"):
         verdict = check.check(project, margin, with_releases=releases)
-    if output:
-        printing.emit(verdict, output)
-    else:
-        for warning in verdict.warnings:
-            printing.warn(warning)
-        typer.echo("\n".join(f"{each['kind']}: {each['message']}" for each in verdict.findings) or "All is well.")
+    for warning in () if output else verdict.warnings:
+        printing.warn(warning)
+    printing.show(
+        output, verdict, [f"{each['kind']}: {each['message']}" for each in verdict.findings] or ["All is well."]
+    )
     raise typer.Exit(1 if verdict.findings else 0)
 
 
-def doctor(output: Output = None, stack: Stack = None, cluster: Cluster = None, _: Directory = None) -> None:
+def doctor(output: Output = None, stack: Stack = None, cluster: Cluster = None) -> None:
     """Check the tools, the credentials, the quota and the path to each node, and show what the cloud offers."""
-    from talostack.cli import cloud_facts
     from talostack.operations import doctor
     from talostack.sources.commands import Link
     from talostack.sources.openstack.commands.hooks import CloudFacts
@@ -92,10 +93,54 @@ def doctor(output: Output = None, stack: Stack = None, cluster: Cluster = None, 
                 verdict = typer.style("ok    ", fg="green") if link.ok else typer.style("broken", fg="red")
                 typer.echo(f"{verdict}  {link.name}: {link.detail}")
     broken = next((link.name for link in links if not link.ok), None)
-    if output:
-        printing.emit({"links": links, "firstBroken": broken, "cloud": cloud}, output)
-    else:
-        if cloud:
-            cloud_facts.show(cloud)
-        typer.echo(f"The first broken link: {broken}." if broken else "Every link holds.")
+    if cloud and not output:
+        _show_cloud(cloud)
+    line = f"The first broken link: {broken}." if broken else "Every link holds."
+    printing.show(output, {"links": links, "firstBroken": broken, "cloud": cloud}, [line])
     raise typer.Exit(1 if broken else 0)
+
+
+def _show_cloud(cloud: "CloudFacts") -> None:
+    offer = cloud.offer
+    facts = {
+        "Project": cloud.project,
+        "Region": cloud.region,
+        "Roles": cloud.roles,
+        "Services": offer.services,
+        "Nova": "no microversions" if offer.nova_version == "" else offer.nova_version,
+        "Neutron": offer.neutron_extensions,
+        "Zones": offer.zones,
+        "Volume zones": offer.volume_zones,
+        "Volume types": offer.volume_types,
+        "Octavia": offer.balancer_providers,
+    }
+    typer.echo()
+    for label, value in facts.items():
+        if value is not None:
+            typer.echo(f"{label + ':':14}{printing.cell(value)}")
+    for section, why in offer.unread.items():
+        typer.echo(f"{'Not read:':14}{section} ({printing.cell(why)})")
+    names = {each.id: each.name for each in offer.networks or ()}
+    tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
+        ("flavor", "cores", "MiB", "disk GiB"): [(f.name, f.cores, f.ram_mb, f.disk_gb) for f in offer.flavors or ()],
+        ("network", "subnets", "traits"): [_network_row(offer, each) for each in offer.networks or ()],
+        ("router", "gateway"): [(r.name or r.id, names.get(r.gateway or "", r.gateway)) for r in offer.routers or ()],
+        ("quota", "used", "limit"): [(k, q.used, q.limit if q.limit >= 0 else "none") for k, q in offer.quota.items()],
+    }
+    for header, rows in tables.items():
+        if rows:
+            typer.echo()
+            printing.show_table(header, rows)
+    typer.echo()
+
+
+def _network_row(offer: "Offer", network: "Network") -> tuple[object, ...]:
+    traits = {
+        "external": network.is_external,
+        "default": network.is_default,
+        "shared": network.is_shared,
+        "another project's": not network.is_own,
+        "no port security": not network.has_port_security,
+    }
+    subnets = [each.cidr for each in offer.subnets or () if each.network == network.id]
+    return network.name or network.id, subnets, [word for word, holds in traits.items() if holds]

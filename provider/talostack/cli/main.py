@@ -1,16 +1,20 @@
 """The `talostack` command. Each command imports Pulumi only when it runs, so that --help and validate stay quick."""
 
+import functools
 import importlib.metadata
+import inspect
 import os
 import signal
-from typing import Annotated, Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperGroup
 
 from talostack.cli import access, adoption, backup, converge, health, images, offline, printing, state
-from talostack.cli.options import SIGNALS, Directory
-from talostack.errors import TalostackError
+from talostack.cli.options import SIGNALS
+from talostack.errors import BadInput, TalostackError
 from talostack.project.interrupts import Interrupted
 
 _EXIT_CODES = (
@@ -19,8 +23,31 @@ _EXIT_CODES = (
 )
 
 
-class _Commands(TyperGroup):
+def _change_directory(context: typer.Context, folder: Path | None) -> None:
+    if folder and not context.resilient_parsing:
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            raise BadInput(f"-C: {folder}: {error.strerror}.") from None
+
+
+Directory = Annotated[
+    Path | None,
+    typer.Option("-C", metavar="DIR", callback=_change_directory, is_eager=True, help="Run in this folder."),
+]
+
+
+def _with_directory(command: Callable[..., None]) -> Callable[..., None]:
+    """Returns the command with the option -C added to the signature that Typer reads."""
+    run: Any = functools.wraps(command)(lambda _, **arguments: command(**arguments))
+    option = inspect.Parameter("_", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Directory)
+    run.__signature__ = inspect.Signature([*inspect.signature(command).parameters.values(), option])
+    return cast(Callable[..., None], run)
+
+
+class _Group(TyperGroup):
     def main(self, *arguments: Any, **options: Any) -> Any:
+        """Runs the command, and turns a failure into a message and an exit code."""
         try:
             with printing.escaping():
                 return super().main(*arguments, **options)
@@ -36,7 +63,7 @@ class _Commands(TyperGroup):
 
 
 app = typer.Typer(
-    cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, epilog=_EXIT_CODES
+    cls=_Group, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, epilog=_EXIT_CODES
 )
 
 
@@ -46,48 +73,40 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+Version = Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")]
+
+
 @app.callback()
-def _talostack(
-    _: Directory = None,
-    __: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Talos Linux Kubernetes clusters, from one file. Start with `talostack init`."""
+def _talostack(_: Directory = None, __: Version = False) -> None:
+    """Build and run Talos Linux Kubernetes clusters from one file. Start with `talostack init`."""
 
 
-for command in (
-    offline.init,
-    offline.validate,
-    offline.render,
-    converge.plan,
-    converge.converge,
-    health.status,
-    health.check,
-    health.doctor,
-    access.kubeconfig,
-    access.talosconfig,
-    access.env,
-    access.dashboard,
-    images.prune_images,
-    backup.backup,
-    backup.restore,
-    converge.watch,
-    adoption.adopt,
-    adoption.release,
-    state.move_state,
-    backup.recover,
-    state.unlock,
-    state.sweep,
-    converge.destroy,
-):
-    app.command()(command)
-app.add_typer(images.app, name="image")
-app.add_typer(offline.plugins, name="plugin")
+def _add(*commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command()(_with_directory(command))
+
+
+def _add_group(name: str, summary: str, **commands: Callable[..., None]) -> None:
+    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+    group.callback(help=summary)(_with_directory(lambda: None))
+    for each, command in commands.items():
+        group.command(each)(_with_directory(command))
+    app.add_typer(group, name=name)
+
+
+_add(offline.init, offline.validate, offline.render, converge.plan, converge.converge)
+_add(health.status, health.check, health.doctor)
+for kind in ("kubeconfig", "talosconfig"):
+    summary = f"Print the admin's {kind} or a short-lived one, or write it to a file."
+    app.command(kind, help=summary)(_with_directory(access.client_file))
+_add(access.env, access.dashboard, images.prune_images, backup.backup, backup.restore, converge.watch)
+_add(adoption.adopt, adoption.release, state.move_state, backup.recover, state.unlock, state.sweep, converge.destroy)
+_add_group("image", "Manage the shared boot images.", list=images.show, upload=images.upload, remove=images.remove)
+_add_group("plugin", "Show the installed add-ons.", list=offline.list_addons)
 
 
 def main() -> None:
-    # gRPC would otherwise log each time that a process is started while it serves the engine.
+    # Otherwise gRPC logs a line each time that a process is started while it serves the engine.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "false")
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -23,35 +23,24 @@ if TYPE_CHECKING:
 SIGNALS = Interrupts()
 
 
-def _enter(context: typer.Context, folder: Path | None) -> None:
-    if folder and not context.resilient_parsing:
-        try:
-            os.chdir(folder)
-        except OSError as error:
-            raise BadInput(f"-C: {folder}: {error.strerror}.") from None
-
-
-Directory = Annotated[
-    Path | None, typer.Option("-C", metavar="DIR", callback=_enter, is_eager=True, help="Run as if started there.")
-]
-Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print data, for another program.")]
+Output = Annotated[Format | None, typer.Option("--output", "-o", help="Print data for another program.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Go ahead without asking.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Confirm without asking.")]
 Stack = Annotated[
-    str | None, typer.Option("--stack", "-s", metavar="NAME", help="In a Pulumi program's folder: which stack.")
+    str | None, typer.Option("--stack", "-s", metavar="NAME", help="The stack, in a Pulumi program's folder.")
 ]
-Cluster = Annotated[str | None, typer.Option(metavar="NAME", help="In a stack with several clusters: which one.")]
+Cluster = Annotated[str | None, typer.Option(metavar="NAME", help="The cluster, if the stack has several.")]
 Identities = Annotated[
     list[Path] | None,
     typer.Option("--identity", "-i", metavar="FILE", help="A private key, for a backup that has recipients."),
 ]
 LoadBalancers = Annotated[
-    bool, typer.Option("--load-balancers", help="Also remove the load balancers that this cluster's Kubernetes made.")
+    bool, typer.Option("--load-balancers", help="Also remove the load balancers that Kubernetes created.")
 ]
 NoBackup = Annotated[
     bool, typer.Option("--no-backup", help="Take no backup before an upgrade, a control plane's removal or a destroy.")
 ]
-Nodes = Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", help="By default, all.")]
+Nodes = Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", help="The nodes. Default: all.")]
 
 
 def project_options(stack: str | None, cluster: str | None) -> "ProjectOptions":
@@ -74,6 +63,7 @@ def seconds(option: str, text: str) -> int:
 
 
 def chosen(names: list[str] | None, known: Iterable[str]) -> list[str]:
+    """Returns the nodes that the user named, or else all."""
     every = list(known)
     for name in names or ():
         if name not in every:

@@ -1,11 +1,11 @@
-"""Tables for people, plain lines for pipes, and data for programs."""
+"""Prints tables to a terminal, plain lines to a pipe, and data for -o."""
 
 import contextlib
 import dataclasses
 import enum
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO, cast
 
 import typer
@@ -24,7 +24,7 @@ _COLOURS = {
     "cyan": ("working",),
     "red": ("failed", "broken", "unreachable", "absent", "not ready", "unhealthy", "unknown"),
 }
-_STYLES = {word: colour for colour, message in _COLOURS.items() for word in message}
+_STYLES = {word: colour for colour, states in _COLOURS.items() for word in states}
 
 
 class Format(enum.StrEnum):
@@ -33,7 +33,7 @@ class Format(enum.StrEnum):
 
 
 def log(message: str) -> None:
-    """Never fails, as it is also called while something is being put right after the terminal has gone."""
+    """Writes to the standard error. It never fails, because clean-up code also logs after the terminal is gone."""
     with contextlib.suppress(OSError):
         typer.echo(messages.safe(message), err=True)
 
@@ -43,7 +43,7 @@ def warn(message: str) -> None:
 
 
 def console(*, stderr: bool = False) -> Console:
-    """Returns a console on the stream without escaping, since it sends colours and moves of the cursor."""
+    """Returns a console that bypasses the escaping, because it sends colours and cursor movements."""
     stream = sys.stderr if stderr else sys.stdout
     return Console(file=getattr(stream, "unescaped", stream), markup=False, highlight=False, emoji=False)
 
@@ -51,6 +51,15 @@ def console(*, stderr: bool = False) -> Console:
 def emit(data: Any, form: Format) -> None:
     plain = json.loads(json.dumps(data, default=_plain))
     typer.echo(json.dumps(plain, indent=2) if form is Format.JSON else yaml.safe_dump(plain, sort_keys=False).rstrip())
+
+
+def show(form: Format | None, data: Any, lines: Iterable[str]) -> None:
+    """Prints the data if the user gave -o, and otherwise the lines."""
+    if form:
+        emit(data, form)
+    else:
+        for line in lines:
+            typer.echo(line)
 
 
 def _plain(value: Any) -> Any:
@@ -86,10 +95,8 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
-@contextlib.contextmanager
-def spinner(what: str) -> Iterator[None]:
-    with console(stderr=True).status(Text(cell(what))) if sys.stderr.isatty() else contextlib.nullcontext():
-        yield
+def spinner(what: str) -> contextlib.AbstractContextManager[Any]:
+    return console(stderr=True).status(Text(cell(what))) if sys.stderr.isatty() else contextlib.nullcontext()
 
 
 def can_ask() -> bool:
@@ -121,6 +128,7 @@ class _Escaping:
 
 @contextlib.contextmanager
 def escaping() -> Iterator[None]:
+    """Escapes the control characters in all that the block writes to the standard output and error."""
     # A stream that was closed before the start is None.
     out, err = (stream and cast(TextIO, _Escaping(stream)) for stream in (sys.stdout, sys.stderr))
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):

@@ -1,4 +1,4 @@
-"""move-state."""
+"""move-state, sweep and unlock: the commands that maintain the state."""
 
 import contextlib
 import sys
@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, Directory, DryRun, LoadBalancers, Stack, Yes
+from talostack.cli.options import Cluster, DryRun, LoadBalancers, Stack, Yes
+from talostack.cli.reporters import Terminal
 from talostack.errors import BadInput
 from talostack.project import settings
 from talostack.spec.documents import dig
@@ -16,26 +17,22 @@ Url = Annotated[
     str | None,
     typer.Argument(
         metavar="[URL]",
-        help="A Pulumi backend, such as s3://bucket/prefix. Leave out one that has a password: it is then asked for, "
-        "or read from the standard input.",
+        help="A Pulumi backend, such as s3://bucket/prefix. If the URL has a password, leave it out: the command "
+        "then asks for it, or reads it from the standard input.",
     ),
 ]
 
 
 def move_state(
     url: Url = None,
-    take_back: Annotated[
-        bool, typer.Option("--take-back", help="Use the state again that a move has set aside. It asks first.")
-    ] = False,
+    take_back: Annotated[bool, typer.Option("--take-back", help="Go back to the state that a move set aside.")] = False,
     unlock: Annotated[
         bool, typer.Option("--unlock", help="Remove the lock that a killed move left in the new backend.")
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
-    _: Directory = None,
 ) -> None:
     """Move the state of the cluster and its add-ons to another backend, such as one that a team shares."""
-    from talostack.cli.reporters import Terminal
     from talostack.operations import state_move
 
     if take_back and (url or unlock):
@@ -47,7 +44,7 @@ def move_state(
         if take_back:
             state_move.take_back(project, Terminal(yes), dry_run=dry_run)
             return
-        url = settings.checked_backend(_asked() if url in (None, "-") else url or "")
+        url = settings.checked_backend(_ask_for_url() if url in (None, "-") else url or "")
         state_move.move(project, Terminal(yes), url, dry_run=dry_run, unlock=unlock)
     if not dry_run:
         typer.echo("Next, commit cluster.yaml, and share secrets.yaml as you would a password.")
@@ -55,7 +52,7 @@ def move_state(
             typer.echo("Backups still go to this folder. Name a shared place in backup.to.")
 
 
-def _asked() -> str:
+def _ask_for_url() -> str:
     if sys.stdin and sys.stdin.isatty():
         return str(typer.prompt("The new backend's URL (not shown)", hide_input=True, err=True))
     return sys.stdin.read() if sys.stdin else ""
@@ -70,10 +67,8 @@ def sweep(
     yes: Yes = False,
     stack: Stack = None,
     cluster: Cluster = None,
-    _: Directory = None,
 ) -> None:
-    """Remove the cloud resources that a killed run never recorded, and list the retained volumes. It asks first."""
-    from talostack.cli.reporters import Terminal
+    """Remove the cloud resources that a killed run never recorded, after a confirmation, and list retained volumes."""
     from talostack.operations import projects
     from talostack.project.stacks import Run
     from talostack.sources.openstack.commands import healing, retained, sweep
@@ -85,31 +80,22 @@ def sweep(
             # The volumes of a destroyed cluster can be swept even if its machines are unreachable.
             with contextlib.suppress(projects.CannotTell):
                 projects.require_no_cluster(project)
-        for thing in swept.removed:
-            typer.echo(f"{thing}: {fate}")
-        for thing in swept.left:
-            typer.echo(f"{thing}: not in the state, and left to the next update")
+        for resource in swept.removed:
+            typer.echo(f"{resource}: {fate}")
+        for resource in swept.left:
+            typer.echo(f"{resource}: not in the state, and left to the next update")
         healing.after_sweep(project, run)
-        for thing in (kept := retained.sweep(project, run, delete=volumes)):
-            typer.echo(f"{thing}, {thing.data['size']} GiB: {fate if volumes else 'retained'}")
+        for resource in (kept := retained.sweep(project, run, delete=volumes)):
+            typer.echo(f"{resource}, {resource.data['size']} GiB: {fate if volumes else 'retained'}")
     if not (swept.removed or swept.left or kept):
         typer.echo("There is nothing to remove.")
     elif kept and not volumes:
         typer.echo("`talostack sweep --volumes` deletes the retained volumes, with their data.")
 
 
-def unlock(dry_run: DryRun = False, yes: Yes = False, stack: Stack = None, _: Directory = None) -> None:
+def unlock(dry_run: DryRun = False, yes: Yes = False, stack: Stack = None) -> None:
     """Remove the locks that a killed run left behind."""
+    from talostack.operations import projects
+
     with options.opened(stack) as project:
-        existing = project.engine.stacks() if project.files else [project.stack]
-        stacks = [
-            name for name in (project.stack, *map(project.addon_stack, project.deployed_addons())) if name in existing
-        ]
-        if stacks and not dry_run:
-            printing.confirm([f"unlock {name}, which is safe only if no run is alive" for name in stacks], yes=yes)
-        for name in stacks:
-            if not dry_run:
-                project.engine.unlock(name)
-            typer.echo(f"{name}: {'would be unlocked' if dry_run else 'unlocked'}")
-        if not dry_run:
-            project.engine.repair(project.stack)
+        projects.unlock(project, Terminal(yes), dry_run=dry_run)

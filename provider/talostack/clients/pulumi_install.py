@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -27,18 +27,19 @@ _S3_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 _ARCHITECTURES = {"x86_64": "x64", "aarch64": "arm64"}
 
 
-def find(say: Callable[[str], None], backend: str = "") -> tuple[str, str]:
+def find(say: Callable[[str], None], backend: str = "", environment: Mapping[str, str] = os.environ) -> tuple[str, str]:
     """Returns the CLI's path and version. `backend` is the URL of the state that it has to write."""
-    if (binary := shutil.which("pulumi")) and (version := _version_of(binary)) and suits(str(version), backend):
+    binary = shutil.which("pulumi", path=environment.get("PATH", os.defpath))
+    if binary and (version := _version_of(binary)) and suits(str(version), backend, environment):
         return str(Path(binary).absolute()), str(version)
     wanted = importlib.metadata.version("pulumi")
     folder = downloads.cache_folder("pulumi") / wanted
     if not (folder / "pulumi").exists():
         say(f"Fetching Pulumi {wanted} into {folder}")
         try:
-            _fetch(wanted, folder)
+            _fetch(wanted, folder, environment.get(VARIABLE) or RELEASES)
         except (TalostackError, OSError, tarfile.TarError) as error:
-            oldest = _S3_FIXED if _is_other_s3(backend) else OLDEST
+            oldest = _S3_FIXED if _is_other_s3(backend, environment) else OLDEST
             raise TalostackError(
                 f"No Pulumi {oldest} or later is on PATH, and fetching it failed ({error}). "
                 f"Install it, or point {VARIABLE} at a mirror."
@@ -46,13 +47,13 @@ def find(say: Callable[[str], None], backend: str = "") -> tuple[str, str]:
     return str(folder.absolute() / "pulumi"), wanted
 
 
-def suits(version: str, backend: str) -> bool:
+def suits(version: str, backend: str, environment: Mapping[str, str] = os.environ) -> bool:
     number = versions.parse(version)
-    return number >= OLDEST and not (_S3_BROKEN <= number < _S3_FIXED and _is_other_s3(backend))
+    return number >= OLDEST and not (_S3_BROKEN <= number < _S3_FIXED and _is_other_s3(backend, environment))
 
 
-def _is_other_s3(backend: str) -> bool:
-    has_endpoint = "endpoint" in parse_qs(backend.partition("?")[2]) or any(map(os.environ.get, _S3_ENDPOINTS))
+def _is_other_s3(backend: str, environment: Mapping[str, str]) -> bool:
+    has_endpoint = "endpoint" in parse_qs(backend.partition("?")[2]) or any(map(environment.get, _S3_ENDPOINTS))
     return backend.startswith("s3://") and has_endpoint
 
 
@@ -70,8 +71,8 @@ def asset_name(version: str) -> str:
     return f"pulumi-v{version}-{platform.system().lower()}-{_ARCHITECTURES.get(machine, machine)}.tar.gz"
 
 
-def _fetch(version: str, folder: Path) -> None:
-    asset, release = asset_name(version), f"{(os.environ.get(VARIABLE) or RELEASES).rstrip('/')}/v{version}"
+def _fetch(version: str, folder: Path, releases: str) -> None:
+    asset, release = asset_name(version), f"{releases.rstrip('/')}/v{version}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         archive, draft = Path(scratch, asset), Path(scratch, "unpacked")

@@ -1,4 +1,4 @@
-"""Opens a project, and explains a state that has no cluster."""
+"""Opens and unlocks a project, and explains a state that has no cluster."""
 
 import contextlib
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from talostack.errors import BadInput, TalostackError
 from talostack.operations.validate import read_files
 from talostack.project import folder
 from talostack.project.folder import NoCluster, Project, ProjectOptions
+from talostack.project.reporter import Reporter
 from talostack.sources import table
 
 _FIX = (
@@ -60,3 +61,19 @@ def require_no_cluster(project: Project) -> None:
         if files and files.declaration.spec.adoption:
             message += " If no state has adopted it, `talostack converge` does."
         raise TalostackError(message)
+
+
+def unlock(project: Project, reporter: Reporter, *, dry_run: bool) -> None:
+    """Removes the locks of the cluster's stack and of its add-ons' stacks."""
+    existing = project.engine.stacks() if project.files else [project.stack]
+    stacks = [
+        name for name in (project.stack, *map(project.addon_stack, project.deployed_addons())) if name in existing
+    ]
+    if stacks and not dry_run:
+        reporter.confirm([f"unlock {name}, which is safe only if no run is alive" for name in stacks])
+    for name in stacks:
+        if not dry_run:
+            project.engine.unlock(name)
+        reporter.write(f"{name}: {'would be unlocked' if dry_run else 'unlocked'}")
+    if not dry_run:
+        project.engine.repair(project.stack)

@@ -14,8 +14,11 @@ from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.plan import image_limits
 from talostack.plan.observed import ObservedCluster
+from talostack.project import leasing
 from talostack.project.deployed import Deployed
+from talostack.project.folder import Project
 from talostack.project.interrupts import Interrupts
+from talostack.project.reporter import Reporter
 from talostack.spec import versions
 
 _AGAIN = "Run prune-images again when no update or watch runs."
@@ -39,6 +42,10 @@ class Pruning:
             declared = MachineConfig.parse(deployed.outputs["machineConfigs"][name])
             limits[Target.of(live.nodes[name], deployed.addresses[name])] = image_age.limits_of(declared)
         return cls(session, limits, skipped)
+
+    @property
+    def names(self) -> list[str]:
+        return [target.name for target in self.limits]
 
     def run(self, seconds: float, interrupts: Interrupts) -> None:
         touched = []
@@ -68,6 +75,22 @@ class Pruning:
                 failures.append(f"{target.name} keeps the low age limit until the next converge: {error}")
         if failures:
             raise TalostackError("\n".join(failures))
+
+
+def prune(
+    project: Project, reporter: Reporter, deployed: Deployed, nodes: Iterable[str], seconds: float, *, dry_run: bool
+) -> Pruning:
+    pruning = Pruning.plan(deployed, deployed.session(project.log), nodes)
+    for name, reason in pruning.skipped.items():
+        project.log(f"warning: {name} is left out, as {reason}.")
+    if pruning.names and not dry_run:
+        reporter.confirm([f"delete the unused container images of {', '.join(pruning.names)}"])
+        project.require_unlocked(deployed)
+        # The lease is released at once, because pruning gives way to an update that starts later.
+        with leasing.held(project, deployed):
+            pass
+        pruning.run(seconds, project.engine.interrupts)
+    return pruning
 
 
 def _give_way(session: Session) -> None:

@@ -23,7 +23,7 @@ class NoCluster(TalostackError):
 
 @dataclass(frozen=True, repr=False)
 class ProjectOptions:
-    """All that a project takes from its caller. Nothing else of the calling process selects or configures it."""
+    """What a project takes from its caller, in place of the process's directory, variables, streams and signals."""
 
     folder: Path
     environment: Mapping[str, str]
@@ -133,7 +133,8 @@ def opened(options: ProjectOptions, read: Callable[[Path], Files] = Files.read) 
 
 def _engine(options: ProjectOptions, environment: dict[str, str], secrets: list[str]) -> Engine:
     backend = state_files.backend_url(environment, state_files.project_in([options.folder]))
-    pulumi, hidden = pulumi_install.find(options.log, backend), [*secrets, *settings.secrets_in(environment)]
+    pulumi = pulumi_install.find(options.log, backend, environment)
+    hidden = [*secrets, *settings.secrets_in(environment)]
     return Engine(pulumi, options.folder, environment, hidden, log=options.log, interrupts=options.interrupts)
 
 

@@ -22,7 +22,8 @@ class Store(Engine):
             return store
         environment = {**engine.environment, "PULUMI_BACKEND_URL": settings.absolute_backend(url, engine.folder)}
         secrets = [*engine.secrets, *settings.backend_secrets(url)]
-        pulumi = engine.pulumi if pulumi_install.suits(engine.pulumi[1], url) else pulumi_install.find(engine.log, url)
+        suits = pulumi_install.suits(engine.pulumi[1], url, environment)
+        pulumi = engine.pulumi if suits else pulumi_install.find(engine.log, url, environment)
         return dataclasses.replace(store, pulumi=pulumi, environment=environment, secrets=secrets)
 
     @property

@@ -89,6 +89,6 @@ def test_an_endpoint_in_the_environment_counts_too(tmp_path, monkeypatch):
 
 
 def test_a_move_to_such_a_store_takes_a_pulumi_that_can_write_there(tmp_path):
-    engine = Engine((on_the_path(tmp_path, "3.250.0"), "3.250.0"), tmp_path, {}, ())
+    engine = Engine((on_the_path(tmp_path, "3.250.0"), "3.250.0"), tmp_path, os.environ, ())
     assert Store.of(engine, OTHER_S3).pulumi[1] == VERSION
     assert pulumi_install.suits(VERSION, OTHER_S3)

@@ -133,9 +133,9 @@ def test_exports_survive_eval_and_drop_another_clouds_variables(monkeypatch):
 def test_a_client_file_replaces_another_only_with_a_yes_and_is_private():
     (file := Path("config")).write_text("other clusters")
     with pytest.raises(NotConfirmed):
-        access.deliver("ours", file, None, dry_run=False, yes=False)
+        access.write_private("ours", file, dry_run=False, yes=False)
     assert file.read_text() == "other clusters"
-    access.deliver("ours", file, None, dry_run=False, yes=True)
+    access.write_private("ours", file, dry_run=False, yes=True)
     assert (file.read_text(), stat.S_IMODE(file.stat().st_mode)) == ("ours", 0o600)
 
 

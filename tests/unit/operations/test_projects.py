@@ -20,7 +20,7 @@ from talostack.sources.openstack.commands.init import declaration, layout_for_cl
 
 
 @pytest.fixture(autouse=True)
-def untouched_process(tmp_path, monkeypatch, capfd):
+def untouched_process(tmp_path, monkeypatch, capfd, web):
     """Runs the test in an empty folder, and fails it if it writes there, sets a variable or prints."""
 
     def variables():
