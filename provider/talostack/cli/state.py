@@ -71,7 +71,7 @@ def sweep(
     """Remove the cloud resources that a killed run never recorded, after a confirmation, and list retained volumes."""
     from talostack.operations import projects
     from talostack.project.stacks import Run
-    from talostack.sources.openstack.commands import healing, retained, sweep
+    from talostack.sources.openstack.commands import healing, sweep
 
     fate = "would be removed" if dry_run else "removed"
     with options.opened(stack, cluster, repair=not dry_run) as project:
@@ -85,7 +85,7 @@ def sweep(
         for resource in swept.left:
             typer.echo(f"{resource}: not in the state, and left to the next update")
         healing.after_sweep(project, run)
-        for resource in (kept := retained.sweep(project, run, delete=volumes)):
+        for resource in (kept := sweep.sweep_volumes(project, run, delete=volumes)):
             typer.echo(f"{resource}, {resource.data['size']} GiB: {fate if volumes else 'retained'}")
     if not (swept.removed or swept.left or kept):
         typer.echo("There is nothing to remove.")

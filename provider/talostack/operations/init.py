@@ -8,13 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pydantic.json_schema import models_json_schema
+
+from talostack.addons.api import Addon
 from talostack.errors import BadInput
-from talostack.operations.editor_schema import editor_schema
 from talostack.operations.validate import installed_addons
 from talostack.project import files
 from talostack.project.edits import Edit, appending, ignoring, require_ignorable
 from talostack.project.files import CLUSTER_FILE, LOCAL_STATE, PROJECT_FILES, SECRETS_FILE
-from talostack.spec import documents, fields
+from talostack.project.settings import Settings
+from talostack.spec import documents, fields, introspection
+from talostack.spec.cluster import ClusterSpec
 
 SCHEMA_FILE = "cluster.schema.json"
 _IGNORED = (SECRETS_FILE, ".talostack/", ".talostack-images/", "*kubeconfig", "*talosconfig")
@@ -110,3 +114,31 @@ def _secrets(folder: Path, environment: Mapping[str, str]) -> str:
         passphrase="# passphrase: the one that the state has" if has_state else f"passphrase: {secrets.token_hex(24)}",
         backend=f"backend: {json.dumps(backend)}" if backend and is_new else example,
     )
+
+
+def editor_schema(addons: Iterable[Addon]) -> dict[str, Any]:
+    sections: dict[str, Any] = {}
+    definitions = models_json_schema([(ClusterSpec, "validation"), (Settings, "validation")])[1]["$defs"]
+    for model in (ClusterSpec, Settings):
+        sections |= definitions.pop(model.__name__)["properties"]
+    for addon in addons:
+        sections[addon.name] = {"description": addon.summary}
+        if introspection.is_model(model := getattr(addon, "model", None)):  # type: ignore[assignment]
+            own = model.model_json_schema(ref_template=f"#/$defs/{addon.name}.{{model}}")
+            definitions |= {f"{addon.name}.{name}": each for name, each in own.pop("$defs", {}).items()}
+            sections[addon.name]["anyOf"] = [own, {"type": "null"}]
+    lenient = _lenient({"properties": sections, "$defs": definitions})
+    top = {"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object", "additionalProperties": False}
+    return top | {"required": ["name", "talos", "kubernetes", "controlPlane"], **lenient}
+
+
+def _lenient(schema: Any) -> Any:
+    """As the reader is: text needs no quotes, and what is required may stand in secrets.yaml."""
+    if isinstance(schema, list):
+        return list(map(_lenient, schema))
+    if not isinstance(schema, dict):
+        return schema
+    kept = {
+        key: _lenient(value) for key, value in schema.items() if not (key == "required" and isinstance(value, list))
+    }
+    return kept | {"type": ["string", "number", "boolean"]} if kept.get("type") == "string" else kept

@@ -20,7 +20,7 @@ from lab import environment
 from support.leaks import files_under, leaked
 from support.manual import shell, snippet
 from talostack.cli.main import app
-from talostack.operations import backend_setting, projects
+from talostack.operations import projects, state_move
 from talostack.operations.validate import read_files
 from talostack.project import settings
 from talostack.project.folder import ProjectOptions
@@ -196,7 +196,7 @@ def test_a_move_goes_on_after_each_kill_and_takes_in_what_ran_between(shared, mo
     assert "add --unlock" in call("move-state", shared.as_uri(), status=4)
     kill(Store, "rename", 2, shared.as_uri(), "--unlock")
     assert "If the move was interrupted, run it again" in call("status", status=2)
-    kill(backend_setting.Rewrite, "apply", 1, shared.as_uri())
+    kill(state_move.Rewrite, "apply", 1, shared.as_uri())
     call("move-state", shared.as_uri())
     assert keys() == ["after the first kill", SECRET]
     assert [name.partition("_")[2] for name in stacks_in(LOCAL)] == STACKS
@@ -282,7 +282,7 @@ def test_a_terminal_asks_for_the_url_and_does_not_show_it():
 
 def test_a_password_goes_only_where_git_ignores_it_and_each_edit_leaves_files_that_can_be_read():
     def point(url):
-        for edit in backend_setting.edits(Path(), url):
+        for edit in state_move.backend_edits(Path(), url):
             edit.apply()
             assert read_files(CLUSTER).settings
         assert read_files(CLUSTER).settings.state.backend == url

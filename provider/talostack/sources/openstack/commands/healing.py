@@ -10,10 +10,10 @@ from talostack.project.reporter import StackResult
 from talostack.project.stacks import Run
 from talostack.project.state import Resource, Snapshot
 from talostack.sources.commands import Attempt
-from talostack.sources.openstack.commands import resizing, unreadable
+from talostack.sources.openstack.commands import unreadable
 from talostack.sources.openstack.commands.sweep import CloudInventory
-from talostack.sources.openstack.rules.ownership import Kind, key_of
-from talostack.sources.openstack.rules.untracked import leaks
+from talostack.sources.openstack.rules.ownership import Kind
+from talostack.sources.openstack.rules.untracked import Recorded, leaks
 from talostack.sources.openstack.steps import removal
 from talostack.spec.tokens import CLUSTER_TYPE
 
@@ -51,8 +51,10 @@ def heal(project: Project, run: Run, deployed: Deployed) -> CloudInventory | Non
         # What is pending may be a live run's. A dead one's plugins must end before the cloud is listed.
         project.require_unlocked(deployed)
     if estate := CloudInventory.of(project, deployed):
-        if resized := [each.id for each in estate.own.of(Kind.SERVER) if each.data.get("status") in resizing.STATUSES]:
-            resizing.finish_own(project, estate.api, resized)
+        if resized := [
+            each.id for each in estate.own.of(Kind.SERVER) if each.data.get("status") in unreadable.RESIZING
+        ]:
+            unreadable.finish_resizes(project, estate.api, resized)
         if repaired:
             saved = replace(saved, pending=(*saved.pending, *_missing(project)))
         if saved.pending:
@@ -84,7 +86,7 @@ def _missing(project: Project) -> list[Resource]:
 
 
 def _remove_leaks(project: Project, run: Run, estate: CloudInventory, deployed: Deployed, saved: Snapshot) -> None:
-    begun = {(kind, key_of(kind, each.name, each.inputs)) for each in saved.pending if (kind := Kind.of(each.type))}
+    begun = Recorded.of(saved).begun
     with run.reporter.waiting("Listing the cloud"):
         lost = estate.lost(saved)
     if not leaks(estate.own, lost, begun).every:

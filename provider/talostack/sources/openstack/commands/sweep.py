@@ -1,7 +1,6 @@
 """sweep: a cluster's cloud resources that its state lacks. A killed run made them, or Kubernetes did."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from talostack.backup.steps import recovery
 from talostack.clients.http import HttpError
@@ -12,17 +11,19 @@ from talostack.project import leasing
 from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
 from talostack.project.stacks import Run
-from talostack.project.state import Resource, Snapshot
+from talostack.project.state import Snapshot
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.commands.cloud import pin_of, pools_in
-from talostack.sources.openstack.rules import untracked
+from talostack.sources.openstack.rules import ownership, untracked
 from talostack.sources.openstack.rules.foreign import balancer_groups, foreign_resources, is_balancer_port
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
 from talostack.sources.openstack.rules.untracked import Recorded
 from talostack.sources.openstack.steps import removal
-from talostack.spec.tokens import POOL_TYPE
+from talostack.sources.openstack.stored import RETAINED
+from talostack.spec.pools import OPENSTACK
+from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,19 +62,12 @@ class CloudInventory:
                 raise TalostackError(f"The load balancers cannot be removed: {error}.{hint}") from None
 
     def lost(self, saved: Snapshot) -> list[CloudResource]:
-        known = _recorded(saved)
+        known = Recorded.of(saved)
         return self.own.lost(known.ids, known.begun)
 
 
-def _recorded(saved: Snapshot) -> Recorded:
-    def entries(resources: Iterable[Resource]) -> list[untracked.Entry]:
-        return [(each.name, each.type, each.id, each.inputs) for each in resources]
-
-    return Recorded.of(entries(saved.resources), entries(saved.pending))
-
-
 def recorded(project: Project, saved: Snapshot) -> Recorded:
-    return replace(_recorded(saved), is_repaired=project.engine.was_repaired(project.stack))
+    return Recorded.of(saved, is_repaired=project.engine.was_repaired(project.stack))
 
 
 @dataclass
@@ -117,7 +111,7 @@ def _sweep(project: Project, run: Run, deployed: Deployed, swept: Swept, *, load
         [*foreign_resources(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
     )
     # One that the state has was deleted by hand, and can still be restored.
-    known = _recorded(deployed.snapshot).ids
+    known = Recorded.of(deployed.snapshot).ids
     to_remove = [
         *(CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in deleted if each.id not in known),
         *to_remove,
@@ -161,3 +155,45 @@ def _members(deployed: Deployed, log: Say) -> set[str] | None:
     except TalostackError as error:
         log(f"warning: the cluster does not answer ({error})")
         return None
+
+
+def sweep_volumes(project: Project, run: Run, *, delete: bool) -> list[CloudResource]:
+    """Returns the retained data volumes, and deletes them if asked to. They are found by the stack's name."""
+    saved = project.engine.snapshot(project.stack) or Snapshot()
+    if not (delete or _may_have_volumes(project, saved)):
+        return []
+    login = cloud.sign_in(project)
+    with run.reporter.waiting("Listing the volumes"):
+        found = _retained(project, login, saved)
+    if not (found and delete) or run.dry_run:
+        return found
+    run.reporter.confirm([f"delete the retained {each} and its data" for each in found])
+    ids = {each.id for each in found}
+    if urns := [each.urn for each in saved.resources if each.id in ids]:
+        project.engine.refresh(project.stack, urns)  # It fails while an update runs, which may be attaching one.
+    if ids - {each.id for each in _retained(project, login, project.engine.snapshot(project.stack) or Snapshot())}:
+        raise TalostackError("A volume was taken into use meanwhile, so none is deleted. Run the command again.")
+    removal.remove(login.client, found, project.log)
+    if urns:
+        project.engine.refresh(project.stack, urns)
+    return found
+
+
+def _may_have_volumes(project: Project, saved: Snapshot) -> bool:
+    """A cluster without servers needs no credential, unless it is asked for its volumes."""
+    if any(Kind.of(each.type) for each in saved.resources):
+        return True
+    if project.files:
+        return bool(project.files.declaration.spec.pools_of(OPENSTACK) or project.files.settings.cloud.auth_url)
+    return not any(each.type == CLUSTER_TYPE for each in saved.resources) and bool(cloud.variables(project))
+
+
+def _retained(project: Project, login: cloud.Login, saved: Snapshot) -> list[CloudResource]:
+    marks = stored.volume_metadata(
+        [stored.tag("project", project.pulumi_project()), stored.tag("stack", project.stack.split("/")[-1])]
+    )
+    if project.cluster:
+        deployed = project.find()
+        marks |= stored.cluster_metadata(deployed.cluster_name if deployed else project.cluster)
+    declared = {each.id for each in saved.resources if each.id and each.outputs.get("description") != RETAINED}
+    return ownership.retained_volumes(login.client.listing(), marks, declared)

@@ -4,7 +4,9 @@ import contextlib
 import functools
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
+from talostack.clients.http import HttpError
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import health, tasks, waiting
 from talostack.project.folder import Project
@@ -14,11 +16,15 @@ from talostack.project.stacks import Run
 from talostack.project.state import Snapshot
 from talostack.sources.commands import Attempt
 from talostack.sources.openstack.client.cloud import Cloud
-from talostack.sources.openstack.commands import cloud, resizing
+from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.rules import unreadable
-from talostack.sources.openstack.rules.servers import RUNNING, SOFT_DELETED, Flavor, NovaServer
+from talostack.sources.openstack.rules.servers import RUNNING, SOFT_DELETED, UNCONFIRMED, Flavor, NovaServer
 from talostack.spec.cluster import CONTROL_PLANE
+from talostack.spec.nodes import declared_nodes
 
+RESIZING = {"RESIZE", UNCONFIRMED}
+# Seconds. A resize copies the disk to another host.
+_RESIZE_TIMEOUT = 1800
 # Seconds, for Nova to finish with all of them, and then for each node.
 _TIMEOUT = 300
 # Further servers may turn unreadable meanwhile, as when an operator empties a host.
@@ -59,8 +65,8 @@ def _outwait(project: Project, run: Run, statuses: Mapping[str, str]) -> list[No
         if project.files:
             raise
         return _foreign_servers(statuses, statuses)
-    if not run.dry_run and resizing.STATUSES & set(statuses.values()):
-        resizing.finish_own(project, api, statuses)
+    if not run.dry_run and RESIZING & set(statuses.values()):
+        finish_resizes(project, api, statuses)
     unseen = [] if project.files else [each for each in statuses if not api.find_server(each)]
     with contextlib.suppress(TalostackError):
         waiting.until(project.log, "Nova", _TIMEOUT, functools.partial(_require_at_rest, api, statuses))
@@ -101,3 +107,32 @@ def wait_until_gone(project: Project, servers: Collection[str]) -> None:
                 raise waiting.NotYet(f"{each.name} is in {each.status}")
 
     waiting.until(project.log, "Nova's deletion", _TIMEOUT, attempt)
+
+
+def finish_resizes(project: Project, api: Cloud, servers: Collection[str]) -> None:
+    """A confirmation cannot be taken back, so it is only for a flavor that is declared, or that a run asked for."""
+    deployed = project.deployed()
+    project.require_unlocked(deployed)
+    saved, nodes = deployed.snapshot, declared_nodes(project.files.declaration.spec) if project.files else ()
+    wanted: set[tuple[Any, Any]] = {(node.name, node.pool.flavor) for node in nodes}
+    wanted |= {(each.inputs.get("name"), each.inputs.get("flavorName")) for each in (*saved.resources, *saved.changing)}
+
+    def attempt(server: str) -> None:
+        if not (now := api.find_server(server)) or now.status not in RESIZING:
+            return
+        if now.status == UNCONFIRMED:
+            flavor, asked = now.flavor.name, [each for name, each in wanted if name == now.name and each]
+            if flavor not in asked and flavor not in (api.flavor(each).get("name") for each in asked):
+                return
+            try:
+                api.act(server, "confirmResize")
+            except HttpError as error:
+                raise waiting.NotYet(str(error), within=60) from None
+        raise waiting.NotYet("Nova is at it")
+
+    for server in filter(None, map(api.find_server, servers)):
+        what = f"the resize of {server.name} to end"
+        try:
+            waiting.until(project.log, what, _RESIZE_TIMEOUT, functools.partial(attempt, server.id))
+        except TalostackError as error:
+            project.log(f"warning: {error}")

@@ -1,10 +1,11 @@
 """Decides what a destroy, a sweep and a repair do with resources that have a cluster's id and are not in its state."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from talostack.project.state import Resource, Snapshot
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources, key_of
 
 if TYPE_CHECKING:
@@ -12,9 +13,6 @@ if TYPE_CHECKING:
 
 CONSENT = "TALOSTACK_DESTROY_STRAYS"
 _DUPLICATES_HINT = "Delete neither before you have read 'Two servers with one name' in docs/how-to/destroy.md."
-
-Entry = tuple[str, str, str | None, Mapping[str, Any]]
-"""A resource in a state: its name, its type, its id and its inputs."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +28,12 @@ class Recorded:
     """Whether the state was repaired. If so, its last run may have created anything."""
 
     @classmethod
-    def of(cls, resources: Sequence[Entry], pending: Sequence[Entry], *, is_repaired: bool = False) -> "Recorded":
-        def keys(entries: Sequence[Entry]) -> frozenset[tuple[Kind, str]]:
-            kinds = ((Kind.of(token), name, inputs) for name, token, _, inputs in entries)
-            return frozenset((kind, key_of(kind, name, inputs)) for kind, name, inputs in kinds if kind)
+    def of(cls, saved: Snapshot, *, is_repaired: bool = False) -> "Recorded":
+        def keys(resources: Sequence[Resource]) -> frozenset[tuple[Kind, str]]:
+            return frozenset((kind, key_of(kind, r.name, r.inputs)) for r in resources if (kind := Kind.of(r.type)))
 
-        servers = frozenset(key for kind, key in keys(resources) if kind is Kind.SERVER)
-        return cls(frozenset(id_ for _, _, id_, _ in resources if id_), servers, keys(pending), is_repaired)
+        servers = frozenset(key for kind, key in keys(saved.resources) if kind is Kind.SERVER)
+        return cls(frozenset(each.id for each in saved.resources if each.id), servers, keys(saved.pending), is_repaired)
 
 
 def is_empty(server: CloudResource) -> bool:

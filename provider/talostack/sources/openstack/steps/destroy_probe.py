@@ -1,12 +1,13 @@
 """Probes the cloud and the state at the start of a plain `pulumi destroy`."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from talostack.clients import stack_export
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes.waiting import Say
+from talostack.project.state import Resource, Snapshot, name_of
 from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
@@ -30,14 +31,13 @@ def look(task: "DestroyTask", say: Say, how_to_skip: str) -> None:
     """A cloud that cannot be asked is no reason to stop."""
 
     def is_ours(resource: Data) -> bool:
-        is_check = _name(resource) == project.check_name(task.cluster)
+        is_check = name_of(resource["urn"]) == project.check_name(task.cluster)
         return is_check and task.cluster_id in (dig(resource, "inputs", "interpreter") or ())
 
-    state = stack_export.find(task.stack, is_ours)
-    resources = state["resources"] if state else []
-    family = next((each["parent"] for each in resources if is_ours(each)), None)
+    exported = stack_export.find(task.stack, is_ours) or {}
+    state, parents = Snapshot.of(exported), [each["parent"] for each in exported.get("resources", ()) if is_ours(each)]
     try:
-        api = _sign_in(task, resources, [each for each in resources if each.get("parent") == family], how_to_skip)
+        api = _sign_in(task, state, [each for each in state.resources if each.parent in parents], how_to_skip)
         own = OwnedResources(removal.listing_with_optional_octavia(api, say), task.cluster, task.cluster_id, [])
         found = foreign_resources(own)
     except HttpError as error:
@@ -45,7 +45,7 @@ def look(task: "DestroyTask", say: Say, how_to_skip: str) -> None:
         return
     if refusal := found.refusal("run `talostack sweep --load-balancers`"):
         raise TalostackError(refusal)
-    if state:
+    if exported:
         _remove_untracked(api, own, state, say)
     else:
         say("not looking for what the state lacks, as `pulumi stack export` does not give the state here")
@@ -53,22 +53,17 @@ def look(task: "DestroyTask", say: Say, how_to_skip: str) -> None:
         say(warning)
 
 
-def _name(resource: Data) -> str:
-    return str(resource["urn"]).split("::", 3)[-1]
-
-
-def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], how_to_skip: str) -> Cloud:
-    used = {each.get("provider") for each in children if Kind.of(each["type"])}
-    providers = (each.get("inputs") or {} for each in resources if f"{each['urn']}::{each.get('id')}" in used)
-    settings: dict[str, Any] = next(providers, {})
+def _sign_in(task: "DestroyTask", state: Snapshot, children: list[Resource], how_to_skip: str) -> Cloud:
+    used = {each.provider for each in children if Kind.of(each.type)}
+    settings = next((each.inputs for each in state.resources if f"{each.urn}::{each.id}" in used), {})
     cloud = settings["cloud"] if isinstance(settings.get("cloud"), str) else task.cloud
     try:
         api = ambient_login.sign_in(CloudSettings({"cloud": cloud}), task.project_id, task.region)
     except ambient_login.OtherProject as other:
         if settings.keys() & _OWN_LOGIN and not (cloud or os.environ.get("OS_CLOUD")):
             raise
-        records = (each for each in children if _name(each) == project.record_name(task.cluster))
-        name = next((dig(each, "inputs", "input", "name") for each in records), None)
+        records = (each for each in children if each.name == project.record_name(task.cluster))
+        name = next((dig(each.inputs, "input", "name") for each in records), None)
         refusal = project.refusal(task.cluster, CloudProject(task.project_id, task.region, name or ""), other.project)
         assert refusal
         raise TalostackError(
@@ -79,12 +74,8 @@ def _sign_in(task: "DestroyTask", resources: list[Data], children: list[Data], h
     return api
 
 
-def _remove_untracked(api: Cloud, own: OwnedResources, state: Data, say: Say) -> None:
-    def entries(resources: list[Data]) -> list[untracked.Entry]:
-        return [(_name(each), each["type"], each.get("id"), each.get("inputs") or {}) for each in resources]
-
-    begun = [each["resource"] for each in state.get("pending_operations") or () if each["type"] == "creating"]
-    saved = untracked.Recorded.of(entries(state["resources"]), entries(begun))
+def _remove_untracked(api: Cloud, own: OwnedResources, state: Snapshot, say: Say) -> None:
+    saved = untracked.Recorded.of(state)
     try:
         # Each load balancer has such a port, so without one there is no need to ask Octavia.
         is_balanced = any(map(is_balancer_port, own.listing(Kind.PORT)))
