@@ -79,7 +79,7 @@ def decode(kind: type[T], text: str) -> T:
         data = json.loads(text)
     except ValueError:
         raise BadRecord(f"A stored {kind.__name__} is not JSON.") from None
-    if isinstance(data, dict) and isinstance(number := data.get("format"), int) and number > FORMAT:
+    if isinstance(data, dict) and isinstance(number := data.pop("format", None), int) and number > FORMAT:
         raise NewerFormat(number)
     try:
         record: T = adapter(cast(Any, kind)).validate_python(data)

@@ -55,3 +55,7 @@ def test_a_text_that_is_no_record_is_an_error_that_quotes_no_value(text):
     with pytest.raises(codec.BadRecord, match="A stored Task") as raised:
         codec.decode(Task, text)
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_the_format_is_not_one_of_a_records_further_keys():
+    assert codec.decode(Open, codec.encode(Open("b"))) == Open("b")
