@@ -89,7 +89,7 @@ def test_init_an_edit_and_a_plan_make_nothing(lab, folder, reader):
         }
     output = folder.run("plan").stdout
     assert f"{WORKER}: join" in output
-    assert "inventory: skipped, as the cluster is not made yet" in output
+    assert "inventory: skipped, as the cluster is not created yet" in output
     assert servers(lab) == []
 
 

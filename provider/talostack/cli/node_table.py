@@ -30,7 +30,7 @@ class Row:
 
 
 class NodeTable:
-    """The engine's thread feeds it, and the display's thread draws it."""
+    """The engine's thread passes events to `take`, and the display's thread draws the table."""
 
     def __init__(self, summary: Summary | None, height: int = 40) -> None:
         self.rows: dict[str, Row] = {}
@@ -69,7 +69,7 @@ class NodeTable:
     def _act(self, event: Activity) -> None:
         name = next((stem for end in _CHILDREN if (stem := event.name.removesuffix(end)) in self.rows), None)
         message = event.message.rpartition("\n")[2]
-        # What the component itself says, such as which check it waits for, holds until something else happens.
+        # The component's own message, such as which check it waits for, stays until the next event.
         self._others.pop("", None)
         if name is None and event.kind == "logged" and event.name not in self._others:
             self._others |= {"": message} if message == event.message else {}
@@ -89,7 +89,7 @@ class NodeTable:
         elif row.wanted_talos is None:
             row.state, row.what = "done", "removed"
         elif event.name == name and not (event.change and event.change.operation == "delete"):
-            # Its step has read the version back, unless a hold kept the upgrade back. The last report settles that.
+            # The step has verified the version, unless a hold delayed the upgrade. The last report corrects that.
             row.state, row.what, row.talos = "done", "", row.wanted_talos if row.upgrades else row.talos
 
     def __rich__(self) -> RenderableType:

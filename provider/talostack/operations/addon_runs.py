@@ -75,7 +75,7 @@ class AddonRuns:
         elif result and result.state == "waiting" and not exists:
             self.waiting[name] = result.reason or ""
         elif not exists:
-            self.missing[name] = "is not made yet"
+            self.missing[name] = "is not created yet"
 
     def _why_held(self, *, exists: bool) -> str | None:
         """Returns the reason why an add-on may not change now, if there is one.
@@ -120,7 +120,7 @@ class AddonRuns:
         addon, stack = self.installed.addons[name], self.project.addon_stack(name)
         obstacles = [f"{other} {self.missing[other]}" for other in addon.after if other in self.missing]
         if not (self.deployed and self.deployed.is_complete):
-            obstacles.insert(0, "the cluster is not made yet")
+            obstacles.insert(0, "the cluster is not created yet")
         if obstacles or not self.deployed:
             result.state, result.reason = "skipped", obstacles[0]
             result.error = None if self.run.dry_run else TalostackError(f"{name} is skipped, as {result.reason}.")

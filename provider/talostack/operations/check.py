@@ -1,4 +1,4 @@
-"""check: all that needs an operator's attention."""
+"""`talostack check`: finds all that needs an operator's attention."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -33,6 +33,7 @@ class Verdict:
 
 
 def check(project: Project, margin: timedelta, *, with_releases: bool) -> Verdict:
+    """Returns the findings. A certificate is one if it expires within `margin`."""
     deployed, verdict = project.deployed(), Verdict()
     for name, message in condition.expiring(certificate_ends(deployed), pacing.now(), margin).items():
         verdict.add("certificate", f"{message} {_renewal(project, name)}")
@@ -54,7 +55,7 @@ def check(project: Project, margin: timedelta, *, with_releases: bool) -> Verdic
         else:
             verdict.add("drift", *drift(result))
     if outcome.results[0].report is None:
-        # A plan names them too, unless it is refused, which may be because of them.
+        # A plan reports duplicate machines too, but they may be why it was refused.
         for source in table.commands():
             verdict.add("cloud", *source.duplicate_machines(project, deployed))
     if outcome.results[0].error and outcome.results[0].name == CLUSTER:
@@ -81,6 +82,7 @@ def check(project: Project, margin: timedelta, *, with_releases: bool) -> Verdic
 
 
 def _renewal(project: Project, certificate: str) -> str:
+    """Returns the advice for a certificate that expires soon."""
     if (kind := certificate.removesuffix(" CA")) == certificate:
         return f"`{'talostack converge' if project.files else 'pulumi up'}` renews it in the second half of its life."
     if kind in trust.GENERATION_FIELDS:
@@ -89,14 +91,14 @@ def _renewal(project: Project, certificate: str) -> str:
 
 
 def drift(result: StackResult) -> list[str]:
-    """Each way in which it differs from its declaration, whether or not a hold keeps the repair back."""
+    """Returns each difference between a stack and its declaration, also if a hold delays the repair."""
 
     def lines() -> Iterator[str]:
         if summary := result.summary:
             yield from (*summary.work, *summary.waiting)
-            silent = (name for name, node in summary.nodes.items() if not (node.talos or node.does or node.waits))
-            yield from (f"{name}: does not answer" for name in silent if summary.answers)
-        # The plan's own words say more than its steps' names.
+            unreachable = (name for name, node in summary.nodes.items() if not (node.talos or node.does or node.waits))
+            yield from (f"{name}: does not answer" for name in unreachable if summary.answers)
+        # The steps are left out if the plan's lines explain them better.
         explained = bool(summary and (summary.work or any(not node.talos for node in summary.nodes.values())))
         yield from (f"{result.name}: {each}" for each in result.changes if not (explained and each.type == STEP))
 

@@ -83,7 +83,8 @@ def _converge(project: Project, run: Run, only: str | None, *, may_create: bool)
     if only in (None, CLUSTER):
         if deployed is None and not may_create:
             projects.require_no_cluster(project)
-            raise BadInput(f"The state has no cluster {project.stack}, and watch makes none. Run `talostack converge`.")
+            fix = "Run `talostack converge`"
+            raise BadInput(f"The state has no cluster {project.stack}, and watch does not create one. {fix}.")
         results.append(result := _cluster(project, files, run, saved, deployed))
         deployed = project.find() if result.state in ("updated", "failed") else deployed
         if deployed and (deployed.is_complete or not run.dry_run) and not result.error:

@@ -21,7 +21,7 @@ from talostack.sources import table
 from talostack.sources.commands import Teardown
 from talostack.spec import fields
 
-_KEPT = "an add-on is still there. If it cannot be removed, --abandon-addons leaves what it made behind"
+_KEPT = "an add-on is still there. If it cannot be removed, --abandon-addons leaves its resources behind"
 _PROTECTED = "The cluster has deletionProtection: true in cluster.yaml, so it is kept. Delete that line to destroy it."
 
 

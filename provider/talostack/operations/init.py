@@ -117,6 +117,7 @@ def _secrets(folder: Path, environment: Mapping[str, str]) -> str:
 
 
 def editor_schema(addons: Iterable[Addon]) -> dict[str, Any]:
+    """Returns a JSON Schema of cluster.yaml, for editors."""
     sections: dict[str, Any] = {}
     definitions = models_json_schema([(ClusterSpec, "validation"), (Settings, "validation")])[1]["$defs"]
     for model in (ClusterSpec, Settings):
@@ -133,7 +134,7 @@ def editor_schema(addons: Iterable[Addon]) -> dict[str, Any]:
 
 
 def _lenient(schema: Any) -> Any:
-    """As the reader is: text needs no quotes, and what is required may stand in secrets.yaml."""
+    """Loosens the schema to match the reader: text needs no quotes, and a required key may be in secrets.yaml."""
     if isinstance(schema, list):
         return list(map(_lenient, schema))
     if not isinstance(schema, dict):

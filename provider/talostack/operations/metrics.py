@@ -1,4 +1,4 @@
-"""What watch serves: its health, and Prometheus metrics."""
+"""The health endpoints and the Prometheus metrics that `talostack watch` serves."""
 
 import contextlib
 import socket
@@ -26,7 +26,7 @@ RESULTS = ("success", "failure", "locked")
 
 @dataclass(repr=False, eq=False)
 class Metrics(Collector):
-    """The latest of what the rounds saw. Each field is replaced whole, as another thread reads it."""
+    """The latest results of the rounds. Each field is replaced, never edited, because another thread reads it."""
 
     cluster: str
     rounds: Counter[str] = field(default_factory=Counter)
@@ -39,7 +39,7 @@ class Metrics(Collector):
     _planned: set[str] = field(default_factory=set)
 
     def record_plan(self, result: StackResult) -> None:
-        """A plan counts at once, so that drift shows even if its repair fails or takes hours."""
+        """Records a plan at once, so that drift shows even if its repair fails or takes hours."""
         self.stacks = self.stacks | {result.name: result}
         self._planned.add(result.name)
 
@@ -52,7 +52,7 @@ class Metrics(Collector):
             self.stacks = {each.name: each for each in outcome.results}
             self.record_certificates(outcome.deployed)
         else:
-            # What an earlier round saw of the nodes may no longer hold.
+            # The results of earlier rounds may be out of date.
             self.stacks = {name: each for name, each in self.stacks.items() if name in self._planned}
         self._planned = set()
         self.rounds[result] += 1
@@ -97,6 +97,7 @@ class Metrics(Collector):
         return family
 
     def page(self, path: str) -> tuple[int, bytes]:
+        """Returns the HTTP status and the body for a path."""
         if path == "/metrics":
             registry = CollectorRegistry()
             registry.register(self)
@@ -107,14 +108,14 @@ class Metrics(Collector):
 
 
 def _drift(result: StackResult) -> list[str]:
-    """Once a part is updated, its changes are those that were made."""
+    """Returns the drift that is left. The changes of an updated stack are done, so they do not count."""
     settled = result.state in ("updated", "removed")
     return check.drift(StackResult(result.name, result.state, report=result.report) if settled else result)
 
 
 @contextlib.contextmanager
 def serving(metrics: Metrics, address: str) -> Iterator[str]:
-    """Yields its URL."""
+    """Serves the metrics during the block, and yields the server's URL."""
     host, _, port = address.rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port) < 2**16):
         raise BadInput(f"--listen: '{address}' has no port. Write it like 127.0.0.1:9843.")

@@ -53,7 +53,7 @@ def require_no_cluster(project: Project) -> None:
     except TalostackError as error:
         raise CannotTell(
             f"{lacks}, and whether it exists cannot be told: {str(error).rstrip('.')}.\n"
-            "If it was never made, or is destroyed, there is nothing to do. Or else this folder lacks its state. "
+            "If it was never created, or is destroyed, there is nothing to do. Otherwise this folder lacks its state. "
             f"{_FIX}"
         ) from None
     if sign:

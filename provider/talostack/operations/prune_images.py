@@ -1,4 +1,4 @@
-"""prune-images: lower the kubelets' age limit, wait for their clean-up, and put the declared limit back."""
+"""`talostack prune-images`: lowers the kubelets' age limit, waits for their clean-up, and restores the limit."""
 
 import time
 from collections.abc import Iterable
@@ -28,15 +28,15 @@ _AGAIN = "Run prune-images again when no update or watch runs."
 class Pruning:
     session: Session
     limits: dict[Target, dict[str, Any]]
-    """As declared, since what a node runs may be left from a clean-up that was killed."""
+    """Each node's declared limits. Its running ones may be left from a pruning that was killed."""
     skipped: dict[str, str]
 
     @classmethod
     def plan(cls, deployed: Deployed, session: Session, names: Iterable[str]) -> "Pruning":
         live, limits, skipped = probe(session, deployed.addresses), {}, {}
-        _give_way(session)
+        _require_no_update(session)
         for name in names:
-            if reason := why_not(live, name):
+            if reason := _why_skipped(live, name):
                 skipped[name] = reason
                 continue
             declared = MachineConfig.parse(deployed.outputs["machineConfigs"][name])
@@ -51,13 +51,13 @@ class Pruning:
         touched = []
         try:
             for target in self.limits:
-                _give_way(self.session)
+                _require_no_update(self.session)
                 touched.append(target)
                 image_age.lower(self.session, target)
             self.session.say(f"waiting {seconds:.0f} s for the kubelets to clean up")
             end = time.monotonic() + seconds
             while (left := end - time.monotonic()) > 0:
-                _give_way(self.session)
+                _require_no_update(self.session)
                 time.sleep(min(left, image_age.SECONDS_BETWEEN_LOOKS))
             for target in touched:
                 if image_age.limits_of(read_machine(self.session, target).config) != image_limits.LOWERED:
@@ -80,6 +80,7 @@ class Pruning:
 def prune(
     project: Project, reporter: Reporter, deployed: Deployed, nodes: Iterable[str], seconds: float, *, dry_run: bool
 ) -> Pruning:
+    """Prunes those nodes' images after a confirmation, and returns which nodes it pruned and skipped."""
     pruning = Pruning.plan(deployed, deployed.session(project.log), nodes)
     for name, reason in pruning.skipped.items():
         project.log(f"warning: {name} is left out, as {reason}.")
@@ -93,8 +94,8 @@ def prune(
     return pruning
 
 
-def _give_way(session: Session) -> None:
-    """To an update, which may be another stack's, or have started since the lock was free."""
+def _require_no_update(session: Session) -> None:
+    """Raises if an update is under way. It may be another stack's, or have started since the lock was checked."""
     kubernetes = session.kubernetes
     nodes, marks = session.persist("the Kubernetes API", lambda: (kubernetes.nodes(), kubernetes.cluster_annotations()))
     if busy := sorted(name for name, node in nodes.items() if node.maintenance):
@@ -103,7 +104,8 @@ def _give_way(session: Session) -> None:
         raise Locked(f"An upgrade of Kubernetes needs images that it has pulled, until {until} at the latest. {_AGAIN}")
 
 
-def why_not(live: ObservedCluster, name: str) -> str | None:
+def _why_skipped(live: ObservedCluster, name: str) -> str | None:
+    """Returns the reason to skip the node, if there is one."""
     node, kubelet = live.nodes.get(name), live.kubelet_version(name)
     if node is None or kubelet is None:
         return "it does not answer"

@@ -1,7 +1,7 @@
-"""move-state: copy and check each stack, set the old ones aside, and only then name the new backend.
+"""`talostack move-state`: copies and checks each stack, sets the old ones aside, and then names the new backend.
 
-Where a killed move got to is read from the two backends. Until the end the files name the old one, in which the cluster
-either still is, or is known to have moved.
+After a kill, the two backends show how far the move got. Until the end, the files name the old backend, which either
+still has the cluster or shows that it has moved.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ def move(project: Project, reporter: Reporter, url: str, *, dry_run: bool, unloc
     edits = backend_edits(project.engine.folder, url)
     if source.environment != target.environment:
         _Move(project.stack, source, target, reporter, dry_run, unlock).run()
-        # They may have been edited meanwhile.
+        # The files may have been edited meanwhile.
         edits = backend_edits(project.engine.folder, url)
     elif not edits:
         reporter.write(f"The state is in {target.where} already.")
@@ -46,6 +46,7 @@ def move(project: Project, reporter: Reporter, url: str, *, dry_run: bool, unloc
 
 
 def take_back(project: Project, reporter: Reporter, *, dry_run: bool) -> None:
+    """Gives the stacks that the last move set aside their names again, after a confirmation."""
     store = Store.of(project.engine)
     names = store.names()
     if project.stack in names:
@@ -65,7 +66,7 @@ def take_back(project: Project, reporter: Reporter, *, dry_run: bool) -> None:
 
 
 def _take_back(store: Store, cluster: str, prefix: str) -> None:
-    """The cluster's comes last, since no command goes on without it."""
+    """Renames the stacks back. The cluster's comes last, because no command runs without it."""
     names = store.names()
     for stack in reversed(moved_state.stacks_of(cluster, names, prefix)):
         if stack not in names:
@@ -89,11 +90,12 @@ class _Move:
     def run(self) -> None:
         if self._copied.exists() and not self.dry_run:
             self.target.repair(self.cluster)
-        # A run may get in between a stack's copy and its renaming, so the last round finds every stack aside.
+        # A run may change a stack between its copy and its renaming, so this repeats until none is left to rename.
         while not self._round():
             pass
 
     def _round(self) -> bool:
+        """Copies the stacks and sets them aside. Returns whether the move is complete."""
         here, there = self.source.names(), self.target.names()
         live = moved_state.stacks_of(self.cluster, here)
         prefix = None if self.cluster in here else moved_state.last_prefix(self.cluster, here)
@@ -101,15 +103,15 @@ class _Move:
             self._join(there)
             return True
         if prefix and self.cluster not in there:
-            self._refuse_to_revive(prefix, there)
-        # By each stack, the prefix that it has now.
+            self._refuse_moved_state(prefix, there)
+        # The prefix that each stack has now.
         stacks = dict.fromkeys(moved_state.stacks_of(self.cluster, here, prefix), prefix) if prefix else {}
         stacks |= dict.fromkeys(live, "")
         for stack in live:
             self.source.require_idle(stack, clear_dead_lock=not self.dry_run)
         ours = {stack: self._read_complete(stack, stacks[stack]) for stack in sorted(stacks)}
         theirs = {stack: self.target.read(stack) for stack in moved_state.stacks_of(self.cluster, there)}
-        self._require_room(ours, theirs)
+        self._require_replaceable(ours, theirs)
         for stack, export in ours.items():
             self._copy(stack, stacks[stack], export, theirs.get(stack))
         for stack in theirs.keys() - ours.keys():
@@ -122,7 +124,7 @@ class _Move:
         return self.dry_run or not live
 
     def _join(self, there: list[str]) -> None:
-        """As in a new clone, or after a kill between the edits of the two files."""
+        """Uses a state that is already in the target, as in a new clone or after a kill between the files' edits."""
         if self.cluster not in there:
             raise BadInput(
                 f"{self.source.where} has no stack {self.cluster}, so there is no state to move. Nothing was changed. "
@@ -131,7 +133,8 @@ class _Move:
         self.target.read(self.cluster, show_secrets=True)
         self.reporter.write(f"{self.cluster}: it is in {self.target.where} already")
 
-    def _refuse_to_revive(self, prefix: str, there: list[str]) -> None:
+    def _refuse_moved_state(self, prefix: str, there: list[str]) -> None:
+        """Raises for a state that was set aside and is not in the target. The target may be the source itself."""
         if prefix + self.cluster not in there:
             raise BadInput(
                 f"The state of {self.cluster} was moved before, and not to {self.target.where}. Nothing was changed. "
@@ -146,7 +149,7 @@ class _Move:
 
     def _read_complete(self, stack: str, prefix: str) -> Exported:
         export = self.source.read(stack, prefix)
-        # An import drops them, and with them the only trace of what the run was making.
+        # An import drops pending operations, which are the only trace of what the run was creating.
         if export["deployment"].get("pending_operations") or self.source.was_repaired(stack):
             raise TalostackError(
                 f"A run on {stack} was cut off, and a copy would lose track of what it left. Nothing was changed. "
@@ -154,7 +157,7 @@ class _Move:
             )
         return export
 
-    def _require_room(self, ours: dict[str, Exported], theirs: dict[str, Exported]) -> None:
+    def _require_replaceable(self, ours: dict[str, Exported], theirs: dict[str, Exported]) -> None:
         copied = self._copied.read_text(errors="replace").split() if self._copied.exists() else []
         for stack, export in theirs.items():
             if not moved_state.may_replace(
@@ -194,13 +197,13 @@ class _Move:
         if (copy["deployment"].get("secrets_providers") or {}).get("type") == "service" and not self.target.is_hosted:
             raise TalostackError(
                 f"The copy of {stack} still needs Pulumi Cloud for its secrets, so the files still name the old "
-                "backend. Update Pulumi, which then encrypts them anew, and run this command again."
+                "backend. Update Pulumi, which then encrypts them again, and run this command again."
             )
         return resources_in(copy) == wanted
 
     @contextlib.contextmanager
     def _explained_lock(self, stack: str) -> Iterator[None]:
-        """`talostack unlock` would go to the old backend."""
+        """Gives a lock in the target its own advice, because `talostack unlock` would act on the old backend."""
         if self.unlock:
             self.target.unlock_if_locked(stack)
         try:
@@ -210,7 +213,7 @@ class _Move:
             raise locks.Held(held.holders, advice) from None
 
     def _set_aside(self, stacks: list[str], prefix: str, here: list[str]) -> None:
-        """The cluster's comes first, since no command goes on without it."""
+        """Renames the old stacks. The cluster's comes first, because no command runs without it."""
         for stack in stacks:
             if not self.dry_run:
                 if prefix + stack in here:  # A rename writes the new stack, and then removes the old.
@@ -231,7 +234,7 @@ def _record(path: Path, fingerprint: str) -> None:
 
 class Rewrite(Edit):
     def apply(self) -> None:
-        """At once, or not at all. The draft is where git ignores it, unless the file is a link to elsewhere."""
+        """Replaces the file atomically. The draft is in a folder that git ignores, if that is on the same device."""
         final, ignored = self.path.resolve(), self.path.parent / LOCAL_STATE.parent
         ignored.mkdir(exist_ok=True)
         is_near = final.parent.stat().st_dev == ignored.stat().st_dev
@@ -244,7 +247,7 @@ class Rewrite(Edit):
 
 
 def backend_edits(folder: Path, url: str) -> list[Edit]:
-    """In an order in which the two files never both name a backend, which no command would read."""
+    """Returns the edits that name the new backend. In this order, the two files never both name one."""
     cluster, secrets = folder / CLUSTER_FILE, folder / SECRETS_FILE
     other, home = (cluster, secrets) if settings.is_secret(url) else (secrets, cluster)
     found = [each for each in (_rewrite(other, None), _rewrite(home, url)) if each]
@@ -260,10 +263,10 @@ def _rewrite(path: Path, url: str | None) -> Rewrite | None:
         return None
     if not os.access(path.resolve().parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         raise BadInput(f"{path}: it cannot be written, so it could not name the new backend. Make it writable.")
-    with files.blaming(path):
+    with files.naming_in_errors(path):
         text = yaml_edit.with_value(text, "state", "backend", url)
     if old and path.name == SECRETS_FILE:
-        # No other file may have its password.
+        # The old URL's password may not be kept anywhere else.
         text = yaml_edit.with_comment(text, f"The state was moved from {messages.one_line(old)}")
     data = documents.encode_like(text, path.read_bytes() if path.exists() else b"")
     return Rewrite(path, f"{'set' if url else 'remove'} state.backend", data)

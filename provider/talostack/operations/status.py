@@ -1,4 +1,4 @@
-"""status: the state, and one look at the live cluster."""
+"""`talostack status`: the state, and one probe of the cluster."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -47,7 +47,7 @@ def status(project: Project) -> dict[str, Any]:
 
 
 def _etcd(session: Session) -> list[dict[str, Any]]:
-    """It needs only Talos, so it answers when Kubernetes is down too."""
+    """Returns etcd's members. It asks only Talos, so it also works when Kubernetes is down."""
     try:
         members = session.members()
         leads = session.talos.healthy_voters([member.address for member in members])
@@ -89,7 +89,7 @@ def _stage(session: Session, address: str) -> str | None:
 
 
 def ask_addons(project: Project, deployed: Deployed, ask: Callable[[api.Addon, api.Context], T]) -> dict[str, T | str]:
-    """For each add-on in use, its answer, or the reason why it has none."""
+    """Calls `ask` for each add-on in use. Returns its result, or else a text that says why it has none."""
     answers: dict[str, T | str] = {}
     results: dict[str, dict[str, Any]] = {}
     if not (files := project.files):
@@ -99,17 +99,18 @@ def ask_addons(project: Project, deployed: Deployed, ask: Callable[[api.Addon, a
         try:
             files.refuse(validate.addon_problems(files, installed, name))
             if not (saved := project.engine.snapshot(project.addon_stack(name))):
-                raise TalostackError("it is not made yet")
+                raise TalostackError("it is not created yet")
             results[name] = saved.outputs
             context = api.Context(files.name, deployed.outputs, validate.section(files, name), dict(results))
             answers[name] = _tidied(ask(installed.addons[name], context), project.engine.tidy)
-        except Exception as error:  # It is other people's code.
+        except Exception as error:  # An add-on may raise anything.
             kind = "" if isinstance(error, TalostackError) else f"{type(error).__name__}: "
             answers[name] = project.engine.tidy(f"{kind}{error}")
     return answers
 
 
 def _tidied(value: Any, tidy: Callable[[str], str]) -> Any:
+    """Returns an add-on's result as plain data, with `tidy` applied to each text."""
     if isinstance(value, dict):
         return {str(key): _tidied(item, tidy) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""A cluster as a stack's state has it, whichever program made it."""
+"""Reads a cluster or a WorkerPool from a stack's state, whichever program declared it."""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -27,11 +27,12 @@ class Deployed:
     children: list[Resource]
     snapshot: Snapshot
     declaration: dict[str, Any] = field(default_factory=dict)
-    """The inputs of its last update. Empty if an older release made that."""
+    """The inputs of its last update. Empty if an older release ran that update."""
     saved_terms: str | None = None
 
     @classmethod
     def find(cls, snapshot: Snapshot | None, name: str | None = None) -> "Deployed | None":
+        """Returns the cluster of that name, or else the stack's only one. None if the stack has no cluster."""
         found = {each.name: each for each in snapshot.resources if each.type == CLUSTER_TYPE} if snapshot else {}
         if not snapshot or not found:
             return None
@@ -46,7 +47,7 @@ class Deployed:
 
     @classmethod
     def every(cls, snapshot: Snapshot | None, *types: str) -> list["Deployed"]:
-        """Those components with their children, but without the declaration and the way in that `find` reads."""
+        """Returns the stack's components of those types, without the declaration and addresses that `find` reads."""
         if snapshot is None:
             return []
         return [cls(each, snapshot.below(each), snapshot) for each in snapshot.resources if each.type in types]
@@ -57,7 +58,7 @@ class Deployed:
 
     @property
     def cluster_name(self) -> str:
-        """The input `name`, which by default is the resource's."""
+        """The input `name`, which defaults to the resource's name."""
         settings = next((each.outputs for each in self.children if each.name == f"{self.name}-settings"), None)
         return str(documents.dig(settings, "input", "name") or self.name)
 
@@ -73,6 +74,7 @@ class Deployed:
 
     @property
     def is_complete(self) -> bool:
+        """Whether the first update has ended, so that the cluster has its outputs."""
         return bool(self.component.outputs.get("talosconfig") and self.step("kubeconfig"))
 
     @property
@@ -87,7 +89,7 @@ class Deployed:
 
     @property
     def sources(self) -> dict[str, str]:
-        """Where each node's machine comes from. Only OpenStack's and pods have a child NAME-server."""
+        """Each node's source, told by its child NAME-server. A bare-metal machine has no such child."""
         kinds = {each.name: each.type for each in self.children}
 
         def source(server: str | None) -> str:
@@ -106,7 +108,7 @@ class Deployed:
 
     @property
     def identity(self) -> tasks.Identity:
-        """Its bundle has the CAs of the first day."""
+        """The id and the secrets bundle from the cluster's creation. The bundle has the first CAs."""
         for identity in self._printed("secrets", tasks.Identity):
             return identity
         raise TalostackError(_UNFINISHED)
@@ -117,49 +119,52 @@ class Deployed:
 
     @property
     def adoption(self) -> tasks.AdoptionMode | None:
-        """None unless the cluster was adopted."""
+        """The adoption's settings, or None if the cluster was not adopted."""
         step = self.step(tasks.NOTE_ADOPTION)
         return tasks.decode(tasks.AdoptionMode, step.inputs["stdin"]) if step else None
 
     @property
     def outlives_destroy(self) -> bool:
-        """The claims tell, since a run that changed adoption.mayReset may have been cut short."""
+        """Whether a destroy leaves the machines running.
+
+        The claims decide, because an update that changed adoption.mayReset may have been interrupted.
+        """
         claims = (each for each in self.children if each.type == STEP and each.inputs.get("delete") == "release")
         return bool(self.adoption) and all(each.retained for each in claims)
 
     def refuse_while_locked(self) -> None:
-        """Before a command changes a node."""
+        """Raises if the adoption is locked. A command calls this before it changes a node."""
         if self.adoption and self.adoption.locked:
             raise BadInput("The adoption is locked, so no node is changed. Set adoption.locked to false, and converge.")
 
     @property
     def generations(self) -> dict[str, int]:
-        """Of the CAs that were in effect when the last rotation ended, by kind."""
-        noted = (each.generations for each in self._printed("rotate", tasks.Rotated))
-        return next(noted, self.identity.generations)
+        """The generation of each kind of CA that was in effect when the last rotation ended."""
+        recorded = (each.generations for each in self._printed("rotate", tasks.Rotated))
+        return next(recorded, self.identity.generations)
 
     @property
     def secrets_bundle(self) -> str:
-        """With the CAs of those generations."""
+        """The secrets bundle with the CAs of those generations."""
         reached = self.generations.items()
         current = {each.kind: each.pair for each in self.rotated_cas if (each.kind, each.generation) in reached}
         return bundle.with_authorities(self.identity.bundle, current)
 
     def session(self, log: waiting.Say = lambda _: None, terms: tasks.Terms | None = None) -> Session:
-        """It mints its own certificate, so it works after those in the outputs have expired."""
+        """Returns a session with a new certificate, so it works after the ones in the outputs have expired."""
         return Session(accepted_access(*self.access(terms)), log)
 
     def access(self, terms: tasks.Terms | None = None) -> tuple[tasks.Access, list[KeyPair]]:
-        """With the Talos CAs that may be in effect."""
+        """Returns the access to the cluster, and every Talos CA that may be in effect."""
         first = bundle.authority(self.identity.bundle, bundle.TALOS)
         later = [each.pair for each in self.rotated_cas if each.kind == bundle.TALOS]
         access = tasks.Access(self.name, bundle.authority(self.secrets_bundle, bundle.TALOS), terms or self._terms())
         every = [first, *later]
-        # Any that is newer belongs to a rotation that has not ended.
+        # A CA that is newer than the current one belongs to a rotation that has not ended.
         return access, every[every.index(access.talos_ca) :]
 
     def _terms(self) -> tasks.Terms:
-        """Those of the last update. A state that lacks them has its addresses in the join token."""
+        """Returns the addresses and limits of the last update. An older state has the addresses in its join token."""
         if self.saved_terms and self.is_complete:
             return tasks.decode(tasks.Terms, self.saved_terms)
         today, step = JoinToken.decode(self.outputs["joinToken"]), self.step("kubeconfig")
@@ -179,6 +184,6 @@ class Deployed:
 
     @property
     def cloud_provider(self) -> Resource | None:
-        """The OpenStack provider that made its resources, if any did."""
+        """The OpenStack provider that created the component's resources, if there is one."""
         used = {each.provider for each in self.children if each.type.startswith("openstack:")}
         return next((each for each in self.snapshot.resources if f"{each.urn}::{each.id}" in used), None)

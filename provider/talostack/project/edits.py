@@ -35,7 +35,7 @@ class Edit:
 def appending(path: Path, what: str, text: str) -> Edit:
     """Returns the edit that appends the text, in the file's own encoding and line ends."""
     old = path.read_bytes() if path.exists() else b""
-    with files.blaming(path):
+    with files.naming_in_errors(path):
         before = documents.decode(old)
     whole = documents.encode_like(before + _as_next_lines(text, before), old)
     return Edit(path, what, whole[len(old) :], appends=True)

@@ -369,7 +369,7 @@ class Engine:
             return locks.Held(locks.holders_in(stderr))
         if "passphrase" in stderr:
             where = "state.passphrase in secrets.yaml, or " if self.inline_project else ""
-            cause = "is not the one that the state was made with" if "incorrect" in stderr else "is missing"
+            cause = "is not the one that the state was created with" if "incorrect" in stderr else "is missing"
             return BadInput(f"The passphrase {cause}. Set {where}PULUMI_CONFIG_PASSPHRASE.")
         if self._is_truncated(stderr) and not transcript.errors:
             fix = "`talostack converge`" if self.inline_project else "`talostack sweep`"

@@ -1,4 +1,4 @@
-"""What the engine says during one run, reduced to what the command shows."""
+"""Reduces the engine's events to what the command shows and asks about."""
 
 import re
 from collections.abc import Callable
@@ -39,7 +39,7 @@ class Change:
 @dataclass(frozen=True)
 class Activity:
     name: str
-    """The resource's."""
+    """The resource's name."""
     kind: Literal["began", "logged", "ended", "failed", "warned"]
     message: str
     change: Change | None = None
@@ -51,16 +51,19 @@ Listener = Callable[[Activity | Report], None]
 
 @dataclass
 class Transcript:
+    """Collects the changes, reports and messages of one run of the engine."""
+
     tidy: Callable[[str], str]
     listener: Listener = lambda _: None
     changes: list[Change] = field(default_factory=list)
     reports: dict[str, Report] = field(default_factory=dict)
-    """The latest of each component, by its name."""
+    """Each component's latest report, by the component's name."""
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     noise: list[str] = field(default_factory=list)
+    """Pulumi's generic failure messages. They are shown only if there is no better error."""
     is_unrefreshed: bool = False
-    """Whether the cloud's rate limit cost the run its refresh."""
+    """Whether the refresh was skipped because of the cloud's rate limit."""
     _running: dict[str, Change] = field(default_factory=dict)
 
     def take(self, event: "automation.EngineEvent") -> None:
@@ -81,20 +84,20 @@ class Transcript:
             return
         replaced = any((c.operation, c.type, c.name) == ("replace", step.type, name_of(step.urn)) for c in self.changes)
         if operation == "delete-replaced" and step.old and step.old.delete and not replaced:
-            operation = "delete"  # What an interrupted replacement left behind.
+            operation = "delete"  # An interrupted replacement left it behind.
         if operation == "delete" and state.retain_on_delete:
             operation = "release"
-        # One of the cluster's steps is replaced in order to run again. If that costs a node, the report says so.
+        # A cluster's step is replaced only to run again. If that wipes a node, the report says so.
         reruns = step.type == STEP and any(f"{token}$" in step.urn for token in (CLUSTER_TYPE, POOL_TYPE))
         deletes = operation == "delete" or (operation == "replace" and not reruns)
         if reruns and (state.inputs or {}).get("delete") == outcome.FAIL:
-            # It holds nothing, and its `delete` fails only to report for the whole run.
+            # The outcome step holds nothing. Its `delete` fails only to report the work that the run left undone.
             if operation in ("create", "replace"):
                 self.changes.append(Change("update", step.type, name_of(step.urn), parent=state.parent or ""))
             return
         change = Change(operation.removesuffix("-replacement").removesuffix("-replaced"), step.type, name_of(step.urn))
         if operation == "replace":
-            # One that deletes first is announced only after its deletion.
+            # The engine announces a delete-before-replace only after the deletion.
             self.changes = [
                 c for c in self.changes if (c.operation, c.type, c.name) != ("delete", step.type, change.name)
             ]
@@ -117,7 +120,7 @@ class Transcript:
             message = re.sub(r'^exit status \d+: running "[\w-]+":\s*', f"{name}: ", message)
             if message not in self.errors:
                 self.errors.append(message)
-        # All that a step says comes as information, which a terminal's table does not keep.
+        # A step's output always has the severity info, so its warnings are known by their prefix.
         elif severity == "warning" or (name and message.startswith("warning: ")):
             self.warnings.append(message := message.removeprefix("warning: "))
             self.listener(Activity(name, "warned", message))
@@ -126,6 +129,7 @@ class Transcript:
 
     @property
     def deletions(self) -> list[str]:
+        """What the user has to confirm: the nodes that lose their data, and the other deletions."""
         losses = {name: how for report in self.reports.values() for name, how in report.summary.losses.items()}
         others = (c for c in self.changes if c.deletes and not (c.type == STEP and c.name in losses))
         return [*(f"{how} the node {name}" for name, how in losses.items()), *map(str, others)]

@@ -1,4 +1,7 @@
-"""cluster.yaml and secrets.yaml, read as one declaration. Nothing here loads Pulumi."""
+"""Reads cluster.yaml and secrets.yaml as one declaration. Nothing here loads Pulumi.
+
+An error in a user's file names the file, the line and the cause, and never quotes the content.
+"""
 
 import contextlib
 import functools
@@ -34,13 +37,13 @@ class Files:
     path: Path
     merged: dict[str, Any]
     secret: frozenset[problems.Path]
-    """What came from secrets.yaml."""
+    """The paths of the values that came from secrets.yaml."""
     addons: Sequence[str] = ()
     """The names of the installed add-ons, in the order in which they run."""
     broken_addons: Sequence[str] = ()
     warnings: tuple[str, ...] = ()
     texts: dict[str, str] = field(default_factory=dict)
-    """By the file's name."""
+    """Each file's text, by the file's name."""
 
     @classmethod
     def read(cls, path: Path, addons: Sequence[str] = (), broken_addons: Sequence[str] = ()) -> "Files":
@@ -56,13 +59,13 @@ class Files:
 
     @property
     def digests(self) -> planned_files.Digests:
-        """Of the very text that was read."""
+        """The digests of the text that was read, which the files may no longer have."""
         found = {name: planned_files.digest(text) for name, text in self.texts.items()}
         return {path: found.get(Path(path).name) for path in paths(self.path)}
 
     @property
     def inputs(self) -> dict[str, Any]:
-        """The component's share."""
+        """The component's inputs: all but the command's own sections and the add-ons'."""
         known, others = introspection.fields_of(ClusterSpec), (*COMMAND_SECTIONS, *self.addons, *self.broken_addons)
         return {key: value for key, value in self.merged.items() if key in known or key not in others}
 
@@ -76,6 +79,7 @@ class Files:
         return replace(declaration, problems=tuple(found), resource_name=declaration.spec.name)
 
     def _with_every_section(self, problem: Problem) -> Problem:
+        """Returns the problem. For an unknown top-level key, it suggests the command's and the add-ons' keys too."""
         if len(problem.path) > 1 or problem.cause != "unknown key":
             return problem
         keys = [*introspection.fields_of(ClusterSpec), *COMMAND_SECTIONS, *self.addons]
@@ -83,29 +87,29 @@ class Files:
 
     @property
     def name(self) -> str:
-        """It is enough to find the stack by, so a mistake elsewhere in the file stops neither status nor destroy."""
+        """The cluster's name. Only it must be valid, so a mistake elsewhere stops neither status nor destroy."""
         if not self.declaration.trusts(NAME):
             self.require_valid()
         return self.declaration.spec.name
 
     @functools.cached_property
     def settings(self) -> Settings:
-        sieve = InputValidator(frozenset(), self.secret)
-        kept = sieve.value(Settings, {key: self.merged.get(key) for key in COMMAND_SECTIONS}, ())
+        validator = InputValidator(frozenset(), self.secret)
+        kept = validator.value(Settings, {key: self.merged.get(key) for key in COMMAND_SECTIONS}, ())
         backend = documents.dig(kept, "state", "backend") or ""
         secret_only = [*SECRET_ONLY, ("state", "backend")] if has_password(backend) else SECRET_ONLY
         cloud = kept.get("cloud", {})
         if cloud.keys() - {"region", "caFile"} and not cloud.keys() & {"name", "authUrl"}:
-            sieve.problems.append(Problem(("cloud",), "it does not say which cloud", "Add authUrl or name"))
+            validator.problems.append(Problem(("cloud",), "it does not say which cloud", "Add authUrl or name"))
         exposed = [path for path in secret_only if documents.dig(kept, *path) and path not in self.secret]
         self.refuse(
-            sieve.problems + [Problem(path, "it is a secret", f"Move it to {SECRETS_FILE}") for path in exposed]
+            validator.problems + [Problem(path, "it is a secret", f"Move it to {SECRETS_FILE}") for path in exposed]
         )
         return Settings.model_validate(kept)
 
     @property
     def secret_sections(self) -> list[str]:
-        """Those of the declaration that secrets.yaml has a part of."""
+        """The declaration's sections of which secrets.yaml has a part."""
         return sorted({str(path[0]) for path in self.secret} - set(COMMAND_SECTIONS))
 
     def uses(self, addon: str) -> bool:
@@ -115,7 +119,7 @@ class Files:
 
     @property
     def addons_in_use(self) -> list[str]:
-        """In the order in which they run. The broken ones come first, so that those that need them are skipped."""
+        """The add-ons in the order in which they run. Broken ones come first, so their dependents are skipped."""
         return list(filter(self.uses, dict.fromkeys([*self.broken_addons, *self.addons])))
 
     def require_valid(self) -> None:
@@ -131,7 +135,7 @@ class Files:
             raise BadInput(f"{SECRETS_FILE} is missing, and it had a part of: {', '.join(sections)}. Restore it.")
 
     def refuse(self, found: list[Problem]) -> list[str]:
-        """Raises the errors, and returns the warnings."""
+        """Raises the errors among the problems, each with its file and line, and returns the warnings."""
         found = [
             replace(each, cause=scrub(each.cause, self.secret_values), place=self._place(each.path)) for each in found
         ]
@@ -141,10 +145,10 @@ class Files:
         return list(map(str, found))
 
     def _place(self, path: problems.Path) -> str:
-        """The line of the value, or of the nearest section that holds it."""
+        """Returns the file and line of the value, or of the nearest section that holds it."""
         files = list(self._lines)
         if problems.is_within(path, self.secret):
-            # The lists of the two files are joined, so an index does not count in the second.
+            # The lists of the two files are joined, so an index does not apply to secrets.yaml.
             files, path = files[-1:], tuple(itertools.takewhile(lambda part: isinstance(part, str), path))
         for length in range(len(path), 0, -1):
             for file in files:
@@ -158,7 +162,7 @@ class Files:
 
     @functools.cached_property
     def secret_values(self) -> list[str]:
-        """What no message may show."""
+        """The values that no message may show."""
 
         def values() -> Iterator[str]:
             for path in self.secret:
@@ -168,7 +172,7 @@ class Files:
                 if path == ("state", "backend"):
                     yield from (str(value), *backend_secrets(str(value)))
                 elif path[0] not in COMMAND_SECTIONS or path in SECRET_ONLY:
-                    # A patch is full of short words that are no secret, and that messages need.
+                    # A patch has many short values that are not secret, and that messages need to show.
                     texts = documents.scalars(value)
                     yield from texts if isinstance(value, str) else filter(is_distinctive, texts)
 
@@ -191,10 +195,10 @@ def setting(inputs: Mapping[str, Any], kind: Any, *path: str) -> Any:
     """Returns one validated setting, or None if it is not given. A mistake elsewhere in the inputs does not matter."""
     if is_blank(given := documents.dig(inputs, *path)):
         return None
-    sieve = InputValidator(frozenset(), frozenset())
-    kept = sieve.value(kind, given, path)
-    if sieve.problems:
-        raise Refused(sieve.problems)
+    validator = InputValidator(frozenset(), frozenset())
+    kept = validator.value(kind, given, path)
+    if validator.problems:
+        raise Refused(validator.problems)
     return TypeAdapter(kind).validate_python(kept)
 
 
@@ -208,14 +212,14 @@ def checked(option: str, kind: Any, text: str) -> str:
 
 
 def paths(path: Path) -> list[str]:
-    """All that a declaration is read from. Links stay, as a checkout may be updated by moving one."""
+    """Returns the paths of a declaration's files. Links stay unresolved, as a checkout may be updated by moving one."""
     return [str(each.absolute()) for each in (path, path.with_name(SECRETS_FILE))]
 
 
 def read_mapping(path: Path, *, may_be_empty: bool = False) -> tuple[dict[str, Any], str]:
-    """And the text that it came from."""
+    """Returns the file's one YAML mapping, and its text."""
     text = read_text(path, "Give the path of a cluster.yaml, or run `talostack init`")
-    with blaming(path):
+    with naming_in_errors(path):
         found = documents.load(text) or ([{}] if may_be_empty else [])
         if len(found) != 1 or not isinstance(found[0], dict):
             raise Invalid("it is not one YAML mapping", "Give one document, with keys such as name and talos")
@@ -223,7 +227,7 @@ def read_mapping(path: Path, *, may_be_empty: bool = False) -> tuple[dict[str, A
 
 
 def merge(plain: Any, hidden: Any, path: problems.Path, secret: set[problems.Path]) -> Any:
-    """Mappings are merged, and lists joined. It notes in `secret` where the hidden values end up."""
+    """Merges secrets.yaml's values into cluster.yaml's, and adds their paths to `secret`. Lists are joined."""
     if is_blank(hidden):
         return plain
     if isinstance(hidden, list) or isinstance(plain, list) or path[-1:] == ("configPatches",):
@@ -243,16 +247,17 @@ def merge(plain: Any, hidden: Any, path: problems.Path, secret: set[problems.Pat
 
 
 def read_text(path: Path, if_unreadable: str = "Check the path") -> str:
-    """UTF-8 or UTF-16, without its BOM. Line ends stay as they are."""
+    """Returns a user's file as text, without its BOM and with its own line ends."""
     try:
-        with path.open("rb") as file, blaming(path):
+        with path.open("rb") as file, naming_in_errors(path):
             return documents.decode(file.read(limits.MAX_TEXT + 1))
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}. {if_unreadable}.") from None
 
 
 @contextlib.contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def naming_in_errors(path: Path) -> Iterator[None]:
+    """Turns an Invalid in the block into an error that names the file."""
     try:
         yield
     except Invalid as invalid:

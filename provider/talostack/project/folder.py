@@ -60,7 +60,7 @@ class Project:
         if found := self.find():
             return found
         if self.files:
-            raise NoCluster(f"The state has no cluster {self.stack}. `talostack converge` makes it.")
+            raise NoCluster(f"The state has no cluster {self.stack}. `talostack converge` creates it.")
         raise NoCluster(f"The stack {self.stack} has no TalosCluster.")
 
     def require_unlocked(self, deployed: Deployed) -> None:
@@ -98,7 +98,7 @@ class Project:
             raise BadInput(f"name: this folder's state holds the cluster {other}. Put that back, or destroy it first.")
         if last := self.earlier_name():
             fix = f"Put that back, or remove {self.engine.folder / _LAST_NAME}"
-            raise BadInput(f"name: this folder made the cluster {last}. {fix}.")
+            raise BadInput(f"name: this folder created the cluster {last}. {fix}.")
 
     def _other_local_cluster(self) -> str | None:
         if self.engine.environment["PULUMI_BACKEND_URL"] != _local_backend(self.engine.folder):

@@ -1,4 +1,4 @@
-"""The cluster's lease, for what the command changes outside the cluster's own update."""
+"""Holds the cluster's lease while the command changes something outside the cluster's own update."""
 
 import contextlib
 import os
@@ -20,10 +20,10 @@ from talostack.spec import bundle
 def held(
     project: Project, deployed: Deployed | None, *, restored: bool = False, may_be_old: bool = False
 ) -> Iterator[Callable[[], None]]:
-    """Refuses a state that is older than the cluster. It gives a function that raises once the lease is lost.
+    """Holds the lease, and yields a function that raises once it is lost. Refuses a state older than the cluster.
 
-    A cluster that does not answer is no obstacle. One that was just `restored` has the lease and the serial of its
-    backup's day.
+    An unreachable cluster gives only a warning. A cluster that was just `restored` has its backup's lease and serial,
+    which are overwritten.
     """
     if not (deployed and deployed.is_complete and deployed.step("secrets")) or (
         deployed.adoption and deployed.adoption.locked
@@ -66,5 +66,5 @@ def _connect(deployed: Deployed) -> Kubernetes:
     try:
         return reach_kubernetes(access, authorities, bundle.authority(deployed.secrets_bundle, bundle.KUBERNETES))
     except StateIsOlder:
-        # No serial can be read, and nothing could bring this state up to date: it must still be able to destroy.
+        # No serial can be read, and nothing could bring this state up to date. A destroy must still be possible.
         raise TalostackError("it answers with CAs that this state does not have") from None

@@ -1,4 +1,4 @@
-"""How the Automation API starts the Pulumi CLI: with an exact environment, and with signals that leave no lock."""
+"""Starts the Pulumi CLI for the Automation API: with an exact environment, and with signals that leave no lock."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ class PulumiProcess(automation.PulumiCommand):
         self._records, self._interrupts = records, interrupts
         self.command, self.version, self.environment = binary, Version.parse(version), dict(environment)
         self.engine_runs = False
-        """Pulumi takes its lock before it handles signals, so until then a signal would leave the lock behind."""
+        """Whether Pulumi handles signals yet. It takes its lock earlier, so a signal before then leaves the lock."""
 
     def run(
         self,
@@ -40,7 +40,7 @@ class PulumiProcess(automation.PulumiCommand):
     ) -> automation.CommandResult:
         verbs = set(args[:2])
         with self._interrupts.deferred(), contextlib.ExitStack() as stack:
-            # If we are killed, a broken pipe must not kill an update too. What one prints has no secret in it.
+            # Files, not pipes: if we are killed, a broken pipe must not kill an update. Its output has no secret.
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(2) if verbs & _LONG]
             record = stack.enter_context(self._records.new()) if args[0] in _LONG else None
             argv = [self.command, "--non-interactive", *args]
@@ -52,12 +52,12 @@ class PulumiProcess(automation.PulumiCommand):
                 stdout=files[0] if files else subprocess.PIPE,
                 stderr=files[1] if files else subprocess.PIPE,
                 start_new_session=True,
-                pass_fds=[record.family.fileno()] if record else [],
+                pass_fds=[record.descendants.fileno()] if record else [],
             )
 
             def record_lock() -> None:
                 if record and not record.has_locked and _BANNER.search(os.pread(files[0].fileno(), 4096, 0)):
-                    record.note_lock(process.pid, os.fstat(files[0].fileno()).st_mtime)
+                    record.record_lock(process.pid, os.fstat(files[0].fileno()).st_mtime)
 
             streams = list(self._wait(process, record_lock, locks=bool(verbs & _LOCKING)))
             if record:
@@ -75,7 +75,7 @@ class PulumiProcess(automation.PulumiCommand):
     def _wait(
         self, process: subprocess.Popen[bytes], record_lock: Callable[[], None], *, locks: bool
     ) -> tuple[bytes, bytes]:
-        """Passes each signal on once. The first makes Pulumi wind down, and a second makes it stop now."""
+        """Waits, and passes each signal on once. Pulumi winds down on the first, and stops at once on a second."""
         passed = 0
         while True:
             try:

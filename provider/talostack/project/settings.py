@@ -12,18 +12,18 @@ from talostack.spec.model import Model
 
 
 class State(Model):
-    """Where Pulumi keeps what it has made."""
+    """Where Pulumi keeps its state."""
 
     backend: fields.Text | None = None
     """Any Pulumi backend's URL, such as s3://bucket or postgres://host/database. By default a local folder."""
     passphrase: fields.Verbatim | None = None
-    """It encrypts the secrets in the state. Only in secrets.yaml."""
+    """Encrypts the secrets in the state. Allowed only in secrets.yaml."""
     secrets_provider: fields.Text | None = None
     """A Pulumi secrets provider, such as hashivault://key, in place of a passphrase. Fixed at creation."""
 
 
 class Cloud(Model):
-    """The OpenStack credential. Without it, OS_CLOUD or an openrc counts."""
+    """The OpenStack credential. Without it, the command uses OS_CLOUD or an openrc's variables."""
 
     name: fields.Text | None = None
     """An entry of clouds.yaml."""
@@ -59,7 +59,7 @@ _IRREGULAR = {"name": "OS_CLOUD", "region": "OS_REGION_NAME", "ca_file": "OS_CAC
 
 
 def checked_backend(text: str) -> str:
-    """Pulumi takes a scheme that it does not know for Pulumi Cloud, and would send a token there."""
+    """Returns the URL, if its scheme is known. Pulumi takes any other for Pulumi Cloud, and sends a token there."""
     url = text.removeprefix("\ufeff").strip()
     scheme, _, rest = url.partition("://")
     if scheme not in _BACKENDS or not rest or not url.isprintable():
@@ -71,13 +71,13 @@ def checked_backend(text: str) -> str:
 
 
 def absolute_backend(url: str, folder: Path) -> str:
-    """Pulumi does not run in the current folder."""
+    """Returns the URL with a relative path made absolute, because Pulumi does not run in the user's folder."""
     is_relative = url.startswith("file://") and not url.startswith(("file:///", "file://~"))
     return f"file://{(folder / url.removeprefix('file://')).absolute()}" if is_relative else url
 
 
 def backend_secrets(url: str) -> list[str]:
-    """The passwords and tokens in it, also one that should have been percent-encoded."""
+    """Returns the passwords and tokens in the URL, also one that should have been percent-encoded."""
     rest = url.partition("://")[2]
     login = "" if url.startswith("file://") else rest.rpartition("@")[0].partition(":")[2]
     given = [value for name, value in parse_qsl(rest.partition("?")[2]) if _SECRET_PARAMETER.search(name)]
@@ -85,7 +85,7 @@ def backend_secrets(url: str) -> list[str]:
 
 
 def is_secret(url: str) -> bool:
-    """It takes in all that is refused in cluster.yaml."""
+    """Whether the URL belongs in secrets.yaml. This holds for every URL that is refused in cluster.yaml."""
     return bool(backend_secrets(url) or has_password(url))
 
 
@@ -94,7 +94,7 @@ def has_password(url: str) -> bool:
 
 
 def cloud_variables(cloud: Cloud, environment: Mapping[str, str], folder: Path) -> dict[str, str]:
-    """All the OS_* variables. A credential in the files is never mixed with one in the environment."""
+    """Returns all the OS_* variables. A credential in the files is never mixed with one in the environment."""
     given = {_IRREGULAR.get(name, f"OS_{name.upper()}"): value for name, value in cloud if value}
     if cloud.ca_file:
         given["OS_CACERT"] = str((folder / Path(cloud.ca_file).expanduser()).absolute())

@@ -1,4 +1,4 @@
-"""Opening a file backend that a full disk or a power cut has damaged."""
+"""Repairs a file backend that a full disk or a power cut has damaged."""
 
 import contextlib
 import threading
@@ -12,7 +12,10 @@ from talostack.project.locks import Holder, Records
 
 @contextlib.contextmanager
 def keeping_a_copy(state: StateFile | None) -> Iterator[None]:
-    """The provider does the same, but it has no part in a destroy, a refresh or some add-ons."""
+    """Keeps an intact copy of the state during the block.
+
+    The provider does the same, but it does not run in a destroy, a refresh or some add-ons' updates.
+    """
     if state is None:
         yield
         return
@@ -27,13 +30,14 @@ def keeping_a_copy(state: StateFile | None) -> Iterator[None]:
 
 
 def repair(backend: Backend, stack: str, records: Records, log: Callable[[str], None]) -> None:
-    # A run holds a lock only once all of it is written. One that is still writing it fails, with nothing done.
+    """Removes incomplete lock files, and replaces a truncated state by its last intact copy."""
+    # A run holds a lock only once the file is complete. A run that is still writing it fails before any change.
     for file in backend.locks(stack):
         if state_files.read(file) is None:
             file.unlink(missing_ok=True)
     if (state := backend.state(stack)) is None or not state.is_cut:
         return
-    # A run that is alive keeps trying to write its state, which is newer than any copy.
+    # A live run keeps trying to write its state, which is newer than any copy. So its lock stops the repair.
     held = {file: Holder.of(lock) for file in backend.locks(stack) if (lock := state_files.read(file))}
     if held:
         records.claim(list(held.values()))

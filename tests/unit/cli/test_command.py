@@ -42,7 +42,7 @@ def test_the_example_is_valid():
 def test_bad_input_exits_with_2_and_every_problem(write, command):
     result = call(command, write({"controlPlane": {"count": 2}, "lables": {}}))
     assert (result.exit_code, result.stdout) == (2, "")
-    assert all(words in result.stderr for words in ("2 problems", "controlPlane.count: ", "lables: "))
+    assert all(message in result.stderr for message in ("2 problems", "controlPlane.count: ", "lables: "))
 
 
 def test_a_warning_does_not_fail(write):
@@ -102,9 +102,9 @@ def test_any_other_failure_exits_with_1_and_no_traceback(write, tmp_path):
 
 
 def test_the_shell_completes_a_command():
-    words = {"_TALOSTACK_COMPLETE": "complete_bash", "COMP_WORDS": "talostack conv", "COMP_CWORD": "1"}
+    message = {"_TALOSTACK_COMPLETE": "complete_bash", "COMP_WORDS": "talostack conv", "COMP_CWORD": "1"}
     command = Path(sys.executable).parent / "talostack"
-    assert subprocess.check_output([command], env=os.environ | words, text=True).split() == ["converge"]
+    assert subprocess.check_output([command], env=os.environ | message, text=True).split() == ["converge"]
 
 
 def test_completion_is_installed_for_the_shell_that_asks(tmp_path):

@@ -1,4 +1,4 @@
-"""The order of a destroy, on an engine that only takes notes."""
+"""The order of a destroy, on an engine that only records its calls."""
 
 import contextlib
 import json
@@ -38,15 +38,15 @@ class Engine(test_runs.Engine):
     def __init__(self):
         super().__init__("a")
         self.state["prod"], self.environment = CLUSTER, {"PULUMI_CONFIG_PASSPHRASE": "that of the state"}
-        self.answers, self.said = True, []
-        self.log = self.said.append
+        self.answers, self.logged = True, []
+        self.log = self.logged.append
 
     def unprotect(self, stack):
-        self._note("unprotect", stack)
+        self._record("unprotect", stack)
 
     def destroy(self, stack, _, variables):
         self.variables = variables
-        self._note("destroy", stack)
+        self._record("destroy", stack)
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def engine(monkeypatch):
     monkeypatch.setattr(leasing, "held", lambda *_, **__: contextlib.nullcontext(lambda: None))
     monkeypatch.setattr(backup, "_contents", lambda *_: None)
     monkeypatch.setattr(step, "is_possible", lambda _: engine.answers)
-    monkeypatch.setattr(step, "take", lambda _, order, __: engine._note("back up to", order.place))
+    monkeypatch.setattr(step, "take", lambda _, order, __: engine._record("back up to", order.place))
     return engine
 
 
@@ -75,18 +75,18 @@ def test_it_backs_up_removes_the_add_ons_and_only_then_lifts_the_protection(engi
 def test_the_question_follows_a_list_of_what_stays(engine):
     with pytest.raises(NotConfirmed, match="delete Instance prod-db-1-server") as question:
         run(engine, reporter=Reporter)
-    (staying,) = engine.said
-    for words in ("Volume prod-db-1-data", "network shared", "network storage", "IP 192.0.2.9", "claims", "backup"):
-        assert words in staying
+    (staying,) = engine.logged
+    for message in ("Volume prod-db-1-data", "network shared", "network storage", "IP 192.0.2.9", "claims", "backup"):
+        assert message in staying
     assert ("Volume" in str(question.value), "Instance" in staying, "new" in staying) == (False, False, False)
     assert engine.done == []
 
 
 @pytest.mark.parametrize(
-    ("value", "words"), [(True, "Delete that line"), ("yes", "Delete that"), ("maybe", "true or false")]
+    ("value", "message"), [(True, "Delete that line"), ("yes", "Delete that"), ("maybe", "true or false")]
 )
-def test_it_refuses_while_the_file_asks_for_protection(engine, value, words):
-    with pytest.raises(BadInput, match=words):
+def test_it_refuses_while_the_file_asks_for_protection(engine, value, message):
+    with pytest.raises(BadInput, match=message):
         run(engine, {"deletionProtection": value})
     assert engine.done == []
 
@@ -108,7 +108,7 @@ def test_a_backup_that_cannot_be_taken_stops_it_and_each_way_out_works(engine, o
     assert engine.state == {}
 
 
-def test_that_a_silent_cluster_gives_no_backup_is_part_of_the_question(engine):
+def test_that_an_unreachable_cluster_gives_no_backup_is_part_of_the_question(engine):
     engine.answers, engine.environment = False, {}
     with pytest.raises(NotConfirmed, match="go without a last backup"):
         run(engine, reporter=Reporter)

@@ -40,8 +40,8 @@ def advice(monkeypatch, is_full=False, **sources):
     servers = [
         SimpleNamespace(name=f"{n}-server", type=SERVERS[kind]) for n, kind in sources.items() if kind in SERVERS
     ]
-    place = SimpleNamespace(files=None, deployed=lambda: Deployed(component, servers, None))
-    return {link.name: link.detail for link in doctor._Examination(place).links() if isinstance(link, Link)}
+    project = SimpleNamespace(files=None, deployed=lambda: Deployed(component, servers, None))
+    return {link.name: link.detail for link in doctor._Examination(project).links() if isinstance(link, Link)}
 
 
 def test_each_node_gets_the_advice_for_its_own_source(monkeypatch):
@@ -52,14 +52,14 @@ def test_each_node_gets_the_advice_for_its_own_source(monkeypatch):
 
 
 def test_a_full_etcd_is_named_with_the_way_out(monkeypatch):
-    said = advice(monkeypatch, is_full=True, head="metal")["etcd"]
-    assert "NOSPACE" in said
-    assert "quota-backend-bytes" in said
+    logged = advice(monkeypatch, is_full=True, head="metal")["etcd"]
+    assert "NOSPACE" in logged
+    assert "quota-backend-bytes" in logged
 
 
 @pytest.mark.parametrize(
-    ("source", "words"),
+    ("source", "message"),
     [("openstack", "openstack.allow.kubernetes"), ("pods", "controlPlane.pods.allow"), ("metal", "port 6443")],
 )
-def test_the_advice_for_the_api_goes_by_the_control_planes(monkeypatch, source, words):
-    assert words in advice(monkeypatch, head=source, worker="openstack")["Kubernetes API"]
+def test_the_advice_for_the_api_goes_by_the_control_planes(monkeypatch, source, message):
+    assert message in advice(monkeypatch, head=source, worker="openstack")["Kubernetes API"]

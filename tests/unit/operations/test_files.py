@@ -42,7 +42,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def made():
+def initialised():
     call("init", "prod")
     CLUSTER.write_text(CLUSTER.read_text().replace("CHANGE-ME", "198.51.100.0/24"))
 
@@ -58,7 +58,7 @@ def test_init_gives_private_secrets_and_a_file_that_needs_one_edit():
 
 
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
-def test_init_again_only_appends_what_is_missing(made, monkeypatch, encoding, end):
+def test_init_again_only_appends_what_is_missing(initialised, monkeypatch, encoding, end):
     CLUSTER.write_bytes(before := CLUSTER.read_text().rstrip().replace("\n", end).encode(encoding))
     secrets, present = SECRETS.read_bytes(), api.installed().addons
     monkeypatch.setattr(api, "installed", lambda: api.Installed(present | {"sample": Sample()}, {}))
@@ -68,7 +68,7 @@ def test_init_again_only_appends_what_is_missing(made, monkeypatch, encoding, en
     assert (call("init").stdout, SECRETS.read_bytes()) == ("Nothing is missing.\n", secrets)
 
 
-def test_init_in_a_clone_makes_no_second_passphrase(made):
+def test_init_in_a_clone_makes_no_second_passphrase(initialised):
     SECRETS.unlink()
     call("init")
     assert read_files(CLUSTER).settings.state.passphrase is None
@@ -80,14 +80,14 @@ def test_init_refuses_a_bad_name_and_writes_nothing(name):
     assert list(Path().iterdir()) == []
 
 
-def test_the_editor_schema_takes_good_files_and_flags_a_typo(made):
+def test_the_editor_schema_takes_good_files_and_flags_a_typo(initialised):
     validator = jsonschema.Draft202012Validator(json.loads(Path("cluster.schema.json").read_text()))
     for file in (CLUSTER, EXAMPLE):
         validator.validate(yaml.safe_load(file.read_text()))
     assert not validator.is_valid(yaml.safe_load(CLUSTER.read_text().replace("flavor:", "flavour:")))
 
 
-def test_secrets_are_merged_in_marked_and_never_shown(made):
+def test_secrets_are_merged_in_marked_and_never_shown(initialised):
     CLUSTER.write_text(EXAMPLE.read_text())
     patch = "{machine: {nodeAnnotations: {note: only-for-us}}}"
     SECRETS.write_text(f"talos: {{configPatches: {patch}}}\nlabels: {{owner: hush}}\nworkers: {{}}\n")
@@ -101,7 +101,7 @@ def test_secrets_are_merged_in_marked_and_never_shown(made):
 
 
 @pytest.mark.parametrize(
-    ("cluster", "secrets", "words"),
+    ("cluster", "secrets", "message"),
     [
         ("state: {passphrase: hunter22}", "", "state.passphrase: it is a secret. Move it to secrets.yaml."),
         ("", "name: hunter22", "name: it is in secrets.yaml too"),
@@ -113,11 +113,11 @@ def test_secrets_are_merged_in_marked_and_never_shown(made):
         ("stat: {}", "", "Did you mean 'state'?"),
     ],
 )
-def test_a_mistake_is_named_without_the_secret(made, cluster, secrets, words):
+def test_a_mistake_is_named_without_the_secret(initialised, cluster, secrets, message):
     CLUSTER.write_text(f"{CLUSTER.read_text()}\n{cluster}\n")
     SECRETS.write_text(secrets)
     error = call("validate", status=2).stderr
-    assert (words in error, "hunter22" in error) == (True, False), error
+    assert (message in error, "hunter22" in error) == (True, False), error
 
 
 def test_exports_survive_eval_and_drop_another_clouds_variables(monkeypatch):
@@ -139,14 +139,14 @@ def test_a_client_file_replaces_another_only_with_a_yes_and_is_private():
     assert (file.read_text(), stat.S_IMODE(file.stat().st_mode)) == ("ours", 0o600)
 
 
-def test_the_folder_can_be_given_before_or_after_the_command(made, tmp_path):
+def test_the_folder_can_be_given_before_or_after_the_command(initialised, tmp_path):
     for arguments in (["-C", str(tmp_path), "init"], ["init", "-C", str(tmp_path)]):
         os.chdir(Path("elsewhere").mkdir(exist_ok=True) or "elsewhere")
         assert call(*arguments).stdout == "Nothing is missing.\n"
 
 
 @pytest.mark.parametrize("command", ["--help", "validate"])
-def test_help_and_validate_load_no_pulumi_or_kubernetes_library(made, command):
+def test_help_and_validate_load_no_pulumi_or_kubernetes_library(initialised, command):
     CLUSTER.write_text(CLUSTER.read_text().replace("# cni: none", "cni: none") + "\ncilium: {wait: false}\n")
     argv = [sys.executable, "-X", "importtime", Path(sys.executable).with_name("talostack"), command]
     result = subprocess.run(argv, capture_output=True, text=True)

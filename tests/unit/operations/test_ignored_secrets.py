@@ -54,7 +54,7 @@ def test_the_secrets_are_ignored_whatever_the_file_had(before):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32"])
-def test_a_file_that_git_cannot_read_is_refused_until_it_is_saved_anew(encoding):
+def test_a_file_that_git_cannot_read_is_refused_until_it_is_saved_as_utf8(encoding):
     IGNORE.write_text("build\n", encoding)
     result = init()
     assert (result.exit_code, "Save it as UTF-8" in result.stderr, SECRETS.exists()) == (2, True, False)

@@ -52,8 +52,8 @@ def write(stack, url=None, *, day=1, secret=SECRET):
     marked = {"4dabf18193072939515e22adb298388d": "1b47061264138c4ac30d75fd1eb44270", "plaintext": json.dumps(secret)}
     root = {"urn": f"urn:pulumi:{stack}::talostack::pulumi:pulumi:Stack::talostack-{stack}", "outputs": {"key": marked}}
     child = {"urn": f"urn:pulumi:{stack}::talostack::a:b:C::c", "type": "a:b:C", "parent": root["urn"]}
-    with opened() as place:
-        store = Store.of(place.engine, url)
+    with opened() as project:
+        store = Store.of(project.engine, url)
         store.create(stack)
         state = store.read(stack)
         state["deployment"]["resources"] = [
@@ -64,8 +64,8 @@ def write(stack, url=None, *, day=1, secret=SECRET):
 
 
 def keys():
-    with opened() as place:
-        return [place.engine.snapshot(stack).outputs["key"] for stack in STACKS]
+    with opened() as project:
+        return [project.engine.snapshot(stack).outputs["key"] for stack in STACKS]
 
 
 def stacks_in(folder):
@@ -206,8 +206,8 @@ def test_a_move_goes_on_after_each_kill_and_takes_in_what_ran_between(shared, mo
 def test_a_half_done_rename_and_the_copy_of_a_removed_addon_are_cleared_up(shared, monkeypatch):
     write("prod.argocd")
     killed_at(monkeypatch, Store, "rename", 1, shared.as_uri())
-    with opened() as place:
-        place.engine.forget("prod.argocd", force=True)
+    with opened() as project:
+        project.engine.forget("prod.argocd", force=True)
     killed_at(monkeypatch, Store, "rename", 2, shared.as_uri())
     stacks = LOCAL / ".pulumi/stacks/talostack"
     shutil.copy(stacks / "prod.cilium.json", stacks / f"{stacks_in(LOCAL)[0]}.cilium.json")

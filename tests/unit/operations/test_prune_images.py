@@ -33,8 +33,8 @@ class Cluster:
     def require_lease(self):
         pass
 
-    def say(self, words):
-        if "clean up" in words:
+    def say(self, message):
+        if "clean up" in message:
             self.meanwhile(self)
 
     def persist(self, _, attempt):

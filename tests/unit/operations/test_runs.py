@@ -1,4 +1,4 @@
-"""The order of a run, its confirmations and its failures, on an engine that only takes notes."""
+"""The order of a run, its confirmations and its failures, on an engine that only records its calls."""
 
 import contextlib
 from pathlib import Path
@@ -64,12 +64,12 @@ class Engine:
 
     def up(self, stack, program, *_, **__):
         program.before()
-        self._note("up", stack)
+        self._record("up", stack)
         self.state[stack] = self._results(stack.removeprefix("prod."))
         return self.preview()
 
     def destroy(self, stack, *_):
-        self._note("destroy", stack)
+        self._record("destroy", stack)
 
     def require_unlocked(self, stack, _):
         if "lock" in self.failing:
@@ -78,7 +78,7 @@ class Engine:
     def forget(self, stack, force=False):
         del self.state[stack]
 
-    def _note(self, verb, stack):
+    def _record(self, verb, stack):
         if stack in self.failing:
             raise TalostackError("no")
         self.done.append(f"{verb} {stack}")

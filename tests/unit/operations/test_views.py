@@ -40,8 +40,8 @@ def test_newer_releases_come_with_a_path_of_supported_pairs(web, monkeypatch):
         "/stable.txt": b"v1.37.0\n",
         "/stable-1.35.txt": b"v1.35.5\n",
     }
-    (words,), warnings = verdict(web, monkeypatch, "v1.10.5", "1.33.1")
-    assert words.endswith("Talos v1.11.6, then Talos v1.12.10, then Kubernetes 1.34.1, then Kubernetes 1.35.5.")
+    (message,), warnings = verdict(web, monkeypatch, "v1.10.5", "1.33.1")
+    assert message.endswith("Talos v1.11.6, then Talos v1.12.10, then Kubernetes 1.34.1, then Kubernetes 1.35.5.")
     assert (warnings, verdict(web, monkeypatch, "v1.12.10", "1.35.6")) == ([], ([], []))
 
 

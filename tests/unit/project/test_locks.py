@@ -83,10 +83,10 @@ def test_a_pulumi_that_outlives_its_command_keeps_its_lock_and_a_killed_one_lose
 
     scene.kill()
     assert alive(scene.plugins)
-    said = []
-    scene.lock_again(replace(scene.engine, log=said.append))
+    logged = []
+    scene.lock_again(replace(scene.engine, log=logged.append))
     assert (scene.lock.exists(), alive(scene.plugins), list(scene.records.iterdir())) == (False, [], [])
-    assert f"is gone, so its lock is removed: {psutil.Process().username()}@" in said[0]
+    assert f"is gone, so its lock is removed: {psutil.Process().username()}@" in logged[0]
 
 
 def test_a_command_whose_pulumi_is_killed_ends_the_plugins(scene):

@@ -49,12 +49,12 @@ def folder(tmp_path, monkeypatch):
 def test_a_stale_lock_names_its_cure_and_the_cure_works():
     lock = LOCAL_STATE / ".pulumi/locks/organization/talostack/prod/dead.json"
     since = "2026-03-01T10:00:00.5+01:00"
-    with opened() as place:
-        place.engine.create("prod")
+    with opened() as project:
+        project.engine.create("prod")
         lock.parent.mkdir(parents=True, exist_ok=True)
         lock.write_text(json.dumps({"pid": 7, "username": "me", "hostname": "laptop", "timestamp": since}))
         with pytest.raises(Locked, match=r"me@laptop \(pid 7\), since 2026-03-01 10:00:00\+01:00.*`talostack unlock`"):
-            place.engine.up("prod", lambda: None, print, [])
+            project.engine.up("prod", lambda: None, print, [])
     call("unlock", status=3)
     assert lock.exists()
     call("unlock", "--yes")
@@ -62,21 +62,21 @@ def test_a_stale_lock_names_its_cure_and_the_cure_works():
 
 
 def test_local_state_is_not_lost_to_a_variable_a_new_name_or_a_new_passphrase(monkeypatch, tmp_path):
-    with opened() as place:
-        place.engine.create("prod")
-        place.engine.up("prod", lambda: pulumi.export("key", pulumi.Output.secret("value")), print, [])
+    with opened() as project:
+        project.engine.create("prod")
+        project.engine.up("prod", lambda: pulumi.export("key", pulumi.Output.secret("value")), print, [])
     monkeypatch.setenv("PULUMI_BACKEND_URL", tmp_path.as_uri())
     edit("secrets.yaml", "passphrase: ", "passphrase: x")
-    with opened() as place, pytest.raises(BadInput, match="not the one that the state was made with"):
-        place.find()
+    with opened() as project, pytest.raises(BadInput, match="not the one that the state was created with"):
+        project.find()
     edit("cluster.yaml", "name: prod", "name: live")
-    with opened() as place, pytest.raises(BadInput, match="holds the cluster prod"):
-        place.refuse_renaming()
+    with opened() as project, pytest.raises(BadInput, match="holds the cluster prod"):
+        project.refuse_renaming()
 
 
 def test_pulumi_keeps_its_secret_cache_without_which_it_takes_more_memory():
-    with opened() as place:
-        assert "PULUMI_DISABLE_SECRET_CACHE" not in place.engine.environment
+    with opened() as project:
+        assert "PULUMI_DISABLE_SECRET_CACHE" not in project.engine.environment
 
 
 def test_doctor_names_the_first_broken_link_and_env_gives_the_credential():
