@@ -25,19 +25,19 @@ export class TalosCluster extends pulumi.ComponentResource {
     }
 
     /**
-     * The address for a DNS record of the API: its floating IP, or else its fixed one.
+     * The address for the Kubernetes API's DNS record: its floating IP, or else its fixed IP.
      */
     declare public /*out*/ readonly apiAddress: pulumi.Output<string>;
     /**
-     * When each certificate ends, as RFC 3339 times in UTC.
+     * When each certificate expires, as RFC 3339 times in UTC.
      */
     declare public /*out*/ readonly certificateExpiry: pulumi.Output<outputs.CertificateExpiry>;
     /**
-     * An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes.
+     * An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts.
      */
     declare public /*out*/ readonly clientConfiguration: pulumi.Output<outputs.ClientConfiguration>;
     /**
-     * A random id, made once. The cloud resources carry it as a tag.
+     * A random id that is generated once. The cluster's cloud resources have it as a tag.
      */
     declare public /*out*/ readonly clusterId: pulumi.Output<string>;
     /**
@@ -45,23 +45,23 @@ export class TalosCluster extends pulumi.ComponentResource {
      */
     declare public /*out*/ readonly endpoint: pulumi.Output<string>;
     /**
-     * The network that floating IPs come from, or empty.
+     * The id of the network that floating IPs come from, or empty if there is none.
      */
     declare public /*out*/ readonly externalNetworkId: pulumi.Output<string>;
     /**
-     * The ingress address on the nodes' subnet, which is the one to announce, or empty.
+     * The ingress address on the servers' subnet, or empty if there is none. This is the address for MetalLB, Cilium or kube-vip to announce.
      */
     declare public /*out*/ readonly ingressFixedIp: pulumi.Output<string>;
     /**
-     * The floating IP in front of `ingressFixedIp`, or empty.
+     * The floating IP that forwards to `ingressFixedIp`, or empty if there is none.
      */
     declare public /*out*/ readonly ingressFloatingIp: pulumi.Output<string>;
     /**
-     * For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
+     * The token with which a WorkerPool joins the cluster. It is empty unless `issueJoinToken` is set. It contains a Talos admin's certificate, so whoever has it controls the whole cluster.
      */
     declare public /*out*/ readonly joinToken: pulumi.Output<string>;
     /**
-     * An admin's kubeconfig. It resolves once the API serves.
+     * An admin's kubeconfig. It resolves once the Kubernetes API is up.
      */
     declare public /*out*/ readonly kubeconfig: pulumi.Output<string>;
     /**
@@ -69,11 +69,11 @@ export class TalosCluster extends pulumi.ComponentResource {
      */
     declare public /*out*/ readonly machineConfigs: pulumi.Output<{[key: string]: string}>;
     /**
-     * The MTU that Neutron reports for the servers' network, or 0.
+     * The MTU that Neutron reports for the servers' network, or 0 if it is not known.
      */
     declare public /*out*/ readonly mtu: pulumi.Output<number>;
     /**
-     * The servers' network. This and the other OpenStack ids are empty without servers.
+     * The id of the servers' network. This and the other OpenStack ids are empty if the cluster has no servers.
      */
     declare public /*out*/ readonly networkId: pulumi.Output<string>;
     /**
@@ -81,19 +81,19 @@ export class TalosCluster extends pulumi.ComponentResource {
      */
     declare public /*out*/ readonly nodes: pulumi.Output<{[key: string]: outputs.NodeStatus}>;
     /**
-     * The pods' ranges.
+     * The address ranges for pods.
      */
     declare public /*out*/ readonly podCidrs: pulumi.Output<string[]>;
     /**
-     * The cluster's current CAs and tokens. Keep a copy away from the stack's state.
+     * The cluster's current CAs and tokens. Keep a copy outside the stack's state.
      */
     declare public /*out*/ readonly secretsBundle: pulumi.Output<string>;
     /**
-     * By purpose: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress address.
+     * The ids of the security groups: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress address.
      */
     declare public /*out*/ readonly securityGroupIds: pulumi.Output<{[key: string]: string}>;
     /**
-     * The nodes' subnet.
+     * The id of the servers' subnet.
      */
     declare public /*out*/ readonly subnetId: pulumi.Output<string>;
     /**
@@ -101,7 +101,7 @@ export class TalosCluster extends pulumi.ComponentResource {
      */
     declare public /*out*/ readonly talosconfig: pulumi.Output<string>;
     /**
-     * Work that is held back, each with the reason.
+     * The work that is held back, each item with its reason.
      */
     declare public /*out*/ readonly waiting: pulumi.Output<string[]>;
 
@@ -195,15 +195,15 @@ export class TalosCluster extends pulumi.ComponentResource {
  */
 export interface TalosClusterArgs {
     /**
-     * Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+     * Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
      */
     adoption?: pulumi.Input<inputs.AdoptionArgs | undefined>;
     /**
-     * Where backups go, who can open them, and how often `talostack watch` takes one.
+     * Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
      */
     backup?: pulumi.Input<inputs.BackupArgs | undefined>;
     /**
-     * Rotating the CAs, which is the only way to end a credential before it expires.
+     * Rotation of the CAs, which is the only way to revoke a credential before it expires.
      */
     certificates?: pulumi.Input<inputs.CertificatesArgs | undefined>;
     /**
@@ -211,11 +211,11 @@ export interface TalosClusterArgs {
      */
     controlPlane: pulumi.Input<inputs.ControlPlaneArgs>;
     /**
-     * From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
+     * Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
      */
     deletionProtection?: pulumi.Input<boolean | undefined>;
     /**
-     * Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
+     * Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
      */
     issueJoinToken?: pulumi.Input<boolean | undefined>;
     /**
@@ -223,11 +223,11 @@ export interface TalosClusterArgs {
      */
     kubernetes: pulumi.Input<inputs.KubernetesArgs>;
     /**
-     * Labels for every node.
+     * Kubernetes labels for every node.
      */
     labels?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * The cluster's name, which starts the names of its nodes and cloud resources. Fixed at creation. By default the resource's name.
+     * The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi resource. Fixed at creation.
      */
     name?: pulumi.Input<string | undefined>;
     /**
@@ -235,15 +235,15 @@ export interface TalosClusterArgs {
      */
     nodeOverrides?: pulumi.Input<{[key: string]: pulumi.Input<inputs.NodeOverrideArgs>} | undefined>;
     /**
-     * The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+     * The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
      */
     openstack?: pulumi.Input<inputs.OpenStackArgs | undefined>;
     /**
-     * How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+     * How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
      */
     rollout?: pulumi.Input<inputs.RolloutArgs | undefined>;
     /**
-     * Every node joins a Tailscale or Headscale network, under its own name.
+     * Joins every node to a Tailscale or Headscale network, under the node's name.
      */
     tailscale?: pulumi.Input<inputs.TailscaleArgs | undefined>;
     /**
@@ -251,7 +251,7 @@ export interface TalosClusterArgs {
      */
     talos: pulumi.Input<inputs.TalosArgs>;
     /**
-     * How long a step waits before it fails and names the likely cause.
+     * How long Talostack waits before it fails and names the likely cause.
      */
     timeouts?: pulumi.Input<inputs.TimeoutsArgs | undefined>;
     /**

@@ -7,7 +7,7 @@ import * as outputs from "./types/output";
 import * as utilities from "./utilities";
 
 /**
- * Workers for a TalosCluster of another stack or team. Servers and pods are named CLUSTER-NAME-1 and so on.
+ * Workers for a TalosCluster that another stack or team manages. Servers and pods are named CLUSTER-NAME-1 and so on.
  */
 export class WorkerPool extends pulumi.ComponentResource {
     /** @internal */
@@ -33,7 +33,7 @@ export class WorkerPool extends pulumi.ComponentResource {
      */
     declare public /*out*/ readonly nodes: pulumi.Output<{[key: string]: outputs.NodeStatus}>;
     /**
-     * Work that is held back, each with the reason.
+     * The work that is held back, each item with its reason.
      */
     declare public /*out*/ readonly waiting: pulumi.Output<string[]>;
 
@@ -110,43 +110,43 @@ export class WorkerPool extends pulumi.ComponentResource {
  */
 export interface WorkerPoolArgs {
     /**
-     * More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+     * More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
      */
     addressPairs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+     * Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
      */
     antiAffinity?: pulumi.Input<string | undefined>;
     /**
-     * For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+     * For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
      */
     architecture?: pulumi.Input<string | undefined>;
     /**
-     * Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+     * Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
      */
     bootVolume?: pulumi.Input<inputs.BootVolumeArgs | undefined>;
     /**
-     * A whole machine config, in place of the generated one and of the cluster's settings and patches.
+     * A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
      */
     config?: pulumi.Input<string | undefined>;
     /**
-     * Patches for this pool, applied after the cluster's.
+     * Machine config patches for this pool, which are applied after `talos.configPatches`.
      */
     configPatches?: pulumi.Input<any[] | undefined>;
     /**
-     * How many servers or pods. Default: `1`.
+     * The number of servers or pods. Default: `1`.
      */
     count?: pulumi.Input<number | undefined>;
     /**
-     * More volumes for each server, by name.
+     * More Cinder volumes for each server, each under a name of your choice.
      */
     dataVolumes?: pulumi.Input<{[key: string]: pulumi.Input<inputs.DataVolumeArgs>} | undefined>;
     /**
-     * Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+     * Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
      */
     ephemeralDisk?: pulumi.Input<inputs.EphemeralDiskArgs | undefined>;
     /**
-     * System extensions beside the cluster's.
+     * System extensions for this pool, in addition to `talos.extensions`.
      */
     extensions?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -154,11 +154,11 @@ export interface WorkerPoolArgs {
      */
     extraNetworks?: pulumi.Input<{[key: string]: pulumi.Input<inputs.ExtraNetworkArgs>} | undefined>;
     /**
-     * The Nova flavor, by name or id.
+     * The Nova flavor of the servers, by name or id.
      */
     flavor?: pulumi.Input<string | undefined>;
     /**
-     * Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+     * Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
      */
     installer?: pulumi.Input<string | undefined>;
     /**
@@ -166,23 +166,23 @@ export interface WorkerPoolArgs {
      */
     joinToken: pulumi.Input<string>;
     /**
-     * Kernel arguments after the cluster's.
+     * Kernel arguments for this pool, which follow `talos.kernelArgs`.
      */
     kernelArgs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The pool's part of Kubernetes.
+     * The Kubernetes settings of the pool's nodes.
      */
     kubernetes: pulumi.Input<inputs.KubeletsArgs>;
     /**
-     * Node labels. They win over the cluster's.
+     * Kubernetes labels for the pool's nodes. They override the cluster's.
      */
     labels?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Bare metal or another cloud's servers, by node name.
+     * Existing hosts, such as bare metal or another cloud's servers, by node name.
      */
     machines?: pulumi.Input<{[key: string]: pulumi.Input<inputs.MachineArgs>} | undefined>;
     /**
-     * The pool's name. Fixed at creation. By default the resource's name.
+     * The pool's name. By default the name of the Pulumi resource. Fixed at creation.
      */
     name?: pulumi.Input<string | undefined>;
     /**
@@ -190,55 +190,55 @@ export interface WorkerPoolArgs {
      */
     nodeOverrides?: pulumi.Input<{[key: string]: pulumi.Input<inputs.NodeOverrideArgs>} | undefined>;
     /**
-     * For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+     * The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
      */
     openstack?: pulumi.Input<inputs.PoolOpenStackArgs | undefined>;
     /**
-     * For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+     * For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
      */
     platform?: pulumi.Input<string | undefined>;
     /**
-     * Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+     * Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
      */
     pods?: pulumi.Input<inputs.PodsArgs | undefined>;
     /**
-     * How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+     * How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
      */
     rollout?: pulumi.Input<inputs.RolloutArgs | undefined>;
     /**
-     * A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+     * The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
      */
     schematic?: pulumi.Input<string | undefined>;
     /**
-     * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+     * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
      */
     secureBoot?: pulumi.Input<boolean | undefined>;
     /**
-     * Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+     * Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
      */
     securityGroups?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Every node joins a Tailscale or Headscale network, under its own name.
+     * Joins every node to a Tailscale or Headscale network, under the node's name.
      */
     tailscale?: pulumi.Input<inputs.TailscaleArgs | undefined>;
     /**
-     * Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+     * Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
      */
     taints?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * As for a cluster. The factory, name servers, time, CAs, proxy and mirrors default to the cluster's.
+     * The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
      */
     talos: pulumi.Input<inputs.TalosArgs>;
     /**
-     * Keeps this pool on another Talos release than `talos.version`.
+     * The Talos release of this pool. By default `talos.version`.
      */
     talosVersion?: pulumi.Input<string | undefined>;
     /**
-     * How long a step waits before it fails and names the likely cause.
+     * How long Talostack waits before it fails and names the likely cause.
      */
     timeouts?: pulumi.Input<inputs.TimeoutsArgs | undefined>;
     /**
-     * Availability zones, taken in turn. By default Nova chooses.
+     * Availability zones, which are assigned to the servers in turn. By default Nova chooses.
      */
     zones?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }

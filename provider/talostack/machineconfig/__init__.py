@@ -1,1 +1,1 @@
-"""Pure reads and edits of Talos machine configs."""
+"""Talos machine configs: how Talostack builds, reads, compares and checks them. Nothing here does I/O."""

@@ -34,7 +34,7 @@ class Schematic:
 
     @property
     def document(self) -> str:
-        """Laid out as the Image Factory lays it out, since the id is the hash of this text."""
+        """The YAML exactly as the Image Factory writes it, since the id is the hash of this text."""
         lines = ["customization:"]
         if self.kernel_args:
             lines += ["    extraKernelArgs:", *(f"        - {_scalar(arg)}" for arg in self.kernel_args)]
@@ -49,7 +49,7 @@ class Schematic:
 
 
 def _scalar(text: str) -> str:
-    """As Go's YAML library writes text that has no spaces."""
+    """Quotes a text without spaces as Go's YAML library does."""
     is_number = text[0] in "+-.0123456789" and _NUMBER.fullmatch(text if text[0] == "." else text.replace("_", ""))
     if is_number or _OTHER_TYPE.fullmatch(text):
         return f'"{text}"'
@@ -83,7 +83,8 @@ class Boot:
 
     @property
     def expected_schematic(self) -> str | None:
-        """What a node reports once it runs the installer. Only a factory's installer says so in its name."""
+        """The schematic that a node reports once it runs the installer. Only a factory's installer has it in its
+        name."""
         if self.platform == CONTAINER:
             return None
         match = re.search(r"installer[\w-]*/([0-9a-f]{64})[:@]", self.installer)
@@ -108,5 +109,5 @@ def pool_boot(spec: "ClusterSpec", pool: "Pool", default_factory: str | None) ->
 
 
 def needed_properties(extensions: tuple[str, ...]) -> dict[str, str]:
-    """The Glance properties that these extensions need."""
+    """Returns the Glance properties that these extensions need."""
     return {key: value for name in extensions for key, value in _NEEDED_PROPERTIES.get(name, {}).items()}

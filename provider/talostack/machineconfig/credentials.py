@@ -1,4 +1,4 @@
-"""Certificates minted from the cluster's CAs, and the client files that hold them."""
+"""Issues certificates from the cluster's CAs, and writes the client files that hold them."""
 
 import base64
 import hashlib
@@ -38,7 +38,7 @@ def kubernetes_client(authority: KeyPair, now: datetime, lifetime: timedelta, gr
 
 def _issued(authority: KeyPair, subject: x509.Name, key: SigningKey, now: datetime, lifetime: timedelta) -> KeyPair:
     builder = _builder(authority.certificate.subject, subject, key, now, lifetime)
-    # In a rotation two CAs have one name, and a proxy that uses OpenSSL tells them apart only by this.
+    # In a rotation two CAs have one name, and a proxy that uses OpenSSL tells them apart only by this extension.
     for extension in authority.certificate.extensions:
         if isinstance(extension.value, x509.SubjectKeyIdentifier):
             signer = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
@@ -52,7 +52,10 @@ def _name(organization: str, common_name: str = "") -> x509.Name:
 
 
 def lasting_talos_admin(authority: KeyPair, purpose: str) -> KeyPair:
-    """Valid as long as its CA. For an Ed25519 CA it is the same at each call, so it needs no place in the state."""
+    """Returns an admin's certificate that is valid as long as its CA.
+
+    With an Ed25519 CA every call returns the same one, so the state does not have to store it.
+    """
     seed = hmac.digest(authority.key.encode(), purpose.encode(), "sha256")
     key, issuer = ed25519.Ed25519PrivateKey.from_private_bytes(seed), authority.certificate
     subject = _name(TALOS_ADMIN, purpose)
@@ -74,7 +77,7 @@ def _uses(*, signs_certificates: bool) -> x509.KeyUsage:
 
 
 def new_authority(kind: str, now: datetime) -> KeyPair:
-    """With the key type, name, uses and lifetime that `talosctl gen secrets` gives one of this kind."""
+    """Returns a CA with the key type, name, uses and lifetime that `talosctl gen secrets` gives this kind."""
     key: SigningKey = ed25519.Ed25519PrivateKey.generate() if kind == TALOS else ec.generate_private_key(ec.SECP256R1())
     name = _name("talos" if kind == TALOS else "kubernetes")
     builder = (
@@ -92,7 +95,7 @@ def is_among(authority: KeyPair, pem: str) -> bool:
 
 
 def self_signed(key: SigningKey, now: datetime) -> KeyPair:
-    name = _name("stand-in")
+    name = _name("placeholder")
     builder = _builder(name, name, key, now, timedelta(days=1))
     return _signed(builder.add_extension(x509.BasicConstraints(True, None), critical=True), key, key)
 
@@ -135,7 +138,7 @@ def kubeconfig(cluster: str, ca: str, client: KeyPair, server: str, who: str = "
 
 
 def read_kubeconfig(text: str) -> tuple[str, KeyPair]:
-    """The CA and the client of a kubeconfig that Talos issued."""
+    """Returns the CA and the client's certificate of a kubeconfig that Talos issued."""
     config = documents.load(text)[0]
     login = config["users"][0]["user"]
     client = KeyPair(str(login["client-certificate-data"]), str(login["client-key-data"]))

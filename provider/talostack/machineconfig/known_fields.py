@@ -1,4 +1,4 @@
-"""The documents and fields that an older Talos cannot parse, though the talosctl of a newer one finds them valid."""
+"""The documents and fields that an older Talos cannot parse, although a newer talosctl finds them valid."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -53,12 +53,12 @@ _ADDED = {
         + _in_volumes("encryption.allowDiscards")
     ),
 }
-# It reached 1.12 before it reached 1.13.
+# Fields that a patch release of 1.12 had before 1.13 did.
 _ADDED_AGAIN = {"v1.13.4": "OOMConfig.strictCgroupClassOrdering"}
 
 
 def unknown_to(talos: str, config: MachineConfig) -> dict[str, str]:
-    """The kinds and fields that this Talos refuses, each with the next release that knows it."""
+    """Returns the config's kinds and fields that this Talos refuses, each with the next release that knows it."""
     # A release's alphas and betas count as the release.
     version = versions.parse(talos).finalize_version()
     again = {first: names for first, names in _ADDED_AGAIN.items() if versions.series(first) == versions.series(talos)}
@@ -73,7 +73,8 @@ def unknown_to(talos: str, config: MachineConfig) -> dict[str, str]:
 
 
 def unknown_to_installer(talos: str, config: MachineConfig) -> list[str]:
-    """Leaves out the installer's own settings, which a node's step adapts before an upgrade."""
+    """Returns what the installer cannot parse, except its own settings, which a node's step adapts before an
+    upgrade."""
     return [name for name in unknown_to(talos, config) if not name.startswith("machine.install.")]
 
 

@@ -15,7 +15,7 @@ _OPEN_TO_KUBELETS = re.compile(r"(.+\.)?(kubelet|node)\.kubernetes\.io/.+|topolo
 
 
 def node_labels(spec: "ClusterSpec", node: "Node", project: str, owner: str) -> dict[str, str]:
-    """`owner` is the id of a WorkerPool, and is empty for a cluster's own nodes."""
+    """Returns all of a node's labels. `owner` is the id of a WorkerPool, and is empty for a cluster's own nodes."""
     project = re.sub(r"[^A-Za-z0-9._-]+", "_", project)[:63].strip("._-")
     every = {ROLE: node.role, POOL: node.pool_name, PROJECT: project if node.pool.flavor else "", OWNER: owner}
     defaults = {key: value for key, value in every.items() if value}
@@ -23,7 +23,8 @@ def node_labels(spec: "ClusterSpec", node: "Node", project: str, owner: str) -> 
 
 
 def self_assignable(labels: dict[str, str]) -> dict[str, str]:
-    """Talos sends a node's labels in one update, which NodeRestriction rejects whole for one bad key."""
+    """Returns the labels that a kubelet may set. NodeRestriction rejects all of Talos's labels if one is not
+    allowed."""
     return {
         key: value
         for key, value in labels.items()
@@ -32,6 +33,6 @@ def self_assignable(labels: dict[str, str]) -> dict[str, str]:
 
 
 def taint_objects(taints: dict[str, str]) -> list[dict[str, str]]:
-    """Kubernetes's form of key to VALUE:EFFECT."""
+    """Converts a mapping of key to VALUE:EFFECT into Kubernetes's form."""
     split = ((key, *text.split(":")) for key, text in taints.items())
     return [{"key": key, **({"value": value} if value else {}), "effect": effect} for key, value, effect in split]

@@ -1,4 +1,4 @@
-"""The manifests that a control plane's config has Talos install."""
+"""The Kubernetes manifests that Talos installs from a control plane's config."""
 
 import hashlib
 import hmac
@@ -22,25 +22,26 @@ _URLS = {"network.cni.urls": "05", "externalCloudProvider.manifests": "30", "ext
 
 @dataclass(frozen=True, repr=False)
 class Source:
-    """The part of a config that gives one manifest."""
+    """The part of a config that defines one manifest."""
 
     field: str
-    """All that may be shown of it."""
+    """The setting's path, which is all that a message may show."""
     id: str
-    """Of Talos's resource."""
+    """The id of Talos's resource."""
     settings: Any
     contents: str | None = None
-    """An inline one's."""
+    """The text of an inline manifest."""
     downloaded: bool = False
 
 
 def sources(config: MachineConfig) -> dict[str, Source]:
-    """By a key that tells nothing, since an id may hold a URL's password."""
+    """Returns each manifest's source by a digest of its id, since an id may contain a URL's password."""
     return {_digest(config, each.id): each for each in (*_built_in(config), *_added(config))}
 
 
 def digests(configs: Iterable[MachineConfig]) -> dict[str, str]:
-    """Of each manifest's settings. Where control planes differ, the first that has the manifest counts."""
+    """Returns a digest of each manifest's settings. If control planes differ, the first that has the manifest
+    counts."""
     found: dict[str, str] = {}
     for config in configs:
         for key, source in sources(config).items():
@@ -49,7 +50,7 @@ def digests(configs: Iterable[MachineConfig]) -> dict[str, str]:
 
 
 def _digest(config: MachineConfig, value: Any) -> str:
-    """Keyed, so that no one who may read a namespace can test guesses at a Secret."""
+    """Returns a keyed digest, so that someone who may read the namespace cannot test guesses at a Secret."""
     key = str(config.get("cluster.secret")).encode()
     return hmac.new(key, json.dumps(value, sort_keys=True).encode(), hashlib.sha256).hexdigest()[:12]
 

@@ -1,4 +1,4 @@
-"""Where talosctl's merge does not do what it does elsewhere, and what puts that right."""
+"""Works around talosctl's merge, which erases some values that a later patch does not repeat."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from talostack.spec import documents
 from talostack.spec.documents import Keys, dig
 
 _PROVISIONING = (("provisioning", "diskSelector", "match"), ("provisioning", "minSize"), ("provisioning", "maxSize"))
-# Talos merges an expression or a size by replacing it, even with that of a patch that has none.
+# Talos replaces these expressions and sizes with those of the patch, even if the patch has none.
 _LOST: dict[str, tuple[Keys, ...]] = {
     **dict.fromkeys(("VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig"), _PROVISIONING),
     "ExistingVolumeConfig": (("discovery", "volumeSelector", "match"),),
@@ -19,7 +19,7 @@ _LOST: dict[str, tuple[Keys, ...]] = {
 
 
 def losing_nothing(patches: Sequence[str]) -> list[str]:
-    """Each patch of a document repeats what the earlier ones gave, and what it would otherwise erase."""
+    """Returns the patches, each extended by the earlier patches' values that it would otherwise erase."""
     given: dict[tuple[str, str, Keys], Any] = {}
 
     def complete(document: dict[str, Any]) -> bool:
@@ -44,7 +44,7 @@ def losing_nothing(patches: Sequence[str]) -> list[str]:
 
 
 def fills_a_gap(change: Change) -> bool:
-    """Whether a node gains a value that a merge may have erased."""
+    """Returns whether the change gives a node a value that a merge may have erased."""
     kind = re.split(r"[/.]", change.path)[0]
     return not change.old and any(change.path.endswith(".".join(("", *keys))) for keys in _LOST.get(kind, ()))
 
@@ -54,5 +54,5 @@ def _put(holder: Any, keys: Keys, value: Any) -> None:
         if holder.get(key) is None:
             holder[key] = {}
         if not isinstance(holder := holder[key], dict):
-            return  # talosctl names the mistake.
+            return  # The patch is malformed, and talosctl will report it.
     holder[keys[-1]] = value

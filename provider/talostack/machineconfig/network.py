@@ -1,4 +1,4 @@
-"""What the machine sources know about where the cluster stands."""
+"""What the machine configs need to know about the cluster's network, which the machine sources supply."""
 
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -10,20 +10,20 @@ from talostack.spec.cluster import ClusterSpec
 @dataclass(frozen=True)
 class ClusterNetwork:
     inner_endpoint: str
-    """The Kubernetes API's URL for nodes. On OpenStack it has the fixed address, as a floating IP may not work from
-    inside the network."""
+    """The URL at which nodes reach the Kubernetes API. On OpenStack it has the fixed IP, as a floating IP may not work
+    from inside the network."""
     api_public: str | None = None
-    """The address in front of it."""
+    """The address that forwards to the endpoint, such as a floating IP."""
     announces: bool = True
     """Whether the control planes hold the endpoint's address themselves."""
     subnet_cidr: str | None = None
     dhcp: bool = True
     project: str = ""
-    """These three are of the OpenStack servers."""
+    """The OpenStack project. Like `subnet_cidr` and `dhcp`, it applies only to servers."""
     owner: str = ""
     """A WorkerPool's id."""
     claimant: str = ""
-    """The id of the component, be it a cluster or a WorkerPool."""
+    """The id of the component, whether that is a cluster or a WorkerPool."""
 
     @property
     def api_vip(self) -> str:
@@ -31,7 +31,7 @@ class ClusterNetwork:
 
 
 def declared_site(spec: ClusterSpec) -> ClusterNetwork | None:
-    """Where the declaration itself says where the API is."""
+    """Returns the network if the declaration itself gives the API's address, and otherwise None."""
     if spec.invitation:
         return ClusterNetwork(spec.invitation.inner_endpoint, announces=False)
     if spec.adoption and spec.adoption.endpoint:

@@ -34,7 +34,7 @@ def completed(own: MachineConfig, generated: MachineConfig) -> MachineConfig:
             continue
         if path in _SHARED:
             raise Invalid(f"its {path} is not this cluster's or this pool's", _SHARED[path])
-        fix = "Leave the secrets out, or supply the bundle that it was made from as talos.secretsBundle"
+        fix = "Leave the secrets out, or supply the bundle that it was generated from as talos.secretsBundle"
         raise Invalid(f"its {path} is not this cluster's", fix)
     images = [path for path in IMAGES.values() if not own.get(path)]
     return own.taking(generated, HOSTNAME_DOCUMENT, HOSTNAME, STABLE_HOSTNAME, *SECRETS, *_SHARED, *_REPLACED, *images)

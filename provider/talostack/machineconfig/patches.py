@@ -1,4 +1,4 @@
-"""The user's patches: read, checked for what talosctl would let through, and put in order."""
+"""Reads the user's patches, refuses mistakes that talosctl would accept, and puts the patches in order."""
 
 import re
 import textwrap
@@ -56,7 +56,7 @@ class Patch:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it is a `config`, which stands in for all that comes before it."""
+        """Whether it is a `config`, which replaces the generated config and every earlier patch."""
         return self.path[-1] == "config"
 
     @property
@@ -65,7 +65,7 @@ class Patch:
 
     @property
     def boot_size(self) -> int:
-        """About what it adds to the user data."""
+        """Roughly how many bytes it adds to the user data."""
         manifests = [dig(document, "cluster", "inlineManifests") for document in documents.load(self.text)]
         return sum(map(len, self.values)) - sum(map(len, documents.scalars(manifests)))
 
@@ -96,7 +96,7 @@ def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
 
 
 def too_heavy(node: Node, patches: Sequence[Patch]) -> Problem | None:
-    """`patches` are the node's own."""
+    """Returns a problem if the patches of this node together are more than a node can hold."""
     if sum(len(patch.text) for patch in patches) <= MAX_CONFIG:
         return None
     cause = f"with the other patches of {node.name}, it is past {MAX_CONFIG // MIB} MiB, the most that a node can hold"
@@ -104,7 +104,7 @@ def too_heavy(node: Node, patches: Sequence[Patch]) -> Problem | None:
 
 
 def patches_for(node: Node, patches: list[Patch]) -> tuple[Patch, ...]:
-    """The cluster's, the pool's, the machine's, then the node's. A whole config starts the list afresh."""
+    """Returns the patches of the cluster, the pool, the machine and the node, from the last whole config on."""
     levels = dict.fromkeys([("talos",), pool_path(node.pool_name), node.path, ("nodeOverrides", node.name)])
     found = [patch for level in levels for patch in patches if patch.level == level]
     return tuple(found[max((index for index, patch in enumerate(found) if patch.is_whole), default=0) :])
@@ -135,26 +135,26 @@ def _checked(found: list[Any]) -> list[Any]:
         _check(document)
         _trim_manifests(document)
     if sum("kind" not in document for document in found) > 1:
-        raise Invalid("it holds several documents without a kind", "Give each as a patch of its own")
+        raise Invalid("it has several documents without a kind", "Give each as a patch of its own")
     return found
 
 
 def _sorted(value: Any) -> Any:
-    """The SDKs send a mapping's keys in an order that differs from run to run."""
+    """Sorts the keys at every depth, as the SDKs send them in an order that differs from run to run."""
     if isinstance(value, dict):
         return {key: _sorted(value[key]) for key in sorted(value)}
     return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
 def _without_empty_items(value: Any) -> Any:
-    """A stray `-` is a nil pointer to Talos, which crashes talosctl or slips through to the node."""
+    """Drops empty list items. Talos reads a stray `-` as a nil pointer, which crashes talosctl or reaches the node."""
     if isinstance(value, dict):
         return {key: _without_empty_items(item) for key, item in value.items()}
     return [_without_empty_items(item) for item in value if item is not None] if isinstance(value, list) else value
 
 
 def _trim_manifests(document: dict[str, Any]) -> None:
-    """talosctl writes broken YAML for text that starts blank, as a program's triple-quoted text does."""
+    """Removes leading blank space from inline manifests, for which talosctl would write broken YAML."""
     manifests = dig(document, "cluster", "inlineManifests")
     for manifest in manifests if isinstance(manifests, list) else []:
         if isinstance(contents := dig(manifest, "contents"), str) and contents[:1].isspace():
@@ -171,14 +171,14 @@ def _check(document: Any) -> None:
     if document.get("kind") == HOSTNAME_DOCUMENT:
         raise Invalid("it sets the host name", _ONE_NAME)
     if "$patch" in document and document.get("kind") in (None, "", "v1alpha1"):
-        raise Invalid("it deletes the whole config", "Put $patch under the key that is to go")
+        raise Invalid("it deletes the whole config", "Put $patch under the key that you want to remove")
     # To Talos a document of the kind v1alpha1 is the main one.
     tree = document | documents.under_its_kind(document)
     # A patch may give an image another repository. With no image at all, a node would choose its Kubernetes version.
     for keys in (place.path for path in (*MANAGED, *IMAGES.values()) for place in lookup.places(lookup.split(path))):
         for section in (keys[:length] for length in range(1, len(keys) + 1)):
             if dig(tree, *section, "$patch") == "delete":
-                fix = "Delete only the keys inside it that are to go" if section != keys else "Leave it in"
+                fix = "Delete single keys inside it instead" if section != keys else "Leave it in"
                 raise Invalid(f"it deletes {'.'.join(section)}, which holds what Talostack manages", fix)
     for path, fix in MANAGED.items():
         for place in lookup.places(lookup.split(path)):

@@ -1,4 +1,4 @@
-"""Throwaway secrets and addresses, to render and check configs before the real ones exist."""
+"""Throwaway secrets and addresses, with which Talostack renders and checks configs before the real ones exist."""
 
 import base64
 import os
@@ -19,7 +19,7 @@ from talostack.spec.sources.openstack import DEFAULT_CIDR
 # From a range reserved for documentation, and as long as a real address can be.
 API_VIP, API_FLOATING_IP, NODE_FLOATING_IP = "203.0.113.251", "203.0.113.252", "203.0.113.253"
 NODE_ADDRESS = "203.0.113.254"
-# Making a real RSA key takes a second. Only its size matters here, for the limit on user data.
+# Generating a real RSA key takes a second. Only its size matters here, for the limit on user data.
 _RSA_KEY_BYTES = 3250
 # What the real certificates, which have more extensions, add to a config.
 _SIZE_MARGIN = 1000
@@ -43,7 +43,7 @@ def bundle(now: datetime) -> str:
 
 
 def user_data_size(config: MachineConfig) -> int:
-    """At least what the config takes once the real secrets and addresses are in it."""
+    """Returns an upper bound on the size of the user data once it has the real secrets and addresses."""
     return len(config.user_data().encode()) + _SIZE_MARGIN
 
 

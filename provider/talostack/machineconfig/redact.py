@@ -1,4 +1,4 @@
-"""Keeping secrets out of what is shown."""
+"""Keeps secrets out of diffs, printed configs and messages."""
 
 import json
 import re
@@ -19,12 +19,12 @@ _MIN_DISTINCTIVE_LENGTH = 8
 
 
 def is_distinctive(text: str) -> bool:
-    """A shorter text would be found in many others by chance."""
+    """Returns whether the text is long enough not to occur in other texts by chance."""
     return len(text) >= _MIN_DISTINCTIVE_LENGTH
 
 
 def shown(path: str, value: str) -> str:
-    """The value at a path of a machine config, as far as it may be seen."""
+    """Returns the value at a path of a machine config, or as much of it as may be shown."""
     is_file = "\n" in value.strip()
     is_sensitive = is_file or lookup.is_in(path, Group.SECRET) or _SENSITIVE_TEXT.search(value)
     if value and is_sensitive and not lookup.is_in(path, Group.NEVER_SECRET):
@@ -34,14 +34,14 @@ def shown(path: str, value: str) -> str:
 
 
 def matcher(secrets: Collection[str]) -> Callable[[str], bool]:
-    """Tells whether a config's value is, or holds, one of the secrets."""
+    """Returns a function that tells whether a config's value is, or contains, one of the secrets."""
     # Some inputs are joined into one value, such as no_proxy.
     joinable = list(filter(is_distinctive, secrets))
     return lambda value: value in secrets or any(secret in value for secret in joinable)
 
 
 def redact_config(config: MachineConfig, secrets: Collection[str] = ()) -> MachineConfig:
-    """`secrets` are the user's own, which may stand at any path."""
+    """Returns the config without its secrets. `secrets` are the user's own, which can be at any path."""
     is_secret = matcher(secrets)
 
     def visit(path: str, value: Any) -> Any:
@@ -59,7 +59,7 @@ def redact_config(config: MachineConfig, secrets: Collection[str] = ()) -> Machi
 def scrub(message: str, secrets: Iterable[str]) -> str:
     """Removes the secrets, and each of their lines, from another program's message."""
     pieces = {line.strip() for secret in secrets for line in secret.splitlines()}
-    # As Go quotes them, and as YAML does.
+    # Add the forms in which Go and YAML quote them.
     pieces |= {json.dumps(piece, ensure_ascii=False)[1:-1] for piece in pieces}
     pieces |= {piece.replace("'", "''") for piece in pieces}
     for piece in sorted(pieces, key=len, reverse=True):
@@ -71,7 +71,7 @@ def scrub(message: str, secrets: Iterable[str]) -> str:
 
 
 def conceal(message: str, secrets: Iterable[str]) -> str:
-    """Blunter than `scrub`, for a message about a secret: all that it quotes goes, and each word of the secret."""
+    """Removes all quoted text and each word of the secrets from a message. Use it where `scrub` could miss a part."""
     words = {word for secret in secrets for word in _WORD.findall(secret.lower())}
     message = re.sub(r'"(?:[^"\\]|\\.)*("|$)|`.*`', REDACTED, message)
     return _WORD.sub(lambda word: REDACTED if word[0].lower() in words else word[0], message)

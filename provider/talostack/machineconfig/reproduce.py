@@ -1,4 +1,4 @@
-"""The patches that turn a generated machine config into one that a node runs."""
+"""For adoption: the patches that turn a generated machine config into the one that a node runs."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,11 +14,11 @@ from talostack.spec.layouts.layout import Group
 from talostack.spec.layouts.v1_9 import IMAGES, SECRETS
 from talostack.spec.problems import Path
 
-# Each holds something of Talostack's, so it is emptied key by key and never deleted.
+# These hold values that Talostack manages, so a patch deletes their other keys one by one, and never the section.
 _SHARED_SECTIONS = (*MANAGED, *IMAGES.values(), "machine.nodeLabels.", "machine.nodeAnnotations.")
 # Talos replaces this one whole, and cannot delete a key within it.
 _ATOMIC = ("cluster", "apiServer", "auditPolicy")
-# Nothing tells what a file, a manifest or a static pod holds.
+# A file, a manifest or a static pod can hold anything, so each counts as secret.
 _OPAQUE = (("machine", "files"), ("machine", "pods"), ("cluster", "inlineManifests"))
 _PATCHES: Path = ("talos", "configPatches")
 # A change to one of these disconnects nodes, invalidates every token or makes the Secrets unreadable.
@@ -41,31 +41,32 @@ def identity_input(change: Change) -> Path | None:
 
 @dataclass(frozen=True, repr=False)
 class Edit:
-    """It does not depend on any other, so nodes can share it."""
+    """One change to a config. It depends on no other, so nodes can share it."""
 
     keys: Keys
     """Empty for a document with a kind."""
     deletes: bool
     value: Any = field(compare=False)
-    """What is merged in afterwards, or None."""
-    essence: tuple[tuple[str, str], ...] = ()
+    """What is merged in after any deletion, or None."""
+    leaves: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of(cls, keys: Keys, value: Any, *, deletes: bool = False) -> "Edit":
-        return cls(keys, deletes, value, _essence(keys, value))
+        return cls(keys, deletes, value, _leaves(keys, value))
 
     @property
     def is_secret(self) -> bool:
         # Some registries take a token as the user's name.
         is_login = self.keys[:2] == ("machine", "registries") and "auth" in self.keys
-        return is_login or self.keys in _OPAQUE or any(redact.shown(path, text) != text for path, text in self.essence)
+        return is_login or self.keys in _OPAQUE or any(redact.shown(path, text) != text for path, text in self.leaves)
 
     def mentions(self, address: str) -> bool:
-        return any(text.partition("/")[0] == address for _, text in self.essence)
+        return any(text.partition("/")[0] == address for _, text in self.leaves)
 
 
 def edits(generated: MachineConfig, running: MachineConfig) -> list[Edit]:
-    """Of all but the node's name, its Kubernetes version and what else Talostack manages."""
+    """Returns the differences, except in the node's name, its Kubernetes version and whatever else Talostack
+    manages."""
     ours, theirs = generated.keeping_versions(running), running.with_name_of(generated)
     extra = [Edit.of((), each) for each in theirs.documents if "kind" in each and each not in ours.documents]
     return [*_compare((), ours.of_kind(None)[0], theirs.of_kind(None)[0]), *extra]
@@ -73,7 +74,7 @@ def edits(generated: MachineConfig, running: MachineConfig) -> list[Edit]:
 
 def _compare(keys: Keys, old: Any, new: Any) -> Iterator[Edit]:
     path = ".".join(keys)
-    before, after = _essence(keys, old), _essence(keys, new)
+    before, after = _leaves(keys, old), _leaves(keys, new)
     if (
         before == after
         or path in MANAGED
@@ -91,15 +92,15 @@ def _compare(keys: Keys, old: Any, new: Any) -> Iterator[Edit]:
         for key in old | new:
             yield from _compare((*keys, key), old.get(key), new.get(key))
     elif isinstance(new, list):
-        # Talos appends to a list, so any other change starts it afresh.
-        grows = _essence(keys, new[: len(old or ())]) == before
+        # Talos appends to a list, so any other change has to delete the list first.
+        grows = _leaves(keys, new[: len(old or ())]) == before
         yield Edit.of(keys, new[len(old or ()) :] if grows else new, deletes=not grows)
     else:
         # To Talos, an empty text in a patch means no change.
         yield Edit.of(keys, new, deletes=bool(before) and new in ("", "0"))
 
 
-def _essence(keys: Keys, value: Any) -> tuple[tuple[str, str], ...]:
+def _leaves(keys: Keys, value: Any) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(MachineConfig([_nested(keys, value) or {}]).flatten().items()))
 
 

@@ -114,7 +114,7 @@ def _extra_interfaces(pool: Pool) -> list[dict[str, Any]]:
 
 
 def _ephemeral_selector(pool: Pool) -> str | None:
-    """Returns the expression that picks the disk. Talos takes the first blank match, so it must fit no other."""
+    """Returns the expression that picks the disk. Talos takes the first blank match, so it must fit no other disk."""
     if not (disk := pool.ephemeral_disk):
         return None
     if disk.source == "volume":

@@ -19,7 +19,7 @@ GENERATION_FIELDS = {
 class Trust:
     issuer: KeyPair
     others: tuple[str, ...] = ()
-    """The certificates that it accepts beside its issuer's."""
+    """The certificates that it accepts in addition to its issuer's."""
 
     @property
     def accepted(self) -> tuple[str, ...]:
@@ -37,16 +37,17 @@ class Trust:
 
 
 def joined(certificates: Iterable[str]) -> str:
-    """As one PEM text in base64, for a client that has to trust them all."""
+    """Returns the certificates as one PEM text in base64, for a client that has to trust them all."""
     return base64.b64encode(b"".join(map(base64.b64decode, dict.fromkeys(certificates)))).decode()
 
 
 def apart(certificates: str) -> list[str]:
+    """Splits what `joined` returned."""
     each = re.findall(rb"(?s)-----BEGIN.*?-----END CERTIFICATE-----", base64.b64decode(certificates))
     return [base64.b64encode(pem + b"\n").decode() for pem in each]
 
 
 def mark(first: Iterable[str], current: Iterable[str]) -> str:
-    """Stands for the current CAs. It is empty while they are the first, so such a cluster needs no note of them."""
+    """Returns a digest of the current CAs. It is empty until the first rotation, so that nothing has to be stored."""
     now = "".join(current)
     return "" if now == "".join(first) else short_digest(now)

@@ -1,4 +1,4 @@
-"""Rendering with stand-ins for what does not exist yet, to find all that talosctl or Nova would reject."""
+"""Renders the configs with placeholders for what does not exist yet, to find all that talosctl or Nova would reject."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -34,8 +34,8 @@ class TrialRender:
         self._site = placeholders.site(spec)
         self._exposed = {node.name for node in with_floating_ip(spec, list(nodes))}
         self._patches, self._unreadable = read_patches(spec)
-        doubtful = (*declaration.unknown, *declaration.stand_ins)
-        self._has_every_patch = not (self._unreadable or any({"configPatches", "config"} & {*p} for p in doubtful))
+        uncertain = (*declaration.unknown, *declaration.stand_ins)
+        self._has_every_patch = not (self._unreadable or any({"configPatches", "config"} & {*p} for p in uncertain))
 
     def run(self) -> tuple[dict[str, MachineConfig], list[Problem]]:
         problems = {problem.path: problem for problem in self._unreadable}
@@ -44,7 +44,7 @@ class TrialRender:
         for group, (base, found) in zip(groups, in_parallel(self._try, groups), strict=True):
             bases |= {node.name: base for node in group.nodes if base}
             for problem in found:
-                # A patch of the cluster's fails for every pool.
+                # A patch of the cluster's fails for every pool, so report it once.
                 problems.setdefault(problem.path, problem)
         configs = {node.name: self._personal(bases[node.name], node) for node in self._nodes if node.name in bases}
         return configs, list(problems.values())
@@ -60,7 +60,7 @@ class TrialRender:
         try:
             base = self._checked(group)
         except TalosError:
-            return None, list(self._culprits(group))
+            return None, list(self._failing_patches(group))
         except Invalid as invalid:
             return None, self._declaration.sound([replace(invalid.at(*group.patches[0].path), related=_IDENTITY)])
         harmful = (flaw.blame(group.nodes[0], group.patches) for flaw in self._flaws(group, base))
@@ -69,7 +69,7 @@ class TrialRender:
 
     def _flaws(self, group: Group, base: MachineConfig) -> Iterator[Flaw]:
         spec, node = self._declaration.spec, group.nodes[0]
-        # A contract that is too new is refused as such.
+        # A contract that is too new has a problem of its own, and would cause many of these.
         if versions.series(self._renderer.contract) <= versions.series(talos := spec.talos_version(node.pool)):
             yield from review.of_unknown_fields(base, talos)
         adopted, is_own = review.is_adopted(spec, node), any(patch.is_whole for patch in group.patches)
@@ -98,8 +98,8 @@ class TrialRender:
         renderer.talosctl.validate(text, renderer.secrets_with(self._bundle), mode)
         return base
 
-    def _culprits(self, group: Group) -> Iterator[Problem]:
-        """Adds the patches one by one, leaving out each that fails."""
+    def _failing_patches(self, group: Group) -> Iterator[Problem]:
+        """Finds the patches that fail, by adding them one at a time and leaving out each that does."""
         node, good = group.nodes[0], replace(group, patches=tuple(patch for patch in group.patches if patch.is_whole))
         try:
             base = self._checked(good)

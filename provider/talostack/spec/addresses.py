@@ -21,7 +21,7 @@ def https_url(host: str, port: int = KUBERNETES_PORT) -> str:
 
 
 def covered(address: str, entries: Iterable[str]) -> bool:
-    """The entries are ranges, or those of a `no_proxy`."""
+    """Returns whether one of the entries contains the address. They are ranges, or the entries of a `no_proxy`."""
 
     def covers(entry: str) -> bool:
         try:
@@ -91,7 +91,7 @@ def _certificate_name(text: str) -> str:
 
 
 def _url(text: str) -> str:
-    """The message leaves the value out, as a URL may hold a password."""
+    """Returns the normalised URL. The error does not quote it, as a URL may contain a password."""
     try:
         parts = urlsplit(text)
         untidy = parts.query or parts.fragment or " " in text or not text.isprintable()

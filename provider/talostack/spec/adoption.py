@@ -1,4 +1,4 @@
-"""Inputs about a cluster that was running before Talostack met it."""
+"""Inputs about a running cluster that Talostack did not create."""
 
 from typing import Annotated
 
@@ -10,7 +10,8 @@ from talostack.spec.model import Model
 
 
 def _verbatim_endpoint(text: str) -> str:
-    """It is the issuer in every service account's token, so even `:443` or a last `/` counts."""
+    """Checks the URL and returns it unchanged. It is the issuer of every service account token, so even `:443`
+    counts."""
     addresses.public_url(text)
     return text
 
@@ -19,18 +20,21 @@ ClusterName = Annotated[fields.Text, matching(r"\w[ -~]{0,254}", "a cluster's na
 
 
 class Adoption(Model):
-    """Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is
-    made, this section has to stay."""
+    """Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this
+    section for as long as the stack exists."""
 
     locked: fields.Flag = True
-    """Only read the cluster, and show each node's differences. Turn it off once you have understood them."""
+    """Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have
+    reviewed the differences."""
     endpoint: Annotated[fields.Text, AfterValidator(_verbatim_endpoint)] | None = None
-    """The nodes' own `cluster.controlPlane.endpoint`, letter for letter, if that is not `kubernetes.endpoint`."""
+    """The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`."""
     cluster_name: ClusterName | None = None
-    """The nodes' own `cluster.clusterName`, if that is not `name`."""
+    """The value of `cluster.clusterName` on the nodes, if it differs from `name`."""
     talos_endpoints: Unique[addresses.Host] = Field(default=[])
-    """Where Pulumi reaches the control planes' Talos API, such as their floating IPs. By default their addresses."""
+    """The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each
+    machine's `address`."""
     may_reset: fields.Flag = False
-    """Reset machines as in any other cluster: when they are removed or rebuilt, and in a destroy."""
+    """Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster
+    that it created."""
     from_talostack: fields.Flag = False
     """Take over nodes that another Talostack stack has marked as its own. Set it only once that stack is gone."""

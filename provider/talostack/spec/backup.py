@@ -23,16 +23,16 @@ Recipient = Annotated[fields.Text, AfterValidator(_recipient)]
 
 
 class Backup(Model):
-    """Where backups go, who can open them, and how often `talostack watch` takes one."""
+    """Where backups are stored, who can decrypt them, and how often `talostack watch` takes one."""
 
     to: Place | None = None
-    """A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative
-    path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is
-    `.talostack-backups`, which git ignores."""
+    """Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in
+    `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi
+    program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores."""
     recipients: fields.Unique[Recipient] = Field(default=[])
-    """Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or
-    else under the state's passphrase."""
+    """The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with
+    `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase."""
     every: fields.Duration | None = None
-    """The time between two scheduled backups. By default there are none."""
+    """The time between scheduled backups, such as `6h`. By default there are no scheduled backups."""
     keep: fields.Number = Field(default=30, ge=1)
-    """How many scheduled backups are kept."""
+    """The number of scheduled backups to keep."""

@@ -1,4 +1,4 @@
-"""Where a backup goes, and to whom it is encrypted, as users write them."""
+"""Parses where backups are stored, and the keys to which they are encrypted."""
 
 import posixpath
 import re
@@ -20,7 +20,7 @@ _ENDPOINT = re.compile(r"https?://[^\s@/]+(/\S*)?")
 class BucketAddress:
     name: str
     prefix: str
-    """Empty, or with a slash at its end."""
+    """Empty, or ending in a slash."""
     query: str
 
     @property
@@ -28,11 +28,12 @@ class BucketAddress:
         return dict(parse_qsl(self.query, keep_blank_values=True))
 
     def url(self, name: str = "") -> str:
-        return f"s3://{self.name}/{self.prefix}{name}" + f"?{self.query}" * bool(self.query)
+        url = f"s3://{self.name}/{self.prefix}{name}"
+        return f"{url}?{self.query}" if self.query else url
 
 
 def bucket(place: str) -> BucketAddress | None:
-    """None for a folder. Errors do not quote the text, in which someone may have put a key."""
+    """Returns the bucket, or None for a folder. Errors do not quote the text, in which someone may have put a key."""
     if not place.isprintable() or not place:
         raise Invalid("it is neither a path nor a URL", "Give a folder, or s3://BUCKET/PREFIX")
     if not _SCHEME.match(place):
@@ -40,7 +41,7 @@ def bucket(place: str) -> BucketAddress | None:
     if not (match := _BUCKET.fullmatch(place)):
         raise Invalid("it is a URL, but not s3://BUCKET/PREFIX", "Give that, with no key in it, or a folder's path")
     prefix = (match[2] or "").strip("/")
-    address = BucketAddress(match[1], prefix + "/" * bool(prefix), match[3] or "")
+    address = BucketAddress(match[1], prefix and f"{prefix}/", match[3] or "")
     if address.options.keys() - _OPTIONS or not all(address.options.values()):
         fix = "Keys go in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in a profile"
         raise Invalid(f"after the ? it may only set {', '.join(_OPTIONS)}", fix)
@@ -50,16 +51,16 @@ def bucket(place: str) -> BucketAddress | None:
 
 
 def split(location: str) -> tuple[str, str]:
-    """A file's place, and its name there."""
+    """Returns the folder or bucket of a file, and the file's name."""
     if address := bucket(location):
         prefix, _, name = address.prefix.rstrip("/").rpartition("/")
-        return BucketAddress(address.name, prefix + "/" * bool(prefix), address.query).url(), name
+        return BucketAddress(address.name, prefix and f"{prefix}/", address.query).url(), name
     folder, name = posixpath.split(location)
     return folder or ".", name
 
 
 def recipient(text: str) -> Any:
-    """The text is not quoted, as it may be a private key."""
+    """Parses a public key. Errors do not quote the text, as it may be a private key."""
     if re.search(r"SECRET-KEY|PRIVATE KEY", text, re.IGNORECASE):
         raise Invalid("it is a private key", "Give the public one, which `age-keygen -y FILE` prints")
     try:

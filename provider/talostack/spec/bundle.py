@@ -31,7 +31,7 @@ _FIX = "Give the whole text that `talosctl gen secrets` wrote, not its path"
 
 @dataclass(frozen=True, repr=False)
 class KeyPair:
-    """A certificate and its key, each PEM in base64, as Talos writes them."""
+    """A certificate and its key, each as base64-encoded PEM, as Talos writes them."""
 
     crt: str
     key: str
@@ -60,7 +60,7 @@ def authority(text: str, name: str) -> KeyPair:
 
 
 def rotatable(text: str) -> dict[str, KeyPair]:
-    """Talos has no way to move a cluster to another etcd or aggregator CA."""
+    """Returns the Talos and Kubernetes CAs. Talos cannot move a cluster to another etcd or aggregator CA."""
     return {name: authority(text, name) for name in (TALOS, KUBERNETES)}
 
 

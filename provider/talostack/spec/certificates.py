@@ -8,17 +8,17 @@ from talostack.spec.model import Model
 
 
 class Certificates(Model):
-    """Rotating the CAs, which is the only way to end a credential before it expires."""
+    """Rotation of the CAs, which is the only way to revoke a credential before it expires."""
 
     talos_ca_generation: fields.Number = Field(default=1, ge=1, le=100)
-    """Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It
-    never goes down."""
+    """Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You
+    cannot lower it."""
     kubernetes_ca_generation: fields.Number = Field(default=1, ge=1, le=100)
-    """Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down."""
+    """Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it."""
     restart_pods: fields.Flag = True
-    """Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod
-    trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart
-    them yourself."""
+    """After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod
+    trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart
+    the pods yourself."""
 
     @property
     def generations(self) -> dict[str, int]:

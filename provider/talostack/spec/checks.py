@@ -21,7 +21,7 @@ KUBERNETES_VERSION: Path = ("kubernetes", "version")
 
 
 def check(declaration: Declaration) -> list[Problem]:
-    """Everything that can be told from the declaration alone."""
+    """Returns every problem that can be found from the declaration alone."""
     spec = declaration.spec
     nodes = declared_nodes(spec)
     found = itertools.chain(
@@ -56,7 +56,7 @@ def _versions(spec: ClusterSpec) -> Iterator[Problem]:
             cause = f"Talos {talos} cannot read configs of the newer contract {contract}"
             yield Problem(("talos", "configContract"), cause, "Lower it, or leave it out", (TALOS_VERSION,))
         if versions.series(talos) > versions.NEWEST_TESTED_TALOS:
-            cause = f"Talos {talos} is supported but untested: the lab goes up to 1.12"
+            cause = f"Talos {talos} is supported but untested: Talostack is tested up to 1.12"
             yield Problem(pinned or TALOS_VERSION, cause, "Try it on a spare cluster first", warning=True)
 
 
@@ -67,7 +67,7 @@ def _pools(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
         fix = f"Use an odd number, such as {count + 1}"
         yield Problem(("controlPlane", key), cause, fix, warning=bool(spec.adoption))
     if CONTROL_PLANE in spec.workers:
-        yield Problem(("workers", CONTROL_PLANE), "the control planes have this name", "Rename the pool")
+        yield Problem(("workers", CONTROL_PLANE), "this name is reserved for the control planes", "Rename the pool")
     for pool, node in {node.pool_name: node for node in nodes if len(node.name) > MAX_HOST_NAME}.items():
         cause = f"the host name {node.name} is longer than {MAX_HOST_NAME} characters"
         if node.is_control_plane:
@@ -96,7 +96,7 @@ def _overrides(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
             )
             yield Problem(path, "no node has this name", fix, related)
         elif not (override.retired or override.hold):
-            cause = "the pool's count does not reach this node, so this has no effect"
+            cause = "the pool's count is too low to include this node, so this override has no effect"
             related += ((*path, "retired"), (*path, "hold"))
             yield Problem(path, cause, "Remove it, or raise the count", related, warning=True)
 
@@ -114,24 +114,24 @@ def _labels(spec: ClusterSpec) -> Iterator[Problem]:
     }
     for path, labels in holders.items():
         for key in sorted(reserved & labels.keys()):
-            yield Problem((*path, "labels", key), "this label is set for you", "Use a key of your own")
+            yield Problem((*path, "labels", key), "Kubernetes or Talostack sets this label", "Use a key of your own")
 
 
 def _images(spec: ClusterSpec) -> Iterator[Problem]:
     talos, image = spec.talos, spec.cloud.image
     fix = "Put them in the schematic, or leave the schematic out"
     if talos.schematic and (talos.extensions or talos.kernel_args):
-        yield Problem(("talos", "schematic"), "extensions or kernelArgs cannot be added to an id", fix)
+        yield Problem(("talos", "schematic"), "a schematic id excludes extensions and kernelArgs", fix)
     for name, pool in spec.pools.items():
         if (pool.schematic or talos.schematic) and (pool.extensions or pool.kernel_args):
             path = (*pool_path(name), "extensions" if pool.extensions else "kernelArgs")
             yield Problem(path, "they cannot be added to a schematic id", fix)
         if pool.installer and pool.traits.installs_itself and (pool.schematic or pool.extensions or pool.kernel_args):
-            cause = "the pool's schematic, extensions and kernelArgs would have no effect beside it"
+            cause = "with an installer, the pool's schematic, extensions and kernelArgs would have no effect"
             yield Problem((*pool_path(name), "installer"), cause, "Build them into it, or leave it out")
     if spec.tailscale and (talos.schematic or talos.installer or any(pool.schematic for pool in spec.pools.values())):
-        cause = "Talostack cannot add its extension to a schematic id or an installer of yours"
-        yield Problem(("tailscale",), cause, "Make sure that it holds siderolabs/tailscale", warning=True)
+        cause = "Talostack cannot add the Tailscale extension to a schematic id or an installer of yours"
+        yield Problem(("tailscale",), cause, "Make sure that yours includes siderolabs/tailscale", warning=True)
     if image.name and image.properties:
         cause = "Talostack does not change an image that you name"
         yield Problem(("openstack", "image", "properties"), cause, "Set them with `openstack image set`")
@@ -165,7 +165,7 @@ def _settings(spec: ClusterSpec) -> Iterator[Problem]:
     kubernetes = spec.kubernetes
     if kubernetes.image_max_age and fields.seconds(kubernetes.image_max_age) <= KUBELET_MIN_IMAGE_AGE:
         cause = "the kubelet refuses to start unless this is above its minimum age of 2m"
-        yield Problem(("kubernetes", "imageMaxAge"), cause, "Give more, such as 7d")
+        yield Problem(("kubernetes", "imageMaxAge"), cause, "Give a longer time, such as 7d")
     if kubernetes.image_max_age and not versions.limits_image_age(kubernetes.version):
         cause = f"the kubelet of Kubernetes {kubernetes.version} refuses to start with it"
         yield Problem(("kubernetes", "imageMaxAge"), cause, "Leave it out, or use 1.30 or later", (KUBERNETES_VERSION,))
@@ -180,9 +180,11 @@ def _registries(spec: ClusterSpec) -> Iterator[Problem]:
         path = ("talos", "registries", host)
         login = ((*path, "username"), (*path, "password"))
         if host == "*" and (registry.username or registry.password):
-            yield Problem(login[0], "Talos takes no login for every registry", "Put it under the mirror's own host")
+            yield Problem(login[0], "Talos does not accept a login under *", "Put it under the mirror's own host")
         elif bool(registry.username) != bool(registry.password):
-            yield Problem(login[bool(registry.username)], "a login needs both parts", "Add it", login)
+            yield Problem(
+                login[bool(registry.username)], "a login needs both a username and a password", "Add it", login
+            )
         if registry.skip_fallback and not registry.mirrors:
             cause = "there are no mirrors, so nothing could be pulled"
             yield Problem((*path, "skipFallback"), cause, "Add mirrors, or leave it out", ((*path, "mirrors"),))
@@ -206,11 +208,13 @@ def _adoption(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
         yield Problem(("talos", "secretsBundle"), "an adoption needs it", fix)
     if adoption.endpoint and spec.control_plane.vip:
         fix = "Leave one out. A shared address that the nodes already hold can stay in their patches"
-        yield Problem(VIP, "it and adoption.endpoint each say where the nodes find the API", fix)
+        yield Problem(VIP, "both it and adoption.endpoint say where the nodes reach the API", fix)
     for name, pool in spec.pools.items():
         if name == CONTROL_PLANE and not pool.machines:
             fix = "List them under machines, even if they are OpenStack servers"
-            yield Problem(pool_path(name), "Talostack did not make these nodes", fix, source_paths(name))
+            yield Problem(
+                pool_path(name), "an adopted cluster's control planes must exist already", fix, source_paths(name)
+            )
         elif adoption.locked and not pool.machines:
-            cause = "Talostack would have to make its nodes, and adoption.locked is set"
+            cause = "Talostack would have to create this pool's nodes, but adoption.locked is set"
             yield Problem(pool_path(name), cause, "Unlock first. To hold work back later, use rollout.paused")

@@ -20,26 +20,27 @@ CONTROL_PLANE = "controlplane"
 
 
 class Timeouts(Model):
-    """How long a step waits before it fails and names the likely cause."""
+    """How long Talostack waits before it fails and names the likely cause."""
 
     reach: fields.Duration = "3m"
-    """For any sign of life from a new server. Raise it for bare-metal flavors."""
+    """How long to wait for the first response from a new server. Raise it for bare-metal flavors."""
     node: fields.Duration = "15m"
-    """For each later stage of a node: to boot, to join, to be Ready."""
+    """How long to wait for each later stage of a node: to boot, to join, and to become Ready."""
     drain: fields.Duration = "5m"
-    """For a node's pods to be evicted, within their disruption budgets, and its volumes to detach."""
+    """How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to
+    detach."""
     check: fields.Duration = "5m"
-    """For each of `rollout.checks` to pass."""
+    """How long to wait for each command in `rollout.checks` to succeed."""
     safe: fields.Duration = "1m"
-    """For other nodes to come back, when it is not safe to take one down."""
+    """How long to wait for other nodes to recover, when it is not safe to take a node out of service."""
 
 
 class ClusterSpec(Model):
     """A Talos Linux Kubernetes cluster on OpenStack, on bare metal or in pods."""
 
     name: fields.Name = ""
-    """The cluster's name, which starts the names of its nodes and cloud resources. Fixed at creation. By
-    default the resource's name."""
+    """The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi
+    resource. Fixed at creation."""
     talos: Talos
     kubernetes: Kubernetes
     openstack: OpenStack | None = None
@@ -48,7 +49,7 @@ class ClusterSpec(Model):
     workers: dict[fields.Name, Pool] = Field(default={})
     """Worker pools, by name."""
     labels: Labels = Field(default={})
-    """Labels for every node."""
+    """Kubernetes labels for every node."""
     node_overrides: dict[fields.Text, NodeOverride] = Field(default={})
     """Settings for single nodes, by node name."""
     rollout: Rollout = Field(default_factory=Rollout)
@@ -57,20 +58,23 @@ class ClusterSpec(Model):
     timeouts: Timeouts = Field(default_factory=Timeouts)
     adoption: Adoption | None = None
     deletion_protection: fields.Flag | None = None
-    """From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can
-    still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed."""
+    """Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes
+    can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you
+    confirm."""
     issue_join_token: fields.Flag = False
-    """Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA."""
+    """Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as
+    long as the Talos CA."""
     _invitation: JoinToken | None = PrivateAttr(default=None)
 
     def as_guest(self, invitation: JoinToken) -> "ClusterSpec":
-        """For a WorkerPool: the control plane is another's, and only the workers count."""
+        """Returns a copy for a WorkerPool, in which only the workers count, as the control plane is another stack's."""
         guest = self.model_copy()
         guest._invitation = invitation
         return guest
 
     @property
     def invitation(self) -> JoinToken | None:
+        """The token of a WorkerPool, or None for a cluster."""
         return self._invitation
 
     @property
@@ -86,24 +90,26 @@ class ClusterSpec(Model):
         return self.invitation.cluster if self.invitation else adopted or self.name
 
     def node_stem(self, pool: str) -> str:
+        """Returns the part of the pool's node names that comes before the number."""
         return self.name if self.invitation else f"{self.name}-{pool}"
 
     def talos_version(self, pool: Pool) -> str:
         return pool.talos_version or self.talos.version
 
     def own_installer(self, pool: Pool) -> str | None:
-        """The cluster's is not for a pool that needs another image."""
+        """Returns the user's installer for the pool. A pool that needs another image does not get the cluster's."""
         differs = pool.schematic or pool.kernel_args or set(pool.extensions) - set(self.talos.extensions)
         return pool.installer or (None if differs else self.talos.installer)
 
     @property
     def talos_versions(self) -> list[str]:
-        """Those that the pools run, oldest first."""
+        """The versions that the pools run, oldest first."""
         return sorted({self.talos_version(pool) for pool in self.pools.values()}, key=versions.parse)
 
     @property
     def pools(self) -> dict[str, Pool]:
-        """The control plane, then the workers by name. The order in the declaration means nothing."""
+        """The control plane, then the worker pools sorted by name, so that the order in the declaration has no
+        effect."""
         workers = {name: self.workers[name] for name in sorted(self.workers) if name != CONTROL_PLANE}
         return workers if self.invitation else {CONTROL_PLANE: self.control_plane, **workers}
 
@@ -135,7 +141,7 @@ class ClusterSpec(Model):
 
     @property
     def shared_addresses(self) -> dict[str, SharedAddress]:
-        """Those on OpenStack, by purpose."""
+        """The shared addresses on OpenStack, by purpose."""
         cloud, found = self.cloud, {}
         if CONTROL_PLANE in self.pools_of(OPENSTACK):
             private = self.tailnet and cloud.api.floating_ip is None

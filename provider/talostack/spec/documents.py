@@ -1,4 +1,4 @@
-"""YAML in and out, without YAML's guesses about types.
+"""Reads and writes YAML without guessing types.
 
 An unquoted scalar stays as it was written, so `1.10`, `no` and `0644` reach their reader unchanged.
 """
@@ -45,12 +45,12 @@ def encode_like(text: str, original: bytes) -> bytes:
 
 
 def load(text: str) -> list[Any]:
-    """The documents in the text, without the empty ones. Errors never quote it, as it may be secret."""
+    """Returns the documents in the text, without the empty ones. Errors never quote the text, as it may be secret."""
     return Reader(text).documents()
 
 
 def lines(text: str) -> dict[Path, int]:
-    """The line of each key and each item of a list."""
+    """Returns the line of each key and of each item of a list."""
     found: dict[Path, int] = {}
     Reader(text, found).documents()
     return found
@@ -67,7 +67,7 @@ def dump(documents: Iterable[Any]) -> str:
 
 
 def dig(document: Any, *path: str) -> Any:
-    """The value at the path, or None."""
+    """Returns the value at the path, or None."""
     for key in path:
         document = document.get(key) if isinstance(document, dict) else None
     return document
@@ -94,7 +94,7 @@ def is_true(value: Any) -> bool:
 
 
 def scalars(value: Any) -> list[str]:
-    """Every text in the value, at any depth."""
+    """Returns every text in the value, at any depth."""
     if isinstance(value, dict | list | tuple):
         items = value.values() if isinstance(value, dict) else value
         return [text for item in items for text in scalars(item)]
@@ -102,7 +102,7 @@ def scalars(value: Any) -> list[str]:
 
 
 def weigh(value: Any) -> tuple[int, int]:
-    """How many values it holds, and how many characters they and their keys have."""
+    """Returns how many values it holds, and how many characters they and their keys have."""
     count, size, level = 0, 0, [value]
     while level:
         count += len(level)
@@ -136,7 +136,7 @@ def _node(value: Any) -> yaml.Node:
 
 
 def spell_scalar(value: str | bool | float) -> str:
-    """Pulumi turns every number into a float, so whole ones lose their fraction again."""
+    """Returns the value as YAML text. Pulumi turns every number into a float, so a whole number loses its `.0` here."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -1,6 +1,6 @@
 """The kinds of value that inputs take, apart from addresses.
 
-Each accepts harmless untidiness and yields one spelling.
+Each accepts harmless variations, such as spaces or another case, and returns one normal form.
 """
 
 import contextlib
@@ -91,7 +91,7 @@ def _contract(text: str) -> str:
     text, oldest, newest = text.lower(), versions.OLDEST_TALOS, versions.NEWEST_TESTED_TALOS
     if not re.fullmatch(r"v?\d\.\d\d?(\.\d+)?", text, re.ASCII) or not oldest <= versions.series(text) <= newest:
         known = f"v{versions.spell_series(oldest)} to v{versions.spell_series(newest)}"
-        raise Invalid(f"'{text}' is not a supported contract", f"Use one from {known}, with its v")
+        raise Invalid(f"'{text}' is not a supported contract", f"Use one from {known}, including the v")
     return "v" + versions.spell_series(versions.series(text))
 
 

@@ -1,4 +1,4 @@
-"""What an installer's name tells about Secure Boot."""
+"""Container image references."""
 
 import re
 
@@ -16,7 +16,8 @@ def with_tag(image: str, tag: str) -> str:
 
 
 def is_signed(installer: str) -> bool | None:
-    """None for a build of the user's own."""
+    """Returns whether the installer is signed for Secure Boot, going by its name. None for a build of the user's
+    own."""
     if match := _FROM_FACTORY.fullmatch(installer):
         return bool(match["signed"])
     return False if _STOCK.fullmatch(installer) else None

@@ -1,4 +1,4 @@
-"""Reading the model's own type annotations."""
+"""Reads the input models' own type annotations and docstrings."""
 
 import ast
 import functools
@@ -17,7 +17,7 @@ from talostack.spec.problems import Path
 
 
 def bare(annotation: Any) -> Any:
-    """The type without its validators, and without None."""
+    """Returns the type without its validators, and without None."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (Annotated, typing.Union, types.UnionType):
         return bare(arguments[0])
@@ -29,25 +29,26 @@ def is_model(annotation: Any) -> bool:
 
 
 def item_type(annotation: Any) -> Any:
-    """What a list or a map holds, or None for any other type."""
+    """Returns the type that a list or a map holds, or None for any other type."""
     return bare(typing.get_args(annotation)[-1]) if typing.get_origin(annotation) in (list, dict) else None
 
 
 @functools.cache
 def fields_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
-    """The fields, by the names that users write."""
+    """Returns the fields, by the names that users write."""
     return {field.alias or name: field for name, field in model.model_fields.items()}
 
 
 @functools.cache
 def descriptions_of(model: type[BaseModel]) -> dict[str, str]:
-    """Of the fields that have one, by the names that users write."""
+    """Returns the fields' descriptions, by the names that users write."""
     texts = _field_docstrings(model)
     return {field.alias or name: texts[name] for name, field in model.model_fields.items() if name in texts}
 
 
 def along(model: type[BaseModel], path: Path) -> Iterator[tuple[Any, FieldInfo | None]]:
-    """The type at each step of the path, with its field if it is one. It ends where the model does."""
+    """Yields the type at each step of the path, with its field if it is one. It stops where the path leaves the
+    model."""
     current: Any = model
     for part in path:
         field = fields_of(current).get(str(part)) if is_model(current) else None
@@ -58,7 +59,7 @@ def along(model: type[BaseModel], path: Path) -> Iterator[tuple[Any, FieldInfo |
 
 
 def with_indexes(model: type[BaseModel], path: Path) -> Path:
-    """A path into a lone value that stands for a list, as the path into that list."""
+    """Adds the index 0 to a path that leads into a single value which the user gave in place of a list."""
     for length, (kind, _) in enumerate(along(model, path), 1):
         if typing.get_origin(kind) is list and isinstance(next(iter(path[length:]), 0), str):
             return (*path[:length], 0, *path[length:])
@@ -66,12 +67,15 @@ def with_indexes(model: type[BaseModel], path: Path) -> Path:
 
 
 def marked(model: type[BaseModel], path: Path, marker: type) -> bool:
-    """Whether the path leads to, or into, a field with that marker."""
+    """Returns whether the path leads to, or into, a field with that marker."""
     return any(field and marker in field.metadata for _, field in along(model, path))
 
 
 def _field_docstrings(model: type) -> dict[str, str]:
-    """By the fields' Python names, with the inherited ones."""
+    """Returns the docstrings of the model's own and inherited fields, by their Python names.
+
+    Pydantic could read them too, but it does so at import, which costs a tenth of the provider's start-up time.
+    """
     own = (each for each in reversed(model.__mro__) if each.__module__.partition(".")[0] != "pydantic")
     return {name: text for each in own for name, text in _in_module(each.__module__).get(each.__name__, {}).items()}
 

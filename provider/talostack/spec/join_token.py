@@ -1,4 +1,4 @@
-"""What a TalosCluster tells a WorkerPool: the text of the output `joinToken`."""
+"""The output `joinToken`, in which a TalosCluster tells a WorkerPool how to join it."""
 
 import base64
 from dataclasses import dataclass, field

@@ -17,27 +17,28 @@ class Kubernetes(Model):
     """Kubernetes: its version, its networks and its API."""
 
     version: fields.KubernetesVersion = Field(examples=["1.34.3"])
-    """The Kubernetes release."""
+    """The Kubernetes release, such as `1.34.3`."""
     cni: Annotated[str, one_of("flannel", "none")] = "flannel"
-    """`flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for Ready nodes."""
+    """The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to
+    become Ready."""
     pod_cidrs: Unique[addresses.Cidr] = Field(default=["10.244.0.0/16"])
-    """The pods' range. A new cluster takes only IPv4. Fixed at creation."""
+    """The address range for pods. A new cluster supports only IPv4. Fixed at creation."""
     service_cidrs: Unique[addresses.Cidr] = Field(default=["10.96.0.0/12"])
-    """The services' range. A new cluster takes only IPv4. Fixed at creation."""
+    """The address range for Services. A new cluster supports only IPv4. Fixed at creation."""
     kube_proxy: fields.Flag = True
     """Run kube-proxy. Turn it off for a CNI that replaces it."""
     schedule_on_control_planes: fields.Flag = False
-    """Let workloads run on the control planes, as a cluster without workers needs."""
+    """Let workloads run on the control planes. A cluster without workers needs this."""
     external_cloud_provider: fields.Flag = False
-    """Leave nodes for a cloud controller manager to initialise. Until it runs, they carry its taint."""
+    """Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node."""
     image_max_age: fields.Duration | None = None
-    """The kubelet removes container images that have been unused this long, such as `7d`."""
+    """How long a container image may stay unused before the kubelet removes it, such as `7d`."""
     endpoint: Annotated[addresses.Endpoint | None, Late] = None
-    """Your own name for the API, such as `api.example.com`, with an optional port. It goes in the certificate
-    and the kubeconfig; point it at the `apiAddress` output. Control planes on `machines` without a `vip` use it
-    themselves, and it is then fixed at creation."""
+    """Your own DNS name for the Kubernetes API, such as `api.example.com`, with an optional port. Talostack puts it in
+    the certificate and the kubeconfig; you point it at the output `apiAddress`. If the control planes are `machines`
+    without a `vip`, the nodes also use it, and it is fixed at creation."""
     cert_sans: Annotated[Unique[addresses.CertificateName], Late] = Field(default=[])
-    """More names for the API server's certificate."""
+    """More host names and addresses for the API server's certificate."""
 
     @property
     def ranges(self) -> dict[Path, list[str]]:

@@ -24,4 +24,4 @@ class Secret:
 
 
 class Late:
-    """Marks an input that may be unknown in a preview, such as the output of a resource yet to be made."""
+    """Marks an input that may be unknown in a preview, such as the output of a resource that does not exist yet."""

@@ -24,7 +24,7 @@ def check_kubernetes_ranges(spec: ClusterSpec, node_count: int) -> Iterator[Prob
     for path, found in zip((POD_CIDRS, SERVICE_CIDRS), families, strict=True):
         if found not in ([4], [4, 6]):
             fix = "Give one IPv4 range, and after it at most one IPv6 range"
-            yield Problem(path, "Kubernetes takes one range for each IP version, the nodes' own first", fix)
+            yield Problem(path, "Kubernetes accepts one range for each IP version, with IPv4 first", fix)
     for pod, service in itertools.product(pods, services):
         if pod.version == service.version and pod.overlaps(service):
             cause = f"{service} overlaps {pod} in {spell(POD_CIDRS)}"
@@ -33,7 +33,7 @@ def check_kubernetes_ranges(spec: ClusterSpec, node_count: int) -> Iterator[Prob
         per_node = NODE_PREFIX[pod.version]
         widest, narrowest = per_node - MAX_NODE_BITS, per_node - max(node_count - 1, 0).bit_length()
         if not widest <= pod.prefixlen <= narrowest:
-            cause = f"{pod} cannot be cut into a /{per_node} for each of {node_count} nodes"
+            cause = f"{pod} cannot be divided into a /{per_node} for each of {node_count} nodes"
             # A patch can set another length, and a CNI of the user's own may not use these ranges.
             related, warning = (("kubernetes", "cni"), _COUNT), spec.kubernetes.cni == "none"
             yield Problem(POD_CIDRS, cause, f"Use a prefix from /{widest} to /{narrowest}", related, warning)

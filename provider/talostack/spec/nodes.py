@@ -25,7 +25,7 @@ class NodeAddresses:
 @dataclass(frozen=True)
 class Node:
     name: str
-    """One name for the server, the host and the Kubernetes Node."""
+    """The name that the server, the host and the Kubernetes Node share."""
     pool_name: str
     pool: Pool
     number: int
@@ -37,7 +37,7 @@ class Node:
 
     @property
     def path(self) -> Path:
-        """Where it is declared."""
+        """Where the declaration defines the node."""
         return (*pool_path(self.pool_name), "machines", self.name) if self.machine else pool_path(self.pool_name)
 
     @property
@@ -50,7 +50,7 @@ class Node:
 
     @property
     def zone(self) -> str | None:
-        """It goes by the node's number, so that it stays put when other nodes come and go."""
+        """The node's zone. It follows from the node's number, so it stays the same when other nodes come and go."""
         zones = self.pool.zones
         return zones[(self.number - 1) % len(zones)] if zones else None
 

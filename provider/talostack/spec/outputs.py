@@ -1,4 +1,4 @@
-"""The outputs of a TalosCluster."""
+"""The outputs of a TalosCluster and of a WorkerPool."""
 
 from typing import Annotated
 
@@ -6,94 +6,98 @@ from talostack.spec.model import Model, Secret
 
 
 class ClientConfiguration(Model):
-    """An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes."""
+    """An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts."""
 
     ca_certificate: str
-    """The Talos CA's certificate: PEM, in base64."""
+    """The Talos CA's certificate, as base64-encoded PEM."""
     client_certificate: str
-    """The client's certificate: PEM, in base64."""
+    """The client's certificate, as base64-encoded PEM."""
     client_key: str
-    """The client's key: PEM, in base64."""
+    """The client's private key, as base64-encoded PEM."""
 
 
 class NodeStatus(Model):
-    """One node."""
+    """The state of one node."""
 
     pool: str
-    """The pool's name, or `controlplane`."""
+    """The name of the node's pool, or `controlplane`."""
     role: str
     """`controlplane` or `worker`."""
     address: str
-    """The address by which the other nodes know it."""
+    """The address at which the other nodes reach this node."""
     floating_ip: str | None = None
-    """Its floating IP, if it has one."""
+    """The node's floating IP, if it has one."""
     server_id: str
     """The Nova server's id, or another id that changes when the node is rebuilt."""
     talos_version: str | None = None
-    """The Talos that it runs. Absent when it does not answer."""
+    """The Talos version that the node runs. Absent if the node is unreachable."""
     kubernetes_version: str | None = None
-    """The version of its kubelet."""
+    """The version of the node's kubelet."""
     in_sync: bool
-    """Whether it answers and matches the declaration."""
+    """Whether the node is reachable and matches the declaration."""
 
 
 class CertificateExpiry(Model):
-    """When each certificate ends, as RFC 3339 times in UTC."""
+    """When each certificate expires, as RFC 3339 times in UTC."""
 
     kubeconfig: str
-    """The one in the output `kubeconfig`. Any `pulumi up` in the second half of its life renews it."""
+    """The expiry of the certificate in the output `kubeconfig`. Any `pulumi up` in the second half of its lifetime
+    renews it."""
     talosconfig: str
-    """The one in `talosconfig` and `clientConfiguration`, which is renewed with it."""
+    """The expiry of the certificate in `talosconfig` and `clientConfiguration`. It is renewed together with the
+    kubeconfig."""
     talos_ca: str
-    """The Talos CA, and so `joinToken`."""
+    """The expiry of the Talos CA, and with it of `joinToken`."""
     kubernetes_ca: str
-    """The Kubernetes CA."""
+    """The expiry of the Kubernetes CA."""
     etcd_ca: str
-    """etcd's CA."""
+    """The expiry of etcd's CA."""
     aggregator_ca: str
-    """The CA of the API aggregation layer."""
+    """The expiry of the CA of the API aggregation layer."""
 
 
 class ClusterOutputs(Model):
     kubeconfig: Annotated[str, Secret]
-    """An admin's kubeconfig. It resolves once the API serves."""
+    """An admin's kubeconfig. It resolves once the Kubernetes API is up."""
     talosconfig: Annotated[str, Secret]
     """An admin's talosconfig. Its endpoints are the control planes' own addresses, never the shared one."""
     client_configuration: Annotated[ClientConfiguration, Secret]
     secrets_bundle: Annotated[str, Secret]
-    """The cluster's current CAs and tokens. Keep a copy away from the stack's state."""
+    """The cluster's current CAs and tokens. Keep a copy outside the stack's state."""
     certificate_expiry: CertificateExpiry
     join_token: Annotated[str, Secret]
-    """For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do
-    anything to the cluster."""
+    """The token with which a WorkerPool joins the cluster. It is empty unless `issueJoinToken` is set. It contains a
+    Talos admin's certificate, so whoever has it controls the whole cluster."""
     machine_configs: Annotated[dict[str, str], Secret]
     """Each node's machine config, by node name."""
     endpoint: str
     """The Kubernetes API's URL, as in the kubeconfig."""
     api_address: str
-    """The address for a DNS record of the API: its floating IP, or else its fixed one."""
+    """The address for the Kubernetes API's DNS record: its floating IP, or else its fixed IP."""
     nodes: dict[str, NodeStatus]
     """The nodes, by name."""
     waiting: list[str]
-    """Work that is held back, each with the reason."""
+    """The work that is held back, each item with its reason."""
     cluster_id: str
-    """A random id, made once. The cloud resources carry it as a tag."""
+    """A random id that is generated once. The cluster's cloud resources have it as a tag."""
     network_id: str
-    """The servers' network. This and the other OpenStack ids are empty without servers."""
+    """The id of the servers' network. This and the other OpenStack ids are empty if the cluster has no servers."""
     subnet_id: str
-    """The nodes' subnet."""
+    """The id of the servers' subnet."""
     external_network_id: str
-    """The network that floating IPs come from, or empty."""
+    """The id of the network that floating IPs come from, or empty if there is none."""
     security_group_ids: dict[str, str]
-    """By purpose: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress address."""
+    """The ids of the security groups: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress
+    address."""
     mtu: int
-    """The MTU that Neutron reports for the servers' network, or 0."""
+    """The MTU that Neutron reports for the servers' network, or 0 if it is not known."""
     pod_cidrs: list[str]
-    """The pods' ranges."""
+    """The address ranges for pods."""
     ingress_fixed_ip: str
-    """The ingress address on the nodes' subnet, which is the one to announce, or empty."""
+    """The ingress address on the servers' subnet, or empty if there is none. This is the address for MetalLB, Cilium or
+    kube-vip to announce."""
     ingress_floating_ip: str
-    """The floating IP in front of `ingressFixedIp`, or empty."""
+    """The floating IP that forwards to `ingressFixedIp`, or empty if there is none."""
 
 
 class PoolOutputs(Model):
@@ -102,4 +106,4 @@ class PoolOutputs(Model):
     nodes: dict[str, NodeStatus]
     """The nodes, by name."""
     waiting: list[str]
-    """Work that is held back, each with the reason."""
+    """The work that is held back, each item with its reason."""

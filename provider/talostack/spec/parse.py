@@ -1,4 +1,4 @@
-"""From what the user wrote to a ClusterSpec, with the problems of its single values."""
+"""Turns what the user wrote into a ClusterSpec, and collects the problems of single values."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -19,19 +19,21 @@ _STAND_IN_NAME = "cluster"
 class Declaration:
     spec: ClusterSpec
     problems: tuple[Problem, ...]
-    """Those of single values. While any is an error, `spec` is good only for finding more."""
+    """The problems of single values. While any is an error, use `spec` only to find more problems."""
     unknown: frozenset[Path]
-    """Values that this preview does not know yet."""
+    """The paths of the values that this preview does not know yet."""
     secret: frozenset[Path]
-    """Values that the user marked secret."""
+    """The paths of the values that the user marked secret."""
     stand_ins: frozenset[Path]
+    """The paths at which `spec` has a placeholder, because the value is invalid or unknown."""
     root: Path = ()
-    """For a WorkerPool, where its own inputs stand in `spec`."""
+    """For a WorkerPool, the path of its own inputs in `spec`."""
     given: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
-    """The inputs as they came, for backups."""
+    """The inputs as the user gave them, for backups."""
     resource_name: str = ""
 
     def as_written(self, problem: Problem) -> Problem:
+        """Returns the problem with the paths that a WorkerPool's user wrote."""
         if not self.root:
             return problem
         inside = problem.path == self.root[:1] or is_within(problem.path, [self.root])
@@ -39,10 +41,11 @@ class Declaration:
         return replace(problem, path=problem.path[len(self.root) :] if inside else problem.path, cause=cause)
 
     def trusts(self, *paths: Path) -> bool:
+        """Returns whether `spec` has the user's own value at each of the paths."""
         return not any(is_within(path, self.stand_ins) for path in paths)
 
     def sound(self, problems: Iterable[Problem]) -> list[Problem]:
-        """Without the verdicts that rest on a stand-in."""
+        """Returns the problems that do not depend on a placeholder."""
         return [problem for problem in problems if self.trusts(problem.path, *problem.related)]
 
     def is_secret(self, path: Path) -> bool:
@@ -52,7 +55,7 @@ class Declaration:
 def parse(
     given: dict[str, Any], default_name: str, unknown: Iterable[Path] = (), secret: Iterable[Path] = ()
 ) -> Declaration:
-    """`given` holds None at the unknown paths."""
+    """Validates each input. `given` has None at the unknown paths."""
     sieve = InputValidator(_with_indexes(unknown), _with_indexes(secret))
     named = not is_blank(given.get("name")) or NAME in sieve.unknown
     if problem := _too_many(given):
@@ -76,15 +79,15 @@ def _with_indexes(paths: Iterable[Path]) -> frozenset[Path]:
 
 
 def _empty_bundle(given: dict[str, Any]) -> Iterator[Problem]:
-    """Blank text means the default, which here is another identity."""
+    """Warns of a blank bundle. Blank text means the default, which here gives the cluster another identity."""
     path = ("talos", "secretsBundle")
     if isinstance(text := dig(given, *path), str) and is_blank(text):
-        cause = "it is empty, as after a failed export, so the cluster has secrets of its own"
+        cause = "it is empty, as after a failed export, so the cluster uses secrets that Talostack generates"
         yield Problem(path, cause, "Give the bundle, or leave this out", warning=True)
 
 
 def _too_many(given: dict[str, Any]) -> Problem | None:
-    """Counted as written, since reading so many would take minutes."""
+    """Counts the pools and nodes before they are validated, since validating too many would take minutes."""
 
     def size(pool: Any, default: int) -> int:
         if isinstance(machines := dig(pool, "machines"), dict) and machines:

@@ -36,14 +36,15 @@ class _PoolSource(Model):
     """The inputs that say where a pool's machines come from. As a base class, it puts them first in the schema."""
 
     count: fields.Number = Field(default=1, ge=0, le=MAX_POOL_SIZE)
-    """How many servers or pods."""
+    """The number of servers or pods."""
     flavor: fields.Reference = ""
-    """The Nova flavor, by name or id."""
+    """The Nova flavor of the servers, by name or id."""
     machines: dict[fields.NodeName, Machine] = Field(default={})
-    """Bare metal or another cloud's servers, by node name."""
+    """Existing hosts, such as bare metal or another cloud's servers, by node name."""
     pods: Pods | None = None
     platform: Platform = "metal"
-    """For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer."""
+    """For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer
+    image."""
 
     @property
     def traits(self) -> SourceTraits:
@@ -55,62 +56,67 @@ class _PoolSource(Model):
 
 
 class Pool(ServerOptions, _PoolSource):
-    """Nodes that are alike: OpenStack servers of a `flavor`, your own `machines`, or `pods`. Servers and pods are
-    named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on."""
+    """A group of identical nodes: OpenStack servers of one `flavor`, your own `machines`, or `pods`. Servers and pods
+    are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on."""
 
     talos_version: fields.TalosVersion | None = None
-    """Keeps this pool on another Talos release than `talos.version`."""
+    """The Talos release of this pool. By default `talos.version`."""
     extensions: Unique[fields.Extension] = Field(default=[])
-    """System extensions beside the cluster's."""
+    """System extensions for this pool, in addition to `talos.extensions`."""
     kernel_args: list[fields.KernelArg] = Field(default=[])
-    """Kernel arguments after the cluster's."""
+    """Kernel arguments for this pool, which follow `talos.kernelArgs`."""
     schematic: fields.SchematicId | None = None
-    """A schematic id, in place of the cluster's schematic, extensions and kernel arguments."""
+    """The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel
+    arguments."""
     installer: fields.ImageReference | None = None
-    """Your own installer image for this pool. Without a tag it gets the pool's Talos version."""
+    """Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag."""
     secure_boot: fields.Flag | None = None
-    """Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for
-    servers that boot a signed `openstack.image.name`."""
+    """Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`,
+    or for servers that boot a signed `openstack.image.name`."""
     labels: Labels = Field(default={})
-    """Node labels. They win over the cluster's."""
+    """Kubernetes labels for the pool's nodes. They override the cluster's."""
     taints: Taints = Field(default={})
-    """Node taints, as key to `VALUE:EFFECT` or `EFFECT`."""
+    """Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`."""
     config_patches: Patches = Field(default=[])
-    """Patches for this pool, applied after the cluster's."""
+    """Machine config patches for this pool, which are applied after `talos.configPatches`."""
     config: OwnConfig = None
-    """A whole machine config, in place of the generated one and of the cluster's settings and patches."""
+    """A complete machine config for this pool. It replaces the generated config, the cluster's settings and the
+    cluster's patches."""
 
 
 class ControlPlane(Pool):
     """The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on."""
 
     count: fields.Number = Field(default=3, ge=1, le=9)
-    """How many servers or pods: an odd number."""
+    """The number of servers or pods. It must be odd."""
     anti_affinity: AntiAffinity = "soft"
-    """Keep the servers on different hypervisors: `hard`, `soft` or `none`."""
+    """Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses
+    (`none`)."""
     vip: Vip | None = None
     user_data: fields.Flag | None = None
-    """Whether new servers get their config as user data, and not over the Talos API. By default only with
-    `exposeKeysInUserData`, which `true` needs too."""
+    """Send new servers their machine config as user data, and not over the Talos API. `true` requires
+    `exposeKeysInUserData`. By default it is on only with that input."""
     expose_keys_in_user_data: fields.Flag = False
-    """Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can
-    read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet."""
+    """Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can
+    read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet."""
 
 
 class NodeOverride(Model):
     """Settings for one node."""
 
     retired: fields.Flag = False
-    """Skip this name when counting, so that the pool's next number takes its place."""
+    """Remove this node and stop using its name. In a pool with a `count`, a node with the next free number takes its
+    place."""
     generation: fields.Number = Field(default=0, ge=0)
-    """Any new number rebuilds the node under the same name."""
+    """Change this number to rebuild the node under the same name."""
     hold: fields.Flag = False
     """Do nothing disruptive to this node: no reboot, upgrade, resize, rebuild or removal."""
     labels: Labels = Field(default={})
-    """Node labels. They win over the pool's."""
+    """Kubernetes labels for this node. They override the pool's."""
     taints: Taints = Field(default={})
-    """Node taints. They win over the pool's."""
+    """Kubernetes taints for this node. They override the pool's."""
     config_patches: Patches = Field(default=[])
-    """Patches for this node, applied last."""
+    """Machine config patches for this node, which are applied last."""
     config: OwnConfig = None
-    """A whole machine config for this node, in place of the generated one."""
+    """A complete machine config for this node. It replaces the generated config, and the patches of the cluster and the
+    pool."""

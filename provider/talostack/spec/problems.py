@@ -1,4 +1,4 @@
-"""What is wrong with a declaration, in words that name the field, the cause and the fix."""
+"""What is wrong with a declaration. Each problem names the field, the cause and the fix."""
 
 import difflib
 import json
@@ -28,7 +28,7 @@ def is_within(path: Path, roots: Iterable[Path]) -> bool:
 
 
 def overlaps(path: Path, others: Iterable[Path]) -> bool:
-    """Whether the path lies within one of the others, or holds one."""
+    """Returns whether the path lies within one of the others, or contains one."""
     return any(path[: len(other)] == other[: len(path)] for other in others)
 
 
@@ -38,13 +38,15 @@ class Problem:
     cause: str
     fix: str
     related: tuple[Path, ...] = ()
-    """Other fields that the verdict rests on."""
+    """The other fields on which the problem depends."""
     warning: bool = False
     place: str = ""
-    """The file and line, where there is one."""
+    """The file and line, if the input came from a file."""
 
     def __str__(self) -> str:
-        end = ("" if self.fix.endswith("?") else ".") + f" ({self.place})" * bool(self.place)
+        end = "" if self.fix.endswith("?") else "."
+        if self.place:
+            end += f" ({self.place})"
         return messages.one_line(messages.safe(f"{spell(self.path)}: {self.cause}. {self.fix}{end}"))
 
 
@@ -77,7 +79,7 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A fix for a word that is none of the choices."""
+    """Returns the fix for a word that is none of the choices."""
     ordered = sorted(choices)
     match = closest(word, ordered)
     return f"Did you mean '{match}'?" if match else f"Use one of: {', '.join(ordered)}"

@@ -1,4 +1,4 @@
-"""Inputs about how and when changes roll."""
+"""Inputs about how and when changes reach the nodes."""
 
 import functools
 import re
@@ -43,19 +43,20 @@ def _time_zone(text: str) -> str:
 
 @functools.cache
 def _time_zones() -> dict[str, str]:
-    """`localtime` is left out, as it differs between the machines that run Pulumi."""
+    """Returns the zones by their lower-case names, without `localtime`, which differs from machine to machine."""
     return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
 
 
 class Window(Model):
-    """A recurring time in which disruptive work may start."""
+    """A recurring period in which disruptive work may start."""
 
     cron: Annotated[fields.Text, AfterValidator(_cron), AfterValidator(_one_kind_of_day)] = Field(
         examples=["0 2 * * sat"]
     )
-    """When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday."""
+    """When the window opens, as five cron fields. The day of the month or the day of the week must be `*`. `TUE#1` is
+    the first Tuesday of a month."""
     duration: fields.Duration = Field(examples=["4h"])
-    """How long it stays open."""
+    """How long the window stays open, such as `4h`."""
     time_zone: Annotated[fields.Text, AfterValidator(_time_zone)] = "UTC"
     """The IANA time zone of `cron`."""
 
@@ -87,31 +88,35 @@ LossName = Annotated[
 
 
 class Rollout(Model):
-    """How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals."""
+    """How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals."""
 
     max_unavailable: Annotated[Portion, BeforeValidator(_portion)] = Portion("1")
-    """How many workers may be out of service at once: a number, or a share of all workers such as `25%`,
-    rounded down to at least one. Control planes always go singly."""
+    """How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A
+    percentage is rounded down, but allows at least one. Control planes always go one at a time."""
     apply_mode: Annotated[str, one_of("auto", "noReboot", "reboot", "staged")] = "auto"
-    """How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such
-    a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot."""
+    """How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses
+    such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot."""
     paused: fields.Flag = False
-    """Hold all disruptive work back. `pulumi up` does the rest, and reports what waits."""
+    """Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting."""
     windows: list[Window] = Field(default=[])
-    """If any are given, disruptive work starts only within one."""
+    """Maintenance windows. If you give any, disruptive work starts only while one is open."""
     checks: list[fields.Text] = Field(default=[])
-    """Shell commands that must succeed before each node goes down. They run where Pulumi runs, with
-    `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`."""
+    """Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi,
+    with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has
+    passed."""
     backup: fields.Flag | None = None
-    """Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails,
-    nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool."""
+    """Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup
+    fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A
+    WorkerPool cannot set it."""
     force_drain: fields.Flag = False
-    """Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets."""
+    """Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption
+    budgets."""
     allow_loss: list[LossName] = Field(default=[], examples=[["pod/ci/*"]])
-    """What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes
-    of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`.
-    Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a
-    data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`)."""
+    """The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again.
+    `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*`
+    matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool,
+    `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and
+    `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade."""
     kept_storage_classes: list[fields.Reference] = Field(default=[])
-    """The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the
-    removal of their node needs consent."""
+    """The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume
+    counts as a loss only when its node is removed."""

@@ -1,4 +1,7 @@
-"""Text that YAML or a program has read as a number. By then 1.30 is 1.3, and nothing tells what was written."""
+"""The types of unquoted YAML scalars, and the errors for text that has been read as a number.
+
+Once YAML or a program has read `1.30` as a number it is 1.3, and what the user wrote cannot be recovered.
+"""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +26,7 @@ _FIX = "Put it in quotes"
 
 
 def typed(value: Any) -> Any:
-    """As Go's YAML reads it, which Python's does not: `12:30` is text, `0o644` a number. `1e3` and `y` stay text."""
+    """Types the unquoted scalars as Go's YAML does: `12:30` is text, and `0o644` a number. `1e3` and `y` stay text."""
     if isinstance(value, dict):
         return {key: typed(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -39,7 +42,8 @@ def typed(value: Any) -> Any:
 
 
 def refusal(given: Any, path: Path, also: Invalid | None = None) -> Invalid | None:
-    """For an input that takes text. `also` is what else is wrong with it."""
+    """Returns the error for a text input that arrived as a number, if it did. `also` is any other error of the
+    value."""
     is_number = isinstance(given, int | float) and not isinstance(given, bool)
     # Pulumi sends 2 and 2.0 alike, and only a version would be written the second way.
     if not (_may_have_lost_digits(given) or (is_number and _VERSION_KEY.search(str(path[-1])))):
@@ -48,7 +52,7 @@ def refusal(given: Any, path: Path, also: Invalid | None = None) -> Invalid | No
 
 
 def require_text(mapping: Any, *, types_plain_text: bool = False) -> None:
-    """For a patch or a chart's values, where only the keys tell what is text."""
+    """Raises Invalid if a patch or a chart's values have a number where the keys show that text is meant."""
     for path, value in _leaves(mapping, ()):
         if types_plain_text and isinstance(value, Plain):
             is_misread = isinstance(number := typed(value), float) and f"{number:g}" != value

@@ -26,14 +26,15 @@ Tag = Annotated[fields.Text, matching(r"tag:[A-Za-z][A-Za-z0-9-]*", "a tag", "Wr
 
 
 class Tailscale(Model):
-    """Every node joins a Tailscale or Headscale network, under its own name."""
+    """Joins every node to a Tailscale or Headscale network, under the node's name."""
 
     auth_key: Annotated[fields.Text, AfterValidator(_one_word), Late, Secret] = Field(examples=["tskey-auth-..."])
-    """A reusable auth key. A node uses it once, so it must be valid whenever one is made or rebuilt."""
+    """A reusable auth key. A node logs in with it only once, so it has to be valid only when a node is created or
+    rebuilt."""
     tailnet: addresses.Domain | None = None
-    """The MagicDNS domain, such as `tail1234.ts.net`. With it, Pulumi and the outputs reach the control planes as
-    NODE.DOMAIN, and no floating IP is made by default. Fixed at creation."""
+    """The MagicDNS domain, such as `tail1234.ts.net`. If you set it, Pulumi and the outputs reach the control planes as
+    NODE.DOMAIN, and Talostack creates no floating IP by default. Fixed at creation."""
     login_server: addresses.PublicUrl | None = None
-    """The URL of your Headscale."""
+    """The URL of your Headscale server."""
     tags: Unique[Tag] = Field(default=[])
-    """Tags that the nodes advertise."""
+    """The ACL tags that the nodes advertise."""

@@ -42,36 +42,37 @@ OwnConfig = Annotated[fields.Verbatim | None, Late, Secret]
 
 
 class Time(Model):
-    """Where nodes get the time. etcd does not start until the clock is in sync."""
+    """Where nodes get the time. etcd does not start until the clock is synchronised."""
 
     servers: Annotated[Unique[addresses.Host], Late] = Field(default=[])
     """NTP servers. By default those that DHCP offers, or else time.cloudflare.com."""
     hypervisor_clock: fields.Flag = False
-    """Follow the KVM host's clock over PTP, ahead of any `servers`."""
+    """Follow the KVM host's clock over PTP, in preference to any `servers`."""
 
 
 class Proxy(Model):
-    """The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services."""
+    """The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services
+    directly."""
 
     http: Annotated[addresses.ProxyUrl | None, Late, Secret] = None
-    """The proxy for HTTP. It may hold a user name and password."""
+    """The proxy's URL for HTTP. It may contain a user name and a password."""
     https: Annotated[addresses.ProxyUrl | None, Late, Secret] = None
-    """The proxy for HTTPS. By default the same as `http`."""
+    """The proxy's URL for HTTPS. By default the same as `http`."""
     no_proxy: Annotated[Unique[addresses.NoProxyEntry], Late] = Field(default=[])
-    """More hosts, domains and ranges to reach directly."""
+    """More hosts, domains and address ranges that nodes reach without the proxy."""
 
 
 class Registry(Model):
-    """How nodes pull from one container registry."""
+    """How nodes pull images from one container registry."""
 
     mirrors: Annotated[Unique[addresses.PublicUrl], Late] = Field(default=[])
-    """URLs to try first, in order."""
+    """The URLs of mirrors, which nodes try in this order before the registry itself."""
     override_path: fields.Flag = False
-    """The mirrors' URLs already hold their `/v2` path, as with Harbor's proxy projects."""
+    """Use the mirrors' URLs as they are, without adding `/v2`. Harbor's proxy projects need this."""
     skip_fallback: fields.Flag = False
-    """Never ask the registry itself."""
+    """Pull only from the mirrors, and never from the registry itself."""
     username: Annotated[fields.Text | None, Late] = None
-    """The login for this registry. A mirror's login goes under the mirror's own host."""
+    """The user name for this registry. To log in to a mirror, add an entry for the mirror's own host."""
     password: Annotated[fields.Verbatim | None, Late, Secret] = None
     """The password for `username`."""
 
@@ -80,33 +81,34 @@ class Talos(Model):
     """Talos Linux: its version, its image, and the machine config of every node."""
 
     version: fields.TalosVersion = Field(examples=["v1.12.6"])
-    """The Talos release."""
+    """The Talos release, such as `v1.12.6`."""
     extensions: Unique[fields.Extension] = Field(default=[])
     """Official system extensions for every node, such as `siderolabs/iscsi-tools`."""
     kernel_args: list[fields.KernelArg] = Field(default=[])
     """Extra kernel arguments for every node."""
     schematic: fields.SchematicId | None = None
-    """The id of an Image Factory schematic, in place of `extensions` and `kernelArgs`."""
+    """The id of an Image Factory schematic, to use in place of `extensions` and `kernelArgs`."""
     image_factory: addresses.PublicUrl | None = None
     """The Image Factory's URL. By default `$TALOSTACK_IMAGE_FACTORY`, or else https://factory.talos.dev."""
     installer: fields.ImageReference | None = None
-    """Your own installer image, to go with `openstack.image.name`. Without a tag it gets `version`."""
+    """Your own installer image, which should match `openstack.image.name`. If it has no tag, Talostack adds `version`
+    as the tag."""
     config_contract: fields.Contract | None = None
-    """The Talos version whose config format and defaults are used, such as `v1.11`. Fixed at creation. By
-    default the lower of `version` and v1.12."""
+    """The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos
+    upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation."""
     config_patches: Patches = Field(default=[])
-    """Strategic merge patches for every node, each YAML text or a mapping."""
+    """Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping."""
     secrets_bundle: Annotated[Annotated[fields.Verbatim, AfterValidator(bundle.tidy)] | None, Late, Secret] = None
-    """The output of `talosctl gen secrets`, or a control plane's config, or the JSON of a Talos provider's
-    `machine_secrets`. By default a new bundle is made, once. Fixed at creation, but for a CA whose generation in
-    `certificates` is raised with it."""
+    """The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON
+    of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except
+    that you may replace a CA when you also raise its generation in `certificates`."""
     cert_sans: Annotated[Unique[addresses.CertificateName], Late] = Field(default=[])
-    """More names for the Talos API's certificates."""
+    """More host names and addresses for the certificates of the Talos API."""
     nameservers: Annotated[Unique[addresses.Address], Late] = Field(default=[])
     """DNS servers. By default those that DHCP offers."""
     time: Time = Field(default_factory=Time)
     proxy: Proxy = Field(default_factory=Proxy)
     trusted_cas: Annotated[Unique[Annotated[fields.Text, AfterValidator(tidy_certificates)]], Late] = Field(default=[])
-    """PEM certificates that nodes trust, beside the public roots."""
+    """CA certificates in PEM that nodes trust in addition to the public roots."""
     registries: dict[addresses.Registry, Registry] = Field(default={})
     """Mirrors and logins, by registry host, such as `docker.io`. `*` stands for every registry."""

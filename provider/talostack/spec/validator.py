@@ -1,7 +1,7 @@
-"""Walks what the user wrote beside the model, and keeps what is valid.
+"""Validates what the user wrote against the model, value by value, and keeps what is valid.
 
-A bad or unknown value is left out, or a stand-in takes its place, so that the later checks still run and one
-preview reports every problem.
+An invalid or unknown value is left out or replaced by a placeholder, so that the later checks still run and one preview
+reports every problem.
 """
 
 import functools
@@ -63,7 +63,7 @@ class InputValidator:
 
     def _field(self, info: FieldInfo, given: Any, path: Path) -> Any:
         kind, kept = introspection.bare(info.annotation), None
-        if self._says_something(kind, given, path):
+        if self._is_given(kind, given, path):
             kept = self.value(info.rebuild_annotation(), given, path)
         if kept is not None:
             return kept
@@ -76,7 +76,7 @@ class InputValidator:
     def _list(self, item: Any, given: Any, path: Path) -> list[Any] | None:
         kept = []
         for index, value in enumerate(given if isinstance(given, list) else [given]):
-            counts = self._says_something(introspection.bare(item), value, (*path, index))
+            counts = self._is_given(introspection.bare(item), value, (*path, index))
             kept.append(self.value(item, value, (*path, index)) if counts else None)
         if introspection.bare(item) is Any:
             return kept  # Patches stand alone, and later problems name them by their index.
@@ -94,15 +94,15 @@ class InputValidator:
             elif key is not None and value is not None:
                 kept[key] = value
             if key not in (None, written):
-                self._respell((*path, written), (*path, key))
+                self._rename_marks((*path, written), (*path, key))
         return kept
 
-    def _says_something(self, kind: Any, given: Any, path: Path) -> bool:
-        """Even an empty section may: `ingress: {}` asks for an ingress address."""
+    def _is_given(self, kind: Any, given: Any, path: Path) -> bool:
+        """Returns whether the user gave a value. An empty section counts: `ingress: {}` asks for an ingress address."""
         return path in self.unknown or not is_blank(given) or (given == {} and introspection.is_model(kind))
 
-    def _respell(self, written: Path, tidy: Path) -> None:
-        """Later checks know an entry by its tidy key."""
+    def _rename_marks(self, written: Path, tidy: Path) -> None:
+        """Adds the marks of an entry under its normalised key, by which the later checks know it."""
 
         def moved(paths: Iterable[Path]) -> set[Path]:
             return {(*tidy, *path[len(tidy) :]) for path in paths if is_within(path, [written])}
@@ -122,7 +122,7 @@ class InputValidator:
         if isinstance(invalid := context.get("error"), Invalid):
             if introspection.bare(annotation) is str and (misread := scalars.refusal(given, path, invalid)):
                 return self._refuse(misread.at(*path))
-            # The checks of inputs that are secret by nature never quote them.
+            # The checks of an input that is always secret never quote its value.
             quotes_secret = overlaps(path, self.secret) and not introspection.marked(self.root, path, Secret)
             cause, fix = "its secret value is not valid" if quotes_secret else invalid.cause, invalid.fix
         elif "ge" in context:
@@ -139,8 +139,8 @@ class InputValidator:
     def _not_known_yet(self, path: Path) -> Any:
         self.stand_ins.add(path)
         if not introspection.marked(self.root, path, Late):
-            cause = "it is not known until another resource is made, and the plan depends on it"
-            fix = "Give a plain value, or make that resource in an earlier `pulumi up`"
+            cause = "it is not known until another resource is created, and the plan depends on it"
+            fix = "Give a plain value, or create that resource in an earlier `pulumi up`"
             self.problems.append(Problem(path, cause, fix))
 
     def _refuse(self, problem: Problem) -> Any:

@@ -27,7 +27,7 @@ _ETCD: dict[Minor, Minor] = {
     (1, 9): (3, 5), (1, 10): (3, 5), (1, 11): (3, 6), (1, 12): (3, 6), (1, 13): (3, 6), (1, 14): (3, 7),
 }  # fmt: skip
 
-# Where a walk over several minors stops on its way. Each is a release that Talos itself has shipped with.
+# The intermediate versions of an upgrade over several minors. Each Kubernetes release is one that Talos has shipped.
 TALOS_STOPS = {(1, 10): "v1.10.9", (1, 11): "v1.11.6", (1, 12): "v1.12.11", (1, 13): "v1.13.9"}
 KUBERNETES_STOPS = {
     (1, 28): "1.28.3",
@@ -48,7 +48,7 @@ def parse(text: str) -> Version:
 
 
 def series(text: str) -> Minor:
-    """The major and minor of `v1.12.6`, `1.12` and the like."""
+    """Returns the major and minor version of `v1.12.6`, `1.12` and the like."""
     major, minor = text.removeprefix("v").split(".")[:2]
     return int(major), int(minor)
 
@@ -70,7 +70,7 @@ def supports(talos: str, kubernetes: str) -> bool:
 
 
 def etcd_of(talos: str) -> Minor:
-    """An older etcd cannot read a newer one's data."""
+    """Returns the minor version of the etcd that this Talos runs. An older etcd cannot read a newer one's data."""
     return _ETCD[min(max(series(talos), OLDEST_TALOS), NEWEST_TALOS)]
 
 
@@ -79,17 +79,17 @@ def default_contract(talos: str) -> str:
 
 
 def talosctl_suits(talosctl: str, talos: str) -> bool:
-    """Up to 1.12 a newer client serves older nodes. From 1.13 resources differ on the wire by minor."""
+    """Returns whether the client works with the node. Up to 1.12 a newer one does; from 1.13 the minors must match."""
     return series(talosctl) == series(talos) or series(talos) < series(talosctl) <= (1, 12)
 
 
 def drains_on_upgrade(talosctl: str) -> bool:
-    """From 1.13 the client drains and uncordons by itself, and upgrade-k8s prunes manifests."""
+    """Returns whether the client drains and uncordons by itself, and prunes manifests in upgrade-k8s."""
     return series(talosctl) >= (1, 13)
 
 
 def restarts_containerd(talos: str) -> bool:
-    """From 1.14 a node does so by itself when containerd's config changes."""
+    """Returns whether a node restarts containerd by itself when containerd's config changes."""
     return series(talos) >= (1, 14)
 
 
@@ -98,5 +98,5 @@ def limits_image_age(kubernetes: str) -> bool:
 
 
 def upgrade_passes_kernel_args(talos: str) -> bool:
-    """Whether a node on this version hands `extraKernelArgs` to the installer."""
+    """Returns whether a node on this version passes `extraKernelArgs` to the installer."""
     return series(talos) < (1, 13)

@@ -1,4 +1,4 @@
-"""The inputs of a WorkerPool, and their reading as a cluster that has one pool and no control plane of its own."""
+"""The inputs of a WorkerPool. Talostack reads them as a cluster with one pool and no control plane of its own."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -24,43 +24,46 @@ TOKEN: Path = ("joinToken",)
 
 
 class Kubelets(Model):
-    """The pool's part of Kubernetes."""
+    """The Kubernetes settings of the pool's nodes."""
 
     version: fields.KubernetesVersion = Field(examples=["1.34.3"])
-    """The kubelets' release: of the control plane's minor, or up to three before it."""
+    """The Kubernetes release of the kubelets. Its minor version must be the control plane's, or at most three older."""
     image_max_age: fields.Duration | None = None
-    """The kubelet removes container images that have been unused this long. By default as in the cluster."""
+    """How long a container image may stay unused before the kubelet removes it. By default as in the cluster."""
 
 
 class PoolAllow(Model):
-    """Who may reach the servers, beside the cluster's own."""
+    """Who may reach the pool's servers, in addition to the cluster's own servers."""
 
     nodes: Allowlist = Field(default=[])
-    """Every port, for the cluster's nodes that are not OpenStack servers."""
+    """Address ranges that may reach every port. List the cluster's nodes that are not OpenStack servers."""
 
 
 class PoolOpenStack(Model):
-    """For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider."""
+    """The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack
+    provider."""
 
     network: Network = Field(default_factory=Network)
     """An existing network or subnet. By default the cluster's. Fixed at creation."""
     allow: PoolAllow = Field(default_factory=PoolAllow)
     image: Image = Field(default_factory=Image)
     key_pair: LateReference = None
-    """A key pair for new servers, for clouds that demand one."""
+    """A key pair for new servers, for clouds that require one."""
     config_drive: fields.Flag = True
-    """Hand new servers their config on a config drive."""
+    """Give new servers their machine config on a config drive."""
 
 
 class WorkerPoolSpec(Pool):
-    """Workers for a TalosCluster of another stack or team. Servers and pods are named CLUSTER-NAME-1 and so on."""
+    """Workers for a TalosCluster that another stack or team manages. Servers and pods are named CLUSTER-NAME-1 and so
+    on."""
 
     join_token: Annotated[fields.Text, Late, Secret]
     """The cluster's output `joinToken`."""
     name: fields.Name = ""
-    """The pool's name. Fixed at creation. By default the resource's name."""
+    """The pool's name. By default the name of the Pulumi resource. Fixed at creation."""
     talos: Talos
-    """As for a cluster. The factory, name servers, time, CAs, proxy and mirrors default to the cluster's."""
+    """The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default
+    to the cluster's."""
     kubernetes: Kubelets
     openstack: PoolOpenStack | None = None
     tailscale: Tailscale | None = None
@@ -106,12 +109,12 @@ def parse_pool(
 
 
 def _head(given: dict[str, Any], default_name: str, unknown: set[Path]) -> tuple[JoinToken, str]:
-    """Without these nothing else can be read."""
+    """Returns the join token and the pool's name, without which no other input can be read."""
     sieve = InputValidator(frozenset(unknown), frozenset())
     name = sieve.value(fields.Name, default_name if is_blank(given.get("name")) else given["name"], NAME)
     problems = [*sieve.problems, *_misplaced(given)]
     if name == CONTROL_PLANE:
-        problems.append(Problem(NAME, "the control planes have this name", "Rename the pool"))
+        problems.append(Problem(NAME, "this name is reserved for the control planes", "Rename the pool"))
     try:
         invitation = JoinToken.decode(str(given.get("joinToken") or ""))
     except Invalid as invalid:
@@ -146,7 +149,7 @@ def _needs_network(spec: ClusterSpec, name: str) -> Iterator[Problem]:
 
 
 def inherited(declaration: Declaration, subnet_id: str) -> dict[str, Any]:
-    """The settings that every node needs, less the cluster's logins and all that the user marked secret."""
+    """Returns the settings that the cluster's WorkerPools share, without logins and whatever the user marked secret."""
     whole = declaration.spec.model_dump(by_alias=True, exclude_defaults=True, warnings=False)
     for registry in whole["talos"].get("registries", {}).values():
         registry.pop("username", None)

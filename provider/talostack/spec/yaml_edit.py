@@ -1,4 +1,4 @@
-"""Setting or removing one key of one section in a user's YAML, with every other character left as it is."""
+"""Sets or removes one key of one section in a user's YAML, and leaves every other character as it is."""
 
 import json
 import re
@@ -14,7 +14,7 @@ _LINE_END = re.compile(r"\r\n?|\n|\Z")
 
 
 def with_value(text: str, section: str, key: str, value: str | None) -> str:
-    """None removes the key. The text has one mapping, or nothing."""
+    """Returns the text with the key set, or removed if the value is None. The text must be one mapping, or empty."""
     before = _content(text, section)
     if documents.dig(before, section, key) == value:
         return text
@@ -72,14 +72,14 @@ def _entry(mapping: Any, key: str) -> tuple[Any, Any]:
 
 
 def _end(text: str, node: Any) -> int:
-    """A block of text has its last line end within it."""
+    """Returns where the node's text ends. A block scalar includes its last line end, which has to stay."""
     end: int = node.end_mark.index
     return len(text[:end].rstrip()) if node.style in ("|", ">") else end
 
 
 def _first_in(text: str, mapping: Any, entry: str) -> str:
     at = text.index("{", mapping.start_mark.index) + 1
-    return text[:at] + entry + ", " * bool(mapping.value) + text[at:]
+    return text[:at] + (f"{entry}, " if mapping.value else entry) + text[at:]
 
 
 def _without(text: str, key: Any, value: Any, *, is_inline: bool) -> str:
@@ -92,8 +92,10 @@ def _without(text: str, key: Any, value: Any, *, is_inline: bool) -> str:
 
 
 def _with_line(text: str, after: int, *lines: str) -> str:
-    """Below the line that has that position, in the text's own line ends."""
+    """Inserts the lines below the line at that position, with the text's own line ends."""
     ends = _LINE_END.findall(text, after)[0], _LINE_END.findall(text)[0] or "\n"
     at = text.index(ends[0], after) + len(ends[0]) if ends[0] else len(text)
-    head = text[:at] + ends[1] * bool(text[:at] and not text[:at].endswith(("\n", "\r")))
+    head = text[:at]
+    if head and not head.endswith(("\n", "\r")):
+        head += ends[1]
     return head + "".join(line + ends[1] for line in lines) + text[at:]

@@ -1,4 +1,4 @@
-"""Builds values from YAML's events, so that a text past a limit is refused before it is built."""
+"""Builds values from YAML's events, so that a text that exceeds a limit is refused before it is built."""
 
 import base64
 import re
@@ -22,7 +22,7 @@ class Plain(str):
     """An unquoted scalar: its reader decides whether it is text, a number or a boolean."""
 
     def __deepcopy__(self, _: object) -> "Plain":
-        """Configs are copied several times for each node, and the general way with a subclass is slow."""
+        """Returns itself, as it is immutable, and the general way to copy a subclass of str is slow."""
         return self
 
 
@@ -32,7 +32,7 @@ class Binary(str):
 
 class Reader:
     def __init__(self, text: str, lines: dict[Path, int] | None = None) -> None:
-        """It notes in `lines` where each key and item stands."""
+        """If `lines` is given, the reader records in it the line of each key and item."""
         # Files that were joined with `cat` each bring their own BOM.
         self._text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
         self._lines = lines
@@ -56,7 +56,7 @@ class Reader:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 fix = "Define the anchor above it, or quote a value that starts with *"
-                raise _at(event, "has an alias of nothing that is complete by then", fix)
+                raise _at(event, "has an alias whose anchor is not fully defined above it", fix)
             return self._copy(self._anchors[event.anchor], event, len(path))
         if event.tag and event.tag != "!" and not event.tag.startswith(TAG):
             raise _at(event, "has a YAML tag, which nothing here reads", "Quote a value that starts with !")
@@ -73,7 +73,7 @@ class Reader:
     def _list(self, path: Path) -> list[Any]:
         items: list[Any] = []
         while not isinstance(event := self._next(), yaml.SequenceEndEvent):
-            items.append(self._value(event, self._noted((*path, len(items)), event)))
+            items.append(self._value(event, self._with_line_recorded((*path, len(items)), event)))
         return items
 
     def _mapping(self, path: Path) -> dict[str, Any]:
@@ -89,11 +89,11 @@ class Reader:
                 raise _at(event, "has a key that is not text", "Quote it")
             if key in own:
                 raise _at(event, "repeats a key of its mapping", "Merge the two entries")
-            own[str(key)] = self._value(self._next(), self._noted((*path, key), event))
+            own[str(key)] = self._value(self._next(), self._with_line_recorded((*path, key), event))
         return inherited | own if inherited else own
 
     def _copy(self, value: Any, alias: Any, depth: int) -> Any:
-        """Each use of an anchor gets its own, since readers edit what they are given."""
+        """Returns a copy for each use of an anchor, since callers edit the values that they get."""
         self._count(alias, depth, len(value) if isinstance(value, str) else 0)
         if isinstance(value, dict):
             return {self._copy(key, alias, depth): self._copy(item, alias, depth + 1) for key, item in value.items()}
@@ -108,7 +108,7 @@ class Reader:
             limit = f"{MAX_TEXT // MIB} MiB" if self._size > MAX_TEXT else f"{MAX_VALUES:,} keys and values"
             raise _at(event, f"takes it past {limit}, with its aliases expanded", "Shrink it, or nest fewer aliases")
 
-    def _noted(self, path: Path, event: Any) -> Path:
+    def _with_line_recorded(self, path: Path, event: Any) -> Path:
         if self._lines is not None:
             self._lines[path] = event.start_mark.line + 1
         return path
@@ -138,7 +138,7 @@ def _unpacked(event: Any) -> str:
 def _inherit(inherited: dict[str, Any], bases: Any, event: Any) -> None:
     for base in bases if isinstance(bases, list) else [bases]:
         if not isinstance(base, dict):
-            raise _at(event, "merges what is no mapping", "Point << at a mapping")
+            raise _at(event, "merges a value that is not a mapping", "Point << at a mapping")
         inherited.update({key: item for key, item in base.items() if key not in inherited})
 
 

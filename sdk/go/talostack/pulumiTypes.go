@@ -113,19 +113,19 @@ func (o AddonClusterOutput) SubnetId() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v AddonCluster) *string { return v.SubnetId }).(pulumi.StringPtrOutput)
 }
 
-// Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+// Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
 type Adoption struct {
-	// The nodes' own `cluster.clusterName`, if that is not `name`.
+	// The value of `cluster.clusterName` on the nodes, if it differs from `name`.
 	ClusterName *string `pulumi:"clusterName"`
-	// The nodes' own `cluster.controlPlane.endpoint`, letter for letter, if that is not `kubernetes.endpoint`.
+	// The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`.
 	Endpoint *string `pulumi:"endpoint"`
 	// Take over nodes that another Talostack stack has marked as its own. Set it only once that stack is gone. Default: `false`.
 	FromTalostack *bool `pulumi:"fromTalostack"`
-	// Only read the cluster, and show each node's differences. Turn it off once you have understood them. Default: `true`.
+	// Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have reviewed the differences. Default: `true`.
 	Locked *bool `pulumi:"locked"`
-	// Reset machines as in any other cluster: when they are removed or rebuilt, and in a destroy. Default: `false`.
+	// Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster that it created. Default: `false`.
 	MayReset *bool `pulumi:"mayReset"`
-	// Where Pulumi reaches the control planes' Talos API, such as their floating IPs. By default their addresses.
+	// The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each machine's `address`.
 	TalosEndpoints []string `pulumi:"talosEndpoints"`
 }
 
@@ -140,19 +140,19 @@ type AdoptionInput interface {
 	ToAdoptionOutputWithContext(context.Context) AdoptionOutput
 }
 
-// Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+// Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
 type AdoptionArgs struct {
-	// The nodes' own `cluster.clusterName`, if that is not `name`.
+	// The value of `cluster.clusterName` on the nodes, if it differs from `name`.
 	ClusterName pulumi.StringPtrInput `pulumi:"clusterName"`
-	// The nodes' own `cluster.controlPlane.endpoint`, letter for letter, if that is not `kubernetes.endpoint`.
+	// The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`.
 	Endpoint pulumi.StringPtrInput `pulumi:"endpoint"`
 	// Take over nodes that another Talostack stack has marked as its own. Set it only once that stack is gone. Default: `false`.
 	FromTalostack pulumi.BoolPtrInput `pulumi:"fromTalostack"`
-	// Only read the cluster, and show each node's differences. Turn it off once you have understood them. Default: `true`.
+	// Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have reviewed the differences. Default: `true`.
 	Locked pulumi.BoolPtrInput `pulumi:"locked"`
-	// Reset machines as in any other cluster: when they are removed or rebuilt, and in a destroy. Default: `false`.
+	// Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster that it created. Default: `false`.
 	MayReset pulumi.BoolPtrInput `pulumi:"mayReset"`
-	// Where Pulumi reaches the control planes' Talos API, such as their floating IPs. By default their addresses.
+	// The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each machine's `address`.
 	TalosEndpoints pulumi.StringArrayInput `pulumi:"talosEndpoints"`
 }
 
@@ -209,7 +209,7 @@ func (i *adoptionPtrType) ToAdoptionPtrOutputWithContext(ctx context.Context) Ad
 	return pulumi.ToOutputWithContext(ctx, i).(AdoptionPtrOutput)
 }
 
-// Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+// Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
 type AdoptionOutput struct{ *pulumi.OutputState }
 
 func (AdoptionOutput) ElementType() reflect.Type {
@@ -234,12 +234,12 @@ func (o AdoptionOutput) ToAdoptionPtrOutputWithContext(ctx context.Context) Adop
 	}).(AdoptionPtrOutput)
 }
 
-// The nodes' own `cluster.clusterName`, if that is not `name`.
+// The value of `cluster.clusterName` on the nodes, if it differs from `name`.
 func (o AdoptionOutput) ClusterName() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Adoption) *string { return v.ClusterName }).(pulumi.StringPtrOutput)
 }
 
-// The nodes' own `cluster.controlPlane.endpoint`, letter for letter, if that is not `kubernetes.endpoint`.
+// The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`.
 func (o AdoptionOutput) Endpoint() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Adoption) *string { return v.Endpoint }).(pulumi.StringPtrOutput)
 }
@@ -249,17 +249,17 @@ func (o AdoptionOutput) FromTalostack() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Adoption) *bool { return v.FromTalostack }).(pulumi.BoolPtrOutput)
 }
 
-// Only read the cluster, and show each node's differences. Turn it off once you have understood them. Default: `true`.
+// Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have reviewed the differences. Default: `true`.
 func (o AdoptionOutput) Locked() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Adoption) *bool { return v.Locked }).(pulumi.BoolPtrOutput)
 }
 
-// Reset machines as in any other cluster: when they are removed or rebuilt, and in a destroy. Default: `false`.
+// Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster that it created. Default: `false`.
 func (o AdoptionOutput) MayReset() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Adoption) *bool { return v.MayReset }).(pulumi.BoolPtrOutput)
 }
 
-// Where Pulumi reaches the control planes' Talos API, such as their floating IPs. By default their addresses.
+// The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each machine's `address`.
 func (o AdoptionOutput) TalosEndpoints() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Adoption) []string { return v.TalosEndpoints }).(pulumi.StringArrayOutput)
 }
@@ -288,7 +288,7 @@ func (o AdoptionPtrOutput) Elem() AdoptionOutput {
 	}).(AdoptionOutput)
 }
 
-// The nodes' own `cluster.clusterName`, if that is not `name`.
+// The value of `cluster.clusterName` on the nodes, if it differs from `name`.
 func (o AdoptionPtrOutput) ClusterName() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Adoption) *string {
 		if v == nil {
@@ -298,7 +298,7 @@ func (o AdoptionPtrOutput) ClusterName() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The nodes' own `cluster.controlPlane.endpoint`, letter for letter, if that is not `kubernetes.endpoint`.
+// The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`.
 func (o AdoptionPtrOutput) Endpoint() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Adoption) *string {
 		if v == nil {
@@ -318,7 +318,7 @@ func (o AdoptionPtrOutput) FromTalostack() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// Only read the cluster, and show each node's differences. Turn it off once you have understood them. Default: `true`.
+// Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have reviewed the differences. Default: `true`.
 func (o AdoptionPtrOutput) Locked() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Adoption) *bool {
 		if v == nil {
@@ -328,7 +328,7 @@ func (o AdoptionPtrOutput) Locked() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// Reset machines as in any other cluster: when they are removed or rebuilt, and in a destroy. Default: `false`.
+// Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster that it created. Default: `false`.
 func (o AdoptionPtrOutput) MayReset() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Adoption) *bool {
 		if v == nil {
@@ -338,7 +338,7 @@ func (o AdoptionPtrOutput) MayReset() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// Where Pulumi reaches the control planes' Talos API, such as their floating IPs. By default their addresses.
+// The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each machine's `address`.
 func (o AdoptionPtrOutput) TalosEndpoints() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Adoption) []string {
 		if v == nil {
@@ -348,17 +348,17 @@ func (o AdoptionPtrOutput) TalosEndpoints() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
 type Allow struct {
-	// Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+	// Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
 	FirstContact []string `pulumi:"firstContact"`
-	// Ports 80 and 443 on the workers. An entry here also makes the ingress address.
+	// Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress address.
 	Ingress []string `pulumi:"ingress"`
-	// The Kubernetes API, port 6443. By default the same as `talos`.
+	// Who may reach the Kubernetes API, on port 6443. By default the same as `talos`.
 	Kubernetes []string `pulumi:"kubernetes"`
-	// Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no entry.
+	// Who may reach every port. List nodes outside this cloud, such as a WorkerPool's machines. This cluster's own `machines` need no entry.
 	Nodes []string `pulumi:"nodes"`
-	// The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the default is the nodes' subnet.
+	// Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs. Otherwise the default is the servers' subnet.
 	Talos []string `pulumi:"talos"`
 }
 
@@ -373,17 +373,17 @@ type AllowInput interface {
 	ToAllowOutputWithContext(context.Context) AllowOutput
 }
 
-// Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
 type AllowArgs struct {
-	// Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+	// Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
 	FirstContact pulumi.StringArrayInput `pulumi:"firstContact"`
-	// Ports 80 and 443 on the workers. An entry here also makes the ingress address.
+	// Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress address.
 	Ingress pulumi.StringArrayInput `pulumi:"ingress"`
-	// The Kubernetes API, port 6443. By default the same as `talos`.
+	// Who may reach the Kubernetes API, on port 6443. By default the same as `talos`.
 	Kubernetes pulumi.StringArrayInput `pulumi:"kubernetes"`
-	// Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no entry.
+	// Who may reach every port. List nodes outside this cloud, such as a WorkerPool's machines. This cluster's own `machines` need no entry.
 	Nodes pulumi.StringArrayInput `pulumi:"nodes"`
-	// The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the default is the nodes' subnet.
+	// Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs. Otherwise the default is the servers' subnet.
 	Talos pulumi.StringArrayInput `pulumi:"talos"`
 }
 
@@ -440,7 +440,7 @@ func (i *allowPtrType) ToAllowPtrOutputWithContext(ctx context.Context) AllowPtr
 	return pulumi.ToOutputWithContext(ctx, i).(AllowPtrOutput)
 }
 
-// Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
 type AllowOutput struct{ *pulumi.OutputState }
 
 func (AllowOutput) ElementType() reflect.Type {
@@ -465,27 +465,27 @@ func (o AllowOutput) ToAllowPtrOutputWithContext(ctx context.Context) AllowPtrOu
 	}).(AllowPtrOutput)
 }
 
-// Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+// Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
 func (o AllowOutput) FirstContact() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Allow) []string { return v.FirstContact }).(pulumi.StringArrayOutput)
 }
 
-// Ports 80 and 443 on the workers. An entry here also makes the ingress address.
+// Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress address.
 func (o AllowOutput) Ingress() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Allow) []string { return v.Ingress }).(pulumi.StringArrayOutput)
 }
 
-// The Kubernetes API, port 6443. By default the same as `talos`.
+// Who may reach the Kubernetes API, on port 6443. By default the same as `talos`.
 func (o AllowOutput) Kubernetes() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Allow) []string { return v.Kubernetes }).(pulumi.StringArrayOutput)
 }
 
-// Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no entry.
+// Who may reach every port. List nodes outside this cloud, such as a WorkerPool's machines. This cluster's own `machines` need no entry.
 func (o AllowOutput) Nodes() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Allow) []string { return v.Nodes }).(pulumi.StringArrayOutput)
 }
 
-// The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the default is the nodes' subnet.
+// Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs. Otherwise the default is the servers' subnet.
 func (o AllowOutput) Talos() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Allow) []string { return v.Talos }).(pulumi.StringArrayOutput)
 }
@@ -514,7 +514,7 @@ func (o AllowPtrOutput) Elem() AllowOutput {
 	}).(AllowOutput)
 }
 
-// Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+// Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
 func (o AllowPtrOutput) FirstContact() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Allow) []string {
 		if v == nil {
@@ -524,7 +524,7 @@ func (o AllowPtrOutput) FirstContact() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// Ports 80 and 443 on the workers. An entry here also makes the ingress address.
+// Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress address.
 func (o AllowPtrOutput) Ingress() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Allow) []string {
 		if v == nil {
@@ -534,7 +534,7 @@ func (o AllowPtrOutput) Ingress() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// The Kubernetes API, port 6443. By default the same as `talos`.
+// Who may reach the Kubernetes API, on port 6443. By default the same as `talos`.
 func (o AllowPtrOutput) Kubernetes() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Allow) []string {
 		if v == nil {
@@ -544,7 +544,7 @@ func (o AllowPtrOutput) Kubernetes() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no entry.
+// Who may reach every port. List nodes outside this cloud, such as a WorkerPool's machines. This cluster's own `machines` need no entry.
 func (o AllowPtrOutput) Nodes() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Allow) []string {
 		if v == nil {
@@ -554,7 +554,7 @@ func (o AllowPtrOutput) Nodes() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the default is the nodes' subnet.
+// Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs. Otherwise the default is the servers' subnet.
 func (o AllowPtrOutput) Talos() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Allow) []string {
 		if v == nil {
@@ -1174,15 +1174,15 @@ func (o ArgoRepositoryPtrOutput) Username() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Where backups go, who can open them, and how often `talostack watch` takes one.
+// Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
 type Backup struct {
-	// The time between two scheduled backups. By default there are none.
+	// The time between scheduled backups, such as `6h`. By default there are no scheduled backups.
 	Every *string `pulumi:"every"`
-	// How many scheduled backups are kept. Default: `30`.
+	// The number of scheduled backups to keep. Default: `30`.
 	Keep *int `pulumi:"keep"`
-	// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
+	// The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase.
 	Recipients []string `pulumi:"recipients"`
-	// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
+	// Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
 	To *string `pulumi:"to"`
 }
 
@@ -1197,15 +1197,15 @@ type BackupInput interface {
 	ToBackupOutputWithContext(context.Context) BackupOutput
 }
 
-// Where backups go, who can open them, and how often `talostack watch` takes one.
+// Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
 type BackupArgs struct {
-	// The time between two scheduled backups. By default there are none.
+	// The time between scheduled backups, such as `6h`. By default there are no scheduled backups.
 	Every pulumi.StringPtrInput `pulumi:"every"`
-	// How many scheduled backups are kept. Default: `30`.
+	// The number of scheduled backups to keep. Default: `30`.
 	Keep pulumi.IntPtrInput `pulumi:"keep"`
-	// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
+	// The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase.
 	Recipients pulumi.StringArrayInput `pulumi:"recipients"`
-	// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
+	// Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
 	To pulumi.StringPtrInput `pulumi:"to"`
 }
 
@@ -1262,7 +1262,7 @@ func (i *backupPtrType) ToBackupPtrOutputWithContext(ctx context.Context) Backup
 	return pulumi.ToOutputWithContext(ctx, i).(BackupPtrOutput)
 }
 
-// Where backups go, who can open them, and how often `talostack watch` takes one.
+// Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
 type BackupOutput struct{ *pulumi.OutputState }
 
 func (BackupOutput) ElementType() reflect.Type {
@@ -1287,22 +1287,22 @@ func (o BackupOutput) ToBackupPtrOutputWithContext(ctx context.Context) BackupPt
 	}).(BackupPtrOutput)
 }
 
-// The time between two scheduled backups. By default there are none.
+// The time between scheduled backups, such as `6h`. By default there are no scheduled backups.
 func (o BackupOutput) Every() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Backup) *string { return v.Every }).(pulumi.StringPtrOutput)
 }
 
-// How many scheduled backups are kept. Default: `30`.
+// The number of scheduled backups to keep. Default: `30`.
 func (o BackupOutput) Keep() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v Backup) *int { return v.Keep }).(pulumi.IntPtrOutput)
 }
 
-// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
+// The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase.
 func (o BackupOutput) Recipients() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Backup) []string { return v.Recipients }).(pulumi.StringArrayOutput)
 }
 
-// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
+// Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
 func (o BackupOutput) To() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Backup) *string { return v.To }).(pulumi.StringPtrOutput)
 }
@@ -1331,7 +1331,7 @@ func (o BackupPtrOutput) Elem() BackupOutput {
 	}).(BackupOutput)
 }
 
-// The time between two scheduled backups. By default there are none.
+// The time between scheduled backups, such as `6h`. By default there are no scheduled backups.
 func (o BackupPtrOutput) Every() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Backup) *string {
 		if v == nil {
@@ -1341,7 +1341,7 @@ func (o BackupPtrOutput) Every() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// How many scheduled backups are kept. Default: `30`.
+// The number of scheduled backups to keep. Default: `30`.
 func (o BackupPtrOutput) Keep() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Backup) *int {
 		if v == nil {
@@ -1351,7 +1351,7 @@ func (o BackupPtrOutput) Keep() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
+// The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase.
 func (o BackupPtrOutput) Recipients() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Backup) []string {
 		if v == nil {
@@ -1361,7 +1361,7 @@ func (o BackupPtrOutput) Recipients() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
+// Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
 func (o BackupPtrOutput) To() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Backup) *string {
 		if v == nil {
@@ -1371,7 +1371,7 @@ func (o BackupPtrOutput) To() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 type BootVolume struct {
 	// The size in GiB. Talos needs at least 10.
 	SizeGb int `pulumi:"sizeGb"`
@@ -1390,7 +1390,7 @@ type BootVolumeInput interface {
 	ToBootVolumeOutputWithContext(context.Context) BootVolumeOutput
 }
 
-// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 type BootVolumeArgs struct {
 	// The size in GiB. Talos needs at least 10.
 	SizeGb pulumi.IntInput `pulumi:"sizeGb"`
@@ -1451,7 +1451,7 @@ func (i *bootVolumePtrType) ToBootVolumePtrOutputWithContext(ctx context.Context
 	return pulumi.ToOutputWithContext(ctx, i).(BootVolumePtrOutput)
 }
 
-// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 type BootVolumeOutput struct{ *pulumi.OutputState }
 
 func (BootVolumeOutput) ElementType() reflect.Type {
@@ -1530,23 +1530,23 @@ func (o BootVolumePtrOutput) Type() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// When each certificate ends, as RFC 3339 times in UTC.
+// When each certificate expires, as RFC 3339 times in UTC.
 type CertificateExpiry struct {
-	// The CA of the API aggregation layer.
+	// The expiry of the CA of the API aggregation layer.
 	AggregatorCa string `pulumi:"aggregatorCa"`
-	// etcd's CA.
+	// The expiry of etcd's CA.
 	EtcdCa string `pulumi:"etcdCa"`
-	// The one in the output `kubeconfig`. Any `pulumi up` in the second half of its life renews it.
+	// The expiry of the certificate in the output `kubeconfig`. Any `pulumi up` in the second half of its lifetime renews it.
 	Kubeconfig string `pulumi:"kubeconfig"`
-	// The Kubernetes CA.
+	// The expiry of the Kubernetes CA.
 	KubernetesCa string `pulumi:"kubernetesCa"`
-	// The Talos CA, and so `joinToken`.
+	// The expiry of the Talos CA, and with it of `joinToken`.
 	TalosCa string `pulumi:"talosCa"`
-	// The one in `talosconfig` and `clientConfiguration`, which is renewed with it.
+	// The expiry of the certificate in `talosconfig` and `clientConfiguration`. It is renewed together with the kubeconfig.
 	Talosconfig string `pulumi:"talosconfig"`
 }
 
-// When each certificate ends, as RFC 3339 times in UTC.
+// When each certificate expires, as RFC 3339 times in UTC.
 type CertificateExpiryOutput struct{ *pulumi.OutputState }
 
 func (CertificateExpiryOutput) ElementType() reflect.Type {
@@ -1561,43 +1561,43 @@ func (o CertificateExpiryOutput) ToCertificateExpiryOutputWithContext(ctx contex
 	return o
 }
 
-// The CA of the API aggregation layer.
+// The expiry of the CA of the API aggregation layer.
 func (o CertificateExpiryOutput) AggregatorCa() pulumi.StringOutput {
 	return o.ApplyT(func(v CertificateExpiry) string { return v.AggregatorCa }).(pulumi.StringOutput)
 }
 
-// etcd's CA.
+// The expiry of etcd's CA.
 func (o CertificateExpiryOutput) EtcdCa() pulumi.StringOutput {
 	return o.ApplyT(func(v CertificateExpiry) string { return v.EtcdCa }).(pulumi.StringOutput)
 }
 
-// The one in the output `kubeconfig`. Any `pulumi up` in the second half of its life renews it.
+// The expiry of the certificate in the output `kubeconfig`. Any `pulumi up` in the second half of its lifetime renews it.
 func (o CertificateExpiryOutput) Kubeconfig() pulumi.StringOutput {
 	return o.ApplyT(func(v CertificateExpiry) string { return v.Kubeconfig }).(pulumi.StringOutput)
 }
 
-// The Kubernetes CA.
+// The expiry of the Kubernetes CA.
 func (o CertificateExpiryOutput) KubernetesCa() pulumi.StringOutput {
 	return o.ApplyT(func(v CertificateExpiry) string { return v.KubernetesCa }).(pulumi.StringOutput)
 }
 
-// The Talos CA, and so `joinToken`.
+// The expiry of the Talos CA, and with it of `joinToken`.
 func (o CertificateExpiryOutput) TalosCa() pulumi.StringOutput {
 	return o.ApplyT(func(v CertificateExpiry) string { return v.TalosCa }).(pulumi.StringOutput)
 }
 
-// The one in `talosconfig` and `clientConfiguration`, which is renewed with it.
+// The expiry of the certificate in `talosconfig` and `clientConfiguration`. It is renewed together with the kubeconfig.
 func (o CertificateExpiryOutput) Talosconfig() pulumi.StringOutput {
 	return o.ApplyT(func(v CertificateExpiry) string { return v.Talosconfig }).(pulumi.StringOutput)
 }
 
-// Rotating the CAs, which is the only way to end a credential before it expires.
+// Rotation of the CAs, which is the only way to revoke a credential before it expires.
 type Certificates struct {
-	// Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
+	// Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
 	KubernetesCaGeneration *int `pulumi:"kubernetesCaGeneration"`
-	// Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
+	// After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
 	RestartPods *bool `pulumi:"restartPods"`
-	// Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
+	// Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
 	TalosCaGeneration *int `pulumi:"talosCaGeneration"`
 }
 
@@ -1612,13 +1612,13 @@ type CertificatesInput interface {
 	ToCertificatesOutputWithContext(context.Context) CertificatesOutput
 }
 
-// Rotating the CAs, which is the only way to end a credential before it expires.
+// Rotation of the CAs, which is the only way to revoke a credential before it expires.
 type CertificatesArgs struct {
-	// Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
+	// Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
 	KubernetesCaGeneration pulumi.IntPtrInput `pulumi:"kubernetesCaGeneration"`
-	// Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
+	// After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
 	RestartPods pulumi.BoolPtrInput `pulumi:"restartPods"`
-	// Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
+	// Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
 	TalosCaGeneration pulumi.IntPtrInput `pulumi:"talosCaGeneration"`
 }
 
@@ -1675,7 +1675,7 @@ func (i *certificatesPtrType) ToCertificatesPtrOutputWithContext(ctx context.Con
 	return pulumi.ToOutputWithContext(ctx, i).(CertificatesPtrOutput)
 }
 
-// Rotating the CAs, which is the only way to end a credential before it expires.
+// Rotation of the CAs, which is the only way to revoke a credential before it expires.
 type CertificatesOutput struct{ *pulumi.OutputState }
 
 func (CertificatesOutput) ElementType() reflect.Type {
@@ -1700,17 +1700,17 @@ func (o CertificatesOutput) ToCertificatesPtrOutputWithContext(ctx context.Conte
 	}).(CertificatesPtrOutput)
 }
 
-// Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
+// Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
 func (o CertificatesOutput) KubernetesCaGeneration() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v Certificates) *int { return v.KubernetesCaGeneration }).(pulumi.IntPtrOutput)
 }
 
-// Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
+// After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
 func (o CertificatesOutput) RestartPods() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Certificates) *bool { return v.RestartPods }).(pulumi.BoolPtrOutput)
 }
 
-// Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
+// Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
 func (o CertificatesOutput) TalosCaGeneration() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v Certificates) *int { return v.TalosCaGeneration }).(pulumi.IntPtrOutput)
 }
@@ -1739,7 +1739,7 @@ func (o CertificatesPtrOutput) Elem() CertificatesOutput {
 	}).(CertificatesOutput)
 }
 
-// Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
+// Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
 func (o CertificatesPtrOutput) KubernetesCaGeneration() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Certificates) *int {
 		if v == nil {
@@ -1749,7 +1749,7 @@ func (o CertificatesPtrOutput) KubernetesCaGeneration() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
+// After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
 func (o CertificatesPtrOutput) RestartPods() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Certificates) *bool {
 		if v == nil {
@@ -1759,7 +1759,7 @@ func (o CertificatesPtrOutput) RestartPods() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
+// Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
 func (o CertificatesPtrOutput) TalosCaGeneration() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Certificates) *int {
 		if v == nil {
@@ -1769,17 +1769,17 @@ func (o CertificatesPtrOutput) TalosCaGeneration() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes.
+// An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts.
 type ClientConfiguration struct {
-	// The Talos CA's certificate: PEM, in base64.
+	// The Talos CA's certificate, as base64-encoded PEM.
 	CaCertificate string `pulumi:"caCertificate"`
-	// The client's certificate: PEM, in base64.
+	// The client's certificate, as base64-encoded PEM.
 	ClientCertificate string `pulumi:"clientCertificate"`
-	// The client's key: PEM, in base64.
+	// The client's private key, as base64-encoded PEM.
 	ClientKey string `pulumi:"clientKey"`
 }
 
-// An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes.
+// An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts.
 type ClientConfigurationOutput struct{ *pulumi.OutputState }
 
 func (ClientConfigurationOutput) ElementType() reflect.Type {
@@ -1794,17 +1794,17 @@ func (o ClientConfigurationOutput) ToClientConfigurationOutputWithContext(ctx co
 	return o
 }
 
-// The Talos CA's certificate: PEM, in base64.
+// The Talos CA's certificate, as base64-encoded PEM.
 func (o ClientConfigurationOutput) CaCertificate() pulumi.StringOutput {
 	return o.ApplyT(func(v ClientConfiguration) string { return v.CaCertificate }).(pulumi.StringOutput)
 }
 
-// The client's certificate: PEM, in base64.
+// The client's certificate, as base64-encoded PEM.
 func (o ClientConfigurationOutput) ClientCertificate() pulumi.StringOutput {
 	return o.ApplyT(func(v ClientConfiguration) string { return v.ClientCertificate }).(pulumi.StringOutput)
 }
 
-// The client's key: PEM, in base64.
+// The client's private key, as base64-encoded PEM.
 func (o ClientConfigurationOutput) ClientKey() pulumi.StringOutput {
 	return o.ApplyT(func(v ClientConfiguration) string { return v.ClientKey }).(pulumi.StringOutput)
 }
@@ -1970,59 +1970,59 @@ func (o CloudCredentialPtrOutput) Secret() pulumi.StringPtrOutput {
 
 // The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
 type ControlPlane struct {
-	// More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+	// More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
 	AddressPairs []string `pulumi:"addressPairs"`
-	// Keep the servers on different hypervisors: `hard`, `soft` or `none`. Default: `soft`.
+	// Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Default: `soft`.
 	AntiAffinity *string `pulumi:"antiAffinity"`
-	// For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+	// For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
 	Architecture *string `pulumi:"architecture"`
-	// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+	// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 	BootVolume *BootVolume `pulumi:"bootVolume"`
-	// A whole machine config, in place of the generated one and of the cluster's settings and patches.
+	// A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
 	Config *string `pulumi:"config"`
-	// Patches for this pool, applied after the cluster's.
+	// Machine config patches for this pool, which are applied after `talos.configPatches`.
 	ConfigPatches []interface{} `pulumi:"configPatches"`
-	// How many servers or pods: an odd number. Default: `3`.
+	// The number of servers or pods. It must be odd. Default: `3`.
 	Count *int `pulumi:"count"`
-	// More volumes for each server, by name.
+	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes map[string]DataVolume `pulumi:"dataVolumes"`
-	// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk *EphemeralDisk `pulumi:"ephemeralDisk"`
-	// Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+	// Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
 	ExposeKeysInUserData *bool `pulumi:"exposeKeysInUserData"`
-	// System extensions beside the cluster's.
+	// System extensions for this pool, in addition to `talos.extensions`.
 	Extensions []string `pulumi:"extensions"`
 	// More networks for each server, each under a name of your choice.
 	ExtraNetworks map[string]ExtraNetwork `pulumi:"extraNetworks"`
-	// The Nova flavor, by name or id.
+	// The Nova flavor of the servers, by name or id.
 	Flavor *string `pulumi:"flavor"`
-	// Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+	// Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
 	Installer *string `pulumi:"installer"`
-	// Kernel arguments after the cluster's.
+	// Kernel arguments for this pool, which follow `talos.kernelArgs`.
 	KernelArgs []string `pulumi:"kernelArgs"`
-	// Node labels. They win over the cluster's.
+	// Kubernetes labels for the pool's nodes. They override the cluster's.
 	Labels map[string]string `pulumi:"labels"`
-	// Bare metal or another cloud's servers, by node name.
+	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines map[string]Machine `pulumi:"machines"`
-	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform *string `pulumi:"platform"`
-	// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods *Pods `pulumi:"pods"`
-	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic *string `pulumi:"schematic"`
-	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
 	SecureBoot *bool `pulumi:"secureBoot"`
-	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	// Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
 	SecurityGroups []string `pulumi:"securityGroups"`
-	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+	// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 	Taints map[string]string `pulumi:"taints"`
-	// Keeps this pool on another Talos release than `talos.version`.
+	// The Talos release of this pool. By default `talos.version`.
 	TalosVersion *string `pulumi:"talosVersion"`
-	// Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
+	// Send new servers their machine config as user data, and not over the Talos API. `true` requires `exposeKeysInUserData`. By default it is on only with that input.
 	UserData *bool `pulumi:"userData"`
-	// The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+	// A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
 	Vip *Vip `pulumi:"vip"`
-	// Availability zones, taken in turn. By default Nova chooses.
+	// Availability zones, which are assigned to the servers in turn. By default Nova chooses.
 	Zones []string `pulumi:"zones"`
 }
 
@@ -2039,59 +2039,59 @@ type ControlPlaneInput interface {
 
 // The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
 type ControlPlaneArgs struct {
-	// More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+	// More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
 	AddressPairs pulumi.StringArrayInput `pulumi:"addressPairs"`
-	// Keep the servers on different hypervisors: `hard`, `soft` or `none`. Default: `soft`.
+	// Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Default: `soft`.
 	AntiAffinity pulumi.StringPtrInput `pulumi:"antiAffinity"`
-	// For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+	// For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
 	Architecture pulumi.StringPtrInput `pulumi:"architecture"`
-	// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+	// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 	BootVolume BootVolumePtrInput `pulumi:"bootVolume"`
-	// A whole machine config, in place of the generated one and of the cluster's settings and patches.
+	// A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
 	Config pulumi.StringPtrInput `pulumi:"config"`
-	// Patches for this pool, applied after the cluster's.
+	// Machine config patches for this pool, which are applied after `talos.configPatches`.
 	ConfigPatches pulumi.ArrayInput `pulumi:"configPatches"`
-	// How many servers or pods: an odd number. Default: `3`.
+	// The number of servers or pods. It must be odd. Default: `3`.
 	Count pulumi.IntPtrInput `pulumi:"count"`
-	// More volumes for each server, by name.
+	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes DataVolumeMapInput `pulumi:"dataVolumes"`
-	// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk EphemeralDiskPtrInput `pulumi:"ephemeralDisk"`
-	// Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+	// Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
 	ExposeKeysInUserData pulumi.BoolPtrInput `pulumi:"exposeKeysInUserData"`
-	// System extensions beside the cluster's.
+	// System extensions for this pool, in addition to `talos.extensions`.
 	Extensions pulumi.StringArrayInput `pulumi:"extensions"`
 	// More networks for each server, each under a name of your choice.
 	ExtraNetworks ExtraNetworkMapInput `pulumi:"extraNetworks"`
-	// The Nova flavor, by name or id.
+	// The Nova flavor of the servers, by name or id.
 	Flavor pulumi.StringPtrInput `pulumi:"flavor"`
-	// Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+	// Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
 	Installer pulumi.StringPtrInput `pulumi:"installer"`
-	// Kernel arguments after the cluster's.
+	// Kernel arguments for this pool, which follow `talos.kernelArgs`.
 	KernelArgs pulumi.StringArrayInput `pulumi:"kernelArgs"`
-	// Node labels. They win over the cluster's.
+	// Kubernetes labels for the pool's nodes. They override the cluster's.
 	Labels pulumi.StringMapInput `pulumi:"labels"`
-	// Bare metal or another cloud's servers, by node name.
+	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines MachineMapInput `pulumi:"machines"`
-	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform pulumi.StringPtrInput `pulumi:"platform"`
-	// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods PodsPtrInput `pulumi:"pods"`
-	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic pulumi.StringPtrInput `pulumi:"schematic"`
-	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
 	SecureBoot pulumi.BoolPtrInput `pulumi:"secureBoot"`
-	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	// Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
 	SecurityGroups pulumi.StringArrayInput `pulumi:"securityGroups"`
-	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+	// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 	Taints pulumi.StringMapInput `pulumi:"taints"`
-	// Keeps this pool on another Talos release than `talos.version`.
+	// The Talos release of this pool. By default `talos.version`.
 	TalosVersion pulumi.StringPtrInput `pulumi:"talosVersion"`
-	// Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
+	// Send new servers their machine config as user data, and not over the Talos API. `true` requires `exposeKeysInUserData`. By default it is on only with that input.
 	UserData pulumi.BoolPtrInput `pulumi:"userData"`
-	// The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+	// A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
 	Vip VipPtrInput `pulumi:"vip"`
-	// Availability zones, taken in turn. By default Nova chooses.
+	// Availability zones, which are assigned to the servers in turn. By default Nova chooses.
 	Zones pulumi.StringArrayInput `pulumi:"zones"`
 }
 
@@ -2122,57 +2122,57 @@ func (o ControlPlaneOutput) ToControlPlaneOutputWithContext(ctx context.Context)
 	return o
 }
 
-// More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+// More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
 func (o ControlPlaneOutput) AddressPairs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v ControlPlane) []string { return v.AddressPairs }).(pulumi.StringArrayOutput)
 }
 
-// Keep the servers on different hypervisors: `hard`, `soft` or `none`. Default: `soft`.
+// Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Default: `soft`.
 func (o ControlPlaneOutput) AntiAffinity() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.AntiAffinity }).(pulumi.StringPtrOutput)
 }
 
-// For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+// For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
 func (o ControlPlaneOutput) Architecture() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.Architecture }).(pulumi.StringPtrOutput)
 }
 
-// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 func (o ControlPlaneOutput) BootVolume() BootVolumePtrOutput {
 	return o.ApplyT(func(v ControlPlane) *BootVolume { return v.BootVolume }).(BootVolumePtrOutput)
 }
 
-// A whole machine config, in place of the generated one and of the cluster's settings and patches.
+// A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
 func (o ControlPlaneOutput) Config() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.Config }).(pulumi.StringPtrOutput)
 }
 
-// Patches for this pool, applied after the cluster's.
+// Machine config patches for this pool, which are applied after `talos.configPatches`.
 func (o ControlPlaneOutput) ConfigPatches() pulumi.ArrayOutput {
 	return o.ApplyT(func(v ControlPlane) []interface{} { return v.ConfigPatches }).(pulumi.ArrayOutput)
 }
 
-// How many servers or pods: an odd number. Default: `3`.
+// The number of servers or pods. It must be odd. Default: `3`.
 func (o ControlPlaneOutput) Count() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *int { return v.Count }).(pulumi.IntPtrOutput)
 }
 
-// More volumes for each server, by name.
+// More Cinder volumes for each server, each under a name of your choice.
 func (o ControlPlaneOutput) DataVolumes() DataVolumeMapOutput {
 	return o.ApplyT(func(v ControlPlane) map[string]DataVolume { return v.DataVolumes }).(DataVolumeMapOutput)
 }
 
-// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 func (o ControlPlaneOutput) EphemeralDisk() EphemeralDiskPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *EphemeralDisk { return v.EphemeralDisk }).(EphemeralDiskPtrOutput)
 }
 
-// Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+// Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
 func (o ControlPlaneOutput) ExposeKeysInUserData() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *bool { return v.ExposeKeysInUserData }).(pulumi.BoolPtrOutput)
 }
 
-// System extensions beside the cluster's.
+// System extensions for this pool, in addition to `talos.extensions`.
 func (o ControlPlaneOutput) Extensions() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v ControlPlane) []string { return v.Extensions }).(pulumi.StringArrayOutput)
 }
@@ -2182,86 +2182,86 @@ func (o ControlPlaneOutput) ExtraNetworks() ExtraNetworkMapOutput {
 	return o.ApplyT(func(v ControlPlane) map[string]ExtraNetwork { return v.ExtraNetworks }).(ExtraNetworkMapOutput)
 }
 
-// The Nova flavor, by name or id.
+// The Nova flavor of the servers, by name or id.
 func (o ControlPlaneOutput) Flavor() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.Flavor }).(pulumi.StringPtrOutput)
 }
 
-// Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+// Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
 func (o ControlPlaneOutput) Installer() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.Installer }).(pulumi.StringPtrOutput)
 }
 
-// Kernel arguments after the cluster's.
+// Kernel arguments for this pool, which follow `talos.kernelArgs`.
 func (o ControlPlaneOutput) KernelArgs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v ControlPlane) []string { return v.KernelArgs }).(pulumi.StringArrayOutput)
 }
 
-// Node labels. They win over the cluster's.
+// Kubernetes labels for the pool's nodes. They override the cluster's.
 func (o ControlPlaneOutput) Labels() pulumi.StringMapOutput {
 	return o.ApplyT(func(v ControlPlane) map[string]string { return v.Labels }).(pulumi.StringMapOutput)
 }
 
-// Bare metal or another cloud's servers, by node name.
+// Existing hosts, such as bare metal or another cloud's servers, by node name.
 func (o ControlPlaneOutput) Machines() MachineMapOutput {
 	return o.ApplyT(func(v ControlPlane) map[string]Machine { return v.Machines }).(MachineMapOutput)
 }
 
-// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 func (o ControlPlaneOutput) Platform() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.Platform }).(pulumi.StringPtrOutput)
 }
 
-// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 func (o ControlPlaneOutput) Pods() PodsPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *Pods { return v.Pods }).(PodsPtrOutput)
 }
 
-// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 func (o ControlPlaneOutput) Schematic() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.Schematic }).(pulumi.StringPtrOutput)
 }
 
-// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
 func (o ControlPlaneOutput) SecureBoot() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *bool { return v.SecureBoot }).(pulumi.BoolPtrOutput)
 }
 
-// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+// Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
 func (o ControlPlaneOutput) SecurityGroups() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v ControlPlane) []string { return v.SecurityGroups }).(pulumi.StringArrayOutput)
 }
 
-// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 func (o ControlPlaneOutput) Taints() pulumi.StringMapOutput {
 	return o.ApplyT(func(v ControlPlane) map[string]string { return v.Taints }).(pulumi.StringMapOutput)
 }
 
-// Keeps this pool on another Talos release than `talos.version`.
+// The Talos release of this pool. By default `talos.version`.
 func (o ControlPlaneOutput) TalosVersion() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *string { return v.TalosVersion }).(pulumi.StringPtrOutput)
 }
 
-// Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
+// Send new servers their machine config as user data, and not over the Talos API. `true` requires `exposeKeysInUserData`. By default it is on only with that input.
 func (o ControlPlaneOutput) UserData() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *bool { return v.UserData }).(pulumi.BoolPtrOutput)
 }
 
-// The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+// A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
 func (o ControlPlaneOutput) Vip() VipPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *Vip { return v.Vip }).(VipPtrOutput)
 }
 
-// Availability zones, taken in turn. By default Nova chooses.
+// Availability zones, which are assigned to the servers in turn. By default Nova chooses.
 func (o ControlPlaneOutput) Zones() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v ControlPlane) []string { return v.Zones }).(pulumi.StringArrayOutput)
 }
 
-// A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it.
+// A Cinder volume for each server, which survives a rebuild. Talostack neither formats nor mounts it.
 type DataVolume struct {
-	// Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
+	// Keep the volume when you remove its entry or its node, or destroy the cluster. `talostack sweep` then lists it. Default: `true`.
 	Retain *bool `pulumi:"retain"`
-	// The size in GiB. It can grow.
+	// The size in GiB. You can raise it later.
 	SizeGb int `pulumi:"sizeGb"`
 	// The Cinder volume type.
 	Type *string `pulumi:"type"`
@@ -2278,11 +2278,11 @@ type DataVolumeInput interface {
 	ToDataVolumeOutputWithContext(context.Context) DataVolumeOutput
 }
 
-// A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it.
+// A Cinder volume for each server, which survives a rebuild. Talostack neither formats nor mounts it.
 type DataVolumeArgs struct {
-	// Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
+	// Keep the volume when you remove its entry or its node, or destroy the cluster. `talostack sweep` then lists it. Default: `true`.
 	Retain pulumi.BoolPtrInput `pulumi:"retain"`
-	// The size in GiB. It can grow.
+	// The size in GiB. You can raise it later.
 	SizeGb pulumi.IntInput `pulumi:"sizeGb"`
 	// The Cinder volume type.
 	Type pulumi.StringPtrInput `pulumi:"type"`
@@ -2325,7 +2325,7 @@ func (i DataVolumeMap) ToDataVolumeMapOutputWithContext(ctx context.Context) Dat
 	return pulumi.ToOutputWithContext(ctx, i).(DataVolumeMapOutput)
 }
 
-// A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it.
+// A Cinder volume for each server, which survives a rebuild. Talostack neither formats nor mounts it.
 type DataVolumeOutput struct{ *pulumi.OutputState }
 
 func (DataVolumeOutput) ElementType() reflect.Type {
@@ -2340,12 +2340,12 @@ func (o DataVolumeOutput) ToDataVolumeOutputWithContext(ctx context.Context) Dat
 	return o
 }
 
-// Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
+// Keep the volume when you remove its entry or its node, or destroy the cluster. `talostack sweep` then lists it. Default: `true`.
 func (o DataVolumeOutput) Retain() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v DataVolume) *bool { return v.Retain }).(pulumi.BoolPtrOutput)
 }
 
-// The size in GiB. It can grow.
+// The size in GiB. You can raise it later.
 func (o DataVolumeOutput) SizeGb() pulumi.IntOutput {
 	return o.ApplyT(func(v DataVolume) int { return v.SizeGb }).(pulumi.IntOutput)
 }
@@ -2375,19 +2375,19 @@ func (o DataVolumeMapOutput) MapIndex(k pulumi.StringInput) DataVolumeOutput {
 	}).(DataVolumeOutput)
 }
 
-// Picks a disk by what `talosctl get disks --insecure` shows. Texts may hold `*`.
+// Selects a disk by the properties that `talosctl get disks --insecure` shows. In a text value, `*` matches anything.
 type DiskSelector struct {
-	// The path on the bus.
+	// The disk's path on its bus.
 	BusPath *string `pulumi:"busPath"`
-	// The model's name.
+	// The disk's model name.
 	Model *string `pulumi:"model"`
-	// The serial number.
+	// The disk's serial number.
 	Serial *string `pulumi:"serial"`
-	// A size, or a bound such as `>= 1TB`.
+	// The disk's size, or a bound such as `>= 1TB`.
 	Size *string `pulumi:"size"`
-	// `ssd`, `hdd`, `nvme` or `sd`.
+	// The disk's type: `ssd`, `hdd`, `nvme` or `sd`.
 	Type *string `pulumi:"type"`
-	// The world-wide id.
+	// The disk's World Wide Identifier.
 	Wwid *string `pulumi:"wwid"`
 }
 
@@ -2402,19 +2402,19 @@ type DiskSelectorInput interface {
 	ToDiskSelectorOutputWithContext(context.Context) DiskSelectorOutput
 }
 
-// Picks a disk by what `talosctl get disks --insecure` shows. Texts may hold `*`.
+// Selects a disk by the properties that `talosctl get disks --insecure` shows. In a text value, `*` matches anything.
 type DiskSelectorArgs struct {
-	// The path on the bus.
+	// The disk's path on its bus.
 	BusPath pulumi.StringPtrInput `pulumi:"busPath"`
-	// The model's name.
+	// The disk's model name.
 	Model pulumi.StringPtrInput `pulumi:"model"`
-	// The serial number.
+	// The disk's serial number.
 	Serial pulumi.StringPtrInput `pulumi:"serial"`
-	// A size, or a bound such as `>= 1TB`.
+	// The disk's size, or a bound such as `>= 1TB`.
 	Size pulumi.StringPtrInput `pulumi:"size"`
-	// `ssd`, `hdd`, `nvme` or `sd`.
+	// The disk's type: `ssd`, `hdd`, `nvme` or `sd`.
 	Type pulumi.StringPtrInput `pulumi:"type"`
-	// The world-wide id.
+	// The disk's World Wide Identifier.
 	Wwid pulumi.StringPtrInput `pulumi:"wwid"`
 }
 
@@ -2471,7 +2471,7 @@ func (i *diskSelectorPtrType) ToDiskSelectorPtrOutputWithContext(ctx context.Con
 	return pulumi.ToOutputWithContext(ctx, i).(DiskSelectorPtrOutput)
 }
 
-// Picks a disk by what `talosctl get disks --insecure` shows. Texts may hold `*`.
+// Selects a disk by the properties that `talosctl get disks --insecure` shows. In a text value, `*` matches anything.
 type DiskSelectorOutput struct{ *pulumi.OutputState }
 
 func (DiskSelectorOutput) ElementType() reflect.Type {
@@ -2496,32 +2496,32 @@ func (o DiskSelectorOutput) ToDiskSelectorPtrOutputWithContext(ctx context.Conte
 	}).(DiskSelectorPtrOutput)
 }
 
-// The path on the bus.
+// The disk's path on its bus.
 func (o DiskSelectorOutput) BusPath() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DiskSelector) *string { return v.BusPath }).(pulumi.StringPtrOutput)
 }
 
-// The model's name.
+// The disk's model name.
 func (o DiskSelectorOutput) Model() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DiskSelector) *string { return v.Model }).(pulumi.StringPtrOutput)
 }
 
-// The serial number.
+// The disk's serial number.
 func (o DiskSelectorOutput) Serial() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DiskSelector) *string { return v.Serial }).(pulumi.StringPtrOutput)
 }
 
-// A size, or a bound such as `>= 1TB`.
+// The disk's size, or a bound such as `>= 1TB`.
 func (o DiskSelectorOutput) Size() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DiskSelector) *string { return v.Size }).(pulumi.StringPtrOutput)
 }
 
-// `ssd`, `hdd`, `nvme` or `sd`.
+// The disk's type: `ssd`, `hdd`, `nvme` or `sd`.
 func (o DiskSelectorOutput) Type() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DiskSelector) *string { return v.Type }).(pulumi.StringPtrOutput)
 }
 
-// The world-wide id.
+// The disk's World Wide Identifier.
 func (o DiskSelectorOutput) Wwid() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v DiskSelector) *string { return v.Wwid }).(pulumi.StringPtrOutput)
 }
@@ -2550,7 +2550,7 @@ func (o DiskSelectorPtrOutput) Elem() DiskSelectorOutput {
 	}).(DiskSelectorOutput)
 }
 
-// The path on the bus.
+// The disk's path on its bus.
 func (o DiskSelectorPtrOutput) BusPath() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DiskSelector) *string {
 		if v == nil {
@@ -2560,7 +2560,7 @@ func (o DiskSelectorPtrOutput) BusPath() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The model's name.
+// The disk's model name.
 func (o DiskSelectorPtrOutput) Model() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DiskSelector) *string {
 		if v == nil {
@@ -2570,7 +2570,7 @@ func (o DiskSelectorPtrOutput) Model() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The serial number.
+// The disk's serial number.
 func (o DiskSelectorPtrOutput) Serial() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DiskSelector) *string {
 		if v == nil {
@@ -2580,7 +2580,7 @@ func (o DiskSelectorPtrOutput) Serial() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// A size, or a bound such as `>= 1TB`.
+// The disk's size, or a bound such as `>= 1TB`.
 func (o DiskSelectorPtrOutput) Size() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DiskSelector) *string {
 		if v == nil {
@@ -2590,7 +2590,7 @@ func (o DiskSelectorPtrOutput) Size() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// `ssd`, `hdd`, `nvme` or `sd`.
+// The disk's type: `ssd`, `hdd`, `nvme` or `sd`.
 func (o DiskSelectorPtrOutput) Type() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DiskSelector) *string {
 		if v == nil {
@@ -2600,7 +2600,7 @@ func (o DiskSelectorPtrOutput) Type() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The world-wide id.
+// The disk's World Wide Identifier.
 func (o DiskSelectorPtrOutput) Wwid() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *DiskSelector) *string {
 		if v == nil {
@@ -2610,13 +2610,13 @@ func (o DiskSelectorPtrOutput) Wwid() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 type EphemeralDisk struct {
 	// The volume's size in GiB.
 	SizeGb *int `pulumi:"sizeGb"`
-	// The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server. Default: `flavor`.
+	// `flavor` for the flavor's second disk, or `volume` for a Cinder volume that is deleted with its server. Default: `flavor`.
 	Source *string `pulumi:"source"`
-	// How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot. Default: `rebuild`.
+	// How an existing node moves to the flavor's disk: `rebuild` replaces the server, and `wipe` erases its old EPHEMERAL volume and reboots it once. Default: `rebuild`.
 	SwitchBy *string `pulumi:"switchBy"`
 	// The Cinder volume type.
 	Type *string `pulumi:"type"`
@@ -2633,13 +2633,13 @@ type EphemeralDiskInput interface {
 	ToEphemeralDiskOutputWithContext(context.Context) EphemeralDiskOutput
 }
 
-// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 type EphemeralDiskArgs struct {
 	// The volume's size in GiB.
 	SizeGb pulumi.IntPtrInput `pulumi:"sizeGb"`
-	// The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server. Default: `flavor`.
+	// `flavor` for the flavor's second disk, or `volume` for a Cinder volume that is deleted with its server. Default: `flavor`.
 	Source pulumi.StringPtrInput `pulumi:"source"`
-	// How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot. Default: `rebuild`.
+	// How an existing node moves to the flavor's disk: `rebuild` replaces the server, and `wipe` erases its old EPHEMERAL volume and reboots it once. Default: `rebuild`.
 	SwitchBy pulumi.StringPtrInput `pulumi:"switchBy"`
 	// The Cinder volume type.
 	Type pulumi.StringPtrInput `pulumi:"type"`
@@ -2698,7 +2698,7 @@ func (i *ephemeralDiskPtrType) ToEphemeralDiskPtrOutputWithContext(ctx context.C
 	return pulumi.ToOutputWithContext(ctx, i).(EphemeralDiskPtrOutput)
 }
 
-// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 type EphemeralDiskOutput struct{ *pulumi.OutputState }
 
 func (EphemeralDiskOutput) ElementType() reflect.Type {
@@ -2728,12 +2728,12 @@ func (o EphemeralDiskOutput) SizeGb() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v EphemeralDisk) *int { return v.SizeGb }).(pulumi.IntPtrOutput)
 }
 
-// The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server. Default: `flavor`.
+// `flavor` for the flavor's second disk, or `volume` for a Cinder volume that is deleted with its server. Default: `flavor`.
 func (o EphemeralDiskOutput) Source() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v EphemeralDisk) *string { return v.Source }).(pulumi.StringPtrOutput)
 }
 
-// How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot. Default: `rebuild`.
+// How an existing node moves to the flavor's disk: `rebuild` replaces the server, and `wipe` erases its old EPHEMERAL volume and reboots it once. Default: `rebuild`.
 func (o EphemeralDiskOutput) SwitchBy() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v EphemeralDisk) *string { return v.SwitchBy }).(pulumi.StringPtrOutput)
 }
@@ -2777,7 +2777,7 @@ func (o EphemeralDiskPtrOutput) SizeGb() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server. Default: `flavor`.
+// `flavor` for the flavor's second disk, or `volume` for a Cinder volume that is deleted with its server. Default: `flavor`.
 func (o EphemeralDiskPtrOutput) Source() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *EphemeralDisk) *string {
 		if v == nil {
@@ -2787,7 +2787,7 @@ func (o EphemeralDiskPtrOutput) Source() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot. Default: `rebuild`.
+// How an existing node moves to the flavor's disk: `rebuild` replaces the server, and `wipe` erases its old EPHEMERAL volume and reboots it once. Default: `rebuild`.
 func (o EphemeralDiskPtrOutput) SwitchBy() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *EphemeralDisk) *string {
 		if v == nil {
@@ -2807,17 +2807,17 @@ func (o EphemeralDiskPtrOutput) Type() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// An existing network, on which each server gets a further port.
+// An existing network, on which each server gets another port.
 type ExtraNetwork struct {
-	// More addresses or ranges that the nodes may use there.
+	// More addresses or ranges that the servers may use on this network.
 	AddressPairs []string `pulumi:"addressPairs"`
-	// Its name or id.
+	// The network's name or id.
 	Network string `pulumi:"network"`
-	// Whether Neutron filters the ports' traffic at all. By default as the network says.
+	// Whether Neutron filters the ports' traffic at all. By default the network's own setting applies.
 	PortSecurity *bool `pulumi:"portSecurity"`
-	// Security groups for the ports, by name or id, beside the one that lets the nodes reach each other.
+	// Security groups for the ports, by name or id, in addition to the one that lets the nodes reach each other.
 	SecurityGroups []string `pulumi:"securityGroups"`
-	// One of its subnets, by name or id. Needed if it has several IPv4 subnets.
+	// The subnet to use, by name or id. Required if the network has several IPv4 subnets.
 	Subnet *string `pulumi:"subnet"`
 }
 
@@ -2832,17 +2832,17 @@ type ExtraNetworkInput interface {
 	ToExtraNetworkOutputWithContext(context.Context) ExtraNetworkOutput
 }
 
-// An existing network, on which each server gets a further port.
+// An existing network, on which each server gets another port.
 type ExtraNetworkArgs struct {
-	// More addresses or ranges that the nodes may use there.
+	// More addresses or ranges that the servers may use on this network.
 	AddressPairs pulumi.StringArrayInput `pulumi:"addressPairs"`
-	// Its name or id.
+	// The network's name or id.
 	Network pulumi.StringInput `pulumi:"network"`
-	// Whether Neutron filters the ports' traffic at all. By default as the network says.
+	// Whether Neutron filters the ports' traffic at all. By default the network's own setting applies.
 	PortSecurity pulumi.BoolPtrInput `pulumi:"portSecurity"`
-	// Security groups for the ports, by name or id, beside the one that lets the nodes reach each other.
+	// Security groups for the ports, by name or id, in addition to the one that lets the nodes reach each other.
 	SecurityGroups pulumi.StringArrayInput `pulumi:"securityGroups"`
-	// One of its subnets, by name or id. Needed if it has several IPv4 subnets.
+	// The subnet to use, by name or id. Required if the network has several IPv4 subnets.
 	Subnet pulumi.StringPtrInput `pulumi:"subnet"`
 }
 
@@ -2883,7 +2883,7 @@ func (i ExtraNetworkMap) ToExtraNetworkMapOutputWithContext(ctx context.Context)
 	return pulumi.ToOutputWithContext(ctx, i).(ExtraNetworkMapOutput)
 }
 
-// An existing network, on which each server gets a further port.
+// An existing network, on which each server gets another port.
 type ExtraNetworkOutput struct{ *pulumi.OutputState }
 
 func (ExtraNetworkOutput) ElementType() reflect.Type {
@@ -2898,27 +2898,27 @@ func (o ExtraNetworkOutput) ToExtraNetworkOutputWithContext(ctx context.Context)
 	return o
 }
 
-// More addresses or ranges that the nodes may use there.
+// More addresses or ranges that the servers may use on this network.
 func (o ExtraNetworkOutput) AddressPairs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v ExtraNetwork) []string { return v.AddressPairs }).(pulumi.StringArrayOutput)
 }
 
-// Its name or id.
+// The network's name or id.
 func (o ExtraNetworkOutput) Network() pulumi.StringOutput {
 	return o.ApplyT(func(v ExtraNetwork) string { return v.Network }).(pulumi.StringOutput)
 }
 
-// Whether Neutron filters the ports' traffic at all. By default as the network says.
+// Whether Neutron filters the ports' traffic at all. By default the network's own setting applies.
 func (o ExtraNetworkOutput) PortSecurity() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v ExtraNetwork) *bool { return v.PortSecurity }).(pulumi.BoolPtrOutput)
 }
 
-// Security groups for the ports, by name or id, beside the one that lets the nodes reach each other.
+// Security groups for the ports, by name or id, in addition to the one that lets the nodes reach each other.
 func (o ExtraNetworkOutput) SecurityGroups() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v ExtraNetwork) []string { return v.SecurityGroups }).(pulumi.StringArrayOutput)
 }
 
-// One of its subnets, by name or id. Needed if it has several IPv4 subnets.
+// The subnet to use, by name or id. Required if the network has several IPv4 subnets.
 func (o ExtraNetworkOutput) Subnet() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v ExtraNetwork) *string { return v.Subnet }).(pulumi.StringPtrOutput)
 }
@@ -3439,7 +3439,7 @@ func (o HubPtrOutput) Kubeconfig() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 type Image struct {
 	// A Talos image of your own, by name or id.
 	Name *string `pulumi:"name"`
@@ -3458,7 +3458,7 @@ type ImageInput interface {
 	ToImageOutputWithContext(context.Context) ImageOutput
 }
 
-// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 type ImageArgs struct {
 	// A Talos image of your own, by name or id.
 	Name pulumi.StringPtrInput `pulumi:"name"`
@@ -3519,7 +3519,7 @@ func (i *imagePtrType) ToImagePtrOutputWithContext(ctx context.Context) ImagePtr
 	return pulumi.ToOutputWithContext(ctx, i).(ImagePtrOutput)
 }
 
-// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 type ImageOutput struct{ *pulumi.OutputState }
 
 func (ImageOutput) ElementType() reflect.Type {
@@ -3598,11 +3598,11 @@ func (o ImagePtrOutput) Properties() pulumi.StringMapOutput {
 	}).(pulumi.StringMapOutput)
 }
 
-// The pool's part of Kubernetes.
+// The Kubernetes settings of the pool's nodes.
 type Kubelets struct {
-	// The kubelet removes container images that have been unused this long. By default as in the cluster.
+	// How long a container image may stay unused before the kubelet removes it. By default as in the cluster.
 	ImageMaxAge *string `pulumi:"imageMaxAge"`
-	// The kubelets' release: of the control plane's minor, or up to three before it.
+	// The Kubernetes release of the kubelets. Its minor version must be the control plane's, or at most three older.
 	Version string `pulumi:"version"`
 }
 
@@ -3617,11 +3617,11 @@ type KubeletsInput interface {
 	ToKubeletsOutputWithContext(context.Context) KubeletsOutput
 }
 
-// The pool's part of Kubernetes.
+// The Kubernetes settings of the pool's nodes.
 type KubeletsArgs struct {
-	// The kubelet removes container images that have been unused this long. By default as in the cluster.
+	// How long a container image may stay unused before the kubelet removes it. By default as in the cluster.
 	ImageMaxAge pulumi.StringPtrInput `pulumi:"imageMaxAge"`
-	// The kubelets' release: of the control plane's minor, or up to three before it.
+	// The Kubernetes release of the kubelets. Its minor version must be the control plane's, or at most three older.
 	Version pulumi.StringInput `pulumi:"version"`
 }
 
@@ -3637,7 +3637,7 @@ func (i KubeletsArgs) ToKubeletsOutputWithContext(ctx context.Context) KubeletsO
 	return pulumi.ToOutputWithContext(ctx, i).(KubeletsOutput)
 }
 
-// The pool's part of Kubernetes.
+// The Kubernetes settings of the pool's nodes.
 type KubeletsOutput struct{ *pulumi.OutputState }
 
 func (KubeletsOutput) ElementType() reflect.Type {
@@ -3652,37 +3652,37 @@ func (o KubeletsOutput) ToKubeletsOutputWithContext(ctx context.Context) Kubelet
 	return o
 }
 
-// The kubelet removes container images that have been unused this long. By default as in the cluster.
+// How long a container image may stay unused before the kubelet removes it. By default as in the cluster.
 func (o KubeletsOutput) ImageMaxAge() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Kubelets) *string { return v.ImageMaxAge }).(pulumi.StringPtrOutput)
 }
 
-// The kubelets' release: of the control plane's minor, or up to three before it.
+// The Kubernetes release of the kubelets. Its minor version must be the control plane's, or at most three older.
 func (o KubeletsOutput) Version() pulumi.StringOutput {
 	return o.ApplyT(func(v Kubelets) string { return v.Version }).(pulumi.StringOutput)
 }
 
 // Kubernetes: its version, its networks and its API.
 type Kubernetes struct {
-	// More names for the API server's certificate.
+	// More host names and addresses for the API server's certificate.
 	CertSans []string `pulumi:"certSans"`
-	// `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for Ready nodes. Default: `flannel`.
+	// The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to become Ready. Default: `flannel`.
 	Cni *string `pulumi:"cni"`
-	// Your own name for the API, such as `api.example.com`, with an optional port. It goes in the certificate and the kubeconfig; point it at the `apiAddress` output. Control planes on `machines` without a `vip` use it themselves, and it is then fixed at creation.
+	// Your own DNS name for the Kubernetes API, such as `api.example.com`, with an optional port. Talostack puts it in the certificate and the kubeconfig; you point it at the output `apiAddress`. If the control planes are `machines` without a `vip`, the nodes also use it, and it is fixed at creation.
 	Endpoint *string `pulumi:"endpoint"`
-	// Leave nodes for a cloud controller manager to initialise. Until it runs, they carry its taint. Default: `false`.
+	// Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node. Default: `false`.
 	ExternalCloudProvider *bool `pulumi:"externalCloudProvider"`
-	// The kubelet removes container images that have been unused this long, such as `7d`.
+	// How long a container image may stay unused before the kubelet removes it, such as `7d`.
 	ImageMaxAge *string `pulumi:"imageMaxAge"`
 	// Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
 	KubeProxy *bool `pulumi:"kubeProxy"`
-	// The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+	// The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
 	PodCidrs []string `pulumi:"podCidrs"`
-	// Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
+	// Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
 	ScheduleOnControlPlanes *bool `pulumi:"scheduleOnControlPlanes"`
-	// The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+	// The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
 	ServiceCidrs []string `pulumi:"serviceCidrs"`
-	// The Kubernetes release.
+	// The Kubernetes release, such as `1.34.3`.
 	Version string `pulumi:"version"`
 }
 
@@ -3699,25 +3699,25 @@ type KubernetesInput interface {
 
 // Kubernetes: its version, its networks and its API.
 type KubernetesArgs struct {
-	// More names for the API server's certificate.
+	// More host names and addresses for the API server's certificate.
 	CertSans pulumi.StringArrayInput `pulumi:"certSans"`
-	// `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for Ready nodes. Default: `flannel`.
+	// The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to become Ready. Default: `flannel`.
 	Cni pulumi.StringPtrInput `pulumi:"cni"`
-	// Your own name for the API, such as `api.example.com`, with an optional port. It goes in the certificate and the kubeconfig; point it at the `apiAddress` output. Control planes on `machines` without a `vip` use it themselves, and it is then fixed at creation.
+	// Your own DNS name for the Kubernetes API, such as `api.example.com`, with an optional port. Talostack puts it in the certificate and the kubeconfig; you point it at the output `apiAddress`. If the control planes are `machines` without a `vip`, the nodes also use it, and it is fixed at creation.
 	Endpoint pulumi.StringPtrInput `pulumi:"endpoint"`
-	// Leave nodes for a cloud controller manager to initialise. Until it runs, they carry its taint. Default: `false`.
+	// Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node. Default: `false`.
 	ExternalCloudProvider pulumi.BoolPtrInput `pulumi:"externalCloudProvider"`
-	// The kubelet removes container images that have been unused this long, such as `7d`.
+	// How long a container image may stay unused before the kubelet removes it, such as `7d`.
 	ImageMaxAge pulumi.StringPtrInput `pulumi:"imageMaxAge"`
 	// Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
 	KubeProxy pulumi.BoolPtrInput `pulumi:"kubeProxy"`
-	// The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+	// The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
 	PodCidrs pulumi.StringArrayInput `pulumi:"podCidrs"`
-	// Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
+	// Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
 	ScheduleOnControlPlanes pulumi.BoolPtrInput `pulumi:"scheduleOnControlPlanes"`
-	// The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+	// The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
 	ServiceCidrs pulumi.StringArrayInput `pulumi:"serviceCidrs"`
-	// The Kubernetes release.
+	// The Kubernetes release, such as `1.34.3`.
 	Version pulumi.StringInput `pulumi:"version"`
 }
 
@@ -3748,27 +3748,27 @@ func (o KubernetesOutput) ToKubernetesOutputWithContext(ctx context.Context) Kub
 	return o
 }
 
-// More names for the API server's certificate.
+// More host names and addresses for the API server's certificate.
 func (o KubernetesOutput) CertSans() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Kubernetes) []string { return v.CertSans }).(pulumi.StringArrayOutput)
 }
 
-// `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for Ready nodes. Default: `flannel`.
+// The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to become Ready. Default: `flannel`.
 func (o KubernetesOutput) Cni() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *string { return v.Cni }).(pulumi.StringPtrOutput)
 }
 
-// Your own name for the API, such as `api.example.com`, with an optional port. It goes in the certificate and the kubeconfig; point it at the `apiAddress` output. Control planes on `machines` without a `vip` use it themselves, and it is then fixed at creation.
+// Your own DNS name for the Kubernetes API, such as `api.example.com`, with an optional port. Talostack puts it in the certificate and the kubeconfig; you point it at the output `apiAddress`. If the control planes are `machines` without a `vip`, the nodes also use it, and it is fixed at creation.
 func (o KubernetesOutput) Endpoint() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *string { return v.Endpoint }).(pulumi.StringPtrOutput)
 }
 
-// Leave nodes for a cloud controller manager to initialise. Until it runs, they carry its taint. Default: `false`.
+// Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node. Default: `false`.
 func (o KubernetesOutput) ExternalCloudProvider() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *bool { return v.ExternalCloudProvider }).(pulumi.BoolPtrOutput)
 }
 
-// The kubelet removes container images that have been unused this long, such as `7d`.
+// How long a container image may stay unused before the kubelet removes it, such as `7d`.
 func (o KubernetesOutput) ImageMaxAge() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *string { return v.ImageMaxAge }).(pulumi.StringPtrOutput)
 }
@@ -3778,27 +3778,27 @@ func (o KubernetesOutput) KubeProxy() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *bool { return v.KubeProxy }).(pulumi.BoolPtrOutput)
 }
 
-// The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+// The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
 func (o KubernetesOutput) PodCidrs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Kubernetes) []string { return v.PodCidrs }).(pulumi.StringArrayOutput)
 }
 
-// Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
+// Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
 func (o KubernetesOutput) ScheduleOnControlPlanes() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *bool { return v.ScheduleOnControlPlanes }).(pulumi.BoolPtrOutput)
 }
 
-// The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+// The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
 func (o KubernetesOutput) ServiceCidrs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Kubernetes) []string { return v.ServiceCidrs }).(pulumi.StringArrayOutput)
 }
 
-// The Kubernetes release.
+// The Kubernetes release, such as `1.34.3`.
 func (o KubernetesOutput) Version() pulumi.StringOutput {
 	return o.ApplyT(func(v Kubernetes) string { return v.Version }).(pulumi.StringOutput)
 }
 
-// An Octavia load balancer holds the address, instead of a node.
+// Puts the address on an Octavia load balancer, and not on a node.
 type LoadBalancer struct {
 	// An Octavia flavor, by name or id.
 	Flavor *string `pulumi:"flavor"`
@@ -3817,7 +3817,7 @@ type LoadBalancerInput interface {
 	ToLoadBalancerOutputWithContext(context.Context) LoadBalancerOutput
 }
 
-// An Octavia load balancer holds the address, instead of a node.
+// Puts the address on an Octavia load balancer, and not on a node.
 type LoadBalancerArgs struct {
 	// An Octavia flavor, by name or id.
 	Flavor pulumi.StringPtrInput `pulumi:"flavor"`
@@ -3878,7 +3878,7 @@ func (i *loadBalancerPtrType) ToLoadBalancerPtrOutputWithContext(ctx context.Con
 	return pulumi.ToOutputWithContext(ctx, i).(LoadBalancerPtrOutput)
 }
 
-// An Octavia load balancer holds the address, instead of a node.
+// Puts the address on an Octavia load balancer, and not on a node.
 type LoadBalancerOutput struct{ *pulumi.OutputState }
 
 func (LoadBalancerOutput) ElementType() reflect.Type {
@@ -3957,21 +3957,21 @@ func (o LoadBalancerPtrOutput) Provider() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// A host that waits in Talos's maintenance mode, or a node to adopt. Its key is its node's name.
+// A host that is waiting in Talos's maintenance mode, or a node to adopt. Its key in `machines` is the node's name.
 type Machine struct {
-	// Where it answers, before and after it has its config. Pulumi and the other nodes must reach it.
+	// The machine's IPv4 address, which must be the same before and after it gets its config. Pulumi and the other nodes must be able to reach it.
 	Address string `pulumi:"address"`
-	// What its console shows in maintenance mode. With it, the config goes to no one else. It changes at each boot, and is used only until the machine has its config.
+	// The certificate fingerprint that the machine's console shows in maintenance mode. If you set it, Talostack sends the config only to a machine with this certificate. The fingerprint changes at each boot, and is used only until the machine has its config.
 	CertFingerprint *string `pulumi:"certFingerprint"`
-	// A whole machine config for this machine, in place of the generated one.
+	// A complete machine config for this machine. It replaces the generated config, and the patches of the cluster and the pool.
 	Config *string `pulumi:"config"`
-	// Patches for this machine, applied after the pool's.
+	// Machine config patches for this machine, which are applied after the pool's.
 	ConfigPatches []interface{} `pulumi:"configPatches"`
-	// The disk that Talos is installed on, and that is erased for it. It counts at the first installation only.
+	// The disk on which to install Talos. The installation erases it. It has an effect only at the first installation.
 	InstallDisk *string `pulumi:"installDisk"`
-	// The same disk by its properties, for hosts whose device names vary.
+	// Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
 	InstallDiskSelector *DiskSelector `pulumi:"installDiskSelector"`
-	// Its SMBIOS UUID. With it, any other machine at the address is refused.
+	// The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
 	Uuid *string `pulumi:"uuid"`
 }
 
@@ -3986,21 +3986,21 @@ type MachineInput interface {
 	ToMachineOutputWithContext(context.Context) MachineOutput
 }
 
-// A host that waits in Talos's maintenance mode, or a node to adopt. Its key is its node's name.
+// A host that is waiting in Talos's maintenance mode, or a node to adopt. Its key in `machines` is the node's name.
 type MachineArgs struct {
-	// Where it answers, before and after it has its config. Pulumi and the other nodes must reach it.
+	// The machine's IPv4 address, which must be the same before and after it gets its config. Pulumi and the other nodes must be able to reach it.
 	Address pulumi.StringInput `pulumi:"address"`
-	// What its console shows in maintenance mode. With it, the config goes to no one else. It changes at each boot, and is used only until the machine has its config.
+	// The certificate fingerprint that the machine's console shows in maintenance mode. If you set it, Talostack sends the config only to a machine with this certificate. The fingerprint changes at each boot, and is used only until the machine has its config.
 	CertFingerprint pulumi.StringPtrInput `pulumi:"certFingerprint"`
-	// A whole machine config for this machine, in place of the generated one.
+	// A complete machine config for this machine. It replaces the generated config, and the patches of the cluster and the pool.
 	Config pulumi.StringPtrInput `pulumi:"config"`
-	// Patches for this machine, applied after the pool's.
+	// Machine config patches for this machine, which are applied after the pool's.
 	ConfigPatches pulumi.ArrayInput `pulumi:"configPatches"`
-	// The disk that Talos is installed on, and that is erased for it. It counts at the first installation only.
+	// The disk on which to install Talos. The installation erases it. It has an effect only at the first installation.
 	InstallDisk pulumi.StringPtrInput `pulumi:"installDisk"`
-	// The same disk by its properties, for hosts whose device names vary.
+	// Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
 	InstallDiskSelector DiskSelectorPtrInput `pulumi:"installDiskSelector"`
-	// Its SMBIOS UUID. With it, any other machine at the address is refused.
+	// The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
 	Uuid pulumi.StringPtrInput `pulumi:"uuid"`
 }
 
@@ -4041,7 +4041,7 @@ func (i MachineMap) ToMachineMapOutputWithContext(ctx context.Context) MachineMa
 	return pulumi.ToOutputWithContext(ctx, i).(MachineMapOutput)
 }
 
-// A host that waits in Talos's maintenance mode, or a node to adopt. Its key is its node's name.
+// A host that is waiting in Talos's maintenance mode, or a node to adopt. Its key in `machines` is the node's name.
 type MachineOutput struct{ *pulumi.OutputState }
 
 func (MachineOutput) ElementType() reflect.Type {
@@ -4056,37 +4056,37 @@ func (o MachineOutput) ToMachineOutputWithContext(ctx context.Context) MachineOu
 	return o
 }
 
-// Where it answers, before and after it has its config. Pulumi and the other nodes must reach it.
+// The machine's IPv4 address, which must be the same before and after it gets its config. Pulumi and the other nodes must be able to reach it.
 func (o MachineOutput) Address() pulumi.StringOutput {
 	return o.ApplyT(func(v Machine) string { return v.Address }).(pulumi.StringOutput)
 }
 
-// What its console shows in maintenance mode. With it, the config goes to no one else. It changes at each boot, and is used only until the machine has its config.
+// The certificate fingerprint that the machine's console shows in maintenance mode. If you set it, Talostack sends the config only to a machine with this certificate. The fingerprint changes at each boot, and is used only until the machine has its config.
 func (o MachineOutput) CertFingerprint() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Machine) *string { return v.CertFingerprint }).(pulumi.StringPtrOutput)
 }
 
-// A whole machine config for this machine, in place of the generated one.
+// A complete machine config for this machine. It replaces the generated config, and the patches of the cluster and the pool.
 func (o MachineOutput) Config() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Machine) *string { return v.Config }).(pulumi.StringPtrOutput)
 }
 
-// Patches for this machine, applied after the pool's.
+// Machine config patches for this machine, which are applied after the pool's.
 func (o MachineOutput) ConfigPatches() pulumi.ArrayOutput {
 	return o.ApplyT(func(v Machine) []interface{} { return v.ConfigPatches }).(pulumi.ArrayOutput)
 }
 
-// The disk that Talos is installed on, and that is erased for it. It counts at the first installation only.
+// The disk on which to install Talos. The installation erases it. It has an effect only at the first installation.
 func (o MachineOutput) InstallDisk() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Machine) *string { return v.InstallDisk }).(pulumi.StringPtrOutput)
 }
 
-// The same disk by its properties, for hosts whose device names vary.
+// Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
 func (o MachineOutput) InstallDiskSelector() DiskSelectorPtrOutput {
 	return o.ApplyT(func(v Machine) *DiskSelector { return v.InstallDiskSelector }).(DiskSelectorPtrOutput)
 }
 
-// Its SMBIOS UUID. With it, any other machine at the address is refused.
+// The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
 func (o MachineOutput) Uuid() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Machine) *string { return v.Uuid }).(pulumi.StringPtrOutput)
 }
@@ -4111,13 +4111,13 @@ func (o MachineMapOutput) MapIndex(k pulumi.StringInput) MachineOutput {
 	}).(MachineOutput)
 }
 
-// The nodes' network. What is not named here is made. Fixed at creation.
+// The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
 type Network struct {
-	// The range of the new subnet, by default 10.0.0.0/24. On an existing network it picks the subnet.
+	// The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
 	Cidr *string `pulumi:"cidr"`
 	// An existing network, by name or id.
 	Name *string `pulumi:"name"`
-	// An existing router, by name or id, for the new subnet. An existing subnet must already have one.
+	// An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
 	Router *string `pulumi:"router"`
 	// An existing subnet, by name or id.
 	Subnet *string `pulumi:"subnet"`
@@ -4134,13 +4134,13 @@ type NetworkInput interface {
 	ToNetworkOutputWithContext(context.Context) NetworkOutput
 }
 
-// The nodes' network. What is not named here is made. Fixed at creation.
+// The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
 type NetworkArgs struct {
-	// The range of the new subnet, by default 10.0.0.0/24. On an existing network it picks the subnet.
+	// The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
 	Cidr pulumi.StringPtrInput `pulumi:"cidr"`
 	// An existing network, by name or id.
 	Name pulumi.StringPtrInput `pulumi:"name"`
-	// An existing router, by name or id, for the new subnet. An existing subnet must already have one.
+	// An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
 	Router pulumi.StringPtrInput `pulumi:"router"`
 	// An existing subnet, by name or id.
 	Subnet pulumi.StringPtrInput `pulumi:"subnet"`
@@ -4199,7 +4199,7 @@ func (i *networkPtrType) ToNetworkPtrOutputWithContext(ctx context.Context) Netw
 	return pulumi.ToOutputWithContext(ctx, i).(NetworkPtrOutput)
 }
 
-// The nodes' network. What is not named here is made. Fixed at creation.
+// The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
 type NetworkOutput struct{ *pulumi.OutputState }
 
 func (NetworkOutput) ElementType() reflect.Type {
@@ -4224,7 +4224,7 @@ func (o NetworkOutput) ToNetworkPtrOutputWithContext(ctx context.Context) Networ
 	}).(NetworkPtrOutput)
 }
 
-// The range of the new subnet, by default 10.0.0.0/24. On an existing network it picks the subnet.
+// The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
 func (o NetworkOutput) Cidr() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Network) *string { return v.Cidr }).(pulumi.StringPtrOutput)
 }
@@ -4234,7 +4234,7 @@ func (o NetworkOutput) Name() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Network) *string { return v.Name }).(pulumi.StringPtrOutput)
 }
 
-// An existing router, by name or id, for the new subnet. An existing subnet must already have one.
+// An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
 func (o NetworkOutput) Router() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Network) *string { return v.Router }).(pulumi.StringPtrOutput)
 }
@@ -4268,7 +4268,7 @@ func (o NetworkPtrOutput) Elem() NetworkOutput {
 	}).(NetworkOutput)
 }
 
-// The range of the new subnet, by default 10.0.0.0/24. On an existing network it picks the subnet.
+// The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
 func (o NetworkPtrOutput) Cidr() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) *string {
 		if v == nil {
@@ -4288,7 +4288,7 @@ func (o NetworkPtrOutput) Name() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// An existing router, by name or id, for the new subnet. An existing subnet must already have one.
+// An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
 func (o NetworkPtrOutput) Router() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Network) *string {
 		if v == nil {
@@ -4310,19 +4310,19 @@ func (o NetworkPtrOutput) Subnet() pulumi.StringPtrOutput {
 
 // Settings for one node.
 type NodeOverride struct {
-	// A whole machine config for this node, in place of the generated one.
+	// A complete machine config for this node. It replaces the generated config, and the patches of the cluster and the pool.
 	Config *string `pulumi:"config"`
-	// Patches for this node, applied last.
+	// Machine config patches for this node, which are applied last.
 	ConfigPatches []interface{} `pulumi:"configPatches"`
-	// Any new number rebuilds the node under the same name. Default: `0`.
+	// Change this number to rebuild the node under the same name. Default: `0`.
 	Generation *int `pulumi:"generation"`
 	// Do nothing disruptive to this node: no reboot, upgrade, resize, rebuild or removal. Default: `false`.
 	Hold *bool `pulumi:"hold"`
-	// Node labels. They win over the pool's.
+	// Kubernetes labels for this node. They override the pool's.
 	Labels map[string]string `pulumi:"labels"`
-	// Skip this name when counting, so that the pool's next number takes its place. Default: `false`.
+	// Remove this node and stop using its name. In a pool with a `count`, a node with the next free number takes its place. Default: `false`.
 	Retired *bool `pulumi:"retired"`
-	// Node taints. They win over the pool's.
+	// Kubernetes taints for this node. They override the pool's.
 	Taints map[string]string `pulumi:"taints"`
 }
 
@@ -4339,19 +4339,19 @@ type NodeOverrideInput interface {
 
 // Settings for one node.
 type NodeOverrideArgs struct {
-	// A whole machine config for this node, in place of the generated one.
+	// A complete machine config for this node. It replaces the generated config, and the patches of the cluster and the pool.
 	Config pulumi.StringPtrInput `pulumi:"config"`
-	// Patches for this node, applied last.
+	// Machine config patches for this node, which are applied last.
 	ConfigPatches pulumi.ArrayInput `pulumi:"configPatches"`
-	// Any new number rebuilds the node under the same name. Default: `0`.
+	// Change this number to rebuild the node under the same name. Default: `0`.
 	Generation pulumi.IntPtrInput `pulumi:"generation"`
 	// Do nothing disruptive to this node: no reboot, upgrade, resize, rebuild or removal. Default: `false`.
 	Hold pulumi.BoolPtrInput `pulumi:"hold"`
-	// Node labels. They win over the pool's.
+	// Kubernetes labels for this node. They override the pool's.
 	Labels pulumi.StringMapInput `pulumi:"labels"`
-	// Skip this name when counting, so that the pool's next number takes its place. Default: `false`.
+	// Remove this node and stop using its name. In a pool with a `count`, a node with the next free number takes its place. Default: `false`.
 	Retired pulumi.BoolPtrInput `pulumi:"retired"`
-	// Node taints. They win over the pool's.
+	// Kubernetes taints for this node. They override the pool's.
 	Taints pulumi.StringMapInput `pulumi:"taints"`
 }
 
@@ -4407,17 +4407,17 @@ func (o NodeOverrideOutput) ToNodeOverrideOutputWithContext(ctx context.Context)
 	return o
 }
 
-// A whole machine config for this node, in place of the generated one.
+// A complete machine config for this node. It replaces the generated config, and the patches of the cluster and the pool.
 func (o NodeOverrideOutput) Config() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v NodeOverride) *string { return v.Config }).(pulumi.StringPtrOutput)
 }
 
-// Patches for this node, applied last.
+// Machine config patches for this node, which are applied last.
 func (o NodeOverrideOutput) ConfigPatches() pulumi.ArrayOutput {
 	return o.ApplyT(func(v NodeOverride) []interface{} { return v.ConfigPatches }).(pulumi.ArrayOutput)
 }
 
-// Any new number rebuilds the node under the same name. Default: `0`.
+// Change this number to rebuild the node under the same name. Default: `0`.
 func (o NodeOverrideOutput) Generation() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v NodeOverride) *int { return v.Generation }).(pulumi.IntPtrOutput)
 }
@@ -4427,17 +4427,17 @@ func (o NodeOverrideOutput) Hold() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v NodeOverride) *bool { return v.Hold }).(pulumi.BoolPtrOutput)
 }
 
-// Node labels. They win over the pool's.
+// Kubernetes labels for this node. They override the pool's.
 func (o NodeOverrideOutput) Labels() pulumi.StringMapOutput {
 	return o.ApplyT(func(v NodeOverride) map[string]string { return v.Labels }).(pulumi.StringMapOutput)
 }
 
-// Skip this name when counting, so that the pool's next number takes its place. Default: `false`.
+// Remove this node and stop using its name. In a pool with a `count`, a node with the next free number takes its place. Default: `false`.
 func (o NodeOverrideOutput) Retired() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v NodeOverride) *bool { return v.Retired }).(pulumi.BoolPtrOutput)
 }
 
-// Node taints. They win over the pool's.
+// Kubernetes taints for this node. They override the pool's.
 func (o NodeOverrideOutput) Taints() pulumi.StringMapOutput {
 	return o.ApplyT(func(v NodeOverride) map[string]string { return v.Taints }).(pulumi.StringMapOutput)
 }
@@ -4462,27 +4462,27 @@ func (o NodeOverrideMapOutput) MapIndex(k pulumi.StringInput) NodeOverrideOutput
 	}).(NodeOverrideOutput)
 }
 
-// One node.
+// The state of one node.
 type NodeStatus struct {
-	// The address by which the other nodes know it.
+	// The address at which the other nodes reach this node.
 	Address string `pulumi:"address"`
-	// Its floating IP, if it has one.
+	// The node's floating IP, if it has one.
 	FloatingIp *string `pulumi:"floatingIp"`
-	// Whether it answers and matches the declaration.
+	// Whether the node is reachable and matches the declaration.
 	InSync bool `pulumi:"inSync"`
-	// The version of its kubelet.
+	// The version of the node's kubelet.
 	KubernetesVersion *string `pulumi:"kubernetesVersion"`
-	// The pool's name, or `controlplane`.
+	// The name of the node's pool, or `controlplane`.
 	Pool string `pulumi:"pool"`
 	// `controlplane` or `worker`.
 	Role string `pulumi:"role"`
 	// The Nova server's id, or another id that changes when the node is rebuilt.
 	ServerId string `pulumi:"serverId"`
-	// The Talos that it runs. Absent when it does not answer.
+	// The Talos version that the node runs. Absent if the node is unreachable.
 	TalosVersion *string `pulumi:"talosVersion"`
 }
 
-// One node.
+// The state of one node.
 type NodeStatusOutput struct{ *pulumi.OutputState }
 
 func (NodeStatusOutput) ElementType() reflect.Type {
@@ -4497,27 +4497,27 @@ func (o NodeStatusOutput) ToNodeStatusOutputWithContext(ctx context.Context) Nod
 	return o
 }
 
-// The address by which the other nodes know it.
+// The address at which the other nodes reach this node.
 func (o NodeStatusOutput) Address() pulumi.StringOutput {
 	return o.ApplyT(func(v NodeStatus) string { return v.Address }).(pulumi.StringOutput)
 }
 
-// Its floating IP, if it has one.
+// The node's floating IP, if it has one.
 func (o NodeStatusOutput) FloatingIp() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v NodeStatus) *string { return v.FloatingIp }).(pulumi.StringPtrOutput)
 }
 
-// Whether it answers and matches the declaration.
+// Whether the node is reachable and matches the declaration.
 func (o NodeStatusOutput) InSync() pulumi.BoolOutput {
 	return o.ApplyT(func(v NodeStatus) bool { return v.InSync }).(pulumi.BoolOutput)
 }
 
-// The version of its kubelet.
+// The version of the node's kubelet.
 func (o NodeStatusOutput) KubernetesVersion() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v NodeStatus) *string { return v.KubernetesVersion }).(pulumi.StringPtrOutput)
 }
 
-// The pool's name, or `controlplane`.
+// The name of the node's pool, or `controlplane`.
 func (o NodeStatusOutput) Pool() pulumi.StringOutput {
 	return o.ApplyT(func(v NodeStatus) string { return v.Pool }).(pulumi.StringOutput)
 }
@@ -4532,7 +4532,7 @@ func (o NodeStatusOutput) ServerId() pulumi.StringOutput {
 	return o.ApplyT(func(v NodeStatus) string { return v.ServerId }).(pulumi.StringOutput)
 }
 
-// The Talos that it runs. Absent when it does not answer.
+// The Talos version that the node runs. Absent if the node is unreachable.
 func (o NodeStatusOutput) TalosVersion() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v NodeStatus) *string { return v.TalosVersion }).(pulumi.StringPtrOutput)
 }
@@ -4557,25 +4557,25 @@ func (o NodeStatusMapOutput) MapIndex(k pulumi.StringInput) NodeStatusOutput {
 	}).(NodeStatusOutput)
 }
 
-// The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+// The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 type OpenStack struct {
-	// Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+	// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
 	Allow *Allow `pulumi:"allow"`
-	// The Kubernetes API's address, which one control plane holds at a time, or a load balancer. Fixed at creation.
+	// The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
 	Api *SharedAddress `pulumi:"api"`
-	// Hand new servers their config on a config drive, so that they do not need the metadata service. Default: `true`.
+	// Give new servers their machine config on a config drive, so that they do not need the metadata service. Default: `true`.
 	ConfigDrive *bool `pulumi:"configDrive"`
-	// The network of the router's gateway and the floating IPs, by name or id. Leave it out when Pulumi runs on the nodes' network. Fixed at creation.
+	// The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on the servers' network. Fixed at creation.
 	ExternalNetwork *string `pulumi:"externalNetwork"`
-	// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+	// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 	Image *Image `pulumi:"image"`
-	// An address that any worker may hold, for MetalLB, Cilium or kube-vip to announce, or a load balancer.
+	// An address for ingress traffic. MetalLB, Cilium or kube-vip announces it from a worker, or a load balancer holds it.
 	Ingress *SharedAddress `pulumi:"ingress"`
-	// A key pair for new servers, for clouds that demand one. Talos has no SSH.
+	// A key pair for new servers, for clouds that require one. Talos has no SSH, and does not use it.
 	KeyPair *string `pulumi:"keyPair"`
-	// The nodes' network. What is not named here is made. Fixed at creation.
+	// The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
 	Network *Network `pulumi:"network"`
-	// Which nodes get a floating IP for the Talos API: `controlPlane`, the `first` control plane, or `none`. By default `controlPlane` if there is an `externalNetwork`. Workers are reached through these. Fixed at creation.
+	// Which nodes get a floating IP for the Talos API: every control plane (`controlPlane`), only the `first` one, or `none`. Talostack reaches the workers through these nodes. By default `controlPlane` if there is an `externalNetwork`. Fixed at creation.
 	NodeFloatingIps *string `pulumi:"nodeFloatingIps"`
 }
 
@@ -4590,25 +4590,25 @@ type OpenStackInput interface {
 	ToOpenStackOutputWithContext(context.Context) OpenStackOutput
 }
 
-// The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+// The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 type OpenStackArgs struct {
-	// Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+	// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
 	Allow AllowPtrInput `pulumi:"allow"`
-	// The Kubernetes API's address, which one control plane holds at a time, or a load balancer. Fixed at creation.
+	// The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
 	Api SharedAddressPtrInput `pulumi:"api"`
-	// Hand new servers their config on a config drive, so that they do not need the metadata service. Default: `true`.
+	// Give new servers their machine config on a config drive, so that they do not need the metadata service. Default: `true`.
 	ConfigDrive pulumi.BoolPtrInput `pulumi:"configDrive"`
-	// The network of the router's gateway and the floating IPs, by name or id. Leave it out when Pulumi runs on the nodes' network. Fixed at creation.
+	// The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on the servers' network. Fixed at creation.
 	ExternalNetwork pulumi.StringPtrInput `pulumi:"externalNetwork"`
-	// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+	// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 	Image ImagePtrInput `pulumi:"image"`
-	// An address that any worker may hold, for MetalLB, Cilium or kube-vip to announce, or a load balancer.
+	// An address for ingress traffic. MetalLB, Cilium or kube-vip announces it from a worker, or a load balancer holds it.
 	Ingress SharedAddressPtrInput `pulumi:"ingress"`
-	// A key pair for new servers, for clouds that demand one. Talos has no SSH.
+	// A key pair for new servers, for clouds that require one. Talos has no SSH, and does not use it.
 	KeyPair pulumi.StringPtrInput `pulumi:"keyPair"`
-	// The nodes' network. What is not named here is made. Fixed at creation.
+	// The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
 	Network NetworkPtrInput `pulumi:"network"`
-	// Which nodes get a floating IP for the Talos API: `controlPlane`, the `first` control plane, or `none`. By default `controlPlane` if there is an `externalNetwork`. Workers are reached through these. Fixed at creation.
+	// Which nodes get a floating IP for the Talos API: every control plane (`controlPlane`), only the `first` one, or `none`. Talostack reaches the workers through these nodes. By default `controlPlane` if there is an `externalNetwork`. Fixed at creation.
 	NodeFloatingIps pulumi.StringPtrInput `pulumi:"nodeFloatingIps"`
 }
 
@@ -4665,7 +4665,7 @@ func (i *openStackPtrType) ToOpenStackPtrOutputWithContext(ctx context.Context) 
 	return pulumi.ToOutputWithContext(ctx, i).(OpenStackPtrOutput)
 }
 
-// The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+// The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 type OpenStackOutput struct{ *pulumi.OutputState }
 
 func (OpenStackOutput) ElementType() reflect.Type {
@@ -4690,47 +4690,47 @@ func (o OpenStackOutput) ToOpenStackPtrOutputWithContext(ctx context.Context) Op
 	}).(OpenStackPtrOutput)
 }
 
-// Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
 func (o OpenStackOutput) Allow() AllowPtrOutput {
 	return o.ApplyT(func(v OpenStack) *Allow { return v.Allow }).(AllowPtrOutput)
 }
 
-// The Kubernetes API's address, which one control plane holds at a time, or a load balancer. Fixed at creation.
+// The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
 func (o OpenStackOutput) Api() SharedAddressPtrOutput {
 	return o.ApplyT(func(v OpenStack) *SharedAddress { return v.Api }).(SharedAddressPtrOutput)
 }
 
-// Hand new servers their config on a config drive, so that they do not need the metadata service. Default: `true`.
+// Give new servers their machine config on a config drive, so that they do not need the metadata service. Default: `true`.
 func (o OpenStackOutput) ConfigDrive() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v OpenStack) *bool { return v.ConfigDrive }).(pulumi.BoolPtrOutput)
 }
 
-// The network of the router's gateway and the floating IPs, by name or id. Leave it out when Pulumi runs on the nodes' network. Fixed at creation.
+// The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on the servers' network. Fixed at creation.
 func (o OpenStackOutput) ExternalNetwork() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v OpenStack) *string { return v.ExternalNetwork }).(pulumi.StringPtrOutput)
 }
 
-// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 func (o OpenStackOutput) Image() ImagePtrOutput {
 	return o.ApplyT(func(v OpenStack) *Image { return v.Image }).(ImagePtrOutput)
 }
 
-// An address that any worker may hold, for MetalLB, Cilium or kube-vip to announce, or a load balancer.
+// An address for ingress traffic. MetalLB, Cilium or kube-vip announces it from a worker, or a load balancer holds it.
 func (o OpenStackOutput) Ingress() SharedAddressPtrOutput {
 	return o.ApplyT(func(v OpenStack) *SharedAddress { return v.Ingress }).(SharedAddressPtrOutput)
 }
 
-// A key pair for new servers, for clouds that demand one. Talos has no SSH.
+// A key pair for new servers, for clouds that require one. Talos has no SSH, and does not use it.
 func (o OpenStackOutput) KeyPair() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v OpenStack) *string { return v.KeyPair }).(pulumi.StringPtrOutput)
 }
 
-// The nodes' network. What is not named here is made. Fixed at creation.
+// The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
 func (o OpenStackOutput) Network() NetworkPtrOutput {
 	return o.ApplyT(func(v OpenStack) *Network { return v.Network }).(NetworkPtrOutput)
 }
 
-// Which nodes get a floating IP for the Talos API: `controlPlane`, the `first` control plane, or `none`. By default `controlPlane` if there is an `externalNetwork`. Workers are reached through these. Fixed at creation.
+// Which nodes get a floating IP for the Talos API: every control plane (`controlPlane`), only the `first` one, or `none`. Talostack reaches the workers through these nodes. By default `controlPlane` if there is an `externalNetwork`. Fixed at creation.
 func (o OpenStackOutput) NodeFloatingIps() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v OpenStack) *string { return v.NodeFloatingIps }).(pulumi.StringPtrOutput)
 }
@@ -4759,7 +4759,7 @@ func (o OpenStackPtrOutput) Elem() OpenStackOutput {
 	}).(OpenStackOutput)
 }
 
-// Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
 func (o OpenStackPtrOutput) Allow() AllowPtrOutput {
 	return o.ApplyT(func(v *OpenStack) *Allow {
 		if v == nil {
@@ -4769,7 +4769,7 @@ func (o OpenStackPtrOutput) Allow() AllowPtrOutput {
 	}).(AllowPtrOutput)
 }
 
-// The Kubernetes API's address, which one control plane holds at a time, or a load balancer. Fixed at creation.
+// The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
 func (o OpenStackPtrOutput) Api() SharedAddressPtrOutput {
 	return o.ApplyT(func(v *OpenStack) *SharedAddress {
 		if v == nil {
@@ -4779,7 +4779,7 @@ func (o OpenStackPtrOutput) Api() SharedAddressPtrOutput {
 	}).(SharedAddressPtrOutput)
 }
 
-// Hand new servers their config on a config drive, so that they do not need the metadata service. Default: `true`.
+// Give new servers their machine config on a config drive, so that they do not need the metadata service. Default: `true`.
 func (o OpenStackPtrOutput) ConfigDrive() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *OpenStack) *bool {
 		if v == nil {
@@ -4789,7 +4789,7 @@ func (o OpenStackPtrOutput) ConfigDrive() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// The network of the router's gateway and the floating IPs, by name or id. Leave it out when Pulumi runs on the nodes' network. Fixed at creation.
+// The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on the servers' network. Fixed at creation.
 func (o OpenStackPtrOutput) ExternalNetwork() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *OpenStack) *string {
 		if v == nil {
@@ -4799,7 +4799,7 @@ func (o OpenStackPtrOutput) ExternalNetwork() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 func (o OpenStackPtrOutput) Image() ImagePtrOutput {
 	return o.ApplyT(func(v *OpenStack) *Image {
 		if v == nil {
@@ -4809,7 +4809,7 @@ func (o OpenStackPtrOutput) Image() ImagePtrOutput {
 	}).(ImagePtrOutput)
 }
 
-// An address that any worker may hold, for MetalLB, Cilium or kube-vip to announce, or a load balancer.
+// An address for ingress traffic. MetalLB, Cilium or kube-vip announces it from a worker, or a load balancer holds it.
 func (o OpenStackPtrOutput) Ingress() SharedAddressPtrOutput {
 	return o.ApplyT(func(v *OpenStack) *SharedAddress {
 		if v == nil {
@@ -4819,7 +4819,7 @@ func (o OpenStackPtrOutput) Ingress() SharedAddressPtrOutput {
 	}).(SharedAddressPtrOutput)
 }
 
-// A key pair for new servers, for clouds that demand one. Talos has no SSH.
+// A key pair for new servers, for clouds that require one. Talos has no SSH, and does not use it.
 func (o OpenStackPtrOutput) KeyPair() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *OpenStack) *string {
 		if v == nil {
@@ -4829,7 +4829,7 @@ func (o OpenStackPtrOutput) KeyPair() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The nodes' network. What is not named here is made. Fixed at creation.
+// The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
 func (o OpenStackPtrOutput) Network() NetworkPtrOutput {
 	return o.ApplyT(func(v *OpenStack) *Network {
 		if v == nil {
@@ -4839,7 +4839,7 @@ func (o OpenStackPtrOutput) Network() NetworkPtrOutput {
 	}).(NetworkPtrOutput)
 }
 
-// Which nodes get a floating IP for the Talos API: `controlPlane`, the `first` control plane, or `none`. By default `controlPlane` if there is an `externalNetwork`. Workers are reached through these. Fixed at creation.
+// Which nodes get a floating IP for the Talos API: every control plane (`controlPlane`), only the `first` one, or `none`. Talostack reaches the workers through these nodes. By default `controlPlane` if there is an `externalNetwork`. Fixed at creation.
 func (o OpenStackPtrOutput) NodeFloatingIps() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *OpenStack) *string {
 		if v == nil {
@@ -4849,25 +4849,25 @@ func (o OpenStackPtrOutput) NodeFloatingIps() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 type Pods struct {
-	// For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
+	// For control planes, the address ranges that may reach the load balancers. A new cluster with load balancers must set it. `0.0.0.0/0` allows everyone.
 	Allow []string `pulumi:"allow"`
-	// The cores that each pod requests. Default: `1`.
+	// The number of CPU cores that each pod requests. Default: `1`.
 	Cpus *int `pulumi:"cpus"`
-	// The image's repository. Its tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
+	// The repository of Talos's container image. The tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
 	Image *string `pulumi:"image"`
 	// The memory that each pod requests, in GiB. Default: `2`.
 	MemoryGb *int `pulumi:"memoryGb"`
-	// An existing namespace that admits privileged pods, the same for every pool. Fixed at creation.
+	// An existing namespace in the host cluster that admits privileged pods. Every pool must use the same one. Fixed at creation.
 	Namespace string `pulumi:"namespace"`
-	// Labels of the host's nodes that may run the pods.
+	// Run the pods only on nodes of the host cluster that have these labels.
 	NodeSelector map[string]string `pulumi:"nodeSelector"`
-	// For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer.
+	// For control planes, annotations for the APIs' Services, such as those that request an internal load balancer.
 	ServiceAnnotations map[string]string `pulumi:"serviceAnnotations"`
-	// For control planes, how the APIs are reached: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host. Fixed at creation. Default: `LoadBalancer`.
+	// For control planes, the type of the Services for the Talos and Kubernetes APIs: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host cluster. Fixed at creation. Default: `LoadBalancer`.
 	ServiceType *string `pulumi:"serviceType"`
-	// The volumes' StorageClass. By default the host cluster's. A change rebuilds the nodes.
+	// The StorageClass of the nodes' volumes. By default the host cluster's default class. A change rebuilds the nodes.
 	StorageClass *string `pulumi:"storageClass"`
 	// The size of each node's volume, in GiB. A change rebuilds the nodes. Default: `20`.
 	StorageGb *int `pulumi:"storageGb"`
@@ -4884,25 +4884,25 @@ type PodsInput interface {
 	ToPodsOutputWithContext(context.Context) PodsOutput
 }
 
-// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 type PodsArgs struct {
-	// For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
+	// For control planes, the address ranges that may reach the load balancers. A new cluster with load balancers must set it. `0.0.0.0/0` allows everyone.
 	Allow pulumi.StringArrayInput `pulumi:"allow"`
-	// The cores that each pod requests. Default: `1`.
+	// The number of CPU cores that each pod requests. Default: `1`.
 	Cpus pulumi.IntPtrInput `pulumi:"cpus"`
-	// The image's repository. Its tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
+	// The repository of Talos's container image. The tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
 	Image pulumi.StringPtrInput `pulumi:"image"`
 	// The memory that each pod requests, in GiB. Default: `2`.
 	MemoryGb pulumi.IntPtrInput `pulumi:"memoryGb"`
-	// An existing namespace that admits privileged pods, the same for every pool. Fixed at creation.
+	// An existing namespace in the host cluster that admits privileged pods. Every pool must use the same one. Fixed at creation.
 	Namespace pulumi.StringInput `pulumi:"namespace"`
-	// Labels of the host's nodes that may run the pods.
+	// Run the pods only on nodes of the host cluster that have these labels.
 	NodeSelector pulumi.StringMapInput `pulumi:"nodeSelector"`
-	// For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer.
+	// For control planes, annotations for the APIs' Services, such as those that request an internal load balancer.
 	ServiceAnnotations pulumi.StringMapInput `pulumi:"serviceAnnotations"`
-	// For control planes, how the APIs are reached: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host. Fixed at creation. Default: `LoadBalancer`.
+	// For control planes, the type of the Services for the Talos and Kubernetes APIs: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host cluster. Fixed at creation. Default: `LoadBalancer`.
 	ServiceType pulumi.StringPtrInput `pulumi:"serviceType"`
-	// The volumes' StorageClass. By default the host cluster's. A change rebuilds the nodes.
+	// The StorageClass of the nodes' volumes. By default the host cluster's default class. A change rebuilds the nodes.
 	StorageClass pulumi.StringPtrInput `pulumi:"storageClass"`
 	// The size of each node's volume, in GiB. A change rebuilds the nodes. Default: `20`.
 	StorageGb pulumi.IntPtrInput `pulumi:"storageGb"`
@@ -4961,7 +4961,7 @@ func (i *podsPtrType) ToPodsPtrOutputWithContext(ctx context.Context) PodsPtrOut
 	return pulumi.ToOutputWithContext(ctx, i).(PodsPtrOutput)
 }
 
-// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 type PodsOutput struct{ *pulumi.OutputState }
 
 func (PodsOutput) ElementType() reflect.Type {
@@ -4986,17 +4986,17 @@ func (o PodsOutput) ToPodsPtrOutputWithContext(ctx context.Context) PodsPtrOutpu
 	}).(PodsPtrOutput)
 }
 
-// For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
+// For control planes, the address ranges that may reach the load balancers. A new cluster with load balancers must set it. `0.0.0.0/0` allows everyone.
 func (o PodsOutput) Allow() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Pods) []string { return v.Allow }).(pulumi.StringArrayOutput)
 }
 
-// The cores that each pod requests. Default: `1`.
+// The number of CPU cores that each pod requests. Default: `1`.
 func (o PodsOutput) Cpus() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v Pods) *int { return v.Cpus }).(pulumi.IntPtrOutput)
 }
 
-// The image's repository. Its tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
+// The repository of Talos's container image. The tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
 func (o PodsOutput) Image() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pods) *string { return v.Image }).(pulumi.StringPtrOutput)
 }
@@ -5006,27 +5006,27 @@ func (o PodsOutput) MemoryGb() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v Pods) *int { return v.MemoryGb }).(pulumi.IntPtrOutput)
 }
 
-// An existing namespace that admits privileged pods, the same for every pool. Fixed at creation.
+// An existing namespace in the host cluster that admits privileged pods. Every pool must use the same one. Fixed at creation.
 func (o PodsOutput) Namespace() pulumi.StringOutput {
 	return o.ApplyT(func(v Pods) string { return v.Namespace }).(pulumi.StringOutput)
 }
 
-// Labels of the host's nodes that may run the pods.
+// Run the pods only on nodes of the host cluster that have these labels.
 func (o PodsOutput) NodeSelector() pulumi.StringMapOutput {
 	return o.ApplyT(func(v Pods) map[string]string { return v.NodeSelector }).(pulumi.StringMapOutput)
 }
 
-// For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer.
+// For control planes, annotations for the APIs' Services, such as those that request an internal load balancer.
 func (o PodsOutput) ServiceAnnotations() pulumi.StringMapOutput {
 	return o.ApplyT(func(v Pods) map[string]string { return v.ServiceAnnotations }).(pulumi.StringMapOutput)
 }
 
-// For control planes, how the APIs are reached: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host. Fixed at creation. Default: `LoadBalancer`.
+// For control planes, the type of the Services for the Talos and Kubernetes APIs: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host cluster. Fixed at creation. Default: `LoadBalancer`.
 func (o PodsOutput) ServiceType() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pods) *string { return v.ServiceType }).(pulumi.StringPtrOutput)
 }
 
-// The volumes' StorageClass. By default the host cluster's. A change rebuilds the nodes.
+// The StorageClass of the nodes' volumes. By default the host cluster's default class. A change rebuilds the nodes.
 func (o PodsOutput) StorageClass() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pods) *string { return v.StorageClass }).(pulumi.StringPtrOutput)
 }
@@ -5060,7 +5060,7 @@ func (o PodsPtrOutput) Elem() PodsOutput {
 	}).(PodsOutput)
 }
 
-// For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
+// For control planes, the address ranges that may reach the load balancers. A new cluster with load balancers must set it. `0.0.0.0/0` allows everyone.
 func (o PodsPtrOutput) Allow() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Pods) []string {
 		if v == nil {
@@ -5070,7 +5070,7 @@ func (o PodsPtrOutput) Allow() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// The cores that each pod requests. Default: `1`.
+// The number of CPU cores that each pod requests. Default: `1`.
 func (o PodsPtrOutput) Cpus() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Pods) *int {
 		if v == nil {
@@ -5080,7 +5080,7 @@ func (o PodsPtrOutput) Cpus() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// The image's repository. Its tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
+// The repository of Talos's container image. The tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
 func (o PodsPtrOutput) Image() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Pods) *string {
 		if v == nil {
@@ -5100,7 +5100,7 @@ func (o PodsPtrOutput) MemoryGb() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// An existing namespace that admits privileged pods, the same for every pool. Fixed at creation.
+// An existing namespace in the host cluster that admits privileged pods. Every pool must use the same one. Fixed at creation.
 func (o PodsPtrOutput) Namespace() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Pods) *string {
 		if v == nil {
@@ -5110,7 +5110,7 @@ func (o PodsPtrOutput) Namespace() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Labels of the host's nodes that may run the pods.
+// Run the pods only on nodes of the host cluster that have these labels.
 func (o PodsPtrOutput) NodeSelector() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *Pods) map[string]string {
 		if v == nil {
@@ -5120,7 +5120,7 @@ func (o PodsPtrOutput) NodeSelector() pulumi.StringMapOutput {
 	}).(pulumi.StringMapOutput)
 }
 
-// For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer.
+// For control planes, annotations for the APIs' Services, such as those that request an internal load balancer.
 func (o PodsPtrOutput) ServiceAnnotations() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *Pods) map[string]string {
 		if v == nil {
@@ -5130,7 +5130,7 @@ func (o PodsPtrOutput) ServiceAnnotations() pulumi.StringMapOutput {
 	}).(pulumi.StringMapOutput)
 }
 
-// For control planes, how the APIs are reached: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host. Fixed at creation. Default: `LoadBalancer`.
+// For control planes, the type of the Services for the Talos and Kubernetes APIs: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host cluster. Fixed at creation. Default: `LoadBalancer`.
 func (o PodsPtrOutput) ServiceType() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Pods) *string {
 		if v == nil {
@@ -5140,7 +5140,7 @@ func (o PodsPtrOutput) ServiceType() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The volumes' StorageClass. By default the host cluster's. A change rebuilds the nodes.
+// The StorageClass of the nodes' volumes. By default the host cluster's default class. A change rebuilds the nodes.
 func (o PodsPtrOutput) StorageClass() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Pods) *string {
 		if v == nil {
@@ -5160,55 +5160,55 @@ func (o PodsPtrOutput) StorageGb() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// Nodes that are alike: OpenStack servers of a `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
+// A group of identical nodes: OpenStack servers of one `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
 type Pool struct {
-	// More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+	// More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
 	AddressPairs []string `pulumi:"addressPairs"`
-	// Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+	// Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
 	AntiAffinity *string `pulumi:"antiAffinity"`
-	// For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+	// For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
 	Architecture *string `pulumi:"architecture"`
-	// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+	// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 	BootVolume *BootVolume `pulumi:"bootVolume"`
-	// A whole machine config, in place of the generated one and of the cluster's settings and patches.
+	// A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
 	Config *string `pulumi:"config"`
-	// Patches for this pool, applied after the cluster's.
+	// Machine config patches for this pool, which are applied after `talos.configPatches`.
 	ConfigPatches []interface{} `pulumi:"configPatches"`
-	// How many servers or pods. Default: `1`.
+	// The number of servers or pods. Default: `1`.
 	Count *int `pulumi:"count"`
-	// More volumes for each server, by name.
+	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes map[string]DataVolume `pulumi:"dataVolumes"`
-	// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk *EphemeralDisk `pulumi:"ephemeralDisk"`
-	// System extensions beside the cluster's.
+	// System extensions for this pool, in addition to `talos.extensions`.
 	Extensions []string `pulumi:"extensions"`
 	// More networks for each server, each under a name of your choice.
 	ExtraNetworks map[string]ExtraNetwork `pulumi:"extraNetworks"`
-	// The Nova flavor, by name or id.
+	// The Nova flavor of the servers, by name or id.
 	Flavor *string `pulumi:"flavor"`
-	// Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+	// Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
 	Installer *string `pulumi:"installer"`
-	// Kernel arguments after the cluster's.
+	// Kernel arguments for this pool, which follow `talos.kernelArgs`.
 	KernelArgs []string `pulumi:"kernelArgs"`
-	// Node labels. They win over the cluster's.
+	// Kubernetes labels for the pool's nodes. They override the cluster's.
 	Labels map[string]string `pulumi:"labels"`
-	// Bare metal or another cloud's servers, by node name.
+	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines map[string]Machine `pulumi:"machines"`
-	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform *string `pulumi:"platform"`
-	// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods *Pods `pulumi:"pods"`
-	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic *string `pulumi:"schematic"`
-	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
 	SecureBoot *bool `pulumi:"secureBoot"`
-	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	// Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
 	SecurityGroups []string `pulumi:"securityGroups"`
-	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+	// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 	Taints map[string]string `pulumi:"taints"`
-	// Keeps this pool on another Talos release than `talos.version`.
+	// The Talos release of this pool. By default `talos.version`.
 	TalosVersion *string `pulumi:"talosVersion"`
-	// Availability zones, taken in turn. By default Nova chooses.
+	// Availability zones, which are assigned to the servers in turn. By default Nova chooses.
 	Zones []string `pulumi:"zones"`
 }
 
@@ -5223,55 +5223,55 @@ type PoolInput interface {
 	ToPoolOutputWithContext(context.Context) PoolOutput
 }
 
-// Nodes that are alike: OpenStack servers of a `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
+// A group of identical nodes: OpenStack servers of one `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
 type PoolArgs struct {
-	// More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+	// More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
 	AddressPairs pulumi.StringArrayInput `pulumi:"addressPairs"`
-	// Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+	// Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
 	AntiAffinity pulumi.StringPtrInput `pulumi:"antiAffinity"`
-	// For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+	// For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
 	Architecture pulumi.StringPtrInput `pulumi:"architecture"`
-	// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+	// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 	BootVolume BootVolumePtrInput `pulumi:"bootVolume"`
-	// A whole machine config, in place of the generated one and of the cluster's settings and patches.
+	// A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
 	Config pulumi.StringPtrInput `pulumi:"config"`
-	// Patches for this pool, applied after the cluster's.
+	// Machine config patches for this pool, which are applied after `talos.configPatches`.
 	ConfigPatches pulumi.ArrayInput `pulumi:"configPatches"`
-	// How many servers or pods. Default: `1`.
+	// The number of servers or pods. Default: `1`.
 	Count pulumi.IntPtrInput `pulumi:"count"`
-	// More volumes for each server, by name.
+	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes DataVolumeMapInput `pulumi:"dataVolumes"`
-	// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk EphemeralDiskPtrInput `pulumi:"ephemeralDisk"`
-	// System extensions beside the cluster's.
+	// System extensions for this pool, in addition to `talos.extensions`.
 	Extensions pulumi.StringArrayInput `pulumi:"extensions"`
 	// More networks for each server, each under a name of your choice.
 	ExtraNetworks ExtraNetworkMapInput `pulumi:"extraNetworks"`
-	// The Nova flavor, by name or id.
+	// The Nova flavor of the servers, by name or id.
 	Flavor pulumi.StringPtrInput `pulumi:"flavor"`
-	// Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+	// Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
 	Installer pulumi.StringPtrInput `pulumi:"installer"`
-	// Kernel arguments after the cluster's.
+	// Kernel arguments for this pool, which follow `talos.kernelArgs`.
 	KernelArgs pulumi.StringArrayInput `pulumi:"kernelArgs"`
-	// Node labels. They win over the cluster's.
+	// Kubernetes labels for the pool's nodes. They override the cluster's.
 	Labels pulumi.StringMapInput `pulumi:"labels"`
-	// Bare metal or another cloud's servers, by node name.
+	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines MachineMapInput `pulumi:"machines"`
-	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform pulumi.StringPtrInput `pulumi:"platform"`
-	// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods PodsPtrInput `pulumi:"pods"`
-	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic pulumi.StringPtrInput `pulumi:"schematic"`
-	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
 	SecureBoot pulumi.BoolPtrInput `pulumi:"secureBoot"`
-	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	// Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
 	SecurityGroups pulumi.StringArrayInput `pulumi:"securityGroups"`
-	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+	// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 	Taints pulumi.StringMapInput `pulumi:"taints"`
-	// Keeps this pool on another Talos release than `talos.version`.
+	// The Talos release of this pool. By default `talos.version`.
 	TalosVersion pulumi.StringPtrInput `pulumi:"talosVersion"`
-	// Availability zones, taken in turn. By default Nova chooses.
+	// Availability zones, which are assigned to the servers in turn. By default Nova chooses.
 	Zones pulumi.StringArrayInput `pulumi:"zones"`
 }
 
@@ -5312,7 +5312,7 @@ func (i PoolMap) ToPoolMapOutputWithContext(ctx context.Context) PoolMapOutput {
 	return pulumi.ToOutputWithContext(ctx, i).(PoolMapOutput)
 }
 
-// Nodes that are alike: OpenStack servers of a `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
+// A group of identical nodes: OpenStack servers of one `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
 type PoolOutput struct{ *pulumi.OutputState }
 
 func (PoolOutput) ElementType() reflect.Type {
@@ -5327,52 +5327,52 @@ func (o PoolOutput) ToPoolOutputWithContext(ctx context.Context) PoolOutput {
 	return o
 }
 
-// More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+// More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
 func (o PoolOutput) AddressPairs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Pool) []string { return v.AddressPairs }).(pulumi.StringArrayOutput)
 }
 
-// Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+// Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
 func (o PoolOutput) AntiAffinity() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pool) *string { return v.AntiAffinity }).(pulumi.StringPtrOutput)
 }
 
-// For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+// For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
 func (o PoolOutput) Architecture() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pool) *string { return v.Architecture }).(pulumi.StringPtrOutput)
 }
 
-// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 func (o PoolOutput) BootVolume() BootVolumePtrOutput {
 	return o.ApplyT(func(v Pool) *BootVolume { return v.BootVolume }).(BootVolumePtrOutput)
 }
 
-// A whole machine config, in place of the generated one and of the cluster's settings and patches.
+// A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
 func (o PoolOutput) Config() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pool) *string { return v.Config }).(pulumi.StringPtrOutput)
 }
 
-// Patches for this pool, applied after the cluster's.
+// Machine config patches for this pool, which are applied after `talos.configPatches`.
 func (o PoolOutput) ConfigPatches() pulumi.ArrayOutput {
 	return o.ApplyT(func(v Pool) []interface{} { return v.ConfigPatches }).(pulumi.ArrayOutput)
 }
 
-// How many servers or pods. Default: `1`.
+// The number of servers or pods. Default: `1`.
 func (o PoolOutput) Count() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v Pool) *int { return v.Count }).(pulumi.IntPtrOutput)
 }
 
-// More volumes for each server, by name.
+// More Cinder volumes for each server, each under a name of your choice.
 func (o PoolOutput) DataVolumes() DataVolumeMapOutput {
 	return o.ApplyT(func(v Pool) map[string]DataVolume { return v.DataVolumes }).(DataVolumeMapOutput)
 }
 
-// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 func (o PoolOutput) EphemeralDisk() EphemeralDiskPtrOutput {
 	return o.ApplyT(func(v Pool) *EphemeralDisk { return v.EphemeralDisk }).(EphemeralDiskPtrOutput)
 }
 
-// System extensions beside the cluster's.
+// System extensions for this pool, in addition to `talos.extensions`.
 func (o PoolOutput) Extensions() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Pool) []string { return v.Extensions }).(pulumi.StringArrayOutput)
 }
@@ -5382,67 +5382,67 @@ func (o PoolOutput) ExtraNetworks() ExtraNetworkMapOutput {
 	return o.ApplyT(func(v Pool) map[string]ExtraNetwork { return v.ExtraNetworks }).(ExtraNetworkMapOutput)
 }
 
-// The Nova flavor, by name or id.
+// The Nova flavor of the servers, by name or id.
 func (o PoolOutput) Flavor() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pool) *string { return v.Flavor }).(pulumi.StringPtrOutput)
 }
 
-// Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+// Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
 func (o PoolOutput) Installer() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pool) *string { return v.Installer }).(pulumi.StringPtrOutput)
 }
 
-// Kernel arguments after the cluster's.
+// Kernel arguments for this pool, which follow `talos.kernelArgs`.
 func (o PoolOutput) KernelArgs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Pool) []string { return v.KernelArgs }).(pulumi.StringArrayOutput)
 }
 
-// Node labels. They win over the cluster's.
+// Kubernetes labels for the pool's nodes. They override the cluster's.
 func (o PoolOutput) Labels() pulumi.StringMapOutput {
 	return o.ApplyT(func(v Pool) map[string]string { return v.Labels }).(pulumi.StringMapOutput)
 }
 
-// Bare metal or another cloud's servers, by node name.
+// Existing hosts, such as bare metal or another cloud's servers, by node name.
 func (o PoolOutput) Machines() MachineMapOutput {
 	return o.ApplyT(func(v Pool) map[string]Machine { return v.Machines }).(MachineMapOutput)
 }
 
-// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 func (o PoolOutput) Platform() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pool) *string { return v.Platform }).(pulumi.StringPtrOutput)
 }
 
-// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 func (o PoolOutput) Pods() PodsPtrOutput {
 	return o.ApplyT(func(v Pool) *Pods { return v.Pods }).(PodsPtrOutput)
 }
 
-// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 func (o PoolOutput) Schematic() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pool) *string { return v.Schematic }).(pulumi.StringPtrOutput)
 }
 
-// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
 func (o PoolOutput) SecureBoot() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Pool) *bool { return v.SecureBoot }).(pulumi.BoolPtrOutput)
 }
 
-// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+// Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
 func (o PoolOutput) SecurityGroups() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Pool) []string { return v.SecurityGroups }).(pulumi.StringArrayOutput)
 }
 
-// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 func (o PoolOutput) Taints() pulumi.StringMapOutput {
 	return o.ApplyT(func(v Pool) map[string]string { return v.Taints }).(pulumi.StringMapOutput)
 }
 
-// Keeps this pool on another Talos release than `talos.version`.
+// The Talos release of this pool. By default `talos.version`.
 func (o PoolOutput) TalosVersion() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Pool) *string { return v.TalosVersion }).(pulumi.StringPtrOutput)
 }
 
-// Availability zones, taken in turn. By default Nova chooses.
+// Availability zones, which are assigned to the servers in turn. By default Nova chooses.
 func (o PoolOutput) Zones() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Pool) []string { return v.Zones }).(pulumi.StringArrayOutput)
 }
@@ -5467,9 +5467,9 @@ func (o PoolMapOutput) MapIndex(k pulumi.StringInput) PoolOutput {
 	}).(PoolOutput)
 }
 
-// Who may reach the servers, beside the cluster's own.
+// Who may reach the pool's servers, in addition to the cluster's own servers.
 type PoolAllow struct {
-	// Every port, for the cluster's nodes that are not OpenStack servers.
+	// Address ranges that may reach every port. List the cluster's nodes that are not OpenStack servers.
 	Nodes []string `pulumi:"nodes"`
 }
 
@@ -5484,9 +5484,9 @@ type PoolAllowInput interface {
 	ToPoolAllowOutputWithContext(context.Context) PoolAllowOutput
 }
 
-// Who may reach the servers, beside the cluster's own.
+// Who may reach the pool's servers, in addition to the cluster's own servers.
 type PoolAllowArgs struct {
-	// Every port, for the cluster's nodes that are not OpenStack servers.
+	// Address ranges that may reach every port. List the cluster's nodes that are not OpenStack servers.
 	Nodes pulumi.StringArrayInput `pulumi:"nodes"`
 }
 
@@ -5543,7 +5543,7 @@ func (i *poolAllowPtrType) ToPoolAllowPtrOutputWithContext(ctx context.Context) 
 	return pulumi.ToOutputWithContext(ctx, i).(PoolAllowPtrOutput)
 }
 
-// Who may reach the servers, beside the cluster's own.
+// Who may reach the pool's servers, in addition to the cluster's own servers.
 type PoolAllowOutput struct{ *pulumi.OutputState }
 
 func (PoolAllowOutput) ElementType() reflect.Type {
@@ -5568,7 +5568,7 @@ func (o PoolAllowOutput) ToPoolAllowPtrOutputWithContext(ctx context.Context) Po
 	}).(PoolAllowPtrOutput)
 }
 
-// Every port, for the cluster's nodes that are not OpenStack servers.
+// Address ranges that may reach every port. List the cluster's nodes that are not OpenStack servers.
 func (o PoolAllowOutput) Nodes() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v PoolAllow) []string { return v.Nodes }).(pulumi.StringArrayOutput)
 }
@@ -5597,7 +5597,7 @@ func (o PoolAllowPtrOutput) Elem() PoolAllowOutput {
 	}).(PoolAllowOutput)
 }
 
-// Every port, for the cluster's nodes that are not OpenStack servers.
+// Address ranges that may reach every port. List the cluster's nodes that are not OpenStack servers.
 func (o PoolAllowPtrOutput) Nodes() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *PoolAllow) []string {
 		if v == nil {
@@ -5607,15 +5607,15 @@ func (o PoolAllowPtrOutput) Nodes() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+// The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
 type PoolOpenStack struct {
-	// Who may reach the servers, beside the cluster's own.
+	// Who may reach the pool's servers, in addition to the cluster's own servers.
 	Allow *PoolAllow `pulumi:"allow"`
-	// Hand new servers their config on a config drive. Default: `true`.
+	// Give new servers their machine config on a config drive. Default: `true`.
 	ConfigDrive *bool `pulumi:"configDrive"`
-	// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+	// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 	Image *Image `pulumi:"image"`
-	// A key pair for new servers, for clouds that demand one.
+	// A key pair for new servers, for clouds that require one.
 	KeyPair *string `pulumi:"keyPair"`
 	// An existing network or subnet. By default the cluster's. Fixed at creation.
 	Network *Network `pulumi:"network"`
@@ -5632,15 +5632,15 @@ type PoolOpenStackInput interface {
 	ToPoolOpenStackOutputWithContext(context.Context) PoolOpenStackOutput
 }
 
-// For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+// The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
 type PoolOpenStackArgs struct {
-	// Who may reach the servers, beside the cluster's own.
+	// Who may reach the pool's servers, in addition to the cluster's own servers.
 	Allow PoolAllowPtrInput `pulumi:"allow"`
-	// Hand new servers their config on a config drive. Default: `true`.
+	// Give new servers their machine config on a config drive. Default: `true`.
 	ConfigDrive pulumi.BoolPtrInput `pulumi:"configDrive"`
-	// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+	// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 	Image ImagePtrInput `pulumi:"image"`
-	// A key pair for new servers, for clouds that demand one.
+	// A key pair for new servers, for clouds that require one.
 	KeyPair pulumi.StringPtrInput `pulumi:"keyPair"`
 	// An existing network or subnet. By default the cluster's. Fixed at creation.
 	Network NetworkPtrInput `pulumi:"network"`
@@ -5699,7 +5699,7 @@ func (i *poolOpenStackPtrType) ToPoolOpenStackPtrOutputWithContext(ctx context.C
 	return pulumi.ToOutputWithContext(ctx, i).(PoolOpenStackPtrOutput)
 }
 
-// For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+// The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
 type PoolOpenStackOutput struct{ *pulumi.OutputState }
 
 func (PoolOpenStackOutput) ElementType() reflect.Type {
@@ -5724,22 +5724,22 @@ func (o PoolOpenStackOutput) ToPoolOpenStackPtrOutputWithContext(ctx context.Con
 	}).(PoolOpenStackPtrOutput)
 }
 
-// Who may reach the servers, beside the cluster's own.
+// Who may reach the pool's servers, in addition to the cluster's own servers.
 func (o PoolOpenStackOutput) Allow() PoolAllowPtrOutput {
 	return o.ApplyT(func(v PoolOpenStack) *PoolAllow { return v.Allow }).(PoolAllowPtrOutput)
 }
 
-// Hand new servers their config on a config drive. Default: `true`.
+// Give new servers their machine config on a config drive. Default: `true`.
 func (o PoolOpenStackOutput) ConfigDrive() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v PoolOpenStack) *bool { return v.ConfigDrive }).(pulumi.BoolPtrOutput)
 }
 
-// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 func (o PoolOpenStackOutput) Image() ImagePtrOutput {
 	return o.ApplyT(func(v PoolOpenStack) *Image { return v.Image }).(ImagePtrOutput)
 }
 
-// A key pair for new servers, for clouds that demand one.
+// A key pair for new servers, for clouds that require one.
 func (o PoolOpenStackOutput) KeyPair() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v PoolOpenStack) *string { return v.KeyPair }).(pulumi.StringPtrOutput)
 }
@@ -5773,7 +5773,7 @@ func (o PoolOpenStackPtrOutput) Elem() PoolOpenStackOutput {
 	}).(PoolOpenStackOutput)
 }
 
-// Who may reach the servers, beside the cluster's own.
+// Who may reach the pool's servers, in addition to the cluster's own servers.
 func (o PoolOpenStackPtrOutput) Allow() PoolAllowPtrOutput {
 	return o.ApplyT(func(v *PoolOpenStack) *PoolAllow {
 		if v == nil {
@@ -5783,7 +5783,7 @@ func (o PoolOpenStackPtrOutput) Allow() PoolAllowPtrOutput {
 	}).(PoolAllowPtrOutput)
 }
 
-// Hand new servers their config on a config drive. Default: `true`.
+// Give new servers their machine config on a config drive. Default: `true`.
 func (o PoolOpenStackPtrOutput) ConfigDrive() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *PoolOpenStack) *bool {
 		if v == nil {
@@ -5793,7 +5793,7 @@ func (o PoolOpenStackPtrOutput) ConfigDrive() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+// The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 func (o PoolOpenStackPtrOutput) Image() ImagePtrOutput {
 	return o.ApplyT(func(v *PoolOpenStack) *Image {
 		if v == nil {
@@ -5803,7 +5803,7 @@ func (o PoolOpenStackPtrOutput) Image() ImagePtrOutput {
 	}).(ImagePtrOutput)
 }
 
-// A key pair for new servers, for clouds that demand one.
+// A key pair for new servers, for clouds that require one.
 func (o PoolOpenStackPtrOutput) KeyPair() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *PoolOpenStack) *string {
 		if v == nil {
@@ -5823,13 +5823,13 @@ func (o PoolOpenStackPtrOutput) Network() NetworkPtrOutput {
 	}).(NetworkPtrOutput)
 }
 
-// The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+// The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
 type Proxy struct {
-	// The proxy for HTTP. It may hold a user name and password.
+	// The proxy's URL for HTTP. It may contain a user name and a password.
 	Http *string `pulumi:"http"`
-	// The proxy for HTTPS. By default the same as `http`.
+	// The proxy's URL for HTTPS. By default the same as `http`.
 	Https *string `pulumi:"https"`
-	// More hosts, domains and ranges to reach directly.
+	// More hosts, domains and address ranges that nodes reach without the proxy.
 	NoProxy []string `pulumi:"noProxy"`
 }
 
@@ -5844,13 +5844,13 @@ type ProxyInput interface {
 	ToProxyOutputWithContext(context.Context) ProxyOutput
 }
 
-// The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+// The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
 type ProxyArgs struct {
-	// The proxy for HTTP. It may hold a user name and password.
+	// The proxy's URL for HTTP. It may contain a user name and a password.
 	Http pulumi.StringPtrInput `pulumi:"http"`
-	// The proxy for HTTPS. By default the same as `http`.
+	// The proxy's URL for HTTPS. By default the same as `http`.
 	Https pulumi.StringPtrInput `pulumi:"https"`
-	// More hosts, domains and ranges to reach directly.
+	// More hosts, domains and address ranges that nodes reach without the proxy.
 	NoProxy pulumi.StringArrayInput `pulumi:"noProxy"`
 }
 
@@ -5907,7 +5907,7 @@ func (i *proxyPtrType) ToProxyPtrOutputWithContext(ctx context.Context) ProxyPtr
 	return pulumi.ToOutputWithContext(ctx, i).(ProxyPtrOutput)
 }
 
-// The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+// The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
 type ProxyOutput struct{ *pulumi.OutputState }
 
 func (ProxyOutput) ElementType() reflect.Type {
@@ -5932,17 +5932,17 @@ func (o ProxyOutput) ToProxyPtrOutputWithContext(ctx context.Context) ProxyPtrOu
 	}).(ProxyPtrOutput)
 }
 
-// The proxy for HTTP. It may hold a user name and password.
+// The proxy's URL for HTTP. It may contain a user name and a password.
 func (o ProxyOutput) Http() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Proxy) *string { return v.Http }).(pulumi.StringPtrOutput)
 }
 
-// The proxy for HTTPS. By default the same as `http`.
+// The proxy's URL for HTTPS. By default the same as `http`.
 func (o ProxyOutput) Https() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Proxy) *string { return v.Https }).(pulumi.StringPtrOutput)
 }
 
-// More hosts, domains and ranges to reach directly.
+// More hosts, domains and address ranges that nodes reach without the proxy.
 func (o ProxyOutput) NoProxy() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Proxy) []string { return v.NoProxy }).(pulumi.StringArrayOutput)
 }
@@ -5971,7 +5971,7 @@ func (o ProxyPtrOutput) Elem() ProxyOutput {
 	}).(ProxyOutput)
 }
 
-// The proxy for HTTP. It may hold a user name and password.
+// The proxy's URL for HTTP. It may contain a user name and a password.
 func (o ProxyPtrOutput) Http() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Proxy) *string {
 		if v == nil {
@@ -5981,7 +5981,7 @@ func (o ProxyPtrOutput) Http() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The proxy for HTTPS. By default the same as `http`.
+// The proxy's URL for HTTPS. By default the same as `http`.
 func (o ProxyPtrOutput) Https() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Proxy) *string {
 		if v == nil {
@@ -5991,7 +5991,7 @@ func (o ProxyPtrOutput) Https() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// More hosts, domains and ranges to reach directly.
+// More hosts, domains and address ranges that nodes reach without the proxy.
 func (o ProxyPtrOutput) NoProxy() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Proxy) []string {
 		if v == nil {
@@ -6001,17 +6001,17 @@ func (o ProxyPtrOutput) NoProxy() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// How nodes pull from one container registry.
+// How nodes pull images from one container registry.
 type Registry struct {
-	// URLs to try first, in order.
+	// The URLs of mirrors, which nodes try in this order before the registry itself.
 	Mirrors []string `pulumi:"mirrors"`
-	// The mirrors' URLs already hold their `/v2` path, as with Harbor's proxy projects. Default: `false`.
+	// Use the mirrors' URLs as they are, without adding `/v2`. Harbor's proxy projects need this. Default: `false`.
 	OverridePath *bool `pulumi:"overridePath"`
 	// The password for `username`.
 	Password *string `pulumi:"password"`
-	// Never ask the registry itself. Default: `false`.
+	// Pull only from the mirrors, and never from the registry itself. Default: `false`.
 	SkipFallback *bool `pulumi:"skipFallback"`
-	// The login for this registry. A mirror's login goes under the mirror's own host.
+	// The user name for this registry. To log in to a mirror, add an entry for the mirror's own host.
 	Username *string `pulumi:"username"`
 }
 
@@ -6026,17 +6026,17 @@ type RegistryInput interface {
 	ToRegistryOutputWithContext(context.Context) RegistryOutput
 }
 
-// How nodes pull from one container registry.
+// How nodes pull images from one container registry.
 type RegistryArgs struct {
-	// URLs to try first, in order.
+	// The URLs of mirrors, which nodes try in this order before the registry itself.
 	Mirrors pulumi.StringArrayInput `pulumi:"mirrors"`
-	// The mirrors' URLs already hold their `/v2` path, as with Harbor's proxy projects. Default: `false`.
+	// Use the mirrors' URLs as they are, without adding `/v2`. Harbor's proxy projects need this. Default: `false`.
 	OverridePath pulumi.BoolPtrInput `pulumi:"overridePath"`
 	// The password for `username`.
 	Password pulumi.StringPtrInput `pulumi:"password"`
-	// Never ask the registry itself. Default: `false`.
+	// Pull only from the mirrors, and never from the registry itself. Default: `false`.
 	SkipFallback pulumi.BoolPtrInput `pulumi:"skipFallback"`
-	// The login for this registry. A mirror's login goes under the mirror's own host.
+	// The user name for this registry. To log in to a mirror, add an entry for the mirror's own host.
 	Username pulumi.StringPtrInput `pulumi:"username"`
 }
 
@@ -6077,7 +6077,7 @@ func (i RegistryMap) ToRegistryMapOutputWithContext(ctx context.Context) Registr
 	return pulumi.ToOutputWithContext(ctx, i).(RegistryMapOutput)
 }
 
-// How nodes pull from one container registry.
+// How nodes pull images from one container registry.
 type RegistryOutput struct{ *pulumi.OutputState }
 
 func (RegistryOutput) ElementType() reflect.Type {
@@ -6092,12 +6092,12 @@ func (o RegistryOutput) ToRegistryOutputWithContext(ctx context.Context) Registr
 	return o
 }
 
-// URLs to try first, in order.
+// The URLs of mirrors, which nodes try in this order before the registry itself.
 func (o RegistryOutput) Mirrors() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Registry) []string { return v.Mirrors }).(pulumi.StringArrayOutput)
 }
 
-// The mirrors' URLs already hold their `/v2` path, as with Harbor's proxy projects. Default: `false`.
+// Use the mirrors' URLs as they are, without adding `/v2`. Harbor's proxy projects need this. Default: `false`.
 func (o RegistryOutput) OverridePath() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Registry) *bool { return v.OverridePath }).(pulumi.BoolPtrOutput)
 }
@@ -6107,12 +6107,12 @@ func (o RegistryOutput) Password() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Registry) *string { return v.Password }).(pulumi.StringPtrOutput)
 }
 
-// Never ask the registry itself. Default: `false`.
+// Pull only from the mirrors, and never from the registry itself. Default: `false`.
 func (o RegistryOutput) SkipFallback() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Registry) *bool { return v.SkipFallback }).(pulumi.BoolPtrOutput)
 }
 
-// The login for this registry. A mirror's login goes under the mirror's own host.
+// The user name for this registry. To log in to a mirror, add an entry for the mirror's own host.
 func (o RegistryOutput) Username() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Registry) *string { return v.Username }).(pulumi.StringPtrOutput)
 }
@@ -6137,25 +6137,25 @@ func (o RegistryMapOutput) MapIndex(k pulumi.StringInput) RegistryOutput {
 	}).(RegistryOutput)
 }
 
-// How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 type Rollout struct {
-	// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
+	// The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again. `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*` matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool, `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade.
 	AllowLoss []string `pulumi:"allowLoss"`
-	// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
+	// How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 	ApplyMode *string `pulumi:"applyMode"`
-	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
+	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
 	Backup *bool `pulumi:"backup"`
-	// Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
+	// Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
 	Checks []string `pulumi:"checks"`
-	// Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
+	// Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
 	ForceDrain *bool `pulumi:"forceDrain"`
-	// The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+	// The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
 	KeptStorageClasses []string `pulumi:"keptStorageClasses"`
-	// How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
+	// How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
 	MaxUnavailable interface{} `pulumi:"maxUnavailable"`
-	// Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
+	// Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
 	Paused *bool `pulumi:"paused"`
-	// If any are given, disruptive work starts only within one.
+	// Maintenance windows. If you give any, disruptive work starts only while one is open.
 	Windows []Window `pulumi:"windows"`
 }
 
@@ -6170,25 +6170,25 @@ type RolloutInput interface {
 	ToRolloutOutputWithContext(context.Context) RolloutOutput
 }
 
-// How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 type RolloutArgs struct {
-	// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
+	// The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again. `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*` matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool, `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade.
 	AllowLoss pulumi.StringArrayInput `pulumi:"allowLoss"`
-	// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
+	// How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 	ApplyMode pulumi.StringPtrInput `pulumi:"applyMode"`
-	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
+	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
 	Backup pulumi.BoolPtrInput `pulumi:"backup"`
-	// Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
+	// Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
 	Checks pulumi.StringArrayInput `pulumi:"checks"`
-	// Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
+	// Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
 	ForceDrain pulumi.BoolPtrInput `pulumi:"forceDrain"`
-	// The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+	// The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
 	KeptStorageClasses pulumi.StringArrayInput `pulumi:"keptStorageClasses"`
-	// How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
+	// How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
 	MaxUnavailable pulumi.Input `pulumi:"maxUnavailable"`
-	// Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
+	// Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
 	Paused pulumi.BoolPtrInput `pulumi:"paused"`
-	// If any are given, disruptive work starts only within one.
+	// Maintenance windows. If you give any, disruptive work starts only while one is open.
 	Windows WindowArrayInput `pulumi:"windows"`
 }
 
@@ -6245,7 +6245,7 @@ func (i *rolloutPtrType) ToRolloutPtrOutputWithContext(ctx context.Context) Roll
 	return pulumi.ToOutputWithContext(ctx, i).(RolloutPtrOutput)
 }
 
-// How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 type RolloutOutput struct{ *pulumi.OutputState }
 
 func (RolloutOutput) ElementType() reflect.Type {
@@ -6270,47 +6270,47 @@ func (o RolloutOutput) ToRolloutPtrOutputWithContext(ctx context.Context) Rollou
 	}).(RolloutPtrOutput)
 }
 
-// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
+// The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again. `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*` matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool, `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade.
 func (o RolloutOutput) AllowLoss() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Rollout) []string { return v.AllowLoss }).(pulumi.StringArrayOutput)
 }
 
-// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
+// How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 func (o RolloutOutput) ApplyMode() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Rollout) *string { return v.ApplyMode }).(pulumi.StringPtrOutput)
 }
 
-// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
+// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
 func (o RolloutOutput) Backup() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Rollout) *bool { return v.Backup }).(pulumi.BoolPtrOutput)
 }
 
-// Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
+// Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
 func (o RolloutOutput) Checks() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Rollout) []string { return v.Checks }).(pulumi.StringArrayOutput)
 }
 
-// Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
+// Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
 func (o RolloutOutput) ForceDrain() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Rollout) *bool { return v.ForceDrain }).(pulumi.BoolPtrOutput)
 }
 
-// The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+// The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
 func (o RolloutOutput) KeptStorageClasses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Rollout) []string { return v.KeptStorageClasses }).(pulumi.StringArrayOutput)
 }
 
-// How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
+// How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
 func (o RolloutOutput) MaxUnavailable() pulumi.AnyOutput {
 	return o.ApplyT(func(v Rollout) interface{} { return v.MaxUnavailable }).(pulumi.AnyOutput)
 }
 
-// Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
+// Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
 func (o RolloutOutput) Paused() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Rollout) *bool { return v.Paused }).(pulumi.BoolPtrOutput)
 }
 
-// If any are given, disruptive work starts only within one.
+// Maintenance windows. If you give any, disruptive work starts only while one is open.
 func (o RolloutOutput) Windows() WindowArrayOutput {
 	return o.ApplyT(func(v Rollout) []Window { return v.Windows }).(WindowArrayOutput)
 }
@@ -6339,7 +6339,7 @@ func (o RolloutPtrOutput) Elem() RolloutOutput {
 	}).(RolloutOutput)
 }
 
-// What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
+// The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again. `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*` matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool, `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade.
 func (o RolloutPtrOutput) AllowLoss() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Rollout) []string {
 		if v == nil {
@@ -6349,7 +6349,7 @@ func (o RolloutPtrOutput) AllowLoss() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
+// How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
 func (o RolloutPtrOutput) ApplyMode() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Rollout) *string {
 		if v == nil {
@@ -6359,7 +6359,7 @@ func (o RolloutPtrOutput) ApplyMode() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
+// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
 func (o RolloutPtrOutput) Backup() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Rollout) *bool {
 		if v == nil {
@@ -6369,7 +6369,7 @@ func (o RolloutPtrOutput) Backup() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
+// Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
 func (o RolloutPtrOutput) Checks() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Rollout) []string {
 		if v == nil {
@@ -6379,7 +6379,7 @@ func (o RolloutPtrOutput) Checks() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
+// Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
 func (o RolloutPtrOutput) ForceDrain() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Rollout) *bool {
 		if v == nil {
@@ -6389,7 +6389,7 @@ func (o RolloutPtrOutput) ForceDrain() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+// The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
 func (o RolloutPtrOutput) KeptStorageClasses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Rollout) []string {
 		if v == nil {
@@ -6399,7 +6399,7 @@ func (o RolloutPtrOutput) KeptStorageClasses() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
+// How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
 func (o RolloutPtrOutput) MaxUnavailable() pulumi.AnyOutput {
 	return o.ApplyT(func(v *Rollout) interface{} {
 		if v == nil {
@@ -6409,7 +6409,7 @@ func (o RolloutPtrOutput) MaxUnavailable() pulumi.AnyOutput {
 	}).(pulumi.AnyOutput)
 }
 
-// Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
+// Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
 func (o RolloutPtrOutput) Paused() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Rollout) *bool {
 		if v == nil {
@@ -6419,7 +6419,7 @@ func (o RolloutPtrOutput) Paused() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// If any are given, disruptive work starts only within one.
+// Maintenance windows. If you give any, disruptive work starts only while one is open.
 func (o RolloutPtrOutput) Windows() WindowArrayOutput {
 	return o.ApplyT(func(v *Rollout) []Window {
 		if v == nil {
@@ -6431,11 +6431,11 @@ func (o RolloutPtrOutput) Windows() WindowArrayOutput {
 
 // An address that moves between nodes, or that a load balancer holds.
 type SharedAddress struct {
-	// Its address on the nodes' subnet. By default any free one.
+	// The address on the servers' subnet. By default Neutron picks a free one.
 	FixedIp *string `pulumi:"fixedIp"`
-	// `new`, `none`, or a floating IP of yours, which outlives the cluster. By default `new` if there is an `externalNetwork`.
+	// `new` to create a floating IP, `none` for none, or the address of a floating IP of yours, which a destroy keeps. By default `new` if there is an `externalNetwork`.
 	FloatingIp *string `pulumi:"floatingIp"`
-	// An Octavia load balancer holds the address, instead of a node.
+	// Puts the address on an Octavia load balancer, and not on a node.
 	LoadBalancer *LoadBalancer `pulumi:"loadBalancer"`
 }
 
@@ -6452,11 +6452,11 @@ type SharedAddressInput interface {
 
 // An address that moves between nodes, or that a load balancer holds.
 type SharedAddressArgs struct {
-	// Its address on the nodes' subnet. By default any free one.
+	// The address on the servers' subnet. By default Neutron picks a free one.
 	FixedIp pulumi.StringPtrInput `pulumi:"fixedIp"`
-	// `new`, `none`, or a floating IP of yours, which outlives the cluster. By default `new` if there is an `externalNetwork`.
+	// `new` to create a floating IP, `none` for none, or the address of a floating IP of yours, which a destroy keeps. By default `new` if there is an `externalNetwork`.
 	FloatingIp pulumi.StringPtrInput `pulumi:"floatingIp"`
-	// An Octavia load balancer holds the address, instead of a node.
+	// Puts the address on an Octavia load balancer, and not on a node.
 	LoadBalancer LoadBalancerPtrInput `pulumi:"loadBalancer"`
 }
 
@@ -6538,17 +6538,17 @@ func (o SharedAddressOutput) ToSharedAddressPtrOutputWithContext(ctx context.Con
 	}).(SharedAddressPtrOutput)
 }
 
-// Its address on the nodes' subnet. By default any free one.
+// The address on the servers' subnet. By default Neutron picks a free one.
 func (o SharedAddressOutput) FixedIp() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v SharedAddress) *string { return v.FixedIp }).(pulumi.StringPtrOutput)
 }
 
-// `new`, `none`, or a floating IP of yours, which outlives the cluster. By default `new` if there is an `externalNetwork`.
+// `new` to create a floating IP, `none` for none, or the address of a floating IP of yours, which a destroy keeps. By default `new` if there is an `externalNetwork`.
 func (o SharedAddressOutput) FloatingIp() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v SharedAddress) *string { return v.FloatingIp }).(pulumi.StringPtrOutput)
 }
 
-// An Octavia load balancer holds the address, instead of a node.
+// Puts the address on an Octavia load balancer, and not on a node.
 func (o SharedAddressOutput) LoadBalancer() LoadBalancerPtrOutput {
 	return o.ApplyT(func(v SharedAddress) *LoadBalancer { return v.LoadBalancer }).(LoadBalancerPtrOutput)
 }
@@ -6577,7 +6577,7 @@ func (o SharedAddressPtrOutput) Elem() SharedAddressOutput {
 	}).(SharedAddressOutput)
 }
 
-// Its address on the nodes' subnet. By default any free one.
+// The address on the servers' subnet. By default Neutron picks a free one.
 func (o SharedAddressPtrOutput) FixedIp() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *SharedAddress) *string {
 		if v == nil {
@@ -6587,7 +6587,7 @@ func (o SharedAddressPtrOutput) FixedIp() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// `new`, `none`, or a floating IP of yours, which outlives the cluster. By default `new` if there is an `externalNetwork`.
+// `new` to create a floating IP, `none` for none, or the address of a floating IP of yours, which a destroy keeps. By default `new` if there is an `externalNetwork`.
 func (o SharedAddressPtrOutput) FloatingIp() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *SharedAddress) *string {
 		if v == nil {
@@ -6597,7 +6597,7 @@ func (o SharedAddressPtrOutput) FloatingIp() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// An Octavia load balancer holds the address, instead of a node.
+// Puts the address on an Octavia load balancer, and not on a node.
 func (o SharedAddressPtrOutput) LoadBalancer() LoadBalancerPtrOutput {
 	return o.ApplyT(func(v *SharedAddress) *LoadBalancer {
 		if v == nil {
@@ -6607,15 +6607,15 @@ func (o SharedAddressPtrOutput) LoadBalancer() LoadBalancerPtrOutput {
 	}).(LoadBalancerPtrOutput)
 }
 
-// Every node joins a Tailscale or Headscale network, under its own name.
+// Joins every node to a Tailscale or Headscale network, under the node's name.
 type Tailscale struct {
-	// A reusable auth key. A node uses it once, so it must be valid whenever one is made or rebuilt.
+	// A reusable auth key. A node logs in with it only once, so it has to be valid only when a node is created or rebuilt.
 	AuthKey string `pulumi:"authKey"`
-	// The URL of your Headscale.
+	// The URL of your Headscale server.
 	LoginServer *string `pulumi:"loginServer"`
-	// Tags that the nodes advertise.
+	// The ACL tags that the nodes advertise.
 	Tags []string `pulumi:"tags"`
-	// The MagicDNS domain, such as `tail1234.ts.net`. With it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and no floating IP is made by default. Fixed at creation.
+	// The MagicDNS domain, such as `tail1234.ts.net`. If you set it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and Talostack creates no floating IP by default. Fixed at creation.
 	Tailnet *string `pulumi:"tailnet"`
 }
 
@@ -6630,15 +6630,15 @@ type TailscaleInput interface {
 	ToTailscaleOutputWithContext(context.Context) TailscaleOutput
 }
 
-// Every node joins a Tailscale or Headscale network, under its own name.
+// Joins every node to a Tailscale or Headscale network, under the node's name.
 type TailscaleArgs struct {
-	// A reusable auth key. A node uses it once, so it must be valid whenever one is made or rebuilt.
+	// A reusable auth key. A node logs in with it only once, so it has to be valid only when a node is created or rebuilt.
 	AuthKey pulumi.StringInput `pulumi:"authKey"`
-	// The URL of your Headscale.
+	// The URL of your Headscale server.
 	LoginServer pulumi.StringPtrInput `pulumi:"loginServer"`
-	// Tags that the nodes advertise.
+	// The ACL tags that the nodes advertise.
 	Tags pulumi.StringArrayInput `pulumi:"tags"`
-	// The MagicDNS domain, such as `tail1234.ts.net`. With it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and no floating IP is made by default. Fixed at creation.
+	// The MagicDNS domain, such as `tail1234.ts.net`. If you set it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and Talostack creates no floating IP by default. Fixed at creation.
 	Tailnet pulumi.StringPtrInput `pulumi:"tailnet"`
 }
 
@@ -6695,7 +6695,7 @@ func (i *tailscalePtrType) ToTailscalePtrOutputWithContext(ctx context.Context) 
 	return pulumi.ToOutputWithContext(ctx, i).(TailscalePtrOutput)
 }
 
-// Every node joins a Tailscale or Headscale network, under its own name.
+// Joins every node to a Tailscale or Headscale network, under the node's name.
 type TailscaleOutput struct{ *pulumi.OutputState }
 
 func (TailscaleOutput) ElementType() reflect.Type {
@@ -6720,22 +6720,22 @@ func (o TailscaleOutput) ToTailscalePtrOutputWithContext(ctx context.Context) Ta
 	}).(TailscalePtrOutput)
 }
 
-// A reusable auth key. A node uses it once, so it must be valid whenever one is made or rebuilt.
+// A reusable auth key. A node logs in with it only once, so it has to be valid only when a node is created or rebuilt.
 func (o TailscaleOutput) AuthKey() pulumi.StringOutput {
 	return o.ApplyT(func(v Tailscale) string { return v.AuthKey }).(pulumi.StringOutput)
 }
 
-// The URL of your Headscale.
+// The URL of your Headscale server.
 func (o TailscaleOutput) LoginServer() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Tailscale) *string { return v.LoginServer }).(pulumi.StringPtrOutput)
 }
 
-// Tags that the nodes advertise.
+// The ACL tags that the nodes advertise.
 func (o TailscaleOutput) Tags() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Tailscale) []string { return v.Tags }).(pulumi.StringArrayOutput)
 }
 
-// The MagicDNS domain, such as `tail1234.ts.net`. With it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and no floating IP is made by default. Fixed at creation.
+// The MagicDNS domain, such as `tail1234.ts.net`. If you set it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and Talostack creates no floating IP by default. Fixed at creation.
 func (o TailscaleOutput) Tailnet() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Tailscale) *string { return v.Tailnet }).(pulumi.StringPtrOutput)
 }
@@ -6764,7 +6764,7 @@ func (o TailscalePtrOutput) Elem() TailscaleOutput {
 	}).(TailscaleOutput)
 }
 
-// A reusable auth key. A node uses it once, so it must be valid whenever one is made or rebuilt.
+// A reusable auth key. A node logs in with it only once, so it has to be valid only when a node is created or rebuilt.
 func (o TailscalePtrOutput) AuthKey() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Tailscale) *string {
 		if v == nil {
@@ -6774,7 +6774,7 @@ func (o TailscalePtrOutput) AuthKey() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The URL of your Headscale.
+// The URL of your Headscale server.
 func (o TailscalePtrOutput) LoginServer() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Tailscale) *string {
 		if v == nil {
@@ -6784,7 +6784,7 @@ func (o TailscalePtrOutput) LoginServer() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Tags that the nodes advertise.
+// The ACL tags that the nodes advertise.
 func (o TailscalePtrOutput) Tags() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Tailscale) []string {
 		if v == nil {
@@ -6794,7 +6794,7 @@ func (o TailscalePtrOutput) Tags() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// The MagicDNS domain, such as `tail1234.ts.net`. With it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and no floating IP is made by default. Fixed at creation.
+// The MagicDNS domain, such as `tail1234.ts.net`. If you set it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and Talostack creates no floating IP by default. Fixed at creation.
 func (o TailscalePtrOutput) Tailnet() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Tailscale) *string {
 		if v == nil {
@@ -6806,35 +6806,35 @@ func (o TailscalePtrOutput) Tailnet() pulumi.StringPtrOutput {
 
 // Talos Linux: its version, its image, and the machine config of every node.
 type Talos struct {
-	// More names for the Talos API's certificates.
+	// More host names and addresses for the certificates of the Talos API.
 	CertSans []string `pulumi:"certSans"`
-	// The Talos version whose config format and defaults are used, such as `v1.11`. Fixed at creation. By default the lower of `version` and v1.12.
+	// The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
 	ConfigContract *string `pulumi:"configContract"`
-	// Strategic merge patches for every node, each YAML text or a mapping.
+	// Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
 	ConfigPatches []interface{} `pulumi:"configPatches"`
 	// Official system extensions for every node, such as `siderolabs/iscsi-tools`.
 	Extensions []string `pulumi:"extensions"`
 	// The Image Factory's URL. By default `$TALOSTACK_IMAGE_FACTORY`, or else https://factory.talos.dev.
 	ImageFactory *string `pulumi:"imageFactory"`
-	// Your own installer image, to go with `openstack.image.name`. Without a tag it gets `version`.
+	// Your own installer image, which should match `openstack.image.name`. If it has no tag, Talostack adds `version` as the tag.
 	Installer *string `pulumi:"installer"`
 	// Extra kernel arguments for every node.
 	KernelArgs []string `pulumi:"kernelArgs"`
 	// DNS servers. By default those that DHCP offers.
 	Nameservers []string `pulumi:"nameservers"`
-	// The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+	// The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
 	Proxy *Proxy `pulumi:"proxy"`
 	// Mirrors and logins, by registry host, such as `docker.io`. `*` stands for every registry.
 	Registries map[string]Registry `pulumi:"registries"`
-	// The id of an Image Factory schematic, in place of `extensions` and `kernelArgs`.
+	// The id of an Image Factory schematic, to use in place of `extensions` and `kernelArgs`.
 	Schematic *string `pulumi:"schematic"`
-	// The output of `talosctl gen secrets`, or a control plane's config, or the JSON of a Talos provider's `machine_secrets`. By default a new bundle is made, once. Fixed at creation, but for a CA whose generation in `certificates` is raised with it.
+	// The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except that you may replace a CA when you also raise its generation in `certificates`.
 	SecretsBundle *string `pulumi:"secretsBundle"`
-	// Where nodes get the time. etcd does not start until the clock is in sync.
+	// Where nodes get the time. etcd does not start until the clock is synchronised.
 	Time *Time `pulumi:"time"`
-	// PEM certificates that nodes trust, beside the public roots.
+	// CA certificates in PEM that nodes trust in addition to the public roots.
 	TrustedCas []string `pulumi:"trustedCas"`
-	// The Talos release.
+	// The Talos release, such as `v1.12.6`.
 	Version string `pulumi:"version"`
 }
 
@@ -6851,35 +6851,35 @@ type TalosInput interface {
 
 // Talos Linux: its version, its image, and the machine config of every node.
 type TalosArgs struct {
-	// More names for the Talos API's certificates.
+	// More host names and addresses for the certificates of the Talos API.
 	CertSans pulumi.StringArrayInput `pulumi:"certSans"`
-	// The Talos version whose config format and defaults are used, such as `v1.11`. Fixed at creation. By default the lower of `version` and v1.12.
+	// The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
 	ConfigContract pulumi.StringPtrInput `pulumi:"configContract"`
-	// Strategic merge patches for every node, each YAML text or a mapping.
+	// Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
 	ConfigPatches pulumi.ArrayInput `pulumi:"configPatches"`
 	// Official system extensions for every node, such as `siderolabs/iscsi-tools`.
 	Extensions pulumi.StringArrayInput `pulumi:"extensions"`
 	// The Image Factory's URL. By default `$TALOSTACK_IMAGE_FACTORY`, or else https://factory.talos.dev.
 	ImageFactory pulumi.StringPtrInput `pulumi:"imageFactory"`
-	// Your own installer image, to go with `openstack.image.name`. Without a tag it gets `version`.
+	// Your own installer image, which should match `openstack.image.name`. If it has no tag, Talostack adds `version` as the tag.
 	Installer pulumi.StringPtrInput `pulumi:"installer"`
 	// Extra kernel arguments for every node.
 	KernelArgs pulumi.StringArrayInput `pulumi:"kernelArgs"`
 	// DNS servers. By default those that DHCP offers.
 	Nameservers pulumi.StringArrayInput `pulumi:"nameservers"`
-	// The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+	// The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
 	Proxy ProxyPtrInput `pulumi:"proxy"`
 	// Mirrors and logins, by registry host, such as `docker.io`. `*` stands for every registry.
 	Registries RegistryMapInput `pulumi:"registries"`
-	// The id of an Image Factory schematic, in place of `extensions` and `kernelArgs`.
+	// The id of an Image Factory schematic, to use in place of `extensions` and `kernelArgs`.
 	Schematic pulumi.StringPtrInput `pulumi:"schematic"`
-	// The output of `talosctl gen secrets`, or a control plane's config, or the JSON of a Talos provider's `machine_secrets`. By default a new bundle is made, once. Fixed at creation, but for a CA whose generation in `certificates` is raised with it.
+	// The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except that you may replace a CA when you also raise its generation in `certificates`.
 	SecretsBundle pulumi.StringPtrInput `pulumi:"secretsBundle"`
-	// Where nodes get the time. etcd does not start until the clock is in sync.
+	// Where nodes get the time. etcd does not start until the clock is synchronised.
 	Time TimePtrInput `pulumi:"time"`
-	// PEM certificates that nodes trust, beside the public roots.
+	// CA certificates in PEM that nodes trust in addition to the public roots.
 	TrustedCas pulumi.StringArrayInput `pulumi:"trustedCas"`
-	// The Talos release.
+	// The Talos release, such as `v1.12.6`.
 	Version pulumi.StringInput `pulumi:"version"`
 }
 
@@ -6910,17 +6910,17 @@ func (o TalosOutput) ToTalosOutputWithContext(ctx context.Context) TalosOutput {
 	return o
 }
 
-// More names for the Talos API's certificates.
+// More host names and addresses for the certificates of the Talos API.
 func (o TalosOutput) CertSans() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Talos) []string { return v.CertSans }).(pulumi.StringArrayOutput)
 }
 
-// The Talos version whose config format and defaults are used, such as `v1.11`. Fixed at creation. By default the lower of `version` and v1.12.
+// The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
 func (o TalosOutput) ConfigContract() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Talos) *string { return v.ConfigContract }).(pulumi.StringPtrOutput)
 }
 
-// Strategic merge patches for every node, each YAML text or a mapping.
+// Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
 func (o TalosOutput) ConfigPatches() pulumi.ArrayOutput {
 	return o.ApplyT(func(v Talos) []interface{} { return v.ConfigPatches }).(pulumi.ArrayOutput)
 }
@@ -6935,7 +6935,7 @@ func (o TalosOutput) ImageFactory() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Talos) *string { return v.ImageFactory }).(pulumi.StringPtrOutput)
 }
 
-// Your own installer image, to go with `openstack.image.name`. Without a tag it gets `version`.
+// Your own installer image, which should match `openstack.image.name`. If it has no tag, Talostack adds `version` as the tag.
 func (o TalosOutput) Installer() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Talos) *string { return v.Installer }).(pulumi.StringPtrOutput)
 }
@@ -6950,7 +6950,7 @@ func (o TalosOutput) Nameservers() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Talos) []string { return v.Nameservers }).(pulumi.StringArrayOutput)
 }
 
-// The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+// The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
 func (o TalosOutput) Proxy() ProxyPtrOutput {
 	return o.ApplyT(func(v Talos) *Proxy { return v.Proxy }).(ProxyPtrOutput)
 }
@@ -6960,34 +6960,34 @@ func (o TalosOutput) Registries() RegistryMapOutput {
 	return o.ApplyT(func(v Talos) map[string]Registry { return v.Registries }).(RegistryMapOutput)
 }
 
-// The id of an Image Factory schematic, in place of `extensions` and `kernelArgs`.
+// The id of an Image Factory schematic, to use in place of `extensions` and `kernelArgs`.
 func (o TalosOutput) Schematic() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Talos) *string { return v.Schematic }).(pulumi.StringPtrOutput)
 }
 
-// The output of `talosctl gen secrets`, or a control plane's config, or the JSON of a Talos provider's `machine_secrets`. By default a new bundle is made, once. Fixed at creation, but for a CA whose generation in `certificates` is raised with it.
+// The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except that you may replace a CA when you also raise its generation in `certificates`.
 func (o TalosOutput) SecretsBundle() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Talos) *string { return v.SecretsBundle }).(pulumi.StringPtrOutput)
 }
 
-// Where nodes get the time. etcd does not start until the clock is in sync.
+// Where nodes get the time. etcd does not start until the clock is synchronised.
 func (o TalosOutput) Time() TimePtrOutput {
 	return o.ApplyT(func(v Talos) *Time { return v.Time }).(TimePtrOutput)
 }
 
-// PEM certificates that nodes trust, beside the public roots.
+// CA certificates in PEM that nodes trust in addition to the public roots.
 func (o TalosOutput) TrustedCas() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Talos) []string { return v.TrustedCas }).(pulumi.StringArrayOutput)
 }
 
-// The Talos release.
+// The Talos release, such as `v1.12.6`.
 func (o TalosOutput) Version() pulumi.StringOutput {
 	return o.ApplyT(func(v Talos) string { return v.Version }).(pulumi.StringOutput)
 }
 
-// Where nodes get the time. etcd does not start until the clock is in sync.
+// Where nodes get the time. etcd does not start until the clock is synchronised.
 type Time struct {
-	// Follow the KVM host's clock over PTP, ahead of any `servers`. Default: `false`.
+	// Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
 	HypervisorClock *bool `pulumi:"hypervisorClock"`
 	// NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
 	Servers []string `pulumi:"servers"`
@@ -7004,9 +7004,9 @@ type TimeInput interface {
 	ToTimeOutputWithContext(context.Context) TimeOutput
 }
 
-// Where nodes get the time. etcd does not start until the clock is in sync.
+// Where nodes get the time. etcd does not start until the clock is synchronised.
 type TimeArgs struct {
-	// Follow the KVM host's clock over PTP, ahead of any `servers`. Default: `false`.
+	// Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
 	HypervisorClock pulumi.BoolPtrInput `pulumi:"hypervisorClock"`
 	// NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
 	Servers pulumi.StringArrayInput `pulumi:"servers"`
@@ -7065,7 +7065,7 @@ func (i *timePtrType) ToTimePtrOutputWithContext(ctx context.Context) TimePtrOut
 	return pulumi.ToOutputWithContext(ctx, i).(TimePtrOutput)
 }
 
-// Where nodes get the time. etcd does not start until the clock is in sync.
+// Where nodes get the time. etcd does not start until the clock is synchronised.
 type TimeOutput struct{ *pulumi.OutputState }
 
 func (TimeOutput) ElementType() reflect.Type {
@@ -7090,7 +7090,7 @@ func (o TimeOutput) ToTimePtrOutputWithContext(ctx context.Context) TimePtrOutpu
 	}).(TimePtrOutput)
 }
 
-// Follow the KVM host's clock over PTP, ahead of any `servers`. Default: `false`.
+// Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
 func (o TimeOutput) HypervisorClock() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Time) *bool { return v.HypervisorClock }).(pulumi.BoolPtrOutput)
 }
@@ -7124,7 +7124,7 @@ func (o TimePtrOutput) Elem() TimeOutput {
 	}).(TimeOutput)
 }
 
-// Follow the KVM host's clock over PTP, ahead of any `servers`. Default: `false`.
+// Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
 func (o TimePtrOutput) HypervisorClock() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Time) *bool {
 		if v == nil {
@@ -7144,17 +7144,17 @@ func (o TimePtrOutput) Servers() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// How long a step waits before it fails and names the likely cause.
+// How long Talostack waits before it fails and names the likely cause.
 type Timeouts struct {
-	// For each of `rollout.checks` to pass. Default: `5m`.
+	// How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
 	Check *string `pulumi:"check"`
-	// For a node's pods to be evicted, within their disruption budgets, and its volumes to detach. Default: `5m`.
+	// How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
 	Drain *string `pulumi:"drain"`
-	// For each later stage of a node: to boot, to join, to be Ready. Default: `15m`.
+	// How long to wait for each later stage of a node: to boot, to join, and to become Ready. Default: `15m`.
 	Node *string `pulumi:"node"`
-	// For any sign of life from a new server. Raise it for bare-metal flavors. Default: `3m`.
+	// How long to wait for the first response from a new server. Raise it for bare-metal flavors. Default: `3m`.
 	Reach *string `pulumi:"reach"`
-	// For other nodes to come back, when it is not safe to take one down. Default: `1m`.
+	// How long to wait for other nodes to recover, when it is not safe to take a node out of service. Default: `1m`.
 	Safe *string `pulumi:"safe"`
 }
 
@@ -7169,17 +7169,17 @@ type TimeoutsInput interface {
 	ToTimeoutsOutputWithContext(context.Context) TimeoutsOutput
 }
 
-// How long a step waits before it fails and names the likely cause.
+// How long Talostack waits before it fails and names the likely cause.
 type TimeoutsArgs struct {
-	// For each of `rollout.checks` to pass. Default: `5m`.
+	// How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
 	Check pulumi.StringPtrInput `pulumi:"check"`
-	// For a node's pods to be evicted, within their disruption budgets, and its volumes to detach. Default: `5m`.
+	// How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
 	Drain pulumi.StringPtrInput `pulumi:"drain"`
-	// For each later stage of a node: to boot, to join, to be Ready. Default: `15m`.
+	// How long to wait for each later stage of a node: to boot, to join, and to become Ready. Default: `15m`.
 	Node pulumi.StringPtrInput `pulumi:"node"`
-	// For any sign of life from a new server. Raise it for bare-metal flavors. Default: `3m`.
+	// How long to wait for the first response from a new server. Raise it for bare-metal flavors. Default: `3m`.
 	Reach pulumi.StringPtrInput `pulumi:"reach"`
-	// For other nodes to come back, when it is not safe to take one down. Default: `1m`.
+	// How long to wait for other nodes to recover, when it is not safe to take a node out of service. Default: `1m`.
 	Safe pulumi.StringPtrInput `pulumi:"safe"`
 }
 
@@ -7236,7 +7236,7 @@ func (i *timeoutsPtrType) ToTimeoutsPtrOutputWithContext(ctx context.Context) Ti
 	return pulumi.ToOutputWithContext(ctx, i).(TimeoutsPtrOutput)
 }
 
-// How long a step waits before it fails and names the likely cause.
+// How long Talostack waits before it fails and names the likely cause.
 type TimeoutsOutput struct{ *pulumi.OutputState }
 
 func (TimeoutsOutput) ElementType() reflect.Type {
@@ -7261,27 +7261,27 @@ func (o TimeoutsOutput) ToTimeoutsPtrOutputWithContext(ctx context.Context) Time
 	}).(TimeoutsPtrOutput)
 }
 
-// For each of `rollout.checks` to pass. Default: `5m`.
+// How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
 func (o TimeoutsOutput) Check() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Timeouts) *string { return v.Check }).(pulumi.StringPtrOutput)
 }
 
-// For a node's pods to be evicted, within their disruption budgets, and its volumes to detach. Default: `5m`.
+// How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
 func (o TimeoutsOutput) Drain() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Timeouts) *string { return v.Drain }).(pulumi.StringPtrOutput)
 }
 
-// For each later stage of a node: to boot, to join, to be Ready. Default: `15m`.
+// How long to wait for each later stage of a node: to boot, to join, and to become Ready. Default: `15m`.
 func (o TimeoutsOutput) Node() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Timeouts) *string { return v.Node }).(pulumi.StringPtrOutput)
 }
 
-// For any sign of life from a new server. Raise it for bare-metal flavors. Default: `3m`.
+// How long to wait for the first response from a new server. Raise it for bare-metal flavors. Default: `3m`.
 func (o TimeoutsOutput) Reach() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Timeouts) *string { return v.Reach }).(pulumi.StringPtrOutput)
 }
 
-// For other nodes to come back, when it is not safe to take one down. Default: `1m`.
+// How long to wait for other nodes to recover, when it is not safe to take a node out of service. Default: `1m`.
 func (o TimeoutsOutput) Safe() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Timeouts) *string { return v.Safe }).(pulumi.StringPtrOutput)
 }
@@ -7310,7 +7310,7 @@ func (o TimeoutsPtrOutput) Elem() TimeoutsOutput {
 	}).(TimeoutsOutput)
 }
 
-// For each of `rollout.checks` to pass. Default: `5m`.
+// How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
 func (o TimeoutsPtrOutput) Check() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Timeouts) *string {
 		if v == nil {
@@ -7320,7 +7320,7 @@ func (o TimeoutsPtrOutput) Check() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// For a node's pods to be evicted, within their disruption budgets, and its volumes to detach. Default: `5m`.
+// How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
 func (o TimeoutsPtrOutput) Drain() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Timeouts) *string {
 		if v == nil {
@@ -7330,7 +7330,7 @@ func (o TimeoutsPtrOutput) Drain() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// For each later stage of a node: to boot, to join, to be Ready. Default: `15m`.
+// How long to wait for each later stage of a node: to boot, to join, and to become Ready. Default: `15m`.
 func (o TimeoutsPtrOutput) Node() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Timeouts) *string {
 		if v == nil {
@@ -7340,7 +7340,7 @@ func (o TimeoutsPtrOutput) Node() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// For any sign of life from a new server. Raise it for bare-metal flavors. Default: `3m`.
+// How long to wait for the first response from a new server. Raise it for bare-metal flavors. Default: `3m`.
 func (o TimeoutsPtrOutput) Reach() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Timeouts) *string {
 		if v == nil {
@@ -7350,7 +7350,7 @@ func (o TimeoutsPtrOutput) Reach() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// For other nodes to come back, when it is not safe to take one down. Default: `1m`.
+// How long to wait for other nodes to recover, when it is not safe to take a node out of service. Default: `1m`.
 func (o TimeoutsPtrOutput) Safe() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Timeouts) *string {
 		if v == nil {
@@ -7360,13 +7360,13 @@ func (o TimeoutsPtrOutput) Safe() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+// A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
 type Vip struct {
-	// A free address on that network. Fixed at creation.
+	// An unused address on the control planes' network. Fixed at creation.
 	Address string `pulumi:"address"`
-	// Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches. Default: `true`.
+	// Whether that interface gets its own address by DHCP. If not, give it a static address in each machine's `configPatches`. Default: `true`.
 	Dhcp *bool `pulumi:"dhcp"`
-	// The interface that holds it. Name one if the machines have several.
+	// The network interface that holds the address. Set it if the machines have several.
 	Interface *string `pulumi:"interface"`
 }
 
@@ -7381,13 +7381,13 @@ type VipInput interface {
 	ToVipOutputWithContext(context.Context) VipOutput
 }
 
-// The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+// A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
 type VipArgs struct {
-	// A free address on that network. Fixed at creation.
+	// An unused address on the control planes' network. Fixed at creation.
 	Address pulumi.StringInput `pulumi:"address"`
-	// Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches. Default: `true`.
+	// Whether that interface gets its own address by DHCP. If not, give it a static address in each machine's `configPatches`. Default: `true`.
 	Dhcp pulumi.BoolPtrInput `pulumi:"dhcp"`
-	// The interface that holds it. Name one if the machines have several.
+	// The network interface that holds the address. Set it if the machines have several.
 	Interface pulumi.StringPtrInput `pulumi:"interface"`
 }
 
@@ -7444,7 +7444,7 @@ func (i *vipPtrType) ToVipPtrOutputWithContext(ctx context.Context) VipPtrOutput
 	return pulumi.ToOutputWithContext(ctx, i).(VipPtrOutput)
 }
 
-// The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+// A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
 type VipOutput struct{ *pulumi.OutputState }
 
 func (VipOutput) ElementType() reflect.Type {
@@ -7469,17 +7469,17 @@ func (o VipOutput) ToVipPtrOutputWithContext(ctx context.Context) VipPtrOutput {
 	}).(VipPtrOutput)
 }
 
-// A free address on that network. Fixed at creation.
+// An unused address on the control planes' network. Fixed at creation.
 func (o VipOutput) Address() pulumi.StringOutput {
 	return o.ApplyT(func(v Vip) string { return v.Address }).(pulumi.StringOutput)
 }
 
-// Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches. Default: `true`.
+// Whether that interface gets its own address by DHCP. If not, give it a static address in each machine's `configPatches`. Default: `true`.
 func (o VipOutput) Dhcp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Vip) *bool { return v.Dhcp }).(pulumi.BoolPtrOutput)
 }
 
-// The interface that holds it. Name one if the machines have several.
+// The network interface that holds the address. Set it if the machines have several.
 func (o VipOutput) Interface() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Vip) *string { return v.Interface }).(pulumi.StringPtrOutput)
 }
@@ -7508,7 +7508,7 @@ func (o VipPtrOutput) Elem() VipOutput {
 	}).(VipOutput)
 }
 
-// A free address on that network. Fixed at creation.
+// An unused address on the control planes' network. Fixed at creation.
 func (o VipPtrOutput) Address() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Vip) *string {
 		if v == nil {
@@ -7518,7 +7518,7 @@ func (o VipPtrOutput) Address() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches. Default: `true`.
+// Whether that interface gets its own address by DHCP. If not, give it a static address in each machine's `configPatches`. Default: `true`.
 func (o VipPtrOutput) Dhcp() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Vip) *bool {
 		if v == nil {
@@ -7528,7 +7528,7 @@ func (o VipPtrOutput) Dhcp() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// The interface that holds it. Name one if the machines have several.
+// The network interface that holds the address. Set it if the machines have several.
 func (o VipPtrOutput) Interface() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v *Vip) *string {
 		if v == nil {
@@ -7538,11 +7538,11 @@ func (o VipPtrOutput) Interface() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// A recurring time in which disruptive work may start.
+// A recurring period in which disruptive work may start.
 type Window struct {
-	// When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
+	// When the window opens, as five cron fields. The day of the month or the day of the week must be `*`. `TUE#1` is the first Tuesday of a month.
 	Cron string `pulumi:"cron"`
-	// How long it stays open.
+	// How long the window stays open, such as `4h`.
 	Duration string `pulumi:"duration"`
 	// The IANA time zone of `cron`. Default: `UTC`.
 	TimeZone *string `pulumi:"timeZone"`
@@ -7559,11 +7559,11 @@ type WindowInput interface {
 	ToWindowOutputWithContext(context.Context) WindowOutput
 }
 
-// A recurring time in which disruptive work may start.
+// A recurring period in which disruptive work may start.
 type WindowArgs struct {
-	// When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
+	// When the window opens, as five cron fields. The day of the month or the day of the week must be `*`. `TUE#1` is the first Tuesday of a month.
 	Cron pulumi.StringInput `pulumi:"cron"`
-	// How long it stays open.
+	// How long the window stays open, such as `4h`.
 	Duration pulumi.StringInput `pulumi:"duration"`
 	// The IANA time zone of `cron`. Default: `UTC`.
 	TimeZone pulumi.StringPtrInput `pulumi:"timeZone"`
@@ -7606,7 +7606,7 @@ func (i WindowArray) ToWindowArrayOutputWithContext(ctx context.Context) WindowA
 	return pulumi.ToOutputWithContext(ctx, i).(WindowArrayOutput)
 }
 
-// A recurring time in which disruptive work may start.
+// A recurring period in which disruptive work may start.
 type WindowOutput struct{ *pulumi.OutputState }
 
 func (WindowOutput) ElementType() reflect.Type {
@@ -7621,12 +7621,12 @@ func (o WindowOutput) ToWindowOutputWithContext(ctx context.Context) WindowOutpu
 	return o
 }
 
-// When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
+// When the window opens, as five cron fields. The day of the month or the day of the week must be `*`. `TUE#1` is the first Tuesday of a month.
 func (o WindowOutput) Cron() pulumi.StringOutput {
 	return o.ApplyT(func(v Window) string { return v.Cron }).(pulumi.StringOutput)
 }
 
-// How long it stays open.
+// How long the window stays open, such as `4h`.
 func (o WindowOutput) Duration() pulumi.StringOutput {
 	return o.ApplyT(func(v Window) string { return v.Duration }).(pulumi.StringOutput)
 }

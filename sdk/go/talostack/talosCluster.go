@@ -16,45 +16,45 @@ import (
 type TalosCluster struct {
 	pulumi.ResourceState
 
-	// The address for a DNS record of the API: its floating IP, or else its fixed one.
+	// The address for the Kubernetes API's DNS record: its floating IP, or else its fixed IP.
 	ApiAddress pulumi.StringOutput `pulumi:"apiAddress"`
-	// When each certificate ends, as RFC 3339 times in UTC.
+	// When each certificate expires, as RFC 3339 times in UTC.
 	CertificateExpiry CertificateExpiryOutput `pulumi:"certificateExpiry"`
-	// An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes.
+	// An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts.
 	ClientConfiguration ClientConfigurationOutput `pulumi:"clientConfiguration"`
-	// A random id, made once. The cloud resources carry it as a tag.
+	// A random id that is generated once. The cluster's cloud resources have it as a tag.
 	ClusterId pulumi.StringOutput `pulumi:"clusterId"`
 	// The Kubernetes API's URL, as in the kubeconfig.
 	Endpoint pulumi.StringOutput `pulumi:"endpoint"`
-	// The network that floating IPs come from, or empty.
+	// The id of the network that floating IPs come from, or empty if there is none.
 	ExternalNetworkId pulumi.StringOutput `pulumi:"externalNetworkId"`
-	// The ingress address on the nodes' subnet, which is the one to announce, or empty.
+	// The ingress address on the servers' subnet, or empty if there is none. This is the address for MetalLB, Cilium or kube-vip to announce.
 	IngressFixedIp pulumi.StringOutput `pulumi:"ingressFixedIp"`
-	// The floating IP in front of `ingressFixedIp`, or empty.
+	// The floating IP that forwards to `ingressFixedIp`, or empty if there is none.
 	IngressFloatingIp pulumi.StringOutput `pulumi:"ingressFloatingIp"`
-	// For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
+	// The token with which a WorkerPool joins the cluster. It is empty unless `issueJoinToken` is set. It contains a Talos admin's certificate, so whoever has it controls the whole cluster.
 	JoinToken pulumi.StringOutput `pulumi:"joinToken"`
-	// An admin's kubeconfig. It resolves once the API serves.
+	// An admin's kubeconfig. It resolves once the Kubernetes API is up.
 	Kubeconfig pulumi.StringOutput `pulumi:"kubeconfig"`
 	// Each node's machine config, by node name.
 	MachineConfigs pulumi.StringMapOutput `pulumi:"machineConfigs"`
-	// The MTU that Neutron reports for the servers' network, or 0.
+	// The MTU that Neutron reports for the servers' network, or 0 if it is not known.
 	Mtu pulumi.IntOutput `pulumi:"mtu"`
-	// The servers' network. This and the other OpenStack ids are empty without servers.
+	// The id of the servers' network. This and the other OpenStack ids are empty if the cluster has no servers.
 	NetworkId pulumi.StringOutput `pulumi:"networkId"`
 	// The nodes, by name.
 	Nodes NodeStatusMapOutput `pulumi:"nodes"`
-	// The pods' ranges.
+	// The address ranges for pods.
 	PodCidrs pulumi.StringArrayOutput `pulumi:"podCidrs"`
-	// The cluster's current CAs and tokens. Keep a copy away from the stack's state.
+	// The cluster's current CAs and tokens. Keep a copy outside the stack's state.
 	SecretsBundle pulumi.StringOutput `pulumi:"secretsBundle"`
-	// By purpose: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress address.
+	// The ids of the security groups: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress address.
 	SecurityGroupIds pulumi.StringMapOutput `pulumi:"securityGroupIds"`
-	// The nodes' subnet.
+	// The id of the servers' subnet.
 	SubnetId pulumi.StringOutput `pulumi:"subnetId"`
 	// An admin's talosconfig. Its endpoints are the control planes' own addresses, never the shared one.
 	Talosconfig pulumi.StringOutput `pulumi:"talosconfig"`
-	// Work that is held back, each with the reason.
+	// The work that is held back, each item with its reason.
 	Waiting pulumi.StringArrayOutput `pulumi:"waiting"`
 }
 
@@ -93,35 +93,35 @@ func NewTalosCluster(ctx *pulumi.Context,
 }
 
 type talosClusterArgs struct {
-	// Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+	// Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
 	Adoption *Adoption `pulumi:"adoption"`
-	// Where backups go, who can open them, and how often `talostack watch` takes one.
+	// Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
 	Backup *Backup `pulumi:"backup"`
-	// Rotating the CAs, which is the only way to end a credential before it expires.
+	// Rotation of the CAs, which is the only way to revoke a credential before it expires.
 	Certificates *Certificates `pulumi:"certificates"`
 	// The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
 	ControlPlane ControlPlane `pulumi:"controlPlane"`
-	// From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
+	// Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
 	DeletionProtection *bool `pulumi:"deletionProtection"`
-	// Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
+	// Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
 	IssueJoinToken *bool `pulumi:"issueJoinToken"`
 	// Kubernetes: its version, its networks and its API.
 	Kubernetes Kubernetes `pulumi:"kubernetes"`
-	// Labels for every node.
+	// Kubernetes labels for every node.
 	Labels map[string]string `pulumi:"labels"`
-	// The cluster's name, which starts the names of its nodes and cloud resources. Fixed at creation. By default the resource's name.
+	// The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi resource. Fixed at creation.
 	Name *string `pulumi:"name"`
 	// Settings for single nodes, by node name.
 	NodeOverrides map[string]NodeOverride `pulumi:"nodeOverrides"`
-	// The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+	// The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 	Openstack *OpenStack `pulumi:"openstack"`
-	// How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+	// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 	Rollout *Rollout `pulumi:"rollout"`
-	// Every node joins a Tailscale or Headscale network, under its own name.
+	// Joins every node to a Tailscale or Headscale network, under the node's name.
 	Tailscale *Tailscale `pulumi:"tailscale"`
 	// Talos Linux: its version, its image, and the machine config of every node.
 	Talos Talos `pulumi:"talos"`
-	// How long a step waits before it fails and names the likely cause.
+	// How long Talostack waits before it fails and names the likely cause.
 	Timeouts *Timeouts `pulumi:"timeouts"`
 	// Worker pools, by name.
 	Workers map[string]Pool `pulumi:"workers"`
@@ -129,35 +129,35 @@ type talosClusterArgs struct {
 
 // The set of arguments for constructing a TalosCluster resource.
 type TalosClusterArgs struct {
-	// Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+	// Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
 	Adoption AdoptionPtrInput
-	// Where backups go, who can open them, and how often `talostack watch` takes one.
+	// Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
 	Backup BackupPtrInput
-	// Rotating the CAs, which is the only way to end a credential before it expires.
+	// Rotation of the CAs, which is the only way to revoke a credential before it expires.
 	Certificates CertificatesPtrInput
 	// The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
 	ControlPlane ControlPlaneInput
-	// From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
+	// Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
 	DeletionProtection pulumi.BoolPtrInput
-	// Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
+	// Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
 	IssueJoinToken pulumi.BoolPtrInput
 	// Kubernetes: its version, its networks and its API.
 	Kubernetes KubernetesInput
-	// Labels for every node.
+	// Kubernetes labels for every node.
 	Labels pulumi.StringMapInput
-	// The cluster's name, which starts the names of its nodes and cloud resources. Fixed at creation. By default the resource's name.
+	// The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi resource. Fixed at creation.
 	Name pulumi.StringPtrInput
 	// Settings for single nodes, by node name.
 	NodeOverrides NodeOverrideMapInput
-	// The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+	// The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 	Openstack OpenStackPtrInput
-	// How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+	// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 	Rollout RolloutPtrInput
-	// Every node joins a Tailscale or Headscale network, under its own name.
+	// Joins every node to a Tailscale or Headscale network, under the node's name.
 	Tailscale TailscalePtrInput
 	// Talos Linux: its version, its image, and the machine config of every node.
 	Talos TalosInput
-	// How long a step waits before it fails and names the likely cause.
+	// How long Talostack waits before it fails and names the likely cause.
 	Timeouts TimeoutsPtrInput
 	// Worker pools, by name.
 	Workers PoolMapInput
@@ -200,22 +200,22 @@ func (o TalosClusterOutput) ToTalosClusterOutputWithContext(ctx context.Context)
 	return o
 }
 
-// The address for a DNS record of the API: its floating IP, or else its fixed one.
+// The address for the Kubernetes API's DNS record: its floating IP, or else its fixed IP.
 func (o TalosClusterOutput) ApiAddress() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.ApiAddress }).(pulumi.StringOutput)
 }
 
-// When each certificate ends, as RFC 3339 times in UTC.
+// When each certificate expires, as RFC 3339 times in UTC.
 func (o TalosClusterOutput) CertificateExpiry() CertificateExpiryOutput {
 	return o.ApplyT(func(v *TalosCluster) CertificateExpiryOutput { return v.CertificateExpiry }).(CertificateExpiryOutput)
 }
 
-// An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes.
+// An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts.
 func (o TalosClusterOutput) ClientConfiguration() ClientConfigurationOutput {
 	return o.ApplyT(func(v *TalosCluster) ClientConfigurationOutput { return v.ClientConfiguration }).(ClientConfigurationOutput)
 }
 
-// A random id, made once. The cloud resources carry it as a tag.
+// A random id that is generated once. The cluster's cloud resources have it as a tag.
 func (o TalosClusterOutput) ClusterId() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.ClusterId }).(pulumi.StringOutput)
 }
@@ -225,27 +225,27 @@ func (o TalosClusterOutput) Endpoint() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.Endpoint }).(pulumi.StringOutput)
 }
 
-// The network that floating IPs come from, or empty.
+// The id of the network that floating IPs come from, or empty if there is none.
 func (o TalosClusterOutput) ExternalNetworkId() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.ExternalNetworkId }).(pulumi.StringOutput)
 }
 
-// The ingress address on the nodes' subnet, which is the one to announce, or empty.
+// The ingress address on the servers' subnet, or empty if there is none. This is the address for MetalLB, Cilium or kube-vip to announce.
 func (o TalosClusterOutput) IngressFixedIp() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.IngressFixedIp }).(pulumi.StringOutput)
 }
 
-// The floating IP in front of `ingressFixedIp`, or empty.
+// The floating IP that forwards to `ingressFixedIp`, or empty if there is none.
 func (o TalosClusterOutput) IngressFloatingIp() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.IngressFloatingIp }).(pulumi.StringOutput)
 }
 
-// For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
+// The token with which a WorkerPool joins the cluster. It is empty unless `issueJoinToken` is set. It contains a Talos admin's certificate, so whoever has it controls the whole cluster.
 func (o TalosClusterOutput) JoinToken() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.JoinToken }).(pulumi.StringOutput)
 }
 
-// An admin's kubeconfig. It resolves once the API serves.
+// An admin's kubeconfig. It resolves once the Kubernetes API is up.
 func (o TalosClusterOutput) Kubeconfig() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.Kubeconfig }).(pulumi.StringOutput)
 }
@@ -255,12 +255,12 @@ func (o TalosClusterOutput) MachineConfigs() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringMapOutput { return v.MachineConfigs }).(pulumi.StringMapOutput)
 }
 
-// The MTU that Neutron reports for the servers' network, or 0.
+// The MTU that Neutron reports for the servers' network, or 0 if it is not known.
 func (o TalosClusterOutput) Mtu() pulumi.IntOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.IntOutput { return v.Mtu }).(pulumi.IntOutput)
 }
 
-// The servers' network. This and the other OpenStack ids are empty without servers.
+// The id of the servers' network. This and the other OpenStack ids are empty if the cluster has no servers.
 func (o TalosClusterOutput) NetworkId() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.NetworkId }).(pulumi.StringOutput)
 }
@@ -270,22 +270,22 @@ func (o TalosClusterOutput) Nodes() NodeStatusMapOutput {
 	return o.ApplyT(func(v *TalosCluster) NodeStatusMapOutput { return v.Nodes }).(NodeStatusMapOutput)
 }
 
-// The pods' ranges.
+// The address ranges for pods.
 func (o TalosClusterOutput) PodCidrs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringArrayOutput { return v.PodCidrs }).(pulumi.StringArrayOutput)
 }
 
-// The cluster's current CAs and tokens. Keep a copy away from the stack's state.
+// The cluster's current CAs and tokens. Keep a copy outside the stack's state.
 func (o TalosClusterOutput) SecretsBundle() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.SecretsBundle }).(pulumi.StringOutput)
 }
 
-// By purpose: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress address.
+// The ids of the security groups: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress address.
 func (o TalosClusterOutput) SecurityGroupIds() pulumi.StringMapOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringMapOutput { return v.SecurityGroupIds }).(pulumi.StringMapOutput)
 }
 
-// The nodes' subnet.
+// The id of the servers' subnet.
 func (o TalosClusterOutput) SubnetId() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.SubnetId }).(pulumi.StringOutput)
 }
@@ -295,7 +295,7 @@ func (o TalosClusterOutput) Talosconfig() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.Talosconfig }).(pulumi.StringOutput)
 }
 
-// Work that is held back, each with the reason.
+// The work that is held back, each item with its reason.
 func (o TalosClusterOutput) Waiting() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringArrayOutput { return v.Waiting }).(pulumi.StringArrayOutput)
 }

@@ -12,7 +12,7 @@ import (
 	"talostack.io/pulumi/sdk/go/talostack/internal"
 )
 
-// Workers for a TalosCluster of another stack or team. Servers and pods are named CLUSTER-NAME-1 and so on.
+// Workers for a TalosCluster that another stack or team manages. Servers and pods are named CLUSTER-NAME-1 and so on.
 type WorkerPool struct {
 	pulumi.ResourceState
 
@@ -20,7 +20,7 @@ type WorkerPool struct {
 	MachineConfigs pulumi.StringMapOutput `pulumi:"machineConfigs"`
 	// The nodes, by name.
 	Nodes NodeStatusMapOutput `pulumi:"nodes"`
-	// Work that is held back, each with the reason.
+	// The work that is held back, each item with its reason.
 	Waiting pulumi.StringArrayOutput `pulumi:"waiting"`
 }
 
@@ -54,141 +54,141 @@ func NewWorkerPool(ctx *pulumi.Context,
 }
 
 type workerPoolArgs struct {
-	// More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+	// More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
 	AddressPairs []string `pulumi:"addressPairs"`
-	// Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+	// Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
 	AntiAffinity *string `pulumi:"antiAffinity"`
-	// For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+	// For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
 	Architecture *string `pulumi:"architecture"`
-	// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+	// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 	BootVolume *BootVolume `pulumi:"bootVolume"`
-	// A whole machine config, in place of the generated one and of the cluster's settings and patches.
+	// A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
 	Config *string `pulumi:"config"`
-	// Patches for this pool, applied after the cluster's.
+	// Machine config patches for this pool, which are applied after `talos.configPatches`.
 	ConfigPatches []interface{} `pulumi:"configPatches"`
-	// How many servers or pods. Default: `1`.
+	// The number of servers or pods. Default: `1`.
 	Count *int `pulumi:"count"`
-	// More volumes for each server, by name.
+	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes map[string]DataVolume `pulumi:"dataVolumes"`
-	// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk *EphemeralDisk `pulumi:"ephemeralDisk"`
-	// System extensions beside the cluster's.
+	// System extensions for this pool, in addition to `talos.extensions`.
 	Extensions []string `pulumi:"extensions"`
 	// More networks for each server, each under a name of your choice.
 	ExtraNetworks map[string]ExtraNetwork `pulumi:"extraNetworks"`
-	// The Nova flavor, by name or id.
+	// The Nova flavor of the servers, by name or id.
 	Flavor *string `pulumi:"flavor"`
-	// Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+	// Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
 	Installer *string `pulumi:"installer"`
 	// The cluster's output `joinToken`.
 	JoinToken string `pulumi:"joinToken"`
-	// Kernel arguments after the cluster's.
+	// Kernel arguments for this pool, which follow `talos.kernelArgs`.
 	KernelArgs []string `pulumi:"kernelArgs"`
-	// The pool's part of Kubernetes.
+	// The Kubernetes settings of the pool's nodes.
 	Kubernetes Kubelets `pulumi:"kubernetes"`
-	// Node labels. They win over the cluster's.
+	// Kubernetes labels for the pool's nodes. They override the cluster's.
 	Labels map[string]string `pulumi:"labels"`
-	// Bare metal or another cloud's servers, by node name.
+	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines map[string]Machine `pulumi:"machines"`
-	// The pool's name. Fixed at creation. By default the resource's name.
+	// The pool's name. By default the name of the Pulumi resource. Fixed at creation.
 	Name *string `pulumi:"name"`
 	// Settings for single nodes, by node name.
 	NodeOverrides map[string]NodeOverride `pulumi:"nodeOverrides"`
-	// For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+	// The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
 	Openstack *PoolOpenStack `pulumi:"openstack"`
-	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform *string `pulumi:"platform"`
-	// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods *Pods `pulumi:"pods"`
-	// How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+	// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 	Rollout *Rollout `pulumi:"rollout"`
-	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic *string `pulumi:"schematic"`
-	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
 	SecureBoot *bool `pulumi:"secureBoot"`
-	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	// Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
 	SecurityGroups []string `pulumi:"securityGroups"`
-	// Every node joins a Tailscale or Headscale network, under its own name.
+	// Joins every node to a Tailscale or Headscale network, under the node's name.
 	Tailscale *Tailscale `pulumi:"tailscale"`
-	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+	// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 	Taints map[string]string `pulumi:"taints"`
-	// As for a cluster. The factory, name servers, time, CAs, proxy and mirrors default to the cluster's.
+	// The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
 	Talos Talos `pulumi:"talos"`
-	// Keeps this pool on another Talos release than `talos.version`.
+	// The Talos release of this pool. By default `talos.version`.
 	TalosVersion *string `pulumi:"talosVersion"`
-	// How long a step waits before it fails and names the likely cause.
+	// How long Talostack waits before it fails and names the likely cause.
 	Timeouts *Timeouts `pulumi:"timeouts"`
-	// Availability zones, taken in turn. By default Nova chooses.
+	// Availability zones, which are assigned to the servers in turn. By default Nova chooses.
 	Zones []string `pulumi:"zones"`
 }
 
 // The set of arguments for constructing a WorkerPool resource.
 type WorkerPoolArgs struct {
-	// More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+	// More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
 	AddressPairs pulumi.StringArrayInput
-	// Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+	// Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
 	AntiAffinity pulumi.StringPtrInput
-	// For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+	// For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
 	Architecture pulumi.StringPtrInput
-	// Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+	// Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 	BootVolume BootVolumePtrInput
-	// A whole machine config, in place of the generated one and of the cluster's settings and patches.
+	// A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
 	Config pulumi.StringPtrInput
-	// Patches for this pool, applied after the cluster's.
+	// Machine config patches for this pool, which are applied after `talos.configPatches`.
 	ConfigPatches pulumi.ArrayInput
-	// How many servers or pods. Default: `1`.
+	// The number of servers or pods. Default: `1`.
 	Count pulumi.IntPtrInput
-	// More volumes for each server, by name.
+	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes DataVolumeMapInput
-	// Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk EphemeralDiskPtrInput
-	// System extensions beside the cluster's.
+	// System extensions for this pool, in addition to `talos.extensions`.
 	Extensions pulumi.StringArrayInput
 	// More networks for each server, each under a name of your choice.
 	ExtraNetworks ExtraNetworkMapInput
-	// The Nova flavor, by name or id.
+	// The Nova flavor of the servers, by name or id.
 	Flavor pulumi.StringPtrInput
-	// Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+	// Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
 	Installer pulumi.StringPtrInput
 	// The cluster's output `joinToken`.
 	JoinToken pulumi.StringInput
-	// Kernel arguments after the cluster's.
+	// Kernel arguments for this pool, which follow `talos.kernelArgs`.
 	KernelArgs pulumi.StringArrayInput
-	// The pool's part of Kubernetes.
+	// The Kubernetes settings of the pool's nodes.
 	Kubernetes KubeletsInput
-	// Node labels. They win over the cluster's.
+	// Kubernetes labels for the pool's nodes. They override the cluster's.
 	Labels pulumi.StringMapInput
-	// Bare metal or another cloud's servers, by node name.
+	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines MachineMapInput
-	// The pool's name. Fixed at creation. By default the resource's name.
+	// The pool's name. By default the name of the Pulumi resource. Fixed at creation.
 	Name pulumi.StringPtrInput
 	// Settings for single nodes, by node name.
 	NodeOverrides NodeOverrideMapInput
-	// For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+	// The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
 	Openstack PoolOpenStackPtrInput
-	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform pulumi.StringPtrInput
-	// Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods PodsPtrInput
-	// How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+	// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 	Rollout RolloutPtrInput
-	// A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic pulumi.StringPtrInput
-	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
 	SecureBoot pulumi.BoolPtrInput
-	// Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+	// Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
 	SecurityGroups pulumi.StringArrayInput
-	// Every node joins a Tailscale or Headscale network, under its own name.
+	// Joins every node to a Tailscale or Headscale network, under the node's name.
 	Tailscale TailscalePtrInput
-	// Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+	// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 	Taints pulumi.StringMapInput
-	// As for a cluster. The factory, name servers, time, CAs, proxy and mirrors default to the cluster's.
+	// The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
 	Talos TalosInput
-	// Keeps this pool on another Talos release than `talos.version`.
+	// The Talos release of this pool. By default `talos.version`.
 	TalosVersion pulumi.StringPtrInput
-	// How long a step waits before it fails and names the likely cause.
+	// How long Talostack waits before it fails and names the likely cause.
 	Timeouts TimeoutsPtrInput
-	// Availability zones, taken in turn. By default Nova chooses.
+	// Availability zones, which are assigned to the servers in turn. By default Nova chooses.
 	Zones pulumi.StringArrayInput
 }
 
@@ -239,7 +239,7 @@ func (o WorkerPoolOutput) Nodes() NodeStatusMapOutput {
 	return o.ApplyT(func(v *WorkerPool) NodeStatusMapOutput { return v.Nodes }).(NodeStatusMapOutput)
 }
 
-// Work that is held back, each with the reason.
+// The work that is held back, each item with its reason.
 func (o WorkerPoolOutput) Waiting() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *WorkerPool) pulumi.StringArrayOutput { return v.Waiting }).(pulumi.StringArrayOutput)
 }

@@ -36,15 +36,15 @@ export interface AddonClusterArgs {
 }
 
 /**
- * Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+ * Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
  */
 export interface AdoptionArgs {
     /**
-     * The nodes' own `cluster.clusterName`, if that is not `name`.
+     * The value of `cluster.clusterName` on the nodes, if it differs from `name`.
      */
     clusterName?: pulumi.Input<string | undefined>;
     /**
-     * The nodes' own `cluster.controlPlane.endpoint`, letter for letter, if that is not `kubernetes.endpoint`.
+     * The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`.
      */
     endpoint?: pulumi.Input<string | undefined>;
     /**
@@ -52,41 +52,41 @@ export interface AdoptionArgs {
      */
     fromTalostack?: pulumi.Input<boolean | undefined>;
     /**
-     * Only read the cluster, and show each node's differences. Turn it off once you have understood them. Default: `true`.
+     * Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have reviewed the differences. Default: `true`.
      */
     locked?: pulumi.Input<boolean | undefined>;
     /**
-     * Reset machines as in any other cluster: when they are removed or rebuilt, and in a destroy. Default: `false`.
+     * Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster that it created. Default: `false`.
      */
     mayReset?: pulumi.Input<boolean | undefined>;
     /**
-     * Where Pulumi reaches the control planes' Talos API, such as their floating IPs. By default their addresses.
+     * The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each machine's `address`.
      */
     talosEndpoints?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }
 
 /**
- * Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+ * The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
  */
 export interface AllowArgs {
     /**
-     * Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+     * Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
      */
     firstContact?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Ports 80 and 443 on the workers. An entry here also makes the ingress address.
+     * Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress address.
      */
     ingress?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The Kubernetes API, port 6443. By default the same as `talos`.
+     * Who may reach the Kubernetes API, on port 6443. By default the same as `talos`.
      */
     kubernetes?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no entry.
+     * Who may reach every port. List nodes outside this cloud, such as a WorkerPool's machines. This cluster's own `machines` need no entry.
      */
     nodes?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the default is the nodes' subnet.
+     * Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs. Otherwise the default is the servers' subnet.
      */
     talos?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }
@@ -162,29 +162,29 @@ export interface ArgoRepositoryArgs {
 }
 
 /**
- * Where backups go, who can open them, and how often `talostack watch` takes one.
+ * Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
  */
 export interface BackupArgs {
     /**
-     * The time between two scheduled backups. By default there are none.
+     * The time between scheduled backups, such as `6h`. By default there are no scheduled backups.
      */
     every?: pulumi.Input<string | undefined>;
     /**
-     * How many scheduled backups are kept. Default: `30`.
+     * The number of scheduled backups to keep. Default: `30`.
      */
     keep?: pulumi.Input<number | undefined>;
     /**
-     * Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
+     * The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase.
      */
     recipients?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
+     * Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
      */
     to?: pulumi.Input<string | undefined>;
 }
 
 /**
- * Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+ * Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
  */
 export interface BootVolumeArgs {
     /**
@@ -198,19 +198,19 @@ export interface BootVolumeArgs {
 }
 
 /**
- * Rotating the CAs, which is the only way to end a credential before it expires.
+ * Rotation of the CAs, which is the only way to revoke a credential before it expires.
  */
 export interface CertificatesArgs {
     /**
-     * Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
+     * Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
      */
     kubernetesCaGeneration?: pulumi.Input<number | undefined>;
     /**
-     * Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
+     * After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
      */
     restartPods?: pulumi.Input<boolean | undefined>;
     /**
-     * Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
+     * Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
      */
     talosCaGeneration?: pulumi.Input<number | undefined>;
 }
@@ -234,47 +234,47 @@ export interface CloudCredentialArgs {
  */
 export interface ControlPlaneArgs {
     /**
-     * More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+     * More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
      */
     addressPairs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Keep the servers on different hypervisors: `hard`, `soft` or `none`. Default: `soft`.
+     * Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Default: `soft`.
      */
     antiAffinity?: pulumi.Input<string | undefined>;
     /**
-     * For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+     * For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
      */
     architecture?: pulumi.Input<string | undefined>;
     /**
-     * Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+     * Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
      */
     bootVolume?: pulumi.Input<inputs.BootVolumeArgs | undefined>;
     /**
-     * A whole machine config, in place of the generated one and of the cluster's settings and patches.
+     * A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
      */
     config?: pulumi.Input<string | undefined>;
     /**
-     * Patches for this pool, applied after the cluster's.
+     * Machine config patches for this pool, which are applied after `talos.configPatches`.
      */
     configPatches?: pulumi.Input<any[] | undefined>;
     /**
-     * How many servers or pods: an odd number. Default: `3`.
+     * The number of servers or pods. It must be odd. Default: `3`.
      */
     count?: pulumi.Input<number | undefined>;
     /**
-     * More volumes for each server, by name.
+     * More Cinder volumes for each server, each under a name of your choice.
      */
     dataVolumes?: pulumi.Input<{[key: string]: pulumi.Input<inputs.DataVolumeArgs>} | undefined>;
     /**
-     * Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+     * Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
      */
     ephemeralDisk?: pulumi.Input<inputs.EphemeralDiskArgs | undefined>;
     /**
-     * Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+     * Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
      */
     exposeKeysInUserData?: pulumi.Input<boolean | undefined>;
     /**
-     * System extensions beside the cluster's.
+     * System extensions for this pool, in addition to `talos.extensions`.
      */
     extensions?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -282,77 +282,77 @@ export interface ControlPlaneArgs {
      */
     extraNetworks?: pulumi.Input<{[key: string]: pulumi.Input<inputs.ExtraNetworkArgs>} | undefined>;
     /**
-     * The Nova flavor, by name or id.
+     * The Nova flavor of the servers, by name or id.
      */
     flavor?: pulumi.Input<string | undefined>;
     /**
-     * Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+     * Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
      */
     installer?: pulumi.Input<string | undefined>;
     /**
-     * Kernel arguments after the cluster's.
+     * Kernel arguments for this pool, which follow `talos.kernelArgs`.
      */
     kernelArgs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Node labels. They win over the cluster's.
+     * Kubernetes labels for the pool's nodes. They override the cluster's.
      */
     labels?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Bare metal or another cloud's servers, by node name.
+     * Existing hosts, such as bare metal or another cloud's servers, by node name.
      */
     machines?: pulumi.Input<{[key: string]: pulumi.Input<inputs.MachineArgs>} | undefined>;
     /**
-     * For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+     * For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
      */
     platform?: pulumi.Input<string | undefined>;
     /**
-     * Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+     * Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
      */
     pods?: pulumi.Input<inputs.PodsArgs | undefined>;
     /**
-     * A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+     * The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
      */
     schematic?: pulumi.Input<string | undefined>;
     /**
-     * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+     * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
      */
     secureBoot?: pulumi.Input<boolean | undefined>;
     /**
-     * Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+     * Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
      */
     securityGroups?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+     * Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
      */
     taints?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Keeps this pool on another Talos release than `talos.version`.
+     * The Talos release of this pool. By default `talos.version`.
      */
     talosVersion?: pulumi.Input<string | undefined>;
     /**
-     * Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
+     * Send new servers their machine config as user data, and not over the Talos API. `true` requires `exposeKeysInUserData`. By default it is on only with that input.
      */
     userData?: pulumi.Input<boolean | undefined>;
     /**
-     * The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+     * A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
      */
     vip?: pulumi.Input<inputs.VipArgs | undefined>;
     /**
-     * Availability zones, taken in turn. By default Nova chooses.
+     * Availability zones, which are assigned to the servers in turn. By default Nova chooses.
      */
     zones?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }
 
 /**
- * A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it.
+ * A Cinder volume for each server, which survives a rebuild. Talostack neither formats nor mounts it.
  */
 export interface DataVolumeArgs {
     /**
-     * Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
+     * Keep the volume when you remove its entry or its node, or destroy the cluster. `talostack sweep` then lists it. Default: `true`.
      */
     retain?: pulumi.Input<boolean | undefined>;
     /**
-     * The size in GiB. It can grow.
+     * The size in GiB. You can raise it later.
      */
     sizeGb: pulumi.Input<number>;
     /**
@@ -362,37 +362,37 @@ export interface DataVolumeArgs {
 }
 
 /**
- * Picks a disk by what `talosctl get disks --insecure` shows. Texts may hold `*`.
+ * Selects a disk by the properties that `talosctl get disks --insecure` shows. In a text value, `*` matches anything.
  */
 export interface DiskSelectorArgs {
     /**
-     * The path on the bus.
+     * The disk's path on its bus.
      */
     busPath?: pulumi.Input<string | undefined>;
     /**
-     * The model's name.
+     * The disk's model name.
      */
     model?: pulumi.Input<string | undefined>;
     /**
-     * The serial number.
+     * The disk's serial number.
      */
     serial?: pulumi.Input<string | undefined>;
     /**
-     * A size, or a bound such as `>= 1TB`.
+     * The disk's size, or a bound such as `>= 1TB`.
      */
     size?: pulumi.Input<string | undefined>;
     /**
-     * `ssd`, `hdd`, `nvme` or `sd`.
+     * The disk's type: `ssd`, `hdd`, `nvme` or `sd`.
      */
     type?: pulumi.Input<string | undefined>;
     /**
-     * The world-wide id.
+     * The disk's World Wide Identifier.
      */
     wwid?: pulumi.Input<string | undefined>;
 }
 
 /**
- * Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+ * Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
  */
 export interface EphemeralDiskArgs {
     /**
@@ -400,11 +400,11 @@ export interface EphemeralDiskArgs {
      */
     sizeGb?: pulumi.Input<number | undefined>;
     /**
-     * The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server. Default: `flavor`.
+     * `flavor` for the flavor's second disk, or `volume` for a Cinder volume that is deleted with its server. Default: `flavor`.
      */
     source?: pulumi.Input<string | undefined>;
     /**
-     * How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot. Default: `rebuild`.
+     * How an existing node moves to the flavor's disk: `rebuild` replaces the server, and `wipe` erases its old EPHEMERAL volume and reboots it once. Default: `rebuild`.
      */
     switchBy?: pulumi.Input<string | undefined>;
     /**
@@ -414,27 +414,27 @@ export interface EphemeralDiskArgs {
 }
 
 /**
- * An existing network, on which each server gets a further port.
+ * An existing network, on which each server gets another port.
  */
 export interface ExtraNetworkArgs {
     /**
-     * More addresses or ranges that the nodes may use there.
+     * More addresses or ranges that the servers may use on this network.
      */
     addressPairs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Its name or id.
+     * The network's name or id.
      */
     network: pulumi.Input<string>;
     /**
-     * Whether Neutron filters the ports' traffic at all. By default as the network says.
+     * Whether Neutron filters the ports' traffic at all. By default the network's own setting applies.
      */
     portSecurity?: pulumi.Input<boolean | undefined>;
     /**
-     * Security groups for the ports, by name or id, beside the one that lets the nodes reach each other.
+     * Security groups for the ports, by name or id, in addition to the one that lets the nodes reach each other.
      */
     securityGroups?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * One of its subnets, by name or id. Needed if it has several IPv4 subnets.
+     * The subnet to use, by name or id. Required if the network has several IPv4 subnets.
      */
     subnet?: pulumi.Input<string | undefined>;
 }
@@ -486,7 +486,7 @@ export interface HubArgs {
 }
 
 /**
- * The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+ * The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
  */
 export interface ImageArgs {
     /**
@@ -500,15 +500,15 @@ export interface ImageArgs {
 }
 
 /**
- * The pool's part of Kubernetes.
+ * The Kubernetes settings of the pool's nodes.
  */
 export interface KubeletsArgs {
     /**
-     * The kubelet removes container images that have been unused this long. By default as in the cluster.
+     * How long a container image may stay unused before the kubelet removes it. By default as in the cluster.
      */
     imageMaxAge?: pulumi.Input<string | undefined>;
     /**
-     * The kubelets' release: of the control plane's minor, or up to three before it.
+     * The Kubernetes release of the kubelets. Its minor version must be the control plane's, or at most three older.
      */
     version: pulumi.Input<string>;
 }
@@ -518,23 +518,23 @@ export interface KubeletsArgs {
  */
 export interface KubernetesArgs {
     /**
-     * More names for the API server's certificate.
+     * More host names and addresses for the API server's certificate.
      */
     certSans?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for Ready nodes. Default: `flannel`.
+     * The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to become Ready. Default: `flannel`.
      */
     cni?: pulumi.Input<string | undefined>;
     /**
-     * Your own name for the API, such as `api.example.com`, with an optional port. It goes in the certificate and the kubeconfig; point it at the `apiAddress` output. Control planes on `machines` without a `vip` use it themselves, and it is then fixed at creation.
+     * Your own DNS name for the Kubernetes API, such as `api.example.com`, with an optional port. Talostack puts it in the certificate and the kubeconfig; you point it at the output `apiAddress`. If the control planes are `machines` without a `vip`, the nodes also use it, and it is fixed at creation.
      */
     endpoint?: pulumi.Input<string | undefined>;
     /**
-     * Leave nodes for a cloud controller manager to initialise. Until it runs, they carry its taint. Default: `false`.
+     * Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node. Default: `false`.
      */
     externalCloudProvider?: pulumi.Input<boolean | undefined>;
     /**
-     * The kubelet removes container images that have been unused this long, such as `7d`.
+     * How long a container image may stay unused before the kubelet removes it, such as `7d`.
      */
     imageMaxAge?: pulumi.Input<string | undefined>;
     /**
@@ -542,25 +542,25 @@ export interface KubernetesArgs {
      */
     kubeProxy?: pulumi.Input<boolean | undefined>;
     /**
-     * The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+     * The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
      */
     podCidrs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
+     * Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
      */
     scheduleOnControlPlanes?: pulumi.Input<boolean | undefined>;
     /**
-     * The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+     * The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
      */
     serviceCidrs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The Kubernetes release.
+     * The Kubernetes release, such as `1.34.3`.
      */
     version: pulumi.Input<string>;
 }
 
 /**
- * An Octavia load balancer holds the address, instead of a node.
+ * Puts the address on an Octavia load balancer, and not on a node.
  */
 export interface LoadBalancerArgs {
     /**
@@ -574,45 +574,45 @@ export interface LoadBalancerArgs {
 }
 
 /**
- * A host that waits in Talos's maintenance mode, or a node to adopt. Its key is its node's name.
+ * A host that is waiting in Talos's maintenance mode, or a node to adopt. Its key in `machines` is the node's name.
  */
 export interface MachineArgs {
     /**
-     * Where it answers, before and after it has its config. Pulumi and the other nodes must reach it.
+     * The machine's IPv4 address, which must be the same before and after it gets its config. Pulumi and the other nodes must be able to reach it.
      */
     address: pulumi.Input<string>;
     /**
-     * What its console shows in maintenance mode. With it, the config goes to no one else. It changes at each boot, and is used only until the machine has its config.
+     * The certificate fingerprint that the machine's console shows in maintenance mode. If you set it, Talostack sends the config only to a machine with this certificate. The fingerprint changes at each boot, and is used only until the machine has its config.
      */
     certFingerprint?: pulumi.Input<string | undefined>;
     /**
-     * A whole machine config for this machine, in place of the generated one.
+     * A complete machine config for this machine. It replaces the generated config, and the patches of the cluster and the pool.
      */
     config?: pulumi.Input<string | undefined>;
     /**
-     * Patches for this machine, applied after the pool's.
+     * Machine config patches for this machine, which are applied after the pool's.
      */
     configPatches?: pulumi.Input<any[] | undefined>;
     /**
-     * The disk that Talos is installed on, and that is erased for it. It counts at the first installation only.
+     * The disk on which to install Talos. The installation erases it. It has an effect only at the first installation.
      */
     installDisk?: pulumi.Input<string | undefined>;
     /**
-     * The same disk by its properties, for hosts whose device names vary.
+     * Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
      */
     installDiskSelector?: pulumi.Input<inputs.DiskSelectorArgs | undefined>;
     /**
-     * Its SMBIOS UUID. With it, any other machine at the address is refused.
+     * The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
      */
     uuid?: pulumi.Input<string | undefined>;
 }
 
 /**
- * The nodes' network. What is not named here is made. Fixed at creation.
+ * The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
  */
 export interface NetworkArgs {
     /**
-     * The range of the new subnet, by default 10.0.0.0/24. On an existing network it picks the subnet.
+     * The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
      */
     cidr?: pulumi.Input<string | undefined>;
     /**
@@ -620,7 +620,7 @@ export interface NetworkArgs {
      */
     name?: pulumi.Input<string | undefined>;
     /**
-     * An existing router, by name or id, for the new subnet. An existing subnet must already have one.
+     * An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
      */
     router?: pulumi.Input<string | undefined>;
     /**
@@ -634,15 +634,15 @@ export interface NetworkArgs {
  */
 export interface NodeOverrideArgs {
     /**
-     * A whole machine config for this node, in place of the generated one.
+     * A complete machine config for this node. It replaces the generated config, and the patches of the cluster and the pool.
      */
     config?: pulumi.Input<string | undefined>;
     /**
-     * Patches for this node, applied last.
+     * Machine config patches for this node, which are applied last.
      */
     configPatches?: pulumi.Input<any[] | undefined>;
     /**
-     * Any new number rebuilds the node under the same name. Default: `0`.
+     * Change this number to rebuild the node under the same name. Default: `0`.
      */
     generation?: pulumi.Input<number | undefined>;
     /**
@@ -650,75 +650,75 @@ export interface NodeOverrideArgs {
      */
     hold?: pulumi.Input<boolean | undefined>;
     /**
-     * Node labels. They win over the pool's.
+     * Kubernetes labels for this node. They override the pool's.
      */
     labels?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Skip this name when counting, so that the pool's next number takes its place. Default: `false`.
+     * Remove this node and stop using its name. In a pool with a `count`, a node with the next free number takes its place. Default: `false`.
      */
     retired?: pulumi.Input<boolean | undefined>;
     /**
-     * Node taints. They win over the pool's.
+     * Kubernetes taints for this node. They override the pool's.
      */
     taints?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
 }
 
 /**
- * The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+ * The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
  */
 export interface OpenStackArgs {
     /**
-     * Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+     * The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
      */
     allow?: pulumi.Input<inputs.AllowArgs | undefined>;
     /**
-     * The Kubernetes API's address, which one control plane holds at a time, or a load balancer. Fixed at creation.
+     * The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
      */
     api?: pulumi.Input<inputs.SharedAddressArgs | undefined>;
     /**
-     * Hand new servers their config on a config drive, so that they do not need the metadata service. Default: `true`.
+     * Give new servers their machine config on a config drive, so that they do not need the metadata service. Default: `true`.
      */
     configDrive?: pulumi.Input<boolean | undefined>;
     /**
-     * The network of the router's gateway and the floating IPs, by name or id. Leave it out when Pulumi runs on the nodes' network. Fixed at creation.
+     * The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on the servers' network. Fixed at creation.
      */
     externalNetwork?: pulumi.Input<string | undefined>;
     /**
-     * The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+     * The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
      */
     image?: pulumi.Input<inputs.ImageArgs | undefined>;
     /**
-     * An address that any worker may hold, for MetalLB, Cilium or kube-vip to announce, or a load balancer.
+     * An address for ingress traffic. MetalLB, Cilium or kube-vip announces it from a worker, or a load balancer holds it.
      */
     ingress?: pulumi.Input<inputs.SharedAddressArgs | undefined>;
     /**
-     * A key pair for new servers, for clouds that demand one. Talos has no SSH.
+     * A key pair for new servers, for clouds that require one. Talos has no SSH, and does not use it.
      */
     keyPair?: pulumi.Input<string | undefined>;
     /**
-     * The nodes' network. What is not named here is made. Fixed at creation.
+     * The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
      */
     network?: pulumi.Input<inputs.NetworkArgs | undefined>;
     /**
-     * Which nodes get a floating IP for the Talos API: `controlPlane`, the `first` control plane, or `none`. By default `controlPlane` if there is an `externalNetwork`. Workers are reached through these. Fixed at creation.
+     * Which nodes get a floating IP for the Talos API: every control plane (`controlPlane`), only the `first` one, or `none`. Talostack reaches the workers through these nodes. By default `controlPlane` if there is an `externalNetwork`. Fixed at creation.
      */
     nodeFloatingIps?: pulumi.Input<string | undefined>;
 }
 
 /**
- * Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+ * Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
  */
 export interface PodsArgs {
     /**
-     * For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
+     * For control planes, the address ranges that may reach the load balancers. A new cluster with load balancers must set it. `0.0.0.0/0` allows everyone.
      */
     allow?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The cores that each pod requests. Default: `1`.
+     * The number of CPU cores that each pod requests. Default: `1`.
      */
     cpus?: pulumi.Input<number | undefined>;
     /**
-     * The image's repository. Its tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
+     * The repository of Talos's container image. The tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
      */
     image?: pulumi.Input<string | undefined>;
     /**
@@ -726,23 +726,23 @@ export interface PodsArgs {
      */
     memoryGb?: pulumi.Input<number | undefined>;
     /**
-     * An existing namespace that admits privileged pods, the same for every pool. Fixed at creation.
+     * An existing namespace in the host cluster that admits privileged pods. Every pool must use the same one. Fixed at creation.
      */
     namespace: pulumi.Input<string>;
     /**
-     * Labels of the host's nodes that may run the pods.
+     * Run the pods only on nodes of the host cluster that have these labels.
      */
     nodeSelector?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer.
+     * For control planes, annotations for the APIs' Services, such as those that request an internal load balancer.
      */
     serviceAnnotations?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * For control planes, how the APIs are reached: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host. Fixed at creation. Default: `LoadBalancer`.
+     * For control planes, the type of the Services for the Talos and Kubernetes APIs: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host cluster. Fixed at creation. Default: `LoadBalancer`.
      */
     serviceType?: pulumi.Input<string | undefined>;
     /**
-     * The volumes' StorageClass. By default the host cluster's. A change rebuilds the nodes.
+     * The StorageClass of the nodes' volumes. By default the host cluster's default class. A change rebuilds the nodes.
      */
     storageClass?: pulumi.Input<string | undefined>;
     /**
@@ -752,47 +752,47 @@ export interface PodsArgs {
 }
 
 /**
- * Nodes that are alike: OpenStack servers of a `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
+ * A group of identical nodes: OpenStack servers of one `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
  */
 export interface PoolArgs {
     /**
-     * More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+     * More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
      */
     addressPairs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+     * Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
      */
     antiAffinity?: pulumi.Input<string | undefined>;
     /**
-     * For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+     * For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
      */
     architecture?: pulumi.Input<string | undefined>;
     /**
-     * Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+     * Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
      */
     bootVolume?: pulumi.Input<inputs.BootVolumeArgs | undefined>;
     /**
-     * A whole machine config, in place of the generated one and of the cluster's settings and patches.
+     * A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
      */
     config?: pulumi.Input<string | undefined>;
     /**
-     * Patches for this pool, applied after the cluster's.
+     * Machine config patches for this pool, which are applied after `talos.configPatches`.
      */
     configPatches?: pulumi.Input<any[] | undefined>;
     /**
-     * How many servers or pods. Default: `1`.
+     * The number of servers or pods. Default: `1`.
      */
     count?: pulumi.Input<number | undefined>;
     /**
-     * More volumes for each server, by name.
+     * More Cinder volumes for each server, each under a name of your choice.
      */
     dataVolumes?: pulumi.Input<{[key: string]: pulumi.Input<inputs.DataVolumeArgs>} | undefined>;
     /**
-     * Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+     * Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
      */
     ephemeralDisk?: pulumi.Input<inputs.EphemeralDiskArgs | undefined>;
     /**
-     * System extensions beside the cluster's.
+     * System extensions for this pool, in addition to `talos.extensions`.
      */
     extensions?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -800,87 +800,87 @@ export interface PoolArgs {
      */
     extraNetworks?: pulumi.Input<{[key: string]: pulumi.Input<inputs.ExtraNetworkArgs>} | undefined>;
     /**
-     * The Nova flavor, by name or id.
+     * The Nova flavor of the servers, by name or id.
      */
     flavor?: pulumi.Input<string | undefined>;
     /**
-     * Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+     * Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
      */
     installer?: pulumi.Input<string | undefined>;
     /**
-     * Kernel arguments after the cluster's.
+     * Kernel arguments for this pool, which follow `talos.kernelArgs`.
      */
     kernelArgs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Node labels. They win over the cluster's.
+     * Kubernetes labels for the pool's nodes. They override the cluster's.
      */
     labels?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Bare metal or another cloud's servers, by node name.
+     * Existing hosts, such as bare metal or another cloud's servers, by node name.
      */
     machines?: pulumi.Input<{[key: string]: pulumi.Input<inputs.MachineArgs>} | undefined>;
     /**
-     * For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+     * For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
      */
     platform?: pulumi.Input<string | undefined>;
     /**
-     * Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+     * Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
      */
     pods?: pulumi.Input<inputs.PodsArgs | undefined>;
     /**
-     * A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+     * The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
      */
     schematic?: pulumi.Input<string | undefined>;
     /**
-     * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+     * Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
      */
     secureBoot?: pulumi.Input<boolean | undefined>;
     /**
-     * Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+     * Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
      */
     securityGroups?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+     * Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
      */
     taints?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * Keeps this pool on another Talos release than `talos.version`.
+     * The Talos release of this pool. By default `talos.version`.
      */
     talosVersion?: pulumi.Input<string | undefined>;
     /**
-     * Availability zones, taken in turn. By default Nova chooses.
+     * Availability zones, which are assigned to the servers in turn. By default Nova chooses.
      */
     zones?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }
 
 /**
- * Who may reach the servers, beside the cluster's own.
+ * Who may reach the pool's servers, in addition to the cluster's own servers.
  */
 export interface PoolAllowArgs {
     /**
-     * Every port, for the cluster's nodes that are not OpenStack servers.
+     * Address ranges that may reach every port. List the cluster's nodes that are not OpenStack servers.
      */
     nodes?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }
 
 /**
- * For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+ * The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
  */
 export interface PoolOpenStackArgs {
     /**
-     * Who may reach the servers, beside the cluster's own.
+     * Who may reach the pool's servers, in addition to the cluster's own servers.
      */
     allow?: pulumi.Input<inputs.PoolAllowArgs | undefined>;
     /**
-     * Hand new servers their config on a config drive. Default: `true`.
+     * Give new servers their machine config on a config drive. Default: `true`.
      */
     configDrive?: pulumi.Input<boolean | undefined>;
     /**
-     * The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+     * The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
      */
     image?: pulumi.Input<inputs.ImageArgs | undefined>;
     /**
-     * A key pair for new servers, for clouds that demand one.
+     * A key pair for new servers, for clouds that require one.
      */
     keyPair?: pulumi.Input<string | undefined>;
     /**
@@ -890,33 +890,33 @@ export interface PoolOpenStackArgs {
 }
 
 /**
- * The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+ * The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
  */
 export interface ProxyArgs {
     /**
-     * The proxy for HTTP. It may hold a user name and password.
+     * The proxy's URL for HTTP. It may contain a user name and a password.
      */
     http?: pulumi.Input<string | undefined>;
     /**
-     * The proxy for HTTPS. By default the same as `http`.
+     * The proxy's URL for HTTPS. By default the same as `http`.
      */
     https?: pulumi.Input<string | undefined>;
     /**
-     * More hosts, domains and ranges to reach directly.
+     * More hosts, domains and address ranges that nodes reach without the proxy.
      */
     noProxy?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }
 
 /**
- * How nodes pull from one container registry.
+ * How nodes pull images from one container registry.
  */
 export interface RegistryArgs {
     /**
-     * URLs to try first, in order.
+     * The URLs of mirrors, which nodes try in this order before the registry itself.
      */
     mirrors?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The mirrors' URLs already hold their `/v2` path, as with Harbor's proxy projects. Default: `false`.
+     * Use the mirrors' URLs as they are, without adding `/v2`. Harbor's proxy projects need this. Default: `false`.
      */
     overridePath?: pulumi.Input<boolean | undefined>;
     /**
@@ -924,53 +924,53 @@ export interface RegistryArgs {
      */
     password?: pulumi.Input<string | undefined>;
     /**
-     * Never ask the registry itself. Default: `false`.
+     * Pull only from the mirrors, and never from the registry itself. Default: `false`.
      */
     skipFallback?: pulumi.Input<boolean | undefined>;
     /**
-     * The login for this registry. A mirror's login goes under the mirror's own host.
+     * The user name for this registry. To log in to a mirror, add an entry for the mirror's own host.
      */
     username?: pulumi.Input<string | undefined>;
 }
 
 /**
- * How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+ * How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
  */
 export interface RolloutArgs {
     /**
-     * What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
+     * The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again. `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*` matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool, `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade.
      */
     allowLoss?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
+     * How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
      */
     applyMode?: pulumi.Input<string | undefined>;
     /**
-     * Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
+     * Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
      */
     backup?: pulumi.Input<boolean | undefined>;
     /**
-     * Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
+     * Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
      */
     checks?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
+     * Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
      */
     forceDrain?: pulumi.Input<boolean | undefined>;
     /**
-     * The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+     * The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
      */
     keptStorageClasses?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
+     * How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
      */
     maxUnavailable?: pulumi.Input<number | string | undefined>;
     /**
-     * Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
+     * Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
      */
     paused?: pulumi.Input<boolean | undefined>;
     /**
-     * If any are given, disruptive work starts only within one.
+     * Maintenance windows. If you give any, disruptive work starts only while one is open.
      */
     windows?: pulumi.Input<pulumi.Input<inputs.WindowArgs>[] | undefined>;
 }
@@ -980,37 +980,37 @@ export interface RolloutArgs {
  */
 export interface SharedAddressArgs {
     /**
-     * Its address on the nodes' subnet. By default any free one.
+     * The address on the servers' subnet. By default Neutron picks a free one.
      */
     fixedIp?: pulumi.Input<string | undefined>;
     /**
-     * `new`, `none`, or a floating IP of yours, which outlives the cluster. By default `new` if there is an `externalNetwork`.
+     * `new` to create a floating IP, `none` for none, or the address of a floating IP of yours, which a destroy keeps. By default `new` if there is an `externalNetwork`.
      */
     floatingIp?: pulumi.Input<string | undefined>;
     /**
-     * An Octavia load balancer holds the address, instead of a node.
+     * Puts the address on an Octavia load balancer, and not on a node.
      */
     loadBalancer?: pulumi.Input<inputs.LoadBalancerArgs | undefined>;
 }
 
 /**
- * Every node joins a Tailscale or Headscale network, under its own name.
+ * Joins every node to a Tailscale or Headscale network, under the node's name.
  */
 export interface TailscaleArgs {
     /**
-     * A reusable auth key. A node uses it once, so it must be valid whenever one is made or rebuilt.
+     * A reusable auth key. A node logs in with it only once, so it has to be valid only when a node is created or rebuilt.
      */
     authKey: pulumi.Input<string>;
     /**
-     * The URL of your Headscale.
+     * The URL of your Headscale server.
      */
     loginServer?: pulumi.Input<string | undefined>;
     /**
-     * Tags that the nodes advertise.
+     * The ACL tags that the nodes advertise.
      */
     tags?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The MagicDNS domain, such as `tail1234.ts.net`. With it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and no floating IP is made by default. Fixed at creation.
+     * The MagicDNS domain, such as `tail1234.ts.net`. If you set it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and Talostack creates no floating IP by default. Fixed at creation.
      */
     tailnet?: pulumi.Input<string | undefined>;
 }
@@ -1020,15 +1020,15 @@ export interface TailscaleArgs {
  */
 export interface TalosArgs {
     /**
-     * More names for the Talos API's certificates.
+     * More host names and addresses for the certificates of the Talos API.
      */
     certSans?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The Talos version whose config format and defaults are used, such as `v1.11`. Fixed at creation. By default the lower of `version` and v1.12.
+     * The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
      */
     configContract?: pulumi.Input<string | undefined>;
     /**
-     * Strategic merge patches for every node, each YAML text or a mapping.
+     * Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
      */
     configPatches?: pulumi.Input<any[] | undefined>;
     /**
@@ -1040,7 +1040,7 @@ export interface TalosArgs {
      */
     imageFactory?: pulumi.Input<string | undefined>;
     /**
-     * Your own installer image, to go with `openstack.image.name`. Without a tag it gets `version`.
+     * Your own installer image, which should match `openstack.image.name`. If it has no tag, Talostack adds `version` as the tag.
      */
     installer?: pulumi.Input<string | undefined>;
     /**
@@ -1052,7 +1052,7 @@ export interface TalosArgs {
      */
     nameservers?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+     * The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
      */
     proxy?: pulumi.Input<inputs.ProxyArgs | undefined>;
     /**
@@ -1060,33 +1060,33 @@ export interface TalosArgs {
      */
     registries?: pulumi.Input<{[key: string]: pulumi.Input<inputs.RegistryArgs>} | undefined>;
     /**
-     * The id of an Image Factory schematic, in place of `extensions` and `kernelArgs`.
+     * The id of an Image Factory schematic, to use in place of `extensions` and `kernelArgs`.
      */
     schematic?: pulumi.Input<string | undefined>;
     /**
-     * The output of `talosctl gen secrets`, or a control plane's config, or the JSON of a Talos provider's `machine_secrets`. By default a new bundle is made, once. Fixed at creation, but for a CA whose generation in `certificates` is raised with it.
+     * The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except that you may replace a CA when you also raise its generation in `certificates`.
      */
     secretsBundle?: pulumi.Input<string | undefined>;
     /**
-     * Where nodes get the time. etcd does not start until the clock is in sync.
+     * Where nodes get the time. etcd does not start until the clock is synchronised.
      */
     time?: pulumi.Input<inputs.TimeArgs | undefined>;
     /**
-     * PEM certificates that nodes trust, beside the public roots.
+     * CA certificates in PEM that nodes trust in addition to the public roots.
      */
     trustedCas?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The Talos release.
+     * The Talos release, such as `v1.12.6`.
      */
     version: pulumi.Input<string>;
 }
 
 /**
- * Where nodes get the time. etcd does not start until the clock is in sync.
+ * Where nodes get the time. etcd does not start until the clock is synchronised.
  */
 export interface TimeArgs {
     /**
-     * Follow the KVM host's clock over PTP, ahead of any `servers`. Default: `false`.
+     * Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
      */
     hypervisorClock?: pulumi.Input<boolean | undefined>;
     /**
@@ -1096,59 +1096,59 @@ export interface TimeArgs {
 }
 
 /**
- * How long a step waits before it fails and names the likely cause.
+ * How long Talostack waits before it fails and names the likely cause.
  */
 export interface TimeoutsArgs {
     /**
-     * For each of `rollout.checks` to pass. Default: `5m`.
+     * How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
      */
     check?: pulumi.Input<string | undefined>;
     /**
-     * For a node's pods to be evicted, within their disruption budgets, and its volumes to detach. Default: `5m`.
+     * How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
      */
     drain?: pulumi.Input<string | undefined>;
     /**
-     * For each later stage of a node: to boot, to join, to be Ready. Default: `15m`.
+     * How long to wait for each later stage of a node: to boot, to join, and to become Ready. Default: `15m`.
      */
     node?: pulumi.Input<string | undefined>;
     /**
-     * For any sign of life from a new server. Raise it for bare-metal flavors. Default: `3m`.
+     * How long to wait for the first response from a new server. Raise it for bare-metal flavors. Default: `3m`.
      */
     reach?: pulumi.Input<string | undefined>;
     /**
-     * For other nodes to come back, when it is not safe to take one down. Default: `1m`.
+     * How long to wait for other nodes to recover, when it is not safe to take a node out of service. Default: `1m`.
      */
     safe?: pulumi.Input<string | undefined>;
 }
 
 /**
- * The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+ * A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
  */
 export interface VipArgs {
     /**
-     * A free address on that network. Fixed at creation.
+     * An unused address on the control planes' network. Fixed at creation.
      */
     address: pulumi.Input<string>;
     /**
-     * Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches. Default: `true`.
+     * Whether that interface gets its own address by DHCP. If not, give it a static address in each machine's `configPatches`. Default: `true`.
      */
     dhcp?: pulumi.Input<boolean | undefined>;
     /**
-     * The interface that holds it. Name one if the machines have several.
+     * The network interface that holds the address. Set it if the machines have several.
      */
     interface?: pulumi.Input<string | undefined>;
 }
 
 /**
- * A recurring time in which disruptive work may start.
+ * A recurring period in which disruptive work may start.
  */
 export interface WindowArgs {
     /**
-     * When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
+     * When the window opens, as five cron fields. The day of the month or the day of the week must be `*`. `TUE#1` is the first Tuesday of a month.
      */
     cron: pulumi.Input<string>;
     /**
-     * How long it stays open.
+     * How long the window stays open, such as `4h`.
      */
     duration: pulumi.Input<string>;
     /**

@@ -6,75 +6,75 @@ import * as inputs from "../types/input";
 import * as outputs from "../types/output";
 
 /**
- * When each certificate ends, as RFC 3339 times in UTC.
+ * When each certificate expires, as RFC 3339 times in UTC.
  */
 export interface CertificateExpiry {
     /**
-     * The CA of the API aggregation layer.
+     * The expiry of the CA of the API aggregation layer.
      */
     aggregatorCa: string;
     /**
-     * etcd's CA.
+     * The expiry of etcd's CA.
      */
     etcdCa: string;
     /**
-     * The one in the output `kubeconfig`. Any `pulumi up` in the second half of its life renews it.
+     * The expiry of the certificate in the output `kubeconfig`. Any `pulumi up` in the second half of its lifetime renews it.
      */
     kubeconfig: string;
     /**
-     * The Kubernetes CA.
+     * The expiry of the Kubernetes CA.
      */
     kubernetesCa: string;
     /**
-     * The Talos CA, and so `joinToken`.
+     * The expiry of the Talos CA, and with it of `joinToken`.
      */
     talosCa: string;
     /**
-     * The one in `talosconfig` and `clientConfiguration`, which is renewed with it.
+     * The expiry of the certificate in `talosconfig` and `clientConfiguration`. It is renewed together with the kubeconfig.
      */
     talosconfig: string;
 }
 
 /**
- * An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes.
+ * An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts.
  */
 export interface ClientConfiguration {
     /**
-     * The Talos CA's certificate: PEM, in base64.
+     * The Talos CA's certificate, as base64-encoded PEM.
      */
     caCertificate: string;
     /**
-     * The client's certificate: PEM, in base64.
+     * The client's certificate, as base64-encoded PEM.
      */
     clientCertificate: string;
     /**
-     * The client's key: PEM, in base64.
+     * The client's private key, as base64-encoded PEM.
      */
     clientKey: string;
 }
 
 /**
- * One node.
+ * The state of one node.
  */
 export interface NodeStatus {
     /**
-     * The address by which the other nodes know it.
+     * The address at which the other nodes reach this node.
      */
     address: string;
     /**
-     * Its floating IP, if it has one.
+     * The node's floating IP, if it has one.
      */
     floatingIp?: string;
     /**
-     * Whether it answers and matches the declaration.
+     * Whether the node is reachable and matches the declaration.
      */
     inSync: boolean;
     /**
-     * The version of its kubelet.
+     * The version of the node's kubelet.
      */
     kubernetesVersion?: string;
     /**
-     * The pool's name, or `controlplane`.
+     * The name of the node's pool, or `controlplane`.
      */
     pool: string;
     /**
@@ -86,7 +86,7 @@ export interface NodeStatus {
      */
     serverId: string;
     /**
-     * The Talos that it runs. Absent when it does not answer.
+     * The Talos version that the node runs. Absent if the node is unreachable.
      */
     talosVersion?: string;
 }

@@ -231,15 +231,15 @@ class AddonClusterArgs:
 
 class AdoptionArgsDict(TypedDict):
     """
-    Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+    Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
     """
     cluster_name: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The nodes' own `cluster.clusterName`, if that is not `name`.
+    The value of `cluster.clusterName` on the nodes, if it differs from `name`.
     """
     endpoint: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The nodes' own `cluster.controlPlane.endpoint`, letter for letter, if that is not `kubernetes.endpoint`.
+    The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`.
     """
     from_talostack: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
@@ -247,15 +247,15 @@ class AdoptionArgsDict(TypedDict):
     """
     locked: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Only read the cluster, and show each node's differences. Turn it off once you have understood them. Default: `true`.
+    Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have reviewed the differences. Default: `true`.
     """
     may_reset: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Reset machines as in any other cluster: when they are removed or rebuilt, and in a destroy. Default: `false`.
+    Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster that it created. Default: `false`.
     """
     talos_endpoints: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Where Pulumi reaches the control planes' Talos API, such as their floating IPs. By default their addresses.
+    The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each machine's `address`.
     """
 
 @pulumi.input_type
@@ -268,14 +268,14 @@ class AdoptionArgs:
                  may_reset: pulumi.Input[Optional[_builtins.bool]] = None,
                  talos_endpoints: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+        Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
 
-        :param pulumi.Input[_builtins.str] cluster_name: The nodes' own `cluster.clusterName`, if that is not `name`.
-        :param pulumi.Input[_builtins.str] endpoint: The nodes' own `cluster.controlPlane.endpoint`, letter for letter, if that is not `kubernetes.endpoint`.
+        :param pulumi.Input[_builtins.str] cluster_name: The value of `cluster.clusterName` on the nodes, if it differs from `name`.
+        :param pulumi.Input[_builtins.str] endpoint: The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`.
         :param pulumi.Input[_builtins.bool] from_talostack: Take over nodes that another Talostack stack has marked as its own. Set it only once that stack is gone. Default: `false`.
-        :param pulumi.Input[_builtins.bool] locked: Only read the cluster, and show each node's differences. Turn it off once you have understood them. Default: `true`.
-        :param pulumi.Input[_builtins.bool] may_reset: Reset machines as in any other cluster: when they are removed or rebuilt, and in a destroy. Default: `false`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] talos_endpoints: Where Pulumi reaches the control planes' Talos API, such as their floating IPs. By default their addresses.
+        :param pulumi.Input[_builtins.bool] locked: Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have reviewed the differences. Default: `true`.
+        :param pulumi.Input[_builtins.bool] may_reset: Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster that it created. Default: `false`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] talos_endpoints: The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each machine's `address`.
         """
         if cluster_name is not None:
             pulumi.set(__self__, "cluster_name", cluster_name)
@@ -294,7 +294,7 @@ class AdoptionArgs:
     @pulumi.getter(name="clusterName")
     def cluster_name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The nodes' own `cluster.clusterName`, if that is not `name`.
+        The value of `cluster.clusterName` on the nodes, if it differs from `name`.
         """
         return pulumi.get(self, "cluster_name")
 
@@ -306,7 +306,7 @@ class AdoptionArgs:
     @pulumi.getter
     def endpoint(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The nodes' own `cluster.controlPlane.endpoint`, letter for letter, if that is not `kubernetes.endpoint`.
+        The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`.
         """
         return pulumi.get(self, "endpoint")
 
@@ -330,7 +330,7 @@ class AdoptionArgs:
     @pulumi.getter
     def locked(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Only read the cluster, and show each node's differences. Turn it off once you have understood them. Default: `true`.
+        Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have reviewed the differences. Default: `true`.
         """
         return pulumi.get(self, "locked")
 
@@ -342,7 +342,7 @@ class AdoptionArgs:
     @pulumi.getter(name="mayReset")
     def may_reset(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Reset machines as in any other cluster: when they are removed or rebuilt, and in a destroy. Default: `false`.
+        Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster that it created. Default: `false`.
         """
         return pulumi.get(self, "may_reset")
 
@@ -354,7 +354,7 @@ class AdoptionArgs:
     @pulumi.getter(name="talosEndpoints")
     def talos_endpoints(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Where Pulumi reaches the control planes' Talos API, such as their floating IPs. By default their addresses.
+        The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each machine's `address`.
         """
         return pulumi.get(self, "talos_endpoints")
 
@@ -365,27 +365,27 @@ class AdoptionArgs:
 
 class AllowArgsDict(TypedDict):
     """
-    Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+    The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
     """
     first_contact: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+    Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
     """
     ingress: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Ports 80 and 443 on the workers. An entry here also makes the ingress address.
+    Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress address.
     """
     kubernetes: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The Kubernetes API, port 6443. By default the same as `talos`.
+    Who may reach the Kubernetes API, on port 6443. By default the same as `talos`.
     """
     nodes: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no entry.
+    Who may reach every port. List nodes outside this cloud, such as a WorkerPool's machines. This cluster's own `machines` need no entry.
     """
     talos: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the default is the nodes' subnet.
+    Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs. Otherwise the default is the servers' subnet.
     """
 
 @pulumi.input_type
@@ -397,13 +397,13 @@ class AllowArgs:
                  nodes: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  talos: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+        The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] first_contact: Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ingress: Ports 80 and 443 on the workers. An entry here also makes the ingress address.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kubernetes: The Kubernetes API, port 6443. By default the same as `talos`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] nodes: Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no entry.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] talos: The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the default is the nodes' subnet.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] first_contact: Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ingress: Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress address.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kubernetes: Who may reach the Kubernetes API, on port 6443. By default the same as `talos`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] nodes: Who may reach every port. List nodes outside this cloud, such as a WorkerPool's machines. This cluster's own `machines` need no entry.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] talos: Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs. Otherwise the default is the servers' subnet.
         """
         if first_contact is not None:
             pulumi.set(__self__, "first_contact", first_contact)
@@ -420,7 +420,7 @@ class AllowArgs:
     @pulumi.getter(name="firstContact")
     def first_contact(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as `talos` tells which that is.
+        Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
         """
         return pulumi.get(self, "first_contact")
 
@@ -432,7 +432,7 @@ class AllowArgs:
     @pulumi.getter
     def ingress(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Ports 80 and 443 on the workers. An entry here also makes the ingress address.
+        Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress address.
         """
         return pulumi.get(self, "ingress")
 
@@ -444,7 +444,7 @@ class AllowArgs:
     @pulumi.getter
     def kubernetes(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The Kubernetes API, port 6443. By default the same as `talos`.
+        Who may reach the Kubernetes API, on port 6443. By default the same as `talos`.
         """
         return pulumi.get(self, "kubernetes")
 
@@ -456,7 +456,7 @@ class AllowArgs:
     @pulumi.getter
     def nodes(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no entry.
+        Who may reach every port. List nodes outside this cloud, such as a WorkerPool's machines. This cluster's own `machines` need no entry.
         """
         return pulumi.get(self, "nodes")
 
@@ -468,7 +468,7 @@ class AllowArgs:
     @pulumi.getter
     def talos(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the default is the nodes' subnet.
+        Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs. Otherwise the default is the servers' subnet.
         """
         return pulumi.get(self, "talos")
 
@@ -779,23 +779,23 @@ class ArgoRepositoryArgs:
 
 class BackupArgsDict(TypedDict):
     """
-    Where backups go, who can open them, and how often `talostack watch` takes one.
+    Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
     """
     every: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The time between two scheduled backups. By default there are none.
+    The time between scheduled backups, such as `6h`. By default there are no scheduled backups.
     """
     keep: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    How many scheduled backups are kept. Default: `30`.
+    The number of scheduled backups to keep. Default: `30`.
     """
     recipients: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
+    The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase.
     """
     to: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
+    Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
     """
 
 @pulumi.input_type
@@ -806,12 +806,12 @@ class BackupArgs:
                  recipients: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  to: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        Where backups go, who can open them, and how often `talostack watch` takes one.
+        Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
 
-        :param pulumi.Input[_builtins.str] every: The time between two scheduled backups. By default there are none.
-        :param pulumi.Input[_builtins.int] keep: How many scheduled backups are kept. Default: `30`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] recipients: Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
-        :param pulumi.Input[_builtins.str] to: A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
+        :param pulumi.Input[_builtins.str] every: The time between scheduled backups, such as `6h`. By default there are no scheduled backups.
+        :param pulumi.Input[_builtins.int] keep: The number of scheduled backups to keep. Default: `30`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] recipients: The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase.
+        :param pulumi.Input[_builtins.str] to: Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
         """
         if every is not None:
             pulumi.set(__self__, "every", every)
@@ -826,7 +826,7 @@ class BackupArgs:
     @pulumi.getter
     def every(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The time between two scheduled backups. By default there are none.
+        The time between scheduled backups, such as `6h`. By default there are no scheduled backups.
         """
         return pulumi.get(self, "every")
 
@@ -838,7 +838,7 @@ class BackupArgs:
     @pulumi.getter
     def keep(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        How many scheduled backups are kept. Default: `30`.
+        The number of scheduled backups to keep. Default: `30`.
         """
         return pulumi.get(self, "keep")
 
@@ -850,7 +850,7 @@ class BackupArgs:
     @pulumi.getter
     def recipients(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Public keys of age or SSH. Without any, backups are encrypted under `TALOSTACK_BACKUP_PASSPHRASE`, or else under the state's passphrase.
+        The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase.
         """
         return pulumi.get(self, "recipients")
 
@@ -862,7 +862,7 @@ class BackupArgs:
     @pulumi.getter
     def to(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
+        Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores.
         """
         return pulumi.get(self, "to")
 
@@ -873,7 +873,7 @@ class BackupArgs:
 
 class BootVolumeArgsDict(TypedDict):
     """
-    Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+    Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
     """
     size_gb: pulumi.Input[_builtins.int]
     """
@@ -890,7 +890,7 @@ class BootVolumeArgs:
                  size_gb: pulumi.Input[_builtins.int],
                  type: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+        Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
 
         :param pulumi.Input[_builtins.int] size_gb: The size in GiB. Talos needs at least 10.
         :param pulumi.Input[_builtins.str] type: The Cinder volume type.
@@ -926,19 +926,19 @@ class BootVolumeArgs:
 
 class CertificatesArgsDict(TypedDict):
     """
-    Rotating the CAs, which is the only way to end a credential before it expires.
+    Rotation of the CAs, which is the only way to revoke a credential before it expires.
     """
     kubernetes_ca_generation: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
+    Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
     """
     restart_pods: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
+    After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
     """
     talos_ca_generation: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
+    Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
     """
 
 @pulumi.input_type
@@ -948,11 +948,11 @@ class CertificatesArgs:
                  restart_pods: pulumi.Input[Optional[_builtins.bool]] = None,
                  talos_ca_generation: pulumi.Input[Optional[_builtins.int]] = None):
         """
-        Rotating the CAs, which is the only way to end a credential before it expires.
+        Rotation of the CAs, which is the only way to revoke a credential before it expires.
 
-        :param pulumi.Input[_builtins.int] kubernetes_ca_generation: Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
-        :param pulumi.Input[_builtins.bool] restart_pods: Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
-        :param pulumi.Input[_builtins.int] talos_ca_generation: Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
+        :param pulumi.Input[_builtins.int] kubernetes_ca_generation: Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
+        :param pulumi.Input[_builtins.bool] restart_pods: After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
+        :param pulumi.Input[_builtins.int] talos_ca_generation: Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
         """
         if kubernetes_ca_generation is not None:
             pulumi.set(__self__, "kubernetes_ca_generation", kubernetes_ca_generation)
@@ -965,7 +965,7 @@ class CertificatesArgs:
     @pulumi.getter(name="kubernetesCaGeneration")
     def kubernetes_ca_generation(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        Raise it to give Kubernetes a new CA. Every kubeconfig from before stops working. It never goes down. Default: `1`.
+        Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
         """
         return pulumi.get(self, "kubernetes_ca_generation")
 
@@ -977,7 +977,7 @@ class CertificatesArgs:
     @pulumi.getter(name="restartPods")
     def restart_pods(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Once a new Kubernetes CA has taken over, restart the network's pods, then drain and reboot each node. A pod trusts only the CA that it started with, and cannot reach the API until its restart. Without this, you restart them yourself. Default: `true`.
+        After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
         """
         return pulumi.get(self, "restart_pods")
 
@@ -989,7 +989,7 @@ class CertificatesArgs:
     @pulumi.getter(name="talosCaGeneration")
     def talos_ca_generation(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        Raise it to give the Talos API a new CA. Every talosconfig and `joinToken` from before stops working. It never goes down. Default: `1`.
+        Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
         """
         return pulumi.get(self, "talos_ca_generation")
 
@@ -1056,47 +1056,47 @@ class ControlPlaneArgsDict(TypedDict):
     """
     address_pairs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+    More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
     """
     anti_affinity: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Keep the servers on different hypervisors: `hard`, `soft` or `none`. Default: `soft`.
+    Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Default: `soft`.
     """
     architecture: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+    For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
     """
     boot_volume: NotRequired[pulumi.Input[Optional['BootVolumeArgsDict']]]
     """
-    Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+    Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
     """
     config: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A whole machine config, in place of the generated one and of the cluster's settings and patches.
+    A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
     """
     config_patches: NotRequired[pulumi.Input[Optional[Sequence[Any]]]]
     """
-    Patches for this pool, applied after the cluster's.
+    Machine config patches for this pool, which are applied after `talos.configPatches`.
     """
     count: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    How many servers or pods: an odd number. Default: `3`.
+    The number of servers or pods. It must be odd. Default: `3`.
     """
     data_volumes: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgsDict']]]]]
     """
-    More volumes for each server, by name.
+    More Cinder volumes for each server, each under a name of your choice.
     """
     ephemeral_disk: NotRequired[pulumi.Input[Optional['EphemeralDiskArgsDict']]]
     """
-    Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+    Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
     """
     expose_keys_in_user_data: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+    Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
     """
     extensions: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    System extensions beside the cluster's.
+    System extensions for this pool, in addition to `talos.extensions`.
     """
     extra_networks: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input['ExtraNetworkArgsDict']]]]]
     """
@@ -1104,63 +1104,63 @@ class ControlPlaneArgsDict(TypedDict):
     """
     flavor: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The Nova flavor, by name or id.
+    The Nova flavor of the servers, by name or id.
     """
     installer: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+    Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
     """
     kernel_args: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Kernel arguments after the cluster's.
+    Kernel arguments for this pool, which follow `talos.kernelArgs`.
     """
     labels: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
-    Node labels. They win over the cluster's.
+    Kubernetes labels for the pool's nodes. They override the cluster's.
     """
     machines: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input['MachineArgsDict']]]]]
     """
-    Bare metal or another cloud's servers, by node name.
+    Existing hosts, such as bare metal or another cloud's servers, by node name.
     """
     platform: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+    For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
     """
     pods: NotRequired[pulumi.Input[Optional['PodsArgsDict']]]
     """
-    Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+    Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
     """
     schematic: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+    The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
     """
     secure_boot: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+    Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
     """
     security_groups: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+    Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
     """
     taints: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
-    Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+    Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
     """
     talos_version: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Keeps this pool on another Talos release than `talos.version`.
+    The Talos release of this pool. By default `talos.version`.
     """
     user_data: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
+    Send new servers their machine config as user data, and not over the Talos API. `true` requires `exposeKeysInUserData`. By default it is on only with that input.
     """
     vip: NotRequired[pulumi.Input[Optional['VipArgsDict']]]
     """
-    The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+    A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
     """
     zones: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Availability zones, taken in turn. By default Nova chooses.
+    Availability zones, which are assigned to the servers in turn. By default Nova chooses.
     """
 
 @pulumi.input_type
@@ -1196,33 +1196,33 @@ class ControlPlaneArgs:
         """
         The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
-        :param pulumi.Input[_builtins.str] anti_affinity: Keep the servers on different hypervisors: `hard`, `soft` or `none`. Default: `soft`.
-        :param pulumi.Input[_builtins.str] architecture: For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
-        :param pulumi.Input['BootVolumeArgs'] boot_volume: Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
-        :param pulumi.Input[_builtins.str] config: A whole machine config, in place of the generated one and of the cluster's settings and patches.
-        :param pulumi.Input[Sequence[Any]] config_patches: Patches for this pool, applied after the cluster's.
-        :param pulumi.Input[_builtins.int] count: How many servers or pods: an odd number. Default: `3`.
-        :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More volumes for each server, by name.
-        :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
-        :param pulumi.Input[_builtins.bool] expose_keys_in_user_data: Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions beside the cluster's.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
+        :param pulumi.Input[_builtins.str] anti_affinity: Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Default: `soft`.
+        :param pulumi.Input[_builtins.str] architecture: For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
+        :param pulumi.Input['BootVolumeArgs'] boot_volume: Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
+        :param pulumi.Input[_builtins.str] config: A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
+        :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this pool, which are applied after `talos.configPatches`.
+        :param pulumi.Input[_builtins.int] count: The number of servers or pods. It must be odd. Default: `3`.
+        :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More Cinder volumes for each server, each under a name of your choice.
+        :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
+        :param pulumi.Input[_builtins.bool] expose_keys_in_user_data: Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions for this pool, in addition to `talos.extensions`.
         :param pulumi.Input[Mapping[str, pulumi.Input['ExtraNetworkArgs']]] extra_networks: More networks for each server, each under a name of your choice.
-        :param pulumi.Input[_builtins.str] flavor: The Nova flavor, by name or id.
-        :param pulumi.Input[_builtins.str] installer: Your own installer image for this pool. Without a tag it gets the pool's Talos version.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments after the cluster's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Node labels. They win over the cluster's.
-        :param pulumi.Input[Mapping[str, pulumi.Input['MachineArgs']]] machines: Bare metal or another cloud's servers, by node name.
-        :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
-        :param pulumi.Input['PodsArgs'] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
-        :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
-        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, beside the cluster's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
-        :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
-        :param pulumi.Input[_builtins.bool] user_data: Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
-        :param pulumi.Input['VipArgs'] vip: The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, taken in turn. By default Nova chooses.
+        :param pulumi.Input[_builtins.str] flavor: The Nova flavor of the servers, by name or id.
+        :param pulumi.Input[_builtins.str] installer: Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments for this pool, which follow `talos.kernelArgs`.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for the pool's nodes. They override the cluster's.
+        :param pulumi.Input[Mapping[str, pulumi.Input['MachineArgs']]] machines: Existing hosts, such as bare metal or another cloud's servers, by node name.
+        :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
+        :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
+        :param pulumi.Input[_builtins.str] talos_version: The Talos release of this pool. By default `talos.version`.
+        :param pulumi.Input[_builtins.bool] user_data: Send new servers their machine config as user data, and not over the Talos API. `true` requires `exposeKeysInUserData`. By default it is on only with that input.
+        :param pulumi.Input['VipArgs'] vip: A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, which are assigned to the servers in turn. By default Nova chooses.
         """
         if address_pairs is not None:
             pulumi.set(__self__, "address_pairs", address_pairs)
@@ -1283,7 +1283,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="addressPairs")
     def address_pairs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+        More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
         """
         return pulumi.get(self, "address_pairs")
 
@@ -1295,7 +1295,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="antiAffinity")
     def anti_affinity(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Keep the servers on different hypervisors: `hard`, `soft` or `none`. Default: `soft`.
+        Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Default: `soft`.
         """
         return pulumi.get(self, "anti_affinity")
 
@@ -1307,7 +1307,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def architecture(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+        For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
         """
         return pulumi.get(self, "architecture")
 
@@ -1319,7 +1319,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="bootVolume")
     def boot_volume(self) -> pulumi.Input[Optional['BootVolumeArgs']]:
         """
-        Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+        Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
         """
         return pulumi.get(self, "boot_volume")
 
@@ -1331,7 +1331,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def config(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A whole machine config, in place of the generated one and of the cluster's settings and patches.
+        A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
         """
         return pulumi.get(self, "config")
 
@@ -1343,7 +1343,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="configPatches")
     def config_patches(self) -> pulumi.Input[Optional[Sequence[Any]]]:
         """
-        Patches for this pool, applied after the cluster's.
+        Machine config patches for this pool, which are applied after `talos.configPatches`.
         """
         return pulumi.get(self, "config_patches")
 
@@ -1355,7 +1355,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def count(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        How many servers or pods: an odd number. Default: `3`.
+        The number of servers or pods. It must be odd. Default: `3`.
         """
         return pulumi.get(self, "count")
 
@@ -1367,7 +1367,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="dataVolumes")
     def data_volumes(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]]:
         """
-        More volumes for each server, by name.
+        More Cinder volumes for each server, each under a name of your choice.
         """
         return pulumi.get(self, "data_volumes")
 
@@ -1379,7 +1379,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="ephemeralDisk")
     def ephemeral_disk(self) -> pulumi.Input[Optional['EphemeralDiskArgs']]:
         """
-        Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+        Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
         """
         return pulumi.get(self, "ephemeral_disk")
 
@@ -1391,7 +1391,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="exposeKeysInUserData")
     def expose_keys_in_user_data(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Put the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. It is for a Pulumi that cannot reach a server before that has its config, as on a tailnet. Default: `false`.
+        Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
         """
         return pulumi.get(self, "expose_keys_in_user_data")
 
@@ -1403,7 +1403,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def extensions(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        System extensions beside the cluster's.
+        System extensions for this pool, in addition to `talos.extensions`.
         """
         return pulumi.get(self, "extensions")
 
@@ -1427,7 +1427,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def flavor(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The Nova flavor, by name or id.
+        The Nova flavor of the servers, by name or id.
         """
         return pulumi.get(self, "flavor")
 
@@ -1439,7 +1439,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def installer(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+        Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
         """
         return pulumi.get(self, "installer")
 
@@ -1451,7 +1451,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="kernelArgs")
     def kernel_args(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Kernel arguments after the cluster's.
+        Kernel arguments for this pool, which follow `talos.kernelArgs`.
         """
         return pulumi.get(self, "kernel_args")
 
@@ -1463,7 +1463,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def labels(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Node labels. They win over the cluster's.
+        Kubernetes labels for the pool's nodes. They override the cluster's.
         """
         return pulumi.get(self, "labels")
 
@@ -1475,7 +1475,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def machines(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['MachineArgs']]]]:
         """
-        Bare metal or another cloud's servers, by node name.
+        Existing hosts, such as bare metal or another cloud's servers, by node name.
         """
         return pulumi.get(self, "machines")
 
@@ -1487,7 +1487,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def platform(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+        For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         """
         return pulumi.get(self, "platform")
 
@@ -1499,7 +1499,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def pods(self) -> pulumi.Input[Optional['PodsArgs']]:
         """
-        Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+        Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
         """
         return pulumi.get(self, "pods")
 
@@ -1511,7 +1511,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def schematic(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+        The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
         """
         return pulumi.get(self, "schematic")
 
@@ -1523,7 +1523,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="secureBoot")
     def secure_boot(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
         """
         return pulumi.get(self, "secure_boot")
 
@@ -1535,7 +1535,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="securityGroups")
     def security_groups(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+        Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
         """
         return pulumi.get(self, "security_groups")
 
@@ -1547,7 +1547,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def taints(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+        Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
         """
         return pulumi.get(self, "taints")
 
@@ -1559,7 +1559,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="talosVersion")
     def talos_version(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Keeps this pool on another Talos release than `talos.version`.
+        The Talos release of this pool. By default `talos.version`.
         """
         return pulumi.get(self, "talos_version")
 
@@ -1571,7 +1571,7 @@ class ControlPlaneArgs:
     @pulumi.getter(name="userData")
     def user_data(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether new servers get their config as user data, and not over the Talos API. By default only with `exposeKeysInUserData`, which `true` needs too.
+        Send new servers their machine config as user data, and not over the Talos API. `true` requires `exposeKeysInUserData`. By default it is on only with that input.
         """
         return pulumi.get(self, "user_data")
 
@@ -1583,7 +1583,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def vip(self) -> pulumi.Input[Optional['VipArgs']]:
         """
-        The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+        A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
         """
         return pulumi.get(self, "vip")
 
@@ -1595,7 +1595,7 @@ class ControlPlaneArgs:
     @pulumi.getter
     def zones(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Availability zones, taken in turn. By default Nova chooses.
+        Availability zones, which are assigned to the servers in turn. By default Nova chooses.
         """
         return pulumi.get(self, "zones")
 
@@ -1606,15 +1606,15 @@ class ControlPlaneArgs:
 
 class DataVolumeArgsDict(TypedDict):
     """
-    A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it.
+    A Cinder volume for each server, which survives a rebuild. Talostack neither formats nor mounts it.
     """
     size_gb: pulumi.Input[_builtins.int]
     """
-    The size in GiB. It can grow.
+    The size in GiB. You can raise it later.
     """
     retain: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
+    Keep the volume when you remove its entry or its node, or destroy the cluster. `talostack sweep` then lists it. Default: `true`.
     """
     type: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -1628,10 +1628,10 @@ class DataVolumeArgs:
                  retain: pulumi.Input[Optional[_builtins.bool]] = None,
                  type: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it.
+        A Cinder volume for each server, which survives a rebuild. Talostack neither formats nor mounts it.
 
-        :param pulumi.Input[_builtins.int] size_gb: The size in GiB. It can grow.
-        :param pulumi.Input[_builtins.bool] retain: Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
+        :param pulumi.Input[_builtins.int] size_gb: The size in GiB. You can raise it later.
+        :param pulumi.Input[_builtins.bool] retain: Keep the volume when you remove its entry or its node, or destroy the cluster. `talostack sweep` then lists it. Default: `true`.
         :param pulumi.Input[_builtins.str] type: The Cinder volume type.
         """
         pulumi.set(__self__, "size_gb", size_gb)
@@ -1644,7 +1644,7 @@ class DataVolumeArgs:
     @pulumi.getter(name="sizeGb")
     def size_gb(self) -> pulumi.Input[_builtins.int]:
         """
-        The size in GiB. It can grow.
+        The size in GiB. You can raise it later.
         """
         return pulumi.get(self, "size_gb")
 
@@ -1656,7 +1656,7 @@ class DataVolumeArgs:
     @pulumi.getter
     def retain(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then. Default: `true`.
+        Keep the volume when you remove its entry or its node, or destroy the cluster. `talostack sweep` then lists it. Default: `true`.
         """
         return pulumi.get(self, "retain")
 
@@ -1679,31 +1679,31 @@ class DataVolumeArgs:
 
 class DiskSelectorArgsDict(TypedDict):
     """
-    Picks a disk by what `talosctl get disks --insecure` shows. Texts may hold `*`.
+    Selects a disk by the properties that `talosctl get disks --insecure` shows. In a text value, `*` matches anything.
     """
     bus_path: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The path on the bus.
+    The disk's path on its bus.
     """
     model: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The model's name.
+    The disk's model name.
     """
     serial: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The serial number.
+    The disk's serial number.
     """
     size: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A size, or a bound such as `>= 1TB`.
+    The disk's size, or a bound such as `>= 1TB`.
     """
     type: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    `ssd`, `hdd`, `nvme` or `sd`.
+    The disk's type: `ssd`, `hdd`, `nvme` or `sd`.
     """
     wwid: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The world-wide id.
+    The disk's World Wide Identifier.
     """
 
 @pulumi.input_type
@@ -1716,14 +1716,14 @@ class DiskSelectorArgs:
                  type: pulumi.Input[Optional[_builtins.str]] = None,
                  wwid: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        Picks a disk by what `talosctl get disks --insecure` shows. Texts may hold `*`.
+        Selects a disk by the properties that `talosctl get disks --insecure` shows. In a text value, `*` matches anything.
 
-        :param pulumi.Input[_builtins.str] bus_path: The path on the bus.
-        :param pulumi.Input[_builtins.str] model: The model's name.
-        :param pulumi.Input[_builtins.str] serial: The serial number.
-        :param pulumi.Input[_builtins.str] size: A size, or a bound such as `>= 1TB`.
-        :param pulumi.Input[_builtins.str] type: `ssd`, `hdd`, `nvme` or `sd`.
-        :param pulumi.Input[_builtins.str] wwid: The world-wide id.
+        :param pulumi.Input[_builtins.str] bus_path: The disk's path on its bus.
+        :param pulumi.Input[_builtins.str] model: The disk's model name.
+        :param pulumi.Input[_builtins.str] serial: The disk's serial number.
+        :param pulumi.Input[_builtins.str] size: The disk's size, or a bound such as `>= 1TB`.
+        :param pulumi.Input[_builtins.str] type: The disk's type: `ssd`, `hdd`, `nvme` or `sd`.
+        :param pulumi.Input[_builtins.str] wwid: The disk's World Wide Identifier.
         """
         if bus_path is not None:
             pulumi.set(__self__, "bus_path", bus_path)
@@ -1742,7 +1742,7 @@ class DiskSelectorArgs:
     @pulumi.getter(name="busPath")
     def bus_path(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The path on the bus.
+        The disk's path on its bus.
         """
         return pulumi.get(self, "bus_path")
 
@@ -1754,7 +1754,7 @@ class DiskSelectorArgs:
     @pulumi.getter
     def model(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The model's name.
+        The disk's model name.
         """
         return pulumi.get(self, "model")
 
@@ -1766,7 +1766,7 @@ class DiskSelectorArgs:
     @pulumi.getter
     def serial(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The serial number.
+        The disk's serial number.
         """
         return pulumi.get(self, "serial")
 
@@ -1778,7 +1778,7 @@ class DiskSelectorArgs:
     @pulumi.getter
     def size(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A size, or a bound such as `>= 1TB`.
+        The disk's size, or a bound such as `>= 1TB`.
         """
         return pulumi.get(self, "size")
 
@@ -1790,7 +1790,7 @@ class DiskSelectorArgs:
     @pulumi.getter
     def type(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        `ssd`, `hdd`, `nvme` or `sd`.
+        The disk's type: `ssd`, `hdd`, `nvme` or `sd`.
         """
         return pulumi.get(self, "type")
 
@@ -1802,7 +1802,7 @@ class DiskSelectorArgs:
     @pulumi.getter
     def wwid(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The world-wide id.
+        The disk's World Wide Identifier.
         """
         return pulumi.get(self, "wwid")
 
@@ -1813,7 +1813,7 @@ class DiskSelectorArgs:
 
 class EphemeralDiskArgsDict(TypedDict):
     """
-    Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+    Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
     """
     size_gb: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -1821,11 +1821,11 @@ class EphemeralDiskArgsDict(TypedDict):
     """
     source: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server. Default: `flavor`.
+    `flavor` for the flavor's second disk, or `volume` for a Cinder volume that is deleted with its server. Default: `flavor`.
     """
     switch_by: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot. Default: `rebuild`.
+    How an existing node moves to the flavor's disk: `rebuild` replaces the server, and `wipe` erases its old EPHEMERAL volume and reboots it once. Default: `rebuild`.
     """
     type: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -1840,11 +1840,11 @@ class EphemeralDiskArgs:
                  switch_by: pulumi.Input[Optional[_builtins.str]] = None,
                  type: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+        Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 
         :param pulumi.Input[_builtins.int] size_gb: The volume's size in GiB.
-        :param pulumi.Input[_builtins.str] source: The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server. Default: `flavor`.
-        :param pulumi.Input[_builtins.str] switch_by: How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot. Default: `rebuild`.
+        :param pulumi.Input[_builtins.str] source: `flavor` for the flavor's second disk, or `volume` for a Cinder volume that is deleted with its server. Default: `flavor`.
+        :param pulumi.Input[_builtins.str] switch_by: How an existing node moves to the flavor's disk: `rebuild` replaces the server, and `wipe` erases its old EPHEMERAL volume and reboots it once. Default: `rebuild`.
         :param pulumi.Input[_builtins.str] type: The Cinder volume type.
         """
         if size_gb is not None:
@@ -1872,7 +1872,7 @@ class EphemeralDiskArgs:
     @pulumi.getter
     def source(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server. Default: `flavor`.
+        `flavor` for the flavor's second disk, or `volume` for a Cinder volume that is deleted with its server. Default: `flavor`.
         """
         return pulumi.get(self, "source")
 
@@ -1884,7 +1884,7 @@ class EphemeralDiskArgs:
     @pulumi.getter(name="switchBy")
     def switch_by(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot. Default: `rebuild`.
+        How an existing node moves to the flavor's disk: `rebuild` replaces the server, and `wipe` erases its old EPHEMERAL volume and reboots it once. Default: `rebuild`.
         """
         return pulumi.get(self, "switch_by")
 
@@ -1907,27 +1907,27 @@ class EphemeralDiskArgs:
 
 class ExtraNetworkArgsDict(TypedDict):
     """
-    An existing network, on which each server gets a further port.
+    An existing network, on which each server gets another port.
     """
     network: pulumi.Input[_builtins.str]
     """
-    Its name or id.
+    The network's name or id.
     """
     address_pairs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    More addresses or ranges that the nodes may use there.
+    More addresses or ranges that the servers may use on this network.
     """
     port_security: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether Neutron filters the ports' traffic at all. By default as the network says.
+    Whether Neutron filters the ports' traffic at all. By default the network's own setting applies.
     """
     security_groups: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Security groups for the ports, by name or id, beside the one that lets the nodes reach each other.
+    Security groups for the ports, by name or id, in addition to the one that lets the nodes reach each other.
     """
     subnet: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    One of its subnets, by name or id. Needed if it has several IPv4 subnets.
+    The subnet to use, by name or id. Required if the network has several IPv4 subnets.
     """
 
 @pulumi.input_type
@@ -1939,13 +1939,13 @@ class ExtraNetworkArgs:
                  security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  subnet: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        An existing network, on which each server gets a further port.
+        An existing network, on which each server gets another port.
 
-        :param pulumi.Input[_builtins.str] network: Its name or id.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the nodes may use there.
-        :param pulumi.Input[_builtins.bool] port_security: Whether Neutron filters the ports' traffic at all. By default as the network says.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Security groups for the ports, by name or id, beside the one that lets the nodes reach each other.
-        :param pulumi.Input[_builtins.str] subnet: One of its subnets, by name or id. Needed if it has several IPv4 subnets.
+        :param pulumi.Input[_builtins.str] network: The network's name or id.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the servers may use on this network.
+        :param pulumi.Input[_builtins.bool] port_security: Whether Neutron filters the ports' traffic at all. By default the network's own setting applies.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Security groups for the ports, by name or id, in addition to the one that lets the nodes reach each other.
+        :param pulumi.Input[_builtins.str] subnet: The subnet to use, by name or id. Required if the network has several IPv4 subnets.
         """
         pulumi.set(__self__, "network", network)
         if address_pairs is not None:
@@ -1961,7 +1961,7 @@ class ExtraNetworkArgs:
     @pulumi.getter
     def network(self) -> pulumi.Input[_builtins.str]:
         """
-        Its name or id.
+        The network's name or id.
         """
         return pulumi.get(self, "network")
 
@@ -1973,7 +1973,7 @@ class ExtraNetworkArgs:
     @pulumi.getter(name="addressPairs")
     def address_pairs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        More addresses or ranges that the nodes may use there.
+        More addresses or ranges that the servers may use on this network.
         """
         return pulumi.get(self, "address_pairs")
 
@@ -1985,7 +1985,7 @@ class ExtraNetworkArgs:
     @pulumi.getter(name="portSecurity")
     def port_security(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether Neutron filters the ports' traffic at all. By default as the network says.
+        Whether Neutron filters the ports' traffic at all. By default the network's own setting applies.
         """
         return pulumi.get(self, "port_security")
 
@@ -1997,7 +1997,7 @@ class ExtraNetworkArgs:
     @pulumi.getter(name="securityGroups")
     def security_groups(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Security groups for the ports, by name or id, beside the one that lets the nodes reach each other.
+        Security groups for the ports, by name or id, in addition to the one that lets the nodes reach each other.
         """
         return pulumi.get(self, "security_groups")
 
@@ -2009,7 +2009,7 @@ class ExtraNetworkArgs:
     @pulumi.getter
     def subnet(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        One of its subnets, by name or id. Needed if it has several IPv4 subnets.
+        The subnet to use, by name or id. Required if the network has several IPv4 subnets.
         """
         return pulumi.get(self, "subnet")
 
@@ -2202,7 +2202,7 @@ class HubArgs:
 
 class ImageArgsDict(TypedDict):
     """
-    The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+    The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
     """
     name: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -2219,7 +2219,7 @@ class ImageArgs:
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  properties: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None):
         """
-        The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+        The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
 
         :param pulumi.Input[_builtins.str] name: A Talos image of your own, by name or id.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] properties: Glance properties for an image that Talostack uploads, such as `hw_disk_bus`.
@@ -2256,15 +2256,15 @@ class ImageArgs:
 
 class KubeletsArgsDict(TypedDict):
     """
-    The pool's part of Kubernetes.
+    The Kubernetes settings of the pool's nodes.
     """
     version: pulumi.Input[_builtins.str]
     """
-    The kubelets' release: of the control plane's minor, or up to three before it.
+    The Kubernetes release of the kubelets. Its minor version must be the control plane's, or at most three older.
     """
     image_max_age: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The kubelet removes container images that have been unused this long. By default as in the cluster.
+    How long a container image may stay unused before the kubelet removes it. By default as in the cluster.
     """
 
 @pulumi.input_type
@@ -2273,10 +2273,10 @@ class KubeletsArgs:
                  version: pulumi.Input[_builtins.str],
                  image_max_age: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        The pool's part of Kubernetes.
+        The Kubernetes settings of the pool's nodes.
 
-        :param pulumi.Input[_builtins.str] version: The kubelets' release: of the control plane's minor, or up to three before it.
-        :param pulumi.Input[_builtins.str] image_max_age: The kubelet removes container images that have been unused this long. By default as in the cluster.
+        :param pulumi.Input[_builtins.str] version: The Kubernetes release of the kubelets. Its minor version must be the control plane's, or at most three older.
+        :param pulumi.Input[_builtins.str] image_max_age: How long a container image may stay unused before the kubelet removes it. By default as in the cluster.
         """
         pulumi.set(__self__, "version", version)
         if image_max_age is not None:
@@ -2286,7 +2286,7 @@ class KubeletsArgs:
     @pulumi.getter
     def version(self) -> pulumi.Input[_builtins.str]:
         """
-        The kubelets' release: of the control plane's minor, or up to three before it.
+        The Kubernetes release of the kubelets. Its minor version must be the control plane's, or at most three older.
         """
         return pulumi.get(self, "version")
 
@@ -2298,7 +2298,7 @@ class KubeletsArgs:
     @pulumi.getter(name="imageMaxAge")
     def image_max_age(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The kubelet removes container images that have been unused this long. By default as in the cluster.
+        How long a container image may stay unused before the kubelet removes it. By default as in the cluster.
         """
         return pulumi.get(self, "image_max_age")
 
@@ -2313,27 +2313,27 @@ class KubernetesArgsDict(TypedDict):
     """
     version: pulumi.Input[_builtins.str]
     """
-    The Kubernetes release.
+    The Kubernetes release, such as `1.34.3`.
     """
     cert_sans: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    More names for the API server's certificate.
+    More host names and addresses for the API server's certificate.
     """
     cni: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for Ready nodes. Default: `flannel`.
+    The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to become Ready. Default: `flannel`.
     """
     endpoint: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Your own name for the API, such as `api.example.com`, with an optional port. It goes in the certificate and the kubeconfig; point it at the `apiAddress` output. Control planes on `machines` without a `vip` use it themselves, and it is then fixed at creation.
+    Your own DNS name for the Kubernetes API, such as `api.example.com`, with an optional port. Talostack puts it in the certificate and the kubeconfig; you point it at the output `apiAddress`. If the control planes are `machines` without a `vip`, the nodes also use it, and it is fixed at creation.
     """
     external_cloud_provider: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Leave nodes for a cloud controller manager to initialise. Until it runs, they carry its taint. Default: `false`.
+    Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node. Default: `false`.
     """
     image_max_age: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The kubelet removes container images that have been unused this long, such as `7d`.
+    How long a container image may stay unused before the kubelet removes it, such as `7d`.
     """
     kube_proxy: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
@@ -2341,15 +2341,15 @@ class KubernetesArgsDict(TypedDict):
     """
     pod_cidrs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+    The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
     """
     schedule_on_control_planes: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
+    Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
     """
     service_cidrs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+    The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
     """
 
 @pulumi.input_type
@@ -2368,16 +2368,16 @@ class KubernetesArgs:
         """
         Kubernetes: its version, its networks and its API.
 
-        :param pulumi.Input[_builtins.str] version: The Kubernetes release.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] cert_sans: More names for the API server's certificate.
-        :param pulumi.Input[_builtins.str] cni: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for Ready nodes. Default: `flannel`.
-        :param pulumi.Input[_builtins.str] endpoint: Your own name for the API, such as `api.example.com`, with an optional port. It goes in the certificate and the kubeconfig; point it at the `apiAddress` output. Control planes on `machines` without a `vip` use it themselves, and it is then fixed at creation.
-        :param pulumi.Input[_builtins.bool] external_cloud_provider: Leave nodes for a cloud controller manager to initialise. Until it runs, they carry its taint. Default: `false`.
-        :param pulumi.Input[_builtins.str] image_max_age: The kubelet removes container images that have been unused this long, such as `7d`.
+        :param pulumi.Input[_builtins.str] version: The Kubernetes release, such as `1.34.3`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] cert_sans: More host names and addresses for the API server's certificate.
+        :param pulumi.Input[_builtins.str] cni: The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to become Ready. Default: `flannel`.
+        :param pulumi.Input[_builtins.str] endpoint: Your own DNS name for the Kubernetes API, such as `api.example.com`, with an optional port. Talostack puts it in the certificate and the kubeconfig; you point it at the output `apiAddress`. If the control planes are `machines` without a `vip`, the nodes also use it, and it is fixed at creation.
+        :param pulumi.Input[_builtins.bool] external_cloud_provider: Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node. Default: `false`.
+        :param pulumi.Input[_builtins.str] image_max_age: How long a container image may stay unused before the kubelet removes it, such as `7d`.
         :param pulumi.Input[_builtins.bool] kube_proxy: Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] pod_cidrs: The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
-        :param pulumi.Input[_builtins.bool] schedule_on_control_planes: Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] service_cidrs: The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] pod_cidrs: The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+        :param pulumi.Input[_builtins.bool] schedule_on_control_planes: Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] service_cidrs: The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
         """
         pulumi.set(__self__, "version", version)
         if cert_sans is not None:
@@ -2403,7 +2403,7 @@ class KubernetesArgs:
     @pulumi.getter
     def version(self) -> pulumi.Input[_builtins.str]:
         """
-        The Kubernetes release.
+        The Kubernetes release, such as `1.34.3`.
         """
         return pulumi.get(self, "version")
 
@@ -2415,7 +2415,7 @@ class KubernetesArgs:
     @pulumi.getter(name="certSans")
     def cert_sans(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        More names for the API server's certificate.
+        More host names and addresses for the API server's certificate.
         """
         return pulumi.get(self, "cert_sans")
 
@@ -2427,7 +2427,7 @@ class KubernetesArgs:
     @pulumi.getter
     def cni(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for Ready nodes. Default: `flannel`.
+        The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to become Ready. Default: `flannel`.
         """
         return pulumi.get(self, "cni")
 
@@ -2439,7 +2439,7 @@ class KubernetesArgs:
     @pulumi.getter
     def endpoint(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Your own name for the API, such as `api.example.com`, with an optional port. It goes in the certificate and the kubeconfig; point it at the `apiAddress` output. Control planes on `machines` without a `vip` use it themselves, and it is then fixed at creation.
+        Your own DNS name for the Kubernetes API, such as `api.example.com`, with an optional port. Talostack puts it in the certificate and the kubeconfig; you point it at the output `apiAddress`. If the control planes are `machines` without a `vip`, the nodes also use it, and it is fixed at creation.
         """
         return pulumi.get(self, "endpoint")
 
@@ -2451,7 +2451,7 @@ class KubernetesArgs:
     @pulumi.getter(name="externalCloudProvider")
     def external_cloud_provider(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Leave nodes for a cloud controller manager to initialise. Until it runs, they carry its taint. Default: `false`.
+        Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node. Default: `false`.
         """
         return pulumi.get(self, "external_cloud_provider")
 
@@ -2463,7 +2463,7 @@ class KubernetesArgs:
     @pulumi.getter(name="imageMaxAge")
     def image_max_age(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The kubelet removes container images that have been unused this long, such as `7d`.
+        How long a container image may stay unused before the kubelet removes it, such as `7d`.
         """
         return pulumi.get(self, "image_max_age")
 
@@ -2487,7 +2487,7 @@ class KubernetesArgs:
     @pulumi.getter(name="podCidrs")
     def pod_cidrs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The pods' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+        The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
         """
         return pulumi.get(self, "pod_cidrs")
 
@@ -2499,7 +2499,7 @@ class KubernetesArgs:
     @pulumi.getter(name="scheduleOnControlPlanes")
     def schedule_on_control_planes(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Let workloads run on the control planes, as a cluster without workers needs. Default: `false`.
+        Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
         """
         return pulumi.get(self, "schedule_on_control_planes")
 
@@ -2511,7 +2511,7 @@ class KubernetesArgs:
     @pulumi.getter(name="serviceCidrs")
     def service_cidrs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The services' range. A new cluster takes only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+        The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
         """
         return pulumi.get(self, "service_cidrs")
 
@@ -2522,7 +2522,7 @@ class KubernetesArgs:
 
 class LoadBalancerArgsDict(TypedDict):
     """
-    An Octavia load balancer holds the address, instead of a node.
+    Puts the address on an Octavia load balancer, and not on a node.
     """
     flavor: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -2539,7 +2539,7 @@ class LoadBalancerArgs:
                  flavor: pulumi.Input[Optional[_builtins.str]] = None,
                  provider: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        An Octavia load balancer holds the address, instead of a node.
+        Puts the address on an Octavia load balancer, and not on a node.
 
         :param pulumi.Input[_builtins.str] flavor: An Octavia flavor, by name or id.
         :param pulumi.Input[_builtins.str] provider: Octavia's provider, such as `amphora` or `ovn`. Default: `amphora`.
@@ -2576,35 +2576,35 @@ class LoadBalancerArgs:
 
 class MachineArgsDict(TypedDict):
     """
-    A host that waits in Talos's maintenance mode, or a node to adopt. Its key is its node's name.
+    A host that is waiting in Talos's maintenance mode, or a node to adopt. Its key in `machines` is the node's name.
     """
     address: pulumi.Input[_builtins.str]
     """
-    Where it answers, before and after it has its config. Pulumi and the other nodes must reach it.
+    The machine's IPv4 address, which must be the same before and after it gets its config. Pulumi and the other nodes must be able to reach it.
     """
     cert_fingerprint: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    What its console shows in maintenance mode. With it, the config goes to no one else. It changes at each boot, and is used only until the machine has its config.
+    The certificate fingerprint that the machine's console shows in maintenance mode. If you set it, Talostack sends the config only to a machine with this certificate. The fingerprint changes at each boot, and is used only until the machine has its config.
     """
     config: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A whole machine config for this machine, in place of the generated one.
+    A complete machine config for this machine. It replaces the generated config, and the patches of the cluster and the pool.
     """
     config_patches: NotRequired[pulumi.Input[Optional[Sequence[Any]]]]
     """
-    Patches for this machine, applied after the pool's.
+    Machine config patches for this machine, which are applied after the pool's.
     """
     install_disk: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The disk that Talos is installed on, and that is erased for it. It counts at the first installation only.
+    The disk on which to install Talos. The installation erases it. It has an effect only at the first installation.
     """
     install_disk_selector: NotRequired[pulumi.Input[Optional['DiskSelectorArgsDict']]]
     """
-    The same disk by its properties, for hosts whose device names vary.
+    Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
     """
     uuid: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Its SMBIOS UUID. With it, any other machine at the address is refused.
+    The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
     """
 
 @pulumi.input_type
@@ -2618,15 +2618,15 @@ class MachineArgs:
                  install_disk_selector: pulumi.Input[Optional['DiskSelectorArgs']] = None,
                  uuid: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        A host that waits in Talos's maintenance mode, or a node to adopt. Its key is its node's name.
+        A host that is waiting in Talos's maintenance mode, or a node to adopt. Its key in `machines` is the node's name.
 
-        :param pulumi.Input[_builtins.str] address: Where it answers, before and after it has its config. Pulumi and the other nodes must reach it.
-        :param pulumi.Input[_builtins.str] cert_fingerprint: What its console shows in maintenance mode. With it, the config goes to no one else. It changes at each boot, and is used only until the machine has its config.
-        :param pulumi.Input[_builtins.str] config: A whole machine config for this machine, in place of the generated one.
-        :param pulumi.Input[Sequence[Any]] config_patches: Patches for this machine, applied after the pool's.
-        :param pulumi.Input[_builtins.str] install_disk: The disk that Talos is installed on, and that is erased for it. It counts at the first installation only.
-        :param pulumi.Input['DiskSelectorArgs'] install_disk_selector: The same disk by its properties, for hosts whose device names vary.
-        :param pulumi.Input[_builtins.str] uuid: Its SMBIOS UUID. With it, any other machine at the address is refused.
+        :param pulumi.Input[_builtins.str] address: The machine's IPv4 address, which must be the same before and after it gets its config. Pulumi and the other nodes must be able to reach it.
+        :param pulumi.Input[_builtins.str] cert_fingerprint: The certificate fingerprint that the machine's console shows in maintenance mode. If you set it, Talostack sends the config only to a machine with this certificate. The fingerprint changes at each boot, and is used only until the machine has its config.
+        :param pulumi.Input[_builtins.str] config: A complete machine config for this machine. It replaces the generated config, and the patches of the cluster and the pool.
+        :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this machine, which are applied after the pool's.
+        :param pulumi.Input[_builtins.str] install_disk: The disk on which to install Talos. The installation erases it. It has an effect only at the first installation.
+        :param pulumi.Input['DiskSelectorArgs'] install_disk_selector: Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
+        :param pulumi.Input[_builtins.str] uuid: The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
         """
         pulumi.set(__self__, "address", address)
         if cert_fingerprint is not None:
@@ -2646,7 +2646,7 @@ class MachineArgs:
     @pulumi.getter
     def address(self) -> pulumi.Input[_builtins.str]:
         """
-        Where it answers, before and after it has its config. Pulumi and the other nodes must reach it.
+        The machine's IPv4 address, which must be the same before and after it gets its config. Pulumi and the other nodes must be able to reach it.
         """
         return pulumi.get(self, "address")
 
@@ -2658,7 +2658,7 @@ class MachineArgs:
     @pulumi.getter(name="certFingerprint")
     def cert_fingerprint(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        What its console shows in maintenance mode. With it, the config goes to no one else. It changes at each boot, and is used only until the machine has its config.
+        The certificate fingerprint that the machine's console shows in maintenance mode. If you set it, Talostack sends the config only to a machine with this certificate. The fingerprint changes at each boot, and is used only until the machine has its config.
         """
         return pulumi.get(self, "cert_fingerprint")
 
@@ -2670,7 +2670,7 @@ class MachineArgs:
     @pulumi.getter
     def config(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A whole machine config for this machine, in place of the generated one.
+        A complete machine config for this machine. It replaces the generated config, and the patches of the cluster and the pool.
         """
         return pulumi.get(self, "config")
 
@@ -2682,7 +2682,7 @@ class MachineArgs:
     @pulumi.getter(name="configPatches")
     def config_patches(self) -> pulumi.Input[Optional[Sequence[Any]]]:
         """
-        Patches for this machine, applied after the pool's.
+        Machine config patches for this machine, which are applied after the pool's.
         """
         return pulumi.get(self, "config_patches")
 
@@ -2694,7 +2694,7 @@ class MachineArgs:
     @pulumi.getter(name="installDisk")
     def install_disk(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The disk that Talos is installed on, and that is erased for it. It counts at the first installation only.
+        The disk on which to install Talos. The installation erases it. It has an effect only at the first installation.
         """
         return pulumi.get(self, "install_disk")
 
@@ -2706,7 +2706,7 @@ class MachineArgs:
     @pulumi.getter(name="installDiskSelector")
     def install_disk_selector(self) -> pulumi.Input[Optional['DiskSelectorArgs']]:
         """
-        The same disk by its properties, for hosts whose device names vary.
+        Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
         """
         return pulumi.get(self, "install_disk_selector")
 
@@ -2718,7 +2718,7 @@ class MachineArgs:
     @pulumi.getter
     def uuid(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its SMBIOS UUID. With it, any other machine at the address is refused.
+        The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
         """
         return pulumi.get(self, "uuid")
 
@@ -2729,11 +2729,11 @@ class MachineArgs:
 
 class NetworkArgsDict(TypedDict):
     """
-    The nodes' network. What is not named here is made. Fixed at creation.
+    The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
     """
     cidr: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The range of the new subnet, by default 10.0.0.0/24. On an existing network it picks the subnet.
+    The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
     """
     name: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -2741,7 +2741,7 @@ class NetworkArgsDict(TypedDict):
     """
     router: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    An existing router, by name or id, for the new subnet. An existing subnet must already have one.
+    An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
     """
     subnet: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -2756,11 +2756,11 @@ class NetworkArgs:
                  router: pulumi.Input[Optional[_builtins.str]] = None,
                  subnet: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        The nodes' network. What is not named here is made. Fixed at creation.
+        The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
 
-        :param pulumi.Input[_builtins.str] cidr: The range of the new subnet, by default 10.0.0.0/24. On an existing network it picks the subnet.
+        :param pulumi.Input[_builtins.str] cidr: The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
         :param pulumi.Input[_builtins.str] name: An existing network, by name or id.
-        :param pulumi.Input[_builtins.str] router: An existing router, by name or id, for the new subnet. An existing subnet must already have one.
+        :param pulumi.Input[_builtins.str] router: An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
         :param pulumi.Input[_builtins.str] subnet: An existing subnet, by name or id.
         """
         if cidr is not None:
@@ -2776,7 +2776,7 @@ class NetworkArgs:
     @pulumi.getter
     def cidr(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The range of the new subnet, by default 10.0.0.0/24. On an existing network it picks the subnet.
+        The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
         """
         return pulumi.get(self, "cidr")
 
@@ -2800,7 +2800,7 @@ class NetworkArgs:
     @pulumi.getter
     def router(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        An existing router, by name or id, for the new subnet. An existing subnet must already have one.
+        An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
         """
         return pulumi.get(self, "router")
 
@@ -2827,15 +2827,15 @@ class NodeOverrideArgsDict(TypedDict):
     """
     config: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A whole machine config for this node, in place of the generated one.
+    A complete machine config for this node. It replaces the generated config, and the patches of the cluster and the pool.
     """
     config_patches: NotRequired[pulumi.Input[Optional[Sequence[Any]]]]
     """
-    Patches for this node, applied last.
+    Machine config patches for this node, which are applied last.
     """
     generation: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    Any new number rebuilds the node under the same name. Default: `0`.
+    Change this number to rebuild the node under the same name. Default: `0`.
     """
     hold: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
@@ -2843,15 +2843,15 @@ class NodeOverrideArgsDict(TypedDict):
     """
     labels: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
-    Node labels. They win over the pool's.
+    Kubernetes labels for this node. They override the pool's.
     """
     retired: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Skip this name when counting, so that the pool's next number takes its place. Default: `false`.
+    Remove this node and stop using its name. In a pool with a `count`, a node with the next free number takes its place. Default: `false`.
     """
     taints: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
-    Node taints. They win over the pool's.
+    Kubernetes taints for this node. They override the pool's.
     """
 
 @pulumi.input_type
@@ -2867,13 +2867,13 @@ class NodeOverrideArgs:
         """
         Settings for one node.
 
-        :param pulumi.Input[_builtins.str] config: A whole machine config for this node, in place of the generated one.
-        :param pulumi.Input[Sequence[Any]] config_patches: Patches for this node, applied last.
-        :param pulumi.Input[_builtins.int] generation: Any new number rebuilds the node under the same name. Default: `0`.
+        :param pulumi.Input[_builtins.str] config: A complete machine config for this node. It replaces the generated config, and the patches of the cluster and the pool.
+        :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this node, which are applied last.
+        :param pulumi.Input[_builtins.int] generation: Change this number to rebuild the node under the same name. Default: `0`.
         :param pulumi.Input[_builtins.bool] hold: Do nothing disruptive to this node: no reboot, upgrade, resize, rebuild or removal. Default: `false`.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Node labels. They win over the pool's.
-        :param pulumi.Input[_builtins.bool] retired: Skip this name when counting, so that the pool's next number takes its place. Default: `false`.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints. They win over the pool's.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for this node. They override the pool's.
+        :param pulumi.Input[_builtins.bool] retired: Remove this node and stop using its name. In a pool with a `count`, a node with the next free number takes its place. Default: `false`.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Kubernetes taints for this node. They override the pool's.
         """
         if config is not None:
             pulumi.set(__self__, "config", config)
@@ -2894,7 +2894,7 @@ class NodeOverrideArgs:
     @pulumi.getter
     def config(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A whole machine config for this node, in place of the generated one.
+        A complete machine config for this node. It replaces the generated config, and the patches of the cluster and the pool.
         """
         return pulumi.get(self, "config")
 
@@ -2906,7 +2906,7 @@ class NodeOverrideArgs:
     @pulumi.getter(name="configPatches")
     def config_patches(self) -> pulumi.Input[Optional[Sequence[Any]]]:
         """
-        Patches for this node, applied last.
+        Machine config patches for this node, which are applied last.
         """
         return pulumi.get(self, "config_patches")
 
@@ -2918,7 +2918,7 @@ class NodeOverrideArgs:
     @pulumi.getter
     def generation(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        Any new number rebuilds the node under the same name. Default: `0`.
+        Change this number to rebuild the node under the same name. Default: `0`.
         """
         return pulumi.get(self, "generation")
 
@@ -2942,7 +2942,7 @@ class NodeOverrideArgs:
     @pulumi.getter
     def labels(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Node labels. They win over the pool's.
+        Kubernetes labels for this node. They override the pool's.
         """
         return pulumi.get(self, "labels")
 
@@ -2954,7 +2954,7 @@ class NodeOverrideArgs:
     @pulumi.getter
     def retired(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Skip this name when counting, so that the pool's next number takes its place. Default: `false`.
+        Remove this node and stop using its name. In a pool with a `count`, a node with the next free number takes its place. Default: `false`.
         """
         return pulumi.get(self, "retired")
 
@@ -2966,7 +2966,7 @@ class NodeOverrideArgs:
     @pulumi.getter
     def taints(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Node taints. They win over the pool's.
+        Kubernetes taints for this node. They override the pool's.
         """
         return pulumi.get(self, "taints")
 
@@ -2977,43 +2977,43 @@ class NodeOverrideArgs:
 
 class OpenStackArgsDict(TypedDict):
     """
-    The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+    The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
     """
     allow: NotRequired[pulumi.Input[Optional['AllowArgsDict']]]
     """
-    Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+    The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
     """
     api: NotRequired[pulumi.Input[Optional['SharedAddressArgsDict']]]
     """
-    The Kubernetes API's address, which one control plane holds at a time, or a load balancer. Fixed at creation.
+    The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
     """
     config_drive: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Hand new servers their config on a config drive, so that they do not need the metadata service. Default: `true`.
+    Give new servers their machine config on a config drive, so that they do not need the metadata service. Default: `true`.
     """
     external_network: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The network of the router's gateway and the floating IPs, by name or id. Leave it out when Pulumi runs on the nodes' network. Fixed at creation.
+    The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on the servers' network. Fixed at creation.
     """
     image: NotRequired[pulumi.Input[Optional['ImageArgsDict']]]
     """
-    The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+    The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
     """
     ingress: NotRequired[pulumi.Input[Optional['SharedAddressArgsDict']]]
     """
-    An address that any worker may hold, for MetalLB, Cilium or kube-vip to announce, or a load balancer.
+    An address for ingress traffic. MetalLB, Cilium or kube-vip announces it from a worker, or a load balancer holds it.
     """
     key_pair: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A key pair for new servers, for clouds that demand one. Talos has no SSH.
+    A key pair for new servers, for clouds that require one. Talos has no SSH, and does not use it.
     """
     network: NotRequired[pulumi.Input[Optional['NetworkArgsDict']]]
     """
-    The nodes' network. What is not named here is made. Fixed at creation.
+    The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
     """
     node_floating_ips: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Which nodes get a floating IP for the Talos API: `controlPlane`, the `first` control plane, or `none`. By default `controlPlane` if there is an `externalNetwork`. Workers are reached through these. Fixed at creation.
+    Which nodes get a floating IP for the Talos API: every control plane (`controlPlane`), only the `first` one, or `none`. Talostack reaches the workers through these nodes. By default `controlPlane` if there is an `externalNetwork`. Fixed at creation.
     """
 
 @pulumi.input_type
@@ -3029,17 +3029,17 @@ class OpenStackArgs:
                  network: pulumi.Input[Optional['NetworkArgs']] = None,
                  node_floating_ips: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+        The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 
-        :param pulumi.Input['AllowArgs'] allow: Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
-        :param pulumi.Input['SharedAddressArgs'] api: The Kubernetes API's address, which one control plane holds at a time, or a load balancer. Fixed at creation.
-        :param pulumi.Input[_builtins.bool] config_drive: Hand new servers their config on a config drive, so that they do not need the metadata service. Default: `true`.
-        :param pulumi.Input[_builtins.str] external_network: The network of the router's gateway and the floating IPs, by name or id. Leave it out when Pulumi runs on the nodes' network. Fixed at creation.
-        :param pulumi.Input['ImageArgs'] image: The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
-        :param pulumi.Input['SharedAddressArgs'] ingress: An address that any worker may hold, for MetalLB, Cilium or kube-vip to announce, or a load balancer.
-        :param pulumi.Input[_builtins.str] key_pair: A key pair for new servers, for clouds that demand one. Talos has no SSH.
-        :param pulumi.Input['NetworkArgs'] network: The nodes' network. What is not named here is made. Fixed at creation.
-        :param pulumi.Input[_builtins.str] node_floating_ips: Which nodes get a floating IP for the Talos API: `controlPlane`, the `first` control plane, or `none`. By default `controlPlane` if there is an `externalNetwork`. Workers are reached through these. Fixed at creation.
+        :param pulumi.Input['AllowArgs'] allow: The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+        :param pulumi.Input['SharedAddressArgs'] api: The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
+        :param pulumi.Input[_builtins.bool] config_drive: Give new servers their machine config on a config drive, so that they do not need the metadata service. Default: `true`.
+        :param pulumi.Input[_builtins.str] external_network: The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on the servers' network. Fixed at creation.
+        :param pulumi.Input['ImageArgs'] image: The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
+        :param pulumi.Input['SharedAddressArgs'] ingress: An address for ingress traffic. MetalLB, Cilium or kube-vip announces it from a worker, or a load balancer holds it.
+        :param pulumi.Input[_builtins.str] key_pair: A key pair for new servers, for clouds that require one. Talos has no SSH, and does not use it.
+        :param pulumi.Input['NetworkArgs'] network: The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
+        :param pulumi.Input[_builtins.str] node_floating_ips: Which nodes get a floating IP for the Talos API: every control plane (`controlPlane`), only the `first` one, or `none`. Talostack reaches the workers through these nodes. By default `controlPlane` if there is an `externalNetwork`. Fixed at creation.
         """
         if allow is not None:
             pulumi.set(__self__, "allow", allow)
@@ -3064,7 +3064,7 @@ class OpenStackArgs:
     @pulumi.getter
     def allow(self) -> pulumi.Input[Optional['AllowArgs']]:
         """
-        Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs.
+        The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
         """
         return pulumi.get(self, "allow")
 
@@ -3076,7 +3076,7 @@ class OpenStackArgs:
     @pulumi.getter
     def api(self) -> pulumi.Input[Optional['SharedAddressArgs']]:
         """
-        The Kubernetes API's address, which one control plane holds at a time, or a load balancer. Fixed at creation.
+        The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
         """
         return pulumi.get(self, "api")
 
@@ -3088,7 +3088,7 @@ class OpenStackArgs:
     @pulumi.getter(name="configDrive")
     def config_drive(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Hand new servers their config on a config drive, so that they do not need the metadata service. Default: `true`.
+        Give new servers their machine config on a config drive, so that they do not need the metadata service. Default: `true`.
         """
         return pulumi.get(self, "config_drive")
 
@@ -3100,7 +3100,7 @@ class OpenStackArgs:
     @pulumi.getter(name="externalNetwork")
     def external_network(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The network of the router's gateway and the floating IPs, by name or id. Leave it out when Pulumi runs on the nodes' network. Fixed at creation.
+        The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on the servers' network. Fixed at creation.
         """
         return pulumi.get(self, "external_network")
 
@@ -3112,7 +3112,7 @@ class OpenStackArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional['ImageArgs']]:
         """
-        The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+        The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
         """
         return pulumi.get(self, "image")
 
@@ -3124,7 +3124,7 @@ class OpenStackArgs:
     @pulumi.getter
     def ingress(self) -> pulumi.Input[Optional['SharedAddressArgs']]:
         """
-        An address that any worker may hold, for MetalLB, Cilium or kube-vip to announce, or a load balancer.
+        An address for ingress traffic. MetalLB, Cilium or kube-vip announces it from a worker, or a load balancer holds it.
         """
         return pulumi.get(self, "ingress")
 
@@ -3136,7 +3136,7 @@ class OpenStackArgs:
     @pulumi.getter(name="keyPair")
     def key_pair(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A key pair for new servers, for clouds that demand one. Talos has no SSH.
+        A key pair for new servers, for clouds that require one. Talos has no SSH, and does not use it.
         """
         return pulumi.get(self, "key_pair")
 
@@ -3148,7 +3148,7 @@ class OpenStackArgs:
     @pulumi.getter
     def network(self) -> pulumi.Input[Optional['NetworkArgs']]:
         """
-        The nodes' network. What is not named here is made. Fixed at creation.
+        The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
         """
         return pulumi.get(self, "network")
 
@@ -3160,7 +3160,7 @@ class OpenStackArgs:
     @pulumi.getter(name="nodeFloatingIps")
     def node_floating_ips(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Which nodes get a floating IP for the Talos API: `controlPlane`, the `first` control plane, or `none`. By default `controlPlane` if there is an `externalNetwork`. Workers are reached through these. Fixed at creation.
+        Which nodes get a floating IP for the Talos API: every control plane (`controlPlane`), only the `first` one, or `none`. Talostack reaches the workers through these nodes. By default `controlPlane` if there is an `externalNetwork`. Fixed at creation.
         """
         return pulumi.get(self, "node_floating_ips")
 
@@ -3171,23 +3171,23 @@ class OpenStackArgs:
 
 class PodsArgsDict(TypedDict):
     """
-    Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+    Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
     """
     namespace: pulumi.Input[_builtins.str]
     """
-    An existing namespace that admits privileged pods, the same for every pool. Fixed at creation.
+    An existing namespace in the host cluster that admits privileged pods. Every pool must use the same one. Fixed at creation.
     """
     allow: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
+    For control planes, the address ranges that may reach the load balancers. A new cluster with load balancers must set it. `0.0.0.0/0` allows everyone.
     """
     cpus: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    The cores that each pod requests. Default: `1`.
+    The number of CPU cores that each pod requests. Default: `1`.
     """
     image: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The image's repository. Its tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
+    The repository of Talos's container image. The tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
     """
     memory_gb: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -3195,19 +3195,19 @@ class PodsArgsDict(TypedDict):
     """
     node_selector: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
-    Labels of the host's nodes that may run the pods.
+    Run the pods only on nodes of the host cluster that have these labels.
     """
     service_annotations: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
-    For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer.
+    For control planes, annotations for the APIs' Services, such as those that request an internal load balancer.
     """
     service_type: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For control planes, how the APIs are reached: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host. Fixed at creation. Default: `LoadBalancer`.
+    For control planes, the type of the Services for the Talos and Kubernetes APIs: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host cluster. Fixed at creation. Default: `LoadBalancer`.
     """
     storage_class: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The volumes' StorageClass. By default the host cluster's. A change rebuilds the nodes.
+    The StorageClass of the nodes' volumes. By default the host cluster's default class. A change rebuilds the nodes.
     """
     storage_gb: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -3228,17 +3228,17 @@ class PodsArgs:
                  storage_class: pulumi.Input[Optional[_builtins.str]] = None,
                  storage_gb: pulumi.Input[Optional[_builtins.int]] = None):
         """
-        Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+        Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 
-        :param pulumi.Input[_builtins.str] namespace: An existing namespace that admits privileged pods, the same for every pool. Fixed at creation.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow: For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
-        :param pulumi.Input[_builtins.int] cpus: The cores that each pod requests. Default: `1`.
-        :param pulumi.Input[_builtins.str] image: The image's repository. Its tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
+        :param pulumi.Input[_builtins.str] namespace: An existing namespace in the host cluster that admits privileged pods. Every pool must use the same one. Fixed at creation.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow: For control planes, the address ranges that may reach the load balancers. A new cluster with load balancers must set it. `0.0.0.0/0` allows everyone.
+        :param pulumi.Input[_builtins.int] cpus: The number of CPU cores that each pod requests. Default: `1`.
+        :param pulumi.Input[_builtins.str] image: The repository of Talos's container image. The tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
         :param pulumi.Input[_builtins.int] memory_gb: The memory that each pod requests, in GiB. Default: `2`.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] node_selector: Labels of the host's nodes that may run the pods.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] service_annotations: For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer.
-        :param pulumi.Input[_builtins.str] service_type: For control planes, how the APIs are reached: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host. Fixed at creation. Default: `LoadBalancer`.
-        :param pulumi.Input[_builtins.str] storage_class: The volumes' StorageClass. By default the host cluster's. A change rebuilds the nodes.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] node_selector: Run the pods only on nodes of the host cluster that have these labels.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] service_annotations: For control planes, annotations for the APIs' Services, such as those that request an internal load balancer.
+        :param pulumi.Input[_builtins.str] service_type: For control planes, the type of the Services for the Talos and Kubernetes APIs: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host cluster. Fixed at creation. Default: `LoadBalancer`.
+        :param pulumi.Input[_builtins.str] storage_class: The StorageClass of the nodes' volumes. By default the host cluster's default class. A change rebuilds the nodes.
         :param pulumi.Input[_builtins.int] storage_gb: The size of each node's volume, in GiB. A change rebuilds the nodes. Default: `20`.
         """
         pulumi.set(__self__, "namespace", namespace)
@@ -3265,7 +3265,7 @@ class PodsArgs:
     @pulumi.getter
     def namespace(self) -> pulumi.Input[_builtins.str]:
         """
-        An existing namespace that admits privileged pods, the same for every pool. Fixed at creation.
+        An existing namespace in the host cluster that admits privileged pods. Every pool must use the same one. Fixed at creation.
         """
         return pulumi.get(self, "namespace")
 
@@ -3277,7 +3277,7 @@ class PodsArgs:
     @pulumi.getter
     def allow(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens them to all.
+        For control planes, the address ranges that may reach the load balancers. A new cluster with load balancers must set it. `0.0.0.0/0` allows everyone.
         """
         return pulumi.get(self, "allow")
 
@@ -3289,7 +3289,7 @@ class PodsArgs:
     @pulumi.getter
     def cpus(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        The cores that each pod requests. Default: `1`.
+        The number of CPU cores that each pod requests. Default: `1`.
         """
         return pulumi.get(self, "cpus")
 
@@ -3301,7 +3301,7 @@ class PodsArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The image's repository. Its tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
+        The repository of Talos's container image. The tag is the pool's Talos version. Default: `ghcr.io/siderolabs/talos`.
         """
         return pulumi.get(self, "image")
 
@@ -3325,7 +3325,7 @@ class PodsArgs:
     @pulumi.getter(name="nodeSelector")
     def node_selector(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Labels of the host's nodes that may run the pods.
+        Run the pods only on nodes of the host cluster that have these labels.
         """
         return pulumi.get(self, "node_selector")
 
@@ -3337,7 +3337,7 @@ class PodsArgs:
     @pulumi.getter(name="serviceAnnotations")
     def service_annotations(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer.
+        For control planes, annotations for the APIs' Services, such as those that request an internal load balancer.
         """
         return pulumi.get(self, "service_annotations")
 
@@ -3349,7 +3349,7 @@ class PodsArgs:
     @pulumi.getter(name="serviceType")
     def service_type(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For control planes, how the APIs are reached: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host. Fixed at creation. Default: `LoadBalancer`.
+        For control planes, the type of the Services for the Talos and Kubernetes APIs: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host cluster. Fixed at creation. Default: `LoadBalancer`.
         """
         return pulumi.get(self, "service_type")
 
@@ -3361,7 +3361,7 @@ class PodsArgs:
     @pulumi.getter(name="storageClass")
     def storage_class(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The volumes' StorageClass. By default the host cluster's. A change rebuilds the nodes.
+        The StorageClass of the nodes' volumes. By default the host cluster's default class. A change rebuilds the nodes.
         """
         return pulumi.get(self, "storage_class")
 
@@ -3384,47 +3384,47 @@ class PodsArgs:
 
 class PoolArgsDict(TypedDict):
     """
-    Nodes that are alike: OpenStack servers of a `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
+    A group of identical nodes: OpenStack servers of one `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
     """
     address_pairs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+    More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
     """
     anti_affinity: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+    Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
     """
     architecture: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+    For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
     """
     boot_volume: NotRequired[pulumi.Input[Optional['BootVolumeArgsDict']]]
     """
-    Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+    Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
     """
     config: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A whole machine config, in place of the generated one and of the cluster's settings and patches.
+    A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
     """
     config_patches: NotRequired[pulumi.Input[Optional[Sequence[Any]]]]
     """
-    Patches for this pool, applied after the cluster's.
+    Machine config patches for this pool, which are applied after `talos.configPatches`.
     """
     count: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
-    How many servers or pods. Default: `1`.
+    The number of servers or pods. Default: `1`.
     """
     data_volumes: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgsDict']]]]]
     """
-    More volumes for each server, by name.
+    More Cinder volumes for each server, each under a name of your choice.
     """
     ephemeral_disk: NotRequired[pulumi.Input[Optional['EphemeralDiskArgsDict']]]
     """
-    Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+    Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
     """
     extensions: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    System extensions beside the cluster's.
+    System extensions for this pool, in addition to `talos.extensions`.
     """
     extra_networks: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input['ExtraNetworkArgsDict']]]]]
     """
@@ -3432,55 +3432,55 @@ class PoolArgsDict(TypedDict):
     """
     flavor: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The Nova flavor, by name or id.
+    The Nova flavor of the servers, by name or id.
     """
     installer: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+    Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
     """
     kernel_args: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Kernel arguments after the cluster's.
+    Kernel arguments for this pool, which follow `talos.kernelArgs`.
     """
     labels: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
-    Node labels. They win over the cluster's.
+    Kubernetes labels for the pool's nodes. They override the cluster's.
     """
     machines: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input['MachineArgsDict']]]]]
     """
-    Bare metal or another cloud's servers, by node name.
+    Existing hosts, such as bare metal or another cloud's servers, by node name.
     """
     platform: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+    For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
     """
     pods: NotRequired[pulumi.Input[Optional['PodsArgsDict']]]
     """
-    Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+    Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
     """
     schematic: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+    The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
     """
     secure_boot: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+    Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
     """
     security_groups: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+    Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
     """
     taints: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
     """
-    Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+    Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
     """
     talos_version: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Keeps this pool on another Talos release than `talos.version`.
+    The Talos release of this pool. By default `talos.version`.
     """
     zones: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Availability zones, taken in turn. By default Nova chooses.
+    Availability zones, which are assigned to the servers in turn. By default Nova chooses.
     """
 
 @pulumi.input_type
@@ -3511,32 +3511,32 @@ class PoolArgs:
                  talos_version: pulumi.Input[Optional[_builtins.str]] = None,
                  zones: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        Nodes that are alike: OpenStack servers of a `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
+        A group of identical nodes: OpenStack servers of one `flavor`, your own `machines`, or `pods`. Servers and pods are named CLUSTER-POOL-1, CLUSTER-POOL-2 and so on.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
-        :param pulumi.Input[_builtins.str] anti_affinity: Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
-        :param pulumi.Input[_builtins.str] architecture: For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
-        :param pulumi.Input['BootVolumeArgs'] boot_volume: Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
-        :param pulumi.Input[_builtins.str] config: A whole machine config, in place of the generated one and of the cluster's settings and patches.
-        :param pulumi.Input[Sequence[Any]] config_patches: Patches for this pool, applied after the cluster's.
-        :param pulumi.Input[_builtins.int] count: How many servers or pods. Default: `1`.
-        :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More volumes for each server, by name.
-        :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions beside the cluster's.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
+        :param pulumi.Input[_builtins.str] anti_affinity: Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
+        :param pulumi.Input[_builtins.str] architecture: For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
+        :param pulumi.Input['BootVolumeArgs'] boot_volume: Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
+        :param pulumi.Input[_builtins.str] config: A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
+        :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this pool, which are applied after `talos.configPatches`.
+        :param pulumi.Input[_builtins.int] count: The number of servers or pods. Default: `1`.
+        :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More Cinder volumes for each server, each under a name of your choice.
+        :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions for this pool, in addition to `talos.extensions`.
         :param pulumi.Input[Mapping[str, pulumi.Input['ExtraNetworkArgs']]] extra_networks: More networks for each server, each under a name of your choice.
-        :param pulumi.Input[_builtins.str] flavor: The Nova flavor, by name or id.
-        :param pulumi.Input[_builtins.str] installer: Your own installer image for this pool. Without a tag it gets the pool's Talos version.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments after the cluster's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Node labels. They win over the cluster's.
-        :param pulumi.Input[Mapping[str, pulumi.Input['MachineArgs']]] machines: Bare metal or another cloud's servers, by node name.
-        :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
-        :param pulumi.Input['PodsArgs'] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
-        :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
-        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, beside the cluster's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
-        :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, taken in turn. By default Nova chooses.
+        :param pulumi.Input[_builtins.str] flavor: The Nova flavor of the servers, by name or id.
+        :param pulumi.Input[_builtins.str] installer: Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments for this pool, which follow `talos.kernelArgs`.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for the pool's nodes. They override the cluster's.
+        :param pulumi.Input[Mapping[str, pulumi.Input['MachineArgs']]] machines: Existing hosts, such as bare metal or another cloud's servers, by node name.
+        :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
+        :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
+        :param pulumi.Input[_builtins.str] talos_version: The Talos release of this pool. By default `talos.version`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, which are assigned to the servers in turn. By default Nova chooses.
         """
         if address_pairs is not None:
             pulumi.set(__self__, "address_pairs", address_pairs)
@@ -3591,7 +3591,7 @@ class PoolArgs:
     @pulumi.getter(name="addressPairs")
     def address_pairs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+        More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
         """
         return pulumi.get(self, "address_pairs")
 
@@ -3603,7 +3603,7 @@ class PoolArgs:
     @pulumi.getter(name="antiAffinity")
     def anti_affinity(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+        Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
         """
         return pulumi.get(self, "anti_affinity")
 
@@ -3615,7 +3615,7 @@ class PoolArgs:
     @pulumi.getter
     def architecture(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+        For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
         """
         return pulumi.get(self, "architecture")
 
@@ -3627,7 +3627,7 @@ class PoolArgs:
     @pulumi.getter(name="bootVolume")
     def boot_volume(self) -> pulumi.Input[Optional['BootVolumeArgs']]:
         """
-        Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+        Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
         """
         return pulumi.get(self, "boot_volume")
 
@@ -3639,7 +3639,7 @@ class PoolArgs:
     @pulumi.getter
     def config(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A whole machine config, in place of the generated one and of the cluster's settings and patches.
+        A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
         """
         return pulumi.get(self, "config")
 
@@ -3651,7 +3651,7 @@ class PoolArgs:
     @pulumi.getter(name="configPatches")
     def config_patches(self) -> pulumi.Input[Optional[Sequence[Any]]]:
         """
-        Patches for this pool, applied after the cluster's.
+        Machine config patches for this pool, which are applied after `talos.configPatches`.
         """
         return pulumi.get(self, "config_patches")
 
@@ -3663,7 +3663,7 @@ class PoolArgs:
     @pulumi.getter
     def count(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        How many servers or pods. Default: `1`.
+        The number of servers or pods. Default: `1`.
         """
         return pulumi.get(self, "count")
 
@@ -3675,7 +3675,7 @@ class PoolArgs:
     @pulumi.getter(name="dataVolumes")
     def data_volumes(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]]:
         """
-        More volumes for each server, by name.
+        More Cinder volumes for each server, each under a name of your choice.
         """
         return pulumi.get(self, "data_volumes")
 
@@ -3687,7 +3687,7 @@ class PoolArgs:
     @pulumi.getter(name="ephemeralDisk")
     def ephemeral_disk(self) -> pulumi.Input[Optional['EphemeralDiskArgs']]:
         """
-        Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+        Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
         """
         return pulumi.get(self, "ephemeral_disk")
 
@@ -3699,7 +3699,7 @@ class PoolArgs:
     @pulumi.getter
     def extensions(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        System extensions beside the cluster's.
+        System extensions for this pool, in addition to `talos.extensions`.
         """
         return pulumi.get(self, "extensions")
 
@@ -3723,7 +3723,7 @@ class PoolArgs:
     @pulumi.getter
     def flavor(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The Nova flavor, by name or id.
+        The Nova flavor of the servers, by name or id.
         """
         return pulumi.get(self, "flavor")
 
@@ -3735,7 +3735,7 @@ class PoolArgs:
     @pulumi.getter
     def installer(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+        Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
         """
         return pulumi.get(self, "installer")
 
@@ -3747,7 +3747,7 @@ class PoolArgs:
     @pulumi.getter(name="kernelArgs")
     def kernel_args(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Kernel arguments after the cluster's.
+        Kernel arguments for this pool, which follow `talos.kernelArgs`.
         """
         return pulumi.get(self, "kernel_args")
 
@@ -3759,7 +3759,7 @@ class PoolArgs:
     @pulumi.getter
     def labels(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Node labels. They win over the cluster's.
+        Kubernetes labels for the pool's nodes. They override the cluster's.
         """
         return pulumi.get(self, "labels")
 
@@ -3771,7 +3771,7 @@ class PoolArgs:
     @pulumi.getter
     def machines(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['MachineArgs']]]]:
         """
-        Bare metal or another cloud's servers, by node name.
+        Existing hosts, such as bare metal or another cloud's servers, by node name.
         """
         return pulumi.get(self, "machines")
 
@@ -3783,7 +3783,7 @@ class PoolArgs:
     @pulumi.getter
     def platform(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+        For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         """
         return pulumi.get(self, "platform")
 
@@ -3795,7 +3795,7 @@ class PoolArgs:
     @pulumi.getter
     def pods(self) -> pulumi.Input[Optional['PodsArgs']]:
         """
-        Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+        Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
         """
         return pulumi.get(self, "pods")
 
@@ -3807,7 +3807,7 @@ class PoolArgs:
     @pulumi.getter
     def schematic(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+        The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
         """
         return pulumi.get(self, "schematic")
 
@@ -3819,7 +3819,7 @@ class PoolArgs:
     @pulumi.getter(name="secureBoot")
     def secure_boot(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
         """
         return pulumi.get(self, "secure_boot")
 
@@ -3831,7 +3831,7 @@ class PoolArgs:
     @pulumi.getter(name="securityGroups")
     def security_groups(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+        Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
         """
         return pulumi.get(self, "security_groups")
 
@@ -3843,7 +3843,7 @@ class PoolArgs:
     @pulumi.getter
     def taints(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+        Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
         """
         return pulumi.get(self, "taints")
 
@@ -3855,7 +3855,7 @@ class PoolArgs:
     @pulumi.getter(name="talosVersion")
     def talos_version(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Keeps this pool on another Talos release than `talos.version`.
+        The Talos release of this pool. By default `talos.version`.
         """
         return pulumi.get(self, "talos_version")
 
@@ -3867,7 +3867,7 @@ class PoolArgs:
     @pulumi.getter
     def zones(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Availability zones, taken in turn. By default Nova chooses.
+        Availability zones, which are assigned to the servers in turn. By default Nova chooses.
         """
         return pulumi.get(self, "zones")
 
@@ -3878,11 +3878,11 @@ class PoolArgs:
 
 class PoolAllowArgsDict(TypedDict):
     """
-    Who may reach the servers, beside the cluster's own.
+    Who may reach the pool's servers, in addition to the cluster's own servers.
     """
     nodes: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Every port, for the cluster's nodes that are not OpenStack servers.
+    Address ranges that may reach every port. List the cluster's nodes that are not OpenStack servers.
     """
 
 @pulumi.input_type
@@ -3890,9 +3890,9 @@ class PoolAllowArgs:
     def __init__(__self__, *,
                  nodes: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        Who may reach the servers, beside the cluster's own.
+        Who may reach the pool's servers, in addition to the cluster's own servers.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] nodes: Every port, for the cluster's nodes that are not OpenStack servers.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] nodes: Address ranges that may reach every port. List the cluster's nodes that are not OpenStack servers.
         """
         if nodes is not None:
             pulumi.set(__self__, "nodes", nodes)
@@ -3901,7 +3901,7 @@ class PoolAllowArgs:
     @pulumi.getter
     def nodes(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Every port, for the cluster's nodes that are not OpenStack servers.
+        Address ranges that may reach every port. List the cluster's nodes that are not OpenStack servers.
         """
         return pulumi.get(self, "nodes")
 
@@ -3912,23 +3912,23 @@ class PoolAllowArgs:
 
 class PoolOpenStackArgsDict(TypedDict):
     """
-    For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+    The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
     """
     allow: NotRequired[pulumi.Input[Optional['PoolAllowArgsDict']]]
     """
-    Who may reach the servers, beside the cluster's own.
+    Who may reach the pool's servers, in addition to the cluster's own servers.
     """
     config_drive: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Hand new servers their config on a config drive. Default: `true`.
+    Give new servers their machine config on a config drive. Default: `true`.
     """
     image: NotRequired[pulumi.Input[Optional['ImageArgsDict']]]
     """
-    The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+    The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
     """
     key_pair: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    A key pair for new servers, for clouds that demand one.
+    A key pair for new servers, for clouds that require one.
     """
     network: NotRequired[pulumi.Input[Optional['NetworkArgsDict']]]
     """
@@ -3944,12 +3944,12 @@ class PoolOpenStackArgs:
                  key_pair: pulumi.Input[Optional[_builtins.str]] = None,
                  network: pulumi.Input[Optional['NetworkArgs']] = None):
         """
-        For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+        The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
 
-        :param pulumi.Input['PoolAllowArgs'] allow: Who may reach the servers, beside the cluster's own.
-        :param pulumi.Input[_builtins.bool] config_drive: Hand new servers their config on a config drive. Default: `true`.
-        :param pulumi.Input['ImageArgs'] image: The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
-        :param pulumi.Input[_builtins.str] key_pair: A key pair for new servers, for clouds that demand one.
+        :param pulumi.Input['PoolAllowArgs'] allow: Who may reach the pool's servers, in addition to the cluster's own servers.
+        :param pulumi.Input[_builtins.bool] config_drive: Give new servers their machine config on a config drive. Default: `true`.
+        :param pulumi.Input['ImageArgs'] image: The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
+        :param pulumi.Input[_builtins.str] key_pair: A key pair for new servers, for clouds that require one.
         :param pulumi.Input['NetworkArgs'] network: An existing network or subnet. By default the cluster's. Fixed at creation.
         """
         if allow is not None:
@@ -3967,7 +3967,7 @@ class PoolOpenStackArgs:
     @pulumi.getter
     def allow(self) -> pulumi.Input[Optional['PoolAllowArgs']]:
         """
-        Who may reach the servers, beside the cluster's own.
+        Who may reach the pool's servers, in addition to the cluster's own servers.
         """
         return pulumi.get(self, "allow")
 
@@ -3979,7 +3979,7 @@ class PoolOpenStackArgs:
     @pulumi.getter(name="configDrive")
     def config_drive(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Hand new servers their config on a config drive. Default: `true`.
+        Give new servers their machine config on a config drive. Default: `true`.
         """
         return pulumi.get(self, "config_drive")
 
@@ -3991,7 +3991,7 @@ class PoolOpenStackArgs:
     @pulumi.getter
     def image(self) -> pulumi.Input[Optional['ImageArgs']]:
         """
-        The image that new servers boot. By default it comes from the Image Factory, and clusters share it.
+        The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters share.
         """
         return pulumi.get(self, "image")
 
@@ -4003,7 +4003,7 @@ class PoolOpenStackArgs:
     @pulumi.getter(name="keyPair")
     def key_pair(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A key pair for new servers, for clouds that demand one.
+        A key pair for new servers, for clouds that require one.
         """
         return pulumi.get(self, "key_pair")
 
@@ -4026,19 +4026,19 @@ class PoolOpenStackArgs:
 
 class ProxyArgsDict(TypedDict):
     """
-    The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+    The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
     """
     http: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The proxy for HTTP. It may hold a user name and password.
+    The proxy's URL for HTTP. It may contain a user name and a password.
     """
     https: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The proxy for HTTPS. By default the same as `http`.
+    The proxy's URL for HTTPS. By default the same as `http`.
     """
     no_proxy: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    More hosts, domains and ranges to reach directly.
+    More hosts, domains and address ranges that nodes reach without the proxy.
     """
 
 @pulumi.input_type
@@ -4048,11 +4048,11 @@ class ProxyArgs:
                  https: pulumi.Input[Optional[_builtins.str]] = None,
                  no_proxy: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+        The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
 
-        :param pulumi.Input[_builtins.str] http: The proxy for HTTP. It may hold a user name and password.
-        :param pulumi.Input[_builtins.str] https: The proxy for HTTPS. By default the same as `http`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] no_proxy: More hosts, domains and ranges to reach directly.
+        :param pulumi.Input[_builtins.str] http: The proxy's URL for HTTP. It may contain a user name and a password.
+        :param pulumi.Input[_builtins.str] https: The proxy's URL for HTTPS. By default the same as `http`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] no_proxy: More hosts, domains and address ranges that nodes reach without the proxy.
         """
         if http is not None:
             pulumi.set(__self__, "http", http)
@@ -4065,7 +4065,7 @@ class ProxyArgs:
     @pulumi.getter
     def http(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The proxy for HTTP. It may hold a user name and password.
+        The proxy's URL for HTTP. It may contain a user name and a password.
         """
         return pulumi.get(self, "http")
 
@@ -4077,7 +4077,7 @@ class ProxyArgs:
     @pulumi.getter
     def https(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The proxy for HTTPS. By default the same as `http`.
+        The proxy's URL for HTTPS. By default the same as `http`.
         """
         return pulumi.get(self, "https")
 
@@ -4089,7 +4089,7 @@ class ProxyArgs:
     @pulumi.getter(name="noProxy")
     def no_proxy(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        More hosts, domains and ranges to reach directly.
+        More hosts, domains and address ranges that nodes reach without the proxy.
         """
         return pulumi.get(self, "no_proxy")
 
@@ -4100,15 +4100,15 @@ class ProxyArgs:
 
 class RegistryArgsDict(TypedDict):
     """
-    How nodes pull from one container registry.
+    How nodes pull images from one container registry.
     """
     mirrors: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    URLs to try first, in order.
+    The URLs of mirrors, which nodes try in this order before the registry itself.
     """
     override_path: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    The mirrors' URLs already hold their `/v2` path, as with Harbor's proxy projects. Default: `false`.
+    Use the mirrors' URLs as they are, without adding `/v2`. Harbor's proxy projects need this. Default: `false`.
     """
     password: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -4116,11 +4116,11 @@ class RegistryArgsDict(TypedDict):
     """
     skip_fallback: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Never ask the registry itself. Default: `false`.
+    Pull only from the mirrors, and never from the registry itself. Default: `false`.
     """
     username: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The login for this registry. A mirror's login goes under the mirror's own host.
+    The user name for this registry. To log in to a mirror, add an entry for the mirror's own host.
     """
 
 @pulumi.input_type
@@ -4132,13 +4132,13 @@ class RegistryArgs:
                  skip_fallback: pulumi.Input[Optional[_builtins.bool]] = None,
                  username: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        How nodes pull from one container registry.
+        How nodes pull images from one container registry.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] mirrors: URLs to try first, in order.
-        :param pulumi.Input[_builtins.bool] override_path: The mirrors' URLs already hold their `/v2` path, as with Harbor's proxy projects. Default: `false`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] mirrors: The URLs of mirrors, which nodes try in this order before the registry itself.
+        :param pulumi.Input[_builtins.bool] override_path: Use the mirrors' URLs as they are, without adding `/v2`. Harbor's proxy projects need this. Default: `false`.
         :param pulumi.Input[_builtins.str] password: The password for `username`.
-        :param pulumi.Input[_builtins.bool] skip_fallback: Never ask the registry itself. Default: `false`.
-        :param pulumi.Input[_builtins.str] username: The login for this registry. A mirror's login goes under the mirror's own host.
+        :param pulumi.Input[_builtins.bool] skip_fallback: Pull only from the mirrors, and never from the registry itself. Default: `false`.
+        :param pulumi.Input[_builtins.str] username: The user name for this registry. To log in to a mirror, add an entry for the mirror's own host.
         """
         if mirrors is not None:
             pulumi.set(__self__, "mirrors", mirrors)
@@ -4155,7 +4155,7 @@ class RegistryArgs:
     @pulumi.getter
     def mirrors(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        URLs to try first, in order.
+        The URLs of mirrors, which nodes try in this order before the registry itself.
         """
         return pulumi.get(self, "mirrors")
 
@@ -4167,7 +4167,7 @@ class RegistryArgs:
     @pulumi.getter(name="overridePath")
     def override_path(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        The mirrors' URLs already hold their `/v2` path, as with Harbor's proxy projects. Default: `false`.
+        Use the mirrors' URLs as they are, without adding `/v2`. Harbor's proxy projects need this. Default: `false`.
         """
         return pulumi.get(self, "override_path")
 
@@ -4191,7 +4191,7 @@ class RegistryArgs:
     @pulumi.getter(name="skipFallback")
     def skip_fallback(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Never ask the registry itself. Default: `false`.
+        Pull only from the mirrors, and never from the registry itself. Default: `false`.
         """
         return pulumi.get(self, "skip_fallback")
 
@@ -4203,7 +4203,7 @@ class RegistryArgs:
     @pulumi.getter
     def username(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The login for this registry. A mirror's login goes under the mirror's own host.
+        The user name for this registry. To log in to a mirror, add an entry for the mirror's own host.
         """
         return pulumi.get(self, "username")
 
@@ -4214,43 +4214,43 @@ class RegistryArgs:
 
 class RolloutArgsDict(TypedDict):
     """
-    How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+    How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
     """
     allow_loss: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
+    The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again. `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*` matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool, `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade.
     """
     apply_mode: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
+    How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
     """
     backup: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
+    Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
     """
     checks: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
+    Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
     """
     force_drain: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
+    Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
     """
     kept_storage_classes: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+    The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
     """
     max_unavailable: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
     """
-    How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
+    How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
     """
     paused: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
+    Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
     """
     windows: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input['WindowArgsDict']]]]]
     """
-    If any are given, disruptive work starts only within one.
+    Maintenance windows. If you give any, disruptive work starts only while one is open.
     """
 
 @pulumi.input_type
@@ -4266,17 +4266,17 @@ class RolloutArgs:
                  paused: pulumi.Input[Optional[_builtins.bool]] = None,
                  windows: pulumi.Input[Optional[Sequence[pulumi.Input['WindowArgs']]]] = None):
         """
-        How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+        How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow_loss: What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
-        :param pulumi.Input[_builtins.str] apply_mode: How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
-        :param pulumi.Input[_builtins.bool] backup: Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] checks: Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
-        :param pulumi.Input[_builtins.bool] force_drain: Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kept_storage_classes: The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
-        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unavailable: How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
-        :param pulumi.Input[_builtins.bool] paused: Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
-        :param pulumi.Input[Sequence[pulumi.Input['WindowArgs']]] windows: If any are given, disruptive work starts only within one.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow_loss: The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again. `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*` matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool, `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade.
+        :param pulumi.Input[_builtins.str] apply_mode: How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
+        :param pulumi.Input[_builtins.bool] backup: Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] checks: Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
+        :param pulumi.Input[_builtins.bool] force_drain: Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kept_storage_classes: The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
+        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unavailable: How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
+        :param pulumi.Input[_builtins.bool] paused: Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
+        :param pulumi.Input[Sequence[pulumi.Input['WindowArgs']]] windows: Maintenance windows. If you give any, disruptive work starts only while one is open.
         """
         if allow_loss is not None:
             pulumi.set(__self__, "allow_loss", allow_loss)
@@ -4301,7 +4301,7 @@ class RolloutArgs:
     @pulumi.getter(name="allowLoss")
     def allow_loss(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        What may be lost without asking: pods that nothing would start again, as `pod/NAMESPACE/NAME`, and local volumes of a node that is rebuilt, wiped or removed, as `volume/NAMESPACE/CLAIM`. `*` stands for anything, as in `pod/*`. Only its whole name allows emptying a pool (`pool/NAME`), removing a control plane (`controlPlane/NODE`), deleting a data volume (`dataVolume/NAME`) or a downgrade (`downgrade/talos/VERSION`, `downgrade/kubernetes/VERSION`).
+        The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again. `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*` matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool, `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade.
         """
         return pulumi.get(self, "allow_loss")
 
@@ -4313,7 +4313,7 @@ class RolloutArgs:
     @pulumi.getter(name="applyMode")
     def apply_mode(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        How a changed config reaches a node. `auto` reboots only if the change needs it, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
+        How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
         """
         return pulumi.get(self, "apply_mode")
 
@@ -4325,7 +4325,7 @@ class RolloutArgs:
     @pulumi.getter
     def backup(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If it fails, nothing proceeds. By default on wherever backups have a place; `true` demands `backup.to`. Not for a WorkerPool.
+        Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
         """
         return pulumi.get(self, "backup")
 
@@ -4337,7 +4337,7 @@ class RolloutArgs:
     @pulumi.getter
     def checks(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Shell commands that must succeed before each node goes down. They run where Pulumi runs, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set, and are tried again until `timeouts.check`.
+        Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
         """
         return pulumi.get(self, "checks")
 
@@ -4349,7 +4349,7 @@ class RolloutArgs:
     @pulumi.getter(name="forceDrain")
     def force_drain(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Delete the pods that a drain could not evict within `timeouts.drain`, in spite of their budgets. Default: `false`.
+        Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
         """
         return pulumi.get(self, "force_drain")
 
@@ -4361,7 +4361,7 @@ class RolloutArgs:
     @pulumi.getter(name="keptStorageClasses")
     def kept_storage_classes(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The storage classes whose local volumes are on disks that outlive a rebuild, such as `dataVolumes`. Only the removal of their node needs consent.
+        The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
         """
         return pulumi.get(self, "kept_storage_classes")
 
@@ -4373,7 +4373,7 @@ class RolloutArgs:
     @pulumi.getter(name="maxUnavailable")
     def max_unavailable(self) -> pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]:
         """
-        How many workers may be out of service at once: a number, or a share of all workers such as `25%`, rounded down to at least one. Control planes always go singly. Default: `1`.
+        How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
         """
         return pulumi.get(self, "max_unavailable")
 
@@ -4385,7 +4385,7 @@ class RolloutArgs:
     @pulumi.getter
     def paused(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Hold all disruptive work back. `pulumi up` does the rest, and reports what waits. Default: `false`.
+        Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
         """
         return pulumi.get(self, "paused")
 
@@ -4397,7 +4397,7 @@ class RolloutArgs:
     @pulumi.getter
     def windows(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['WindowArgs']]]]:
         """
-        If any are given, disruptive work starts only within one.
+        Maintenance windows. If you give any, disruptive work starts only while one is open.
         """
         return pulumi.get(self, "windows")
 
@@ -4412,15 +4412,15 @@ class SharedAddressArgsDict(TypedDict):
     """
     fixed_ip: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Its address on the nodes' subnet. By default any free one.
+    The address on the servers' subnet. By default Neutron picks a free one.
     """
     floating_ip: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    `new`, `none`, or a floating IP of yours, which outlives the cluster. By default `new` if there is an `externalNetwork`.
+    `new` to create a floating IP, `none` for none, or the address of a floating IP of yours, which a destroy keeps. By default `new` if there is an `externalNetwork`.
     """
     load_balancer: NotRequired[pulumi.Input[Optional['LoadBalancerArgsDict']]]
     """
-    An Octavia load balancer holds the address, instead of a node.
+    Puts the address on an Octavia load balancer, and not on a node.
     """
 
 @pulumi.input_type
@@ -4432,9 +4432,9 @@ class SharedAddressArgs:
         """
         An address that moves between nodes, or that a load balancer holds.
 
-        :param pulumi.Input[_builtins.str] fixed_ip: Its address on the nodes' subnet. By default any free one.
-        :param pulumi.Input[_builtins.str] floating_ip: `new`, `none`, or a floating IP of yours, which outlives the cluster. By default `new` if there is an `externalNetwork`.
-        :param pulumi.Input['LoadBalancerArgs'] load_balancer: An Octavia load balancer holds the address, instead of a node.
+        :param pulumi.Input[_builtins.str] fixed_ip: The address on the servers' subnet. By default Neutron picks a free one.
+        :param pulumi.Input[_builtins.str] floating_ip: `new` to create a floating IP, `none` for none, or the address of a floating IP of yours, which a destroy keeps. By default `new` if there is an `externalNetwork`.
+        :param pulumi.Input['LoadBalancerArgs'] load_balancer: Puts the address on an Octavia load balancer, and not on a node.
         """
         if fixed_ip is not None:
             pulumi.set(__self__, "fixed_ip", fixed_ip)
@@ -4447,7 +4447,7 @@ class SharedAddressArgs:
     @pulumi.getter(name="fixedIp")
     def fixed_ip(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Its address on the nodes' subnet. By default any free one.
+        The address on the servers' subnet. By default Neutron picks a free one.
         """
         return pulumi.get(self, "fixed_ip")
 
@@ -4459,7 +4459,7 @@ class SharedAddressArgs:
     @pulumi.getter(name="floatingIp")
     def floating_ip(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        `new`, `none`, or a floating IP of yours, which outlives the cluster. By default `new` if there is an `externalNetwork`.
+        `new` to create a floating IP, `none` for none, or the address of a floating IP of yours, which a destroy keeps. By default `new` if there is an `externalNetwork`.
         """
         return pulumi.get(self, "floating_ip")
 
@@ -4471,7 +4471,7 @@ class SharedAddressArgs:
     @pulumi.getter(name="loadBalancer")
     def load_balancer(self) -> pulumi.Input[Optional['LoadBalancerArgs']]:
         """
-        An Octavia load balancer holds the address, instead of a node.
+        Puts the address on an Octavia load balancer, and not on a node.
         """
         return pulumi.get(self, "load_balancer")
 
@@ -4482,23 +4482,23 @@ class SharedAddressArgs:
 
 class TailscaleArgsDict(TypedDict):
     """
-    Every node joins a Tailscale or Headscale network, under its own name.
+    Joins every node to a Tailscale or Headscale network, under the node's name.
     """
     auth_key: pulumi.Input[_builtins.str]
     """
-    A reusable auth key. A node uses it once, so it must be valid whenever one is made or rebuilt.
+    A reusable auth key. A node logs in with it only once, so it has to be valid only when a node is created or rebuilt.
     """
     login_server: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The URL of your Headscale.
+    The URL of your Headscale server.
     """
     tags: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    Tags that the nodes advertise.
+    The ACL tags that the nodes advertise.
     """
     tailnet: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The MagicDNS domain, such as `tail1234.ts.net`. With it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and no floating IP is made by default. Fixed at creation.
+    The MagicDNS domain, such as `tail1234.ts.net`. If you set it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and Talostack creates no floating IP by default. Fixed at creation.
     """
 
 @pulumi.input_type
@@ -4509,12 +4509,12 @@ class TailscaleArgs:
                  tags: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  tailnet: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        Every node joins a Tailscale or Headscale network, under its own name.
+        Joins every node to a Tailscale or Headscale network, under the node's name.
 
-        :param pulumi.Input[_builtins.str] auth_key: A reusable auth key. A node uses it once, so it must be valid whenever one is made or rebuilt.
-        :param pulumi.Input[_builtins.str] login_server: The URL of your Headscale.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] tags: Tags that the nodes advertise.
-        :param pulumi.Input[_builtins.str] tailnet: The MagicDNS domain, such as `tail1234.ts.net`. With it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and no floating IP is made by default. Fixed at creation.
+        :param pulumi.Input[_builtins.str] auth_key: A reusable auth key. A node logs in with it only once, so it has to be valid only when a node is created or rebuilt.
+        :param pulumi.Input[_builtins.str] login_server: The URL of your Headscale server.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] tags: The ACL tags that the nodes advertise.
+        :param pulumi.Input[_builtins.str] tailnet: The MagicDNS domain, such as `tail1234.ts.net`. If you set it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and Talostack creates no floating IP by default. Fixed at creation.
         """
         pulumi.set(__self__, "auth_key", auth_key)
         if login_server is not None:
@@ -4528,7 +4528,7 @@ class TailscaleArgs:
     @pulumi.getter(name="authKey")
     def auth_key(self) -> pulumi.Input[_builtins.str]:
         """
-        A reusable auth key. A node uses it once, so it must be valid whenever one is made or rebuilt.
+        A reusable auth key. A node logs in with it only once, so it has to be valid only when a node is created or rebuilt.
         """
         return pulumi.get(self, "auth_key")
 
@@ -4540,7 +4540,7 @@ class TailscaleArgs:
     @pulumi.getter(name="loginServer")
     def login_server(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The URL of your Headscale.
+        The URL of your Headscale server.
         """
         return pulumi.get(self, "login_server")
 
@@ -4552,7 +4552,7 @@ class TailscaleArgs:
     @pulumi.getter
     def tags(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Tags that the nodes advertise.
+        The ACL tags that the nodes advertise.
         """
         return pulumi.get(self, "tags")
 
@@ -4564,7 +4564,7 @@ class TailscaleArgs:
     @pulumi.getter
     def tailnet(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The MagicDNS domain, such as `tail1234.ts.net`. With it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and no floating IP is made by default. Fixed at creation.
+        The MagicDNS domain, such as `tail1234.ts.net`. If you set it, Pulumi and the outputs reach the control planes as NODE.DOMAIN, and Talostack creates no floating IP by default. Fixed at creation.
         """
         return pulumi.get(self, "tailnet")
 
@@ -4579,19 +4579,19 @@ class TalosArgsDict(TypedDict):
     """
     version: pulumi.Input[_builtins.str]
     """
-    The Talos release.
+    The Talos release, such as `v1.12.6`.
     """
     cert_sans: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    More names for the Talos API's certificates.
+    More host names and addresses for the certificates of the Talos API.
     """
     config_contract: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The Talos version whose config format and defaults are used, such as `v1.11`. Fixed at creation. By default the lower of `version` and v1.12.
+    The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
     """
     config_patches: NotRequired[pulumi.Input[Optional[Sequence[Any]]]]
     """
-    Strategic merge patches for every node, each YAML text or a mapping.
+    Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
     """
     extensions: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
@@ -4603,7 +4603,7 @@ class TalosArgsDict(TypedDict):
     """
     installer: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    Your own installer image, to go with `openstack.image.name`. Without a tag it gets `version`.
+    Your own installer image, which should match `openstack.image.name`. If it has no tag, Talostack adds `version` as the tag.
     """
     kernel_args: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
@@ -4615,7 +4615,7 @@ class TalosArgsDict(TypedDict):
     """
     proxy: NotRequired[pulumi.Input[Optional['ProxyArgsDict']]]
     """
-    The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+    The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
     """
     registries: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input['RegistryArgsDict']]]]]
     """
@@ -4623,19 +4623,19 @@ class TalosArgsDict(TypedDict):
     """
     schematic: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The id of an Image Factory schematic, in place of `extensions` and `kernelArgs`.
+    The id of an Image Factory schematic, to use in place of `extensions` and `kernelArgs`.
     """
     secrets_bundle: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The output of `talosctl gen secrets`, or a control plane's config, or the JSON of a Talos provider's `machine_secrets`. By default a new bundle is made, once. Fixed at creation, but for a CA whose generation in `certificates` is raised with it.
+    The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except that you may replace a CA when you also raise its generation in `certificates`.
     """
     time: NotRequired[pulumi.Input[Optional['TimeArgsDict']]]
     """
-    Where nodes get the time. etcd does not start until the clock is in sync.
+    Where nodes get the time. etcd does not start until the clock is synchronised.
     """
     trusted_cas: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    PEM certificates that nodes trust, beside the public roots.
+    CA certificates in PEM that nodes trust in addition to the public roots.
     """
 
 @pulumi.input_type
@@ -4659,21 +4659,21 @@ class TalosArgs:
         """
         Talos Linux: its version, its image, and the machine config of every node.
 
-        :param pulumi.Input[_builtins.str] version: The Talos release.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] cert_sans: More names for the Talos API's certificates.
-        :param pulumi.Input[_builtins.str] config_contract: The Talos version whose config format and defaults are used, such as `v1.11`. Fixed at creation. By default the lower of `version` and v1.12.
-        :param pulumi.Input[Sequence[Any]] config_patches: Strategic merge patches for every node, each YAML text or a mapping.
+        :param pulumi.Input[_builtins.str] version: The Talos release, such as `v1.12.6`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] cert_sans: More host names and addresses for the certificates of the Talos API.
+        :param pulumi.Input[_builtins.str] config_contract: The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
+        :param pulumi.Input[Sequence[Any]] config_patches: Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: Official system extensions for every node, such as `siderolabs/iscsi-tools`.
         :param pulumi.Input[_builtins.str] image_factory: The Image Factory's URL. By default `$TALOSTACK_IMAGE_FACTORY`, or else https://factory.talos.dev.
-        :param pulumi.Input[_builtins.str] installer: Your own installer image, to go with `openstack.image.name`. Without a tag it gets `version`.
+        :param pulumi.Input[_builtins.str] installer: Your own installer image, which should match `openstack.image.name`. If it has no tag, Talostack adds `version` as the tag.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Extra kernel arguments for every node.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] nameservers: DNS servers. By default those that DHCP offers.
-        :param pulumi.Input['ProxyArgs'] proxy: The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+        :param pulumi.Input['ProxyArgs'] proxy: The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
         :param pulumi.Input[Mapping[str, pulumi.Input['RegistryArgs']]] registries: Mirrors and logins, by registry host, such as `docker.io`. `*` stands for every registry.
-        :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic, in place of `extensions` and `kernelArgs`.
-        :param pulumi.Input[_builtins.str] secrets_bundle: The output of `talosctl gen secrets`, or a control plane's config, or the JSON of a Talos provider's `machine_secrets`. By default a new bundle is made, once. Fixed at creation, but for a CA whose generation in `certificates` is raised with it.
-        :param pulumi.Input['TimeArgs'] time: Where nodes get the time. etcd does not start until the clock is in sync.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] trusted_cas: PEM certificates that nodes trust, beside the public roots.
+        :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic, to use in place of `extensions` and `kernelArgs`.
+        :param pulumi.Input[_builtins.str] secrets_bundle: The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except that you may replace a CA when you also raise its generation in `certificates`.
+        :param pulumi.Input['TimeArgs'] time: Where nodes get the time. etcd does not start until the clock is synchronised.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] trusted_cas: CA certificates in PEM that nodes trust in addition to the public roots.
         """
         pulumi.set(__self__, "version", version)
         if cert_sans is not None:
@@ -4709,7 +4709,7 @@ class TalosArgs:
     @pulumi.getter
     def version(self) -> pulumi.Input[_builtins.str]:
         """
-        The Talos release.
+        The Talos release, such as `v1.12.6`.
         """
         return pulumi.get(self, "version")
 
@@ -4721,7 +4721,7 @@ class TalosArgs:
     @pulumi.getter(name="certSans")
     def cert_sans(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        More names for the Talos API's certificates.
+        More host names and addresses for the certificates of the Talos API.
         """
         return pulumi.get(self, "cert_sans")
 
@@ -4733,7 +4733,7 @@ class TalosArgs:
     @pulumi.getter(name="configContract")
     def config_contract(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The Talos version whose config format and defaults are used, such as `v1.11`. Fixed at creation. By default the lower of `version` and v1.12.
+        The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
         """
         return pulumi.get(self, "config_contract")
 
@@ -4745,7 +4745,7 @@ class TalosArgs:
     @pulumi.getter(name="configPatches")
     def config_patches(self) -> pulumi.Input[Optional[Sequence[Any]]]:
         """
-        Strategic merge patches for every node, each YAML text or a mapping.
+        Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
         """
         return pulumi.get(self, "config_patches")
 
@@ -4781,7 +4781,7 @@ class TalosArgs:
     @pulumi.getter
     def installer(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Your own installer image, to go with `openstack.image.name`. Without a tag it gets `version`.
+        Your own installer image, which should match `openstack.image.name`. If it has no tag, Talostack adds `version` as the tag.
         """
         return pulumi.get(self, "installer")
 
@@ -4817,7 +4817,7 @@ class TalosArgs:
     @pulumi.getter
     def proxy(self) -> pulumi.Input[Optional['ProxyArgs']]:
         """
-        The HTTP proxy that nodes use. `no_proxy` is computed: it covers nodes, pods and services.
+        The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
         """
         return pulumi.get(self, "proxy")
 
@@ -4841,7 +4841,7 @@ class TalosArgs:
     @pulumi.getter
     def schematic(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The id of an Image Factory schematic, in place of `extensions` and `kernelArgs`.
+        The id of an Image Factory schematic, to use in place of `extensions` and `kernelArgs`.
         """
         return pulumi.get(self, "schematic")
 
@@ -4853,7 +4853,7 @@ class TalosArgs:
     @pulumi.getter(name="secretsBundle")
     def secrets_bundle(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The output of `talosctl gen secrets`, or a control plane's config, or the JSON of a Talos provider's `machine_secrets`. By default a new bundle is made, once. Fixed at creation, but for a CA whose generation in `certificates` is raised with it.
+        The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except that you may replace a CA when you also raise its generation in `certificates`.
         """
         return pulumi.get(self, "secrets_bundle")
 
@@ -4865,7 +4865,7 @@ class TalosArgs:
     @pulumi.getter
     def time(self) -> pulumi.Input[Optional['TimeArgs']]:
         """
-        Where nodes get the time. etcd does not start until the clock is in sync.
+        Where nodes get the time. etcd does not start until the clock is synchronised.
         """
         return pulumi.get(self, "time")
 
@@ -4877,7 +4877,7 @@ class TalosArgs:
     @pulumi.getter(name="trustedCas")
     def trusted_cas(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        PEM certificates that nodes trust, beside the public roots.
+        CA certificates in PEM that nodes trust in addition to the public roots.
         """
         return pulumi.get(self, "trusted_cas")
 
@@ -4888,11 +4888,11 @@ class TalosArgs:
 
 class TimeArgsDict(TypedDict):
     """
-    Where nodes get the time. etcd does not start until the clock is in sync.
+    Where nodes get the time. etcd does not start until the clock is synchronised.
     """
     hypervisor_clock: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Follow the KVM host's clock over PTP, ahead of any `servers`. Default: `false`.
+    Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
     """
     servers: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
@@ -4905,9 +4905,9 @@ class TimeArgs:
                  hypervisor_clock: pulumi.Input[Optional[_builtins.bool]] = None,
                  servers: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        Where nodes get the time. etcd does not start until the clock is in sync.
+        Where nodes get the time. etcd does not start until the clock is synchronised.
 
-        :param pulumi.Input[_builtins.bool] hypervisor_clock: Follow the KVM host's clock over PTP, ahead of any `servers`. Default: `false`.
+        :param pulumi.Input[_builtins.bool] hypervisor_clock: Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] servers: NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
         """
         if hypervisor_clock is not None:
@@ -4919,7 +4919,7 @@ class TimeArgs:
     @pulumi.getter(name="hypervisorClock")
     def hypervisor_clock(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Follow the KVM host's clock over PTP, ahead of any `servers`. Default: `false`.
+        Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
         """
         return pulumi.get(self, "hypervisor_clock")
 
@@ -4942,27 +4942,27 @@ class TimeArgs:
 
 class TimeoutsArgsDict(TypedDict):
     """
-    How long a step waits before it fails and names the likely cause.
+    How long Talostack waits before it fails and names the likely cause.
     """
     check: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For each of `rollout.checks` to pass. Default: `5m`.
+    How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
     """
     drain: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For a node's pods to be evicted, within their disruption budgets, and its volumes to detach. Default: `5m`.
+    How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
     """
     node: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For each later stage of a node: to boot, to join, to be Ready. Default: `15m`.
+    How long to wait for each later stage of a node: to boot, to join, and to become Ready. Default: `15m`.
     """
     reach: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For any sign of life from a new server. Raise it for bare-metal flavors. Default: `3m`.
+    How long to wait for the first response from a new server. Raise it for bare-metal flavors. Default: `3m`.
     """
     safe: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    For other nodes to come back, when it is not safe to take one down. Default: `1m`.
+    How long to wait for other nodes to recover, when it is not safe to take a node out of service. Default: `1m`.
     """
 
 @pulumi.input_type
@@ -4974,13 +4974,13 @@ class TimeoutsArgs:
                  reach: pulumi.Input[Optional[_builtins.str]] = None,
                  safe: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        How long a step waits before it fails and names the likely cause.
+        How long Talostack waits before it fails and names the likely cause.
 
-        :param pulumi.Input[_builtins.str] check: For each of `rollout.checks` to pass. Default: `5m`.
-        :param pulumi.Input[_builtins.str] drain: For a node's pods to be evicted, within their disruption budgets, and its volumes to detach. Default: `5m`.
-        :param pulumi.Input[_builtins.str] node: For each later stage of a node: to boot, to join, to be Ready. Default: `15m`.
-        :param pulumi.Input[_builtins.str] reach: For any sign of life from a new server. Raise it for bare-metal flavors. Default: `3m`.
-        :param pulumi.Input[_builtins.str] safe: For other nodes to come back, when it is not safe to take one down. Default: `1m`.
+        :param pulumi.Input[_builtins.str] check: How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
+        :param pulumi.Input[_builtins.str] drain: How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
+        :param pulumi.Input[_builtins.str] node: How long to wait for each later stage of a node: to boot, to join, and to become Ready. Default: `15m`.
+        :param pulumi.Input[_builtins.str] reach: How long to wait for the first response from a new server. Raise it for bare-metal flavors. Default: `3m`.
+        :param pulumi.Input[_builtins.str] safe: How long to wait for other nodes to recover, when it is not safe to take a node out of service. Default: `1m`.
         """
         if check is not None:
             pulumi.set(__self__, "check", check)
@@ -4997,7 +4997,7 @@ class TimeoutsArgs:
     @pulumi.getter
     def check(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For each of `rollout.checks` to pass. Default: `5m`.
+        How long to wait for each command in `rollout.checks` to succeed. Default: `5m`.
         """
         return pulumi.get(self, "check")
 
@@ -5009,7 +5009,7 @@ class TimeoutsArgs:
     @pulumi.getter
     def drain(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For a node's pods to be evicted, within their disruption budgets, and its volumes to detach. Default: `5m`.
+        How long to wait for a node's pods to be evicted within their disruption budgets, and for its volumes to detach. Default: `5m`.
         """
         return pulumi.get(self, "drain")
 
@@ -5021,7 +5021,7 @@ class TimeoutsArgs:
     @pulumi.getter
     def node(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For each later stage of a node: to boot, to join, to be Ready. Default: `15m`.
+        How long to wait for each later stage of a node: to boot, to join, and to become Ready. Default: `15m`.
         """
         return pulumi.get(self, "node")
 
@@ -5033,7 +5033,7 @@ class TimeoutsArgs:
     @pulumi.getter
     def reach(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For any sign of life from a new server. Raise it for bare-metal flavors. Default: `3m`.
+        How long to wait for the first response from a new server. Raise it for bare-metal flavors. Default: `3m`.
         """
         return pulumi.get(self, "reach")
 
@@ -5045,7 +5045,7 @@ class TimeoutsArgs:
     @pulumi.getter
     def safe(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For other nodes to come back, when it is not safe to take one down. Default: `1m`.
+        How long to wait for other nodes to recover, when it is not safe to take a node out of service. Default: `1m`.
         """
         return pulumi.get(self, "safe")
 
@@ -5056,19 +5056,19 @@ class TimeoutsArgs:
 
 class VipArgsDict(TypedDict):
     """
-    The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+    A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
     """
     address: pulumi.Input[_builtins.str]
     """
-    A free address on that network. Fixed at creation.
+    An unused address on the control planes' network. Fixed at creation.
     """
     dhcp: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches. Default: `true`.
+    Whether that interface gets its own address by DHCP. If not, give it a static address in each machine's `configPatches`. Default: `true`.
     """
     interface: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The interface that holds it. Name one if the machines have several.
+    The network interface that holds the address. Set it if the machines have several.
     """
 
 @pulumi.input_type
@@ -5078,11 +5078,11 @@ class VipArgs:
                  dhcp: pulumi.Input[Optional[_builtins.bool]] = None,
                  interface: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one layer 2 network.
+        A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be `machines` on one layer 2 network.
 
-        :param pulumi.Input[_builtins.str] address: A free address on that network. Fixed at creation.
-        :param pulumi.Input[_builtins.bool] dhcp: Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches. Default: `true`.
-        :param pulumi.Input[_builtins.str] interface: The interface that holds it. Name one if the machines have several.
+        :param pulumi.Input[_builtins.str] address: An unused address on the control planes' network. Fixed at creation.
+        :param pulumi.Input[_builtins.bool] dhcp: Whether that interface gets its own address by DHCP. If not, give it a static address in each machine's `configPatches`. Default: `true`.
+        :param pulumi.Input[_builtins.str] interface: The network interface that holds the address. Set it if the machines have several.
         """
         pulumi.set(__self__, "address", address)
         if dhcp is not None:
@@ -5094,7 +5094,7 @@ class VipArgs:
     @pulumi.getter
     def address(self) -> pulumi.Input[_builtins.str]:
         """
-        A free address on that network. Fixed at creation.
+        An unused address on the control planes' network. Fixed at creation.
         """
         return pulumi.get(self, "address")
 
@@ -5106,7 +5106,7 @@ class VipArgs:
     @pulumi.getter
     def dhcp(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches. Default: `true`.
+        Whether that interface gets its own address by DHCP. If not, give it a static address in each machine's `configPatches`. Default: `true`.
         """
         return pulumi.get(self, "dhcp")
 
@@ -5118,7 +5118,7 @@ class VipArgs:
     @pulumi.getter
     def interface(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The interface that holds it. Name one if the machines have several.
+        The network interface that holds the address. Set it if the machines have several.
         """
         return pulumi.get(self, "interface")
 
@@ -5129,15 +5129,15 @@ class VipArgs:
 
 class WindowArgsDict(TypedDict):
     """
-    A recurring time in which disruptive work may start.
+    A recurring period in which disruptive work may start.
     """
     cron: pulumi.Input[_builtins.str]
     """
-    When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
+    When the window opens, as five cron fields. The day of the month or the day of the week must be `*`. `TUE#1` is the first Tuesday of a month.
     """
     duration: pulumi.Input[_builtins.str]
     """
-    How long it stays open.
+    How long the window stays open, such as `4h`.
     """
     time_zone: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
@@ -5151,10 +5151,10 @@ class WindowArgs:
                  duration: pulumi.Input[_builtins.str],
                  time_zone: pulumi.Input[Optional[_builtins.str]] = None):
         """
-        A recurring time in which disruptive work may start.
+        A recurring period in which disruptive work may start.
 
-        :param pulumi.Input[_builtins.str] cron: When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
-        :param pulumi.Input[_builtins.str] duration: How long it stays open.
+        :param pulumi.Input[_builtins.str] cron: When the window opens, as five cron fields. The day of the month or the day of the week must be `*`. `TUE#1` is the first Tuesday of a month.
+        :param pulumi.Input[_builtins.str] duration: How long the window stays open, such as `4h`.
         :param pulumi.Input[_builtins.str] time_zone: The IANA time zone of `cron`. Default: `UTC`.
         """
         pulumi.set(__self__, "cron", cron)
@@ -5166,7 +5166,7 @@ class WindowArgs:
     @pulumi.getter
     def cron(self) -> pulumi.Input[_builtins.str]:
         """
-        When it opens, as five cron fields. One of the two for days must be `*`; `TUE#1` is a month's first Tuesday.
+        When the window opens, as five cron fields. The day of the month or the day of the week must be `*`. `TUE#1` is the first Tuesday of a month.
         """
         return pulumi.get(self, "cron")
 
@@ -5178,7 +5178,7 @@ class WindowArgs:
     @pulumi.getter
     def duration(self) -> pulumi.Input[_builtins.str]:
         """
-        How long it stays open.
+        How long the window stays open, such as `4h`.
         """
         return pulumi.get(self, "duration")
 

@@ -23,7 +23,7 @@ __all__ = [
 @pulumi.output_type
 class CertificateExpiry(dict):
     """
-    When each certificate ends, as RFC 3339 times in UTC.
+    When each certificate expires, as RFC 3339 times in UTC.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -56,14 +56,14 @@ class CertificateExpiry(dict):
                  talos_ca: _builtins.str,
                  talosconfig: _builtins.str):
         """
-        When each certificate ends, as RFC 3339 times in UTC.
+        When each certificate expires, as RFC 3339 times in UTC.
 
-        :param _builtins.str aggregator_ca: The CA of the API aggregation layer.
-        :param _builtins.str etcd_ca: etcd's CA.
-        :param _builtins.str kubeconfig: The one in the output `kubeconfig`. Any `pulumi up` in the second half of its life renews it.
-        :param _builtins.str kubernetes_ca: The Kubernetes CA.
-        :param _builtins.str talos_ca: The Talos CA, and so `joinToken`.
-        :param _builtins.str talosconfig: The one in `talosconfig` and `clientConfiguration`, which is renewed with it.
+        :param _builtins.str aggregator_ca: The expiry of the CA of the API aggregation layer.
+        :param _builtins.str etcd_ca: The expiry of etcd's CA.
+        :param _builtins.str kubeconfig: The expiry of the certificate in the output `kubeconfig`. Any `pulumi up` in the second half of its lifetime renews it.
+        :param _builtins.str kubernetes_ca: The expiry of the Kubernetes CA.
+        :param _builtins.str talos_ca: The expiry of the Talos CA, and with it of `joinToken`.
+        :param _builtins.str talosconfig: The expiry of the certificate in `talosconfig` and `clientConfiguration`. It is renewed together with the kubeconfig.
         """
         pulumi.set(__self__, "aggregator_ca", aggregator_ca)
         pulumi.set(__self__, "etcd_ca", etcd_ca)
@@ -76,7 +76,7 @@ class CertificateExpiry(dict):
     @pulumi.getter(name="aggregatorCa")
     def aggregator_ca(self) -> _builtins.str:
         """
-        The CA of the API aggregation layer.
+        The expiry of the CA of the API aggregation layer.
         """
         return pulumi.get(self, "aggregator_ca")
 
@@ -84,7 +84,7 @@ class CertificateExpiry(dict):
     @pulumi.getter(name="etcdCa")
     def etcd_ca(self) -> _builtins.str:
         """
-        etcd's CA.
+        The expiry of etcd's CA.
         """
         return pulumi.get(self, "etcd_ca")
 
@@ -92,7 +92,7 @@ class CertificateExpiry(dict):
     @pulumi.getter
     def kubeconfig(self) -> _builtins.str:
         """
-        The one in the output `kubeconfig`. Any `pulumi up` in the second half of its life renews it.
+        The expiry of the certificate in the output `kubeconfig`. Any `pulumi up` in the second half of its lifetime renews it.
         """
         return pulumi.get(self, "kubeconfig")
 
@@ -100,7 +100,7 @@ class CertificateExpiry(dict):
     @pulumi.getter(name="kubernetesCa")
     def kubernetes_ca(self) -> _builtins.str:
         """
-        The Kubernetes CA.
+        The expiry of the Kubernetes CA.
         """
         return pulumi.get(self, "kubernetes_ca")
 
@@ -108,7 +108,7 @@ class CertificateExpiry(dict):
     @pulumi.getter(name="talosCa")
     def talos_ca(self) -> _builtins.str:
         """
-        The Talos CA, and so `joinToken`.
+        The expiry of the Talos CA, and with it of `joinToken`.
         """
         return pulumi.get(self, "talos_ca")
 
@@ -116,7 +116,7 @@ class CertificateExpiry(dict):
     @pulumi.getter
     def talosconfig(self) -> _builtins.str:
         """
-        The one in `talosconfig` and `clientConfiguration`, which is renewed with it.
+        The expiry of the certificate in `talosconfig` and `clientConfiguration`. It is renewed together with the kubeconfig.
         """
         return pulumi.get(self, "talosconfig")
 
@@ -124,7 +124,7 @@ class CertificateExpiry(dict):
 @pulumi.output_type
 class ClientConfiguration(dict):
     """
-    An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes.
+    An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -152,11 +152,11 @@ class ClientConfiguration(dict):
                  client_certificate: _builtins.str,
                  client_key: _builtins.str):
         """
-        An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes.
+        An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts.
 
-        :param _builtins.str ca_certificate: The Talos CA's certificate: PEM, in base64.
-        :param _builtins.str client_certificate: The client's certificate: PEM, in base64.
-        :param _builtins.str client_key: The client's key: PEM, in base64.
+        :param _builtins.str ca_certificate: The Talos CA's certificate, as base64-encoded PEM.
+        :param _builtins.str client_certificate: The client's certificate, as base64-encoded PEM.
+        :param _builtins.str client_key: The client's private key, as base64-encoded PEM.
         """
         pulumi.set(__self__, "ca_certificate", ca_certificate)
         pulumi.set(__self__, "client_certificate", client_certificate)
@@ -166,7 +166,7 @@ class ClientConfiguration(dict):
     @pulumi.getter(name="caCertificate")
     def ca_certificate(self) -> _builtins.str:
         """
-        The Talos CA's certificate: PEM, in base64.
+        The Talos CA's certificate, as base64-encoded PEM.
         """
         return pulumi.get(self, "ca_certificate")
 
@@ -174,7 +174,7 @@ class ClientConfiguration(dict):
     @pulumi.getter(name="clientCertificate")
     def client_certificate(self) -> _builtins.str:
         """
-        The client's certificate: PEM, in base64.
+        The client's certificate, as base64-encoded PEM.
         """
         return pulumi.get(self, "client_certificate")
 
@@ -182,7 +182,7 @@ class ClientConfiguration(dict):
     @pulumi.getter(name="clientKey")
     def client_key(self) -> _builtins.str:
         """
-        The client's key: PEM, in base64.
+        The client's private key, as base64-encoded PEM.
         """
         return pulumi.get(self, "client_key")
 
@@ -190,7 +190,7 @@ class ClientConfiguration(dict):
 @pulumi.output_type
 class NodeStatus(dict):
     """
-    One node.
+    The state of one node.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -227,16 +227,16 @@ class NodeStatus(dict):
                  kubernetes_version: Optional[_builtins.str] = None,
                  talos_version: Optional[_builtins.str] = None):
         """
-        One node.
+        The state of one node.
 
-        :param _builtins.str address: The address by which the other nodes know it.
-        :param _builtins.bool in_sync: Whether it answers and matches the declaration.
-        :param _builtins.str pool: The pool's name, or `controlplane`.
+        :param _builtins.str address: The address at which the other nodes reach this node.
+        :param _builtins.bool in_sync: Whether the node is reachable and matches the declaration.
+        :param _builtins.str pool: The name of the node's pool, or `controlplane`.
         :param _builtins.str role: `controlplane` or `worker`.
         :param _builtins.str server_id: The Nova server's id, or another id that changes when the node is rebuilt.
-        :param _builtins.str floating_ip: Its floating IP, if it has one.
-        :param _builtins.str kubernetes_version: The version of its kubelet.
-        :param _builtins.str talos_version: The Talos that it runs. Absent when it does not answer.
+        :param _builtins.str floating_ip: The node's floating IP, if it has one.
+        :param _builtins.str kubernetes_version: The version of the node's kubelet.
+        :param _builtins.str talos_version: The Talos version that the node runs. Absent if the node is unreachable.
         """
         pulumi.set(__self__, "address", address)
         pulumi.set(__self__, "in_sync", in_sync)
@@ -254,7 +254,7 @@ class NodeStatus(dict):
     @pulumi.getter
     def address(self) -> _builtins.str:
         """
-        The address by which the other nodes know it.
+        The address at which the other nodes reach this node.
         """
         return pulumi.get(self, "address")
 
@@ -262,7 +262,7 @@ class NodeStatus(dict):
     @pulumi.getter(name="inSync")
     def in_sync(self) -> _builtins.bool:
         """
-        Whether it answers and matches the declaration.
+        Whether the node is reachable and matches the declaration.
         """
         return pulumi.get(self, "in_sync")
 
@@ -270,7 +270,7 @@ class NodeStatus(dict):
     @pulumi.getter
     def pool(self) -> _builtins.str:
         """
-        The pool's name, or `controlplane`.
+        The name of the node's pool, or `controlplane`.
         """
         return pulumi.get(self, "pool")
 
@@ -294,7 +294,7 @@ class NodeStatus(dict):
     @pulumi.getter(name="floatingIp")
     def floating_ip(self) -> Optional[_builtins.str]:
         """
-        Its floating IP, if it has one.
+        The node's floating IP, if it has one.
         """
         return pulumi.get(self, "floating_ip")
 
@@ -302,7 +302,7 @@ class NodeStatus(dict):
     @pulumi.getter(name="kubernetesVersion")
     def kubernetes_version(self) -> Optional[_builtins.str]:
         """
-        The version of its kubelet.
+        The version of the node's kubelet.
         """
         return pulumi.get(self, "kubernetes_version")
 
@@ -310,7 +310,7 @@ class NodeStatus(dict):
     @pulumi.getter(name="talosVersion")
     def talos_version(self) -> Optional[_builtins.str]:
         """
-        The Talos that it runs. Absent when it does not answer.
+        The Talos version that the node runs. Absent if the node is unreachable.
         """
         return pulumi.get(self, "talos_version")
 

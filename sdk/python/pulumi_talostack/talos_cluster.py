@@ -43,18 +43,18 @@ class TalosClusterArgs:
         :param pulumi.Input['ControlPlaneArgs'] control_plane: The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
         :param pulumi.Input['KubernetesArgs'] kubernetes: Kubernetes: its version, its networks and its API.
         :param pulumi.Input['TalosArgs'] talos: Talos Linux: its version, its image, and the machine config of every node.
-        :param pulumi.Input['AdoptionArgs'] adoption: Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
-        :param pulumi.Input['BackupArgs'] backup: Where backups go, who can open them, and how often `talostack watch` takes one.
-        :param pulumi.Input['CertificatesArgs'] certificates: Rotating the CAs, which is the only way to end a credential before it expires.
-        :param pulumi.Input[_builtins.bool] deletion_protection: From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
-        :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Labels for every node.
-        :param pulumi.Input[_builtins.str] name: The cluster's name, which starts the names of its nodes and cloud resources. Fixed at creation. By default the resource's name.
+        :param pulumi.Input['AdoptionArgs'] adoption: Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
+        :param pulumi.Input['BackupArgs'] backup: Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
+        :param pulumi.Input['CertificatesArgs'] certificates: Rotation of the CAs, which is the only way to revoke a credential before it expires.
+        :param pulumi.Input[_builtins.bool] deletion_protection: Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
+        :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for every node.
+        :param pulumi.Input[_builtins.str] name: The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi resource. Fixed at creation.
         :param pulumi.Input[Mapping[str, pulumi.Input['NodeOverrideArgs']]] node_overrides: Settings for single nodes, by node name.
-        :param pulumi.Input['OpenStackArgs'] openstack: The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
-        :param pulumi.Input['RolloutArgs'] rollout: How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
-        :param pulumi.Input['TailscaleArgs'] tailscale: Every node joins a Tailscale or Headscale network, under its own name.
-        :param pulumi.Input['TimeoutsArgs'] timeouts: How long a step waits before it fails and names the likely cause.
+        :param pulumi.Input['OpenStackArgs'] openstack: The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
+        :param pulumi.Input['RolloutArgs'] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
+        :param pulumi.Input['TailscaleArgs'] tailscale: Joins every node to a Tailscale or Headscale network, under the node's name.
+        :param pulumi.Input['TimeoutsArgs'] timeouts: How long Talostack waits before it fails and names the likely cause.
         :param pulumi.Input[Mapping[str, pulumi.Input['PoolArgs']]] workers: Worker pools, by name.
         """
         pulumi.set(__self__, "control_plane", control_plane)
@@ -127,7 +127,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def adoption(self) -> pulumi.Input[Optional['AdoptionArgs']]:
         """
-        Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
+        Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
         """
         return pulumi.get(self, "adoption")
 
@@ -139,7 +139,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def backup(self) -> pulumi.Input[Optional['BackupArgs']]:
         """
-        Where backups go, who can open them, and how often `talostack watch` takes one.
+        Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
         """
         return pulumi.get(self, "backup")
 
@@ -151,7 +151,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def certificates(self) -> pulumi.Input[Optional['CertificatesArgs']]:
         """
-        Rotating the CAs, which is the only way to end a credential before it expires.
+        Rotation of the CAs, which is the only way to revoke a credential before it expires.
         """
         return pulumi.get(self, "certificates")
 
@@ -163,7 +163,7 @@ class TalosClusterArgs:
     @pulumi.getter(name="deletionProtection")
     def deletion_protection(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
+        Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
         """
         return pulumi.get(self, "deletion_protection")
 
@@ -175,7 +175,7 @@ class TalosClusterArgs:
     @pulumi.getter(name="issueJoinToken")
     def issue_join_token(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
+        Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
         """
         return pulumi.get(self, "issue_join_token")
 
@@ -187,7 +187,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def labels(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Labels for every node.
+        Kubernetes labels for every node.
         """
         return pulumi.get(self, "labels")
 
@@ -199,7 +199,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The cluster's name, which starts the names of its nodes and cloud resources. Fixed at creation. By default the resource's name.
+        The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi resource. Fixed at creation.
         """
         return pulumi.get(self, "name")
 
@@ -223,7 +223,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def openstack(self) -> pulumi.Input[Optional['OpenStackArgs']]:
         """
-        The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
+        The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
         """
         return pulumi.get(self, "openstack")
 
@@ -235,7 +235,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def rollout(self) -> pulumi.Input[Optional['RolloutArgs']]:
         """
-        How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+        How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
         """
         return pulumi.get(self, "rollout")
 
@@ -247,7 +247,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def tailscale(self) -> pulumi.Input[Optional['TailscaleArgs']]:
         """
-        Every node joins a Tailscale or Headscale network, under its own name.
+        Joins every node to a Tailscale or Headscale network, under the node's name.
         """
         return pulumi.get(self, "tailscale")
 
@@ -259,7 +259,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def timeouts(self) -> pulumi.Input[Optional['TimeoutsArgs']]:
         """
-        How long a step waits before it fails and names the likely cause.
+        How long Talostack waits before it fails and names the likely cause.
         """
         return pulumi.get(self, "timeouts")
 
@@ -309,21 +309,21 @@ class TalosCluster(pulumi.ComponentResource):
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[Union['AdoptionArgs', 'AdoptionArgsDict']] adoption: Takes over a running cluster, whose nodes are `machines`. It needs `talos.secretsBundle`. Once the stack is made, this section has to stay.
-        :param pulumi.Input[Union['BackupArgs', 'BackupArgsDict']] backup: Where backups go, who can open them, and how often `talostack watch` takes one.
-        :param pulumi.Input[Union['CertificatesArgs', 'CertificatesArgsDict']] certificates: Rotating the CAs, which is the only way to end a credential before it expires.
+        :param pulumi.Input[Union['AdoptionArgs', 'AdoptionArgsDict']] adoption: Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
+        :param pulumi.Input[Union['BackupArgs', 'BackupArgsDict']] backup: Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
+        :param pulumi.Input[Union['CertificatesArgs', 'CertificatesArgsDict']] certificates: Rotation of the CAs, which is the only way to revoke a credential before it expires.
         :param pulumi.Input[Union['ControlPlaneArgs', 'ControlPlaneArgsDict']] control_plane: The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
-        :param pulumi.Input[_builtins.bool] deletion_protection: From the bootstrap on, refuse to destroy or replace the cluster until an update has turned this off. Nodes can still be removed. It is on by default, and then `talostack destroy` lifts it once you have confirmed.
-        :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, for a WorkerPool. It is an admin's credential that lasts as long as the CA. Default: `false`.
+        :param pulumi.Input[_builtins.bool] deletion_protection: Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
+        :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
         :param pulumi.Input[Union['KubernetesArgs', 'KubernetesArgsDict']] kubernetes: Kubernetes: its version, its networks and its API.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Labels for every node.
-        :param pulumi.Input[_builtins.str] name: The cluster's name, which starts the names of its nodes and cloud resources. Fixed at creation. By default the resource's name.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for every node.
+        :param pulumi.Input[_builtins.str] name: The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi resource. Fixed at creation.
         :param pulumi.Input[Mapping[str, pulumi.Input[Union['NodeOverrideArgs', 'NodeOverrideArgsDict']]]] node_overrides: Settings for single nodes, by node name.
-        :param pulumi.Input[Union['OpenStackArgs', 'OpenStackArgsDict']] openstack: The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider.
-        :param pulumi.Input[Union['RolloutArgs', 'RolloutArgsDict']] rollout: How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
-        :param pulumi.Input[Union['TailscaleArgs', 'TailscaleArgsDict']] tailscale: Every node joins a Tailscale or Headscale network, under its own name.
+        :param pulumi.Input[Union['OpenStackArgs', 'OpenStackArgsDict']] openstack: The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
+        :param pulumi.Input[Union['RolloutArgs', 'RolloutArgsDict']] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
+        :param pulumi.Input[Union['TailscaleArgs', 'TailscaleArgsDict']] tailscale: Joins every node to a Tailscale or Headscale network, under the node's name.
         :param pulumi.Input[Union['TalosArgs', 'TalosArgsDict']] talos: Talos Linux: its version, its image, and the machine config of every node.
-        :param pulumi.Input[Union['TimeoutsArgs', 'TimeoutsArgsDict']] timeouts: How long a step waits before it fails and names the likely cause.
+        :param pulumi.Input[Union['TimeoutsArgs', 'TimeoutsArgsDict']] timeouts: How long Talostack waits before it fails and names the likely cause.
         :param pulumi.Input[Mapping[str, pulumi.Input[Union['PoolArgs', 'PoolArgsDict']]]] workers: Worker pools, by name.
         """
         ...
@@ -433,7 +433,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="apiAddress")
     def api_address(self) -> pulumi.Output[_builtins.str]:
         """
-        The address for a DNS record of the API: its floating IP, or else its fixed one.
+        The address for the Kubernetes API's DNS record: its floating IP, or else its fixed IP.
         """
         return pulumi.get(self, "api_address")
 
@@ -441,7 +441,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="certificateExpiry")
     def certificate_expiry(self) -> pulumi.Output['outputs.CertificateExpiry']:
         """
-        When each certificate ends, as RFC 3339 times in UTC.
+        When each certificate expires, as RFC 3339 times in UTC.
         """
         return pulumi.get(self, "certificate_expiry")
 
@@ -449,7 +449,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="clientConfiguration")
     def client_configuration(self) -> pulumi.Output['outputs.ClientConfiguration']:
         """
-        An admin's credentials for the Talos API, in the shape that the Pulumiverse Talos provider takes.
+        An admin's credentials for the Talos API, in the form that the Pulumiverse Talos provider accepts.
         """
         return pulumi.get(self, "client_configuration")
 
@@ -457,7 +457,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="clusterId")
     def cluster_id(self) -> pulumi.Output[_builtins.str]:
         """
-        A random id, made once. The cloud resources carry it as a tag.
+        A random id that is generated once. The cluster's cloud resources have it as a tag.
         """
         return pulumi.get(self, "cluster_id")
 
@@ -473,7 +473,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="externalNetworkId")
     def external_network_id(self) -> pulumi.Output[_builtins.str]:
         """
-        The network that floating IPs come from, or empty.
+        The id of the network that floating IPs come from, or empty if there is none.
         """
         return pulumi.get(self, "external_network_id")
 
@@ -481,7 +481,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="ingressFixedIp")
     def ingress_fixed_ip(self) -> pulumi.Output[_builtins.str]:
         """
-        The ingress address on the nodes' subnet, which is the one to announce, or empty.
+        The ingress address on the servers' subnet, or empty if there is none. This is the address for MetalLB, Cilium or kube-vip to announce.
         """
         return pulumi.get(self, "ingress_fixed_ip")
 
@@ -489,7 +489,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="ingressFloatingIp")
     def ingress_floating_ip(self) -> pulumi.Output[_builtins.str]:
         """
-        The floating IP in front of `ingressFixedIp`, or empty.
+        The floating IP that forwards to `ingressFixedIp`, or empty if there is none.
         """
         return pulumi.get(self, "ingress_floating_ip")
 
@@ -497,7 +497,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="joinToken")
     def join_token(self) -> pulumi.Output[_builtins.str]:
         """
-        For a WorkerPool, and empty without `issueJoinToken`. It holds a Talos admin's certificate, so its holder can do anything to the cluster.
+        The token with which a WorkerPool joins the cluster. It is empty unless `issueJoinToken` is set. It contains a Talos admin's certificate, so whoever has it controls the whole cluster.
         """
         return pulumi.get(self, "join_token")
 
@@ -505,7 +505,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter
     def kubeconfig(self) -> pulumi.Output[_builtins.str]:
         """
-        An admin's kubeconfig. It resolves once the API serves.
+        An admin's kubeconfig. It resolves once the Kubernetes API is up.
         """
         return pulumi.get(self, "kubeconfig")
 
@@ -521,7 +521,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter
     def mtu(self) -> pulumi.Output[_builtins.int]:
         """
-        The MTU that Neutron reports for the servers' network, or 0.
+        The MTU that Neutron reports for the servers' network, or 0 if it is not known.
         """
         return pulumi.get(self, "mtu")
 
@@ -529,7 +529,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="networkId")
     def network_id(self) -> pulumi.Output[_builtins.str]:
         """
-        The servers' network. This and the other OpenStack ids are empty without servers.
+        The id of the servers' network. This and the other OpenStack ids are empty if the cluster has no servers.
         """
         return pulumi.get(self, "network_id")
 
@@ -545,7 +545,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="podCidrs")
     def pod_cidrs(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        The pods' ranges.
+        The address ranges for pods.
         """
         return pulumi.get(self, "pod_cidrs")
 
@@ -553,7 +553,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="secretsBundle")
     def secrets_bundle(self) -> pulumi.Output[_builtins.str]:
         """
-        The cluster's current CAs and tokens. Keep a copy away from the stack's state.
+        The cluster's current CAs and tokens. Keep a copy outside the stack's state.
         """
         return pulumi.get(self, "secrets_bundle")
 
@@ -561,7 +561,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="securityGroupIds")
     def security_group_ids(self) -> pulumi.Output[Mapping[str, _builtins.str]]:
         """
-        By purpose: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress address.
+        The ids of the security groups: `nodes` (every node), `controlplane`, and `ingress` if there is an ingress address.
         """
         return pulumi.get(self, "security_group_ids")
 
@@ -569,7 +569,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter(name="subnetId")
     def subnet_id(self) -> pulumi.Output[_builtins.str]:
         """
-        The nodes' subnet.
+        The id of the servers' subnet.
         """
         return pulumi.get(self, "subnet_id")
 
@@ -585,7 +585,7 @@ class TalosCluster(pulumi.ComponentResource):
     @pulumi.getter
     def waiting(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        Work that is held back, each with the reason.
+        The work that is held back, each item with its reason.
         """
         return pulumi.get(self, "waiting")
 

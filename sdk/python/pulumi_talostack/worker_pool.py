@@ -58,38 +58,38 @@ class WorkerPoolArgs:
         The set of arguments for constructing a WorkerPool resource.
 
         :param pulumi.Input[_builtins.str] join_token: The cluster's output `joinToken`.
-        :param pulumi.Input['KubeletsArgs'] kubernetes: The pool's part of Kubernetes.
-        :param pulumi.Input['TalosArgs'] talos: As for a cluster. The factory, name servers, time, CAs, proxy and mirrors default to the cluster's.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
-        :param pulumi.Input[_builtins.str] anti_affinity: Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
-        :param pulumi.Input[_builtins.str] architecture: For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
-        :param pulumi.Input['BootVolumeArgs'] boot_volume: Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
-        :param pulumi.Input[_builtins.str] config: A whole machine config, in place of the generated one and of the cluster's settings and patches.
-        :param pulumi.Input[Sequence[Any]] config_patches: Patches for this pool, applied after the cluster's.
-        :param pulumi.Input[_builtins.int] count: How many servers or pods. Default: `1`.
-        :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More volumes for each server, by name.
-        :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions beside the cluster's.
+        :param pulumi.Input['KubeletsArgs'] kubernetes: The Kubernetes settings of the pool's nodes.
+        :param pulumi.Input['TalosArgs'] talos: The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
+        :param pulumi.Input[_builtins.str] anti_affinity: Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
+        :param pulumi.Input[_builtins.str] architecture: For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
+        :param pulumi.Input['BootVolumeArgs'] boot_volume: Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
+        :param pulumi.Input[_builtins.str] config: A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
+        :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this pool, which are applied after `talos.configPatches`.
+        :param pulumi.Input[_builtins.int] count: The number of servers or pods. Default: `1`.
+        :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More Cinder volumes for each server, each under a name of your choice.
+        :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions for this pool, in addition to `talos.extensions`.
         :param pulumi.Input[Mapping[str, pulumi.Input['ExtraNetworkArgs']]] extra_networks: More networks for each server, each under a name of your choice.
-        :param pulumi.Input[_builtins.str] flavor: The Nova flavor, by name or id.
-        :param pulumi.Input[_builtins.str] installer: Your own installer image for this pool. Without a tag it gets the pool's Talos version.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments after the cluster's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Node labels. They win over the cluster's.
-        :param pulumi.Input[Mapping[str, pulumi.Input['MachineArgs']]] machines: Bare metal or another cloud's servers, by node name.
-        :param pulumi.Input[_builtins.str] name: The pool's name. Fixed at creation. By default the resource's name.
+        :param pulumi.Input[_builtins.str] flavor: The Nova flavor of the servers, by name or id.
+        :param pulumi.Input[_builtins.str] installer: Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments for this pool, which follow `talos.kernelArgs`.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for the pool's nodes. They override the cluster's.
+        :param pulumi.Input[Mapping[str, pulumi.Input['MachineArgs']]] machines: Existing hosts, such as bare metal or another cloud's servers, by node name.
+        :param pulumi.Input[_builtins.str] name: The pool's name. By default the name of the Pulumi resource. Fixed at creation.
         :param pulumi.Input[Mapping[str, pulumi.Input['NodeOverrideArgs']]] node_overrides: Settings for single nodes, by node name.
-        :param pulumi.Input['PoolOpenStackArgs'] openstack: For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
-        :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
-        :param pulumi.Input['PodsArgs'] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
-        :param pulumi.Input['RolloutArgs'] rollout: How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
-        :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
-        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, beside the cluster's.
-        :param pulumi.Input['TailscaleArgs'] tailscale: Every node joins a Tailscale or Headscale network, under its own name.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
-        :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
-        :param pulumi.Input['TimeoutsArgs'] timeouts: How long a step waits before it fails and names the likely cause.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, taken in turn. By default Nova chooses.
+        :param pulumi.Input['PoolOpenStackArgs'] openstack: The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
+        :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
+        :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input['RolloutArgs'] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
+        :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
+        :param pulumi.Input['TailscaleArgs'] tailscale: Joins every node to a Tailscale or Headscale network, under the node's name.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
+        :param pulumi.Input[_builtins.str] talos_version: The Talos release of this pool. By default `talos.version`.
+        :param pulumi.Input['TimeoutsArgs'] timeouts: How long Talostack waits before it fails and names the likely cause.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, which are assigned to the servers in turn. By default Nova chooses.
         """
         pulumi.set(__self__, "join_token", join_token)
         pulumi.set(__self__, "kubernetes", kubernetes)
@@ -171,7 +171,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def kubernetes(self) -> pulumi.Input['KubeletsArgs']:
         """
-        The pool's part of Kubernetes.
+        The Kubernetes settings of the pool's nodes.
         """
         return pulumi.get(self, "kubernetes")
 
@@ -183,7 +183,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def talos(self) -> pulumi.Input['TalosArgs']:
         """
-        As for a cluster. The factory, name servers, time, CAs, proxy and mirrors default to the cluster's.
+        The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
         """
         return pulumi.get(self, "talos")
 
@@ -195,7 +195,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="addressPairs")
     def address_pairs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
+        More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
         """
         return pulumi.get(self, "address_pairs")
 
@@ -207,7 +207,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="antiAffinity")
     def anti_affinity(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
+        Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
         """
         return pulumi.get(self, "anti_affinity")
 
@@ -219,7 +219,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def architecture(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
+        For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
         """
         return pulumi.get(self, "architecture")
 
@@ -231,7 +231,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="bootVolume")
     def boot_volume(self) -> pulumi.Input[Optional['BootVolumeArgs']]:
         """
-        Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
+        Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
         """
         return pulumi.get(self, "boot_volume")
 
@@ -243,7 +243,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def config(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A whole machine config, in place of the generated one and of the cluster's settings and patches.
+        A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
         """
         return pulumi.get(self, "config")
 
@@ -255,7 +255,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="configPatches")
     def config_patches(self) -> pulumi.Input[Optional[Sequence[Any]]]:
         """
-        Patches for this pool, applied after the cluster's.
+        Machine config patches for this pool, which are applied after `talos.configPatches`.
         """
         return pulumi.get(self, "config_patches")
 
@@ -267,7 +267,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def count(self) -> pulumi.Input[Optional[_builtins.int]]:
         """
-        How many servers or pods. Default: `1`.
+        The number of servers or pods. Default: `1`.
         """
         return pulumi.get(self, "count")
 
@@ -279,7 +279,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="dataVolumes")
     def data_volumes(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]]:
         """
-        More volumes for each server, by name.
+        More Cinder volumes for each server, each under a name of your choice.
         """
         return pulumi.get(self, "data_volumes")
 
@@ -291,7 +291,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="ephemeralDisk")
     def ephemeral_disk(self) -> pulumi.Input[Optional['EphemeralDiskArgs']]:
         """
-        Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
+        Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
         """
         return pulumi.get(self, "ephemeral_disk")
 
@@ -303,7 +303,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def extensions(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        System extensions beside the cluster's.
+        System extensions for this pool, in addition to `talos.extensions`.
         """
         return pulumi.get(self, "extensions")
 
@@ -327,7 +327,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def flavor(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The Nova flavor, by name or id.
+        The Nova flavor of the servers, by name or id.
         """
         return pulumi.get(self, "flavor")
 
@@ -339,7 +339,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def installer(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+        Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
         """
         return pulumi.get(self, "installer")
 
@@ -351,7 +351,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="kernelArgs")
     def kernel_args(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Kernel arguments after the cluster's.
+        Kernel arguments for this pool, which follow `talos.kernelArgs`.
         """
         return pulumi.get(self, "kernel_args")
 
@@ -363,7 +363,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def labels(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Node labels. They win over the cluster's.
+        Kubernetes labels for the pool's nodes. They override the cluster's.
         """
         return pulumi.get(self, "labels")
 
@@ -375,7 +375,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def machines(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input['MachineArgs']]]]:
         """
-        Bare metal or another cloud's servers, by node name.
+        Existing hosts, such as bare metal or another cloud's servers, by node name.
         """
         return pulumi.get(self, "machines")
 
@@ -387,7 +387,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def name(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The pool's name. Fixed at creation. By default the resource's name.
+        The pool's name. By default the name of the Pulumi resource. Fixed at creation.
         """
         return pulumi.get(self, "name")
 
@@ -411,7 +411,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def openstack(self) -> pulumi.Input[Optional['PoolOpenStackArgs']]:
         """
-        For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
+        The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
         """
         return pulumi.get(self, "openstack")
 
@@ -423,7 +423,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def platform(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
+        For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         """
         return pulumi.get(self, "platform")
 
@@ -435,7 +435,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def pods(self) -> pulumi.Input[Optional['PodsArgs']]:
         """
-        Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
+        Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
         """
         return pulumi.get(self, "pods")
 
@@ -447,7 +447,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def rollout(self) -> pulumi.Input[Optional['RolloutArgs']]:
         """
-        How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
+        How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
         """
         return pulumi.get(self, "rollout")
 
@@ -459,7 +459,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def schematic(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
+        The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
         """
         return pulumi.get(self, "schematic")
 
@@ -471,7 +471,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="secureBoot")
     def secure_boot(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
+        Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
         """
         return pulumi.get(self, "secure_boot")
 
@@ -483,7 +483,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="securityGroups")
     def security_groups(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Your own security groups for the servers' main ports, by name or id, beside the cluster's.
+        Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
         """
         return pulumi.get(self, "security_groups")
 
@@ -495,7 +495,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def tailscale(self) -> pulumi.Input[Optional['TailscaleArgs']]:
         """
-        Every node joins a Tailscale or Headscale network, under its own name.
+        Joins every node to a Tailscale or Headscale network, under the node's name.
         """
         return pulumi.get(self, "tailscale")
 
@@ -507,7 +507,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def taints(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
         """
-        Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
+        Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
         """
         return pulumi.get(self, "taints")
 
@@ -519,7 +519,7 @@ class WorkerPoolArgs:
     @pulumi.getter(name="talosVersion")
     def talos_version(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        Keeps this pool on another Talos release than `talos.version`.
+        The Talos release of this pool. By default `talos.version`.
         """
         return pulumi.get(self, "talos_version")
 
@@ -531,7 +531,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def timeouts(self) -> pulumi.Input[Optional['TimeoutsArgs']]:
         """
-        How long a step waits before it fails and names the likely cause.
+        How long Talostack waits before it fails and names the likely cause.
         """
         return pulumi.get(self, "timeouts")
 
@@ -543,7 +543,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def zones(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        Availability zones, taken in turn. By default Nova chooses.
+        Availability zones, which are assigned to the servers in turn. By default Nova chooses.
         """
         return pulumi.get(self, "zones")
 
@@ -593,44 +593,44 @@ class WorkerPool(pulumi.ComponentResource):
                  zones: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  __props__=None):
         """
-        Workers for a TalosCluster of another stack or team. Servers and pods are named CLUSTER-NAME-1 and so on.
+        Workers for a TalosCluster that another stack or team manages. Servers and pods are named CLUSTER-NAME-1 and so on.
 
 
         :param str resource_name: The name of the resource.
         :param pulumi.ResourceOptions opts: Options for the resource.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list.
-        :param pulumi.Input[_builtins.str] anti_affinity: Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten. Default: `none`.
-        :param pulumi.Input[_builtins.str] architecture: For servers, `amd64` or `arm64`. It picks their image. Default: `amd64`.
-        :param pulumi.Input[Union['BootVolumeArgs', 'BootVolumeArgsDict']] boot_volume: Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk.
-        :param pulumi.Input[_builtins.str] config: A whole machine config, in place of the generated one and of the cluster's settings and patches.
-        :param pulumi.Input[Sequence[Any]] config_patches: Patches for this pool, applied after the cluster's.
-        :param pulumi.Input[_builtins.int] count: How many servers or pods. Default: `1`.
-        :param pulumi.Input[Mapping[str, pulumi.Input[Union['DataVolumeArgs', 'DataVolumeArgsDict']]]] data_volumes: More volumes for each server, by name.
-        :param pulumi.Input[Union['EphemeralDiskArgs', 'EphemeralDiskArgsDict']] ephemeral_disk: Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions beside the cluster's.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
+        :param pulumi.Input[_builtins.str] anti_affinity: Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
+        :param pulumi.Input[_builtins.str] architecture: For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
+        :param pulumi.Input[Union['BootVolumeArgs', 'BootVolumeArgsDict']] boot_volume: Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server.
+        :param pulumi.Input[_builtins.str] config: A complete machine config for this pool. It replaces the generated config, the cluster's settings and the cluster's patches.
+        :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this pool, which are applied after `talos.configPatches`.
+        :param pulumi.Input[_builtins.int] count: The number of servers or pods. Default: `1`.
+        :param pulumi.Input[Mapping[str, pulumi.Input[Union['DataVolumeArgs', 'DataVolumeArgsDict']]]] data_volumes: More Cinder volumes for each server, each under a name of your choice.
+        :param pulumi.Input[Union['EphemeralDiskArgs', 'EphemeralDiskArgsDict']] ephemeral_disk: Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions for this pool, in addition to `talos.extensions`.
         :param pulumi.Input[Mapping[str, pulumi.Input[Union['ExtraNetworkArgs', 'ExtraNetworkArgsDict']]]] extra_networks: More networks for each server, each under a name of your choice.
-        :param pulumi.Input[_builtins.str] flavor: The Nova flavor, by name or id.
-        :param pulumi.Input[_builtins.str] installer: Your own installer image for this pool. Without a tag it gets the pool's Talos version.
+        :param pulumi.Input[_builtins.str] flavor: The Nova flavor of the servers, by name or id.
+        :param pulumi.Input[_builtins.str] installer: Your own installer image for this pool. If it has no tag, Talostack adds the pool's Talos version as the tag.
         :param pulumi.Input[_builtins.str] join_token: The cluster's output `joinToken`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments after the cluster's.
-        :param pulumi.Input[Union['KubeletsArgs', 'KubeletsArgsDict']] kubernetes: The pool's part of Kubernetes.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Node labels. They win over the cluster's.
-        :param pulumi.Input[Mapping[str, pulumi.Input[Union['MachineArgs', 'MachineArgsDict']]]] machines: Bare metal or another cloud's servers, by node name.
-        :param pulumi.Input[_builtins.str] name: The pool's name. Fixed at creation. By default the resource's name.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments for this pool, which follow `talos.kernelArgs`.
+        :param pulumi.Input[Union['KubeletsArgs', 'KubeletsArgsDict']] kubernetes: The Kubernetes settings of the pool's nodes.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for the pool's nodes. They override the cluster's.
+        :param pulumi.Input[Mapping[str, pulumi.Input[Union['MachineArgs', 'MachineArgsDict']]]] machines: Existing hosts, such as bare metal or another cloud's servers, by node name.
+        :param pulumi.Input[_builtins.str] name: The pool's name. By default the name of the Pulumi resource. Fixed at creation.
         :param pulumi.Input[Mapping[str, pulumi.Input[Union['NodeOverrideArgs', 'NodeOverrideArgsDict']]]] node_overrides: Settings for single nodes, by node name.
-        :param pulumi.Input[Union['PoolOpenStackArgs', 'PoolOpenStackArgsDict']] openstack: For a pool that has a `flavor`. Credentials are those of the pulumi-openstack provider.
-        :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It picks their installer. Default: `metal`.
-        :param pulumi.Input[Union['PodsArgs', 'PodsArgsDict']] pods: Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider.
-        :param pulumi.Input[Union['RolloutArgs', 'RolloutArgsDict']] rollout: How and when disruptive work is done: reboots, upgrades, resizes, rebuilds and removals.
-        :param pulumi.Input[_builtins.str] schematic: A schematic id, in place of the cluster's schematic, extensions and kernel arguments.
-        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. For `machines`, and for servers that boot a signed `openstack.image.name`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, beside the cluster's.
-        :param pulumi.Input[Union['TailscaleArgs', 'TailscaleArgsDict']] tailscale: Every node joins a Tailscale or Headscale network, under its own name.
-        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Node taints, as key to `VALUE:EFFECT` or `EFFECT`.
-        :param pulumi.Input[Union['TalosArgs', 'TalosArgsDict']] talos: As for a cluster. The factory, name servers, time, CAs, proxy and mirrors default to the cluster's.
-        :param pulumi.Input[_builtins.str] talos_version: Keeps this pool on another Talos release than `talos.version`.
-        :param pulumi.Input[Union['TimeoutsArgs', 'TimeoutsArgsDict']] timeouts: How long a step waits before it fails and names the likely cause.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, taken in turn. By default Nova chooses.
+        :param pulumi.Input[Union['PoolOpenStackArgs', 'PoolOpenStackArgsDict']] openstack: The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
+        :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
+        :param pulumi.Input[Union['PodsArgs', 'PodsArgsDict']] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input[Union['RolloutArgs', 'RolloutArgsDict']] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
+        :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
+        :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
+        :param pulumi.Input[Union['TailscaleArgs', 'TailscaleArgsDict']] tailscale: Joins every node to a Tailscale or Headscale network, under the node's name.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
+        :param pulumi.Input[Union['TalosArgs', 'TalosArgsDict']] talos: The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
+        :param pulumi.Input[_builtins.str] talos_version: The Talos release of this pool. By default `talos.version`.
+        :param pulumi.Input[Union['TimeoutsArgs', 'TimeoutsArgsDict']] timeouts: How long Talostack waits before it fails and names the likely cause.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, which are assigned to the servers in turn. By default Nova chooses.
         """
         ...
     @overload
@@ -639,7 +639,7 @@ class WorkerPool(pulumi.ComponentResource):
                  args: WorkerPoolArgs,
                  opts: Optional[pulumi.ResourceOptions] = None):
         """
-        Workers for a TalosCluster of another stack or team. Servers and pods are named CLUSTER-NAME-1 and so on.
+        Workers for a TalosCluster that another stack or team manages. Servers and pods are named CLUSTER-NAME-1 and so on.
 
 
         :param str resource_name: The name of the resource.
@@ -772,7 +772,7 @@ class WorkerPool(pulumi.ComponentResource):
     @pulumi.getter
     def waiting(self) -> pulumi.Output[Sequence[_builtins.str]]:
         """
-        Work that is held back, each with the reason.
+        The work that is held back, each item with its reason.
         """
         return pulumi.get(self, "waiting")
 

@@ -53,18 +53,18 @@ REFUSED = {
         "nodeOverrides.prod-controlplan-1", "no node", "'prod-controlplane-1'?"),
     "a bad label key": ("labels: {a b: c}", 'labels["a b"]', "not a Kubernetes key", "63"),
     "a bad label value": ("labels: {a: b c}", "labels.a", "not a label value", "63"),
-    "a label of ours": ("labels: {talostack.io/pool: a}", 'labels["talostack.io/pool"]', "set for you", "your own"),
+    "a label of ours": ("labels: {talostack.io/pool: a}", 'labels["talostack.io/pool"]', "sets this label", "your own"),
     "a bad taint": ("controlPlane: {taints: {a: Never}}", "controlPlane.taints.a", "not a taint", "NoSchedule"),
     "two spellings of one key": (
         "talos: {registries: {ghcr.io: {}, GHCR.io: {}}}", 'talos.registries["GHCR.io"]', "repeats", "Merge"),
     "half a login": (
         "talos: {registries: {ghcr.io: {username: a}}}", 'talos.registries["ghcr.io"].password', "both", "Add"),
     "a login for every registry": (
-        "talos: {registries: {'*': {username: a, password: b}}}", 'talos.registries["*"].username', "no login", "host"),
+        "talos: {registries: {'*': {username: a, password: b}}}", 'talos.registries["*"].username', "under *", "host"),
     "no fallback and no mirror": (
         "talos: {registries: {a.io: {skipFallback: yes}}}", 'talos.registries["a.io"].skipFallback', "no mirr", "Add"),
     "an image age under the kubelet's minimum": (
-        "kubernetes: {imageMaxAge: 1m}", "kubernetes.imageMaxAge", "2m", "Give more"),
+        "kubernetes: {imageMaxAge: 1m}", "kubernetes.imageMaxAge", "2m", "Give a longer time"),
     "an image age that Go cannot hold": (
         "kubernetes: {imageMaxAge: 999999d}", "kubernetes.imageMaxAge", "too long", "at most"),
     "an image age before Kubernetes has one": (

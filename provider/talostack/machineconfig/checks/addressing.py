@@ -1,4 +1,4 @@
-"""Whether a config leaves its node a way to an IPv4 address."""
+"""Checks that a config lets its node get an IPv4 address."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ _INTERFACES = ("machine", "network", "interfaces")
 
 
 def flaws(config: MachineConfig, node: Node, vip_link: str | None) -> Iterator[Flaw]:
-    """`vip_link` is the interface on which this node announces the API's address, if that is named."""
+    """Yields a flaw if no link would get an address. `vip_link` is the declared interface of the API's address."""
     if node.pool.pods or set(_addressed(config)) - {"lo", *link_names(node.pool).values(), *_down(config)}:
         return
     kinds = [each["kind"] for each in config.of_kind(*_KINDS)]
@@ -25,7 +25,7 @@ def flaws(config: MachineConfig, node: Node, vip_link: str | None) -> Iterator[F
         cause = "a document about links turns off Talos's default DHCP, and no link to the cluster gets an address"
         fix = f"Add a DHCPv4Config document that is named after {link}, or give that link a static address"
         yield Flaw(cause, fix, tuple((kind,) for kind in kinds))
-    # A server's link has the DHCP of the cloud's network data, which an entry in this list does not stop.
+    # This applies only to machines. A server gets DHCP from the cloud's network data, whatever this list says.
     elif node.machine and any(_is_main_link(each, vip_link) for each in _interfaces(config)):
         cause = "an entry in machine.network.interfaces turns off DHCP on its links, and none gets an address"
         yield Flaw(cause, "Add `dhcp: true` to it, or give each machine its address in a patch", (_INTERFACES,))
@@ -36,7 +36,7 @@ def _interfaces(config: MachineConfig) -> list[dict[str, Any]]:
 
 
 def _is_main_link(interface: dict[str, Any], vip_link: str | None) -> bool:
-    """Any other may be a spare one, as a machine's links are not known here."""
+    """Returns whether the entry surely covers the link to the cluster. Any other entry may be for a spare link."""
     selector = interface.get("deviceSelector") or {}
     takes_all = list(selector) == ["physical"] and is_true(selector["physical"])
     return takes_all or interface.get("interface", "") == vip_link

@@ -1,4 +1,4 @@
-"""The API server's policies, which Talos passes on unread. A mistake in one keeps every API server from starting."""
+"""Checks the API server's policies. Talos does not validate them, and a mistake stops every API server."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _STOPS = "and the API server would not start"
 
 
 def flaws(config: MachineConfig) -> Iterator[Flaw]:
-    """Of a control plane's config."""
+    """Yields the mistakes in a control plane's PodSecurity settings and audit policy."""
     flags = config.get("cluster.apiServer.extraArgs") or {}
     is_read = "admission-control-config-file" not in flags and "PodSecurity" not in flags.get(
         "disable-admission-plugins", ""

@@ -1,4 +1,4 @@
-"""What talosctl and the node's API accept, and what then keeps the node from booting, or a service from starting."""
+"""Finds settings that talosctl and the node accept, but that stop the boot, a service or the updates of a Node."""
 
 import posixpath
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from talostack.machineconfig import labels
 from talostack.machineconfig.config import MachineConfig
 
 _CRI_SETTINGS, _MANIFESTS = "/etc/cri/conf.d/20-customization.part", "/etc/kubernetes/manifests"
-# The flags that every supported Talos sets itself, and lets no extraArgs replace.
+# The flags that every supported Talos sets itself, and that extraArgs may not override.
 _TALOS_SETS = {
     "machine.kubelet": "bootstrap-kubeconfig kubeconfig container-runtime container-runtime-endpoint config cert-dir",
     "cluster.etcd": (

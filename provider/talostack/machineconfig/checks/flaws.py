@@ -15,7 +15,7 @@ from talostack.spec.problems import Problem
 @dataclass(frozen=True)
 class Flaw:
     cause: str
-    """It quotes no value of a patch, which may be secret."""
+    """It must not quote a value of a patch, which may be secret."""
     fix: str
     places: tuple[Keys, ...]
     """The original paths of the settings, or kinds of document, whose patch is to blame."""

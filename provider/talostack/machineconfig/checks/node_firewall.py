@@ -1,4 +1,4 @@
-"""Whether Talos's ingress firewall lets in the callers that a node needs."""
+"""Checks that Talos's ingress firewall admits the callers that a node needs."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -25,9 +25,9 @@ _MOST_NAMED = 4
 class _Callers:
     who: str
     each: tuple[str, ...] = ()
-    """Ranges in which every host must get in."""
+    """Ranges of which every host must be admitted."""
     some: tuple[str, ...] = ()
-    """Ranges that hold a caller whose address is not known."""
+    """Ranges that contain a caller whose exact address is not known."""
     is_no_node: bool = False
 
     def __str__(self) -> str:
@@ -37,7 +37,7 @@ class _Callers:
 
 
 def flaws(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> Iterator[Flaw]:
-    """`own` are the nodes that get this config."""
+    """Yields each needed port that the config would close. `own` are the nodes that get this config."""
     rules = config.of_kind(_RULE)
     blocks = any(each.get("ingress") == "block" for each in config.of_kind(_DEFAULT))
     if not (rules or blocks):
@@ -48,8 +48,8 @@ def flaws(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> Iter
     fix = f"With one NetworkRuleConfig for each port, keep open {'; '.join(lists)}"
     for callers, ports in needs.items():
         for port in ports:
-            if not _Gate.of(port, rules, blocks).lets_in(callers, inside + machines * callers.is_no_node):
-                cause = f"the node's firewall would shut {port} to {callers.who}"
+            if not _PortFilter.of(port, rules, blocks).lets_in(callers, inside + machines * callers.is_no_node):
+                cause = f"the node's firewall would close {port} to {callers.who}"
                 yield Flaw(cause, fix, ((_RULE,), *[(_DEFAULT,)] * blocks))
 
 
@@ -69,7 +69,7 @@ def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dic
         ports = (addresses.TALOS_PORT, *_ETCD_PORTS * is_control_plane, _KUBELET_PORT)
         found += [(control_planes, f"TCP {port}") for port in ports]
         found += [(nodes, f"TCP {addresses.TRUSTD_PORT}"), (nodes, kubernetes)] * is_control_plane
-        # In a cluster that others made, a worker's config need not tell which CNI the control planes install.
+        # In a cluster that others created, a worker's config need not tell which CNI the control planes install.
         knows_cni = is_control_plane or not (spec.invitation or spec.adoption)
         has_flannel = knows_cni and config.cni == "flannel"
         found += [(nodes, f"UDP {_FLANNEL_PORT}")] * has_flannel
@@ -114,7 +114,7 @@ def _within(address: int, spans: Iterable[range]) -> bool:
 
 
 @dataclass(frozen=True)
-class _Gate:
+class _PortFilter:
     """The firewall at one port."""
 
     rules: list[tuple[list[range], list[range]]]
@@ -122,7 +122,7 @@ class _Gate:
     blocks: bool
 
     @classmethod
-    def of(cls, port: str, rules: Iterable[dict[str, Any]], blocks: bool) -> "_Gate":
+    def of(cls, port: str, rules: Iterable[dict[str, Any]], blocks: bool) -> "_PortFilter":
         protocol, number = port.lower().split()
 
         def names_it(rule: dict[str, Any]) -> bool:
@@ -136,17 +136,18 @@ class _Gate:
         return cls([(spans(rule, "subnet"), spans(rule, "except")) for rule in rules if names_it(rule)], blocks)
 
     def admits(self, address: int) -> bool:
-        """Under `block` each rule lets its callers in. Under `accept` each drops all others."""
+        """Returns whether the address passes. Under `block` a rule admits its callers, and under `accept` it drops all
+        others."""
         matches = (_within(address, subnets) and not _within(address, excepted) for subnets, excepted in self.rules)
         return any(matches) if self.blocks else all(matches)
 
     def lets_in(self, callers: _Callers, inside: list[range]) -> bool:
-        """`inside` are the ranges from which no such caller comes, as those of pods and services."""
+        """Returns whether the callers pass. `inside` are ranges that they never call from, such as those of pods."""
         spans = [*inside, *(span for rule in self.rules for side in rule for span in side)]
         edges = {edge for span in spans for edge in (span.start, span.stop)}
 
         def samples(within: Iterable[range]) -> Iterator[int]:
-            """The verdict changes only at an edge."""
+            """Yields the start of each range and the edges within it, as the result changes only at an edge."""
             for span in within:
                 yield span.start
                 yield from (edge for edge in edges if edge in span)

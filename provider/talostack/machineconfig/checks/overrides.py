@@ -1,4 +1,4 @@
-"""Patches that undo what an input or Talostack's own wiring has put into a config."""
+"""Finds patches that undo what an input or Talostack itself has put into a config."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from talostack.spec.layouts import lookup
 from talostack.spec.layouts.v1_9 import COMPONENTS, IMAGES
 
 _OTHER_KEYS = "and delete only other keys"
-# A patch may add to these. Elsewhere a later value wins.
+# A patch may add to these, but may not remove Talostack's values. Anywhere else, the patch wins.
 _KEPT = {
     "machine.certSANs": "Set talos.certSans, and let patches only add names",
     "cluster.apiServer.certSANs": "Set kubernetes.certSans, and let patches only add names",
@@ -29,7 +29,7 @@ _RANGES = ("machine.kubelet.nodeIP.validSubnets", "cluster.etcd.advertisedSubnet
 
 
 def undone(ours: list[Document], config: MachineConfig) -> Iterator[Flaw]:
-    """`ours` are the documents of Talostack's own patches."""
+    """Yields the values of Talostack's own patches, `ours`, that are missing from the rendered config."""
     given, kept = _values(ours), _values(config.documents)
     paths = {path for path, _ in kept}
     # Without a proxy, no exception to it is needed.
@@ -46,13 +46,13 @@ def undone(ours: list[Document], config: MachineConfig) -> Iterator[Flaw]:
 
 
 def _values(documents: list[Document]) -> set[tuple[str, str]]:
-    """Wherever in a list each stands."""
+    """Returns each value with its original path, without list indexes."""
     flat = (each for document in documents for each in MachineConfig([document]).flatten().items())
     return {(re.sub(r"\[\d+\]", "", lookup.original(path)), value) for path, value in flat}
 
 
 def bypassed(config: MachineConfig) -> Iterator[Flaw]:
-    """Flags and switches that outrank a managed field."""
+    """Yields the flags and switches that would override a setting that Talostack manages."""
     pods, services = ",".join(config.pod_cidrs), ",".join(config.service_cidrs)
     # Each flag, with its harmless values and the fix for any other.
     flags: list[tuple[str, str, tuple[str, ...], str]] = [("kubelet", "hostname-override", (), MANAGED[HOSTNAME])]

@@ -1,4 +1,4 @@
-"""What Talos accepts, and what would then cut a node off or stop a control plane."""
+"""Runs the checks that apply to a node's config."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,14 +19,15 @@ def of_settings(config: MachineConfig, spec: ClusterSpec, node: Node) -> Iterato
 
 
 def of_network(config: MachineConfig, spec: ClusterSpec, nodes: Sequence[Node]) -> Iterator[Flaw]:
-    """For the nodes that get this config. It must have all their patches, as a later one may open the way again."""
+    """Checks the config of these nodes. It must have all their patches, as a later one can undo an earlier one's
+    flaw."""
     vip = spec.control_plane.vip if nodes[0].is_control_plane else None
     yield from addressing.flaws(config, nodes[0], vip.interface if vip else None)
     yield from node_firewall.flaws(config, spec, nodes)
 
 
 def is_adopted(spec: ClusterSpec, node: Node) -> bool:
-    """Its network was laid out by others, in ways that no declaration tells. So what it runs already is no harm."""
+    """Returns whether the node is adopted. No declaration describes its network, so what it already runs is no flaw."""
     return bool(spec.adoption and node.machine)
 
 

@@ -51,40 +51,47 @@ Link = Annotated[fields.Text, matching(r"[\w.-]{1,15}", "a network interface", "
 
 
 class DiskSelector(Model):
-    """Picks a disk by what `talosctl get disks --insecure` shows. Texts may hold `*`."""
+    """Selects a disk by the properties that `talosctl get disks --insecure` shows. In a text value, `*` matches
+    anything."""
 
     size: Annotated[fields.Text, AfterValidator(_size)] | None = None
-    """A size, or a bound such as `>= 1TB`."""
+    """The disk's size, or a bound such as `>= 1TB`."""
     model: fields.Reference | None = None
-    """The model's name."""
+    """The disk's model name."""
     serial: fields.Reference | None = None
-    """The serial number."""
+    """The disk's serial number."""
     wwid: fields.Reference | None = None
-    """The world-wide id."""
+    """The disk's World Wide Identifier."""
     bus_path: fields.Reference | None = None
-    """The path on the bus."""
+    """The disk's path on its bus."""
     type: Annotated[str, one_of("ssd", "hdd", "nvme", "sd")] | None = None
-    """`ssd`, `hdd`, `nvme` or `sd`."""
+    """The disk's type: `ssd`, `hdd`, `nvme` or `sd`."""
 
 
 class Machine(Model):
-    """A host that waits in Talos's maintenance mode, or a node to adopt. Its key is its node's name."""
+    """A host that is waiting in Talos's maintenance mode, or a node to adopt. Its key in `machines` is the node's
+    name."""
 
     address: Annotated[addresses.Ipv4Address, Late] = Field(examples=[UNKNOWN_ADDRESS])
-    """Where it answers, before and after it has its config. Pulumi and the other nodes must reach it."""
+    """The machine's IPv4 address, which must be the same before and after it gets its config. Pulumi and the other
+    nodes must be able to reach it."""
     install_disk: Device | None = None
-    """The disk that Talos is installed on, and that is erased for it. It counts at the first installation only."""
+    """The disk on which to install Talos. The installation erases it. It has an effect only at the first
+    installation."""
     install_disk_selector: DiskSelector | None = None
-    """The same disk by its properties, for hosts whose device names vary."""
+    """Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between
+    boots or hosts."""
     cert_fingerprint: Annotated[Annotated[fields.Text, AfterValidator(_fingerprint)] | None, Late] = None
-    """What its console shows in maintenance mode. With it, the config goes to no one else. It changes at each boot,
-    and is used only until the machine has its config."""
+    """The certificate fingerprint that the machine's console shows in maintenance mode. If you set it, Talostack sends
+    the config only to a machine with this certificate. The fingerprint changes at each boot, and is used only until the
+    machine has its config."""
     uuid: Annotated[Uuid | None, Late] = None
-    """Its SMBIOS UUID. With it, any other machine at the address is refused."""
+    """The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address."""
     config: OwnConfig = None
-    """A whole machine config for this machine, in place of the generated one."""
+    """A complete machine config for this machine. It replaces the generated config, and the patches of the cluster and
+    the pool."""
     config_patches: Patches = Field(default=[])
-    """Patches for this machine, applied after the pool's."""
+    """Machine config patches for this machine, which are applied after the pool's."""
 
     @property
     def disk_selector(self) -> dict[str, str] | None:
@@ -94,15 +101,16 @@ class Machine(Model):
 
 
 class Vip(Model):
-    """The Kubernetes API's address among `machines`, which one control plane holds at a time. They must share one
-    layer 2 network."""
+    """A virtual IP for the Kubernetes API, which one control plane holds at a time. The control planes must be
+    `machines` on one layer 2 network."""
 
     address: addresses.Ipv4Address = Field(examples=["192.0.2.10"])
-    """A free address on that network. Fixed at creation."""
+    """An unused address on the control planes' network. Fixed at creation."""
     interface: Link | None = None
-    """The interface that holds it. Name one if the machines have several."""
+    """The network interface that holds the address. Set it if the machines have several."""
     dhcp: fields.Flag = True
-    """Whether that interface gets its own address by DHCP. If not, give it one in each machine's patches."""
+    """Whether that interface gets its own address by DHCP. If not, give it a static address in each machine's
+    `configPatches`."""
 
 
 class MetalTraits(SourceTraits):

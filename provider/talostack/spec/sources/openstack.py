@@ -43,16 +43,17 @@ Allowlist = Annotated[Unique[addresses.Cidr], Late]
 
 
 class Network(Model):
-    """The nodes' network. What is not named here is made. Fixed at creation."""
+    """The servers' network. Talostack creates whatever you do not name here. Fixed at creation."""
 
     cidr: addresses.Ipv4Cidr | None = None
-    """The range of the new subnet, by default 10.0.0.0/24. On an existing network it picks the subnet."""
+    """The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with
+    this range."""
     name: LateReference = None
     """An existing network, by name or id."""
     subnet: LateReference = None
     """An existing subnet, by name or id."""
     router: LateReference = None
-    """An existing router, by name or id, for the new subnet. An existing subnet must already have one."""
+    """An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router."""
 
     @property
     def exists(self) -> bool:
@@ -65,22 +66,22 @@ class Network(Model):
 
 
 class ExtraNetwork(Model):
-    """An existing network, on which each server gets a further port."""
+    """An existing network, on which each server gets another port."""
 
     network: Annotated[fields.Reference, Late] = Field(examples=["storage"])
-    """Its name or id."""
+    """The network's name or id."""
     subnet: LateReference = None
-    """One of its subnets, by name or id. Needed if it has several IPv4 subnets."""
+    """The subnet to use, by name or id. Required if the network has several IPv4 subnets."""
     security_groups: Annotated[Unique[fields.Reference], Late] = Field(default=[])
-    """Security groups for the ports, by name or id, beside the one that lets the nodes reach each other."""
+    """Security groups for the ports, by name or id, in addition to the one that lets the nodes reach each other."""
     port_security: fields.Flag | None = None
-    """Whether Neutron filters the ports' traffic at all. By default as the network says."""
+    """Whether Neutron filters the ports' traffic at all. By default the network's own setting applies."""
     address_pairs: Annotated[Unique[addresses.Ipv4Cidr], Late] = Field(default=[])
-    """More addresses or ranges that the nodes may use there."""
+    """More addresses or ranges that the servers may use on this network."""
 
 
 class LoadBalancer(Model):
-    """An Octavia load balancer holds the address, instead of a node."""
+    """Puts the address on an Octavia load balancer, and not on a node."""
 
     provider: fields.Reference = "amphora"
     """Octavia's provider, such as `amphora` or `ovn`."""
@@ -97,10 +98,10 @@ class SharedAddress(Model):
     """An address that moves between nodes, or that a load balancer holds."""
 
     fixed_ip: addresses.Ipv4Address | None = None
-    """Its address on the nodes' subnet. By default any free one."""
+    """The address on the servers' subnet. By default Neutron picks a free one."""
     floating_ip: Annotated[addresses.FloatingIp | None, Late] = Field(default=None, examples=["192.0.2.1"])
-    """`new`, `none`, or a floating IP of yours, which outlives the cluster. By default `new` if there is an
-    `externalNetwork`."""
+    """`new` to create a floating IP, `none` for none, or the address of a floating IP of yours, which a destroy keeps.
+    By default `new` if there is an `externalNetwork`."""
     load_balancer: LoadBalancer | None = None
 
     @property
@@ -109,21 +110,23 @@ class SharedAddress(Model):
 
 
 class Allow(Model):
-    """Who may reach the cluster, as address ranges. Whoever runs Pulumi needs both APIs."""
+    """The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the
+    Kubernetes API."""
 
     talos: Allowlist = Field(default=[], examples=[[UNKNOWN_RANGE]])
-    """The Talos API, port 50000 on the control planes. Required with `nodeFloatingIps`; without them the
-    default is the nodes' subnet."""
+    """Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs.
+    Otherwise the default is the servers' subnet."""
     first_contact: Annotated[Unique[addresses.Ipv4Cidr], Late] = Field(default=[])
-    """Who may reach a new control plane until it has its config. By default the machine that runs Pulumi, as far as
-    `talos` tells which that is."""
+    """Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi,
+    as far as Talostack can identify it from the ranges in `talos`."""
     kubernetes: Allowlist = Field(default=[])
-    """The Kubernetes API, port 6443. By default the same as `talos`."""
+    """Who may reach the Kubernetes API, on port 6443. By default the same as `talos`."""
     ingress: Allowlist = Field(default=[])
-    """Ports 80 and 443 on the workers. An entry here also makes the ingress address."""
+    """Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress
+    address."""
     nodes: Allowlist = Field(default=[])
-    """Every port, for nodes that stand elsewhere, such as a WorkerPool's machines. Declared `machines` need no
-    entry."""
+    """Who may reach every port. List nodes outside this cloud, such as a WorkerPool's machines. This cluster's own
+    `machines` need no entry."""
 
     def ranges(self, subnet_cidr: str) -> dict[str, list[str]]:
         """Returns the allowlists `talos`, `kubernetes` and `ingress` with their defaults filled in."""
@@ -132,7 +135,8 @@ class Allow(Model):
 
 
 class Image(Model):
-    """The image that new servers boot. By default it comes from the Image Factory, and clusters share it."""
+    """The image that new servers boot. By default Talostack uploads one from the Image Factory, which clusters
+    share."""
 
     name: LateReference = None
     """A Talos image of your own, by name or id."""
@@ -141,33 +145,36 @@ class Image(Model):
 
 
 class OpenStack(Model):
-    """The cloud, for pools that have a `flavor`. Credentials are those of the pulumi-openstack provider."""
+    """The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack
+    provider."""
 
     external_network: LateReference = None
-    """The network of the router's gateway and the floating IPs, by name or id. Leave it out when Pulumi runs
-    on the nodes' network. Fixed at creation."""
+    """The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on
+    the servers' network. Fixed at creation."""
     network: Network = Field(default_factory=Network)
     api: SharedAddress = Field(default_factory=SharedAddress)
-    """The Kubernetes API's address, which one control plane holds at a time, or a load balancer. Fixed at creation."""
+    """The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at
+    creation."""
     ingress: SharedAddress | None = None
-    """An address that any worker may hold, for MetalLB, Cilium or kube-vip to announce, or a load balancer."""
+    """An address for ingress traffic. MetalLB, Cilium or kube-vip announces it from a worker, or a load balancer holds
+    it."""
     node_floating_ips: Annotated[str, one_of("controlPlane", "first", "none")] | None = None
-    """Which nodes get a floating IP for the Talos API: `controlPlane`, the `first` control plane, or `none`.
-    By default `controlPlane` if there is an `externalNetwork`. Workers are reached through these.
-    Fixed at creation."""
+    """Which nodes get a floating IP for the Talos API: every control plane (`controlPlane`), only the `first` one, or
+    `none`. Talostack reaches the workers through these nodes. By default `controlPlane` if there is an
+    `externalNetwork`. Fixed at creation."""
     allow: Allow = Field(default_factory=Allow)
     image: Image = Field(default_factory=Image)
     key_pair: LateReference = None
-    """A key pair for new servers, for clouds that demand one. Talos has no SSH."""
+    """A key pair for new servers, for clouds that require one. Talos has no SSH, and does not use it."""
     config_drive: fields.Flag = True
-    """Hand new servers their config on a config drive, so that they do not need the metadata service."""
+    """Give new servers their machine config on a config drive, so that they do not need the metadata service."""
 
     def wants_new_ip(self, address: SharedAddress) -> bool:
         return address.floating_ip == "new" or (address.floating_ip is None and bool(self.external_network))
 
 
 class BootVolume(Model):
-    """Boot from a Cinder volume, which is deleted with its server, instead of the flavor's disk."""
+    """Boots each server from a Cinder volume, and not from the flavor's disk. The volume is deleted with its server."""
 
     size_gb: fields.Number = Field(ge=10, examples=[40])
     """The size in GiB. Talos needs at least 10."""
@@ -176,48 +183,52 @@ class BootVolume(Model):
 
 
 class EphemeralDisk(Model):
-    """Put Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a disk of its own."""
+    """Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk."""
 
     source: Annotated[str, one_of("flavor", "volume")] = "flavor"
-    """The `flavor`'s second disk, or a Cinder `volume` that is deleted with its server."""
+    """`flavor` for the flavor's second disk, or `volume` for a Cinder volume that is deleted with its server."""
     size_gb: fields.Number | None = Field(default=None, ge=10)
     """The volume's size in GiB."""
     type: fields.Reference | None = None
     """The Cinder volume type."""
     switch_by: Annotated[str, one_of("rebuild", "wipe")] = "rebuild"
-    """How a running node moves to the flavor's disk: a `rebuild`, or a `wipe` of its old EPHEMERAL and one reboot."""
+    """How an existing node moves to the flavor's disk: `rebuild` replaces the server, and `wipe` erases its old
+    EPHEMERAL volume and reboots it once."""
 
 
 class DataVolume(Model):
-    """A Cinder volume for each node, which outlives a rebuild. Talostack neither formats nor mounts it."""
+    """A Cinder volume for each server, which survives a rebuild. Talostack neither formats nor mounts it."""
 
     size_gb: fields.Number = Field(ge=1, examples=[100])
-    """The size in GiB. It can grow."""
+    """The size in GiB. You can raise it later."""
     type: fields.Reference | None = None
     """The Cinder volume type."""
     retain: fields.Flag = True
-    """Keep it when its entry or its node is removed, or the cluster destroyed. `talostack sweep` lists it then."""
+    """Keep the volume when you remove its entry or its node, or destroy the cluster. `talostack sweep` then lists
+    it."""
 
 
 class ServerOptions(Model):
     """The inputs of a pool that describe its servers."""
 
     architecture: Annotated[str, one_of("amd64", "arm64")] = "amd64"
-    """For servers, `amd64` or `arm64`. It picks their image."""
+    """For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image."""
     zones: Unique[fields.Reference] = Field(default=[])
-    """Availability zones, taken in turn. By default Nova chooses."""
+    """Availability zones, which are assigned to the servers in turn. By default Nova chooses."""
     anti_affinity: AntiAffinity = "none"
-    """Keep the servers on different hypervisors: `hard`, `soft` or `none`. Most clouds hold a group to ten."""
+    """Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses
+    (`none`). Most clouds limit such a group to ten servers."""
     boot_volume: BootVolume | None = None
     ephemeral_disk: EphemeralDisk | None = None
     data_volumes: dict[fields.Name, DataVolume] = Field(default={})
-    """More volumes for each server, by name."""
+    """More Cinder volumes for each server, each under a name of your choice."""
     extra_networks: dict[fields.Name, ExtraNetwork] = Field(default={})
     """More networks for each server, each under a name of your choice."""
     address_pairs: Annotated[Unique[addresses.Ipv4Cidr], Late] = Field(default=[])
-    """More addresses or ranges that the nodes may use, such as MetalLB's. Talostack owns the whole list."""
+    """More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole
+    list, and removes entries that others add."""
     security_groups: Annotated[Unique[fields.Reference], Late] = Field(default=[])
-    """Your own security groups for the servers' main ports, by name or id, beside the cluster's."""
+    """Your own security groups for the servers' main ports, by name or id, in addition to the cluster's."""
 
     def boot_volume_on(self, flavor_disk_gb: int | None) -> BootVolume | None:
         """Returns a new server's boot volume. One that a small flavor calls for is not in the machine spec, so it

@@ -27,30 +27,33 @@ ALLOW_FIX = "List the addresses that Pulumi and kubectl run from, such as 198.51
 
 
 class Pods(Model):
-    """Run each node as a pod of Talos's container image, in the cluster of the pulumi-kubernetes provider."""
+    """Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes
+    provider."""
 
     namespace: Annotated[fields.Name, Late] = Field(examples=["clusters"])
-    """An existing namespace that admits privileged pods, the same for every pool. Fixed at creation."""
+    """An existing namespace in the host cluster that admits privileged pods. Every pool must use the same one. Fixed at
+    creation."""
     image: fields.ImageReference = "ghcr.io/siderolabs/talos"
-    """The image's repository. Its tag is the pool's Talos version."""
+    """The repository of Talos's container image. The tag is the pool's Talos version."""
     cpus: fields.Number = Field(default=1, ge=1)
-    """The cores that each pod requests."""
+    """The number of CPU cores that each pod requests."""
     memory_gb: fields.Number = Field(default=2, ge=1)
     """The memory that each pod requests, in GiB."""
     node_selector: dict[fields.LabelKey, fields.LabelValue] = Field(default={})
-    """Labels of the host's nodes that may run the pods."""
+    """Run the pods only on nodes of the host cluster that have these labels."""
     storage_gb: fields.Number = Field(default=20, ge=1)
     """The size of each node's volume, in GiB. A change rebuilds the nodes."""
     storage_class: fields.Reference | None = None
-    """The volumes' StorageClass. By default the host cluster's. A change rebuilds the nodes."""
+    """The StorageClass of the nodes' volumes. By default the host cluster's default class. A change rebuilds the
+    nodes."""
     service_type: Annotated[str, one_of("LoadBalancer", "ClusterIP")] = "LoadBalancer"
-    """For control planes, how the APIs are reached: `LoadBalancer`, or `ClusterIP` if Pulumi runs in the host. Fixed
-    at creation."""
+    """For control planes, the type of the Services for the Talos and Kubernetes APIs: `LoadBalancer`, or `ClusterIP` if
+    Pulumi runs in the host cluster. Fixed at creation."""
     service_annotations: dict[fields.LabelKey, fields.Text] = Field(default={})
-    """For control planes, annotations on the APIs' Services, such as those that ask for an internal load balancer."""
+    """For control planes, annotations for the APIs' Services, such as those that request an internal load balancer."""
     allow: Unique[addresses.Cidr] = Field(default=[])
-    """For control planes, who may reach the load balancers. A new cluster must say so, and `0.0.0.0/0` opens
-    them to all."""
+    """For control planes, the address ranges that may reach the load balancers. A new cluster with load balancers must
+    set it. `0.0.0.0/0` allows everyone."""
 
     @property
     def is_balanced(self) -> bool:
