@@ -121,7 +121,7 @@ class AdoptedCluster(ManagedCluster):
             return plan
         changing = {n: config for n, config in self.configs.items() if plan.nodes[n].diff or plan.nodes[n].joins}
         running = {name: seen.config for name, seen in live.machines.items()}
-        plan = replace(plan, problems=(*plan.problems, *patches.refusals(self.spec, changing, running)))
+        plan = replace(plan, problems=(*plan.problems, *patches.refusals(self.spec, self.nodes, changing, running)))
         return lock.amend(plan, self.desired_nodes, live, self.adoption)
 
 

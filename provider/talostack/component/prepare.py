@@ -101,7 +101,7 @@ async def prepare(
     if kind.owns_control_plane and declaration.trusts(("name",), ("deletionProtection",)):
         await protection.lift(component, spec, saved)
 
-    checked = await _check(creation, sources)
+    checked = await _check(creation, nodes, sources)
     assert checked.renderer
     by_source, fixed_for = sources.fixed_settings(), creation.fixed_for(sources.with_unsaved_machines())
     report_problems(component, declaration, creation.unknown_settings(by_source, fixed_for))
@@ -132,7 +132,7 @@ async def prepare(
     return Run(cluster, creation, guard, await ShownPlan.of(component), authorities, needs, restores)
 
 
-async def _check(creation: CreationState, sources: Sources) -> checks.Preflight:
+async def _check(creation: CreationState, nodes: NodeSet, sources: Sources) -> checks.Preflight:
     """Raises every problem of the declaration at once, before anything is created in the cloud."""
     declaration, given = creation.declaration, creation.recovery
     spec, asked = declaration.spec, checks.contract_for(declaration.spec)
@@ -147,7 +147,7 @@ async def _check(creation: CreationState, sources: Sources) -> checks.Preflight:
         elif versions.series(contract) > versions.series(spec.talos_versions[0]) and not spec.talos.config_contract:
             cause = f"Talos {spec.talos_versions[0]} cannot read this cluster's configs, whose contract is {contract}"
             problems.append(Problem(TALOS_VERSION, cause, f"Use Talos {contract} or later in every pool"))
-        return await asyncio.to_thread(checks.preflight, declaration, contract)
+        return await asyncio.to_thread(checks.preflight, declaration, contract, nodes)
 
     result, of_sources = await asyncio.gather(offline(), sources.check())
     has_machines = given or creation.sources_in_use or sources.with_unsaved_machines()

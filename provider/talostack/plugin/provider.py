@@ -11,12 +11,13 @@ from typing import Any
 import pulumi
 import pulumi.provider
 import pulumi_openstack  # noqa: F401  # Once imported, an explicit provider arrives with its settings.
+from pulumi.runtime import settings
 from pydantic import BaseModel
 
+from talostack import messages
 from talostack.component import resource_options, run_guard
 from talostack.component.runs import build_cluster, build_pool
-from talostack.plan.resource_options import without_alias
-from talostack.plugin import log
+from talostack.nodes.reporting import MARK
 from talostack.resources import stack_state
 from talostack.resources.values import Inputs
 from talostack.spec import introspection, tokens
@@ -24,7 +25,7 @@ from talostack.spec.cluster import ClusterSpec
 from talostack.spec.model import Secret
 from talostack.spec.outputs import ClusterOutputs, PoolOutputs
 from talostack.spec.parse import NAME, Declaration, parse
-from talostack.spec.problems import Problem
+from talostack.spec.problems import Problem, Refused
 from talostack.spec.worker_pool import TOKEN, WorkerPoolSpec, parse_pool
 
 # Each registration in flight blocks a thread, and the default pool has only a few.
@@ -32,31 +33,31 @@ _THREADS = ThreadPoolExecutor(512)
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _ComponentType:
     build: Callable[..., Awaitable[dict[str, Any]]]
     inputs: type[BaseModel]
     outputs: type[BaseModel]
     parse: Callable[..., Declaration] | None = None
-    """Of those that have nodes."""
+    """None for an add-on, which has no nodes."""
 
 
-_KINDS = {
-    tokens.CLUSTER_TYPE: _Kind(build_cluster, ClusterSpec, ClusterOutputs, parse),
-    tokens.POOL_TYPE: _Kind(build_pool, WorkerPoolSpec, PoolOutputs, parse_pool),
+_TYPES = {
+    tokens.CLUSTER_TYPE: _ComponentType(build_cluster, ClusterSpec, ClusterOutputs, parse),
+    tokens.POOL_TYPE: _ComponentType(build_pool, WorkerPoolSpec, PoolOutputs, parse_pool),
 }
 
 
-def _addon(resource_type: str) -> _Kind | None:
+def _addon(resource_type: str) -> _ComponentType | None:
     from talostack.addons.builtin import ADDONS
     from talostack.addons.resources.run import construct
 
     addon = ADDONS.get(resource_type)
-    return _Kind(functools.partial(construct, addon), addon.inputs, addon.outputs) if addon else None
+    return _ComponentType(functools.partial(construct, addon), addon.inputs, addon.outputs) if addon else None
 
 
 @dataclass(frozen=True)
-class _Entry:
-    """One output. Unlike a coroutine or a task, it makes no noise when a failure leaves it unread."""
+class _Output:
+    """One output. Unlike a coroutine or a task, it logs no warning when a failure leaves it unread."""
 
     outputs: "asyncio.Future[dict[str, Any]]"
     key: str
@@ -71,7 +72,7 @@ class Provider(pulumi.provider.Provider):
 
     @functools.cached_property
     def schema(self) -> str:  # type: ignore[override]
-        """Only YAML programs and SDK generators ask for it."""
+        """Built on demand, as only YAML programs and SDK generators ask for it."""
         from talostack.plugin.schema import package_schema
 
         return json.dumps(package_schema(self.version or ""))
@@ -82,45 +83,64 @@ class Provider(pulumi.provider.Provider):
     def construct(
         self, name: str, resource_type: str, inputs: pulumi.Inputs, options: pulumi.ResourceOptions | None = None
     ) -> pulumi.provider.ConstructResult:
-        if not (kind := _KINDS.get(resource_type) or _addon(resource_type)):
+        if not (kind := _TYPES.get(resource_type) or _addon(resource_type)):
             raise pulumi.RunError(f"Talostack {self.version} has no component {resource_type}. Update the provider.")
-        log.make_safe()
+        _escape_logs()
         asyncio.get_running_loop().set_default_executor(_THREADS)
         task = asyncio.ensure_future(_construct(kind, resource_type, name, inputs, options or pulumi.ResourceOptions()))
         # Construct returns when its outputs resolve, so each has to wait for the whole build.
-        state = {key: _Entry(task, key) for key in introspection.fields_of(kind.outputs)}
-        return pulumi.provider.ConstructResult(_Entry(task, "urn"), state)
+        state = {key: _Output(task, key) for key in introspection.fields_of(kind.outputs)}
+        return pulumi.provider.ConstructResult(_Output(task, "urn"), state)
+
+
+def _escape_logs() -> None:
+    """Escapes all that this Construct logs, the SDK's messages too. Each Construct has a connection of its own."""
+    if (engine := settings.get_engine()) is None:
+        return
+    send = engine.Log
+
+    def log(request: Any) -> Any:
+        # A report is JSON for the command, and hiding the end of a URL would remove its closing quote too.
+        clean = messages.escaped if request.message.startswith(MARK) else messages.safe
+        request.message = clean(request.message)
+        return send(request)
+
+    engine.Log = log
 
 
 async def _construct(
-    kind: _Kind, token: str, name: str, inputs: pulumi.Inputs, options: pulumi.ResourceOptions
+    kind: _ComponentType, token: str, name: str, inputs: pulumi.Inputs, options: pulumi.ResourceOptions
 ) -> dict[str, Any]:
-    resource_options.require_supported(options, introspection.fields_of(kind.inputs), has_nodes=bool(kind.parse))
+    names = introspection.fields_of(kind.inputs)
+    if problems := list(resource_options.refusals(options, names, has_nodes=bool(kind.parse))):
+        raise Refused(problems)
     depends_on = options.depends_on if isinstance(options.depends_on, list) else []
     if kind.parse:
         stack, urn = await stack_state.read(), await resource_options.urn_of(token, name, options)
-        if_new = await _moved(kind.parse, token, name, inputs, stack) if stack and urn not in stack else None
-        family = await resource_options.register(token, name, options, stack, if_new)
-        outputs = await kind.build(family, name, inputs, depends_on)
+        if_new = await _missing_alias(kind.parse, token, name, inputs, stack) if stack and urn not in stack else None
+        component = await resource_options.register(token, name, options, stack, if_new)
+        outputs = await kind.build(component, name, inputs, depends_on)
     else:
-        family = await resource_options.register(token, name, options, None, None)
-        outputs, stack = await asyncio.gather(kind.build(family, name, inputs, depends_on), stack_state.read_once())
-    await resource_options.declare(family, stack or {})
+        component = await resource_options.register(token, name, options, None, None)
+        outputs, stack = await asyncio.gather(kind.build(component, name, inputs, depends_on), stack_state.read_once())
+    await resource_options.declare(component, stack or {})
     plain = {key for key, field in introspection.fields_of(kind.outputs).items() if Secret not in field.metadata}
     outputs |= {key: pulumi.Output.secret(outputs[key]) for key in plain & {*(options.additional_secret_outputs or ())}}
-    family.register_outputs(outputs)
-    return outputs | {"urn": family.urn}
+    component.register_outputs(outputs)
+    return outputs | {"urn": component.urn}
 
 
-async def _moved(
+async def _missing_alias(
     read: Callable[..., Declaration], token: str, name: str, given: pulumi.Inputs, stack: stack_state.Resources
 ) -> Problem | None:
-    """Whether the state has this very cluster or pool under another URN."""
+    """Returns a problem if the state has this very cluster or pool under another URN."""
     if not any(each["type"] == token for each in stack.values()):
         return None
     inputs = await Inputs.resolve(given)
     if TOKEN in inputs.unknown:
         return None
     declaration = read(inputs.plain, name, inputs.unknown, inputs.secret)
-    old = next(stack_state.named(stack, token, declaration.spec.name), None) if declaration.trusts(NAME) else None
-    return without_alias(declaration.spec.name, old) if old else None
+    if not (declaration.trusts(NAME) and (old := next(stack_state.named(stack, token, declaration.spec.name), None))):
+        return None
+    cause = f"the state has {declaration.spec.name} under another resource name or parent, so nothing was changed"
+    return Problem(("options", "aliases"), cause, f"Add the alias '{old}'. For a second one, take another name")

@@ -70,7 +70,7 @@ def description(model: type[BaseModel], name: str) -> str:
 
 
 def default(field: FieldInfo) -> str | None:
-    """The default in words, unless it is empty."""
+    """Returns the default as text, or None if it is empty."""
     if field.is_required() or field.default_factory or field.default in (None, "", [], {}):
         return None
     return field.default if isinstance(field.default, str) else json.dumps(field.default).replace('"', "")
@@ -79,8 +79,8 @@ def default(field: FieldInfo) -> str | None:
 def _object(model: type[BaseModel], types: dict[str, Any]) -> dict[str, Any]:
     properties = {}
     for name, field in introspection.fields_of(model).items():
-        words = description(model, name) + (f" Default: `{value}`." if (value := default(field)) else "")
-        properties[name] = {**_type(introspection.bare(field.annotation), types), "description": words}
+        text = description(model, name) + (f" Default: `{value}`." if (value := default(field)) else "")
+        properties[name] = {**_type(introspection.bare(field.annotation), types), "description": text}
     return {
         "type": "object",
         "description": " ".join((model.__doc__ or "").split()),

@@ -11,7 +11,7 @@ from talostack.clients.talos import install as talos_install
 
 
 def _exit_with_parent(parent: int) -> None:
-    """A killed CLI leaves its plugins running, and a hook must not go on draining nodes for nobody."""
+    """Exits when Pulumi does. A killed CLI leaves its plugins running, and a hook would go on draining nodes."""
     while os.getppid() == parent:
         time.sleep(1)
     os._exit(1)
@@ -21,7 +21,7 @@ def main() -> None:
     # The imports make many objects and free none, so collecting among them gains nothing.
     gc.disable()
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
-    # On another core, during the imports. The answer is remembered.
+    # Finds talosctl on another core during the imports. The result is cached.
     threading.Thread(target=next, args=(talos_install.installed(), None), daemon=True).start()
     import pulumi.provider.server
 
@@ -31,7 +31,7 @@ def main() -> None:
     gc.freeze()
     gc.set_threshold(50_000)
     gc.enable()
-    # The SDK's main takes no service but its own.
+    # The SDK's main has no parameter for the service.
     pulumi.provider.server.ProviderServicer = Servicer  # type: ignore[misc]
     pulumi.provider.main(Provider(importlib.metadata.version("pulumi-talostack")), sys.argv[1:])
-    gc.freeze()  # Or the interpreter searches all of the run's objects for garbage, just before it ends.
+    gc.freeze()  # Otherwise Python searches all of the run's objects for garbage, just before it ends.

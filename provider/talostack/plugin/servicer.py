@@ -36,24 +36,24 @@ class Servicer(ProviderServicer):
 
     async def Construct(self, request: proto.ConstructRequest, context: Any) -> proto.ConstructResponse:
         ticket = request.inputs.fields.get(_TICKET)
-        if not (words := ticket and self._errors.pop(ticket.string_value, None)):
+        if not (message := ticket and self._errors.pop(ticket.string_value, None)):
             try:
                 return await super().Construct(request, context)
             except pulumi.RunError as error:
-                words = str(error)
-            except Exception as error:  # The SDK's, whose text has the stack of ours.
+                message = str(error)
+            except Exception as error:  # The SDK wraps our error, and puts its stack trace into the text.
                 reporting.record_failure(error.__context__ or error)
-                words = _in_words(error.__context__ or error)
-            await self._report(request, words)
+                message = _describe(error.__context__ or error)
+            await self._report(request, message)
         # Given paths, the engine would print each input's value, and a patch may hold a password.
-        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, words)
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, message)
         raise AssertionError("abort does not return")
 
-    async def _report(self, failed: proto.ConstructRequest, words: str) -> None:
-        """If the engine does not take it, the error goes the ordinary way."""
+    async def _report(self, failed: proto.ConstructRequest, message: str) -> None:
+        """Reports the error through a second Construct. If the engine refuses that, the first one reports it."""
         if not (self._reference and (monitor := settings.get_monitor())):
             return
-        self._errors[ticket := secrets.token_hex(16)] = words
+        self._errors[ticket := secrets.token_hex(16)] = message
         inputs = struct_pb2.Struct(fields={_TICKET: struct_pb2.Value(string_value=ticket)})
         request = proto.RegisterResourceRequest(
             type=failed.type, name=failed.name, remote=True, provider=self._reference, object=inputs
@@ -66,7 +66,7 @@ class Servicer(ProviderServicer):
 
     @staticmethod
     def _construct_options(request: proto.ConstructRequest) -> pulumi.ResourceOptions:
-        """With the two that the SDK drops."""
+        """Adds the two options that the SDK drops."""
         options, timeouts = ProviderServicer._construct_options(request), request.customTimeouts
         options.additional_secret_outputs = list(request.additionalSecretOutputs)
         given = timeouts.create, timeouts.update, timeouts.delete
@@ -75,7 +75,7 @@ class Servicer(ProviderServicer):
 
 
 async def _until_stopping(monitor: Any) -> None:
-    """The engine first lets the steps end that it has begun."""
+    """Waits until the engine is stopping, which it does once the steps that it has begun have ended."""
     try:
         while True:
             await asyncio.to_thread(monitor.SupportsFeature, proto.SupportsFeatureRequest(id="secrets"))
@@ -84,8 +84,11 @@ async def _until_stopping(monitor: Any) -> None:
         return
 
 
-def _in_words(error: BaseException) -> str:
-    """The SDK passes the engine's errors on as plain Exceptions. The text of a bug might hold a secret."""
+def _describe(error: BaseException) -> str:
+    """Returns an expected error's text, and only the place of a bug, whose text might hold a secret.
+
+    The SDK passes the engine's errors on as plain Exceptions.
+    """
     if isinstance(error, TalostackError | OSError | grpc.RpcError) or type(error) is Exception:
         return messages.safe(str(error))
     frames = traceback.extract_tb(error.__traceback__)

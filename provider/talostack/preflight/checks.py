@@ -14,7 +14,7 @@ from talostack.preflight.trial_render import TrialRender
 from talostack.spec import addresses, checks, documents, introspection, versions
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.model import Secret
-from talostack.spec.nodes import declared_nodes
+from talostack.spec.nodes import NodeSet
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Invalid, Path, Problem
 
@@ -48,7 +48,7 @@ def contract_for(spec: ClusterSpec) -> str:
     return spec.talos.config_contract or versions.default_contract(spec.talos_versions[0])
 
 
-def preflight(declaration: Declaration, contract: str) -> Preflight:
+def preflight(declaration: Declaration, contract: str, nodes: NodeSet | None = None) -> Preflight:
     spec, problems = declaration.spec, checks.check(declaration)
     pins = ((*pool_path(name), "talosVersion") for name in spec.pools)
     without_talosctl = Preflight(problems + read_patches(spec)[1], None, {})
@@ -61,8 +61,8 @@ def preflight(declaration: Declaration, contract: str) -> Preflight:
             return without_talosctl
         raise
     renderer = Renderer(talosctl, spec, contract, boots(spec), secret_values(declaration))
-    nodes = [node for node in declared_nodes(spec) if len(node.name) <= checks.MAX_HOST_NAME]
-    configs, found = TrialRender(renderer, declaration, nodes).run()
+    named = [node for node in (nodes or NodeSet.declared(spec)).values() if len(node.name) <= checks.MAX_HOST_NAME]
+    configs, found = TrialRender(renderer, declaration, named).run()
     # A config that talosctl rejects even without patches only echoes a problem that is already named.
     echoes = [pool_path(name) for name in spec.pools] if _has_errors(problems) else []
     return Preflight(problems + [problem for problem in found if problem.path not in echoes], renderer, configs)

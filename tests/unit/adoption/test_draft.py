@@ -17,6 +17,7 @@ from talostack.operations.validate import read_files
 from talostack.plan.observed import KubeNode, Machine
 from talostack.project.files import merge
 from talostack.spec import bundle
+from talostack.spec.nodes import NodeSet
 from talostack.spec.parse import parse
 
 STOCK = "ghcr.io/siderolabs/installer"
@@ -136,7 +137,7 @@ def test_what_an_adopted_node_runs_is_no_harm_but_a_later_patch_can_be(node):
 
     def refused():
         spec = parse(merge(result.plain, result.hidden, (), set()), "prod").spec
-        return list(rules_patches.refusals(spec, result.render(), running))
+        return list(rules_patches.refusals(spec, NodeSet.declared(spec), result.render(), running))
 
     assert refused() == []
     result.plain["talos"]["configPatches"] = [

@@ -7,15 +7,15 @@ from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import patches_for, read_patches
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.nodes import Node, declared_nodes
+from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.problems import Problem
 
 
 def refusals(
-    spec: ClusterSpec, desired: Mapping[str, MachineConfig], running: Mapping[str, MachineConfig]
+    spec: ClusterSpec, every: NodeSet, desired: Mapping[str, MachineConfig], running: Mapping[str, MachineConfig]
 ) -> Iterator[Problem]:
     """Refuses the first new flaw. A machine without a config is compared with the others of its pool."""
-    nodes = [node for node in declared_nodes(spec) if review.is_adopted(spec, node)]
+    nodes = [node for node in every.values() if review.is_adopted(spec, node)]
 
     def flaws(config: MachineConfig, node: Node) -> list[Flaw]:
         return [*review.of_settings(config, spec, node), *review.of_network(config, spec, [node])]

@@ -1,9 +1,10 @@
 """Which options are refused, and which unknown inputs."""
 
 import pytest
+from pulumi import ResourceOptions
 
+from talostack.component.resource_options import refusals
 from talostack.plan import unknown_settings
-from talostack.plan.resource_options import Options, refusals
 
 SAVED = {
     "openstack.externalNetwork": "ext",
@@ -14,7 +15,7 @@ SAVED = {
 
 
 def refused(has_nodes=True, **options):
-    return [each.path[1] for each in refusals(Options(**options), {"workers", "talos"}, has_nodes=has_nodes)]
+    return [each.path[1] for each in refusals(ResourceOptions(**options), {"workers", "talos"}, has_nodes=has_nodes)]
 
 
 @pytest.mark.parametrize("path", ["workers", "workers.general.count", '["workers"]', "talos[0]", "*"])
@@ -32,7 +33,7 @@ def test_only_an_add_on_may_be_deleted_with_another_resource():
 
 
 def test_every_refused_option_is_named_at_once():
-    found = refused(replace_with=True, replacement_trigger=True, custom_timeouts=True)
+    found = refused(replace_with=["other"], replacement_trigger=True, custom_timeouts=True)
     assert found == ["replaceWith", "replacementTrigger", "customTimeouts"]
 
 
