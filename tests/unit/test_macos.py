@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import talostack
-from talostack.clients import pulumi_install
+from talostack.clients import install
 from talostack.clients.secret_files import rereadable
 from talostack.nodes import fork_client, handover, pacing
 from talostack.spec.bundle import KeyPair
@@ -76,7 +76,7 @@ def test_steps_are_forked_only_on_linux(monkeypatch, system, forks):
 def test_pulumi_is_fetched_for_either_mac(monkeypatch, machine, ending):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     monkeypatch.setattr("platform.machine", lambda: machine)
-    assert pulumi_install.asset_name("3.272.0") == f"pulumi-v3.272.0-darwin-{ending}.tar.gz"
+    assert install.pulumi_asset("3.272.0") == f"pulumi-v3.272.0-darwin-{ending}.tar.gz"
 
 
 def test_the_provider_names_nothing_that_only_linux_has():

@@ -102,7 +102,7 @@ def exports(variables: dict[str, str]) -> str:
 
 def dashboard(nodes: Nodes = None, stack: Stack = None, cluster: Cluster = None) -> None:
     """Open talosctl's dashboard on the reachable nodes."""
-    from talostack.clients.talos import dashboard
+    from talostack.clients.talos.api import show_dashboard
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("The dashboard needs a terminal. In a pipe, use `talostack status`.")
@@ -115,5 +115,5 @@ def dashboard(nodes: Nodes = None, stack: Stack = None, cluster: Cluster = None)
         printing.warn(f"{name} does not answer, so it is left out.")
     if not reachable:
         raise TalostackError("No node answers. `talostack doctor` names the broken link.")
-    if dashboard.show(talos, [each for each in addresses.values() if each in reachable]):
+    if show_dashboard(talos, [each for each in addresses.values() if each in reachable]):
         raise typer.Exit(1)

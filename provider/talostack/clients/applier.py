@@ -18,7 +18,10 @@ _INVENTORY = "config.k8s.io/owning-inventory"
 class Applier(Kubernetes):
     def apply(self, wanted: dict[str, Any]) -> None:
         """Applies the manifest. Fields that it no longer has are removed, and fields that only others set stay."""
-        path, metadata = self._path(wanted), wanted["metadata"]
+        if not (collection := self._collection(wanted)):
+            raise KubernetesError(404, "no such kind")
+        metadata = wanted["metadata"]
+        path = f"{collection}/{quote(str(metadata['name']), '')}"
         if found := dig(self._unless_gone("GET", path), "metadata"):
             if entries := as_applied(found.get("managedFields") or [], wanted["apiVersion"]):
                 patch = {"managedFields": entries, "resourceVersion": found["resourceVersion"]}
@@ -26,15 +29,6 @@ class Applier(Kubernetes):
             if inventory := dig(found, "annotations", _INVENTORY):
                 metadata = metadata | {"annotations": {_INVENTORY: inventory} | (metadata.get("annotations") or {})}
         self._call(APPLY, f"{path}?fieldManager={_MANAGER}&force=true", _as_stored(wanted) | {"metadata": metadata})
-
-    def _path(self, wanted: dict[str, Any]) -> str:
-        version, metadata = str(wanted["apiVersion"]), wanted["metadata"]
-        root = f"/apis/{quote(version)}" if "/" in version else f"/api/{quote(version)}"
-        for each in self._call("GET", root)["resources"]:
-            if each["kind"] == wanted["kind"] and "/" not in each["name"]:
-                scope = f"/namespaces/{quote(str(metadata.get('namespace') or 'default'), '')}"
-                return f"{root}{scope if each['namespaced'] else ''}/{each['name']}/{quote(str(metadata['name']), '')}"
-        raise KubernetesError(404, "no such kind")
 
 
 def _as_stored(wanted: dict[str, Any]) -> dict[str, Any]:

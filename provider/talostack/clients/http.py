@@ -1,13 +1,11 @@
 """HTTP requests that follow the proxy variables as Go does, so that Talostack, talosctl and Pulumi agree."""
 
 import contextlib
-import hashlib
 import ipaddress
 import os
 import re
 import ssl
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -156,13 +154,3 @@ def opened(url: str, read_timeout: int = 60) -> Iterator[urllib3.BaseHTTPRespons
 def download(url: str) -> Iterator[bytes]:
     with opened(url) as response, failing_as(f"GET {url}"):
         yield from response.stream(2**20, decode_content=False)
-
-
-def save(url: str, target: Path) -> str:
-    """Downloads to `target`, and returns the file's SHA-256."""
-    digest = hashlib.sha256()
-    with target.open("wb") as file:
-        for chunk in download(url):
-            digest.update(chunk)
-            file.write(chunk)
-    return digest.hexdigest()

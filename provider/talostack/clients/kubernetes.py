@@ -142,6 +142,15 @@ class Kubernetes:
             yield from page["items"]
             more = page["metadata"].get("continue") or None
 
+    def _collection(self, manifest: dict[str, Any]) -> str | None:
+        """Returns the path of the objects of the manifest's kind and namespace, or None if there is no such kind."""
+        version, kind = str(manifest["apiVersion"]), manifest["kind"]
+        scope = f"/namespaces/{quote(str(manifest['metadata'].get('namespace') or 'default'), '')}"
+        for each in self._call("GET", api_root(version))["resources"]:
+            if each["kind"] == kind and "/" not in each["name"]:
+                return f"{api_root(version)}{scope if each['namespaced'] else ''}/{each['name']}"
+        return None
+
     def check_ready(self) -> None:
         self._call("GET", "/readyz")
 
@@ -291,6 +300,10 @@ class Kubernetes:
         path = f"/api/v1/namespaces/{quote(namespace)}/persistentvolumeclaims/{quote(claim)}"
         name: str | None = dig(self._unless_gone("GET", path), "spec", "volumeName")
         return name
+
+
+def api_root(version: str) -> str:
+    return f"/apis/{quote(version)}" if "/" in version else f"/api/{quote(version)}"
 
 
 def micro_time() -> str:

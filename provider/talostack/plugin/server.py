@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 
-from talostack.clients.talos import install as talos_install
+from talostack.clients import install
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -22,7 +22,7 @@ def main() -> None:
     gc.disable()
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     # Finds talosctl on another core during the imports. The result is cached.
-    threading.Thread(target=next, args=(talos_install.installed(), None), daemon=True).start()
+    threading.Thread(target=next, args=(install.installed_talosctls(), None), daemon=True).start()
     import pulumi.provider.server
 
     from talostack.plugin.provider import Provider

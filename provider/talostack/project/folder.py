@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from talostack.clients import pulumi_install, state_files
+from talostack.clients import install, state_files
 from talostack.errors import BadInput, TalostackError
 from talostack.project import moved_state, settings
 from talostack.project.deployed import Deployed
@@ -133,7 +133,7 @@ def opened(options: ProjectOptions, read: Callable[[Path], Files] = Files.read) 
 
 def _engine(options: ProjectOptions, environment: dict[str, str], secrets: list[str]) -> Engine:
     backend = state_files.backend_url(environment, state_files.project_in([options.folder]))
-    pulumi = pulumi_install.find(options.log, backend, environment)
+    pulumi = install.find_pulumi(options.log, backend, environment)
     hidden = [*secrets, *settings.secrets_in(environment)]
     return Engine(pulumi, options.folder, environment, hidden, log=options.log, interrupts=options.interrupts)
 

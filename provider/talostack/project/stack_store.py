@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 
 from talostack import messages
-from talostack.clients import pulumi_install, state_files
+from talostack.clients import install, state_files
 from talostack.errors import BadInput
 from talostack.project import locks, settings
 from talostack.project.engine import Engine
@@ -22,8 +22,8 @@ class Store(Engine):
             return store
         environment = {**engine.environment, "PULUMI_BACKEND_URL": settings.absolute_backend(url, engine.folder)}
         secrets = [*engine.secrets, *settings.backend_secrets(url)]
-        suits = pulumi_install.suits(engine.pulumi[1], url, environment)
-        pulumi = engine.pulumi if suits else pulumi_install.find(engine.log, url, environment)
+        suits = install.pulumi_suits(engine.pulumi[1], url, environment)
+        pulumi = engine.pulumi if suits else install.find_pulumi(engine.log, url, environment)
         return dataclasses.replace(store, pulumi=pulumi, environment=environment, secrets=secrets)
 
     @property

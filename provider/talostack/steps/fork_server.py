@@ -20,10 +20,10 @@ from talostack.nodes.fork_client import STARTED
 
 def _load() -> Callable[[str], int]:
     gc.disable()
-    from talostack.clients.talos import install as talos_install
+    from talostack.clients import install
     from talostack.steps.__main__ import status_of
 
-    next(talos_install.installed(), None)
+    next(install.installed_talosctls(), None)
     # The collector would write to every object, and so copy each page into each step.
     gc.freeze()
     gc.enable()

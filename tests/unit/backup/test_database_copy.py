@@ -45,9 +45,8 @@ def test_only_a_member_that_answers_is_asked_for_a_snapshot(monkeypatch, kind, a
     done, seen = [], SimpleNamespace(config=MachineConfig([{"version": "v1alpha1", "machine": {}}]), version="v1.12.6")
     talos = SimpleNamespace(
         machines=lambda _: {"a": seen, "b": seen},
-        healthy_voters=lambda _: {},
         etcd_is_waiting=lambda _: False,
-        etcd_answers=answering.__contains__,
+        etcd_statuses=lambda _: dict.fromkeys(answering, SimpleNamespace(votes=False)),
     )
     for way in ("save", "copy_database"):
         monkeypatch.setattr(snapshots, way, lambda _, address, __, way=way: done.append((way, address)))

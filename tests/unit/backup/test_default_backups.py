@@ -121,9 +121,8 @@ def test_a_destroy_saves_what_a_survivor_without_quorum_has_and_does_not_wait(mo
     saved, seen = [], SimpleNamespace(config=MachineConfig([{"version": "v1alpha1", "machine": {}}]), version="v1.12.6")
     talos = SimpleNamespace(
         machines=lambda _: {"wiped": seen, "survivor": seen},
-        healthy_voters=lambda _: {},
         etcd_is_waiting=lambda address: address == "wiped",
-        etcd_answers=lambda _: True,
+        etcd_statuses=lambda asked: dict.fromkeys(asked, SimpleNamespace(votes=False)),
     )
     monkeypatch.setattr(backup.snapshots, "save", lambda _, address, __: saved.append(address))
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from talostack.clients.talos import install as talos_install
+from talostack.clients import install
 from talostack.clients.talos.talosctl import File, Talosctl, failure_message
 from talostack.errors import TalostackError
 from unit.declarations import CONTROL_PLANE, at, configs, patched
@@ -28,10 +28,10 @@ def machine(tmp_path, monkeypatch, web):
 
 
 def find(talos, **options):
-    return talos_install.find.__wrapped__(talos, **options)
+    return install.find_talosctl.__wrapped__(talos, **options)
 
 
-def install(folder, version):
+def put_talosctl(folder, version):
     (folder / "talosctl").write_text(f"#!/bin/sh\necho 'Tag: {version}'\n")
     (folder / "talosctl").chmod(0o755)
     return str(folder / "talosctl")
@@ -39,7 +39,7 @@ def install(folder, version):
 
 @pytest.mark.parametrize(("client", "talos"), [("v1.12.6", "v1.12.9"), ("v1.12.6", "v1.9.0"), ("v1.13.0", "v1.13.2")])
 def test_the_one_on_path_is_used_if_it_suits(machine, web, client, talos):
-    binary = install(machine, client)
+    binary = put_talosctl(machine, client)
     assert find(talos) == (binary, client)
     assert web.requests == []
 
@@ -48,7 +48,7 @@ def test_the_one_on_path_is_used_if_it_suits(machine, web, client, talos):
     ("client", "at_least"), [("v1.12.6", False), ("v1.14.0", False), ("nonsense", False), ("v1.13.0", True)]
 )
 def test_another_is_fetched_once_if_it_does_not(machine, web, client, at_least):
-    install(machine, client)
+    put_talosctl(machine, client)
     binary = machine / "cache/talostack/talosctl/v1.13.2/talosctl"
     assert find("v1.13.2", at_least=at_least) == find("v1.13.2", at_least=at_least) == (str(binary), "v1.13.2")
     assert binary.read_bytes() == BINARY

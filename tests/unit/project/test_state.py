@@ -10,8 +10,7 @@ from typer.testing import CliRunner
 
 from lab import environment
 from talostack.cli.main import app
-from talostack.clients.talos import dashboard
-from talostack.clients.talos.api import Talos
+from talostack.clients.talos.api import Talos, show_dashboard
 from talostack.clients.talos.talosctl import Talosctl
 from talostack.errors import BadInput, Locked
 from talostack.operations import projects
@@ -89,5 +88,5 @@ def test_the_dashboard_gets_its_config_without_argv_or_disk(tmp_path):
     assert "needs a terminal" in call("dashboard", status=2).stderr
     (binary := tmp_path / "talosctl").write_text('#!/bin/sh\necho "$@" > argv; cat "$3" > given\n')
     binary.chmod(0o755)
-    assert dashboard.show(Talos(Talosctl(str(binary), "v1.12.6"), "the config"), ["a", "b"]) == 0
+    assert show_dashboard(Talos(Talosctl(str(binary), "v1.12.6"), "the config"), ["a", "b"]) == 0
     assert (Path("given").read_text(), Path("argv").read_text().split()[3:]) == ("the config", ["--nodes", "a,b"])

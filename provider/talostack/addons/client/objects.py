@@ -11,7 +11,7 @@ from urllib.parse import quote
 import yaml
 
 from talostack.addons.rules.releases import Pending, ready, wanted
-from talostack.clients.kubernetes import Kubernetes, KubernetesError
+from talostack.clients.kubernetes import Kubernetes, KubernetesError, api_root
 from talostack.errors import TalostackError
 from talostack.machineconfig.credentials import read_kubeconfig
 from talostack.spec import documents
@@ -24,23 +24,19 @@ class Objects(Kubernetes):
         super().__init__([str(server)], *read_kubeconfig(kubeconfig))
 
     def exists(self, version: str, plural: str, namespace: str, name: str) -> bool:
-        path = f"{_root(version)}/namespaces/{quote(namespace)}/{plural}/{quote(name)}"
+        path = f"{api_root(version)}/namespaces/{quote(namespace)}/{plural}/{quote(name)}"
         return self._unless_gone("GET", path) is not None
 
     def put(self, manifest: dict[str, Any]) -> None:
         """Creates the object, or merges it into the one that exists."""
-        root, kind, metadata = _root(manifest["apiVersion"]), manifest["kind"], manifest["metadata"]
-        served = (each for each in self._call("GET", root)["resources"] if "/" not in each["name"])
-        if not (resource := next((each for each in served if each["kind"] == kind), None)):
-            raise TalostackError(f"This Kubernetes has no {kind} in {manifest['apiVersion']}.")
-        scope = f"/namespaces/{quote(metadata.get('namespace', 'default'))}" if resource["namespaced"] else ""
-        path = f"{root}{scope}/{resource['name']}"
+        if not (path := self._collection(manifest)):
+            raise TalostackError(f"This Kubernetes has no {manifest['kind']} in {manifest['apiVersion']}.")
         try:
             self._call("POST", path, manifest)
         except KubernetesError as error:
             if error.status != 409:
                 raise
-            self._call("PATCH", f"{path}/{quote(metadata['name'])}", manifest)
+            self._call("PATCH", f"{path}/{quote(manifest['metadata']['name'])}", manifest)
 
     def workloads(self, namespace: str, release: str) -> list[dict[str, Any]]:
         """Returns the DaemonSets and Deployments of a Helm release."""
@@ -95,7 +91,3 @@ def _secrets(namespace: str) -> str:
 
 def _unpacked(record: dict[str, Any]) -> Any:
     return json.loads(gzip.decompress(base64.b64decode(base64.b64decode(record["data"]["release"]))))
-
-
-def _root(version: str) -> str:
-    return f"/apis/{quote(version)}" if "/" in version else f"/api/{quote(version)}"

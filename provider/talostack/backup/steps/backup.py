@@ -90,8 +90,7 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
         machines.update(talos.machines(session.terms.control_planes))
         if not machines:
             raise NotYet("no control plane answers", "`talostack doctor` tells why.")
-        votes = in_parallel(lambda address: talos.healthy_voters([address]), list(machines))
-        if not (voting := list(itertools.compress(machines, votes))):
+        if not (voting := [address for address, each in talos.etcd_statuses(list(machines)).items() if each.votes]):
             raise NotYet("none is healthy", "`talostack status` tells more.")
         return voting
 
@@ -104,7 +103,8 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
             raise
         session.say("warning: etcd has no healthy member, so this backup may lack the latest writes.")
         running_etcd = _running_etcd(session, list(machines))
-        sources = list(itertools.compress(running_etcd, in_parallel(talos.etcd_answers, running_etcd)))
+        # An etcd that has had no quorum since its start runs, but blocks every client.
+        sources = list(talos.etcd_statuses(running_etcd))
         unresponsive = [address for address in running_etcd if address not in sources]
     cause = TalosError("no control plane runs etcd")
     for address in (*sources, *unresponsive):

@@ -4,11 +4,13 @@ import contextlib
 import functools
 import json
 import re
+import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import IO, Any, TypeVar
 
 from talostack.clients import tls
+from talostack.clients.secret_files import path_of, secret_descriptor
 from talostack.clients.talos import queries
 from talostack.clients.talos.rpc import Call, Channel, Query
 from talostack.clients.talos.talosctl import File, Result, Talosctl, TalosError
@@ -212,15 +214,6 @@ class Talos:
     def disarm_etcd(self, node: str) -> None:
         self.call(node, "etcd", "alarm", "disarm", timeout=SLOW).checked()
 
-    def etcd_answers(self, node: str) -> bool:
-        """Returns whether etcd serves clients, with or without a leader.
-
-        An etcd that has had no quorum since its start runs, but blocks every client.
-        """
-        with contextlib.suppress(TalosError):
-            return bool(self._query(node, queries.ETCD_STATUS))
-        return False
-
     def etcd_is_waiting(self, node: str) -> bool:
         """Returns whether etcd is not running, as before a bootstrap, and also after a boot or a crash."""
         return not any(each.id == "etcd" and each.spec["running"] for each in self._query(node, queries.SERVICES))
@@ -264,3 +257,14 @@ def json_values(text: str) -> Iterator[Any]:
     while (position := space.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         value, position = decoder.raw_decode(text, position)
         yield value
+
+
+def show_dashboard(talos: Talos, addresses: Sequence[str]) -> int:
+    """Runs talosctl's dashboard, which takes over the terminal, and returns its exit code."""
+    with secret_descriptor(talos.talosconfig) as config:
+        argv = [talos.talosctl.binary, "dashboard", "--talosconfig", path_of(config), "--nodes", ",".join(addresses)]
+        with subprocess.Popen(argv, pass_fds=[config]) as process:
+            try:
+                return process.wait()
+            finally:
+                process.terminate()

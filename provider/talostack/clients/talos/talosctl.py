@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
+from talostack.clients import install
 from talostack.clients.secret_files import path_of, secret_descriptor
-from talostack.clients.talos import install as talos_install
 from talostack.errors import TalostackError
 from talostack.machineconfig.redact import scrub
 from talostack.plan.diagnosis import Contact, classify
@@ -68,7 +68,7 @@ class Talosctl:
 
     @classmethod
     def suiting(cls, talos: str, *, at_least: bool = False) -> "Talosctl":
-        return cls(*talos_install.find(talos, at_least=at_least))
+        return cls(*install.find_talosctl(talos, at_least=at_least))
 
     def run(
         self,
