@@ -75,7 +75,7 @@ class MachineConfig:
                 flat[path] = documents.spell_scalar(value)
 
         for document in self.documents:
-            visit("/".join(filter(None, (document.get("kind"), document.get("name")))), document)
+            visit(title_of(document), document)
         return flat
 
     def digest(self) -> str:
@@ -392,6 +392,11 @@ class MachineConfig:
             return image
         match = _VERSION_TAG.search(image)
         return f"{repository(image)}:v{version}{(match[2] or '') if match else ''}"
+
+
+def title_of(document: Document) -> str:
+    """Returns KIND or KIND/NAME, with which the paths into the document start. It is empty for the main document."""
+    return "/".join(filter(None, (document.get("kind"), document.get("name"))))
 
 
 def node_name_of(host: str) -> str:

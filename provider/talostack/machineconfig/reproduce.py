@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.machineconfig import redact
-from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.config import MachineConfig, title_of
 from talostack.machineconfig.diff import Change
 from talostack.machineconfig.patches import MANAGED
-from talostack.spec.documents import Keys
+from talostack.spec.documents import Document, Keys, with_value
 from talostack.spec.layouts import lookup
 from talostack.spec.layouts.layout import Group
 from talostack.spec.layouts.v1_9 import IMAGES, SECRETS
@@ -17,7 +17,7 @@ from talostack.spec.problems import Path
 # These hold values that Talostack manages, so a patch deletes their other keys one by one, and never the section.
 _SHARED_SECTIONS = (*MANAGED, *IMAGES.values(), "machine.nodeLabels.", "machine.nodeAnnotations.")
 # Talos replaces this one whole, and cannot delete a key within it.
-_ATOMIC = ("cluster", "apiServer", "auditPolicy")
+_ATOMIC = "cluster.apiServer.auditPolicy"
 # A file, a manifest or a static pod can hold anything, so each counts as secret.
 _OPAQUE = (("machine", "files"), ("machine", "pods"), ("cluster", "inlineManifests"))
 _PATCHES: Path = ("talos", "configPatches")
@@ -44,7 +44,7 @@ class Edit:
     """One change to a config. It depends on no other, so nodes can share it."""
 
     keys: Keys
-    """Empty for a document with a kind."""
+    """They start with `machine`, `cluster` or a generated document's KIND/NAME. Empty for a whole new document."""
     deletes: bool
     value: Any = field(compare=False)
     """What is merged in after any deletion, or None."""
@@ -68,12 +68,18 @@ def edits(generated: MachineConfig, running: MachineConfig) -> list[Edit]:
     """Returns the differences, except in the node's name, its Kubernetes version and whatever else Talostack
     manages."""
     ours, theirs = generated.keeping_versions(running), running.with_name_of(generated)
-    extra = [Edit.of((), each) for each in theirs.documents if "kind" in each and each not in ours.documents]
-    return [*_compare((), ours.of_kind(None)[0], theirs.of_kind(None)[0]), *extra]
+    old, new = _by_title(ours), _by_title(theirs)
+    added = [Edit.of((), new.pop(title)) for title in list(new) if title[:1].isupper() and title not in old]
+    return [*_compare((), old, new), *added]
+
+
+def _by_title(config: MachineConfig) -> Document:
+    """Returns the main document, with each other document nested in it under its KIND/NAME."""
+    return config.of_kind(None)[0] | {title_of(each): each for each in config.documents if "kind" in each}
 
 
 def _compare(keys: Keys, old: Any, new: Any) -> Iterator[Edit]:
-    path = ".".join(keys)
+    path = lookup.original(".".join(keys))
     before, after = _leaves(keys, old), _leaves(keys, new)
     if (
         before == after
@@ -85,7 +91,7 @@ def _compare(keys: Keys, old: Any, new: Any) -> Iterator[Edit]:
     is_shared = any(each.startswith(f"{path}.") for each in _SHARED_SECTIONS)
     if not (after or is_shared):
         yield Edit.of(keys, None, deletes=True)
-    elif keys == _ATOMIC:
+    elif path == _ATOMIC:
         yield Edit.of(keys, new)
     elif isinstance(new, dict) or (is_shared and isinstance(old, dict)):
         old, new = old or {}, new or {}
@@ -109,20 +115,26 @@ def _nested(keys: Keys, value: Any) -> Any:
 
 
 def patches(chosen: Iterable[Edit]) -> list[dict[str, Any]]:
-    deletions: dict[str, Any] = {}
-    additions: dict[str, Any] = {}
-    documents = []
+    deletions: Document = {}
+    additions: Document = {}
+    added = []
     for edit in chosen:
         if edit.deletes:
-            _put(deletions, edit.keys, {"$patch": "delete"})
+            deletions = with_value(deletions, edit.keys, {"$patch": "delete"})
         if not edit.keys:
-            documents.append(edit.value)
+            added.append(edit.value)
         elif edit.value is not None:
-            _put(additions, edit.keys, edit.value)
-    return [*filter(None, (deletions, additions)), *documents]
+            additions = with_value(additions, edit.keys, edit.value)
+    return [*_documents(deletions), *_documents(additions), *added]
 
 
-def _put(patch: dict[str, Any], keys: Keys, value: Any) -> None:
-    for key in keys[:-1]:
-        patch = patch.setdefault(key, {})
-    patch[keys[-1]] = value
+def _documents(tree: Document) -> Iterator[Document]:
+    """Yields the documents that `_by_title` would nest in this way."""
+    if main := {key: value for key, value in tree.items() if not key[:1].isupper()}:
+        yield main
+    for title in (key for key in tree if key not in main):
+        yield {
+            "apiVersion": "v1alpha1",
+            **dict(zip(("kind", "name"), title.split("/", 1), strict=False)),
+            **tree[title],
+        }

@@ -56,7 +56,8 @@ def _versions(spec: ClusterSpec) -> Iterator[Problem]:
             cause = f"Talos {talos} cannot read configs of the newer contract {contract}"
             yield Problem(("talos", "configContract"), cause, "Lower it, or leave it out", (TALOS_VERSION,))
         if versions.series(talos) > versions.NEWEST_TESTED_TALOS:
-            cause = f"Talos {talos} is supported but untested: Talostack is tested up to 1.12"
+            tested = versions.spell_series(versions.NEWEST_TESTED_TALOS)
+            cause = f"Talos {talos} is supported but untested: Talostack is tested up to {tested}"
             yield Problem(pinned or TALOS_VERSION, cause, "Try it on a spare cluster first", warning=True)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from talostack.machineconfig import diff, placeholders, reboots
+from talostack.machineconfig import diff, placeholders, reboots, reproduce
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
 from talostack.machineconfig.redact import redact_config
@@ -66,6 +66,14 @@ def test_the_contract_picks_the_format_of_the_settings_patch(contract, section):
     spec = declare("kubernetes: {imageMaxAge: 1h}").spec
     patch = settings_patch(spec, declared_nodes(spec)[0], placeholders.site(spec), contract)
     assert MachineConfig(patch).flatten()[f"{section}.imageMaximumGCAge"] == "3600s"
+
+
+def test_adoption_patches_a_generated_document_except_for_what_talostack_manages():
+    own = {"cluster.id": "other", "machine.udev.rules": None, "machine.kubelet.extraConfig.maxPods": "9"}
+    assert reproduce.patches(reproduce.edits(NEW, NEW.with_values(own))) == [
+        {"apiVersion": "v1alpha1", "kind": "Udev", "rules": {"$patch": "delete"}},
+        {"apiVersion": "v1alpha1", "kind": "Kubelet", "config": {"maxPods": "9"}},
+    ]
 
 
 def test_a_patch_may_not_set_a_managed_setting_in_its_new_place():

@@ -1,6 +1,6 @@
 """What a layout module declares."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -50,12 +50,13 @@ class Place:
     def is_in(self, document: Any) -> bool:
         return isinstance(document, dict) and document.get("kind") == self.kind
 
-    def read(self, document: Document) -> Any:
-        return dig(document, *self.keys)
+    def read(self, documents: Sequence[Any]) -> list[Any]:
+        """Returns the value in each document of its kind."""
+        return [dig(each, *self.keys) for each in documents if self.is_in(each)]
 
-    def write(self, document: Document, value: Any) -> Document:
-        """Returns a copy of the document with the value, or without the setting if the value is None."""
-        return with_value(document, self.keys, value)
+    def write(self, documents: list[Document], value: Any) -> list[Document]:
+        """Returns the documents with the value, or without the setting if the value is None."""
+        return [with_value(each, self.keys, value) if self.is_in(each) else each for each in documents]
 
 
 @dataclass(frozen=True)

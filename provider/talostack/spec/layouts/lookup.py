@@ -28,7 +28,7 @@ def places(keys: Keys, contract: str | None = None) -> list[Place]:
 
 def get(documents: Sequence[Any], path: str) -> Any:
     """Returns the setting's value, or None."""
-    found = [place.read(each) for place in places(split(path)) for each in documents if place.is_in(each)]
+    found = [value for place in places(split(path)) for value in place.read(documents)]
     return next((value for value in found if value not in (None, "")), found[0] if found else None)
 
 
@@ -36,7 +36,7 @@ def put(documents: list[Document], path: str, value: Any) -> list[Document]:
     """Returns the documents with the setting in the newest place whose document they have. None removes it."""
     present = [place for place in places(split(path)) if any(map(place.is_in, documents))]
     for place in present if value is None else present[-1:]:
-        documents = [place.write(each, value) if place.is_in(each) else each for each in documents]
+        documents = place.write(documents, value)
     return documents
 
 
@@ -44,13 +44,11 @@ def copy(documents: list[Document], source: list[Document], path: str) -> list[D
     """Returns the documents with a setting or section exactly as the source has it, in each of its places."""
     inside = (place for old, place in _moves() if old.startswith(f"{path}."))
     for place in (Place(each.kind, each.keys) for each in (*places(split(path)), *inside)):
-        theirs = list(filter(place.is_in, source))
-        if not place.keys:
-            documents = [*(each for each in documents if not place.is_in(each)), *theirs]
-            continue
-        value = place.read(theirs[0]) if theirs else None
-        documents = documents if value is None else _with_document(documents, place)
-        documents = [place.write(each, value) if place.is_in(each) else each for each in documents]
+        if place.keys:
+            value = next(iter(place.read(source)), None)
+            documents = place.write(documents if value is None else _with_document(documents, place), value)
+        else:
+            documents = [*(each for each in documents if not place.is_in(each)), *filter(place.is_in, source)]
     return documents
 
 

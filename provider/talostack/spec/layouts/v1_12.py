@@ -12,9 +12,9 @@ HOSTNAME_DOCUMENT = "HostnameConfig"
 
 
 class _Hostname(Place):
-    def write(self, document: Document, value: Any) -> Document:
+    def write(self, documents: list[Document], value: Any) -> list[Document]:
         """Also turns the generated name off, as Talos refuses a document that has both."""
-        return super().write(document | {"auto": "off"} if value else document, value)
+        return super().write(Place(self.kind, ("auto",)).write(documents, "off") if value else documents, value)
 
 
 LAYOUT = Layout(
