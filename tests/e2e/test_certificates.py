@@ -12,6 +12,7 @@ from support.rack import in_maintenance_mode, machines_of, rack
 from support.scenarios import continues
 from support.stack import TIMEOUTS, Stack, secret
 from support.workloads import guarded_deployment, wait_until_guarded
+from talostack import codec
 from talostack.machineconfig import credentials
 from talostack.nodes import tasks
 from talostack.spec import bundle
@@ -77,7 +78,7 @@ def age(stack, by):
         credentials.talos_client(talos, then, year),
     )
     printed["secrets"]["plaintext"] = json.dumps(json.dumps(identity | {"created": then.timestamp()}))
-    printed["kubeconfig"]["plaintext"] = json.dumps(tasks.encode(expired))
+    printed["kubeconfig"]["plaintext"] = json.dumps(codec.encode(expired))
     stack.run("pulumi", "stack", "import", stdin=json.dumps(state))
     return expired
 

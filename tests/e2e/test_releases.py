@@ -15,7 +15,10 @@ from support.rack import in_maintenance_mode
 # What an update may add to a stack of an earlier release. None of them touches a node or the cloud.
 BOOKKEEPING = {
     *(f"kept-{name}" for name in ("kept-by-deletionProtection", "deletion-protection", "outcome", "edge-outcome")),
-    *(f"kept-{name}" for name in ("serial", "edge-serial", "lease-check", "cloud-project")),
+    *(
+        f"kept-{name}"
+        for name in ("serial", "edge-serial", "lease-check", "cloud-project", "destroy-check", "edge-destroy-check")
+    ),
 }
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 BEFORE_RENEWAL = timedelta(days=180)

@@ -12,7 +12,7 @@ import pytest
 import talostack
 from talostack.clients import install
 from talostack.clients.secret_files import rereadable
-from talostack.nodes import fork_client, handover, pacing
+from talostack.nodes import fork_client, pacing, run_socket
 from talostack.spec.bundle import KeyPair
 
 
@@ -58,18 +58,19 @@ def test_credentials_are_handed_over_however_long_the_temporary_folders_name_is(
     with tempfile.TemporaryDirectory(dir="/tmp") as short:
         (folder := Path(f"{short}/".ljust(length, "x"))).mkdir()
         monkeypatch.setattr(tempfile, "tempdir", str(folder))
-        made = Path(handover.open_folder.__wrapped__())
+        made = Path(run_socket.provider_folder.__wrapped__())
         assert max(len(str(path)) for path in made.iterdir()) <= 103
         assert made.is_relative_to(folder) == (length == 77)
         assert made.stat().st_mode & 0o077 == 0
-        monkeypatch.setenv(handover.FOLDER, str(made))
-        assert handover.redeem(handover.offer("topic", "today's")) == "today's"
+        with run_socket.serving({"topic": "today's"}) as served:
+            monkeypatch.setenv(run_socket.FOLDER, served)
+            assert run_socket.ask("topic") == "today's"
 
 
 @pytest.mark.parametrize(("system", "forks"), [("Linux", True), ("Darwin", False)])
 def test_steps_are_forked_only_on_linux(monkeypatch, system, forks):
     monkeypatch.setattr("platform.system", lambda: system)
-    assert Path(handover.open_folder.__wrapped__(), fork_client.SOCKET).exists() == forks
+    assert Path(run_socket.provider_folder.__wrapped__(), fork_client.SOCKET).exists() == forks
 
 
 @pytest.mark.parametrize(("machine", "ending"), [("arm64", "arm64"), ("x86_64", "x64")])
@@ -84,5 +85,5 @@ def test_the_provider_names_nothing_that_only_linux_has():
     linux = re.compile(r"/proc/(?!sys/kernel/random/boot_id|cmdline)|/dev/shm|prctl|/bin/bash|libc\.so")
     sources = Path(talostack.__file__).parent.rglob("*.py")
     assert [(source.name, found) for source in sources for found in linux.findall(source.read_text())] == [
-        ("handover.py", "/dev/shm")
+        ("run_socket.py", "/dev/shm")
     ]

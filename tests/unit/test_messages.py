@@ -68,7 +68,7 @@ def test_a_value_cannot_add_a_line_to_a_list_of_problems_or_a_diff():
 
 
 def test_a_step_escapes_what_it_says(capsys):
-    steps.say(TITLE)
+    steps.log(TITLE)
     assert capsys.readouterr().err == f"{ESCAPED}\n"
 
 

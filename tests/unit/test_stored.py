@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 
 import talostack
+from talostack import codec
 from talostack.addons.openstack.stored import Credential, Task
 from talostack.addons.rancher.stored import Entry, Imported, Membership
 from talostack.addons.stored import WaitTask
@@ -28,8 +29,7 @@ from talostack.backup.steps.last_backup import LastBackupTask
 from talostack.cli import printing
 from talostack.cli.printing import Format
 from talostack.nodes import tasks
-from talostack.nodes.destroy_check import DestroyTask
-from talostack.nodes.lease_check import LeaseCheckTask
+from talostack.nodes.destroy_check import DestroyTask, LeaseCheckTask
 from talostack.operations.check import Verdict
 from talostack.plan import awaited_pods, fixed, manifests, serial
 from talostack.plan.binding import Shown
@@ -46,7 +46,7 @@ GOLDEN = Path(__file__).parents[1] / "golden" / "stored"
 
 
 def rewriter(kind):
-    return lambda text: tasks.encode(tasks.decode(kind, text))
+    return lambda text: codec.encode(codec.decode(kind, text))
 
 
 def rewrite_join_token(text):
@@ -118,7 +118,9 @@ def test_keys_that_an_older_record_lacks_keep_their_defaults(name):
 )
 def test_the_state_keeps_the_same_part_of_a_task_that_goes_over_the_socket(name, kind):
     full, least, _ = golden(f"stdin-{name}")
-    assert [tasks.stub(tasks.decode(kind, text), "ticket") for text in (full, least)] == golden(f"stub-{name}")
+    assert [
+        tasks.with_ticket(tasks.saved_part(codec.decode(kind, text)), "ticket") for text in (full, least)
+    ] == golden(f"stub-{name}")
 
 
 def test_a_backup_keeps_its_members_and_its_manifest(monkeypatch):

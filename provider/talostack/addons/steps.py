@@ -3,12 +3,10 @@
 from talostack.addons.client.objects import Objects
 from talostack.addons.rules.releases import why_not_working
 from talostack.addons.stored import WaitTask
-from talostack.nodes import tasks
 from talostack.nodes.waiting import NotYet, Say, until
 
 
-def wait(text: str, say: Say) -> None:
-    task = tasks.decode(WaitTask, text)
+def wait(task: WaitTask, log: Say) -> None:
     if not task.seconds:
         return
     objects = Objects(task.kubeconfig)
@@ -19,4 +17,4 @@ def wait(text: str, say: Say) -> None:
             fix = f"`kubectl -n {task.namespace} describe pods` tells why. To go on without them, set wait to false."
             raise NotYet(reason, fix)
 
-    until(say, f"the pods of {task.release}", task.seconds, working)
+    until(log, f"the pods of {task.release}", task.seconds, working)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import pulumi
 
+from talostack import codec
 from talostack.certificates.steps.rotate import RETIRED
 from talostack.errors import TalostackError
 from talostack.machineconfig import trust
@@ -19,10 +20,11 @@ from talostack.nodes.session import accepted_access
 from talostack.plan import wording
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.rotation import CaHistory, Rotation
-from talostack.resources import commands, safekeeping
+from talostack.resources import commands
 from talostack.resources.values import made
 from talostack.spec import bundle
 from talostack.spec.bundle import TALOS, KeyPair
+from talostack.spec.children import Verb
 from talostack.spec.join_token import JoinToken
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem, Refused
@@ -108,19 +110,11 @@ class Authorities:
             raise _lowered(kind, first)
         for generation in range(first + 1, wanted + 1):
             given = supplied if generation == wanted and supplied not in pairs else None
-            step = commands.step(
-                f"{name}-{AUTHORITIES[kind]}-{generation}",
-                "authority",
-                tasks.AuthorityTask(kind, generation, given) if self.declaration.trusts(_BUNDLE) else None,
-                parent=self.parent,
-                launcher=commands.Launcher.before_birth(name),
-                undo="keep-authority",
-                spared_with=destroy_marker,
-            )
-            await made(step.stdout)
-            await safekeeping.require_stored(self.parent, step)
-            if printed := await step.stdout.future():
-                pairs.append(tasks.decode(tasks.Authority, printed).pair)
+            task = tasks.AuthorityTask(kind, generation, given) if self.declaration.trusts(_BUNDLE) else None
+            launcher, step = commands.Launcher.without_id(self.parent, name), f"{name}-{AUTHORITIES[kind]}-{generation}"
+            options = pulumi.ResourceOptions(deleted_with=destroy_marker)
+            if printed := await launcher.secret_step(step, Verb.NEW_CA, task, options, delete=Verb.KEEP_CA):
+                pairs.append(codec.decode(tasks.Authority, printed).pair)
         history = CaHistory(kind, first, pairs, unborn=len(pairs) <= wanted - first)
         if supplied and supplied not in pairs and not history.unborn:
             fix = f"To move to it, raise {'.'.join(GENERATION_FIELDS[kind])} too. Or give the secretsBundle output"
@@ -161,14 +155,14 @@ class Authorities:
         return recorded.held if recorded and moving else None
 
     async def _step(self, task: tasks.RotateTask, reason: str | None) -> tasks.Rotated | None:
-        launcher = commands.Launcher(self.identity.cluster_id)
+        launcher = commands.Launcher(self.parent, self.identity.cluster_id)
         launcher.install()
         name = f"{self.declaration.spec.name}-rotate"
-        step = commands.step(name, "rotate", task, parent=self.parent, launcher=launcher, reason=reason, remembers=True)
+        step = launcher.step(name, Verb.ROTATE, task, reason=reason)
         await made(step.stdout)
         if not (printed := await step.stdout.future()):
             return None
-        recorded = tasks.decode(tasks.Rotated, printed)
+        recorded = codec.decode(tasks.Rotated, printed)
         for each in self.histories:
             if recorded.generations[each.kind] > each.newest:
                 raise _lowered(each.kind, recorded.generations[each.kind])

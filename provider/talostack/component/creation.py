@@ -11,14 +11,16 @@ from functools import cached_property
 
 import pulumi
 
+from talostack import codec
 from talostack.backup.steps.recovery import Recovery
 from talostack.nodes import tasks
 from talostack.plan import fixed, unknown_settings
-from talostack.resources import commands, safekeeping, stack_state
+from talostack.resources import commands, stack_state
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
-from talostack.resources.values import hidden, made
+from talostack.resources.values import hidden
 from talostack.sources.table import Sources
+from talostack.spec.children import Verb
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem, Refused
 
@@ -45,7 +47,7 @@ class CreationState:
         secrets = self.saved.children.get(f"{self.component.name}-secrets")
         if secrets is None:
             return set()
-        own_id = tasks.decode(tasks.Identity, secrets.outputs["stdout"]).cluster_id
+        own_id = codec.decode(tasks.Identity, secrets.outputs["stdout"]).cluster_id
         return self.sources.in_use(own_id)
 
     async def declare_contract(self, asked: str) -> str:
@@ -80,7 +82,7 @@ class CreationState:
     async def declare_identity(self, contract: str, if_new: Callable[[], Awaitable[None]]) -> tasks.Identity | None:
         """Returns the id and the secrets, or None in the preview of a new cluster. `if_new` may refuse a new one."""
         name, spec, began = self.component.name, self.declaration.spec, time.time()
-        launcher = commands.Launcher.before_birth(name)
+        launcher = commands.Launcher.without_id(self.component, name)
         launcher.install()
         recovered, hooks = self.recovery.identity if self.recovery else None, None
         supplied, generations = spec.talos.secrets_bundle, spec.certificates.generations
@@ -90,20 +92,14 @@ class CreationState:
             # In a hook, because nothing tells that the stack was empty once the secrets are saved.
             hook = pulumi.ResourceHook(f"{name}-birth", lambda _: if_new())
             hooks = pulumi.ResourceHookBinding(before_create=[hook])
-        step = commands.step(
+        printed = await launcher.secret_step(
             f"{name}-secrets",
-            "secrets",
+            Verb.SECRETS,
             task if self.declaration.trusts(("talos", "secretsBundle")) else None,
-            parent=self.component,
-            launcher=launcher,
-            undo="keep-secrets",
-            spared_with=self.destroy_marker,
-            hooks=hooks,
+            pulumi.ResourceOptions(deleted_with=self.destroy_marker, hooks=hooks),
+            delete=Verb.KEEP_SECRETS,
         )
-        await made(step.stdout)
-        await safekeeping.require_stored(self.component, step)
-        printed = await step.stdout.future()
-        if not (identity := recovered or (tasks.decode(tasks.Identity, printed) if printed else None)):
+        if not (identity := recovered or (codec.decode(tasks.Identity, printed) if printed else None)):
             await if_new()
             return None
         self.is_new = identity.created >= began

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
+from talostack import codec
 from talostack.adoption.rules import lock, patches
 from talostack.component import outputs
 from talostack.component.resolved import ResolvedCluster
@@ -56,11 +57,11 @@ class ManagedCluster(ResolvedCluster):
     @classmethod
     def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access | None:
         if text := saved.outputs_of(identity.cluster_id).get(reporting.WAY_IN):
-            terms = tasks.decode(tasks.Terms, text)
+            terms = codec.decode(tasks.Terms, text)
         elif step := saved.children.get(f"{spec.name}-kubeconfig"):
-            terms = tasks.decode(tasks.Access, step.outputs["stdin"]).terms
+            terms = codec.decode(tasks.Access, step.outputs["stdin"]).terms
         elif step := saved.children.get(f"{spec.name}-bootstrap"):
-            terms = tasks.decode(tasks.BootstrapTask, step.outputs["stdin"]).access.terms
+            terms = codec.decode(tasks.SavedAccess, step.outputs["stdin"]).access.terms
         else:
             return None
         return tasks.Access(spec.name, bundle.authority(identity.bundle, TALOS), terms)

@@ -5,11 +5,11 @@ from typing import Any
 
 import pulumi
 
+from talostack import codec
 from talostack.certificates.rules import renewal
 from talostack.component.resolved import ResolvedCluster, Status
 from talostack.machineconfig import credentials, trust
 from talostack.machineconfig.network import host_of
-from talostack.nodes import tasks
 from talostack.nodes.reporting import DECLARATION, WAY_IN
 from talostack.nodes.tasks import Credentials
 from talostack.plan import wording
@@ -43,7 +43,7 @@ async def cluster_outputs(
         "apiAddress": maybe(address),
         "clusterId": maybe(cluster.id),
         DECLARATION: hidden(json.dumps(cluster.declaration.given, sort_keys=True, default=str)),
-        WAY_IN: maybe((access := cluster.access()) and tasks.encode(access.terms)),
+        WAY_IN: maybe((access := cluster.access()) and codec.encode(access.terms)),
         "podCidrs": spec.kubernetes.pod_cidrs,
     }
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import pulumi
 
+from talostack import codec
 from talostack.component import consent, outputs, probing, resource_options
 from talostack.component.prepare import Run, report_problems
 from talostack.component.resolved import ResolvedCluster
 from talostack.component.rollout import Rollout
 from talostack.errors import TalostackError
-from talostack.nodes import reporting, tasks
+from talostack.nodes import reporting
 from talostack.nodes.session import Session
 from talostack.plan import binding, losses, undone, wording
 from talostack.plan.losses import Loss
@@ -86,7 +87,7 @@ def publish(run: Run, *, stops_for_restore: bool = False) -> None:
         sources={name: node.pool.source for name, node in cluster.nodes.items()},
         stops_for_restore=stops_for_restore,
     )
-    pulumi.log.info(reporting.MARK + tasks.encode(data), cluster.component, ephemeral=True)
+    pulumi.log.info(reporting.MARK + codec.encode(data), cluster.component, ephemeral=True)
 
 
 async def check_result(run: Run, rollout: Rollout) -> list[str]:

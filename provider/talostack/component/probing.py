@@ -9,14 +9,13 @@ import pulumi
 
 from talostack import codec
 from talostack.backup.resources import recovery
-from talostack.backup.rules import restore
 from talostack.backup.steps.recovery import Recovery
 from talostack.clients.http import HttpError
 from talostack.clients.talos.talosctl import TalosError
 from talostack.component.prepare import Run
 from talostack.component.resolved import ResolvedCluster, may_change
 from talostack.errors import TalostackError
-from talostack.nodes import new_address, pacing
+from talostack.nodes import health, new_address, pacing
 from talostack.nodes import rescue as rescue_steps
 from talostack.nodes.probe import OnlyTalosAnswers, etcd_is_full, patient_probe
 from talostack.nodes.session import Session
@@ -130,7 +129,7 @@ async def _probe(
 
 def _warn_or_stop(cluster: ResolvedCluster, error: Unreachable) -> None:
     stops = cluster.advice_if_unreachable
-    advice = "" if error.rescue.cause else f" {stops or restore.ADVICE}"
+    advice = "" if error.rescue.cause else f" {stops or health.RESTORE_ADVICE}"
     if stops:
         raise TalostackError(f"{error}{advice}") from None
     pulumi.log.warn(f"{error} What is missing is made, and no node is changed.{advice}", cluster.component)

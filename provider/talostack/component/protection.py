@@ -5,7 +5,7 @@ import pulumi
 from talostack.backup.resources import backups
 from talostack.backup.stored import Contents
 from talostack.component.resolved import ResolvedCluster
-from talostack.nodes import destroy_check, tasks
+from talostack.nodes import tasks
 from talostack.resources import commands
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
@@ -13,6 +13,7 @@ from talostack.resources.values import constant, made
 from talostack.sources.openstack.resources.project import saved_pin
 from talostack.sources.openstack.rules import project
 from talostack.sources.openstack.rules.project import CloudProject
+from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import OPENSTACK
 
@@ -28,10 +29,9 @@ async def lift(component: TrackedComponent, spec: ClusterSpec, saved: SavedState
         options = pulumi.ResourceOptions(parent=component, protect=False)
         await made(pulumi.Stash(name, input=spec.name, opts=options).id)
     if saved.may_have(name := _LOCK.format(spec.name)):
-        launcher = commands.Launcher.before_birth(spec.name)
+        launcher = commands.Launcher.without_id(component, spec.name)
         launcher.install()
-        step = commands.step(name, tasks.IDLE, tasks.Progress(), parent=component, launcher=launcher, reason="lifted")
-        await made(step.create)
+        await made(launcher.step(name, Verb.IDLE, tasks.Progress(), reason="lifted").create)
 
 
 def has_flag(cluster: ResolvedCluster) -> bool:
@@ -58,29 +58,21 @@ def backup_contents(cluster: ResolvedCluster) -> Contents | None:
 
 async def declare_checks(cluster: ResolvedCluster) -> None:
     """Declares the steps whose `delete` backs up and checks. They depend on the others, so a destroy starts there."""
-    spec, identity, saved, launcher = cluster.spec, cluster.identity, cluster.saved, commands.Launcher(cluster.id)
+    spec, identity, saved = cluster.spec, cluster.identity, cluster.saved
+    launcher = commands.Launcher(cluster.component, cluster.id)
     if spec.backup.to and spec.rollout.backup is not False and cluster.owns_control_plane and cluster.resets_machines:
         is_known = cluster.cas.is_known and cluster.knows_endpoints and not cluster.declaration.unknown
         contents, access = backup_contents(cluster), cluster.access() if is_known else None
-        await backups.declare_last(cluster.component, spec, contents, access, launcher, without_workers(cluster))
-    if spec.pools_of(OPENSTACK) and (identity is None or identity.checks_destroy):
+        await backups.declare_last(spec, contents, access, launcher, without_workers(cluster))
+    if spec.pools_of(OPENSTACK):
         task = await cluster.sources.destroy_task(identity.cluster_id) if identity else None
         was = saved.children.get(name := project.check_name(spec.name))
         pin = saved_pin(spec.name, saved)
         # Only a stack without a machine can have moved.
         old = project.of_check(was.outputs) if was and not (pin and pin.is_fixed) else None
         has_moved = task and old and not old.admits(CloudProject(task.project_id, task.region))
-        check = commands.step(
-            name,
-            tasks.IDLE,
-            task,
-            parent=cluster.component,
-            launcher=launcher,
-            reason="it has moved" if has_moved else None,
-            undo=destroy_check.CHECK,
-            undo_is_optional=True,
-            after=without_workers(cluster),
-        )
+        reason = "it has moved" if has_moved else None
+        check = launcher.delete_step(name, Verb.CHECK_DESTROY, task, without_workers(cluster), reason)
         await made(check.create)
 
 
@@ -88,16 +80,12 @@ async def declare_lock(cluster: ResolvedCluster) -> None:
     """Declares the step whose `delete` refuses a destroy. It depends on every other child, so it is deleted first."""
     if cluster.spec.is_protected:
         was = cluster.saved.children.get(name := _LOCK.format(cluster.spec.name))
-        lock = commands.step(
-            name,
-            tasks.IDLE,
-            tasks.Progress(),
-            parent=cluster.component,
-            launcher=commands.Launcher(cluster.id),
-            reason="protect it again" if was and not was.outputs.get("delete") else None,
-            undo=destroy_check.KEEP,
-            after=[child for _, child in cluster.component.members],
+        reason = "protect it again" if was and not was.outputs.get("delete") else None
+        launcher, after = (
+            commands.Launcher(cluster.component, cluster.id),
+            [child for _, child in cluster.component.members],
         )
+        lock = launcher.delete_step(name, Verb.KEEP_CLUSTER, tasks.Progress(), after, reason)
         await made(lock.create)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import pulumi
 from pulumi_command import local
 
+from talostack import codec
 from talostack.backup.resources.backups import RolloutBackups
 from talostack.backup.rules import schedule
 from talostack.backup.steps import recovery
@@ -33,6 +34,7 @@ from talostack.resources.values import known, made, status_line
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
 from talostack.spec import bundle, versions
+from talostack.spec.children import Verb
 
 
 class Rollout:
@@ -42,11 +44,9 @@ class Rollout:
         self.credentials: tasks.Credentials | None = None
         self._run, self._cluster, self._live, self._plan = run, cluster, live, plan
         self._nodes, self._kubernetes = plan.nodes, plan.versions.running
-        self._recovery, self._launcher = run.creation.recovery, commands.Launcher(cluster.id)
+        self._recovery, self._launcher = run.creation.recovery, commands.Launcher(cluster.component, cluster.id)
         unreachable = [node.name for node in plan.nodes.values() if node.silent]
         self._access = cluster.access(plan.leaving, run.held, unreachable) if cluster.knows_endpoints else None
-        if self._access and cluster.cas.mark:
-            self._launcher.hand_over(self._access)
         downgrades = bool(live and declared_losses.downgrades(cluster.desired, plan, live))
         contents = protection.backup_contents(cluster)
         self._backups = RolloutBackups(cluster.component, cluster.declaration, contents, self._access, downgrades)
@@ -93,7 +93,8 @@ class Rollout:
             joining = (node.name for node in nodes if node.joins or node.rebuilds)
             reused = list(filter(None, map(self._cluster.addresses.get, joining)))
             terms = replace(self._access.terms, expected=expected, standing=standing, reused=reused)
-            self._launcher.install(replace(terms, cluster_was_silent=self._live is None))
+            terms = replace(terms, cluster_was_silent=self._live is None)
+            self._launcher.install(replace(self._access, terms=terms), is_recovery=bool(self._recovery))
 
     async def _declare_waves(self) -> None:
         cluster, plan = self._cluster, self._plan
@@ -139,9 +140,11 @@ class Rollout:
             authority = None if self._live else bundle.authority(self._recovery.identity.bundle, bundle.KUBERNETES)
             task = tasks.RecoveredAccess(**vars(task), kubernetes_ca=authority)
         name = f"{cluster.spec.name}-kubeconfig"
-        step = await self._step(name, "kubeconfig", task, None, triggers=triggers, triggers_rest=keeps, overlaps=True)
+        # The old credentials stay in the state until the new ones are issued.
+        options = pulumi.ResourceOptions(ignore_changes=["triggers"] if keeps else None, delete_before_replace=False)
+        step = await self._command(name, Verb.KUBECONFIG, task, None, options, triggers=triggers)
         if printed := await step.stdout.future():
-            self.credentials = tasks.decode(tasks.Credentials, printed)
+            self.credentials = codec.decode(tasks.Credentials, printed)
 
     @cached_property
     def _upgraded(self) -> list[str]:
@@ -154,16 +157,29 @@ class Rollout:
         if not self._run.held:
             await self._backups.before(what)
 
-    async def _step(self, name: str, verb: str, task: Any, work: str | None, **more: Any) -> local.Command:
+    async def _step(
+        self,
+        name: str,
+        verb: str,
+        task: Any,
+        work: str | None,
+        options: pulumi.ResourceOptions | None = None,
+        **more: Any,
+    ) -> local.Command:
         """Declares a step, which runs again only if it has `work`, and waits for it."""
-        if self._cluster.is_locked and verb != "kubeconfig":
-            verb, work, more = tasks.IDLE, None, more | {"retained": True}
+        if self._cluster.is_locked:
+            verb, work, options = Verb.IDLE, None, options or pulumi.ResourceOptions()
+            options.retain_on_delete = True
         # The revision is the same in a preview and its update, but differs from that of the step's last run.
-        return await self._command(name, verb, task, work and self._live and f"{work} [{self._live.revision}]", **more)
+        reason = f"{work} [{self._live.revision}]" if work and self._live else None
+        return await self._command(name, verb, task, reason, options, **more)
 
-    async def _command(self, name: str, verb: str, task: Any, reason: Any, **more: Any) -> local.Command:
-        reason, parent = recovery.REASON if self._recovery else reason, self._cluster.component
-        step = commands.step(name, verb, task, parent=parent, launcher=self._launcher, reason=reason, **more)
+    async def _command(
+        self, name: str, verb: str, task: Any, reason: str | None, options: pulumi.ResourceOptions | None, **more: Any
+    ) -> local.Command:
+        step = self._launcher.step(
+            name, verb, task, options, reason=recovery.REASON if self._recovery else reason, **more
+        )
         await made(step.create)
         return step
 
@@ -212,8 +228,8 @@ class Rollout:
             task = self._cluster.node_task(self._access, plan, server, server_id)
             task = task and replace(task, cluster_was_silent=self._live is None)
             work = wording.of_node(plan) or self._outdated_machine_id(plan, server_id)
-            more = {"undo": "leave", "spared_with": marker, "hooks": server.step_hooks}
-            await self._step(name, "converge", task, work, triggers=[server.id], **more)
+            options = pulumi.ResourceOptions(deleted_with=marker, hooks=server.step_hooks)
+            await self._step(name, Verb.CONVERGE, task, work, options, delete=Verb.LEAVE, triggers=[server.id])
 
         for wave in waves:
             await self._all_at_once(one, wave)
@@ -241,7 +257,7 @@ class Rollout:
             if self._access and targets and len(configs) == len(targets):
                 task = tasks.BootstrapTask(self._access, targets, configs[0], configs[1:])
             # It never has work again, so an unreachable or lost cluster gets no second etcd.
-            await self._step(f"{cluster.spec.name}-bootstrap", "bootstrap", task, None)
+            await self._step(f"{cluster.spec.name}-bootstrap", Verb.BOOTSTRAP, task, None)
             await self._run.guard.after_bootstrap()
         self._protected = [child for _, child in cluster.component.members]
         if not self._protects_last:
@@ -253,14 +269,12 @@ class Rollout:
             name, mode = f"{self._cluster.spec.name}-adoption", tasks.AdoptionMode(settings.locked, settings.resets)
             reason = "stay locked" if settings.locked else "manage the machines"
             reason += ", and reset them" if settings.resets else ""
-            parent = self._cluster.component
-            step = commands.step(name, tasks.NOTE_ADOPTION, mode, parent=parent, launcher=self._launcher, reason=reason)
-            await made(step.create)
+            await made(self._launcher.step(name, Verb.RECORD_ADOPTION, mode, reason=reason).create)
 
     async def _prune(self, title: str, names: tuple[str, ...]) -> None:
         task = self._access and tasks.PruneTask(self._access, self._cluster.pacing, list(names))
         work = f"remove {', '.join(names)}" if names else None
-        await self._step(f"{self._cluster.spec.name}-{title}", "prune", task, work)
+        await self._step(f"{self._cluster.spec.name}-{title}", Verb.PRUNE, task, work)
 
     async def _upgrade(
         self, title: str, hops: tuple[Hop, ...], pulls: dict[str, str], *, syncs_manifests: bool = False
@@ -279,7 +293,7 @@ class Rollout:
             task = tasks.HopsTask(self._access, self._cluster.pacing, targets, software, list(hops), pulls, due, pins)
         parts = ["pull the installers" if pulls else "", *wording.of_upgrade_steps(hops), "manifests" if due else ""]
         work = ", ".join(filter(None, parts))
-        step = await self._step(f"{self._cluster.spec.name}-{title}", "walk", task, work)
+        step = await self._step(f"{self._cluster.spec.name}-{title}", Verb.UPGRADE, task, work)
         if not work:
             return
         if pulumi.runtime.is_dry_run():
@@ -287,7 +301,7 @@ class Rollout:
         elif self._live and (await step.environment.future() or {}).get("PLAN", "").endswith(
             f"[{self._live.revision}]"
         ):
-            progress = tasks.decode(tasks.Progress, await step.stdout.future() or "")
+            progress = codec.decode(tasks.Progress, await step.stdout.future() or "")
             self._kubernetes = progress.kubernetes or self._kubernetes
             self._hold(progress.held)
 
@@ -328,17 +342,17 @@ class Rollout:
                 reason = f"note the new CA {cluster.cas.mark}"
         # An adopted machine has its config, and may be reachable only through a control plane.
         serves = cluster.adoption and live and name in live.machines and not plan.rebuilds
-        step = await self._command(
-            f"{name}-claim",
-            tasks.IDLE if cluster.is_locked or serves else "claim",
-            cluster.claim_task(self._access, name, self._kubernetes),
-            None if cluster.is_locked else reason,
-            triggers=triggers,
-            triggers_rest="generation" not in plan.server_changes and not (reason and plan.joins),
-            undo="release",
-            after=self._run.needs,
-            remembers=True,
-            retained=not cluster.resets_machines,
+        keeps = "generation" not in plan.server_changes and not (reason and plan.joins)
+        options = pulumi.ResourceOptions(
+            ignore_changes=["triggers"] if keeps else None,
+            depends_on=self._run.needs,
+            retain_on_delete=None if cluster.resets_machines else True,
         )
+        verb, task = (
+            Verb.IDLE if cluster.is_locked or serves else Verb.CLAIM,
+            cluster.claim_task(self._access, name, self._kubernetes),
+        )
+        reason = None if cluster.is_locked else reason
+        step = await self._command(f"{name}-claim", verb, task, reason, options, delete=Verb.RELEASE, triggers=triggers)
         await made(step.id)
         return step

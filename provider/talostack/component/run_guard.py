@@ -12,11 +12,12 @@ from collections.abc import Sequence
 
 import pulumi
 
+from talostack import codec
 from talostack.clients.kubernetes import Kubernetes
 from talostack.component.creation import CreationState
 from talostack.component.resolved import ClusterKind, ResolvedCluster, may_change
 from talostack.errors import TalostackError
-from talostack.nodes import cordons, lease_check, reporting, tasks
+from talostack.nodes import destroy_check, maintenance, reporting, tasks
 from talostack.nodes.lease import Lease, Unavailable
 from talostack.nodes.probe import ADDRESS_MOVES_WITHIN
 from talostack.nodes.session import reach_kubernetes
@@ -30,6 +31,7 @@ from talostack.resources.saved_state import SavedState
 from talostack.resources.values import known, maybe, status_line
 from talostack.spec import bundle
 from talostack.spec.bundle import KUBERNETES, TALOS
+from talostack.spec.children import Verb
 
 # The context of a Construct that has asked for a lease. It has the connection to the engine.
 _contexts: list[contextvars.Context] = []
@@ -42,7 +44,7 @@ def warn_of_cordons() -> None:
     No Construct goes on after a failed step or a signal. But the engine cancels its providers before it ends them, and
     still shows what they log then.
     """
-    if _contexts and (message := cordons.report()) and message not in _logged:
+    if _contexts and (message := maintenance.cordon_warning()) and message not in _logged:
         _logged.add(message)
         _contexts[0].run(pulumi.log.warn, message)
 
@@ -69,8 +71,8 @@ class RunGuard:
     async def before_cloud(self) -> None:
         """Takes the lease at the saved endpoints. If they are unreachable, this run may be the one that opens them."""
         if not (self._state.is_known or self._is_recovery):
-            first = tasks.encode(Serial(cloud=self._cloud))
-            self._saved = tasks.decode(Serial, await known(self._stash(first, is_fixed=True).input) or first)
+            first = codec.encode(Serial(cloud=self._cloud))
+            self._saved = codec.decode(Serial, await known(self._stash(first, is_fixed=True).input) or first)
         identity = self._identity if self._writes else None
         if identity and (access := self._kind.saved_access(self._spec, self._state, identity)):
             if not await self._try(lease := self._lease_by(access)):
@@ -115,24 +117,15 @@ class RunGuard:
             return  # A WorkerPool's nodes check in their own steps.
         name, identity, task = f"{self._spec.name}-lease-check", cluster.identity, None
         if identity and cluster.cas.is_known and (urls := cluster.kubernetes_urls):
-            task = lease_check.LeaseCheckTask(self._id, urls, bundle.authority(identity.bundle, KUBERNETES))
+            task = destroy_check.LeaseCheckTask(self._id, urls, bundle.authority(identity.bundle, KUBERNETES))
         was = self._state.children.get(name)
-        is_outdated = was and not (task and was.outputs["stdin"] == tasks.encode(task))
-        commands.step(
-            name,
-            tasks.IDLE,
-            task,
-            parent=self._component,
-            launcher=commands.Launcher(self._id or None),
-            reason="note the way to the cluster" if is_outdated else None,
-            undo=lease_check.VERB,
-            undo_is_optional=True,
-            after=after,
-        )
+        is_outdated = was and not (task and was.outputs["stdin"] == codec.encode(task))
+        reason = "note the way to the cluster" if is_outdated else None
+        commands.Launcher(self._component, self._id or None).delete_step(name, Verb.CHECK_LEASE, task, after, reason)
 
     def _saved_serial(self) -> Serial:
         if child := self._state.children.get(self._name):
-            return tasks.decode(Serial, child.outputs["input"])
+            return codec.decode(Serial, child.outputs["input"])
         declared = self._state.outputs_of(self._id).get(reporting.DECLARATION)
         return Serial(cloud=serial.cloud_digest(json.loads(declared)) if declared else "")
 
@@ -158,7 +151,6 @@ class RunGuard:
     def _lease_by(self, access: tasks.Access) -> Lease:
         connect = functools.partial(self._connect, access)
         if self._lease is None:
-            cordons.watch()
             _contexts[:] = [contextvars.copy_context()]
             log = status_line(self._component)
             self._lease = Lease(self._id, connect, log, pid=os.getppid(), check=self._read_serial)
@@ -193,7 +185,7 @@ class RunGuard:
             # A preview has no lock, so an update of this very state may have begun since that was read.
             if not (now := (await SavedState.read(self._component)).children.get(self._name)):
                 raise
-            self._saved = tasks.decode(Serial, now.outputs["input"])
+            self._saved = codec.decode(Serial, now.outputs["input"])
             self._compare(annotation)
 
     def _compare(self, annotation: str | None) -> None:
@@ -223,7 +215,7 @@ class RunGuard:
         elif pulumi.runtime.is_dry_run():
             self._stash(maybe(None))
         else:
-            stash = self._stash(text := tasks.encode(wanted))
+            stash = self._stash(text := codec.encode(wanted))
             # --target leaves it out, and a full disk may keep it from the copy that a repair puts back.
             with contextlib.suppress(TalostackError):
                 if await known(stash.id) and await known(stash.input) == text:

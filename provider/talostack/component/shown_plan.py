@@ -13,9 +13,10 @@ from pathlib import Path
 import psutil
 import pulumi
 
+from talostack import codec
 from talostack.clients.state_files import pulumi_home
 from talostack.errors import PlanExceeded, TalostackError
-from talostack.nodes import reporting, tasks
+from talostack.nodes import reporting
 from talostack.plan import binding
 from talostack.plan.binding import Shown
 from talostack.plan.observed import ObservedCluster
@@ -41,14 +42,14 @@ class ShownPlan:
     async def of(cls, component: TrackedComponent) -> "ShownPlan":
         (file, began), before = _locate(await component.urn.future() or ""), None
         if file and not pulumi.runtime.is_dry_run() and file.exists():
-            before = tasks.decode(Shown, file.read_text()) if file.stat().st_mtime >= began else None
+            before = codec.decode(Shown, file.read_text()) if file.stat().st_mtime >= began else None
         return cls(component, file, before)
 
     def record(self, shown: Shown) -> None:
         if self.file and pulumi.runtime.is_dry_run():
             self.file.parent.mkdir(parents=True, exist_ok=True)
             _forget_old(self.file.parent)
-            self.file.write_text(tasks.encode(shown))
+            self.file.write_text(codec.encode(shown))
 
     def require(
         self, desired: DesiredCluster, plan: Plan, live: ObservedCluster | None, *, rescued: bool = False

@@ -3,26 +3,27 @@
 import secrets
 import time
 
-from talostack.certificates.rules import renewal
-from talostack.clients.http import HttpError
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.snapshots import is_blank
 from talostack.clients.talos.talosctl import Talosctl, TalosError
-from talostack.machineconfig import credentials
-from talostack.nodes import early_config, health, manifests, pacing
+from talostack.errors import TalostackError
+from talostack.nodes import early_config, health, manifests
 from talostack.nodes.services import ServiceWatch
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import BootstrapTask, Credentials, Identity, SecretsTask, Target
+from talostack.nodes.tasks import BootstrapTask, Identity, SecretsTask, Target
 from talostack.nodes.waiting import NotYet
-from talostack.plan import diagnosis, services
-from talostack.plan.diagnosis import Contact
+from talostack.plan import services
 
 
-def make_secrets(task: SecretsTask) -> Identity:
+def create_secrets(task: SecretsTask) -> Identity:
     if task.recovered:
         return task.recovered
     bundle = "" if task.guest else task.supplied or Talosctl.suiting(task.talos).gen_secrets(task.contract)
-    return Identity(secrets.token_hex(8), time.time(), bundle, task.generations, checks_destroy=True)
+    return Identity(secrets.token_hex(8), time.time(), bundle, task.generations)
+
+
+def keep_secrets() -> None:
+    raise TalostackError("The secrets go only with the whole cluster: no node would accept new ones.")
 
 
 def bootstrap(session: Session, task: BootstrapTask) -> None:
@@ -53,7 +54,7 @@ def bootstrap(session: Session, task: BootstrapTask) -> None:
         session.until(f"{first.name} to bootstrap etcd", attempt)
     _wait_for_services(session, targets)
     session.until("etcd to start", session.members)
-    _wait_for_api(session)
+    health.wait_for_api(session)
     manifests.note_first(session, first)
 
 
@@ -80,23 +81,3 @@ def _wait_for_services(session: Session, targets: list[Target]) -> None:
 
     watches = [ServiceWatch(session, target) for target in targets]
     session.until("a control plane to run its kubelet and etcd", attempt)
-
-
-def _wait_for_api(session: Session) -> None:
-    def attempt() -> None:
-        try:
-            session.kubernetes.check_ready()
-        except HttpError as error:
-            contact = diagnosis.classify(str(error))
-            # By now a control plane holds the address within seconds, and at least refuses the connection.
-            within = session.deadlines.reach if contact is Contact.SILENT else None
-            raise NotYet(str(error), diagnosis.kubernetes_cause(contact), within=within) from None
-
-    session.until("the Kubernetes API", attempt)
-
-
-def issue_credentials(session: Session) -> Credentials:
-    _wait_for_api(session)
-    talos_client = credentials.talos_client(session.access.talos_ca, pacing.now(), renewal.LIFETIME)
-    login = credentials.read_kubeconfig(session.ask_control_plane(session.talos.kubeconfig))
-    return Credentials(*login, talos_client)

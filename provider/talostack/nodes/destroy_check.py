@@ -1,15 +1,22 @@
 """The first things that a destroy runs: may the cluster go, and would its network be able to?"""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from talostack.clients.kubernetes import Kubernetes
 from talostack.errors import TalostackError
-from talostack.nodes import tasks, waiting
+from talostack.nodes import waiting
+from talostack.nodes.context import RunContext
+from talostack.nodes.lease import Lease
+from talostack.nodes.session import kubernetes_as_admin
+from talostack.spec.bundle import KeyPair
 
-KEEP, CHECK = "keep-cluster", "check-destroy"
 SKIP = "TALOSTACK_SKIP_DESTROY_CHECK"
 # `talostack destroy` sets this once the user has confirmed.
 CONFIRMED = "TALOSTACK_DESTROY_CONFIRMED"
+# `talostack destroy` sets this too, as it holds the lease itself.
+LEASE_HELD = "TALOSTACK_LEASE_HELD"
 PROTECTED = (
     "The cluster has deletionProtection, so it is kept. Set that to false, and run `pulumi up` first, with "
     "--skip-preview if its preview is refused. That lifts the protection even if it ends with an error."
@@ -30,16 +37,35 @@ class DestroyTask:
     """Its full name when the step was made."""
 
 
-def keep() -> None:
+@dataclass(frozen=True, repr=False)
+class LeaseCheckTask:
+    component_id: str
+    kubernetes_urls: list[str]
+    kubernetes_ca: KeyPair
+
+
+def keep_cluster() -> None:
     if not os.environ.get(CONFIRMED):
         raise TalostackError(PROTECTED)
 
 
-def check(task: DestroyTask, say: waiting.Say) -> None:
-    if os.environ.get(SKIP) or tasks.UPDATING in os.environ:
+def check(task: DestroyTask, context: RunContext, log: waiting.Say) -> None:
+    if os.environ.get(SKIP) or not context.is_destroy:
         return
     from talostack.sources.openstack.steps import (
         destroy_probe,  # Late, so that the other steps start without the cloud's clients.
     )
 
-    destroy_probe.look(task, say, f"set {SKIP}=1")
+    destroy_probe.look(task, log, f"set {SKIP}=1")
+
+
+def check_lease(task: LeaseCheckTask, log: waiting.Say) -> None:
+    """Refuses while another run holds the lease. A plain destroy has no provider that could hold it."""
+    if not os.environ.get(LEASE_HELD):
+        require_free_lease(
+            task.component_id, lambda: kubernetes_as_admin(task.kubernetes_urls, task.kubernetes_ca), log
+        )
+
+
+def require_free_lease(component_id: str, connect: Callable[[], Kubernetes], log: waiting.Say) -> None:
+    Lease(component_id, connect, log, pid=os.getpid()).require_free()

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from talostack.backup.rules import restore
+from talostack.clients.http import HttpError
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.api import Status
@@ -21,6 +21,11 @@ from talostack.plan.static_pods import StaticPods
 
 STEADY_STAGES = ("booting", "running")
 _HALF_REMOVED = "If an earlier run began to remove it, raise its generation in nodeOverrides."
+RESTORE_ADVICE = "If etcd has lost quorum, or every control plane is gone, `talostack restore` brings a backup back."
+_NO_ETCD = (
+    "No control plane runs etcd, though this cluster had one. An empty one is never started in its place. "
+    "Run `talostack restore FILE` with a backup, or without any, destroy the cluster and make it again."
+)
 POD_CAUSE = "`talosctl logs -k` tells why."
 _FILES_CAUSE = "One of them has a field that Talos cannot read: `talosctl logs controller-runtime` names it."
 _ETCD_CAUSE = f"etcd takes a member only while all others are healthy: see `talosctl logs etcd`. {_HALF_REMOVED}"
@@ -88,11 +93,24 @@ def require_etcd(session: Session, target: Target) -> None:
             return
         found = in_parallel(holds_data, session.terms.control_planes)
         if set(found) == {False}:
-            raise TalostackError(restore.NO_ETCD)
+            raise TalostackError(_NO_ETCD)
         if not any(found):
-            raise NotYet("no control plane that answers has its data", restore.ADVICE)
+            raise NotYet("no control plane that answers has its data", RESTORE_ADVICE)
 
     session.until("etcd", attempt)
+
+
+def wait_for_api(session: Session) -> None:
+    def attempt() -> None:
+        try:
+            session.kubernetes.check_ready()
+        except HttpError as error:
+            contact = diagnosis.classify(str(error))
+            # By now a control plane holds the address within seconds, and at least refuses the connection.
+            within = session.deadlines.reach if contact is Contact.SILENT else None
+            raise NotYet(str(error), diagnosis.kubernetes_cause(contact), within=within) from None
+
+    session.until("the Kubernetes API", attempt)
 
 
 def wait_for_clock(session: Session, target: Target) -> None:

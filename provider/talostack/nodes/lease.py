@@ -7,16 +7,19 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
+from talostack import codec
 from talostack.clients import state_files, this_machine
 from talostack.clients.kubernetes import Kubernetes, KubernetesError, micro_time
 from talostack.errors import TalostackError
-from talostack.nodes import handover, reporting, tasks
+from talostack.nodes import reporting, run_socket, tasks
 from talostack.nodes.waiting import Say
 from talostack.plan import lease as policy
 from talostack.plan.lease import Held, Holder, Life
 from talostack.plan.serial import StateIsOlder
 
+T = TypeVar("T")
 # Seconds. The engine kills a provider that takes 5 to end.
 _TO_RELEASE = 3
 _BETWEEN_LOOKS = 0.5
@@ -39,9 +42,6 @@ class Claim:
     """Why the run has to stop."""
 
 
-_claims: dict[str, Claim] = {}
-
-
 def _topic(access: tasks.Access) -> str:
     return f"lease/{access.cluster}/{access.terms.owner}"
 
@@ -52,9 +52,9 @@ def _records() -> this_machine.LeaseRecords:
 
 def require(access: tasks.Access, kubernetes: Callable[[], Kubernetes]) -> None:
     """Before a change, in any process of the run. It asks the cluster, as the whole run may have been suspended."""
-    topic = _topic(access)
-    if not (claim := _claims.get(topic) or ((text := handover.ask(topic)) and tasks.decode(Claim, text))):
+    if not (text := run_socket.ask(_topic(access))):
         return
+    claim = codec.decode(Claim, text)
     if claim.lost:
         raise Held(claim.lost)
     try:
@@ -116,7 +116,7 @@ class Lease:
 
     def release(self) -> None:
         self._ended.set()
-        _claims.pop(self._topic, None)
+        run_socket.published.pop(self._topic, None)
         if self.is_held and self._keeper.ident is not None:
             # That thread does it, as none can be started while Python ends.
             self._keeper.join(_TO_RELEASE)
@@ -124,7 +124,7 @@ class Lease:
             self._delete()
         self._records.end(self._own.token)
 
-    def call(self, use: Callable[[Kubernetes], tasks.T]) -> tasks.T:
+    def call(self, use: Callable[[Kubernetes], T]) -> T:
         """The way there and the CAs change while the run goes on, so a connection that has failed is dropped."""
         try:
             self._api = api = self._api or self.connect()
@@ -234,8 +234,7 @@ class Lease:
     def _tell_steps(self) -> None:
         if self._topic and not self._ended.is_set():
             claim = Claim(self.name, self._own.token, self.is_held, self._expired, str(self._lost or ""))
-            _claims[self._topic] = claim
-            handover.offer(self._topic, tasks.encode(claim))
+            run_socket.published[self._topic] = codec.encode(claim)
 
     def _delete(self) -> None:
         # A second try, as the first may only show that the login is from before a CA's rotation.

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.nodes import consent, cordons, lease_check, maintenance, pacing, planned_files
+from talostack.nodes import consent, destroy_check, maintenance, pacing, planned_files, run_socket
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import UPDATING, PruneTask, Target
+from talostack.nodes.tasks import LeaveTask, PruneTask, Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan import holds, safety
 from talostack.plan.observed import Member
@@ -16,10 +16,16 @@ from talostack.plan.observed import Member
 _SKIP_DRAIN = "TALOSTACK_SKIP_DRAIN"
 
 
-def leave(session: Session, target: Target, server: str) -> None:
+def leave(session: Session, task: LeaveTask) -> None:
+    """The `delete` of a node's step."""
+    if session.terms.destroying and session.access.client:
+        _leave_with_pool(session, task.target, task.server)
+    else:
+        _leave(session, task.target, task.server)
+
+
+def _leave(session: Session, target: Target, server: str) -> None:
     """Before that server is deleted, or after it was."""
-    if UPDATING not in os.environ:
-        session = _in_destroy(session)
     if target.name in session.terms.standing:
         # Only the step is replaced, or a new server has the name. Talos drops its old member as that one joins.
         return
@@ -29,7 +35,7 @@ def leave(session: Session, target: Target, server: str) -> None:
         return
     if node is None and not (target.control_plane and _member(session, target)):
         return
-    if UPDATING in os.environ and session.terms.cluster_was_silent and target.address not in session.terms.reused:
+    if not session.terms.destroying and session.terms.cluster_was_silent and target.address not in session.terms.reused:
         raise TalostackError(
             f"{target.name} is kept, as the plan was made without sight of the cluster. Run the update again."
         )
@@ -39,12 +45,12 @@ def leave(session: Session, target: Target, server: str) -> None:
     session.close()
 
 
-def leave_with_pool(session: Session, target: Target, server: str) -> None:
+def _leave_with_pool(session: Session, target: Target, server: str) -> None:
     """In the destroy of a WorkerPool, whose cluster lives on. All go at once, as fast as their budgets allow."""
     if os.environ.get(_SKIP_DRAIN):
         return
     terms = replace(session.terms, max_unavailable=sys.maxsize, expected={}, standing=[], held=None)
-    session = _in_destroy(Session(replace(session.access, terms=terms), session.say))
+    session = Session(replace(session.access, terms=terms), session.say)
     try:
         session.until("the Kubernetes API", lambda: session.kubernetes.node(target.name), session.deadlines.safe)
     except TalostackError as error:
@@ -52,23 +58,15 @@ def leave_with_pool(session: Session, target: Target, server: str) -> None:
             f"{target.name} cannot be drained, so it is kept. {error}\nIf the control planes have moved, run "
             f"`pulumi up` once first. If the cluster is gone for good, destroy with {_SKIP_DRAIN}=1."
         ) from None
-    lease_check.require_free(terms.owner, lambda: session.kubernetes, session.say)
+    destroy_check.require_free_lease(terms.owner, lambda: session.kubernetes, session.say)
     pool = [node for node in session.persist("the Nodes", session.kubernetes.nodes).values() if node.ours]
     # The first steps look at the whole pool, so that a destroy that cannot end does not begin.
     if pool and not any(node.maintenance for node in pool):
         consent.require(session, *(node.name for node in pool), wipes=True, removes=True)
-    leave(session, target, server)
+    _leave(session, target, server)
     # One whose own step never ended may run pods, yet has no `delete`. The engine deletes servers only after the steps.
     for node in (node for node in pool if node.record is None and node.name != target.name):
-        leave(session, Target.of(node, node.address or ""), "")
-
-
-def _in_destroy(session: Session) -> Session:
-    """No program runs, so the saved terms may hold a consent that it has taken back since."""
-    if session.terms.destroying:
-        return session
-    terms = replace(session.terms, allow_loss=[], kept_storage_classes=[], destroying=True)
-    return Session(replace(session.access, terms=terms), session.say)
+        _leave(session, Target.of(node, node.address or ""), "")
 
 
 def prune(session: Session, task: PruneTask) -> None:
@@ -113,7 +111,7 @@ def remove(session: Session, target: Target) -> None:
 def delete_node(session: Session, name: str, why: str = "") -> None:
     session.say(f"deleting the Node {name}{why}")
     session.persist(f"the deletion of the Node {name}", lambda: session.kubernetes.delete_node(name))
-    cordons.forget(name)
+    run_socket.take(maintenance.CORDONED + name)
 
 
 def drop_dead_members(session: Session) -> None:

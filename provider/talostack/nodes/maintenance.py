@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 
 from talostack.errors import TalostackError
-from talostack.nodes import awaited_pods, consent, cordons, health
+from talostack.nodes import awaited_pods, consent, health, run_socket
 from talostack.nodes.drain import drain
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
@@ -15,6 +15,9 @@ from talostack.plan.observed import KubeNode
 
 # Seconds. Less than etcd itself takes to notice a lost member.
 _STILL_FRESH = 1
+# The provider keeps a topic with this prefix for each node that the run has cordoned.
+# It cannot ask the cluster, whose API may be down when the run ends.
+CORDONED = "cordoned "
 UNSAFE = "Nothing was done to it. Bring the other node back, or replace it by raising its generation in nodeOverrides."
 
 
@@ -71,7 +74,7 @@ def _claim(session: Session, target: Target) -> None:
     if not (node.maintenance and node.unschedulable):
         session.kubernetes.patch_node(node, *_cordon(node))
     if node.maintenance == observed.CORDONED or not node.unschedulable:
-        cordons.note(target.name)
+        run_socket.mark(CORDONED + target.name)
     # Also for a claim that was there already: its answer may have been lost, or its run killed, before this look.
     if reason := session.persist("the Kubernetes API", objection):
         give_back(session, target)
@@ -92,7 +95,7 @@ def give_back(session: Session, target: Target) -> None:
         return patch, {observed.MAINTENANCE: None, observed.AWAITED: None} if node.maintenance else {}
 
     session.edit_node(target.name, edit)
-    cordons.forget(target.name)
+    run_socket.take(CORDONED + target.name)
 
 
 def give_back_leftovers(session: Session, worth_waiting_for: Collection[str] = ()) -> None:
@@ -121,3 +124,10 @@ def hand_over(session: Session, target: Target) -> None:
     leads = target.control_plane and any(talos.healthy_voters([address]).values())
     if leads and len(session.persist("etcd's members", session.members)) > 1:
         session.persist(f"{target.name} to hand over etcd's lead", lambda: talos.forfeit_leadership(address))
+
+
+def cordon_warning() -> str | None:
+    """Returns a message that names the nodes which this run has cordoned, and not uncordoned."""
+    names = sorted(topic.removeprefix(CORDONED) for topic in list(run_socket.published) if topic.startswith(CORDONED))
+    message = f"This run left nodes cordoned: {', '.join(names)}. The next update gives each back once it serves."
+    return message if names else None

@@ -3,10 +3,13 @@
 import contextlib
 import json
 import os
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from talostack.errors import BadInput, Incomplete, Locked, PlanExceeded, TalostackError
+from talostack.nodes import run_socket
+from talostack.nodes.context import RunContext
 from talostack.nodes.tasks import Target, Terms
 from talostack.plan.planner import Plan
 from talostack.plan.summary import Summary, losses
@@ -20,6 +23,8 @@ CONFIRMED = "TALOSTACK_CONFIRMED_LOSSES"
 PLANS = "TALOSTACK_PLANS"
 # The command sets this to a file, in which the provider and the steps record the failures that it has to tell apart.
 FAILURES = "TALOSTACK_FAILURES"
+# Seconds. After an error the engine starts no further deletion, so the last step lets those beside it start first.
+_HEAD_START = 3
 _FAILURE_KINDS = {"bad-input": BadInput, "locked": Locked, "plan-exceeded": PlanExceeded, "incomplete": Incomplete}
 # `talostack restore` sets this to a cluster's id. That component makes its control planes' machines, and then fails
 # on purpose, so that the engine neither deletes anything nor goes on to what depends on the cluster.
@@ -72,3 +77,13 @@ def recorded_failure(file: Path) -> TalostackError | None:
     # A full disk may have cut the last line short.
     found = {each["kind"]: each["message"] for each in map(json.loads, file.read_text().split("\n")[:-1])}
     return next((kind(found[name]) for name, kind in _FAILURE_KINDS.items() if name in found), None)
+
+
+def fail_if_incomplete(context: RunContext) -> None:
+    """The last step of an update. It fails if the provider reports work that is left undone.
+
+    The engine repeats an earlier run's failed `delete` beside this one. Only one takes the error, so none piles up.
+    """
+    if not context.is_destroy and (message := run_socket.take(context.error_topic)):
+        time.sleep(_HEAD_START)
+        raise Incomplete(message)

@@ -2,13 +2,10 @@
 
 import dataclasses
 import json
-import types
-import typing
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from talostack import codec
-from talostack.errors import TalostackError
 from talostack.plan.disks import Ephemeral
 from talostack.plan.first_contact import Expected
 from talostack.plan.node_work import Software
@@ -16,21 +13,6 @@ from talostack.plan.observed import KubeNode, MachineSpec
 from talostack.plan.rotation import CaHistory
 from talostack.plan.version_path import Hop
 from talostack.spec.bundle import KeyPair
-
-FORMAT = 1
-# The launcher sets this to a file with today's Terms, since a `delete` is given the stdin of long ago.
-CURRENT_TERMS = "TALOSTACK_CURRENT_TERMS"
-# The launcher sets this to the topic under which today's Access is handed over, once a CA has been rotated.
-CURRENT_ACCESS = "TALOSTACK_CURRENT_ACCESS"
-# The launcher sets this to a file that a failed `delete` creates.
-FAILURE_FLAG = "TALOSTACK_FAILURE_FLAG"
-# A step sets this as it starts, if its provider answers to this topic. In a destroy none does.
-UPDATING = "TALOSTACK_UPDATING"
-# The verb of a step that only keeps its place in the state, as each does while an adoption is locked.
-IDLE = "idle"
-NOTE_ADOPTION = "note-adoption"
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -125,8 +107,6 @@ class Identity:
     bundle: str
     generations: dict[str, int] = field(default_factory=dict)
     """Of the bundle's CAs, by kind. One that is not named is the first."""
-    checks_destroy: bool = False
-    """Whether it has that child. An older cluster does not, as a provider update alone adds none."""
     recovered: bool = False
 
 
@@ -158,8 +138,14 @@ class Authority:
 
 
 @dataclass(frozen=True, repr=False)
-class BootstrapTask:
+class SavedAccess:
+    """The part of a BootstrapTask that the state keeps."""
+
     access: Access
+
+
+@dataclass(frozen=True, repr=False)
+class BootstrapTask(SavedAccess):
     control_planes: list[Target]
     config: str
     """The first control plane's."""
@@ -167,10 +153,16 @@ class BootstrapTask:
 
 
 @dataclass(frozen=True, repr=False)
-class ClaimTask:
+class ReleaseTask:
+    """The part of a ClaimTask that the state keeps for its `delete`."""
+
     access: Access
     expected: Expected
     control_plane: bool
+
+
+@dataclass(frozen=True, repr=False)
+class ClaimTask(ReleaseTask):
     config: str
     software: Software | None = None
 
@@ -183,10 +175,16 @@ class Claimed:
 
 
 @dataclass(frozen=True, repr=False)
-class NodeTask:
+class LeaveTask:
+    """The part of a NodeTask that the state keeps for its `delete`."""
+
     access: Access
     target: Target
     server: str
+
+
+@dataclass(frozen=True, repr=False)
+class NodeTask(LeaveTask):
     shape: MachineSpec
     software: Software
     config: str
@@ -284,61 +282,37 @@ class Credentials:
     talos_client: KeyPair
 
 
-def stub(task: BootstrapTask | ClaimTask | NodeTask, ticket: str) -> str:
-    """What the state keeps of a task that is handed over: its form, but only the values that a `delete` needs."""
-    if isinstance(task, NodeTask):
-        nothing = Software("", None, "")
-        task = NodeTask(task.access, task.target, task.server, MachineSpec(), nothing, "", {}, {}, [], "", False)
-    elif isinstance(task, ClaimTask):
-        task = dataclasses.replace(task, software=None, expected=dataclasses.replace(task.expected, installer=""))
-    else:
-        task = dataclasses.replace(task, other_configs=[])
-    kept = _sparse(dataclasses.replace(task, config=""))
-    return json.dumps({"format": FORMAT, "ticket": ticket, **kept}, separators=(",", ":"), sort_keys=True)
+def saved_part(task: object) -> SavedAccess | ReleaseTask | LeaveTask | None:
+    """Returns what the state keeps of a task with a machine config. It keeps any other task whole."""
+    match task:
+        case NodeTask():
+            return LeaveTask(task.access, task.target, task.server)
+        case ClaimTask():
+            return ReleaseTask(task.access, dataclasses.replace(task.expected, installer=""), task.control_plane)
+        case BootstrapTask():
+            return SavedAccess(task.access)
+    return None
 
 
-def _sparse(value: Any) -> Any:
-    """Without the fields that are empty, as they are by default."""
-    if isinstance(value, list):
-        return list(map(_sparse, value))
+def with_ticket(saved: object, ticket: str) -> str:
+    """Returns the stdin of a step whose task goes over the socket. A ticket is a digest, a space and a topic."""
+    return codec.encode({"ticket": ticket, **_without_empty_defaults(saved)})
+
+
+def topic_in(stdin: str) -> str:
+    """Returns the topic of the ticket in a step's stdin, or "" if the stdin is the whole task."""
+    return str(json.loads(stdin).get("ticket", "")).partition(" ")[2]
+
+
+def _without_empty_defaults(value: Any) -> Any:
     if not dataclasses.is_dataclass(value):
         return value
-    given = ((each, getattr(value, each.name)) for each in dataclasses.fields(value))
-    return {each.name: _sparse(item) for each, item in given if item or item != _default(each)}
-
-
-def _default(of: "dataclasses.Field[Any]") -> Any:
-    return of.default if of.default_factory is dataclasses.MISSING else of.default_factory()
-
-
-def ticket_in(text: str) -> str | None:
-    found: str | None = json.loads(text or "{}").get("ticket")
-    return found
-
-
-def encode(value: Any) -> str:
-    return codec.encode(value)
-
-
-def decode(kind: type[T], text: str) -> T:
-    data = json.loads(text)
-    if data["format"] > FORMAT:
-        raise TalostackError("This stack was last updated by a newer Talostack. Update the provider.")
-    built: T = _build(kind, data)
-    return built
-
-
-def _build(kind: Any, data: Any) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if data is None:
-        return None
-    if origin is types.UnionType:
-        return _build(arguments[0], data)
-    if origin is list:
-        return [_build(arguments[0], item) for item in data]
-    if origin is dict:
-        return {key: _build(arguments[1], item) for key, item in data.items()}
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        return kind(**{name: _build(hint, data[name]) for name, hint in hints.items() if name in data})
+    data: dict[str, Any] = {}
+    for each in dataclasses.fields(value):
+        item = getattr(value, each.name)
+        default = each.default if each.default_factory is dataclasses.MISSING else each.default_factory()
+        if each.metadata == codec.INLINE:
+            data |= _without_empty_defaults(item)
+        elif item or item != default:
+            data[codec.key_of(each)] = _without_empty_defaults(item)
     return data

@@ -32,7 +32,7 @@ _UPGRADE_ATTEMPTS = 3
 _NONE_UPGRADED = "No node was upgraded, and a corrected setting reaches a node only in a run that keeps its Talos."
 
 
-def walk(session: Session, task: HopsTask) -> Progress:
+def upgrade_cluster(session: Session, task: HopsTask) -> Progress:
     if not (task.hops or task.pulls or task.manifests):
         return Progress()
     progress = Progress()

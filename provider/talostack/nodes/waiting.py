@@ -29,7 +29,7 @@ class NotYet(Exception):
         self.state, self.cause, self.within = state, cause, within
 
 
-def rationed(say: Say, size: int) -> Say:
+def limited(say: Say, size: int) -> Say:
     """Falls silent after so many bytes."""
     left = size
 

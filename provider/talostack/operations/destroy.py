@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from talostack.backup.commands.backup import LastBackup
 from talostack.backup.steps import backup as backup_step
 from talostack.errors import BadInput, Locked, TalostackError
-from talostack.nodes import destroy_check, lease_check
+from talostack.nodes import destroy_check
 from talostack.operations import addon_runs, projects
 from talostack.operations.converge import Outcome
 from talostack.project import leasing
@@ -153,7 +153,7 @@ class _Remover:
 
     def _remove_cluster(self, result: StackResult, stack: str, saved: Snapshot) -> None:
         # The command has confirmed, backed up and taken the lease, so the steps need not.
-        variables = dict.fromkeys((destroy_check.CONFIRMED, backup_step.SKIP, lease_check.HELD_BY_COMMAND), "1")
+        variables = dict.fromkeys((destroy_check.CONFIRMED, backup_step.SKIP, destroy_check.LEASE_HELD), "1")
         for teardown in self.teardowns:
             teardown.before()
             variables |= teardown.variables

@@ -2,8 +2,9 @@
 
 import json
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
+from talostack import codec
 from talostack.backup.steps import recovery
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import tasks, waiting
@@ -13,12 +14,14 @@ from talostack.project.events import STEP
 from talostack.project.state import Resource, Snapshot
 from talostack.spec import bundle, documents, versions
 from talostack.spec.bundle import KeyPair
+from talostack.spec.children import Verb
 from talostack.spec.join_token import JoinToken
 from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.problems import suggest
 from talostack.spec.tokens import CLUSTER_TYPE
 
 _UNFINISHED = "The cluster's first update has not ended. Run it again; `talostack doctor` tells what is in its way."
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,7 +69,7 @@ class Deployed:
     def is_half_recovered(self) -> bool:
         if any(each.name.endswith(recovery.SET_ASIDE) for each in self.children):
             return True
-        return bool(self.step("secrets") and self.identity.recovered and not self.step(recovery.ENDED))
+        return bool(self.step("secrets") and self.identity.recovered and not self.step(Verb.END_RECOVERY))
 
     @property
     def is_protected(self) -> bool:
@@ -103,8 +106,8 @@ class Deployed:
     def step(self, verb: str) -> Resource | None:
         return next(iter(self.steps(verb)), None)
 
-    def _printed(self, verb: str, kind: type[tasks.T]) -> list[tasks.T]:
-        return [tasks.decode(kind, step.outputs["stdout"]) for step in self.steps(verb)]
+    def _printed(self, verb: str, kind: type[T]) -> list[T]:
+        return [codec.decode(kind, step.outputs["stdout"]) for step in self.steps(verb)]
 
     @property
     def identity(self) -> tasks.Identity:
@@ -120,8 +123,8 @@ class Deployed:
     @property
     def adoption(self) -> tasks.AdoptionMode | None:
         """The adoption's settings, or None if the cluster was not adopted."""
-        step = self.step(tasks.NOTE_ADOPTION)
-        return tasks.decode(tasks.AdoptionMode, step.inputs["stdin"]) if step else None
+        step = self.step(Verb.RECORD_ADOPTION)
+        return codec.decode(tasks.AdoptionMode, step.inputs["stdin"]) if step else None
 
     @property
     def outlives_destroy(self) -> bool:
@@ -166,10 +169,10 @@ class Deployed:
     def _terms(self) -> tasks.Terms:
         """Returns the addresses and limits of the last update. An older state has the addresses in its join token."""
         if self.saved_terms and self.is_complete:
-            return tasks.decode(tasks.Terms, self.saved_terms)
+            return codec.decode(tasks.Terms, self.saved_terms)
         today, step = JoinToken.decode(self.outputs["joinToken"]), self.step("kubeconfig")
         assert step
-        saved = tasks.decode(tasks.Access, step.inputs["stdin"]).terms
+        saved = codec.decode(tasks.Access, step.inputs["stdin"]).terms
         running = [node["talosVersion"] for node in self.outputs["nodes"].values() if node.get("talosVersion")]
         return replace(
             saved,

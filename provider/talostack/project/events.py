@@ -5,9 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from talostack.nodes import outcome, reporting, tasks
+from talostack import codec
+from talostack.nodes import reporting
 from talostack.nodes.reporting import Report
 from talostack.project.state import name_of
+from talostack.spec.children import Verb
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 if TYPE_CHECKING:
@@ -90,7 +92,7 @@ class Transcript:
         # A cluster's step is replaced only to run again. If that wipes a node, the report says so.
         reruns = step.type == STEP and any(f"{token}$" in step.urn for token in (CLUSTER_TYPE, POOL_TYPE))
         deletes = operation == "delete" or (operation == "replace" and not reruns)
-        if reruns and (state.inputs or {}).get("delete") == outcome.FAIL:
+        if reruns and (state.inputs or {}).get("delete") == Verb.REPORT_OUTCOME:
             # The outcome step holds nothing. Its `delete` fails only to report the work that the run left undone.
             if operation in ("create", "replace"):
                 self.changes.append(Change("update", step.type, name_of(step.urn), parent=state.parent or ""))
@@ -109,7 +111,7 @@ class Transcript:
 
     def _diagnostic(self, name: str, severity: str, message: str) -> None:
         if message.startswith(reporting.MARK):
-            self.reports[name] = tasks.decode(Report, message.removeprefix(reporting.MARK))
+            self.reports[name] = codec.decode(Report, message.removeprefix(reporting.MARK))
             self.listener(self.reports[name])
         elif not (message := self.tidy(message)):
             return

@@ -4,9 +4,9 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
+from talostack import codec
 from talostack.clients.kubernetes import Kubernetes
 from talostack.errors import TalostackError
-from talostack.nodes import tasks
 from talostack.nodes.lease import Lease, Unavailable
 from talostack.nodes.session import reach_kubernetes
 from talostack.plan import observed, serial
@@ -58,7 +58,7 @@ def held(
 def _serial(deployed: Deployed) -> Serial:
     stashes = (each for each in deployed.children if each.type == "pulumi:index:Stash")
     stash = next((each for each in stashes if each.name == f"{deployed.cluster_name}-serial"), None)
-    return tasks.decode(Serial, stash.outputs["input"]) if stash else Serial()
+    return codec.decode(Serial, stash.outputs["input"]) if stash else Serial()
 
 
 def _connect(deployed: Deployed) -> Kubernetes:

@@ -1,178 +1,69 @@
-"""What a Command runs: `python -m talostack.steps VERB`, with its task on stdin.
+"""Runs one step: `python -m talostack.steps VERB`, with its task on stdin.
 
-A failed Command shows both of its streams in clear. So the result, which may be secret, is printed only as the
-very last act, and no traceback is.
+Pulumi shows both streams of a failed Command in clear. So the result, which may be secret, is printed last, and a
+traceback is never printed.
 """
 
-import dataclasses
 import os
 import sys
 import traceback
-from pathlib import Path
+import typing
 from typing import Any
 
-from talostack import messages
-from talostack.addons import steps as addons_steps
-from talostack.addons import stored
-from talostack.addons.openstack import steps as openstack_steps
-from talostack.addons.openstack import stored as openstack_stored
-from talostack.addons.rancher import steps as rancher_steps
-from talostack.addons.rancher import stored as rancher_stored
-from talostack.backup.steps import last_backup, recovery
-from talostack.certificates.steps import rotate
+from talostack import codec, messages
 from talostack.errors import TalostackError
-from talostack.machineconfig.trust import GENERATION_FIELDS
-from talostack.nodes import (
-    bootstrap,
-    converge,
-    destroy_check,
-    handover,
-    lease_check,
-    leave,
-    outcome,
-    reporting,
-    tasks,
-    upgrade_steps,
-    waiting,
-)
+from talostack.nodes import reporting, run_socket, tasks, waiting
+from talostack.nodes.context import RunContext
 from talostack.nodes.session import Session
-from talostack.sources.metal import steps as metal_steps
+from talostack.spec.children import Verb
+from talostack.steps import table
 
-# A step that remembers gets its last stderr too, in one variable. Linux starts no program with one past 128 KiB.
-_REMEMBERED = 120_000
-_DELETES = ("leave", "release")
-
-
-def say(words: str) -> None:
-    sys.stderr.write(messages.safe(words) + "\n")
-    sys.stderr.flush()
+# A step that reads its previous output gets its previous stderr too, in one variable. Linux's limit is 128 KiB.
+_LONGEST_SAVED_LOG = 120_000
 
 
-def _today(access: tasks.Access) -> tasks.Access:
-    topic = os.environ.get(tasks.CURRENT_ACCESS)
-    if topic and (text := handover.ask(topic)):
-        access = dataclasses.replace(tasks.decode(tasks.Access, text), terms=access.terms)
-    return dataclasses.replace(access, terms=_todays_terms() or access.terms)
+def log(message: str) -> None:
+    print(messages.safe(message), file=sys.stderr, flush=True)
 
 
-def _todays_terms() -> tasks.Terms | None:
-    if not (terms := os.environ.get(tasks.CURRENT_TERMS)):
+def run(verb: str, stdin: str, context: RunContext) -> Any:
+    """Calls the verb's function with the arguments that it names, and returns its result."""
+    if (function := table.function_for(verb, context.mode)) is None:
         return None
-    # The first release's launcher holds the text itself.
-    return tasks.decode(tasks.Terms, terms if terms.startswith("{") else Path(terms).read_text())
-
-
-def _read_task(verb: str) -> str:
-    text = sys.stdin.buffer.read().decode()
-    ticket = None if verb in _DELETES else tasks.ticket_in(text)
-    return handover.redeem(ticket) if ticket else text
-
-
-def _earlier(kind: type[tasks.T]) -> tasks.T | None:
-    """What a step that remembers printed when it last ran."""
-    printed = os.environ.get("PULUMI_COMMAND_STDOUT")
-    return tasks.decode(kind, printed) if printed else None
-
-
-def run(verb: str, text: str) -> Any:
-    if os.environ.get("PLAN") == recovery.REASON and verb not in _DELETES:
-        return recovery.run(verb, text, say)
-    match verb:
-        case recovery.ENDED:
-            raise TalostackError(recovery.UNFINISHED)
-        case destroy_check.KEEP:
-            destroy_check.keep()
-        case outcome.FAIL:
-            outcome.fail_if_told()
-        case destroy_check.CHECK:
-            destroy_check.check(tasks.decode(destroy_check.DestroyTask, text), say)
-        case lease_check.VERB:
-            lease_check.run(tasks.decode(lease_check.LeaseCheckTask, text), say)
-        case last_backup.VERB:
-            last_backup.take(tasks.decode(last_backup.LastBackupTask, text), say)
-        case "secrets":
-            return bootstrap.make_secrets(tasks.decode(tasks.SecretsTask, text))
-        case "keep-secrets":
-            raise TalostackError("The secrets go only with the whole cluster: no node would accept new ones.")
-        case tasks.IDLE | tasks.NOTE_ADOPTION:
-            pass
-        case "authority":
-            return rotate.make_authority(tasks.decode(tasks.AuthorityTask, text))
-        case "keep-authority":
-            ca = tasks.decode(tasks.AuthorityTask, text)
-            field = ".".join(GENERATION_FIELDS[ca.kind])
-            raise TalostackError(f"Nodes may hold this CA, so it is kept. Put {field} back to {ca.generation} or more.")
-        case "rotate":
-            turn = tasks.decode(tasks.RotateTask, text)
-            return rotate.rotate(
-                Session(turn.access, waiting.rationed(say, _REMEMBERED)), turn, _earlier(tasks.Rotated)
-            )
-        case "bootstrap":
-            start = tasks.decode(tasks.BootstrapTask, text)
-            bootstrap.bootstrap(Session(start.access, say), start)
-        case "claim":
-            first = tasks.decode(tasks.ClaimTask, text)
-            return metal_steps.claim(Session(first.access, say), first, _earlier(tasks.Claimed))
-        case "release":
-            first = tasks.decode(tasks.ClaimTask, text)
-            metal_steps.release(Session(_today(first.access), say), first, cluster_stays=tasks.UPDATING in os.environ)
-        case "converge":
-            node = tasks.decode(tasks.NodeTask, text)
-            converge.converge(Session(node.access, say), node)
-        case "leave":
-            node = tasks.decode(tasks.NodeTask, text)
-            how = leave.leave if tasks.UPDATING in os.environ or not node.access.client else leave.leave_with_pool
-            how(Session(_today(node.access), say), node.target, node.server)
-        case "walk":
-            walk = tasks.decode(tasks.HopsTask, text)
-            return upgrade_steps.walk(Session(walk.access, say), walk)
-        case "prune":
-            strays = tasks.decode(tasks.PruneTask, text)
-            leave.prune(Session(strays.access, say), strays)
-        case "kubeconfig":
-            return bootstrap.issue_credentials(Session(tasks.decode(tasks.Access, text), say))
-        case rancher_stored.IMPORT | rancher_stored.JOIN | rancher_stored.REMOVE:
-            return rancher_steps.run(verb, text, say)
-        case openstack_stored.KEEP | openstack_stored.REMOVE:
-            return openstack_steps.run(verb, text, say)
-        case stored.WAIT:
-            addons_steps.wait(text, say)
-        case _:
-            raise TalostackError(f"This Talostack has no step '{verb}'. Update the provider.")
-    return None
-
-
-def _attempt(verb: str) -> int:
-    try:
-        result = run(verb, _read_task(verb))
-    except TalostackError as error:
-        reporting.record_failure(error)
-        say(str(error))
-        return 1
-    except KeyboardInterrupt:
-        say("Interrupted. Run `pulumi up` again to go on from here.")
-        return 130
-    except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        say(f"A bug in Talostack: {type(error).__name__} in {place.name}, {place.filename}:{place.lineno}")
-        return 1
-    if result is not None:
-        print(tasks.encode(result))
-    return 0
-
-
-def _learn_if_updating() -> None:
-    """Once, so that a step keeps to one way. An earlier release's launcher guesses it from a process id."""
-    os.environ.pop(tasks.UPDATING, None)
-    if handover.ask(tasks.UPDATING):
-        os.environ[tasks.UPDATING] = "1"
+    wanted, is_delete = typing.get_type_hints(function), verb in table.DELETE
+    step_log = waiting.limited(log, _LONGEST_SAVED_LOG) if "previous" in wanted else log
+    given: dict[str, Any] = {"context": context, "log": step_log, "previous": None}
+    if "task" in wanted:
+        topic = None if is_delete else tasks.topic_in(stdin)
+        given["task"] = task = codec.decode(wanted["task"], context.task(topic) if topic else stdin)
+    if "session" in wanted:
+        given["session"] = Session(context.access_for_delete(task.access) if is_delete else task.access, step_log)
+    if "previous" in wanted and (printed := os.environ.get("PULUMI_COMMAND_STDOUT")):
+        given["previous"] = codec.decode(typing.get_args(wanted["previous"])[0], printed)
+    return function(**{name: given[name] for name in wanted if name != "return"})
 
 
 def status_of(verb: str) -> int:
-    _learn_if_updating()
-    status, flag = _attempt(verb), os.environ.get(tasks.FAILURE_FLAG)
-    if status and flag and verb in _DELETES:
-        Path(flag).touch()
+    """Runs the step, prints its result or its error, and returns its exit status."""
+    context, status = RunContext(), 1
+    try:
+        context = RunContext.load()
+        result = run(verb, sys.stdin.buffer.read().decode(), context)
+    except TalostackError as error:
+        reporting.record_failure(error)
+        log(str(error))
+    except KeyboardInterrupt:
+        log("Interrupted. Run `pulumi up` again to go on from here.")
+        status = 130
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        log(f"A bug in Talostack: {type(error).__name__} in {place.name}, {place.filename}:{place.lineno}")
+    else:
+        if result is not None:
+            print(codec.encode(result))
+        return 0
+    if verb in (Verb.LEAVE, Verb.RELEASE):
+        run_socket.mark(context.failure_topic)
     return status
 
 

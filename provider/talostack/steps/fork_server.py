@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 import threading
+import typing
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -20,9 +21,18 @@ from talostack.nodes.fork_client import STARTED
 
 def _load() -> Callable[[str], int]:
     gc.disable()
+    from talostack import codec
     from talostack.clients import install
+    from talostack.nodes.context import Mode, RunContext
+    from talostack.spec.children import Verb
+    from talostack.steps import table
     from talostack.steps.__main__ import status_of
 
+    for verb in (*table.CREATE, Verb.LEAVE, Verb.RELEASE):
+        function = table.function_for(verb, Mode.UPDATE)
+        if function and (task := typing.get_type_hints(function).get("task")):
+            codec.adapter(task)
+    codec.adapter(RunContext)
     next(install.installed_talosctls(), None)
     # The collector would write to every object, and so copy each page into each step.
     gc.freeze()

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from support import rancher as mocks
+from talostack import codec
 from talostack.addons.rancher import steps as rancher_steps
 from talostack.addons.rancher import stored
 from talostack.addons.rancher.client import Rancher
 from talostack.addons.rancher.stored import OWNER_LABEL, Entry
 from talostack.errors import TalostackError
-from talostack.nodes import tasks
 
 GROUP = "openldap_group://cn=developers,dc=example"
 RANCHERS_OWN = [("cluster-owner", "u-robot"), ("cluster-owner", "u-system")]
@@ -203,8 +203,8 @@ def test_a_removal_with_a_key_that_has_ended_goes_on_and_names_what_stays(mock):
     with mock.state() as state:
         state["failures"] = [["GET", "clusters", 500]]
     with pytest.raises(TalostackError, match="500"):
-        rancher_steps.run(stored.REMOVE, tasks.encode(mock.entry), logged.append)
-    rancher_steps.run(stored.REMOVE, tasks.encode(replace(mock.entry, token="token-abcde:ended")), logged.append)
+        rancher_steps.remove_or_warn(mock.entry, logged.append)
+    rancher_steps.remove_or_warn(replace(mock.entry, token="token-abcde:ended"), logged.append)
     assert mock.cluster("prod")
     assert len(logged) == 1 and "the cluster 'prod' stays there" in logged[0]
 
@@ -223,7 +223,7 @@ def test_the_end_of_the_key_is_told_in_time(mock, monkeypatch, days, is_told):
 
 def test_a_new_kubeconfig_is_no_edit_of_the_settings(mock):
     task = stored.Membership(mock.entry, "old", {"owners": ["alice"]})
-    assert replace(task, kubeconfig="renewed").repeats(tasks.encode(task))
-    assert not replace(task, people={"owners": []}).repeats(tasks.encode(task))
-    assert not replace(task, entry=replace(mock.entry, token="a:typo")).repeats(tasks.encode(task))
+    assert replace(task, kubeconfig="renewed").repeats(codec.encode(task))
+    assert not replace(task, people={"owners": []}).repeats(codec.encode(task))
+    assert not replace(task, entry=replace(mock.entry, token="a:typo")).repeats(codec.encode(task))
     assert not task.repeats(None)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pulumi
 import pytest
 
+from talostack import codec
 from talostack.backup.client import age, stores
 from talostack.backup.resources import backups
 from talostack.backup.rules.schedule import DESTROY, UPDATE, UPGRADE, Series
@@ -16,6 +17,7 @@ from talostack.component import protection
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import tasks
+from talostack.nodes.context import Mode, RunContext
 from talostack.spec.parse import parse
 from unit.declarations import SMALLEST
 
@@ -57,9 +59,9 @@ def upgrade(inputs):
         taker.outdate()
 
 
-def destroy():
+def destroy(mode=Mode.DESTROY):
     task = last_backup.LastBackupTask(ACCESS, Manifest("prod", "0123456789abcdef", 0, "v1.12"), "", "{}", "mine", [])
-    last_backup.take(task, print)
+    last_backup.take(task, RunContext(mode), print)
 
 
 def places(tmp_path):
@@ -137,12 +139,11 @@ def test_what_the_state_keeps_for_the_last_backup_decodes_in_every_later_release
     "endpoints":["203.0.113.1"],"kubernetes_url":"","talos":"v1.12.6"}},"bundle":"certs: {}","declaration":"{}",
     "manifest":{"cluster_id":"0123456789abcdef","contract":"v1.12","created":1.5,"generations":{"os":2},"name":"prod"},
     "place":"mine","recipients":["age1"]}"""
-    task = tasks.decode(last_backup.LastBackupTask, text)
+    task = codec.decode(last_backup.LastBackupTask, text)
     assert task.manifest == Manifest("prod", "0123456789abcdef", 1.5, "v1.12", {"os": 2})
     assert (task.access.terms.control_planes, task.place, task.recipients) == (["10.0.0.1"], "mine", ["age1"])
 
 
-def test_an_update_that_drops_the_last_backups_step_takes_none(monkeypatch, tmp_path):
-    monkeypatch.setenv(tasks.UPDATING, "1")
-    destroy()
+def test_an_update_that_drops_the_last_backups_step_takes_none(tmp_path):
+    destroy(Mode.UPDATE)
     assert places(tmp_path) == set()

@@ -1,10 +1,12 @@
 """What a recovery forgets, keeps and refuses, on an engine that only takes notes."""
 
+import contextlib
 import copy
 from datetime import UTC, datetime
 
 import pytest
 
+from talostack import codec
 from talostack.backup.commands import recover
 from talostack.backup.steps import recovery
 from talostack.backup.stored import Contents, Manifest
@@ -16,6 +18,7 @@ from talostack.project.folder import Project
 from talostack.project.reporter import Reporter
 from talostack.project.state import Snapshot
 from talostack.spec import bundle
+from talostack.spec.children import Verb
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 STEM = "urn:pulumi:dev::infra::"
@@ -31,7 +34,7 @@ def child(name, token=STEP, parent=URN, **more):
 
 
 def step(name, verb, printed=None, **more):
-    return child(name, inputs={"create": verb}, outputs={"stdout": printed and tasks.encode(printed)}, **more)
+    return child(name, inputs={"create": verb}, outputs={"stdout": printed and codec.encode(printed)}, **more)
 
 
 def secrets(cluster_id="ours", name="prod-secrets", **more):
@@ -83,7 +86,7 @@ def engine(monkeypatch):
     def read(_, name, __):
         return Contents(Manifest("prod", "ours", 1, "v1.12", {bundle.TALOS: int(name)}), OTHER, {})
 
-    monkeypatch.setattr(recovery, "offer", lambda *given: given)
+    monkeypatch.setattr(recovery, "serving", lambda *given: contextlib.nullcontext(given))
     monkeypatch.setattr(recover, "open_backup", read)
     return Engine()
 
@@ -121,7 +124,7 @@ def test_a_killed_recovery_starts_again_with_todays_secrets(engine, dropped):
     engine.resources[1:1] = [step("prod-secrets", "secrets", first.identity), A_PORT]
     if dropped:
         engine.resources = [each for each in engine.resources if not each["urn"].endswith(f"{dropped}-before-recovery")]
-        engine.resources.append(step("prod-recovered", recovery.ENDED))
+        engine.resources.append(step("prod-recovered", Verb.END_RECOVERY))
     for _ in range(2):
         engine.recover()
         assert [each.identity for each in engine.given] == [first.identity]

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from talostack import codec
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import tasks
 from talostack.project.deployed import Deployed
@@ -25,7 +26,7 @@ def child(name, token=STEP, **more):
 
 
 def secrets(cluster_id="ours", **more):
-    printed = tasks.encode(tasks.Identity(cluster_id, 1, "", **more))
+    printed = codec.encode(tasks.Identity(cluster_id, 1, "", **more))
     return child("prod-secrets", inputs={"create": "secrets"}, outputs={"stdout": printed})
 
 

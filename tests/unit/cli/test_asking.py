@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from talostack import codec
 from talostack.cli.reporters import Journal, Terminal
 from talostack.errors import NotConfirmed
-from talostack.nodes import tasks
 from talostack.nodes.reporting import Report
 from talostack.plan import losses
 from talostack.plan.summary import Summary
@@ -22,7 +22,7 @@ ALLOWED = losses.of_pod("w1", "ci/runner", "uid-2", "which has no controller").u
 def confirmed_by(reporter):
     report = Report(Summary(True, {}, ["w1: upgrade"], [], [], {}, [ASKED, ALLOWED]), None, {}, "")
     plan = Transcript(str, changes=[Change("update", "a:b:Thing", "w1")])
-    plan.reports["prod"], given = tasks.decode(Report, tasks.encode(report)), []
+    plan.reports["prod"], given = codec.decode(Report, codec.encode(report)), []
     engine = SimpleNamespace(preview=lambda *_, **__: plan, up=lambda *its, **_: given.extend(its[3]) or plan)
     Run(engine, reporter, False).update(StackResult("cluster"), "prod", SimpleNamespace(), Snapshot(), {})
     return given

@@ -24,7 +24,7 @@ from pulumi.runtime import _callbacks, mocks, rpc, stack
 from pulumi.runtime.proto import resource_pb2
 
 from talostack.errors import TalostackError
-from talostack.nodes import handover
+from talostack.nodes import run_socket
 from talostack.plugin.provider import Provider
 from unit.component.fake_site import Site
 
@@ -123,7 +123,7 @@ class _Run(mocks.MockMonitor):
         for patch in (
             mock.patch("secrets.token_hex", lambda size: f"{engine.runs:0{2 * size}}"),
             mock.patch.object(_callbacks._CallbackServicer, "serve", mock.AsyncMock()),
-            mock.patch.object(handover, "_start_fork_server", lambda _: None),
+            mock.patch.object(run_socket, "_start_fork_server", lambda _: None),
             mock.patch("talostack.backup.steps.backup.take", take_backup),
         ):
             patch.start()
@@ -276,8 +276,7 @@ def _name(urn):
 def _task(stdin):
     task = json.loads(stdin or "{}")
     if "ticket" in task:
-        with mock.patch.dict(os.environ, {handover.FOLDER: handover.open_folder()}):
-            return json.loads(handover.redeem(task["ticket"]))
+        return json.loads(run_socket.published[task["ticket"].partition(" ")[2]])
     return task
 
 

@@ -193,7 +193,7 @@ class Site:
             case "secrets":
                 new = {"cluster_id": f"id-of-{name.removesuffix('-secrets')}", "created": time.time()}
                 new |= {"bundle": "" if task["guest"] else BUNDLE, "generations": task["generations"]}
-                return task["recovered"] or new | {"checks_destroy": True}
+                return task["recovered"] or new
             case "authority":
                 return {"kind": task["kind"], "generation": task["generation"], "pair": NEXT_CA}
             case "rotate" if task["lineages"]:

@@ -1,9 +1,11 @@
 """The life of a cluster of each kind and source. `python -m unit.component.scenarios NAME` prints one's transcript."""
 
+import contextlib
 import sys
 
 import yaml
 
+from talostack import codec
 from talostack.backup.steps import recovery
 from talostack.nodes import reporting, tasks
 from unit.component.fake_engine import Engine
@@ -45,14 +47,15 @@ NEW_TALOS = {"talos": {"version": "v1.12.6"}}
 
 def recover(engine, title, kind, name, inputs, *, keep=("-contract", "-token", "-settings"), is_down=False):
     """Forgets the component's children but for those to keep, and recovers it."""
-    identity = tasks.decode(tasks.Identity, engine.outputs_of(f"{name}-secrets")["stdout"])
+    identity = codec.decode(tasks.Identity, engine.outputs_of(f"{name}-secrets")["stdout"])
     identity = tasks.Identity(**vars(identity) | {"recovered": True})
     given = recovery.Recovery(
         name if kind == CLUSTER else f"prod-{name}", identity, "v1.11", {}, is_down, has_state=bool(keep)
     )
     for urn in [urn for urn in engine.state if f":{kind}$" in urn and not any(each in urn for each in keep)]:
         del engine.state[urn]
-    engine.run(title, kind, name, inputs, variables=lambda: recovery.offer(given))
+    with contextlib.ExitStack() as run:
+        engine.run(title, kind, name, inputs, variables=lambda: run.enter_context(recovery.serving(given)))
 
 
 def restore(engine, inputs):

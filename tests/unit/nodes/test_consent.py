@@ -13,6 +13,7 @@ from talostack.clients.kubernetes import Kubernetes, KubernetesError
 from talostack.component import consent as planning
 from talostack.errors import TalostackError
 from talostack.nodes import consent, leave, maintenance, reporting, tasks
+from talostack.nodes.context import RunContext
 from talostack.nodes.session import Session
 from talostack.plan.losses import VARIABLE
 from talostack.spec.bundle import KeyPair
@@ -80,13 +81,18 @@ class Api(Kubernetes):
 @pytest.fixture
 def api(monkeypatch):
     monkeypatch.setattr(Session, "kubernetes", answers := Api())
-    monkeypatch.setenv(tasks.UPDATING, "1")
     return answers
 
 
 def session(**given):
     terms = tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[0.1] * 5), **given)
     return Session(tasks.Access("prod", KeyPair("", ""), terms), print)
+
+
+def delete_step(session, target=W1, *, in_destroy=False):
+    if in_destroy:
+        session = Session(RunContext().access_for_delete(replace(session.access, client=KeyPair("", ""))), print)
+    leave.leave(session, tasks.LeaveTask(session.access, target, "server"))
 
 
 def lost(api, *nodes):
@@ -234,7 +240,7 @@ def test_each_kind_of_consent_lets_the_node_go(api, monkeypatch, way):
         monkeypatch.setenv(VARIABLE, "pod/default/app, volume/default/*")
     elif way == "confirmation":
         monkeypatch.setenv(reporting.CONFIRMED, ",".join(["w1", *marks]))
-    leave.leave(session(allow_loss=["*"] * (way == "input")), W1, "server")
+    delete_step(session(allow_loss=["*"] * (way == "input")))
     assert (api.lists["pods"], ("DELETE", "w1") in api.writes) == ([], True)
 
 
@@ -271,18 +277,16 @@ def test_a_kept_storage_class_needs_consent_for_a_removal_but_not_for_a_rebuild(
 
 
 def test_a_pools_destroy_looks_at_all_its_nodes_and_trusts_no_saved_consent(api, monkeypatch):
-    monkeypatch.delenv(tasks.UPDATING)
     api.volume("rows", where=[(HOST, "In", "w2")])
     with pytest.raises(TalostackError, match=f"{VARIABLE}=volume/default/rows\\.$"):
-        leave.leave_with_pool(session(allow_loss=["*"]), W1, "server")
+        delete_step(session(allow_loss=["*"]), W1, in_destroy=True)
     assert api.writes == []
     monkeypatch.setenv(VARIABLE, "volume/default/rows")
-    leave.leave_with_pool(session(), replace(W1, name="w2"), "server")
+    delete_step(session(), replace(W1, name="w2"), in_destroy=True)
     assert ("DELETE", "w2") in api.writes
 
 
-def test_a_pools_destroy_also_takes_out_a_node_whose_own_step_never_ended(api, monkeypatch):
-    monkeypatch.delenv(tasks.UPDATING)
+def test_a_pools_destroy_also_takes_out_a_node_whose_own_step_never_ended(api):
     api.pod("web", "w2", "apps/v1/ReplicaSet")
-    leave.leave_with_pool(session(), W1, "server")
+    delete_step(session(), W1, in_destroy=True)
     assert (api.lists["pods"], ("DELETE", "w2") in api.writes) == ([], True)

@@ -58,7 +58,7 @@ def test_a_silent_machine_is_given_up_only_if_no_node_is_to_join_at_its_address(
     task = SimpleNamespace(expected=Expected("worker", "10.0.0.5", "v1.12", "1.34.3"), control_plane=False)
 
     def release(*reused):
-        metal_steps.release(session(talos=None, terms=SimpleNamespace(reused=reused)), task, cluster_stays=True)
+        metal_steps.release(session(talos=None, terms=SimpleNamespace(reused=reused, destroying=False)), task)
 
     with pytest.raises(TalostackError, match="worker cannot be wiped while it does not answer"):
         release("10.0.0.5")
@@ -91,8 +91,9 @@ class Stopped:
 def test_etcd_is_bootstrapped_only_if_no_control_plane_has_its_data(monkeypatch, folders, starts):
     for wait in ("wait_for_door", "wait_for_answer", "wait_for_clock"):
         monkeypatch.setattr(bootstrap.health, wait, lambda *_: None)
-    for part in ("_has_served", "_wait_for_services", "_wait_for_api"):
+    for part in ("_has_served", "_wait_for_services"):
         monkeypatch.setattr(bootstrap, part, lambda *_: None)
+    monkeypatch.setattr(bootstrap.health, "wait_for_api", lambda *_: None)
     monkeypatch.setattr(bootstrap.early_config, "send", lambda *_: None)
     monkeypatch.setattr(bootstrap.manifests, "note_first", lambda *_: None)
     talos, targets = Stopped(*folders), [Target(each.name, each.address, control_plane=True) for each in MEMBERS]
@@ -112,5 +113,8 @@ def test_a_voter_whose_etcd_is_restarting_leaves_before_its_reset(monkeypatch):
     monkeypatch.setattr(metal_steps, "identify", lambda *_: Waiting("uuid", None, ()) if done else Ours("cp-1"))
     monkeypatch.setattr(metal_steps.leave, "remove", lambda *_: done.append("leave"))
     task = SimpleNamespace(expected=Expected("cp-1", FIRST.address, "v1.12", "1.34.3"), control_plane=True)
-    metal_steps.release(session(talos=talos, members=lambda: MEMBERS, node=lambda _: None), task, cluster_stays=True)
+    metal_steps.release(
+        session(talos=talos, members=lambda: MEMBERS, node=lambda _: None, terms=SimpleNamespace(destroying=False)),
+        task,
+    )
     assert done == ["leave", "reset"]

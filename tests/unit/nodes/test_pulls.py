@@ -226,5 +226,5 @@ def test_a_node_tells_whether_an_api_server_has_answered(unmet, reached):
 
 
 def test_the_state_keeps_no_control_planes_config():
-    stored = tasks.stub(tasks.BootstrapTask(None, [], "the first", ["the second"]), "ticket")
-    assert stored == '{"access":null,"config":"","control_planes":[],"format":1,"ticket":"ticket"}'
+    stored = tasks.with_ticket(tasks.saved_part(tasks.BootstrapTask(None, [], "the first", ["the second"])), "ticket")
+    assert stored == '{"access":null,"format":1,"ticket":"ticket"}'

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from talostack import codec
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
 
@@ -27,18 +28,18 @@ def test_format_1_decodes_whole(kind, text):
     def as_far_as(stored, decoded):
         return {key: as_far_as(stored[key], decoded[key]) for key in stored} if isinstance(stored, dict) else decoded
 
-    assert as_far_as(json.loads(text), json.loads(tasks.encode(tasks.decode(kind, text)))) == json.loads(text)
+    assert as_far_as(json.loads(text), json.loads(codec.encode(codec.decode(kind, text)))) == json.loads(text)
 
 
 def test_a_newer_format_is_refused_with_the_fix():
     with pytest.raises(TalostackError, match="Update the provider"):
-        tasks.decode(tasks.Identity, IDENTITY.replace('"format":1', '"format":2'))
+        codec.decode(tasks.Identity, IDENTITY.replace('"format":1', '"format":2'))
 
 
-def test_a_stub_keeps_what_a_delete_needs_and_the_first_releases_task_has_no_ticket():
-    whole = tasks.decode(tasks.NodeTask, NODE_TASK.replace('"has_cni":true', '"has_cni":false'))
-    stub = tasks.stub(whole, "the ticket")
-    kept = tasks.decode(tasks.NodeTask, stub)
-    assert (kept.access, kept.target, kept.server) == (whole.access, whole.target, whole.server)
-    assert [word for word in ("v1alpha1", "installer:", "standing") if word in stub] == []
-    assert (tasks.ticket_in(stub), tasks.ticket_in(NODE_TASK)) == ("the ticket", None)
+def test_a_delete_reads_the_saved_part_of_a_task_and_a_whole_one():
+    whole = codec.decode(tasks.NodeTask, text := NODE_TASK.replace('"has_cni":true', '"has_cni":false'))
+    stdin = tasks.with_ticket(tasks.saved_part(whole), "digest the topic")
+    wanted = tasks.LeaveTask(whole.access, whole.target, whole.server)
+    assert codec.decode(tasks.LeaveTask, stdin) == codec.decode(tasks.LeaveTask, text) == wanted
+    assert [word for word in ("v1alpha1", "installer:", "standing") if word in stdin] == []
+    assert (tasks.topic_in(stdin), tasks.topic_in(text)) == ("the topic", "")

@@ -16,7 +16,7 @@ from talostack.plan.summary import Summary
 from talostack.project.folder import ProjectOptions
 from talostack.project.reporter import StackResult
 from talostack.project.stacks import Run
-from unit.nodes.test_consent import W1, api, session  # noqa: F401
+from unit.nodes.test_consent import W1, api, delete_step, session  # noqa: F401
 
 CLUSTER, SECRETS = Path("cluster.yaml"), Path("secrets.yaml")
 CUT = "name: prod\n"
@@ -85,10 +85,10 @@ def test_a_file_that_changes_during_the_drain_keeps_the_node(planned, api):  # n
 
 def test_it_keeps_the_server_of_a_node_that_has_left_already(planned, api, monkeypatch):  # noqa: F811
     monkeypatch.setattr(api, "node", lambda _: None)
-    leave.leave(session(), W1, "server")
+    delete_step(session())
     CLUSTER.write_text(CUT)
     with pytest.raises(TalostackError, match="nothing more is removed"):
-        leave.leave(session(), W1, "server")
+        delete_step(session())
 
 
 @pytest.mark.parametrize("reporter", [Terminal(), Terminal(yes=True), Journal(yes=True, metrics=None)])

@@ -9,7 +9,7 @@ import pytest
 from talostack.backup.commands import backup
 from talostack.backup.steps import backup as step
 from talostack.errors import BadInput, NotConfirmed, TalostackError
-from talostack.nodes import destroy_check, lease_check
+from talostack.nodes import destroy_check
 from talostack.operations import destroy
 from talostack.project import leasing
 from talostack.project.deployed import Deployed
@@ -69,7 +69,7 @@ def run(engine, inputs=None, reporter=test_runs.Agreeing, **flags):
 def test_it_backs_up_removes_the_add_ons_and_only_then_lifts_the_protection(engine, inputs, place):
     assert not run(engine, inputs).errors
     assert engine.done == [f"back up to {place}", "destroy prod.a", "unprotect prod", "destroy prod"]
-    assert engine.variables.keys() == {destroy_check.CONFIRMED, step.SKIP, lease_check.HELD_BY_COMMAND}
+    assert engine.variables.keys() == {destroy_check.CONFIRMED, step.SKIP, destroy_check.LEASE_HELD}
 
 
 def test_the_question_follows_a_list_of_what_stays(engine):

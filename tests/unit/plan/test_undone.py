@@ -4,7 +4,8 @@ import pytest
 
 from support.model_cluster import SHAPE, dead, host, look, plan_for, wanted
 from talostack.errors import TalostackError
-from talostack.nodes import outcome, tasks
+from talostack.nodes import reporting, run_socket
+from talostack.nodes.context import Mode, RunContext
 from talostack.plan import undone
 
 PAUSED = "rollout.paused is set"
@@ -30,12 +31,12 @@ def test_a_dead_node_is_one_until_it_has_a_hold_or_its_rebuild_waits_for_one():
     assert left(hosts, [wanted("cp0"), wanted("w0", shape=replace(SHAPE, generation="1"))], PAUSED) == []
 
 
-def test_of_several_last_steps_one_fails_and_none_in_a_destroy(tmp_path, monkeypatch):
-    (file := tmp_path / "error").write_text("w0 does not answer")
-    monkeypatch.setattr(outcome.time, "sleep", lambda _: None)
-    monkeypatch.setenv(outcome.ERROR_FILE, str(file))
-    outcome.fail_if_told()
-    monkeypatch.setenv(tasks.UPDATING, "1")
-    with pytest.raises(TalostackError, match="w0 does not answer"):
-        outcome.fail_if_told()
-    outcome.fail_if_told()
+def test_of_several_last_steps_one_fails_and_none_in_a_destroy(monkeypatch):
+    update = RunContext(Mode.UPDATE, "key")
+    monkeypatch.setattr(reporting.time, "sleep", lambda _: None)
+    with run_socket.serving({update.error_topic: "w0 does not answer"}) as folder:
+        monkeypatch.setenv(run_socket.FOLDER, folder)
+        reporting.fail_if_incomplete(RunContext(Mode.DESTROY, "key"))
+        with pytest.raises(TalostackError, match="w0 does not answer"):
+            reporting.fail_if_incomplete(update)
+        reporting.fail_if_incomplete(update)

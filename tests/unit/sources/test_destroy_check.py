@@ -7,6 +7,7 @@ import pytest
 from talostack.clients import stack_export
 from talostack.errors import TalostackError
 from talostack.nodes import destroy_check
+from talostack.nodes.context import RunContext
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.rules.project import CloudProject
@@ -33,7 +34,7 @@ def elsewhere(monkeypatch):
 
 def said(monkeypatch, deployment):
     monkeypatch.setattr(stack_export, "find", lambda *_: deployment)
-    destroy_check.check(TASK, (lines := []).append)
+    destroy_check.check(TASK, RunContext(), (lines := []).append)
     return " ".join(lines)
 
 

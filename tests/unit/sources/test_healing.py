@@ -2,6 +2,7 @@
 
 import pytest
 
+from talostack import codec
 from talostack.errors import Locked, NotConfirmed, TalostackError
 from talostack.nodes import tasks
 from talostack.project import programs
@@ -37,7 +38,7 @@ class World:
     """The engine and the cloud."""
 
     def __init__(self):
-        secrets = {"inputs": {"create": "secrets"}, "outputs": {"stdout": tasks.encode(tasks.Identity("ours", 1, ""))}}
+        secrets = {"inputs": {"create": "secrets"}, "outputs": {"stdout": codec.encode(tasks.Identity("ours", 1, ""))}}
         self.resources = [{"urn": URN, "type": CLUSTER_TYPE}, child("prod-secrets", STEP, id="1", **secrets)]
         self.resources.append(child("prod-network", "Network", id="network"))
         self.operations, self.cloud, self.done, self.repaired = [], {}, [], False

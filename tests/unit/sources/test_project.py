@@ -5,7 +5,7 @@ import json
 import pytest
 
 from releases import RELEASES
-from talostack.nodes import tasks
+from talostack import codec
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.sources.openstack.rules import project
 from talostack.sources.openstack.rules.project import CloudProject, Pin
@@ -16,7 +16,7 @@ NODE = ("prod-a", "command:local:Command", {"delete": "leave"})
 CHECK = (
     "prod-destroy-check",
     "command:local:Command",
-    {"stdin": tasks.encode(DestroyTask("prod", "id", "a", "north"))},
+    {"stdin": codec.encode(DestroyTask("prod", "id", "a", "north"))},
 )
 
 

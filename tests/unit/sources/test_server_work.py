@@ -187,4 +187,4 @@ def test_an_expired_token_is_renewed(monkeypatch):
 
 def test_outside_a_preview_a_step_without_its_task_is_refused_in_plain_words():
     with pytest.raises(TalostackError, match=f"The step {WORKER} cannot run"):
-        commands.step(WORKER, "converge", None, parent=None, launcher=None, reason="join")
+        commands.Launcher.step(None, WORKER, "converge", None, reason="join")

@@ -6,24 +6,18 @@ and destroy by another user. A refresh does not read steps.
 
 import os
 
+from talostack import codec
 from talostack.addons.openstack.client import Keystone
-from talostack.addons.openstack.stored import REMOVE, Credential, Order, Task
+from talostack.addons.openstack.stored import Credential, Order, Task
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
-from talostack.nodes import handover, tasks
+from talostack.nodes.context import RunContext
 from talostack.nodes.waiting import Say
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
 
 
-def run(verb: str, text: str, say: Say) -> Credential | None:
-    task = tasks.decode(Task, text)
-    if verb == REMOVE:
-        remove(task, say)
-        return None
-    return keep(task, tasks.decode(Order, handover.redeem(f" {task.topic}")))
-
-
-def keep(task: Task, order: Order) -> Credential:
+def keep(task: Task, context: RunContext) -> Credential:
+    order = codec.decode(Order, context.task(task.topic))
     if order.kept:
         return order.kept
     keystone = Keystone(order.url, order.token, CloudSettings(task.settings).tls())
@@ -38,7 +32,7 @@ def keep(task: Task, order: Order) -> Credential:
     return keystone.create(task.owner, task.name)
 
 
-def remove(task: Task, say: Say) -> None:
+def remove(task: Task, log: Say) -> None:
     """Deletes the credential. Only its creator and administrators may, so a failure is a warning."""
     from talostack.sources.openstack.client import (
         ambient_login,  # Late, so that the other steps start without the cloud's clients.
@@ -56,7 +50,7 @@ def remove(task: Task, say: Say) -> None:
             keystone.delete(owner, found)
     except HttpError as error:
         why = "Keystone does not let this login delete it" if error.status == 403 else error
-        say(
+        log(
             f"warning: The cloud credential {task.name} stays, as {why}. Its maker, the user {task.owner}, "
             f"can run `openstack application credential delete {task.name}`."
         )

@@ -6,6 +6,7 @@ from typing import Any
 import pulumi
 from pulumi_command import local
 
+from talostack import codec
 from talostack.addons.inputs import UNKNOWN
 from talostack.addons.rancher import steps, stored
 from talostack.addons.rancher.client import Rancher, RancherError
@@ -16,7 +17,7 @@ from talostack.addons.resources.run import Run
 from talostack.clients.http import HttpError
 from talostack.clients.kubernetes import KubernetesError
 from talostack.errors import TalostackError
-from talostack.nodes import pacing, tasks
+from talostack.nodes import pacing
 from talostack.resources.commands import Launcher
 from talostack.resources.values import hidden, known, made
 from talostack.spec.digest import short_digest
@@ -39,14 +40,16 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
         pulumi.log.warn(warning, run.component)
     if work := [*survey.to_import, *survey.to_join]:
         pulumi.log.info("\n".join(work), run.component)
-    launcher = Launcher(None if cluster.cluster_id == UNKNOWN else f"rancher-{short_digest(cluster.cluster_id)}")
+    launcher = Launcher(
+        run.component, None if cluster.cluster_id == UNKNOWN else f"rancher-{short_digest(cluster.cluster_id)}"
+    )
     launcher.install()
 
     def step(
         suffix: str, verb: str, given: Any, work: list[str], *after: pulumi.Resource, **more: Any
     ) -> local.Command:
         """Declares a step. It also runs when its task changes, so that the `delete` has the newest token."""
-        text = tasks.encode(given)
+        text = codec.encode(given)
         ignored = ["environment"] if run.held or not work else []
         if keeps_task:
             ignored.append("stdin")
@@ -72,7 +75,7 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
         found = survey.cluster.id
     else:
         printed = await known(imported.stdout)
-        found = tasks.decode(stored.Imported, printed).id if printed else UNKNOWN
+        found = codec.decode(stored.Imported, printed).id if printed else UNKNOWN
     outputs: dict[str, Any] = run.as_input(
         {"rancherClusterId": found, "dashboardUrl": f"{spec.url}/dashboard/c/{found}"}
     )
@@ -85,7 +88,7 @@ def _is_outage(error: TalostackError) -> bool:
 
 def _probe(task: Membership) -> Survey:
     entry = task.entry
-    if UNKNOWN not in tasks.encode(task):
+    if UNKNOWN not in codec.encode(task):
         return steps.survey(task)
     if UNKNOWN not in (entry.token, entry.ca):
         # The cluster does not exist yet, but the token and the names can already be checked.

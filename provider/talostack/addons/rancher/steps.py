@@ -11,8 +11,8 @@ from talostack.addons.client.objects import Objects
 from talostack.addons.rancher import rules as rancher_rules
 from talostack.addons.rancher.client import Rancher, RancherCluster, RancherError
 from talostack.addons.rancher.rules import Changes, Grant, Principal
-from talostack.addons.rancher.stored import AGENT_ANNOTATION, JOIN, REMOVE, Entry, Imported, Membership
-from talostack.nodes import pacing, tasks
+from talostack.addons.rancher.stored import AGENT_ANNOTATION, Entry, Imported, Membership
+from talostack.nodes import pacing
 from talostack.nodes.waiting import NotYet, Say, until
 from talostack.spec.problems import Invalid, Problem, Refused
 
@@ -28,16 +28,6 @@ class Survey:
     to_join: list[str]
     """Like `to_import`, a message for each change that the step has to make."""
     warnings: list[str] = field(default_factory=list)
-
-
-def run(verb: str, text: str, say: Say) -> Imported | None:
-    if verb == JOIN:
-        join(tasks.decode(Membership, text), say)
-    elif verb == REMOVE:
-        _remove_or_warn(tasks.decode(Entry, text), say)
-    else:
-        return register(tasks.decode(Entry, text))
-    return None
 
 
 def survey(task: Membership) -> Survey:
@@ -63,15 +53,15 @@ def _expiry_warnings(rancher: Rancher) -> list[str]:
     return []
 
 
-def register(entry: Entry) -> Imported:
-    rancher = Rancher(entry)
-    cluster = _find(rancher, entry) or rancher.import_cluster(entry.name, entry.cluster_id, entry.holder)
-    if (cluster.name, cluster.holder) != (entry.name, entry.holder):
-        rancher.update_cluster(cluster.id, entry.name, entry.holder)
+def register(task: Entry) -> Imported:
+    rancher = Rancher(task)
+    cluster = _find(rancher, task) or rancher.import_cluster(task.name, task.cluster_id, task.holder)
+    if (cluster.name, cluster.holder) != (task.name, task.holder):
+        rancher.update_cluster(cluster.id, task.name, task.holder)
     return Imported(cluster.id)
 
 
-def join(task: Membership, say: Say) -> None:
+def join(task: Membership, log: Say) -> None:
     entry, rancher, objects = task.entry, Rancher(task.entry), Objects(task.kubeconfig)
 
     def listed() -> RancherCluster:
@@ -89,10 +79,10 @@ def join(task: Membership, say: Say) -> None:
         objects.annotate_cluster(AGENT_ANNOTATION, f"{entry.url}/{cluster.id}")
 
     _refuse_another_agent(objects)
-    cluster = until(say, "the cluster in Rancher", _TIMEOUT, listed)
+    cluster = until(log, "the cluster in Rancher", _TIMEOUT, listed)
     if not _has_agent(objects, entry, cluster):
-        until(say, "Rancher's agent to be installed", _TIMEOUT, install)
-    reconcile(rancher, cluster, task.people, say)
+        until(log, "Rancher's agent to be installed", _TIMEOUT, install)
+    reconcile(rancher, cluster, task.people, log)
 
 
 def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[str]], say: Say) -> None:
@@ -120,15 +110,15 @@ def remove(entry: Entry) -> None:
             rancher.delete_cluster(cluster.id)
 
 
-def _remove_or_warn(entry: Entry, say: Say) -> None:
+def remove_or_warn(task: Entry, log: Say) -> None:
     """Deletes the import, and only warns if the saved token has expired, because no retry could succeed."""
     try:
-        remove(entry)
+        remove(task)
     except RancherError as error:
         if error.status != 401:
             raise
-        say(
-            f"warning: Rancher at {entry.url} no longer takes the token, so the cluster '{entry.name}' stays there. "
+        log(
+            f"warning: Rancher at {task.url} no longer takes the token, so the cluster '{task.name}' stays there. "
             "Delete it in Rancher, which keeps its access to the cluster until then."
         )
 

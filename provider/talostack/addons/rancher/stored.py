@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from talostack.nodes import tasks
+from talostack import codec
 
 if TYPE_CHECKING:
     from talostack.addons.rancher.inputs import RancherSettings
@@ -46,7 +46,7 @@ class Membership:
 
     def repeats(self, saved: str | None) -> bool:
         """Whether the user's settings are those of that task."""
-        return saved is not None and replace(tasks.decode(Membership, saved), kubeconfig=self.kubeconfig) == self
+        return saved is not None and replace(codec.decode(Membership, saved), kubeconfig=self.kubeconfig) == self
 
 
 @dataclass(frozen=True)

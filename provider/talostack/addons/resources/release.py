@@ -9,6 +9,7 @@ from typing import Any
 import pulumi
 from pulumi_command import local
 
+from talostack import codec
 from talostack.addons.client import chart_repository
 from talostack.addons.client.kubeconfig import Reader
 from talostack.addons.client.objects import Objects
@@ -18,7 +19,7 @@ from talostack.addons.resources.run import Run
 from talostack.addons.rules.charts import NAMESPACE, Upstream
 from talostack.addons.rules.releases import Repair, clear_pending, pending_warning
 from talostack.addons.stored import WAIT, WaitTask
-from talostack.nodes import pacing, reporting, tasks
+from talostack.nodes import pacing, reporting
 from talostack.resources import engine
 from talostack.resources.values import hidden, made, maybe, status_line
 from talostack.spec import documents, fields
@@ -134,7 +135,7 @@ async def _wait(run: Run, name: str, seconds: int, release: Release) -> None:
 
     cluster, is_idle = run.cluster, run.held or bool(run.view.failure)
     record = await run.view.read(deployed)
-    task = tasks.encode(WaitTask(cluster.kubeconfig, NAMESPACE, name, seconds))
+    task = codec.encode(WaitTask(cluster.kubeconfig, NAMESPACE, name, seconds))
     step = local.Command(
         f"{run.name}-ready",
         interpreter=run.launcher().interpreter(in_destroy=False),

@@ -54,7 +54,9 @@ class Run:
 
     def launcher(self) -> Launcher:
         identifier = self.cluster.cluster_id
-        launcher = Launcher(None if identifier == UNKNOWN else f"{self.holder}-{short_digest(identifier)}")
+        launcher = Launcher(
+            self.component, None if identifier == UNKNOWN else f"{self.holder}-{short_digest(identifier)}"
+        )
         launcher.install()
         return launcher
 

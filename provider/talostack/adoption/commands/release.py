@@ -6,7 +6,6 @@ from pathlib import Path
 
 from talostack.errors import BadInput, TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import outcome
 from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.probe import patient_probe
 from talostack.nodes.session import NodeEdit, Session
@@ -18,6 +17,7 @@ from talostack.project.deployed import Deployed
 from talostack.project.edits import Edit, require_ignorable
 from talostack.project.events import STEP
 from talostack.project.folder import Project
+from talostack.spec.children import Verb
 
 _IGNORE_ALL = "# Talostack wrote the cluster's keys here.\n*\n"
 
@@ -34,7 +34,9 @@ class Release:
     @classmethod
     def plan(cls, project: Project) -> "Release":
         deployed = project.deployed()
-        steps = (each for each in deployed.children if each.type == STEP and each.inputs.get("delete") != outcome.FAIL)
+        steps = (
+            each for each in deployed.children if each.type == STEP and each.inputs.get("delete") != Verb.REPORT_OUTCOME
+        )
         doomed = [*steps, *(each for each in deployed.children if each.is_real)]
         if project.files is None and (deployed.is_protected or not all(each.retained for each in doomed)):
             raise BadInput(

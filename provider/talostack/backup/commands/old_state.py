@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from talostack.backup.steps.recovery import ENDED, SET_ASIDE, Recovery
+from talostack.backup.steps.recovery import SET_ASIDE, Recovery
 from talostack.errors import BadInput
 from talostack.project import state
 from talostack.project.deployed import Deployed
@@ -10,6 +10,7 @@ from talostack.project.events import STEP
 from talostack.project.state import Exported, Resource, Snapshot
 from talostack.sources.openstack.rules import project
 from talostack.spec import bundle
+from talostack.spec.children import Verb
 from talostack.spec.documents import dig
 from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
@@ -77,7 +78,7 @@ def _secret_steps(deployed: Deployed) -> list[Resource]:
 def _outdated_secrets(deployed: Deployed) -> list[Resource]:
     """Returns the secret steps to ignore. A killed recovery leaves two sets, and the old one counts until the end."""
     aside = [each for each in _secret_steps(deployed) if each.name.endswith(SET_ASIDE)]
-    if aside and not deployed.step(ENDED):
+    if aside and not deployed.step(Verb.END_RECOVERY):
         return [each for each in _secret_steps(deployed) if each not in aside]
     return aside
 

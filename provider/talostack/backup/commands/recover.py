@@ -62,29 +62,30 @@ def recover(
         )
     earlier = [each for each in earlier if each.cluster_name in {one.cluster for one in given}]
 
-    engine, program = project.engine.with_variables(recovery.offer(*given)), programs.cluster(files) if files else None
-    options = _options(project, earlier, given)
-    with reporter.waiting(f"Looking for {', '.join(each.cluster for each in given)}"):
-        if saved is None:
-            with engine.scratch(project.stack) as scratch:
-                planned = _checked(scratch.preview(project.stack, program), given)
-        elif dry_run:
-            planned = _checked(engine.preview(project.stack, program, **options), given, is_exact=not earlier)
-        else:
-            planned = _prepared(project, engine, earlier, given, options)
-    result.changes, result.warnings = [each for each in planned.changes if each.type != STEP], planned.warnings
-    result.warnings += _addon_warnings(project)
-    for line in _plan_lines(result.changes, earlier):
-        reporter.write(line)
-    if not dry_run:
-        if saved is None:
-            engine.create(project.stack)
-        with reporter.following(StackResult(CLUSTER)) as listener:
-            engine.up(project.stack, program, listener, [], **options)
-        engine.end_repair(project.stack)
-        result.state = "recovered"
-        if files:
-            project.record_name()
+    with recovery.serving(*given) as variables:
+        engine, program = project.engine.with_variables(variables), programs.cluster(files) if files else None
+        options = _options(project, earlier, given)
+        with reporter.waiting(f"Looking for {', '.join(each.cluster for each in given)}"):
+            if saved is None:
+                with engine.scratch(project.stack) as scratch:
+                    planned = _checked(scratch.preview(project.stack, program), given)
+            elif dry_run:
+                planned = _checked(engine.preview(project.stack, program, **options), given, is_exact=not earlier)
+            else:
+                planned = _prepared(project, engine, earlier, given, options)
+        result.changes, result.warnings = [each for each in planned.changes if each.type != STEP], planned.warnings
+        result.warnings += _addon_warnings(project)
+        for line in _plan_lines(result.changes, earlier):
+            reporter.write(line)
+        if not dry_run:
+            if saved is None:
+                engine.create(project.stack)
+            with reporter.following(StackResult(CLUSTER)) as listener:
+                engine.up(project.stack, program, listener, [], **options)
+            engine.end_repair(project.stack)
+            result.state = "recovered"
+            if files:
+                project.record_name()
     return result
 
 
@@ -97,7 +98,6 @@ def _of_backup(contents: Contents) -> Recovery:
         manifest.created,
         contents.bundle,
         manifest.generations,
-        checks_destroy=True,
         recovered=True,
     )
     return Recovery(manifest.name, identity, manifest.contract, settings, is_down=False)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
+from talostack import codec
 from talostack.backup.commands.backup import open_backup
 from talostack.backup.rules import restore as rules
 from talostack.backup.rules.restore import Etcd, Observation, Work
@@ -152,7 +153,7 @@ class _Machines:
     def former(self) -> list[tasks.Target]:
         """Returns the control planes that are in the state but no longer declared."""
         steps = self.deployed.steps("converge")
-        targets = (tasks.decode(tasks.NodeTask, each.inputs["stdin"]).target for each in steps)
+        targets = (codec.decode(tasks.LeaveTask, each.inputs["stdin"]).target for each in steps)
         return [each for each in targets if each.control_plane and each.name not in self.report.summary.nodes]
 
     @property

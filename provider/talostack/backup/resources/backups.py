@@ -18,6 +18,7 @@ from talostack.nodes import tasks
 from talostack.nodes.session import Session
 from talostack.resources import commands
 from talostack.resources.values import made, status_line
+from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import Declaration
 
@@ -85,7 +86,6 @@ def _delete_outdated(request: backup.Request) -> None:
 
 
 async def declare_last(
-    parent: pulumi.Resource,
     spec: ClusterSpec,
     contents: Contents | None,
     access: tasks.Access | None,
@@ -103,17 +103,8 @@ async def declare_last(
         task = last_backup.LastBackupTask(
             access, contents.manifest, contents.bundle, declaration, spec.backup.to, spec.backup.recipients
         )
-    step = commands.step(
-        f"{spec.name}-last-backup",
-        tasks.IDLE,
-        task,
-        parent=parent,
-        launcher=launcher,
-        # With a reason, its stdin follows the declaration and the CAs.
-        reason="note what a last backup needs",
-        undo=last_backup.VERB,
-        after=after,
-    )
+    # It always has a reason, so that its stdin follows the declaration and the CAs.
+    step = launcher.delete_step(f"{spec.name}-last-backup", Verb.BACK_UP, task, after, "note what a last backup needs")
     await made(step.create)
 
 

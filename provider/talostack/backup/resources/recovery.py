@@ -19,6 +19,7 @@ from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import known, made
 from talostack.spec import bundle
+from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import PODS
 from talostack.spec.problems import Problem
@@ -99,14 +100,9 @@ def _trusts_any(live: ObservedCluster, certificates: list[str]) -> bool:
 
 async def declare_end(component: TrackedComponent, *, is_recovery: bool) -> None:
     """A recovery declares this step last, and every later run first. So no run takes a half-filled state for whole."""
-    step = commands.step(
-        f"{component.name}-recovered",
-        recovery.ENDED,
-        tasks.Progress(),
-        parent=component,
-        launcher=commands.Launcher.before_birth(component.name),
-        reason=recovery.REASON if is_recovery else None,
-    )
+    launcher, reason = commands.Launcher.without_id(component, component.name), recovery.REASON if is_recovery else None
+    launcher.install(is_recovery=is_recovery)
+    step = launcher.step(f"{component.name}-recovered", Verb.END_RECOVERY, tasks.Progress(), reason=reason)
     await made(step.create)
     if pulumi.runtime.is_dry_run() and not is_recovery and not await known(step.id):
         raise TalostackError(recovery.UNFINISHED)

@@ -11,11 +11,6 @@ from talostack.plan.observed import KubeNode
 from talostack.spec import bundle, versions
 from talostack.spec.documents import dig
 
-ADVICE = "If etcd has lost quorum, or every control plane is gone, `talostack restore` brings a backup back."
-NO_ETCD = (
-    "No control plane runs etcd, though this cluster had one. An empty one is never started in its place. "
-    "Run `talostack restore FILE` with a backup, or without any, destroy the cluster and make it again."
-)
 AGAIN = "run the same restore again"
 ADOPTED = "A restore wipes the control planes. Set adoption.locked to false and adoption.mayReset to true."
 HEALTHY = (

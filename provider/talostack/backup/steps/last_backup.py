@@ -1,7 +1,6 @@
 """The backup before a plain `pulumi destroy`, which is the `delete` of NAME-last-backup."""
 
 import json
-import os
 from dataclasses import dataclass
 
 from talostack.backup.rules import schedule
@@ -9,10 +8,9 @@ from talostack.backup.steps import backup
 from talostack.backup.stored import Contents, Manifest
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
+from talostack.nodes.context import RunContext
 from talostack.nodes.session import Session
 from talostack.nodes.waiting import Say
-
-VERB = "back-up"
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,16 +26,16 @@ class LastBackupTask:
     recipients: list[str]
 
 
-def take(task: LastBackupTask, say: Say) -> None:
+def take(task: LastBackupTask, context: RunContext, log: Say) -> None:
     """Takes the backup in a destroy. An update deletes the step only when the backup is no longer wanted."""
-    if backup.is_skipped() or tasks.UPDATING in os.environ:
+    if backup.is_skipped() or not context.is_destroy:
         return
-    session, contents = Session(task.access, say), Contents(task.manifest, task.bundle, json.loads(task.declaration))
+    session, contents = Session(task.access, log), Contents(task.manifest, task.bundle, json.loads(task.declaration))
     try:
         if not backup.is_possible(session):
-            say("No backup is taken, as no control plane answers with a running etcd.")
+            log("No backup is taken, as no control plane answers with a running etcd.")
             return
         location = backup.take(session, backup.Request(contents, task.place, task.recipients, schedule.DESTROY))
     except TalostackError as error:
         raise backup.failure("the destroy", error, by_command=False) from None
-    say(f"{schedule.TAKEN} the destroy is {location}")
+    log(f"{schedule.TAKEN} the destroy is {location}")

@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
+from talostack import codec
 from talostack.certificates.rules import renewal
+from talostack.certificates.steps.credentials import issue
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
-from talostack.nodes import bootstrap, handover, pacing, tasks, waiting
+from talostack.nodes import pacing, run_socket, tasks, waiting
 from talostack.nodes.session import NodeEdit, Session
 from talostack.plan import observed
 from talostack.plan.observed import KubeNode
@@ -18,8 +20,6 @@ from talostack.plan.observed import KubeNode
 _RECOVERING = "TALOSTACK_RECOVERING"
 # Each step that a recovery makes has this for its reason. It keeps its verb, for its later runs and its `delete`.
 REASON = "recover"
-# The verb of the last step of a recovery. Any other run that finds the step missing fails in making it.
-ENDED = "end-recovery"
 # The steps that hold an old state's secrets stay under names with this ending, until the recovery has ended.
 SET_ASIDE = "-before-recovery"
 UNFINISHED = "The state is only half recovered, so nothing is changed. Run `talostack recover` again."
@@ -43,37 +43,28 @@ class Recovery:
     """The certificates of the state's CAs that are newer than the identity's."""
 
 
-def offer(*recoveries: Recovery) -> dict[str, str]:
-    """Returns the variables that make the engine's runs a recovery."""
-    for each in recoveries:
-        handover.offer(f"{_RECOVERING}/{each.cluster}", tasks.encode(each))
-    return {_RECOVERING: ",".join(each.cluster for each in recoveries), handover.FOLDER: handover.open_folder()}
+@contextlib.contextmanager
+def serving(*recoveries: Recovery) -> Iterator[dict[str, str]]:
+    """Serves these to the provider, and yields the variables that make the engine's runs a recovery."""
+    with run_socket.serving({f"{_RECOVERING}/{each.cluster}": codec.encode(each) for each in recoveries}) as folder:
+        yield {_RECOVERING: ",".join(each.cluster for each in recoveries), run_socket.FOLDER: folder}
 
 
 @functools.cache
 def under_way(cluster: str) -> Recovery | None:
     if not cluster or cluster not in os.environ.get(_RECOVERING, "").split(","):
         return None
-    if (text := handover.ask(f"{_RECOVERING}/{cluster}")) is None:
+    if (text := run_socket.ask(f"{_RECOVERING}/{cluster}")) is None:
         raise TalostackError("The command did not hand the secrets over. Run `talostack recover` again.")
-    return tasks.decode(Recovery, text)
+    return codec.decode(Recovery, text)
 
 
-def run(verb: str, text: str, say: waiting.Say) -> Any:
-    match verb:
-        case "claim":
-            claim = tasks.decode(tasks.ClaimTask, text)
-            return _recognise(Session(claim.access, say), claim)
-        case "converge":
-            node = tasks.decode(tasks.NodeTask, text)
-            if not node.cluster_was_silent:
-                _note(Session(node.access, say), node)
-        case "kubeconfig":
-            return _credentials(tasks.decode(tasks.RecoveredAccess, text), say)
-    return None
+def refuse_unfinished() -> None:
+    """Runs when an update finds the last step of a recovery missing."""
+    raise TalostackError(UNFINISHED)
 
 
-def _recognise(session: Session, task: tasks.ClaimTask) -> tasks.Claimed | None:
+def identify_machine(session: Session, task: tasks.ClaimTask) -> tasks.Claimed | None:
     """So that another machine at its address is still left alone."""
     address = task.expected.own_address or task.expected.address
     with contextlib.suppress(TalostackError):
@@ -82,7 +73,7 @@ def _recognise(session: Session, task: tasks.ClaimTask) -> tasks.Claimed | None:
     return None
 
 
-def _note(session: Session, task: tasks.NodeTask) -> None:
+def update_record(session: Session, task: tasks.NodeTask) -> None:
     """A machine goes by the id of its claim, which is new. So is what the steps know as the first CAs."""
 
     def edit(node: KubeNode) -> NodeEdit:
@@ -92,12 +83,13 @@ def _note(session: Session, task: tasks.NodeTask) -> None:
         new = replace(old, server=server, authorities=task.authorities)
         return {}, {observed.RECORD: new.encode()} if new != old else {}
 
-    session.edit_node(task.target.name, edit)
+    if not task.cluster_was_silent:
+        session.edit_node(task.target.name, edit)
 
 
-def _credentials(task: tasks.RecoveredAccess, say: waiting.Say) -> tasks.Credentials:
+def issue_credentials(task: tasks.RecoveredAccess, log: waiting.Say) -> tasks.Credentials:
     if (authority := task.kubernetes_ca) is None:
-        return bootstrap.issue_credentials(Session(task, say))
+        return issue(task, log)
     now, lifetime = pacing.now(), renewal.LIFETIME
     admin = credentials.kubernetes_client(authority, now, lifetime, credentials.KUBERNETES_ADMINS, "admin")
     return tasks.Credentials(authority.crt, admin, credentials.talos_client(task.talos_ca, now, lifetime))

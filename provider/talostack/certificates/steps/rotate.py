@@ -11,7 +11,7 @@ from talostack.certificates.steps import network_pods
 from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
-from talostack.machineconfig.trust import Trust
+from talostack.machineconfig.trust import GENERATION_FIELDS, Trust
 from talostack.nodes import health, maintenance, pacing, restart
 from talostack.nodes.configure import API_SERVER_PROVES_ITSELF, SERVICES_NOTICE, note_staged, read_machine, send_config
 from talostack.nodes.session import Session
@@ -30,13 +30,18 @@ RETIRED = (
 )
 
 
-def make_authority(task: AuthorityTask) -> Authority:
+def create_ca(task: AuthorityTask) -> Authority:
     return Authority(task.kind, task.generation, task.supplied or credentials.new_authority(task.kind, pacing.now()))
 
 
-def rotate(session: Session, task: RotateTask, earlier: Rotated | None) -> Rotated:
+def keep_ca(task: AuthorityTask) -> None:
+    field = ".".join(GENERATION_FIELDS[task.kind])
+    raise TalostackError(f"Nodes may hold this CA, so it is kept. Put {field} back to {task.generation} or more.")
+
+
+def rotate(session: Session, task: RotateTask, previous: Rotated | None) -> Rotated:
     reached = dict(task.in_effect)
-    if earlier and earlier.generations[TALOS] > reached[TALOS]:
+    if previous and previous.generations[TALOS] > reached[TALOS]:
         raise TalostackError(RETIRED.format(cluster=session.access.cluster))
     if not task.lineages:
         return Rotated(reached)

@@ -10,12 +10,12 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import installing, leave
 from talostack.nodes.identify import identify, identify_machine
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import Claimed, ClaimTask, Target
+from talostack.nodes.tasks import Claimed, ClaimTask, ReleaseTask, Target
 from talostack.nodes.waiting import NotYet, going_down
 from talostack.plan.first_contact import Expected, Finding, Ours, Silent, Waiting, objection
 
 
-def claim(session: Session, task: ClaimTask, earlier: Claimed | None) -> Claimed | None:
+def claim(session: Session, task: ClaimTask, previous: Claimed | None) -> Claimed | None:
     """Sends the machine its config. It runs again after a failed installation, and then only on the same machine."""
     expected = task.expected
 
@@ -26,8 +26,8 @@ def claim(session: Session, task: ClaimTask, earlier: Claimed | None) -> Claimed
                 raise NotYet(found.error, f"{refusal.fix}.")
             raise TalostackError(f"{expected.name} is not touched: {refusal.cause}. {refusal.fix}.")
         if not isinstance(found, Waiting):
-            return earlier
-        if earlier and earlier.uuid != found.uuid:
+            return previous
+        if previous and previous.uuid != found.uuid:
             raise TalostackError(
                 f"The machine at {expected.address} is not the one that was {expected.name}, and is not touched. "
                 "If it is to take that one's place, raise its generation in nodeOverrides."
@@ -41,7 +41,8 @@ def claim(session: Session, task: ClaimTask, earlier: Claimed | None) -> Claimed
     return session.until(f"{expected.name} to take its config", attempt)
 
 
-def release(session: Session, task: ClaimTask, *, cluster_stays: bool) -> None:
+def release(session: Session, task: ReleaseTask) -> None:
+    cluster_stays = not session.terms.destroying
     expected, found = task.expected, _patiently_identify(session, task.expected)
     is_itself = isinstance(found, Ours) and not objection(expected, found)
     if cluster_stays and isinstance(found, Silent) and expected.address in session.terms.reused:
@@ -84,7 +85,7 @@ def _patiently_identify(session: Session, expected: Expected) -> Finding:
         return Silent(str(error))
 
 
-def _leave_first(session: Session, task: ClaimTask, *, is_itself: bool) -> None:
+def _leave_first(session: Session, task: ReleaseTask, *, is_itself: bool) -> None:
     """Removes the node from the cluster. One whose own step never ended may vote and run pods, yet has no `delete`."""
     name, address = task.expected.name, task.expected.address
     with contextlib.suppress(TalosError):

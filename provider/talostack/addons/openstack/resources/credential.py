@@ -9,14 +9,14 @@ import pulumi
 from pulumi_openstack import identity
 from pydantic.alias_generators import to_snake
 
+from talostack import codec
 from talostack.addons.inputs import UNKNOWN
 from talostack.addons.openstack.client import Keystone
 from talostack.addons.openstack.resources.cloud_login import CREDENTIAL_TYPE, Cloud
 from talostack.addons.openstack.stored import KEEP, REMOVE, Credential, Order, Task
 from talostack.addons.resources.run import Run
 from talostack.clients.http import HttpError
-from talostack.nodes import handover, pacing, tasks
-from talostack.resources import commands
+from talostack.nodes import pacing, run_socket
 from talostack.resources.values import known, made
 from talostack.sources.openstack.resources.lookups import Lookups, token_renewal
 from talostack.spec.problems import Problem
@@ -44,29 +44,20 @@ async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Cred
     if order and name != UNKNOWN:
         kept, settings = order.kept, {key: value for key, value in cloud.settings.own.items() if value is not None}
         task = Task(name, kept.owner if kept else cloud.scope["userId"], settings, await _login_variables(run))
-        handover.offer(task.topic, tasks.encode(order))
+        run_socket.published[task.topic] = codec.encode(order)
     reason = None
-    if saved and task and not run.held and (not kept or tasks.encode(task) != saved["stdin"]):
+    if saved and task and not run.held and (not kept or codec.encode(task) != saved["stdin"]):
         reason = f"{'record the login' if kept else 'create a new one'} ({pacing.now():%F %T})"
-    step = commands.step(
-        f"{run.name}-login",
-        KEEP,
-        task,
-        parent=run.component,
-        launcher=launcher,
-        reason=reason,
-        triggers=run.as_input([name]),
-        undo=REMOVE,
-        after=run.prerequisites,
-        hooks=None if kept else run.view.guard(f"{run.name}-login"),
-    )
+    step_name = f"{run.name}-login"
+    options = run.options(hooks=None if kept else run.view.guard(step_name))
+    step = launcher.step(step_name, KEEP, task, options, reason=reason, delete=REMOVE, triggers=run.as_input([name]))
     await made(step.create)
-    return kept or (tasks.decode(Credential, printed) if (printed := await known(step.stdout)) else None)
+    return kept or (codec.decode(Credential, printed) if (printed := await known(step.stdout)) else None)
 
 
 def _kept(saved: dict[str, Any], name: str) -> Credential | None:
     """Returns the saved credential, unless its name shows that it belongs to another cluster."""
-    return tasks.decode(Credential, saved["stdout"]) if tasks.decode(Task, saved["stdin"]).name == name else None
+    return codec.decode(Credential, saved["stdout"]) if codec.decode(Task, saved["stdin"]).name == name else None
 
 
 async def _take_over(run: Run, name: str) -> Credential | None:

@@ -5,6 +5,7 @@ import contextlib
 import json
 from typing import Any
 
+from talostack import codec
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
 from talostack.nodes.session import Session
@@ -50,7 +51,7 @@ async def require_current(access: Access, cluster_id: str, *, restores: bool) ->
 
 def _still_recorded(saved: SavedState, servers: dict[str, str]) -> set[str]:
     """Returns the nodes whose Nodes still name these servers, which were therefore deleted by hand."""
-    task = tasks.decode(tasks.NodeTask, saved.children[next(iter(servers))].outputs["stdin"])
+    task = codec.decode(tasks.LeaveTask, saved.children[next(iter(servers))].outputs["stdin"])
     with contextlib.suppress(TalostackError):
         nodes = Session(task.access, lambda _: None).kubernetes.nodes()
         return {name for name, node in nodes.items() if node.record and node.record.server == servers.get(name)}
