@@ -71,7 +71,7 @@ def age(stack, by):
     }
     identity, admin = (json.loads(json.loads(printed[verb]["plaintext"])) for verb in ("secrets", "kubeconfig"))
     then, year = datetime.now(UTC) - by, timedelta(days=365)
-    talos, kubernetes = (bundle.authority(identity["bundle"], kind) for kind in ("os", "k8s"))
+    talos, kubernetes = (bundle.ca(identity["bundle"], kind) for kind in ("os", "k8s"))
     expired = tasks.Credentials(
         admin["kubernetes_ca"],
         credentials.kubernetes_client(kubernetes, then, year, "system:masters", "admin"),
@@ -138,7 +138,7 @@ def test_a_rotation_that_is_killed_twice_ends_every_old_credential(lab, stack, p
     after = stack.save_credentials()
     assert sorted(stack.who("down")) == stack.ready_nodes() == ["guest", "head", "kept"]
     for kind in ("os", "k8s"):
-        old, new = (bundle.authority(each["secretsBundle"], kind) for each in (before, after))
+        old, new = (bundle.ca(each["secretsBundle"], kind) for each in (before, after))
         configs = [json.dumps(stack.live_config(node)) for node in ("head", "kept")]
         assert [(old.crt in text, new.crt in text, new.key in text) for text in configs] == [
             (False, True, True), (False, True, False),

@@ -46,7 +46,7 @@ def rotate_by_hand(stack, old, new):
 
     for signer, stage in ((old, Trust(old, (new.crt,))), (new, Trust(new, (old.crt,))), (new, Trust(new))):
         client = credentials.talos_client(signer, datetime.now(UTC), timedelta(hours=1))
-        both = trust.joined([old.crt, new.crt])
+        both = trust.join_pems([old.crt, new.crt])
         (stack.folder / "talosconfig").write_text(credentials.talosconfig("prod", both, client, HEADS, ()))
         for node in machines_of(stack.spec):
             eventually(functools.partial(give, node, stage))
@@ -54,8 +54,8 @@ def rotate_by_hand(stack, old, new):
 
 def test_a_rotation_by_hand_is_not_undone_and_can_be_recorded(stack):
     before, first = stack.outputs(), "prod-controlplane-1"
-    new = bundle.authority(stack.run("talosctl", "gen", "secrets", "--output-file", "-").stdout, "os")
-    rotate_by_hand(stack, bundle.authority(before["secretsBundle"], "os"), new)
+    new = bundle.ca(stack.run("talosctl", "gen", "secrets", "--output-file", "-").stdout, "os")
+    rotate_by_hand(stack, bundle.ca(before["secretsBundle"], "os"), new)
     assert "or the CA rotated by hand?" in stack.preview(ok=False)
 
     stack.spec["talos"]["secretsBundle"] = secret(config_of(stack, first))
@@ -63,11 +63,7 @@ def test_a_rotation_by_hand_is_not_undone_and_can_be_recorded(stack):
     stack.up()
     after = stack.save_credentials()
     assert stack.who("down") == []
-    assert (
-        bundle.authority(after["secretsBundle"], "os").crt
-        == new.crt
-        == stack.live_config(first)["machine"]["ca"]["crt"]
-    )
+    assert bundle.ca(after["secretsBundle"], "os").crt == new.crt == stack.live_config(first)["machine"]["ca"]["crt"]
     stack.assert_settled()
 
 

@@ -80,7 +80,7 @@ def _values(given: Any) -> dict[str, Any]:
 
 
 def _certificates(text: str) -> str:
-    return text if text == UNKNOWN else talos.tidy_certificates(text)
+    return text if text == UNKNOWN else talos._certificates(text)
 
 
 def _one_line(text: str) -> str:
@@ -191,10 +191,10 @@ def parse_addon(
     for path in [path for path in left if _is_late_text(model, path)]:
         dig(given, *map(str, path[:-1]))[path[-1]] = UNKNOWN
         left.remove(path)
-    sieve = InputValidator(frozenset(left), frozenset(secret), root=model)
-    kept = sieve.value(model, given, ())
-    if sieve.problems:
-        raise Refused(sieve.problems)
+    validator = InputValidator(frozenset(left), frozenset(secret), root=model)
+    kept = validator.value(model, given, ())
+    if validator.problems:
+        raise Refused(validator.problems)
     settings = model.model_validate(kept)
     if problems := list(settings.problems()):
         raise Refused(problems)

@@ -19,7 +19,7 @@ READERS = "talostack:readers"
 
 def talosconfig(deployed: Deployed, user: str, lifetime: timedelta, *, read_only: bool) -> str:
     """An admin's needs no answer from the cluster, so it is the way in when the outputs have expired."""
-    authority, (saved,) = bundle.authority(deployed.secrets_bundle, TALOS), _contexts(deployed)
+    authority, (saved,) = bundle.ca(deployed.secrets_bundle, TALOS), _contexts(deployed)
     role = credentials.TALOS_READER if read_only else credentials.TALOS_ADMIN
     client = credentials.talos_client(authority, pacing.now(), lifetime, role, user)
     text = credentials.talosconfig(deployed.name, saved["ca"], client, saved["endpoints"], saved["nodes"])
@@ -52,7 +52,7 @@ def _require_roles(deployed: Deployed, talosconfig: str) -> None:
 
 def kubeconfig(deployed: Deployed, user: str, lifetime: timedelta, *, read_only: bool) -> str:
     saved = dig(documents.load(deployed.outputs["kubeconfig"])[0]["clusters"][0], "cluster")
-    authority = bundle.authority(deployed.secrets_bundle, KUBERNETES)
+    authority = bundle.ca(deployed.secrets_bundle, KUBERNETES)
     group = READERS if read_only else credentials.KUBERNETES_ADMINS
     # The prefix keeps it from any rights that were granted to another user of that name.
     client = credentials.kubernetes_client(authority, pacing.now(), lifetime, group, f"talostack:{user}")
@@ -69,4 +69,4 @@ def certificate_ends(deployed: Deployed) -> dict[str, datetime]:
     user = documents.load(deployed.outputs["kubeconfig"])[0]["users"][0]["user"]
     clients = user["client-certificate-data"], deployed.outputs["clientConfiguration"]["clientCertificate"]
     ends = renewal.ends(KeyPair(clients[0], ""), KeyPair(clients[1], ""), deployed.secrets_bundle)
-    return {f"{name} CA" if name in bundle.AUTHORITIES else name: end for name, end in ends.items()}
+    return {f"{name} CA" if name in bundle.CAS else name: end for name, end in ends.items()}

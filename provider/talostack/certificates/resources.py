@@ -68,7 +68,7 @@ class CaState:
     def applied_to(self, identity: tasks.Identity) -> tasks.Identity:
         if not self.pairs:
             return identity
-        secrets = bundle.with_authorities(identity.bundle, self.pairs)
+        secrets = bundle.with_cas(identity.bundle, self.pairs)
         return replace(identity, bundle=secrets, generations={**identity.generations, **self.generations})
 
 
@@ -91,7 +91,7 @@ class Authorities:
     ) -> "Authorities | None":
         """Declares the step of each later CA. Returns None if there is none."""
         supplied, own = declaration.spec.talos.secrets_bundle, identity.bundle
-        if supplied and not bundle.same(bundle.with_authorities(supplied, bundle.rotatable(own)), own):
+        if supplied and not bundle.same(bundle.with_cas(supplied, bundle.rotatable(own)), own):
             cause = "it is not the bundle that the cluster was created with, so no node would accept it"
             raise Refused([Problem(_BUNDLE, cause, "Leave it out, or give the secretsBundle output")])
         self = cls(parent, declaration, identity)
@@ -104,8 +104,8 @@ class Authorities:
             self.declaration.resource_name,
             self.identity.generations.get(kind, 1),
         )
-        wanted, pairs = spec.certificates.generations[kind], [bundle.authority(self.identity.bundle, kind)]
-        supplied = bundle.authority(spec.talos.secrets_bundle, kind) if spec.talos.secrets_bundle else None
+        wanted, pairs = spec.certificates.generations[kind], [bundle.ca(self.identity.bundle, kind)]
+        supplied = bundle.ca(spec.talos.secrets_bundle, kind) if spec.talos.secrets_bundle else None
         if wanted < first:
             raise _lowered(kind, first)
         for generation in range(first + 1, wanted + 1):

@@ -101,7 +101,7 @@ def find_talosctl(talos: str, *, at_least: bool = False) -> tuple[str, str]:
         except (TalostackError, OSError) as error:
             raise TalostackError(
                 f"No talosctl on PATH suits Talos {talos}, and fetching it failed ({error}). "
-                f"Put talosctl {versions.spell_series(versions.series(talos))} on PATH, "
+                f"Put talosctl {versions.format_series(versions.series(talos))} on PATH, "
                 f"or point {TALOSCTL_MIRROR} at a mirror."
             ) from None
     return str(binary), talos

@@ -6,7 +6,7 @@ from semver import Version
 
 from talostack.clients import http
 from talostack.spec import versions
-from talostack.spec.versions import Minor, spell_series
+from talostack.spec.versions import Minor, format_series
 
 VARIABLE = "TALOSTACK_KUBERNETES_RELEASES"
 MARKERS = "https://dl.k8s.io/release"
@@ -14,7 +14,7 @@ MARKERS = "https://dl.k8s.io/release"
 
 def newest_kubernetes(at_most: Minor) -> str:
     newest = _marker("stable")
-    return str(newest if versions.series(str(newest)) <= at_most else _marker(f"stable-{spell_series(at_most)}"))
+    return str(newest if versions.series(str(newest)) <= at_most else _marker(f"stable-{format_series(at_most)}"))
 
 
 def _marker(name: str) -> Version:

@@ -86,7 +86,7 @@ class CreationState:
         launcher.install()
         recovered, hooks = self.recovery.identity if self.recovery else None, None
         supplied, generations = spec.talos.secrets_bundle, spec.certificates.generations
-        is_pool = bool(spec.invitation)
+        is_pool = bool(spec.join_token)
         task = tasks.SecretsTask(spec.talos_versions[-1], contract, supplied, is_pool, generations, recovered)
         if not (recovered or pulumi.runtime.is_dry_run()):
             # In a hook, because nothing tells that the stack was empty once the secrets are saved.

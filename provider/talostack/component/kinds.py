@@ -52,7 +52,7 @@ class ManagedCluster(ResolvedCluster):
 
     def _with_credentials(self, terms: tasks.Terms) -> tasks.Access:
         secrets = self.bundle or self.spec.talos.secrets_bundle or self._placeholder_bundle
-        return tasks.Access(self.spec.name, bundle.authority(secrets, TALOS), terms, None, list(self.cas.also_trusted))
+        return tasks.Access(self.spec.name, bundle.ca(secrets, TALOS), terms, None, list(self.cas.also_trusted))
 
     @classmethod
     def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access | None:
@@ -64,7 +64,7 @@ class ManagedCluster(ResolvedCluster):
             terms = codec.decode(tasks.SavedAccess, step.outputs["stdin"]).access.terms
         else:
             return None
-        return tasks.Access(spec.name, bundle.authority(identity.bundle, TALOS), terms)
+        return tasks.Access(spec.name, bundle.ca(identity.bundle, TALOS), terms)
 
     def probe_access(self) -> tasks.Access | None:
         return self.access()
@@ -166,8 +166,8 @@ class WorkerPool(ResolvedCluster):
 
 
 def _token(spec: ClusterSpec) -> JoinToken:
-    assert spec.invitation
-    return spec.invitation
+    assert spec.join_token
+    return spec.join_token
 
 
 def _token_access(spec: ClusterSpec, terms: tasks.Terms) -> tasks.Access:

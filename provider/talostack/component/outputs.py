@@ -100,8 +100,8 @@ def _client_files(
     """Builds the files from the stored certificates, so that they follow the addresses without a step."""
     name, kubeconfig, talosconfig, client = cluster.spec.name, None, None, None
     if admin and cluster.identity:
-        issuer, pair = bundle.authority(cluster.identity.bundle, "os"), admin.talos_client
-        ca = trust.joined([issuer.crt, *cluster.cas.also_trusted])
+        issuer, pair = bundle.ca(cluster.identity.bundle, "os"), admin.talos_client
+        ca = trust.join_pems([issuer.crt, *cluster.cas.also_trusted])
         client = {"caCertificate": ca, "clientCertificate": pair.crt, "clientKey": pair.key}
         endpoints, nodes = cluster.endpoints, cluster.control_plane_addresses[:1]
         if None not in (*endpoints, *nodes):

@@ -21,7 +21,7 @@ from talostack.plan.planner import Plan
 from talostack.plan.rescue import Rescue
 from talostack.resources import engine
 from talostack.sources.interface import Review
-from talostack.spec.problems import spell
+from talostack.spec.problems import format_path
 from talostack.spec.worker_pool import TOKEN
 
 
@@ -63,7 +63,7 @@ async def review(run: Run, found: Sequence[Loss]) -> None:
 def _log_plan(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster) -> None:
     if lines := [*wording.plan_lines(plan, live), *wording.diff_blocks(plan), *outputs.waiting(cluster, (plan, live))]:
         pulumi.log.info("\n".join(lines), cluster.component)
-    if unknown := sorted(map(spell, cluster.declaration.unknown)):
+    if unknown := sorted(map(format_path, cluster.declaration.unknown)):
         message = f"This preview does not know {', '.join(unknown)}, so the update may change more configs."
         pulumi.log.warn(f"{message} It stops before a reboot or a removal that is not listed here.", cluster.component)
     for warning in wording.warnings(plan, live):

@@ -154,7 +154,7 @@ async def _check(creation: CreationState, nodes: NodeSet, sources: Sources) -> c
     # A renamed component has no creation state under its new name, but its steps are named after the cluster.
     if not (has_machines or creation.saved.may_have(f"{spec.name}-bootstrap")):
         problems += problems_of_a_new_cluster(declaration)
-    found = [*result.problems, *sorted(declaration.sound([*problems, *of_sources]), key=str)]
+    found = [*result.problems, *sorted(declaration.reliable([*problems, *of_sources]), key=str)]
     report_problems(creation.component, declaration, found)
     return result
 

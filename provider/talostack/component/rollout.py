@@ -137,7 +137,7 @@ class Rollout:
         # Only a reachable cluster can issue them, and only its configs tell their lifetime.
         keeps = not (self._live and cluster.configs)
         if task and self._recovery:
-            authority = None if self._live else bundle.authority(self._recovery.identity.bundle, bundle.KUBERNETES)
+            authority = None if self._live else bundle.ca(self._recovery.identity.bundle, bundle.KUBERNETES)
             task = tasks.RecoveredAccess(**vars(task), kubernetes_ca=authority)
         name = f"{cluster.spec.name}-kubeconfig"
         # The old credentials stay in the state until the new ones are issued.

@@ -117,7 +117,7 @@ class RunGuard:
             return  # A WorkerPool's nodes check in their own steps.
         name, identity, task = f"{self._spec.name}-lease-check", cluster.identity, None
         if identity and cluster.cas.is_known and (urls := cluster.kubernetes_urls):
-            task = destroy_check.LeaseCheckTask(self._id, urls, bundle.authority(identity.bundle, KUBERNETES))
+            task = destroy_check.LeaseCheckTask(self._id, urls, bundle.ca(identity.bundle, KUBERNETES))
         was = self._state.children.get(name)
         is_outdated = was and not (task and was.outputs["stdin"] == codec.encode(task))
         reason = "note the way to the cluster" if is_outdated else None
@@ -136,7 +136,7 @@ class RunGuard:
     def _connect(self, access: tasks.Access) -> Kubernetes:
         if not (self._kind.owns_control_plane and self._identity):
             return reach_kubernetes(access, (), None)
-        pairs = {kind: [bundle.authority(self._identity.bundle, kind)] for kind in (TALOS, KUBERNETES)}
+        pairs = {kind: [bundle.ca(self._identity.bundle, kind)] for kind in (TALOS, KUBERNETES)}
         pairs |= {each.kind: each.pairs for each in self._cas}
         return reach_kubernetes(access, pairs[TALOS], pairs[KUBERNETES][-1])
 

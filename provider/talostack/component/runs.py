@@ -52,7 +52,7 @@ async def build_pool(
         pulumi.log.warn("This preview does not know joinToken, so it cannot list what the pool makes.", component)
         (await ShownPlan.of(component)).record(binding.Shown())
         return {"machineConfigs": hidden(None), "nodes": maybe(None), "waiting": maybe(None)}
-    cas = CaState.of_worker_pool(declaration.spec.invitation, first)
+    cas = CaState.of_worker_pool(declaration.spec.join_token, first)
     return await _build(WorkerPool, component, declaration, [*depends_on, *inputs.dependencies], cas)
 
 

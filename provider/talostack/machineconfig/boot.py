@@ -71,7 +71,7 @@ class Boot:
     @property
     def installer(self) -> str:
         if not self.own_installer:
-            kind = f"{self.platform}-installer" + "-secureboot" * self.secure_boot
+            kind = f"{self.platform}-installer-secureboot" if self.secure_boot else f"{self.platform}-installer"
             return f"{urlsplit(self.factory).netloc}/{kind}/{self.schematic_id}:{self.version}"
         if re.search(r"@|:(?!v\d+\.\d+\.\d+$)[\w.-]+$", self.own_installer):
             return self.own_installer
@@ -93,7 +93,7 @@ class Boot:
 
 def pool_boot(spec: "ClusterSpec", pool: "Pool", default_factory: str | None) -> Boot:
     talos = spec.talos
-    extensions = tuple(sorted({*talos.extensions, *pool.extensions, *[TAILSCALE] * bool(spec.tailscale)}))
+    extensions = tuple(sorted({*talos.extensions, *pool.extensions, *([TAILSCALE] if spec.tailscale else [])}))
     described = Schematic(extensions, (*talos.kernel_args, *pool.kernel_args))
     named = pool.schematic or talos.schematic
     return Boot(

@@ -72,7 +72,7 @@ class MachineConfig:
                 for index, item in enumerate(value):
                     visit(f"{path}[{index}]", item)
             elif value is not None:
-                flat[path] = documents.spell_scalar(value)
+                flat[path] = documents.format_scalar(value)
 
         for document in self.documents:
             visit(title_of(document), document)
@@ -136,7 +136,7 @@ class MachineConfig:
     @property
     def kube_prism_port(self) -> str | None:
         """None if KubePrism is off."""
-        port = documents.spell_scalar(self.get("machine.features.kubePrism.port") or 7445)
+        port = documents.format_scalar(self.get("machine.features.kubePrism.port") or 7445)
         return port if self.is_on("machine.features.kubePrism.enabled") else None
 
     @property

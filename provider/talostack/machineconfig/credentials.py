@@ -17,33 +17,31 @@ from talostack.spec.bundle import TALOS, KeyPair
 # A node's clock may lag the caller's.
 _BACKDATE = timedelta(hours=1)
 
-_AUTHORITY_LIFETIME = timedelta(days=3650)
+_CA_LIFETIME = timedelta(days=3650)
 
 TALOS_ADMIN, TALOS_READER, KUBERNETES_ADMINS = "os:admin", "os:reader", "system:masters"
 
 SigningKey = ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
 
-def talos_client(
-    authority: KeyPair, now: datetime, lifetime: timedelta, role: str = TALOS_ADMIN, user: str = ""
-) -> KeyPair:
+def talos_client(ca: KeyPair, now: datetime, lifetime: timedelta, role: str = TALOS_ADMIN, user: str = "") -> KeyPair:
     key = ed25519.Ed25519PrivateKey.generate()
-    return _issued(authority, _name(role, user), key, now, lifetime)
+    return _issued(ca, _name(role, user), key, now, lifetime)
 
 
-def kubernetes_client(authority: KeyPair, now: datetime, lifetime: timedelta, group: str, user: str) -> KeyPair:
+def kubernetes_client(ca: KeyPair, now: datetime, lifetime: timedelta, group: str, user: str) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
-    return _issued(authority, _name(group, user), key, now, lifetime)
+    return _issued(ca, _name(group, user), key, now, lifetime)
 
 
-def _issued(authority: KeyPair, subject: x509.Name, key: SigningKey, now: datetime, lifetime: timedelta) -> KeyPair:
-    builder = _builder(authority.certificate.subject, subject, key, now, lifetime)
+def _issued(ca: KeyPair, subject: x509.Name, key: SigningKey, now: datetime, lifetime: timedelta) -> KeyPair:
+    builder = _builder(ca.certificate.subject, subject, key, now, lifetime)
     # In a rotation two CAs have one name, and a proxy that uses OpenSSL tells them apart only by this extension.
-    for extension in authority.certificate.extensions:
+    for extension in ca.certificate.extensions:
         if isinstance(extension.value, x509.SubjectKeyIdentifier):
             signer = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
             builder = builder.add_extension(signer, critical=False)
-    return _client(builder, authority, key)
+    return _client(builder, ca, key)
 
 
 def _name(organization: str, common_name: str = "") -> x509.Name:
@@ -51,21 +49,21 @@ def _name(organization: str, common_name: str = "") -> x509.Name:
     return x509.Name([x509.NameAttribute(kind, text) for kind, text in parts.items() if text])
 
 
-def lasting_talos_admin(authority: KeyPair, purpose: str) -> KeyPair:
+def lasting_talos_admin(ca: KeyPair, purpose: str) -> KeyPair:
     """Returns an admin's certificate that is valid as long as its CA.
 
     With an Ed25519 CA every call returns the same one, so the state does not have to store it.
     """
-    seed = hmac.digest(authority.key.encode(), purpose.encode(), "sha256")
-    key, issuer = ed25519.Ed25519PrivateKey.from_private_bytes(seed), authority.certificate
+    seed = hmac.digest(ca.key.encode(), purpose.encode(), "sha256")
+    key, issuer = ed25519.Ed25519PrivateKey.from_private_bytes(seed), ca.certificate
     subject = _name(TALOS_ADMIN, purpose)
     serial = int.from_bytes(hashlib.sha256(seed).digest()[:16]) | 1
     span = issuer.not_valid_before_utc, issuer.not_valid_after_utc
-    return _client(x509.CertificateBuilder(issuer.subject, subject, key.public_key(), serial, *span), authority, key)
+    return _client(x509.CertificateBuilder(issuer.subject, subject, key.public_key(), serial, *span), ca, key)
 
 
-def _client(builder: x509.CertificateBuilder, authority: KeyPair, key: SigningKey) -> KeyPair:
-    signer = authority.private_key
+def _client(builder: x509.CertificateBuilder, ca: KeyPair, key: SigningKey) -> KeyPair:
+    signer = ca.private_key
     assert isinstance(signer, SigningKey)
     builder = builder.add_extension(_uses(signs_certificates=False), critical=True)
     builder = builder.add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH]), critical=False)
@@ -76,12 +74,12 @@ def _uses(*, signs_certificates: bool) -> x509.KeyUsage:
     return x509.KeyUsage(True, False, False, False, False, signs_certificates, False, False, False)
 
 
-def new_authority(kind: str, now: datetime) -> KeyPair:
+def new_ca(kind: str, now: datetime) -> KeyPair:
     """Returns a CA with the key type, name, uses and lifetime that `talosctl gen secrets` gives this kind."""
     key: SigningKey = ed25519.Ed25519PrivateKey.generate() if kind == TALOS else ec.generate_private_key(ec.SECP256R1())
     name = _name("talos" if kind == TALOS else "kubernetes")
     builder = (
-        _builder(name, name, key, now, _AUTHORITY_LIFETIME)
+        _builder(name, name, key, now, _CA_LIFETIME)
         .add_extension(_uses(signs_certificates=True), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]), False)
         .add_extension(x509.BasicConstraints(True, None), critical=True)
@@ -90,8 +88,8 @@ def new_authority(kind: str, now: datetime) -> KeyPair:
     return _signed(builder, key, key)
 
 
-def is_among(authority: KeyPair, pem: str) -> bool:
-    return "CERTIFICATE" in pem and authority.certificate in x509.load_pem_x509_certificates(pem.encode())
+def is_among(ca: KeyPair, pem: str) -> bool:
+    return "CERTIFICATE" in pem and ca.certificate in x509.load_pem_x509_certificates(pem.encode())
 
 
 def self_signed(key: SigningKey, now: datetime) -> KeyPair:

@@ -18,7 +18,7 @@ _LOST: dict[str, tuple[Keys, ...]] = {
 }
 
 
-def losing_nothing(patches: Sequence[str]) -> list[str]:
+def keeping_earlier_values(patches: Sequence[str]) -> list[str]:
     """Returns the patches, each extended by the earlier patches' values that it would otherwise erase."""
     given: dict[tuple[str, str, Keys], Any] = {}
 
@@ -43,7 +43,7 @@ def losing_nothing(patches: Sequence[str]) -> list[str]:
     return [completed(text) for text in patches]
 
 
-def fills_a_gap(change: Change) -> bool:
+def restores_erased_value(change: Change) -> bool:
     """Returns whether the change gives a node a value that a merge may have erased."""
     kind = re.split(r"[/.]", change.path)[0]
     return not change.old and any(change.path.endswith(".".join(("", *keys))) for keys in _LOST.get(kind, ()))

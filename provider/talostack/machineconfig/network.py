@@ -30,10 +30,10 @@ class ClusterNetwork:
         return host_of(self.inner_endpoint)
 
 
-def declared_site(spec: ClusterSpec) -> ClusterNetwork | None:
+def declared_network(spec: ClusterSpec) -> ClusterNetwork | None:
     """Returns the network if the declaration itself gives the API's address, and otherwise None."""
-    if spec.invitation:
-        return ClusterNetwork(spec.invitation.inner_endpoint, announces=False)
+    if spec.join_token:
+        return ClusterNetwork(spec.join_token.inner_endpoint, announces=False)
     if spec.adoption and spec.adoption.endpoint:
         return ClusterNetwork(spec.adoption.endpoint, announces=False)
     if vip := spec.control_plane.vip:

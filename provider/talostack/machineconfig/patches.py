@@ -81,7 +81,7 @@ def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
     for path, given in _given(spec):
         try:
             found = own_config.read(given) if path[-1] == "config" else _documents(given)
-            own_values, own_size = documents.weigh(found)
+            own_values, own_size = documents.measure(found)
             values, size = values + own_values, size + own_size
             if values > MAX_VALUES or size > MAX_TEXT:
                 cause = f"it takes the patches past {MAX_TEXT // MIB} MiB or {MAX_VALUES:,} values in all"
@@ -95,7 +95,7 @@ def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
     return patches, problems
 
 
-def too_heavy(node: Node, patches: Sequence[Patch]) -> Problem | None:
+def too_large(node: Node, patches: Sequence[Patch]) -> Problem | None:
     """Returns a problem if the patches of this node together are more than a node can hold."""
     if sum(len(patch.text) for patch in patches) <= MAX_CONFIG:
         return None
@@ -197,7 +197,7 @@ def _with_text_quoted(value: Any, path: Path = ()) -> Any:
         return [_with_text_quoted(item, (*path, index)) for index, item in enumerate(value)]
     if not isinstance(value, Plain | int | float):
         return value
-    text = documents.spell_scalar(value)
+    text = documents.format_scalar(value)
     return text if _takes_text(path) or _NEVER_TYPED.fullmatch(text) else value
 
 

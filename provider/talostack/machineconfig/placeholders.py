@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from talostack.machineconfig import credentials
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.network import ClusterNetwork, declared_site
+from talostack.machineconfig.network import ClusterNetwork, declared_network
 from talostack.spec import documents
 from talostack.spec.addresses import https_url
 from talostack.spec.cluster import ClusterSpec
@@ -29,12 +29,12 @@ def bundle(now: datetime) -> str:
     def noise(size: int) -> str:
         return base64.b64encode(os.urandom(size)).decode()
 
-    def authority() -> dict[str, str]:
+    def ca() -> dict[str, str]:
         return asdict(credentials.self_signed(ec.generate_private_key(ec.SECP256R1()), now))
 
     token = "abcdef.0123456789abcdef"
-    certs = {name: authority() for name in ("etcd", "k8s", "k8saggregator")}
-    padded = base64.b64decode(authority()["key"]).ljust(_RSA_KEY_BYTES, b"\n")
+    certs = {name: ca() for name in ("etcd", "k8s", "k8saggregator")}
+    padded = base64.b64decode(ca()["key"]).ljust(_RSA_KEY_BYTES, b"\n")
     certs["k8sserviceaccount"] = {"key": base64.b64encode(padded).decode()}
     certs["os"] = asdict(credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), now))
     secrets = {"bootstraptoken": token, "secretboxencryptionsecret": noise(32)}
@@ -47,18 +47,18 @@ def user_data_size(config: MachineConfig) -> int:
     return len(config.user_data().encode()) + _SIZE_MARGIN
 
 
-def site(spec: ClusterSpec) -> ClusterNetwork:
+def network(spec: ClusterSpec) -> ClusterNetwork:
     cloud, api = spec.cloud, spec.shared_addresses.get("api")
     common = ClusterNetwork(
         inner_endpoint=https_url(API_VIP),
         announces=False,
         subnet_cidr=cloud.network.cidr or DEFAULT_CIDR if spec.pools_of(OPENSTACK) else None,
         project="PROJECT",
-        owner="0" * 16 if spec.invitation else "",
+        owner="0" * 16 if spec.join_token else "",
         claimant="0" * 16,
     )
     if api is None:
-        known = declared_site(spec) or common
+        known = declared_network(spec) or common
         return replace(common, inner_endpoint=known.inner_endpoint, announces=known.announces)
     public = API_FLOATING_IP if cloud.wants_new_ip(api) else api.supplied_ip
     inner = https_url(api.fixed_ip or API_VIP)

@@ -36,13 +36,13 @@ class Trust:
         return Trust(self.issuer, tuple(crt for crt in self.others if crt not in retired))
 
 
-def joined(certificates: Iterable[str]) -> str:
+def join_pems(certificates: Iterable[str]) -> str:
     """Returns the certificates as one PEM text in base64, for a client that has to trust them all."""
     return base64.b64encode(b"".join(map(base64.b64decode, dict.fromkeys(certificates)))).decode()
 
 
-def apart(certificates: str) -> list[str]:
-    """Splits what `joined` returned."""
+def split_pems(certificates: str) -> list[str]:
+    """Splits what `join_pems` returned."""
     each = re.findall(rb"(?s)-----BEGIN.*?-----END CERTIFICATE-----", base64.b64decode(certificates))
     return [base64.b64encode(pem + b"\n").decode() for pem in each]
 

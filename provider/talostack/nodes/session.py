@@ -38,7 +38,7 @@ class Session:
     def talos(self) -> Talos:
         authority = self.access.talos_ca
         client = self.access.client or credentials.talos_client(authority, datetime.now(UTC), _CERTIFICATE_LIFETIME)
-        roots = trust.joined([authority.crt, *self.access.also_trusted])
+        roots = trust.join_pems([authority.crt, *self.access.also_trusted])
         config = credentials.talosconfig(self.access.cluster, roots, client, self.terms.endpoints, ())
         return Talos(Talosctl.suiting(self.terms.talos), config)
 

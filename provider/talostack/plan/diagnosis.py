@@ -66,9 +66,9 @@ def cluster_cause(contact: Contact, api: str, spec: "ClusterSpec", endpoint: str
     """Explains why an existing cluster is unreachable. `api` is `talos` or `kubernetes`."""
     if spec.tailnet:
         return tailnet_cause(contact, endpoint or "")
-    if contact is Contact.UNTRUSTED and not (spec.invitation or spec.adoption):
+    if contact is Contact.UNTRUSTED and not (spec.join_token or spec.adoption):
         return "Was certificates.talosCaGeneration lowered, or the CA rotated by hand?"
-    if contact is Contact.SILENT and (spec.invitation or spec.control_plane.flavor):
+    if contact is Contact.SILENT and (spec.join_token or spec.control_plane.flavor):
         return f"Is this machine in the allowlist openstack.allow.{api}?"
     if contact is Contact.WRONG_NAME and spec.exposed_nodes != "none":
         return "Its certificates lack a floating IP that was replaced, which `pulumi up` adds."

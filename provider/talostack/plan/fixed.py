@@ -23,7 +23,7 @@ def fixed_settings(spec: ClusterSpec) -> dict[str, str]:
         "openstack.nodeFloatingIps": spec.exposed_nodes,
         "tailscale.tailnet": spec.tailnet,
         "adoption": "this section" if spec.adoption else None,
-        "joinToken": f"the cluster {spec.invitation.cluster_id}" if spec.invitation else None,
+        "joinToken": f"the cluster {spec.join_token.cluster_id}" if spec.join_token else None,
     }
     return spelled(settings | ({"adoption.clusterName": spec.cluster_name} if spec.adoption else {}))
 

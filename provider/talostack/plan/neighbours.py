@@ -9,7 +9,7 @@ from talostack.plan.version_path import MAX_KUBELET_LAG
 from talostack.plan.version_plan import VersionPlan
 from talostack.spec import versions
 from talostack.spec.problems import Path, Problem
-from talostack.spec.versions import series, spell_series, supports
+from talostack.spec.versions import format_series, series, supports
 
 _KUBERNETES: Path = ("kubernetes", "version")
 
@@ -53,7 +53,7 @@ def _unserved(kubernetes: str, live: ObservedCluster) -> Iterator[Problem]:
     if not oldest <= series(kubernetes) <= newest:
         cause = f"the control plane runs Kubernetes {served[0]}, which cannot serve kubelets of {kubernetes}"
         later = ", or upgrade the cluster first" if series(kubernetes) > newest else ""
-        yield Problem(_KUBERNETES, cause, f"Use {spell_series(oldest)} to {spell_series(newest)}{later}")
+        yield Problem(_KUBERNETES, cause, f"Use {format_series(oldest)} to {format_series(newest)}{later}")
 
 
 def _left_behind(kubernetes: str, live: ObservedCluster, upgrade: VersionPlan) -> Iterator[Problem]:

@@ -11,7 +11,7 @@ from talostack.spec.problems import Problem
 def problems_of_a_new_cluster(declaration: Declaration) -> list[Problem]:
     """Returns no problems for an adopted cluster or a WorkerPool, whose cluster is running already."""
     spec = declaration.spec
-    if spec.adoption or spec.invitation:
+    if spec.adoption or spec.join_token:
         return []
     of_sources = (problem for each in SOURCES.values() for problem in each.check_new_cluster(spec))
     clashes = step_names.clashes(declaration, declared_nodes(spec), later=True)

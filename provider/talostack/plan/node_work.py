@@ -93,7 +93,7 @@ def config_work(desired: MachineConfig, machine: Machine, record: Record | None,
 def _is_automatic(change: Change) -> bool:
     """Whether Talostack itself causes the change. Such a change never needs a reboot."""
     is_ours = diff.touches([change], Group.AUTOMATIC, Group.OWNERSHIP)
-    return is_ours or puts_limit_back(change) or merging.fills_a_gap(change)
+    return is_ours or puts_limit_back(change) or merging.restores_erased_value(change)
 
 
 def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:

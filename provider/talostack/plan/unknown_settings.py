@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.problems import Path, Problem, format_path
 
 
 def refusals(saved: Mapping[str, str], now: Mapping[str, str], unknown: Iterable[Path]) -> Iterator[Problem]:
@@ -11,8 +11,8 @@ def refusals(saved: Mapping[str, str], now: Mapping[str, str], unknown: Iterable
     `now` lacks the settings that depend on an unknown input.
     """
     lacking = sorted(saved.keys() - now.keys(), key=len, reverse=True)
-    for path in sorted(unknown, key=spell):
-        if field := next((each for each in lacking if f"{spell(path)}.".startswith(f"{each}.")), None):
+    for path in sorted(unknown, key=format_path):
+        if field := next((each for each in lacking if f"{format_path(path)}.".startswith(f"{each}.")), None):
             cause = (
                 f"it comes from a resource that this run makes or changes, but the cluster was created with "
                 f"{saved[field]}, and another would break it"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from talostack.spec import versions
 from talostack.spec.problems import Invalid
-from talostack.spec.versions import Minor, series, spell_series
+from talostack.spec.versions import Minor, format_series, series
 
 # How many minors a kubelet may lag the API server.
 MAX_KUBELET_LAG = 3
@@ -26,9 +26,9 @@ def find_path(
     refuse_downgrade(kubernetes, desired_kubernetes)
     talos, path = dict(running), []
     while talos != desired or kubernetes != desired_kubernetes:
-        steps = {name: _toward(talos[name], desired[name], versions.TALOS_STOPS) for name in talos}
+        steps = {name: _toward(talos[name], desired[name], versions.TALOS_INTERMEDIATES) for name in talos}
         moves = {name: step for name, step in steps.items() if step != talos[name]}
-        following = _toward(kubernetes, desired_kubernetes, versions.KUBERNETES_STOPS)
+        following = _toward(kubernetes, desired_kubernetes, versions.KUBERNETES_INTERMEDIATES)
         if possible := {name: step for name, step in moves.items() if versions.supports(step, kubernetes)}:
             # The furthest behind go first, so that the cluster spans as few minors as it can.
             lowest = min(map(series, possible.values()))
@@ -45,7 +45,7 @@ def find_path(
 def refuse_downgrade(kubernetes: str, desired: str) -> None:
     if series(desired) < series(kubernetes):
         cause = f"the cluster runs Kubernetes {kubernetes}, and a minor version cannot be undone"
-        raise Invalid(cause, f"Use {spell_series(series(kubernetes))} or later")
+        raise Invalid(cause, f"Use {format_series(series(kubernetes))} or later")
 
 
 def _toward(current: str, target: str, intermediates: Mapping[Minor, str]) -> str:
@@ -55,7 +55,7 @@ def _toward(current: str, target: str, intermediates: Mapping[Minor, str]) -> st
     following = major, here + (1 if there > here else -1)
     if following not in intermediates:
         cause = f"no supported path leads from {current}, which runs now, to {target}"
-        raise Invalid(cause, f"Move to {spell_series(following)} first")
+        raise Invalid(cause, f"Move to {format_series(following)} first")
     return intermediates[following]
 
 

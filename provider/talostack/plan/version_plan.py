@@ -7,7 +7,7 @@ from talostack.plan.node_plan import DesiredNode, running_talos
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.version_path import MAX_KUBELET_LAG, Hop, find_path, refuse_downgrade
 from talostack.spec.problems import Invalid, Problem
-from talostack.spec.versions import etcd_of, series, spell_series, supports
+from talostack.spec.versions import etcd_of, format_series, series, supports
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def etcd_downgrade(nodes: Sequence[DesiredNode], live: ObservedCluster) -> Itera
         own_image = not node.config or node.config.etcd_image
         if node.control_plane and not own_image and (desired := etcd_of(node.software.version)) < running:
             cause = (
-                f"it has etcd {spell_series(desired)}, which cannot read the data of today's {spell_series(running)}"
+                f"it has etcd {format_series(desired)}, which cannot read the data of today's {format_series(running)}"
             )
             fix = "Keep this Talos minor, or run `talosctl etcd downgrade` and name cluster.etcd.image in a patch"
             yield Problem(("talos", "version"), cause, fix)

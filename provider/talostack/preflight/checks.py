@@ -1,4 +1,4 @@
-"""Every check that needs no cloud. Preview and `talostack validate` share it."""
+"""Runs every check that needs no cloud. A preview and `talostack validate` share it."""
 
 import os
 from dataclasses import dataclass
@@ -25,9 +25,9 @@ FACTORY_VARIABLE = "TALOSTACK_IMAGE_FACTORY"
 class Preflight:
     problems: list[Problem]
     renderer: Renderer | None
-    """None if there are errors, and no talosctl to find more with."""
+    """None if there are errors, and no talosctl is available to find more."""
     configs: dict[str, MachineConfig]
-    """With stand-ins for secrets and addresses."""
+    """Each node's config, with placeholders for secrets and addresses."""
 
 
 def default_factory() -> str | None:
@@ -44,7 +44,7 @@ def boots(spec: ClusterSpec) -> dict[str, Boot]:
 
 
 def contract_for(spec: ClusterSpec) -> str:
-    """For a cluster that is yet to be made."""
+    """Returns the contract that a new cluster gets."""
     return spec.talos.config_contract or versions.default_contract(spec.talos_versions[0])
 
 
@@ -63,9 +63,9 @@ def preflight(declaration: Declaration, contract: str, nodes: NodeSet | None = N
     renderer = Renderer(talosctl, spec, contract, boots(spec), secret_values(declaration))
     named = [node for node in (nodes or NodeSet.declared(spec)).values() if len(node.name) <= checks.MAX_HOST_NAME]
     configs, found = TrialRender(renderer, declaration, named).run()
-    # A config that talosctl rejects even without patches only echoes a problem that is already named.
-    echoes = [pool_path(name) for name in spec.pools] if _has_errors(problems) else []
-    return Preflight(problems + [problem for problem in found if problem.path not in echoes], renderer, configs)
+    # A config that talosctl rejects even without patches only repeats a problem that is already reported.
+    repeated = [pool_path(name) for name in spec.pools] if _has_errors(problems) else []
+    return Preflight(problems + [problem for problem in found if problem.path not in repeated], renderer, configs)
 
 
 def _has_errors(problems: list[Problem]) -> bool:
@@ -73,7 +73,8 @@ def _has_errors(problems: list[Problem]) -> bool:
 
 
 def secret_values(declaration: Declaration) -> list[str]:
-    """The texts that the user marked secret, or that are secret by nature. A patch or a bundle counts by its values."""
+    """Returns the texts that the user marked secret, or that are always secret. A patch or a bundle gives its
+    values."""
     found: list[str] = []
 
     def is_secret(path: Path) -> bool:
@@ -88,12 +89,12 @@ def secret_values(declaration: Declaration) -> list[str]:
         elif value and path == ("talos", "secretsBundle"):
             found.extend(documents.scalars(documents.load(value)))
         elif value is not None and "configPatches" not in path and path[-1] != "config" and is_secret(path):
-            found.append(documents.spell_scalar(value))
+            found.append(documents.format_scalar(value))
 
     visit(declaration.spec.model_dump(by_alias=True, warnings=False), ())
     for patch in read_patches(declaration.spec)[0]:
         if declaration.is_secret(patch.path):
             found += patch.values
-    if invitation := declaration.spec.invitation:
-        found += invitation.worker_secrets.values()
+    if token := declaration.spec.join_token:
+        found += token.worker_secrets.values()
     return found

@@ -11,7 +11,7 @@ from talostack.machineconfig import placeholders, redact
 from talostack.machineconfig.checks import boot_failures, overrides, review
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MAX_USER_DATA, MachineConfig
-from talostack.machineconfig.patches import Patch, read_patches, too_heavy
+from talostack.machineconfig.patches import Patch, read_patches, too_large
 from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import versions
 from talostack.spec.cluster import pool_path
@@ -31,10 +31,10 @@ class TrialRender:
         spec = declaration.spec
         self._renderer, self._declaration, self._nodes = renderer, declaration, nodes
         self._bundle = spec.talos.secrets_bundle or placeholders.bundle(datetime.now(UTC))
-        self._site = placeholders.site(spec)
+        self._network = placeholders.network(spec)
         self._exposed = {node.name for node in with_floating_ip(spec, list(nodes))}
         self._patches, self._unreadable = read_patches(spec)
-        uncertain = (*declaration.unknown, *declaration.stand_ins)
+        uncertain = (*declaration.unknown, *declaration.placeholders)
         self._has_every_patch = not (self._unreadable or any({"configPatches", "config"} & {*p} for p in uncertain))
 
     def run(self) -> tuple[dict[str, MachineConfig], list[Problem]]:
@@ -46,26 +46,26 @@ class TrialRender:
             for problem in found:
                 # A patch of the cluster's fails for every pool, so report it once.
                 problems.setdefault(problem.path, problem)
-        configs = {node.name: self._personal(bases[node.name], node) for node in self._nodes if node.name in bases}
+        configs = {node.name: self._for_node(bases[node.name], node) for node in self._nodes if node.name in bases}
         return configs, list(problems.values())
 
-    def _personal(self, base: MachineConfig, node: Node) -> MachineConfig:
+    def _for_node(self, base: MachineConfig, node: Node) -> MachineConfig:
         address = node.machine.address if node.machine else placeholders.NODE_ADDRESS
-        public = [placeholders.NODE_FLOATING_IP] * (node.name in self._exposed)
-        return self._renderer.personal(base, node, NodeAddresses(address, public))
+        public = [placeholders.NODE_FLOATING_IP] if node.name in self._exposed else []
+        return self._renderer.for_node(base, node, NodeAddresses(address, public))
 
     def _try(self, group: Group) -> tuple[MachineConfig | None, list[Problem]]:
-        if problem := too_heavy(group.nodes[0], group.patches):
+        if problem := too_large(group.nodes[0], group.patches):
             return None, [problem]
         try:
             base = self._checked(group)
         except TalosError:
             return None, list(self._failing_patches(group))
         except Invalid as invalid:
-            return None, self._declaration.sound([replace(invalid.at(*group.patches[0].path), related=_IDENTITY)])
+            return None, self._declaration.reliable([replace(invalid.at(*group.patches[0].path), related=_IDENTITY)])
         harmful = (flaw.blame(group.nodes[0], group.patches) for flaw in self._flaws(group, base))
-        sound = self._declaration.sound(replace(problem, related=(_KUBERNETES,)) for problem in harmful)
-        return base, [*sound, *self._too_large(group, base)]
+        problems = self._declaration.reliable(replace(problem, related=(_KUBERNETES,)) for problem in harmful)
+        return base, [*problems, *self._too_large(group, base)]
 
     def _flaws(self, group: Group, base: MachineConfig) -> Iterator[Flaw]:
         spec, node = self._declaration.spec, group.nodes[0]
@@ -74,18 +74,20 @@ class TrialRender:
             yield from review.of_unknown_fields(base, talos)
         adopted, is_own = review.is_adopted(spec, node), any(patch.is_whole for patch in group.patches)
         # Adoption takes the settings from one node, and writes patches for those that differ.
-        settings = [] if adopted or is_own else settings_patch(spec, node, self._site, self._renderer.contract)
-        yield from overrides.undone([*settings, *wiring_patch(spec, node, self._site, self._renderer.contract)], base)
+        settings = [] if adopted or is_own else settings_patch(spec, node, self._network, self._renderer.contract)
+        yield from overrides.undone(
+            [*settings, *wiring_patch(spec, node, self._network, self._renderer.contract)], base
+        )
         if not adopted:
             yield from review.of_settings(base, spec, node)
             yield from review.of_network(base, spec, group.nodes) if self._has_every_patch else ()
 
     def _checked(self, group: Group) -> MachineConfig:
         renderer, node = self._renderer, group.nodes[0]
-        base = renderer.base(node, group.patches, self._bundle, self._site)
+        base = renderer.base(node, group.patches, self._bundle, self._network)
         if {} in base.documents:
             raise TalosError("it leaves an empty document")
-        if node.is_control_plane and self._site.announces and not base.announces(self._site.api_vip):
+        if node.is_control_plane and self._network.announces and not base.announces(self._network.api_vip):
             raise TalosError("it removes the API's shared address from its interface")
         for cause in boot_failures.causes(base):
             raise TalosError(cause)
@@ -94,7 +96,7 @@ class TrialRender:
             raise TalosError(f"a worker may not set {field} on its own Node; use the inputs labels and taints")
         # A cloud's image is installed already, and its config may name no disk.
         mode = "cloud" if adopted and node.pool.platform != METAL else _MODES[node.pool.source]
-        text = self._personal(base, node).dump()
+        text = self._for_node(base, node).dump()
         renderer.talosctl.validate(text, renderer.secrets_with(self._bundle), mode)
         return base
 
@@ -117,9 +119,8 @@ class TrialRender:
         yield from self._too_large(good, base)
 
     def _blame(self, patch: Patch, node: Node, reason: str) -> Problem:
-        for flaw in review.of_unknown_fields(
-            MachineConfig.parse(patch.text), self._declaration.spec.talos_version(node.pool)
-        ):
+        talos = self._declaration.spec.talos_version(node.pool)
+        for flaw in review.of_unknown_fields(MachineConfig.parse(patch.text), talos):
             return flaw.blame(node, [patch])
         if self._declaration.is_secret(patch.path):
             reason = redact.conceal(reason, patch.values)
@@ -128,7 +129,7 @@ class TrialRender:
 
     def _too_large(self, group: Group, base: MachineConfig) -> Iterator[Problem]:
         node = group.nodes[-1]
-        size = placeholders.user_data_size(self._personal(base, node))
+        size = placeholders.user_data_size(self._for_node(base, node))
         with_keys = self._declaration.spec.control_plane.expose_keys_in_user_data
         in_nova = node.pool.flavor and (with_keys or not node.is_control_plane)
         if size <= MAX_USER_DATA or not in_nova:

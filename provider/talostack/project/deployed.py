@@ -151,7 +151,7 @@ class Deployed:
         """The secrets bundle with the CAs of those generations."""
         reached = self.generations.items()
         current = {each.kind: each.pair for each in self.rotated_cas if (each.kind, each.generation) in reached}
-        return bundle.with_authorities(self.identity.bundle, current)
+        return bundle.with_cas(self.identity.bundle, current)
 
     def session(self, log: waiting.Say = lambda _: None, terms: tasks.Terms | None = None) -> Session:
         """Returns a session with a new certificate, so it works after the ones in the outputs have expired."""
@@ -159,9 +159,9 @@ class Deployed:
 
     def access(self, terms: tasks.Terms | None = None) -> tuple[tasks.Access, list[KeyPair]]:
         """Returns the access to the cluster, and every Talos CA that may be in effect."""
-        first = bundle.authority(self.identity.bundle, bundle.TALOS)
+        first = bundle.ca(self.identity.bundle, bundle.TALOS)
         later = [each.pair for each in self.rotated_cas if each.kind == bundle.TALOS]
-        access = tasks.Access(self.name, bundle.authority(self.secrets_bundle, bundle.TALOS), terms or self._terms())
+        access = tasks.Access(self.name, bundle.ca(self.secrets_bundle, bundle.TALOS), terms or self._terms())
         every = [first, *later]
         # A CA that is newer than the current one belongs to a rotation that has not ended.
         return access, every[every.index(access.talos_ca) :]

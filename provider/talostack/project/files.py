@@ -75,7 +75,7 @@ class Files:
         found = list(map(self._with_every_section, declaration.problems))
         if is_blank(self.merged.get("name")) and declaration.trusts(NAME):
             found.insert(0, Problem(NAME, "it is required in a file", "Give the cluster a name"))
-            declaration = replace(declaration, stand_ins=declaration.stand_ins | {NAME})
+            declaration = replace(declaration, placeholders=declaration.placeholders | {NAME})
         return replace(declaration, problems=tuple(found), resource_name=declaration.spec.name)
 
     def _with_every_section(self, problem: Problem) -> Problem:
@@ -241,7 +241,7 @@ def merge(plain: Any, hidden: Any, path: problems.Path, secret: set[problems.Pat
         added = {key: merge(base.get(key), value, (*path, key), secret) for key, value in hidden.items()}
         return base | {key: value for key, value in added.items() if value is not None} or plain
     if not is_blank(plain):
-        raise BadInput(f"{problems.spell(path)}: it is in {SECRETS_FILE} too. Keep it in one of the two files.")
+        raise BadInput(f"{problems.format_path(path)}: it is in {SECRETS_FILE} too. Keep it in one of the two files.")
     secret.add(path)
     return hidden
 

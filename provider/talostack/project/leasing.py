@@ -64,7 +64,7 @@ def _serial(deployed: Deployed) -> Serial:
 def _connect(deployed: Deployed) -> Kubernetes:
     access, authorities = deployed.access()
     try:
-        return reach_kubernetes(access, authorities, bundle.authority(deployed.secrets_bundle, bundle.KUBERNETES))
+        return reach_kubernetes(access, authorities, bundle.ca(deployed.secrets_bundle, bundle.KUBERNETES))
     except StateIsOlder:
         # No serial can be read, and nothing could bring this state up to date. A destroy must still be possible.
         raise TalostackError("it answers with CAs that this state does not have") from None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pulumi
 
 from talostack.errors import TalostackError
-from talostack.machineconfig.network import ClusterNetwork, declared_site
+from talostack.machineconfig.network import ClusterNetwork, declared_network
 from talostack.nodes.destroy_check import DestroyTask
 from talostack.plan import fixed, staleness
 from talostack.plan.losses import Loss
@@ -108,11 +108,11 @@ class Sources:
     def _network(self, parts: list[ClusterNetwork | None], own_id: str | None) -> ClusterNetwork | None:
         """Joins the control planes' endpoint with the subnet of the source that has one."""
         known = [part for part in parts if part]
-        if None in parts or (self._spec.invitation and not own_id):
+        if None in parts or (self._spec.join_token and not own_id):
             return None
-        api = declared_site(self._spec) or max(known, key=lambda part: bool(part.inner_endpoint))
+        api = declared_network(self._spec) or max(known, key=lambda part: bool(part.inner_endpoint))
         cloud = max(known, key=lambda part: bool(part.subnet_cidr))
-        api = replace(api, owner=own_id if own_id and self._spec.invitation else "", claimant=own_id or "")
+        api = replace(api, owner=own_id if own_id and self._spec.join_token else "", claimant=own_id or "")
         return replace(api, subnet_cidr=cloud.subnet_cidr, dhcp=cloud.dhcp, project=cloud.project)
 
     async def look(self, live: ObservedCluster) -> ObservedCluster:

@@ -94,8 +94,8 @@ def _url(text: str) -> str:
     """Returns the normalised URL. The error does not quote it, as a URL may contain a password."""
     try:
         parts = urlsplit(text)
-        untidy = parts.query or parts.fragment or " " in text or not text.isprintable()
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not untidy:
+        has_extras = parts.query or parts.fragment or " " in text or not text.isprintable()
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not has_extras:
             login, at, server = parts.netloc.rpartition("@")
             return f"{parts.scheme}://{login}{at}{server.lower()}{parts.path.rstrip('/')}"
     except ValueError:

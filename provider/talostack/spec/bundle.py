@@ -17,14 +17,14 @@ from talostack.spec.layouts.v1_9 import ROLE, SECRETS
 from talostack.spec.problems import Invalid
 
 TALOS, KUBERNETES = "os", "k8s"
-AUTHORITIES = ("etcd", KUBERNETES, "k8saggregator", TALOS)
+CAS = ("etcd", KUBERNETES, "k8saggregator", TALOS)
 _REQUIRED = (
     ("cluster", "id"),
     ("cluster", "secret"),
     ("secrets", "bootstraptoken"),
     ("trustdinfo", "token"),
     ("certs", "k8sserviceaccount", "key"),
-    *(("certs", name, part) for name in AUTHORITIES for part in ("crt", "key")),
+    *(("certs", name, part) for name in CAS for part in ("crt", "key")),
 )
 _FIX = "Give the whole text that `talosctl gen secrets` wrote, not its path"
 
@@ -54,18 +54,18 @@ def parse(text: str) -> Any:
     return next(iter(documents.load(text)), None)
 
 
-def authority(text: str, name: str) -> KeyPair:
+def ca(text: str, name: str) -> KeyPair:
     pair = parse(text)["certs"][name]
     return KeyPair(str(pair["crt"]), str(pair["key"]))
 
 
 def rotatable(text: str) -> dict[str, KeyPair]:
     """Returns the Talos and Kubernetes CAs. Talos cannot move a cluster to another etcd or aggregator CA."""
-    return {name: authority(text, name) for name in (TALOS, KUBERNETES)}
+    return {name: ca(text, name) for name in (TALOS, KUBERNETES)}
 
 
-def with_authorities(text: str, pairs: Mapping[str, KeyPair]) -> str:
-    if all(authority(text, name) == pair for name, pair in pairs.items()):
+def with_cas(text: str, pairs: Mapping[str, KeyPair]) -> str:
+    if all(ca(text, name) == pair for name, pair in pairs.items()):
         return text
     parsed = parse(text)
     return documents.dump([parsed | {"certs": parsed["certs"] | {name: asdict(pair) for name, pair in pairs.items()}}])
@@ -94,7 +94,7 @@ def _from_provider(value: Any) -> Any:
     return {"crt" if ours == "cert" else ours: _from_provider(value[key]) for key, ours in keys.items()}
 
 
-def tidy(text: str) -> str:
+def normalise(text: str) -> str:
     """Checks a supplied bundle, and returns it as plain YAML."""
     bundle = as_bundle(documents.load(text))
     text = documents.dump([bundle])
@@ -103,8 +103,8 @@ def tidy(text: str) -> str:
             raise Invalid(f"it is not a secrets bundle: {'.'.join(path)} is missing", _FIX)
     if not any(dig(bundle, "secrets", f"{kind}encryptionsecret") for kind in ("secretbox", "aescbc")):
         raise Invalid("it is not a secrets bundle: secrets.secretboxencryptionsecret is missing", _FIX)
-    for name in AUTHORITIES:
-        pair = authority(text, name)
+    for name in CAS:
+        pair = ca(text, name)
         try:
             matches = pair.certificate.public_key() == pair.private_key.public_key()
         except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion):

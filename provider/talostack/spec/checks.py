@@ -39,7 +39,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _backups(spec),
         check_kubernetes_ranges(spec, len(nodes)),
     )
-    return [*declaration.problems, *dict.fromkeys(declaration.sound(found))]
+    return [*declaration.problems, *dict.fromkeys(declaration.reliable(found))]
 
 
 def _versions(spec: ClusterSpec) -> Iterator[Problem]:
@@ -48,7 +48,7 @@ def _versions(spec: ClusterSpec) -> Iterator[Problem]:
         talos, related = spec.talos_version(pool), (TALOS_VERSION, KUBERNETES_VERSION)
         pinned = (*pool_path(name), "talosVersion") if pool.talos_version else None
         if not versions.supports(talos, kubernetes):
-            oldest, newest = map(versions.spell_series, versions.kubernetes_range(talos))
+            oldest, newest = map(versions.format_series, versions.kubernetes_range(talos))
             cause = f"Talos {talos} does not support Kubernetes {kubernetes}"
             fix = f"Use Kubernetes {oldest} to {newest}, or another Talos"
             yield Problem(pinned or KUBERNETES_VERSION, cause, fix, related)
@@ -56,13 +56,13 @@ def _versions(spec: ClusterSpec) -> Iterator[Problem]:
             cause = f"Talos {talos} cannot read configs of the newer contract {contract}"
             yield Problem(("talos", "configContract"), cause, "Lower it, or leave it out", (TALOS_VERSION,))
         if versions.series(talos) > versions.NEWEST_TESTED_TALOS:
-            tested = versions.spell_series(versions.NEWEST_TESTED_TALOS)
+            tested = versions.format_series(versions.NEWEST_TESTED_TALOS)
             cause = f"Talos {talos} is supported but untested: Talostack is tested up to {tested}"
             yield Problem(pinned or TALOS_VERSION, cause, "Try it on a spare cluster first", warning=True)
 
 
 def _pools(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
-    if (count := sum(node.is_control_plane for node in nodes)) % 2 == 0 and not spec.invitation:
+    if (count := sum(node.is_control_plane for node in nodes)) % 2 == 0 and not spec.join_token:
         key = "machines" if spec.control_plane.machines else "count"
         cause = f"{count} is even: etcd would survive no more failures than with {count - 1}"
         fix = f"Use an odd number, such as {count + 1}"
@@ -192,7 +192,7 @@ def _registries(spec: ClusterSpec) -> Iterator[Problem]:
 
 
 def _backups(spec: ClusterSpec) -> Iterator[Problem]:
-    if spec.invitation and spec.rollout.backup:
+    if spec.join_token and spec.rollout.backup:
         yield Problem(("rollout", "backup"), "a WorkerPool has no etcd to back up", "Set it on the cluster")
     elif not spec.backup.to and (spec.rollout.backup or spec.backup.every):
         cause = f"it is missing, and {'rollout.backup' if spec.rollout.backup else 'backup.every'} needs it"

@@ -64,22 +64,22 @@ class ClusterSpec(Model):
     issue_join_token: fields.Flag = False
     """Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as
     long as the Talos CA."""
-    _invitation: JoinToken | None = PrivateAttr(default=None)
+    _join_token: JoinToken | None = PrivateAttr(default=None)
 
-    def as_guest(self, invitation: JoinToken) -> "ClusterSpec":
+    def as_worker_pool(self, token: JoinToken) -> "ClusterSpec":
         """Returns a copy for a WorkerPool, in which only the workers count, as the control plane is another stack's."""
-        guest = self.model_copy()
-        guest._invitation = invitation
-        return guest
+        pool = self.model_copy()
+        pool._join_token = token
+        return pool
 
     @property
-    def invitation(self) -> JoinToken | None:
+    def join_token(self) -> JoinToken | None:
         """The token of a WorkerPool, or None for a cluster."""
-        return self._invitation
+        return self._join_token
 
     @property
     def is_protected(self) -> bool:
-        if self.invitation or self.deletion_protection is not None:
+        if self.join_token or self.deletion_protection is not None:
             return bool(self.deletion_protection)
         # An adopted cluster outlives its component, unless its machines may be reset.
         return not self.adoption or (self.adoption.may_reset and not self.adoption.locked)
@@ -87,11 +87,11 @@ class ClusterSpec(Model):
     @property
     def cluster_name(self) -> str:
         adopted = self.adoption.cluster_name if self.adoption else None
-        return self.invitation.cluster if self.invitation else adopted or self.name
+        return self.join_token.cluster if self.join_token else adopted or self.name
 
     def node_stem(self, pool: str) -> str:
         """Returns the part of the pool's node names that comes before the number."""
-        return self.name if self.invitation else f"{self.name}-{pool}"
+        return self.name if self.join_token else f"{self.name}-{pool}"
 
     def talos_version(self, pool: Pool) -> str:
         return pool.talos_version or self.talos.version
@@ -111,7 +111,7 @@ class ClusterSpec(Model):
         """The control plane, then the worker pools sorted by name, so that the order in the declaration has no
         effect."""
         workers = {name: self.workers[name] for name in sorted(self.workers) if name != CONTROL_PLANE}
-        return workers if self.invitation else {CONTROL_PLANE: self.control_plane, **workers}
+        return workers if self.join_token else {CONTROL_PLANE: self.control_plane, **workers}
 
     def pools_of(self, source: str) -> dict[str, Pool]:
         return {name: pool for name, pool in self.pools.items() if pool.source == source}

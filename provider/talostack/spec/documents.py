@@ -101,7 +101,7 @@ def scalars(value: Any) -> list[str]:
     return [value] if isinstance(value, str) else []
 
 
-def weigh(value: Any) -> tuple[int, int]:
+def measure(value: Any) -> tuple[int, int]:
     """Returns how many values it holds, and how many characters they and their keys have."""
     count, size, level = 0, 0, [value]
     while level:
@@ -131,11 +131,11 @@ def _node(value: Any) -> yaml.Node:
     if isinstance(value, str) and not isinstance(value, Plain):
         style = "|" if "\n" in value else None if _SURELY_TEXT.fullmatch(value) else '"'
         return yaml.ScalarNode(f"{TAG}str", value, style=style)
-    text = "null" if value is None else spell_scalar(value)
+    text = "null" if value is None else format_scalar(value)
     return yaml.ScalarNode(_implied_tag(text), text)
 
 
-def spell_scalar(value: str | bool | float) -> str:
+def format_scalar(value: str | bool | float) -> str:
     """Returns the value as YAML text. Pulumi turns every number into a float, so a whole number loses its `.0` here."""
     if isinstance(value, bool):
         return str(value).lower()

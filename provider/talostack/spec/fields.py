@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BeforeValidator
 
 from talostack.spec import versions
-from talostack.spec.documents import spell_scalar
+from talostack.spec.documents import format_scalar
 from talostack.spec.problems import Invalid, suggest
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def _verbatim(value: Any) -> Any:
-    return spell_scalar(value) if isinstance(value, str | int | float) else value
+    return format_scalar(value) if isinstance(value, str | int | float) else value
 
 
 def _text(value: Any) -> Any:
@@ -62,11 +62,11 @@ def one_of(*choices: str) -> BeforeValidator:
     return BeforeValidator(choose)
 
 
-def matching(pattern: str, what: str, fix: str, tidy: Callable[[str], str] = str) -> AfterValidator:
+def matching(pattern: str, what: str, fix: str, normalise: Callable[[str], str] = str) -> AfterValidator:
     def check(text: str) -> str:
-        if not re.fullmatch(pattern, tidy(text), re.ASCII):
+        if not re.fullmatch(pattern, normalise(text), re.ASCII):
             raise Invalid(f"{text!r} is not {what}", fix)
-        return tidy(text)
+        return normalise(text)
 
     return AfterValidator(check)
 
@@ -82,7 +82,7 @@ def _version(text: str, example: str) -> str:
 def _talos_version(text: str) -> str:
     version = _version(text, "v1.12.6")
     if not versions.OLDEST_TALOS <= versions.series(version) <= versions.NEWEST_TALOS:
-        known = " to ".join(map(versions.spell_series, (versions.OLDEST_TALOS, versions.NEWEST_TALOS)))
+        known = " to ".join(map(versions.format_series, (versions.OLDEST_TALOS, versions.NEWEST_TALOS)))
         raise Invalid(f"Talos {version} is not supported", f"Use a release from {known}")
     return f"v{version}"
 
@@ -90,9 +90,9 @@ def _talos_version(text: str) -> str:
 def _contract(text: str) -> str:
     text, oldest, newest = text.lower(), versions.OLDEST_TALOS, versions.NEWEST_TESTED_TALOS
     if not re.fullmatch(r"v?\d\.\d\d?(\.\d+)?", text, re.ASCII) or not oldest <= versions.series(text) <= newest:
-        known = f"v{versions.spell_series(oldest)} to v{versions.spell_series(newest)}"
+        known = f"v{versions.format_series(oldest)} to v{versions.format_series(newest)}"
         raise Invalid(f"'{text}' is not a supported contract", f"Use one from {known}, including the v")
-    return "v" + versions.spell_series(versions.series(text))
+    return "v" + versions.format_series(versions.series(text))
 
 
 def seconds(duration: str) -> int:
@@ -100,12 +100,12 @@ def seconds(duration: str) -> int:
 
 
 def _duration(text: str) -> str:
-    tidy = text.replace(" ", "").lower()
-    if not re.fullmatch(r"(\d{1,9}[dhms])+", tidy, re.ASCII) or not seconds(tidy):
+    compact = text.replace(" ", "").lower()
+    if not re.fullmatch(r"(\d{1,9}[dhms])+", compact, re.ASCII) or not seconds(compact):
         raise Invalid(f"'{text}' is not a length of time", "Write it like 90s, 10m, 1h30m or 7d")
-    if seconds(tidy) > _MAX_DAYS * _SECONDS["d"]:
+    if seconds(compact) > _MAX_DAYS * _SECONDS["d"]:
         raise Invalid(f"'{text}' is too long", f"Give at most {_MAX_DAYS}d")
-    return tidy
+    return compact
 
 
 def _label_key(text: str) -> str:

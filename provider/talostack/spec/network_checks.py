@@ -6,7 +6,7 @@ from ipaddress import ip_network
 
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.kubernetes import POD_CIDRS, SERVICE_CIDRS
-from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.problems import Path, Problem, format_path
 
 _COUNT: Path = ("controlPlane", "count")
 
@@ -27,7 +27,7 @@ def check_kubernetes_ranges(spec: ClusterSpec, node_count: int) -> Iterator[Prob
             yield Problem(path, "Kubernetes accepts one range for each IP version, with IPv4 first", fix)
     for pod, service in itertools.product(pods, services):
         if pod.version == service.version and pod.overlaps(service):
-            cause = f"{service} overlaps {pod} in {spell(POD_CIDRS)}"
+            cause = f"{service} overlaps {pod} in {format_path(POD_CIDRS)}"
             yield Problem(SERVICE_CIDRS, cause, "Change one of the two", (POD_CIDRS,))
     for pod in pods:
         per_node = NODE_PREFIX[pod.version]

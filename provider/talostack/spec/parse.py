@@ -8,11 +8,11 @@ from talostack.spec import introspection
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig
 from talostack.spec.limits import MAX_NODES, MAX_POOL_SIZE, MAX_POOLS
-from talostack.spec.problems import Path, Problem, is_within, overlaps, spell
+from talostack.spec.problems import Path, Problem, format_path, is_within, overlaps
 from talostack.spec.validator import InputValidator, is_blank
 
 NAME: Path = ("name",)
-_STAND_IN_NAME = "cluster"
+_PLACEHOLDER_NAME = "cluster"
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Declaration:
     """The paths of the values that this preview does not know yet."""
     secret: frozenset[Path]
     """The paths of the values that the user marked secret."""
-    stand_ins: frozenset[Path]
+    placeholders: frozenset[Path]
     """The paths at which `spec` has a placeholder, because the value is invalid or unknown."""
     root: Path = ()
     """For a WorkerPool, the path of its own inputs in `spec`."""
@@ -37,14 +37,14 @@ class Declaration:
         if not self.root:
             return problem
         inside = problem.path == self.root[:1] or is_within(problem.path, [self.root])
-        cause = problem.cause.replace(f"{spell(self.root)}.", "")
+        cause = problem.cause.replace(f"{format_path(self.root)}.", "")
         return replace(problem, path=problem.path[len(self.root) :] if inside else problem.path, cause=cause)
 
     def trusts(self, *paths: Path) -> bool:
         """Returns whether `spec` has the user's own value at each of the paths."""
-        return not any(is_within(path, self.stand_ins) for path in paths)
+        return not any(is_within(path, self.placeholders) for path in paths)
 
-    def sound(self, problems: Iterable[Problem]) -> list[Problem]:
+    def reliable(self, problems: Iterable[Problem]) -> list[Problem]:
         """Returns the problems that do not depend on a placeholder."""
         return [problem for problem in problems if self.trusts(problem.path, *problem.related)]
 
@@ -56,21 +56,21 @@ def parse(
     given: dict[str, Any], default_name: str, unknown: Iterable[Path] = (), secret: Iterable[Path] = ()
 ) -> Declaration:
     """Validates each input. `given` has None at the unknown paths."""
-    sieve = InputValidator(_with_indexes(unknown), _with_indexes(secret))
-    named = not is_blank(given.get("name")) or NAME in sieve.unknown
+    validator = InputValidator(_with_indexes(unknown), _with_indexes(secret))
+    named = not is_blank(given.get("name")) or NAME in validator.unknown
     if problem := _too_many(given):
-        sieve.problems.append(problem)
-        sieve.stand_ins.add(problem.path)
+        validator.problems.append(problem)
+        validator.placeholders.add(problem.path)
         given = given | {"workers": None}
-    kept = sieve.cluster(given if named else given | {"name": default_name})
+    kept = validator.cluster(given if named else given | {"name": default_name})
     problems = [
         replace(problem, cause=f"it defaults to the resource's name, and {problem.cause}")
         if problem.path == NAME and not named
         else problem
-        for problem in (*sieve.problems, *_empty_bundle(given))
+        for problem in (*validator.problems, *_empty_bundle(given))
     ]
-    spec = ClusterSpec.model_validate({"name": _STAND_IN_NAME} | kept)
-    marks = sieve.unknown, sieve.secret, frozenset(sieve.stand_ins)
+    spec = ClusterSpec.model_validate({"name": _PLACEHOLDER_NAME} | kept)
+    marks = validator.unknown, validator.secret, frozenset(validator.placeholders)
     return Declaration(spec, tuple(problems), *marks, given=given, resource_name=default_name)
 
 

@@ -12,7 +12,7 @@ from talostack.errors import BadInput
 Path = tuple[str | int, ...]
 
 
-def spell(path: Path) -> str:
+def format_path(path: Path) -> str:
     parts = []
     for part in path:
         if isinstance(part, int):
@@ -47,7 +47,7 @@ class Problem:
         end = "" if self.fix.endswith("?") else "."
         if self.place:
             end += f" ({self.place})"
-        return messages.one_line(messages.safe(f"{spell(self.path)}: {self.cause}. {self.fix}{end}"))
+        return messages.one_line(messages.safe(f"{format_path(self.path)}: {self.cause}. {self.fix}{end}"))
 
 
 class Invalid(ValueError):

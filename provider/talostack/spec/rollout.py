@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from talostack.spec import fields
-from talostack.spec.documents import spell_scalar
+from talostack.spec.documents import format_scalar
 from talostack.spec.fields import one_of
 from talostack.spec.model import Model
 from talostack.spec.problems import Invalid
@@ -68,7 +68,7 @@ class Window(Model):
 def _portion(value: object) -> str:
     if not isinstance(value, str | int | float):
         raise Invalid("it has the wrong type", "Give a number, or a percentage such as 25%")
-    text = spell_scalar(value).replace(" ", "")
+    text = format_scalar(value).replace(" ", "")
     if not re.fullmatch(r"[1-9]\d{0,5}|([1-9]\d?|100)%", text, re.ASCII):
         raise Invalid(f"'{text}' is neither a count nor a percentage", "Give 1 or more, or 1% to 100%")
     return text

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from talostack.spec.documents import Plain
-from talostack.spec.problems import Invalid, Path, spell
+from talostack.spec.problems import Invalid, Path, format_path
 
 _TRUE, _FALSE = (
     {spelling for word in words for spelling in (word, word.title(), word.upper())}
@@ -59,7 +59,7 @@ def require_text(mapping: Any, *, types_plain_text: bool = False) -> None:
         else:
             is_misread = _may_have_lost_digits(value)
         if is_misread and _takes_text(path):
-            raise Invalid(f"{spell(path)} is text, but is read {_LOSS}", _FIX)
+            raise Invalid(f"{format_path(path)} is text, but is read {_LOSS}", _FIX)
 
 
 def _may_have_lost_digits(value: Any) -> bool:

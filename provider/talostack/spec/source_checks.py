@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.pools import SOURCES, Pool
-from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.problems import Path, Problem, format_path
 
 # The default source is the last in the table, and messages name it first.
 *_OTHER_KEYS, _DEFAULT_KEY = (each.key for each in SOURCES.values())
@@ -48,5 +48,5 @@ def _names(nodes: list[Node]) -> Iterator[Problem]:
     first: dict[str, Node] = {}
     for node in sorted(nodes, key=lambda node: bool(node.machine)):
         if (other := first.setdefault(node.name, node)) is not node:
-            cause = f"{spell(pool_path(other.pool_name))} has a node named {node.name} too"
+            cause = f"{format_path(pool_path(other.pool_name))} has a node named {node.name} too"
             yield Problem(node.path, cause, "List each machine once, under a name of its own")

@@ -15,7 +15,7 @@ AUTHORITIES = {TALOS: "talos-ca", KUBERNETES: "kubernetes-ca"}
 def other_steps(declaration: Declaration, nodes: Sequence[Node]) -> dict[str, bool]:
     """Those that are not a node's own, and whether this declaration has each. The rest may come with a later one."""
     spec, resource = declaration.spec, declaration.resource_name
-    is_cluster, generations = not spec.invitation, spec.certificates.generations
+    is_cluster, generations = not spec.join_token, spec.certificates.generations
     by_name = dict.fromkeys(("prepare", "kubernetes", "prune-workers", "outcome"), True) | {
         "destroy-check": bool(spec.pools_of(OPENSTACK))
     }

@@ -14,7 +14,7 @@ from talostack.spec.model import Late, Model, Secret
 from talostack.spec.problems import Invalid
 
 
-def tidy_certificates(text: str) -> str:
+def _certificates(text: str) -> str:
     try:
         found = x509.load_pem_x509_certificates(re.sub(r"(?m)^[ \t]+", "", text).encode())
     except (ValueError, x509.InvalidVersion):
@@ -98,7 +98,7 @@ class Talos(Model):
     upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation."""
     config_patches: Patches = Field(default=[])
     """Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping."""
-    secrets_bundle: Annotated[Annotated[fields.Verbatim, AfterValidator(bundle.tidy)] | None, Late, Secret] = None
+    secrets_bundle: Annotated[Annotated[fields.Verbatim, AfterValidator(bundle.normalise)] | None, Late, Secret] = None
     """The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON
     of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except
     that you may replace a CA when you also raise its generation in `certificates`."""
@@ -108,7 +108,7 @@ class Talos(Model):
     """DNS servers. By default those that DHCP offers."""
     time: Time = Field(default_factory=Time)
     proxy: Proxy = Field(default_factory=Proxy)
-    trusted_cas: Annotated[Unique[Annotated[fields.Text, AfterValidator(tidy_certificates)]], Late] = Field(default=[])
+    trusted_cas: Annotated[Unique[Annotated[fields.Text, AfterValidator(_certificates)]], Late] = Field(default=[])
     """CA certificates in PEM that nodes trust in addition to the public roots."""
     registries: dict[addresses.Registry, Registry] = Field(default={})
     """Mirrors and logins, by registry host, such as `docker.io`. `*` stands for every registry."""

@@ -30,7 +30,7 @@ class InputValidator:
     secret: frozenset[Path]
     root: type[BaseModel] = ClusterSpec
     problems: list[Problem] = field(default_factory=list)
-    stand_ins: set[Path] = field(default_factory=set)
+    placeholders: set[Path] = field(default_factory=set)
 
     def cluster(self, given: Any) -> dict[str, Any]:
         kept: dict[str, Any] | None = self.value(ClusterSpec, given, ())
@@ -57,7 +57,7 @@ class InputValidator:
         for key in (key for key in given if key not in known):
             self.problems.append(Problem((*path, key), "unknown key", suggest(key, known)))
             if (meant := closest(key, known)) and is_blank(given.get(meant)):
-                self.stand_ins.add((*path, meant))
+                self.placeholders.add((*path, meant))
         kept = {name: self._field(info, given.get(name), (*path, name)) for name, info in known.items()}
         return {name: value for name, value in kept.items() if value is not None}
 
@@ -67,7 +67,7 @@ class InputValidator:
             kept = self.value(info.rebuild_annotation(), given, path)
         if kept is not None:
             return kept
-        if info.is_required() and not is_within(path, self.stand_ins):
+        if info.is_required() and not is_within(path, self.placeholders):
             self._refuse(Problem(path, "it is required", f"Add it, such as: {_example(str(path[-1]), info)}"))
         if info.is_required() and introspection.is_model(kind):
             return self._section(kind, {}, path)
@@ -80,8 +80,8 @@ class InputValidator:
             kept.append(self.value(item, value, (*path, index)) if counts else None)
         if introspection.bare(item) is Any:
             return kept  # Patches stand alone, and later problems name them by their index.
-        if overlaps(path, self.stand_ins):
-            self.stand_ins.add(path)
+        if overlaps(path, self.placeholders):
+            self.placeholders.add(path)
         return [value for value in kept if value is not None] or None
 
     def _map(self, kind: Any, given: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -101,13 +101,13 @@ class InputValidator:
         """Returns whether the user gave a value. An empty section counts: `ingress: {}` asks for an ingress address."""
         return path in self.unknown or not is_blank(given) or (given == {} and introspection.is_model(kind))
 
-    def _rename_marks(self, written: Path, tidy: Path) -> None:
+    def _rename_marks(self, written: Path, normalised: Path) -> None:
         """Adds the marks of an entry under its normalised key, by which the later checks know it."""
 
         def moved(paths: Iterable[Path]) -> set[Path]:
-            return {(*tidy, *path[len(tidy) :]) for path in paths if is_within(path, [written])}
+            return {(*normalised, *path[len(normalised) :]) for path in paths if is_within(path, [written])}
 
-        self.stand_ins |= moved(self.stand_ins)
+        self.placeholders |= moved(self.placeholders)
         self.secret |= moved(self.secret)
 
     def _single(self, annotation: Any, given: Any, path: Path) -> Any:
@@ -137,7 +137,7 @@ class InputValidator:
         return self._refuse(Problem(path, cause, fix))
 
     def _not_known_yet(self, path: Path) -> Any:
-        self.stand_ins.add(path)
+        self.placeholders.add(path)
         if not introspection.marked(self.root, path, Late):
             cause = "it is not known until another resource is created, and the plan depends on it"
             fix = "Give a plain value, or create that resource in an earlier `pulumi up`"
@@ -145,7 +145,7 @@ class InputValidator:
 
     def _refuse(self, problem: Problem) -> Any:
         self.problems.append(problem)
-        self.stand_ins.add(problem.path)
+        self.placeholders.add(problem.path)
 
 
 def is_blank(value: Any) -> bool:

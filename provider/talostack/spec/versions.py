@@ -28,8 +28,8 @@ _ETCD: dict[Minor, Minor] = {
 }  # fmt: skip
 
 # The intermediate versions of an upgrade over several minors. Each Kubernetes release is one that Talos has shipped.
-TALOS_STOPS = {(1, 10): "v1.10.9", (1, 11): "v1.11.6", (1, 12): "v1.12.11", (1, 13): "v1.13.9"}
-KUBERNETES_STOPS = {
+TALOS_INTERMEDIATES = {(1, 10): "v1.10.9", (1, 11): "v1.11.6", (1, 12): "v1.12.11", (1, 13): "v1.13.9"}
+KUBERNETES_INTERMEDIATES = {
     (1, 28): "1.28.3",
     (1, 29): "1.29.7",
     (1, 30): "1.30.5",
@@ -53,7 +53,7 @@ def series(text: str) -> Minor:
     return int(major), int(minor)
 
 
-def spell_series(minor: Minor) -> str:
+def format_series(minor: Minor) -> str:
     return f"{minor[0]}.{minor[1]}"
 
 
@@ -75,7 +75,7 @@ def etcd_of(talos: str) -> Minor:
 
 
 def default_contract(talos: str) -> str:
-    return "v" + spell_series(min(series(talos), NEWEST_TESTED_TALOS))
+    return "v" + format_series(min(series(talos), NEWEST_TESTED_TALOS))
 
 
 def talosctl_suits(talosctl: str, talos: str) -> bool:

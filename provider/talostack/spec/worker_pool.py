@@ -91,37 +91,37 @@ def parse_pool(
     given: dict[str, Any], default_name: str, unknown: Iterable[Path] = (), secret: Iterable[Path] = ()
 ) -> Declaration:
     unknown = set(unknown)
-    invitation, name = _head(given, default_name, unknown)
+    token, name = _head(given, default_name, unknown)
     root: Path = ("workers", name)
     pool = {key: value for key, value in given.items() if key in introspection.fields_of(Pool)}
-    sections = {key: _over(invitation.inherited.get(key), given.get(key)) for key in _SECTIONS}
+    sections = {key: _over(token.inherited.get(key), given.get(key)) for key in _SECTIONS}
     if not is_blank(own := dig(given, "openstack", "network")):
         sections["openstack"]["network"] = own
-    whole = sections | {"name": f"{invitation.cluster}-{name}", "controlPlane": {"count": 1}, "workers": {name: pool}}
+    whole = sections | {"name": f"{token.cluster}-{name}", "controlPlane": {"count": 1}, "workers": {name: pool}}
 
     def moved(paths: Iterable[Path]) -> list[Path]:
         return [path if path[0] in _SECTIONS else (*root, *path) for path in paths if path not in (TOKEN, NAME)]
 
     declaration = parse(whole, name, moved(unknown), moved(secret))
-    spec = declaration.spec.as_guest(invitation)
-    problems = (*declaration.problems, *declaration.sound(_needs_network(spec, name)))
+    spec = declaration.spec.as_worker_pool(token)
+    problems = (*declaration.problems, *declaration.reliable(_needs_network(spec, name)))
     return replace(declaration, spec=spec, problems=problems, root=root, resource_name=default_name)
 
 
 def _head(given: dict[str, Any], default_name: str, unknown: set[Path]) -> tuple[JoinToken, str]:
     """Returns the join token and the pool's name, without which no other input can be read."""
-    sieve = InputValidator(frozenset(unknown), frozenset())
-    name = sieve.value(fields.Name, default_name if is_blank(given.get("name")) else given["name"], NAME)
-    problems = [*sieve.problems, *_misplaced(given)]
+    validator = InputValidator(frozenset(unknown), frozenset())
+    name = validator.value(fields.Name, default_name if is_blank(given.get("name")) else given["name"], NAME)
+    problems = [*validator.problems, *_misplaced(given)]
     if name == CONTROL_PLANE:
         problems.append(Problem(NAME, "this name is reserved for the control planes", "Rename the pool"))
     try:
-        invitation = JoinToken.decode(str(given.get("joinToken") or ""))
+        token = JoinToken.decode(str(given.get("joinToken") or ""))
     except Invalid as invalid:
         raise Refused([invalid.at(*TOKEN), *problems]) from None
     if problems:
         raise Refused(problems)
-    return invitation, name
+    return token, name
 
 
 def _misplaced(given: dict[str, Any]) -> Iterator[Problem]:

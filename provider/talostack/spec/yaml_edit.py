@@ -28,8 +28,8 @@ def with_value(text: str, section: str, key: str, value: str | None) -> str:
     raise Invalid(f"{section}.{key} cannot be edited in place", f"Write `{section}` out, without anchors or aliases")
 
 
-def with_comment(text: str, words: str) -> str:
-    return _with_line(text, len(text), f"# {words}")
+def with_comment(text: str, comment: str) -> str:
+    return _with_line(text, len(text), f"# {comment}")
 
 
 def _content(text: str, section: str) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def configs(talosctl, secrets_bundle):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_state_gives_the_authority_and_the_way_in(read, stored, secrets_bundle, form, encoding):
     found = read(form(stored).encode(encoding))
-    assert found.logins == [connection.Login(bundle.authority(secrets_bundle, "os"))]
+    assert found.logins == [connection.Login(bundle.ca(secrets_bundle, "os"))]
     assert found.routes == [(DOOR, OWN), (DOOR, DOOR), (DOOR, WORKER)]
     assert found.notes == []
 
@@ -60,7 +60,7 @@ def test_a_resource_that_resets_on_destroy_is_named(read, secrets_bundle, form):
 
 
 def test_a_talosconfig_gives_its_current_context_and_options_win(read, secrets_bundle):
-    authority = bundle.authority(secrets_bundle, "os")
+    authority = bundle.ca(secrets_bundle, "os")
     client = credentials.talos_client(authority, datetime.now(UTC), timedelta(days=1))
     text = credentials.talosconfig("old", authority.crt, client, [f"{DOOR}:50000"], [OWN])
     assert read(text).logins[0].client == client
@@ -72,14 +72,14 @@ def test_a_talosconfig_gives_its_current_context_and_options_win(read, secrets_b
 
 def test_a_control_planes_config_gives_the_authority_and_its_endpoint(read, configs, secrets_bundle):
     found = read(configs["controlplane"])
-    assert found.logins == [connection.Login(bundle.authority(secrets_bundle, "os"))]
+    assert found.logins == [connection.Login(bundle.ca(secrets_bundle, "os"))]
     assert found.routes == [("api.example.com", "api.example.com")]
 
 
 def test_every_form_of_the_secrets_is_the_same_bundle(configs, secrets_bundle):
     provided = foreign_state.machine_secrets(secrets_bundle)
     for text in (configs["controlplane"], json.dumps(provided), json.dumps(foreign_state.camel_cased(provided))):
-        assert yaml.safe_load(bundle.tidy(text)) == yaml.safe_load(secrets_bundle)
+        assert yaml.safe_load(bundle.normalise(text)) == yaml.safe_load(secrets_bundle)
 
 
 def test_a_file_that_will_not_do_is_explained_without_its_content(read, stored, configs, secrets_bundle):

@@ -69,7 +69,7 @@ def node(talosctl, secrets_bundle):
 
 def drafted(*nodes):
     config = nodes[0].seen.config
-    found = Survey(config, bundle.tidy(config.dump()), "https://api.example.com:443", [], list(nodes), {})
+    found = Survey(config, bundle.normalise(config.dump()), "https://api.example.com:443", [], list(nodes), {})
     return draft(found, None, DEFAULT_FACTORY)
 
 

@@ -149,7 +149,7 @@ def test_a_backup_of_the_first_format_opens_whole():
     assert (manifest.name, manifest.cluster_id[:8], manifest.contract) == ("bare", "6e483d38", "v1.12")
     assert (manifest.kubernetes, manifest.talos) == ("1.34.3", {"bare-controlplane-1": "v1.12.6"})
     assert (manifest.generations, manifest.created < manifest.taken) == ({"os": 1, "k8s": 1}, True)
-    assert all(bundle.authority(contents.bundle, kind).key for kind in bundle.AUTHORITIES)
+    assert all(bundle.ca(contents.bundle, kind).key for kind in bundle.CAS)
     declaration = parse(contents.declaration, manifest.name)
     assert (checks.check(declaration), declaration.spec.backup.to) == ([], "backups")
     assert b"/registry/secrets/default/kept" in snapshot.getvalue()
@@ -163,7 +163,7 @@ def test_a_backup_that_3332ccc_wrote_opens_whole():
     assert (manifest.name, manifest.contract, manifest.generations) == ("prod", "v1.12", {"os": 1, "k8s": 1})
     assert (manifest.kubernetes, manifest.talos) == ("1.34.3", {"prod-controlplane-1": "v1.12.6"})
     assert manifest.created < manifest.taken
-    assert all(bundle.authority(contents.bundle, kind).key for kind in bundle.AUTHORITIES)
+    assert all(bundle.ca(contents.bundle, kind).key for kind in bundle.CAS)
     declaration = parse(contents.declaration, manifest.name)
     spec = declaration.spec
     assert (declaration.problems, spec.backup.to, spec.rollout.backup) == ((), "backups", True)

@@ -26,7 +26,7 @@ URN, POOL = f"{STEM}{CLUSTER_TYPE}::prod", f"{STEM}{POOL_TYPE}::gpu"
 PORT, STASH = "openstack:networking/port:Port", "pulumi:index:Stash"
 ENDING = Change("create", STEP, "prod-recovered", parent=URN)
 FIRST, OTHER = (placeholders.bundle(datetime.now(UTC)) for _ in range(2))
-LATER = bundle.authority(OTHER, bundle.TALOS)
+LATER = bundle.ca(OTHER, bundle.TALOS)
 
 
 def child(name, token=STEP, parent=URN, **more):
@@ -112,7 +112,7 @@ def test_the_secrets_the_pins_and_the_protection_stay_and_so_does_the_rest_of_th
     assert [each.name for each in engine.snapshot("dev").resources if each.retained] == aside
     assert engine.updates == [{"target": [URN, f"{STEM}{CLUSTER_TYPE}$**"]}]
     (given,) = engine.given
-    assert (bundle.authority(given.identity.bundle, bundle.TALOS), given.unfinished) == (LATER, [])
+    assert (bundle.ca(given.identity.bundle, bundle.TALOS), given.unfinished) == (LATER, [])
 
 
 @pytest.mark.parametrize("dropped", [None, "prod-secrets", "prod-talos-ca-2", "prod-rotate"])

@@ -19,7 +19,7 @@ from talostack.plan.observed import KubeNode
 from talostack.plan.rotation import CaHistory
 from talostack.spec.bundle import KUBERNETES, TALOS
 
-OLD, NEW = (credentials.new_authority(KUBERNETES, datetime.now(UTC)) for _ in range(2))
+OLD, NEW = (credentials.new_ca(KUBERNETES, datetime.now(UTC)) for _ in range(2))
 NETWORK = ["cni-head", "cni-w1", "dns"]
 
 

@@ -206,7 +206,7 @@ def test_each_way_in_which_an_endpoint_fails_is_told_apart_and_any_good_one_besi
 
 @pytest.mark.parametrize("signer", [CA, OTHER_CA])
 def test_in_a_rotation_either_of_two_cas_of_one_name_vouches_for_a_node(apid, signer):
-    both = trust.joined([CA.crt, OTHER_CA.crt])
+    both = trust.join_pems([CA.crt, OTHER_CA.crt])
     assert client(apid(a_machine, signer=signer), ca=both).machine("node").version == "v1.12.6"
     with pytest.raises(TalosError) as raised:
         client(apid(a_machine, signer=signer, name="10.0.0.1"), ca=both).machine("node")

@@ -13,7 +13,7 @@ NOW = datetime.now(UTC).replace(microsecond=0)
 
 @pytest.fixture
 def authority(secrets_bundle):
-    return bundle.authority(secrets_bundle, "os")
+    return bundle.ca(secrets_bundle, "os")
 
 
 def test_a_minted_certificate_is_the_authoritys_and_allows_for_a_slow_clock(authority):

@@ -25,7 +25,7 @@ NEWEST, *OLDER = "v1.12", "v1.11", "v1.10", "v1.9"
 
 @pytest.fixture(scope="module")
 def trusted_ca(secrets_bundle):
-    return base64.b64decode(bundle.authority(secrets_bundle, "k8s").crt).decode()
+    return base64.b64decode(bundle.ca(secrets_bundle, "k8s").crt).decode()
 
 
 @pytest.fixture(scope="module")

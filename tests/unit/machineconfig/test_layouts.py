@@ -64,7 +64,7 @@ def test_a_section_is_taken_with_every_document_that_holds_a_part_of_it():
 )
 def test_the_contract_picks_the_format_of_the_settings_patch(contract, section):
     spec = declare("kubernetes: {imageMaxAge: 1h}").spec
-    patch = settings_patch(spec, declared_nodes(spec)[0], placeholders.site(spec), contract)
+    patch = settings_patch(spec, declared_nodes(spec)[0], placeholders.network(spec), contract)
     assert MachineConfig(patch).flatten()[f"{section}.imageMaximumGCAge"] == "3600s"
 
 

@@ -41,7 +41,7 @@ nodeOverrides: {prod-general-1: {labels: {c: node}, taints: {spot: PreferNoSched
 
 @pytest.fixture(scope="module")
 def trusted_ca(secrets_bundle):
-    return base64.b64decode(bundle.authority(secrets_bundle, "k8s").crt).decode()
+    return base64.b64decode(bundle.ca(secrets_bundle, "k8s").crt).decode()
 
 
 @pytest.fixture(scope="module")
@@ -116,11 +116,11 @@ def test_the_host_name_takes_the_form_that_the_contract_needs(everything, contra
 def test_a_supplied_bundle_is_the_one_in_the_configs(everything, secrets_bundle):
     control_plane, worker = (set(documents.scalars(config.documents)) for config in everything("v1.12").values())
     assert set(documents.scalars(bundle.parse(secrets_bundle))) <= control_plane
-    assert bundle.authority(secrets_bundle, "os").key not in worker
+    assert bundle.ca(secrets_bundle, "os").key not in worker
 
 
 def test_a_bundle_whose_key_is_not_its_certificates_is_refused(secrets_bundle):
-    keys = (bundle.authority(secrets_bundle, name).key for name in ("etcd", "k8s"))
+    keys = (bundle.ca(secrets_bundle, name).key for name in ("etcd", "k8s"))
     [problem] = declare({"talos": {"secretsBundle": secrets_bundle.replace(*keys)}}).problems
     assert problem.cause == "certs.etcd is not a certificate with its key"
 

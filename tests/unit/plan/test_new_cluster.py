@@ -1,7 +1,7 @@
 import pytest
 
 from talostack.plan.new_cluster import problems_of_a_new_cluster
-from talostack.spec.problems import spell
+from talostack.spec.problems import format_path
 from unit.declarations import declare, problems
 
 DUAL = "kubernetes: {podCidrs: [10.200.0.0/16, 'fd00:1::/56'], serviceCidrs: [10.100.0.0/20, 'fd00:2::/112']}"
@@ -13,7 +13,7 @@ def pods(**settings):
 
 
 def refused(*changes):
-    return [spell(each.path) for each in problems_of_a_new_cluster(declare(*changes)) if not each.warning]
+    return [format_path(each.path) for each in problems_of_a_new_cluster(declare(*changes)) if not each.warning]
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,7 @@ def test_a_new_ca_is_like_the_one_that_talosctl_makes(secrets_bundle, kind):
         years = round((crt.not_valid_after_utc - crt.not_valid_before_utc).days / 365)
         return crt.subject, crt.signature_algorithm_oid, extensions, uses, years, pair.key[:32]
 
-    assert traits(credentials.new_authority(kind, BORN)) == traits(bundle.authority(secrets_bundle, kind))
+    assert traits(credentials.new_ca(kind, BORN)) == traits(bundle.ca(secrets_bundle, kind))
 
 
 @pytest.mark.parametrize(("patched", "lifetime"), [(None, 365 * 24), ("2h0m0s", 2), ("87600h0m0s", 365 * 24)])

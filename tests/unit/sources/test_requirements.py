@@ -15,7 +15,7 @@ from talostack.sources.openstack.resources import lookups
 from talostack.sources.openstack.rules import quota, requirements, servers
 from talostack.sources.openstack.rules.offer import EXTENSIONS, PAIRS, PORT_SECURITY, ROUTERS, TAGS
 from talostack.spec.nodes import declared_nodes
-from talostack.spec.problems import Invalid, spell
+from talostack.spec.problems import Invalid, format_path
 from unit.declarations import declare
 
 TYPED = "controlPlane: {bootVolume: {sizeGb: 20, type: ssd}}"
@@ -24,7 +24,7 @@ INSIDE = "openstack: {externalNetwork: null, network: {name: campus}}"
 
 
 def fields(problems):
-    return [spell(each.path) + "?" * each.warning for each in problems]
+    return [format_path(each.path) + "?" * each.warning for each in problems]
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from talostack.addons.gitops.inputs import ArgoApps
 from talostack.addons.inputs import parse_addon
 from talostack.plan import holds
 from talostack.spec import documents
-from talostack.spec.problems import Refused, spell
+from talostack.spec.problems import Refused, format_path
 from unit.declarations import declare, patched
 
 NUMBERS = {
@@ -28,7 +28,7 @@ NUMBERS = {
 @pytest.mark.parametrize(("field", "change"), NUMBERS.items(), ids=NUMBERS)
 def test_text_that_a_program_sent_as_a_number_is_refused(field, change):
     [problem] = declare(change).problems
-    assert (spell(problem.path), problem.warning) == (field, False)
+    assert (format_path(problem.path), problem.warning) == (field, False)
     assert ("as a number" in problem.cause, problem.fix.startswith("Put it in quotes")) == (True, True)
 
 
@@ -72,7 +72,7 @@ def window(cron):
 @pytest.mark.parametrize("cron", ["0 18 1-7,15-21 * TUE", "0 18 1 * 0", "0 18 */2 * sat", "0 18 L * */2"])
 def test_a_window_with_both_kinds_of_day_is_refused(cron):
     [problem] = window(cron).problems
-    assert (spell(problem.path), "TUE#1" in problem.fix) == ("rollout.windows[0].cron", True)
+    assert (format_path(problem.path), "TUE#1" in problem.fix) == ("rollout.windows[0].cron", True)
 
 
 @pytest.mark.parametrize(

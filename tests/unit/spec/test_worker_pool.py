@@ -34,7 +34,7 @@ def cluster(secrets_bundle):
 
 @pytest.fixture(scope="module")
 def token(cluster, secrets_bundle):
-    client = credentials.lasting_talos_admin(bundle.authority(secrets_bundle, "os"), "pool")
+    client = credentials.lasting_talos_admin(bundle.ca(secrets_bundle, "os"), "pool")
     inherited = worker_pool.inherited(declare(SETTINGS, secret=[("talos", "time")]), "subnet-id")
     ways = "https://10.0.0.9:6443", ["https://203.0.113.9:6443"], ["203.0.113.1"], ["10.0.0.1"]
     return JoinToken("prod", "id", *ways, cluster.worker_secrets, client.crt, client.key, inherited).encode()
@@ -59,7 +59,7 @@ def test_the_token_holds_no_ca_key_no_login_and_nothing_marked_secret(token, sec
 
 
 def test_its_certificate_is_the_same_on_every_run(secrets_bundle):
-    authority = bundle.authority(secrets_bundle, "os")
+    authority = bundle.ca(secrets_bundle, "os")
     first, second = (credentials.lasting_talos_admin(authority, "pool") for _ in range(2))
     assert first == second
     first.certificate.verify_directly_issued_by(authority.certificate)
@@ -98,7 +98,7 @@ def test_a_problem_names_the_field_as_the_user_wrote_it(token, change, start):
     assert str(problem).startswith(start)
 
 
-def as_guest(served):
+def as_worker_pool(served):
     live = look({"cp0": host(), "w0": host()})
     nodes = live.nodes | {"cp0": replace(live.nodes["cp0"], kubelet=served, foreign=True)}
     return replace(live, nodes=nodes, members=(), machines={"w0": live.machines["w0"]}, guest=True)
@@ -110,7 +110,7 @@ def minor(offset):
 
 @pytest.mark.parametrize(("ahead", "refused"), [(-1, True), (0, False), (3, False), (4, True)])
 def test_a_pool_refuses_kubelets_that_the_control_plane_cannot_serve(ahead, refused):
-    plan = decide(DesiredCluster([wanted("w0")], KUBERNETES), as_guest(minor(ahead)))
+    plan = decide(DesiredCluster([wanted("w0")], KUBERNETES), as_worker_pool(minor(ahead)))
     assert [problem.cause for problem in plan.problems if "cannot serve" in problem.cause] == [
         p.cause for p in plan.problems
     ]

@@ -85,7 +85,7 @@ def _read(path: Path, hints: ConnectionHints) -> None:
 
 
 def _by_bundle(secrets: Any) -> Login:
-    return Login(bundle.authority(bundle.tidy(documents.dump([secrets])), "os"))
+    return Login(bundle.ca(bundle.normalise(documents.dump([secrets])), "os"))
 
 
 def _by_client(ca: Any, certificate: Any, key: Any) -> Login:

@@ -56,7 +56,9 @@ def draft(survey: Survey, name: str | None, factory: str) -> Draft:
     oldest = min(versions.series(each.seen.version) for each in survey.nodes)
     newest = min(oldest, versions.NEWEST_TESTED_TALOS)
     if oldest < versions.OLDEST_TALOS:
-        message = f"Talos {versions.spell_series(oldest)}. Upgrade it to {versions.spell_series(versions.OLDEST_TALOS)}"
+        message = (
+            f"Talos {versions.format_series(oldest)}. Upgrade it to {versions.format_series(versions.OLDEST_TALOS)}"
+        )
         raise TalostackError(f"A node runs {message} with talosctl first.")
     trials = []
     for minor in range(newest[1], versions.OLDEST_TALOS[1] - 1, -1):

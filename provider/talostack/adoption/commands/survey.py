@@ -51,7 +51,7 @@ def survey(hints: ConnectionHints, kubernetes_url: str | None) -> Survey:
     login, endpoint, control_plane, config = _connect(hints)
     talos = _session(login, [endpoint], control_plane).talos
     try:
-        secrets = bundle.tidy(config.dump())
+        secrets = bundle.normalise(config.dump())
     except Invalid as invalid:
         raise TalostackError(f"The config of {control_plane} cannot be adopted: {invalid.cause}.") from None
     candidates = list(dict(hints.routes))
@@ -59,7 +59,7 @@ def survey(hints: ConnectionHints, kubernetes_url: str | None) -> Survey:
     endpoints = [each for each, result in zip(candidates, passing, strict=True) if not isinstance(result, TalosError)]
     urls = [kubernetes_url] if kubernetes_url else [with_port(config.endpoint), *map(https_url, endpoints)]
     version = talos.machine(control_plane).version
-    session = _session(Login(bundle.authority(secrets, "os")), endpoints or [endpoint], control_plane, urls, version)
+    session = _session(Login(bundle.ca(secrets, "os")), endpoints or [endpoint], control_plane, urls, version)
     try:
         nodes = session.kubernetes.nodes()
     except TalostackError as error:
@@ -91,7 +91,7 @@ def _session(
     login: Login, endpoints: list[str], control_plane: str, urls: list[str] | None = None, version: str | None = None
 ) -> Session:
     url, *more = urls or [""]
-    talos = version or versions.TALOS_STOPS[versions.NEWEST_TESTED_TALOS]
+    talos = version or versions.TALOS_INTERMEDIATES[versions.NEWEST_TESTED_TALOS]
     terms = tasks.Terms(
         endpoints, [control_plane], url, talos, tasks.Deadlines(0, 0, 0, 0, 0), more_kubernetes_urls=more
     )

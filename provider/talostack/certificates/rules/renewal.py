@@ -26,5 +26,5 @@ def _kubeconfig_seconds(config: MachineConfig) -> float:
 def ends(kubernetes_client: KeyPair, talos_client: KeyPair, secrets: str) -> dict[str, datetime]:
     """The CAs go by their names in the bundle."""
     pairs = {"kubeconfig": kubernetes_client, "talosconfig": talos_client}
-    pairs |= {name: bundle.authority(secrets, name) for name in bundle.AUTHORITIES}
+    pairs |= {name: bundle.ca(secrets, name) for name in bundle.CAS}
     return {name: pair.certificate.not_valid_after_utc for name, pair in pairs.items()}

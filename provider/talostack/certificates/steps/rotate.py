@@ -31,7 +31,7 @@ RETIRED = (
 
 
 def create_ca(task: AuthorityTask) -> Authority:
-    return Authority(task.kind, task.generation, task.supplied or credentials.new_authority(task.kind, pacing.now()))
+    return Authority(task.kind, task.generation, task.supplied or credentials.new_ca(task.kind, pacing.now()))
 
 
 def keep_ca(task: AuthorityTask) -> None:

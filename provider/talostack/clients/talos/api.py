@@ -241,7 +241,7 @@ def _channel(talosconfig: str) -> Channel:
     config = documents.load(talosconfig)[0]
     context = config["contexts"][config["context"]]
     client = KeyPair(context["crt"], context["key"])
-    return Channel(context.get("endpoints") or [], [tls.mutual(ca, client) for ca in trust.apart(context["ca"])])
+    return Channel(context.get("endpoints") or [], [tls.mutual(ca, client) for ca in trust.split_pems(context["ca"])])
 
 
 def _machine(

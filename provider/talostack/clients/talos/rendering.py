@@ -31,39 +31,39 @@ class Renderer:
     """The user's secret values, to keep out of messages."""
 
     def render(
-        self, nodes: Sequence[Node], bundle: str, site: ClusterNetwork, addresses: Mapping[str, NodeAddresses]
+        self, nodes: Sequence[Node], bundle: str, network: ClusterNetwork, addresses: Mapping[str, NodeAddresses]
     ) -> dict[str, MachineConfig]:
         groups = groups_of(nodes, read_patches(self.spec)[0])
-        bases = in_parallel(lambda group: self.base(group.nodes[0], group.patches, bundle, site), groups)
+        bases = in_parallel(lambda group: self.base(group.nodes[0], group.patches, bundle, network), groups)
         return {
-            node.name: self.personal(base, node, addresses[node.name])
+            node.name: self.for_node(base, node, addresses[node.name])
             for group, base in zip(groups, bases, strict=True)
             for node in group.nodes
         }
 
-    def base(self, node: Node, patches: Sequence[Patch], bundle: str, site: ClusterNetwork) -> MachineConfig:
-        """Raises Invalid for a config of the user's that is another cluster's."""
+    def base(self, node: Node, patches: Sequence[Patch], bundle: str, network: ClusterNetwork) -> MachineConfig:
+        """Returns the config that the node shares with its group. Raises Invalid for a whole config of another
+        cluster's."""
         spec, own = self.spec, patches[0] if patches and patches[0].is_whole else None
-        texts, settings = (
-            [patch.text for patch in patches if patch is not own],
-            settings_patch(spec, node, site, self.contract),
-        )
+        texts = [patch.text for patch in patches if patch is not own]
+        settings = settings_patch(spec, node, network, self.contract)
         if own is None:
-            ours = [documents.dump(each) for each in (settings, wiring_patch(spec, node, site, self.contract))]
-            config = self._generate(node, bundle, site, merging.losing_nothing([*ours, *texts]))
+            ours = [documents.dump(each) for each in (settings, wiring_patch(spec, node, network, self.contract))]
+            config = self._generate(node, bundle, network, merging.keeping_earlier_values([*ours, *texts]))
         else:
-            generated = self._generate(node, bundle, site, [documents.dump(settings)])
+            generated = self._generate(node, bundle, network, [documents.dump(settings)])
             config = own_config.completed(MachineConfig.parse(own.text), generated)
-            wiring = wiring_patch(spec, node, site, self.contract, announce=not config.announces(site.api_vip))
-            _, *texts = merging.losing_nothing([own.text, documents.dump(wiring), *texts])
+            wiring = wiring_patch(spec, node, network, self.contract, announce=not config.announces(network.api_vip))
+            _, *texts = merging.keeping_earlier_values([own.text, documents.dump(wiring), *texts])
             config = _parsed(self.talosctl.patch(config.dump(), texts, self.secrets_with(bundle)))
-        config = (config.with_older_key(bundle) if spec.adoption else config).without_repeated_exemptions()
-        return config.at_version(spec.kubernetes.version, pins=config.pinned_images)
+        if spec.adoption:
+            config = config.with_older_key(bundle)
+        return config.without_repeated_exemptions().at_version(spec.kubernetes.version, pins=config.pinned_images)
 
-    def _generate(self, node: Node, bundle: str, site: ClusterNetwork, patches: Sequence[str]) -> MachineConfig:
+    def _generate(self, node: Node, bundle: str, network: ClusterNetwork, patches: Sequence[str]) -> MachineConfig:
         text = self.talosctl.gen_config(
             cluster=self.spec.cluster_name,
-            endpoint=site.inner_endpoint,
+            endpoint=network.inner_endpoint,
             role=node.role,
             contract=self.contract,
             kubernetes=self.spec.kubernetes.version,
@@ -72,14 +72,14 @@ class Renderer:
             patches=patches,
             secrets=self.secrets_with(bundle),
         )
-        invitation = self.spec.invitation
+        token = self.spec.join_token
         # talosctl wants the keys of every CA. A WorkerPool gives it throwaway ones, of which no trace is left.
-        return _parsed(text).with_worker_secrets(invitation.worker_secrets) if invitation else _parsed(text)
+        return _parsed(text).with_worker_secrets(token.worker_secrets) if token else _parsed(text)
 
     def secrets_with(self, bundle: str) -> list[str]:
         return [*self.secrets, *documents.scalars(documents.load(bundle))]
 
-    def personal(self, base: MachineConfig, node: Node, addresses: NodeAddresses) -> MachineConfig:
+    def for_node(self, base: MachineConfig, node: Node, addresses: NodeAddresses) -> MachineConfig:
         if self.spec.adoption and node.machine:
             # The certificates' names stay, as a new one would restart each API server.
             config = base.with_adopted_name(node.name)

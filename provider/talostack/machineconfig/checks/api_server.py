@@ -12,7 +12,7 @@ _SERVER = ("cluster", "apiServer")
 _MODES = ("enforce", "audit", "warn")
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _NAMES = {"namespaces": _LABEL, "runtimeClasses": r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", "usernames": r".+"}
-_STOPS = "and the API server would not start"
+_CONSEQUENCE = "and the API server would not start"
 
 
 def flaws(config: MachineConfig) -> Iterator[Flaw]:
@@ -24,10 +24,10 @@ def flaws(config: MachineConfig) -> Iterator[Flaw]:
     if is_read and (settings := config.pod_security):
         for key, fix in _pod_security_mistakes(settings):
             place = (*_SERVER, "admissionControl", "configuration", *key.split("."))
-            yield Flaw(f"PodSecurity's {key} is not valid, {_STOPS}", fix, (place,))
+            yield Flaw(f"PodSecurity's {key} is not valid, {_CONSEQUENCE}", fix, (place,))
     if "audit-policy-file" not in flags and (policy := config.get("cluster.apiServer.auditPolicy")):
         for fix in _audit_mistakes(policy):
-            yield Flaw(f"the audit policy is not valid, {_STOPS}", fix, ((*_SERVER, "auditPolicy"),))
+            yield Flaw(f"the audit policy is not valid, {_CONSEQUENCE}", fix, ((*_SERVER, "auditPolicy"),))
 
 
 def _pod_security_mistakes(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -32,8 +32,10 @@ class _Callers:
 
     def __str__(self) -> str:
         known = [cidr.removesuffix("/32") for cidr in (*self.each, *self.some) if cidr != _ANYWHERE]
-        named = ", ".join(known[:_MOST_NAMED]) + " and others" * (len(known) > _MOST_NAMED)
-        return f"{self.who} ({'in ' * (not self.each)}{named})" if named else self.who
+        if not known:
+            return self.who
+        named = ", ".join(known[:_MOST_NAMED]) + (" and others" if len(known) > _MOST_NAMED else "")
+        return f"{self.who} ({named})" if self.each else f"{self.who} (in {named})"
 
 
 def flaws(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> Iterator[Flaw]:
@@ -48,15 +50,17 @@ def flaws(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> Iter
     fix = f"With one NetworkRuleConfig for each port, keep open {'; '.join(lists)}"
     for callers, ports in needs.items():
         for port in ports:
-            if not _PortFilter.of(port, rules, blocks).lets_in(callers, inside + machines * callers.is_no_node):
+            if not _PortFilter.of(port, rules, blocks).lets_in(
+                callers, inside + machines if callers.is_no_node else inside
+            ):
                 cause = f"the node's firewall would close {port} to {callers.who}"
-                yield Flaw(cause, fix, ((_RULE,), *[(_DEFAULT,)] * blocks))
+                yield Flaw(cause, fix, ((_RULE,), (_DEFAULT,)) if blocks else ((_RULE,),))
 
 
 def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dict[_Callers, list[str]]:
     is_control_plane = own[0].is_control_plane
     others = [node for node in declared_nodes(spec) if [node.name] != [each.name for each in own]]
-    hosts = spec.invitation.control_planes if spec.invitation else ()
+    hosts = spec.join_token.control_planes if spec.join_token else ()
     nodes = _nodes("the other nodes", spec, others, hosts)
     control_planes = _nodes("the control planes", spec, [node for node in others if node.is_control_plane], hosts)
     talos, kubernetes = (f"TCP {port}" for port in (addresses.TALOS_PORT, addresses.KUBERNETES_PORT))
@@ -66,13 +70,14 @@ def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dic
         found += [(_Callers(_RUNNER, some=(_ANYWHERE,), is_no_node=True), talos)]
     # Talos trusts whatever arrives over KubeSpan.
     if not (config.is_on("machine.network.kubespan.enabled") or config.is_on("KubeSpanConfig.enabled")):
-        ports = (addresses.TALOS_PORT, *_ETCD_PORTS * is_control_plane, _KUBELET_PORT)
+        ports = (addresses.TALOS_PORT, *(_ETCD_PORTS if is_control_plane else ()), _KUBELET_PORT)
         found += [(control_planes, f"TCP {port}") for port in ports]
-        found += [(nodes, f"TCP {addresses.TRUSTD_PORT}"), (nodes, kubernetes)] * is_control_plane
+        if is_control_plane:
+            found += [(nodes, f"TCP {addresses.TRUSTD_PORT}"), (nodes, kubernetes)]
         # In a cluster that others created, a worker's config need not tell which CNI the control planes install.
-        knows_cni = is_control_plane or not (spec.invitation or spec.adoption)
-        has_flannel = knows_cni and config.cni == "flannel"
-        found += [(nodes, f"UDP {_FLANNEL_PORT}")] * has_flannel
+        knows_cni = is_control_plane or not (spec.join_token or spec.adoption)
+        if knows_cni and config.cni == "flannel":
+            found += [(nodes, f"UDP {_FLANNEL_PORT}")]
     needs: dict[_Callers, list[str]] = {}
     for callers, port in found:
         if callers.each or callers.some:
@@ -93,7 +98,7 @@ def _nodes(who: str, spec: ClusterSpec, nodes: Sequence[Node], hosts: Iterable[s
         return _subnet(spec) if node.pool.flavor else None
 
     places = dict.fromkeys([*map(where, nodes), *(f"{host}/32" for host in hosts)])
-    return _Callers(who, tuple(filter(None, places)), (_ANYWHERE,) * (None in places))
+    return _Callers(who, tuple(filter(None, places)), (_ANYWHERE,) if None in places else ())
 
 
 def _runner(spec: ClusterSpec, purpose: str) -> _Callers:

@@ -10,7 +10,7 @@ from talostack.clients.factory import Factory
 from talostack.clients.parallel import in_parallel
 from talostack.machineconfig.boot import Schematic
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.network import ClusterNetwork, declared_site
+from talostack.machineconfig.network import ClusterNetwork, declared_network
 from talostack.nodes.identify import identify, identify_machine
 from talostack.plan.first_contact import (
     SECURE_BOOT,
@@ -53,7 +53,7 @@ class Metal(Source):
         if CONTROL_PLANE not in self.boots:
             return ClusterNetwork("")
         is_known = self.spec.control_plane.vip or self.declaration.trusts(("kubernetes", "endpoint"))
-        return declared_site(self.spec) if is_known else None
+        return declared_network(self.spec) if is_known else None
 
     def saved_machines(self, cluster_id: str) -> dict[str, str]:
         claims = {

@@ -12,7 +12,7 @@ from talostack.spec import addresses, fields, sizes
 from talostack.spec.addresses import covered
 from talostack.spec.fields import matching, one_of
 from talostack.spec.model import Late, Model
-from talostack.spec.problems import Invalid, Path, Problem, spell
+from talostack.spec.problems import Invalid, Path, Problem, format_path
 from talostack.spec.sources.traits import SourceTraits
 from talostack.spec.talos import OwnConfig, Patches
 
@@ -144,7 +144,7 @@ def _check_machines(spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Proble
         for key, value in {"address": machine.address, "uuid": machine.uuid}.items():
             path = (*node.path, key)
             if value and value != UNKNOWN_ADDRESS and (other := taken.setdefault(value, path)) != path:
-                yield Problem(path, f"{spell(other)} is {value} too", "List each machine once", (other,))
+                yield Problem(path, f"{format_path(other)} is {value} too", "List each machine once", (other,))
         disk, selector = (*node.path, "installDisk"), (*node.path, "installDiskSelector")
         if machine.install_disk and machine.install_disk_selector:
             yield Problem(disk, "Talos would ignore it, and go by installDiskSelector", "Give one of the two")
@@ -162,7 +162,7 @@ def _check_address(spec: "ClusterSpec", path: Path, address: str) -> Iterator[Pr
     proxy = spec.talos.proxy
     for other, ranges in spec.kubernetes.ranges.items():
         if covered(address, ranges):
-            cause = f"{address} lies in {spell(other)}, so Talos would not use it"
+            cause = f"{address} lies in {format_path(other)}, so Talos would not use it"
             yield Problem(path, cause, "Change that range", (other,))
     if (proxy.http or proxy.https) and not covered(address, proxy.no_proxy):
         # If no_proxy were computed from the machines, each new one would change it, and reboot all the others.

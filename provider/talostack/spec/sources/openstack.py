@@ -10,7 +10,7 @@ from pydantic import Field
 from talostack.spec import addresses, fields, versions
 from talostack.spec.fields import Unique, one_of
 from talostack.spec.model import Late, Model
-from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.problems import Path, Problem, format_path
 from talostack.spec.sources.traits import SourceTraits, TalosHints
 
 if TYPE_CHECKING:
@@ -265,7 +265,7 @@ class OpenStackTraits(SourceTraits):
 
     def check(self, spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Problem]:
         pools, network = spec.pools_by_path(OPENSTACK), spec.cloud.network
-        if not (spec.openstack or spec.invitation) and any(pool.flavor for pool in spec.pools.values()):
+        if not (spec.openstack or spec.join_token) and any(pool.flavor for pool in spec.pools.values()):
             fix = "Add it, such as: openstack: {externalNetwork: public, allow: {talos: [198.51.100.7/32]}}"
             yield Problem(("openstack",), "it is required for a pool that has a flavor", fix)
         for path, pool in pools.items():
@@ -279,7 +279,7 @@ class OpenStackTraits(SourceTraits):
                 yield Problem(("openstack", purpose, "loadBalancer", "flavor"), "ovn has no flavors", "Leave it out")
         if not (spec.openstack and pools):
             return
-        if not spec.invitation:
+        if not spec.join_token:
             yield from _check_access(spec)
         if cidr := network.declared_cidr:
             yield from check_subnet(spec, nodes, cidr, (*NETWORK, "cidr"))
@@ -335,7 +335,7 @@ def check_subnet(spec: "ClusterSpec", nodes: "list[Node]", cidr: str, path: Path
     subnet, shared = IPv4Network(cidr), spec.shared_addresses
     for other, ranges in spec.kubernetes.ranges.items():
         for clash in (text for text in ranges if ":" not in text and subnet.overlaps(IPv4Network(text))):
-            cause = f"{clash} overlaps the nodes' subnet {cidr} ({spell(path)})"
+            cause = f"{clash} overlaps the nodes' subnet {cidr} ({format_path(path)})"
             yield Problem(other, cause, "Change one of the two", _NETWORK_FIELDS)
     needed = len(nodes) + len(shared) + _RESERVED_ADDRESSES
     if subnet.num_addresses < needed:

@@ -9,7 +9,7 @@ from pydantic import Field
 from talostack.spec import addresses, fields
 from talostack.spec.fields import Unique, one_of
 from talostack.spec.model import Late, Model
-from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.problems import Path, Problem, format_path
 from talostack.spec.sources.traits import SourceTraits
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Pods(Model):
 class PodsTraits(SourceTraits):
     name = key = PODS
     mode = "container"
-    allowlists = MappingProxyType({"kubernetes": spell(ALLOW)})
+    allowlists = MappingProxyType({"kubernetes": format_path(ALLOW)})
 
     def console(self, node: str) -> str:
         return f"`kubectl describe pod {node}-0`"
@@ -82,7 +82,7 @@ class PodsTraits(SourceTraits):
             yield from _check_pool(path, pool, pool.pods, is_control_plane=pool is spec.control_plane)
             namespaces[own := (*path, "pods", "namespace")] = pool.pods.namespace
             if namespaces[own] != namespaces[first := next(iter(namespaces))]:
-                yield Problem(own, f"it differs from {spell(first)}", "Use one", (first,))
+                yield Problem(own, f"it differs from {format_path(first)}", "Use one", (first,))
         if unfit := next((n.name for n in nodes if len(n.name) > _LONGEST_NAME or not n.name[0].isalpha()), None):
             fix = f"Choose names so that it starts with a letter, and has at most {_LONGEST_NAME} characters"
             yield Problem(("name",), f"{unfit} cannot name a Service and a StatefulSet", fix)
@@ -111,7 +111,7 @@ def _check_pool(path: Path, pool: "Pool", pods: Pods, *, is_control_plane: bool)
 
 def _check_all_or_none(spec: "ClusterSpec") -> Iterator[Problem]:
     """Refuses a mix of pods and other nodes. A pod's address is a Service's, which exists only in the host cluster."""
-    in_pods = spec.invitation.in_pods if spec.invitation else spec.control_plane.source == PODS
+    in_pods = spec.join_token.in_pods if spec.join_token else spec.control_plane.source == PODS
     for path in (path for path, pool in spec.pools_by_path().items() if (pool.source == PODS) != in_pods):
         if in_pods:
             cause, fix = "its nodes could not reach control planes that are pods", "Make it a pool of pods too"

@@ -70,7 +70,7 @@ class FirstContact:
         declaration, names = survey.declaration, ", ".join(new)
         spec = declaration.spec
         # A preview that does not know how the server is reached leaves the decision to the update.
-        is_unknown = any(overlaps(path, declaration.stand_ins) for path in _DECIDING)
+        is_unknown = any(overlaps(path, declaration.placeholders) for path in _DECIDING)
         if not names or spec.control_plane.expose_keys_in_user_data or is_unknown:
             return
         if cause := why_keys_need_consent(spec) or (None if survey.api else "the provider gives no token"):

@@ -300,8 +300,8 @@ class Network:
         serves = {"api": node.is_control_plane, "ingress": firewall.takes_ingress(self._spec, node)}
         pairs: list[Input[str]] = [shared[key].address for key in serves if serves[key] and key not in self.balancers]
         pairs += [cidr.removesuffix("/32") for cidr in node.pool.address_pairs]
-        invitation = self._spec.invitation
-        hosts = [invitation.security_group] if invitation and invitation.security_group else []
+        token = self._spec.join_token
+        hosts = [token.security_group] if token and token.security_group else []
         ours = [groups[purpose] for purpose in firewall.groups_of(self._spec, node)]
         theirs = self.survey.security_groups.get(node.pool_name)
         is_known = theirs is not None or not (node.pool.security_groups or self.survey.scope)

@@ -104,7 +104,7 @@ class OpenStack(Source):
         if not ((ports := self._access.listed_ports) and self.declaration.trusts(("name",))):
             return []
         cause = f"the project has a cluster {self.spec.name} of this stack that this state does not know"
-        rebuild = "" if self.spec.invitation else ", or rebuild it from a backup with `talostack recover`"
+        rebuild = "" if self.spec.join_token else ", or rebuild it from a backup with `talostack recover`"
         names = ", ".join(sorted(port["name"] for port in ports)[:_MOST_NAMED])
         fix = f"Get its state as docs/how-to/teams.md describes{rebuild}. For a second cluster, take another name"
         return [Problem(("name",), cause, f"{fix}. Its ports include {names}")]

@@ -19,7 +19,7 @@ from talostack.sources.openstack.rules.servers import Flavor
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.parse import Declaration
-from talostack.spec.problems import Invalid, Path, Problem, overlaps, spell, suggest
+from talostack.spec.problems import Invalid, Path, Problem, format_path, overlaps, suggest
 from talostack.spec.sources import openstack
 from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, MIN_DISK_GB, NETWORK
 
@@ -151,7 +151,7 @@ class Survey:
 
     async def _security_groups(self, pool: str) -> None:
         path, wanted = (*pool_path(pool), "securityGroups"), self.spec.pools[pool].security_groups
-        if not overlaps(path, self.declaration.stand_ins):
+        if not overlaps(path, self.declaration.placeholders):
             self.security_groups[pool] = await self.lookups.security_groups(wanted)
 
     async def _log_in(self, provider: pulumi.ProviderResource | None) -> None:
@@ -258,7 +258,7 @@ class Survey:
         ids = (await self.lookups.ask("networking.getSubnetIdsV2", ipVersion=4, **query) or {}).get("ids") or []
         if len(ids) != 1:
             cause = f"the network has {len(ids)} IPv4 subnets{' with that range' if 'cidr' in query else ''}"
-            raise Invalid(cause, f"Name one as {spell(named_by)}")
+            raise Invalid(cause, f"Name one as {format_path(named_by)}")
         return await self.lookups.ask("networking.getSubnet", subnetId=ids[0]) or {}
 
     def fixed_settings(self) -> dict[str, str | None]:

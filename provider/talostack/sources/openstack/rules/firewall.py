@@ -71,7 +71,7 @@ def callers(spec: ClusterSpec, purpose: str, subnet_cidr: str) -> dict[int, list
 def peers(spec: ClusterSpec) -> list[str]:
     """Returns the nodes that are not in the group NODES, and may reach every port of those that are."""
     machines = [each.address for pool in spec.pools.values() for each in pool.machines.values()]
-    hosts = spec.invitation.control_planes if spec.invitation and not spec.invitation.security_group else []
+    hosts = spec.join_token.control_planes if spec.join_token and not spec.join_token.security_group else []
     return list(dict.fromkeys([*spec.cloud.allow.nodes, *(f"{address}/32" for address in (*machines, *hosts))]))
 
 

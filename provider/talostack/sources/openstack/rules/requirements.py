@@ -8,7 +8,7 @@ from talostack.sources.openstack.rules.offer import GROUPS, PAIRS, ROUTERS, TAGS
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.kubernetes import POD_CIDRS, SERVICE_CIDRS
 from talostack.spec.pools import OPENSTACK
-from talostack.spec.problems import Path, Problem, spell
+from talostack.spec.problems import Path, Problem, format_path
 from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, NETWORK
 
 _CLOUD: Path = ("openstack",)
@@ -59,7 +59,7 @@ def _pairs(spec: ClusterSpec) -> dict[Path, str]:
     """Returns the inputs that put address pairs on the main ports, each with a way to do without."""
     held: list[Path] = [(*_CLOUD, name) for name, each in spec.shared_addresses.items() if not each.load_balancer]
     pools = (name for name, pool in spec.pools_of(OPENSTACK).items() if pool.address_pairs)
-    found = {path: f"Set {spell((*path, 'loadBalancer'))}" for path in held}
+    found = {path: f"Set {format_path((*path, 'loadBalancer'))}" for path in held}
     return found | {(*pool_path(name), "addressPairs"): "Leave it out" for name in pools}
 
 

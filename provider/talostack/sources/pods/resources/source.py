@@ -27,7 +27,7 @@ from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.documents import dig
 from talostack.spec.nodes import Node, NodeAddresses
 from talostack.spec.pools import PODS
-from talostack.spec.problems import Problem, Refused, spell
+from talostack.spec.problems import Problem, Refused, format_path
 
 _REBUILD_PATHS = {
     key: f"metadata.annotations[{json.dumps(note)}]" for key, note in (("disk", DISK), ("generation", GENERATION))
@@ -76,7 +76,7 @@ class Pods(Source):
         """
         pool = self._first_pool
         settings = {"namespace": self._namespace, "serviceType": pod_pools(self.spec)[pool].service_type}
-        return {spell(pods_path(pool, key)): value for key, value in settings.items() if value}
+        return {format_path(pods_path(pool, key)): value for key, value in settings.items() if value}
 
     async def place(self, options: ResourceOptions, cluster_id: str | None) -> Placement:
         self._options, spec = options, self.spec
