@@ -3,13 +3,14 @@
 import importlib.metadata
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
 
 from talostack.addons.api import Addon, Context, Section
 from talostack.addons.inputs import CLUSTER, AddonCluster, OnCluster, Settings, parse_addon
 from talostack.addons.rules.charts import NAMESPACE
+from talostack.addons.stored import WAIT
 from talostack.machineconfig import traits
 from talostack.machineconfig.traits import Traits
 from talostack.spec import documents, introspection
@@ -30,6 +31,9 @@ class BuiltinAddon(Addon):
     outputs: type[BaseModel]
     builder: str
     """The coroutine that declares its resources, as `module:name`, so that only the provider imports Pulumi."""
+    create_steps: ClassVar[Mapping[str, str]] = {}
+    """The function of each of its verbs, as in the table of steps."""
+    delete_steps: ClassVar[Mapping[str, str]] = {}
     reads_configs = False
     """Whether it gets the machine configs. They hold the cluster's keys, so only an add-on that needs them does."""
     values_path: Path = ("values",)
@@ -92,6 +96,7 @@ class HelmAddon(BuiltinAddon):
     """An add-on that installs one Helm release."""
 
     reads_configs = True
+    create_steps: ClassVar = {WAIT: "addons.steps:wait"}
 
     def status(self, context: Context) -> Mapping[str, Any]:
         ready = {name: f"{ready}/{wanted} ready" for name, (ready, wanted) in self._readiness(context).items()}

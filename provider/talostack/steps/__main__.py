@@ -30,7 +30,7 @@ def run(verb: str, stdin: str, context: RunContext) -> Any:
     """Calls the verb's function with the arguments that it names, and returns its result."""
     if (function := table.function_for(verb, context.mode)) is None:
         return None
-    wanted, is_delete = typing.get_type_hints(function), verb in table.DELETE
+    wanted, is_delete = typing.get_type_hints(function), verb in table.tables_for(verb)[1]
     step_log = waiting.limited(log, _LONGEST_SAVED_LOG) if "previous" in wanted else log
     given: dict[str, Any] = {"context": context, "log": step_log, "previous": None}
     if "task" in wanted:

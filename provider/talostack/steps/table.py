@@ -12,12 +12,9 @@ What it returns is printed, and saved in the state.
 """
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from talostack.addons import stored as addons
-from talostack.addons.openstack import stored as openstack
-from talostack.addons.rancher import stored as rancher
 from talostack.errors import TalostackError
 from talostack.nodes.context import Mode
 from talostack.spec.children import Verb
@@ -35,10 +32,6 @@ CREATE: dict[str, str | None] = {
     Verb.NEW_CA: "certificates.steps.rotate:create_ca",
     Verb.ROTATE: "certificates.steps.rotate:rotate",
     Verb.END_RECOVERY: "backup.steps.recovery:refuse_unfinished",
-    addons.WAIT: "addons.steps:wait",
-    openstack.KEEP: "addons.openstack.steps:keep",
-    rancher.IMPORT: "addons.rancher.steps:register",
-    rancher.JOIN: "addons.rancher.steps:join",
 }
 # A recovery uses this table in place of CREATE. It changes no machine, so the other verbs do nothing.
 RECOVER: dict[str, str | None] = {
@@ -56,14 +49,21 @@ DELETE: dict[str, str | None] = {
     Verb.CHECK_DESTROY: "nodes.destroy_check:check",
     Verb.BACK_UP: "backup.steps.last_backup:take",
     Verb.REPORT_OUTCOME: "nodes.reporting:fail_if_incomplete",
-    openstack.REMOVE: "addons.openstack.steps:remove",
-    rancher.REMOVE: "addons.rancher.steps:remove_or_warn",
 }
+
+
+def tables_for(verb: str) -> tuple[Mapping[str, str | None], Mapping[str, str | None]]:
+    """Returns CREATE and DELETE, or the two tables of the add-on that has the verb. Only then are add-ons loaded."""
+    if verb in CREATE | DELETE:
+        return CREATE, DELETE
+    for addon in pkgutil.resolve_name("talostack.addons.builtin:ADDONS").values():
+        if verb in {*addon.create_steps, *addon.delete_steps}:
+            return addon.create_steps, addon.delete_steps
+    raise TalostackError(f"This Talostack has no step '{verb}'. Update the provider.")
 
 
 def function_for(verb: str, mode: Mode) -> Callable[..., Any] | None:
     """Returns None if the step has nothing to do."""
-    if verb not in CREATE | DELETE:
-        raise TalostackError(f"This Talostack has no step '{verb}'. Update the provider.")
-    path = (DELETE | (RECOVER if mode is Mode.RECOVER else CREATE)).get(verb)
+    create, delete = tables_for(verb)
+    path = {**delete, **(RECOVER if mode is Mode.RECOVER else create)}.get(verb)
     return pkgutil.resolve_name(f"talostack.{path}") if path else None

@@ -9,7 +9,7 @@ import pytest
 
 from talostack.addons.openstack import steps as openstack_steps
 from talostack.addons.openstack.client import Keystone
-from talostack.addons.openstack.stored import Credential, Order, Task
+from talostack.addons.openstack.stored import Credential, Request, Task
 from talostack.clients import http
 from talostack.errors import TalostackError
 from talostack.sources.openstack.client import ambient_login
@@ -29,8 +29,8 @@ def keystone(monkeypatch):
         status, body = seen.answers.pop(0)
         return SimpleNamespace(status=status, json=lambda: json.loads(body) if isinstance(body, str) else body)
 
-    def token(_):
-        seen.password = os.environ.get("OS_PASSWORD")
+    def token(settings):
+        seen.password = settings.environment.get("OS_PASSWORD")
         endpoints = [{"interface": "public", "region": "One", "url": URL}]
         return SimpleNamespace(id="token", services=[{"type": "identity", "endpoints": endpoints}])
 
@@ -42,14 +42,14 @@ def keystone(monkeypatch):
 
 def test_what_a_killed_run_made_is_replaced(keystone):
     keystone.answers = [(200, LISTED), (204, ""), (201, MADE)]
-    assert openstack_steps.keep(TASK, Order(URL, "token", None, None)) == Credential("new", "hunter2", "maker")
+    assert openstack_steps.keep(TASK, Request(URL, "token", None, None)) == Credential("new", "hunter2", "maker")
     assert keystone.calls[1] == "DELETE old"
 
 
 def test_a_namesake_that_the_pods_use_is_not(keystone):
     keystone.answers = [(200, LISTED)]
     with pytest.raises(TalostackError, match="give it an alias"):
-        openstack_steps.keep(TASK, Order(URL, "token", None, "old"))
+        openstack_steps.keep(TASK, Request(URL, "token", None, "old"))
 
 
 def test_only_keystones_own_word_ends_a_credential(keystone):

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from support.hand_built import eventually
 from talostack import codec
+from talostack.addons.builtin import ADDONS
 from talostack.backup.steps import last_backup
 from talostack.backup.stored import Manifest
 from talostack.errors import TalostackError
@@ -141,7 +142,8 @@ def test_the_mode_of_the_run_chooses_a_steps_function_and_its_plan_does_not(monk
 
 @pytest.mark.parametrize("mode", Mode)
 def test_every_verb_has_a_function_whose_arguments_a_step_can_give(mode):
-    for verb in {*Verb, *table.CREATE, *table.DELETE}:
+    of_addons = (verb for each in ADDONS.values() for verb in (*each.create_steps, *each.delete_steps))
+    for verb in {*Verb, *table.CREATE, *table.DELETE, *of_addons}:
         if function := table.function_for(verb, mode):
             wanted = typing.get_type_hints(function).keys()
             assert wanted <= {"task", "session", "context", "log", "previous", "return"}, verb

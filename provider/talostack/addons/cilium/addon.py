@@ -16,7 +16,7 @@ from talostack.spec.problems import Problem
 class Cilium(HelmAddon):
     name, kind, summary = "cilium", "Cilium", "Cilium as the CNI"
     model, inputs, outputs = CiliumSettings, CiliumSpec, ReleaseOutputs
-    builder = "talostack.addons.cilium.resources:build"
+    builder = "addons.cilium.resources:build"
     template = f"""\
 ## Cilium. It needs kubernetes.cni: none, and replaces kube-proxy with kubernetes.kubeProxy: false.
 # cilium:

@@ -59,10 +59,9 @@ def values(traits: Traits, mtu: int, own: dict[str, Any]) -> dict[str, Any]:
     }
     # The chart's method cronJob is no alternative. Up to 1.18 its first Job starts after Helm's wait, which waits for
     # that Job's Secret, and changing the method deletes the CA.
-    long_lived = (
-        {"hubble": {"tls": {"auto": _TEN_YEARS}}, "tls": {"ca": _TEN_YEARS}} if relay_needs_renewal(own) else {}
-    )
-    return merge_values(ours, long_lived, own)
+    if relay_needs_renewal(own):
+        ours |= {"hubble": {"tls": {"auto": _TEN_YEARS}}, "tls": {"ca": _TEN_YEARS}}
+    return merge_values(ours, own)
 
 
 def relay_needs_renewal(own: dict[str, Any]) -> bool:

@@ -19,7 +19,7 @@ class _HubAddon(BuiltinAddon):
 class ArgoCd(_HubAddon):
     name, kind, summary = "argocd", "ArgoCd", "Hand over to Argo CD"
     model, inputs, outputs = ArgoCdSettings, ArgoCdSpec, HubOutputs
-    builder = "talostack.addons.gitops.resources:build_argo_cd"
+    builder = "addons.gitops.resources:build_argo_cd"
     after = ("cilium", "cloudController", "rancher")
     values_path = rules.APPS_VALUES
     template = """\
@@ -39,7 +39,7 @@ class ArgoCd(_HubAddon):
 class Flux(_HubAddon):
     name, kind, summary = "flux", "Flux", "Hand over to Flux"
     model, inputs, outputs = FluxSettings, FluxSpec, HubOutputs
-    builder = "talostack.addons.gitops.resources:build_flux"
+    builder = "addons.gitops.resources:build_flux"
     after = ("cilium", "cloudController")
     template = """\
 ## Hands the cluster to a Flux that runs on the hub, or without hub in this cluster.

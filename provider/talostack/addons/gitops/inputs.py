@@ -123,7 +123,7 @@ class ArgoCdSettings(HubSettings):
     namespace: ObjectName = "argocd"
     """Argo CD's namespace on the hub."""
     service_account: ObjectName = "talostack-argocd"
-    """The service account that is made for it, in this cluster's kube-system."""
+    """The service account that Talostack creates for it, in this cluster's kube-system."""
     labels: dict[fields.LabelKey, fields.LabelValue] = Field(default={})
     """Labels of the cluster Secret, for ApplicationSets to select."""
     project: ArgoProject = Field(default_factory=ArgoProject)
@@ -174,7 +174,7 @@ class FluxSettings(HubSettings):
     namespace: ObjectName = "flux-system"
     """The namespace of the Kustomization and its Secret on the hub."""
     service_account: ObjectName = "talostack-flux"
-    """The service account that is made for it, in this cluster's kube-system."""
+    """The service account that Talostack creates for it, in this cluster's kube-system."""
     interval: fields.Duration = "10m"
     """How often Flux repairs drift."""
     prune: fields.Flag = True

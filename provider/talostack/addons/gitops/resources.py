@@ -77,5 +77,4 @@ async def _register(
     for suffix, manifest in render(target).items():
         previous = [written := hub.object(suffix, manifest, *previous, retained=suffix == retained)]
         await made(written.kind)
-    outputs: dict[str, Any] = run.as_input({"nameOnHub": target.name, "server": target.server, "serviceAccount": name})
-    return outputs
+    return dict(run.as_input({"nameOnHub": target.name, "server": target.server, "serviceAccount": name}))

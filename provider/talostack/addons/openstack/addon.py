@@ -1,18 +1,25 @@
 """The sections `cloudController` and `cinderCsi`, and their components."""
 
 from collections.abc import Iterable
+from typing import ClassVar
 
 from talostack.addons.base import HelmAddon
 from talostack.addons.openstack import inputs as models
+from talostack.addons.openstack import stored
 from talostack.addons.openstack.rules import checks, values
 from talostack.machineconfig.traits import Traits
 from talostack.spec.problems import Problem
 
 
-class CloudController(HelmAddon):
+class _CloudAddon(HelmAddon):
+    create_steps: ClassVar = {**HelmAddon.create_steps, stored.KEEP: "addons.openstack.steps:keep"}
+    delete_steps: ClassVar = {stored.REMOVE: "addons.openstack.steps:remove"}
+
+
+class CloudController(_CloudAddon):
     name, kind, summary = "cloudController", "CloudController", "The OpenStack cloud controller manager"
     model, inputs, outputs = models.CloudControllerSettings, models.CloudControllerSpec, models.CloudOutputs
-    builder = "talostack.addons.openstack.resources.components:build_controller"
+    builder = "addons.openstack.resources.components:build_controller"
     after = ("cilium",)
     template = f"""\
 ## The OpenStack cloud controller. It needs kubernetes.externalCloudProvider: true.
@@ -25,10 +32,10 @@ class CloudController(HelmAddon):
         return checks.cloud_controller_problems(found)
 
 
-class CinderCsi(HelmAddon):
+class CinderCsi(_CloudAddon):
     name, kind, summary = "cinderCsi", "CinderCsi", "Cinder volumes"
     model, inputs, outputs = models.CinderCsiSettings, models.CinderCsiSpec, models.CloudOutputs
-    builder = "talostack.addons.openstack.resources.components:build_cinder"
+    builder = "addons.openstack.resources.components:build_cinder"
     after = ("cilium", "cloudController")
     template = f"""\
 ## Cinder volumes, with a credential as for the cloud controller.

@@ -15,7 +15,7 @@ _Word = Annotated[
 
 
 class CloudCredential(Model):
-    """An application credential for this add-on alone. Without it one is made, and deleted with the add-on."""
+    """An application credential for this add-on alone. By default Talostack creates and deletes one."""
 
     id: Annotated[Line, Late]
     """Its id."""
@@ -35,7 +35,7 @@ class CloudSettings(HelmSettings):
 
 class CloudControllerSettings(CloudSettings):
     load_balancers: fields.Flag | None = None
-    """Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia."""
+    """Create an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia."""
     load_balancer_provider: Line | None = None
     """Octavia's provider, such as `ovn`. By default `amphora`."""
 

@@ -8,21 +8,22 @@ import os
 
 from talostack import codec
 from talostack.addons.openstack.client import Keystone
-from talostack.addons.openstack.stored import Credential, Order, Task
+from talostack.addons.openstack.stored import Credential, Request, Task
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes.context import RunContext
 from talostack.nodes.waiting import Say
+from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
 
 
 def keep(task: Task, context: RunContext) -> Credential:
-    order = codec.decode(Order, context.task(task.topic))
-    if order.kept:
-        return order.kept
-    keystone = Keystone(order.url, order.token, CloudSettings(task.settings).tls())
+    request = codec.decode(Request, context.task(task.topic))
+    if request.kept:
+        return request.kept
+    keystone = Keystone(request.url, request.token, CloudSettings(task.settings).tls())
     for duplicate in keystone.named(task.owner, task.name):
-        if duplicate == order.in_use:
+        if duplicate == request.in_use:
             raise TalostackError(
                 f"The cluster uses the credential {task.name}, which another add-on made. "
                 "To rename an add-on, give it an alias."
@@ -34,12 +35,7 @@ def keep(task: Task, context: RunContext) -> Credential:
 
 def remove(task: Task, log: Say) -> None:
     """Deletes the credential. Only its creator and administrators may, so a failure is a warning."""
-    from talostack.sources.openstack.client import (
-        ambient_login,  # Late, so that the other steps start without the cloud's clients.
-    )
-
-    os.environ.update(task.variables)
-    settings = CloudSettings(task.settings)
+    settings = CloudSettings(task.settings, os.environ | task.variables)
     try:
         token = ambient_login.token(settings)
         if not (url := settings.catalog(token.services, None).get("identity")):

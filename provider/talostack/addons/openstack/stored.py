@@ -31,7 +31,7 @@ class Task:
 
 
 @dataclass(frozen=True, repr=False)
-class Order:
+class Request:
     """What the provider sends the step in one run. It is not saved."""
 
     url: str

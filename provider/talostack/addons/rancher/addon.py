@@ -1,14 +1,19 @@
 """The section `rancher` and the component `Rancher`."""
 
+from typing import ClassVar
+
 from talostack.addons.api import Context
 from talostack.addons.base import BuiltinAddon
 from talostack.addons.rancher.inputs import RancherOutputs, RancherSettings, RancherSpec
+from talostack.addons.rancher.stored import IMPORT, JOIN, REMOVE, Membership
 
 
 class Rancher(BuiltinAddon):
     name, kind, summary = "rancher", "Rancher", "Import into Rancher"
     model, inputs, outputs = RancherSettings, RancherSpec, RancherOutputs
-    builder = "talostack.addons.rancher.resources:build"
+    builder = "addons.rancher.resources:build"
+    create_steps: ClassVar = {IMPORT: "addons.rancher.steps:register", JOIN: "addons.rancher.steps:join"}
+    delete_steps: ClassVar = {REMOVE: "addons.rancher.steps:remove_or_warn"}
     after = ("cilium", "cloudController")
     template = """\
 ## Imports the cluster into Rancher. Put its token in secrets.yaml.
@@ -21,7 +26,6 @@ class Rancher(BuiltinAddon):
 
     def check(self, context: Context) -> list[str]:
         from talostack.addons.rancher.steps import survey
-        from talostack.addons.rancher.stored import Membership
 
         outputs, settings = context.cluster, self.settings(context.section)
         found = survey(Membership.of(settings, context.cluster_name, outputs["clusterId"], outputs["kubeconfig"]))

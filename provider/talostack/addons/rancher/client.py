@@ -44,7 +44,7 @@ class RancherCluster:
     holder: str | None
     """The resource that may delete it."""
     labelled: bool
-    """Whether each binding that Talostack made has its label."""
+    """Whether each binding that Talostack created has its label."""
 
 
 class Rancher:
@@ -70,9 +70,8 @@ class Rancher:
         if response.status >= 300:
             answer = _object(response.data) or {}
             reason = " ".join(str(answer[key]) for key in ("code", "fieldName", "message") if answer.get(key))
-            message = (
-                f"Rancher answers {response.status} to {method} {path.partition('?')[0]}: {reason or 'no reason'}."
-            )
+            request = f"{method} {path.partition('?')[0]}"
+            message = f"Rancher answers {response.status} to {request}: {reason or 'no reason'}."
             raise RancherError(response.status, scrub(f"{message} {_HINTS.get(response.status, '')}".strip(), secrets))
         return response.data
 

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 import pulumi
-from pulumi_command import local
+from pulumi_command.local import Command
 
 from talostack import codec
 from talostack.addons.inputs import UNKNOWN
@@ -18,9 +18,7 @@ from talostack.clients.http import HttpError
 from talostack.clients.kubernetes import KubernetesError
 from talostack.errors import TalostackError
 from talostack.nodes import pacing
-from talostack.resources.commands import Launcher
-from talostack.resources.values import hidden, known, made
-from talostack.spec.digest import short_digest
+from talostack.resources.values import known, made
 
 
 async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
@@ -40,31 +38,17 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
         pulumi.log.warn(warning, run.component)
     if work := [*survey.to_import, *survey.to_join]:
         pulumi.log.info("\n".join(work), run.component)
-    launcher = Launcher(
-        run.component, None if cluster.cluster_id == UNKNOWN else f"rancher-{short_digest(cluster.cluster_id)}"
-    )
-    launcher.install()
+    interpreter = run.launcher("rancher").interpreter(in_destroy=True)
 
-    def step(
-        suffix: str, verb: str, given: Any, work: list[str], *after: pulumi.Resource, **more: Any
-    ) -> local.Command:
+    def step(suffix: str, verb: str, given: Any, work: list[str], *after: pulumi.Resource, **more: Any) -> Command:
         """Declares a step. It also runs when its task changes, so that the `delete` has the newest token."""
-        text = codec.encode(given)
         ignored = ["environment"] if run.held or not work else []
         if keeps_task:
             ignored.append("stdin")
-        return local.Command(
-            f"{run.name}-{suffix}",
-            interpreter=launcher.interpreter(in_destroy=True),
-            create=verb,
-            stdin=hidden(None if UNKNOWN in text else text),
-            # The timestamp lets the same drift be repaired again.
-            environment={"PLAN": f"{'; '.join(work)} ({pacing.now():%F %T})"},
-            logging=local.Logging.STDERR,
-            add_previous_output_in_env=False,
-            opts=run.options(*after, ignore_changes=ignored or None, delete_before_replace=True),
-            **more,
-        )
+        options = run.options(*after, ignore_changes=ignored or None, delete_before_replace=True)
+        # The timestamp lets the same drift be repaired again.
+        reason = f"{'; '.join(work)} ({pacing.now():%F %T})"
+        return run.command(suffix, verb, given, reason, interpreter=interpreter, opts=options, **more)
 
     # The URL is no trigger. A new one may lead to the same Rancher, where a replacement would lose the projects.
     triggers = run.as_input([cluster.cluster_id])
@@ -76,10 +60,7 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
     else:
         printed = await known(imported.stdout)
         found = codec.decode(stored.Imported, printed).id if printed else UNKNOWN
-    outputs: dict[str, Any] = run.as_input(
-        {"rancherClusterId": found, "dashboardUrl": f"{spec.url}/dashboard/c/{found}"}
-    )
-    return outputs
+    return dict(run.as_input({"rancherClusterId": found, "dashboardUrl": f"{spec.url}/dashboard/c/{found}"}))
 
 
 def _is_outage(error: TalostackError) -> bool:

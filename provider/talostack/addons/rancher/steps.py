@@ -42,9 +42,8 @@ def survey(task: Membership) -> Survey:
     agent = [] if _has_agent(objects, entry, cluster) else ["install the agent"]
     renaming = [f"rename {cluster.name} to {entry.name}"] if cluster.name != entry.name else []
     labelling = [] if cluster.labelled else ["label the bindings that Talostack made"]
-    return Survey(
-        cluster, renaming, agent + labelling + _changes(rancher, cluster, wanted).lines(), _expiry_warnings(rancher)
-    )
+    joining = agent + labelling + _changes(rancher, cluster, wanted).lines()
+    return Survey(cluster, renaming, joining, _expiry_warnings(rancher))
 
 
 def _expiry_warnings(rancher: Rancher) -> list[str]:

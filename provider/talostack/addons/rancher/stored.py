@@ -45,7 +45,7 @@ class Membership:
         return cls(entry, kubeconfig, {"owners": settings.owners, "members": settings.members})
 
     def repeats(self, saved: str | None) -> bool:
-        """Whether the user's settings are those of that task."""
+        """Returns whether the user's settings are those of the saved task."""
         return saved is not None and replace(codec.decode(Membership, saved), kubeconfig=self.kubeconfig) == self
 
 

@@ -74,10 +74,9 @@ class Destination:
     def object(self, suffix: str, manifest: Manifest, *after: pulumi.Resource, retained: bool = False) -> Object:
         version, kind = manifest["apiVersion"], manifest["kind"]
         # Without the holder, two add-ons could share an identical object, and deleting either would remove it.
-        manifest = manifest | {
-            "metadata": merge_values(manifest["metadata"], {"annotations": {HOLDER: self._run.holder}})
-        }
-        properties = {"data": None, **self._run.as_input(manifest), "apiVersion": version, "kind": kind}
+        metadata = merge_values(manifest["metadata"], {"annotations": {HOLDER: self._run.holder}})
+        inputs = self._run.as_input(manifest | {"metadata": metadata})
+        properties = {"data": None, **inputs, "apiVersion": version, "kind": kind}
         if "data" in manifest:
             properties["data"] = hidden(None if UNKNOWN in manifest["data"].values() else manifest["data"])
         name, secrets = f"{self._run.name}-{suffix}", ["data"] if kind == "Secret" else None

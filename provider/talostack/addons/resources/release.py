@@ -7,9 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 import pulumi
-from pulumi_command import local
 
-from talostack import codec
 from talostack.addons.client import chart_repository
 from talostack.addons.client.kubeconfig import Reader
 from talostack.addons.client.objects import Objects
@@ -133,17 +131,9 @@ async def _wait(run: Run, name: str, seconds: int, release: Release) -> None:
         records = reader.items(f"/api/v1/namespaces/{NAMESPACE}/secrets", labelSelector=selector)
         return " ".join(sorted(each["metadata"]["uid"] for each in records))
 
-    cluster, is_idle = run.cluster, run.held or bool(run.view.failure)
-    record = await run.view.read(deployed)
-    task = codec.encode(WaitTask(cluster.kubeconfig, NAMESPACE, name, seconds))
-    step = local.Command(
-        f"{run.name}-ready",
-        interpreter=run.launcher().interpreter(in_destroy=False),
-        create=WAIT,
-        stdin=hidden(None if UNKNOWN in task else task),
-        environment={"PLAN": f"wait for the pods ({f'{pacing.now():%F %T}' if run.view.failure else record})"},
-        logging=local.Logging.STDERR,
-        add_previous_output_in_env=False,
-        opts=run.options(release, ignore_changes=["environment", "stdin"] if is_idle else None),
-    )
-    await made(step.create)
+    is_idle, record = run.held or bool(run.view.failure), await run.view.read(deployed)
+    task = WaitTask(run.cluster.kubeconfig, NAMESPACE, name, seconds)
+    reason = f"wait for the pods ({f'{pacing.now():%F %T}' if run.view.failure else record})"
+    interpreter = run.launcher().interpreter(in_destroy=False)
+    options = run.options(release, ignore_changes=["environment", "stdin"] if is_idle else None)
+    await made(run.command("ready", WAIT, task, reason, interpreter=interpreter, opts=options).create)

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pulumi
+from pulumi_command import local
 
+from talostack import codec
 from talostack.addons.base import BuiltinAddon
 from talostack.addons.client.kubeconfig import Reader
 from talostack.addons.inputs import CLUSTER, UNKNOWN, AddonCluster, parse_addon
@@ -22,7 +24,7 @@ from talostack.resources import stack_state
 from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
-from talostack.resources.values import Inputs, maybe, warn_or_refuse
+from talostack.resources.values import Inputs, hidden, maybe, warn_or_refuse
 from talostack.spec import documents
 from talostack.spec.digest import short_digest
 from talostack.spec.documents import dig
@@ -52,13 +54,25 @@ class Run:
     def options(self, *after: pulumi.Resource, **more: Any) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self.component, depends_on=[*self.prerequisites, *after], **more)
 
-    def launcher(self) -> Launcher:
+    def launcher(self, prefix: str | None = None) -> Launcher:
         identifier = self.cluster.cluster_id
-        launcher = Launcher(
-            self.component, None if identifier == UNKNOWN else f"{self.holder}-{short_digest(identifier)}"
-        )
+        key = None if identifier == UNKNOWN else f"{prefix or self.holder}-{short_digest(identifier)}"
+        launcher = Launcher(self.component, key)
         launcher.install()
         return launcher
+
+    def command(self, suffix: str, verb: str, task: Any, reason: str, **more: Any) -> local.Command:
+        """Declares a step that runs whenever its task or its reason changes."""
+        text = codec.encode(task)
+        return local.Command(
+            f"{self.name}-{suffix}",
+            create=verb,
+            stdin=hidden(None if UNKNOWN in text else text),
+            environment={"PLAN": reason},
+            logging=local.Logging.STDERR,
+            add_previous_output_in_env=False,
+            **more,
+        )
 
     async def saved(self, suffix: str) -> dict[str, Any]:
         """Returns a child's outputs from the last run, or an empty dict if the child does not exist."""
@@ -161,7 +175,7 @@ async def construct(
     holder = f"pulumi-{short_digest(await component.urn.future() or name)}"
     view = View("the cluster", spec.cluster.kubeconfig)
     run = Run(component, name, inputs, depends_on, holder, spec.cluster, view, await _is_held(component, view))
-    outputs: dict[str, Any] = await pkgutil.resolve_name(addon.builder)(run, spec)
+    outputs: dict[str, Any] = await pkgutil.resolve_name(f"talostack.{addon.builder}")(run, spec)
     if spec.cluster.cluster_id != UNKNOWN:
         await component.steps.require_included(component)
     return outputs

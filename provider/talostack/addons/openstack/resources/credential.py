@@ -13,7 +13,7 @@ from talostack import codec
 from talostack.addons.inputs import UNKNOWN
 from talostack.addons.openstack.client import Keystone
 from talostack.addons.openstack.resources.cloud_login import CREDENTIAL_TYPE, Cloud
-from talostack.addons.openstack.stored import KEEP, REMOVE, Credential, Order, Task
+from talostack.addons.openstack.stored import KEEP, REMOVE, Credential, Request, Task
 from talostack.addons.resources.run import Run
 from talostack.clients.http import HttpError
 from talostack.nodes import pacing, run_socket
@@ -39,12 +39,12 @@ async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Cred
     """Returns the credential, or None if this preview does not know it. `in_use` is the id that the pods have."""
     saved = await run.saved("login")
     kept = _kept(saved, name) if saved else await _take_over(run, name)
-    order = await _order(run, cloud, name, kept, in_use) if cloud.scope.get("tokenId") else None
+    request = await _request(run, cloud, name, kept, in_use) if cloud.scope.get("tokenId") else None
     task, launcher = None, run.launcher()
-    if order and name != UNKNOWN:
-        kept, settings = order.kept, {key: value for key, value in cloud.settings.own.items() if value is not None}
+    if request and name != UNKNOWN:
+        kept, settings = request.kept, {key: value for key, value in cloud.settings.own.items() if value is not None}
         task = Task(name, kept.owner if kept else cloud.scope["userId"], settings, await _login_variables(run))
-        run_socket.published[task.topic] = codec.encode(order)
+        run_socket.published[task.topic] = codec.encode(request)
     reason = None
     if saved and task and not run.held and (not kept or codec.encode(task) != saved["stdin"]):
         reason = f"{'record the login' if kept else 'create a new one'} ({pacing.now():%F %T})"
@@ -72,7 +72,7 @@ async def _take_over(run: Run, name: str) -> Credential | None:
     return Credential(old["id"], old["secret"], "")
 
 
-async def _order(run: Run, cloud: Cloud, name: str, kept: Credential | None, in_use: str | None) -> Order:
+async def _request(run: Run, cloud: Cloud, name: str, kept: Credential | None, in_use: str | None) -> Request:
     url, tls, token = cloud.keystone_url, cloud.settings.tls(), cloud.scope["tokenId"]
     if kept:
         try:
@@ -80,7 +80,7 @@ async def _order(run: Run, cloud: Cloud, name: str, kept: Credential | None, in_
         except HttpError:
             owner = kept.owner
         if owner is not None:
-            return Order(url, token, replace(kept, owner=owner), in_use)
+            return Request(url, token, replace(kept, owner=owner), in_use)
     # Creating the cluster may have taken longer than a token lasts.
     token = await asyncio.to_thread(token_renewal(Lookups(run.component)))
     is_restricted = False
@@ -94,10 +94,10 @@ async def _order(run: Run, cloud: Cloud, name: str, kept: Credential | None, in_
         # This is only a warning, because it must not stop the program from repairing the cluster.
         fix = "Release the brake" if run.held else "Run once with a login by password, or give one of your own"
         run.report([Problem(("credential",), _ENDED, fix, warning=True)])
-        return Order(url, token, kept, in_use)
+        return Request(url, token, kept, in_use)
     else:
         pulumi.log.info(f"A new credential is made, as {_ENDED}.", run.component)
-    return Order(url, token, None, in_use)
+    return Request(url, token, None, in_use)
 
 
 async def _login_variables(run: Run) -> dict[str, str]:
