@@ -123,7 +123,7 @@ export interface ArgoCdArgs {
      */
     server?: pulumi.Input<string | undefined>;
     /**
-     * The service account that is made for it, in this cluster's kube-system. Default: `talostack-argocd`.
+     * The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-argocd`.
      */
     serviceAccount?: pulumi.Input<string | undefined>;
 }

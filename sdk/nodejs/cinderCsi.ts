@@ -102,7 +102,7 @@ export interface CinderCsiArgs {
      */
     cluster: pulumi.Input<inputs.AddonClusterArgs>;
     /**
-     * An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+     * An application credential for this add-on alone. By default Talostack creates and deletes one.
      */
     credential?: pulumi.Input<inputs.CloudCredentialArgs | undefined>;
     /**

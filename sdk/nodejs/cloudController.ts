@@ -100,7 +100,7 @@ export interface CloudControllerArgs {
      */
     cluster: pulumi.Input<inputs.AddonClusterArgs>;
     /**
-     * An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+     * An application credential for this add-on alone. By default Talostack creates and deletes one.
      */
     credential?: pulumi.Input<inputs.CloudCredentialArgs | undefined>;
     /**
@@ -108,7 +108,7 @@ export interface CloudControllerArgs {
      */
     loadBalancerProvider?: pulumi.Input<string | undefined>;
     /**
-     * Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
+     * Create an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
      */
     loadBalancers?: pulumi.Input<boolean | undefined>;
     /**

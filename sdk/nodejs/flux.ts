@@ -117,7 +117,7 @@ export interface FluxArgs {
      */
     server?: pulumi.Input<string | undefined>;
     /**
-     * The service account that is made for it, in this cluster's kube-system. Default: `talostack-flux`.
+     * The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-flux`.
      */
     serviceAccount?: pulumi.Input<string | undefined>;
     /**

@@ -66,7 +66,7 @@ type argoCdArgs struct {
 	Repository *ArgoRepository `pulumi:"repository"`
 	// The cluster's API, as the hub reaches it. By default as in the kubeconfig.
 	Server *string `pulumi:"server"`
-	// The service account that is made for it, in this cluster's kube-system. Default: `talostack-argocd`.
+	// The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-argocd`.
 	ServiceAccount *string `pulumi:"serviceAccount"`
 }
 
@@ -94,7 +94,7 @@ type ArgoCdArgs struct {
 	Repository ArgoRepositoryPtrInput
 	// The cluster's API, as the hub reaches it. By default as in the kubeconfig.
 	Server pulumi.StringPtrInput
-	// The service account that is made for it, in this cluster's kube-system. Default: `talostack-argocd`.
+	// The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-argocd`.
 	ServiceAccount pulumi.StringPtrInput
 }
 

@@ -54,7 +54,7 @@ type cinderCsiArgs struct {
 	CloudConfig map[string]map[string]string `pulumi:"cloudConfig"`
 	// Outputs of a TalosCluster, under their own names. One such object serves every add-on.
 	Cluster AddonCluster `pulumi:"cluster"`
-	// An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+	// An application credential for this add-on alone. By default Talostack creates and deletes one.
 	Credential *CloudCredential `pulumi:"credential"`
 	// Use it for claims that name no class. Default: `true`.
 	DefaultClass *bool `pulumi:"defaultClass"`
@@ -84,7 +84,7 @@ type CinderCsiArgs struct {
 	CloudConfig pulumi.StringMapMapInput
 	// Outputs of a TalosCluster, under their own names. One such object serves every add-on.
 	Cluster AddonClusterInput
-	// An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+	// An application credential for this add-on alone. By default Talostack creates and deletes one.
 	Credential CloudCredentialPtrInput
 	// Use it for claims that name no class. Default: `true`.
 	DefaultClass pulumi.BoolPtrInput

@@ -54,11 +54,11 @@ type cloudControllerArgs struct {
 	CloudConfig map[string]map[string]string `pulumi:"cloudConfig"`
 	// Outputs of a TalosCluster, under their own names. One such object serves every add-on.
 	Cluster AddonCluster `pulumi:"cluster"`
-	// An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+	// An application credential for this add-on alone. By default Talostack creates and deletes one.
 	Credential *CloudCredential `pulumi:"credential"`
 	// Octavia's provider, such as `ovn`. By default `amphora`.
 	LoadBalancerProvider *string `pulumi:"loadBalancerProvider"`
-	// Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
+	// Create an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
 	LoadBalancers *bool `pulumi:"loadBalancers"`
 	// How long to wait. Default: `10m`.
 	Timeout *string `pulumi:"timeout"`
@@ -80,11 +80,11 @@ type CloudControllerArgs struct {
 	CloudConfig pulumi.StringMapMapInput
 	// Outputs of a TalosCluster, under their own names. One such object serves every add-on.
 	Cluster AddonClusterInput
-	// An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+	// An application credential for this add-on alone. By default Talostack creates and deletes one.
 	Credential CloudCredentialPtrInput
 	// Octavia's provider, such as `ovn`. By default `amphora`.
 	LoadBalancerProvider pulumi.StringPtrInput
-	// Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
+	// Create an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
 	LoadBalancers pulumi.BoolPtrInput
 	// How long to wait. Default: `10m`.
 	Timeout pulumi.StringPtrInput

@@ -65,7 +65,7 @@ type fluxArgs struct {
 	Prune *bool `pulumi:"prune"`
 	// The cluster's API, as the hub reaches it. By default as in the kubeconfig.
 	Server *string `pulumi:"server"`
-	// The service account that is made for it, in this cluster's kube-system. Default: `talostack-flux`.
+	// The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-flux`.
 	ServiceAccount *string `pulumi:"serviceAccount"`
 	// A source that Flux has already.
 	Source *FluxSource `pulumi:"source"`
@@ -91,7 +91,7 @@ type FluxArgs struct {
 	Prune pulumi.BoolPtrInput
 	// The cluster's API, as the hub reaches it. By default as in the kubeconfig.
 	Server pulumi.StringPtrInput
-	// The service account that is made for it, in this cluster's kube-system. Default: `talostack-flux`.
+	// The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-flux`.
 	ServiceAccount pulumi.StringPtrInput
 	// A source that Flux has already.
 	Source FluxSourcePtrInput

@@ -1809,7 +1809,7 @@ func (o ClientConfigurationOutput) ClientKey() pulumi.StringOutput {
 	return o.ApplyT(func(v ClientConfiguration) string { return v.ClientKey }).(pulumi.StringOutput)
 }
 
-// An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+// An application credential for this add-on alone. By default Talostack creates and deletes one.
 type CloudCredential struct {
 	// Its id.
 	Id string `pulumi:"id"`
@@ -1828,7 +1828,7 @@ type CloudCredentialInput interface {
 	ToCloudCredentialOutputWithContext(context.Context) CloudCredentialOutput
 }
 
-// An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+// An application credential for this add-on alone. By default Talostack creates and deletes one.
 type CloudCredentialArgs struct {
 	// Its id.
 	Id pulumi.StringInput `pulumi:"id"`
@@ -1889,7 +1889,7 @@ func (i *cloudCredentialPtrType) ToCloudCredentialPtrOutputWithContext(ctx conte
 	return pulumi.ToOutputWithContext(ctx, i).(CloudCredentialPtrOutput)
 }
 
-// An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+// An application credential for this add-on alone. By default Talostack creates and deletes one.
 type CloudCredentialOutput struct{ *pulumi.OutputState }
 
 func (CloudCredentialOutput) ElementType() reflect.Type {

@@ -216,7 +216,7 @@ export interface CertificatesArgs {
 }
 
 /**
- * An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+ * An application credential for this add-on alone. By default Talostack creates and deletes one.
  */
 export interface CloudCredentialArgs {
     /**

@@ -1000,7 +1000,7 @@ class CertificatesArgs:
 
 class CloudCredentialArgsDict(TypedDict):
     """
-    An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+    An application credential for this add-on alone. By default Talostack creates and deletes one.
     """
     id: pulumi.Input[_builtins.str]
     """
@@ -1017,7 +1017,7 @@ class CloudCredentialArgs:
                  id: pulumi.Input[_builtins.str],
                  secret: pulumi.Input[_builtins.str]):
         """
-        An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+        An application credential for this add-on alone. By default Talostack creates and deletes one.
 
         :param pulumi.Input[_builtins.str] id: Its id.
         :param pulumi.Input[_builtins.str] secret: Its secret.

@@ -46,7 +46,7 @@ class ArgoCdArgs:
         :param pulumi.Input[_builtins.str] rancher_cluster_id: The Rancher add-on's output of this name. It becomes the label `talostack.io/rancher-cluster-id`.
         :param pulumi.Input['ArgoRepositoryArgs'] repository: A Git repository for Argo CD to know.
         :param pulumi.Input[_builtins.str] server: The cluster's API, as the hub reaches it. By default as in the kubeconfig.
-        :param pulumi.Input[_builtins.str] service_account: The service account that is made for it, in this cluster's kube-system. Default: `talostack-argocd`.
+        :param pulumi.Input[_builtins.str] service_account: The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-argocd`.
         """
         pulumi.set(__self__, "cluster", cluster)
         if apps is not None:
@@ -208,7 +208,7 @@ class ArgoCdArgs:
     @pulumi.getter(name="serviceAccount")
     def service_account(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The service account that is made for it, in this cluster's kube-system. Default: `talostack-argocd`.
+        The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-argocd`.
         """
         return pulumi.get(self, "service_account")
 
@@ -253,7 +253,7 @@ class ArgoCd(pulumi.ComponentResource):
         :param pulumi.Input[_builtins.str] rancher_cluster_id: The Rancher add-on's output of this name. It becomes the label `talostack.io/rancher-cluster-id`.
         :param pulumi.Input[Union['ArgoRepositoryArgs', 'ArgoRepositoryArgsDict']] repository: A Git repository for Argo CD to know.
         :param pulumi.Input[_builtins.str] server: The cluster's API, as the hub reaches it. By default as in the kubeconfig.
-        :param pulumi.Input[_builtins.str] service_account: The service account that is made for it, in this cluster's kube-system. Default: `talostack-argocd`.
+        :param pulumi.Input[_builtins.str] service_account: The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-argocd`.
         """
         ...
     @overload

@@ -41,7 +41,7 @@ class CinderCsiArgs:
         :param pulumi.Input[_builtins.str] ca_certificate: The cloud's private CA, as PEM. By default the one that the OpenStack provider was given.
         :param pulumi.Input['HelmChartArgs'] chart: Where the chart comes from.
         :param pulumi.Input[Mapping[str, pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]]]] cloud_config: More settings for cloud.conf, by section and key, on top of ours.
-        :param pulumi.Input['CloudCredentialArgs'] credential: An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+        :param pulumi.Input['CloudCredentialArgs'] credential: An application credential for this add-on alone. By default Talostack creates and deletes one.
         :param pulumi.Input[_builtins.bool] default_class: Use it for claims that name no class. Default: `true`.
         :param pulumi.Input[_builtins.str] storage_class: The storage class's name. Default: `cinder`.
         :param pulumi.Input[_builtins.str] timeout: How long to wait. Default: `10m`.
@@ -140,7 +140,7 @@ class CinderCsiArgs:
     @pulumi.getter
     def credential(self) -> pulumi.Input[Optional['CloudCredentialArgs']]:
         """
-        An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+        An application credential for this add-on alone. By default Talostack creates and deletes one.
         """
         return pulumi.get(self, "credential")
 
@@ -264,7 +264,7 @@ class CinderCsi(pulumi.ComponentResource):
         :param pulumi.Input[Union['HelmChartArgs', 'HelmChartArgsDict']] chart: Where the chart comes from.
         :param pulumi.Input[Mapping[str, pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]]]] cloud_config: More settings for cloud.conf, by section and key, on top of ours.
         :param pulumi.Input[Union['AddonClusterArgs', 'AddonClusterArgsDict']] cluster: Outputs of a TalosCluster, under their own names. One such object serves every add-on.
-        :param pulumi.Input[Union['CloudCredentialArgs', 'CloudCredentialArgsDict']] credential: An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+        :param pulumi.Input[Union['CloudCredentialArgs', 'CloudCredentialArgsDict']] credential: An application credential for this add-on alone. By default Talostack creates and deletes one.
         :param pulumi.Input[_builtins.bool] default_class: Use it for claims that name no class. Default: `true`.
         :param pulumi.Input[_builtins.str] storage_class: The storage class's name. Default: `cinder`.
         :param pulumi.Input[_builtins.str] timeout: How long to wait. Default: `10m`.

@@ -39,9 +39,9 @@ class CloudControllerArgs:
         :param pulumi.Input[_builtins.str] ca_certificate: The cloud's private CA, as PEM. By default the one that the OpenStack provider was given.
         :param pulumi.Input['HelmChartArgs'] chart: Where the chart comes from.
         :param pulumi.Input[Mapping[str, pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]]]] cloud_config: More settings for cloud.conf, by section and key, on top of ours.
-        :param pulumi.Input['CloudCredentialArgs'] credential: An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+        :param pulumi.Input['CloudCredentialArgs'] credential: An application credential for this add-on alone. By default Talostack creates and deletes one.
         :param pulumi.Input[_builtins.str] load_balancer_provider: Octavia's provider, such as `ovn`. By default `amphora`.
-        :param pulumi.Input[_builtins.bool] load_balancers: Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
+        :param pulumi.Input[_builtins.bool] load_balancers: Create an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
         :param pulumi.Input[_builtins.str] timeout: How long to wait. Default: `10m`.
         :param Any values: Your own chart values, on top of ours: a mapping, or YAML text.
         :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.
@@ -132,7 +132,7 @@ class CloudControllerArgs:
     @pulumi.getter
     def credential(self) -> pulumi.Input[Optional['CloudCredentialArgs']]:
         """
-        An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+        An application credential for this add-on alone. By default Talostack creates and deletes one.
         """
         return pulumi.get(self, "credential")
 
@@ -156,7 +156,7 @@ class CloudControllerArgs:
     @pulumi.getter(name="loadBalancers")
     def load_balancers(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
+        Create an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
         """
         return pulumi.get(self, "load_balancers")
 
@@ -230,9 +230,9 @@ class CloudController(pulumi.ComponentResource):
         :param pulumi.Input[Union['HelmChartArgs', 'HelmChartArgsDict']] chart: Where the chart comes from.
         :param pulumi.Input[Mapping[str, pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]]]] cloud_config: More settings for cloud.conf, by section and key, on top of ours.
         :param pulumi.Input[Union['AddonClusterArgs', 'AddonClusterArgsDict']] cluster: Outputs of a TalosCluster, under their own names. One such object serves every add-on.
-        :param pulumi.Input[Union['CloudCredentialArgs', 'CloudCredentialArgsDict']] credential: An application credential for this add-on alone. Without it one is made, and deleted with the add-on.
+        :param pulumi.Input[Union['CloudCredentialArgs', 'CloudCredentialArgsDict']] credential: An application credential for this add-on alone. By default Talostack creates and deletes one.
         :param pulumi.Input[_builtins.str] load_balancer_provider: Octavia's provider, such as `ovn`. By default `amphora`.
-        :param pulumi.Input[_builtins.bool] load_balancers: Make an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
+        :param pulumi.Input[_builtins.bool] load_balancers: Create an Octavia load balancer for each Service of that type. By default on, if the cloud has Octavia.
         :param pulumi.Input[_builtins.str] timeout: How long to wait. Default: `10m`.
         :param Any values: Your own chart values, on top of ours: a mapping, or YAML text.
         :param pulumi.Input[_builtins.bool] wait: Wait until the chart's pods are ready, and fail if one of its workloads has none. Default: `true`.

@@ -43,7 +43,7 @@ class FluxArgs:
         :param pulumi.Input[_builtins.str] namespace: The namespace of the Kustomization and its Secret on the hub. Default: `flux-system`.
         :param pulumi.Input[_builtins.bool] prune: Delete the objects that have left the folder. Default: `true`.
         :param pulumi.Input[_builtins.str] server: The cluster's API, as the hub reaches it. By default as in the kubeconfig.
-        :param pulumi.Input[_builtins.str] service_account: The service account that is made for it, in this cluster's kube-system. Default: `talostack-flux`.
+        :param pulumi.Input[_builtins.str] service_account: The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-flux`.
         :param pulumi.Input['FluxSourceArgs'] source: A source that Flux has already.
         """
         pulumi.set(__self__, "cluster", cluster)
@@ -179,7 +179,7 @@ class FluxArgs:
     @pulumi.getter(name="serviceAccount")
     def service_account(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The service account that is made for it, in this cluster's kube-system. Default: `talostack-flux`.
+        The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-flux`.
         """
         return pulumi.get(self, "service_account")
 
@@ -233,7 +233,7 @@ class Flux(pulumi.ComponentResource):
         :param pulumi.Input[_builtins.str] path: The source's folder that is applied to this cluster.
         :param pulumi.Input[_builtins.bool] prune: Delete the objects that have left the folder. Default: `true`.
         :param pulumi.Input[_builtins.str] server: The cluster's API, as the hub reaches it. By default as in the kubeconfig.
-        :param pulumi.Input[_builtins.str] service_account: The service account that is made for it, in this cluster's kube-system. Default: `talostack-flux`.
+        :param pulumi.Input[_builtins.str] service_account: The service account that Talostack creates for it, in this cluster's kube-system. Default: `talostack-flux`.
         :param pulumi.Input[Union['FluxSourceArgs', 'FluxSourceArgsDict']] source: A source that Flux has already.
         """
         ...
