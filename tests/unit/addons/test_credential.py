@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from talostack import codec
 from talostack.addons.openstack import steps as openstack_steps
 from talostack.addons.openstack.client import Keystone
 from talostack.addons.openstack.stored import Credential, Request, Task
@@ -40,16 +41,21 @@ def keystone(monkeypatch):
     return seen
 
 
+def keep(in_use):
+    published = {TASK.topic: codec.encode(Request(URL, "token", None, in_use))}
+    return openstack_steps.keep(TASK, SimpleNamespace(task=published.get))
+
+
 def test_what_a_killed_run_made_is_replaced(keystone):
     keystone.answers = [(200, LISTED), (204, ""), (201, MADE)]
-    assert openstack_steps.keep(TASK, Request(URL, "token", None, None)) == Credential("new", "hunter2", "maker")
+    assert keep(in_use=None) == Credential("new", "hunter2", "maker")
     assert keystone.calls[1] == "DELETE old"
 
 
 def test_a_namesake_that_the_pods_use_is_not(keystone):
     keystone.answers = [(200, LISTED)]
     with pytest.raises(TalostackError, match="give it an alias"):
-        openstack_steps.keep(TASK, Request(URL, "token", None, "old"))
+        keep(in_use="old")
 
 
 def test_only_keystones_own_word_ends_a_credential(keystone):
