@@ -7,7 +7,7 @@ import typer
 from talostack.cli import options, printing
 from talostack.cli.options import Cluster, DryRun, Nodes, Output, Stack, Yes
 from talostack.cli.reporters import Terminal
-from talostack.nodes.image_age import SECONDS_TO_COLLECT
+from talostack.plan.image_limits import SECONDS_TO_COLLECT
 
 Image = Annotated[str, typer.Argument(metavar="IMAGE", help="The image's name or id.")]
 Wait = Annotated[str, typer.Option(metavar="DURATION", help="How long to wait. Kubelets clean up every 5 minutes.")]

@@ -19,8 +19,6 @@ from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan.image_limits import LOWERED, NEEDED_UNTIL
 
-# It counts from its own start and collects every five minutes, so its second pass is the first that removes any.
-SECONDS_TO_COLLECT = 330
 SECONDS_BETWEEN_LOOKS = 3
 # How long an update leaves a clean-up that is alive to put its limits back.
 _SECONDS_TO_GIVE_WAY = 30

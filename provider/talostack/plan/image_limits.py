@@ -9,6 +9,10 @@ LOWERED = {"imageMinimumGCAge": "1m0s", "imageMaximumGCAge": "2m0s"}
 # An annotation on the namespace kube-system: the time until which an update needs images that no container uses yet.
 NEEDED_UNTIL = "talostack.io/images-needed-until"
 
+# The kubelet collects every five minutes, and counts an image's age from its own start. So its second pass is the first
+# that removes any.
+SECONDS_TO_COLLECT = 330
+
 
 def puts_limit_back(change: Change) -> bool:
     return any(change.is_kubelet_setting(key) and change.old == value for key, value in LOWERED.items())

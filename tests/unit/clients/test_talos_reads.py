@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 import subprocess
+import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -316,3 +317,9 @@ def test_a_service_tells_its_last_event_without_the_login_in_it(apid):
     assert kubelet.has_failed
     assert kubelet.event == 'Failed to run pre stage: Head "https://REDACTED@mirror.example/v2/": timeout'
     assert (talos.service("node", "apid").runs, talos.service("node", "etcd").runs) == (True, False)
+
+
+def test_the_command_starts_without_protobuf():
+    script = "import sys, talostack.cli.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "talostack.cli.main" in loaded and "google.protobuf" not in loaded
