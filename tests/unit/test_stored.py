@@ -29,7 +29,7 @@ from talostack.backup.steps.last_backup import LastBackupTask
 from talostack.cli import printing
 from talostack.cli.printing import Format
 from talostack.nodes import tasks
-from talostack.nodes.destroy_check import DestroyTask, LeaseCheckTask
+from talostack.nodes.destroy_check import LeaseCheckTask
 from talostack.operations.check import Verdict
 from talostack.plan import awaited_pods, fixed, manifests, serial
 from talostack.plan.binding import Shown
@@ -39,6 +39,7 @@ from talostack.sources.commands import Link
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.boot_images import BootImage
 from talostack.sources.openstack.commands.hooks import CloudFacts
+from talostack.sources.openstack.stored import DestroyTask
 from talostack.spec.join_token import JoinToken
 from unit.declarations import declare
 

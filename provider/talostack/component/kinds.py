@@ -39,7 +39,7 @@ class ManagedCluster(ResolvedCluster):
         spec, site = self.spec, self.placement.site
         if site is None:
             return []
-        if spec.tailnet or (spec.control_plane.machines and not spec.control_plane.vip):
+        if spec.tailnet or not (spec.control_plane.traits.provides_endpoint or spec.control_plane.vip):
             urls = [self._users_url, *(https_url(each) for each in self.endpoints if each)]
             return list(dict.fromkeys(filter(None, urls)))
         from_outside = self.placement.floating_ips or self.placement.endpoints

@@ -90,7 +90,7 @@ async def _join_token(cluster: ResolvedCluster) -> str | None:
         client_key=client.key,
         inherited=worker_pool.inherited(cluster.declaration, subnet or ""),
         security_group=group or "",
-        in_pods=bool(cluster.spec.control_plane.pods),
+        in_pods=cluster.spec.control_plane.traits.in_container,
     ).encode()
 
 

@@ -10,12 +10,8 @@ from talostack.resources import commands
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import constant, made
-from talostack.sources.openstack.resources.project import saved_pin
-from talostack.sources.openstack.rules import project
-from talostack.sources.openstack.rules.project import CloudProject
 from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.pools import OPENSTACK
 
 # Pulumi's refusal shows only the child's name, so the name mentions the input.
 _FLAG, _LOCK = "{}-kept-by-deletionProtection", "{}-deletion-protection"
@@ -58,22 +54,12 @@ def backup_contents(cluster: ResolvedCluster) -> Contents | None:
 
 async def declare_checks(cluster: ResolvedCluster) -> None:
     """Declares the steps whose `delete` backs up and checks. They depend on the others, so a destroy starts there."""
-    spec, identity, saved = cluster.spec, cluster.identity, cluster.saved
-    launcher = commands.Launcher(cluster.component, cluster.id)
+    spec, launcher = cluster.spec, commands.Launcher(cluster.component, cluster.id)
     if spec.backup.to and spec.rollout.backup is not False and cluster.owns_control_plane and cluster.resets_machines:
         is_known = cluster.cas.is_known and cluster.knows_endpoints and not cluster.declaration.unknown
         contents, access = backup_contents(cluster), cluster.access() if is_known else None
         await backups.declare_last(spec, contents, access, launcher, without_workers(cluster))
-    if spec.pools_of(OPENSTACK):
-        task = await cluster.sources.destroy_task(identity.cluster_id) if identity else None
-        was = saved.children.get(name := project.check_name(spec.name))
-        pin = saved_pin(spec.name, saved)
-        # Only a stack without a machine can have moved.
-        old = project.of_check(was.outputs) if was and not (pin and pin.is_fixed) else None
-        has_moved = task and old and not old.admits(CloudProject(task.project_id, task.region))
-        reason = "it has moved" if has_moved else None
-        check = launcher.delete_step(name, Verb.CHECK_DESTROY, task, without_workers(cluster), reason)
-        await made(check.create)
+    await cluster.sources.declare_destroy_checks(launcher, cluster.id, without_workers(cluster))
 
 
 async def declare_lock(cluster: ResolvedCluster) -> None:

@@ -187,7 +187,7 @@ class ResolvedCluster(ABC):
                 taints=node.taints,
                 secret_marks=tuple(diff.secret_marks(self.configs.get(name, MachineConfig([])), secrets)),
                 hold=node.override.hold,
-                boots_other_image=bool(node.pool.flavor and self.spec.cloud.image.name),
+                boots_other_image=node.pool.traits.boots_named_image(self.spec),
                 moves_by_wipe=bool((disk := node.pool.ephemeral_disk) and disk.switch_by == "wipe"),
                 authorities=self.cas.mark,
                 pool=pool_path(node.pool_name),

@@ -102,7 +102,7 @@ def pool_boot(spec: "ClusterSpec", pool: "Pool", default_factory: str | None) ->
         schematic=None if named else described,
         factory=talos.image_factory or default_factory or DEFAULT_FACTORY,
         own_installer=spec.own_installer(pool),
-        platform=pool.platform if pool.machines else CONTAINER if pool.pods else "openstack",
+        platform=pool.traits.platform(pool),
         architecture=pool.architecture,
         secure_boot=bool(pool.secure_boot),
     )

@@ -18,8 +18,6 @@ from talostack.spec.layouts.layout import Group
 from talostack.spec.layouts.v1_9 import COMPONENTS, IMAGES, ROLE, SECRETS
 from talostack.spec.layouts.v1_12 import HOSTNAME_DOCUMENT
 
-# Nova holds 65,535 characters of base64.
-MAX_USER_DATA = 49_149
 # User data that Talos reads as "no config". With no user data at all, it would also ignore the config drive's network.
 NO_CONFIG = "#cloud-config\n"
 

@@ -17,7 +17,8 @@ _OPEN_TO_KUBELETS = re.compile(r"(.+\.)?(kubelet|node)\.kubernetes\.io/.+|topolo
 def node_labels(spec: "ClusterSpec", node: "Node", project: str, owner: str) -> dict[str, str]:
     """Returns all of a node's labels. `owner` is the id of a WorkerPool, and is empty for a cluster's own nodes."""
     project = re.sub(r"[^A-Za-z0-9._-]+", "_", project)[:63].strip("._-")
-    every = {ROLE: node.role, POOL: node.pool_name, PROJECT: project if node.pool.flavor else "", OWNER: owner}
+    project = project if node.pool.traits.in_cloud_network else ""
+    every = {ROLE: node.role, POOL: node.pool_name, PROJECT: project, OWNER: owner}
     defaults = {key: value for key, value in every.items() if value}
     return dict(sorted((defaults | spec.labels | node.pool.labels | node.override.labels).items()))
 

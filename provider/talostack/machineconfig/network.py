@@ -38,7 +38,7 @@ def declared_network(spec: ClusterSpec) -> ClusterNetwork | None:
         return ClusterNetwork(spec.adoption.endpoint, announces=False)
     if vip := spec.control_plane.vip:
         return ClusterNetwork(https_url(vip.address))
-    if spec.control_plane.machines and spec.kubernetes.endpoint:
+    if spec.kubernetes.endpoint and not spec.control_plane.traits.provides_endpoint:
         return ClusterNetwork(spec.kubernetes.endpoint, announces=False)
     return None
 

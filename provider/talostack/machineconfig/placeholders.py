@@ -13,7 +13,6 @@ from talostack.machineconfig.network import ClusterNetwork, declared_network
 from talostack.spec import documents
 from talostack.spec.addresses import https_url
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.pools import OPENSTACK
 from talostack.spec.sources.openstack import DEFAULT_CIDR
 
 # From a range reserved for documentation, and as long as a real address can be.
@@ -52,7 +51,9 @@ def network(spec: ClusterSpec) -> ClusterNetwork:
     common = ClusterNetwork(
         inner_endpoint=https_url(API_VIP),
         announces=False,
-        subnet_cidr=cloud.network.cidr or DEFAULT_CIDR if spec.pools_of(OPENSTACK) else None,
+        subnet_cidr=cloud.network.cidr or DEFAULT_CIDR
+        if any(pool.traits.in_cloud_network for pool in spec.pools.values())
+        else None,
         project="PROJECT",
         owner="0" * 16 if spec.join_token else "",
         claimant="0" * 16,

@@ -14,8 +14,6 @@ from talostack.spec.nodes import Node
 from talostack.spec.pools import Pool
 from talostack.spec.talos import Talos
 
-# The OpenStack image turns predictable interface names off.
-INTERFACE = "eth0"
 KVM_CLOCK = "/dev/ptp0"
 METADATA_SERVICE = "169.254.169.254"
 # Talos gives every DHCP default route the metric 1024, so an extra network's could win by arriving first.
@@ -75,7 +73,7 @@ def wiring_patch(
     patch = lookup.patch(contract, _without_empty(values))
     if selector := _ephemeral_selector(node.pool):
         patch.append(_document("VolumeConfig", "EPHEMERAL", provisioning={"diskSelector": {"match": selector}}))
-    if spec.tailscale and not node.pool.pods:
+    if spec.tailscale and not node.pool.traits.in_container:
         patch.append(tailscale_document(spec.tailscale))
     return patch
 
@@ -133,14 +131,14 @@ def _document(kind: str, name: str, **content: Any) -> Document:
 def _vip(spec: ClusterSpec, network: ClusterNetwork) -> dict[str, Any]:
     address = {"vip": {"ip": network.api_vip}}
     if not (vip := spec.control_plane.vip):
-        return {"interface": INTERFACE, "dhcp": network.dhcp} | address
+        return {"interface": spec.control_plane.traits.link, "dhcp": network.dhcp} | address
     link = {"interface": vip.interface} if vip.interface else {"deviceSelector": {"physical": True}}
     return {**link, "dhcp": vip.dhcp, **address}
 
 
 def _own_ranges(spec: ClusterSpec, node: Node, network: ClusterNetwork) -> list[str]:
     """Returns the ranges for the kubelet and etcd, which otherwise take the node's lowest address on any network."""
-    if node.pool.flavor and network.subnet_cidr and (spec.tailscale or node.pool.extra_networks):
+    if node.pool.traits.in_cloud_network and network.subnet_cidr and (spec.tailscale or node.pool.extra_networks):
         return [network.subnet_cidr]
     return ["0.0.0.0/0", f"!{tailscale.RANGE}"] if node.machine and spec.tailscale else []
 

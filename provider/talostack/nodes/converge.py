@@ -20,7 +20,6 @@ from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import NodeTask
 from talostack.nodes.waiting import NotYet, meanwhile
 from talostack.plan import observed, safety
-from talostack.plan.diagnosis import console
 from talostack.plan.node_work import ConfigWork, config_work, marking_patch
 from talostack.plan.observed import KubeNode, Machine, Record
 from talostack.spec import versions
@@ -91,7 +90,7 @@ def _wait_for_image(session: Session, task: NodeTask) -> Machine:
 
     def attempt() -> Machine:
         if not task.software.runs_on(seen := session.talos.machine(task.target.address)):
-            raise NotYet(f"it runs Talos {seen.version}", f"{console(task.target.name, task.target.source)} tells why.")
+            raise NotYet(f"it runs Talos {seen.version}", f"{task.target.traits.console(task.target.name)} tells why.")
         return seen
 
     return session.until(f"{task.target.name} to start with Talos {task.software.version}", attempt)

@@ -1,4 +1,4 @@
-"""The first things that a destroy runs: may the cluster go, and would its network be able to?"""
+"""The steps with which a destroy starts: the check of deletionProtection, and that of the lease."""
 
 import os
 from collections.abc import Callable
@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from talostack.clients.kubernetes import Kubernetes
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
-from talostack.nodes.context import RunContext
 from talostack.nodes.lease import Lease
 from talostack.nodes.session import kubernetes_as_admin
 from talostack.spec.bundle import KeyPair
 
-SKIP = "TALOSTACK_SKIP_DESTROY_CHECK"
 # `talostack destroy` sets this once the user has confirmed.
 CONFIRMED = "TALOSTACK_DESTROY_CONFIRMED"
 # `talostack destroy` sets this too, as it holds the lease itself.
@@ -21,20 +19,6 @@ PROTECTED = (
     "The cluster has deletionProtection, so it is kept. Set that to false, and run `pulumi up` first, with "
     "--skip-preview if its preview is refused. That lifts the protection even if it ends with an error."
 )
-
-
-@dataclass(frozen=True)
-class DestroyTask:
-    """No secrets."""
-
-    cluster: str
-    cluster_id: str
-    project_id: str
-    region: str
-    cloud: str | None = None
-    """The entry of clouds.yaml that the provider is set to."""
-    stack: str | None = None
-    """Its full name when the step was made."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,16 +31,6 @@ class LeaseCheckTask:
 def keep_cluster() -> None:
     if not os.environ.get(CONFIRMED):
         raise TalostackError(PROTECTED)
-
-
-def check(task: DestroyTask, context: RunContext, log: waiting.Say) -> None:
-    if os.environ.get(SKIP) or not context.is_destroy:
-        return
-    from talostack.sources.openstack.steps import (
-        destroy_probe,  # Late, so that the other steps start without the cloud's clients.
-    )
-
-    destroy_probe.look(task, log, f"set {SKIP}=1")
 
 
 def check_lease(task: LeaseCheckTask, log: waiting.Say) -> None:

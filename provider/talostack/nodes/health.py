@@ -71,11 +71,11 @@ def _unanswered(session: Session, target: Target, error: TalosError) -> NotYet:
         except TalosError as other:
             proxied = other.contact is not Contact.SILENT
     cause = diagnosis.talos_cause(contact, target.name, proxied, target.source)
-    if contact is Contact.SILENT and target.source != "openstack":
+    if contact is Contact.SILENT and not target.traits.boots_quickly:
         # Firmware and an installation, or a pod's volume and image, take as long as any other stage.
         return NotYet("no answer", cause)
     if contact is Contact.SILENT:
-        state = "no answer" if proxied else "no answer (is this machine in openstack.allow.talos?)"
+        state = "no answer" if proxied else f"no answer (is this machine in {target.traits.allowlists['talos']}?)"
         return NotYet(state, cause, within=session.deadlines.reach)
     return NotYet(str(error), cause)
 

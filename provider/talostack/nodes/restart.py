@@ -8,7 +8,6 @@ from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet, going_down, meanwhile
-from talostack.plan.diagnosis import console
 from talostack.plan.disks import EPHEMERAL
 from talostack.plan.node_work import Software
 from talostack.plan.observed import Machine
@@ -54,7 +53,7 @@ def restart_drained(
         maintenance.give_back(session, target)
         raise TalostackError(
             f"{name} came back with Talos {seen.version}, schematic {seen.schematic}, instead of {software.installer}. "
-            f"The new image failed and Talos rolled back: {console(name, target.source)} tells why."
+            f"The new image failed and Talos rolled back: {target.traits.console(name)} tells why."
         )
     if target.control_plane:
         health.wait_for_static_pods(session, target, seen.config)
@@ -72,13 +71,13 @@ def reboot_undrained(session: Session, target: Target, config: MachineConfig) ->
     before = wait_for_boot_mark(session, target)
     send_config(session, target, config, "staged")
     request_reboot(session, target, config)
-    wait_for_new_boot(session, target, before, f"{console(target.name, target.source)} tells where it stopped.")
+    wait_for_new_boot(session, target, before, f"{target.traits.console(target.name)} tells where it stopped.")
     health.wait_for_answer(session, target)
 
 
 def boot_mark(session: Session, target: Target) -> str:
     """It differs after each start of Talos."""
-    return (session.talos.start_time if target.in_container else session.talos.boot_id)(target.address)
+    return (session.talos.start_time if target.traits.in_container else session.talos.boot_id)(target.address)
 
 
 def wait_for_boot_mark(session: Session, target: Target) -> str:
@@ -89,7 +88,7 @@ def request_reboot(session: Session, target: Target, staged: MachineConfig | Non
     """Tells Talos to reboot. It makes no check, and does not wait."""
     session.say(f"rebooting {target.name}")
     with going_down(target.name, "reboot"):
-        if target.in_container and staged:
+        if target.traits.in_container and staged:
             # A container refuses to reboot, but this mode ends its first process, and the host starts it again.
             session.talos.apply(target.address, staged, "reboot")
         else:
@@ -104,7 +103,7 @@ def request_wipe(session: Session, target: Target) -> None:
 
 
 def wait_for_new_boot(session: Session, target: Target, before: str | None, cause: str = "") -> None:
-    where = console(target.name, target.source)
+    where = target.traits.console(target.name)
     cause = cause or f"It stays cordoned. `talosctl dmesg` or {where} tells where it stopped."
 
     def rebooted() -> None:

@@ -13,6 +13,8 @@ from talostack.plan.observed import KubeNode, MachineSpec
 from talostack.plan.rotation import CaHistory
 from talostack.plan.version_path import Hop
 from talostack.spec.bundle import KeyPair
+from talostack.spec.pools import traits_of
+from talostack.spec.sources.traits import SourceTraits
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,8 @@ class Target:
         return dataclasses.replace(known, source=node.record.shape.source) if node.record else known
 
     @property
-    def in_container(self) -> bool:
-        return self.source == "pods"
+    def traits(self) -> SourceTraits:
+        return traits_of(self.source)
 
 
 @dataclass(frozen=True, repr=False)

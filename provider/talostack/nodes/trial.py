@@ -46,7 +46,9 @@ def try_out(session: Session, target: Target, config: MachineConfig, previous: M
 
 
 def _open_ways(session: Session, target: Target) -> list[str]:
-    ways = list(dict.fromkeys([*session.terms.endpoints, *[target.address] * (target.source == "metal")]))
+    # A claimed machine was given its first config at its own address, so this computer may reach it there.
+    direct = [target.address] if target.traits.installs_itself else []
+    ways = list(dict.fromkeys([*session.terms.endpoints, *direct]))
 
     def is_open(way: str) -> bool:
         with contextlib.suppress(TalosError):

@@ -19,7 +19,7 @@ from talostack.project.folder import Project, ProjectOptions
 from talostack.project.reporter import CLUSTER
 from talostack.sources import table
 from talostack.sources.commands import Link
-from talostack.spec.pools import METAL, OPENSTACK
+from talostack.spec.sources.openstack import OPENSTACK
 
 
 def examine(options: ProjectOptions) -> Iterator[object]:
@@ -77,7 +77,7 @@ class _Examination:
         sources = self.report.sources if self.report else deployed.sources
         control_planes = (name for name, address in addresses.items() if address in session.terms.control_planes)
         # A WorkerPool does not know where its control planes run, so the default is a guess.
-        source = next((sources[name] for name in control_planes), OPENSTACK if deployed.cloud_provider else METAL)
+        source = next((sources[name] for name in control_planes), OPENSTACK if deployed.cloud_provider else "")
         endpoints = in_parallel(partial(_endpoint, session, source), session.terms.endpoints)
         yield from endpoints
         if not any(link.ok for link in endpoints):

@@ -4,6 +4,9 @@ import enum
 import re
 from typing import TYPE_CHECKING
 
+from talostack.spec.pools import traits_of
+from talostack.spec.sources.openstack import OPENSTACK
+
 if TYPE_CHECKING:
     from talostack.spec.cluster import ClusterSpec
 
@@ -44,11 +47,6 @@ def classify(message: str) -> Contact:
     return next(found, Contact.ANSWERED)
 
 
-def console(node: str, source: str) -> str:
-    commands = {"openstack": f"openstack console log show {node}", "pods": f"kubectl describe pod {node}-0"}
-    return f"`{commands[source]}`" if source in commands else "the machine's console"
-
-
 def tailnet_cause(contact: Contact, name: str, then: str = UPDATE_AGAIN) -> str:
     remedy = (
         "While an older machine holds a name, the tailnet gives a new node that name with -1 added. Remove the old "
@@ -68,8 +66,10 @@ def cluster_cause(contact: Contact, api: str, spec: "ClusterSpec", endpoint: str
         return tailnet_cause(contact, endpoint or "")
     if contact is Contact.UNTRUSTED and not (spec.join_token or spec.adoption):
         return "Was certificates.talosCaGeneration lowered, or the CA rotated by hand?"
-    if contact is Contact.SILENT and (spec.join_token or spec.control_plane.flavor):
-        return f"Is this machine in the allowlist openstack.allow.{api}?"
+    # A WorkerPool does not know its control planes' source, so this is then the default source.
+    traits = spec.control_plane.traits
+    if contact is Contact.SILENT and traits.in_cloud_network:
+        return f"Is this machine in the allowlist {traits.allowlists[api]}?"
     if contact is Contact.WRONG_NAME and spec.exposed_nodes != "none":
         return "Its certificates lack a floating IP that was replaced, which `pulumi up` adds."
     if contact is Contact.WRONG_NAME:
@@ -77,41 +77,19 @@ def cluster_cause(contact: Contact, api: str, spec: "ClusterSpec", endpoint: str
     return ""
 
 
-def talos_cause(contact: Contact, node: str, through_control_plane: bool, source: str = "openstack") -> str:
-    boot = f"See how it booted: {console(node, source)}"
-    if source != "openstack" and contact is not Contact.WRONG_NAME:
-        if contact is Contact.UNTRUSTED:
-            return f"It is in maintenance mode, as after a failed installation, or another has its address. {boot}."
-        return (
-            "It may be unable to pull its image, or have lost its address, or be out of the control planes' reach on "
-            f"port 50000. A worker serves no API until it has reached port 50001 on them. {boot}."
-        )
-    if contact is Contact.UNTRUSTED:
-        return (
-            "It answers with a certificate that is not this cluster's: it got no user data and is in "
-            f"maintenance mode, or another machine has its address, or a clock is wrong. {boot}."
-        )
+def talos_cause(contact: Contact, node: str, through_control_plane: bool, source: str = OPENSTACK) -> str:
     if contact is Contact.WRONG_NAME:
         return "Its certificate lacks the address that it is reached by. Add that to talos.certSans."
-    if contact is Contact.SILENT and not through_control_plane:
-        return (
-            "Nothing comes back, as when a security group drops the packets. Check that the allowlist "
-            "openstack.allow.talos holds the address that Pulumi runs from (its proxy's, if it uses one), and "
-            f"that the server is running. {boot}."
-        )
-    if contact is Contact.SILENT:
-        return f"The control planes cannot reach it. Check that the server is running. {boot}."
-    return (
-        "The server is up, but Talos serves no API. It may be unable to read its user data from the metadata "
-        "service (keep openstack.configDrive on), or, if it is a worker, to get a certificate from the control "
-        f"planes (check talos.proxy and talos.time). {boot}."
-    )
+    hints = (traits := traits_of(source)).talos_hints
+    unreachable = hints.unreachable_from_control_planes if through_control_plane else hints.unreachable
+    hint = {Contact.UNTRUSTED: hints.untrusted, Contact.SILENT: unreachable}.get(contact, hints.refused)
+    return f"{hint} See how it booted: {traits.console(node)}."
 
 
-def kubernetes_cause(contact: Contact, source: str = "openstack") -> str:
+def kubernetes_cause(contact: Contact, source: str = OPENSTACK) -> str:
     if contact is Contact.SILENT:
-        lists = {"openstack": "openstack.allow.kubernetes", "pods": "controlPlane.pods.allow"}
-        gate = f"the allowlist {lists[source]} holds" if source in lists else "port 6443 is open to"
+        allowlist = traits_of(source).allowlists.get("kubernetes")
+        gate = f"the allowlist {allowlist} holds" if allowlist else "port 6443 is open to"
         return (
             f"Nothing comes back. Check that {gate} the address that "
             "Pulumi runs from, and that etcd has quorum: without it no control plane holds the API's address."

@@ -11,6 +11,7 @@ from talostack.plan.observed import ObservedCluster
 from talostack.plan.rotation import Rotation
 from talostack.plan.version_plan import VersionPlan, etcd_downgrade, plan_versions
 from talostack.spec import versions
+from talostack.spec.pools import traits_of
 from talostack.spec.problems import Invalid, Problem
 
 Waves = tuple[tuple[str, ...], ...]
@@ -201,7 +202,9 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
             yield Problem(("controlPlane",), cause, "Raise the count to 3 first")
         machine = live.machines.get(node.name)
         # A rebuilt machine keeps its firmware, and would be refused only after its reset.
-        if machine and (node.name in plan.pulls or (node.rebuilds and declared.shape.source == "metal")):
+        if machine and (
+            node.name in plan.pulls or (node.rebuilds and traits_of(declared.shape.source).rebuilt_by_reset)
+        ):
             refusal = secure_boot.refusal(node.name, declared.software.installer, enforced=machine.secure_boot)
             yield from [refusal.at(*declared.pool, "secureBoot")] if refusal else []
         boots = node.name not in live.names or node.rebuilds

@@ -10,18 +10,16 @@ from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig import placeholders, redact
 from talostack.machineconfig.checks import boot_failures, overrides, review
 from talostack.machineconfig.checks.flaws import Flaw
-from talostack.machineconfig.config import MAX_USER_DATA, MachineConfig
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import Patch, read_patches, too_large
 from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import versions
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node, NodeAddresses, with_floating_ip
 from talostack.spec.parse import Declaration
-from talostack.spec.pools import METAL, OPENSTACK, PODS
 from talostack.spec.problems import Invalid, Path, Problem
 
 _PATCH_FIX = "Correct the patch; Talos's configuration reference lists the keys"
-_MODES = {OPENSTACK: "cloud", METAL: "metal", PODS: "container"}
 _IDENTITY: tuple[Path, ...] = (("name",), ("talos", "secretsBundle"))
 _KUBERNETES: Path = ("kubernetes", "version")
 
@@ -95,7 +93,7 @@ class TrialRender:
         if not (node.is_control_plane or adopted) and (field := boot_failures.denied_to_workers(base)):
             raise TalosError(f"a worker may not set {field} on its own Node; use the inputs labels and taints")
         # A cloud's image is installed already, and its config may name no disk.
-        mode = "cloud" if adopted and node.pool.platform != METAL else _MODES[node.pool.source]
+        mode = "cloud" if adopted and node.pool.platform != "metal" else node.pool.traits.mode
         text = self._for_node(base, node).dump()
         renderer.talosctl.validate(text, renderer.secrets_with(self._bundle), mode)
         return base
@@ -131,11 +129,11 @@ class TrialRender:
         node = group.nodes[-1]
         size = placeholders.user_data_size(self._for_node(base, node))
         with_keys = self._declaration.spec.control_plane.expose_keys_in_user_data
-        in_nova = node.pool.flavor and (with_keys or not node.is_control_plane)
-        if size <= MAX_USER_DATA or not in_nova:
+        service, limit = node.pool.traits.user_data_limit or ("", size)
+        if size <= limit or (node.is_control_plane and not with_keys):
             return
         largest = max(group.patches, key=lambda patch: patch.boot_size, default=None)
         path: Path = largest.path if largest and largest.boot_size > size / 4 else ("talos",)
-        cause = f"the user data of {node.name} would be {size:,} bytes, and Nova's limit is {MAX_USER_DATA:,}"
+        cause = f"the user data of {node.name} would be {size:,} bytes, and {service}'s limit is {limit:,}"
         fix = "Shrink it. Manifests do not count if they are in cluster.inlineManifests, which is sent after the boot"
         yield Problem(path, cause, fix)

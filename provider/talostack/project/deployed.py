@@ -14,9 +14,9 @@ from talostack.project.events import STEP
 from talostack.project.state import Resource, Snapshot
 from talostack.spec import bundle, documents, versions
 from talostack.spec.bundle import KeyPair
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 from talostack.spec.join_token import JoinToken
-from talostack.spec.pools import METAL, OPENSTACK, PODS
+from talostack.spec.pools import SOURCES
 from talostack.spec.problems import suggest
 from talostack.spec.tokens import CLUSTER_TYPE
 
@@ -92,13 +92,10 @@ class Deployed:
 
     @property
     def sources(self) -> dict[str, str]:
-        """Each node's source, told by its child NAME-server. A bare-metal machine has no such child."""
-        kinds = {each.name: each.type for each in self.children}
-
-        def source(server: str | None) -> str:
-            return METAL if server is None else OPENSTACK if server.startswith("openstack:") else PODS
-
-        return {name: source(kinds.get(f"{name}-server")) for name in self.addresses}
+        """Each node's source, as the provider of its child NAME-server shows."""
+        providers = {each.name: each.type.partition(":")[0] for each in self.children}
+        by_provider = {each.provider: each.name for each in SOURCES.values()}
+        return {name: by_provider.get(providers.get(Child.SERVER.of(name), ""), "") for name in self.addresses}
 
     def steps(self, verb: str) -> list[Resource]:
         return [each for each in self.children if each.type == STEP and each.inputs.get("create") == verb]
@@ -132,7 +129,7 @@ class Deployed:
 
         The claims decide, because an update that changed adoption.mayReset may have been interrupted.
         """
-        claims = (each for each in self.children if each.type == STEP and each.inputs.get("delete") == "release")
+        claims = (each for each in self.children if each.type == STEP and each.inputs.get("delete") == Verb.RELEASE)
         return bool(self.adoption) and all(each.retained for each in claims)
 
     def refuse_while_locked(self) -> None:

@@ -20,8 +20,10 @@ from talostack.plan.losses import Loss
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec, ObservedCluster, Record
 from talostack.plan.planner import Plan
+from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState
 from talostack.sources.guards import Guards
+from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node, NodeAddresses
 from talostack.spec.parse import Declaration
@@ -131,7 +133,7 @@ class Source(ABC):
 
     async def untracked(self, cluster_id: str, records: Mapping[str, Record], reachable: Container[str]) -> list[str]:
         """Names what the source's Node records show and the state lacks. It runs even if no pool uses the source."""
-        joined = (name for name, step in self.saved.steps_of(cluster_id).items() if step.get("delete") == "leave")
+        joined = (name for name, step in self.saved.steps_of(cluster_id).items() if step.get("delete") == Verb.LEAVE)
         generations = dict.fromkeys(joined, "") | self.saved_machines(cluster_id)
         return staleness.lacking_nodes(generations, {name: records[name] for name in records if name in reachable})
 
@@ -163,3 +165,8 @@ class Source(ABC):
 
     async def finish_unused(self) -> None:
         """Runs in place of `finish` if no pool uses the source."""
+
+    async def declare_destroy_check(
+        self, launcher: Launcher, cluster_id: str | None, after: Sequence[pulumi.Resource]
+    ) -> None:
+        """Declares a step whose `delete` checks that a destroy can succeed. It depends on `after`."""

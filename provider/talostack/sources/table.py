@@ -1,7 +1,7 @@
 """All of a declaration's machine sources, as one."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,19 +9,19 @@ import pulumi
 
 from talostack.errors import TalostackError
 from talostack.machineconfig.network import ClusterNetwork, declared_network
-from talostack.nodes.destroy_check import DestroyTask
 from talostack.plan import fixed, staleness
 from talostack.plan.losses import Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.preflight import checks
+from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState
 from talostack.sources.interface import Placement, Review, Source
 from talostack.sources.metal.resources import Metal
 from talostack.sources.openstack.resources.source import OpenStack
 from talostack.sources.pods.resources.source import Pods
+from talostack.spec.children import Verb
 from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.parse import Declaration
-from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Sources:
         """Returns the sources of which the state has a machine, and BOOTSTRAPPED once the cluster has had a node."""
         found = {kind for kind, each in self._all.items() if each.saved_machines(cluster_id)}
         steps = self._saved.steps_of(cluster_id).values()
-        has_run = any(step.get("create") == "bootstrap" or step.get("delete") == "leave" for step in steps)
+        has_run = any(step.get("create") == Verb.BOOTSTRAP or step.get("delete") == Verb.LEAVE for step in steps)
         return found | {fixed.BOOTSTRAPPED} if has_run else found
 
     async def check(self) -> list[Problem]:
@@ -84,10 +84,11 @@ class Sources:
     def undeclared_machines(self) -> set[str]:
         return {name for each in self for name in each.undeclared_machines()}
 
-    async def destroy_task(self, cluster_id: str) -> DestroyTask | None:
-        cloud = self._all[OPENSTACK]
-        assert isinstance(cloud, OpenStack)
-        return await cloud.destroy_task(cluster_id)
+    async def declare_destroy_checks(
+        self, launcher: Launcher, cluster_id: str | None, after: Sequence[pulumi.Resource]
+    ) -> None:
+        for each in self:
+            await each.declare_destroy_check(launcher, cluster_id, after)
 
     async def require_current_state(self, cluster_id: str, *, restores: bool) -> None:
         for each in self:

@@ -119,7 +119,7 @@ def _labels(spec: ClusterSpec) -> Iterator[Problem]:
 
 
 def _images(spec: ClusterSpec) -> Iterator[Problem]:
-    talos, image = spec.talos, spec.cloud.image
+    talos = spec.talos
     fix = "Put them in the schematic, or leave the schematic out"
     if talos.schematic and (talos.extensions or talos.kernel_args):
         yield Problem(("talos", "schematic"), "a schematic id excludes extensions and kernelArgs", fix)
@@ -133,9 +133,6 @@ def _images(spec: ClusterSpec) -> Iterator[Problem]:
     if spec.tailscale and (talos.schematic or talos.installer or any(pool.schematic for pool in spec.pools.values())):
         cause = "Talostack cannot add the Tailscale extension to a schematic id or an installer of yours"
         yield Problem(("tailscale",), cause, "Make sure that yours includes siderolabs/tailscale", warning=True)
-    if image.name and image.properties:
-        cause = "Talostack does not change an image that you name"
-        yield Problem(("openstack", "image", "properties"), cause, "Set them with `openstack image set`")
     tag = (talos.installer or "").partition("@")[0].rpartition(":")[2]
     if re.fullmatch(r"v\d+\.\d+\.\d+", tag) and tag != talos.version:
         cause = f"its tag {tag} is not talos.version, {talos.version}"
@@ -152,9 +149,6 @@ def _secure_boot(spec: ClusterSpec) -> Iterator[Problem]:
         elif pool.secure_boot and own and is_signed(own) is False:
             cause = f"the pool's installer {own} is not signed"
             yield Problem(path, cause, "Name a signed one, or leave the installer out", related)
-        elif pool.secure_boot and pool.flavor and not spec.cloud.image.name:
-            cause, fix = "the image that Talostack uploads is not signed", "Name a signed one as openstack.image.name"
-            yield Problem(path, cause, fix, (("openstack", "image", "name"),))
         elif pool.secure_boot is None and not own and is_signed(spec.talos.installer or ""):
             # No guess is safe: the factory that builds the pool's image may sign with another key.
             cause = "talos.installer is signed, but this pool has an image of its own, whose installer would not be"

@@ -9,10 +9,10 @@ from talostack.spec.certificates import Certificates
 from talostack.spec.join_token import JoinToken
 from talostack.spec.kubernetes import Kubernetes
 from talostack.spec.model import Model
-from talostack.spec.pools import OPENSTACK, ControlPlane, Labels, NodeOverride, Pool
+from talostack.spec.pools import ControlPlane, Labels, NodeOverride, Pool
 from talostack.spec.problems import Path
 from talostack.spec.rollout import Rollout
-from talostack.spec.sources.openstack import OpenStack, SharedAddress
+from talostack.spec.sources.openstack import OPENSTACK, OpenStack, SharedAddress
 from talostack.spec.tailscale import Tailscale
 from talostack.spec.talos import Talos
 

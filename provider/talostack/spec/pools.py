@@ -10,6 +10,7 @@ from talostack.spec.limits import MAX_POOL_SIZE
 from talostack.spec.model import Late, Model
 from talostack.spec.sources.metal import Machine, MetalTraits, Vip
 from talostack.spec.sources.openstack import (
+    OPENSTACK,
     AntiAffinity,
     OpenStackTraits,
     ServerOptions,
@@ -17,8 +18,6 @@ from talostack.spec.sources.openstack import (
 from talostack.spec.sources.pods import Pods, PodsTraits
 from talostack.spec.sources.traits import SourceTraits
 from talostack.spec.talos import OwnConfig, Patches
-
-OPENSTACK, METAL, PODS = "openstack", "metal", "pods"
 
 # A pool that sets the keys of several sources is refused, and counts as the first of them until then.
 SOURCES = {each.name: each for each in (MetalTraits(), PodsTraits(), OpenStackTraits())}

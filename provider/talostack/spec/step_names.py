@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from talostack.spec.bundle import KUBERNETES, TALOS
 from talostack.spec.nodes import Node
 from talostack.spec.parse import NAME, Declaration
-from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
+from talostack.spec.sources.openstack import OPENSTACK
 
 AUTHORITIES = {TALOS: "talos-ca", KUBERNETES: "kubernetes-ca"}
 

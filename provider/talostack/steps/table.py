@@ -46,7 +46,7 @@ DELETE: dict[str, str | None] = {
     Verb.KEEP_CA: "certificates.steps.rotate:keep_ca",
     Verb.KEEP_CLUSTER: "nodes.destroy_check:keep_cluster",
     Verb.CHECK_LEASE: "nodes.destroy_check:check_lease",
-    Verb.CHECK_DESTROY: "nodes.destroy_check:check",
+    Verb.CHECK_DESTROY: "sources.openstack.steps.destroy_check:check",
     Verb.BACK_UP: "backup.steps.last_backup:take",
     Verb.REPORT_OUTCOME: "nodes.reporting:fail_if_incomplete",
 }

@@ -6,11 +6,11 @@ import pytest
 
 from talostack.clients import stack_export
 from talostack.errors import TalostackError
-from talostack.nodes import destroy_check
 from talostack.nodes.context import RunContext
-from talostack.nodes.destroy_check import DestroyTask
 from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.rules.project import CloudProject
+from talostack.sources.openstack.steps import destroy_check
+from talostack.sources.openstack.stored import DestroyTask
 
 TASK = DestroyTask("prod", "ours", "home", "north")
 

@@ -6,9 +6,9 @@ import pytest
 
 from releases import RELEASES
 from talostack import codec
-from talostack.nodes.destroy_check import DestroyTask
 from talostack.sources.openstack.rules import project
 from talostack.sources.openstack.rules.project import CloudProject, Pin
+from talostack.sources.openstack.stored import DestroyTask
 
 HOME = CloudProject("a", "north")
 SERVER = ("prod-a-server", "openstack:compute/instance:Instance", {"tags": ["talostack:cluster=prod"]})

@@ -8,16 +8,15 @@ from talostack.project import state
 from talostack.project.deployed import Deployed
 from talostack.project.events import STEP
 from talostack.project.state import Exported, Resource, Snapshot
-from talostack.sources.openstack.rules import project
 from talostack.spec import bundle
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 from talostack.spec.documents import dig
-from talostack.spec.pools import METAL, OPENSTACK, PODS
+from talostack.spec.pools import SOURCES
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 # The steps from which `Deployed` has the cluster's id and its current CAs.
 _SECRET_VERBS = ("secrets", "authority", "rotate")
-_FIXED_AT_CREATION = ("contract", "token", "settings", *(f"settings-{source}" for source in (OPENSTACK, METAL, PODS)))
+_FIXED_AT_CREATION = ("contract", "token", "settings", *(f"settings-{source}" for source in SOURCES))
 _PROTECTION = "-kept-by-deletionProtection"
 
 
@@ -65,7 +64,7 @@ def _recovery(deployed: Deployed, backup: Recovery | None) -> Recovery:
         given,
         has_state=True,
         nodes=[
-            each.name.removesuffix("-claim") for each in deployed.children if each.inputs.get("delete") == "release"
+            each.name.removesuffix("-claim") for each in deployed.children if each.inputs.get("delete") == Verb.RELEASE
         ],
         unfinished=[each.pair.crt for each in deployed.rotated_cas if each.generation > reached.get(each.kind, 1)],
     )
@@ -100,7 +99,7 @@ def emptied(exported: Exported, earlier: list[Deployed]) -> Exported:
 
 def _stays(deployed: Deployed, child: Resource) -> bool:
     is_fixed = child.name in (f"{deployed.name}-{suffix}" for suffix in _FIXED_AT_CREATION)
-    is_fixed |= child.name == project.record_name(deployed.cluster_name)
+    is_fixed |= child.name == Child.CLOUD_PROJECT.of(deployed.cluster_name)
     return is_fixed or child.name.endswith(_PROTECTION) or _is_host_object(child)
 
 

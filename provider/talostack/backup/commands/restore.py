@@ -27,7 +27,7 @@ from talostack.project.reporter import CLUSTER, Reporter, StackResult
 from talostack.project.stacks import Run
 from talostack.sources import table
 from talostack.spec.documents import dig
-from talostack.spec.pools import OPENSTACK
+from talostack.spec.sources.openstack import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE
 
 

@@ -21,7 +21,6 @@ from talostack.resources.values import known, made
 from talostack.spec import bundle
 from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.pools import PODS
 from talostack.spec.problems import Problem
 
 
@@ -48,7 +47,7 @@ def objections(spec: ClusterSpec, given: Recovery) -> Iterator[Problem]:
     yield from fixed.changed(given.settings, fixed.fixed_settings(spec))
     if spec.talos.secrets_bundle and not bundle.same(spec.talos.secrets_bundle, given.identity.bundle):
         yield Problem(("talos", "secretsBundle"), "it is not today's bundle", "Leave it out, or give that one")
-    for pool in () if given.has_state else spec.pools_of(PODS):
+    for pool in (name for name, each in spec.pools.items() if each.traits.in_container and not given.has_state):
         fix = "Put any copy of the state in place, however old, and recover that"
         yield Problem((), f"the pool {pool} is of pods, which cannot be recovered into an empty stack", fix)
 

@@ -10,6 +10,8 @@ from talostack.plan import safety
 from talostack.plan.observed import KubeNode
 from talostack.spec import bundle, versions
 from talostack.spec.documents import dig
+from talostack.spec.pools import traits_of
+from talostack.spec.sources.traits import SourceTraits
 
 AGAIN = "run the same restore again"
 ADOPTED = "A restore wipes the control planes. Set adoption.locked to false and adoption.mayReset to true."
@@ -40,6 +42,10 @@ class Observation:
     """The id of the snapshot whose restore began on this node and has not ended."""
     kubernetes: str | None = None
     talos: str | None = None
+
+    @property
+    def traits(self) -> SourceTraits:
+        return traits_of(self.source)
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,7 @@ def work(seen: Sequence[Observation], stopped: Collection[str] = (), *, on_tailn
             "Nothing was changed. `talostack doctor` names the broken link. If they are dead for good, "
             "run `openstack server stop` on each, or boot the machines into maintenance mode, and run this again."
         )
-    if machines := [each for each in unreachable if each.source == "metal"]:
+    if machines := [each for each in unreachable if each.traits.rebuilt_by_reset]:
         raise TalostackError(
             f"No answer comes from {_names(machines)}, whose old etcd could come back beside the restored one. "
             "Nothing was changed. Wait for it, boot it into maintenance mode, or unplug it and stop declaring it."
@@ -115,7 +121,7 @@ def work(seen: Sequence[Observation], stopped: Collection[str] = (), *, on_tailn
     if left := [each for each in former if each.etcd in (Etcd.QUORUM, Etcd.DATA)]:
         raise TalostackError(f"etcd's data is still on {_names(left)}. Declare it again, or switch it off for good.")
     # Talos wipes nothing in a container, so there the volume goes with its pod.
-    pods = [each for each in reachable if each.source == "pods"]
+    pods = [each for each in reachable if each.traits.in_container]
     replace = tuple(each.name for each in (*unreachable, *pods) if each.etcd is not Etcd.EMPTY)
     reboot = tuple(each.name for each in reachable if on_tailnet and each.etcd is Etcd.EMPTY and each not in pods)
     wipe = tuple(each.name for each in reachable if each not in pods and each.name not in reboot)
@@ -178,7 +184,8 @@ def is_stale(node: KubeNode, declared: Collection[str], incarnations: Mapping[st
         return node.ours and node.name not in declared
     if not (record := node.record):
         return False
-    return incarnations[node.name] != (record.shape.generation if record.shape.source == "metal" else record.server)
+    by_generation = traits_of(record.shape.source).rebuilt_by_reset
+    return incarnations[node.name] != (record.shape.generation if by_generation else record.server)
 
 
 def _names(seen: Sequence[Observation]) -> str:

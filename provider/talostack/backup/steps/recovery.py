@@ -79,7 +79,7 @@ def update_record(session: Session, task: tasks.NodeTask) -> None:
     def edit(node: KubeNode) -> NodeEdit:
         if not (old := node.record):
             return {}, {}
-        server = task.server if task.target.source == "metal" else old.server
+        server = task.server if task.target.traits.rebuilt_by_reset else old.server
         new = replace(old, server=server, authorities=task.authorities)
         return {}, {observed.RECORD: new.encode()} if new != old else {}
 

@@ -24,7 +24,7 @@ from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan import services
-from talostack.plan.diagnosis import Contact, console, tailnet_cause
+from talostack.plan.diagnosis import Contact, tailnet_cause
 
 _AGAIN = "Run the same restore again."
 _WORKERS_AT_ONCE = 32
@@ -102,7 +102,7 @@ class Restore:
         def one(target: Target) -> None:
             name = target.name
             before = restart.wait_for_boot_mark(session, target)
-            cause = f"{console(name, target.source)} tells more. {_AGAIN}"
+            cause = f"{target.traits.console(name)} tells more. {_AGAIN}"
             if name in only_reboot:
                 restart.request_reboot(session, target, None)
             else:
@@ -116,7 +116,7 @@ class Restore:
         def blank() -> None:
             for each in in_parallel(self._probe_one, self.control_planes):
                 if each.etcd is not Etcd.EMPTY:
-                    cause = f"{console(each.name, each.source)} tells more. {_AGAIN}"
+                    cause = f"{each.traits.console(each.name)} tells more. {_AGAIN}"
                     raise NotYet(f"{each.name} {each.etcd.value}", cause)
 
         in_parallel(one, [target for target in self.control_planes if target.name in (*names, *only_reboot)])

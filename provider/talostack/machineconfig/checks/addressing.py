@@ -5,7 +5,7 @@ from typing import Any
 
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
-from talostack.machineconfig.settings import INTERFACE, link_names
+from talostack.machineconfig.settings import link_names
 from talostack.spec.documents import dig, is_true
 from talostack.spec.nodes import Node
 
@@ -17,11 +17,15 @@ _INTERFACES = ("machine", "network", "interfaces")
 
 def flaws(config: MachineConfig, node: Node, vip_link: str | None) -> Iterator[Flaw]:
     """Yields a flaw if no link would get an address. `vip_link` is the declared interface of the API's address."""
-    if node.pool.pods or set(_addressed(config)) - {"lo", *link_names(node.pool).values(), *_down(config)}:
+    if node.pool.traits.in_container or set(_addressed(config)) - {
+        "lo",
+        *link_names(node.pool).values(),
+        *_down(config),
+    }:
         return
     kinds = [each["kind"] for each in config.of_kind(*_KINDS)]
     if kinds:
-        link = INTERFACE if node.pool.flavor else "its link"
+        link = node.pool.traits.link
         cause = "a document about links turns off Talos's default DHCP, and no link to the cluster gets an address"
         fix = f"Add a DHCPv4Config document that is named after {link}, or give that link a static address"
         yield Flaw(cause, fix, tuple((kind,) for kind in kinds))

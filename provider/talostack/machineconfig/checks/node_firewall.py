@@ -11,8 +11,7 @@ from talostack.spec import addresses
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig
 from talostack.spec.nodes import Node, declared_nodes
-from talostack.spec.sources.metal import UNKNOWN_ADDRESS
-from talostack.spec.sources.openstack import DEFAULT_CIDR, UNKNOWN_RANGE
+from talostack.spec.sources.openstack import UNKNOWN_RANGE
 
 _RULE, _DEFAULT = "NetworkRuleConfig", "NetworkDefaultActionConfig"
 _ETCD_PORTS, _KUBELET_PORT, _FLANNEL_PORT = (2379, 2380), 10250, 4789
@@ -85,24 +84,15 @@ def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dic
     return needs
 
 
-def _subnet(spec: ClusterSpec) -> str | None:
-    network = spec.cloud.network
-    return network.cidr or (None if network.exists else DEFAULT_CIDR)
-
-
 def _nodes(who: str, spec: ClusterSpec, nodes: Sequence[Node], hosts: Iterable[str]) -> _Callers:
-    def where(node: Node) -> str | None:
-        if node.machine:
-            return None if node.machine.address == UNKNOWN_ADDRESS else f"{node.machine.address}/32"
-        # A new server may get any address of the subnet. A pod calls from one that its host chooses.
-        return _subnet(spec) if node.pool.flavor else None
-
-    places = dict.fromkeys([*map(where, nodes), *(f"{host}/32" for host in hosts)])
+    places = dict.fromkeys(
+        [*(node.pool.traits.address_range(spec, node) for node in nodes), *(f"{host}/32" for host in hosts)]
+    )
     return _Callers(who, tuple(filter(None, places)), (_ANYWHERE,) if None in places else ())
 
 
 def _runner(spec: ClusterSpec, purpose: str) -> _Callers:
-    ranges, subnet = [_ANYWHERE], _subnet(spec) or _ANYWHERE
+    ranges, subnet = [_ANYWHERE], spec.cloud.network.declared_cidr or _ANYWHERE
     if (api := spec.shared_addresses.get("api")) and not spec.tailnet:
         is_proxied = purpose == "kubernetes" and api.load_balancer and not api.load_balancer.keeps_source
         ranges = [subnet] if is_proxied else [*spec.cloud.allow.ranges(subnet)[purpose], *spec.cloud.allow.nodes]

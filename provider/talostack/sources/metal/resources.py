@@ -30,10 +30,11 @@ from talostack.resources.values import known, status_line
 from talostack.sources.catalog import ask_factory
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
+from talostack.spec.children import Child, Verb
 from talostack.spec.cluster import CONTROL_PLANE, pool_path
 from talostack.spec.nodes import Node, NodeAddresses
-from talostack.spec.pools import METAL
 from talostack.spec.problems import Problem
+from talostack.spec.sources.metal import METAL
 
 _AT_ONCE = 16
 _PAUSE = 2
@@ -56,11 +57,10 @@ class Metal(Source):
         return declared_network(self.spec) if is_known else None
 
     def saved_machines(self, cluster_id: str) -> dict[str, str]:
-        claims = {
-            name: step for name, step in self.saved.steps_of(cluster_id).items() if step.get("delete") == "release"
-        }
         return {
-            name.rpartition("-")[0]: str(next(iter(each.get("triggers") or ()), "")) for name, each in claims.items()
+            node: str(next(iter(step.get("triggers") or ()), ""))
+            for name, step in self.saved.steps_of(cluster_id).items()
+            if step.get("delete") == Verb.RELEASE and (node := Child.CLAIM.owner(name))
         }
 
     def fixed_settings(self) -> dict[str, str | None]:

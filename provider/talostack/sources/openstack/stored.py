@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import dataclass
 
 from talostack.machineconfig.boot import Boot
 from talostack.spec.digest import short_digest
@@ -33,6 +34,20 @@ RETAINED = "Retained by Talostack. No node uses it."
 # Values of the settings that are fixed at creation. Rewording one would refuse every update.
 OWN_NETWORK, NEW_FLOATING_IP = "its own network", "a new one"
 IMAGE_TAG = "talostack:image="
+
+
+@dataclass(frozen=True)
+class DestroyTask:
+    """The stdin of the step NAME-destroy-check. It holds no secret."""
+
+    cluster: str
+    cluster_id: str
+    project_id: str
+    region: str
+    cloud: str | None = None
+    """The entry of clouds.yaml that the provider is set to."""
+    stack: str | None = None
+    """The stack's full name when the step was created."""
 
 
 def volume_spec(size_gb: int, volume_type: str | None) -> str:

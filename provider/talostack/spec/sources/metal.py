@@ -117,6 +117,7 @@ class MetalTraits(SourceTraits):
     name, key, inputs = METAL, "machines", ("platform", "vip")
     mode = "metal"
     rebuilt_by_reset = True
+    provides_endpoint = False
 
     def platform(self, pool: "Pool") -> str:
         return pool.platform

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from talostack.spec import addresses, fields, versions
 from talostack.spec.fields import Unique, one_of
+from talostack.spec.images import is_signed
 from talostack.spec.model import Late, Model
 from talostack.spec.problems import Path, Problem, format_path
 from talostack.spec.sources.traits import SourceTraits, TalosHints
@@ -239,7 +240,11 @@ class ServerOptions(Model):
 
 
 class OpenStackTraits(SourceTraits):
-    name, key, link = OPENSTACK, "flavor", "eth0"
+    name, key, provider = OPENSTACK, "flavor", "openstack"
+    # The OpenStack image turns predictable interface names off.
+    link = "eth0"
+    # Nova holds 65,535 characters of base64.
+    user_data_limit = ("Nova", 49_149)
     # Pods read antiAffinity too.
     inputs = (*(key for key in ServerOptions.model_fields if key != "anti_affinity"), "expose_keys_in_user_data")
     boots_quickly = in_cloud_network = True
@@ -260,6 +265,9 @@ class OpenStackTraits(SourceTraits):
     def console(self, node: str) -> str:
         return f"`openstack console log show {node}`"
 
+    def boots_named_image(self, spec: "ClusterSpec") -> bool:
+        return bool(spec.cloud.image.name)
+
     def address_range(self, spec: "ClusterSpec", node: "Node") -> str | None:
         return spec.cloud.network.declared_cidr
 
@@ -270,7 +278,11 @@ class OpenStackTraits(SourceTraits):
             yield Problem(("openstack",), "it is required for a pool that has a flavor", fix)
         for path, pool in pools.items():
             yield from _check_ephemeral_disk(spec, path, pool)
+            yield from _check_secure_boot(spec, path, pool)
             yield from _check_extra_networks((*path, "extraNetworks"), pool)
+        if spec.cloud.image.name and spec.cloud.image.properties:
+            cause = "Talostack does not change an image that you name"
+            yield Problem(("openstack", "image", "properties"), cause, "Set them with `openstack image set`")
         if spec.control_plane.user_data is False and spec.control_plane.expose_keys_in_user_data:
             cause = "exposeKeysInUserData says the opposite"
             yield Problem(("controlPlane", "userData"), cause, "Leave one of the two out")
@@ -291,6 +303,14 @@ class OpenStackTraits(SourceTraits):
         if spec.pools_of(OPENSTACK) and not spec.cloud.network.exists:
             lists = spec.cloud.allow.model_dump(by_alias=True)
             yield from addresses.ipv6_problems({("openstack", "allow", key): each for key, each in lists.items()})
+
+
+def _check_secure_boot(spec: "ClusterSpec", path: Path, pool: "Pool") -> Iterator[Problem]:
+    # An unsigned installer is refused for every source, and one problem at this input is enough.
+    has_unsigned_installer = is_signed(spec.own_installer(pool) or "") is False
+    if pool.secure_boot and pool.flavor and not (spec.cloud.image.name or has_unsigned_installer):
+        cause, fix = "the image that Talostack uploads is not signed", "Name a signed one as openstack.image.name"
+        yield Problem((*path, "secureBoot"), cause, fix, (("openstack", "image", "name"),))
 
 
 def _check_extra_networks(path: Path, pool: "Pool") -> Iterator[Problem]:

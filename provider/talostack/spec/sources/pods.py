@@ -61,7 +61,7 @@ class Pods(Model):
 
 
 class PodsTraits(SourceTraits):
-    name = key = PODS
+    name, key, provider = PODS, "pods", "kubernetes"
     mode = "container"
     allowlists = MappingProxyType({"kubernetes": format_path(ALLOW)})
 

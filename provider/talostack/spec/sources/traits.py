@@ -36,6 +36,8 @@ class SourceTraits:
     """The source's name in Node records, in the state and in messages. It is stored, so it never changes."""
     key = ""
     """The field of a pool that selects this source."""
+    provider = ""
+    """The Pulumi package whose resource is a node's child NAME-server. Empty if a node has no such child."""
     inputs: tuple[str, ...] = ()
     """The other fields of a pool that only this source reads, by their Python names."""
     mode: Literal["cloud", "metal", "container"] = "cloud"
@@ -48,6 +50,10 @@ class SourceTraits:
     """Whether its nodes are in the cloud subnet and the cloud project that the cluster's network names."""
     address_in_config = True
     """Whether a node's config contains its address, so that a preview cannot render it without."""
+    provides_endpoint = True
+    """Whether the source gives control planes an address for the Kubernetes API. Otherwise the user declares one."""
+    user_data_limit: tuple[str, int] | None = None
+    """The service that limits the size of user data, and its limit in bytes."""
     link = "its link"
     """The name of a node's main network interface, for messages."""
     allowlists: Mapping[str, str] = MappingProxyType({})
@@ -70,6 +76,10 @@ class SourceTraits:
     def platform(self, pool: Pool) -> str:
         """Returns the Talos platform, which selects the pool's installer."""
         return self.name
+
+    def boots_named_image(self, spec: ClusterSpec) -> bool:
+        """Returns whether new machines boot an image of the user's, which may not be the declared Talos."""
+        return False
 
     def address_range(self, spec: ClusterSpec, node: Node) -> str | None:
         """Returns the range that the node calls other nodes from, if the declaration determines it."""

@@ -18,7 +18,8 @@ from talostack.addons.resources.run import Run
 from talostack.clients.http import HttpError
 from talostack.nodes import pacing, run_socket
 from talostack.resources.values import known, made
-from talostack.sources.openstack.resources.lookups import Lookups, token_renewal
+from talostack.sources.openstack.client.cloud_settings import LOGIN_SETTINGS
+from talostack.sources.openstack.resources.lookups import Lookups, settings_of, token_renewal
 from talostack.spec.problems import Problem
 
 _RESTRICTED = Problem(
@@ -27,12 +28,6 @@ _RESTRICTED = Problem(
     "Make one with `openstack application credential create` and give its id and secret here, or log in by password",
 )
 _ENDED = "the one that Talostack made has ended, so the pods cannot use the cloud"
-# The OpenStack provider's login settings. Each has an OS_* variable of the same name, except `userName`.
-_LOGIN = (
-    *("authUrl", "userName", "userId", "password", "token", "tenantId", "tenantName", "domainId", "domainName"),
-    *("userDomainId", "userDomainName", "projectDomainId", "projectDomainName"),
-    *("applicationCredentialId", "applicationCredentialName", "applicationCredentialSecret"),
-)
 
 
 async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Credential | None:
@@ -101,13 +96,6 @@ async def _request(run: Run, cloud: Cloud, name: str, kept: Credential | None, i
 
 
 async def _login_variables(run: Run) -> dict[str, str]:
-    provider = run.component.get_provider(CREDENTIAL_TYPE)
-
-    async def setting(name: str) -> Any:
-        if provider is None:
-            return pulumi.Config("openstack").get(name)
-        output = getattr(provider, to_snake(name), None)
-        return await output.future() if isinstance(output, pulumi.Output) else None
-
-    given = {f"OS_{to_snake(name).replace('user_name', 'username').upper()}": await setting(name) for name in _LOGIN}
-    return {variable: str(value) for variable, value in given.items() if value}
+    given = (await settings_of(run.component.get_provider(CREDENTIAL_TYPE), LOGIN_SETTINGS)).own
+    names = {name: to_snake(name).replace("user_name", "username").upper() for name in given}
+    return {f"OS_{names[name]}": str(value) for name, value in given.items() if value}

@@ -29,9 +29,18 @@ _SOURCES = {
     "cert": ("OS_CERT", "cert"),
     "key": ("OS_KEY", "key"),
 }
+_ENDPOINT_OR_CREDENTIAL = ("authUrl", "applicationCredentialId", "applicationCredentialName")
 # With any of these, the provider does not sign in by the environment alone. None of them is a secret.
-_OWN_LOGIN = ("authUrl", "userName", "userId", "applicationCredentialId", "applicationCredentialName")
-NAMES = (*_SOURCES, *_OWN_LOGIN, "endpointOverrides")
+_USER_SETTINGS = (*_ENDPOINT_OR_CREDENTIAL, "userName", "userId")
+# With any of these and no entry of clouds.yaml, the provider may sign in to another project than the environment.
+PROJECT_SETTINGS = (*_ENDPOINT_OR_CREDENTIAL, "tenantId", "tenantName", "token")
+# Every setting of a login. Each has the OS_* variable of its name, except `userName`.
+LOGIN_SETTINGS = (
+    *dict.fromkeys((*_USER_SETTINGS, *PROJECT_SETTINGS)),
+    *("password", "applicationCredentialSecret", "domainId", "domainName"),
+    *("userDomainId", "userDomainName", "projectDomainId", "projectDomainName"),
+)
+NAMES = (*_SOURCES, *_USER_SETTINGS, "endpointOverrides")
 _FEDERATED = re.compile("oidc|saml|adfs|kerberos|websso|oauth", re.IGNORECASE)
 _OVERRIDDEN_TYPES = {"volumev3": "block-storage", "octavia": "load-balancer"}
 
@@ -73,7 +82,7 @@ class CloudSettings:
     @property
     def has_own_login(self) -> bool:
         """Whether the provider signs in by its own settings, and not by clouds.yaml or the environment."""
-        return not self.cloud and any(self.own.get(name) for name in _OWN_LOGIN)
+        return not self.cloud and any(self.own.get(name) for name in _USER_SETTINGS)
 
     def require_known_login(self) -> None:
         """Refuses a federated login, for which the provider would send Keystone another service's password."""

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from talostack.errors import BadInput, TalostackError
-from talostack.nodes import destroy_check
 from talostack.project.deployed import Deployed
 from talostack.project.events import Change
 from talostack.project.folder import Project
@@ -15,7 +14,7 @@ from talostack.sources.openstack import stored
 from talostack.sources.openstack.commands.sweep import CloudInventory, recorded
 from talostack.sources.openstack.rules import foreign, untracked
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind
-from talostack.sources.openstack.steps import removal
+from talostack.sources.openstack.steps import destroy_check, removal
 from talostack.spec.documents import dig
 
 

@@ -15,6 +15,7 @@ from talostack.sources.openstack.commands.sweep import CloudInventory
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.untracked import Recorded, leaks
 from talostack.sources.openstack.steps import removal
+from talostack.spec.children import Child
 from talostack.spec.tokens import CLUSTER_TYPE
 
 _ATTACHMENT = "openstack:compute/volumeAttach:VolumeAttach"
@@ -74,7 +75,7 @@ def _is_rebuilding(saved: Snapshot) -> bool:
 def _forget_replaced(project: Project, estate: CloudInventory, deployed: Deployed) -> None:
     """A rebuild deleted them, and never saved their successors, which an update cannot import in their place."""
     saved = {each.id for each in deployed.snapshot.resources}
-    unsaved = {f"{each.key}-server" for each in estate.own.of(Kind.SERVER) if each.id not in saved}
+    unsaved = {Child.SERVER.of(each.key) for each in estate.own.of(Kind.SERVER) if each.id not in saved}
     if urns := {each.urn for each in deployed.children if each.name in unsaved and each.awaits_replacement}:
         project.require_unlocked(deployed)
         project.engine.overwrite(project.stack, state.without(project.engine.export(project.stack), urns))

@@ -21,8 +21,9 @@ from talostack.sources.openstack.rules import exposure, untracked
 from talostack.sources.openstack.rules.offer import Offer
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.servers import STOPPED
+from talostack.spec.children import Child
 from talostack.spec.cluster import CONTROL_PLANE
-from talostack.spec.pools import OPENSTACK
+from talostack.spec.sources.openstack import OPENSTACK
 
 _MOST_NAMED = 5
 
@@ -70,7 +71,7 @@ def _stopped_nodes(project: Project, deployed: Deployed) -> list[str]:
 def _exposed_keys(deployed: Deployed) -> str | None:
     """Names the control planes whose user data holds their config."""
     nodes = deployed.component.outputs.get("nodes", {})
-    names = {f"{name}-server": name for name, node in nodes.items() if node["role"] == CONTROL_PLANE}
+    names = {Child.SERVER.of(name): name for name, node in nodes.items() if node["role"] == CONTROL_PLANE}
 
     def has_keys(server: Resource) -> bool:
         # An imported server has no user data in the state, so its metadata decides.

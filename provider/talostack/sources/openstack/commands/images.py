@@ -15,8 +15,8 @@ from talostack.sources.openstack.resources.images import Images
 from talostack.sources.openstack.resources.lookups import Found, Lookups
 from talostack.sources.openstack.rules.project import of_login
 from talostack.spec.nodes import declared_nodes
-from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Refused, suggest
+from talostack.spec.sources.openstack import OPENSTACK
 
 
 def upload(project: Project, *, dry_run: bool) -> list[str]:

@@ -22,7 +22,8 @@ from talostack.sources.openstack.rules.ownership import CloudResource, Kind, Own
 from talostack.sources.openstack.rules.untracked import Recorded
 from talostack.sources.openstack.steps import removal
 from talostack.sources.openstack.stored import RETAINED
-from talostack.spec.pools import OPENSTACK
+from talostack.spec.children import Child
+from talostack.spec.sources.openstack import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 
@@ -136,7 +137,7 @@ def _left_to_an_update(
     ]
     # One that has lost its port is of no use to an update.
     whole = (each for each in ours if each.data.get("addresses") != {} or each.data["status"] != "ACTIVE")
-    left = [each for each in whole if f"{each.key}-port" in children]
+    left = [each for each in whole if Child.PORT.of(each.key) in children]
     if not (others := [each for each in servers if each not in left and not untracked.is_empty(each)]):
         return left
     members = _members(deployed, log)

@@ -17,6 +17,7 @@ from talostack.sources.openstack.rules import exposure
 from talostack.sources.openstack.rules.foreign import cluster_of_group
 from talostack.sources.openstack.rules.ownership import Kind, marks
 from talostack.sources.openstack.rules.servers import NovaServer
+from talostack.spec.children import Child
 from talostack.spec.problems import Problem
 
 _RULE = "/secGroupRule:SecGroupRule"
@@ -80,11 +81,11 @@ class Access:
         return server in (step.outputs.get("triggers") or ()) if step else not self.saved.is_known
 
     def has_server(self, node: str) -> bool:
-        return bool(self.ports.get(node, {}).get("device_id")) or f"{node}-server" in self.saved.children
+        return bool(self.ports.get(node, {}).get("device_id")) or Child.SERVER.of(node) in self.saved.children
 
     def has_lost_server(self, node: str) -> bool:
         """Returns whether the state has a server for the node that was deleted by hand."""
-        return node in self.ports and not self.ports[node]["device_id"] and f"{node}-server" in self.saved.children
+        return node in self.ports and not self.ports[node]["device_id"] and Child.SERVER.of(node) in self.saved.children
 
     def lost_rule(self, name: str) -> str | None:
         """Returns the rule's id if the state has it and the cloud no longer does."""

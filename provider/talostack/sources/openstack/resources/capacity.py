@@ -11,8 +11,8 @@ from talostack.sources.openstack.rules import balancers, quota
 from talostack.sources.openstack.rules.offer import OCTAVIA
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.spec.cluster import pool_path
-from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
+from talostack.spec.sources.openstack import OPENSTACK
 
 
 async def check_quota(survey: Survey, also: Counter[str] | None = None) -> list[Problem]:

@@ -18,10 +18,9 @@ from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import requirements
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
-from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Invalid, Path, Problem
 from talostack.spec.sources import openstack
-from talostack.spec.sources.openstack import ExtraNetwork
+from talostack.spec.sources.openstack import OPENSTACK, ExtraNetwork
 
 
 @dataclass

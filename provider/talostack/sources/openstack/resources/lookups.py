@@ -106,7 +106,7 @@ class Lookups:
         return list(dict.fromkeys([(await self.named("security group", each))["id"] for each in references]))
 
 
-async def settings_of(provider: pulumi.ProviderResource | None) -> CloudSettings:
+async def settings_of(provider: pulumi.ProviderResource | None, names: Iterable[str] = NAMES) -> CloudSettings:
     """Reads the settings of an explicit provider, or else the stack's config."""
 
     async def setting(name: str) -> Any:
@@ -115,7 +115,7 @@ async def settings_of(provider: pulumi.ProviderResource | None) -> CloudSettings
         output = getattr(provider, to_snake(name), None)
         return await output.future() if isinstance(output, pulumi.Output) else None
 
-    return CloudSettings({name: await setting(name) for name in NAMES})
+    return CloudSettings({name: await setting(name) for name in names})
 
 
 def _declared_keystone_region() -> str | None:

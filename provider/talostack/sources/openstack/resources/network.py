@@ -22,6 +22,7 @@ from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import firewall
 from talostack.sources.openstack.rules.offer import PORT_SECURITY
 from talostack.spec.addresses import https_url
+from talostack.spec.children import Child
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node, NodeAddresses, with_floating_ip
 from talostack.spec.problems import Problem, Refused
@@ -266,7 +267,7 @@ class Network:
                 continue
             # This port reserves the address, which the nodes pass among themselves.
             port = networking.Port(
-                f"{name}-port",
+                Child.PORT.of(name),
                 name=name,
                 network_id=network_id,
                 fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id, ip_address=address.fixed_ip)],
@@ -305,9 +306,9 @@ class Network:
         ours = [groups[purpose] for purpose in firewall.groups_of(self._spec, node)]
         theirs = self.survey.security_groups.get(node.pool_name)
         is_known = theirs is not None or not (node.pool.security_groups or self.survey.scope)
-        hooks = keeping_service_groups(f"{node.name}-port", self.survey.api)
+        hooks = keeping_service_groups(Child.PORT.of(node.name), self.survey.api)
         port = networking.Port(
-            f"{node.name}-port",
+            Child.PORT.of(node.name),
             name=node.name,
             network_id=network_id,
             fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id)],

@@ -15,6 +15,7 @@ from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import project
 from talostack.sources.openstack.rules.ownership import Data, marks
 from talostack.sources.openstack.rules.project import CloudProject, Pin
+from talostack.spec.children import Child
 from talostack.spec.problems import Invalid, Problem, Refused
 
 _PATH = ("openstack",)
@@ -88,7 +89,7 @@ class ProjectPin:
         if login and self._pin and self._pin.is_fixed and self._pin.project.region:
             login = replace(login, region=self._pin.project.region)
         options = pulumi.ResourceOptions(parent=self.parent, ignore_changes=["input"])
-        record = pulumi.Stash(project.record_name(self._cluster), input=maybe(login and asdict(login)), opts=options)
+        record = pulumi.Stash(Child.CLOUD_PROJECT.of(self._cluster), input=maybe(login and asdict(login)), opts=options)
         # This is the only check if the engine does not show the state.
         if scope and (noted := await known(record.input)):
             _require(self._cluster, CloudProject(**noted), scope)

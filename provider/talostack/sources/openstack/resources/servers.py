@@ -28,9 +28,9 @@ from talostack.sources.openstack.resources.volumes import Volumes
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.sources.openstack.steps.server_change import ServerChange
 from talostack.sources.openstack.stored import REPLACES, SPEC_METADATA
+from talostack.spec.children import Child
 from talostack.spec.nodes import Node
-from talostack.spec.pools import OPENSTACK
-from talostack.spec.sources.openstack import BootVolume, EphemeralDisk
+from talostack.spec.sources.openstack import OPENSTACK, BootVolume, EphemeralDisk
 
 _POLICIES = {"hard": "anti-affinity", "soft": "soft-anti-affinity"}
 # These count at first boot only. A new server, and so a rebuilt one, gets today's values.
@@ -112,7 +112,7 @@ class Servers:
         described = {name: shape.settings[key] for key, name in SPEC_METADATA.items()} | {REPLACES: failed}
         described[stored.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
         instance = compute.Instance(
-            f"{node.name}-server",
+            Child.SERVER.of(node.name),
             name=node.name,
             flavor_name=shape.flavor,
             image_id=None if boot else image,

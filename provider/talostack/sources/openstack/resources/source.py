@@ -1,7 +1,7 @@
 """OpenStack as a machine source."""
 
 import asyncio
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
@@ -9,14 +9,14 @@ from types import MappingProxyType
 import pulumi
 
 from talostack.machineconfig.config import NO_CONFIG
-from talostack.nodes.destroy_check import DestroyTask
 from talostack.plan.first_contact import Expected
 from talostack.plan.losses import Loss
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec, ObservedCluster, Record
 from talostack.plan.planner import kubernetes_at_turn
 from talostack.resources import stack_state
-from talostack.resources.values import known, maybe
+from talostack.resources.commands import Launcher
+from talostack.resources.values import known, made, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
 from talostack.sources.openstack import stored
@@ -34,12 +34,14 @@ from talostack.sources.openstack.resources.project import ProjectPin
 from talostack.sources.openstack.resources.servers import Servers
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.resources.volumes import Volumes, keep_after_last_pool
-from talostack.sources.openstack.rules import untracked, volumes
+from talostack.sources.openstack.rules import project, untracked, volumes
 from talostack.sources.openstack.rules.staleness import lacking_servers
+from talostack.sources.openstack.stored import DestroyTask
+from talostack.spec.children import Child, Verb
 from talostack.spec.documents import dig
 from talostack.spec.nodes import Node
-from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
+from talostack.spec.sources.openstack import OPENSTACK
 
 _MOST_NAMED = 5
 
@@ -108,13 +110,6 @@ class OpenStack(Source):
         names = ", ".join(sorted(port["name"] for port in ports)[:_MOST_NAMED])
         fix = f"Get its state as docs/how-to/teams.md describes{rebuild}. For a second cluster, take another name"
         return [Problem(("name",), cause, f"{fix}. Its ports include {names}")]
-
-    async def destroy_task(self, cluster_id: str) -> DestroyTask | None:
-        scope, cloud = self._survey.scope, (await settings_of(self._provider)).own["cloud"]
-        if not scope:
-            return None
-        stack = stack_state.full_name()
-        return DestroyTask(self.spec.name, cluster_id, scope["projectId"], scope.get("region") or "", cloud, stack)
 
     async def require_current_state(self, cluster_id: str, *, restores: bool) -> None:
         await staleness.require_current(self._access, cluster_id, restores=restores)
@@ -226,3 +221,17 @@ class OpenStack(Source):
 
     async def finish_unused(self) -> None:
         await keep_after_last_pool(self.parent, self._volumes.saved.values())
+
+    async def declare_destroy_check(
+        self, launcher: Launcher, cluster_id: str | None, after: Sequence[pulumi.Resource]
+    ) -> None:
+        name, task = Child.DESTROY_CHECK.of(self.spec.name), None
+        if cluster_id and (scope := self._survey.scope):
+            cloud, region = (await settings_of(self._provider)).own["cloud"], scope.get("region") or ""
+            task = DestroyTask(self.spec.name, cluster_id, scope["projectId"], region, cloud, stack_state.full_name())
+        was = self.saved.children.get(name)
+        # Only a stack without a machine can have moved.
+        old = project.of_check(was.outputs) if was and not self._project.is_due else None
+        has_moved = task and old and not old.admits(project.CloudProject(task.project_id, task.region))
+        check = launcher.delete_step(name, Verb.CHECK_DESTROY, task, after, "it has moved" if has_moved else None)
+        await made(check.create)

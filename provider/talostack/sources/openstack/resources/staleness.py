@@ -14,18 +14,19 @@ from talostack.resources.saved_state import SavedState
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.access import Access
 from talostack.sources.openstack.rules import staleness
+from talostack.spec.children import Child, Verb
 from talostack.spec.sources.openstack import NETWORK, OPENSTACK
 
 
 def saved_servers(saved: SavedState, cluster_id: str) -> dict[str, dict[str, Any]]:
     """Returns the outputs of the cluster's servers by node. The stack's other clusters have theirs in `saved` too."""
-    servers = {name.rpartition("-")[0]: each.outputs for name, each in saved.of_type(":Instance").items()}
+    servers = {Child.SERVER.owner(name) or name: each.outputs for name, each in saved.of_type(":Instance").items()}
     return {node: each for node, each in servers.items() if stored.id_tag(cluster_id) in (each.get("tags") or ())}
 
 
 def known(saved: SavedState, cluster_id: str) -> staleness.Known:
     # Decoding each stdin as a task would slow the preview of a large cluster.
-    steps = ((name, step) for name, step in saved.steps_of(cluster_id).items() if step.get("delete") == "leave")
+    steps = ((name, step) for name, step in saved.steps_of(cluster_id).items() if step.get("delete") == Verb.LEAVE)
     stdins = ((name, json.loads(step.get("stdin") or "{}")) for name, step in steps)
     joined = {name: t["server"] for name, t in stdins if t and t["target"].get("source", OPENSTACK) == OPENSTACK}
     servers = {node: str(each["id"]) for node, each in saved_servers(saved, cluster_id).items()}

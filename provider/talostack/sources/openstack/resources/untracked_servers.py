@@ -19,6 +19,7 @@ from talostack.sources.openstack.resources.observations import ServerObservation
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.servers import SOFT_DELETED, NovaServer
 from talostack.sources.openstack.steps import removal
+from talostack.spec.children import Child
 from talostack.spec.nodes import Node
 
 _TIMEOUT = 600
@@ -34,7 +35,7 @@ class UntrackedServers:
     async def to_import(self, node: Node) -> str | None:
         """Returns the id of the node's untracked server, if that is to be imported."""
         api, saved = self.access.survey.api, self.access.saved
-        if api is None or saved.may_have(f"{node.name}-server") or self._never_had_a_config(node):
+        if api is None or saved.may_have(Child.SERVER.of(node.name)) or self._never_had_a_config(node):
             return None
         found = self.observations.named(node.name)
         if not pulumi.runtime.is_dry_run():

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv4Network
 from talostack.spec.addresses import KUBERNETES_PORT, TALOS_PORT, TRUSTD_PORT
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node
-from talostack.spec.pools import OPENSTACK
+from talostack.spec.sources.openstack import OPENSTACK
 
 NODES, CONTROL_PLANES, INGRESS = "nodes", "controlplane", "ingress"
 INGRESS_PORTS = (80, 443)

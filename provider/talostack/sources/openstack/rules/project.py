@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from talostack.sources.openstack import stored
+from talostack.spec.children import Child, Verb
 
-Child = tuple[str, str, Mapping[str, Any]]
+SavedResource = tuple[str, str, Mapping[str, Any]]
 """A child's name, type and outputs."""
 
 
@@ -37,14 +38,6 @@ class Pin:
     """False until there has been a machine."""
 
 
-def record_name(cluster: str) -> str:
-    return f"{cluster}-cloud-project"
-
-
-def check_name(cluster: str) -> str:
-    return f"{cluster}-destroy-check"
-
-
 def of_login(scope: Mapping[str, Any]) -> CloudProject:
     """Returns the project in getAuthScope's answer. Without a region, the provider takes the catalog's first."""
     services = (each for each in scope.get("serviceCatalogs") or () if each["type"] == "compute")
@@ -52,19 +45,21 @@ def of_login(scope: Mapping[str, Any]) -> CloudProject:
     return CloudProject(scope.get("projectId") or "", scope.get("region") or first, scope.get("projectName") or "")
 
 
-def pinned(cluster: str, children: Iterable[Child]) -> Pin | None:
+def pinned(cluster: str, children: Iterable[SavedResource]) -> Pin | None:
     """Returns the project that the state shows.
 
     A refresh with another project's credential drops every cloud resource, and leaves only records and steps.
     """
     every = list(children)
     by_name = {name: outputs for name, _, outputs in every}
-    if noted := by_name.get(record_name(cluster), {}).get("input"):
+    if noted := by_name.get(Child.CLOUD_PROJECT.of(cluster), {}).get("input"):
         return Pin(CloudProject(noted["id"], noted["region"], noted["name"]), is_fixed=True)
     mark = stored.tag("cluster", cluster)
     own = [(kind, outputs) for _, kind, outputs in every if mark in (outputs.get("tags") or ())]
-    at_creation = of_check(by_name.get(check_name(cluster), {}))
-    has_node = any(name.startswith(f"{cluster}-") and each.get("delete") == "leave" for name, each in by_name.items())
+    at_creation = of_check(by_name.get(Child.DESTROY_CHECK.of(cluster), {}))
+    has_node = any(
+        name.startswith(f"{cluster}-") and each.get("delete") == Verb.LEAVE for name, each in by_name.items()
+    )
     is_fixed = any(kind.endswith(":Instance") for kind, _ in own) or bool(at_creation and has_node)
     owners = (CloudProject(each["tenantId"], each.get("region") or "") for _, each in own if each.get("tenantId"))
     found = most_common(owners) or (at_creation if is_fixed else None)

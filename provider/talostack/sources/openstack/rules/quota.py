@@ -10,9 +10,8 @@ from talostack.sources.openstack.rules.volumes import Volume
 from talostack.sources.openstack.stored import volume_name
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node
-from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Problem
-from talostack.spec.sources.openstack import DEFAULT_CIDR
+from talostack.spec.sources.openstack import DEFAULT_CIDR, OPENSTACK
 
 GROUP_MEMBERS = "servers in a server group"
 # Under unified limits, Nova reports 0 for one that is not set, and as a rule does not enforce it.

@@ -7,9 +7,8 @@ from talostack.sources.openstack.rules import balancers
 from talostack.sources.openstack.rules.offer import GROUPS, PAIRS, ROUTERS, TAGS
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.kubernetes import POD_CIDRS, SERVICE_CIDRS
-from talostack.spec.pools import OPENSTACK
 from talostack.spec.problems import Path, Problem, format_path
-from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, NETWORK
+from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, NETWORK, OPENSTACK
 
 _CLOUD: Path = ("openstack",)
 # The microversions that the provider needs to tag a new server, and to give a type to a volume that Nova creates.

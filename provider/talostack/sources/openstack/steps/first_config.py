@@ -10,8 +10,9 @@ from talostack.errors import TalostackError
 from talostack.nodes.identify import identify
 from talostack.nodes.session import Session
 from talostack.nodes.waiting import NotYet
-from talostack.plan import diagnosis
 from talostack.plan.first_contact import Expected, Silent, Waiting, objection
+from talostack.spec.pools import traits_of
+from talostack.spec.sources.openstack import OPENSTACK
 
 # Talos issues the certificate again whenever its addresses change, so the last one counts.
 _FINGERPRINT = re.compile(r'server certificate issued .*"fingerprint": "([A-Za-z0-9+/=]{44})"')
@@ -71,7 +72,7 @@ class NewServer:
 
     @property
     def _console(self) -> str:
-        return diagnosis.console(self.expected.name, "openstack")
+        return traits_of(OPENSTACK).console(self.expected.name)
 
     @property
     def _start_over(self) -> str:

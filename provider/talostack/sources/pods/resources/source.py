@@ -18,16 +18,19 @@ from talostack.plan.observed import MachineSpec, ObservedCluster
 from talostack.resources.values import hidden, known, made, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
+from talostack.sources.pods import stored
 from talostack.sources.pods.resources.objects import HostObject
 from talostack.sources.pods.rules import host, manifests
 from talostack.sources.pods.rules.host import pod_pools, pods_path
-from talostack.sources.pods.rules.manifests import DISK, FLAVOR, GENERATION, Manifest, PoolObjects
+from talostack.sources.pods.rules.manifests import Manifest, PoolObjects
+from talostack.sources.pods.stored import DISK, FLAVOR, GENERATION
 from talostack.spec.addresses import https_url
+from talostack.spec.children import Child
 from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.documents import dig
 from talostack.spec.nodes import Node, NodeAddresses
-from talostack.spec.pools import PODS
 from talostack.spec.problems import Problem, Refused, format_path
+from talostack.spec.sources.pods import PODS
 
 _REBUILD_PATHS = {
     key: f"metadata.annotations[{json.dumps(note)}]" for key, note in (("disk", DISK), ("generation", GENERATION))
@@ -59,11 +62,10 @@ class Pods(Source):
         return pod_pools(self.spec)[self._first_pool].namespace if is_known else None
 
     def saved_machines(self, cluster_id: str) -> dict[str, str]:
-        sets = self.saved.of_type(":StatefulSet")
-        own = {name: each.outputs for name, each in sets.items() if cluster_id in str(each.outputs.get("metadata"))}
         return {
-            name.rpartition("-")[0]: dig(each, "metadata", "annotations", GENERATION) or ""
-            for name, each in own.items()
+            node: dig(each.outputs, "metadata", "annotations", GENERATION) or ""
+            for name, each in self.saved.of_type(":StatefulSet").items()
+            if cluster_id in str(each.outputs.get("metadata")) and (node := Child.SERVER.owner(name))
         }
 
     async def check(self) -> list[Problem]:
@@ -131,11 +133,9 @@ class Pods(Source):
 
     def shape(self, node: Node) -> MachineSpec:
         pods = pod_pools(self.spec)[node.pool_name]
-        wishes = [f"{pods.cpus} CPU", f"{pods.memory_gb} GiB", f"anti-affinity {node.pool.anti_affinity}"]
-        wishes += [f"{key}={value}" for key, value in sorted(pods.node_selector.items())]
         return MachineSpec(
-            flavor=", ".join(wishes),
-            disk=f"{pods.storage_gb} GiB {pods.storage_class or 'default'} volume",
+            flavor=stored.flavor_spec(pods, node.pool.anti_affinity),
+            disk=stored.disk_spec(pods),
             generation=str(node.override.generation),
             source=PODS,
             image=f"{pods.image}:{self.boots[node.pool_name].version}",
@@ -155,7 +155,7 @@ class Pods(Source):
         return live
 
     def has_machine(self, node: Node) -> bool:
-        return node.name in self._unsaved or f"{node.name}-server" in self.saved.children
+        return node.name in self._unsaved or Child.SERVER.of(node.name) in self.saved.children
 
     async def review(self, review: Review) -> list[Problem]:
         addresses = await asyncio.gather(*map(_cluster_ip, self._services.values()))
@@ -192,7 +192,7 @@ class Pods(Source):
         if plan.disrupts:
             hooks = pulumi.ResourceHookBinding(before_update=[pulumi.ResourceHook(f"{node.name}-drain", before_update)])
         pod = self._declare(
-            f"{node.name}-server",
+            Child.SERVER.of(node.name),
             objects.stateful_set(node, self.shape(node)),
             ResourceOptions(
                 depends_on=[self._services[node.name], secret],

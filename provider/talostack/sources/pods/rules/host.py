@@ -6,9 +6,8 @@ from ipaddress import ip_network
 from talostack.spec.addresses import covered
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.kubernetes import POD_CIDRS
-from talostack.spec.pools import PODS
 from talostack.spec.problems import Path, Problem
-from talostack.spec.sources.pods import ALLOW, ALLOW_FIX, Pods
+from talostack.spec.sources.pods import ALLOW, ALLOW_FIX, PODS, Pods
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 _USUAL_POD_RANGE = ip_network("10.244.0.0/16")

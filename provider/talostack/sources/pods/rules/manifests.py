@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from talostack.plan.observed import MachineSpec
+from talostack.sources.pods.stored import CLUSTER, DISK, FLAVOR, GENERATION, NODE, OWNER, POOL
 from talostack.spec.nodes import Node
 from talostack.spec.sources.pods import Pods
 
 Manifest = dict[str, Any]
 
-CLUSTER, POOL, NODE, OWNER = (f"talostack.io/{key}" for key in ("cluster", "pool", "node", "owner"))
-DISK, GENERATION, FLAVOR = (f"talostack.io/{key}" for key in ("disk", "generation", "flavor"))
 
 _PORTS = {"talos": 50000, "kubelet": 10250, "kubernetes": 6443, "trustd": 50001, "etcd": 2379, "etcd-peer": 2380}
 _WORKER_PORTS = ("talos", "kubelet")
