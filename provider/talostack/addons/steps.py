@@ -3,10 +3,10 @@
 from talostack.addons.client.objects import Objects
 from talostack.addons.rules.releases import why_not_working
 from talostack.addons.stored import WaitTask
-from talostack.nodes.waiting import NotYet, Say, until
+from talostack.nodes.waiting import Log, NotYet, until
 
 
-def wait(task: WaitTask, log: Say) -> None:
+def wait(task: WaitTask, log: Log) -> None:
     if not task.seconds:
         return
     objects = Objects(task.kubeconfig)

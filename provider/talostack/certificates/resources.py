@@ -21,7 +21,7 @@ from talostack.plan import wording
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.rotation import CaHistory, Rotation
 from talostack.resources import commands
-from talostack.resources.values import made
+from talostack.resources.values import created
 from talostack.spec import bundle
 from talostack.spec.bundle import TALOS, KeyPair
 from talostack.spec.children import Verb
@@ -110,11 +110,11 @@ class Authorities:
             raise _lowered(kind, first)
         for generation in range(first + 1, wanted + 1):
             given = supplied if generation == wanted and supplied not in pairs else None
-            task = tasks.AuthorityTask(kind, generation, given) if self.declaration.trusts(_BUNDLE) else None
+            task = tasks.CaTask(kind, generation, given) if self.declaration.trusts(_BUNDLE) else None
             launcher, step = commands.Launcher.without_id(self.parent, name), f"{name}-{AUTHORITIES[kind]}-{generation}"
             options = pulumi.ResourceOptions(deleted_with=destroy_marker)
             if printed := await launcher.secret_step(step, Verb.NEW_CA, task, options, delete=Verb.KEEP_CA):
-                pairs.append(codec.decode(tasks.Authority, printed).pair)
+                pairs.append(codec.decode(tasks.NewCa, printed).pair)
         history = CaHistory(kind, first, pairs, unborn=len(pairs) <= wanted - first)
         if supplied and supplied not in pairs and not history.unborn:
             fix = f"To move to it, raise {'.'.join(GENERATION_FIELDS[kind])} too. Or give the secretsBundle output"
@@ -159,7 +159,7 @@ class Authorities:
         launcher.install()
         name = f"{self.declaration.spec.name}-rotate"
         step = launcher.step(name, Verb.ROTATE, task, reason=reason)
-        await made(step.stdout)
+        await created(step.stdout)
         if not (printed := await step.stdout.future()):
             return None
         recorded = codec.decode(tasks.Rotated, printed)

@@ -34,7 +34,7 @@ async def _lost_by_drains(cluster: ResolvedCluster, plan: Plan, live: ObservedCl
     session = Session(cluster.any_access(), status_line(cluster.component))
     wiped, removed = drained & summary.losses(plan).keys(), drained & set(plan.leaving)
     return await asyncio.to_thread(
-        session.persist, "the pods and volumes", lambda: consent.find(session, live.nodes, drained, wiped, removed)
+        session.retry, "the pods and volumes", lambda: consent.find(session, live.nodes, drained, wiped, removed)
     )
 
 

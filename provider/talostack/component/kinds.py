@@ -50,21 +50,21 @@ class ManagedCluster(ResolvedCluster):
         """None, because the DNS record of `kubernetes.endpoint` may be created from this component's outputs."""
         return None
 
-    def _with_credentials(self, terms: tasks.Terms) -> tasks.Access:
+    def _with_credentials(self, settings: tasks.SessionSettings) -> tasks.Access:
         secrets = self.bundle or self.spec.talos.secrets_bundle or self._placeholder_bundle
-        return tasks.Access(self.spec.name, bundle.ca(secrets, TALOS), terms, None, list(self.cas.also_trusted))
+        return tasks.Access(self.spec.name, bundle.ca(secrets, TALOS), settings, None, list(self.cas.also_trusted))
 
     @classmethod
     def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access | None:
-        if text := saved.outputs_of(identity.cluster_id).get(reporting.WAY_IN):
-            terms = codec.decode(tasks.Terms, text)
+        if text := saved.outputs_of(identity.cluster_id).get(reporting.SETTINGS_OUTPUT):
+            settings = codec.decode(tasks.SessionSettings, text)
         elif step := saved.children.get(f"{spec.name}-kubeconfig"):
-            terms = codec.decode(tasks.Access, step.outputs["stdin"]).terms
+            settings = codec.decode(tasks.Access, step.outputs["stdin"]).settings
         elif step := saved.children.get(f"{spec.name}-bootstrap"):
-            terms = codec.decode(tasks.SavedAccess, step.outputs["stdin"]).access.terms
+            settings = codec.decode(tasks.SavedAccess, step.outputs["stdin"]).access.settings
         else:
             return None
-        return tasks.Access(spec.name, bundle.ca(identity.bundle, TALOS), terms)
+        return tasks.Access(spec.name, bundle.ca(identity.bundle, TALOS), settings)
 
     def probe_access(self) -> tasks.Access | None:
         return self.access()
@@ -144,16 +144,17 @@ class WorkerPool(ResolvedCluster):
     def kubernetes_urls(self) -> list[str]:
         return _token(self.spec).kubernetes_urls
 
-    def _with_credentials(self, terms: tasks.Terms) -> tasks.Access:
-        return _token_access(self.spec, replace(terms, owner=self.id or "not created yet"))
+    def _with_credentials(self, settings: tasks.SessionSettings) -> tasks.Access:
+        endpoints = replace(settings.endpoints, owner=self.id or "not created yet")
+        return _token_access(self.spec, replace(settings, endpoints=endpoints))
 
     @classmethod
     def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access:
         # Each call on the way to the lease is made once, and waits for nothing.
-        token, no_waits = _token(spec), tasks.Deadlines(0, 0, 0, 0, 0)
+        token = _token(spec)
         url, *more = token.kubernetes_urls
-        terms = tasks.Terms(token.endpoints, token.control_planes, url, spec.talos_versions[-1], no_waits)
-        return _token_access(spec, replace(terms, more_kubernetes_urls=more))
+        endpoints = tasks.Endpoints(token.endpoints, token.control_planes, url, spec.talos_versions[-1], more)
+        return _token_access(spec, tasks.SessionSettings(endpoints))
 
     def probe_access(self) -> tasks.Access:
         return self.any_access()
@@ -170,7 +171,7 @@ def _token(spec: ClusterSpec) -> JoinToken:
     return spec.join_token
 
 
-def _token_access(spec: ClusterSpec, terms: tasks.Terms) -> tasks.Access:
+def _token_access(spec: ClusterSpec, settings: tasks.SessionSettings) -> tasks.Access:
     token = _token(spec)
     client = KeyPair(token.client_certificate, token.client_key)
-    return tasks.Access(spec.cluster_name, KeyPair(token.talos_ca, ""), terms, client)
+    return tasks.Access(spec.cluster_name, KeyPair(token.talos_ca, ""), settings, client)

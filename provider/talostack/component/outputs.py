@@ -10,7 +10,7 @@ from talostack.certificates.rules import renewal
 from talostack.component.resolved import ResolvedCluster, Status
 from talostack.machineconfig import credentials, trust
 from talostack.machineconfig.network import host_of
-from talostack.nodes.reporting import DECLARATION, WAY_IN
+from talostack.nodes.reporting import DECLARATION, SETTINGS_OUTPUT
 from talostack.nodes.tasks import Credentials
 from talostack.plan import wording
 from talostack.resources.values import hidden, known, maybe
@@ -43,7 +43,7 @@ async def cluster_outputs(
         "apiAddress": maybe(address),
         "clusterId": maybe(cluster.id),
         DECLARATION: hidden(json.dumps(cluster.declaration.given, sort_keys=True, default=str)),
-        WAY_IN: maybe((access := cluster.access()) and codec.encode(access.terms)),
+        SETTINGS_OUTPUT: maybe((access := cluster.access()) and codec.encode(access.settings)),
         "podCidrs": spec.kubernetes.pod_cidrs,
     }
 
@@ -83,8 +83,8 @@ async def _join_token(cluster: ResolvedCluster) -> str | None:
         cluster_id=identity.cluster_id,
         inner_endpoint=site.inner_endpoint,
         kubernetes_urls=cluster.kubernetes_urls,
-        endpoints=access.terms.endpoints,
-        control_planes=access.terms.control_planes,
+        endpoints=access.settings.endpoints.talos,
+        control_planes=access.settings.endpoints.control_planes,
         worker_secrets=config.worker_secrets,
         client_certificate=client.crt,
         client_key=client.key,

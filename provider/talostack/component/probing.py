@@ -17,7 +17,7 @@ from talostack.component.resolved import ResolvedCluster, may_change
 from talostack.errors import TalostackError
 from talostack.nodes import health, new_address, pacing
 from talostack.nodes import rescue as rescue_steps
-from talostack.nodes.probe import OnlyTalosAnswers, etcd_is_full, patient_probe
+from talostack.nodes.probe import OnlyTalosAnswers, etcd_is_full, probe_with_retries
 from talostack.nodes.session import Session
 from talostack.plan import diagnosis, holds, wording
 from talostack.plan.observed import ObservedCluster
@@ -78,7 +78,7 @@ async def assume_unreachable(run: Run) -> None:
 
 async def probe_again(cluster: ResolvedCluster, expected: set[str]) -> ObservedCluster:
     """Probes after some work. It waits for the `expected` nodes, which were reachable moments ago."""
-    deadline = time.monotonic() + (cluster.any_access().terms.deadlines.safe if expected else 0)
+    deadline = time.monotonic() + (cluster.any_access().settings.limits.deadlines.safe if expected else 0)
     while True:
         try:
             live = await _probe(cluster)
@@ -109,7 +109,7 @@ async def _probe(
         return None
     session = Session(access, status_line(cluster.component))
     try:
-        live = await asyncio.to_thread(patient_probe, session, cluster.addresses)
+        live = await asyncio.to_thread(probe_with_retries, session, cluster.addresses)
     except codec.BadRecord:
         raise
     except TalostackError as error:
@@ -143,7 +143,7 @@ async def _plan_rescue(session: Session, cluster: ResolvedCluster) -> Rescue:
     held = holds.why_held(cluster.spec.rollout.paused, holds.windows_of(cluster.spec.rollout), None, pacing.now())
     desired = await asyncio.to_thread(lambda: cluster.desired)
     try:
-        return await asyncio.to_thread(rescue_steps.look, session, desired.nodes, held, desired.apply_mode)
+        return await asyncio.to_thread(rescue_steps.observe, session, desired.nodes, held, desired.apply_mode)
     except TalosError:
         return Rescue()
 
@@ -161,7 +161,7 @@ async def _rescue(run: Run) -> None:
         return
     session = Session(cluster.any_access(), status_line(cluster.component))
     targets = list(filter(None, map(cluster.target, rescue.configs)))
-    repair = rescue_steps.raise_quota if rescue.frees_etcd else rescue_steps.mend_api_server
+    repair = rescue_steps.raise_quota if rescue.frees_etcd else rescue_steps.repair_api_server
     await run.guard.after_probe(cluster, None)
     for target in targets:
         await run.guard.retry_lease()

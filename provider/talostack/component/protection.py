@@ -9,7 +9,7 @@ from talostack.nodes import tasks
 from talostack.resources import commands
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
-from talostack.resources.values import constant, made
+from talostack.resources.values import constant, created
 from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
 
@@ -23,11 +23,11 @@ async def lift(component: TrackedComponent, spec: ClusterSpec, saved: SavedState
         return
     if saved.may_have(name := _FLAG.format(spec.name)):
         options = pulumi.ResourceOptions(parent=component, protect=False)
-        await made(pulumi.Stash(name, input=spec.name, opts=options).id)
+        await created(pulumi.Stash(name, input=spec.name, opts=options).id)
     if saved.may_have(name := _LOCK.format(spec.name)):
         launcher = commands.Launcher.without_id(component, spec.name)
         launcher.install()
-        await made(launcher.step(name, Verb.IDLE, tasks.Progress(), reason="lifted").create)
+        await created(launcher.step(name, Verb.IDLE, tasks.Progress(), reason="lifted").create)
 
 
 def has_flag(cluster: ResolvedCluster) -> bool:
@@ -42,7 +42,7 @@ async def declare_flag(cluster: ResolvedCluster, protected: list[pulumi.Resource
         options = pulumi.ResourceOptions(
             parent=cluster.component, protect=True, depends_on=protected, replace_on_changes=["input"]
         )
-        await made(pulumi.Stash(_FLAG.format(cluster.spec.name), input=name, opts=options).id)
+        await created(pulumi.Stash(_FLAG.format(cluster.spec.name), input=name, opts=options).id)
 
 
 def backup_contents(cluster: ResolvedCluster) -> Contents | None:
@@ -72,7 +72,7 @@ async def declare_lock(cluster: ResolvedCluster) -> None:
             [child for _, child in cluster.component.members],
         )
         lock = launcher.delete_step(name, Verb.KEEP_CLUSTER, tasks.Progress(), after, reason)
-        await made(lock.create)
+        await created(lock.create)
 
 
 def without_workers(cluster: ResolvedCluster) -> list[pulumi.Resource]:

@@ -84,7 +84,7 @@ class ResolvedCluster(ABC):
     def kubernetes_urls(self) -> list[str]: ...
 
     @abstractmethod
-    def _with_credentials(self, terms: tasks.Terms) -> tasks.Access: ...
+    def _with_credentials(self, settings: tasks.SessionSettings) -> tasks.Access: ...
 
     @classmethod
     @abstractmethod
@@ -215,8 +215,8 @@ class ResolvedCluster(ABC):
     ) -> tasks.Access | None:
         """Returns the way in through the control planes whose addresses are known, if there is one."""
         access = self.any_access(leaving, held, unreachable)
-        terms = access.terms
-        return access if self.identity and terms.kubernetes_url and terms.endpoints and terms.control_planes else None
+        known = access.settings.endpoints
+        return access if self.identity and known.kubernetes_url and known.talos and known.control_planes else None
 
     def any_access(
         self, leaving: tuple[str, ...] = (), held: str | None = None, unreachable: Sequence[str] = ()
@@ -227,24 +227,24 @@ class ResolvedCluster(ABC):
         away = [addresses[name].primary for name in unreachable]
         away_urls = [https_url(spec.tailnet_name(name) or addresses[name].primary or "") for name in unreachable]
         url, *more_urls = sorted(self.kubernetes_urls, key=away_urls.count) or [""]
-        terms = tasks.Terms(
-            endpoints=list(filter(None, self.endpoints)),
+        endpoints = tasks.Endpoints(
+            talos=list(filter(None, self.endpoints)),
             control_planes=sorted(filter(None, self.control_plane_addresses), key=away.count),
             kubernetes_url=url,
             more_kubernetes_urls=more_urls,
-            talos=spec.talos_versions[-1],
+            talos_version=spec.talos_versions[-1],
+            tailnet=spec.tailnet,
+            full_names=[name for name in (*self.nodes.control_planes, *leaving) if "." in name],
+        )
+        limits = tasks.Limits(
             deadlines=tasks.Deadlines(**{name: fields.seconds(text) for name, text in spec.timeouts}),
             has_cni=all(config.cni != "none" for config in self.trial_configs.values()),
             max_unavailable=self._batch_size,
             force_drain=spec.rollout.force_drain,
             allow_loss=spec.rollout.allow_loss,
             kept_storage_classes=spec.rollout.kept_storage_classes,
-            leaving=list(leaving),
-            held=held,
-            tailnet=spec.tailnet,
-            full_names=[name for name in (*self.nodes.control_planes, *leaving) if "." in name],
         )
-        return self._with_credentials(terms)
+        return self._with_credentials(tasks.SessionSettings(endpoints, limits, tasks.RunState(list(leaving), held)))
 
     def target(self, name: str) -> tasks.Target | None:
         node, address = self.nodes[name], self.placement.addresses[name].primary

@@ -10,7 +10,7 @@ from talostack.plan.planner import Plan
 from talostack.resources import stack_state
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
-from talostack.resources.values import constant, made
+from talostack.resources.values import constant, created
 from talostack.spec.digest import short_digest
 from talostack.spec.problems import Problem, Refused
 
@@ -93,7 +93,7 @@ async def urn_of(token: str, name: str, options: pulumi.ResourceOptions) -> str:
 async def declare(component: TrackedComponent, stack: stack_state.Resources) -> None:
     """Declares the children that carry `protect` and `retainOnDelete`. Call it after every other child."""
     if component.is_retained:
-        await made(
+        await created(
             pulumi.Stash(f"{component.name}-{_RETAIN}", input="", opts=pulumi.ResourceOptions(parent=component)).id
         )
     # The engine deletes no protected child, so this one stays when the option is taken off.
@@ -103,7 +103,9 @@ async def declare(component: TrackedComponent, stack: stack_state.Resources) -> 
         options = pulumi.ResourceOptions(
             parent=component, protect=component.is_protected, depends_on=members, replace_on_changes=["input"]
         )
-        await made(pulumi.Stash(f"{component.name}-{_PROTECT}", input=constant("", component.vital), opts=options).id)
+        await created(
+            pulumi.Stash(f"{component.name}-{_PROTECT}", input=constant("", component.vital), opts=options).id
+        )
 
 
 def require_deletable(component: TrackedComponent, saved: SavedState, cluster_id: str | None, plan: Plan) -> None:

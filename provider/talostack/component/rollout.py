@@ -30,7 +30,7 @@ from talostack.plan.node_plan import NodePlan
 from talostack.plan.planner import Waves, decide
 from talostack.plan.version_path import Hop
 from talostack.resources import commands
-from talostack.resources.values import known, made, status_line
+from talostack.resources.values import created, known, status_line
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
 from talostack.spec import bundle, versions
@@ -58,17 +58,17 @@ class Rollout:
         self._protected: list[pulumi.Resource] = []
 
     async def declare(self) -> None:
-        self._inform_deletes(standing=[])
+        self._inform_deletes(provisioned=[])
         try:
             await self._declare_waves()
         finally:
-            self._inform_deletes(standing=[])
+            self._inform_deletes(provisioned=[])
 
     async def declare_control_planes(self) -> None:
         """Declares only the control planes' machines, and makes them ready for a restore."""
         cluster, names = self._cluster, self._cluster.nodes.control_planes
         # A control plane whose server is replaced has no cluster to leave.
-        self._inform_deletes(standing=names)
+        self._inform_deletes(provisioned=names)
         try:
             await self._declare_servers(names)
             for name in () if pulumi.runtime.is_dry_run() else names:
@@ -77,7 +77,7 @@ class Rollout:
                 if cluster.spec.tailnet and cluster.spec.tailscale:
                     await asyncio.to_thread(tailnet_login.prepare, *self._reach(name), cluster.spec.tailscale)
         finally:
-            self._inform_deletes(standing=[])
+            self._inform_deletes(provisioned=[])
 
     async def replaced_a_server(self) -> bool:
         live = self._live
@@ -85,21 +85,21 @@ class Rollout:
         recorded = {name: node.record.server for name, node in nodes.items() if node.record and name in self.servers}
         return any([await known(self.servers[name].id) != server for name, server in recorded.items()])
 
-    def _inform_deletes(self, standing: list[str]) -> None:
+    def _inform_deletes(self, provisioned: list[str]) -> None:
         """Tells each `delete` how the cluster stands now, since its own stdin may be years old."""
         if self._access:
             nodes = self._plan.nodes.values()
             expected = {node.name: node.control_plane for node in nodes if not (node.joins or node.silent)}
             joining = (node.name for node in nodes if node.joins or node.rebuilds)
             reused = list(filter(None, map(self._cluster.addresses.get, joining)))
-            terms = replace(self._access.terms, expected=expected, standing=standing, reused=reused)
-            terms = replace(terms, cluster_was_silent=self._live is None)
-            self._launcher.install(replace(self._access, terms=terms), is_recovery=bool(self._recovery))
+            run = replace(self._access.settings.run, expected=expected, provisioned=provisioned, reused=reused)
+            settings = replace(self._access.settings, run=replace(run, was_unreachable=self._live is None))
+            self._launcher.install(replace(self._access, settings=settings), is_recovery=bool(self._recovery))
 
     async def _declare_waves(self) -> None:
         cluster, plan = self._cluster, self._plan
         if plan.manifests.unnoted and may_change() and not cluster.is_locked:
-            await asyncio.to_thread(manifests.note, self._session, plan.manifests.unnoted)
+            await asyncio.to_thread(manifests.record, self._session, plan.manifests.unnoted)
         await self._backups.before(schedule.first_reason(plan, self._upgraded))
         first = list(itertools.chain(*plan.first))
         await self._declare_first_servers(first)
@@ -180,7 +180,7 @@ class Rollout:
         step = self._launcher.step(
             name, verb, task, options, reason=recovery.REASON if self._recovery else reason, **more
         )
-        await made(step.create)
+        await created(step.create)
         return step
 
     async def _declare_nodes(self, waves: Waves) -> None:
@@ -216,7 +216,7 @@ class Rollout:
 
         await self._run.guard.require_lease()
         await self._all_at_once(one, names)
-        self._inform_deletes(standing=list(self.servers))
+        self._inform_deletes(provisioned=list(self.servers))
 
     async def _converge(self, waves: Waves) -> None:
         # A WorkerPool's cluster outlives it, so its nodes have to leave even in a destroy.
@@ -226,7 +226,7 @@ class Rollout:
             plan, server = self._nodes[name], self.servers[name]
             server_id = await known(server.id)
             task = self._cluster.node_task(self._access, plan, server, server_id)
-            task = task and replace(task, cluster_was_silent=self._live is None)
+            task = task and replace(task, was_unreachable=self._live is None)
             work = wording.of_node(plan) or self._outdated_machine_id(plan, server_id)
             options = pulumi.ResourceOptions(deleted_with=marker, hooks=server.step_hooks)
             await self._step(name, Verb.CONVERGE, task, work, options, delete=Verb.LEAVE, triggers=[server.id])
@@ -269,7 +269,7 @@ class Rollout:
             name, mode = f"{self._cluster.spec.name}-adoption", tasks.AdoptionMode(settings.locked, settings.resets)
             reason = "stay locked" if settings.locked else "manage the machines"
             reason += ", and reset them" if settings.resets else ""
-            await made(self._launcher.step(name, Verb.RECORD_ADOPTION, mode, reason=reason).create)
+            await created(self._launcher.step(name, Verb.RECORD_ADOPTION, mode, reason=reason).create)
 
     async def _prune(self, title: str, names: tuple[str, ...]) -> None:
         task = self._access and tasks.PruneTask(self._access, self._cluster.pacing, list(names))
@@ -290,7 +290,9 @@ class Rollout:
         if self._access and targets is not None:
             software = {name: desired[name].software for name in names}
             pins = {name: config.pinned_images for name in names if (config := desired[name].config)}
-            task = tasks.HopsTask(self._access, self._cluster.pacing, targets, software, list(hops), pulls, due, pins)
+            task = tasks.UpgradeTask(
+                self._access, self._cluster.pacing, targets, software, list(hops), pulls, due, pins
+            )
         parts = ["pull the installers" if pulls else "", *wording.of_upgrade_steps(hops), "manifests" if due else ""]
         work = ", ".join(filter(None, parts))
         step = await self._step(f"{self._cluster.spec.name}-{title}", Verb.UPGRADE, task, work)
@@ -354,5 +356,5 @@ class Rollout:
         )
         reason = None if cluster.is_locked else reason
         step = await self._command(f"{name}-claim", verb, task, reason, options, delete=Verb.RELEASE, triggers=triggers)
-        await made(step.id)
+        await created(step.id)
         return step

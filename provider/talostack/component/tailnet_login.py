@@ -11,7 +11,7 @@ from talostack.spec.tailscale import Tailscale
 
 def prepare(session: Session, target: Target, declared: Tailscale) -> None:
     """No update can bring a new key to a cluster without quorum."""
-    health.wait_for_door(session, target, restore.AGAIN)
+    health.wait_for_tailnet_name(session, target, restore.AGAIN)
     config = read_machine(session, target).config
     if (wanted := with_tailscale_login(config, declared)) != config:
         send_config(session, target, wanted, "no-reboot")

@@ -11,12 +11,12 @@ from talostack.plan.observed import KubeNode
 _PROVES_ITSELF = 5
 
 
-def note(session: Session, name: str) -> None:
+def record(session: Session, name: str) -> None:
     # While the only node is cordoned, nothing that such a pod may need can start, not even CoreDNS.
-    may_be_alone = len(session.terms.control_planes) == 1
-    if may_be_alone and len(session.persist("the Kubernetes API", session.kubernetes.nodes)) == 1:
+    may_be_alone = len(session.endpoints.control_planes) == 1
+    if may_be_alone and len(session.retry("the Kubernetes API", session.kubernetes.nodes)) == 1:
         return
-    agents = session.persist("the Kubernetes API", lambda: _agents(session, name))
+    agents = session.retry("the Kubernetes API", lambda: _agents(session, name))
 
     def edit(node: KubeNode) -> NodeEdit:
         wanted = policy.before_going_down(node, agents)
@@ -30,7 +30,7 @@ def wait(session: Session, node: KubeNode) -> None:
     if not (noted := Note.of(node)):
         return
     name = node.name
-    if not policy.lacking(noted, node.boot_id, session.persist("the Kubernetes API", lambda: _agents(session, name))):
+    if not policy.lacking(noted, node.boot_id, session.retry("the Kubernetes API", lambda: _agents(session, name))):
         return
     cause = (
         "That was Ready before the node went down, so it stays cordoned. `kubectl describe pod` and `kubectl logs` "

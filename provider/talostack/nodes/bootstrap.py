@@ -18,7 +18,7 @@ from talostack.plan import services
 def create_secrets(task: SecretsTask) -> Identity:
     if task.recovered:
         return task.recovered
-    bundle = "" if task.guest else task.supplied or Talosctl.suiting(task.talos).gen_secrets(task.contract)
+    bundle = "" if task.is_worker_pool else task.supplied or Talosctl.suiting(task.talos).gen_secrets(task.contract)
     return Identity(secrets.token_hex(8), time.time(), bundle, task.generations)
 
 
@@ -30,14 +30,14 @@ def bootstrap(session: Session, task: BootstrapTask) -> None:
     """Talos checks only the node that it is asked on, so every control plane must first say that it has no etcd."""
     targets, first = task.control_planes, task.control_planes[0]
     for target in targets:
-        health.wait_for_door(session, target)
-        health.wait_for_answer(session, target)
+        health.wait_for_tailnet_name(session, target)
+        health.wait_until_reachable(session, target)
 
     def unborn() -> bool:
         return all(in_parallel(lambda target: is_blank(session.talos, target.address), targets))
 
-    founder = first if session.persist("the state of etcd", unborn) else None
-    if founder or not session.persist("the control planes' status", lambda: _has_served(session, targets)):
+    founder = first if session.retry("the state of etcd", unborn) else None
+    if founder or not session.retry("the control planes' status", lambda: _has_served(session, targets)):
         early_config.send(session, dict(zip(targets, [task.config, *task.other_configs], strict=True)), founder)
     if founder:
         health.wait_for_clock(session, first)
@@ -50,12 +50,12 @@ def bootstrap(session: Session, task: BootstrapTask) -> None:
                 if error.code != "AlreadyExists":
                     raise
 
-        session.say(f"bootstrapping etcd on {first.name}")
+        session.log(f"bootstrapping etcd on {first.name}")
         session.until(f"{first.name} to bootstrap etcd", attempt)
     _wait_for_services(session, targets)
     session.until("etcd to start", session.members)
     health.wait_for_api(session)
-    manifests.note_first(session, first)
+    manifests.record_first(session, first)
 
 
 def _has_served(session: Session, targets: list[Target]) -> bool:

@@ -29,7 +29,7 @@ class Rejected(TalostackError):
 
 
 def read_machine(session: Session, target: Target) -> Machine:
-    seen = session.persist(f"the config of {target.name}", lambda: session.talos.machine(target.address))
+    seen = session.retry(f"the config of {target.name}", lambda: session.talos.machine(target.address))
     if (name := seen.config.node_name) not in (None, target.name):
         raise wrong_node(target, name)
     return seen
@@ -40,7 +40,7 @@ def wrong_node(target: Target, name: str) -> TalostackError:
 
 
 def read_static_pods(session: Session, target: Target) -> StaticPods:
-    return session.persist(f"the Talos API of {target.name}", lambda: session.talos.static_pods(target.address))
+    return session.retry(f"the Talos API of {target.name}", lambda: session.talos.static_pods(target.address))
 
 
 def send_config(session: Session, target: Target, config: MachineConfig, mode: str) -> None:
@@ -55,11 +55,11 @@ def send_config(session: Session, target: Target, config: MachineConfig, mode: s
             raise
 
     session.require_lease()
-    session.say(f"{'staging' if mode == 'staged' else 'applying'} the config of {target.name}")
-    session.persist(f"{target.name} to take its config", attempt)
+    session.log(f"{'staging' if mode == 'staged' else 'applying'} the config of {target.name}")
+    session.retry(f"{target.name} to take its config", attempt)
 
 
-def apply_or_undo(session: Session, target: Target, work: ConfigWork, previous: MachineConfig) -> None:
+def apply_or_revert(session: Session, target: Target, work: ConfigWork, previous: MachineConfig) -> None:
     """For a node that serves. A config that breaks it is taken back, since it may also cut off the next plan."""
     restarts = diff.touches(work.changes, Group.KUBERNETES)
     before = read_static_pods(session, target) if restarts and target.control_plane else None
@@ -67,7 +67,7 @@ def apply_or_undo(session: Session, target: Target, work: ConfigWork, previous: 
     if diff.touches(work.changes, Group.NETWORK):
         trial.try_out(session, target, work.config, previous)
     send_config(session, target, work.config, "no-reboot")
-    with undone_on_failure(session, target, previous):
+    with reverted_on_failure(session, target, previous):
         time.sleep(SERVICES_NOTICE * (restarts or may_lock_out))
         if restarts:
             wait_for_changed_services(session, target, work, before)
@@ -77,7 +77,7 @@ def apply_or_undo(session: Session, target: Target, work: ConfigWork, previous: 
 
 
 @contextlib.contextmanager
-def undone_on_failure(session: Session, target: Target, previous: MachineConfig) -> Iterator[None]:
+def reverted_on_failure(session: Session, target: Target, previous: MachineConfig) -> Iterator[None]:
     try:
         yield
     except TalostackError as error:
@@ -86,7 +86,7 @@ def undone_on_failure(session: Session, target: Target, previous: MachineConfig)
 
 
 @contextlib.contextmanager
-def api_server_undone_on_failure(session: Session, target: Target, previous: MachineConfig) -> Iterator[None]:
+def api_server_reverted_on_failure(session: Session, target: Target, previous: MachineConfig) -> Iterator[None]:
     """Around a reboot. The rest of the config would take another, so only the API server's settings go back."""
     try:
         yield
@@ -116,7 +116,7 @@ def wait_for_changed_services(
         health.wait_for_static_pods(session, target, work.config, API_SERVER_PROVES_ITSELF * has_new_settings, before)
 
 
-def note_staged(session: Session, target: Target, digest: str | None) -> None:
+def record_staged(session: Session, target: Target, digest: str | None) -> None:
     def edit(node: KubeNode) -> NodeEdit:
         if node.record is None or node.record.staged == digest:
             return {}, {}

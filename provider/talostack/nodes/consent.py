@@ -32,7 +32,7 @@ def find(
         for pod in pods:
             for claim in pod.claims:
                 users[f"{pod.namespace}/{claim}"].add(pod.node)
-        volumes, kept = kubernetes.volumes(), session.terms.kept_storage_classes
+        volumes, kept = kubernetes.volumes(), session.limits.kept_storage_classes
         found += _judged(
             session,
             (
@@ -65,7 +65,7 @@ def _alone(session: Session, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
 
 
 def _judged(session: Session, found: Iterable[Loss]) -> list[Loss]:
-    return judged(found, session.terms.allow_loss)
+    return judged(found, session.limits.allow_loss)
 
 
 def judged(found: Iterable[Loss], allow_loss: Iterable[str]) -> list[Loss]:
@@ -81,7 +81,7 @@ def lacking(found: Iterable[Loss]) -> list[Loss]:
 
 def objection(session: Session, missing: Sequence[Loss], patience: float | None = None) -> NotYet | TalostackError:
     """A pod may end by itself, so that is worth a wait. A volume does not."""
-    words = losses.refusal(missing, program_runs=not session.terms.destroying)
+    words = losses.refusal(missing, program_runs=not session.run.destroying)
     if all(each.is_pod for each in missing):
         return NotYet(f"{', '.join(each.name for each in missing[:3])} would be lost", words, within=patience)
     return TalostackError(words)
@@ -100,6 +100,6 @@ def require(session: Session, *names: str, wipes: bool = False, removes: bool = 
             raise objection(session, missing, session.deadlines.safe)
 
     subject = names[0] if len(names) == 1 else f"{len(names)} nodes"
-    session.persist(f"{subject} to have nothing to lose", attempt)
+    session.retry(f"{subject} to have nothing to lose", attempt)
     if wipes:
         planned_files.require_unchanged()

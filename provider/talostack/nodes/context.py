@@ -14,7 +14,7 @@ from pathlib import Path
 from talostack import codec
 from talostack.errors import TalostackError
 from talostack.nodes import run_socket
-from talostack.nodes.tasks import Access, Terms
+from talostack.nodes.tasks import Access, SessionSettings
 
 # The launcher sets these two: its own key, and the path of the file with the last update's settings.
 KEY, LAST_SETTINGS = "TALOSTACK_LAUNCHER", "TALOSTACK_CURRENT_TERMS"
@@ -64,11 +64,12 @@ class RunContext:
     def access_for_delete(self, saved: Access) -> Access:
         """Returns the newest access that is known. `saved` is from the step's last run, which may be years old."""
         access = self.access or saved
-        terms = access.terms
+        settings = access.settings
         with contextlib.suppress(KeyError, OSError):
             if not self.access:
-                terms = codec.decode(Terms, Path(os.environ[LAST_SETTINGS]).read_text())
+                settings = codec.decode(SessionSettings, Path(os.environ[LAST_SETTINGS]).read_text())
         if self.is_destroy:
             # The user may have withdrawn these consents since the last update.
-            terms = replace(terms, allow_loss=[], kept_storage_classes=[], destroying=True)
-        return replace(access, terms=terms)
+            limits = replace(settings.limits, allow_loss=[], kept_storage_classes=[])
+            settings = replace(settings, limits=limits, run=replace(settings.run, destroying=True))
+        return replace(access, settings=settings)

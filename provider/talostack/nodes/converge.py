@@ -7,10 +7,10 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import disks, health, installing, leave, maintenance
 from talostack.nodes.configure import (
     Rejected,
-    api_server_undone_on_failure,
-    apply_or_undo,
-    note_staged,
+    api_server_reverted_on_failure,
+    apply_or_revert,
     read_machine,
+    record_staged,
     send_config,
     wait_for_changed_services,
     wrong_node,
@@ -28,20 +28,18 @@ from talostack.spec import versions
 def converge(session: Session, task: NodeTask) -> None:
     target = task.target
     with meanwhile(session.warm_up):
-        health.wait_for_door(session, target)
-        health.wait_for_answer(session, target)
+        health.wait_for_tailnet_name(session, target)
+        health.wait_until_reachable(session, target)
     if task.adopts:
         _adopt(session, task)
     disks.provide(session, target, task.ephemeral)
-    if task.cluster_was_silent and target.control_plane:
+    if task.was_unreachable and target.control_plane:
         health.require_etcd(session, target)
     node = session.node(target.name)
     record = node.record if node and node.record and node.record.server == task.server else None
     # A node that has yet to join, perhaps as a successor on a new server, is not in service, whatever the plan saw.
     # A Node that merely lost its record gets no more than the plan names, and under a hold the benefit of the doubt.
-    is_new = record is None and (
-        node is None or node.record is not None or not (session.terms.held or task.was_serving)
-    )
+    is_new = record is None and (node is None or node.record is not None or not (session.run.held or task.was_serving))
     if record is None and target.control_plane:
         leave.drop_dead_members(session)
 
@@ -57,13 +55,13 @@ def converge(session: Session, task: NodeTask) -> None:
     if upgrades or reboots or moves:
         work = _disrupt(session, task, seen, work, upgrades=upgrades, moves=moves, joined=record is not None)
     elif work.way == "apply" and work.changes and record and node and _serves(session, node):
-        apply_or_undo(session, target, work, seen.config)
+        apply_or_revert(session, target, work, seen.config)
     else:
         if work.way != "reboot":
             _send(session, task, work, before_upgrade=False)
         health.wait_until_serving(session, target)
     _note(session, task, work)
-    maintenance.give_back(session, target)
+    maintenance.uncordon(session, target)
     session.close()
 
 
@@ -71,7 +69,7 @@ def _adopt(session: Session, task: NodeTask) -> None:
     """With a record it counts as a node in service, which is neither rebooted unasked nor left with a bad config."""
     target = task.target
     # Its config may hold no name, so Talos is asked.
-    found = session.persist(f"the name of {target.name}", lambda: session.talos.get(target.address, "nodename"))
+    found = session.retry(f"the name of {target.name}", lambda: session.talos.get(target.address, "nodename"))
     if (name := next((each["nodename"] for each in found), "a node without a name")) != target.name:
         raise wrong_node(target, name)
     record = Record(task.server, target.address, task.shape, adopter=task.adopter)
@@ -80,9 +78,9 @@ def _adopt(session: Session, task: NodeTask) -> None:
 
 def _serves(session: Session, node: KubeNode) -> bool:
     """Until the user installs their own CNI, a node serves without being Ready."""
-    if node.ready or session.terms.has_cni:
+    if node.ready or session.limits.has_cni:
         return bool(node.ready)
-    return safety.serving(node, safety.expects_ready(session.persist("the Nodes", session.staying_nodes), False))
+    return safety.serving(node, safety.expects_ready(session.retry("the Nodes", session.staying_nodes), False))
 
 
 def _wait_for_image(session: Session, task: NodeTask) -> Machine:
@@ -106,8 +104,8 @@ def _disrupt(
         # Once it has a Node, it takes its turn like any other.
         _send(session, task, work, before_upgrade=upgrades)
         health.wait_until_serving(session, target)
-    maintenance.take_out(session, target, patience=None if joined else session.deadlines.node)
-    with maintenance.given_back_on_failure(session, target):
+    maintenance.cordon_and_drain(session, target, patience=None if joined else session.deadlines.node)
+    with maintenance.uncordoned_on_failure(session, target):
         if upgrades and installing.prepare_upgrade(session, target, task.software, work.for_installer):
             work = dataclasses.replace(work, way=work.way or "stage")
         # Staged even if it needs no reboot, so that no service restarts just before the node does.
@@ -119,7 +117,7 @@ def _disrupt(
         )
     # A move's own reboot takes the staged config. An upgrade comes first, as an older Talos cannot move.
     if upgrades or not moves:
-        with api_server_undone_on_failure(session, target, seen.config):
+        with api_server_reverted_on_failure(session, target, seen.config):
             seen = restart_drained(session, target, task.software if upgrades else None, work.config)
             if target.control_plane:
                 wait_for_changed_services(session, target, dataclasses.replace(work, config=seen.config))
@@ -151,7 +149,7 @@ def _send(session: Session, task: NodeTask, work: ConfigWork, *, before_upgrade:
         return
     if work.way != "apply":
         # Noted first, so that a run that is killed here leaves no staged config that the next cannot see.
-        note_staged(session, task.target, work.config.digest())
+        record_staged(session, task.target, work.config.digest())
     try:
         send_config(session, task.target, work.config, "no-reboot" if work.way == "apply" else "staged")
     except Rejected:
@@ -166,10 +164,10 @@ def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWor
     if work.changes and task.apply_mode != "staged":
         if work.reboot_for:
             send_config(session, task.target, work.config, "staged")
-            maintenance.take_out(session, task.target)
+            maintenance.cordon_and_drain(session, task.target)
             restart_drained(session, task.target, None, work.config)
         else:
-            apply_or_undo(session, task.target, work, seen.config)
+            apply_or_revert(session, task.target, work, seen.config)
         return ConfigWork(work.config)
     if work.changes:
         send_config(session, task.target, work.config, "staged")

@@ -33,7 +33,7 @@ def keep_cluster() -> None:
         raise TalostackError(PROTECTED)
 
 
-def check_lease(task: LeaseCheckTask, log: waiting.Say) -> None:
+def check_lease(task: LeaseCheckTask, log: waiting.Log) -> None:
     """Refuses while another run holds the lease. A plain destroy has no provider that could hold it."""
     if not os.environ.get(LEASE_HELD):
         require_free_lease(
@@ -41,5 +41,5 @@ def check_lease(task: LeaseCheckTask, log: waiting.Say) -> None:
         )
 
 
-def require_free_lease(component_id: str, connect: Callable[[], Kubernetes], log: waiting.Say) -> None:
+def require_free_lease(component_id: str, connect: Callable[[], Kubernetes], log: waiting.Log) -> None:
     Lease(component_id, connect, log, pid=os.getpid()).require_free()

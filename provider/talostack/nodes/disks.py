@@ -39,7 +39,7 @@ def must_move(session: Session, target: Target, wanted: Ephemeral | None) -> boo
 def move(session: Session, target: Target, wanted: Ephemeral) -> Machine:
     """For a drained worker that has been sent its config. Returns once it serves again."""
     name = target.name
-    with maintenance.given_back_on_failure(session, target):
+    with maintenance.uncordoned_on_failure(session, target):
         if reason := policy.why_not_move(name, target.control_plane, read_machine(session, target).version):
             raise TalostackError(reason)
         consent.require(session, name, wipes=True)
@@ -78,7 +78,7 @@ def _read_disks(session: Session, target: Target, wanted: Ephemeral) -> tuple[Di
             raise NotYet(f"Talos has not looked at {unknown[0]}", _SEE)
         return disks
 
-    return session.persist(f"the disks of {target.name}", attempt)
+    return session.retry(f"the disks of {target.name}", attempt)
 
 
 def _clear_disk(session: Session, target: Target, wanted: Ephemeral) -> set[str]:
@@ -87,7 +87,7 @@ def _clear_disk(session: Session, target: Target, wanted: Ephemeral) -> set[str]
     def attempt() -> set[str]:
         disks = _read_disks(session, target, wanted)
         if disk := policy.disk_to_wipe(target.name, disks, wanted):
-            session.say(f"wiping the scratch disk {disk.path} of {target.name}")
+            session.log(f"wiping the scratch disk {disk.path} of {target.name}")
             try:
                 talos_disks.wipe(session.talos, target.address, disk)
             except TalosError as error:
@@ -96,4 +96,4 @@ def _clear_disk(session: Session, target: Target, wanted: Ephemeral) -> set[str]
                 raise
         return {disk.path for disk in disks if policy.suits(disk, wanted)}
 
-    return session.persist(f"a blank disk on {target.name}", attempt)
+    return session.retry(f"a blank disk on {target.name}", attempt)

@@ -16,7 +16,7 @@ _FORCE = "or set rollout.forceDrain. The node is schedulable again, and has not 
 
 def drain(session: Session, name: str) -> None:
     """The node is already cordoned."""
-    session.say(f"draining {name}")
+    session.log(f"draining {name}")
     work, may_detach = _Drain(session, name), True
     if session.until(f"the drain of {name}", work.has_volumes, session.deadlines.drain):
         # The CSI driver's controller may be among the other pods, with no node to go to, and only it can detach.
@@ -35,7 +35,7 @@ def _send_away(work: "_Drain") -> None:
     try:
         session.until(f"the drain of {work.name}", work.evict, session.deadlines.drain)
     except TalostackError:
-        if not session.terms.force_drain:
+        if not session.limits.force_drain:
             raise
         session.until(f"the forced drain of {work.name}", work.delete, session.deadlines.drain)
 
@@ -46,7 +46,7 @@ def _await_volumes(work: "_Drain") -> bool:
     try:
         session.until(f"volumes to detach from {work.name}", work.detached, session.deadlines.drain)
     except TalostackError:
-        if not session.terms.force_drain:
+        if not session.limits.force_drain:
             raise
         return False
     return True

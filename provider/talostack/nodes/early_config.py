@@ -27,11 +27,11 @@ def send(session: Session, configs: Mapping[Target, str], founder: Target | None
         return config_work(MachineConfig.parse(configs[target]), read_machine(session, target), None, "auto")
 
     def holds_data(target: Target) -> bool:
-        return not (founder or session.persist("the state of etcd", lambda: is_blank(session.talos, target.address)))
+        return not (founder or session.retry("the state of etcd", lambda: is_blank(session.talos, target.address)))
 
     def configure_blank(target: Target) -> None:
         work = work_for(target)
-        etcd = session.persist(f"the Talos API of {target.name}", lambda: session.talos.service(target.address, ETCD))
+        etcd = session.retry(f"the Talos API of {target.name}", lambda: session.talos.service(target.address, ETCD))
         # No call restarts etcd.
         if work.reboot_for or (
             target != founder and etcd.is_stuck(can_pull_now=diff.touches(work.changes, Group.PULLS))

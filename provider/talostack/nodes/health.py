@@ -31,7 +31,7 @@ _FILES_CAUSE = "One of them has a field that Talos cannot read: `talosctl logs c
 _ETCD_CAUSE = f"etcd takes a member only while all others are healthy: see `talosctl logs etcd`. {_HALF_REMOVED}"
 
 
-def wait_for_answer(session: Session, target: Target) -> None:
+def wait_until_reachable(session: Session, target: Target) -> None:
     """Until its API answers, and it is in the middle of no upgrade or reboot that an earlier run started."""
 
     def attempt() -> None:
@@ -45,11 +45,11 @@ def wait_for_answer(session: Session, target: Target) -> None:
     session.until(f"the Talos API of {target.name}", attempt)
 
 
-def wait_for_door(session: Session, target: Target, then: str = diagnosis.UPDATE_AGAIN) -> None:
+def wait_for_tailnet_name(session: Session, target: Target, then: str = diagnosis.UPDATE_AGAIN) -> None:
     """Any one control plane's name lets a call in, so a stale one would go unnoticed until it is the last."""
-    if not (session.terms.tailnet and target.control_plane):
+    if not (session.endpoints.tailnet and target.control_plane):
         return
-    name = f"{target.name}.{session.terms.tailnet}"
+    name = f"{target.name}.{session.endpoints.tailnet}"
 
     def attempt() -> None:
         try:
@@ -64,7 +64,7 @@ def wait_for_door(session: Session, target: Target, then: str = diagnosis.UPDATE
 
 
 def _unanswered(session: Session, target: Target, error: TalosError) -> NotYet:
-    contact, proxied = error.contact, not target.control_plane or len(session.terms.control_planes) > 1
+    contact, proxied = error.contact, not target.control_plane or len(session.endpoints.control_planes) > 1
     if contact is Contact.SILENT and proxied:
         try:
             session.ask_control_plane(session.talos.status, avoid=target.address)
@@ -91,7 +91,7 @@ def require_etcd(session: Session, target: Target) -> None:
     def attempt() -> None:
         if holds_data(target.address):
             return
-        found = in_parallel(holds_data, session.terms.control_planes)
+        found = in_parallel(holds_data, session.endpoints.control_planes)
         if set(found) == {False}:
             raise TalostackError(_NO_ETCD)
         if not any(found):
@@ -126,7 +126,7 @@ def wait_until_serving(session: Session, target: Target) -> None:
     services = ServiceWatch(session, target)
 
     def attempt() -> KubeNode:
-        status, has_cni = session.talos.status(target.address), session.terms.has_cni
+        status, has_cni = session.talos.status(target.address), session.limits.has_cni
         if "time" in status.unmet:
             raise NotYet("time is not in sync", diagnosis.CLOCK_CAUSE)
         services.explain(status.unmet)
@@ -182,7 +182,7 @@ def wait_for_kubelet(session: Session, target: Target) -> None:
 
 def wait_for_heartbeat(session: Session, target: Target) -> None:
     """A Node stays Ready for most of a minute after its kubelet was locked out."""
-    last = session.persist("the Kubernetes API", lambda: session.kubernetes.heartbeat(target.name))
+    last = session.retry("the Kubernetes API", lambda: session.kubernetes.heartbeat(target.name))
 
     def attempt() -> None:
         if session.kubernetes.heartbeat(target.name) == last:

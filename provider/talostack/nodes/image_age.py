@@ -13,7 +13,7 @@ from typing import Any
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, pacing
-from talostack.nodes.configure import note_staged, read_machine, send_config
+from talostack.nodes.configure import read_machine, record_staged, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
@@ -47,7 +47,7 @@ def put_back(session: Session, target: Target, limits: Mapping[str, Any]) -> Non
     if limits_of(config) == LOWERED:
         send_config(session, target, with_limits(config, limits), "no-reboot")
         # Applying a config drops a staged one, which the next plan has to stage again.
-        note_staged(session, target, None)
+        record_staged(session, target, None)
 
 
 @contextlib.contextmanager
@@ -59,7 +59,7 @@ def keeping_images(session: Session, targets: Sequence[Target], seconds: float) 
     """
 
     def announce(value: str | None) -> None:
-        session.persist("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(NEEDED_UNTIL, value))
+        session.retry("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(NEEDED_UNTIL, value))
 
     announce((pacing.now() + timedelta(seconds=seconds)).isoformat(timespec="seconds"))
     try:

@@ -5,7 +5,7 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff, kernel_args
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes.configure import note_staged, read_machine, send_config
+from talostack.nodes.configure import read_machine, record_staged, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.plan import secure_boot
@@ -20,7 +20,7 @@ def prepare_upgrade(session: Session, target: Target, software: Software, config
     config = with_kernel_args(session, config or kernel_args.removed(seen.config), software, seen.version)
     if not diff.changes(seen.config, config):
         return False
-    note_staged(session, target, None)
+    record_staged(session, target, None)
     send_config(session, target, config, "no-reboot")
     return True
 
@@ -34,12 +34,12 @@ def with_kernel_args(
             arguments = Factory(software.factory).kernel_args_in(software.schematic)
         except HttpError as error:
             # The nodes may reach a factory that this machine does not, and most schematics have no arguments.
-            session.say(f"the schematic cannot be read, so GRUB gets none of its kernel arguments: {error}")
+            session.log(f"the schematic cannot be read, so GRUB gets none of its kernel arguments: {error}")
     return kernel_args.added(config, arguments, upgraded_from)
 
 
 def missing_kernel_args(session: Session, target: Target, software: Software, config: MachineConfig) -> list[str]:
     if not software.kernel_args:
         return []
-    line = session.persist(f"the command line of {target.name}", lambda: session.talos.command_line(target.address))
+    line = session.retry(f"the command line of {target.name}", lambda: session.talos.command_line(target.address))
     return kernel_args.missing(software.kernel_args, config, line)

@@ -6,7 +6,7 @@ from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, pulls, services
-from talostack.nodes.configure import note_staged, read_machine, send_config
+from talostack.nodes.configure import read_machine, record_staged, send_config
 from talostack.nodes.pinned_upgrade import Pins
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
@@ -20,14 +20,14 @@ def pull_everywhere(session: Session, targets: Sequence[Target], goal: str, pins
 
     def pull(target: Target) -> None:
         if image := _moved(seen[target.address].config, target, goal, pins).images.get("kubelet"):
-            pulls.pull_unless_away(session, target, image, _SPARED)
+            pulls.pull_if_reachable(session, target, image, _SPARED)
 
-    session.say(f"pulling the kubelet {goal}")
+    session.log(f"pulling the kubelet {goal}")
     in_parallel(pull, [target for target in targets if target.address in seen])
 
 
 def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
-    health.wait_for_answer(session, target)
+    health.wait_until_reachable(session, target)
     running = read_machine(session, target).config
     moved = _moved(running, target, goal, pins)
     # Again, as the node may have been away, and Talos deletes an image that it has not used for an hour.
@@ -37,23 +37,25 @@ def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
         services.unstick_kubelet(session, target, can_pull_now=True)
         _wait_for_report(session, target, goal)
     else:
-        _apply_or_undo(session, target, goal, moved, running)
+        _apply_or_revert(session, target, goal, moved, running)
     health.wait_until_serving(session, target)
     # Applying a config drops a staged one, which the next plan has to stage again.
-    note_staged(session, target, None)
+    record_staged(session, target, None)
 
 
 def _moved(running: MachineConfig, target: Target, goal: str, pins: Pins) -> MachineConfig:
     return running.at_version(goal, ["kubelet"], pins.get(target.name, {}))
 
 
-def _apply_or_undo(session: Session, target: Target, goal: str, moved: MachineConfig, previous: MachineConfig) -> None:
+def _apply_or_revert(
+    session: Session, target: Target, goal: str, moved: MachineConfig, previous: MachineConfig
+) -> None:
     send_config(session, target, moved, "no-reboot")
     try:
         _wait_for_report(session, target, goal)
     except TalostackError as error:
         send_config(session, target, previous, "no-reboot")
-        note_staged(session, target, None)
+        record_staged(session, target, None)
         raise TalostackError(f"{error}\n{target.name} has its previous config again.") from None
 
 

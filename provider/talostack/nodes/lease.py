@@ -14,7 +14,7 @@ from talostack.clients import state_files, this_machine
 from talostack.clients.kubernetes import Kubernetes, KubernetesError, micro_time
 from talostack.errors import TalostackError
 from talostack.nodes import reporting, run_socket, tasks
-from talostack.nodes.waiting import Say
+from talostack.nodes.waiting import Log
 from talostack.plan import lease as policy
 from talostack.plan.lease import Held, Holder, Life
 from talostack.plan.serial import StateIsOlder
@@ -43,7 +43,7 @@ class Claim:
 
 
 def _topic(access: tasks.Access) -> str:
-    return f"lease/{access.cluster}/{access.terms.owner}"
+    return f"lease/{access.cluster}/{access.settings.endpoints.owner}"
 
 
 def _records() -> this_machine.LeaseRecords:
@@ -72,14 +72,14 @@ class Lease:
         self,
         component_id: str,
         connect: Callable[[], Kubernetes],
-        say: Say,
+        log: Log,
         *,
         pid: int,
         check: Callable[[Kubernetes], None] = lambda _: None,
     ) -> None:
         """`connect` is asked again after each failure. `check` may refuse the run once it has its turn."""
         self.name, self.connect, self.is_held = f"talostack-{component_id}", connect, False
-        self._say, self._check, self._records = say, check, _records()
+        self._log, self._check, self._records = log, check, _records()
         self._own = Holder(secrets.token_hex(8), this_machine.identity(pid), micro_time(), policy.DURATION)
         self._api: Kubernetes | None = None
         self._lost: TalostackError | None = None
@@ -198,7 +198,7 @@ class Lease:
                     return found
                 if first is None:
                     first, began = found, answered
-                    self._say(f"waiting up to {found.seconds} s to see whether this run is alive: {found}")
+                    self._log(f"waiting up to {found.seconds} s to see whether this run is alive: {found}")
                 match policy.life(first, found, answered - began):
                     case Life.ALIVE:
                         raise policy.refusal(found)

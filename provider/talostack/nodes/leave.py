@@ -8,7 +8,7 @@ from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.nodes import consent, destroy_check, maintenance, pacing, planned_files, run_socket
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import LeaveTask, PruneTask, Target
+from talostack.nodes.tasks import LeaveTask, PruneTask, RunState, SessionSettings, Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan import holds, safety
 from talostack.plan.observed import Member
@@ -18,7 +18,7 @@ _SKIP_DRAIN = "TALOSTACK_SKIP_DRAIN"
 
 def leave(session: Session, task: LeaveTask) -> None:
     """The `delete` of a node's step."""
-    if session.terms.destroying and session.access.client:
+    if session.run.destroying and session.access.client:
         _leave_with_pool(session, task.target, task.server)
     else:
         _leave(session, task.target, task.server)
@@ -26,7 +26,7 @@ def leave(session: Session, task: LeaveTask) -> None:
 
 def _leave(session: Session, target: Target, server: str) -> None:
     """Before that server is deleted, or after it was."""
-    if target.name in session.terms.standing:
+    if target.name in session.run.provisioned:
         # Only the step is replaced, or a new server has the name. Talos drops its old member as that one joins.
         return
     planned_files.require_unchanged()
@@ -35,11 +35,11 @@ def _leave(session: Session, target: Target, server: str) -> None:
         return
     if node is None and not (target.control_plane and _member(session, target)):
         return
-    if not session.terms.destroying and session.terms.cluster_was_silent and target.address not in session.terms.reused:
+    if not session.run.destroying and session.run.was_unreachable and target.address not in session.run.reused:
         raise TalostackError(
             f"{target.name} is kept, as the plan was made without sight of the cluster. Run the update again."
         )
-    if reason := session.terms.held or holds.why_held(False, (), session.brake(), pacing.now()):
+    if reason := session.run.held or holds.why_held(False, (), session.brake(), pacing.now()):
         raise TalostackError(f"{target.name} may not be removed while {reason}. Its server is kept.")
     remove(session, target)
     session.close()
@@ -49,8 +49,9 @@ def _leave_with_pool(session: Session, target: Target, server: str) -> None:
     """In the destroy of a WorkerPool, whose cluster lives on. All go at once, as fast as their budgets allow."""
     if os.environ.get(_SKIP_DRAIN):
         return
-    terms = replace(session.terms, max_unavailable=sys.maxsize, expected={}, standing=[], held=None)
-    session = Session(replace(session.access, terms=terms), session.say)
+    limits, run = replace(session.limits, max_unavailable=sys.maxsize), RunState(session.run.leaving, destroying=True)
+    settings = SessionSettings(session.endpoints, limits, run)
+    session = Session(replace(session.access, settings=settings), session.log)
     try:
         session.until("the Kubernetes API", lambda: session.kubernetes.node(target.name), session.deadlines.safe)
     except TalostackError as error:
@@ -58,8 +59,8 @@ def _leave_with_pool(session: Session, target: Target, server: str) -> None:
             f"{target.name} cannot be drained, so it is kept. {error}\nIf the control planes have moved, run "
             f"`pulumi up` once first. If the cluster is gone for good, destroy with {_SKIP_DRAIN}=1."
         ) from None
-    destroy_check.require_free_lease(terms.owner, lambda: session.kubernetes, session.say)
-    pool = [node for node in session.persist("the Nodes", session.kubernetes.nodes).values() if node.ours]
+    destroy_check.require_free_lease(session.endpoints.owner, lambda: session.kubernetes, session.log)
+    pool = [node for node in session.retry("the Nodes", session.kubernetes.nodes).values() if node.ours]
     # The first steps look at the whole pool, so that a destroy that cannot end does not begin.
     if pool and not any(node.maintenance for node in pool):
         consent.require(session, *(node.name for node in pool), wipes=True, removes=True)
@@ -71,10 +72,10 @@ def _leave_with_pool(session: Session, target: Target, server: str) -> None:
 
 def prune(session: Session, task: PruneTask) -> None:
     if task.names:
-        maintenance.give_back_leftovers(session)
+        maintenance.uncordon_leftovers(session)
     for name in task.names:
         node = session.node(name)
-        member = next((each for each in session.persist("etcd's members", session.members) if each.name == name), None)
+        member = next((each for each in session.retry("etcd's members", session.members) if each.name == name), None)
         if node is None and member is None:
             continue
         try:
@@ -96,11 +97,11 @@ def remove(session: Session, target: Target) -> None:
             if member and (reason := safety.why_not_remove(member, members, healthy)):
                 raise NotYet(reason, maintenance.UNSAFE)
 
-    terms = session.terms
-    returns = target.name not in terms.leaving and (target.name in terms.expected or target.address in terms.reused)
+    run = session.run
+    returns = target.name not in run.leaving and (target.name in run.expected or target.address in run.reused)
     consent.require(session, target.name, wipes=True, removes=not returns)
-    maintenance.take_out(session, target, etcd_gate=can_leave)
-    with maintenance.given_back_on_failure(session, target):
+    maintenance.cordon_and_drain(session, target, etcd_gate=can_leave)
+    with maintenance.uncordoned_on_failure(session, target):
         # A volume may have been made there until the cordon.
         consent.require(session, target.name, wipes=True, removes=not returns)
         if target.control_plane and (member := _member(session, target)):
@@ -109,17 +110,17 @@ def remove(session: Session, target: Target) -> None:
 
 
 def delete_node(session: Session, name: str, why: str = "") -> None:
-    session.say(f"deleting the Node {name}{why}")
-    session.persist(f"the deletion of the Node {name}", lambda: session.kubernetes.delete_node(name))
+    session.log(f"deleting the Node {name}{why}")
+    session.retry(f"the deletion of the Node {name}", lambda: session.kubernetes.delete_node(name))
     run_socket.take(maintenance.CORDONED + name)
 
 
 def drop_dead_members(session: Session) -> None:
     """etcd takes no new member while one is dead, so those that are no longer declared go first."""
-    if session.terms.leaving:
-        members, healthy = session.persist("etcd's members", session.etcd)
+    if session.run.leaving:
+        members, healthy = session.retry("etcd's members", session.etcd)
         for member in members:
-            if member.name in session.terms.leaving and member.id not in healthy:
+            if member.name in session.run.leaving and member.id not in healthy:
                 remove(session, Target(member.name, member.address, control_plane=True))
 
 
@@ -129,15 +130,15 @@ def _is(member: Member, target: Target) -> bool:
 
 
 def _member(session: Session, target: Target) -> Member | None:
-    return next((each for each in session.persist("etcd's members", session.members) if _is(each, target)), None)
+    return next((each for each in session.retry("etcd's members", session.members) if _is(each, target)), None)
 
 
 def _leave_etcd(session: Session, target: Target, member: Member) -> None:
-    session.say(f"taking {target.name} out of etcd")
+    session.log(f"taking {target.name} out of etcd")
     failure = "it is still listed"
     try:
         if member.id in session.talos.healthy_voters([target.address]):
-            maintenance.hand_over(session, target)
+            maintenance.forfeit_leadership(session, target)
             session.talos.leave_etcd(target.address)
         else:
             session.ask_control_plane(lambda survivor: session.talos.remove_member(survivor, member), target.address)

@@ -21,7 +21,7 @@ CORDONED = "cordoned "
 UNSAFE = "Nothing was done to it. Bring the other node back, or replace it by raising its generation in nodeOverrides."
 
 
-def take_out(
+def cordon_and_drain(
     session: Session, target: Target, patience: float | None = None, etcd_gate: Callable[[], None] | None = None
 ) -> None:
     """Checks, cordons and drains. The checks are made here, so that no flag of Pulumi's can skip them."""
@@ -35,10 +35,10 @@ def take_out(
 
     consent.require(session, target.name)
     session.until(what, claim, patience or session.deadlines.safe)
-    with given_back_on_failure(session, target):
+    with uncordoned_on_failure(session, target):
         began = time.monotonic()
         drain(session, target.name)
-        awaited_pods.note(session, target.name)
+        awaited_pods.record(session, target.name)
         # A drain can take minutes, in which another member may have failed.
         if time.monotonic() - began > _STILL_FRESH:
             session.until(what, gate, patience or session.deadlines.safe)
@@ -62,12 +62,12 @@ def _can_stop(session: Session, target: Target) -> None:
 
 def _claim(session: Session, target: Target) -> None:
     """Claims, then looks again. Of two steps that claim at once at least one sees the other, so no lock is needed."""
-    node, terms = session.kubernetes.node(target.name), session.terms
+    node, limits = session.kubernetes.node(target.name), session.limits
     if node is None:
         return
 
     def objection() -> str | None:
-        return safety.why_not_take_out(node, session.staying_nodes(), terms.max_unavailable, terms.has_cni)
+        return safety.why_not_take_out(node, session.staying_nodes(), limits.max_unavailable, limits.has_cni)
 
     if not node.maintenance and (reason := objection()):
         raise NotYet(reason, UNSAFE)
@@ -76,8 +76,8 @@ def _claim(session: Session, target: Target) -> None:
     if node.maintenance == observed.CORDONED or not node.unschedulable:
         run_socket.mark(CORDONED + target.name)
     # Also for a claim that was there already: its answer may have been lost, or its run killed, before this look.
-    if reason := session.persist("the Kubernetes API", objection):
-        give_back(session, target)
+    if reason := session.retry("the Kubernetes API", objection):
+        uncordon(session, target)
         raise NotYet(reason, UNSAFE)
 
 
@@ -87,7 +87,7 @@ def _cordon(node: KubeNode) -> NodeEdit:
     }
 
 
-def give_back(session: Session, target: Target) -> None:
+def uncordon(session: Session, target: Target) -> None:
     """Lifts our own cordon, and no one else's."""
 
     def edit(node: KubeNode) -> NodeEdit:
@@ -98,32 +98,32 @@ def give_back(session: Session, target: Target) -> None:
     run_socket.take(CORDONED + target.name)
 
 
-def give_back_leftovers(session: Session, worth_waiting_for: Collection[str] = ()) -> None:
+def uncordon_leftovers(session: Session, worth_waiting_for: Collection[str] = ()) -> None:
     """A node that a killed run left out of service would keep every other from its turn."""
-    for node in session.persist("the Kubernetes API", session.staying_nodes):
+    for node in session.retry("the Kubernetes API", session.staying_nodes):
         if node.maintenance and node.address and (node.ready or node.name in worth_waiting_for):
             target = Target.of(node, node.address)
-            health.wait_for_answer(session, target)
+            health.wait_until_reachable(session, target)
             health.wait_until_serving(session, target)
-            give_back(session, target)
+            uncordon(session, target)
 
 
 @contextlib.contextmanager
-def given_back_on_failure(session: Session, target: Target) -> Iterator[None]:
+def uncordoned_on_failure(session: Session, target: Target) -> Iterator[None]:
     try:
         yield
     except TalostackError:
         with contextlib.suppress(TalostackError):
-            give_back(session, target)
+            uncordon(session, target)
         raise
 
 
-def hand_over(session: Session, target: Target) -> None:
+def forfeit_leadership(session: Session, target: Target) -> None:
     """A leader that just vanishes stalls every write until the others notice."""
     talos, address = session.talos, target.address
     leads = target.control_plane and any(talos.healthy_voters([address]).values())
-    if leads and len(session.persist("etcd's members", session.members)) > 1:
-        session.persist(f"{target.name} to hand over etcd's lead", lambda: talos.forfeit_leadership(address))
+    if leads and len(session.retry("etcd's members", session.members)) > 1:
+        session.retry(f"{target.name} to hand over etcd's lead", lambda: talos.forfeit_leadership(address))
 
 
 def cordon_warning() -> str | None:

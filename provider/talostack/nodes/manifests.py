@@ -28,18 +28,18 @@ _WAYS_OUT = (
 )
 
 
-def note(session: Session, digests: Mapping[str, str]) -> None:
+def record(session: Session, digests: Mapping[str, str]) -> None:
     def attempt() -> None:
-        noted = decode(session.kubernetes.cluster_annotations().get(MANIFESTS))
-        session.kubernetes.annotate_cluster(MANIFESTS, encode({**noted, **digests}))
+        recorded = decode(session.kubernetes.cluster_annotations().get(MANIFESTS))
+        session.kubernetes.annotate_cluster(MANIFESTS, encode({**recorded, **digests}))
 
-    session.persist("the Kubernetes API", attempt)
+    session.retry("the Kubernetes API", attempt)
 
 
-def note_first(session: Session, target: Target) -> None:
+def record_first(session: Session, target: Target) -> None:
     """At the bootstrap, so that each backup tells which manifests its objects came from."""
-    if MANIFESTS not in session.persist("the Kubernetes API", lambda: session.kubernetes.cluster_annotations()):
-        note(session, manifests.digests([read_machine(session, target).config]))
+    if MANIFESTS not in session.retry("the Kubernetes API", lambda: session.kubernetes.cluster_annotations()):
+        record(session, manifests.digests([read_machine(session, target).config]))
 
 
 def sync(session: Session, control_planes: Sequence[Target], due: Mapping[str, str]) -> None:
@@ -52,12 +52,12 @@ def sync(session: Session, control_planes: Sequence[Target], due: Mapping[str, s
         source = manifests.sources(configs[target])[key]
         objects += [(source.field, each) for each in _objects(session, target, source)]
     # If this is cut short, even the old settings have to be applied again.
-    note(session, dict.fromkeys(due, UNKNOWN))
-    applier = Applier([session.kubernetes.url, *session.terms.more_kubernetes_urls], *session.kubernetes_login)
-    session.say("updating the objects of the changed manifests")
+    record(session, dict.fromkeys(due, UNKNOWN))
+    applier = Applier([session.kubernetes.url, *session.endpoints.more_kubernetes_urls], *session.kubernetes_login)
+    session.log("updating the objects of the changed manifests")
     for field, each in sorted(objects, key=lambda pair: pair[1]["kind"] not in _FIRST):
         _apply(session, applier, field, each)
-    note(session, due)
+    record(session, due)
 
 
 def _objects(session: Session, target: Target, source: Source) -> list[dict[str, Any]]:

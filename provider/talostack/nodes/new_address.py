@@ -20,10 +20,10 @@ def add_to_talos(session: Session, target: Target, floating_ip: str) -> None:
         talos = replace(session.talos.through(target.address), talosctl=replace(session.talos.talosctl, proxy=proxy))
         config = MachineConfig.parse(talos.get(target.address, "machineconfig", "v1alpha1")[0])
         if (changed := config.with_talos_sans([floating_ip])) != config:
-            session.say(f"adding {floating_ip} to the certificate of {target.name}")
+            session.log(f"adding {floating_ip} to the certificate of {target.name}")
             talos.apply(target.address, changed, "no-reboot")
     door = session.talos.through(floating_ip)
-    session.persist(f"the new certificate of {target.name}", lambda: door.status(target.address))
+    session.retry(f"the new certificate of {target.name}", lambda: door.status(target.address))
 
 
 def add_to_kubernetes(session: Session, control_planes: Mapping[str, str], floating_ip: str) -> None:
@@ -35,7 +35,7 @@ def add_to_kubernetes(session: Session, control_planes: Mapping[str, str], float
             old = read_static_pods(session, target).api_server
             send_config(session, target, changed, "no-reboot")
             _wait_for_successor(session, target, old)
-    session.persist("the Kubernetes API", session.kubernetes.check_ready)
+    session.retry("the Kubernetes API", session.kubernetes.check_ready)
 
 
 def _wait_for_successor(session: Session, target: Target, old: Container | None) -> None:

@@ -7,7 +7,7 @@ from talostack.machineconfig import diff
 from talostack.machineconfig import manifests as manifest_settings
 from talostack.machineconfig.config import CONTROL_PLANE_COMPONENTS
 from talostack.nodes import manifests, pulls
-from talostack.nodes.configure import apply_or_undo, read_machine
+from talostack.nodes.configure import apply_or_revert, read_machine
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.plan.node_work import ConfigWork
@@ -30,7 +30,7 @@ def move(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> 
             running = read_machine(session, target).config
             config = running.at_version(goal, names, pins.get(target.name, {}))
             if changes := diff.changes(running, config):
-                apply_or_undo(session, target, ConfigWork(config, changes), running)
+                apply_or_revert(session, target, ConfigWork(config, changes), running)
     manifests.sync(session, targets, manifest_settings.digests(read_machine(session, each).config for each in targets))
 
 

@@ -21,7 +21,7 @@ class OnlyTalosAnswers(TalostackError):
     """etcd has its quorum. The cause is Kubernetes's failure."""
 
 
-def patient_probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
+def probe_with_retries(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     began, etcd = time.monotonic(), None
     while True:
         try:
@@ -34,7 +34,7 @@ def patient_probe(session: Session, addresses: Mapping[str, str]) -> ObservedClu
                 # Only if a member is lost can a wait bring the address back.
                 if waited > ADDRESS_MOVES_WITHIN or healthy >= members:
                     raise OnlyTalosAnswers(str(error)) from error
-                session.say("a control plane is down: waiting for the API's address to move")
+                session.log("a control plane is down: waiting for the API's address to move")
             time.sleep(1)
 
 
@@ -50,14 +50,14 @@ def _count_members(session: Session) -> tuple[int, int]:
 def etcd_is_full(session: Session) -> bool:
     """Each member lists the alarms of all. A WorkerPool may not ask."""
     try:
-        return not session.terms.owner and session.ask_control_plane(session.talos.etcd_status).is_full
+        return not session.endpoints.owner and session.ask_control_plane(session.talos.etcd_status).is_full
     except TalosError:
         return False
 
 
 def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     """`addresses` are the declared nodes'. It gives the whole member list or raises, never a part of it."""
-    talos, guest = session.talos, bool(session.terms.owner)
+    talos, guest = session.talos, bool(session.endpoints.owner)
     with ThreadPoolExecutor(1) as pool:
         listing = pool.submit(lambda: () if guest else session.members())
         nodes, annotations = session.kubernetes.nodes(), session.kubernetes.cluster_annotations()

@@ -15,7 +15,7 @@ def pull(session: Session, target: Target, image: str, spared: str, namespace: s
         raise TalostackError(f"{target.name} cannot pull {image}: {error}\n{spared} {PULL_ADVICE}") from None
 
 
-def pull_unless_away(session: Session, target: Target, image: str, spared: str) -> None:
+def pull_if_reachable(session: Session, target: Target, image: str, spared: str) -> None:
     """A node that is away is for its own step to wait for."""
     try:
         pull(session, target, image, spared)

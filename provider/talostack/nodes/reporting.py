@@ -10,7 +10,7 @@ from pathlib import Path
 from talostack.errors import BadInput, Incomplete, Locked, PlanExceeded, TalostackError
 from talostack.nodes import run_socket
 from talostack.nodes.context import RunContext
-from talostack.nodes.tasks import Target, Terms
+from talostack.nodes.tasks import SessionSettings, Target
 from talostack.plan.planner import Plan
 from talostack.plan.summary import Summary, losses
 
@@ -31,14 +31,14 @@ _FAILURE_KINDS = {"bad-input": BadInput, "locked": Locked, "plan-exceeded": Plan
 RESTORING = "TALOSTACK_RESTORING"
 # The component keeps its inputs under this name among its outputs in the state, for backups. No program sees it.
 DECLARATION = "declarationForBackups"
-# And under this one the Terms of its last update, which tell the command the way to the cluster.
-WAY_IN = "termsForCommand"
+# And under this one the SessionSettings of its last update, which tell the command the way to the cluster.
+SETTINGS_OUTPUT = "termsForCommand"
 
 
 @dataclass(frozen=True)
 class Report:
     summary: Summary
-    terms: Terms
+    settings: SessionSettings
     addresses: dict[str, str]
     factory: str
     kubernetes: str = ""

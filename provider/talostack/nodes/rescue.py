@@ -9,8 +9,8 @@ from talostack.nodes.configure import (
     API_SERVER_PROVES_ITSELF,
     read_machine,
     read_static_pods,
+    reverted_on_failure,
     send_config,
-    undone_on_failure,
 )
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
@@ -29,7 +29,7 @@ _FULL_AGAIN = (
 )
 
 
-def look(session: Session, declared: Sequence[DesiredNode], held: str | None, apply_mode: str) -> Rescue:
+def observe(session: Session, declared: Sequence[DesiredNode], held: str | None, apply_mode: str) -> Rescue:
     """It changes nothing."""
     talos, members, wanted = session.talos, session.members(), {node.name: node for node in declared}
     statuses = talos.etcd_statuses([member.address for member in members])
@@ -51,10 +51,10 @@ def look(session: Session, declared: Sequence[DesiredNode], held: str | None, ap
     return rescue.of_etcd(found, lacking, held, apply_mode)
 
 
-def mend_api_server(session: Session, target: Target, config: MachineConfig) -> None:
+def repair_api_server(session: Session, target: Target, config: MachineConfig) -> None:
     previous, before = read_machine(session, target).config, read_static_pods(session, target)
     send_config(session, target, config, "no-reboot")
-    with undone_on_failure(session, target, previous):
+    with reverted_on_failure(session, target, previous):
         _wait_for_api_server(session, target, before)
         _wait_for_vote(session, target)
 
@@ -77,7 +77,7 @@ def _wait_for_api_server(session: Session, target: Target, before: StaticPods) -
 def raise_quota(session: Session, target: Target, config: MachineConfig) -> None:
     maintenance.check_quorum_again(session, target)
     send_config(session, target, config, "staged")
-    maintenance.hand_over(session, target)
+    maintenance.forfeit_leadership(session, target)
     before = restart.wait_for_boot_mark(session, target)
     maintenance.check_quorum_again(session, target)
     restart.request_reboot(session, target, config)
@@ -107,12 +107,12 @@ def disarm(session: Session) -> None:
         session.renew_revision()
 
     session.require_lease()
-    session.say("disarming etcd's alarm")
-    session.persist("etcd to disarm its alarm", lambda: session.ask_control_plane(at))
+    session.log("disarming etcd's alarm")
+    session.retry("etcd to disarm its alarm", lambda: session.ask_control_plane(at))
     session.until("Kubernetes to take writes", takes_writes)
 
 
 def wait_for_kubernetes(session: Session, targets: Sequence[Target]) -> None:
-    session.persist("the Kubernetes API", lambda: session.kubernetes.check_ready())
+    session.retry("the Kubernetes API", lambda: session.kubernetes.check_ready())
     for target in targets:
         health.wait_until_serving(session, target)

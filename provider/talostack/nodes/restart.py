@@ -15,20 +15,20 @@ from talostack.plan.observed import Machine
 
 def upgrade(session: Session, target: Target, software: Software) -> None:
     """Drains the node, upgrades its Talos, and uncordons it once it serves again."""
-    maintenance.take_out(session, target)
-    with maintenance.given_back_on_failure(session, target):
+    maintenance.cordon_and_drain(session, target)
+    with maintenance.uncordoned_on_failure(session, target):
         installing.prepare_upgrade(session, target, software)
     restart_drained(session, target, software)
-    maintenance.give_back(session, target)
+    maintenance.uncordon(session, target)
 
 
 def reboot(session: Session, target: Target, annotations: dict[str, str | None] | None = None) -> None:
     """Drains the node, reboots it, and uncordons it once it serves again. Its Node gets `annotations` before that."""
-    maintenance.take_out(session, target)
+    maintenance.cordon_and_drain(session, target)
     restart_drained(session, target, None, read_machine(session, target).config)
     if annotations:
         session.edit_node(target.name, lambda _: ({}, annotations))
-    maintenance.give_back(session, target)
+    maintenance.uncordon(session, target)
 
 
 def restart_drained(
@@ -36,12 +36,12 @@ def restart_drained(
 ) -> Machine:
     """Upgrades if given software, else reboots into the config that is staged. Returns once the node serves again."""
     name = target.name
-    with maintenance.given_back_on_failure(session, target):
-        with meanwhile(lambda: maintenance.hand_over(session, target)):
+    with maintenance.uncordoned_on_failure(session, target):
+        with meanwhile(lambda: maintenance.forfeit_leadership(session, target)):
             before = wait_for_boot_mark(session, target)
         maintenance.check_quorum_again(session, target)
         if software:
-            session.say(f"upgrading {name} to {software.version}")
+            session.log(f"upgrading {name} to {software.version}")
             with going_down(name, "upgrade"):
                 session.talos.upgrade(target.address, software.installer, session.deadlines.node)
         else:
@@ -50,7 +50,7 @@ def restart_drained(
     health.wait_until_serving(session, target)
     seen = read_machine(session, target)
     if software and not software.runs_on(seen):
-        maintenance.give_back(session, target)
+        maintenance.uncordon(session, target)
         raise TalostackError(
             f"{name} came back with Talos {seen.version}, schematic {seen.schematic}, instead of {software.installer}. "
             f"The new image failed and Talos rolled back: {target.traits.console(name)} tells why."
@@ -58,7 +58,7 @@ def restart_drained(
     if target.control_plane:
         health.wait_for_static_pods(session, target, seen.config)
     if software and (missing := installing.missing_kernel_args(session, target, software, seen.config)):
-        maintenance.give_back(session, target)
+        maintenance.uncordon(session, target)
         raise TalostackError(
             f"{name} runs Talos {seen.version}, but without the kernel arguments {', '.join(missing)}. "
             "Take extraKernelArgs and grubUseUKICmdline out of its patches with its next upgrade, which then sets them."
@@ -72,7 +72,7 @@ def reboot_undrained(session: Session, target: Target, config: MachineConfig) ->
     send_config(session, target, config, "staged")
     request_reboot(session, target, config)
     wait_for_new_boot(session, target, before, f"{target.traits.console(target.name)} tells where it stopped.")
-    health.wait_for_answer(session, target)
+    health.wait_until_reachable(session, target)
 
 
 def boot_mark(session: Session, target: Target) -> str:
@@ -81,12 +81,12 @@ def boot_mark(session: Session, target: Target) -> str:
 
 
 def wait_for_boot_mark(session: Session, target: Target) -> str:
-    return session.persist(f"the Talos API of {target.name}", lambda: boot_mark(session, target))
+    return session.retry(f"the Talos API of {target.name}", lambda: boot_mark(session, target))
 
 
 def request_reboot(session: Session, target: Target, staged: MachineConfig | None) -> None:
     """Tells Talos to reboot. It makes no check, and does not wait."""
-    session.say(f"rebooting {target.name}")
+    session.log(f"rebooting {target.name}")
     with going_down(target.name, "reboot"):
         if target.traits.in_container and staged:
             # A container refuses to reboot, but this mode ends its first process, and the host starts it again.
@@ -97,7 +97,7 @@ def request_reboot(session: Session, target: Target, staged: MachineConfig | Non
 
 def request_wipe(session: Session, target: Target) -> None:
     """Tells Talos to wipe EPHEMERAL and reboot. It makes no check, and does not wait."""
-    session.say(f"wiping EPHEMERAL of {target.name}, and rebooting it")
+    session.log(f"wiping EPHEMERAL of {target.name}, and rebooting it")
     with going_down(target.name, "wipe EPHEMERAL"):
         session.talos.reset(target.address, EPHEMERAL)
 

@@ -36,7 +36,7 @@ class ServiceWatch:
 
 
 def restart_kubelet(session: Session, target: Target) -> None:
-    session.say(f"restarting the kubelet of {target.name}")
+    session.log(f"restarting the kubelet of {target.name}")
     session.talos.restart_kubelet(target.address)
 
 
@@ -45,4 +45,4 @@ def unstick_kubelet(session: Session, target: Target, *, can_pull_now: bool) -> 
         if session.talos.service(target.address, KUBELET).is_stuck(can_pull_now=can_pull_now):
             restart_kubelet(session, target)
 
-    session.persist(f"the Talos API of {target.name}", attempt)
+    session.retry(f"the Talos API of {target.name}", attempt)

@@ -30,17 +30,18 @@ NodeEdit = tuple[dict[str, Any], dict[str, str | None]]
 
 
 class Session:
-    def __init__(self, access: Access, say: waiting.Say) -> None:
-        self.access, self.terms, self.deadlines, self.say = access, access.terms, access.terms.deadlines, say
-        self._control_planes = list(access.terms.control_planes)
+    def __init__(self, access: Access, log: waiting.Log) -> None:
+        self.access, self.log, self.deadlines = access, log, access.settings.limits.deadlines
+        self.endpoints, self.limits, self.run = access.settings.endpoints, access.settings.limits, access.settings.run
+        self._control_planes = list(self.endpoints.control_planes)
 
     @functools.cached_property
     def talos(self) -> Talos:
         authority = self.access.talos_ca
         client = self.access.client or credentials.talos_client(authority, datetime.now(UTC), _CERTIFICATE_LIFETIME)
         roots = trust.join_pems([authority.crt, *self.access.also_trusted])
-        config = credentials.talosconfig(self.access.cluster, roots, client, self.terms.endpoints, ())
-        return Talos(Talosctl.suiting(self.terms.talos), config)
+        config = credentials.talosconfig(self.access.cluster, roots, client, self.endpoints.talos, ())
+        return Talos(Talosctl.suiting(self.endpoints.talos_version), config)
 
     @functools.cached_property
     def kubernetes_login(self) -> tuple[str, KeyPair]:
@@ -48,8 +49,8 @@ class Session:
 
     @functools.cached_property
     def kubernetes(self) -> Kubernetes:
-        urls = [self.terms.kubernetes_url, *self.terms.more_kubernetes_urls]
-        return Kubernetes(urls, *self.kubernetes_login, owner=self.terms.owner, renew=self._log_in_again)
+        urls = self.endpoints.kubernetes_urls
+        return Kubernetes(urls, *self.kubernetes_login, owner=self.endpoints.owner, renew=self._log_in_again)
 
     def _log_in_again(self) -> tuple[str, KeyPair] | None:
         try:
@@ -64,9 +65,9 @@ class Session:
             _ = self.kubernetes
 
     def until(self, what: str, attempt: Callable[[], T], seconds: float | None = None) -> T:
-        return waiting.until(self.say, what, seconds or self.deadlines.node, attempt)
+        return waiting.until(self.log, what, seconds or self.deadlines.node, attempt)
 
-    def persist(self, what: str, attempt: Callable[[], T]) -> T:
+    def retry(self, what: str, attempt: Callable[[], T]) -> T:
         """For a call that should work at once, but may meet the gap while the API's address moves."""
         return self.until(what, attempt, self.deadlines.reach)
 
@@ -82,7 +83,7 @@ class Session:
         raise failure
 
     def members(self, avoid: str | None = None) -> tuple[Member, ...]:
-        return observed.by_node_name(self.ask_control_plane(self.talos.members, avoid), self.terms.full_names)
+        return observed.by_node_name(self.ask_control_plane(self.talos.members, avoid), self.endpoints.full_names)
 
     def etcd(self, avoid: str | None = None) -> tuple[tuple[Member, ...], set[str]]:
         """The members, and the ids of the healthy ones. Each has to say so itself."""
@@ -90,13 +91,13 @@ class Session:
         return members, set(self.talos.healthy_voters([member.address for member in members]))
 
     def node(self, name: str) -> KubeNode | None:
-        return self.persist("the Kubernetes API", lambda: self.kubernetes.node(name))
+        return self.retry("the Kubernetes API", lambda: self.kubernetes.node(name))
 
     def staying_nodes(self) -> list[KubeNode]:
         """One that is being rebuilt has no Node, but counts as out of service."""
-        absent = {name: KubeNode(name, None, role, ready=None) for name, role in self.terms.expected.items()}
+        absent = {name: KubeNode(name, None, role, ready=None) for name, role in self.run.expected.items()}
         ours = {name: node for name, node in self.kubernetes.nodes().items() if node.ours}
-        return [node for name, node in (absent | ours).items() if name not in self.terms.leaving]
+        return [node for name, node in (absent | ours).items() if name not in self.run.leaving]
 
     def edit_node(self, name: str, edit: Callable[[KubeNode], NodeEdit]) -> None:
         """`edit` gives a merge patch and annotations. It is asked again if the Node changes meanwhile."""
@@ -107,18 +108,18 @@ class Session:
                 self.require_lease()
                 self.kubernetes.patch_node(node, *change)
 
-        self.persist(f"an update of the Node {name}", attempt)
+        self.retry(f"an update of the Node {name}", attempt)
 
     def require_lease(self) -> None:
         """Raises if this run has lost the cluster to another."""
         lease.require(self.access, lambda: self.kubernetes)
 
     def brake(self) -> str | None:
-        return self.persist("the Kubernetes API", lambda: self.kubernetes.cluster_annotations().get(observed.BRAKE))
+        return self.retry("the Kubernetes API", lambda: self.kubernetes.cluster_annotations().get(observed.BRAKE))
 
     def close(self) -> None:
         """Makes the next plan differ from this one, so that the same drift is repaired a second time too."""
-        self.persist("the Kubernetes API", self.renew_revision)
+        self.retry("the Kubernetes API", self.renew_revision)
 
     def renew_revision(self) -> None:
         self.kubernetes.annotate_cluster(observed.REVISION, secrets.token_hex(4))
@@ -150,9 +151,9 @@ def kubernetes_as_admin(urls: Sequence[str], authority: KeyPair) -> Kubernetes:
 
 def reach_kubernetes(access: Access, talos_cas: Sequence[KeyPair], kubernetes_ca: KeyPair | None) -> Kubernetes:
     """By either CA, so that it still gets in when the other has been rotated. A WorkerPool has the key of neither."""
-    terms, is_foreign = access.terms, False
+    is_foreign = False
     if kubernetes_ca:
-        direct = kubernetes_as_admin([terms.kubernetes_url, *terms.more_kubernetes_urls], kubernetes_ca)
+        direct = kubernetes_as_admin(access.settings.endpoints.kubernetes_urls, kubernetes_ca)
         try:
             direct.cluster_uid()
             return direct

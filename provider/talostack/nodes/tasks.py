@@ -29,40 +29,66 @@ class Deadlines:
 
 
 @dataclass(frozen=True)
-class Terms:
-    """How to reach the cluster, and the limits on what may be done to it. No secrets."""
+class Endpoints:
+    """How to reach the cluster."""
 
-    endpoints: list[str]
+    talos: list[str] = field(metadata=codec.key("endpoints"))
+    """The addresses or names at which this machine reaches the Talos API."""
     control_planes: list[str]
-    """Their own addresses."""
+    """The control planes' own addresses."""
     kubernetes_url: str
-    talos: str
+    talos_version: str = field(metadata=codec.key("talos"))
     """The version that talosctl has to suit."""
-    deadlines: Deadlines
-    has_cni: bool = True
-    max_unavailable: int = 1
-    force_drain: bool = False
-    leaving: list[str] = field(default_factory=list)
-    held: str | None = None
-    expected: dict[str, bool] = field(default_factory=dict)
-    """For a `delete`: the nodes that were serving when the run began, and whether each is a control plane."""
-    standing: list[str] = field(default_factory=list)
-    """For a `delete`: the nodes whose servers this run has already kept or made."""
-    reused: list[str] = field(default_factory=list)
-    """For a `delete`: the addresses at which a node is to join in this run."""
     more_kubernetes_urls: list[str] = field(default_factory=list)
-    """Where no address is shared, each control plane has its own."""
+    """Without a shared address, each control plane has its own URL."""
     tailnet: str | None = None
     owner: str = ""
     """A WorkerPool's id."""
     full_names: list[str] = field(default_factory=list)
-    """Of the control planes whose Node's name has a domain, which their etcd member's lacks."""
+    """The control planes whose Node's name has a domain, which the name of their etcd member lacks."""
+
+    @property
+    def kubernetes_urls(self) -> list[str]:
+        return [self.kubernetes_url, *self.more_kubernetes_urls]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How long a step waits, and how much it may disrupt."""
+
+    deadlines: Deadlines
+    has_cni: bool = True
+    """Without a CNI, a node need not be Ready to count as serving."""
+    max_unavailable: int = 1
+    force_drain: bool = False
     allow_loss: list[str] = field(default_factory=list)
     kept_storage_classes: list[str] = field(default_factory=list)
-    cluster_was_silent: bool = False
-    """For a `delete`: the plan was made without sight of the cluster, and so removes no node."""
+
+
+@dataclass(frozen=True)
+class RunState:
+    """What a run has planned and done so far. A task sets only the first two, and a `delete` gets all of it."""
+
+    leaving: list[str] = field(default_factory=list)
+    held: str | None = None
+    expected: dict[str, bool] = field(default_factory=dict)
+    """The nodes that were serving when the run began, and whether each is a control plane."""
+    provisioned: list[str] = field(default_factory=list, metadata=codec.key("standing"))
+    """The nodes whose servers this run has already kept or created."""
+    reused: list[str] = field(default_factory=list)
+    """The addresses at which a node is to join in this run."""
+    was_unreachable: bool = field(default=False, metadata=codec.key("cluster_was_silent"))
+    """Whether the plan was made without an observation of the cluster. Such a plan removes no node."""
     destroying: bool = False
-    """A `delete` sets this for itself when no program runs."""
+
+
+@dataclass(frozen=True)
+class SessionSettings(codec.Flat):
+    """All that a Session needs but credentials. By default it waits for nothing."""
+
+    endpoints: Endpoints = field(metadata=codec.INLINE)
+    limits: Limits = field(default=Limits(Deadlines(0, 0, 0, 0, 0)), metadata=codec.INLINE)
+    run: RunState = field(default=RunState(), metadata=codec.INLINE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,7 +96,7 @@ class Access:
     cluster: str
     talos_ca: KeyPair
     """Each run mints its own client certificate, so a stack left alone for years still works."""
-    terms: Terms
+    settings: SessionSettings = field(metadata=codec.key("terms"))
     client: KeyPair | None = None
     """A WorkerPool has this, and the CA without its key."""
     also_trusted: list[str] = field(default_factory=list)
@@ -117,21 +143,21 @@ class SecretsTask:
     talos: str
     contract: str
     supplied: str | None
-    guest: bool = False
+    is_worker_pool: bool = field(default=False, metadata=codec.key("guest"))
     """A WorkerPool gets an id, but no secrets of its own."""
     generations: dict[str, int] = field(default_factory=dict)
     recovered: Identity | None = None
 
 
 @dataclass(frozen=True, repr=False)
-class AuthorityTask:
+class CaTask:
     kind: str
     generation: int
     supplied: KeyPair | None
 
 
 @dataclass(frozen=True, repr=False)
-class Authority:
+class NewCa:
     """What the step of a later CA prints."""
 
     kind: str
@@ -200,7 +226,7 @@ class NodeTask(LeaveTask):
     """In an adopted cluster, the component's id."""
     adopts: bool = False
     authorities: str = ""
-    cluster_was_silent: bool = False
+    was_unreachable: bool = field(default=False, metadata=codec.key("cluster_was_silent"))
     """When the run began."""
     may_upgrade: bool = False
     may_wipe: bool = False
@@ -217,7 +243,7 @@ class Pacing:
 
 
 @dataclass(frozen=True, repr=False)
-class HopsTask:
+class UpgradeTask:
     access: Access
     pacing: Pacing
     targets: list[Target]
@@ -238,7 +264,7 @@ class RotateTask:
     pacing: Pacing
     in_effect: dict[str, int]
     """The generations, by kind."""
-    lineages: list[CaHistory] = field(default_factory=list)
+    histories: list[CaHistory] = field(default_factory=list, metadata=codec.key("lineages"))
     """Those whose newest CA is to take over."""
     restart_pods: bool = True
 

@@ -32,7 +32,7 @@ def try_out(session: Session, target: Target, config: MachineConfig, previous: M
         session.until(f"{target.name} to answer with {what}", lambda: in_parallel(check, ways), seconds)
 
     session.require_lease()
-    session.say(f"trying the config of {target.name}")
+    session.log(f"trying the config of {target.name}")
     # Only once: a second try would go back to the first. The config may cut off its own answer.
     with contextlib.suppress(TalosError):
         session.talos.try_config(target.address, config, lasts)
@@ -48,7 +48,7 @@ def try_out(session: Session, target: Target, config: MachineConfig, previous: M
 def _open_ways(session: Session, target: Target) -> list[str]:
     # A claimed machine was given its first config at its own address, so this computer may reach it there.
     direct = [target.address] if target.traits.installs_itself else []
-    ways = list(dict.fromkeys([*session.terms.endpoints, *direct]))
+    ways = list(dict.fromkeys([*session.endpoints.talos, *direct]))
 
     def is_open(way: str) -> bool:
         with contextlib.suppress(TalosError):
@@ -60,4 +60,4 @@ def _open_ways(session: Session, target: Target) -> list[str]:
             return found
         raise NotYet("no answer")
 
-    return session.persist(f"the Talos API of {target.name}", attempt)
+    return session.retry(f"the Talos API of {target.name}", attempt)

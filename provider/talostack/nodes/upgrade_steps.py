@@ -17,9 +17,9 @@ from talostack.nodes import (
     restart,
 )
 from talostack.nodes.configure import read_machine
-from talostack.nodes.pulls import pull_unless_away
+from talostack.nodes.pulls import pull_if_reachable
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import HopsTask, Progress, Target
+from talostack.nodes.tasks import Progress, Target, UpgradeTask
 from talostack.nodes.waiting import NotYet
 from talostack.plan import safety
 from talostack.plan.node_work import Software
@@ -32,7 +32,7 @@ _UPGRADE_ATTEMPTS = 3
 _NONE_UPGRADED = "No node was upgraded, and a corrected setting reaches a node only in a run that keeps its Talos."
 
 
-def upgrade_cluster(session: Session, task: HopsTask) -> Progress:
+def upgrade_cluster(session: Session, task: UpgradeTask) -> Progress:
     if not (task.hops or task.pulls or task.manifests):
         return Progress()
     progress = Progress()
@@ -40,7 +40,7 @@ def upgrade_cluster(session: Session, task: HopsTask) -> Progress:
         stops = [(name, _stop(task, name, v).installer) for hop in task.hops for name, v in hop.talos.items()]
         _pull(session, task, [*task.pulls.items(), *stops])
         if task.hops:
-            maintenance.give_back_leftovers(session, [target.name for target in task.targets])
+            maintenance.uncordon_leftovers(session, [target.name for target in task.targets])
         for hop in task.hops:
             if hop.kubernetes:
                 kubelets.pull_everywhere(session, task.targets, hop.kubernetes, task.pins)
@@ -59,7 +59,7 @@ def upgrade_cluster(session: Session, task: HopsTask) -> Progress:
     return progress
 
 
-def _stop(task: HopsTask, name: str, version: str) -> Software:
+def _stop(task: UpgradeTask, name: str, version: str) -> Software:
     final = task.software[name]
     return (
         final
@@ -68,20 +68,20 @@ def _stop(task: HopsTask, name: str, version: str) -> Software:
     )
 
 
-def _pull(session: Session, task: HopsTask, pulls: Sequence[tuple[str, str]]) -> None:
+def _pull(session: Session, task: UpgradeTask, pulls: Sequence[tuple[str, str]]) -> None:
     targets = {target.name: target for target in task.targets}
     if pulls:
-        session.say("pulling the installers")
+        session.log("pulling the installers")
         jobs = [(targets[name], image) for name, image in pulls if name in targets]
-        in_parallel(lambda job: pull_unless_away(session, *job, _NONE_UPGRADED), jobs)
+        in_parallel(lambda job: pull_if_reachable(session, *job, _NONE_UPGRADED), jobs)
 
 
 def _machine(session: Session, target: Target) -> Machine:
-    health.wait_for_answer(session, target)
+    health.wait_until_reachable(session, target)
     return read_machine(session, target)
 
 
-def _move_talos(session: Session, task: HopsTask, stops: Mapping[str, str]) -> None:
+def _move_talos(session: Session, task: UpgradeTask, stops: Mapping[str, str]) -> None:
     def upgrade(target: Target) -> None:
         if _machine(session, target).version != stops[target.name]:
             restart.upgrade(session, target, _stop(task, target.name, stops[target.name]))
@@ -89,7 +89,7 @@ def _move_talos(session: Session, task: HopsTask, stops: Mapping[str, str]) -> N
     pacing.disrupt_in_turn(session, task.pacing, [target for target in task.targets if target.name in stops], upgrade)
 
 
-def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
+def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
     targets = [target for target in task.targets if target.control_plane]
 
     def look() -> tuple[list[Machine], list[str]]:
@@ -111,7 +111,7 @@ def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
     talos = replace(session.talos, talosctl=Talosctl.suiting(newest, at_least=True))
     pinned = pinned_upgrade.is_needed(targets, task.pins)
     for attempt in range(1, _UPGRADE_ATTEMPTS + 1):
-        session.say(f"upgrading the control plane to Kubernetes {goal}")
+        session.log(f"upgrading the control plane to Kubernetes {goal}")
         try:
             url, seconds = session.kubernetes.url, session.deadlines.node * len(targets)
             with image_age.keeping_images(session, targets, seconds + session.deadlines.node):
@@ -124,15 +124,15 @@ def _move_control_plane(session: Session, task: HopsTask, goal: str) -> None:
         except TalosError as error:
             if attempt == _UPGRADE_ATTEMPTS:
                 raise TalostackError(f"upgrade-k8s to {goal} failed: {error}") from None
-            session.persist("the Kubernetes API", session.kubernetes.check_ready)
+            session.retry("the Kubernetes API", session.kubernetes.check_ready)
     if (running := look()[1]) != [goal]:
         raise TalostackError(f"upgrade-k8s ended, but the control plane runs {', '.join(running)} instead of {goal}.")
     in_parallel(lambda target: health.wait_until_serving(session, target), targets)
 
 
-def _move_kubelets(session: Session, task: HopsTask, goal: str) -> None:
+def _move_kubelets(session: Session, task: UpgradeTask, goal: str) -> None:
     """upgrade-k8s could do this, but it knows no holds, and fails on one dead worker."""
-    nodes = session.persist("the Kubernetes API", session.kubernetes.nodes)
+    nodes = session.retry("the Kubernetes API", session.kubernetes.nodes)
     seen = session.talos.machines([target.address for target in task.targets])
 
     def behind(target: Target) -> bool:

@@ -15,7 +15,7 @@ from talostack.errors import TalostackError
 from talostack.plan import diagnosis
 
 T = TypeVar("T")
-Say = Callable[[str], None]
+Log = Callable[[str], None]
 
 PASSING = (TalosError, KubernetesError, HttpError)
 _FINAL_CODES = ("InvalidArgument", "Unimplemented", "PermissionDenied")
@@ -29,7 +29,7 @@ class NotYet(Exception):
         self.state, self.cause, self.within = state, cause, within
 
 
-def limited(say: Say, size: int) -> Say:
+def limited(log: Log, size: int) -> Log:
     """Falls silent after so many bytes."""
     left = size
 
@@ -37,12 +37,12 @@ def limited(say: Say, size: int) -> Say:
         nonlocal left
         if left > 0:
             left -= len(words.encode()) + 1
-            say(words if left > 0 else "going on, without further news")
+            log(words if left > 0 else "going on, without further news")
 
     return within
 
 
-def until(say: Say, what: str, seconds: float, attempt: Callable[[], T]) -> T:
+def until(log: Log, what: str, seconds: float, attempt: Callable[[], T]) -> T:
     """Tries until the attempt returns. A failed call counts as not yet, unless no retry could cure it."""
     start, said = time.monotonic(), ""
     waited, spent = 0.0, defaultdict[float | None, float](float)
@@ -62,7 +62,7 @@ def until(say: Say, what: str, seconds: float, attempt: Callable[[], T]) -> T:
             message = f"Gave up after {waited:.0f} s waiting for {what}: {pending.state.rstrip('.')}."
             raise TalostackError(f"{message}\n{pending.cause}".strip())
         if pending.state != said:
-            say(f"waiting for {what}: {pending.state[:200]}")
+            log(f"waiting for {what}: {pending.state[:200]}")
             said = pending.state
         # The pause grows with the wait, and varies, so that two steps that collide do not do so again.
         time.sleep(min(_FIRST_PAUSE + waited / 40, _LONGEST_PAUSE) * random.uniform(0.7, 1.3))

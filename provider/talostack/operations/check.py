@@ -69,7 +69,7 @@ def check(project: Project, margin: timedelta, *, with_releases: bool) -> Verdic
         verdict.add("health", rescue.FULL_WITH_ADVICE)
     verdict.add("cordon", *condition.cordons(live))
     for name, node in sorted(live.nodes.items()):
-        if node.ready is None or (not node.ready and session.terms.has_cni):
+        if node.ready is None or (not node.ready and session.limits.has_cni):
             verdict.add("health", f"{name} is not Ready: {node.not_ready_because}")
     if with_releases:
         report = outcome.results[0].report

@@ -72,13 +72,13 @@ class _Examination:
         return " ".join(["nothing stands in its way", *(f"({each})" for each in result.warnings)])
 
     def _paths(self, deployed: Deployed) -> Iterator[Link]:
-        session = deployed.session(terms=self.report.terms if self.report else None)
+        session = deployed.session(settings=self.report.settings if self.report else None)
         addresses = self.report.addresses if self.report else deployed.addresses
         sources = self.report.sources if self.report else deployed.sources
-        control_planes = (name for name, address in addresses.items() if address in session.terms.control_planes)
+        control_planes = (name for name, address in addresses.items() if address in session.endpoints.control_planes)
         # A WorkerPool does not know where its control planes run, so the default is a guess.
         source = next((sources[name] for name in control_planes), OPENSTACK if deployed.cloud_provider else "")
-        endpoints = in_parallel(partial(_endpoint, session, source), session.terms.endpoints)
+        endpoints = in_parallel(partial(_endpoint, session, source), session.endpoints.talos)
         yield from endpoints
         if not any(link.ok for link in endpoints):
             return
@@ -107,10 +107,10 @@ def _endpoint(session: Session, source: str, endpoint: str) -> Link:
             return error
         return None
 
-    errors = in_parallel(failure, session.terms.control_planes)
+    errors = in_parallel(failure, session.endpoints.control_planes)
     if not (all(errors) and (error := errors[0])):
         return Link(name, True, "answers")
-    if session.terms.tailnet:
+    if session.endpoints.tailnet:
         return Link(name, False, f"{error}. {diagnosis.tailnet_cause(error.contact, endpoint)}")
     return Link(name, False, f"{error}. {diagnosis.talos_cause(error.contact, 'NODE', False, source)}")
 

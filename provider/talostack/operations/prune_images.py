@@ -54,7 +54,7 @@ class Pruning:
                 _require_no_update(self.session)
                 touched.append(target)
                 image_age.lower(self.session, target)
-            self.session.say(f"waiting {seconds:.0f} s for the kubelets to clean up")
+            self.session.log(f"waiting {seconds:.0f} s for the kubelets to clean up")
             end = time.monotonic() + seconds
             while (left := end - time.monotonic()) > 0:
                 _require_no_update(self.session)
@@ -97,7 +97,7 @@ def prune(
 def _require_no_update(session: Session) -> None:
     """Raises if an update is under way. It may be another stack's, or have started since the lock was checked."""
     kubernetes = session.kubernetes
-    nodes, marks = session.persist("the Kubernetes API", lambda: (kubernetes.nodes(), kubernetes.cluster_annotations()))
+    nodes, marks = session.retry("the Kubernetes API", lambda: (kubernetes.nodes(), kubernetes.cluster_annotations()))
     if busy := sorted(name for name, node in nodes.items() if node.maintenance):
         raise Locked(f"An update has {', '.join(busy)} out of service. If it was killed, converge first. {_AGAIN}")
     if image_limits.are_needed(until := marks.get(image_limits.NEEDED_UNTIL), pacing.now()):

@@ -37,7 +37,7 @@ def status(project: Project) -> dict[str, Any]:
         "stack": project.stack,
         "problem": problem,
         "cloud": next(filter(None, (source.account(project, deployed, live) for source in table.commands())), None),
-        "endpoints": {"kubernetes": outputs["endpoint"], "talos": session.terms.endpoints, "ingress": ingress},
+        "endpoints": {"kubernetes": outputs["endpoint"], "talos": session.endpoints.talos, "ingress": ingress},
         "resources": dict(sorted(Counter(kind_of(each.type) for each in deployed.children if each.is_real).items())),
         "etcd": _etcd(session),
         "nodes": _nodes(deployed, session, live),

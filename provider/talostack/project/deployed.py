@@ -8,7 +8,7 @@ from talostack import codec
 from talostack.backup.steps import recovery
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import tasks, waiting
-from talostack.nodes.reporting import DECLARATION, WAY_IN
+from talostack.nodes.reporting import DECLARATION, SETTINGS_OUTPUT
 from talostack.nodes.session import Session, accepted_access
 from talostack.project.events import STEP
 from talostack.project.state import Resource, Snapshot
@@ -31,7 +31,7 @@ class Deployed:
     snapshot: Snapshot
     declaration: dict[str, Any] = field(default_factory=dict)
     """The inputs of its last update. Empty if an older release ran that update."""
-    saved_terms: str | None = None
+    saved_settings: str | None = None
 
     @classmethod
     def find(cls, snapshot: Snapshot | None, name: str | None = None) -> "Deployed | None":
@@ -45,8 +45,13 @@ class Deployed:
             raise BadInput(f"--cluster: the stack has no cluster '{name}'. {suggest(name, found)}")
         component = found[name or next(iter(found))]
         outputs = dict(component.outputs)
-        declaration, saved_terms = json.loads(outputs.pop(DECLARATION, None) or "{}"), outputs.pop(WAY_IN, None)
-        return cls(replace(component, outputs=outputs), snapshot.below(component), snapshot, declaration, saved_terms)
+        declaration, saved_settings = (
+            json.loads(outputs.pop(DECLARATION, None) or "{}"),
+            outputs.pop(SETTINGS_OUTPUT, None),
+        )
+        return cls(
+            replace(component, outputs=outputs), snapshot.below(component), snapshot, declaration, saved_settings
+        )
 
     @classmethod
     def every(cls, snapshot: Snapshot | None, *types: str) -> list["Deployed"]:
@@ -114,8 +119,8 @@ class Deployed:
         raise TalostackError(_UNFINISHED)
 
     @property
-    def rotated_cas(self) -> list[tasks.Authority]:
-        return sorted(self._printed("authority", tasks.Authority), key=lambda each: each.generation)
+    def rotated_cas(self) -> list[tasks.NewCa]:
+        return sorted(self._printed("authority", tasks.NewCa), key=lambda each: each.generation)
 
     @property
     def adoption(self) -> tasks.AdoptionMode | None:
@@ -150,37 +155,36 @@ class Deployed:
         current = {each.kind: each.pair for each in self.rotated_cas if (each.kind, each.generation) in reached}
         return bundle.with_cas(self.identity.bundle, current)
 
-    def session(self, log: waiting.Say = lambda _: None, terms: tasks.Terms | None = None) -> Session:
+    def session(self, log: waiting.Log = lambda _: None, settings: tasks.SessionSettings | None = None) -> Session:
         """Returns a session with a new certificate, so it works after the ones in the outputs have expired."""
-        return Session(accepted_access(*self.access(terms)), log)
+        return Session(accepted_access(*self.access(settings)), log)
 
-    def access(self, terms: tasks.Terms | None = None) -> tuple[tasks.Access, list[KeyPair]]:
+    def access(self, settings: tasks.SessionSettings | None = None) -> tuple[tasks.Access, list[KeyPair]]:
         """Returns the access to the cluster, and every Talos CA that may be in effect."""
         first = bundle.ca(self.identity.bundle, bundle.TALOS)
         later = [each.pair for each in self.rotated_cas if each.kind == bundle.TALOS]
-        access = tasks.Access(self.name, bundle.ca(self.secrets_bundle, bundle.TALOS), terms or self._terms())
+        access = tasks.Access(self.name, bundle.ca(self.secrets_bundle, bundle.TALOS), settings or self._settings())
         every = [first, *later]
         # A CA that is newer than the current one belongs to a rotation that has not ended.
         return access, every[every.index(access.talos_ca) :]
 
-    def _terms(self) -> tasks.Terms:
+    def _settings(self) -> tasks.SessionSettings:
         """Returns the addresses and limits of the last update. An older state has the addresses in its join token."""
-        if self.saved_terms and self.is_complete:
-            return codec.decode(tasks.Terms, self.saved_terms)
+        if self.saved_settings and self.is_complete:
+            return codec.decode(tasks.SessionSettings, self.saved_settings)
         today, step = JoinToken.decode(self.outputs["joinToken"]), self.step("kubeconfig")
         assert step
-        saved = codec.decode(tasks.Access, step.inputs["stdin"]).terms
+        saved = codec.decode(tasks.Access, step.inputs["stdin"]).settings
         running = [node["talosVersion"] for node in self.outputs["nodes"].values() if node.get("talosVersion")]
-        return replace(
-            saved,
-            endpoints=today.endpoints,
+        endpoints = replace(
+            saved.endpoints,
+            talos=today.endpoints,
             control_planes=today.control_planes,
             kubernetes_url=today.kubernetes_urls[0],
             more_kubernetes_urls=today.kubernetes_urls[1:],
-            talos=max(running, key=versions.parse, default=saved.talos),
-            leaving=[],
-            held=None,
+            talos_version=max(running, key=versions.parse, default=saved.endpoints.talos_version),
         )
+        return tasks.SessionSettings(endpoints, saved.limits)
 
     @property
     def cloud_provider(self) -> Resource | None:

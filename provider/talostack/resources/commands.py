@@ -18,7 +18,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import context, fork_client, run_socket, tasks
 from talostack.nodes.context import Mode, RunContext
 from talostack.resources import engine, safekeeping
-from talostack.resources.values import hidden, made, maybe
+from talostack.resources.values import created, hidden, maybe
 from talostack.spec.children import Verb
 from talostack.spec.digest import short_digest
 
@@ -79,7 +79,7 @@ class Launcher:
         given = {run_socket.FOLDER: run_socket.provider_folder(), context.KEY: self._key}
         if access:
             # In a file, because they name every node, and no program starts with a variable of over 128 KiB.
-            given[context.LAST_SETTINGS] = str(self._save(f"{self._key}.terms", codec.encode(access.terms)))
+            given[context.LAST_SETTINGS] = str(self._save(f"{self._key}.terms", codec.encode(access.settings)))
         lines = [f"export {name}={shlex.quote(value)}" for name, value in given.items()]
         client = shlex.join([sys.executable, "-P", "-S", fork_client.__file__, given[run_socket.FOLDER]])
         self._write(self._key, [*lines, f'[ -d "${run_socket.FOLDER}" ] && exec {client} -m talostack.steps "$1"'])
@@ -132,7 +132,7 @@ class Launcher:
     ) -> str | None:
         """Declares a step that creates a secret once. Returns what it printed, once the state has that safely."""
         step = self.step(name, verb, task, options, delete=delete)
-        await made(step.stdout)
+        await created(step.stdout)
         await safekeeping.require_stored(self._parent, step)
         return await step.stdout.future()
 

@@ -77,7 +77,7 @@ def hidden(value: T | None) -> pulumi.Input[T]:
     return maybe(None) if value is None else pulumi.Output.secret(value)
 
 
-async def made(*echoes: pulumi.Output[Any]) -> None:
+async def created(*echoes: pulumi.Output[Any]) -> None:
     """Orders the work without saving an edge, so that destroy stays parallel.
 
     Under --continue-on-error a failed resource comes back with even its inputs unknown. Raising here stops the

@@ -30,5 +30,5 @@ class Guards:
     async def before_restart(self, name: str) -> None:
         """Before any change that restarts it, such as a resize."""
         session, target = self.reach(name)
-        await asyncio.to_thread(maintenance.take_out, session, target)
-        await asyncio.to_thread(maintenance.hand_over, session, target)
+        await asyncio.to_thread(maintenance.cordon_and_drain, session, target)
+        await asyncio.to_thread(maintenance.forfeit_leadership, session, target)

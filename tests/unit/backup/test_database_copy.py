@@ -50,6 +50,6 @@ def test_only_a_member_that_answers_is_asked_for_a_snapshot(monkeypatch, kind, a
     )
     for way in ("save", "copy_database"):
         monkeypatch.setattr(snapshots, way, lambda _, address, __, way=way: done.append((way, address)))
-    terms, deadlines = SimpleNamespace(control_planes=[]), SimpleNamespace(safe=0)
-    backup._snapshot(SimpleNamespace(talos=talos, terms=terms, deadlines=deadlines, say=print), kind, None)
+    endpoints, deadlines = SimpleNamespace(control_planes=[]), SimpleNamespace(safe=0)
+    backup._snapshot(SimpleNamespace(talos=talos, endpoints=endpoints, deadlines=deadlines, log=print), kind, None)
     assert done == [expected]

@@ -20,8 +20,9 @@ from talostack.nodes import tasks
 from talostack.nodes.context import Mode, RunContext
 from talostack.spec.parse import parse
 from unit.declarations import SMALLEST
+from unit.sessions import session_settings
 
-ACCESS = SimpleNamespace(terms=SimpleNamespace(deadlines=None, control_planes=[]))
+ACCESS = SimpleNamespace(settings=session_settings(0))
 PLACE = {"backup": {"to": "mine"}}
 
 
@@ -128,7 +129,9 @@ def test_a_destroy_saves_what_a_survivor_without_quorum_has_and_does_not_wait(mo
     )
     monkeypatch.setattr(backup.snapshots, "save", lambda _, address, __: saved.append(address))
     monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("it waited"))
-    session = SimpleNamespace(talos=talos, terms=ACCESS.terms, deadlines=SimpleNamespace(safe=60), say=print)
+    session = SimpleNamespace(
+        talos=talos, endpoints=ACCESS.settings.endpoints, deadlines=SimpleNamespace(safe=60), log=print
+    )
     backup._snapshot(session, DESTROY, None)
     assert saved == ["survivor"]
 
@@ -141,7 +144,11 @@ def test_what_the_state_keeps_for_the_last_backup_decodes_in_every_later_release
     "place":"mine","recipients":["age1"]}"""
     task = codec.decode(last_backup.LastBackupTask, text)
     assert task.manifest == Manifest("prod", "0123456789abcdef", 1.5, "v1.12", {"os": 2})
-    assert (task.access.terms.control_planes, task.place, task.recipients) == (["10.0.0.1"], "mine", ["age1"])
+    assert (task.access.settings.endpoints.control_planes, task.place, task.recipients) == (
+        ["10.0.0.1"],
+        "mine",
+        ["age1"],
+    )
 
 
 def test_an_update_that_drops_the_last_backups_step_takes_none(tmp_path):

@@ -42,7 +42,7 @@ def secrets(cluster_id="ours", name="prod-secrets", **more):
 
 
 CONTRACT = child("prod-contract", STASH, outputs={"input": "v1.12"})
-AUTHORITY = step("prod-talos-ca-2", "authority", tasks.Authority(bundle.TALOS, 2, LATER))
+AUTHORITY = step("prod-talos-ca-2", "authority", tasks.NewCa(bundle.TALOS, 2, LATER))
 ROTATED = step("prod-rotate", "rotate", tasks.Rotated({bundle.TALOS: 2, bundle.KUBERNETES: 1}))
 A_PORT = child("prod-a-port", PORT)
 

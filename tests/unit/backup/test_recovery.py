@@ -57,7 +57,7 @@ def test_a_sweep_deletes_only_a_killed_runs_server_that_the_cluster_does_not_hav
     engine.children, live = [secrets(), ports[1]], SimpleNamespace(names={"prod-a", "prod-b"})
     monkeypatch.setattr(Deployed, "session", lambda _: None)
     monkeypatch.setattr(Deployed, "addresses", {})
-    monkeypatch.setattr(sweep, "patient_probe", lambda *_: live)
+    monkeypatch.setattr(sweep, "probe_with_retries", lambda *_: live)
     with pytest.raises(TalostackError, match="may be an old copy"):
         sweeping(engine, monkeypatch)
     live.names.remove("prod-a")

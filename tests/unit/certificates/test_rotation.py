@@ -18,6 +18,7 @@ from talostack.plan import observed
 from talostack.plan.observed import KubeNode
 from talostack.plan.rotation import CaHistory
 from talostack.spec.bundle import KUBERNETES, TALOS
+from unit.sessions import session_settings
 
 OLD, NEW = (credentials.new_ca(KUBERNETES, datetime.now(UTC)) for _ in range(2))
 NETWORK = ["cni-head", "cni-w1", "dns"]
@@ -87,14 +88,14 @@ def cluster(monkeypatch):
     monkeypatch.setattr(rotate, "read_machine", read_machine)
     monkeypatch.setattr(rotate.restart, "read_machine", read_machine)
     monkeypatch.setattr(rotate.restart, "restart_drained", lambda _, target, *__: made.restart(target.name))
-    monkeypatch.setattr(rotate.health, "wait_for_answer", lambda *_: None)
-    for name in ("take_out", "give_back"):
+    monkeypatch.setattr(rotate.health, "wait_until_reachable", lambda *_: None)
+    for name in ("cordon_and_drain", "uncordon"):
         monkeypatch.setattr(rotate.maintenance, name, lambda *_: None)
     return made
 
 
 def run():
-    access = tasks.Access("prod", OLD, tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[0.1] * 5)))
+    access = tasks.Access("prod", OLD, session_settings(0.1))
     lineages = [CaHistory(KUBERNETES, 1, [OLD, NEW])]
     task = tasks.RotateTask(access, tasks.Pacing([], []), {TALOS: 1, KUBERNETES: 1}, lineages)
     return rotate.rotate(Session(access, print), task, None)

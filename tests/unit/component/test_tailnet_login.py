@@ -20,7 +20,7 @@ def config(tailscale):
 @pytest.mark.parametrize(("declared", "expected"), [(NEW, [(config(NEW), "no-reboot")]), (OLD, [])])
 def test_only_the_login_is_sent_and_only_if_it_differs(monkeypatch, declared, expected):
     sent = []
-    monkeypatch.setattr(tailnet_login.health, "wait_for_door", lambda *_: None)
+    monkeypatch.setattr(tailnet_login.health, "wait_for_tailnet_name", lambda *_: None)
     monkeypatch.setattr(tailnet_login, "read_machine", lambda *_: SimpleNamespace(config=config(OLD)))
     monkeypatch.setattr(tailnet_login, "send_config", lambda _, __, *what: sent.append(what))
     tailnet_login.prepare(None, None, declared)

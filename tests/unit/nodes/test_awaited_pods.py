@@ -11,6 +11,7 @@ from talostack.nodes.session import Session
 from talostack.plan import observed
 from talostack.plan.observed import KubeNode
 from talostack.spec.bundle import KeyPair
+from unit.sessions import session_settings
 
 
 def pod(name="cni", started="before", *, ready=True, kind="DaemonSet", host_network=True):
@@ -39,12 +40,12 @@ class Api:
         return self.short
 
     def _session(self):
-        terms = tasks.Terms([], ["10.0.0.1"], "", "v1.12.6", tasks.Deadlines(*[0.5] * 5))
-        return Session(tasks.Access("prod", KeyPair("", ""), terms), print)
+        settings = session_settings(0.5, control_planes=["10.0.0.1"])
+        return Session(tasks.Access("prod", KeyPair("", ""), settings), print)
 
     def goes_down(self, *pods):
         self.looks = [pods]
-        awaited_pods.note(self._session(), "w1")
+        awaited_pods.record(self._session(), "w1")
 
     def comes_back(self, *looks, boot="second"):
         """The last look lasts. Each call is another run's, which knows only the Node."""

@@ -17,6 +17,7 @@ from talostack.nodes.context import RunContext
 from talostack.nodes.session import Session
 from talostack.plan.losses import VARIABLE
 from talostack.spec.bundle import KeyPair
+from unit.sessions import session_settings
 
 HOST, ZONE, TOPOLVM = "kubernetes.io/hostname", "topology.cinder.csi.openstack.org/zone", "topology.topolvm.io/node"
 W1 = tasks.Target("w1", "10.0.0.1", control_plane=False)
@@ -85,8 +86,8 @@ def api(monkeypatch):
 
 
 def session(**given):
-    terms = tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[0.1] * 5), **given)
-    return Session(tasks.Access("prod", KeyPair("", ""), terms), print)
+    settings = session_settings(0.1, **given)
+    return Session(tasks.Access("prod", KeyPair("", ""), settings), print)
 
 
 def delete_step(session, target=W1, *, in_destroy=False):
@@ -213,7 +214,7 @@ def test_a_plan_looks_at_pods_only_if_it_drains_and_at_volumes_only_if_it_wipes(
 def test_a_node_with_such_a_pod_is_not_cordoned_even_if_the_drain_is_forced(api):
     api.pod("app")
     with pytest.raises(TalostackError, match=f"(?s)w1: end the pod default/app.*{VARIABLE}=pod/default/app"):
-        maintenance.take_out(session(force_drain=True, allow_loss=["pod/other/*", "volume/*"]), W1)
+        maintenance.cordon_and_drain(session(force_drain=True, allow_loss=["pod/other/*", "volume/*"]), W1)
     assert api.writes == []
 
 
@@ -221,14 +222,14 @@ def test_a_node_with_such_a_pod_is_not_cordoned_even_if_the_drain_is_forced(api)
 def test_a_pod_that_comes_after_the_cordon_is_neither_evicted_nor_deleted(api, force):
     api.after_cordon = lambda: api.pod("app")
     with pytest.raises(TalostackError, match="end the pod default/app"):
-        maintenance.take_out(session(force_drain=force), W1)
+        maintenance.cordon_and_drain(session(force_drain=force), W1)
     assert len(api.lists["pods"]) == 1
 
 
 def test_a_pod_that_comes_while_volumes_detach_keeps_its_node_up(api):
     api.attached_volumes = lambda _: api.pod("app")
     with pytest.raises(TalostackError, match="end the pod default/app"):
-        maintenance.take_out(session(), W1)
+        maintenance.cordon_and_drain(session(), W1)
 
 
 @pytest.mark.parametrize("way", ["input", "variable", "confirmation"])
@@ -249,7 +250,7 @@ def test_a_confirmation_does_not_cover_a_later_pod_of_the_same_name(api, monkeyp
     monkeypatch.setenv(reporting.CONFIRMED, consent.find(session(), api.nodes(), ["w1"])[0].mark)
     api.lists["pods"][0]["metadata"]["uid"] = "another"
     with pytest.raises(TalostackError, match="end the pod default/app"):
-        maintenance.take_out(session(), W1)
+        maintenance.cordon_and_drain(session(), W1)
 
 
 def test_a_volume_is_no_obstacle_to_a_reboot_but_is_to_a_removal(api):
@@ -257,7 +258,7 @@ def test_a_volume_is_no_obstacle_to_a_reboot_but_is_to_a_removal(api):
     with pytest.raises(TalostackError, match="w1: wipe the local volume pv-rows of the claim default/rows"):
         leave.remove(session(), W1)
     assert api.writes == []
-    maintenance.take_out(session(), W1)
+    maintenance.cordon_and_drain(session(), W1)
     assert api.writes == [("PATCH", "w1")]
 
 

@@ -65,7 +65,7 @@ def worker(monkeypatch):
     monkeypatch.setattr(disks, "talos_disks", node)
     monkeypatch.setattr(disks, "read_machine", lambda *_: Machine(node.version, None, MachineConfig([])))
     monkeypatch.setattr(disks.health, "wait_until_serving", lambda *_: None)
-    monkeypatch.setattr(disks.maintenance, "give_back", lambda *_: node.done.append("give back"))
+    monkeypatch.setattr(disks.maintenance, "uncordon", lambda *_: node.done.append("give back"))
     monkeypatch.setattr(disks.consent, "require", node.ask_consent)
     return node
 
@@ -74,7 +74,7 @@ def converge(wanted=WANTED):
     def until(what, attempt):
         return waiting.until(print, what, 1, attempt)
 
-    session = SimpleNamespace(talos=disks.talos_disks, say=print, until=until, persist=until)
+    session = SimpleNamespace(talos=disks.talos_disks, log=print, until=until, retry=until)
     disks.provide(session, TARGET, wanted)
     if disks.must_move(session, TARGET, wanted):
         disks.move(session, TARGET, wanted)
@@ -124,7 +124,7 @@ def test_a_running_node_that_waits_for_its_rebuild_is_left_alone(worker):
 
 
 def test_a_local_volume_without_consent_stops_the_move_before_the_drain_and_after_it(worker):
-    session = SimpleNamespace(talos=worker, persist=lambda _, attempt: attempt())
+    session = SimpleNamespace(talos=worker, retry=lambda _, attempt: attempt())
     for moment in (disks.must_move, disks.move):
         worker.mishaps["before consent"] = TalostackError("It takes your consent")
         with pytest.raises(TalostackError, match="consent"):

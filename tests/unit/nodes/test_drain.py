@@ -76,8 +76,8 @@ def run(api, force=False):
                 state = reason.state
         raise TalostackError(f"{what}: {state}")
 
-    terms, deadlines = SimpleNamespace(force_drain=force, allow_loss=[]), SimpleNamespace(drain=1)
-    drain(SimpleNamespace(kubernetes=api, say=print, until=until, terms=terms, deadlines=deadlines), "w1")
+    limits, deadlines = SimpleNamespace(force_drain=force, allow_loss=[]), SimpleNamespace(drain=1)
+    drain(SimpleNamespace(kubernetes=api, log=print, until=until, limits=limits, deadlines=deadlines), "w1")
 
 
 def with_pods(count, **rules):

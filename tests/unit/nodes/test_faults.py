@@ -23,7 +23,7 @@ def session(**parts):
         return waiting.until(print, what, 0.3, attempt)
 
     parts["require_lease"] = lambda: None
-    return SimpleNamespace(say=print, until=until, persist=until, deadlines=SimpleNamespace(safe=1), **parts)
+    return SimpleNamespace(log=print, until=until, retry=until, deadlines=SimpleNamespace(safe=1), **parts)
 
 
 def test_a_member_that_fails_while_a_drained_node_is_out_of_reach_stops_its_reboot():
@@ -49,7 +49,7 @@ def test_a_node_that_loses_power_just_after_its_reboot_is_still_found_to_serve(m
     )
     kubernetes = SimpleNamespace(node=lambda name: KubeNode(name, ready=True, boot_id="third"))
     monkeypatch.setattr(restart, "read_machine", lambda *_: "its config")
-    cluster = session(talos=talos, kubernetes=kubernetes, terms=SimpleNamespace(has_cni=True))
+    cluster = session(talos=talos, kubernetes=kubernetes, limits=SimpleNamespace(has_cni=True))
     assert restart.restart_drained(cluster, Target("worker", "10.0.0.5", control_plane=False), None) == "its config"
 
 
@@ -58,7 +58,7 @@ def test_a_silent_machine_is_given_up_only_if_no_node_is_to_join_at_its_address(
     task = SimpleNamespace(expected=Expected("worker", "10.0.0.5", "v1.12", "1.34.3"), control_plane=False)
 
     def release(*reused):
-        metal_steps.release(session(talos=None, terms=SimpleNamespace(reused=reused, destroying=False)), task)
+        metal_steps.release(session(talos=None, run=SimpleNamespace(reused=reused, destroying=False)), task)
 
     with pytest.raises(TalostackError, match="worker cannot be wiped while it does not answer"):
         release("10.0.0.5")
@@ -89,13 +89,13 @@ class Stopped:
     ("folders", "starts"), [((".", ".", None), True), ((".", ". member", ". member"), False)], ids=["new", "restarting"]
 )
 def test_etcd_is_bootstrapped_only_if_no_control_plane_has_its_data(monkeypatch, folders, starts):
-    for wait in ("wait_for_door", "wait_for_answer", "wait_for_clock"):
+    for wait in ("wait_for_tailnet_name", "wait_until_reachable", "wait_for_clock"):
         monkeypatch.setattr(bootstrap.health, wait, lambda *_: None)
     for part in ("_has_served", "_wait_for_services"):
         monkeypatch.setattr(bootstrap, part, lambda *_: None)
     monkeypatch.setattr(bootstrap.health, "wait_for_api", lambda *_: None)
     monkeypatch.setattr(bootstrap.early_config, "send", lambda *_: None)
-    monkeypatch.setattr(bootstrap.manifests, "note_first", lambda *_: None)
+    monkeypatch.setattr(bootstrap.manifests, "record_first", lambda *_: None)
     talos, targets = Stopped(*folders), [Target(each.name, each.address, control_plane=True) for each in MEMBERS]
     task = SimpleNamespace(control_planes=targets, config="", other_configs=["", ""])
     bootstrap.bootstrap(session(talos=talos, members=lambda: MEMBERS), task)
@@ -110,11 +110,12 @@ def test_a_control_plane_whose_disk_is_not_mounted_yet_is_not_taken_for_blank():
 def test_a_voter_whose_etcd_is_restarting_leaves_before_its_reset(monkeypatch):
     talos, done = Stopped(), []
     talos.folders, talos.through, talos.reset = {"cp-1": ". member"}, lambda _: talos, lambda *_: done.append("reset")
-    monkeypatch.setattr(metal_steps, "identify", lambda *_: Waiting("uuid", None, ()) if done else Ours("cp-1"))
+    for name in ("identify", "identify_machine"):
+        monkeypatch.setattr(metal_steps, name, lambda *_: Waiting("uuid", None, ()) if done else Ours("cp-1"))
     monkeypatch.setattr(metal_steps.leave, "remove", lambda *_: done.append("leave"))
     task = SimpleNamespace(expected=Expected("cp-1", FIRST.address, "v1.12", "1.34.3"), control_plane=True)
     metal_steps.release(
-        session(talos=talos, members=lambda: MEMBERS, node=lambda _: None, terms=SimpleNamespace(destroying=False)),
+        session(talos=talos, members=lambda: MEMBERS, node=lambda _: None, run=SimpleNamespace(destroying=False)),
         task,
     )
     assert done == ["leave", "reset"]

@@ -41,9 +41,9 @@ class Node:
 
     def __init__(self, running, version="v1.11.6", *, secure_boot=False):
         self.talos, self.said, self.sent = self, [], 0
-        self.say, self.seen = self.said.append, Machine(version, None, running, secure_boot=secure_boot)
+        self.log, self.seen = self.said.append, Machine(version, None, running, secure_boot=secure_boot)
 
-    def persist(self, _, attempt):
+    def retry(self, _, attempt):
         return attempt()
 
     def require_lease(self, *_):
@@ -125,7 +125,7 @@ def test_the_factory_tells_the_arguments_of_an_id_and_its_silence_stops_no_upgra
 def test_a_config_that_was_staged_earlier_is_staged_again_behind_the_installers(monkeypatch):
     node, modes = Node(installing_with()), []
     monkeypatch.setattr(node, "apply", lambda _, __, mode: modes.append(mode))
-    monkeypatch.setattr(converge.maintenance, "take_out", lambda *_, **__: None)
+    monkeypatch.setattr(converge.maintenance, "cordon_and_drain", lambda *_, **__: None)
     for name in ("_check_hop", "restart_drained", "_after_restart"):
         monkeypatch.setattr(converge, name, lambda *_: None)
     task, work = SimpleNamespace(target=TARGET, software=software()), ConfigWork(config(udev="2"), way=None)
@@ -137,9 +137,9 @@ def test_an_upgrade_that_loses_an_argument_fails_by_its_name_alone(monkeypatch):
     given_back = []
     monkeypatch.setattr(restart, "wait_for_new_boot", lambda *_: None)
     monkeypatch.setattr(restart.health, "wait_until_serving", lambda *_: None)
-    for name in ("hand_over", "check_quorum_again"):
+    for name in ("forfeit_leadership", "check_quorum_again"):
         monkeypatch.setattr(restart.maintenance, name, lambda *_: None)
-    monkeypatch.setattr(restart.maintenance, "give_back", lambda _, target: given_back.append(target))
+    monkeypatch.setattr(restart.maintenance, "uncordon", lambda _, target: given_back.append(target))
     node = Node(installing_with())
     with pytest.raises(TalostackError, match=r"without the kernel arguments nomodeset, token\. "):
         restart.restart_drained(node, TARGET, software())

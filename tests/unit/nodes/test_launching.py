@@ -28,20 +28,21 @@ from talostack.spec.bundle import KeyPair
 from talostack.spec.children import Verb
 from talostack.steps import table
 from talostack.steps.__main__ import run
+from unit.sessions import session_settings
 
 PROVIDER = """
 import sys
 from talostack.resources.commands import Launcher
 from talostack.spec.limits import MAX_NODES
-from talostack.nodes.tasks import Access, Deadlines, Terms
+from talostack.nodes.tasks import Access, Deadlines, Endpoints, Limits, RunState, SessionSettings
 from talostack.spec.bundle import KeyPair
 names = [str(number).zfill(63) for number in range(MAX_NODES)]
-terms = Terms([], [], "", "v1.12.6", Deadlines(*[1] * 5), standing=names)
-Launcher(None, "key").install(Access("test", KeyPair("", ""), terms))
+settings = SessionSettings(Endpoints([], [], "", "v1.12.6"), Limits(Deadlines(*[1] * 5)), RunState(provisioned=names))
+Launcher(None, "key").install(Access("test", KeyPair("", ""), settings))
 print(flush=True)
 sys.stdin.read()
 """
-GUEST = codec.encode(tasks.SecretsTask("v1.12.6", "v1.12", None, guest=True))
+GUEST = codec.encode(tasks.SecretsTask("v1.12.6", "v1.12", None, is_worker_pool=True))
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +79,9 @@ def test_a_forked_step_has_its_own_streams_status_and_randomness(home, provider)
     assert (nothing, refusal.startswith("The secrets go only with the whole cluster")) == ("", True)
 
 
-def test_a_delete_goes_by_todays_terms_even_in_the_largest_cluster(home, provider):
+def test_a_delete_goes_by_todays_settings_even_in_the_largest_cluster(home, provider):
     """By those in its stdin the node would have to leave, and there is no cluster for that."""
-    access = tasks.Access("test", KeyPair("", ""), tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[1] * 5)))
+    access = tasks.Access("test", KeyPair("", ""), session_settings(1))
     saved = tasks.LeaveTask(access, tasks.Target("7".zfill(63), "node.test", False), "id")
     step = start(home, "leave")
     assert (step.communicate(tasks.with_ticket(saved, "of a run that has ended"), 60), step.returncode) == (("", ""), 0)
@@ -89,10 +90,10 @@ def test_a_delete_goes_by_todays_terms_even_in_the_largest_cluster(home, provide
 def test_it_has_the_environment_of_its_command_and_is_killed_with_that(home, provider, talosctl):
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         authority = credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), datetime.now(UTC))
-        terms = tasks.Terms(["node.test"], ["node.test"], "", "v1.12.6", tasks.Deadlines(*[600] * 5))
+        settings = session_settings(600, talos=["node.test"], control_planes=["node.test"])
         variables = {"HTTPS_PROXY": f"http://127.0.0.1:{proxy.getsockname()[1]}", "NO_PROXY": "", "no_proxy": ""}
         with start(home, "kubeconfig", PATH=str(Path(talosctl.binary).parent), **variables) as step:
-            step.stdin.write(codec.encode(tasks.Access("test", authority, terms)))
+            step.stdin.write(codec.encode(tasks.Access("test", authority, settings)))
             step.stdin.close()
             proxy.settimeout(60)
             with proxy.accept()[0] as line:
@@ -171,7 +172,7 @@ def test_a_temporary_folder_that_is_too_long_and_one_that_cannot_be_written_are_
 def last_backup_says(home):
     """An update skips it. In a destroy it gets as far as to find no control plane."""
     authority = credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), datetime.now(UTC))
-    access = tasks.Access("test", authority, tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[1] * 5)))
+    access = tasks.Access("test", authority, session_settings(1))
     task = last_backup.LastBackupTask(access, Manifest("test", "id", 0, "v1.12", {}), "", "{}", str(home), [])
     return start(home, Verb.BACK_UP).communicate(codec.encode(task), 60)[1]
 

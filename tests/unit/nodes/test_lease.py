@@ -19,8 +19,9 @@ from talostack.plan import lease as policy
 from talostack.plan import serial
 from talostack.plan.lease import Held, Holder
 from talostack.spec.bundle import KeyPair
+from unit.sessions import session_settings
 
-ACCESS = tasks.Access("prod", KeyPair("", ""), tasks.Terms([], [], "", "", tasks.Deadlines(0, 0, 0, 0, 0)))
+ACCESS = tasks.Access("prod", KeyPair("", ""), session_settings(0))
 STRANGER = Holder("stranger", "ann@laptop (pid 7)", "1999-01-01T00:00:00.000000Z", version="0")
 HOLDS = """
 import pathlib, sys

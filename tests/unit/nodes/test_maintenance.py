@@ -11,6 +11,7 @@ from talostack.nodes.session import Session
 from talostack.plan import observed
 from talostack.plan.observed import KubeNode, MachineSpec, Record
 from talostack.spec.bundle import KeyPair
+from unit.sessions import session_settings
 
 W1 = tasks.Target("w1", "10.0.0.1", control_plane=False)
 
@@ -45,18 +46,18 @@ def api(monkeypatch):
     monkeypatch.setattr(Session, "kubernetes", answers := Api())
     monkeypatch.setattr(maintenance.consent, "require", lambda *_: None)
     monkeypatch.setattr(maintenance, "drain", lambda *_: None)
-    monkeypatch.setattr(maintenance.awaited_pods, "note", lambda *_: None)
+    monkeypatch.setattr(maintenance.awaited_pods, "record", lambda *_: None)
     return answers
 
 
-def take_out(limit=1):
-    terms = tasks.Terms([], [], "", "v1.12.6", tasks.Deadlines(*[1] * 5), max_unavailable=limit)
-    maintenance.take_out(Session(tasks.Access("prod", KeyPair("", ""), terms), print), W1)
+def cordon_and_drain(limit=1):
+    settings = session_settings(1, max_unavailable=limit)
+    maintenance.cordon_and_drain(Session(tasks.Access("prod", KeyPair("", ""), settings), print), W1)
 
 
 def assert_gives_way(api):
     with pytest.raises(TalostackError, match="w2 is out of service"):
-        take_out()
+        cordon_and_drain()
     assert (api.all["w1"].unschedulable, api.all["w1"].maintenance) == (False, None)
 
 
@@ -81,5 +82,5 @@ def test_such_a_claim_stands_where_it_does_no_harm(api, ready, limit):
     api.claim("w1")
     api.claim("w2")
     api.change("w1", ready=ready)
-    take_out(limit)
+    cordon_and_drain(limit)
     assert api.all["w1"].unschedulable

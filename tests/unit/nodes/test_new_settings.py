@@ -40,13 +40,13 @@ class Node:
     def require_lease(self):
         pass
 
-    def say(self, words):
+    def log(self, words):
         pass
 
     def until(self, what, attempt, seconds=120):
-        return waiting.until(self.say, what, seconds, attempt)
+        return waiting.until(self.log, what, seconds, attempt)
 
-    persist = until
+    retry = until
 
     def apply(self, address, config, mode):
         self.sent.append(config)
@@ -114,7 +114,7 @@ def test_a_change_to_the_network_is_applied_only_if_every_way_in_survives_its_tr
 
         return SimpleNamespace(config=config, status=config)
 
-    node.through, node.terms = through, SimpleNamespace(endpoints=["another's", "its own", "never open"])
+    node.through, node.endpoints = through, SimpleNamespace(talos=["another's", "its own", "never open"])
     node.try_config = lambda _, config, seconds: tried.append(node.now + seconds)
     monkeypatch.setattr(trial, "time", node)
     if cuts_off:
@@ -168,7 +168,7 @@ def test_after_a_failed_reboot_only_the_settings_of_an_api_server_that_is_down_g
     node, target = Node(always, always), Target("cp1", "10.0.0.1", True)
     node.config = lambda _: config("new", flag)
     node.static_pods = lambda _: replace(OFFERED, api_server=Container("a", ready))
-    guard = configure.api_server_undone_on_failure(node, target, config("old", "old"))
+    guard = configure.api_server_reverted_on_failure(node, target, config("old", "old"))
     with pytest.raises(TalostackError, match="Gave up") as failure, guard:
         raise TalostackError("Gave up")
     assert node.sent == [config("new", "old")] * undone
@@ -180,8 +180,8 @@ def test_after_a_failed_reboot_only_the_settings_of_an_api_server_that_is_down_g
 )
 def test_a_node_that_only_lacks_the_users_cni_is_guarded_like_a_ready_one(has_cni, other_is_ready, guarded):
     nodes = [KubeNode("cp1", None, True, ready=False), KubeNode("w1", None, False, ready=other_is_ready)]
-    session = SimpleNamespace(terms=SimpleNamespace(has_cni=has_cni), staying_nodes=lambda: nodes)
-    session.persist = lambda _, attempt: attempt()
+    session = SimpleNamespace(limits=SimpleNamespace(has_cni=has_cni), staying_nodes=lambda: nodes)
+    session.retry = lambda _, attempt: attempt()
     assert converge._serves(session, nodes[0]) == guarded
 
 
@@ -193,7 +193,7 @@ def apply(monkeypatch, node, path, cause):
     monkeypatch.setattr(health, "wait_until_serving", lambda *_: None)
     if cause:
         with pytest.raises(TalostackError, match=f"(?s){cause}.*previous config again"):
-            configure.apply_or_undo(node, Target("cp", "address", True), work, OLD)
+            configure.apply_or_revert(node, Target("cp", "address", True), work, OLD)
     else:
-        configure.apply_or_undo(node, Target("cp", "address", True), work, OLD)
+        configure.apply_or_revert(node, Target("cp", "address", True), work, OLD)
     assert node.sent == [NEW, *[OLD] * bool(cause)]

@@ -26,7 +26,7 @@ def look(monkeypatch, healthy, back_after):
     monkeypatch.setattr(probe, "time", SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append))
     monkeypatch.setattr(probe, "probe", once)
     try:
-        return probe.patient_probe(SimpleNamespace(etcd=etcd, say=print), {}), sum(pauses)
+        return probe.probe_with_retries(SimpleNamespace(etcd=etcd, log=print), {}), sum(pauses)
     except (HttpError, probe.OnlyTalosAnswers) as error:
         assert isinstance(error, probe.OnlyTalosAnswers) == bool(healthy)
         return None, sum(pauses)

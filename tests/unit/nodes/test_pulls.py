@@ -42,17 +42,17 @@ class Node:
 class Cluster:
     """Stands for a session and its clients. A node's name is its address."""
 
-    deadlines, terms = SimpleNamespace(node=1), SimpleNamespace(has_cni=True)
+    deadlines, limits = SimpleNamespace(node=1), SimpleNamespace(has_cni=True)
 
     def __init__(self, **nodes):
         self.talos = self.kubernetes = self
-        self.nodes, self.done, self.say = nodes, [], print
+        self.nodes, self.done, self.log = nodes, [], print
         self.targets = [Target(name, name, name.startswith("cp")) for name in nodes]
 
     def until(self, what, attempt):
         return waiting.until(print, what, 0.2, attempt)
 
-    persist = until
+    retry = until
 
     def require_lease(self, *_):
         pass

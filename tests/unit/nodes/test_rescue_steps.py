@@ -21,7 +21,7 @@ class Cluster:
 
     def __init__(self):
         self.now, self.done, self.talos = 0.0, [], self
-        self.deadlines, self.terms = SimpleNamespace(safe=10, reach=40), SimpleNamespace(owner="")
+        self.deadlines, self.endpoints = SimpleNamespace(safe=10, reach=40), SimpleNamespace(owner="")
         self.container, self.writes_files = lambda _: Container("new", ready=True), True
         self.healthy, self.alarms, self.alarms_after = {"cp1", "cp2", "cp3"}, [NO_SPACE], []
 
@@ -31,15 +31,15 @@ class Cluster:
     def sleep(self, seconds):
         self.now += seconds
 
-    def say(self, _=None):
+    def log(self, _=None):
         pass
 
-    require_lease = say
+    require_lease = log
 
     def until(self, what, attempt, seconds=120):
-        return waiting.until(self.say, what, seconds, attempt)
+        return waiting.until(self.log, what, seconds, attempt)
 
-    persist = until
+    retry = until
 
     def ask_control_plane(self, ask):
         return ask("cp1")
@@ -83,7 +83,7 @@ def cluster(monkeypatch):
 
 def test_a_mended_api_server_has_to_outlast_talos_next_look(cluster):
     cluster.container = lambda now: Container("new", ready=True) if now > 30 else Container("old", False, restarts=9)
-    rescue.mend_api_server(cluster, FIRST, NEW)
+    rescue.repair_api_server(cluster, FIRST, NEW)
     assert cluster.done == [(NEW, "no-reboot")]
     assert cluster.now > 45
 
@@ -91,14 +91,14 @@ def test_a_mended_api_server_has_to_outlast_talos_next_look(cluster):
 def test_one_that_is_ready_at_every_look_but_never_the_same_gets_its_config_back(cluster):
     cluster.container = lambda now: Container(str(now // 15), ready=True)
     with pytest.raises(TalostackError, match="previous config again"):
-        rescue.mend_api_server(cluster, FIRST, NEW)
+        rescue.repair_api_server(cluster, FIRST, NEW)
     assert cluster.done == [(NEW, "no-reboot"), (OLD, "no-reboot")]
 
 
 def test_so_does_one_whose_new_settings_talos_cannot_write(cluster):
     cluster.writes_files = False
     with pytest.raises(TalostackError, match=r"(?s)has not written.*previous config again"):
-        rescue.mend_api_server(cluster, FIRST, NEW)
+        rescue.repair_api_server(cluster, FIRST, NEW)
 
 
 def test_no_quota_is_staged_while_another_member_is_down(cluster):

@@ -81,7 +81,7 @@ def test_a_refusal_that_no_retry_can_cure_ends_the_wait_at_once(clock):
 
 def test_what_a_long_step_says_stays_within_its_ration():
     said = []
-    say = waiting.limited(said.append, 100)
+    log = waiting.limited(said.append, 100)
     for number in range(1000):
-        say(f"applying the config of w{number}")
+        log(f"applying the config of w{number}")
     assert said == [*(f"applying the config of w{number}" for number in range(3)), "going on, without further news"]

@@ -26,9 +26,9 @@ def advice(monkeypatch, is_full=False, **sources):
         raise HttpError("it timed out")
 
     talos = SimpleNamespace(status=status, through=lambda _: talos)
-    terms = SimpleNamespace(endpoints=["head"], control_planes=["head"], tailnet=None)
+    endpoints = SimpleNamespace(talos=["head"], control_planes=["head"], tailnet=None)
     kubernetes = SimpleNamespace(check_ready=check_ready)
-    session = SimpleNamespace(talos=talos, terms=terms, kubernetes=kubernetes, etcd=lambda: ((), set()))
+    session = SimpleNamespace(talos=talos, endpoints=endpoints, kubernetes=kubernetes, etcd=lambda: ((), set()))
     monkeypatch.setattr(Deployed, "session", lambda *_, **__: session)
     monkeypatch.setattr(Deployed, "is_complete", True)
     monkeypatch.setattr(Deployed, "cloud_provider", "openstack" in sources.values())

@@ -33,15 +33,15 @@ class Cluster:
     def require_lease(self):
         pass
 
-    def say(self, message):
+    def log(self, message):
         if "clean up" in message:
             self.meanwhile(self)
 
-    def persist(self, _, attempt):
+    def retry(self, _, attempt):
         return attempt()
 
     def until(self, what, attempt, _):
-        return waiting.until(self.say, what, 0, attempt)
+        return waiting.until(self.log, what, 0, attempt)
 
     def machine(self, _):
         return self

@@ -135,10 +135,10 @@ def test_a_refusal_shows_no_value_and_leaves_even_the_old_settings_due(monkeypat
     marks = {MANIFESTS: encode(sync.unnoted)}
     session = SimpleNamespace(
         kubernetes=SimpleNamespace(url="", cluster_annotations=marks.copy, annotate_cluster=marks.__setitem__),
-        terms=SimpleNamespace(more_kubernetes_urls=[]),
+        endpoints=SimpleNamespace(more_kubernetes_urls=[]),
         kubernetes_login=(),
-        say=print,
-        **dict.fromkeys(("until", "persist"), lambda _, attempt: attempt()),
+        log=print,
+        **dict.fromkeys(("until", "retry"), lambda _, attempt: attempt()),
     )
     monkeypatch.setattr(step, "read_machine", lambda *_: SimpleNamespace(config=new))
     monkeypatch.setattr(step, "Applier", lambda _: SimpleNamespace(apply=refuse))

@@ -8,7 +8,8 @@ from talostack.clients import kubernetes
 from talostack.clients.kubernetes import KubernetesError
 from talostack.clients.talos.talosctl import TalosError
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import Access, Deadlines, Terms
+from talostack.nodes.tasks import Access
+from unit.sessions import session_settings
 
 URL = "https://192.0.2.10:6443"
 
@@ -27,8 +28,11 @@ def session_with(monkeypatch, *logins):
 
     monkeypatch.setattr(kubernetes.tls, "mutual", lambda _, certificate: certificate)
     monkeypatch.setattr(kubernetes.http, "pool_for", pool_for)
-    terms, left = Terms(["192.0.2.11"], ["192.0.2.11"], URL, "v1.12.6", Deadlines(0, 0, 0, 0, 0)), list(logins)
-    session = Session(Access("demo", None, terms), print)
+    settings, left = (
+        session_settings(0, talos=["192.0.2.11"], control_planes=["192.0.2.11"], kubernetes_url=URL),
+        list(logins),
+    )
+    session = Session(Access("demo", None, settings), print)
     session.talos = SimpleNamespace(kubernetes_login=log_in)
     return session
 

@@ -127,8 +127,8 @@ def run(monkeypatch):
     def run(nova, flavor=None, volumes=(), resumes=False):
         monkeypatch.setattr(server_change.ServerChange, "_drain", lambda _: nova.done.append("drain"))
         monkeypatch.setattr(server_change.health, "wait_until_serving", lambda *_: None)
-        monkeypatch.setattr(server_change.maintenance, "give_back", lambda *_: nova.done.append("uncordon"))
-        session = SimpleNamespace(say=print, until=until, persist=until)
+        monkeypatch.setattr(server_change.maintenance, "uncordon", lambda *_: nova.done.append("uncordon"))
+        session = SimpleNamespace(log=print, until=until, retry=until)
         server_change.ServerChange(nova, session, Target(WORKER, "", False), "id").run(flavor, volumes, resumes=resumes)
         return nova.done
 

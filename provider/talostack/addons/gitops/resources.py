@@ -15,7 +15,7 @@ from talostack.addons.resources.kubernetes import Destination
 from talostack.addons.resources.run import Run, View
 from talostack.addons.rules.objects import Manifest
 from talostack.errors import TalostackError
-from talostack.resources.values import hidden, known, made, maybe
+from talostack.resources.values import created, hidden, known, maybe
 
 
 async def build_argo_cd(run: Run, spec: ArgoCdSpec) -> dict[str, Any]:
@@ -67,7 +67,7 @@ async def _register(
     run.report([*await cluster.taken(("serviceAccount",), *login), *await hub.taken(("name",), *on_hub)])
     account = cluster.object("account", login[0])
     binding, request = cluster.object("binding", login[1], account), cluster.object("token", login[2], account)
-    await made(account.kind, binding.kind, request.kind)
+    await created(account.kind, binding.kind, request.kind)
     if not (token := (await known(request.data) or {}).get("token")) and not pulumi.runtime.is_dry_run():
         raise TalostackError(f"Kubernetes has made no token for {name} yet. Run `pulumi up --refresh`.")
 
@@ -76,5 +76,5 @@ async def _register(
     previous: list[pulumi.Resource] = [binding, request]
     for suffix, manifest in render(target).items():
         previous = [written := hub.object(suffix, manifest, *previous, retained=suffix == retained)]
-        await made(written.kind)
+        await created(written.kind)
     return dict(run.as_input({"nameOnHub": target.name, "server": target.server, "serviceAccount": name}))

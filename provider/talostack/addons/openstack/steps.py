@@ -12,7 +12,7 @@ from talostack.addons.openstack.stored import Credential, Request, Task
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes.context import RunContext
-from talostack.nodes.waiting import Say
+from talostack.nodes.waiting import Log
 from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
 
@@ -33,7 +33,7 @@ def keep(task: Task, context: RunContext) -> Credential:
     return keystone.create(task.owner, task.name)
 
 
-def remove(task: Task, log: Say) -> None:
+def remove(task: Task, log: Log) -> None:
     """Deletes the credential. Only its creator and administrators may, so a failure is a warning."""
     settings = CloudSettings(task.settings, os.environ | task.variables)
     try:

@@ -18,7 +18,7 @@ from talostack.clients.http import HttpError
 from talostack.clients.kubernetes import KubernetesError
 from talostack.errors import TalostackError
 from talostack.nodes import pacing
-from talostack.resources.values import known, made
+from talostack.resources.values import created, known
 
 
 async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
@@ -53,8 +53,8 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
     # The URL is no trigger. A new one may lead to the same Rancher, where a replacement would lose the projects.
     triggers = run.as_input([cluster.cluster_id])
     imported = step("import", stored.IMPORT, task.entry, survey.to_import, delete=stored.REMOVE, triggers=triggers)
-    await made(imported.create)
-    await made(step("join", stored.JOIN, task, survey.to_join, imported).create)
+    await created(imported.create)
+    await created(step("join", stored.JOIN, task, survey.to_join, imported).create)
     if survey.cluster:
         found = survey.cluster.id
     else:

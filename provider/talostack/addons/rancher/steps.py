@@ -13,7 +13,7 @@ from talostack.addons.rancher.client import Rancher, RancherCluster, RancherErro
 from talostack.addons.rancher.rules import Changes, Grant, Principal
 from talostack.addons.rancher.stored import AGENT_ANNOTATION, Entry, Imported, Membership
 from talostack.nodes import pacing
-from talostack.nodes.waiting import NotYet, Say, until
+from talostack.nodes.waiting import Log, NotYet, until
 from talostack.spec.problems import Invalid, Problem, Refused
 
 _AGENT = ("apps/v1", "deployments", "cattle-system", "cattle-cluster-agent")
@@ -60,7 +60,7 @@ def register(task: Entry) -> Imported:
     return Imported(cluster.id)
 
 
-def join(task: Membership, log: Say) -> None:
+def join(task: Membership, log: Log) -> None:
     entry, rancher, objects = task.entry, Rancher(task.entry), Objects(task.kubeconfig)
 
     def listed() -> RancherCluster:
@@ -84,7 +84,7 @@ def join(task: Membership, log: Say) -> None:
     reconcile(rancher, cluster, task.people, log)
 
 
-def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[str]], say: Say) -> None:
+def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[str]], log: Log) -> None:
     wanted = grants(rancher, people)
     changes = _changes(rancher, cluster, wanted)
     # Adding comes first, so that a user who changes roles always has one.
@@ -99,7 +99,7 @@ def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[
         if left := _changes(rancher, cluster, wanted).lines():
             raise NotYet(f"still to {left[0]}", "Something else may be managing the cluster's members.")
 
-    until(say, "Rancher to show the members", _TIMEOUT, settled)
+    until(log, "Rancher to show the members", _TIMEOUT, settled)
 
 
 def remove(entry: Entry) -> None:
@@ -109,7 +109,7 @@ def remove(entry: Entry) -> None:
             rancher.delete_cluster(cluster.id)
 
 
-def remove_or_warn(task: Entry, log: Say) -> None:
+def remove_or_warn(task: Entry, log: Log) -> None:
     """Deletes the import, and only warns if the saved token has expired, because no retry could succeed."""
     try:
         remove(task)

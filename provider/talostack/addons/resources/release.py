@@ -19,7 +19,7 @@ from talostack.addons.rules.releases import Repair, clear_pending, pending_warni
 from talostack.addons.stored import WAIT, WaitTask
 from talostack.nodes import pacing, reporting
 from talostack.resources import engine
-from talostack.resources.values import hidden, made, maybe, status_line
+from talostack.resources.values import created, hidden, maybe, status_line
 from talostack.spec import documents, fields
 from talostack.spec.documents import dig
 
@@ -67,7 +67,7 @@ async def install(
     }
     options = destination.options(name, *after, ignored=[] if forced else ["description"])
     release = Release("kubernetes:helm.sh/v3:Release", name, properties, options)
-    await made(release.name)
+    await created(release.name)
     await _wait(run, upstream.name, seconds if settings.wait else 0, release)
     return {"release": release.name, "version": release.version}
 
@@ -136,4 +136,4 @@ async def _wait(run: Run, name: str, seconds: int, release: Release) -> None:
     reason = f"wait for the pods ({f'{pacing.now():%F %T}' if run.view.failure else record})"
     interpreter = run.launcher().interpreter(in_destroy=False)
     options = run.options(release, ignore_changes=["environment", "stdin"] if is_idle else None)
-    await made(run.command("ready", WAIT, task, reason, interpreter=interpreter, opts=options).create)
+    await created(run.command("ready", WAIT, task, reason, interpreter=interpreter, opts=options).create)

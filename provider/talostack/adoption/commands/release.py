@@ -7,7 +7,7 @@ from pathlib import Path
 from talostack.errors import BadInput, TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes.configure import read_machine, send_config
-from talostack.nodes.probe import patient_probe
+from talostack.nodes.probe import probe_with_retries
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
 from talostack.plan import observed
@@ -45,7 +45,7 @@ class Release:
             )
         session = deployed.session(project.log)
         try:
-            cluster = patient_probe(session, deployed.addresses)
+            cluster = probe_with_retries(session, deployed.addresses)
         except TalostackError as error:
             raise TalostackError(f"The cluster does not answer ({error}), so it is not released.") from None
         if busy := sorted(name for name, node in cluster.nodes.items() if node.maintenance):

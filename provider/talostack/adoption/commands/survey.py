@@ -92,10 +92,8 @@ def _session(
 ) -> Session:
     url, *more = urls or [""]
     talos = version or versions.TALOS_INTERMEDIATES[versions.NEWEST_TESTED_TALOS]
-    terms = tasks.Terms(
-        endpoints, [control_plane], url, talos, tasks.Deadlines(0, 0, 0, 0, 0), more_kubernetes_urls=more
-    )
-    return Session(tasks.Access("adopted", login.ca, terms, login.client), lambda _: None)
+    settings = tasks.SessionSettings(tasks.Endpoints(endpoints, [control_plane], url, talos, more))
+    return Session(tasks.Access("adopted", login.ca, settings, login.client), lambda _: None)
 
 
 def _config(talos: Talos, node: str) -> MachineConfig | TalosError:

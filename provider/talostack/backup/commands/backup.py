@@ -12,7 +12,7 @@ from talostack.backup.rules import schedule
 from talostack.backup.steps import backup as step
 from talostack.backup.stored import Contents, Manifest
 from talostack.errors import BadInput, TalostackError
-from talostack.nodes.waiting import Say
+from talostack.nodes.waiting import Log
 from talostack.project import programs
 from talostack.project.deployed import Deployed
 from talostack.project.files import read_text, setting
@@ -118,7 +118,7 @@ class Schedule:
     """Takes scheduled backups in a thread, since a converge may take hours. File names give the last one's time."""
 
     status: ScheduleStatus
-    log: Say
+    log: Log
     _job: tuple[Deployed, step.Request, int, Mapping[str, str]] | None = None
     _changed: threading.Event = field(default_factory=threading.Event)
 

@@ -16,7 +16,7 @@ from talostack.backup.stored import Manifest
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import reporting, tasks
 from talostack.nodes.reporting import Report
-from talostack.nodes.waiting import Say
+from talostack.nodes.waiting import Log
 from talostack.project import leasing, programs
 from talostack.project.deployed import Deployed
 from talostack.project.engine import Engine, Program
@@ -75,7 +75,7 @@ def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, 
     if work.needs_engine:
         with run.reporter.following(StackResult(CLUSTER)) as listener:
             machines.create(work.replace, listener)
-        job = machines.job(job.snapshot, job.session.say)
+        job = machines.job(job.snapshot, job.session.log)
         require_no_quorum()
     job.wipe(work.wipe, work.reboot)
     job.bootstrap()
@@ -99,7 +99,7 @@ def _deployed(project: Project) -> Deployed:
 
 
 def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore, seen: list[Observation]) -> Work:
-    work, log = rules.work(seen, machines.stopped, on_tailnet=bool(job.session.terms.tailnet)), job.session.say
+    work, log = rules.work(seen, machines.stopped, on_tailnet=bool(job.session.endpoints.tailnet)), job.session.log
     may_serve = any(each.etcd not in (Etcd.EMPTY, Etcd.GONE) for each in seen)
     if may_serve and not rules.with_quorum(seen) and job.api_is_reachable():
         raise TalostackError(rules.HEALTHY)
@@ -171,9 +171,9 @@ class _Machines:
     def _control_planes(self) -> list[str]:
         return [name for name, node in self.report.summary.nodes.items() if node.control_plane]
 
-    def job(self, snapshot: IO[bytes], log: Say) -> Restore:
+    def job(self, snapshot: IO[bytes], log: Log) -> Restore:
         """Returns the restore, with the addresses that the last run of the engine found."""
-        return Restore(self.deployed.session(log, self.report.terms), snapshot, self.report.targets or [])
+        return Restore(self.deployed.session(log, self.report.settings), snapshot, self.report.targets or [])
 
     def preview(self) -> None:
         began = [each.change for each in self._run(None, lambda _: None) if each.change and each.kind == "began"]

@@ -17,7 +17,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import tasks
 from talostack.nodes.session import Session
 from talostack.resources import commands
-from talostack.resources.values import made, status_line
+from talostack.resources.values import created, status_line
 from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import Declaration
@@ -56,10 +56,10 @@ class RolloutBackups:
         if pulumi.runtime.is_dry_run():
             self._announce(what, request)
             return
-        say = status_line(self.parent)
-        say(f"taking a backup before {what}")
+        log = status_line(self.parent)
+        log(f"taking a backup before {what}")
         try:
-            location = await asyncio.to_thread(backup.take, Session(self.access, say), request)
+            location = await asyncio.to_thread(backup.take, Session(self.access, log), request)
         except TalostackError as error:
             raise backup.failure(what, error, by_command=by_command) from None
         pulumi.log.info(f"{schedule.TAKEN} {what} is {location}", self.parent)
@@ -95,17 +95,18 @@ async def declare_last(
     """Declares the step whose `delete` takes a backup. A destroy runs that before it deletes any child of `after`."""
     task = None
     if contents and access and spec.backup.to:
-        # Without the terms that may differ between two runs of one declaration.
-        every, declaration = access.terms, json.dumps(contents.declaration, sort_keys=True, default=str)
+        # Without the settings that may differ between two runs of one declaration.
+        today, declaration = access.settings.endpoints, json.dumps(contents.declaration, sort_keys=True, default=str)
+        endpoints = tasks.Endpoints(today.talos, today.control_planes, "", today.talos_version)
         access = replace(
-            access, terms=tasks.Terms(every.endpoints, every.control_planes, "", every.talos, every.deadlines)
+            access, settings=tasks.SessionSettings(endpoints, tasks.Limits(access.settings.limits.deadlines))
         )
         task = last_backup.LastBackupTask(
             access, contents.manifest, contents.bundle, declaration, spec.backup.to, spec.backup.recipients
         )
     # It always has a reason, so that its stdin follows the declaration and the CAs.
     step = launcher.delete_step(f"{spec.name}-last-backup", Verb.BACK_UP, task, after, "note what a last backup needs")
-    await made(step.create)
+    await created(step.create)
 
 
 def contents(declaration: Declaration, identity: tasks.Identity, contract: str) -> Contents:

@@ -17,7 +17,7 @@ from talostack.plan.version_plan import VersionPlan
 from talostack.resources import commands
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
-from talostack.resources.values import known, made
+from talostack.resources.values import created, known
 from talostack.spec import bundle
 from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
@@ -102,6 +102,6 @@ async def declare_end(component: TrackedComponent, *, is_recovery: bool) -> None
     launcher, reason = commands.Launcher.without_id(component, component.name), recovery.REASON if is_recovery else None
     launcher.install(is_recovery=is_recovery)
     step = launcher.step(f"{component.name}-recovered", Verb.END_RECOVERY, tasks.Progress(), reason=reason)
-    await made(step.create)
+    await created(step.create)
     if pulumi.runtime.is_dry_run() and not is_recovery and not await known(step.id):
         raise TalostackError(recovery.UNFINISHED)

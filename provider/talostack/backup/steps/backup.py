@@ -52,7 +52,7 @@ def failure(what: str, cause: TalostackError, *, by_command: bool) -> TalostackE
 
 def is_possible(session: Session) -> bool:
     """Returns whether a control plane is reachable and runs etcd. It does not retry."""
-    return bool(_running_etcd(session, list(session.talos.machines(session.terms.control_planes))))
+    return bool(_running_etcd(session, list(session.talos.machines(session.endpoints.control_planes))))
 
 
 def _running_etcd(session: Session, addresses: list[str]) -> list[str]:
@@ -87,7 +87,7 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
     talos, machines = session.talos, dict[str, Machine]()
 
     def healthy() -> list[str]:
-        machines.update(talos.machines(session.terms.control_planes))
+        machines.update(talos.machines(session.endpoints.control_planes))
         if not machines:
             raise NotYet("no control plane answers", "`talostack doctor` tells why.")
         if not (voting := [address for address, each in talos.etcd_statuses(list(machines)).items() if each.votes]):
@@ -96,12 +96,12 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
 
     try:
         timeout = 0 if kind == schedule.DESTROY else session.deadlines.safe
-        sources, unresponsive = waiting.until(session.say, "an etcd member", timeout, healthy), []
+        sources, unresponsive = waiting.until(session.log, "an etcd member", timeout, healthy), []
     except TalostackError:
         # A survivor's data is newer than any backup, but a schedule must not fill the store with copies of it.
         if kind not in (schedule.MANUAL, schedule.DESTROY) or not machines:
             raise
-        session.say("warning: etcd has no healthy member, so this backup may lack the latest writes.")
+        session.log("warning: etcd has no healthy member, so this backup may lack the latest writes.")
         running_etcd = _running_etcd(session, list(machines))
         # An etcd that has had no quorum since its start runs, but blocks every client.
         sources = list(talos.etcd_statuses(running_etcd))
@@ -110,7 +110,7 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
     for address in (*sources, *unresponsive):
         try:
             if address in unresponsive:
-                session.say(f"etcd does not answer on {address}: copying its database")
+                session.log(f"etcd does not answer on {address}: copying its database")
                 snapshots.copy_database(talos, address, snapshot)
             else:
                 snapshots.save(talos, address, snapshot)

@@ -10,7 +10,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import tasks
 from talostack.nodes.context import RunContext
 from talostack.nodes.session import Session
-from talostack.nodes.waiting import Say
+from talostack.nodes.waiting import Log
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,7 +26,7 @@ class LastBackupTask:
     recipients: list[str]
 
 
-def take(task: LastBackupTask, context: RunContext, log: Say) -> None:
+def take(task: LastBackupTask, context: RunContext, log: Log) -> None:
     """Takes the backup in a destroy. An update deletes the step only when the backup is no longer wanted."""
     if backup.is_skipped() or not context.is_destroy:
         return

@@ -83,11 +83,11 @@ def update_record(session: Session, task: tasks.NodeTask) -> None:
         new = replace(old, server=server, authorities=task.authorities)
         return {}, {observed.RECORD: new.encode()} if new != old else {}
 
-    if not task.cluster_was_silent:
+    if not task.was_unreachable:
         session.edit_node(task.target.name, edit)
 
 
-def issue_credentials(task: tasks.RecoveredAccess, log: waiting.Say) -> tasks.Credentials:
+def issue_credentials(task: tasks.RecoveredAccess, log: waiting.Log) -> tasks.Credentials:
     if (authority := task.kubernetes_ca) is None:
         return issue(task, log)
     now, lifetime = pacing.now(), renewal.LIFETIME

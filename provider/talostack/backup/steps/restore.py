@@ -107,11 +107,11 @@ class Restore:
                 restart.request_reboot(session, target, None)
             else:
                 restart.request_wipe(session, target)
-                if tailnet := session.terms.tailnet:
-                    session.say(f"once {name}-1 is on the tailnet, remove {name} there, and give the new one its name")
+                if tailnet := session.endpoints.tailnet:
+                    session.log(f"once {name}-1 is on the tailnet, remove {name} there, and give the new one its name")
                     cause = tailnet_cause(Contact.SILENT, f"{name}.{tailnet}", restore.AGAIN)
             restart.wait_for_new_boot(session, target, before, cause)
-            health.wait_for_door(session, target, restore.AGAIN)
+            health.wait_for_tailnet_name(session, target, restore.AGAIN)
 
         def blank() -> None:
             for each in in_parallel(self._probe_one, self.control_planes):
@@ -135,10 +135,10 @@ class Restore:
             if not session.talos.healthy_voters([first.address]):
                 raise NotYet("it has no leader", f"`talosctl service etcd` tells why. {_AGAIN}")
 
-        session.say(f"sending the snapshot to {first.name}")
+        session.log(f"sending the snapshot to {first.name}")
         session.until(f"{first.name} to take the snapshot", attempt)
         session.until(f"etcd to start on {first.name}", elected)
-        session.say(f"etcd runs on {first.name}")
+        session.log(f"etcd runs on {first.name}")
 
     def is_live(self) -> bool:
         """Returns whether the running etcd came from this snapshot. An empty one would have a new kube-system."""
@@ -175,21 +175,21 @@ class Restore:
     def _correct_nodes(self, incarnations: Mapping[str, str]) -> list[Target]:
         """Deletes or uncordons Nodes that are out of date since the backup. Returns the nodes that others manage."""
         session, declared, unmanaged = self.session, {target.name for target in self.nodes}, []
-        for name, node in session.persist("the Kubernetes API", session.kubernetes.nodes).items():
+        for name, node in session.retry("the Kubernetes API", session.kubernetes.nodes).items():
             if not node.ours and name not in declared:
                 unmanaged += [Target.of(node, node.address)] if node.address and node.talos else []
             elif restore.is_stale(node, declared, incarnations):
                 leave.delete_node(session, name, ", whose machine is gone")
             elif node.maintenance:
-                maintenance.give_back(session, Target.of(node, ""))
+                maintenance.uncordon(session, Target.of(node, ""))
         return unmanaged
 
     def _rejoin(self, target: Target, seconds: float) -> None:
         """Restarts the kubelet. It registers only at start, and its watches wait for revisions that etcd has lost."""
         session, name = self.session, target.name
-        session.say(f"restarting the kubelet of {name}")
+        session.log(f"restarting the kubelet of {name}")
         session.until(f"the kubelet of {name}", lambda: session.talos.restart_kubelet(target.address), seconds)
-        before = session.persist("the Kubernetes API", lambda: session.kubernetes.heartbeat(name))
+        before = session.retry("the Kubernetes API", lambda: session.kubernetes.heartbeat(name))
 
         def beats() -> None:
             if session.kubernetes.heartbeat(name) == before or not session.kubernetes.node(name):
@@ -214,7 +214,7 @@ class Restore:
         configs = [read_machine(session, target).config for target in self.control_planes]
         running = {version for config in configs for version in config.control_plane_versions}
         if len(running) == 1 and (version := running.pop()) != saved:
-            session.say(f"bringing the backup's manifests from Kubernetes {saved} to {version}")
+            session.log(f"bringing the backup's manifests from Kubernetes {saved} to {version}")
             url, seconds = session.kubernetes.url, session.deadlines.node
             try:
                 session.talos.upgrade_kubernetes(first.address, configs[0], (version, version), url, seconds)

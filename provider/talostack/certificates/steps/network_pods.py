@@ -23,7 +23,7 @@ def wait_until_published(session: Session, new: KeyPair, namespace: str = "kube-
 
 def restart(session: Session, waves: Sequence[Sequence[str]], new: KeyPair) -> None:
     """`waves` are the nodes that may be disturbed together."""
-    session.say("restarting the network's pods")
+    session.log("restarting the network's pods")
     for wave in waves:
         _restart_agents(session, wave, new)
     _restart_dns(session)
@@ -35,25 +35,25 @@ def _restart_agents(session: Session, nodes: Sequence[str], new: KeyPair) -> Non
         pods = session.kubernetes.pods_on(*nodes)
         return [pod for pod in pods if pod.host_network and pod.owner and pod.owner.kind == "DaemonSet"]
 
-    old = session.persist("the Kubernetes API", agents)
+    old = session.retry("the Kubernetes API", agents)
     for namespace in sorted({pod.namespace for pod in old}):
         wait_until_published(session, new, namespace)
     session.require_lease()
     for pod in old:
-        session.persist(f"the deletion of the pod {pod}", lambda: _send_away(session.kubernetes.delete_pod, pod))  # noqa: B023
+        session.retry(f"the deletion of the pod {pod}", lambda: _send_away(session.kubernetes.delete_pod, pod))  # noqa: B023
     _wait_for_successors(session, agents, old, gone=old)
 
 
 def _restart_dns(session: Session) -> None:
     kubernetes = session.kubernetes
-    nodes = session.persist("the Kubernetes API", kubernetes.nodes)
-    for pod in session.persist("the Kubernetes API", kubernetes.dns_pods):
+    nodes = session.retry("the Kubernetes API", kubernetes.nodes)
+    for pod in session.retry("the Kubernetes API", kubernetes.dns_pods):
         # On a cordoned node, its successor may have nowhere to go.
         if not pod.controller or pod.node not in nodes or nodes[pod.node].unschedulable:
             continue
-        before = session.persist("the Kubernetes API", kubernetes.dns_pods)
+        before = session.retry("the Kubernetes API", kubernetes.dns_pods)
         session.require_lease()
-        if session.persist(f"the eviction of the pod {pod}", lambda: _send_away(kubernetes.evict, pod)):  # noqa: B023
+        if session.retry(f"the eviction of the pod {pod}", lambda: _send_away(kubernetes.evict, pod)):  # noqa: B023
             _wait_for_successors(session, kubernetes.dns_pods, before, gone=[pod])
 
 

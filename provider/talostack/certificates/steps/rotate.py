@@ -13,9 +13,15 @@ from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
 from talostack.machineconfig.trust import GENERATION_FIELDS, Trust
 from talostack.nodes import health, maintenance, pacing, restart
-from talostack.nodes.configure import API_SERVER_PROVES_ITSELF, SERVICES_NOTICE, note_staged, read_machine, send_config
+from talostack.nodes.configure import (
+    API_SERVER_PROVES_ITSELF,
+    SERVICES_NOTICE,
+    read_machine,
+    record_staged,
+    send_config,
+)
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import Authority, AuthorityTask, Rotated, RotateTask, Target
+from talostack.nodes.tasks import CaTask, NewCa, Rotated, RotateTask, Target
 from talostack.nodes.waiting import NotYet, steadily
 from talostack.plan import observed
 from talostack.plan.rotation import CaHistory
@@ -30,11 +36,11 @@ RETIRED = (
 )
 
 
-def create_ca(task: AuthorityTask) -> Authority:
-    return Authority(task.kind, task.generation, task.supplied or credentials.new_ca(task.kind, pacing.now()))
+def create_ca(task: CaTask) -> NewCa:
+    return NewCa(task.kind, task.generation, task.supplied or credentials.new_ca(task.kind, pacing.now()))
 
 
-def keep_ca(task: AuthorityTask) -> None:
+def keep_ca(task: CaTask) -> None:
     field = ".".join(GENERATION_FIELDS[task.kind])
     raise TalostackError(f"Nodes may hold this CA, so it is kept. Put {field} back to {task.generation} or more.")
 
@@ -43,15 +49,15 @@ def rotate(session: Session, task: RotateTask, previous: Rotated | None) -> Rota
     reached = dict(task.in_effect)
     if previous and previous.generations[TALOS] > reached[TALOS]:
         raise TalostackError(RETIRED.format(cluster=session.access.cluster))
-    if not task.lineages:
+    if not task.histories:
         return Rotated(reached)
     # Until the end, a node's own certificate may come from any of them.
-    talos_cas = [pair.crt for lineage in task.lineages if lineage.kind == TALOS for pair in lineage.pairs]
-    session = Session(replace(session.access, also_trusted=talos_cas), session.say)
+    talos_cas = [pair.crt for lineage in task.histories if lineage.kind == TALOS for pair in lineage.pairs]
+    session = Session(replace(session.access, also_trusted=talos_cas), session.log)
     targets = _every_node(session)
-    _note(session, [lineage.kind for lineage in task.lineages])
+    _note(session, [lineage.kind for lineage in task.histories])
     try:
-        for index, lineage in enumerate(task.lineages):
+        for index, lineage in enumerate(task.histories):
             if lineage.kind == TALOS:
                 session = _rotate_talos(session, targets, lineage)
             else:
@@ -60,7 +66,7 @@ def rotate(session: Session, task: RotateTask, previous: Rotated | None) -> Rota
                 reached[lineage.kind] = lineage.newest
                 session = _finish_kubernetes(session, targets, lineage, task)
             reached[lineage.kind] = lineage.newest
-            _note(session, [later.kind for later in task.lineages[index + 1 :]])
+            _note(session, [later.kind for later in task.histories[index + 1 :]])
     except pacing.Held as reason:
         session.close()
         return Rotated(reached, str(reason))
@@ -71,18 +77,18 @@ def rotate(session: Session, task: RotateTask, previous: Rotated | None) -> Rota
 def _note(session: Session, kinds: Sequence[str]) -> None:
     """It keeps WorkerPools from moving their nodes' CAs meanwhile, and shows a last stage that was cut short."""
     value = ",".join(kinds) or None
-    session.persist("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(observed.ROTATING, value))
+    session.retry("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(observed.ROTATING, value))
 
 
 def _every_node(session: Session) -> list[Target]:
     """Those of WorkerPools too. Each has answered before any is changed."""
-    nodes = session.persist("the Kubernetes API", session.kubernetes.nodes).values()
+    nodes = session.retry("the Kubernetes API", session.kubernetes.nodes).values()
     targets = [
         Target.of(node, node.address)
         for node in sorted(nodes, key=lambda node: not node.maintenance)
         if node.address and node.talos
     ]
-    in_parallel(lambda target: health.wait_for_answer(session, target), targets)
+    in_parallel(lambda target: health.wait_until_reachable(session, target), targets)
     return targets
 
 
@@ -92,7 +98,7 @@ def _advance(session: Session, target: Target, kind: str, stage: Stage) -> bool:
     if (wanted := stage(config.trust(kind))) == config.trust(kind):
         return False
     # Applying a config drops a staged one, which the next plan has to stage again.
-    note_staged(session, target, None)
+    record_staged(session, target, None)
     send_config(session, target, config.with_trust(kind, wanted), "no-reboot")
     return True
 
@@ -105,15 +111,15 @@ def _alone(now: Trust, lineage: CaHistory) -> Trust:
 def _rotate_talos(session: Session, targets: Sequence[Target], lineage: CaHistory) -> Session:
     """Control planes go first in each stage: a worker accepts the CAs that they name when its own config changes."""
     new = lineage.pairs[-1]
-    renewed = Session(replace(session.access, talos_ca=new), session.say)
-    only_new = Session(replace(renewed.access, also_trusted=[]), session.say)
+    renewed = Session(replace(session.access, talos_ca=new), session.log)
+    only_new = Session(replace(renewed.access, also_trusted=[]), session.log)
 
     def roll(words: str, stage: Stage, by: Session, proof: Session) -> None:
-        session.say(f"Talos CA: {words}")
+        session.log(f"Talos CA: {words}")
         for control_planes in (True, False):
             wave = [target for target in targets if target.control_plane == control_planes]
             in_parallel(lambda target: _advance(by, target, TALOS, stage), wave, 1 if control_planes else 8)
-            in_parallel(lambda target: health.wait_for_answer(proof, target), wave)
+            in_parallel(lambda target: health.wait_until_reachable(proof, target), wave)
 
     roll("every node accepts the new one", lambda now: now.accepting(new), session, renewed)
     roll("every node issues with the new one", lambda now: now.issuing_with(new), renewed, only_new)
@@ -122,11 +128,11 @@ def _rotate_talos(session: Session, targets: Sequence[Target], lineage: CaHistor
 
 
 def _roll_kubernetes(session: Session, words: str, stage: Stage, waves: Sequence[Sequence[Target]]) -> Session:
-    session.say(f"Kubernetes CA: {words}")
+    session.log(f"Kubernetes CA: {words}")
     for wave in waves:
         in_parallel(lambda target: _advance_kubernetes(session, target, stage), wave, len(wave))
     # A login holds the CAs of the moment when it was made.
-    return Session(session.access, session.say)
+    return Session(session.access, session.log)
 
 
 def _switch_kubernetes(session: Session, targets: Sequence[Target], new: KeyPair, task: RotateTask) -> Session:
@@ -183,10 +189,10 @@ def _restart_pods(session: Session, targets: Sequence[Target], new: KeyPair, tas
         restart.reboot(session, target, {observed.RESTARTED_FOR: mark})
 
     network_pods.wait_until_published(session, new)
-    nodes = session.persist("the Kubernetes API", session.kubernetes.nodes)
+    nodes = session.retry("the Kubernetes API", session.kubernetes.nodes)
     for target in targets:
         if nodes[target.name].restarted_for == mark:
-            maintenance.give_back(session, target)
+            maintenance.uncordon(session, target)
     waiting = [target for target in targets if nodes[target.name].restarted_for != mark]
     # A node that has had its turn shows that this was done.
     if len(waiting) == len(targets):

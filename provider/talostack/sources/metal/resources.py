@@ -89,7 +89,7 @@ class Metal(Source):
         fresh = [node for node in self.nodes if plans[node.name].joins or plans[node.name].rebuilds]
         pools = {node.pool_name for node in (*fresh, *(n for n in self.nodes if n.name in review.plan.pulls))}
         # If the cluster is unreachable, an unreachable machine may be a member that is merely down.
-        strict, say = live is not None or review.newborn, status_line(self.parent)
+        strict, log = live is not None or review.newborn, status_line(self.parent)
         patience = review.session.deadlines.reach if strict and not pulumi.runtime.is_dry_run() else 0
         deadline = time.monotonic() + patience
 
@@ -103,7 +103,7 @@ class Metal(Source):
             ask = identify_machine if live else identify
             # Another resource may have created the machine moments ago.
             while isinstance(found := ask(review.session.talos, expected), Silent) and time.monotonic() < deadline:
-                say(f"waiting for {node.name} to answer at {address}")
+                log(f"waiting for {node.name} to answer at {address}")
                 time.sleep(_PAUSE)
             if isinstance(found, Waiting) and not review.newborn:
                 self._waiting_since[node.name] = found.since

@@ -34,7 +34,7 @@ def claim(session: Session, task: ClaimTask, previous: Claimed | None) -> Claime
             )
         assert task.software
         config = installing.with_kernel_args(session, MachineConfig.parse(task.config), task.software, None).dump()
-        session.say(f"giving {expected.name} its config")
+        session.log(f"giving {expected.name} its config")
         MaintenanceMode(session.talos.talosctl, expected.address, expected.fingerprint).apply(config)
         return Claimed(found.uuid)
 
@@ -42,10 +42,10 @@ def claim(session: Session, task: ClaimTask, previous: Claimed | None) -> Claime
 
 
 def release(session: Session, task: ReleaseTask) -> None:
-    cluster_stays = not session.terms.destroying
+    cluster_stays = not session.run.destroying
     expected, found = task.expected, _patiently_identify(session, task.expected)
     is_itself = isinstance(found, Ours) and not objection(expected, found)
-    if cluster_stays and isinstance(found, Silent) and expected.address in session.terms.reused:
+    if cluster_stays and isinstance(found, Silent) and expected.address in session.run.reused:
         # Its next claim would find it configured, and take it for wiped.
         raise TalostackError(
             f"{expected.name} cannot be wiped while it does not answer. Run `pulumi up` again once it is back, or "
@@ -54,9 +54,9 @@ def release(session: Session, task: ReleaseTask) -> None:
     if cluster_stays and (is_itself or (task.control_plane and not isinstance(found, Waiting))):
         _leave_first(session, task, is_itself=is_itself)
     if not (is_itself and isinstance(found, Ours)):
-        session.say(f"{expected.name} does not answer as itself, so it is not reset")
+        session.log(f"{expected.name} does not answer as itself, so it is not reset")
         return
-    session.say(f"resetting {expected.name}")
+    session.log(f"resetting {expected.name}")
     with going_down(expected.name, "reset"):
         if found.is_direct:
             session.talos.through(expected.address).reset(expected.name, "STATE", "EPHEMERAL")
@@ -80,7 +80,7 @@ def _patiently_identify(session: Session, expected: Expected) -> Finding:
         return found
 
     try:
-        return session.persist(f"{expected.name} to answer", attempt)
+        return session.retry(f"{expected.name} to answer", attempt)
     except TalostackError as error:
         return Silent(str(error))
 

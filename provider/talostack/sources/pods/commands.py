@@ -7,7 +7,7 @@ import pulumi
 from talostack.project import programs
 from talostack.project.folder import Project
 from talostack.project.provider_errors import PulumiError
-from talostack.resources.values import made
+from talostack.resources.values import created
 from talostack.sources.commands import SourceCommands
 from talostack.sources.pods.resources.objects import HostObject
 from talostack.sources.pods.rules.host import pod_pools
@@ -19,7 +19,7 @@ def _signs_of_cluster(project: Project) -> Iterator[str]:
     service = f"{next(iter(pod_pools(spec).values())).namespace}/{spec.cluster_name}-api"
 
     async def read(parent: pulumi.Resource) -> None:
-        await made(HostObject.read("api", "v1", "Service", service, parent).id)
+        await created(HostObject.read("api", "v1", "Service", service, parent).id)
 
     try:
         programs.run_in_scratch(project.engine, project.stack, read)

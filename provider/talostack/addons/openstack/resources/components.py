@@ -15,7 +15,7 @@ from talostack.addons.resources.run import Run
 from talostack.addons.rules import charts, objects
 from talostack.addons.rules.objects import Manifest
 from talostack.machineconfig import traits
-from talostack.resources.values import made
+from talostack.resources.values import created
 from talostack.sources.openstack.resources.lookups import Lookups
 from talostack.sources.openstack.rules.offer import OCTAVIA
 from talostack.spec.documents import dig
@@ -41,7 +41,7 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
     installation = values.cloud_controller(spec, login, has_octavia=has_octavia)
     secret = destination.object("config", installation.secret)
     outputs = await release.install(run, destination, values.CLOUD_CONTROLLER, spec, installation.values, secret)
-    await made(secret.kind)
+    await created(secret.kind)
     return outputs | {"credentialId": run.as_input(login.credential_id)}
 
 
@@ -65,7 +65,7 @@ async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
     secret = destination.object("config", installation.secret)
     storage_class = destination.object("class", wanted_class)
     outputs = await release.install(run, destination, values.CINDER_CSI, spec, installation.values, secret)
-    await made(secret.kind, storage_class.kind)
+    await created(secret.kind, storage_class.kind)
     return outputs | {"credentialId": run.as_input(login.credential_id)}
 
 

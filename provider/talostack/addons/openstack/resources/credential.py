@@ -17,7 +17,7 @@ from talostack.addons.openstack.stored import KEEP, REMOVE, Credential, Request,
 from talostack.addons.resources.run import Run
 from talostack.clients.http import HttpError
 from talostack.nodes import pacing, run_socket
-from talostack.resources.values import known, made
+from talostack.resources.values import created, known
 from talostack.sources.openstack.client.cloud_settings import LOGIN_SETTINGS
 from talostack.sources.openstack.resources.lookups import Lookups, settings_of, token_renewal
 from talostack.spec.problems import Problem
@@ -46,7 +46,7 @@ async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Cred
     step_name = f"{run.name}-login"
     options = run.options(hooks=None if kept else run.view.guard(step_name))
     step = launcher.step(step_name, KEEP, task, options, reason=reason, delete=REMOVE, triggers=run.as_input([name]))
-    await made(step.create)
+    await created(step.create)
     return kept or (codec.decode(Credential, printed) if (printed := await known(step.stdout)) else None)
 
 
@@ -63,7 +63,7 @@ async def _take_over(run: Run, name: str) -> Credential | None:
     if (old := await run.saved("credential")).get("name") != name:
         return None
     options = run.options(additional_secret_outputs=["secret"], ignore_changes=["*"], retain_on_delete=True)
-    await made(identity.ApplicationCredential(f"{run.name}-credential", name=name, opts=options).name)
+    await created(identity.ApplicationCredential(f"{run.name}-credential", name=name, opts=options).name)
     return Credential(old["id"], old["secret"], "")
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from talostack.backup.steps import recovery
 from talostack.clients.http import HttpError
 from talostack.errors import BadInput, TalostackError
-from talostack.nodes.probe import patient_probe
-from talostack.nodes.waiting import Say
+from talostack.nodes.probe import probe_with_retries
+from talostack.nodes.waiting import Log
 from talostack.project import leasing
 from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
@@ -125,7 +125,7 @@ def _sweep(project: Project, run: Run, deployed: Deployed, swept: Swept, *, load
 
 
 def _left_to_an_update(
-    estate: CloudInventory, lost: list[CloudResource], deployed: Deployed, saved: Recorded, log: Say
+    estate: CloudInventory, lost: list[CloudResource], deployed: Deployed, saved: Recorded, log: Log
 ) -> list[CloudResource]:
     """Only an update takes a node out safely. Raises if any other server may have served."""
     children = {each.name for each in deployed.children}
@@ -147,12 +147,12 @@ def _left_to_an_update(
     return left
 
 
-def _members(deployed: Deployed, log: Say) -> set[str] | None:
+def _members(deployed: Deployed, log: Log) -> set[str] | None:
     """The names of its Nodes and of etcd's members. None if it does not tell."""
     if deployed.component.type == POOL_TYPE:
         return None
     try:
-        return patient_probe(deployed.session(), deployed.addresses).names
+        return probe_with_retries(deployed.session(), deployed.addresses).names
     except TalostackError as error:
         log(f"warning: the cluster does not answer ({error})")
         return None

@@ -90,9 +90,9 @@ def _wait_for_nodes(project: Project, names: list[str]) -> None:
     with contextlib.suppress(TalostackError):
         if not (names and (deployed := project.find())):
             return
-        nodes, terms = deployed.outputs["nodes"], deployed.access()[0].terms
-        deadlines = replace(terms.deadlines, node=min(terms.deadlines.node, _TIMEOUT))
-        session = deployed.session(project.log, replace(terms, deadlines=deadlines))
+        nodes, settings = deployed.outputs["nodes"], deployed.access()[0].settings
+        deadlines = replace(settings.limits.deadlines, node=min(settings.limits.deadlines.node, _TIMEOUT))
+        session = deployed.session(project.log, replace(settings, limits=replace(settings.limits, deadlines=deadlines)))
         for name in filter(nodes.__contains__, names):
             target = tasks.Target(name, nodes[name]["address"], nodes[name]["role"] == CONTROL_PLANE)
             health.wait_until_serving(session, target)

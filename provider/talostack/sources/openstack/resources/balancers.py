@@ -11,7 +11,7 @@ from pulumi import Input, Output, ResourceOptions
 from pulumi_openstack import loadbalancer
 
 from talostack.clients.http import HttpError
-from talostack.resources.values import hidden, made, maybe
+from talostack.resources.values import created, hidden, maybe
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import balancers, firewall
@@ -159,4 +159,4 @@ class Balancer:
 
     async def made(self) -> None:
         """All that is declared so far."""
-        await made(*(part.id for part in self._parts))
+        await created(*(part.id for part in self._parts))

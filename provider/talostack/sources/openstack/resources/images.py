@@ -15,7 +15,7 @@ from pulumi_openstack import images
 from talostack.clients.factory import Factory
 from talostack.clients.http import HttpError
 from talostack.machineconfig.boot import Boot, needed_properties
-from talostack.resources.values import known, made, maybe
+from talostack.resources.values import created, known, maybe
 from talostack.sources.catalog import ask_factory
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.cloud import Cloud
@@ -173,7 +173,7 @@ class Images:
             ).merge(self.more_options),
         )
         try:
-            await made(image.id)
+            await created(image.id)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
             with contextlib.suppress(OSError):

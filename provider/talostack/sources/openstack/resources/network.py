@@ -11,7 +11,7 @@ from pulumi import Input, Output, ResourceOptions
 from pulumi_openstack import networking
 
 from talostack.machineconfig.network import ClusterNetwork
-from talostack.resources.values import known, made, maybe
+from talostack.resources.values import created, known, maybe
 from talostack.sources.interface import Placement
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.access import Access, keeping_service_groups
@@ -145,9 +145,9 @@ class Network:
             (self.shared_talos_ip,) = exposed.items()
         if self.cluster_id and not pulumi.runtime.is_dry_run():
             # Old rules are revoked as soon as the new ones exist, because anything after this may fail.
-            await made(*(rule.id for rule in self.rules.values()))
+            await created(*(rule.id for rule in self.rules.values()))
             await self.access.revoke(self.cluster_id, self.rules, None)
-        await made(*(resource.id for resource in self._made))
+        await created(*(resource.id for resource in self._made))
         for balancer in self.balancers.values():
             await balancer.made()
             # The pools come after the floating IPs, which OVN reads when a member is added.

@@ -17,7 +17,7 @@ from talostack.errors import TalostackError
 from talostack.machineconfig.config import NO_CONFIG
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec
-from talostack.resources.values import hidden, known, made, maybe
+from talostack.resources.values import created, hidden, known, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
 from talostack.sources.openstack import stored
@@ -71,7 +71,7 @@ class Servers:
                 self._groups[pool_name] = compute.ServerGroup(
                     name, name=name, policies=policy, opts=self.network.options
                 )
-        await made(*(group.id for group in self._groups.values()))
+        await created(*(group.id for group in self._groups.values()))
 
     def shape(self, node: Node) -> MachineSpec:
         pool, flavor = node.pool, self.network.survey.flavors.get(node.pool_name)
@@ -138,7 +138,7 @@ class Servers:
                 )
             ),
         )
-        await made(instance.id, instance.name)
+        await created(instance.id, instance.name)
         server = await known(instance.id)
         listed = self.observations.server(server)
         await self.volumes.attach(node, instance, volumes, self.network.options, listed)

@@ -16,7 +16,7 @@ from talostack.plan.observed import MachineSpec, ObservedCluster, Record
 from talostack.plan.planner import kubernetes_at_turn
 from talostack.resources import stack_state
 from talostack.resources.commands import Launcher
-from talostack.resources.values import known, made, maybe
+from talostack.resources.values import created, known, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
 from talostack.sources.openstack import stored
@@ -234,4 +234,4 @@ class OpenStack(Source):
         old = project.of_check(was.outputs) if was and not self._project.is_due else None
         has_moved = task and old and not old.admits(project.CloudProject(task.project_id, task.region))
         check = launcher.delete_step(name, Verb.CHECK_DESTROY, task, after, "it has moved" if has_moved else None)
-        await made(check.create)
+        await created(check.create)

@@ -20,7 +20,7 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.resources.saved_state import SavedState
-from talostack.resources.values import known, made
+from talostack.resources.values import created, known
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.resources.survey import Survey
@@ -136,7 +136,7 @@ class Volumes:
             if adds or has(key)
         }
         self._declared |= {stored.volume_child(node.name, key) for key in declared}
-        await made(*(volume.id for volume in declared.values()), *(volume.size for volume in declared.values()))
+        await created(*(volume.id for volume in declared.values()), *(volume.size for volume in declared.values()))
         for volume in () if pulumi.runtime.is_dry_run() else declared.values():
             if api and stored.BLANK in (await volume.metadata.future() or {}):
                 await asyncio.to_thread(api.drop_volume_metadata, await volume.id.future() or "", stored.BLANK)
@@ -208,7 +208,7 @@ async def _attachment(
 ) -> None:
     # Deleting the server detaches them. On their own, they could go before the node is drained.
     with_server = options.merge(ResourceOptions(deleted_with=server, delete_before_replace=True))
-    await made(compute.VolumeAttach(name, instance_id=server.id, volume_id=volume.id, opts=with_server).id)
+    await created(compute.VolumeAttach(name, instance_id=server.id, volume_id=volume.id, opts=with_server).id)
 
 
 def saved_volumes(state: SavedState, cluster: str) -> dict[str, SavedVolume]:
@@ -241,7 +241,7 @@ async def keep(saved: SavedVolume, options: ResourceOptions, *, in_use: bool) ->
         description=(saved.description or None) if in_use else stored.RETAINED,
         opts=options.merge(more),
     )
-    await made(volume.id, volume.size)
+    await created(volume.id, volume.size)
     return volume
 
 

@@ -6,7 +6,7 @@ from talostack.clients import stack_export
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes.context import RunContext
-from talostack.nodes.waiting import Say
+from talostack.nodes.waiting import Log
 from talostack.project.state import Resource, Snapshot, name_of
 from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.client.cloud import Cloud
@@ -25,7 +25,7 @@ SKIP = "TALOSTACK_SKIP_DESTROY_CHECK"
 _KINDS = set(Kind) - {*BALANCER_KINDS, Kind.VOLUME, Kind.IMAGE}
 
 
-def check(task: DestroyTask, context: RunContext, log: Say) -> None:
+def check(task: DestroyTask, context: RunContext, log: Log) -> None:
     """Refuses a destroy that would fail or only forget resources, and removes untracked ones. An outage only logs."""
     if os.environ.get(SKIP) or not context.is_destroy:
         return
@@ -74,7 +74,7 @@ def _sign_in(task: DestroyTask, state: Snapshot, children: list[Resource]) -> Cl
     return api
 
 
-def _remove_untracked(api: Cloud, own: OwnedResources, state: Snapshot, log: Say) -> None:
+def _remove_untracked(api: Cloud, own: OwnedResources, state: Snapshot, log: Log) -> None:
     saved = untracked.Recorded.of(state)
     try:
         # Each load balancer has such a port, so without one there is no need to ask Octavia.

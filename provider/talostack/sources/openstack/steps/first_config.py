@@ -60,7 +60,7 @@ class NewServer:
                 # A floating IP that has just moved leads to its last server for some seconds.
                 raise NotYet(refusal.cause, f"It is sent nothing. {self._start_over}", within=session.deadlines.safe)
             if isinstance(found, Waiting):
-                session.say(f"giving {name} its config, trusting its {'fingerprint' if pinned else 'UUID'}")
+                session.log(f"giving {name} its config, trusting its {'fingerprint' if pinned else 'UUID'}")
                 MaintenanceMode(session.talos.talosctl, expected.address, pinned).apply(config)
 
         def configured() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
-from talostack.nodes.waiting import Say
+from talostack.nodes.waiting import Log
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.rules.foreign import is_balancer_port
@@ -28,7 +28,7 @@ _BUSY = (409, 400)
 ROLE_HINT = "Octavia often wants a role of its own, such as load-balancer_member."
 
 
-def remove(api: Cloud, resources: Iterable[CloudResource], say: waiting.Say) -> None:
+def remove(api: Cloud, resources: Iterable[CloudResource], log: waiting.Log) -> None:
     """Removes the resources one at a time, and waits until each is gone."""
 
     def attempt(resource: CloudResource) -> None:
@@ -41,12 +41,12 @@ def remove(api: Cloud, resources: Iterable[CloudResource], say: waiting.Say) -> 
             raise waiting.NotYet(str(error), "It is busy, or something still uses it.") from None
 
     for resource in resources:
-        say(f"removing the {resource}")
-        waiting.until(say, f"the removal of the {resource}", _TIMEOUT, functools.partial(attempt, resource))
+        log(f"removing the {resource}")
+        waiting.until(log, f"the removal of the {resource}", _TIMEOUT, functools.partial(attempt, resource))
 
 
 def remove_before_destroy(
-    api: Cloud, own: OwnedResources, resources: Iterable[CloudResource], say: waiting.Say
+    api: Cloud, own: OwnedResources, resources: Iterable[CloudResource], log: waiting.Log
 ) -> None:
     """Removes the cluster's soft-deleted servers, and then the resources.
 
@@ -54,17 +54,17 @@ def remove_before_destroy(
     and that are yet to be deleted.
     """
     try:
-        purge(api, api.soft_deleted_servers([stored.id_tag(own.cluster_id)]), say)
+        purge(api, api.soft_deleted_servers([stored.id_tag(own.cluster_id)]), log)
     except TalostackError as error:
-        say(f"warning: {error}")  # An older Neutron deletes their ports all the same.
+        log(f"warning: {error}")  # An older Neutron deletes their ports all the same.
     for resource in resources:
         for port in own.of(Kind.PORT) if resource.kind is Kind.GROUP else ():
             if resource.id in port.data["security_groups"]:
                 api.change_groups(port.id, remove=[resource.id])
-        remove(api, [resource], say)
+        remove(api, [resource], log)
 
 
-def purge(api: Cloud, servers: Iterable[NovaServer], say: waiting.Say) -> None:
+def purge(api: Cloud, servers: Iterable[NovaServer], log: waiting.Log) -> None:
     """Deletes soft-deleted servers for good, and waits until they are gone.
 
     Some clouds keep a deleted server for a while, with its ports, its volumes and its user data.
@@ -84,10 +84,10 @@ def purge(api: Cloud, servers: Iterable[NovaServer], say: waiting.Say) -> None:
                     f"it cannot be removed for good: {error}. Wait until the cloud reclaims it, or ask its operator."
                 ) from None
     for server in servers:
-        waiting.until(say, f"the end of the deleted server {server.name}", _TIMEOUT, functools.partial(gone, server))
+        waiting.until(log, f"the end of the deleted server {server.name}", _TIMEOUT, functools.partial(gone, server))
 
 
-def listing_with_optional_octavia(api: Cloud, say: Say) -> Listing:
+def listing_with_optional_octavia(api: Cloud, log: Log) -> Listing:
     """Returns a listing that shows no load balancers if Octavia's policy refuses, as it does for many members.
 
     It warns if that hides any, which Neutron shows, because each load balancer has a port.
@@ -102,7 +102,7 @@ def listing_with_optional_octavia(api: Cloud, say: Say) -> Listing:
             if error.status != 403:
                 raise
             if any(map(is_balancer_port, listing(Kind.PORT))):
-                say(f"warning: the project has load balancers that cannot be listed, so all stay: {error}. {ROLE_HINT}")
+                log(f"warning: the project has load balancers that cannot be listed, so all stay: {error}. {ROLE_HINT}")
             return True
         return False
 

@@ -54,9 +54,9 @@ class ServerChange:
 
     def _drain(self) -> str | None:
         """Drains the node, and returns its boot's id. Returns None for a new node that is not reachable yet."""
-        maintenance.take_out(self.session, self.target)
-        with maintenance.given_back_on_failure(self.session, self.target):
-            maintenance.hand_over(self.session, self.target)
+        maintenance.cordon_and_drain(self.session, self.target)
+        with maintenance.uncordoned_on_failure(self.session, self.target):
+            maintenance.forfeit_leadership(self.session, self.target)
         with contextlib.suppress(TalosError):
             return restart.boot_mark(self.session, self.target)
         return None
@@ -92,7 +92,7 @@ class ServerChange:
         self._start()
         if self._read().status == RUNNING:
             health.wait_until_serving(self.session, self.target)
-            maintenance.give_back(self.session, self.target)
+            maintenance.uncordon(self.session, self.target)
 
     def _idle(self) -> NovaServer:
         """Waits until Nova has finished with the server, and confirms a resize unless the cloud does so first."""
@@ -111,12 +111,12 @@ class ServerChange:
         return self.session.until(f"Nova to finish with {self.target.name}", attempt, _TIMEOUT)
 
     def _read(self) -> NovaServer:
-        if found := self.session.persist("Nova", lambda: self.api.find_server(self.server)):
+        if found := self.session.retry("Nova", lambda: self.api.find_server(self.server)):
             return found
         raise TalostackError(f"The server of {self.target.name} is gone. Run `pulumi up --refresh`.")
 
     def _ask_nova(self, verb: str, call: Callable[[], object]) -> None:
-        self.session.say(f"asking Nova to {verb} {self.target.name}")
+        self.session.log(f"asking Nova to {verb} {self.target.name}")
         try:
             call()
         except HttpError as error:

@@ -15,7 +15,7 @@ from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import restart
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec, ObservedCluster
-from talostack.resources.values import hidden, known, made, maybe
+from talostack.resources.values import created, hidden, known, maybe
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Placement, Review, Server, Source
 from talostack.sources.pods import stored
@@ -93,7 +93,7 @@ class Pods(Source):
             service = self._objects[node.pool_name].node_service(node)
             self._services[node.name] = self._declare(f"{node.name}-service", service)
         site, endpoints = await self._front() if CONTROL_PLANE in self._objects else (ClusterNetwork(""), [])
-        await made(*(service.id for service in self._services.values()))
+        await created(*(service.id for service in self._services.values()))
         addresses = {
             node.name: NodeAddresses(
                 await _cluster_ip(self._services[node.name]), endpoints if node.is_control_plane else ()
@@ -106,7 +106,7 @@ class Pods(Source):
         name, classes = self.spec.name, {pods.storage_class for pods in pod_pools(self.spec).values()}
         for each in sorted(filter(None, classes)):
             read = HostObject.read(f"{name}-class-{each}", "storage.k8s.io/v1", "StorageClass", each, self.parent)
-            await made(read.id)
+            await created(read.id)
         if self._namespace:
             namespace = HostObject.read(f"{name}-namespace", "v1", "Namespace", self._namespace, self.parent)
             if metadata := await namespace.live(namespace.metadata):
@@ -124,7 +124,7 @@ class Pods(Source):
         balanced = (
             [api, self._declare(f"{name}-talos", objects.talos_service(), kept)] if objects.pods.is_balanced else []
         )
-        await made(budget.id, api.id, *(service.id for service in balanced))
+        await created(budget.id, api.id, *(service.id for service in balanced))
         self._allowed = dig(await api.live(api.spec), _ALLOWLIST) or []
         inner, endpoints = await _cluster_ip(api), [await _balancer_address(service) for service in balanced]
         if inner is None or None in endpoints:
@@ -173,7 +173,7 @@ class Pods(Source):
             objects.secret(node, hidden(manifests.secret_data(user_data) if user_data else None)),
             ResourceOptions(ignore_changes=None if may_boot_anew else ["data"], additional_secret_outputs=["data"]),
         )
-        await made(secret.id, secret.kind)
+        await created(secret.id, secret.kind)
 
         drained_at: list[Any] = []
         boot_marks: list[str] = []
@@ -202,7 +202,7 @@ class Pods(Source):
                 hooks=hooks,
             ),
         )
-        await made(pod.id, pod.kind)
+        await created(pod.id, pod.kind)
         metadata, spec = await pod.live(pod.metadata), await pod.live(pod.spec)
         if drained_at and drained_at != [dig(metadata, "generation")]:
             # The host replaces the pod only after the update has returned.
