@@ -108,7 +108,7 @@ async def prepare(
     await creation.declare_settings(by_source, fixed_for)
 
     async def refuse_duplicate() -> None:
-        report_problems(component, declaration, await sources.twins())
+        report_problems(component, declaration, await sources.duplicate_clusters())
 
     identity, authorities = await creation.declare_identity(checked.renderer.contract, refuse_duplicate), None
     restores = identity is not None and identity.cluster_id == restoring_id

@@ -124,7 +124,7 @@ async def _probe(
     is_full = (asks_etcd or not pulumi.runtime.is_dry_run()) and await asyncio.to_thread(etcd_is_full, session)
     if is_full and (rescue := await _plan_rescue(session, cluster)).cause:
         raise Unreachable(rescue.cause, rescue)
-    return cluster.view(await cluster.sources.look(live))
+    return cluster.view(await cluster.sources.probe(live))
 
 
 def _warn_or_stop(cluster: ResolvedCluster, error: Unreachable) -> None:

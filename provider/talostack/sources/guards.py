@@ -1,4 +1,4 @@
-"""What a machine source awaits around disturbing a machine. Each raises if that is not safe."""
+"""The checks and node operations that a machine source awaits before it disrupts a machine. Each raises if unsafe."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Container
@@ -16,19 +16,20 @@ from talostack.nodes.tasks import Target
 class Guards:
     reach: Callable[[str], tuple[Session, Target]]
     claim: Callable[[str, list[Any], str | None], Awaitable[local.Command]]
-    """Gives a machine in maintenance mode its first config. It takes the node's name, triggers, and a reason to
-    do so again."""
+    """Declares the step that gives a machine its first config. It takes the node's name, triggers and a reason to
+    rerun.
+    """
     tied: Container[str] = ()
     """The Nodes that have a providerID."""
 
     async def before_new_server(self, name: str) -> None:
-        """When the old one is gone. The cloud controller would look for it as long as its Node lasts."""
+        """Deletes a Node that is tied to the old server, for which the cloud controller would keep looking."""
         if name in self.tied:
             session, _ = self.reach(name)
             await asyncio.to_thread(leave.delete_node, session, name)
 
     async def before_restart(self, name: str) -> None:
-        """Before any change that restarts it, such as a resize."""
+        """Drains the node before a change that restarts it."""
         session, target = self.reach(name)
         await asyncio.to_thread(maintenance.cordon_and_drain, session, target)
         await asyncio.to_thread(maintenance.forfeit_leadership, session, target)

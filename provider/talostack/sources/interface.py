@@ -1,4 +1,4 @@
-"""The seam between a machine source and everything after it."""
+"""What a machine source must provide, and what it is given. Everything after it is the same for all sources."""
 
 # ruff: noqa: B027 - most methods are optional.
 
@@ -32,18 +32,18 @@ from talostack.spec.problems import Problem
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a source's nodes stand. None is what a preview does not know yet."""
+    """Where a source's nodes are on the network. None stands for a value that this preview does not know."""
 
     site: ClusterNetwork | None
     """A source without the control planes leaves the endpoint empty."""
     addresses: dict[str, NodeAddresses]
     floating_ips: dict[str, str | None] = field(default_factory=dict)
-    """Of the nodes that have one."""
+    """By node, for the nodes that have one."""
     outputs: dict[str, Any] = field(default_factory=dict)
     endpoints: Sequence[str | None] = ()
-    """Addresses in front of the Talos API at which any control plane may answer."""
+    """The addresses in front of the Talos API, at which any control plane may answer."""
     vital: Sequence[pulumi.Resource] = ()
-    """What the cluster cannot outlive."""
+    """The resources without which the cluster is lost, and which deletionProtection therefore covers."""
 
 
 @dataclass(frozen=True)
@@ -54,26 +54,26 @@ class Server:
     scratch_gb: int | None = None
     """The size of its flavor's second disk, if the source knows it."""
     step_hooks: pulumi.ResourceHookBinding | None = None
-    """What the source does to it just before its node's step."""
+    """Hooks with which the source changes the machine just before its node's step."""
 
 
 @dataclass(frozen=True, repr=False)
 class Review:
-    """What a source may object to, before any node is touched."""
+    """What a source checks before any node is touched."""
 
     plan: Plan
     live: ObservedCluster | None
-    newborn: bool
+    is_new_cluster: bool
     contract: str
     session: Session
     """In the preview of a new cluster, no node accepts its credentials."""
     configs: Mapping[str, MachineConfig]
-    """With stand-ins for secrets and addresses."""
+    """Rendered with placeholders for the secrets and the addresses."""
 
 
 @dataclass(repr=False)
 class Source(ABC):
-    """The methods are in the order of their calls."""
+    """A kind of machine, such as OpenStack servers. The methods are in the order in which a run calls them."""
 
     kind: ClassVar[str]
     """The name in the source's traits."""
@@ -82,7 +82,7 @@ class Source(ABC):
     parent: pulumi.Resource
     declaration: Declaration
     boots: dict[str, Boot]
-    """By pool, of this source's."""
+    """What each of this source's pools boots."""
     nodes: list[Node]
     saved: SavedState
     is_recovering: bool
@@ -99,19 +99,19 @@ class Source(ABC):
         """Runs in place of `check` if no pool uses the source. The state may still have its resources."""
 
     async def check(self) -> list[Problem]:
-        """Before anything is made."""
+        """Checks the declaration against the source's API, before anything is created."""
         return []
 
     def fixed_settings(self) -> dict[str, str | None]:
-        """By input, less those that this preview does not know."""
+        """Returns the settings that are fixed at creation, by input, except those that this preview does not know."""
         return {}
 
     def has_unsaved_machines(self) -> bool:
-        """Such as one that a killed run made."""
+        """Returns whether a machine exists that the state may lack, such as one that a killed run created."""
         return False
 
-    async def twins(self) -> list[Problem]:
-        """Asked only of a stack that has no cluster yet."""
+    async def duplicate_clusters(self) -> list[Problem]:
+        """Refuses a cluster of this name that the state does not know. It runs only if the state has no cluster."""
         return []
 
     async def require_current_state(self, cluster_id: str, *, restores: bool) -> None:
@@ -119,16 +119,16 @@ class Source(ABC):
 
     @abstractmethod
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
-        """Declares all that gives the nodes their addresses."""
+        """Declares the resources that give the nodes their addresses."""
 
     async def revoke(self, live: ObservedCluster | None) -> None:
-        """Closes the ways in that are no longer declared, and that `place` kept as a node might need them."""
+        """Revokes the access that is no longer declared, and that `place` kept because a node might need it."""
 
     @abstractmethod
     def shape(self, node: Node) -> MachineSpec: ...
 
-    async def look(self, live: ObservedCluster) -> ObservedCluster:
-        """Adds what it knows of its machines."""
+    async def probe(self, live: ObservedCluster) -> ObservedCluster:
+        """Adds what the source knows of its machines to the observed cluster."""
         return live
 
     async def untracked(self, cluster_id: str, records: Mapping[str, Record], reachable: Container[str]) -> list[str]:
@@ -142,26 +142,27 @@ class Source(ABC):
         return []
 
     async def review(self, review: Review) -> list[Problem]:
+        """Checks the plan against the source's machines."""
         return []
 
     async def findings(self) -> list[str]:
-        """What is amiss, and no update puts right."""
+        """Reports what is wrong and what no update repairs."""
         return []
 
     def has_machine(self, node: Node) -> bool:
-        """In a recovery."""
+        """Returns whether a recovery has found the node's machine."""
         return True
 
     def undeclared_machines(self) -> set[str]:
-        """In a recovery."""
+        """Returns the machines that a recovery has found and the declaration lacks."""
         return set()
 
     @abstractmethod
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
-        """Declares it, and returns once it is made."""
+        """Declares the node's machine, and returns once it exists."""
 
     async def finish(self) -> None:
-        """When every declared node has joined, and before workers are removed."""
+        """Declares the rest, once every declared node has joined and before workers are removed."""
 
     async def finish_unused(self) -> None:
         """Runs in place of `finish` if no pool uses the source."""

@@ -1,4 +1,4 @@
-"""All of a declaration's machine sources, as one."""
+"""The table of machine sources, and one object that stands for all those of a declaration."""
 
 import asyncio
 from collections.abc import Collection, Iterator, Sequence
@@ -78,8 +78,8 @@ class Sources:
     async def findings(self) -> list[str]:
         return [finding for each in self for finding in await each.findings()]
 
-    async def twins(self) -> list[Problem]:
-        return [problem for each in self for problem in await each.twins()]
+    async def duplicate_clusters(self) -> list[Problem]:
+        return [problem for each in self for problem in await each.duplicate_clusters()]
 
     def undeclared_machines(self) -> set[str]:
         return {name for each in self for name in each.undeclared_machines()}
@@ -116,9 +116,9 @@ class Sources:
         api = replace(api, owner=own_id if own_id and self._spec.join_token else "", claimant=own_id or "")
         return replace(api, subnet_cidr=cloud.subnet_cidr, dhcp=cloud.dhcp, project=cloud.project)
 
-    async def look(self, live: ObservedCluster) -> ObservedCluster:
+    async def probe(self, live: ObservedCluster) -> ObservedCluster:
         for each in self:
-            live = await each.look(live)
+            live = await each.probe(live)
         return live
 
     async def require_tracked_nodes(self, cluster_id: str, live: ObservedCluster) -> None:

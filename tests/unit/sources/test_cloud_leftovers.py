@@ -54,11 +54,11 @@ def said():
 
 
 @pytest.fixture
-def estate_of(monkeypatch, cloud, said):
+def inventory_of(monkeypatch, cloud, said):
     logins = iter([cloud, FakeCloud("second")])
     monkeypatch.setattr(sweep.cloud, "sign_in", lambda *_: SimpleNamespace(client=next(logins)))
 
-    def estate_of(child="Instance"):
+    def inventory_of(child="Instance"):
         deployed = SimpleNamespace(
             is_half_recovered=False,
             snapshot=SimpleNamespace(pending=()),
@@ -70,15 +70,15 @@ def estate_of(monkeypatch, cloud, said):
         )
         return sweep.CloudInventory.of(SimpleNamespace(log=said.append), deployed)
 
-    return estate_of
+    return inventory_of
 
 
-def test_a_project_without_a_load_balancers_port_does_not_need_octavia(cloud, estate_of, said):
+def test_a_project_without_a_load_balancers_port_does_not_need_octavia(cloud, inventory_of, said):
     cloud.project.port("stray", "10.0.0.6", tags=OURS)
     cloud.project.port("unrelated", "10.5.0.2", "other")
-    estate = estate_of()
-    estate.require_balancers()
-    assert (ids(estate.own.lost(cloud.project.saved, ())), foreign_resources(estate.own).refusal("ask")) == (
+    inventory = inventory_of()
+    inventory.require_balancers()
+    assert (ids(inventory.own.lost(cloud.project.saved, ())), foreign_resources(inventory.own).refusal("ask")) == (
         ["stray"],
         None,
     )
@@ -87,21 +87,21 @@ def test_a_project_without_a_load_balancers_port_does_not_need_octavia(cloud, es
 
 @pytest.mark.parametrize(("subnet", "in_the_way"), [("subnet", ["vip"]), ("other", [])])
 def test_a_hidden_load_balancer_is_a_warning_and_blocks_only_from_our_subnet(
-    cloud, estate_of, said, subnet, in_the_way
+    cloud, inventory_of, said, subnet, in_the_way
 ):
     cloud.project.balancer("theirs", subnet=subnet)
-    estate = estate_of()
-    assert ids(foreign_resources(estate.own).unknown) == in_the_way
+    inventory = inventory_of()
+    assert ids(foreign_resources(inventory.own).unknown) == in_the_way
     assert ["load-balancer_member" in each for each in said] == [True]
     with pytest.raises(TalostackError, match="cannot be removed: Octavia answers 403"):
-        estate.require_balancers()
+        inventory.require_balancers()
 
 
 @pytest.mark.parametrize(("child", "status"), [("LoadBalancer", 403), ("Instance", 503)])
-def test_only_a_refusal_is_forgiven_and_only_if_the_cluster_has_no_load_balancer(cloud, estate_of, child, status):
+def test_only_a_refusal_is_forgiven_and_only_if_the_cluster_has_no_load_balancer(cloud, inventory_of, child, status):
     cloud.octavia = status
     with pytest.raises(HttpError, match="Octavia"):
-        estate_of(child).own.lost((), ())
+        inventory_of(child).own.lost((), ())
 
 
 def test_a_removal_does_not_leave_a_server_soft_deleted(cloud):
@@ -110,10 +110,10 @@ def test_a_removal_does_not_leave_a_server_soft_deleted(cloud):
     assert cloud.kept == {}
 
 
-def test_a_destroy_first_ends_the_soft_deleted_servers_and_outlasts_the_token(cloud, estate_of, said):
-    estate = estate_of()
+def test_a_destroy_first_ends_the_soft_deleted_servers_and_outlasts_the_token(cloud, inventory_of, said):
+    inventory = inventory_of()
     cloud.kept, cloud.accepted = {"deleted": "SOFT_DELETED", "restored": "ACTIVE"}, "second"
-    removal.remove_before_destroy(estate.api, estate.own, [], said.append)
+    removal.remove_before_destroy(inventory.api, inventory.own, [], said.append)
     assert (list(cloud.kept), said) == (["restored"], [])
 
 

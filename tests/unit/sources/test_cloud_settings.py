@@ -73,7 +73,7 @@ def test_a_cloud_that_wants_a_client_certificate_gets_it():
     threading.Thread(target=call, daemon=True).start()
     far.settimeout(30)
     with server.wrap_socket(far, server_side=True) as line:
-        assert line.getpeercert()["subject"] == ((("organizationName", "stand-in"),),)
+        assert line.getpeercert()["subject"] == ((("organizationName", "placeholder"),),)
 
 
 def test_a_key_that_cannot_be_used_is_named_and_not_shown():

@@ -90,8 +90,8 @@ def test_the_hosts_addresses_must_be_usable_by_nodes(change, address, fields):
 
 
 def test_the_usual_pod_range_gets_a_warning():
-    assert [problem.warning for problem in host.pod_range_doubts(declare(NESTED).spec)] == [True]
-    assert not list(host.pod_range_doubts(declare(NESTED, "kubernetes: {podCidrs: [10.200.0.0/16]}").spec))
+    assert [problem.warning for problem in host.pod_range_warnings(declare(NESTED).spec)] == [True]
+    assert not list(host.pod_range_warnings(declare(NESTED, "kubernetes: {podCidrs: [10.200.0.0/16]}").spec))
 
 
 @pytest.mark.parametrize(("level", "warnings"), [("privileged", []), ("restricted", [False]), (None, [True])])

@@ -7,7 +7,7 @@ import pytest
 from releases import RELEASES
 from talostack import codec
 from talostack.sources.openstack.rules import project
-from talostack.sources.openstack.rules.project import CloudProject, Pin
+from talostack.sources.openstack.rules.project import CloudProject, SavedProject
 from talostack.sources.openstack.stored import DestroyTask
 
 HOME = CloudProject("a", "north")
@@ -30,25 +30,25 @@ def test_a_releases_state_is_pinned_by_its_own_resources(release):
     resources = json.loads((release / "openstack.json").read_text())["state"]["deployment"]["resources"]
     # The steps' stdin is encrypted there.
     children = [(e["urn"].rpartition("::")[2], e["type"], e.get("outputs", {})) for e in resources if "id" in e]
-    found = project.pinned("kept", (each for each in children if each[1].startswith("openstack:")))
-    assert found == Pin(CloudProject("ID-OF-THE-PROJECT", "RegionOne"), is_fixed=True)
+    found = project.saved_project_in("kept", (each for each in children if each[1].startswith("openstack:")))
+    assert found == SavedProject(CloudProject("ID-OF-THE-PROJECT", "RegionOne"), is_fixed=True)
 
 
 def test_neither_a_port_that_an_administrator_added_nor_another_clusters_moves_the_pin():
     others = [port(f"test-{n}", "b", cluster="test") for n in range(3)]
     children = [port("prod-c", "admin"), *others, port("prod-a", "a"), port("prod-b", "a"), SERVER]
-    assert project.pinned("prod", children) == Pin(HOME, is_fixed=True)
+    assert project.saved_project_in("prod", children) == SavedProject(HOME, is_fixed=True)
 
 
 def test_the_pin_outlives_a_refresh_that_dropped_every_cloud_resource():
     record = ("prod-cloud-project", "pulumi:index:Stash", {"input": {"id": "a", "region": "north", "name": "shop"}})
-    assert project.pinned("prod", [record]) == Pin(CloudProject("a", "north", "shop"), is_fixed=True)
-    assert project.pinned("prod", [CHECK, NODE]) == Pin(HOME, is_fixed=True)
+    assert project.saved_project_in("prod", [record]) == SavedProject(CloudProject("a", "north", "shop"), is_fixed=True)
+    assert project.saved_project_in("prod", [CHECK, NODE]) == SavedProject(HOME, is_fixed=True)
 
 
 def test_a_stack_without_a_machine_is_not_fixed():
-    assert project.pinned("prod", [port("prod-a", "a"), CHECK]) == Pin(HOME, is_fixed=False)
-    assert project.pinned("prod", [CHECK]) is None
+    assert project.saved_project_in("prod", [port("prod-a", "a"), CHECK]) == SavedProject(HOME, is_fixed=False)
+    assert project.saved_project_in("prod", [CHECK]) is None
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def sighted(servers, maintenance=None):
     survey = SimpleNamespace(api=SimpleNamespace(servers=listing), nodes=[node], flavors={node.pool_name: MEDIUM})
     observations = ServerObservations(survey, [], "cluster")
     seen = KubeNode(WORKER, record=Record("id", "", MachineSpec("medium")), maintenance=maintenance)
-    return observations, node, asyncio.run(observations.look(ObservedCluster({WORKER: seen}, (), {}))).servers[WORKER]
+    return observations, node, asyncio.run(observations.probe(ObservedCluster({WORKER: seen}, (), {}))).servers[WORKER]
 
 
 @pytest.mark.parametrize(("is_early", "asked"), [(True, 1), (False, 2)])
@@ -46,7 +46,7 @@ def test_only_a_listing_that_was_begun_early_serves_every_look(is_early, asked):
         if is_early:
             observations.list_early()
         for _ in range(2):
-            await observations.look(ObservedCluster({}, (), {}))
+            await observations.probe(ObservedCluster({}, (), {}))
             assert observations.listed == [SERVER]
 
     asyncio.run(look_twice())
@@ -71,7 +71,7 @@ def test_what_no_update_repairs_is_a_finding_and_no_work(servers, words):
 
 
 def test_a_silent_cluster_whose_servers_cannot_be_listed_is_left_alone():
-    silent = SimpleNamespace(live=None, newborn=False)
+    silent = SimpleNamespace(live=None, is_new_cluster=False)
     (problem,) = asyncio.run(sighted(HttpError("Nova answers 503"))[0].review(silent, []))
     assert ("Nova answers 503" in problem.cause, problem.warning) == (True, False)
 

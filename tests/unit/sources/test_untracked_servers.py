@@ -64,11 +64,11 @@ def test_a_listing_that_fails_does_not_show_that_the_state_has_every_server():
     api = SimpleNamespace(owned=lambda _: [], ports=refuse, servers=refuse)
     survey = SimpleNamespace(api=api, stack_tags=[], problems=[])
     access = Access(survey, SavedState({}))
-    asyncio.run(access.look())
+    asyncio.run(access.probe())
     assert [each.warning for each in survey.problems] == [False]
 
     api.ports = lambda _: [port]
-    asyncio.run(access.look())
+    asyncio.run(access.probe())
     with pytest.raises(HttpError):
         asyncio.run(access.unsaved_servers("ours"))
     with pytest.raises(HttpError):

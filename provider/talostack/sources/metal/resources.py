@@ -89,11 +89,11 @@ class Metal(Source):
         fresh = [node for node in self.nodes if plans[node.name].joins or plans[node.name].rebuilds]
         pools = {node.pool_name for node in (*fresh, *(n for n in self.nodes if n.name in review.plan.pulls))}
         # If the cluster is unreachable, an unreachable machine may be a member that is merely down.
-        strict, log = live is not None or review.newborn, status_line(self.parent)
-        patience = review.session.deadlines.reach if strict and not pulumi.runtime.is_dry_run() else 0
-        deadline = time.monotonic() + patience
+        strict, log = live is not None or review.is_new_cluster, status_line(self.parent)
+        timeout = review.session.deadlines.reach if strict and not pulumi.runtime.is_dry_run() else 0
+        deadline = time.monotonic() + timeout
 
-        def look(node: Node) -> Problem | None:
+        def check_machine(node: Node) -> Problem | None:
             if not (address := self._address(node)):
                 return None
             kubernetes = kubernetes_at_turn(review.plan, node.name)
@@ -105,7 +105,7 @@ class Metal(Source):
             while isinstance(found := ask(review.session.talos, expected), Silent) and time.monotonic() < deadline:
                 log(f"waiting for {node.name} to answer at {address}")
                 time.sleep(_PAUSE)
-            if isinstance(found, Waiting) and not review.newborn:
+            if isinstance(found, Waiting) and not review.is_new_cluster:
                 self._waiting_since[node.name] = found.since
             if isinstance(found, Ours) and plans[node.name].rebuilds and expected.fingerprint:
                 cause = "the reset will give the machine a new certificate, which this cannot match"
@@ -115,17 +115,17 @@ class Metal(Source):
                 refusal := objection(expected, found)
                 or too_old_for(review.configs.get(node.name, MachineConfig([])), found)
             ):
-                return self._about_adoption(node, expected, found)
+                return self._adoption_problem(node, expected, found)
             lenient = isinstance(found, Silent) and not strict
             holder = pool_path(node.pool_name) if refusal.key == SECURE_BOOT else node.path
             return Problem((*holder, refusal.key), refusal.cause, refusal.fix, warning=lenient)
 
         found, catalog = await asyncio.gather(
-            asyncio.to_thread(in_parallel, look, fresh, _AT_ONCE), asyncio.to_thread(self._ask_factory, pools)
+            asyncio.to_thread(in_parallel, check_machine, fresh, _AT_ONCE), asyncio.to_thread(self._ask_factory, pools)
         )
         return [*filter(None, found), *catalog]
 
-    def _about_adoption(self, node: Node, expected: Expected, found: Finding) -> Problem | None:
+    def _adoption_problem(self, node: Node, expected: Expected, found: Finding) -> Problem | None:
         if isinstance(found, Waiting) and node.pool.platform == METAL and not (expected.disk or expected.selector):
             fix = "Pick one from `talosctl get disks --insecure --nodes ADDRESS`"
             return Problem((*node.path, "installDisk"), "a new machine needs it or installDiskSelector", fix)

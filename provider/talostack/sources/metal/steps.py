@@ -43,7 +43,7 @@ def claim(session: Session, task: ClaimTask, previous: Claimed | None) -> Claime
 
 def release(session: Session, task: ReleaseTask) -> None:
     cluster_stays = not session.run.destroying
-    expected, found = task.expected, _patiently_identify(session, task.expected)
+    expected, found = task.expected, _identify_with_retries(session, task.expected)
     is_itself = isinstance(found, Ours) and not objection(expected, found)
     if cluster_stays and isinstance(found, Silent) and expected.address in session.run.reused:
         # Its next claim would find it configured, and take it for wiped.
@@ -71,7 +71,7 @@ def release(session: Session, task: ReleaseTask) -> None:
     session.until(f"the reset of {expected.name}", wiped)
 
 
-def _patiently_identify(session: Session, expected: Expected) -> Finding:
+def _identify_with_retries(session: Session, expected: Expected) -> Finding:
     """Waits for an answer, because this is the only chance to reset the machine, and it may be rebooting."""
 
     def attempt() -> Finding:

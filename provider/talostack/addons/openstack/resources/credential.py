@@ -7,7 +7,6 @@ from typing import Any
 
 import pulumi
 from pulumi_openstack import identity
-from pydantic.alias_generators import to_snake
 
 from talostack import codec
 from talostack.addons.inputs import UNKNOWN
@@ -38,7 +37,8 @@ async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Cred
     task, launcher = None, run.launcher()
     if request and name != UNKNOWN:
         kept, settings = request.kept, {key: value for key, value in cloud.settings.own.items() if value is not None}
-        task = Task(name, kept.owner if kept else cloud.scope["userId"], settings, await _login_variables(run))
+        login = await settings_of(run.component.get_provider(CREDENTIAL_TYPE), LOGIN_SETTINGS)
+        task = Task(name, kept.owner if kept else cloud.scope["userId"], settings, login.variables)
         run_socket.published[task.topic] = codec.encode(request)
     reason = None
     if saved and task and not run.held and (not kept or codec.encode(task) != saved["stdin"]):
@@ -93,9 +93,3 @@ async def _request(run: Run, cloud: Cloud, name: str, kept: Credential | None, i
     else:
         pulumi.log.info(f"A new credential is made, as {_ENDED}.", run.component)
     return Request(url, token, None, in_use)
-
-
-async def _login_variables(run: Run) -> dict[str, str]:
-    given = (await settings_of(run.component.get_provider(CREDENTIAL_TYPE), LOGIN_SETTINGS)).own
-    names = {name: to_snake(name).replace("user_name", "username").upper() for name in given}
-    return {f"OS_{names[name]}": str(value) for name, value in given.items() if value}

@@ -165,6 +165,6 @@ def _next_position(page: Mapping[str, Any], key: str) -> dict[str, str]:
 def _reason(answer: Mapping[str, Any] | None) -> str:
     """Returns the error's message. Most services nest it under a key that names the kind of error."""
     for part in (answer, *answer.values()) if answer else ():
-        if isinstance(part, dict) and isinstance(words := part.get("message") or part.get("faultstring"), str):
-            return " ".join(words.replace("<br />", " ").split())[:300]
+        if isinstance(part, dict) and isinstance(text := part.get("message") or part.get("faultstring"), str):
+            return " ".join(text.replace("<br />", " ").split())[:300]
     return ""

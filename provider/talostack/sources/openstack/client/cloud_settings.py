@@ -13,6 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic.alias_generators import to_snake
+
 from talostack.clients import http
 from talostack.clients.secret_files import path_of, secret_descriptor
 from talostack.spec import documents
@@ -34,7 +36,7 @@ _ENDPOINT_OR_CREDENTIAL = ("authUrl", "applicationCredentialId", "applicationCre
 _USER_SETTINGS = (*_ENDPOINT_OR_CREDENTIAL, "userName", "userId")
 # With any of these and no entry of clouds.yaml, the provider may sign in to another project than the environment.
 PROJECT_SETTINGS = (*_ENDPOINT_OR_CREDENTIAL, "tenantId", "tenantName", "token")
-# Every setting of a login. Each has the OS_* variable of its name, except `userName`.
+# Every setting of a login.
 LOGIN_SETTINGS = (
     *dict.fromkeys((*_USER_SETTINGS, *PROJECT_SETTINGS)),
     *("password", "applicationCredentialSecret", "domainId", "domainName"),
@@ -78,6 +80,13 @@ class CloudSettings:
     @property
     def region(self) -> str:
         return self._setting("region") or str(dig(self.entry, "region_name") or "")
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The provider's own settings as OS_* variables. A login's variable follows from the setting's name."""
+        names = {name: f"OS_{to_snake(name).replace('user_name', 'username').upper()}" for name in LOGIN_SETTINGS}
+        names |= {name: variable for name, (variable, _) in _SOURCES.items()}
+        return {variable: str(self.own[name]) for name, variable in names.items() if self.own.get(name)}
 
     @property
     def has_own_login(self) -> bool:

@@ -19,32 +19,6 @@ from talostack.sources.openstack.rules import project as cloud_project
 from talostack.spec.problems import Invalid
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
-# The variable for each setting of the OpenStack provider.
-_VARIABLES = {
-    "cloud": "OS_CLOUD",
-    "authUrl": "OS_AUTH_URL",
-    "region": "OS_REGION_NAME",
-    "applicationCredentialId": "OS_APPLICATION_CREDENTIAL_ID",
-    "applicationCredentialName": "OS_APPLICATION_CREDENTIAL_NAME",
-    "applicationCredentialSecret": "OS_APPLICATION_CREDENTIAL_SECRET",
-    "userName": "OS_USERNAME",
-    "userId": "OS_USER_ID",
-    "password": "OS_PASSWORD",
-    "token": "OS_TOKEN",
-    "domainName": "OS_DOMAIN_NAME",
-    "userDomainName": "OS_USER_DOMAIN_NAME",
-    "userDomainId": "OS_USER_DOMAIN_ID",
-    "tenantName": "OS_PROJECT_NAME",
-    "tenantId": "OS_PROJECT_ID",
-    "projectDomainName": "OS_PROJECT_DOMAIN_NAME",
-    "projectDomainId": "OS_PROJECT_DOMAIN_ID",
-    "cacertFile": "OS_CACERT",
-    "cert": "OS_CERT",
-    "key": "OS_KEY",
-    "insecure": "OS_INSECURE",
-    "endpointType": "OS_ENDPOINT_TYPE",
-}
-
 
 class OtherProject(BadInput):
     """The credential is for another OpenStack project than the state's."""
@@ -59,15 +33,15 @@ class Login:
     roles: tuple[str, ...] = ()
 
 
-def pin_of(deployed: Deployed) -> cloud_project.Pin | None:
+def saved_project_of(deployed: Deployed) -> cloud_project.SavedProject | None:
     """Returns the OpenStack project that the state records for the component."""
     children = ((each.name, each.type, each.outputs) for each in deployed.children)
-    return cloud_project.pinned(deployed.cluster_name, children)
+    return cloud_project.saved_project_in(deployed.cluster_name, children)
 
 
 def pools_in(saved: Snapshot | None) -> list[Deployed]:
     """Returns the stack's WorkerPools that are on OpenStack."""
-    return [each for each in Deployed.every(saved, POOL_TYPE) if each.cloud_provider or pin_of(each)]
+    return [each for each in Deployed.every(saved, POOL_TYPE) if each.cloud_provider or saved_project_of(each)]
 
 
 def _default_component(project: Project) -> Deployed | None:
@@ -83,8 +57,8 @@ def variables(project: Project, deployed: Deployed | None = None) -> dict[str, s
     # Once a refresh has dropped the component's resources, its provider is known only if the stack has just one.
     every = [each for each in deployed.snapshot.resources if each.type == "pulumi:providers:openstack"]
     provider = deployed.cloud_provider or (every[0] if len(every) == 1 else None)
-    inputs = provider.inputs if provider else {}
-    own = {name: str(inputs[key]) for key, name in _VARIABLES.items() if inputs.get(key)}
+    given = CloudSettings(provider.inputs if provider else {}).variables
+    own = {name.replace("OS_TENANT_", "OS_PROJECT_"): value for name, value in given.items()}
     if "OS_APPLICATION_CREDENTIAL_SECRET" in own:
         own["OS_AUTH_TYPE"] = "v3applicationcredential"
     return ambient | own
@@ -115,19 +89,23 @@ def sign_in(project: Project, deployed: Deployed | None = None) -> Login:
         return Login(found.name, found.id, found.region, survey.direct_access(scope, given), tuple(survey.roles(scope)))
 
     login = programs.run_in_scratch(project.engine.with_variables(credential), project.stack, work)[0]
-    require_pinned_project(deployed, cloud_project.CloudProject(login.project_id, login.region, login.project))
+    require_saved_project(deployed, cloud_project.CloudProject(login.project_id, login.region, login.project))
     return login
 
 
-def require_pinned_project(deployed: Deployed | None, given: cloud_project.CloudProject) -> None:
-    pin = pin_of(deployed) if deployed else None
-    if deployed and pin and (refusal := cloud_project.refusal(deployed.cluster_name, pin.project, given)):
+def require_saved_project(deployed: Deployed | None, given: cloud_project.CloudProject) -> None:
+    saved_project = saved_project_of(deployed) if deployed else None
+    if (
+        deployed
+        and saved_project
+        and (refusal := cloud_project.refusal(deployed.cluster_name, saved_project.project, given))
+    ):
         raise OtherProject(f"{refusal[0]}. {refusal[1]}.")
 
 
 def require_same_project(project: Project, deployed: Deployed) -> None:
     """Raises for another project's credential. That finds no resource, so a refresh would drop them from the state."""
-    if (pin := pin_of(deployed)) and pin.is_fixed:
+    if (saved_project := saved_project_of(deployed)) and saved_project.is_fixed:
         sign_in(project, deployed)
 
 

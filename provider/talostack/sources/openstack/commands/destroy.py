@@ -21,19 +21,22 @@ from talostack.spec.documents import dig
 def plan(project: Project, run: Run, deployed: Deployed, result: StackResult, load_balancers: bool) -> Teardown:
     # A user who names the servers that the state lacks has been told that the state is old.
     teardown = Teardown(_staying(deployed), accepts_old_state=bool(project.engine.environment.get(untracked.CONSENT)))
-    if not (estate := CloudInventory.of(project, deployed)):
+    if not (inventory := CloudInventory.of(project, deployed)):
         return teardown
-    first, last = _outside_the_state(project, estate, deployed, load_balancers), foreign.balancer_groups(estate.own)
+    first, last = (
+        _outside_the_state(project, inventory, deployed, load_balancers),
+        foreign.balancer_groups(inventory.own),
+    )
     result.deletions += [f"delete {each}" for each in (*first, *last)]
     result.changes += [Change("delete", each.kind, each.key, deletes=True) for each in (*first, *last)]
-    kept = [] if load_balancers else foreign.foreign_resources(estate.own).balancers
+    kept = [] if load_balancers else foreign.foreign_resources(inventory.own).balancers
 
     def before() -> None:
         if first:
             # Another run may have saved one of them since the plan.
             run.require_nothing_new(project.stack, deployed.snapshot)
-        removal.remove_before_destroy(estate.api, estate.own, first, project.log)
-        _remove_unsteady_servers(project, run, estate, deployed)
+        removal.remove_before_destroy(inventory.api, inventory.own, first, project.log)
+        _remove_unsteady_servers(project, run, inventory, deployed)
 
     return replace(
         teardown,
@@ -41,22 +44,22 @@ def plan(project: Project, run: Run, deployed: Deployed, result: StackResult, lo
         deletes_first=bool(first),
         variables={destroy_check.SKIP: "1"},
         before=before,
-        after=lambda: removal.remove(estate.api, last, project.log),
+        after=lambda: removal.remove(inventory.api, last, project.log),
     )
 
 
 def _outside_the_state(
-    project: Project, estate: CloudInventory, deployed: Deployed, load_balancers: bool
+    project: Project, inventory: CloudInventory, deployed: Deployed, load_balancers: bool
 ) -> list[CloudResource]:
     """Returns what has to be removed before the engine's destroy. Raises if more than that is in its way."""
-    own, saved, environment = estate.own, recorded(project, deployed.snapshot), project.engine.environment
+    own, saved, environment = inventory.own, recorded(project, deployed.snapshot), project.engine.environment
     declarations = (deployed.declaration, project.require_files("Use `pulumi destroy`").inputs)
     supplied = {str(dig(each, "openstack", key, "floatingIp")) for each in declarations for key in ("api", "ingress")}
     to_remove, consent = untracked.to_destroy(own, saved, supplied), environment.get(untracked.CONSENT, "")
     if refusal := untracked.destroy_refusal(own, saved, to_remove, consent, takes_killed_runs=True):
         raise BadInput(refusal)
     if load_balancers:
-        estate.require_balancers()
+        inventory.require_balancers()
     found = foreign.foreign_resources(own)
     refusal = found.refusal(None if load_balancers else "give --load-balancers") or untracked.foreign_routers_refusal(
         own, saved
@@ -66,15 +69,15 @@ def _outside_the_state(
     return [*found.balancers, *to_remove] if load_balancers else [*to_remove]
 
 
-def _remove_unsteady_servers(project: Project, run: Run, estate: CloudInventory, deployed: Deployed) -> None:
+def _remove_unsteady_servers(project: Project, run: Run, inventory: CloudInventory, deployed: Deployed) -> None:
     """Removes the servers that neither run nor are stopped. The provider fails to read them, or to wait for them."""
     ids = {each.id for each in deployed.snapshot.resources if Kind.of(each.type) is Kind.SERVER and not each.retained}
-    listed = estate.api.servers([stored.id_tag(estate.own.cluster_id)])
+    listed = inventory.api.servers([stored.id_tag(inventory.own.cluster_id)])
     if unsteady := [each for each in listed if each.id in ids and not each.is_steady]:
         project.require_unlocked(deployed)
         run.require_nothing_new(project.stack, deployed.snapshot)
         removal.remove(
-            estate.api, [CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in unsteady], project.log
+            inventory.api, [CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in unsteady], project.log
         )
 
 

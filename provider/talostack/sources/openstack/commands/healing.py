@@ -1,4 +1,4 @@
-"""Putting right what an interrupted run left in the cloud, so that the next update can go on from there."""
+"""Cleans up what an interrupted run left in the cloud, so that the next update can continue."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ _ATTACHMENT = "openstack:compute/volumeAttach:VolumeAttach"
 
 
 def update(project: Project, result: StackResult, attempt: Attempt, run: Run, saved: Snapshot | None) -> None:
-    """The cluster's update, after whatever healing it needs."""
+    """Runs the cluster's update, after any cleanup that it needs."""
     if saved and (saved.is_interrupted or _is_rebuilding(saved) or project.engine.was_repaired(project.stack)):
         if run.dry_run:
             result.warnings.append("A run is under way, or was cut off. `talostack converge` clears up after one.")
@@ -30,17 +30,17 @@ def update(project: Project, result: StackResult, attempt: Attempt, run: Run, sa
             heal(project, run, deployed)
             # The state may lack what the run did last.
             run, saved = replace(run, refresh=True), project.engine.snapshot(project.stack)
-    unreadable.despite(project, result, attempt, run, saved)
+    unreadable.run_past_unreadable(project, result, attempt, run, saved)
 
 
 def after_sweep(project: Project, run: Run) -> None:
-    """The rest of the way to a state that `pulumi up` goes on from, without a warning."""
+    """Finishes the cleanup after a sweep, so that the next `pulumi up` continues without a warning."""
     if run.dry_run or not (deployed := project.find()):
         return
-    estate, saved = heal(project, run, deployed), project.deployed().snapshot
-    # Another cluster of the stack needs them for its own sweep, and a destroy for a server that is left.
+    inventory, saved = heal(project, run, deployed), project.deployed().snapshot
+    # The pending operations must stay for the sweep of another cluster in the stack, and for an untracked server.
     is_alone = sum(each.type == CLUSTER_TYPE for each in saved.resources) == 1
-    servers = estate.own.ids(Kind.SERVER) - {each.id for each in saved.resources} if estate else ()
+    servers = inventory.own.ids(Kind.SERVER) - {each.id for each in saved.resources} if inventory else ()
     if saved.is_interrupted and is_alone and not servers:
         project.engine.clear_pending(project.stack, saved)
 
@@ -49,53 +49,56 @@ def heal(project: Project, run: Run, deployed: Deployed) -> CloudInventory | Non
     engine, saved = project.engine, deployed.snapshot
     repaired = engine.was_repaired(project.stack)
     if saved.is_interrupted or repaired:
-        # What is pending may be a live run's. A dead one's plugins must end before the cloud is listed.
+        # The pending operations may be a live run's. A dead run's plugins must end before the cloud is listed.
         project.require_unlocked(deployed)
-    if estate := CloudInventory.of(project, deployed):
+    if inventory := CloudInventory.of(project, deployed):
         if resized := [
-            each.id for each in estate.own.of(Kind.SERVER) if each.data.get("status") in unreadable.RESIZING
+            each.id for each in inventory.own.of(Kind.SERVER) if each.data.get("status") in unreadable.RESIZING
         ]:
-            unreadable.finish_resizes(project, estate.api, resized)
+            unreadable.finish_resizes(project, inventory.api, resized)
         if repaired:
             saved = replace(saved, pending=(*saved.pending, *_missing(project)))
         if saved.pending:
-            _remove_leaks(project, run, estate, deployed, saved)
-            engine.complete_creations(project.stack, _attachments(estate, deployed.snapshot))
-        _forget_replaced(project, estate, deployed)
+            _remove_leaks(project, run, inventory, deployed, saved)
+            engine.complete_creations(project.stack, _attachments(inventory, deployed.snapshot))
+        _forget_replaced(project, inventory, deployed)
     if repaired:
         engine.end_repair(project.stack)
-    return estate
+    return inventory
 
 
 def _is_rebuilding(saved: Snapshot) -> bool:
-    """A call that failed for Pulumi may still have made the new server."""
+    """Returns whether a server awaits its replacement. A call that failed for Pulumi may still have created that."""
     return any(each.awaits_replacement and Kind.of(each.type) is Kind.SERVER for each in saved.resources)
 
 
-def _forget_replaced(project: Project, estate: CloudInventory, deployed: Deployed) -> None:
-    """A rebuild deleted them, and never saved their successors, which an update cannot import in their place."""
+def _forget_replaced(project: Project, inventory: CloudInventory, deployed: Deployed) -> None:
+    """Drops from the state the servers that a rebuild deleted without saving their successors.
+
+    An update cannot import a successor while the old entry is there.
+    """
     saved = {each.id for each in deployed.snapshot.resources}
-    unsaved = {Child.SERVER.of(each.key) for each in estate.own.of(Kind.SERVER) if each.id not in saved}
+    unsaved = {Child.SERVER.of(each.key) for each in inventory.own.of(Kind.SERVER) if each.id not in saved}
     if urns := {each.urn for each in deployed.children if each.name in unsaved and each.awaits_replacement}:
         project.require_unlocked(deployed)
         project.engine.overwrite(project.stack, state.without(project.engine.export(project.stack), urns))
 
 
 def _missing(project: Project) -> list[Resource]:
-    """A repaired state may not even say what was being made, so that can be anything that it lacks."""
+    """Returns all that an update would create, because a repaired state may not record what was being created."""
     return project.engine.planned_creations(project.stack, programs.cluster(project.files) if project.files else None)
 
 
-def _remove_leaks(project: Project, run: Run, estate: CloudInventory, deployed: Deployed, saved: Snapshot) -> None:
-    begun = Recorded.of(saved).begun
+def _remove_leaks(project: Project, run: Run, inventory: CloudInventory, deployed: Deployed, saved: Snapshot) -> None:
+    pending = Recorded.of(saved).pending
     with run.reporter.waiting("Listing the cloud"):
-        lost = estate.lost(saved)
-    if not leaks(estate.own, lost, begun).every:
+        lost = inventory.lost(saved)
+    if not leaks(inventory.own, lost, pending).every:
         return
-    # What a run made while the cloud was listed is in the state once that run has ended.
+    # What a run created during the listing is in the state once that run has ended.
     project.require_unlocked(deployed)
     known = {each.id for each in project.deployed().snapshot.resources}
-    found = leaks(estate.own, [each for each in lost if each.id not in known], begun)
+    found = leaks(inventory.own, [each for each in lost if each.id not in known], pending)
     if found.every and found.later:
         raise TalostackError(
             f"The state knows nothing of {', '.join(each.key for each in found.later)}, so it may be an old copy, and "
@@ -104,14 +107,14 @@ def _remove_leaks(project: Project, run: Run, estate: CloudInventory, deployed: 
     if found.in_use:
         run.confirm([f"delete {each}, which an interrupted run left" for each in found.in_use])
     with leasing.held(project, deployed):
-        removal.remove(estate.api, found.every, project.log)
+        removal.remove(inventory.api, found.every, project.log)
 
 
-def _attachments(estate: CloudInventory, saved: Snapshot) -> dict[str, str]:
-    """Their ids, by URN. The node may be writing to such a volume, so it stays attached."""
-    made = {each.urn for each in saved.resources}
-    begun = [each for each in saved.pending if each.type == _ATTACHMENT and each.urn not in made]
-    volumes = estate.own.listing(Kind.VOLUME) if begun else []
+def _attachments(inventory: CloudInventory, saved: Snapshot) -> dict[str, str]:
+    """Returns the ids of the pending attachments that exist, by URN. The node may be writing to such a volume."""
+    created = {each.urn for each in saved.resources}
+    pending = [each for each in saved.pending if each.type == _ATTACHMENT and each.urn not in created]
+    volumes = inventory.own.listing(Kind.VOLUME) if pending else []
     pairs = {(each["server_id"], volume["id"]) for volume in volumes for each in volume["attachments"]}
-    ends = {each.urn: (each.inputs.get("instanceId"), each.inputs.get("volumeId")) for each in begun}
+    ends = {each.urn: (each.inputs.get("instanceId"), each.inputs.get("volumeId")) for each in pending}
     return {urn: f"{server}/{volume}" for urn, (server, volume) in ends.items() if (server, volume) in pairs}

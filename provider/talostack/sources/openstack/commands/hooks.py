@@ -63,8 +63,8 @@ def _signs_of_cluster(project: Project) -> Iterator[str]:
 
 def _stopped_nodes(project: Project, deployed: Deployed) -> list[str]:
     """Counts a failed server as stopped, because Nova cannot stop one."""
-    estate = CloudInventory.of(project, deployed)
-    servers = estate.own.of(Kind.SERVER) if estate else []
+    inventory = CloudInventory.of(project, deployed)
+    servers = inventory.own.of(Kind.SERVER) if inventory else []
     return [each.key for each in servers if each.data.get("status") in (STOPPED, "ERROR")]
 
 
@@ -94,11 +94,11 @@ def _duplicate_servers(project: Project, deployed: Deployed) -> list[str]:
 
 
 def _account(project: Project, deployed: Deployed, live: ObservedCluster | None) -> dict[str, Any] | None:
-    if not (pin := cloud.pin_of(deployed)):
+    if not (saved_project := cloud.saved_project_of(deployed)):
         return None
     variables, nodes = cloud.variables(project, deployed), live.nodes.values() if live else ()
     labelled = next((n.labels[labels.PROJECT] for n in nodes if n.ours and labels.PROJECT in n.labels), None)
-    name, own = variables.get("OS_CLOUD") or variables.get("OS_AUTH_URL"), pin.project
+    name, own = variables.get("OS_CLOUD") or variables.get("OS_AUTH_URL"), saved_project.project
     return {"name": name, "region": own.region, "project": labelled or own.name or None, "projectId": own.id}
 
 
@@ -123,7 +123,7 @@ COMMANDS = SourceCommands(
     require_same_account=cloud.require_same_project,
     refuse_other_account=cloud.refuse_other_project,
     # In a user's program the command only previews, and `talostack sweep` heals.
-    update=lambda project, *more: (healing.update if project.files else unreadable.despite)(project, *more),
+    update=lambda project, *more: (healing.update if project.files else unreadable.run_past_unreadable)(project, *more),
     await_deletion=unreadable.wait_until_gone,
     plan_destroy=destroy.plan,
     stopped_nodes=_stopped_nodes,

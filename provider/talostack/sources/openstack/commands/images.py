@@ -32,12 +32,12 @@ def upload(project: Project, *, dry_run: bool) -> list[str]:
     given = cloud.client_settings(project, cloud.require_credential(project))
 
     async def check_login(scope: Found) -> None:
-        cloud.require_pinned_project(deployed, of_login(scope))
+        cloud.require_saved_project(deployed, of_login(scope))
 
     async def work(parent: pulumi.Resource) -> None:
         found = survey.Survey(declaration, list(declared_nodes(declaration.spec)), Lookups(parent, given))
         await found.take(None, check_login)
-        await (images := Images(found, boots)).look()
+        await (images := Images(found, boots)).probe()
         if errors := [problem for problem in found.problems if not problem.warning]:
             raise Refused(errors)
         await images.declare(parent, secrets.token_hex(8))

@@ -1,4 +1,4 @@
-"""sweep: a cluster's cloud resources that its state lacks. A killed run made them, or Kubernetes did."""
+"""`talostack sweep`: removes what a killed run or Kubernetes created in the cloud, and retained volumes."""
 
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ from talostack.project.state import Snapshot
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.commands import cloud
-from talostack.sources.openstack.commands.cloud import pin_of, pools_in
+from talostack.sources.openstack.commands.cloud import pools_in, saved_project_of
 from talostack.sources.openstack.rules import ownership, untracked
 from talostack.sources.openstack.rules.foreign import balancer_groups, foreign_resources, is_balancer_port
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
@@ -29,20 +29,20 @@ from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 @dataclass(frozen=True, repr=False)
 class CloudInventory:
-    """What the cloud has of one cluster."""
+    """A cluster's resources in the cloud, with a client for them."""
 
     api: Cloud
     own: OwnedResources
 
     @classmethod
     def of(cls, project: Project, deployed: Deployed) -> "CloudInventory | None":
-        """None if it has nothing on OpenStack."""
+        """Signs in and lists lazily. Returns None if the component has nothing on OpenStack."""
         if deployed.is_half_recovered:
             raise BadInput(recovery.UNFINISHED)
         saved = deployed.snapshot
         has_resources = any(Kind.of(each.type) for each in (*deployed.children, *saved.pending))
-        # A refresh with another project's credential leaves only the pin.
-        if not (deployed.step("secrets") and (has_resources or pin_of(deployed))):
+        # A refresh with another project's credential leaves only the record of the project.
+        if not (deployed.step("secrets") and (has_resources or saved_project_of(deployed))):
             return None
         api, name = cloud.sign_in(project, deployed).client, deployed.cluster_name
         # A question to the user, a backup or a destroy can outlast the token.
@@ -54,17 +54,17 @@ class CloudInventory:
         return cls(api, OwnedResources(listing, name, deployed.identity.cluster_id, marks))
 
     def require_balancers(self) -> None:
-        """For an order to remove them, which a warning would not answer."""
+        """Raises if Octavia hides load balancers. A warning is not enough when the user asks to remove them."""
         if any(map(is_balancer_port, self.own.listing(Kind.PORT))):
             try:
                 self.api.tagged(Kind.BALANCER, [])
             except HttpError as error:
-                hint = f" {removal.ROLE_HINT}" * (error.status == 403)
+                hint = f" {removal.ROLE_HINT}" if error.status == 403 else ""
                 raise TalostackError(f"The load balancers cannot be removed: {error}.{hint}") from None
 
     def lost(self, saved: Snapshot) -> list[CloudResource]:
         known = Recorded.of(saved)
-        return self.own.lost(known.ids, known.begun)
+        return self.own.lost(known.ids, known.pending)
 
 
 def recorded(project: Project, saved: Snapshot) -> Recorded:
@@ -74,7 +74,7 @@ def recorded(project: Project, saved: Snapshot) -> Recorded:
 @dataclass
 class Swept:
     removed: list[CloudResource] = field(default_factory=list)
-    """Or what would be."""
+    """What was removed, or in a dry run would be."""
     left: list[CloudResource] = field(default_factory=list)
     """Servers that the next update deals with."""
     has_component: bool = False
@@ -82,7 +82,7 @@ class Swept:
 
 
 def sweep(project: Project, run: Run, *, load_balancers: bool) -> Swept:
-    """Of the cluster, and unless one was chosen, of the stack's WorkerPools."""
+    """Sweeps for the cluster, and for the stack's WorkerPools too unless one cluster was chosen."""
     saved, swept = project.engine.snapshot(project.stack), Swept()
     pools = [] if project.cluster else pools_in(saved)
     if cluster := Deployed.find(saved, project.cluster):
@@ -94,24 +94,26 @@ def sweep(project: Project, run: Run, *, load_balancers: bool) -> Swept:
 
 
 def _sweep(project: Project, run: Run, deployed: Deployed, swept: Swept, *, load_balancers: bool) -> None:
-    if not (estate := CloudInventory.of(project, deployed)):
+    if not (inventory := CloudInventory.of(project, deployed)):
         return
     with run.reporter.waiting("Listing the cloud"):
         if load_balancers:
-            estate.require_balancers()
-        lost = estate.lost(deployed.snapshot)
-        deleted = estate.api.soft_deleted_servers([stored.id_tag(estate.own.cluster_id)])
+            inventory.require_balancers()
+        lost = inventory.lost(deployed.snapshot)
+        deleted = inventory.api.soft_deleted_servers([stored.id_tag(inventory.own.cluster_id)])
     if lost:
-        # What a run made while the cloud was listed is in the state once that run has ended.
+        # What a run created during the listing is in the state once that run has ended.
         project.require_unlocked(deployed)
         saved = recorded(project, project.engine.snapshot(project.stack) or deployed.snapshot)
         lost = [each for each in lost if each.id not in saved.ids]
-        swept.left += (left := _left_to_an_update(estate, lost, deployed, saved, project.log))
+        swept.left += (left := _left_to_an_update(inventory, lost, deployed, saved, project.log))
         lost = [each for each in lost if each not in left]
     to_remove = (
-        [*foreign_resources(estate.own).balancers, *balancer_groups(estate.own), *lost] if load_balancers else lost
+        [*foreign_resources(inventory.own).balancers, *balancer_groups(inventory.own), *lost]
+        if load_balancers
+        else lost
     )
-    # One that the state has was deleted by hand, and can still be restored.
+    # A soft-deleted server that the state has was deleted by hand, and can still be restored.
     known = Recorded.of(deployed.snapshot).ids
     to_remove = [
         *(CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in deleted if each.id not in known),
@@ -120,22 +122,22 @@ def _sweep(project: Project, run: Run, deployed: Deployed, swept: Swept, *, load
     if to_remove and not run.dry_run:
         run.reporter.confirm([f"delete {each}" for each in to_remove])
         with leasing.held(project, deployed):
-            removal.remove(estate.api, to_remove, project.log)
+            removal.remove(inventory.api, to_remove, project.log)
     swept.removed += to_remove
 
 
 def _left_to_an_update(
-    estate: CloudInventory, lost: list[CloudResource], deployed: Deployed, saved: Recorded, log: Log
+    inventory: CloudInventory, lost: list[CloudResource], deployed: Deployed, saved: Recorded, log: Log
 ) -> list[CloudResource]:
-    """Only an update takes a node out safely. Raises if any other server may have served."""
+    """Returns the servers that the next update imports or replaces. Raises if any other may have served."""
     children = {each.name for each in deployed.children}
     servers = [each for each in lost if each.kind is Kind.SERVER]
     ours = [
         each
         for each in servers
-        if untracked.is_empty(each) or untracked.is_from_interrupted_run(estate.own, saved, each)
+        if untracked.is_empty(each) or untracked.is_from_interrupted_run(inventory.own, saved, each)
     ]
-    # One that has lost its port is of no use to an update.
+    # A server that has lost its port is of no use to an update.
     whole = (each for each in ours if each.data.get("addresses") != {} or each.data["status"] != "ACTIVE")
     left = [each for each in whole if Child.PORT.of(each.key) in children]
     if not (others := [each for each in servers if each not in left and not untracked.is_empty(each)]):
@@ -148,7 +150,7 @@ def _left_to_an_update(
 
 
 def _members(deployed: Deployed, log: Log) -> set[str] | None:
-    """The names of its Nodes and of etcd's members. None if it does not tell."""
+    """Returns the names of the cluster's Nodes and of etcd's members, or None if they cannot be read."""
     if deployed.component.type == POOL_TYPE:
         return None
     try:
@@ -181,7 +183,7 @@ def sweep_volumes(project: Project, run: Run, *, delete: bool) -> list[CloudReso
 
 
 def _may_have_volumes(project: Project, saved: Snapshot) -> bool:
-    """A cluster without servers needs no credential, unless it is asked for its volumes."""
+    """Returns whether to look for volumes unasked. A cluster without servers needs no cloud credential."""
     if any(Kind.of(each.type) for each in saved.resources):
         return True
     if project.files:

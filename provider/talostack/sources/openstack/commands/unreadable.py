@@ -1,4 +1,4 @@
-"""Planning and updating beside servers that the OpenStack provider cannot read."""
+"""Plans and updates although the OpenStack provider cannot read some servers."""
 
 import contextlib
 import functools
@@ -31,8 +31,10 @@ _TIMEOUT = 300
 _ROUNDS = 4
 
 
-def despite(project: Project, result: StackResult, attempt: Attempt, run: Run, saved: Snapshot | None) -> None:
-    """A status that passes is waited out. With one that lasts, all but that server is refreshed."""
+def run_past_unreadable(
+    project: Project, result: StackResult, attempt: Attempt, run: Run, saved: Snapshot | None
+) -> None:
+    """Calls the attempt. It waits for a transient status, and leaves a server in a lasting one out of the refresh."""
     lasting: dict[str, NovaServer] = {}
     for left in reversed(range(_ROUNDS)):
         try:
@@ -40,7 +42,7 @@ def despite(project: Project, result: StackResult, attempt: Attempt, run: Run, s
         except Unreadable as failure:
             if not left:
                 raise
-            found = _outwait(project, run, failure.statuses)
+            found = _wait_until_readable(project, run, failure.statuses)
         lasting |= {each.id: each for each in found}
         result.warnings += map(unreadable.as_warning, found)
     return None
@@ -57,8 +59,8 @@ def _without(project: Project, run: Run, saved: Snapshot | None, servers: Collec
     attempt(replace(run, refresh=False), project.engine.snapshot(project.stack))
 
 
-def _outwait(project: Project, run: Run, statuses: Mapping[str, str]) -> list[NovaServer]:
-    """Returns those that stay unreadable."""
+def _wait_until_readable(project: Project, run: Run, statuses: Mapping[str, str]) -> list[NovaServer]:
+    """Waits for the servers, and returns those that stay unreadable."""
     try:
         api = cloud.sign_in(project).client
     except BadInput:
@@ -69,24 +71,24 @@ def _outwait(project: Project, run: Run, statuses: Mapping[str, str]) -> list[No
         finish_resizes(project, api, statuses)
     unseen = [] if project.files else [each for each in statuses if not api.find_server(each)]
     with contextlib.suppress(TalostackError):
-        waiting.until(project.log, "Nova", _TIMEOUT, functools.partial(_require_at_rest, api, statuses))
+        waiting.until(project.log, "Nova", _TIMEOUT, functools.partial(_require_idle, api, statuses))
     found = list(filter(None, map(api.find_server, statuses)))
     _wait_for_nodes(project, [each.name for each in found if each.status == RUNNING])
     return [*_foreign_servers(unseen, statuses), *(each for each in found if not unreadable.is_readable(each))]
 
 
 def _foreign_servers(servers: Collection[str], statuses: Mapping[str, str]) -> list[NovaServer]:
-    """A user's program may have servers under another credential."""
+    """Returns placeholders for servers that a user's program has under another credential."""
     return [NovaServer(each, each, Flavor("", 0, 0), statuses[each]) for each in servers]
 
 
-def _require_at_rest(api: Cloud, servers: Collection[str]) -> None:
-    if busy := [each for each in map(api.find_server, servers) if each and unreadable.will_pass(each)]:
+def _require_idle(api: Cloud, servers: Collection[str]) -> None:
+    if busy := [each for each in map(api.find_server, servers) if each and unreadable.is_transient(each)]:
         raise waiting.NotYet(", ".join(f"{each.name} is in {each.status}" for each in busy))
 
 
 def _wait_for_nodes(project: Project, names: list[str]) -> None:
-    """Nova is done once the power is on. If a node stays away, the plan says so."""
+    """Waits for the nodes, because Nova is done once the power is on. The plan reports one that stays unreachable."""
     with contextlib.suppress(TalostackError):
         if not (names and (deployed := project.find())):
             return
@@ -110,7 +112,7 @@ def wait_until_gone(project: Project, servers: Collection[str]) -> None:
 
 
 def finish_resizes(project: Project, api: Cloud, servers: Collection[str]) -> None:
-    """A confirmation cannot be taken back, so it is only for a flavor that is declared, or that a run asked for."""
+    """Waits for resizes, and confirms those to a flavor that is declared or that a run asked for. That is final."""
     deployed = project.deployed()
     project.require_unlocked(deployed)
     saved, nodes = deployed.snapshot, declared_nodes(project.files.declaration.spec) if project.files else ()

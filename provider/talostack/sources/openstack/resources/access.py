@@ -38,7 +38,7 @@ class Access:
     _unsaved: list[NovaServer] | None = None
     _revoked: set[str] = field(default_factory=set)
 
-    async def look(self) -> None:
+    async def probe(self) -> None:
         if not (api := self.survey.api):
             return
         try:
@@ -123,7 +123,7 @@ def keeping_service_groups(port: str, api: Cloud | None) -> pulumi.ResourceHookB
         return None
     kept: list[str] = []
 
-    async def note(args: pulumi.ResourceHookArgs) -> None:
+    async def remember(args: pulumi.ResourceHookArgs) -> None:
         if (args.old_inputs or {}).get("securityGroupIds") != (args.new_inputs or {}).get("securityGroupIds"):
             groups = await asyncio.to_thread(api.owned, Kind.GROUP)
             of_services = {each["id"] for each in groups if cluster_of_group(each)}
@@ -134,6 +134,6 @@ def keeping_service_groups(port: str, api: Cloud | None) -> pulumi.ResourceHookB
             await asyncio.to_thread(api.change_groups, args.id, add=kept)
 
     return pulumi.ResourceHookBinding(
-        before_update=[pulumi.ResourceHook(f"{port}-note-groups", note)],
+        before_update=[pulumi.ResourceHook(f"{port}-note-groups", remember)],
         after_update=[pulumi.ResourceHook(f"{port}-keep-groups", put_back)],
     )

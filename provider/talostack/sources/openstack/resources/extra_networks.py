@@ -39,13 +39,13 @@ class ExtraNetworks:
     _found: dict[tuple[str, str], _Found] = field(default_factory=dict)
     """By pool and name."""
 
-    async def look(self) -> None:
+    async def probe(self) -> None:
         pools = self.survey.spec.pools_of(OPENSTACK)
         await asyncio.gather(
-            *(self._look_at(name, *each) for name, pool in pools.items() for each in pool.extra_networks.items())
+            *(self._probe_network(name, *each) for name, pool in pools.items() for each in pool.extra_networks.items())
         )
 
-    async def _look_at(self, pool: str, name: str, wanted: ExtraNetwork) -> None:
+    async def _probe_network(self, pool: str, name: str, wanted: ExtraNetwork) -> None:
         survey, spec, path = self.survey, self.survey.spec, (*pool_path(pool), "extraNetworks", name)
         found = self._found[pool, name] = _Found()
 

@@ -137,7 +137,7 @@ class FirstContact:
         await self._close(network, name)
         try:
             await asyncio.to_thread(new.wait_for_boot)
-            async with self._leading_to(network, name):
+            async with self._floating_ip_at(network, name):
                 await asyncio.to_thread(new.configure, config)
             await self.open(network, name)
         finally:
@@ -154,7 +154,7 @@ class FirstContact:
                 await asyncio.to_thread(self._api.delete, Kind.GROUP, self._group)
 
     @contextlib.asynccontextmanager
-    async def _leading_to(self, network: Network, node: str) -> AsyncIterator[None]:
+    async def _floating_ip_at(self, network: Network, node: str) -> AsyncIterator[None]:
         """Points the cluster's only floating IP at the node for a while. No node proxies to one that has no config."""
         if not network.shared_talos_ip:
             yield

@@ -53,7 +53,7 @@ class Images:
     def _own_properties(self) -> dict[str, str]:
         return self.survey.spec.cloud.image.properties
 
-    async def look(self) -> None:
+    async def probe(self) -> None:
         """Adds to the survey's problems. The factory is asked only about images that are missing."""
         survey, spec = self.survey, self.survey.spec
         if not survey.scope:

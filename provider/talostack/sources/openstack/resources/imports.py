@@ -44,9 +44,9 @@ class Imports:
         )
         for group in own.of(Kind.GROUP):
             if group.data["tags"] and not set(survey.stack_tags) <= marks(group.data):
-                place = ", ".join(sorted(set(group.data["tags"]) - {stored.id_tag(cluster_id)}))
+                stack = ", ".join(sorted(set(group.data["tags"]) - {stored.id_tag(cluster_id)}))
                 raise TalostackError(
-                    f"The cluster's resources have the tags {place}. Recover into a project and stack of those names."
+                    f"The cluster's resources have the tags {stack}. Recover into a project and stack of those names."
                 )
         if not own.of(Kind.GROUP):
             raise TalostackError(

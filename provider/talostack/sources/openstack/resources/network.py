@@ -73,7 +73,7 @@ class Network:
     shared_talos_ip: tuple[str, networking.FloatingIp] | None = None
     """The first control plane's name and floating IP, if it is the only node that has one."""
     _vital: list[pulumi.Resource] = field(default_factory=list)
-    _made: list[pulumi.CustomResource] = field(default_factory=list)
+    _declared: list[pulumi.CustomResource] = field(default_factory=list)
     _routed: list[pulumi.Resource] = field(default_factory=list)
     _last_ip: networking.FloatingIp | None = None
 
@@ -109,7 +109,7 @@ class Network:
         return options.merge(ResourceOptions(delete_before_replace=(is_vital and self._spec.is_protected) or None))
 
     def _keep(self, resource: Any, *, is_vital: bool = False) -> Any:
-        self._made.append(resource)
+        self._declared.append(resource)
         if is_vital:
             self._vital.append(resource)
         return resource
@@ -147,7 +147,7 @@ class Network:
             # Old rules are revoked as soon as the new ones exist, because anything after this may fail.
             await created(*(rule.id for rule in self.rules.values()))
             await self.access.revoke(self.cluster_id, self.rules, None)
-        await created(*(resource.id for resource in self._made))
+        await created(*(resource.id for resource in self._declared))
         for balancer in self.balancers.values():
             await balancer.made()
             # The pools come after the floating IPs, which OVN reads when a member is added.

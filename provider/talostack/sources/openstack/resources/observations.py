@@ -33,13 +33,13 @@ class ServerObservations:
         """Starts the listing now, so that a preview need not wait for it. An update always uses a fresh listing."""
         self._early = asyncio.create_task(self._list())
 
-    async def look(self, live: ObservedCluster) -> ObservedCluster:
+    async def probe(self, live: ObservedCluster) -> ObservedCluster:
         await (self._early or self._list())
         self._nodes = live.nodes
         return replace(live, servers=live.servers | {node.name: self._facts(node) for node in self.survey.nodes})
 
     async def review(self, review: Review, declared: Collection[str]) -> list[Problem]:
-        if review.live is None and not review.newborn:
+        if review.live is None and not review.is_new_cluster:
             await (self._early or self._list())
             return self._unsafe_removals(declared)
         disks = {each.name: each.flavor.disk_gb for each in self._servers.values()}
@@ -69,11 +69,11 @@ class ServerObservations:
         return [Problem(("controlPlane",), cause, fix)] if strays else []
 
     def _facts(self, node: Node) -> ServerFacts:
-        server = self.server(noted := self.recorded_server(node))
+        server = self.server(recorded := self.recorded_server(node))
         counts = server and server.is_steady and not self._cannot_go_back(node)
         return ServerFacts(
             flavor=server.flavor.name if server and counts else "",
-            spare_volumes=tuple(self.spare_volumes(node, noted)),
+            spare_volumes=tuple(self.spare_volumes(node, recorded)),
             missing_volumes=volumes.missing(node, self.saved_volumes, server.id, server.volumes) if server else (),
         )
 

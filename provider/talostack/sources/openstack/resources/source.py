@@ -30,7 +30,7 @@ from talostack.sources.openstack.resources.images import Images
 from talostack.sources.openstack.resources.imports import Imports
 from talostack.sources.openstack.resources.lookups import Lookups, settings_of
 from talostack.sources.openstack.resources.network import Network
-from talostack.sources.openstack.resources.project import ProjectPin
+from talostack.sources.openstack.resources.project import ProjectGuard
 from talostack.sources.openstack.resources.servers import Servers
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.resources.volumes import Volumes, keep_after_last_pool
@@ -56,7 +56,7 @@ class OpenStack(Source):
 
     def __post_init__(self) -> None:
         self._survey = survey = Survey(self.declaration, self.nodes, Lookups(self.parent))
-        self._project = ProjectPin(self.parent, survey, self.saved)
+        self._project = ProjectGuard(self.parent, survey, self.saved)
         self._images = Images(survey, self.boots)
         self._volumes = Volumes(survey, self.saved)
         self._extra_networks = ExtraNetworks(survey)
@@ -86,8 +86,13 @@ class OpenStack(Source):
         await self._survey.take(self._provider, self._project.require)
         if not self._survey.scope:
             return self._survey.problems
-        looks = (self._images.look(), self._volumes.look(), self._extra_networks.look(), check_balancers(self._survey))
-        shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*looks), self._access.look())
+        probes = (
+            self._images.probe(),
+            self._volumes.probe(),
+            self._extra_networks.probe(),
+            check_balancers(self._survey),
+        )
+        shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*probes), self._access.probe())
         await self._survey.check_network(self._access.ports.values())
         if not self.has_unsaved_machines():
             await self._survey.check_range()
@@ -102,7 +107,7 @@ class OpenStack(Source):
     def fixed_settings(self) -> dict[str, str | None]:
         return self._survey.fixed_settings()
 
-    async def twins(self) -> list[Problem]:
+    async def duplicate_clusters(self) -> list[Problem]:
         if not ((ports := self._access.listed_ports) and self.declaration.trusts(("name",))):
             return []
         cause = f"the project has a cluster {self.spec.name} of this stack that this state does not know"
@@ -118,7 +123,7 @@ class OpenStack(Source):
         if cluster_id:
             self._project.require_owner_of(list(self._access.ports.values()), cluster_id)
         if self._project.is_due:
-            await self._project.note()
+            await self._project.record()
         if cluster_id and self.is_recovering:
             self._imports = await Imports.find(self._survey, cluster_id)
             self._images.more_options = self._imports.options
@@ -143,8 +148,8 @@ class OpenStack(Source):
     def shape(self, node: Node) -> MachineSpec:
         return self._servers.shape(node)
 
-    async def look(self, live: ObservedCluster) -> ObservedCluster:
-        return await self._servers.observations.look(live)
+    async def probe(self, live: ObservedCluster) -> ObservedCluster:
+        return await self._servers.observations.probe(live)
 
     async def untracked(self, cluster_id: str, records: Mapping[str, Record], reachable: Container[str]) -> list[str]:
         servers = [each.id for each in await self._access.unsaved_servers(cluster_id)]
@@ -186,14 +191,14 @@ class OpenStack(Source):
         name, network, contact, own_id = node.name, self._servers.network, self._first_contact, self._servers.cluster_id
         if not node.is_control_plane:
             server = await self._servers.server(node, plan, user_data, guards)
-            await self._project.note()
+            await self._project.record()
             return server
         if self.spec.control_plane.expose_keys_in_user_data:
             reopen = partial(contact.open, network, name) if own_id and contact.is_closed(name, own_id) else None
             server = await self._servers.server(node, plan, user_data, guards, reopen)
         else:
             server = await self._servers.server(node, plan, NO_CONFIG, guards, partial(contact.close, network, name))
-        await self._project.note()
+        await self._project.record()
         if own_id and contact.is_closed(name, own_id) and not (pulumi.runtime.is_dry_run() or self.is_recovering):
             assert user_data
             expected = await self._expectation(name, server, own_id)

@@ -91,15 +91,15 @@ class Survey:
             return None
 
     async def take(
-        self, provider: pulumi.ProviderResource | None, vet: Callable[[Found], Awaitable[None]] | None = None
+        self, provider: pulumi.ProviderResource | None, check_login: Callable[[Found], Awaitable[None]] | None = None
     ) -> None:
         """Signs in, and looks up everything that the declaration names. `vet` may refuse the login."""
         spec = self.spec
         await self.check(("openstack",), functools.partial(self._log_in, provider))
         if not self.scope:
             return
-        if vet:
-            await vet(self.scope)
+        if check_login:
+            await check_login(self.scope)
         checks: dict[Path, Callable[[], Awaitable[None]]] = {
             EXTERNAL: self._external,
             (*NETWORK, "router"): self._router,

@@ -50,7 +50,7 @@ class Volumes:
         """The volumes in the state, by child."""
         return saved_volumes(self.state, self.survey.spec.name)
 
-    async def look(self) -> None:
+    async def probe(self) -> None:
         survey = self.survey
         if survey.api and not self.state.is_known:
             survey.problems += await asyncio.to_thread(self._at_risk, survey.api)

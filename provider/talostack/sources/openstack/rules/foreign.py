@@ -58,7 +58,7 @@ def foreign_resources(own: OwnedResources) -> ForeignResources:
         balancer, members = CloudResource(Kind.BALANCER, data["name"], data), _members(own, data)
         # An amphora has a port on each member's subnet, which only the cloud's operator can see.
         blocks = bool(subnets & {data["vip_subnet_id"], *(subnet for subnet, _ in members)})
-        if _is_made_by(own, data, members):
+        if _is_created_by(own, data, members):
             found.balancers += [*_addresses(own, data), balancer]
             if blocks:
                 found.blocking.append(balancer)
@@ -93,7 +93,7 @@ def _members(own: OwnedResources, balancer: Data) -> set[tuple[str, str]]:
     return {(each["subnet_id"] or balancer["vip_subnet_id"], each["address"]) for each in members}
 
 
-def _is_made_by(own: OwnedResources, balancer: Data, members: set[tuple[str, str]]) -> bool:
+def _is_created_by(own: OwnedResources, balancer: Data, members: set[tuple[str, str]]) -> bool:
     """Returns whether this cluster's Kubernetes created the load balancer.
 
     A controller that the user installed may call any cluster `kubernetes`, and then the members decide.

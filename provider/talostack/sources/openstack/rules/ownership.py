@@ -85,7 +85,7 @@ class OwnedResources:
     listing: Listing
     cluster: str
     cluster_id: str
-    place: list[str]
+    stack_tags: list[str]
     """The cluster's stack tags."""
     _found: dict[Kind, list[CloudResource]] = field(default_factory=dict)
 
@@ -173,7 +173,7 @@ class OwnedResources:
 
     def _volumes(self) -> list[Data]:
         """Returns the data volumes, which carry no cluster id. An older one is an earlier cluster's."""
-        wanted, servers = stored.volume_metadata(self.place).items(), self.ids(Kind.SERVER)
+        wanted, servers = stored.volume_metadata(self.stack_tags).items(), self.ids(Kind.SERVER)
         created = min((_created(group.data) for group in self.of(Kind.GROUP)), default=None)
 
         def is_ours(volume: Data) -> bool:

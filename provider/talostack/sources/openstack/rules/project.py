@@ -23,6 +23,14 @@ class CloudProject:
     """Empty if it is not known."""
     name: str = ""
 
+    @classmethod
+    def from_record(cls, record: Mapping[str, str]) -> "CloudProject":
+        return cls(record["id"], record["region"], record["name"])
+
+    def to_record(self) -> dict[str, str]:
+        """Returns the stored input of the child NAME-cloud-project."""
+        return {"id": self.id, "region": self.region, "name": self.name}
+
     def admits(self, login: "CloudProject") -> bool:
         return self.id == login.id and (self.region == login.region or "" in (self.region, login.region))
 
@@ -32,7 +40,7 @@ class CloudProject:
 
 
 @dataclass(frozen=True)
-class Pin:
+class SavedProject:
     project: CloudProject
     is_fixed: bool
     """False until there has been a machine."""
@@ -45,15 +53,15 @@ def of_login(scope: Mapping[str, Any]) -> CloudProject:
     return CloudProject(scope.get("projectId") or "", scope.get("region") or first, scope.get("projectName") or "")
 
 
-def pinned(cluster: str, children: Iterable[SavedResource]) -> Pin | None:
+def saved_project_in(cluster: str, children: Iterable[SavedResource]) -> SavedProject | None:
     """Returns the project that the state shows.
 
     A refresh with another project's credential drops every cloud resource, and leaves only records and steps.
     """
     every = list(children)
     by_name = {name: outputs for name, _, outputs in every}
-    if noted := by_name.get(Child.CLOUD_PROJECT.of(cluster), {}).get("input"):
-        return Pin(CloudProject(noted["id"], noted["region"], noted["name"]), is_fixed=True)
+    if recorded := by_name.get(Child.CLOUD_PROJECT.of(cluster), {}).get("input"):
+        return SavedProject(CloudProject.from_record(recorded), is_fixed=True)
     mark = stored.tag("cluster", cluster)
     own = [(kind, outputs) for _, kind, outputs in every if mark in (outputs.get("tags") or ())]
     at_creation = of_check(by_name.get(Child.DESTROY_CHECK.of(cluster), {}))
@@ -63,7 +71,7 @@ def pinned(cluster: str, children: Iterable[SavedResource]) -> Pin | None:
     is_fixed = any(kind.endswith(":Instance") for kind, _ in own) or bool(at_creation and has_node)
     owners = (CloudProject(each["tenantId"], each.get("region") or "") for _, each in own if each.get("tenantId"))
     found = most_common(owners) or (at_creation if is_fixed else None)
-    return Pin(found, is_fixed) if found else None
+    return SavedProject(found, is_fixed) if found else None
 
 
 def of_check(outputs: Mapping[str, Any]) -> CloudProject | None:

@@ -99,10 +99,10 @@ def shrinking(nodes: Iterable[Node], flavors: Mapping[str, Flavor], disks_gb: Ma
     return list(problems.values())
 
 
-def cannot_go_back(node: Node, server: NovaServer, noted: str, declared: Flavor | None) -> str | None:
+def cannot_go_back(node: Node, server: NovaServer, recorded: str, declared: Flavor | None) -> str | None:
     """Reports a manual resize to a larger disk. Refusing the update for it would stop all other work."""
     has = server.flavor
-    if not declared or node.pool.boot_volume or noted != declared.name or has.name == declared.name:
+    if not declared or node.pool.boot_volume or recorded != declared.name or has.name == declared.name:
         return None
     if has.disk_gb <= declared.disk_gb:
         return None

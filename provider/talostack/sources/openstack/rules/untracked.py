@@ -22,7 +22,7 @@ class Recorded:
     ids: frozenset[str]
     servers: frozenset[str]
     """The servers' names."""
-    begun: frozenset[tuple[Kind, str]]
+    pending: frozenset[tuple[Kind, str]]
     """The keys of what a killed run was creating."""
     is_repaired: bool = False
     """Whether the state was repaired. If so, its last run may have created anything."""
@@ -44,7 +44,7 @@ def is_empty(server: CloudResource) -> bool:
 
 def is_from_interrupted_run(own: OwnedResources, saved: Recorded, server: CloudResource) -> bool:
     """Returns whether a run on this same state created the server. Such a run saved the server's port first."""
-    if saved.is_repaired or (Kind.SERVER, server.key) in saved.begun:
+    if saved.is_repaired or (Kind.SERVER, server.key) in saved.pending:
         return True
     ports = (port for port in own.of(Kind.PORT) if port.data["device_id"] == server.id)
     return server.key not in saved.servers and any(port.id in saved.ids for port in ports)
@@ -57,7 +57,7 @@ def to_destroy(
 
     `supplied` has the floating IPs that the declaration names, which outlive the cluster. It is None if unknown.
     """
-    lost = {each.id for each in own.lost(saved.ids, saved.begun, kinds)}
+    lost = {each.id for each in own.lost(saved.ids, saved.pending, kinds)}
     shared = {f"{own.cluster}-{purpose}-ip" for purpose in ("api", "ingress")}
 
     def goes(resource: CloudResource) -> bool:
@@ -66,7 +66,7 @@ def to_destroy(
                 return resource.id in lost or not _is_foreign(own, saved, resource)
             case Kind.SERVER_GROUP:
                 return resource.id in lost or bool(resource.data["members"])
-            case Kind.FLOATING_IP if resource.key in shared and (resource.kind, resource.key) not in saved.begun:
+            case Kind.FLOATING_IP if resource.key in shared and (resource.kind, resource.key) not in saved.pending:
                 return (
                     resource.id in lost
                     and supplied is not None
@@ -86,7 +86,7 @@ def _is_foreign(own: OwnedResources, saved: Recorded, interface: CloudResource) 
 def foreign_routers_refusal(own: OwnedResources, saved: Recorded) -> str | None:
     """Returns a refusal if an unknown router would block the subnet's deletion."""
     unknown = (each for each in own.of(Kind.INTERFACE) if each.id not in saved.ids)
-    found = [each for each in unknown if (each.kind, each.key) not in saved.begun and _is_foreign(own, saved, each)]
+    found = [each for each in unknown if (each.kind, each.key) not in saved.pending and _is_foreign(own, saved, each)]
     lines = [f"  openstack router remove port {each.data['device_id']} {each.id}" for each in found]
     head = "A router that the state does not know would keep the network from going. Nothing was changed. Take it off:"
     return "\n".join([head, *lines]) if found else None
@@ -165,16 +165,16 @@ class Leaks:
         return sorted([*self.idle, *self.in_use], key=lambda resource: list(Kind).index(resource.kind))
 
 
-def leaks(own: OwnedResources, lost: Sequence[CloudResource], begun: Collection[tuple[Kind, str]]) -> Leaks:
+def leaks(own: OwnedResources, lost: Sequence[CloudResource], pending: Collection[tuple[Kind, str]]) -> Leaks:
     """Sorts what the state lacks (`lost`) by whether the killed run was creating it (`begun`), and by its use.
 
     It never offers a server for removal: that may have joined, and only an update removes a node safely.
     """
-    resources = [each for each in lost if each.kind is not Kind.SERVER and (each.kind, each.key) in begun]
+    resources = [each for each in lost if each.kind is not Kind.SERVER and (each.kind, each.key) in pending]
     in_use = [each for each in resources if _is_in_use(own, each)]
     ports = {each.key for each in lost if each.kind is Kind.PORT and own.is_used(each)}
     servers = (each for each in lost if each.kind is Kind.SERVER)
-    later = [each for each in servers if (each.kind, each.key) not in begun or each.key in ports]
+    later = [each for each in servers if (each.kind, each.key) not in pending or each.key in ports]
     return Leaks([each for each in resources if each not in in_use], in_use, later)
 
 

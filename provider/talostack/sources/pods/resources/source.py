@@ -47,7 +47,7 @@ class Pods(Source):
     _objects: dict[str, PoolObjects] = field(default_factory=dict)
     _services: dict[str, HostObject] = field(default_factory=dict)
     _options: ResourceOptions = field(default_factory=ResourceOptions)
-    _doubts: list[Problem] = field(default_factory=list)
+    _warnings: list[Problem] = field(default_factory=list)
     _allowed: list[str] = field(default_factory=list)
     _unsaved: set[str] = field(default_factory=set)
     """In a recovery, the running nodes that the state lacks."""
@@ -82,7 +82,7 @@ class Pods(Source):
 
     async def place(self, options: ResourceOptions, cluster_id: str | None) -> Placement:
         self._options, spec = options, self.spec
-        if not await _may_make_objects(options):
+        if not await _may_create_objects(options):
             await self._inspect_host()
         namespace, owner = maybe(self._namespace), maybe(cluster_id)
         self._objects = {
@@ -111,8 +111,8 @@ class Pods(Source):
             namespace = HostObject.read(f"{name}-namespace", "v1", "Namespace", self._namespace, self.parent)
             if metadata := await namespace.live(namespace.metadata):
                 found = host.admission_problems(self._first_pool, self._namespace, metadata.get("labels", {}))
-                self._doubts = list(found)
-        if refusals := [self.declaration.as_written(each) for each in self._doubts if not each.warning]:
+                self._warnings = list(found)
+        if refusals := [self.declaration.as_written(each) for each in self._warnings if not each.warning]:
             raise Refused(refusals)
 
     async def _front(self) -> tuple[ClusterNetwork | None, list[str | None]]:
@@ -141,7 +141,7 @@ class Pods(Source):
             image=f"{pods.image}:{self.boots[node.pool_name].version}",
         )
 
-    async def look(self, live: ObservedCluster) -> ObservedCluster:
+    async def probe(self, live: ObservedCluster) -> ObservedCluster:
         """A recovery applies their objects again, as an import gives no inputs. That must change no pod."""
         for node in self.nodes if self.is_recovering else ():
             record = seen.record if (seen := live.nodes.get(node.name)) else None
@@ -159,19 +159,19 @@ class Pods(Source):
 
     async def review(self, review: Review) -> list[Problem]:
         addresses = await asyncio.gather(*map(_cluster_ip, self._services.values()))
-        doubts = [*self._doubts, *host.pod_range_doubts(self.spec)] if review.newborn else []
+        warnings = [*self._warnings, *host.pod_range_warnings(self.spec)] if review.is_new_cluster else []
         opening = host.opening_problems(self.spec, self._allowed)
-        return [*host.address_problems(self.spec, filter(None, addresses)), *opening, *doubts]
+        return [*host.address_problems(self.spec, filter(None, addresses)), *opening, *warnings]
 
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         objects = self._objects[node.pool_name]
         # Talos reads the Secret only on a new volume, which a node gets when it joins, is rebuilt, or was deleted by
         # hand.
-        may_boot_anew = plan.joins or plan.rebuilds or plan.silent
+        may_read_config = plan.joins or plan.rebuilds or plan.silent
         secret = self._declare(
             f"{node.name}-config",
             objects.secret(node, hidden(manifests.secret_data(user_data) if user_data else None)),
-            ResourceOptions(ignore_changes=None if may_boot_anew else ["data"], additional_secret_outputs=["data"]),
+            ResourceOptions(ignore_changes=None if may_read_config else ["data"], additional_secret_outputs=["data"]),
         )
         await created(secret.id, secret.kind)
 
@@ -219,7 +219,7 @@ class Pods(Source):
         return HostObject(name, manifest, ResourceOptions.merge(self._options, options))
 
 
-async def _may_make_objects(options: ResourceOptions) -> bool:
+async def _may_create_objects(options: ResourceOptions) -> bool:
     """Returns whether the program may create the namespace or a storage class, which a preview could not read."""
     dependencies = options.depends_on if isinstance(options.depends_on, list) else []
     urns = [await known(each.urn) or "" for each in dependencies if isinstance(each, pulumi.Resource)]
@@ -238,11 +238,11 @@ async def _balancer_address(service: HostObject) -> str | None:
 
 
 def _shape_of(metadata: dict[str, Any], spec: dict[str, Any]) -> MachineSpec:
-    notes, template = metadata["annotations"], spec["template"]
+    annotations, template = metadata["annotations"], spec["template"]
     return MachineSpec(
         flavor=dig(template, "metadata", "annotations", FLAVOR) or "",
-        disk=notes.get(DISK, ""),
-        generation=notes.get(GENERATION, ""),
+        disk=annotations.get(DISK, ""),
+        generation=annotations.get(GENERATION, ""),
         source=PODS,
         image=template["spec"]["containers"][0]["image"],
     )

@@ -34,7 +34,7 @@ def address_problems(spec: ClusterSpec, host_services: Iterable[str]) -> Iterato
         yield Problem(("talos", "proxy", "noProxy"), cause, "Add the host cluster's service and pod ranges")
 
 
-def pod_range_doubts(spec: ClusterSpec) -> Iterator[Problem]:
+def pod_range_warnings(spec: ClusterSpec) -> Iterator[Problem]:
     """Warns of the usual pod range, because the host does not report its own."""
     if any(ip_network(text).overlaps(_USUAL_POD_RANGE) for text in spec.kubernetes.pod_cidrs if "." in text):
         cause = f"many hosts give their pods {_USUAL_POD_RANGE} too, and there etcd's members would refuse each other"

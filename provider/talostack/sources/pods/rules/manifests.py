@@ -75,8 +75,8 @@ class PoolObjects:
                 "spec": self._pod(node, shape.image),
             },
         }
-        notes = {DISK: shape.disk, GENERATION: shape.generation, _WAIT_FOR: "jsonpath={.status.replicas}=1"}
-        return self._object("apps/v1", "StatefulSet", node.name, notes, node, spec=spec)
+        annotations = {DISK: shape.disk, GENERATION: shape.generation, _WAIT_FOR: "jsonpath={.status.replicas}=1"}
+        return self._object("apps/v1", "StatefulSet", node.name, annotations, node, spec=spec)
 
     @property
     def _labels(self) -> dict[str, str]:
@@ -90,7 +90,7 @@ class PoolObjects:
         version: str,
         kind: str,
         name: str,
-        notes: dict[str, str] | None = None,
+        annotations: dict[str, str] | None = None,
         node: Node | None = None,
         **body: Any,
     ) -> Manifest:
@@ -98,7 +98,7 @@ class PoolObjects:
             "name": name,
             "namespace": self.namespace,
             "labels": self._labels_of(node) if node else self._labels,
-            "annotations": {**(notes or {}), OWNER: self.owner},
+            "annotations": {**(annotations or {}), OWNER: self.owner},
         }
         return {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
 
