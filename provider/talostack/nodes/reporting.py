@@ -33,6 +33,8 @@ RESTORING = "TALOSTACK_RESTORING"
 DECLARATION = "declarationForBackups"
 # And under this one the SessionSettings of its last update, which tell the command the way to the cluster.
 SETTINGS_OUTPUT = "termsForCommand"
+# Both the component and the command refuse such a state.
+HALF_RECOVERED = "The state is only half recovered, so nothing is changed. Run `talostack recover` again."
 
 
 @dataclass(frozen=True)

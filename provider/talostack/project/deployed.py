@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from talostack import codec
-from talostack.backup.steps import recovery
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import tasks, waiting
 from talostack.nodes.reporting import DECLARATION, SETTINGS_OUTPUT
@@ -72,7 +71,7 @@ class Deployed:
 
     @property
     def is_half_recovered(self) -> bool:
-        if any(each.name.endswith(recovery.SET_ASIDE) for each in self.children):
+        if any(Child.BEFORE_RECOVERY.owner(each.name) for each in self.children):
             return True
         return bool(self.step("secrets") and self.identity.recovered and not self.step(Verb.END_RECOVERY))
 

@@ -11,7 +11,10 @@ import yaml
 
 from lab import environment
 from support import small_cloud
+from talostack.backup.steps import recovery
+from talostack.backup.steps.recovery import Recovery
 from talostack.errors import TalostackError
+from talostack.nodes.tasks import Identity
 from talostack.operations import init, projects
 from talostack.project.folder import ProjectOptions
 from talostack.project.interrupts import Interrupted
@@ -82,3 +85,13 @@ def test_a_missing_cluster_is_explained_by_the_folders_earlier_name(both):
         project.engine.create("old")
     with pytest.raises(TalostackError, match="put `name: old` back"), projects.opened(both[0]) as project:
         project.deployed()
+
+
+def test_two_recoveries_of_one_name_each_serve_their_own_secrets(monkeypatch):
+    first, second = (Recovery("prod", Identity(each, 1, ""), "v1.12", {}, is_down=False) for each in "ab")
+    with recovery.serving(first) as ours, recovery.serving(second) as theirs:
+        for variables, expected in ((ours, first), (theirs, second)):
+            with monkeypatch.context() as provider:
+                for name, value in variables.items():
+                    provider.setenv(name, value)
+                assert recovery.under_way.__wrapped__("prod") == expected

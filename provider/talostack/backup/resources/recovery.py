@@ -9,6 +9,7 @@ from talostack.backup.steps.recovery import Recovery
 from talostack.errors import TalostackError
 from talostack.machineconfig import trust
 from talostack.nodes import tasks
+from talostack.nodes.reporting import HALF_RECOVERED
 from talostack.plan import diagnosis, fixed, rotation
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import ObservedCluster
@@ -27,7 +28,7 @@ from talostack.spec.problems import Problem
 def require_finished(name: str, saved: SavedState) -> None:
     """Refuses a half-recovered state, in which an update would replace the secrets that are set aside."""
     if f"{name}-secrets{recovery.SET_ASIDE}" in saved.children:
-        raise TalostackError(recovery.UNFINISHED)
+        raise TalostackError(HALF_RECOVERED)
 
 
 def _outdated(given: Recovery) -> TalostackError:
@@ -104,4 +105,4 @@ async def declare_end(component: TrackedComponent, *, is_recovery: bool) -> None
     step = launcher.step(f"{component.name}-recovered", Verb.END_RECOVERY, tasks.Progress(), reason=reason)
     await created(step.create)
     if pulumi.runtime.is_dry_run() and not is_recovery and not await known(step.id):
-        raise TalostackError(recovery.UNFINISHED)
+        raise TalostackError(HALF_RECOVERED)

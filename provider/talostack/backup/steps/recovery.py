@@ -12,6 +12,7 @@ from talostack.certificates.steps.credentials import issue
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
 from talostack.nodes import pacing, run_socket, tasks, waiting
+from talostack.nodes.reporting import HALF_RECOVERED
 from talostack.nodes.session import NodeEdit, Session
 from talostack.plan import observed
 from talostack.plan.observed import KubeNode
@@ -22,7 +23,6 @@ _RECOVERING = "TALOSTACK_RECOVERING"
 REASON = "recover"
 # The steps that hold an old state's secrets stay under names with this ending, until the recovery has ended.
 SET_ASIDE = "-before-recovery"
-UNFINISHED = "The state is only half recovered, so nothing is changed. Run `talostack recover` again."
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,7 +61,7 @@ def under_way(cluster: str) -> Recovery | None:
 
 def refuse_unfinished() -> None:
     """Runs when an update finds the last step of a recovery missing."""
-    raise TalostackError(UNFINISHED)
+    raise TalostackError(HALF_RECOVERED)
 
 
 def identify_machine(session: Session, task: tasks.ClaimTask) -> tasks.Claimed | None:

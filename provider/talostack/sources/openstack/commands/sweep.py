@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from talostack.backup.steps import recovery
 from talostack.clients.http import HttpError
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes.probe import probe_with_retries
+from talostack.nodes.reporting import HALF_RECOVERED
 from talostack.nodes.waiting import Log
 from talostack.project import leasing
 from talostack.project.deployed import Deployed
@@ -38,7 +38,7 @@ class CloudInventory:
     def of(cls, project: Project, deployed: Deployed) -> "CloudInventory | None":
         """Signs in and lists lazily. Returns None if the component has nothing on OpenStack."""
         if deployed.is_half_recovered:
-            raise BadInput(recovery.UNFINISHED)
+            raise BadInput(HALF_RECOVERED)
         saved = deployed.snapshot
         has_resources = any(Kind.of(each.type) for each in (*deployed.children, *saved.pending))
         # A refresh with another project's credential leaves only the record of the project.
