@@ -7,11 +7,11 @@ from rich.console import Group, RenderableType
 from rich.spinner import Spinner
 from rich.text import Text
 
-from talostack.backup.rules import schedule
 from talostack.cli import printing
 from talostack.nodes.reporting import Report
 from talostack.plan.summary import Summary
 from talostack.project.events import Activity
+from talostack.spec.children import Verb, parse_one_off
 
 _HEADER = ("node", "role", "talos", "kubernetes", "state", "what")
 _CHILDREN = ("", "-server", "-claim")
@@ -35,7 +35,7 @@ class NodeTable:
     def __init__(self, summary: Summary | None, height: int = 40) -> None:
         self.rows: dict[str, Row] = {}
         self._others: dict[str, str] = {}
-        self._backups: list[str] = []
+        self._backups: dict[str, str] = {}
         self._height, self._lock, self._spinner = height, threading.Lock(), Spinner("dots")
         if summary:
             self._plan(summary)
@@ -45,8 +45,8 @@ class NodeTable:
         with self._lock:
             if isinstance(event, Report):
                 self._plan(event.summary)
-            elif event.kind == "logged" and event.message.startswith(schedule.TAKEN):
-                self._backups.append(event.message)
+            elif event.kind == "logged" and parse_one_off(event.name)[1] == Verb.TAKE_BACKUP:
+                self._backups[event.name] = event.message  # The last message names the file.
             elif event.kind == "warned":
                 self.warnings.append(event.message)
             else:
@@ -103,7 +103,7 @@ class NodeTable:
             lines: list[RenderableType] = [printing.table(_HEADER, rows)] if rows else []
             if hidden := len(self.rows) - len(rows):
                 lines.append(Text(f"and {hidden} more nodes", "dim"))
-            lines += map(Text, self._backups)
+            lines += map(Text, self._backups.values())
             if self._others:
                 self._spinner.update(text=Text(printing.cell(list(self._others.values())[:3]), "dim"))
                 lines.append(self._spinner)

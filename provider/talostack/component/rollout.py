@@ -17,24 +17,25 @@ from talostack import codec
 from talostack.backup.resources.backups import RolloutBackups
 from talostack.backup.rules import schedule
 from talostack.backup.steps import recovery
+from talostack.backup.steps.before_restore import PrepareTask
 from talostack.certificates.rules import renewal
-from talostack.component import protection, tailnet_login
+from talostack.component import protection
 from talostack.component.prepare import Run
 from talostack.component.resolved import may_change
 from talostack.errors import TalostackError
-from talostack.nodes import disks, manifests, pacing, tasks
+from talostack.nodes import manifests, pacing, tasks
 from talostack.nodes.session import Session
-from talostack.plan import declared_losses, wording
-from talostack.plan import disks as disk_policy
+from talostack.plan import declared_losses, disks, wording
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.planner import Waves, decide
 from talostack.plan.version_path import Hop
 from talostack.resources import commands
+from talostack.resources.one_off import OneOffSteps
 from talostack.resources.values import created, known, status_line
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
 from talostack.spec import bundle, versions
-from talostack.spec.children import Verb
+from talostack.spec.children import Verb, parse_one_off
 
 
 class Rollout:
@@ -49,7 +50,10 @@ class Rollout:
         self._access = cluster.access(plan.leaving, run.held, unreachable) if cluster.knows_endpoints else None
         downgrades = bool(live and declared_losses.downgrades(cluster.desired, plan, live))
         contents = protection.backup_contents(cluster)
-        self._backups = RolloutBackups(cluster.component, cluster.declaration, contents, self._access, downgrades)
+        self._one_off = steps = OneOffSteps(self._launcher, cluster.spec.name, cluster.saved.children)
+        self._backups = RolloutBackups(
+            cluster.component, steps, cluster.declaration, contents, self._access, downgrades
+        )
         tied = {name for name, node in live.nodes.items() if node.ours and node.provider_id} if live else ()
         self._guards = Guards(self._reach, self._declare_claim, tied)
         # A protection that exists is declared last. If a --target left it out earlier, the engine would also leave out
@@ -71,11 +75,13 @@ class Rollout:
         self._inform_deletes(provisioned=names)
         try:
             await self._declare_servers(names)
-            for name in () if pulumi.runtime.is_dry_run() else names:
-                if wanted := disk_policy.wanted_by(cluster.nodes[name].pool, self.servers[name].scratch_gb):
-                    await asyncio.to_thread(disks.provide, *self._reach(name), wanted)
-                if cluster.spec.tailnet and cluster.spec.tailscale:
-                    await asyncio.to_thread(tailnet_login.prepare, *self._reach(name), cluster.spec.tailscale)
+            login = cluster.spec.tailscale if cluster.spec.tailnet else None
+            for name in names:
+                ephemeral = disks.wanted_by(cluster.nodes[name].pool, self.servers[name].scratch_gb)
+                if ephemeral or login:
+                    target, tailscale = cluster.target(name), login.model_dump(by_alias=True) if login else None
+                    task = PrepareTask(self._access, target, ephemeral, tailscale) if self._access and target else None
+                    await self._one_off.run(Verb.PREPARE_RESTORE, task, f"prepare {name}")
         finally:
             self._inform_deletes(provisioned=[])
 
@@ -125,6 +131,7 @@ class Rollout:
         await cluster.sources.finish()
         await self._prune("prune-workers", plan.leaving_workers)
         await self._record_adoption_mode()
+        await self._one_off.keep_unused()
         if self._protects_last:
             await protection.declare_flag(cluster, self._protected)
         if cluster.owns_control_plane:
@@ -259,7 +266,7 @@ class Rollout:
             # It never has work again, so an unreachable or lost cluster gets no second etcd.
             await self._step(f"{cluster.spec.name}-bootstrap", Verb.BOOTSTRAP, task, None)
             await self._run.guard.after_bootstrap()
-        self._protected = [child for _, child in cluster.component.members]
+        self._protected = [child for name, child in cluster.component.members if not any(parse_one_off(name))]
         if not self._protects_last:
             await protection.declare_flag(cluster, self._protected)
 
@@ -308,9 +315,18 @@ class Rollout:
             self._hold(progress.held)
 
     async def _pace(self, wave: Sequence[str]) -> None:
-        if not self._run.held and not pulumi.runtime.is_dry_run():
+        """Reads the brake and the windows before a disruptive wave. With the user's checks, a step does it all."""
+        rules = self._cluster.pacing
+        if self._run.held:
+            return
+        if rules.checks:
+            task = tasks.ChecksTask(self._access, rules, list(wave)) if self._access else None
+            step = await self._one_off.run(Verb.RUN_CHECKS, task, f"before {', '.join(wave)}")
+            if not pulumi.runtime.is_dry_run():
+                self._hold(codec.decode(tasks.Progress, await step.stdout.future() or "").held)
+        elif not pulumi.runtime.is_dry_run():
             try:
-                await asyncio.to_thread(pacing.before_disrupting, self._session, self._cluster.pacing, wave)
+                await asyncio.to_thread(pacing.before_disrupting, self._session, rules, wave)
             except pacing.Held as reason:
                 self._hold(str(reason))
 

@@ -12,7 +12,7 @@ from talostack.clients.secret_files import path_of, rereadable, secret_descripto
 from talostack.machineconfig import credentials
 from talostack.machineconfig.redact import scrub
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import Pacing, Target
+from talostack.nodes.tasks import ChecksTask, Pacing, Progress, Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan import holds
 from talostack.plan.planner import in_turn
@@ -51,6 +51,15 @@ def before_disrupting(session: Session, pacing: Pacing, names: Sequence[str]) ->
         session.until(what, lambda: _run(session, command, names), session.deadlines.check)  # noqa: B023
     if pacing.checks:
         _raise_if_held(session, pacing)
+
+
+def run_checks(session: Session, task: ChecksTask) -> Progress:
+    """The step before a wave of disruptive work, if the user has checks."""
+    try:
+        before_disrupting(session, task.pacing, task.names)
+    except Held as reason:
+        return Progress(held=str(reason))
+    return Progress()
 
 
 def _raise_if_held(session: Session, pacing: Pacing) -> None:

@@ -277,6 +277,26 @@ class Rotated:
 
 
 @dataclass(frozen=True, repr=False)
+class OneOffTask:
+    """The task of a step that only some runs need. The state keeps only its token."""
+
+    access: Access
+    token: str = field(default="", kw_only=True)
+
+
+@dataclass(frozen=True)
+class SavedToken:
+    token: str
+
+
+@dataclass(frozen=True, repr=False)
+class ChecksTask(OneOffTask):
+    pacing: Pacing
+    names: list[str]
+    """The nodes that are next."""
+
+
+@dataclass(frozen=True, repr=False)
 class PruneTask:
     access: Access
     pacing: Pacing
@@ -310,7 +330,7 @@ class Credentials:
     talos_client: KeyPair
 
 
-def saved_part(task: object) -> SavedAccess | ReleaseTask | LeaveTask | None:
+def saved_part(task: object) -> SavedAccess | ReleaseTask | LeaveTask | SavedToken | None:
     """Returns what the state keeps of a task with a machine config. It keeps any other task whole."""
     match task:
         case NodeTask():
@@ -319,6 +339,8 @@ def saved_part(task: object) -> SavedAccess | ReleaseTask | LeaveTask | None:
             return ReleaseTask(task.access, dataclasses.replace(task.expected, installer=""), task.control_plane)
         case BootstrapTask():
             return SavedAccess(task.access)
+        case OneOffTask():
+            return SavedToken(task.token)
     return None
 
 

@@ -1,6 +1,7 @@
 """The names of a component's children, and the verbs of its steps. Both are in users' state, and never change."""
 
 import enum
+import re
 
 
 class Child(enum.StrEnum):
@@ -62,6 +63,9 @@ class Verb(enum.StrEnum):
     KUBECONFIG = "kubeconfig"
     RECORD_ADOPTION = "note-adoption"
     END_RECOVERY = "end-recovery"
+    TAKE_BACKUP = "take-backup"
+    RUN_CHECKS = "run-checks"
+    PREPARE_RESTORE = "prepare-restore"
     # The rest are for `delete`.
     LEAVE = "leave"
     RELEASE = "release"
@@ -72,3 +76,14 @@ class Verb(enum.StrEnum):
     CHECK_LEASE = "check-lease"
     BACK_UP = "back-up"
     REPORT_OUTCOME = "report-undone-work"
+
+
+def one_off_name(cluster: str, verb: Verb, number: int | str) -> str:
+    """Returns the name of a step that only some runs need. No node can have it, as host names have no underscore."""
+    return f"{cluster}-{verb}_{number}"
+
+
+def parse_one_off(name: str) -> tuple[str, str]:
+    """Returns the cluster and the verb in such a name. Both are empty for any other child."""
+    found = re.fullmatch(rf"(.+)-({Verb.TAKE_BACKUP}|{Verb.RUN_CHECKS}|{Verb.PREPARE_RESTORE})_\d+", name)
+    return (found[1], found[2]) if found else ("", "")

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pulumi
 import pytest
@@ -18,6 +19,7 @@ from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import tasks
 from talostack.nodes.context import Mode, RunContext
+from talostack.nodes.session import Session
 from talostack.spec.parse import parse
 from unit.declarations import SMALLEST
 from unit.sessions import session_settings
@@ -44,6 +46,14 @@ def said(monkeypatch, tmp_path):
     return lines
 
 
+class Steps:
+    """Runs each step in this process."""
+
+    async def run(self, _verb, task, _reason):
+        printed = codec.encode(backup.take_for_update(Session(task.access, print), task))
+        return SimpleNamespace(stdout=SimpleNamespace(future=AsyncMock(return_value=printed)))
+
+
 def upgrade(inputs):
     """Of Talos, and then of Kubernetes."""
     declaration = parse(SMALLEST | inputs, "prod")
@@ -54,7 +64,7 @@ def upgrade(inputs):
         renderer=SimpleNamespace(contract="v1.12"),
         owns_control_plane=True,
     )
-    taker = backups.RolloutBackups(None, declaration, protection.backup_contents(cluster), ACCESS)
+    taker = backups.RolloutBackups(None, Steps(), declaration, protection.backup_contents(cluster), ACCESS)
     for _ in range(2):
         asyncio.run(taker.before(UPGRADE))
         taker.outdate()

@@ -16,7 +16,6 @@ import re
 import selectors
 import traceback
 from dataclasses import dataclass, field
-from pathlib import Path
 from unittest import mock
 
 from google.protobuf import json_format, struct_pb2
@@ -112,25 +111,17 @@ class _Run(mocks.MockMonitor):
     def __init__(self, engine, preview):
         super().__init__(None)
         self.engine, self.preview, self.declared = engine, preview, {}
-        self.transcript = Path(os.environ["TRANSCRIPT"])
-        self.transcript.write_text("")
+        self.transcript = []
         engine.site.install(lambda text: self.log(f"* {text}"))
-
-        def take_backup(_session, order, *_):
-            self.log(f"* back up to {order.place}")
-            return order.place
-
         for patch in (
             mock.patch("secrets.token_hex", lambda size: f"{engine.runs:0{2 * size}}"),
             mock.patch.object(_callbacks._CallbackServicer, "serve", mock.AsyncMock()),
             mock.patch.object(run_socket, "_start_fork_server", lambda _: None),
-            mock.patch("talostack.backup.steps.backup.take", take_backup),
         ):
             patch.start()
 
     def log(self, line):
-        with self.transcript.open("a") as file:
-            file.write(f"{line}\n")
+        self.transcript.append(line)
 
     def construct(self, token, name, inputs):
         async def run():
@@ -150,7 +141,7 @@ class _Run(mocks.MockMonitor):
             self._delete(urn for urn in self.engine.state if urn.startswith(own.rpartition("::")[0] + "$"))
         if not self.preview:
             self.engine.state |= self.declared
-        self.engine.lines += _tidied(self.transcript.read_text().splitlines())
+        self.engine.lines += _tidied(self.transcript)
         return outputs
 
     def _delete(self, children):

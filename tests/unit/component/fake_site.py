@@ -212,6 +212,10 @@ class Site:
             case "prune":
                 for node in task["names"]:
                     del self.machines[_address(self.nodes.pop(node))]
+            case "take-backup":
+                return {"location": task["request"]["place"]}
+            case "run-checks":
+                return {"held": None}
             case "kubeconfig":
                 return {"kubernetes_ca": CAS["k8s"]["crt"], "kubernetes_client": CAS["k8s"], "talos_client": CAS["os"]}
         return None

@@ -22,7 +22,7 @@ controlPlane: {count: 3, flavor: medium}
 workers:
   general: {count: 2, flavor: large, zones: [az1], dataVolumes: {data: {sizeGb: 1}}}
 backup: {to: backups}
-rollout: {checks: ['echo "* check before $TALOSTACK_NODE" >> "$TRANSCRIPT"']}
+rollout: {checks: [./check]}
 """)
 METAL = yaml.safe_load("""
 talos: {version: v1.11.6}
@@ -72,6 +72,7 @@ def openstack(engine):
     inputs = merged(OPENSTACK, NEW_TALOS | {"kubernetes": {"version": "1.34.3"}})
     engine.run("preview of an upgrade", CLUSTER, "prod", inputs, preview=True)
     engine.run("upgrade", CLUSTER, "prod", inputs)
+    engine.run("empty preview after the upgrade", CLUSTER, "prod", inputs, preview=True)
     restore(engine, inputs)
     recover(engine, "recover into an empty stack", CLUSTER, "prod", inputs, keep=())
     fewer = {"controlPlane": {"count": 1}, "workers": {"general": {"count": 1}}, "deletionProtection": False}

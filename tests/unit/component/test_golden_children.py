@@ -22,7 +22,6 @@ def test_the_children_are_as_recorded(name, tmp_path, talosctl):
         "PULUMI_HOME": str(tmp_path),
         "PULUMI_BACKEND_URL": "https://backend.test",
         "TALOSTACK_BACKUP_PASSPHRASE": "a throwaway passphrase",
-        "TRANSCRIPT": str(tmp_path / "transcript"),
     }
     command = [sys.executable, "-m", "unit.component.scenarios", name]
     run = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True, timeout=600)

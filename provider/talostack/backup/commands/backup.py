@@ -83,7 +83,7 @@ class LastBackup:
             location = step.take(self.deployed.session(self.project.log), self.request, self.project.engine.environment)
         except TalostackError as error:
             raise step.failure("the destroy", error, by_command=True) from None
-        self.project.log(f"{schedule.TAKEN} the destroy is {location}")
+        self.project.log(f"The backup before the destroy is {location}")
 
 
 def _declaration_in_files(project: Project) -> dict[str, Any]:

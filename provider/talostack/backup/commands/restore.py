@@ -26,6 +26,7 @@ from talostack.project.provider_errors import Unreadable
 from talostack.project.reporter import CLUSTER, Reporter, StackResult
 from talostack.project.stacks import Run
 from talostack.sources import table
+from talostack.spec.children import Verb, one_off_name
 from talostack.spec.documents import dig
 from talostack.spec.sources.openstack import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE
@@ -228,4 +229,5 @@ class _Machines:
         below = cluster.urn.removesuffix(f"::{cluster.name}") + "$**"
         if sum(each.type == CLUSTER_TYPE for each in everything) == 1:
             return [cluster.urn, below]
-        return [cluster.urn, *(each.urn for each in self.deployed.children), f"{below}::*-controlplane-*-server"]
+        new = ("*-controlplane-*-server", one_off_name(self.deployed.name, Verb.PREPARE_RESTORE, "*"))
+        return [cluster.urn, *(each.urn for each in self.deployed.children), *(f"{below}::{name}" for name in new)]

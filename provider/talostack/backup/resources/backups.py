@@ -1,23 +1,22 @@
 """The backups before an update's upgrades and removals, and the step that takes one before a destroy."""
 
-import asyncio
 import json
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pulumi
 
+from talostack import codec
 from talostack.backup.client import age, stores
 from talostack.backup.rules import schedule
 from talostack.backup.steps import backup, last_backup
 from talostack.backup.stored import Contents, Manifest
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
-from talostack.nodes.session import Session
 from talostack.resources import commands
-from talostack.resources.values import created, status_line
+from talostack.resources.one_off import OneOffSteps
+from talostack.resources.values import created
 from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import Declaration
@@ -25,9 +24,8 @@ from talostack.spec.parse import Declaration
 
 @dataclass(repr=False)
 class RolloutBackups:
-    """They are no steps, so the state holds no record of them."""
-
     parent: pulumi.Resource
+    steps: OneOffSteps
     declaration: Declaration
     contents: Contents | None
     """None if no backups are wanted."""
@@ -35,54 +33,42 @@ class RolloutBackups:
     downgrades: bool = False
     _fresh: bool = False
     """Whether no node has been upgraded or removed since the last one."""
-    _said_none: bool = False
+    _logged_none: bool = False
 
     def outdate(self) -> None:
         self._fresh = False
 
     async def before(self, what: str | None) -> None:
+        """Takes a backup before this work, unless the last one is still current."""
         spec = self.declaration.spec
         if not (what and self.contents and self.access) or self._fresh or backup.is_skipped():
             return
         what = schedule.DOWNGRADE if what == schedule.UPGRADE and self.downgrades else what
-        by_command = backup.BY_COMMAND in os.environ
-        if not (place := spec.backup.to or stores.OWN_FOLDER * by_command):
-            if not self._said_none:
+        if not (place := spec.backup.to or (stores.OWN_FOLDER if backup.BY_COMMAND in os.environ else None)):
+            if not self._logged_none:
                 pulumi.log.info(f"No backup is taken before {what}. Set backup.to for one.", self.parent)
-            self._said_none = True
+            self._logged_none = True
             return
         self._fresh = True
         request = backup.Request(self.contents, place, spec.backup.recipients, schedule.UPDATE)
+        step = await self.steps.run(Verb.TAKE_BACKUP, backup.BackupTask(self.access, request, what), f"before {what}")
         if pulumi.runtime.is_dry_run():
             self._announce(what, request)
             return
-        log = status_line(self.parent)
-        log(f"taking a backup before {what}")
-        try:
-            location = await asyncio.to_thread(backup.take, Session(self.access, log), request)
-        except TalostackError as error:
-            raise backup.failure(what, error, by_command=by_command) from None
-        pulumi.log.info(f"{schedule.TAKEN} {what} is {location}", self.parent)
-        try:
-            await asyncio.to_thread(_delete_outdated, request)
-        except TalostackError as error:
-            # A bucket may rightly allow nothing but new objects.
-            pulumi.log.warn(f"Older backups are all kept. {error}", self.parent)
+        # Pulumi keeps no line of a step's own log on the screen.
+        taken = codec.decode(backup.Taken, await step.stdout.future() or "")
+        pulumi.log.info(f"The backup before {what} is {taken.location}", step)
+        if taken.warning:
+            pulumi.log.warn(taken.warning, self.parent)
 
     def _announce(self, what: str, request: backup.Request) -> None:
-        """A preview may run where the passphrase is not, so its lack is only a warning."""
+        """Logs the planned backup. A missing passphrase is only a warning, as the update may run elsewhere."""
         pulumi.log.info(f"Take a backup before {what}", self.parent)
         try:
             if self.declaration.trusts(("backup", "recipients")):
                 age.Encryption.of(request.recipients)
         except TalostackError as error:
             pulumi.log.warn(f"The update would stop before {what}. {error} Or set rollout.backup: false.", self.parent)
-
-
-def _delete_outdated(request: backup.Request) -> None:
-    store = stores.at(request.place)
-    for name in request.series.outdated(store.names(), time.time()):
-        store.delete(name)
 
 
 async def declare_last(

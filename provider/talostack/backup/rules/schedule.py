@@ -12,8 +12,6 @@ from talostack.plan.planner import Plan
 # No kind may be called "rollout": users have such files, and were promised that none is ever deleted.
 MANUAL, SCHEDULED, UPDATE, DESTROY = "manual", "scheduled", "update", "destroy"
 UPGRADE, DOWNGRADE = "the upgrade", "the downgrade"
-# The start of the message that says where a backup was written.
-TAKEN = "The backup before"
 _KEPT, _DAY = 3, 24 * 3600
 _TIME = "%Y%m%dT%H%M%SZ"
 # Seconds by which the clocks of two machines that write to one place may differ.

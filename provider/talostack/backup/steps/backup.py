@@ -17,6 +17,7 @@ from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.nodes.session import Session
+from talostack.nodes.tasks import OneOffTask
 from talostack.nodes.waiting import NotYet
 from talostack.plan.observed import Machine
 
@@ -37,6 +38,36 @@ class Request:
     @property
     def series(self) -> schedule.Series:
         return schedule.Series(self.contents.manifest.name, self.contents.manifest.cluster_id, self.kind)
+
+
+@dataclass(frozen=True, repr=False)
+class BackupTask(OneOffTask):
+    request: Request
+    before: str
+    """The work that waits for it."""
+
+
+@dataclass(frozen=True)
+class Taken:
+    location: str
+    warning: str = ""
+
+
+def take_for_update(session: Session, task: BackupTask) -> Taken:
+    """The step before an upgrade or a removal. It also deletes the backups of earlier updates that are outdated."""
+    session.log(f"taking a backup before {task.before}")
+    try:
+        location = take(session, task.request)
+    except TalostackError as error:
+        raise failure(task.before, error, by_command=BY_COMMAND in os.environ) from None
+    try:
+        store = stores.at(task.request.place)
+        for name in task.request.series.outdated(store.names(), time.time()):
+            store.delete(name)
+    except TalostackError as error:
+        # A bucket may rightly allow nothing but new objects.
+        return Taken(location, f"Older backups are all kept. {error}")
+    return Taken(location)
 
 
 def is_skipped(environment: Mapping[str, str] = os.environ) -> bool:

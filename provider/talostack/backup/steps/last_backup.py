@@ -38,4 +38,4 @@ def take(task: LastBackupTask, context: RunContext, log: Log) -> None:
         location = backup.take(session, backup.Request(contents, task.place, task.recipients, schedule.DESTROY))
     except TalostackError as error:
         raise backup.failure("the destroy", error, by_command=False) from None
-    log(f"{schedule.TAKEN} the destroy is {location}")
+    log(f"The backup before the destroy is {location}")

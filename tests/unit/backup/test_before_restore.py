@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.component import tailnet_login
+from talostack.backup.steps import before_restore
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.settings import tailscale_document
 from talostack.spec.tailscale import Tailscale
@@ -20,8 +20,9 @@ def config(tailscale):
 @pytest.mark.parametrize(("declared", "expected"), [(NEW, [(config(NEW), "no-reboot")]), (OLD, [])])
 def test_only_the_login_is_sent_and_only_if_it_differs(monkeypatch, declared, expected):
     sent = []
-    monkeypatch.setattr(tailnet_login.health, "wait_for_tailnet_name", lambda *_: None)
-    monkeypatch.setattr(tailnet_login, "read_machine", lambda *_: SimpleNamespace(config=config(OLD)))
-    monkeypatch.setattr(tailnet_login, "send_config", lambda _, __, *what: sent.append(what))
-    tailnet_login.prepare(None, None, declared)
+    monkeypatch.setattr(before_restore.health, "wait_for_tailnet_name", lambda *_: None)
+    monkeypatch.setattr(before_restore, "read_machine", lambda *_: SimpleNamespace(config=config(OLD)))
+    monkeypatch.setattr(before_restore, "send_config", lambda _, __, *what: sent.append(what))
+    task = before_restore.PrepareTask(None, None, None, declared.model_dump(by_alias=True))
+    before_restore.prepare(None, task)
     assert sent == expected
