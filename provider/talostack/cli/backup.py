@@ -8,7 +8,7 @@ from talostack.cli import options
 from talostack.cli.options import Cluster, DryRun, Identities, Stack, Yes
 from talostack.cli.reporters import Terminal
 from talostack.project.files import checked
-from talostack.spec.backup import Place, Recipient
+from talostack.spec.cluster import Place, Recipient
 
 
 def backup(

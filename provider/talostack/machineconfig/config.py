@@ -4,14 +4,14 @@ import copy
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from talostack.machineconfig.trust import Trust
 from talostack.spec import bundle, documents, versions
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
-from talostack.spec.documents import Document
+from talostack.spec.documents import Document, is_true, scalars
 from talostack.spec.images import repository
 from talostack.spec.layouts import lookup
 from talostack.spec.layouts.layout import Group
@@ -37,6 +37,27 @@ _CA_SECTIONS = {TALOS: "machine", KUBERNETES: "cluster"}
 # Join tokens store the values under these paths.
 WORKER_SECRETS = ("machine.token", "machine.ca.crt", "cluster.id", "cluster.secret", "cluster.token", "cluster.ca.crt")
 _VERSION_TAG = re.compile(r":v(\d+\.\d+\.\d+(?:-(?:alpha|beta|rc)\.\d+)?)(-[a-z]+)?(?:@|$)")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Setting(Generic[T]):
+    """A read-only property for one setting. `convert` gets None if the config does not have it."""
+
+    path: str
+    convert: Callable[[Any], T]
+
+    def __get__(self, config: "MachineConfig", _: type) -> T:
+        return self.convert(config.get(self.path))
+
+
+def _text(value: Any) -> str:
+    return str(value or "")
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value or {}
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +106,7 @@ class MachineConfig:
         return lookup.get(self.documents, path)
 
     def is_on(self, path: str) -> bool:
-        return documents.is_true(self.get(path))
+        return is_true(self.get(path))
 
     def of_kind(self, *kinds: str | None) -> list[Document]:
         """Returns the documents of these kinds. The main document's kind is None."""
@@ -107,21 +128,14 @@ class MachineConfig:
 
     # The cluster.
 
-    @property
-    def cluster_name(self) -> str:
-        return str(self.get("cluster.clusterName") or "")
-
-    @property
-    def endpoint(self) -> str:
-        return str(self.get("cluster.controlPlane.endpoint") or "")
-
-    @property
-    def pod_cidrs(self) -> list[str]:
-        return documents.scalars(self.get("cluster.network.podSubnets"))
-
-    @property
-    def service_cidrs(self) -> list[str]:
-        return documents.scalars(self.get("cluster.network.serviceSubnets"))
+    cluster_name = _Setting("cluster.clusterName", _text)
+    endpoint = _Setting("cluster.controlPlane.endpoint", _text)
+    pod_cidrs = _Setting("cluster.network.podSubnets", scalars)
+    service_cidrs = _Setting("cluster.network.serviceSubnets", scalars)
+    schedules_on_control_planes = _Setting("cluster.allowSchedulingOnControlPlanes", is_true)
+    has_external_cloud_provider = _Setting("cluster.externalCloudProvider.enabled", is_true)
+    kubeconfig_lifetime = _Setting("cluster.adminKubeconfig.certLifetime", _text)
+    """A Go duration, or empty for Talos's default."""
 
     @property
     def cni(self) -> str:
@@ -136,19 +150,6 @@ class MachineConfig:
         """None if KubePrism is off."""
         port = documents.format_scalar(self.get("machine.features.kubePrism.port") or 7445)
         return port if self.is_on("machine.features.kubePrism.enabled") else None
-
-    @property
-    def schedules_on_control_planes(self) -> bool:
-        return self.is_on("cluster.allowSchedulingOnControlPlanes")
-
-    @property
-    def has_external_cloud_provider(self) -> bool:
-        return self.is_on("cluster.externalCloudProvider.enabled")
-
-    @property
-    def kubeconfig_lifetime(self) -> str:
-        """A Go duration, or empty for Talos's default."""
-        return str(self.get("cluster.adminKubeconfig.certLifetime") or "")
 
     @property
     def etcd_quota(self) -> str:
@@ -222,10 +223,10 @@ class MachineConfig:
 
     # The node.
 
-    @property
-    def role(self) -> str | None:
-        found: str | None = self.get(ROLE)
-        return found
+    role = _Setting(ROLE, _text)
+    annotations = _Setting("machine.nodeAnnotations", _mapping)
+    kubelet_settings = _Setting("machine.kubelet.extraConfig", _mapping)
+    installer = _Setting("machine.install.image", _text)
 
     @property
     def is_worker(self) -> bool:
@@ -253,10 +254,6 @@ class MachineConfig:
         """Lets an adopted machine get its name as before: from its config, DHCP, its cloud or Talos."""
         return self.with_name_of(running) if self.adopted_name else self
 
-    @property
-    def annotations(self) -> dict[str, str]:
-        return self.get("machine.nodeAnnotations") or {}
-
     def with_annotation(self, name: str, text: str | None) -> "MachineConfig":
         annotations = documents.with_value(self.annotations, (name,), text or None)
         return self.with_values({"machine.nodeAnnotations": annotations or None})
@@ -283,16 +280,8 @@ class MachineConfig:
     def with_restore_mark(self, mark: str | None) -> "MachineConfig":
         return self.with_annotation(RESTORING, mark)
 
-    @property
-    def kubelet_settings(self) -> dict[str, Any]:
-        return self.get("machine.kubelet.extraConfig") or {}
-
     def with_kubelet_settings(self, settings: dict[str, Any]) -> "MachineConfig":
         return self.with_values({"machine.kubelet.extraConfig": settings or None})
-
-    @property
-    def installer(self) -> str:
-        return str(self.get("machine.install.image") or "")
 
     @property
     def install_disk(self) -> str | None:
@@ -326,15 +315,12 @@ class MachineConfig:
 
     # Kubernetes's images and versions.
 
+    etcd_image = _Setting("cluster.etcd.image", _text)
+
     @property
     def images(self) -> dict[str, str]:
         """By component."""
         return {name: image for name, path in IMAGES.items() if (image := self.get(path))}
-
-    @property
-    def etcd_image(self) -> str | None:
-        found: str | None = self.get("cluster.etcd.image")
-        return found
 
     @property
     def components(self) -> list[str]:

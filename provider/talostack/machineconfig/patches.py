@@ -89,7 +89,7 @@ def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
             if own_size > MAX_CONFIG:
                 raise Invalid(f"it is larger than {MAX_CONFIG // MIB} MiB, the most that a node can hold", _SHRINK)
             if found := found if path[-1] == "config" else _checked(found):
-                patches.append(Patch(path, documents.dump(map(_with_text_quoted, found))))
+                patches.append(Patch(path, documents.dump(documents.map_leaves(_quoted, each) for each in found)))
         except Invalid as invalid:
             problems.append(invalid.at(*path))
     return patches, problems
@@ -186,15 +186,11 @@ def _check(document: Any) -> None:
                 raise Invalid(f"it sets {'.'.join(place.path)}, which Talostack manages", fix)
 
 
-def _with_text_quoted(value: Any, path: Path = ()) -> Any:
+def _quoted(path: Path, value: Any) -> Any:
     """Quotes text where Talos has no types, as in static pods and the kubelet's extraConfig.
 
     There talosctl guesses: it would turn the argument `1.10` into 1.1, and add a time to a date.
     """
-    if isinstance(value, dict):
-        return {key: _with_text_quoted(item, (*path, key)) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_text_quoted(item, (*path, index)) for index, item in enumerate(value)]
     if not isinstance(value, Plain | int | float):
         return value
     text = documents.format_scalar(value)

@@ -7,8 +7,10 @@ from typing import Any
 
 from talostack.machineconfig.config import MachineConfig
 from talostack.messages import REDACTED, without_credentials
+from talostack.spec import documents
 from talostack.spec.layouts import lookup
 from talostack.spec.layouts.layout import Group
+from talostack.spec.problems import Path
 
 _SENSITIVE_TEXT = re.compile(
     r"PRIVATE KEY|kind\W+Secret\b|(password|token|secret|key)[\"']?\s*[:=]\s*\S", re.IGNORECASE
@@ -44,16 +46,13 @@ def redact_config(config: MachineConfig, secrets: Collection[str] = ()) -> Machi
     """Returns the config without its secrets. `secrets` are the user's own, which can be at any path."""
     is_secret = matcher(secrets)
 
-    def visit(path: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: visit(f"{path}.{key}" if path else key, item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [visit(f"{path}[{index}]", item) for index, item in enumerate(value)]
+    def redacted(path: Path, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        return REDACTED if is_secret(value) else shown(path, value)
+        text = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
+        return REDACTED if is_secret(value) else shown(text, value)
 
-    return MachineConfig([visit(document.get("kind", ""), document) for document in config.documents])
+    return MachineConfig([documents.map_leaves(redacted, each, (each.get("kind", ""),)) for each in config.documents])
 
 
 def scrub(message: str, secrets: Iterable[str]) -> str:

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
 
 from talostack.clients.talos.rendering import Renderer
 from talostack.clients.talos.talosctl import Talosctl
@@ -82,16 +81,11 @@ def secret_values(declaration: Declaration) -> list[str]:
         whole = path[:-1] if isinstance(path[-1], int) else path
         return declaration.is_secret(whole) or introspection.marked(ClusterSpec, path, Secret)
 
-    def visit(value: Any, path: Path) -> None:
-        if isinstance(value, dict | list):
-            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                visit(item, (*path, key))
-        elif value and path == ("talos", "secretsBundle"):
-            found.extend(documents.scalars(documents.load(value)))
+    for path, value in documents.leaves(declaration.spec.model_dump(by_alias=True, warnings=False)):
+        if value and path == ("talos", "secretsBundle"):
+            found += documents.scalars(documents.load(value))
         elif value is not None and "configPatches" not in path and path[-1] != "config" and is_secret(path):
             found.append(documents.format_scalar(value))
-
-    visit(declaration.spec.model_dump(by_alias=True, warnings=False), ())
     for patch in read_patches(declaration.spec)[0]:
         if declaration.is_secret(patch.path):
             found += patch.values

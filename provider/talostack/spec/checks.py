@@ -3,21 +3,31 @@
 import itertools
 import re
 from collections.abc import Iterator
+from ipaddress import ip_network
 
 from talostack.spec import fields, step_names, versions
-from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, pool_path
+from talostack.spec.cluster import CONTROL_PLANE, POD_CIDRS, SERVICE_CIDRS, ClusterSpec, pool_path
 from talostack.spec.images import is_signed
-from talostack.spec.network_checks import check_kubernetes_ranges
 from talostack.spec.nodes import Node, declared_nodes
 from talostack.spec.parse import Declaration
-from talostack.spec.problems import Path, Problem, closest
-from talostack.spec.source_checks import check_sources, source_paths
+from talostack.spec.pools import SOURCES, Pool
+from talostack.spec.problems import Path, Problem, closest, format_path
 from talostack.spec.sources.metal import VIP
 
 MAX_HOST_NAME = 63
 KUBELET_MIN_IMAGE_AGE = 120
 TALOS_VERSION: Path = ("talos", "version")
 KUBERNETES_VERSION: Path = ("kubernetes", "version")
+# The default source is the last in the table, and messages name it first.
+*_OTHER_KEYS, _DEFAULT_KEY = (each.key for each in SOURCES.values())
+_KEYS = (_DEFAULT_KEY, *_OTHER_KEYS)
+_COUNT: Path = ("controlPlane", "count")
+
+# The controller manager gives each node a pod range of this length, by IP version.
+NODE_PREFIX = {4: 24, 6: 64}
+MAX_NODE_BITS = 16
+MAX_SERVICE_BITS = 20
+MIN_SERVICE_BITS = 4
 
 
 def check(declaration: Declaration) -> list[Problem]:
@@ -27,7 +37,7 @@ def check(declaration: Declaration) -> list[Problem]:
     found = itertools.chain(
         _versions(spec),
         _pools(spec, nodes),
-        check_sources(spec, nodes),
+        _sources(spec, nodes),
         step_names.clashes(declaration, nodes),
         _adoption(spec, nodes),
         _overrides(spec, nodes),
@@ -86,7 +96,7 @@ def _overrides(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
         owner = next((key for key in counted if re.fullmatch(rf"{spec.node_stem(key)}-[1-9]\d*", name)), None)
         related: tuple[Path, ...] = (("name",), ("workers",), *([(*pool_path(owner), "count")] if owner else []))
         if not owner:
-            related += tuple(path for key in spec.pools for path in source_paths(key)[1:])
+            related += tuple(path for key in spec.pools for path in _source_paths(key)[1:])
             meant = closest(name, names)
             fix = (
                 f"Did you mean '{meant}'?"
@@ -208,8 +218,75 @@ def _adoption(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
         if name == CONTROL_PLANE and not pool.machines:
             fix = "List them under machines, even if they are OpenStack servers"
             yield Problem(
-                pool_path(name), "an adopted cluster's control planes must exist already", fix, source_paths(name)
+                pool_path(name), "an adopted cluster's control planes must exist already", fix, _source_paths(name)
             )
         elif adoption.locked and not pool.machines:
             cause = "Talostack would have to create this pool's nodes, but adoption.locked is set"
             yield Problem(pool_path(name), cause, "Unlock first. To hold work back later, use rollout.paused")
+
+
+def _source_paths(pool: str) -> tuple[Path, ...]:
+    return tuple((*pool_path(pool), key) for key in _KEYS)
+
+
+def _sources(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
+    for name, pool in spec.pools.items():
+        yield from _one_source(name, pool)
+    yield from _names(nodes)
+    for source, traits in SOURCES.items():
+        yield from traits.check(spec, [node for node in nodes if node.pool.source == source])
+
+
+def _one_source(name: str, pool: Pool) -> Iterator[Problem]:
+    path, related = pool_path(name), _source_paths(name)
+    given = [key for key in _KEYS if getattr(pool, key)]
+    if not given:
+        yield Problem((*path, _DEFAULT_KEY), "it is required", f"Add it, or else {' or '.join(_OTHER_KEYS)}", related)
+    if len(given) > 1:
+        yield Problem(path, f"it has {' and '.join(given)}, and a pool has one source", "Make a pool for each")
+    if len(given) != 1:
+        return
+    fields = type(pool).model_fields
+    for other in SOURCES.values():
+        for key in (key for key in other.inputs if key in fields and other is not pool.traits):
+            if getattr(pool, key) != fields[key].default:
+                cause = f"it is only for a pool with {other.key}"
+                yield Problem((*path, fields[key].alias or key), cause, "Leave it out", related)
+    if pool.machines and "count" in pool.model_fields_set and pool.count != len(pool.machines):
+        cause = f"it is {pool.count}, and the pool lists {len(pool.machines)} machines"
+        yield Problem((*path, "count"), cause, "Leave it out", tuple((*path, "machines", m) for m in pool.machines))
+
+
+def _names(nodes: list[Node]) -> Iterator[Problem]:
+    first: dict[str, Node] = {}
+    for node in sorted(nodes, key=lambda node: bool(node.machine)):
+        if (other := first.setdefault(node.name, node)) is not node:
+            cause = f"{format_path(pool_path(other.pool_name))} has a node named {node.name} too"
+            yield Problem(node.path, cause, "List each machine once, under a name of its own")
+
+
+def check_kubernetes_ranges(spec: ClusterSpec, node_count: int) -> Iterator[Problem]:
+    pods = [ip_network(text) for text in spec.kubernetes.pod_cidrs]
+    services = [ip_network(text) for text in spec.kubernetes.service_cidrs]
+    families = [[network.version for network in ranges] for ranges in (pods, services)]
+    for path, found in zip((POD_CIDRS, SERVICE_CIDRS), families, strict=True):
+        if found not in ([4], [4, 6]):
+            fix = "Give one IPv4 range, and after it at most one IPv6 range"
+            yield Problem(path, "Kubernetes accepts one range for each IP version, with IPv4 first", fix)
+    for pod, service in itertools.product(pods, services):
+        if pod.version == service.version and pod.overlaps(service):
+            cause = f"{service} overlaps {pod} in {format_path(POD_CIDRS)}"
+            yield Problem(SERVICE_CIDRS, cause, "Change one of the two", (POD_CIDRS,))
+    for pod in pods:
+        per_node = NODE_PREFIX[pod.version]
+        widest, narrowest = per_node - MAX_NODE_BITS, per_node - max(node_count - 1, 0).bit_length()
+        if not widest <= pod.prefixlen <= narrowest:
+            cause = f"{pod} cannot be divided into a /{per_node} for each of {node_count} nodes"
+            # A patch can set another length, and a CNI of the user's own may not use these ranges.
+            related, warning = (("kubernetes", "cni"), _COUNT), spec.kubernetes.cni == "none"
+            yield Problem(POD_CIDRS, cause, f"Use a prefix from /{widest} to /{narrowest}", related, warning)
+    for service in services:
+        widest, narrowest = (service.max_prefixlen - bits for bits in (MAX_SERVICE_BITS, MIN_SERVICE_BITS))
+        if not widest <= service.prefixlen <= narrowest:
+            cause = f"{service} is too {'large' if service.prefixlen < widest else 'small'} for Services"
+            yield Problem(SERVICE_CIDRS, cause, f"Use a prefix from /{widest} to /{narrowest}")

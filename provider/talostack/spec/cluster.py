@@ -1,14 +1,14 @@
 """The inputs of a TalosCluster."""
 
-from pydantic import Field, PrivateAttr
+from typing import Annotated
 
-from talostack.spec import fields, versions
-from talostack.spec.adoption import Adoption
-from talostack.spec.backup import Backup
-from talostack.spec.certificates import Certificates
+from pydantic import AfterValidator, Field, PrivateAttr
+
+from talostack.spec import addresses, backup_places, fields, versions
+from talostack.spec.bundle import KUBERNETES, TALOS
+from talostack.spec.fields import Unique, matching, one_of
 from talostack.spec.join_token import JoinToken
-from talostack.spec.kubernetes import Kubernetes
-from talostack.spec.model import Model
+from talostack.spec.model import Late, Model
 from talostack.spec.pools import ControlPlane, Labels, NodeOverride, Pool
 from talostack.spec.problems import Path
 from talostack.spec.rollout import Rollout
@@ -17,6 +17,122 @@ from talostack.spec.tailscale import Tailscale
 from talostack.spec.talos import Talos
 
 CONTROL_PLANE = "controlplane"
+
+
+class Certificates(Model):
+    """Rotation of the CAs, which is the only way to revoke a credential before it expires."""
+
+    talos_ca_generation: fields.Number = Field(default=1, ge=1, le=100)
+    """Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You
+    cannot lower it."""
+    kubernetes_ca_generation: fields.Number = Field(default=1, ge=1, le=100)
+    """Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it."""
+    restart_pods: fields.Flag = True
+    """After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod
+    trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart
+    the pods yourself."""
+
+    @property
+    def generations(self) -> dict[str, int]:
+        return {TALOS: self.talos_ca_generation, KUBERNETES: self.kubernetes_ca_generation}
+
+
+POD_CIDRS: Path = ("kubernetes", "podCidrs")
+SERVICE_CIDRS: Path = ("kubernetes", "serviceCidrs")
+
+
+class Kubernetes(Model):
+    """Kubernetes: its version, its networks and its API."""
+
+    version: fields.KubernetesVersion = Field(examples=["1.34.3"])
+    """The Kubernetes release, such as `1.34.3`."""
+    cni: Annotated[str, one_of("flannel", "none")] = "flannel"
+    """The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to
+    become Ready."""
+    pod_cidrs: Unique[addresses.Cidr] = Field(default=["10.244.0.0/16"])
+    """The address range for pods. A new cluster supports only IPv4. Fixed at creation."""
+    service_cidrs: Unique[addresses.Cidr] = Field(default=["10.96.0.0/12"])
+    """The address range for Services. A new cluster supports only IPv4. Fixed at creation."""
+    kube_proxy: fields.Flag = True
+    """Run kube-proxy. Turn it off for a CNI that replaces it."""
+    schedule_on_control_planes: fields.Flag = False
+    """Let workloads run on the control planes. A cluster without workers needs this."""
+    external_cloud_provider: fields.Flag = False
+    """Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node."""
+    image_max_age: fields.Duration | None = None
+    """How long a container image may stay unused before the kubelet removes it, such as `7d`."""
+    endpoint: Annotated[addresses.Endpoint | None, Late] = None
+    """Your own DNS name for the Kubernetes API, such as `api.example.com`, with an optional port. Talostack puts it in
+    the certificate and the kubeconfig; you point it at the output `apiAddress`. If the control planes are `machines`
+    without a `vip`, the nodes also use it, and it is fixed at creation."""
+    cert_sans: Annotated[Unique[addresses.CertificateName], Late] = Field(default=[])
+    """More host names and addresses for the API server's certificate."""
+
+    @property
+    def ranges(self) -> dict[Path, list[str]]:
+        """The pod and Service ranges, by input."""
+        return {POD_CIDRS: self.pod_cidrs, SERVICE_CIDRS: self.service_cidrs}
+
+
+def _verbatim_endpoint(text: str) -> str:
+    """Checks the URL and returns it unchanged. It is the issuer of every service account token, so even `:443`
+    counts."""
+    addresses.public_url(text)
+    return text
+
+
+ClusterName = Annotated[fields.Text, matching(r"\w[ -~]{0,254}", "a cluster's name", "Copy cluster.clusterName")]
+
+
+class Adoption(Model):
+    """Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this
+    section for as long as the stack exists."""
+
+    locked: fields.Flag = True
+    """Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have
+    reviewed the differences."""
+    endpoint: Annotated[fields.Text, AfterValidator(_verbatim_endpoint)] | None = None
+    """The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`."""
+    cluster_name: ClusterName | None = None
+    """The value of `cluster.clusterName` on the nodes, if it differs from `name`."""
+    talos_endpoints: Unique[addresses.Host] = Field(default=[])
+    """The addresses at which Pulumi reaches the control planes' Talos API, such as their floating IPs. By default each
+    machine's `address`."""
+    may_reset: fields.Flag = False
+    """Allow Talostack to wipe a machine when you remove or rebuild it, or destroy the cluster, as it does in a cluster
+    that it created."""
+    from_talostack: fields.Flag = False
+    """Take over nodes that another Talostack stack has marked as its own. Set it only once that stack is gone."""
+
+
+def _place(text: str) -> str:
+    backup_places.bucket(text)
+    return text
+
+
+def _recipient(text: str) -> str:
+    backup_places.recipient(text)
+    return text
+
+
+Place = Annotated[fields.Text, AfterValidator(_place)]
+Recipient = Annotated[fields.Text, AfterValidator(_recipient)]
+
+
+class Backup(Model):
+    """Where backups are stored, who can decrypt them, and how often `talostack watch` takes one."""
+
+    to: Place | None = None
+    """Where to store backups: a folder, or `s3://BUCKET/PREFIX`, which may end in
+    `?endpoint=URL&region=NAME&profile=NAME`. A relative path starts in the folder of cluster.yaml, or of the Pulumi
+    program. With a cluster.yaml, the default is `.talostack-backups`, which git ignores."""
+    recipients: fields.Unique[Recipient] = Field(default=[])
+    """The age or SSH public keys to encrypt backups to. If there are none, Talostack encrypts with
+    `TALOSTACK_BACKUP_PASSPHRASE`, or else with the state's passphrase."""
+    every: fields.Duration | None = None
+    """The time between scheduled backups, such as `6h`. By default there are no scheduled backups."""
+    keep: fields.Number = Field(default=30, ge=1)
+    """The number of scheduled backups to keep."""
 
 
 class Timeouts(Model):

@@ -6,7 +6,7 @@ An unquoted scalar stays as it was written, so `1.10`, `no` and `0644` reach the
 import codecs
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import yaml
@@ -93,12 +93,27 @@ def is_true(value: Any) -> bool:
     return str(value).lower() in ("true", "yes", "on")
 
 
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yields each scalar in the value, with its path."""
+    if isinstance(value, dict | list | tuple):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, value
+
+
+def map_leaves(change: Callable[[Path, Any], Any], value: Any, path: Path = ()) -> Any:
+    """Returns a copy in which each scalar is what `change` returns for its path and its value."""
+    if isinstance(value, dict):
+        return {key: map_leaves(change, item, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_leaves(change, item, (*path, index)) for index, item in enumerate(value)]
+    return change(path, value)
+
+
 def scalars(value: Any) -> list[str]:
     """Returns every text in the value, at any depth."""
-    if isinstance(value, dict | list | tuple):
-        items = value.values() if isinstance(value, dict) else value
-        return [text for item in items for text in scalars(item)]
-    return [value] if isinstance(value, str) else []
+    return [each for _, each in leaves(value) if isinstance(each, str)]
 
 
 def measure(value: Any) -> tuple[int, int]:

@@ -4,9 +4,9 @@ Once YAML or a program has read `1.30` as a number it is 1.3, and what the user 
 """
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
+from talostack.spec import documents
 from talostack.spec.documents import Plain
 from talostack.spec.problems import Invalid, Path, format_path
 
@@ -27,10 +27,10 @@ _FIX = "Put it in quotes"
 
 def typed(value: Any) -> Any:
     """Types the unquoted scalars as Go's YAML does: `12:30` is text, and `0o644` a number. `1e3` and `y` stay text."""
-    if isinstance(value, dict):
-        return {key: typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(typed, value))
+    return documents.map_leaves(_typed, value)
+
+
+def _typed(_: Path, value: Any) -> Any:
     if not isinstance(value, Plain):
         return value
     if value in _TRUE or value in _FALSE:
@@ -53,7 +53,7 @@ def refusal(given: Any, path: Path, also: Invalid | None = None) -> Invalid | No
 
 def require_text(mapping: Any, *, types_plain_text: bool = False) -> None:
     """Raises Invalid if a patch or a chart's values have a number where the keys show that text is meant."""
-    for path, value in _leaves(mapping, ()):
+    for path, value in documents.leaves(mapping):
         if types_plain_text and isinstance(value, Plain):
             is_misread = isinstance(number := typed(value), float) and f"{number:g}" != value
         else:
@@ -71,11 +71,3 @@ def _takes_text(path: Path) -> bool:
         # A scheduler plugin's `args` is a mapping, and holds numbers.
         return path[-2] != "args" or isinstance(path[-1], int)
     return path[-3::2] == ("env", "value") or bool(path and _VERSION_KEY.search(str(path[-1])))
-
-
-def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, (*path, key))
-    else:
-        yield path, value

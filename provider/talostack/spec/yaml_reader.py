@@ -21,10 +21,6 @@ _UNSEEN = {"\t": "a tab", "\xa0": "a no-break space"}
 class Plain(str):
     """An unquoted scalar: its reader decides whether it is text, a number or a boolean."""
 
-    def __deepcopy__(self, _: object) -> "Plain":
-        """Returns itself, as it is immutable, and the general way to copy a subclass of str is slow."""
-        return self
-
 
 class Binary(str):
     """The base64 of a `!!binary` scalar that is not text."""

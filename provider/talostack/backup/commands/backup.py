@@ -18,7 +18,7 @@ from talostack.project.deployed import Deployed
 from talostack.project.files import read_text, setting
 from talostack.project.folder import Project
 from talostack.spec import backup_places, fields
-from talostack.spec.backup import Backup
+from talostack.spec.cluster import Backup
 from talostack.spec.problems import Invalid
 
 _RETRY = 300

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from talostack.machineconfig import known_fields
-from talostack.machineconfig.checks import addressing, api_server, node_firewall, overrides
+from talostack.machineconfig.checks import boot_failures, overrides, reachability
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
 from talostack.spec.cluster import ClusterSpec
@@ -13,7 +13,7 @@ from talostack.spec.nodes import Node
 
 def of_settings(config: MachineConfig, spec: ClusterSpec, node: Node) -> Iterator[Flaw]:
     yield from overrides.bypassed(config)
-    yield from api_server.flaws(config) if node.is_control_plane else ()
+    yield from boot_failures.api_server_flaws(config) if node.is_control_plane else ()
     # An adopted node may be behind the declared version. The plan refuses to move it without a digest.
     yield from () if is_adopted(spec, node) else overrides.pinned_to_other_version(config, spec.kubernetes.version)
 
@@ -22,8 +22,8 @@ def of_network(config: MachineConfig, spec: ClusterSpec, nodes: Sequence[Node]) 
     """Checks the config of these nodes. It must have all their patches, as a later one can undo an earlier one's
     flaw."""
     vip = spec.control_plane.vip if nodes[0].is_control_plane else None
-    yield from addressing.flaws(config, nodes[0], vip.interface if vip else None)
-    yield from node_firewall.flaws(config, spec, nodes)
+    yield from reachability.address_flaws(config, nodes[0], vip.interface if vip else None)
+    yield from reachability.firewall_flaws(config, spec, nodes)
 
 
 def is_adopted(spec: ClusterSpec, node: Node) -> bool:

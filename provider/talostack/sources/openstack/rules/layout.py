@@ -10,8 +10,7 @@ from typing import Any
 from talostack.sources.openstack.rules import quota
 from talostack.sources.openstack.rules.offer import PAIRS, Network, Offer, Router, Subnet
 from talostack.sources.openstack.rules.servers import Flavor
-from talostack.spec.cluster import ClusterSpec
-from talostack.spec.kubernetes import Kubernetes
+from talostack.spec.cluster import ClusterSpec, Kubernetes
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.sources.openstack import BOOT_VOLUME_GB, DEFAULT_CIDR, MIN_DISK_GB
 

@@ -5,8 +5,7 @@ from ipaddress import IPv4Network
 
 from talostack.sources.openstack.rules import balancers
 from talostack.sources.openstack.rules.offer import GROUPS, PAIRS, ROUTERS, TAGS
-from talostack.spec.cluster import ClusterSpec, pool_path
-from talostack.spec.kubernetes import POD_CIDRS, SERVICE_CIDRS
+from talostack.spec.cluster import POD_CIDRS, SERVICE_CIDRS, ClusterSpec, pool_path
 from talostack.spec.problems import Path, Problem, format_path
 from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, NETWORK, OPENSTACK
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ipaddress import ip_network
 
 from talostack.spec.addresses import covered
-from talostack.spec.cluster import ClusterSpec, pool_path
-from talostack.spec.kubernetes import POD_CIDRS
+from talostack.spec.cluster import POD_CIDRS, ClusterSpec, pool_path
 from talostack.spec.problems import Path, Problem
 from talostack.spec.sources.pods import ALLOW, ALLOW_FIX, PODS, Pods
 
