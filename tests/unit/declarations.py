@@ -39,13 +39,13 @@ def problems(*changes, **marks):
     return [str(problem) for problem in checks.check(declare(*changes, **marks))]
 
 
-def rehearse(*changes, **marks):
+def run_preflight(*changes, **marks):
     declaration = declare(*changes, **marks)
     return preflight_checks.preflight(declaration, preflight_checks.contract_for(declaration.spec))
 
 
 def configs(*changes):
-    result = rehearse(*changes)
+    result = run_preflight(*changes)
     assert [str(problem) for problem in result.problems if not problem.warning] == []
     return result.configs
 

@@ -16,7 +16,7 @@ from talostack.machineconfig import diff
 from talostack.plugin import provider
 from talostack.spec import documents, tokens
 from talostack.steps import __main__ as steps
-from unit.declarations import SMALLEST, merged, patched, problems, rehearse
+from unit.declarations import SMALLEST, merged, patched, problems, run_preflight
 
 TITLE, ESCAPED = "a\x1b]0;title\x07", r"a\x1b]0;title\x07"
 
@@ -132,6 +132,6 @@ def test_a_failed_download_shows_no_query(web):
     ],
 )
 def test_a_problem_quotes_no_login_or_query(change):
-    found = "\n".join(map(str, rehearse(change).problems))
+    found = "\n".join(map(str, run_preflight(change).problems))
     assert found
     assert "hunter2" not in found

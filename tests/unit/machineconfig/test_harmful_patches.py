@@ -11,7 +11,7 @@ from unit.declarations import (
     at,
     configs,
     patched,
-    rehearse,
+    run_preflight,
 )
 
 DIGEST = "@sha256:" + "a" * 64
@@ -38,7 +38,7 @@ def of_kind(config, kind):
 
 
 def errors(*changes, **marks):
-    return [problem for problem in rehearse(*changes, **marks).problems if not problem.warning]
+    return [problem for problem in run_preflight(*changes, **marks).problems if not problem.warning]
 
 
 def refusal(*changes):

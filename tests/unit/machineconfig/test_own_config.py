@@ -2,7 +2,7 @@
 
 import pytest
 
-from unit.declarations import CONTROL_PLANE, WITH_WORKER, WORKER, at, configs, patched, rehearse
+from unit.declarations import CONTROL_PLANE, WITH_WORKER, WORKER, at, configs, patched, run_preflight
 
 BARE = "version: v1alpha1\nmachine: {type: worker, sysctls: {own: '1'}}"
 
@@ -51,7 +51,7 @@ def test_a_generated_control_plane_config_comes_back_the_same(secrets_bundle, co
     ],
 )
 def test_one_that_does_not_fit_is_refused_without_being_quoted(text, words):
-    [problem] = map(str, rehearse(own(text)).problems)
+    [problem] = map(str, run_preflight(own(text)).problems)
     assert problem.startswith("workers.general.config: ")
     assert words in problem
     assert "elsewhere0123456" not in problem

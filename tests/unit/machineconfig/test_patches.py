@@ -13,7 +13,7 @@ from unit.declarations import (
     configs,
     declare,
     patched,
-    rehearse,
+    run_preflight,
 )
 
 UNREADABLE = {
@@ -64,7 +64,7 @@ def test_each_patch_that_talosctl_rejects_is_named_once_in_plain_words():
         "machine: {network: {interfaces: [{interface: eth0, $patch: delete}]}}": "removes the API's shared address",
         "{apiVersion: v1alpha1, kind: TrustedRootsConfig, name: x, $patch: delete}": "an earlier patch adds",
     }
-    found = rehearse(patched("machine: {sysctls: {a: b}}", *rejected), "labels: {a: b c}").problems
+    found = run_preflight(patched("machine: {sysctls: {a: b}}", *rejected), "labels: {a: b c}").problems
     assert [problem.path[-1] for problem in found] == ["a", 1, 2, 3, 4, 5]
     for problem, words in zip(found[1:], rejected.values(), strict=True):
         assert words in str(problem)
@@ -73,13 +73,13 @@ def test_each_patch_that_talosctl_rejects_is_named_once_in_plain_words():
 
 def test_a_worker_may_not_taint_itself_by_patch():
     pool = {"flavor": "x", "configPatches": "machine: {nodeTaints: {a: NoSchedule}}"}
-    [problem] = rehearse({"workers": {"general": pool}}).problems
+    [problem] = run_preflight({"workers": {"general": pool}}).problems
     assert problem.path == ("workers", "general", "configPatches", 0)
     assert "use the inputs labels and taints" in problem.cause
 
 
 def test_a_file_that_would_stop_the_boot_is_refused_although_talosctl_takes_it():
-    [problem] = rehearse(patched("machine: {files: [{path: /etc/motd, op: create, content: hello}]}")).problems
+    [problem] = run_preflight(patched("machine: {files: [{path: /etc/motd, op: create, content: hello}]}")).problems
     assert (problem.path, "only under /var, and with /etc/motd" in problem.cause) == (FIRST_PATCH, True)
 
 
@@ -109,7 +109,7 @@ def test_talosctl_quotes_no_secret_patch():
         "machine: {kubelet: {extraArgs: hunter2hunter2hunter2}}",
         'machine: {password: "hunter\\n\\tzq7"}',
     ]
-    found = rehearse(patched(*patches), secret=[("talos", "configPatches")]).problems
+    found = run_preflight(patched(*patches), secret=[("talos", "configPatches")]).problems
     assert len(found) == len(patches)
     assert not [problem for problem in found if "hunter" in str(problem) or "zq7" in str(problem)]
 
@@ -168,7 +168,7 @@ def test_yaml_guesses_change_no_value_from_a_program():
 
 def test_text_that_talosctl_cannot_write_is_refused_and_never_changed():
     file = {"path": "/var/a", "op": "create", "permissions": 420, "content": " a\nb"}
-    [problem] = rehearse(patched({"machine": {"files": [file]}})).problems
+    [problem] = run_preflight(patched({"machine": {"files": [file]}})).problems
     assert problem.path == FIRST_PATCH
     assert "starts with a blank line or an indent" in problem.cause
 
@@ -191,8 +191,8 @@ def test_user_data_over_novas_limit_names_the_patch_that_fills_it():
     """R36."""
     manifests = {"cluster": {"inlineManifests": [{"name": "cni", "contents": "x" * 90_000}]}}
     files = {"machine": {"files": [{"path": "/var/a", "op": "create", "permissions": 420, "content": "x" * 45_000}]}}
-    assert rehearse(patched(manifests, files)).problems == []
-    found = rehearse(
+    assert run_preflight(patched(manifests, files)).problems == []
+    found = run_preflight(
         patched(manifests, "machine: {oops: 1}", files), "controlPlane: {exposeKeysInUserData: true}"
     ).problems
     assert [problem.path[-1] for problem in found] == [1, 2]
@@ -202,7 +202,7 @@ def test_user_data_over_novas_limit_names_the_patch_that_fills_it():
 def test_problems_are_reported_even_without_a_talosctl(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     newer = "talos: {version: v1.14.0}"
-    found = rehearse(newer, WITH_WORKER, "controlPlane: {count: 2}").problems
+    found = run_preflight(newer, WITH_WORKER, "controlPlane: {count: 2}").problems
     assert [problem.path for problem in found if not problem.warning] == [("controlPlane", "count")]
     with pytest.raises(TalostackError, match="No talosctl on PATH suits"):
-        rehearse(newer)
+        run_preflight(newer)

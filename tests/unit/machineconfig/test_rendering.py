@@ -11,7 +11,7 @@ from talostack.machineconfig.network import ClusterNetwork
 from talostack.preflight import checks
 from talostack.spec import bundle, documents
 from talostack.spec.nodes import NodeAddresses, declared_nodes
-from unit.declarations import CONTROL_PLANE, WITH_WORKER, WORKER, at, configs, declare, rehearse
+from unit.declarations import CONTROL_PLANE, WITH_WORKER, WORKER, at, configs, declare, run_preflight
 
 CONTRACTS = ["v1.9", "v1.10", "v1.11", "v1.12"]
 EVERYTHING = """
@@ -149,7 +149,7 @@ def test_no_default_follows_the_talosctl_binary():
 
 
 @pytest.mark.parametrize("contract", ["v1.9", "v1.12"])
-def test_a_config_that_talos_has_written_anew_is_unchanged(everything, talosctl, contract):
+def test_a_config_that_talos_has_written_again_is_unchanged(everything, talosctl, contract):
     """R20."""
     for config in everything(contract).values():
         no_change = File("machine: {install: {wipe: false}}", "@")
@@ -171,8 +171,8 @@ def test_the_comments_that_upgrade_k8s_adds_are_no_change(talosctl, secrets_bund
 
 def test_the_estimate_of_user_data_is_never_below_the_real_size(secrets_bundle):
     """R36."""
-    result = rehearse(WITH_WORKER, "talos: {proxy: {http: proxy.example}}")
-    site = ClusterNetwork(
+    result = run_preflight(WITH_WORKER, "talos: {proxy: {http: proxy.example}}")
+    network = ClusterNetwork(
         "https://100.100.100.100:6443", "200.200.200.200", True, "100.100.100.128/25", dhcp=False, project="p" * 100
     )
     nodes = declared_nodes(result.renderer.spec)
@@ -180,7 +180,7 @@ def test_the_estimate_of_user_data_is_never_below_the_real_size(secrets_bundle):
         CONTROL_PLANE: NodeAddresses("100.100.100.201", ["200.200.200.201"]),
         WORKER: NodeAddresses("100.100.100.202"),
     }
-    real = result.renderer.render(nodes, secrets_bundle, site, addresses)
+    real = result.renderer.render(nodes, secrets_bundle, network, addresses)
     for name in (CONTROL_PLANE, WORKER):
         assert 0 <= placeholders.user_data_size(result.configs[name]) - len(real[name].user_data()) < 1500
 

@@ -11,7 +11,7 @@ from talostack.preflight import checks as preflight_checks
 from talostack.spec import checks, introspection
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import parse
-from unit.declarations import FIRST_PATCH, SMALLEST, patched, rehearse
+from unit.declarations import FIRST_PATCH, SMALLEST, patched, run_preflight
 
 
 def paths_in(kind, path=()):
@@ -71,7 +71,7 @@ ODD_PATCHES = st.builds(
 @seeded(12)
 @given(ODD_PATCHES)
 def test_any_patch_is_either_rendered_or_blamed(patch):
-    result = rehearse(patched(patch))
+    result = run_preflight(patched(patch))
     assert {problem.path for problem in result.problems} <= {FIRST_PATCH}
     assert result.configs or result.problems
 
@@ -80,5 +80,5 @@ def test_a_patch_too_deep_to_walk_is_refused():
     patch = {}
     for _ in range(5000):
         patch = {"a": patch}
-    [problem] = rehearse(patched(patch)).problems
+    [problem] = run_preflight(patched(patch)).problems
     assert "nests" in problem.cause

@@ -9,14 +9,15 @@ import pytest
 from talostack.machineconfig.patches import read_patches
 from talostack.spec import checks
 from talostack.spec.limits import MIB
-from unit.declarations import declare, patched, rehearse
+from unit.declarations import declare, patched, run_preflight
 
 # Without the limits, each of the files below takes gigabytes or minutes.
 CAPPED = """
 import resource, sys
 from pathlib import Path
-from talostack.project.files import Files
 from talostack.errors import TalostackError
+from talostack.operations import validate
+from talostack.operations.validate import read_files
 
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 resource.setrlimit(resource.RLIMIT_DATA, (600 << 20, 600 << 20))
@@ -69,7 +70,7 @@ def manifest(name, size):
 
 
 def test_patches_that_only_together_outgrow_a_node_are_refused():
-    [problem] = rehearse(patched(*({"machine": {key: "x" * 8 * MIB}} for key in "ab"))).problems
+    [problem] = run_preflight(patched(*({"machine": {key: "x" * 8 * MIB}} for key in "ab"))).problems
     assert "with the other patches of prod-controlplane-1, it is past 15 MiB" in problem.cause
 
 

@@ -59,11 +59,11 @@ def test_the_token_holds_no_ca_key_no_login_and_nothing_marked_secret(token, sec
 
 
 def test_its_certificate_is_the_same_on_every_run(secrets_bundle):
-    authority = bundle.ca(secrets_bundle, "os")
-    first, second = (credentials.lasting_talos_admin(authority, "pool") for _ in range(2))
+    ca = bundle.ca(secrets_bundle, "os")
+    first, second = (credentials.lasting_talos_admin(ca, "pool") for _ in range(2))
     assert first == second
-    first.certificate.verify_directly_issued_by(authority.certificate)
-    assert first.certificate.not_valid_after_utc == authority.certificate.not_valid_after_utc
+    first.certificate.verify_directly_issued_by(ca.certificate)
+    assert first.certificate.not_valid_after_utc == ca.certificate.not_valid_after_utc
 
 
 def test_its_workers_get_the_clusters_identity_and_shared_settings(token, cluster):
