@@ -25,7 +25,7 @@ from talostack.addons.rancher.stored import Entry, Imported, Membership
 from talostack.addons.stored import WaitTask
 from talostack.backup.client import age, archive
 from talostack.backup.rules.schedule import Series
-from talostack.backup.steps.last_backup import LastBackupTask
+from talostack.backup.stored import LastBackupTask
 from talostack.cli import printing
 from talostack.cli.printing import Format
 from talostack.nodes import tasks

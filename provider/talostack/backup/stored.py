@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from talostack.nodes import tasks
+
 # The archive's members, in their order.
 MANIFEST, BUNDLE, DECLARATION, SNAPSHOT = "manifest.json", "secrets.yaml", "declaration.json", "etcd.snapshot"
 
@@ -33,3 +35,16 @@ class Contents:
     bundle: str
     declaration: dict[str, Any]
     """The component's inputs, spelt as in cluster.yaml, with the secret ones in clear."""
+
+
+@dataclass(frozen=True, repr=False)
+class LastBackupTask:
+    """The stdin of NAME-last-backup. A destroy runs no program, so the state keeps all of this, as a secret."""
+
+    access: tasks.Access
+    manifest: Manifest
+    bundle: str
+    declaration: str
+    """As JSON."""
+    place: str
+    recipients: list[str]

@@ -163,11 +163,11 @@ class StateFile:
                 return True
             if read(self.path) is None:
                 ended = (file for file in sorted(self.backups.glob("*"), reverse=True) if dig(read(file), "checkpoint"))
-                whole = [file for file in (self.copy, self._beside(".bak"), next(ended, None)) if file and read(file)]
-                if not whole:
+                intact = [file for file in (self.copy, self._beside(".bak"), next(ended, None)) if file and read(file)]
+                if not intact:
                     return False
                 with self._draft() as draft:
-                    shutil.copyfile(max(whole, key=_age), draft)
+                    shutil.copyfile(max(intact, key=_age), draft)
                     draft.chmod(self.path.stat().st_mode)
                     self.remnant.touch()
                     self._beside(".attrs").unlink(missing_ok=True)

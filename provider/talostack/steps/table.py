@@ -50,7 +50,7 @@ DELETE: dict[str, str | None] = {
     Verb.KEEP_CLUSTER: "nodes.destroy_check:keep_cluster",
     Verb.CHECK_LEASE: "nodes.destroy_check:check_lease",
     Verb.CHECK_DESTROY: "sources.openstack.steps.destroy_check:check",
-    Verb.BACK_UP: "backup.steps.last_backup:take",
+    Verb.BACK_UP: "backup.steps.backup:take_last",
     Verb.REPORT_OUTCOME: "nodes.reporting:fail_if_incomplete",
 }
 

@@ -12,8 +12,8 @@ from talostack import codec
 from talostack.backup.client import age, stores
 from talostack.backup.resources import backups
 from talostack.backup.rules.schedule import DESTROY, UPDATE, UPGRADE, Series
-from talostack.backup.steps import backup, last_backup
-from talostack.backup.stored import Manifest
+from talostack.backup.steps import backup
+from talostack.backup.stored import LastBackupTask, Manifest
 from talostack.component import protection
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
@@ -71,8 +71,8 @@ def upgrade(inputs):
 
 
 def destroy(mode=Mode.DESTROY):
-    task = last_backup.LastBackupTask(ACCESS, Manifest("prod", "0123456789abcdef", 0, "v1.12"), "", "{}", "mine", [])
-    last_backup.take(task, RunContext(mode), print)
+    task = LastBackupTask(ACCESS, Manifest("prod", "0123456789abcdef", 0, "v1.12"), "", "{}", "mine", [])
+    backup.take_last(task, RunContext(mode), print)
 
 
 def places(tmp_path):
@@ -152,7 +152,7 @@ def test_what_the_state_keeps_for_the_last_backup_decodes_in_every_later_release
     "endpoints":["203.0.113.1"],"kubernetes_url":"","talos":"v1.12.6"}},"bundle":"certs: {}","declaration":"{}",
     "manifest":{"cluster_id":"0123456789abcdef","contract":"v1.12","created":1.5,"generations":{"os":2},"name":"prod"},
     "place":"mine","recipients":["age1"]}"""
-    task = codec.decode(last_backup.LastBackupTask, text)
+    task = codec.decode(LastBackupTask, text)
     assert task.manifest == Manifest("prod", "0123456789abcdef", 1.5, "v1.12", {"os": 2})
     assert (task.access.settings.endpoints.control_planes, task.place, task.recipients) == (
         ["10.0.0.1"],

@@ -17,8 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from support.hand_built import eventually
 from talostack import codec
 from talostack.addons.builtin import ADDONS
-from talostack.backup.steps import last_backup
-from talostack.backup.stored import Manifest
+from talostack.backup.stored import LastBackupTask, Manifest
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
 from talostack.nodes import fork_client, run_socket, tasks
@@ -173,7 +172,7 @@ def last_backup_says(home):
     """An update skips it. In a destroy it gets as far as to find no control plane."""
     authority = credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), datetime.now(UTC))
     access = tasks.Access("test", authority, session_settings(1))
-    task = last_backup.LastBackupTask(access, Manifest("test", "id", 0, "v1.12", {}), "", "{}", str(home), [])
+    task = LastBackupTask(access, Manifest("test", "id", 0, "v1.12", {}), "", "{}", str(home), [])
     return start(home, Verb.BACK_UP).communicate(codec.encode(task), 60)[1]
 
 

@@ -28,29 +28,22 @@ def backup(project: Project, to: str | None, recipients: list[str]) -> str:
     """Takes a manual backup, and returns its location."""
     deployed = project.deployed()
     settings = _settings(project, deployed)
-    if not (to := to or settings.to or (stores.OWN_FOLDER if project.files else None)):
+    if not (to or settings.to or project.files):
         raise BadInput("--to: it is missing. Give a folder or an s3:// URL, here or as backup.to.")
-    recipients = recipients or settings.recipients
+    settings = settings.model_copy(update={"to": to or settings.to, "recipients": recipients or settings.recipients})
     try:
-        age.Encryption.of(recipients, project.engine.environment)
+        age.Encryption.of(settings.recipients, project.engine.environment)
     except TalostackError as error:
         raise BadInput(str(error)) from None
-    if not (contents := _contents(project, deployed)).declaration:
-        project.log(
-            "warning: the state does not have the declaration yet, so the backup lacks it. Run `pulumi up` once."
-        )
-    request = step.Request(contents, _located(project, to), recipients, schedule.MANUAL)
-    return step.take(deployed.session(project.log), request, project.engine.environment)
+    request, log = _request(project, deployed, settings, schedule.MANUAL), project.log
+    if not request.contents.declaration:
+        log("warning: the state does not have the declaration yet, so the backup lacks it. Run `pulumi up` once.")
+    return step.take(deployed.session(log), request, project.engine.environment)
 
 
 def update_variables(project: Project, *, wanted: bool) -> dict[str, str]:
     """Returns the variables that make an update take its backups, or skip them."""
     return ({step.BY_COMMAND: "1"} if project.files else {}) | ({} if wanted else {step.SKIP: "1"})
-
-
-def _located(project: Project, place: str) -> str:
-    """Returns the place, with a relative folder taken from the project's folder."""
-    return place if backup_places.bucket(place) or place.startswith("~") else str(project.engine.folder / place)
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,16 +66,11 @@ class LastBackup:
             age.Encryption.of(settings.recipients, project.engine.environment)
         except TalostackError as error:
             raise BadInput(f"{error}\nTo destroy the cluster without one, give --no-backup.") from None
-        to = _located(project, settings.to or stores.OWN_FOLDER)
-        return cls(
-            project, deployed, step.Request(_contents(project, deployed), to, settings.recipients, schedule.DESTROY)
-        )
+        return cls(project, deployed, _request(project, deployed, settings, schedule.DESTROY))
 
     def take(self) -> None:
-        try:
+        with step.required_before("the destroy", by_command=True):
             location = step.take(self.deployed.session(self.project.log), self.request, self.project.engine.environment)
-        except TalostackError as error:
-            raise step.failure("the destroy", error, by_command=True) from None
         self.project.log(f"The backup before the destroy is {location}")
 
 
@@ -94,6 +82,14 @@ def _settings(project: Project, deployed: Deployed | None) -> Backup:
     """Reads only the section `backup`, so that a mistake elsewhere in the declaration does not prevent a backup."""
     declaration = deployed.declaration if deployed and not project.files else _declaration_in_files(project)
     return setting(declaration, Backup, "backup") or Backup()
+
+
+def _request(project: Project, deployed: Deployed, settings: Backup, kind: str) -> step.Request:
+    """Returns what to back up, and where. A relative folder starts at the project's folder."""
+    place = settings.to or stores.OWN_FOLDER
+    if not (backup_places.bucket(place) or place.startswith("~")):
+        place = str(project.engine.folder / place)
+    return step.Request(_contents(project, deployed), place, settings.recipients, kind)
 
 
 def _contents(project: Project, deployed: Deployed) -> Contents:
@@ -131,9 +127,7 @@ class Schedule:
             deployed = project.find()
         settings, job = _settings(project, deployed), None
         if deployed and settings.every and settings.to:
-            request = step.Request(
-                _contents(project, deployed), _located(project, settings.to), settings.recipients, schedule.SCHEDULED
-            )
+            request = _request(project, deployed, settings, schedule.SCHEDULED)
             job = (deployed, request, settings.keep, project.engine.environment)
         self.status.interval, self._job = fields.seconds(settings.every or ""), job
         self._changed.set()

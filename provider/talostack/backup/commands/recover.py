@@ -156,12 +156,12 @@ def _checked(planned: Transcript, given: list[Recovery], *, is_exact: bool = Tru
 
 
 def _addon_warnings(project: Project) -> Iterator[str]:
-    made = project.deployed_addons()
-    lost = sorted(set(project.files.addons_in_use) - set(made)) if project.files else []
+    deployed = project.deployed_addons()
+    lost = sorted(set(project.files.addons_in_use) - set(deployed)) if project.files else []
     if lost:
         yield f"The stacks of these add-ons are not recovered: {', '.join(lost)}. They keep running."
-    if made:
-        yield f"The stacks of these add-ons stay as they are, and may be old: {', '.join(made)}."
+    if deployed:
+        yield f"The stacks of these add-ons stay as they are, and may be old: {', '.join(deployed)}."
 
 
 def _plan_lines(changes: list[Change], earlier: list[Deployed]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The backups before an update's upgrades and removals, and the step that takes one before a destroy."""
+"""Declares the steps that take a backup before an update's upgrades and removals, and before a destroy."""
 
 import json
 import os
@@ -10,8 +10,8 @@ import pulumi
 from talostack import codec
 from talostack.backup.client import age, stores
 from talostack.backup.rules import schedule
-from talostack.backup.steps import backup, last_backup
-from talostack.backup.stored import Contents, Manifest
+from talostack.backup.steps import backup
+from talostack.backup.stored import Contents, LastBackupTask, Manifest
 from talostack.errors import TalostackError
 from talostack.nodes import tasks
 from talostack.resources import commands
@@ -82,12 +82,12 @@ async def declare_last(
     task = None
     if contents and access and spec.backup.to:
         # Without the settings that may differ between two runs of one declaration.
-        today, declaration = access.settings.endpoints, json.dumps(contents.declaration, sort_keys=True, default=str)
-        endpoints = tasks.Endpoints(today.talos, today.control_planes, "", today.talos_version)
+        current, declaration = access.settings.endpoints, json.dumps(contents.declaration, sort_keys=True, default=str)
+        endpoints = tasks.Endpoints(current.talos, current.control_planes, "", current.talos_version)
         access = replace(
             access, settings=tasks.SessionSettings(endpoints, tasks.Limits(access.settings.limits.deadlines))
         )
-        task = last_backup.LastBackupTask(
+        task = LastBackupTask(
             access, contents.manifest, contents.bundle, declaration, spec.backup.to, spec.backup.recipients
         )
     # It always has a reason, so that its stdin follows the declaration and the CAs.

@@ -1,4 +1,4 @@
-"""The component's side of `talostack recover`: it declares what exists, and leaves all work to the next update."""
+"""The component's part of `talostack recover`: it declares what exists, and leaves all work to the next update."""
 
 from collections.abc import Iterator, Sequence, Set
 
@@ -99,7 +99,11 @@ def _trusts_any(live: ObservedCluster, certificates: list[str]) -> bool:
 
 
 async def declare_end(component: TrackedComponent, *, is_recovery: bool) -> None:
-    """A recovery declares this step last, and every later run first. So no run takes a half-filled state for whole."""
+    """Declares the marker of a finished recovery.
+
+    A recovery declares it last, and every later run first, so that no run mistakes a half-recovered state for a whole
+    one.
+    """
     launcher, reason = commands.Launcher.without_id(component, component.name), recovery.REASON if is_recovery else None
     launcher.install(is_recovery=is_recovery)
     step = launcher.step(f"{component.name}-recovered", Verb.END_RECOVERY, tasks.Progress(), reason=reason)

@@ -66,12 +66,12 @@ def same_cluster(first: str, second: str) -> bool:
     return all(str(dig(ours, "cluster", key)) == str(dig(theirs, "cluster", key)) for key in ("id", "secret"))
 
 
-def rotation_warning(saved: Mapping[str, int], today: Mapping[str, int]) -> str | None:
+def rotation_warning(saved: Mapping[str, int], current: Mapping[str, int]) -> str | None:
     """Compares the CA generations of the backup and of the state. Returns a warning, or raises.
 
     The workers trust only the current CAs, so a restore never brings a retired one back.
     """
-    gaps = {title: today.get(kind, 1) - saved.get(kind, 1) for kind, title in trust.TITLES.items()}
+    gaps = {title: current.get(kind, 1) - saved.get(kind, 1) for kind, title in trust.TITLES.items()}
     if newer := [title for title, gap in gaps.items() if gap < 0]:
         raise TalostackError(
             f"The backup has a newer {newer[0]} than the state, so no worker would rejoin. Nothing was changed. "

@@ -1,24 +1,27 @@
-"""Takes a backup."""
+"""Takes a backup, also as a step: before an upgrade or a removal, and before a plain `pulumi destroy`."""
 
+import contextlib
 import itertools
+import json
 import os
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import IO
 
 from talostack.backup.client import age, archive, stores
 from talostack.backup.rules import schedule
-from talostack.backup.stored import Contents
+from talostack.backup.stored import Contents, LastBackupTask
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
+from talostack.nodes.context import RunContext
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import OneOffTask
-from talostack.nodes.waiting import NotYet
+from talostack.nodes.waiting import Log, NotYet
 from talostack.plan.observed import Machine
 
 # Users set this, as --no-backup does, for a run without the backups before an upgrade, a removal or a destroy.
@@ -54,12 +57,10 @@ class Taken:
 
 
 def take_for_update(session: Session, task: BackupTask) -> Taken:
-    """The step before an upgrade or a removal. It also deletes the backups of earlier updates that are outdated."""
+    """Takes the backup before an upgrade or a removal, and deletes the outdated backups of earlier updates."""
     session.log(f"taking a backup before {task.before}")
-    try:
+    with required_before(task.before, by_command=BY_COMMAND in os.environ):
         location = take(session, task.request)
-    except TalostackError as error:
-        raise failure(task.before, error, by_command=BY_COMMAND in os.environ) from None
     try:
         store = stores.at(task.request.place)
         for name in task.request.series.outdated(store.names(), time.time()):
@@ -74,11 +75,15 @@ def is_skipped(environment: Mapping[str, str] = os.environ) -> bool:
     return environment.get(SKIP, "").lower() not in ("", "0", "false", "no")
 
 
-def failure(what: str, cause: TalostackError, *, by_command: bool) -> TalostackError:
-    way_out = "give --no-backup" if by_command else f"set {SKIP}=1 for this run"
-    return TalostackError(
-        f"The backup before {what} failed, so nothing proceeds. {cause}\nTo go on without one, {way_out}."
-    )
+@contextlib.contextmanager
+def required_before(what: str, *, by_command: bool) -> Iterator[None]:
+    """Adds to a backup's error which work it blocks, and how to skip the backup."""
+    try:
+        yield
+    except TalostackError as error:
+        fix = "give --no-backup" if by_command else f"set {SKIP}=1 for this run"
+        message = f"The backup before {what} failed, so nothing proceeds. {error}\nTo go on without one, {fix}."
+        raise TalostackError(message) from None
 
 
 def is_possible(session: Session) -> bool:
@@ -151,3 +156,16 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
         running = {seen.config.node_name or name: seen.version for name, seen in machines.items()}
         return next(iter(machines[address].config.control_plane_versions), ""), running
     raise TalostackError(f"etcd gave no snapshot: {cause}.")
+
+
+def take_last(task: LastBackupTask, context: RunContext, log: Log) -> None:
+    """Takes the backup before a plain `pulumi destroy`. An update deletes the step only if it is no longer wanted."""
+    if is_skipped() or not context.is_destroy:
+        return
+    session, contents = Session(task.access, log), Contents(task.manifest, task.bundle, json.loads(task.declaration))
+    with required_before("the destroy", by_command=False):
+        if is_possible(session):
+            location = take(session, Request(contents, task.place, task.recipients, schedule.DESTROY))
+            log(f"The backup before the destroy is {location}")
+        else:
+            log("No backup is taken, as no control plane answers with a running etcd.")

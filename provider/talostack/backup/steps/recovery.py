@@ -1,4 +1,4 @@
-"""What `talostack recover` tells the component, and what each step does in such a run: it changes no machine."""
+"""What `talostack recover` sends the component, and the steps of a recovery. None of them changes a machine."""
 
 import contextlib
 import functools
@@ -17,9 +17,10 @@ from talostack.nodes.session import NodeEdit, Session
 from talostack.plan import observed
 from talostack.plan.observed import KubeNode
 
-# The command sets this to the clusters' names, between commas, and hands each Recovery over under this word and one.
+# The command sets this to the clusters' names, separated by commas. It serves each Recovery under this name, a slash
+# and the cluster's name.
 _RECOVERING = "TALOSTACK_RECOVERING"
-# Each step that a recovery makes has this for its reason. It keeps its verb, for its later runs and its `delete`.
+# The reason of every step that a recovery creates. The step keeps its verb, for later runs and for its `delete`.
 REASON = "recover"
 # The steps that hold an old state's secrets stay under names with this ending, until the recovery has ended.
 SET_ASIDE = "-before-recovery"
@@ -31,14 +32,14 @@ class Recovery:
     identity: tasks.Identity
     contract: str
     settings: dict[str, str]
-    """Those that are fixed at creation, if the backup or the state tells them."""
+    """The settings that are fixed at creation, if the backup or the state has them."""
     is_down: bool
-    """The user expects no answer from the cluster."""
+    """Whether the user expects the cluster to be unreachable."""
     from_backup: bool = True
     has_state: bool = False
     """Whether the stack still had the cluster."""
     nodes: list[str] = field(default_factory=list)
-    """Those that the state had."""
+    """The nodes that the state had."""
     unfinished: list[str] = field(default_factory=list)
     """The certificates of the state's CAs that are newer than the identity's."""
 
@@ -65,7 +66,7 @@ def refuse_unfinished() -> None:
 
 
 def identify_machine(session: Session, task: tasks.ClaimTask) -> tasks.Claimed | None:
-    """So that another machine at its address is still left alone."""
+    """Returns the machine's UUID, so that later runs do not touch another machine at the same address."""
     address = task.expected.own_address or task.expected.address
     with contextlib.suppress(TalostackError):
         for system in session.talos.get(address, "systeminformation"):
@@ -74,7 +75,7 @@ def identify_machine(session: Session, task: tasks.ClaimTask) -> tasks.Claimed |
 
 
 def update_record(session: Session, task: tasks.NodeTask) -> None:
-    """A machine goes by the id of its claim, which is new. So is what the steps know as the first CAs."""
+    """Updates the Node's record, because a recovery assigns a new id to a machine's claim, and new first CAs."""
 
     def edit(node: KubeNode) -> NodeEdit:
         if not (old := node.record):
@@ -88,8 +89,8 @@ def update_record(session: Session, task: tasks.NodeTask) -> None:
 
 
 def issue_credentials(task: tasks.RecoveredAccess, log: waiting.Log) -> tasks.Credentials:
-    if (authority := task.kubernetes_ca) is None:
+    if (ca := task.kubernetes_ca) is None:
         return issue(task, log)
     now, lifetime = pacing.now(), renewal.LIFETIME
-    admin = credentials.kubernetes_client(authority, now, lifetime, credentials.KUBERNETES_ADMINS, "admin")
-    return tasks.Credentials(authority.crt, admin, credentials.talos_client(task.talos_ca, now, lifetime))
+    admin = credentials.kubernetes_client(ca, now, lifetime, credentials.KUBERNETES_ADMINS, "admin")
+    return tasks.Credentials(ca.crt, admin, credentials.talos_client(task.talos_ca, now, lifetime))
