@@ -52,7 +52,7 @@ def test_what_a_killed_run_made_is_replaced(keystone):
     assert keystone.calls[1] == "DELETE old"
 
 
-def test_a_namesake_that_the_pods_use_is_not(keystone):
+def test_a_credential_of_the_same_name_that_the_pods_use_is_not_replaced(keystone):
     keystone.answers = [(200, LISTED)]
     with pytest.raises(TalostackError, match="give it an alias"):
         keep(in_use="old")

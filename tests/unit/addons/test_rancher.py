@@ -42,7 +42,7 @@ def test_an_import_is_found_again_on_a_later_page_and_renamed(mock):
     assert (mock.cluster("prod"), mock.cluster("live")["id"]) == (None, first.id)
 
 
-def test_a_namesake_is_neither_adopted_nor_deleted(mock):
+def test_a_cluster_of_the_same_name_is_neither_adopted_nor_deleted(mock):
     duplicate = replace(mock.entry, name="second")
     with pytest.raises(TalostackError, match="name: Rancher has another cluster named 'second'"):
         rancher_steps.register(duplicate)

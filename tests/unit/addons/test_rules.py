@@ -204,7 +204,7 @@ def test_control_planes_that_run_workloads_become_members_of_services_without_a_
     assert config_work(serving, SimpleNamespace(config=before, version="v1.12.6"), None, "reboot").way == "apply"
 
 
-def test_namesakes_keep_their_load_balancers_apart_and_a_new_credential_restarts_the_pods():
+def test_clusters_of_one_name_keep_their_load_balancers_apart_and_a_new_credential_restarts_the_pods():
     def values(cluster_id, login):
         spec = parse_addon(CloudControllerSpec, {"cluster": CLUSTER["cluster"] | {"clusterId": cluster_id}})
         return cloud.cloud_controller(spec, login).values

@@ -26,7 +26,7 @@ def seen(*holds, source="openstack", **more):
         ((DATA, EMPTY, EMPTY), ("cp0", "cp1", "cp2"), (), False),
     ],
 )
-def test_what_answers_is_wiped_and_what_is_silent_is_replaced(holds, wipe, replace, needs_engine):
+def test_a_reachable_node_is_wiped_and_an_unreachable_one_is_replaced(holds, wipe, replace, needs_engine):
     assert restore.work(seen(*holds)) == restore.Work(wipe, replace, needs_engine, ())
 
 
@@ -63,7 +63,7 @@ def test_no_old_member_outlives_a_restore(source):
 @pytest.mark.parametrize(
     "holds", [(UNREACHABLE,), (UNREACHABLE, UNREACHABLE, UNREACHABLE), (GONE, UNREACHABLE, UNREACHABLE)]
 )
-def test_a_silent_majority_may_be_a_healthy_cluster(holds):
+def test_an_unreachable_majority_may_be_a_healthy_cluster(holds):
     with pytest.raises(TalostackError, match="only out of reach"):
         restore.work(seen(*holds))
     assert restore.work(seen(*holds), stopped=["cp0", "cp1"]).replace

@@ -35,7 +35,7 @@ def test_each_scheme_has_its_own_variable_and_upper_case_wins():
     assert http.proxy_for("https://a.example", environment) is None
 
 
-def test_a_proxy_gets_its_login_and_a_redirect_is_routed_anew(web, monkeypatch):
+def test_a_proxy_gets_its_login_and_a_redirect_is_routed_again(web, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", web.url.replace("//", "//me:p%40ss@"))
     web.pages = {"http://far.invalid/a": (302, {"Location": f"{web.url}/b"}, b""), "/b": b"here"}
     assert b"".join(http.download("http://far.invalid/a")) == b"here"

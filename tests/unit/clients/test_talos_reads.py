@@ -159,7 +159,7 @@ def test_the_versions_of_the_files_and_secrets_are_read_with_the_api_servers_con
     assert client(server).static_pods("cp1") == StaticPods({"kube-scheduler": "3"}, "5", "1213", ("2", "3"), container)
 
 
-def test_silent_nodes_that_fill_every_slot_do_not_hide_those_that_answer(apid, monkeypatch):
+def test_unreachable_nodes_that_fill_every_slot_do_not_hide_reachable_ones(apid, monkeypatch):
     monkeypatch.setattr(talos_client, "QUICK", 1)
     monkeypatch.setattr(rpc, "_AT_ONCE", 6)
     server = apid(lambda method, node, request: None if "silent" in node else a_machine(method, node, request))
