@@ -50,7 +50,7 @@ def permitted(text: str) -> dict[str, set[str]]:
 
 def unplanned(text: str, before: Sequence[Entry], during: Sequence[Entry]) -> Iterator[Violation]:
     """Only a node that has served is protected: a first boot may include an upgrade and a reboot or two."""
-    plan, served, cordoned = permitted(text), set[str](), set[str]()
+    plan, served, cordoned, installing = permitted(text), set[str](), set[str](), set[str]()
     for entry in before:
         node, event = entry["node"], entry["event"]
         if event == "delete" or (event == "up" and entry["stage"] == "maintenance"):
@@ -59,11 +59,17 @@ def unplanned(text: str, before: Sequence[Entry], during: Sequence[Entry]) -> It
             served.add(node)
         elif event in ("cordon", "uncordon"):
             cordoned = cordoned | {node} if event == "cordon" else cordoned - {node}
+        elif event in ("down", "upgrade", "boot"):
+            installing = installing | {node} if entry.get("cause") == "upgrade" else installing - {node}
     for entry in during:
         node, event = entry["node"], entry["event"]
         # Faults cut the power too. A run that does so has drained the node first, or broken another rule.
         is_fault = entry.get("cause") in ("power", "boot-timeout")
         # A kubelet that starts notes its old cordon again.
         is_old = event == "cordon" and node in cordoned
+        if event in ("upgrade", "boot") and node in installing:
+            # An earlier run started this installation, and was killed before it ended.
+            installing.remove(node)
+            continue
         if node in served and event in _ANYTHING - plan[node] - plan[_EVERY_NODE] and not (is_fault or is_old):
             yield Violation(node, UNPLANNED, f"the plan that was shown has no '{event}' for it")

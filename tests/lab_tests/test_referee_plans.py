@@ -40,3 +40,10 @@ def test_a_new_node_a_power_cut_and_an_old_cordon_are_nobodys_violation():
     assert outside("", ROLL, [*SERVED, {"node": "web-1", "event": "delete"}]) == []
     assert outside("", ["down"], cause="power") == outside("", ["down"], cause="boot-timeout") == []
     assert outside("", ["cordon"], [*SERVED, {"node": "web-1", "event": "cordon"}]) == []
+
+
+def test_only_the_installation_that_an_earlier_run_started_is_that_runs():
+    installing = [*SERVED, {"node": "web-1", "event": "down", "cause": "upgrade"}]
+    assert outside("", ["upgrade", "boot"], installing) == []
+    assert outside("", ["upgrade", "boot", "upgrade"], installing) == ["upgrade"]
+    assert outside("", ["upgrade"], [*installing, {"node": "web-1", "event": "boot"}]) == ["upgrade"]
