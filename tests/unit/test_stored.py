@@ -40,6 +40,7 @@ from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.boot_images import BootImage
 from talostack.sources.openstack.commands.hooks import CloudFacts
 from talostack.sources.openstack.stored import DestroyTask
+from talostack.spec.children import Child
 from talostack.spec.join_token import JoinToken
 from unit.declarations import declare
 
@@ -195,7 +196,7 @@ def strings_in(value):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_every_stored_word_is_still_spelled_the_same():
     """Looks among the provider's string literals and constants, so that a word may move to another module."""
-    found = set()
+    found = {child.of("") for child in Child}
     for each in pkgutil.walk_packages(talostack.__path__, "talostack."):
         module = importlib.import_module(each.name)
         tree = ast.parse(Path(module.__file__).read_text())

@@ -24,7 +24,7 @@ from talostack.resources import commands
 from talostack.resources.values import created
 from talostack.spec import bundle
 from talostack.spec.bundle import TALOS, KeyPair
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 from talostack.spec.join_token import JoinToken
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem, Refused
@@ -157,7 +157,7 @@ class Authorities:
     async def _step(self, task: tasks.RotateTask, reason: str | None) -> tasks.Rotated | None:
         launcher = commands.Launcher(self.parent, self.identity.cluster_id)
         launcher.install()
-        name = f"{self.declaration.spec.name}-rotate"
+        name = Child.ROTATE.of(self.declaration.spec.name)
         step = launcher.step(name, Verb.ROTATE, task, reason=reason)
         await created(step.stdout)
         if not (printed := await step.stdout.future()):

@@ -11,10 +11,9 @@ from talostack.cli import printing
 from talostack.nodes.reporting import Report
 from talostack.plan.summary import Summary
 from talostack.project.events import Activity
-from talostack.spec.children import Verb, parse_one_off
+from talostack.spec.children import Child, Verb, parse_one_off
 
 _HEADER = ("node", "role", "talos", "kubernetes", "state", "what")
-_CHILDREN = ("", "-server", "-claim")
 _URGENCY = ("failed", "working", "waiting", "held", "unreachable", "done", "in sync")
 
 
@@ -67,7 +66,8 @@ class NodeTable:
             self.rows.setdefault(name, Row("", None, None, None, "waiting", how))
 
     def _act(self, event: Activity) -> None:
-        name = next((stem for end in _CHILDREN if (stem := event.name.removesuffix(end)) in self.rows), None)
+        owners = (event.name, Child.SERVER.owner(event.name), Child.CLAIM.owner(event.name))
+        name = next((each for each in owners if each in self.rows), None)
         message = event.message.rpartition("\n")[2]
         # The component's own message, such as which check it waits for, stays until the next event.
         self._others.pop("", None)

@@ -19,6 +19,7 @@ from talostack.plan import declared_losses
 from talostack.plan.losses import Loss
 from talostack.project.events import STEP, Activity, Listener, kind_of
 from talostack.project.reporter import Reporter, StackResult
+from talostack.spec.children import Child
 
 if TYPE_CHECKING:
     from talostack.operations.metrics import Metrics
@@ -42,7 +43,7 @@ def plan_lines(result: StackResult) -> Iterator[str]:
         names = [change.name for change in resources if (change.operation, change.type) == (operation, token)]
         is_long = count > _MOST_NAMED and operation == "create"
         yield f"{operation} {count} x {kind_of(token)}" + ("" if is_long else f": {', '.join(names)}")
-    renewed = (each for each in steps if each.operation == "replace" and each.name.endswith("-kubeconfig"))
+    renewed = (each for each in steps if each.operation == "replace" and Child.KUBECONFIG.owner(each.name))
     yield from ("renew the certificates of the kubeconfig and the talosconfig" for _ in renewed)
     if result.removal:
         yield result.removal

@@ -20,7 +20,7 @@ from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import hidden
 from talostack.sources.table import Sources
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem, Refused
 
@@ -42,9 +42,9 @@ class CreationState:
     @cached_property
     def sources_in_use(self) -> set[str] | None:
         """The sources of which the state has a machine. None if it does not tell, as just after a rename."""
-        if f"{self.component.name}-contract" not in self.saved.children:
+        if Child.CONTRACT.of(self.component.name) not in self.saved.children:
             return None
-        secrets = self.saved.children.get(f"{self.component.name}-secrets")
+        secrets = self.saved.children.get(Child.SECRETS.of(self.component.name))
         if secrets is None:
             return set()
         own_id = codec.decode(tasks.Identity, secrets.outputs["stdout"]).cluster_id
@@ -53,7 +53,9 @@ class CreationState:
     async def declare_contract(self, asked: str) -> str:
         """Returns the contract that the cluster was created with."""
         asked = self.recovery.contract if self.recovery else asked
-        self.destroy_marker = stash = _stash(self.component, "contract", asked, is_fixed=self.sources_in_use != set())
+        self.destroy_marker = stash = _stash(
+            self.component, Child.CONTRACT, asked, is_fixed=self.sources_in_use != set()
+        )
         return await stash.input.future() or asked
 
     def fixed_for(self, with_unsaved_machines: Set[str]) -> set[str]:
@@ -71,7 +73,7 @@ class CreationState:
 
     async def declare_settings(self, by_source: SettingsBySource, fixed_for: Set[str]) -> None:
         """Saves the cluster's and each source's fixed settings, and raises if one has changed."""
-        every = [("settings", fixed.fixed_settings(self.declaration.spec), bool(fixed_for))]
+        every = [(Child.SETTINGS.value, fixed.fixed_settings(self.declaration.spec), bool(fixed_for))]
         every += [(f"settings-{source}", now, source in fixed_for) for source, now in by_source.items() if now]
         stashes = [_stash(self.component, what, now, is_fixed=is_fixed) for what, now, is_fixed in every]
         saved = await asyncio.gather(*(stash.input.future() for stash in stashes))
@@ -93,7 +95,7 @@ class CreationState:
             hook = pulumi.ResourceHook(f"{name}-birth", lambda _: if_new())
             hooks = pulumi.ResourceHookBinding(before_create=[hook])
         printed = await launcher.secret_step(
-            f"{name}-secrets",
+            Child.SECRETS.of(name),
             Verb.SECRETS,
             task if self.declaration.trusts(("talos", "secretsBundle")) else None,
             pulumi.ResourceOptions(deleted_with=self.destroy_marker, hooks=hooks),
@@ -108,7 +110,7 @@ class CreationState:
 
 async def first_token(component: TrackedComponent, token: str | None) -> str | None:
     """Returns the join token that a WorkerPool was created with. A preview that does not know today's uses that."""
-    saved: str | None = await _stash(component, "token", hidden(token), is_fixed=True).output.future()
+    saved: str | None = await _stash(component, Child.TOKEN, hidden(token), is_fixed=True).output.future()
     return saved
 
 

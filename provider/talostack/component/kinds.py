@@ -14,6 +14,7 @@ from talostack.resources.saved_state import SavedState
 from talostack.spec import bundle
 from talostack.spec.addresses import https_url
 from talostack.spec.bundle import TALOS, KeyPair
+from talostack.spec.children import Child
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.join_token import JoinToken
 from talostack.spec.worker_pool import TOKEN
@@ -58,9 +59,9 @@ class ManagedCluster(ResolvedCluster):
     def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access | None:
         if text := saved.outputs_of(identity.cluster_id).get(reporting.SETTINGS_OUTPUT):
             settings = codec.decode(tasks.SessionSettings, text)
-        elif step := saved.children.get(f"{spec.name}-kubeconfig"):
+        elif step := saved.children.get(Child.KUBECONFIG.of(spec.name)):
             settings = codec.decode(tasks.Access, step.outputs["stdin"]).settings
-        elif step := saved.children.get(f"{spec.name}-bootstrap"):
+        elif step := saved.children.get(Child.BOOTSTRAP.of(spec.name)):
             settings = codec.decode(tasks.SavedAccess, step.outputs["stdin"]).access.settings
         else:
             return None

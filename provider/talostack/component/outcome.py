@@ -15,12 +15,12 @@ from talostack.nodes import tasks
 from talostack.plan import undone
 from talostack.resources import commands
 from talostack.resources.values import known, maybe
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 
 
 async def declare(cluster: ResolvedCluster, lines: Sequence[str]) -> TalostackError | None:
     """Reports the work that `lines` say is undone. Returns the error if no old step can, as in a first update."""
-    parent, name = cluster.component, f"{cluster.spec.name}-outcome"
+    parent, name = cluster.component, Child.OUTCOME.of(cluster.spec.name)
     if cluster.id:
         await parent.steps.require_included(parent)
     launcher, is_preview = commands.Launcher(parent, cluster.id), pulumi.runtime.is_dry_run()

@@ -28,6 +28,7 @@ from talostack.resources.values import warn_or_refuse
 from talostack.sources.table import Sources
 from talostack.spec import versions
 from talostack.spec.checks import TALOS_VERSION
+from talostack.spec.children import Child
 from talostack.spec.nodes import NodeSet
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem
@@ -152,7 +153,7 @@ async def _check(creation: CreationState, nodes: NodeSet, sources: Sources) -> c
     result, of_sources = await asyncio.gather(offline(), sources.check())
     has_machines = given or creation.sources_in_use or sources.with_unsaved_machines()
     # A renamed component has no creation state under its new name, but its steps are named after the cluster.
-    if not (has_machines or creation.saved.may_have(f"{spec.name}-bootstrap")):
+    if not (has_machines or creation.saved.may_have(Child.BOOTSTRAP.of(spec.name))):
         problems += problems_of_a_new_cluster(declaration)
     found = [*result.problems, *sorted(declaration.reliable([*problems, *of_sources]), key=str)]
     report_problems(creation.component, declaration, found)

@@ -10,28 +10,25 @@ from talostack.resources import commands
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import constant, created
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 from talostack.spec.cluster import ClusterSpec
-
-# Pulumi's refusal shows only the child's name, so the name mentions the input.
-_FLAG, _LOCK = "{}-kept-by-deletionProtection", "{}-deletion-protection"
 
 
 async def lift(component: TrackedComponent, spec: ClusterSpec, saved: SavedState) -> None:
     """Lifts a protection that is no longer declared. This comes first, so that it works whatever else is broken."""
     if spec.is_protected:
         return
-    if saved.may_have(name := _FLAG.format(spec.name)):
+    if saved.may_have(name := Child.PROTECT.of(spec.name)):
         options = pulumi.ResourceOptions(parent=component, protect=False)
         await created(pulumi.Stash(name, input=spec.name, opts=options).id)
-    if saved.may_have(name := _LOCK.format(spec.name)):
+    if saved.may_have(name := Child.DELETION_PROTECTION.of(spec.name)):
         launcher = commands.Launcher.without_id(component, spec.name)
         launcher.install()
         await created(launcher.step(name, Verb.IDLE, tasks.Progress(), reason="lifted").create)
 
 
 def has_flag(cluster: ResolvedCluster) -> bool:
-    return any(urn.endswith("::" + _FLAG.format(cluster.spec.name)) for urn in cluster.component.stack or ())
+    return any(urn.endswith("::" + Child.PROTECT.of(cluster.spec.name)) for urn in cluster.component.stack or ())
 
 
 async def declare_flag(cluster: ResolvedCluster, protected: list[pulumi.Resource]) -> None:
@@ -42,7 +39,7 @@ async def declare_flag(cluster: ResolvedCluster, protected: list[pulumi.Resource
         options = pulumi.ResourceOptions(
             parent=cluster.component, protect=True, depends_on=protected, replace_on_changes=["input"]
         )
-        await created(pulumi.Stash(_FLAG.format(cluster.spec.name), input=name, opts=options).id)
+        await created(pulumi.Stash(Child.PROTECT.of(cluster.spec.name), input=name, opts=options).id)
 
 
 def backup_contents(cluster: ResolvedCluster) -> Contents | None:
@@ -65,7 +62,7 @@ async def declare_checks(cluster: ResolvedCluster) -> None:
 async def declare_lock(cluster: ResolvedCluster) -> None:
     """Declares the step whose `delete` refuses a destroy. It depends on every other child, so it is deleted first."""
     if cluster.spec.is_protected:
-        was = cluster.saved.children.get(name := _LOCK.format(cluster.spec.name))
+        was = cluster.saved.children.get(name := Child.DELETION_PROTECTION.of(cluster.spec.name))
         reason = "protect it again" if was and not was.outputs.get("delete") else None
         launcher, after = (
             commands.Launcher(cluster.component, cluster.id),

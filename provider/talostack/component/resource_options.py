@@ -11,6 +11,7 @@ from talostack.resources import stack_state
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import constant, created
+from talostack.spec.children import Verb
 from talostack.spec.digest import short_digest
 from talostack.spec.problems import Problem, Refused
 
@@ -114,7 +115,7 @@ def require_deletable(component: TrackedComponent, saved: SavedState, cluster_id
         return
     steps = {name: child.outputs for name, child in saved.of_type(":Command").items()}
     own = (name for name, step in steps.items() if cluster_id in (step.get("interpreter") or ()))
-    nodes = (name for name in own if steps[name].get("delete") == "leave")
+    nodes = (name for name in own if steps[name].get("delete") == Verb.LEAVE)
     if going := [name for name in nodes if name not in plan.nodes or plan.nodes[name].rebuilds]:
         names = ", ".join(sorted(going))
         cause = f"the state may tell Pulumi to leave the machines of {names} running, so none was touched"

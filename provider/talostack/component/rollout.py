@@ -35,7 +35,7 @@ from talostack.resources.values import created, known, status_line
 from talostack.sources.guards import Guards
 from talostack.sources.interface import Server
 from talostack.spec import bundle, versions
-from talostack.spec.children import Verb, parse_one_off
+from talostack.spec.children import Child, Verb, parse_one_off
 
 
 class Rollout:
@@ -111,14 +111,14 @@ class Rollout:
         await self._declare_first_servers(first)
         await self._converge(plan.first)
         if cluster.owns_control_plane:
-            await self._prune("prune-control-planes", plan.leaving_control_planes)
+            await self._prune(Child.PRUNE_CONTROL_PLANES, plan.leaving_control_planes)
         if plan.leaving_control_planes or schedule.rebuilt_control_planes(plan, first):
             self._backups.outdate()
         for wave in plan.light:
             await self._declare_nodes((wave,))
         if self._upgraded or plan.versions.before:
             await self._back_up(schedule.UPGRADE)
-        await self._upgrade("prepare", plan.versions.before, plan.pulls)
+        await self._upgrade(Child.PREPARE, plan.versions.before, plan.pulls)
         for wave in plan.heavy:
             await self._pace(wave)
             await self._back_up(schedule.removal(schedule.rebuilt_control_planes(plan, wave)))
@@ -126,10 +126,10 @@ class Rollout:
             self._backups.outdate()
         if plan.versions.after:
             await self._back_up(schedule.UPGRADE)
-        await self._upgrade("kubernetes", plan.versions.after, {}, syncs_manifests=plan.manifests.goes)
+        await self._upgrade(Child.KUBERNETES, plan.versions.after, {}, syncs_manifests=plan.manifests.goes)
         await self._declare_nodes(plan.last)
         await cluster.sources.finish()
-        await self._prune("prune-workers", plan.leaving_workers)
+        await self._prune(Child.PRUNE_WORKERS, plan.leaving_workers)
         await self._record_adoption_mode()
         await self._one_off.keep_unused()
         if self._protects_last:
@@ -146,7 +146,7 @@ class Rollout:
         if task and self._recovery:
             authority = None if self._live else bundle.ca(self._recovery.identity.bundle, bundle.KUBERNETES)
             task = tasks.RecoveredAccess(**vars(task), kubernetes_ca=authority)
-        name = f"{cluster.spec.name}-kubeconfig"
+        name = Child.KUBECONFIG.of(cluster.spec.name)
         # The old credentials stay in the state until the new ones are issued.
         options = pulumi.ResourceOptions(ignore_changes=["triggers"] if keeps else None, delete_before_replace=False)
         step = await self._command(name, Verb.KUBECONFIG, task, None, options, triggers=triggers)
@@ -264,7 +264,7 @@ class Rollout:
             if self._access and targets and len(configs) == len(targets):
                 task = tasks.BootstrapTask(self._access, targets, configs[0], configs[1:])
             # It never has work again, so an unreachable or lost cluster gets no second etcd.
-            await self._step(f"{cluster.spec.name}-bootstrap", Verb.BOOTSTRAP, task, None)
+            await self._step(Child.BOOTSTRAP.of(cluster.spec.name), Verb.BOOTSTRAP, task, None)
             await self._run.guard.after_bootstrap()
         self._protected = [child for name, child in cluster.component.members if not any(parse_one_off(name))]
         if not self._protects_last:
@@ -273,18 +273,21 @@ class Rollout:
     async def _record_adoption_mode(self) -> None:
         """Makes a new mode visible. Otherwise it changes only the other steps' options, which no preview shows."""
         if settings := self._cluster.adoption:
-            name, mode = f"{self._cluster.spec.name}-adoption", tasks.AdoptionMode(settings.locked, settings.resets)
+            name, mode = (
+                Child.ADOPTION.of(self._cluster.spec.name),
+                tasks.AdoptionMode(settings.locked, settings.resets),
+            )
             reason = "stay locked" if settings.locked else "manage the machines"
             reason += ", and reset them" if settings.resets else ""
             await created(self._launcher.step(name, Verb.RECORD_ADOPTION, mode, reason=reason).create)
 
-    async def _prune(self, title: str, names: tuple[str, ...]) -> None:
+    async def _prune(self, child: Child, names: tuple[str, ...]) -> None:
         task = self._access and tasks.PruneTask(self._access, self._cluster.pacing, list(names))
         work = f"remove {', '.join(names)}" if names else None
-        await self._step(f"{self._cluster.spec.name}-{title}", Verb.PRUNE, task, work)
+        await self._step(child.of(self._cluster.spec.name), Verb.PRUNE, task, work)
 
     async def _upgrade(
-        self, title: str, hops: tuple[Hop, ...], pulls: dict[str, str], *, syncs_manifests: bool = False
+        self, child: Child, hops: tuple[Hop, ...], pulls: dict[str, str], *, syncs_manifests: bool = False
     ) -> None:
         """Declares a step that spans all nodes: it pulls installers, moves through versions, and updates manifests."""
         due = self._plan.manifests.due if syncs_manifests else {}
@@ -302,7 +305,7 @@ class Rollout:
             )
         parts = ["pull the installers" if pulls else "", *wording.of_upgrade_steps(hops), "manifests" if due else ""]
         work = ", ".join(filter(None, parts))
-        step = await self._step(f"{self._cluster.spec.name}-{title}", Verb.UPGRADE, task, work)
+        step = await self._step(child.of(self._cluster.spec.name), Verb.UPGRADE, task, work)
         if not work:
             return
         if pulumi.runtime.is_dry_run():
@@ -371,6 +374,8 @@ class Rollout:
             cluster.claim_task(self._access, name, self._kubernetes),
         )
         reason = None if cluster.is_locked else reason
-        step = await self._command(f"{name}-claim", verb, task, reason, options, delete=Verb.RELEASE, triggers=triggers)
+        step = await self._command(
+            Child.CLAIM.of(name), verb, task, reason, options, delete=Verb.RELEASE, triggers=triggers
+        )
         await created(step.id)
         return step

@@ -31,7 +31,7 @@ from talostack.resources.saved_state import SavedState
 from talostack.resources.values import known, maybe, status_line
 from talostack.spec import bundle
 from talostack.spec.bundle import KUBERNETES, TALOS
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 
 # The context of a Construct that has asked for a lease. It has the connection to the engine.
 _contexts: list[contextvars.Context] = []
@@ -59,10 +59,10 @@ class RunGuard:
         self._component, self._declaration, self._state = creation.component, creation.declaration, creation.saved
         self._spec = spec = creation.declaration.spec
         self._id = identity.cluster_id if identity else ""
-        self._name, self._cloud = f"{spec.name}-serial", serial.cloud_digest(self._declaration.given)
+        self._name, self._cloud = Child.SERIAL.of(spec.name), serial.cloud_digest(self._declaration.given)
         # A destroy takes no lease: its steps check that the lease is free, and would find it held by their own run.
         self._writes = may_change() and not (spec.adoption and spec.adoption.locked)
-        self._is_new = kind.bootstraps and not creation.saved.may_have(f"{spec.name}-bootstrap")
+        self._is_new = kind.bootstraps and not creation.saved.may_have(Child.BOOTSTRAP.of(spec.name))
         self._saved, self._is_declared = self._saved_serial(), False
         self._seen: Serial | None = None
         self._access: tasks.Access | None = None
@@ -115,7 +115,7 @@ class RunGuard:
         await self.require_lease()
         if not self._kind.owns_control_plane:
             return  # A WorkerPool's nodes check in their own steps.
-        name, identity, task = f"{self._spec.name}-lease-check", cluster.identity, None
+        name, identity, task = Child.LEASE_CHECK.of(self._spec.name), cluster.identity, None
         if identity and cluster.cas.is_known and (urls := cluster.kubernetes_urls):
             task = destroy_check.LeaseCheckTask(self._id, urls, bundle.ca(identity.bundle, KUBERNETES))
         was = self._state.children.get(name)

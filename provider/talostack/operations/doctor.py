@@ -19,6 +19,7 @@ from talostack.project.folder import Project, ProjectOptions
 from talostack.project.reporter import CLUSTER
 from talostack.sources import table
 from talostack.sources.commands import Link
+from talostack.spec.children import Verb
 from talostack.spec.sources.openstack import OPENSTACK
 
 
@@ -57,7 +58,7 @@ class _Examination:
                     logins.append(found.ok)
         if all(logins):
             yield Link.of("quota and plan" if logins else "plan", self._plan)
-        if self.deployed and (self.deployed.is_complete or (self.report and self.deployed.step("secrets"))):
+        if self.deployed and (self.deployed.is_complete or (self.report and self.deployed.step(Verb.SECRETS))):
             yield from self._paths(self.deployed)
 
     def _state(self) -> str:

@@ -66,14 +66,14 @@ class Deployed:
     @property
     def cluster_name(self) -> str:
         """The input `name`, which defaults to the resource's name."""
-        settings = next((each.outputs for each in self.children if each.name == f"{self.name}-settings"), None)
+        settings = next((each.outputs for each in self.children if each.name == Child.SETTINGS.of(self.name)), None)
         return str(documents.dig(settings, "input", "name") or self.name)
 
     @property
     def is_half_recovered(self) -> bool:
         if any(Child.BEFORE_RECOVERY.owner(each.name) for each in self.children):
             return True
-        return bool(self.step("secrets") and self.identity.recovered and not self.step(Verb.END_RECOVERY))
+        return bool(self.step(Verb.SECRETS) and self.identity.recovered and not self.step(Verb.END_RECOVERY))
 
     @property
     def is_protected(self) -> bool:
@@ -82,7 +82,7 @@ class Deployed:
     @property
     def is_complete(self) -> bool:
         """Whether the first update has ended, so that the cluster has its outputs."""
-        return bool(self.component.outputs.get("talosconfig") and self.step("kubeconfig"))
+        return bool(self.component.outputs.get("talosconfig") and self.step(Verb.KUBECONFIG))
 
     @property
     def outputs(self) -> dict[str, Any]:
@@ -113,13 +113,13 @@ class Deployed:
     @property
     def identity(self) -> tasks.Identity:
         """The id and the secrets bundle from the cluster's creation. The bundle has the first CAs."""
-        for identity in self._printed("secrets", tasks.Identity):
+        for identity in self._printed(Verb.SECRETS, tasks.Identity):
             return identity
         raise TalostackError(_UNFINISHED)
 
     @property
     def rotated_cas(self) -> list[tasks.NewCa]:
-        return sorted(self._printed("authority", tasks.NewCa), key=lambda each: each.generation)
+        return sorted(self._printed(Verb.NEW_CA, tasks.NewCa), key=lambda each: each.generation)
 
     @property
     def adoption(self) -> tasks.AdoptionMode | None:
@@ -144,7 +144,7 @@ class Deployed:
     @property
     def generations(self) -> dict[str, int]:
         """The generation of each kind of CA that was in effect when the last rotation ended."""
-        recorded = (each.generations for each in self._printed("rotate", tasks.Rotated))
+        recorded = (each.generations for each in self._printed(Verb.ROTATE, tasks.Rotated))
         return next(recorded, self.identity.generations)
 
     @property
@@ -171,7 +171,7 @@ class Deployed:
         """Returns the addresses and limits of the last update. An older state has the addresses in its join token."""
         if self.saved_settings and self.is_complete:
             return codec.decode(tasks.SessionSettings, self.saved_settings)
-        today, step = JoinToken.decode(self.outputs["joinToken"]), self.step("kubeconfig")
+        today, step = JoinToken.decode(self.outputs["joinToken"]), self.step(Verb.KUBECONFIG)
         assert step
         saved = codec.decode(tasks.Access, step.inputs["stdin"]).settings
         running = [node["talosVersion"] for node in self.outputs["nodes"].values() if node.get("talosVersion")]

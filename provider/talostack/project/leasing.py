@@ -14,6 +14,7 @@ from talostack.plan.serial import Serial, StateIsOlder
 from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
 from talostack.spec import bundle
+from talostack.spec.children import Child, Verb
 
 
 @contextlib.contextmanager
@@ -25,7 +26,7 @@ def held(
     An unreachable cluster gives only a warning. A cluster that was just `restored` has its backup's lease and serial,
     which are overwritten.
     """
-    if not (deployed and deployed.is_complete and deployed.step("secrets")) or (
+    if not (deployed and deployed.is_complete and deployed.step(Verb.SECRETS)) or (
         deployed.adoption and deployed.adoption.locked
     ):
         yield lambda: None
@@ -57,7 +58,7 @@ def held(
 
 def _serial(deployed: Deployed) -> Serial:
     stashes = (each for each in deployed.children if each.type == "pulumi:index:Stash")
-    stash = next((each for each in stashes if each.name == f"{deployed.cluster_name}-serial"), None)
+    stash = next((each for each in stashes if each.name == Child.SERIAL.of(deployed.cluster_name)), None)
     return codec.decode(Serial, stash.outputs["input"]) if stash else Serial()
 
 

@@ -13,6 +13,7 @@ from talostack.project.events import Transcript
 from talostack.project.programs import Program
 from talostack.project.reporter import Reporter, StackResult
 from talostack.project.state import Snapshot, name_of
+from talostack.spec.children import Child
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,7 +66,7 @@ class Run:
 
     def preview(self, engine: Engine, stack: str, program: Program | None, *, plans: str = "") -> Transcript:
         shown = engine.preview(stack, program, refresh=self.refresh, plans=plans, exclude=list(self.excluded) or None)
-        lost = {f"{node}-server" for report in shown.reports.values() for node in report.summary.losses}
+        lost = {Child.SERVER.of(node) for report in shown.reports.values() for node in report.summary.losses}
         # Pulumi shows no change to an excluded resource, so a plan that deletes one is previewed again with it.
         return engine.preview(stack, program, plans=plans) if lost & set(map(name_of, self.excluded)) else shown
 

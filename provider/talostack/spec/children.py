@@ -30,7 +30,7 @@ class Child(enum.StrEnum):
     DESTROY_CHECK = "destroy-check"
     DELETION_PROTECTION = "deletion-protection"
     # Pulumi's refusal shows only the child's name, so this one names the input.
-    KEPT_BY_DELETION_PROTECTION = "kept-by-deletionProtection"
+    PROTECT = "kept-by-deletionProtection"
     # The owner is a node.
     PORT = "port"
     SERVER = "server"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from talostack.spec.bundle import KUBERNETES, TALOS
+from talostack.spec.children import Child
 from talostack.spec.nodes import Node
 from talostack.spec.parse import NAME, Declaration
 from talostack.spec.problems import Problem
@@ -16,20 +17,20 @@ def other_steps(declaration: Declaration, nodes: Sequence[Node]) -> dict[str, bo
     """Those that are not a node's own, and whether this declaration has each. The rest may come with a later one."""
     spec, resource = declaration.spec, declaration.resource_name
     is_cluster, generations = not spec.join_token, spec.certificates.generations
-    by_name = dict.fromkeys(("prepare", "kubernetes", "prune-workers", "outcome"), True) | {
-        "destroy-check": bool(spec.pools_of(OPENSTACK))
+    by_name = dict.fromkeys((Child.PREPARE, Child.KUBERNETES, Child.PRUNE_WORKERS, Child.OUTCOME), True) | {
+        Child.DESTROY_CHECK: bool(spec.pools_of(OPENSTACK))
     }
     if is_cluster:
-        by_name |= dict.fromkeys(("prune-control-planes", "kubeconfig", "lease-check"), True) | {
-            "bootstrap": not spec.adoption,
-            "adoption": bool(spec.adoption),
-            "rotate": max(generations.values()) > 1,
-            "last-backup": bool(spec.backup.to) and spec.rollout.backup is not False,
-            "deletion-protection": spec.is_protected,
+        by_name |= dict.fromkeys((Child.PRUNE_CONTROL_PLANES, Child.KUBECONFIG, Child.LEASE_CHECK), True) | {
+            Child.BOOTSTRAP: not spec.adoption,
+            Child.ADOPTION: bool(spec.adoption),
+            Child.ROTATE: max(generations.values()) > 1,
+            Child.LAST_BACKUP: bool(spec.backup.to) and spec.rollout.backup is not False,
+            Child.DELETION_PROTECTION: spec.is_protected,
         }
-    steps = {f"{spec.name}-{ending}": is_declared for ending, is_declared in by_name.items()}
-    steps |= {f"{resource}-secrets": True, f"{resource}-recovered": False}
-    steps |= {f"{node.name}-claim": True for node in nodes if node.machine}
+    steps = {child.of(spec.name): is_declared for child, is_declared in by_name.items()}
+    steps |= {Child.SECRETS.of(resource): True, Child.RECOVERED.of(resource): False}
+    steps |= {Child.CLAIM.of(node.name): True for node in nodes if node.machine}
     for kind, word in AUTHORITIES.items() if is_cluster else ():
         later = re.compile(rf"{re.escape(resource)}-{word}-([2-9]|[1-9]\d+)")
         steps |= {found[0]: int(found[1]) <= generations[kind] for n in nodes if (found := later.fullmatch(n.name))}

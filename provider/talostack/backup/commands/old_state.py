@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from talostack.backup.steps.recovery import SET_ASIDE, Recovery
+from talostack.backup.steps.recovery import Recovery
 from talostack.errors import BadInput
 from talostack.project import state
 from talostack.project.deployed import Deployed
@@ -15,9 +15,13 @@ from talostack.spec.pools import SOURCES
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
 # The steps from which `Deployed` has the cluster's id and its current CAs.
-_SECRET_VERBS = ("secrets", "authority", "rotate")
-_FIXED_AT_CREATION = ("contract", "token", "settings", *(f"settings-{source}" for source in SOURCES))
-_PROTECTION = "-kept-by-deletionProtection"
+_SECRET_VERBS = (Verb.SECRETS, Verb.NEW_CA, Verb.ROTATE)
+_FIXED_AT_CREATION = (
+    Child.CONTRACT,
+    Child.TOKEN,
+    Child.SETTINGS,
+    *(f"{Child.SETTINGS}-{source}" for source in SOURCES),
+)
 
 
 def components(saved: Snapshot | None) -> list[Deployed]:
@@ -35,9 +39,9 @@ def recoveries(earlier: list[Deployed], backup: Recovery | None) -> list[Recover
 def _has_begun(deployed: Deployed) -> bool:
     """Returns False if the first `up` stopped before it created anything, so that no machine has the secrets."""
     verbs = {each.inputs["create"] for each in deployed.children if each.type == STEP}
-    if "secrets" not in verbs:
+    if Verb.SECRETS not in verbs:
         return False
-    return verbs != {"secrets"} or deployed.is_half_recovered or any(each.is_real for each in deployed.children)
+    return verbs != {Verb.SECRETS} or deployed.is_half_recovered or any(each.is_real for each in deployed.children)
 
 
 def _recovery(deployed: Deployed, backup: Recovery | None) -> Recovery:
@@ -55,7 +59,9 @@ def _recovery(deployed: Deployed, backup: Recovery | None) -> Recovery:
     current = replace(
         identity, bundle=identity.bundle and deployed.secrets_bundle, generations=generations, recovered=True
     )
-    given = Recovery(deployed.cluster_name, current, fixed["contract"], fixed.get("settings") or {}, False, False)
+    given = Recovery(
+        deployed.cluster_name, current, fixed[Child.CONTRACT], fixed.get(Child.SETTINGS) or {}, False, False
+    )
     kinds = (bundle.TALOS, bundle.KUBERNETES)
     if backup and all(backup.identity.generations.get(kind, 1) >= generations.get(kind, 1) for kind in kinds):
         given = backup
@@ -64,7 +70,9 @@ def _recovery(deployed: Deployed, backup: Recovery | None) -> Recovery:
         given,
         has_state=True,
         nodes=[
-            each.name.removesuffix("-claim") for each in deployed.children if each.inputs.get("delete") == Verb.RELEASE
+            Child.CLAIM.owner(each.name) or ""
+            for each in deployed.children
+            if each.inputs.get("delete") == Verb.RELEASE
         ],
         unfinished=[each.pair.crt for each in deployed.rotated_cas if each.generation > reached.get(each.kind, 1)],
     )
@@ -76,7 +84,7 @@ def _secret_steps(deployed: Deployed) -> list[Resource]:
 
 def _outdated_secrets(deployed: Deployed) -> list[Resource]:
     """Returns the secret steps to ignore. A killed recovery leaves two sets, and the old one counts until the end."""
-    aside = [each for each in _secret_steps(deployed) if each.name.endswith(SET_ASIDE)]
+    aside = [each for each in _secret_steps(deployed) if Child.BEFORE_RECOVERY.owner(each.name)]
     if aside and not deployed.step(Verb.END_RECOVERY):
         return [each for each in _secret_steps(deployed) if each not in aside]
     return aside
@@ -93,14 +101,16 @@ def emptied(exported: Exported, earlier: list[Deployed]) -> Exported:
         has_begun = _has_begun(deployed)
         forgotten |= {each.urn for each in deployed.children if not (has_begun and _stays(deployed, each))}
         secrets = (each for each in _secret_steps(deployed) if has_begun and each not in _outdated_secrets(deployed))
-        aside |= {each.urn: each.urn.removesuffix(SET_ASIDE) + SET_ASIDE for each in secrets}
+        aside |= {
+            each.urn: Child.BEFORE_RECOVERY.of(Child.BEFORE_RECOVERY.owner(each.urn) or each.urn) for each in secrets
+        }
     return state.without(exported, forgotten, aside)
 
 
 def _stays(deployed: Deployed, child: Resource) -> bool:
     is_fixed = child.name in (f"{deployed.name}-{suffix}" for suffix in _FIXED_AT_CREATION)
     is_fixed |= child.name == Child.CLOUD_PROJECT.of(deployed.cluster_name)
-    return is_fixed or child.name.endswith(_PROTECTION) or _is_host_object(child)
+    return is_fixed or bool(Child.PROTECT.owner(child.name)) or _is_host_object(child)
 
 
 def host_objects(earlier: list[Deployed]) -> list[str]:

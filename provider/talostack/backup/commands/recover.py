@@ -23,6 +23,7 @@ from talostack.project.events import STEP, Change, Transcript
 from talostack.project.folder import Project
 from talostack.project.reporter import CLUSTER, Reporter, StackResult
 from talostack.sources import table
+from talostack.spec.children import Child
 from talostack.spec.parse import parse
 
 
@@ -135,7 +136,7 @@ def _checked(planned: Transcript, given: list[Recovery], *, is_exact: bool = Tru
 
     A dry run leaves the state as it is, so its plan is not exact: it also drops what the cloud no longer has.
     """
-    ending = (each for each in planned.changes if each.type == STEP and each.name.endswith("-recovered"))
+    ending = (each for each in planned.changes if each.type == STEP and Child.RECOVERED.owner(each.name))
     components = {each.parent for each in ending}
     if len(components) < len(given) and is_exact:
         names = ", ".join(each.cluster for each in given)

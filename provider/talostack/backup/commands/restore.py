@@ -26,7 +26,7 @@ from talostack.project.provider_errors import Unreadable
 from talostack.project.reporter import CLUSTER, Reporter, StackResult
 from talostack.project.stacks import Run
 from talostack.sources import table
-from talostack.spec.children import Verb, one_off_name
+from talostack.spec.children import Child, Verb, one_off_name
 from talostack.spec.documents import dig
 from talostack.spec.sources.openstack import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE
@@ -131,12 +131,10 @@ def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore
 
 def _incarnations(deployed: Deployed) -> dict[str, str]:
     """Returns the incarnation of each node in the state, as `is_stale` defines it."""
-    claims = (each for each in deployed.children if each.type == STEP and each.name.endswith("-claim"))
-    servers = (each for each in deployed.children if each.is_real and each.name.endswith("-server"))
-    generations = {each.name.removesuffix("-claim"): str(each.inputs["triggers"][0]) for each in claims}
-    return generations | {
-        each.name.removesuffix("-server"): str(dig(each.outputs, "metadata", "uid") or each.id) for each in servers
-    }
+    claims = {node: each for each in deployed.children if each.type == STEP and (node := Child.CLAIM.owner(each.name))}
+    servers = {node: each for each in deployed.children if each.is_real and (node := Child.SERVER.owner(each.name))}
+    generations = {node: str(each.inputs["triggers"][0]) for node, each in claims.items()}
+    return generations | {node: str(dig(each.outputs, "metadata", "uid") or each.id) for node, each in servers.items()}
 
 
 @dataclass(repr=False)
@@ -153,7 +151,7 @@ class _Machines:
     @property
     def former(self) -> list[tasks.Target]:
         """Returns the control planes that are in the state but no longer declared."""
-        steps = self.deployed.steps("converge")
+        steps = self.deployed.steps(Verb.CONVERGE)
         targets = (codec.decode(tasks.LeaveTask, each.inputs["stdin"]).target for each in steps)
         return [each for each in targets if each.control_plane and each.name not in self.report.summary.nodes]
 
@@ -179,12 +177,14 @@ class _Machines:
     def preview(self) -> None:
         began = [each.change for each in self._run(None, lambda _: None) if each.change and each.kind == "began"]
         created = {each.name for each in began if each.operation == "create"}
-        claimed = {each.name for each in began if each.name.endswith("-claim")}
-        self.gone = {name for name in self._control_planes if f"{name}-server" in created or f"{name}-claim" in claimed}
+        claimed = {each.name for each in began if Child.CLAIM.owner(each.name)}
+        self.gone = {
+            name for name in self._control_planes if Child.SERVER.of(name) in created or Child.CLAIM.of(name) in claimed
+        }
         self.other_losses = [str(each) for each in began if each.operation == "delete" and each.type != STEP]
 
     def create(self, nodes: Collection[str], listener: Listener) -> None:
-        servers = {f"{name}-server" for name in nodes}
+        servers = {Child.SERVER.of(name) for name in nodes}
         self._run([each.urn for each in self.deployed.children if each.name in servers], listener)
 
     def _run(self, replacing: list[str] | None, listener: Listener) -> list[Activity]:

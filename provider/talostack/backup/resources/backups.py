@@ -17,7 +17,7 @@ from talostack.nodes import tasks
 from talostack.resources import commands
 from talostack.resources.one_off import OneOffSteps
 from talostack.resources.values import created
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.parse import Declaration
 
@@ -91,7 +91,9 @@ async def declare_last(
             access, contents.manifest, contents.bundle, declaration, spec.backup.to, spec.backup.recipients
         )
     # It always has a reason, so that its stdin follows the declaration and the CAs.
-    step = launcher.delete_step(f"{spec.name}-last-backup", Verb.BACK_UP, task, after, "note what a last backup needs")
+    step = launcher.delete_step(
+        Child.LAST_BACKUP.of(spec.name), Verb.BACK_UP, task, after, "note what a last backup needs"
+    )
     await created(step.create)
 
 

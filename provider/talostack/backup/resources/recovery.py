@@ -20,14 +20,14 @@ from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import created, known
 from talostack.spec import bundle
-from talostack.spec.children import Verb
+from talostack.spec.children import Child, Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.problems import Problem
 
 
 def require_finished(name: str, saved: SavedState) -> None:
     """Refuses a half-recovered state, in which an update would replace the secrets that are set aside."""
-    if f"{name}-secrets{recovery.SET_ASIDE}" in saved.children:
+    if Child.BEFORE_RECOVERY.of(Child.SECRETS.of(name)) in saved.children:
         raise TalostackError(HALF_RECOVERED)
 
 
@@ -106,7 +106,7 @@ async def declare_end(component: TrackedComponent, *, is_recovery: bool) -> None
     """
     launcher, reason = commands.Launcher.without_id(component, component.name), recovery.REASON if is_recovery else None
     launcher.install(is_recovery=is_recovery)
-    step = launcher.step(f"{component.name}-recovered", Verb.END_RECOVERY, tasks.Progress(), reason=reason)
+    step = launcher.step(Child.RECOVERED.of(component.name), Verb.END_RECOVERY, tasks.Progress(), reason=reason)
     await created(step.create)
     if pulumi.runtime.is_dry_run() and not is_recovery and not await known(step.id):
         raise TalostackError(HALF_RECOVERED)

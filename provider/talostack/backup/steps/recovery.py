@@ -22,8 +22,6 @@ from talostack.plan.observed import KubeNode
 _RECOVERING = "TALOSTACK_RECOVERING"
 # The reason of every step that a recovery creates. The step keeps its verb, for later runs and for its `delete`.
 REASON = "recover"
-# The steps that hold an old state's secrets stay under names with this ending, until the recovery has ended.
-SET_ASIDE = "-before-recovery"
 
 
 @dataclass(frozen=True, repr=False)

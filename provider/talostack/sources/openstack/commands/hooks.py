@@ -21,7 +21,7 @@ from talostack.sources.openstack.rules import exposure, untracked
 from talostack.sources.openstack.rules.offer import Offer
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.servers import STOPPED
-from talostack.spec.children import Child
+from talostack.spec.children import Child, Verb
 from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.sources.openstack import OPENSTACK
 
@@ -84,7 +84,7 @@ def _exposed_keys(deployed: Deployed) -> str | None:
 
 
 def _duplicate_servers(project: Project, deployed: Deployed) -> list[str]:
-    if not (deployed.cloud_provider and deployed.step("secrets")):
+    if not (deployed.cloud_provider and deployed.step(Verb.SECRETS)):
         return []
     try:
         servers = cloud.sign_in(project, deployed).client.servers([stored.id_tag(deployed.identity.cluster_id)])

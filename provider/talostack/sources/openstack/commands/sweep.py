@@ -22,7 +22,7 @@ from talostack.sources.openstack.rules.ownership import CloudResource, Kind, Own
 from talostack.sources.openstack.rules.untracked import Recorded
 from talostack.sources.openstack.steps import removal
 from talostack.sources.openstack.stored import RETAINED
-from talostack.spec.children import Child
+from talostack.spec.children import Child, Verb
 from talostack.spec.sources.openstack import OPENSTACK
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
@@ -42,7 +42,7 @@ class CloudInventory:
         saved = deployed.snapshot
         has_resources = any(Kind.of(each.type) for each in (*deployed.children, *saved.pending))
         # A refresh with another project's credential leaves only the record of the project.
-        if not (deployed.step("secrets") and (has_resources or saved_project_of(deployed))):
+        if not (deployed.step(Verb.SECRETS) and (has_resources or saved_project_of(deployed))):
             return None
         api, name = cloud.sign_in(project, deployed).client, deployed.cluster_name
         # A question to the user, a backup or a destroy can outlast the token.
