@@ -1,4 +1,4 @@
-"""Noting a node's network pods before it goes down, and waiting for them afterwards."""
+"""Records a node's network pods before it goes down, and waits for them after its boot."""
 
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.waiting import NotYet, steadily
@@ -8,10 +8,11 @@ from talostack.plan.awaited_pods import Agent, Note
 from talostack.plan.observed import KubeNode
 
 # Seconds. Flannel and kube-proxy have no probe, so one that crashes is Ready for a moment after each start.
-_PROVES_ITSELF = 5
+_STEADY_FOR = 5
 
 
 def record(session: Session, name: str) -> None:
+    """Writes to the Node which DaemonSets on the host's network have to be Ready again after the boot."""
     # While the only node is cordoned, nothing that such a pod may need can start, not even CoreDNS.
     may_be_alone = len(session.endpoints.control_planes) == 1
     if may_be_alone and len(session.retry("the Kubernetes API", session.kubernetes.nodes)) == 1:
@@ -26,11 +27,11 @@ def record(session: Session, name: str) -> None:
 
 
 def wait(session: Session, node: KubeNode) -> None:
-    """`node` is as its kubelet has reported it in this boot."""
-    if not (noted := Note.of(node)):
+    """Waits for the pods that `record` wrote down. `node` is as its kubelet has reported it in this boot."""
+    if not (recorded := Note.of(node)):
         return
     name = node.name
-    if not policy.lacking(noted, node.boot_id, session.retry("the Kubernetes API", lambda: _agents(session, name))):
+    if not policy.lacking(recorded, node.boot_id, session.retry("the Kubernetes API", lambda: _agents(session, name))):
         return
     cause = (
         "That was Ready before the node went down, so it stays cordoned. `kubectl describe pod` and `kubectl logs` "
@@ -43,13 +44,13 @@ def wait(session: Session, node: KubeNode) -> None:
         # Without a pod here, and with none missing anywhere, a DaemonSet no longer wants this node.
         lacking = [
             each
-            for each in policy.lacking(noted, node.boot_id, agents)
+            for each in policy.lacking(recorded, node.boot_id, agents)
             if each in present or session.kubernetes.lacks_pods(*each.split("/"))
         ]
         if lacking:
             raise NotYet(f"no pod of {', '.join(lacking)} has become Ready", cause)
 
-    session.until(f"the network's pods on {name}", steadily(attempt, _PROVES_ITSELF))
+    session.until(f"the network's pods on {name}", steadily(attempt, _STEADY_FOR))
 
 
 def _agents(session: Session, name: str) -> list[Agent]:

@@ -1,4 +1,4 @@
-"""The steps that run once in a cluster's life: its secrets, its bootstrap, and its admin's credentials."""
+"""The steps that run once for a new cluster: one creates its secrets, and one bootstraps etcd."""
 
 import secrets
 import time
@@ -27,24 +27,24 @@ def keep_secrets() -> None:
 
 
 def bootstrap(session: Session, task: BootstrapTask) -> None:
-    """Talos checks only the node that it is asked on, so every control plane must first say that it has no etcd."""
+    """Bootstraps etcd if no control plane has its data. Talos itself checks only the node that gets the call."""
     targets, first = task.control_planes, task.control_planes[0]
     for target in targets:
         health.wait_for_tailnet_name(session, target)
         health.wait_until_reachable(session, target)
 
-    def unborn() -> bool:
+    def all_blank() -> bool:
         return all(in_parallel(lambda target: is_blank(session.talos, target.address), targets))
 
-    founder = first if session.retry("the state of etcd", unborn) else None
-    if founder or not session.retry("the control planes' status", lambda: _has_served(session, targets)):
-        early_config.send(session, dict(zip(targets, [task.config, *task.other_configs], strict=True)), founder)
-    if founder:
+    seed = first if session.retry("the state of etcd", all_blank) else None
+    if seed or not session.retry("the control planes' status", lambda: _has_served(session, targets)):
+        early_config.send(session, dict(zip(targets, [task.config, *task.other_configs], strict=True)), seed)
+    if seed:
         health.wait_for_clock(session, first)
 
         def attempt() -> None:
             try:
-                if unborn():
+                if all_blank():
                     session.talos.bootstrap(first.address)
             except TalosError as error:
                 if error.code != "AlreadyExists":
@@ -64,7 +64,7 @@ def _has_served(session: Session, targets: list[Target]) -> bool:
 
 
 def _wait_for_services(session: Session, targets: list[Target]) -> None:
-    """A control plane stands for the API's address only once it runs both, and their images may take long to pull."""
+    """Waits until a control plane runs its kubelet and etcd, without which none takes the API's address."""
 
     def obstacle(watch: ServiceWatch) -> NotYet | TalosError | None:
         try:

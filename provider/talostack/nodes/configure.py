@@ -1,4 +1,4 @@
-"""Reading and sending one node's config."""
+"""Reads and sends one node's config."""
 
 import contextlib
 import dataclasses
@@ -44,7 +44,7 @@ def read_static_pods(session: Session, target: Target) -> StaticPods:
 
 
 def send_config(session: Session, target: Target, config: MachineConfig, mode: str) -> None:
-    """`mode` is `no-reboot` or `staged`. Talos's other modes reboot without a drain."""
+    """Sends a config in the mode `no-reboot` or `staged`. Talos's other modes reboot without a drain."""
 
     def attempt() -> None:
         try:
@@ -60,7 +60,7 @@ def send_config(session: Session, target: Target, config: MachineConfig, mode: s
 
 
 def apply_or_revert(session: Session, target: Target, work: ConfigWork, previous: MachineConfig) -> None:
-    """For a node that serves. A config that breaks it is taken back, since it may also cut off the next plan."""
+    """Applies a config to a serving node. Reverts one that breaks it, as that could also block the next plan."""
     restarts = diff.touches(work.changes, Group.KUBERNETES)
     before = read_static_pods(session, target) if restarts and target.control_plane else None
     may_lock_out = diff.touches(work.changes, Group.NETWORK, Group.API_ACCESS)
@@ -68,7 +68,8 @@ def apply_or_revert(session: Session, target: Target, work: ConfigWork, previous
         trial.try_out(session, target, work.config, previous)
     send_config(session, target, work.config, "no-reboot")
     with reverted_on_failure(session, target, previous):
-        time.sleep(SERVICES_NOTICE * (restarts or may_lock_out))
+        if restarts or may_lock_out:
+            time.sleep(SERVICES_NOTICE)
         if restarts:
             wait_for_changed_services(session, target, work, before)
         if may_lock_out:
@@ -87,7 +88,7 @@ def reverted_on_failure(session: Session, target: Target, previous: MachineConfi
 
 @contextlib.contextmanager
 def api_server_reverted_on_failure(session: Session, target: Target, previous: MachineConfig) -> Iterator[None]:
-    """Around a reboot. The rest of the config would take another, so only the API server's settings go back."""
+    """Reverts the API server's settings if a reboot leaves it down. To revert the rest would take another reboot."""
     try:
         yield
     except TalostackError as error:
@@ -98,7 +99,7 @@ def api_server_reverted_on_failure(session: Session, target: Target, previous: M
 
 
 def _with_old_api_server(session: Session, target: Target, previous: MachineConfig) -> MachineConfig | None:
-    """None unless it is down with new settings."""
+    """Returns the running config with the previous API server settings, or None unless new ones have it down."""
     try:
         running, pods = session.talos.config(target.address), session.talos.static_pods(target.address)
     except TalosError:
@@ -113,7 +114,8 @@ def wait_for_changed_services(
     health.wait_for_kubelet(session, target)
     if target.control_plane:
         has_new_settings = diff.touches(work.changes, Group.API_SERVER)
-        health.wait_for_static_pods(session, target, work.config, API_SERVER_PROVES_ITSELF * has_new_settings, before)
+        steady_for = API_SERVER_PROVES_ITSELF if has_new_settings else 0
+        health.wait_for_static_pods(session, target, work.config, steady_for, before)
 
 
 def record_staged(session: Session, target: Target, digest: str | None) -> None:

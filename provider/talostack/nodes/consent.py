@@ -1,4 +1,4 @@
-"""Finding what a drain or a wipe would end for good, and stopping short of it without consent."""
+"""Finds the pods and volumes that a drain or a wipe would destroy, and refuses to go on without consent."""
 
 import functools
 import os
@@ -22,10 +22,13 @@ def find(
     wiped: Collection[str] = (),
     removed: Collection[str] = (),
 ) -> list[Loss]:
-    """Each of the three is a part of the one before. With `wiped`, `nodes` has to be the whole cluster's."""
+    """Returns the losses if these nodes are drained, wiped and removed. Each set is a subset of the one before.
+
+    If any node is wiped, `nodes` has to be the whole cluster's.
+    """
     kubernetes = session.kubernetes
     pods = kubernetes.pods_on(*drained)
-    # A node whose kubelet is silent has lost its pods already. Its disk may well be whole.
+    # A node whose kubelet is unreachable has lost its pods already, but its disk may be intact.
     found = ended(session, [pod for pod in pods if nodes[pod.node].ready is not None])
     if wiped:
         users = defaultdict(set)
@@ -45,13 +48,18 @@ def find(
 
 
 def ended(session: Session, pods: Iterable[Pod]) -> list[Loss]:
-    """Those that nothing would start again after an eviction."""
+    """Returns the pods that nothing would start again after an eviction."""
     running = [pod for pod in pods if pod.evictable and not pod.terminating]
-    return _judged(session, (losses.of_pod(pod.node, str(pod), pod.uid, why) for pod, why in _alone(session, running)))
+    return _judged(
+        session, (losses.of_pod(pod.node, str(pod), pod.uid, why) for pod, why in _without_controller(session, running))
+    )
 
 
-def _alone(session: Session, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
-    """Kubernetes itself deletes the pods of a controller that is gone, unless its whole kind is."""
+def _without_controller(session: Session, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
+    """Yields each pod that has no working controller, with the reason.
+
+    Kubernetes itself deletes the pods of a controller that is gone, unless its whole kind is gone.
+    """
     evicted = Counter(pod.controller for pod in pods)
     job, kinds_in = functools.cache(session.kubernetes.job), functools.cache(session.kubernetes.kinds_in)
     for pod in pods:
@@ -69,26 +77,28 @@ def _judged(session: Session, found: Iterable[Loss]) -> list[Loss]:
 
 
 def judged(found: Iterable[Loss], allow_loss: Iterable[str]) -> list[Loss]:
+    """Marks the losses that rollout.allowLoss or the variable allows."""
     given = (each.strip() for each in os.environ.get(losses.VARIABLE, "").split(","))
     patterns = [*allow_loss, *given]
     return [each.under(patterns) for each in found]
 
 
 def lacking(found: Iterable[Loss]) -> list[Loss]:
+    """Returns the losses that are neither allowed nor confirmed."""
     confirmed = set(os.environ.get(reporting.CONFIRMED, "").split(","))
     return [each for each in found if not (each.allowed or each.mark in confirmed)]
 
 
-def objection(session: Session, missing: Sequence[Loss], patience: float | None = None) -> NotYet | TalostackError:
-    """A pod may end by itself, so that is worth a wait. A volume does not."""
-    words = losses.refusal(missing, program_runs=not session.run.destroying)
+def objection(session: Session, missing: Sequence[Loss], within: float | None = None) -> NotYet | TalostackError:
+    """Returns NotYet if only pods lack consent, because a pod may end by itself. A volume gives an error."""
+    message = losses.refusal(missing, program_runs=not session.run.destroying)
     if all(each.is_pod for each in missing):
-        return NotYet(f"{', '.join(each.name for each in missing[:3])} would be lost", words, within=patience)
-    return TalostackError(words)
+        return NotYet(f"{', '.join(each.name for each in missing[:3])} would be lost", message, within=within)
+    return TalostackError(message)
 
 
 def require(session: Session, *names: str, wipes: bool = False, removes: bool = False) -> None:
-    """Before these nodes are cordoned, and once more before a wipe. A node that is gone has nothing to lose."""
+    """Raises unless every loss on these nodes has consent. Call it before a cordon, and again before a wipe."""
 
     def attempt() -> None:
         if wipes:

@@ -1,4 +1,4 @@
-"""A node's own step: make it match its declaration."""
+"""A node's own step, which makes the node match its declaration."""
 
 import dataclasses
 
@@ -37,8 +37,8 @@ def converge(session: Session, task: NodeTask) -> None:
         health.require_etcd(session, target)
     node = session.node(target.name)
     record = node.record if node and node.record and node.record.server == task.server else None
-    # A node that has yet to join, perhaps as a successor on a new server, is not in service, whatever the plan saw.
-    # A Node that merely lost its record gets no more than the plan names, and under a hold the benefit of the doubt.
+    # A node that has not joined from this server is not in service, whatever the plan saw, so it may be disrupted.
+    # A Node that only lost its record is in service if the plan saw it serve, or if the run is held.
     is_new = record is None and (node is None or node.record is not None or not (session.run.held or task.was_serving))
     if record is None and target.control_plane:
         leave.drop_dead_members(session)
@@ -51,7 +51,7 @@ def converge(session: Session, task: NodeTask) -> None:
     reboots = (task.may_disrupt or is_new) and work.way == "reboot"
     moves = (task.may_wipe or is_new) and disks.must_move(session, target, task.ephemeral)
     if record and record.shape != task.shape:
-        health.wait_until_serving(session, target)  # It has only just come back from a resize.
+        health.wait_until_serving(session, target)  # It has just restarted for a resize.
     if upgrades or reboots or moves:
         work = _disrupt(session, task, seen, work, upgrades=upgrades, moves=moves, joined=record is not None)
     elif work.way == "apply" and work.changes and record and node and _serves(session, node):
@@ -60,13 +60,13 @@ def converge(session: Session, task: NodeTask) -> None:
         if work.way != "reboot":
             _send(session, task, work, before_upgrade=False)
         health.wait_until_serving(session, target)
-    _note(session, task, work)
+    _update_node(session, task, work)
     maintenance.uncordon(session, target)
     session.close()
 
 
 def _adopt(session: Session, task: NodeTask) -> None:
-    """With a record it counts as a node in service, which is neither rebooted unasked nor left with a bad config."""
+    """Writes an adopted node's first record. From then on it is rebooted only by plan, and a bad config is reverted."""
     target = task.target
     # Its config may hold no name, so Talos is asked.
     found = session.retry(f"the name of {target.name}", lambda: session.talos.get(target.address, "nodename"))
@@ -77,14 +77,14 @@ def _adopt(session: Session, task: NodeTask) -> None:
 
 
 def _serves(session: Session, node: KubeNode) -> bool:
-    """Until the user installs their own CNI, a node serves without being Ready."""
+    """Returns whether the node serves. Until the user installs their own CNI, it does so without being Ready."""
     if node.ready or session.limits.has_cni:
         return bool(node.ready)
     return safety.serving(node, safety.expects_ready(session.retry("the Nodes", session.staying_nodes), False))
 
 
 def _wait_for_image(session: Session, task: NodeTask) -> Machine:
-    """The host cluster replaces a pod in its own time."""
+    """Waits until the host cluster has replaced the node's pod with one that runs the new Talos."""
 
     def attempt() -> Machine:
         if not task.software.runs_on(seen := session.talos.machine(task.target.address)):
@@ -97,14 +97,15 @@ def _wait_for_image(session: Session, task: NodeTask) -> Machine:
 def _disrupt(
     session: Session, task: NodeTask, seen: Machine, work: ConfigWork, *, upgrades: bool, moves: bool, joined: bool
 ) -> ConfigWork:
+    """Drains the node, and then upgrades it, reboots it or moves its EPHEMERAL. Returns the remaining config work."""
     target = task.target
     if upgrades:
-        _check_hop(task, seen)
+        _require_one_minor(task, seen)
     if (upgrades or moves) and not joined:
-        # Once it has a Node, it takes its turn like any other.
+        # Let it join first, so that its Node can be cordoned like any other.
         _send(session, task, work, before_upgrade=upgrades)
         health.wait_until_serving(session, target)
-    maintenance.cordon_and_drain(session, target, patience=None if joined else session.deadlines.node)
+    maintenance.cordon_and_drain(session, target, timeout=None if joined else session.deadlines.node)
     with maintenance.uncordoned_on_failure(session, target):
         if upgrades and installing.prepare_upgrade(session, target, task.software, work.for_installer):
             work = dataclasses.replace(work, way=work.way or "stage")
@@ -133,14 +134,14 @@ def _work(task: NodeTask, seen: Machine, record: Record | None) -> ConfigWork:
     return work if work.is_readable_to(seen) else dataclasses.replace(work, way=None)
 
 
-def _check_hop(task: NodeTask, seen: Machine) -> None:
-    """The plan puts these right in an earlier step, which `--target` can skip."""
+def _require_one_minor(task: NodeTask, seen: Machine) -> None:
+    """Refuses an upgrade that skips a version. An earlier step installs those, but `--target` can leave it out."""
     goal, kubelet = task.software.version, seen.config.kubelet_version
     far = abs(versions.series(goal)[1] - versions.series(seen.version)[1]) > 1
     if far or (kubelet and not versions.supports(goal, kubelet)):
         raise TalostackError(
             f"{task.target.name} runs Talos {seen.version} with Kubernetes {kubelet}, and cannot go straight to "
-            f"{goal}. Run `pulumi up` again, without --target: it walks there one minor at a time."
+            f"{goal}. Run `pulumi up` again, without --target: it upgrades one minor at a time."
         )
 
 
@@ -148,7 +149,7 @@ def _send(session: Session, task: NodeTask, work: ConfigWork, *, before_upgrade:
     if work.way in (None, "refuse"):
         return
     if work.way != "apply":
-        # Noted first, so that a run that is killed here leaves no staged config that the next cannot see.
+        # Record it first, so that a killed run leaves no staged config that the next run cannot see.
         record_staged(session, task.target, work.config.digest())
     try:
         send_config(session, task.target, work.config, "no-reboot" if work.way == "apply" else "staged")
@@ -159,7 +160,7 @@ def _send(session: Session, task: NodeTask, work: ConfigWork, *, before_upgrade:
 
 
 def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWork:
-    """Sends what the old Talos would not take."""
+    """Sends the settings that the old Talos rejected."""
     work = config_work(MachineConfig.parse(task.config), seen, None, "auto")
     if work.changes and task.apply_mode != "staged":
         if work.reboot_for:
@@ -174,7 +175,7 @@ def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWor
     return dataclasses.replace(work, way="stage" if work.changes else None)
 
 
-def _note(session: Session, task: NodeTask, work: ConfigWork) -> None:
+def _update_node(session: Session, task: NodeTask, work: ConfigWork) -> None:
     """Sets labels and taints, which a kubelet may not, and records what the next plan needs to know."""
     target = task.target
     pending = bool(work.changes) and work.way != "apply"

@@ -1,4 +1,4 @@
-"""Putting EPHEMERAL on a disk of its own. The disks themselves tell how far an earlier run came."""
+"""Puts EPHEMERAL on a disk of its own. It reads from the disks how far an earlier run came."""
 
 from talostack.clients.talos import disks as talos_disks
 from talostack.clients.talos.talosctl import TalosError
@@ -17,7 +17,7 @@ _SEE = "`talosctl get volumestatus EPHEMERAL -o yaml` and `talosctl get discover
 
 
 def provide(session: Session, target: Target, wanted: Ephemeral | None) -> None:
-    """A new node's boot waits for EPHEMERAL, and Talos puts that on no disk that is formatted."""
+    """Wipes a new node's scratch disk if its boot waits for EPHEMERAL. Talos does not use a formatted disk."""
     if wanted is None or _wait_for_phase(session, target, "ready", "failed") == "ready":
         return
     _clear_disk(session, target, wanted)
@@ -25,7 +25,7 @@ def provide(session: Session, target: Target, wanted: Ephemeral | None) -> None:
 
 
 def must_move(session: Session, target: Target, wanted: Ephemeral | None) -> bool:
-    """If the disk will not do, or a loss lacks consent, this says so while the node is still in service."""
+    """Returns whether EPHEMERAL has to move. Raises before any drain if no disk suits, or a loss lacks consent."""
     if wanted is None or not wanted.by_wipe:
         return False
     disks = _read_disks(session, target, wanted)
@@ -37,13 +37,13 @@ def must_move(session: Session, target: Target, wanted: Ephemeral | None) -> boo
 
 
 def move(session: Session, target: Target, wanted: Ephemeral) -> Machine:
-    """For a drained worker that has been sent its config. Returns once it serves again."""
+    """Moves EPHEMERAL of a drained worker that has been sent its config. Returns once the node serves again."""
     name = target.name
     with maintenance.uncordoned_on_failure(session, target):
         if reason := policy.why_not_move(name, target.control_plane, read_machine(session, target).version):
             raise TalostackError(reason)
         consent.require(session, name, wipes=True)
-        # First, so that the node comes back by itself even if this run ends during the reboot.
+        # The disk is cleared first, so that the node comes back by itself even if this run ends during the reboot.
         paths = _clear_disk(session, target, wanted)
         restart.request_wipe(session, target)
 
@@ -82,7 +82,7 @@ def _read_disks(session: Session, target: Target, wanted: Ephemeral) -> tuple[Di
 
 
 def _clear_disk(session: Session, target: Target, wanted: Ephemeral) -> set[str]:
-    """Returns where EPHEMERAL may now go. Each try looks first, so a wipe whose answer was lost is not repeated."""
+    """Wipes the disk, and returns where EPHEMERAL may now go. Each try reads first, so no wipe is repeated."""
 
     def attempt() -> set[str]:
         disks = _read_disks(session, target, wanted)

@@ -1,4 +1,4 @@
-"""Moving a node's pods away, within their disruption budgets."""
+"""Evicts a node's pods, within their disruption budgets."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -15,22 +15,22 @@ _FORCE = "or set rollout.forceDrain. The node is schedulable again, and has not 
 
 
 def drain(session: Session, name: str) -> None:
-    """The node is already cordoned."""
+    """Evicts the pods of a cordoned node, and waits for their volumes to detach."""
     session.log(f"draining {name}")
     work, may_detach = _Drain(session, name), True
     if session.until(f"the drain of {name}", work.has_volumes, session.deadlines.drain):
         # The CSI driver's controller may be among the other pods, with no node to go to, and only it can detach.
         work.only_with_claims = True
-        _send_away(work)
+        _remove_pods(work)
         may_detach, work.only_with_claims = _await_volumes(work), False
-    _send_away(work)
+    _remove_pods(work)
     if may_detach:
         _await_volumes(work)
     # The volumes may have taken minutes, in which a pod can have come.
     session.until(f"the drain of {name}", work.nothing_to_lose, session.deadlines.drain)
 
 
-def _send_away(work: "_Drain") -> None:
+def _remove_pods(work: "_Drain") -> None:
     session = work.session
     try:
         session.until(f"the drain of {work.name}", work.evict, session.deadlines.drain)
@@ -41,7 +41,7 @@ def _send_away(work: "_Drain") -> None:
 
 
 def _await_volumes(work: "_Drain") -> bool:
-    """False if a forced drain has given up on them."""
+    """Waits for the volumes to detach. Returns False if a forced drain has given up on them."""
     session = work.session
     try:
         session.until(f"volumes to detach from {work.name}", work.detached, session.deadlines.drain)
@@ -54,27 +54,28 @@ def _await_volumes(work: "_Drain") -> bool:
 
 @dataclass
 class _Drain:
-    """A pod that tolerates the cordon, as Cilium's operator may, can be replaced on the same node without end.
+    """The state of one drain.
 
-    Such a replacement stays aboard, if its budget could spare it.
+    A pod that tolerates the cordon, as Cilium's operator may, can be replaced on the same node without end. Such a
+    replacement stays on the node if its budget allows an eviction.
     """
 
     session: Session
     name: str
     only_with_claims: bool = False
     _replaced: dict[str | None, set[str]] = field(default_factory=dict)
-    """By controller: the pods that it had here when the first of them was sent away."""
-    _tight: set[str | None] = field(default_factory=set)
+    """By controller: the pods that it had here when the first of them was evicted."""
+    _at_budget: set[str | None] = field(default_factory=set)
     """The controllers whose budget has refused an eviction."""
 
-    def _aboard(self) -> list[Pod] | None:
-        """None once its kubelet is silent: no pod there would ever be reported gone."""
+    def _pods(self) -> list[Pod] | None:
+        """Returns the node's pods, or None if its kubelet is unreachable and so would never report one gone."""
         node = self.session.kubernetes.node(self.name)
         return None if node is None or node.ready is None else self.session.kubernetes.pods_on(self.name)
 
     def _movable(self) -> tuple[list[Pod], list[Loss]]:
-        """The pods to send away, and the losses that lack consent. A pod can be put on a node that is cordoned."""
-        pods = [pod for pod in self._aboard() or () if pod.evictable]
+        """Returns the pods to evict, and the losses that lack consent. A pod can arrive on a cordoned node."""
+        pods = [pod for pod in self._pods() or () if pod.evictable]
         missing = consent.lacking(consent.ended(self.session, pods))
         names = {each.name for each in missing}
         return [pod for pod in pods if losses.pod_name(str(pod)) not in names], missing
@@ -85,22 +86,22 @@ class _Drain:
     def _came_back(self, pod: Pod) -> bool:
         return pod.controller in self._replaced and pod.uid not in self._replaced[pod.controller]
 
-    def _note_sent(self, pod: Pod, pods: list[Pod]) -> None:
+    def _record_removal(self, pod: Pod, pods: list[Pod]) -> None:
         if pod.controller and pod.controller not in self._replaced:
             self._replaced[pod.controller] = {each.uid for each in pods if each.controller == pod.controller}
 
     def evict(self) -> None:
         (pods, missing), refusals = self._movable(), []
         back = Counter(pod.controller for pod in pods if self._came_back(pod))
-        # A dry run tells whether the budget can spare one pod, and says nothing of two.
-        crowded = {controller for controller in self._tight if back[controller] > 1}
+        # A dry run tells whether the budget allows one eviction, and says nothing of two.
+        crowded = {controller for controller in self._at_budget if back[controller] > 1}
         leaving = [pod for pod in self._due(pods) if not self._came_back(pod) or pod.controller in crowded]
         for pod in (pod for pod in self._due(pods) if not pod.terminating):
             try:
                 self.session.kubernetes.evict(pod, dry_run=pod not in leaving)
-                self._note_sent(pod, pods)
+                self._record_removal(pod, pods)
             except KubernetesError as error:
-                self._tight.add(pod.controller)
+                self._at_budget.add(pod.controller)
                 refusals.append(f"pod {pod}: {error}")
         if refusals:
             raise NotYet("; ".join(refusals[:3]), f"Give the workload more replicas or a looser budget, {_FORCE}")
@@ -115,11 +116,11 @@ class _Drain:
         pods, missing = self._movable()
         if missing:
             raise consent.objection(self.session, missing)
-        # Those that are terminating have had a whole drain's time, or get the node's own shutdown to end in.
+        # A terminating pod has had the whole drain to end, or can still end during the node's shutdown.
         leaving = [pod for pod in self._due(pods) if not pod.terminating and not self._came_back(pod)]
         for pod in leaving:
             self.session.kubernetes.delete_pod(pod)
-            self._note_sent(pod, pods)
+            self._record_removal(pod, pods)
         if leaving:
             raise NotYet(f"deleted pod {leaving[0]} in spite of its budget")
 
@@ -131,9 +132,9 @@ class _Drain:
         return bool(self.session.kubernetes.attached_volumes(self.name))
 
     def detached(self) -> None:
-        """A quick reboot with a volume still attached gives its pod a Multi-Attach error elsewhere."""
+        """Raises NotYet while a volume is attached. After a quick reboot, its pod would get a Multi-Attach error."""
         kubernetes = self.session.kubernetes
-        if not (attached := kubernetes.attached_volumes(self.name)) or (pods := self._aboard()) is None:
+        if not (attached := kubernetes.attached_volumes(self.name)) or (pods := self._pods()) is None:
             return
         staying = (pod for pod in pods if not pod.evictable or self._came_back(pod))
         in_use = {kubernetes.volume_of(pod.namespace, claim) for pod in staying for claim in pod.claims}

@@ -1,4 +1,4 @@
-"""The control planes' configs until the first API server answers. The nodes' own steps cannot run before that."""
+"""Updates the control planes' configs before the first API server is up, when the nodes' own steps cannot run."""
 
 from collections.abc import Mapping
 
@@ -16,10 +16,10 @@ from talostack.plan.services import ETCD, KUBELET, PULL_ADVICE, has_reached_the_
 from talostack.spec.layouts.layout import Group
 
 
-def send(session: Session, configs: Mapping[Target, str], founder: Target | None) -> None:
-    """User data lacks the inline manifests, and any fix made since an earlier try.
+def send(session: Session, configs: Mapping[Target, str], seed: Target | None) -> None:
+    """Sends the whole configs. User data lacks the inline manifests, and any fix made since an earlier try.
 
-    `founder` is to be bootstrapped next, which starts its etcd anew. With one, no control plane has etcd's data.
+    `seed` is the node to be bootstrapped next, which restarts its etcd. It is given only if no node has etcd's data.
     """
     targets = list(configs)
 
@@ -27,15 +27,13 @@ def send(session: Session, configs: Mapping[Target, str], founder: Target | None
         return config_work(MachineConfig.parse(configs[target]), read_machine(session, target), None, "auto")
 
     def holds_data(target: Target) -> bool:
-        return not (founder or session.retry("the state of etcd", lambda: is_blank(session.talos, target.address)))
+        return not (seed or session.retry("the state of etcd", lambda: is_blank(session.talos, target.address)))
 
     def configure_blank(target: Target) -> None:
         work = work_for(target)
         etcd = session.retry(f"the Talos API of {target.name}", lambda: session.talos.service(target.address, ETCD))
         # No call restarts etcd.
-        if work.reboot_for or (
-            target != founder and etcd.is_stuck(can_pull_now=diff.touches(work.changes, Group.PULLS))
-        ):
+        if work.reboot_for or (target != seed and etcd.is_stuck(can_pull_now=diff.touches(work.changes, Group.PULLS))):
             restart.reboot_undrained(session, target, work.config)
         else:
             _apply(session, target, work)
@@ -69,7 +67,7 @@ def _wait_for_the_others(session: Session, target: Target, targets: list[Target]
 
 
 def _wait_for_kubelet(session: Session, target: Target) -> None:
-    """So that only one member is away at a time, and a setting that is still wrong stops at the first."""
+    """Waits for the rebooted member, so that only one is down at a time, and a wrong setting stops at the first."""
     watch = services.ServiceWatch(session, target)
 
     def attempt() -> None:

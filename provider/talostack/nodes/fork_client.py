@@ -1,4 +1,4 @@
-"""Stands for a step that the fork server runs: `python -S fork_client.py FOLDER -m talostack.steps VERB`.
+"""The process that represents a forked step: `python -S fork_client.py FOLDER -m talostack.steps VERB`.
 
 It has to start in a few milliseconds, so it imports nothing of ours. Without a server it becomes the step itself.
 """
@@ -15,34 +15,34 @@ def connect(folder: str, name: str) -> socket.socket:
     # A launcher outlives its run, and by then another user may have made a folder of that name.
     if os.lstat(folder).st_uid != os.geteuid():
         raise PermissionError(folder)
-    line = socket.socket(socket.AF_UNIX)
+    connection = socket.socket(socket.AF_UNIX)
     try:
-        line.connect(f"{folder}/{name}")
+        connection.connect(f"{folder}/{name}")
     except OSError:
-        line.close()
+        connection.close()
         raise
-    return line
+    return connection
 
 
 def _start(folder: str, verb: str) -> socket.socket:
-    """The server answers before it touches the streams, so after an error they are still whole."""
-    line, variables = connect(folder, SOCKET), (name + b"=" + value for name, value in os.environb.items())
+    """Passes this process's streams to the server. That answers before it uses them, so an error leaves them intact."""
+    connection, variables = connect(folder, SOCKET), (name + b"=" + value for name, value in os.environb.items())
     request = b"\0".join([verb.encode(), os.getcwdb(), *variables])  # noqa: PTH109
-    socket.send_fds(line, [len(request).to_bytes(4)], [0, 1, 2])
-    line.sendall(request)
-    if line.recv(1) != STARTED:
+    socket.send_fds(connection, [len(request).to_bytes(4)], [0, 1, 2])
+    connection.sendall(request)
+    if connection.recv(1) != STARTED:
         raise ConnectionError
-    return line
+    return connection
 
 
 def main() -> None:
     folder, *plain = sys.argv[1:]
     try:
-        line = _start(folder, plain[-1])
+        connection = _start(folder, plain[-1])
     except OSError:
         os.execv(sys.executable, [sys.executable, "-P", *plain])
     try:
-        status = line.recv(1)
+        status = connection.recv(1)
     except KeyboardInterrupt:
         status = b""
     if not status:

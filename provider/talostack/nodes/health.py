@@ -1,4 +1,4 @@
-"""Waiting for one node: to answer, to join, to serve."""
+"""Waits for one node to be reachable, to join and to serve."""
 
 import contextlib
 
@@ -32,13 +32,13 @@ _ETCD_CAUSE = f"etcd takes a member only while all others are healthy: see `talo
 
 
 def wait_until_reachable(session: Session, target: Target) -> None:
-    """Until its API answers, and it is in the middle of no upgrade or reboot that an earlier run started."""
+    """Waits until the node's API answers, and any upgrade or reboot that an earlier run started has ended."""
 
     def attempt() -> None:
         try:
             stage = session.talos.status(target.address).stage
         except TalosError as error:
-            raise _unanswered(session, target, error) from None
+            raise _why_unreachable(session, target, error) from None
         if stage not in STEADY_STAGES:
             raise NotYet(f"it is {stage}", diagnosis.stage_cause(stage, ""))
 
@@ -46,7 +46,10 @@ def wait_until_reachable(session: Session, target: Target) -> None:
 
 
 def wait_for_tailnet_name(session: Session, target: Target, then: str = diagnosis.UPDATE_AGAIN) -> None:
-    """Any one control plane's name lets a call in, so a stale one would go unnoticed until it is the last."""
+    """Waits until this node's own tailnet name works.
+
+    Calls succeed through any control plane, which would hide a stale name until the others fail.
+    """
     if not (session.endpoints.tailnet and target.control_plane):
         return
     name = f"{target.name}.{session.endpoints.tailnet}"
@@ -63,7 +66,7 @@ def wait_for_tailnet_name(session: Session, target: Target, then: str = diagnosi
     session.until(f"the tailnet name {name}", attempt)
 
 
-def _unanswered(session: Session, target: Target, error: TalosError) -> NotYet:
+def _why_unreachable(session: Session, target: Target, error: TalosError) -> NotYet:
     contact, proxied = error.contact, not target.control_plane or len(session.endpoints.control_planes) > 1
     if contact is Contact.SILENT and proxied:
         try:
@@ -81,7 +84,7 @@ def _unanswered(session: Session, target: Target, error: TalosError) -> NotYet:
 
 
 def require_etcd(session: Session, target: Target) -> None:
-    """Control planes that were all made anew would wait for each other for ever."""
+    """Raises unless a control plane has etcd's data. If all were rebuilt, they would wait for each other for ever."""
 
     def holds_data(address: str) -> bool | None:
         with contextlib.suppress(TalosError):
@@ -122,7 +125,7 @@ def wait_for_clock(session: Session, target: Target) -> None:
 
 
 def wait_until_serving(session: Session, target: Target) -> None:
-    """Healthy means Talos's own stage `running`, a Ready Node on this boot, and a voting etcd member."""
+    """Waits for Talos's stage `running`, a Node that is Ready on this boot, and on a control plane a vote in etcd."""
     services = ServiceWatch(session, target)
 
     def attempt() -> KubeNode:
@@ -148,7 +151,10 @@ def wait_until_serving(session: Session, target: Target) -> None:
 def wait_for_static_pods(
     session: Session, target: Target, config: MachineConfig, steady_for: float = 0, before: StaticPods | None = None
 ) -> None:
-    """An old pod stays Ready until the kubelet next fetches them. `before` is from before the config was applied."""
+    """Waits until the static pods run the new config. An old pod stays Ready until the kubelet next fetches them.
+
+    `before` is their state from before the config was applied.
+    """
 
     def attempt() -> None:
         pods = sound_static_pods(session, target, before)
@@ -160,7 +166,10 @@ def wait_for_static_pods(
 
 
 def sound_static_pods(session: Session, target: Target, before: StaticPods | None = None) -> StaticPods:
-    """These end a wait early, as the node may hold the API's address, and Talos does not move it for them."""
+    """Returns the static pods, or raises NotYet with a short deadline if the API server is broken.
+
+    The node may hold the API's address, and Talos does not move that away from a broken API server.
+    """
     pods = session.talos.static_pods(target.address)
     if before and pods.lacks_files(before):
         state = "Talos has not written the admission, audit, authorization and scheduler settings"
@@ -171,7 +180,7 @@ def sound_static_pods(session: Session, target: Target, before: StaticPods | Non
 
 
 def wait_for_kubelet(session: Session, target: Target) -> None:
-    """Talos's own status passes a service whose first check is still to come, and the Node stays Ready meanwhile."""
+    """Waits for the kubelet's first health check. Until then, Talos's status passes it and the Node stays Ready."""
 
     def attempt() -> None:
         if not session.talos.is_healthy(target.address, "kubelet"):
@@ -181,7 +190,7 @@ def wait_for_kubelet(session: Session, target: Target) -> None:
 
 
 def wait_for_heartbeat(session: Session, target: Target) -> None:
-    """A Node stays Ready for most of a minute after its kubelet was locked out."""
+    """Waits for the kubelet to renew its lease. A Node stays Ready for most of a minute after a lockout."""
     last = session.retry("the Kubernetes API", lambda: session.kubernetes.heartbeat(target.name))
 
     def attempt() -> None:

@@ -34,7 +34,7 @@ def with_limits(config: MachineConfig, limits: Mapping[str, Any]) -> MachineConf
 
 
 def lower(session: Session, target: Target) -> None:
-    """On the config that it runs now, so that no other change is undone. Its kubelet restarts, and its pods stay."""
+    """Lowers the limits in the running config, so that no other change is undone. The kubelet restarts; pods stay."""
     config = read_machine(session, target).config
     if limits_of(config) != LOWERED:
         send_config(session, target, with_limits(config, LOWERED), "no-reboot")
@@ -42,7 +42,7 @@ def lower(session: Session, target: Target) -> None:
 
 
 def put_back(session: Session, target: Target, limits: Mapping[str, Any]) -> None:
-    """Unless an update has set them since."""
+    """Restores the limits, unless an update has set them since."""
     config = read_machine(session, target).config
     if limits_of(config) == LOWERED:
         send_config(session, target, with_limits(config, limits), "no-reboot")
@@ -52,9 +52,9 @@ def put_back(session: Session, target: Target, limits: Mapping[str, Any]) -> Non
 
 @contextlib.contextmanager
 def keeping_images(session: Session, targets: Sequence[Target], seconds: float) -> Iterator[None]:
-    """No clean-up runs on these nodes meanwhile, for at most so long.
+    """Keeps clean-ups off these nodes during the block, for at most `seconds`.
 
-    An update announces itself and then looks at the limits, and a clean-up lowers them and then looks for an update.
+    An update announces itself and then reads the limits. A clean-up lowers them and then checks for an update.
     So whichever starts first, one sees the other.
     """
 
@@ -82,6 +82,6 @@ def _end_clean_up(session: Session, targets: Sequence[Target]) -> None:
     with contextlib.suppress(TalostackError):
         session.until("prune-images to end", ended, _SECONDS_TO_GIVE_WAY)
     for target in found:
-        # If the clean-up was killed. The next converge sets the declared limit.
+        # This matters if the clean-up was killed. The next converge sets the declared limit.
         put_back(session, target, {})
         health.wait_until_serving(session, target)

@@ -1,4 +1,4 @@
-"""What an installer needs of a node's config, and what it should have left."""
+"""Gives an installer the config that it needs, and checks the kernel arguments afterwards."""
 
 from talostack.clients.factory import Factory
 from talostack.clients.http import HttpError
@@ -13,7 +13,7 @@ from talostack.plan.node_work import Software
 
 
 def prepare_upgrade(session: Session, target: Target, software: Software, config: MachineConfig | None = None) -> bool:
-    """An installer reads only the active config, which `config` replaces. Tells whether a staged one was dropped."""
+    """Applies the config for the installer, which reads only the active one. Returns whether a staged one is lost."""
     seen = read_machine(session, target)
     if refusal := secure_boot.refusal(target.name, software.installer, enforced=seen.secure_boot):
         raise TalostackError(f"{refusal.cause}. {refusal.fix}.")

@@ -1,4 +1,4 @@
-"""Moving kubelets to another version. Talos stops the old one first, and only then pulls the new one's image."""
+"""Upgrades kubelets. Their images are pulled first, because Talos stops the old kubelet before it pulls the new."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
 
-_SPARED = "Its kubelet was not touched."
+_UNAFFECTED = "Its kubelet was not touched."
 
 
 def pull_everywhere(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
@@ -20,7 +20,7 @@ def pull_everywhere(session: Session, targets: Sequence[Target], goal: str, pins
 
     def pull(target: Target) -> None:
         if image := _moved(seen[target.address].config, target, goal, pins).images.get("kubelet"):
-            pulls.pull_if_reachable(session, target, image, _SPARED)
+            pulls.pull_if_reachable(session, target, image, _UNAFFECTED)
 
     session.log(f"pulling the kubelet {goal}")
     in_parallel(pull, [target for target in targets if target.address in seen])
@@ -30,9 +30,9 @@ def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
     health.wait_until_reachable(session, target)
     running = read_machine(session, target).config
     moved = _moved(running, target, goal, pins)
-    # Again, as the node may have been away, and Talos deletes an image that it has not used for an hour.
+    # Pull again: the node may have been unreachable, and Talos deletes an image that is unused for an hour.
     if image := moved.images.get("kubelet"):
-        pulls.pull(session, target, image, _SPARED)
+        pulls.pull(session, target, image, _UNAFFECTED)
     if running.kubelet_version == goal:
         services.unstick_kubelet(session, target, can_pull_now=True)
         _wait_for_report(session, target, goal)

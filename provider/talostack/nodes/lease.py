@@ -1,4 +1,4 @@
-"""Holding a component's Lease in its cluster, so that one run changes it at a time, whatever state each has."""
+"""Holds a component's Lease in its cluster, so that only one run changes it at a time, whatever state each has."""
 
 import contextlib
 import os
@@ -22,11 +22,11 @@ from talostack.plan.serial import StateIsOlder
 T = TypeVar("T")
 # Seconds. The engine kills a provider that takes 5 to end.
 _TO_RELEASE = 3
-_BETWEEN_LOOKS = 0.5
+_POLL_INTERVAL = 0.5
 
 
 class Unavailable(TalostackError):
-    """The cluster does not answer, or takes no writes. The run goes on, or no one could repair it."""
+    """The cluster is unreachable, or takes no writes. The run goes on, because otherwise no run could repair it."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _records() -> this_machine.LeaseRecords:
 
 
 def require(access: tasks.Access, kubernetes: Callable[[], Kubernetes]) -> None:
-    """Before a change, in any process of the run. It asks the cluster, as the whole run may have been suspended."""
+    """Raises if the run has lost its lease. It asks the cluster, as the whole run may have been suspended."""
     if not (text := run_socket.ask(_topic(access))):
         return
     claim = codec.decode(Claim, text)
@@ -77,40 +77,40 @@ class Lease:
         pid: int,
         check: Callable[[Kubernetes], None] = lambda _: None,
     ) -> None:
-        """`connect` is asked again after each failure. `check` may refuse the run once it has its turn."""
+        """`connect` is called again after each failure. `check` may refuse the run once it has the lease."""
         self.name, self.connect, self.is_held = f"talostack-{component_id}", connect, False
         self._log, self._check, self._records = log, check, _records()
         self._own = Holder(secrets.token_hex(8), this_machine.identity(pid), micro_time(), policy.DURATION)
         self._api: Kubernetes | None = None
         self._lost: TalostackError | None = None
-        self._outlasted: Holder | None = None
+        self._known_expired: Holder | None = None
         self._topic, self._expired, self._renewed, self._has_written = "", "", 0.0, False
         self._busy, self._ended = threading.Lock(), threading.Event()
         self._keeper = threading.Thread(target=self._keep, daemon=True)
 
     def take(self, *, by_force: bool = False) -> None:
-        """Raises Held, or Unavailable. Force is for a lease that came back with a backup."""
+        """Takes the lease, or raises Held or Unavailable. `by_force` is for a lease that a restore brought back."""
         with self._busy:
             if not self.is_held:
                 self._take(by_force)
 
     def require_free(self) -> None:
-        """For one that cannot stay to hold it."""
+        """Raises if another run holds the lease. It does not take it."""
         with contextlib.suppress(Unavailable, StateIsOlder):
             self._wait_until_free()
 
     def keep(self, access: tasks.Access | None = None) -> None:
-        """Renews it until `release`, or takes it when that becomes possible. Steps with this access ask for it."""
+        """Renews the lease until `release`, or takes it once that is possible. Steps with this access check it."""
         self._topic = _topic(access) if access else self._topic
-        self._tell_steps()
+        self._publish()
         if self._keeper.ident is None:
             self._keeper.start()
 
     def require(self) -> None:
         """Raises if the run has to stop. It costs no call while the renewals succeed."""
-        # The wall clock, as the other stands still while a machine sleeps.
+        # Use the wall clock, because the monotonic one stops while a machine sleeps.
         if self.is_held and abs(time.time() - self._renewed) > policy.DURATION / 2:
-            self._tend()
+            self._renew()
         if self._lost:
             raise self._lost
 
@@ -118,14 +118,14 @@ class Lease:
         self._ended.set()
         run_socket.published.pop(self._topic, None)
         if self.is_held and self._keeper.ident is not None:
-            # That thread does it, as none can be started while Python ends.
+            # The running thread deletes the Lease, as no thread can be started while Python exits.
             self._keeper.join(_TO_RELEASE)
         elif self.is_held:
             self._delete()
         self._records.end(self._own.token)
 
     def call(self, use: Callable[[Kubernetes], T]) -> T:
-        """The way there and the CAs change while the run goes on, so a connection that has failed is dropped."""
+        """Calls the API. It drops a connection that fails, because endpoints and CAs can change during a run."""
         try:
             self._api = api = self._api or self.connect()
             return use(api)
@@ -140,7 +140,7 @@ class Lease:
         return self.call(lambda api: api.lease(self.name))
 
     def _write(self, over: Holder | None) -> bool:
-        """False if another has written first."""
+        """Writes the Lease, and returns False if another run has written first."""
 
         def write(api: Kubernetes) -> bool:
             try:
@@ -178,7 +178,7 @@ class Lease:
             raise
 
     def _wait_until_free(self) -> Holder | None:
-        """Returns the Lease that is there still, if its holder is gone."""
+        """Waits until no living run holds the lease. Returns the Lease that a dead one has left, if any."""
         first, began, answered = None, 0.0, 0.0
         while not self._ended.is_set():
             try:
@@ -194,7 +194,7 @@ class Lease:
                 if found is None or found.token == self._own.token or self._records.has_ended(found.token):
                     return found
                 # A full etcd keeps it there, and the run's own reboots must not look like its holder's.
-                if found == self._outlasted:
+                if found == self._known_expired:
                     return found
                 if first is None:
                     first, began = found, answered
@@ -203,18 +203,18 @@ class Lease:
                     case Life.ALIVE:
                         raise policy.refusal(found)
                     case Life.EXPIRED:
-                        self._outlasted = found
+                        self._known_expired = found
                         return found
-            time.sleep(_BETWEEN_LOOKS)
+            time.sleep(_POLL_INTERVAL)
         raise Unavailable("the run has ended")
 
     def _keep(self) -> None:
         while not self._ended.wait(policy.RENEWAL) and not self._lost:
-            self._tend()
+            self._renew()
         if self._ended.wait() and self.is_held:
             self._delete()
 
-    def _tend(self) -> None:
+    def _renew(self) -> None:
         with self._busy:
             try:
                 if not self.is_held:
@@ -229,15 +229,15 @@ class Lease:
                 self._lost = error
                 # The steps get only its text, and would report an older state as a held lease.
                 reporting.record_failure(error)
-            self._tell_steps()
+            self._publish()
 
-    def _tell_steps(self) -> None:
+    def _publish(self) -> None:
         if self._topic and not self._ended.is_set():
             claim = Claim(self.name, self._own.token, self.is_held, self._expired, str(self._lost or ""))
             run_socket.published[self._topic] = codec.encode(claim)
 
     def _delete(self) -> None:
-        # A second try, as the first may only show that the login is from before a CA's rotation.
+        # Try twice, as the first may only show that the login is from before a CA's rotation.
         for _ in range(2):
             with contextlib.suppress(TalostackError, RuntimeError):  # Python is ending, and starts no thread.
                 if (found := self._read()) and found.token == self._own.token:

@@ -1,4 +1,4 @@
-"""Taking a node out of the cluster for good. Its server goes only after this has succeeded."""
+"""Removes a node from the cluster. The engine deletes its server only after this has succeeded."""
 
 import os
 import sys
@@ -25,7 +25,7 @@ def leave(session: Session, task: LeaveTask) -> None:
 
 
 def _leave(session: Session, target: Target, server: str) -> None:
-    """Before that server is deleted, or after it was."""
+    """Removes the node that runs on `server`, which may have been deleted already."""
     if target.name in session.run.provisioned:
         # Only the step is replaced, or a new server has the name. Talos drops its old member as that one joins.
         return
@@ -46,7 +46,7 @@ def _leave(session: Session, target: Target, server: str) -> None:
 
 
 def _leave_with_pool(session: Session, target: Target, server: str) -> None:
-    """In the destroy of a WorkerPool, whose cluster lives on. All go at once, as fast as their budgets allow."""
+    """Removes a node of a WorkerPool that is being destroyed. All leave at once, as fast as their budgets allow."""
     if os.environ.get(_SKIP_DRAIN):
         return
     limits, run = replace(session.limits, max_unavailable=sys.maxsize), RunState(session.run.leaving, destroying=True)
@@ -61,16 +61,17 @@ def _leave_with_pool(session: Session, target: Target, server: str) -> None:
         ) from None
     destroy_check.require_free_lease(session.endpoints.owner, lambda: session.kubernetes, session.log)
     pool = [node for node in session.retry("the Nodes", session.kubernetes.nodes).values() if node.ours]
-    # The first steps look at the whole pool, so that a destroy that cannot end does not begin.
+    # The first steps check the whole pool, so that a destroy that cannot end does not begin.
     if pool and not any(node.maintenance for node in pool):
         consent.require(session, *(node.name for node in pool), wipes=True, removes=True)
     _leave(session, target, server)
-    # One whose own step never ended may run pods, yet has no `delete`. The engine deletes servers only after the steps.
+    # A node whose own step never ended may run pods, yet has no `delete`. Its server goes only after this step.
     for node in (node for node in pool if node.record is None and node.name != target.name):
         _leave(session, Target.of(node, node.address or ""), "")
 
 
 def prune(session: Session, task: PruneTask) -> None:
+    """The step that removes undeclared nodes, one by one."""
     if task.names:
         maintenance.uncordon_leftovers(session)
     for name in task.names:
@@ -81,7 +82,7 @@ def prune(session: Session, task: PruneTask) -> None:
         try:
             pacing.before_disrupting(session, task.pacing, [name])
         except pacing.Held as reason:
-            # Were this step to succeed, the engine would go on to delete the server.
+            # If this step succeeded, the engine would go on to delete the server.
             raise TalostackError(f"{name} is not removed, as {reason}. Run `pulumi up` again later.") from None
         address = member.address if member else node and node.address
         remove(session, Target(name, address or "", control_plane=member is not None))
@@ -90,6 +91,8 @@ def prune(session: Session, task: PruneTask) -> None:
 
 
 def remove(session: Session, target: Target) -> None:
+    """Drains the node, takes it out of etcd, and deletes its Node. It checks consent and quorum first."""
+
     def can_leave() -> None:
         if target.control_plane:
             members, healthy = session.etcd()
@@ -102,7 +105,7 @@ def remove(session: Session, target: Target) -> None:
     consent.require(session, target.name, wipes=True, removes=not returns)
     maintenance.cordon_and_drain(session, target, etcd_gate=can_leave)
     with maintenance.uncordoned_on_failure(session, target):
-        # A volume may have been made there until the cordon.
+        # Check again, as a volume may have been created on the node before the cordon.
         consent.require(session, target.name, wipes=True, removes=not returns)
         if target.control_plane and (member := _member(session, target)):
             _leave_etcd(session, target, member)
@@ -116,7 +119,7 @@ def delete_node(session: Session, name: str, why: str = "") -> None:
 
 
 def drop_dead_members(session: Session) -> None:
-    """etcd takes no new member while one is dead, so those that are no longer declared go first."""
+    """Removes the dead members that are no longer declared, because etcd takes no new member while one is dead."""
     if session.run.leaving:
         members, healthy = session.retry("etcd's members", session.etcd)
         for member in members:
@@ -125,7 +128,7 @@ def drop_dead_members(session: Session) -> None:
 
 
 def _is(member: Member, target: Target) -> bool:
-    """A member that has not started yet has no name."""
+    """Compares by name, or by address for a member that has not started and so has no name."""
     return member.name == target.name or (not member.name and member.address == target.address)
 
 

@@ -1,4 +1,4 @@
-"""Taking a node out of service safely, and giving it back."""
+"""Cordons and drains a node when that is safe, and uncordons it."""
 
 import contextlib
 import time
@@ -22,9 +22,9 @@ UNSAFE = "Nothing was done to it. Bring the other node back, or replace it by ra
 
 
 def cordon_and_drain(
-    session: Session, target: Target, patience: float | None = None, etcd_gate: Callable[[], None] | None = None
+    session: Session, target: Target, timeout: float | None = None, etcd_gate: Callable[[], None] | None = None
 ) -> None:
-    """Checks, cordons and drains. The checks are made here, so that no flag of Pulumi's can skip them."""
+    """Checks consent, quorum and availability, then cordons and drains. So no flag of Pulumi's can skip a check."""
 
     gate, what = etcd_gate or (lambda: _can_stop(session, target)), _safe_moment(target)
 
@@ -34,19 +34,19 @@ def cordon_and_drain(
         _claim(session, target)
 
     consent.require(session, target.name)
-    session.until(what, claim, patience or session.deadlines.safe)
+    session.until(what, claim, timeout or session.deadlines.safe)
     with uncordoned_on_failure(session, target):
         began = time.monotonic()
         drain(session, target.name)
         awaited_pods.record(session, target.name)
         # A drain can take minutes, in which another member may have failed.
         if time.monotonic() - began > _STILL_FRESH:
-            session.until(what, gate, patience or session.deadlines.safe)
+            session.until(what, gate, timeout or session.deadlines.safe)
             session.require_lease()
 
 
 def check_quorum_again(session: Session, target: Target) -> None:
-    """The last thing before a reboot. Each call since `take_out` may have waited minutes for its answer."""
+    """Checks quorum just before a reboot, because each call since the drain may have taken minutes."""
     session.until(_safe_moment(target), lambda: _can_stop(session, target), session.deadlines.safe)
     session.require_lease()
 
@@ -61,7 +61,7 @@ def _can_stop(session: Session, target: Target) -> None:
 
 
 def _claim(session: Session, target: Target) -> None:
-    """Claims, then looks again. Of two steps that claim at once at least one sees the other, so no lock is needed."""
+    """Cordons the node, and checks again. Of two steps that do so at once, one sees the other, so no lock is needed."""
     node, limits = session.kubernetes.node(target.name), session.limits
     if node is None:
         return
@@ -75,7 +75,7 @@ def _claim(session: Session, target: Target) -> None:
         session.kubernetes.patch_node(node, *_cordon(node))
     if node.maintenance == observed.CORDONED or not node.unschedulable:
         run_socket.mark(CORDONED + target.name)
-    # Also for a claim that was there already: its answer may have been lost, or its run killed, before this look.
+    # Check an existing cordon too: its reply may have been lost, or its run killed, before this check.
     if reason := session.retry("the Kubernetes API", objection):
         uncordon(session, target)
         raise NotYet(reason, UNSAFE)
@@ -88,7 +88,7 @@ def _cordon(node: KubeNode) -> NodeEdit:
 
 
 def uncordon(session: Session, target: Target) -> None:
-    """Lifts our own cordon, and no one else's."""
+    """Lifts Talostack's own cordon, and no one else's."""
 
     def edit(node: KubeNode) -> NodeEdit:
         patch = {"spec": {"unschedulable": None}} if node.maintenance == observed.CORDONED else {}
@@ -99,7 +99,7 @@ def uncordon(session: Session, target: Target) -> None:
 
 
 def uncordon_leftovers(session: Session, worth_waiting_for: Collection[str] = ()) -> None:
-    """A node that a killed run left out of service would keep every other from its turn."""
+    """Uncordons the nodes that a killed run left cordoned, which would block every other node's drain."""
     for node in session.retry("the Kubernetes API", session.staying_nodes):
         if node.maintenance and node.address and (node.ready or node.name in worth_waiting_for):
             target = Target.of(node, node.address)
@@ -119,7 +119,7 @@ def uncordoned_on_failure(session: Session, target: Target) -> Iterator[None]:
 
 
 def forfeit_leadership(session: Session, target: Target) -> None:
-    """A leader that just vanishes stalls every write until the others notice."""
+    """Moves etcd's leadership off the node. A leader that vanishes stalls every write until the others notice."""
     talos, address = session.talos, target.address
     leads = target.control_plane and any(talos.healthy_voters([address]).values())
     if leads and len(session.retry("etcd's members", session.members)) > 1:

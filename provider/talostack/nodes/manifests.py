@@ -1,4 +1,4 @@
-"""Bringing the objects of changed manifests in line.
+"""Updates the objects of changed manifests.
 
 `talosctl upgrade-k8s` could, but it overwrites the objects of every manifest, and fails on one dead worker.
 """
@@ -22,7 +22,7 @@ from talostack.plan.observed import MANIFESTS
 
 _FIRST = ("Namespace", "CustomResourceDefinition")
 _FAULTY_FIELD = re.compile(r"(?:invalid: \[?|, )([\w.\[\]]+): (?:Invalid|Required|Unsupported|Forbidden|Duplicate)")
-_WAYS_OUT = (
+_FIXES = (
     "`kubectl apply --server-side --dry-run=server` tells why. Correct the manifest or take it out. If the field "
     "cannot change, delete the object. Then run the update again."
 )
@@ -37,7 +37,7 @@ def record(session: Session, digests: Mapping[str, str]) -> None:
 
 
 def record_first(session: Session, target: Target) -> None:
-    """At the bootstrap, so that each backup tells which manifests its objects came from."""
+    """Records the manifests at the bootstrap, so that every backup tells which ones its objects came from."""
     if MANIFESTS not in session.retry("the Kubernetes API", lambda: session.kubernetes.cluster_annotations()):
         record(session, manifests.digests([read_machine(session, target).config]))
 
@@ -85,7 +85,7 @@ def _apply(session: Session, applier: Applier, field: str, wanted: dict[str, Any
             # Its message may quote the object's values.
             answer = ", ".join([f"status {error.status}", *dict.fromkeys(_FAULTY_FIELD.findall(str(error)))])
             if error.status in (400, 422):
-                raise TalostackError(f"Kubernetes refuses {what} ({answer}). {_WAYS_OUT}") from None
-            raise NotYet(answer, _WAYS_OUT) from None
+                raise TalostackError(f"Kubernetes refuses {what} ({answer}). {_FIXES}") from None
+            raise NotYet(answer, _FIXES) from None
 
     session.until(f"Kubernetes to take {what}", attempt)

@@ -1,4 +1,4 @@
-"""Putting a new floating IP into the control planes' certificates, when no caller gets in without it."""
+"""Adds a new floating IP to the control planes' certificates, without which no client can connect to it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,19 +15,19 @@ from talostack.plan.static_pods import Container
 
 
 def add_to_talos(session: Session, target: Target, floating_ip: str) -> None:
-    """The call goes to the floating IP, and the certificate has to have the node's own address."""
+    """Connects to the floating IP, but verifies the certificate against the node's own address."""
     with relay.to(floating_ip, PORT) as proxy:
         talos = replace(session.talos.through(target.address), talosctl=replace(session.talos.talosctl, proxy=proxy))
         config = MachineConfig.parse(talos.get(target.address, "machineconfig", "v1alpha1")[0])
         if (changed := config.with_talos_sans([floating_ip])) != config:
             session.log(f"adding {floating_ip} to the certificate of {target.name}")
             talos.apply(target.address, changed, "no-reboot")
-    door = session.talos.through(floating_ip)
-    session.retry(f"the new certificate of {target.name}", lambda: door.status(target.address))
+    endpoint = session.talos.through(floating_ip)
+    session.retry(f"the new certificate of {target.name}", lambda: endpoint.status(target.address))
 
 
 def add_to_kubernetes(session: Session, control_planes: Mapping[str, str], floating_ip: str) -> None:
-    """One at a time, since each API server restarts. `control_planes` gives the addresses by name."""
+    """Updates one control plane at a time, as each API server restarts. `control_planes` has addresses by name."""
     for name in (name for name, address in control_planes.items() if session.talos.machines([address])):
         target = Target(name, control_planes[name], control_plane=True)
         config = read_machine(session, target).config
@@ -39,7 +39,7 @@ def add_to_kubernetes(session: Session, control_planes: Mapping[str, str], float
 
 
 def _wait_for_successor(session: Session, target: Target, old: Container | None) -> None:
-    """The old one stays Ready until the kubelet next fetches its pods."""
+    """Waits for the new API server. The old one stays Ready until the kubelet next fetches its pods."""
 
     def attempt() -> None:
         found = session.talos.static_pods(target.address).api_server

@@ -1,4 +1,4 @@
-"""What is asked before each node goes down: the windows, the brake, and the user's own checks."""
+"""Checks the windows, the brake and the user's own checks before each node is disrupted."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ def now() -> datetime:
 
 
 def waves(session: Session, targets: Sequence[Target]) -> list[list[Target]]:
-    """A dead worker counts against rollout.maxUnavailable."""
+    """Splits the nodes into batches. A dead worker counts against rollout.maxUnavailable."""
     by_name, nodes = {target.name: target for target in targets}, session.retry("the Nodes", session.staying_nodes)
     dead = sum(node.ready is None and not node.control_plane for node in nodes)
     names = in_turn(

@@ -1,4 +1,4 @@
-"""Moving a control plane whose images are pinned by digest. `talosctl upgrade-k8s` would write them without it."""
+"""Upgrades a control plane whose images are pinned by digest. `talosctl upgrade-k8s` would drop the digests."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +23,7 @@ def is_needed(targets: Sequence[Target], pins: Pins) -> bool:
 
 
 def move(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
-    """`pins` has each node's pinned images, by part. It is safe to repeat."""
+    """Upgrades the control plane, and is safe to repeat. `pins` has each node's pinned images, by component."""
     in_parallel(lambda target: _pull(session, target, goal, pins.get(target.name, {})), targets)
     for names in _ROUNDS:
         for target in targets:
@@ -35,7 +35,7 @@ def move(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> 
 
 
 def _pull(session: Session, target: Target, goal: str, pins: Mapping[str, str]) -> None:
-    """So that a wrong digest stops no API server."""
+    """Pulls the images first, so that a wrong digest stops no API server."""
     names = [name for name in CONTROL_PLANE_COMPONENTS if name != "proxy" or name in pins]
     config = read_machine(session, target).config.at_version(goal, names, pins)
     for image in filter(None, map(config.images.get, names)):

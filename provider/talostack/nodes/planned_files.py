@@ -1,4 +1,4 @@
-"""The files that the command planned from. Once one of them differs, nothing more is removed."""
+"""Checks the files that the command planned from. Once one of them differs, nothing more is removed."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ def digest(text: str) -> str:
 
 
 def read(path: str) -> str | None:
-    """The digest of what the file holds now."""
+    """Returns the digest of what the file holds now."""
     try:
         with Path(path).open("rb") as file:
             return digest(documents.decode(file.read(limits.MAX_TEXT + 1)))
@@ -30,7 +30,7 @@ def read(path: str) -> str | None:
 
 
 def changed(planned: Digests) -> list[str]:
-    """A named pipe, as a secrets manager may serve, need not give its text twice."""
+    """Returns the files that differ. It skips named pipes: a secrets manager need not serve its text twice."""
     return [Path(path).name for path, then in planned.items() if not Path(path).is_fifo() and read(path) != then]
 
 
@@ -39,7 +39,7 @@ def as_variables(planned: Digests) -> dict[str, str]:
 
 
 def require_unchanged(planned: Digests | None = None) -> None:
-    """By default those of the command that started this run. A Pulumi program has none."""
+    """Raises if a file has changed. The default is the files of the command that started this run, if any."""
     if names := changed(json.loads(os.environ.get(VARIABLE, "{}")) if planned is None else planned):
         raise TalostackError(
             f"{' and '.join(names)} changed after the plan was made, so nothing more is removed. "

@@ -1,4 +1,4 @@
-"""One look at the live cluster. It changes nothing."""
+"""Observes the live cluster, and changes nothing."""
 
 import time
 from collections.abc import Mapping
@@ -14,11 +14,11 @@ from talostack.plan import observed
 from talostack.plan.observed import ObservedCluster
 
 # Seconds. A holder that shuts down gives the API's address up at once. A dead one keeps it for Talos's lease of 60.
-_PATIENCE, ADDRESS_MOVES_WITHIN = 15, 75
+_RETRY_FOR, ADDRESS_MOVES_WITHIN = 15, 75
 
 
 class OnlyTalosAnswers(TalostackError):
-    """etcd has its quorum. The cause is Kubernetes's failure."""
+    """etcd has its quorum, but the Kubernetes API fails. The message is that failure."""
 
 
 def probe_with_retries(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
@@ -27,7 +27,7 @@ def probe_with_retries(session: Session, addresses: Mapping[str, str]) -> Observ
         try:
             return probe(session, addresses)
         except (HttpError, KubernetesError) as error:
-            if (waited := time.monotonic() - began) > _PATIENCE:
+            if (waited := time.monotonic() - began) > _RETRY_FOR:
                 members, healthy = etcd = etcd or _count_members(session)
                 if not healthy:
                     raise
@@ -39,7 +39,7 @@ def probe_with_retries(session: Session, addresses: Mapping[str, str]) -> Observ
 
 
 def _count_members(session: Session) -> tuple[int, int]:
-    """All, and the healthy ones."""
+    """Returns how many members etcd has, and how many are healthy."""
     try:
         members, healthy = session.etcd()
     except TalostackError:
@@ -48,7 +48,7 @@ def _count_members(session: Session) -> tuple[int, int]:
 
 
 def etcd_is_full(session: Session) -> bool:
-    """Each member lists the alarms of all. A WorkerPool may not ask."""
+    """Asks any member, as each lists the alarms of all. A WorkerPool may not ask, and gets False."""
     try:
         return not session.endpoints.owner and session.ask_control_plane(session.talos.etcd_status).is_full
     except TalosError:
@@ -56,10 +56,10 @@ def etcd_is_full(session: Session) -> bool:
 
 
 def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
-    """`addresses` are the declared nodes'. It gives the whole member list or raises, never a part of it."""
-    talos, guest = session.talos, bool(session.endpoints.owner)
+    """Returns the cluster with all of etcd's members, or raises. `addresses` are the declared nodes'."""
+    talos, is_worker_pool = session.talos, bool(session.endpoints.owner)
     with ThreadPoolExecutor(1) as pool:
-        listing = pool.submit(lambda: () if guest else session.members())
+        listing = pool.submit(lambda: () if is_worker_pool else session.members())
         nodes, annotations = session.kubernetes.nodes(), session.kubernetes.cluster_annotations()
         members = observed.by_node_name(listing.result(), (name for name in nodes if nodes[name].control_plane))
     unclaimed = {name for name, node in nodes.items() if not node.foreign}
@@ -67,16 +67,18 @@ def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     known |= {name: node.address for name, node in nodes.items() if node.ours and node.address}
     known |= {name: address for name, address in addresses.items() if name in known or name in unclaimed}
     seen = talos.machines(list(known.values()))
-    answers = {name: seen[address].config.node_name or name for name, address in known.items() if address in seen}
-    machines = {name: seen[known[name]] for name, answer in answers.items() if answer == name}
-    strangers = {name: answer for name, answer in answers.items() if answer != name}
+    found = {name: seen[address].config.node_name or name for name, address in known.items() if address in seen}
+    machines = {name: seen[known[name]] for name, own in found.items() if own == name}
+    misaddressed = {name: own for name, own in found.items() if own != name}
     brake, revision = annotations.get(observed.BRAKE), annotations.get(observed.REVISION, "")
     rotating = tuple(filter(None, annotations.get(observed.ROTATING, "").split(",")))
-    cluster = ObservedCluster(nodes, members, machines, brake, revision, guest, strangers, rotating=rotating)
+    cluster = ObservedCluster(
+        nodes, members, machines, brake, revision, is_worker_pool, misaddressed, rotating=rotating
+    )
     serials = {
         key.removeprefix(observed.SERIAL): text for key, text in annotations.items() if key.startswith(observed.SERIAL)
     }
     cluster = replace(cluster, manifests=annotations.get(observed.MANIFESTS), serials=serials)
-    if not (guest or cluster.control_plane_versions):
+    if not (is_worker_pool or cluster.control_plane_versions):
         raise TalostackError("no control plane tells its config")
     return cluster

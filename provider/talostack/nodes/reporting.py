@@ -31,7 +31,7 @@ _FAILURE_KINDS = {"bad-input": BadInput, "locked": Locked, "plan-exceeded": Plan
 RESTORING = "TALOSTACK_RESTORING"
 # The component keeps its inputs under this name among its outputs in the state, for backups. No program sees it.
 DECLARATION = "declarationForBackups"
-# And under this one the SessionSettings of its last update, which tell the command the way to the cluster.
+# This output has the SessionSettings of the last update, with which the command reaches the cluster.
 SETTINGS_OUTPUT = "termsForCommand"
 # Both the component and the command refuse such a state.
 HALF_RECOVERED = "The state is only half recovered, so nothing is changed. Run `talostack recover` again."
@@ -48,7 +48,7 @@ class Report:
     targets: list[Target] | None = None
     """Only for a restore."""
     findings: list[str] = field(default_factory=list)
-    """What is amiss, and no update puts right."""
+    """Problems that no update can fix."""
     sources: dict[str, str] = field(default_factory=dict)
     """Where each node's machine comes from."""
     stops_for_restore: bool = False
@@ -56,7 +56,7 @@ class Report:
 
 
 def require_confirmation(plan: Plan) -> None:
-    """The cluster may have changed since the preview, or a window may have opened."""
+    """Refuses a loss that the user has not confirmed. The cluster or a window may have changed since the preview."""
     confirmed = os.environ.get(CONFIRMED)
     if confirmed is not None and (others := losses(plan).keys() - set(confirmed.split(","))):
         raise TalostackError(

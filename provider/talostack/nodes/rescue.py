@@ -1,4 +1,4 @@
-"""Bringing Kubernetes back through Talos alone. No Node can be claimed, cordoned or drained meanwhile."""
+"""Repairs Kubernetes through the Talos API alone. No Node can be cordoned or drained meanwhile."""
 
 from collections.abc import Sequence
 
@@ -21,8 +21,8 @@ from talostack.plan.observed import Member
 from talostack.plan.rescue import ControlPlane, Rescue
 from talostack.plan.static_pods import StaticPods
 
-# Seconds between Talos's looks at its static pods.
-_TALOS_LOOKS = 15
+# Seconds between Talos's checks of its static pods.
+_TALOS_POLL_INTERVAL = 15
 _FULL_AGAIN = (
     "etcd has raised its alarm NOSPACE again. A member takes a new quota only as it starts, so run `talosctl reboot` "
     "on one control plane after the other, and then the update."
@@ -30,7 +30,7 @@ _FULL_AGAIN = (
 
 
 def observe(session: Session, declared: Sequence[DesiredNode], held: str | None, apply_mode: str) -> Rescue:
-    """It changes nothing."""
+    """Reads the control planes, and returns the rescue that they need. It changes nothing."""
     talos, members, wanted = session.talos, session.members(), {node.name: node for node in declared}
     statuses = talos.etcd_statuses([member.address for member in members])
     voters = {address: status for address, status in statuses.items() if status.votes}
@@ -60,7 +60,7 @@ def repair_api_server(session: Session, target: Target, config: MachineConfig) -
 
 
 def _wait_for_api_server(session: Session, target: Target, before: StaticPods) -> None:
-    """By Talos's word, as the API's address may be with a node that is still to come. Talos has to see it twice."""
+    """Waits until Talos has reported the API server Ready twice. The API's address may still be on a broken node."""
     last = None
 
     def attempt() -> None:
@@ -71,7 +71,9 @@ def _wait_for_api_server(session: Session, target: Target, before: StaticPods) -
         if last != (last := container.id):
             raise NotYet("it has only just started", health.POD_CAUSE)
 
-    session.until(f"the API server on {target.name}", steadily(attempt, _TALOS_LOOKS + API_SERVER_PROVES_ITSELF))
+    session.until(
+        f"the API server on {target.name}", steadily(attempt, _TALOS_POLL_INTERVAL + API_SERVER_PROVES_ITSELF)
+    )
 
 
 def raise_quota(session: Session, target: Target, config: MachineConfig) -> None:
@@ -94,7 +96,7 @@ def _wait_for_vote(session: Session, target: Target) -> None:
 
 
 def disarm(session: Session) -> None:
-    """Talos disarms every alarm at once. A member that lists any other, such as CORRUPT, does not vote."""
+    """Disarms etcd's alarms through a voting member. Talos disarms them all, but one with CORRUPT does not vote."""
 
     def at(address: str) -> None:
         if not session.talos.healthy_voters([address]):

@@ -67,7 +67,7 @@ def restart_drained(
 
 
 def reboot_undrained(session: Session, target: Target, config: MachineConfig) -> None:
-    """For a control plane that does not serve yet. Returns once its API answers with this config."""
+    """Reboots a control plane that does not serve yet into this config, and waits until it is reachable."""
     before = wait_for_boot_mark(session, target)
     send_config(session, target, config, "staged")
     request_reboot(session, target, config)
@@ -76,7 +76,7 @@ def reboot_undrained(session: Session, target: Target, config: MachineConfig) ->
 
 
 def boot_mark(session: Session, target: Target) -> str:
-    """It differs after each start of Talos."""
+    """Returns a value that differs after each start of Talos."""
     return (session.talos.start_time if target.traits.in_container else session.talos.boot_id)(target.address)
 
 

@@ -1,4 +1,4 @@
-"""Watching a node's kubelet and etcd start."""
+"""Watches a node's kubelet and etcd start."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from talostack.plan.services import ETCD, KUBELET
 
 
 class ServiceWatch:
-    """For one wait. It restarts a failed kubelet once, so that a second failure stays there to be read."""
+    """Watches during one wait. It restarts a failed kubelet only once, so that a second failure can be read."""
 
     def __init__(self, session: Session, target: Target) -> None:
         self._session, self._target, self._failure = session, target, ""

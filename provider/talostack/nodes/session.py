@@ -37,9 +37,9 @@ class Session:
 
     @functools.cached_property
     def talos(self) -> Talos:
-        authority = self.access.talos_ca
-        client = self.access.client or credentials.talos_client(authority, datetime.now(UTC), _CERTIFICATE_LIFETIME)
-        roots = trust.join_pems([authority.crt, *self.access.also_trusted])
+        ca = self.access.talos_ca
+        client = self.access.client or credentials.talos_client(ca, datetime.now(UTC), _CERTIFICATE_LIFETIME)
+        roots = trust.join_pems([ca.crt, *self.access.also_trusted])
         config = credentials.talosconfig(self.access.cluster, roots, client, self.endpoints.talos, ())
         return Talos(Talosctl.suiting(self.endpoints.talos_version), config)
 
@@ -60,7 +60,7 @@ class Session:
         return self.kubernetes_login
 
     def warm_up(self) -> None:
-        """Logs in to Kubernetes ahead of need. If that fails, the first real call tries again and says why."""
+        """Logs in to Kubernetes early. If that fails, the first real call tries again and says why."""
         with contextlib.suppress(TalostackError):
             _ = self.kubernetes
 
@@ -68,11 +68,11 @@ class Session:
         return waiting.until(self.log, what, seconds or self.deadlines.node, attempt)
 
     def retry(self, what: str, attempt: Callable[[], T]) -> T:
-        """For a call that should work at once, but may meet the gap while the API's address moves."""
+        """Retries a call that should work at once, but fails while the API's address moves."""
         return self.until(what, attempt, self.deadlines.reach)
 
     def ask_control_plane(self, ask: Callable[[str], T], avoid: str | None = None) -> T:
-        """Asks each in turn until one answers, and remembers which did not."""
+        """Asks each control plane in turn until one answers. Later calls ask the failed ones last."""
         failure = TalosError("no other control plane is declared")
         for address in [each for each in self._control_planes if each != avoid]:
             try:
@@ -86,7 +86,7 @@ class Session:
         return observed.by_node_name(self.ask_control_plane(self.talos.members, avoid), self.endpoints.full_names)
 
     def etcd(self, avoid: str | None = None) -> tuple[tuple[Member, ...], set[str]]:
-        """The members, and the ids of the healthy ones. Each has to say so itself."""
+        """Returns etcd's members, and the ids of those that report themselves healthy."""
         members = self.members(avoid)
         return members, set(self.talos.healthy_voters([member.address for member in members]))
 
@@ -94,17 +94,17 @@ class Session:
         return self.retry("the Kubernetes API", lambda: self.kubernetes.node(name))
 
     def staying_nodes(self) -> list[KubeNode]:
-        """One that is being rebuilt has no Node, but counts as out of service."""
+        """Returns the nodes that are not leaving. One that is being rebuilt has no Node, and counts as unavailable."""
         absent = {name: KubeNode(name, None, role, ready=None) for name, role in self.run.expected.items()}
         ours = {name: node for name, node in self.kubernetes.nodes().items() if node.ours}
         return [node for name, node in (absent | ours).items() if name not in self.run.leaving]
 
     def edit_node(self, name: str, edit: Callable[[KubeNode], NodeEdit]) -> None:
-        """`edit` gives a merge patch and annotations. It is asked again if the Node changes meanwhile."""
+        """Patches a Node. `edit` returns a merge patch and annotations, and runs again if the Node changes."""
 
         def attempt() -> None:
             if (node := self.kubernetes.node(name)) and any(change := edit(node)):
-                # Even to lift a cordon, which the run that has the lease now may rely on.
+                # Even an uncordon needs the lease, as the run that has it now may rely on the cordon.
                 self.require_lease()
                 self.kubernetes.patch_node(node, *change)
 
@@ -118,17 +118,17 @@ class Session:
         return self.retry("the Kubernetes API", lambda: self.kubernetes.cluster_annotations().get(observed.BRAKE))
 
     def close(self) -> None:
-        """Makes the next plan differ from this one, so that the same drift is repaired a second time too."""
+        """Changes the cluster's revision, so that a step runs again if the same drift returns."""
         self.retry("the Kubernetes API", self.renew_revision)
 
     def renew_revision(self) -> None:
         self.kubernetes.annotate_cluster(observed.REVISION, secrets.token_hex(4))
 
 
-def accepted_access(access: Access, authorities: Sequence[KeyPair]) -> Access:
-    """With the newest of these Talos CAs that the control planes take. An older one is not trusted while that works."""
-    *older, newest = authorities
-    every, preferred = [each.crt for each in authorities], replace(access, talos_ca=newest, also_trusted=[])
+def accepted_access(access: Access, cas: Sequence[KeyPair]) -> Access:
+    """Returns the access with the newest Talos CA that the control planes accept. It trusts no older one then."""
+    *older, newest = cas
+    every, preferred = [each.crt for each in cas], replace(access, talos_ca=newest, also_trusted=[])
     if not older:
         return preferred
     for candidate in (preferred, *(replace(access, talos_ca=each, also_trusted=every) for each in reversed(older))):
@@ -142,15 +142,15 @@ def accepted_access(access: Access, authorities: Sequence[KeyPair]) -> Access:
     return preferred
 
 
-def kubernetes_as_admin(urls: Sequence[str], authority: KeyPair) -> Kubernetes:
-    """Without a call to Talos."""
+def kubernetes_as_admin(urls: Sequence[str], ca: KeyPair) -> Kubernetes:
+    """Signs its own admin certificate, and so needs no call to Talos."""
     now, group = datetime.now(UTC), credentials.KUBERNETES_ADMINS
-    admin = credentials.kubernetes_client(authority, now, _CERTIFICATE_LIFETIME, group, "admin")
-    return Kubernetes(urls, authority.crt, admin)
+    admin = credentials.kubernetes_client(ca, now, _CERTIFICATE_LIFETIME, group, "admin")
+    return Kubernetes(urls, ca.crt, admin)
 
 
 def reach_kubernetes(access: Access, talos_cas: Sequence[KeyPair], kubernetes_ca: KeyPair | None) -> Kubernetes:
-    """By either CA, so that it still gets in when the other has been rotated. A WorkerPool has the key of neither."""
+    """Connects by either CA, so that it works when the other has been rotated. A WorkerPool has neither key."""
     is_foreign = False
     if kubernetes_ca:
         direct = kubernetes_as_admin(access.settings.endpoints.kubernetes_urls, kubernetes_ca)

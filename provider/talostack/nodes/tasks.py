@@ -1,4 +1,4 @@
-"""What a step is told, on stdin. A node's task stays in users' state for its `delete`, so it has a format."""
+"""What steps read and print. All of it is in users' state, so a renamed field keeps its key with `codec.key`."""
 
 import dataclasses
 import json
@@ -227,7 +227,7 @@ class NodeTask(LeaveTask):
     adopts: bool = False
     authorities: str = ""
     was_unreachable: bool = field(default=False, metadata=codec.key("cluster_was_silent"))
-    """When the run began."""
+    """Whether the cluster was unreachable when the run began."""
     may_upgrade: bool = False
     may_wipe: bool = False
     was_serving: bool = False
@@ -236,7 +236,7 @@ class NodeTask(LeaveTask):
 
 @dataclass(frozen=True, repr=False)
 class Pacing:
-    """What is asked between nodes."""
+    """The windows and the user's checks, which are tested before each node is disrupted."""
 
     windows: list[tuple[str, int, str]]
     checks: list[str]
@@ -247,13 +247,13 @@ class UpgradeTask:
     access: Access
     pacing: Pacing
     targets: list[Target]
-    """The nodes that may be moved."""
+    """The nodes that may be upgraded."""
     software: dict[str, Software]
     hops: list[Hop]
     pulls: dict[str, str]
     """Installers for the nodes' own steps, which follow."""
     manifests: dict[str, str] = field(default_factory=dict)
-    """The digests of those whose objects are updated after the hops."""
+    """The digests of the manifests whose objects are updated after the upgrade steps."""
     pins: dict[str, dict[str, str]] = field(default_factory=dict)
     """Each node's Kubernetes images that have a digest, by part."""
 

@@ -1,4 +1,4 @@
-"""Trying a config that may cut its node off. No call could undo that, but Talos takes a tried config back by itself."""
+"""Tries a config that may cut its node off. No call could undo that, but Talos reverts a tried config by itself."""
 
 import contextlib
 import time
@@ -17,23 +17,23 @@ _TAKES_EFFECT = 3
 
 
 def try_out(session: Session, target: Target, config: MachineConfig, previous: MachineConfig) -> None:
-    """Returns if each way that led to the node still does. Unless it is applied next, the config does not last."""
-    ways, lasts = _open_ways(session, target), session.deadlines.reach
+    """Raises unless the node stays reachable through each endpoint. The config lasts only if it is applied next."""
+    endpoints, lasts = _reachable_endpoints(session, target), session.deadlines.reach
 
     def wait_for(wanted: MachineConfig, what: str, seconds: float) -> None:
-        def check(way: str) -> None:
+        def check(endpoint: str) -> None:
             try:
-                running = session.talos.through(way).config(target.address)
+                running = session.talos.through(endpoint).config(target.address)
             except TalosError:
-                raise NotYet(f"it does not answer through {way}") from None
+                raise NotYet(f"it does not answer through {endpoint}") from None
             if diff.changes(running, wanted):
                 raise NotYet("it runs another config")
 
-        session.until(f"{target.name} to answer with {what}", lambda: in_parallel(check, ways), seconds)
+        session.until(f"{target.name} to answer with {what}", lambda: in_parallel(check, endpoints), seconds)
 
     session.require_lease()
     session.log(f"trying the config of {target.name}")
-    # Only once: a second try would go back to the first. The config may cut off its own answer.
+    # Try only once, as a second try would revert to the first. The config may cut off its own answer.
     with contextlib.suppress(TalosError):
         session.talos.try_config(target.address, config, lasts)
     time.sleep(_TAKES_EFFECT)
@@ -45,18 +45,20 @@ def try_out(session: Session, target: Target, config: MachineConfig, previous: M
         raise TalostackError(f"{error}\n{target.name} has its previous config again. {advice}") from None
 
 
-def _open_ways(session: Session, target: Target) -> list[str]:
+def _reachable_endpoints(session: Session, target: Target) -> list[str]:
     # A claimed machine was given its first config at its own address, so this computer may reach it there.
     direct = [target.address] if target.traits.installs_itself else []
-    ways = list(dict.fromkeys([*session.endpoints.talos, *direct]))
+    endpoints = list(dict.fromkeys([*session.endpoints.talos, *direct]))
 
-    def is_open(way: str) -> bool:
+    def is_open(endpoint: str) -> bool:
         with contextlib.suppress(TalosError):
-            return bool(session.talos.through(way).status(target.address))
+            return bool(session.talos.through(endpoint).status(target.address))
         return False
 
     def attempt() -> list[str]:
-        if found := [way for way, leads_there in zip(ways, in_parallel(is_open, ways), strict=True) if leads_there]:
+        if found := [
+            endpoint for endpoint, works in zip(endpoints, in_parallel(is_open, endpoints), strict=True) if works
+        ]:
             return found
         raise NotYet("no answer")
 

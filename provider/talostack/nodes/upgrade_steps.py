@@ -1,4 +1,4 @@
-"""Moving the whole cluster through versions: the Talos stops on the way, and Kubernetes."""
+"""The step that takes the whole cluster through intermediate Talos versions, and upgrades Kubernetes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ from talostack.plan.observed import Machine
 from talostack.spec import versions
 from talostack.spec.images import with_tag
 
-# upgrade-k8s gives up when the API blinks, or when kube-proxy cannot roll out on a dead worker. It is safe to repeat.
+# upgrade-k8s gives up on a short API outage, or if kube-proxy cannot roll out on a dead worker. It is safe to repeat.
 _UPGRADE_ATTEMPTS = 3
 _NONE_UPGRADED = "No node was upgraded, and a corrected setting reaches a node only in a run that keeps its Talos."
 
@@ -37,18 +37,20 @@ def upgrade_cluster(session: Session, task: UpgradeTask) -> Progress:
         return Progress()
     progress = Progress()
     try:
-        stops = [(name, _stop(task, name, v).installer) for hop in task.hops for name, v in hop.talos.items()]
-        _pull(session, task, [*task.pulls.items(), *stops])
+        versions = [
+            (name, _software_at(task, name, v).installer) for step in task.hops for name, v in step.talos.items()
+        ]
+        _pull(session, task, [*task.pulls.items(), *versions])
         if task.hops:
             maintenance.uncordon_leftovers(session, [target.name for target in task.targets])
-        for hop in task.hops:
-            if hop.kubernetes:
-                kubelets.pull_everywhere(session, task.targets, hop.kubernetes, task.pins)
-                _move_control_plane(session, task, hop.kubernetes)
-                progress = Progress(kubernetes=hop.kubernetes)
-                _move_kubelets(session, task, hop.kubernetes)
+        for step in task.hops:
+            if step.kubernetes:
+                kubelets.pull_everywhere(session, task.targets, step.kubernetes, task.pins)
+                _move_control_plane(session, task, step.kubernetes)
+                progress = Progress(kubernetes=step.kubernetes)
+                _move_kubelets(session, task, step.kubernetes)
             else:
-                _move_talos(session, task, hop.talos)
+                _move_talos(session, task, step.talos)
         if task.manifests:
             control_planes = [target for target in task.targets if target.control_plane]
             pacing.before_disrupting(session, task.pacing, [target.name for target in control_planes])
@@ -59,7 +61,7 @@ def upgrade_cluster(session: Session, task: UpgradeTask) -> Progress:
     return progress
 
 
-def _stop(task: UpgradeTask, name: str, version: str) -> Software:
+def _software_at(task: UpgradeTask, name: str, version: str) -> Software:
     final = task.software[name]
     return (
         final
@@ -81,18 +83,20 @@ def _machine(session: Session, target: Target) -> Machine:
     return read_machine(session, target)
 
 
-def _move_talos(session: Session, task: UpgradeTask, stops: Mapping[str, str]) -> None:
+def _move_talos(session: Session, task: UpgradeTask, versions: Mapping[str, str]) -> None:
     def upgrade(target: Target) -> None:
-        if _machine(session, target).version != stops[target.name]:
-            restart.upgrade(session, target, _stop(task, target.name, stops[target.name]))
+        if _machine(session, target).version != versions[target.name]:
+            restart.upgrade(session, target, _software_at(task, target.name, versions[target.name]))
 
-    pacing.disrupt_in_turn(session, task.pacing, [target for target in task.targets if target.name in stops], upgrade)
+    pacing.disrupt_in_turn(
+        session, task.pacing, [target for target in task.targets if target.name in versions], upgrade
+    )
 
 
 def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
     targets = [target for target in task.targets if target.control_plane]
 
-    def look() -> tuple[list[Machine], list[str]]:
+    def observe() -> tuple[list[Machine], list[str]]:
         seen = in_parallel(lambda target: _machine(session, target), targets)
         return seen, sorted({v for each in seen for v in each.config.control_plane_versions}, key=versions.parse)
 
@@ -100,7 +104,7 @@ def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
         if reason := safety.trouble(*session.etcd()):
             raise NotYet(reason, maintenance.UNSAFE)
 
-    seen, running = look()
+    seen, running = observe()
     # The kubelets follow the manifests, so one at the goal shows that an earlier run got all the way.
     done = running == [goal] and any(each.config.kubelet_version == goal for each in seen)
     if done or not targets:
@@ -125,13 +129,13 @@ def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
             if attempt == _UPGRADE_ATTEMPTS:
                 raise TalostackError(f"upgrade-k8s to {goal} failed: {error}") from None
             session.retry("the Kubernetes API", session.kubernetes.check_ready)
-    if (running := look()[1]) != [goal]:
+    if (running := observe()[1]) != [goal]:
         raise TalostackError(f"upgrade-k8s ended, but the control plane runs {', '.join(running)} instead of {goal}.")
     in_parallel(lambda target: health.wait_until_serving(session, target), targets)
 
 
 def _move_kubelets(session: Session, task: UpgradeTask, goal: str) -> None:
-    """upgrade-k8s could do this, but it knows no holds, and fails on one dead worker."""
+    """Upgrades the kubelets in turn. upgrade-k8s could, but it ignores holds, and fails on one dead worker."""
     nodes = session.retry("the Kubernetes API", session.kubernetes.nodes)
     seen = session.talos.machines([target.address for target in task.targets])
 

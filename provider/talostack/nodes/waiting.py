@@ -30,21 +30,21 @@ class NotYet(Exception):
 
 
 def limited(log: Log, size: int) -> Log:
-    """Falls silent after so many bytes."""
+    """Returns a log that drops messages after `size` bytes."""
     left = size
 
-    def within(words: str) -> None:
+    def within(message: str) -> None:
         nonlocal left
         if left > 0:
-            left -= len(words.encode()) + 1
-            log(words if left > 0 else "going on, without further news")
+            left -= len(message.encode()) + 1
+            log(message if left > 0 else "going on, without further news")
 
     return within
 
 
 def until(log: Log, what: str, seconds: float, attempt: Callable[[], T]) -> T:
     """Tries until the attempt returns. A failed call counts as not yet, unless no retry could cure it."""
-    start, said = time.monotonic(), ""
+    start, logged = time.monotonic(), ""
     waited, spent = 0.0, defaultdict[float | None, float](float)
     while True:
         try:
@@ -54,22 +54,22 @@ def until(log: Log, what: str, seconds: float, attempt: Callable[[], T]) -> T:
         except PASSING as error:
             if isinstance(error, TalosError) and error.code in _FINAL_CODES:
                 raise TalostackError(f"Talos refused, while waiting for {what}: {error}") from None
-            is_api = isinstance(error, HttpError)
-            pending = NotYet(str(error), diagnosis.kubernetes_cause(diagnosis.classify(str(error))) * is_api)
+            cause = diagnosis.kubernetes_cause(diagnosis.classify(str(error))) if isinstance(error, HttpError) else ""
+            pending = NotYet(str(error), cause)
         before, waited = waited, time.monotonic() - start
         spent[pending.within] += waited - before
         if waited >= seconds or (pending.within and spent[pending.within] >= pending.within):
             message = f"Gave up after {waited:.0f} s waiting for {what}: {pending.state.rstrip('.')}."
             raise TalostackError(f"{message}\n{pending.cause}".strip())
-        if pending.state != said:
+        if pending.state != logged:
             log(f"waiting for {what}: {pending.state[:200]}")
-            said = pending.state
+            logged = pending.state
         # The pause grows with the wait, and varies, so that two steps that collide do not do so again.
         time.sleep(min(_FIRST_PAUSE + waited / 40, _LONGEST_PAUSE) * random.uniform(0.7, 1.3))
 
 
 def steadily(attempt: Callable[[], object], seconds: float) -> Callable[[], None]:
-    """An attempt that passes only once this one has passed at every try for so long."""
+    """Returns an attempt that passes once `attempt` has passed at every try for `seconds`."""
     since: float | None = None
 
     def steady() -> None:
@@ -85,7 +85,7 @@ def steadily(attempt: Callable[[], object], seconds: float) -> Callable[[], None
 
 @contextlib.contextmanager
 def going_down(name: str, order: str) -> Iterator[None]:
-    """Around the call that takes a node down. If only its answer is lost, asking again would do it twice."""
+    """Ignores a lost reply to the call that takes a node down, because a retry would do it twice."""
     try:
         yield
     except TalosError as error:
@@ -95,7 +95,7 @@ def going_down(name: str, order: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def meanwhile(work: Callable[[], object]) -> Iterator[None]:
-    """A call to a node mostly waits, so two take hardly longer than one."""
+    """Runs `work` in a thread during the block. A call to a node mostly waits, so two take little longer than one."""
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(work)
         yield

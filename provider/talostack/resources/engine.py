@@ -42,5 +42,5 @@ def command() -> str | None:
 
 
 def only_reads_the_program() -> bool:
-    """With --run-program these call Construct as an update does, but make and change nothing that it declares."""
+    """Returns whether this is a refresh or a destroy. With --run-program they call Construct, but create nothing."""
     return command() in (REFRESH, DESTROY)

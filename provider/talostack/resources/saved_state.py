@@ -29,7 +29,7 @@ class SavedState:
 
     @classmethod
     async def read(cls, component: pulumi.Resource) -> "SavedState":
-        """As the backend has it now, so before any refresh that a preview makes."""
+        """Reads the state as the backend has it now, which is before any refresh that a preview makes."""
         return await cls.of(component, await stack_state.read())
 
     @classmethod
@@ -41,7 +41,7 @@ class SavedState:
         return cls(_children(stack, await component.urn.future() or ""), ids, components=clusters)
 
     def outputs_of(self, cluster_id: str) -> dict[str, Any]:
-        """Of its last update that ended. By its id, as the component may have just been renamed."""
+        """Returns the outputs of a cluster's last complete update. It goes by id, as the component may be renamed."""
         return next((each for each in self.components if each.get("clusterId") == cluster_id), {})
 
     def of_type(self, ending: str) -> dict[str, SavedChild]:
@@ -57,7 +57,7 @@ class SavedState:
 
 
 def _children(resources: dict[str, Any], component: str) -> dict[str, SavedChild]:
-    """A URN names only its parent's type, so these include the children of the stack's other clusters."""
+    """Returns the children by name, with those of the stack's other clusters: a URN names only its parent's type."""
     family = component.split("::", 3)[2].rpartition("$")[2] + "$"
     return {
         urn.split("::", 3)[3]: SavedChild(each["type"], each["outputs"])

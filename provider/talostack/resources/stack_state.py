@@ -5,6 +5,7 @@ from typing import Any
 
 import pulumi
 
+from talostack.spec.children import Child
 from talostack.spec.documents import dig
 
 Resources = dict[str, dict[str, Any]]
@@ -19,7 +20,7 @@ def full_name() -> str:
 
 
 async def read() -> Resources | None:
-    """None if the engine does not tell."""
+    """Returns the stack's resources, or None if the engine does not tell."""
     try:
         found = await pulumi.runtime.invoke_async(_READ, {"stackName": full_name()})
     except Exception:  # The SDK raises nothing narrower.
@@ -29,7 +30,7 @@ async def read() -> Resources | None:
 
 
 async def read_once() -> Resources | None:
-    """For those to whom any reading of this run will do."""
+    """Like `read`, but reuses any earlier result of this run."""
     return _latest.get(full_name()) or await read()
 
 
@@ -49,7 +50,7 @@ def stashed(resources: Resources, component: str, suffix: str) -> dict[str, str]
 
 
 def named(resources: Resources, token: str, cluster: str) -> Iterator[str]:
-    """The URNs of the components that were created with this name, whatever their resources' names are."""
+    """Yields the URNs of the components that were created with this cluster name, whatever their resource names."""
     for urn, each in resources.items():
-        if each["type"] == token and stashed(resources, urn, "settings").get("name") == cluster:
+        if each["type"] == token and stashed(resources, urn, Child.SETTINGS).get("name") == cluster:
             yield urn

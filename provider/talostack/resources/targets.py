@@ -1,4 +1,4 @@
-"""The steps that --target or --exclude leaves out. The engine names neither flag, but answers with the saved inputs."""
+"""Finds the steps that --target or --exclude leaves out. The engine names no flag, but returns saved inputs."""
 
 from dataclasses import dataclass, field
 
@@ -16,7 +16,7 @@ _MOST_NAMED = 5
 class PlannedSteps:
     _planned: list[tuple[str, local.Command, str]] = field(default_factory=list)
 
-    def note(self, child: pulumi.ResourceTransformationArgs) -> None:
+    def record(self, child: pulumi.ResourceTransformationArgs) -> None:
         if isinstance(child.resource, local.Command) and "environment" not in (child.opts.ignore_changes or ()):
             environment = child.props["environment"]
             assert isinstance(environment, dict)
@@ -35,7 +35,7 @@ class PlannedSteps:
 
 
 async def _is_left_out(step: local.Command, plan: str) -> bool:
-    """One that is not created has no id in an update, and in a preview does not even echo its inputs."""
+    """A step that is not created has no id in an update, and in a preview does not even return its inputs."""
     if not pulumi.runtime.is_dry_run() and await known(step.id) is None:
         return True
     return (await known(step.environment) or {}).get("PLAN") != plan

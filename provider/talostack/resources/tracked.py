@@ -24,11 +24,11 @@ class TrackedComponent(pulumi.ComponentResource):
         super().__init__(token, name, None, options)
 
     def _adopt(self, args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:
-        """Both options are about the whole. Inherited, they would also keep a revoked rule or a removed server."""
+        """Records a child, and keeps `protect` and `retainOnDelete` off it. They would keep a removed server."""
         if args.resource is self:
             return None
         self.members.append((args.name, args.resource))
-        self.steps.note(args)
+        self.steps.record(args)
         options = copy.copy(args.opts)
         if self.is_protected and options.protect is None:
             options.protect = False

@@ -1,4 +1,4 @@
-"""Between Pulumi's Outputs and plain values."""
+"""Converts between Pulumi's Outputs and plain values."""
 
 import asyncio
 import contextvars
@@ -48,12 +48,12 @@ class Inputs:
 
 
 async def known(output: pulumi.Output[T]) -> T | None:
-    """An id that a preview does not know reads as empty, which must not pass for a value."""
+    """Returns the value, or None if it is unknown. An unknown id reads as empty, which must not pass for a value."""
     return await output.future() if await output.is_known() else None
 
 
 def maybe(value: T | None) -> pulumi.Input[T]:
-    """None stands for what this preview does not know."""
+    """Returns the value, or an unknown Output in place of None."""
     if value is not None:
         return value
     loop = asyncio.get_running_loop()
@@ -64,7 +64,7 @@ def maybe(value: T | None) -> pulumi.Input[T]:
 
 
 def constant(value: T, sources: Iterable[pulumi.Resource]) -> pulumi.Output[T]:
-    """It is known in every preview, yet the engine takes it to come from these."""
+    """Returns an Output that is known in every preview, yet depends on `sources`."""
     loop = asyncio.get_running_loop()
     result, is_known = loop.create_future(), loop.create_future()
     result.set_result(value)
@@ -73,15 +73,15 @@ def constant(value: T, sources: Iterable[pulumi.Resource]) -> pulumi.Output[T]:
 
 
 def hidden(value: T | None) -> pulumi.Input[T]:
-    """An unknown stays bare: marked secret, it would match no value when a saved plan is checked."""
+    """Like `maybe`, but secret. An unknown stays plain, as a secret one would match no value in a saved plan."""
     return maybe(None) if value is None else pulumi.Output.secret(value)
 
 
 async def created(*echoes: pulumi.Output[Any]) -> None:
-    """Orders the work without saving an edge, so that destroy stays parallel.
+    """Waits for these outputs. That orders the work without saving an edge, so a destroy stays parallel.
 
     Under --continue-on-error a failed resource comes back with even its inputs unknown. Raising here stops the
-    roll, and keeps the engine from its deletes.
+    rollout, and keeps the engine from its deletes.
     """
     values = await asyncio.gather(*(echo.future() for echo in echoes))
     if not pulumi.runtime.is_dry_run() and any(value in (None, "") for value in values):
@@ -92,11 +92,11 @@ async def created(*echoes: pulumi.Output[Any]) -> None:
 
 
 def status_line(resource: pulumi.Resource) -> Callable[[str], None]:
-    """Shows words on the resource's row, from any thread."""
+    """Returns a function that shows a message on the resource's row, from any thread."""
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()
 
-    def show(words: str) -> None:
-        loop.call_soon_threadsafe(lambda: pulumi.log.info(words, resource, ephemeral=True), context=context)
+    def show(message: str) -> None:
+        loop.call_soon_threadsafe(lambda: pulumi.log.info(message, resource, ephemeral=True), context=context)
 
     return show
 

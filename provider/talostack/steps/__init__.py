@@ -1,1 +1,1 @@
-"""What one Command does: observe, decide, act, read back."""
+"""The entry point of a step, which is what one Command runs."""

@@ -1,4 +1,4 @@
-"""Imports the steps' code once for a whole run, which would else be most of each step's cost, and forks for each step.
+"""Imports the steps' code once for a whole run, and forks for each step. The imports are most of a step's start.
 
 A step gets its client's streams, folder and environment, and is killed when its client is. The server has no thread
 and never sees a task. It ends with its stdin, which the provider holds.
@@ -40,10 +40,10 @@ def _load() -> Callable[[str], int]:
     return status_of
 
 
-def _adopt_client(line: socket.socket) -> str:
-    """Returns the verb."""
-    size, streams, _, _ = socket.recv_fds(line, 4, 3)
-    with line.makefile("rb") as reader:
+def _adopt_client(connection: socket.socket) -> str:
+    """Takes over the client's streams, folder and environment, and returns its verb."""
+    size, streams, _, _ = socket.recv_fds(connection, 4, 3)
+    with connection.makefile("rb") as reader:
         verb, folder, *variables = map(os.fsdecode, reader.read(int.from_bytes(size)).split(b"\0"))
     os.chdir(folder)
     os.environ.clear()
@@ -54,21 +54,21 @@ def _adopt_client(line: socket.socket) -> str:
     return verb
 
 
-def _die_with_client(line: socket.socket) -> None:
+def _die_with_client(connection: socket.socket) -> None:
     with contextlib.suppress(OSError):
-        line.recv(1)
+        connection.recv(1)
     os.killpg(0, signal.SIGKILL)
 
 
-def _become_step(line: socket.socket, status_of: Callable[[str], int]) -> NoReturn:
+def _become_step(connection: socket.socket, status_of: Callable[[str], int]) -> NoReturn:
     try:
         os.setpgid(0, 0)
-        verb = _adopt_client(line)
-        line.sendall(STARTED)
-        threading.Thread(target=_die_with_client, args=(line,), daemon=True).start()
+        verb = _adopt_client(connection)
+        connection.sendall(STARTED)
+        threading.Thread(target=_die_with_client, args=(connection,), daemon=True).start()
         status = status_of(verb)
         sys.stdout.flush()
-        line.sendall(bytes([status]))
+        connection.sendall(bytes([status]))
     finally:
         os._exit(0)
 
@@ -85,12 +85,12 @@ def serve(listener: socket.socket) -> None:
         _reap()
         if not ready:
             continue
-        # Only now, since many runs have no step to run.
+        # Load only now, since many runs have no step to run.
         status_of = status_of or _load()
-        with listener.accept()[0] as line:
+        with listener.accept()[0] as connection:
             if os.fork() == 0:
                 listener.close()
-                _become_step(line, status_of)
+                _become_step(connection, status_of)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ class Api:
 @pytest.fixture
 def api(monkeypatch):
     monkeypatch.setattr(Session, "kubernetes", answers := Api())
-    monkeypatch.setattr(awaited_pods, "_PROVES_ITSELF", 0.01)
+    monkeypatch.setattr(awaited_pods, "_STEADY_FOR", 0.01)
     return answers
 
 

@@ -126,7 +126,7 @@ def test_a_config_that_was_staged_earlier_is_staged_again_behind_the_installers(
     node, modes = Node(installing_with()), []
     monkeypatch.setattr(node, "apply", lambda _, __, mode: modes.append(mode))
     monkeypatch.setattr(converge.maintenance, "cordon_and_drain", lambda *_, **__: None)
-    for name in ("_check_hop", "restart_drained", "_after_restart"):
+    for name in ("_require_one_minor", "restart_drained", "_after_restart"):
         monkeypatch.setattr(converge, name, lambda *_: None)
     task, work = SimpleNamespace(target=TARGET, software=software()), ConfigWork(config(udev="2"), way=None)
     converge._disrupt(node, task, node.seen, work, upgrades=True, moves=False, joined=True)
