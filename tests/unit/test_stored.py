@@ -37,8 +37,8 @@ from talostack.plan.observed import KubeNode, Record
 from talostack.plan.summary import Summary
 from talostack.sources.commands import Link
 from talostack.sources.openstack import stored
-from talostack.sources.openstack.client.boot_images import BootImage
 from talostack.sources.openstack.commands.hooks import CloudFacts
+from talostack.sources.openstack.commands.images import BootImage
 from talostack.sources.openstack.stored import DestroyTask
 from talostack.spec.children import Child
 from talostack.spec.join_token import JoinToken

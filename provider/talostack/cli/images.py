@@ -15,11 +15,10 @@ Wait = Annotated[str, typer.Option(metavar="DURATION", help="How long to wait. K
 
 def show(output: Output = None, stack: Stack = None, cluster: Cluster = None) -> None:
     """List the boot images that the project's clusters share, and what was booted from each."""
-    from talostack.sources.openstack.client.boot_images import boot_images
-    from talostack.sources.openstack.commands import cloud
+    from talostack.sources.openstack.commands import cloud, images
 
     with options.opened(stack, cluster) as project, printing.spinner("Asking the cloud"):
-        found = boot_images(cloud.sign_in(project).client)
+        found = images.boot_images(cloud.sign_in(project).client)
     if output:
         printing.emit(found, output)
     else:
@@ -46,17 +45,16 @@ def remove(
     cluster: Cluster = None,
 ) -> None:
     """Remove a boot image, unless a server or a volume was created from it."""
-    from talostack.sources.openstack.client.boot_images import boot_images
     from talostack.sources.openstack.commands import cloud, images
     from talostack.sources.openstack.rules.ownership import Kind
 
     with options.opened(stack, cluster) as project:
         client = cloud.sign_in(project).client
-    found = images.removable(boot_images(client), image)
+    found = images.removable(images.boot_images(client), image)
     if not dry_run:
         printing.confirm([f"delete the image {found.name} ({found.id})"], yes=yes)
         # Check again, because a server may have been booted from it during the question.
-        client.delete(Kind.IMAGE, images.removable(boot_images(client), found.id).id)
+        client.delete(Kind.IMAGE, images.removable(images.boot_images(client), found.id).id)
     line = f"{found.name}: {'would be removed' if dry_run else 'removed'}"
     printing.show(output, {"image": found, "removed": not dry_run}, [line])
 

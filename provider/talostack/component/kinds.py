@@ -37,7 +37,7 @@ class ManagedCluster(ResolvedCluster):
 
     @property
     def kubernetes_urls(self) -> list[str]:
-        spec, site = self.spec, self.placement.site
+        spec, site = self.spec, self.placement.network
         if site is None:
             return []
         if spec.tailnet or not (spec.control_plane.traits.provides_endpoint or spec.control_plane.vip):

@@ -27,7 +27,7 @@ async def cluster_outputs(
     cluster: ResolvedCluster, servers: dict[str, Server], admin: Credentials | None, status: Status | None
 ) -> dict[str, Any]:
     """`status` is None in a preview that plans work, whose outcome is not known."""
-    spec, identity, site = cluster.spec, cluster.identity, cluster.placement.site
+    spec, identity, site = cluster.spec, cluster.identity, cluster.placement.network
     address = site and (host_of(cluster.kubernetes_urls[0]) if spec.tailnet else site.api_public or site.api_vip)
     endpoint = spec.kubernetes.endpoint or (https_url(address) if address else None)
     endpoint = endpoint if cluster.declaration.trusts(("kubernetes", "endpoint")) else None
@@ -71,7 +71,7 @@ def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
 
 
 async def _join_token(cluster: ResolvedCluster) -> str | None:
-    identity, site, access = cluster.identity, cluster.placement.site, cluster.access()
+    identity, site, access = cluster.identity, cluster.placement.network, cluster.access()
     cloud, config = cluster.placement.outputs, next(iter(cluster.configs.values()), None)
     wanted = (cloud["subnetId"], cloud["securityGroupIds"].get("nodes", ""))
     subnet, group = [await known(pulumi.Output.from_input(each)) for each in wanted]

@@ -182,7 +182,7 @@ def _add_floating_ips(session: Session, cluster: ResolvedCluster) -> None:
         with contextlib.suppress(TalostackError):
             if floating_ip and (target := cluster.target(name)):
                 new_address.add_to_talos(session, target, floating_ip)
-    if (site := cluster.placement.site) and site.api_public:
+    if (site := cluster.placement.network) and site.api_public:
         control_planes = {name: at for name, at in cluster.addresses.items() if cluster.nodes[name].is_control_plane}
         with contextlib.suppress(TalostackError):
             new_address.add_to_kubernetes(session, control_planes, site.api_public)

@@ -163,7 +163,7 @@ class ResolvedCluster(ABC):
 
     @cached_property
     def configs(self) -> dict[str, MachineConfig]:
-        site = self.placement.site
+        site = self.placement.network
         if not self.bundle or site is None or any(map(_affects_configs, self.declaration.unknown)):
             return {}
         addresses = self.placement.addresses
@@ -174,7 +174,7 @@ class ResolvedCluster(ABC):
 
     @cached_property
     def desired_nodes(self) -> dict[str, DesiredNode]:
-        site, secrets = self.placement.site or ClusterNetwork(""), set(self.renderer.secrets)
+        site, secrets = self.placement.network or ClusterNetwork(""), set(self.renderer.secrets)
         return {
             name: DesiredNode(
                 name=name,

@@ -32,8 +32,7 @@ from talostack.plan.version_path import Hop
 from talostack.resources import commands
 from talostack.resources.one_off import OneOffSteps
 from talostack.resources.values import created, known, status_line
-from talostack.sources.guards import Guards
-from talostack.sources.interface import Server
+from talostack.sources.interface import Guards, Server
 from talostack.spec import bundle, versions
 from talostack.spec.children import Child, Verb, parse_one_off
 

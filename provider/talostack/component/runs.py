@@ -94,8 +94,8 @@ async def recover(run: Run, given: Recovery) -> Outputs:
     cluster, live = run.cluster, run.live
     await run.guard.after_probe(cluster, live)
     run.make_plan()
-    present = [name for name, node in cluster.nodes.items() if cluster.sources.of(node).has_machine(node)]
-    undeclared = cluster.sources.undeclared_machines()
+    found = {name for source in cluster.sources for name in source.recovered_machines()}
+    present, undeclared = [name for name in cluster.nodes if name in found], found - cluster.nodes.keys()
     run.work = recovery.idle_plan(given, cluster.desired, run.plan, live, present, undeclared)
     await planning.review(run, await consent.find_losses(cluster, run.work, live))
     await run.guard.before_work(has_work=False)

@@ -2,19 +2,23 @@
 
 # ruff: noqa: B027 - most methods are optional.
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, ClassVar
 
 import pulumi
 from pulumi import Output
+from pulumi_command import local
 
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
+from talostack.nodes import leave, maintenance
 from talostack.nodes.session import Session
+from talostack.nodes.tasks import Target
 from talostack.plan import staleness
 from talostack.plan.losses import Loss
 from talostack.plan.node_plan import NodePlan
@@ -22,7 +26,6 @@ from talostack.plan.observed import MachineSpec, ObservedCluster, Record
 from talostack.plan.planner import Plan
 from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState
-from talostack.sources.guards import Guards
 from talostack.spec.children import Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node, NodeAddresses
@@ -34,8 +37,8 @@ from talostack.spec.problems import Problem
 class Placement:
     """Where a source's nodes are on the network. None stands for a value that this preview does not know."""
 
-    site: ClusterNetwork | None
-    """A source without the control planes leaves the endpoint empty."""
+    network: ClusterNetwork | None
+    """A source that does not have the control planes leaves the endpoint empty."""
     addresses: dict[str, NodeAddresses]
     floating_ips: dict[str, str | None] = field(default_factory=dict)
     """By node, for the nodes that have one."""
@@ -50,7 +53,7 @@ class Placement:
 class Server:
     id: Output[str]
     shape: MachineSpec | None
-    """What it really has, which a `--target` may have kept from what was asked."""
+    """What the machine really has, which a `--target` may have kept from following the declaration."""
     scratch_gb: int | None = None
     """The size of its flavor's second disk, if the source knows it."""
     step_hooks: pulumi.ResourceHookBinding | None = None
@@ -69,6 +72,29 @@ class Review:
     """In the preview of a new cluster, no node accepts its credentials."""
     configs: Mapping[str, MachineConfig]
     """Rendered with placeholders for the secrets and the addresses."""
+
+
+@dataclass(repr=False)
+class Guards:
+    reach: Callable[[str], tuple[Session, Target]]
+    claim: Callable[[str, list[Any], str | None], Awaitable[local.Command]]
+    """Declares the step that gives a machine its first config. It takes the node's name, triggers and a reason to
+    rerun.
+    """
+    tied: Container[str] = ()
+    """The Nodes that have a providerID."""
+
+    async def before_new_server(self, name: str) -> None:
+        """Deletes a Node that is tied to the old server, for which the cloud controller would keep looking."""
+        if name in self.tied:
+            session, _ = self.reach(name)
+            await asyncio.to_thread(leave.delete_node, session, name)
+
+    async def before_restart(self, name: str) -> None:
+        """Drains the node before a change that restarts it."""
+        session, target = self.reach(name)
+        await asyncio.to_thread(maintenance.cordon_and_drain, session, target)
+        await asyncio.to_thread(maintenance.forfeit_leadership, session, target)
 
 
 @dataclass(repr=False)
@@ -149,13 +175,9 @@ class Source(ABC):
         """Reports what is wrong and what no update repairs."""
         return []
 
-    def has_machine(self, node: Node) -> bool:
-        """Returns whether a recovery has found the node's machine."""
-        return True
-
-    def undeclared_machines(self) -> set[str]:
-        """Returns the machines that a recovery has found and the declaration lacks."""
-        return set()
+    def recovered_machines(self) -> set[str]:
+        """Returns the names of the machines that a recovery has found, declared or not."""
+        return {node.name for node in self.nodes}
 
     @abstractmethod
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:

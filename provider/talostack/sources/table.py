@@ -18,7 +18,7 @@ from talostack.resources.saved_state import SavedState
 from talostack.sources.interface import Placement, Review, Source
 from talostack.sources.metal.resources import Metal
 from talostack.sources.openstack.resources.source import OpenStack
-from talostack.sources.pods.resources.source import Pods
+from talostack.sources.pods.resources import Pods
 from talostack.spec.children import Verb
 from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.parse import Declaration
@@ -81,9 +81,6 @@ class Sources:
     async def duplicate_clusters(self) -> list[Problem]:
         return [problem for each in self for problem in await each.duplicate_clusters()]
 
-    def undeclared_machines(self) -> set[str]:
-        return {name for each in self for name in each.undeclared_machines()}
-
     async def declare_destroy_checks(
         self, launcher: Launcher, cluster_id: str | None, after: Sequence[pulumi.Resource]
     ) -> None:
@@ -98,7 +95,7 @@ class Sources:
         parts = await asyncio.gather(*(each.place(options, own_id) for each in self))
         outputs = (*(each.empty_outputs for each in self._unused), *(part.outputs for part in parts))
         return Placement(
-            site=self._network([part.site for part in parts], own_id),
+            network=self._network([part.network for part in parts], own_id),
             addresses={name: address for part in parts for name, address in part.addresses.items()},
             floating_ips={name: address for part in parts for name, address in part.floating_ips.items()},
             outputs={key: value for each in outputs for key, value in each.items()},

@@ -67,7 +67,7 @@ def test_a_rule_that_the_program_added_to_the_component_is_not_revoked():
     assert exposure.revoked("prod", undeclared, {"nodes"}, None) == [ours]
 
 
-def test_a_port_is_named_for_a_strangers_group_and_not_for_a_services():
+def test_a_port_is_named_for_a_foreign_group_and_not_for_a_services():
     groups = {
         "lb": {"name": "lb-sg-1", "description": "Security Group for shop/web Service LoadBalancer in cluster prod"},
         "ssh": {"name": "admins", "description": ""},

@@ -52,7 +52,7 @@ def test_the_environment_does_not_count_where_the_provider_has_its_own_login(mon
         said(monkeypatch, state(tenantName="shop"))
 
 
-def test_a_stack_that_was_renamed_or_never_noted_is_looked_for(monkeypatch):
+def test_a_stack_that_was_renamed_or_never_recorded_is_looked_for(monkeypatch):
     answers = {"--json": [{"name": "a"}, {"name": "b"}], "--stack=a": {"deployment": {"resources": [{"urn": "x"}]}}}
     answers["--stack=b"] = {"deployment": state()}
     monkeypatch.setattr(stack_export, "_run", lambda _, flag: answers.get(flag))

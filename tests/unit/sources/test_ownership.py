@@ -157,7 +157,7 @@ def test_nothing_blocks_a_network_that_is_the_users(project):
     assert (found.refusal("ask"), len(found.warnings)) == (None, 1)
 
 
-def test_a_strangers_port_blocks_by_subnet_or_by_security_group(project):
+def test_a_foreign_port_blocks_by_subnet_or_by_security_group(project):
     project.port("dhcp", "10.0.0.2", device_owner="network:dhcp")
     project.port("bastion", "10.0.0.20")
     project.port("guest", "10.5.0.1", "other", security_groups=["group"])

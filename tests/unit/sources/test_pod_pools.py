@@ -6,8 +6,8 @@ import pytest
 
 from talostack.machineconfig import placeholders
 from talostack.plan.observed import MachineSpec
-from talostack.sources.pods.rules import host
-from talostack.sources.pods.rules.manifests import PoolObjects, secret_data
+from talostack.sources.pods import rules
+from talostack.sources.pods.rules import PoolObjects, secret_data
 from talostack.spec.nodes import declared_nodes
 from unit.declarations import CONTROL_PLANE, WORKER, at, configs, declare, problems
 
@@ -85,19 +85,19 @@ def test_a_registry_with_a_port_is_no_tag():
     ],
 )
 def test_the_hosts_addresses_must_be_usable_by_nodes(change, address, fields):
-    found = host.address_problems(declare(NESTED, change).spec, [address])
+    found = rules.address_problems(declare(NESTED, change).spec, [address])
     assert [str(problem).partition(":")[0] for problem in found] == fields
 
 
 def test_the_usual_pod_range_gets_a_warning():
-    assert [problem.warning for problem in host.pod_range_warnings(declare(NESTED).spec)] == [True]
-    assert not list(host.pod_range_warnings(declare(NESTED, "kubernetes: {podCidrs: [10.200.0.0/16]}").spec))
+    assert [problem.warning for problem in rules.pod_range_warnings(declare(NESTED).spec)] == [True]
+    assert not list(rules.pod_range_warnings(declare(NESTED, "kubernetes: {podCidrs: [10.200.0.0/16]}").spec))
 
 
 @pytest.mark.parametrize(("level", "warnings"), [("privileged", []), ("restricted", [False]), (None, [True])])
 def test_only_a_label_that_forbids_privileged_pods_is_an_error(level, warnings):
     labels = {"pod-security.kubernetes.io/enforce": level} if level else {}
-    assert [problem.warning for problem in host.admission_problems("controlplane", "x", labels)] == warnings
+    assert [problem.warning for problem in rules.admission_problems("controlplane", "x", labels)] == warnings
 
 
 def test_a_node_advertises_its_service_and_listens_on_its_pod():
@@ -152,6 +152,6 @@ def test_talos_reads_its_config_from_the_variable():
 
 def test_an_allowlist_cannot_be_dropped_and_a_cluster_that_never_had_one_updates():
     bare, opened = declare(NESTED).spec, declare(NESTED, control_plane(allow=["0.0.0.0/0"])).spec
-    [problem] = host.opening_problems(bare, ["192.0.2.0/24"])
+    [problem] = rules.opening_problems(bare, ["192.0.2.0/24"])
     assert "0.0.0.0/0" in problem.fix
-    assert [*host.opening_problems(bare, []), *host.opening_problems(opened, ["192.0.2.0/24"])] == []
+    assert [*rules.opening_problems(bare, []), *rules.opening_problems(opened, ["192.0.2.0/24"])] == []

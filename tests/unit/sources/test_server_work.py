@@ -23,7 +23,7 @@ MEDIUM, LARGE = Flavor("medium", 2, 4096, 40, "id-of-medium"), Flavor("large", 4
 SERVER = NovaServer("id", WORKER, MEDIUM, volumes=frozenset({"logs"}))
 
 
-def sighted(servers, maintenance=None):
+def observed(servers, maintenance=None):
     def listing(_):
         if isinstance(servers, Exception):
             raise servers
@@ -37,7 +37,7 @@ def sighted(servers, maintenance=None):
 
 
 @pytest.mark.parametrize(("is_early", "asked"), [(True, 1), (False, 2)])
-def test_only_a_listing_that_was_begun_early_serves_every_look(is_early, asked):
+def test_only_a_listing_that_was_begun_early_serves_every_probe(is_early, asked):
     calls = []
     api = SimpleNamespace(servers=lambda tags: calls.append(tags) or [SERVER])
     observations = ServerObservations(SimpleNamespace(api=api, nodes=[]), [], "cluster")
@@ -64,22 +64,22 @@ def test_only_a_listing_that_was_begun_early_serves_every_look(is_early, asked):
     ],
 )
 def test_what_no_update_repairs_is_a_finding_and_no_work(servers, words):
-    observations, node, facts = sighted(servers)
+    observations, node, facts = observed(servers)
     [finding] = list(observations.findings())
     assert words in finding
     assert (facts.flavor, observations.flavor_to_record(node, "id")) == ("", "medium")
 
 
-def test_a_silent_cluster_whose_servers_cannot_be_listed_is_left_alone():
+def test_an_unreachable_cluster_whose_servers_cannot_be_listed_is_left_alone():
     silent = SimpleNamespace(live=None, is_new_cluster=False)
-    (problem,) = asyncio.run(sighted(HttpError("Nova answers 503"))[0].review(silent, []))
+    (problem,) = asyncio.run(observed(HttpError("Nova answers 503"))[0].review(silent, []))
     assert ("Nova answers 503" in problem.cause, problem.warning) == (True, False)
 
 
 def test_what_an_update_repairs_is_no_finding():
-    assert list(sighted([replace(SERVER, status="ERROR", has_started=False)])[0].findings()) == []
-    assert list(sighted([replace(SERVER, status="VERIFY_RESIZE")], CORDONED)[0].findings()) == []
-    observations, _, facts = sighted([replace(SERVER, flavor=replace(LARGE, disk_gb=40))])
+    assert list(observed([replace(SERVER, status="ERROR", has_started=False)])[0].findings()) == []
+    assert list(observed([replace(SERVER, status="VERIFY_RESIZE")], CORDONED)[0].findings()) == []
+    observations, _, facts = observed([replace(SERVER, flavor=replace(LARGE, disk_gb=40))])
     assert (list(observations.findings()), facts.flavor) == ([], "large")
 
 

@@ -13,7 +13,7 @@ from talostack.project import engine, provider_errors
 from talostack.project.engine import Engine
 from talostack.project.events import Change, Transcript
 from talostack.project.provider_errors import Throttled
-from talostack.sources.openstack.commands import reachable
+from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.rules.project import CloudProject, SavedProject
 
 NOVA, KEYSTONE = "https://cloud.example/v2.1/servers/1", "https://cloud.example/v3/auth/tokens"
@@ -107,10 +107,10 @@ def test_a_large_machine_does_not_flood_the_cloud(monkeypatch, tmp_path, cores, 
 
 
 def require_cloud(monkeypatch, url):
-    monkeypatch.setattr(reachable, "saved_project_of", lambda _: SavedProject(CloudProject("ours"), True))
+    monkeypatch.setattr(cloud, "saved_project_of", lambda _: SavedProject(CloudProject("ours"), True))
     variables = {"OS_AUTH_URL": url, "OS_TOKEN": "a token", "OS_PROJECT_ID": "ours"}
     place = SimpleNamespace(files=True, log=print, engine=SimpleNamespace(environment=variables, folder=Path()))
-    reachable.require_cloud(place, SimpleNamespace(children=[]))
+    cloud.require_cloud(place, SimpleNamespace(children=[]))
 
 
 def test_a_cloud_that_is_out_of_reach_is_named_before_the_provider_tries(monkeypatch):

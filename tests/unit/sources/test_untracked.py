@@ -29,7 +29,7 @@ def refusal(project, saved, consent="", *, confirms=True):
     return untracked.destroy_refusal(project.own, saved, doomed, consent, takes_killed_runs=confirms)
 
 
-def test_an_idle_port_goes_without_a_question_and_a_strangers_does_not_go(project):
+def test_an_idle_port_goes_without_a_question_and_a_foreign_one_does_not_go(project):
     project.port("stray", "10.0.0.6", tags=OURS)
     project.port("theirs", "10.0.0.7", name="prod-a")
     assert ids(untracked.to_destroy(project.own, recorded(project), ())) == ["stray"]
@@ -69,7 +69,7 @@ def test_a_state_that_lacks_everything_has_it_removed_in_an_order_that_works(pro
     assert found == ["server", "port", "interface", "router", "subnet", "group", "spread"]
 
 
-def test_a_strangers_router_is_refused_and_not_taken_off(project):
+def test_a_foreign_router_is_refused_and_not_taken_off(project):
     project.port("interface", "10.0.0.2", device_id="theirs", **INTERFACE)
     assert untracked.to_destroy(project.own, recorded(project), ()) == []
     assert "router remove port theirs interface" in untracked.foreign_routers_refusal(project.own, recorded(project))
@@ -84,7 +84,7 @@ def test_a_floating_ip_that_the_declaration_may_name_stays(project, supplied, go
     assert ids(untracked.to_destroy(project.own, recorded(project), supplied)) == ["address"] * goes
 
 
-def test_only_servers_that_run_count_as_namesakes():
+def test_only_servers_that_run_count_as_duplicates():
     def server(identifier, name, *facts, **more):
         return NovaServer(identifier, name, Flavor("medium", 2, 4096, 40), *facts, **more)
 

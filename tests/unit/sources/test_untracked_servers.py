@@ -9,7 +9,7 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.resources.saved_state import SavedChild, SavedState
 from talostack.sources.openstack.resources.access import Access
-from talostack.sources.openstack.resources.untracked_servers import UntrackedServers
+from talostack.sources.openstack.resources.observations import UntrackedServers
 from talostack.sources.openstack.rules.servers import Flavor, NovaServer
 
 NODE = SimpleNamespace(name="a", is_control_plane=True)
@@ -34,7 +34,7 @@ def fate(*, has_started=True, has_port=True, groups=("nodes",), children=None):
     if asyncio.run(lost.to_import(NODE)):
         return "imported"
     try:
-        asyncio.run(lost.remove_leftovers(NODE))
+        lost.remove_leftovers(NODE)
     except TalostackError as error:
         assert "delete" not in str(error)
     return "kept" if servers else "deleted"
@@ -72,4 +72,4 @@ def test_a_listing_that_fails_does_not_show_that_the_state_has_every_server():
     with pytest.raises(HttpError):
         asyncio.run(access.unsaved_servers("ours"))
     with pytest.raises(HttpError):
-        asyncio.run(UntrackedServers(access, None, "ours").remove_leftovers(NODE))
+        UntrackedServers(access, None, "ours").remove_leftovers(NODE)

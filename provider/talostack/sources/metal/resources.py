@@ -12,24 +12,14 @@ from talostack.machineconfig.boot import Schematic
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, declared_network
 from talostack.nodes.identify import identify, identify_machine
-from talostack.plan.first_contact import (
-    SECURE_BOOT,
-    Expected,
-    Finding,
-    Ours,
-    Silent,
-    Waiting,
-    expected_machine,
-    objection,
-    too_old_for,
-)
+from talostack.plan import first_contact
+from talostack.plan.first_contact import Expected, Finding, Ours, Silent, Waiting
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec
 from talostack.plan.planner import kubernetes_at_turn
 from talostack.resources.values import known, status_line
 from talostack.sources.catalog import ask_factory
-from talostack.sources.guards import Guards
-from talostack.sources.interface import Placement, Review, Server, Source
+from talostack.sources.interface import Guards, Placement, Review, Server, Source
 from talostack.spec.children import Child, Verb
 from talostack.spec.cluster import CONTROL_PLANE, pool_path
 from talostack.spec.nodes import Node, NodeAddresses
@@ -50,7 +40,7 @@ class Metal(Source):
     def _address(self, node: Node) -> str | None:
         return node.machine.address if node.machine and self.declaration.trusts((*node.path, "address")) else None
 
-    def _site(self) -> ClusterNetwork | None:
+    def _network(self) -> ClusterNetwork | None:
         if CONTROL_PLANE not in self.boots:
             return ClusterNetwork("")
         is_known = self.spec.control_plane.vip or self.declaration.trusts(("kubernetes", "endpoint"))
@@ -64,10 +54,10 @@ class Metal(Source):
         }
 
     def fixed_settings(self) -> dict[str, str | None]:
-        if not (site := self._site()) or CONTROL_PLANE not in self.boots:
+        if not (network := self._network()) or CONTROL_PLANE not in self.boots:
             return {}
-        vip = site.api_vip if site.announces else None
-        return {"controlPlane.vip": vip} | ({} if vip else {"kubernetes.endpoint": site.inner_endpoint})
+        vip = network.api_vip if network.announces else None
+        return {"controlPlane.vip": vip} | ({} if vip else {"kubernetes.endpoint": network.inner_endpoint})
 
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
         self._claimant = cluster_id
@@ -76,7 +66,7 @@ class Metal(Source):
             node.name: NodeAddresses(self._address(node), endpoints if node.is_control_plane else ())
             for node in self.nodes
         }
-        return Placement(self._site(), addresses, endpoints=endpoints)
+        return Placement(self._network(), addresses, endpoints=endpoints)
 
     def shape(self, node: Node) -> MachineSpec:
         return MachineSpec(generation=str(node.override.generation), source=METAL)
@@ -96,10 +86,8 @@ class Metal(Source):
         def check_machine(node: Node) -> Problem | None:
             if not (address := self._address(node)):
                 return None
-            kubernetes = kubernetes_at_turn(review.plan, node.name)
-            expected = expected_machine(
-                node, address, self.boots[node.pool_name], review.contract, kubernetes, self._claimant
-            )
+            boot, kubernetes = self.boots[node.pool_name], kubernetes_at_turn(review.plan, node.name)
+            expected = first_contact.expected_machine(node, address, boot, review.contract, kubernetes, self._claimant)
             ask = identify_machine if live else identify
             # Another resource may have created the machine moments ago.
             while isinstance(found := ask(review.session.talos, expected), Silent) and time.monotonic() < deadline:
@@ -111,13 +99,11 @@ class Metal(Source):
                 cause = "the reset will give the machine a new certificate, which this cannot match"
                 fix = "Leave it out, or remove the machine in one `pulumi up` and add it in the next"
                 return Problem((*node.path, "certFingerprint"), cause, fix)
-            if not (
-                refusal := objection(expected, found)
-                or too_old_for(review.configs.get(node.name, MachineConfig([])), found)
-            ):
+            config = review.configs.get(node.name, MachineConfig([]))
+            if not (refusal := first_contact.objection(expected, found) or first_contact.too_old_for(config, found)):
                 return self._adoption_problem(node, expected, found)
             lenient = isinstance(found, Silent) and not strict
-            holder = pool_path(node.pool_name) if refusal.key == SECURE_BOOT else node.path
+            holder = pool_path(node.pool_name) if refusal.key == first_contact.SECURE_BOOT else node.path
             return Problem((*holder, refusal.key), refusal.cause, refusal.fix, warning=lenient)
 
         found, catalog = await asyncio.gather(
@@ -153,6 +139,6 @@ class Metal(Source):
         again = f"give it its config, for which it has waited since {since}" if since else None
         generation = self._recovered_generations.get(node.name, str(node.override.generation))
         claim = await guards.claim(node.name, [generation], again)
-        # The claim keeps the generation that it was made for, until the plan lets a new one through.
+        # The claim keeps the generation that it was created for, until the plan lets a new one through.
         triggers = await known(claim.triggers)
         return Server(claim.id, MachineSpec(generation=triggers[0], source=METAL) if triggers else None)

@@ -9,8 +9,8 @@ from talostack.project.folder import Project
 from talostack.project.provider_errors import PulumiError
 from talostack.resources.values import created
 from talostack.sources.commands import SourceCommands
-from talostack.sources.pods.resources.objects import HostObject
-from talostack.sources.pods.rules.host import pod_pools
+from talostack.sources.pods.resources import HostObject
+from talostack.sources.pods.rules import pod_pools
 
 
 def _signs_of_cluster(project: Project) -> Iterator[str]:

@@ -15,7 +15,7 @@ from talostack.project.state import Resource
 from talostack.sources.commands import Link, SourceCommands
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.offers import read_offer
-from talostack.sources.openstack.commands import cloud, destroy, healing, reachable, unreadable
+from talostack.sources.openstack.commands import cloud, destroy, healing, unreadable
 from talostack.sources.openstack.commands.sweep import CloudInventory
 from talostack.sources.openstack.rules import exposure, untracked
 from talostack.sources.openstack.rules.offer import Offer
@@ -119,7 +119,7 @@ def _examine(project: Project, deployed: Deployed | None) -> Iterator[Link | Clo
 COMMANDS = SourceCommands(
     _signs_of_cluster,
     require_credential=_require_credential,
-    require_reachable=reachable.require_cloud,
+    require_reachable=cloud.require_cloud,
     require_same_account=cloud.require_same_project,
     refuse_other_account=cloud.refuse_other_project,
     # In a user's program the command only previews, and `talostack sweep` heals.

@@ -1,6 +1,8 @@
 """`talostack image`: the boot images that a project's clusters share."""
 
 import secrets
+from collections import defaultdict
+from dataclasses import dataclass
 
 import pulumi
 
@@ -8,15 +10,28 @@ from talostack.errors import BadInput, TalostackError
 from talostack.preflight import checks
 from talostack.project import programs
 from talostack.project.folder import Project
-from talostack.sources.openstack.client.boot_images import BootImage
+from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.resources import survey
 from talostack.sources.openstack.resources.images import Images
 from talostack.sources.openstack.resources.lookups import Found, Lookups
+from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.project import of_login
+from talostack.sources.openstack.stored import IMAGE_TAG
+from talostack.spec.documents import dig
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.problems import Refused, suggest
 from talostack.spec.sources.openstack import OPENSTACK
+
+
+@dataclass(frozen=True)
+class BootImage:
+    id: str
+    name: str
+    talos: str
+    status: str
+    created: str
+    used_by: list[str]
 
 
 def upload(project: Project, *, dry_run: bool) -> list[str]:
@@ -57,3 +72,18 @@ def removable(images: list[BootImage], reference: str) -> BootImage:
     if found[0].used_by:
         raise TalostackError(f"{found[0].name} is in use by {', '.join(found[0].used_by)}, so it is kept.")
     return found[0]
+
+
+def boot_images(cloud: Cloud) -> list[BootImage]:
+    """Lists the project's shared boot images, oldest first."""
+    users = defaultdict(list)
+    for server in cloud.owned(Kind.SERVER):
+        users[dig(server, "image", "id")].append(server["name"])
+    for volume in cloud.owned(Kind.VOLUME):
+        users[dig(volume, "volume_image_metadata", "image_id")].append(f"the volume {volume['name'] or volume['id']}")
+    found = []
+    for image in cloud.find(Kind.IMAGE, owner=cloud.project):
+        for tag in (tag for tag in image["tags"] if tag.startswith(IMAGE_TAG)):
+            talos, used_by = tag.removeprefix(IMAGE_TAG).partition("/")[0], sorted(users[image["id"]])
+            found.append(BootImage(image["id"], image["name"], talos, image["status"], image["created_at"], used_by))
+    return sorted(found, key=lambda image: image.created)

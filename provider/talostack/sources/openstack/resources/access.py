@@ -61,10 +61,13 @@ class Access:
     def own_ports(self, cluster_id: str) -> list[dict[str, Any]]:
         return [port for port in self.listed_ports or () if stored.id_tag(cluster_id) in marks(port)]
 
+    def holders(self, cluster_id: str) -> set[str]:
+        """Returns the ids of the devices that hold the cluster's ports, and that the state lacks."""
+        return {port["device_id"] for port in self.own_ports(cluster_id)} - {""} - self.saved.ids
+
     async def unsaved_servers(self, cluster_id: str) -> list[NovaServer]:
         """Returns the cluster's servers that the state lacks. It asks Nova only if a port shows that there is one."""
-        holders = {port["device_id"] for port in self.own_ports(cluster_id)} - {""} - self.saved.ids
-        if holders and self._unsaved is None and (api := self.survey.api):
+        if self.holders(cluster_id) and self._unsaved is None and (api := self.survey.api):
             listed = await asyncio.to_thread(api.servers, [stored.id_tag(cluster_id)])
             self._unsaved = [each for each in listed if each.id not in self.saved.ids and each.status != "DELETED"]
         return self._unsaved or []

@@ -157,6 +157,6 @@ class Balancer:
             for node in balancers.members(self.survey.spec, self.purpose, self.survey.nodes)
         ]
 
-    async def made(self) -> None:
-        """All that is declared so far."""
+    async def wait(self) -> None:
+        """Waits until every part that is declared so far exists."""
         await created(*(part.id for part in self._parts))

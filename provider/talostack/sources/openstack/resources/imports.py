@@ -99,7 +99,7 @@ class Imports:
         if not (resource := self.own.find(kind, key_of(kind, args.name, args.props))):
             return None
         if kind is Kind.PORT and (server := self.own.find(Kind.SERVER, resource.key)):
-            # Two copies of a state may each have made a port and a server of this name.
+            # Two copies of a state may each have created a port and a server of this name.
             ports = (each for each in self.own.of(kind) if each.key == resource.key)
             resource = next((each for each in ports if each.data["device_id"] == server.id), resource)
         self._taken.add(resource.id)

@@ -149,7 +149,7 @@ class Network:
             await self.access.revoke(self.cluster_id, self.rules, None)
         await created(*(resource.id for resource in self._declared))
         for balancer in self.balancers.values():
-            await balancer.made()
+            await balancer.wait()
             # The pools come after the floating IPs, which OVN reads when a member is added.
             balancer.declare_pools(self.addresses)
 
@@ -169,7 +169,9 @@ class Network:
             # The address moves to the next control plane when this one is retired.
             public = {node.name: list(floating.values()) for node in nodes if node.is_control_plane}
         return Placement(
-            site=ClusterNetwork(https_url(vip) if vip else "", front, "api" not in self.balancers, cidr, dhcp, project)
+            network=ClusterNetwork(
+                https_url(vip) if vip else "", front, "api" not in self.balancers, cidr, dhcp, project
+            )
             if known
             else None,
             addresses={name: NodeAddresses(each, public.get(name, ())) for name, each in primaries.items()},

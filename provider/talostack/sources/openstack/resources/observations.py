@@ -1,18 +1,27 @@
-"""Lists the cluster's servers once, and derives what the plan and the checks need."""
+"""The cluster's servers as Nova lists them: what the plan learns from them, and those that the state lacks."""
 
 import asyncio
+import contextlib
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
+import pulumi
+
 from talostack.clients.http import HttpError
+from talostack.errors import TalostackError
 from talostack.plan.observed import KubeNode, ObservedCluster, Record, ServerFacts
 from talostack.sources.interface import Review
 from talostack.sources.openstack import stored
+from talostack.sources.openstack.client.cloud import Cloud
+from talostack.sources.openstack.resources.access import Access
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import servers, volumes
-from talostack.sources.openstack.rules.servers import RUNNING, UNCONFIRMED, NovaServer
+from talostack.sources.openstack.rules.ownership import Kind
+from talostack.sources.openstack.rules.servers import RUNNING, SOFT_DELETED, UNCONFIRMED, NovaServer
 from talostack.sources.openstack.rules.volumes import SavedVolume
+from talostack.sources.openstack.steps import removal
+from talostack.spec.children import Child
 from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
@@ -63,10 +72,10 @@ class ServerObservations:
             return [Problem(("openstack",), cause, "Try again")]
         pattern = rf"{self.survey.spec.name}-{CONTROL_PLANE}-\d+"
         present = {each.name for each in self._servers.values()}
-        strays = ", ".join(sorted(name for name in present - set(declared) if re.fullmatch(pattern, name)))
-        cause = f"{strays} cannot be removed while the cluster does not answer"
+        undeclared = ", ".join(sorted(name for name in present - set(declared) if re.fullmatch(pattern, name)))
+        cause = f"{undeclared} cannot be removed while the cluster does not answer"
         fix = "Declare it again until the cluster is back, or destroy"
-        return [Problem(("controlPlane",), cause, fix)] if strays else []
+        return [Problem(("controlPlane",), cause, fix)] if undeclared else []
 
     def _facts(self, node: Node) -> ServerFacts:
         server = self.server(recorded := self.recorded_server(node))
@@ -130,3 +139,70 @@ class ServerObservations:
                 if not resumes:
                     yield server.trouble
         yield from filter(None, map(self._cannot_go_back, nodes.values()))
+
+
+@dataclass(repr=False)
+class UntrackedServers:
+    """Servers that a killed run left outside the state while Nova built them. Each holds its node's port.
+
+    One that has its config joins by itself, so it is imported. Only one that cannot have served is deleted.
+    """
+
+    access: Access
+    observations: ServerObservations
+    cluster_id: str | None
+
+    async def to_import(self, node: Node) -> str | None:
+        """Returns the id of the node's untracked server, if that is to be imported."""
+        api, saved = self.access.survey.api, self.access.saved
+        if api is None or saved.may_have(Child.SERVER.of(node.name)) or self._never_had_a_config(node):
+            return None
+        found = self.observations.named(node.name)
+        if not pulumi.runtime.is_dry_run():
+            found = list(filter(None, [await asyncio.to_thread(_once_built, api, each) for each in found]))
+        if not (started := {each.id for each in found if each.has_started}):
+            return None
+        # Nova may have taken the port only since this run began.
+        ports = await asyncio.to_thread(api.ports, self.access.survey.stack_tags)
+        return next((port["device_id"] for port in ports if port["device_id"] in started), None)
+
+    def _never_had_a_config(self, node: Node) -> bool:
+        return bool(node.is_control_plane and self.cluster_id and self.access.is_closed(node.name, self.cluster_id))
+
+    def remove_leftovers(self, node: Node) -> None:
+        """Deletes the node's untracked and soft-deleted servers, just before Nova is asked for a new one."""
+        if not ((api := self.access.survey.api) and self.cluster_id):
+            return
+        own = [stored.id_tag(self.cluster_id)]
+        for server in (each for each in api.servers(own, name=f"^{node.name}$") if each.name == node.name):
+            if server.status != "DELETED":
+                self._discard(api, node, server.id)
+            what = f"the deletion of {server.id}"
+            removal.wait_while(api, server.id, lambda now: now.status != SOFT_DELETED, what, lambda _: None)
+        removal.purge(api, [each for each in api.soft_deleted_servers(own) if each.name == node.name], lambda _: None)
+
+    def free_ports(self) -> None:
+        """Purges the servers that an earlier run only soft-deleted, so that the engine can delete their ports."""
+        api = self.access.survey.api
+        if api and self.cluster_id and self.access.saved.is_known and (holders := self.access.holders(self.cluster_id)):
+            kept = api.soft_deleted_servers([stored.id_tag(self.cluster_id)])
+            removal.purge(api, [each for each in kept if each.id in holders], lambda _: None)
+
+    def _discard(self, api: Cloud, node: Node, server: str) -> None:
+        if (now := api.find_server(server)) is None or now.status == "DELETED":
+            return
+        is_blank = self._never_had_a_config(node) and not self.access.has_joined(node.name, server)
+        if now.has_started and not is_blank:
+            raise TalostackError(
+                f"The cloud has a server {node.name} ({server}) that the state lacks. It may have served, so it is "
+                "kept, and no other is made. If a run was killed, run `talostack sweep`, and then `pulumi up`. "
+                "Otherwise bring the state up to date with `talostack recover`."
+            )
+        api.delete(Kind.SERVER, server)
+
+
+def _once_built(api: Cloud, server: NovaServer) -> NovaServer | None:
+    """Waits for Nova's build, and returns the server. Returns None if it is gone or stuck."""
+    with contextlib.suppress(TalostackError):
+        return removal.wait_while(api, server.id, lambda now: now.status == "BUILD", "Nova's build", lambda _: None)
+    return None

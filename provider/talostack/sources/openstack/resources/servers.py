@@ -18,12 +18,10 @@ from talostack.machineconfig.config import NO_CONFIG
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec
 from talostack.resources.values import created, hidden, known, maybe
-from talostack.sources.guards import Guards
-from talostack.sources.interface import Server
+from talostack.sources.interface import Guards, Server
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.network import Network
-from talostack.sources.openstack.resources.observations import ServerObservations
-from talostack.sources.openstack.resources.untracked_servers import UntrackedServers
+from talostack.sources.openstack.resources.observations import ServerObservations, UntrackedServers
 from talostack.sources.openstack.resources.volumes import Volumes
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.sources.openstack.steps.server_change import ServerChange
@@ -143,7 +141,7 @@ class Servers:
         listed = self.observations.server(server)
         await self.volumes.attach(node, instance, volumes, self.network.options, listed)
         if api := self.network.balancers.get("api"):
-            await api.made()
+            await api.wait()
         spare = self.observations.spare_volumes(node, server)
         leaving = [spare[key] for key in plan.detaches if key in spare and plan.disrupts]
         # A preview runs no hook.
@@ -175,7 +173,8 @@ class Servers:
         options = self.network.options
         await asyncio.gather(*(self.volumes.leave_attached(*each, options) for each in self._spare))
         await self.volumes.retain_the_rest(options)
-        await self._untracked.free_ports()
+        if not pulumi.runtime.is_dry_run():
+            await asyncio.to_thread(self._untracked.free_ports)
 
     def _change_hook(
         self, node: Node, server: str, leaving: list[SavedVolume], guards: Guards, *, resizes: bool, resumes: bool
@@ -206,7 +205,7 @@ class Servers:
             return None
 
         async def before_create(_: pulumi.ResourceHookArgs) -> None:
-            await self._untracked.remove_leftovers(node)
+            await asyncio.to_thread(self._untracked.remove_leftovers, node)
             await guards.before_new_server(node.name)
             if before_boot:
                 await before_boot()

@@ -17,8 +17,7 @@ from talostack.plan.planner import kubernetes_at_turn
 from talostack.resources import stack_state
 from talostack.resources.commands import Launcher
 from talostack.resources.values import created, known, maybe
-from talostack.sources.guards import Guards
-from talostack.sources.interface import Placement, Review, Server, Source
+from talostack.sources.interface import Guards, Placement, Review, Server, Source
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources import staleness
 from talostack.sources.openstack.resources.access import Access
@@ -86,13 +85,8 @@ class OpenStack(Source):
         await self._survey.take(self._provider, self._project.require)
         if not self._survey.scope:
             return self._survey.problems
-        probes = (
-            self._images.probe(),
-            self._volumes.probe(),
-            self._extra_networks.probe(),
-            check_balancers(self._survey),
-        )
-        shortages, *_ = await asyncio.gather(check_quota(self._survey), asyncio.gather(*probes), self._access.probe())
+        probes = (self._images.probe(), self._volumes.probe(), self._extra_networks.probe(), self._access.probe())
+        shortages, *_ = await asyncio.gather(check_quota(self._survey), check_balancers(self._survey), *probes)
         await self._survey.check_network(self._access.ports.values())
         if not self.has_unsaved_machines():
             await self._survey.check_range()
@@ -181,25 +175,20 @@ class OpenStack(Source):
         duplicate_names = untracked.duplicate_names(self._servers.observations.listed, self.saved.ids)
         return [*duplicate_names, *self._servers.observations.findings(), *self._access.findings(cluster_id, ports)]
 
-    def has_machine(self, node: Node) -> bool:
-        return not self._imports or node.name in self._imports.servers
-
-    def undeclared_machines(self) -> set[str]:
-        return self._imports.servers - {node.name for node in self.nodes} if self._imports else set()
+    def recovered_machines(self) -> set[str]:
+        return self._imports.servers if self._imports else super().recovered_machines()
 
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         name, network, contact, own_id = node.name, self._servers.network, self._first_contact, self._servers.cluster_id
-        if not node.is_control_plane:
-            server = await self._servers.server(node, plan, user_data, guards)
-            await self._project.record()
-            return server
-        if self.spec.control_plane.expose_keys_in_user_data:
-            reopen = partial(contact.open, network, name) if own_id and contact.is_closed(name, own_id) else None
-            server = await self._servers.server(node, plan, user_data, guards, reopen)
-        else:
-            server = await self._servers.server(node, plan, NO_CONFIG, guards, partial(contact.close, network, name))
+        boot_data, before_boot = user_data, None
+        if node.is_control_plane and not self.spec.control_plane.expose_keys_in_user_data:
+            boot_data, before_boot = NO_CONFIG, partial(contact.close, network, name)
+        elif node.is_control_plane and own_id and contact.is_closed(name, own_id):
+            before_boot = partial(contact.open, network, name)
+        server = await self._servers.server(node, plan, boot_data, guards, before_boot)
         await self._project.record()
-        if own_id and contact.is_closed(name, own_id) and not (pulumi.runtime.is_dry_run() or self.is_recovering):
+        may_configure = node.is_control_plane and not (pulumi.runtime.is_dry_run() or self.is_recovering)
+        if may_configure and own_id and contact.is_closed(name, own_id):
             assert user_data
             expected = await self._expectation(name, server, own_id)
             await contact.configure(network, guards.reach(name)[0], expected, user_data)
@@ -218,7 +207,7 @@ class OpenStack(Source):
         network = self._servers.network
         for balancer in network.balancers.values():
             balancer.declare_batches(network.addresses)
-            await balancer.made()
+            await balancer.wait()
         for resource in self._imports.left_out if self._imports else ():
             pulumi.log.warn(
                 f"The declaration does not give the {resource}, so it stays outside the state.", self.parent

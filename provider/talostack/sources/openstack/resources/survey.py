@@ -63,7 +63,7 @@ class Survey:
 
     @property
     def cidr(self) -> str:
-        """The range of the nodes' subnet. The default stands in for an existing subnet that is not known."""
+        """The range of the nodes' subnet. The default is the placeholder for an existing subnet that is not known."""
         return self.subnet["cidr"] if self.subnet else self.spec.cloud.network.cidr or DEFAULT_CIDR
 
     @property
@@ -93,7 +93,7 @@ class Survey:
     async def take(
         self, provider: pulumi.ProviderResource | None, check_login: Callable[[Found], Awaitable[None]] | None = None
     ) -> None:
-        """Signs in, and looks up everything that the declaration names. `vet` may refuse the login."""
+        """Signs in, and looks up everything that the declaration names. `check_login` may refuse the login."""
         spec = self.spec
         await self.check(("openstack",), functools.partial(self._log_in, provider))
         if not self.scope:

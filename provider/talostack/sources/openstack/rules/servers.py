@@ -11,6 +11,9 @@ from talostack.spec.problems import Problem
 
 RUNNING, STOPPED, UNCONFIRMED = "ACTIVE", "SHUTOFF", "VERIFY_RESIZE"
 SOFT_DELETED = "SOFT_DELETED"
+# The OpenStack provider cannot read a server in any other status, and then fails the whole refresh.
+_READABLE = ("ACTIVE", "SHUTOFF", "ERROR", "BUILD", "MIGRATING", "PAUSED", "SHELVED", "SHELVED_OFFLOADED")
+_TRANSIENT = ("REBOOT", "HARD_REBOOT", "REBUILD", "RESIZE", "REVERT_RESIZE", "PASSWORD", "DELETED")
 _FIXES = {
     "ERROR": (
         "`openstack server show {name}` tells why. Try `openstack server reboot --hard {name}`, "
@@ -111,3 +114,22 @@ def cannot_go_back(node: Node, server: NovaServer, recorded: str, declared: Flav
         f"shrink. Give its pool a flavor with at least {has.disk_gb} GiB, or rebuild it by raising its generation "
         "in nodeOverrides."
     )
+
+
+def is_readable(server: NovaServer) -> bool:
+    return server.status in _READABLE
+
+
+def is_transient(server: NovaServer) -> bool:
+    return not is_readable(server) and (server.status in _TRANSIENT or server.is_busy)
+
+
+def unreadable_warning(server: NovaServer) -> str:
+    text = f"The server of {server.name} is left out of the refresh, which cannot read it in {server.status}."
+    if server.status == SOFT_DELETED:
+        return (
+            f"{text} It was deleted, and the cloud still keeps it. Run `openstack server restore {server.id}` to have "
+            f"it back, or `openstack server delete --force {server.id}` to have the next update make a new one."
+        )
+    # The component's own warning has the fix for those.
+    return text if server.needs_manual_repair else f"{text} `openstack server event list {server.id}` tells more."

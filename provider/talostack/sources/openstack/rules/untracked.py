@@ -123,10 +123,10 @@ def sweep_refusal(kept: Sequence[CloudResource], outside: Collection[CloudResour
     def line(server: CloudResource) -> str:
         if server in outside:
             return f"{server} has left the cluster. If its disk may go, run `openstack server delete {server.id}`."
-        twin = (
+        duplicate = (
             f", and has the name of one that the state has. {_DUPLICATES_HINT}" if server.key in saved.servers else "."
         )
-        return f"{server} may be serving{twin}"
+        return f"{server} may be serving{duplicate}"
 
     return "\n".join(
         [

@@ -1,7 +1,7 @@
 """Lists and removes cloud resources that the state does not have."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
@@ -10,14 +10,7 @@ from talostack.nodes.waiting import Log
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.rules.foreign import is_balancer_port
-from talostack.sources.openstack.rules.ownership import (
-    BALANCER_KINDS,
-    CloudResource,
-    Data,
-    Kind,
-    Listing,
-    OwnedResources,
-)
+from talostack.sources.openstack.rules.ownership import BALANCER_KINDS, CloudResource, Kind, Listing, OwnedResources
 from talostack.sources.openstack.rules.servers import NovaServer
 
 _TIMEOUT = 600
@@ -28,7 +21,7 @@ _BUSY = (409, 400)
 ROLE_HINT = "Octavia often wants a role of its own, such as load-balancer_member."
 
 
-def remove(api: Cloud, resources: Iterable[CloudResource], log: waiting.Log) -> None:
+def remove(api: Cloud, resources: Iterable[CloudResource], log: Log) -> None:
     """Removes the resources one at a time, and waits until each is gone."""
 
     def attempt(resource: CloudResource) -> None:
@@ -45,9 +38,7 @@ def remove(api: Cloud, resources: Iterable[CloudResource], log: waiting.Log) -> 
         waiting.until(log, f"the removal of the {resource}", _TIMEOUT, functools.partial(attempt, resource))
 
 
-def remove_before_destroy(
-    api: Cloud, own: OwnedResources, resources: Iterable[CloudResource], log: waiting.Log
-) -> None:
+def remove_before_destroy(api: Cloud, own: OwnedResources, resources: Iterable[CloudResource], log: Log) -> None:
     """Removes the cluster's soft-deleted servers, and then the resources.
 
     It first takes a security group off the cluster's ports: a later update may have put it on ports that the state has,
@@ -64,15 +55,22 @@ def remove_before_destroy(
         remove(api, [resource], log)
 
 
-def purge(api: Cloud, servers: Iterable[NovaServer], log: waiting.Log) -> None:
+def wait_while(api: Cloud, server: str, busy: Callable[[NovaServer], bool], what: str, log: Log) -> NovaServer | None:
+    """Waits until the server is gone or no longer `busy`. Returns it unless it is gone."""
+
+    def attempt() -> NovaServer | None:
+        if (now := api.find_server(server)) and busy(now):
+            raise waiting.NotYet(f"it is in {now.status}")
+        return now
+
+    return waiting.until(log, what, _TIMEOUT, attempt)
+
+
+def purge(api: Cloud, servers: Iterable[NovaServer], log: Log) -> None:
     """Deletes soft-deleted servers for good, and waits until they are gone.
 
     Some clouds keep a deleted server for a while, with its ports, its volumes and its user data.
     """
-
-    def gone(server: NovaServer) -> None:
-        if api.find_server(server.id):
-            raise waiting.NotYet("Nova still has it")
 
     for server in (servers := list(servers)):
         try:
@@ -84,7 +82,7 @@ def purge(api: Cloud, servers: Iterable[NovaServer], log: waiting.Log) -> None:
                     f"it cannot be removed for good: {error}. Wait until the cloud reclaims it, or ask its operator."
                 ) from None
     for server in servers:
-        waiting.until(log, f"the end of the deleted server {server.name}", _TIMEOUT, functools.partial(gone, server))
+        wait_while(api, server.id, lambda _: True, f"the end of the deleted server {server.name}", log)
 
 
 def listing_with_optional_octavia(api: Cloud, log: Log) -> Listing:
@@ -106,7 +104,4 @@ def listing_with_optional_octavia(api: Cloud, log: Log) -> Listing:
             return True
         return False
 
-    def forgiving(kind: Kind) -> list[Data]:
-        return [] if kind in BALANCER_KINDS and is_refused() else listing(kind)
-
-    return forgiving
+    return lambda kind: [] if kind in BALANCER_KINDS and is_refused() else listing(kind)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pulumi
-from pulumi import ResourceOptions
+from pulumi import Output, ResourceOptions
 from pulumi.output import UNKNOWN
 
 from talostack.errors import TalostackError
@@ -15,14 +15,11 @@ from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import restart
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import MachineSpec, ObservedCluster
+from talostack.resources.kubernetes_plugin import PLUGIN_VERSION, type_token
 from talostack.resources.values import created, hidden, known, maybe
-from talostack.sources.guards import Guards
-from talostack.sources.interface import Placement, Review, Server, Source
-from talostack.sources.pods import stored
-from talostack.sources.pods.resources.objects import HostObject
-from talostack.sources.pods.rules import host, manifests
-from talostack.sources.pods.rules.host import pod_pools, pods_path
-from talostack.sources.pods.rules.manifests import Manifest, PoolObjects
+from talostack.sources.interface import Guards, Placement, Review, Server, Source
+from talostack.sources.pods import rules, stored
+from talostack.sources.pods.rules import Manifest, PoolObjects, pod_pools, pods_path
 from talostack.sources.pods.stored import DISK, FLAVOR, GENERATION
 from talostack.spec.addresses import https_url
 from talostack.spec.children import Child
@@ -33,12 +30,38 @@ from talostack.spec.problems import Problem, Refused, format_path
 from talostack.spec.sources.pods import PODS
 
 _REBUILD_PATHS = {
-    key: f"metadata.annotations[{json.dumps(note)}]" for key, note in (("disk", DISK), ("generation", GENERATION))
+    key: f"metadata.annotations[{json.dumps(annotation)}]"
+    for key, annotation in (("disk", DISK), ("generation", GENERATION))
 }
 # With an index, the plugin does not copy the API server's defaults into the inputs that it saves.
 _FIRST_BOOT = ["spec.volumeClaimTemplates[0]"]
 _ALLOWLIST = "loadBalancerSourceRanges"
 _FORCE = "pulumi.com/patchForce"
+
+
+class HostObject(pulumi.CustomResource):
+    kind: Output[str]
+    metadata: Output[Any]
+    spec: Output[Any]
+    status: Output[Any]
+
+    def __init__(self, name: str, manifest: Manifest, options: ResourceOptions) -> None:
+        token = type_token(manifest["apiVersion"], manifest["kind"])
+        given = {} if options.id else manifest
+        outputs = dict.fromkeys(("kind", "metadata", "spec", "status"))
+        super().__init__(token, name, outputs | given, options.merge(ResourceOptions(version=PLUGIN_VERSION)))
+
+    @classmethod
+    def read(cls, name: str, version: str, kind: str, reference: str, parent: pulumi.Resource) -> "HostObject":
+        """Reads an existing object. Pulumi ends the run if it does not exist, or if the host is unreachable."""
+        return cls(name, {"apiVersion": version, "kind": kind}, ResourceOptions(parent=parent, id=reference))
+
+    async def live(self, section: Output[Any]) -> dict[str, Any] | None:
+        """Returns a section of the object, or None before it exists, when a dry run would invent addresses."""
+        if not await known(self.id):
+            return None
+        found: dict[str, Any] | None = await known(section)
+        return found
 
 
 @dataclass(repr=False)
@@ -70,7 +93,7 @@ class Pods(Source):
 
     async def check(self) -> list[Problem]:
         api = HostObject.read(f"{self.spec.name}-host", "v1", "Service", "default/kubernetes", self.parent)
-        return list(host.address_problems(self.spec, filter(None, [await _cluster_ip(api)])))
+        return list(rules.address_problems(self.spec, filter(None, [await _cluster_ip(api)])))
 
     def fixed_settings(self) -> dict[str, str | None]:
         """Returns the namespace and the Service type. A change of either would give the nodes or the APIs new
@@ -92,7 +115,7 @@ class Pods(Source):
         for node in self.nodes:
             service = self._objects[node.pool_name].node_service(node)
             self._services[node.name] = self._declare(f"{node.name}-service", service)
-        site, endpoints = await self._front() if CONTROL_PLANE in self._objects else (ClusterNetwork(""), [])
+        network, endpoints = await self._front() if CONTROL_PLANE in self._objects else (ClusterNetwork(""), [])
         await created(*(service.id for service in self._services.values()))
         addresses = {
             node.name: NodeAddresses(
@@ -100,7 +123,7 @@ class Pods(Source):
             )
             for node in self.nodes
         }
-        return Placement(site, addresses, endpoints=endpoints)
+        return Placement(network, addresses, endpoints=endpoints)
 
     async def _inspect_host(self) -> None:
         name, classes = self.spec.name, {pods.storage_class for pods in pod_pools(self.spec).values()}
@@ -110,7 +133,7 @@ class Pods(Source):
         if self._namespace:
             namespace = HostObject.read(f"{name}-namespace", "v1", "Namespace", self._namespace, self.parent)
             if metadata := await namespace.live(namespace.metadata):
-                found = host.admission_problems(self._first_pool, self._namespace, metadata.get("labels", {}))
+                found = rules.admission_problems(self._first_pool, self._namespace, metadata.get("labels", {}))
                 self._warnings = list(found)
         if refusals := [self.declaration.as_written(each) for each in self._warnings if not each.warning]:
             raise Refused(refusals)
@@ -145,7 +168,7 @@ class Pods(Source):
         """A recovery applies their objects again, as an import gives no inputs. That must change no pod."""
         for node in self.nodes if self.is_recovering else ():
             record = seen.record if (seen := live.nodes.get(node.name)) else None
-            if record and node.name in live.machines and not self.has_machine(node):
+            if record and node.name in live.machines and node.name not in self.recovered_machines():
                 if record.shape != self.shape(node):
                     raise TalostackError(
                         f"The pod of {node.name} is not as declared. Nothing was changed. "
@@ -154,14 +177,14 @@ class Pods(Source):
                 self._unsaved.add(node.name)
         return live
 
-    def has_machine(self, node: Node) -> bool:
-        return node.name in self._unsaved or Child.SERVER.of(node.name) in self.saved.children
+    def recovered_machines(self) -> set[str]:
+        return self._unsaved | {node.name for node in self.nodes if Child.SERVER.of(node.name) in self.saved.children}
 
     async def review(self, review: Review) -> list[Problem]:
         addresses = await asyncio.gather(*map(_cluster_ip, self._services.values()))
-        warnings = [*self._warnings, *host.pod_range_warnings(self.spec)] if review.is_new_cluster else []
-        opening = host.opening_problems(self.spec, self._allowed)
-        return [*host.address_problems(self.spec, filter(None, addresses)), *opening, *warnings]
+        warnings = [*self._warnings, *rules.pod_range_warnings(self.spec)] if review.is_new_cluster else []
+        opening = rules.opening_problems(self.spec, self._allowed)
+        return [*rules.address_problems(self.spec, filter(None, addresses)), *opening, *warnings]
 
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         objects = self._objects[node.pool_name]
@@ -170,7 +193,7 @@ class Pods(Source):
         may_read_config = plan.joins or plan.rebuilds or plan.silent
         secret = self._declare(
             f"{node.name}-config",
-            objects.secret(node, hidden(manifests.secret_data(user_data) if user_data else None)),
+            objects.secret(node, hidden(rules.secret_data(user_data) if user_data else None)),
             ResourceOptions(ignore_changes=None if may_read_config else ["data"], additional_secret_outputs=["data"]),
         )
         await created(secret.id, secret.kind)
