@@ -5,13 +5,15 @@ import dataclasses
 import time
 from collections.abc import Iterator
 
+from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import health, trial
+from talostack.nodes import health
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet
 from talostack.plan import observed
 from talostack.plan.node_work import ConfigWork
 from talostack.plan.observed import KubeNode, Machine
@@ -22,6 +24,8 @@ from talostack.spec.layouts.layout import Group
 SERVICES_NOTICE = 1.5
 # Seconds. Before Talos 1.14 an API server has no probe, so even one that exits on a bad flag is Ready for a moment.
 API_SERVER_PROVES_ITSELF = 5
+# Seconds until Talos has changed its links, routes and firewall.
+_TAKES_EFFECT = 3
 
 
 class Rejected(TalostackError):
@@ -65,7 +69,7 @@ def apply_or_revert(session: Session, target: Target, work: ConfigWork, previous
     before = read_static_pods(session, target) if restarts and target.control_plane else None
     may_lock_out = diff.touches(work.changes, Group.NETWORK, Group.API_ACCESS)
     if diff.touches(work.changes, Group.NETWORK):
-        trial.try_out(session, target, work.config, previous)
+        _try_first(session, target, work.config, previous)
     send_config(session, target, work.config, "no-reboot")
     with reverted_on_failure(session, target, previous):
         if restarts or may_lock_out:
@@ -125,3 +129,55 @@ def record_staged(session: Session, target: Target, digest: str | None) -> None:
         return {}, {observed.RECORD: dataclasses.replace(node.record, staged=digest).encode()}
 
     session.edit_node(target.name, edit)
+
+
+def _try_first(session: Session, target: Target, config: MachineConfig, previous: MachineConfig) -> None:
+    """Tries a config that may cut the node off, and raises unless each endpoint still reaches it.
+
+    No call could undo a cut, but Talos reverts a tried config by itself, unless it is applied next.
+    """
+    endpoints, lasts = _reachable_endpoints(session, target), session.deadlines.reach
+
+    def wait_for(wanted: MachineConfig, what: str, seconds: float) -> None:
+        def check(endpoint: str) -> None:
+            try:
+                running = session.talos.through(endpoint).config(target.address)
+            except TalosError:
+                raise NotYet(f"it does not answer through {endpoint}") from None
+            if diff.changes(running, wanted):
+                raise NotYet("it runs another config")
+
+        session.until(f"{target.name} to answer with {what}", lambda: in_parallel(check, endpoints), seconds)
+
+    session.require_lease()
+    session.log(f"trying the config of {target.name}")
+    # Try only once, as a second try would revert to the first. The config may cut off its own answer.
+    with contextlib.suppress(TalosError):
+        session.talos.try_config(target.address, config, lasts)
+    time.sleep(_TAKES_EFFECT)
+    try:
+        wait_for(config, "its new config", lasts / 2)
+    except TalostackError as error:
+        wait_for(previous, "its previous config, to which a reboot also takes it back", 2 * lasts)
+        advice = "Check the patches of its links and its firewall."
+        raise TalostackError(f"{error}\n{target.name} has its previous config again. {advice}") from None
+
+
+def _reachable_endpoints(session: Session, target: Target) -> list[str]:
+    # A claimed machine was given its first config at its own address, so this computer may reach it there.
+    direct = [target.address] if target.traits.installs_itself else []
+    endpoints = list(dict.fromkeys([*session.endpoints.talos, *direct]))
+
+    def is_open(endpoint: str) -> bool:
+        with contextlib.suppress(TalosError):
+            return bool(session.talos.through(endpoint).status(target.address))
+        return False
+
+    def attempt() -> list[str]:
+        if found := [
+            endpoint for endpoint, works in zip(endpoints, in_parallel(is_open, endpoints), strict=True) if works
+        ]:
+            return found
+        raise NotYet("no answer")
+
+    return session.retry(f"the Talos API of {target.name}", attempt)

@@ -19,7 +19,7 @@ from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan.image_limits import LOWERED, NEEDED_UNTIL
 
-SECONDS_BETWEEN_LOOKS = 3
+POLL_INTERVAL = 3
 # How long an update leaves a clean-up that is alive to put its limits back.
 _SECONDS_TO_GIVE_WAY = 30
 

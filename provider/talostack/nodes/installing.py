@@ -1,7 +1,8 @@
-"""Gives an installer the config that it needs, and checks the kernel arguments afterwards."""
+"""Pulls images before anything stops for them, gives an installer its config, and checks the kernel arguments."""
 
 from talostack.clients.factory import Factory
 from talostack.clients.http import HttpError
+from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff, kernel_args
 from talostack.machineconfig.config import MachineConfig
@@ -10,6 +11,7 @@ from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.plan import secure_boot
 from talostack.plan.node_work import Software
+from talostack.plan.services import PULL_ADVICE
 
 
 def prepare_upgrade(session: Session, target: Target, software: Software, config: MachineConfig | None = None) -> bool:
@@ -43,3 +45,21 @@ def missing_kernel_args(session: Session, target: Target, software: Software, co
         return []
     line = session.retry(f"the command line of {target.name}", lambda: session.talos.command_line(target.address))
     return kernel_args.missing(software.kernel_args, config, line)
+
+
+def pull(session: Session, target: Target, image: str, unaffected: str, namespace: str = "system") -> None:
+    """Pulls the image. `unaffected` is a sentence for the error, which says what a failure has left alone."""
+    try:
+        session.talos.pull(target.address, image, session.deadlines.node, namespace)
+    except TalosError as error:
+        raise TalostackError(f"{target.name} cannot pull {image}: {error}\n{unaffected} {PULL_ADVICE}") from None
+
+
+def pull_if_reachable(session: Session, target: Target, image: str, unaffected: str) -> None:
+    """Like `pull`, but skips an unreachable node, for which its own step waits later."""
+    try:
+        pull(session, target, image, unaffected)
+    except TalostackError:
+        # Ask the node, because a pull from a blocked registry times out with the same error.
+        if session.talos.machines([target.address]):
+            raise

@@ -1,18 +1,27 @@
-"""Upgrades kubelets. Their images are pulled first, because Talos stops the old kubelet before it pulls the new."""
+"""Upgrades kubelets, and a control plane whose images are pinned by digest. upgrade-k8s would drop the digests.
 
-from collections.abc import Sequence
+Images are pulled first, because Talos stops the old kubelet before it pulls the new one.
+"""
+
+from collections.abc import Mapping, Sequence
 
 from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
-from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import health, pulls, services
-from talostack.nodes.configure import read_machine, record_staged, send_config
-from talostack.nodes.pinned_upgrade import Pins
+from talostack.machineconfig import diff
+from talostack.machineconfig import manifests as manifest_settings
+from talostack.machineconfig.config import CONTROL_PLANE_COMPONENTS, MachineConfig
+from talostack.nodes import health, installing, manifests, services
+from talostack.nodes.configure import apply_or_revert, read_machine, record_staged, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
+from talostack.plan.node_work import ConfigWork
 
 _UNAFFECTED = "Its kubelet was not touched."
+# No other part may be newer than any API server.
+_ROUNDS = (("apiserver",), ("controller-manager", "scheduler", "proxy"))
+
+Pins = Mapping[str, Mapping[str, str]]
 
 
 def pull_everywhere(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
@@ -20,7 +29,7 @@ def pull_everywhere(session: Session, targets: Sequence[Target], goal: str, pins
 
     def pull(target: Target) -> None:
         if image := _moved(seen[target.address].config, target, goal, pins).images.get("kubelet"):
-            pulls.pull_if_reachable(session, target, image, _UNAFFECTED)
+            installing.pull_if_reachable(session, target, image, _UNAFFECTED)
 
     session.log(f"pulling the kubelet {goal}")
     in_parallel(pull, [target for target in targets if target.address in seen])
@@ -32,7 +41,7 @@ def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
     moved = _moved(running, target, goal, pins)
     # Pull again: the node may have been unreachable, and Talos deletes an image that is unused for an hour.
     if image := moved.images.get("kubelet"):
-        pulls.pull(session, target, image, _UNAFFECTED)
+        installing.pull(session, target, image, _UNAFFECTED)
     if running.kubelet_version == goal:
         services.unstick_kubelet(session, target, can_pull_now=True)
         _wait_for_report(session, target, goal)
@@ -69,3 +78,27 @@ def _wait_for_report(session: Session, target: Target, goal: str) -> None:
             raise NotYet(f"it reports {node and node.kubelet}", "`talosctl logs kubelet` tells why.")
 
     session.until(f"the kubelet of {target.name} to run {goal}", reported)
+
+
+def has_pinned_images(targets: Sequence[Target], pins: Pins) -> bool:
+    return any(pins.get(target.name, {}).keys() & set(CONTROL_PLANE_COMPONENTS) for target in targets)
+
+
+def move_pinned_control_plane(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
+    """Upgrades the control plane, and is safe to repeat. `pins` has each node's pinned images, by component."""
+    in_parallel(lambda target: _pull_control_plane(session, target, goal, pins.get(target.name, {})), targets)
+    for names in _ROUNDS:
+        for target in targets:
+            running = read_machine(session, target).config
+            config = running.at_version(goal, names, pins.get(target.name, {}))
+            if changes := diff.changes(running, config):
+                apply_or_revert(session, target, ConfigWork(config, changes), running)
+    manifests.sync(session, targets, manifest_settings.digests(read_machine(session, each).config for each in targets))
+
+
+def _pull_control_plane(session: Session, target: Target, goal: str, pins: Mapping[str, str]) -> None:
+    """Pulls the images first, so that a wrong digest stops no API server."""
+    names = [name for name in CONTROL_PLANE_COMPONENTS if name != "proxy" or name in pins]
+    config = read_machine(session, target).config.at_version(goal, names, pins)
+    for image in filter(None, map(config.images.get, names)):
+        installing.pull(session, target, image, "Its control plane was not touched.", namespace="cri")

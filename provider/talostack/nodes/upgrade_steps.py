@@ -6,18 +6,9 @@ from dataclasses import replace
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
-from talostack.nodes import (
-    health,
-    image_age,
-    kubelets,
-    maintenance,
-    manifests,
-    pacing,
-    pinned_upgrade,
-    restart,
-)
+from talostack.nodes import health, image_age, kubelets, maintenance, manifests, pacing, restart
 from talostack.nodes.configure import read_machine
-from talostack.nodes.pulls import pull_if_reachable
+from talostack.nodes.installing import pull_if_reachable
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Progress, Target, UpgradeTask
 from talostack.nodes.waiting import NotYet
@@ -113,7 +104,7 @@ def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
     session.until("a safe moment to upgrade Kubernetes", etcd_is_whole, session.deadlines.safe)
     newest = max((each.version for each in seen), key=versions.parse)
     talos = replace(session.talos, talosctl=Talosctl.suiting(newest, at_least=True))
-    pinned = pinned_upgrade.is_needed(targets, task.pins)
+    pinned = kubelets.has_pinned_images(targets, task.pins)
     for attempt in range(1, _UPGRADE_ATTEMPTS + 1):
         session.log(f"upgrading the control plane to Kubernetes {goal}")
         try:
@@ -123,7 +114,7 @@ def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
                     targets[0].address, seen[0].config, (running[0], goal), url, seconds, only_check=pinned
                 )
                 if pinned:
-                    pinned_upgrade.move(session, targets, goal, task.pins)
+                    kubelets.move_pinned_control_plane(session, targets, goal, task.pins)
             break
         except TalosError as error:
             if attempt == _UPGRADE_ATTEMPTS:

@@ -58,7 +58,7 @@ class Pruning:
             end = time.monotonic() + seconds
             while (left := end - time.monotonic()) > 0:
                 _require_no_update(self.session)
-                time.sleep(min(left, image_age.SECONDS_BETWEEN_LOOKS))
+                time.sleep(min(left, image_age.POLL_INTERVAL))
             for target in touched:
                 if image_age.limits_of(read_machine(self.session, target).config) != image_limits.LOWERED:
                     raise Locked(f"An update put the limit of {target.name} back early. {_AGAIN}")

@@ -94,7 +94,7 @@ def test_etcd_is_bootstrapped_only_if_no_control_plane_has_its_data(monkeypatch,
     for part in ("_has_served", "_wait_for_services"):
         monkeypatch.setattr(bootstrap, part, lambda *_: None)
     monkeypatch.setattr(bootstrap.health, "wait_for_api", lambda *_: None)
-    monkeypatch.setattr(bootstrap.early_config, "send", lambda *_: None)
+    monkeypatch.setattr(bootstrap, "send_early_configs", lambda *_: None)
     monkeypatch.setattr(bootstrap.manifests, "record_first", lambda *_: None)
     talos, targets = Stopped(*folders), [Target(each.name, each.address, control_plane=True) for each in MEMBERS]
     task = SimpleNamespace(control_planes=targets, config="", other_configs=["", ""])

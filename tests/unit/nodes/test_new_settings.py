@@ -9,7 +9,7 @@ from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
-from talostack.nodes import configure, converge, health, new_address, trial, waiting
+from talostack.nodes import configure, converge, health, new_address, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan.node_work import ConfigWork
 from talostack.plan.observed import KubeNode
@@ -116,7 +116,7 @@ def test_a_change_to_the_network_is_applied_only_if_every_way_in_survives_its_tr
 
     node.through, node.endpoints = through, SimpleNamespace(talos=["another's", "its own", "never open"])
     node.try_config = lambda _, config, seconds: tried.append(node.now + seconds)
-    monkeypatch.setattr(trial, "time", node)
+    monkeypatch.setattr(configure, "time", node)
     if cuts_off:
         with pytest.raises(TalostackError, match=r"(?s)not answer through its own.*previous config again"):
             apply(monkeypatch, node, "NetworkRuleConfig/a.ingress[0].subnet", None)

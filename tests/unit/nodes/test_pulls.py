@@ -10,7 +10,7 @@ from talostack.clients.talos.api import Status
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import bootstrap, early_config, health, kubelets, tasks, waiting
+from talostack.nodes import bootstrap, health, kubelets, tasks, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan import services
 from talostack.plan.observed import KubeNode, Machine
@@ -167,9 +167,9 @@ def test_the_address_is_expected_only_once_one_control_plane_runs_both_services(
 
 
 def send(cluster, monkeypatch, settings, *, founds):
-    monkeypatch.setattr(early_config, "is_blank", lambda _, name: not cluster.nodes[name].etcd.runs)
+    monkeypatch.setattr(bootstrap, "is_blank", lambda _, name: not cluster.nodes[name].etcd.runs)
     configs = dict.fromkeys(cluster.targets, config(**settings).dump())
-    early_config.send(cluster, configs, cluster.targets[0] if founds else None)
+    bootstrap.send_early_configs(cluster, configs, cluster.targets[0] if founds else None)
 
 
 @pytest.mark.parametrize(
