@@ -17,10 +17,10 @@ _NODE_COLUMNS = ("name", "role", "pool", "address", "phase", "talos", "kubernete
 
 def status(output: Output = None, stack: Stack = None, cluster: Cluster = None) -> None:
     """Show the cloud, the endpoints, the resources, etcd and each node."""
-    from talostack.operations import status
+    from talostack.operations import health
 
     with options.opened(stack, cluster) as project, printing.spinner("Probing the cluster"):
-        found = status.status(project)
+        found = health.status(project)
     if output:
         printing.emit(found, output)
     else:
@@ -31,7 +31,7 @@ def status(output: Output = None, stack: Stack = None, cluster: Cluster = None) 
 
 
 def _show_status(found: dict[str, Any]) -> None:
-    def health(member: dict[str, Any]) -> str:
+    def role(member: dict[str, Any]) -> str:
         return next((word for word in ("leader", "learner", "healthy") if member[word]), "unhealthy")
 
     cloud, endpoints = found["cloud"] or {}, found["endpoints"]
@@ -43,7 +43,7 @@ def _show_status(found: dict[str, Any]) -> None:
         "Talos": endpoints["talos"],
         "Ingress": endpoints["ingress"],
         "Resources": [f"{count} {kind}" for kind, count in found["resources"].items()],
-        "etcd": [f"{member['name']} ({health(member)})" for member in found["etcd"]] or "no answer",
+        "etcd": [f"{member['name']} ({role(member)})" for member in found["etcd"]] or "no answer",
     }
     for label, value in facts.items():
         if value:
@@ -64,11 +64,11 @@ def check(
     cluster: Cluster = None,
 ) -> None:
     """Exit with 1 on drift, a leftover cordon, a certificate that expires soon, or a newer release."""
-    from talostack.operations import check
+    from talostack.operations import health
 
     margin = timedelta(seconds=options.seconds("--expiry", expiry))
     with options.opened(stack, cluster) as project, printing.spinner("Checking"):
-        verdict = check.check(project, margin, with_releases=releases)
+        verdict = health.check(project, margin, with_releases=releases)
     for warning in () if output else verdict.warnings:
         printing.warn(warning)
     printing.show(

@@ -54,6 +54,8 @@ class Terminal(Reporter):
     yes: bool = False
     stderr: bool = False
     """Whether to write to the standard error. With -o, the standard output has only the data."""
+    interactive: bool = True
+    """Whether to ask, and to draw spinners and tables, if there is a terminal."""
     _warned: set[str] = field(default_factory=set)
 
     def write(self, message: str) -> None:
@@ -79,13 +81,10 @@ class Terminal(Reporter):
         else:
             self.write(f"{result.name}: {'changes are planned' if result.state == 'planned' else result.state}")
 
-    @property
-    def asks(self) -> bool:
-        return not self.yes and printing.can_ask()
-
     def losses_to_confirm(self, result: StackResult) -> list[Loss]:
         asked = super().losses_to_confirm(result)
-        if not self.asks and (missing := [each for each in asked if each.is_declared]):
+        can_ask = self.interactive and not self.yes and printing.can_ask()
+        if not can_ask and (missing := [each for each in asked if each.is_declared]):
             raise NotConfirmed(declared_losses.refusal(missing))
         return asked
 
@@ -96,11 +95,11 @@ class Terminal(Reporter):
         return replace(self, yes=False)
 
     def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
-        return printing.spinner(what)
+        return printing.spinner(what) if self.interactive else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def following(self, result: StackResult) -> Iterator[Listener]:
-        if not (sys.stderr if self.stderr else sys.stdout).isatty():
+        if not (self.interactive and (sys.stderr if self.stderr else sys.stdout).isatty()):
             yield self._write_event
             return
         console = printing.console(stderr=self.stderr)
@@ -132,6 +131,7 @@ def log_with_time(message: str) -> None:
 class Journal(Terminal):
     """Shows the rounds of `talostack watch` as lines with the time. It never asks."""
 
+    interactive: bool = False
     metrics: "Metrics" = field(kw_only=True)
 
     def write(self, message: str) -> None:
@@ -142,10 +142,6 @@ class Journal(Terminal):
         self.metrics.record_plan(result)
         super().planned(result)
 
-    @property
-    def asks(self) -> bool:
-        return False
-
     def losses_to_confirm(self, result: StackResult) -> list[Loss]:
         """Returns none: a --yes that was given when watch started does not cover today's pods and volumes."""
         super().losses_to_confirm(result)
@@ -154,10 +150,3 @@ class Journal(Terminal):
     def confirm(self, deletions: Sequence[str]) -> None:
         if not self.yes:
             Reporter.confirm(self, deletions)
-
-    def waiting(self, what: str) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
-
-    @contextlib.contextmanager
-    def following(self, result: StackResult) -> Iterator[Listener]:
-        yield self._write_event

@@ -141,6 +141,18 @@ class StateFile:
                     return content
         return read(self.copy)
 
+    @contextlib.contextmanager
+    def keeping_a_copy(self) -> Iterator[None]:
+        """Keeps the copy current during the block. A provider does too, but none runs in a destroy or a refresh."""
+        ended = threading.Event()
+        keeper = threading.Thread(target=self.keep_until, args=(ended,), daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            keeper.join()
+
     def keep_until(self, ended: threading.Event) -> None:
         seen = None
         while True:

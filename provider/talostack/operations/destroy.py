@@ -1,7 +1,6 @@
 """`talostack destroy`: a backup, the add-ons in reverse order, and then the cluster."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from talostack.backup.commands.backup import LastBackup
 from talostack.backup.steps import backup as backup_step
@@ -64,7 +63,6 @@ def destroy(
     if deployed and (len(planned) > 1 or deployed.is_protected or any(each.deletes_first for each in teardowns)):
         # Otherwise a cluster that another run holds would lose its add-ons, and keep running.
         project.require_unlocked(deployed)
-    remover = _Remover(project, run, deployed, teardowns, abandon_addons)
     results: list[StackResult] = []
     with leasing.held(project, deployed, may_be_old=any(each.accepts_old_state for each in teardowns)) as require_lease:
         if last_backup:
@@ -72,10 +70,19 @@ def destroy(
                 last_backup.take()
         for name, result in planned.items():
             require_lease()
-            if name == CLUSTER and any(each.error for each in results):
-                result.state, result.reason = "skipped", _KEPT
-            else:
-                remover.remove(result, stacks[name], saved[name])
+            try:
+                if name != CLUSTER:
+                    run.remove(result, stacks[name], saved[name], _addon_variables(saved[name], deployed))
+                elif any(each.error for each in results):
+                    result.state, result.reason = "skipped", _KEPT
+                else:
+                    _remove_cluster(project, run, result, saved[name], teardowns)
+            except TalostackError as error:
+                if abandon_addons and name != CLUSTER and not isinstance(error, Locked):
+                    project.engine.forget(stacks[name], force=True)
+                    result.state, result.reason = "abandoned", str(error)
+                else:
+                    result = StackResult.failed(name, error)
             reporter.ended(result)
             results.append(result)
     return Outcome(results, None)
@@ -126,46 +133,28 @@ def _grouped_deletions(result: StackResult) -> list[str]:
     return [*others, *(f"delete {kind} {', '.join(names)}" for kind, names in kinds.items())]
 
 
-@dataclass(frozen=True, repr=False)
-class _Remover:
-    project: Project
-    run: Run
-    deployed: Deployed | None
-    teardowns: list[Teardown]
-    abandon_addons: bool
+def _remove_cluster(
+    project: Project, run: Run, result: StackResult, saved: Snapshot, teardowns: list[Teardown]
+) -> None:
+    # The command has confirmed, backed up and taken the lease, so the steps need not.
+    variables = dict.fromkeys((destroy_check.CONFIRMED, backup_step.SKIP, destroy_check.LEASE_HELD), "1")
+    for teardown in teardowns:
+        teardown.before()
+        variables |= teardown.variables
+    if any(each.protected for each in saved.resources):
+        run.require_nothing_new(project.stack, saved)
+        project.engine.unprotect(project.stack)
+    run.remove(result, project.stack, saved, variables)
+    for teardown in teardowns:
+        teardown.after()
 
-    def remove(self, result: StackResult, stack: str, saved: Snapshot) -> None:
-        """Removes one stack, and records the outcome in `result`."""
-        try:
-            if result.name == CLUSTER:
-                self._remove_cluster(result, stack, saved)
-            else:
-                # An add-on's objects in an unreachable cluster are deleted with that cluster.
-                variables = {"PULUMI_K8S_DELETE_UNREACHABLE": "true"} if self._is_only_in_cluster(saved) else {}
-                self.run.remove(result, stack, saved, variables)
-        except TalostackError as error:
-            if self.abandon_addons and result.name != CLUSTER and not isinstance(error, Locked):
-                self.project.engine.forget(stack, force=True)
-                result.state, result.reason = "abandoned", str(error)
-            else:
-                result.state, result.reason, result.error = "failed", str(error), error
-                result.changes, result.deletions, result.warnings = [], [], []
 
-    def _remove_cluster(self, result: StackResult, stack: str, saved: Snapshot) -> None:
-        # The command has confirmed, backed up and taken the lease, so the steps need not.
-        variables = dict.fromkeys((destroy_check.CONFIRMED, backup_step.SKIP, destroy_check.LEASE_HELD), "1")
-        for teardown in self.teardowns:
-            teardown.before()
-            variables |= teardown.variables
-        if any(each.protected for each in saved.resources):
-            self.run.require_nothing_new(stack, saved)
-            self.project.engine.unprotect(stack)
-        self.run.remove(result, stack, saved, variables)
-        for teardown in self.teardowns:
-            teardown.after()
+def _addon_variables(addon: Snapshot, deployed: Deployed | None) -> dict[str, str]:
+    """Returns the variables for an add-on's destroy. Objects in an unreachable cluster go with that cluster.
 
-    def _is_only_in_cluster(self, addon: Snapshot) -> bool:
-        """Whether the add-on has nothing in another cluster, such as a hub, where its secrets would stay."""
-        own = self.deployed and self.deployed.component.outputs.get("kubeconfig")
-        providers = (each for each in addon.resources if each.type == "pulumi:providers:kubernetes")
-        return bool(own) and all(each.inputs.get("kubeconfig") == own for each in providers)
+    That does not hold for an add-on with objects in another cluster, such as a hub, where its secrets would stay.
+    """
+    own = deployed and deployed.component.outputs.get("kubeconfig")
+    providers = (each for each in addon.resources if each.type == "pulumi:providers:kubernetes")
+    is_inside = own and all(each.inputs.get("kubeconfig") == own for each in providers)
+    return {"PULUMI_K8S_DELETE_UNREACHABLE": "true"} if is_inside else {}

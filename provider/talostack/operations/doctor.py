@@ -62,8 +62,10 @@ class _Examination:
             yield from self._paths(self.deployed)
 
     def _state(self) -> str:
-        with projects.explaining_no_cluster(self.project):
-            self.deployed = self.project.find() if self.project.files else self.project.deployed()
+        self.deployed = self.project.find()
+        if not (self.deployed or self.project.files):
+            projects.require_no_cluster(self.project)
+            self.deployed = self.project.deployed()
         return f"{len(self.deployed.children)} resources" if self.deployed else "it has no cluster yet"
 
     def _plan(self) -> str:

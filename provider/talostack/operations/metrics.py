@@ -5,9 +5,10 @@ import socket
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -16,7 +17,7 @@ from prometheus_client.registry import Collector
 from talostack.backup.commands.backup import ScheduleStatus
 from talostack.certificates.commands import certificate_ends
 from talostack.errors import BadInput
-from talostack.operations import check
+from talostack.operations import health
 from talostack.operations.converge import Outcome
 from talostack.project.deployed import Deployed
 from talostack.project.reporter import CLUSTER, StackResult
@@ -59,41 +60,36 @@ class Metrics(Collector):
         self.last_result, self.last_success = result, time.time() if result == "success" else self.last_success
 
     def collect(self) -> Iterator[Metric]:
-        rounds = CounterMetricFamily("talostack_rounds", "Rounds, by how they ended.", labels=["cluster", "result"])
-        for result in RESULTS:
-            rounds.add_metric([self.cluster, result], self.rounds[result])
-        yield rounds
+        rounds = {result: self.rounds[result] for result in RESULTS}
+        yield self._metric("rounds", "Rounds, by how they ended.", rounds, "result", CounterMetricFamily)
         stacks = self.stacks
-        yield self._gauge("start_timestamp_seconds", "When watch started.", self.started)
-        yield self._gauge("last_success_timestamp_seconds", "When a round last succeeded, or 0.", self.last_success)
-        yield self._gauges("certificate_expiry_timestamp_seconds", "When it ends.", "certificate", self.certificates)
+        yield self._metric("start_timestamp_seconds", "When watch started.", self.started)
+        yield self._metric("last_success_timestamp_seconds", "When a round last succeeded, or 0.", self.last_success)
+        yield self._metric("certificate_expiry_timestamp_seconds", "When it ends.", self.certificates, "certificate")
         if self.backups.interval:
-            yield self._gauge("backup_interval_seconds", "The time between scheduled backups.", self.backups.interval)
-            yield self._gauge("last_backup_timestamp_seconds", "The newest scheduled backup, or 0.", self.backups.last)
-            failures = CounterMetricFamily("talostack_backup_failures", "Of scheduled backups.", labels=["cluster"])
-            failures.add_metric([self.cluster], self.backups.failures)
-            yield failures
+            yield self._metric("backup_interval_seconds", "The time between scheduled backups.", self.backups.interval)
+            yield self._metric("last_backup_timestamp_seconds", "The newest scheduled backup, or 0.", self.backups.last)
+            failures = self.backups.failures
+            yield self._metric("backup_failures", "Of scheduled backups.", failures, kind=CounterMetricFamily)
         drift = {name: float(len(_drift(result))) for name, result in stacks.items()}
-        yield self._gauges("drift", "Differences from the declaration, with those that wait.", "part", drift)
+        yield self._metric("drift", "Differences from the declaration, with those that wait.", drift, "part")
         failed = {name: float(result.error is not None) for name, result in stacks.items() if name != CLUSTER}
-        yield self._gauges("addon_failed", "Whether its last run failed or was skipped.", "addon", failed)
+        yield self._metric("addon_failed", "Whether its last run failed or was skipped.", failed, "addon")
         if CLUSTER in stacks and (summary := stacks[CLUSTER].summary):
             in_sync = {name: float(node.in_sync) for name, node in summary.nodes.items()}
-            yield self._gauge("reachable", "Whether the cluster answers.", summary.answers)
-            yield self._gauge("nodes", "Declared nodes.", len(in_sync))
-            yield self._gauge("nodes_in_sync", "Nodes that answer and match the declaration.", sum(in_sync.values()))
-            yield self._gauges("node_in_sync", "Whether it answers and matches the declaration.", "node", in_sync)
-            yield self._gauge("waiting", "Pieces of work that a window or a hold keeps back.", len(summary.waiting))
+            yield self._metric("reachable", "Whether the cluster answers.", summary.answers)
+            yield self._metric("nodes", "Declared nodes.", len(in_sync))
+            yield self._metric("nodes_in_sync", "Nodes that answer and match the declaration.", sum(in_sync.values()))
+            yield self._metric("node_in_sync", "Whether it answers and matches the declaration.", in_sync, "node")
+            yield self._metric("waiting", "Pieces of work that a window or a hold keeps back.", len(summary.waiting))
 
-    def _gauge(self, name: str, meaning: str, value: float) -> Metric:
-        family = GaugeMetricFamily(f"talostack_{name}", meaning, labels=["cluster"])
-        family.add_metric([self.cluster], value)
-        return family
-
-    def _gauges(self, name: str, meaning: str, label: str, values: dict[str, float]) -> Metric:
-        family = GaugeMetricFamily(f"talostack_{name}", meaning, labels=["cluster", label])
-        for key, value in values.items():
-            family.add_metric([self.cluster, key], value)
+    def _metric(
+        self, name: str, meaning: str, values: float | Mapping[str, float], by: str = "", kind: Any = GaugeMetricFamily
+    ) -> Any:
+        """Returns a metric with one value, or with one for each value of the label `by`."""
+        family = kind(f"talostack_{name}", meaning, labels=["cluster", by] if by else ["cluster"])
+        for key, value in values.items() if isinstance(values, Mapping) else [(None, values)]:
+            family.add_metric([self.cluster, key] if by else [self.cluster], value)
         return family
 
     def page(self, path: str) -> tuple[int, bytes]:
@@ -110,7 +106,7 @@ class Metrics(Collector):
 def _drift(result: StackResult) -> list[str]:
     """Returns the drift that is left. The changes of an updated stack are done, so they do not count."""
     settled = result.state in ("updated", "removed")
-    return check.drift(StackResult(result.name, result.state, report=result.report) if settled else result)
+    return health.drift(StackResult(result.name, result.state, report=result.report) if settled else result)
 
 
 @contextlib.contextmanager

@@ -1,11 +1,15 @@
 """Opens and unlocks a project, and explains a state that has no cluster."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
+from talostack.clients import install, state_files
 from talostack.errors import BadInput, TalostackError
 from talostack.operations.validate import read_files
-from talostack.project import folder
+from talostack.project import settings
+from talostack.project.engine import Engine
+from talostack.project.files import CLUSTER_FILE, LOCAL_STATE, SECRETS_FILE, Files, has_program
 from talostack.project.folder import NoCluster, Project, ProjectOptions
 from talostack.project.reporter import Reporter
 from talostack.sources import table
@@ -23,20 +27,72 @@ class CannotTell(TalostackError):
 @contextlib.contextmanager
 def opened(options: ProjectOptions, *, repair: bool = False) -> Iterator[Project]:
     """Yields the project. A caller that changes the state passes `repair`, which mends damaged state files first."""
-    with folder.opened(options, read_files) as project, explaining_no_cluster(project):
+    with _opened(options) as project:
         if repair:
             project.engine.repair(project.stack)
-        yield project
+        try:
+            yield project
+        except NoCluster:
+            # This raises a better error if the cluster exists after all.
+            require_no_cluster(project)
+            raise
 
 
 @contextlib.contextmanager
-def explaining_no_cluster(project: Project) -> Iterator[None]:
-    """Replaces a NoCluster error with a better one if the cluster exists after all."""
-    try:
-        yield
-    except NoCluster:
-        require_no_cluster(project)
-        raise
+def _opened(options: ProjectOptions) -> Iterator[Project]:
+    folder = options.folder
+    if (folder / CLUSTER_FILE).exists() and not options.stack:
+        files = read_files(folder / CLUSTER_FILE)
+        name, state = files.name, files.settings.state
+        environment = _environment(files, options.environment)
+        for warning in files.warnings:
+            options.log(f"warning: {warning}")
+        provider = state.secrets_provider or ("passphrase" if state.passphrase else None)
+        engine = replace(_engine(options, environment, files.secret_values), secrets_provider=provider)
+        with engine.with_inline_project() as inline:
+            yield Project(inline, name, files, options.cluster)
+    elif has_program(folder):
+        engine = _engine(options, dict(options.environment), [])
+        yield Project(engine, options.stack or _only_stack(engine), None, options.cluster)
+    elif options.stack:
+        raise BadInput(f"--stack: {folder.absolute()} has no Pulumi.yaml. With a {CLUSTER_FILE}, leave it out.")
+    else:
+        fix = "Run `talostack init`, or give -C DIR"
+        raise BadInput(f"{folder.absolute()} has no {CLUSTER_FILE} and no Pulumi.yaml. {fix}.")
+
+
+def _engine(options: ProjectOptions, environment: dict[str, str], secrets: list[str]) -> Engine:
+    backend = state_files.backend_url(environment, state_files.project_in([options.folder]))
+    pulumi = install.find_pulumi(options.log, backend, environment)
+    hidden = [*secrets, *settings.secrets_in(environment)]
+    return Engine(pulumi, options.folder, environment, hidden, log=options.log, interrupts=options.interrupts)
+
+
+def _only_stack(engine: Engine) -> str:
+    stacks = engine.stacks()
+    candidates = [name for name, selected in stacks.items() if selected] or list(stacks)
+    if len(candidates) != 1:
+        raise BadInput(f"No stack is selected. Give --stack, with one of: {', '.join(stacks) or '(there is none)'}.")
+    return candidates[0]
+
+
+def _environment(files: Files, given: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables for Pulumi: the given ones, with the backend and the credential that the files name."""
+    state, folder = files.settings.state, files.path.parent
+    local = folder / LOCAL_STATE
+    environment = {name: value for name, value in given.items() if not name.startswith("OS_")}
+    environment |= settings.cloud_variables(files.settings.cloud, given, folder)
+    # Local state wins over the variable, which may have been set for some other project.
+    has_local_state = any(local.glob(".pulumi/stacks/*/*.json"))
+    backend = state.backend or (None if has_local_state else given.get("PULUMI_BACKEND_URL"))
+    if not backend:
+        local.mkdir(mode=0o700, parents=True, exist_ok=True)
+    environment["PULUMI_BACKEND_URL"] = settings.absolute_backend(backend or local.absolute().as_uri(), folder)
+    if state.passphrase:
+        environment["PULUMI_CONFIG_PASSPHRASE"] = state.passphrase
+    elif not (backend or state.secrets_provider or any(name.startswith("PULUMI_CONFIG_PASS") for name in environment)):
+        raise BadInput(f"state.passphrase: it is missing. Restore {SECRETS_FILE}, or for a new cluster choose one.")
+    return environment
 
 
 def require_no_cluster(project: Project) -> None:

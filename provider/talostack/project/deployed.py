@@ -35,29 +35,24 @@ class Deployed:
     @classmethod
     def find(cls, snapshot: Snapshot | None, name: str | None = None) -> "Deployed | None":
         """Returns the cluster of that name, or else the stack's only one. None if the stack has no cluster."""
-        found = {each.name: each for each in snapshot.resources if each.type == CLUSTER_TYPE} if snapshot else {}
-        if not snapshot or not found:
+        if not (found := {each.name: each for each in cls.every(snapshot, CLUSTER_TYPE)}):
             return None
         if name is None and len(found) > 1:
             raise BadInput(f"The stack has several clusters. Give --cluster, with one of: {', '.join(sorted(found))}.")
         if name is not None and name not in found:
             raise BadInput(f"--cluster: the stack has no cluster '{name}'. {suggest(name, found)}")
-        component = found[name or next(iter(found))]
-        outputs = dict(component.outputs)
-        declaration, saved_settings = (
-            json.loads(outputs.pop(DECLARATION, None) or "{}"),
-            outputs.pop(SETTINGS_OUTPUT, None),
-        )
-        return cls(
-            replace(component, outputs=outputs), snapshot.below(component), snapshot, declaration, saved_settings
-        )
+        return found[name or next(iter(found))]
 
     @classmethod
     def every(cls, snapshot: Snapshot | None, *types: str) -> list["Deployed"]:
-        """Returns the stack's components of those types, without the declaration and addresses that `find` reads."""
-        if snapshot is None:
-            return []
-        return [cls(each, snapshot.below(each), snapshot) for each in snapshot.resources if each.type in types]
+        """Returns the stack's components of those types."""
+        return [cls._of(each, snapshot) for each in snapshot.resources if each.type in types] if snapshot else []
+
+    @classmethod
+    def _of(cls, component: Resource, snapshot: Snapshot) -> "Deployed":
+        outputs = dict(component.outputs)
+        declaration, settings = json.loads(outputs.pop(DECLARATION, None) or "{}"), outputs.pop(SETTINGS_OUTPUT, None)
+        return cls(replace(component, outputs=outputs), snapshot.below(component), snapshot, declaration, settings)
 
     @property
     def name(self) -> str:

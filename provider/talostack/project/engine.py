@@ -23,7 +23,7 @@ from talostack.clients.state_files import Backend, StateFile
 from talostack.errors import BadInput, TalostackError
 from talostack.machineconfig.redact import scrub
 from talostack.nodes import reporting
-from talostack.project import locks, moved_state, provider_errors, settings, state, state_repair
+from talostack.project import locks, moved_state, provider_errors, settings, state
 from talostack.project.events import Listener, Transcript
 from talostack.project.interrupts import Interrupts
 from talostack.project.provider_errors import PulumiError, Throttled, Unreadable
@@ -150,7 +150,31 @@ class Engine:
         if files := self._files:
             addons = (name for name in files.stacks() if self.inline_project and name.startswith(f"{stack}."))
             for each in (stack, *addons):
-                state_repair.repair(files, each, self._records, self.log)
+                self._repair(files, each)
+
+    def _repair(self, files: Backend, stack: str) -> None:
+        """Removes incomplete lock files, and replaces a truncated state by its last intact copy."""
+        # A run holds a lock only once the file is complete. A run that is still writing it fails before any change.
+        for lock in files.locks(stack):
+            if state_files.read(lock) is None:
+                lock.unlink(missing_ok=True)
+        if (file := files.state(stack)) is None or not file.is_cut:
+            return
+        # A live run keeps trying to write its state, which is newer than any copy. So its lock stops the repair.
+        if holders := [locks.Holder.of(lock) for lock in map(state_files.read, files.locks(stack)) if lock]:
+            self._records.claim(holders)
+            self.unlock(stack, holders)
+        try:
+            if not file.repair():
+                raise TalostackError(
+                    f"{file.path} is cut short, and there is no whole copy of it. Put your own copy in its place, or "
+                    "remove it and run `talostack recover` with a backup."
+                )
+        except OSError as error:
+            raise TalostackError(
+                f"{file.path} is cut short, and cannot be repaired ({error.strerror}). Make room, and run this again."
+            ) from None
+        self.log(f"The state of {stack} was cut short, so its last whole copy is put back.")
 
     def was_repaired(self, stack: str) -> bool:
         return bool((file := self._state_file(stack)) and file.remnant.exists())
@@ -331,7 +355,7 @@ class Engine:
             with self.interrupts.deferred(), tempfile.NamedTemporaryFile(prefix="talostack-") as failures:
                 workspace = self._workspace(variables | {reporting.FAILURES: failures.name})
                 try:
-                    with state_repair.keeping_a_copy(file):
+                    with file.keeping_a_copy() if file else contextlib.nullcontext():
                         verb(automation.Stack.select(stack, workspace), on_event=take, color="never", **more)
                 except automation.CommandError as error:
                     recorded = reporting.recorded_failure(Path(failures.name))

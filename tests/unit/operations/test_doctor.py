@@ -40,7 +40,7 @@ def advice(monkeypatch, is_full=False, **sources):
     servers = [
         SimpleNamespace(name=f"{n}-server", type=SERVERS[kind]) for n, kind in sources.items() if kind in SERVERS
     ]
-    project = SimpleNamespace(files=None, deployed=lambda: Deployed(component, servers, None))
+    project = SimpleNamespace(files=None, find=lambda: Deployed(component, servers, None))
     return {link.name: link.detail for link in doctor._Examination(project).links() if isinstance(link, Link)}
 
 

@@ -12,7 +12,7 @@ from lab.install import servers
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import image_age
 from talostack.nodes.reporting import Report
-from talostack.operations import check, watch
+from talostack.operations import health, watch
 from talostack.operations.converge import Outcome
 from talostack.operations.metrics import Metrics
 from talostack.plan import condition
@@ -28,8 +28,8 @@ def verdict(web, monkeypatch, talos, kubernetes):
     config = MachineConfig(
         [{"machine": {"type": "controlplane"}, "cluster": {"apiServer": {"image": f"api:v{kubernetes}"}}}]
     )
-    check.check_releases(
-        found := check.Verdict(), ObservedCluster({}, (), {"a": Machine(talos, None, config)}), web.url
+    health.check_releases(
+        found := health.Verdict(), ObservedCluster({}, (), {"a": Machine(talos, None, config)}), web.url
     )
     return [each["message"] for each in found.findings], found.warnings
 
