@@ -8,6 +8,7 @@ from talostack import codec
 from talostack.cli.reporters import Journal, Terminal
 from talostack.errors import NotConfirmed
 from talostack.nodes.reporting import Report
+from talostack.nodes.tasks import Endpoints, SessionSettings
 from talostack.plan import losses
 from talostack.plan.summary import Summary
 from talostack.project.events import Change, Transcript
@@ -15,12 +16,13 @@ from talostack.project.reporter import StackResult
 from talostack.project.stacks import Run
 from talostack.project.state import Snapshot
 
+SETTINGS = SessionSettings(Endpoints([], [], "", "v1.12.6"))
 ASKED = losses.of_pod("w1", "default/notebook", "uid-1", "which has no controller")
 ALLOWED = losses.of_pod("w1", "ci/runner", "uid-2", "which has no controller").under(["pod/ci/*"])
 
 
 def confirmed_by(reporter):
-    report = Report(Summary(True, {}, ["w1: upgrade"], [], [], {}, [ASKED, ALLOWED]), None, {}, "")
+    report = Report(Summary(True, {}, ["w1: upgrade"], [], [], {}, [ASKED, ALLOWED]), SETTINGS, {}, "")
     plan = Transcript(str, changes=[Change("update", "a:b:Thing", "w1")])
     plan.reports["prod"], given = codec.decode(Report, codec.encode(report)), []
     engine = SimpleNamespace(preview=lambda *_, **__: plan, up=lambda *its, **_: given.extend(its[3]) or plan)
