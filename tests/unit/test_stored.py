@@ -17,6 +17,7 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import pytest
+from talostack.operations.check import Verdict
 
 import talostack
 from talostack import codec
@@ -30,7 +31,6 @@ from talostack.cli import printing
 from talostack.cli.printing import Format
 from talostack.nodes import tasks
 from talostack.nodes.destroy_check import LeaseCheckTask
-from talostack.operations.check import Verdict
 from talostack.plan import awaited_pods, fixed, manifests, serial
 from talostack.plan.binding import Shown
 from talostack.plan.observed import KubeNode, Record
