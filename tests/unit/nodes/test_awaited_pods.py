@@ -114,7 +114,7 @@ def test_what_one_reboot_broke_is_still_awaited_after_the_next(api):
         api.comes_back([broken], boot="third")
 
 
-def test_the_note_on_a_node_that_an_older_provider_gave_back_does_not_count(api):
+def test_the_record_on_a_node_that_an_older_provider_uncordoned_does_not_count(api):
     api.goes_down(pod())
     api.w1 = replace(api.w1, maintenance=None)
     api.comes_back([pod(ready=False)])

@@ -198,7 +198,7 @@ def test_hundreds_of_nodes_take_as_few_calls_as_two(monkeypatch):
     assert [name for _, name in api.calls] == ["nodes", "pods", "persistentvolumes", "persistentvolumeclaims"]
 
 
-def test_a_plan_looks_at_pods_only_if_it_drains_and_at_volumes_only_if_it_wipes(api):
+def test_a_plan_reads_pods_only_if_it_drains_and_volumes_only_if_it_wipes(api):
     hosts, cluster = {"cp1": Host(), "w1": Host()}, SimpleNamespace(component=None, any_access=lambda: session().access)
 
     def asked(*workers):
@@ -262,7 +262,7 @@ def test_a_volume_is_no_obstacle_to_a_reboot_but_is_to_a_removal(api):
     assert api.writes == [("PATCH", "w1")]
 
 
-def test_a_volume_that_is_made_as_the_node_is_cordoned_keeps_it(api):
+def test_a_volume_that_is_created_as_the_node_is_cordoned_keeps_it(api):
     api.after_cordon = lambda: api.volume("rows")
     with pytest.raises(TalostackError, match="wipe the local volume"):
         leave.remove(session(), W1)
@@ -277,7 +277,7 @@ def test_a_kept_storage_class_needs_consent_for_a_removal_but_not_for_a_rebuild(
     assert ("DELETE", "w1") in api.writes
 
 
-def test_a_pools_destroy_looks_at_all_its_nodes_and_trusts_no_saved_consent(api, monkeypatch):
+def test_a_pools_destroy_checks_all_its_nodes_and_trusts_no_saved_consent(api, monkeypatch):
     api.volume("rows", where=[(HOST, "In", "w2")])
     with pytest.raises(TalostackError, match=f"{VARIABLE}=volume/default/rows\\.$"):
         delete_step(session(allow_loss=["*"]), W1, in_destroy=True)
@@ -287,7 +287,7 @@ def test_a_pools_destroy_looks_at_all_its_nodes_and_trusts_no_saved_consent(api,
     assert ("DELETE", "w2") in api.writes
 
 
-def test_a_pools_destroy_also_takes_out_a_node_whose_own_step_never_ended(api):
+def test_a_pools_destroy_also_removes_a_node_whose_own_step_never_ended(api):
     api.pod("web", "w2", "apps/v1/ReplicaSet")
     delete_step(session(), W1, in_destroy=True)
     assert (api.lists["pods"], ("DELETE", "w2") in api.writes) == ([], True)

@@ -53,7 +53,7 @@ def test_a_node_that_loses_power_just_after_its_reboot_is_still_found_to_serve(m
     assert restart.restart_drained(cluster, Target("worker", "10.0.0.5", control_plane=False), None) == "its config"
 
 
-def test_a_silent_machine_is_given_up_only_if_no_node_is_to_join_at_its_address(monkeypatch, capsys):
+def test_an_unreachable_machine_is_given_up_only_if_no_node_is_to_join_at_its_address(monkeypatch, capsys):
     monkeypatch.setattr(metal_steps, "identify_machine", lambda *_: Silent("no answer"))
     task = SimpleNamespace(expected=Expected("worker", "10.0.0.5", "v1.12", "1.34.3"), control_plane=False)
 

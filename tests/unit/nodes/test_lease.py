@@ -121,7 +121,7 @@ def test_the_time_in_which_the_api_is_down_does_not_count_against_the_holder(api
         ours.take()
 
 
-def test_a_cluster_that_goes_silent_under_a_holder_is_not_taken_for_a_free_one(api, ours):
+def test_a_cluster_that_becomes_unreachable_under_a_holder_is_not_taken_for_a_free_one(api, ours):
     api.holder, api.meanwhile = STRANGER, lambda: setattr(api, "answers", False)
     with pytest.raises(Held):
         ours.take()
@@ -192,7 +192,7 @@ def test_a_dead_lease_that_a_full_etcd_keeps_is_waited_for_only_once(api, ours):
     assert api.now == STRANGER.seconds
 
 
-def test_a_silent_cluster_that_comes_back_newer_than_the_state_stops_the_run(api, monkeypatch):
+def test_an_unreachable_cluster_that_comes_back_newer_than_the_state_stops_the_run(api, monkeypatch):
     monkeypatch.setattr(policy, "RENEWAL", 0.01)
     late = Lease("id", lambda: api, print, pid=1, check=lambda _: serial.require_current(serial.Serial(), newer))
     newer, api.answers = serial.Serial().raised("a"), False

@@ -81,14 +81,14 @@ def cluster(monkeypatch):
     return found
 
 
-def test_a_mended_api_server_has_to_outlast_talos_next_look(cluster):
+def test_a_repaired_api_server_has_to_outlast_talos_next_check(cluster):
     cluster.container = lambda now: Container("new", ready=True) if now > 30 else Container("old", False, restarts=9)
     rescue.repair_api_server(cluster, FIRST, NEW)
     assert cluster.done == [(NEW, "no-reboot")]
     assert cluster.now > 45
 
 
-def test_one_that_is_ready_at_every_look_but_never_the_same_gets_its_config_back(cluster):
+def test_one_that_is_ready_at_every_check_but_never_the_same_gets_its_config_back(cluster):
     cluster.container = lambda now: Container(str(now // 15), ready=True)
     with pytest.raises(TalostackError, match="previous config again"):
         rescue.repair_api_server(cluster, FIRST, NEW)
