@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.errors import TalostackError
-from talostack.spec import introspection
 from talostack.spec.cluster import ClusterSpec
+from talostack.spec.introspection import fields_of
 from talostack.spec.model import Secret
 from talostack.spec.outputs import ClusterOutputs
 from talostack.spec.problems import Path, Problem
@@ -45,9 +45,7 @@ class Context:
 
     def cluster_inputs(self) -> dict[str, Any]:
         """Returns the cluster's outputs as Pulumi inputs, with the secret ones marked. Call it only from `declare`."""
-        secret = frozenset(
-            (key,) for key, info in introspection.fields_of(ClusterOutputs).items() if Secret in info.metadata
-        )
+        secret = frozenset((key,) for key, info in fields_of(ClusterOutputs).items() if Secret in info.metadata)
         return dict(_marked(dict(self.cluster), (), secret))
 
 
@@ -109,9 +107,7 @@ def _why_unusable(addon: Any, name: str, taken: Iterable[str]) -> str | None:
         return f"has no {missing[0]}"
     if addon.name != name:
         return f"is named '{addon.name}', unlike its entry point"
-    return (
-        f"takes the name '{name}', which is in use" if name in (*taken, *introspection.fields_of(ClusterSpec)) else None
-    )
+    return f"takes the name '{name}', which is in use" if name in (*taken, *fields_of(ClusterSpec)) else None
 
 
 def in_order(addons: Iterable[Addon]) -> list[Addon]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from talostack.addons.api import Addon, Context, Section
 from talostack.addons.inputs import CLUSTER, AddonCluster, OnCluster, Settings, parse_addon
-from talostack.addons.rules.charts import NAMESPACE
+from talostack.addons.rules import NAMESPACE
 from talostack.addons.stored import WAIT
 from talostack.machineconfig import traits
 from talostack.machineconfig.traits import Traits

@@ -1,7 +1,7 @@
 """The step that waits until a Helm release has working pods."""
 
 from talostack.addons.client.objects import Objects
-from talostack.addons.rules.releases import why_not_working
+from talostack.addons.rules import why_not_working
 from talostack.addons.stored import WaitTask
 from talostack.nodes.waiting import Log, NotYet, until
 

@@ -17,7 +17,7 @@ from talostack import codec
 from talostack.backup.resources.backups import RolloutBackups
 from talostack.backup.rules import schedule
 from talostack.backup.steps import recovery
-from talostack.backup.steps.before_restore import PrepareTask
+from talostack.backup.steps.restore import PrepareTask
 from talostack.certificates.rules import renewal
 from talostack.component import protection
 from talostack.component.prepare import Run

@@ -33,7 +33,7 @@ CREATE: dict[str, str | None] = {
     Verb.ROTATE: "certificates.steps.rotate:rotate",
     Verb.RUN_CHECKS: "nodes.pacing:run_checks",
     Verb.TAKE_BACKUP: "backup.steps.backup:take_for_update",
-    Verb.PREPARE_RESTORE: "backup.steps.before_restore:prepare",
+    Verb.PREPARE_RESTORE: "backup.steps.restore:prepare",
     Verb.END_RECOVERY: "backup.steps.recovery:refuse_unfinished",
 }
 # A recovery uses this table in place of CREATE. It changes no machine, so the other verbs do nothing.

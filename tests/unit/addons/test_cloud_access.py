@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from talostack.addons.inputs import parse_addon
+from talostack.addons.openstack import rules as openstack_rules
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
-from talostack.addons.openstack.rules import checks, values
 from unit.addons.test_rules import CLUSTER, EXCLUDED, LOGIN, entries, rendered_traits
 from unit.declarations import WITH_WORKER, patched
 
 PROXY, NOVA = "http://me:hunter2@proxy.example:3128", "https://nova.example"
-USUAL = checks.PulumiAccess(is_insecure=False, has_client_certificate=False, nova_url=NOVA)
+USUAL = openstack_rules.PulumiAccess(is_insecure=False, has_client_certificate=False, nova_url=NOVA)
 
 
 def controller(**settings):
@@ -22,8 +22,8 @@ def controller(**settings):
 def test_the_pods_get_the_nodes_proxy_and_the_values_do_not_show_its_password():
     login = replace(LOGIN, proxy=rendered_traits({"talos": {"proxy": {"http": PROXY}}}).proxy)
     first, second = (
-        values.cloud_controller(controller(), login),
-        values.cinder_csi(parse_addon(CinderCsiSpec, CLUSTER), login),
+        openstack_rules.cloud_controller(controller(), login),
+        openstack_rules.cinder_csi(parse_addon(CinderCsiSpec, CLUSTER), login),
     )
     for made, variables in ((first, first.values["extraEnv"]), (second, second.values["csi"]["plugin"]["extraEnv"])):
         references = {each["name"]: each["valueFrom"]["secretKeyRef"] for each in variables}
@@ -31,7 +31,7 @@ def test_the_pods_get_the_nodes_proxy_and_the_values_do_not_show_its_password():
         found = {name: entries(made.secret)[each["key"]] for name, each in references.items()}
         assert found["https_proxy"] == PROXY and "10.96.0.0/12" in found["no_proxy"]
         assert "hunter2" not in json.dumps(made.values)
-    without = values.cloud_controller(controller(), replace(LOGIN, proxy=rendered_traits().proxy)).values
+    without = openstack_rules.cloud_controller(controller(), replace(LOGIN, proxy=rendered_traits().proxy)).values
     assert "extraEnv" not in without and without["podAnnotations"] != first.values["podAnnotations"]
 
 
@@ -45,17 +45,17 @@ def test_the_pods_get_the_nodes_proxy_and_the_values_do_not_show_its_password():
 )
 def test_a_way_that_only_pulumi_has_is_named_until_its_key_is_set(change, key):
     access = replace(USUAL, **change)
-    [problem] = checks.access_warnings(access, controller(), NOVA)
+    [problem] = openstack_rules.access_warnings(access, controller(), NOVA)
     assert problem.warning and problem.path == ("cloudConfig", "Global", key)
-    assert list(checks.access_warnings(access, controller(cloudConfig={"Global": {key: "any"}}), NOVA)) == []
+    assert list(openstack_rules.access_warnings(access, controller(cloudConfig={"Global": {key: "any"}}), NOVA)) == []
 
 
 @pytest.mark.parametrize(
     ("wanted", "has_octavia", "enabled"), [(None, True, "true"), (None, False, "false"), (False, True, "false")]
 )
 def test_load_balancers_follow_the_catalog_by_default(wanted, has_octavia, enabled):
-    made = values.cloud_controller(controller(loadBalancers=wanted), LOGIN, has_octavia=has_octavia)
-    assert values.setting_in(made.secret, "enabled") == enabled
+    made = openstack_rules.cloud_controller(controller(loadBalancers=wanted), LOGIN, has_octavia=has_octavia)
+    assert openstack_rules.setting_in(made.secret, "enabled") == enabled
     assert ("service" in made.values["enabledControllers"]) is (enabled == "true")
 
 
@@ -64,7 +64,7 @@ def test_load_balancers_follow_the_catalog_by_default(wanted, has_octavia, enabl
     [(None, False, [True]), (False, False, []), (True, False, [False]), (True, True, [True])],
 )
 def test_without_octavia_only_turning_load_balancers_on_is_refused(wanted, is_on_already, warnings):
-    assert [each.warning for each in checks.octavia_problems(wanted, is_on_already=is_on_already)] == warnings
+    assert [each.warning for each in openstack_rules.octavia_problems(wanted, is_on_already=is_on_already)] == warnings
 
 
 def test_control_planes_that_a_patch_opens_to_workloads_are_told_to_serve_load_balancers():
@@ -72,7 +72,7 @@ def test_control_planes_that_a_patch_opens_to_workloads_are_told_to_serve_load_b
         {"kubernetes": {"externalCloudProvider": True}},
         patched({"cluster": {"allowSchedulingOnControlPlanes": True}}),
     )
-    [problem] = checks.member_problems(rendered_traits(external, by_patch))
+    [problem] = openstack_rules.member_problems(rendered_traits(external, by_patch))
     assert problem.warning and EXCLUDED in problem.fix
     for changes in ([by_patch, WITH_WORKER], [{"kubernetes": {"scheduleOnControlPlanes": True}}]):
-        assert list(checks.member_problems(rendered_traits(external, *changes))) == []
+        assert list(openstack_rules.member_problems(rendered_traits(external, *changes))) == []

@@ -9,9 +9,9 @@ from talostack.addons.gitops import rules as gitops_rules
 from talostack.addons.gitops.inputs import ArgoCdSpec
 from talostack.addons.gitops.rules import IN_CLUSTER, Entry, Target
 from talostack.addons.inputs import parse_addon
+from talostack.addons.openstack import rules as openstack_rules
 from talostack.addons.openstack.inputs import CinderCsiSpec
-from talostack.addons.openstack.rules import checks, values
-from talostack.addons.rules import objects
+from talostack.addons.rules import HOLDER, name_conflicts, opaque_secret, path_of
 from unit.addons.test_rules import CLUSTER, REPOSITORY, entries
 
 LOCAL, REMOTE = (Target("prod", server, "ca", "token") for server in (IN_CLUSTER, "https://203.0.113.5:6443"))
@@ -22,24 +22,24 @@ def theirs(manifest):
 
 
 def cluster_secret(secret, name, server, holder="me", **labels):
-    metadata = {"labels": {gitops_rules.SECRET_TYPE: "cluster", **labels}, "annotations": {objects.HOLDER: holder}}
-    made = objects.secret(secret, "argocd", {"name": name, "server": server}, **metadata)
+    metadata = {"labels": {gitops_rules.SECRET_TYPE: "cluster", **labels}, "annotations": {HOLDER: holder}}
+    made = opaque_secret(secret, "argocd", {"name": name, "server": server}, **metadata)
     return made if holder else theirs(made)
 
 
 def storage_class(**given):
-    return values.storage_class(parse_addon(CinderCsiSpec, CLUSTER | given))
+    return openstack_rules.storage_class(parse_addon(CinderCsiSpec, CLUSTER | given))
 
 
 def test_only_an_object_that_talostack_did_not_make_is_refused():
     wanted = rules.service_account("ci")
-    assert [list(objects.taken(("serviceAccount",), wanted, live)) for live in (None, wanted)] == [[], []]
-    [problem] = objects.taken(("serviceAccount",), wanted, theirs(wanted))
+    assert [list(name_conflicts(("serviceAccount",), wanted, live)) for live in (None, wanted)] == [[], []]
+    [problem] = name_conflicts(("serviceAccount",), wanted, theirs(wanted))
     assert str(problem).startswith("serviceAccount: the ServiceAccount kube-system/ci exists")
 
 
 def test_each_kind_is_looked_for_where_the_api_has_it():
-    assert [objects.path_of(each) for each in (storage_class(), rules.token_request("ci"))] == [
+    assert [path_of(each) for each in (storage_class(), rules.token_request("ci"))] == [
         "/apis/storage.k8s.io/v1/storageclasses/cinder",
         "/api/v1/namespaces/kube-system/secrets/ci-token",
     ]
@@ -47,10 +47,10 @@ def test_each_kind_is_looked_for_where_the_api_has_it():
 
 def test_a_new_class_does_not_take_the_default_from_the_users():
     ours, own = storage_class(), theirs(storage_class(storageClass="ceph"))
-    [problem] = checks.other_default_classes(ours, [own])
+    [problem] = openstack_rules.other_default_classes(ours, [own])
     assert str(problem).startswith("defaultClass: the storage class ceph is the cluster's default")
-    assert list(checks.other_default_classes(storage_class(defaultClass=False), [own])) == []
-    assert list(checks.other_default_classes(ours, [own, ours])) == []
+    assert list(openstack_rules.other_default_classes(storage_class(defaultClass=False), [own])) == []
+    assert list(openstack_rules.other_default_classes(ours, [own, ours])) == []
 
 
 def test_argo_cds_own_cluster_keeps_its_name_also_for_the_app_of_apps():
@@ -92,5 +92,5 @@ def test_a_new_entry_displaces_none_of_the_users_and_an_old_one_goes_on(name, se
 
 def test_under_the_brake_the_credential_in_use_is_not_deleted():
     secret = {"data": {"cloud.conf": base64.b64encode(b'application-credential-id = "made"').decode()}}
-    assert list(checks.held_credential_problems(secret, "made")) == []
-    assert [problem.path for problem in checks.held_credential_problems(secret, "given")] == [("credential",)]
+    assert list(openstack_rules.held_credential_problems(secret, "made")) == []
+    assert [problem.path for problem in openstack_rules.held_credential_problems(secret, "given")] == [("credential",)]

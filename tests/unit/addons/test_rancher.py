@@ -46,23 +46,23 @@ def test_a_cluster_of_the_same_name_is_neither_adopted_nor_deleted(mock):
     duplicate = replace(mock.entry, name="second")
     with pytest.raises(TalostackError, match="name: Rancher has another cluster named 'second'"):
         rancher_steps.register(duplicate)
-    rancher_steps.remove(duplicate)
+    rancher_steps.remove(duplicate, print)
     assert mock.cluster("second")
 
 
 def test_a_renamed_resource_keeps_the_import(mock):
     first, renamed = rancher_steps.register(mock.entry), replace(mock.entry, holder="renamed")
     rancher_steps.register(renamed)
-    rancher_steps.remove(mock.entry)
+    rancher_steps.remove(mock.entry, print)
     assert mock.cluster("prod")["id"] == first.id
-    rancher_steps.remove(renamed)
+    rancher_steps.remove(renamed, print)
     assert mock.cluster("prod") is None
 
 
 def test_removal_can_be_repeated(mock):
     rancher_steps.register(mock.entry)
     for _ in range(2):
-        rancher_steps.remove(mock.entry)
+        rancher_steps.remove(mock.entry, print)
         assert mock.cluster("prod") is None
 
 
@@ -203,8 +203,8 @@ def test_a_removal_with_a_key_that_has_ended_goes_on_and_names_what_stays(mock):
     with mock.state() as state:
         state["failures"] = [["GET", "clusters", 500]]
     with pytest.raises(TalostackError, match="500"):
-        rancher_steps.remove_or_warn(mock.entry, logged.append)
-    rancher_steps.remove_or_warn(replace(mock.entry, token="token-abcde:ended"), logged.append)
+        rancher_steps.remove(mock.entry, logged.append)
+    rancher_steps.remove(replace(mock.entry, token="token-abcde:ended"), logged.append)
     assert mock.cluster("prod")
     assert len(logged) == 1 and "the cluster 'prod' stays there" in logged[0]
 

@@ -6,8 +6,7 @@ import pytest
 
 from support import certificates
 from talostack.addons.cilium import rules as cilium_rules
-from talostack.addons.rules import releases
-from talostack.addons.rules.releases import Pending
+from talostack.addons.rules import Pending, Repair, pending_warning
 from talostack.spec.documents import dig
 from unit.addons.test_rules import NO_CNI, rendered_traits
 
@@ -41,9 +40,7 @@ def test_a_certificate_is_renewed_near_its_end_and_a_short_one_not_at_each_run(d
 def test_a_missing_certificate_is_put_back_and_the_ca_and_a_meshs_are_only_ever_named():
     old = {"days_old": 1090, "days_left": 5}
     secrets = {"hubble-relay-client-certs": None, "cilium-ca": secret("ca.crt", **old), "mesh-certs": secret(**old)}
-    assert list(cilium_rules.renewals(secrets, datetime.now(UTC))) == [
-        releases.Repair("put back hubble-relay-client-certs")
-    ]
+    assert list(cilium_rules.renewals(secrets, datetime.now(UTC))) == [Repair("put back hubble-relay-client-certs")]
     [problem] = cilium_rules.ca_problems(secrets, datetime.now(UTC))
     assert problem.warning and "cilium-ca" in problem.fix
 
@@ -52,4 +49,4 @@ def test_a_pending_install_is_cleared_only_if_it_is_provably_ours():
     pending = Pending("sh.helm.release.v1.cilium.v1", datetime.now(UTC), {"MTU": 1442})
     assert pending.is_ours({"MTU": 1442}, is_saved=False) and pending.is_ours({"MTU": 1}, is_saved=True)
     assert not pending.is_ours({"MTU": 1}, is_saved=False) and not pending.is_ours(None, is_saved=False)
-    assert "kubectl -n kube-system delete secret sh.helm.release.v1.cilium.v1" in releases.pending_warning(pending).fix
+    assert "kubectl -n kube-system delete secret sh.helm.release.v1.cilium.v1" in pending_warning(pending).fix

@@ -13,13 +13,13 @@ import pytest
 from talostack.addons import api, builtin
 from talostack.addons.api import Section
 from talostack.addons.cilium import rules as cilium_rules
-from talostack.addons.cilium.inputs import CiliumSettings, CiliumSpec
+from talostack.addons.cilium.inputs import CiliumSpec
 from talostack.addons.gitops import rules as gitops_rules
 from talostack.addons.gitops.inputs import ArgoCdSettings, ArgoCdSpec, FluxSpec
-from talostack.addons.inputs import UNKNOWN, HelmChart, parse_addon
+from talostack.addons.inputs import UNKNOWN, HelmChart, HelmSettings, parse_addon
+from talostack.addons.openstack import rules as openstack_rules
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
-from talostack.addons.openstack.rules import checks
-from talostack.addons.openstack.rules import values as cloud
+from talostack.addons.openstack.rules import cloud_controller_problems, zone_problems
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials, traits
 from talostack.plan.node_work import config_work
@@ -31,7 +31,7 @@ from unit.declarations import WITH_WORKER, configs, declare, patched
 KUBECONFIG = credentials.kubeconfig("prod", "Y2E=", KeyPair("admin-crt", "admin-key"), "https://203.0.113.5:6443")
 CLUSTER = {"cluster": {"kubeconfig": KUBECONFIG, "clusterId": "one", "subnetId": "subnet", "externalNetworkId": "net"}}
 NO_CNI = {"kubernetes": {"cni": "none"}}
-LOGIN = cloud.Login("https://keystone.example/v3", "One", "PEM", "id", 'a"b\\c;d')
+LOGIN = openstack_rules.Login("https://keystone.example/v3", "One", "PEM", "id", 'a"b\\c;d')
 REPOSITORY = {"repository": {"url": "https://git.example/apps.git"}}
 EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 OURS = {name: addon for name, addon in api.installed().addons.items() if addon in builtin.ADDONS.values()}
@@ -123,9 +123,9 @@ def test_values_cannot_undo_what_the_cluster_depends_on(plain):
 def test_values_are_typed_as_in_a_values_file_also_in_a_section():
     section = Section(documents.load("values: {a: 1, b: '1', c: true, d: 2026-01-02, e: null, f: []}")[0])
     expected = {"a": 1, "b": "1", "c": True, "d": "2026-01-02", "e": None, "f": []}
-    assert parse_addon(CiliumSettings, section.settings).values == expected
+    assert parse_addon(HelmSettings, section.settings).values == expected
     sent = json.loads(json.dumps(builtin.cilium.with_values_as_text(section).settings))
-    assert parse_addon(CiliumSettings, sent).values == expected
+    assert parse_addon(HelmSettings, sent).values == expected
 
 
 def test_a_secret_among_the_values_makes_their_text_secret():
@@ -156,7 +156,7 @@ def test_a_chart_comes_from_a_repository_a_registry_or_a_path(source, location):
 )
 def test_compute_zones_do_not_pass_for_volume_zones(wanted, volume, words, warning):
     """R43"""
-    [problem] = checks.zone_problems(wanted, ["az1", "az2"], volume)
+    [problem] = zone_problems(wanted, ["az1", "az2"], volume)
     assert words in str(problem) and problem.warning is warning
 
 
@@ -164,13 +164,15 @@ def test_compute_zones_do_not_pass_for_volume_zones(wanted, volume, words, warni
 def test_only_a_volume_zone_unties_volumes_from_the_nodes_zones(zone):
     """R43"""
     spec = parse_addon(CinderCsiSpec, CLUSTER | {"volumeZone": zone})
-    assert list(checks.zone_problems(zone, ["az1"], ["nova", "az1"])) == []
-    assert cloud.storage_class(spec).get("parameters", {}).get("availability") == zone
-    assert ("ignore-volume-az" in entries(cloud.cinder_csi(spec, LOGIN).secret)["cloud.conf"]) is bool(zone)
+    assert list(zone_problems(zone, ["az1"], ["nova", "az1"])) == []
+    assert openstack_rules.storage_class(spec).get("parameters", {}).get("availability") == zone
+    assert ("ignore-volume-az" in entries(openstack_rules.cinder_csi(spec, LOGIN).secret)["cloud.conf"]) is bool(zone)
 
 
 def test_cinders_controller_has_a_place_while_every_worker_is_drained():
-    placed = cloud.cinder_csi(parse_addon(CinderCsiSpec, CLUSTER), LOGIN).values["csi"]["plugin"]["controllerPlugin"]
+    placed = openstack_rules.cinder_csi(parse_addon(CinderCsiSpec, CLUSTER), LOGIN).values["csi"]["plugin"][
+        "controllerPlugin"
+    ]
     [preferred] = placed["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
     keys = [each["key"] for each in (*placed["tolerations"], *preferred["preference"]["matchExpressions"])]
     assert keys == ["node-role.kubernetes.io/control-plane"] * 2
@@ -178,7 +180,7 @@ def test_cinders_controller_has_a_place_while_every_worker_is_drained():
 
 def test_the_credential_is_quoted_in_cloud_conf_and_absent_from_the_values():
     own = {"loadBalancerProvider": "ovn", "cloudConfig": {"LoadBalancer": {"create-monitor": False}}}
-    made = cloud.cloud_controller(parse_addon(CloudControllerSpec, CLUSTER | own), LOGIN)
+    made = openstack_rules.cloud_controller(parse_addon(CloudControllerSpec, CLUSTER | own), LOGIN)
     lines = entries(made.secret)["cloud.conf"].splitlines()
     assert r'application-credential-secret = "a\"b\\c;d"' in lines
     assert {'lb-method = "SOURCE_IP_PORT"', 'create-monitor = "false"', 'ca-file = "/etc/config/ca.crt"'} <= set(lines)
@@ -186,7 +188,7 @@ def test_the_credential_is_quoted_in_cloud_conf_and_absent_from_the_values():
 
 
 def test_the_controller_opens_the_node_ports_of_each_service():
-    made = cloud.cloud_controller(parse_addon(CloudControllerSpec, CLUSTER), LOGIN)
+    made = openstack_rules.cloud_controller(parse_addon(CloudControllerSpec, CLUSTER), LOGIN)
     assert 'manage-security-groups = "true"' in entries(made.secret)["cloud.conf"].splitlines()
 
 
@@ -207,16 +209,16 @@ def test_control_planes_that_run_workloads_become_members_of_services_without_a_
 def test_clusters_of_one_name_keep_their_load_balancers_apart_and_a_new_credential_restarts_the_pods():
     def values(cluster_id, login):
         spec = parse_addon(CloudControllerSpec, {"cluster": CLUSTER["cluster"] | {"clusterId": cluster_id}})
-        return cloud.cloud_controller(spec, login).values
+        return openstack_rules.cloud_controller(spec, login).values
 
-    first, second = values("one", LOGIN), values("two", cloud.Login(**vars(LOGIN) | {"credential_id": "new"}))
+    first, second = values("one", LOGIN), values("two", openstack_rules.Login(**vars(LOGIN) | {"credential_id": "new"}))
     assert first["cluster"] != second["cluster"] and first["podAnnotations"] != second["podAnnotations"]
 
 
 def test_the_cloud_controller_needs_nodes_that_wait_for_it():
     assert "kubernetes.externalCloudProvider" in validated("cloudController", "wait: true")[0]
     external = {"kubernetes": {"externalCloudProvider": True}}
-    assert list(checks.cloud_controller_problems(rendered_traits(external))) == []
+    assert list(cloud_controller_problems(rendered_traits(external))) == []
     rack = {"workers": {"rack": {"machines": {"iron": {"address": "192.0.2.1", "installDisk": "/dev/sda"}}}}}
     assert "Nova does not know iron" in validated("cloudController", "wait: true", external, rack)[0]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from talostack.addons.rules.releases import UNINITIALIZED, why_not_working
+from talostack.addons.rules import UNINITIALIZED, why_not_working
 
 
 def workload(name, spec, status):

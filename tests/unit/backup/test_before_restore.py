@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.backup.steps import before_restore
+from talostack.backup.steps import restore
+from talostack.backup.steps.restore import PrepareTask, prepare
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.settings import tailscale_document
 from talostack.spec.tailscale import Tailscale
@@ -20,9 +21,9 @@ def config(tailscale):
 @pytest.mark.parametrize(("declared", "expected"), [(NEW, [(config(NEW), "no-reboot")]), (OLD, [])])
 def test_only_the_login_is_sent_and_only_if_it_differs(monkeypatch, declared, expected):
     sent = []
-    monkeypatch.setattr(before_restore.health, "wait_for_tailnet_name", lambda *_: None)
-    monkeypatch.setattr(before_restore, "read_machine", lambda *_: SimpleNamespace(config=config(OLD)))
-    monkeypatch.setattr(before_restore, "send_config", lambda _, __, *what: sent.append(what))
-    task = before_restore.PrepareTask(None, None, None, declared.model_dump(by_alias=True))
-    before_restore.prepare(None, task)
+    monkeypatch.setattr(restore.health, "wait_for_tailnet_name", lambda *_: None)
+    monkeypatch.setattr(restore, "read_machine", lambda *_: SimpleNamespace(config=config(OLD)))
+    monkeypatch.setattr(restore, "send_config", lambda _, __, *what: sent.append(what))
+    task = PrepareTask(None, None, None, declared.model_dump(by_alias=True))
+    prepare(None, task)
     assert sent == expected

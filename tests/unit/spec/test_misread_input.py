@@ -4,9 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from talostack.addons.cilium.inputs import CiliumSettings
 from talostack.addons.gitops.inputs import ArgoApps
-from talostack.addons.inputs import parse_addon
+from talostack.addons.inputs import HelmSettings, parse_addon
 from talostack.plan import holds
 from talostack.spec import documents
 from talostack.spec.problems import Refused, format_path
@@ -47,10 +46,10 @@ def test_a_file_keeps_its_digits_and_a_patch_its_true_numbers():
 @pytest.mark.parametrize(
     ("model", "given"),
     [
-        (CiliumSettings, {"chart": {"version": 1.18}}),
-        (CiliumSettings, {"values": {"image": {"tag": 1.20}}}),
-        (CiliumSettings, {"values": "upgradeCompatibility: 1.10"}),
-        (CiliumSettings, documents.load("values: {kubeVersion: 1.30}")[0]),
+        (HelmSettings, {"chart": {"version": 1.18}}),
+        (HelmSettings, {"values": {"image": {"tag": 1.20}}}),
+        (HelmSettings, {"values": "upgradeCompatibility: 1.10"}),
+        (HelmSettings, documents.load("values: {kubeVersion: 1.30}")[0]),
         (ArgoApps, {"path": "apps", "revision": 1.30}),
         (ArgoApps, {"path": "apps", "revision": 2.0}),
     ],
@@ -61,7 +60,7 @@ def test_so_is_an_addons_version(model, given):
 
 
 def test_values_that_lose_nothing_stay_numbers():
-    values = parse_addon(CiliumSettings, {"values": "{tag: 1.5, ratio: 0.50, version: 2, b: {tag: '1.30'}}"}).values
+    values = parse_addon(HelmSettings, {"values": "{tag: 1.5, ratio: 0.50, version: 2, b: {tag: '1.30'}}"}).values
     assert values == {"tag": 1.5, "ratio": 0.5, "version": 2, "b": {"tag": "1.30"}}
 
 

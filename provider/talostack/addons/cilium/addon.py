@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 from talostack.addons.api import Context
 from talostack.addons.base import HelmAddon, connect
 from talostack.addons.cilium import rules
-from talostack.addons.cilium.inputs import CiliumSettings, CiliumSpec
-from talostack.addons.inputs import ReleaseOutputs
-from talostack.addons.rules.charts import NAMESPACE
+from talostack.addons.cilium.inputs import CiliumSpec
+from talostack.addons.inputs import HelmSettings, ReleaseOutputs
+from talostack.addons.rules import NAMESPACE
 from talostack.machineconfig.traits import Traits
 from talostack.spec.problems import Problem
 
 
 class Cilium(HelmAddon):
     name, kind, summary = "cilium", "Cilium", "Cilium as the CNI"
-    model, inputs, outputs = CiliumSettings, CiliumSpec, ReleaseOutputs
+    model, inputs, outputs = HelmSettings, CiliumSpec, ReleaseOutputs
     builder = "addons.cilium.resources:build"
     template = f"""\
 ## Cilium. It needs kubernetes.cni: none, and replaces kube-proxy with kubernetes.kubeProxy: false.
@@ -24,7 +24,7 @@ class Cilium(HelmAddon):
 #   values: {{hubble: {{enabled: true}}}}
 """
 
-    def cluster_problems(self, settings: CiliumSettings, found: Traits) -> Iterable[Problem]:
+    def cluster_problems(self, settings: HelmSettings, found: Traits) -> Iterable[Problem]:
         return rules.cilium_problems(found, 0, settings.values)
 
     def check(self, context: Context) -> list[str]:

@@ -3,9 +3,5 @@
 from talostack.addons.inputs import HelmSettings, OnCluster
 
 
-class CiliumSettings(HelmSettings):
-    pass
-
-
-class CiliumSpec(CiliumSettings, OnCluster):
+class CiliumSpec(HelmSettings, OnCluster):
     """Cilium, for a cluster with `kubernetes.cni: none`. It replaces kube-proxy if the cluster runs none."""

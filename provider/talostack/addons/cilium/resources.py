@@ -9,11 +9,11 @@ from talostack.addons.client.objects import Objects
 from talostack.addons.resources import release
 from talostack.addons.resources.kubernetes import Destination
 from talostack.addons.resources.run import Run
-from talostack.addons.rules import charts
+from talostack.addons.rules import NAMESPACE
 from talostack.machineconfig import traits
 from talostack.nodes import pacing
 
-_FLANNEL = f"/apis/apps/v1/namespaces/{charts.NAMESPACE}/daemonsets/kube-flannel"
+_FLANNEL = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/kube-flannel"
 
 
 async def build(run: Run, spec: CiliumSpec) -> dict[str, Any]:
@@ -27,9 +27,7 @@ async def build(run: Run, spec: CiliumSpec) -> dict[str, Any]:
         run.report([rules.LEFTOVER_FLANNEL])
     secrets = None
     if cilium_rules.relay_needs_renewal(spec.values):
-        secrets = await run.view.read(
-            lambda _: Objects(cluster.kubeconfig).secrets(charts.NAMESPACE, rules.CILIUM.name)
-        )
+        secrets = await run.view.read(lambda _: Objects(cluster.kubeconfig).secrets(NAMESPACE, rules.CILIUM.name))
     run.report(rules.ca_problems(secrets or {}, pacing.now()))
     renewals = list(rules.renewals(secrets or {}, pacing.now()))
     return await release.install(run, Destination.of_cluster(run), rules.CILIUM, spec, values, repairs=renewals)

@@ -9,9 +9,7 @@ from urllib.parse import urlsplit
 from cryptography import x509
 
 from talostack.addons.inputs import CLUSTER
-from talostack.addons.rules.charts import NAMESPACE, Upstream, merge_values
-from talostack.addons.rules.objects import Manifest
-from talostack.addons.rules.releases import Repair
+from talostack.addons.rules import NAMESPACE, Manifest, Repair, Upstream, merge_values
 from talostack.machineconfig.traits import Traits
 from talostack.spec.documents import dig
 from talostack.spec.problems import Problem

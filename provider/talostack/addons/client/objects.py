@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import yaml
 
-from talostack.addons.rules.releases import Pending, ready, wanted
+from talostack.addons.rules import Pending, ready_pods, wanted_pods
 from talostack.clients.kubernetes import Kubernetes, KubernetesError, api_root
 from talostack.errors import TalostackError
 from talostack.machineconfig.credentials import read_kubeconfig
@@ -49,7 +49,10 @@ class Objects(Kubernetes):
 
     def readiness(self, namespace: str, release: str) -> dict[str, tuple[int, int]]:
         """Returns the numbers of ready and of wanted pods, by workload."""
-        live = {each["metadata"]["name"]: (ready(each), wanted(each)) for each in self.workloads(namespace, release)}
+        live = {
+            each["metadata"]["name"]: (ready_pods(each), wanted_pods(each))
+            for each in self.workloads(namespace, release)
+        }
         return dict.fromkeys(self._recorded(namespace, release), (0, 1)) | live
 
     def missing(self, namespace: str, release: str) -> list[str]:

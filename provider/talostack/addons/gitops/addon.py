@@ -6,7 +6,7 @@ from talostack.addons.api import Context
 from talostack.addons.base import BuiltinAddon, connect
 from talostack.addons.gitops import rules
 from talostack.addons.gitops.inputs import ArgoCdSettings, ArgoCdSpec, FluxSettings, FluxSpec, HubOutputs
-from talostack.addons.rules.charts import NAMESPACE
+from talostack.addons.rules import NAMESPACE
 
 
 class _HubAddon(BuiltinAddon):

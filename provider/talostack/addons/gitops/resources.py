@@ -13,7 +13,7 @@ from talostack.addons.gitops.rules import APPS_VALUES, Target
 from talostack.addons.inputs import UNKNOWN
 from talostack.addons.resources.kubernetes import Destination
 from talostack.addons.resources.run import Run, View
-from talostack.addons.rules.objects import Manifest
+from talostack.addons.rules import Manifest
 from talostack.errors import TalostackError
 from talostack.resources.values import created, hidden, known, maybe
 

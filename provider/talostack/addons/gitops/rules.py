@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from talostack.addons import rules as common
 from talostack.addons.gitops.inputs import ArgoApps, ArgoCdSettings, FluxSettings, HubSettings
 from talostack.addons.inputs import Api
-from talostack.addons.rules import objects
-from talostack.addons.rules.charts import NAMESPACE, merge_values
-from talostack.addons.rules.objects import Manifest, full_name, holder_of, is_ours, manifest, secret
+from talostack.addons.rules import NAMESPACE, Manifest, manifest, merge_values, opaque_secret
 from talostack.spec import documents, fields
 from talostack.spec.documents import dig
 from talostack.spec.problems import Problem
@@ -78,7 +77,7 @@ def argo_cd(settings: ArgoCdSettings, target: Target, entry: Entry) -> dict[str,
     # A Secret that outlived the add-on must accept a new token when the add-on is declared again.
     forced = {FORCED: "true"} if outlives_addon(settings, target, entry) else {}
     manifests = {
-        "cluster": secret(entry.secret, namespace, entries, labels=labels, annotations=forced),
+        "cluster": opaque_secret(entry.secret, namespace, entries, labels=labels, annotations=forced),
         "project": manifest(_ARGO, "AppProject", name, namespace, spec=_project(settings, target)),
     }
     if repository:
@@ -87,7 +86,7 @@ def argo_cd(settings: ArgoCdSettings, target: Target, entry: Entry) -> dict[str,
             "password": repository.password,
             "sshPrivateKey": repository.ssh_private_key,
         }
-        manifests["repository"] = secret(
+        manifests["repository"] = opaque_secret(
             f"repository-{name}",
             namespace,
             {"type": "git", "url": repository.url, **login},
@@ -164,7 +163,7 @@ def flux(settings: FluxSettings, target: Target) -> dict[str, Manifest]:
         "kubeConfig": {"secretRef": {"name": f"{name}-kubeconfig", "key": "value"}},
     }
     return {
-        "kubeconfig": secret(f"{name}-kubeconfig", namespace, {"value": documents.dump([kubeconfig])}),
+        "kubeconfig": opaque_secret(f"{name}-kubeconfig", namespace, {"value": documents.dump([kubeconfig])}),
         "kustomization": manifest("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, namespace, spec=spec),
     }
 
@@ -175,10 +174,10 @@ def argo_entry(target: Target, secrets: Sequence[Manifest]) -> Entry:
     ApplicationSets name their Applications after the cluster. On Argo CD's own cluster they delete those of a former
     name, with all their objects. So an existing entry for that cluster keeps its name.
     """
-    for each in filter(is_ours, secrets):
+    for each in filter(common.is_ours, secrets):
         if _text(each, "server") == target.server == IN_CLUSTER:
             metadata = each["metadata"]
-            labels = metadata["labels"].keys() - {SECRET_TYPE, objects.MANAGED_BY}
+            labels = metadata["labels"].keys() - {SECRET_TYPE, common.MANAGED_BY}
             selectable = bool(labels) or FORCED in metadata.get("annotations", {})
             return Entry(metadata["name"], _text(each, "name"), selectable)
     return Entry.of(target)
@@ -190,15 +189,15 @@ def other_entries(target: Target, entry: Entry, holder: str, secrets: Sequence[M
         return
     for each in secrets:
         if _text(each, "server").rstrip("/") == target.server:
-            cause = f"Argo CD has this cluster already, from the Secret {full_name(each)}"
+            cause = f"Argo CD has this cluster already, from the Secret {common.full_name(each)}"
             yield Problem((), cause, "Do without this add-on, or delete that Secret if no ApplicationSet needs it")
         elif _text(each, "name") == entry.name:
-            cause = f"Argo CD has another cluster named '{entry.name}', from the Secret {full_name(each)}"
+            cause = f"Argo CD has another cluster named '{entry.name}', from the Secret {common.full_name(each)}"
             yield Problem(("name",), cause, "Choose another name, or rename that cluster")
 
 
 def _is_entry(secret: Manifest, entry: Entry, holder: str) -> bool:
-    return holder_of(secret) == holder or (is_ours(secret) and secret["metadata"]["name"] == entry.secret)
+    return common.holder_of(secret) == holder or (common.is_ours(secret) and secret["metadata"]["name"] == entry.secret)
 
 
 def _text(secret: Manifest, key: str) -> str:

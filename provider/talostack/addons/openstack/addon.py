@@ -5,8 +5,7 @@ from typing import ClassVar
 
 from talostack.addons.base import HelmAddon
 from talostack.addons.openstack import inputs as models
-from talostack.addons.openstack import stored
-from talostack.addons.openstack.rules import checks, values
+from talostack.addons.openstack import rules, stored
 from talostack.machineconfig.traits import Traits
 from talostack.spec.problems import Problem
 
@@ -25,11 +24,11 @@ class CloudController(_CloudAddon):
 ## The OpenStack cloud controller. It needs kubernetes.externalCloudProvider: true.
 ## It gets an application credential of its own. To supply one, put credential: {{id, secret}} in secrets.yaml.
 # cloudController:
-#   chart: {{version: {values.CLOUD_CONTROLLER.version}}}
+#   chart: {{version: {rules.CLOUD_CONTROLLER.version}}}
 """
 
     def cluster_problems(self, settings: models.CloudControllerSettings, found: Traits) -> Iterable[Problem]:
-        return checks.cloud_controller_problems(found)
+        return rules.cloud_controller_problems(found)
 
 
 class CinderCsi(_CloudAddon):
@@ -41,7 +40,7 @@ class CinderCsi(_CloudAddon):
 ## Cinder volumes, with a credential as for the cloud controller.
 ## Set volumeZone if Cinder's zones are not named like Nova's.
 # cinderCsi:
-#   chart: {{version: {values.CINDER_CSI.version}}}
+#   chart: {{version: {rules.CINDER_CSI.version}}}
 #   storageClass: cinder
 """
 

@@ -13,7 +13,7 @@ class Rancher(BuiltinAddon):
     model, inputs, outputs = RancherSettings, RancherSpec, RancherOutputs
     builder = "addons.rancher.resources:build"
     create_steps: ClassVar = {IMPORT: "addons.rancher.steps:register", JOIN: "addons.rancher.steps:join"}
-    delete_steps: ClassVar = {REMOVE: "addons.rancher.steps:remove_or_warn"}
+    delete_steps: ClassVar = {REMOVE: "addons.rancher.steps:remove"}
     after = ("cilium", "cloudController")
     template = """\
 ## Imports the cluster into Rancher. Put its token in secrets.yaml.

@@ -102,17 +102,13 @@ def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[
     until(log, "Rancher to show the members", _TIMEOUT, settled)
 
 
-def remove(entry: Entry) -> None:
-    rancher = Rancher(entry)
-    for cluster in rancher.clusters():
-        if (cluster.owner, cluster.holder) == (entry.cluster_id, entry.holder):
-            rancher.delete_cluster(cluster.id)
-
-
-def remove_or_warn(task: Entry, log: Log) -> None:
+def remove(task: Entry, log: Log) -> None:
     """Deletes the import, and only warns if the saved token has expired, because no retry could succeed."""
     try:
-        remove(task)
+        rancher = Rancher(task)
+        for cluster in rancher.clusters():
+            if (cluster.owner, cluster.holder) == (task.cluster_id, task.holder):
+                rancher.delete_cluster(cluster.id)
     except RancherError as error:
         if error.status != 401:
             raise

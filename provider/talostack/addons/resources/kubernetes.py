@@ -8,9 +8,7 @@ from pulumi import Output
 from talostack.addons.client.kubeconfig import Reader
 from talostack.addons.inputs import UNKNOWN
 from talostack.addons.resources.run import Run, View
-from talostack.addons.rules import objects
-from talostack.addons.rules.charts import merge_values
-from talostack.addons.rules.objects import HOLDER, Manifest, path_of
+from talostack.addons.rules import HOLDER, Manifest, merge_values, name_conflicts, path_of
 from talostack.resources.kubernetes_plugin import PLUGIN_VERSION, type_token
 from talostack.resources.values import hidden
 from talostack.spec.problems import Path, Problem
@@ -67,7 +65,7 @@ class Destination:
         """
 
         def probe(reader: Reader) -> list[Problem]:
-            return [found for each in manifests for found in objects.taken(field, each, reader.get(path_of(each)))]
+            return [found for each in manifests for found in name_conflicts(field, each, reader.get(path_of(each)))]
 
         return await self.view.read(probe) or []
 

@@ -1,22 +1,23 @@
 """Declares a Helm release, and the step that waits for its pods."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
+from urllib.parse import urlsplit
 
 import pulumi
 
-from talostack.addons.client import chart_repository
 from talostack.addons.client.kubeconfig import Reader
 from talostack.addons.client.objects import Objects
 from talostack.addons.inputs import UNKNOWN, HelmSettings
 from talostack.addons.resources.kubernetes import Destination, Release
 from talostack.addons.resources.run import Run
-from talostack.addons.rules.charts import NAMESPACE, Upstream
-from talostack.addons.rules.releases import Repair, clear_pending, pending_warning
+from talostack.addons.rules import NAMESPACE, Repair, Upstream, clear_pending, pending_warning
 from talostack.addons.stored import WAIT, WaitTask
+from talostack.clients import http
 from talostack.nodes import pacing, reporting
 from talostack.resources import engine
 from talostack.resources.values import created, hidden, maybe, status_line
@@ -24,6 +25,8 @@ from talostack.spec import documents, fields
 from talostack.spec.documents import dig
 
 _PAUSE = 5
+
+_TIMEOUT = 10
 
 
 async def install(
@@ -84,7 +87,7 @@ async def _cannot_be_previewed(run: Run, upstream: Upstream, settings: HelmSetti
     places = [(each.get("chart"), dig(each, "repositoryOpts", "repo") or None) for each in (saved, location)]
     if places[0] != places[1]:
         return False
-    if why := await asyncio.to_thread(chart_repository.why_unreachable, settings.chart.source or upstream.repository):
+    if why := await asyncio.to_thread(why_unreachable, settings.chart.source or upstream.repository):
         pulumi.log.warn(
             f"The chart's repository is out of reach: {why}. An update does the cluster's work, and then fails here, "
             f"before its deletions. To leave the release as it is, give --exclude '**::{run.name}-release'.",
@@ -137,3 +140,19 @@ async def _wait(run: Run, name: str, seconds: int, release: Release) -> None:
     interpreter = run.launcher().interpreter(in_destroy=False)
     options = run.options(release, ignore_changes=["environment", "stdin"] if is_idle else None)
     await created(run.command("ready", WAIT, task, reason, interpreter=interpreter, opts=options).create)
+
+
+def why_unreachable(source: str) -> str | None:
+    """Returns why the source is unreachable, or None. It is a repository's URL, an oci:// reference or a path."""
+    parts = urlsplit(source)
+    if not parts.scheme:
+        return None
+    is_registry = parts.scheme == "oci"
+    url = f"https://{parts.netloc}/v2/" if is_registry else f"{source.rstrip('/')}/index.yaml"
+    try:
+        with contextlib.closing(http.request("GET", url, read_timeout=_TIMEOUT)) as response:
+            # A working registry answers an anonymous client with 401.
+            works = response.status == 200 or (is_registry and response.status == 401)
+            return None if works else f"GET {url}: {response.status}"
+    except http.HttpError as error:
+        return str(error)

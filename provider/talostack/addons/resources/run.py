@@ -15,7 +15,7 @@ from talostack import codec
 from talostack.addons.base import BuiltinAddon
 from talostack.addons.client.kubeconfig import Reader
 from talostack.addons.inputs import CLUSTER, UNKNOWN, AddonCluster, parse_addon
-from talostack.addons.rules.charts import NAMESPACE
+from talostack.addons.rules import NAMESPACE
 from talostack.errors import TalostackError
 from talostack.nodes import pacing, reporting
 from talostack.plan import holds

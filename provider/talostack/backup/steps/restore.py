@@ -10,7 +10,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import IO
+from typing import IO, Any
 
 from talostack.backup.rules import restore
 from talostack.backup.rules.restore import Etcd, Observation
@@ -18,13 +18,16 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.nodes import health, leave, maintenance, restart
+from talostack.machineconfig.settings import with_tailscale_login
+from talostack.nodes import disks, health, leave, maintenance, restart
 from talostack.nodes.configure import read_machine, send_config, wrong_node
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import Target
+from talostack.nodes.tasks import OneOffTask, Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan import services
 from talostack.plan.diagnosis import Contact, tailnet_cause
+from talostack.plan.disks import Ephemeral
+from talostack.spec.tailscale import Tailscale
 
 _AGAIN = "Run the same restore again."
 _WORKERS_AT_ONCE = 32
@@ -225,3 +228,25 @@ class Restore:
         config = read_machine(self.session, target).config
         if config.restore_mark != mark:
             send_config(self.session, target, config.with_restore_mark(mark), "no-reboot")
+
+
+@dataclass(frozen=True, repr=False)
+class PrepareTask(OneOffTask):
+    target: Target
+    ephemeral: Ephemeral | None
+    tailscale: dict[str, Any] | None
+    """That input, if the tailnet is the way to the node."""
+
+
+def prepare(session: Session, task: PrepareTask) -> None:
+    disks.provide(session, task.target, task.ephemeral)
+    if task.tailscale:
+        renew_login(session, task.target, Tailscale.model_validate(task.tailscale))
+
+
+def renew_login(session: Session, target: Target, declared: Tailscale) -> None:
+    """Sends today's auth key, as the wipe ends the node's login and no update reaches a cluster without quorum."""
+    health.wait_for_tailnet_name(session, target, restore.AGAIN)
+    config = read_machine(session, target).config
+    if (wanted := with_tailscale_login(config, declared)) != config:
+        send_config(session, target, wanted, "no-reboot")

@@ -5,15 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from talostack.addons.inputs import UNKNOWN
+from talostack.addons.openstack import rules
 from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec, CloudSettings
 from talostack.addons.openstack.resources import credential
-from talostack.addons.openstack.resources.cloud_login import Cloud, probe
-from talostack.addons.openstack.rules import checks, values
+from talostack.addons.openstack.resources.credential import Cloud, probe
 from talostack.addons.resources import release
 from talostack.addons.resources.kubernetes import Destination
 from talostack.addons.resources.run import Run
-from talostack.addons.rules import charts, objects
-from talostack.addons.rules.objects import Manifest
+from talostack.addons.rules import NAMESPACE, Manifest, name_conflicts, opaque_secret, path_of
 from talostack.machineconfig import traits
 from talostack.resources.values import created
 from talostack.sources.openstack.resources.lookups import Lookups
@@ -26,29 +25,29 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
     cluster = spec.cluster
     if cluster.machine_configs:
         found = traits.of_configs(cluster.machine_configs)
-        run.report(checks.cloud_controller_problems(found))
-        run.report(checks.member_problems(found) if spec.load_balancers is not False else ())
+        run.report(rules.cloud_controller_problems(found))
+        run.report(rules.member_problems(found) if spec.load_balancers is not False else ())
     run.report(run.missing(machineConfigs=cluster.machine_configs, subnetId=cluster.subnet_id))
     destination = Destination.of_cluster(run)
-    live = await _live_secret(run, values.CONTROLLER_SECRET)
+    live = await _live_secret(run, rules.CONTROLLER_SECRET)
     run.report(_secret_problems(run, spec, live))
     reached = await probe(run, spec)
     if not (has_octavia := OCTAVIA in reached.for_pods or not reached.scope):
         run.report(
-            checks.octavia_problems(spec.load_balancers, is_on_already=values.setting_in(live, "enabled") == "true")
+            rules.octavia_problems(spec.load_balancers, is_on_already=rules.setting_in(live, "enabled") == "true")
         )
     login = await _log_in(run, spec, reached, "controller", live)
-    installation = values.cloud_controller(spec, login, has_octavia=has_octavia)
+    installation = rules.cloud_controller(spec, login, has_octavia=has_octavia)
     secret = destination.object("config", installation.secret)
-    outputs = await release.install(run, destination, values.CLOUD_CONTROLLER, spec, installation.values, secret)
+    outputs = await release.install(run, destination, rules.CLOUD_CONTROLLER, spec, installation.values, secret)
     await created(secret.kind)
     return outputs | {"credentialId": run.as_input(login.credential_id)}
 
 
 async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
-    destination, wanted_class = Destination.of_cluster(run), values.storage_class(spec)
+    destination, wanted_class = Destination.of_cluster(run), rules.storage_class(spec)
     classes = await run.view.read(lambda reader: reader.items("/apis/storage.k8s.io/v1/storageclasses"))
-    live = await _live_secret(run, values.CINDER_SECRET)
+    live = await _live_secret(run, rules.CINDER_SECRET)
     # Once the class has that zone, a fault in Cinder must not stop the program from repairing the cluster.
     saved = await run.saved("class")
     is_in_use = bool(saved) and dig(saved, "parameters", "availability") == spec.volume_zone
@@ -57,34 +56,32 @@ async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
             *(replace(each, warning=each.warning or is_in_use) for each in await _zone_problems(run, spec)),
             *_secret_problems(run, spec, live),
             *await destination.taken(("storageClass",), wanted_class),
-            *checks.other_default_classes(wanted_class, classes or []),
+            *rules.other_default_classes(wanted_class, classes or []),
         ]
     )
     login = await _log_in(run, spec, await probe(run, spec), "cinder", live)
-    installation = values.cinder_csi(spec, login)
+    installation = rules.cinder_csi(spec, login)
     secret = destination.object("config", installation.secret)
     storage_class = destination.object("class", wanted_class)
-    outputs = await release.install(run, destination, values.CINDER_CSI, spec, installation.values, secret)
+    outputs = await release.install(run, destination, rules.CINDER_CSI, spec, installation.values, secret)
     await created(secret.kind, storage_class.kind)
     return outputs | {"credentialId": run.as_input(login.credential_id)}
 
 
-async def _log_in(run: Run, spec: CloudSettings, reached: Cloud, purpose: str, live: Manifest | None) -> values.Login:
-    name = values.credential_name(run.cluster.api.name, run.cluster.cluster_id, purpose)
-    found = spec.credential or await credential.declare(
-        run, reached, name, values.setting_in(live, values.CREDENTIAL_ID)
-    )
+async def _log_in(run: Run, spec: CloudSettings, reached: Cloud, purpose: str, live: Manifest | None) -> rules.Login:
+    name = rules.credential_name(run.cluster.api.name, run.cluster.cluster_id, purpose)
+    found = spec.credential or await credential.declare(run, reached, name, rules.setting_in(live, rules.CREDENTIAL_ID))
     return replace(reached.login, credential_id=found.id, credential_secret=found.secret) if found else reached.login
 
 
 async def _live_secret(run: Run, name: str) -> Manifest | None:
-    return await run.view.read(lambda reader: reader.get(objects.path_of(objects.secret(name, charts.NAMESPACE, {}))))
+    return await run.view.read(lambda reader: reader.get(path_of(opaque_secret(name, NAMESPACE, {}))))
 
 
 def _secret_problems(run: Run, spec: CloudSettings, live: Manifest | None) -> list[Problem]:
-    problems = list(objects.taken((), live, live)) if live else []
+    problems = list(name_conflicts((), live, live)) if live else []
     if run.held and live and spec.credential and spec.credential.id != UNKNOWN:
-        problems += checks.held_credential_problems(live, spec.credential.id)
+        problems += rules.held_credential_problems(live, spec.credential.id)
     return problems
 
 
@@ -99,4 +96,4 @@ async def _zone_problems(run: Run, spec: CinderCsiSpec) -> list[Problem]:
     if not (compute and volume):
         # A preview that does not know the provider's settings, or a cloud that does not list its zones.
         return []
-    return list(checks.zone_problems(spec.volume_zone, compute.get("names") or [], volume.get("names") or []))
+    return list(rules.zone_problems(spec.volume_zone, compute.get("names") or [], volume.get("names") or []))

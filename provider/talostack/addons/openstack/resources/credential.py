@@ -1,8 +1,10 @@
-"""Declares the application credential that Talostack creates for an add-on."""
+"""Gives an add-on's pods their login: finds how they reach the cloud, and declares their application credential."""
 
 import asyncio
 import contextlib
-from dataclasses import replace
+import os
+import ssl
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pulumi
@@ -10,16 +12,21 @@ from pulumi_openstack import identity
 
 from talostack import codec
 from talostack.addons.inputs import UNKNOWN
+from talostack.addons.openstack import rules
 from talostack.addons.openstack.client import Keystone
-from talostack.addons.openstack.resources.cloud_login import CREDENTIAL_TYPE, Cloud
+from talostack.addons.openstack.inputs import CinderCsiSpec, CloudControllerSpec
+from talostack.addons.openstack.rules import Login
 from talostack.addons.openstack.stored import KEEP, REMOVE, Credential, Request, Task
 from talostack.addons.resources.run import Run
 from talostack.clients.http import HttpError
+from talostack.machineconfig import traits
 from talostack.nodes import pacing, run_socket
 from talostack.resources.values import created, known
-from talostack.sources.openstack.client.cloud_settings import LOGIN_SETTINGS
-from talostack.sources.openstack.resources.lookups import Lookups, settings_of, token_renewal
-from talostack.spec.problems import Problem
+from talostack.sources.openstack.client.api import keystone_v3
+from talostack.sources.openstack.client.cloud_settings import LOGIN_SETTINGS, CloudSettings
+from talostack.sources.openstack.resources.lookups import Found, Lookups, settings_of, token_renewal
+from talostack.spec.documents import dig
+from talostack.spec.problems import Invalid, Problem, Refused
 
 _RESTRICTED = Problem(
     ("credential",),
@@ -27,6 +34,60 @@ _RESTRICTED = Problem(
     "Make one with `openstack application credential create` and give its id and secret here, or log in by password",
 )
 _ENDED = "the one that Talostack made has ended, so the pods cannot use the cloud"
+
+CREDENTIAL_TYPE = "openstack:identity/applicationCredential:ApplicationCredential"
+
+
+@dataclass(frozen=True, repr=False)
+class Cloud:
+    scope: Found
+    """Pulumi's own login. Empty in a preview that does not know the provider's settings."""
+    settings: CloudSettings
+    for_pods: dict[str, str]
+    """Each service's URL, as the pods will find it in the catalog."""
+    login: Login
+    """The pods' login, still without its credential."""
+
+    @property
+    def keystone_url(self) -> str:
+        """Returns the URL at which Pulumi reaches Keystone."""
+        found = self.settings.catalog(self.scope["serviceCatalogs"], self.login.region)
+        return found.get("identity") or _keystone_url(self.scope) or self.login.auth_url
+
+
+async def probe(run: Run, spec: CloudControllerSpec | CinderCsiSpec) -> Cloud:
+    try:
+        scope = await Lookups(run.component).log_in()
+    except Invalid as invalid:
+        raise Refused([invalid.at()]) from None
+    if not (auth_url := spec.auth_url or (_keystone_url(scope) if scope else UNKNOWN)):
+        raise Refused([Problem(("authUrl",), "the catalog has no public identity endpoint", "Give Keystone's URL")])
+    settings = await settings_of(run.component.get_provider(CREDENTIAL_TYPE))
+    region, services = scope.get("region") or None if scope else UNKNOWN, scope.get("serviceCatalogs") or ()
+    own = spec.cloud_config.get("Global", {})
+    pods = CloudSettings({"endpointType": own.get("os-endpoint-type", "public")})
+    for_pods = pods.catalog(services, own.get("region", region))
+    access = rules.PulumiAccess(
+        is_insecure=settings.tls().verify_mode == ssl.CERT_NONE,
+        has_client_certificate=bool(settings.own["cert"] or os.environ.get("OS_CERT") or dig(settings.entry, "cert")),
+        nova_url=settings.catalog(services, region).get("compute"),
+    )
+    run.report(rules.access_warnings(access, spec, for_pods.get("compute")))
+    ca = spec.ca_certificate or settings.private_ca()
+    return Cloud(scope, settings, for_pods, Login(auth_url, region, ca, UNKNOWN, UNKNOWN, _proxy(run)))
+
+
+def _proxy(run: Run) -> dict[str, str]:
+    if not run.knows(("cluster", "machineConfigs")):
+        return {"https_proxy": UNKNOWN}
+    return traits.of_configs(configs).proxy if (configs := run.cluster.machine_configs) else {}
+
+
+def _keystone_url(scope: Found) -> str | None:
+    services = (service for service in scope.get("serviceCatalogs") or () if service["type"] == "identity")
+    public = [each for service in services for each in service["endpoints"] if each["interface"] == "public"]
+    nearest = min(public, key=lambda each: each["region"] != scope.get("region"), default=None)
+    return keystone_v3(nearest["url"]) if nearest else None
 
 
 async def declare(run: Run, cloud: Cloud, name: str, in_use: str | None) -> Credential | None:
