@@ -3,14 +3,9 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from talostack.spec.images import with_tag
-
-if TYPE_CHECKING:  # Steps import this module, and the model would double their start-up time.
-    from talostack.spec.cluster import ClusterSpec
-    from talostack.spec.pools import Pool
 
 DEFAULT_FACTORY = "https://factory.talos.dev"
 TAILSCALE = "siderolabs/tailscale"
@@ -89,23 +84,6 @@ class Boot:
             return None
         match = re.search(r"installer[\w-]*/([0-9a-f]{64})[:@]", self.installer)
         return match[1] if match else None
-
-
-def pool_boot(spec: "ClusterSpec", pool: "Pool", default_factory: str | None) -> Boot:
-    talos = spec.talos
-    extensions = tuple(sorted({*talos.extensions, *pool.extensions, *([TAILSCALE] if spec.tailscale else [])}))
-    described = Schematic(extensions, (*talos.kernel_args, *pool.kernel_args))
-    named = pool.schematic or talos.schematic
-    return Boot(
-        version=spec.talos_version(pool),
-        schematic_id=named or described.id,
-        schematic=None if named else described,
-        factory=talos.image_factory or default_factory or DEFAULT_FACTORY,
-        own_installer=spec.own_installer(pool),
-        platform=pool.traits.platform(pool),
-        architecture=pool.architecture,
-        secure_boot=bool(pool.secure_boot),
-    )
 
 
 def needed_properties(extensions: tuple[str, ...]) -> dict[str, str]:

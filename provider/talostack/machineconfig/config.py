@@ -60,6 +60,10 @@ def _mapping(value: Any) -> dict[str, Any]:
     return value or {}
 
 
+def _annotation(name: str) -> _Setting[str | None]:
+    return _Setting("machine.nodeAnnotations", lambda annotations: _mapping(annotations).get(name))
+
+
 @dataclass(frozen=True, repr=False)
 class MachineConfig:
     """Each edit returns a new config, which shares its unchanged parts with this one. Never change `documents`."""
@@ -136,25 +140,16 @@ class MachineConfig:
     has_external_cloud_provider = _Setting("cluster.externalCloudProvider.enabled", is_true)
     kubeconfig_lifetime = _Setting("cluster.adminKubeconfig.certLifetime", _text)
     """A Go duration, or empty for Talos's default."""
-
-    @property
-    def cni(self) -> str:
-        return str(self.get("cluster.network.cni.name") or "flannel")
-
-    @property
-    def has_kube_proxy(self) -> bool:
-        return not self.is_on("cluster.proxy.disabled")
+    cni = _Setting("cluster.network.cni.name", lambda name: str(name or "flannel"))
+    has_kube_proxy = _Setting("cluster.proxy.disabled", lambda disabled: not is_true(disabled))
+    etcd_quota = _Setting(ETCD_QUOTA, lambda size: str(size or 0))
+    """In bytes. It is "0" for etcd's default."""
 
     @property
     def kube_prism_port(self) -> str | None:
         """None if KubePrism is off."""
         port = documents.format_scalar(self.get("machine.features.kubePrism.port") or 7445)
         return port if self.is_on("machine.features.kubePrism.enabled") else None
-
-    @property
-    def etcd_quota(self) -> str:
-        """In bytes. It is "0" for etcd's default."""
-        return str(self.get(ETCD_QUOTA) or 0)
 
     def with_etcd_quota_of(self, other: "MachineConfig") -> "MachineConfig":
         return self.taking(other, ETCD_QUOTA)
@@ -227,6 +222,12 @@ class MachineConfig:
     annotations = _Setting("machine.nodeAnnotations", _mapping)
     kubelet_settings = _Setting("machine.kubelet.extraConfig", _mapping)
     installer = _Setting("machine.install.image", _text)
+    adopted_name = _annotation(NAME)
+    """The name of an adopted machine's Node, which the rest of its config may not tell."""
+    claimant = _annotation(CLAIMANT)
+    """The id of the component that configured this machine. Two components can share one secrets bundle."""
+    restore_mark = _annotation(RESTORING)
+    """Identifies the snapshot of a restore that has not ended."""
 
     @property
     def is_worker(self) -> bool:
@@ -258,24 +259,9 @@ class MachineConfig:
         annotations = documents.with_value(self.annotations, (name,), text or None)
         return self.with_values({"machine.nodeAnnotations": annotations or None})
 
-    @property
-    def adopted_name(self) -> str | None:
-        """The name of an adopted machine's Node, which the rest of its config may not tell."""
-        return self.annotations.get(NAME)
-
-    @property
-    def claimant(self) -> str | None:
-        """The id of the component that configured this machine. Two components can share one secrets bundle."""
-        return self.annotations.get(CLAIMANT)
-
     def without_claim(self) -> "MachineConfig":
         """Removes Talostack's annotations. Its labels stay, as workloads may select by them."""
         return self.with_annotation(CLAIMANT, None).with_annotation(NAME, None)
-
-    @property
-    def restore_mark(self) -> str | None:
-        """Identifies the snapshot of a restore that has not ended."""
-        return self.annotations.get(RESTORING)
 
     def with_restore_mark(self, mark: str | None) -> "MachineConfig":
         return self.with_annotation(RESTORING, mark)

@@ -26,11 +26,8 @@ def node_labels(spec: "ClusterSpec", node: "Node", project: str, owner: str) -> 
 def self_assignable(labels: dict[str, str]) -> dict[str, str]:
     """Returns the labels that a kubelet may set. NodeRestriction rejects all of Talos's labels if one is not
     allowed."""
-    return {
-        key: value
-        for key, value in labels.items()
-        if not _RESTRICTED.fullmatch(key) or _OPEN_TO_KUBELETS.fullmatch(key)
-    }
+    allowed = (key for key in labels if not _RESTRICTED.fullmatch(key) or _OPEN_TO_KUBELETS.fullmatch(key))
+    return {key: labels[key] for key in allowed}
 
 
 def taint_objects(taints: dict[str, str]) -> list[dict[str, str]]:

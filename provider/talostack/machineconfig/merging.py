@@ -25,10 +25,8 @@ def keeping_earlier_values(patches: Sequence[str]) -> list[str]:
     def complete(document: Document) -> Document:
         kind = str(document.get("kind"))
         for keys in _LOST.get(kind, ()):
-            place, sections = (
-                (kind, str(document.get("name")), keys),
-                [dig(document, *keys[:n]) for n in range(len(keys))],
-            )
+            place = kind, str(document.get("name")), keys
+            sections = [dig(document, *keys[:n]) for n in range(len(keys))]
             if any(dig(each, "$patch") for each in (*sections, dig(document, *keys))):
                 given.pop(place, None)
             elif (value := dig(document, *keys)) not in (None, ""):

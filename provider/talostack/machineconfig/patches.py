@@ -1,4 +1,4 @@
-"""Reads the user's patches, refuses mistakes that talosctl would accept, and puts the patches in order."""
+"""Reads the user's patches and whole configs, refuses mistakes that talosctl would accept, and puts them in order."""
 
 import re
 import textwrap
@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from talostack.machineconfig import own_config
-from talostack.machineconfig.config import HOSTNAME
+from talostack.machineconfig.config import HOSTNAME, STABLE_HOSTNAME, MachineConfig
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec, pool_path
-from talostack.spec.documents import Plain, dig
+from talostack.spec.documents import Document, Plain, dig
 from talostack.spec.layouts import lookup
 from talostack.spec.layouts.v1_9 import IMAGES, ROLE, SECRETS
 from talostack.spec.layouts.v1_12 import HOSTNAME_DOCUMENT
@@ -34,6 +33,15 @@ MANAGED = {
     "cluster.network.podSubnets": "Set kubernetes.podCidrs instead",
     "cluster.network.serviceSubnets": "Set kubernetes.serviceCidrs instead",
 }
+
+# The whole cluster has to agree on these, so a whole `config` with another value is a mistake. Each has its fix.
+_SHARED = {
+    ROLE: "Put the config in a pool of its role",
+    "cluster.clusterName": "Leave it out, or give the cluster that name",
+    "cluster.network.podSubnets": "Leave it out, or set kubernetes.podCidrs to match",
+    "cluster.network.serviceSubnets": "Leave it out, or set kubernetes.serviceCidrs to match",
+}
+_REPLACED = ("cluster.controlPlane.endpoint", "cluster.controlPlane.localAPIServerPort", "machine.install.image")
 
 # Where Kubernetes takes nothing but text. A scheduler plugin's `args` is a mapping, and holds numbers.
 _LISTS_OF_TEXT = frozenset(["args", "command"])
@@ -80,7 +88,7 @@ def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
     values = size = 0
     for path, given in _given(spec):
         try:
-            found = own_config.read(given) if path[-1] == "config" else _documents(given)
+            found = _whole_config(given) if path[-1] == "config" else _documents(given)
             own_values, own_size = documents.measure(found)
             values, size = values + own_values, size + own_size
             if values > MAX_VALUES or size > MAX_TEXT:
@@ -110,6 +118,20 @@ def patches_for(node: Node, patches: list[Patch]) -> tuple[Patch, ...]:
     return tuple(found[max((index for index, patch in enumerate(found) if patch.is_whole), default=0) :])
 
 
+def completed(own: MachineConfig, generated: MachineConfig) -> MachineConfig:
+    """Returns the user's whole config with the identity, the missing images and the naming of the generated one."""
+    for path in (*_SHARED, *SECRETS):
+        given = set(filter(None, documents.scalars(own.get(path))))
+        if given <= set(documents.scalars(generated.get(path))):
+            continue
+        if path in _SHARED:
+            raise Invalid(f"its {path} is not this cluster's or this pool's", _SHARED[path])
+        fix = "Leave the secrets out, or supply the bundle that it was generated from as talos.secretsBundle"
+        raise Invalid(f"its {path} is not this cluster's", fix)
+    images = [path for path in IMAGES.values() if not own.get(path)]
+    return own.taking(generated, HOSTNAME_DOCUMENT, HOSTNAME, STABLE_HOSTNAME, *SECRETS, *_SHARED, *_REPLACED, *images)
+
+
 def _given(spec: ClusterSpec) -> Iterator[tuple[Path, Any]]:
     levels: dict[Path, Talos | Pool | Machine | NodeOverride] = {("talos",): spec.talos}
     for name, pool in spec.pools.items():
@@ -120,6 +142,15 @@ def _given(spec: ClusterSpec) -> Iterator[tuple[Path, Any]]:
         if not isinstance(holder, Talos) and holder.config:
             yield (*level, "config"), holder.config
         yield from (((*level, "configPatches", index), patch) for index, patch in enumerate(holder.config_patches))
+
+
+def _whole_config(text: str) -> list[Document]:
+    found = documents.load(text)
+    are_mappings = all(isinstance(each, dict) for each in found)
+    if not (are_mappings and sum("kind" not in each for each in found) == 1 and MachineConfig(found).role):
+        fix = "Give the content of a controlplane.yaml or worker.yaml; a part of one goes in configPatches"
+        raise Invalid(f"it is not a whole machine config, with {ROLE}", fix)
+    return found
 
 
 def _documents(given: Any) -> list[Any]:

@@ -48,12 +48,11 @@ def user_data_size(config: MachineConfig) -> int:
 
 def network(spec: ClusterSpec) -> ClusterNetwork:
     cloud, api = spec.cloud, spec.shared_addresses.get("api")
+    has_servers = any(pool.traits.in_cloud_network for pool in spec.pools.values())
     common = ClusterNetwork(
         inner_endpoint=https_url(API_VIP),
         announces=False,
-        subnet_cidr=cloud.network.cidr or DEFAULT_CIDR
-        if any(pool.traits.in_cloud_network for pool in spec.pools.values())
-        else None,
+        subnet_cidr=(cloud.network.cidr or DEFAULT_CIDR) if has_servers else None,
         project="PROJECT",
         owner="0" * 16 if spec.join_token else "",
         claimant="0" * 16,

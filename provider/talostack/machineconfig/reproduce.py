@@ -81,12 +81,8 @@ def _by_title(config: MachineConfig) -> Document:
 def _compare(keys: Keys, old: Any, new: Any) -> Iterator[Edit]:
     path = lookup.original(".".join(keys))
     before, after = _leaves(keys, old), _leaves(keys, new)
-    if (
-        before == after
-        or path in MANAGED
-        or lookup.is_in(path, Group.OWNERSHIP)
-        or (path in IMAGES.values() and not after)
-    ):
+    is_managed = path in MANAGED or lookup.is_in(path, Group.OWNERSHIP) or (path in IMAGES.values() and not after)
+    if before == after or is_managed:
         return
     is_shared = any(each.startswith(f"{path}.") for each in _SHARED_SECTIONS)
     if not (after or is_shared):
@@ -107,11 +103,8 @@ def _compare(keys: Keys, old: Any, new: Any) -> Iterator[Edit]:
 
 
 def _leaves(keys: Keys, value: Any) -> tuple[tuple[str, str], ...]:
-    return tuple(sorted(MachineConfig([_nested(keys, value) or {}]).flatten().items()))
-
-
-def _nested(keys: Keys, value: Any) -> Any:
-    return {keys[0]: _nested(keys[1:], value)} if keys else value
+    document = with_value({}, keys, value) if keys else value
+    return tuple(sorted(MachineConfig([document or {}]).flatten().items()))
 
 
 def patches(chosen: Iterable[Edit]) -> list[dict[str, Any]]:
@@ -133,8 +126,5 @@ def _documents(tree: Document) -> Iterator[Document]:
     if main := {key: value for key, value in tree.items() if not key[:1].isupper()}:
         yield main
     for title in (key for key in tree if key not in main):
-        yield {
-            "apiVersion": "v1alpha1",
-            **dict(zip(("kind", "name"), title.split("/", 1), strict=False)),
-            **tree[title],
-        }
+        heading = dict(zip(("kind", "name"), title.split("/", 1), strict=False))
+        yield {"apiVersion": "v1alpha1", **heading, **tree[title]}

@@ -14,7 +14,7 @@ from talostack.spec.documents import dig
 from talostack.spec.layouts.v1_9 import ROLE
 from talostack.spec.nodes import declared_nodes
 
-_LABELS, _FORWARDS_DNS = "machine.nodeLabels", "machine.features.hostDNS.forwardKubeDNSToHost"
+_LABELS, _ENV, _FORWARDS_DNS = "machine.nodeLabels", "machine.env", "machine.features.hostDNS.forwardKubeDNSToHost"
 _PROXY = ("http_proxy", "https_proxy", "no_proxy")
 # Cilium's custom resources, such as network policies, match neither pattern.
 _INSTALLS_CILIUM = re.compile(r"image\"?:.*cilium|name\"?:\s*[\"']?cilium-config\b")
@@ -51,17 +51,17 @@ def of_declaration(spec: ClusterSpec) -> Traits | None:
     if problems or any(pool.config for pool in spec.pools.values()):
         return None
     kubernetes, configs = spec.kubernetes, {}
-    defaults = MachineConfig([{}]).with_values(
-        {
-            "cluster.network.cni.name": kubernetes.cni,
-            "cluster.network.podSubnets": kubernetes.pod_cidrs,
-            "cluster.proxy.disabled": not kubernetes.kube_proxy,
-            "cluster.externalCloudProvider.enabled": kubernetes.external_cloud_provider,
-            _FORWARDS_DNS: True,
-        }
-    )
+    defaults = {
+        "cluster.network.cni.name": kubernetes.cni,
+        "cluster.network.podSubnets": kubernetes.pod_cidrs,
+        "cluster.proxy.disabled": not kubernetes.kube_proxy,
+        "cluster.externalCloudProvider.enabled": kubernetes.external_cloud_provider,
+        _FORWARDS_DNS: True,
+    }
     for node in declared_nodes(spec):
-        base = defaults.with_values({ROLE: node.role, _LABELS: {labels.PROJECT: node.pool.flavor}})
+        base = MachineConfig([{}]).with_values(
+            defaults | {ROLE: node.role, _LABELS: {labels.PROJECT: node.pool.flavor}}
+        )
         patched = [each for patch in patches_for(node, patches) for each in documents.load(patch.text)]
         # A read takes the first document that has the setting, so the last patch goes first.
         configs[node.name] = MachineConfig([*reversed(patched), *base.documents])
@@ -100,9 +100,7 @@ def _entry(config: MachineConfig, path: str, key: str) -> Any:
 
 
 def _proxy(config: MachineConfig) -> dict[str, str]:
-    given = {
-        name: _entry(config, "machine.env", name.upper()) or _entry(config, "machine.env", name) for name in _PROXY
-    }
+    given = {name: _entry(config, _ENV, name.upper()) or _entry(config, _ENV, name) for name in _PROXY}
     found = {name: str(text) for name, text in given.items() if text}
     return found if found.keys() - {"no_proxy"} else {}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from talostack.clients.talos.rendering import Renderer
 from talostack.clients.talos.talosctl import Talosctl
 from talostack.errors import TalostackError
-from talostack.machineconfig.boot import Boot, pool_boot
+from talostack.machineconfig.boot import DEFAULT_FACTORY, TAILSCALE, Boot, Schematic
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import read_patches
 from talostack.preflight.trial_render import TrialRender
@@ -38,8 +38,24 @@ def default_factory() -> str | None:
 
 
 def boots(spec: ClusterSpec) -> dict[str, Boot]:
-    default = None if spec.talos.image_factory else default_factory()
-    return {name: pool_boot(spec, pool, default) for name, pool in spec.pools.items()}
+    """Returns what each pool boots."""
+    talos, found = spec.talos, {}
+    factory = talos.image_factory or default_factory() or DEFAULT_FACTORY
+    for name, pool in spec.pools.items():
+        extensions = tuple(sorted({*talos.extensions, *pool.extensions, *([TAILSCALE] if spec.tailscale else [])}))
+        described = Schematic(extensions, (*talos.kernel_args, *pool.kernel_args))
+        named = pool.schematic or talos.schematic
+        found[name] = Boot(
+            version=spec.talos_version(pool),
+            schematic_id=named or described.id,
+            schematic=None if named else described,
+            factory=factory,
+            own_installer=spec.own_installer(pool),
+            platform=pool.traits.platform(pool),
+            architecture=pool.architecture,
+            secure_boot=bool(pool.secure_boot),
+        )
+    return found
 
 
 def contract_for(spec: ClusterSpec) -> str:
@@ -49,7 +65,7 @@ def contract_for(spec: ClusterSpec) -> str:
 
 def preflight(declaration: Declaration, contract: str, nodes: NodeSet | None = None) -> Preflight:
     spec, problems = declaration.spec, checks.check(declaration)
-    pins = ((*pool_path(name), "talosVersion") for name in spec.pools)
+    pins = ((*path, "talosVersion") for path in spec.pools_by_path())
     without_talosctl = Preflight(problems + read_patches(spec)[1], None, {})
     if not declaration.trusts(checks.TALOS_VERSION, *pins):
         return without_talosctl

@@ -13,7 +13,7 @@ from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import Patch, read_patches, too_large
 from talostack.machineconfig.settings import settings_patch, wiring_patch
-from talostack.spec import versions
+from talostack.spec import checks, versions
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node, NodeAddresses, with_floating_ip
 from talostack.spec.parse import Declaration
@@ -21,7 +21,6 @@ from talostack.spec.problems import Invalid, Path, Problem
 
 _PATCH_FIX = "Correct the patch; Talos's configuration reference lists the keys"
 _IDENTITY: tuple[Path, ...] = (("name",), ("talos", "secretsBundle"))
-_KUBERNETES: Path = ("kubernetes", "version")
 
 
 class TrialRender:
@@ -62,20 +61,20 @@ class TrialRender:
         except Invalid as invalid:
             return None, self._declaration.reliable([replace(invalid.at(*group.patches[0].path), related=_IDENTITY)])
         harmful = (flaw.blame(group.nodes[0], group.patches) for flaw in self._flaws(group, base))
-        problems = self._declaration.reliable(replace(problem, related=(_KUBERNETES,)) for problem in harmful)
+        problems = self._declaration.reliable(
+            replace(problem, related=(checks.KUBERNETES_VERSION,)) for problem in harmful
+        )
         return base, [*problems, *self._too_large(group, base)]
 
     def _flaws(self, group: Group, base: MachineConfig) -> Iterator[Flaw]:
-        spec, node = self._declaration.spec, group.nodes[0]
+        spec, node, contract = self._declaration.spec, group.nodes[0], self._renderer.contract
         # A contract that is too new has a problem of its own, and would cause many of these.
-        if versions.series(self._renderer.contract) <= versions.series(talos := spec.talos_version(node.pool)):
+        if versions.series(contract) <= versions.series(talos := spec.talos_version(node.pool)):
             yield from review.of_unknown_fields(base, talos)
         adopted, is_own = review.is_adopted(spec, node), any(patch.is_whole for patch in group.patches)
         # Adoption takes the settings from one node, and writes patches for those that differ.
-        settings = [] if adopted or is_own else settings_patch(spec, node, self._network, self._renderer.contract)
-        yield from overrides.undone(
-            [*settings, *wiring_patch(spec, node, self._network, self._renderer.contract)], base
-        )
+        settings = [] if adopted or is_own else settings_patch(spec, node, self._network, contract)
+        yield from overrides.undone([*settings, *wiring_patch(spec, node, self._network, contract)], base)
         if not adopted:
             yield from review.of_settings(base, spec, node)
             yield from review.of_network(base, spec, group.nodes) if self._has_every_patch else ()
@@ -89,7 +88,7 @@ class TrialRender:
             raise TalosError("it removes the API's shared address from its interface")
         for cause in boot_failures.causes(base):
             raise TalosError(cause)
-        adopted = renderer.spec.adoption and node.machine
+        adopted = review.is_adopted(renderer.spec, node)
         if not (node.is_control_plane or adopted) and (field := boot_failures.denied_to_workers(base)):
             raise TalosError(f"a worker may not set {field} on its own Node; use the inputs labels and taints")
         # A cloud's image is installed already, and its config may name no disk.

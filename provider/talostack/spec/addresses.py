@@ -70,10 +70,9 @@ def _floating_ip(text: str) -> str:
 
 
 def _host(text: str) -> str:
-    try:
-        return str(ipaddress.ip_address(_unscoped(text)))
-    except ValueError:
-        name = text.lower().removesuffix(".")
+    with contextlib.suppress(Invalid):
+        return _address(text)
+    name = text.lower().removesuffix(".")
     if len(name) > 253 or not re.fullmatch(DNS_NAME, name) or name.rpartition(".")[2].isdigit():
         raise Invalid(f"'{text}' is neither a host name nor an IP address", "Give no scheme, port or path")
     return name

@@ -22,6 +22,10 @@ KUBERNETES_VERSION: Path = ("kubernetes", "version")
 *_OTHER_KEYS, _DEFAULT_KEY = (each.key for each in SOURCES.values())
 _KEYS = (_DEFAULT_KEY, *_OTHER_KEYS)
 _COUNT: Path = ("controlPlane", "count")
+_RESERVED_LABELS = {
+    "kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch", "node-role.kubernetes.io/control-plane",
+    "talostack.io/role", "talostack.io/pool", "talostack.io/owner",
+}  # fmt: skip
 
 # The controller manager gives each node a pod range of this length, by IP version.
 NODE_PREFIX = {4: 24, 6: 64}
@@ -47,7 +51,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _settings(spec),
         _registries(spec),
         _backups(spec),
-        check_kubernetes_ranges(spec, len(nodes)),
+        _kubernetes_ranges(spec, len(nodes)),
     )
     return [*declaration.problems, *dict.fromkeys(declaration.reliable(found))]
 
@@ -97,14 +101,8 @@ def _overrides(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
         related: tuple[Path, ...] = (("name",), ("workers",), *([(*pool_path(owner), "count")] if owner else []))
         if not owner:
             related += tuple(path for key in spec.pools for path in _source_paths(key)[1:])
-            meant = closest(name, names)
-            fix = (
-                f"Did you mean '{meant}'?"
-                if meant
-                else f"Use a node's name, such as {nodes[0].name}"
-                if nodes
-                else "Remove it"
-            )
+            otherwise = f"Use a node's name, such as {nodes[0].name}" if nodes else "Remove it"
+            fix = f"Did you mean '{meant}'?" if (meant := closest(name, names)) else otherwise
             yield Problem(path, "no node has this name", fix, related)
         elif not (override.retired or override.hold):
             cause = "the pool's count is too low to include this node, so this override has no effect"
@@ -114,17 +112,10 @@ def _overrides(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
 
 def _labels(spec: ClusterSpec) -> Iterator[Problem]:
     holders: dict[Path, dict[str, str]] = {(): spec.labels}
-    holders |= {pool_path(name): pool.labels for name, pool in spec.pools.items()}
+    holders |= {path: pool.labels for path, pool in spec.pools_by_path().items()}
     holders |= {("nodeOverrides", name): node.labels for name, node in spec.node_overrides.items()}
-    reserved = {"kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch"}
-    reserved |= {
-        "node-role.kubernetes.io/control-plane",
-        "talostack.io/role",
-        "talostack.io/pool",
-        "talostack.io/owner",
-    }
     for path, labels in holders.items():
-        for key in sorted(reserved & labels.keys()):
+        for key in sorted(_RESERVED_LABELS & labels.keys()):
             yield Problem((*path, "labels", key), "Kubernetes or Talostack sets this label", "Use a key of your own")
 
 
@@ -187,9 +178,8 @@ def _registries(spec: ClusterSpec) -> Iterator[Problem]:
         if host == "*" and (registry.username or registry.password):
             yield Problem(login[0], "Talos does not accept a login under *", "Put it under the mirror's own host")
         elif bool(registry.username) != bool(registry.password):
-            yield Problem(
-                login[bool(registry.username)], "a login needs both a username and a password", "Add it", login
-            )
+            missing = login[1] if registry.username else login[0]
+            yield Problem(missing, "a login needs both a username and a password", "Add it", login)
         if registry.skip_fallback and not registry.mirrors:
             cause = "there are no mirrors, so nothing could be pulled"
             yield Problem((*path, "skipFallback"), cause, "Add mirrors, or leave it out", ((*path, "mirrors"),))
@@ -217,9 +207,8 @@ def _adoption(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
     for name, pool in spec.pools.items():
         if name == CONTROL_PLANE and not pool.machines:
             fix = "List them under machines, even if they are OpenStack servers"
-            yield Problem(
-                pool_path(name), "an adopted cluster's control planes must exist already", fix, _source_paths(name)
-            )
+            cause = "an adopted cluster's control planes must exist already"
+            yield Problem(pool_path(name), cause, fix, _source_paths(name))
         elif adoption.locked and not pool.machines:
             cause = "Talostack would have to create this pool's nodes, but adoption.locked is set"
             yield Problem(pool_path(name), cause, "Unlock first. To hold work back later, use rollout.paused")
@@ -265,7 +254,7 @@ def _names(nodes: list[Node]) -> Iterator[Problem]:
             yield Problem(node.path, cause, "List each machine once, under a name of its own")
 
 
-def check_kubernetes_ranges(spec: ClusterSpec, node_count: int) -> Iterator[Problem]:
+def _kubernetes_ranges(spec: ClusterSpec, node_count: int) -> Iterator[Problem]:
     pods = [ip_network(text) for text in spec.kubernetes.pod_cidrs]
     services = [ip_network(text) for text in spec.kubernetes.service_cidrs]
     families = [[network.version for network in ranges] for ranges in (pods, services)]

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from talostack.spec import addresses, backup_places, fields, versions
 from talostack.spec.bundle import KUBERNETES, TALOS
-from talostack.spec.fields import Unique, matching, one_of
+from talostack.spec.fields import Unique, checked_by, matching, one_of
 from talostack.spec.join_token import JoinToken
 from talostack.spec.model import Late, Model
 from talostack.spec.pools import ControlPlane, Labels, NodeOverride, Pool
@@ -74,13 +74,8 @@ class Kubernetes(Model):
         return {POD_CIDRS: self.pod_cidrs, SERVICE_CIDRS: self.service_cidrs}
 
 
-def _verbatim_endpoint(text: str) -> str:
-    """Checks the URL and returns it unchanged. It is the issuer of every service account token, so even `:443`
-    counts."""
-    addresses.public_url(text)
-    return text
-
-
+# It stays as it is written. It is the issuer of every service account token, so even `:443` counts.
+VerbatimEndpoint = Annotated[fields.Text, checked_by(addresses.public_url)]
 ClusterName = Annotated[fields.Text, matching(r"\w[ -~]{0,254}", "a cluster's name", "Copy cluster.clusterName")]
 
 
@@ -91,7 +86,7 @@ class Adoption(Model):
     locked: fields.Flag = True
     """Only read the cluster, and show how each node differs from the declaration. Set it to `false` once you have
     reviewed the differences."""
-    endpoint: Annotated[fields.Text, AfterValidator(_verbatim_endpoint)] | None = None
+    endpoint: VerbatimEndpoint | None = None
     """The exact value of `cluster.controlPlane.endpoint` on the nodes, if it differs from `kubernetes.endpoint`."""
     cluster_name: ClusterName | None = None
     """The value of `cluster.clusterName` on the nodes, if it differs from `name`."""
@@ -105,18 +100,8 @@ class Adoption(Model):
     """Take over nodes that another Talostack stack has marked as its own. Set it only once that stack is gone."""
 
 
-def _place(text: str) -> str:
-    backup_places.bucket(text)
-    return text
-
-
-def _recipient(text: str) -> str:
-    backup_places.recipient(text)
-    return text
-
-
-Place = Annotated[fields.Text, AfterValidator(_place)]
-Recipient = Annotated[fields.Text, AfterValidator(_recipient)]
+Place = Annotated[fields.Text, checked_by(backup_places.bucket)]
+Recipient = Annotated[fields.Text, checked_by(backup_places.recipient)]
 
 
 class Backup(Model):

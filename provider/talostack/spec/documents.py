@@ -116,16 +116,20 @@ def scalars(value: Any) -> list[str]:
     return [each for _, each in leaves(value) if isinstance(each, str)]
 
 
-def measure(value: Any) -> tuple[int, int]:
-    """Returns how many values it holds, and how many characters they and their keys have."""
-    count, size, level = 0, 0, [value]
+def levels(value: Any) -> Iterator[list[Any]]:
+    """Yields the values at each depth, starting with the value itself. It does not recurse, so any depth is safe."""
+    level = [value]
     while level:
-        count += len(level)
-        size += sum(len(each) for each in level if isinstance(each, str))
-        size += sum(len(key) for each in level if isinstance(each, dict) for key in each)
+        yield level
         containers = (each for each in level if isinstance(each, dict | list))
         level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
-    return count, size
+
+
+def measure(value: Any) -> tuple[int, int]:
+    """Returns how many values it holds, and how many characters they and their keys have."""
+    values = [each for level in levels(value) for each in level]
+    keys = (key for each in values if isinstance(each, dict) for key in each)
+    return len(values), sum(len(each) for each in values if isinstance(each, str)) + sum(map(len, keys))
 
 
 _RESOLVER = yaml.resolver.Resolver()

@@ -71,6 +71,16 @@ def matching(pattern: str, what: str, fix: str, normalise: Callable[[str], str] 
     return AfterValidator(check)
 
 
+def checked_by(check: Callable[[Any], object]) -> AfterValidator:
+    """Runs a function that raises Invalid, and keeps the value as it is."""
+
+    def unchanged(value: Any) -> Any:
+        check(value)
+        return value
+
+    return AfterValidator(unchanged)
+
+
 def _version(text: str, example: str) -> str:
     """Returns the version without its `v` and without leading zeros. It has to be valid as an image's tag."""
     with contextlib.suppress(ValueError):

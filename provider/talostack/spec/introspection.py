@@ -41,8 +41,12 @@ def fields_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
 
 @functools.cache
 def descriptions_of(model: type[BaseModel]) -> dict[str, str]:
-    """Returns the fields' descriptions, by the names that users write."""
-    texts = _field_docstrings(model)
+    """Returns the docstrings of the model's own and inherited fields, by the names that users write.
+
+    Pydantic could read them too, but it does so at import, which costs a tenth of the provider's start-up time.
+    """
+    own = (each for each in reversed(model.__mro__) if each.__module__.partition(".")[0] != "pydantic")
+    texts = {name: text for each in own for name, text in _in_module(each.__module__).get(each.__name__, {}).items()}
     return {field.alias or name: texts[name] for name, field in model.model_fields.items() if name in texts}
 
 
@@ -69,15 +73,6 @@ def with_indexes(model: type[BaseModel], path: Path) -> Path:
 def marked(model: type[BaseModel], path: Path, marker: type) -> bool:
     """Returns whether the path leads to, or into, a field with that marker."""
     return any(field and marker in field.metadata for _, field in along(model, path))
-
-
-def _field_docstrings(model: type) -> dict[str, str]:
-    """Returns the docstrings of the model's own and inherited fields, by their Python names.
-
-    Pydantic could read them too, but it does so at import, which costs a tenth of the provider's start-up time.
-    """
-    own = (each for each in reversed(model.__mro__) if each.__module__.partition(".")[0] != "pydantic")
-    return {name: text for each in own for name, text in _in_module(each.__module__).get(each.__name__, {}).items()}
 
 
 @functools.cache

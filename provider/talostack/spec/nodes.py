@@ -60,17 +60,14 @@ class Node:
 
 
 def declared_nodes(spec: ClusterSpec) -> list[Node]:
-    plain = NodeOverride()
+    plain, overrides = NodeOverride(), spec.node_overrides
     nodes: list[Node] = []
     for pool_name, pool in spec.pools.items():
         stem = spec.node_stem(pool_name)
         names = sorted(pool.machines) or (f"{stem}-{number}" for number in itertools.count(1))
-        every = (
-            Node(name, pool_name, pool, n, spec.node_overrides.get(name, plain)) for n, name in enumerate(names, 1)
-        )
-        nodes += itertools.islice(
-            (node for node in every if not node.override.retired), len(pool.machines) or pool.count
-        )
+        every = (Node(name, pool_name, pool, n, overrides.get(name, plain)) for n, name in enumerate(names, 1))
+        in_use = (node for node in every if not node.override.retired)
+        nodes += itertools.islice(in_use, len(pool.machines) or pool.count)
     return nodes
 
 

@@ -9,12 +9,7 @@ from talostack.spec.fields import Unique, matching
 from talostack.spec.limits import MAX_POOL_SIZE
 from talostack.spec.model import Late, Model
 from talostack.spec.sources.metal import Machine, MetalTraits, Vip
-from talostack.spec.sources.openstack import (
-    OPENSTACK,
-    AntiAffinity,
-    OpenStackTraits,
-    ServerOptions,
-)
+from talostack.spec.sources.openstack import OPENSTACK, AntiAffinity, OpenStackTraits, ServerOptions
 from talostack.spec.sources.pods import Pods, PodsTraits
 from talostack.spec.sources.traits import SourceTraits
 from talostack.spec.talos import OwnConfig, Patches

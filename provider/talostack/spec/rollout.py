@@ -47,12 +47,13 @@ def _time_zones() -> dict[str, str]:
     return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
 
 
+Cron = Annotated[fields.Text, AfterValidator(_cron), AfterValidator(_one_kind_of_day)]
+
+
 class Window(Model):
     """A recurring period in which disruptive work may start."""
 
-    cron: Annotated[fields.Text, AfterValidator(_cron), AfterValidator(_one_kind_of_day)] = Field(
-        examples=["0 2 * * sat"]
-    )
+    cron: Cron = Field(examples=["0 2 * * sat"])
     """When the window opens, as five cron fields. The day of the month or the day of the week must be `*`. `TUE#1` is
     the first Tuesday of a month."""
     duration: fields.Duration = Field(examples=["4h"])

@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator, Field
 
-from talostack.spec import addresses, bundle, fields, scalars
+from talostack.spec import addresses, bundle, documents, fields, scalars
 from talostack.spec.fields import Unique
 from talostack.spec.limits import MAX_PATCH_DEPTH
 from talostack.spec.model import Late, Model, Secret
@@ -23,21 +23,14 @@ def _certificates(text: str) -> str:
 
 
 def shallow(patch: Any) -> Any:
-    level = [patch]
-    for _ in range(MAX_PATCH_DEPTH):
-        containers = (value for value in level if isinstance(value, dict | list))
-        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
-    if level:
+    if any(depth >= MAX_PATCH_DEPTH for depth, _ in enumerate(documents.levels(patch))):
         raise Invalid(f"it nests more than {MAX_PATCH_DEPTH} deep", "Flatten it")
     return patch
 
 
-def _patch(patch: Any) -> Any:
-    scalars.require_text(shallow(patch))
-    return patch
-
-
-Patches = Annotated[list[Annotated[Any, AfterValidator(_patch)]], Late, Secret]
+Patches = Annotated[
+    list[Annotated[Any, AfterValidator(shallow), fields.checked_by(scalars.require_text)]], Late, Secret
+]
 OwnConfig = Annotated[fields.Verbatim | None, Late, Secret]
 
 

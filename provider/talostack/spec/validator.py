@@ -118,9 +118,9 @@ class InputValidator:
         else:
             misread = scalars.refusal(given, path) if isinstance(kept, str) else None
             return self._refuse(misread.at(*path)) if misread else kept
-        context = error.get("ctx", {})
+        context, kind = error.get("ctx", {}), introspection.bare(annotation)
         if isinstance(invalid := context.get("error"), Invalid):
-            if introspection.bare(annotation) is str and (misread := scalars.refusal(given, path, invalid)):
+            if kind is str and (misread := scalars.refusal(given, path, invalid)):
                 return self._refuse(misread.at(*path))
             # The checks of an input that is always secret never quote its value.
             quotes_secret = overlaps(path, self.secret) and not introspection.marked(self.root, path, Secret)
@@ -130,10 +130,7 @@ class InputValidator:
         elif "le" in context:
             cause, fix = "it is too large", f"Give at most {context['le']}"
         else:
-            cause, fix = (
-                "it has the wrong type",
-                f"Give {_EXPECTED.get(introspection.bare(annotation), 'text or a number')}",
-            )
+            cause, fix = "it has the wrong type", f"Give {_EXPECTED.get(kind, 'text or a number')}"
         return self._refuse(Problem(path, cause, fix))
 
     def _not_known_yet(self, path: Path) -> Any:

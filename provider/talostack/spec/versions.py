@@ -27,20 +27,6 @@ _ETCD: dict[Minor, Minor] = {
     (1, 9): (3, 5), (1, 10): (3, 5), (1, 11): (3, 6), (1, 12): (3, 6), (1, 13): (3, 6), (1, 14): (3, 7),
 }  # fmt: skip
 
-# The intermediate versions of an upgrade over several minors. Each Kubernetes release is one that Talos has shipped.
-TALOS_INTERMEDIATES = {(1, 10): "v1.10.9", (1, 11): "v1.11.6", (1, 12): "v1.12.11", (1, 13): "v1.13.9"}
-KUBERNETES_INTERMEDIATES = {
-    (1, 28): "1.28.3",
-    (1, 29): "1.29.7",
-    (1, 30): "1.30.5",
-    (1, 31): "1.31.4",
-    (1, 32): "1.32.4",
-    (1, 33): "1.33.6",
-    (1, 34): "1.34.1",
-    (1, 35): "1.35.4",
-    (1, 36): "1.36.3",
-}
-
 
 def parse(text: str) -> Version:
     """Reads a version with or without its `v`. Raises ValueError for any other text."""
@@ -51,6 +37,12 @@ def series(text: str) -> Minor:
     """Returns the major and minor version of `v1.12.6`, `1.12` and the like."""
     major, minor = text.removeprefix("v").split(".")[:2]
     return int(major), int(minor)
+
+
+# The intermediate versions of an upgrade over several minors. Each Kubernetes release is one that Talos has shipped.
+TALOS_INTERMEDIATES = {series(each): each for each in ("v1.10.9", "v1.11.6", "v1.12.11", "v1.13.9")}
+_SHIPPED = ("1.28.3", "1.29.7", "1.30.5", "1.31.4", "1.32.4", "1.33.6", "1.34.1", "1.35.4", "1.36.3")
+KUBERNETES_INTERMEDIATES = {series(each): each for each in _SHIPPED}
 
 
 def format_series(minor: Minor) -> str:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
-from talostack.machineconfig import merging, own_config
+from talostack.machineconfig import merging
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
-from talostack.machineconfig.patches import Patch, patches_for, read_patches
+from talostack.machineconfig.patches import Patch, completed, patches_for, read_patches
 from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec
@@ -52,7 +52,7 @@ class Renderer:
             config = self._generate(node, bundle, network, merging.keeping_earlier_values([*ours, *texts]))
         else:
             generated = self._generate(node, bundle, network, [documents.dump(settings)])
-            config = own_config.completed(MachineConfig.parse(own.text), generated)
+            config = completed(MachineConfig.parse(own.text), generated)
             wiring = wiring_patch(spec, node, network, self.contract, announce=not config.announces(network.api_vip))
             _, *texts = merging.keeping_earlier_values([own.text, documents.dump(wiring), *texts])
             config = _parsed(self.talosctl.patch(config.dump(), texts, self.secrets_with(bundle)))

@@ -48,12 +48,10 @@ def denied_to_workers(config: MachineConfig) -> str | None:
 def causes(config: MachineConfig) -> Iterator[str]:
     for file in config.get("machine.files") or ():
         path, operation = str(file.get("path") or ""), file.get("op")
-        creatable = (
-            path.lstrip("/").startswith("var/") or path == _CRI_SETTINGS or posixpath.dirname(path) == _MANIFESTS
-        )
+        is_exception = path == _CRI_SETTINGS or posixpath.dirname(path) == _MANIFESTS
         if operation not in ("create", "overwrite", "append"):
             yield "a file's op is not create, overwrite or append, and the node would not finish booting"
-        elif operation == "create" and not creatable:
+        elif operation == "create" and not (path.lstrip("/").startswith("var/") or is_exception):
             yield f"Talos creates files only under /var, and with {path} the node would not finish booting"
     for part, flags in _TALOS_SETS.items():
         given = config.get(f"{part}.extraArgs") or {}
@@ -65,10 +63,8 @@ def causes(config: MachineConfig) -> Iterator[str]:
 def api_server_flaws(config: MachineConfig) -> Iterator[Flaw]:
     """Yields the mistakes in a control plane's PodSecurity settings and audit policy, which Talos does not validate."""
     flags = config.get("cluster.apiServer.extraArgs") or {}
-    is_read = "admission-control-config-file" not in flags and "PodSecurity" not in flags.get(
-        "disable-admission-plugins", ""
-    )
-    if is_read and (settings := config.pod_security):
+    is_unread = "admission-control-config-file" in flags or "PodSecurity" in flags.get("disable-admission-plugins", "")
+    if not is_unread and (settings := config.pod_security):
         for key, fix in _pod_security_mistakes(settings):
             place = (*_SERVER, "admissionControl", "configuration", *key.split("."))
             yield Flaw(f"PodSecurity's {key} is not valid, {_CONSEQUENCE}", fix, (place,))

@@ -53,10 +53,9 @@ def firewall_flaws(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]
     lists = (f"{', '.join(ports)} to {callers}" for callers, ports in needs.items())
     fix = f"With one NetworkRuleConfig for each port, keep open {'; '.join(lists)}"
     for callers, ports in needs.items():
+        never_from = inside + machines if callers.is_no_node else inside
         for port in ports:
-            if not _PortFilter.of(port, rules, blocks).lets_in(
-                callers, inside + machines if callers.is_no_node else inside
-            ):
+            if not _PortFilter.of(port, rules, blocks).lets_in(callers, never_from):
                 cause = f"the node's firewall would close {port} to {callers.who}"
                 yield Flaw(cause, fix, ((_RULE,), (_DEFAULT,)) if blocks else ((_RULE,),))
 
@@ -90,9 +89,8 @@ def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dic
 
 
 def _nodes(who: str, spec: ClusterSpec, nodes: Sequence[Node], hosts: Iterable[str]) -> _Callers:
-    places = dict.fromkeys(
-        [*(node.pool.traits.address_range(spec, node) for node in nodes), *(f"{host}/32" for host in hosts)]
-    )
+    ranges = [node.pool.traits.address_range(spec, node) for node in nodes]
+    places = dict.fromkeys([*ranges, *(f"{host}/32" for host in hosts)])
     return _Callers(who, tuple(filter(None, places)), (_ANYWHERE,) if None in places else ())
 
 
@@ -160,14 +158,11 @@ class _PortFilter:
 
 def address_flaws(config: MachineConfig, node: Node, vip_link: str | None) -> Iterator[Flaw]:
     """Yields a flaw if no link would get an address. `vip_link` is the declared interface of the API's address."""
-    if node.pool.traits.in_container or set(_addressed(config)) - {
-        "lo",
-        *link_names(node.pool).values(),
-        *_down(config),
-    }:
+    if node.pool.traits.in_container:
         return
-    kinds = [each["kind"] for each in config.of_kind(*_KINDS)]
-    if kinds:
+    if set(_addressed(config)) - {"lo", *link_names(node.pool).values(), *_down(config)}:
+        return
+    if kinds := [each["kind"] for each in config.of_kind(*_KINDS)]:
         link = node.pool.traits.link
         cause = "a document about links turns off Talos's default DHCP, and no link to the cluster gets an address"
         fix = f"Add a DHCPv4Config document that is named after {link}, or give that link a static address"
