@@ -10,8 +10,8 @@ from pathlib import Path
 
 from lab import environment
 from lab.install import conda, sdks
-from talostack.plugin.reference import reference
 from talostack.plugin.schema import package_schema
+from tools.reference import reference
 
 ROOT = Path(__file__).resolve().parent.parent
 PROTO = "talostack/clients/talos/messages"
