@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_plan import DesiredNode
 from talostack.plan.node_work import Software, config_work
-from talostack.plan.observed import CORDONED, KubeNode, Machine, MachineSpec, Member, ObservedCluster, Record
+from talostack.plan.observed import KubeNode, Machine, Member, ObservedCluster
 from talostack.plan.planner import DesiredCluster, decide
+from talostack.plan.stored import CORDONED, MachineSpec, Record
 from talostack.plan.version_path import MAX_KUBELET_LAG
 from talostack.spec.versions import series, supports
 

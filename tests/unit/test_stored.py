@@ -31,9 +31,10 @@ from talostack.cli import printing
 from talostack.cli.printing import Format
 from talostack.nodes import tasks
 from talostack.nodes.destroy_check import LeaseCheckTask
-from talostack.plan import awaited_pods, fixed, manifests, serial
+from talostack.plan import awaited_pods, fixed, serial
 from talostack.plan.binding import Shown
-from talostack.plan.observed import KubeNode, Record
+from talostack.plan.observed import KubeNode
+from talostack.plan.stored import Record, decode_digests, encode_digests
 from talostack.plan.summary import Summary
 from talostack.sources.commands import Link
 from talostack.sources.openstack import stored
@@ -57,7 +58,7 @@ def rewrite_join_token(text):
 
 
 def rewrite_awaited_pods(text):
-    return awaited_pods.Note.of(KubeNode("node", maintenance="cordoned by talostack", awaited=text)).encode()
+    return awaited_pods.recorded(KubeNode("node", maintenance="cordoned by talostack", awaited=text)).encode()
 
 
 # For each golden file, a function that reads a stored text and writes it again.
@@ -94,7 +95,7 @@ RECORDS = {
     "join-token": rewrite_join_token,
     "node-record": lambda text: Record.decode(text, "node").encode(),
     "node-awaited-pods": rewrite_awaited_pods,
-    "manifest-digests": lambda text: manifests.encode(manifests.decode(text)),
+    "manifest-digests": lambda text: encode_digests(decode_digests(text)),
 }
 
 

@@ -13,10 +13,10 @@ import urllib3
 from talostack.clients import http, tls
 from talostack.errors import TalostackError
 from talostack.machineconfig.labels import OWNER, ROLE
-from talostack.plan import observed
 from talostack.plan.lease import DURATION, Holder
 from talostack.plan.local_volumes import Requirement, Volume
-from talostack.plan.observed import KubeNode, Record
+from talostack.plan.observed import KubeNode
+from talostack.plan.stored import AWAITED, MAINTENANCE, RECORD, RESTARTED_FOR, RUN, Record
 from talostack.spec.bundle import KeyPair
 from talostack.spec.documents import dig
 
@@ -184,7 +184,7 @@ class Kubernetes:
             return None
         annotations = found["metadata"].get("annotations", {})
         return Holder(
-            token=annotations.get(observed.RUN, ""),
+            token=annotations.get(RUN, ""),
             identity=dig(found, "spec", "holderIdentity") or "unknown",
             since=dig(found, "spec", "acquireTime") or "an unknown time",
             seconds=dig(found, "spec", "leaseDurationSeconds") or DURATION,
@@ -193,7 +193,7 @@ class Kubernetes:
 
     def write_lease(self, name: str, holder: Holder, over: Holder | None) -> None:
         """Writes the Lease. Fails with 404 or 409 if it has changed since `over` was read."""
-        metadata = {"name": name, "annotations": {observed.RUN: holder.token}}
+        metadata = {"name": name, "annotations": {RUN: holder.token}}
         spec = {
             "holderIdentity": holder.identity,
             "leaseDurationSeconds": holder.seconds,
@@ -389,7 +389,7 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         status.get("nodeInfo", {}),
     )
     ready: dict[str, str] = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
-    record = Record.decode(text, metadata["name"]) if (text := annotations.get(observed.RECORD)) else None
+    record = Record.decode(text, metadata["name"]) if (text := annotations.get(RECORD)) else None
     addresses = (each["address"] for each in status.get("addresses", []) if each["type"] == "InternalIP")
     talos = re.search(r"\((v[^)]+)\)", info.get("osImage", ""))
     return KubeNode(
@@ -399,7 +399,7 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         ready={"True": True, "False": False}.get(ready.get("status", "")),
         not_ready_because=ready.get("message", "its kubelet has not reported"),
         unschedulable=bool(dig(item, "spec", "unschedulable")),
-        maintenance=annotations.get(observed.MAINTENANCE),
+        maintenance=annotations.get(MAINTENANCE),
         kubelet=info.get("kubeletVersion", "").removeprefix("v"),
         talos=talos[1] if talos else "",
         boot_id=info.get("bootID", ""),
@@ -409,7 +409,7 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         resource_version=metadata["resourceVersion"],
         # Talos labels a Node just after it registers. Until then the Node has no owner.
         foreign=(ROLE in labels or record is not None) and labels.get(OWNER, "") != owner,
-        restarted_for=annotations.get(observed.RESTARTED_FOR, ""),
-        awaited=annotations.get(observed.AWAITED, ""),
+        restarted_for=annotations.get(RESTARTED_FOR, ""),
+        awaited=annotations.get(AWAITED, ""),
         provider_id=dig(item, "spec", "providerID") or "",
     )

@@ -14,7 +14,8 @@ import pulumi
 from talostack import codec
 from talostack.backup.steps.recovery import Recovery
 from talostack.nodes import tasks
-from talostack.plan import fixed, unknown_settings
+from talostack.plan import fixed
+from talostack.plan.fixed import unknown_in_preview
 from talostack.resources import commands, stack_state
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
@@ -69,7 +70,7 @@ class CreationState:
         for urn in stack_state.named(stack, self.component.token, self.declaration.spec.name) if unknown else ():
             for source in sorted(by_source.keys() & fixed_for):
                 saved = stack_state.stashed(stack, urn, f"settings-{source}")
-                yield from unknown_settings.refusals(saved, by_source[source], unknown)
+                yield from unknown_in_preview(saved, by_source[source], unknown)
 
     async def declare_settings(self, by_source: SettingsBySource, fixed_for: Set[str]) -> None:
         """Saves the cluster's and each source's fixed settings, and raises if one has changed."""

@@ -21,11 +21,11 @@ from talostack.nodes import destroy_check, maintenance, reporting, tasks
 from talostack.nodes.lease import Lease, Unavailable
 from talostack.nodes.probe import ADDRESS_MOVES_WITHIN
 from talostack.nodes.session import reach_kubernetes
-from talostack.plan import observed as marks
 from talostack.plan import serial
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.rotation import CaHistory
 from talostack.plan.serial import Serial, StateIsOlder
+from talostack.plan.stored import CORDONED, SERIAL
 from talostack.resources import commands, safekeeping
 from talostack.resources.saved_state import SavedState
 from talostack.resources.values import known, maybe, status_line
@@ -168,7 +168,7 @@ class RunGuard:
         return None
 
     def _read_serial(self, api: Kubernetes) -> None:
-        self._compare(api.cluster_annotations().get(marks.SERIAL + self._id))
+        self._compare(api.cluster_annotations().get(SERIAL + self._id))
 
     def _compare_without_talos(self, access: tasks.Access) -> None:
         """Reads the serial from Kubernetes alone, as another copy of the state may have rotated the Talos CA."""
@@ -194,7 +194,7 @@ class RunGuard:
             serial.require_current(self._saved, self._seen)
 
     def _warn_of_old_cordons(self, live: ObservedCluster) -> None:
-        if names := sorted(n for n, node in live.nodes.items() if node.ours and node.maintenance == marks.CORDONED):
+        if names := sorted(n for n, node in live.nodes.items() if node.ours and node.maintenance == CORDONED):
             message = f"An earlier run left these nodes cordoned, unless it is still at work: {', '.join(names)}."
             pulumi.log.warn(message, self._component)
 
@@ -228,7 +228,7 @@ class RunGuard:
         if not (lease and lease.is_held and text and self._seen) or self._seen.annotation == text:
             return
         await self.require_lease()
-        key, deadline = marks.SERIAL + self._id, asyncio.get_running_loop().time() + ADDRESS_MOVES_WITHIN
+        key, deadline = SERIAL + self._id, asyncio.get_running_loop().time() + ADDRESS_MOVES_WITHIN
         while True:
             try:
                 await asyncio.to_thread(lease.call, lambda api: api.annotate_cluster(key, text))

@@ -3,9 +3,9 @@
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.waiting import NotYet, steadily
 from talostack.plan import awaited_pods as policy
-from talostack.plan import observed
-from talostack.plan.awaited_pods import Agent, Note
+from talostack.plan.awaited_pods import Agent, recorded
 from talostack.plan.observed import KubeNode
+from talostack.plan.stored import AWAITED
 
 # Seconds. Flannel and kube-proxy have no probe, so one that crashes is Ready for a moment after each start.
 _STEADY_FOR = 5
@@ -21,21 +21,21 @@ def record(session: Session, name: str) -> None:
 
     def edit(node: KubeNode) -> NodeEdit:
         wanted = policy.before_going_down(node, agents)
-        return {}, {observed.AWAITED: wanted.encode()} if wanted.starts else {}
+        return {}, {AWAITED: wanted.encode()} if wanted.starts else {}
 
     session.edit_node(name, edit)
 
 
 def wait(session: Session, node: KubeNode) -> None:
     """Waits for the pods that `record` wrote down. `node` is as its kubelet has reported it in this boot."""
-    if not (recorded := Note.of(node)):
+    if not (awaited := recorded(node)):
         return
     name = node.name
-    if not policy.lacking(recorded, node.boot_id, session.retry("the Kubernetes API", lambda: _agents(session, name))):
+    if not policy.lacking(awaited, node.boot_id, session.retry("the Kubernetes API", lambda: _agents(session, name))):
         return
     cause = (
         "That was Ready before the node went down, so it stays cordoned. `kubectl describe pod` and `kubectl logs` "
-        f"tell why. To go on without it, run `kubectl annotate node {name} {observed.AWAITED}-`, and update again."
+        f"tell why. To go on without it, run `kubectl annotate node {name} {AWAITED}-`, and update again."
     )
 
     def attempt() -> None:
@@ -44,7 +44,7 @@ def wait(session: Session, node: KubeNode) -> None:
         # Without a pod here, and with none missing anywhere, a DaemonSet no longer wants this node.
         lacking = [
             each
-            for each in policy.lacking(recorded, node.boot_id, agents)
+            for each in policy.lacking(awaited, node.boot_id, agents)
             if each in present or session.kubernetes.lacks_pods(*each.split("/"))
         ]
         if lacking:

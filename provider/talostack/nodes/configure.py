@@ -14,10 +14,10 @@ from talostack.nodes import health
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
-from talostack.plan import observed
 from talostack.plan.node_work import ConfigWork
 from talostack.plan.observed import KubeNode, Machine
-from talostack.plan.static_pods import StaticPods
+from talostack.plan.services import StaticPods
+from talostack.plan.stored import RECORD
 from talostack.spec.layouts.layout import Group
 
 # Seconds until Talos has restarted what a config affects. Before that, the old processes still look healthy.
@@ -126,7 +126,7 @@ def record_staged(session: Session, target: Target, digest: str | None) -> None:
     def edit(node: KubeNode) -> NodeEdit:
         if node.record is None or node.record.staged == digest:
             return {}, {}
-        return {}, {observed.RECORD: dataclasses.replace(node.record, staged=digest).encode()}
+        return {}, {RECORD: dataclasses.replace(node.record, staged=digest).encode()}
 
     session.edit_node(target.name, edit)
 

@@ -19,9 +19,10 @@ from talostack.nodes.restart import restart_drained
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import NodeTask
 from talostack.nodes.waiting import NotYet, meanwhile
-from talostack.plan import observed, safety
+from talostack.plan import safety
 from talostack.plan.node_work import ConfigWork, config_work, marking_patch
-from talostack.plan.observed import KubeNode, Machine, Record
+from talostack.plan.observed import KubeNode, Machine
+from talostack.plan.stored import RECORD, Record
 from talostack.spec import versions
 
 
@@ -73,7 +74,7 @@ def _adopt(session: Session, task: NodeTask) -> None:
     if (name := next((each["nodename"] for each in found), "a node without a name")) != target.name:
         raise wrong_node(target, name)
     record = Record(task.server, target.address, task.shape, adopter=task.adopter)
-    session.edit_node(target.name, lambda _: ({}, {observed.RECORD: record.encode()}))
+    session.edit_node(target.name, lambda _: ({}, {RECORD: record.encode()}))
 
 
 def _serves(session: Session, node: KubeNode) -> bool:
@@ -196,6 +197,6 @@ def _update_node(session: Session, task: NodeTask, work: ConfigWork) -> None:
             task.adopter,
             task.authorities,
         )
-        return marking_patch(node, task.labels, task.taints), {observed.RECORD: record.encode()}
+        return marking_patch(node, task.labels, task.taints), {RECORD: record.encode()}
 
     session.edit_node(target.name, edit)

@@ -17,7 +17,7 @@ from talostack.nodes.waiting import NotYet, steadily
 from talostack.plan import diagnosis, safety
 from talostack.plan.diagnosis import Contact
 from talostack.plan.observed import KubeNode
-from talostack.plan.static_pods import StaticPods
+from talostack.plan.services import StaticPods
 
 STEADY_STAGES = ("booting", "running")
 _HALF_REMOVED = "If an earlier run began to remove it, raise its generation in nodeOverrides."

@@ -115,7 +115,7 @@ def remove(session: Session, target: Target) -> None:
 def delete_node(session: Session, name: str, why: str = "") -> None:
     session.log(f"deleting the Node {name}{why}")
     session.retry(f"the deletion of the Node {name}", lambda: session.kubernetes.delete_node(name))
-    run_socket.take(maintenance.CORDONED + name)
+    run_socket.take(maintenance.CORDON_TOPIC + name)
 
 
 def drop_dead_members(session: Session) -> None:

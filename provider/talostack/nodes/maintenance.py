@@ -10,14 +10,15 @@ from talostack.nodes.drain import drain
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
-from talostack.plan import observed, safety
+from talostack.plan import safety
 from talostack.plan.observed import KubeNode
+from talostack.plan.stored import AWAITED, CORDONED, FOUND_CORDONED, MAINTENANCE
 
 # Seconds. Less than etcd itself takes to notice a lost member.
 _STILL_FRESH = 1
 # The provider keeps a topic with this prefix for each node that the run has cordoned.
 # It cannot ask the cluster, whose API may be down when the run ends.
-CORDONED = "cordoned "
+CORDON_TOPIC = "cordoned "
 UNSAFE = "Nothing was done to it. Bring the other node back, or replace it by raising its generation in nodeOverrides."
 
 
@@ -73,8 +74,8 @@ def _claim(session: Session, target: Target) -> None:
         raise NotYet(reason, UNSAFE)
     if not (node.maintenance and node.unschedulable):
         session.kubernetes.patch_node(node, *_cordon(node))
-    if node.maintenance == observed.CORDONED or not node.unschedulable:
-        run_socket.mark(CORDONED + target.name)
+    if node.maintenance == CORDONED or not node.unschedulable:
+        run_socket.mark(CORDON_TOPIC + target.name)
     # Check an existing cordon too: its reply may have been lost, or its run killed, before this check.
     if reason := session.retry("the Kubernetes API", objection):
         uncordon(session, target)
@@ -82,20 +83,18 @@ def _claim(session: Session, target: Target) -> None:
 
 
 def _cordon(node: KubeNode) -> NodeEdit:
-    return {"spec": {"unschedulable": True}}, {
-        observed.MAINTENANCE: observed.FOUND_CORDONED if node.unschedulable else observed.CORDONED
-    }
+    return {"spec": {"unschedulable": True}}, {MAINTENANCE: FOUND_CORDONED if node.unschedulable else CORDONED}
 
 
 def uncordon(session: Session, target: Target) -> None:
     """Lifts Talostack's own cordon, and no one else's."""
 
     def edit(node: KubeNode) -> NodeEdit:
-        patch = {"spec": {"unschedulable": None}} if node.maintenance == observed.CORDONED else {}
-        return patch, {observed.MAINTENANCE: None, observed.AWAITED: None} if node.maintenance else {}
+        patch = {"spec": {"unschedulable": None}} if node.maintenance == CORDONED else {}
+        return patch, {MAINTENANCE: None, AWAITED: None} if node.maintenance else {}
 
     session.edit_node(target.name, edit)
-    run_socket.take(CORDONED + target.name)
+    run_socket.take(CORDON_TOPIC + target.name)
 
 
 def uncordon_leftovers(session: Session, worth_waiting_for: Collection[str] = ()) -> None:
@@ -128,6 +127,8 @@ def forfeit_leadership(session: Session, target: Target) -> None:
 
 def cordon_warning() -> str | None:
     """Returns a message that names the nodes which this run has cordoned, and not uncordoned."""
-    names = sorted(topic.removeprefix(CORDONED) for topic in list(run_socket.published) if topic.startswith(CORDONED))
+    names = sorted(
+        topic.removeprefix(CORDON_TOPIC) for topic in list(run_socket.published) if topic.startswith(CORDON_TOPIC)
+    )
     message = f"This run left nodes cordoned: {', '.join(names)}. The next update gives each back once it serves."
     return message if names else None

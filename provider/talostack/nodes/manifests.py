@@ -17,8 +17,8 @@ from talostack.nodes.configure import read_machine
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
-from talostack.plan.manifests import UNKNOWN, decode, encode
-from talostack.plan.observed import MANIFESTS
+from talostack.plan.manifests import UNKNOWN
+from talostack.plan.stored import MANIFESTS, decode_digests, encode_digests
 
 _FIRST = ("Namespace", "CustomResourceDefinition")
 _FAULTY_FIELD = re.compile(r"(?:invalid: \[?|, )([\w.\[\]]+): (?:Invalid|Required|Unsupported|Forbidden|Duplicate)")
@@ -30,8 +30,8 @@ _FIXES = (
 
 def record(session: Session, digests: Mapping[str, str]) -> None:
     def attempt() -> None:
-        recorded = decode(session.kubernetes.cluster_annotations().get(MANIFESTS))
-        session.kubernetes.annotate_cluster(MANIFESTS, encode({**recorded, **digests}))
+        recorded = decode_digests(session.kubernetes.cluster_annotations().get(MANIFESTS))
+        session.kubernetes.annotate_cluster(MANIFESTS, encode_digests({**recorded, **digests}))
 
     session.retry("the Kubernetes API", attempt)
 

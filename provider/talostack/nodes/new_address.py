@@ -11,7 +11,7 @@ from talostack.nodes.health import POD_CAUSE
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
-from talostack.plan.static_pods import Container
+from talostack.plan.services import Container
 
 
 def add_to_talos(session: Session, target: Target, floating_ip: str) -> None:

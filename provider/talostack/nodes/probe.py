@@ -12,6 +12,7 @@ from talostack.errors import TalostackError
 from talostack.nodes.session import Session
 from talostack.plan import observed
 from talostack.plan.observed import ObservedCluster
+from talostack.plan.stored import BRAKE, MANIFESTS, REVISION, ROTATING, SERIAL
 
 # Seconds. A holder that shuts down gives the API's address up at once. A dead one keeps it for Talos's lease of 60.
 _RETRY_FOR, ADDRESS_MOVES_WITHIN = 15, 75
@@ -70,15 +71,13 @@ def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     found = {name: seen[address].config.node_name or name for name, address in known.items() if address in seen}
     machines = {name: seen[known[name]] for name, own in found.items() if own == name}
     misaddressed = {name: own for name, own in found.items() if own != name}
-    brake, revision = annotations.get(observed.BRAKE), annotations.get(observed.REVISION, "")
-    rotating = tuple(filter(None, annotations.get(observed.ROTATING, "").split(",")))
+    brake, revision = annotations.get(BRAKE), annotations.get(REVISION, "")
+    rotating = tuple(filter(None, annotations.get(ROTATING, "").split(",")))
     cluster = ObservedCluster(
         nodes, members, machines, brake, revision, is_worker_pool, misaddressed, rotating=rotating
     )
-    serials = {
-        key.removeprefix(observed.SERIAL): text for key, text in annotations.items() if key.startswith(observed.SERIAL)
-    }
-    cluster = replace(cluster, manifests=annotations.get(observed.MANIFESTS), serials=serials)
+    serials = {key.removeprefix(SERIAL): text for key, text in annotations.items() if key.startswith(SERIAL)}
+    cluster = replace(cluster, manifests=annotations.get(MANIFESTS), serials=serials)
     if not (is_worker_pool or cluster.control_plane_versions):
         raise TalostackError("no control plane tells its config")
     return cluster

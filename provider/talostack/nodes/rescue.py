@@ -19,7 +19,7 @@ from talostack.plan import rescue
 from talostack.plan.node_plan import DesiredNode
 from talostack.plan.observed import Member
 from talostack.plan.rescue import ControlPlane, Rescue
-from talostack.plan.static_pods import StaticPods
+from talostack.plan.services import StaticPods
 
 # Seconds between Talos's checks of its static pods.
 _TALOS_POLL_INTERVAL = 15

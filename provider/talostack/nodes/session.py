@@ -19,6 +19,7 @@ from talostack.nodes.tasks import Access
 from talostack.plan import observed, serial
 from talostack.plan.diagnosis import Contact, classify
 from talostack.plan.observed import KubeNode, Member
+from talostack.plan.stored import BRAKE, REVISION
 from talostack.spec.bundle import KeyPair
 
 T = TypeVar("T")
@@ -115,14 +116,14 @@ class Session:
         lease.require(self.access, lambda: self.kubernetes)
 
     def brake(self) -> str | None:
-        return self.retry("the Kubernetes API", lambda: self.kubernetes.cluster_annotations().get(observed.BRAKE))
+        return self.retry("the Kubernetes API", lambda: self.kubernetes.cluster_annotations().get(BRAKE))
 
     def close(self) -> None:
         """Changes the cluster's revision, so that a step runs again if the same drift returns."""
         self.retry("the Kubernetes API", self.renew_revision)
 
     def renew_revision(self) -> None:
-        self.kubernetes.annotate_cluster(observed.REVISION, secrets.token_hex(4))
+        self.kubernetes.annotate_cluster(REVISION, secrets.token_hex(4))
 
 
 def accepted_access(access: Access, cas: Sequence[KeyPair]) -> Access:

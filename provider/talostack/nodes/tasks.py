@@ -9,8 +9,9 @@ from talostack import codec
 from talostack.plan.disks import Ephemeral
 from talostack.plan.first_contact import Expected
 from talostack.plan.node_work import Software
-from talostack.plan.observed import KubeNode, MachineSpec
+from talostack.plan.observed import KubeNode
 from talostack.plan.rotation import CaHistory
+from talostack.plan.stored import MachineSpec
 from talostack.plan.version_path import Hop
 from talostack.spec.bundle import KeyPair
 from talostack.spec.pools import traits_of

@@ -14,7 +14,7 @@ from talostack.errors import BadInput, TalostackError
 from talostack.nodes import pacing
 from talostack.operations import validate
 from talostack.plan import holds
-from talostack.plan.observed import BRAKE
+from talostack.plan.stored import BRAKE
 from talostack.project.deployed import Deployed
 from talostack.project.files import Files
 from talostack.project.folder import Project

@@ -18,7 +18,7 @@ from talostack.nodes.probe import etcd_is_full, probe
 from talostack.nodes.session import Session
 from talostack.operations import validate
 from talostack.operations.converge import Outcome, preview
-from talostack.plan import condition, newer, rescue
+from talostack.plan import condition, rescue
 from talostack.plan.observed import Machine, ObservedCluster
 from talostack.project.deployed import Deployed
 from talostack.project.events import STEP, kind_of
@@ -223,10 +223,10 @@ def check_releases(verdict: Verdict, live: ObservedCluster, factory: str | None)
         released = Factory(factory).versions() if factory else []
     except TalostackError as error:
         verdict.warnings.append(f"Newer Talos releases are not known: {error}")
-    talos = newer.newest_talos(running.values(), released)
+    talos = condition.newest_talos(running.values(), released)
     try:
         goal = releases.newest_kubernetes(versions.kubernetes_range(talos)[1])
     except TalostackError as error:
         verdict.warnings.append(f"Newer Kubernetes releases are not known: {error}")
-    if message := newer.advice(running, kubernetes, talos, goal):
+    if message := condition.advice(running, kubernetes, talos, goal):
         verdict.add("release", message)

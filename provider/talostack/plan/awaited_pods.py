@@ -3,12 +3,11 @@
 The CNI's config survives a reboot, and the kubelet checks nothing else. So a Node can be Ready without a network.
 """
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from talostack import codec
-from talostack.plan.observed import AWAITED, KubeNode, read_annotation
+from talostack.plan.observed import KubeNode
+from talostack.plan.stored import AWAITED, AwaitedPods, read_annotation
 
 
 @dataclass(frozen=True)
@@ -21,33 +20,21 @@ class Agent:
     started: str
 
 
-@dataclass(frozen=True)
-class Note:
-    """The pods to wait for. This is stored on the Node, so that a later run waits for the same ones."""
-
-    boot: str
-    starts: dict[str, str]
-    """When each DaemonSet's pod started in that boot. Only equality is tested, as a node's clock may jump."""
-
-    def encode(self) -> str:
-        return json.dumps(codec.by_key(self), sort_keys=True)
-
-    @classmethod
-    def of(cls, node: KubeNode) -> "Note | None":
-        # An older release uncordons a node without removing this annotation.
-        if not (node.maintenance and node.awaited):
-            return None
-        return read_annotation(cls, AWAITED, node.awaited, f"node {node.name}")
+def recorded(node: KubeNode) -> AwaitedPods | None:
+    # An older release uncordons a node without removing this annotation.
+    if not (node.maintenance and node.awaited):
+        return None
+    return read_annotation(AwaitedPods, AWAITED, node.awaited, f"node {node.name}")
 
 
-def before_going_down(node: KubeNode, agents: Iterable[Agent]) -> Note:
+def before_going_down(node: KubeNode, agents: Iterable[Agent]) -> AwaitedPods:
     """Returns the pods to wait for. A broken pod is left out, unless Talostack's last reboot broke it."""
-    earlier = awaited.starts if (awaited := Note.of(node)) else {}
+    earlier = awaited.starts if (awaited := recorded(node)) else {}
     now = {each.daemon_set: each.started for each in agents if each.ready or each.daemon_set in earlier}
-    return Note(node.boot_id, earlier | now)
+    return AwaitedPods(node.boot_id, earlier | now)
 
 
-def lacking(awaited: Note, boot: str, agents: Iterable[Agent]) -> list[str]:
+def lacking(awaited: AwaitedPods, boot: str, agents: Iterable[Agent]) -> list[str]:
     """Returns the DaemonSets without a Ready pod. A status left over from the previous boot does not count."""
 
     def is_stale(agent: Agent) -> bool:

@@ -3,11 +3,11 @@
 Their keys and values are stored in the state and compared as text, so none may be reworded.
 """
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.pools import SOURCES
-from talostack.spec.problems import Problem
+from talostack.spec.problems import Path, Problem, format_path
 
 _UNSET = "none"
 BOOTSTRAPPED = "bootstrapped"
@@ -46,3 +46,22 @@ def changed(saved: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Proble
             renamed = ". A renamed resource needs its old name as this input" if field == "name" else ""
             fix = f"Put it back, or destroy the cluster and create it again{renamed}"
             yield Problem(tuple(field.split(".")), cause, fix)
+
+
+def unknown_in_preview(saved: Mapping[str, str], now: Mapping[str, str], unknown: Iterable[Path]) -> Iterator[Problem]:
+    """Refuses a preview that does not know a fixed setting, as the update would notice a change too late.
+
+    `now` lacks the settings that depend on an unknown input.
+    """
+    lacking = sorted(saved.keys() - now.keys(), key=len, reverse=True)
+    for path in sorted(unknown, key=format_path):
+        if field := next((each for each in lacking if f"{format_path(path)}.".startswith(f"{each}.")), None):
+            cause = (
+                f"it comes from a resource that this run makes or changes, but the cluster was created with "
+                f"{saved[field]}, and another would break it"
+            )
+            fix = (
+                "Nothing was changed. Undo the edit to that resource, or leave it out with --exclude. "
+                "If the value stays the same, give it as plain text"
+            )
+            yield Problem(path, cause, fix)

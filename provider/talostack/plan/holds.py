@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from talostack.plan.observed import BRAKE
+from talostack.plan.stored import BRAKE
 
 if TYPE_CHECKING:  # Steps import this module, and the model would double their start-up time.
     from talostack.spec.rollout import Rollout

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from talostack import codec
 from talostack.machineconfig import manifests
 from talostack.plan.node_plan import DesiredNode, NodePlan
-from talostack.plan.observed import MANIFESTS, ObservedCluster, read_annotation
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.stored import decode_digests
 
 # Takes the place of a digest when the objects' settings are not known.
 UNKNOWN = ""
@@ -26,19 +26,6 @@ class Sync:
         return bool(self.due) and not self.waits_because
 
 
-@dataclass(frozen=True)
-class _Annotation:
-    digests: dict[str, str]
-
-
-def decode(text: str | None) -> dict[str, str]:
-    return read_annotation(_Annotation, MANIFESTS, text, "namespace kube-system").digests if text else {}
-
-
-def encode(digests: Mapping[str, str]) -> str:
-    return codec.encode(_Annotation(dict(digests)))
-
-
 def plan_sync(
     nodes: Sequence[DesiredNode], plans: Mapping[str, NodePlan], live: ObservedCluster, held: str | None
 ) -> Sync:
@@ -50,7 +37,7 @@ def plan_sync(
         manifests.digests(configs.values()),
         manifests.digests(live.machines[name].config for name in configs),
     )
-    recorded = decode(live.manifests)
+    recorded = decode_digests(live.manifests)
     unrecorded = {key: running.get(key, UNKNOWN) for key in desired if key not in recorded}
     due = {key: digest for key, digest in desired.items() if digest != (recorded | unrecorded)[key]}
     if not due:

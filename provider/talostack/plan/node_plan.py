@@ -18,7 +18,8 @@ from talostack.plan.actions import (
     Upgrade,
 )
 from talostack.plan.node_work import ConfigWork, Software, config_work, marking_patch
-from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record, ServerFacts
+from talostack.plan.observed import KubeNode, Machine, ObservedCluster, ServerFacts
+from talostack.plan.stored import MachineSpec, Record
 from talostack.spec.problems import Path
 
 _SENDING = {"apply": Simple.APPLY_CONFIG, "stage": Simple.STAGE_CONFIG}

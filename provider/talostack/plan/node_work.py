@@ -10,7 +10,8 @@ from talostack.machineconfig.boot import CONTAINER, Boot, Schematic
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
 from talostack.plan.image_limits import puts_limit_back
-from talostack.plan.observed import KubeNode, Machine, Record
+from talostack.plan.observed import KubeNode, Machine
+from talostack.plan.stored import Record
 from talostack.spec.layouts.layout import Group
 from talostack.spec.problems import Problem
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from talostack.plan import config_versions, neighbours, rotation, secure_boot
+from talostack.plan import compatibility, rotation, secure_boot
 from talostack.plan.manifests import Sync, plan_sync
 from talostack.plan.node_plan import DesiredNode, NodePlan, plan_node
 from talostack.plan.node_work import install_problems
@@ -93,7 +93,7 @@ def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | No
         reason = held or rotation.why_it_waits(nodes.values(), plan.leaving, desired.held_names, live)
         plan = replace(plan, rotation=replace(desired.rotation, waits_because=reason))
     problems += [
-        *neighbours.refusals(desired.nodes, desired.kubernetes, live, upgrade),
+        *compatibility.refusals(desired.nodes, desired.kubernetes, live, upgrade),
         *rotation.refusals(desired.nodes, live),
     ]
     return replace(plan, problems=(*problems, *_refusals(plan, desired, live, held)))
@@ -192,8 +192,8 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
     if refused:
         cause = f"it is noReboot, and {min(refused.values())} needs a reboot for {', '.join(sorted(refused)[:5])}"
         yield Problem(("rollout", "applyMode"), cause, "Use auto or staged, or undo the change")
-    yield from config_versions.unreadable_to_installer(desired.nodes, plan.nodes, live)
-    yield from config_versions.unpinned(_kubernetes_starts(plan, desired, live))
+    yield from compatibility.unreadable_to_installer(desired.nodes, plan.nodes, live)
+    yield from compatibility.unpinned(_kubernetes_starts(plan, desired, live))
     yield from install_problems({name: node.needs_install for name, node in plan.nodes.items()})
     for declared in desired.nodes:
         node, running = plan.nodes[declared.name], kubernetes_at_turn(plan, declared.name)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from talostack.messages import first_few
-from talostack.plan.observed import ObservedCluster, Record
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.stored import Record
 
 _MOST_NAMED = 8
 

@@ -9,8 +9,9 @@ from talostack.clients.kubernetes import Kubernetes
 from talostack.errors import TalostackError
 from talostack.nodes.lease import Lease, Unavailable
 from talostack.nodes.session import reach_kubernetes
-from talostack.plan import observed, serial
+from talostack.plan import serial
 from talostack.plan.serial import Serial, StateIsOlder
+from talostack.plan.stored import SERIAL
 from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
 from talostack.spec import bundle
@@ -31,7 +32,7 @@ def held(
     ):
         yield lambda: None
         return
-    saved, key = _serial(deployed), observed.SERIAL + deployed.identity.cluster_id
+    saved, key = _serial(deployed), SERIAL + deployed.identity.cluster_id
 
     def check(api: Kubernetes) -> None:
         seen = Serial.parse(api.cluster_annotations().get(key))

@@ -22,8 +22,9 @@ from talostack.nodes.tasks import Target
 from talostack.plan import staleness
 from talostack.plan.losses import Loss
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import MachineSpec, ObservedCluster, Record
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
+from talostack.plan.stored import MachineSpec, Record
 from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState
 from talostack.spec.children import Verb

@@ -5,7 +5,7 @@ import pytest
 from talostack.addons.client.objects import Objects
 from talostack.clients.http import HttpError
 from talostack.operations import addon_runs, converge
-from talostack.plan.observed import BRAKE
+from talostack.plan.stored import BRAKE
 from talostack.project import programs
 from talostack.project.provider_errors import PulumiError
 from talostack.project.reporter import StackResult

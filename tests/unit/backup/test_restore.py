@@ -7,7 +7,8 @@ import pytest
 from talostack.backup.rules import restore
 from talostack.backup.rules.restore import Etcd, Observation
 from talostack.errors import TalostackError
-from talostack.plan.observed import KubeNode, MachineSpec, Record
+from talostack.plan.observed import KubeNode
+from talostack.plan.stored import MachineSpec, Record
 
 QUORUM, DATA, EMPTY, UNKNOWN, UNREACHABLE, GONE = Etcd
 WITHOUT_QUORUM = [each for each in Etcd if each is not QUORUM]

@@ -14,9 +14,9 @@ from talostack.machineconfig import credentials
 from talostack.machineconfig.trust import Trust
 from talostack.nodes import tasks
 from talostack.nodes.session import Session
-from talostack.plan import observed
 from talostack.plan.observed import KubeNode
 from talostack.plan.rotation import CaHistory
+from talostack.plan.stored import BRAKE, RESTARTED_FOR, ROTATING
 from talostack.spec.bundle import KUBERNETES, TALOS
 from unit.sessions import session_settings
 
@@ -44,10 +44,10 @@ class Cluster:
         return self.all[name]
 
     def patch_node(self, node, _, annotations):
-        self.all[node.name] = replace(node, restarted_for=annotations[observed.RESTARTED_FOR])
+        self.all[node.name] = replace(node, restarted_for=annotations[RESTARTED_FOR])
 
     def cluster_annotations(self):
-        return {observed.BRAKE: "by the test"} if self.brakes() else {}
+        return {BRAKE: "by the test"} if self.brakes() else {}
 
     def annotate_cluster(self, key, value):
         self.notes[key] = value
@@ -104,7 +104,7 @@ def run():
 def test_the_networks_pods_restart_after_the_switch_and_before_any_node(cluster):
     run()
     assert cluster.restarts == [*NETWORK, "head", "w1"]
-    assert (set(cluster.trust.values()), cluster.notes[observed.ROTATING]) == ({Trust(NEW)}, None)
+    assert (set(cluster.trust.values()), cluster.notes[ROTATING]) == ({Trust(NEW)}, None)
 
 
 def test_the_brake_keeps_the_switch_from_beginning(cluster):
@@ -114,7 +114,7 @@ def test_the_brake_keeps_the_switch_from_beginning(cluster):
 
 def test_a_run_that_is_held_after_the_switch_notes_it_and_the_next_restarts_only_the_rest(cluster):
     cluster.brakes = lambda: "head" in cluster.restarts
-    assert (run().generations[KUBERNETES], cluster.notes[observed.ROTATING]) == (2, KUBERNETES)
+    assert (run().generations[KUBERNETES], cluster.notes[ROTATING]) == (2, KUBERNETES)
     cluster.brakes = lambda: False
     run()
     assert cluster.restarts == [*NETWORK, "head", "w1"]

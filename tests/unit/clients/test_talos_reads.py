@@ -34,7 +34,7 @@ from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig import credentials, trust
 from talostack.plan.diagnosis import Contact
 from talostack.plan.observed import Member
-from talostack.plan.static_pods import Container, StaticPods
+from talostack.plan.services import Container, StaticPods
 
 NOW = datetime.now(UTC)
 CA, OTHER_CA = (credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), NOW) for _ in range(2))

@@ -4,7 +4,7 @@ import pytest
 from pulumi import ResourceOptions
 
 from talostack.component.resource_options import refusals
-from talostack.plan import unknown_settings
+from talostack.plan.fixed import unknown_in_preview
 
 SAVED = {
     "openstack.externalNetwork": "ext",
@@ -39,7 +39,7 @@ def test_every_refused_option_is_named_at_once():
 
 def test_an_unknown_input_is_refused_with_the_value_that_is_fixed():
     subnet, router = ("openstack", "network", "subnet"), ("openstack", "network", "router")
-    found = {each.path: each.cause for each in unknown_settings.refusals(SAVED, {}, [subnet, router])}
+    found = {each.path: each.cause for each in unknown_in_preview(SAVED, {}, [subnet, router])}
     assert found.keys() == {subnet, router}
     assert "created with the subnet abc," in found[subnet]
     assert "created with none," in found[router]
@@ -50,9 +50,9 @@ def test_an_unknown_input_is_refused_with_the_value_that_is_fixed():
     [("openstack", "keyPair"), ("openstack", "ingress", "floatingIp"), ("openstack", "networks"), ("joinToken",)],
 )
 def test_other_unknown_inputs_pass_even_where_no_setting_is_known(path):
-    assert list(unknown_settings.refusals(SAVED, {}, [path])) == []
+    assert list(unknown_in_preview(SAVED, {}, [path])) == []
 
 
 def test_an_unknown_input_passes_if_its_setting_is_known_without_it():
     saved = {"kubernetes.endpoint": "https://a:6443"}
-    assert list(unknown_settings.refusals(saved, saved, [("kubernetes", "endpoint")])) == []
+    assert list(unknown_in_preview(saved, saved, [("kubernetes", "endpoint")])) == []

@@ -8,8 +8,8 @@ from talostack.clients.kubernetes import Owner, Pod
 from talostack.errors import TalostackError
 from talostack.nodes import awaited_pods, tasks
 from talostack.nodes.session import Session
-from talostack.plan import observed
 from talostack.plan.observed import KubeNode
+from talostack.plan.stored import AWAITED, CORDONED
 from talostack.spec.bundle import KeyPair
 from unit.sessions import session_settings
 
@@ -21,7 +21,7 @@ def pod(name="cni", started="before", *, ready=True, kind="DaemonSet", host_netw
 
 class Api:
     def __init__(self):
-        self.w1, self.looks, self.short = KubeNode("w1", maintenance=observed.CORDONED, boot_id="first"), [], True
+        self.w1, self.looks, self.short = KubeNode("w1", maintenance=CORDONED, boot_id="first"), [], True
         self.names = ["cp", "w1"]
 
     def nodes(self):
@@ -31,7 +31,7 @@ class Api:
         return self.w1
 
     def patch_node(self, _, __, annotations):
-        self.w1 = replace(self.w1, awaited=annotations[observed.AWAITED])
+        self.w1 = replace(self.w1, awaited=annotations[AWAITED])
 
     def pods_on(self, _):
         return self.looks.pop(0) if len(self.looks) > 1 else self.looks[0]

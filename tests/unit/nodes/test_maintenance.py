@@ -8,8 +8,8 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import maintenance, tasks
 from talostack.nodes.session import Session
-from talostack.plan import observed
-from talostack.plan.observed import KubeNode, MachineSpec, Record
+from talostack.plan.observed import KubeNode
+from talostack.plan.stored import CORDONED, MAINTENANCE, MachineSpec, Record
 from talostack.spec.bundle import KeyPair
 from unit.sessions import session_settings
 
@@ -32,11 +32,11 @@ class Api:
         self.all[name] = replace(self.all[name], **fields)
 
     def claim(self, name):
-        self.change(name, unschedulable=True, maintenance=observed.CORDONED)
+        self.change(name, unschedulable=True, maintenance=CORDONED)
 
     def patch_node(self, node, patch, annotations):
         cordoned = bool(patch["spec"]["unschedulable"])
-        self.change(node.name, unschedulable=cordoned, maintenance=annotations[observed.MAINTENANCE])
+        self.change(node.name, unschedulable=cordoned, maintenance=annotations[MAINTENANCE])
         after, self.after_patch = self.after_patch, lambda: None
         after()
 
@@ -72,7 +72,7 @@ def test_a_cordon_whose_answer_is_lost_still_gives_way_to_a_rival(api):
 
 @pytest.mark.parametrize("is_cordoned", [True, False], ids=["as it was left", "uncordoned by hand"])
 def test_so_does_the_claim_of_a_killed_run(api, is_cordoned):
-    api.change("w1", unschedulable=is_cordoned, maintenance=observed.CORDONED)
+    api.change("w1", unschedulable=is_cordoned, maintenance=CORDONED)
     api.claim("w2")
     assert_gives_way(api)
 

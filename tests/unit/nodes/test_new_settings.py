@@ -13,7 +13,7 @@ from talostack.nodes import configure, converge, health, new_address, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan.node_work import ConfigWork
 from talostack.plan.observed import KubeNode
-from talostack.plan.static_pods import Container, StaticPods
+from talostack.plan.services import Container, StaticPods
 
 OLD, NEW = MachineConfig([{"machine": {}}]), MachineConfig([{"machine": {"changed": "yes"}}])
 BEFORE = StaticPods({"kube-apiserver": "2"}, "1", "1111", ("1",))

@@ -10,7 +10,7 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import rescue, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan.observed import Machine, Member
-from talostack.plan.static_pods import Container, StaticPods
+from talostack.plan.services import Container, StaticPods
 
 OLD, NEW = MachineConfig([{"machine": {}}]), MachineConfig([{"machine": {"changed": "yes"}}])
 FIRST, NO_SPACE = Target("cp1", "cp1", True), "memberID:1 alarm:NOSPACE "

@@ -16,7 +16,8 @@ from talostack.operations import health, watch
 from talostack.operations.converge import Outcome
 from talostack.operations.metrics import Metrics
 from talostack.plan import condition
-from talostack.plan.observed import CORDONED, KubeNode, Machine, ObservedCluster
+from talostack.plan.observed import KubeNode, Machine, ObservedCluster
+from talostack.plan.stored import CORDONED
 from talostack.plan.summary import NodeSummary, Summary
 from talostack.project.reporter import StackResult
 

@@ -14,9 +14,8 @@ from talostack.nodes import manifests as step
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
 from talostack.plan import wording
-from talostack.plan.manifests import decode, encode
-from talostack.plan.observed import MANIFESTS
 from talostack.plan.planner import DesiredCluster, decide
+from talostack.plan.stored import MANIFESTS, decode_digests, encode_digests
 
 SECRET = "{apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {key: hunter2}}"
 
@@ -32,7 +31,7 @@ def inline(*texts):
 def planned(running, declared, noted=None, held=None, hold=False, mode="auto", recorded=True):
     live = look({"cp0": host(recorded=recorded)})
     machines = {"cp0": replace(live.machines["cp0"], config=running)}
-    live = replace(live, machines=machines, manifests=noted and encode(noted))
+    live = replace(live, machines=machines, manifests=noted and encode_digests(noted))
     return decide(DesiredCluster([wanted("cp0", config=declared, hold=hold)], KUBERNETES, mode), live, held), live
 
 
@@ -132,7 +131,7 @@ def test_a_refusal_shows_no_value_and_leaves_even_the_old_settings_due(monkeypat
 
     old, new = inline(SECRET.replace("hunter2", "old")), MachineConfig.parse(inline(SECRET).dump())
     sync = planned(old, new)[0].manifests
-    marks = {MANIFESTS: encode(sync.unnoted)}
+    marks = {MANIFESTS: encode_digests(sync.unnoted)}
     session = SimpleNamespace(
         kubernetes=SimpleNamespace(url="", cluster_annotations=marks.copy, annotate_cluster=marks.__setitem__),
         endpoints=SimpleNamespace(more_kubernetes_urls=[]),
@@ -145,7 +144,7 @@ def test_a_refusal_shows_no_value_and_leaves_even_the_old_settings_due(monkeypat
     with pytest.raises(TalostackError, match=r"the Secret a of .* \(status 422, data\[key\]\)") as error:
         step.sync(session, [Target("cp0", "", True)], sync.due)
     assert "hunter2" not in str(error.value)
-    assert planned(old, old, decode(marks[MANIFESTS]))[0].manifests.goes
+    assert planned(old, old, decode_digests(marks[MANIFESTS]))[0].manifests.goes
 
 
 def test_a_url_is_waited_for_until_talos_has_downloaded_it():

@@ -5,7 +5,8 @@ import pytest
 from support.model_cluster import SHAPE, TALOS, config
 from talostack.machineconfig.boot import Schematic
 from talostack.plan.node_work import Software, config_work, marking_patch
-from talostack.plan.observed import KubeNode, Machine, Record
+from talostack.plan.observed import KubeNode, Machine
+from talostack.plan.stored import Record
 
 RECORD = Record("server", "address", SHAPE)
 SAME, LIGHT, HEAVY = config(), config(sysctl="2"), config(udev="2")

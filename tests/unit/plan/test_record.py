@@ -7,7 +7,7 @@ from support.model_cluster import host, look, wanted
 from talostack.codec import BadRecord
 from talostack.plan.actions import Rebuild, SpecChange
 from talostack.plan.node_plan import plan_node
-from talostack.plan.observed import MachineSpec, Record
+from talostack.plan.stored import MachineSpec, Record
 
 # As it stands on users' Nodes. Never edit it.
 FORMAT_1 = (

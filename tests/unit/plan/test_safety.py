@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 
 from support.properties import seeded
 from talostack.plan import safety
-from talostack.plan.observed import CORDONED, KubeNode, Member
+from talostack.plan.observed import KubeNode, Member
 from talostack.plan.planner import in_turn
+from talostack.plan.stored import CORDONED
 
 
 def etcd(states):

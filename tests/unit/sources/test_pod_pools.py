@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from talostack.machineconfig import placeholders
-from talostack.plan.observed import MachineSpec
+from talostack.plan.stored import MachineSpec
 from talostack.sources.pods import rules
 from talostack.sources.pods.rules import PoolObjects, secret_data
 from talostack.spec.nodes import declared_nodes

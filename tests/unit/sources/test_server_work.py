@@ -10,7 +10,8 @@ from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.nodes.tasks import Target
-from talostack.plan.observed import CORDONED, KubeNode, MachineSpec, ObservedCluster, Record
+from talostack.plan.observed import KubeNode, ObservedCluster
+from talostack.plan.stored import CORDONED, MachineSpec, Record
 from talostack.resources import commands
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.resources.observations import ServerObservations

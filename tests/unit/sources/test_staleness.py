@@ -8,8 +8,9 @@ import pytest
 
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.plan.observed import KubeNode, Machine, MachineSpec, ObservedCluster, Record
+from talostack.plan.observed import KubeNode, Machine, ObservedCluster
 from talostack.plan.staleness import records_of, refusal
+from talostack.plan.stored import MachineSpec, Record
 from talostack.resources.saved_state import SavedChild, SavedState
 from talostack.sources.openstack.rules import staleness
 from talostack.sources.openstack.rules.servers import Flavor, NovaServer

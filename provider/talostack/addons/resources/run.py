@@ -19,7 +19,7 @@ from talostack.addons.rules import NAMESPACE
 from talostack.errors import TalostackError
 from talostack.nodes import pacing, reporting
 from talostack.plan import holds
-from talostack.plan.observed import BRAKE
+from talostack.plan.stored import BRAKE
 from talostack.resources import stack_state
 from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState

@@ -10,8 +10,8 @@ from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.probe import probe_with_retries
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
-from talostack.plan import observed
 from talostack.plan.observed import KubeNode, ObservedCluster
+from talostack.plan.stored import RECORD
 from talostack.project import leasing
 from talostack.project.deployed import Deployed
 from talostack.project.edits import Edit, require_ignorable
@@ -100,7 +100,7 @@ class Release:
         adopter = own_id if self.deployed.adoption else ""
 
         def without_record(node: KubeNode) -> NodeEdit:
-            return {}, {observed.RECORD: None} if node.record and node.record.adopter == adopter else {}
+            return {}, {RECORD: None} if node.record and node.record.adopter == adopter else {}
 
         for name, address in self.deployed.addresses.items():
             target = Target(name, address, control_plane=False)

@@ -7,8 +7,9 @@ from talostack.machineconfig import diff, labels, reproduce
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan.actions import Adopt, Simple
 from talostack.plan.node_plan import DesiredNode, NodePlan
-from talostack.plan.observed import KubeNode, ObservedCluster, Record
+from talostack.plan.observed import KubeNode, ObservedCluster
 from talostack.plan.planner import Plan
+from talostack.plan.stored import Record
 from talostack.spec.layouts.layout import Group
 from talostack.spec.problems import Path, Problem
 

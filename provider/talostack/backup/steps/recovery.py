@@ -14,8 +14,8 @@ from talostack.machineconfig import credentials
 from talostack.nodes import pacing, run_socket, tasks, waiting
 from talostack.nodes.reporting import HALF_RECOVERED
 from talostack.nodes.session import NodeEdit, Session
-from talostack.plan import observed
 from talostack.plan.observed import KubeNode
+from talostack.plan.stored import RECORD
 
 # The command sets this to the clusters' names, separated by commas. It serves each Recovery under this name, a slash
 # and the cluster's name.
@@ -80,7 +80,7 @@ def update_record(session: Session, task: tasks.NodeTask) -> None:
             return {}, {}
         server = task.server if task.target.traits.rebuilt_by_reset else old.server
         new = replace(old, server=server, authorities=task.authorities)
-        return {}, {observed.RECORD: new.encode()} if new != old else {}
+        return {}, {RECORD: new.encode()} if new != old else {}
 
     if not task.was_unreachable:
         session.edit_node(task.target.name, edit)

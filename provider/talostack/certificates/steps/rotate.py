@@ -23,8 +23,8 @@ from talostack.nodes.configure import (
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import CaTask, NewCa, Rotated, RotateTask, Target
 from talostack.nodes.waiting import NotYet, steadily
-from talostack.plan import observed
 from talostack.plan.rotation import CaHistory
+from talostack.plan.stored import RESTARTED_FOR, ROTATING
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.digest import short_digest
 
@@ -77,7 +77,7 @@ def rotate(session: Session, task: RotateTask, previous: Rotated | None) -> Rota
 def _note(session: Session, kinds: Sequence[str]) -> None:
     """It keeps WorkerPools from moving their nodes' CAs meanwhile, and shows a last stage that was cut short."""
     value = ",".join(kinds) or None
-    session.retry("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(observed.ROTATING, value))
+    session.retry("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(ROTATING, value))
 
 
 def _every_node(session: Session) -> list[Target]:
@@ -186,7 +186,7 @@ def _restart_pods(session: Session, targets: Sequence[Target], new: KeyPair, tas
     mark = short_digest(new.crt)
 
     def one(target: Target) -> None:
-        restart.reboot(session, target, {observed.RESTARTED_FOR: mark})
+        restart.reboot(session, target, {RESTARTED_FOR: mark})
 
     network_pods.wait_until_published(session, new)
     nodes = session.retry("the Kubernetes API", session.kubernetes.nodes)

@@ -18,8 +18,7 @@ from talostack.machineconfig import credentials, trust
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.redact import is_distinctive
 from talostack.plan.observed import Machine, Member
-from talostack.plan.services import Service
-from talostack.plan.static_pods import StaticPods
+from talostack.plan.services import Service, StaticPods
 from talostack.spec import documents, versions
 from talostack.spec.bundle import KeyPair
 from talostack.spec.documents import dig

@@ -12,8 +12,7 @@ from talostack import messages
 from talostack.clients.talos import messages_pb2 as pb
 from talostack.clients.talos.rpc import Query
 from talostack.plan.observed import Member
-from talostack.plan.services import Service
-from talostack.plan.static_pods import API_SERVER, Container, StaticPods
+from talostack.plan.services import API_SERVER, Container, Service, StaticPods
 
 _MACHINE, _STATE = "/machine.MachineService/", "/cosi.resource.State/"
 _NO_SPACE = "alarm:NOSPACE"

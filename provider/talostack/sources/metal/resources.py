@@ -15,8 +15,8 @@ from talostack.nodes.identify import identify, identify_machine
 from talostack.plan import first_contact
 from talostack.plan.first_contact import Expected, Finding, Ours, Silent, Waiting
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import MachineSpec
 from talostack.plan.planner import kubernetes_at_turn
+from talostack.plan.stored import MachineSpec
 from talostack.resources.values import known, status_line
 from talostack.sources.catalog import ask_factory
 from talostack.sources.interface import Guards, Placement, Review, Server, Source

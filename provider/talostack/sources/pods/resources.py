@@ -14,7 +14,8 @@ from talostack.errors import TalostackError
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import restart
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import MachineSpec, ObservedCluster
+from talostack.plan.observed import ObservedCluster
+from talostack.plan.stored import MachineSpec
 from talostack.resources.kubernetes_plugin import PLUGIN_VERSION, type_token
 from talostack.resources.values import created, hidden, known, maybe
 from talostack.sources.interface import Guards, Placement, Review, Server, Source

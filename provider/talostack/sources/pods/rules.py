@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 from typing import Any
 
-from talostack.plan.observed import MachineSpec
+from talostack.plan.stored import MachineSpec
 from talostack.sources.pods.stored import CLUSTER, DISK, FLAVOR, GENERATION, NODE, OWNER, POOL
 from talostack.spec.addresses import covered
 from talostack.spec.cluster import POD_CIDRS, ClusterSpec, pool_path

@@ -10,7 +10,8 @@ import pulumi
 
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
-from talostack.plan.observed import KubeNode, ObservedCluster, Record, ServerFacts
+from talostack.plan.observed import KubeNode, ObservedCluster, ServerFacts
+from talostack.plan.stored import Record
 from talostack.sources.interface import Review
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.cloud import Cloud

@@ -16,7 +16,7 @@ from talostack import codec
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import NO_CONFIG
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import MachineSpec
+from talostack.plan.stored import MachineSpec
 from talostack.resources.values import created, hidden, known, maybe
 from talostack.sources.interface import Guards, Server
 from talostack.sources.openstack import stored

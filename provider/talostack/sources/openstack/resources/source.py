@@ -12,8 +12,9 @@ from talostack.machineconfig.config import NO_CONFIG
 from talostack.plan.first_contact import Expected
 from talostack.plan.losses import Loss
 from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import MachineSpec, ObservedCluster, Record
+from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import kubernetes_at_turn
+from talostack.plan.stored import MachineSpec, Record
 from talostack.resources import stack_state
 from talostack.resources.commands import Launcher
 from talostack.resources.values import created, known, maybe

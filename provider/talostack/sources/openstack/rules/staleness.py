@@ -7,7 +7,7 @@ the Node. So a killed run's own state lacks only resources on which nothing was 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from talostack.plan.observed import Record
+from talostack.plan.stored import Record
 from talostack.sources.openstack.rules.ownership import Data
 from talostack.sources.openstack.rules.servers import NovaServer
 
