@@ -29,7 +29,7 @@ def config(kubelet=KUBERNETES, api=None, rest=None, sysctl="1", udev="1"):
 
 def wanted(name, talos=TALOS, schematic=SCHEMATIC, sysctl="1", udev="1", **more):
     document = config(api=KUBERNETES if is_control_plane(name) else None, sysctl=sysctl, udev=udev)
-    given = {"shape": SHAPE, "labels": LABELS, "config": document} | more
+    given = {"machine_spec": SHAPE, "labels": LABELS, "config": document} | more
     return DesiredNode(name, is_control_plane(name), Software(talos, schematic, f"installer:{talos}"), **given)
 
 
@@ -41,7 +41,7 @@ class Host:
     rest: str = KUBERNETES
     """The control plane's other parts, which follow the API server."""
     schematic: str = SCHEMATIC
-    shape: MachineSpec = SHAPE
+    machine_spec: MachineSpec = SHAPE
     sysctl: str = "1"
     udev: str = "1"
     staged: MachineConfig | None = None
@@ -67,7 +67,7 @@ def _machine(name, each):
 
 def _node(name, each):
     staged = each.staged and each.staged.digest()
-    record = Record("server", name, each.shape, tuple(sorted(each.labels)), staged=staged)
+    record = Record("server", name, each.machine_spec, tuple(sorted(each.labels)), staged=staged)
     return KubeNode(
         name,
         control_plane=is_control_plane(name),
@@ -109,9 +109,9 @@ class Run:
         plan = self.plan
         self._waves(plan.first)
         self._remove(plan.leaving_control_planes)
-        self._waves(plan.light)
+        self._waves(plan.non_disruptive)
         self._walk(plan.versions.before)
-        self._waves(plan.heavy)
+        self._waves(plan.disruptive)
         self._walk(plan.versions.after)
         self._waves(plan.last)
         self._remove(plan.leaving_workers)
@@ -124,27 +124,29 @@ class Run:
     def _waves(self, waves):
         for wave in waves:
             for name in wave:
-                if self.plan.nodes[name].does:
+                if self.plan.nodes[name].actions:
                     self._converge(self.plan.nodes[name], self.wanted[name])
                     self._check_versions()
 
     def _converge(self, plan, node):
         if plan.rebuilds or node.name not in self.hosts:
-            shape = replace(node.shape, zone=plan.zone or node.shape.zone)
-            self.hosts[node.name] = new = host(node.software.version, self.kubernetes, shape=shape)
+            machine_spec = replace(node.machine_spec, zone=plan.zone or node.machine_spec.zone)
+            self.hosts[node.name] = new = host(node.software.version, self.kubernetes, machine_spec=machine_spec)
             new.schematic = node.software.schematic
             self._take(new, node.config)
         each = self._reach(node.name)
         record, mode = _node(node.name, each).record, self.goal.apply_mode if each.recorded else "auto"
         work = config_work(node.config, _machine(node.name, each), record, mode)
-        if work.way == "apply":
+        if work.method == "apply":
             self._take(each, work.config)
-        elif work.way in ("stage", "reboot"):
+        elif work.method in ("stage", "reboot"):
             each.staged = work.config
-        resizes = "flavor" in plan.server_changes and each.shape.flavor != node.shape.flavor
+        resizes = "flavor" in plan.server_changes and each.machine_spec.flavor != node.machine_spec.flavor
         upgrades = not node.software.runs_on(_machine(node.name, each))
-        if plan.disrupts and (resizes or upgrades or work.way == "reboot"):
-            each.shape = replace(each.shape, flavor=node.shape.flavor) if resizes else each.shape
+        if plan.disrupts and (resizes or upgrades or work.method == "reboot"):
+            each.machine_spec = (
+                replace(each.machine_spec, flavor=node.machine_spec.flavor) if resizes else each.machine_spec
+            )
             self._reboot(node.name, node.software.version)
         each.labels, each.recorded, each.cordoned = dict(node.labels), True, False
 
@@ -169,17 +171,17 @@ class Run:
         if each.staged:
             self._take(each, each.staged)
 
-    def _walk(self, hops):
+    def _walk(self, steps):
         late = {name for wave in self.plan.last for name in wave}
-        nodes = [n for n in self.plan.nodes.values() if (n.does or not n.silent) and n.name not in late]
+        nodes = [n for n in self.plan.nodes.values() if (n.actions or not n.unreachable) and n.name not in late]
         targets = [node.name for node in nodes if not self.wanted[node.name].hold]
-        for hop in hops:
-            for name in (name for name in targets if name in hop.talos):
-                if self._reach(name).talos != hop.talos[name]:
-                    self._reboot(name, hop.talos[name])
+        for step in steps:
+            for name in (name for name in targets if name in step.talos):
+                if self._reach(name).talos != step.talos[name]:
+                    self._reboot(name, step.talos[name])
                 self.hosts[name].cordoned = False
-            if hop.kubernetes:
-                self._move_kubernetes(hop.kubernetes, targets)
+            if step.kubernetes:
+                self._move_kubernetes(step.kubernetes, targets)
             self._check_versions()
 
     def _move_kubernetes(self, version, targets):

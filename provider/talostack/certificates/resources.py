@@ -60,7 +60,7 @@ class CaState:
 
     def as_observed(self, live: ObservedCluster) -> "CaState":
         """Keeps a WorkerPool from moving its nodes' CAs while its cluster rotates them."""
-        return self.during_rotation(live.rotating, live) if live.guest and live.rotating else self
+        return self.during_rotation(live.rotating, live) if live.is_worker_pool and live.rotating else self
 
     def during_rotation(self, kinds: Sequence[str], live: ObservedCluster) -> "CaState":
         return replace(self, unfinished=kinds, configs={name: seen.config for name, seen in live.machines.items()})
@@ -115,8 +115,8 @@ class Authorities:
             options = pulumi.ResourceOptions(deleted_with=destroy_marker)
             if printed := await launcher.secret_step(step, Verb.NEW_CA, task, options, delete=Verb.KEEP_CA):
                 pairs.append(codec.decode(tasks.NewCa, printed).pair)
-        history = CaHistory(kind, first, pairs, unborn=len(pairs) <= wanted - first)
-        if supplied and supplied not in pairs and not history.unborn:
+        history = CaHistory(kind, first, pairs, has_unknown_ca=len(pairs) <= wanted - first)
+        if supplied and supplied not in pairs and not history.has_unknown_ca:
             fix = f"To move to it, raise {'.'.join(GENERATION_FIELDS[kind])} too. Or give the secretsBundle output"
             raise Refused([Problem(_BUNDLE, f"its {trust.TITLES[kind]} is not the cluster's", fix)])
         return history
@@ -143,8 +143,8 @@ class Authorities:
     ) -> str | None:
         """Runs the rotation if it is due. Returns why it stopped early."""
         in_effect, reason = self._in_effect(live), None
-        moving = [each for each in self.histories if rotation.goes and each.kind in rotation.kinds]
-        marks = {node.record.authorities for node in live.nodes.values() if node.ours and node.record}
+        moving = [each for each in self.histories if rotation.proceeds and each.kind in rotation.kinds]
+        marks = {node.record.ca_digest for node in live.nodes.values() if node.ours and node.record}
         if moving:
             reason = f"{wording.of_rotation(rotation)} [{live.revision}]"
         elif marks - {self._at(in_effect).mark}:  # As after a rotation by hand.

@@ -61,7 +61,7 @@ def adopt(
     edits = init.adoption_edits(Path(), os.environ, result.plain, result.hidden)
     for edit in edits if not dry_run else ():
         edit.apply()
-    for warning in (*known.notes, *result.notes):
+    for warning in (*known.warnings, *result.warnings):
         printing.warn(warning)
     lines = [
         f"{node}: {len(each) or 'no'} difference{'' if len(each) == 1 else 's'}" for node, each in differences.items()
@@ -88,7 +88,7 @@ def release(
     with options.opened(stack, cluster) as project:
         plan = Release.plan(project)
         require_room(to, plan.deployed.outputs["secretsBundle"])
-        for name in plan.silent:
+        for name in plan.unreachable:
             printing.warn(f"{name} does not answer, so its config keeps Talostack's annotations.")
         for name in plan.staged:
             printing.warn(f"{name} has a staged config, which is not written out, and may be dropped.")

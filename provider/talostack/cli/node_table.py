@@ -53,15 +53,18 @@ class NodeTable:
 
     def _plan(self, summary: Summary) -> None:
         for name, node in summary.nodes.items():
-            if node.does or not summary.answers:
+            if node.actions or not summary.reachable:
                 state = "waiting"
             elif node.in_sync:
                 state = "done" if name in self.rows and self.rows[name].state in ("done", "working") else "in sync"
             else:
-                state = "unreachable" if not node.talos else "waiting" if summary.work and not node.waits else "held"
+                state = "unreachable" if not node.talos else "waiting" if summary.work and not node.deferred else "held"
             role = "controlplane" if node.control_plane else "worker"
-            what, upgrades = node.does or node.waits, bool(node.does and not node.waits) or not summary.answers
-            self.rows[name] = Row(role, node.talos, node.kubernetes, node.wanted_talos, state, what, upgrades)
+            what, upgrades = (
+                node.actions or node.deferred,
+                bool(node.actions and not node.deferred) or not summary.reachable,
+            )
+            self.rows[name] = Row(role, node.talos, node.kubernetes, node.desired_talos, state, what, upgrades)
         for name, how in summary.losses.items():
             self.rows.setdefault(name, Row("", None, None, None, "waiting", how))
 

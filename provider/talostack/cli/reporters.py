@@ -33,10 +33,10 @@ def plan_lines(result: StackResult) -> Iterator[str]:
         lost = (each.in_plan for each in summary.workload_losses)
         yield from (*summary.work, *lost, *summary.diffs, *summary.waiting)
     steps = [change for change in result.changes if change.type == STEP]
-    if summary and not summary.answers:
+    if summary and not summary.reachable:
         joining = {change.name for change in steps if change.operation == "create"}
         yield from (
-            f"{name}: join, with Talos {n.wanted_talos}" for name, n in summary.nodes.items() if name in joining
+            f"{name}: join, with Talos {n.desired_talos}" for name, n in summary.nodes.items() if name in joining
         )
     resources = [change for change in result.changes if change.type != STEP or not summary]
     for (operation, token), count in Counter((change.operation, change.type) for change in resources).items():

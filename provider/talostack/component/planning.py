@@ -32,7 +32,7 @@ async def review(run: Run, found: Sequence[Loss]) -> None:
     run.losses = found
     publish(run)
     report_problems(component, declaration, (p for p in work.problems if p.path != TOKEN or declaration.trusts(TOKEN)))
-    run.shown.require(cluster.desired, work, live, rescued=run.rescue.goes)
+    run.shown.require(cluster.desired, work, live, rescued=run.rescue.proceeds)
     to_show = binding.shown(cluster.desired, work, live, knows_inputs=not declaration.unknown)
     run.to_show = replace(to_show, rescue=binding.of_rescue(run.rescue))
     resource_options.require_deletable(component, cluster.saved, cluster.id, work)
@@ -108,7 +108,7 @@ async def check_result(run: Run, rollout: Rollout) -> list[str]:
 async def _probe_result(run: Run) -> list[str]:
     cluster, nodes = run.cluster, run.work.nodes
     if run.live:
-        expected = {name for name, node in nodes.items() if node.does or not node.silent}
+        expected = {name for name, node in nodes.items() if node.actions or not node.unreachable}
     else:
         expected = nodes.keys() - cluster.saved.children.keys()
     try:
@@ -119,7 +119,7 @@ async def _probe_result(run: Run) -> list[str]:
     plan = cluster.plan(live, run.held)
     run.status = plan, live
     # A run that adopts nodes holds all disruption back, but that hold ends with the run.
-    held = cluster.why_held(live) if run.live and run.live.newcomers else run.held
+    held = cluster.why_held(live) if run.live and run.live.to_adopt else run.held
     rest = plan if held == run.held else cluster.plan(live, held)
     return [*_out_of_reach(cluster, rest, live, held), *undone.left_over(rest, live)]
 

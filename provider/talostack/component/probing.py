@@ -47,7 +47,7 @@ async def observe(run: Run) -> None:
             await _probe_and_record(run, asks_etcd=True)
     except Unreachable as error:
         run.live, run.rescue = None, error.rescue
-        if error.rescue.goes:
+        if error.rescue.proceeds:
             await _rescue(run)
         else:
             _warn_or_stop(run.cluster, error)

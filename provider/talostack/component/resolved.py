@@ -170,7 +170,7 @@ class ResolvedCluster(ABC):
         known = [node for name, node in self.nodes.items() if _can_render(node, addresses[name])]
         rendered = self.renderer.render(known, self.bundle, site, addresses)
         kinds, running = self.cas.unfinished, self.cas.configs
-        return {name: rotation.as_it_stands(config, name, kinds, running) for name, config in rendered.items()}
+        return {name: rotation.with_current_cas(config, name, kinds, running) for name, config in rendered.items()}
 
     @cached_property
     def desired_nodes(self) -> dict[str, DesiredNode]:
@@ -180,7 +180,7 @@ class ResolvedCluster(ABC):
                 name=name,
                 control_plane=node.is_control_plane,
                 software=Software.of(self.renderer.boots[node.pool_name]),
-                shape=self.sources.of(node).shape(node),
+                machine_spec=self.sources.of(node).machine_spec(node),
                 config=self.configs.get(name),
                 zones=tuple(node.pool.zones),
                 labels=labels.node_labels(self.spec, node, site.project, site.owner),
@@ -189,7 +189,7 @@ class ResolvedCluster(ABC):
                 hold=node.override.hold,
                 boots_other_image=node.pool.traits.boots_named_image(self.spec),
                 moves_by_wipe=bool((disk := node.pool.ephemeral_disk) and disk.switch_by == "wipe"),
-                authorities=self.cas.mark,
+                ca_digest=self.cas.mark,
                 pool=pool_path(node.pool_name),
             )
             for name, node in self.nodes.items()
@@ -258,13 +258,13 @@ class ResolvedCluster(ABC):
         self, access: tasks.Access | None, plan: NodePlan, server: Server, server_id: str | None
     ) -> tasks.NodeTask | None:
         desired, target = self.desired_nodes[plan.name], self.target(plan.name)
-        if not (access and target and server_id and server.shape and desired.config):
+        if not (access and target and server_id and server.machine_spec and desired.config):
             return None
         return tasks.NodeTask(
             access=access,
             target=target,
             server=server_id,
-            shape=server.shape,
+            machine_spec=server.machine_spec,
             software=desired.software,
             config=desired.config.dump(),
             labels=desired.labels,
@@ -275,10 +275,10 @@ class ResolvedCluster(ABC):
             may_upgrade=plan.upgrades,
             may_wipe="ephemeral" in plan.server_changes,
             was_serving=plan.serves,
-            ephemeral=disks.wanted_by(self.nodes[plan.name].pool, server.scratch_gb),
+            ephemeral=disks.desired_by(self.nodes[plan.name].pool, server.scratch_gb),
             adopter=(self.adoption and self.id) or "",
             adopts=plan.adopts,
-            authorities=desired.authorities,
+            ca_digest=desired.ca_digest,
         )
 
     def claim_task(self, access: tasks.Access | None, name: str, kubernetes: str) -> tasks.ClaimTask | None:

@@ -28,7 +28,7 @@ from talostack.nodes.session import Session
 from talostack.plan import declared_losses, disks, wording
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.planner import Waves, decide
-from talostack.plan.version_path import Hop
+from talostack.plan.version_path import UpgradeStep
 from talostack.resources import commands
 from talostack.resources.one_off import OneOffSteps
 from talostack.resources.values import created, known, status_line
@@ -45,7 +45,7 @@ class Rollout:
         self._run, self._cluster, self._live, self._plan = run, cluster, live, plan
         self._nodes, self._kubernetes = plan.nodes, plan.versions.running
         self._recovery, self._launcher = run.creation.recovery, commands.Launcher(cluster.component, cluster.id)
-        unreachable = [node.name for node in plan.nodes.values() if node.silent]
+        unreachable = [node.name for node in plan.nodes.values() if node.unreachable]
         self._access = cluster.access(plan.leaving, run.held, unreachable) if cluster.knows_endpoints else None
         downgrades = bool(live and declared_losses.downgrades(cluster.desired, plan, live))
         contents = protection.backup_contents(cluster)
@@ -76,7 +76,7 @@ class Rollout:
             await self._declare_servers(names)
             login = cluster.spec.tailscale if cluster.spec.tailnet else None
             for name in names:
-                ephemeral = disks.wanted_by(cluster.nodes[name].pool, self.servers[name].scratch_gb)
+                ephemeral = disks.desired_by(cluster.nodes[name].pool, self.servers[name].scratch_gb)
                 if ephemeral or login:
                     target, tailscale = cluster.target(name), login.model_dump(by_alias=True) if login else None
                     task = PrepareTask(self._access, target, ephemeral, tailscale) if self._access and target else None
@@ -86,7 +86,7 @@ class Rollout:
 
     async def replaced_a_server(self) -> bool:
         live = self._live
-        nodes = {n: node for n, node in live.nodes.items() if n not in live.newcomers} if live else {}
+        nodes = {n: node for n, node in live.nodes.items() if n not in live.to_adopt} if live else {}
         recorded = {name: node.record.server for name, node in nodes.items() if node.record and name in self.servers}
         return any([await known(self.servers[name].id) != server for name, server in recorded.items()])
 
@@ -94,7 +94,7 @@ class Rollout:
         """Tells each `delete` how the cluster stands now, since its own stdin may be years old."""
         if self._access:
             nodes = self._plan.nodes.values()
-            expected = {node.name: node.control_plane for node in nodes if not (node.joins or node.silent)}
+            expected = {node.name: node.control_plane for node in nodes if not (node.joins or node.unreachable)}
             joining = (node.name for node in nodes if node.joins or node.rebuilds)
             reused = list(filter(None, map(self._cluster.addresses.get, joining)))
             run = replace(self._access.settings.run, expected=expected, provisioned=provisioned, reused=reused)
@@ -103,8 +103,8 @@ class Rollout:
 
     async def _declare_waves(self) -> None:
         cluster, plan = self._cluster, self._plan
-        if plan.manifests.unnoted and may_change() and not cluster.is_locked:
-            await asyncio.to_thread(manifests.record, self._session, plan.manifests.unnoted)
+        if plan.manifests.unrecorded and may_change() and not cluster.is_locked:
+            await asyncio.to_thread(manifests.record, self._session, plan.manifests.unrecorded)
         await self._backups.before(schedule.first_reason(plan, self._upgraded))
         first = list(itertools.chain(*plan.first))
         await self._declare_first_servers(first)
@@ -113,19 +113,19 @@ class Rollout:
             await self._prune(Child.PRUNE_CONTROL_PLANES, plan.leaving_control_planes)
         if plan.leaving_control_planes or schedule.rebuilt_control_planes(plan, first):
             self._backups.outdate()
-        for wave in plan.light:
+        for wave in plan.non_disruptive:
             await self._declare_nodes((wave,))
         if self._upgraded or plan.versions.before:
             await self._back_up(schedule.UPGRADE)
         await self._upgrade(Child.PREPARE, plan.versions.before, plan.pulls)
-        for wave in plan.heavy:
+        for wave in plan.disruptive:
             await self._pace(wave)
             await self._back_up(schedule.removal(schedule.rebuilt_control_planes(plan, wave)))
             await self._declare_nodes((wave,))
             self._backups.outdate()
         if plan.versions.after:
             await self._back_up(schedule.UPGRADE)
-        await self._upgrade(Child.KUBERNETES, plan.versions.after, {}, syncs_manifests=plan.manifests.goes)
+        await self._upgrade(Child.KUBERNETES, plan.versions.after, {}, syncs_manifests=plan.manifests.proceeds)
         await self._declare_nodes(plan.last)
         await cluster.sources.finish()
         await self._prune(Child.PRUNE_WORKERS, plan.leaving_workers)
@@ -251,7 +251,7 @@ class Rollout:
 
         A recovery assigns a new id, but cannot record it while the cluster is down.
         """
-        node = self._live.nodes.get(plan.name) if self._live and not (plan.silent or plan.waits) else None
+        node = self._live.nodes.get(plan.name) if self._live and not (plan.unreachable or plan.deferred) else None
         is_outdated = server_id and node and node.record and node.record.server != server_id
         return "note its machine" if is_outdated and self._cluster.nodes[plan.name].machine else None
 
@@ -286,29 +286,37 @@ class Rollout:
         await self._step(child.of(self._cluster.spec.name), Verb.PRUNE, task, work)
 
     async def _upgrade(
-        self, child: Child, hops: tuple[Hop, ...], pulls: dict[str, str], *, syncs_manifests: bool = False
+        self, child: Child, upgrades: tuple[UpgradeStep, ...], pulls: dict[str, str], *, syncs_manifests: bool = False
     ) -> None:
         """Declares a step that spans all nodes: it pulls installers, moves through versions, and updates manifests."""
         due = self._plan.manifests.due if syncs_manifests else {}
         if self._run.held:
-            hops, pulls, due = (), {}, {}
+            upgrades, pulls, due = (), {}, {}
         late, desired = set(itertools.chain(*self._plan.last)), self._cluster.desired_nodes
-        movable = [n.name for n in self._nodes.values() if (n.does or not n.silent) and not desired[n.name].hold]
-        names = [name for name in movable if name not in late and (hops or due or name in pulls)]
+        movable = [
+            n.name for n in self._nodes.values() if (n.actions or not n.unreachable) and not desired[n.name].hold
+        ]
+        names = [name for name in movable if name not in late and (upgrades or due or name in pulls)]
         task, targets = None, self._targets(names)
         if self._access and targets is not None:
             software = {name: desired[name].software for name in names}
             pins = {name: config.pinned_images for name in names if (config := desired[name].config)}
             task = tasks.UpgradeTask(
-                self._access, self._cluster.pacing, targets, software, list(hops), pulls, due, pins
+                self._access, self._cluster.pacing, targets, software, list(upgrades), pulls, due, pins
             )
-        parts = ["pull the installers" if pulls else "", *wording.of_upgrade_steps(hops), "manifests" if due else ""]
+        parts = [
+            "pull the installers" if pulls else "",
+            *wording.of_upgrade_steps(upgrades),
+            "manifests" if due else "",
+        ]
         work = ", ".join(filter(None, parts))
         step = await self._step(child.of(self._cluster.spec.name), Verb.UPGRADE, task, work)
         if not work:
             return
         if pulumi.runtime.is_dry_run():
-            self._kubernetes = next((hop.kubernetes for hop in reversed(hops) if hop.kubernetes), self._kubernetes)
+            self._kubernetes = next(
+                (each.kubernetes for each in reversed(upgrades) if each.kubernetes), self._kubernetes
+            )
         elif self._live and (await step.environment.future() or {}).get("PLAN", "").endswith(
             f"[{self._live.revision}]"
         ):
@@ -355,10 +363,10 @@ class Rollout:
     async def _declare_claim(self, name: str, triggers: list[Any], reason: str | None) -> local.Command:
         cluster, live, plan = self._cluster, self._live, self._nodes[name]
         # Its `delete` has to know where the machine is today, and which CA it accepts.
-        if plan.does and live and (node := live.nodes.get(name)) and node.record and not reason:
+        if plan.actions and live and (node := live.nodes.get(name)) and node.record and not reason:
             if node.address != cluster.placement.addresses[name].primary:
                 reason = f"note its address {cluster.placement.addresses[name].primary}"
-            elif node.record.authorities != cluster.cas.mark:
+            elif node.record.ca_digest != cluster.cas.mark:
                 reason = f"note the new CA {cluster.cas.mark}"
         # An adopted machine has its config, and may be reachable only through a control plane.
         serves = cluster.adoption and live and name in live.machines and not plan.rebuilds

@@ -78,11 +78,11 @@ async def update(run: Run) -> Outputs:
         await cluster.sources.revoke(live)
     run.make_plan()
     await planning.review(run, await consent.find_losses(cluster, run.plan, live))
-    await run.guard.before_work(has_work=(live is not None and run.plan.has_work) or run.rescue.goes)
+    await run.guard.before_work(has_work=(live is not None and run.plan.has_work) or run.rescue.proceeds)
     await _rotate_cas(run)
     await (rollout := Rollout(run)).declare()
     undone = await planning.check_result(run, rollout)
-    if (run.lacks_floating_ip or run.rescue.goes) and pulumi.runtime.is_dry_run():
+    if (run.lacks_floating_ip or run.rescue.proceeds) and pulumi.runtime.is_dry_run():
         # `talostack converge` runs the update only if the preview has a change.
         undone = ["bring the cluster back"]
     return await _finish(run, rollout, [] if run.refused else undone)
@@ -128,7 +128,7 @@ async def _rotate_cas(run: Run) -> None:
         return
     cluster, rotation = run.cluster, run.plan.rotation
     run.held = await run.authorities.rotate(cluster.any_access(), cluster.pacing, run.live, rotation) or run.held
-    if not rotation.goes:
+    if not rotation.proceeds:
         return
     if pulumi.runtime.is_dry_run():
         run.cluster = replace(cluster, cas=replace(cluster.cas, mark="next", is_known=False))

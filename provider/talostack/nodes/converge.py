@@ -20,7 +20,7 @@ from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import NodeTask
 from talostack.nodes.waiting import NotYet, meanwhile
 from talostack.plan import safety
-from talostack.plan.node_work import ConfigWork, config_work, marking_patch
+from talostack.plan.node_work import ConfigWork, config_work, labels_and_taints_patch
 from talostack.plan.observed import KubeNode, Machine
 from talostack.plan.stored import RECORD, Record
 from talostack.spec import versions
@@ -45,20 +45,20 @@ def converge(session: Session, task: NodeTask) -> None:
         leave.drop_dead_members(session)
 
     seen = read_machine(session, target)
-    if record and record.shape != task.shape and task.software.in_container:
+    if record and record.machine_spec != task.machine_spec and task.software.in_container:
         seen = _wait_for_image(session, task)
     work = _work(task, seen, record)
     upgrades = (task.may_upgrade or is_new) and not task.software.in_container and not task.software.runs_on(seen)
-    reboots = (task.may_disrupt or is_new) and work.way == "reboot"
+    reboots = (task.may_disrupt or is_new) and work.method == "reboot"
     moves = (task.may_wipe or is_new) and disks.must_move(session, target, task.ephemeral)
-    if record and record.shape != task.shape:
+    if record and record.machine_spec != task.machine_spec:
         health.wait_until_serving(session, target)  # It has just restarted for a resize.
     if upgrades or reboots or moves:
         work = _disrupt(session, task, seen, work, upgrades=upgrades, moves=moves, joined=record is not None)
-    elif work.way == "apply" and work.changes and record and node and _serves(session, node):
+    elif work.method == "apply" and work.changes and record and node and _serves(session, node):
         apply_or_revert(session, target, work, seen.config)
     else:
-        if work.way != "reboot":
+        if work.method != "reboot":
             _send(session, task, work, before_upgrade=False)
         health.wait_until_serving(session, target)
     _update_node(session, task, work)
@@ -73,7 +73,7 @@ def _adopt(session: Session, task: NodeTask) -> None:
     found = session.retry(f"the name of {target.name}", lambda: session.talos.get(target.address, "nodename"))
     if (name := next((each["nodename"] for each in found), "a node without a name")) != target.name:
         raise wrong_node(target, name)
-    record = Record(task.server, target.address, task.shape, adopter=task.adopter)
+    record = Record(task.server, target.address, task.machine_spec, adopter=task.adopter)
     session.edit_node(target.name, lambda _: ({}, {RECORD: record.encode()}))
 
 
@@ -109,12 +109,12 @@ def _disrupt(
     maintenance.cordon_and_drain(session, target, timeout=None if joined else session.deadlines.node)
     with maintenance.uncordoned_on_failure(session, target):
         if upgrades and installing.prepare_upgrade(session, target, task.software, work.for_installer):
-            work = dataclasses.replace(work, way=work.way or "stage")
+            work = dataclasses.replace(work, method=work.method or "stage")
         # Staged even if it needs no reboot, so that no service restarts just before the node does.
         _send(
             session,
             task,
-            dataclasses.replace(work, way="stage") if work.way == "apply" else work,
+            dataclasses.replace(work, method="stage") if work.method == "apply" else work,
             before_upgrade=upgrades,
         )
     # A move's own reboot takes the staged config. An upgrade comes first, as an older Talos cannot move.
@@ -132,7 +132,7 @@ def _disrupt(
 def _work(task: NodeTask, seen: Machine, record: Record | None) -> ConfigWork:
     work = config_work(MachineConfig.parse(task.config), seen, record, task.apply_mode if record else "auto")
     # Such a config follows the upgrade, in this run or in the one after a hold.
-    return work if work.is_readable_to(seen) else dataclasses.replace(work, way=None)
+    return work if work.is_readable_to(seen) else dataclasses.replace(work, method=None)
 
 
 def _require_one_minor(task: NodeTask, seen: Machine) -> None:
@@ -147,13 +147,13 @@ def _require_one_minor(task: NodeTask, seen: Machine) -> None:
 
 
 def _send(session: Session, task: NodeTask, work: ConfigWork, *, before_upgrade: bool) -> None:
-    if work.way in (None, "refuse"):
+    if work.method in (None, "refuse"):
         return
-    if work.way != "apply":
+    if work.method != "apply":
         # Record it first, so that a killed run leaves no staged config that the next run cannot see.
         record_staged(session, task.target, work.config.digest())
     try:
-        send_config(session, task.target, work.config, "no-reboot" if work.way == "apply" else "staged")
+        send_config(session, task.target, work.config, "no-reboot" if work.method == "apply" else "staged")
     except Rejected:
         # Only the new Talos may know a new setting. It is sent again afterwards.
         if not before_upgrade:
@@ -173,30 +173,30 @@ def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWor
         return ConfigWork(work.config)
     if work.changes:
         send_config(session, task.target, work.config, "staged")
-    return dataclasses.replace(work, way="stage" if work.changes else None)
+    return dataclasses.replace(work, method="stage" if work.changes else None)
 
 
 def _update_node(session: Session, task: NodeTask, work: ConfigWork) -> None:
     """Sets labels and taints, which a kubelet may not, and records what the next plan needs to know."""
     target = task.target
-    pending = bool(work.changes) and work.way != "apply"
+    pending = bool(work.changes) and work.method != "apply"
 
     def edit(node: KubeNode) -> NodeEdit:
         old = node.record if pending else None
-        staged = work.config.digest() if work.way == "stage" else old and old.staged
+        staged = work.config.digest() if work.method == "stage" else old and old.staged
         marks = tuple(sorted({*task.secret_marks, *(old.secret_marks if old else ())}))
         labels, taints = tuple(sorted(task.labels)), tuple(sorted(task.taints))
         record = Record(
             task.server,
             target.address,
-            task.shape,
+            task.machine_spec,
             labels,
             taints,
             marks,
             staged or None,
             task.adopter,
-            task.authorities,
+            task.ca_digest,
         )
-        return marking_patch(node, task.labels, task.taints), {RECORD: record.encode()}
+        return labels_and_taints_patch(node, task.labels, task.taints), {RECORD: record.encode()}
 
     session.edit_node(target.name, edit)

@@ -68,16 +68,16 @@ def wait_for_tailnet_name(session: Session, target: Target, then: str = diagnosi
 
 def _why_unreachable(session: Session, target: Target, error: TalosError) -> NotYet:
     contact, proxied = error.contact, not target.control_plane or len(session.endpoints.control_planes) > 1
-    if contact is Contact.SILENT and proxied:
+    if contact is Contact.UNREACHABLE and proxied:
         try:
             session.ask_control_plane(session.talos.status, avoid=target.address)
         except TalosError as other:
-            proxied = other.contact is not Contact.SILENT
+            proxied = other.contact is not Contact.UNREACHABLE
     cause = diagnosis.talos_cause(contact, target.name, proxied, target.source)
-    if contact is Contact.SILENT and not target.traits.boots_quickly:
+    if contact is Contact.UNREACHABLE and not target.traits.boots_quickly:
         # Firmware and an installation, or a pod's volume and image, take as long as any other stage.
         return NotYet("no answer", cause)
-    if contact is Contact.SILENT:
+    if contact is Contact.UNREACHABLE:
         state = "no answer" if proxied else f"no answer (is this machine in {target.traits.allowlists['talos']}?)"
         return NotYet(state, cause, within=session.deadlines.reach)
     return NotYet(str(error), cause)
@@ -110,7 +110,7 @@ def wait_for_api(session: Session) -> None:
         except HttpError as error:
             contact = diagnosis.classify(str(error))
             # By now a control plane holds the address within seconds, and at least refuses the connection.
-            within = session.deadlines.reach if contact is Contact.SILENT else None
+            within = session.deadlines.reach if contact is Contact.UNREACHABLE else None
             raise NotYet(str(error), diagnosis.kubernetes_cause(contact), within=within) from None
 
     session.until("the Kubernetes API", attempt)

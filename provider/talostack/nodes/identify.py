@@ -7,7 +7,7 @@ from talostack.clients.talos.maintenance_mode import MaintenanceMode
 from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan.diagnosis import Contact
-from talostack.plan.first_contact import Expected, Finding, Foreign, Ours, Silent
+from talostack.plan.first_contact import Expected, Finding, Foreign, Ours, Unreachable
 
 _UNTRUSTED = (Contact.UNTRUSTED, Contact.WRONG_NAME)
 
@@ -18,14 +18,14 @@ def identify(talos: Talos, expected: Expected) -> Finding:
     try:
         return unconfigured.probe()
     except TalosError as error:
-        if error.contact is Contact.SILENT:
-            return Silent("no answer")
+        if error.contact is Contact.UNREACHABLE:
+            return Unreachable("no answer")
     try:
         config = _config(talos.through(expected.address), expected)
         return Ours(config.node_name, config.claimant)
     except TalosError as error:
         if error.contact not in _UNTRUSTED:
-            return Silent("the connection is refused" if error.contact is Contact.REFUSED else str(error))
+            return Unreachable("the connection is refused" if error.contact is Contact.REFUSED else str(error))
     # Maintenance mode's certificate is untrusted too, and the machine may have only just entered it.
     with contextlib.suppress(TalosError):
         return unconfigured.probe()
@@ -35,7 +35,7 @@ def identify(talos: Talos, expected: Expected) -> Finding:
 def identify_machine(talos: Talos, expected: Expected) -> Finding:
     """Like `identify`, but asks through the control planes if the machine's firewall blocks this computer."""
     found = identify(talos, expected)
-    if isinstance(found, Silent):
+    if isinstance(found, Unreachable):
         with contextlib.suppress(TalosError):
             config = talos.config(expected.address)
             return Ours(config.node_name, config.claimant, is_direct=False)

@@ -138,7 +138,7 @@ def accepted_access(access: Access, cas: Sequence[KeyPair]) -> Access:
             session.ask_control_plane(session.talos.status)
             return candidate
         except TalosError as error:
-            if error.contact is Contact.SILENT:
+            if error.contact is Contact.UNREACHABLE:
                 break
     return preferred
 
@@ -167,7 +167,7 @@ def reach_kubernetes(access: Access, talos_cas: Sequence[KeyPair], kubernetes_ca
     except TalosError as error:
         # A machine in maintenance mode has a foreign certificate too, but serves no Kubernetes.
         if is_foreign and _is_foreign(error):
-            raise serial.without_authorities() from None
+            raise serial.unknown_cas() from None
         raise
 
 

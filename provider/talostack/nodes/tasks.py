@@ -12,7 +12,7 @@ from talostack.plan.node_work import Software
 from talostack.plan.observed import KubeNode
 from talostack.plan.rotation import CaHistory
 from talostack.plan.stored import MachineSpec
-from talostack.plan.version_path import Hop
+from talostack.plan.version_path import UpgradeStep
 from talostack.spec.bundle import KeyPair
 from talostack.spec.pools import traits_of
 from talostack.spec.sources.traits import SourceTraits
@@ -120,7 +120,7 @@ class Target:
     @classmethod
     def of(cls, node: KubeNode, address: str) -> "Target":
         known = cls(node.name, address, node.control_plane)
-        return dataclasses.replace(known, source=node.record.shape.source) if node.record else known
+        return dataclasses.replace(known, source=node.record.machine_spec.source) if node.record else known
 
     @property
     def traits(self) -> SourceTraits:
@@ -214,7 +214,7 @@ class LeaveTask:
 
 @dataclass(frozen=True, repr=False)
 class NodeTask(LeaveTask):
-    shape: MachineSpec
+    machine_spec: MachineSpec = field(metadata=codec.key("shape"))
     software: Software
     config: str
     labels: dict[str, str]
@@ -226,7 +226,7 @@ class NodeTask(LeaveTask):
     adopter: str = ""
     """In an adopted cluster, the component's id."""
     adopts: bool = False
-    authorities: str = ""
+    ca_digest: str = field(default="", metadata=codec.key("authorities"))
     was_unreachable: bool = field(default=False, metadata=codec.key("cluster_was_silent"))
     """Whether the cluster was unreachable when the run began."""
     may_upgrade: bool = False
@@ -250,7 +250,7 @@ class UpgradeTask:
     targets: list[Target]
     """The nodes that may be upgraded."""
     software: dict[str, Software]
-    hops: list[Hop]
+    steps: list[UpgradeStep] = field(metadata=codec.key("hops"))
     pulls: dict[str, str]
     """Installers for the nodes' own steps, which follow."""
     manifests: dict[str, str] = field(default_factory=dict)

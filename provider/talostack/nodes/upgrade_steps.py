@@ -24,17 +24,17 @@ _NONE_UPGRADED = "No node was upgraded, and a corrected setting reaches a node o
 
 
 def upgrade_cluster(session: Session, task: UpgradeTask) -> Progress:
-    if not (task.hops or task.pulls or task.manifests):
+    if not (task.steps or task.pulls or task.manifests):
         return Progress()
     progress = Progress()
     try:
         versions = [
-            (name, _software_at(task, name, v).installer) for step in task.hops for name, v in step.talos.items()
+            (name, _software_at(task, name, v).installer) for step in task.steps for name, v in step.talos.items()
         ]
         _pull(session, task, [*task.pulls.items(), *versions])
-        if task.hops:
+        if task.steps:
             maintenance.uncordon_leftovers(session, [target.name for target in task.targets])
-        for step in task.hops:
+        for step in task.steps:
             if step.kubernetes:
                 kubelets.pull_everywhere(session, task.targets, step.kubernetes, task.pins)
                 _move_control_plane(session, task, step.kubernetes)

@@ -100,7 +100,7 @@ def _converge(project: Project, run: Run, only: str | None, *, may_create: bool)
 
 
 def _is_reachable(result: StackResult) -> bool:
-    return result.summary is None or result.summary.answers
+    return result.summary is None or result.summary.reachable
 
 
 def _fail_if_unreachable(result: StackResult) -> None:

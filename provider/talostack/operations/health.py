@@ -201,8 +201,10 @@ def drift(result: StackResult) -> list[str]:
     def lines() -> Iterator[str]:
         if summary := result.summary:
             yield from (*summary.work, *summary.waiting)
-            unreachable = (name for name, node in summary.nodes.items() if not (node.talos or node.does or node.waits))
-            yield from (f"{name}: does not answer" for name in unreachable if summary.answers)
+            unreachable = (
+                name for name, node in summary.nodes.items() if not (node.talos or node.actions or node.deferred)
+            )
+            yield from (f"{name}: does not answer" for name in unreachable if summary.reachable)
         # The steps are left out if the plan's lines explain them better.
         explained = bool(summary and (summary.work or any(not node.talos for node in summary.nodes.values())))
         yield from (f"{result.name}: {each}" for each in result.changes if not (explained and each.type == STEP))

@@ -77,7 +77,7 @@ class Metrics(Collector):
         yield self._metric("addon_failed", "Whether its last run failed or was skipped.", failed, "addon")
         if CLUSTER in stacks and (summary := stacks[CLUSTER].summary):
             in_sync = {name: float(node.in_sync) for name, node in summary.nodes.items()}
-            yield self._metric("reachable", "Whether the cluster answers.", summary.answers)
+            yield self._metric("reachable", "Whether the cluster answers.", summary.reachable)
             yield self._metric("nodes", "Declared nodes.", len(in_sync))
             yield self._metric("nodes_in_sync", "Nodes that answer and match the declaration.", sum(in_sync.values()))
             yield self._metric("node_in_sync", "Whether it answers and matches the declaration.", in_sync, "node")

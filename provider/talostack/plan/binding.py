@@ -35,7 +35,7 @@ def shown(desired: DesiredCluster, plan: Plan, live: ObservedCluster | None, *, 
     if live is None:
         return Shown()
     # Only the update creates the new CAs.
-    knows_configs = knows_inputs and all(node.config for node in desired.nodes) and not plan.rotation.goes
+    knows_configs = knows_inputs and all(node.config for node in desired.nodes) and not plan.rotation.proceeds
     return Shown(True, sorted(_disruptions(desired, plan)), _configs(plan) if knows_configs else None)
 
 
@@ -45,10 +45,12 @@ def beyond(before: Shown, desired: DesiredCluster, plan: Plan, live: ObservedClu
         return []
     if not before.saw_cluster:
         # That preview showed only the new nodes.
-        existing = (node for node in plan.nodes.values() if node.does and (node.name in live.names or not node.joins))
+        existing = (
+            node for node in plan.nodes.values() if node.actions and (node.name in live.names or not node.joins)
+        )
         found = [f"{node.name}: {wording.of_node(node)}" for node in existing]
         found += [text for _, text in _cluster_disruptions(plan)]
-        return [*found, wording.of_manifests(plan.manifests)] if plan.manifests.goes else found
+        return [*found, wording.of_manifests(plan.manifests)] if plan.manifests.proceeds else found
     found = sorted(text for key, text in _disruptions(desired, plan).items() if key not in before.actions)
     if before.configs is not None:
         changed = (name for name, digest in _configs(plan).items() if before.configs.get(name) != digest)
@@ -90,7 +92,7 @@ def _node_disruptions(desired: DesiredNode, plan: NodePlan) -> Iterator[tuple[st
     yield "reboot", "drain and reboot"
     if plan.upgrades:
         yield f"talos/{desired.software.version}", f"install Talos {desired.software.version}"
-    for change in (action for action in plan.does if isinstance(action, SpecChange)):
+    for change in (action for action in plan.actions if isinstance(action, SpecChange)):
         yield f"{change.key}/{change.new}", f"change its {change.key} to {change.new}"
     yield from ((f"detach/{name}", f"detach its volume {name}") for name in plan.detaches)
 
@@ -101,13 +103,13 @@ def _cluster_disruptions(plan: Plan) -> Iterator[tuple[str, str]]:
         yield from ((f"{name}/talos/{to}", f"{name}: install Talos {to}") for name, to in step.talos.items())
         if step.kubernetes:
             yield f"/kubernetes/{step.kubernetes}", f"move to Kubernetes {step.kubernetes}"
-    if (rotation := plan.rotation).goes:
+    if (rotation := plan.rotation).proceeds:
         key = f"/rotate/{'+'.join(rotation.kinds)}/{rotation.reboots}"
         yield key, f"{wording.of_rotation(rotation)} ({wording.cost_of_rotation(rotation)})"
 
 
 def _configs(plan: Plan) -> dict[str, str]:
-    changing = (node for node in plan.nodes.values() if node.diff and node.does and not node.rebuilds)
+    changing = (node for node in plan.nodes.values() if node.diff and node.actions and not node.rebuilds)
     return {node.name: short_digest("\n".join(node.diff)) for node in changing}
 
 

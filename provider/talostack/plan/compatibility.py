@@ -20,7 +20,7 @@ def refusals(
 ) -> Iterator[Problem]:
     for desired in nodes:
         yield from _node_refusals(desired, live, upgrade)
-    yield from _unserved(kubernetes, live) if live.guest else _left_behind(kubernetes, live, upgrade)
+    yield from _unserved(kubernetes, live) if live.is_worker_pool else _left_behind(kubernetes, live, upgrade)
 
 
 def _node_refusals(desired: DesiredNode, live: ObservedCluster, upgrade: VersionPlan) -> Iterator[Problem]:
@@ -29,8 +29,8 @@ def _node_refusals(desired: DesiredNode, live: ObservedCluster, upgrade: Version
     if node and node.foreign:
         fix = f"Rename the pool or the machine. If its own is gone, run `kubectl delete node {name}`"
         yield Problem(path, f"another stack or component manages a node named {name}", fix)
-    elif node and node.record and node.record.shape.source != desired.shape.source:
-        cause = f"{name} cannot move from {node.record.shape.source} to {desired.shape.source}"
+    elif node and node.record and node.record.machine_spec.source != desired.machine_spec.source:
+        cause = f"{name} cannot move from {node.record.machine_spec.source} to {desired.machine_spec.source}"
         yield Problem(path, cause, "Add a pool under another name, and then remove this one")
     elif node and node.record and node.control_plane != desired.control_plane:
         yield Problem(path, f"{name} cannot change its role", "Remove it in one `pulumi up`, and add it in the next")

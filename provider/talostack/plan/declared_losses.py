@@ -60,8 +60,8 @@ def refusal(missing: Sequence[Loss]) -> str:
     )
 
 
-def declared_loss(nodes: Sequence[str], name: str, words: str) -> Loss:
-    return Loss(first_few(nodes, _MOST_NAMED), name, words, short_digest(name))
+def declared_loss(nodes: Sequence[str], name: str, description: str) -> Loss:
+    return Loss(first_few(nodes, _MOST_NAMED), name, description, short_digest(name))
 
 
 def _emptied_pools(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> Iterator[Loss]:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Contact(enum.Enum):
     """How a call failed."""
 
-    SILENT = enum.auto()
+    UNREACHABLE = enum.auto()
     REFUSED = enum.auto()
     UNTRUSTED = enum.auto()
     WRONG_NAME = enum.auto()
@@ -35,7 +35,7 @@ _SIGNS = {
         r"connection (refused|reset|aborted)|\bEOF\b|502 Bad Gateway|broken pipe|transport is closing|goaway"
         r"|closed connection"
     ),
-    Contact.SILENT: (
+    Contact.UNREACHABLE: (
         r"timeout|timed out|deadline exceeded|no route to host|unreachable|no answer|connect handshake"
         r"|tunnel connection|no such host|produced zero addresses|name resolution|name or service not known"
     ),
@@ -68,7 +68,7 @@ def cluster_cause(contact: Contact, api: str, spec: "ClusterSpec", endpoint: str
         return "Was certificates.talosCaGeneration lowered, or the CA rotated by hand?"
     # A WorkerPool does not know its control planes' source, so this is then the default source.
     traits = spec.control_plane.traits
-    if contact is Contact.SILENT and traits.in_cloud_network:
+    if contact is Contact.UNREACHABLE and traits.in_cloud_network:
         return f"Is this machine in the allowlist {traits.allowlists[api]}?"
     if contact is Contact.WRONG_NAME and spec.exposed_nodes != "none":
         return "Its certificates lack a floating IP that was replaced, which `pulumi up` adds."
@@ -82,12 +82,12 @@ def talos_cause(contact: Contact, node: str, through_control_plane: bool, source
         return "Its certificate lacks the address that it is reached by. Add that to talos.certSans."
     hints = (traits := traits_of(source)).talos_hints
     unreachable = hints.unreachable_from_control_planes if through_control_plane else hints.unreachable
-    hint = {Contact.UNTRUSTED: hints.untrusted, Contact.SILENT: unreachable}.get(contact, hints.refused)
+    hint = {Contact.UNTRUSTED: hints.untrusted, Contact.UNREACHABLE: unreachable}.get(contact, hints.refused)
     return f"{hint} See how it booted: {traits.console(node)}."
 
 
 def kubernetes_cause(contact: Contact, source: str = OPENSTACK) -> str:
-    if contact is Contact.SILENT:
+    if contact is Contact.UNREACHABLE:
         allowlist = traits_of(source).allowlists.get("kubernetes")
         gate = f"the allowlist {allowlist} holds" if allowlist else "port 6443 is open to"
         return (

@@ -59,7 +59,7 @@ class Disk:
         return self.content in ("", "gpt") and not self.partitions
 
 
-def wanted_by(pool: "Pool", scratch_gb: int | None) -> Ephemeral | None:
+def desired_by(pool: "Pool", scratch_gb: int | None) -> Ephemeral | None:
     if not (disk := pool.ephemeral_disk):
         return None
     return Ephemeral(disk.source, disk.size_gb if disk.source == "volume" else scratch_gb, disk.switch_by == "wipe")

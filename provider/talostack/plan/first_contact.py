@@ -52,11 +52,11 @@ class Foreign:
 
 
 @dataclass(frozen=True)
-class Silent:
+class Unreachable:
     error: str
 
 
-Finding = Waiting | Ours | Foreign | Silent
+Finding = Waiting | Ours | Foreign | Unreachable
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Objection(Invalid):
 def objection(expected: Expected, found: Finding) -> Objection | None:
     address = expected.address
     match found:
-        case Silent():
+        case Unreachable():
             fix = (
                 "Boot it from a Talos image into maintenance mode, and check the address and the way to its port 50000"
             )

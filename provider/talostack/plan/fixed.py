@@ -25,10 +25,10 @@ def fixed_settings(spec: ClusterSpec) -> dict[str, str]:
         "adoption": "this section" if spec.adoption else None,
         "joinToken": f"the cluster {spec.join_token.cluster_id}" if spec.join_token else None,
     }
-    return spelled(settings | ({"adoption.clusterName": spec.cluster_name} if spec.adoption else {}))
+    return as_stored(settings | ({"adoption.clusterName": spec.cluster_name} if spec.adoption else {}))
 
 
-def spelled(settings: Mapping[str, str | None]) -> dict[str, str]:
+def as_stored(settings: Mapping[str, str | None]) -> dict[str, str]:
     return {field: value or _UNSET for field, value in settings.items()}
 
 

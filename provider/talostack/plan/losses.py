@@ -1,10 +1,11 @@
 """Finds the pods and local volumes that work on a node would destroy, and asks for consent."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from talostack import codec
 from talostack.plan.local_volumes import Volume
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
@@ -23,14 +24,14 @@ class Loss:
     node: str
     name: str
     """As rollout.allowLoss names it."""
-    words: str
+    description: str = field(metadata=codec.key("words"))
     mark: str
     """Identifies this object in a confirmation, so that a later object of the same name is not covered."""
     allowed: bool = False
     """Whether rollout.allowLoss or the variable covers it."""
 
     def __str__(self) -> str:
-        return f"{self.node}: {self.words}"
+        return f"{self.node}: {self.description}"
 
     @property
     def is_pod(self) -> bool:
@@ -64,8 +65,8 @@ def of_pod(node: str, pod: str, uid: str, why: str) -> Loss:
 
 
 def of_volume(node: str, volume: Volume) -> Loss:
-    words = f"wipe the local volume {volume.name} of the claim {volume.claim}"
-    return Loss(node, f"volume/{volume.claim}", words, short_digest(volume.uid))
+    description = f"wipe the local volume {volume.name} of the claim {volume.claim}"
+    return Loss(node, f"volume/{volume.claim}", description, short_digest(volume.uid))
 
 
 def job_gives_up(job: dict[str, Any], evicted: int) -> bool:
@@ -88,7 +89,7 @@ def drained_by(plan: Plan, live: ObservedCluster) -> set[str]:
     """Returns the nodes that the plan drains, except joining ones: only their steps know if they reboot."""
     names = {*plan.leaving, *(node.name for node in plan.nodes.values() if node.disrupts and not node.joins)}
     names |= {name for step in plan.versions.steps for name in step.talos}
-    if plan.rotation.goes and plan.rotation.reboots:
+    if plan.rotation.proceeds and plan.rotation.reboots:
         names |= {name for name, node in live.nodes.items() if node.talos}
     return names & live.nodes.keys()
 

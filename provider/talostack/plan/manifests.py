@@ -18,11 +18,11 @@ class Sync:
     """The declared digest of each outdated manifest."""
     fields: tuple[str, ...] = ()
     waits_because: str | None = None
-    unnoted: dict[str, str] = field(default_factory=dict)
+    unrecorded: dict[str, str] = field(default_factory=dict)
     """The digests that the annotation lacks. They are recorded first, as a new config would hide the difference."""
 
     @property
-    def goes(self) -> bool:
+    def proceeds(self) -> bool:
         return bool(self.due) and not self.waits_because
 
 
@@ -45,5 +45,5 @@ def plan_sync(
     fields = {key: each.field for config in configs.values() for key, each in manifests.sources(config).items()}
     reasons = [held, *(f"{node.name} is held" for node in control_planes if node.hold)]
     if any(running.get(key) != digest for key, digest in due.items()):
-        reasons += [f"{name} has yet to take its config" for name in configs if plans[name].waits]
+        reasons += [f"{name} has yet to take its config" for name in configs if plans[name].deferred]
     return Sync(due, tuple(fields[key] for key in due), next(filter(None, reasons), None), unrecorded)

@@ -17,7 +17,7 @@ from talostack.plan.actions import (
     SpecChange,
     Upgrade,
 )
-from talostack.plan.node_work import ConfigWork, Software, config_work, marking_patch
+from talostack.plan.node_work import ConfigWork, Software, config_work, labels_and_taints_patch
 from talostack.plan.observed import KubeNode, Machine, ObservedCluster, ServerFacts
 from talostack.plan.stored import MachineSpec, Record
 from talostack.spec.problems import Path
@@ -30,7 +30,7 @@ class DesiredNode:
     name: str
     control_plane: bool
     software: Software
-    shape: MachineSpec
+    machine_spec: MachineSpec
     config: MachineConfig | None = None
     """None in a preview that does not know it yet."""
     zones: tuple[str, ...] = ()
@@ -43,7 +43,7 @@ class DesiredNode:
     """Its boot image may differ from its software, so joining may include an upgrade."""
     moves_by_wipe: bool = False
     """Its EPHEMERAL may move to the flavor's disk without a rebuild."""
-    authorities: str = ""
+    ca_digest: str = ""
     """See Record."""
     pool: Path = ()
     """Where its pool is declared."""
@@ -53,9 +53,9 @@ class DesiredNode:
 class NodePlan:
     name: str
     control_plane: bool
-    does: tuple[Action, ...] = ()
+    actions: tuple[Action, ...] = ()
     """The actions of this run."""
-    waits: tuple[Action, ...] = ()
+    deferred: tuple[Action, ...] = ()
     """The actions that are left for a later run."""
     waits_because: str | None = None
     joins: bool = False
@@ -69,7 +69,7 @@ class NodePlan:
     server_changes: tuple[str, ...] = ()
     """The keys of its MachineSpec that the machine source may change."""
     zone: str = ""
-    silent: bool = False
+    unreachable: bool = False
     out_of_service: bool = False
     diff: tuple[str, ...] = ()
     refused_paths: tuple[str, ...] = ()
@@ -79,19 +79,19 @@ class NodePlan:
 
     @property
     def rebuilds(self) -> bool:
-        return any(isinstance(action, Rebuild) for action in self.does)
+        return any(isinstance(action, Rebuild) for action in self.actions)
 
     @property
     def adopts(self) -> bool:
-        return any(isinstance(action, Adopt) for action in (*self.does, *self.waits))
+        return any(isinstance(action, Adopt) for action in (*self.actions, *self.deferred))
 
     @property
     def detaches(self) -> tuple[str, ...]:
-        return next((action.names for action in self.does if isinstance(action, DetachVolumes)), ())
+        return next((action.names for action in self.actions if isinstance(action, DetachVolumes)), ())
 
     @property
     def only_joins(self) -> bool:
-        return self.does == (Simple.JOIN,)
+        return self.actions == (Simple.JOIN,)
 
     @property
     def reboots(self) -> bool:
@@ -115,11 +115,11 @@ def plan_node(
     plan = NodePlan(
         desired.name,
         desired.control_plane,
-        zone=_zone(desired, node.record.shape) if desired.zones else "",
-        silent=machine is None,
+        zone=_zone(desired, node.record.machine_spec) if desired.zones else "",
+        unreachable=machine is None,
         out_of_service=machine is None or bool(node.maintenance) or not node.ready,
     )
-    changes = _spec_changes(desired, node.record.shape, facts.flavor)
+    changes = _spec_changes(desired, node.record.machine_spec, facts.flavor)
     rebuild = _rebuild(desired, changes)
     disruptive: list[Action] = [rebuild] if rebuild else [*changes]
     # A rebuild detaches the volumes with the old server.
@@ -138,11 +138,11 @@ def plan_node(
     if not disruptive:
         return plan
     if held:
-        return replace(plan, waits=tuple(disruptive), waits_because=held)
+        return replace(plan, deferred=tuple(disruptive), waits_because=held)
     return replace(
         plan,
-        does=(*disruptive, *(() if rebuild else plan.does)),
-        waits=(),
+        actions=(*disruptive, *(() if rebuild else plan.actions)),
+        deferred=(),
         waits_because=None,
         disrupts=True,
         upgrades=bool(rebuild) or not (machine and desired.software.runs_on(machine)),
@@ -157,7 +157,7 @@ def running_talos(desired: DesiredNode, live: ObservedCluster) -> str | None:
     node = live.nodes.get(desired.name)
     if node is None or node.record is None:
         return None
-    if not desired.hold and _rebuild(desired, _spec_changes(desired, node.record.shape)):
+    if not desired.hold and _rebuild(desired, _spec_changes(desired, node.record.machine_spec)):
         return None
     return node.talos or None
 
@@ -173,13 +173,13 @@ def _plan_join(desired: DesiredNode, machine: Machine | None, *, may_disrupt: bo
     return NodePlan(
         desired.name,
         desired.control_plane,
-        does=tuple(actions),
+        actions=tuple(actions),
         joins=True,
         disrupts=may_disrupt,
         upgrades=may_disrupt and not (machine and desired.software.runs_on(machine)),
         serves=machine is not None,
-        server_changes=tuple(desired.shape.settings) if may_disrupt else (),
-        zone=desired.shape.zone,
+        server_changes=tuple(desired.machine_spec.settings) if may_disrupt else (),
+        zone=desired.machine_spec.zone,
     )
 
 
@@ -197,40 +197,40 @@ def _plan_reachable(
     assert node.record
     work = config_work(desired.config, machine, node.record, apply_mode) if desired.config else ConfigWork()
     disruptive = [] if rebuilds else _reboot_actions(desired.software, machine, work)
-    if held and work.way in _SENDING and not work.is_readable_to(machine):
-        disruptive.append(_SENDING[work.way])
-        work = replace(work, way=None)
-    install_waits = rebuilds or (held and work.way == "reboot")
+    if held and work.method in _SENDING and not work.is_readable_to(machine):
+        disruptive.append(_SENDING[work.method])
+        work = replace(work, method=None)
+    install_waits = rebuilds or (held and work.method == "reboot")
     plan = replace(
         plan,
-        does=tuple(_non_disruptive_actions(desired, node, node.record, work, facts)),
+        actions=tuple(_non_disruptive_actions(desired, node, node.record, work, facts)),
         diff=tuple(diff.describe(work.changes, {*node.record.secret_marks, *desired.secret_marks})),
-        reconfigures=work.way is not None,
+        reconfigures=work.method is not None,
         # A new server boots with the new config.
-        refused_paths=work.reboot_for if work.way == "refuse" and not rebuilds else (),
+        refused_paths=work.reboot_for if work.method == "refuse" and not rebuilds else (),
         needs_install=() if install_waits else work.needs_install(desired.software, machine),
     )
-    if work.changes and work.way in (None, "stage"):
-        plan = replace(plan, waits=(Simple.TAKE_STAGED_CONFIG,), waits_because="it has not rebooted since")
+    if work.changes and work.method in (None, "stage"):
+        plan = replace(plan, deferred=(Simple.TAKE_STAGED_CONFIG,), waits_because="it has not rebooted since")
     return plan, disruptive
 
 
 def _non_disruptive_actions(
     desired: DesiredNode, node: KubeNode, record: Record, work: ConfigWork, facts: ServerFacts
 ) -> Iterator[Action]:
-    if work.way in _SENDING:
-        yield _SENDING[work.way]
+    if work.method in _SENDING:
+        yield _SENDING[work.method]
     keys = tuple(sorted(desired.labels)), tuple(sorted(desired.taints))
-    if keys != (record.labels, record.taints) or marking_patch(node, desired.labels, desired.taints):
+    if keys != (record.labels, record.taints) or labels_and_taints_patch(node, desired.labels, desired.taints):
         yield Simple.SET_LABELS
     if desired.config and not work.changes and set(desired.secret_marks) - set(record.secret_marks):
         yield Simple.RECORD_SECRET_PATHS
-    if record.authorities != desired.authorities:
+    if record.ca_digest != desired.ca_digest:
         yield Simple.RECORD_CA
     if node.maintenance:
         yield Simple.UNCORDON
     yield from map(AttachVolume, facts.missing_volumes)
-    if facts.flavor and record.shape.flavor != facts.flavor == desired.shape.flavor:
+    if facts.flavor and record.machine_spec.flavor != facts.flavor == desired.machine_spec.flavor:
         yield Simple.RECORD_FLAVOR
 
 
@@ -240,20 +240,20 @@ def _reboot_actions(software: Software, machine: Machine, work: ConfigWork) -> l
         actions.append(Upgrade(machine.version, software.version))
     if not replace(software, version=machine.version).runs_on(machine):
         actions.append(InstallSchematic(machine.schematic, software.schematic))
-    if work.way == "reboot":
+    if work.method == "reboot":
         actions.append(Simple.STAGE_CONFIG)
     return actions
 
 
 def _zone(desired: DesiredNode, recorded: MachineSpec) -> str:
-    return recorded.zone if not desired.zones or recorded.zone in desired.zones else desired.shape.zone
+    return recorded.zone if not desired.zones or recorded.zone in desired.zones else desired.machine_spec.zone
 
 
 def _spec_changes(desired: DesiredNode, recorded: MachineSpec, cloud_flavor: str = "") -> list[SpecChange]:
     """Compares only the keys that the source declares, so a key that a newer release recorded changes nothing."""
     actual = replace(recorded, flavor=cloud_flavor or recorded.flavor).settings
     changes = []
-    for key, new in replace(desired.shape, zone=_zone(desired, recorded)).settings.items():
+    for key, new in replace(desired.machine_spec, zone=_zone(desired, recorded)).settings.items():
         if (old := actual.get(key, "")) != new:
             changes.append(SpecChange(key, old, new, undoes_manual_change=old != recorded.settings.get(key, "")))
     return changes
@@ -268,4 +268,4 @@ def _rebuild(desired: DesiredNode, changes: list[SpecChange]) -> Rebuild | None:
         return by_wipe or change.key in ("flavor", "image")
 
     reasons = tuple(change for change in changes if not is_in_place(change))
-    return Rebuild(reasons, desired.shape.source) if reasons else None
+    return Rebuild(reasons, desired.machine_spec.source) if reasons else None

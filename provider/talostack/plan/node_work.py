@@ -50,7 +50,7 @@ class ConfigWork:
     changes: tuple[Change, ...] = ()
     reboot_for: tuple[str, ...] = ()
     """The changed paths that need a reboot."""
-    way: str | None = None
+    method: str | None = None
     """`apply`, `stage`, `reboot`, `refuse`, or None when there is nothing to send."""
     new_disks_for: tuple[str, ...] = ()
     for_installer: MachineConfig | None = None
@@ -75,20 +75,20 @@ def config_work(desired: MachineConfig, machine: Machine, record: Record | None,
     reboot_for = tuple(reboots.needs_reboot(running, config, machine.version)) if changes else ()
     if not reboot_for:
         config = reboots.for_live_apply(machine.config, config)
-    way: str | None
+    method: str | None
     if not changes:
         # A staged config that is no longer wanted would take over at the next reboot.
-        way = "apply" if staged and staged != config.digest() else None
+        method = "apply" if staged and staged != config.digest() else None
     elif not reboot_for and all(map(_is_automatic, changes)):
-        way = "apply"
+        method = "apply"
     elif apply_mode == "staged":
-        way = None if staged == config.digest() else "stage"
+        method = None if staged == config.digest() else "stage"
     elif apply_mode == "noReboot":
-        way = "refuse" if reboot_for else "apply"
+        method = "refuse" if reboot_for else "apply"
     else:
-        way = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
+        method = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
     new_disks_for = tuple(reboots.needs_new_disks(machine.config, config))
-    return ConfigWork(config, changes, reboot_for, way, new_disks_for, kernel_args.for_installer(running, config))
+    return ConfigWork(config, changes, reboot_for, method, new_disks_for, kernel_args.for_installer(running, config))
 
 
 def _is_automatic(change: Change) -> bool:
@@ -110,7 +110,7 @@ def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:
         )
 
 
-def marking_patch(node: KubeNode, labels: dict[str, str], taints: dict[str, str]) -> dict[str, Any]:
+def labels_and_taints_patch(node: KubeNode, labels: dict[str, str], taints: dict[str, str]) -> dict[str, Any]:
     """Returns the merge patch that sets a Node's labels and taints, and removes those no longer declared."""
     our_labels, our_taints = (node.record.labels, node.record.taints) if node.record else ((), ())
     edits: dict[str, str | None] = {key: None for key in our_labels if key in node.labels and key not in labels}

@@ -90,11 +90,11 @@ class ObservedCluster:
     brake: str | None = None
     revision: str = ""
     """Changes whenever a step ends."""
-    guest: bool = False
+    is_worker_pool: bool = False
     """A WorkerPool sees no members, and no control plane's machine."""
-    strangers: dict[str, str] = field(default_factory=dict)
+    misaddressed: dict[str, str] = field(default_factory=dict)
     """Maps a node to the other node of this cluster that was found at its address."""
-    newcomers: dict[str, bool] = field(default_factory=dict)
+    to_adopt: dict[str, bool] = field(default_factory=dict)
     """The declared nodes that are still to be adopted, and whether another stack has marked each."""
     rotating: tuple[str, ...] = ()
     """The kinds of CA whose rotation has begun, and not ended."""
@@ -115,7 +115,7 @@ class ObservedCluster:
     def control_plane_versions(self) -> list[str]:
         """The control plane's Kubernetes versions, oldest first. A WorkerPool uses its own newest kubelet's."""
         configs = [machine.config for machine in self.machines.values()]
-        if self.guest:
+        if self.is_worker_pool:
             kubelets = filter(None, (config.kubelet_version for config in configs))
             return sorted(kubelets, key=versions.parse)[-1:]
         return sorted({v for config in configs for v in config.control_plane_versions}, key=versions.parse)

@@ -40,8 +40,8 @@ class Plan:
     """Nodes that are not serving. New ones boot all at once, and then join in these waves."""
     leaving_control_planes: tuple[str, ...] = ()
     """They leave early, because upgrade-k8s would fail on one that was not upgraded."""
-    light: Waves = ()
-    heavy: Waves = ()
+    non_disruptive: Waves = ()
+    disruptive: Waves = ()
     manifests: Sync = field(default_factory=Sync)
     last: Waves = ()
     """New nodes that wait for the Kubernetes upgrade."""
@@ -57,19 +57,21 @@ class Plan:
 
     @property
     def has_work(self) -> bool:
-        steps = self.versions.steps or self.manifests.goes
-        return bool(steps or self.leaving or self.rotation.goes or any(node.does for node in self.nodes.values()))
+        steps = self.versions.steps or self.manifests.proceeds
+        return bool(
+            steps or self.leaving or self.rotation.proceeds or any(node.actions for node in self.nodes.values())
+        )
 
     def is_in_sync(self, name: str, live: ObservedCluster, kubernetes: str) -> bool:
         node = self.nodes[name]
-        return not (node.does or node.waits or node.silent) and live.kubelet_version(name) == kubernetes
+        return not (node.actions or node.deferred or node.unreachable) and live.kubelet_version(name) == kubernetes
 
 
 def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | None = None) -> Plan:
     """Returns the plan. `held` is the reason why no disruptive work may start."""
     if live is None:
         # The cluster is new or unreachable: create what is missing, and change nothing that exists.
-        nodes = {n.name: NodePlan(n.name, n.control_plane, joins=True, zone=n.shape.zone) for n in desired.nodes}
+        nodes = {n.name: NodePlan(n.name, n.control_plane, joins=True, zone=n.machine_spec.zone) for n in desired.nodes}
         return Plan(nodes, VersionPlan(desired.kubernetes), first=_joining_waves(desired, list(nodes.values())))
     problems = list(etcd_downgrade(desired.nodes, live))
     try:
@@ -89,7 +91,7 @@ def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | No
         pulls={n.name: n.software.installer for n in desired.nodes if _upgrades(n, nodes[n.name], live)},
     )
     plan = _ordered(plan, desired, live)
-    if desired.rotation.kinds and not live.guest:
+    if desired.rotation.kinds and not live.is_worker_pool:
         reason = held or rotation.why_it_waits(nodes.values(), plan.leaving, desired.held_names, live)
         plan = replace(plan, rotation=replace(desired.rotation, waits_because=reason))
     problems += [
@@ -117,28 +119,28 @@ def _undeclared(desired: DesiredCluster, live: ObservedCluster) -> list[str]:
 
 
 def _ordered(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Plan:
-    first, light, heavy, last = [], [], [], []
+    first, non_disruptive, disruptive, last = [], [], [], []
     for node in plan.nodes.values():
         if _joins_last(node, plan, live):
             last.append(node)
         elif _goes_first(node, plan, live):
             first.append(node)
         elif node.disrupts:
-            heavy.append(node)
+            disruptive.append(node)
         else:
-            light.append(node)
+            non_disruptive.append(node)
     # Nodes that are down go first, because the other steps wait for them. Merely cordoned ones follow.
     ready = {name for name, node in live.nodes.items() if node.ready}
-    heavy.sort(key=lambda node: (not node.out_of_service, node.name in ready))
+    disruptive.sort(key=lambda node: (not node.out_of_service, node.name in ready))
     # A worker that stays down takes up its share of rollout.maxUnavailable.
-    down = sum(node.silent and not node.does and not node.control_plane for node in first)
+    down = sum(node.unreachable and not node.actions and not node.control_plane for node in first)
     # Nodes with data volumes may hold each other's only copies.
-    batch_size = 1 if any(node.detaches for node in heavy) else max(1, desired.batch_size - down)
+    batch_size = 1 if any(node.detaches for node in disruptive) else max(1, desired.batch_size - down)
     return replace(
         plan,
         first=_joining_waves(desired, sorted(first, key=lambda node: node.joins)),
-        light=_light_waves(light),
-        heavy=in_turn([(n.name, n.control_plane) for n in heavy], batch_size),
+        non_disruptive=_non_disruptive_waves(non_disruptive),
+        disruptive=in_turn([(n.name, n.control_plane) for n in disruptive], batch_size),
         last=_joining_waves(desired, last),
     )
 
@@ -154,13 +156,13 @@ def _goes_first(node: NodePlan, plan: Plan, live: ObservedCluster) -> bool:
     if node.joins:
         # A partly joined node takes the upgrade steps with the others, and runs its own step afterwards.
         return not (node.disrupts and node.name in live.machines and plan.versions.before)
-    if node.silent and node.rebuilds:
+    if node.unreachable and node.rebuilds:
         # The first wave runs all at once. So it excludes a node that still serves, with only its Talos API unreachable.
         return not live.nodes[node.name].ready
-    return node.silent and not node.does
+    return node.unreachable and not node.actions
 
 
-def _light_waves(nodes: list[NodePlan]) -> Waves:
+def _non_disruptive_waves(nodes: list[NodePlan]) -> Waves:
     workers = tuple(n.name for n in nodes if n.reconfigures and not n.control_plane)
     waves = [
         tuple(n.name for n in nodes if not n.reconfigures),
@@ -203,7 +205,7 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
         machine = live.machines.get(node.name)
         # A rebuilt machine keeps its firmware, and would be refused only after its reset.
         if machine and (
-            node.name in plan.pulls or (node.rebuilds and traits_of(declared.shape.source).rebuilt_by_reset)
+            node.name in plan.pulls or (node.rebuilds and traits_of(declared.machine_spec.source).rebuilt_by_reset)
         ):
             refusal = secure_boot.refusal(node.name, declared.software.installer, enforced=machine.secure_boot)
             yield from [refusal.at(*declared.pool, "secureBoot")] if refusal else []
@@ -228,4 +230,4 @@ def kubernetes_at_turn(plan: Plan, name: str) -> str:
     upgrade = plan.versions
     if any(name in wave for wave in plan.last):
         return upgrade.kubernetes_after(upgrade.steps)
-    return upgrade.kubernetes_after(upgrade.before if any(name in wave for wave in plan.heavy) else ())
+    return upgrade.kubernetes_after(upgrade.before if any(name in wave for wave in plan.disruptive) else ())

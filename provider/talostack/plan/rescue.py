@@ -23,8 +23,8 @@ class ControlPlane:
     """A reachable, voting member of etcd."""
 
     name: str
-    seen: Machine
-    wanted: MachineConfig | None
+    machine: Machine
+    desired: MachineConfig | None
     """None if it is not declared, or not known yet."""
     api_server_is_ready: bool = True
     etcd_size: int = 0
@@ -43,7 +43,7 @@ class Rescue:
     """Each config needs a reboot, and then the alarm is disarmed."""
 
     @property
-    def goes(self) -> bool:
+    def proceeds(self) -> bool:
         return bool(self.configs or self.frees_etcd)
 
 
@@ -53,7 +53,7 @@ def of_api_servers(control_planes: Sequence[ControlPlane]) -> Rescue:
     The others are left alone: the fault may be in the network, and the new config may be the bad one.
     """
     down = [each for each in control_planes if not each.api_server_is_ready]
-    if not down or any(each.seen.config.restore_mark for each in control_planes):
+    if not down or any(each.machine.config.restore_mark for each in control_planes):
         return Rescue()
     cause = f"The API server is down on {', '.join(each.name for each in down)}."
     changed = [(each, config) for each in down if (config := _without_reboot(each))]
@@ -63,23 +63,23 @@ def of_api_servers(control_planes: Sequence[ControlPlane]) -> Rescue:
 
 
 def _without_reboot(node: ControlPlane) -> MachineConfig | None:
-    running, wanted = node.seen.config, node.wanted
-    if wanted is None:
+    running, desired = node.machine.config, node.desired
+    if desired is None:
         return None
     # No serial can be read, so this state may be from before a rotation.
     for kind in trust.TITLES:
-        wanted = wanted.with_trust(kind, running.trust(kind))
-    work = config_work(wanted, node.seen, None, "auto")
+        desired = desired.with_trust(kind, running.trust(kind))
+    work = config_work(desired, node.machine, None, "auto")
     # An adopted node's config has checks of its own, which need Kubernetes.
-    is_whole = work.way == "apply" and work.is_readable_to(node.seen) and not wanted.adopted_name
+    is_whole = work.method == "apply" and work.is_readable_to(node.machine) and not desired.adopted_name
     config = work.config if is_whole else running.with_api_server_of(work.config)
     return config if diff.changes(running, config) else None
 
 
 def of_etcd(control_planes: Sequence[ControlPlane], lacking: Sequence[str], held: str | None, mode: str) -> Rescue:
     """Plans a larger quota for a full etcd. `lacking` are the other members, and `mode` is rollout.applyMode."""
-    full = [each for each in control_planes if not _has_room(each.seen.config, each.etcd_size)]
-    changed = [(each, each.seen.config.with_etcd_quota_of(each.wanted or each.seen.config)) for each in full]
+    full = [each for each in control_planes if not _has_room(each.machine.config, each.etcd_size)]
+    changed = [(each, each.machine.config.with_etcd_quota_of(each.desired or each.machine.config)) for each in full]
     if too_small := [each for each, config in changed if not _has_room(config, each.etcd_size)]:
         return Rescue(f"{FULL} {_advice_on_space(max(too_small, key=lambda each: each.etcd_size))}")
     reasons = [
@@ -94,8 +94,8 @@ def of_etcd(control_planes: Sequence[ControlPlane], lacking: Sequence[str], held
     return _with(FULL, changed, frees_etcd=True)
 
 
-def changes_quota(wanted: Mapping[str, MachineConfig], running: Mapping[str, Machine]) -> bool:
-    both = ((config, running[name].config) for name, config in wanted.items() if name in running)
+def changes_quota(desired: Mapping[str, MachineConfig], running: Mapping[str, Machine]) -> bool:
+    both = ((config, running[name].config) for name, config in desired.items() if name in running)
     return any(new.etcd_quota != old.etcd_quota for new, old in both if not new.is_worker)
 
 
@@ -112,7 +112,7 @@ def _advice_on_space(node: ControlPlane) -> str:
     quota = min(doubled, _LARGEST_QUOTA) if node.etcd_size < _LARGEST_QUOTA * _MOST_FILLED else doubled
     advice = f"{node.name} holds {node.etcd_size / _GIB:.1f} GiB. In controlPlane.configPatches, set "
     advice += f'{ETCD_QUOTA} to "{quota}", and run the update.'
-    if _has_room(node.seen.config, node.etcd_in_use):
+    if _has_room(node.machine.config, node.etcd_in_use):
         advice += (
             f" Or, as only {node.etcd_in_use / _GIB:.1f} GiB are in use, run `talosctl etcd defrag` on one control"
         )
@@ -124,5 +124,5 @@ def _with(cause: str, changed: Sequence[tuple[ControlPlane, MachineConfig]], *, 
     groups: dict[tuple[str, ...], list[str]] = {}
     for node, config in changed:
         # Only the Nodes tell which of the old values are secret.
-        groups.setdefault(tuple(diff.describe(diff.changes(node.seen.config, config), None)), []).append(node.name)
+        groups.setdefault(tuple(diff.describe(diff.changes(node.machine.config, config), None)), []).append(node.name)
     return Rescue(cause, {node.name: config for node, config in changed}, diff.blocks(groups), frees_etcd)

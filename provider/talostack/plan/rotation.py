@@ -4,8 +4,9 @@ The nodes' own configs show the progress. Talostack records only whether the rot
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from talostack import codec
 from talostack.machineconfig import trust
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_plan import DesiredNode, NodePlan
@@ -22,12 +23,12 @@ class CaHistory:
     first: int
     """The generation of the CA in the secrets bundle."""
     pairs: list[KeyPair]
-    unborn: bool = False
+    has_unknown_ca: bool = field(default=False, metadata=codec.key("unborn"))
     """A further CA is declared, which this preview does not know."""
 
     @property
     def has_rotated(self) -> bool:
-        return self.unborn or len(self.pairs) > 1
+        return self.has_unknown_ca or len(self.pairs) > 1
 
     @property
     def newest(self) -> int:
@@ -43,7 +44,7 @@ class CaHistory:
         return max(used, default=self.first)
 
     def is_unfinished(self, live: ObservedCluster) -> bool:
-        behind = self.unborn or self._issuers(live) != {self.pairs[-1].crt}
+        behind = self.has_unknown_ca or self._issuers(live) != {self.pairs[-1].crt}
         return self.has_rotated and (behind or self.kind in live.rotating)
 
     def still_in_use(self, live: ObservedCluster) -> list[str]:
@@ -62,7 +63,7 @@ class Rotation:
     restarts_pods: bool = False
 
     @property
-    def goes(self) -> bool:
+    def proceeds(self) -> bool:
         return bool(self.kinds) and not self.waits_because
 
     @property
@@ -78,15 +79,15 @@ def why_it_waits(
         return f"{changing[0]} has to join or leave first. Run `pulumi up` once more afterwards"
     if held := sorted(live.names & set(on_hold)):
         return f"{held[0]} has a hold in nodeOverrides"
-    silent = {node.name for node in nodes if node.silent}
-    silent |= {name for name, node in live.nodes.items() if node.talos and node.ready is None}
+    unreachable = {node.name for node in nodes if node.unreachable}
+    unreachable |= {name for name, node in live.nodes.items() if node.talos and node.ready is None}
     # A node that Talostack took down comes back by itself.
-    if absent := sorted(name for name in silent if not live.nodes[name].maintenance):
+    if absent := sorted(name for name in unreachable if not live.nodes[name].maintenance):
         return f"{absent[0]} does not answer"
     return None
 
 
-def as_it_stands(
+def with_current_cas(
     config: MachineConfig, name: str, kinds: Collection[str], live: Mapping[str, MachineConfig]
 ) -> MachineConfig:
     """Returns the config with the CAs that the node has now, since only the rotation's step changes them.
@@ -107,7 +108,7 @@ def refusals(nodes: Sequence[DesiredNode], live: ObservedCluster) -> Iterator[Pr
                 continue
             if machine.config.trust(kind).issuer.crt in node.config.trust(kind).accepted:
                 continue
-            if live.guest:
+            if live.is_worker_pool:
                 yield Problem(("joinToken",), f"the {title} has been rotated since", "Give the cluster's latest")
             else:
                 fix = "If you lowered it, put it back. If you rotated by hand, raise it, and give talos.secretsBundle"

@@ -53,7 +53,7 @@ def serving(node: KubeNode, ready_expected: bool) -> bool:
     return bool(node.ready) if ready_expected else node.ready is not None
 
 
-def why_not_take_out(target: KubeNode, nodes: Collection[KubeNode], max_unavailable: int, has_cni: bool) -> str | None:
+def why_not_cordon(target: KubeNode, nodes: Collection[KubeNode], max_unavailable: int, has_cni: bool) -> str | None:
     """Checks the limit on unavailable nodes. `nodes` are those that are meant to serve."""
     ready_expected = expects_ready(nodes, has_cni)
     if not serving(target, ready_expected):

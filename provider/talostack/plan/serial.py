@@ -48,28 +48,30 @@ class Serial:
         return replace(self, number=self.number + 1, tokens=[*self.tokens, token][-REMEMBERED:])
 
 
-def require_current(saved: Serial, seen: Serial) -> None:
-    behind = saved.number - seen.number
-    if saved.is_pending or not seen.tokens or behind >= len(saved.tokens):
+def require_current(saved: Serial, observed: Serial) -> None:
+    behind = saved.number - observed.number
+    if saved.is_pending or not observed.tokens or behind >= len(saved.tokens):
         return
     if behind < 0:
-        found = f"another copy of it has changed the cluster since (serial {seen.number} there, {saved.number} here)"
-    elif saved.tokens[-1 - behind] != seen.tokens[-1]:
-        found = f"it has diverged from another copy, which has changed the cluster since (at serial {seen.number})"
+        found = (
+            f"another copy of it has changed the cluster since (serial {observed.number} there, {saved.number} here)"
+        )
+    elif saved.tokens[-1 - behind] != observed.tokens[-1]:
+        found = f"it has diverged from another copy, which has changed the cluster since (at serial {observed.number})"
     else:
         return
     fix = "Use the latest state, or run `talostack recover` to bring this one up to date."
     raise StateIsOlder(f"{OLDER}: {found}. No node was changed. {fix}")
 
 
-def following(saved: Serial, seen: Serial | None, cloud: str, *, is_recovery: bool) -> Serial:
-    """Returns the serial to save after a run that changes nothing. `seen` is None for an unreachable cluster."""
+def following(saved: Serial, observed: Serial | None, cloud: str, *, is_recovery: bool) -> Serial:
+    """Returns the serial to save after a run that changes nothing. `observed` is None for an unreachable cluster."""
     if is_recovery or saved.is_pending:
-        saved = seen or Serial(is_pending=True)
+        saved = observed or Serial(is_pending=True)
     return replace(saved, cloud=cloud)
 
 
-def without_authorities() -> StateIsOlder:
+def unknown_cas() -> StateIsOlder:
     return StateIsOlder(
         f"{OLDER}, or another cluster has its addresses: Talos and Kubernetes both answer with CAs that it does not "
         "have. No node was changed. If another copy has rotated them, use that state, or give `talostack recover` a "

@@ -11,8 +11,8 @@ _MOST_NAMED = 8
 
 def records_of(live: ObservedCluster, source: str) -> dict[str, Record]:
     """Returns the records of one source's nodes, except another component's and those that are yet to be adopted."""
-    ours = {name: node.record for name, node in sorted(live.nodes.items()) if node.ours and name not in live.newcomers}
-    return {name: record for name, record in ours.items() if record and record.shape.source == source}
+    ours = {name: node.record for name, node in sorted(live.nodes.items()) if node.ours and name not in live.to_adopt}
+    return {name: record for name, record in ours.items() if record and record.machine_spec.source == source}
 
 
 def lacking_nodes(generations: Mapping[str, str], records: Mapping[str, Record]) -> list[str]:
@@ -24,8 +24,8 @@ def lacking_nodes(generations: Mapping[str, str], records: Mapping[str, Record])
     for name, record in records.items():
         if name not in generations:
             found.append(f"the node {name}")
-        elif _is_later(record.shape.generation, generations[name]):
-            found.append(f"generation {record.shape.generation} of {name}")
+        elif _is_later(record.machine_spec.generation, generations[name]):
+            found.append(f"generation {record.machine_spec.generation} of {name}")
     return found
 
 

@@ -68,7 +68,7 @@ class Record:
 
     server: str
     address: str
-    shape: MachineSpec
+    machine_spec: MachineSpec = field(metadata=codec.key("shape"))
     labels: tuple[str, ...] = ()
     taints: tuple[str, ...] = ()
     """The keys of the labels and taints that Talostack set, so that it removes no others."""
@@ -77,7 +77,7 @@ class Record:
     """The digest of a config that waits for a reboot."""
     adopter: str = ""
     """In an adopted cluster, the component's id."""
-    authorities: str = ""
+    ca_digest: str = field(default="", metadata=codec.key("authorities"))
     """A digest of the CAs that its steps have saved for their `delete`."""
 
     def encode(self) -> str:

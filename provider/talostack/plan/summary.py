@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from talostack import codec
 from talostack.plan.losses import Loss
 from talostack.plan.planner import Plan
 
@@ -12,15 +13,15 @@ class NodeSummary:
     talos: str | None
     """The running version. None if the node is unreachable."""
     kubernetes: str | None
-    wanted_talos: str
-    does: str
-    waits: str
+    desired_talos: str = field(metadata=codec.key("wanted_talos"))
+    actions: str = field(metadata=codec.key("does"))
+    deferred: str = field(metadata=codec.key("waits"))
     in_sync: bool
 
 
 @dataclass(frozen=True)
 class Summary:
-    answers: bool
+    reachable: bool = field(metadata=codec.key("answers"))
     nodes: dict[str, NodeSummary]
     work: list[str]
     diffs: list[str]

@@ -11,7 +11,7 @@ HEADLINE = "The update did what it safely could, but the cluster does not match 
 
 def out_of_reach(plan: Plan, live: ObservedCluster, on_hold: Collection[str], held: str | None) -> list[str]:
     """Lists what no run can do at present. `on_hold` are the nodes that have a hold of their own."""
-    unreachable = (node for node in plan.nodes.values() if node.silent and not (node.does or node.waits))
+    unreachable = (node for node in plan.nodes.values() if node.unreachable and not (node.actions or node.deferred))
     lines = [
         f"{node.name} does not answer, so nothing was checked or changed on it. Bring it back, replace it by raising "
         "its generation in nodeOverrides, or give it a hold there."

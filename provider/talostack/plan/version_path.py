@@ -12,7 +12,7 @@ MAX_KUBELET_LAG = 3
 
 
 @dataclass(frozen=True)
-class Hop:
+class UpgradeStep:
     """Either some nodes' next Talos versions, or the next Kubernetes version."""
 
     talos: dict[str, str] = field(default_factory=dict)
@@ -21,7 +21,7 @@ class Hop:
 
 def find_path(
     running: Mapping[str, str], desired: Mapping[str, str], kubernetes: str, desired_kubernetes: str
-) -> list[Hop]:
+) -> list[UpgradeStep]:
     """Returns the upgrade steps. Talos moves first wherever it can. The mappings give each node's Talos."""
     refuse_downgrade(kubernetes, desired_kubernetes)
     talos, path = dict(running), []
@@ -32,10 +32,10 @@ def find_path(
         if possible := {name: step for name, step in moves.items() if versions.supports(step, kubernetes)}:
             # The furthest behind go first, so that the cluster spans as few minors as it can.
             lowest = min(map(series, possible.values()))
-            path.append(Hop(talos={name: step for name, step in possible.items() if series(step) == lowest}))
+            path.append(UpgradeStep(talos={name: step for name, step in possible.items() if series(step) == lowest}))
             talos |= path[-1].talos
         elif following != kubernetes and all(versions.supports(each, following) for each in talos.values()):
-            path.append(Hop(kubernetes=following))
+            path.append(UpgradeStep(kubernetes=following))
             kubernetes = following
         else:
             raise _stuck(talos, moves, kubernetes, following)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from talostack.plan.node_plan import DesiredNode, running_talos
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.version_path import MAX_KUBELET_LAG, Hop, find_path, refuse_downgrade
+from talostack.plan.version_path import MAX_KUBELET_LAG, UpgradeStep, find_path, refuse_downgrade
 from talostack.spec.problems import Invalid, Problem
 from talostack.spec.versions import etcd_of, format_series, series, supports
 
@@ -14,22 +14,22 @@ from talostack.spec.versions import etcd_of, format_series, series, supports
 class VersionPlan:
     running: str
     """The Kubernetes version that a node joins with, until an upgrade step changes it."""
-    before: tuple[Hop, ...] = ()
+    before: tuple[UpgradeStep, ...] = ()
     """The upgrade steps before each node's own step, which installs its final Talos version."""
-    after: tuple[Hop, ...] = ()
+    after: tuple[UpgradeStep, ...] = ()
     """The Kubernetes upgrade steps that follow."""
     kubernetes_waits: str | None = None
     talos_waits: str | None = None
 
     @property
-    def steps(self) -> tuple[Hop, ...]:
+    def steps(self) -> tuple[UpgradeStep, ...]:
         return (*self.before, *self.after)
 
     @property
     def moves_kubernetes(self) -> bool:
         return any(step.kubernetes not in (None, self.running) for step in self.steps)
 
-    def kubernetes_after(self, steps: Sequence[Hop]) -> str:
+    def kubernetes_after(self, steps: Sequence[UpgradeStep]) -> str:
         return next((step.kubernetes for step in reversed(steps) if step.kubernetes), self.running)
 
 
@@ -116,24 +116,24 @@ def _blocks_kubernetes(nodes: Sequence[DesiredNode], staying: set[str], kubelets
 
 
 def _with_kubelets_caught_up(
-    path: list[Hop], talos: dict[str, str], lagging: dict[str, str], running: str
-) -> list[Hop]:
+    path: list[UpgradeStep], talos: dict[str, str], lagging: dict[str, str], running: str
+) -> list[UpgradeStep]:
     """Adds a step that brings lagging kubelets to the control plane's version, which the path assumes."""
     same_minor = all(series(version) == series(running) for version in lagging.values())
     if not lagging or (same_minor and path and path[0].kubernetes):
         return path
     if _all_support((talos[name] for name in lagging), running):
-        return [Hop(kubernetes=running), *path]
+        return [UpgradeStep(kubernetes=running), *path]
     return _ending_in(path, running)
 
 
 def _with_upgrade_finished(
-    path: list[Hop], talos: dict[str, str], desired: dict[str, str], newest: str, target: str
-) -> list[Hop]:
+    path: list[UpgradeStep], talos: dict[str, str], desired: dict[str, str], newest: str, target: str
+) -> list[UpgradeStep]:
     """Finishes an interrupted upgrade first. Returning to the oldest version would downgrade API servers."""
     end = target if series(target) == series(newest) else newest
     if _all_support(talos.values(), end):
-        return [Hop(kubernetes=end), *find_path(talos, desired, end, target)]
+        return [UpgradeStep(kubernetes=end), *find_path(talos, desired, end, target)]
     return _ending_in(path, target)
 
 
@@ -141,19 +141,21 @@ def _all_support(talos: Iterable[str], kubernetes: str) -> bool:
     return all(supports(version, kubernetes) for version in talos)
 
 
-def _ending_in(path: list[Hop], kubernetes: str) -> list[Hop]:
+def _ending_in(path: list[UpgradeStep], kubernetes: str) -> list[UpgradeStep]:
     """Appends the Kubernetes version, for nodes that support it only after their Talos upgrade."""
-    return [*path, Hop(kubernetes=kubernetes)] if path and not any(step.kubernetes for step in path) else path
+    return [*path, UpgradeStep(kubernetes=kubernetes)] if path and not any(step.kubernetes for step in path) else path
 
 
-def _path_or_none(talos: dict[str, str], desired: dict[str, str], running: str, target: str) -> list[Hop] | None:
+def _path_or_none(
+    talos: dict[str, str], desired: dict[str, str], running: str, target: str
+) -> list[UpgradeStep] | None:
     try:
         return find_path(talos, desired, running, target)
     except Invalid:
         return None
 
 
-def _split(path: list[Hop], desired: dict[str, str]) -> tuple[tuple[Hop, ...], tuple[Hop, ...]]:
+def _split(path: list[UpgradeStep], desired: dict[str, str]) -> tuple[tuple[UpgradeStep, ...], tuple[UpgradeStep, ...]]:
     """Returns the steps before and after the final Talos upgrade, which each node's own step performs."""
     end = max((index + 1 for index, step in enumerate(path) if step.talos), default=0)
     start = end

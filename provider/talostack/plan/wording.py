@@ -13,7 +13,7 @@ from talostack.plan.planner import DesiredCluster, Plan, Waves
 from talostack.plan.rescue import Rescue
 from talostack.plan.rotation import Rotation
 from talostack.plan.summary import NodeSummary, Summary, losses
-from talostack.plan.version_path import Hop
+from talostack.plan.version_path import UpgradeStep
 from talostack.spec import versions
 from talostack.spec.bundle import KUBERNETES
 from talostack.spec.pools import traits_of
@@ -64,12 +64,12 @@ def of_actions(every: Iterable[Action]) -> str:
 
 def of_node(node: NodePlan) -> str:
     """Returns this run's actions on the node and what they cost, or nothing if there are none."""
-    if not node.does or node.only_joins or node.rebuilds:
-        return of_actions(node.does)
-    return f"{of_actions(node.does)} ({'drain and reboot' if node.disrupts else 'no reboot'})"
+    if not node.actions or node.only_joins or node.rebuilds:
+        return of_actions(node.actions)
+    return f"{of_actions(node.actions)} ({'drain and reboot' if node.disrupts else 'no reboot'})"
 
 
-def of_upgrade_steps(steps: Iterable[Hop]) -> list[str]:
+def of_upgrade_steps(steps: Iterable[UpgradeStep]) -> list[str]:
     return [
         f"Kubernetes {step.kubernetes}" if step.kubernetes else f"Talos {', '.join(sorted(set(step.talos.values())))}"
         for step in steps
@@ -106,28 +106,28 @@ def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
 
     def nodes(waves: Waves) -> Iterator[str]:
         every = (plan.nodes[name] for wave in waves for name in wave)
-        return (f"{node.name}: {of_node(node)}" for node in every if node.does)
+        return (f"{node.name}: {of_node(node)}" for node in every if node.actions)
 
     def last_part_of_removal(name: str) -> str:
         if not _is_reusable(live, name):
             return "the server"
         return "reset the machine" if plan.resets else "leave the machine for you to reset or delete"
 
-    if (rotation := plan.rotation).goes:
+    if (rotation := plan.rotation).proceeds:
         yield f"First {of_rotation(rotation)}, which ends all older credentials ({cost_of_rotation(rotation)})"
     yield from nodes(plan.first)
     for name in plan.leaving_control_planes:
         yield f"{name}: remove: drain, leave etcd, delete the Node, then {last_part_of_removal(name)}"
-    yield from nodes(plan.light)
+    yield from nodes(plan.non_disruptive)
     if steps := plan.versions.before:
         reboots = " (each Talos version drains and reboots the nodes)" if any(step.talos for step in steps) else ""
         yield f"On the way: {', then '.join(of_upgrade_steps(steps))}{reboots}"
-    yield from nodes(plan.heavy)
+    yield from nodes(plan.disruptive)
     if steps := plan.versions.after:
-        first = "" if live.guest else "the control plane, then "
+        first = "" if live.is_worker_pool else "the control plane, then "
         verb = "Downgrade" if _is_downgrade(live, plan.versions.kubernetes_after(steps)) else "Move"
         yield f"{verb} to {', then '.join(of_upgrade_steps(steps))}: {first}each kubelet (no reboot)"
-    if plan.manifests.goes:
+    if plan.manifests.proceeds:
         yield f"{of_manifests(plan.manifests)} (their pods may restart)"
     yield from nodes(plan.last)
     for name in plan.leaving_workers:
@@ -146,7 +146,7 @@ def diff_blocks(plan: Plan) -> list[str]:
 def waiting(plan: Plan, live: ObservedCluster, kubernetes: str) -> list[str]:
     """Returns a line for each thing that is left for a later run, with the reason."""
     downgrade = "Downgrade to " if plan.versions.kubernetes_waits and _is_downgrade(live, kubernetes) else ""
-    reasons = [(f"{n.name}: {of_actions(n.waits)}", n.waits_because) for n in plan.nodes.values() if n.waits]
+    reasons = [(f"{n.name}: {of_actions(n.deferred)}", n.waits_because) for n in plan.nodes.values() if n.deferred]
     reasons += [
         (f"The cluster: {of_rotation(plan.rotation)}", plan.rotation.waits_because),
         (of_manifests(plan.manifests), plan.manifests.waits_because),
@@ -165,14 +165,14 @@ def warnings(plan: Plan, live: ObservedCluster) -> Iterator[str]:
         elif _is_reusable(live, name) and name not in live.machines:
             yield f"{name} does not answer, so it may not be reset. Wipe it yourself: its disk holds cluster secrets."
     for node in plan.nodes.values():
-        if node.name in live.strangers:
-            yield f"{live.strangers[node.name]} answers at the address of {node.name}. Correct the addresses."
-        elif node.silent and not node.does and _is_reusable(live, node.name):
+        if node.name in live.misaddressed:
+            yield f"{live.misaddressed[node.name]} answers at the address of {node.name}. Correct the addresses."
+        elif node.unreachable and not node.actions and _is_reusable(live, node.name):
             yield (
                 f"{node.name} does not answer as a node of this cluster, so whatever has its address is left as it is. "
                 "If it was wiped, or another machine is to take its place, raise its generation in nodeOverrides."
             )
-        elif node.silent and not node.does:
+        elif node.unreachable and not node.actions:
             blocked = "no other control plane can go down" if node.control_plane else "it counts as unavailable"
             yield (
                 f"{node.name} does not answer, so it is left as it is, and {blocked}. To replace it, raise its "
@@ -190,9 +190,9 @@ def summarise(
             control_plane=node.control_plane,
             talos=machine.version if machine else None,
             kubernetes=live.kubelet_version(node.name) if live else None,
-            wanted_talos=each.software.version,
-            does=of_node(node),
-            waits=of_actions(node.waits),
+            desired_talos=each.software.version,
+            actions=of_node(node),
+            deferred=of_actions(node.deferred),
             in_sync=bool(live and plan.is_in_sync(node.name, live, desired.kubernetes)),
         )
     if live is None:
@@ -212,4 +212,4 @@ def _is_downgrade(live: ObservedCluster, kubernetes: str) -> bool:
 def _is_reusable(live: ObservedCluster, name: str) -> bool:
     """Whether the node's machine is reset when it leaves, and not deleted."""
     node = live.nodes.get(name)
-    return bool(node and node.record and traits_of(node.record.shape.source).rebuilt_by_reset)
+    return bool(node and node.record and traits_of(node.record.machine_spec.source).rebuilt_by_reset)

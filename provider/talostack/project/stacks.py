@@ -76,7 +76,7 @@ class Run:
 
     def _apply(self, result: StackResult, stack: str, program: Program, saved: Snapshot | None, plans: str) -> None:
         asked = self.reporter.losses_to_confirm(result)
-        deletions = [*result.deletions, *(f"{each.words}, on {each.node}" for each in asked)]
+        deletions = [*result.deletions, *(f"{each.description}, on {each.node}" for each in asked)]
         if set(deletions) - set(self.confirmed):
             self.confirm(deletions)
         if not saved:

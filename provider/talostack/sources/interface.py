@@ -53,7 +53,7 @@ class Placement:
 @dataclass(frozen=True)
 class Server:
     id: Output[str]
-    shape: MachineSpec | None
+    machine_spec: MachineSpec | None
     """What the machine really has, which a `--target` may have kept from following the declaration."""
     scratch_gb: int | None = None
     """The size of its flavor's second disk, if the source knows it."""
@@ -152,7 +152,7 @@ class Source(ABC):
         """Revokes the access that is no longer declared, and that `place` kept because a node might need it."""
 
     @abstractmethod
-    def shape(self, node: Node) -> MachineSpec: ...
+    def machine_spec(self, node: Node) -> MachineSpec: ...
 
     async def probe(self, live: ObservedCluster) -> ObservedCluster:
         """Adds what the source knows of its machines to the observed cluster."""

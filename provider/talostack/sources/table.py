@@ -67,7 +67,7 @@ class Sources:
         return [problem for found in await asyncio.gather(*(each.check() for each in self)) for problem in found]
 
     def fixed_settings(self) -> dict[str, dict[str, str]]:
-        return {each.kind: fixed.spelled(each.fixed_settings()) for each in self}
+        return {each.kind: fixed.as_stored(each.fixed_settings()) for each in self}
 
     def with_unsaved_machines(self) -> set[str]:
         return {each.kind for each in self if each.has_unsaved_machines()}

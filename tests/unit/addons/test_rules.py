@@ -203,7 +203,7 @@ def test_control_planes_that_run_workloads_become_members_of_services_without_a_
     assert (label(control_plane()), label(serving)) == ("", "false")
     before = copy.deepcopy(serving)
     before.documents[0]["machine"]["nodeLabels"][EXCLUDED] = ""
-    assert config_work(serving, SimpleNamespace(config=before, version="v1.12.6"), None, "reboot").way == "apply"
+    assert config_work(serving, SimpleNamespace(config=before, version="v1.12.6"), None, "reboot").method == "apply"
 
 
 def test_clusters_of_one_name_keep_their_load_balancers_apart_and_a_new_credential_restarts_the_pods():

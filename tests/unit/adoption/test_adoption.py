@@ -88,7 +88,7 @@ def test_a_node_is_not_renamed():
 
 
 def test_a_rebuild_takes_leave_to_reset():
-    nodes = declared(wanted("w0", shape=replace(SHAPE, generation="1")))
+    nodes = declared(wanted("w0", machine_spec=replace(SHAPE, generation="1")))
     assert errors(planned(found(OWN_ID), nodes)) == ["an adopted cluster's machine is not reset"]
     allowed = planned(found(OWN_ID), nodes, resets=True)
     assert (errors(allowed), allowed.nodes["w0"].rebuilds) == ([], True)

@@ -12,7 +12,7 @@ from talostack.errors import BadInput
 from talostack.machineconfig import credentials
 from talostack.spec import bundle
 
-DOOR, OWN, WORKER = "203.0.113.5", "10.0.0.5", "10.0.0.6"
+ENDPOINT, OWN, WORKER = "203.0.113.5", "10.0.0.5", "10.0.0.6"
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def read(tmp_path):
 
 @pytest.fixture(scope="module")
 def stored(secrets_bundle):
-    return foreign_state.resources(secrets_bundle, DOOR, [OWN, WORKER])
+    return foreign_state.resources(secrets_bundle, ENDPOINT, [OWN, WORKER])
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +43,8 @@ def configs(talosctl, secrets_bundle):
 def test_a_state_gives_the_authority_and_the_way_in(read, stored, secrets_bundle, form, encoding):
     found = read(form(stored).encode(encoding))
     assert found.logins == [connection.Login(bundle.ca(secrets_bundle, "os"))]
-    assert found.routes == [(DOOR, OWN), (DOOR, DOOR), (DOOR, WORKER)]
-    assert found.notes == []
+    assert found.routes == [(ENDPOINT, OWN), (ENDPOINT, ENDPOINT), (ENDPOINT, WORKER)]
+    assert found.warnings == []
 
 
 def test_a_state_without_the_secrets_resource_gives_its_client(read, stored):
@@ -54,7 +54,7 @@ def test_a_state_without_the_secrets_resource_gives_its_client(read, stored):
 
 @pytest.mark.parametrize("form", [foreign_state.tofu_state, foreign_state.pulumi_export])
 def test_a_resource_that_resets_on_destroy_is_named(read, secrets_bundle, form):
-    (note,) = read(form(foreign_state.resources(secrets_bundle, DOOR, [OWN], resets=True))).notes
+    (note,) = read(form(foreign_state.resources(secrets_bundle, ENDPOINT, [OWN], resets=True))).warnings
     assert "apply" in note
     assert "would reset a node" in note
 
@@ -62,11 +62,11 @@ def test_a_resource_that_resets_on_destroy_is_named(read, secrets_bundle, form):
 def test_a_talosconfig_gives_its_current_context_and_options_win(read, secrets_bundle):
     authority = bundle.ca(secrets_bundle, "os")
     client = credentials.talos_client(authority, datetime.now(UTC), timedelta(days=1))
-    text = credentials.talosconfig("old", authority.crt, client, [f"{DOOR}:50000"], [OWN])
+    text = credentials.talosconfig("old", authority.crt, client, [f"{ENDPOINT}:50000"], [OWN])
     assert read(text).logins[0].client == client
-    assert read(text).routes == [(DOOR, OWN), (DOOR, DOOR)]
+    assert read(text).routes == [(ENDPOINT, OWN), (ENDPOINT, ENDPOINT)]
     assert read(text, endpoints=[OWN]).routes == [(OWN, OWN)]
-    assert read(text, nodes=[WORKER]).routes == [(DOOR, WORKER), (DOOR, DOOR)]
+    assert read(text, nodes=[WORKER]).routes == [(ENDPOINT, WORKER), (ENDPOINT, ENDPOINT)]
     assert read(text, secrets_bundle).logins == [connection.Login(authority)]
 
 

@@ -68,7 +68,7 @@ def node(talosctl, secrets_bundle):
 
 
 def drafted(*nodes):
-    config = nodes[0].seen.config
+    config = nodes[0].machine.config
     found = Survey(config, bundle.normalise(config.dump()), "https://api.example.com:443", [], list(nodes), {})
     return draft(found, None, DEFAULT_FACTORY)
 
@@ -85,7 +85,7 @@ def test_the_written_files_give_back_every_config_and_keep_the_secrets_apart(nod
     for edit in init.adoption_edits(tmp_path, {}, (found := drafted(*nodes)).plain, found.hidden):
         edit.apply()
     configs = validate.validate(read_files(tmp_path / "cluster.yaml"))[0].configs
-    assert {each.node.name: differences(configs[each.node.name], each.seen.config) for each in nodes} == {
+    assert {each.node.name: differences(configs[each.node.name], each.machine.config) for each in nodes} == {
         "cp.example.com": [],
         "talos-abc-def": [],
         "static": [],
@@ -132,7 +132,7 @@ def test_what_an_adopted_node_runs_is_no_harm_but_a_later_patch_can_be(node):
         "machine: {kubelet: {image: 'a.example/kubelet:v1.31.4@sha256:00', extraArgs: {hostname-override: w}}}",
     )
     nodes = node("cp", 11, "controlplane", "v1.12"), node("w", 21, "worker", "v1.12", *odd)
-    result, running = drafted(*nodes), {each.node.name: each.seen.config for each in nodes}
+    result, running = drafted(*nodes), {each.node.name: each.machine.config for each in nodes}
     assert result.differences() == {"cp": [], "w": []}
 
     def refused():

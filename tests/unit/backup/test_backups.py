@@ -60,7 +60,7 @@ def test_wiping_a_control_planes_etcd_counts_as_its_removal():
 )
 def test_only_the_loss_of_a_control_plane_takes_a_backup(leaving, rebuilt, reason):
     shapes = {name: replace(SHAPE, generation="1") if name in rebuilt else SHAPE for name in NAMES}
-    declared = [wanted(name, shape=shapes[name]) for name in NAMES if name not in leaving]
+    declared = [wanted(name, machine_spec=shapes[name]) for name in NAMES if name not in leaving]
     assert schedule.first_reason(plan_for({name: host() for name in NAMES}, declared), ()) == reason
 
 

@@ -193,13 +193,13 @@ def test_each_way_in_which_an_endpoint_fails_is_told_apart_and_any_good_one_besi
             apid(a_machine, signer=OTHER_CA): Contact.UNTRUSTED,
             apid(a_machine, clients=OTHER_CA): Contact.UNTRUSTED,
             apid(a_machine, name="10.0.0.1"): Contact.WRONG_NAME,
-            f"127.0.0.1:{mute.getsockname()[1]}": Contact.SILENT,
+            f"127.0.0.1:{mute.getsockname()[1]}": Contact.UNREACHABLE,
         }
         good = apid(a_machine)
         for _ in range(3):
             assert client(*bad, good).machine("node").version == "v1.12.6"
         for endpoint, contact in bad.items():
-            monkeypatch.setattr(talos_client, "QUICK", 0.2 if contact is Contact.SILENT else 10)
+            monkeypatch.setattr(talos_client, "QUICK", 0.2 if contact is Contact.UNREACHABLE else 10)
             with pytest.raises(TalosError) as raised:
                 client(good).through(endpoint).machine("node")
             assert raised.value.contact is contact, raised.value

@@ -5,7 +5,7 @@ import pytest
 from lab.hardware import GIB, Drive
 from lab.talos.drives import disk_spec
 from lab.talos.rules.selectors import matches
-from talostack.plan.disks import Disk, suits, wanted_by
+from talostack.plan.disks import Disk, desired_by, suits
 from talostack.sources.openstack.rules.requirements import check_disk_bus
 from unit.declarations import WORKER, configs, declare, problems
 
@@ -18,7 +18,7 @@ OWN_VOLUME, DATA_VOLUME = Drive("vdc", 30 * GIB, serial="own"), Drive("vdb", 100
 def test_talos_and_the_step_pick_the_same_one_disk(disk, meant):
     change = {"workers": {"general": {"flavor": "large", "ephemeralDisk": disk}}}
     (volume,) = configs(change)[WORKER].of_kind("VolumeConfig")
-    wanted = wanted_by(declare(change).spec.workers["general"], scratch_gb=100)
+    wanted = desired_by(declare(change).spec.workers["general"], scratch_gb=100)
     for drive in (ROOT, SCRATCH, OWN_VOLUME, DATA_VOLUME):
         system = drive == ROOT
         by_talos = matches(volume["provisioning"]["diskSelector"]["match"], disk_spec(drive), system_disk=system)

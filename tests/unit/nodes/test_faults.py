@@ -10,7 +10,7 @@ from talostack.clients.talos.talosctl import Result, TalosError
 from talostack.errors import TalostackError
 from talostack.nodes import bootstrap, restart, waiting
 from talostack.nodes.tasks import Target
-from talostack.plan.first_contact import Expected, Ours, Silent, Waiting
+from talostack.plan.first_contact import Expected, Ours, Unreachable, Waiting
 from talostack.plan.observed import KubeNode, Member
 from talostack.sources.metal import steps as metal_steps
 
@@ -54,7 +54,7 @@ def test_a_node_that_loses_power_just_after_its_reboot_is_still_found_to_serve(m
 
 
 def test_an_unreachable_machine_is_given_up_only_if_no_node_is_to_join_at_its_address(monkeypatch, capsys):
-    monkeypatch.setattr(metal_steps, "identify_machine", lambda *_: Silent("no answer"))
+    monkeypatch.setattr(metal_steps, "identify_machine", lambda *_: Unreachable("no answer"))
     task = SimpleNamespace(expected=Expected("worker", "10.0.0.5", "v1.12", "1.34.3"), control_plane=False)
 
     def release(*reused):

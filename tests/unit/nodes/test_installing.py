@@ -105,7 +105,7 @@ def test_they_go_again_without_a_reboot_a_refusal_or_a_value_in_the_plan(mode):
     declared = installing_with(extraKernelArgs=["own"])
     seen = Machine("v1.12.6", SCHEMATIC.id, kernel_args.added(declared, ARGUMENTS, None))
     work = config_work(declared, seen, None, mode)
-    assert (work.way, work.needs_install(software(), seen)) == ("apply", ())
+    assert (work.method, work.needs_install(software(), seen)) == ("apply", ())
     assert work.config.flatten() == declared.flatten()
     assert "secret" not in str(work.changes)
 
@@ -128,7 +128,7 @@ def test_a_config_that_was_staged_earlier_is_staged_again_behind_the_installers(
     monkeypatch.setattr(converge.maintenance, "cordon_and_drain", lambda *_, **__: None)
     for name in ("_require_one_minor", "restart_drained", "_after_restart"):
         monkeypatch.setattr(converge, name, lambda *_: None)
-    task, work = SimpleNamespace(target=TARGET, software=software()), ConfigWork(config(udev="2"), way=None)
+    task, work = SimpleNamespace(target=TARGET, software=software()), ConfigWork(config(udev="2"), method=None)
     converge._disrupt(node, task, node.seen, work, upgrades=True, moves=False, joined=True)
     assert modes == ["no-reboot", "staged"]
 

@@ -218,4 +218,4 @@ def test_a_lease_that_came_back_with_a_backup_is_not_waited_for(api, ours):
 
 
 def test_a_held_lease_and_an_older_state_have_their_exit_codes():
-    assert (policy.refusal(STRANGER).exit_code, serial.without_authorities().exit_code) == (4, 2)
+    assert (policy.refusal(STRANGER).exit_code, serial.unknown_cas().exit_code) == (4, 2)

@@ -114,6 +114,8 @@ def test_an_upgrade_lifts_the_limit_of_a_clean_up_that_was_killed():
 @pytest.mark.parametrize("mode", ["reboot", "staged"])
 def test_the_low_limit_is_put_back_at_once_in_any_mode_unlike_the_users_own_edit(mode):
     def way(limits):
-        return config_work(config(DECLARED), SimpleNamespace(config=config(limits), version="v1.12.6"), None, mode).way
+        return config_work(
+            config(DECLARED), SimpleNamespace(config=config(limits), version="v1.12.6"), None, mode
+        ).method
 
     assert (way(LOWERED), way({}) != "apply") == ("apply", True)

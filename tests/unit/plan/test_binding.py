@@ -32,8 +32,8 @@ def beyond(before, aim, state=None):
 EDITS = {
     "w0: install Talos v1.12.6": goal(w0=wanted("w0", NEWER)),
     "w0: drain and reboot": goal(w0=wanted("w0", udev="2")),
-    "w0: change its flavor to large": goal(w0=wanted("w0", shape=replace(SHAPE, flavor="large"))),
-    "w0: rebuild": goal(w0=wanted("w0", shape=replace(SHAPE, generation="1"))),
+    "w0: change its flavor to large": goal(w0=wanted("w0", machine_spec=replace(SHAPE, flavor="large"))),
+    "w0: rebuild": goal(w0=wanted("w0", machine_spec=replace(SHAPE, generation="1"))),
     "w0: remove": goal(w0=None),
     "w2: join": goal(w2=wanted("w2")),
     "w0: take another config": goal(w0=wanted("w0", sysctl="2")),

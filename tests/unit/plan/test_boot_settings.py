@@ -75,7 +75,7 @@ AT_INSTALLATION = {
 
 
 def way(old, new, mode="auto", talos=TALOS):
-    return config_work(having(new), Machine(talos, None, having(old)), None, mode).way
+    return config_work(having(new), Machine(talos, None, having(old)), None, mode).method
 
 
 def plan(old, new, held=None, mode="auto", **more):
@@ -92,8 +92,8 @@ def test_what_is_read_at_boot_rolls_is_refused_or_waits(old, new):
     rolling, held, staged = plan(old, new), plan(old, new, held="paused"), plan(old, new, mode="staged")
     assert (wording.of_node(rolling.nodes["w0"]), rolling.problems) == ("stage the config (drain and reboot)", ())
     assert "needs a reboot for" in plan(old, new, mode="noReboot").problems[0].cause
-    assert (held.nodes["w0"].does, held.nodes["w0"].waits) == ((), (Simple.STAGE_CONFIG,))
-    assert staged.nodes["w0"].waits == (Simple.TAKE_STAGED_CONFIG,)
+    assert (held.nodes["w0"].actions, held.nodes["w0"].deferred) == ((), (Simple.STAGE_CONFIG,))
+    assert staged.nodes["w0"].deferred == (Simple.TAKE_STAGED_CONFIG,)
 
 
 @pytest.mark.parametrize(("old", "new"), AT_ONCE.values(), ids=AT_ONCE)
@@ -109,9 +109,9 @@ def test_a_talos_that_restarts_its_runtime_for_a_login_is_not_rebooted():
 def test_what_no_reboot_would_bring_about_is_refused_until_the_node_is_rebuilt(old, new):
     for refused in (plan(old, new), plan(old, new, mode="staged"), plan(old, new, held="paused", mode="staged")):
         assert "generation" in refused.problems[0].fix
-    assert plan(old, new, shape=replace(SHAPE, generation="1")).problems == ()
+    assert plan(old, new, machine_spec=replace(SHAPE, generation="1")).problems == ()
     held = plan(old, new, held="paused")
-    assert (held.problems, held.nodes["w0"].does) == ((), ())
+    assert (held.problems, held.nodes["w0"].actions) == ((), ())
 
 
 def test_the_installers_kernel_arguments_may_change_with_an_upgrade_and_reach_it_first():

@@ -75,10 +75,10 @@ def test_only_a_pool_with_a_server_group_must_fit_in_one(limit, paths):
 
 
 def changes(found_before=(), found_now=(), **edit):
-    saved = fixed.fixed_settings(cluster()) | fixed.spelled(dict(found_before))
+    saved = fixed.fixed_settings(cluster()) | fixed.as_stored(dict(found_before))
     return [
         str(each)
-        for each in fixed.changed(saved, fixed.fixed_settings(cluster(**edit)) | fixed.spelled(dict(found_now)))
+        for each in fixed.changed(saved, fixed.fixed_settings(cluster(**edit)) | fixed.as_stored(dict(found_now)))
     ]
 
 

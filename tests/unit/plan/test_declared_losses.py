@@ -52,7 +52,7 @@ def test_a_pools_last_nodes_and_each_control_plane_are_named(kept, lost):
 
 
 def test_a_rebuild_or_an_upgrade_needs_none():
-    change = {"shape": replace(SHAPE, generation="1"), "talos": "v1.12.6", "kubernetes": "1.34.1"}
+    change = {"machine_spec": replace(SHAPE, generation="1"), "talos": "v1.12.6", "kubernetes": "1.34.1"}
     assert names(cluster("cp1", "cp2", "cp3"), goal("cp1", "cp2", "cp3", **change)) == []
 
 
@@ -61,8 +61,8 @@ def test_a_rebuild_or_an_upgrade_needs_none():
     [
         (Host(), {}, True),
         (Host(recorded=False), {}, True),
-        (Host(), {"shape": replace(SHAPE, generation="1")}, True),
-        (dead(), {"shape": replace(SHAPE, generation="1")}, True),
+        (Host(), {"machine_spec": replace(SHAPE, generation="1")}, True),
+        (dead(), {"machine_spec": replace(SHAPE, generation="1")}, True),
         (dead(), {}, False),
         (Host(), {"hold": True}, False),
         (host("v1.11.5-beta.1"), {}, False),

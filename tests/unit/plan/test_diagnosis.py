@@ -5,10 +5,10 @@ from talostack.plan.diagnosis import Contact
 from unit.declarations import declare
 
 MESSAGES = {
-    "dial tcp 10.0.0.5:50000: i/o timeout": Contact.SILENT,
-    "no answer within 10 s": Contact.SILENT,
-    "connect: no route to host": Contact.SILENT,
-    "authentication handshake failed: context deadline exceeded": Contact.SILENT,
+    "dial tcp 10.0.0.5:50000: i/o timeout": Contact.UNREACHABLE,
+    "no answer within 10 s": Contact.UNREACHABLE,
+    "connect: no route to host": Contact.UNREACHABLE,
+    "authentication handshake failed: context deadline exceeded": Contact.UNREACHABLE,
     "connect: connection refused": Contact.REFUSED,
     "error reading from server: EOF": Contact.REFUSED,
     "code = Unavailable desc = transport is closing": Contact.REFUSED,
@@ -27,8 +27,8 @@ def test_a_failure_is_classed_by_its_words(message, contact):
 
 
 CAUSES = {
-    "silence names the allowlist": (Contact.SILENT, False, "openstack.allow.talos"),
-    "but not when a control plane answers": (Contact.SILENT, True, "The control planes cannot reach it"),
+    "silence names the allowlist": (Contact.UNREACHABLE, False, "openstack.allow.talos"),
+    "but not when a control plane answers": (Contact.UNREACHABLE, True, "The control planes cannot reach it"),
     "a stranger's certificate suggests maintenance mode": (Contact.UNTRUSTED, False, "maintenance mode"),
     "a wrong name names the input": (Contact.WRONG_NAME, False, "talos.certSans"),
     "a closed port suggests the user data": (Contact.REFUSED, False, "openstack.configDrive"),
@@ -41,8 +41,8 @@ def test_talos_causes(contact, proxied, words):
 
 
 CLUSTER_CAUSES = [
-    (Contact.SILENT, "talos", "openstack.allow.talos?"),
-    (Contact.SILENT, "kubernetes", "openstack.allow.kubernetes?"),
+    (Contact.UNREACHABLE, "talos", "openstack.allow.talos?"),
+    (Contact.UNREACHABLE, "kubernetes", "openstack.allow.kubernetes?"),
     (Contact.UNTRUSTED, "talos", "the CA rotated by hand?"),
     (Contact.WRONG_NAME, "talos", "which `pulumi up` adds."),
     (Contact.WRONG_NAME, "kubernetes", "which `pulumi up` adds."),
@@ -58,7 +58,7 @@ def test_why_a_cluster_cannot_be_read(contact, api, ending):
 
 def test_only_a_silent_kubernetes_names_its_allowlist():
     naming = {contact for contact in Contact if "openstack.allow.kubernetes" in diagnosis.kubernetes_cause(contact)}
-    assert naming == {Contact.SILENT}
+    assert naming == {Contact.UNREACHABLE}
 
 
 def test_only_a_stuck_boot_suggests_an_extension():

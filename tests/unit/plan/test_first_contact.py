@@ -6,7 +6,7 @@ import pytest
 
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan.disks import Disk
-from talostack.plan.first_contact import Expected, Foreign, Ours, Silent, Waiting, objection, too_old_for
+from talostack.plan.first_contact import Expected, Foreign, Ours, Unreachable, Waiting, objection, too_old_for
 
 NVME = Disk("/dev/nvme0n1", 512 * 10**9, "Fast 512", "F1", transport="nvme", symlinks=("/dev/disk/by-id/f1",))
 SPINNING = Disk("/dev/sda", 4 * 10**12, "Big [x]", transport="sata", rotational=True)
@@ -26,7 +26,7 @@ def test_only_a_waiting_machine_or_the_node_itself_passes():
     assert verdict(Ours("a", "one"), claimant="one") is None
     assert "another stack or component" in verdict(Ours("a", "one"), claimant="two")
     assert "another cluster" in verdict(Foreign())
-    assert "does not answer" in verdict(Silent("no answer"))
+    assert "does not answer" in verdict(Unreachable("no answer"))
 
 
 def test_pins_must_match():

@@ -20,8 +20,8 @@ NEW_SERVER = replace(SHAPE, generation="1")
         ({"sysctl": "2"}, False),
         ({"udev": "2"}, True),
         ({"talos": "v1.12.6"}, True),
-        ({"shape": replace(SHAPE, flavor="large")}, True),
-        ({"shape": NEW_SERVER}, True),
+        ({"machine_spec": replace(SHAPE, flavor="large")}, True),
+        ({"machine_spec": NEW_SERVER}, True),
         ({"udev": "2", "hold": True}, False),
     ],
     ids=str,
@@ -47,12 +47,12 @@ def held_back(hosts, nodes, *blocked):
 def test_without_consent_no_living_node_goes_down_and_the_rest_is_done():
     plan = held_back(HOSTS, [wanted("cp1", udev="2"), wanted("w1", sysctl="2"), wanted("w3")], "w2")
     assert (losses.drained_by(plan, look(HOSTS)), plan.problems) == (set(), ())
-    assert (plan.nodes["w1"].does, plan.nodes["w3"].joins) == ((Simple.APPLY_CONFIG,), True)
+    assert (plan.nodes["w1"].actions, plan.nodes["w3"].joins) == ((Simple.APPLY_CONFIG,), True)
 
 
 def test_a_dead_node_is_repaired_unless_its_own_volume_lacks_consent():
     hosts = HOSTS | {"w3": dead(), "w4": dead(), "w5": dead(), "w6": dead()}
-    nodes = [wanted("cp1"), *(wanted(name, shape=NEW_SERVER) for name in ("w1", "w2", "w3", "w4"))]
+    nodes = [wanted("cp1"), *(wanted(name, machine_spec=NEW_SERVER) for name in ("w1", "w2", "w3", "w4"))]
     plan = held_back(hosts, nodes, "w1", "w4", "w6")
     assert losses.drained_by(plan, look(hosts)) == {"w3", "w5"}
     assert any("w3" in wave for wave in plan.first)

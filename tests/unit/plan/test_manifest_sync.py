@@ -60,12 +60,12 @@ def test_only_what_changed_is_synced(old, new, fields):
 
 def test_a_cluster_without_the_annotation_has_no_work():
     plan, _ = planned(inline("a"), inline("a"))
-    assert not (plan.has_work or plan.manifests.unnoted)
+    assert not (plan.has_work or plan.manifests.unrecorded)
 
 
 def test_a_run_that_is_killed_after_the_config_leaves_the_sync_and_an_undone_change_does_not():
     old, new = inline("a"), inline("b")
-    noted = planned(old, new)[0].manifests.unnoted
+    noted = planned(old, new)[0].manifests.unrecorded
     plan, _ = planned(new, new, noted)
     assert plan.has_work
     assert not planned(new, new, noted | plan.manifests.due)[0].has_work
@@ -78,8 +78,8 @@ def test_a_run_that_is_killed_after_the_config_leaves_the_sync_and_an_undone_cha
 )
 def test_it_waits_and_says_why(how, reason):
     plan, live = planned(inline("a"), inline("b"), **how)
-    assert plan.manifests.unnoted
-    assert not plan.manifests.goes
+    assert plan.manifests.unrecorded
+    assert not plan.manifests.proceeds
     assert f"inlineManifests[0]: waits, as {reason}" in wording.waiting(plan, live, KUBERNETES)[-1]
 
 
@@ -131,7 +131,7 @@ def test_a_refusal_shows_no_value_and_leaves_even_the_old_settings_due(monkeypat
 
     old, new = inline(SECRET.replace("hunter2", "old")), MachineConfig.parse(inline(SECRET).dump())
     sync = planned(old, new)[0].manifests
-    marks = {MANIFESTS: encode_digests(sync.unnoted)}
+    marks = {MANIFESTS: encode_digests(sync.unrecorded)}
     session = SimpleNamespace(
         kubernetes=SimpleNamespace(url="", cluster_annotations=marks.copy, annotate_cluster=marks.__setitem__),
         endpoints=SimpleNamespace(more_kubernetes_urls=[]),
@@ -144,7 +144,7 @@ def test_a_refusal_shows_no_value_and_leaves_even_the_old_settings_due(monkeypat
     with pytest.raises(TalostackError, match=r"the Secret a of .* \(status 422, data\[key\]\)") as error:
         step.sync(session, [Target("cp0", "", True)], sync.due)
     assert "hunter2" not in str(error.value)
-    assert planned(old, old, decode_digests(marks[MANIFESTS]))[0].manifests.goes
+    assert planned(old, old, decode_digests(marks[MANIFESTS]))[0].manifests.proceeds
 
 
 def test_a_url_is_waited_for_until_talos_has_downloaded_it():

@@ -4,7 +4,7 @@ import pytest
 
 from support.model_cluster import SHAPE, TALOS, config
 from talostack.machineconfig.boot import Schematic
-from talostack.plan.node_work import Software, config_work, marking_patch
+from talostack.plan.node_work import Software, config_work, labels_and_taints_patch
 from talostack.plan.observed import KubeNode, Machine
 from talostack.plan.stored import Record
 
@@ -32,7 +32,7 @@ WAYS = {
 @pytest.mark.parametrize(("wanted", "staged", "mode", "way"), WAYS.values(), ids=WAYS)
 def test_how_a_config_reaches_a_node(wanted, staged, mode, way):
     record = replace(RECORD, staged=staged and staged.digest())
-    assert config_work(wanted, Machine(TALOS, None, SAME), record, mode).way == way
+    assert config_work(wanted, Machine(TALOS, None, SAME), record, mode).method == way
 
 
 def test_a_change_without_a_reboot_keeps_the_blanks_that_talos_compares():
@@ -40,7 +40,7 @@ def test_a_change_without_a_reboot_keeps_the_blanks_that_talos_compares():
     running.documents[0]["machine"] |= {"env": {}, "features": {"rbac": "true", "kubePrism": {"port": "1"}}, "time": {}}
     wanted.documents[0]["machine"] |= {"files": [], "features": {"rbac": "true", "hostDNS": {"enabled": "true"}}}
     work = config_work(wanted, Machine(TALOS, None, running), RECORD, "auto")
-    assert work.way == "apply"
+    assert work.method == "apply"
     assert work.config.documents[0]["machine"] == LIGHT.documents[0]["machine"] | {
         "env": {},
         "features": wanted.documents[0]["machine"]["features"],
@@ -72,15 +72,18 @@ NODE = KubeNode(
 
 
 def test_a_node_that_matches_needs_no_patch():
-    assert marking_patch(NODE, {"ours": "1"}, {"ours": "1:NoSchedule"}) == {}
+    assert labels_and_taints_patch(NODE, {"ours": "1"}, {"ours": "1:NoSchedule"}) == {}
 
 
 def test_only_our_own_labels_and_taints_are_dropped():
-    assert marking_patch(NODE, {}, {}) == {"metadata": {"labels": {"ours": None}}, "spec": {"taints": [THEIRS]}}
+    assert labels_and_taints_patch(NODE, {}, {}) == {
+        "metadata": {"labels": {"ours": None}},
+        "spec": {"taints": [THEIRS]},
+    }
 
 
 def test_a_changed_label_or_taint_takes_the_old_ones_place():
-    assert marking_patch(NODE, {"ours": "2"}, {"ours": "1:NoExecute"}) == {
+    assert labels_and_taints_patch(NODE, {"ours": "2"}, {"ours": "1:NoExecute"}) == {
         "metadata": {"labels": {"ours": "2"}},
         "spec": {"taints": [THEIRS, OURS | {"effect": "NoExecute"}]},
     }

@@ -24,9 +24,9 @@ def test_a_config_that_only_the_next_talos_can_read_waits_with_the_upgrade():
         [wanted("cp"), wanted("w", NEWER, config=MachineConfig([*config().documents, RESOLVER]))],
     )
     held = decide(DesiredCluster(nodes, KUBERNETES), live, "rollout.paused is set").nodes["w"]
-    assert (held.does, held.reconfigures) == ((), False)
-    assert held.waits == (Upgrade(TALOS, NEWER), Simple.APPLY_CONFIG)
-    assert decide(DesiredCluster(nodes, KUBERNETES), live).nodes["w"].does == held.waits
+    assert (held.actions, held.reconfigures) == ((), False)
+    assert held.deferred == (Upgrade(TALOS, NEWER), Simple.APPLY_CONFIG)
+    assert decide(DesiredCluster(nodes, KUBERNETES), live).nodes["w"].actions == held.deferred
 
 
 def test_a_downgrade_is_refused_while_the_node_runs_what_the_older_installer_cannot_read():
@@ -84,4 +84,4 @@ def test_putting_back_what_a_merge_had_lost_reboots_no_node(before, after, way):
         return MachineConfig([*config().documents, volume | {"provisioning": {"grow": "true", **provisioning}}])
 
     seen = running(look({"cp": host()}), "cp", having(before)).machines["cp"]
-    assert config_work(having(after), seen, None, "reboot").way == way
+    assert config_work(having(after), seen, None, "reboot").method == way

@@ -10,7 +10,7 @@ from talostack.plan import wording
 from talostack.plan.actions import Resume
 from talostack.plan.observed import KubeNode, ServerFacts
 from talostack.plan.planner import DesiredCluster, decide
-from talostack.plan.version_path import Hop
+from talostack.plan.version_path import UpgradeStep
 
 NAMES = ["cp0", "cp1", "cp2", "w0", "w1"]
 NEW_TALOS, REBUILT, RESIZED = "v1.12.6", replace(SHAPE, generation="1"), replace(SHAPE, flavor="large")
@@ -36,9 +36,9 @@ def test_a_cluster_that_matches_has_nothing_to_do_or_say():
 
 
 def test_a_cluster_that_does_not_answer_is_not_changed():
-    plan = decide(DesiredCluster(declared(shape=REBUILT), KUBERNETES), None)
+    plan = decide(DesiredCluster(declared(machine_spec=REBUILT), KUBERNETES), None)
     assert plan.first == (("cp0",), ("cp1",), ("cp2",), ("w0", "w1"))
-    assert not any(node.does or node.disrupts or node.server_changes for node in plan.nodes.values())
+    assert not any(node.actions or node.disrupts or node.server_changes for node in plan.nodes.values())
 
 
 def test_talos_moves_then_kubernetes_then_new_workers_join_and_old_ones_go():
@@ -54,7 +54,7 @@ def test_talos_moves_then_kubernetes_then_new_workers_join_and_old_ones_go():
 
 def test_one_worker_tries_a_config_first_and_a_shared_diff_is_shown_once():
     plan = plan_for(hosts(w2=host()), declared(names=[*NAMES, "w2"], sysctl="2"))
-    assert plan.light == (("cp0",), ("cp1",), ("cp2",), ("w0",), ("w1", "w2"))
+    assert plan.non_disruptive == (("cp0",), ("cp1",), ("cp2",), ("w0",), ("w1", "w2"))
     assert list(wording.diff_blocks(plan)) == [
         'Config of cp0, cp1, cp2, w0, w1, w2:\n    ~ machine.sysctls.a: "1" -> "2"'
     ]
@@ -67,14 +67,14 @@ def test_a_diff_hides_a_secret_value():
 
 def test_a_node_keeps_its_zone_while_the_pool_has_it():
     moved = replace(SHAPE, zone="az2")
-    assert not plan_for(hosts(), declared(shape=moved, zones=("az2", "az1"))).has_work
+    assert not plan_for(hosts(), declared(machine_spec=moved, zones=("az2", "az1"))).has_work
     assert "rebuild for zone az1 -> az2" in wording.of_node(
-        plan_for(hosts(), declared(shape=moved, zones=("az2",))).nodes["w0"]
+        plan_for(hosts(), declared(machine_spec=moved, zones=("az2",))).nodes["w0"]
     )
 
 
 def test_a_pause_lets_light_work_through_and_reports_the_rest():
-    plan = plan_for(hosts(), declared(wanted("w0", shape=RESIZED, sysctl="2")), "1.34.3", held="it is paused")
+    plan = plan_for(hosts(), declared(wanted("w0", machine_spec=RESIZED, sysctl="2")), "1.34.3", held="it is paused")
     assert lines(plan) == ["w0: apply the config (no reboot)"]
     assert wording.waiting(plan, look(hosts()), "1.34.3") == [
         "w0: resize, flavor small -> large: waits, as it is paused",
@@ -84,7 +84,7 @@ def test_a_pause_lets_light_work_through_and_reports_the_rest():
 
 def test_a_pause_does_not_wait_for_a_node_that_we_took_down():
     state = hosts(w0=dead(cordoned=True))
-    assert Resume("v1.11.6") in plan_for(state, declared()).nodes["w0"].does
+    assert Resume("v1.11.6") in plan_for(state, declared()).nodes["w0"].actions
     assert not plan_for(state, declared(), held="it is paused").has_work
 
 
@@ -92,39 +92,39 @@ def test_a_dead_node_is_a_warning_and_the_others_go_on():
     plan = plan_for(hosts(w0=dead()), declared(sysctl="2"))
     [warning] = wording.warnings(plan, look(hosts(w0=dead())))
     assert warning.startswith("w0 does not answer")
-    assert [name for name in NAMES if not plan.nodes[name].does] == ["w0"]
+    assert [name for name in NAMES if not plan.nodes[name].actions] == ["w0"]
 
 
 def test_a_dead_worker_takes_its_share_of_a_batch():
-    plan = plan_for(hosts(w2=dead()), declared(names=[*NAMES, "w2"], shape=RESIZED), batch_size=2)
-    assert plan.heavy[-2:] == (("w0",), ("w1",))
+    plan = plan_for(hosts(w2=dead()), declared(names=[*NAMES, "w2"], machine_spec=RESIZED), batch_size=2)
+    assert plan.disruptive[-2:] == (("w0",), ("w1",))
 
 
 @pytest.mark.parametrize("odd", [{"cordoned": True}, {"ready": False}])
 def test_a_node_that_is_out_of_service_leads_its_role(odd):
-    assert plan_for(hosts(w1=host(**odd)), declared(talos=NEW_TALOS)).heavy[-2:] == (("w1",), ("w0",))
+    assert plan_for(hosts(w1=host(**odd)), declared(talos=NEW_TALOS)).disruptive[-2:] == (("w1",), ("w0",))
 
 
 def test_one_that_is_down_goes_before_one_that_is_only_cordoned():
     state = hosts(w0=host(cordoned=True), w1=host(ready=False, cordoned=True))
-    assert plan_for(state, declared(talos=NEW_TALOS)).heavy[-2:] == (("w1",), ("w0",))
+    assert plan_for(state, declared(talos=NEW_TALOS)).disruptive[-2:] == (("w1",), ("w0",))
 
 
 def test_nodes_that_serve_are_rebuilt_in_turn_even_if_talos_does_not_answer():
     state = hosts(w0=host(answers=False), w1=host(answers=False), w2=dead())
-    plan = plan_for(state, declared(*(wanted(name, shape=REBUILT) for name in ("w0", "w1", "w2"))))
-    assert (plan.first, plan.heavy) == ((("w2",),), (("w0",), ("w1",)))
+    plan = plan_for(state, declared(*(wanted(name, machine_spec=REBUILT) for name in ("w0", "w1", "w2"))))
+    assert (plan.first, plan.disruptive) == ((("w2",),), (("w0",), ("w1",)))
 
 
 def test_a_dead_node_that_is_rebuilt_takes_no_hops():
     state = hosts("v1.10.9", w0=dead("v1.10.9", cordoned=True))
-    plan = plan_for(state, declared(wanted("w0", NEW_TALOS, shape=REBUILT), talos=NEW_TALOS))
-    assert [set(hop.talos) for hop in plan.versions.before] == [set(NAMES) - {"w0"}]
+    plan = plan_for(state, declared(wanted("w0", NEW_TALOS, machine_spec=REBUILT), talos=NEW_TALOS))
+    assert [set(step.talos) for step in plan.versions.before] == [set(NAMES) - {"w0"}]
 
 
 def test_a_node_without_a_record_takes_its_last_step_after_the_hops():
     plan = plan_for(hosts("v1.10.9", w0=host("v1.10.9", recorded=False)), declared(talos=NEW_TALOS))
-    assert ("w0",) in plan.heavy
+    assert ("w0",) in plan.disruptive
 
 
 KUBERNETES_WAITS = {
@@ -146,12 +146,12 @@ def test_kubernetes_and_nodes_that_stay(odd, held, goal, reason):
 
 def test_a_half_done_kubernetes_upgrade_is_finished_and_never_undone():
     moves = plan_for(hosts(cp0=host(api="1.34.3")), declared(talos=NEW_TALOS), "1.34.3").versions
-    assert (*moves.before, *moves.after) == (Hop(kubernetes="1.34.3"),)
+    assert (*moves.before, *moves.after) == (UpgradeStep(kubernetes="1.34.3"),)
 
 
 def test_a_lagging_kubelet_catches_up_before_the_next_minor():
     moves = plan_for(hosts(w0=host(kubelet="1.30.5")), declared(), "1.34.3").versions
-    assert moves.after == (Hop(kubernetes=KUBERNETES), Hop(kubernetes="1.34.3"))
+    assert moves.after == (UpgradeStep(kubernetes=KUBERNETES), UpgradeStep(kubernetes="1.34.3"))
 
 
 def test_no_kubelet_move_is_planned_for_a_silent_node_that_has_to_wait():
@@ -170,7 +170,7 @@ REFUSALS = {
     "a removal under a pause": (hosts(w2=host()), declared(), {"held": "it is paused"}, "may not be removed"),
     "the removal of a held node": (hosts(w2=host()), declared(), {"held_names": ["w2"]}, "it has a hold"),
     "a reboot under noReboot": (hosts(), declared(udev="2"), {"apply_mode": "noReboot"}, "machine.udev.rules[0]"),
-    "rebuilding the only member": ({"cp0": host()}, [wanted("cp0", shape=REBUILT)], {}, "the only etcd member"),
+    "rebuilding the only member": ({"cp0": host()}, [wanted("cp0", machine_spec=REBUILT)], {}, "the only etcd member"),
     "undoing a minor": (hosts(), declared(), {"kubernetes": "1.32.4"}, "cannot be undone"),
     "joining with a Talos too new for what runs": (
         hosts("v1.11.6", "1.29.7"),
@@ -200,7 +200,7 @@ def test_control_planes_go_back_to_an_older_etcd_only_while_one_still_runs_it_or
 
 
 def test_no_reboot_does_not_refuse_a_config_that_a_new_server_boots_with():
-    assert not plan_for(hosts(), declared(wanted("w0", udev="2", shape=REBUILT)), apply_mode="noReboot").problems
+    assert not plan_for(hosts(), declared(wanted("w0", udev="2", machine_spec=REBUILT)), apply_mode="noReboot").problems
 
 
 def with_facts(facts, nodes=None, held=None, cluster=None, **goal):
@@ -211,7 +211,7 @@ def with_facts(facts, nodes=None, held=None, cluster=None, **goal):
 
 def test_volumes_are_detached_one_node_at_a_time_whatever_the_batch_size():
     plan, said = with_facts(dict.fromkeys(("w0", "w1"), ServerFacts(spare_volumes=("logs",))), batch_size=2)
-    assert plan.heavy == (("w0",), ("w1",))
+    assert plan.disruptive == (("w0",), ("w1",))
     assert (plan.nodes["w0"].detaches, said[0]) == (("logs",), "w0: detach its volume logs (drain and reboot)")
 
 
@@ -231,7 +231,7 @@ def test_what_the_cloud_shows_waits_for_a_hold_and_for_an_answer(facts, work):
 
 
 def test_a_server_that_already_has_the_declared_flavor_is_not_drained():
-    _, said = with_facts({"w0": ServerFacts(RESIZED.flavor)}, declared(wanted("w0", shape=RESIZED)))
+    _, said = with_facts({"w0": ServerFacts(RESIZED.flavor)}, declared(wanted("w0", machine_spec=RESIZED)))
     assert said == ["w0: note its flavor (no reboot)"]
 
 
@@ -244,4 +244,7 @@ def test_a_volume_that_is_attached_only_in_the_state_is_work_even_under_a_hold()
 def test_a_kubelet_that_an_upgrade_stopped_is_moved_again_though_its_config_has_the_version(ready, moves):
     live = look(hosts())
     live = replace(live, nodes=live.nodes | {"w1": replace(live.nodes["w1"], ready=ready, kubelet="1.33.1")})
-    assert decide(DesiredCluster(declared(), KUBERNETES), live).versions.after == (Hop(kubernetes=KUBERNETES),) * moves
+    assert (
+        decide(DesiredCluster(declared(), KUBERNETES), live).versions.after
+        == (UpgradeStep(kubernetes=KUBERNETES),) * moves
+    )

@@ -52,10 +52,12 @@ def random_goal(dice, hosts):
     control_planes = dice.choice([1, 3, 5]) if sometimes(0.3) else sum(map(is_control_plane, hosts)) | 1
     nodes = []
     for name in [f"cp{n}" for n in range(control_planes)] + [f"w{n}" for n in range(dice.randint(0, 4))]:
-        shape = replace(SHAPE, flavor="large" if sometimes() else "small", generation="1" if sometimes(0.08) else "0")
+        machine_spec = replace(
+            SHAPE, flavor="large" if sometimes() else "small", generation="1" if sometimes(0.08) else "0"
+        )
         pinned = not is_control_plane(name) and sometimes()
         talos = dice.choice(fitting) if pinned else usual
-        nodes.append(wanted(name, talos, shape=shape, hold=sometimes(0.07), **shared))
+        nodes.append(wanted(name, talos, machine_spec=machine_spec, hold=sometimes(0.07), **shared))
     mode = dice.choice(["auto", "auto", "reboot", "staged", "noReboot"])
     return DesiredCluster(nodes, kubernetes, mode, dice.randint(1, 3), [node.name for node in nodes if node.hold])
 
@@ -73,13 +75,13 @@ def situations(draw):
 def test_every_node_is_in_one_wave_and_few_go_down_together(situation):
     hosts, goal, held = situation
     plan = decide(goal, look(hosts), held)
-    waves = (*plan.first, *plan.light, *plan.heavy, *plan.last)
+    waves = (*plan.first, *plan.non_disruptive, *plan.disruptive, *plan.last)
     assert sorted(name for wave in waves for name in wave) == sorted(node.name for node in goal.nodes)
     assert set(plan.leaving) == hosts.keys() - plan.nodes.keys()
     for wave in waves:
         busy = [n for n in map(plan.nodes.get, wave) if n.disrupts or n.joins or n.reconfigures]
         assert len(busy) == 1 or not any(node.control_plane for node in busy)
-        assert sum(node.disrupts and not node.joins and not node.silent for node in busy) <= goal.batch_size
+        assert sum(node.disrupts and not node.joins and not node.unreachable for node in busy) <= goal.batch_size
 
 
 @seeded(250)
@@ -116,7 +118,11 @@ def test_runs_keep_versions_supported_and_end_with_nothing_left_unsaid(situation
     assert excused or not said
     for node in goal.nodes:
         each = hosts[node.name]
-        matches = (each.talos, each.kubelet, each.shape) == (node.software.version, goal.kubernetes, node.shape)
+        matches = (each.talos, each.kubelet, each.machine_spec) == (
+            node.software.version,
+            goal.kubernetes,
+            node.machine_spec,
+        )
         assert matches or node.name in said or f"Kubernetes {goal.kubernetes}: waits" in said
         assert excused or plan.is_in_sync(node.name, live, goal.kubernetes)
         assert not (each.answers and each.cordoned)

@@ -37,24 +37,24 @@ def test_a_field_added_later_takes_its_default():
 
 def plan_for(recorded, desired):
     live = look({"cp0": host(), "w0": host()})
-    node = replace(live.nodes["w0"], record=replace(live.nodes["w0"].record, shape=recorded))
-    return plan_node(wanted("w0", shape=desired), replace(live, nodes={"w0": node}), "auto", None, None)
+    node = replace(live.nodes["w0"], record=replace(live.nodes["w0"].record, machine_spec=recorded))
+    return plan_node(wanted("w0", machine_spec=desired), replace(live, nodes={"w0": node}), "auto", None, None)
 
 
 def test_a_newer_providers_fields_are_passed_over():
     data = json.loads(FORMAT_1) | {"added": 1}
     data["shape"]["added"] = 1
     record = Record.decode(json.dumps(data), "w0")
-    assert replace(record, shape=replace(record.shape, extra={})) == RECORD
-    assert plan_for(record.shape, SHAPE).does == ()
+    assert replace(record, machine_spec=replace(record.machine_spec, extra={})) == RECORD
+    assert plan_for(record.machine_spec, SHAPE).actions == ()
 
 
 def test_a_source_may_add_a_key_whose_change_rebuilds():
     unset, given = replace(SHAPE, extra={"gpu": ""}), replace(SHAPE, extra={"gpu": "a100"})
-    assert plan_for(SHAPE, unset).does == plan_for(given, given).does == ()
-    assert plan_for(SHAPE, given).does == (Rebuild((SpecChange("gpu", "", "a100"),), "openstack"),)
+    assert plan_for(SHAPE, unset).actions == plan_for(given, given).actions == ()
+    assert plan_for(SHAPE, given).actions == (Rebuild((SpecChange("gpu", "", "a100"),), "openstack"),)
     assert plan_for(given, unset).server_changes == ("gpu",)
-    assert '"networks":"","gpu":"a100"}' in replace(RECORD, shape=given).encode()
+    assert '"networks":"","gpu":"a100"}' in replace(RECORD, machine_spec=given).encode()
 
 
 @pytest.mark.parametrize("text", ["{", "null", "7", "[]", "{}", '{"shape":{}}', FORMAT_1.replace("address", "x")])

@@ -35,7 +35,7 @@ def full(wanted, name="cp1", size=2 * GIB, in_use=2 * GIB, hold=False, **running
 
 
 def paths(node, found):
-    return [change.path for change in diff.changes(node.seen.config, found.configs[node.name])]
+    return [change.path for change in diff.changes(node.machine.config, found.configs[node.name])]
 
 
 def test_only_a_control_plane_whose_api_server_is_down_gets_the_config():
@@ -65,12 +65,12 @@ def test_what_it_gets(wanted, sent):
 @pytest.mark.parametrize("wanted", [config(), config(udev="2"), None], ids=["the same", "needs a reboot", "not ours"])
 def test_without_a_correction_the_cause_is_named_and_nothing_is_sent(wanted):
     found = rescue.of_api_servers([down(wanted)])
-    assert not found.goes
+    assert not found.proceeds
     assert "If a patch broke it, correct that" in found.cause
 
 
 def test_a_restore_under_way_is_left_alone():
-    assert not rescue.of_api_servers([down(config("good"), notes={RESTORING: "mark"})]).goes
+    assert not rescue.of_api_servers([down(config("good"), notes={RESTORING: "mark"})]).proceeds
 
 
 def test_the_diff_shows_no_value():
@@ -90,7 +90,7 @@ def test_a_full_member_gets_the_quota_alone_and_one_that_has_it_is_not_rebooted_
 @pytest.mark.parametrize("quota", [None, 2 * GIB + 1000, "4Gi", "04294967296"])
 def test_a_quota_that_leaves_no_room_or_is_no_number_reboots_nothing(quota):
     found = rescue.of_etcd([full(config(quota=quota))], [], None, "auto")
-    assert not found.goes
+    assert not found.proceeds
     assert f'set {QUOTA} to "4294967296"' in found.cause
     assert "defrag" not in found.cause
 
@@ -114,7 +114,7 @@ def test_the_advice_keeps_to_8_gib_and_names_a_defragmentation_that_would_do():
 def test_what_keeps_the_reboots_back_does_not_keep_the_alarm_armed(lacking, held, mode, hold, reason):
     wanted = config(quota=4 * GIB)
     found = rescue.of_etcd([full(wanted, hold=hold)], lacking, held, mode)
-    assert not found.goes
+    assert not found.proceeds
     assert reason in found.cause
     assert wording.of_rescue(rescue.of_etcd([full(wanted, hold=hold, quota=4 * GIB)], lacking, held, mode)) == [
         "Disarm etcd's alarm"

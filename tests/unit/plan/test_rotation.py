@@ -66,7 +66,7 @@ def test_meanwhile_nodes_keep_their_cas_and_only_a_new_control_plane_gets_the_ke
     running = {name: seen.config for name, seen in at_stages(w1=1, cp1=2).machines.items()}
 
     def of(name):
-        return rotation.as_it_stands(trusting(config(), name, STAGES[3]), name, ["os"], running).trust("os")
+        return rotation.with_current_cas(trusting(config(), name, STAGES[3]), name, ["os"], running).trust("os")
 
     assert of("w1") == Trust(KeyPair("old", ""), ("new",))
     assert of("cp2") == STAGES[2]
@@ -94,17 +94,17 @@ BOTH = {"cp1": host(), "w1": host()}
 )
 def test_it_waits_rather_than_leave_a_node_behind(given, reason):
     plan = turn(**given)
-    assert not plan.rotation.goes
+    assert not plan.rotation.proceeds
     assert reason in wording.waiting(plan, look(given["hosts"]), KUBERNETES)[0]
 
 
 def test_a_node_that_the_rotation_itself_rebooted_does_not_hold_it_up():
-    assert turn(BOTH | {"w1": dead(cordoned=True)}).rotation.goes
+    assert turn(BOTH | {"w1": dead(cordoned=True)}).rotation.proceeds
 
 
-@pytest.mark.parametrize(("guest", "field"), [(False, "certificates"), (True, "joinToken")])
-def test_a_config_that_would_undo_a_rotation_is_refused(guest, field):
-    live = replace(at_stages(w1=3), guest=guest)
+@pytest.mark.parametrize(("is_worker_pool", "field"), [(False, "certificates"), (True, "joinToken")])
+def test_a_config_that_would_undo_a_rotation_is_refused(is_worker_pool, field):
+    live = replace(at_stages(w1=3), is_worker_pool=is_worker_pool)
 
     def problems(declared):
         return list(rotation.refusals([wanted("w1", config=trusting(config(), "w1", declared))], live))

@@ -117,7 +117,7 @@ def kube_nodes(states):
 def test_taking_out(given_, reason):
     states, limit, has_cni = given_
     nodes = kube_nodes(states)
-    assert_reason(safety.why_not_take_out(nodes[0], nodes, limit, has_cni), reason)
+    assert_reason(safety.why_not_cordon(nodes[0], nodes, limit, has_cni), reason)
 
 
 @seeded(60)

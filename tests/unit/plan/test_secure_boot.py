@@ -74,10 +74,10 @@ def test_a_waiting_machines_firmware_has_to_fit(image, declared, enforced, cause
 
 
 def refusals(image, talos=TALOS, held=None, generation="0"):
-    shape = replace(SHAPE, source="metal")
-    live = look({"cp0": host(talos), "w0": host(shape=shape)})
+    machine_spec = replace(SHAPE, source="metal")
+    live = look({"cp0": host(talos), "w0": host(machine_spec=machine_spec)})
     live.machines["w0"] = replace(live.machines["w0"], secure_boot=True)
-    node = wanted("w0", shape=replace(shape, generation=generation), pool=("workers", "w"))
+    node = wanted("w0", machine_spec=replace(machine_spec, generation=generation), pool=("workers", "w"))
     nodes = [wanted("cp0", talos), replace(node, software=Software(talos, ID, f"{image}:{talos}"))]
     return [problem.path for problem in decide(DesiredCluster(nodes, "1.33.4"), live, held).problems]
 

@@ -28,7 +28,7 @@ def test_a_dead_node_is_one_until_it_has_a_hold_or_its_rebuild_waits_for_one():
         (line,) = left(hosts, [wanted("cp0"), wanted("w0")], held)
         assert line.startswith("w0 does not answer")
     assert left(hosts, [wanted("cp0"), wanted("w0", hold=True)], on_hold=["w0"]) == []
-    assert left(hosts, [wanted("cp0"), wanted("w0", shape=replace(SHAPE, generation="1"))], PAUSED) == []
+    assert left(hosts, [wanted("cp0"), wanted("w0", machine_spec=replace(SHAPE, generation="1"))], PAUSED) == []
 
 
 def test_of_several_last_steps_one_fails_and_none_in_a_destroy(monkeypatch):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from support.model_cluster import minor
 from support.properties import seeded
-from talostack.plan.version_path import Hop, find_path
+from talostack.plan.version_path import UpgradeStep, find_path
 from talostack.spec.problems import Invalid
 from talostack.spec.versions import supports
 
@@ -44,32 +44,32 @@ def test_a_path_is_found_whenever_there_is_one_and_every_stop_is_supported(journ
             find_path(*journey)
         return
     talos = dict(running)
-    for hop in find_path(*journey):
-        assert bool(hop.talos) != bool(hop.kubernetes)
-        assert all(abs(minor(version) - minor(talos[name])) <= 1 for name, version in hop.talos.items())
-        assert minor(hop.kubernetes or kubernetes) - minor(kubernetes) in (0, 1)
-        talos, kubernetes = talos | hop.talos, hop.kubernetes or kubernetes
+    for step in find_path(*journey):
+        assert bool(step.talos) != bool(step.kubernetes)
+        assert all(abs(minor(version) - minor(talos[name])) <= 1 for name, version in step.talos.items())
+        assert minor(step.kubernetes or kubernetes) - minor(kubernetes) in (0, 1)
+        talos, kubernetes = talos | step.talos, step.kubernetes or kubernetes
         assert all(supports(version, kubernetes) for version in talos.values())
     assert (talos, kubernetes) == (wanted, end)
 
 
 def test_talos_goes_first():
     path = find_path({"a": "v1.11.6"}, {"a": "v1.12.6"}, "1.33.4", "1.34.3")
-    assert path == [Hop(talos={"a": "v1.12.6"}), Hop(kubernetes="1.34.3")]
+    assert path == [UpgradeStep(talos={"a": "v1.12.6"}), UpgradeStep(kubernetes="1.34.3")]
 
 
 def test_kubernetes_goes_first_when_the_next_talos_needs_it():
     path = find_path({"a": "v1.11.6"}, {"a": "v1.12.6"}, "1.29.7", "1.30.5")
-    assert path == [Hop(kubernetes="1.30.5"), Hop(talos={"a": "v1.12.6"})]
+    assert path == [UpgradeStep(kubernetes="1.30.5"), UpgradeStep(talos={"a": "v1.12.6"})]
 
 
 def test_the_furthest_behind_go_first():
     path = find_path({"a": "v1.11.6", "b": "v1.10.9"}, {"a": "v1.12.6", "b": "v1.12.6"}, "1.33.4", "1.33.4")
-    assert [set(hop.talos) for hop in path] == [{"b"}, {"a", "b"}]
+    assert [set(step.talos) for step in path] == [{"b"}, {"a", "b"}]
 
 
 def test_a_kubernetes_patch_can_be_undone_but_not_a_minor():
-    assert find_path({}, {}, "1.34.3", "1.34.1") == [Hop(kubernetes="1.34.1")]
+    assert find_path({}, {}, "1.34.3", "1.34.1") == [UpgradeStep(kubernetes="1.34.1")]
     with pytest.raises(Invalid, match="a minor version cannot be undone"):
         find_path({}, {}, "1.34.3", "1.33.4")
 

@@ -120,7 +120,7 @@ def test_an_image_is_amd64_unless_a_property_says_otherwise():
     [
         (20, {}, {}, True),
         (40, {}, {}, False),
-        (20, {}, {"does": (Rebuild((), "openstack"),)}, False),
+        (20, {}, {"actions": (Rebuild((), "openstack"),)}, False),
         (20, {}, {"server_changes": ()}, False),
         (0, {"bootVolume": {"sizeGb": 40}}, {}, False),
     ],

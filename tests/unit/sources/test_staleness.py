@@ -90,7 +90,7 @@ def cluster(name, source, generation="1", *, answers=True, **more):
         pytest.param(cluster("n", "pods"), [], ["the node n"], id="a pod"),
         pytest.param(cluster("n", "metal", answers=False), [], [], id="a restored record of a machine"),
         pytest.param(cluster("n", "metal", foreign=True), [], [], id="a pool's machine"),
-        pytest.param(replace(cluster("n", "metal"), newcomers={"n": False}), [], [], id="one to be adopted"),
+        pytest.param(replace(cluster("n", "metal"), to_adopt={"n": False}), [], [], id="one to be adopted"),
         pytest.param(cluster("m", "metal", "2"), [], ["generation 2 of m"], id="a rebuilt machine"),
         pytest.param(cluster("m", "metal", "0"), [], [], id="a restored generation"),
     ],

@@ -101,7 +101,7 @@ def test_a_problem_names_the_field_as_the_user_wrote_it(token, change, start):
 def as_worker_pool(served):
     live = look({"cp0": host(), "w0": host()})
     nodes = live.nodes | {"cp0": replace(live.nodes["cp0"], kubelet=served, foreign=True)}
-    return replace(live, nodes=nodes, members=(), machines={"w0": live.machines["w0"]}, guest=True)
+    return replace(live, nodes=nodes, members=(), machines={"w0": live.machines["w0"]}, is_worker_pool=True)
 
 
 def minor(offset):

@@ -35,7 +35,7 @@ class ConnectionHints:
     logins: list[Login] = field(default_factory=list)
     routes: list[tuple[str, str]] = field(default_factory=list)
     """Pairs of an endpoint and a node to reach through it."""
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def add_routes(self, endpoints: Sequence[Any], nodes: Sequence[Any]) -> None:
         hosts = [str(each).removesuffix(":50000") for each in endpoints or nodes if each]
@@ -63,7 +63,7 @@ def read(paths: Sequence[Path], endpoints: Sequence[str], nodes: Sequence[str]) 
         raise BadInput("These files name no node. Give --endpoint, with the address of a control plane.")
     # Prefer a CA's key, which issues a new certificate. A stored certificate may have expired.
     by_ca = {each.ca.crt: each for each in sorted(hints.logins, key=lambda login: not login.client)}
-    return ConnectionHints(list(by_ca.values()), list(dict.fromkeys(hints.routes)), hints.notes)
+    return ConnectionHints(list(by_ca.values()), list(dict.fromkeys(hints.routes)), hints.warnings)
 
 
 def _read(path: Path, hints: ConnectionHints) -> None:
@@ -140,7 +140,7 @@ def _state(path: Path, resources: list[tuple[str, dict[str, Any]]], hints: Conne
         if dig(own, "ondestroy", "reset"):
             resetting[name] = True
     if resetting:
-        hints.notes.append(_RESETS.format(path=path, names=", ".join(resetting)))
+        hints.warnings.append(_RESETS.format(path=path, names=", ".join(resetting)))
 
 
 def _normalised(values: Any) -> dict[str, Any]:

@@ -29,7 +29,7 @@ class Draft:
     plain: Json
     hidden: Json
     pools: dict[str, list[Found]]
-    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def render(self) -> dict[str, MachineConfig]:
         declaration = parse(merge(self.plain, self.hidden, (), set()), self.plain["name"])
@@ -41,7 +41,7 @@ class Draft:
     def differences(self) -> dict[str, list[Change]]:
         configs = self.render()
         every = (each for pool in self.pools.values() for each in pool)
-        return {each.node.name: differences(configs[each.node.name], each.seen.config) for each in every}
+        return {each.node.name: differences(configs[each.node.name], each.machine.config) for each in every}
 
     def add_patches(self, level: Path, edits: list[Edit]) -> None:
         for result, is_secret in ((self.plain, False), (self.hidden, True)):
@@ -53,7 +53,7 @@ class Draft:
 
 def draft(survey: Survey, name: str | None, factory: str) -> Draft:
     """Returns the draft with the contract that needs the fewest patches, as a cluster does not record its own."""
-    oldest = min(versions.series(each.seen.version) for each in survey.nodes)
+    oldest = min(versions.series(each.machine.version) for each in survey.nodes)
     newest = min(oldest, versions.NEWEST_TESTED_TALOS)
     if oldest < versions.OLDEST_TALOS:
         message = (
@@ -64,11 +64,11 @@ def draft(survey: Survey, name: str | None, factory: str) -> Draft:
     for minor in range(newest[1], versions.OLDEST_TALOS[1] - 1, -1):
         bare = _without_patches(survey, name, f"v1.{minor}", factory)
         configs = bare.render()
-        edits = {each.node.name: reproduce.edits(configs[each.node.name], each.seen.config) for each in survey.nodes}
+        edits = {each.node.name: reproduce.edits(configs[each.node.name], each.machine.config) for each in survey.nodes}
         trials.append((bare, edits))
     result, edits = min(trials, key=lambda trial: sum(map(len, trial[1].values())))
     _distribute(result, edits)
-    result.notes += _warnings(survey, result)
+    result.warnings += _warnings(survey, result)
     return result
 
 
@@ -96,7 +96,7 @@ def _without_patches(survey: Survey, name: str | None, contract: str, factory: s
     pools = _pools(survey, factory)
     own_name, endpoint = survey.config.cluster_name, survey.config.endpoint
     name = name or re.sub(r"[^a-z0-9]+", "-", own_name.lower())[:30].strip("-") or "cluster"
-    version = _newest(pools[CONTROL_PLANE]).seen.version
+    version = _newest(pools[CONTROL_PLANE]).machine.version
     adoption = {
         "locked": True,
         "clusterName": own_name if own_name != name else None,
@@ -117,7 +117,7 @@ def _without_patches(survey: Survey, name: str | None, contract: str, factory: s
 
 def _kubernetes(survey: Survey, control_planes: list[Found]) -> Json:
     config = survey.config
-    running = [version for each in control_planes for version in each.seen.config.control_plane_versions]
+    running = [version for each in control_planes for version in each.machine.config.control_plane_versions]
     if not running:
         raise TalostackError("The control planes' configs name no Kubernetes version. Run `talosctl upgrade-k8s` once.")
     return _given(
@@ -140,7 +140,7 @@ def _pools(survey: Survey, factory: str) -> dict[str, list[Found]]:
     alike: dict[tuple[str, str], list[Found]] = {}
     for each in (each for each in nodes if not each.node.control_plane):
         stem = each.node.labels.get(labels.POOL, "general")
-        alike.setdefault((stem, json.dumps([each.seen.version, _image(each, factory)])), []).append(each)
+        alike.setdefault((stem, json.dumps([each.machine.version, _image(each, factory)])), []).append(each)
     pools = {CONTROL_PLANE: [each for each in nodes if each.node.control_plane]}
     for (stem, _), members in sorted(alike.items(), key=lambda item: -len(item[1])):
         names = (stem, *(f"{stem}-{number}" for number in range(2, len(pools) + 2)))
@@ -149,7 +149,7 @@ def _pools(survey: Survey, factory: str) -> dict[str, list[Found]]:
 
 
 def _newest(nodes: list[Found]) -> Found:
-    return max(nodes, key=lambda each: versions.parse(each.seen.version))
+    return max(nodes, key=lambda each: versions.parse(each.machine.version))
 
 
 def _image(node: Found, factory: str) -> Json:
@@ -159,13 +159,13 @@ def _image(node: Found, factory: str) -> Json:
 
 def _pool(nodes: list[Found], version: str, factory: str) -> Json:
     model = _newest(nodes)
-    pinned = {} if model.seen.version == version else {"talosVersion": model.seen.version}
+    pinned = {} if model.machine.version == version else {"talosVersion": model.machine.version}
     return pinned | _image(model, factory) | {"machines": {each.node.name: _machine(each) for each in nodes}}
 
 
 def _machine(node: Found) -> Json:
     """Returns a machine's entry. A cloud server gets no disk: it never reads it, and it is often wrong."""
-    disk = node.seen.config.install_disk if node.installed.platform == "metal" else None
+    disk = node.machine.config.install_disk if node.installed.platform == "metal" else None
     return _given({"address": node.node.address, "installDisk": disk})
 
 
@@ -185,5 +185,5 @@ def _warnings(survey: Survey, result: Draft) -> Iterator[str]:
         yield f"The servers, networks and load balancers on {', '.join(clouds)} stay with whatever made them."
     if survey.kubernetes_url != with_port(survey.config.endpoint):
         yield f"The kubeconfig will name {survey.kubernetes_url}. For another address, change kubernetes.endpoint."
-    if any(each.node.record or each.seen.config.claimant for each in survey.nodes):
+    if any(each.node.record or each.machine.config.claimant for each in survey.nodes):
         yield "A Talostack stack has marked these nodes. If it is gone for good, set adoption.fromTalostack."

@@ -61,7 +61,7 @@ class Release:
         return [n for n in self.deployed.addresses if n in nodes and (record := nodes[n].record) and record.staged]
 
     @property
-    def silent(self) -> list[str]:
+    def unreachable(self) -> list[str]:
         return [name for name in self.deployed.addresses if name not in self.cluster.machines]
 
     def files(self, folder: Path) -> list[Edit]:
@@ -104,7 +104,7 @@ class Release:
 
         for name, address in self.deployed.addresses.items():
             target = Target(name, address, control_plane=False)
-            if name not in self.silent and (config := read_machine(session, target).config).claimant == own_id:
+            if name not in self.unreachable and (config := read_machine(session, target).config).claimant == own_id:
                 send_config(session, target, config.without_claim(), "no-reboot")
             session.edit_node(name, without_record)
 

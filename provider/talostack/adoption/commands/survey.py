@@ -27,7 +27,7 @@ _NO_EXTENSIONS = ("schematic", "modules.dep")
 @dataclass(frozen=True, repr=False)
 class Found:
     node: KubeNode
-    seen: Machine
+    machine: Machine
     installed: Installed
     staged: bool = False
     """Whether it would boot with another config than the one that it runs."""
@@ -135,7 +135,7 @@ def _read(talos: Talos, node: KubeNode) -> Found | str:
     if not node.address or ":" in node.address:
         return "its first address is not IPv4"
     try:
-        seen = talos.machine(node.address)
+        machine = talos.machine(node.address)
         (platform,) = (each["platform"] for each in talos.get(node.address, "platformmetadata"))
         names = [each["metadata"]["name"] for each in talos.get(node.address, "extensions")]
         # From Talos 1.10, the one on its disk is listed too.
@@ -144,11 +144,11 @@ def _read(talos: Talos, node: KubeNode) -> Found | str:
         return f"it does not answer at {node.address} ({error})"
     if platform == "container":
         return "it runs in a container, which Talos cannot upgrade"
-    image = seen.config.installer
+    image = machine.config.installer
     installed = Installed(
-        image, seen.schematic, tuple(n for n in names if n not in _NO_EXTENSIONS), platform, seen.secure_boot
+        image, machine.schematic, tuple(n for n in names if n not in _NO_EXTENSIONS), platform, machine.secure_boot
     )
-    staged = any(diff.changes(seen.config, MachineConfig.parse(text)) for text in configs)
+    staged = any(diff.changes(machine.config, MachineConfig.parse(text)) for text in configs)
     # Talos labels a control plane's Node only some time after it has registered.
-    node = replace(node, control_plane=seen.config.role in _CONTROL_PLANE_TYPES)
-    return Found(node, seen, installed, staged)
+    node = replace(node, control_plane=machine.config.role in _CONTROL_PLANE_TYPES)
+    return Found(node, machine, installed, staged)

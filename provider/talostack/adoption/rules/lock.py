@@ -33,7 +33,7 @@ def view(live: ObservedCluster, desired: Mapping[str, DesiredNode], settings: Ad
     """Returns the cluster as the planner should see it: declared machines are managed, undeclared ones foreign."""
     nodes = {each.name: KubeNode(each.name, each.address, True, ready=None) for each in live.members if each.name}
     nodes = {name: node for name, node in nodes.items() if name not in desired} | live.nodes
-    newcomers = {}
+    to_adopt = {}
     for name, node in nodes.items():
         claimant = machine.config.claimant if (machine := live.machines.get(name)) else None
         if node.foreign or (
@@ -43,29 +43,29 @@ def view(live: ObservedCluster, desired: Mapping[str, DesiredNode], settings: Ad
         if name not in desired:
             nodes[name] = replace(node, foreign=True)
         elif name in settings.paths:
-            newcomers[name] = bool(node.record or claimant)
+            to_adopt[name] = bool(node.record or claimant)
             nodes[name] = _as_managed(node, desired[name])
-    return replace(live, nodes=nodes, newcomers=newcomers)
+    return replace(live, nodes=nodes, to_adopt=to_adopt)
 
 
 def _as_managed(node: KubeNode, desired: DesiredNode) -> KubeNode:
     keys = tuple(sorted(desired.labels)), tuple(sorted(desired.taints))
     marks = {key: desired.labels[key] for key in (labels.ROLE, labels.POOL) if key in desired.labels}
-    record = Record("", node.address or "", desired.shape, *keys, desired.secret_marks)
+    record = Record("", node.address or "", desired.machine_spec, *keys, desired.secret_marks)
     return replace(node, record=record, labels=node.labels | marks)
 
 
 def why_held(live: ObservedCluster | None, settings: AdoptionSettings) -> str | None:
     """Returns why no disruption may start. Steps cannot count unavailable nodes until every node has a record."""
-    return LOCKED if settings.locked else _ADOPTING if live and live.newcomers else None
+    return LOCKED if settings.locked else _ADOPTING if live and live.to_adopt else None
 
 
 def amend(plan: Plan, desired: Mapping[str, DesiredNode], live: ObservedCluster, settings: AdoptionSettings) -> Plan:
     """Adds adoption's actions and refusals to a plan that was computed from `view`, under `why_held`."""
-    nodes = plan.nodes | {name: _adopting(plan.nodes[name], desired[name], live) for name in live.newcomers}
+    nodes = plan.nodes | {name: _adopting(plan.nodes[name], desired[name], live) for name in live.to_adopt}
     problems = [*_undeclared(live), *_misnamed(live, settings), *_resets(plan, live, settings)]
-    problems += [problem for name in live.newcomers for problem in _objections(desired[name], live, settings)]
-    if (others := _unmanaged(live)) and live.newcomers:
+    problems += [problem for name in live.to_adopt for problem in _objections(desired[name], live, settings)]
+    if (others := _unmanaged(live)) and live.to_adopt:
         cause = f"the cluster also has {', '.join(others)}, which Talostack leaves alone"
         problems.append(Problem(("workers",), cause, "List what it is to manage too", warning=True))
     if settings.locked:
@@ -87,15 +87,15 @@ def _changes(desired: DesiredNode, live: ObservedCluster) -> list[diff.Change]:
 
 def _adopting(plan: NodePlan, desired: DesiredNode, live: ObservedCluster) -> NodePlan:
     changes = _changes(desired, live)
-    does = [action for action in plan.does if changes or action is not Simple.APPLY_CONFIG]
-    same = desired.config and not (changes or does or plan.waits or plan.silent)
+    actions = [action for action in plan.actions if changes or action is not Simple.APPLY_CONFIG]
+    same = desired.config and not (changes or actions or plan.deferred or plan.unreachable)
     shown = tuple(diff.describe(changes, desired.secret_marks))
-    return replace(plan, does=(Adopt(matches_declaration=bool(same)), *does), diff=shown)
+    return replace(plan, actions=(Adopt(matches_declaration=bool(same)), *actions), diff=shown)
 
 
 def _deferring(plan: NodePlan) -> NodePlan:
-    waits = (*plan.does, *plan.waits)
-    return replace(plan, does=(), waits=waits, waits_because=LOCKED, disrupts=False, server_changes=())
+    deferred = (*plan.actions, *plan.deferred)
+    return replace(plan, actions=(), deferred=deferred, waits_because=LOCKED, disrupts=False, server_changes=())
 
 
 def _unmanaged(live: ObservedCluster) -> list[str]:
@@ -113,8 +113,8 @@ def _undeclared(live: ObservedCluster) -> Iterator[Problem]:
 def _misnamed(live: ObservedCluster, settings: AdoptionSettings) -> Iterator[Problem]:
     at = {node.address: name for name, node in live.nodes.items() if node.ready is not None}
     for name, path in settings.paths.items():
-        other = live.strangers.get(name) or at.get(settings.addresses[name], name)
-        if other != name and (name in live.newcomers or name not in live.nodes):
+        other = live.misaddressed.get(name) or at.get(settings.addresses[name], name)
+        if other != name and (name in live.to_adopt or name not in live.nodes):
             cause = f"the machine at {settings.addresses[name]} is the node {other}"
             yield Problem(path, cause, "List each machine under its Node's name, as no node is ever renamed")
 
@@ -128,10 +128,10 @@ def _resets(plan: Plan, live: ObservedCluster, settings: AdoptionSettings) -> It
 
 def _objections(desired: DesiredNode, live: ObservedCluster, settings: AdoptionSettings) -> Iterator[Problem]:
     name, path = desired.name, settings.paths[desired.name]
-    if name not in live.machines and name not in live.strangers:
+    if name not in live.machines and name not in live.misaddressed:
         cause = f"Talos does not answer at {settings.addresses[name]}, so the node cannot be taken over"
         yield Problem((*path, "address"), cause, "Bring it back, or leave it out", warning=settings.locked)
-    if live.newcomers[name] and not settings.from_talostack:
+    if live.to_adopt[name] and not settings.from_talostack:
         fix = "If you renamed the component, give it an alias. If that stack is gone, set adoption.fromTalostack"
         yield Problem(
             ("adoption",), f"another Talostack stack or component manages {name}", fix, warning=settings.locked

@@ -105,7 +105,7 @@ def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore
     if may_serve and not rules.with_quorum(seen) and job.api_is_reachable():
         raise TalostackError(rules.HEALTHY)
     staying = [replace(each, kubernetes=None, talos=None) if each.name in work.replace else each for each in seen]
-    declared = next(node.wanted_talos for node in machines.report.summary.nodes.values() if node.control_plane)
+    declared = next(node.desired_talos for node in machines.report.summary.nodes.values() if node.control_plane)
     rules.require_etcd_as_new(manifest.talos.values(), staying, declared)
     doubt = manifest.kubernetes and rules.version_warning(manifest.kubernetes, staying, machines.report.kubernetes)
     for warning in filter(None, (*work.warnings, doubt)):

@@ -184,8 +184,8 @@ def is_stale(node: KubeNode, declared: Collection[str], incarnations: Mapping[st
         return node.ours and node.name not in declared
     if not (record := node.record):
         return False
-    by_generation = traits_of(record.shape.source).rebuilt_by_reset
-    return incarnations[node.name] != (record.shape.generation if by_generation else record.server)
+    by_generation = traits_of(record.machine_spec.source).rebuilt_by_reset
+    return incarnations[node.name] != (record.machine_spec.generation if by_generation else record.server)
 
 
 def _names(seen: Sequence[Observation]) -> str:

@@ -79,7 +79,7 @@ def update_record(session: Session, task: tasks.NodeTask) -> None:
         if not (old := node.record):
             return {}, {}
         server = task.server if task.target.traits.rebuilt_by_reset else old.server
-        new = replace(old, server=server, authorities=task.authorities)
+        new = replace(old, server=server, ca_digest=task.ca_digest)
         return {}, {RECORD: new.encode()} if new != old else {}
 
     if not task.was_unreachable:

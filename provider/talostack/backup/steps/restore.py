@@ -112,7 +112,7 @@ class Restore:
                 restart.request_wipe(session, target)
                 if tailnet := session.endpoints.tailnet:
                     session.log(f"once {name}-1 is on the tailnet, remove {name} there, and give the new one its name")
-                    cause = tailnet_cause(Contact.SILENT, f"{name}.{tailnet}", restore.AGAIN)
+                    cause = tailnet_cause(Contact.UNREACHABLE, f"{name}.{tailnet}", restore.AGAIN)
             restart.wait_for_new_boot(session, target, before, cause)
             health.wait_for_tailnet_name(session, target, restore.AGAIN)
 

@@ -22,7 +22,7 @@ def _signs_of_cluster(project: Project) -> Iterator[str]:
     contacts = dict(zip(machines, in_parallel(_contact, list(machines.values())), strict=True))
     if configured := [name for name, each in contacts.items() if each in (Contact.ANSWERED, Contact.UNTRUSTED)]:
         yield f"Talos runs with a config on {', '.join(configured)}"
-    elif contacts and set(contacts.values()) == {Contact.SILENT}:
+    elif contacts and set(contacts.values()) == {Contact.UNREACHABLE}:
         raise TalostackError("none of its control planes answers")
 
 

@@ -13,7 +13,7 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, declared_network
 from talostack.nodes.identify import identify, identify_machine
 from talostack.plan import first_contact
-from talostack.plan.first_contact import Expected, Finding, Ours, Silent, Waiting
+from talostack.plan.first_contact import Expected, Finding, Ours, Unreachable, Waiting
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.planner import kubernetes_at_turn
 from talostack.plan.stored import MachineSpec
@@ -68,14 +68,16 @@ class Metal(Source):
         }
         return Placement(self._network(), addresses, endpoints=endpoints)
 
-    def shape(self, node: Node) -> MachineSpec:
+    def machine_spec(self, node: Node) -> MachineSpec:
         return MachineSpec(generation=str(node.override.generation), source=METAL)
 
     async def review(self, review: Review) -> list[Problem]:
         plans, live = review.plan.nodes, review.live
         if self.is_recovering and live:
             # A raised generation is work for the next update.
-            self._recovered_generations = {n: e.record.shape.generation for n, e in live.nodes.items() if e.record}
+            self._recovered_generations = {
+                n: e.record.machine_spec.generation for n, e in live.nodes.items() if e.record
+            }
         fresh = [node for node in self.nodes if plans[node.name].joins or plans[node.name].rebuilds]
         pools = {node.pool_name for node in (*fresh, *(n for n in self.nodes if n.name in review.plan.pulls))}
         # If the cluster is unreachable, an unreachable machine may be a member that is merely down.
@@ -90,7 +92,7 @@ class Metal(Source):
             expected = first_contact.expected_machine(node, address, boot, review.contract, kubernetes, self._claimant)
             ask = identify_machine if live else identify
             # Another resource may have created the machine moments ago.
-            while isinstance(found := ask(review.session.talos, expected), Silent) and time.monotonic() < deadline:
+            while isinstance(found := ask(review.session.talos, expected), Unreachable) and time.monotonic() < deadline:
                 log(f"waiting for {node.name} to answer at {address}")
                 time.sleep(_PAUSE)
             if isinstance(found, Waiting) and not review.is_new_cluster:
@@ -102,7 +104,7 @@ class Metal(Source):
             config = review.configs.get(node.name, MachineConfig([]))
             if not (refusal := first_contact.objection(expected, found) or first_contact.too_old_for(config, found)):
                 return self._adoption_problem(node, expected, found)
-            lenient = isinstance(found, Silent) and not strict
+            lenient = isinstance(found, Unreachable) and not strict
             holder = pool_path(node.pool_name) if refusal.key == first_contact.SECURE_BOOT else node.path
             return Problem((*holder, refusal.key), refusal.cause, refusal.fix, warning=lenient)
 

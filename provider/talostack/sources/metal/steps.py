@@ -12,7 +12,7 @@ from talostack.nodes.identify import identify, identify_machine
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Claimed, ClaimTask, ReleaseTask, Target
 from talostack.nodes.waiting import NotYet, going_down
-from talostack.plan.first_contact import Expected, Finding, Ours, Silent, Waiting, objection
+from talostack.plan.first_contact import Expected, Finding, Ours, Unreachable, Waiting, objection
 
 
 def claim(session: Session, task: ClaimTask, previous: Claimed | None) -> Claimed | None:
@@ -22,7 +22,7 @@ def claim(session: Session, task: ClaimTask, previous: Claimed | None) -> Claime
     def attempt() -> Claimed | None:
         found = identify_machine(session.talos, expected)
         if refusal := objection(expected, found):
-            if isinstance(found, Silent):
+            if isinstance(found, Unreachable):
                 raise NotYet(found.error, f"{refusal.fix}.")
             raise TalostackError(f"{expected.name} is not touched: {refusal.cause}. {refusal.fix}.")
         if not isinstance(found, Waiting):
@@ -45,7 +45,7 @@ def release(session: Session, task: ReleaseTask) -> None:
     cluster_stays = not session.run.destroying
     expected, found = task.expected, _identify_with_retries(session, task.expected)
     is_itself = isinstance(found, Ours) and not objection(expected, found)
-    if cluster_stays and isinstance(found, Silent) and expected.address in session.run.reused:
+    if cluster_stays and isinstance(found, Unreachable) and expected.address in session.run.reused:
         # Its next claim would find it configured, and take it for wiped.
         raise TalostackError(
             f"{expected.name} cannot be wiped while it does not answer. Run `pulumi up` again once it is back, or "
@@ -75,14 +75,14 @@ def _identify_with_retries(session: Session, expected: Expected) -> Finding:
     """Waits for an answer, because this is the only chance to reset the machine, and it may be rebooting."""
 
     def attempt() -> Finding:
-        if isinstance(found := identify_machine(session.talos, expected), Silent):
+        if isinstance(found := identify_machine(session.talos, expected), Unreachable):
             raise NotYet(found.error)
         return found
 
     try:
         return session.retry(f"{expected.name} to answer", attempt)
     except TalostackError as error:
-        return Silent(str(error))
+        return Unreachable(str(error))
 
 
 def _leave_first(session: Session, task: ReleaseTask, *, is_itself: bool) -> None:

@@ -155,7 +155,7 @@ class Pods(Source):
             return None, endpoints
         return ClusterNetwork(https_url(inner), next(iter(endpoints), None), announces=False), endpoints
 
-    def shape(self, node: Node) -> MachineSpec:
+    def machine_spec(self, node: Node) -> MachineSpec:
         pods = pod_pools(self.spec)[node.pool_name]
         return MachineSpec(
             flavor=stored.flavor_spec(pods, node.pool.anti_affinity),
@@ -170,7 +170,7 @@ class Pods(Source):
         for node in self.nodes if self.is_recovering else ():
             record = seen.record if (seen := live.nodes.get(node.name)) else None
             if record and node.name in live.machines and node.name not in self.recovered_machines():
-                if record.shape != self.shape(node):
+                if record.machine_spec != self.machine_spec(node):
                     raise TalostackError(
                         f"The pod of {node.name} is not as declared. Nothing was changed. "
                         "Recover with the declaration of the last update."
@@ -191,7 +191,7 @@ class Pods(Source):
         objects = self._objects[node.pool_name]
         # Talos reads the Secret only on a new volume, which a node gets when it joins, is rebuilt, or was deleted by
         # hand.
-        may_read_config = plan.joins or plan.rebuilds or plan.silent
+        may_read_config = plan.joins or plan.rebuilds or plan.unreachable
         secret = self._declare(
             f"{node.name}-config",
             objects.secret(node, hidden(rules.secret_data(user_data) if user_data else None)),
@@ -217,7 +217,7 @@ class Pods(Source):
             hooks = pulumi.ResourceHookBinding(before_update=[pulumi.ResourceHook(f"{node.name}-drain", before_update)])
         pod = self._declare(
             Child.SERVER.of(node.name),
-            objects.stateful_set(node, self.shape(node)),
+            objects.stateful_set(node, self.machine_spec(node)),
             ResourceOptions(
                 depends_on=[self._services[node.name], secret],
                 ignore_changes=_FIRST_BOOT + frozen,
@@ -233,7 +233,7 @@ class Pods(Source):
             await asyncio.to_thread(restart.wait_for_new_boot, *guards.reach(node.name), next(iter(boot_marks), None))
         uid = dig(metadata, "uid")
         server: pulumi.Output[Any] = pod.metadata.apply(lambda _: uid or UNKNOWN)
-        return Server(server, _shape_of(metadata, spec) if uid and metadata and spec else None)
+        return Server(server, _machine_spec_of(metadata, spec) if uid and metadata and spec else None)
 
     def _declare(self, name: str, manifest: Manifest, options: ResourceOptions | None = None) -> HostObject:
         saved, metadata = self.saved.children.get(name), manifest["metadata"]
@@ -261,7 +261,7 @@ async def _balancer_address(service: HostObject) -> str | None:
     return address
 
 
-def _shape_of(metadata: dict[str, Any], spec: dict[str, Any]) -> MachineSpec:
+def _machine_spec_of(metadata: dict[str, Any], spec: dict[str, Any]) -> MachineSpec:
     annotations, template = metadata["annotations"], spec["template"]
     return MachineSpec(
         flavor=dig(template, "metadata", "annotations", FLAVOR) or "",

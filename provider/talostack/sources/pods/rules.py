@@ -66,7 +66,7 @@ class PoolObjects:
     def secret(self, node: Node, data: Any) -> Manifest:
         return self._object("v1", "Secret", node.name, {}, node, data=data)
 
-    def stateful_set(self, node: Node, shape: MachineSpec) -> Manifest:
+    def stateful_set(self, node: Node, machine_spec: MachineSpec) -> Manifest:
         storage = {
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": f"{self.pods.storage_gb}Gi"}},
@@ -81,11 +81,15 @@ class PoolObjects:
             "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete", "whenScaled": "Retain"},
             "volumeClaimTemplates": [{"metadata": {"name": _VOLUME}, "spec": storage}],
             "template": {
-                "metadata": {"labels": self._labels_of(node), "annotations": {FLAVOR: shape.flavor}},
-                "spec": self._pod(node, shape.image),
+                "metadata": {"labels": self._labels_of(node), "annotations": {FLAVOR: machine_spec.flavor}},
+                "spec": self._pod(node, machine_spec.image),
             },
         }
-        annotations = {DISK: shape.disk, GENERATION: shape.generation, _WAIT_FOR: "jsonpath={.status.replicas}=1"}
+        annotations = {
+            DISK: machine_spec.disk,
+            GENERATION: machine_spec.generation,
+            _WAIT_FOR: "jsonpath={.status.replicas}=1",
+        }
         return self._object("apps/v1", "StatefulSet", node.name, annotations, node, spec=spec)
 
     @property

@@ -86,7 +86,7 @@ class ExtraNetworks:
         subnet = self._found.get((node.pool_name, name), _Found()).subnet
         return stored.network_spec(name, subnet["id"] if subnet else "")
 
-    def shape(self, node: Node) -> str:
+    def machine_spec(self, node: Node) -> str:
         return " ".join(self._stored_name(node, name) for name in link_names(node.pool))
 
     def ports(

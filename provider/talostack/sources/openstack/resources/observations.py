@@ -93,7 +93,7 @@ class ServerObservations:
     def _cannot_go_back(self, node: Node) -> str | None:
         if not ((record := self._record(node)) and (server := self.server(record.server)) and server.is_steady):
             return None
-        return servers.cannot_go_back(node, server, record.shape.flavor, self.survey.flavors.get(node.pool_name))
+        return servers.cannot_go_back(node, server, record.machine_spec.flavor, self.survey.flavors.get(node.pool_name))
 
     @property
     def listed(self) -> list[NovaServer]:
@@ -121,7 +121,7 @@ class ServerObservations:
         record, declared = self._record(node), self.survey.flavors.get(node.pool_name)
         real = listed.flavor.name if (listed := self.server(server)) else None
         if record and record.server == server and not (declared and declared.name == real):
-            return record.shape.flavor
+            return record.machine_spec.flavor
         return real
 
     def was_interrupted(self, node: Node, server: str | None) -> bool:

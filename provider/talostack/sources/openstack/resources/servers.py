@@ -71,7 +71,7 @@ class Servers:
                 )
         await created(*(group.id for group in self._groups.values()))
 
-    def shape(self, node: Node) -> MachineSpec:
+    def machine_spec(self, node: Node) -> MachineSpec:
         pool, flavor = node.pool, self.network.survey.flavors.get(node.pool_name)
         return MachineSpec(
             flavor=flavor.name if flavor else pool.flavor,
@@ -80,7 +80,7 @@ class Servers:
             generation=str(node.override.generation),
             ephemeral=_disk_spec(pool.ephemeral_disk) if pool.ephemeral_disk else "",
             architecture="" if pool.architecture == "amd64" else pool.architecture,
-            networks=self.network.extra_networks.shape(node),
+            networks=self.network.extra_networks.machine_spec(node),
         )
 
     async def server(
@@ -92,7 +92,7 @@ class Servers:
         before_boot: Callable[[], Awaitable[None]] | None = None,
     ) -> Server:
         """Declares the node's server. `before_boot` runs when any old server is gone, just before Nova creates one."""
-        declaration, shape = self.network.survey.declaration, self.shape(node)
+        declaration, machine_spec = self.network.survey.declaration, self.machine_spec(node)
         cloud, group = declaration.spec.cloud, self._groups.get(node.pool_name)
         image, declared = maybe(self.images[node.pool_name]), self.network.survey.flavors.get(node.pool_name)
         boot = node.pool.boot_volume_on(declared.disk_gb if declared else None)
@@ -107,12 +107,12 @@ class Servers:
         failed = self.observations.failed_build(node.name)
         # An import cannot go with a replacement, which is left to the next update.
         ignored = ["availabilityZone", "metadata"] if unsaved else _ignored_paths(plan, is_failed=bool(failed))
-        described = {name: shape.settings[key] for key, name in SPEC_METADATA.items()} | {REPLACES: failed}
+        described = {name: machine_spec.settings[key] for key, name in SPEC_METADATA.items()} | {REPLACES: failed}
         described[stored.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
         instance = compute.Instance(
             Child.SERVER.of(node.name),
             name=node.name,
-            flavor_name=shape.flavor,
+            flavor_name=machine_spec.flavor,
             image_id=None if boot else image,
             block_devices=_block_devices(boot, node.pool.ephemeral_disk, image),
             availability_zone=plan.zone or None,
@@ -151,16 +151,18 @@ class Servers:
             return Server(instance.id, None)
         resizes = "flavor" in plan.server_changes and not plan.rebuilds and bool(listed or not plan.joins)
         # The state has no name for a deleted flavor, and has the old name after a resize.
-        flavor = self.observations.flavor_to_record(node, server) or await known(instance.flavor_name) or shape.flavor
-        flavor, zone = shape.flavor if resizes else flavor, await known(instance.availability_zone) or ""
+        flavor = (
+            self.observations.flavor_to_record(node, server) or await known(instance.flavor_name) or machine_spec.flavor
+        )
+        flavor, zone = machine_spec.flavor if resizes else flavor, await known(instance.availability_zone) or ""
         real = _actual_spec(flavor, zone, metadata)
-        if set(real.networks.split()) - set(shape.networks.split()) and "networks" not in plan.server_changes:
+        if set(real.networks.split()) - set(machine_spec.networks.split()) and "networks" not in plan.server_changes:
             # Stopping keeps the engine from deleting the port under the running server.
             raise TalostackError(
                 f"{node.name} would lose an extra network, and cannot be rebuilt now, as "
                 f"{plan.waits_because or 'the cluster does not answer'}. List the network again until it can."
             )
-        resumes = bool(plan.does and self.observations.was_interrupted(node, server))
+        resumes = bool(plan.actions and self.observations.was_interrupted(node, server))
         change = None
         if resizes or leaving or resumes:
             change = self._change_hook(node, server, leaving, guards, resizes=resizes, resumes=resumes)
@@ -201,7 +203,7 @@ class Servers:
     def _hooks(
         self, node: Node, plan: NodePlan, guards: Guards, before_boot: Callable[[], Awaitable[None]] | None
     ) -> pulumi.ResourceHookBinding | None:
-        if not (plan.joins or plan.silent or plan.server_changes or before_boot):
+        if not (plan.joins or plan.unreachable or plan.server_changes or before_boot):
             return None
 
         async def before_create(_: pulumi.ResourceHookArgs) -> None:

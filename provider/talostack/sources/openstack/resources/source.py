@@ -140,8 +140,8 @@ class OpenStack(Source):
         if cluster_id := self._servers.cluster_id:
             await self._access.revoke(cluster_id, self._servers.network.rules, live)
 
-    def shape(self, node: Node) -> MachineSpec:
-        return self._servers.shape(node)
+    def machine_spec(self, node: Node) -> MachineSpec:
+        return self._servers.machine_spec(node)
 
     async def probe(self, live: ObservedCluster) -> ObservedCluster:
         return await self._servers.observations.probe(live)

@@ -10,7 +10,7 @@ from talostack.errors import TalostackError
 from talostack.nodes.identify import identify
 from talostack.nodes.session import Session
 from talostack.nodes.waiting import NotYet
-from talostack.plan.first_contact import Expected, Silent, Waiting, objection
+from talostack.plan.first_contact import Expected, Unreachable, Waiting, objection
 from talostack.spec.pools import traits_of
 from talostack.spec.sources.openstack import OPENSTACK
 
@@ -51,7 +51,7 @@ class NewServer:
             pinned = next(reversed(_FINGERPRINT.findall(log)), None)
             expected = replace(self.expected, fingerprint=pinned, uuid=None) if pinned else self.expected
             found = identify(session.talos, expected)
-            if isinstance(found, Silent):
+            if isinstance(found, Unreachable):
                 raise NotYet(found.error, self._why_unreachable, within=session.deadlines.reach)
             if isinstance(found, Waiting) and not (found.fingerprint_matches and (pinned or _OF_TALOS not in log)):
                 state = "its certificate is not the one in its console log"
