@@ -17,7 +17,6 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import pytest
-from talostack.operations.check import Verdict
 
 import talostack
 from talostack import codec
@@ -31,6 +30,7 @@ from talostack.cli import printing
 from talostack.cli.printing import Format
 from talostack.nodes import tasks
 from talostack.nodes.destroy_check import LeaseCheckTask
+from talostack.operations.health import Verdict
 from talostack.plan import awaited_pods, fixed, serial
 from talostack.plan.binding import Shown
 from talostack.plan.observed import KubeNode

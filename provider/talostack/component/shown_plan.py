@@ -15,7 +15,6 @@ import pulumi
 
 from talostack import codec
 from talostack.clients.state_files import pulumi_home
-from talostack.errors import PlanExceeded, TalostackError
 from talostack.nodes import reporting
 from talostack.plan import binding
 from talostack.plan.binding import Shown
@@ -55,19 +54,18 @@ class ShownPlan:
         self, desired: DesiredCluster, plan: Plan, live: ObservedCluster | None, *, rescued: bool = False
     ) -> None:
         if self.before and (found := binding.beyond(self.before, desired, plan, live)):
-            message = binding.refusal_after_rescue(found) if rescued else binding.refusal(self.before, found)
-            raise PlanExceeded(message)
+            raise binding.refusal(found, saw_cluster=self.before.saw_cluster, rescued=rescued)
 
     def require_rescue(self, rescue: Rescue) -> None:
         if self.before and (found := binding.rescue_beyond(self.before, rescue)):
-            raise PlanExceeded(binding.refusal_of_rescue(found))
+            raise binding.refusal(found)
 
     def conclude(self, shown: Shown, saved: SavedState) -> None:
         """Records a preview's plan, or raises before an update deletes a child that its preview kept."""
         declared = {name for name, _ in self.component.members}
         self.record(replace(shown, kept=sorted(declared & saved.children.keys())))
         if self.before and (names := sorted(set(self.before.kept) & saved.children.keys() - declared)):
-            raise TalostackError(binding.refusal_to_delete(names))
+            raise binding.refusal_to_delete(names)
 
 
 def _locate(urn: str) -> tuple[Path | None, float]:

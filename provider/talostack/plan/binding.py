@@ -1,9 +1,10 @@
 """Records what a preview showed, and checks that the update does no more than that."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from talostack.plan import wording
+from talostack.errors import PlanExceeded, TalostackError
+from talostack.plan import losses, wording
 from talostack.plan.actions import SpecChange
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
@@ -11,8 +12,7 @@ from talostack.plan.planner import DesiredCluster, Plan
 from talostack.plan.rescue import Rescue
 from talostack.spec.digest import short_digest
 
-MORE = "as it would do more than its plan showed"
-HEADLINE = f"The update stopped before it changed a node, {MORE}"
+_RUN_AGAIN = "Run the update again to see the new plan."
 _MOST_NAMED = 10
 
 
@@ -113,34 +113,22 @@ def _configs(plan: Plan) -> dict[str, str]:
     return {node.name: short_digest("\n".join(node.diff)) for node in changing}
 
 
-def refusal(before: Shown, found: Collection[str]) -> str:
-    why = (
-        "The cluster or the program has changed since then, a window has opened, or an input was not known yet."
-        if before.saw_cluster
-        else "The cluster was unreachable during that preview, and is reachable now."
-    )
-    return f"{HEADLINE}:{_listing(found)}\n{why} Run the update again to see the new plan."
+def refusal(found: Sequence[str], *, saw_cluster: bool = True, rescued: bool = False) -> PlanExceeded:
+    """Returns the error for an update that would do `found`. If `rescued`, it has already brought Kubernetes back."""
+    more = f"as it would do more than its plan showed:{_listing(found)}\n"
+    if rescued:
+        return PlanExceeded(f"Kubernetes is back. The update stopped there, {more}{_RUN_AGAIN}")
+    why = "The cluster or the program has changed since then, a window has opened, or an input was not known yet."
+    if not saw_cluster:
+        why = "The cluster was unreachable during that preview, and is reachable now."
+    return PlanExceeded(f"The update stopped before it changed a node, {more}{why} {_RUN_AGAIN}")
 
 
-def refusal_of_rescue(found: Collection[str]) -> str:
-    why = "The cluster or the program has changed since then."
-    return f"{HEADLINE}:{_listing(found)}\n{why} Run the update again to see the new plan."
+def refusal_to_delete(names: Sequence[str]) -> TalostackError:
+    stopped = "The update stopped before it deleted what its plan had kept"
+    return TalostackError(f"{stopped}:{_listing(names)}\nThe program has changed since the preview. {_RUN_AGAIN}")
 
 
-def refusal_after_rescue(found: Collection[str]) -> str:
-    return (
-        f"Kubernetes is back. The update stopped there, {MORE}:{_listing(found)}\n"
-        "Run the update again to see the new plan."
-    )
-
-
-def refusal_to_delete(names: Collection[str]) -> str:
-    return (
-        f"The update stopped before it deleted what its plan had kept:{_listing(names)}\n"
-        "The program has changed since the preview. Run the update again to see the new plan."
-    )
-
-
-def _listing(lines: Collection[str]) -> str:
-    listed = "".join(f"\n  - {line}" for line in list(lines)[:_MOST_NAMED])
-    return f"{listed}\n  - and {len(lines) - _MOST_NAMED} more" if len(lines) > _MOST_NAMED else listed
+def _listing(lines: Sequence[str]) -> str:
+    more = len(lines) - _MOST_NAMED
+    return losses.listing([*lines[:_MOST_NAMED], f"and {more} more"] if more > 0 else lines)

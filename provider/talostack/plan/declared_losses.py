@@ -20,24 +20,14 @@ _MOST_NAMED = 3
 
 def of_plan(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
     """Returns this run's losses. A downgrade that is held back is not among them."""
-    return [
-        *(
-            declared_loss([name], CONTROL_PLANE + name, "remove a control plane")
-            for name in plan.leaving_control_planes
-        ),
-        *_emptied_pools(desired, plan, live),
-        *downgrades(desired, plan, live),
-    ]
+    removed = [declared_loss([n], CONTROL_PLANE + n, "remove a control plane") for n in plan.leaving_control_planes]
+    return [*removed, *_emptied_pools(desired, plan, live), *downgrades(desired, plan, live)]
 
 
 def downgrades(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
-    steps = (*plan.versions.before, *plan.versions.after)
-    moved = {name for name, node in plan.nodes.items() if node.disrupts} | {
-        name for step in steps for name in step.talos
-    }
-    targets = [step.kubernetes for step in steps if step.kubernetes]
+    moved = plan.versions.reboots | {name for name, node in plan.nodes.items() if node.disrupts}
     free = [node.name for node in desired.nodes if not node.hold]
-    ahead = [name for name in free if any(_runs_newer_kubernetes(live, name, stop) for stop in targets)]
+    ahead = [n for n in free if any(_runs_newer_kubernetes(live, n, each) for each in plan.versions.kubernetes_steps)]
     return [*_talos_downgrades(desired, live, moved), *_kubernetes_downgrade(desired, live, ahead)]
 
 
@@ -83,10 +73,9 @@ def _talos_downgrades(desired: DesiredCluster, live: ObservedCluster, among: Col
 
 
 def _kubernetes_downgrade(desired: DesiredCluster, live: ObservedCluster, among: Iterable[str]) -> Iterator[Loss]:
-    if names := [name for name in among if _runs_newer_kubernetes(live, name, desired.kubernetes)]:
-        yield declared_loss(
-            names, f"{DOWNGRADE}kubernetes/{desired.kubernetes}", f"downgrade Kubernetes to {desired.kubernetes}"
-        )
+    version = desired.kubernetes
+    if names := [name for name in among if _runs_newer_kubernetes(live, name, version)]:
+        yield declared_loss(names, f"{DOWNGRADE}kubernetes/{version}", f"downgrade Kubernetes to {version}")
 
 
 def _runs_newer_kubernetes(live: ObservedCluster, name: str, version: str) -> bool:

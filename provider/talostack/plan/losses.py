@@ -88,7 +88,7 @@ def job_gives_up(job: dict[str, Any], evicted: int) -> bool:
 def drained_by(plan: Plan, live: ObservedCluster) -> set[str]:
     """Returns the nodes that the plan drains, except joining ones: only their steps know if they reboot."""
     names = {*plan.leaving, *(node.name for node in plan.nodes.values() if node.disrupts and not node.joins)}
-    names |= {name for step in plan.versions.steps for name in step.talos}
+    names |= plan.versions.reboots
     if plan.rotation.proceeds and plan.rotation.reboots:
         names |= {name for name, node in live.nodes.items() if node.talos}
     return names & live.nodes.keys()
@@ -119,7 +119,7 @@ def held_back(plan: Plan, held: Plan, live: ObservedCluster, blocked: Collection
     )
 
 
-def listing(losses: Iterable[Loss]) -> str:
+def listing(losses: Iterable[Loss | str]) -> str:
     return "".join(f"\n  - {each}" for each in losses)
 
 

@@ -208,7 +208,8 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
             node.name in plan.pulls or (node.rebuilds and traits_of(declared.machine_spec.source).rebuilt_by_reset)
         ):
             refusal = secure_boot.refusal(node.name, declared.software.installer, enforced=machine.secure_boot)
-            yield from [refusal.at(*declared.pool, "secureBoot")] if refusal else []
+            if refusal:
+                yield refusal.at(*declared.pool, "secureBoot")
         boots = node.name not in live.names or node.rebuilds
         if boots and not versions.supports(declared.software.version, running):
             cause = (
@@ -218,12 +219,11 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
 
 
 def _kubernetes_starts(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Iterator[tuple[DesiredNode, str]]:
-    steps = [step.kubernetes for step in plan.versions.steps if step.kubernetes]
     for declared in desired.nodes:
         if declared.name not in live.names or plan.nodes[declared.name].rebuilds:
             yield declared, kubernetes_at_turn(plan, declared.name)
         if declared.name in live.machines and not declared.hold:
-            yield from ((declared, version) for version in steps)
+            yield from ((declared, version) for version in plan.versions.kubernetes_steps)
 
 
 def kubernetes_at_turn(plan: Plan, name: str) -> str:

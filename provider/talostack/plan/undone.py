@@ -6,8 +6,6 @@ from talostack.plan import wording
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 
-HEADLINE = "The update did what it safely could, but the cluster does not match its declaration"
-
 
 def out_of_reach(plan: Plan, live: ObservedCluster, on_hold: Collection[str], held: str | None) -> list[str]:
     """Lists what no run can do at present. `on_hold` are the nodes that have a hold of their own."""
@@ -31,4 +29,4 @@ def left_over(plan: Plan, live: ObservedCluster) -> list[str]:
 
 
 def as_error(lines: Collection[str]) -> str:
-    return "\n  ".join([f"{HEADLINE}:", *lines])
+    return "\n  ".join(["The update did what it safely could, but the cluster does not match its declaration:", *lines])

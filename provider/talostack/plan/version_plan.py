@@ -26,8 +26,17 @@ class VersionPlan:
         return (*self.before, *self.after)
 
     @property
+    def reboots(self) -> set[str]:
+        """The nodes that get an intermediate Talos version."""
+        return {name for step in self.steps for name in step.talos}
+
+    @property
+    def kubernetes_steps(self) -> list[str]:
+        return [step.kubernetes for step in self.steps if step.kubernetes]
+
+    @property
     def moves_kubernetes(self) -> bool:
-        return any(step.kubernetes not in (None, self.running) for step in self.steps)
+        return any(version != self.running for version in self.kubernetes_steps)
 
     def kubernetes_after(self, steps: Sequence[UpgradeStep]) -> str:
         return next((step.kubernetes for step in reversed(steps) if step.kubernetes), self.running)
