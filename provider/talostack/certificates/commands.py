@@ -1,7 +1,6 @@
 """Short-lived client files, for a person or a job. They are minted from the CAs, and kept nowhere."""
 
 from datetime import datetime, timedelta
-from typing import Any
 
 from talostack.certificates.rules import renewal
 from talostack.clients.talos.api import Talos
@@ -18,22 +17,19 @@ READERS = "talostack:readers"
 
 
 def talosconfig(deployed: Deployed, user: str, lifetime: timedelta, *, read_only: bool) -> str:
-    """An admin's needs no answer from the cluster, so it is the way in when the outputs have expired."""
-    authority, (saved,) = bundle.ca(deployed.secrets_bundle, TALOS), _contexts(deployed)
+    """Returns a new talosconfig. An admin's needs no call to the cluster, so it works when the outputs expire."""
+    ca = bundle.ca(deployed.secrets_bundle, TALOS)
+    (saved,) = documents.load(deployed.outputs["talosconfig"])[0]["contexts"].values()
     role = credentials.TALOS_READER if read_only else credentials.TALOS_ADMIN
-    client = credentials.talos_client(authority, pacing.now(), lifetime, role, user)
+    client = credentials.talos_client(ca, pacing.now(), lifetime, role, user)
     text = credentials.talosconfig(deployed.name, saved["ca"], client, saved["endpoints"], saved["nodes"])
     if read_only:
         _require_roles(deployed, text)
     return text
 
 
-def _contexts(deployed: Deployed) -> list[dict[str, Any]]:
-    return list(documents.load(deployed.outputs["talosconfig"])[0]["contexts"].values())
-
-
 def _require_roles(deployed: Deployed, talosconfig: str) -> None:
-    """With machine.features.rbac off, Talos takes every client for an admin."""
+    """Raises if machine.features.rbac is off, as Talos then treats every client as an admin."""
     session = deployed.session()
     reader = Talos(session.talos.talosctl, talosconfig)
 
@@ -52,15 +48,15 @@ def _require_roles(deployed: Deployed, talosconfig: str) -> None:
 
 def kubeconfig(deployed: Deployed, user: str, lifetime: timedelta, *, read_only: bool) -> str:
     saved = dig(documents.load(deployed.outputs["kubeconfig"])[0]["clusters"][0], "cluster")
-    authority = bundle.ca(deployed.secrets_bundle, KUBERNETES)
+    ca = bundle.ca(deployed.secrets_bundle, KUBERNETES)
     group = READERS if read_only else credentials.KUBERNETES_ADMINS
     # The prefix keeps it from any rights that were granted to another user of that name.
-    client = credentials.kubernetes_client(authority, pacing.now(), lifetime, group, f"talostack:{user}")
+    client = credentials.kubernetes_client(ca, pacing.now(), lifetime, group, f"talostack:{user}")
     return credentials.kubeconfig(deployed.name, saved["certificate-authority-data"], client, saved["server"], user)
 
 
 def admit_readers(deployed: Deployed) -> None:
-    """Kubernetes has no group that may only read, so ours is bound to its role `view`, which leaves Secrets out."""
+    """Binds the readers' group to the role `view`, which leaves Secrets out. Kubernetes has no such group."""
     deployed.session().kubernetes.bind_group(READERS, "view")
 
 

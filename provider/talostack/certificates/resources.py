@@ -73,37 +73,27 @@ class CaState:
 
 
 @dataclass(repr=False)
-class Authorities:
+class CaManager:
     """Every CA of a cluster that has raised a generation."""
 
     parent: pulumi.Resource
     declaration: Declaration
     identity: tasks.Identity
+    destroy_marker: pulumi.Resource | None
     histories: list[CaHistory] = field(default_factory=list)
 
-    @classmethod
-    async def declare(
-        cls,
-        parent: pulumi.Resource,
-        declaration: Declaration,
-        identity: tasks.Identity,
-        destroy_marker: pulumi.Resource | None,
-    ) -> "Authorities | None":
+    async def declare(self) -> "CaManager | None":
         """Declares the step of each later CA. Returns None if there is none."""
-        supplied, own = declaration.spec.talos.secrets_bundle, identity.bundle
+        supplied, own = self.declaration.spec.talos.secrets_bundle, self.identity.bundle
         if supplied and not bundle.same(bundle.with_cas(supplied, bundle.rotatable(own)), own):
             cause = "it is not the bundle that the cluster was created with, so no node would accept it"
             raise Refused([Problem(_BUNDLE, cause, "Leave it out, or give the secretsBundle output")])
-        self = cls(parent, declaration, identity)
-        self.histories = [await self._declare_history(kind, destroy_marker) for kind in AUTHORITIES]
+        self.histories = [await self._declare_history(kind) for kind in AUTHORITIES]
         return self if any(each.has_rotated for each in self.histories) else None
 
-    async def _declare_history(self, kind: str, destroy_marker: pulumi.Resource | None) -> CaHistory:
-        spec, name, first = (
-            self.declaration.spec,
-            self.declaration.resource_name,
-            self.identity.generations.get(kind, 1),
-        )
+    async def _declare_history(self, kind: str) -> CaHistory:
+        spec, name = self.declaration.spec, self.declaration.resource_name
+        first = self.identity.generations.get(kind, 1)
         wanted, pairs = spec.certificates.generations[kind], [bundle.ca(self.identity.bundle, kind)]
         supplied = bundle.ca(spec.talos.secrets_bundle, kind) if spec.talos.secrets_bundle else None
         if wanted < first:
@@ -112,7 +102,7 @@ class Authorities:
             given = supplied if generation == wanted and supplied not in pairs else None
             task = tasks.CaTask(kind, generation, given) if self.declaration.trusts(_BUNDLE) else None
             launcher, step = commands.Launcher.without_id(self.parent, name), f"{name}-{AUTHORITIES[kind]}-{generation}"
-            options = pulumi.ResourceOptions(deleted_with=destroy_marker)
+            options = pulumi.ResourceOptions(deleted_with=self.destroy_marker)
             if printed := await launcher.secret_step(step, Verb.NEW_CA, task, options, delete=Verb.KEEP_CA):
                 pairs.append(codec.decode(tasks.NewCa, printed).pair)
         history = CaHistory(kind, first, pairs, has_unknown_ca=len(pairs) <= wanted - first)

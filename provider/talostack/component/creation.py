@@ -5,27 +5,27 @@ These children are named after the resource, because the cluster's own name is a
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pulumi
 
 from talostack import codec
 from talostack.backup.steps.recovery import Recovery
+from talostack.machineconfig.redact import is_distinctive, scrub
 from talostack.nodes import tasks
 from talostack.plan import fixed
 from talostack.plan.fixed import unknown_in_preview
+from talostack.preflight.checks import secret_values
 from talostack.resources import commands, stack_state
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
-from talostack.resources.values import hidden
+from talostack.resources.values import hidden, warn_or_refuse
 from talostack.sources.table import Sources
 from talostack.spec.children import Child, Verb
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem, Refused
-
-SettingsBySource = Mapping[str, dict[str, str]]
 
 
 @dataclass(repr=False)
@@ -59,21 +59,22 @@ class CreationState:
         )
         return await stash.input.future() or asked
 
-    def fixed_for(self, with_unsaved_machines: Set[str]) -> set[str]:
-        """Returns the sources whose settings may not change, because a machine depends on them."""
-        in_use = None if self.sources_in_use is None or self.recovery else self.sources_in_use | with_unsaved_machines
-        return fixed.fixed_for(self.declaration.spec, in_use)
-
-    def unknown_settings(self, by_source: SettingsBySource, fixed_for: Set[str]) -> Iterator[Problem]:
-        """Yields a problem for each fixed setting that this preview does not know."""
-        unknown, stack = self.declaration.unknown, self.component.stack or {}
-        for urn in stack_state.named(stack, self.component.token, self.declaration.spec.name) if unknown else ():
-            for source in sorted(by_source.keys() & fixed_for):
-                saved = stack_state.stashed(stack, urn, f"settings-{source}")
-                yield from unknown_in_preview(saved, by_source[source], unknown)
-
-    async def declare_settings(self, by_source: SettingsBySource, fixed_for: Set[str]) -> None:
-        """Saves the cluster's and each source's fixed settings, and raises if one has changed."""
+    async def declare_settings(self) -> None:
+        """Saves the cluster's and each source's fixed settings. Raises if one has changed, or is unknown."""
+        spec, unknown, by_source = self.declaration.spec, self.declaration.unknown, self.sources.fixed_settings()
+        in_use = None if self.recovery else self.sources_in_use
+        in_use = None if in_use is None else in_use | self.sources.with_unsaved_machines()
+        # The sources whose settings may not change, because a machine depends on them.
+        fixed_for = fixed.fixed_for(spec, in_use)
+        stack = self.component.stack if self.component.stack and unknown else {}
+        self.report(
+            problem
+            for urn in stack_state.named(stack, self.component.token, spec.name)
+            for source in sorted(by_source.keys() & fixed_for)
+            for problem in unknown_in_preview(
+                stack_state.stashed(stack, urn, f"settings-{source}"), by_source[source], unknown
+            )
+        )
         every = [(Child.SETTINGS.value, fixed.fixed_settings(self.declaration.spec), bool(fixed_for))]
         every += [(f"settings-{source}", now, source in fixed_for) for source, now in by_source.items() if now]
         stashes = [_stash(self.component, what, now, is_fixed=is_fixed) for what, now, is_fixed in every]
@@ -82,8 +83,8 @@ class CreationState:
         if problems := [problem for first, now in pairs for problem in fixed.changed(first or now, now)]:
             raise Refused(problems)
 
-    async def declare_identity(self, contract: str, if_new: Callable[[], Awaitable[None]]) -> tasks.Identity | None:
-        """Returns the id and the secrets, or None in the preview of a new cluster. `if_new` may refuse a new one."""
+    async def declare_identity(self, contract: str) -> tasks.Identity | None:
+        """Returns the id and the secrets, or None in the preview of a new cluster."""
         name, spec, began = self.component.name, self.declaration.spec, time.time()
         launcher = commands.Launcher.without_id(self.component, name)
         launcher.install()
@@ -93,7 +94,7 @@ class CreationState:
         task = tasks.SecretsTask(spec.talos_versions[-1], contract, supplied, is_pool, generations, recovered)
         if not (recovered or pulumi.runtime.is_dry_run()):
             # In a hook, because nothing tells that the stack was empty once the secrets are saved.
-            hook = pulumi.ResourceHook(f"{name}-birth", lambda _: if_new())
+            hook = pulumi.ResourceHook(f"{name}-birth", lambda _: self._refuse_duplicate())
             hooks = pulumi.ResourceHookBinding(before_create=[hook])
         printed = await launcher.secret_step(
             Child.SECRETS.of(name),
@@ -103,10 +104,19 @@ class CreationState:
             delete=Verb.KEEP_SECRETS,
         )
         if not (identity := recovered or (codec.decode(tasks.Identity, printed) if printed else None)):
-            await if_new()
+            await self._refuse_duplicate()
             return None
         self.is_new = identity.created >= began
         return identity
+
+    async def _refuse_duplicate(self) -> None:
+        self.report(await self.sources.duplicate_clusters())
+
+    def report(self, found: Iterable[Problem]) -> None:
+        """Logs the warnings and raises the errors, with the fields as the user wrote them and without secrets."""
+        if problems := list(map(self.declaration.as_written, found)):
+            secrets = list(filter(is_distinctive, secret_values(self.declaration)))
+            warn_or_refuse(self.component, [replace(each, cause=scrub(each.cause, secrets)) for each in problems])
 
 
 async def first_token(component: TrackedComponent, token: str | None) -> str | None:

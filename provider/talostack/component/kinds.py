@@ -37,19 +37,20 @@ class ManagedCluster(ResolvedCluster):
 
     @property
     def kubernetes_urls(self) -> list[str]:
-        spec, site = self.spec, self.placement.network
-        if site is None:
+        spec, network = self.spec, self.placement.network
+        if network is None:
             return []
         if spec.tailnet or not (spec.control_plane.traits.provides_endpoint or spec.control_plane.vip):
-            urls = [self._users_url, *(https_url(each) for each in self.endpoints if each)]
+            # The DNS record of the user's own name may be created from this component's outputs. But an adopted
+            # cluster's name is older than the component, and may be the only way in.
+            is_older = self.adoption and self.declaration.trusts(("kubernetes", "endpoint"))
+            urls = [
+                spec.kubernetes.endpoint if is_older else None,
+                *(https_url(each) for each in self.endpoints if each),
+            ]
             return list(dict.fromkeys(filter(None, urls)))
         from_outside = self.placement.floating_ips or self.placement.endpoints
-        return [https_url(site.api_public) if site.api_public and from_outside else site.inner_endpoint]
-
-    @property
-    def _users_url(self) -> str | None:
-        """None, because the DNS record of `kubernetes.endpoint` may be created from this component's outputs."""
-        return None
+        return [https_url(network.api_public) if network.api_public and from_outside else network.inner_endpoint]
 
     def _with_credentials(self, settings: tasks.SessionSettings) -> tasks.Access:
         secrets = self.bundle or self.spec.talos.secrets_bundle or self._placeholder_bundle
@@ -67,13 +68,6 @@ class ManagedCluster(ResolvedCluster):
             return None
         return tasks.Access(spec.name, bundle.ca(identity.bundle, TALOS), settings)
 
-    def probe_access(self) -> tasks.Access | None:
-        return self.access()
-
-    @property
-    def advice_if_unreachable(self) -> str | None:
-        return None
-
 
 class AdoptedCluster(ManagedCluster):
     bootstraps = False
@@ -83,33 +77,21 @@ class AdoptedCluster(ManagedCluster):
         given, paths = self.spec.adoption, {name: node.path for name, node in self.nodes.items() if node.machine}
         assert given
         resets = given.may_reset and not given.locked
-        return lock.AdoptionSettings(
-            self.id,
-            given.locked,
-            resets,
-            given.from_talostack,
-            paths,
-            {name: each.primary for name, each in self.placement.addresses.items()},
-        )
+        addresses = {name: each.primary for name, each in self.placement.addresses.items()}
+        return lock.AdoptionSettings(self.id, given.locked, resets, given.from_talostack, paths, addresses)
 
     @property
     def bundle(self) -> str | None:
         """The supplied one at first, so that even the first preview compares the configs with the nodes'."""
         return super().bundle or self.spec.talos.secrets_bundle
 
-    @property
-    def _users_url(self) -> str | None:
-        """That name is older than this component, and may be the only way in."""
-        return self.spec.kubernetes.endpoint if self.declaration.trusts(("kubernetes", "endpoint")) else None
-
     def probe_access(self) -> tasks.Access | None:
         is_known = self.declaration.trusts(("talos", "secretsBundle")) and all(self.control_plane_addresses)
         return self.any_access() if is_known else self.access()
 
-    @property
     def advice_if_unreachable(self) -> str | None:
         fix = "Check talos.secretsBundle, the control planes' addresses and adoption.talosEndpoints."
-        return None if self.declaration.unknown else f"{fix} An adopted cluster is never made anew."
+        return None if self.declaration.unknown else f"{fix} An adopted cluster is never created again."
 
     def view(self, live: ObservedCluster) -> ObservedCluster:
         return lock.view(live, self.desired_nodes, self.adoption)
@@ -151,7 +133,6 @@ class WorkerPool(ResolvedCluster):
 
     @classmethod
     def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access:
-        # Each call on the way to the lease is made once, and waits for nothing.
         token = _token(spec)
         url, *more = token.kubernetes_urls
         endpoints = tasks.Endpoints(token.endpoints, token.control_planes, url, spec.talos_versions[-1], more)
@@ -160,9 +141,8 @@ class WorkerPool(ResolvedCluster):
     def probe_access(self) -> tasks.Access:
         return self.any_access()
 
-    @property
     def advice_if_unreachable(self) -> str | None:
-        """No node could join, and no version could be checked against the control plane's."""
+        """A pool stops: no node could join, and no version could be checked against the control plane's."""
         fix = "Check that joinToken is the cluster's latest. No node is changed."
         return None if TOKEN in self.declaration.unknown else fix
 

@@ -27,8 +27,10 @@ async def cluster_outputs(
     cluster: ResolvedCluster, servers: dict[str, Server], admin: Credentials | None, status: Status | None
 ) -> dict[str, Any]:
     """`status` is None in a preview that plans work, whose outcome is not known."""
-    spec, identity, site = cluster.spec, cluster.identity, cluster.placement.network
-    address = site and (host_of(cluster.kubernetes_urls[0]) if spec.tailnet else site.api_public or site.api_vip)
+    spec, identity, network = cluster.spec, cluster.identity, cluster.placement.network
+    address = network and (
+        host_of(cluster.kubernetes_urls[0]) if spec.tailnet else network.api_public or network.api_vip
+    )
     endpoint = spec.kubernetes.endpoint or (https_url(address) if address else None)
     endpoint = endpoint if cluster.declaration.trusts(("kubernetes", "endpoint")) else None
     settled = identity if cluster.cas.is_known else None
@@ -71,17 +73,17 @@ def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
 
 
 async def _join_token(cluster: ResolvedCluster) -> str | None:
-    identity, site, access = cluster.identity, cluster.placement.network, cluster.access()
+    identity, network, access = cluster.identity, cluster.placement.network, cluster.access()
     cloud, config = cluster.placement.outputs, next(iter(cluster.configs.values()), None)
     wanted = (cloud["subnetId"], cloud["securityGroupIds"].get("nodes", ""))
     subnet, group = [await known(pulumi.Output.from_input(each)) for each in wanted]
-    if not (identity and site and access and config and cluster.knows_endpoints) or None in (subnet, group):
+    if not (identity and network and access and config and cluster.knows_endpoints) or None in (subnet, group):
         return None
     client = credentials.lasting_talos_admin(access.talos_ca, "talostack-worker-pool")
     return JoinToken(
         cluster=cluster.spec.name,
         cluster_id=identity.cluster_id,
-        inner_endpoint=site.inner_endpoint,
+        inner_endpoint=network.inner_endpoint,
         kubernetes_urls=cluster.kubernetes_urls,
         endpoints=access.settings.endpoints.talos,
         control_planes=access.settings.endpoints.control_planes,

@@ -1,5 +1,6 @@
-"""Checking and showing the plan before the work, and finding what is left undone after it."""
+"""Checking and showing the plan, and finding what it would destroy for good, before any node is cordoned."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,45 +8,46 @@ from dataclasses import replace
 import pulumi
 
 from talostack import codec
-from talostack.component import consent, outputs, probing, resource_options
-from talostack.component.prepare import Run, report_problems
+from talostack.component import outputs, resource_options
+from talostack.component.prepare import Run
 from talostack.component.resolved import ResolvedCluster
-from talostack.component.rollout import Rollout
 from talostack.errors import TalostackError
-from talostack.nodes import reporting
+from talostack.nodes import consent, planned_files, reporting
 from talostack.nodes.session import Session
-from talostack.plan import binding, losses, undone, wording
+from talostack.plan import binding, declared_losses, losses, summary, wording
 from talostack.plan.losses import Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.rescue import Rescue
 from talostack.resources import engine
+from talostack.resources.values import status_line
 from talostack.sources.interface import Review
 from talostack.spec.problems import format_path
 from talostack.spec.worker_pool import TOKEN
 
 
-async def review(run: Run, found: Sequence[Loss]) -> None:
+async def review(run: Run) -> None:
     """Shows the plan, and raises if it may not run. Work whose losses lack consent is taken out of it."""
     cluster, live, work = run.cluster, run.live, run.work
     component, declaration = cluster.component, cluster.declaration
-    run.losses = found
+    # A restore ends before the engine deletes anything.
+    run.losses = [] if run.restores else await _find_losses(cluster, work, live)
     publish(run)
-    report_problems(component, declaration, (p for p in work.problems if p.path != TOKEN or declaration.trusts(TOKEN)))
+    run.creation.report(p for p in work.problems if p.path != TOKEN or declaration.trusts(TOKEN))
     run.shown.require(cluster.desired, work, live, rescued=run.rescue.proceeds)
     to_show = binding.shown(cluster.desired, work, live, knows_inputs=not declaration.unknown)
     run.to_show = replace(to_show, rescue=binding.of_rescue(run.rescue))
     resource_options.require_deletable(component, cluster.saved, cluster.id, work)
     reporting.require_confirmation(work)
-    run.refused = consent.announce(component, found)
+    run.refused = _announce_losses(component, run.losses)
     if run.refused and live:
         blocked = {each.node for each in run.refused}
         run.plan = run.work = work = losses.held_back(run.plan, cluster.plan(live, losses.HELD), live, blocked)
-        report_problems(component, declaration, (each for each in work.problems if not each.warning))
+        run.creation.report(each for each in work.problems if not each.warning)
 
     session = Session(cluster.any_access(), lambda _: None)
     to_review = Review(work, live, run.creation.is_new, cluster.renderer.contract, session, cluster.trial_configs)
-    report_problems(component, declaration, await cluster.sources.review(to_review))
+    run.creation.report(await cluster.sources.review(to_review))
     run.findings = await cluster.sources.findings()
     if run.findings:
         publish(run)
@@ -90,39 +92,54 @@ def publish(run: Run, *, stops_for_restore: bool = False) -> None:
     pulumi.log.info(reporting.MARK + codec.encode(data), cluster.component, ephemeral=True)
 
 
-async def check_result(run: Run, rollout: Rollout) -> list[str]:
-    """Sets the run's status, with a new probe if anything may have changed. Returns what is left undone."""
-    # The plan cannot tell a dead node from one whose deleted server the engine creates again after a refresh.
-    has_changed = run.plan.has_work or run.creation.is_new or await rollout.replaced_a_server()
-    if pulumi.runtime.is_dry_run():
-        if has_changed or run.cluster.declaration.unknown:
-            return []
-    elif has_changed or not run.live:
-        left = await _probe_result(run)
-        publish(run)
-        return left
-    run.status = run.plan, run.live
-    return _out_of_reach(run.cluster, run.plan, run.live, run.held) if run.live else []
+async def _find_losses(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster | None) -> list[Loss]:
+    """Returns what the declaration drops, and the pods and volumes that drains would lose. Only drains cost a call."""
+    allowed = cluster.spec.rollout.allow_loss
+    found = declared_losses.of_plan(cluster.desired, plan, live) if live else []
+    found += cluster.sources.losses(cluster.nodes.values())
+    if live and (unused := declared_losses.unused(allowed, cluster.desired, live, found)):
+        message = f"rollout.allowLoss has {', '.join(unused)}, which covers nothing now."
+        pulumi.log.warn(f"{message} Take it out, or it will cover a later mistake.", cluster.component)
+    return [*consent.judged(found, allowed), *await _lost_by_drains(cluster, plan, live)]
 
 
-async def _probe_result(run: Run) -> list[str]:
-    cluster, nodes = run.cluster, run.work.nodes
-    if run.live:
-        expected = {name for name, node in nodes.items() if node.actions or not node.unreachable}
-    else:
-        expected = nodes.keys() - cluster.saved.children.keys()
-    try:
-        live = await probing.probe_again(cluster, expected)
-    except probing.Unreachable as error:
-        run.status = cluster.plan(None, run.held), None
-        return [str(error)]
-    plan = cluster.plan(live, run.held)
-    run.status = plan, live
-    # A run that adopts nodes holds all disruption back, but that hold ends with the run.
-    held = cluster.why_held(live) if run.live and run.live.to_adopt else run.held
-    rest = plan if held == run.held else cluster.plan(live, held)
-    return [*_out_of_reach(cluster, rest, live, held), *undone.left_over(rest, live)]
+async def _lost_by_drains(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster | None) -> list[Loss]:
+    if live is None or not (drained := losses.drained_by(plan, live)):
+        return []
+    session = Session(cluster.any_access(), status_line(cluster.component))
+    wiped, removed = drained & summary.losses(plan).keys(), drained & set(plan.leaving)
+    return await asyncio.to_thread(
+        session.retry, "the pods and volumes", lambda: consent.find(session, live.nodes, drained, wiped, removed)
+    )
 
 
-def _out_of_reach(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster, held: str | None) -> list[str]:
-    return [] if cluster.is_locked else undone.out_of_reach(plan, live, cluster.desired.held_names, held)
+def _announce_losses(component: pulumi.Resource, found: Sequence[Loss]) -> list[Loss]:
+    """Logs the losses, and returns those that hold this update back. None holds a preview, which shows it all."""
+    if found:
+        pulumi.log.info("\n".join(each.in_plan for each in found), component)
+    missing = consent.lacking(found)
+    if not pulumi.runtime.is_dry_run():
+        # A declaration that asks for such a loss may be wrong as a whole, so none of its work is done.
+        _require_declared(found)
+        return missing
+    if (missing := [each for each in missing if not each.is_declared]) and not os.environ.get(reporting.WANTED):
+        message = "The update will hold back the work that disrupts nodes, and end with an error."
+        pulumi.log.warn(f"{message} {losses.refusal(missing)}", component)
+    return []
+
+
+def require_consent(missing: Sequence[Loss], found: Sequence[Loss]) -> None:
+    """Raises if consent is missing, which also keeps the engine from deleting servers and volumes."""
+    if missing:
+        raise TalostackError(f"The work that disrupts nodes was held back. {losses.refusal(missing)}")
+    if not pulumi.runtime.is_dry_run():
+        # The engine deletes a volume without a step of ours before it.
+        if any(each.name.startswith(losses.DATA_VOLUME) for each in found):
+            planned_files.require_unchanged()
+    elif not os.environ.get(reporting.WANTED):
+        _require_declared(found)
+
+
+def _require_declared(found: Sequence[Loss]) -> None:
+    if missing := consent.lacking(each for each in found if each.is_declared):
+        raise TalostackError(declared_losses.refusal(missing))

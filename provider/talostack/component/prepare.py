@@ -1,20 +1,19 @@
 """What every run does first: check the inputs, settle the secrets, take the lease, and give the nodes addresses."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import pulumi
 
 from talostack.backup.resources import recovery
 from talostack.backup.steps.recovery import Recovery
-from talostack.certificates.resources import Authorities, CaState
+from talostack.certificates.resources import CaManager, CaState
 from talostack.component import protection
 from talostack.component.creation import CreationState
 from talostack.component.resolved import ClusterKind, ResolvedCluster, Status
 from talostack.component.run_guard import RunGuard
 from talostack.component.shown_plan import ShownPlan
-from talostack.machineconfig.redact import is_distinctive, scrub
 from talostack.plan.binding import Shown
 from talostack.plan.losses import Loss
 from talostack.plan.new_cluster import problems_of_a_new_cluster
@@ -24,7 +23,6 @@ from talostack.plan.rescue import Rescue
 from talostack.preflight import checks
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
-from talostack.resources.values import warn_or_refuse
 from talostack.sources.table import Sources
 from talostack.spec import versions
 from talostack.spec.checks import TALOS_VERSION
@@ -44,7 +42,7 @@ class Run:
     creation: CreationState
     guard: RunGuard
     shown: ShownPlan
-    authorities: Authorities | None
+    ca_manager: CaManager | None
     """None unless a CA's generation has been raised."""
     needs: Sequence[pulumi.Resource]
     """The user's resources that the inputs came from. A destroy keeps them until our last `delete` has run."""
@@ -72,7 +70,7 @@ class Run:
 
     def observed(self, live: ObservedCluster) -> None:
         """Records a probe's result, and switches to the CAs that the nodes use."""
-        cas = self.authorities.as_observed(live) if self.authorities else self.cluster.cas.as_observed(live)
+        cas = self.ca_manager.as_observed(live) if self.ca_manager else self.cluster.cas.as_observed(live)
         self.live = live
         # A new ResolvedCluster renders every config again.
         if cas is not self.cluster.cas:
@@ -104,22 +102,16 @@ async def prepare(
 
     checked = await _check(creation, nodes, sources)
     assert checked.renderer
-    by_source, fixed_for = sources.fixed_settings(), creation.fixed_for(sources.with_unsaved_machines())
-    report_problems(component, declaration, creation.unknown_settings(by_source, fixed_for))
-    await creation.declare_settings(by_source, fixed_for)
-
-    async def refuse_duplicate() -> None:
-        report_problems(component, declaration, await sources.duplicate_clusters())
-
-    identity, authorities = await creation.declare_identity(checked.renderer.contract, refuse_duplicate), None
+    await creation.declare_settings()
+    identity, ca_manager = await creation.declare_identity(checked.renderer.contract), None
     restores = identity is not None and identity.cluster_id == restoring_id
     if identity and not given:
         if identity.recovered:
             await recovery.declare_end(component, is_recovery=False)
         await sources.require_current_state(identity.cluster_id, restores=restores)
         if kind.owns_control_plane:
-            authorities = await Authorities.declare(component, declaration, identity, creation.destroy_marker)
-    guard = RunGuard(kind, creation, identity, authorities.histories if authorities else ())
+            ca_manager = await CaManager(component, declaration, identity, creation.destroy_marker).declare()
+    guard = RunGuard(kind, creation, identity, ca_manager.histories if ca_manager else ())
     if not restores:  # The command takes the lease itself, once the cluster is back.
         await guard.before_cloud()
 
@@ -130,7 +122,7 @@ async def prepare(
     cluster = kind(
         component, declaration, saved, nodes, checked.renderer, checked.configs, sources, placement, identity, cas
     )
-    return Run(cluster, creation, guard, await ShownPlan.of(component), authorities, needs, restores)
+    return Run(cluster, creation, guard, await ShownPlan.of(component), ca_manager, needs, restores)
 
 
 async def _check(creation: CreationState, nodes: NodeSet, sources: Sources) -> checks.Preflight:
@@ -155,13 +147,5 @@ async def _check(creation: CreationState, nodes: NodeSet, sources: Sources) -> c
     # A renamed component has no creation state under its new name, but its steps are named after the cluster.
     if not (has_machines or creation.saved.may_have(Child.BOOTSTRAP.of(spec.name))):
         problems += problems_of_a_new_cluster(declaration)
-    found = [*result.problems, *sorted(declaration.reliable([*problems, *of_sources]), key=str)]
-    report_problems(creation.component, declaration, found)
+    creation.report([*result.problems, *sorted(declaration.reliable([*problems, *of_sources]), key=str)])
     return result
-
-
-def report_problems(component: pulumi.Resource, declaration: Declaration, found: Iterable[Problem]) -> None:
-    """Logs the warnings and raises the errors, with the fields as the user wrote them and without secrets."""
-    if problems := list(map(declaration.as_written, found)):
-        secrets = list(filter(is_distinctive, checks.secret_values(declaration)))
-        warn_or_refuse(component, [replace(each, cause=scrub(each.cause, secrets)) for each in problems])

@@ -65,14 +65,14 @@ async def observe_for_recovery(run: Run, given: Recovery) -> None:
 
 async def find_accepted_ca(run: Run) -> None:
     """Switches to the Talos CA that the control planes accept, which is enough for a probe."""
-    if run.authorities:
-        run.cluster = replace(run.cluster, cas=await run.authorities.accepted(run.cluster.access()))
+    if run.ca_manager:
+        run.cluster = replace(run.cluster, cas=await run.ca_manager.accepted(run.cluster.access()))
 
 
 async def assume_unreachable(run: Run) -> None:
     """Switches to the CAs that were last recorded. One that was created but never rolled out must not take over."""
-    if run.authorities:
-        cas = await run.authorities.as_recorded(run.cluster.any_access(), run.cluster.pacing)
+    if run.ca_manager:
+        cas = await run.ca_manager.as_recorded(run.cluster.any_access(), run.cluster.pacing)
         run.cluster = replace(run.cluster, cas=cas)
 
 
@@ -95,7 +95,7 @@ async def _probe_and_record(run: Run, **options: bool) -> None:
     cluster = run.cluster
     # The configs are rendered meanwhile, unless they depend on which CAs the probe finds.
     live, _ = await asyncio.gather(
-        _probe(cluster, **options), asyncio.to_thread(lambda: run.authorities or cluster.desired)
+        _probe(cluster, **options), asyncio.to_thread(lambda: run.ca_manager or cluster.desired)
     )
     if live:
         run.observed(live)
@@ -128,7 +128,7 @@ async def _probe(
 
 
 def _warn_or_stop(cluster: ResolvedCluster, error: Unreachable) -> None:
-    stops = cluster.advice_if_unreachable
+    stops = cluster.advice_if_unreachable()
     advice = "" if error.rescue.cause else f" {stops or health.RESTORE_ADVICE}"
     if stops:
         raise TalostackError(f"{error}{advice}") from None
@@ -182,7 +182,7 @@ def _add_floating_ips(session: Session, cluster: ResolvedCluster) -> None:
         with contextlib.suppress(TalostackError):
             if floating_ip and (target := cluster.target(name)):
                 new_address.add_to_talos(session, target, floating_ip)
-    if (site := cluster.placement.network) and site.api_public:
+    if (network := cluster.placement.network) and network.api_public:
         control_planes = {name: at for name, at in cluster.addresses.items() if cluster.nodes[name].is_control_plane}
         with contextlib.suppress(TalostackError):
-            new_address.add_to_kubernetes(session, control_planes, site.api_public)
+            new_address.add_to_kubernetes(session, control_planes, network.api_public)

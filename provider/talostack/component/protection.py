@@ -27,10 +27,6 @@ async def lift(component: TrackedComponent, spec: ClusterSpec, saved: SavedState
         await created(launcher.step(name, Verb.IDLE, tasks.Progress(), reason="lifted").create)
 
 
-def has_flag(cluster: ResolvedCluster) -> bool:
-    return any(urn.endswith("::" + Child.PROTECT.of(cluster.spec.name)) for urn in cluster.component.stack or ())
-
-
 async def declare_flag(cluster: ResolvedCluster, protected: list[pulumi.Resource]) -> None:
     """Declares the child with Pulumi's `protect`, which refuses a destroy in its preview and keeps `protected` too."""
     if cluster.spec.is_protected:
@@ -51,7 +47,7 @@ def backup_contents(cluster: ResolvedCluster) -> Contents | None:
 
 async def declare_checks(cluster: ResolvedCluster) -> None:
     """Declares the steps whose `delete` backs up and checks. They depend on the others, so a destroy starts there."""
-    spec, launcher = cluster.spec, commands.Launcher(cluster.component, cluster.id)
+    spec, launcher = cluster.spec, cluster.launcher
     if spec.backup.to and spec.rollout.backup is not False and cluster.owns_control_plane and cluster.resets_machines:
         is_known = cluster.cas.is_known and cluster.knows_endpoints and not cluster.declaration.unknown
         contents, access = backup_contents(cluster), cluster.access() if is_known else None
@@ -64,12 +60,8 @@ async def declare_lock(cluster: ResolvedCluster) -> None:
     if cluster.spec.is_protected:
         was = cluster.saved.children.get(name := Child.DELETION_PROTECTION.of(cluster.spec.name))
         reason = "protect it again" if was and not was.outputs.get("delete") else None
-        launcher, after = (
-            commands.Launcher(cluster.component, cluster.id),
-            [child for _, child in cluster.component.members],
-        )
-        lock = launcher.delete_step(name, Verb.KEEP_CLUSTER, tasks.Progress(), after, reason)
-        await created(lock.create)
+        after = [child for _, child in cluster.component.members]
+        await created(cluster.launcher.delete_step(name, Verb.KEEP_CLUSTER, tasks.Progress(), after, reason).create)
 
 
 def without_workers(cluster: ResolvedCluster) -> list[pulumi.Resource]:

@@ -23,6 +23,7 @@ from talostack.plan.node_work import Software
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan, decide
 from talostack.resources import engine
+from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState
 from talostack.resources.tracked import TrackedComponent
 from talostack.sources.interface import Placement, Server
@@ -91,14 +92,13 @@ class ResolvedCluster(ABC):
     def saved_access(cls, spec: ClusterSpec, saved: SavedState, identity: tasks.Identity) -> tasks.Access | None:
         """Returns a way into the cluster that is known before the network is declared."""
 
-    @abstractmethod
     def probe_access(self) -> tasks.Access | None:
         """Returns the way in for a probe, or None if this preview does not know one."""
+        return self.access()
 
-    @property
-    @abstractmethod
     def advice_if_unreachable(self) -> str | None:
-        """What to check, if the run has to stop at an unreachable cluster. None if it goes on."""
+        """Returns what to check if the run has to stop at an unreachable cluster, or None if it goes on."""
+        return None
 
     @abstractmethod
     async def outputs(
@@ -140,6 +140,10 @@ class ResolvedCluster(ABC):
         """With the CAs that are in effect."""
         return self.first_identity and self.cas.applied_to(self.first_identity)
 
+    @cached_property
+    def launcher(self) -> Launcher:
+        return Launcher(self.component, self.id)
+
     @property
     def is_locked(self) -> bool:
         return bool(self.adoption and self.adoption.locked)
@@ -163,18 +167,18 @@ class ResolvedCluster(ABC):
 
     @cached_property
     def configs(self) -> dict[str, MachineConfig]:
-        site = self.placement.network
-        if not self.bundle or site is None or any(map(_affects_configs, self.declaration.unknown)):
+        network = self.placement.network
+        if not self.bundle or network is None or any(map(_affects_configs, self.declaration.unknown)):
             return {}
         addresses = self.placement.addresses
         known = [node for name, node in self.nodes.items() if _can_render(node, addresses[name])]
-        rendered = self.renderer.render(known, self.bundle, site, addresses)
+        rendered = self.renderer.render(known, self.bundle, network, addresses)
         kinds, running = self.cas.unfinished, self.cas.configs
         return {name: rotation.with_current_cas(config, name, kinds, running) for name, config in rendered.items()}
 
     @cached_property
     def desired_nodes(self) -> dict[str, DesiredNode]:
-        site, secrets = self.placement.network or ClusterNetwork(""), set(self.renderer.secrets)
+        network, secrets = self.placement.network or ClusterNetwork(""), set(self.renderer.secrets)
         return {
             name: DesiredNode(
                 name=name,
@@ -183,7 +187,7 @@ class ResolvedCluster(ABC):
                 machine_spec=self.sources.of(node).machine_spec(node),
                 config=self.configs.get(name),
                 zones=tuple(node.pool.zones),
-                labels=labels.node_labels(self.spec, node, site.project, site.owner),
+                labels=labels.node_labels(self.spec, node, network.project, network.owner),
                 taints=node.taints,
                 secret_marks=tuple(diff.secret_marks(self.configs.get(name, MachineConfig([])), secrets)),
                 hold=node.override.hold,
@@ -210,19 +214,15 @@ class ResolvedCluster(ABC):
     def pacing(self) -> tasks.Pacing:
         return tasks.Pacing(list(holds.windows_of(self.spec.rollout)), self.spec.rollout.checks)
 
-    def access(
-        self, leaving: tuple[str, ...] = (), held: str | None = None, unreachable: Sequence[str] = ()
-    ) -> tasks.Access | None:
+    def access(self, run: tasks.RunState | None = None, unreachable: Sequence[str] = ()) -> tasks.Access | None:
         """Returns the way in through the control planes whose addresses are known, if there is one."""
-        access = self.any_access(leaving, held, unreachable)
+        access = self.any_access(run, unreachable)
         known = access.settings.endpoints
         return access if self.identity and known.kubernetes_url and known.talos and known.control_planes else None
 
-    def any_access(
-        self, leaving: tuple[str, ...] = (), held: str | None = None, unreachable: Sequence[str] = ()
-    ) -> tasks.Access:
+    def any_access(self, run: tasks.RunState | None = None, unreachable: Sequence[str] = ()) -> tasks.Access:
         """Returns a way in even before the first update, when only a supplied bundle or a join token is accepted."""
-        spec, addresses = self.spec, self.placement.addresses
+        spec, addresses, run = self.spec, self.placement.addresses, run or tasks.RunState()
         # Unreachable control planes go last: steps try them in turn, and each costs a timeout.
         away = [addresses[name].primary for name in unreachable]
         away_urls = [https_url(spec.tailnet_name(name) or addresses[name].primary or "") for name in unreachable]
@@ -234,7 +234,7 @@ class ResolvedCluster(ABC):
             more_kubernetes_urls=more_urls,
             talos_version=spec.talos_versions[-1],
             tailnet=spec.tailnet,
-            full_names=[name for name in (*self.nodes.control_planes, *leaving) if "." in name],
+            full_names=[name for name in (*self.nodes.control_planes, *run.leaving) if "." in name],
         )
         limits = tasks.Limits(
             deadlines=tasks.Deadlines(**{name: fields.seconds(text) for name, text in spec.timeouts}),
@@ -244,7 +244,7 @@ class ResolvedCluster(ABC):
             allow_loss=spec.rollout.allow_loss,
             kept_storage_classes=spec.rollout.kept_storage_classes,
         )
-        return self._with_credentials(tasks.SessionSettings(endpoints, limits, tasks.RunState(list(leaving), held)))
+        return self._with_credentials(tasks.SessionSettings(endpoints, limits, run))
 
     def target(self, name: str) -> tasks.Target | None:
         node, address = self.nodes[name], self.placement.addresses[name].primary
@@ -282,11 +282,7 @@ class ResolvedCluster(ABC):
         )
 
     def claim_task(self, access: tasks.Access | None, name: str, kubernetes: str) -> tasks.ClaimTask | None:
-        node, config, address = (
-            self.nodes[name],
-            self.user_data(name, kubernetes),
-            self.placement.addresses[name].primary,
-        )
+        node, config, address = self.nodes[name], self.user_data(name, kubernetes), self.addresses.get(name)
         is_known = self.declaration.trusts(*((*node.path, key) for key in _MACHINE_IDENTIFIERS))
         if not (access and config and address and is_known):
             return None

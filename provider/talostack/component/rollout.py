@@ -5,12 +5,13 @@ The children's names are in users' state, and never change.
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import pulumi
+from pulumi import ResourceOptions
 from pulumi_command import local
 
 from talostack import codec
@@ -29,7 +30,6 @@ from talostack.plan import declared_losses, disks, wording
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.planner import Waves, decide
 from talostack.plan.version_path import UpgradeStep
-from talostack.resources import commands
 from talostack.resources.one_off import OneOffSteps
 from talostack.resources.values import created, known, status_line
 from talostack.sources.interface import Guards, Server
@@ -44,9 +44,10 @@ class Rollout:
         self.credentials: tasks.Credentials | None = None
         self._run, self._cluster, self._live, self._plan = run, cluster, live, plan
         self._nodes, self._kubernetes = plan.nodes, plan.versions.running
-        self._recovery, self._launcher = run.creation.recovery, commands.Launcher(cluster.component, cluster.id)
+        self._recovery, self._launcher = run.creation.recovery, cluster.launcher
         unreachable = [node.name for node in plan.nodes.values() if node.unreachable]
-        self._access = cluster.access(plan.leaving, run.held, unreachable) if cluster.knows_endpoints else None
+        self._state = tasks.RunState(list(plan.leaving), run.held)
+        self._access = cluster.access(self._state, unreachable) if cluster.knows_endpoints else None
         downgrades = bool(live and declared_losses.downgrades(cluster.desired, plan, live))
         contents = protection.backup_contents(cluster)
         self._one_off = steps = OneOffSteps(self._launcher, cluster.spec.name, cluster.saved.children)
@@ -57,7 +58,8 @@ class Rollout:
         self._guards = Guards(self._reach, self._declare_claim, tied)
         # A protection that exists is declared last. If a --target left it out earlier, the engine would also leave out
         # the servers that it once depended on.
-        self._protects_last = bool(live) and protection.has_flag(cluster)
+        flag = f"::{Child.PROTECT.of(cluster.spec.name)}"
+        self._protects_last = bool(live) and any(urn.endswith(flag) for urn in cluster.component.stack or ())
         self._protected: list[pulumi.Resource] = []
 
     async def declare(self) -> None:
@@ -97,7 +99,7 @@ class Rollout:
             expected = {node.name: node.control_plane for node in nodes if not (node.joins or node.unreachable)}
             joining = (node.name for node in nodes if node.joins or node.rebuilds)
             reused = list(filter(None, map(self._cluster.addresses.get, joining)))
-            run = replace(self._access.settings.run, expected=expected, provisioned=provisioned, reused=reused)
+            run = replace(self._state, expected=expected, provisioned=provisioned, reused=reused)
             settings = replace(self._access.settings, run=replace(run, was_unreachable=self._live is None))
             self._launcher.install(replace(self._access, settings=settings), is_recovery=bool(self._recovery))
 
@@ -143,11 +145,11 @@ class Rollout:
         # Only a reachable cluster can issue them, and only its configs tell their lifetime.
         keeps = not (self._live and cluster.configs)
         if task and self._recovery:
-            authority = None if self._live else bundle.ca(self._recovery.identity.bundle, bundle.KUBERNETES)
-            task = tasks.RecoveredAccess(**vars(task), kubernetes_ca=authority)
+            ca = None if self._live else bundle.ca(self._recovery.identity.bundle, bundle.KUBERNETES)
+            task = tasks.RecoveredAccess(**vars(task), kubernetes_ca=ca)
         name = Child.KUBECONFIG.of(cluster.spec.name)
         # The old credentials stay in the state until the new ones are issued.
-        options = pulumi.ResourceOptions(ignore_changes=["triggers"] if keeps else None, delete_before_replace=False)
+        options = ResourceOptions(ignore_changes=["triggers"] if keeps else None, delete_before_replace=False)
         step = await self._command(name, Verb.KUBECONFIG, task, None, options, triggers=triggers)
         if printed := await step.stdout.future():
             self.credentials = codec.decode(tasks.Credentials, printed)
@@ -164,28 +166,21 @@ class Rollout:
             await self._backups.before(what)
 
     async def _step(
-        self,
-        name: str,
-        verb: str,
-        task: Any,
-        work: str | None,
-        options: pulumi.ResourceOptions | None = None,
-        **more: Any,
+        self, name: str, verb: str, task: Any, work: str | None, options: ResourceOptions | None = None, **more: Any
     ) -> local.Command:
         """Declares a step, which runs again only if it has `work`, and waits for it."""
         if self._cluster.is_locked:
-            verb, work, options = Verb.IDLE, None, options or pulumi.ResourceOptions()
+            verb, work, options = Verb.IDLE, None, options or ResourceOptions()
             options.retain_on_delete = True
         # The revision is the same in a preview and its update, but differs from that of the step's last run.
         reason = f"{work} [{self._live.revision}]" if work and self._live else None
         return await self._command(name, verb, task, reason, options, **more)
 
     async def _command(
-        self, name: str, verb: str, task: Any, reason: str | None, options: pulumi.ResourceOptions | None, **more: Any
+        self, name: str, verb: str, task: Any, reason: str | None, options: ResourceOptions | None, **more: Any
     ) -> local.Command:
-        step = self._launcher.step(
-            name, verb, task, options, reason=recovery.REASON if self._recovery else reason, **more
-        )
+        reason = recovery.REASON if self._recovery else reason
+        step = self._launcher.step(name, verb, task, options, reason=reason, **more)
         await created(step.create)
         return step
 
@@ -203,7 +198,7 @@ class Rollout:
         if self._live:
             await up_to_bootstrap(names)
             return
-        # A worker that has its config answers only once there is a cluster, so the bootstrap cannot wait for one.
+        # A worker that has its config is reachable only once there is a cluster, so the bootstrap cannot wait for one.
         workers = [name for name in names if not self._cluster.nodes[name].is_control_plane]
         await asyncio.gather(up_to_bootstrap([n for n in names if n not in workers]), self._declare_servers(workers))
 
@@ -221,7 +216,7 @@ class Rollout:
             self.servers[name] = await cluster.sources.of(node).server(node, plan, user_data, self._guards)
 
         await self._run.guard.require_lease()
-        await self._all_at_once(one, names)
+        await self._launcher.unless_a_leave_fails(asyncio.gather(*map(one, names)))
         self._inform_deletes(provisioned=list(self.servers))
 
     async def _converge(self, waves: Waves) -> None:
@@ -234,17 +229,11 @@ class Rollout:
             task = self._cluster.node_task(self._access, plan, server, server_id)
             task = task and replace(task, was_unreachable=self._live is None)
             work = wording.of_node(plan) or self._outdated_machine_id(plan, server_id)
-            options = pulumi.ResourceOptions(deleted_with=marker, hooks=server.step_hooks)
+            options = ResourceOptions(deleted_with=marker, hooks=server.step_hooks)
             await self._step(name, Verb.CONVERGE, task, work, options, delete=Verb.LEAVE, triggers=[server.id])
 
         for wave in waves:
-            await self._all_at_once(one, wave)
-
-    async def _all_at_once(self, declare: Callable[[str], Awaitable[None]], names: Sequence[str]) -> None:
-        async def together() -> None:
-            await asyncio.gather(*map(declare, names))
-
-        await self._launcher.unless_a_leave_fails(together())
+            await self._launcher.unless_a_leave_fails(asyncio.gather(*map(one, wave)))
 
     def _outdated_machine_id(self, plan: NodePlan, server_id: str | None) -> str | None:
         """Returns a reason to rerun the step if the Node records an old machine id.
@@ -272,10 +261,8 @@ class Rollout:
     async def _record_adoption_mode(self) -> None:
         """Makes a new mode visible. Otherwise it changes only the other steps' options, which no preview shows."""
         if settings := self._cluster.adoption:
-            name, mode = (
-                Child.ADOPTION.of(self._cluster.spec.name),
-                tasks.AdoptionMode(settings.locked, settings.resets),
-            )
+            mode = tasks.AdoptionMode(settings.locked, settings.resets)
+            name = Child.ADOPTION.of(self._cluster.spec.name)
             reason = "stay locked" if settings.locked else "manage the machines"
             reason += ", and reset them" if settings.resets else ""
             await created(self._launcher.step(name, Verb.RECORD_ADOPTION, mode, reason=reason).create)
@@ -317,9 +304,7 @@ class Rollout:
             self._kubernetes = next(
                 (each.kubernetes for each in reversed(upgrades) if each.kubernetes), self._kubernetes
             )
-        elif self._live and (await step.environment.future() or {}).get("PLAN", "").endswith(
-            f"[{self._live.revision}]"
-        ):
+        elif self._live and f"[{self._live.revision}]" in (await step.environment.future() or {}).get("PLAN", ""):
             progress = codec.decode(tasks.Progress, await step.stdout.future() or "")
             self._kubernetes = progress.kubernetes or self._kubernetes
             self._hold(progress.held)
@@ -371,18 +356,13 @@ class Rollout:
         # An adopted machine has its config, and may be reachable only through a control plane.
         serves = cluster.adoption and live and name in live.machines and not plan.rebuilds
         keeps = "generation" not in plan.server_changes and not (reason and plan.joins)
-        options = pulumi.ResourceOptions(
+        options = ResourceOptions(
             ignore_changes=["triggers"] if keeps else None,
             depends_on=self._run.needs,
             retain_on_delete=None if cluster.resets_machines else True,
         )
-        verb, task = (
-            Verb.IDLE if cluster.is_locked or serves else Verb.CLAIM,
-            cluster.claim_task(self._access, name, self._kubernetes),
-        )
-        reason = None if cluster.is_locked else reason
-        step = await self._command(
-            Child.CLAIM.of(name), verb, task, reason, options, delete=Verb.RELEASE, triggers=triggers
-        )
+        verb, reason = Verb.IDLE if cluster.is_locked or serves else Verb.CLAIM, None if cluster.is_locked else reason
+        child, task = Child.CLAIM.of(name), cluster.claim_task(self._access, name, self._kubernetes)
+        step = await self._command(child, verb, task, reason, options, delete=Verb.RELEASE, triggers=triggers)
         await created(step.id)
         return step

@@ -26,7 +26,7 @@ from talostack.plan.observed import ObservedCluster
 from talostack.plan.rotation import CaHistory
 from talostack.plan.serial import Serial, StateIsOlder
 from talostack.plan.stored import CORDONED, SERIAL
-from talostack.resources import commands, safekeeping
+from talostack.resources import safekeeping
 from talostack.resources.saved_state import SavedState
 from talostack.resources.values import known, maybe, status_line
 from talostack.spec import bundle
@@ -86,7 +86,9 @@ class RunGuard:
         self._access = access = cluster.access()
         if live:
             await self._compare_probed(live.serials.get(self._id))
-            self._warn_of_old_cordons(live)
+            if names := sorted(n for n, node in live.nodes.items() if node.ours and node.maintenance == CORDONED):
+                message = "An earlier run left these nodes cordoned, unless it is still at work"
+                pulumi.log.warn(f"{message}: {', '.join(names)}.", self._component)
         if access and self._writes and (live or not self._is_new):
             await self._hold(access, is_reachable=live is not None)
         elif access and self._kind.owns_control_plane and not (live or self._is_new):
@@ -121,7 +123,7 @@ class RunGuard:
         was = self._state.children.get(name)
         is_outdated = was and not (task and was.outputs["stdin"] == codec.encode(task))
         reason = "note the way to the cluster" if is_outdated else None
-        commands.Launcher(self._component, self._id or None).delete_step(name, Verb.CHECK_LEASE, task, after, reason)
+        cluster.launcher.delete_step(name, Verb.CHECK_LEASE, task, after, reason)
 
     def _saved_serial(self) -> Serial:
         if child := self._state.children.get(self._name):
@@ -193,11 +195,6 @@ class RunGuard:
         if not self._is_recovery:
             serial.require_current(self._saved, self._seen)
 
-    def _warn_of_old_cordons(self, live: ObservedCluster) -> None:
-        if names := sorted(n for n, node in live.nodes.items() if node.ours and node.maintenance == CORDONED):
-            message = f"An earlier run left these nodes cordoned, unless it is still at work: {', '.join(names)}."
-            pulumi.log.warn(message, self._component)
-
     def _stash(self, value: pulumi.Input[str], *, is_fixed: bool = False) -> pulumi.Stash:
         self._is_declared = True
         options = pulumi.ResourceOptions(parent=self._component, ignore_changes=["input"] if is_fixed else None)
@@ -236,9 +233,7 @@ class RunGuard:
                 if asyncio.get_running_loop().time() < deadline:
                     await asyncio.sleep(1)
                     continue
-                message = (
-                    f"The cluster does not take this state's serial ({failure}), so it cannot refuse older copies."
-                )
-                pulumi.log.warn(message, self._component)
+                cause = f"The cluster does not take this state's serial ({failure})"
+                pulumi.log.warn(f"{cause}, so it cannot refuse older copies.", self._component)
             self._seen = Serial.parse(text)
             return

@@ -11,7 +11,7 @@ from talostack.backup.resources import recovery
 from talostack.backup.rules import restore
 from talostack.backup.steps.recovery import Recovery, under_way
 from talostack.certificates.resources import CaState
-from talostack.component import consent, creation, outcome, planning, probing, protection
+from talostack.component import creation, outcome, planning, probing, protection
 from talostack.component.kinds import AdoptedCluster, ManagedCluster, WorkerPool
 from talostack.component.prepare import Run, prepare
 from talostack.component.resolved import ClusterKind, may_change
@@ -77,11 +77,11 @@ async def update(run: Run) -> Outputs:
     if may_change():
         await cluster.sources.revoke(live)
     run.make_plan()
-    await planning.review(run, await consent.find_losses(cluster, run.plan, live))
+    await planning.review(run)
     await run.guard.before_work(has_work=(live is not None and run.plan.has_work) or run.rescue.proceeds)
     await _rotate_cas(run)
     await (rollout := Rollout(run)).declare()
-    undone = await planning.check_result(run, rollout)
+    undone = await outcome.check_result(run, rollout)
     if (run.lacks_floating_ip or run.rescue.proceeds) and pulumi.runtime.is_dry_run():
         # `talostack converge` runs the update only if the preview has a change.
         undone = ["bring the cluster back"]
@@ -97,11 +97,11 @@ async def recover(run: Run, given: Recovery) -> Outputs:
     found = {name for source in cluster.sources for name in source.recovered_machines()}
     present, undeclared = [name for name in cluster.nodes if name in found], found - cluster.nodes.keys()
     run.work = recovery.idle_plan(given, cluster.desired, run.plan, live, present, undeclared)
-    await planning.review(run, await consent.find_losses(cluster, run.work, live))
+    await planning.review(run)
     await run.guard.before_work(has_work=False)
     await (rollout := Rollout(run)).declare()
     await recovery.declare_end(cluster.component, is_recovery=True)
-    await planning.check_result(run, rollout)
+    await outcome.check_result(run, rollout)
     return await _finish(run, rollout, [])
 
 
@@ -114,7 +114,7 @@ async def restore_machines(run: Run) -> NoReturn:
     if may_change():
         await run.cluster.sources.revoke(None)
     run.make_plan()
-    await planning.review(run, [])
+    await planning.review(run)
     if not run.cluster.resets_machines:
         raise TalostackError(restore.ADOPTED)
     await Rollout(run).declare_control_planes()
@@ -124,10 +124,10 @@ async def restore_machines(run: Run) -> NoReturn:
 
 async def _rotate_cas(run: Run) -> None:
     """Runs the plan's CA rotation, and then plans the rest of the work with the new CAs."""
-    if not (run.authorities and run.live):
+    if not (run.ca_manager and run.live):
         return
     cluster, rotation = run.cluster, run.plan.rotation
-    run.held = await run.authorities.rotate(cluster.any_access(), cluster.pacing, run.live, rotation) or run.held
+    run.held = await run.ca_manager.rotate(cluster.any_access(), cluster.pacing, run.live, rotation) or run.held
     if not rotation.proceeds:
         return
     if pulumi.runtime.is_dry_run():
@@ -148,7 +148,7 @@ async def _finish(run: Run, rollout: Rollout, undone: list[str]) -> Outputs:
     await run.guard.before_deletes(cluster, protection.without_workers(cluster))
     await protection.declare_lock(cluster)
     run.shown.conclude(run.to_show, cluster.saved)
-    consent.conclude(run.refused, run.losses)
+    planning.require_consent(run.refused, run.losses)
     if error:
         raise error
     return await cluster.outputs(rollout.servers, rollout.credentials, run.status)

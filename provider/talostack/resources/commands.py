@@ -145,7 +145,7 @@ class Launcher:
         """Gives an error to the step that the engine runs last."""
         run_socket.published[self._context.error_topic] = message
 
-    async def unless_a_leave_fails(self, work: Awaitable[None]) -> None:
+    async def unless_a_leave_fails(self, work: Awaitable[object]) -> None:
         """Waits for `work`. With --continue-on-error, the engine never ends a replacement whose `delete` failed."""
         task = asyncio.ensure_future(work)
         while not (await asyncio.wait([task], timeout=1))[0]:

@@ -10,7 +10,7 @@ import pytest
 from support.model_cluster import Host, look, plan_for, wanted
 from support.workloads import bare_pod, local_volume
 from talostack.clients.kubernetes import Kubernetes, KubernetesError
-from talostack.component import consent as planning
+from talostack.component import planning
 from talostack.errors import TalostackError
 from talostack.nodes import consent, leave, maintenance, reporting, tasks
 from talostack.nodes.context import RunContext

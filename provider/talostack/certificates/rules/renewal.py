@@ -1,4 +1,4 @@
-"""When the certificates in the outputs are issued anew, and when each certificate ends."""
+"""When the certificates in the outputs are issued again, and when each certificate expires."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ _UNITS = {"h": 3600, "m": 60, "s": 1}
 
 
 def round_at(now: datetime, created: float, configs: Iterable[MachineConfig]) -> int:
-    """It goes up each half lifetime, so an `up` always leaves the certificates at least that long to live."""
+    """Returns a number that goes up each half lifetime, so that an update leaves at least that half to run."""
     lifetime = min(filter(None, (LIFETIME.total_seconds(), *map(_kubeconfig_seconds, configs))))
     return max(0, int((now.timestamp() - created) // (lifetime / 2)))
 
@@ -24,7 +24,7 @@ def _kubeconfig_seconds(config: MachineConfig) -> float:
 
 
 def ends(kubernetes_client: KeyPair, talos_client: KeyPair, secrets: str) -> dict[str, datetime]:
-    """The CAs go by their names in the bundle."""
+    """Returns when each certificate expires. The CAs have their names in the bundle."""
     pairs = {"kubeconfig": kubernetes_client, "talosconfig": talos_client}
     pairs |= {name: bundle.ca(secrets, name) for name in bundle.CAS}
     return {name: pair.certificate.not_valid_after_utc for name, pair in pairs.items()}

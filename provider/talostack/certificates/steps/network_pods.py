@@ -22,7 +22,7 @@ def wait_until_published(session: Session, new: KeyPair, namespace: str = "kube-
 
 
 def restart(session: Session, waves: Sequence[Sequence[str]], new: KeyPair) -> None:
-    """`waves` are the nodes that may be disturbed together."""
+    """Restarts those pods. Each of `waves` names nodes that may be disrupted together."""
     session.log("restarting the network's pods")
     for wave in waves:
         _restart_agents(session, wave, new)
@@ -31,7 +31,7 @@ def restart(session: Session, waves: Sequence[Sequence[str]], new: KeyPair) -> N
 
 def _restart_agents(session: Session, nodes: Sequence[str], new: KeyPair) -> None:
     def agents() -> list[Pod]:
-        """No label is common to all CNIs, but each is a DaemonSet on the host's network."""
+        """Returns the DaemonSets' pods on the host's network, as no label is common to all CNIs."""
         pods = session.kubernetes.pods_on(*nodes)
         return [pod for pod in pods if pod.host_network and pod.owner and pod.owner.kind == "DaemonSet"]
 
@@ -40,7 +40,7 @@ def _restart_agents(session: Session, nodes: Sequence[str], new: KeyPair) -> Non
         wait_until_published(session, new, namespace)
     session.require_lease()
     for pod in old:
-        session.retry(f"the deletion of the pod {pod}", lambda: _send_away(session.kubernetes.delete_pod, pod))  # noqa: B023
+        session.retry(f"the deletion of the pod {pod}", lambda: _try_to_remove(session.kubernetes.delete_pod, pod))  # noqa: B023
     _wait_for_successors(session, agents, old, gone=old)
 
 
@@ -53,12 +53,12 @@ def _restart_dns(session: Session) -> None:
             continue
         before = session.retry("the Kubernetes API", kubernetes.dns_pods)
         session.require_lease()
-        if session.retry(f"the eviction of the pod {pod}", lambda: _send_away(kubernetes.evict, pod)):  # noqa: B023
+        if session.retry(f"the eviction of the pod {pod}", lambda: _try_to_remove(kubernetes.evict, pod)):  # noqa: B023
             _wait_for_successors(session, kubernetes.dns_pods, before, gone=[pod])
 
 
-def _send_away(call: Callable[[Pod], None], pod: Pod) -> bool:
-    """False if a budget forbids it. That is left for its node's drain, which knows of rollout.forceDrain."""
+def _try_to_remove(call: Callable[[Pod], None], pod: Pod) -> bool:
+    """Returns False if a budget forbids it. The node's drain then handles the pod, and honours forceDrain."""
     try:
         call(pod)
     except KubernetesError as error:
@@ -72,7 +72,7 @@ def _send_away(call: Callable[[Pod], None], pod: Pod) -> bool:
 def _wait_for_successors(
     session: Session, listing: Callable[[], list[Pod]], before: Sequence[Pod], gone: Sequence[Pod]
 ) -> None:
-    """Only for as many as were Ready, so that a pod that is broken anyway holds nothing up."""
+    """Waits until as many pods are Ready as before, so that one that was already broken holds nothing up."""
 
     def serving(pods: Sequence[Pod]) -> Counter[str]:
         ready = (pod for pod in pods if pod.ready and not pod.terminating)

@@ -1,6 +1,6 @@
-"""Making a new CA, and moving every node to it: all accept it, then all issue with it, then all drop the old one.
+"""Creating a new CA, and moving every node to it: all accept it, then all issue with it, then all drop the old one.
 
-Each stage reads each node's own config, so a run that was cut short goes on where it stopped.
+Each stage reads each node's own config, so an interrupted run continues where it stopped.
 """
 
 import time
@@ -52,21 +52,21 @@ def rotate(session: Session, task: RotateTask, previous: Rotated | None) -> Rota
     if not task.histories:
         return Rotated(reached)
     # Until the end, a node's own certificate may come from any of them.
-    talos_cas = [pair.crt for lineage in task.histories if lineage.kind == TALOS for pair in lineage.pairs]
+    talos_cas = [pair.crt for history in task.histories if history.kind == TALOS for pair in history.pairs]
     session = Session(replace(session.access, also_trusted=talos_cas), session.log)
     targets = _every_node(session)
-    _note(session, [lineage.kind for lineage in task.histories])
+    _record_rotating(session, [history.kind for history in task.histories])
     try:
-        for index, lineage in enumerate(task.histories):
-            if lineage.kind == TALOS:
-                session = _rotate_talos(session, targets, lineage)
+        for index, history in enumerate(task.histories):
+            if history.kind == TALOS:
+                session = _rotate_talos(session, targets, history)
             else:
-                session = _switch_kubernetes(session, targets, lineage.pairs[-1], task)
+                session = _switch_kubernetes(session, targets, history.pairs[-1], task)
                 # It is in effect, even if a hold stops the rest.
-                reached[lineage.kind] = lineage.newest
-                session = _finish_kubernetes(session, targets, lineage, task)
-            reached[lineage.kind] = lineage.newest
-            _note(session, [later.kind for later in task.histories[index + 1 :]])
+                reached[history.kind] = history.newest
+                session = _finish_kubernetes(session, targets, history, task)
+            reached[history.kind] = history.newest
+            _record_rotating(session, [later.kind for later in task.histories[index + 1 :]])
     except pacing.Held as reason:
         session.close()
         return Rotated(reached, str(reason))
@@ -74,14 +74,14 @@ def rotate(session: Session, task: RotateTask, previous: Rotated | None) -> Rota
     return Rotated(reached)
 
 
-def _note(session: Session, kinds: Sequence[str]) -> None:
-    """It keeps WorkerPools from moving their nodes' CAs meanwhile, and shows a last stage that was cut short."""
+def _record_rotating(session: Session, kinds: Sequence[str]) -> None:
+    """Records the unfinished rotations. WorkerPools then leave their CAs alone, and an interrupted one resumes."""
     value = ",".join(kinds) or None
     session.retry("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(ROTATING, value))
 
 
 def _every_node(session: Session) -> list[Target]:
-    """Those of WorkerPools too. Each has answered before any is changed."""
+    """Returns every node, those of WorkerPools too, once all of them are reachable."""
     nodes = session.retry("the Kubernetes API", session.kubernetes.nodes).values()
     targets = [
         Target.of(node, node.address)
@@ -93,7 +93,7 @@ def _every_node(session: Session) -> list[Target]:
 
 
 def _advance(session: Session, target: Target, kind: str, stage: Stage) -> bool:
-    """Whether the node had yet to take this stage."""
+    """Moves the node to this stage. Returns False if it was there already."""
     config = read_machine(session, target).config
     if (wanted := stage(config.trust(kind))) == config.trust(kind):
         return False
@@ -103,19 +103,19 @@ def _advance(session: Session, target: Target, kind: str, stage: Stage) -> bool:
     return True
 
 
-def _alone(now: Trust, lineage: CaHistory) -> Trust:
-    *old, new = lineage.pairs
+def _only_newest(now: Trust, history: CaHistory) -> Trust:
+    *old, new = history.pairs
     return now.issuing_with(new).without([pair.crt for pair in old])
 
 
-def _rotate_talos(session: Session, targets: Sequence[Target], lineage: CaHistory) -> Session:
-    """Control planes go first in each stage: a worker accepts the CAs that they name when its own config changes."""
-    new = lineage.pairs[-1]
+def _rotate_talos(session: Session, targets: Sequence[Target], history: CaHistory) -> Session:
+    """Rotates the Talos CA. Control planes go first in each stage, as a worker learns the CAs from them."""
+    new = history.pairs[-1]
     renewed = Session(replace(session.access, talos_ca=new), session.log)
     only_new = Session(replace(renewed.access, also_trusted=[]), session.log)
 
-    def roll(words: str, stage: Stage, by: Session, proof: Session) -> None:
-        session.log(f"Talos CA: {words}")
+    def roll(message: str, stage: Stage, by: Session, proof: Session) -> None:
+        session.log(f"Talos CA: {message}")
         for control_planes in (True, False):
             wave = [target for target in targets if target.control_plane == control_planes]
             in_parallel(lambda target: _advance(by, target, TALOS, stage), wave, 1 if control_planes else 8)
@@ -123,50 +123,52 @@ def _rotate_talos(session: Session, targets: Sequence[Target], lineage: CaHistor
 
     roll("every node accepts the new one", lambda now: now.accepting(new), session, renewed)
     roll("every node issues with the new one", lambda now: now.issuing_with(new), renewed, only_new)
-    roll("every node drops the old one", lambda now: _alone(now, lineage), only_new, only_new)
+    roll("every node drops the old one", lambda now: _only_newest(now, history), only_new, only_new)
     return only_new
 
 
-def _roll_kubernetes(session: Session, words: str, stage: Stage, waves: Sequence[Sequence[Target]]) -> Session:
-    session.log(f"Kubernetes CA: {words}")
+def _roll_kubernetes(session: Session, message: str, stage: Stage, waves: Sequence[Sequence[Target]]) -> Session:
+    session.log(f"Kubernetes CA: {message}")
     for wave in waves:
         in_parallel(lambda target: _advance_kubernetes(session, target, stage), wave, len(wave))
-    # A login holds the CAs of the moment when it was made.
+    # A login holds the CAs of the moment when it was issued.
     return Session(session.access, session.log)
 
 
 def _switch_kubernetes(session: Session, targets: Sequence[Target], new: KeyPair, task: RotateTask) -> Session:
-    """Talos gives pods the issuing CA alone. So from here until its restart, no pod can verify the API."""
-    heads = [target for target in targets if target.control_plane]
+    """Makes the new CA the issuer. Talos gives pods only that one, so no pod can verify the API until it restarts."""
+    control_planes = [target for target in targets if target.control_plane]
     waves = pacing.waves(session, targets)
     session = _roll_kubernetes(session, "every node accepts the new one", lambda now: now.accepting(new), waves)
-    issuers = in_parallel(lambda target: read_machine(session, target).config.trust(KUBERNETES).issuer, heads)
+    issuers = in_parallel(lambda target: read_machine(session, target).config.trust(KUBERNETES).issuer, control_planes)
     if task.restart_pods and new.crt not in (issuer.crt for issuer in issuers):
         # The last moment at which a hold costs nothing.
-        pacing.before_disrupting(session, task.pacing, [target.name for target in heads])
-    words = "the control planes issue with the new one"
-    return _roll_kubernetes(session, words, lambda now: now.issuing_with(new), [[target] for target in heads])
+        pacing.before_disrupting(session, task.pacing, [target.name for target in control_planes])
+    message = "the control planes issue with the new one"
+    return _roll_kubernetes(
+        session, message, lambda now: now.issuing_with(new), [[target] for target in control_planes]
+    )
 
 
-def _finish_kubernetes(session: Session, targets: Sequence[Target], lineage: CaHistory, task: RotateTask) -> Session:
-    new, waves = lineage.pairs[-1], pacing.waves(session, targets)
+def _finish_kubernetes(session: Session, targets: Sequence[Target], history: CaHistory, task: RotateTask) -> Session:
+    new, waves = history.pairs[-1], pacing.waves(session, targets)
     if task.restart_pods:
         _restart_pods(session, targets, new, task)
     workers = [wave for wave in waves if not wave[0].control_plane]
     session = _roll_kubernetes(session, "the workers move to the new one", lambda now: now.issuing_with(new), workers)
     # A kubelet trades its old certificate only now, so the API servers have to accept that until the last has.
-    return _roll_kubernetes(session, "every node drops the old one", lambda now: _alone(now, lineage), waves[::-1])
+    return _roll_kubernetes(
+        session, "every node drops the old one", lambda now: _only_newest(now, history), waves[::-1]
+    )
 
 
 def _advance_kubernetes(session: Session, target: Target, stage: Stage) -> None:
-    """Talos restarts the kubelet, and on a control plane the API server, some time after it has answered."""
+    """Moves the node to this stage, and waits for the kubelet or the API server, which Talos restarts later."""
     kubernetes, name = session.kubernetes, target.name
 
-    def secrets_version() -> str | None:
-        return kubernetes.ready_pod_versions("kube-apiserver", name).get("secrets")
-
     def api_server_is_ready(*not_with: str) -> str:
-        if (version := secrets_version()) is None or version in not_with:
+        version = kubernetes.ready_pod_versions("kube-apiserver", name).get("secrets")
+        if version is None or version in not_with:
             raise NotYet("it is not Ready with its new certificates", "`talosctl logs -k` tells why.")
         return version
 
@@ -182,7 +184,7 @@ def _advance_kubernetes(session: Session, target: Target, stage: Stage) -> None:
 
 
 def _restart_pods(session: Session, targets: Sequence[Target], new: KeyPair, task: RotateTask) -> None:
-    """A pod reads the CAs once, as it starts. Only a reboot also restarts the pods that a drain leaves."""
+    """Reboots each node. A pod reads the CAs only as it starts, and a drain would leave some pods running."""
     mark = short_digest(new.crt)
 
     def one(target: Target) -> None:
