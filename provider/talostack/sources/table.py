@@ -32,13 +32,7 @@ _SOURCES: tuple[type[Source], ...] = (OpenStack, Metal, Pods)
 
 class Sources:
     def __init__(
-        self,
-        parent: pulumi.Resource,
-        declaration: Declaration,
-        nodes: NodeSet,
-        saved: SavedState,
-        *,
-        is_recovering: bool,
+        self, parent: pulumi.Resource, declaration: Declaration, nodes: NodeSet, saved: SavedState, is_recovering: bool
     ) -> None:
         self._spec, boots = declaration.spec, checks.boots(declaration.spec)
         self._saved, self.is_recovering = saved, is_recovering

@@ -68,8 +68,8 @@ def test_switches_that_cannot_work_are_refused():
     def blocked(change, ports=(), held=()):
         return [each.path[1:] for each in blocked_switches(declare(change).spec, dict(ports), dict(held))]
 
-    holder, other = {"ingress": "10.0.0.9"}, {"ingress": "10.0.0.8"}
+    holder, other = {"prod-ingress": "10.0.0.9"}, {"prod-ingress": "10.0.0.8"}
     to_balancer, to_vip = balanced("ingress", fixedIp="10.0.0.9"), "openstack: {ingress: {fixedIp: 10.0.0.9}}"
-    assert blocked(balanced("api"), ports={"api": "10.0.0.5"}) == [("api", "loadBalancer")]
+    assert blocked(balanced("api"), ports={"prod-api": "10.0.0.5"}) == [("api", "loadBalancer")]
     assert blocked(to_balancer, ports=holder) == blocked(to_vip, held=holder) == [("ingress", "fixedIp")]
     assert blocked(to_balancer, held=holder) == blocked(to_vip, ports=holder) == blocked(to_balancer, other) == []

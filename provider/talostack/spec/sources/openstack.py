@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 OPENSTACK = "openstack"
 DEFAULT_CIDR = "10.0.0.0/24"
-# The placeholder for an allowlist that a preview does not know yet.
+# The placeholder for a range that a preview does not know yet. It is also the /32 of a machine's placeholder address.
 UNKNOWN_RANGE = "0.0.0.1/32"
 
 # The description of a data volume without `retain`. It is stored in the cloud and the state, so it never changes.

@@ -17,6 +17,7 @@ from talostack.project.files import SECRETS_FILE
 from talostack.project.folder import Project
 from talostack.project.provider_errors import KEYSTONE, Throttled
 from talostack.project.state import Snapshot
+from talostack.sources.openstack import stored
 from talostack.sources.openstack.client import ambient_login
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
@@ -92,6 +93,11 @@ def require_credential(project: Project, deployed: Deployed | None = None) -> di
     return found
 
 
+def stack_tags(project: Project) -> list[str]:
+    """Returns the tags that every cluster of the project's stack has."""
+    return [stored.tag("project", project.pulumi_project()), stored.tag("stack", project.stack.rpartition("/")[2])]
+
+
 def client_settings(project: Project, credential: Mapping[str, str]) -> CloudSettings:
     return CloudSettings(environment=credential, folder=project.engine.folder)
 
@@ -115,12 +121,8 @@ def sign_in(project: Project, deployed: Deployed | None = None) -> Login:
 
 
 def require_saved_project(deployed: Deployed | None, given: cloud_project.CloudProject) -> None:
-    saved_project = saved_project_of(deployed) if deployed else None
-    if (
-        deployed
-        and saved_project
-        and (refusal := cloud_project.refusal(deployed.cluster_name, saved_project.project, given))
-    ):
+    saved = saved_project_of(deployed) if deployed else None
+    if deployed and saved and (refusal := cloud_project.refusal(deployed.cluster_name, saved.project, given)):
         raise OtherProject(f"{refusal[0]}. {refusal[1]}.")
 
 

@@ -23,10 +23,8 @@ def plan(project: Project, run: Run, deployed: Deployed, result: StackResult, lo
     teardown = Teardown(_staying(deployed), accepts_old_state=bool(project.engine.environment.get(untracked.CONSENT)))
     if not (inventory := CloudInventory.of(project, deployed)):
         return teardown
-    first, last = (
-        _outside_the_state(project, inventory, deployed, load_balancers),
-        foreign.balancer_groups(inventory.own),
-    )
+    first = _outside_the_state(project, inventory, deployed, load_balancers)
+    last = foreign.balancer_groups(inventory.own)
     result.deletions += [f"delete {each}" for each in (*first, *last)]
     result.changes += [Change("delete", each.kind, each.key, deletes=True) for each in (*first, *last)]
     kept = [] if load_balancers else foreign.foreign_resources(inventory.own).balancers
@@ -61,9 +59,8 @@ def _outside_the_state(
     if load_balancers:
         inventory.require_balancers()
     found = foreign.foreign_resources(own)
-    refusal = found.refusal(None if load_balancers else "give --load-balancers") or untracked.foreign_routers_refusal(
-        own, saved
-    )
+    refusal = found.refusal(None if load_balancers else "give --load-balancers")
+    refusal = refusal or untracked.foreign_routers_refusal(own, saved)
     if refusal and not environment.get(destroy_check.SKIP):
         raise TalostackError(refusal)
     return [*found.balancers, *to_remove] if load_balancers else [*to_remove]

@@ -56,8 +56,7 @@ def _signs_of_cluster(project: Project) -> Iterator[str]:
         project.engine.snapshot(project.stack)
     ):
         return
-    marks = [stored.tag("project", project.pulumi_project()), stored.tag("stack", project.stack.rpartition("/")[2])]
-    if names := sorted({port["name"] for port in cloud.sign_in(project).client.ports(marks)}):
+    if names := sorted({port["name"] for port in cloud.sign_in(project).client.ports(cloud.stack_tags(project))}):
         yield f"the cloud has its ports, such as {', '.join(names[:_MOST_NAMED])}"
 
 

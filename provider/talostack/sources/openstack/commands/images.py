@@ -51,7 +51,7 @@ def upload(project: Project, *, dry_run: bool) -> list[str]:
 
     async def work(parent: pulumi.Resource) -> None:
         found = survey.Survey(declaration, list(declared_nodes(declaration.spec)), Lookups(parent, given))
-        await found.take(None, check_login)
+        await found.take(check_login)
         await (images := Images(found, boots)).probe()
         if errors := [problem for problem in found.problems if not problem.warning]:
             raise Refused(errors)

@@ -16,10 +16,10 @@ from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.commands import cloud
 from talostack.sources.openstack.commands.cloud import pools_in, saved_project_of
-from talostack.sources.openstack.rules import ownership, untracked
+from talostack.sources.openstack.rules import ownership
 from talostack.sources.openstack.rules.foreign import balancer_groups, foreign_resources, is_balancer_port
 from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
-from talostack.sources.openstack.rules.untracked import Recorded
+from talostack.sources.openstack.rules.untracked import Recorded, is_empty, is_from_interrupted_run, sweep_refusal
 from talostack.sources.openstack.steps import removal
 from talostack.sources.openstack.stored import RETAINED
 from talostack.spec.children import Child, Verb
@@ -108,17 +108,12 @@ def _sweep(project: Project, run: Run, deployed: Deployed, swept: Swept, *, load
         lost = [each for each in lost if each.id not in saved.ids]
         swept.left += (left := _left_to_an_update(inventory, lost, deployed, saved, project.log))
         lost = [each for each in lost if each not in left]
-    to_remove = (
-        [*foreign_resources(inventory.own).balancers, *balancer_groups(inventory.own), *lost]
-        if load_balancers
-        else lost
-    )
     # A soft-deleted server that the state has was deleted by hand, and can still be restored.
     known = Recorded.of(deployed.snapshot).ids
-    to_remove = [
-        *(CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in deleted if each.id not in known),
-        *to_remove,
-    ]
+    to_remove = [CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in deleted if each.id not in known]
+    if load_balancers:
+        to_remove += [*foreign_resources(inventory.own).balancers, *balancer_groups(inventory.own)]
+    to_remove += lost
     if to_remove and not run.dry_run:
         run.reporter.confirm([f"delete {each}" for each in to_remove])
         with leasing.held(project, deployed):
@@ -132,20 +127,16 @@ def _left_to_an_update(
     """Returns the servers that the next update imports or replaces. Raises if any other may have served."""
     children = {each.name for each in deployed.children}
     servers = [each for each in lost if each.kind is Kind.SERVER]
-    ours = [
-        each
-        for each in servers
-        if untracked.is_empty(each) or untracked.is_from_interrupted_run(inventory.own, saved, each)
-    ]
+    ours = [each for each in servers if is_empty(each) or is_from_interrupted_run(inventory.own, saved, each)]
     # A server that has lost its port is of no use to an update.
     whole = (each for each in ours if each.data.get("addresses") != {} or each.data["status"] != "ACTIVE")
     left = [each for each in whole if Child.PORT.of(each.key) in children]
-    if not (others := [each for each in servers if each not in left and not untracked.is_empty(each)]):
+    if not (others := [each for each in servers if each not in left and not is_empty(each)]):
         return left
     members = _members(deployed, log)
     outside = [each for each in others if members is not None and each.key not in members]
     if kept := [each for each in others if not (each in ours and each in outside)]:
-        raise TalostackError(untracked.sweep_refusal(kept, outside, saved))
+        raise TalostackError(sweep_refusal(kept, outside, saved))
     return left
 
 
@@ -192,9 +183,7 @@ def _may_have_volumes(project: Project, saved: Snapshot) -> bool:
 
 
 def _retained(project: Project, login: cloud.Login, saved: Snapshot) -> list[CloudResource]:
-    marks = stored.volume_metadata(
-        [stored.tag("project", project.pulumi_project()), stored.tag("stack", project.stack.split("/")[-1])]
-    )
+    marks = stored.volume_metadata(cloud.stack_tags(project))
     if project.cluster:
         deployed = project.find()
         marks |= stored.cluster_metadata(deployed.cluster_name if deployed else project.cluster)

@@ -17,16 +17,7 @@ from talostack.project.state import Snapshot
 from talostack.sources.commands import Attempt
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.commands import cloud
-from talostack.sources.openstack.rules.servers import (
-    RUNNING,
-    SOFT_DELETED,
-    UNCONFIRMED,
-    Flavor,
-    NovaServer,
-    is_readable,
-    is_transient,
-    unreadable_warning,
-)
+from talostack.sources.openstack.rules.servers import RUNNING, SOFT_DELETED, UNCONFIRMED, Flavor, NovaServer
 from talostack.spec.cluster import CONTROL_PLANE
 from talostack.spec.nodes import declared_nodes
 
@@ -52,7 +43,7 @@ def run_past_unreadable(
                 raise
             found = _wait_until_readable(project, run, failure.statuses)
         lasting |= {each.id: each for each in found}
-        result.warnings += map(unreadable_warning, found)
+        result.warnings += [each.unreadable_warning for each in found]
     return None
 
 
@@ -82,7 +73,7 @@ def _wait_until_readable(project: Project, run: Run, statuses: Mapping[str, str]
         waiting.until(project.log, "Nova", _TIMEOUT, functools.partial(_require_idle, api, statuses))
     found = list(filter(None, map(api.find_server, statuses)))
     _wait_for_nodes(project, [each.name for each in found if each.status == RUNNING])
-    return [*_foreign_servers(unseen, statuses), *(each for each in found if not is_readable(each))]
+    return [*_foreign_servers(unseen, statuses), *(each for each in found if not each.is_readable)]
 
 
 def _foreign_servers(servers: Collection[str], statuses: Mapping[str, str]) -> list[NovaServer]:
@@ -91,7 +82,7 @@ def _foreign_servers(servers: Collection[str], statuses: Mapping[str, str]) -> l
 
 
 def _require_idle(api: Cloud, servers: Collection[str]) -> None:
-    if busy := [each for each in map(api.find_server, servers) if each and is_transient(each)]:
+    if busy := [each for each in map(api.find_server, servers) if each and each.is_transient]:
         raise waiting.NotYet(", ".join(f"{each.name} is in {each.status}" for each in busy))
 
 

@@ -18,7 +18,6 @@ from talostack.sources.openstack.rules import balancers, firewall
 from talostack.sources.openstack.rules.offer import OCTAVIA
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.spec.problems import Problem
-from talostack.spec.sources.metal import UNKNOWN_ADDRESS
 from talostack.spec.sources.openstack import UNKNOWN_RANGE
 
 # A dead member is dropped within 15 s, and a new one takes traffic at once. Talos lets no anonymous caller ask /readyz.
@@ -27,23 +26,16 @@ _MONITOR: dict[str, Any] = {"type": "TCP", "delay": 5, "timeout": 4, "max_retrie
 
 async def check_balancers(survey: Survey) -> None:
     """Checks the declared load balancers against Octavia, and records problems and flavor ids in the survey."""
-    spec = survey.spec
+    spec, tags = survey.spec, survey.stack_tags
     wanted, ingress = balancers.balanced(spec), spec.shared_addresses.get(firewall.INGRESS)
-
-    def by_purpose(addresses: Mapping[str, str]) -> dict[str, str]:
-        return {name.removeprefix(f"{spec.name}-"): address for name, address in addresses.items()}
 
     def problems(api: Cloud) -> list[Problem]:
         if wanted and not api.offers(OCTAVIA):
             cause, fix = "the cloud has no Octavia", "Leave it out, for an address that the nodes hold"
             return [Problem(("openstack", purpose, "loadBalancer"), cause, fix) for purpose in wanted]
-        ports = by_purpose(
-            {port["name"]: ip["ip_address"] for port in api.ports(survey.stack_tags) for ip in port["fixed_ips"][:1]}
-        )
+        ports = {port["name"]: ip["ip_address"] for port in api.ports(tags) for ip in port["fixed_ips"][:1]}
         try:
-            held = by_purpose(
-                {each["name"]: each["vip_address"] for each in api.tagged(Kind.BALANCER, survey.stack_tags)}
-            )
+            held = {each["name"]: each["vip_address"] for each in api.tagged(Kind.BALANCER, tags)}
         except HttpError as error:
             if error.status != 403 or not wanted:
                 raise
@@ -123,7 +115,7 @@ class Balancer:
         if listener.allowed is None:
             return None
         subnet_is_known = self.survey.subnet or not declaration.spec.cloud.network.exists
-        is_placeholder = {UNKNOWN_RANGE, f"{UNKNOWN_ADDRESS}/32"} & set(listener.allowed) and declaration.unknown
+        is_placeholder = UNKNOWN_RANGE in listener.allowed and declaration.unknown
         allowed = list(listener.allowed) if subnet_is_known and not is_placeholder else None
         return hidden(allowed) if declaration.is_secret(("openstack", "allow")) else maybe(allowed)
 

@@ -99,15 +99,13 @@ class Images:
             spec = survey.spec
             found, self._extensions[boot] = await asyncio.to_thread(ask_factory, spec, boot, pool, needed=not named)
             survey.problems += found
-        if (
-            self._named
-            and (kind := requirements.architecture_of(self._named.get("properties") or {})) != boot.architecture
-        ):
+        properties = (self._named or {}).get("properties") or {}
+        if self._named and (kind := requirements.architecture_of(properties)) != boot.architecture:
             cause = f"it is {boot.architecture}, and the image {named} is for {kind}"
             fix = "Leave openstack.image.name out, or correct the image's hw_architecture"
             survey.problems.append(Problem((*pool_path(pool), "architecture"), cause, fix))
         for key, value in needed_properties(self._extensions[boot]).items():
-            if self._named and str((self._named.get("properties") or {}).get(key)).lower() not in (value, "true"):
+            if self._named and str(properties.get(key)).lower() not in (value, "true"):
                 cause = f"an extension needs the image property {key}={value}, or the node never finishes booting"
                 survey.problems.append(Problem(_NAMED, cause, "Set it with `openstack image set --property`"))
 

@@ -10,15 +10,8 @@ from talostack.errors import TalostackError
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.resources.volumes import keep_all
-from talostack.sources.openstack.rules import balancers
-from talostack.sources.openstack.rules.ownership import (
-    BALANCER_KINDS,
-    CloudResource,
-    Kind,
-    OwnedResources,
-    key_of,
-    marks,
-)
+from talostack.sources.openstack.rules import balancers, ownership
+from talostack.sources.openstack.rules.ownership import CloudResource, Kind, OwnedResources
 from talostack.sources.openstack.rules.volumes import SavedVolume
 from talostack.sources.openstack.stored import RETAINED
 
@@ -38,12 +31,12 @@ class Imports:
         if survey.api is None:
             raise TalostackError("The OpenStack provider gives no token, so the cluster cannot be looked for.")
         own = OwnedResources(survey.api.listing(), spec.name, cluster_id, survey.stack_tags)
-        unused = set() if balancers.balanced(spec) else set(BALANCER_KINDS)
+        unused = set() if balancers.balanced(spec) else set(ownership.BALANCER_KINDS)
         resources = await asyncio.to_thread(
             lambda: [each for kind in Kind if kind not in unused for each in own.of(kind)]
         )
         for group in own.of(Kind.GROUP):
-            if group.data["tags"] and not set(survey.stack_tags) <= marks(group.data):
+            if group.data["tags"] and not set(survey.stack_tags) <= ownership.marks(group.data):
                 stack = ", ".join(sorted(set(group.data["tags"]) - {stored.id_tag(cluster_id)}))
                 raise TalostackError(
                     f"The cluster's resources have the tags {stack}. Recover into a project and stack of those names."
@@ -96,7 +89,7 @@ class Imports:
             return pool.id if pool else None
         if not (kind := Kind.of(args.type_)):
             return None
-        if not (resource := self.own.find(kind, key_of(kind, args.name, args.props))):
+        if not (resource := self.own.find(kind, ownership.key_of(kind, args.name, args.props))):
             return None
         if kind is Kind.PORT and (server := self.own.find(Kind.SERVER, resource.key)):
             # Two copies of a state may each have created a port and a server of this name.

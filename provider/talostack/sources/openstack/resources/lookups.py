@@ -41,6 +41,7 @@ class Lookups:
         self._parent, self._settings = parent, settings
         self._keystone_region = _declared_keystone_region()
         """None while it is the provider's own."""
+        self._answers: dict[str, asyncio.Future[Found | None]] = {}
 
     @cached_property
     def _options(self) -> pulumi.InvokeOptions:
@@ -67,10 +68,18 @@ class Lookups:
             raise Invalid(f"OpenStack could not be asked: {message[:400].rstrip('.')}", fix) from None
         return found or {}
 
+    def ask_once(self, function: str, **arguments: Any) -> "asyncio.Future[Found | None]":
+        """Like `ask`, but pools that name the same resource share one call."""
+        if (key := f"{function} {arguments}") not in self._answers:
+            self._answers[key] = asyncio.ensure_future(self.ask(function, **arguments))
+        return self._answers[key]
+
+    async def settings(self) -> CloudSettings:
+        return self._settings or await settings_of(self._parent.get_provider("openstack:index:Provider"))
+
     async def log_in(self) -> Found:
         """Returns the provider's project, catalog and token, or nothing if a preview lacks its settings."""
-        settings = self._settings or await settings_of(self._parent.get_provider("openstack:index:Provider"))
-        settings.require_known_login()
+        (settings := await self.settings()).require_known_login()
         try:
             scope = await self._scope()
         except Invalid as invalid:
@@ -92,7 +101,7 @@ class Lookups:
         """Finds a resource by its name or id, and raises Invalid if there is none."""
         function, id_key = _FINDERS[noun]
         for key in (id_key, "name") if _UUID.fullmatch(reference) else ("name", id_key):
-            if (found := await self.ask(function, **{key: reference}, **filters)) is not None:
+            if (found := await self.ask_once(function, **{key: reference}, **filters)) is not None:
                 return found
         listing = f"{noun} list"
         if "external" in filters:

@@ -26,8 +26,7 @@ from talostack.spec.children import Child
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node, NodeAddresses, with_floating_ip
 from talostack.spec.problems import Problem, Refused
-from talostack.spec.sources.metal import UNKNOWN_ADDRESS
-from talostack.spec.sources.openstack import UNKNOWN_RANGE
+from talostack.spec.sources.openstack import UNKNOWN_RANGE, SharedAddress
 
 # A port keeps its address, and an import does not show how that address was requested.
 _ADDRESS = ["fixedIps"]
@@ -49,15 +48,6 @@ def _once_created(before: pulumi.CustomResource | None, value: Input[str]) -> In
     return Output.from_input(wait(before)) if before else value
 
 
-@dataclass(frozen=True)
-class _Shared:
-    """An address that belongs to no server."""
-
-    holder: pulumi.Resource
-    port: Output[str]
-    address: Output[str]
-
-
 @dataclass
 class Network:
     survey: Survey
@@ -75,6 +65,8 @@ class Network:
     _vital: list[pulumi.Resource] = field(default_factory=list)
     _declared: list[pulumi.CustomResource] = field(default_factory=list)
     _routed: list[pulumi.Resource] = field(default_factory=list)
+    _claims: list[pulumi.Resource] = field(default_factory=list)
+    """The holders of fixed addresses, which must exist before a random pick can take one."""
     _last_ip: networking.FloatingIp | None = None
 
     @property
@@ -93,11 +85,6 @@ class Network:
     def _identifiers(self) -> dict[str, Any]:
         """The tags, and a description with the id. Neutron takes tags in a second call, which a kill can prevent."""
         return {"tags": self.tags, "description": maybe(self.id_tag)}
-
-    @property
-    def _port_security(self) -> bool | None:
-        """True only where it is needed, because Neutron accepts the setting only from the network's owner."""
-        return None if self.survey.network_secures_ports else True
 
     def _after(self, *resources: pulumi.Resource, **more: Any) -> ResourceOptions:
         # Resources that an earlier release created have no description.
@@ -123,25 +110,26 @@ class Network:
     async def declare(self) -> Placement:
         spec, nodes, subnet = self._spec, self.survey.nodes, self.survey.subnet
         cloud, cidr = spec.cloud, self.survey.cidr
-        network_id, subnet_id, mtu = self._existing() if cloud.network.exists else self._new(cidr)
-        groups = self._security_groups(cidr)
-        shared = self._shared_addresses(network_id, subnet_id, cidr, groups)
-        vips = {name: each.address for name, each in shared.items()}
-        fronts = {name: self._front(name, each.port) for name, each in shared.items()}
+        if cloud.network.exists:
+            self._network_id, self._subnet_id = _attribute(self.survey.network, "id"), _attribute(subnet, "id")
+            mtu = _attribute(self.survey.network, "mtu")
+        else:
+            self._network_id, self._subnet_id, mtu = self._new(cidr)
+        self._groups = self._security_groups(cidr)
+        fixed_first = sorted(spec.shared_addresses.items(), key=lambda each: not each[1].fixed_ip)
+        shared = {purpose: self._shared_address(purpose, address) for purpose, address in fixed_first}
+        vips = {purpose: address for purpose, (_, address) in shared.items()}
+        fronts = {purpose: self._front(purpose, port) for purpose, (port, _) in shared.items()}
         for node in nodes:
-            self.ports[node.name] = self._port(node, network_id, subnet_id, groups, shared)
-            extra = self.extra_networks.ports(
-                node, groups[firewall.NODES], self._identifiers, self._after(ignore_changes=_ADDRESS)
-            )
+            self.ports[node.name] = self._node_port(node, vips)
+            options = self._after(ignore_changes=_ADDRESS)
+            extra = self.extra_networks.ports(node, self._groups[firewall.NODES], self._identifiers, options)
             self.extra_ports[node.name] = [self._keep(port) for port in extra]
         # The one address of `first` belongs to the cluster, so that it can move when that node is retired.
-        exposed = {
-            node.name: self._floating_ip(
-                f"{spec.name}-talos" if spec.exposed_nodes == "first" else node.name, self.ports[node.name].id
-            )
-            for node in with_floating_ip(spec, nodes)
-        }
-        if spec.exposed_nodes == "first":
+        owner = f"{spec.name}-talos" if spec.exposed_nodes == "first" else None
+        names = [node.name for node in with_floating_ip(spec, nodes)]
+        exposed = {name: self._floating_ip(owner or name, self.ports[name].id) for name in names}
+        if owner:
             (self.shared_talos_ip,) = exposed.items()
         if self.cluster_id and not pulumi.runtime.is_dry_run():
             # Old rules are revoked as soon as the new ones exist, because anything after this may fail.
@@ -168,30 +156,23 @@ class Network:
         if self.shared_talos_ip:
             # The address moves to the next control plane when this one is retired.
             public = {node.name: list(floating.values()) for node in nodes if node.is_control_plane}
+        endpoint, announces = https_url(vip) if vip else "", "api" not in self.balancers
         return Placement(
-            network=ClusterNetwork(
-                https_url(vip) if vip else "", front, "api" not in self.balancers, cidr, dhcp, project
-            )
-            if known
-            else None,
+            network=ClusterNetwork(endpoint, front, announces, cidr, dhcp, project) if known else None,
             addresses={name: NodeAddresses(each, public.get(name, ())) for name, each in primaries.items()},
             floating_ips=floating,
             vital=self._vital,
             # An output that is left out would read as unknown in every preview, so those without a value are empty.
             outputs={
-                "networkId": network_id,
-                "subnetId": subnet_id,
+                "networkId": self._network_id,
+                "subnetId": self._subnet_id,
                 "externalNetworkId": _attribute(self.survey.external, "id") if cloud.external_network else "",
-                "securityGroupIds": groups,
+                "securityGroupIds": self._groups,
                 "mtu": mtu,
                 "ingressFixedIp": vips.get("ingress", ""),
                 "ingressFloatingIp": fronts.get("ingress") or "",
             },
         )
-
-    def _existing(self) -> tuple[Input[str], Input[str], Input[int]]:
-        network = self.survey.network
-        return _attribute(network, "id"), _attribute(self.survey.subnet, "id"), _attribute(network, "mtu")
 
     def _new(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
         name = self._spec.name
@@ -199,12 +180,10 @@ class Network:
         # Port security is off by default on some clouds. One without the extension filters every port, and refuses the
         # setting.
         secured = PORT_SECURITY in (self.survey.neutron_extensions or ()) or None
-        network = self._keep(
-            networking.Network(f"{name}-network", port_security_enabled=secured, **common), is_vital=True
-        )
-        subnet = self._keep(
-            networking.Subnet(f"{name}-subnet", network_id=network.id, cidr=cidr, **common), is_vital=True
-        )
+        network = networking.Network(f"{name}-network", port_security_enabled=secured, **common)
+        subnet = networking.Subnet(f"{name}-subnet", network_id=network.id, cidr=cidr, **common)
+        self._keep(network, is_vital=True)
+        self._keep(subnet, is_vital=True)
         if self._spec.cloud.network.router:
             router_id = _attribute(self.survey.router, "id")
         else:
@@ -235,90 +214,69 @@ class Network:
                 networking.SecGroupRule(name, security_group_id=ids[group], direction="ingress", opts=options, **rule)
             )
 
+        def source(cidr: str, *, is_secret: bool = False) -> dict[str, Any]:
+            prefix = maybe(None if cidr == UNKNOWN_RANGE and declaration.unknown else cidr)
+            ethertype = "IPv6" if ":" in cidr else "IPv4"
+            return {"ethertype": ethertype, "remote_ip_prefix": Output.secret(prefix) if is_secret else prefix}
+
         allow(stored.rule_name(spec.name), firewall.NODES, ethertype="IPv4", remote_group_id=ids[firewall.NODES])
         for peer in firewall.peers(spec):
-            is_placeholder = peer in (UNKNOWN_RANGE, f"{UNKNOWN_ADDRESS}/32") and declaration.unknown
-            ethertype, source = "IPv6" if ":" in peer else "IPv4", maybe(None if is_placeholder else peer)
-            allow(stored.rule_name(spec.name, peer), firewall.NODES, ethertype=ethertype, remote_ip_prefix=source)
-        secret = declaration.is_secret(("openstack", "allow"))
+            allow(stored.rule_name(spec.name, peer), firewall.NODES, **source(peer))
         for rule in firewall.rules(spec, cidr):
-            prefix = maybe(None if rule.cidr == UNKNOWN_RANGE and declaration.unknown else rule.cidr)
             ports = {"protocol": "tcp", "port_range_min": rule.port, "port_range_max": rule.port}
-            allow(
-                stored.rule_name(spec.name, rule.cidr, rule.port),
-                rule.group,
-                ethertype=rule.ethertype,
-                remote_ip_prefix=Output.secret(prefix) if secret else prefix,
-                **ports,
-            )
+            callers = source(rule.cidr, is_secret=declaration.is_secret(("openstack", "allow")))
+            allow(stored.rule_name(spec.name, rule.cidr, rule.port), rule.group, **callers, **ports)
         return ids
 
-    def _shared_addresses(
-        self, network_id: Input[str], subnet_id: Input[str], cidr: str, groups: dict[str, Output[str]]
-    ) -> dict[str, _Shared]:
-        shared: dict[str, _Shared] = {}
-        for purpose, address in sorted(self._spec.shared_addresses.items(), key=lambda each: not each[1].fixed_ip):
-            name, is_api = f"{self._spec.name}-{purpose}", purpose == "api"
-            options = self._after(*self._routed, *(() if address.fixed_ip else self._claims(shared)))
-            if address.load_balancer:
-                self.balancers[purpose] = Balancer(self.survey, purpose, subnet_id, self.options, self.tags)
-                balancer = self.balancers[purpose].declare(cidr, options)
-                if is_api:
-                    self._vital.append(balancer)
-                shared[purpose] = _Shared(balancer, balancer.vip_port_id, balancer.vip_address)
-                continue
+    def _shared_address(self, purpose: str, address: SharedAddress) -> tuple[Output[str], Output[str]]:
+        """Declares an address that belongs to no server. Returns the id of its port, and the address."""
+        is_api, options = purpose == "api", self._after(*self._routed, *(() if address.fixed_ip else self._claims))
+        holder: pulumi.Resource
+        if address.load_balancer:
+            self.balancers[purpose] = Balancer(self.survey, purpose, self._subnet_id, self.options, self.tags)
+            holder = balancer = self.balancers[purpose].declare(self.survey.cidr, options)
+            found = balancer.vip_port_id, balancer.vip_address
+        else:
+            ignored = _SECURITY if address.fixed_ip and not is_api else _SECURITY + _ADDRESS
+            # The engine checks a replacement against the protection only if it deletes first.
+            options = options.merge(ResourceOptions(ignore_changes=ignored, delete_before_replace=is_api or None))
+            groups = [self._groups[firewall.CONTROL_PLANES if is_api else firewall.INGRESS]]
             # This port reserves the address, which the nodes pass among themselves.
-            port = networking.Port(
-                Child.PORT.of(name),
-                name=name,
-                network_id=network_id,
-                fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id, ip_address=address.fixed_ip)],
-                security_group_ids=[groups[firewall.CONTROL_PLANES if is_api else firewall.INGRESS]],
-                port_security_enabled=self._port_security,
-                opts=options.merge(
-                    ResourceOptions(
-                        ignore_changes=_SECURITY if address.fixed_ip and not is_api else _SECURITY + _ADDRESS,
-                        # The engine checks a replacement against the protection only if it deletes first.
-                        delete_before_replace=is_api or None,
-                    )
-                ),
-                **self._identifiers,
-            )
-            shared[purpose] = _Shared(self._keep(port, is_vital=is_api), port.id, port.all_fixed_ips[0])
-        return shared
+            holder = port = self._port(f"{self._spec.name}-{purpose}", address.fixed_ip, groups, options)
+            found = port.id, port.all_fixed_ips[0]
+        if is_api:
+            self._vital.append(holder)
+        if address.fixed_ip:
+            self._claims.append(holder)
+        return found
 
-    def _claims(self, shared: dict[str, _Shared]) -> list[pulumi.Resource]:
-        """Returns the holders of fixed addresses, which must exist before a random pick can take one."""
-        return [each.holder for purpose, each in shared.items() if self._spec.shared_addresses[purpose].fixed_ip]
-
-    def _port(
-        self,
-        node: Node,
-        network_id: Input[str],
-        subnet_id: Input[str],
-        groups: dict[str, Output[str]],
-        shared: dict[str, _Shared],
-    ) -> networking.Port:
+    def _node_port(self, node: Node, vips: dict[str, Output[str]]) -> networking.Port:
         # OVN delivers a floating IP on a shared port only to ports that list that very address.
         serves = {"api": node.is_control_plane, "ingress": firewall.takes_ingress(self._spec, node)}
-        pairs: list[Input[str]] = [shared[key].address for key in serves if serves[key] and key not in self.balancers]
+        pairs: list[Input[str]] = [vips[key] for key in serves if serves[key] and key not in self.balancers]
         pairs += [cidr.removesuffix("/32") for cidr in node.pool.address_pairs]
         token = self._spec.join_token
         hosts = [token.security_group] if token and token.security_group else []
-        ours = [groups[purpose] for purpose in firewall.groups_of(self._spec, node)]
+        ours = [self._groups[purpose] for purpose in firewall.groups_of(self._spec, node)]
         theirs = self.survey.security_groups.get(node.pool_name)
         is_known = theirs is not None or not (node.pool.security_groups or self.survey.scope)
+        groups = maybe([*ours, *dict.fromkeys([*hosts, *(theirs or ())])] if is_known else None)
         hooks = keeping_service_groups(Child.PORT.of(node.name), self.survey.api)
+        options = self._after(*self._claims, ignore_changes=_ADDRESS + _SECURITY, hooks=hooks)
+        allowed = [networking.PortAllowedAddressPairArgs(ip_address=pair) for pair in pairs]
+        return self._port(node.name, None, groups, options, allowed_address_pairs=allowed)
+
+    def _port(self, name: str, address: str | None, groups: Any, opts: ResourceOptions, **more: Any) -> networking.Port:
         port = networking.Port(
-            Child.PORT.of(node.name),
-            name=node.name,
-            network_id=network_id,
-            fixed_ips=[networking.PortFixedIpArgs(subnet_id=subnet_id)],
-            security_group_ids=maybe([*ours, *dict.fromkeys([*hosts, *(theirs or ())])] if is_known else None),
-            port_security_enabled=self._port_security,
-            allowed_address_pairs=[networking.PortAllowedAddressPairArgs(ip_address=pair) for pair in pairs],
-            opts=self._after(*self._claims(shared), ignore_changes=_ADDRESS + _SECURITY, hooks=hooks),
-            **self._identifiers,
+            Child.PORT.of(name),
+            name=name,
+            network_id=self._network_id,
+            fixed_ips=[networking.PortFixedIpArgs(subnet_id=self._subnet_id, ip_address=address)],
+            security_group_ids=groups,
+            # This is sent only where it is needed, because Neutron accepts it only from the network's owner.
+            port_security_enabled=None if self.survey.network_secures_ports else True,
+            opts=opts,
+            **self._identifiers | more,
         )
         self._keep(port)
         return port

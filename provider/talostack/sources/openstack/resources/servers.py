@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,7 +37,7 @@ _FIRST_BOOT += [f"metadata.{stored.WITHOUT_KEYS}"]
 _FIRST_BOOT += ["flavorName"]
 # This would show as a change on every server that was created or imported without it.
 _FIRST_BOOT += ["forceDelete"]
-_SHAPE_PATHS = {"zone": "availabilityZone", **{key: f"metadata.{name}" for key, name in SPEC_METADATA.items()}}
+_SPEC_PATHS = {"zone": "availabilityZone", **{key: f"metadata.{name}" for key, name in SPEC_METADATA.items()}}
 
 
 @dataclass
@@ -53,13 +52,9 @@ class Servers:
     _spare: list[tuple[SavedVolume, compute.Instance]] = field(default_factory=list)
     """The volumes that are no longer declared and still attached."""
 
-    @functools.cached_property
-    def observations(self) -> ServerObservations:
-        return ServerObservations(self.network.survey, self.volumes.saved.values(), self.cluster_id)
-
-    @functools.cached_property
-    def _untracked(self) -> UntrackedServers:
-        return UntrackedServers(self.network.access, self.observations, self.cluster_id)
+    def __post_init__(self) -> None:
+        self.observations = ServerObservations(self.network.survey, self.volumes.saved.values(), self.cluster_id)
+        self._untracked = UntrackedServers(self.network.access, self.observations, self.cluster_id)
 
     async def declare_groups(self) -> None:
         spec = self.network.survey.spec
@@ -100,7 +95,7 @@ class Servers:
         ports = [self.network.ports[node.name], *self.network.extra_ports[node.name]]
         # A new volume may be a renamed one whose detachment is held, so it waits too.
         adds = bool(plan.disrupts or not self.observations.spare_volumes(node, self.observations.recorded_server(node)))
-        volumes = await self.volumes.declare(node, plan.zone, self.network.options, adds=adds)
+        volumes = await self.volumes.declare(node, plan.zone, adds=adds)
         # A wipe moves EPHEMERAL on the existing server.
         replacing = [key for key in SPEC_METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
         unsaved = None if self.is_recovering else await self._untracked.to_import(node)
@@ -129,7 +124,7 @@ class Servers:
                 ResourceOptions(
                     ignore_changes=_FIRST_BOOT + ignored,
                     import_=unsaved,
-                    replace_on_changes=[*(_SHAPE_PATHS[key] for key in replacing), f"metadata.{REPLACES}"],
+                    replace_on_changes=[*(_SPEC_PATHS[key] for key in replacing), f"metadata.{REPLACES}"],
                     depends_on=list(volumes.values()),
                     delete_before_replace=True,
                     hooks=self._hooks(node, plan, guards, before_boot),
@@ -139,7 +134,7 @@ class Servers:
         await created(instance.id, instance.name)
         server = await known(instance.id)
         listed = self.observations.server(server)
-        await self.volumes.attach(node, instance, volumes, self.network.options, listed)
+        await self.volumes.attach(node, instance, volumes, listed)
         if api := self.network.balancers.get("api"):
             await api.wait()
         spare = self.observations.spare_volumes(node, server)
@@ -172,9 +167,8 @@ class Servers:
         """Keeps declaring the volumes that the user no longer does, so that the engine neither detaches nor deletes
         them.
         """
-        options = self.network.options
-        await asyncio.gather(*(self.volumes.leave_attached(*each, options) for each in self._spare))
-        await self.volumes.retain_the_rest(options)
+        await asyncio.gather(*(self.volumes.leave_attached(*each) for each in self._spare))
+        await self.volumes.retain_the_rest()
         if not pulumi.runtime.is_dry_run():
             await asyncio.to_thread(self._untracked.free_ports)
 
@@ -190,10 +184,8 @@ class Servers:
             )
 
         async def run(_: pulumi.ResourceHookArgs) -> None:
-            flavor, change = (
-                survey.flavors[node.pool_name] if resizes else None,
-                ServerChange(api, *guards.reach(node.name), server),
-            )
+            flavor = survey.flavors[node.pool_name] if resizes else None
+            change = ServerChange(api, *guards.reach(node.name), server)
             await asyncio.to_thread(change.run, flavor, [each.id for each in leaving], resumes=resumes)
             self._spare = [each for each in self._spare if each[0] not in leaving]
 
@@ -221,7 +213,7 @@ def _actual_spec(flavor: str, zone: str, metadata: Mapping[str, str]) -> Machine
 
 
 def _ignored_paths(plan: NodePlan, *, is_failed: bool) -> list[str]:
-    paths = [path for key, path in _SHAPE_PATHS.items() if key not in plan.server_changes]
+    paths = [path for key, path in _SPEC_PATHS.items() if key not in plan.server_changes]
     if is_failed:
         return paths
     # An imported server has others' metadata among its inputs too.

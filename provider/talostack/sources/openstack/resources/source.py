@@ -28,12 +28,12 @@ from talostack.sources.openstack.resources.extra_networks import ExtraNetworks
 from talostack.sources.openstack.resources.first_contact import FirstContact
 from talostack.sources.openstack.resources.images import Images
 from talostack.sources.openstack.resources.imports import Imports
-from talostack.sources.openstack.resources.lookups import Lookups, settings_of
+from talostack.sources.openstack.resources.lookups import Lookups
 from talostack.sources.openstack.resources.network import Network
 from talostack.sources.openstack.resources.project import ProjectGuard
 from talostack.sources.openstack.resources.servers import Servers
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.resources.volumes import Volumes, keep_after_last_pool
+from talostack.sources.openstack.resources.volumes import Volumes, keep_all
 from talostack.sources.openstack.rules import project, untracked, volumes
 from talostack.sources.openstack.rules.staleness import lacking_servers
 from talostack.sources.openstack.stored import DestroyTask
@@ -58,15 +58,11 @@ class OpenStack(Source):
         self._survey = survey = Survey(self.declaration, self.nodes, Lookups(self.parent))
         self._project = ProjectGuard(self.parent, survey, self.saved)
         self._images = Images(survey, self.boots)
-        self._volumes = Volumes(survey, self.saved)
+        self._volumes = Volumes(survey, self.saved, pulumi.ResourceOptions(parent=self.parent))
         self._extra_networks = ExtraNetworks(survey)
         self._access = Access(survey, self.saved)
         self._first_contact = FirstContact(self._access)
         self._imports: Imports | None = None
-
-    @property
-    def _provider(self) -> pulumi.ProviderResource | None:
-        return self.parent.get_provider("openstack:index:Provider")
 
     @property
     def _control_planes(self) -> list[str]:
@@ -83,7 +79,7 @@ class OpenStack(Source):
         # A pool that names no source at all is no reason to log in.
         if not (self.spec.openstack and any(pool.flavor for pool in self.spec.pools.values())):
             return []
-        await self._survey.take(self._provider, self._project.require)
+        await self._survey.take(self._project.require)
         if not self._survey.scope:
             return self._survey.problems
         probes = (self._images.probe(), self._volumes.probe(), self._extra_networks.probe(), self._access.probe())
@@ -123,6 +119,7 @@ class OpenStack(Source):
             self._imports = await Imports.find(self._survey, cluster_id)
             self._images.more_options = self._imports.options
             options = options.merge(self._imports.options)
+        self._volumes.options = options
         own_tags = [*self._survey.stack_tags, stored.id_tag(cluster_id)] if cluster_id else None
         network = Network(self._survey, self._access, self._extra_networks, options, maybe(own_tags), cluster_id)
         self._servers = servers = Servers(network, self._volumes, {}, cluster_id, self.is_recovering)
@@ -215,14 +212,15 @@ class OpenStack(Source):
             )
 
     async def finish_unused(self) -> None:
-        await keep_after_last_pool(self.parent, self._volumes.saved.values())
+        """Marks the volumes as retained for one more update. The state can then drop them, and needs no cloud."""
+        await keep_all([each for each in self._volumes.saved.values() if not each.is_retained], self._volumes.options)
 
     async def declare_destroy_check(
         self, launcher: Launcher, cluster_id: str | None, after: Sequence[pulumi.Resource]
     ) -> None:
         name, task = Child.DESTROY_CHECK.of(self.spec.name), None
         if cluster_id and (scope := self._survey.scope):
-            cloud, region = (await settings_of(self._provider)).own["cloud"], scope.get("region") or ""
+            cloud, region = (await self._survey.lookups.settings()).own["cloud"], scope.get("region") or ""
             task = DestroyTask(self.spec.name, cluster_id, scope["projectId"], region, cloud, stack_state.full_name())
         was = self.saved.children.get(name)
         # Only a stack without a machine can have moved.

@@ -12,7 +12,7 @@ from talostack.clients.http import HttpError
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.client.cloud_settings import CloudSettings
-from talostack.sources.openstack.resources.lookups import Found, Lookups, settings_of, token_renewal
+from talostack.sources.openstack.resources.lookups import Found, Lookups, token_renewal
 from talostack.sources.openstack.rules import requirements
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.sources.openstack.rules.servers import Flavor
@@ -55,7 +55,6 @@ class Survey:
     neutron_extensions: list[str] | None = None
     network_secures_ports: bool = True
     """Whether an existing network gives a new port port security."""
-    _flavors_asked: dict[str, asyncio.Future[Found]] = field(default_factory=dict)
 
     @property
     def spec(self) -> ClusterSpec:
@@ -90,16 +89,13 @@ class Survey:
             self.problems.append(Problem(("openstack",), cause, "A mistake there will show only later", warning=True))
             return None
 
-    async def take(
-        self, provider: pulumi.ProviderResource | None, check_login: Callable[[Found], Awaitable[None]] | None = None
-    ) -> None:
+    async def take(self, check_login: Callable[[Found], Awaitable[None]]) -> None:
         """Signs in, and looks up everything that the declaration names. `check_login` may refuse the login."""
         spec = self.spec
-        await self.check(("openstack",), functools.partial(self._log_in, provider))
+        await self.check(("openstack",), self._log_in)
         if not self.scope:
             return
-        if check_login:
-            await check_login(self.scope)
+        await check_login(self.scope)
         checks: dict[Path, Callable[[], Awaitable[None]]] = {
             EXTERNAL: self._external,
             (*NETWORK, "router"): self._router,
@@ -154,10 +150,10 @@ class Survey:
         if not overlaps(path, self.declaration.placeholders):
             self.security_groups[pool] = await self.lookups.security_groups(wanted)
 
-    async def _log_in(self, provider: pulumi.ProviderResource | None) -> None:
+    async def _log_in(self) -> None:
         self.scope = await self.lookups.log_in()
         if self.scope.get("tokenId"):
-            self.api = direct_access(self.scope, await settings_of(provider))
+            self.api = direct_access(self.scope, await self.lookups.settings())
             self.api.renew_token = token_renewal(self.lookups)
 
     async def _external(self) -> None:
@@ -173,21 +169,15 @@ class Survey:
         if name and await self.lookups.ask("compute.getKeypair", name=name) is None:
             raise Invalid(f"there is no key pair '{name}'", "Pick one from `openstack keypair list`")
 
-    @functools.cached_property
-    def _zone_names(self) -> "asyncio.Future[Found | None]":
-        return asyncio.ensure_future(self.lookups.ask("compute.getAvailabilityZones"))
-
     async def _zones(self, pool: str) -> None:
         for zone in self.spec.pools[pool].zones:
-            if zone not in (names := (await self._zone_names or {}).get("names", [])):
+            names = (await self.lookups.ask_once("compute.getAvailabilityZones") or {}).get("names", [])
+            if zone not in names:
                 raise Invalid(f"there is no available zone '{zone}'", suggest(zone, names))
 
     async def _flavor(self, name: str) -> None:
         pool = self.spec.pools[name]
-        if pool.flavor not in self._flavors_asked:
-            asking = self.lookups.named("flavor", pool.flavor)
-            self._flavors_asked[pool.flavor] = asyncio.ensure_future(asking)
-        found = await self._flavors_asked[pool.flavor]
+        found = await self.lookups.named("flavor", pool.flavor)
         disk = int(found.get("disk") or 0)
         flavor = self.flavors[name] = Flavor(found["name"], int(found["vcpus"]), int(found["ram"]), disk, found["id"])
         has_volume = pool.boot_volume or not self.declaration.trusts((*pool_path(name), "bootVolume"))
@@ -212,14 +202,12 @@ class Survey:
             raise Invalid(f"the project has no floating IP {address}", "Pick one from `openstack floating ip list`")
         if port := found.get("portId"):
             holder = await self.lookups.ask("networking.getPort", portId=port)
-            if not self.is_own(holder) and self.declaration.trusts(("name",)) and not await self._balances(port):
-                raise Invalid(f"{address} is in use by the port {port}", "Free it, or pick another")
+            if not self.is_own(holder) and self.declaration.trusts(("name",)):
+                # Octavia does not tag the port of a load balancer.
+                own = await self.directly("the load balancers", lambda api: api.tagged(Kind.BALANCER, self.stack_tags))
+                if not any(balancer["vip_port_id"] == port for balancer in own or ()):
+                    raise Invalid(f"{address} is in use by the port {port}", "Free it, or pick another")
         self.supplied_ips[name] = found
-
-    async def _balances(self, port: str) -> bool:
-        """Returns whether the port belongs to one of the cluster's load balancers. Octavia does not tag it."""
-        own = await self.directly("the load balancers", lambda api: api.tagged(Kind.BALANCER, self.stack_tags))
-        return any(balancer["vip_port_id"] == port for balancer in own or ())
 
     async def _existing_subnet(self) -> None:
         spec, wanted = self.spec, self.spec.cloud.network

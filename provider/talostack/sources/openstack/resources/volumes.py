@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import pulumi
@@ -40,6 +40,7 @@ _ATTACH_TIMEOUT = 600
 class Volumes:
     survey: Survey
     state: SavedState
+    options: ResourceOptions
     _zones: list[str] = field(default_factory=list)
     """Cinder's zones, which on many clouds differ from Nova's."""
     _declared: set[str] = field(default_factory=set)
@@ -104,9 +105,7 @@ class Volumes:
             problems += volumes.taken_elsewhere(node, existing, self.saved, server.volumes if server else ())
         return problems
 
-    async def declare(
-        self, node: Node, zone: str, options: ResourceOptions, *, adds: bool
-    ) -> dict[str, blockstorage.Volume]:
+    async def declare(self, node: Node, zone: str, *, adds: bool) -> dict[str, blockstorage.Volume]:
         """Declares the node's volumes. Without `adds`, it declares only those that the node already has."""
         api = self.survey.api
 
@@ -124,7 +123,7 @@ class Volumes:
                 availability_zone=zone if zone in self._zones else None,
                 enable_online_resize=True,
                 metadata=stored.volume_metadata(self.survey.stack_tags) | ({stored.BLANK: "true"} if api else {}),
-                opts=options.merge(
+                opts=self.options.merge(
                     ResourceOptions(
                         retain_on_delete=wanted.retain or None,
                         # Another zone would replace it. Cinder adds metadata of its own.
@@ -143,25 +142,27 @@ class Volumes:
         return declared
 
     async def attach(
-        self,
-        node: Node,
-        server: pulumi.CustomResource,
-        declared: dict[str, blockstorage.Volume],
-        options: ResourceOptions,
-        listed: NovaServer | None,
+        self, node: Node, server: compute.Instance, declared: dict[str, blockstorage.Volume], listed: NovaServer | None
     ) -> None:
         """Declares the attachments. `listed` is the server as Nova listed it, if it existed before this run."""
         for key, volume in declared.items():  # In turn, so that every server sees them in the same order.
             saved = self.saved.get(stored.volume_child(node.name, key))
+            name = stored.attachment_child(node.name, key)
             if not (listed and saved and saved.id == await known(volume.id)):
-                await _attachment(stored.attachment_child(node.name, key), server, volume, options)
+                await self._attachment(name, server, volume)
                 continue
             # A killed run attached it, or a removal was taken back.
             is_unsaved = saved.id in listed.volumes and not saved.attachment
-            more = ResourceOptions(import_=f"{listed.id}/{saved.id}" if is_unsaved else None)
-            await _attachment(stored.attachment_child(node.name, key), server, volume, options.merge(more))
+            await self._attachment(name, server, volume, f"{listed.id}/{saved.id}" if is_unsaved else None)
             if saved.attachment and saved.id not in listed.volumes and not pulumi.runtime.is_dry_run():
                 await asyncio.to_thread(self._attach_again, listed, saved)
+
+    async def _attachment(
+        self, name: str, server: compute.Instance, volume: blockstorage.Volume, found: str | None = None
+    ) -> None:
+        # Deleting the server detaches them. On their own, they could go before the node is drained.
+        options = self.options.merge(ResourceOptions(deleted_with=server, delete_before_replace=True, import_=found))
+        await created(compute.VolumeAttach(name, instance_id=server.id, volume_id=volume.id, opts=options).id)
 
     def _attach_again(self, server: NovaServer, saved: SavedVolume) -> None:
         """Attaches a volume that is declared again, after a failed run detached it and left the attachment in the
@@ -183,16 +184,16 @@ class Volumes:
             api.attach_volume(server.id, saved.id)
             waiting.until(lambda _: None, f"the attachment of {saved.name}", _ATTACH_TIMEOUT, attached)
 
-    async def leave_attached(self, saved: SavedVolume, server: pulumi.CustomResource, options: ResourceOptions) -> None:
+    async def leave_attached(self, saved: SavedVolume, server: compute.Instance) -> None:
         """Keeps an undeclared volume attached, because its node has not been drained."""
         assert saved.attachment
         self._declared.add(saved.child)
-        await _attachment(saved.attachment, server, await keep(saved, options, in_use=True), options)
+        await self._attachment(saved.attachment, server, await keep(saved, self.options, in_use=True))
 
-    async def retain_the_rest(self, options: ResourceOptions) -> None:
+    async def retain_the_rest(self) -> None:
         if rest := [each for child, each in self.saved.items() if child not in self._declared]:
             gone = await asyncio.to_thread(self._gone, {each.id for each in rest})
-            await keep_all([each for each in rest if each.id not in gone], options)
+            await keep_all([each for each in rest if each.id not in gone], self.options)
 
     def _gone(self, ids: set[str]) -> set[str]:
         """Returns the ids that Cinder confirms to be gone."""
@@ -201,14 +202,6 @@ class Volumes:
                 listed = {each.id for each in api.volumes(stored.volume_metadata(self.survey.stack_tags))}
                 return {each for each in ids - listed if api.volume_status(each) is None}
         return set()
-
-
-async def _attachment(
-    name: str, server: pulumi.CustomResource, volume: blockstorage.Volume, options: ResourceOptions
-) -> None:
-    # Deleting the server detaches them. On their own, they could go before the node is drained.
-    with_server = options.merge(ResourceOptions(deleted_with=server, delete_before_replace=True))
-    await created(compute.VolumeAttach(name, instance_id=server.id, volume_id=volume.id, opts=with_server).id)
 
 
 def saved_volumes(state: SavedState, cluster: str) -> dict[str, SavedVolume]:
@@ -247,8 +240,3 @@ async def keep(saved: SavedVolume, options: ResourceOptions, *, in_use: bool) ->
 
 async def keep_all(saved: Collection[SavedVolume], options: ResourceOptions) -> None:
     await asyncio.gather(*(keep(each, options, in_use=False) for each in saved if not each.is_disposable))
-
-
-async def keep_after_last_pool(parent: pulumi.Resource, saved: Iterable[SavedVolume]) -> None:
-    """Marks the volumes as retained for one more update. The state can then drop them, and needs no cloud."""
-    await keep_all([each for each in saved if not each.is_retained], ResourceOptions(parent=parent))

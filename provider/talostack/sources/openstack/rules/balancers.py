@@ -29,19 +29,15 @@ def unavailable(
 def blocked_switches(spec: ClusterSpec, ports: Mapping[str, str], balancers: Mapping[str, str]) -> Iterator[Problem]:
     """Refuses a switch between a port and a load balancer that cannot work.
 
-    `ports` and `balancers` have the addresses that the cluster holds in each way, by purpose.
+    `ports` and `balancers` have the addresses that the cluster holds in each way, by the holder's name.
     """
     api, ingress = spec.shared_addresses.get("api"), spec.shared_addresses.get("ingress")
-    if api and api.load_balancer and "api" in ports:
+    if api and api.load_balancer and f"{spec.name}-api" in ports:
         cause = "the cluster was created without one, and a change would break it"
-        yield Problem(
-            ("openstack", "api", "loadBalancer"), cause, "Leave it out, or destroy the cluster and create it again"
-        )
-    if (
-        ingress
-        and ingress.fixed_ip
-        and ingress.fixed_ip == (ports if ingress.load_balancer else balancers).get("ingress")
-    ):
+        fix = "Leave it out, or destroy the cluster and create it again"
+        yield Problem(("openstack", "api", "loadBalancer"), cause, fix)
+    other_way = ports if ingress and ingress.load_balancer else balancers
+    if ingress and ingress.fixed_ip and ingress.fixed_ip == other_way.get(f"{spec.name}-ingress"):
         cause = f"what has {ingress.fixed_ip} now is deleted only after its successor is made"
         fix = "Leave it out for this `pulumi up`, and put it back in the next"
         yield Problem(("openstack", "ingress", "fixedIp"), cause, fix, (("openstack", "ingress", "loadBalancer"),))

@@ -25,10 +25,6 @@ class Rule:
     port: int
     cidr: str
 
-    @property
-    def ethertype(self) -> str:
-        return "IPv6" if ":" in self.cidr else "IPv4"
-
 
 def groups(spec: ClusterSpec) -> list[str]:
     """Returns the purposes of the cluster's security groups."""

@@ -8,14 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from talostack.sources.openstack import stored
-from talostack.sources.openstack.rules.ownership import (
-    CloudResource,
-    Data,
-    Kind,
-    OwnedResources,
-    is_neutron_port,
-    marks,
-)
+from talostack.sources.openstack.rules import ownership
+from talostack.sources.openstack.rules.ownership import CloudResource, Data, Kind, OwnedResources
 
 _BALANCER = re.compile(r"kube_(?:service|ingress)_(?P<cluster>.+?)_[^_]+_[^_]+")
 _ADDRESS = re.compile(r"Floating IP for Kubernetes (external service|ingress) ")
@@ -49,11 +43,11 @@ class ForeignResources:
 
 def foreign_resources(own: OwnedResources) -> ForeignResources:
     subnets, groups, servers, ours = map(own.ids, (Kind.SUBNET, Kind.GROUP, Kind.SERVER, Kind.PORT))
-    others = [port for port in own.listing(Kind.PORT) if port["id"] not in ours and not is_neutron_port(port)]
+    others = [port for port in own.listing(Kind.PORT) if port["id"] not in ours and not ownership.is_neutron_port(port)]
     found = ForeignResources()
     # Each load balancer has a port, so without one there is no need to ask Octavia.
     for data in own.listing(Kind.BALANCER) if others else ():
-        if stored.id_tag(own.cluster_id) in marks(data):
+        if stored.id_tag(own.cluster_id) in ownership.marks(data):
             continue
         balancer, members = CloudResource(Kind.BALANCER, data["name"], data), _members(own, data)
         # An amphora has a port on each member's subnet, which only the cloud's operator can see.

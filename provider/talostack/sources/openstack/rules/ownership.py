@@ -128,10 +128,10 @@ class OwnedResources:
 
     def _own(self, kind: Kind) -> list[Data]:
         match kind:
-            case Kind.LISTENER:
-                return self._below(kind, "loadbalancers", Kind.BALANCER)
-            case Kind.MONITOR:
-                return self._below(kind, "pools", Kind.POOL)
+            case Kind.LISTENER | Kind.MONITOR:
+                link, parent = ("pools", Kind.POOL) if kind is Kind.MONITOR else ("loadbalancers", Kind.BALANCER)
+                found = self.listing(kind) if (parents := self.ids(parent)) else []
+                return [each for each in found if parents & {one["id"] for one in each[link]}]
             case Kind.SERVER_GROUP:
                 return self._server_groups()
             case Kind.VOLUME:
@@ -142,10 +142,6 @@ class OwnedResources:
 
     def _marked(self, kind: Kind) -> list[Data]:
         return [each for each in self.listing(kind) if stored.id_tag(self.cluster_id) in marks(each)]
-
-    def _below(self, kind: Kind, link: str, parent: Kind) -> list[Data]:
-        parents = self.ids(parent)
-        return [each for each in self.listing(kind) if parents & {one["id"] for one in each[link]}] if parents else []
 
     def _rule_name(self, rule: Data) -> str:
         if rule.get("remote_group_id") == rule["security_group_id"] and not rule["protocol"]:

@@ -77,6 +77,25 @@ class NovaServer:
         return self.status in _FIXES and not self.failed_to_build
 
     @property
+    def is_readable(self) -> bool:
+        return self.status in _READABLE
+
+    @property
+    def is_transient(self) -> bool:
+        return not self.is_readable and (self.status in _TRANSIENT or self.is_busy)
+
+    @property
+    def unreadable_warning(self) -> str:
+        text = f"The server of {self.name} is left out of the refresh, which cannot read it in {self.status}."
+        if self.status == SOFT_DELETED:
+            return (
+                f"{text} It was deleted, and the cloud still keeps it. Run `openstack server restore {self.id}` to "
+                f"have it back, or `openstack server delete --force {self.id}` to have the next update make a new one."
+            )
+        # The component's own warning has the fix for those.
+        return text if self.needs_manual_repair else f"{text} `openstack server event list {self.id}` tells more."
+
+    @property
     def trouble(self) -> str:
         fix = _FIXES.get(self.status, "Try again once it is ACTIVE and idle").format(name=self.name)
         return f"The server of {self.name} is in {self.status}. {fix}."
@@ -114,22 +133,3 @@ def cannot_go_back(node: Node, server: NovaServer, recorded: str, declared: Flav
         f"shrink. Give its pool a flavor with at least {has.disk_gb} GiB, or rebuild it by raising its generation "
         "in nodeOverrides."
     )
-
-
-def is_readable(server: NovaServer) -> bool:
-    return server.status in _READABLE
-
-
-def is_transient(server: NovaServer) -> bool:
-    return not is_readable(server) and (server.status in _TRANSIENT or server.is_busy)
-
-
-def unreadable_warning(server: NovaServer) -> str:
-    text = f"The server of {server.name} is left out of the refresh, which cannot read it in {server.status}."
-    if server.status == SOFT_DELETED:
-        return (
-            f"{text} It was deleted, and the cloud still keeps it. Run `openstack server restore {server.id}` to have "
-            f"it back, or `openstack server delete --force {server.id}` to have the next update make a new one."
-        )
-    # The component's own warning has the fix for those.
-    return text if server.needs_manual_repair else f"{text} `openstack server event list {server.id}` tells more."
