@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from talostack import codec
-from talostack.adoption.rules import lock, patches
+from talostack.adoption.rules import lock
 from talostack.component import outputs
 from talostack.component.resolved import ResolvedCluster
 from talostack.nodes import reporting, tasks
@@ -105,7 +105,7 @@ class AdoptedCluster(ManagedCluster):
             return plan
         changing = {n: config for n, config in self.configs.items() if plan.nodes[n].diff or plan.nodes[n].joins}
         running = {name: seen.config for name, seen in live.machines.items()}
-        plan = replace(plan, problems=(*plan.problems, *patches.refusals(self.spec, self.nodes, changing, running)))
+        plan = replace(plan, problems=(*plan.problems, *lock.new_flaws(self.spec, self.nodes, changing, running)))
         return lock.amend(plan, self.desired_nodes, live, self.adoption)
 
 

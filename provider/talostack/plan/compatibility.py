@@ -37,9 +37,8 @@ def _node_refusals(desired: DesiredNode, live: ObservedCluster, upgrade: Version
     intermediate = next((step.talos[name] for step in upgrade.before if name in step.talos), None)
     if desired.software.in_container and intermediate:
         cause = f"{name} needs Talos {intermediate} in between, and a pod changes its image once in a `pulumi up`"
-        yield Problem(
-            ("talos", "version"), cause, f"Go to {intermediate} first, with a Kubernetes version that it supports"
-        )
+        fix = f"Go to {intermediate} first, with a Kubernetes version that it supports"
+        yield Problem(("talos", "version"), cause, fix)
 
 
 def _unserved(kubernetes: str, live: ObservedCluster) -> Iterator[Problem]:

@@ -69,6 +69,5 @@ def advice(running: Mapping[str, str], kubernetes: str, latest_talos: str, lates
         steps = find_path(running, dict.fromkeys(running, latest_talos), kubernetes, latest_kubernetes)
     except Invalid as invalid:
         return " ".join([*news, f"But {invalid.cause}. {invalid.fix}."])
-    return " ".join(
-        [*news, f"Declare the new versions, and the path is: {', then '.join(wording.of_upgrade_steps(steps))}."]
-    )
+    path = ", then ".join(wording.of_upgrade_steps(steps))
+    return " ".join([*news, f"Declare the new versions, and the path is: {path}."])

@@ -33,7 +33,7 @@ def as_stored(settings: Mapping[str, str | None]) -> dict[str, str]:
 
 
 def fixed_for(spec: ClusterSpec, in_use: Set[str] | None) -> set[str]:
-    """A cluster whose control planes are all gone can be restored, and so still depends on their source's settings."""
+    """Returns the sources whose settings are fixed. A restore needs the control planes' even if all are gone."""
     if in_use is None:
         return set(SOURCES)
     return {*in_use, next(iter(spec.pools.values())).source} if BOOTSTRAPPED in in_use else set(in_use)

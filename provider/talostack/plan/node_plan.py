@@ -5,18 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
-from talostack.plan.actions import (
-    Action,
-    Adopt,
-    AttachVolume,
-    DetachVolumes,
-    InstallSchematic,
-    Rebuild,
-    Resume,
-    Simple,
-    SpecChange,
-    Upgrade,
-)
+from talostack.plan import actions
+from talostack.plan.actions import Action, Simple, SpecChange
 from talostack.plan.node_work import ConfigWork, Software, config_work, labels_and_taints_patch
 from talostack.plan.observed import KubeNode, Machine, ObservedCluster, ServerFacts
 from talostack.plan.stored import MachineSpec, Record
@@ -79,15 +69,15 @@ class NodePlan:
 
     @property
     def rebuilds(self) -> bool:
-        return any(isinstance(action, Rebuild) for action in self.actions)
+        return any(isinstance(each, actions.Rebuild) for each in self.actions)
 
     @property
     def adopts(self) -> bool:
-        return any(isinstance(action, Adopt) for action in (*self.actions, *self.deferred))
+        return any(isinstance(each, actions.Adopt) for each in (*self.actions, *self.deferred))
 
     @property
     def detaches(self) -> tuple[str, ...]:
-        return next((action.names for action in self.actions if isinstance(action, DetachVolumes)), ())
+        return next((each.names for each in self.actions if isinstance(each, actions.DetachVolumes)), ())
 
     @property
     def only_joins(self) -> bool:
@@ -124,16 +114,14 @@ def plan_node(
     disruptive: list[Action] = [rebuild] if rebuild else [*changes]
     # A rebuild detaches the volumes with the old server.
     if facts.spare_volumes and not rebuild:
-        disruptive.append(DetachVolumes(facts.spare_volumes))
+        disruptive.append(actions.DetachVolumes(facts.spare_volumes))
 
     if machine:
         plan, reboot_actions = _plan_reachable(plan, desired, node, machine, facts, apply_mode, held, bool(rebuild))
         disruptive += reboot_actions
-    elif node.maintenance and not rebuild:
-        disruptive.append(Resume(desired.software.version))
     elif not rebuild:
         # An unreachable node is worth waiting for only if Talostack took it down.
-        return plan
+        disruptive = [*disruptive, actions.Resume(desired.software.version)] if node.maintenance else []
 
     if not disruptive:
         return plan
@@ -164,16 +152,16 @@ def running_talos(desired: DesiredNode, live: ObservedCluster) -> str | None:
 
 def _plan_join(desired: DesiredNode, machine: Machine | None, *, may_disrupt: bool) -> NodePlan:
     """Plans a node without a record. With `machine`, its first step was interrupted, or its Node lost the record."""
-    actions: list[Action] = [Simple.JOIN]
+    found: list[Action] = [Simple.JOIN]
     if machine and may_disrupt:
         work = config_work(desired.config, machine, None, "auto") if desired.config else ConfigWork()
-        actions += _reboot_actions(desired.software, machine, work)
+        found += _reboot_actions(desired.software, machine, work)
         if desired.moves_by_wipe:
-            actions.append(Simple.MOVE_EPHEMERAL_IF_NEEDED)
+            found.append(Simple.MOVE_EPHEMERAL_IF_NEEDED)
     return NodePlan(
         desired.name,
         desired.control_plane,
-        actions=tuple(actions),
+        actions=tuple(found),
         joins=True,
         disrupts=may_disrupt,
         upgrades=may_disrupt and not (machine and desired.software.runs_on(machine)),
@@ -229,20 +217,20 @@ def _non_disruptive_actions(
         yield Simple.RECORD_CA
     if node.maintenance:
         yield Simple.UNCORDON
-    yield from map(AttachVolume, facts.missing_volumes)
+    yield from map(actions.AttachVolume, facts.missing_volumes)
     if facts.flavor and record.machine_spec.flavor != facts.flavor == desired.machine_spec.flavor:
         yield Simple.RECORD_FLAVOR
 
 
 def _reboot_actions(software: Software, machine: Machine, work: ConfigWork) -> list[Action]:
-    actions: list[Action] = []
+    found: list[Action] = []
     if machine.version != software.version:
-        actions.append(Upgrade(machine.version, software.version))
+        found.append(actions.Upgrade(machine.version, software.version))
     if not replace(software, version=machine.version).runs_on(machine):
-        actions.append(InstallSchematic(machine.schematic, software.schematic))
+        found.append(actions.InstallSchematic(machine.schematic, software.schematic))
     if work.method == "reboot":
-        actions.append(Simple.STAGE_CONFIG)
-    return actions
+        found.append(Simple.STAGE_CONFIG)
+    return found
 
 
 def _zone(desired: DesiredNode, recorded: MachineSpec) -> str:
@@ -259,7 +247,7 @@ def _spec_changes(desired: DesiredNode, recorded: MachineSpec, cloud_flavor: str
     return changes
 
 
-def _rebuild(desired: DesiredNode, changes: list[SpecChange]) -> Rebuild | None:
+def _rebuild(desired: DesiredNode, changes: list[SpecChange]) -> actions.Rebuild | None:
     """Returns the rebuild that the changes need, if any cannot be made on the existing machine."""
 
     def is_in_place(change: SpecChange) -> bool:
@@ -268,4 +256,4 @@ def _rebuild(desired: DesiredNode, changes: list[SpecChange]) -> Rebuild | None:
         return by_wipe or change.key in ("flavor", "image")
 
     reasons = tuple(change for change in changes if not is_in_place(change))
-    return Rebuild(reasons, desired.machine_spec.source) if reasons else None
+    return actions.Rebuild(reasons, desired.machine_spec.source) if reasons else None

@@ -57,10 +57,8 @@ class Plan:
 
     @property
     def has_work(self) -> bool:
-        steps = self.versions.steps or self.manifests.proceeds
-        return bool(
-            steps or self.leaving or self.rotation.proceeds or any(node.actions for node in self.nodes.values())
-        )
+        cluster_wide = self.versions.steps or self.manifests.proceeds or self.rotation.proceeds
+        return bool(cluster_wide or self.leaving or any(node.actions for node in self.nodes.values()))
 
     def is_in_sync(self, name: str, live: ObservedCluster, kubernetes: str) -> bool:
         node = self.nodes[name]
@@ -202,19 +200,14 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
         if node.rebuilds and [member.name for member in live.members] == [node.name]:
             cause = f"{node.name} is the only etcd member, so a rebuild would lose the cluster"
             yield Problem(("controlPlane",), cause, "Raise the count to 3 first")
-        machine = live.machines.get(node.name)
+        machine, software, source = live.machines.get(node.name), declared.software, declared.machine_spec.source
         # A rebuilt machine keeps its firmware, and would be refused only after its reset.
-        if machine and (
-            node.name in plan.pulls or (node.rebuilds and traits_of(declared.machine_spec.source).rebuilt_by_reset)
-        ):
-            refusal = secure_boot.refusal(node.name, declared.software.installer, enforced=machine.secure_boot)
-            if refusal:
-                yield refusal.at(*declared.pool, "secureBoot")
-        boots = node.name not in live.names or node.rebuilds
-        if boots and not versions.supports(declared.software.version, running):
-            cause = (
-                f"{node.name} would join with Talos {declared.software.version}, which cannot run Kubernetes {running}"
-            )
+        installs = node.name in plan.pulls or (node.rebuilds and traits_of(source).rebuilt_by_reset)
+        enforced = bool(installs and machine and machine.secure_boot)
+        if refusal := secure_boot.refusal(node.name, software.installer, enforced=enforced):
+            yield refusal.at(*declared.pool, "secureBoot")
+        if (node.name not in live.names or node.rebuilds) and not versions.supports(software.version, running):
+            cause = f"{node.name} would join with Talos {software.version}, which cannot run Kubernetes {running}"
             yield Problem(("talos", "version"), cause, "Add or rebuild it before or after the upgrade")
 
 

@@ -29,8 +29,8 @@ def lacking_nodes(generations: Mapping[str, str], records: Mapping[str, Record])
     return found
 
 
-def _is_later(noted: str, saved: str) -> bool:
-    return noted.isdigit() and saved.isdigit() and int(noted) > int(saved)
+def _is_later(recorded: str, saved: str) -> bool:
+    return recorded.isdigit() and saved.isdigit() and int(recorded) > int(saved)
 
 
 def refusal(lacking: Sequence[str], gone: Sequence[str], unsure: Sequence[str] = ()) -> str | None:

@@ -6,8 +6,7 @@ import yaml
 from support import leaks
 from talostack.adoption.commands.draft import draft
 from talostack.adoption.commands.survey import Found, Survey
-from talostack.adoption.rules import installers
-from talostack.adoption.rules import patches as rules_patches
+from talostack.adoption.rules import installers, lock
 from talostack.adoption.rules.installers import Installed
 from talostack.adoption.rules.lock import differences
 from talostack.machineconfig.boot import DEFAULT_FACTORY, Schematic
@@ -137,7 +136,7 @@ def test_what_an_adopted_node_runs_is_no_harm_but_a_later_patch_can_be(node):
 
     def refused():
         spec = parse(merge(result.plain, result.hidden, (), set()), "prod").spec
-        return list(rules_patches.refusals(spec, NodeSet.declared(spec), result.render(), running))
+        return list(lock.new_flaws(spec, NodeSet.declared(spec), result.render(), running))
 
     assert refused() == []
     result.plain["talos"]["configPatches"] = [

@@ -4,13 +4,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from talostack.machineconfig import diff, labels, reproduce
+from talostack.machineconfig.checks import review
+from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.patches import patches_for, read_patches
 from talostack.plan.actions import Adopt, Simple
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import KubeNode, ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.stored import Record
+from talostack.spec.cluster import ClusterSpec
 from talostack.spec.layouts.layout import Group
+from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.problems import Path, Problem
 
 LOCKED = "adoption.locked is set"
@@ -147,3 +152,25 @@ def _objections(desired: DesiredNode, live: ObservedCluster, settings: AdoptionS
                 f"credentials ({name} {line})"
             )
             yield Problem(field, cause, "Give the value that the node has")
+
+
+def new_flaws(
+    spec: ClusterSpec, every: NodeSet, desired: Mapping[str, MachineConfig], running: Mapping[str, MachineConfig]
+) -> Iterator[Problem]:
+    """Refuses the first flaw that the patches add, since the nodes work with the flaws that they have.
+
+    A machine without a config is compared with the others of its pool.
+    """
+    nodes = [node for node in every.values() if review.is_adopted(spec, node)]
+
+    def flaws(config: MachineConfig, node: Node) -> list[Flaw]:
+        return [*review.of_settings(config, spec, node), *review.of_network(config, spec, [node])]
+
+    for node in nodes:
+        if node.name not in desired or not (found := flaws(desired[node.name], node)):
+            continue
+        models = [node] if node.name in running else [each for each in nodes if each.pool_name == node.pool_name]
+        known = {flaw.cause for each in models if each.name in running for flaw in flaws(running[each.name], each)}
+        if new := [flaw for flaw in found if flaw.cause not in known]:
+            yield new[0].blame(node, patches_for(node, read_patches(spec)[0]))
+            return
