@@ -97,9 +97,7 @@ class Pods(Source):
         return list(rules.address_problems(self.spec, filter(None, [await _cluster_ip(api)])))
 
     def fixed_settings(self) -> dict[str, str | None]:
-        """Returns the namespace and the Service type. A change of either would give the nodes or the APIs new
-        addresses.
-        """
+        """Returns the namespace and the Service type. Changing either would give the nodes or APIs new addresses."""
         pool = self._first_pool
         settings = {"namespace": self._namespace, "serviceType": pod_pools(self.spec)[pool].service_type}
         return {format_path(pods_path(pool, key)): value for key, value in settings.items() if value}
@@ -166,7 +164,7 @@ class Pods(Source):
         )
 
     async def probe(self, live: ObservedCluster) -> ObservedCluster:
-        """A recovery applies their objects again, as an import gives no inputs. That must change no pod."""
+        """Refuses a recovery that would change a pod. It applies the objects again, as an import gives no inputs."""
         for node in self.nodes if self.is_recovering else ():
             record = seen.record if (seen := live.nodes.get(node.name)) else None
             if record and node.name in live.machines and node.name not in self.recovered_machines():

@@ -131,8 +131,12 @@ class MetalTraits(SourceTraits):
 
     def check(self, spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Problem]:
         yield from _check_machines(spec, nodes)
-        if spec.control_plane.machines:
-            yield from _check_api_address(spec)
+        if spec.control_plane.machines and (vip := spec.control_plane.vip):
+            yield from _check_address(spec, (*VIP, "address"), vip.address)
+        elif spec.control_plane.machines and not spec.kubernetes.endpoint:
+            cause = "control planes on machines need an address for the API"
+            fix = "Add it, such as vip: {address: 192.0.2.10}, or name your load balancer as kubernetes.endpoint"
+            yield Problem(VIP, cause, fix, (("kubernetes", "endpoint"),))
 
 
 def _check_machines(spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Problem]:
@@ -169,11 +173,3 @@ def _check_address(spec: "ClusterSpec", path: Path, address: str) -> Iterator[Pr
         # If no_proxy were computed from the machines, each new one would change it, and reboot all the others.
         cause = f"nodes would send their calls for {address} to the proxy"
         yield Problem(("talos", "proxy", "noProxy"), cause, "Add the machines' range", (path,))
-
-
-def _check_api_address(spec: "ClusterSpec") -> Iterator[Problem]:
-    if vip := spec.control_plane.vip:
-        yield from _check_address(spec, (*VIP, "address"), vip.address)
-    elif not spec.kubernetes.endpoint:
-        fix = "Add it, such as vip: {address: 192.0.2.10}, or name your load balancer as kubernetes.endpoint"
-        yield Problem(VIP, "control planes on machines need an address for the API", fix, (("kubernetes", "endpoint"),))

@@ -232,8 +232,9 @@ class ServerOptions(Model):
     """Your own security groups for the servers' main ports, by name or id, in addition to the cluster's."""
 
     def boot_volume_on(self, flavor_disk_gb: int | None) -> BootVolume | None:
-        """Returns a new server's boot volume. One that a small flavor calls for is not in the machine spec, so it
-        rebuilds nothing.
+        """Returns a new server's boot volume.
+
+        A volume that only a small flavor calls for is not in the machine spec, so it rebuilds nothing.
         """
         lacks_disk = flavor_disk_gb is not None and flavor_disk_gb < MIN_DISK_GB
         return self.boot_volume or (BootVolume.model_validate({"sizeGb": BOOT_VOLUME_GB}) if lacks_disk else None)

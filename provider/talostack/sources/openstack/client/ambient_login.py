@@ -1,4 +1,4 @@
-"""Signing in to Keystone from the environment alone, where there is no provider to ask."""
+"""Signs in to Keystone from the environment alone, where there is no provider to ask."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,14 +27,14 @@ class Token:
 
 
 def sign_in(settings: CloudSettings, project_id: str, region: str) -> Cloud:
-    """Raises unless that leads to this project."""
+    """Returns a client for the project. Raises OtherProject if the credential is for another."""
     if (found := token(settings)).project.id != project_id:
         raise OtherProject(found.project)
     return Cloud(found.id, project_id, settings.catalog(found.services, region), settings.tls())
 
 
 def token(settings: CloudSettings) -> Token:
-    """With the OS_* variables, or an entry of clouds.yaml."""
+    """Signs in with the OS_* variables, or with an entry of clouds.yaml."""
     from keystoneauth1.exceptions import InvalidResponse
 
     from talostack.sources.openstack.client import keystone

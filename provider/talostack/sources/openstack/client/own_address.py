@@ -12,9 +12,7 @@ _ANYWHERE = "203.0.113.0/24"
 
 
 def toward(subnet: str | None, port: int) -> str | None:
-    """Returns the source address toward the subnet, or else the internet. Returns None behind a proxy, or with no
-    route.
-    """
+    """Returns the source address toward the subnet or the internet, or None behind a proxy or with no route."""
     host = str(next(iter(IPv4Network(subnet or _ANYWHERE).hosts())))
     if http.proxy_for(https_url(host, port), os.environ):
         return None

@@ -131,7 +131,7 @@ def _lines(section: Mapping[str, Any], indent: str, hints: Mapping[str, str]) ->
 
 
 def _inline(value: Any) -> str:
-    """A cloud's names may hold any sign."""
+    """Writes a value as one line of YAML, quoted where needed, because a cloud's names may hold any character."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {_inline(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list):

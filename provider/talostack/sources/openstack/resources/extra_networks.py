@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +17,7 @@ from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import requirements
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
-from talostack.spec.problems import Invalid, Path, Problem
+from talostack.spec.problems import Problem
 from talostack.spec.sources import openstack
 from talostack.spec.sources.openstack import OPENSTACK, ExtraNetwork
 
@@ -52,12 +51,15 @@ class ExtraNetworks:
         async def network() -> None:
             found.network = (await survey.lookups.named("network", wanted.network))["id"]
 
+        async def subnet() -> None:
+            found.subnet = await survey.find_subnet(wanted.subnet, found.network, (*path, "subnet"))
+
         async def groups() -> None:
             found.groups = await survey.lookups.security_groups(wanted.security_groups)
 
         await asyncio.gather(survey.check((*path, "network"), network), survey.check((*path, "securityGroups"), groups))
         if found.network:
-            await survey.check((*path, "subnet"), functools.partial(self._subnet, found, wanted, path))
+            await survey.check((*path, "subnet"), subnet)
         secured = wanted.port_security
         if secured is None and (network_id := found.network):
             secured = await survey.directly(f"the network {name}", lambda api: api.secures_ports(network_id))
@@ -72,15 +74,6 @@ class ExtraNetworks:
                 )
         if not found.secured:
             survey.problems += openstack.check_unsecured(path, wanted)
-
-    async def _subnet(self, found: _Found, wanted: ExtraNetwork, path: Path) -> None:
-        within = {"networkId": found.network}
-        if not wanted.subnet:
-            found.subnet = await self.survey.only_subnet(within, (*path, "subnet"))
-            return
-        found.subnet = await self.survey.lookups.named("subnet", wanted.subnet, **within)
-        if found.subnet["ipVersion"] != 4:
-            raise Invalid("the subnet is IPv6", "Name an IPv4 subnet")
 
     def _stored_name(self, node: Node, name: str) -> str:
         subnet = self._found.get((node.pool_name, name), _Found()).subnet

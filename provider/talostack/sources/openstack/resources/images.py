@@ -54,7 +54,7 @@ class Images:
         return self.survey.spec.cloud.image.properties
 
     async def probe(self) -> None:
-        """Adds to the survey's problems. The factory is asked only about images that are missing."""
+        """Finds the images, and records problems in the survey. It asks the factory only about missing images."""
         survey, spec = self.survey, self.survey.spec
         if not survey.scope:
             return
@@ -67,9 +67,7 @@ class Images:
         await asyncio.gather(*(survey.check(path, functools.partial(self._find, *each)) for each in first_pool.items()))
 
     async def _ids(self, wanted: list[str]) -> list[str]:
-        """Returns the images with these tags, oldest first. Only the project's own count, as anyone can publish such
-        tags.
-        """
+        """Returns the project's images with these tags, oldest first. Anyone can publish an image with such tags."""
         owner = (self.survey.scope or {})["projectId"]
         found = await self.survey.lookups.ask("images.getImageIds", tags=wanted, owner=owner, sort="created_at:asc")
         return list((found or {}).get("ids") or ())

@@ -81,7 +81,7 @@ class ProjectGuard:
         return bool(self._saved_project and self._saved_project.is_fixed) or not self.saved.is_known
 
     async def record(self) -> None:
-        """In a child that no refresh can take from the state."""
+        """Records the project once, in a child that no refresh can drop from the state."""
         self._recording = self._recording or asyncio.ensure_future(self._record())
         await self._recording
 

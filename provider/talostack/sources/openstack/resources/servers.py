@@ -164,9 +164,7 @@ class Servers:
         return Server(instance.id, real, self.network.survey.second_disks.get(flavor), change)
 
     async def finish(self) -> None:
-        """Keeps declaring the volumes that the user no longer does, so that the engine neither detaches nor deletes
-        them.
-        """
+        """Keeps the undeclared volumes in the state, so that the engine neither detaches nor deletes them."""
         await asyncio.gather(*(self.volumes.leave_attached(*each) for each in self._spare))
         await self.volumes.retain_the_rest()
         if not pulumi.runtime.is_dry_run():

@@ -218,17 +218,9 @@ class Survey:
                 self.network = await self.lookups.named("network", name)
 
         async def find_subnet() -> None:
-            within = {"networkId": self.network["id"]} if self.network else {}
-            if wanted.subnet:
-                found = await self.lookups.named("subnet", wanted.subnet, **within)
-            elif within:
-                found = await self.only_subnet(
-                    within | ({"cidr": wanted.cidr} if wanted.cidr else {}), (*NETWORK, "subnet")
-                )
-            else:
+            if not ((network := (self.network or {}).get("id")) or wanted.subnet):
                 return
-            if found["ipVersion"] != 4:
-                raise Invalid("the subnet is IPv6, and nodes are addressed by IPv4", "Name an IPv4 subnet")
+            found = await self.find_subnet(wanted.subnet, network, (*NETWORK, "subnet"), wanted.cidr)
             if wanted.cidr not in (None, found["cidr"]):
                 raise Invalid(f"its range is {found['cidr']}, not {wanted.cidr}", "Leave openstack.network.cidr out")
             self.subnet = found
@@ -242,11 +234,18 @@ class Survey:
                 self.problems += openstack.check_subnet(spec, self.nodes, self.subnet["cidr"], path)
             self.problems += openstack.check_gateway(spec, self.subnet.get("gatewayIp") or "")
 
-    async def only_subnet(self, query: Found, named_by: Path) -> Found:
+    async def find_subnet(self, name: str | None, network: str | None, path: Path, cidr: str | None = None) -> Found:
+        """Finds the subnet that the input at `path` names, or else the network's only IPv4 subnet with that range."""
+        query = {"networkId": network} if network else {}
+        if name:
+            if (found := await self.lookups.named("subnet", name, **query))["ipVersion"] != 4:
+                raise Invalid("the subnet is IPv6, and nodes are addressed by IPv4", "Name an IPv4 subnet")
+            return found
+        query |= {"cidr": cidr} if cidr else {}
         ids = (await self.lookups.ask("networking.getSubnetIdsV2", ipVersion=4, **query) or {}).get("ids") or []
         if len(ids) != 1:
-            cause = f"the network has {len(ids)} IPv4 subnets{' with that range' if 'cidr' in query else ''}"
-            raise Invalid(cause, f"Name one as {format_path(named_by)}")
+            cause = f"the network has {len(ids)} IPv4 subnets{' with that range' if cidr else ''}"
+            raise Invalid(cause, f"Name one as {format_path(path)}")
         return await self.lookups.ask("networking.getSubnet", subnetId=ids[0]) or {}
 
     def fixed_settings(self) -> dict[str, str | None]:

@@ -165,9 +165,7 @@ class Volumes:
         await created(compute.VolumeAttach(name, instance_id=server.id, volume_id=volume.id, opts=options).id)
 
     def _attach_again(self, server: NovaServer, saved: SavedVolume) -> None:
-        """Attaches a volume that is declared again, after a failed run detached it and left the attachment in the
-        state.
-        """
+        """Attaches a volume that a failed run detached, and whose attachment the state still has."""
         api = self.survey.api
         assert api
 

@@ -98,9 +98,7 @@ class OwnedResources:
         return {resource.id for resource in self.of(kind)}
 
     def find(self, kind: Kind, key: str) -> CloudResource | None:
-        """Returns the resource with that key. Among duplicates that a killed run left, it prefers the used, then the
-        newest.
-        """
+        """Returns the resource with that key. Among a killed run's duplicates, it prefers the used, then the newest."""
         found = [resource for resource in self.of(kind) if resource.key == key]
         if len(found) > 1:
             found.sort(key=lambda resource: (self.is_used(resource), _created(resource.data)))
