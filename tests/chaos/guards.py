@@ -10,7 +10,7 @@ import talostack
 GUARDS = {
     "quorum-check": {("plan/safety.py", "why_not_stop"): None, ("plan/safety.py", "why_not_remove"): None},
     "drain": {("nodes/drain.py", "drain"): None},
-    "bootstrap-guard": {("nodes/bootstrap.py", "unborn"): True},
+    "bootstrap-guard": {("nodes/bootstrap.py", "all_blank"): True},
 }
 
 
