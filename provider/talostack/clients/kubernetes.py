@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 import urllib3
 
 from talostack.clients import http, tls
+from talostack.codec import BadRecord
 from talostack.errors import TalostackError
 from talostack.machineconfig.labels import OWNER, ROLE
 from talostack.plan.lease import DURATION, Holder
@@ -389,7 +390,15 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         status.get("nodeInfo", {}),
     )
     ready: dict[str, str] = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
-    record = Record.decode(text, metadata["name"]) if (text := annotations.get(RECORD)) else None
+    record, text = None, annotations.get(RECORD)
+    # Talos labels a Node just after it registers. Until then the Node has no owner.
+    foreign = bool(ROLE in labels or text) and labels.get(OWNER, "") != owner
+    try:
+        record = Record.decode(text, metadata["name"]) if text else None
+    except BadRecord:
+        # A kubelet can write its own record, and must not be able to block the components that do not manage it.
+        if not foreign:
+            raise
     addresses = (each["address"] for each in status.get("addresses", []) if each["type"] == "InternalIP")
     talos = re.search(r"\((v[^)]+)\)", info.get("osImage", ""))
     return KubeNode(
@@ -407,8 +416,7 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         taints=tuple(dig(item, "spec", "taints") or ()),
         record=record,
         resource_version=metadata["resourceVersion"],
-        # Talos labels a Node just after it registers. Until then the Node has no owner.
-        foreign=(ROLE in labels or record is not None) and labels.get(OWNER, "") != owner,
+        foreign=foreign,
         restarted_for=annotations.get(RESTARTED_FOR, ""),
         awaited=annotations.get(AWAITED, ""),
         provider_id=dig(item, "spec", "providerID") or "",
