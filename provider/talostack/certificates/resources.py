@@ -28,7 +28,7 @@ from talostack.spec.children import Child, Verb
 from talostack.spec.join_token import JoinToken
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Problem, Refused
-from talostack.spec.step_names import AUTHORITIES
+from talostack.spec.step_names import CA_SUFFIXES
 
 _BUNDLE = ("talos", "secretsBundle")
 
@@ -88,7 +88,7 @@ class CaManager:
         if supplied and not bundle.same(bundle.with_cas(supplied, bundle.rotatable(own)), own):
             cause = "it is not the bundle that the cluster was created with, so no node would accept it"
             raise Refused([Problem(_BUNDLE, cause, "Leave it out, or give the secretsBundle output")])
-        self.histories = [await self._declare_history(kind) for kind in AUTHORITIES]
+        self.histories = [await self._declare_history(kind) for kind in CA_SUFFIXES]
         return self if any(each.has_rotated for each in self.histories) else None
 
     async def _declare_history(self, kind: str) -> CaHistory:
@@ -101,7 +101,7 @@ class CaManager:
         for generation in range(first + 1, wanted + 1):
             given = supplied if generation == wanted and supplied not in pairs else None
             task = tasks.CaTask(kind, generation, given) if self.declaration.trusts(_BUNDLE) else None
-            launcher, step = commands.Launcher.without_id(self.parent, name), f"{name}-{AUTHORITIES[kind]}-{generation}"
+            launcher, step = commands.Launcher.without_id(self.parent, name), f"{name}-{CA_SUFFIXES[kind]}-{generation}"
             options = pulumi.ResourceOptions(deleted_with=self.destroy_marker)
             if printed := await launcher.secret_step(step, Verb.NEW_CA, task, options, delete=Verb.KEEP_CA):
                 pairs.append(codec.decode(tasks.NewCa, printed).pair)

@@ -10,7 +10,7 @@ from talostack.spec.parse import NAME, Declaration
 from talostack.spec.problems import Problem
 from talostack.spec.sources.openstack import OPENSTACK
 
-AUTHORITIES = {TALOS: "talos-ca", KUBERNETES: "kubernetes-ca"}
+CA_SUFFIXES = {TALOS: "talos-ca", KUBERNETES: "kubernetes-ca"}
 
 
 def other_steps(declaration: Declaration, nodes: Sequence[Node]) -> dict[str, bool]:
@@ -31,7 +31,7 @@ def other_steps(declaration: Declaration, nodes: Sequence[Node]) -> dict[str, bo
     steps = {child.of(spec.name): is_declared for child, is_declared in by_name.items()}
     steps |= {Child.SECRETS.of(resource): True, Child.RECOVERED.of(resource): False}
     steps |= {Child.CLAIM.of(node.name): True for node in nodes if node.machine}
-    for kind, word in AUTHORITIES.items() if is_cluster else ():
+    for kind, word in CA_SUFFIXES.items() if is_cluster else ():
         later = re.compile(rf"{re.escape(resource)}-{word}-([2-9]|[1-9]\d+)")
         steps |= {found[0]: int(found[1]) <= generations[kind] for n in nodes if (found := later.fullmatch(n.name))}
     return steps

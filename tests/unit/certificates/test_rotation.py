@@ -78,26 +78,26 @@ class Cluster:
 @pytest.fixture
 def cluster(monkeypatch):
     def advance(_, target, stage):
-        made.trust[target.name] = stage(made.trust[target.name])
+        cluster.trust[target.name] = stage(cluster.trust[target.name])
 
     def read_machine(_, target):
-        return SimpleNamespace(config=SimpleNamespace(trust=lambda _: made.trust[target.name]))
+        return SimpleNamespace(config=SimpleNamespace(trust=lambda _: cluster.trust[target.name]))
 
-    monkeypatch.setattr(Session, "kubernetes", made := Cluster())
+    monkeypatch.setattr(Session, "kubernetes", cluster := Cluster())
     monkeypatch.setattr(rotate, "_advance_kubernetes", advance)
     monkeypatch.setattr(rotate, "read_machine", read_machine)
     monkeypatch.setattr(rotate.restart, "read_machine", read_machine)
-    monkeypatch.setattr(rotate.restart, "restart_drained", lambda _, target, *__: made.restart(target.name))
+    monkeypatch.setattr(rotate.restart, "restart_drained", lambda _, target, *__: cluster.restart(target.name))
     monkeypatch.setattr(rotate.health, "wait_until_reachable", lambda *_: None)
     for name in ("cordon_and_drain", "uncordon"):
         monkeypatch.setattr(rotate.maintenance, name, lambda *_: None)
-    return made
+    return cluster
 
 
 def run():
     access = tasks.Access("prod", OLD, session_settings(0.1))
-    lineages = [CaHistory(KUBERNETES, 1, [OLD, NEW])]
-    task = tasks.RotateTask(access, tasks.Pacing([], []), {TALOS: 1, KUBERNETES: 1}, lineages)
+    histories = [CaHistory(KUBERNETES, 1, [OLD, NEW])]
+    task = tasks.RotateTask(access, tasks.Pacing([], []), {TALOS: 1, KUBERNETES: 1}, histories)
     return rotate.rotate(Session(access, print), task, None)
 
 

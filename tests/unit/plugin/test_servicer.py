@@ -15,12 +15,12 @@ class Aborted(BaseException):
 
 
 class Context:
-    async def abort(self, _, words):
-        raise Aborted(words)
+    async def abort(self, _, message):
+        raise Aborted(message)
 
 
 @pytest.mark.parametrize(
-    ("error", "words"),
+    ("error", "message"),
     [
         (TalostackError("It is wrong."), r"It is wrong\."),
         (OSError(28, "No space left"), r"\[Errno 28\] No space left"),
@@ -28,11 +28,11 @@ class Context:
         (KeyError("hunter2"), r"A bug in Talostack: KeyError in construct, \S+test_servicer\.py:\d+"),
     ],
 )
-def test_it_is_one_message_without_a_stack_or_a_secret(error, words):
+def test_it_is_one_message_without_a_stack_or_a_secret(error, message):
     class Failing(pulumi.provider.Provider):
         def construct(self, **_):
             raise error
 
     servicer = Servicer(Failing("1.0.0"), [], engine_address="")
-    with pytest.raises(Aborted, match=f"^{words}$"):
+    with pytest.raises(Aborted, match=f"^{message}$"):
         asyncio.run(servicer.Construct(proto.ConstructRequest(type="talostack:index:TalosCluster"), Context()))
