@@ -143,7 +143,7 @@ class Engine:
     def _init(self, stack: str) -> None:
         provider = ["--secrets-provider", self.secrets_provider] if self.secrets_provider else []
         # To select the stack, Pulumi would write the backend's URL, with its password, into its home.
-        self._pulumi("stack", "init", stack, "--no-select", *provider)
+        self._pulumi("stack", "init", stack, "--no-select", *provider, exists_ok=True)
 
     def repair(self, stack: str) -> None:
         """Repairs what a full disk or a power cut has done to the files of the stack and of its add-ons."""
@@ -238,10 +238,11 @@ class Engine:
         with self._translating_errors():
             automation.Stack.select(stack, self._workspace()).cancel()
 
-    def _pulumi(self, *arguments: str, **variables: str) -> str:
-        """Runs the CLI once, and returns what it printed. Creating a stack that exists is not an error."""
-        with self._translating_errors(), contextlib.suppress(automation.StackAlreadyExistsError):
-            return self._process.run(list(arguments), str(self.workdir), variables).stdout
+    def _pulumi(self, *arguments: str, exists_ok: bool = False) -> str:
+        """Runs the CLI once, and returns what it printed. With `exists_ok`, a stack that exists is not an error."""
+        harmless = [automation.StackAlreadyExistsError] if exists_ok else []
+        with self._translating_errors(), contextlib.suppress(*harmless):
+            return self._process.run(list(arguments), str(self.workdir), {}).stdout
         return ""
 
     def _command(self, stack: str, *arguments: str) -> str:

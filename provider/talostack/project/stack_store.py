@@ -60,8 +60,8 @@ class Store(Engine):
         # A rename selects the stack, which writes the backend's URL, with its password, into Pulumi's home.
         logins = self.environment.get("PULUMI_CREDENTIALS_PATH") or state_files.pulumi_home(self.environment).absolute()
         home = {"PULUMI_HOME": str(self.workdir / "home"), "PULUMI_CREDENTIALS_PATH": str(logins)}
-        file = self._state_file(stack)
-        self._clearing_dead_lock(stack, lambda: self._pulumi("stack", "rename", "--stack", stack, name, **home))
+        file, run = self._state_file(stack), self.with_variables(home)._pulumi
+        self._clearing_dead_lock(stack, lambda: run("stack", "rename", "--stack", stack, name, exists_ok=True))
         self.flush(name)
         if file:
             file.copy.unlink(missing_ok=True)

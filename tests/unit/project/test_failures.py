@@ -73,3 +73,13 @@ def test_a_run_that_outlives_its_command_leaves_no_file(tmp_path, monkeypatch):
     monkeypatch.setenv(reporting.FAILURES, str(tmp_path / "gone"))
     reporting.record_failure(Locked("held"))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_only_a_creation_may_find_that_its_stack_exists(tmp_path):
+    pulumi = tmp_path / "pulumi"
+    pulumi.write_text("#!/bin/sh\necho 'error: .pulumi/stacks/dev.json.tmp: file already exists' >&2; exit 1\n")
+    pulumi.chmod(0o755)
+    engine = Engine((str(pulumi), "3.246.0"), tmp_path, {"PULUMI_HOME": str(tmp_path)}, ())
+    engine.create("dev")
+    with pytest.raises(PulumiError, match="already exists"):
+        engine.overwrite("dev", {})
