@@ -13,6 +13,7 @@ import urllib3
 
 from talostack.errors import TalostackError
 from talostack.machineconfig.redact import scrub
+from talostack.plan.diagnosis import Contact, classify
 
 TIMEOUT = urllib3.Timeout(connect=10, read=30)
 _THROTTLED = 429
@@ -51,9 +52,9 @@ _MAX_REDIRECTS = 10
 
 
 class HttpError(TalostackError):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, contact: Contact = Contact.ANSWERED) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.contact = status, contact
 
 
 def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
@@ -111,7 +112,7 @@ def failing_as(action: str) -> Iterator[None]:
         yield
     except (urllib3.exceptions.HTTPError, OSError) as error:
         reason = getattr(error, "reason", None) or error
-        raise HttpError(scrub(f"{action}: {reason}", ())) from None
+        raise HttpError(scrub(f"{action}: {reason}", ()), contact=classify(str(reason))) from None
 
 
 def request(method: str, url: str, body: bytes | None = None, read_timeout: int = 30) -> urllib3.BaseHTTPResponse:

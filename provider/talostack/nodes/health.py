@@ -108,10 +108,9 @@ def wait_for_api(session: Session) -> None:
         try:
             session.kubernetes.check_ready()
         except HttpError as error:
-            contact = diagnosis.classify(str(error))
             # By now a control plane holds the address within seconds, and at least refuses the connection.
-            within = session.deadlines.reach if contact is Contact.UNREACHABLE else None
-            raise NotYet(str(error), diagnosis.kubernetes_cause(contact), within=within) from None
+            within = session.deadlines.reach if error.contact is Contact.UNREACHABLE else None
+            raise NotYet(str(error), diagnosis.kubernetes_cause(error.contact), within=within) from None
 
     session.until("the Kubernetes API", attempt)
 

@@ -54,7 +54,7 @@ def until(log: Log, what: str, seconds: float, attempt: Callable[[], T]) -> T:
         except PASSING as error:
             if isinstance(error, TalosError) and error.code in _FINAL_CODES:
                 raise TalostackError(f"Talos refused, while waiting for {what}: {error}") from None
-            cause = diagnosis.kubernetes_cause(diagnosis.classify(str(error))) if isinstance(error, HttpError) else ""
+            cause = diagnosis.kubernetes_cause(error.contact) if isinstance(error, HttpError) else ""
             pending = NotYet(str(error), cause)
         before, waited = waited, time.monotonic() - start
         spent[pending.within] += waited - before

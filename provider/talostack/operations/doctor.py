@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from talostack.clients.http import HttpError
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
@@ -141,6 +142,6 @@ def _kubernetes(session: Session, source: str) -> str:
     try:
         session.kubernetes.check_ready()
     except TalostackError as error:
-        cause = diagnosis.kubernetes_cause(diagnosis.classify(str(error)), source)
-        raise TalostackError(f"{error}. {cause}") from None
+        contact = error.contact if isinstance(error, HttpError) else diagnosis.Contact.ANSWERED
+        raise TalostackError(f"{error}. {diagnosis.kubernetes_cause(contact, source)}") from None
     return f"ready, at {session.kubernetes.url}"

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from talostack.clients.http import HttpError
+from talostack.clients import http
 from talostack.clients.talos.api import Status
 from talostack.clients.talos.talosctl import TalosError
 from talostack.operations import doctor
@@ -16,14 +16,15 @@ from talostack.sources.openstack.rules.offer import Offer
 SERVERS = {"openstack": "openstack:compute/instance:Instance", "pods": "kubernetes:apps/v1:StatefulSet"}
 
 
-def advice(monkeypatch, is_full=False, **sources):
+def advice(monkeypatch, is_full=False, failure="timed out", **sources):
     def status(address):
         if address != "head":
             raise TalosError("no answer within 10 s")
         return Status("running", {})
 
     def check_ready():
-        raise HttpError("it timed out")
+        with http.failing_as("the Kubernetes API at https://timeout.example"):
+            raise OSError(failure)
 
     talos = SimpleNamespace(status=status, through=lambda _: talos)
     endpoints = SimpleNamespace(talos=["head"], control_planes=["head"], tailnet=None)
@@ -63,3 +64,7 @@ def test_a_full_etcd_is_named_with_the_way_out(monkeypatch):
 )
 def test_the_advice_for_the_api_goes_by_the_control_planes(monkeypatch, source, message):
     assert message in advice(monkeypatch, head=source, worker="openstack")["Kubernetes API"]
+
+
+def test_the_advice_for_the_api_goes_by_the_failure_and_not_by_the_address(monkeypatch):
+    assert "is not serving" in advice(monkeypatch, failure="Connection closed", head="metal")["Kubernetes API"]
