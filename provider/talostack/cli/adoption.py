@@ -15,6 +15,8 @@ from talostack.preflight import checks
 from talostack.project.files import checked
 from talostack.spec import addresses, fields
 
+_NEXT = "Next, read cluster.yaml, and run `talostack plan`. No node changes while adoption.locked is true."
+
 Sources = Annotated[
     list[Path],
     typer.Argument(
@@ -31,16 +33,19 @@ Nodes = Annotated[
     list[str] | None,
     typer.Option("--node", "-n", metavar="ADDRESS", help="A control plane's own address, if it has a floating IP."),
 ]
+KubernetesUrl = Annotated[
+    str | None, typer.Option(metavar="URL", help="The Kubernetes endpoint, if the nodes use another.")
+]
+Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="Default: the cluster's own.")]
+Folder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder for the secrets and configs.")]
 
 
 def adopt(
     sources: Sources,
     endpoints: Endpoints = None,
     nodes: Nodes = None,
-    kubernetes_endpoint: Annotated[
-        str | None, typer.Option(metavar="URL", help="The Kubernetes endpoint, if the nodes use another.")
-    ] = None,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Default: the cluster's own.")] = None,
+    kubernetes_endpoint: KubernetesUrl = None,
+    name: Name = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
@@ -59,23 +64,17 @@ def adopt(
         # A value on a node may be a secret that nothing has marked yet.
         differences = {node: diff.describe(changes, None) for node, changes in result.differences().items()}
     edits = init.adoption_edits(Path(), os.environ, result.plain, result.hidden)
-    for edit in edits if not dry_run else ():
-        edit.apply()
+    written = [edit.perform(dry_run=dry_run) for edit in edits]
     for warning in (*known.warnings, *result.warnings):
         printing.warn(warning)
-    lines = [
-        f"{node}: {len(each) or 'no'} difference{'' if len(each) == 1 else 's'}" for node, each in differences.items()
-    ]
-    lines += [edit.describe(dry_run=dry_run) for edit in edits]
-    if not dry_run:
-        lines.append(
-            "Next, read cluster.yaml, and run `talostack plan`. No node changes while adoption.locked is true."
-        )
+    counts = {node: len(each) for node, each in differences.items()}
+    lines = [f"{node}: {count or 'no'} difference{'' if count == 1 else 's'}" for node, count in counts.items()]
+    lines += written if dry_run else [*written, _NEXT]
     printing.show(output, {"files": [edit.path for edit in edits], "differences": differences}, lines)
 
 
 def release(
-    to: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder for the secrets and configs.")],
+    to: Folder,
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
@@ -98,6 +97,5 @@ def release(
             plan.run(to)
     advice = "Keep it safe." if project.files else "Now take the component out of the program, and run `pulumi up`."
     line = f"would be released to {to}" if dry_run else f"released. {to} has its secrets and configs. {advice}"
-    printing.show(
-        output, {"folder": to, "stacks": plan.stacks, "released": not dry_run}, [f"{plan.deployed.name}: {line}"]
-    )
+    data = {"folder": to, "stacks": plan.stacks, "released": not dry_run}
+    printing.show(output, data, [f"{plan.deployed.name}: {line}"])

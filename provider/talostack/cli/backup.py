@@ -10,19 +10,21 @@ from talostack.cli.reporters import Terminal
 from talostack.project.files import checked
 from talostack.spec.cluster import Place, Recipient
 
+To = Annotated[
+    str | None,
+    typer.Option(metavar="FOLDER|s3://...", help="Where to write. Default: backup.to, or .talostack-backups."),
+]
+Recipients = Annotated[
+    list[str] | None, typer.Option("--recipient", "-r", metavar="KEY", help="A public key. Default: backup.recipients.")
+]
+File = Annotated[str, typer.Argument(metavar="FILE", help="A backup's path or s3:// URL.")]
+OptionalFile = Annotated[
+    str | None, typer.Argument(metavar="[FILE]", help="A backup's path or s3:// URL. Default: use the state's secrets.")
+]
+IsDown = Annotated[bool, typer.Option("--cluster-is-down", help="Accept an unreachable cluster, to restore it next.")]
 
-def backup(
-    to: Annotated[
-        str | None,
-        typer.Option(metavar="FOLDER|s3://...", help="Where to write. Default: backup.to, or .talostack-backups."),
-    ] = None,
-    recipient: Annotated[
-        list[str] | None,
-        typer.Option("--recipient", "-r", metavar="KEY", help="A public key. Default: backup.recipients."),
-    ] = None,
-    stack: Stack = None,
-    cluster: Cluster = None,
-) -> None:
+
+def backup(to: To = None, recipient: Recipients = None, stack: Stack = None, cluster: Cluster = None) -> None:
     """Write etcd, the secrets and the declaration to one encrypted file, and print its location."""
     from talostack.backup.commands import backup
 
@@ -33,7 +35,7 @@ def backup(
 
 
 def restore(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A backup's path or s3:// URL.")],
+    file: File,
     identity: Identities = None,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -51,14 +53,9 @@ def restore(
 
 
 def recover(
-    file: Annotated[
-        str | None,
-        typer.Argument(metavar="[FILE]", help="A backup's path or s3:// URL. Default: use the state's secrets."),
-    ] = None,
+    file: OptionalFile = None,
     identity: Identities = None,
-    cluster_is_down: Annotated[
-        bool, typer.Option("--cluster-is-down", help="Accept an unreachable cluster, to restore it next.")
-    ] = False,
+    cluster_is_down: IsDown = False,
     dry_run: DryRun = False,
     stack: Stack = None,
 ) -> None:

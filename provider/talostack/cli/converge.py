@@ -22,6 +22,12 @@ AllowLoss = Annotated[
     list[str] | None,
     typer.Option(metavar="NAMES", help="Add to rollout.allowLoss for this run. Separate names with commas."),
 ]
+Abandon = Annotated[
+    bool, typer.Option("--abandon-addons", help="Forget an add-on that cannot be removed, and continue.")
+]
+Interval = Annotated[str, typer.Option(metavar="DURATION", help="The pause between two rounds.")]
+Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve health and metrics.")]
+AllowDeletions = Annotated[bool, typer.Option("--yes", "-y", help="Allow the deletions that need no consent by name.")]
 
 
 def plan(
@@ -56,9 +62,7 @@ def converge(
 
 
 def destroy(
-    abandon_addons: Annotated[
-        bool, typer.Option("--abandon-addons", help="Forget an add-on that cannot be removed, and continue.")
-    ] = False,
+    abandon_addons: Abandon = False,
     load_balancers: LoadBalancers = False,
     no_backup: NoBackup = False,
     dry_run: DryRun = False,
@@ -90,12 +94,10 @@ def _conclude(outcome: "Outcome", output: Format | None) -> None:
 
 
 def watch(
-    interval: Annotated[str, typer.Option(metavar="DURATION", help="The pause between two rounds.")] = "5m",
-    listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Where to serve health and metrics.")
-    ] = "127.0.0.1:9843",
+    interval: Interval = "5m",
+    listen: Listen = "127.0.0.1:9843",
     dry_run: DryRun = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Allow the deletions that need no consent by name.")] = False,
+    yes: AllowDeletions = False,
     no_backup: NoBackup = False,
     stack: Stack = None,
     cluster: Cluster = None,
@@ -113,8 +115,7 @@ def watch(
         with serving(metrics, listen) as url:
             log_with_time(f"serving {url}/metrics")
             logged = replace(options.project_options(stack, cluster), log=log_with_time)
-            watch(
-                logged, Journal(yes, metrics=metrics), metrics, interval=seconds, dry_run=dry_run, backup=not no_backup
-            )
+            journal = Journal(yes, metrics=metrics)
+            watch(logged, journal, metrics, interval=seconds, dry_run=dry_run, backup=not no_backup)
     except Interrupted:
         log_with_time("stopped")

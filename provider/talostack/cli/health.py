@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 _NODE_COLUMNS = ("name", "role", "pool", "address", "phase", "talos", "kubernetes")
 
+Releases = Annotated[bool, typer.Option(help="Check for newer Talos and Kubernetes releases.")]
+Expiry = Annotated[str, typer.Option(metavar="DURATION", help="Report certificates that expire this soon.")]
+
 
 def status(output: Output = None, stack: Stack = None, cluster: Cluster = None) -> None:
     """Show the cloud, the endpoints, the resources, etcd and each node."""
@@ -57,8 +60,8 @@ def _show_status(found: dict[str, Any]) -> None:
 
 
 def check(
-    releases: Annotated[bool, typer.Option(help="Check for newer Talos and Kubernetes releases.")] = True,
-    expiry: Annotated[str, typer.Option(metavar="DURATION", help="Report certificates that expire this soon.")] = "30d",
+    releases: Releases = True,
+    expiry: Expiry = "30d",
     output: Output = None,
     stack: Stack = None,
     cluster: Cluster = None,
@@ -71,9 +74,8 @@ def check(
         verdict = health.check(project, margin, with_releases=releases)
     for warning in () if output else verdict.warnings:
         printing.warn(warning)
-    printing.show(
-        output, verdict, [f"{each['kind']}: {each['message']}" for each in verdict.findings] or ["All is well."]
-    )
+    lines = [f"{each['kind']}: {each['message']}" for each in verdict.findings]
+    printing.show(output, verdict, lines or ["All is well."])
     raise typer.Exit(1 if verdict.findings else 0)
 
 

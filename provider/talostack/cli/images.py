@@ -7,6 +7,7 @@ import typer
 from talostack.cli import options, printing
 from talostack.cli.options import Cluster, DryRun, Nodes, Output, Stack, Yes
 from talostack.cli.reporters import Terminal
+from talostack.errors import BadInput
 from talostack.plan.image_limits import SECONDS_TO_COLLECT
 
 Image = Annotated[str, typer.Argument(metavar="IMAGE", help="The image's name or id.")]
@@ -74,11 +75,10 @@ def prune_images(
     seconds = options.seconds("--wait", wait)
     with options.opened(stack, cluster) as project:
         deployed = project.deployed()
-        deployed.refuse_while_locked()
-        pruning = prune(
-            project, Terminal(yes), deployed, options.chosen(nodes, deployed.addresses), seconds, dry_run=dry_run
-        )
-    lines = [
-        f"{name}: {'would be pruned' if dry_run else 'pruned, and its age limit is restored'}" for name in pruning.names
-    ]
+        if deployed.is_adoption_locked:
+            raise BadInput("The adoption is locked, so no node is changed. Set adoption.locked to false, and converge.")
+        chosen = options.chosen(nodes, deployed.addresses)
+        pruning = prune(project, Terminal(yes), deployed, chosen, seconds, dry_run=dry_run)
+    fate = "would be pruned" if dry_run else "pruned, and its age limit is restored"
+    lines = [f"{name}: {fate}" for name in pruning.names]
     printing.show(output, {"nodes": pruning.names, "skipped": pruning.skipped, "pruned": not dry_run}, lines)

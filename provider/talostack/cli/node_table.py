@@ -60,10 +60,8 @@ class NodeTable:
             else:
                 state = "unreachable" if not node.talos else "waiting" if summary.work and not node.deferred else "held"
             role = "controlplane" if node.control_plane else "worker"
-            what, upgrades = (
-                node.actions or node.deferred,
-                bool(node.actions and not node.deferred) or not summary.reachable,
-            )
+            what = node.actions or node.deferred
+            upgrades = bool(node.actions and not node.deferred) or not summary.reachable
             self.rows[name] = Row(role, node.talos, node.kubernetes, node.desired_talos, state, what, upgrades)
         for name, how in summary.losses.items():
             self.rows.setdefault(name, Row("", None, None, None, "waiting", how))

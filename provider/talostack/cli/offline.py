@@ -27,16 +27,13 @@ _PLACEHOLDERS = (
 )
 
 ClusterFile = Annotated[Path, typer.Argument(metavar="[FILE]", help="The declaration.")]
+Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="The cluster's name. Default: the folder's.")]
+Offline = Annotated[bool, typer.Option("--offline", help="Write an example, and do not contact the cloud.")]
+Node = Annotated[str | None, typer.Option(metavar="NAME", help="Only this node.")]
 
 
 def init(
-    name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="The cluster's name. Default: the folder's.")
-    ] = None,
-    offline: Annotated[bool, typer.Option("--offline", help="Write an example, and do not contact the cloud.")] = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    output: Output = None,
+    name: Name = None, offline: Offline = False, dry_run: DryRun = False, yes: Yes = False, output: Output = None
 ) -> None:
     """Write cluster.yaml, secrets.yaml and .gitignore to fit your cloud, or add what they lack."""
     # The other commands here need none of the cloud's clients.
@@ -45,9 +42,7 @@ def init(
     layout = functools.cache(lambda: None if offline else layout_for_cloud(Path(), os.environ, printing.log))
     is_new = not Path(CLUSTER_FILE).exists()
     edits = init_edits(Path(), os.environ, name, lambda name: declaration(name, layout()))
-    for edit in edits if not dry_run else ():
-        edit.apply()
-    lines = [edit.describe(dry_run=dry_run) for edit in edits] or ["Nothing is missing."]
+    lines = [edit.perform(dry_run=dry_run) for edit in edits] or ["Nothing is missing."]
     if is_new and not dry_run:
         for_example = "edit cluster.yaml, put the cloud credential in secrets.yaml"
         to_do = "replace CHANGE-ME in cluster.yaml" if layout() else for_example
@@ -66,11 +61,7 @@ def validate(file: ClusterFile = Path(CLUSTER_FILE), output: Output = None) -> N
     printing.show(output, {"valid": True, "nodes": list(configs), "addons": files.addons_in_use}, [line])
 
 
-def render(
-    file: ClusterFile = Path(CLUSTER_FILE),
-    node: Annotated[str | None, typer.Option(metavar="NAME", help="Only this node.")] = None,
-    output: Output = None,
-) -> None:
+def render(file: ClusterFile = Path(CLUSTER_FILE), node: Node = None, output: Output = None) -> None:
     """Print the machine configs, with secrets redacted and addresses as placeholders."""
     files = read_files(file)
     configs = _configs(files)

@@ -35,9 +35,8 @@ def plan_lines(result: StackResult) -> Iterator[str]:
     steps = [change for change in result.changes if change.type == STEP]
     if summary and not summary.reachable:
         joining = {change.name for change in steps if change.operation == "create"}
-        yield from (
-            f"{name}: join, with Talos {n.desired_talos}" for name, n in summary.nodes.items() if name in joining
-        )
+        for name in (name for name in summary.nodes if name in joining):
+            yield f"{name}: join, with Talos {summary.nodes[name].desired_talos}"
     resources = [change for change in result.changes if change.type != STEP or not summary]
     for (operation, token), count in Counter((change.operation, change.type) for change in resources).items():
         names = [change.name for change in resources if (change.operation, change.type) == (operation, token)]

@@ -21,16 +21,13 @@ Url = Annotated[
         "then asks for it, or reads it from the standard input.",
     ),
 ]
+TakeBack = Annotated[bool, typer.Option("--take-back", help="Go back to the state that a move set aside.")]
+Unlock = Annotated[bool, typer.Option("--unlock", help="Remove the lock that a killed move left in the new backend.")]
+Volumes = Annotated[bool, typer.Option("--volumes", help="Also delete the retained data volumes, with their data.")]
 
 
 def move_state(
-    url: Url = None,
-    take_back: Annotated[bool, typer.Option("--take-back", help="Go back to the state that a move set aside.")] = False,
-    unlock: Annotated[
-        bool, typer.Option("--unlock", help="Remove the lock that a killed move left in the new backend.")
-    ] = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
+    url: Url = None, take_back: TakeBack = False, unlock: Unlock = False, dry_run: DryRun = False, yes: Yes = False
 ) -> None:
     """Move the state of the cluster and its add-ons to another backend, such as one that a team shares."""
     from talostack.operations import state_move
@@ -60,9 +57,7 @@ def _ask_for_url() -> str:
 
 def sweep(
     load_balancers: LoadBalancers = False,
-    volumes: Annotated[
-        bool, typer.Option("--volumes", help="Also delete the retained data volumes, with their data.")
-    ] = False,
+    volumes: Volumes = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     stack: Stack = None,

@@ -1,4 +1,4 @@
-"""The add-ons' share of a converge. Each add-on has a stack of its own, and they run in order."""
+"""Converges the add-ons. Each has a stack of its own, and they run in order."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -114,9 +114,7 @@ class AddonRuns:
         return result
 
     def _update(self, name: str, saved: Snapshot | None) -> StackResult:
-        result = StackResult(
-            name, warnings=self.files.refuse(validate.addon_problems(self.files, self.installed, name))
-        )
+        result = StackResult(name, warnings=validate.check_addon(self.files, self.installed, name))
         addon, stack = self.installed.addons[name], self.project.addon_stack(name)
         obstacles = [f"{other} {self.missing[other]}" for other in addon.after if other in self.missing]
         if not (self.deployed and self.deployed.is_complete):
@@ -130,16 +128,16 @@ class AddonRuns:
             return result
         earlier = {other: outputs for other, outputs in self.outputs.items() if other != name}
         context = api.Context(self.files.name, self.deployed.outputs, validate.section(self.files, name), earlier)
-        program, held = _program(addon, context), self._why_held(exists=bool(saved))
+        program, held = _program(addon, context, saved), self._why_held(exists=bool(saved))
         run = replace(self.run, dry_run=True) if held else self.run
         try:
-            run.update(result, stack, program, saved, self.outputs.get(name, {}))
+            run.update(result, stack, program, saved)
         except PulumiError as error:
-            # A refresh signs in with what the state has, so only a run without one can save a new credential or
-            # address. And only its creator can read the cloud credential that the first release declared.
+            # A refresh signs in with the credential and address in the state, which may be outdated. It also fails
+            # on the first release's cloud credential, if another user created that. A run without it gets past both.
             if not (saved and run.refresh and error.is_failed_login):
                 raise
-            replace(run, refresh=False).update(result, stack, program, saved, self.outputs.get(name, {}))
+            replace(run, refresh=False).update(result, stack, program, saved)
         if held and result.state == "planned":
             result.state, result.reason = "waiting", held
         if result.state == "updated":
@@ -147,7 +145,7 @@ class AddonRuns:
             self.outputs[name] = now.outputs
             if any(each.retained and _OLD_CREDENTIAL.search(each.urn) for each in now.resources):
                 # A step has just taken the credential over. Only a second update can drop the resource.
-                replace(run, refresh=False).update(StackResult(name), stack, _program(addon, context), now, now.outputs)
+                replace(run, refresh=False).update(StackResult(name), stack, _program(addon, context, now), now)
         elif program.results is not None and not held:
             self.outputs[name] = program.results
         return result
@@ -157,7 +155,7 @@ def plan_removal(addon: str, saved: Snapshot) -> StackResult:
     return StackResult.to_remove(addon, saved, f"remove the add-on {addon}")
 
 
-def _program(addon: api.Addon, context: api.Context) -> Program:
+def _program(addon: api.Addon, context: api.Context, saved: Snapshot | None) -> Program:
     def declare() -> Mapping[str, Any]:
         results = addon.declare(context) or {}
         for key, value in results.items():
@@ -165,4 +163,4 @@ def _program(addon: api.Addon, context: api.Context) -> Program:
             pulumi.export(key, pulumi.Output.secret(value))
         return results
 
-    return Program(declare)
+    return Program(declare, saved.outputs if saved else {})

@@ -91,7 +91,7 @@ def _converge(project: Project, run: Run, only: str | None, *, may_create: bool)
             _fail_if_unreachable(result)
         run.reporter.ended(result)
     # A failure on one node does not keep the add-ons back. An unreachable cluster does.
-    if only != CLUSTER and all(_is_reachable(result) or not result.error for result in results):
+    if only != CLUSTER and all(result.is_reachable or not result.error for result in results):
         run = replace(run, lease=lambda: leasing.held(project, deployed))
         for result in AddonRuns(project, files, run, deployed, only).converge():
             run.reporter.ended(result)
@@ -99,12 +99,8 @@ def _converge(project: Project, run: Run, only: str | None, *, may_create: bool)
     return Outcome(results, deployed)
 
 
-def _is_reachable(result: StackResult) -> bool:
-    return result.summary is None or result.summary.reachable
-
-
 def _fail_if_unreachable(result: StackResult) -> None:
-    if result.summary and not _is_reachable(result):
+    if result.summary and not result.is_reachable:
         result.reason = result.summary.problem or _UNREACHABLE
         result.error = TalostackError(result.reason)
 
@@ -127,6 +123,7 @@ def _preview_program(project: Project, run: Run) -> Outcome:
 
 
 def _through_sources(project: Project, result: StackResult, attempt: Attempt) -> Attempt:
+    """Returns the attempt, wrapped in each source's repairs and retries."""
     for source in table.commands():
         attempt = functools.partial(source.update, project, result, attempt)
     return attempt
@@ -148,12 +145,9 @@ def _cluster(
             for source in table.commands():
                 source.require_same_account(project, deployed)
 
-    def update(run: Run, state: Snapshot | None) -> None:
-        run.update(result, project.stack, programs.cluster(files), state, outputs, check_plan)
-
     def attempt(run: Run, state: Snapshot | None) -> None:
         try:
-            return update(run, state)
+            return run.update(result, project.stack, programs.cluster(files, outputs), state)
         except StillDeleting as error:
             for source in table.commands():
                 source.await_deletion(project, error.servers)
@@ -161,10 +155,11 @@ def _cluster(
             run = replace(run, confirmed=result.deletions)
         except PlanExceeded:
             result.warnings = [_PLANS_AGAIN]
-        return update(replace(run, reporter=run.reporter.for_second_plan()), project.engine.snapshot(project.stack))
+        run, state = replace(run, reporter=run.reporter.for_second_plan()), project.engine.snapshot(project.stack)
+        return run.update(result, project.stack, programs.cluster(files, outputs), state)
 
     try:
-        _through_sources(project, result, attempt)(run, saved)
+        _through_sources(project, result, attempt)(replace(run, check_plan=check_plan), saved)
     except PulumiError as error:
         if error.is_forbidden:  # Some services refuse another account's refresh before the component can.
             for source in table.commands():

@@ -35,9 +35,8 @@ def destroy(
 ) -> Outcome:
     """Shows all that will be deleted and all that stays, asks once, and then deletes."""
     inputs, run = project.require_files("Use `pulumi destroy`").inputs, Run(project.engine, reporter, dry_run)
-    stacks = {name: project.addon_stack(name) for name in reversed(project.deployed_addons())} | {
-        CLUSTER: project.stack
-    }
+    stacks = {name: project.addon_stack(name) for name in reversed(project.deployed_addons())}
+    stacks[CLUSTER] = project.stack
     saved = {name: snapshot for name, stack in stacks.items() if (snapshot := project.engine.snapshot(stack))}
     planned = {name: addon_runs.plan_removal(name, each) for name, each in saved.items() if name != CLUSTER}
     teardowns, last_backup = [], None
@@ -72,7 +71,9 @@ def destroy(
             require_lease()
             try:
                 if name != CLUSTER:
-                    run.remove(result, stacks[name], saved[name], _addon_variables(saved[name], deployed))
+                    run.with_variables(_addon_variables(saved[name], deployed)).remove(
+                        result, stacks[name], saved[name]
+                    )
                 elif any(each.error for each in results):
                     result.state, result.reason = "skipped", _KEPT
                 else:
@@ -113,13 +114,12 @@ def _plan_backup(project: Project, reporter: Reporter, deployed: Deployed, resul
 
 def _staying(saved: Iterable[Snapshot], teardowns: list[Teardown], backup: LastBackup | None) -> list[str]:
     retained = (each for snapshot in saved for each in snapshot.resources if each.is_real and each.retained)
+    place = backup.request.place if backup else None
     return [
         *(f"{kind_of(each.type)} {each.name} ({each.outputs.get('address') or each.id})" for each in retained),
         *(line for each in teardowns for line in each.staying),
         "the volumes of Kubernetes's claims, except those on the nodes' own disks",
-        f"every backup, and the one that is taken first, in {backup.request.place}"
-        if backup
-        else "every earlier backup",
+        f"every backup, and the one that is taken first, in {place}" if place else "every earlier backup",
     ]
 
 
@@ -144,7 +144,7 @@ def _remove_cluster(
     if any(each.protected for each in saved.resources):
         run.require_nothing_new(project.stack, saved)
         project.engine.unprotect(project.stack)
-    run.remove(result, project.stack, saved, variables)
+    run.with_variables(variables).remove(result, project.stack, saved)
     for teardown in teardowns:
         teardown.after()
 

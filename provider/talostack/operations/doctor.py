@@ -1,8 +1,7 @@
 """`talostack doctor`: checks each link between this machine and the nodes, in order."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import partial
 
 from talostack.clients.http import HttpError
@@ -33,62 +32,65 @@ def examine(options: ProjectOptions) -> Iterator[object]:
             yield Link("files and Pulumi", False, str(error))
             return
         yield Link("Pulumi", True, f"{project.engine.pulumi[1]}, {project.engine.pulumi[0]}")
-        yield from _Examination(project).links()
+        yield from _links(project)
 
 
-@dataclass(repr=False)
-class _Examination:
-    project: Project
-    deployed: Deployed | None = None
-    report: Report | None = None
-
-    def links(self) -> Iterator[object]:
-        files = self.project.files
-        needed: dict[str, Callable[[], str]] = {}
-        if files:
-            needed = {"talosctl": partial(_talosctl, files), "declaration": partial(_declaration, files)}
-        for name, check in (needed | {"state": self._state}).items():
-            yield (link := Link.of(name, check))
+def _links(project: Project) -> Iterator[object]:
+    if files := project.files:
+        for name, check in (("talosctl", _talosctl), ("declaration", _declaration)):
+            yield (link := Link.of(name, partial(check, files)))
             if not link.ok:
                 return
-        logins = []
-        for source in table.commands():
-            for found in source.examine(self.project, self.deployed):
-                yield found
-                if isinstance(found, Link):
-                    logins.append(found.ok)
-        if all(logins):
-            yield Link.of("quota and plan" if logins else "plan", self._plan)
-        if self.deployed and (self.deployed.is_complete or (self.report and self.deployed.step(Verb.SECRETS))):
-            yield from self._paths(self.deployed)
+    try:
+        deployed = _deployed(project)
+    except TalostackError as error:
+        yield Link("state", False, str(error))
+        return
+    yield Link("state", True, f"{len(deployed.children)} resources" if deployed else "it has no cluster yet")
+    logins, report = [], None
+    for source in table.commands():
+        for found in source.examine(project, deployed):
+            yield found
+            if isinstance(found, Link):
+                logins.append(found.ok)
+    if all(logins):
+        link, report = _plan(project, "quota and plan" if logins else "plan")
+        yield link
+    if deployed and (deployed.is_complete or (report and deployed.step(Verb.SECRETS))):
+        yield from _paths(deployed, report)
 
-    def _state(self) -> str:
-        self.deployed = self.project.find()
-        if not (self.deployed or self.project.files):
-            projects.require_no_cluster(self.project)
-            self.deployed = self.project.deployed()
-        return f"{len(self.deployed.children)} resources" if self.deployed else "it has no cluster yet"
 
-    def _plan(self) -> str:
-        """Previews the cluster. That checks names, quota and machines, and finds a half-created cluster's addresses."""
-        result = converge.preview(self.project, only=CLUSTER, refresh=False).results[0]
-        self.report = result.report
-        return " ".join(["nothing stands in its way", *(f"({each})" for each in result.warnings)])
+def _deployed(project: Project) -> Deployed | None:
+    """Returns the cluster. Only a folder with a cluster.yaml may have none."""
+    if (deployed := project.find()) or project.files:
+        return deployed
+    projects.require_no_cluster(project)
+    return project.deployed()
 
-    def _paths(self, deployed: Deployed) -> Iterator[Link]:
-        session = deployed.session(settings=self.report.settings if self.report else None)
-        addresses = self.report.addresses if self.report else deployed.addresses
-        sources = self.report.sources if self.report else deployed.sources
-        control_planes = (name for name, address in addresses.items() if address in session.endpoints.control_planes)
-        # A WorkerPool does not know where its control planes run, so the default is a guess.
-        source = next((sources[name] for name in control_planes), OPENSTACK if deployed.cloud_provider else "")
-        endpoints = in_parallel(partial(_endpoint, session, source), session.endpoints.talos)
-        yield from endpoints
-        if not any(link.ok for link in endpoints):
-            return
-        yield from in_parallel(lambda name: _node(session, sources[name], name, addresses[name]), sorted(addresses))
-        yield Link.of("etcd", partial(_etcd, session))
-        yield Link.of("Kubernetes API", partial(_kubernetes, session, source))
+
+def _plan(project: Project, name: str) -> tuple[Link, Report | None]:
+    """Previews the cluster. That checks names, quota and machines, and finds a half-created cluster's addresses."""
+    try:
+        result = converge.preview(project, only=CLUSTER, refresh=False).results[0]
+    except TalostackError as error:
+        return Link(name, False, str(error)), None
+    detail = " ".join(["nothing stands in its way", *(f"({each})" for each in result.warnings)])
+    return Link(name, True, detail), result.report
+
+
+def _paths(deployed: Deployed, report: Report | None) -> Iterator[Link]:
+    session = deployed.session(settings=report.settings if report else None)
+    addresses, sources = (report or deployed).addresses, (report or deployed).sources
+    control_planes = (name for name, address in addresses.items() if address in session.endpoints.control_planes)
+    # A WorkerPool does not know where its control planes run, so the default is a guess.
+    source = next((sources[name] for name in control_planes), OPENSTACK if deployed.cloud_provider else "")
+    endpoints = in_parallel(partial(_endpoint, session, source), session.endpoints.talos)
+    yield from endpoints
+    if not any(link.ok for link in endpoints):
+        return
+    yield from in_parallel(lambda name: _node(session, sources[name], name, addresses[name]), sorted(addresses))
+    yield Link.of("etcd", partial(_etcd, session))
+    yield Link.of("Kubernetes API", partial(_kubernetes, session, source))
 
 
 def _talosctl(files: Files) -> str:

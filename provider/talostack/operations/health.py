@@ -1,7 +1,7 @@
 """`talostack status` and `talostack check`: the state of a running cluster, and what needs attention."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -107,7 +107,7 @@ def _ask_addons(project: Project, deployed: Deployed, ask: Callable[[api.Addon, 
     installed = validate.installed_addons()
     for name in files.addons_in_use:
         try:
-            files.refuse(validate.addon_problems(files, installed, name))
+            validate.check_addon(files, installed, name)
             if not (saved := project.engine.snapshot(project.addon_stack(name))):
                 raise TalostackError("it is not created yet")
             results[name] = saved.outputs
@@ -197,24 +197,21 @@ def _renewal(project: Project, certificate: str) -> str:
 
 def drift(result: StackResult) -> list[str]:
     """Returns each difference between a stack and its declaration, also if a hold delays the repair."""
-
-    def lines() -> Iterator[str]:
-        if summary := result.summary:
-            yield from (*summary.work, *summary.waiting)
-            unreachable = (
-                name for name, node in summary.nodes.items() if not (node.talos or node.actions or node.deferred)
-            )
-            yield from (f"{name}: does not answer" for name in unreachable if summary.reachable)
-        # The steps are left out if the plan's lines explain them better.
-        explained = bool(summary and (summary.work or any(not node.talos for node in summary.nodes.values())))
-        yield from (f"{result.name}: {each}" for each in result.changes if not (explained and each.type == STEP))
-
     if result.state == "skipped":
         return [f"{result.name}: waits, as {result.reason}"]
-    pending = result.state in ("planned", "waiting") and result.name != CLUSTER
-    return list(lines()) or (
-        [f"{result.name}: {next(iter(result.deletions), 'update its results')}"] if pending else []
-    )
+    lines, is_explained = [], False
+    if summary := result.summary:
+        unseen = {name: node for name, node in summary.nodes.items() if not node.talos}
+        lines, is_explained = [*summary.work, *summary.waiting], bool(summary.work or unseen)
+        if summary.reachable:
+            lines += [
+                f"{name}: does not answer" for name, node in unseen.items() if not (node.actions or node.deferred)
+            ]
+    # The steps are left out if the plan's lines explain them better.
+    lines += [f"{result.name}: {each}" for each in result.changes if not (is_explained and each.type == STEP)]
+    if not lines and result.state in ("planned", "waiting") and result.name != CLUSTER:
+        return [f"{result.name}: {next(iter(result.deletions), 'update its results')}"]
+    return lines
 
 
 def check_releases(verdict: Verdict, live: ObservedCluster, factory: str | None) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -95,9 +95,7 @@ class Metrics(Collector):
     def page(self, path: str) -> tuple[int, bytes]:
         """Returns the HTTP status and the body for a path."""
         if path == "/metrics":
-            registry = CollectorRegistry()
-            registry.register(self)
-            return 200, generate_latest(registry)
+            return 200, generate_latest(self)
         if path == "/readyz" and self.last_result != "success":
             return 503, f"{self.last_result or 'starting'}\n".encode()
         return (200, b"ok\n") if path in ("/healthz", "/readyz") else (404, b"See /metrics, /healthz and /readyz.\n")

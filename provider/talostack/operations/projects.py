@@ -27,7 +27,25 @@ class CannotTell(TalostackError):
 @contextlib.contextmanager
 def opened(options: ProjectOptions, *, repair: bool = False) -> Iterator[Project]:
     """Yields the project. A caller that changes the state passes `repair`, which mends damaged state files first."""
-    with _opened(options) as project:
+    folder = options.folder
+    with contextlib.ExitStack() as stack:
+        if (folder / CLUSTER_FILE).exists() and not options.stack:
+            files = read_files(folder / CLUSTER_FILE)
+            name, state = files.name, files.settings.state
+            environment = _environment(files, options.environment)
+            for warning in files.warnings:
+                options.log(f"warning: {warning}")
+            provider = state.secrets_provider or ("passphrase" if state.passphrase else None)
+            engine = replace(_engine(options, environment, files.secret_values), secrets_provider=provider)
+            project = Project(stack.enter_context(engine.with_inline_project()), name, files, options.cluster)
+        elif has_program(folder):
+            engine = _engine(options, dict(options.environment), [])
+            project = Project(engine, options.stack or _only_stack(engine), None, options.cluster)
+        elif options.stack:
+            raise BadInput(f"--stack: {folder.absolute()} has no Pulumi.yaml. With a {CLUSTER_FILE}, leave it out.")
+        else:
+            fix = "Run `talostack init`, or give -C DIR"
+            raise BadInput(f"{folder.absolute()} has no {CLUSTER_FILE} and no Pulumi.yaml. {fix}.")
         if repair:
             project.engine.repair(project.stack)
         try:
@@ -36,29 +54,6 @@ def opened(options: ProjectOptions, *, repair: bool = False) -> Iterator[Project
             # This raises a better error if the cluster exists after all.
             require_no_cluster(project)
             raise
-
-
-@contextlib.contextmanager
-def _opened(options: ProjectOptions) -> Iterator[Project]:
-    folder = options.folder
-    if (folder / CLUSTER_FILE).exists() and not options.stack:
-        files = read_files(folder / CLUSTER_FILE)
-        name, state = files.name, files.settings.state
-        environment = _environment(files, options.environment)
-        for warning in files.warnings:
-            options.log(f"warning: {warning}")
-        provider = state.secrets_provider or ("passphrase" if state.passphrase else None)
-        engine = replace(_engine(options, environment, files.secret_values), secrets_provider=provider)
-        with engine.with_inline_project() as inline:
-            yield Project(inline, name, files, options.cluster)
-    elif has_program(folder):
-        engine = _engine(options, dict(options.environment), [])
-        yield Project(engine, options.stack or _only_stack(engine), None, options.cluster)
-    elif options.stack:
-        raise BadInput(f"--stack: {folder.absolute()} has no Pulumi.yaml. With a {CLUSTER_FILE}, leave it out.")
-    else:
-        fix = "Run `talostack init`, or give -C DIR"
-        raise BadInput(f"{folder.absolute()} has no {CLUSTER_FILE} and no Pulumi.yaml. {fix}.")
 
 
 def _engine(options: ProjectOptions, environment: dict[str, str], secrets: list[str]) -> Engine:
@@ -122,9 +117,8 @@ def require_no_cluster(project: Project) -> None:
 def unlock(project: Project, reporter: Reporter, *, dry_run: bool) -> None:
     """Removes the locks of the cluster's stack and of its add-ons' stacks."""
     existing = project.engine.stacks() if project.files else [project.stack]
-    stacks = [
-        name for name in (project.stack, *map(project.addon_stack, project.deployed_addons())) if name in existing
-    ]
+    addons = map(project.addon_stack, project.deployed_addons())
+    stacks = [name for name in (project.stack, *addons) if name in existing]
     if stacks and not dry_run:
         reporter.confirm([f"unlock {name}, which is safe only if no run is alive" for name in stacks])
     for name in stacks:

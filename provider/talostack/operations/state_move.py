@@ -4,9 +4,7 @@ After a kill, the two backends show how far the move got. Until the end, the fil
 still has the cluster or shows that it has moved.
 """
 
-import contextlib
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -38,30 +36,24 @@ def move(project: Project, reporter: Reporter, url: str, *, dry_run: bool, unloc
     elif not edits:
         reporter.write(f"The state is in {target.where} already.")
     for edit in edits:
-        if not dry_run:
-            edit.apply()
-        reporter.write(edit.describe(dry_run=dry_run))
+        reporter.write(edit.perform(dry_run=dry_run))
     if not dry_run:
         (project.engine.folder / _COPIED).unlink(missing_ok=True)
 
 
 def take_back(project: Project, reporter: Reporter, *, dry_run: bool) -> None:
     """Gives the stacks that the last move set aside their names again, after a confirmation."""
-    store = Store.of(project.engine)
+    store, cluster = Store.of(project.engine), project.stack
     names = store.names()
-    if project.stack in names:
-        reporter.write(f"{store.where} has the stack {project.stack}, so there is nothing to take back.")
+    if cluster in names:
+        reporter.write(f"{store.where} has the stack {cluster}, so there is nothing to take back.")
         return
-    if not (prefix := moved_state.last_prefix(project.stack, names)):
-        raise BadInput(
-            f"{store.where} has no state of {project.stack} set aside. Name the old backend in state.backend."
-        )
+    if not (prefix := moved_state.last_prefix(cluster, names)):
+        raise BadInput(f"{store.where} has no state of {cluster} set aside. Name the old backend in state.backend.")
     if not dry_run:
-        reporter.confirm(
-            [f"use {prefix}{project.stack} again, which is safe only if nobody uses the state that was moved"]
-        )
-        _take_back(store, project.stack, prefix)
-    for stack in moved_state.stacks_of(project.stack, names, prefix):
+        reporter.confirm([f"use {prefix}{cluster} again, which is safe only if nobody uses the state that was moved"])
+        _take_back(store, cluster, prefix)
+    for stack in moved_state.stacks_of(cluster, names, prefix):
         reporter.write(f"{stack}: {'would be ' if dry_run else ''}taken back")
 
 
@@ -117,9 +109,8 @@ class _Move:
         for stack in theirs.keys() - ours.keys():
             if not self.dry_run:
                 self.target.forget(stack, force=True)
-            self.reporter.write(
-                f"{stack}: its add-on is gone, so its copy {'would be' if self.dry_run else 'is'} removed"
-            )
+            fate = "would be removed" if self.dry_run else "is removed"
+            self.reporter.write(f"{stack}: its add-on is gone, so its copy {fate}")
         self._set_aside(live, prefix or moved_state.new_prefix(datetime.now(UTC)), here)
         return self.dry_run or not live
 
@@ -160,9 +151,7 @@ class _Move:
     def _require_replaceable(self, ours: dict[str, Exported], theirs: dict[str, Exported]) -> None:
         copied = self._copied.read_text(errors="replace").split() if self._copied.exists() else []
         for stack, export in theirs.items():
-            if not moved_state.may_replace(
-                resources_in(export), resources_in(ours[stack]) if stack in ours else [], copied
-            ):
+            if not moved_state.may_replace(resources_in(export), resources_in(ours.get(stack, {})), copied):
                 raise BadInput(
                     f"{self.target.where} has a different stack {stack}. Nothing was changed. If it is another "
                     "cluster's, give another folder, prefix or database. If a colleague has moved this cluster's "
@@ -176,13 +165,11 @@ class _Move:
         if self.dry_run:
             self.reporter.write(f"{stack}: {len(wanted)} resources would be copied to {self.target.where}")
             return
-        is_same = there and moved_state.fingerprint(resources_in(there)) == moved_state.fingerprint(
-            resources_in(export)
-        )
+        fingerprint = moved_state.fingerprint(resources_in(export))
+        is_same = there and moved_state.fingerprint(resources_in(there)) == fingerprint
         if not (wanted and is_same and self._reads_back(stack, wanted)):
-            _record(self._copied, moved_state.fingerprint(resources_in(export)))
-            with self._explained_lock(stack):
-                self.target.put(stack, export)
+            _record(self._copied, fingerprint)
+            self._put(stack, export)
             if not self._reads_back(stack, wanted):
                 raise TalostackError(
                     f"The copy of {stack} in {self.target.where} differs from the state, so the files still name the "
@@ -201,14 +188,13 @@ class _Move:
             )
         return resources_in(copy) == wanted
 
-    @contextlib.contextmanager
-    def _explained_lock(self, stack: str) -> Iterator[None]:
-        """Gives a lock in the target its own advice, because `talostack unlock` would act on the old backend."""
+    def _put(self, stack: str, export: Exported) -> None:
         if self.unlock:
             self.target.unlock_if_locked(stack)
         try:
-            yield
+            self.target.put(stack, export)
         except locks.Held as held:
+            # The usual advice, `talostack unlock`, would act on the old backend.
             advice = f"That is in {self.target.where}. Wait, or if you are sure that it has ended, add --unlock."
             raise locks.Held(held.holders, advice) from None
 
@@ -219,9 +205,8 @@ class _Move:
                 if prefix + stack in here:  # A rename writes the new stack, and then removes the old.
                     self.source.forget(prefix + stack, force=True)
                 self.source.rename(stack, prefix + stack)
-            self.reporter.write(
-                f"{stack}: {'would be ' if self.dry_run else ''}set aside as {prefix}{stack} in {self.source.where}"
-            )
+            fate = "would be set aside" if self.dry_run else "set aside"
+            self.reporter.write(f"{stack}: {fate} as {prefix}{stack} in {self.source.where}")
 
 
 def _record(path: Path, fingerprint: str) -> None:

@@ -23,7 +23,12 @@ def section(files: Files, addon: str) -> api.Section:
     return api.Section(files.merged[addon], frozenset(path[1:] for path in files.secret if path[0] == addon))
 
 
-def addon_problems(files: Files, installed: api.Installed, name: str) -> list[Problem]:
+def check_addon(files: Files, installed: api.Installed, name: str) -> list[str]:
+    """Raises the errors in the add-on's section, and returns its warnings."""
+    return files.refuse(_addon_problems(files, installed, name))
+
+
+def _addon_problems(files: Files, installed: api.Installed, name: str) -> list[Problem]:
     if name not in installed.addons:
         return [Problem((name,), f"its add-on {installed.broken[name]}", "Repair or reinstall its package")]
     if not isinstance(files.merged[name], dict):
@@ -36,14 +41,9 @@ def addon_problems(files: Files, installed: api.Installed, name: str) -> list[Pr
 
 def validate(files: Files) -> tuple[checks.Preflight, list[str]]:
     """Runs every check that needs no cloud. Raises the errors, and returns the rendering and the warnings."""
-    result, installed = (
-        checks.preflight(files.declaration, checks.contract_for(files.declaration.spec)),
-        installed_addons(),
-    )
-    found = [
-        *result.problems,
-        *(each for name in files.addons_in_use for each in addon_problems(files, installed, name)),
-    ]
-    warnings = files.refuse(found)
-    _ = files.settings
+    result = checks.preflight(files.declaration, checks.contract_for(files.declaration.spec))
+    installed = installed_addons()
+    in_addons = (each for name in files.addons_in_use for each in _addon_problems(files, installed, name))
+    warnings = files.refuse([*result.problems, *in_addons])
+    _ = files.settings  # Reading the sections `state` and `cloud` validates them.
     return result, [*files.warnings, *warnings]

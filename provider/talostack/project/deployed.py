@@ -131,10 +131,10 @@ class Deployed:
         claims = (each for each in self.children if each.type == STEP and each.inputs.get("delete") == Verb.RELEASE)
         return bool(self.adoption) and all(each.retained for each in claims)
 
-    def refuse_while_locked(self) -> None:
-        """Raises if the adoption is locked. A command calls this before it changes a node."""
-        if self.adoption and self.adoption.locked:
-            raise BadInput("The adoption is locked, so no node is changed. Set adoption.locked to false, and converge.")
+    @property
+    def is_adoption_locked(self) -> bool:
+        """Whether adoption.locked forbids any change to a node."""
+        return bool(self.adoption and self.adoption.locked)
 
     @property
     def generations(self) -> dict[str, int]:

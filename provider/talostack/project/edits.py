@@ -28,7 +28,10 @@ class Edit:
         with os.fdopen(os.open(self.path, flags, self.mode), "wb") as file:
             file.write(self.data)
 
-    def describe(self, *, dry_run: bool) -> str:
+    def perform(self, *, dry_run: bool) -> str:
+        """Applies the edit unless this is a dry run, and returns the line that tells the user."""
+        if not dry_run:
+            self.apply()
         return f"{self.path}: would {self.what}" if dry_run else f"{self.path}: {self.what}"
 
 

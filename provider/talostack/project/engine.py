@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pulumi import automation
+from pulumi.automation import Stack
 
 from talostack.clients import state_files, this_machine
 from talostack.clients.state_files import Backend, StateFile
@@ -236,7 +237,7 @@ class Engine:
                     file.unlink(missing_ok=True)
             return
         with self._translating_errors():
-            automation.Stack.select(stack, self._workspace()).cancel()
+            Stack.select(stack, self._workspace()).cancel()
 
     def _pulumi(self, *arguments: str, exists_ok: bool = False) -> str:
         """Runs the CLI once, and returns what it printed. With `exists_ok`, a stack that exists is not an error."""
@@ -273,58 +274,44 @@ class Engine:
 
         # The preview may fail on the very leak that the caller looks for. The update reports any other cause.
         with contextlib.suppress(automation.CommandError):
-            automation.Stack.select(stack, self._workspace()).preview(program=program, on_event=take)
+            Stack.select(stack, self._workspace()).preview(program=program, on_event=take)
         return found
 
-    def preview(
-        self, stack: str, program: Program | None, listener: Listener | None = None, *, plans: str = "", **more: Any
-    ) -> Transcript:
-        """Previews the stack. An update that is given the same folder `plans` does no more than this preview shows."""
-        return self._run(automation.Stack.preview, stack, listener, {reporting.PLANS: plans}, program=program, **more)
+    def preview(self, stack: str, program: Program | None, listener: Listener | None = None, **more: Any) -> Transcript:
+        return self._run(Stack.preview, stack, listener, program=program, **more)
 
-    def up(
-        self,
-        stack: str,
-        program: Program | None,
-        listener: Listener,
-        losses: Sequence[str],
-        *,
-        plans: str = "",
-        **more: Any,
-    ) -> Transcript:
+    def up(self, stack: str, program: Program | None, listener: Listener, losses: list[str], **more: Any) -> Transcript:
         """Updates the stack. It removes or wipes only the nodes, pods and volumes that `losses` names."""
-        variables = {reporting.CONFIRMED: ",".join(losses), reporting.PLANS: plans}
-        return self._run(automation.Stack.up, stack, listener, variables, program=program, show_secrets=False, **more)
+        engine = self.with_variables({reporting.CONFIRMED: ",".join(losses)})
+        return engine._run(Stack.up, stack, listener, program=program, show_secrets=False, **more)
 
-    def destroy(self, stack: str, listener: Listener, variables: dict[str, str]) -> Transcript:
+    def destroy(self, stack: str, listener: Listener) -> Transcript:
         saved = self.export(stack)
         if (prepared := state.for_destroy(saved)) != saved:
             self.overwrite(stack, prepared)
         # Without the refresh, a resource that was deleted by hand would fail the destroy.
-        return self._run(automation.Stack.destroy, stack, listener, variables, show_secrets=False, refresh=True)
+        return self._run(Stack.destroy, stack, listener, show_secrets=False, refresh=True)
 
     def refresh(self, stack: str, urns: list[str] | None = None, **more: Any) -> None:
-        self._run(automation.Stack.refresh, stack, None, {}, show_secrets=False, target=urns, **more)
+        self._run(Stack.refresh, stack, None, show_secrets=False, target=urns, **more)
 
     def require_unlocked(self, stack: str, component: str) -> None:
         """Raises if another run holds the lock. A refresh of only a component takes the lock and changes nothing."""
         self.refresh(stack, [component])
 
-    def _run(
-        self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
-    ) -> Transcript:
+    def _run(self, verb: Callable[..., object], stack: str, listener: Listener | None, **more: Any) -> Transcript:
         """Runs the engine. After a 429 it retries, serially if it only reads, and the last time without a refresh."""
 
         def run(**options: Any) -> Transcript:
             try:
-                return self._run_once(verb, stack, listener, variables, **options)
+                return self._run_once(verb, stack, listener, **options)
             except Unreadable:
-                if verb is automation.Stack.preview or not options.get("refresh"):
+                if verb is Stack.preview or not options.get("refresh"):
                     raise
             # Unlike a preview, the failed run has saved all that its refresh could read.
-            return self._run_once(verb, stack, listener, variables, **options | {"refresh": False})
+            return self._run_once(verb, stack, listener, **options | {"refresh": False})
 
-        serially = {"parallel": 1} if verb in (automation.Stack.preview, automation.Stack.refresh) else {}
+        serially = {"parallel": 1} if verb in (Stack.preview, Stack.refresh) else {}
         for options in (more, more | serially):
             try:
                 return run(**options)
@@ -339,9 +326,7 @@ class Engine:
         transcript.warnings.append(f"The refresh was skipped, because {service} limits the rate of requests.")
         return transcript
 
-    def _run_once(
-        self, verb: Callable[..., object], stack: str, listener: Listener | None, variables: dict[str, str], **more: Any
-    ) -> Transcript:
+    def _run_once(self, verb: Callable[..., object], stack: str, listener: Listener | None, **more: Any) -> Transcript:
         transcript, self._process.engine_runs = Transcript(self.tidy, listener or (lambda _: None)), False
 
         def take(event: automation.EngineEvent) -> None:
@@ -352,15 +337,15 @@ class Engine:
                 transcript.take(event)
 
         def attempt() -> None:
-            file = None if verb is automation.Stack.preview else self._state_file(stack)
+            file = None if verb is Stack.preview else self._state_file(stack)
             with self.interrupts.deferred(), tempfile.NamedTemporaryFile(prefix="talostack-") as failures:
-                workspace = self._workspace(variables | {reporting.FAILURES: failures.name})
+                workspace = self._workspace({reporting.FAILURES: failures.name})
                 try:
                     with file.keeping_a_copy() if file else contextlib.nullcontext():
-                        verb(automation.Stack.select(stack, workspace), on_event=take, color="never", **more)
+                        verb(Stack.select(stack, workspace), on_event=take, color="never", **more)
                 except automation.CommandError as error:
-                    recorded = reporting.recorded_failure(Path(failures.name))
-                    raise self._translated(error, transcript, recorded, verb is automation.Stack.up) from None
+                    transcript.failure = reporting.recorded_failure(Path(failures.name))
+                    raise self._translated(error, transcript, verb is Stack.up) from None
 
         self._clearing_dead_lock(stack, attempt)
         return transcript
@@ -379,16 +364,10 @@ class Engine:
         try:
             yield
         except automation.CommandError as error:
-            raise self._translated(error, Transcript(self.tidy)) from None
+            raise self._translated(error, Transcript(self.tidy), is_update=False) from None
 
-    def _translated(
-        self,
-        error: automation.CommandError,
-        transcript: Transcript,
-        recorded: TalostackError | None = None,
-        is_update: bool = False,
-    ) -> TalostackError:
-        """Returns our error for a failed run of the CLI. `recorded` is the failure that our own code reported."""
+    def _translated(self, error: automation.CommandError, transcript: Transcript, is_update: bool) -> TalostackError:
+        """Returns our error for a failed run of the CLI."""
         stderr = self.tidy(str(error).rpartition("\n stderr: ")[2]).removeprefix("error: ")
         if isinstance(error, automation.ConcurrentUpdateError):
             return locks.Held(locks.holders_in(stderr))
@@ -406,12 +385,12 @@ class Engine:
         text = "\n".join(filter(None, errors)) or "Pulumi failed, and gave no reason."
         if known := provider_errors.recognise(text, has_changes=bool(transcript.changes), is_update=is_update):
             return known
-        if recorded is None:
+        if transcript.failure is None:
             return PulumiError(text)
         # The engine has printed the same message, wrapped in its own text.
-        message = self.tidy(str(recorded))
+        message = self.tidy(str(transcript.failure))
         others = [each for each in transcript.errors if message.partition("\n")[0] not in each]
-        return type(recorded)("\n".join([message, *others]))
+        return type(transcript.failure)("\n".join([message, *others]))
 
     def _is_truncated(self, stderr: str) -> bool:
         if not (self._files and re.search(r"unexpected end of JSON input|EOF|invalid character", stderr)):

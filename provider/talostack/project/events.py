@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from talostack import codec
+from talostack.errors import TalostackError
 from talostack.nodes import reporting
 from talostack.nodes.reporting import Report
 from talostack.project.state import name_of
@@ -64,6 +65,8 @@ class Transcript:
     errors: list[str] = field(default_factory=list)
     noise: list[str] = field(default_factory=list)
     """Pulumi's generic failure messages. They are shown only if there is no better error."""
+    failure: TalostackError | None = None
+    """The error that our provider or a step recorded, if the run failed."""
     is_unrefreshed: bool = False
     """Whether the refresh was skipped because of the cloud's rate limit."""
     _running: dict[str, Change] = field(default_factory=dict)
@@ -74,17 +77,17 @@ class Transcript:
         elif event.resource_pre_event:
             self._began(event.resource_pre_event.metadata)
         elif ended := event.res_outputs_event or event.res_op_failed_event:
-            change = self._running.pop(ended.metadata.urn + ended.metadata.op.value, None)
-            if change:
-                self.listener(
-                    Activity(change.name, "ended" if event.res_outputs_event else "failed", str(change), change)
-                )
+            self._ended(ended.metadata, "ended" if event.res_outputs_event else "failed")
+
+    def _ended(self, step: "automation.StepEventMetadata", kind: Literal["ended", "failed"]) -> None:
+        if change := self._running.pop(step.urn + step.op.value, None):
+            self.listener(Activity(change.name, kind, str(change), change))
 
     def _began(self, step: "automation.StepEventMetadata") -> None:
-        state, operation = step.new or step.old, step.op.value
+        state, operation, name = step.new or step.old, step.op.value, name_of(step.urn)
         if not state or not state.custom or _BOOKKEEPING.match(step.type):
             return
-        replaced = any((c.operation, c.type, c.name) == ("replace", step.type, name_of(step.urn)) for c in self.changes)
+        replaced = any((c.operation, c.type, c.name) == ("replace", step.type, name) for c in self.changes)
         if operation == "delete-replaced" and step.old and step.old.delete and not replaced:
             operation = "delete"  # An interrupted replacement left it behind.
         if operation == "delete" and state.retain_on_delete:
@@ -95,19 +98,17 @@ class Transcript:
         if reruns and (state.inputs or {}).get("delete") == Verb.REPORT_OUTCOME:
             # The outcome step holds nothing. Its `delete` fails only to report the work that the run left undone.
             if operation in ("create", "replace"):
-                self.changes.append(Change("update", step.type, name_of(step.urn), parent=state.parent or ""))
+                self.changes.append(Change("update", step.type, name, parent=state.parent or ""))
             return
-        change = Change(operation.removesuffix("-replacement").removesuffix("-replaced"), step.type, name_of(step.urn))
+        change = Change(operation.removesuffix("-replacement").removesuffix("-replaced"), step.type, name)
         if operation == "replace":
             # The engine announces a delete-before-replace only after the deletion.
-            self.changes = [
-                c for c in self.changes if (c.operation, c.type, c.name) != ("delete", step.type, change.name)
-            ]
+            self.changes = [c for c in self.changes if (c.operation, c.type, c.name) != ("delete", step.type, name)]
         if operation in (*_OPERATIONS, "release"):
-            self.changes.append(Change(operation, step.type, change.name, deletes, state.parent or ""))
+            self.changes.append(Change(operation, step.type, name, deletes, state.parent or ""))
         if change.operation in ("create", "update", "delete"):
             self._running[step.urn + step.op.value] = change
-            self.listener(Activity(change.name, "began", str(change), change))
+            self.listener(Activity(name, "began", str(change), change))
 
     def _diagnostic(self, name: str, severity: str, message: str) -> None:
         if message.startswith(reporting.MARK):

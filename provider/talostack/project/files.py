@@ -102,9 +102,8 @@ class Files:
         if cloud.keys() - {"region", "caFile"} and not cloud.keys() & {"name", "authUrl"}:
             validator.problems.append(Problem(("cloud",), "it does not say which cloud", "Add authUrl or name"))
         exposed = [path for path in secret_only if documents.dig(kept, *path) and path not in self.secret]
-        self.refuse(
-            validator.problems + [Problem(path, "it is a secret", f"Move it to {SECRETS_FILE}") for path in exposed]
-        )
+        validator.problems += [Problem(path, "it is a secret", f"Move it to {SECRETS_FILE}") for path in exposed]
+        self.refuse(validator.problems)
         return Settings.model_validate(kept)
 
     @property
@@ -127,11 +126,8 @@ class Files:
 
     def require_secrets_file(self, saved: Snapshot | None) -> None:
         """Raises if secrets.yaml is missing and declared something, which an update would take off the cluster."""
-        if (
-            saved
-            and (sections := saved.outputs.get(SECRET_SECTIONS))
-            and not self.path.with_name(SECRETS_FILE).exists()
-        ):
+        sections = saved.outputs.get(SECRET_SECTIONS) if saved else None
+        if sections and not self.path.with_name(SECRETS_FILE).exists():
             raise BadInput(f"{SECRETS_FILE} is missing, and it had a part of: {', '.join(sections)}. Restore it.")
 
     def refuse(self, found: list[Problem]) -> list[str]:

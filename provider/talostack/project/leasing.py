@@ -27,9 +27,7 @@ def held(
     An unreachable cluster gives only a warning. A cluster that was just `restored` has its backup's lease and serial,
     which are overwritten.
     """
-    if not (deployed and deployed.is_complete and deployed.step(Verb.SECRETS)) or (
-        deployed.adoption and deployed.adoption.locked
-    ):
+    if not (deployed and deployed.is_complete and deployed.step(Verb.SECRETS)) or deployed.is_adoption_locked:
         yield lambda: None
         return
     saved, key = _serial(deployed), SERIAL + deployed.identity.cluster_id
@@ -46,9 +44,8 @@ def held(
         try:
             lease.take(by_force=restored)
         except Unavailable as failure:
-            project.log(
-                f"warning: the cluster's lease cannot be taken ({failure}), so make sure that no other run changes it."
-            )
+            advice = "make sure that no other run changes it"
+            project.log(f"warning: the cluster's lease cannot be taken ({failure}), so {advice}.")
         else:
             lease.keep()
         yield lease.require
@@ -64,9 +61,9 @@ def _serial(deployed: Deployed) -> Serial:
 
 
 def _connect(deployed: Deployed) -> Kubernetes:
-    access, authorities = deployed.access()
+    access, talos_cas = deployed.access()
     try:
-        return reach_kubernetes(access, authorities, bundle.ca(deployed.secrets_bundle, bundle.KUBERNETES))
+        return reach_kubernetes(access, talos_cas, bundle.ca(deployed.secrets_bundle, bundle.KUBERNETES))
     except StateIsOlder:
         # No serial can be read, and nothing could bring this state up to date. A destroy must still be possible.
         raise TalostackError("it answers with CAs that this state does not have") from None

@@ -24,6 +24,8 @@ T = TypeVar("T")
 class Program:
     declare: Callable[[], Mapping[str, Any]]
     """Declares the resources, and returns the program's results."""
+    saved_results: Mapping[str, Any] = field(default_factory=dict)
+    """The results of its last update."""
     before: Callable[[], None] = lambda: None
     """Runs first. In an update, Pulumi holds the stack's lock by then."""
     results: dict[str, Any] | None = field(default=None, init=False)
@@ -42,19 +44,18 @@ class Program:
     def _record(self, results: Any) -> None:
         self.results = results
 
-    def returned(self, saved: Mapping[str, Any]) -> bool:
+    def has_same_results(self) -> bool:
         """Whether the results of the last run equal the saved ones."""
-        return self.results is not None and _comparable(self.results) == _comparable(saved)
+        return self.results is not None and _comparable(self.results) == _comparable(self.saved_results)
 
 
 def _comparable(value: Any) -> Any:
     """Returns the value as it would come back from the state, in which Pulumi drops every None."""
-    return json.loads(
-        json.dumps(value, default=str), object_hook=lambda pairs: {k: v for k, v in pairs.items() if v is not None}
-    )
+    text = json.dumps(value, default=str)
+    return json.loads(text, object_hook=lambda pairs: {key: item for key, item in pairs.items() if item is not None})
 
 
-def cluster(files: Files) -> Program:
+def cluster(files: Files, saved_results: Mapping[str, Any] | None = None) -> Program:
     def declare() -> dict[str, Any]:
         outputs = dict.fromkeys(introspection.fields_of(ClusterOutputs))
         inputs = as_inputs(files.inputs, files.secret, pulumi.Output.secret)
@@ -62,7 +63,7 @@ def cluster(files: Files) -> Program:
         pulumi.export(SECRET_SECTIONS, files.secret_sections)
         return {key: getattr(component, key) for key in outputs} | {SECRET_SECTIONS: files.secret_sections}
 
-    return Program(declare)
+    return Program(declare, saved_results or {})
 
 
 def as_inputs(value: Any, secret: frozenset[Path], mark: Callable[[Any], Any], path: Path = ()) -> Any:
@@ -70,11 +71,9 @@ def as_inputs(value: Any, secret: frozenset[Path], mark: Callable[[Any], Any], p
 
     Config patches become YAML text, because only that keeps `"1"` apart from `1`.
     """
-    in_list = path[-2:-1] == ("configPatches",) and isinstance(path[-1], int)
-    is_patch = (
-        isinstance(value, dict | list) if in_list else path[-1:] == ("configPatches",) and isinstance(value, dict)
-    )
-    if is_patch:
+    is_listed_patch = path[-2:-1] == ("configPatches",) and isinstance(path[-1], int) and isinstance(value, dict | list)
+    is_only_patch = path[-1:] == ("configPatches",) and isinstance(value, dict)
+    if is_listed_patch or is_only_patch:
         value = documents.dump([value])
     elif isinstance(value, dict):
         value = {key: as_inputs(item, secret, mark, (*path, key)) for key, item in value.items()}

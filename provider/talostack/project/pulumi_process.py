@@ -31,13 +31,9 @@ class PulumiProcess(automation.PulumiCommand):
         """Whether Pulumi handles signals yet. It takes its lock earlier, so a signal before then leaves the lock."""
 
     def run(
-        self,
-        args: list[str],
-        cwd: str,
-        additional_env: Mapping[str, str],
-        on_output: object = None,
-        on_error: object = None,
+        self, args: list[str], cwd: str, additional_env: Mapping[str, str], *_: object, **__: object
     ) -> automation.CommandResult:
+        """Runs the CLI. It ignores the callbacks for output, because the command reads the engine's events."""
         verbs = set(args[:2])
         with self._interrupts.deferred(), contextlib.ExitStack() as stack:
             # Files, not pipes: if we are killed, a broken pipe must not kill an update. Its output has no secret.

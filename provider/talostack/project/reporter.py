@@ -1,7 +1,7 @@
 """What a run reports to its caller, and how it asks for confirmations."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -54,6 +54,11 @@ class StackResult:
     def summary(self) -> Summary | None:
         return self.report.summary if self.report else None
 
+    @property
+    def is_reachable(self) -> bool:
+        """False if the run found the cluster unreachable."""
+        return self.summary is None or self.summary.reachable
+
     def as_data(self) -> dict[str, Any]:
         changes = [{"operation": c.operation, "kind": kind_of(c.type), "name": c.name} for c in self.changes]
         data = {"name": self.name, "state": self.state, "reason": self.reason, "changes": changes}
@@ -88,7 +93,6 @@ class Reporter:
         """Shows that the block is at work."""
         return contextlib.nullcontext()
 
-    @contextlib.contextmanager
-    def following(self, result: StackResult) -> Iterator[Listener]:
+    def following(self, result: StackResult) -> contextlib.AbstractContextManager[Listener]:
         """Yields the listener for the events of a stack's update."""
-        yield lambda _: None
+        return contextlib.nullcontext(lambda _: None)

@@ -4,10 +4,9 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from talostack.errors import TalostackError
-from talostack.nodes import planned_files
+from talostack.nodes import planned_files, reporting
 from talostack.project.engine import Engine
 from talostack.project.events import Transcript
 from talostack.project.programs import Program
@@ -32,49 +31,44 @@ class Run:
     """The URNs that a preview leaves out."""
     confirmed: Sequence[str] = ()
     """The deletions that were confirmed for an earlier plan."""
+    check_plan: Callable[[], None] = lambda: None
+    """Runs before a plan is shown, and raises to refuse it."""
 
-    def update(
-        self,
-        result: StackResult,
-        stack: str,
-        program: Program,
-        saved: Snapshot | None,
-        outputs: Mapping[str, Any],
-        check_plan: Callable[[], None] = lambda: None,
-    ) -> None:
-        """Plans the stack, updates it unless this is a dry run, and fills in `result`.
+    def with_variables(self, variables: Mapping[str, str]) -> "Run":
+        return replace(self, engine=self.engine.with_variables(variables))
 
-        `outputs` are the program's saved results. `check_plan` raises to refuse the plan in `result`.
-        """
+    def update(self, result: StackResult, stack: str, program: Program, saved: Snapshot | None) -> None:
+        """Plans the stack, updates it unless this is a dry run, and fills in `result`."""
         with tempfile.TemporaryDirectory(prefix="talostack-") as plans:
+            # The preview leaves its plan in this folder, and the update does no more than that plan shows.
+            run = self.with_variables({reporting.PLANS: plans})
             with self.reporter.waiting(f"Planning {result.name}"), contextlib.ExitStack() as context:
-                engine = self.engine if saved else context.enter_context(self.engine.scratch(stack))
-                result.take(shown := self.preview(engine, stack, program, plans=plans))
-            check_plan()
-            if saved and not result.changes and program.returned(outputs):
+                engine = run.engine if saved else context.enter_context(run.engine.scratch(stack))
+                result.take(shown := self.preview(engine, stack, program))
+            self.check_plan()
+            if saved and not result.changes and program.has_same_results():
                 result.state = "unchanged"
             self.reporter.planned(result)
             if self.dry_run:
                 return
             # A refresh uses the provider settings in the state, and only an update can save the retries there.
             if result.state != "unchanged" or shown.is_unrefreshed:
-                run = replace(self, refresh=False) if shown.is_unrefreshed else self
-                run._apply(result, stack, program, saved, plans)
+                replace(run, refresh=self.refresh and not shown.is_unrefreshed)._apply(result, stack, program, saved)
         # Pending operations go last. They tell a destroy to look for a server that the update has not yet replaced.
         if saved and saved.is_interrupted:
             self.engine.clear_pending(stack, saved)
 
-    def preview(self, engine: Engine, stack: str, program: Program | None, *, plans: str = "") -> Transcript:
-        shown = engine.preview(stack, program, refresh=self.refresh, plans=plans, exclude=list(self.excluded) or None)
+    def preview(self, engine: Engine, stack: str, program: Program | None) -> Transcript:
+        shown = engine.preview(stack, program, refresh=self.refresh, exclude=list(self.excluded) or None)
         lost = {Child.SERVER.of(node) for report in shown.reports.values() for node in report.summary.losses}
         # Pulumi shows no change to an excluded resource, so a plan that deletes one is previewed again with it.
-        return engine.preview(stack, program, plans=plans) if lost & set(map(name_of, self.excluded)) else shown
+        return engine.preview(stack, program) if lost & set(map(name_of, self.excluded)) else shown
 
     def confirm(self, deletions: Sequence[str]) -> None:
         self.reporter.confirm(deletions)
         planned_files.require_unchanged(self.files)
 
-    def _apply(self, result: StackResult, stack: str, program: Program, saved: Snapshot | None, plans: str) -> None:
+    def _apply(self, result: StackResult, stack: str, program: Program, saved: Snapshot | None) -> None:
         asked = self.reporter.losses_to_confirm(result)
         deletions = [*result.deletions, *(f"{each.description}, on {each.node}" for each in asked)]
         if set(deletions) - set(self.confirmed):
@@ -84,7 +78,7 @@ class Run:
         program.before = lambda: self.require_nothing_new(stack, saved)
         losses = [*result.summary.losses, *(each.mark for each in asked)] if result.summary else []
         with self.lease(), self.reporter.following(result) as listener:
-            result.take(self.engine.up(stack, program, listener, losses, refresh=self.refresh, plans=plans))
+            result.take(self.engine.up(stack, program, listener, losses, refresh=self.refresh))
         result.state, result.deletions = "updated", deletions
 
     def require_nothing_new(self, stack: str, planned_on: Snapshot | None) -> None:
@@ -92,12 +86,10 @@ class Run:
         if (self.engine.snapshot(stack) or Snapshot()).identities - (planned_on or Snapshot()).identities:
             raise TalostackError("Another run has changed the stack since the plan was made. Run the command again.")
 
-    def remove(
-        self, result: StackResult, stack: str, planned_on: Snapshot, variables: dict[str, str] | None = None
-    ) -> None:
+    def remove(self, result: StackResult, stack: str, planned_on: Snapshot) -> None:
         """Destroys the stack's resources, and removes the stack."""
         self.require_nothing_new(stack, planned_on)
         with self.lease(), self.reporter.following(result) as listener:
-            self.engine.destroy(stack, listener, variables or {})
+            self.engine.destroy(stack, listener)
         self.engine.forget(stack)
         result.state = "removed"

@@ -26,7 +26,8 @@ def confirmed_by(reporter):
     plan = Transcript(str, changes=[Change("update", "a:b:Thing", "w1")])
     plan.reports["prod"], given = codec.decode(Report, codec.encode(report)), []
     engine = SimpleNamespace(preview=lambda *_, **__: plan, up=lambda *its, **_: given.extend(its[3]) or plan)
-    Run(engine, reporter, False).update(StackResult("cluster"), "prod", SimpleNamespace(), Snapshot(), {})
+    engine.with_variables = lambda _: engine
+    Run(engine, reporter, False).update(StackResult("cluster"), "prod", SimpleNamespace(), Snapshot())
     return given
 
 

@@ -36,13 +36,13 @@ def advice(monkeypatch, is_full=False, failure="timed out", **sources):
     monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login("demo", "id", "One", None))
     monkeypatch.setattr(hooks, "read_offer", lambda _: Offer())
     monkeypatch.setattr(doctor, "etcd_is_full", lambda _: is_full)
-    monkeypatch.setattr(doctor._Examination, "_plan", lambda _: "")
+    monkeypatch.setattr(doctor, "_plan", lambda _, name: (Link(name, True, ""), None))
     component = SimpleNamespace(outputs={"nodes": {name: {"address": name} for name in sources}})
     servers = [
         SimpleNamespace(name=f"{n}-server", type=SERVERS[kind]) for n, kind in sources.items() if kind in SERVERS
     ]
     project = SimpleNamespace(files=None, find=lambda: Deployed(component, servers, None))
-    return {link.name: link.detail for link in doctor._Examination(project).links() if isinstance(link, Link)}
+    return {link.name: link.detail for link in doctor._links(project) if isinstance(link, Link)}
 
 
 def test_each_node_gets_the_advice_for_its_own_source(monkeypatch):

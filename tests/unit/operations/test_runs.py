@@ -106,7 +106,7 @@ def given(monkeypatch):
     """The results that each add-on was given."""
     seen = {}
 
-    def program(addon, context):
+    def program(addon, context, _):
         seen[addon.name] = context.results
         return programs.Program(dict)
 
@@ -171,7 +171,7 @@ def test_a_yes_does_not_cover_what_came_into_the_state_meanwhile():
     for reporter, error in ((Reporter(), NotConfirmed), (Slow(), TalostackError)):
         with pytest.raises(error, match=r"takes --yes|Another run"):
             Run(engine, reporter, False).update(
-                StackResult("x"), "prod", programs.Program(dict), engine.snapshot("prod"), {}
+                StackResult("x"), "prod", programs.Program(dict), engine.snapshot("prod")
             )
     assert engine.done == []
 

@@ -50,6 +50,9 @@ class World:
     def snapshot(self, _):
         return Snapshot.of({"resources": self.resources, "pending_operations": self.operations})
 
+    def with_variables(self, _):
+        return self
+
     def was_repaired(self, _):
         return self.repaired
 
@@ -118,7 +121,7 @@ class World:
 
     def converge(self, *, dry_run=False, reporter=Reporter):
         def attempt(run, saved):
-            run.update(part, "dev", programs.Program(dict), saved, {})
+            run.update(part, "dev", programs.Program(dict), saved)
 
         self.part = part = StackResult("cluster")
         healing.update(Project(self, "dev"), part, attempt, Run(self, reporter(), dry_run), self.snapshot("dev"))
