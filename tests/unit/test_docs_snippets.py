@@ -62,8 +62,9 @@ def test_a_declaration_is_valid(code, tmp_path, secrets_bundle):
     if "configPatches" in code.text:
         validate.validate(files)
     # Only patches are worth talosctl's time.
-    found = [problem for name in files.addons_in_use for problem in files.addon_problems(name)]
-    files.refuse([*checks.check(files.declaration), *found])
+    files.refuse(list(checks.check(files.declaration)))
+    for name in files.addons_in_use:
+        validate.check_addon(files, validate.installed_addons(), name)
     assert files.settings
 
 

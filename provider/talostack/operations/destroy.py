@@ -71,9 +71,8 @@ def destroy(
             require_lease()
             try:
                 if name != CLUSTER:
-                    run.with_variables(_addon_variables(saved[name], deployed)).remove(
-                        result, stacks[name], saved[name]
-                    )
+                    variables = _addon_variables(saved[name], deployed)
+                    run.with_variables(variables).remove(result, stacks[name], saved[name])
                 elif any(each.error for each in results):
                     result.state, result.reason = "skipped", _KEPT
                 else:

@@ -44,8 +44,12 @@ class Engine(test_runs.Engine):
     def unprotect(self, stack):
         self._record("unprotect", stack)
 
-    def destroy(self, stack, _, variables):
-        self.variables = variables
+    def with_variables(self, variables):
+        self.next_variables = variables
+        return self
+
+    def destroy(self, stack, _):
+        self.variables = self.next_variables
         self._record("destroy", stack)
 
 
