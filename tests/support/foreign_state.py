@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 
+from talostack.clients.talos.talosctl import File
 from talostack.machineconfig import credentials
 from talostack.spec.bundle import KeyPair
 
@@ -107,3 +108,13 @@ def pulumi_resources(by_type, project, stack, *, show_secrets=True):
 
 def pulumi_export(by_type, **options):
     return json.dumps({"version": 3, "deployment": {"resources": pulumi_resources(by_type, "old", "dev", **options)}})
+
+
+def gen_config(talosctl, bundle, cluster, endpoint, role, contract, kubernetes, installer, patches=()):
+    """Returns a config as someone would generate it by hand."""
+    arguments = ["gen", "config", cluster, endpoint, "--output-types", role, "--output", "-"]
+    arguments += ["--talos-version", contract, "--kubernetes-version", kubernetes, "--with-secrets", File(bundle)]
+    arguments += ["--install-image", installer, "--install-disk", "/dev/vda"]
+    arguments += ["--with-docs=false", "--with-examples=false"]
+    flag = "--config-patch-control-plane" if role == "controlplane" else "--config-patch-worker"
+    return talosctl.run([*arguments, *(each for patch in patches for each in (flag, File(patch, "@")))], 120)

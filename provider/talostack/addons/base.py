@@ -15,7 +15,7 @@ from talostack.machineconfig import traits
 from talostack.machineconfig.traits import Traits
 from talostack.spec import documents, introspection
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.problems import Path, Problem, Refused, overlaps
+from talostack.spec.problems import Problem, Refused, overlaps
 from talostack.spec.tokens import token_of
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class BuiltinAddon(Addon):
     delete_steps: ClassVar[Mapping[str, str]] = {}
     reads_configs = False
     """Whether it gets the machine configs. They hold the cluster's keys, so only an add-on that needs them does."""
-    values_path: Path = ("values",)
+    values_path: documents.Keys = ("values",)
     """Where its section has chart values, if it has any."""
 
     def validate(self, section: Section, cluster: ClusterSpec) -> list[Problem]:
@@ -80,16 +80,11 @@ class BuiltinAddon(Addon):
 
     def with_values_as_text(self, section: Section) -> Section:
         """Turns the chart values into YAML text, because Pulumi drops a mapping's nulls and its scalars' quotes."""
-
-        def converted(value: Any, path: Path) -> Any:
-            if not isinstance(value, dict):
-                return value
-            if path == self.values_path:
-                return documents.dump([value])
-            return {key: converted(item, (*path, key)) for key, item in value.items()}
-
+        settings = dict(section.settings)
+        if isinstance(values := documents.dig(settings, *self.values_path), dict):
+            settings = documents.with_value(settings, self.values_path, documents.dump([values]))
         secret = section.secret | {self.values_path} if overlaps(self.values_path, section.secret) else section.secret
-        return Section(converted(dict(section.settings), ()), secret)
+        return Section(settings, secret)
 
 
 class HelmAddon(BuiltinAddon):

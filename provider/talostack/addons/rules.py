@@ -79,8 +79,7 @@ def is_ours(live: Manifest) -> bool:
 
     The API server refuses a second add-on, as the holders conflict.
     """
-    labels = dig(live, "metadata", "labels") or {}
-    return bool(holder_of(live)) or labels.get(MANAGED_BY) == TALOSTACK
+    return bool(holder_of(live) or dig(live, "metadata", "labels", MANAGED_BY) == TALOSTACK)
 
 
 def name_conflicts(field: Path, wanted: Manifest, live: Manifest | None) -> Iterator[Problem]:
@@ -90,7 +89,7 @@ def name_conflicts(field: Path, wanted: Manifest, live: Manifest | None) -> Iter
     the name, or empty if no input does.
     """
     if live and not is_ours(live):
-        cause = f"the {wanted['kind']} {full_name(wanted)} exists, and Talostack did not make it"
+        cause = f"the {wanted['kind']} {full_name(wanted)} exists, and Talostack did not create it"
         yield Problem(field, cause, "Choose another name, or delete that object" if field else "Delete that object")
 
 
@@ -123,12 +122,8 @@ class Repair:
     """A Secret that must be deleted before the release runs."""
 
 
-def clear_pending(pending: Pending) -> Repair:
-    return Repair(f"clear {pending.secret}, which a killed run left pending", pending.secret)
-
-
 def pending_warning(pending: Pending) -> Problem:
-    cause = "Helm is held up by an install that has not ended, and whose values are not this add-on's"
+    cause = "Helm is blocked by an unfinished install, whose values are not this add-on's"
     fix = f"If that was a killed run of this add-on, run `kubectl -n {NAMESPACE} delete secret {pending.secret}`"
     return Problem((), cause, fix, warning=True)
 

@@ -35,7 +35,7 @@ def _require_roles(deployed: Deployed, talosconfig: str) -> None:
 
     def is_refused(address: str) -> bool:
         try:
-            reader.call(address, "get", "machineconfig").checked()
+            reader.call(address, "get", "machineconfig")
         except TalosError as error:
             if error.code != "PermissionDenied":
                 raise

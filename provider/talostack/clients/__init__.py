@@ -1,1 +1,1 @@
-"""The boundaries: talosctl, Kubernetes, the Image Factory, OpenStack."""
+"""Clients that several packages share: for Talos, Kubernetes, the Image Factory, HTTP and Pulumi's files."""

@@ -14,7 +14,7 @@ from talostack.machineconfig.boot import Boot, Schematic
 from talostack.spec import documents
 from talostack.spec.documents import dig
 
-# The factory builds an image when it is first delay for.
+# The factory builds an image when it is first requested.
 _BUILD_TIMEOUT = 1200
 # Before 0.9 a factory shows no schematic, although it builds them.
 _NO_SUCH_ROUTE = "404 page not found"
@@ -92,7 +92,7 @@ class Factory:
 
 def _texts(value: object) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
-        raise TypeError("it is no list of texts")
+        raise TypeError("it is not a list of strings")
     return value
 
 

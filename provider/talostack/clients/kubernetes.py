@@ -384,11 +384,8 @@ def _volume(item: dict[str, Any]) -> Volume:
 
 def _node(item: dict[str, Any], owner: str) -> KubeNode:
     metadata, status = item["metadata"], item.get("status", {})
-    labels, annotations, info = (
-        metadata.get("labels", {}),
-        metadata.get("annotations", {}),
-        status.get("nodeInfo", {}),
-    )
+    labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+    info = status.get("nodeInfo", {})
     ready: dict[str, str] = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
     record, text = None, annotations.get(RECORD)
     # Talos labels a Node just after it registers. Until then the Node has no owner.

@@ -16,23 +16,32 @@ from talostack.spec.bundle import KeyPair
 Stream = ssl.SSLSocket | SSLTransport
 
 
-def mutual(ca: str, client: KeyPair) -> ssl.SSLContext:
-    """Returns a context for mutual TLS. `ca` is PEM in base64.
+def client_context(ca: str | None, login: tuple[str, str] | None = None, *, verify: bool = True) -> ssl.SSLContext:
+    """Returns a context that trusts `ca`, or without one the system's CAs. `login` is a certificate and its key.
 
-    It avoids Python 3.13's strict default, which requires extensions that Talos's certificates lack.
+    All are PEM. It avoids Python 3.13's strict default, which requires extensions that Talos's certificates lack.
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(cadata=base64.b64decode(ca).decode())
-    with secret_descriptor(base64.b64decode(client.crt).decode()) as crt, secret_descriptor(client.key_pem) as key:
-        context.load_cert_chain(path_of(crt), path_of(key))
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    elif ca is None:
+        context.load_default_certs()
+    else:
+        context.load_verify_locations(cadata=ca)
+    if login:
+        with secret_descriptor(login[0]) as crt, secret_descriptor(login[1]) as key:
+            context.load_cert_chain(path_of(crt), path_of(key))
     return context
+
+
+def mutual(ca: str, client: KeyPair) -> ssl.SSLContext:
+    """Returns a context for mutual TLS. `ca` is PEM in base64."""
+    return client_context(base64.b64decode(ca).decode(), (base64.b64decode(client.crt).decode(), client.key_pem))
 
 
 def anonymous() -> ssl.SSLContext:
     """Returns a context that trusts any server. Send no secret through it."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
+    return client_context(None, verify=False)
 
 
 def connect(host: str, port: int, context: ssl.SSLContext, timeout: float) -> Stream:

@@ -78,8 +78,7 @@ class Boot:
 
     @property
     def expected_schematic(self) -> str | None:
-        """The schematic that a node reports once it runs the installer. Only a factory's installer has it in its
-        name."""
+        """The schematic that a node reports once it runs the installer, if the installer's name tells it."""
         if self.platform == CONTAINER:
             return None
         match = re.search(r"installer[\w-]*/([0-9a-f]{64})[:@]", self.installer)

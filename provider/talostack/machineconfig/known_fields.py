@@ -1,9 +1,7 @@
 """The documents and fields that an older Talos cannot parse, although a newer talosctl finds them valid."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.merging import touches
 from talostack.spec import versions
 from talostack.spec.documents import under_its_kind
 
@@ -68,19 +66,10 @@ def unknown_to(talos: str, config: MachineConfig) -> dict[str, str]:
         for first, names in (_ADDED | again).items()
         if version < versions.parse(first)
         for name in names.split()
-        if _holds(trees, name.split("."))
+        if touches(trees, name.split("."))
     }
 
 
 def unknown_to_installer(talos: str, config: MachineConfig) -> list[str]:
-    """Returns what the installer cannot parse, except its own settings, which a node's step adapts before an
-    upgrade."""
+    """Returns what the installer cannot parse, except the install settings, which the upgrade step adapts first."""
     return [name for name in unknown_to(talos, config) if not name.startswith("machine.install.")]
-
-
-def _holds(value: Any, keys: Sequence[str]) -> bool:
-    if not keys:
-        return value is not None
-    if isinstance(value, list):
-        return any(_holds(item, keys) for item in value)
-    return isinstance(value, dict) and _holds(value.get(keys[0]), keys[1:])

@@ -24,8 +24,7 @@ def node_labels(spec: "ClusterSpec", node: "Node", project: str, owner: str) -> 
 
 
 def self_assignable(labels: dict[str, str]) -> dict[str, str]:
-    """Returns the labels that a kubelet may set. NodeRestriction rejects all of Talos's labels if one is not
-    allowed."""
+    """Returns the labels that a kubelet may set. With any other, Kubernetes would reject them all."""
     allowed = (key for key in labels if not _RESTRICTED.fullmatch(key) or _OPEN_TO_KUBELETS.fullmatch(key))
     return {key: labels[key] for key in allowed}
 

@@ -40,8 +40,7 @@ def sources(config: MachineConfig) -> dict[str, Source]:
 
 
 def digests(configs: Iterable[MachineConfig]) -> dict[str, str]:
-    """Returns a digest of each manifest's settings. If control planes differ, the first that has the manifest
-    counts."""
+    """Returns a digest of each manifest's settings. If control planes differ, the first that has it counts."""
     found: dict[str, str] = {}
     for config in configs:
         for key, source in sources(config).items():
@@ -87,9 +86,6 @@ def _added(config: MachineConfig) -> Iterator[Source]:
 class _Loader(yaml.SafeLoader):
     """Reads scalars as Kubernetes does: a date, `=` and `12:30` are text, and `0o644` is a number."""
 
-    def text(self, node: yaml.ScalarNode) -> Any:
-        return node.value
-
     def number(self, node: yaml.ScalarNode) -> Any:
         read = self.construct_yaml_int if node.tag == f"{TAG}int" else self.construct_yaml_float
         return node.value if ":" in node.value else read(node)
@@ -97,7 +93,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_implicit_resolver(f"{TAG}int", re.compile(r"0o[0-7]+$"), ["0"])
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(TAG + _tag, _Loader.text)
+    _Loader.add_constructor(TAG + _tag, lambda _, node: node.value)
 for _tag in ("int", "float"):
     _Loader.add_constructor(TAG + _tag, _Loader.number)
 

@@ -1,4 +1,4 @@
-"""Works around talosctl's merge, which erases some values that a later patch does not repeat."""
+"""What a patch changes in talosctl's merge, which also erases some values that a later patch does not repeat."""
 
 import re
 from collections.abc import Sequence
@@ -48,3 +48,12 @@ def restores_erased_value(change: Change) -> bool:
     """Returns whether the change gives a node a value that a merge may have erased."""
     kind = re.split(r"[/.]", change.path)[0]
     return not change.old and any(change.path.endswith(".".join(("", *keys))) for keys in _LOST.get(kind, ()))
+
+
+def touches(value: Any, keys: Sequence[str]) -> bool:
+    """Returns whether a config or a patch sets the path in any list item, or has a `$patch` on the way to it."""
+    if not keys:
+        return value is not None
+    if isinstance(value, list):
+        return any(touches(item, keys) for item in value)
+    return isinstance(value, dict) and ("$patch" in value or touches(value.get(keys[0]), keys[1:]))

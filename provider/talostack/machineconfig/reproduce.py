@@ -65,8 +65,7 @@ class Edit:
 
 
 def edits(generated: MachineConfig, running: MachineConfig) -> list[Edit]:
-    """Returns the differences, except in the node's name, its Kubernetes version and whatever else Talostack
-    manages."""
+    """Returns the differences, except in what Talostack manages, such as the name and the Kubernetes version."""
     ours, theirs = generated.keeping_versions(running), running.with_name_of(generated)
     old, new = _by_title(ours), _by_title(theirs)
     added = [Edit.of((), new.pop(title)) for title in list(new) if title[:1].isupper() and title not in old]

@@ -66,7 +66,7 @@ def _objects(session: Session, target: Target, source: Source) -> list[dict[str,
         return manifests.inline_objects(source)
 
     def attempt() -> list[dict[str, Any]]:
-        listed = session.talos.call(target.address, "get", "manifests", "-o", "json", timeout=SLOW).checked()
+        listed = session.talos.call(target.address, "get", "manifests", "-o", "json", timeout=SLOW)
         found = [each["spec"] or [] for each in json_values(listed) if each["metadata"]["id"] == source.id]
         if source.downloaded and not found:
             raise NotYet("it has not", "`talosctl logs controller-runtime` tells why. Correct the URL, or take it out.")

@@ -218,7 +218,7 @@ def test_the_end_of_the_key_is_told_in_time(mock, monkeypatch, days, is_told):
     with mock.state() as state:
         state["token's end"] = end
     warnings = rancher_steps.survey(stored.Membership(mock.entry, "", {})).warnings
-    assert [f"ends on {end[:10]}" in each for each in warnings] == [True] * is_told
+    assert [f"expires on {end[:10]}" in each for each in warnings] == [True] * is_told
 
 
 def test_a_new_kubeconfig_is_no_edit_of_the_settings(mock):

@@ -34,8 +34,8 @@ def stored(secrets_bundle):
 @pytest.fixture(scope="module")
 def configs(talosctl, secrets_bundle):
     terms = {"cluster": "old", "endpoint": "https://api.example.com:6443", "contract": "v1.12", "kubernetes": "1.34.3"}
-    terms |= {"installer": "registry.example/installer", "bundle": secrets_bundle, "patches": [], "secrets": []}
-    return {role: talosctl.gen_config(role=role, **terms) for role in ("controlplane", "worker")}
+    terms |= {"installer": "registry.example/installer", "bundle": secrets_bundle}
+    return {role: foreign_state.gen_config(talosctl, role=role, **terms) for role in ("controlplane", "worker")}
 
 
 @pytest.mark.parametrize("form", [foreign_state.tofu_state, foreign_state.tofu_show, foreign_state.pulumi_export])

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from support import leaks
+from support import foreign_state, leaks
 from talostack.adoption.commands.draft import draft
 from talostack.adoption.commands.survey import Found, Survey
 from talostack.adoption.rules import installers, lock
@@ -57,9 +57,9 @@ machine:
 @pytest.fixture
 def node(talosctl, secrets_bundle):
     def make(name, number, role, contract, *patches, platform="metal", endpoint="https://api.example.com"):
-        terms = {"cluster": "Old_Prod", "endpoint": endpoint, "role": role, "contract": contract, "secrets": []}
+        terms = {"cluster": "Old_Prod", "endpoint": endpoint, "role": role, "contract": contract}
         terms |= {"kubernetes": "1.32.4", "installer": f"{STOCK}:v1.12.6", "bundle": secrets_bundle}
-        config = MachineConfig.parse(talosctl.gen_config(patches=patches, **terms))
+        config = MachineConfig.parse(foreign_state.gen_config(talosctl, patches=patches, **terms))
         kube = KubeNode(name, f"192.0.2.{number}", role == "controlplane")
         return Found(kube, Machine("v1.12.6", None, config), Installed(f"{STOCK}:v1.12.6", None, (), platform))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from talostack.clients import install
-from talostack.clients.talos.talosctl import File, Talosctl, failure_message
+from talostack.clients.talos.talosctl import File, Talosctl, TalosError, failure_message
 from talostack.errors import TalostackError
 from unit.declarations import CONTROL_PLANE, at, configs, patched
 
@@ -97,7 +97,8 @@ def test_pipes_carry_more_than_their_buffer_where_there_is_no_memfd(monkeypatch)
 
 def test_a_pipe_that_is_never_read_does_not_hang(talosctl, monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
-    assert "unknown flag" in str(talosctl.run(["validate", "--oops", File("x" * 300_000)], 60).error)
+    with pytest.raises(TalosError, match="unknown flag"):
+        talosctl.run(["validate", "--oops", File("x" * 300_000)], 60)
 
 
 def test_the_diff_behind_a_refusal_is_left_out():

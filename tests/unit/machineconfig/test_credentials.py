@@ -31,7 +31,7 @@ def test_talosctl_reads_the_talosconfig_as_an_admins(talosctl, ca, monkeypatch, 
         monkeypatch.delattr(os, "memfd_create", raising=False)
     client = credentials.talos_client(ca, NOW, timedelta(hours=2))
     text = credentials.talosconfig("1e3", ca.crt, client, ["192.0.2.1"], ["10.0.0.5"])
-    info = json.loads(talosctl.run(["--talosconfig", File(text), "config", "info", "-o", "json"], 60).checked())
+    info = json.loads(talosctl.run(["--talosconfig", File(text), "config", "info", "-o", "json"], 60))
     assert (info["context"], info["endpoints"], info["nodes"]) == ("1e3", ["192.0.2.1"], ["10.0.0.5"])
     assert info["roles"] == ["os:admin"]
 

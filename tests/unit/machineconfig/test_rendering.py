@@ -154,7 +154,7 @@ def test_a_config_that_talos_has_written_again_is_unchanged(everything, talosctl
     for config in everything(contract).values():
         no_change = File("machine: {install: {wipe: false}}", "@")
         text = config.dump()
-        again = talosctl.run(["machineconfig", "patch", File(text), "--patch", no_change], 60).checked()
+        again = talosctl.run(["machineconfig", "patch", File(text), "--patch", no_change], 60)
         assert again != text
         assert diff.changes(config, MachineConfig(documents.load(f"# A comment\n{again}")[::-1])) == ()
 
@@ -163,8 +163,8 @@ def test_the_comments_that_upgrade_k8s_adds_are_no_change(talosctl, secrets_bund
     """R20."""
     command = ["gen", "config", "prod", "https://192.0.2.1:6443", "-t", "controlplane", "-o", "-"]
     command += ["--with-secrets", File(secrets_bundle)]
-    commented = talosctl.run(command, 60).checked()
-    plain = talosctl.run([*command, "--with-docs=false", "--with-examples=false"], 60).checked()
+    commented = talosctl.run(command, 60)
+    plain = talosctl.run([*command, "--with-docs=false", "--with-examples=false"], 60)
     assert len(commented) > len(plain)
     assert MachineConfig.parse(commented).digest() == MachineConfig.parse(plain).digest()
 

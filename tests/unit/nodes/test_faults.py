@@ -6,7 +6,7 @@ import pytest
 
 from talostack.clients.talos.api import Status
 from talostack.clients.talos.snapshots import is_blank
-from talostack.clients.talos.talosctl import Result, TalosError
+from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.nodes import bootstrap, restart, waiting
 from talostack.nodes.tasks import Target
@@ -82,7 +82,9 @@ class Stopped:
 
     def call(self, node, *_):
         missing = self.folders[node] is None
-        return Result(self.folders[node] or "", TalosError("lstat: no such file or directory") if missing else None)
+        if missing:
+            raise TalosError("lstat: no such file or directory")
+        return self.folders[node] or ""
 
 
 @pytest.mark.parametrize(

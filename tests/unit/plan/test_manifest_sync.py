@@ -149,8 +149,8 @@ def test_a_refusal_shows_no_value_and_leaves_even_the_old_settings_due(monkeypat
 
 def test_a_url_is_waited_for_until_talos_has_downloaded_it():
     listed = [{"metadata": {"id": "99-https://a.example/1"}, "spec": [{"kind": "Old"}]}]
-    result = SimpleNamespace(checked=lambda: "\n".join(map(json.dumps, listed)))
-    session = SimpleNamespace(talos=SimpleNamespace(call=lambda *_, **__: result), until=lambda _, attempt: attempt())
+    talos = SimpleNamespace(call=lambda *_, **__: "\n".join(map(json.dumps, listed)))
+    session = SimpleNamespace(talos=talos, until=lambda _, attempt: attempt())
     *_, url = manifests.sources(config(extraManifests=["https://a.example/2"])).values()
     with pytest.raises(NotYet):
         step._objects(session, Target("cp0", "", True), url)

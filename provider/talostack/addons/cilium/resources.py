@@ -3,7 +3,6 @@
 from typing import Any
 
 from talostack.addons.cilium import rules
-from talostack.addons.cilium import rules as cilium_rules
 from talostack.addons.cilium.inputs import CiliumSpec
 from talostack.addons.client.objects import Objects
 from talostack.addons.resources import release
@@ -22,11 +21,11 @@ async def build(run: Run, spec: CiliumSpec) -> dict[str, Any]:
     if run.knows(("cluster", "machineConfigs")):
         found, mtu = traits.of_configs(cluster.machine_configs), cluster.mtu or 0
         run.report(rules.cilium_problems(found, mtu, spec.values))
-        values = cilium_rules.values(found, mtu, spec.values) if run.knows(("cluster", "mtu")) else None
+        values = rules.values(found, mtu, spec.values) if run.knows(("cluster", "mtu")) else None
     if await run.view.read(lambda reader: reader.get(_FLANNEL)):
         run.report([rules.LEFTOVER_FLANNEL])
     secrets = None
-    if cilium_rules.relay_needs_renewal(spec.values):
+    if rules.relay_needs_renewal(spec.values):
         secrets = await run.view.read(lambda _: Objects(cluster.kubeconfig).secrets(NAMESPACE, rules.CILIUM.name))
     run.report(rules.ca_problems(secrets or {}, pacing.now()))
     renewals = list(rules.renewals(secrets or {}, pacing.now()))

@@ -104,14 +104,14 @@ def renewals(secrets: Mapping[str, Manifest | None], now: datetime) -> Iterator[
         if live is None:
             yield Repair(f"put back {name}")
         elif end := _expiry_if_near(live, "tls.crt", now):
-            yield Repair(f"renew {name}, which ends on {end:%F}", name)
+            yield Repair(f"renew {name}, which expires on {end:%F}", name)
 
 
 def ca_problems(secrets: Mapping[str, Manifest | None], now: datetime) -> Iterator[Problem]:
     """Yields a warning if Cilium's CA expires soon. It is not renewed, as other clusters of a mesh may trust it."""
     if end := _expiry_if_near(secrets.get(CILIUM_CA), "ca.crt", now):
         fix = f"Delete the Secrets {CILIUM_CA} and hubble-*-certs in {NAMESPACE}, and run again"
-        yield Problem((), f"the CA of Hubble's certificates ends on {end:%F}", fix, warning=True)
+        yield Problem((), f"the CA of Hubble's certificates expires on {end:%F}", fix, warning=True)
 
 
 def _expiry_if_near(secret: Manifest | None, key: str, now: datetime) -> datetime | None:

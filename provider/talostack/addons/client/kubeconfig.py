@@ -14,7 +14,7 @@ import yaml
 
 from talostack.clients import http
 from talostack.clients.kubernetes import KubernetesError
-from talostack.clients.secret_files import path_of, secret_descriptor
+from talostack.clients.tls import client_context
 from talostack.errors import TalostackError
 from talostack.spec import documents
 from talostack.spec.documents import dig
@@ -121,17 +121,10 @@ def _headers(user: Entry) -> urllib3.HTTPHeaderDict:
 
 
 def _tls(cluster: Entry, user: Entry) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if cluster.get("insecure-skip-tls-verify"):
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    elif ca := _pem(cluster, "certificate-authority"):
-        context.load_verify_locations(cadata=ca)
-    else:
-        context.load_default_certs()
-    if (crt := _pem(user, "client-certificate")) and (key := _pem(user, "client-key")):
-        with secret_descriptor(crt) as for_crt, secret_descriptor(key) as for_key:
-            context.load_cert_chain(path_of(for_crt), path_of(for_key))
-    return context
+    verify = not cluster.get("insecure-skip-tls-verify")
+    ca = _pem(cluster, "certificate-authority") if verify else None
+    login = (crt, key) if (crt := _pem(user, "client-certificate")) and (key := _pem(user, "client-key")) else None
+    return client_context(ca or None, login, verify=verify)
 
 
 def _pool(cluster: Entry, tls: ssl.SSLContext) -> urllib3.PoolManager:

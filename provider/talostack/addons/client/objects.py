@@ -10,18 +10,17 @@ from urllib.parse import quote
 
 import yaml
 
+from talostack.addons.inputs import Api
 from talostack.addons.rules import Pending, ready_pods, wanted_pods
 from talostack.clients.kubernetes import Kubernetes, KubernetesError, api_root
 from talostack.errors import TalostackError
 from talostack.machineconfig.credentials import read_kubeconfig
-from talostack.spec import documents
 from talostack.spec.documents import dig
 
 
 class Objects(Kubernetes):
     def __init__(self, kubeconfig: str) -> None:
-        server = documents.load(kubeconfig)[0]["clusters"][0]["cluster"]["server"]
-        super().__init__([str(server)], *read_kubeconfig(kubeconfig))
+        super().__init__([Api.of(kubeconfig).server], *read_kubeconfig(kubeconfig))
 
     def exists(self, version: str, plural: str, namespace: str, name: str) -> bool:
         path = f"{api_root(version)}/namespaces/{quote(namespace)}/{plural}/{quote(name)}"

@@ -7,7 +7,6 @@ from typing import Any
 import pulumi
 
 from talostack.addons.gitops import rules
-from talostack.addons.gitops import rules as gitops_rules
 from talostack.addons.gitops.inputs import ArgoCdSpec, FluxSpec
 from talostack.addons.gitops.rules import APPS_VALUES, Target
 from talostack.addons.inputs import UNKNOWN
@@ -21,12 +20,12 @@ from talostack.resources.values import created, hidden, known, maybe
 async def build_argo_cd(run: Run, spec: ArgoCdSpec) -> dict[str, Any]:
     cluster, hub = _destinations(run, spec)
     place, path = Target.of(spec, spec.cluster.api, UNKNOWN), f"/api/v1/namespaces/{spec.namespace}/secrets"
-    secrets = await hub.view.read(lambda reader: reader.items(path, labelSelector=gitops_rules.CLUSTER_SECRETS)) or []
+    secrets = await hub.view.read(lambda reader: reader.items(path, labelSelector=rules.CLUSTER_SECRETS)) or []
     entry = rules.argo_entry(place, secrets)
     run.report(rules.other_entries(place, entry, run.holder, secrets))
 
     def render(target: Target) -> dict[str, Manifest]:
-        manifests = gitops_rules.argo_cd(spec, target, entry)
+        manifests = rules.argo_cd(spec, target, entry)
         if spec.apps and spec.apps.helm:
             helm = manifests["apps"]["spec"]["source"]["helm"]
             if not run.knows(APPS_VALUES):
@@ -35,12 +34,12 @@ async def build_argo_cd(run: Run, spec: ArgoCdSpec) -> dict[str, Any]:
                 helm["valuesObject"] = hidden(run.as_input(helm["valuesObject"]))
         return manifests
 
-    retained = "cluster" if gitops_rules.outlives_addon(spec, place, entry) else None
+    retained = "cluster" if rules.outlives_addon(spec, place, entry) else None
     return await _register(run, spec, cluster, hub, render, retained)
 
 
 async def build_flux(run: Run, spec: FluxSpec) -> dict[str, Any]:
-    return await _register(run, spec, *_destinations(run, spec), lambda target: gitops_rules.flux(spec, target))
+    return await _register(run, spec, *_destinations(run, spec), lambda target: rules.flux(spec, target))
 
 
 def _destinations(run: Run, spec: ArgoCdSpec | FluxSpec) -> tuple[Destination, Destination]:
@@ -69,7 +68,7 @@ async def _register(
     binding, request = cluster.object("binding", login[1], account), cluster.object("token", login[2], account)
     await created(account.kind, binding.kind, request.kind)
     if not (token := (await known(request.data) or {}).get("token")) and not pulumi.runtime.is_dry_run():
-        raise TalostackError(f"Kubernetes has made no token for {name} yet. Run `pulumi up --refresh`.")
+        raise TalostackError(f"Kubernetes has created no token for {name} yet. Run `pulumi up --refresh`.")
 
     target = Target.of(spec, spec.cluster.api, base64.b64decode(token).decode() if token else UNKNOWN)
     # Each depends on the one before, which orders the deletes: Argo CD keeps a project that has an application.

@@ -31,8 +31,6 @@ CREDENTIAL_ID = "application-credential-id"
 _FOLDER = "/etc/config"
 """Where both charts mount the Secret."""
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
-
-
 _OPENSTACK = "https://kubernetes.github.io/cloud-provider-openstack"
 CLOUD_CONTROLLER = Upstream("openstack-cloud-controller-manager", _OPENSTACK, "2.34.2")
 CINDER_CSI = Upstream("openstack-cinder-csi", _OPENSTACK, "2.34.3")

@@ -25,7 +25,7 @@ def keep(task: Task, context: RunContext) -> Credential:
     for duplicate in keystone.named(task.owner, task.name):
         if duplicate == request.in_use:
             raise TalostackError(
-                f"The cluster uses the credential {task.name}, which another add-on made. "
+                f"The cluster uses the credential {task.name}, which another add-on created. "
                 "To rename an add-on, give it an alias."
             )
         # A killed run created it, and its secret is lost.
@@ -47,6 +47,6 @@ def remove(task: Task, log: Log) -> None:
     except HttpError as error:
         why = "Keystone does not let this login delete it" if error.status == 403 else error
         log(
-            f"warning: The cloud credential {task.name} stays, as {why}. Its maker, the user {task.owner}, "
+            f"warning: The cloud credential {task.name} stays, as {why}. Its creator, the user {task.owner}, "
             f"can run `openstack application credential delete {task.name}`."
         )

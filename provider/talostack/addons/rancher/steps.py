@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from talostack.addons.client.objects import Objects
-from talostack.addons.rancher import rules as rancher_rules
+from talostack.addons.rancher import rules
 from talostack.addons.rancher.client import Rancher, RancherCluster, RancherError
 from talostack.addons.rancher.rules import Changes, Grant, Principal
 from talostack.addons.rancher.stored import AGENT_ANNOTATION, Entry, Imported, Membership
@@ -37,18 +37,18 @@ def survey(task: Membership) -> Survey:
     objects = Objects(task.kubeconfig)
     _refuse_another_agent(objects)
     if cluster is None:
-        joining = ["install the agent", *rancher_rules.changes(wanted, [], "").lines()]
+        joining = ["install the agent", *rules.changes(wanted, [], "").lines()]
         return Survey(None, [f"import the cluster as {entry.name}"], joining, _expiry_warnings(rancher))
     agent = [] if _has_agent(objects, entry, cluster) else ["install the agent"]
     renaming = [f"rename {cluster.name} to {entry.name}"] if cluster.name != entry.name else []
-    labelling = [] if cluster.labelled else ["label the bindings that Talostack made"]
+    labelling = [] if cluster.labelled else ["label the bindings that Talostack created"]
     joining = agent + labelling + _changes(rancher, cluster, wanted).lines()
     return Survey(cluster, renaming, joining, _expiry_warnings(rancher))
 
 
 def _expiry_warnings(rancher: Rancher) -> list[str]:
     if (end := rancher.token_expiry()) and end - pacing.now() < _EXPIRY_NOTICE:
-        return [f"Rancher's API key ends on {end:%F}. Make a new one, and give it as token."]
+        return [f"Rancher's API key expires on {end:%F}. Create a new one, and give it as token."]
     return []
 
 
@@ -124,7 +124,7 @@ def grants(rancher: Rancher, people: dict[str, list[str]]) -> list[Grant]:
     for key, names in people.items():
         for index, name in enumerate(names):
             try:
-                found.append(Grant(rancher_rules.ROLES[key], _principal(rancher, name, provider)))
+                found.append(Grant(rules.ROLES[key], _principal(rancher, name, provider)))
             except Invalid as invalid:
                 problems.append(invalid.at(key, index))
     if problems:
@@ -134,12 +134,12 @@ def grants(rancher: Rancher, people: dict[str, list[str]]) -> list[Grant]:
 
 def _principal(rancher: Rancher, name: str, provider: str) -> Principal:
     if "://" in name:
-        given = rancher_rules.as_given(name)
-        if not rancher_rules.can_look_up(name, provider):
+        given = rules.as_given(name)
+        if not rules.can_look_up(name, provider):
             return given
-        return rancher.principal(name) or rancher_rules.pick(name, [], provider)
+        return rancher.principal(name) or rules.pick(name, [], provider)
     bare = name.removeprefix("group:")
-    return rancher_rules.pick(bare, rancher.search(bare, group=bare != name), provider)
+    return rules.pick(bare, rancher.search(bare, group=bare != name), provider)
 
 
 def _find(rancher: Rancher, entry: Entry) -> RancherCluster | None:
@@ -165,4 +165,4 @@ def _refuse_another_agent(objects: Objects) -> None:
 
 
 def _changes(rancher: Rancher, cluster: RancherCluster, wanted: list[Grant]) -> Changes:
-    return rancher_rules.changes(wanted, rancher.bindings(cluster.id), rancher.own_user_id(), labelled=cluster.labelled)
+    return rules.changes(wanted, rancher.bindings(cluster.id), rancher.own_user_id(), labelled=cluster.labelled)

@@ -15,7 +15,7 @@ from talostack.addons.client.objects import Objects
 from talostack.addons.inputs import UNKNOWN, HelmSettings
 from talostack.addons.resources.kubernetes import Destination, Release
 from talostack.addons.resources.run import Run
-from talostack.addons.rules import NAMESPACE, Repair, Upstream, clear_pending, pending_warning
+from talostack.addons.rules import NAMESPACE, Repair, Upstream, pending_warning
 from talostack.addons.stored import WAIT, WaitTask
 from talostack.clients import http
 from talostack.nodes import pacing, reporting
@@ -25,7 +25,6 @@ from talostack.spec import documents, fields
 from talostack.spec.documents import dig
 
 _PAUSE = 5
-
 _TIMEOUT = 10
 
 
@@ -111,7 +110,7 @@ async def _left_pending(run: Run, name: str, values: dict[str, Any] | None, seco
             break
         end = pending.began + timedelta(seconds=seconds)
         if pacing.now() >= end or not _may_write(run):
-            return [clear_pending(pending)]
+            return [Repair(f"clear {pending.secret}, which a killed run left pending", pending.secret)]
         status_line(run.component)(f"waiting until {end:%T} UTC, in case Helm is still at work on {pending.secret}")
         await asyncio.sleep(_PAUSE)
     return []

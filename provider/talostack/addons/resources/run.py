@@ -35,6 +35,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Run:
+    """What an add-on's builder works with during one construction of its component."""
+
     component: pulumi.Resource
     name: str
     inputs: Inputs
@@ -46,13 +48,10 @@ class Run:
     held: bool
     """Whether the brake is on. Existing resources then keep their saved inputs."""
 
-    @property
-    def prerequisites(self) -> list[pulumi.Resource]:
-        """Returns what every child depends on. These edges make a destroy remove the add-on before its cluster."""
-        return [*self.depends_on, *self.inputs.dependencies]
-
     def options(self, *after: pulumi.Resource, **more: Any) -> pulumi.ResourceOptions:
-        return pulumi.ResourceOptions(parent=self.component, depends_on=[*self.prerequisites, *after], **more)
+        """Returns a child's options. Its edges to the inputs make a destroy remove the add-on before its cluster."""
+        depends_on = [*self.depends_on, *self.inputs.dependencies, *after]
+        return pulumi.ResourceOptions(parent=self.component, depends_on=depends_on, **more)
 
     def launcher(self, prefix: str | None = None) -> Launcher:
         identifier = self.cluster.cluster_id
@@ -101,31 +100,23 @@ class Run:
 
     def as_input(self, value: Any) -> Any:
         """Returns the value as a Pulumi input. A string that contains an unknown or a secret input is marked so."""
-        return _as_input(value, self._secret_texts())
+        given = documents.leaves(self.inputs.plain)
+        own = [leaf for path, leaf in given if path[:1] != CLUSTER and self.is_secret(path)]
+        secrets = [text.strip() for text in documents.scalars(own) if text.strip()]
 
-    def _secret_texts(self) -> list[str]:
-        texts = []
-        for path in (path for path in self.inputs.secret if path[:1] != CLUSTER):
-            value: Any = self.inputs.plain
-            for key in path:
-                value = value[key]
-            texts += [text.strip() for text in documents.scalars(value) if text.strip()]
-        return texts
+        def marked(_: Path, leaf: Any) -> Any:
+            if not isinstance(leaf, str):
+                return leaf
+            if UNKNOWN in leaf:
+                return maybe(None)
+            return pulumi.Output.secret(leaf) if any(secret in leaf for secret in secrets) else leaf
 
-
-def _as_input(value: Any, secrets: list[str]) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _as_input(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_input(item, secrets) for item in value]
-    if not isinstance(value, str):
-        return value
-    if UNKNOWN in value:
-        return maybe(None)
-    return pulumi.Output.secret(value) if any(secret in value for secret in secrets) else value
+        return documents.map_leaves(marked, value)
 
 
 class View:
+    """Reads a cluster before an add-on writes to it, and remembers why it could not."""
+
     def __init__(self, what: str, kubeconfig: str | None, context: str | None = None) -> None:
         self._what, self._kubeconfig, self._context = what, kubeconfig, context
         self.failure: str | None = None

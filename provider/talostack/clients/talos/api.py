@@ -13,7 +13,7 @@ from talostack.clients import tls
 from talostack.clients.secret_files import path_of, secret_descriptor
 from talostack.clients.talos import queries
 from talostack.clients.talos.rpc import Call, Channel, Query
-from talostack.clients.talos.talosctl import File, Result, Talosctl, TalosError
+from talostack.clients.talos.talosctl import File, Talosctl, TalosError
 from talostack.machineconfig import credentials, trust
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.redact import is_distinctive
@@ -58,14 +58,14 @@ class Talos:
         config: MachineConfig | None = None,
         lend: IO[bytes] | None = None,
         output: IO[bytes] | None = None,
-    ) -> Result:
+    ) -> str:
         secrets = list(filter(is_distinctive, documents.scalars(config and config.documents)))
         route = ["--nodes", nodes, *(["--endpoints", self.endpoint] if self.endpoint else [])]
         line = [*arguments, "--talosconfig", File(self.talosconfig), *route]
         return self.talosctl.run(line, timeout, secrets, lend, output)
 
     def get(self, node: str, *resource: str) -> list[Any]:
-        return [item["spec"] for item in json_values(self.call(node, "get", *resource, "-o", "json").checked())]
+        return [item["spec"] for item in json_values(self.call(node, "get", *resource, "-o", "json"))]
 
     def _query_all(self, calls: Sequence[Call[Any]]) -> None:
         channel = _channel(self.talosconfig)
@@ -117,48 +117,42 @@ class Talos:
         return found
 
     def _query_machines(self, nodes: Sequence[str]) -> dict[str, list[Call[Any]]]:
-        wanted: tuple[Query[Any], ...] = (
-            queries.VERSION,
-            queries.CONFIG,
-            queries.EXTENSIONS,
-            queries.SECURE_BOOT,
-        )
-        calls = {node: [Call(node, query) for query in wanted] for node in nodes}
+        calls = {node: [Call(node, query) for query in queries.MACHINE] for node in nodes}
         self._query_all([call for each in calls.values() for call in each])
         return calls
 
     def apply(self, node: str, config: MachineConfig, mode: str) -> None:
         text = File(config.dump())
-        self.call(node, "apply-config", "--mode", mode, "--file", text, timeout=SLOW, config=config).checked()
+        self.call(node, "apply-config", "--mode", mode, "--file", text, timeout=SLOW, config=config)
 
     def try_config(self, node: str, config: MachineConfig, seconds: float) -> None:
         """Applies a config that Talos reverts after `seconds`, unless another is applied first."""
         mode = ["--mode", "try", "--timeout", f"{seconds:.0f}s"]
-        self.call(node, "apply-config", *mode, "--file", File(config.dump()), config=config).checked()
+        self.call(node, "apply-config", *mode, "--file", File(config.dump()), config=config)
 
     def bootstrap(self, node: str) -> None:
-        self.call(node, "bootstrap", timeout=SLOW).checked()
+        self.call(node, "bootstrap", timeout=SLOW)
 
     def kubeconfig(self, node: str) -> str:
-        return self.call(node, "kubeconfig", "-", "--merge=false").checked()
+        return self.call(node, "kubeconfig", "-", "--merge=false")
 
     def kubernetes_login(self, node: str) -> tuple[str, KeyPair]:
         """Returns the Kubernetes CA and an admin's certificate, for this process's own calls."""
         return credentials.read_kubeconfig(self._query(node, queries.KUBECONFIG))
 
     def reboot(self, node: str) -> None:
-        self.call(node, "reboot", "--wait=false", timeout=SLOW).checked()
+        self.call(node, "reboot", "--wait=false", timeout=SLOW)
 
     def restart_kubelet(self, node: str) -> None:
-        self.call(node, "service", "kubelet", "restart", timeout=SLOW).checked()
+        self.call(node, "service", "kubelet", "restart", timeout=SLOW)
 
     def reset(self, node: str, *volumes: str) -> None:
         """Starts to wipe these volumes and reboot. Talos stays installed, and other disks keep their data."""
         wipe = ["--system-labels-to-wipe", ",".join(volumes)]
-        self.call(node, "reset", "--graceful=false", "--reboot", "--wait=false", *wipe, timeout=SLOW).checked()
+        self.call(node, "reset", "--graceful=false", "--reboot", "--wait=false", *wipe, timeout=SLOW)
 
     def pull(self, node: str, image: str, timeout: float, namespace: str = "system") -> None:
-        self.call(node, "image", "pull", "--namespace", namespace, image, timeout=timeout).checked()
+        self.call(node, "image", "pull", "--namespace", namespace, image, timeout=timeout)
 
     def upgrade(self, node: str, installer: str, timeout: float) -> None:
         """Starts an upgrade.
@@ -166,7 +160,7 @@ class Talos:
         The caller must check the result, because talosctl's wait exits with 0 after a rollback.
         """
         own_drain = ["--drain=false"] if versions.drains_on_upgrade(self.talosctl.version) else []
-        self.call(node, "upgrade", "--image", installer, "--wait=false", *own_drain, timeout=timeout).checked()
+        self.call(node, "upgrade", "--image", installer, "--wait=false", *own_drain, timeout=timeout)
 
     def upgrade_kubernetes(
         self,
@@ -187,7 +181,7 @@ class Talos:
             arguments.append("--manifests-no-prune")
         for name, image in config.images.items():
             arguments += [f"--{name}-image", repository(image)]
-        self.call(node, *arguments, timeout=timeout, config=config).checked()
+        self.call(node, *arguments, timeout=timeout, config=config)
 
     def members(self, node: str) -> tuple[Member, ...]:
         if not (members := self._query(node, queries.ETCD_MEMBERS)):
@@ -211,7 +205,7 @@ class Talos:
         return {each.member: each.member == each.leader for each in self.etcd_statuses(nodes).values() if each.votes}
 
     def disarm_etcd(self, node: str) -> None:
-        self.call(node, "etcd", "alarm", "disarm", timeout=SLOW).checked()
+        self.call(node, "etcd", "alarm", "disarm", timeout=SLOW)
 
     def etcd_is_waiting(self, node: str) -> bool:
         """Returns whether etcd is not running, as before a bootstrap, and also after a boot or a crash."""
@@ -224,15 +218,17 @@ class Talos:
         return self._query(node, queries.SERVICE_LIST).get(name, Service())
 
     def forfeit_leadership(self, node: str) -> None:
-        self.call(node, "etcd", "forfeit-leadership", timeout=SLOW).checked()
+        self.call(node, "etcd", "forfeit-leadership", timeout=SLOW)
 
     def leave_etcd(self, node: str) -> None:
-        self.call(node, "etcd", "leave", timeout=SLOW * 2).checked()
+        self.call(node, "etcd", "leave", timeout=SLOW * 2)
 
     def remove_member(self, survivor: str, member: Member) -> None:
-        error = self.call(survivor, "etcd", "remove-member", member.id, timeout=SLOW).error
-        if error and error.code != "NotFound":
-            raise error
+        try:
+            self.call(survivor, "etcd", "remove-member", member.id, timeout=SLOW)
+        except TalosError as error:
+            if error.code != "NotFound":
+                raise
 
 
 @functools.lru_cache(maxsize=8)

@@ -55,4 +55,4 @@ def disks(talos: Talos, node: str) -> tuple[Disk, ...]:
 
 def wipe(talos: Talos, node: str, disk: Disk) -> None:
     """Wipes a disk. Talos refuses if one of its volumes uses the disk."""
-    talos.call(node, "wipe", "disk", disk.path.removeprefix("/dev/"), timeout=SLOW).checked()
+    talos.call(node, "wipe", "disk", disk.path.removeprefix("/dev/"), timeout=SLOW)

@@ -7,7 +7,7 @@ from talostack.clients.talos import queries
 from talostack.clients.talos.api import QUICK, SLOW
 from talostack.clients.talos.disks import disk_of
 from talostack.clients.talos.rpc import Call, Channel
-from talostack.clients.talos.talosctl import File, Result, Talosctl, TalosError
+from talostack.clients.talos.talosctl import File, Talosctl, TalosError
 from talostack.machineconfig.redact import is_distinctive
 from talostack.plan.diagnosis import Contact
 from talostack.plan.first_contact import Waiting
@@ -37,17 +37,18 @@ class MaintenanceMode:
 
     def _fingerprint_matches(self) -> bool:
         """Checks the fingerprint with a dry run of an empty config, because only apply-config can pin a certificate."""
-        error = self.fingerprint and self._apply("version: v1alpha1\n", "--dry-run").error
-        return not (error and "fingerprint" in str(error))
+        try:
+            if self.fingerprint:
+                self.apply("version: v1alpha1\n", "--dry-run")
+        except TalosError as error:
+            return "fingerprint" not in str(error)
+        return True
 
-    def apply(self, config: str) -> None:
-        self._apply(config).checked()
-
-    def _apply(self, config: str, *flags: str) -> Result:
+    def apply(self, config: str, *flags: str) -> None:
         pin = ["--cert-fingerprint", self.fingerprint] if self.fingerprint else []
         secrets = list(filter(is_distinctive, documents.scalars(documents.load(config))))
         arguments = ["apply-config", "--insecure", "--nodes", self.address, *pin, *flags]
-        return self.talosctl.run([*arguments, "--file", File(config)], SLOW, secrets)
+        self.talosctl.run([*arguments, "--file", File(config)], SLOW, secrets)
 
 
 def _version(call: Call[list[queries.Resource]]) -> str | None:

@@ -184,6 +184,7 @@ SYSTEM_INFORMATION = _listing("hardware", "SystemInformations.hardware")
 TIME_STATUS = _listing("runtime", "TimeStatuses.v1alpha1")
 # Maintenance mode does not serve VERSION.
 VERSION_RESOURCE = _listing("runtime", "Versions.runtime")
+MACHINE: tuple[Query[Any], ...] = (VERSION, CONFIG, EXTENSIONS, SECURE_BOOT)
 STATIC_PODS = (
     *_configs("APIServer", "ControllerManager", "Scheduler"),
     _listing("controlplane", "SecretStatuses.kubernetes"),

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from talostack.clients.parallel import in_parallel
-from talostack.clients.talos.talosctl import Talosctl, TalosError
+from talostack.clients.talos.talosctl import File, Talosctl, TalosError
 from talostack.machineconfig import merging
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig
@@ -42,8 +42,7 @@ class Renderer:
         }
 
     def base(self, node: Node, patches: Sequence[Patch], bundle: str, network: ClusterNetwork) -> MachineConfig:
-        """Returns the config that the node shares with its group. Raises Invalid for a whole config of another
-        cluster's."""
+        """Returns the config that the node shares with its group. Raises Invalid for another cluster's config."""
         spec, own = self.spec, patches[0] if patches and patches[0].is_whole else None
         texts = [patch.text for patch in patches if patch is not own]
         settings = settings_patch(spec, node, network, self.contract)
@@ -61,17 +60,16 @@ class Renderer:
         return config.without_repeated_exemptions().at_version(spec.kubernetes.version, pins=config.pinned_images)
 
     def _generate(self, node: Node, bundle: str, network: ClusterNetwork, patches: Sequence[str]) -> MachineConfig:
-        text = self.talosctl.gen_config(
-            cluster=self.spec.cluster_name,
-            endpoint=network.inner_endpoint,
-            role=node.role,
-            contract=self.contract,
-            kubernetes=self.spec.kubernetes.version,
-            installer=self.boots[node.pool_name].installer,
-            bundle=bundle,
-            patches=patches,
-            secrets=self.secrets_with(bundle),
-        )
+        arguments: list[str | File] = ["gen", "config", self.spec.cluster_name, network.inner_endpoint]
+        arguments += ["--output-types", node.role, "--output", "-"]
+        arguments += ["--talos-version", self.contract, "--kubernetes-version", self.spec.kubernetes.version]
+        arguments += ["--install-image", self.boots[node.pool_name].installer, "--install-disk", "/dev/vda"]
+        arguments += ["--with-docs=false", "--with-examples=false", "--with-secrets", File(bundle)]
+        # The plain --config-patch would also be tried on the other role, whose keys differ.
+        flag = "--config-patch-control-plane" if node.is_control_plane else "--config-patch-worker"
+        for patch in patches:
+            arguments += [flag, File(patch, "@")]
+        text = self.talosctl.run(arguments, 120, self.secrets_with(bundle))
         token = self.spec.join_token
         # talosctl wants the keys of every CA. A WorkerPool gives it throwaway ones, of which no trace is left.
         return _parsed(text).with_worker_secrets(token.worker_secrets) if token else _parsed(text)
@@ -84,7 +82,7 @@ class Renderer:
             # The certificates' names stay, as a new one would restart each API server.
             config = base.with_adopted_name(node.name)
         else:
-            # A machine's address may be one in front of it, as on other clouds.
+            # A machine's declared address may be a NAT's, which Talos does not know to put in its certificates.
             every = [*addresses.public, addresses.primary if node.machine else None, self.spec.tailnet_name(node.name)]
             names = list(filter(None, every))
             config = base.with_hostname(node.name).with_talos_sans(names).with_api_server_sans(names)

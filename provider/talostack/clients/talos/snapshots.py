@@ -28,7 +28,7 @@ def save(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
     snapshot.truncate()
     with tempfile.TemporaryDirectory(prefix="talostack-") as folder:
         Path(folder, "snapshot.part").symlink_to(path_of(snapshot.fileno()))
-        talos.call(node, "etcd", "snapshot", f"{folder}/snapshot", timeout=_TRANSFER, lend=snapshot).checked()
+        talos.call(node, "etcd", "snapshot", f"{folder}/snapshot", timeout=_TRANSFER, lend=snapshot)
 
 
 def copy_database(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
@@ -37,7 +37,7 @@ def copy_database(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
     def copy() -> bytes:
         snapshot.seek(0)
         snapshot.truncate()
-        talos.call(node, "read", _DATABASE, timeout=_TRANSFER, output=snapshot).checked()
+        talos.call(node, "read", _DATABASE, timeout=_TRANSFER, output=snapshot)
         snapshot.seek(0, os.SEEK_END)  # It has moved, unknown to this process's buffer.
         snapshot.seek(0)
         digest = hashlib.sha256()
@@ -59,7 +59,7 @@ def bootstrap_from(talos: Talos, node: str, snapshot: IO[bytes]) -> None:
     """Starts a bootstrap from the snapshot. Talos replies before it has read the snapshot."""
     snapshot.seek(0)  # On macOS, talosctl shares this position.
     arguments = ("bootstrap", "--recover-from", path_of(snapshot.fileno()))
-    talos.call(node, *arguments, timeout=_TRANSFER, lend=snapshot).checked()
+    talos.call(node, *arguments, timeout=_TRANSFER, lend=snapshot)
 
 
 def has_data(talos: Talos, node: str) -> bool:
@@ -67,7 +67,7 @@ def has_data(talos: Talos, node: str) -> bool:
 
     The service's state cannot tell this, because the service also waits before it reads its data.
     """
-    return "member" in talos.call(node, "list", "/var/lib/etcd").checked().split()
+    return "member" in talos.call(node, "list", "/var/lib/etcd").split()
 
 
 def is_blank(talos: Talos, node: str) -> bool:

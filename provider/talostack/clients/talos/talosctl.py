@@ -47,18 +47,6 @@ class File:
     prefix: str = ""
 
 
-@dataclass(frozen=True, repr=False)
-class Result:
-    stdout: str
-    error: TalosError | None
-    warnings: tuple[str, ...] = ()
-
-    def checked(self) -> str:
-        if self.error:
-            raise self.error
-        return self.stdout
-
-
 @dataclass(frozen=True)
 class Talosctl:
     binary: str
@@ -77,11 +65,12 @@ class Talosctl:
         secrets: Iterable[str] = (),
         lend: IO[bytes] | None = None,
         output: IO[bytes] | None = None,
-    ) -> Result:
-        """Runs talosctl. Its messages may quote its input, so `secrets` are removed from them.
+    ) -> str:
+        """Runs talosctl, and returns its output. An error may quote its input, so `secrets` are removed from it.
 
         The process inherits the open file `lend`, and prints into the file `output`.
         """
+        proxy = {"HTTPS_PROXY": self.proxy, "NO_PROXY": "", "no_proxy": ""} if self.proxy else {}
         with contextlib.ExitStack() as stack:
             argv, descriptors = [self.binary], [lend.fileno()] if lend else []
             for argument in arguments:
@@ -97,52 +86,29 @@ class Talosctl:
                     stdout=output or subprocess.PIPE,
                     stderr=subprocess.PIPE,
                     timeout=timeout,
-                    env={**os.environ, "HTTPS_PROXY": self.proxy, "NO_PROXY": "", "no_proxy": ""}
-                    if self.proxy
-                    else None,
+                    env=os.environ | proxy,
                 )
             except subprocess.TimeoutExpired:
-                return Result("", TalosError(f"no answer within {timeout:.0f} s"))
+                raise TalosError(f"no answer within {timeout:.0f} s") from None
             except OSError as error:
                 raise TalostackError(f"{self.binary} cannot be run: {error.strerror}.") from None
-        stdout, stderr = (stream.decode(errors="replace") for stream in (done.stdout or b"", done.stderr))
-        secrets = list(secrets)
-        warnings = tuple(_warnings(stderr, secrets))
-        if not done.returncode:
-            return Result(stdout, None, warnings)
-        message = failure_message(stderr, secrets) or f"talosctl exited with {done.returncode}"
-        return Result(stdout, TalosError(message), warnings)
+        if done.returncode:
+            message = failure_message(done.stderr.decode(errors="replace"), secrets)
+            raise TalosError(message or f"talosctl exited with {done.returncode}")
+        return (done.stdout or b"").decode(errors="replace")
 
     def gen_secrets(self, contract: str) -> str:
-        return self.run(["gen", "secrets", "--talos-version", contract, "--output-file", "-"], 120).checked()
-
-    def gen_config(
-        self, *, cluster: str, endpoint: str, role: str, contract: str, kubernetes: str, installer: str,
-        bundle: str, patches: Sequence[str], secrets: Iterable[str],
-    ) -> str:  # fmt: skip
-        arguments: list[str | File] = ["gen", "config", cluster, endpoint, "--output-types", role, "--output", "-"]
-        arguments += ["--talos-version", contract, "--kubernetes-version", kubernetes]
-        arguments += ["--install-image", installer, "--install-disk", "/dev/vda"]
-        arguments += ["--with-docs=false", "--with-examples=false", "--with-secrets", File(bundle)]
-        # The plain --config-patch would also be tried on the other role, whose keys differ.
-        flag = "--config-patch-control-plane" if role == "controlplane" else "--config-patch-worker"
-        for patch in patches:
-            arguments += [flag, File(patch, "@")]
-        return self.run(arguments, 120, secrets).checked()
+        return self.run(["gen", "secrets", "--talos-version", contract, "--output-file", "-"], 120)
 
     def patch(self, config: str, patches: Sequence[str], secrets: Iterable[str]) -> str:
         flags = [argument for patch in patches for argument in ("--patch", File(patch, "@"))]
-        return self.run(["machineconfig", "patch", File(config), *flags], 120, secrets).checked()
+        return self.run(["machineconfig", "patch", File(config), *flags], 120, secrets)
 
     def validate(self, config: str, secrets: Iterable[str], mode: str = "cloud") -> None:
-        self.run(["validate", "--mode", mode, "--config", File(config)], 120, secrets).checked()
+        self.run(["validate", "--mode", mode, "--config", File(config)], 120, secrets)
 
 
-def _warnings(stderr: str, secrets: Sequence[str]) -> list[str]:
-    return [scrub(line, secrets) for line in re.findall(r"^WARNING: (.*)", stderr, re.MULTILINE)]
-
-
-def failure_message(stderr: str, secrets: Sequence[str]) -> str:
+def failure_message(stderr: str, secrets: Iterable[str]) -> str:
     if crash := re.search(r"^panic: (.*)", stderr, re.MULTILINE):
         stderr = f"talosctl crashed ({crash[1]})"
     # A refusal to apply a config goes on to print the diff, and unknown keys come with their values.

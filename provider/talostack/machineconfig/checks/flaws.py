@@ -1,9 +1,9 @@
-"""What is wrong with a rendered config, and which patch brought it in."""
+"""What is wrong with a rendered config, and which patch caused it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from talostack.machineconfig.merging import touches
 from talostack.machineconfig.patches import Patch
 from talostack.spec import documents
 from talostack.spec.documents import Keys, under_its_kind
@@ -25,15 +25,7 @@ class Flaw:
         paths = [place.path for keys in self.places for place in lookup.places(keys)]
 
         def is_suspect(patch: Patch) -> bool:
-            return any(_touches(under_its_kind(each), keys) for each in documents.load(patch.text) for keys in paths)
+            return any(touches(under_its_kind(each), keys) for each in documents.load(patch.text) for keys in paths)
 
         path = next((patch.path for patch in reversed(patches) if is_suspect(patch)), node.path)
         return Problem(path, f"for {node.name}, {self.cause}", self.fix)
-
-
-def _touches(value: Any, keys: Keys) -> bool:
-    if not keys:
-        return value is not None
-    if isinstance(value, list):
-        return any(_touches(item, keys) for item in value)
-    return isinstance(value, dict) and ("$patch" in value or _touches(value.get(keys[0]), keys[1:]))

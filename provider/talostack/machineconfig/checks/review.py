@@ -19,8 +19,7 @@ def of_settings(config: MachineConfig, spec: ClusterSpec, node: Node) -> Iterato
 
 
 def of_network(config: MachineConfig, spec: ClusterSpec, nodes: Sequence[Node]) -> Iterator[Flaw]:
-    """Checks the config of these nodes. It must have all their patches, as a later one can undo an earlier one's
-    flaw."""
+    """Checks the config of these nodes. It must have all their patches, as one can correct another."""
     vip = spec.control_plane.vip if nodes[0].is_control_plane else None
     yield from reachability.address_flaws(config, nodes[0], vip.interface if vip else None)
     yield from reachability.firewall_flaws(config, spec, nodes)

@@ -31,9 +31,9 @@ from talostack.spec.problems import Invalid, Problem, Refused
 _RESTRICTED = Problem(
     ("credential",),
     "Pulumi logs in with a restricted application credential, and Keystone lets that create no other",
-    "Make one with `openstack application credential create` and give its id and secret here, or log in by password",
+    "Create one with `openstack application credential create` and give its id and secret here, or log in by password",
 )
-_ENDED = "the one that Talostack made has ended, so the pods cannot use the cloud"
+_ENDED = "the one that Talostack created has been revoked, so the pods cannot use the cloud"
 
 CREDENTIAL_TYPE = "openstack:identity/applicationCredential:ApplicationCredential"
 
@@ -152,5 +152,5 @@ async def _request(run: Run, cloud: Cloud, name: str, kept: Credential | None, i
         run.report([Problem(("credential",), _ENDED, fix, warning=True)])
         return Request(url, token, kept, in_use)
     else:
-        pulumi.log.info(f"A new credential is made, as {_ENDED}.", run.component)
+        pulumi.log.info(f"A new credential is created, as {_ENDED}.", run.component)
     return Request(url, token, None, in_use)
