@@ -13,7 +13,7 @@ import typer
 import yaml
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, DryRun, Nodes, Output, Stack, Yes
+from talostack.cli.options import DryRun, Nodes, Output, Target, Yes
 from talostack.errors import BadInput, TalostackError
 from talostack.project import settings
 
@@ -24,6 +24,7 @@ User = Annotated[str | None, typer.Option(metavar="NAME", help="Issue a certific
 
 
 def client_file(
+    target: Target,
     context: typer.Context,
     file: File = None,
     read_only: ReadOnly = False,
@@ -32,8 +33,6 @@ def client_file(
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
-    stack: Stack = None,
-    cluster: Cluster = None,
 ) -> None:
     """Runs `kubeconfig` or `talosconfig`. Each has the name of the cluster's output that it prints by default."""
     from talostack.certificates import commands as credentials
@@ -42,7 +41,7 @@ def client_file(
     if user is not None and not re.fullmatch(r"[\w.@+-]{1,50}", user, re.ASCII):
         raise BadInput(f"--user: {user!r} is not usable in a certificate. Give up to 50 letters, digits and . @ + - _")
     lifetime = timedelta(seconds=options.seconds("--ttl", "8h" if ttl is None else ttl))
-    with options.opened(stack, cluster) as project:
+    with options.opened(target) as project:
         deployed = project.deployed()
     if kind == "kubeconfig" and read_only and not dry_run:
         credentials.admit_readers(deployed)
@@ -60,32 +59,32 @@ def client_file(
 
 
 def write_private(text: str, file: Path, *, dry_run: bool, yes: bool) -> None:
-    target = file.resolve()
-    if target.exists() and not target.is_file():
+    path = file.resolve()
+    if path.exists() and not path.is_file():
         raise BadInput(f"{file} is not a plain file. Give a file's name, or none to print it.")
     if dry_run:
-        typer.echo(f"{file}: would be {'replaced' if target.exists() else 'written'}")
+        typer.echo(f"{file}: would be {'replaced' if path.exists() else 'written'}")
         return
     # The file may be ~/.kube/config, with the only keys to other clusters.
-    if target.exists() and target.read_bytes() not in (b"", text.encode()):
+    if path.exists() and path.read_bytes() not in (b"", text.encode()):
         printing.confirm([f"replace {file}"], yes=yes)
     try:
         # Replace the file instead of writing to it, or whoever has it open could read the new keys.
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, "draft")
             draft.touch(0o600)
             draft.write_text(text)
-            draft.replace(target)
+            draft.replace(path)
     except OSError as error:
         raise BadInput(f"{file}: {error.strerror}.") from None
     printing.log(f"{file}: written")
 
 
-def env(output: Output = None, stack: Stack = None, cluster: Cluster = None) -> None:
+def env(target: Target, output: Output = None) -> None:
     """Print the OS_* exports for the openstack command: eval "$(talostack env)"."""
     from talostack.sources.openstack.commands import cloud
 
-    with options.opened(stack, cluster) as project:
+    with options.opened(target) as project:
         variables = cloud.require_credential(project)
     if output:
         printing.emit(variables, output)
@@ -100,13 +99,13 @@ def exports(variables: dict[str, str]) -> str:
     return "".join([*(f"unset {name}\n" for name in stale), *exported])
 
 
-def dashboard(nodes: Nodes = None, stack: Stack = None, cluster: Cluster = None) -> None:
+def dashboard(target: Target, nodes: Nodes = None) -> None:
     """Open talosctl's dashboard on the reachable nodes."""
     from talostack.clients.talos.api import show_dashboard
 
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise BadInput("The dashboard needs a terminal. In a pipe, use `talostack status`.")
-    with options.opened(stack, cluster) as project:
+    with options.opened(target) as project:
         deployed = project.deployed()
     addresses = {name: deployed.addresses[name] for name in options.chosen(nodes, deployed.addresses)}
     talos = deployed.session().talos

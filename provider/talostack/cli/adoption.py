@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, DryRun, Output, Stack, Yes
+from talostack.cli.options import DryRun, Output, Target, Yes
 from talostack.machineconfig import diff
 from talostack.machineconfig.boot import DEFAULT_FACTORY
 from talostack.operations import init
@@ -73,18 +73,11 @@ def adopt(
     printing.show(output, {"files": [edit.path for edit in edits], "differences": differences}, lines)
 
 
-def release(
-    to: Folder,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    output: Output = None,
-    stack: Stack = None,
-    cluster: Cluster = None,
-) -> None:
+def release(target: Target, to: Folder, dry_run: DryRun = False, yes: Yes = False, output: Output = None) -> None:
     """Stop managing the cluster, and leave it running."""
     from talostack.adoption.commands.release import Release, require_room
 
-    with options.opened(stack, cluster) as project:
+    with options.opened(target) as project:
         plan = Release.plan(project)
         require_room(to, plan.deployed.outputs["secretsBundle"])
         for name in plan.unreachable:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from talostack.cli import options
-from talostack.cli.options import Cluster, DryRun, Identities, Stack, Yes
+from talostack.cli.options import DryRun, Identities, Stack, Target, Yes
 from talostack.cli.reporters import Terminal
 from talostack.project.files import checked
 from talostack.spec.cluster import Place, Recipient
@@ -24,28 +24,21 @@ OptionalFile = Annotated[
 IsDown = Annotated[bool, typer.Option("--cluster-is-down", help="Accept an unreachable cluster, to restore it next.")]
 
 
-def backup(to: To = None, recipient: Recipients = None, stack: Stack = None, cluster: Cluster = None) -> None:
+def backup(target: Target, to: To = None, recipient: Recipients = None) -> None:
     """Write etcd, the secrets and the declaration to one encrypted file, and print its location."""
     from talostack.backup.commands import backup
 
     to = None if to is None else checked("--to", Place, to)
     recipients = [checked("--recipient", Recipient, each) for each in recipient or ()]
-    with options.opened(stack, cluster) as project:
+    with options.opened(target) as project:
         typer.echo(backup.backup(project, to, recipients))
 
 
-def restore(
-    file: File,
-    identity: Identities = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    stack: Stack = None,
-    cluster: Cluster = None,
-) -> None:
+def restore(target: Target, file: File, identity: Identities = None, dry_run: DryRun = False, yes: Yes = False) -> None:
     """Restore a cluster that has lost etcd's quorum from a backup, after a confirmation."""
     from talostack.backup.commands import restore
 
-    with options.opened(stack, cluster, repair=not dry_run) as project:
+    with options.opened(target, repair=not dry_run) as project:
         restore.restore(project, Terminal(yes), file, identity or [], dry_run=dry_run)
         if not dry_run:
             update = "talostack converge" if project.files else "pulumi up"
@@ -63,6 +56,6 @@ def recover(
     from talostack.backup.commands import recover
 
     reporter = Terminal()
-    with options.opened(stack, repair=not dry_run) as project:
+    with options.opened(Target(stack), repair=not dry_run) as project:
         result = recover.recover(project, reporter, file, identity or [], dry_run=dry_run, is_down=cluster_is_down)
     reporter.ended(result)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, DryRun, LoadBalancers, NoBackup, Output, Stack, Yes
+from talostack.cli.options import DryRun, LoadBalancers, NoBackup, Output, Target, Yes
 from talostack.cli.printing import Format
 from talostack.cli.reporters import Journal, Terminal, log_with_time
 from talostack.project.files import checked
@@ -30,13 +30,11 @@ Listen = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve h
 AllowDeletions = Annotated[bool, typer.Option("--yes", "-y", help="Allow the deletions that need no consent by name.")]
 
 
-def plan(
-    only: Only = None, refresh: Refresh = True, output: Output = None, stack: Stack = None, cluster: Cluster = None
-) -> None:
+def plan(target: Target, only: Only = None, refresh: Refresh = True, output: Output = None) -> None:
     """Show what converge would do."""
     from talostack.operations.converge import converge
 
-    with options.opened(stack, cluster) as project:
+    with options.opened(target) as project:
         _conclude(converge(project, Terminal(stderr=bool(output)), only=only, dry_run=True, refresh=refresh), output)
 
 
@@ -94,13 +92,12 @@ def _conclude(outcome: "Outcome", output: Format | None) -> None:
 
 
 def watch(
+    target: Target,
     interval: Interval = "5m",
     listen: Listen = "127.0.0.1:9843",
     dry_run: DryRun = False,
     yes: AllowDeletions = False,
     no_backup: NoBackup = False,
-    stack: Stack = None,
-    cluster: Cluster = None,
 ) -> None:
     """Converge repeatedly, and serve health and Prometheus metrics."""
     from talostack.operations.metrics import Metrics, serving
@@ -108,13 +105,13 @@ def watch(
 
     seconds = options.seconds("--interval", interval)
     try:
-        with options.opened(stack, cluster) as project:
+        with options.opened(target) as project:
             if not dry_run:
                 project.require_files("Give --dry-run, and leave its updates to `pulumi up`")
             metrics = Metrics(project.cluster or project.stack)
         with serving(metrics, listen) as url:
             log_with_time(f"serving {url}/metrics")
-            logged = replace(options.project_options(stack, cluster), log=log_with_time)
+            logged = replace(options.project_options(target), log=log_with_time)
             journal = Journal(yes, metrics=metrics)
             watch(logged, journal, metrics, interval=seconds, dry_run=dry_run, backup=not no_backup)
     except Interrupted:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, Output, Stack
+from talostack.cli.options import Output, Target
 
 if TYPE_CHECKING:
     from talostack.sources.openstack.commands.hooks import CloudFacts
@@ -18,11 +18,11 @@ Releases = Annotated[bool, typer.Option(help="Check for newer Talos and Kubernet
 Expiry = Annotated[str, typer.Option(metavar="DURATION", help="Report certificates that expire this soon.")]
 
 
-def status(output: Output = None, stack: Stack = None, cluster: Cluster = None) -> None:
+def status(target: Target, output: Output = None) -> None:
     """Show the cloud, the endpoints, the resources, etcd and each node."""
     from talostack.operations import health
 
-    with options.opened(stack, cluster) as project, printing.spinner("Probing the cluster"):
+    with options.opened(target) as project, printing.spinner("Probing the cluster"):
         found = health.status(project)
     if output:
         printing.emit(found, output)
@@ -59,18 +59,12 @@ def _show_status(found: dict[str, Any]) -> None:
         typer.echo("\n  ".join([f"\n{name}:", *(f"{key}: {printing.cell(value)}" for key, value in section.items())]))
 
 
-def check(
-    releases: Releases = True,
-    expiry: Expiry = "30d",
-    output: Output = None,
-    stack: Stack = None,
-    cluster: Cluster = None,
-) -> None:
+def check(target: Target, releases: Releases = True, expiry: Expiry = "30d", output: Output = None) -> None:
     """Exit with 1 on drift, a leftover cordon, a certificate that expires soon, or a newer release."""
     from talostack.operations import health
 
     margin = timedelta(seconds=options.seconds("--expiry", expiry))
-    with options.opened(stack, cluster) as project, printing.spinner("Checking"):
+    with options.opened(target) as project, printing.spinner("Checking"):
         verdict = health.check(project, margin, with_releases=releases)
     for warning in () if output else verdict.warnings:
         printing.warn(warning)
@@ -79,14 +73,14 @@ def check(
     raise typer.Exit(1 if verdict.findings else 0)
 
 
-def doctor(output: Output = None, stack: Stack = None, cluster: Cluster = None) -> None:
+def doctor(target: Target, output: Output = None) -> None:
     """Check the tools, the credentials, the quota and the path to each node, and show what the cloud offers."""
     from talostack.operations import doctor
     from talostack.sources.commands import Link
     from talostack.sources.openstack.commands.hooks import CloudFacts
 
     links, cloud = [], None
-    for link in doctor.examine(options.project_options(stack, cluster)):
+    for link in doctor.examine(options.project_options(target)):
         if isinstance(link, CloudFacts):
             cloud = link
         elif isinstance(link, Link):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, DryRun, Nodes, Output, Stack, Yes
+from talostack.cli.options import DryRun, Nodes, Output, Target, Yes
 from talostack.cli.reporters import Terminal
 from talostack.errors import BadInput
 from talostack.plan.image_limits import SECONDS_TO_COLLECT
@@ -14,11 +14,11 @@ Image = Annotated[str, typer.Argument(metavar="IMAGE", help="The image's name or
 Wait = Annotated[str, typer.Option(metavar="DURATION", help="How long to wait. Kubelets clean up every 5 minutes.")]
 
 
-def show(output: Output = None, stack: Stack = None, cluster: Cluster = None) -> None:
+def show(target: Target, output: Output = None) -> None:
     """List the boot images that the project's clusters share, and what was booted from each."""
     from talostack.sources.openstack.commands import cloud, images
 
-    with options.opened(stack, cluster) as project, printing.spinner("Asking the cloud"):
+    with options.opened(target) as project, printing.spinner("Asking the cloud"):
         found = images.boot_images(cloud.sign_in(project).client)
     if output:
         printing.emit(found, output)
@@ -37,19 +37,12 @@ def upload(dry_run: DryRun = False, yes: Yes = False, output: Output = None) -> 
     printing.show(output, {"missing" if dry_run else "uploaded": names}, lines or ["The project has every image."])
 
 
-def remove(
-    image: Image,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    output: Output = None,
-    stack: Stack = None,
-    cluster: Cluster = None,
-) -> None:
+def remove(target: Target, image: Image, dry_run: DryRun = False, yes: Yes = False, output: Output = None) -> None:
     """Remove a boot image, unless a server or a volume was created from it."""
     from talostack.sources.openstack.commands import cloud, images
     from talostack.sources.openstack.rules.ownership import Kind
 
-    with options.opened(stack, cluster) as project:
+    with options.opened(target) as project:
         client = cloud.sign_in(project).client
     found = images.removable(images.boot_images(client), image)
     if not dry_run:
@@ -61,19 +54,18 @@ def remove(
 
 
 def prune_images(
+    target: Target,
     nodes: Nodes = None,
     wait: Wait = f"{SECONDS_TO_COLLECT}s",
     dry_run: DryRun = False,
     yes: Yes = False,
     output: Output = None,
-    stack: Stack = None,
-    cluster: Cluster = None,
 ) -> None:
     """Make the nodes delete their unused container images now."""
     from talostack.operations.prune_images import prune
 
     seconds = options.seconds("--wait", wait)
-    with options.opened(stack, cluster) as project:
+    with options.opened(target) as project:
         deployed = project.deployed()
         if deployed.is_adoption_locked:
             raise BadInput("The adoption is locked, so no node is changed. Set adoption.locked to false, and converge.")

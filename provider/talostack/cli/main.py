@@ -2,18 +2,18 @@
 
 import functools
 import importlib.metadata
-import inspect
 import os
 import signal
 from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from talostack.cli import access, adoption, backup, converge, health, images, offline, printing, state
-from talostack.cli.options import SIGNALS
+from talostack.cli.options import SIGNALS, Cluster, Stack, Target
 from talostack.errors import BadInput, TalostackError
 from talostack.project.interrupts import Interrupted
 
@@ -37,12 +37,21 @@ Directory = Annotated[
 ]
 
 
-def _with_directory(command: Callable[..., None]) -> Callable[..., None]:
-    """Returns the command with the option -C added to the signature that Typer reads."""
-    run: Any = functools.wraps(command)(lambda _, **arguments: command(**arguments))
-    option = inspect.Parameter("_", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Directory)
-    run.__signature__ = inspect.Signature([*inspect.signature(command).parameters.values(), option])
-    return cast(Callable[..., None], run)
+def _with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Returns the command with the signature that Typer reads: with -C, and --stack and --cluster for a `target`."""
+    own = dict(signature(command).parameters)
+    has_target = own.pop("target", None) is not None
+    shared = {"stack": Stack, "cluster": Cluster, "_": Directory} if has_target else {"_": Directory}
+
+    @functools.wraps(command)
+    def run(_: Path | None, **arguments: Any) -> None:
+        if has_target:
+            arguments["target"] = Target(arguments.pop("stack"), arguments.pop("cluster"))
+        command(**arguments)
+
+    added = (Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in shared.items())
+    run.__signature__ = Signature([*own.values(), *added])  # type: ignore[attr-defined]
+    return run
 
 
 class _Group(TyperGroup):
@@ -83,14 +92,14 @@ def _talostack(_: Directory = None, __: Version = False) -> None:
 
 def _add(*commands: Callable[..., None]) -> None:
     for command in commands:
-        app.command()(_with_directory(command))
+        app.command()(_with_shared_options(command))
 
 
 def _add_group(name: str, summary: str, **commands: Callable[..., None]) -> None:
     group = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-    group.callback(help=summary)(_with_directory(lambda: None))
+    group.callback(help=summary)(_with_shared_options(lambda: None))
     for each, command in commands.items():
-        group.command(each)(_with_directory(command))
+        group.command(each)(_with_shared_options(command))
     app.add_typer(group, name=name)
 
 
@@ -98,7 +107,7 @@ _add(offline.init, offline.validate, offline.render, converge.plan, converge.con
 _add(health.status, health.check, health.doctor)
 for kind in ("kubeconfig", "talosconfig"):
     summary = f"Print the admin's {kind} or a short-lived one, or write it to a file."
-    app.command(kind, help=summary)(_with_directory(access.client_file))
+    app.command(kind, help=summary)(_with_shared_options(access.client_file))
 _add(access.env, access.dashboard, images.prune_images, backup.backup, backup.restore, converge.watch)
 _add(adoption.adopt, adoption.release, state.move_state, backup.recover, state.unlock, state.sweep, converge.destroy)
 _add_group("image", "Manage the shared boot images.", list=images.show, upload=images.upload, remove=images.remove)

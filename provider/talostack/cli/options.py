@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
@@ -43,19 +43,24 @@ NoBackup = Annotated[
 Nodes = Annotated[list[str] | None, typer.Argument(metavar="[NODE]...", help="The nodes. Default: all.")]
 
 
-def project_options(stack: str | None, cluster: str | None) -> "ProjectOptions":
+class Target(NamedTuple):
+    """The values of --stack and --cluster. A command gets both options by having a parameter `target`."""
+
+    stack: str | None = None
+    cluster: str | None = None
+
+
+def project_options(target: Target) -> "ProjectOptions":
     from talostack.project.folder import ProjectOptions  # It loads Pulumi, which --help and validate must not.
 
-    return ProjectOptions(Path(), os.environ, stack, cluster, printing.log, SIGNALS)
+    return ProjectOptions(Path(), os.environ, target.stack, target.cluster, printing.log, SIGNALS)
 
 
-def opened(
-    stack: str | None = None, cluster: str | None = None, *, repair: bool = False
-) -> contextlib.AbstractContextManager["Project"]:
+def opened(target: Target | None = None, *, repair: bool = False) -> contextlib.AbstractContextManager["Project"]:
     """Opens the project in the current directory."""
     from talostack.operations import projects
 
-    return projects.opened(project_options(stack, cluster), repair=repair)
+    return projects.opened(project_options(target or Target()), repair=repair)
 
 
 def seconds(option: str, text: str) -> int:

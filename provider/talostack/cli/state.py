@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from talostack.cli import options, printing
-from talostack.cli.options import Cluster, DryRun, LoadBalancers, Stack, Yes
+from talostack.cli.options import DryRun, LoadBalancers, Stack, Target, Yes
 from talostack.cli.reporters import Terminal
 from talostack.errors import BadInput
 from talostack.project import settings
@@ -56,12 +56,11 @@ def _ask_for_url() -> str:
 
 
 def sweep(
+    target: Target,
     load_balancers: LoadBalancers = False,
     volumes: Volumes = False,
     dry_run: DryRun = False,
     yes: Yes = False,
-    stack: Stack = None,
-    cluster: Cluster = None,
 ) -> None:
     """Remove the cloud resources that a killed run never recorded, after a confirmation, and list retained volumes."""
     from talostack.operations import projects
@@ -69,7 +68,7 @@ def sweep(
     from talostack.sources.openstack.commands import healing, sweep
 
     fate = "would be removed" if dry_run else "removed"
-    with options.opened(stack, cluster, repair=not dry_run) as project:
+    with options.opened(target, repair=not dry_run) as project:
         run = Run(project.engine, Terminal(yes), dry_run)
         if not (swept := sweep.sweep(project, run, load_balancers=load_balancers)).has_component:
             # The volumes of a destroyed cluster can be swept even if its machines are unreachable.
@@ -92,5 +91,5 @@ def unlock(dry_run: DryRun = False, yes: Yes = False, stack: Stack = None) -> No
     """Remove the locks that a killed run left behind."""
     from talostack.operations import projects
 
-    with options.opened(stack) as project:
+    with options.opened(Target(stack)) as project:
         projects.unlock(project, Terminal(yes), dry_run=dry_run)

@@ -15,6 +15,7 @@ from talostack.project.stacks import Run
 from talostack.project.state import Snapshot
 from talostack.sources.openstack.commands import cloud, sweep
 from talostack.sources.openstack.rules.ownership import Kind
+from talostack.sources.openstack.rules.project import CloudProject
 from talostack.spec.tokens import CLUSTER_TYPE
 
 URN = f"urn:pulumi:dev::infra::{CLUSTER_TYPE}::prod"
@@ -44,7 +45,7 @@ def sweeping(engine, monkeypatch):
     server = {"id": "lost", "name": "prod-a", "tags": ["talostack:id=ours"]}
     client = SimpleNamespace(listing=lambda: lambda kind: [server] * (kind is Kind.SERVER))
     client.soft_deleted_servers = lambda _: []
-    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login("name", "project", "", client))
+    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login(CloudProject("project", "", "name"), client))
     return sweep.sweep(Project(engine, "dev"), Run(engine, Reporter(), True), load_balancers=False)
 
 

@@ -12,6 +12,7 @@ from talostack.project.deployed import Deployed
 from talostack.sources.commands import Link
 from talostack.sources.openstack.commands import cloud, hooks
 from talostack.sources.openstack.rules.offer import Offer
+from talostack.sources.openstack.rules.project import CloudProject
 
 SERVERS = {"openstack": "openstack:compute/instance:Instance", "pods": "kubernetes:apps/v1:StatefulSet"}
 
@@ -33,7 +34,7 @@ def advice(monkeypatch, is_full=False, failure="timed out", **sources):
     monkeypatch.setattr(Deployed, "session", lambda *_, **__: session)
     monkeypatch.setattr(Deployed, "is_complete", True)
     monkeypatch.setattr(Deployed, "cloud_provider", "openstack" in sources.values())
-    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login("demo", "id", "One", None))
+    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login(CloudProject("id", "One", "demo"), None))
     monkeypatch.setattr(hooks, "read_offer", lambda _: Offer())
     monkeypatch.setattr(doctor, "etcd_is_full", lambda _: is_full)
     monkeypatch.setattr(doctor, "_plan", lambda _, name: (Link(name, True, ""), None))

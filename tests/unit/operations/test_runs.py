@@ -22,6 +22,7 @@ from talostack.project.state import Snapshot
 from talostack.sources import table
 from talostack.sources.commands import SourceCommands
 from talostack.sources.openstack.commands import cloud
+from talostack.sources.openstack.rules.project import CloudProject
 from unit.declarations import SMALLEST
 from unit.nodes.test_stored_formats import IDENTITY
 
@@ -203,7 +204,9 @@ def test_destroy_touches_nothing_while_the_cluster_is_locked_or_with_another_pro
     engine.was_repaired, client = lambda _: False, SimpleNamespace(listing=lambda: lambda _: [])
     for project, error in (("ours", Locked), ("theirs", BadInput)):
         monkeypatch.setattr(
-            programs, "run_in_scratch", lambda *_, project=project: [cloud.Login("name", project, "", client)]
+            programs,
+            "run_in_scratch",
+            lambda *_, project=project: [cloud.Login(CloudProject(project, "", "name"), client)],
         )
         with pytest.raises(error):
             destroy.destroy(project_of(engine), Agreeing(), abandon_addons=False, backup=False)

@@ -14,6 +14,7 @@ from talostack.project.stacks import Run
 from talostack.project.state import Snapshot, name_of
 from talostack.sources.openstack.commands import cloud, healing, unreadable
 from talostack.sources.openstack.rules.ownership import Kind
+from talostack.sources.openstack.rules.project import CloudProject
 from talostack.sources.openstack.rules.servers import Flavor, NovaServer
 from talostack.spec.tokens import CLUSTER_TYPE
 
@@ -140,7 +141,7 @@ class Agreeing(Reporter):
 @pytest.fixture
 def world(monkeypatch):
     world = World()
-    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login("name", "project", "", world))
+    monkeypatch.setattr(cloud, "sign_in", lambda *_: cloud.Login(CloudProject("project", "", "name"), world))
     return world
 
 

@@ -48,9 +48,7 @@ class OtherProject(BadInput):
 
 @dataclass(frozen=True)
 class Login:
-    project: str
-    project_id: str
-    region: str
+    project: cloud_project.CloudProject
     client: Cloud
     roles: tuple[str, ...] = ()
 
@@ -112,11 +110,10 @@ def sign_in(project: Project, deployed: Deployed | None = None) -> Login:
         scope = await Lookups(parent, given).log_in()
         if not scope.get("tokenId"):
             raise Invalid("Keystone gives no token", "Check the cloud credential")
-        found = cloud_project.of_login(scope)
-        return Login(found.name, found.id, found.region, survey.direct_access(scope, given), tuple(survey.roles(scope)))
+        return Login(cloud_project.of_login(scope), survey.direct_access(scope, given), tuple(survey.roles(scope)))
 
     login = programs.run_in_scratch(project.engine.with_variables(credential), project.stack, work)[0]
-    require_saved_project(deployed, cloud_project.CloudProject(login.project_id, login.region, login.project))
+    require_saved_project(deployed, login.project)
     return login
 
 

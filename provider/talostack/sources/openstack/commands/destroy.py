@@ -38,7 +38,7 @@ def plan(project: Project, run: Run, deployed: Deployed, result: StackResult, lo
 
     return replace(
         teardown,
-        staying=[*teardown.staying, *(f"{each}, which Kubernetes made" for each in kept)],
+        staying=[*teardown.staying, *(f"{each}, which Kubernetes created" for each in kept)],
         deletes_first=bool(first),
         variables={destroy_check.SKIP: "1"},
         before=before,
@@ -70,12 +70,11 @@ def _remove_unsteady_servers(project: Project, run: Run, inventory: CloudInvento
     """Removes the servers that neither run nor are stopped. The provider fails to read them, or to wait for them."""
     ids = {each.id for each in deployed.snapshot.resources if Kind.of(each.type) is Kind.SERVER and not each.retained}
     listed = inventory.api.servers([stored.id_tag(inventory.own.cluster_id)])
-    if unsteady := [each for each in listed if each.id in ids and not each.is_steady]:
+    unsteady = (each for each in listed if each.id in ids and not each.is_steady)
+    if servers := [CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in unsteady]:
         project.require_unlocked(deployed)
         run.require_nothing_new(project.stack, deployed.snapshot)
-        removal.remove(
-            inventory.api, [CloudResource(Kind.SERVER, each.name, {"id": each.id}) for each in unsteady], project.log
-        )
+        removal.remove(inventory.api, servers, project.log)
 
 
 def _staying(deployed: Deployed) -> list[str]:

@@ -48,13 +48,10 @@ def _require_credential(project: Project) -> None:
 
 
 def _signs_of_cluster(project: Project) -> Iterator[str]:
-    if project.files:
-        if not _is_declared(project):
-            return
+    if not (_is_declared(project) if project.files else settings.has_credential(cloud.variables(project))):
+        return
     # A WorkerPool's ports have the stack's tags too, so beside a pool they prove nothing.
-    elif not settings.has_credential(cloud.variables(project)) or cloud.pools_in(
-        project.engine.snapshot(project.stack)
-    ):
+    if not project.files and cloud.pools_in(project.engine.snapshot(project.stack)):
         return
     if names := sorted({port["name"] for port in cloud.sign_in(project).client.ports(cloud.stack_tags(project))}):
         yield f"the cloud has its ports, such as {', '.join(names[:_MOST_NAMED])}"
@@ -109,10 +106,10 @@ def _examine(project: Project, deployed: Deployed | None) -> Iterator[Link | Clo
     except TalostackError as error:
         yield Link("credentials", False, str(error))
         return
-    yield Link("credentials", True, f"the project {login.project}")
+    yield Link("credentials", True, f"the project {login.project.name}")
     offer = read_offer(login.client)
     unread = {name: project.engine.tidy(why) for name, why in offer.unread.items()}
-    yield CloudFacts(login.project, login.region, login.roles, replace(offer, unread=unread))
+    yield CloudFacts(login.project.name, login.project.region, login.roles, replace(offer, unread=unread))
 
 
 COMMANDS = SourceCommands(

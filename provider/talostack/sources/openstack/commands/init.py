@@ -74,7 +74,7 @@ workers:
 #     - {{cron: "0 2 * * sat", duration: 4h}}
 
 # The state is in .talostack/ unless you name a Pulumi backend, here or, with a password, in secrets.yaml.
-# Once the cluster is made, use `talostack move-state` for that.
+# Once the cluster exists, use `talostack move-state` for that.
 # state:
 #   backend: s3://bucket/prefix
 

@@ -129,7 +129,7 @@ def finish_resizes(project: Project, api: Cloud, servers: Collection[str]) -> No
                 api.act(server, "confirmResize")
             except HttpError as error:
                 raise waiting.NotYet(str(error), within=60) from None
-        raise waiting.NotYet("Nova is at it")
+        raise waiting.NotYet("Nova is still resizing it")
 
     for server in filter(None, map(api.find_server, servers)):
         what = f"the resize of {server.name} to end"
