@@ -90,3 +90,11 @@ def test_a_password_without_a_project_is_not_sent(web):
     with pytest.raises(http.HttpError, match="names no project"):
         sign_in(web.url, **PASSWORD)
     assert web.requests == []
+
+
+@pytest.mark.parametrize("url", ["127.0.0.1:{port}", "http://127.0.0.1:{port}x"])
+def test_an_auth_url_that_is_no_url_is_an_http_error(web, url):
+    """Callers turn an HttpError into a warning or a plain message, and know none of keystoneauth's errors."""
+    with pytest.raises(http.HttpError, match="auth_url is not a URL"):
+        sign_in(url.format(port=web.url.rpartition(":")[2]), **PASSWORD, OS_PROJECT_ID="p1")
+    assert web.requests == []

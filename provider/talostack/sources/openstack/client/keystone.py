@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import requests
-from keystoneauth1 import access, session
+from keystoneauth1 import access, exceptions, session
 from keystoneauth1.identity import v3
 
 from talostack.clients import http
@@ -37,7 +37,11 @@ def authenticate(url: str, setting: Setting, tls: ssl.SSLContext) -> access.Acce
         transport.trust_env = False  # Otherwise requests would also send a login from ~/.netrc.
         transport.adapters.clear()
         transport.mount("", _Transport(tls))
-        return _plugin(url, setting).get_auth_ref(session.Session(session=transport, user_agent="talostack"))
+        try:
+            return _plugin(url, setting).get_auth_ref(session.Session(session=transport, user_agent="talostack"))
+        except (exceptions.EndpointNotFound, exceptions.ConnectionError):
+            # The transport raises only HttpError, so these mean that the request could not even be built.
+            raise http.HttpError("the environment's auth_url is not a URL like https://keystone.example/v3") from None
 
 
 def _plugin(url: str, setting: Setting) -> v3.Auth:
