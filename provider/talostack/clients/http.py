@@ -57,6 +57,24 @@ class HttpError(TalostackError):
         self.status, self.contact = status, contact
 
 
+class ApiError(TalostackError):
+    """An API's own refusal of a request. An HttpError may also mean that the API was not reached."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@contextlib.contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Leaves the block without an error if a request in it fails with one of these statuses."""
+    try:
+        yield
+    except (ApiError, HttpError) as error:
+        if error.status not in statuses:
+            raise
+
+
 def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
     def setting(name: str) -> str:
         return environment.get(name.upper()) or environment.get(name, "")

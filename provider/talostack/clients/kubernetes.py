@@ -12,7 +12,6 @@ import urllib3
 
 from talostack.clients import http, tls
 from talostack.codec import BadRecord
-from talostack.errors import TalostackError
 from talostack.machineconfig.labels import OWNER, ROLE
 from talostack.plan.lease import DURATION, Holder
 from talostack.plan.local_volumes import Requirement, Volume
@@ -30,10 +29,8 @@ _NO_SPACE = " (etcd is full, and has raised its alarm NOSPACE)"
 APPLY = "APPLY"
 
 
-class KubernetesError(TalostackError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+class KubernetesError(http.ApiError):
+    """A refusal by the Kubernetes API."""
 
 
 @dataclass(frozen=True)
@@ -129,12 +126,9 @@ class Kubernetes:
         return answer
 
     def _unless_gone(self, method: str, path: str, body: Any = None) -> Any:
-        try:
+        with http.ignoring(404):
             return self._call(method, path, body)
-        except KubernetesError as error:
-            if error.status != 404:
-                raise
-            return None
+        return None
 
     def _list(self, path: str, **query: str) -> Iterator[Any]:
         more: str | None = ""
@@ -234,14 +228,11 @@ class Kubernetes:
     def kinds_in(self, group: str) -> set[str] | None:
         """Returns the kinds that an API group serves, or None if the group's own API server is down."""
         path = f"/apis/{quote(group, safe='')}"
-        try:
+        with http.ignoring(503):
             versions = dig(self._unless_gone("GET", path), "versions") or ()
             served = [self._unless_gone("GET", f"{path}/{quote(each['version'])}") for each in versions]
-        except KubernetesError as error:
-            if error.status != 503:
-                raise
-            return None
-        return {resource["kind"] for each in served for resource in dig(each, "resources") or ()}
+            return {resource["kind"] for each in served for resource in dig(each, "resources") or ()}
+        return None
 
     def volumes(self) -> list[Volume]:
         """Returns the PersistentVolumes whose data is still claimed or retained."""

@@ -25,13 +25,11 @@ SigningKey = ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey | rsa.RSAPri
 
 
 def talos_client(ca: KeyPair, now: datetime, lifetime: timedelta, role: str = TALOS_ADMIN, user: str = "") -> KeyPair:
-    key = ed25519.Ed25519PrivateKey.generate()
-    return _issued(ca, _name(role, user), key, now, lifetime)
+    return _issued(ca, _name(role, user), ed25519.Ed25519PrivateKey.generate(), now, lifetime)
 
 
 def kubernetes_client(ca: KeyPair, now: datetime, lifetime: timedelta, group: str, user: str) -> KeyPair:
-    key = ec.generate_private_key(ec.SECP256R1())
-    return _issued(ca, _name(group, user), key, now, lifetime)
+    return _issued(ca, _name(group, user), ec.generate_private_key(ec.SECP256R1()), now, lifetime)
 
 
 def _issued(ca: KeyPair, subject: x509.Name, key: SigningKey, now: datetime, lifetime: timedelta) -> KeyPair:

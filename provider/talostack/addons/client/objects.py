@@ -12,7 +12,8 @@ import yaml
 
 from talostack.addons.inputs import Api
 from talostack.addons.rules import Pending, ready_pods, wanted_pods
-from talostack.clients.kubernetes import Kubernetes, KubernetesError, api_root
+from talostack.clients import http
+from talostack.clients.kubernetes import Kubernetes, api_root
 from talostack.errors import TalostackError
 from talostack.machineconfig.credentials import read_kubeconfig
 from talostack.spec.documents import dig
@@ -30,12 +31,10 @@ class Objects(Kubernetes):
         """Creates the object, or merges it into the one that exists."""
         if not (path := self._collection(manifest)):
             raise TalostackError(f"This Kubernetes has no {manifest['kind']} in {manifest['apiVersion']}.")
-        try:
+        with http.ignoring(409):
             self._call("POST", path, manifest)
-        except KubernetesError as error:
-            if error.status != 409:
-                raise
-            self._call("PATCH", f"{path}/{quote(manifest['metadata']['name'])}", manifest)
+            return
+        self._call("PATCH", f"{path}/{quote(manifest['metadata']['name'])}", manifest)
 
     def workloads(self, namespace: str, release: str) -> list[dict[str, Any]]:
         """Returns the DaemonSets and Deployments of a Helm release."""

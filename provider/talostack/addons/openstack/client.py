@@ -54,14 +54,10 @@ class Keystone:
         """
         proof = {"id": credential.id, "secret": credential.secret}
         body = {"auth": {"identity": {"methods": ["application_credential"], "application_credential": proof}}}
-        try:
-            return str(
-                self._field(self._call("POST", "/auth/tokens?nocatalog", body, signed=False), "token", "user", "id")
-            )
-        except http.HttpError as error:
-            if error.status not in (401, 404):
-                raise
-            return None
+        with http.ignoring(401, 404):
+            token = self._call("POST", "/auth/tokens?nocatalog", body, signed=False)
+            return str(self._field(token, "token", "user", "id"))
+        return None
 
     def named(self, user: str, name: str) -> list[str]:
         listed = self._call("GET", f"{_of(user)}?{urlencode({'name': name})}")

@@ -28,10 +28,8 @@ _HINTS = {
 }
 
 
-class RancherError(TalostackError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+class RancherError(http.ApiError):
+    """A refusal by Rancher's API."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class Rancher:
         return answer
 
     def _delete(self, path: str) -> None:
-        with _unless_gone():
+        with http.ignoring(404):
             self._send("DELETE", path)
 
     def _list(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
@@ -148,7 +146,7 @@ class Rancher:
         return [_principal(item) for item in self._call("POST", "/v3/principals?action=search", body).get("data") or ()]
 
     def principal(self, principal_id: str) -> Principal | None:
-        with _unless_gone():
+        with http.ignoring(404):
             return _principal(self._call("GET", f"/v3/principals/{quote(principal_id, safe='')}"))
         return None
 
@@ -162,15 +160,6 @@ class Rancher:
 
     def unbind(self, binding: Binding) -> None:
         self._delete(f"{_BINDINGS}/{quote(binding.id, safe=':')}")
-
-
-@contextlib.contextmanager
-def _unless_gone() -> Iterator[None]:
-    try:
-        yield
-    except RancherError as error:
-        if error.status != 404:
-            raise
 
 
 def _object(data: bytes) -> dict[str, Any] | None:

@@ -9,13 +9,12 @@ from pulumi_command.local import Command
 from talostack import codec
 from talostack.addons.inputs import UNKNOWN
 from talostack.addons.rancher import steps, stored
-from talostack.addons.rancher.client import Rancher, RancherError
+from talostack.addons.rancher.client import Rancher
 from talostack.addons.rancher.inputs import RancherSpec
 from talostack.addons.rancher.steps import Survey
 from talostack.addons.rancher.stored import Membership
 from talostack.addons.resources.run import Run
-from talostack.clients.http import HttpError
-from talostack.clients.kubernetes import KubernetesError
+from talostack.clients.http import ApiError, HttpError
 from talostack.errors import TalostackError
 from talostack.nodes import pacing
 from talostack.resources.values import created, known
@@ -64,7 +63,7 @@ async def build(run: Run, spec: RancherSpec) -> dict[str, Any]:
 
 
 def _is_outage(error: TalostackError) -> bool:
-    return isinstance(error, HttpError) or (isinstance(error, KubernetesError | RancherError) and error.status >= 500)
+    return isinstance(error, HttpError) or (isinstance(error, ApiError) and error.status >= 500)
 
 
 def _probe(task: Membership) -> Survey:

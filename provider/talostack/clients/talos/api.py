@@ -75,6 +75,19 @@ class Talos:
         self._query_all([call := Call(node, query)])
         return call.answer()
 
+    def _query_each(self, node: str, wanted: Sequence[Query[Any]]) -> list[Any]:
+        self._query_all(calls := [Call(node, query) for query in wanted])
+        return [call.answer() for call in calls]
+
+    def _query_reachable(self, nodes: Sequence[str], wanted: Sequence[Query[Any]]) -> dict[str, list[Any]]:
+        """Returns the results of the nodes that served every query. All unreachable ones together cost one timeout."""
+        calls, found = {node: [Call(node, query) for query in wanted] for node in nodes}, {}
+        self._query_all([call for each in calls.values() for call in each])
+        for node, each in calls.items():
+            with contextlib.suppress(TalosError):
+                found[node] = [call.answer() for call in each]
+        return found
+
     def _one(self, node: str, query: Query[list[queries.Resource]], what: str) -> queries.Resource:
         for resource in self._query(node, query):
             return resource
@@ -89,8 +102,7 @@ class Talos:
         return bool(self._one(node, queries.TIME_STATUS, "timestatus").spec["synced"])
 
     def static_pods(self, node: str) -> StaticPods:
-        self._query_all(calls := [Call(node, query) for query in queries.STATIC_PODS])
-        return queries.static_pods([call.answer() for call in calls])
+        return queries.static_pods(self._query_each(node, queries.STATIC_PODS))
 
     def boot_id(self, node: str) -> str:
         return self._query(node, queries.BOOT_ID)
@@ -106,20 +118,11 @@ class Talos:
         return MachineConfig.parse(self._query(node, queries.CONFIG))
 
     def machine(self, node: str) -> Machine:
-        return _machine(*self._query_machines([node])[node])
+        return _machine(*self._query_each(node, queries.MACHINE))
 
     def machines(self, nodes: Sequence[str]) -> dict[str, Machine]:
-        """Returns the machines that are reachable. All unreachable ones together cost one timeout."""
-        found = {}
-        for node, calls in self._query_machines(nodes).items():
-            with contextlib.suppress(TalosError):
-                found[node] = _machine(*calls)
-        return found
-
-    def _query_machines(self, nodes: Sequence[str]) -> dict[str, list[Call[Any]]]:
-        calls = {node: [Call(node, query) for query in queries.MACHINE] for node in nodes}
-        self._query_all([call for each in calls.values() for call in each])
-        return calls
+        """Returns the machines that are reachable."""
+        return {node: _machine(*results) for node, results in self._query_reachable(nodes, queries.MACHINE).items()}
 
     def apply(self, node: str, config: MachineConfig, mode: str) -> None:
         text = File(config.dump())
@@ -193,12 +196,7 @@ class Talos:
 
     def etcd_statuses(self, nodes: Sequence[str]) -> dict[str, queries.EtcdStatus]:
         """Returns the statuses of the nodes that are reachable."""
-        self._query_all(calls := [Call(node, queries.ETCD_STATUS) for node in nodes])
-        found = {}
-        for node, call in zip(nodes, calls, strict=True):
-            with contextlib.suppress(TalosError):
-                found[node] = call.answer()
-        return found
+        return {node: status for node, [status] in self._query_reachable(nodes, [queries.ETCD_STATUS]).items()}
 
     def healthy_voters(self, nodes: Sequence[str]) -> dict[str, bool]:
         """Returns the ids of these nodes' voting members, and whether each is the leader."""
@@ -239,12 +237,10 @@ def _channel(talosconfig: str) -> Channel:
     return Channel(context.get("endpoints") or [], [tls.mutual(ca, client) for ca in trust.split_pems(context["ca"])])
 
 
-def _machine(
-    version: Call[str], config: Call[str], extensions: Call[list[queries.Resource]], secure_boot: Call[bool]
-) -> Machine:
-    tag, text, entries = version.answer(), config.answer(), (each.spec["metadata"] for each in extensions.answer())
+def _machine(version: str, config: str, extensions: list[queries.Resource], secure_boot: bool) -> Machine:
+    entries = (each.spec["metadata"] for each in extensions)
     schematic = next((entry["version"] for entry in entries if entry["name"] == "schematic"), None)
-    return Machine(tag, schematic, MachineConfig.parse(text), secure_boot=secure_boot.answer())
+    return Machine(version, schematic, MachineConfig.parse(config), secure_boot=secure_boot)
 
 
 def json_values(text: str) -> Iterator[Any]:
