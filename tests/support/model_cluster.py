@@ -8,7 +8,7 @@ from talostack.plan.node_work import Software, config_work
 from talostack.plan.observed import KubeNode, Machine, Member, ObservedCluster
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.plan.stored import CORDONED, MachineSpec, Record
-from talostack.plan.version_path import MAX_KUBELET_LAG
+from talostack.plan.version_plan import MAX_KUBELET_LAG
 from talostack.spec.versions import series, supports
 
 TALOS, KUBERNETES, SCHEMATIC = "v1.11.6", "1.33.4", "a" * 64

@@ -16,7 +16,7 @@ from talostack.machineconfig.redact import redact_config
 from talostack.operations.init import edits as init_edits
 from talostack.operations.validate import installed_addons, read_files
 from talostack.operations.validate import validate as validate_files
-from talostack.plan.new_cluster import problems_of_a_new_cluster
+from talostack.plan.fixed import problems_of_a_new_cluster
 from talostack.preflight import checks
 from talostack.project.files import CLUSTER_FILE, Files
 from talostack.spec import documents, scalars

@@ -15,7 +15,7 @@ from talostack.cli import printing
 from talostack.cli.node_table import NodeTable
 from talostack.errors import NotConfirmed
 from talostack.nodes.reporting import Report
-from talostack.plan import declared_losses
+from talostack.plan import losses
 from talostack.plan.losses import Loss
 from talostack.project.events import STEP, Activity, Listener, kind_of
 from talostack.project.reporter import Reporter, StackResult
@@ -84,7 +84,7 @@ class Terminal(Reporter):
         asked = super().losses_to_confirm(result)
         can_ask = self.interactive and not self.yes and printing.can_ask()
         if not can_ask and (missing := [each for each in asked if each.is_declared]):
-            raise NotConfirmed(declared_losses.refusal(missing))
+            raise NotConfirmed(losses.declared_refusal(missing))
         return asked
 
     def confirm(self, deletions: Sequence[str]) -> None:

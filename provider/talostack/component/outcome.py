@@ -15,7 +15,7 @@ from talostack.component.resolved import ResolvedCluster
 from talostack.component.rollout import Rollout
 from talostack.errors import Incomplete, TalostackError
 from talostack.nodes import tasks
-from talostack.plan import undone
+from talostack.plan import wording
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.resources.values import known, maybe
@@ -53,11 +53,11 @@ async def _probe_result(run: Run) -> list[str]:
     # A run that adopts nodes holds all disruption back, but that hold ends with the run.
     held = cluster.why_held(live) if run.live and run.live.to_adopt else run.held
     rest = plan if held == run.held else cluster.plan(live, held)
-    return [*_out_of_reach(cluster, rest, live, held), *undone.left_over(rest, live)]
+    return [*_out_of_reach(cluster, rest, live, held), *wording.left_over(rest, live)]
 
 
 def _out_of_reach(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster, held: str | None) -> list[str]:
-    return [] if cluster.is_locked else undone.out_of_reach(plan, live, cluster.desired.held_names, held)
+    return [] if cluster.is_locked else wording.out_of_reach(plan, live, cluster.desired.held_names, held)
 
 
 async def declare(cluster: ResolvedCluster, lines: Sequence[str]) -> TalostackError | None:
@@ -79,6 +79,6 @@ async def declare(cluster: ResolvedCluster, lines: Sequence[str]) -> TalostackEr
     if not lines or is_preview:
         return None
     if not (is_new and name in cluster.saved.children):
-        return Incomplete(undone.as_error(lines))
-    launcher.fail_at_the_end(undone.as_error(lines))
+        return Incomplete(wording.incomplete(lines))
+    launcher.fail_at_the_end(wording.incomplete(lines))
     return None

@@ -14,7 +14,7 @@ from talostack.component.resolved import ResolvedCluster
 from talostack.errors import TalostackError
 from talostack.nodes import consent, planned_files, reporting
 from talostack.nodes.session import Session
-from talostack.plan import binding, declared_losses, losses, summary, wording
+from talostack.plan import binding, losses, wording
 from talostack.plan.losses import Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
@@ -95,9 +95,9 @@ def publish(run: Run, *, stops_for_restore: bool = False) -> None:
 async def _find_losses(cluster: ResolvedCluster, plan: Plan, live: ObservedCluster | None) -> list[Loss]:
     """Returns what the declaration drops, and the pods and volumes that drains would lose. Only drains cost a call."""
     allowed = cluster.spec.rollout.allow_loss
-    found = declared_losses.of_plan(cluster.desired, plan, live) if live else []
+    found = losses.declared_by(cluster.desired, plan, live) if live else []
     found += cluster.sources.losses(cluster.nodes.values())
-    if live and (unused := declared_losses.unused(allowed, cluster.desired, live, found)):
+    if live and (unused := losses.unused_consents(allowed, cluster.desired, live, found)):
         message = f"rollout.allowLoss has {', '.join(unused)}, which covers nothing now."
         pulumi.log.warn(f"{message} Take it out, or it will cover a later mistake.", cluster.component)
     return [*consent.judged(found, allowed), *await _lost_by_drains(cluster, plan, live)]
@@ -107,7 +107,7 @@ async def _lost_by_drains(cluster: ResolvedCluster, plan: Plan, live: ObservedCl
     if live is None or not (drained := losses.drained_by(plan, live)):
         return []
     session = Session(cluster.any_access(), status_line(cluster.component))
-    wiped, removed = drained & summary.losses(plan).keys(), drained & set(plan.leaving)
+    wiped, removed = drained & plan.data_losses.keys(), drained & set(plan.leaving)
     return await asyncio.to_thread(
         session.retry, "the pods and volumes", lambda: consent.find(session, live.nodes, drained, wiped, removed)
     )
@@ -142,4 +142,4 @@ def require_consent(missing: Sequence[Loss], found: Sequence[Loss]) -> None:
 
 def _require_declared(found: Sequence[Loss]) -> None:
     if missing := consent.lacking(each for each in found if each.is_declared):
-        raise TalostackError(declared_losses.refusal(missing))
+        raise TalostackError(losses.declared_refusal(missing))

@@ -15,8 +15,8 @@ from talostack.component.resolved import ClusterKind, ResolvedCluster, Status
 from talostack.component.run_guard import RunGuard
 from talostack.component.shown_plan import ShownPlan
 from talostack.plan.binding import Shown
+from talostack.plan.fixed import problems_of_a_new_cluster
 from talostack.plan.losses import Loss
-from talostack.plan.new_cluster import problems_of_a_new_cluster
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.rescue import Rescue

@@ -26,10 +26,10 @@ from talostack.component.resolved import may_change
 from talostack.errors import TalostackError
 from talostack.nodes import manifests, pacing, tasks
 from talostack.nodes.session import Session
-from talostack.plan import declared_losses, disks, wording
+from talostack.plan import disks, losses, wording
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.planner import Waves, decide
-from talostack.plan.version_path import UpgradeStep
+from talostack.plan.version_plan import UpgradeStep
 from talostack.resources.one_off import OneOffSteps
 from talostack.resources.values import created, known, status_line
 from talostack.sources.interface import Guards, Server
@@ -48,7 +48,7 @@ class Rollout:
         unreachable = [node.name for node in plan.nodes.values() if node.unreachable]
         self._state = tasks.RunState(list(plan.leaving), run.held)
         self._access = cluster.access(self._state, unreachable) if cluster.knows_endpoints else None
-        downgrades = bool(live and declared_losses.downgrades(cluster.desired, plan, live))
+        downgrades = bool(live and losses.downgrades(cluster.desired, plan, live))
         contents = protection.backup_contents(cluster)
         self._one_off = steps = OneOffSteps(self._launcher, cluster.spec.name, cluster.saved.children)
         self._backups = RolloutBackups(

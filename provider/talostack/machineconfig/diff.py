@@ -70,6 +70,9 @@ def describe(found: Iterable[Change], hidden: Collection[str] | None) -> list[st
     return lines if len(lines) <= _MAX_SHOWN else [*lines[:_MAX_SHOWN], f"and {len(lines) - _MAX_SHOWN} more"]
 
 
-def blocks(groups: Mapping[tuple[str, ...], Sequence[str]]) -> list[str]:
-    """Returns a block of text for each diff. `groups` maps a diff's lines to the nodes that share it."""
+def blocks(diffs: Mapping[str, Sequence[str]]) -> list[str]:
+    """Returns each distinct diff once, with the nodes that share it. `diffs` has each node's lines."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name, lines in diffs.items():
+        groups.setdefault(tuple(lines), []).append(name)
     return ["\n    ".join([f"Config of {', '.join(names)}:", *lines]) for lines, names in groups.items()]

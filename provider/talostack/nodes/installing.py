@@ -9,15 +9,14 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.nodes.configure import read_machine, record_staged, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
-from talostack.plan import secure_boot
-from talostack.plan.node_work import Software
+from talostack.plan.node_work import Software, secure_boot_refusal
 from talostack.plan.services import PULL_ADVICE
 
 
 def prepare_upgrade(session: Session, target: Target, software: Software, config: MachineConfig | None = None) -> bool:
     """Applies the config for the installer, which reads only the active one. Returns whether a staged one is lost."""
     seen = read_machine(session, target)
-    if refusal := secure_boot.refusal(target.name, software.installer, enforced=seen.secure_boot):
+    if refusal := secure_boot_refusal(target.name, software.installer, enforced=seen.secure_boot):
         raise TalostackError(f"{refusal.cause}. {refusal.fix}.")
     config = with_kernel_args(session, config or kernel_args.removed(seen.config), software, seen.version)
     if not diff.changes(seen.config, config):

@@ -16,7 +16,7 @@ from talostack.errors import TalostackError
 from talostack.nodes import reporting, run_socket, tasks
 from talostack.nodes.waiting import Log
 from talostack.plan import lease as policy
-from talostack.plan.lease import Held, Holder, Life
+from talostack.plan.lease import Held, Holder
 from talostack.plan.serial import StateIsOlder
 
 T = TypeVar("T")
@@ -199,12 +199,12 @@ class Lease:
                 if first is None:
                     first, began = found, answered
                     self._log(f"waiting up to {found.seconds} s to see whether this run is alive: {found}")
-                match policy.life(first, found, answered - began):
-                    case Life.ALIVE:
-                        raise policy.refusal(found)
-                    case Life.EXPIRED:
-                        self._known_expired = found
-                        return found
+                # A renewal changes the version, so no two machines' clocks are compared.
+                if found.version != first.version:
+                    raise policy.refusal(found)
+                if answered - began >= found.seconds:
+                    self._known_expired = found
+                    return found
             time.sleep(_POLL_INTERVAL)
         raise Unavailable("the run has ended")
 

@@ -12,7 +12,7 @@ from talostack.nodes import run_socket
 from talostack.nodes.context import RunContext
 from talostack.nodes.tasks import SessionSettings, Target
 from talostack.plan.planner import Plan
-from talostack.plan.summary import Summary, losses
+from talostack.plan.summary import Summary
 
 # The command sets this, and the component then logs each Report behind the mark.
 WANTED = "TALOSTACK_REPORTS"
@@ -58,7 +58,7 @@ class Report:
 def require_confirmation(plan: Plan) -> None:
     """Refuses a loss that the user has not confirmed. The cluster or a window may have changed since the preview."""
     confirmed = os.environ.get(CONFIRMED)
-    if confirmed is not None and (others := losses(plan).keys() - set(confirmed.split(","))):
+    if confirmed is not None and (others := plan.data_losses.keys() - set(confirmed.split(","))):
         raise TalostackError(
             f"Since the preview, the plan has come to remove or wipe {', '.join(sorted(others))}. "
             "No node is changed. Run the command again to see the new plan."

@@ -12,7 +12,7 @@ from talostack.plan.node_work import Software
 from talostack.plan.observed import KubeNode
 from talostack.plan.rotation import CaHistory
 from talostack.plan.stored import MachineSpec
-from talostack.plan.version_path import UpgradeStep
+from talostack.plan.version_plan import UpgradeStep
 from talostack.spec.bundle import KeyPair
 from talostack.spec.pools import traits_of
 from talostack.spec.sources.traits import SourceTraits

@@ -45,10 +45,8 @@ def beyond(before: Shown, desired: DesiredCluster, plan: Plan, live: ObservedClu
         return []
     if not before.saw_cluster:
         # That preview showed only the new nodes.
-        existing = (
-            node for node in plan.nodes.values() if node.actions and (node.name in live.names or not node.joins)
-        )
-        found = [f"{node.name}: {wording.of_node(node)}" for node in existing]
+        new = {name for name, node in plan.nodes.items() if node.joins and name not in live.names}
+        found = [f"{n.name}: {wording.of_node(n)}" for n in plan.nodes.values() if n.actions and n.name not in new]
         found += [text for _, text in _cluster_disruptions(plan)]
         return [*found, wording.of_manifests(plan.manifests)] if plan.manifests.proceeds else found
     found = sorted(text for key, text in _disruptions(desired, plan).items() if key not in before.actions)

@@ -6,8 +6,7 @@ from talostack.machineconfig import known_fields
 from talostack.machineconfig.labels import OWNER
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.version_path import MAX_KUBELET_LAG
-from talostack.plan.version_plan import VersionPlan
+from talostack.plan.version_plan import MAX_KUBELET_LAG, VersionPlan
 from talostack.spec import versions
 from talostack.spec.problems import Path, Problem
 from talostack.spec.versions import format_series, series, supports

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from talostack.plan import wording
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.version_path import find_path
+from talostack.plan.version_plan import find_path
 from talostack.spec import versions
 from talostack.spec.problems import Invalid
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from talostack.machineconfig import known_fields
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig
-from talostack.plan import secure_boot
 from talostack.plan.disks import Disk
+from talostack.plan.node_work import secure_boot_refusal
 from talostack.spec import sizes, versions
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Invalid
@@ -168,7 +168,7 @@ def _boot_another(version: str, cause: str) -> Objection:
 
 
 def _firmware(expected: Expected, found: Waiting) -> Objection | None:
-    if refusal := secure_boot.refusal(expected.name, expected.installer, enforced=found.secure_boot):
+    if refusal := secure_boot_refusal(expected.name, expected.installer, enforced=found.secure_boot):
         return Objection(SECURE_BOOT, refusal.cause, refusal.fix)
     if expected.secure_boot and not found.secure_boot:
         fix = "Turn it on and boot a Secure Boot image, or put the machine in a pool without secureBoot"
@@ -201,12 +201,10 @@ def _matches(disk: Disk, selector: Mapping[str, str]) -> bool:
     def holds(key: str, pattern: str) -> bool:
         if key == "size":
             return bool((condition := sizes.parse_condition(pattern)) and condition.holds_for(disk.size))
+        if key == "type" and pattern in _TRANSPORTS:
+            return disk.transport == _TRANSPORTS[pattern]
         if key == "type":
-            return (
-                disk.transport == _TRANSPORTS[pattern]
-                if pattern in _TRANSPORTS
-                else disk.rotational == (pattern == "hdd")
-            )
+            return disk.rotational == (pattern == "hdd")
         return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), texts[key]))
 
     return all(holds(*each) for each in selector.items())

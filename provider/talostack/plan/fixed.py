@@ -1,11 +1,15 @@
-"""The settings that are fixed at creation, because a change would break the cluster.
+"""Checks what is fixed at a cluster's creation, because a later change would break the cluster.
 
-Their keys and values are stored in the state and compared as text, so none may be reworded.
+The settings' keys and values are stored in the state and compared as text, so none may be reworded.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Set
 
+from talostack.spec import step_names
+from talostack.spec.addresses import ipv6_problems
 from talostack.spec.cluster import ClusterSpec
+from talostack.spec.nodes import declared_nodes
+from talostack.spec.parse import Declaration
 from talostack.spec.pools import SOURCES
 from talostack.spec.problems import Path, Problem, format_path
 
@@ -65,3 +69,13 @@ def unknown_in_preview(saved: Mapping[str, str], now: Mapping[str, str], unknown
                 "If the value stays the same, give it as plain text"
             )
             yield Problem(path, cause, fix)
+
+
+def problems_of_a_new_cluster(declaration: Declaration) -> list[Problem]:
+    """Returns the problems that count only before a cluster runs, as a running one must still be able to update."""
+    spec = declaration.spec
+    if spec.adoption or spec.join_token:
+        return []
+    of_sources = (problem for each in SOURCES.values() for problem in each.check_new_cluster(spec))
+    clashes = step_names.clashes(declaration, declared_nodes(spec), later=True)
+    return [*ipv6_problems(spec.kubernetes.ranges), *of_sources, *clashes]

@@ -1,6 +1,5 @@
-"""Decides which run may change a cluster. It never compares the clocks of two machines."""
+"""The run that holds a cluster's lease, and the errors that any other run gets."""
 
-import enum
 import re
 from dataclasses import dataclass
 
@@ -29,19 +28,6 @@ class Holder:
 
 class Held(Locked):
     """Another run holds the cluster's lease."""
-
-
-class Life(enum.Enum):
-    ALIVE = enum.auto()
-    EXPIRED = enum.auto()
-    UNKNOWN = enum.auto()
-
-
-def life(first: Holder, now: Holder, watched: float) -> Life:
-    """Returns whether the holder is alive. `watched` counts the seconds since `first`, with the API reachable."""
-    if now.version != first.version:
-        return Life.ALIVE
-    return Life.EXPIRED if watched >= now.seconds else Life.UNKNOWN
 
 
 def refusal(holder: Holder) -> Held:

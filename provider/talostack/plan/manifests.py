@@ -33,10 +33,8 @@ def plan_sync(
     # A control plane that has yet to join may have only its user data, which lacks the inline manifests.
     serving = [node.name for node in control_planes if node.name in live.machines and not plans[node.name].joins]
     configs = {node.name: node.config for node in control_planes if node.config and node.name in serving}
-    desired, running = (
-        manifests.digests(configs.values()),
-        manifests.digests(live.machines[name].config for name in configs),
-    )
+    desired = manifests.digests(configs.values())
+    running = manifests.digests(live.machines[name].config for name in configs)
     recorded = decode_digests(live.manifests)
     unrecorded = {key: running.get(key, UNKNOWN) for key in desired if key not in recorded}
     due = {key: digest for key, digest in desired.items() if digest != (recorded | unrecorded)[key]}

@@ -60,7 +60,6 @@ class NodePlan:
     """The keys of its MachineSpec that the machine source may change."""
     zone: str = ""
     unreachable: bool = False
-    out_of_service: bool = False
     diff: tuple[str, ...] = ()
     refused_paths: tuple[str, ...] = ()
     """The changed config paths that need a reboot, which rollout.applyMode forbids."""
@@ -102,13 +101,8 @@ def plan_node(
         return _plan_join(desired, machine if node else None, may_disrupt=not held or desired.name not in live.names)
 
     facts = live.servers.get(desired.name, ServerFacts())
-    plan = NodePlan(
-        desired.name,
-        desired.control_plane,
-        zone=_zone(desired, node.record.machine_spec) if desired.zones else "",
-        unreachable=machine is None,
-        out_of_service=machine is None or bool(node.maintenance) or not node.ready,
-    )
+    zone = _zone(desired, node.record.machine_spec) if desired.zones else ""
+    plan = NodePlan(desired.name, desired.control_plane, zone=zone, unreachable=machine is None)
     changes = _spec_changes(desired, node.record.machine_spec, facts.flavor)
     rebuild = _rebuild(desired, changes)
     disruptive: list[Action] = [rebuild] if rebuild else [*changes]
@@ -117,8 +111,19 @@ def plan_node(
         disruptive.append(actions.DetachVolumes(facts.spare_volumes))
 
     if machine:
-        plan, reboot_actions = _plan_reachable(plan, desired, node, machine, facts, apply_mode, held, bool(rebuild))
-        disruptive += reboot_actions
+        work = config_work(desired.config, machine, node.record, apply_mode) if desired.config else ConfigWork()
+        if not rebuild:
+            disruptive += _reboot_actions(desired.software, machine, work)
+        if held and work.method in _SENDING and not work.is_readable_to(machine):
+            # Only the next Talos can read this config, so it waits with the upgrade.
+            disruptive.append(_SENDING[work.method])
+            work = replace(work, method=None)
+        plan = _with_config_work(plan, desired, node, work, facts)
+        # A new server boots with the new config, so a rebuild needs neither check.
+        if not rebuild and work.method == "refuse":
+            plan = replace(plan, refused_paths=work.reboot_for)
+        if not (rebuild or (held and work.method == "reboot")):
+            plan = replace(plan, needs_install=work.needs_install(desired.software, machine))
     elif not rebuild:
         # An unreachable node is worth waiting for only if Talostack took it down.
         disruptive = [*disruptive, actions.Resume(desired.software.version)] if node.maintenance else []
@@ -171,36 +176,16 @@ def _plan_join(desired: DesiredNode, machine: Machine | None, *, may_disrupt: bo
     )
 
 
-def _plan_reachable(
-    plan: NodePlan,
-    desired: DesiredNode,
-    node: KubeNode,
-    machine: Machine,
-    facts: ServerFacts,
-    apply_mode: str,
-    held: str | None,
-    rebuilds: bool,
-) -> tuple[NodePlan, list[Action]]:
-    """Returns the plan with the node's non-disruptive actions, and separately the actions that need a reboot."""
+def _with_config_work(
+    plan: NodePlan, desired: DesiredNode, node: KubeNode, work: ConfigWork, facts: ServerFacts
+) -> NodePlan:
+    """Returns the plan of a reachable node, with its config diff and its non-disruptive actions."""
     assert node.record
-    work = config_work(desired.config, machine, node.record, apply_mode) if desired.config else ConfigWork()
-    disruptive = [] if rebuilds else _reboot_actions(desired.software, machine, work)
-    if held and work.method in _SENDING and not work.is_readable_to(machine):
-        disruptive.append(_SENDING[work.method])
-        work = replace(work, method=None)
-    install_waits = rebuilds or (held and work.method == "reboot")
-    plan = replace(
-        plan,
-        actions=tuple(_non_disruptive_actions(desired, node, node.record, work, facts)),
-        diff=tuple(diff.describe(work.changes, {*node.record.secret_marks, *desired.secret_marks})),
-        reconfigures=work.method is not None,
-        # A new server boots with the new config.
-        refused_paths=work.reboot_for if work.method == "refuse" and not rebuilds else (),
-        needs_install=() if install_waits else work.needs_install(desired.software, machine),
-    )
+    found = tuple(_non_disruptive_actions(desired, node, node.record, work, facts))
+    lines = tuple(diff.describe(work.changes, {*node.record.secret_marks, *desired.secret_marks}))
     if work.changes and work.method in (None, "stage"):
         plan = replace(plan, deferred=(Simple.TAKE_STAGED_CONFIG,), waits_because="it has not rebooted since")
-    return plan, disruptive
+    return replace(plan, actions=found, diff=lines, reconfigures=work.method is not None)
 
 
 def _non_disruptive_actions(

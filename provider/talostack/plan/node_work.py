@@ -12,8 +12,9 @@ from talostack.machineconfig.diff import Change
 from talostack.plan.image_limits import puts_limit_back
 from talostack.plan.observed import KubeNode, Machine
 from talostack.plan.stored import Record
+from talostack.spec.images import is_signed
 from talostack.spec.layouts.layout import Group
-from talostack.spec.problems import Problem
+from talostack.spec.problems import Invalid, Problem
 
 _PLAIN_SCHEMATIC = Schematic().id
 _MOST_NAMED = 5
@@ -105,9 +106,8 @@ def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:
         fix = "Undo the change, or rebuild each node by raising its generation"
         if what == kernel_args.EXTRA:
             fix += ". Or make the change with an upgrade, or use kernelArgs"
-        yield Problem(
-            ("nodeOverrides",), f"no reboot of {nodes} would change {what}, which is set at installation", fix
-        )
+        cause = f"no reboot of {nodes} would change {what}, which is set at installation"
+        yield Problem(("nodeOverrides",), cause, fix)
 
 
 def labels_and_taints_patch(node: KubeNode, labels: dict[str, str], taints: dict[str, str]) -> dict[str, Any]:
@@ -123,3 +123,11 @@ def labels_and_taints_patch(node: KubeNode, labels: dict[str, str], taints: dict
 
     patch: dict[str, Any] = {"metadata": {"labels": edits}} if edits else {}
     return patch | ({"spec": {"taints": desired}} if as_set(desired) != as_set(node.taints) else {})
+
+
+def secure_boot_refusal(name: str, installer: str, *, enforced: bool) -> Invalid | None:
+    """Refuses an installer whose image the firmware would not boot. The installer does not check that."""
+    if not enforced or is_signed(installer) is not False:
+        return None
+    cause = f"{name} has Secure Boot on, and would not start again after the unsigned {installer}"
+    return Invalid(cause, "Set secureBoot: true on its pool, or give the pool a signed installer")

@@ -108,6 +108,10 @@ class ObservedCluster:
     def names(self) -> set[str]:
         return set(self.nodes) | {member.name for member in self.members if member.name}
 
+    def is_in_service(self, name: str) -> bool:
+        """Whether the node is reachable, and Talostack has not cordoned it."""
+        return name in self.machines and name in self.nodes and not self.nodes[name].maintenance
+
     def kubelet_version(self, name: str) -> str | None:
         return machine.config.kubelet_version if (machine := self.machines.get(name)) else None
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from talostack.plan import compatibility, rotation, secure_boot
+from talostack.plan import compatibility, rotation
 from talostack.plan.manifests import Sync, plan_sync
 from talostack.plan.node_plan import DesiredNode, NodePlan, plan_node
-from talostack.plan.node_work import install_problems
+from talostack.plan.node_work import install_problems, secure_boot_refusal
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.rotation import Rotation
 from talostack.plan.version_plan import VersionPlan, etcd_downgrade, plan_versions
@@ -60,6 +60,17 @@ class Plan:
         cluster_wide = self.versions.steps or self.manifests.proceeds or self.rotation.proceeds
         return bool(cluster_wide or self.leaving or any(node.actions for node in self.nodes.values()))
 
+    @property
+    def data_losses(self) -> dict[str, str]:
+        """The nodes that lose their data, and how."""
+        found = dict.fromkeys(self.leaving, "remove")
+        for node in self.nodes.values():
+            if node.rebuilds:
+                found[node.name] = "rebuild"
+            elif "ephemeral" in node.server_changes and not node.joins:
+                found[node.name] = "wipe EPHEMERAL of"
+        return found
+
     def is_in_sync(self, name: str, live: ObservedCluster, kubernetes: str) -> bool:
         node = self.nodes[name]
         return not (node.actions or node.deferred or node.unreachable) and live.kubelet_version(name) == kubernetes
@@ -92,10 +103,6 @@ def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | No
     if desired.rotation.kinds and not live.is_worker_pool:
         reason = held or rotation.why_it_waits(nodes.values(), plan.leaving, desired.held_names, live)
         plan = replace(plan, rotation=replace(desired.rotation, waits_because=reason))
-    problems += [
-        *compatibility.refusals(desired.nodes, desired.kubernetes, live, upgrade),
-        *rotation.refusals(desired.nodes, live),
-    ]
     return replace(plan, problems=(*problems, *_refusals(plan, desired, live, held)))
 
 
@@ -109,11 +116,7 @@ def _undeclared(desired: DesiredCluster, live: ObservedCluster) -> list[str]:
     """Returns this component's undeclared nodes. Those out of service come first, as the rest would wait."""
     declared = {node.name for node in desired.nodes}
     ours = {name for name in live.names - declared if name not in live.nodes or live.nodes[name].ours}
-
-    def in_service(name: str) -> bool:
-        return name in live.machines and name in live.nodes and not live.nodes[name].maintenance
-
-    return sorted(sorted(ours, key=lambda name: (len(name), name), reverse=True), key=in_service)
+    return sorted(sorted(ours, key=lambda name: (len(name), name), reverse=True), key=live.is_in_service)
 
 
 def _ordered(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Plan:
@@ -129,7 +132,7 @@ def _ordered(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Plan
             non_disruptive.append(node)
     # Nodes that are down go first, because the other steps wait for them. Merely cordoned ones follow.
     ready = {name for name, node in live.nodes.items() if node.ready}
-    disruptive.sort(key=lambda node: (not node.out_of_service, node.name in ready))
+    disruptive.sort(key=lambda n: (n.joins or (n.name in ready and live.is_in_service(n.name)), n.name in ready))
     # A worker that stays down takes up its share of rollout.maxUnavailable.
     down = sum(node.unreachable and not node.actions and not node.control_plane for node in first)
     # Nodes with data volumes may hold each other's only copies.
@@ -184,6 +187,8 @@ def _joining_waves(desired: DesiredCluster, nodes: list[NodePlan]) -> Waves:
 
 
 def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: str | None) -> Iterator[Problem]:
+    yield from compatibility.refusals(desired.nodes, desired.kubernetes, live, plan.versions)
+    yield from rotation.refusals(desired.nodes, live)
     for name in plan.leaving:
         if reason := held or ("it has a hold in nodeOverrides" if name in desired.held_names else None):
             cause = f"{name} is no longer declared, but may not be removed while {reason}"
@@ -204,7 +209,7 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
         # A rebuilt machine keeps its firmware, and would be refused only after its reset.
         installs = node.name in plan.pulls or (node.rebuilds and traits_of(source).rebuilt_by_reset)
         enforced = bool(installs and machine and machine.secure_boot)
-        if refusal := secure_boot.refusal(node.name, software.installer, enforced=enforced):
+        if refusal := secure_boot_refusal(node.name, software.installer, enforced=enforced):
             yield refusal.at(*declared.pool, "secureBoot")
         if (node.name not in live.names or node.rebuilds) and not versions.supports(software.version, running):
             cause = f"{node.name} would join with Talos {software.version}, which cannot run Kubernetes {running}"

@@ -8,12 +8,12 @@ from talostack.machineconfig import diff, trust
 from talostack.machineconfig.config import ETCD_QUOTA, MachineConfig
 from talostack.plan.node_work import config_work
 from talostack.plan.observed import Machine
+from talostack.spec.limits import GIB
 
 FULL = "etcd is full (alarm NOSPACE), so Kubernetes takes no writes."
 FULL_WITH_ADVICE = f"{FULL} Raise {ETCD_QUOTA} in controlPlane.configPatches, and run the update."
-_GIB = 2**30
 # etcd's default, and the most that it advises.
-_DEFAULT_QUOTA, _LARGEST_QUOTA = 2 * _GIB, 8 * _GIB
+_DEFAULT_QUOTA, _LARGEST_QUOTA = 2 * GIB, 8 * GIB
 # A share of the quota. With less room, the alarm would soon be back.
 _MOST_FILLED = 0.9
 
@@ -108,21 +108,16 @@ def _has_room(config: MachineConfig, size: int) -> bool:
 
 
 def _advice_on_space(node: ControlPlane) -> str:
-    doubled = -(-2 * node.etcd_size // _GIB) * _GIB
+    doubled = -(-2 * node.etcd_size // GIB) * GIB
     quota = min(doubled, _LARGEST_QUOTA) if node.etcd_size < _LARGEST_QUOTA * _MOST_FILLED else doubled
-    advice = f"{node.name} holds {node.etcd_size / _GIB:.1f} GiB. In controlPlane.configPatches, set "
-    advice += f'{ETCD_QUOTA} to "{quota}", and run the update.'
+    fix = f'In controlPlane.configPatches, set {ETCD_QUOTA} to "{quota}", and run the update.'
     if _has_room(node.machine.config, node.etcd_in_use):
-        advice += (
-            f" Or, as only {node.etcd_in_use / _GIB:.1f} GiB are in use, run `talosctl etcd defrag` on one control"
-        )
-        advice += " plane after the other, and then `talosctl etcd alarm disarm`."
-    return advice
+        how = "`talosctl etcd defrag` on one control plane after the other, and then `talosctl etcd alarm disarm`"
+        fix += f" Or, as only {node.etcd_in_use / GIB:.1f} GiB are in use, run {how}."
+    return f"{node.name} holds {node.etcd_size / GIB:.1f} GiB. {fix}"
 
 
 def _with(cause: str, changed: Sequence[tuple[ControlPlane, MachineConfig]], *, frees_etcd: bool = False) -> Rescue:
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for node, config in changed:
-        # Only the Nodes tell which of the old values are secret.
-        groups.setdefault(tuple(diff.describe(diff.changes(node.machine.config, config), None)), []).append(node.name)
-    return Rescue(cause, {node.name: config for node, config in changed}, diff.blocks(groups), frees_etcd)
+    # Only the Nodes tell which of the old values are secret.
+    diffs = {node.name: diff.describe(diff.changes(node.machine.config, config), None) for node, config in changed}
+    return Rescue(cause, {node.name: config for node, config in changed}, diff.blocks(diffs), frees_etcd)

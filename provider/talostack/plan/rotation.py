@@ -112,7 +112,6 @@ def refusals(nodes: Sequence[DesiredNode], live: ObservedCluster) -> Iterator[Pr
                 yield Problem(("joinToken",), f"the {title} has been rotated since", "Give the cluster's latest")
             else:
                 fix = "If you lowered it, put it back. If you rotated by hand, raise it, and give talos.secretsBundle"
-                yield Problem(
-                    trust.GENERATION_FIELDS[kind], f"{node.name} has another {title} than this generation's", fix
-                )
+                cause = f"{node.name} has another {title} than this generation's"
+                yield Problem(trust.GENERATION_FIELDS[kind], cause, fix)
             break

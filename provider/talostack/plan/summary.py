@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from talostack import codec
 from talostack.plan.losses import Loss
-from talostack.plan.planner import Plan
 
 
 @dataclass(frozen=True)
@@ -32,13 +31,3 @@ class Summary:
     """Everything that needs consent: pods, volumes, pools, control planes and downgrades."""
     problem: str = ""
     """Why the cluster is unreachable, if Talos can tell."""
-
-
-def losses(plan: Plan) -> dict[str, str]:
-    found = dict.fromkeys(plan.leaving, "remove")
-    for node in plan.nodes.values():
-        if node.rebuilds:
-            found[node.name] = "rebuild"
-        elif "ephemeral" in node.server_changes and not node.joins:
-            found[node.name] = "wipe EPHEMERAL of"
-    return found

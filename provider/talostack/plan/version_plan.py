@@ -1,13 +1,72 @@
-"""Decides which upgrade steps this run takes, and which have to wait."""
+"""Finds the upgrade path, one minor at a time through supported pairs, and decides which steps have to wait."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from talostack.plan.node_plan import DesiredNode, running_talos
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.version_path import MAX_KUBELET_LAG, UpgradeStep, find_path, refuse_downgrade
+from talostack.spec import versions
 from talostack.spec.problems import Invalid, Problem
-from talostack.spec.versions import etcd_of, format_series, series, supports
+from talostack.spec.versions import Minor, etcd_of, format_series, series, supports
+
+# How many minors a kubelet may lag the API server.
+MAX_KUBELET_LAG = 3
+
+
+@dataclass(frozen=True)
+class UpgradeStep:
+    """Either some nodes' next Talos versions, or the next Kubernetes version."""
+
+    talos: dict[str, str] = field(default_factory=dict)
+    kubernetes: str | None = None
+
+
+def find_path(
+    running: Mapping[str, str], desired: Mapping[str, str], kubernetes: str, desired_kubernetes: str
+) -> list[UpgradeStep]:
+    """Returns the upgrade steps. Talos moves first wherever it can. The mappings give each node's Talos."""
+    refuse_downgrade(kubernetes, desired_kubernetes)
+    talos, path = dict(running), []
+    while talos != desired or kubernetes != desired_kubernetes:
+        steps = {name: _toward(talos[name], desired[name], versions.TALOS_INTERMEDIATES) for name in talos}
+        moves = {name: step for name, step in steps.items() if step != talos[name]}
+        following = _toward(kubernetes, desired_kubernetes, versions.KUBERNETES_INTERMEDIATES)
+        if possible := {name: step for name, step in moves.items() if supports(step, kubernetes)}:
+            # The furthest behind go first, so that the cluster spans as few minors as it can.
+            lowest = min(map(series, possible.values()))
+            path.append(UpgradeStep(talos={name: step for name, step in possible.items() if series(step) == lowest}))
+            talos |= path[-1].talos
+        elif following != kubernetes and all(supports(each, following) for each in talos.values()):
+            path.append(UpgradeStep(kubernetes=following))
+            kubernetes = following
+        else:
+            raise _stuck(talos, moves, kubernetes, following)
+    return path
+
+
+def refuse_downgrade(kubernetes: str, desired: str) -> None:
+    if series(desired) < series(kubernetes):
+        cause = f"the cluster runs Kubernetes {kubernetes}, and a minor version cannot be undone"
+        raise Invalid(cause, f"Use {format_series(series(kubernetes))} or later")
+
+
+def _toward(current: str, target: str, intermediates: Mapping[Minor, str]) -> str:
+    (major, here), (_, there) = series(current), series(target)
+    if abs(there - here) <= 1:
+        return target
+    following = major, here + (1 if there > here else -1)
+    if following not in intermediates:
+        cause = f"no supported path leads from {current}, which runs now, to {target}"
+        raise Invalid(cause, f"Move to {format_series(following)} first")
+    return intermediates[following]
+
+
+def _stuck(talos: Mapping[str, str], moves: Mapping[str, str], kubernetes: str, following: str) -> Invalid:
+    pairs = [(name, step, kubernetes) for name, step in moves.items()]
+    pairs += [(name, version, following) for name, version in talos.items()]
+    name, version, other = next(pair for pair in pairs if not supports(pair[1], pair[2]))
+    cause = f"no supported path leads there: {name} would pair Talos {version} with Kubernetes {other}"
+    return Invalid(cause, "Choose versions that every node can reach")
 
 
 @dataclass(frozen=True)
@@ -93,9 +152,8 @@ def etcd_downgrade(nodes: Sequence[DesiredNode], live: ObservedCluster) -> Itera
     for node in nodes:
         own_image = not node.config or node.config.etcd_image
         if node.control_plane and not own_image and (desired := etcd_of(node.software.version)) < running:
-            cause = (
-                f"it has etcd {format_series(desired)}, which cannot read the data of today's {format_series(running)}"
-            )
+            new, old = format_series(desired), format_series(running)
+            cause = f"it has etcd {new}, which cannot read the data of today's {old}"
             fix = "Keep this Talos minor, or run `talosctl etcd downgrade` and name cluster.etcd.image in a patch"
             yield Problem(("talos", "version"), cause, fix)
             return

@@ -1,6 +1,6 @@
 """Puts a plan into words for users. No decision depends on these texts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from talostack.machineconfig import diff, trust
 from talostack.plan import actions
@@ -12,8 +12,8 @@ from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan, Waves
 from talostack.plan.rescue import Rescue
 from talostack.plan.rotation import Rotation
-from talostack.plan.summary import NodeSummary, Summary, losses
-from talostack.plan.version_path import UpgradeStep
+from talostack.plan.summary import NodeSummary, Summary
+from talostack.plan.version_plan import UpgradeStep
 from talostack.spec import versions
 from talostack.spec.bundle import KUBERNETES
 from talostack.spec.pools import traits_of
@@ -135,12 +135,7 @@ def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
 
 
 def diff_blocks(plan: Plan) -> list[str]:
-    """Returns each distinct config diff once, with the nodes that share it."""
-    groups: dict[tuple[str, ...], list[str]] = {}
-    for node in plan.nodes.values():
-        if node.diff and not node.rebuilds:
-            groups.setdefault(node.diff, []).append(node.name)
-    return diff.blocks(groups)
+    return diff.blocks({node.name: node.diff for node in plan.nodes.values() if node.diff and not node.rebuilds})
 
 
 def waiting(plan: Plan, live: ObservedCluster, kubernetes: str) -> list[str]:
@@ -198,7 +193,7 @@ def summarise(
     if live is None:
         return Summary(False, nodes, of_rescue(rescue), rescue.diffs, [], {}, list(lost), rescue.cause)
     work, deferred = list(plan_lines(plan, live)), waiting(plan, live, desired.kubernetes)
-    return Summary(True, nodes, work, diff_blocks(plan), deferred, losses(plan), list(lost))
+    return Summary(True, nodes, work, diff_blocks(plan), deferred, plan.data_losses, list(lost))
 
 
 def _old_to_new(change: SpecChange) -> str:
@@ -213,3 +208,28 @@ def _is_reusable(live: ObservedCluster, name: str) -> bool:
     """Whether the node's machine is reset when it leaves, and not deleted."""
     node = live.nodes.get(name)
     return bool(node and node.record and traits_of(node.record.machine_spec.source).rebuilt_by_reset)
+
+
+def out_of_reach(plan: Plan, live: ObservedCluster, on_hold: Collection[str], held: str | None) -> list[str]:
+    """Lists the declared work that no run can do at present. `on_hold` are the nodes that have a hold of their own."""
+    unreachable = (node for node in plan.nodes.values() if node.unreachable and not (node.actions or node.deferred))
+    lines = [
+        f"{node.name} does not answer, so nothing was checked or changed on it. Bring it back, replace it by raising "
+        "its generation in nodeOverrides, or give it a hold there."
+        for node in unreachable
+        if node.name not in on_hold
+    ]
+    reason = plan.rotation.waits_because
+    if reason and not (held or lines or plan.has_work or live.names & set(on_hold)):
+        lines.append(f"The run could not {of_rotation(plan.rotation)}, as {reason}.")
+    return lines
+
+
+def left_over(plan: Plan, live: ObservedCluster) -> list[str]:
+    """Lists the remaining work. `plan` is the one computed after the run."""
+    lines = list(plan_lines(plan, live))
+    return [*lines, "Run `pulumi up` again to do that."] if lines else []
+
+
+def incomplete(lines: Collection[str]) -> str:
+    return "\n  ".join(["The update did what it safely could, but the cluster does not match its declaration:", *lines])

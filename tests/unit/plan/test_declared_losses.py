@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, LABELS, SHAPE, Host, dead, host, look, wanted
-from talostack.plan import declared_losses, wording
+from talostack.plan import losses, wording
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.sources.openstack.rules import volumes
 from talostack.sources.openstack.rules.volumes import SavedVolume
@@ -29,7 +29,7 @@ def goal(*names, kubernetes=KUBERNETES, **change):
 
 
 def found(hosts, to, held=None):
-    return declared_losses.of_plan(to, decide(to, look(hosts), held), look(hosts))
+    return losses.declared_by(to, decide(to, look(hosts), held), look(hosts))
 
 
 def names(*arguments):
@@ -92,7 +92,7 @@ def test_an_entry_is_in_use_while_its_downgrade_waits_and_not_once_its_loss_is_o
     hosts, to = cluster("cp1", "web1"), goal("cp1", "web1", talos=OLDER)
     spent = ["pool/web", "controlPlane/cp2", "downgrade/talos/v1.11.4", "downgrade/kubernetes/1.33.3"]
     assert found(hosts, to, "a hold") == []
-    assert declared_losses.unused(["pod/ci/*", "*", f"downgrade/talos/{OLDER}", *spent], to, look(hosts), []) == spent
+    assert losses.unused_consents(["pod/ci/*", "*", f"downgrade/talos/{OLDER}", *spent], to, look(hosts), []) == spent
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_only_the_whole_name_is_consent_and_the_refusals_words_are_valid_input()
     every = found(cluster("cp1", "cp2", "cp3", "web1"), goal("cp1", talos=OLDER, kubernetes="1.33.3"))
     assert len(every) == 5
     assert not any(each.under(["*", "pool/*", "downgrade/*", "pool/web2"]).allowed for each in every)
-    words = declared_losses.refusal(every).partition("under rollout: ")[2].partition("\n")[0]
+    words = losses.declared_refusal(every).partition("under rollout: ")[2].partition("\n")[0]
     assert problems(f"rollout: {{{words}}}") == []
     assert all(each.under(declare(f"rollout: {{{words}}}").spec.rollout.allow_loss).allowed for each in every)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from talostack.plan.new_cluster import problems_of_a_new_cluster
+from talostack.plan.fixed import problems_of_a_new_cluster
 from talostack.spec.problems import format_path
 from unit.declarations import declare, problems
 

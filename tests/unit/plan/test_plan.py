@@ -10,7 +10,7 @@ from talostack.plan import wording
 from talostack.plan.actions import Resume
 from talostack.plan.observed import KubeNode, ServerFacts
 from talostack.plan.planner import DesiredCluster, decide
-from talostack.plan.version_path import UpgradeStep
+from talostack.plan.version_plan import UpgradeStep
 
 NAMES = ["cp0", "cp1", "cp2", "w0", "w1"]
 NEW_TALOS, REBUILT, RESIZED = "v1.12.6", replace(SHAPE, generation="1"), replace(SHAPE, flavor="large")

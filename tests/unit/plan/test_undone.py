@@ -6,14 +6,14 @@ from support.model_cluster import SHAPE, dead, host, look, plan_for, wanted
 from talostack.errors import TalostackError
 from talostack.nodes import reporting, run_socket
 from talostack.nodes.context import Mode, RunContext
-from talostack.plan import undone
+from talostack.plan import wording
 
 PAUSED = "rollout.paused is set"
 
 
 def left(hosts, nodes, held=None, on_hold=()):
     plan, live = plan_for(hosts, nodes, held=held), look(hosts)
-    return [*undone.out_of_reach(plan, live, on_hold, held), *undone.left_over(plan, live)]
+    return [*wording.out_of_reach(plan, live, on_hold, held), *wording.left_over(plan, live)]
 
 
 def test_what_a_hold_keeps_back_is_no_failure():

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from support.model_cluster import minor
 from support.properties import seeded
-from talostack.plan.version_path import UpgradeStep, find_path
+from talostack.plan.version_plan import UpgradeStep, find_path
 from talostack.spec.problems import Invalid
 from talostack.spec.versions import supports
 

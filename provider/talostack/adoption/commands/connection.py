@@ -18,9 +18,7 @@ from talostack.spec.documents import dig
 from talostack.spec.problems import Invalid
 
 _KINDS = "a talosconfig, a secrets.yaml, a control plane's config, an OpenTofu state or a Pulumi stack's export"
-_RESETS = (
-    "{path}: {names} would reset a node if it is destroyed. Take it out of that tool's state, and never destroy it."
-)
+_RESETS = "would reset a node if it is destroyed. Take it out of that tool's state, and never destroy it."
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,7 +138,7 @@ def _state(path: Path, resources: list[tuple[str, dict[str, Any]]], hints: Conne
         if dig(own, "ondestroy", "reset"):
             resetting[name] = True
     if resetting:
-        hints.warnings.append(_RESETS.format(path=path, names=", ".join(resetting)))
+        hints.warnings.append(f"{path}: {', '.join(resetting)} {_RESETS}")
 
 
 def _normalised(values: Any) -> dict[str, Any]:

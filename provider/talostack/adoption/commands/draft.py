@@ -56,10 +56,8 @@ def draft(survey: Survey, name: str | None, factory: str) -> Draft:
     oldest = min(versions.series(each.machine.version) for each in survey.nodes)
     newest = min(oldest, versions.NEWEST_TESTED_TALOS)
     if oldest < versions.OLDEST_TALOS:
-        message = (
-            f"Talos {versions.format_series(oldest)}. Upgrade it to {versions.format_series(versions.OLDEST_TALOS)}"
-        )
-        raise TalostackError(f"A node runs {message} with talosctl first.")
+        runs, needed = versions.format_series(oldest), versions.format_series(versions.OLDEST_TALOS)
+        raise TalostackError(f"A node runs Talos {runs}. Upgrade it to {needed} with talosctl first.")
     trials = []
     for minor in range(newest[1], versions.OLDEST_TALOS[1] - 1, -1):
         bare = _without_patches(survey, name, f"v1.{minor}", factory)
@@ -120,18 +118,17 @@ def _kubernetes(survey: Survey, control_planes: list[Found]) -> Json:
     running = [version for each in control_planes for version in each.machine.config.control_plane_versions]
     if not running:
         raise TalostackError("The control planes' configs name no Kubernetes version. Run `talosctl upgrade-k8s` once.")
-    return _given(
-        {
-            "version": max(running, key=versions.parse),
-            "endpoint": survey.kubernetes_url,
-            "podCidrs": config.pod_cidrs,
-            "serviceCidrs": config.service_cidrs,
-            "cni": "none" if config.cni == "none" else None,
-            "kubeProxy": None if config.has_kube_proxy else False,
-            "scheduleOnControlPlanes": config.schedules_on_control_planes or None,
-            "externalCloudProvider": config.has_external_cloud_provider or None,
-        }
-    )
+    section = {
+        "version": max(running, key=versions.parse),
+        "endpoint": survey.kubernetes_url,
+        "podCidrs": config.pod_cidrs,
+        "serviceCidrs": config.service_cidrs,
+        "cni": "none" if config.cni == "none" else None,
+        "kubeProxy": None if config.has_kube_proxy else False,
+        "scheduleOnControlPlanes": config.schedules_on_control_planes or None,
+        "externalCloudProvider": config.has_external_cloud_provider or None,
+    }
+    return _given(section)
 
 
 def _pools(survey: Survey, factory: str) -> dict[str, list[Found]]:
@@ -178,9 +175,8 @@ def _warnings(survey: Survey, result: Draft) -> Iterator[str]:
     for name in (each.node.name for each in survey.nodes if each.staged):
         yield f"{name} has a staged config, which a takeover drops. Reboot it and adopt again, or declare that change."
     for name, pool in result.pools.items():
-        yield from (
-            f"{name}: {message}." for message in {installers.caveat(each.installed) for each in pool} if message
-        )
+        caveats = {installers.caveat(each.installed) for each in pool}
+        yield from (f"{name}: {caveat}." for caveat in caveats if caveat)
     if clouds := sorted({each.installed.platform for each in survey.nodes} - {"metal"}):
         yield f"The servers, networks and load balancers on {', '.join(clouds)} stay with whatever made them."
     if survey.kubernetes_url != with_port(survey.config.endpoint):

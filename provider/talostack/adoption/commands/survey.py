@@ -64,11 +64,8 @@ def survey(hints: ConnectionHints, kubernetes_url: str | None) -> Survey:
         nodes = session.kubernetes.nodes()
     except TalostackError as error:
         raise TalostackError(f"Kubernetes does not answer ({error}). Give --kubernetes-endpoint.") from None
-
-    def read(node: KubeNode) -> Found | str:
-        return _read(session.talos, node)
-
-    readings = dict(zip(nodes, in_parallel(read, list(nodes.values()), _AT_ONCE), strict=True))
+    results = in_parallel(lambda node: _read(session.talos, node), list(nodes.values()), _AT_ONCE)
+    readings = dict(zip(nodes, results, strict=True))
     for name, reason in readings.items():
         if nodes[name].control_plane and isinstance(reason, str):
             raise TalostackError(f"The control plane {name} cannot be adopted, as {reason}. Repair or remove it first.")
@@ -144,10 +141,8 @@ def _read(talos: Talos, node: KubeNode) -> Found | str:
         return f"it does not answer at {node.address} ({error})"
     if platform == "container":
         return "it runs in a container, which Talos cannot upgrade"
-    image = machine.config.installer
-    installed = Installed(
-        image, machine.schematic, tuple(n for n in names if n not in _NO_EXTENSIONS), platform, machine.secure_boot
-    )
+    extensions = tuple(name for name in names if name not in _NO_EXTENSIONS)
+    installed = Installed(machine.config.installer, machine.schematic, extensions, platform, machine.secure_boot)
     staged = any(diff.changes(machine.config, MachineConfig.parse(text)) for text in configs)
     # Talos labels a control plane's Node only some time after it has registered.
     node = replace(node, control_plane=machine.config.role in _CONTROL_PLANE_TYPES)

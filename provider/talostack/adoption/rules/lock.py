@@ -19,6 +19,7 @@ from talostack.spec.nodes import Node, NodeSet
 from talostack.spec.problems import Path, Problem
 
 LOCKED = "adoption.locked is set"
+# This sentence is stored in the steps' inputs.
 _ADOPTING = "the run that takes nodes over disrupts none: run `pulumi up` once more"
 
 
@@ -41,9 +42,8 @@ def view(live: ObservedCluster, desired: Mapping[str, DesiredNode], settings: Ad
     to_adopt = {}
     for name, node in nodes.items():
         claimant = machine.config.claimant if (machine := live.machines.get(name)) else None
-        if node.foreign or (
-            settings.adopter and settings.adopter == (node.record.adopter if node.record else claimant)
-        ):
+        owner = node.record.adopter if node.record else claimant
+        if node.foreign or (settings.adopter and settings.adopter == owner):
             continue
         if name not in desired:
             nodes[name] = replace(node, foreign=True)
@@ -138,9 +138,8 @@ def _objections(desired: DesiredNode, live: ObservedCluster, settings: AdoptionS
         yield Problem((*path, "address"), cause, "Bring it back, or leave it out", warning=settings.locked)
     if live.to_adopt[name] and not settings.from_talostack:
         fix = "If you renamed the component, give it an alias. If that stack is gone, set adoption.fromTalostack"
-        yield Problem(
-            ("adoption",), f"another Talostack stack or component manages {name}", fix, warning=settings.locked
-        )
+        cause = f"another Talostack stack or component manages {name}"
+        yield Problem(("adoption",), cause, fix, warning=settings.locked)
     for change in _changes(desired, live):
         field = reproduce.identity_input(change)
         # Older contracts and other tools give workers less, or more, than they need.

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from talostack.plan import summary
 from talostack.plan.planner import Plan
 
 # No kind may be called "rollout": users have such files, and were promised that none is ever deleted.
@@ -66,7 +65,7 @@ def first_reason(plan: Plan, upgraded: Collection[str]) -> str | None:
 
 def rebuilt_control_planes(plan: Plan, names: Iterable[str]) -> list[str]:
     """Returns the control planes among `names` that lose etcd's data, by a rebuild or a wipe of EPHEMERAL."""
-    losses = summary.losses(plan)
+    losses = plan.data_losses
     return [name for name in names if plan.nodes[name].control_plane and name in losses]
 
 

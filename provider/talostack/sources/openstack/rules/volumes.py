@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from talostack.plan.declared_losses import declared_loss
-from talostack.plan.losses import DATA_VOLUME, Loss
+from talostack.plan.losses import DATA_VOLUME, Loss, declared_loss
 from talostack.sources.openstack.stored import RETAINED, volume_child, volume_name
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
