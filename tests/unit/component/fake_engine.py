@@ -206,6 +206,8 @@ class _Run(mocks.MockMonitor):
             outputs["stdout"] = json.dumps({"format": 1, **printed}) if printed else ""
         elif kind == "StatefulSet":
             outputs["metadata"] |= {"uid": outputs["id"]}
+        elif kind == "LoadBalancer":
+            outputs = {"vipAddress": "10.0.0.9", "vipPortId": f"port-of-{outputs['id']}"} | outputs
         elif kind in ("Port", "FloatingIp", "Service"):
             if not old:
                 self.engine.addresses += 1

@@ -39,14 +39,20 @@ LOOKUPS = {
         "region": "region",
         "serviceCatalogs": [
             {"type": kind, "endpoints": [{"interface": "public", "region": "region", "url": f"http://{kind}.test"}]}
-            for kind in ("compute", "network", "image", "volumev3")
+            for kind in ("compute", "network", "image", "volumev3", "load-balancer")
         ],
     },
-    "getNetwork": {"id": "public-id", "name": "public", "mtu": 1500},
     "getAvailabilityZones": {"names": ["az1", "az2"]},
     "getAvailabilityZonesV3": {"names": ["az1", "az2"]},
 }
+SUBNETS = {"shared": "10.0.0.0/23", "storage": "10.8.0.0/24", "raw": "10.9.0.0/24"}
+"""The only subnet of each existing network, by their common name."""
 FIXED_ANSWERS = {
+    **{f"/v2.0/networks/{name}-id": {"network": {"port_security_enabled": name == "storage"}} for name in SUBNETS},
+    "/v2/lbaas/quotas/project-id": {"quota": {}},
+    "/v2/lbaas/providers": {"providers": [{"name": "amphora"}, {"name": "ovn"}]},
+    "/v2/lbaas/flavors": {"flavors": [{"id": "pair-id", "name": "pair", "enabled": True}]},
+    "/types": {"volume_types": [{"id": f"{name}-id", "name": name} for name in ("default", "fast")]},
     "/": {"version": {"version": "2.95"}},
     "/v2.0/extensions": {"extensions": [{"alias": each} for each in EXTENSIONS]},
     "/v2.0/quotas/project-id/details": {"quota": {}},
@@ -138,8 +144,18 @@ class Site:
 
     def lookup(self, function, arguments):
         """Answers a function of the OpenStack provider."""
+        name = arguments.get("name") or arguments.get("subnetId", arguments.get("networkId", "")).removesuffix("-id")
+        found = {"id": f"{name}-id", "name": name}
         if function == "getFlavor":
-            return {"id": f"{arguments['name']}-id", "name": arguments["name"], "vcpus": 4, "ram": 8192, "disk": 40}
+            return found | {"vcpus": 4, "ram": 8192, "disk": 0 if name == "diskless" else 40}
+        if function in ("getNetwork", "getRouter", "getSecGroup", "getKeypair"):
+            return found | {"mtu": 1500, "externalNetworkId": "public-id"}
+        if function == "getSubnet":
+            return found | {"networkId": found["id"], "cidr": SUBNETS[name], "ipVersion": 4, "enableDhcp": True}
+        if function == "getSubnetIdsV2":
+            return {"ids": [found["id"]]}
+        if function == "getFloatingIp":
+            return {"address": arguments["address"], "pool": "public-id"}
         if function == "getImageIds":
             return {"ids": [each["id"] for each in self._all("Image") if set(arguments["tags"]) <= set(each["tags"])]}
         return LOOKUPS[function]
@@ -163,6 +179,7 @@ class Site:
             for each in self._all("SecGroupRule")
         ]
         kinds = {"servers": "Instance", "security_groups": "SecGroup", "floatingips": "FloatingIp"}
+        kinds |= {"loadbalancers": "LoadBalancer"}
         return [
             {
                 **{"name": "", "tags": [], "description": "", "metadata": {}} | each,
@@ -176,7 +193,8 @@ class Site:
                 "security_group_rules": [rule for rule in rules if rule["security_group_id"] == each["id"]],
                 "flavor": {"original_name": each.get("flavorName"), "disk": 40},
                 "members": [],
-                "volume_type": "default",
+                "vip_address": each.get("vipAddress"),
+                "volume_type": each.get("volumeType", "default"),
                 "availability_zone": each.get("availabilityZone"),
                 "OS-EXT-AZ:availability_zone": each.get("availabilityZone"),
                 "attachments": [{"server_id": a["instanceId"]} for a in attachments if a["volumeId"] == each["id"]],

@@ -24,6 +24,42 @@ workers:
 backup: {to: backups}
 rollout: {checks: [./check]}
 """)
+BALANCERS = yaml.safe_load("""
+talos: {version: v1.11.6}
+kubernetes: {version: 1.33.4}
+openstack:
+  externalNetwork: public
+  network: {router: shared, cidr: 10.0.0.0/23}
+  nodeFloatingIps: first
+  api: {loadBalancer: {flavor: pair}}
+  ingress: {fixedIp: 10.0.0.8, floatingIp: 192.0.2.80, loadBalancer: {provider: ovn}}
+  allow: {talos: [198.51.100.0/24], ingress: [0.0.0.0/0], nodes: [192.0.2.0/28]}
+controlPlane: {count: 1, flavor: diskless}
+workers:
+  general: {count: 1, flavor: large}
+""")
+EXISTING_NETWORK = yaml.safe_load("""
+talos: {version: v1.11.6}
+kubernetes: {version: 1.33.4}
+openstack:
+  network: {name: shared}
+  keyPair: key
+  ingress: {fixedIp: 10.0.0.8}
+  allow: {ingress: [0.0.0.0/0, "2001:db8::/32"]}
+controlPlane: {count: 1, flavor: medium, bootVolume: {sizeGb: 20, type: fast}, exposeKeysInUserData: true}
+workers:
+  general:
+    count: 1
+    flavor: large
+    antiAffinity: hard
+    securityGroups: [mine]
+    addressPairs: [10.0.1.0/28]
+    ephemeralDisk: {source: volume, sizeGb: 30}
+    dataVolumes: {kept: {sizeGb: 1, type: fast}, scratch: {sizeGb: 2, retain: false}}
+    extraNetworks:
+      storage: {network: storage, subnet: storage, securityGroups: [mine], addressPairs: [10.8.0.5/32]}
+      raw: {network: raw}
+""")
 METAL = yaml.safe_load("""
 talos: {version: v1.11.6}
 kubernetes: {version: 1.33.4}
@@ -79,6 +115,24 @@ def openstack(engine):
     engine.run("removal without consent", CLUSTER, "prod", inputs := merged(inputs, fewer), fails=True)
     consent = {"rollout": {"allowLoss": [f"controlPlane/prod-controlplane-{number}" for number in (2, 3)]}}
     engine.run("remove nodes, and the protection", CLUSTER, "prod", merged(inputs, consent))
+
+
+def balancers(engine):
+    engine.run("preview of a new cluster", CLUSTER, "prod", BALANCERS, preview=True)
+    engine.run("create", CLUSTER, "prod", BALANCERS)
+    more = {"workers": {"general": {"count": 2}}, "openstack": {"allow": {"kubernetes": ["192.0.2.64/28"]}}}
+    engine.run("add a worker, and change an allowlist", CLUSTER, "prod", merged(BALANCERS, more))
+
+
+def existing_network(engine):
+    engine.run("preview of a new cluster", CLUSTER, "prod", EXISTING_NETWORK, preview=True)
+    engine.run("create", CLUSTER, "prod", EXISTING_NETWORK)
+    engine.run("empty update", CLUSTER, "prod", EXISTING_NETWORK)
+    inputs = merged(EXISTING_NETWORK, {"workers": {"general": {"bootVolume": {"sizeGb": 50}}}})
+    engine.run("preview of a rebuild", CLUSTER, "prod", inputs, preview=True)
+    consent = {"allowLoss": ["pool/general", "dataVolume/prod-general-1-scratch"]}
+    inputs = merged(EXISTING_NETWORK, {"workers": {"general": {"count": 0}}, "rollout": consent})
+    engine.run("remove the worker", CLUSTER, "prod", inputs)
 
 
 def metal(engine):

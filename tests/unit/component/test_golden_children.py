@@ -14,7 +14,9 @@ import pytest
 TESTS = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("name", ["metal", "openstack", "pods", "adopted", "worker_pool"])
+@pytest.mark.parametrize(
+    "name", ["metal", "openstack", "balancers", "existing_network", "pods", "adopted", "worker_pool"]
+)
 def test_the_children_are_as_recorded(name, tmp_path, talosctl):
     variables = {key: value for key, value in os.environ.items() if not key.startswith(("OS_", "PULUMI_"))}
     variables |= {
