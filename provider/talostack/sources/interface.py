@@ -1,4 +1,4 @@
-"""What a machine source must provide, and what it is given. Everything after it is the same for all sources."""
+"""What a machine source must provide, and what it is given. The rest of an update is the same for all sources."""
 
 # ruff: noqa: B027 - most methods are optional.
 
@@ -54,7 +54,7 @@ class Placement:
 class Server:
     id: Output[str]
     machine_spec: MachineSpec | None
-    """What the machine really has, which a `--target` may have kept from following the declaration."""
+    """What the machine really has. After a run with `--target`, that may differ from the declaration."""
     scratch_gb: int | None = None
     """The size of its flavor's second disk, if the source knows it."""
     step_hooks: pulumi.ResourceHookBinding | None = None
@@ -77,11 +77,12 @@ class Review:
 
 @dataclass(repr=False)
 class Guards:
+    """What a source must do to a node before it replaces or restarts the node's machine."""
+
     reach: Callable[[str], tuple[Session, Target]]
+    """Returns the session and the target with which to call a node, by its name."""
     claim: Callable[[str, list[Any], str | None], Awaitable[local.Command]]
-    """Declares the step that gives a machine its first config. It takes the node's name, triggers and a reason to
-    rerun.
-    """
+    """Declares the step that gives a machine its first config. It takes a node, triggers and a reason to rerun."""
     tied: Container[str] = ()
     """The Nodes that have a providerID."""
 
@@ -165,7 +166,7 @@ class Source(ABC):
         return staleness.lacking_nodes(generations, {name: records[name] for name in records if name in reachable})
 
     def losses(self, nodes: Iterable[Node]) -> list[Loss]:
-        """Returns the data that the declaration drops, beside whole nodes. It runs even if no pool uses the source."""
+        """Returns the data, such as volumes, that the update would delete. It runs even if no pool uses the source."""
         return []
 
     async def review(self, review: Review) -> list[Problem]:

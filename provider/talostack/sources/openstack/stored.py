@@ -14,8 +14,6 @@ BLANK = "talostack_blank"
 # A server has this metadata if its user data holds no config. Only a cloud's admin may read user data back.
 WITHOUT_KEYS = "talostack_without_keys"
 _FIRST_CONTACT = "first-contact"
-
-
 # The id of a server that Nova failed to build. A new value makes the engine replace that server.
 REPLACES = "talostack_replaces"
 # The server metadata that holds each part of a machine spec which Nova does not keep itself. A change rebuilds.
@@ -94,9 +92,9 @@ def stack_tags(cluster: str, project: str, stack: str) -> list[str]:
     return [tag("cluster", cluster), tag("project", project), tag("stack", stack)]
 
 
-def volume_metadata(place: list[str]) -> dict[str, str]:
+def volume_metadata(tags: list[str]) -> dict[str, str]:
     """Converts tags to metadata, because Cinder has no tags."""
-    return dict(each.replace(":", "_", 1).split("=", 1) for each in place)
+    return dict(each.replace(":", "_", 1).split("=", 1) for each in tags)
 
 
 def cluster_metadata(cluster: str) -> dict[str, str]:

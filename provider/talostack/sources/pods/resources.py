@@ -138,6 +138,7 @@ class Pods(Source):
             raise Refused(refusals)
 
     async def _front(self) -> tuple[ClusterNetwork | None, list[str | None]]:
+        """Declares the control planes' shared objects. Returns the network, and the load balancers' addresses."""
         objects, name = self._objects[CONTROL_PLANE], self.spec.name
         budget = self._declare(f"{name}-budget", objects.disruption_budget())
         # A Service without a list admits anyone, so one that has a list keeps it until the review has refused that.
@@ -187,8 +188,7 @@ class Pods(Source):
 
     async def server(self, node: Node, plan: NodePlan, user_data: str | None, guards: Guards) -> Server:
         objects = self._objects[node.pool_name]
-        # Talos reads the Secret only on a new volume, which a node gets when it joins, is rebuilt, or was deleted by
-        # hand.
+        # Talos reads the Secret only on a new volume: when a node joins, is rebuilt, or was deleted by hand.
         may_read_config = plan.joins or plan.rebuilds or plan.unreachable
         secret = self._declare(
             f"{node.name}-config",

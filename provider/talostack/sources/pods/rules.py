@@ -16,7 +16,6 @@ from talostack.spec.sources.pods import ALLOW, ALLOW_FIX, PODS, Pods
 
 Manifest = dict[str, Any]
 
-
 _PORTS = {"talos": 50000, "kubelet": 10250, "kubernetes": 6443, "trustd": 50001, "etcd": 2379, "etcd-peer": 2380}
 _WORKER_PORTS = ("talos", "kubelet")
 _SCRATCH = ("/run", "/system", "/tmp")
@@ -24,8 +23,6 @@ _LASTING = ("/system/state", "/var", "/etc/cni", "/etc/kubernetes", "/usr/libexe
 _VOLUME = "talos"
 # By default pulumi-kubernetes waits for ready pods, and none is ready before etcd is bootstrapped.
 _WAIT_FOR, _SKIP_AWAIT = "pulumi.com/waitFor", "pulumi.com/skipAwait"
-
-
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 _USUAL_POD_RANGE = ip_network("10.244.0.0/16")
 _OTHER_RANGES = "Give podCidrs and serviceCidrs that the host does not use, such as 10.200.0.0/16 and 10.201.0.0/16"
@@ -42,7 +39,7 @@ class PoolObjects:
     """The cluster's id. pulumi-kubernetes adopts an object of the same name, unless a field's value conflicts."""
 
     def api_service(self) -> Manifest:
-        """Returns the Service of the control planes whose API server listens."""
+        """Returns the Service that leads to those control planes whose API server is listening."""
         return self._front(f"{self.cluster}-api", ("kubernetes", "trustd", "talos"), unready_too=False)
 
     def talos_service(self) -> Manifest:

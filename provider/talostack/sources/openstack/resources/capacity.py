@@ -18,7 +18,7 @@ from talostack.spec.sources.openstack import OPENSTACK
 async def check_quota(survey: Survey, also: Counter[str] | None = None) -> list[Problem]:
     spec, api = survey.spec, survey.api
     if api is None:
-        return [_unreadable("any", "the provider gives no token")] if survey.scope else []
+        return [_unreadable("any", "the provider gives no token")]
     needs = quota.total_needs(spec, survey.nodes, survey.flavors) + (also or Counter())
     optional = {"volume": needs["volumes"], OCTAVIA: needs["load balancers"] and api.offers(OCTAVIA)}
     services = ["compute", "network", *(service for service in optional if optional[service])]

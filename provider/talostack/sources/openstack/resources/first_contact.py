@@ -29,6 +29,7 @@ from talostack.spec import addresses
 from talostack.spec.problems import Problem, Refused, overlaps
 
 _FIRST_CONTACT = ("openstack", "allow", "firstContact")
+# The inputs that decide how a new control plane gets its config.
 _DECIDING = (
     EXPOSE_KEYS,
     ("controlPlane", "userData"),
@@ -95,7 +96,8 @@ class FirstContact:
     async def _close(self, network: Network, node: str) -> None:
         """Replaces the ports' groups with one that admits only this machine, and lets Talos reach the metadata service.
 
-        The group names this machine, so it is not in the state. Servers that boot together share it.
+        The group depends on this machine's address, so it is not in the state.
+        Servers that boot together share it.
         """
         async with self._lock:
             if not self._in_group:
@@ -119,7 +121,7 @@ class FirstContact:
         self._closed[node] = False
 
     async def tidy(self, network: Network, cluster_id: str) -> None:
-        """Cleans up after a run that was killed during a first contact."""
+        """Cleans up after a run that was killed while a new control plane waited for its config."""
         for group in (
             each["id"] for each in self.access.own_groups(cluster_id) if stored.is_first_contact_group(each["name"])
         ):

@@ -120,7 +120,7 @@ class Images:
         scope, ids = self.survey.scope, {}
         for pool, boot in self.boots.items():
             key = (scope["projectId"], scope.get("region") or "", *stored.image_tags(boot, self._own_properties))
-            # An image that exists is declared by the cluster that uploaded it, so each asks for itself.
+            # An image that exists is declared by the cluster that uploaded it, so clusters share no result for it.
             if self._found[boot]:
                 key += (self.survey.spec.name,)
             if key not in _UPLOADS:
@@ -136,7 +136,7 @@ class Images:
         name = stored.image_name(boot, self._own_properties)
         folder = _DOWNLOADS / short_digest(f"{pulumi.get_stack()}/{cluster}/{name}")
 
-        # The state may hold an image that was deleted, or whose upload failed. A new path has it replaced.
+        # The state may hold an image that was deleted, or whose upload failed. A new path makes the engine replace it.
         file = folder / f"{secrets.token_hex(4)}.raw"
 
         async def download(_: pulumi.ResourceHookArgs) -> None:

@@ -28,7 +28,7 @@ from talostack.spec.nodes import Node, NodeAddresses, with_floating_ip
 from talostack.spec.problems import Problem, Refused
 from talostack.spec.sources.openstack import UNKNOWN_RANGE, SharedAddress
 
-# A port keeps its address, and an import does not show how that address was requested.
+# Changes to ignore. A port keeps its address, and an import does not show how that address was requested.
 _ADDRESS = ["fixedIps"]
 # Only a new port gets port security. One that has lost it is reported.
 _SECURITY = ["portSecurityEnabled"]
@@ -96,6 +96,7 @@ class Network:
         return options.merge(ResourceOptions(delete_before_replace=(is_vital and self._spec.is_protected) or None))
 
     def _keep(self, resource: Any, *, is_vital: bool = False) -> Any:
+        """Adds the resource to those that `declare` waits for. deletionProtection covers a vital one."""
         self._declared.append(resource)
         if is_vital:
             self._vital.append(resource)
@@ -114,18 +115,18 @@ class Network:
             self._network_id, self._subnet_id = _attribute(self.survey.network, "id"), _attribute(subnet, "id")
             mtu = _attribute(self.survey.network, "mtu")
         else:
-            self._network_id, self._subnet_id, mtu = self._new(cidr)
+            self._network_id, self._subnet_id, mtu = self._new_network(cidr)
         self._groups = self._security_groups(cidr)
         fixed_first = sorted(spec.shared_addresses.items(), key=lambda each: not each[1].fixed_ip)
         shared = {purpose: self._shared_address(purpose, address) for purpose, address in fixed_first}
         vips = {purpose: address for purpose, (_, address) in shared.items()}
-        fronts = {purpose: self._front(purpose, port) for purpose, (port, _) in shared.items()}
+        fronts = {purpose: self._shared_floating_ip(purpose, port) for purpose, (port, _) in shared.items()}
         for node in nodes:
             self.ports[node.name] = self._node_port(node, vips)
             options = self._after(ignore_changes=_ADDRESS)
             extra = self.extra_networks.ports(node, self._groups[firewall.NODES], self._identifiers, options)
             self.extra_ports[node.name] = [self._keep(port) for port in extra]
-        # The one address of `first` belongs to the cluster, so that it can move when that node is retired.
+        # With `nodeFloatingIps: first`, the floating IP is named after the cluster, so that it outlives that node.
         owner = f"{spec.name}-talos" if spec.exposed_nodes == "first" else None
         names = [node.name for node in with_floating_ip(spec, nodes)]
         exposed = {name: self._floating_ip(owner or name, self.ports[name].id) for name in names}
@@ -174,7 +175,7 @@ class Network:
             },
         )
 
-    def _new(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
+    def _new_network(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
         name = self._spec.name
         common: dict[str, Any] = {"name": name, "opts": self._guarded(self._after()), **self._identifiers}
         # Port security is off by default on some clouds. One without the extension filters every port, and refuses the
@@ -205,8 +206,7 @@ class Network:
             ids[purpose] = self._keep(group, is_vital=purpose == firewall.NODES).id
 
         def allow(name: str, group: str, **rule: Any) -> None:
-            # A rule that a failed run revoked is still in the state. A new description makes the engine create it
-            # again.
+            # A rule that a failed run revoked is still in the state. A new description makes the engine replace it.
             lost = self.access.lost_rule(name)
             rule["description"] = lost and f"in place of {lost}"
             options = self.options.merge(ResourceOptions(delete_before_replace=True)) if lost else self._after()
@@ -281,7 +281,8 @@ class Network:
         self._keep(port)
         return port
 
-    def _front(self, purpose: str, port: Output[str]) -> Output[str] | None:
+    def _shared_floating_ip(self, purpose: str, port: Output[str]) -> Output[str] | None:
+        """Puts a floating IP on a shared address's port, and returns it. Returns None if none is wanted."""
         cloud, name = self._spec.cloud, f"{self._spec.name}-{purpose}"
         address, supplied = self._spec.shared_addresses[purpose], self.survey.supplied_ips.get(purpose)
         if cloud.wants_new_ip(address) or self.survey.is_own(supplied):

@@ -77,7 +77,7 @@ class ProjectGuard:
 
     @property
     def is_due(self) -> bool:
-        """Whether the cluster may have had a server before this run."""
+        """Whether the cluster may have had a server before this run, so that its project is recorded at once."""
         return bool(self._saved_project and self._saved_project.is_fixed) or not self.saved.is_known
 
     async def record(self) -> None:

@@ -30,7 +30,7 @@ from talostack.spec.nodes import Node
 from talostack.spec.sources.openstack import OPENSTACK, BootVolume, EphemeralDisk
 
 _POLICIES = {"hard": "anti-affinity", "soft": "soft-anti-affinity"}
-# These count at first boot only. A new server, and so a rebuilt one, gets today's values.
+# Changes to these are ignored, as they matter only at first boot. A rebuilt server gets the current values.
 _FIRST_BOOT = ["userData", "imageId", "blockDevices", "networks", "keyPair", "configDrive", "schedulerHints"]
 _FIRST_BOOT += [f"metadata.{stored.WITHOUT_KEYS}"]
 # Only a ServerChange resizes a server.
@@ -96,7 +96,7 @@ class Servers:
         # A new volume may be a renamed one whose detachment is held, so it waits too.
         adds = bool(plan.disrupts or not self.observations.spare_volumes(node, self.observations.recorded_server(node)))
         volumes = await self.volumes.declare(node, plan.zone, adds=adds)
-        # A wipe moves EPHEMERAL on the existing server.
+        # With `switchBy: wipe`, a change of the ephemeralDisk keeps the server.
         replacing = [key for key in SPEC_METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
         unsaved = None if self.is_recovering else await self._untracked.to_import(node)
         failed = self.observations.failed_build(node.name)
@@ -139,7 +139,7 @@ class Servers:
             await api.wait()
         spare = self.observations.spare_volumes(node, server)
         leaving = [spare[key] for key in plan.detaches if key in spare and plan.disrupts]
-        # A preview runs no hook.
+        # A preview runs no hook, so it must itself leave out the volumes that the hook would detach.
         staying = (each for each in spare.values() if each not in leaving or not pulumi.runtime.is_dry_run())
         self._spare += [(each, instance) for each in staying]
         if not (server and (metadata := await known(instance.metadata))):

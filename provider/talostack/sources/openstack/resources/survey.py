@@ -25,7 +25,6 @@ from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, MIN_DISK_GB
 
 T = TypeVar("T")
 
-
 _SECOND_DISK = "OS-FLV-EXT-DATA:ephemeral"
 
 

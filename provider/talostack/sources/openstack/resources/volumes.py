@@ -151,7 +151,7 @@ class Volumes:
             if not (listed and saved and saved.id == await known(volume.id)):
                 await self._attachment(name, server, volume)
                 continue
-            # A killed run attached it, or a removal was taken back.
+            # The state lacks the attachment if a killed run attached it, or if the user declared it again.
             is_unsaved = saved.id in listed.volumes and not saved.attachment
             await self._attachment(name, server, volume, f"{listed.id}/{saved.id}" if is_unsaved else None)
             if saved.attachment and saved.id not in listed.volumes and not pulumi.runtime.is_dry_run():

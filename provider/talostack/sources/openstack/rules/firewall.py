@@ -11,8 +11,6 @@ from talostack.spec.sources.openstack import OPENSTACK
 
 NODES, CONTROL_PLANES, INGRESS = "nodes", "controlplane", "ingress"
 INGRESS_PORTS = (80, 443)
-
-
 # A host with such an address reaches the internet through NAT.
 _BEHIND_NAT = tuple(map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")))
 # The prefix length of an office's or a proxy's range. A wider range includes other people's hosts.

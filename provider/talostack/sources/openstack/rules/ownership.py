@@ -44,7 +44,7 @@ Listing = Callable[[Kind], list[Data]]
 
 BALANCER_KINDS = (Kind.BALANCER, Kind.LISTENER, Kind.POOL, Kind.MONITOR, Kind.MEMBER)
 _UNNAMED = (Kind.MEMBER, Kind.FLOATING_IP, Kind.INTERFACE, Kind.RULE)
-# No option lets these kinds outlive their entry in the state, and no user creates one with the cluster's id.
+# These kinds are never retained, and no user creates one with the cluster's id.
 _NEVER_KEPT = (Kind.SERVER, Kind.BALANCER, Kind.PORT, Kind.ROUTER, Kind.SUBNET, Kind.NETWORK, Kind.GROUP)
 
 

@@ -12,8 +12,6 @@ from talostack.spec.sources.openstack import DEFAULT_CIDR, EXTERNAL, NETWORK, OP
 _CLOUD: Path = ("openstack",)
 # The microversions that the provider needs to tag a new server, and to give a type to a volume that Nova creates.
 _SERVER_TAGS, _VOLUME_TYPE = (2, 52), (2, 67)
-
-
 # Without hw_architecture, a cloud with hosts of both kinds may start a server on either.
 ARCHITECTURES = {
     "amd64": {"hw_architecture": "x86_64"},

@@ -154,7 +154,7 @@ class Leaks:
     """What a killed run left in the cloud."""
 
     idle: list[CloudResource]
-    """Nothing was ever built on these or stored in them, so they go without a question."""
+    """Nothing was ever built on these or stored in them, so they are removed without asking."""
     in_use: list[CloudResource]
     later: list[CloudResource]
     """Servers that no run on this state was creating. They show that the state is an old copy."""
@@ -166,7 +166,7 @@ class Leaks:
 
 
 def leaks(own: OwnedResources, lost: Sequence[CloudResource], pending: Collection[tuple[Kind, str]]) -> Leaks:
-    """Sorts what the state lacks (`lost`) by whether the killed run was creating it (`begun`), and by its use.
+    """Sorts what the state lacks (`lost`) by whether the killed run was creating it (`pending`), and by its use.
 
     It never offers a server for removal: that may have joined, and only an update removes a node safely.
     """

@@ -21,7 +21,7 @@ from talostack.spec.children import Child
 from talostack.spec.documents import dig
 
 SKIP = "TALOSTACK_SKIP_DESTROY_CHECK"
-# The other kinds cannot block the network, and only the stack's names show whose a volume is.
+# The kinds to remove. The others cannot block the network's deletion, and a volume carries no cluster id.
 _KINDS = set(Kind) - {*BALANCER_KINDS, Kind.VOLUME, Kind.IMAGE}
 
 

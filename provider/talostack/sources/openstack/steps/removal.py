@@ -16,8 +16,6 @@ from talostack.sources.openstack.rules.servers import NovaServer
 _TIMEOUT = 600
 # Octavia and Cinder answer with these statuses while they are still creating something.
 _BUSY = (409, 400)
-
-
 ROLE_HINT = "Octavia often wants a role of its own, such as load-balancer_member."
 
 
@@ -71,7 +69,6 @@ def purge(api: Cloud, servers: Iterable[NovaServer], log: Log) -> None:
 
     Some clouds keep a deleted server for a while, with its ports, its volumes and its user data.
     """
-
     for server in (servers := list(servers)):
         try:
             api.act(server.id, "forceDelete")
