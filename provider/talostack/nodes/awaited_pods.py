@@ -42,12 +42,8 @@ def wait(session: Session, node: KubeNode) -> None:
         agents = _agents(session, name)
         present = {each.daemon_set for each in agents}
         # Without a pod here, and with none missing anywhere, a DaemonSet no longer wants this node.
-        lacking = [
-            each
-            for each in policy.lacking(awaited, node.boot_id, agents)
-            if each in present or session.kubernetes.lacks_pods(*each.split("/"))
-        ]
-        if lacking:
+        absent = policy.lacking(awaited, node.boot_id, agents)
+        if lacking := [each for each in absent if each in present or session.kubernetes.lacks_pods(*each.split("/"))]:
             raise NotYet(f"no pod of {', '.join(lacking)} has become Ready", cause)
 
     session.until(f"the network's pods on {name}", steadily(attempt, _STEADY_FOR))

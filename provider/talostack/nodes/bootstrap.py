@@ -12,7 +12,6 @@ from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import health, manifests, restart
 from talostack.nodes.configure import read_machine, send_config
-from talostack.nodes.services import ServiceWatch, unstick_kubelet
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import BootstrapTask, Identity, SecretsTask, Target
 from talostack.nodes.waiting import NotYet
@@ -72,7 +71,7 @@ def _has_served(session: Session, targets: list[Target]) -> bool:
 def _wait_for_services(session: Session, targets: list[Target]) -> None:
     """Waits until a control plane runs its kubelet and etcd, without which none takes the API's address."""
 
-    def obstacle(watch: ServiceWatch) -> NotYet | TalosError | None:
+    def obstacle(watch: health.ServiceWatch) -> NotYet | TalosError | None:
         try:
             watch.require(KUBELET)
             watch.require(ETCD)
@@ -85,7 +84,7 @@ def _wait_for_services(session: Session, targets: list[Target]) -> None:
         if first and all(others):
             raise first
 
-    watches = [ServiceWatch(session, target) for target in targets]
+    watches = [health.ServiceWatch(session, target) for target in targets]
     session.until("a control plane to run its kubelet and etcd", attempt)
 
 
@@ -116,9 +115,7 @@ def send_early_configs(session: Session, configs: Mapping[Target, str], seed: Ta
     in_parallel(configure_blank, [target for target in targets if target not in members])
     for target in members:
         if (work := work_for(target)).reboot_for:
-            _wait_for_the_others(session, target, targets)
-            restart.reboot_undrained(session, target, work.config)
-            _wait_for_kubelet(session, target)
+            _reboot_member(session, target, work.config, [each.address for each in targets if each != target])
         else:
             _apply(session, target, work)
 
@@ -127,26 +124,22 @@ def _apply(session: Session, target: Target, work: ConfigWork) -> None:
     if work.changes:
         send_config(session, target, work.config, "no-reboot")
     if diff.touches(work.changes, Group.PULLS):
-        unstick_kubelet(session, target, can_pull_now=True)
+        health.unstick_kubelet(session, target, can_pull_now=True)
 
 
-def _wait_for_the_others(session: Session, target: Target, targets: list[Target]) -> None:
-    others = [each.address for each in targets if each != target]
+def _reboot_member(session: Session, target: Target, config: MachineConfig, others: list[str]) -> None:
+    """Reboots a member and waits for it, so that only one is down at a time, and a wrong setting stops at the first."""
+    watch = health.ServiceWatch(session, target)
 
-    def attempt() -> None:
+    def others_vote() -> None:
         if len(session.talos.healthy_voters(others)) < len(others):
             raise NotYet("another control plane does not vote in etcd", PULL_ADVICE)
 
-    session.until(f"a safe moment to reboot {target.name}", attempt)
-
-
-def _wait_for_kubelet(session: Session, target: Target) -> None:
-    """Waits for the rebooted member, so that only one is down at a time, and a wrong setting stops at the first."""
-    watch = ServiceWatch(session, target)
-
-    def attempt() -> None:
+    def kubelet_is_back() -> None:
         watch.require(KUBELET)
         if not has_reached_the_api(session.talos.status(target.address).unmet):
-            raise NotYet("it has not reached an API server", "`talosctl logs kubelet` tells why.")
+            raise NotYet("it has not reached an API server", health.KUBELET_CAUSE)
 
-    session.until(f"the kubelet of {target.name}", attempt)
+    session.until(f"a safe moment to reboot {target.name}", others_vote)
+    restart.reboot_undrained(session, target, config)
+    session.until(f"the kubelet of {target.name}", kubelet_is_back)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import time
 from collections.abc import Iterator
 
@@ -174,9 +175,7 @@ def _reachable_endpoints(session: Session, target: Target) -> list[str]:
         return False
 
     def attempt() -> list[str]:
-        if found := [
-            endpoint for endpoint, works in zip(endpoints, in_parallel(is_open, endpoints), strict=True) if works
-        ]:
+        if found := list(itertools.compress(endpoints, in_parallel(is_open, endpoints))):
             return found
         raise NotYet("no answer")
 

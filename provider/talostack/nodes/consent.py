@@ -36,23 +36,17 @@ def find(
             for claim in pod.claims:
                 users[f"{pod.namespace}/{claim}"].add(pod.node)
         volumes, kept = kubernetes.volumes(), session.limits.kept_storage_classes
-        found += _judged(
-            session,
-            (
-                losses.of_volume(node, volume)
-                for node, volume in local_volumes.by_node(volumes, nodes.values(), users)
-                if node in removed or (node in wiped and volume.storage_class not in kept)
-            ),
-        )
+        located = local_volumes.by_node(volumes, nodes.values(), users)
+        lost = ((n, each) for n, each in located if n in removed or (n in wiped and each.storage_class not in kept))
+        found += judged((losses.of_volume(*each) for each in lost), session.limits.allow_loss)
     return sorted(found, key=lambda each: (each.node, each.name))
 
 
 def ended(session: Session, pods: Iterable[Pod]) -> list[Loss]:
     """Returns the pods that nothing would start again after an eviction."""
     running = [pod for pod in pods if pod.evictable and not pod.terminating]
-    return _judged(
-        session, (losses.of_pod(pod.node, str(pod), pod.uid, why) for pod, why in _without_controller(session, running))
-    )
+    found = (losses.of_pod(pod.node, str(pod), pod.uid, why) for pod, why in _without_controller(session, running))
+    return judged(found, session.limits.allow_loss)
 
 
 def _without_controller(session: Session, pods: Sequence[Pod]) -> Iterator[tuple[Pod, str]]:
@@ -70,10 +64,6 @@ def _without_controller(session: Session, pods: Sequence[Pod]) -> Iterator[tuple
                 yield pod, "whose Job would not try again"
         elif "." in owner.group and (kinds := kinds_in(owner.group)) is not None and owner.kind not in kinds:
             yield pod, f"whose {owner.kind} is gone"
-
-
-def _judged(session: Session, found: Iterable[Loss]) -> list[Loss]:
-    return judged(found, session.limits.allow_loss)
 
 
 def judged(found: Iterable[Loss], allow_loss: Iterable[str]) -> list[Loss]:

@@ -1,20 +1,10 @@
 """A node's own step, which makes the node match its declaration."""
 
-import dataclasses
+from dataclasses import replace
 
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import disks, health, installing, leave, maintenance
-from talostack.nodes.configure import (
-    Rejected,
-    api_server_reverted_on_failure,
-    apply_or_revert,
-    read_machine,
-    record_staged,
-    send_config,
-    wait_for_changed_services,
-    wrong_node,
-)
+from talostack.nodes import configure, disks, health, installing, leave, maintenance
 from talostack.nodes.restart import restart_drained
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import NodeTask
@@ -44,7 +34,7 @@ def converge(session: Session, task: NodeTask) -> None:
     if record is None and target.control_plane:
         leave.drop_dead_members(session)
 
-    seen = read_machine(session, target)
+    seen = configure.read_machine(session, target)
     if record and record.machine_spec != task.machine_spec and task.software.in_container:
         seen = _wait_for_image(session, task)
     work = _work(task, seen, record)
@@ -56,7 +46,7 @@ def converge(session: Session, task: NodeTask) -> None:
     if upgrades or reboots or moves:
         work = _disrupt(session, task, seen, work, upgrades=upgrades, moves=moves, joined=record is not None)
     elif work.method == "apply" and work.changes and record and node and _serves(session, node):
-        apply_or_revert(session, target, work, seen.config)
+        configure.apply_or_revert(session, target, work, seen.config)
     else:
         if work.method != "reboot":
             _send(session, task, work, before_upgrade=False)
@@ -72,9 +62,12 @@ def _adopt(session: Session, task: NodeTask) -> None:
     # Its config may hold no name, so Talos is asked.
     found = session.retry(f"the name of {target.name}", lambda: session.talos.get(target.address, "nodename"))
     if (name := next((each["nodename"] for each in found), "a node without a name")) != target.name:
-        raise wrong_node(target, name)
-    record = Record(task.server, target.address, task.machine_spec, adopter=task.adopter)
-    session.edit_node(target.name, lambda _: ({}, {RECORD: record.encode()}))
+        raise configure.wrong_node(target, name)
+    session.edit_node(target.name, lambda _: ({}, {RECORD: _first_record(task).encode()}))
+
+
+def _first_record(task: NodeTask) -> Record:
+    return Record(task.server, task.target.address, task.machine_spec, adopter=task.adopter)
 
 
 def _serves(session: Session, node: KubeNode) -> bool:
@@ -109,20 +102,16 @@ def _disrupt(
     maintenance.cordon_and_drain(session, target, timeout=None if joined else session.deadlines.node)
     with maintenance.uncordoned_on_failure(session, target):
         if upgrades and installing.prepare_upgrade(session, target, task.software, work.for_installer):
-            work = dataclasses.replace(work, method=work.method or "stage")
+            work = replace(work, method=work.method or "stage")
         # Staged even if it needs no reboot, so that no service restarts just before the node does.
-        _send(
-            session,
-            task,
-            dataclasses.replace(work, method="stage") if work.method == "apply" else work,
-            before_upgrade=upgrades,
-        )
+        staged = replace(work, method="stage") if work.method == "apply" else work
+        _send(session, task, staged, before_upgrade=upgrades)
     # A move's own reboot takes the staged config. An upgrade comes first, as an older Talos cannot move.
     if upgrades or not moves:
-        with api_server_reverted_on_failure(session, target, seen.config):
+        with configure.api_server_reverted_on_failure(session, target, seen.config):
             seen = restart_drained(session, target, task.software if upgrades else None, work.config)
             if target.control_plane:
-                wait_for_changed_services(session, target, dataclasses.replace(work, config=seen.config))
+                configure.wait_for_changed_services(session, target, replace(work, config=seen.config))
         work = _after_restart(session, task, seen)
     if moves and task.ephemeral:
         work = _after_restart(session, task, disks.move(session, target, task.ephemeral))
@@ -132,7 +121,7 @@ def _disrupt(
 def _work(task: NodeTask, seen: Machine, record: Record | None) -> ConfigWork:
     work = config_work(MachineConfig.parse(task.config), seen, record, task.apply_mode if record else "auto")
     # Such a config follows the upgrade, in this run or in the one after a hold.
-    return work if work.is_readable_to(seen) else dataclasses.replace(work, method=None)
+    return work if work.is_readable_to(seen) else replace(work, method=None)
 
 
 def _require_one_minor(task: NodeTask, seen: Machine) -> None:
@@ -151,10 +140,10 @@ def _send(session: Session, task: NodeTask, work: ConfigWork, *, before_upgrade:
         return
     if work.method != "apply":
         # Record it first, so that a killed run leaves no staged config that the next run cannot see.
-        record_staged(session, task.target, work.config.digest())
+        configure.record_staged(session, task.target, work.config.digest())
     try:
-        send_config(session, task.target, work.config, "no-reboot" if work.method == "apply" else "staged")
-    except Rejected:
+        configure.send_config(session, task.target, work.config, "no-reboot" if work.method == "apply" else "staged")
+    except configure.Rejected:
         # Only the new Talos may know a new setting. It is sent again afterwards.
         if not before_upgrade:
             raise
@@ -165,38 +154,27 @@ def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWor
     work = config_work(MachineConfig.parse(task.config), seen, None, "auto")
     if work.changes and task.apply_mode != "staged":
         if work.reboot_for:
-            send_config(session, task.target, work.config, "staged")
+            configure.send_config(session, task.target, work.config, "staged")
             maintenance.cordon_and_drain(session, task.target)
             restart_drained(session, task.target, None, work.config)
         else:
-            apply_or_revert(session, task.target, work, seen.config)
+            configure.apply_or_revert(session, task.target, work, seen.config)
         return ConfigWork(work.config)
     if work.changes:
-        send_config(session, task.target, work.config, "staged")
-    return dataclasses.replace(work, method="stage" if work.changes else None)
+        configure.send_config(session, task.target, work.config, "staged")
+    return replace(work, method="stage" if work.changes else None)
 
 
 def _update_node(session: Session, task: NodeTask, work: ConfigWork) -> None:
     """Sets labels and taints, which a kubelet may not, and records what the next plan needs to know."""
-    target = task.target
     pending = bool(work.changes) and work.method != "apply"
 
     def edit(node: KubeNode) -> NodeEdit:
         old = node.record if pending else None
         staged = work.config.digest() if work.method == "stage" else old and old.staged
         marks = tuple(sorted({*task.secret_marks, *(old.secret_marks if old else ())}))
-        labels, taints = tuple(sorted(task.labels)), tuple(sorted(task.taints))
-        record = Record(
-            task.server,
-            target.address,
-            task.machine_spec,
-            labels,
-            taints,
-            marks,
-            staged or None,
-            task.adopter,
-            task.ca_digest,
-        )
+        record = replace(_first_record(task), secret_marks=marks, staged=staged or None, ca_digest=task.ca_digest)
+        record = replace(record, labels=tuple(sorted(task.labels)), taints=tuple(sorted(task.taints)))
         return labels_and_taints_patch(node, task.labels, task.taints), {RECORD: record.encode()}
 
-    session.edit_node(target.name, edit)
+    session.edit_node(task.target.name, edit)

@@ -1,10 +1,9 @@
 """The steps with which a destroy starts: the check of deletionProtection, and that of the lease."""
 
+import functools
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from talostack.clients.kubernetes import Kubernetes
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.nodes.lease import Lease
@@ -36,10 +35,5 @@ def keep_cluster() -> None:
 def check_lease(task: LeaseCheckTask, log: waiting.Log) -> None:
     """Refuses while another run holds the lease. A plain destroy has no provider that could hold it."""
     if not os.environ.get(LEASE_HELD):
-        require_free_lease(
-            task.component_id, lambda: kubernetes_as_admin(task.kubernetes_urls, task.kubernetes_ca), log
-        )
-
-
-def require_free_lease(component_id: str, connect: Callable[[], Kubernetes], log: waiting.Log) -> None:
-    Lease(component_id, connect, log, pid=os.getpid()).require_free()
+        connect = functools.partial(kubernetes_as_admin, task.kubernetes_urls, task.kubernetes_ca)
+        Lease(task.component_id, connect, log, pid=os.getpid()).require_free()

@@ -1,6 +1,7 @@
 """Evicts a node's pods, within their disruption budgets."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from talostack.clients.kubernetes import KubernetesError, Pod
@@ -17,39 +18,32 @@ _FORCE = "or set rollout.forceDrain. The node is schedulable again, and has not 
 def drain(session: Session, name: str) -> None:
     """Evicts the pods of a cordoned node, and waits for their volumes to detach."""
     session.log(f"draining {name}")
-    work, may_detach = _Drain(session, name), True
-    if session.until(f"the drain of {name}", work.has_volumes, session.deadlines.drain):
+    work, may_detach, what = _Drain(session, name), True, f"the drain of {name}"
+
+    def passes(what: str, attempt: Callable[[], None]) -> bool:
+        """Waits for the attempt. If that fails, a forced drain goes on, and any other raises."""
+        try:
+            session.until(what, attempt, session.deadlines.drain)
+        except TalostackError:
+            if not session.limits.force_drain:
+                raise
+            return False
+        return True
+
+    def remove_pods(*, only_with_claims: bool) -> None:
+        work.only_with_claims = only_with_claims
+        if not passes(what, work.evict):
+            session.until(f"the forced drain of {name}", work.delete, session.deadlines.drain)
+
+    if session.until(what, lambda: session.kubernetes.attached_volumes(name), session.deadlines.drain):
         # The CSI driver's controller may be among the other pods, with no node to go to, and only it can detach.
-        work.only_with_claims = True
-        _remove_pods(work)
-        may_detach, work.only_with_claims = _await_volumes(work), False
-    _remove_pods(work)
+        remove_pods(only_with_claims=True)
+        may_detach = passes(f"volumes to detach from {name}", work.detached)
+    remove_pods(only_with_claims=False)
     if may_detach:
-        _await_volumes(work)
+        passes(f"volumes to detach from {name}", work.detached)
     # The volumes may have taken minutes, in which a pod can have come.
-    session.until(f"the drain of {name}", work.nothing_to_lose, session.deadlines.drain)
-
-
-def _remove_pods(work: "_Drain") -> None:
-    session = work.session
-    try:
-        session.until(f"the drain of {work.name}", work.evict, session.deadlines.drain)
-    except TalostackError:
-        if not session.limits.force_drain:
-            raise
-        session.until(f"the forced drain of {work.name}", work.delete, session.deadlines.drain)
-
-
-def _await_volumes(work: "_Drain") -> bool:
-    """Waits for the volumes to detach. Returns False if a forced drain has given up on them."""
-    session = work.session
-    try:
-        session.until(f"volumes to detach from {work.name}", work.detached, session.deadlines.drain)
-    except TalostackError:
-        if not session.limits.force_drain:
-            raise
-        return False
-    return True
+    session.until(what, work.nothing_to_lose, session.deadlines.drain)
 
 
 @dataclass
@@ -106,9 +100,8 @@ class _Drain:
         if refusals:
             raise NotYet("; ".join(refusals[:3]), f"Give the workload more replicas or a looser budget, {_FORCE}")
         if leaving:
-            raise NotYet(
-                f"pod {leaving[0]} is still terminating", f"Check its finalizers, raise timeouts.drain, {_FORCE}"
-            )
+            fix = f"Check its finalizers, raise timeouts.drain, {_FORCE}"
+            raise NotYet(f"pod {leaving[0]} is still terminating", fix)
         if missing:
             raise consent.objection(self.session, missing)
 
@@ -127,9 +120,6 @@ class _Drain:
     def nothing_to_lose(self) -> None:
         if missing := self._movable()[1]:
             raise consent.objection(self.session, missing)
-
-    def has_volumes(self) -> bool:
-        return bool(self.session.kubernetes.attached_volumes(self.name))
 
     def detached(self) -> None:
         """Raises NotYet while a volume is attached. After a quick reboot, its pod would get a Multi-Attach error."""

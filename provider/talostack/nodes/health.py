@@ -1,23 +1,22 @@
-"""Waits for one node to be reachable, to join and to serve."""
+"""Waits for one node to be reachable, to start its services, to join and to serve."""
 
 import contextlib
+from collections.abc import Mapping
 
 from talostack.clients.http import HttpError
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
-from talostack.clients.talos.api import Status
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import awaited_pods
-from talostack.nodes.services import ServiceWatch
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet, steadily
-from talostack.plan import diagnosis, safety
+from talostack.plan import diagnosis, safety, services
 from talostack.plan.diagnosis import Contact
 from talostack.plan.observed import KubeNode
-from talostack.plan.services import StaticPods
+from talostack.plan.services import ETCD, KUBELET, StaticPods
 
 STEADY_STAGES = ("booting", "running")
 _HALF_REMOVED = "If an earlier run began to remove it, raise its generation in nodeOverrides."
@@ -27,6 +26,8 @@ _NO_ETCD = (
     "Run `talostack restore FILE` with a backup, or without any, destroy the cluster and make it again."
 )
 POD_CAUSE = "`talosctl logs -k` tells why."
+KUBELET_CAUSE = "`talosctl logs kubelet` tells why."
+_CNI_CAUSE = "Check the CNI's pod on it, and its image pulls."
 _FILES_CAUSE = "One of them has a field that Talos cannot read: `talosctl logs controller-runtime` names it."
 _ETCD_CAUSE = f"etcd takes a member only while all others are healthy: see `talosctl logs etcd`. {_HALF_REMOVED}"
 
@@ -125,21 +126,26 @@ def wait_for_clock(session: Session, target: Target) -> None:
 
 def wait_until_serving(session: Session, target: Target) -> None:
     """Waits for Talos's stage `running`, a Node that is Ready on this boot, and on a control plane a vote in etcd."""
-    services = ServiceWatch(session, target)
+    watch = ServiceWatch(session, target)
 
     def attempt() -> KubeNode:
         status, has_cni = session.talos.status(target.address), session.limits.has_cni
         if "time" in status.unmet:
             raise NotYet("time is not in sync", diagnosis.CLOCK_CAUSE)
-        services.explain(status.unmet)
+        watch.explain(status.unmet)
         if "etcd" in status.unmet.get("services", ""):
             raise NotYet("its etcd is not healthy", _ETCD_CAUSE)
         ready_expected = has_cni or safety.expects_ready(session.staying_nodes(), has_cni)
-        node = _check_node(session, target, ready_expected)
-        _check_status(status, ready_expected)
+        if (node := session.kubernetes.node(target.name)) is None:
+            raise NotYet("its kubelet has not registered", f"{KUBELET_CAUSE} {_HALF_REMOVED}")
+        if not safety.serving(node, ready_expected):
+            raise NotYet(f"it is not Ready ({node.not_ready_because})", _CNI_CAUSE)
+        unmet = "; ".join(f"{key}: {why}" for key, why in status.unmet.items() if ready_expected or key != "nodeReady")
+        if status.stage != "running" or unmet:
+            raise NotYet(f"it is {status.stage} ({unmet or 'not ready'})", diagnosis.stage_cause(status.stage, unmet))
         # A Node stays Ready for most of a minute after its machine went down.
         if node.boot_id and node.boot_id != session.talos.boot_id(target.address):
-            raise NotYet("its kubelet has not reported since the boot", "`talosctl logs kubelet` tells why.")
+            raise NotYet("its kubelet has not reported since the boot", KUBELET_CAUSE)
         if target.control_plane and not session.talos.healthy_voters([target.address]):
             raise NotYet("it does not vote in etcd", _ETCD_CAUSE)
         return node
@@ -183,7 +189,7 @@ def wait_for_kubelet(session: Session, target: Target) -> None:
 
     def attempt() -> None:
         if not session.talos.is_healthy(target.address, "kubelet"):
-            raise NotYet("it is not healthy", "`talosctl logs kubelet` tells why.")
+            raise NotYet("it is not healthy", KUBELET_CAUSE)
 
     session.until(f"the kubelet of {target.name}", attempt)
 
@@ -194,22 +200,45 @@ def wait_for_heartbeat(session: Session, target: Target) -> None:
 
     def attempt() -> None:
         if session.kubernetes.heartbeat(target.name) == last:
-            raise NotYet("it has not renewed its lease", "`talosctl logs kubelet` tells why.")
+            raise NotYet("it has not renewed its lease", KUBELET_CAUSE)
 
     session.until(f"the kubelet of {target.name}", attempt)
 
 
-def _check_node(session: Session, target: Target, ready_expected: bool) -> KubeNode:
-    node = session.kubernetes.node(target.name)
-    if node is None:
-        raise NotYet("its kubelet has not registered", f"`talosctl logs kubelet` tells why. {_HALF_REMOVED}")
-    if not safety.serving(node, ready_expected):
-        raise NotYet(f"it is not Ready ({node.not_ready_because})", "Check the CNI's pod on it, and its image pulls.")
-    return node
+class ServiceWatch:
+    """Watches during one wait. It restarts a failed kubelet only once, so that a second failure can be read."""
+
+    def __init__(self, session: Session, target: Target) -> None:
+        self._session, self._target, self._failure = session, target, ""
+
+    def require(self, name: str) -> None:
+        """Raises NotYet unless the service runs."""
+        service = self._session.talos.service(self._target.address, name)
+        if service.runs:
+            return
+        if name == KUBELET and service.has_failed and not self._failure:
+            _restart_kubelet(self._session, self._target)
+            self._failure = service.event
+        was_restarted = name == KUBELET and self._failure and service.is_preparing
+        event = f"restarted after: {self._failure}" if was_restarted else service.event
+        raise NotYet(f"the {name} service of {self._target.name} does not run ({event})", services.cause(name, service))
+
+    def explain(self, unmet: Mapping[str, str]) -> None:
+        """Raises NotYet where a service's last event says more than the node's own status."""
+        if services.is_missed(KUBELET, unmet):
+            self.require(KUBELET)
+        if services.is_missed(ETCD, unmet) and self._session.talos.service(self._target.address, ETCD).has_failed:
+            self.require(ETCD)
 
 
-def _check_status(status: Status, ready_expected: bool) -> None:
-    unmet = {name: why for name, why in status.unmet.items() if ready_expected or name != "nodeReady"}
-    if status.stage != "running" or unmet:
-        reasons = "; ".join(f"{name}: {why}" for name, why in unmet.items())
-        raise NotYet(f"it is {status.stage} ({reasons or 'not ready'})", diagnosis.stage_cause(status.stage, reasons))
+def _restart_kubelet(session: Session, target: Target) -> None:
+    session.log(f"restarting the kubelet of {target.name}")
+    session.talos.restart_kubelet(target.address)
+
+
+def unstick_kubelet(session: Session, target: Target, *, can_pull_now: bool) -> None:
+    def attempt() -> None:
+        if session.talos.service(target.address, KUBELET).is_stuck(can_pull_now=can_pull_now):
+            _restart_kubelet(session, target)
+
+    session.retry(f"the Talos API of {target.name}", attempt)

@@ -10,7 +10,7 @@ from talostack.errors import TalostackError
 from talostack.machineconfig import diff
 from talostack.machineconfig import manifests as manifest_settings
 from talostack.machineconfig.config import CONTROL_PLANE_COMPONENTS, MachineConfig
-from talostack.nodes import health, installing, manifests, services
+from talostack.nodes import health, installing, manifests
 from talostack.nodes.configure import apply_or_revert, read_machine, record_staged, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
@@ -43,10 +43,16 @@ def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
     if image := moved.images.get("kubelet"):
         installing.pull(session, target, image, _UNAFFECTED)
     if running.kubelet_version == goal:
-        services.unstick_kubelet(session, target, can_pull_now=True)
+        health.unstick_kubelet(session, target, can_pull_now=True)
         _wait_for_report(session, target, goal)
     else:
-        _apply_or_revert(session, target, goal, moved, running)
+        send_config(session, target, moved, "no-reboot")
+        try:
+            _wait_for_report(session, target, goal)
+        except TalostackError as error:
+            send_config(session, target, running, "no-reboot")
+            record_staged(session, target, None)
+            raise TalostackError(f"{error}\n{target.name} has its previous config again.") from None
     health.wait_until_serving(session, target)
     # Applying a config drops a staged one, which the next plan has to stage again.
     record_staged(session, target, None)
@@ -56,26 +62,14 @@ def _moved(running: MachineConfig, target: Target, goal: str, pins: Pins) -> Mac
     return running.at_version(goal, ["kubelet"], pins.get(target.name, {}))
 
 
-def _apply_or_revert(
-    session: Session, target: Target, goal: str, moved: MachineConfig, previous: MachineConfig
-) -> None:
-    send_config(session, target, moved, "no-reboot")
-    try:
-        _wait_for_report(session, target, goal)
-    except TalostackError as error:
-        send_config(session, target, previous, "no-reboot")
-        record_staged(session, target, None)
-        raise TalostackError(f"{error}\n{target.name} has its previous config again.") from None
-
-
 def _wait_for_report(session: Session, target: Target, goal: str) -> None:
-    watch = services.ServiceWatch(session, target)
+    watch = health.ServiceWatch(session, target)
 
     def reported() -> None:
         node = session.kubernetes.node(target.name)
         if node is None or node.kubelet != goal:
             watch.require("kubelet")
-            raise NotYet(f"it reports {node and node.kubelet}", "`talosctl logs kubelet` tells why.")
+            raise NotYet(f"it reports {node and node.kubelet}", health.KUBELET_CAUSE)
 
     session.until(f"the kubelet of {target.name} to run {goal}", reported)
 

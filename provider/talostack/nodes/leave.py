@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.nodes import consent, destroy_check, maintenance, pacing, planned_files, run_socket
+from talostack.nodes import consent, lease, maintenance, pacing, planned_files, run_socket
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import LeaveTask, PruneTask, RunState, SessionSettings, Target
 from talostack.nodes.waiting import NotYet
@@ -59,7 +59,7 @@ def _leave_with_pool(session: Session, target: Target, server: str) -> None:
             f"{target.name} cannot be drained, so it is kept. {error}\nIf the control planes have moved, run "
             f"`pulumi up` once first. If the cluster is gone for good, destroy with {_SKIP_DRAIN}=1."
         ) from None
-    destroy_check.require_free_lease(session.endpoints.owner, lambda: session.kubernetes, session.log)
+    lease.Lease(session.endpoints.owner, lambda: session.kubernetes, session.log, pid=os.getpid()).require_free()
     pool = [node for node in session.retry("the Nodes", session.kubernetes.nodes).values() if node.ours]
     # The first steps check the whole pool, so that a destroy that cannot end does not begin.
     if pool and not any(node.maintenance for node in pool):

@@ -73,17 +73,14 @@ def _claim(session: Session, target: Target) -> None:
     if not node.maintenance and (reason := objection()):
         raise NotYet(reason, UNSAFE)
     if not (node.maintenance and node.unschedulable):
-        session.kubernetes.patch_node(node, *_cordon(node))
+        mark = FOUND_CORDONED if node.unschedulable else CORDONED
+        session.kubernetes.patch_node(node, {"spec": {"unschedulable": True}}, {MAINTENANCE: mark})
     if node.maintenance == CORDONED or not node.unschedulable:
         run_socket.mark(CORDON_TOPIC + target.name)
     # Check an existing cordon too: its reply may have been lost, or its run killed, before this check.
     if reason := session.retry("the Kubernetes API", objection):
         uncordon(session, target)
         raise NotYet(reason, UNSAFE)
-
-
-def _cordon(node: KubeNode) -> NodeEdit:
-    return {"spec": {"unschedulable": True}}, {MAINTENANCE: FOUND_CORDONED if node.unschedulable else CORDONED}
 
 
 def uncordon(session: Session, target: Target) -> None:
@@ -127,8 +124,7 @@ def forfeit_leadership(session: Session, target: Target) -> None:
 
 def cordon_warning() -> str | None:
     """Returns a message that names the nodes which this run has cordoned, and not uncordoned."""
-    names = sorted(
-        topic.removeprefix(CORDON_TOPIC) for topic in list(run_socket.published) if topic.startswith(CORDON_TOPIC)
-    )
+    topics = (topic for topic in list(run_socket.published) if topic.startswith(CORDON_TOPIC))
+    names = sorted(topic.removeprefix(CORDON_TOPIC) for topic in topics)
     message = f"This run left nodes cordoned: {', '.join(names)}. The next update gives each back once it serves."
     return message if names else None

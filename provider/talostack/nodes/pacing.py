@@ -30,9 +30,7 @@ def waves(session: Session, targets: Sequence[Target]) -> list[list[Target]]:
     """Splits the nodes into batches. A dead worker counts against rollout.maxUnavailable."""
     by_name, nodes = {target.name: target for target in targets}, session.retry("the Nodes", session.staying_nodes)
     dead = sum(node.ready is None and not node.control_plane for node in nodes)
-    names = in_turn(
-        [(each.name, each.control_plane) for each in targets], max(1, session.limits.max_unavailable - dead)
-    )
+    names = in_turn([(t.name, t.control_plane) for t in targets], max(1, session.limits.max_unavailable - dead))
     return [[by_name[name] for name in wave] for wave in names]
 
 

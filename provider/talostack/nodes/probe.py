@@ -73,11 +73,9 @@ def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     misaddressed = {name: own for name, own in found.items() if own != name}
     brake, revision = annotations.get(BRAKE), annotations.get(REVISION, "")
     rotating = tuple(filter(None, annotations.get(ROTATING, "").split(",")))
-    cluster = ObservedCluster(
-        nodes, members, machines, brake, revision, is_worker_pool, misaddressed, rotating=rotating
-    )
     serials = {key.removeprefix(SERIAL): text for key, text in annotations.items() if key.startswith(SERIAL)}
-    cluster = replace(cluster, manifests=annotations.get(MANIFESTS), serials=serials)
+    cluster = ObservedCluster(nodes, members, machines, brake, revision, is_worker_pool, misaddressed)
+    cluster = replace(cluster, rotating=rotating, manifests=annotations.get(MANIFESTS), serials=serials)
     if not (is_worker_pool or cluster.control_plane_versions):
         raise TalostackError("no control plane tells its config")
     return cluster

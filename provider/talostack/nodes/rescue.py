@@ -4,14 +4,7 @@ from collections.abc import Sequence
 
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import health, maintenance, probe, restart
-from talostack.nodes.configure import (
-    API_SERVER_PROVES_ITSELF,
-    read_machine,
-    read_static_pods,
-    reverted_on_failure,
-    send_config,
-)
+from talostack.nodes import configure, health, maintenance, probe, restart
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet, steadily
@@ -52,9 +45,9 @@ def observe(session: Session, declared: Sequence[DesiredNode], held: str | None,
 
 
 def repair_api_server(session: Session, target: Target, config: MachineConfig) -> None:
-    previous, before = read_machine(session, target).config, read_static_pods(session, target)
-    send_config(session, target, config, "no-reboot")
-    with reverted_on_failure(session, target, previous):
+    previous, before = configure.read_machine(session, target).config, configure.read_static_pods(session, target)
+    configure.send_config(session, target, config, "no-reboot")
+    with configure.reverted_on_failure(session, target, previous):
         _wait_for_api_server(session, target, before)
         _wait_for_vote(session, target)
 
@@ -71,14 +64,13 @@ def _wait_for_api_server(session: Session, target: Target, before: StaticPods) -
         if last != (last := container.id):
             raise NotYet("it has only just started", health.POD_CAUSE)
 
-    session.until(
-        f"the API server on {target.name}", steadily(attempt, _TALOS_POLL_INTERVAL + API_SERVER_PROVES_ITSELF)
-    )
+    steady_for = _TALOS_POLL_INTERVAL + configure.API_SERVER_PROVES_ITSELF
+    session.until(f"the API server on {target.name}", steadily(attempt, steady_for))
 
 
 def raise_quota(session: Session, target: Target, config: MachineConfig) -> None:
     maintenance.check_quorum_again(session, target)
-    send_config(session, target, config, "staged")
+    configure.send_config(session, target, config, "staged")
     maintenance.forfeit_leadership(session, target)
     before = restart.wait_for_boot_mark(session, target)
     maintenance.check_quorum_again(session, target)

@@ -1,6 +1,6 @@
 """The step that takes the whole cluster through intermediate Talos versions, and upgrades Kubernetes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from talostack.clients.parallel import in_parallel
@@ -28,10 +28,7 @@ def upgrade_cluster(session: Session, task: UpgradeTask) -> Progress:
         return Progress()
     progress = Progress()
     try:
-        versions = [
-            (name, _software_at(task, name, v).installer) for step in task.steps for name, v in step.talos.items()
-        ]
-        _pull(session, task, [*task.pulls.items(), *versions])
+        _pull_installers(session, task)
         if task.steps:
             maintenance.uncordon_leftovers(session, [target.name for target in task.targets])
         for step in task.steps:
@@ -54,16 +51,15 @@ def upgrade_cluster(session: Session, task: UpgradeTask) -> Progress:
 
 def _software_at(task: UpgradeTask, name: str, version: str) -> Software:
     final = task.software[name]
-    return (
-        final
-        if version == final.version
-        else replace(final, version=version, installer=with_tag(final.installer, version))
-    )
+    if version == final.version:
+        return final
+    return replace(final, version=version, installer=with_tag(final.installer, version))
 
 
-def _pull(session: Session, task: UpgradeTask, pulls: Sequence[tuple[str, str]]) -> None:
+def _pull_installers(session: Session, task: UpgradeTask) -> None:
     targets = {target.name: target for target in task.targets}
-    if pulls:
+    on_the_way = [(n, _software_at(task, n, to).installer) for step in task.steps for n, to in step.talos.items()]
+    if pulls := [*task.pulls.items(), *on_the_way]:
         session.log("pulling the installers")
         jobs = [(targets[name], image) for name, image in pulls if name in targets]
         in_parallel(lambda job: pull_if_reachable(session, *job, _NONE_UPGRADED), jobs)
@@ -79,9 +75,7 @@ def _move_talos(session: Session, task: UpgradeTask, versions: Mapping[str, str]
         if _machine(session, target).version != versions[target.name]:
             restart.upgrade(session, target, _software_at(task, target.name, versions[target.name]))
 
-    pacing.disrupt_in_turn(
-        session, task.pacing, [target for target in task.targets if target.name in versions], upgrade
-    )
+    pacing.disrupt_in_turn(session, task.pacing, [each for each in task.targets if each.name in versions], upgrade)
 
 
 def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
@@ -134,7 +128,5 @@ def _move_kubelets(session: Session, task: UpgradeTask, goal: str) -> None:
         declared = target.address in seen and seen[target.address].config.kubelet_version
         return target.name in nodes and {nodes[target.name].kubelet, declared} != {goal}
 
-    def move(target: Target) -> None:
-        kubelets.move(session, target, goal, task.pins)
-
-    pacing.disrupt_in_turn(session, task.pacing, list(filter(behind, task.targets)), move)
+    due = list(filter(behind, task.targets))
+    pacing.disrupt_in_turn(session, task.pacing, due, lambda target: kubelets.move(session, target, goal, task.pins))

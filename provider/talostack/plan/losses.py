@@ -131,18 +131,15 @@ def listing(losses: Iterable[Loss | str]) -> str:
     return "".join(f"\n  - {each}" for each in losses)
 
 
-def ways_out(losses: Sequence[Loss], *, program_runs: bool = True) -> str:
+def refusal(losses: Sequence[Loss], *, program_runs: bool = True) -> str:
     names = list(dict.fromkeys(each.name for each in losses))
     if len(names) > _MOST_SUGGESTED:
         names = sorted({f"{name.rpartition('/')[0]}/*" for name in names})[:_MOST_SUGGESTED]
-    variable = f"{VARIABLE}={','.join(names)}"
-    others = ", list them in rollout.allowLoss, or confirm them when `talostack converge` asks"
-    ways = variable + others if program_runs else variable
-    return f"Save what you need, and delete them. Or consent to the loss: run again with {ways}."
-
-
-def refusal(losses: Sequence[Loss], *, program_runs: bool = True) -> str:
-    return f"It takes your consent to:{listing(losses)}\n{ways_out(losses, program_runs=program_runs)}"
+    ways = f"{VARIABLE}={','.join(names)}"
+    if program_runs:
+        ways += ", list them in rollout.allowLoss, or confirm them when `talostack converge` asks"
+    fix = f"Save what you need, and delete them. Or consent to the loss: run again with {ways}."
+    return f"It takes your consent to:{listing(losses)}\n{fix}"
 
 
 def declared_by(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:

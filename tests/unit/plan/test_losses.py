@@ -65,4 +65,4 @@ def test_a_new_control_plane_does_not_wait_in_vain_for_a_dead_one_that_lacks_con
 
 def test_the_suggested_variable_stays_short():
     found = [losses.of_pod("w1", f"ci/runner-{n}", str(n), "why") for n in range(500)]
-    assert f"{losses.VARIABLE}=pod/ci/*," in losses.ways_out(found)
+    assert f"{losses.VARIABLE}=pod/ci/*," in losses.refusal(found)
