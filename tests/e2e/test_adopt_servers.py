@@ -43,7 +43,7 @@ def test_a_released_cluster_keeps_its_servers_and_lists_them(lab, root):
 def test_its_servers_are_adopted_as_machines_and_upgraded(lab, root):
     folder, before = Folder(lab, root / "second"), servers(lab)
     said = folder.run("adopt", root / "released/talosconfig")
-    assert "on openstack stay with whatever made them" in said.stderr
+    assert "on openstack stay with the tool that created them" in said.stderr
     assert "fromTalostack" not in said.stderr
     assert all(f"{name}: no differences" in said.stdout for name in NODES)
     with folder.editing() as spec:

@@ -171,13 +171,13 @@ def test_a_dead_strangers_lease_ends_by_itself_and_ctrl_c_names_the_cordoned_nod
             eventually(lambda: f"draining {WORKER}" in process.said() or process.poll() is not None, 600)
             os.killpg(process.pid, signal.SIGINT)
             assert process.wait(300)
-        assert "to see whether this run is alive" in process.said()
+        assert "to see whether the lease's holder is alive" in process.said()
         assert f"This run left nodes cordoned: {WORKER}" in process.said()
         assert leases(iron) == []
         iron.up_until(f"draining {WORKER}")
     assert leases(iron)
     assert f"left these nodes cordoned, unless it is still at work: {WORKER}" in iron.preview()
-    assert "to see whether this run is alive" not in iron.resume()
+    assert "to see whether the lease's holder is alive" not in iron.resume()
     assert (iron.who("upgrade"), leases(iron)) == ([WORKER], [])
     iron.assert_settled()
 

@@ -34,8 +34,8 @@ def wait(session: Session, node: KubeNode) -> None:
     if not policy.lacking(awaited, node.boot_id, session.retry("the Kubernetes API", lambda: _agents(session, name))):
         return
     cause = (
-        "That was Ready before the node went down, so it stays cordoned. `kubectl describe pod` and `kubectl logs` "
-        f"tell why. To go on without it, run `kubectl annotate node {name} {AWAITED}-`, and update again."
+        "The node stays cordoned, because that pod was Ready before the node went down. `kubectl describe pod` and "
+        f"`kubectl logs` tell why. To skip it, run `kubectl annotate node {name} {AWAITED}-`, and update again."
     )
 
     def attempt() -> None:

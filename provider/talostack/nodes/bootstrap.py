@@ -28,7 +28,7 @@ def create_secrets(task: SecretsTask) -> Identity:
 
 
 def keep_secrets() -> None:
-    raise TalostackError("The secrets go only with the whole cluster: no node would accept new ones.")
+    raise TalostackError("The secrets are deleted only with the whole cluster, as no node would accept new ones.")
 
 
 def bootstrap(session: Session, task: BootstrapTask) -> None:

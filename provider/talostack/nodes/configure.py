@@ -159,7 +159,7 @@ def _try_first(session: Session, target: Target, config: MachineConfig, previous
     try:
         wait_for(config, "its new config", lasts / 2)
     except TalostackError as error:
-        wait_for(previous, "its previous config, to which a reboot also takes it back", 2 * lasts)
+        wait_for(previous, "its previous config, which a reboot also restores", 2 * lasts)
         advice = "Check the patches of its links and its firewall."
         raise TalostackError(f"{error}\n{target.name} has its previous config again. {advice}") from None
 

@@ -58,7 +58,7 @@ class RunContext:
     def task(self, topic: str) -> str:
         """Returns a task that the provider publishes. Without a context the mode is unknown, so that fails too."""
         if not (text := self.key and run_socket.ask(topic)):
-            raise TalostackError("The provider did not hand this step its task. Run `pulumi up` again.")
+            raise TalostackError("The provider did not send this step its task. Run `pulumi up` again.")
         return text
 
     def access_for_delete(self, saved: Access) -> Access:

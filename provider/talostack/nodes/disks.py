@@ -75,7 +75,7 @@ def _read_disks(session: Session, target: Target, wanted: Ephemeral) -> tuple[Di
     def attempt() -> tuple[Disk, ...]:
         disks = talos_disks.disks(session.talos, target.address)
         if unknown := [disk.path for disk in disks if disk.content is None and policy.suits(disk, wanted)]:
-            raise NotYet(f"Talos has not looked at {unknown[0]}", _SEE)
+            raise NotYet(f"Talos has not probed {unknown[0]}", _SEE)
         return disks
 
     return session.retry(f"the disks of {target.name}", attempt)

@@ -22,14 +22,14 @@ STEADY_STAGES = ("booting", "running")
 _HALF_REMOVED = "If an earlier run began to remove it, raise its generation in nodeOverrides."
 RESTORE_ADVICE = "If etcd has lost quorum, or every control plane is gone, `talostack restore` brings a backup back."
 _NO_ETCD = (
-    "No control plane runs etcd, though this cluster had one. An empty one is never started in its place. "
-    "Run `talostack restore FILE` with a backup, or without any, destroy the cluster and make it again."
+    "No control plane runs etcd, though this cluster had one. Talostack never starts an empty one in its place. "
+    "Run `talostack restore FILE` with a backup. If you have none, destroy the cluster and create it again."
 )
 POD_CAUSE = "`talosctl logs -k` tells why."
 KUBELET_CAUSE = "`talosctl logs kubelet` tells why."
 _CNI_CAUSE = "Check the CNI's pod on it, and its image pulls."
-_FILES_CAUSE = "One of them has a field that Talos cannot read: `talosctl logs controller-runtime` names it."
-_ETCD_CAUSE = f"etcd takes a member only while all others are healthy: see `talosctl logs etcd`. {_HALF_REMOVED}"
+_FILES_CAUSE = "One of those settings has a field that Talos cannot read: `talosctl logs controller-runtime` names it."
+_ETCD_CAUSE = f"etcd adds a member only while all others are healthy: see `talosctl logs etcd`. {_HALF_REMOVED}"
 
 
 def wait_until_reachable(session: Session, target: Target) -> None:

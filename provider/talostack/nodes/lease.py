@@ -198,7 +198,7 @@ class Lease:
                     return found
                 if first is None:
                     first, began = found, answered
-                    self._log(f"waiting up to {found.seconds} s to see whether this run is alive: {found}")
+                    self._log(f"waiting up to {found.seconds} s to see whether the lease's holder is alive: {found}")
                 # A renewal changes the version, so no two machines' clocks are compared.
                 if found.version != first.version:
                     raise policy.refusal(found)

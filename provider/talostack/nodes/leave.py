@@ -37,7 +37,7 @@ def _leave(session: Session, target: Target, server: str) -> None:
         return
     if not session.run.destroying and session.run.was_unreachable and target.address not in session.run.reused:
         raise TalostackError(
-            f"{target.name} is kept, as the plan was made without sight of the cluster. Run the update again."
+            f"{target.name} is kept, because the cluster was unreachable when this update began. Run the update again."
         )
     if reason := session.run.held or holds.why_held(False, (), session.brake(), pacing.now()):
         raise TalostackError(f"{target.name} may not be removed while {reason}. Its server is kept.")

@@ -119,12 +119,12 @@ def forfeit_leadership(session: Session, target: Target) -> None:
     talos, address = session.talos, target.address
     leads = target.control_plane and any(talos.healthy_voters([address]).values())
     if leads and len(session.retry("etcd's members", session.members)) > 1:
-        session.retry(f"{target.name} to hand over etcd's lead", lambda: talos.forfeit_leadership(address))
+        session.retry(f"{target.name} to forfeit etcd's leadership", lambda: talos.forfeit_leadership(address))
 
 
 def cordon_warning() -> str | None:
     """Returns a message that names the nodes which this run has cordoned, and not uncordoned."""
     topics = (topic for topic in list(run_socket.published) if topic.startswith(CORDON_TOPIC))
     names = sorted(topic.removeprefix(CORDON_TOPIC) for topic in topics)
-    message = f"This run left nodes cordoned: {', '.join(names)}. The next update gives each back once it serves."
+    message = f"This run left nodes cordoned: {', '.join(names)}. The next update uncordons each once it is back."
     return message if names else None

@@ -69,7 +69,7 @@ def _objects(session: Session, target: Target, source: Source) -> list[dict[str,
         listed = session.talos.call(target.address, "get", "manifests", "-o", "json", timeout=SLOW)
         found = [each["spec"] or [] for each in json_values(listed) if each["metadata"]["id"] == source.id]
         if source.downloaded and not found:
-            raise NotYet("it has not", "`talosctl logs controller-runtime` tells why. Correct the URL, or take it out.")
+            raise NotYet("not loaded", "`talosctl logs controller-runtime` tells why. Correct the URL, or take it out.")
         return [item for each in found for item in each]
 
     return session.until(f"{target.name} to load {source.field}", attempt)
@@ -88,4 +88,4 @@ def _apply(session: Session, applier: Applier, field: str, wanted: dict[str, Any
                 raise TalostackError(f"Kubernetes refuses {what} ({answer}). {_FIXES}") from None
             raise NotYet(answer, _FIXES) from None
 
-    session.until(f"Kubernetes to take {what}", attempt)
+    session.until(f"Kubernetes to accept {what}", attempt)

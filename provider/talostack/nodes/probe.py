@@ -77,5 +77,5 @@ def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     cluster = ObservedCluster(nodes, members, machines, brake, revision, is_worker_pool, misaddressed)
     cluster = replace(cluster, rotating=rotating, manifests=annotations.get(MANIFESTS), serials=serials)
     if not (is_worker_pool or cluster.control_plane_versions):
-        raise TalostackError("no control plane tells its config")
+        raise TalostackError("no control plane's config can be read")
     return cluster

@@ -60,7 +60,7 @@ def require_confirmation(plan: Plan) -> None:
     confirmed = os.environ.get(CONFIRMED)
     if confirmed is not None and (others := plan.data_losses.keys() - set(confirmed.split(","))):
         raise TalostackError(
-            f"Since the preview, the plan has come to remove or wipe {', '.join(sorted(others))}. "
+            f"The plan has changed since the preview, and would now remove or wipe {', '.join(sorted(others))}. "
             "No node is changed. Run the command again to see the new plan."
         )
 

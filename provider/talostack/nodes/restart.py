@@ -61,7 +61,7 @@ def restart_drained(
         maintenance.uncordon(session, target)
         raise TalostackError(
             f"{name} runs Talos {seen.version}, but without the kernel arguments {', '.join(missing)}. "
-            "Take extraKernelArgs and grubUseUKICmdline out of its patches with its next upgrade, which then sets them."
+            "To set them, remove extraKernelArgs and grubUseUKICmdline from its patches with its next upgrade."
         )
     return seen
 

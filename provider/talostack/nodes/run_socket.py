@@ -107,7 +107,7 @@ def _first_usable(parents: Sequence[str]) -> tuple[str, socket.socket]:
         except OSError as error:
             failures.append(f"{parent}: {error.strerror or error}")
     fix = f"Point TMPDIR at a local folder that has room, and a path of at most {_LONGEST_FOLDER} bytes."
-    raise TalostackError(f"No socket can be made in the temporary folder ({'; '.join(failures)}). {fix}")
+    raise TalostackError(f"No socket can be created in the temporary folder ({'; '.join(failures)}). {fix}")
 
 
 def _listen(folder: str, name: str) -> socket.socket:

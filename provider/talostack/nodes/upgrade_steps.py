@@ -20,7 +20,7 @@ from talostack.spec.images import with_tag
 
 # upgrade-k8s gives up on a short API outage, or if kube-proxy cannot roll out on a dead worker. It is safe to repeat.
 _UPGRADE_ATTEMPTS = 3
-_NONE_UPGRADED = "No node was upgraded, and a corrected setting reaches a node only in a run that keeps its Talos."
+_NONE_UPGRADED = "No node was upgraded. To correct a setting, first run an update that keeps the Talos version."
 
 
 def upgrade_cluster(session: Session, task: UpgradeTask) -> Progress:

@@ -37,7 +37,7 @@ def limited(log: Log, size: int) -> Log:
         nonlocal left
         if left > 0:
             left -= len(message.encode()) + 1
-            log(message if left > 0 else "going on, without further news")
+            log(message if left > 0 else "still working, but further messages are left out")
 
     return within
 

@@ -53,7 +53,7 @@ def tailnet_cause(contact: Contact, name: str, then: str = UPDATE_AGAIN) -> str:
         f"machine from the tailnet, rename the new one to {name.partition('.')[0]}, and {then}."
     )
     if contact in (Contact.UNTRUSTED, Contact.WRONG_NAME):
-        return f"The name {name} is stale: it leads to a machine of another cluster, which is not touched. {remedy}"
+        return f"The name {name} is stale: it points to another cluster's machine, which was not touched. {remedy}"
     return (
         "Check that this machine is on the tailnet with MagicDNS, that its ACLs allow ports 50000 and 6443, and that "
         f"tailscale.authKey is reusable and has not expired. {remedy}"
@@ -73,13 +73,13 @@ def cluster_cause(contact: Contact, api: str, spec: "ClusterSpec", endpoint: str
     if contact is Contact.WRONG_NAME and spec.exposed_nodes != "none":
         return "Its certificates lack a floating IP that was replaced, which `pulumi up` adds."
     if contact is Contact.WRONG_NAME:
-        return f"Its certificates lack the address that it is reached by. Add that to {api}.certSans."
+        return f"Its certificates lack the address used to reach it. Add that address to {api}.certSans."
     return ""
 
 
 def talos_cause(contact: Contact, node: str, through_control_plane: bool, source: str = OPENSTACK) -> str:
     if contact is Contact.WRONG_NAME:
-        return "Its certificate lacks the address that it is reached by. Add that to talos.certSans."
+        return "Its certificate lacks the address used to reach it. Add that address to talos.certSans."
     hints = (traits := traits_of(source)).talos_hints
     unreachable = hints.unreachable_from_control_planes if through_control_plane else hints.unreachable
     hint = {Contact.UNTRUSTED: hints.untrusted, Contact.UNREACHABLE: unreachable}.get(contact, hints.refused)
@@ -91,7 +91,7 @@ def kubernetes_cause(contact: Contact, source: str = OPENSTACK) -> str:
         allowlist = traits_of(source).allowlists.get("kubernetes")
         gate = f"the allowlist {allowlist} holds" if allowlist else "port 6443 is open to"
         return (
-            f"Nothing comes back. Check that {gate} the address that "
+            f"The Kubernetes API does not respond. Check that {gate} the address that "
             "Pulumi runs from, and that etcd has quorum: without it no control plane holds the API's address."
         )
     return (
@@ -110,7 +110,7 @@ CLOCK_CAUSE = (
 def stage_cause(stage: str, unmet: str) -> str:
     if stage == "booting":
         return (
-            f"Talos is still booting ({unmet or 'no reason given'}). An extension's service may lack what it "
-            "needs, such as the guest agent's device or a key: `talosctl services` shows which one waits."
+            f"Talos is still booting ({unmet or 'no reason given'}). An extension's service may be waiting for "
+            "something, such as the guest agent's device or a key: `talosctl services` shows which one waits."
         )
     return f"Talos is {stage} ({unmet or 'no reason given'}); `talosctl dmesg` tells more."

@@ -89,7 +89,7 @@ def disk_to_wipe(node: str, disks: tuple[Disk, ...], desired: Ephemeral) -> Disk
     if not suitable:
         raise WrongDisk(
             f"{node} has no scratch disk at {SCRATCH_DEVICE} for EPHEMERAL. Nothing was wiped. It has "
-            f"{_listing(disks)}. If its server was made with a flavor that has none, {_REBUILD}. "
+            f"{_listing(disks)}. If its server was created with a flavor that has none, {_REBUILD}. "
             "On a disk bus other than virtio, set ephemeralDisk.source to volume."
         )
     if difference := _unlike_scratch_disk(suitable[0], desired):

@@ -139,7 +139,7 @@ def refusal(losses: Sequence[Loss], *, program_runs: bool = True) -> str:
     if program_runs:
         ways += ", list them in rollout.allowLoss, or confirm them when `talostack converge` asks"
     fix = f"Save what you need, and delete them. Or consent to the loss: run again with {ways}."
-    return f"It takes your consent to:{listing(losses)}\n{fix}"
+    return f"The run needs your consent to:{listing(losses)}\n{fix}"
 
 
 def declared_by(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
@@ -168,8 +168,8 @@ def unused_consents(
 def declared_refusal(missing: Sequence[Loss]) -> str:
     names = list(dict.fromkeys(each.name for each in missing))
     return (
-        f"It takes a consent that names it, which --yes is not, to:{listing(missing)}\n"
-        "No node or volume was changed. If that is not what you meant, put the declaration right. If it is:\n"
+        f"The update needs your consent by name (--yes is not enough) to:{listing(missing)}\n"
+        "No node or volume was changed. If that is not what you meant, correct the declaration. If it is:\n"
         f"  - add this under rollout: allowLoss: [{', '.join(names)}]\n"
         f"  - or run once with {VARIABLE}={','.join(names)}\n"
         f"  - or, with a cluster.yaml, give `talostack converge` --allow-loss {','.join(names)}, or answer its question"

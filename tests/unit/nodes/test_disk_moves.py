@@ -126,7 +126,7 @@ def test_a_running_node_that_waits_for_its_rebuild_is_left_alone(worker):
 def test_a_local_volume_without_consent_stops_the_move_before_the_drain_and_after_it(worker):
     session = SimpleNamespace(talos=worker, retry=lambda _, attempt: attempt())
     for moment in (disks.must_move, disks.move):
-        worker.mishaps["before consent"] = TalostackError("It takes your consent")
+        worker.mishaps["before consent"] = TalostackError("The run needs your consent")
         with pytest.raises(TalostackError, match="consent"):
             moment(session, TARGET, WANTED)
     assert worker.done == ["give back"]

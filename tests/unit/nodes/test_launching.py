@@ -75,7 +75,7 @@ def test_a_forked_step_has_its_own_streams_status_and_randomness(home, provider)
     (first, _), (second, _), (nothing, refusal) = (step.communicate(GUEST) for step in steps)
     assert [step.returncode for step in steps] == [0, 0, 1]
     assert len({codec.decode(tasks.Identity, printed).cluster_id for printed in (first, second)}) == 2
-    assert (nothing, refusal.startswith("The secrets go only with the whole cluster")) == ("", True)
+    assert (nothing, refusal.startswith("The secrets are deleted only with the whole cluster")) == ("", True)
 
 
 def test_a_delete_goes_by_todays_settings_even_in_the_largest_cluster(home, provider):
@@ -118,7 +118,7 @@ def test_a_ticket_gives_todays_task_and_only_with_a_context(monkeypatch):
         monkeypatch.setenv(run_socket.FOLDER, folder)
         assert RunContext(Mode.UPDATE, "key").task("key/a node") == "né" * 2**20
         for context, topic in ((RunContext(Mode.UPDATE, "key"), "other/a node"), (RunContext(), "key/a node")):
-            with pytest.raises(TalostackError, match="did not hand this step its task"):
+            with pytest.raises(TalostackError, match="did not send this step its task"):
                 context.task(topic)
 
 

@@ -84,4 +84,7 @@ def test_what_a_long_step_says_stays_within_its_ration():
     log = waiting.limited(said.append, 100)
     for number in range(1000):
         log(f"applying the config of w{number}")
-    assert said == [*(f"applying the config of w{number}" for number in range(3)), "going on, without further news"]
+    assert said == [
+        *(f"applying the config of w{number}" for number in range(3)),
+        "still working, but further messages are left out",
+    ]

@@ -178,7 +178,7 @@ def _warnings(survey: Survey, result: Draft) -> Iterator[str]:
         caveats = {installers.caveat(each.installed) for each in pool}
         yield from (f"{name}: {caveat}." for caveat in caveats if caveat)
     if clouds := sorted({each.installed.platform for each in survey.nodes} - {"metal"}):
-        yield f"The servers, networks and load balancers on {', '.join(clouds)} stay with whatever made them."
+        yield f"The servers, networks and load balancers on {', '.join(clouds)} stay with the tool that created them."
     if survey.kubernetes_url != with_port(survey.config.endpoint):
         yield f"The kubeconfig will name {survey.kubernetes_url}. For another address, change kubernetes.endpoint."
     if any(each.node.record or each.machine.config.claimant for each in survey.nodes):
