@@ -30,7 +30,7 @@ _TAKES_EFFECT = 3
 
 
 class Rejected(TalostackError):
-    pass
+    """Talos finds the config invalid."""
 
 
 def read_machine(session: Session, target: Target) -> Machine:

@@ -74,10 +74,6 @@ def _wait_for_report(session: Session, target: Target, goal: str) -> None:
     session.until(f"the kubelet of {target.name} to run {goal}", reported)
 
 
-def has_pinned_images(targets: Sequence[Target], pins: Pins) -> bool:
-    return any(pins.get(target.name, {}).keys() & set(CONTROL_PLANE_COMPONENTS) for target in targets)
-
-
 def move_pinned_control_plane(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
     """Upgrades the control plane, and is safe to repeat. `pins` has each node's pinned images, by component."""
     in_parallel(lambda target: _pull_control_plane(session, target, goal, pins.get(target.name, {})), targets)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
+from talostack.machineconfig.config import CONTROL_PLANE_COMPONENTS
 from talostack.nodes import health, image_age, kubelets, maintenance, manifests, pacing, restart
 from talostack.nodes.configure import read_machine
 from talostack.nodes.installing import pull_if_reachable
@@ -98,7 +99,7 @@ def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
     session.until("a safe moment to upgrade Kubernetes", etcd_is_whole, session.deadlines.safe)
     newest = max((each.version for each in seen), key=versions.parse)
     talos = replace(session.talos, talosctl=Talosctl.suiting(newest, at_least=True))
-    pinned = kubelets.has_pinned_images(targets, task.pins)
+    pinned = any(name in task.pins.get(target.name, {}) for target in targets for name in CONTROL_PLANE_COMPONENTS)
     for attempt in range(1, _UPGRADE_ATTEMPTS + 1):
         session.log(f"upgrading the control plane to Kubernetes {goal}")
         try:

@@ -57,9 +57,7 @@ def _unserved(kubernetes: str, live: ObservedCluster) -> Iterator[Problem]:
 
 def _left_behind(kubernetes: str, live: ObservedCluster, upgrade: VersionPlan) -> Iterator[Problem]:
     """Refuses an upgrade that another component's node cannot follow. upgrade-k8s checks every Node's Talos."""
-    for node in live.nodes.values() if upgrade.moves_kubernetes else ():
-        if not node.foreign:
-            continue
+    for node in (each for each in live.nodes.values() if each.foreign and upgrade.moves_kubernetes):
         whose, fix = ("of a WorkerPool", "that pool") if OWNER in node.labels else ("which is not declared", "it")
         if node.kubelet and series(kubernetes)[1] - series(node.kubelet)[1] > MAX_KUBELET_LAG:
             cause = f"{node.name}, {whose}, has the kubelet {node.kubelet}, too old for {kubernetes}"

@@ -19,7 +19,7 @@ _REBUILD = "raise its generation in nodeOverrides, which gives it a new server"
 
 
 class WrongDisk(TalostackError):
-    pass
+    """The node has no disk that may be wiped for EPHEMERAL."""
 
 
 @dataclass(frozen=True)

@@ -109,9 +109,7 @@ def objection(expected: Expected, found: Finding) -> Objection | None:
     address = expected.address
     match found:
         case Unreachable():
-            fix = (
-                "Boot it from a Talos image into maintenance mode, and check the address and the way to its port 50000"
-            )
+            fix = "Boot it from a Talos image into maintenance mode, and check the address and that port 50000 is open"
             return Objection("address", f"Talos does not answer at {address} ({found.error})", fix)
         case Foreign():
             fix = "Check the address. To reuse the machine, reset it with that cluster's credentials. " + _LOST_STATE

@@ -2,8 +2,6 @@
 
 from datetime import datetime
 
-from talostack.machineconfig.diff import Change
-
 # The kubelet requires the minimum to be below the maximum.
 LOWERED = {"imageMinimumGCAge": "1m0s", "imageMaximumGCAge": "2m0s"}
 # An annotation on the namespace kube-system: the time until which an update needs images that no container uses yet.
@@ -12,10 +10,6 @@ NEEDED_UNTIL = "talostack.io/images-needed-until"
 # The kubelet collects every five minutes, and counts an image's age from its own start. So its second pass is the first
 # that removes any.
 SECONDS_TO_COLLECT = 330
-
-
-def puts_limit_back(change: Change) -> bool:
-    return any(change.is_kubelet_setting(key) and change.old == value for key, value in LOWERED.items())
 
 
 def are_needed(until: str | None, now: datetime) -> bool:

@@ -205,9 +205,8 @@ def _kubernetes_downgrade(desired: DesiredCluster, live: ObservedCluster, among:
 
 
 def _runs_newer_kubernetes(live: ObservedCluster, name: str, version: str) -> bool:
-    if not (machine := live.machines.get(name)):
-        return False
-    running = (machine.config.kubelet_version, *machine.config.control_plane_versions)
+    machine = live.machines.get(name)
+    running = (machine.config.kubelet_version, *machine.config.control_plane_versions) if machine else ()
     return any(_is_newer(each, version) for each in running)
 
 

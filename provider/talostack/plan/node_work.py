@@ -9,7 +9,7 @@ from talostack.machineconfig import labels as label_forms
 from talostack.machineconfig.boot import CONTAINER, Boot, Schematic
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
-from talostack.plan.image_limits import puts_limit_back
+from talostack.plan.image_limits import LOWERED
 from talostack.plan.observed import KubeNode, Machine
 from talostack.plan.stored import Record
 from talostack.spec.images import is_signed
@@ -95,7 +95,8 @@ def config_work(desired: MachineConfig, machine: Machine, record: Record | None,
 def _is_automatic(change: Change) -> bool:
     """Whether Talostack itself causes the change. Such a change never needs a reboot."""
     is_ours = diff.touches([change], Group.AUTOMATIC, Group.OWNERSHIP)
-    return is_ours or puts_limit_back(change) or merging.restores_erased_value(change)
+    ends_pruning = any(change.is_kubelet_setting(key) and change.old == value for key, value in LOWERED.items())
+    return is_ours or ends_pruning or merging.restores_erased_value(change)
 
 
 def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:

@@ -53,9 +53,8 @@ def require_current(saved: Serial, observed: Serial) -> None:
     if saved.is_pending or not observed.tokens or behind >= len(saved.tokens):
         return
     if behind < 0:
-        found = (
-            f"another copy of it has changed the cluster since (serial {observed.number} there, {saved.number} here)"
-        )
+        numbers = f"serial {observed.number} there, {saved.number} here"
+        found = f"another copy of it has changed the cluster since ({numbers})"
     elif saved.tokens[-1 - behind] != observed.tokens[-1]:
         found = f"it has diverged from another copy, which has changed the cluster since (at serial {observed.number})"
     else:

@@ -1,6 +1,6 @@
 """Finds the upgrade path, one minor at a time through supported pairs, and decides which steps have to wait."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from talostack.plan.node_plan import DesiredNode, running_talos
@@ -189,7 +189,7 @@ def _with_kubelets_caught_up(
     same_minor = all(series(version) == series(running) for version in lagging.values())
     if not lagging or (same_minor and path and path[0].kubernetes):
         return path
-    if _all_support((talos[name] for name in lagging), running):
+    if all(supports(talos[name], running) for name in lagging):
         return [UpgradeStep(kubernetes=running), *path]
     return _ending_in(path, running)
 
@@ -199,13 +199,9 @@ def _with_upgrade_finished(
 ) -> list[UpgradeStep]:
     """Finishes an interrupted upgrade first. Returning to the oldest version would downgrade API servers."""
     end = target if series(target) == series(newest) else newest
-    if _all_support(talos.values(), end):
+    if all(supports(version, end) for version in talos.values()):
         return [UpgradeStep(kubernetes=end), *find_path(talos, desired, end, target)]
     return _ending_in(path, target)
-
-
-def _all_support(talos: Iterable[str], kubernetes: str) -> bool:
-    return all(supports(version, kubernetes) for version in talos)
 
 
 def _ending_in(path: list[UpgradeStep], kubernetes: str) -> list[UpgradeStep]:
