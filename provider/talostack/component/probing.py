@@ -19,6 +19,7 @@ from talostack.nodes import health, new_address, pacing
 from talostack.nodes import rescue as rescue_steps
 from talostack.nodes.probe import OnlyTalosAnswers, etcd_is_full, probe_with_retries
 from talostack.nodes.session import Session
+from talostack.nodes.waiting import contact_of
 from talostack.plan import diagnosis, holds, wording
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.rescue import Rescue, changes_quota
@@ -117,7 +118,7 @@ async def _probe(
             await asyncio.to_thread(_add_floating_ips, session, cluster)
             return await _probe(cluster)
         failure = error.__cause__ if isinstance(error, OnlyTalosAnswers) else error
-        contact, api = diagnosis.classify(str(error)), "kubernetes" if isinstance(failure, HttpError) else "talos"
+        contact, api = contact_of(error), "kubernetes" if isinstance(failure, HttpError) else "talos"
         rescue = await _plan_rescue(session, cluster) if isinstance(error, OnlyTalosAnswers) else Rescue()
         hint = rescue.cause or diagnosis.cluster_cause(contact, api, cluster.spec, cluster.endpoints[0])
         raise Unreachable(f"The cluster does not answer ({error}). {hint}".rstrip(), rescue) from error
@@ -173,7 +174,7 @@ async def _rescue(run: Run) -> None:
 
 
 def _lacks_floating_ip(cluster: ResolvedCluster, error: TalostackError) -> bool:
-    return diagnosis.classify(str(error)) is diagnosis.Contact.WRONG_NAME and bool(cluster.placement.floating_ips)
+    return contact_of(error) is diagnosis.Contact.WRONG_NAME and bool(cluster.placement.floating_ips)
 
 
 def _add_floating_ips(session: Session, cluster: ResolvedCluster) -> None:

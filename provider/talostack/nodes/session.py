@@ -17,7 +17,7 @@ from talostack.machineconfig import credentials, trust
 from talostack.nodes import lease, waiting
 from talostack.nodes.tasks import Access
 from talostack.plan import observed, serial
-from talostack.plan.diagnosis import Contact, classify
+from talostack.plan.diagnosis import Contact
 from talostack.plan.observed import KubeNode, Member
 from talostack.plan.stored import BRAKE, REVISION
 from talostack.spec.bundle import KeyPair
@@ -173,4 +173,4 @@ def reach_kubernetes(access: Access, talos_cas: Sequence[KeyPair], kubernetes_ca
 
 def _is_foreign(error: TalostackError) -> bool:
     is_a_clock = re.search("expired|not yet valid", str(error))
-    return classify(str(error)) is Contact.UNTRUSTED and not is_a_clock
+    return waiting.contact_of(error) is Contact.UNTRUSTED and not is_a_clock

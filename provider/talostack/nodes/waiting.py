@@ -29,6 +29,13 @@ class NotYet(Exception):
         self.state, self.cause, self.within = state, cause, within
 
 
+def contact_of(error: BaseException | None) -> diagnosis.Contact:
+    """Returns how the call failed that raised the error, or that caused it."""
+    if isinstance(error, TalosError | HttpError):
+        return error.contact
+    return contact_of(error.__cause__) if error else diagnosis.Contact.ANSWERED
+
+
 def limited(log: Log, size: int) -> Log:
     """Returns a log that drops messages after `size` bytes."""
     left = size

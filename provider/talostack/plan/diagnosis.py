@@ -23,6 +23,8 @@ class Contact(enum.Enum):
 
 
 UPDATE_AGAIN = "run `pulumi up` again"
+NO_ANSWER = "no answer"
+"""What the Talos client reports when a call times out. The other signs are from Talos, Go and Python."""
 _SIGNS = {
     # A node that refuses an upgrade quotes its own trouble in reaching a registry or etcd.
     Contact.ANSWERED: r"error validating (installer image|etcd)|failed to acquire upgrade mutex|error pulling upgrade",
@@ -36,7 +38,7 @@ _SIGNS = {
         r"|closed connection"
     ),
     Contact.UNREACHABLE: (
-        r"timeout|timed out|deadline exceeded|no route to host|unreachable|no answer|connect handshake"
+        rf"timeout|timed out|deadline exceeded|no route to host|unreachable|{NO_ANSWER}|connect handshake"
         r"|tunnel connection|no such host|produced zero addresses|name resolution|name or service not known"
     ),
 }

@@ -2,10 +2,12 @@
 
 import pytest
 
+from talostack.clients.http import HttpError
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.nodes import waiting
 from talostack.nodes.waiting import NotYet
+from talostack.plan.diagnosis import Contact
 
 
 class Clock:
@@ -88,3 +90,10 @@ def test_what_a_long_step_says_stays_within_its_ration():
         *(f"applying the config of w{number}" for number in range(3)),
         "still working, but further messages are left out",
     ]
+
+
+def test_how_a_call_failed_is_read_from_the_clients_error_and_not_from_a_message_around_it():
+    wrapped = TalostackError("connection refused")
+    assert waiting.contact_of(wrapped) is waiting.contact_of(None) is Contact.ANSWERED
+    wrapped.__cause__ = HttpError("reworded", contact=Contact.UNTRUSTED)
+    assert waiting.contact_of(wrapped) is Contact.UNTRUSTED

@@ -10,6 +10,7 @@ from talostack.errors import TalostackError
 from talostack.machineconfig import trust
 from talostack.nodes import tasks
 from talostack.nodes.reporting import HALF_RECOVERED
+from talostack.nodes.waiting import contact_of
 from talostack.plan import diagnosis, fixed, rotation
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import ObservedCluster
@@ -55,7 +56,7 @@ def objections(spec: ClusterSpec, given: Recovery) -> Iterator[Problem]:
 
 def require_expected(given: Recovery, error: BaseException | None) -> None:
     """Raises unless the user expects the cluster to be down. Only a reachable one proves that the CAs are right."""
-    if diagnosis.classify(str(error)) is diagnosis.Contact.UNTRUSTED:
+    if contact_of(error) is diagnosis.Contact.UNTRUSTED:
         raise _outdated(given)
     if not given.is_down:
         raise TalostackError(

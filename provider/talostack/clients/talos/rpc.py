@@ -27,6 +27,7 @@ from h2.settings import SettingCodes
 from talostack.clients import tls
 from talostack.clients.http import HttpError
 from talostack.clients.talos.talosctl import TalosError
+from talostack.plan.diagnosis import NO_ANSWER
 
 T = TypeVar("T")
 
@@ -229,7 +230,7 @@ def _messages(body: bytes) -> list[bytes]:
 
 def _describe(error: Exception, timeout: float) -> str:
     if isinstance(error, TimeoutError):
-        return f"no answer within {timeout:.0f} s"
+        return f"{NO_ANSWER} within {timeout:.0f} s"
     if isinstance(error, ssl.SSLCertVerificationError):
         cause = f"certificate verify failed: {error.verify_message}"
     elif isinstance(error, ssl.SSLError):

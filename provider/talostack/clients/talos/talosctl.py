@@ -12,7 +12,7 @@ from talostack.clients import install
 from talostack.clients.secret_files import path_of, secret_descriptor
 from talostack.errors import TalostackError
 from talostack.machineconfig.redact import scrub
-from talostack.plan.diagnosis import Contact, classify
+from talostack.plan.diagnosis import NO_ANSWER, Contact, classify
 from talostack.spec import documents
 from talostack.spec.problems import Invalid
 
@@ -89,7 +89,7 @@ class Talosctl:
                     env=os.environ | proxy,
                 )
             except subprocess.TimeoutExpired:
-                raise TalosError(f"no answer within {timeout:.0f} s") from None
+                raise TalosError(f"{NO_ANSWER} within {timeout:.0f} s") from None
             except OSError as error:
                 raise TalostackError(f"{self.binary} cannot be run: {error.strerror}.") from None
         if done.returncode:
