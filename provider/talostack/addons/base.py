@@ -54,8 +54,8 @@ class BuiltinAddon(Addon):
     def declare(self, context: Context) -> Mapping[str, Any]:
         import pulumi
 
-        wanted = introspection.fields_of(AddonCluster).keys() - (() if self.reads_configs else {"machineConfigs"})
-        cluster = {key: value for key, value in context.cluster_inputs().items() if key in wanted}
+        desired = introspection.fields_of(AddonCluster).keys() - (() if self.reads_configs else {"machineConfigs"})
+        cluster = {key: value for key, value in context.cluster_inputs().items() if key in desired}
         outputs = introspection.fields_of(self.outputs)
         inputs = self.inherited(context) | self.with_values_as_text(context.section).inputs() | {"cluster": cluster}
         options = pulumi.ResourceOptions(version=importlib.metadata.version("pulumi-talostack"))
@@ -94,13 +94,15 @@ class HelmAddon(BuiltinAddon):
     create_steps: ClassVar = {WAIT: "addons.steps:wait"}
 
     def status(self, context: Context) -> Mapping[str, Any]:
-        ready = {name: f"{ready}/{wanted} ready" for name, (ready, wanted) in self._readiness(context).items()}
+        ready = {name: f"{ready}/{desired} ready" for name, (ready, desired) in self._readiness(context).items()}
         return {**super().status(context), **ready}
 
     def check(self, context: Context) -> list[str]:
         if not (workloads := self._readiness(context)):
             return ["its workloads are missing"]
-        return [f"{name} has {has} of {wanted} pods ready" for name, (has, wanted) in workloads.items() if has < wanted]
+        return [
+            f"{name} has {has} of {desired} pods ready" for name, (has, desired) in workloads.items() if has < desired
+        ]
 
     def _readiness(self, context: Context) -> dict[str, tuple[int, int]]:
         release = context.results.get(self.name, {}).get("release")

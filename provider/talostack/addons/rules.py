@@ -56,9 +56,9 @@ def manifest(version: str, kind: str, name: str, namespace: str | None, **body: 
     return {"apiVersion": version, "kind": kind, "metadata": metadata, **body}
 
 
-def path_of(wanted: Manifest) -> str:
+def path_of(desired: Manifest) -> str:
     """Returns the object's path in the Kubernetes API. It knows only the plurals of the kinds that add-ons create."""
-    version, kind, metadata = wanted["apiVersion"], wanted["kind"].lower(), wanted["metadata"]
+    version, kind, metadata = desired["apiVersion"], desired["kind"].lower(), desired["metadata"]
     scope = f"/namespaces/{quote(metadata['namespace'])}" if "namespace" in metadata else ""
     plural = kind + ("es" if kind.endswith("s") else "s")
     return f"/{'apis' if '/' in version else 'api'}/{version}{scope}/{plural}/{quote(metadata['name'])}"
@@ -82,14 +82,14 @@ def is_ours(live: Manifest) -> bool:
     return bool(holder_of(live) or dig(live, "metadata", "labels", MANAGED_BY) == TALOSTACK)
 
 
-def name_conflicts(field: Path, wanted: Manifest, live: Manifest | None) -> Iterator[Problem]:
+def name_conflicts(field: Path, desired: Manifest, live: Manifest | None) -> Iterator[Problem]:
     """Yields a problem if the user owns an object of this name.
 
     Creating ours would merge into that object, and removing the add-on would delete it. `field` is the input that sets
     the name, or empty if no input does.
     """
     if live and not is_ours(live):
-        cause = f"the {wanted['kind']} {full_name(wanted)} exists, and Talostack did not create it"
+        cause = f"the {desired['kind']} {full_name(desired)} exists, and Talostack did not create it"
         yield Problem(field, cause, "Choose another name, or delete that object" if field else "Delete that object")
 
 
@@ -139,14 +139,14 @@ def why_not_working(workloads: Sequence[Workload], node_taints: Sequence[Collect
         workloads = [each for each in workloads if _tolerates(each, UNINITIALIZED)]
     for each in workloads:
         seen = (dig(each, "status", "observedGeneration") or 0) >= each["metadata"]["generation"]
-        if not seen or (wanted_pods(each) and not _works(each)):
+        if not seen or (desired_pods(each) and not _works(each)):
             return f"{each['metadata']['name']} has no ready pod"
-    if workloads and not any(map(wanted_pods, workloads)):
+    if workloads and not any(map(desired_pods, workloads)):
         return f"{workloads[0]['metadata']['name']} has no pod on any node"
     return None
 
 
-def wanted_pods(workload: Workload) -> int:
+def desired_pods(workload: Workload) -> int:
     return int(workload.get("status", {}).get("desiredNumberScheduled", workload["spec"].get("replicas", 0)))
 
 

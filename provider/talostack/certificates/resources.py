@@ -94,18 +94,18 @@ class CaManager:
     async def _declare_history(self, kind: str) -> CaHistory:
         spec, name = self.declaration.spec, self.declaration.resource_name
         first = self.identity.generations.get(kind, 1)
-        wanted, pairs = spec.certificates.generations[kind], [bundle.ca(self.identity.bundle, kind)]
+        desired, pairs = spec.certificates.generations[kind], [bundle.ca(self.identity.bundle, kind)]
         supplied = bundle.ca(spec.talos.secrets_bundle, kind) if spec.talos.secrets_bundle else None
-        if wanted < first:
+        if desired < first:
             raise _lowered(kind, first)
-        for generation in range(first + 1, wanted + 1):
-            given = supplied if generation == wanted and supplied not in pairs else None
+        for generation in range(first + 1, desired + 1):
+            given = supplied if generation == desired and supplied not in pairs else None
             task = tasks.CaTask(kind, generation, given) if self.declaration.trusts(_BUNDLE) else None
             launcher, step = commands.Launcher.without_id(self.parent, name), f"{name}-{CA_SUFFIXES[kind]}-{generation}"
             options = pulumi.ResourceOptions(deleted_with=self.destroy_marker)
             if printed := await launcher.secret_step(step, Verb.NEW_CA, task, options, delete=Verb.KEEP_CA):
                 pairs.append(codec.decode(tasks.NewCa, printed).pair)
-        history = CaHistory(kind, first, pairs, has_unknown_ca=len(pairs) <= wanted - first)
+        history = CaHistory(kind, first, pairs, has_unknown_ca=len(pairs) <= desired - first)
         if supplied and supplied not in pairs and not history.has_unknown_ca:
             fix = f"To move to it, raise {'.'.join(GENERATION_FIELDS[kind])} too. Or give the secretsBundle output"
             raise Refused([Problem(_BUNDLE, f"its {trust.TITLES[kind]} is not the cluster's", fix)])

@@ -76,8 +76,8 @@ app = typer.Typer(
 )
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(desired: bool) -> None:
+    if desired:
         typer.echo(importlib.metadata.version("pulumi-talostack"))
         raise typer.Exit
 

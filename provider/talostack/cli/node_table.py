@@ -22,7 +22,7 @@ class Row:
     role: str
     talos: str | None
     kubernetes: str | None
-    wanted_talos: str | None
+    desired_talos: str | None
     state: str
     what: str
     upgrades: bool = False
@@ -87,11 +87,11 @@ class NodeTable:
         elif event.kind != "ended":
             is_bare = event.kind == "began" and event.name == name and row.what
             row.state, row.what = "working", row.what if is_bare else message
-        elif row.wanted_talos is None:
+        elif row.desired_talos is None:
             row.state, row.what = "done", "removed"
         elif event.name == name and not (event.change and event.change.operation == "delete"):
             # The step has verified the version, unless a hold delayed the upgrade. The last report corrects that.
-            row.state, row.what, row.talos = "done", "", row.wanted_talos if row.upgrades else row.talos
+            row.state, row.what, row.talos = "done", "", row.desired_talos if row.upgrades else row.talos
 
     def __rich__(self) -> RenderableType:
         with self._lock:

@@ -16,29 +16,29 @@ _INVENTORY = "config.k8s.io/owning-inventory"
 
 
 class Applier(Kubernetes):
-    def apply(self, wanted: dict[str, Any]) -> None:
+    def apply(self, desired: dict[str, Any]) -> None:
         """Applies the manifest. Fields that it no longer has are removed, and fields that only others set stay."""
-        if not (collection := self._collection(wanted)):
+        if not (collection := self._collection(desired)):
             raise KubernetesError(404, "no such kind")
-        metadata = wanted["metadata"]
+        metadata = desired["metadata"]
         path = f"{collection}/{quote(str(metadata['name']), '')}"
         if found := dig(self._unless_gone("GET", path), "metadata"):
-            if entries := as_applied(found.get("managedFields") or [], wanted["apiVersion"]):
+            if entries := as_applied(found.get("managedFields") or [], desired["apiVersion"]):
                 patch = {"managedFields": entries, "resourceVersion": found["resourceVersion"]}
                 self._call("PATCH", path, {"metadata": patch})
             if inventory := dig(found, "annotations", _INVENTORY):
                 metadata = metadata | {"annotations": {_INVENTORY: inventory} | (metadata.get("annotations") or {})}
-        self._call(APPLY, f"{path}?fieldManager={_MANAGER}&force=true", _as_stored(wanted) | {"metadata": metadata})
+        self._call(APPLY, f"{path}?fieldManager={_MANAGER}&force=true", _as_stored(desired) | {"metadata": metadata})
 
 
-def _as_stored(wanted: dict[str, Any]) -> dict[str, Any]:
+def _as_stored(desired: dict[str, Any]) -> dict[str, Any]:
     """Moves a Secret's `stringData` into `data`, because an apply never removes a key from `stringData`."""
-    texts = wanted.get("stringData") if wanted["kind"] == "Secret" else None
+    texts = desired.get("stringData") if desired["kind"] == "Secret" else None
     if not (isinstance(texts, dict) and all(isinstance(text, str) for text in texts.values())):
-        return wanted
+        return desired
     data = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}
-    rest = {key: value for key, value in wanted.items() if key != "stringData"}
-    return rest | {"data": (wanted.get("data") or {}) | data}
+    rest = {key: value for key, value in desired.items() if key != "stringData"}
+    return rest | {"data": (desired.get("data") or {}) | data}
 
 
 def as_applied(entries: list[dict[str, Any]], version: str) -> list[dict[str, Any]] | None:

@@ -39,19 +39,19 @@ def find_pulumi(
         with contextlib.suppress(ValueError):
             if pulumi_suits(version, backend, environment):
                 return str(Path(binary).absolute()), str(versions.parse(version))
-    wanted = importlib.metadata.version("pulumi")
-    folder = _cache("pulumi") / wanted
+    desired = importlib.metadata.version("pulumi")
+    folder = _cache("pulumi") / desired
     if not (folder / "pulumi").exists():
-        log(f"Fetching Pulumi {wanted} into {folder}")
+        log(f"Fetching Pulumi {desired} into {folder}")
         try:
-            _fetch_pulumi(environment.get(PULUMI_MIRROR) or _PULUMI_RELEASES, wanted, folder)
+            _fetch_pulumi(environment.get(PULUMI_MIRROR) or _PULUMI_RELEASES, desired, folder)
         except (TalostackError, OSError, tarfile.TarError) as error:
             oldest = _S3_FIXED if _is_other_s3(backend, environment) else OLDEST_PULUMI
             raise TalostackError(
                 f"No Pulumi {oldest} or later is on PATH, and fetching it failed ({error}). "
                 f"Install it, or point {PULUMI_MIRROR} at a mirror."
             ) from None
-    return str(folder.absolute() / "pulumi"), wanted
+    return str(folder.absolute() / "pulumi"), desired
 
 
 def pulumi_suits(version: str, backend: str, environment: Mapping[str, str] = os.environ) -> bool:

@@ -207,10 +207,10 @@ class Kubernetes:
 
     def pods_on(self, *nodes: str) -> list[Pod]:
         """Returns the nodes' pods from one listing, because the API server may read every pod for each listing."""
-        wanted = set(nodes)
+        desired = set(nodes)
         selector = f"spec.nodeName={nodes[0]}" if len(nodes) == 1 else "spec.nodeName!="
         pods = map(_pod, self._list("/api/v1/pods", fieldSelector=selector) if nodes else ())
-        return [pod for pod in pods if pod.node in wanted]
+        return [pod for pod in pods if pod.node in desired]
 
     def dns_pods(self) -> list[Pod]:
         return list(map(_pod, self._list(f"{_SYSTEM}/pods", labelSelector="k8s-app=kube-dns")))

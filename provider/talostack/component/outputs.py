@@ -75,8 +75,8 @@ def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
 async def _join_token(cluster: ResolvedCluster) -> str | None:
     identity, network, access = cluster.identity, cluster.placement.network, cluster.access()
     cloud, config = cluster.placement.outputs, next(iter(cluster.configs.values()), None)
-    wanted = (cloud["subnetId"], cloud["securityGroupIds"].get("nodes", ""))
-    subnet, group = [await known(pulumi.Output.from_input(each)) for each in wanted]
+    desired = (cloud["subnetId"], cloud["securityGroupIds"].get("nodes", ""))
+    subnet, group = [await known(pulumi.Output.from_input(each)) for each in desired]
     if not (identity and network and access and config and cluster.knows_endpoints) or None in (subnet, group):
         return None
     client = credentials.lasting_talos_admin(access.talos_ca, "talostack-worker-pool")

@@ -205,19 +205,19 @@ class RunGuard:
         if self._is_declared:
             return
         is_recovery, before = self._is_recovery, self._state.children.get(self._name)
-        wanted = serial.following(self._saved, self._seen, self._cloud, is_recovery=is_recovery)
-        wanted = wanted.raised(secrets.token_hex(4)) if changes and not is_recovery else wanted
-        if before and wanted == self._saved:
+        desired = serial.following(self._saved, self._seen, self._cloud, is_recovery=is_recovery)
+        desired = desired.raised(secrets.token_hex(4)) if changes and not is_recovery else desired
+        if before and desired == self._saved:
             self._stash(before.outputs["input"])
         elif pulumi.runtime.is_dry_run():
             self._stash(maybe(None))
         else:
-            stash = self._stash(text := codec.encode(wanted))
+            stash = self._stash(text := codec.encode(desired))
             # --target leaves it out, and a full disk may keep it from the copy that a repair puts back.
             with contextlib.suppress(TalostackError):
                 if await known(stash.id) and await known(stash.input) == text:
                     await safekeeping.require_stored(self._component, stash)
-                    self._saved = wanted
+                    self._saved = desired
             await self._write_to_cluster()
 
     async def _write_to_cluster(self) -> None:

@@ -91,12 +91,12 @@ def tailscale_document(login: tailscale.Tailscale) -> Document:
 
 def with_tailscale_login(config: MachineConfig, login: tailscale.Tailscale) -> MachineConfig:
     """Replaces the login in the config's Tailscale document, and keeps the keys that a patch has added to it."""
-    wanted = tailscale_document(login)
+    desired = tailscale_document(login)
 
     def is_tailscale(document: Document) -> bool:
-        return (document.get("kind"), document.get("name")) == (wanted["kind"], wanted["name"])
+        return (document.get("kind"), document.get("name")) == (desired["kind"], desired["name"])
 
-    return MachineConfig([each | wanted if is_tailscale(each) else each for each in config.documents])
+    return MachineConfig([each | desired if is_tailscale(each) else each for each in config.documents])
 
 
 def link_names(pool: Pool) -> dict[str, str]:

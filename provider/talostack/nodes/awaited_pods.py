@@ -20,8 +20,8 @@ def record(session: Session, name: str) -> None:
     agents = session.retry("the Kubernetes API", lambda: _agents(session, name))
 
     def edit(node: KubeNode) -> NodeEdit:
-        wanted = policy.before_going_down(node, agents)
-        return {}, {AWAITED: wanted.encode()} if wanted.starts else {}
+        desired = policy.before_going_down(node, agents)
+        return {}, {AWAITED: desired.encode()} if desired.starts else {}
 
     session.edit_node(name, edit)
 

@@ -139,13 +139,13 @@ def _try_first(session: Session, target: Target, config: MachineConfig, previous
     """
     endpoints, lasts = _reachable_endpoints(session, target), session.deadlines.reach
 
-    def wait_for(wanted: MachineConfig, what: str, seconds: float) -> None:
+    def wait_for(desired: MachineConfig, what: str, seconds: float) -> None:
         def check(endpoint: str) -> None:
             try:
                 running = session.talos.through(endpoint).config(target.address)
             except TalosError:
                 raise NotYet(f"it does not answer through {endpoint}") from None
-            if diff.changes(running, wanted):
+            if diff.changes(running, desired):
                 raise NotYet("it runs another config")
 
         session.until(f"{target.name} to answer with {what}", lambda: in_parallel(check, endpoints), seconds)

@@ -126,12 +126,12 @@ def _work(task: NodeTask, seen: Machine, record: Record | None) -> ConfigWork:
 
 def _require_one_minor(task: NodeTask, seen: Machine) -> None:
     """Refuses an upgrade that skips a version. An earlier step installs those, but `--target` can leave it out."""
-    goal, kubelet = task.software.version, seen.config.kubelet_version
-    far = abs(versions.series(goal)[1] - versions.series(seen.version)[1]) > 1
-    if far or (kubelet and not versions.supports(goal, kubelet)):
+    desired, kubelet = task.software.version, seen.config.kubelet_version
+    far = abs(versions.series(desired)[1] - versions.series(seen.version)[1]) > 1
+    if far or (kubelet and not versions.supports(desired, kubelet)):
         raise TalostackError(
             f"{task.target.name} runs Talos {seen.version} with Kubernetes {kubelet}, and cannot go straight to "
-            f"{goal}. Run `pulumi up` again, without --target: it upgrades one minor at a time."
+            f"{desired}. Run `pulumi up` again, without --target: it upgrades one minor at a time."
         )
 
 

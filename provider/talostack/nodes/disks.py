@@ -16,27 +16,27 @@ from talostack.plan.observed import Machine
 _SEE = "`talosctl get volumestatus EPHEMERAL -o yaml` and `talosctl get discoveredvolumes` tell more."
 
 
-def provide(session: Session, target: Target, wanted: Ephemeral | None) -> None:
+def provide(session: Session, target: Target, desired: Ephemeral | None) -> None:
     """Wipes a new node's scratch disk if its boot waits for EPHEMERAL. Talos does not use a formatted disk."""
-    if wanted is None or _wait_for_phase(session, target, "ready", "failed") == "ready":
+    if desired is None or _wait_for_phase(session, target, "ready", "failed") == "ready":
         return
-    _clear_disk(session, target, wanted)
+    _clear_disk(session, target, desired)
     _wait_for_phase(session, target, "ready")
 
 
-def must_move(session: Session, target: Target, wanted: Ephemeral | None) -> bool:
+def must_move(session: Session, target: Target, desired: Ephemeral | None) -> bool:
     """Returns whether EPHEMERAL has to move. Raises before any drain if no disk suits, or a loss lacks consent."""
-    if wanted is None or not wanted.by_wipe:
+    if desired is None or not desired.by_wipe:
         return False
-    disks = _read_disks(session, target, wanted)
-    if (holder := policy.holder(disks)) and policy.suits(holder, wanted):
+    disks = _read_disks(session, target, desired)
+    if (holder := policy.holder(disks)) and policy.suits(holder, desired):
         return False
-    policy.disk_to_wipe(target.name, disks, wanted)
+    policy.disk_to_wipe(target.name, disks, desired)
     consent.require(session, target.name, wipes=True)
     return True
 
 
-def move(session: Session, target: Target, wanted: Ephemeral) -> Machine:
+def move(session: Session, target: Target, desired: Ephemeral) -> Machine:
     """Moves EPHEMERAL of a drained worker that has been sent its config. Returns once the node serves again."""
     name = target.name
     with maintenance.uncordoned_on_failure(session, target):
@@ -44,7 +44,7 @@ def move(session: Session, target: Target, wanted: Ephemeral) -> Machine:
             raise TalostackError(reason)
         consent.require(session, name, wipes=True)
         # The disk is cleared first, so that the node comes back by itself even if this run ends during the reboot.
-        paths = _clear_disk(session, target, wanted)
+        paths = _clear_disk(session, target, desired)
         restart.request_wipe(session, target)
 
     def moved() -> None:
@@ -71,22 +71,22 @@ def _wait_for_phase(session: Session, target: Target, *phases: str) -> str:
     return session.until(f"EPHEMERAL of {target.name}", attempt)
 
 
-def _read_disks(session: Session, target: Target, wanted: Ephemeral) -> tuple[Disk, ...]:
+def _read_disks(session: Session, target: Target, desired: Ephemeral) -> tuple[Disk, ...]:
     def attempt() -> tuple[Disk, ...]:
         disks = talos_disks.disks(session.talos, target.address)
-        if unknown := [disk.path for disk in disks if disk.content is None and policy.suits(disk, wanted)]:
+        if unknown := [disk.path for disk in disks if disk.content is None and policy.suits(disk, desired)]:
             raise NotYet(f"Talos has not probed {unknown[0]}", _SEE)
         return disks
 
     return session.retry(f"the disks of {target.name}", attempt)
 
 
-def _clear_disk(session: Session, target: Target, wanted: Ephemeral) -> set[str]:
+def _clear_disk(session: Session, target: Target, desired: Ephemeral) -> set[str]:
     """Wipes the disk, and returns where EPHEMERAL may now go. Each try reads first, so no wipe is repeated."""
 
     def attempt() -> set[str]:
-        disks = _read_disks(session, target, wanted)
-        if disk := policy.disk_to_wipe(target.name, disks, wanted):
+        disks = _read_disks(session, target, desired)
+        if disk := policy.disk_to_wipe(target.name, disks, desired):
             session.log(f"wiping the scratch disk {disk.path} of {target.name}")
             try:
                 talos_disks.wipe(session.talos, target.address, disk)
@@ -94,6 +94,6 @@ def _clear_disk(session: Session, target: Target, wanted: Ephemeral) -> set[str]
                 if error.contact is Contact.ANSWERED:
                     raise TalostackError(f"{target.name} refused to wipe {disk.path}: {error}") from None
                 raise
-        return {disk.path for disk in disks if policy.suits(disk, wanted)}
+        return {disk.path for disk in disks if policy.suits(disk, desired)}
 
     return session.retry(f"a blank disk on {target.name}", attempt)

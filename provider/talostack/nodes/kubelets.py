@@ -24,31 +24,31 @@ _ROUNDS = (("apiserver",), ("controller-manager", "scheduler", "proxy"))
 Pins = Mapping[str, Mapping[str, str]]
 
 
-def pull_everywhere(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
+def pull_everywhere(session: Session, targets: Sequence[Target], desired: str, pins: Pins) -> None:
     seen = session.talos.machines([target.address for target in targets])
 
     def pull(target: Target) -> None:
-        if image := _moved(seen[target.address].config, target, goal, pins).images.get("kubelet"):
+        if image := _moved(seen[target.address].config, target, desired, pins).images.get("kubelet"):
             installing.pull_if_reachable(session, target, image, _UNAFFECTED)
 
-    session.log(f"pulling the kubelet {goal}")
+    session.log(f"pulling the kubelet {desired}")
     in_parallel(pull, [target for target in targets if target.address in seen])
 
 
-def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
+def move(session: Session, target: Target, desired: str, pins: Pins) -> None:
     health.wait_until_reachable(session, target)
     running = read_machine(session, target).config
-    moved = _moved(running, target, goal, pins)
+    moved = _moved(running, target, desired, pins)
     # Pull again: the node may have been unreachable, and Talos deletes an image that is unused for an hour.
     if image := moved.images.get("kubelet"):
         installing.pull(session, target, image, _UNAFFECTED)
-    if running.kubelet_version == goal:
+    if running.kubelet_version == desired:
         health.unstick_kubelet(session, target, can_pull_now=True)
-        _wait_for_report(session, target, goal)
+        _wait_for_report(session, target, desired)
     else:
         send_config(session, target, moved, "no-reboot")
         try:
-            _wait_for_report(session, target, goal)
+            _wait_for_report(session, target, desired)
         except TalostackError as error:
             send_config(session, target, running, "no-reboot")
             record_staged(session, target, None)
@@ -58,37 +58,37 @@ def move(session: Session, target: Target, goal: str, pins: Pins) -> None:
     record_staged(session, target, None)
 
 
-def _moved(running: MachineConfig, target: Target, goal: str, pins: Pins) -> MachineConfig:
-    return running.at_version(goal, ["kubelet"], pins.get(target.name, {}))
+def _moved(running: MachineConfig, target: Target, desired: str, pins: Pins) -> MachineConfig:
+    return running.at_version(desired, ["kubelet"], pins.get(target.name, {}))
 
 
-def _wait_for_report(session: Session, target: Target, goal: str) -> None:
+def _wait_for_report(session: Session, target: Target, desired: str) -> None:
     watch = health.ServiceWatch(session, target)
 
     def reported() -> None:
         node = session.kubernetes.node(target.name)
-        if node is None or node.kubelet != goal:
+        if node is None or node.kubelet != desired:
             watch.require("kubelet")
             raise NotYet(f"it reports {node and node.kubelet}", health.KUBELET_CAUSE)
 
-    session.until(f"the kubelet of {target.name} to run {goal}", reported)
+    session.until(f"the kubelet of {target.name} to run {desired}", reported)
 
 
-def move_pinned_control_plane(session: Session, targets: Sequence[Target], goal: str, pins: Pins) -> None:
+def move_pinned_control_plane(session: Session, targets: Sequence[Target], desired: str, pins: Pins) -> None:
     """Upgrades the control plane, and is safe to repeat. `pins` has each node's pinned images, by component."""
-    in_parallel(lambda target: _pull_control_plane(session, target, goal, pins.get(target.name, {})), targets)
+    in_parallel(lambda target: _pull_control_plane(session, target, desired, pins.get(target.name, {})), targets)
     for names in _ROUNDS:
         for target in targets:
             running = read_machine(session, target).config
-            config = running.at_version(goal, names, pins.get(target.name, {}))
+            config = running.at_version(desired, names, pins.get(target.name, {}))
             if changes := diff.changes(running, config):
                 apply_or_revert(session, target, ConfigWork(config, changes), running)
     manifests.sync(session, targets, manifest_settings.digests(read_machine(session, each).config for each in targets))
 
 
-def _pull_control_plane(session: Session, target: Target, goal: str, pins: Mapping[str, str]) -> None:
+def _pull_control_plane(session: Session, target: Target, desired: str, pins: Mapping[str, str]) -> None:
     """Pulls the images first, so that a wrong digest stops no API server."""
     names = [name for name in CONTROL_PLANE_COMPONENTS if name != "proxy" or name in pins]
-    config = read_machine(session, target).config.at_version(goal, names, pins)
+    config = read_machine(session, target).config.at_version(desired, names, pins)
     for image in filter(None, map(config.images.get, names)):
         installing.pull(session, target, image, "Its control plane was not touched.", namespace="cri")

@@ -75,12 +75,12 @@ def _objects(session: Session, target: Target, source: Source) -> list[dict[str,
     return session.until(f"{target.name} to load {source.field}", attempt)
 
 
-def _apply(session: Session, applier: Applier, field: str, wanted: dict[str, Any]) -> None:
-    what = f"the {wanted['kind']} {wanted['metadata']['name']} of {field}"
+def _apply(session: Session, applier: Applier, field: str, desired: dict[str, Any]) -> None:
+    what = f"the {desired['kind']} {desired['metadata']['name']} of {field}"
 
     def attempt() -> None:
         try:
-            applier.apply(wanted)
+            applier.apply(desired)
         except KubernetesError as error:
             # Its message may quote the object's values.
             answer = ", ".join([f"status {error.status}", *dict.fromkeys(_FAULTY_FIELD.findall(str(error)))])

@@ -24,13 +24,13 @@ _FULL_AGAIN = (
 
 def observe(session: Session, declared: Sequence[DesiredNode], held: str | None, apply_mode: str) -> Rescue:
     """Reads the control planes, and returns the rescue that they need. It changes nothing."""
-    talos, members, wanted = session.talos, session.members(), {node.name: node for node in declared}
+    talos, members, desired = session.talos, session.members(), {node.name: node for node in declared}
     statuses = talos.etcd_statuses([member.address for member in members])
     voters = {address: status for address, status in statuses.items() if status.votes}
     machines, is_full = talos.machines(list(voters)), any(status.is_full for status in voters.values())
 
     def control_plane(member: Member) -> ControlPlane:
-        seen, status, own = machines[member.address], voters[member.address], wanted.get(member.name)
+        seen, status, own = machines[member.address], voters[member.address], desired.get(member.name)
         config = own.config if own else None
         # It may be another component's, or not adopted yet.
         is_ours = config and config.claimant == seen.config.claimant

@@ -79,7 +79,7 @@ def _move_talos(session: Session, task: UpgradeTask, versions: Mapping[str, str]
     pacing.disrupt_in_turn(session, task.pacing, [each for each in task.targets if each.name in versions], upgrade)
 
 
-def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
+def _move_control_plane(session: Session, task: UpgradeTask, desired: str) -> None:
     targets = [target for target in task.targets if target.control_plane]
 
     def observe() -> tuple[list[Machine], list[str]]:
@@ -91,8 +91,8 @@ def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
             raise NotYet(reason, maintenance.UNSAFE)
 
     seen, running = observe()
-    # The kubelets follow the manifests, so one at the goal shows that an earlier run got all the way.
-    done = running == [goal] and any(each.config.kubelet_version == goal for each in seen)
+    # The kubelets follow the manifests, so one at the new version shows that an earlier run got all the way.
+    done = running == [desired] and any(each.config.kubelet_version == desired for each in seen)
     if done or not targets:
         return
     pacing.before_disrupting(session, task.pacing, [target.name for target in targets])
@@ -101,33 +101,35 @@ def _move_control_plane(session: Session, task: UpgradeTask, goal: str) -> None:
     talos = replace(session.talos, talosctl=Talosctl.suiting(newest, at_least=True))
     pinned = any(name in task.pins.get(target.name, {}) for target in targets for name in CONTROL_PLANE_COMPONENTS)
     for attempt in range(1, _UPGRADE_ATTEMPTS + 1):
-        session.log(f"upgrading the control plane to Kubernetes {goal}")
+        session.log(f"upgrading the control plane to Kubernetes {desired}")
         try:
             url, seconds = session.kubernetes.url, session.deadlines.node * len(targets)
             with image_age.keeping_images(session, targets, seconds + session.deadlines.node):
                 talos.upgrade_kubernetes(
-                    targets[0].address, seen[0].config, (running[0], goal), url, seconds, only_check=pinned
+                    targets[0].address, seen[0].config, (running[0], desired), url, seconds, only_check=pinned
                 )
                 if pinned:
-                    kubelets.move_pinned_control_plane(session, targets, goal, task.pins)
+                    kubelets.move_pinned_control_plane(session, targets, desired, task.pins)
             break
         except TalosError as error:
             if attempt == _UPGRADE_ATTEMPTS:
-                raise TalostackError(f"upgrade-k8s to {goal} failed: {error}") from None
+                raise TalostackError(f"upgrade-k8s to {desired} failed: {error}") from None
             session.retry("the Kubernetes API", session.kubernetes.check_ready)
-    if (running := observe()[1]) != [goal]:
-        raise TalostackError(f"upgrade-k8s ended, but the control plane runs {', '.join(running)} instead of {goal}.")
+    if (running := observe()[1]) != [desired]:
+        raise TalostackError(
+            f"upgrade-k8s ended, but the control plane runs {', '.join(running)} instead of {desired}."
+        )
     in_parallel(lambda target: health.wait_until_serving(session, target), targets)
 
 
-def _move_kubelets(session: Session, task: UpgradeTask, goal: str) -> None:
+def _move_kubelets(session: Session, task: UpgradeTask, desired: str) -> None:
     """Upgrades the kubelets in turn. upgrade-k8s could, but it ignores holds, and fails on one dead worker."""
     nodes = session.retry("the Kubernetes API", session.kubernetes.nodes)
     seen = session.talos.machines([target.address for target in task.targets])
 
     def behind(target: Target) -> bool:
         declared = target.address in seen and seen[target.address].config.kubelet_version
-        return target.name in nodes and {nodes[target.name].kubelet, declared} != {goal}
+        return target.name in nodes and {nodes[target.name].kubelet, declared} != {desired}
 
     due = list(filter(behind, task.targets))
-    pacing.disrupt_in_turn(session, task.pacing, due, lambda target: kubelets.move(session, target, goal, task.pins))
+    pacing.disrupt_in_turn(session, task.pacing, due, lambda target: kubelets.move(session, target, desired, task.pins))

@@ -216,7 +216,7 @@ def drift(result: StackResult) -> list[str]:
 
 def check_releases(verdict: Verdict, live: ObservedCluster, factory: str | None) -> None:
     running = {name: machine.version for name, machine in live.machines.items()}
-    kubernetes = goal = live.control_plane_versions[0]
+    kubernetes = desired = live.control_plane_versions[0]
     released: list[str] = []
     try:
         released = Factory(factory).versions() if factory else []
@@ -224,8 +224,8 @@ def check_releases(verdict: Verdict, live: ObservedCluster, factory: str | None)
         verdict.warnings.append(f"Newer Talos releases are not known: {error}")
     talos = condition.newest_talos(running.values(), released)
     try:
-        goal = releases.newest_kubernetes(versions.kubernetes_range(talos)[1])
+        desired = releases.newest_kubernetes(versions.kubernetes_range(talos)[1])
     except TalostackError as error:
         verdict.warnings.append(f"Newer Kubernetes releases are not known: {error}")
-    if message := condition.advice(running, kubernetes, talos, goal):
+    if message := condition.advice(running, kubernetes, talos, desired):
         verdict.add("release", message)

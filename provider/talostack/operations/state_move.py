@@ -161,32 +161,32 @@ class _Move:
     def _copy(self, stack: str, prefix: str, export: Exported, there: Exported | None) -> None:
         if there and stack in self.checked and resources_in(self.checked[stack]) == resources_in(export):
             return
-        wanted = resources_in(self.source.read(stack, prefix, show_secrets=True))
+        desired = resources_in(self.source.read(stack, prefix, show_secrets=True))
         if self.dry_run:
-            self.reporter.write(f"{stack}: {len(wanted)} resources would be copied to {self.target.where}")
+            self.reporter.write(f"{stack}: {len(desired)} resources would be copied to {self.target.where}")
             return
         fingerprint = moved_state.fingerprint(resources_in(export))
         is_same = there and moved_state.fingerprint(resources_in(there)) == fingerprint
-        if not (wanted and is_same and self._reads_back(stack, wanted)):
+        if not (desired and is_same and self._reads_back(stack, desired)):
             _record(self._copied, fingerprint)
             self._put(stack, export)
-            if not self._reads_back(stack, wanted):
+            if not self._reads_back(stack, desired):
                 raise TalostackError(
                     f"The copy of {stack} in {self.target.where} differs from the state, so the files still name the "
                     "old backend. Let any other run end, and run this command again."
                 )
         self.target.flush(stack)
         self.checked[stack] = export
-        self.reporter.write(f"{stack}: {len(wanted)} resources copied to {self.target.where}, and checked")
+        self.reporter.write(f"{stack}: {len(desired)} resources copied to {self.target.where}, and checked")
 
-    def _reads_back(self, stack: str, wanted: list[dict[str, object]]) -> bool:
+    def _reads_back(self, stack: str, desired: list[dict[str, object]]) -> bool:
         copy = self.target.read(stack, show_secrets=True)
         if (copy["deployment"].get("secrets_providers") or {}).get("type") == "service" and not self.target.is_hosted:
             raise TalostackError(
                 f"The copy of {stack} still needs Pulumi Cloud for its secrets, so the files still name the old "
                 "backend. Update Pulumi, which then encrypts them again, and run this command again."
             )
-        return resources_in(copy) == wanted
+        return resources_in(copy) == desired
 
     def _put(self, stack: str, export: Exported) -> None:
         if self.unlock:

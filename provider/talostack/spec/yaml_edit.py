@@ -18,10 +18,10 @@ def with_value(text: str, section: str, key: str, value: str | None) -> str:
     before = _content(text, section)
     if documents.dig(before, section, key) == value:
         return text
-    wanted = {name: each for name, each in (before[section] | {key: value}).items() if each is not None}
+    desired = {name: each for name, each in (before[section] | {key: value}).items() if each is not None}
     try:
         edited = _edited(text, section, key, value)
-        if _content(edited, section) == before | {section: wanted}:
+        if _content(edited, section) == before | {section: desired}:
             return edited
     except (Invalid, yaml.YAMLError):
         pass

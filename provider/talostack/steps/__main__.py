@@ -30,17 +30,17 @@ def run(verb: str, stdin: str, context: RunContext) -> Any:
     """Calls the verb's function with the arguments that it names, and returns its result."""
     if (function := table.function_for(verb, context.mode)) is None:
         return None
-    wanted, is_delete = typing.get_type_hints(function), verb in table.tables_for(verb)[1]
-    step_log = waiting.limited(log, _LONGEST_SAVED_LOG) if "previous" in wanted else log
+    desired, is_delete = typing.get_type_hints(function), verb in table.tables_for(verb)[1]
+    step_log = waiting.limited(log, _LONGEST_SAVED_LOG) if "previous" in desired else log
     given: dict[str, Any] = {"context": context, "log": step_log, "previous": None}
-    if "task" in wanted:
+    if "task" in desired:
         topic = None if is_delete else tasks.topic_in(stdin)
-        given["task"] = task = codec.decode(wanted["task"], context.task(topic) if topic else stdin)
-    if "session" in wanted:
+        given["task"] = task = codec.decode(desired["task"], context.task(topic) if topic else stdin)
+    if "session" in desired:
         given["session"] = Session(context.access_for_delete(task.access) if is_delete else task.access, step_log)
-    if "previous" in wanted and (printed := os.environ.get("PULUMI_COMMAND_STDOUT")):
-        given["previous"] = codec.decode(typing.get_args(wanted["previous"])[0], printed)
-    return function(**{name: given[name] for name in wanted if name != "return"})
+    if "previous" in desired and (printed := os.environ.get("PULUMI_COMMAND_STDOUT")):
+        given["previous"] = codec.decode(typing.get_args(desired["previous"])[0], printed)
+    return function(**{name: given[name] for name in desired if name != "return"})
 
 
 def status_of(verb: str) -> int:

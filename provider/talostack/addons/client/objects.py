@@ -11,7 +11,7 @@ from urllib.parse import quote
 import yaml
 
 from talostack.addons.inputs import Api
-from talostack.addons.rules import Pending, ready_pods, wanted_pods
+from talostack.addons.rules import Pending, desired_pods, ready_pods
 from talostack.clients import http
 from talostack.clients.kubernetes import Kubernetes, api_root
 from talostack.errors import TalostackError
@@ -46,9 +46,9 @@ class Objects(Kubernetes):
         ]
 
     def readiness(self, namespace: str, release: str) -> dict[str, tuple[int, int]]:
-        """Returns the numbers of ready and of wanted pods, by workload."""
+        """Returns the numbers of ready and of desired pods, by workload."""
         live = {
-            each["metadata"]["name"]: (ready_pods(each), wanted_pods(each))
+            each["metadata"]["name"]: (ready_pods(each), desired_pods(each))
             for each in self.workloads(namespace, release)
         }
         return dict.fromkeys(self._recorded(namespace, release), (0, 1)) | live

@@ -206,12 +206,12 @@ def member_problems(traits: Traits) -> Iterator[Problem]:
         yield Problem(CLUSTER, cause, fix, warning=True)
 
 
-def octavia_problems(wanted: bool | None, *, is_on_already: bool) -> Iterator[Problem]:
+def octavia_problems(desired: bool | None, *, is_on_already: bool) -> Iterator[Problem]:
     """Yields the problems of a cloud without Octavia. A controller that expects it exits, and initialises no node."""
     path, cause = ("loadBalancers",), "the catalog has no load-balancer service for this region"
-    if wanted is None:
+    if desired is None:
         yield Problem(path, f"{cause}, so Services get no load balancers", "Set it to false", warning=True)
-    elif wanted:
+    elif desired:
         # If the setting is on already, an error would only stop the program from repairing the cluster.
         yield Problem(path, f"{cause}, so the controller cannot start", "Set it to false", warning=is_on_already)
 
@@ -222,15 +222,15 @@ def held_credential_problems(secret: dict[str, Any], credential_id: str) -> Iter
         yield Problem(("credential",), "the brake is on, and this change cannot wait", "Release it, or put this back")
 
 
-def zone_problems(wanted: str | None, compute: Collection[str], volume: Collection[str]) -> Iterator[Problem]:
+def zone_problems(desired: str | None, compute: Collection[str], volume: Collection[str]) -> Iterator[Problem]:
     """Checks `volumeZone`. Without it, the driver asks Cinder for a zone with the name of the node's Nova zone."""
     path, choices = ("volumeZone",), ", ".join(sorted(volume))
     if not volume:
         yield Problem(path, "Cinder has no available zone", "See `openstack availability zone list --volume`")
-    elif wanted and wanted not in volume:
-        cause = "that is a compute zone, and Cinder has its own" if wanted in compute else "Cinder has no such zone"
-        yield Problem(path, cause, suggest(wanted, volume))
-    elif not wanted and (unmatched := sorted(set(compute) - set(volume))):
+    elif desired and desired not in volume:
+        cause = "that is a compute zone, and Cinder has its own" if desired in compute else "Cinder has no such zone"
+        yield Problem(path, cause, suggest(desired, volume))
+    elif not desired and (unmatched := sorted(set(compute) - set(volume))):
         cause = f"Cinder has no zone named {' or '.join(unmatched)}, so claims of nodes there would never bind"
         yield Problem(path, cause, f"Set it to one of: {choices}", warning=len(unmatched) < len(compute))
 
@@ -264,9 +264,9 @@ def access_warnings(access: PulumiAccess, settings: CloudSettings, pods_nova_url
         yield from unless_set("os-endpoint-type", cause, "Set this to public or internal, and for internal authUrl too")
 
 
-def other_default_classes(wanted: Manifest, classes: Sequence[Manifest]) -> Iterator[Problem]:
+def other_default_classes(desired: Manifest, classes: Sequence[Manifest]) -> Iterator[Problem]:
     """Refuses a second default class. The newest default wins, so ours would take over the user's claims."""
-    if not _is_default(wanted) or any(is_ours(each) and _is_default(each) for each in classes):
+    if not _is_default(desired) or any(is_ours(each) and _is_default(each) for each in classes):
         return
     for each in filter(_is_default, classes):
         cause = f"the storage class {full_name(each)} is the cluster's default"

@@ -89,13 +89,15 @@ def pick(name: str, found: Sequence[Principal], provider: str) -> Principal:
     return next(iter(exact.values()))
 
 
-def changes(wanted: Iterable[Grant], present: Sequence[Binding], own_user_id: str, *, labelled: bool = True) -> Changes:
+def changes(
+    desired: Iterable[Grant], present: Sequence[Binding], own_user_id: str, *, labelled: bool = True
+) -> Changes:
     """Returns the bindings to add, to remove and to label.
 
     It removes only Talostack's own bindings, and never that of the token's user, which would lock Talostack out. In an
     import that is not `labelled` yet, a binding is Talostack's if it is listed or if the token's user created it.
     """
-    grants = {(grant.role, grant.principal.id): grant for grant in wanted}
+    grants = {(grant.role, grant.principal.id): grant for grant in desired}
     held = {key for binding in present for key in _keys(binding)}
 
     def is_listed(binding: Binding) -> bool:

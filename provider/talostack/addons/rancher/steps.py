@@ -33,16 +33,16 @@ class Survey:
 def survey(task: Membership) -> Survey:
     """Reads Rancher and the cluster, and returns the work that the steps have to do."""
     entry, rancher = task.entry, Rancher(task.entry)
-    cluster, wanted = _find(rancher, entry), grants(rancher, task.people)
+    cluster, desired = _find(rancher, entry), grants(rancher, task.people)
     objects = Objects(task.kubeconfig)
     _refuse_another_agent(objects)
     if cluster is None:
-        joining = ["install the agent", *rules.changes(wanted, [], "").lines()]
+        joining = ["install the agent", *rules.changes(desired, [], "").lines()]
         return Survey(None, [f"import the cluster as {entry.name}"], joining, _expiry_warnings(rancher))
     agent = [] if _has_agent(objects, entry, cluster) else ["install the agent"]
     renaming = [f"rename {cluster.name} to {entry.name}"] if cluster.name != entry.name else []
     labelling = [] if cluster.labelled else ["label the bindings that Talostack created"]
-    joining = agent + labelling + _changes(rancher, cluster, wanted).lines()
+    joining = agent + labelling + _changes(rancher, cluster, desired).lines()
     return Survey(cluster, renaming, joining, _expiry_warnings(rancher))
 
 
@@ -85,8 +85,8 @@ def join(task: Membership, log: Log) -> None:
 
 
 def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[str]], log: Log) -> None:
-    wanted = grants(rancher, people)
-    changes = _changes(rancher, cluster, wanted)
+    desired = grants(rancher, people)
+    changes = _changes(rancher, cluster, desired)
     # Adding comes first, so that a user who changes roles always has one.
     for grant in changes.add:
         rancher.bind(cluster.id, grant)
@@ -96,7 +96,7 @@ def reconcile(rancher: Rancher, cluster: RancherCluster, people: dict[str, list[
         rancher.label_bindings(cluster.id, changes.label)
 
     def settled() -> None:
-        if left := _changes(rancher, cluster, wanted).lines():
+        if left := _changes(rancher, cluster, desired).lines():
             raise NotYet(f"still to {left[0]}", "Something else may be managing the cluster's members.")
 
     until(log, "Rancher to show the members", _TIMEOUT, settled)
@@ -164,5 +164,5 @@ def _refuse_another_agent(objects: Objects) -> None:
         raise Refused([Problem(("cluster",), cause, fix)])
 
 
-def _changes(rancher: Rancher, cluster: RancherCluster, wanted: list[Grant]) -> Changes:
-    return rules.changes(wanted, rancher.bindings(cluster.id), rancher.own_user_id(), labelled=cluster.labelled)
+def _changes(rancher: Rancher, cluster: RancherCluster, desired: list[Grant]) -> Changes:
+    return rules.changes(desired, rancher.bindings(cluster.id), rancher.own_user_id(), labelled=cluster.labelled)

@@ -104,7 +104,7 @@ def work(seen: Sequence[Observation], stopped: Collection[str] = (), *, on_tailn
     Raises if an old member could outlive the restore, because two of those would form a second cluster at the same
     address. `stopped` are the nodes whose servers the cloud reports as not running.
     """
-    declared, former = ([each for each in seen if each.declared is wanted] for wanted in (True, False))
+    declared, former = ([each for each in seen if each.declared is desired] for desired in (True, False))
     unreachable = [each for each in declared if each.etcd is Etcd.UNREACHABLE]
     reachable = [each for each in declared if each.etcd not in (Etcd.UNREACHABLE, Etcd.GONE)]
     if not reachable and sum(each.name not in stopped for each in unreachable) >= safety.quorum(len(declared)):

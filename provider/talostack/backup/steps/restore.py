@@ -248,5 +248,5 @@ def renew_login(session: Session, target: Target, declared: Tailscale) -> None:
     """Sends today's auth key, as the wipe ends the node's login and no update reaches a cluster without quorum."""
     health.wait_for_tailnet_name(session, target, restore.AGAIN)
     config = read_machine(session, target).config
-    if (wanted := with_tailscale_login(config, declared)) != config:
-        send_config(session, target, wanted, "no-reboot")
+    if (desired := with_tailscale_login(config, declared)) != config:
+        send_config(session, target, desired, "no-reboot")

@@ -95,11 +95,11 @@ def _every_node(session: Session) -> list[Target]:
 def _advance(session: Session, target: Target, kind: str, stage: Stage) -> bool:
     """Moves the node to this stage. Returns False if it was there already."""
     config = read_machine(session, target).config
-    if (wanted := stage(config.trust(kind))) == config.trust(kind):
+    if (desired := stage(config.trust(kind))) == config.trust(kind):
         return False
     # Applying a config drops a staged one, which the next plan has to stage again.
     record_staged(session, target, None)
-    send_config(session, target, config.with_trust(kind, wanted), "no-reboot")
+    send_config(session, target, config.with_trust(kind, desired), "no-reboot")
     return True
 
 

@@ -75,13 +75,13 @@ class Talos:
         self._query_all([call := Call(node, query)])
         return call.answer()
 
-    def _query_each(self, node: str, wanted: Sequence[Query[Any]]) -> list[Any]:
-        self._query_all(calls := [Call(node, query) for query in wanted])
+    def _query_each(self, node: str, desired: Sequence[Query[Any]]) -> list[Any]:
+        self._query_all(calls := [Call(node, query) for query in desired])
         return [call.answer() for call in calls]
 
-    def _query_reachable(self, nodes: Sequence[str], wanted: Sequence[Query[Any]]) -> dict[str, list[Any]]:
+    def _query_reachable(self, nodes: Sequence[str], desired: Sequence[Query[Any]]) -> dict[str, list[Any]]:
         """Returns the results of the nodes that served every query. All unreachable ones together cost one timeout."""
-        calls, found = {node: [Call(node, query) for query in wanted] for node in nodes}, {}
+        calls, found = {node: [Call(node, query) for query in desired] for node in nodes}, {}
         self._query_all([call for each in calls.values() for call in each])
         for node, each in calls.items():
             with contextlib.suppress(TalosError):

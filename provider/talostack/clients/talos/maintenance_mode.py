@@ -22,8 +22,8 @@ class MaintenanceMode:
 
     def probe(self) -> Waiting:
         """Reads the machine's hardware and version. Raises TalosError if it is not in maintenance mode."""
-        wanted = (queries.DISKS, queries.SYSTEM_INFORMATION, queries.VERSION_RESOURCE, queries.MACHINE_STATUS)
-        disks, system, version, status = calls = [Call(None, query) for query in wanted]
+        desired = (queries.DISKS, queries.SYSTEM_INFORMATION, queries.VERSION_RESOURCE, queries.MACHINE_STATUS)
+        disks, system, version, status = calls = [Call(None, query) for query in desired]
         secure_boot = Call(None, queries.SECURE_BOOT)
         Channel([self.address], [tls.anonymous()]).exchange([*calls, secure_boot], QUICK)
         return Waiting(

@@ -45,7 +45,7 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
 
 
 async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
-    destination, wanted_class = Destination.of_cluster(run), rules.storage_class(spec)
+    destination, desired_class = Destination.of_cluster(run), rules.storage_class(spec)
     classes = await run.view.read(lambda reader: reader.items("/apis/storage.k8s.io/v1/storageclasses"))
     live = await _live_secret(run, rules.CINDER_SECRET)
     # Once the class has that zone, a fault in Cinder must not stop the program from repairing the cluster.
@@ -55,14 +55,14 @@ async def build_cinder(run: Run, spec: CinderCsiSpec) -> dict[str, Any]:
         [
             *(replace(each, warning=each.warning or is_in_use) for each in await _zone_problems(run, spec)),
             *_secret_problems(run, spec, live),
-            *await destination.taken(("storageClass",), wanted_class),
-            *rules.other_default_classes(wanted_class, classes or []),
+            *await destination.taken(("storageClass",), desired_class),
+            *rules.other_default_classes(desired_class, classes or []),
         ]
     )
     login = await _log_in(run, spec, await probe(run, spec), "cinder", live)
     installation = rules.cinder_csi(spec, login)
     secret = destination.object("config", installation.secret)
-    storage_class = destination.object("class", wanted_class)
+    storage_class = destination.object("class", desired_class)
     outputs = await release.install(run, destination, rules.CINDER_CSI, spec, installation.values, secret)
     await created(secret.kind, storage_class.kind)
     return outputs | {"credentialId": run.as_input(login.credential_id)}

@@ -115,14 +115,16 @@ def finish_resizes(project: Project, api: Cloud, servers: Collection[str]) -> No
     deployed = project.deployed()
     project.require_unlocked(deployed)
     saved, nodes = deployed.snapshot, declared_nodes(project.files.declaration.spec) if project.files else ()
-    wanted: set[tuple[Any, Any]] = {(node.name, node.pool.flavor) for node in nodes}
-    wanted |= {(each.inputs.get("name"), each.inputs.get("flavorName")) for each in (*saved.resources, *saved.changing)}
+    desired: set[tuple[Any, Any]] = {(node.name, node.pool.flavor) for node in nodes}
+    desired |= {
+        (each.inputs.get("name"), each.inputs.get("flavorName")) for each in (*saved.resources, *saved.changing)
+    }
 
     def attempt(server: str) -> None:
         if not (now := api.find_server(server)) or now.status not in RESIZING:
             return
         if now.status == UNCONFIRMED:
-            flavor, asked = now.flavor.name, [each for name, each in wanted if name == now.name and each]
+            flavor, asked = now.flavor.name, [each for name, each in desired if name == now.name and each]
             if flavor not in asked and flavor not in (api.flavor(each).get("name") for each in asked):
                 return
             try:

@@ -27,30 +27,30 @@ _MONITOR: dict[str, Any] = {"type": "TCP", "delay": 5, "timeout": 4, "max_retrie
 async def check_balancers(survey: Survey) -> None:
     """Checks the declared load balancers against Octavia, and records problems and flavor ids in the survey."""
     spec, tags = survey.spec, survey.stack_tags
-    wanted, ingress = balancers.balanced(spec), spec.shared_addresses.get(firewall.INGRESS)
+    desired, ingress = balancers.balanced(spec), spec.shared_addresses.get(firewall.INGRESS)
 
     def problems(api: Cloud) -> list[Problem]:
-        if wanted and not api.offers(OCTAVIA):
+        if desired and not api.offers(OCTAVIA):
             cause, fix = "the cloud has no Octavia", "Leave it out, for an address that the nodes hold"
-            return [Problem(("openstack", purpose, "loadBalancer"), cause, fix) for purpose in wanted]
+            return [Problem(("openstack", purpose, "loadBalancer"), cause, fix) for purpose in desired]
         ports = {port["name"]: ip["ip_address"] for port in api.ports(tags) for ip in port["fixed_ips"][:1]}
         try:
             held = {each["name"]: each["vip_address"] for each in api.tagged(Kind.BALANCER, tags)}
         except HttpError as error:
-            if error.status != 403 or not wanted:
+            if error.status != 403 or not desired:
                 raise
             fix = "Ask for Octavia's role, often load-balancer_member, or leave it out"
-            return [Problem(("openstack", purpose, "loadBalancer"), str(error), fix) for purpose in wanted]
+            return [Problem(("openstack", purpose, "loadBalancer"), str(error), fix) for purpose in desired]
         found = list(balancers.blocked_switches(spec, ports, held))
-        providers = api.balancer_providers() if wanted else []
-        flavors = api.balancer_flavors() if any(each.flavor for each in wanted.values()) else {}
-        for purpose, each in wanted.items():
+        providers = api.balancer_providers() if desired else []
+        flavors = api.balancer_flavors() if any(each.flavor for each in desired.values()) else {}
+        for purpose, each in desired.items():
             found += balancers.unavailable(purpose, each, providers, flavors)
             if flavor := next((key for key, name in flavors.items() if each.flavor in (key, name)), None):
                 survey.balancer_flavors[purpose] = flavor
         return found
 
-    if wanted or (ingress and ingress.fixed_ip):
+    if desired or (ingress and ingress.fixed_ip):
         survey.problems += await survey.directly("the load balancers", problems) or []
 
 

@@ -44,23 +44,23 @@ class ExtraNetworks:
             *(self._probe_network(name, *each) for name, pool in pools.items() for each in pool.extra_networks.items())
         )
 
-    async def _probe_network(self, pool: str, name: str, wanted: ExtraNetwork) -> None:
+    async def _probe_network(self, pool: str, name: str, desired: ExtraNetwork) -> None:
         survey, spec, path = self.survey, self.survey.spec, (*pool_path(pool), "extraNetworks", name)
         found = self._found[pool, name] = _Found()
 
         async def network() -> None:
-            found.network = (await survey.lookups.named("network", wanted.network))["id"]
+            found.network = (await survey.lookups.named("network", desired.network))["id"]
 
         async def subnet() -> None:
-            found.subnet = await survey.find_subnet(wanted.subnet, found.network, (*path, "subnet"))
+            found.subnet = await survey.find_subnet(desired.subnet, found.network, (*path, "subnet"))
 
         async def groups() -> None:
-            found.groups = await survey.lookups.security_groups(wanted.security_groups)
+            found.groups = await survey.lookups.security_groups(desired.security_groups)
 
         await asyncio.gather(survey.check((*path, "network"), network), survey.check((*path, "securityGroups"), groups))
         if found.network:
             await survey.check((*path, "subnet"), subnet)
-        secured = wanted.port_security
+        secured = desired.port_security
         if secured is None and (network_id := found.network):
             secured = await survey.directly(f"the network {name}", lambda api: api.secures_ports(network_id))
         found.secured = secured is not False
@@ -73,7 +73,7 @@ class ExtraNetworks:
                     Problem(path, cause, "Use a subnet with DHCP or without a gateway", warning=True)
                 )
         if not found.secured:
-            survey.problems += openstack.check_unsecured(path, wanted)
+            survey.problems += openstack.check_unsecured(path, desired)
 
     def _stored_name(self, node: Node, name: str) -> str:
         subnet = self._found.get((node.pool_name, name), _Found()).subnet
@@ -87,8 +87,8 @@ class ExtraNetworks:
     ) -> list[networking.Port]:
         ports = []
         for name in link_names(node.pool):
-            wanted, found = node.pool.extra_networks[name], self._found.get((node.pool_name, name), _Found())
-            pairs = [cidr.removesuffix("/32") for cidr in wanted.address_pairs]
+            desired, found = node.pool.extra_networks[name], self._found.get((node.pool_name, name), _Found())
+            pairs = [cidr.removesuffix("/32") for cidr in desired.address_pairs]
             groups = maybe(None if found.groups is None else [nodes_group, *found.groups])
             port = networking.Port(
                 f"{node.name}-port-{self._stored_name(node, name)}",
@@ -96,7 +96,7 @@ class ExtraNetworks:
                 network_id=maybe(found.network),
                 fixed_ips=[networking.PortFixedIpArgs(subnet_id=maybe(found.subnet["id"] if found.subnet else None))],
                 # This is sent only if declared, because Neutron accepts it only from the network's owner.
-                port_security_enabled=wanted.port_security,
+                port_security_enabled=desired.port_security,
                 security_group_ids=groups if found.secured else None,
                 allowed_address_pairs=[networking.PortAllowedAddressPairArgs(ip_address=pair) for pair in pairs],
                 opts=options,

@@ -66,10 +66,10 @@ class Images:
         path = ("talos", "version")
         await asyncio.gather(*(survey.check(path, functools.partial(self._find, *each)) for each in first_pool.items()))
 
-    async def _ids(self, wanted: list[str]) -> list[str]:
+    async def _ids(self, desired: list[str]) -> list[str]:
         """Returns the project's images with these tags, oldest first. Anyone can publish an image with such tags."""
         owner = (self.survey.scope or {})["projectId"]
-        found = await self.survey.lookups.ask("images.getImageIds", tags=wanted, owner=owner, sort="created_at:asc")
+        found = await self.survey.lookups.ask("images.getImageIds", tags=desired, owner=owner, sort="created_at:asc")
         return list((found or {}).get("ids") or ())
 
     async def _find_named(self) -> None:

@@ -145,9 +145,9 @@ class Survey:
             self.problems += requirements.of_neutron(spec, self.neutron_extensions)
 
     async def _security_groups(self, pool: str) -> None:
-        path, wanted = (*pool_path(pool), "securityGroups"), self.spec.pools[pool].security_groups
+        path, desired = (*pool_path(pool), "securityGroups"), self.spec.pools[pool].security_groups
         if not overlaps(path, self.declaration.placeholders):
-            self.security_groups[pool] = await self.lookups.security_groups(wanted)
+            self.security_groups[pool] = await self.lookups.security_groups(desired)
 
     async def _log_in(self) -> None:
         self.scope = await self.lookups.log_in()
@@ -209,19 +209,19 @@ class Survey:
         self.supplied_ips[name] = found
 
     async def _existing_subnet(self) -> None:
-        spec, wanted = self.spec, self.spec.cloud.network
-        path = (*NETWORK, "subnet" if wanted.subnet else "name")
+        spec, desired = self.spec, self.spec.cloud.network
+        path = (*NETWORK, "subnet" if desired.subnet else "name")
 
         async def find_network() -> None:
-            if name := wanted.name or (self.subnet and self.subnet["networkId"]):
+            if name := desired.name or (self.subnet and self.subnet["networkId"]):
                 self.network = await self.lookups.named("network", name)
 
         async def find_subnet() -> None:
-            if not ((network := (self.network or {}).get("id")) or wanted.subnet):
+            if not ((network := (self.network or {}).get("id")) or desired.subnet):
                 return
-            found = await self.find_subnet(wanted.subnet, network, (*NETWORK, "subnet"), wanted.cidr)
-            if wanted.cidr not in (None, found["cidr"]):
-                raise Invalid(f"its range is {found['cidr']}, not {wanted.cidr}", "Leave openstack.network.cidr out")
+            found = await self.find_subnet(desired.subnet, network, (*NETWORK, "subnet"), desired.cidr)
+            if desired.cidr not in (None, found["cidr"]):
+                raise Invalid(f"its range is {found['cidr']}, not {desired.cidr}", "Leave openstack.network.cidr out")
             self.subnet = found
 
         await self.check((*NETWORK, "name"), find_network)
@@ -229,7 +229,7 @@ class Survey:
         if self.subnet:
             if not self.network:
                 await self.check(path, find_network)
-            if not wanted.cidr:
+            if not desired.cidr:
                 self.problems += openstack.check_subnet(spec, self.nodes, self.subnet["cidr"], path)
             self.problems += openstack.check_gateway(spec, self.subnet.get("gatewayIp") or "")
 

@@ -63,13 +63,13 @@ class Volumes:
     def _at_risk(self, api: Cloud) -> list[Problem]:
         """Refuses to drop attached volumes while the state is unreadable, as nothing could stop their deletion then."""
         survey = self.survey
-        wanted = {stored.volume_name(node.name, key) for node in survey.nodes for key in node.pool.data_volumes}
+        desired = {stored.volume_name(node.name, key) for node in survey.nodes for key in node.pool.data_volumes}
         try:
             existing = api.volumes(stored.volume_metadata(survey.stack_tags)) if api.offers("volume") else []
         except HttpError as error:
             cause = f"the stack's state cannot be read, and its volumes cannot be listed ({error})"
             return [Problem(("openstack",), cause, "Try again")]
-        names = ", ".join(sorted({each.name for each in existing if each.attached} - wanted))
+        names = ", ".join(sorted({each.name for each in existing if each.attached} - desired))
         cause = f"the stack's state cannot be read, so these volumes cannot be removed safely: {names}"
         return [Problem(("openstack",), cause, "Try again, or declare them again")] if names else []
 
@@ -117,21 +117,21 @@ class Volumes:
             key: blockstorage.Volume(
                 stored.volume_child(node.name, key),
                 name=stored.volume_name(node.name, key),
-                description=None if wanted.retain else DISPOSABLE_VOLUME,
-                size=wanted.size_gb,
-                volume_type=wanted.type,
+                description=None if desired.retain else DISPOSABLE_VOLUME,
+                size=desired.size_gb,
+                volume_type=desired.type,
                 availability_zone=zone if zone in self._zones else None,
                 enable_online_resize=True,
                 metadata=stored.volume_metadata(self.survey.stack_tags) | ({stored.BLANK: "true"} if api else {}),
                 opts=self.options.merge(
                     ResourceOptions(
-                        retain_on_delete=wanted.retain or None,
+                        retain_on_delete=desired.retain or None,
                         # Another zone would replace it. Cinder adds metadata of its own.
                         ignore_changes=["availabilityZone", "volumeType", "metadata"],
                     )
                 ),
             )
-            for key, wanted in sorted(node.pool.data_volumes.items())
+            for key, desired in sorted(node.pool.data_volumes.items())
             if adds or has(key)
         }
         self._declared |= {stored.volume_child(node.name, key) for key in declared}

@@ -14,16 +14,16 @@ _IDLE_MS = 3_600_000
 
 
 def unavailable(
-    purpose: str, wanted: LoadBalancer, providers: Collection[str], flavors: Mapping[str, str]
+    purpose: str, desired: LoadBalancer, providers: Collection[str], flavors: Mapping[str, str]
 ) -> Iterator[Problem]:
     """Refuses a provider or a flavor that Octavia lacks. `flavors` has each flavor's name by its id."""
     path = ("openstack", purpose, "loadBalancer")
-    if wanted.provider not in providers:
-        cause = f"the cloud's Octavia has no provider '{wanted.provider}'"
-        yield Problem((*path, "provider"), cause, suggest(wanted.provider, providers))
-    if wanted.flavor and wanted.flavor not in (*flavors, *flavors.values()):
-        fix = suggest(wanted.flavor, flavors.values()) if flavors else "Leave it out"
-        yield Problem((*path, "flavor"), f"the cloud's Octavia has no flavor '{wanted.flavor}'", fix)
+    if desired.provider not in providers:
+        cause = f"the cloud's Octavia has no provider '{desired.provider}'"
+        yield Problem((*path, "provider"), cause, suggest(desired.provider, providers))
+    if desired.flavor and desired.flavor not in (*flavors, *flavors.values()):
+        fix = suggest(desired.flavor, flavors.values()) if flavors else "Leave it out"
+        yield Problem((*path, "flavor"), f"the cloud's Octavia has no flavor '{desired.flavor}'", fix)
 
 
 def blocked_switches(spec: ClusterSpec, ports: Mapping[str, str], balancers: Mapping[str, str]) -> Iterator[Problem]:

@@ -167,14 +167,14 @@ class OwnedResources:
 
     def _volumes(self) -> list[Data]:
         """Returns the data volumes, which carry no cluster id. An older one is an earlier cluster's."""
-        wanted, servers = stored.volume_metadata(self.stack_tags).items(), self.ids(Kind.SERVER)
+        desired, servers = stored.volume_metadata(self.stack_tags).items(), self.ids(Kind.SERVER)
         created = min((_created(group.data) for group in self.of(Kind.GROUP)), default=None)
 
         def is_ours(volume: Data) -> bool:
             users = {each["server_id"] for each in volume["attachments"]}
             return bool(users & servers) if users else created is not None and _created(volume) >= created
 
-        return [each for each in self.listing(Kind.VOLUME) if wanted <= each["metadata"].items() and is_ours(each)]
+        return [each for each in self.listing(Kind.VOLUME) if desired <= each["metadata"].items() and is_ours(each)]
 
     def is_used(self, resource: CloudResource) -> bool:
         """Returns whether anything was built on the resource. Nothing is until the state records it."""

@@ -41,10 +41,10 @@ def volume_needs(sizes_gb: Iterable[int]) -> Counter[str]:
 
 def volume_usage(nodes: list[Node], existing: Iterable[Volume]) -> Counter[str]:
     sizes = {volume.name: volume.size_gb for volume in sorted(existing, key=lambda volume: volume.attached)}
-    wanted = {
+    desired = {
         volume_name(node.name, key): each.size_gb for node in nodes for key, each in node.pool.data_volumes.items()
     }
-    return volume_needs(min(size, sizes[name]) for name, size in wanted.items() if name in sizes)
+    return volume_needs(min(size, sizes[name]) for name, size in desired.items() if name in sizes)
 
 
 def _balancer_needs(spec: ClusterSpec, nodes: list[Node]) -> Counter[str]:

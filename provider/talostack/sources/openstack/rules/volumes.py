@@ -77,17 +77,17 @@ def refused_changes(
     a free volume that it lacks is the user's, whatever its name.
     """
     by_id, attached = {each.id: each for each in volumes}, {each.name: each for each in volumes if each.attached}
-    for key, wanted in node.pool.data_volumes.items():
+    for key, desired in node.pool.data_volumes.items():
         known = saved.get(volume_child(node.name, key))
         if not (have := by_id.get(known.id) if known else attached.get(volume_name(node.name, key))):
             continue
         path, alternative = (*pool_path(node.pool_name), "dataVolumes", key), "or add a volume under another name"
         if known and known.is_retained:
             alternative = "add a volume under another name, or delete the retained one with `talostack sweep --volumes`"
-        if wanted.size_gb < have.size_gb:
+        if desired.size_gb < have.size_gb:
             cause = f"{have.name} has {have.size_gb} GiB, and a volume cannot shrink"
             yield Problem((*path, "sizeGb"), cause, f"Give at least {have.size_gb}, {alternative}")
-        if type_names.get(wanted.type or "", have.type) != have.type:
+        if type_names.get(desired.type or "", have.type) != have.type:
             cause = f"{have.name} is of the type {have.type}"
             yield Problem((*path, "type"), cause, f"Change it first with `openstack volume set --type`, {alternative}")
         if moves_to not in (None, have.zone):
