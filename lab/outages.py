@@ -40,7 +40,7 @@ class Outages:
 
     def before(self, application: WSGIApplication, limit: RateLimit | None = None) -> WSGIApplication:
         """Refuses requests as a gateway or a rate limiter would. Only a change can meet a conflict."""
-        standing = [Limiter(limit)] if limit else []
+        permanent = [Limiter(limit)] if limit else []
         throttles = {kind: Limiter(each) for kind, each in THROTTLES.items()}
 
         def gateway(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -52,7 +52,7 @@ class Outages:
                     return _refuse(environ, start_response, status, 1 if status == HTTPStatus.TOO_MANY_REQUESTS else 0)
             # A test looks on from the cloud's own address, and takes nothing from the product's share.
             if environ["REMOTE_ADDR"] != addresses.CLOUD:
-                for limiter in [*(each for kind, each in throttles.items() if self._file(kind).exists()), *standing]:
+                for limiter in [*(each for kind, each in throttles.items() if self._file(kind).exists()), *permanent]:
                     if wait := limiter.admit():
                         self._record(RATE_LIMITED, request=request)
                         pause = math.ceil(wait) if limiter.limit.tells_when else 0

@@ -9,7 +9,7 @@ import sys
 import threading
 from pathlib import Path
 
-from lab import addresses, doorway, environment, internet, lock, proxy
+from lab import addresses, environment, internet, lock, proxy, socket_broker
 from lab.children import Children
 from lab.cloud import launch
 from lab.errors import LabError
@@ -19,7 +19,7 @@ from lab.paths import PYTHON, REPOSITORY, State, installed
 
 def start_servers(state: State) -> None:
     for server in (
-        doorway.Server(state),
+        socket_broker.Server(state),
         factory.Server((addresses.FACTORY, 80), state.run),
         proxy.Server((addresses.PROXY, addresses.PROXY_PORT), addresses.PROXY_SOURCE, state.run),
     ):

@@ -43,10 +43,10 @@ def _sections(model: type[BaseModel], title: str, seen: dict[Any, str], *, outpu
             path = (f"pool.{name}" if title.startswith("WorkerPool") else name) if top else f"{title}.{name}"
             seen[inner] = nested[inner] = path if inner is kind else f"{path}.NAME"
         if outputs:
-            note = "yes" if Secret in field.metadata else ""
+            remark = "yes" if Secret in field.metadata else ""
         else:
-            note = "required" if field.is_required() else f"`{d}`" if (d := schema.default(field)) else ""
-        rows.append(f"| `{name}` | {_type(kind, seen)} | {note} | {schema.description(model, name)} |")
+            remark = "required" if field.is_required() else f"`{d}`" if (d := schema.default(field)) else ""
+        rows.append(f"| `{name}` | {_type(kind, seen)} | {remark} | {schema.description(model, name)} |")
     yield "\n".join([f"{'##' if top else '###'} {title}", "", *rows, ""])
     for inner, path in nested.items():
         yield from _sections(inner, path, seen, outputs=outputs)

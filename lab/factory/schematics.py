@@ -64,28 +64,28 @@ def parse(body: bytes) -> Schematic:
     return Schematic("".join(f"{line}\n" for line in _lines(_decode(document, FIELDS))))
 
 
-def _decode(node: yaml.Node | None, shape: Any) -> Any:
+def _decode(node: yaml.Node | None, schema: Any) -> Any:
     """Works on nodes because Go, given a number where it wants a string, keeps the text as typed."""
     if node is None or node.tag.endswith(":null"):
-        if isinstance(shape, dict):
-            return _decode_fields({}, shape)
-        return [] if isinstance(shape, list) else shape()
-    if isinstance(shape, dict) and isinstance(node, yaml.MappingNode):
+        if isinstance(schema, dict):
+            return _decode_fields({}, schema)
+        return [] if isinstance(schema, list) else schema()
+    if isinstance(schema, dict) and isinstance(node, yaml.MappingNode):
         for key, _ in node.value:
-            if key.value not in list(shape):
+            if key.value not in list(schema):
                 raise InvalidSchematic(f"yaml: line {key.start_mark.line + 1}: field {key.value} not found")
-        return _decode_fields({key.value: value for key, value in node.value}, shape)
-    if isinstance(shape, list) and isinstance(node, yaml.SequenceNode):
-        return [_decode(item, shape[0]) for item in node.value]
-    if shape is str and isinstance(node, yaml.ScalarNode):
+        return _decode_fields({key.value: value for key, value in node.value}, schema)
+    if isinstance(schema, list) and isinstance(node, yaml.SequenceNode):
+        return [_decode(item, schema[0]) for item in node.value]
+    if schema is str and isinstance(node, yaml.ScalarNode):
         return node.value
-    if shape in (int, bool) and node.tag.endswith(f":{shape.__name__}"):
+    if schema in (int, bool) and node.tag.endswith(f":{schema.__name__}"):
         return yaml.safe_load(node.value)
     raise InvalidSchematic(f"yaml: line {node.start_mark.line + 1}: a value of the wrong type")
 
 
-def _decode_fields(given: dict[str, yaml.Node], shape: dict[str, Any]) -> dict[str, Any]:
-    fields = {name: _decode(given.get(name), field_shape) for name, field_shape in shape.items()}
+def _decode_fields(given: dict[str, yaml.Node], schema: dict[str, Any]) -> dict[str, Any]:
+    fields = {name: _decode(given.get(name), field_schema) for name, field_schema in schema.items()}
     return {name: value for name, value in fields.items() if value or name in WRITTEN_WHEN_EMPTY}
 
 

@@ -43,7 +43,7 @@ class _Pod:
         try:
             async with asyncio.TaskGroup() as group:
                 running = group.create_task(self._keep_running())
-                await self._system.until(lambda: not self._is_wanted())
+                await self._system.until(lambda: not self._is_desired())
                 running.cancel()
         except asyncio.CancelledError:
             if self._sandbox:
@@ -54,7 +54,7 @@ class _Pod:
         await self._runtime.discard(self._uid)
         await self._call("DELETE", pod_path(self._pod), {"gracePeriodSeconds": 0, "preconditions": {"uid": self._uid}})
 
-    def _is_wanted(self) -> bool:
+    def _is_desired(self) -> bool:
         pod = self._system.kubernetes.pods.get(key_of(self._pod))
         return pod is not None and pod["metadata"]["uid"] == self._uid and not pod_rules.is_deleted(pod)
 

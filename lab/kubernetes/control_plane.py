@@ -33,7 +33,7 @@ _CONTROLLERS = (
 
 
 async def run_api_server(system: System) -> None:
-    def wanted() -> tuple[StaticPod, str] | None:
+    def desired() -> tuple[StaticPod, str] | None:
         # A static pod lives through a crash of etcd.
         restarts = system.kubernetes.api_server is not None and system.services["etcd"].state == "Waiting"
         pod = system.kubernetes.static_pods.get(API_SERVER)
@@ -43,7 +43,7 @@ async def run_api_server(system: System) -> None:
 
     async with asyncio.TaskGroup() as group:
         group.create_task(_fetch_static_pods(system))
-        await system.follow(wanted, lambda given: _serve(system, given[0]))
+        await system.follow(desired, lambda given: _serve(system, given[0]))
 
 
 async def _fetch_static_pods(system: System) -> None:

@@ -8,7 +8,7 @@ from lab.kubernetes import credentials, node_rules
 from lab.kubernetes.client import ApiError, Client
 from lab.kubernetes.containers import run_containers
 from lab.kubernetes.pod_rules import timestamp
-from lab.kubernetes.pods import network_pods_crash, sync_pods, wanted_mirrors
+from lab.kubernetes.pods import desired_mirrors, network_pods_crash, sync_pods
 from lab.talos import pulls
 from lab.talos.config import Json, dig
 from lab.talos.rules.registries import kubelet_image
@@ -103,7 +103,7 @@ async def _serve(system: System, client: Client, name: str) -> None:
         for inputs, work in (
             (lambda: (state.node, _readiness(system)), lambda: _report(system, client)),
             (
-                lambda: (state.pods, wanted_mirrors(system), ephemeral.cni_configured, network_pods_crash(system)),
+                lambda: (state.pods, desired_mirrors(system), ephemeral.cni_configured, network_pods_crash(system)),
                 lambda: sync_pods(system, client),
             ),
             (
@@ -213,11 +213,11 @@ async def _apply_talos_settings(system: System, kubelet: Client) -> None:
     if node is None or system.stage == "rebooting":
         return
     cordon = system.stage in ("shutting down", "upgrading", "resetting")
-    wanted = node_rules.with_talos_settings(node, system.config, system.image, cordon=cordon)
-    if wanted != node:
+    desired = node_rules.with_talos_settings(node, system.config, system.image, cordon=cordon)
+    if desired != node:
         with (
             credentials.local_admin(system)
             if system.config.control_plane
             else contextlib.nullcontext(kubelet) as client
         ):
-            await client.call("PUT", f"/api/v1/nodes/{node['metadata']['name']}", wanted)
+            await client.call("PUT", f"/api/v1/nodes/{node['metadata']['name']}", desired)

@@ -56,24 +56,24 @@ def with_talos_settings(node: Json, config: MachineConfig, image: BootImage, *, 
 
 
 def _apply_taints(spec: Json, config: MachineConfig, notes: dict[str, str]) -> None:
-    wanted = {CONTROL_PLANE: ":NoSchedule"} if _repels_pods(config) else {}
-    wanted |= {key: each if ":" in each else f":{each}" for key, each in config.get("machine.nodeTaints", {}).items()}
+    desired = {CONTROL_PLANE: ":NoSchedule"} if _repels_pods(config) else {}
+    desired |= {key: each if ":" in each else f":{each}" for key, each in config.get("machine.nodeTaints", {}).items()}
     existing = spec.get("taints", [])
     before = {taint["key"]: f"{taint.get('value', '')}:{taint['effect']}" for taint in existing}
     after = dict(before)
-    _apply_owned(after, wanted, notes, "taints")
+    _apply_owned(after, desired, notes, "taints")
     if after != before:
         kept = [taint for taint in existing if after.get(taint["key"]) == before[taint["key"]]]
         spec["taints"] = kept + [_flag_taint(f"{key}={each}") for key, each in after.items() if before.get(key) != each]
 
 
-def _apply_owned(current: dict[str, str], wanted: Mapping[str, str], notes: dict[str, str], what: str) -> None:
+def _apply_owned(current: dict[str, str], desired: Mapping[str, str], notes: dict[str, str], what: str) -> None:
     """Talos changes and removes only the keys that it set, or found with its own value."""
     ledger = f"talos.dev/owned-{what}"
     owned = set(json.loads(notes.pop(ledger, "[]")))
-    for key in owned - wanted.keys():
+    for key in owned - desired.keys():
         current.pop(key, None)
-    mine = {key: value for key, value in wanted.items() if key in owned or current.get(key, value) == value}
+    mine = {key: value for key, value in desired.items() if key in owned or current.get(key, value) == value}
     current.update(mine)
     if mine:
         notes[ledger] = json.dumps(sorted(mine), separators=(",", ":"))

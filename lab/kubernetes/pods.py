@@ -9,7 +9,7 @@ from lab.talos.rules.versions import kubernetes_version
 from lab.talos.system import System
 
 
-def wanted_mirrors(system: System) -> dict[str, tuple[Json, bool]]:
+def desired_mirrors(system: System) -> dict[str, tuple[Json, bool]]:
     """Each static pod's mirror, and whether it is ready."""
     state, mirrors = system.kubernetes, {}
     if state.node is None or not system.running("etcd"):
@@ -28,7 +28,7 @@ def network_pods_crash(system: System) -> bool:
 
 
 async def sync_pods(system: System, client: Client) -> None:
-    pods, mirrors, ephemeral = system.kubernetes.pods, wanted_mirrors(system), system.disk.ephemeral
+    pods, mirrors, ephemeral = system.kubernetes.pods, desired_mirrors(system), system.disk.ephemeral
     for key, pod in pods.items():
         if container_rules.runs_talos(pod):
             continue
@@ -55,13 +55,13 @@ async def sync_pods(system: System, client: Client) -> None:
         await _unless_stale(client, "POST", "/api/v1/namespaces/kube-system/pods", mirrors[key][0])
 
 
-def _same_mirror(pod: Json, wanted: Json | None) -> bool:
+def _same_mirror(pod: Json, desired: Json | None) -> bool:
     def identity(each: Json) -> tuple[object, ...]:
         metadata = each["metadata"]
         versions = metadata["annotations"][pod_rules.MIRROR]
         return versions, each["spec"]["containers"][0]["image"], metadata["ownerReferences"][0]["uid"]
 
-    return wanted is not None and identity(pod) == identity(wanted)
+    return desired is not None and identity(pod) == identity(desired)
 
 
 async def _unless_stale(client: Client, method: str, path: str, body: Json) -> None:

@@ -19,7 +19,7 @@ from pathlib import Path
 from lab.addresses import PROXY_SOURCE
 from lab.network import balancers, links, plans
 from lab.network.addresses import ANYWHERE, CALLERS, FLOATING, SERVICE_BALANCERS, SERVICES, SHARED_EXITS, TAILNET
-from lab.network.host import INTERFACE, NamespaceHost, Surroundings
+from lab.network.host import INTERFACE, NamespaceHost, NetworkContext
 from lab.network.namespace import Namespace
 from lab.network.router import Router
 from lab.network.segment import Kind, Segment
@@ -50,7 +50,7 @@ class Fabric:
         for name, namespace in self._callers.items():
             self._join_internet(namespace, f"to-{name}", INTERFACE, CALLERS[name])
         self.tailnet = Tailnet(self._callers["tailnet"], run_dir)
-        self._surroundings = Surroundings(lambda: self._topology, self._follow_plans, self.tailnet)
+        self._network_context = NetworkContext(lambda: self._topology, self._follow_plans, self.tailnet)
         self._rack = self._segment(_RACK.network, "rack")
         self._follow_plans()
 
@@ -145,7 +145,7 @@ class Fabric:
         links.make_endpoint(namespace, interface, address)
 
     def _plug(self, segment: Segment, port: Port, first: NamespaceHost | None = None) -> NamespaceHost:
-        host = NamespaceHost(f"port{next(self._numbers)}", port, self._surroundings, first)
+        host = NamespaceHost(f"port{next(self._numbers)}", port, self._network_context, first)
         links.connect(segment.router.namespace, host.link, host.namespace, host.interface)
         if first is None:
             links.make_endpoint(host.namespace, host.interface, port.address)

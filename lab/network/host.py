@@ -19,7 +19,7 @@ _LOOPBACK = "lo"
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class NetworkContext:
     topology: Callable[[], Topology]
     changed: Callable[[], None]
     tailnet: Tailnet
@@ -28,7 +28,7 @@ class Surroundings:
 class NamespaceHost:
     """Implements `lab.hardware.Host`. Its link starts up."""
 
-    def __init__(self, link: str, port: Port, around: Surroundings, first: "NamespaceHost | None" = None) -> None:
+    def __init__(self, link: str, port: Port, context: NetworkContext, first: "NamespaceHost | None" = None) -> None:
         self.first: NamespaceHost = first or self
         """A machine's further links are hosts too, which share the namespace and the fate of its first."""
         self.others: list[NamespaceHost] = []
@@ -42,7 +42,7 @@ class NamespaceHost:
         self._claims: tuple[str, ...] = ()
         self._dummy_addresses: set[str] = set()
         self._up = True
-        self._around = around
+        self._context = context
 
     @property
     def address(self) -> str:
@@ -58,7 +58,7 @@ class NamespaceHost:
 
     @property
     def online(self) -> bool:
-        return self.connected and services.reaches_the_web(self._around.topology(), self.port)
+        return self.connected and services.reaches_the_web(self._context.topology(), self.port)
 
     def socket(self) -> socket.socket:
         with self.namespace.entered():
@@ -83,13 +83,13 @@ class NamespaceHost:
             links.add_address(self.namespace, holder.interface, address)
             holder._claims += (address,)
             holder.last_claimed = time.monotonic()
-            self._around.changed()
+            self._context.changed()
 
     def release(self, address: str) -> None:
         for holder in (self, *self.others):
             if address in holder._claims:
                 holder._claims = tuple(claim for claim in holder._claims if claim != address)
-                self._around.changed()
+                self._context.changed()
                 links.remove_address(self.namespace, holder.interface, address)
 
     def add_address(self, address: str) -> None:
@@ -103,25 +103,25 @@ class NamespaceHost:
             links.remove_address(self.namespace, _LOOPBACK, address)
 
     def join_tailnet(self, node_key: str, auth_key: str | None, hostname: str) -> str | None:
-        return self._around.tailnet.join(self.namespace, node_key, auth_key, hostname) if self.online else None
+        return self._context.tailnet.join(self.namespace, node_key, auth_key, hostname) if self.online else None
 
     def leave_tailnet(self) -> None:
-        self._around.tailnet.leave(self.namespace)
+        self._context.tailnet.leave(self.namespace)
 
     def set_link(self, up: bool) -> None:
         self._up = up
-        self._around.changed()
+        self._context.changed()
 
     def filter(self, rules: Sequence[Rule]) -> None:
         with contextlib.closing(Firewall(self.namespace)) as firewall:
             firewall.load({INPUT: rules})
 
     def reaches(self, service: str, server: str) -> bool:
-        return services.answers(self._around.topology(), self.port, self.faults, service, server)
+        return services.answers(self._context.topology(), self.port, self.faults, service, server)
 
     def set_fault(self, kind: str) -> None:
         self.faults = frozenset() if kind == "clear" else self.faults | {kind}
-        self._around.changed()
+        self._context.changed()
 
     def plug(self, *, caller: bool) -> Plug | None:
         """None while no packet passes its link."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from lab.referee import rules
-from lab.referee.scene import Outage, Scene, Sighting, Violation
+from lab.referee.scene import NodeObservation, Outage, Snapshot, Violation
 from lab.talos.facts import Facts
 
 GRACE = 45.0
@@ -16,16 +16,16 @@ GRACE = 45.0
 class _Case:
     """A cluster that is losing nodes, which is either its end or a violation."""
 
-    nodes: dict[str, Sighting]
+    nodes: dict[str, NodeObservation]
     deadline: float = 0.0
     suspicions: list[Violation] = field(default_factory=list)
 
 
 class Referee:
-    def __init__(self, look: Callable[[], Scene], report: Callable[[Violation], None]) -> None:
+    def __init__(self, observe: Callable[[], Snapshot], report: Callable[[Violation], None]) -> None:
         self.workers_down = 1
         """How many of a cluster's workers may be down together."""
-        self._look = look
+        self._observe = observe
         self._report = report
         self._outages: dict[str, Outage] = {}
         self._etcd_counts: dict[str, bool] = {}
@@ -38,19 +38,19 @@ class Referee:
 
     def going_down(self, identity: str, outage: Outage, now: float) -> None:
         """To be called before the node stops anything."""
-        scene = self._scene()
-        node = _find(scene, identity)
+        snapshot = self._snapshot()
+        node = _find(snapshot, identity)
         if before := self._before_reset.pop(identity, None):
             facts = replace(node.facts, kubelet_version=before.kubelet_version, evictable_pods=before.evictable_pods)
             node = replace(node, facts=facts)
         cluster = node.facts.cluster_id
         if cluster is None or (outage is Outage.REBOOT and node.outage is not None):
             return
-        violations = rules.outage_violations(scene, node, outage, self.workers_down)
+        violations = rules.outage_violations(snapshot, node, outage, self.workers_down)
         self._etcd_counts[identity] = False
         if outage is not Outage.REBOOT:
             self._outages[identity] = outage
-            self._suspect(cluster, rules.cluster_of(scene, node), violations, now)
+            self._suspect(cluster, rules.cluster_of(snapshot, node), violations, now)
             return
         if rules.has_joined(node):
             self._outages[identity] = outage
@@ -59,12 +59,12 @@ class Referee:
 
     def resetting(self, identity: str) -> None:
         """A reset is judged when it wipes, since a graceful one leaves etcd on the way. Its drain is over by now."""
-        facts = self._before_reset[identity] = _find(self._scene(), identity).facts
+        facts = self._before_reset[identity] = _find(self._snapshot(), identity).facts
         self._etcd_counts[identity] = facts.etcd_running
 
     def member_left(self, witness: str, member: int) -> None:
         """The nodes' own member lists lag behind."""
-        self._left[_find(self._scene(), witness).facts.cluster_id].add(member)
+        self._left[_find(self._snapshot(), witness).facts.cluster_id].add(member)
 
     def booted(self, identity: str) -> None:
         self._etcd_counts.pop(identity, None)
@@ -74,7 +74,7 @@ class Referee:
         self._outages.pop(identity, None)
 
     def bootstrapped(self, identity: str, *, restore: bool) -> None:
-        node = _find(self._scene(), identity)
+        node = _find(self._snapshot(), identity)
         if (cluster := node.facts.cluster_id) is None:
             return
         # A first member's id follows from its address, so it may be one that has left before.
@@ -87,8 +87,8 @@ class Referee:
 
     def review(self, now: float) -> None:
         """To be called now and then, and after a deletion. With `now` at infinity, no verdict stays open."""
-        scene = self._scene()
-        skewed = set(rules.skew_violations(scene))
+        snapshot = self._snapshot()
+        skewed = set(rules.skew_violations(snapshot))
         for violation in skewed - self._skewed:
             self._report(violation)
         self._skewed |= skewed
@@ -96,10 +96,10 @@ class Referee:
             for violation in self._cases.pop(cluster).suspicions:
                 self._report(violation)
         # A destroyed cluster's secrets may be used again.
-        alive = {node.facts.cluster_id for node in scene if rules.keeps_cluster_alive(node)}
+        alive = {node.facts.cluster_id for node in snapshot if rules.keeps_cluster_alive(node)}
         self._bootstrapped = {cluster: name for cluster, name in self._bootstrapped.items() if cluster in alive}
 
-    def _suspect(self, cluster: str, nodes: Scene, violations: list[Violation], now: float) -> None:
+    def _suspect(self, cluster: str, nodes: Snapshot, violations: list[Violation], now: float) -> None:
         case = self._cases.setdefault(cluster, _Case({}))
         case.deadline = now + GRACE
         case.suspicions += violations
@@ -108,13 +108,13 @@ class Referee:
             earlier = case.nodes.get(node.identity, node).outage
             outage = self._outages.get(node.identity, earlier if earlier is Outage.WIPE else None)
             case.nodes[node.identity] = replace(node, outage=outage)
-        if rules.wound_up(list(case.nodes.values())):
+        if rules.was_taken_down(list(case.nodes.values())):
             del self._cases[cluster]
 
-    def _scene(self) -> Scene:
-        return [self._with_memory(node) for node in self._look()]
+    def _snapshot(self) -> Snapshot:
+        return [self._with_memory(node) for node in self._observe()]
 
-    def _with_memory(self, node: Sighting) -> Sighting:
+    def _with_memory(self, node: NodeObservation) -> NodeObservation:
         left = self._left[node.facts.cluster_id]
         facts = replace(
             node.facts,
@@ -124,5 +124,5 @@ class Referee:
         return replace(node, facts=facts, outage=self._outages.get(node.identity))
 
 
-def _find(scene: Scene, identity: str) -> Sighting:
-    return next(node for node in scene if node.identity == identity)
+def _find(snapshot: Snapshot, identity: str) -> NodeObservation:
+    return next(node for node in snapshot if node.identity == identity)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from lab.referee.scene import CONTROL_PLANE, WORKER, Outage, Scene, Sighting, Violation
+from lab.referee.scene import CONTROL_PLANE, WORKER, NodeObservation, Outage, Snapshot, Violation
 
 QUORUM_LOST = "quorum-lost"
 SECOND_BOOTSTRAP = "second-bootstrap"
@@ -12,10 +12,10 @@ TOO_MANY_DOWN = "too-many-down"
 KUBELET_TOO_NEW = "kubelet-too-new"
 
 
-def outage_violations(scene: Scene, node: Sighting, outage: Outage, workers_down: int) -> list[Violation]:
+def outage_violations(snapshot: Snapshot, node: NodeObservation, outage: Outage, workers_down: int) -> list[Violation]:
     if outage is Outage.FAULT or node.facts.cluster_id is None:
         return []
-    cluster = cluster_of(scene, node)
+    cluster = cluster_of(snapshot, node)
     details = {
         QUORUM_LOST: _quorum_lost(cluster, node, outage),
         VOTER_DELETED: _voter_deleted(cluster, node, outage),
@@ -25,21 +25,21 @@ def outage_violations(scene: Scene, node: Sighting, outage: Outage, workers_down
     return [Violation(node.name, rule, detail) for rule, detail in details.items() if detail]
 
 
-def second_bootstrap(node: Sighting, first: str) -> Violation:
+def second_bootstrap(node: NodeObservation, first: str) -> Violation:
     return Violation(node.name, SECOND_BOOTSTRAP, f"its cluster was already bootstrapped, on {first}")
 
 
-def skew_violations(scene: Scene) -> Iterator[Violation]:
+def skew_violations(snapshot: Snapshot) -> Iterator[Violation]:
     """Kubernetes compares minor versions, and a kubelet may talk to any of the API servers."""
-    serving = [(peer.facts.cluster_id, version) for peer in scene if (version := peer.facts.api_server_version)]
-    for node in scene:
+    serving = [(peer.facts.cluster_id, version) for peer in snapshot if (version := peer.facts.api_server_version)]
+    for node in snapshot:
         kubelet = node.facts.kubelet_version
         servers = [version for cluster, version in serving if cluster == node.facts.cluster_id]
         if kubelet and servers and _minor(kubelet) > _minor(oldest := min(servers, key=_minor)):
             yield Violation(node.name, KUBELET_TOO_NEW, f"kubelet {kubelet} is newer than API server {oldest}")
 
 
-def wound_up(cluster: Scene) -> bool:
+def was_taken_down(cluster: Snapshot) -> bool:
     """Whether the cluster was taken down as a whole: a destroy, a shutdown, or the wipe before a restore."""
     control_planes = [node for node in cluster if node.facts.role == CONTROL_PLANE]
     if not control_planes or any(node.outage is Outage.WIPE for node in control_planes):
@@ -47,16 +47,16 @@ def wound_up(cluster: Scene) -> bool:
     return all(_gone(node) for node in cluster if keeps_cluster_alive(node))
 
 
-def keeps_cluster_alive(node: Sighting) -> bool:
+def keeps_cluster_alive(node: NodeObservation) -> bool:
     """A destroy may leave a bare-metal worker running, as it has no server to delete."""
     return not node.metal or node.facts.role == CONTROL_PLANE
 
 
-def cluster_of(scene: Scene, node: Sighting) -> Scene:
-    return [peer for peer in scene if peer.facts.cluster_id == node.facts.cluster_id]
+def cluster_of(snapshot: Snapshot, node: NodeObservation) -> Snapshot:
+    return [peer for peer in snapshot if peer.facts.cluster_id == node.facts.cluster_id]
 
 
-def _quorum_lost(cluster: Scene, node: Sighting, outage: Outage) -> str | None:
+def _quorum_lost(cluster: Snapshot, node: NodeObservation, outage: Outage) -> str | None:
     voters, serving = _voters(cluster, node)
     if len(voters) > 1 and _quorate(voters, serving):
         left = serving - {node.facts.etcd_member_id}
@@ -65,14 +65,14 @@ def _quorum_lost(cluster: Scene, node: Sighting, outage: Outage) -> str | None:
     return None
 
 
-def _voter_deleted(cluster: Scene, node: Sighting, outage: Outage) -> str | None:
+def _voter_deleted(cluster: Snapshot, node: NodeObservation, outage: Outage) -> str | None:
     voters, serving = _voters(cluster, node)
     if outage in (Outage.DELETION, Outage.WIPE) and node.facts.etcd_member_id in voters and _quorate(voters, serving):
         return f"it was {outage.value} while it was still an etcd voter"
     return None
 
 
-def _undrained_reboot(cluster: Scene, node: Sighting, outage: Outage) -> str | None:
+def _undrained_reboot(cluster: Snapshot, node: NodeObservation, outage: Outage) -> str | None:
     lone = [peer.identity for peer in cluster if peer.facts.role == CONTROL_PLANE] == [node.identity]
     restarts = outage is Outage.REBOOT or (outage is Outage.WIPE and node.facts.role == WORKER)
     # A full etcd takes no eviction, and a larger quota needs the reboot.
@@ -81,7 +81,7 @@ def _undrained_reboot(cluster: Scene, node: Sighting, outage: Outage) -> str | N
     return None
 
 
-def _too_many_down(cluster: Scene, node: Sighting, outage: Outage, workers_down: int) -> str | None:
+def _too_many_down(cluster: Snapshot, node: NodeObservation, outage: Outage, workers_down: int) -> str | None:
     """Wipes and deletions remove nodes for good, and whoever reboots is not to blame for a stopped server."""
     if outage not in (Outage.REBOOT, Outage.SHUTDOWN) or not _in_service(node):
         return None
@@ -97,20 +97,20 @@ def _too_many_down(cluster: Scene, node: Sighting, outage: Outage, workers_down:
     return None
 
 
-def has_joined(node: Sighting) -> bool:
+def has_joined(node: NodeObservation) -> bool:
     """False during a first boot, which may include a reboot or two."""
     return node.facts.kubelet_version is not None or node.facts.etcd_voter
 
 
-def _in_service(node: Sighting) -> bool:
+def _in_service(node: NodeObservation) -> bool:
     return node.outage is None and not node.partitioned and has_joined(node)
 
 
-def _gone(node: Sighting) -> bool:
+def _gone(node: NodeObservation) -> bool:
     return node.partitioned or node.outage not in (None, Outage.REBOOT)
 
 
-def _voters(cluster: Scene, node: Sighting) -> tuple[set[int], set[int]]:
+def _voters(cluster: Snapshot, node: NodeObservation) -> tuple[set[int], set[int]]:
     """The member ids of the voters in the node's etcd cluster, and of those among them that serve."""
     if node.facts.etcd_cluster_id is None:
         return set(), set()
@@ -130,5 +130,5 @@ def _minor(version: str) -> tuple[int, int]:
     return int(major), int(minor)
 
 
-def _names(nodes: Iterable[Sighting]) -> str:
+def _names(nodes: Iterable[NodeObservation]) -> str:
     return ", ".join(sorted(node.name for node in nodes))

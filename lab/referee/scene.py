@@ -21,7 +21,7 @@ class Outage(Enum):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class NodeObservation:
     identity: str
     name: str
     facts: Facts
@@ -31,7 +31,7 @@ class Sighting:
     """Set from the moment it goes down until it is up again."""
 
 
-Scene = Sequence[Sighting]
+Snapshot = Sequence[NodeObservation]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from lab.talos.pki import Authority
+from lab.talos.pki import CertificateAuthority
 
 Json = dict[str, Any]
 
@@ -101,8 +101,8 @@ class MachineConfig:
             if self.control_plane and not self.get(f"machine.controlPlane.{section}.disabled")
         }
 
-    def authority(self, path: str) -> Authority:
-        return Authority(self.decoded(f"{path}.crt"), self.decoded(f"{path}.key"))
+    def authority(self, path: str) -> CertificateAuthority:
+        return CertificateAuthority(self.decoded(f"{path}.crt"), self.decoded(f"{path}.key"))
 
     def accepted_authorities(self, section: str) -> bytes:
         """The certificates of every CA that `machine` or `cluster` trusts."""

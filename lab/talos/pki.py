@@ -40,7 +40,7 @@ class Identity:
 
 
 @dataclass(frozen=True)
-class Authority:
+class CertificateAuthority:
     certificate: bytes
     key: bytes = field(repr=False)
 

@@ -204,10 +204,10 @@ class System:
                     await self._changed.wait()
         return bool(condition())
 
-    async def follow(self, wanted: Callable[[], T | None], run: Callable[[T], Work]) -> None:
+    async def follow(self, desired: Callable[[], T | None], run: Callable[[T], Work]) -> None:
         """Keeps `run` going for the current value of `wanted`, and stopped while that is None."""
         while True:
-            await self._run_while_wanted(wanted, run)
+            await self._run_while_desired(desired, run)
 
     def start(self, name: str, controller: Callable[["System"], Work]) -> None:
         """Runs a controller, and like Talos starts it again if it fails."""
@@ -233,11 +233,11 @@ class System:
         for channel in self.apid_channels.values():
             channel.close()
 
-    async def _run_while_wanted(self, wanted: Callable[[], T | None], run: Callable[[T], Work]) -> None:
-        value = wanted()
+    async def _run_while_desired(self, desired: Callable[[], T | None], run: Callable[[T], Work]) -> None:
+        value = desired()
         async with asyncio.TaskGroup() as group:
             task = None if value is None else group.create_task(run(value))
-            await self.until(lambda: wanted() != value)
+            await self.until(lambda: desired() != value)
             if task:
                 task.cancel()
 

@@ -12,13 +12,13 @@ from lab.talos.system import System
 async def run(system: System) -> None:
     """Talos restarts the service when its config changes."""
 
-    def wanted() -> dict[str, str] | None:
+    def desired() -> dict[str, str] | None:
         document = system.config.document("ExtensionServiceConfig", "tailscale")
         if not document or "tailscale" not in extension_names(system.image):
             return None
         return {name: value for name, _, value in (each.partition("=") for each in dig(document, "environment", []))}
 
-    await system.follow(wanted, lambda environment: _stay_joined(system, environment))
+    await system.follow(desired, lambda environment: _stay_joined(system, environment))
 
 
 async def _stay_joined(system: System, environment: dict[str, str]) -> None:

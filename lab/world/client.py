@@ -82,8 +82,8 @@ def settle(run_dir: Path) -> None:
 
     Never call it during a destroy: the referee would judge the half that it has seen.
     """
-    if mishaps := _ask(run_dir, "settle"):
-        raise RuntimeError(f"the lab itself failed: {mishaps}; see the logs in {run_dir}")
+    if failures := _ask(run_dir, "settle"):
+        raise RuntimeError(f"the lab itself failed: {failures}; see the logs in {run_dir}")
 
 
 @contextmanager

@@ -42,7 +42,7 @@ class Containers:
 
     def facts(self, volume: str) -> Facts | None:
         machine = self._roster.machines.get(volume)
-        return machine.sighting().facts if machine else None
+        return machine.observe().facts if machine else None
 
     def listens(self, volume: str, port: int) -> bool:
         machine = self._roster.machines.get(volume)

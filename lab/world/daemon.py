@@ -14,9 +14,9 @@ from lab.network.fabric import Fabric
 from lab.world import control, small_disk
 from lab.world.client import Refused
 from lab.world.cloud import Cloud
+from lab.world.error_log import ErrorLog
 from lab.world.faults import CLEAR
 from lab.world.fleet import Fleet
-from lab.world.mishaps import Mishaps
 from lab.world.pods import PodRuntime
 
 _PAUSE = 0.25
@@ -30,8 +30,8 @@ class World:
         self._run_dir = run_dir
         self._cloud = Cloud(run_dir / "cloud")
         self._fabric = Fabric(run_dir)
-        self._mishaps = Mishaps()
-        self._fleet = Fleet(run_dir, self._cloud, self._fabric, self._mishaps)
+        self._error_log = ErrorLog()
+        self._fleet = Fleet(run_dir, self._cloud, self._fabric, self._error_log)
         RUNTIMES[run_dir] = PodRuntime(run_dir, self._fleet, self._fabric)
 
     async def run(self) -> None:
@@ -56,10 +56,10 @@ class World:
     async def _watch(self) -> None:
         for turn in itertools.count():
             await asyncio.sleep(_PAUSE)
-            with self._mishaps.contained("following the cloud"):
+            with self._error_log.contained("following the cloud"):
                 self._follow_cloud()
             if turn % (1 + len(self._fleet.roster.machines) // _REVIEWED_PER_TURN) == 0:
-                with self._mishaps.contained("refereeing"):
+                with self._error_log.contained("refereeing"):
                     self._fleet.referee.review(time.monotonic())
 
     def _follow_cloud(self) -> None:
@@ -79,7 +79,7 @@ class World:
             await asyncio.sleep(_PAUSE)
         await self._catch_up()
         self._fleet.referee.review(math.inf)
-        return self._mishaps.take()
+        return self._error_log.take()
 
     async def _caller(self, name: str) -> str:
         await self._catch_up()
@@ -100,7 +100,7 @@ class World:
         return str(small_disk.mount(self._run_dir))
 
     async def _fingerprint(self, name: str) -> str | None:
-        return self._fleet.roster.named(name).sighting().facts.fingerprint
+        return self._fleet.roster.named(name).observe().facts.fingerprint
 
     async def _tailnet_names(self) -> dict[str, str]:
         return self._fabric.tailnet.names

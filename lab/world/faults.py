@@ -11,7 +11,7 @@ def is_glob(pattern: str) -> bool:
     return any(character in pattern for character in "*?[")
 
 
-class StandingFaults:
+class PendingFaults:
     def __init__(self) -> None:
         self._orders: list[tuple[str, str]] = []
 

@@ -12,8 +12,8 @@ from lab.talos import node
 from lab.world.client import Refused
 from lab.world.cloud import Cloud
 from lab.world.containers import Containers
+from lab.world.error_log import ErrorLog
 from lab.world.faults import CLEAR, SCRATCH_DISK_USED, is_glob
-from lab.world.mishaps import Mishaps
 from lab.world.rack import Rack
 from lab.world.roster import Roster
 from lab.world.servers import Servers
@@ -26,8 +26,8 @@ FAULTS = POWER_FAULTS | FIRST_BOOT_FAULTS | node.FAULTS | {CLEAR, LEADER_CRASHES
 
 
 class Fleet:
-    def __init__(self, run_dir: Path, cloud: Cloud, fabric: Fabric, mishaps: Mishaps) -> None:
-        self.roster = Roster(run_dir, fabric, mishaps)
+    def __init__(self, run_dir: Path, cloud: Cloud, fabric: Fabric, error_log: ErrorLog) -> None:
+        self.roster = Roster(run_dir, fabric, error_log)
         self.jobs, self.referee = self.roster.jobs, self.roster.referee
         self.servers = Servers(self.roster, cloud, fabric)
         self.rack = Rack(self.roster, fabric)
@@ -44,7 +44,7 @@ class Fleet:
             return
         # A fault on one living node goes with that node, so that its replacement starts healthy.
         if kind not in POWER_FAULTS and (kind in (CLEAR, SCRATCH_DISK_USED) or is_glob(pattern) or not matches):
-            self.roster.standing.add(pattern, kind)
+            self.roster.pending_faults.add(pattern, kind)
         for identity, machine in matches.items():
             if kind in POWER_FAULTS:
                 self.jobs.add(identity, partial(self._switch, identity, on=kind == "power-on"))
@@ -56,7 +56,7 @@ class Fleet:
         """Some faults must be in place at first boot. For the others, an unknown name is a typo."""
         if kind in POWER_FAULTS:
             return False
-        clears = kind == CLEAR and bool(self.roster.standing.of(pattern))
+        clears = kind == CLEAR and bool(self.roster.pending_faults.of(pattern))
         return is_glob(pattern) or kind in FIRST_BOOT_FAULTS or clears
 
     async def _switch(self, identity: str, *, on: bool) -> None:

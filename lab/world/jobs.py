@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from lab.world.mishaps import Mishaps
+from lab.world.error_log import ErrorLog
 
 
 class Jobs:
-    def __init__(self, mishaps: Mishaps) -> None:
-        self._mishaps = mishaps
+    def __init__(self, error_log: ErrorLog) -> None:
+        self._error_log = error_log
         self._last: dict[str, asyncio.Task[None]] = {}
 
     def add(self, machine: str, job: Callable[[], Awaitable[None]]) -> None:
@@ -17,7 +17,7 @@ class Jobs:
         async def run() -> None:
             if earlier:
                 await earlier
-            with self._mishaps.contained(f"working on machine {machine}"):
+            with self._error_log.contained(f"working on machine {machine}"):
                 await job()
 
         self._last[machine] = asyncio.create_task(run())

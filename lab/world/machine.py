@@ -8,32 +8,32 @@ from lab.journal import Entry, Journal
 from lab.network import services
 from lab.network.host import NamespaceHost
 from lab.referee.referee import Referee
-from lab.referee.scene import WORKER, Outage, Sighting
+from lab.referee.scene import WORKER, NodeObservation, Outage
 from lab.talos import node
+from lab.world.error_log import ErrorLog
 from lab.world.faults import CLEAR
-from lab.world.mishaps import Mishaps
 
 
 class Machine:
     def __init__(
-        self, hardware: Hardware, host: NamespaceHost, referee: Referee, mishaps: Mishaps, run_dir: Path
+        self, hardware: Hardware, host: NamespaceHost, referee: Referee, error_log: ErrorLog, run_dir: Path
     ) -> None:
         self.name = hardware.name
         self.host = host
         self.hardware = hardware
         self.faults: frozenset[str] = frozenset()
         self._referee = referee
-        self._mishaps = mishaps
+        self._error_log = error_log
         # A journal of its own tells whose events these are, since two servers may share a name.
         journal = Journal(run_dir / "journal.jsonl")
-        journal.subscribe(mishaps.contained("refereeing")(self._tell_referee))
+        journal.subscribe(error_log.contained("refereeing")(self._tell_referee))
         folder = run_dir / "nodes" / f"{hardware.name.replace('/', '_')[:63]}-{host.link}"
         self._node = node.Node(hardware, folder, journal, run_dir)
 
-    def sighting(self) -> Sighting:
+    def observe(self) -> NodeObservation:
         metal = self.hardware.platform == "metal"
         partitioned = "partition" in self.host.faults
-        return Sighting(self.hardware.identity, self.name, self._node.facts(), metal, partitioned)
+        return NodeObservation(self.hardware.identity, self.name, self._node.facts(), metal, partitioned)
 
     def refit(self, hardware: Hardware, host: NamespaceHost) -> None:
         """The host may be another only while the power is off."""
@@ -48,7 +48,7 @@ class Machine:
             self._node.set_fault(kind)
 
     def going_down(self, outage: Outage) -> None:
-        with self._mishaps.contained("refereeing"):
+        with self._error_log.contained("refereeing"):
             self._referee.going_down(self.hardware.identity, outage, time.monotonic())
 
     async def power_on(self) -> None:

@@ -8,24 +8,24 @@ from lab.journal import Journal
 from lab.network.fabric import Fabric
 from lab.network.host import NamespaceHost
 from lab.referee.referee import Referee
-from lab.referee.scene import Outage, Scene, Violation
+from lab.referee.scene import Outage, Snapshot, Violation
 from lab.world.client import Refused
-from lab.world.faults import StandingFaults
+from lab.world.error_log import ErrorLog
+from lab.world.faults import PendingFaults
 from lab.world.jobs import Jobs
 from lab.world.machine import Machine
-from lab.world.mishaps import Mishaps
 
 
 class Roster:
-    def __init__(self, run_dir: Path, fabric: Fabric, mishaps: Mishaps) -> None:
+    def __init__(self, run_dir: Path, fabric: Fabric, error_log: ErrorLog) -> None:
         self.machines: dict[str, Machine] = {}
         """By identity."""
-        self.jobs = Jobs(mishaps)
-        self.referee = Referee(self._scene, self._report)
-        self.standing = StandingFaults()
+        self.jobs = Jobs(error_log)
+        self.referee = Referee(self._snapshot, self._report)
+        self.pending_faults = PendingFaults()
         self._run_dir = run_dir
         self._fabric = fabric
-        self._mishaps = mishaps
+        self._error_log = error_log
         self._journal = Journal(run_dir / "journal.jsonl")
 
     def named(self, name: str) -> Machine:
@@ -40,8 +40,10 @@ class Roster:
         return Refused(f"no node {name!r}; there are {names}")
 
     def add(self, hardware: Hardware, host: NamespaceHost) -> Machine:
-        machine = self.machines[hardware.identity] = Machine(hardware, host, self.referee, self._mishaps, self._run_dir)
-        for kind in self.standing.of(machine.name):
+        machine = self.machines[hardware.identity] = Machine(
+            hardware, host, self.referee, self._error_log, self._run_dir
+        )
+        for kind in self.pending_faults.of(machine.name):
             machine.set_fault(kind)
         return machine
 
@@ -66,8 +68,8 @@ class Roster:
         """What was done to a machine from outside."""
         self._journal.record(machine.name, event, **details)
 
-    def _scene(self) -> Scene:
-        return [machine.sighting() for machine in self.machines.values()]
+    def _snapshot(self) -> Snapshot:
+        return [machine.observe() for machine in self.machines.values()]
 
     def _report(self, violation: Violation) -> None:
         self._journal.record(violation.node, "violation", rule=violation.rule, detail=violation.detail)

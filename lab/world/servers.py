@@ -43,7 +43,7 @@ class Servers:
             if change := change_between(old, server):
                 jobs.add(identity, partial(self._change, server, change))
             for volume in {each.id for each in old.disks.volumes} - {each.id for each in server.disks.volumes}:
-                jobs.add(identity, partial(self._note_detach, server, volume))
+                jobs.add(identity, partial(self._record_detach, server, volume))
 
     async def _create(self, server: Server) -> None:
         image, ports = self._cloud.boot_image(server), self._ports(server)
@@ -51,7 +51,7 @@ class Servers:
             return
         host = self._fabric.plug(ports[0])
         self._cable(server, host)
-        used = SCRATCH_DISK_USED in self._roster.standing.of(server.name)
+        used = SCRATCH_DISK_USED in self._roster.pending_faults.of(server.name)
         hardware = Hardware(
             name=server.name,
             identity=server.id,
@@ -74,7 +74,7 @@ class Servers:
             drives = drives_of(server.disks, machine.hardware.drives)
             machine.refit(replace(machine.hardware, drives=drives, nics=_nics(server, machine.host)), machine.host)
 
-    async def _note_detach(self, server: Server, volume: str) -> None:
+    async def _record_detach(self, server: Server, volume: str) -> None:
         if machine := self._roster.machines.get(server.id):
             self._roster.record(machine, "detach", volume=volume)
 
@@ -91,11 +91,11 @@ class Servers:
 
     def _cable(self, server: Server, host: NamespaceHost) -> None:
         """Brings the further links in step. The first stays what it was at the server's birth."""
-        wanted = {port.id: port for port in self._ports(server) if port.id != host.port.id}
+        desired = {port.id: port for port in self._ports(server) if port.id != host.port.id}
         for other in list(host.others):
-            if not wanted.pop(other.port.id, None):
+            if not desired.pop(other.port.id, None):
                 self._fabric.unplug(other)
-        for port in wanted.values():
+        for port in desired.values():
             self._fabric.plug(port, beside=host)
 
     def _ports(self, server: Server) -> list[Port]:

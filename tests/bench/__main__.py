@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench import figures, install
 from bench.cloud import Cloud
-from bench.ground import SIZES, Ground
+from bench.harness import SIZES, Harness
 from bench.metal import Metal
 from lab.install import servers
 
@@ -28,17 +28,17 @@ ROWS = {
 }
 
 
-def measure(rows, ground):
+def measure(rows, harness):
     """Prints each figure as it comes, and returns what failed or missed its limit."""
     faults, side = [], None
     for name in rows:
         (kind, row), began = ROWS[name], time.monotonic()
-        side = side if isinstance(side, kind) else kind(ground)
+        side = side if isinstance(side, kind) else kind(harness)
         try:
             for figure in row(side):
                 print(figure, flush=True)
                 faults += [figure.measure] * figure.missed
-            ground.require_no_violation()
+            harness.require_no_violation()
         except Exception:
             traceback.print_exc()
             faults.append(f"The row {name} failed")
@@ -61,8 +61,8 @@ def main():
         servers.tofu(), install.providers()
     print(f"On {os.cpu_count()} cores. Several samples are given as their median and range.\n")
     print(figures.HEADER, flush=True)
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Ground(Path(folder), chosen)) as ground:
-        faults = measure([name for name in ROWS if name in asked], ground)
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Harness(Path(folder), chosen)) as harness:
+        faults = measure([name for name in ROWS if name in asked], harness)
     if faults:
         sys.exit("\n".join(["", "Not met:", *faults]))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench import install
 from bench.figures import Figure
-from bench.ground import PATIENCE, UP
+from bench.harness import TIMEOUT, UP
 from bench.meter import timed
 from lab import addresses
 from lab.install import servers
@@ -22,19 +22,19 @@ OURS, FLOOR = EXAMPLES / "python", HERE / "plain"
 class Cloud:
     """Later rows take over the clusters of earlier ones."""
 
-    def __init__(self, ground):
-        self._ground, self._sizes = ground, ground.sizes
+    def __init__(self, harness):
+        self._harness, self._sizes = harness, harness.sizes
         self._lab, self._stacks, self._workers = None, {}, {}
 
-    def _start_anew(self):
-        self._lab, self._stacks, self._workers = self._ground.new_lab(cloud=True), {}, {}
+    def _start_fresh(self):
+        self._lab, self._stacks, self._workers = self._harness.new_lab(cloud=True), {}, {}
 
     def _copy(self, program):
-        return copy_example(program, self._ground.new_folder() / program.name)
+        return copy_example(program, self._harness.new_folder() / program.name)
 
     def _stack(self, program):
         if self._lab is None:
-            self._start_anew()
+            self._start_fresh()
         if program not in self._stacks:
             self._stacks[program] = Stack(self._lab, self._copy(program))
         return self._stacks[program]
@@ -45,15 +45,15 @@ class Cloud:
             return ""
         _edit(stack, r'(?<="general": \{"count": )\d+|(?<=WORKERS = )\d+', str(workers))
         self._workers[program] = workers
-        return stack.pulumi(*UP, *flags, timeout=PATIENCE)
+        return stack.pulumi(*UP, *flags, timeout=TIMEOUT)
 
     def create(self):
         """In turn, each in a cloud that has just started, and each with an image to upload."""
         ours, rival = [], []
         for _ in range(self._sizes.rounds):
-            self._start_anew()
+            self._start_fresh()
             rival.append(self._rival())
-            self._start_anew()
+            self._start_fresh()
             stack = self._stack(OURS)
             ours.append(timed(self._grow, OURS, 2))
             stack.save_credentials()

@@ -4,7 +4,7 @@ import itertools
 import json
 
 from bench.figures import Figure
-from bench.ground import PATIENCE, UP
+from bench.harness import TIMEOUT, UP
 from bench.meter import metered, timed
 from support.rack import machines_of, metal_declaration
 from support.stack import Stack
@@ -16,13 +16,13 @@ _NO_CACHE = {"PULUMI_DISABLE_SECRET_CACHE": "true"}
 class Metal:
     """Each cluster has one control plane, and a lab to itself. Later rows grow the cluster of earlier ones."""
 
-    def __init__(self, ground):
-        self._ground, self._sizes = ground, ground.sizes
+    def __init__(self, harness):
+        self._harness, self._sizes = harness, harness.sizes
         self._stack, self._spec, self._racked = None, None, set()
         self._values = itertools.count(262_144)
 
-    def _start_anew(self):
-        lab, folder = self._ground.new_lab(cloud=False), self._ground.new_folder()
+    def _start_fresh(self):
+        lab, folder = self._harness.new_lab(cloud=False), self._harness.new_folder()
         self._spec, self._racked = metal_declaration("rack", control_planes=1, workers=0) | {"timeouts": {}}, set()
         # The default range has room for 256 nodes.
         self._spec["kubernetes"]["podCidrs"] = ["10.240.0.0/14"]
@@ -38,7 +38,7 @@ class Metal:
 
     def _rack(self, nodes):
         if self._stack is None or len(self._racked) > nodes:
-            self._start_anew()
+            self._start_fresh()
         self._spec["workers"]["general"]["machines"] = {
             f"rack-general-{n + 1}": {"address": f"172.16.{n // 250}.{n % 250 + 1}", "installDisk": "/dev/sda"}
             for n in range(nodes - 1)
@@ -52,7 +52,7 @@ class Metal:
 
     def _up(self, **options):
         self._write(self._stack.folder)
-        self._stack.pulumi(*UP, timeout=PATIENCE, **options)
+        self._stack.pulumi(*UP, timeout=TIMEOUT, **options)
 
     def _reach(self, nodes):
         """Only to get there, so without checkpoints."""
@@ -76,7 +76,7 @@ class Metal:
         return file.stat().st_size
 
     def _life(self, nodes):
-        self._start_anew()
+        self._start_fresh()
         self._rack(nodes)
         return metered(self._up), self._change(), self._state_bytes()
 

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from chaos import draw, guards
-from chaos.arena import Arena
+from chaos.harness import Harness
 from chaos.play import play
 from chaos.team import small_team
 from support.lab import Lab
@@ -40,18 +40,18 @@ def verdicts(seed, asked):
     drawn = draw.rounds(seed, draw.Size(strikes=asked.strikes))
     rounds = list(itertools.islice(drawn, asked.first, asked.first + asked.rounds))
     lab, start = Lab(folder / "lab"), rounds[0]
-    lab.start(cloud=not start.wanted.metal)
+    lab.start(cloud=not start.desired.metal)
     try:
-        arena = Arena(lab, folder / "project", start.before or start.wanted)
+        harness = Harness(lab, folder / "project", start.before or start.desired)
         if start.before:
-            arena.converge()
+            harness.converge()
         if asked.without:
-            arena.stack.env |= guards.provider_without(asked.without, folder)
+            harness.stack.env |= guards.provider_without(asked.without, folder)
         for number, round_ in enumerate(rounds, asked.first):
-            verdict = play(arena, round_)
-            (folder / f"round-{number}.log").write_text("\n\n".join(arena.stack.transcript))
+            verdict = play(harness, round_)
+            (folder / f"round-{number}.log").write_text("\n\n".join(harness.stack.transcript))
             if verdict.failures:
-                shutil.copy(arena.state_file, folder / f"round-{number}-state.json")
+                shutil.copy(harness.state_file, folder / f"round-{number}-state.json")
             where = {"seed": seed, "strikes": asked.strikes, "round": number, "commit": commit()}
             yield where | dataclasses.asdict(verdict)
             if not verdict.converged:
@@ -64,10 +64,10 @@ def verdicts_of_mistakes(seed, count, asked):
     """As `verdicts`, with each mistake as a round."""
     folder = asked.folder.resolve() / f"mistakes-{seed}"
     shutil.rmtree(folder, ignore_errors=True)
-    lab, (wanted, command, drawn) = Lab(folder / "lab"), draw.only_mistakes(seed)
+    lab, (desired, command, drawn) = Lab(folder / "lab"), draw.only_mistakes(seed)
     lab.start()
     try:
-        team = small_team(lab, folder, wanted, command=command)
+        team = small_team(lab, folder, desired, command=command)
         if asked.without:
             team.original.env |= guards.provider_without(asked.without, folder)
         for number, mistake in enumerate(itertools.islice(drawn, count)):

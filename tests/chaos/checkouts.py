@@ -7,8 +7,8 @@ from pathlib import Path
 
 import yaml
 
+from chaos.desired import CLUSTER
 from chaos.running import Running
-from chaos.wanted import CLUSTER
 from lab import environment
 from support.command import WITHOUT_PULUMI
 

@@ -5,7 +5,7 @@ import re
 
 import yaml
 
-from chaos.wanted import CLUSTER, CONTROL_PLANE, WORKERS, is_control_plane
+from chaos.desired import CLUSTER, CONTROL_PLANE, WORKERS, is_control_plane
 from talostack.spec.documents import dig
 
 

@@ -6,9 +6,9 @@ import random
 from dataclasses import dataclass, replace
 
 from chaos import edits, mistakes
+from chaos.desired import CONTROL_PLANE, DesiredCluster, Pool, is_control_plane
 from chaos.edits import Edit
 from chaos.mistakes import Mistake
-from chaos.wanted import CONTROL_PLANE, Pool, Wanted, is_control_plane
 
 REFUSALS = ("answers-409", "answers-429", "answers-503")
 _PASSING = {"partition": 4, "node-dies": 4, "etcd-leader-lost": 3}
@@ -58,11 +58,11 @@ class Run:
 
 @dataclass(frozen=True)
 class Round:
-    before: Wanted | None
-    wanted: Wanted
+    before: DesiredCluster | None
+    desired: DesiredCluster
     edits: tuple[Edit, ...]
     runs: tuple[Run, ...]
-    ambush: str | None = None
+    targeted_fault: str | None = None
     """The first runs aim at the moment at which these edits are most dangerous. This says how."""
     mistakes: tuple[Mistake, ...] = ()
     """They are made once the cluster is as wanted."""
@@ -70,98 +70,98 @@ class Round:
 
 def rounds(seed, size=USUAL):
     """The first creates the cluster: on metal if the seed is odd, and else on OpenStack."""
-    dice, wanted = random.Random(seed), Wanted(metal=seed % 2 == 1)
-    round_ = _round(dice, None, wanted, [edits.create(wanted)], size)
+    rng, desired = random.Random(seed), DesiredCluster(metal=seed % 2 == 1)
+    round_ = _round(rng, None, desired, [edits.create(desired)], size)
     while True:
-        drawn = mistakes.drawn(dice, round_.wanted, command=False, has_changed=bool(round_.before))
+        drawn = mistakes.drawn(rng, round_.desired, command=False, has_changed=bool(round_.before))
         made = tuple(itertools.islice(drawn, size.mistakes))
         yield replace(round_, mistakes=made)
-        round_ = change(dice, made[-1].after if made else round_.wanted, size)
+        round_ = change(rng, made[-1].after if made else round_.desired, size)
 
 
 def only_mistakes(seed):
     """A small cluster, whether the command drives it, as it does if the seed is odd, and its mistakes."""
-    wanted, command = Wanted(metal=False, control_plane=Pool(CONTROL_PLANE, [1])), seed % 2 == 1
-    return wanted, command, mistakes.drawn(random.Random(seed), wanted, command=command)
+    desired, command = DesiredCluster(metal=False, control_plane=Pool(CONTROL_PLANE, [1])), seed % 2 == 1
+    return desired, command, mistakes.drawn(random.Random(seed), desired, command=command)
 
 
-def change(dice, before, size):
+def change(rng, before, size):
     """A round that edits a cluster."""
-    wanted = copy.deepcopy(before)
-    chosen = dice.sample(edits.possible(wanted), 2)
+    desired = copy.deepcopy(before)
+    chosen = rng.sample(edits.possible(desired), 2)
     # Of two edits to which nodes there are, one could name a node that the other brings.
-    if {edits.rebuild, edits.retire, edits.scale} >= set(chosen) or dice.random() < 0.3:
+    if {edits.rebuild, edits.retire, edits.scale} >= set(chosen) or rng.random() < 0.3:
         chosen.pop()
-    return _round(dice, before, wanted, [edit(wanted, dice.choice(wanted.pools), dice) for edit in chosen], size)
+    return _round(rng, before, desired, [edit(desired, rng.choice(desired.pools), rng) for edit in chosen], size)
 
 
-def _round(dice, before, wanted, made, size):
+def _round(rng, before, desired, made, size):
     runs = size.runs
-    ambushes = _ambushes(dice, before, wanted, made)
-    ambush = dice.choice(sorted(ambushes)) if ambushes and dice.random() < 0.8 else None
+    targeted_faults = _targeted_faults(rng, before, desired, made)
+    targeted_fault = rng.choice(sorted(targeted_faults)) if targeted_faults and rng.random() < 0.8 else None
     moments = [None, *made[0].events]
-    uses_cloud = not wanted.metal and any(edit.builds or edit.kind == "shrink" for edit in made)
+    uses_cloud = not desired.metal and any(edit.builds or edit.kind == "shrink" for edit in made)
     drawn = []
-    for left, moment in zip(range(runs, 0, -1), sorted(dice.choices(range(len(moments)), k=runs)), strict=True):
-        passing = _passing(dice, wanted, size.strikes + dice.randint(-2, 2))
-        strikes = [*passing, Strike(_one_of(dice, _FINAL), after=dice.randint(0, 2))]
-        if left == 1 and before and dice.random() < 0.25:
-            strikes.insert(0, _lasting_death(dice, before, wanted))
-        refusals = _refusals(dice) if uses_cloud and dice.random() < 0.7 else ()
-        repeats = bool(before) and dice.random() < 0.1
+    for left, moment in zip(range(runs, 0, -1), sorted(rng.choices(range(len(moments)), k=runs)), strict=True):
+        passing = _passing(rng, desired, size.strikes + rng.randint(-2, 2))
+        strikes = [*passing, Strike(_one_of(rng, _FINAL), after=rng.randint(0, 2))]
+        if left == 1 and before and rng.random() < 0.25:
+            strikes.insert(0, _lasting_death(rng, before, desired))
+        refusals = _refusals(rng) if uses_cloud and rng.random() < 0.7 else ()
+        repeats = bool(before) and rng.random() < 0.1
         drawn.append(Run(tuple(strikes), moments[moment], refusals=refusals, repeats_bootstrap=repeats))
-    return Round(before, wanted, tuple(made), (*ambushes.get(ambush, ()), *drawn), ambush)
+    return Round(before, desired, tuple(made), (*targeted_faults.get(targeted_fault, ()), *drawn), targeted_fault)
 
 
-def _one_of(dice, weighted):
-    return dice.choices(list(weighted), weighted.values())[0]
+def _one_of(rng, weighted):
+    return rng.choices(list(weighted), weighted.values())[0]
 
 
-def _passing(dice, wanted, count):
-    kinds, targets = (_one_of(dice, _PASSING) for _ in range(count)), ["", "", "", *wanted.nodes]
-    return tuple(Strike(kind, dice.choice(targets), dice.randint(0, 2), dice.choice(_SECONDS)) for kind in kinds)
+def _passing(rng, desired, count):
+    kinds, targets = (_one_of(rng, _PASSING) for _ in range(count)), ["", "", "", *desired.nodes]
+    return tuple(Strike(kind, rng.choice(targets), rng.randint(0, 2), rng.choice(_SECONDS)) for kind in kinds)
 
 
-def _refusals(dice):
+def _refusals(rng):
     services = ("nova", "nova", "neutron", "neutron")
-    return tuple(Strike(dice.choice(REFUSALS), service, seconds=dice.choice((0.2, 1, 4))) for service in services)
+    return tuple(Strike(rng.choice(REFUSALS), service, seconds=rng.choice((0.2, 1, 4))) for service in services)
 
 
-def _lasting_death(dice, before, wanted):
+def _lasting_death(rng, before, desired):
     """While etcd's members change, the loss of one can be the end of quorum, from which only a restore leads."""
-    steady = before.control_plane.numbers == wanted.control_plane.numbers and before.generations == wanted.generations
-    nodes = [node for node in wanted.nodes if node in before.nodes and (steady or not is_control_plane(node))]
-    return Strike("node-dies-for-good", dice.choice(nodes))
+    steady = before.control_plane.numbers == desired.control_plane.numbers and before.generations == desired.generations
+    nodes = [node for node in desired.nodes if node in before.nodes and (steady or not is_control_plane(node))]
+    return Strike("node-dies-for-good", rng.choice(nodes))
 
 
-def _ambushes(dice, before, wanted, made):
+def _targeted_faults(rng, before, desired, made):
     def trap(kind, target=""):
         return {kind: [Run((), trap=Strike(kind, target))]}
 
-    found, (first, *_, last) = {}, (before or wanted).control_plane.nodes
+    found, (first, *_, last) = {}, (before or desired).control_plane.nodes
     for edit in made:
         if workers := [node for node in edit.drains if node in before.workers.nodes]:
-            found |= trap("drain-blocked", dice.choice(workers))
+            found |= trap("drain-blocked", rng.choice(workers))
         if edit.kind == "upgrade":
             found |= trap("rolled-back")
         if edit.kind == "move-kubernetes":
-            found |= trap("kubelet-image-blocked", dice.choice([node for node in wanted.nodes if node in before.nodes]))
+            found |= trap("kubelet-image-blocked", rng.choice([node for node in desired.nodes if node in before.nodes]))
         if edit.kind in ("upgrade", "move-kubernetes"):
             found |= trap("images-slow")
         if edit.drains and "down" in edit.events and edit.kind != "resize":
-            found |= trap("reboots-slowly", dice.choice(edit.drains))
+            found |= trap("reboots-slowly", rng.choice(edit.drains))
         if edit.drains:
-            found["etcd-full"] = [Run((Strike("etcd-full", after=dice.randint(0, 2)),), "cordon")]
-        if edit.builds and not wanted.metal:
+            found["etcd-full"] = [Run((Strike("etcd-full", after=rng.randint(0, 2)),), "cordon")]
+        if edit.builds and not desired.metal:
             found |= trap("server-in-error")
         if "etcd-leave" in edit.events:
             found |= trap("etcd-leave-fails", edit.subject)
         if {first, last} <= set(edit.drains):
             # Its Node stays Ready for half a minute, so only etcd can tell that the first must wait.
-            found["another control plane is down"] = [Run((Strike(dice.choice(("node-dies", "partition")), last),))]
+            found["another control plane is down"] = [Run((Strike(rng.choice(("node-dies", "partition")), last),))]
         if (edit.kind, edit.subject) == ("rebuild", first):
             # Elections keep the blank node out of etcd, so that Talos would let it start another.
-            wiped, configured = ("reset", "apply") if wanted.metal else ("delete", "boot")
+            wiped, configured = ("reset", "apply") if desired.metal else ("delete", "boot")
             elections = Run((Strike("etcd-leader-lost"),) * 4, configured, repeats_bootstrap=True)
             found["the first control plane is blank"] = [Run((Strike("cli-killed"),), wiped), elections]
     return found

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chaos.wanted import FLAVORS, TALOS, is_control_plane
+from chaos.desired import FLAVORS, TALOS, is_control_plane
 
 _REBOOT = ("cordon", "down", "up")
 _JOIN = ("boot", "up")
@@ -22,52 +22,52 @@ class Edit:
         return f"{self.kind} {self.subject}".strip()
 
 
-def create(wanted):
+def create(desired):
     return Edit("create", events=("boot", "bootstrap", "etcd-join"), builds=True)
 
 
-def upgrade(wanted, pool, dice):
+def upgrade(desired, pool, rng):
     pool.talos = TALOS[1 - TALOS.index(pool.talos)]
     return Edit("upgrade", pool.name, _REBOOT, tuple(pool.nodes))
 
 
-def change_with_reboot(wanted, pool, dice):
+def change_with_reboot(desired, pool, rng):
     pool.boot_setting += 1
     return Edit("change-with-reboot", pool.name, _REBOOT, tuple(pool.nodes))
 
 
-def change_live(wanted, pool, dice):
+def change_live(desired, pool, rng):
     pool.live_setting += 1
     return Edit("change-live", pool.name, ("apply",))
 
 
-def move_kubernetes(wanted, pool, dice):
-    wanted.kubernetes_patch += 1
+def move_kubernetes(desired, pool, rng):
+    desired.kubernetes_patch += 1
     return Edit("move-kubernetes", events=("apply",))
 
 
-def resize(wanted, pool, dice):
+def resize(desired, pool, rng):
     if pool.flavor == FLAVORS[-1]:  # A disk cannot shrink.
-        return change_with_reboot(wanted, pool, dice)
+        return change_with_reboot(desired, pool, rng)
     pool.flavor = FLAVORS[-1]
     return Edit("resize", pool.name, _REBOOT, tuple(pool.nodes), builds=True)
 
 
-def rebuild(wanted, pool, dice):
-    node = dice.choice(pool.nodes)
-    wanted.generations[node] = wanted.generations.get(node, 0) + 1
+def rebuild(desired, pool, rng):
+    node = rng.choice(pool.nodes)
+    desired.generations[node] = desired.generations.get(node, 0) + 1
     return Edit("rebuild", node, (*_leaving(node), *_JOIN), (node,), builds=True)
 
 
-def retire(wanted, pool, dice):
-    number = dice.choice(pool.numbers)
+def retire(desired, pool, rng):
+    number = rng.choice(pool.numbers)
     pool.numbers = [*(each for each in pool.numbers if each != number), max(pool.numbers) + 1]
     node = pool.node(number)
     return Edit("retire", node, (*_JOIN, *_leaving(node)), (node,), builds=True)
 
 
-def scale(wanted, pool, dice):
-    pool = wanted.workers
+def scale(desired, pool, rng):
+    pool = desired.workers
     if len(pool.numbers) == 2:
         pool.numbers.append(max(pool.numbers) + 1)
         return Edit("grow", pool.nodes[-1], _JOIN, builds=True)
@@ -75,9 +75,9 @@ def scale(wanted, pool, dice):
     return Edit("shrink", node, _leaving(node), (node,))
 
 
-def possible(wanted):
+def possible(desired):
     anywhere = [upgrade, change_with_reboot, change_live, move_kubernetes, rebuild, retire, scale]
-    return anywhere if wanted.metal else [*anywhere, resize]
+    return anywhere if desired.metal else [*anywhere, resize]
 
 
 def _leaving(node):

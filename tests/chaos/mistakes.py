@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, field
 
 from chaos import edits
-from chaos.wanted import Wanted
+from chaos.desired import DesiredCluster
 
 LOGINS = ("tight", "admin")
 CUTS = ("at any line", "before a section", "before the workers")
@@ -22,7 +22,7 @@ _OLDEST = 4
 
 @dataclass(frozen=True)
 class Mistake:
-    after: Wanted = field(repr=False)
+    after: DesiredCluster = field(repr=False)
     """The cluster, once the team has got over it."""
 
     @property
@@ -50,7 +50,7 @@ class WrongLogin(Mistake):
     """Someone runs an edit with another project's login, and then takes the edit back."""
 
     kind = "wrong-login"
-    edited: Wanted = field(repr=False)
+    edited: DesiredCluster = field(repr=False)
     edit: str
     login: str
     refresh: str | None
@@ -74,7 +74,7 @@ class TwoCopies(Mistake):
     """The original runs the edit that leads to `after`, while a fresh copy runs its own."""
 
     kind = "two-copies"
-    other: Wanted = field(repr=False)
+    other: DesiredCluster = field(repr=False)
     edits: tuple[str, str]
     head_start: float
     """The original's, in seconds. If it is negative, the copy has it."""
@@ -87,41 +87,41 @@ class TwoCopies(Mistake):
 KINDS = (OldState, WrongLogin, CutFile, TwoCopies)
 
 
-def drawn(dice, wanted, *, command, has_changed=False):
+def drawn(rng, desired, *, command, has_changed=False):
     """Without end. The kinds take turns, so that a short campaign has each equally often."""
     makers = {OldState: _old_state, WrongLogin: _wrong_login, CutFile: _cut_file, TwoCopies: _two_copies}
-    kinds = [kind for kind in KINDS if not (wanted.metal and kind is WrongLogin)]
+    kinds = [kind for kind in KINDS if not (desired.metal and kind is WrongLogin)]
     while True:
-        for kind in dice.sample(kinds, len(kinds)):
-            yield (mistake := makers[kind](dice, wanted, command, has_changed))
-            wanted, has_changed = mistake.after, has_changed or mistake.after != wanted
+        for kind in rng.sample(kinds, len(kinds)):
+            yield (mistake := makers[kind](rng, desired, command, has_changed))
+            desired, has_changed = mistake.after, has_changed or mistake.after != desired
 
 
-def _old_state(dice, wanted, command, has_changed):
-    after, edit = _edited(dice, wanted) if not has_changed or dice.random() < 0.3 else (wanted, None)
-    return OldState(after, edit, dice.randint(1, _OLDEST), dice.random() < 0.6, dice.random() < 0.4)
+def _old_state(rng, desired, command, has_changed):
+    after, edit = _edited(rng, desired) if not has_changed or rng.random() < 0.3 else (desired, None)
+    return OldState(after, edit, rng.randint(1, _OLDEST), rng.random() < 0.6, rng.random() < 0.4)
 
 
-def _wrong_login(dice, wanted, command, has_changed):
-    refresh = dice.choice((None, "with the update") if command else (None, "with the update", "alone"))
-    return WrongLogin(wanted, *_edited(dice, wanted), dice.choice(LOGINS), refresh)
+def _wrong_login(rng, desired, command, has_changed):
+    refresh = rng.choice((None, "with the update") if command else (None, "with the update", "alone"))
+    return WrongLogin(desired, *_edited(rng, desired), rng.choice(LOGINS), refresh)
 
 
-def _cut_file(dice, wanted, command, has_changed):
-    seconds = dice.randint(2, 4) if command and dice.random() < 0.6 else None
-    return CutFile(wanted, dice.choice(CUTS), round(dice.random(), 2), seconds)
+def _cut_file(rng, desired, command, has_changed):
+    seconds = rng.randint(2, 4) if command and rng.random() < 0.6 else None
+    return CutFile(desired, rng.choice(CUTS), round(rng.random(), 2), seconds)
 
 
-def _two_copies(dice, wanted, command, has_changed):
-    after, edit = _edited(dice, wanted)
+def _two_copies(rng, desired, command, has_changed):
+    after, edit = _edited(rng, desired)
     # If the copy wins, its edit is taken back, and these two can be.
-    other, its = (after, edit) if dice.random() < 0.5 else _edited(dice, wanted, (edits.scale, edits.change_live))
-    return TwoCopies(after, other, (edit, its), dice.choice((0, 0, 0, 0.5, -0.5, 2, -2)))
+    other, its = (after, edit) if rng.random() < 0.5 else _edited(rng, desired, (edits.scale, edits.change_live))
+    return TwoCopies(after, other, (edit, its), rng.choice((0, 0, 0, 0.5, -0.5, 2, -2)))
 
 
-def _edited(dice, before, among=tuple(_EDITS)):
-    (edit,) = dice.choices(among, [_EDITS[each] for each in among])
-    wanted = copy.deepcopy(before)
+def _edited(rng, before, among=tuple(_EDITS)):
+    (edit,) = rng.choices(among, [_EDITS[each] for each in among])
+    desired = copy.deepcopy(before)
     # A lone control plane can be neither rebuilt nor rebooted without an outage.
-    made = edit(wanted, dice.choice(wanted.pools) if edit is edits.change_live else wanted.workers, dice)
-    return wanted, str(made)
+    made = edit(desired, rng.choice(desired.pools) if edit is edits.change_live else desired.workers, rng)
+    return desired, str(made)

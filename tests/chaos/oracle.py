@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import yaml
 
-from chaos.census import RULE, SERVER
-from chaos.wanted import LABEL, SYSCTL, rack_address
+from chaos.desired import LABEL, SYSCTL, rack_address
+from chaos.inventory import RULE, SERVER
 from support import leaks
 from support.hand_built import eventually
 from support.rack import in_maintenance_mode
@@ -25,31 +25,33 @@ class Observation:
     entries: list = field(default_factory=list)
 
 
-def reaches_the_declaration(arena, outputs):
-    wanted, stack = arena.wanted, arena.stack
+def reaches_the_declaration(harness, outputs):
+    desired, stack = harness.desired, harness.stack
 
     def nodes_match():
         seen = {name: _summary(node) for name, node in stack.nodes().items()}
         expected = {
-            node: ("True", False, f"Talos ({pool.talos})", f"v{wanted.kubernetes}", str(pool.live_setting))
-            for pool in wanted.pools
+            node: ("True", False, f"Talos ({pool.talos})", f"v{desired.kubernetes}", str(pool.live_setting))
+            for pool in desired.pools
             for node in pool.nodes
         }
         assert seen == expected, f"the Nodes are {seen}, not {expected}"
         return True
 
     eventually(nodes_match, 15)
-    members = stack.members(wanted.control_plane.nodes[0])
-    assert members == sorted(wanted.control_plane.nodes), f"etcd's members are {members}"
-    for pool in wanted.pools:
+    members = stack.members(desired.control_plane.nodes[0])
+    assert members == sorted(desired.control_plane.nodes), f"etcd's members are {members}"
+    for pool in desired.pools:
         for node in pool.nodes:
             machine = stack.live_config(node)["machine"]
             settings = machine["sysctls"][SYSCTL], machine["udev"]["rules"]
             assert settings == (str(pool.live_setting), [pool.udev_rule]), f"{node} runs with {settings}"
     assert all(node["inSync"] for node in outputs["nodes"].values()), f"the output `nodes` is {outputs['nodes']}"
-    if arena.cloud:
-        servers = sorted((each.name, each.status, each.flavor.original_name) for each in arena.cloud.compute.servers())
-        expected = sorted((node, "ACTIVE", pool.flavor) for pool in wanted.pools for node in pool.nodes)
+    if harness.cloud:
+        servers = sorted(
+            (each.name, each.status, each.flavor.original_name) for each in harness.cloud.compute.servers()
+        )
+        expected = sorted((node, "ACTIVE", pool.flavor) for pool in desired.pools for node in pool.nodes)
         assert servers == expected, f"the servers are {servers}"
     wait_until_guarded(stack, "web", 2)
 
@@ -62,25 +64,25 @@ def wiped_what_was_asked(round_, repaired, entries):
     assert not kept & wiped, f"{kept & wiped} was wiped unasked"
 
 
-def leaks_no_resource(arena):
-    if not arena.cloud:
-        gone = arena.racked - set(arena.wanted.nodes)
-        held = [node for node in gone if not in_maintenance_mode(arena.lab, rack_address(node))]
+def leaks_no_resource(harness):
+    if not harness.cloud:
+        gone = harness.racked - set(harness.desired.nodes)
+        held = [node for node in gone if not in_maintenance_mode(harness.lab, rack_address(node))]
         assert not held, f"{held} was removed, and is not in maintenance mode"
         return
-    state_knows_everything(arena.census.take(), arena.team.original.known_ids(), arena.census.project)
+    state_knows_everything(harness.inventory.take(), harness.team.original.known_ids(), harness.inventory.project)
 
 
-def state_knows_everything(things, known, project):
-    strays = [thing for key, thing in things.items() if key not in known and thing.kind != RULE]
-    assert not strays, f"the state does not know {strays}"
-    assert not (abroad := [each for each in things.values() if each.project != project]), (
-        f"another project has {abroad}"
+def state_knows_everything(resources, known, project):
+    untracked = [resource for key, resource in resources.items() if key not in known and resource.kind != RULE]
+    assert not untracked, f"the state does not know {untracked}"
+    assert not (foreign := [each for each in resources.values() if each.project != project]), (
+        f"another project has {foreign}"
     )
 
 
-def has_every_server(things, nodes):
-    assert not (missing := set(nodes) - set(_servers(things).values())), f"{sorted(missing)} has no server"
+def has_every_server(resources, nodes):
+    assert not (missing := set(nodes) - set(_servers(resources).values())), f"{sorted(missing)} has no server"
 
 
 def lost_only(at_stake, seen):
@@ -106,24 +108,24 @@ def cloud_is_the_same(before, after):
     assert not (came or went), f"the cloud has gained {came}, and lost {went}"
 
 
-def _servers(things):
-    return {key: thing.name for key, thing in things.items() if thing.kind == SERVER}
+def _servers(resources):
+    return {key: resource.name for key, resource in resources.items() if resource.kind == SERVER}
 
 
-def leaks_no_secret(arena, outputs):
+def leaks_no_secret(harness, outputs):
     clients = [
         outputs["clientConfiguration"]["clientKey"],
         yaml.safe_load(outputs["kubeconfig"])["users"][0]["user"]["client-key-data"],
     ]
     needles = leaks.needles(outputs["secretsBundle"], *(key[-100:-50] for key in clients))
     assert leaks.leaked(needles, outputs["machineConfigs"]), "the search would not find a secret"
-    places = arena.glimpses | {"the output": "".join(arena.stack.transcript)}
-    places |= leaks.files_under(arena.disk / "backend", arena.disk / "tmp", arena.disk / "home/talostack")
+    places = harness.samples | {"the output": "".join(harness.stack.transcript)}
+    places |= leaks.files_under(harness.disk / "backend", harness.disk / "tmp", harness.disk / "home/talostack")
     assert not (found := leaks.leaked(needles, places)), f"a secret is in {found}"
 
 
-def previews_nothing(arena):
-    output = arena.stack.preview("--expect-no-changes")
+def previews_nothing(harness):
+    output = harness.stack.preview("--expect-no-changes")
     assert not re.search("Outputs:|warning: ", output), output
 
 

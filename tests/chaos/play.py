@@ -3,80 +3,80 @@
 import time
 
 from chaos import oracle, recovery
-from chaos.storm import Storm
+from chaos.desired import CLUSTER, LONG_TIMEOUTS, SHORT_TIMEOUTS
+from chaos.injector import FaultInjector
 from chaos.verdict import Verdict
-from chaos.wanted import CLUSTER, HASTY, PATIENT
 
 
-def play(arena, round_):
+def play(harness, round_):
     verdict = Verdict(list(map(str, round_.edits)))
-    began, journal_length, repairs = time.monotonic(), len(arena.lab.journal()), arena.repairs.copy()
+    began, journal_length, repairs = time.monotonic(), len(harness.lab.journal()), harness.repairs.copy()
     if round_.before:
-        arena.team.keep_a_copy()
+        harness.team.keep_a_copy()
     with verdict.checking("the faults clear"):
-        weather(arena, round_, verdict)
+        run_with_faults(harness, round_, verdict)
     flags = recovery.flags(verdict.recovery)
     for promise in ("one up reaches the declaration", "a second up reaches it"):
         with verdict.checking(promise):
-            recovery.wait_for_the_faults_to_clear(arena)
-            verdict.recovery += recovery.replace_what_is_broken(arena)
-            outputs = arena.converge(*flags)
-            oracle.reaches_the_declaration(arena, outputs)
+            recovery.wait_for_the_faults_to_clear(harness)
+            verdict.recovery += recovery.replace_what_is_broken(harness)
+            outputs = harness.converge(*flags)
+            oracle.reaches_the_declaration(harness, outputs)
             verdict.converged = True
             break
     if verdict.converged:
-        arena.withdraw_consents()
+        harness.withdraw_consents()
         with verdict.checking("only what was asked is wiped"):
-            oracle.wiped_what_was_asked(round_, arena.repairs - repairs, arena.lab.journal()[journal_length:])
+            oracle.wiped_what_was_asked(round_, harness.repairs - repairs, harness.lab.journal()[journal_length:])
         with verdict.checking("no leaked resource"):
-            oracle.leaks_no_resource(arena)
+            oracle.leaks_no_resource(harness)
         with verdict.checking("no leaked secret"):
-            oracle.leaks_no_secret(arena, outputs)
+            oracle.leaks_no_secret(harness, outputs)
         with verdict.checking("an empty preview"):
-            verdict.recovery += recovery.clear_pending_operations(arena)
-            oracle.previews_nothing(arena)
+            verdict.recovery += recovery.clear_pending_operations(harness)
+            oracle.previews_nothing(harness)
     with verdict.checking("no violation"):
-        assert not (violations := arena.lab.take_violations()), violations
+        assert not (violations := harness.lab.take_violations()), violations
     if verdict.converged:
-        make_mistakes(arena, round_.mistakes, verdict)
+        make_mistakes(harness, round_.mistakes, verdict)
     verdict.seconds = round(time.monotonic() - began)
     return verdict
 
 
-def make_mistakes(arena, mistakes, verdict):
-    arena.team.wanted = arena.wanted
+def make_mistakes(harness, mistakes, verdict):
+    harness.team.desired = harness.desired
     for mistake in mistakes:
-        if arena.wanted.metal:
-            arena.rack(set(mistake.nodes) - arena.racked)
-        its = arena.team.play(mistake)
-        arena.stack.transcript += arena.team.original.transcript
+        if harness.desired.metal:
+            harness.rack(set(mistake.nodes) - harness.racked)
+        its = harness.team.play(mistake)
+        harness.stack.transcript += harness.team.original.transcript
         verdict.struck += its.struck
         verdict.recovery += its.recovery
-        verdict.failures |= {f"{mistake.kind}: {promise}": words for promise, words in its.failures.items()}
-        verdict.converged, arena.wanted = its.converged, mistake.after
-        arena.declare(PATIENT)
+        verdict.failures |= {f"{mistake.kind}: {promise}": message for promise, message in its.failures.items()}
+        verdict.converged, harness.desired = its.converged, mistake.after
+        harness.declare(LONG_TIMEOUTS)
         if not verdict.converged:
             return
 
 
-def weather(arena, round_, verdict):
+def run_with_faults(harness, round_, verdict):
     """Runs the `up`s that meet faults, until one gets through."""
-    nodes = list(dict.fromkeys([*round_.wanted.nodes, *(round_.before.nodes if round_.before else ())]))
-    journal_length = len(arena.lab.journal())
-    arena.begin_round(round_.wanted)
-    arena.declare(HASTY)
+    nodes = list(dict.fromkeys([*round_.desired.nodes, *(round_.before.nodes if round_.before else ())]))
+    journal_length = len(harness.lab.journal())
+    harness.begin_round(round_.desired)
+    harness.declare(SHORT_TIMEOUTS)
     # A kill keeps Pulumi from printing an update's own plan, so each `up` may also do what this one names.
-    preview = arena.stack.run("pulumi", "preview", "--stack", arena.stack.name, "--non-interactive", check=False)
-    arena.stack.transcript.append(shown := preview.stdout + preview.stderr)
+    preview = harness.stack.run("pulumi", "preview", "--stack", harness.stack.name, "--non-interactive", check=False)
+    harness.stack.transcript.append(shown := preview.stdout + preview.stderr)
     for index, run in enumerate(round_.runs):
         flags = recovery.flags(verdict.recovery) if index else []
         flags += ["--replace", f"**::{CLUSTER}-bootstrap"] * run.repeats_bootstrap
-        storm = Storm(arena, nodes, journal_length)
+        injector = FaultInjector(harness, nodes, journal_length)
         try:
-            with arena.lab.held_to(lambda storm=storm: shown + "".join(storm.lines)):
-                status = storm.blow(run, flags)
+            with harness.lab.held_to(lambda injector=injector: shown + "".join(injector.lines)):
+                status = injector.run_up(run, flags)
         finally:
-            verdict.struck += storm.struck
-        verdict.recovery += recovery.after_a_run(arena, status)
-        if status == 0 and not storm.has_said("does not answer"):
+            verdict.struck += injector.struck
+        verdict.recovery += recovery.after_a_run(harness, status)
+        if status == 0 and not injector.has_printed("does not answer"):
             break

@@ -6,17 +6,17 @@ import time
 from collections import Counter
 
 from chaos import cuts, mistakes, oracle
-from chaos.census import Census
 from chaos.checkouts import Command, Program
+from chaos.desired import CLUSTER, LONG_TIMEOUTS
+from chaos.inventory import CloudInventory
 from chaos.verdict import Verdict
-from chaos.wanted import CLUSTER, PATIENT
 from support.hand_built import eventually
 from support.stack import Stack
 
 _ROUND = 400
 
 
-def small_team(lab, folder, wanted, *, command):
+def small_team(lab, folder, desired, *, command):
     """With a cluster on OpenStack."""
     if command:
         original = Command(lab, folder / "original/project")
@@ -24,23 +24,23 @@ def small_team(lab, folder, wanted, *, command):
         env = {"PULUMI_BACKEND_URL": f"file://{folder}/original/backend"}
         (backend := folder / "original/backend").mkdir(parents=True)
         original = Program(Stack(lab, folder / "original/project", {CLUSTER: {}}, env=env), backend)
-    team = Team(original, Census(lab), folder, wanted)
-    original.declare(team.spec(wanted))
+    team = Team(original, CloudInventory(lab), folder, desired)
+    original.declare(team.spec(desired))
     original.update().wait().must_succeed()
     return team
 
 
 class Team:
-    def __init__(self, original, census, folder, wanted, repairs=None):
+    def __init__(self, original, inventory, folder, desired, repairs=None):
         """`original` is the checkout with the true state, and `folder` takes the copies. Metal has no `census`."""
-        self.lab, self.original, self.wanted = original.lab, original, wanted
-        self._census, self._repairs = census, Counter() if repairs is None else repairs
+        self.lab, self.original, self.desired = original.lab, original, desired
+        self._inventory, self._repairs = inventory, Counter() if repairs is None else repairs
         self._machines = (folder / f"copy-{number}" for number in itertools.count(1))
         self._old, self._verdict, self._is_settled = [], Verdict([]), False
 
-    def spec(self, wanted):
+    def spec(self, desired):
         """With the consents that lead there from the cluster as it is."""
-        return wanted.spec(self._repairs, self.wanted.consents_for(wanted)) | {"timeouts": PATIENT}
+        return desired.spec(self._repairs, self.desired.consents_for(desired)) | {"timeouts": LONG_TIMEOUTS}
 
     def keep_a_copy(self):
         """Just before a change, which makes it an old one."""
@@ -65,15 +65,15 @@ class Team:
         with verdict.checking("the true state settles"):
             self.original.declare(self.spec(mistake.after))
             assert self._is_settled or self.original.is_settled(), self.original.transcript[-1]
-        if self._census:
-            things = self._census.take()
+        if self._inventory:
+            resources = self._inventory.take()
             with verdict.checking("no server is lost"):
-                oracle.has_every_server(things, mistake.after.nodes)
+                oracle.has_every_server(resources, mistake.after.nodes)
             with verdict.checking("no leaked resource"):
-                oracle.state_knows_everything(things, self.original.known_ids(), self._census.project)
+                oracle.state_knows_everything(resources, self.original.known_ids(), self._inventory.project)
         with verdict.checking("no violation"):
             assert not (violations := self.lab.take_violations()), violations
-        self.wanted, verdict.converged = mistake.after, not verdict.failures
+        self.desired, verdict.converged = mistake.after, not verdict.failures
         verdict.seconds = round(time.monotonic() - began)
         return verdict
 
@@ -82,10 +82,10 @@ class Team:
             self._change(mistake.after)
         old = self._copy(self._old[-min(mistake.age, len(self._old))])
         if mistake.pulled:
-            old.declare(self.spec(self.wanted))
+            old.declare(self.spec(self.desired))
         self._is_refused(old)
         if mistake.recovers:
-            old.declare(self.spec(self.wanted))
+            old.declare(self.spec(self.desired))
             self._recover(old)
             self.original.take_state(old)
 
@@ -96,7 +96,7 @@ class Team:
         else:
             self.original.declare(self.spec(mistake.edited))
             self._is_refused(self.original, login=mistake.login, refresh=bool(mistake.refresh))
-            self.original.declare(self.spec(self.wanted))
+            self.original.declare(self.spec(self.desired))
         # No provider can keep plain Pulumi from saving what its refresh did not find.
         if mistake.refresh and isinstance(self.original, Program):
             with self._changing_nothing():
@@ -105,10 +105,10 @@ class Team:
                 self._recover(self.original)
 
     def _cut_file(self, mistake):
-        whole = self.original.text(spec := self.spec(self.wanted))
+        whole = self.original.text(spec := self.spec(self.desired))
         rest = cuts.cut(whole, mistake)
         at_stake = set() if mistake.seconds else cuts.may_wipe(spec, cuts.spec_in(rest))
-        brought = cuts.wiped_between(cuts.spec_in(rest), spec) - set(self.wanted.nodes)
+        brought = cuts.wiped_between(cuts.spec_in(rest), spec) - set(self.desired.nodes)
         if mistake.seconds:
             with self._wiping(brought):
                 self._cut_under_watch(whole, rest, mistake.seconds)
@@ -144,10 +144,10 @@ class Team:
                 watch.wait()
 
     def _two_copies(self, mistake):
-        twin = self._copy(self.original)
-        sides = {self.original: mistake.after, twin: mistake.other}
-        for checkout, wanted in sides.items():
-            checkout.declare(self.spec(wanted))
+        duplicate = self._copy(self.original)
+        sides = {self.original: mistake.after, duplicate: mistake.other}
+        for checkout, desired in sides.items():
+            checkout.declare(self.spec(desired))
         plans = [each.wait() for each in [checkout.plan() for checkout in sides]]
         shown = "".join(each.must_succeed().output for each in plans)
         first, second = sides if mistake.head_start >= 0 else reversed(sides)
@@ -160,21 +160,21 @@ class Team:
             assert len(winners) == 1, "\n".join([*map(str, updates.values()), f"{len(winners)} did"])
         winner = next(iter(winners), self.original)
         with self._verdict.checking("a refused run changes nothing"):
-            oracle.disturbed_only(self.wanted.nodes_changed_by(sides[winner]), seen.entries)
+            oracle.disturbed_only(self.desired.nodes_changed_by(sides[winner]), seen.entries)
         # The loser's state is an old one from now on.
-        self._old.append(self._copy(self.original if winner is twin else twin))
-        self.wanted = sides[winner]
-        if winner is twin:
-            self.original.take_state(twin)
-        if self.wanted != mistake.after:
+        self._old.append(self._copy(self.original if winner is duplicate else duplicate))
+        self.desired = sides[winner]
+        if winner is duplicate:
+            self.original.take_state(duplicate)
+        if self.desired != mistake.after:
             self._change(mistake.after)
 
-    def _change(self, wanted):
-        self.original.declare(self.spec(self.wanted))
+    def _change(self, desired):
+        self.original.declare(self.spec(self.desired))
         self.keep_a_copy()
-        self.original.declare(self.spec(wanted))
-        self._update(self._wiped_for(wanted))
-        self.wanted = wanted
+        self.original.declare(self.spec(desired))
+        self._update(self._wiped_for(desired))
+        self.desired = desired
 
     def _update(self, at_stake):
         with self._wiping(at_stake):
@@ -182,8 +182,8 @@ class Team:
         for run in runs:
             run.must_succeed()
 
-    def _wiped_for(self, wanted):
-        return cuts.wiped_between(self.spec(self.wanted), self.spec(wanted))
+    def _wiped_for(self, desired):
+        return cuts.wiped_between(self.spec(self.desired), self.spec(desired))
 
     def _run(self, checkout, **options):
         """A plan, and an update that is held to it. That runs even after a refusal, as in a script that never looks."""
@@ -227,7 +227,7 @@ class Team:
 
     @contextlib.contextmanager
     def _observed(self):
-        take = self._census.take if self._census else dict
+        take = self._inventory.take if self._inventory else dict
         seen, start = oracle.Observation(take()), len(self.lab.journal())
         yield seen
         self.lab.catch_up()

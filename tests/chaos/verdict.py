@@ -23,5 +23,5 @@ class Verdict:
         try:
             yield
         except Exception as error:
-            words = re.sub(r"(?s)\nOutputs:.*?\nResources:", "", str(error))
-            self.failures.setdefault(promise, f"{type(error).__name__}: {words[-_SHOWN:]}")
+            message = re.sub(r"(?s)\nOutputs:.*?\nResources:", "", str(error))
+            self.failures.setdefault(promise, f"{type(error).__name__}: {message[-_SHOWN:]}")

@@ -13,8 +13,8 @@ def config(cluster: Json | None = None, **machine: object) -> MachineConfig:
     return MachineConfig.parse(yaml.safe_dump({"machine": {"type": "worker", **machine}, "cluster": cluster}))
 
 
-def settle(node: Json, wanted: MachineConfig, *, cordon: bool = False) -> Json:
-    return with_talos_settings(node, wanted, BootImage("v1.12.6", schematic=None), cordon=cordon)
+def settle(node: Json, desired: MachineConfig, *, cordon: bool = False) -> Json:
+    return with_talos_settings(node, desired, BootImage("v1.12.6", schematic=None), cordon=cordon)
 
 
 def node(spec: Json | None = None, **labels: str) -> Json:
@@ -46,10 +46,10 @@ def test_talos_changes_and_removes_only_the_labels_that_it_owns() -> None:
 
 def test_talos_changes_and_removes_only_the_taints_that_it_owns() -> None:
     theirs = {"key": "theirs", "effect": "NoExecute"}
-    wanted = config(nodeTaints={"ours": "yes:NoSchedule"})
-    tainted = settle(node({"taints": [theirs]}), wanted)
+    desired = config(nodeTaints={"ours": "yes:NoSchedule"})
+    tainted = settle(node({"taints": [theirs]}), desired)
     assert tainted["spec"]["taints"] == [theirs, {"key": "ours", "value": "yes", "effect": "NoSchedule"}]
-    assert settle(tainted, wanted) == tainted
+    assert settle(tainted, desired) == tainted
     assert settle(tainted, config())["spec"]["taints"] == [theirs]
 
 

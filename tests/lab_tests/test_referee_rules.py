@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from lab.referee.referee import GRACE, Referee
-from lab.referee.scene import Outage, Sighting, Violation
+from lab.referee.scene import NodeObservation, Outage, Violation
 from lab.talos.facts import EtcdMember, Facts
 
 WORKER = Facts(powered=True, up=True, cluster_id="prod", role="worker", kubelet_version="v1.34.3")
@@ -17,7 +17,7 @@ class Match:
 
     def __init__(self, control_planes: int = 3) -> None:
         members = tuple(EtcdMember(n, f"cp{n}", f"10.0.0.{n}", True) for n in range(1, control_planes + 1))
-        self.nodes: dict[str, Sighting] = {}
+        self.nodes: dict[str, NodeObservation] = {}
         for member in members:
             self.add(
                 member.name,
@@ -37,7 +37,7 @@ class Match:
         self.referee.bootstrapped("cp1", restore=False)
 
     def add(self, name: str, **facts: object) -> None:
-        self.nodes[name] = Sighting(name, name, replace(WORKER, **facts))
+        self.nodes[name] = NodeObservation(name, name, replace(WORKER, **facts))
 
     def change(self, name: str, **facts: object) -> None:
         self.nodes[name] = replace(self.nodes[name], facts=replace(self.nodes[name].facts, **facts))
@@ -213,7 +213,7 @@ def test_resetting_every_machine_is_a_destroy(order: str) -> None:
         match.change(name, evictable_pods=("default/web",))
         match.referee.resetting(name)
         match.take_down(Outage.WIPE, name)
-        match.nodes[name] = Sighting(name, name, Facts())
+        match.nodes[name] = NodeObservation(name, name, Facts())
         match.bring_up(name)
     assert match.verdicts() == set()
 

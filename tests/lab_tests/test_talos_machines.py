@@ -82,7 +82,7 @@ async def run(*argv):
     return await asyncio.to_thread(subprocess.run, ["talosctl", *argv], capture_output=True, text=True, check=False)
 
 
-async def says(text, *argv, at=FIRST):
+async def expect(text, *argv, at=FIRST):
     """Asks until talosctl prints the text, on either stream. Without a text, until it succeeds."""
     for _ in range(200):
         result = await run("-e", at, "-n", at, *argv)
@@ -104,16 +104,16 @@ async def config(*patches):
 
 async def install(text, *options, **settings):
     file = await config({"machine": {"install": settings}})
-    await says(text, "apply-config", "--insecure", "-f", file, *options)
+    await expect(text, "apply-config", "--insecure", "-f", file, *options)
 
 
 @alone
 async def test_metal_installs_once_to_the_chosen_disk_and_stays_installed_after_a_reset():
     drives = Drive("sda", transport="sata", rotational=True), Drive("nvme0n1", 40 * GIB, "Fast", transport="nvme")
     node = await start("metal", BootImage("v1.11.6", None, architecture="arm64"), drives=drives)
-    await says("Fast", "get", "disks", "--insecure")
-    await says("the-uuid", "get", "systeminformation", "--insecure")
-    await says("52:54:00", "get", "links", "--insecure")
+    await expect("Fast", "get", "disks", "--insecure")
+    await expect("the-uuid", "get", "systeminformation", "--insecure")
+    await expect("52:54:00", "get", "links", "--insecure")
     await install("no disks matched the expression", "--dry-run", diskSelector={"model": "Slow*"})
 
     first = node.facts().fingerprint
@@ -125,15 +125,15 @@ async def test_metal_installs_once_to_the_chosen_disk_and_stays_installed_after_
     await install("fingerprints", f"--cert-fingerprint={first}", disk="/dev/sda", image=image)
 
     await install("", diskSelector={"type": "nvme"}, image=image)
-    await says("nvme0n1", "get", "systemdisk")
-    await says("linux/arm64", "version")
+    await expect("nvme0n1", "get", "systemdisk")
+    await expect("linux/arm64", "version")
     assert node.facts().talos_version == "v1.12.6"
-    await says("the-uuid", "get", "systeminformation")
+    await expect("the-uuid", "get", "systeminformation")
 
-    await says("", "reset", "--graceful=false", "--reboot", "--wait=false", "--system-labels-to-wipe=STATE,EPHEMERAL")
-    await says("maintenance", "get", "machinestatus", "--insecure")
+    await expect("", "reset", "--graceful=false", "--reboot", "--wait=false", "--system-labels-to-wipe=STATE,EPHEMERAL")
+    await expect("maintenance", "get", "machinestatus", "--insecure")
     await install("", disk="/dev/sda", image="ghcr.io/siderolabs/installer:v1.12.7")
-    await says("nvme0n1", "get", "systemdisk")
+    await expect("nvme0n1", "get", "systemdisk")
     booted = [entry["version"] for entry in read(Path("journal")) if entry["event"] == "boot"]
     assert booted == ["v1.11.6", "v1.11.6", "v1.12.6", "v1.12.6"]
 
@@ -145,22 +145,22 @@ async def test_services_that_gave_up_stay_failed_until_a_restart_or_the_boots_ow
     for fault in ("kubelet-image-blocked", "gives-up-early"):
         node.set_fault(fault)
     await install("", disk="/dev/sda", image="ghcr.io/siderolabs/installer:v1.12.6")
-    await says("failed to pull image", "service", "kubelet")
-    await says("failed to build cluster arguments", "service", "etcd")
+    await expect("failed to pull image", "service", "kubelet")
+    await expect("failed to build cluster arguments", "service", "etcd")
 
     node.set_fault("clear")
     await asyncio.sleep(2)
-    assert "Failed" in await says("", "service", "kubelet")
-    await says("", "service", "kubelet", "restart")
-    await says("Running", "service", "kubelet")
-    await says("Preparing", "service", "etcd")
+    assert "Failed" in await expect("", "service", "kubelet")
+    await expect("", "service", "kubelet", "restart")
+    await expect("Running", "service", "kubelet")
+    await expect("Preparing", "service", "etcd")
     assert [entry["cause"] for entry in read(Path("journal")) if entry["event"] == "down"][-1] == "boot-timeout"
 
 
 @alone
 async def test_secure_boot_keeps_a_machine_off_after_an_unsigned_install():
     node = await start("metal", BootImage("v1.12.6", None, signed=True), secure_boot=True)
-    await says("secureBoot: true", "get", "securitystate", "--insecure", "-o", "yaml")
+    await expect("secureBoot: true", "get", "securitystate", "--insecure", "-o", "yaml")
     await install("", disk="/dev/sda", image="ghcr.io/siderolabs/installer:v1.12.6")
     await node.stopped()
     assert "refuses the unsigned bootloader" in Path("node/console.log").read_text()
@@ -179,25 +179,25 @@ async def test_a_container_keeps_its_config_and_etcd_in_its_mounts_and_its_addre
         await asyncio.wait_for((await start("container", container=unfit)).stopped(), 5)
     host = LoopbackHost()
     node = await start("container", host=host, container=Container({"USERDATA": data}, mounts, kernel_boot_id="hosts"))
-    await says("running", "get", "service", "trustd", "-o", "yaml", at=SERVICE)
+    await expect("running", "get", "service", "trustd", "-o", "yaml", at=SERVICE)
     assert host.dummies == {SERVICE}
-    await says("", "bootstrap")
-    members = await says(f"https://{SERVICE}:2380", "etcd", "members")
-    await says("hosts", "read", "/proc/sys/kernel/random/boot_id")
+    await expect("", "bootstrap")
+    members = await expect(f"https://{SERVICE}:2380", "etcd", "members")
+    await expect("hosts", "read", "/proc/sys/kernel/random/boot_id")
     for refused in (["reboot"], ["upgrade", "--image=any"]):
-        await says("not supported in container mode", *refused, "--wait=false")
-    assert await says("", "get", "systeminformation", "-o", "yaml") == ""
-    born = yaml.safe_load(await says("stage", "get", "machinestatus", "-o", "yaml"))["metadata"]["created"]
+        await expect("not supported in container mode", *refused, "--wait=false")
+    assert await expect("", "get", "systeminformation", "-o", "yaml") == ""
+    created = yaml.safe_load(await expect("stage", "get", "machinestatus", "-o", "yaml"))["metadata"]["created"]
 
-    await says("with a reboot", "apply-config", "-f", await config(steady, {"machine": {"env": {"NEW": "value"}}}))
+    await expect("with a reboot", "apply-config", "-f", await config(steady, {"machine": {"env": {"NEW": "value"}}}))
     await node.stopped()
     await node.destroy()
     await start("container", host=LoopbackHost(SECOND), container=Container({"USERDATA": data}, mounts))
-    await says("NEW: value", "get", "machineconfig", "-o", "yaml", at=SECOND)
-    assert (await says("2380", "etcd", "members", at=SECOND)).split()[-5:] == members.split()[-5:]
-    again = await says("stage", "get", "machinestatus", "-o", "yaml", at=SECOND)
-    assert yaml.safe_load(again)["metadata"]["created"] > born
-    await says(f"not {FIRST}", "version")
+    await expect("NEW: value", "get", "machineconfig", "-o", "yaml", at=SECOND)
+    assert (await expect("2380", "etcd", "members", at=SECOND)).split()[-5:] == members.split()[-5:]
+    again = await expect("stage", "get", "machinestatus", "-o", "yaml", at=SECOND)
+    assert yaml.safe_load(again)["metadata"]["created"] > created
+    await expect(f"not {FIRST}", "version")
 
 
 @alone
@@ -206,20 +206,20 @@ async def test_etcd_moves_to_a_lower_tailnet_address_whose_identity_lives_on_eph
     schematics.Store(Path.cwd()).put(schematic)
     host = LoopbackHost()
     await start("metal", host=host, nics=(Nic("enp1s0", FIRST), Nic("enp2s0", SECOND)))
-    await says("enp2s0", "get", "addresses", "--insecure")
+    await expect("enp2s0", "get", "addresses", "--insecure")
     await install("", image=f"{addresses.FACTORY}/metal-installer/{schematic.id}:v1.12.6")
-    await says("running", "get", "service", "trustd", "-o", "yaml")
-    await says("", "bootstrap")
-    await says(f"https://{SECOND}:2380", "etcd", "members")
+    await expect("running", "get", "service", "trustd", "-o", "yaml")
+    await expect("", "bootstrap")
+    await expect(f"https://{SECOND}:2380", "etcd", "members")
 
     variables = ["TS_AUTHKEY=key", "TS_AUTH_ONCE=true", "TS_HOSTNAME=far"]
     service = {"apiVersion": "v1alpha1", "kind": "ExtensionServiceConfig", "name": "tailscale"}
-    await says("without a reboot", "apply-config", "-f", await config(service | {"environment": variables}))
-    await says(f"https://{TAILNET}:2380", "etcd", "members", at=TAILNET)
+    await expect("without a reboot", "apply-config", "-f", await config(service | {"environment": variables}))
+    await expect(f"https://{TAILNET}:2380", "etcd", "members", at=TAILNET)
 
     reset = ["reset", "--graceful=false", "--reboot", "--system-labels-to-wipe=EPHEMERAL"]
     for count, command in enumerate([["reboot"], reset], 2):
-        await says("", *command, "--wait=false")
+        await expect("", *command, "--wait=false")
         while len(host.logins) < count:
             await asyncio.sleep(0.1)
     (first, *first_login), (second, *second_login), (third, *third_login) = host.logins

@@ -5,9 +5,9 @@ import pytest
 
 from lab.world.changes import Change, change_between
 from lab.world.drives import drives_of
-from lab.world.faults import StandingFaults
+from lab.world.error_log import ErrorLog
+from lab.world.faults import PendingFaults
 from lab.world.jobs import Jobs
-from lab.world.mishaps import Mishaps
 from lab.world.nova import Disks, Scratch, Server, Volume
 
 RUNNING = Server("id", "name", running=True)
@@ -48,15 +48,15 @@ def test_a_used_scratch_disk_stays_so_when_a_volume_comes() -> None:
     assert [drive.label for drive in drives] == ["", "data", ""]
 
 
-def test_a_standing_fault_can_be_cleared_for_one_name() -> None:
-    faults = StandingFaults()
+def test_a_pending_fault_can_be_cleared_for_one_name() -> None:
+    faults = PendingFaults()
     faults.add("prod-*", "ntp-blocked")
     faults.add("prod-2", "clear")
     assert [faults.of(name) for name in ("prod-1", "prod-2", "test-1")] == [["ntp-blocked"], [], []]
 
 
 def test_a_machines_jobs_run_in_order_and_outlive_a_failure() -> None:
-    done, mishaps = [], Mishaps()
+    done, error_log = [], ErrorLog()
 
     async def scenario() -> None:
         other_machine_ran = asyncio.Event()
@@ -72,7 +72,7 @@ def test_a_machines_jobs_run_in_order_and_outlive_a_failure() -> None:
         async def elsewhere() -> None:
             other_machine_ran.set()
 
-        jobs = Jobs(mishaps)
+        jobs = Jobs(error_log)
         jobs.add("a", fail)
         jobs.add("a", follow)
         jobs.add("b", elsewhere)
@@ -80,4 +80,4 @@ def test_a_machines_jobs_run_in_order_and_outlive_a_failure() -> None:
 
     asyncio.run(scenario())
     assert done == ["failure", "next"]
-    assert mishaps.take() == ["RuntimeError() while working on machine a"]
+    assert error_log.take() == ["RuntimeError() while working on machine a"]

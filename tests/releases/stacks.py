@@ -62,10 +62,15 @@ def as_fixture(stack, program):
     text = json.dumps(state).replace(f'"{Path.home()}/.terraform/', '"~/.terraform/')
     for placeholder, own in _cloud_ids(stack.lab).items():
         text = text.replace(own, placeholder)
-    return {"recorded": int(time.time()), "program": program, "noted": _noted(stack), "state": json.loads(text)}
+    return {
+        "recorded": int(time.time()),
+        "program": program,
+        "noted": _recorded_patches(stack),
+        "state": json.loads(text),
+    }
 
 
-def _noted(stack):
+def _recorded_patches(stack):
     """As merge patches, by object."""
     found = {}
     for item in (*stack.nodes().values(), json.loads(stack.kubectl("get", "ns/kube-system", "-o", "json"))):
@@ -92,13 +97,13 @@ def image_in_glance(lab, fixture):
     """Or else the provider would rightly upload it again. Nothing boots from it."""
     (image,) = (each for each in fixture["state"]["deployment"]["resources"] if each["type"].endswith(":Image"))
     glance, named = lab.openstack().image, {key: image["inputs"][key] for key in ("name", "tags")}
-    made = glance.create_image(
+    created = glance.create_image(
         **named, data=bytes(512), disk_format="raw", container_format="bare", allow_duplicates=True
     )
     try:
         yield
     finally:
-        glance.delete_image(made)
+        glance.delete_image(created)
 
 
 def revive(stack, fixture):

@@ -7,13 +7,13 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from lab import doorway
+from lab import socket_broker
 from lab.paths import State
 
 
 def session(state: State) -> requests.Session:
     def connect(connection: urllib3.connection.HTTPConnection) -> socket.socket:
-        inside = doorway.new_socket(state)
+        inside = socket_broker.new_socket(state)
         try:
             inside.connect((connection.host, connection.port))
         except OSError:
@@ -21,13 +21,13 @@ def session(state: State) -> requests.Session:
             raise
         return inside
 
-    def pool_through_doorway(pool: Any) -> type:
+    def pool_inside_lab(pool: Any) -> type:
         connection = type("LabConnection", (pool.ConnectionCls,), {"_new_conn": connect})
         return type("LabPool", (pool,), {"ConnectionCls": connection})
 
     adapter = HTTPAdapter()
     pools = adapter.poolmanager.pool_classes_by_scheme
-    adapter.poolmanager.pool_classes_by_scheme = {name: pool_through_doorway(pool) for name, pool in pools.items()}
+    adapter.poolmanager.pool_classes_by_scheme = {name: pool_inside_lab(pool) for name, pool in pools.items()}
     http = requests.Session()
     http.trust_env = False
     http.verify = str(state.ca_certificate)

@@ -56,11 +56,11 @@ def secret(value):
 
 def interrupt(process, how=signal.SIGKILL):
     """Waits for its end, and kills what it leaves running."""
-    family = psutil.Process(process.pid).children(recursive=True)
+    descendants = psutil.Process(process.pid).children(recursive=True)
     # As a terminal or a CI runner does it: to the whole foreground group.
     os.killpg(process.pid, how)
     process.wait(timeout=300)
-    for orphan in family:
+    for orphan in descendants:
         with contextlib.suppress(psutil.NoSuchProcess):
             orphan.kill()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from chaos import draw, faults, guards
-from chaos.wanted import CLUSTER
+from chaos.desired import CLUSTER
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.parse import parse
 
@@ -30,10 +30,10 @@ def test_ten_seeds_draw_every_kind_of_fault():
 @pytest.mark.parametrize("seed", range(1, 5))
 def test_every_edit_gives_a_valid_declaration_with_the_nodes_that_the_oracle_expects(seed):
     for round_ in first_rounds(seed):
-        consents = (round_.before or round_.wanted).consents_for(round_.wanted)
-        declaration = parse(round_.wanted.spec(Counter(), consents), CLUSTER)
+        consents = (round_.before or round_.desired).consents_for(round_.desired)
+        declaration = parse(round_.desired.spec(Counter(), consents), CLUSTER)
         assert [each for each in declaration.problems if not each.warning] == []
-        assert {node.name for node in declared_nodes(declaration.spec)} == set(round_.wanted.nodes)
+        assert {node.name for node in declared_nodes(declaration.spec)} == set(round_.desired.nodes)
 
 
 @pytest.mark.parametrize("guard", guards.GUARDS)

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from chaos import cuts, draw, mistakes, oracle
-from chaos.census import SERVER, Thing
+from chaos.desired import CLUSTER, TALOS, DesiredCluster
+from chaos.inventory import SERVER, CloudResource
 from chaos.mistakes import CutFile, OldState, TwoCopies, WrongLogin
-from chaos.wanted import CLUSTER, TALOS, Wanted
 from talostack.spec import checks
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.parse import parse
@@ -53,31 +53,31 @@ def test_the_whole_campaign_draws_them_too_and_goes_on_from_where_they_end():
     kinds = {True: set(), False: set()}
     for seed in range(1, 5):
         for round_, following in itertools.pairwise(itertools.islice(draw.rounds(seed), 6)):
-            kinds[round_.wanted.metal] |= set(map(type, round_.mistakes))
+            kinds[round_.desired.metal] |= set(map(type, round_.mistakes))
             assert following.before == round_.mistakes[-1].after
     assert kinds == {False: set(mistakes.KINDS), True: set(mistakes.KINDS) - {WrongLogin}}
 
 
 def test_an_edit_brings_the_consents_that_it_needs_and_no_others():
-    before, after = Wanted(metal=False), Wanted(metal=False)
+    before, after = DesiredCluster(metal=False), DesiredCluster(metal=False)
     after.control_plane.numbers, after.workers.talos = [1, 3, 4], TALOS[1]
     assert before.consents_for(after) == ["controlPlane/chaos-controlplane-2", "downgrade/talos/v1.12.5"]
     assert after.consents_for(before) == ["controlPlane/chaos-controlplane-4"]
     assert after.consents_for(after) == []
 
 
-def text_of(wanted):
-    return yaml.safe_dump({"name": CLUSTER} | wanted.spec(Counter()), sort_keys=False)
+def text_of(desired):
+    return yaml.safe_dump({"name": CLUSTER} | desired.spec(Counter()), sort_keys=False)
 
 
-def before(words, wanted):
-    return cuts.may_wipe(wanted.spec(Counter()), cuts.spec_in(text_of(wanted).partition(words)[0]))
+def before(message, desired):
+    return cuts.may_wipe(desired.spec(Counter()), cuts.spec_in(text_of(desired).partition(message)[0]))
 
 
 @pytest.mark.parametrize("aim", mistakes.CUTS)
 @pytest.mark.parametrize("where", [0, 0.5, 1])
 def test_a_cut_takes_whole_lines_from_the_end(aim, where):
-    whole = text_of(Wanted(metal=False))
+    whole = text_of(DesiredCluster(metal=False))
     rest = cuts.cut(whole, CutFile(None, aim, where, None))
     assert whole.startswith(rest)
     assert whole != rest
@@ -86,31 +86,34 @@ def test_a_cut_takes_whole_lines_from_the_end(aim, where):
 
 
 def test_a_cut_that_stays_may_cost_what_it_still_declares_but_no_pool_and_no_control_plane():
-    rebuilt, retired = Wanted(metal=False, generations={FIRST: 1}), Wanted(metal=False, generations={FIRST: 1})
+    rebuilt, retired = (
+        DesiredCluster(metal=False, generations={FIRST: 1}),
+        DesiredCluster(metal=False, generations={FIRST: 1}),
+    )
     retired.control_plane.numbers = [1, 3, 4]
     assert before("timeouts:", rebuilt) == before("workers:", rebuilt) == before("talos:", rebuilt) == set()
     assert before("nodeOverrides:", rebuilt) == {FIRST}
     assert before("nodeOverrides:", retired) == set()
-    assert before(f"      {SECOND}:", Wanted(metal=True)) == {SECOND}
+    assert before(f"      {SECOND}:", DesiredCluster(metal=True)) == {SECOND}
 
 
 @pytest.mark.parametrize("metal", [False, True])
 def test_the_campaign_reads_the_same_nodes_in_a_valid_cut_as_the_product(metal):
-    wanted = Wanted(metal)
-    wanted.workers.numbers = [2, 3]
-    whole, valid = text_of(wanted), 0
+    desired = DesiredCluster(metal)
+    desired.workers.numbers = [2, 3]
+    whole, valid = text_of(desired), 0
     for length in range(1, whole.count("\n")):
         rest = cuts.spec_in("".join(whole.splitlines(keepends=True)[:length]))
         declaration = parse(rest, CLUSTER)
         if all(each.warning for each in checks.check(declaration)):
             valid += 1
             kept = {node.name for node in declared_nodes(declaration.spec)}
-            assert cuts.wiped_between(wanted.spec(Counter()), rest) == set(wanted.nodes) - kept
+            assert cuts.wiped_between(desired.spec(Counter()), rest) == set(desired.nodes) - kept
     assert valid > 5
 
 
 def servers(project="demo", **names):
-    return {key: Thing(SERVER, name, project) for key, name in names.items()}
+    return {key: CloudResource(SERVER, name, project) for key, name in names.items()}
 
 
 def happened(event, **details):
@@ -126,11 +129,11 @@ def test_a_server_that_is_made_again_and_a_wiped_machine_are_lost():
 
 
 def test_a_namesake_in_another_project_is_doubled_and_leaked_even_if_the_state_knows_it():
-    things = servers(a=FIRST) | servers("admin", b=FIRST)
+    resources = servers(a=FIRST) | servers("admin", b=FIRST)
     with pytest.raises(AssertionError, match=FIRST):
-        oracle.doubled_none(oracle.Observation({}, things))
+        oracle.doubled_none(oracle.Observation({}, resources))
     with pytest.raises(AssertionError, match="another project"):
-        oracle.state_knows_everything(things, {"a", "b"}, "demo")
+        oracle.state_knows_everything(resources, {"a", "b"}, "demo")
     with pytest.raises(AssertionError, match="does not know"):
         oracle.state_knows_everything(servers(a=FIRST), set(), "demo")
 

@@ -40,7 +40,7 @@ async def serve(system: System) -> None:
     """A worker stays silent until a control plane has signed its certificate, and told it which CAs to accept."""
     contexts: list[ssl.SSLContext] = []
 
-    def wanted() -> tuple[tuple[str, ...], bytes, set[str]]:
+    def desired() -> tuple[tuple[str, ...], bytes, set[str]]:
         signers = set() if system.config.control_plane else set(system.control_plane_addresses())
         return trustd.certified_names(system), system.config.accepted_authorities("machine"), signers
 
@@ -55,7 +55,7 @@ async def serve(system: System) -> None:
 
     system.set_service("apid", Service("Waiting", "Waiting for api certificates"))
     async with asyncio.TaskGroup() as group:
-        group.create_task(system.follow(wanted, certify))
+        group.create_task(system.follow(desired, certify))
         await system.until(lambda: contexts)
         listener = Listener(method_paths(), functools.partial(_direct, system))
         await listener.serve(system.host, forwarding.PORT, lambda: contexts[0])

@@ -26,12 +26,12 @@ async def list_all(call: Call) -> AsyncIterator[Json]:
 
 async def watch(call: Call) -> AsyncIterator[Json]:
     request, changes = call.request, call.system.resources.changes
-    wanted = request.id if request.HasField("id") else None
+    requested_id = request.id if request.HasField("id") else None
     position = len(changes.items)
-    first = [{"event_type": "CREATED", "resource": resource} for resource in _resources(call, wanted)]
+    first = [{"event_type": "CREATED", "resource": resource} for resource in _resources(call, requested_id)]
     identity = {"namespace": request.namespace, "type": request.type, "id": request.id}
     nothing = {"metadata": identity | {"version": "undefined", "phase": "running"}, "spec": {}}
-    if wanted is not None:
+    if requested_id is not None:
         first = first or [{"event_type": "DESTROYED", "resource": nothing}]
     elif request.options.bootstrap_contents:
         first.append({"event_type": "BOOTSTRAPPED", "resource": nothing})
@@ -42,7 +42,7 @@ async def watch(call: Call) -> AsyncIterator[Json]:
     for event in first:
         yield {"event": [event]}
     async for change in changes.follow(position):
-        if change.kind == _kind(call) and wanted in (None, change.id):
+        if change.kind == _kind(call) and requested_id in (None, change.id):
             resource = on_the_wire(change.kind, change.id, change.resource, call.system.image.version)
             yield {"event": [{"event_type": change.event, "resource": resource}]}
 
@@ -57,11 +57,11 @@ def _kind(call: Call) -> str:
     return definition.singular
 
 
-def _resources(call: Call, wanted: str | None) -> list[Json]:
+def _resources(call: Call, requested_id: str | None) -> list[Json]:
     kind = _kind(call)
     stored = call.system.resources.all(kind)
     return [
         on_the_wire(kind, name, stored[name], call.system.image.version)
         for name in sorted(stored)
-        if wanted in (None, name)
+        if requested_id in (None, name)
     ]

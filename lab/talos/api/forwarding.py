@@ -71,7 +71,7 @@ def describe(error: GRPCError) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def _tls(authority: pki.Authority, accepted: bytes) -> ssl.SSLContext:
+def _tls(authority: pki.CertificateAuthority, accepted: bytes) -> ssl.SSLContext:
     return pki.client_context(accepted, authority.issue("apid", pki.CLIENT, groups=[IMPERSONATOR]), grpc=True)
 
 

@@ -86,8 +86,8 @@ class _Cluster:
         return [f"{node}: service is not healthy: {service}" for node, state in states.items() if not state["healthy"]]
 
     async def _spec(self, node: str, kind: str, name: str) -> Json:
-        wanted = {"namespace": BY_KIND[kind].namespace, "type": BY_KIND[kind].type, "id": name}
-        request = protos.encode("cosi.resource.GetRequest", wanted)
+        query = {"namespace": BY_KIND[kind].namespace, "type": BY_KIND[kind].type, "id": name}
+        request = protos.encode("cosi.resource.GetRequest", query)
         replies = forwarding.to_one(self.call.system, node, "/cosi.resource.State/Get", [request], self.call.roles)
         reply = protos.decode("cosi.resource.GetResponse", b"".join([each async for each in replies]))
         return dict(yaml.safe_load(reply.resource.spec.yaml_spec))

@@ -31,7 +31,7 @@ async def serve(system: System) -> None:
         await stream.send_message(wire_field(1, accepted) + wire_field(2, certificate))
 
     @functools.cache
-    def tls(authority: pki.Authority, names: tuple[str, ...]) -> ssl.SSLContext:
+    def tls(authority: pki.CertificateAuthority, names: tuple[str, ...]) -> ssl.SSLContext:
         return pki.server_context(authority.issue(system.fqdn, pki.SERVER, names=names))
 
     await system.until(lambda: system.time_synced)

@@ -204,8 +204,8 @@ async def _monitor(system: System) -> None:
 
 async def _update_peer_urls(system: System, etcd: Etcd, members: list[Json]) -> None:
     """Talos tells the cluster of a new address at once, whether or not the others can reach it."""
-    wanted = _peer_urls(system)
+    desired = _peer_urls(system)
     for member in members:
-        if int(member["ID"]) == system.disk.ephemeral.etcd.member_id and wanted and member["peerURLs"] != wanted:
-            system.log(f"updating etcd peer URLs to {wanted}")
-            await etcd.change_members("update", ID=member["ID"], peerURLs=wanted)
+        if int(member["ID"]) == system.disk.ephemeral.etcd.member_id and desired and member["peerURLs"] != desired:
+            system.log(f"updating etcd peer URLs to {desired}")
+            await etcd.change_members("update", ID=member["ID"], peerURLs=desired)

@@ -19,11 +19,11 @@ _LIVE_FEATURES = "kubernetesTalosAPIAccess kubePrism hostDNS imageCache nodeAddr
 
 def reboot_reason(running: MachineConfig, new: MachineConfig) -> str | None:
     """Only the main document counts, even where another one acts only at boot."""
-    old, wanted = _read_at_boot(running.main), _read_at_boot(new.main)
+    old, desired = _read_at_boot(running.main), _read_at_boot(new.main)
     # Go's comparison tells an empty section from a missing one, although the diff shows neither.
-    if _pruned(old, (None,)) == _pruned(wanted, (None,)):
+    if _pruned(old, (None,)) == _pruned(desired, (None,)):
         return None
-    return f"this config change can't be applied in immediate mode\ndiff:\n{_diff([old], [wanted])}"
+    return f"this config change can't be applied in immediate mode\ndiff:\n{_diff([old], [desired])}"
 
 
 def config_diff(running: MachineConfig, new: MachineConfig) -> str:

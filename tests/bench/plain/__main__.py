@@ -20,17 +20,17 @@ nodes, control_planes = (networking.SecGroup(name, tags=tags) for name in ("node
 ingress = {"direction": "ingress", "ethertype": "IPv4"}
 networking.SecGroupRule("nodes", security_group_id=nodes.id, remote_group_id=nodes.id, **ingress)
 for number in (50000, 6443):
-    door = {
+    api_port = {
         "protocol": "tcp",
         "port_range_min": number,
         "port_range_max": number,
         "remote_ip_prefix": "198.51.100.0/24",
     }
-    networking.SecGroupRule(str(number), security_group_id=control_planes.id, **ingress, **door)
+    networking.SecGroupRule(str(number), security_group_id=control_planes.id, **ingress, **api_port)
 
 
 def port(name, groups, exposed, pairs=()):
-    made = networking.Port(
+    created = networking.Port(
         name,
         network_id=network.id,
         fixed_ips=[{"subnet_id": subnet.id}],
@@ -39,8 +39,8 @@ def port(name, groups, exposed, pairs=()):
         tags=tags,
     )
     if exposed:
-        networking.FloatingIp(name, pool="public", port_id=made.id, tags=tags, opts=routed)
-    return made
+        networking.FloatingIp(name, pool="public", port_id=created.id, tags=tags, opts=routed)
+    return created
 
 
 Path("image.raw").write_bytes(bytes(65536))
@@ -48,14 +48,20 @@ image = images.Image("plain", local_file_path="image.raw", disk_format="raw", co
 spread = compute.ServerGroup("plain", policies="soft-anti-affinity")
 vip = port("api", [control_planes], exposed=True).all_fixed_ips[0]
 for index in range(3 + WORKERS):
-    name, leads = f"plain-{index}", index < 3
+    name, is_control_plane = f"plain-{index}", index < 3
     compute.Instance(
         name,
-        flavor_name="medium" if leads else "large",
+        flavor_name="medium" if is_control_plane else "large",
         image_id=image.id,
-        networks=[{"port": port(name, [nodes, *[control_planes] * leads], leads, [vip] * leads).id}],
-        scheduler_hints=[{"group": spread.id}] if leads else None,
-        user_data=pulumi.Output.secret("#" * (11_000 if leads else 3_000)),
+        networks=[
+            {
+                "port": port(
+                    name, [nodes, *[control_planes] * is_control_plane], is_control_plane, [vip] * is_control_plane
+                ).id
+            }
+        ],
+        scheduler_hints=[{"group": spread.id}] if is_control_plane else None,
+        user_data=pulumi.Output.secret("#" * (11_000 if is_control_plane else 3_000)),
         config_drive=True,
         tags=tags,
     )

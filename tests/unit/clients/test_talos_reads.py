@@ -41,7 +41,7 @@ CA, OTHER_CA = (credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), NO
 
 
 def authority(pair):
-    return pki.Authority(base64.b64decode(pair.crt), base64.b64decode(pair.key))
+    return pki.CertificateAuthority(base64.b64decode(pair.crt), base64.b64decode(pair.key))
 
 
 def free_port():

@@ -7,7 +7,7 @@ from pathlib import Path
 from support.lab import Lab
 
 UP = ("up", "--yes", "--skip-preview")
-PATIENCE = 600
+TIMEOUT = 600
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Sizes:
 SIZES = {"full": Sizes(3, 5, 50, (10, 100), 200, (50, 500)), "small": Sizes(1, 2, 7, (4, 10), 12, (4, 14))}
 
 
-class Ground:
+class Harness:
     def __init__(self, folder, sizes):
         self.sizes, self._folder, self._lab = sizes, folder, None
 

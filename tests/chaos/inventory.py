@@ -6,13 +6,13 @@ _FROM_NEUTRON_ITSELF = ("network:router_interface", "network:dhcp", "network:flo
 SERVER, RULE = "server", "rule"
 
 
-class Thing(NamedTuple):
+class CloudResource(NamedTuple):
     kind: str
     name: str
     project: str
 
 
-class Census:
+class CloudInventory:
     def __init__(self, lab):
         """Before the cluster is made. What is there by then is the cloud's own."""
         self._admin, self.project = lab.openstack("admin"), lab.openstack().current_project_id
@@ -20,7 +20,7 @@ class Census:
 
     def take(self):
         """By id."""
-        return {key: thing for key, thing in self._everything().items() if key not in self._before}
+        return {key: resource for key, resource in self._everything().items() if key not in self._before}
 
     def _everything(self):
         nova, neutron = self._admin.compute, self._admin.network
@@ -35,6 +35,8 @@ class Census:
             "router": neutron.routers(),
             "security group": groups,
         }
-        things = {each.id: Thing(kind, each.name, each.project_id) for kind, all_ in listings.items() for each in all_}
+        resources = {
+            each.id: CloudResource(kind, each.name, each.project_id) for kind, all_ in listings.items() for each in all_
+        }
         rules = ((group, rule) for group in groups for rule in group.security_group_rules)
-        return things | {rule["id"]: Thing(RULE, group.name, group.project_id) for group, rule in rules}
+        return resources | {rule["id"]: CloudResource(RULE, group.name, group.project_id) for group, rule in rules}

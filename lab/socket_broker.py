@@ -27,15 +27,15 @@ class Server:
 
     def serve_forever(self) -> None:
         while True:
-            visitor, _ = self._listener.accept()
-            with visitor, socket.socket() as inside, contextlib.suppress(ConnectionError):
-                socket.send_fds(visitor, [b"."], [inside.fileno()])
+            client, _ = self._listener.accept()
+            with client, socket.socket() as inside, contextlib.suppress(ConnectionError):
+                socket.send_fds(client, [b"."], [inside.fileno()])
 
 
 def new_socket(state: State) -> socket.socket:
     """An unconnected TCP socket in the supervisor's network namespace."""
-    with socket.socket(socket.AF_UNIX) as door, _address(state) as address:
-        door.connect(address)
-        _, (descriptor,), _, _ = socket.recv_fds(door, 1, 1)
+    with socket.socket(socket.AF_UNIX) as broker, _address(state) as address:
+        broker.connect(address)
+        _, (descriptor,), _, _ = socket.recv_fds(broker, 1, 1)
     os.set_inheritable(descriptor, False)
     return socket.socket(fileno=descriptor)

@@ -4,24 +4,24 @@ import contextlib
 import shutil
 from collections import Counter
 
-from chaos.census import Census
 from chaos.checkouts import Program, home_in
+from chaos.desired import CLUSTER, LONG_TIMEOUTS, rack_address
+from chaos.inventory import CloudInventory
 from chaos.team import Team
-from chaos.wanted import CLUSTER, PATIENT, rack_address
 from support import leaks
 from support.rack import rack
 from support.stack import Stack
 from support.workloads import guarded_deployment
 
 
-class Arena:
-    def __init__(self, lab, folder, wanted):
-        self.lab, self.wanted = lab, wanted
+class Harness:
+    def __init__(self, lab, folder, desired):
+        self.lab, self.desired = lab, desired
         self.repairs, self.consents = Counter(), []
         self.dead = set()
         """The nodes that will never come back."""
         self.racked = set()
-        self.glimpses = {}
+        self.samples = {}
         """What was to be seen for a moment, such as arguments and temporary files, by its place."""
         self.disk = lab.small_disk()
         for name in ("backend", "tmp"):
@@ -31,20 +31,20 @@ class Arena:
             "PULUMI_HOME": home_in(lab, self.disk / "home"),
             "TMPDIR": f"{self.disk}/tmp",
         }
-        self.stack = Stack(lab, folder, {CLUSTER: wanted.spec(self.repairs)}, env=variables)
+        self.stack = Stack(lab, folder, {CLUSTER: desired.spec(self.repairs)}, env=variables)
         self.state_file = self.disk / f"backend/.pulumi/stacks/{CLUSTER}/{self.stack.name}.json"
-        self.cloud = None if wanted.metal else lab.openstack()
-        self.census = None if wanted.metal else Census(lab)
+        self.cloud = None if desired.metal else lab.openstack()
+        self.inventory = None if desired.metal else CloudInventory(lab)
         original = Program(self.stack, self.disk / "backend")
-        self.team = Team(original, self.census, folder.with_name(f"{folder.name}-copies"), wanted, self.repairs)
+        self.team = Team(original, self.inventory, folder.with_name(f"{folder.name}-copies"), desired, self.repairs)
 
     @property
     def has_credentials(self):
         return (self.stack.folder / "kubeconfig").exists()
 
-    def begin_round(self, wanted):
-        self.consents = self.wanted.consents_for(wanted)
-        self.wanted, self.glimpses, self.stack.transcript = wanted, {}, []
+    def begin_round(self, desired):
+        self.consents = self.desired.consents_for(desired)
+        self.desired, self.samples, self.stack.transcript = desired, {}, []
         # Pulumi keeps every state that it ever had, which would fill the disk.
         shutil.rmtree(self.disk / "backend/.pulumi/history", ignore_errors=True)
         for old in self.backups()[:-1]:
@@ -56,7 +56,7 @@ class Arena:
 
     def converge(self, *flags):
         """One `up` with no fault. Returns the outputs."""
-        self.declare(PATIENT)
+        self.declare(LONG_TIMEOUTS)
         self.stack.up(*flags)
         is_new, outputs = not self.has_credentials, self.stack.save_credentials()
         if is_new:
@@ -66,17 +66,17 @@ class Arena:
     def withdraw_consents(self):
         """As the manual says to, once they have been used."""
         self.consents = []
-        self.declare(PATIENT)
+        self.declare(LONG_TIMEOUTS)
 
     def declare(self, timeouts):
-        self.stack.clusters[CLUSTER] = self.wanted.spec(self.repairs, self.consents) | {"timeouts": timeouts}
-        if self.wanted.metal:
-            self.rack(set(self.wanted.nodes) - self.racked)
+        self.stack.clusters[CLUSTER] = self.desired.spec(self.repairs, self.consents) | {"timeouts": timeouts}
+        if self.desired.metal:
+            self.rack(set(self.desired.nodes) - self.racked)
 
     def rack(self, nodes):
         rack(self.lab, {node: {"address": rack_address(node)} for node in nodes})
         self.racked |= nodes
 
-    def glimpse_temporary_files(self):
+    def sample_temporary_files(self):
         with contextlib.suppress(OSError):
-            self.glimpses |= leaks.files_under(self.disk / "tmp")
+            self.samples |= leaks.files_under(self.disk / "tmp")

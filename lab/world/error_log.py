@@ -7,7 +7,7 @@ from contextlib import contextmanager
 log = logging.getLogger(__name__)
 
 
-class Mishaps:
+class ErrorLog:
     def __init__(self) -> None:
         self._unreported: set[str] = set()
 

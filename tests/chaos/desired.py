@@ -9,8 +9,8 @@ CONTROL_PLANE, WORKERS = "controlplane", "general"
 TALOS, FLAVORS = ("v1.12.6", "v1.12.5"), ("medium", "large")
 LABEL, SYSCTL = "chaos.example/setting", "fs.file-max"
 # Under faults a step may well give up. Afterwards it must not, even on a loaded machine.
-HASTY = {"reach": "30s", "node": "90s", "drain": "8s", "safe": "8s"}
-PATIENT = {"reach": "90s", "node": "3m", "drain": "90s", "safe": "90s"}
+SHORT_TIMEOUTS = {"reach": "30s", "node": "90s", "drain": "8s", "safe": "8s"}
+LONG_TIMEOUTS = {"reach": "90s", "node": "3m", "drain": "90s", "safe": "90s"}
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Pool:
 
 
 @dataclass
-class Wanted:
+class DesiredCluster:
     metal: bool
     control_plane: Pool = field(default_factory=lambda: Pool(CONTROL_PLANE, [1, 2, 3]))
     workers: Pool = field(default_factory=lambda: Pool(WORKERS, [1, 2]))

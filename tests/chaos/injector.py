@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import psutil
 
 from chaos import faults
+from chaos.desired import is_control_plane
 from chaos.draw import Strike
-from chaos.wanted import is_control_plane
 from lab.referee.rules import SECOND_BOOTSTRAP
 
 _WORK = re.compile(r"(?:command|openstack):\S+ (\S+) (?:creating|updating|deleting|replacing)")
@@ -23,7 +23,7 @@ _WORK = re.compile(r"(?:command|openstack):\S+ (\S+) (?:creating|updating|deleti
 _QUIET_SECONDS = 4
 # Events that no fault brings by itself.
 _PROGRESS = {"apply", "bootstrap", "cordon", "uncordon", "upgrade", "reset", "delete", "etcd-join", "etcd-leave"}
-_PATIENCE_FOR_A_TARGET = 4
+_TARGET_WAIT_SECONDS = 4
 _LONGEST_UP = 400
 
 
@@ -36,19 +36,19 @@ class _Fault:
     hit: str | None = None
 
 
-class Storm:
-    def __init__(self, arena, nodes, round_began):
+class FaultInjector:
+    def __init__(self, harness, nodes, round_began):
         """`nodes` are those that the round may touch, and `round_began` is the journal's length at its start."""
-        self.arena, self.lab, self.process = arena, arena.lab, None
-        self.entries, self.lines, self._log, self.ailing = [], [], [], set()
+        self.harness, self.lab, self.process = harness, harness.lab, None
+        self.entries, self.lines, self._log, self.faulty = [], [], [], set()
         self.struck = []
         """Each fault that took effect while the `up` ran: its kind, and what it hit."""
         self._nodes, self._round_began = nodes, round_began
-        self._faults, self._refusals, self._family, self._journal_read = [], [], set(), 0
+        self._faults, self._refusals, self._descendants, self._journal_read = [], [], set(), 0
 
-    def blow(self, run, flags):
+    def run_up(self, run, flags):
         """Returns the exit status. Every fault but a node's lasting death is over by then."""
-        stack = self.arena.stack
+        stack = self.harness.stack
         argv = ["pulumi", "up", "--yes", "--skip-preview", "--stack", stack.name, "--non-interactive", *flags]
         try:
             if run.trap:
@@ -63,11 +63,11 @@ class Storm:
                     self._wait(self._is_split)
                     assert self.process.poll() is not None or self._is_split(), f"it still ran after {_LONGEST_UP} s"
                 finally:
-                    self._end_family()
+                    self._kill_descendants()
                     for reader in readers:
                         reader.join(10)
         finally:
-            self.arena.glimpse_temporary_files()
+            self.harness.sample_temporary_files()
             # The trap is the last to go, as clearing it may take the cluster's API.
             for fault in self._faults[::-1]:
                 self._end(fault)
@@ -81,7 +81,7 @@ class Storm:
         for strike in run.strikes:
             for _ in range(strike.after):
                 self._wait(self._progress_from_now(), _QUIET_SECONDS)
-            self._wait(lambda strike=strike: self._try(strike), _PATIENCE_FOR_A_TARGET * (1 if strike.seconds else 10))
+            self._wait(lambda strike=strike: self._try(strike), _TARGET_WAIT_SECONDS * (1 if strike.seconds else 10))
 
     def _try(self, strike):
         try:
@@ -89,24 +89,24 @@ class Storm:
         except faults.NotNow:
             time.sleep(0.2)
             return False
-        self.family()
-        self.arena.glimpse_temporary_files()
+        self.descendants()
+        self.harness.sample_temporary_files()
         return True
 
     def _begin(self, strike):
         context = contextlib.ExitStack()
         self._faults.append(_Fault(strike, context, context.enter_context(faults.KINDS[strike.kind](self, strike))))
-        self._note(f"{strike} begins")
+        self._record(f"{strike} begins")
 
     def _end(self, fault):
         if hit := fault.hit or fault.evidence():
             self.struck.append({"kind": fault.strike.kind, "hit": hit})
-        self._note(f"{fault.strike.kind} ends, and has hit {hit or 'nothing'}")
+        self._record(f"{fault.strike.kind} ends, and has hit {hit or 'nothing'}")
         self._faults.remove(fault)
         fault.context.close()
 
-    def _note(self, words):
-        self._log.append(f"{time.time():.1f} {words}\n")
+    def _record(self, message):
+        self._log.append(f"{time.time():.1f} {message}\n")
 
     def _wait(self, condition, seconds=_LONGEST_UP):
         """Also ends each fault whose time is over, counted from when it struck."""
@@ -129,13 +129,13 @@ class Storm:
     def _listen(self, stream):
         for line in stream:
             self.lines.append(line)
-            self._note(line.rstrip())
+            self._record(line.rstrip())
 
-    def _end_family(self):
+    def _kill_descendants(self):
         """As a CI runner does when a job ends."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
-        for process in self._family:
+        for process in self._descendants:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
 
@@ -163,24 +163,26 @@ class Storm:
         self._journal_read += sum(len(line) + 1 for line in lines)
         self.entries += map(json.loads, lines)
 
-    def has_said(self, words):
-        return any(words in line for line in self.lines)
+    def has_printed(self, message):
+        return any(message in line for line in self.lines)
 
-    def family(self):
+    def descendants(self):
         """The arguments of each process under the `up`, which are also kept for the search for secrets."""
         found = {}
         with contextlib.suppress(psutil.NoSuchProcess):
             for process in psutil.Process(self.process.pid).children(recursive=True):
                 with contextlib.suppress(psutil.Error):
                     found[process] = process.cmdline()
-                    self.arena.glimpses[f"the arguments of {process.pid}"] = " ".join(found[process])
-        self._family |= found.keys()
+                    self.harness.samples[f"the arguments of {process.pid}"] = " ".join(found[process])
+        self._descendants |= found.keys()
         return found
 
     def living_nodes(self):
         """Those with no fault on them."""
         last = {entry["node"]: entry["event"] for entry in self.entries if entry["event"] in ("boot", "delete")}
-        return [node for node in self._nodes if last.get(node) == "boot" and node not in self.ailing | self.arena.dead]
+        return [
+            node for node in self._nodes if last.get(node) == "boot" and node not in self.faulty | self.harness.dead
+        ]
 
     def busy_node(self):
         return next((entry["node"] for entry in reversed(self._of_round())), None)
