@@ -21,7 +21,7 @@ START_SECONDS = 300
 
 
 def start(state: State, *, tethered: bool = False, cloud: bool = True, profile: str = PLAIN) -> subprocess.Popen[bytes]:
-    """A tethered lab ends with the calling process, however that ends. The cloud is most of a start's work."""
+    """Starts a lab. A tethered one ends with the calling process, however that ends. The cloud is the slow part."""
     if profile not in PROFILES:
         raise LabError(f"There is no profile {profile}. There are {', '.join(PROFILES)}.")
     if lock.holder(state):
@@ -78,7 +78,7 @@ def stop(state: State) -> None:
 
 
 def require_running(state: State) -> int:
-    """Gives the supervisor's process id."""
+    """Returns the supervisor's process id, or fails if the lab is not running."""
     supervisor = lock.holder(state)
     if supervisor is None:
         reason = state.log.read_text().strip() if state.log.exists() else ""
@@ -100,7 +100,7 @@ def command_line(state: State, caller: str, argv: Sequence[str]) -> list[str]:
 
 
 def small_disk(state: State) -> Path:
-    """A folder on a file system that is small enough to fill. It goes with the lab."""
+    """Returns a folder on a file system that is small enough to fill. It is removed with the lab."""
     return Path(f"/proc/{require_running(state)}/root{client.small_disk(state.run)}")
 
 

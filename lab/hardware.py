@@ -38,7 +38,7 @@ class Host(Protocol):
         """While the link is down, as when the power is off, packets to the machine vanish."""
 
     def filter(self, rules: Sequence[Rule]) -> None:
-        """Replaces the rules for packets to the machine. What none of them decides gets in."""
+        """Replaces the rules for packets to the machine. A packet that matches no rule is accepted."""
 
     def reaches(self, service: str, server: str) -> bool:
         """Whether `server` would answer for `service`: dns, ntp or metadata. These send no packets."""

@@ -29,13 +29,13 @@ def write_image(image: BootImage) -> bytes:
 
 
 def write_qcow2_image(image: BootImage) -> bytes:
-    """Has enough of a header for Glance's inspection: version 2, no backing file, 64 KiB clusters."""
+    """Writes an image with enough of a qcow2 header for Glance: version 2, no backing file, 64 KiB clusters."""
     header = struct.pack(">4sIQIIQ", b"QFI\xfb", 2, 0, 0, 16, SIZE)
     return header + write_image(image)[len(header) :]
 
 
 def read_image(data: bytes) -> BootImage | None:
-    """None for what would not boot, such as an image that is still compressed."""
+    """Returns the system on an image, or None if it would not boot, as when it is still compressed."""
     if not data.startswith(MAGIC, SECTOR):
         return None
     try:
@@ -65,7 +65,7 @@ def installer_image(run_dir: Path, reference: str, architecture: str = "amd64") 
 
 
 def container_image(reference: str, architecture: str = "amd64") -> BootImage | None:
-    """None unless the reference names a release of Talos's container image."""
+    """Returns the release of Talos's container image that the reference names, or None."""
     repository, _, version = reference.rpartition(":")
     released = repository == CONTAINER_IMAGE and version in catalog.VERSIONS
     return BootImage(version, None, (), architecture) if released else None

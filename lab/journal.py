@@ -1,4 +1,4 @@
-"""What the nodes lived through, as JSON lines."""
+"""The log of the nodes' events, as JSON lines."""
 
 import json
 import threading
@@ -19,7 +19,7 @@ class Journal:
         path.touch()
 
     def record(self, node: str, event: str, **details: object) -> None:
-        """Appends a line, then calls the subscribers, which so see the node as it is at this moment."""
+        """Appends a line, then calls the subscribers at once, so that they see the node's state at the event."""
         with self._lock, self._path.open("a") as file:
             entry: Entry = {"time": time.time(), "node": node, "event": event, **details}
             file.write(json.dumps(entry) + "\n")
@@ -31,6 +31,6 @@ class Journal:
 
 
 def read(path: Path) -> list[Entry]:
-    """The finished lines: a writer may be halfway through the last one."""
+    """Returns the complete lines only, because a writer may be halfway through the last one."""
     *lines, _unfinished = path.read_text().split("\n")
     return [json.loads(line) for line in lines]

@@ -1,4 +1,4 @@
-"""The lock that a supervisor holds for life. The kernel names its holder, so no process id goes stale."""
+"""The lock that a supervisor holds while it runs. The kernel names its holder, so no process id goes stale."""
 
 import fcntl
 import os

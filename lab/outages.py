@@ -25,7 +25,7 @@ class Outages:
         self._folder, self._service = cloud_folder, service
 
     def set(self, kind: str) -> None:
-        """A fault stays until `clear`."""
+        """Sets a fault, which stays until `clear`."""
         if kind in FAULTS:
             self._file(kind).touch()
         else:
@@ -33,7 +33,7 @@ class Outages:
                 self._file(each).unlink(missing_ok=True)
 
     def strikes(self, kind: str, **details: object) -> bool:
-        """Whether the fault is set. If so, the journal tells that it struck."""
+        """Returns whether the fault is set, and if so records in the journal that it took effect."""
         if is_set := self._file(kind).exists():
             self._record(kind, **details)
         return is_set

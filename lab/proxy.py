@@ -73,7 +73,7 @@ class _Handler(BaseHTTPRequestHandler):
             answers.join()
 
     def log_message(self, format: str, *args: object) -> None:
-        """proxy.log has what matters."""
+        """Logs nothing, because requests are in proxy.log."""
 
 
 def _announce_close(response: bytes) -> bytes:

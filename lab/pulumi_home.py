@@ -1,4 +1,4 @@
-"""Lays the plugins out where the Pulumi CLI takes them without a warning, which PATH is not."""
+"""Installs the plugins where the Pulumi CLI expects them. It warns about plugins that it finds on PATH."""
 
 import fcntl
 import hashlib
@@ -59,7 +59,7 @@ def _build(home: Path, overrides: dict[str, Path]) -> None:
 
 
 def _providers() -> dict[str, tuple[str, Path]]:
-    """Each at the version that its SDK asks for."""
+    """Returns the provider plugins, each at the version that its SDK asks for."""
     from importlib import metadata  # Slow to import, and only a new home needs it.
 
     project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]

@@ -24,7 +24,7 @@ class Limiter:
         self._lock = threading.Lock()
 
     def admit(self) -> float:
-        """0 if the request may pass, and else the seconds until one will."""
+        """Returns 0 if the request may pass, and otherwise the seconds until one may."""
         with self._lock:
             now = self._clock()
             is_full = len(self._admitted) == self.limit.requests

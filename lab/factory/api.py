@@ -1,4 +1,4 @@
-"""The factory's answers, apart from how they travel."""
+"""The factory's responses, independent of the HTTP server."""
 
 import json
 import lzma
@@ -57,7 +57,7 @@ def _json(value: object) -> bytes:
 
 
 def _register(store: schematics.Store, body: bytes) -> Answer:
-    """Like the real factory, this accepts any extension: only an image request checks them."""
+    """Stores a schematic. Like the real factory, it accepts any extension: only an image request checks them."""
     try:
         schematic = schematics.parse(body)
     except schematics.InvalidSchematic as error:

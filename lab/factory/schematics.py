@@ -65,7 +65,7 @@ def parse(body: bytes) -> Schematic:
 
 
 def _decode(node: yaml.Node | None, schema: Any) -> Any:
-    """Works on nodes because Go, given a number where it wants a string, keeps the text as typed."""
+    """Decodes a YAML node by a schema. It takes nodes because Go keeps a number as typed where it wants a string."""
     if node is None or node.tag.endswith(":null"):
         if isinstance(schema, dict):
             return _decode_fields({}, schema)
@@ -115,7 +115,7 @@ def _scalar(value: object) -> str:
 
 
 class Store:
-    """On disk, because the nodes' process looks installers up here too."""
+    """Keeps schematics on disk, because the nodes' process looks installers up here too."""
 
     def __init__(self, run_dir: Path) -> None:
         self._folder = run_dir / "schematics"

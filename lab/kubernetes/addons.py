@@ -1,4 +1,4 @@
-"""Stand-ins for the manifests that Talos ships, with the names and tolerations that decide where pods go."""
+"""Placeholders for the manifests that Talos ships, with the names and tolerations that decide where pods go."""
 
 import base64
 import ipaddress

@@ -1,4 +1,4 @@
-"""What a kubelet makes of a pod that runs Talos's image."""
+"""How a kubelet turns a pod of Talos's image into a container."""
 
 import base64
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def container_of(pod: Json) -> Json:
 
 
 def journal_name(pod: Json) -> str:
-    """The first pod of a StatefulSet goes by the set's name."""
+    """Returns the pod's name in the journal. The first pod of a StatefulSet uses the set's name."""
     name = str(pod["metadata"]["name"])
     return name.removesuffix("-0") if pod_rules.controller_kind(pod) == "StatefulSet" else name
 
@@ -32,7 +32,7 @@ def secret_names(pod: Json) -> set[str]:
 
 
 def claim_names(pod: Json) -> dict[str, str]:
-    """By volume."""
+    """Returns the name of each volume's claim."""
     volumes = dig(pod, "spec.volumes", [])
     return {each["name"]: name for each in volumes if (name := dig(each, "persistentVolumeClaim.claimName"))}
 
@@ -58,7 +58,7 @@ def mounts(pod: Json, claimed: Mapping[str, Path], own: Path) -> dict[str, Path]
 
 
 def probed_port(pod: Json) -> int | None:
-    """Only TCP probes are run."""
+    """Returns the port of the readiness probe. The lab runs only TCP probes."""
     container = container_of(pod)
     port = dig(container, "readinessProbe.tcpSocket.port")
     named = {each.get("name"): each["containerPort"] for each in container.get("ports", [])}

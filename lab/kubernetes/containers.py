@@ -19,7 +19,7 @@ _LONGEST_BACK_OFF = 10
 
 
 async def run_containers(system: System) -> None:
-    """Apart from the kubelet's own life, as containers outlast its restarts."""
+    """Runs the node's containers independently of the kubelet, because they outlast its restarts."""
     begun: set[str] = set()
 
     def fresh() -> list[Json]:
@@ -104,7 +104,7 @@ class _Pod:
         )
 
     async def _readiness(self, sandbox: Sandbox) -> AsyncIterator[bool]:
-        """Each change, until the container has exited."""
+        """Yields each change of readiness, until the container has exited."""
         port, before = container_rules.probed_port(self._pod), None
         while self._runtime.is_running(sandbox):
             if (ready := port is None or self._runtime.listens(sandbox, port)) != before:

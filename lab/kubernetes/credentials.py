@@ -1,4 +1,4 @@
-"""Who a node is to Kubernetes, and by which way it gets there."""
+"""A node's Kubernetes credentials, and the endpoints at which it uses them."""
 
 import asyncio
 import base64

@@ -1,4 +1,4 @@
-"""Talos's own drain, which tries for a while and then carries on with the pods still aboard."""
+"""Talos's own drain, which tries for a while and then continues even if pods remain."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ _DRAIN_SECONDS = 20
 
 
 async def cordon_and_drain(system: System) -> None:
-    """The stage is what cordons the node, so this only waits for that."""
+    """Waits for the cordon, which the machine's stage triggers, and then evicts the pods."""
     state = system.kubernetes
     if not system.disk.ephemeral.kubelet_identities:
         return

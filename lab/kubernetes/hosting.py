@@ -81,7 +81,7 @@ async def _serve(system: System, client: Client, watch: _Watch) -> None:
 
 
 async def _unless_done(call: Awaitable[Json]) -> None:
-    """The watch has yet to show an earlier call's result."""
+    """Makes an API call that may repeat an earlier one, whose result the watch has not shown yet."""
     try:
         await call
     except ApiError as error:

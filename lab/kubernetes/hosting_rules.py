@@ -1,4 +1,4 @@
-"""What a provisioner, a load balancer and kube-proxy make of a host cluster's objects."""
+"""What a provisioner, a load balancer and kube-proxy derive from a host cluster's objects."""
 
 from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Network
@@ -11,7 +11,7 @@ PROVISIONER = "lab.talostack.io/folders"
 
 
 def volume_for(claim: Json) -> Json | None:
-    """None unless the real binder has handed the claim to the lab's provisioner."""
+    """Returns a volume for the claim, or None unless the real binder has assigned it to the lab's provisioner."""
     metadata, spec = claim["metadata"], claim["spec"]
     provisioner = metadata.get("annotations", {}).get("volume.kubernetes.io/storage-provisioner")
     if provisioner != PROVISIONER or spec.get("volumeName") or "deletionTimestamp" in metadata:

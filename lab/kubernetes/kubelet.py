@@ -69,13 +69,13 @@ async def _run(system: System, name: str) -> None:
 
 
 async def _turn_healthy(system: System) -> None:
-    """Healthy without an API server too. With one it reports first, which spares callers a retry."""
+    """Marks the kubelet healthy, even without an API server. With one it reports first, so callers need no retry."""
     await system.until(lambda: system.kubernetes.kubelet_version, timeout=3)
     system.set_service("kubelet", HEALTHY)
 
 
 async def _register(system: System, client: Client, name: str) -> None:
-    """Once per start, so a deleted Node stays gone until the kubelet restarts."""
+    """Registers the Node once per start, so a deleted Node stays gone until the kubelet restarts."""
     if await client.find(f"/api/v1/nodes/{name}") is None:
         node = node_rules.registration(system.config, name, system.image.architecture)
         await client.call("POST", "/api/v1/nodes", node)
@@ -208,7 +208,7 @@ async def _report(system: System, client: Client) -> None:
 
 
 async def _apply_talos_settings(system: System, kubelet: Client) -> None:
-    """A control plane does this as an admin, and a worker only with the kubelet's rights."""
+    """Writes Talos's settings to the Node: as an admin on a control plane, and as the kubelet on a worker."""
     node = system.kubernetes.node
     if node is None or system.stage == "rebooting":
         return

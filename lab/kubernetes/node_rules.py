@@ -13,12 +13,12 @@ _CORDONED = "talos.dev/cordoned"
 
 
 def is_ready(item: Json) -> bool:
-    """For a Node or a pod."""
+    """Returns whether a Node or a pod is Ready."""
     return any(each["type"] == "Ready" and each["status"] == "True" for each in dig(item, "status.conditions", []))
 
 
 def registration(config: MachineConfig, name: str, architecture: str) -> Json:
-    """Taints count only here: a kubelet that finds its Node already there leaves them alone."""
+    """Returns the Node that a kubelet registers. Its taints apply only if the Node does not exist yet."""
     arguments = config.get("machine.kubelet.extraArgs", {})
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture}
     labels |= {key: value for key, _, value in _pairs(arguments.get("node-labels", ""))}
@@ -35,7 +35,7 @@ def registration(config: MachineConfig, name: str, architecture: str) -> Json:
 
 
 def with_talos_settings(node: Json, config: MachineConfig, image: BootImage, *, cordon: bool) -> Json:
-    """The Node as Talos wants it. It goes in one update, so one forbidden part sinks all of it."""
+    """Returns the Node with Talos's settings. They go in one update, so one forbidden field fails them all."""
     node = copy.deepcopy(node)
     metadata, spec = node["metadata"], node.setdefault("spec", {})
     notes = metadata.setdefault("annotations", {})
@@ -95,7 +95,7 @@ def _pairs(text: str) -> list[tuple[str, str, str]]:
 
 
 def _text(values: Mapping[str, object]) -> dict[str, str]:
-    """Go reads any YAML scalar as a string here."""
+    """Converts values to strings, because Go reads any YAML scalar as a string here."""
     return {
         key: json.dumps(value) if isinstance(value, bool) else "" if value is None else str(value)
         for key, value in values.items()

@@ -1,4 +1,4 @@
-"""What a kubelet and a drain make of a pod."""
+"""How a kubelet and a drain treat a pod."""
 
 import datetime
 

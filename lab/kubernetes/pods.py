@@ -23,7 +23,7 @@ def desired_mirrors(system: System) -> dict[str, tuple[Json, bool]]:
 
 
 def network_pods_crash(system: System) -> bool:
-    """As on a kernel that they cannot run on. The CNI's config is still on the disk, so the Node is Ready."""
+    """Returns whether the CNI's pods crash, as on an unsuitable kernel. Their config stays, so the Node is Ready."""
     return "network-pods-crash" in system.faults & system.faults_at_boot
 
 
@@ -65,7 +65,7 @@ def _same_mirror(pod: Json, desired: Json | None) -> bool:
 
 
 async def _unless_stale(client: Client, method: str, path: str, body: Json) -> None:
-    """The watch will soon show what changed under us."""
+    """Makes an API call, and ignores that the object has changed: the watch will soon show the change."""
     try:
         await client.call(method, path, body)
     except ApiError as error:

@@ -1,4 +1,4 @@
-"""Who lives where outside the tenant networks."""
+"""The addresses outside the tenant networks."""
 
 from ipaddress import IPv4Network
 

@@ -1,4 +1,4 @@
-"""What Octavia's load balancers forward, given how their members are."""
+"""What Octavia's load balancers forward, given their members' health."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from lab.network.topology import Backend, Forward, Listener, Plug, Port, Subnet,
 
 @dataclass(frozen=True)
 class Balancing:
-    """Of one network."""
+    """The load balancing of one network."""
 
     by_router: Sequence[Forward]
     by_amphora: Mapping[Subnet, Sequence[Forward]]
@@ -36,7 +36,7 @@ def balancing(topology: Topology, network: str, hosts: Sequence[NamespaceHost]) 
 
 
 def amphora_address(subnet: Subnet) -> str:
-    """Neutron never hands out the first address."""
+    """Returns an address for the amphora that no port has: Neutron never assigns a subnet's first address."""
     return str(subnet.cidr[0])
 
 

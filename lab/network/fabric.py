@@ -66,13 +66,13 @@ class Fabric:
                     self.unplug(gone.caller)
 
     def monitor_members(self) -> None:
-        """To be called often, as the load balancers' health monitors."""
+        """Runs the load balancers' health checks. Call it often."""
         with self._lock:
             if any(self._balancing(segment) != segment.balancing for segment in self._tenants()):
                 self._follow_plans()
 
     def plug(self, port: Port, beside: NamespaceHost | None = None) -> NamespaceHost:
-        """A new machine, or a further link of the one given."""
+        """Connects a new machine, or a further link of the one given."""
         with self._lock:
             return self._plug(self._segment(port.subnet.network, "tenant"), port, beside)
 
@@ -90,14 +90,14 @@ class Fabric:
             return self._plug(self._rack, Port(f"rack-{address}", _RACK, address, secured=False))
 
     def plug_pod(self, network: str, address: str) -> NamespaceHost:
-        """`network` is any name for the host cluster."""
+        """Connects a pod. `network` is any name for the host cluster."""
         with self._lock:
             segment = self._pod_segment(network)
             subnet = Subnet(segment.network, segment.network, ANYWHERE, routed=True)
             return self._plug(segment, Port(f"pod-{address}", subnet, address, secured=False))
 
     def set_services(self, network: str, services: Sequence[Forward]) -> None:
-        """All the Services of a host cluster."""
+        """Replaces all the Services of a host cluster."""
         with self._lock:
             segment = self._pod_segment(network)
             if tuple(services) != segment.services:

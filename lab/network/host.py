@@ -68,7 +68,7 @@ class NamespaceHost:
         return ["nsenter", f"--net={self.namespace.path}", "--", *argv]
 
     def listens(self, port: int) -> bool:
-        """Sends no packet: a listener is what keeps another socket from binding."""
+        """Returns whether a port has a listener. It tries to bind the port, and sends no packet."""
         with self.socket() as rival:
             rival.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:
@@ -124,7 +124,7 @@ class NamespaceHost:
         self._context.changed()
 
     def plug(self, *, caller: bool) -> Plug | None:
-        """None while no packet passes its link."""
+        """Returns the machine's attachment to the network, or None while no packet passes its link."""
         return Plug(self.link, self.port, self._claims, caller) if self.connected else None
 
     def _link_for(self, address: str) -> "NamespaceHost":

@@ -64,7 +64,7 @@ def pod_plan(plugs: Sequence[Plug], services: Sequence[Forward], shared_exit: st
 
 
 def amphora_plan(forwards: Sequence[Forward], address: str) -> Plan:
-    """It hides the client behind its own address, and is silent on the ports that have no listener."""
+    """Returns the plan of an amphora, which masquerades the client and drops packets to ports without a listener."""
     vips = sorted({IPv4Network(forward.address) for forward in forwards})
     ruleset = {
         ARRIVING: forwarding.translations(forwards),

@@ -1,4 +1,4 @@
-"""DHCP, DNS, NTP and metadata, which the lab answers for by reasoning instead of with packets."""
+"""DHCP, DNS, NTP and metadata. The lab computes their answers from the topology, and sends no packets."""
 
 from collections.abc import Set
 from ipaddress import IPv4Address

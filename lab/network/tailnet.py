@@ -63,7 +63,7 @@ class Tailnet:
             device = _Device(next(self._addresses), hostname, self._free_name(hostname), ephemeral, machine)
             self._devices[node_key] = device
         elif device.hostname != hostname:
-            # It does not stand in its own way.
+            # Its own name does not count as taken.
             device.name = ""
             device.hostname, device.name = hostname, self._free_name(hostname)
         device.machine = machine
@@ -79,7 +79,7 @@ class Tailnet:
             links.disconnect(machine, _INTERFACE)
 
     def drop(self, machine: Namespace) -> None:
-        """The machine is gone, or has lost its state. Only ephemeral devices go with it."""
+        """Handles a machine that is gone, or has lost its state. Only ephemeral devices are removed with it."""
         self.leave(machine)
         self._devices = {
             key: device for key, device in self._devices.items() if not (device.ephemeral and device.machine is machine)

@@ -95,7 +95,7 @@ PROFILES = {
 
 
 def note(cloud_folder: Path, name: str) -> None:
-    """For the services, which are processes of their own."""
+    """Records the profile's name in a file, for the services, which run as separate processes."""
     (cloud_folder / _NOTE).write_text(name)
 
 

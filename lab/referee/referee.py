@@ -1,4 +1,4 @@
-"""Remembers what one scene does not show, and holds verdicts back while a destroy could explain them."""
+"""Keeps the history that one snapshot lacks, and delays verdicts while a destroy could explain them."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,7 +14,7 @@ GRACE = 45.0
 
 @dataclass
 class _Case:
-    """A cluster that is losing nodes, which is either its end or a violation."""
+    """A cluster that is losing nodes: either it is being destroyed, or a rule was broken."""
 
     nodes: dict[str, NodeObservation]
     deadline: float = 0.0
@@ -37,7 +37,7 @@ class Referee:
         self._skewed: set[Violation] = set()
 
     def going_down(self, identity: str, outage: Outage, now: float) -> None:
-        """To be called before the node stops anything."""
+        """Judges an outage. Call it before the node stops anything."""
         snapshot = self._snapshot()
         node = _find(snapshot, identity)
         if before := self._before_reset.pop(identity, None):
@@ -63,7 +63,7 @@ class Referee:
         self._etcd_counts[identity] = facts.etcd_running
 
     def member_left(self, witness: str, member: int) -> None:
-        """The nodes' own member lists lag behind."""
+        """Records that a member left etcd, because the nodes' own member lists lag behind."""
         self._left[_find(self._snapshot(), witness).facts.cluster_id].add(member)
 
     def booted(self, identity: str) -> None:
@@ -86,7 +86,7 @@ class Referee:
         self._bootstrapped.setdefault(cluster, node.name)
 
     def review(self, now: float) -> None:
-        """To be called now and then, and after a deletion. With `now` at infinity, no verdict stays open."""
+        """Judges the cases that are due. Call it regularly, and after a deletion. An infinite `now` closes them all."""
         snapshot = self._snapshot()
         skewed = set(rules.skew_violations(snapshot))
         for violation in skewed - self._skewed:

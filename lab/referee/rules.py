@@ -1,4 +1,4 @@
-"""The rules. Those about an outage look at the scene just before it."""
+"""The referee's rules. Those about an outage read the snapshot from just before it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -30,7 +30,7 @@ def second_bootstrap(node: NodeObservation, first: str) -> Violation:
 
 
 def skew_violations(snapshot: Snapshot) -> Iterator[Violation]:
-    """Kubernetes compares minor versions, and a kubelet may talk to any of the API servers."""
+    """Yields version skew violations. Minor versions count, and a kubelet may talk to any API server."""
     serving = [(peer.facts.cluster_id, version) for peer in snapshot if (version := peer.facts.api_server_version)]
     for node in snapshot:
         kubelet = node.facts.kubelet_version
@@ -98,7 +98,7 @@ def _too_many_down(cluster: Snapshot, node: NodeObservation, outage: Outage, wor
 
 
 def has_joined(node: NodeObservation) -> bool:
-    """False during a first boot, which may include a reboot or two."""
+    """Returns whether the node has joined. It has not during its first boot, which may include reboots."""
     return node.facts.kubelet_version is not None or node.facts.etcd_voter
 
 

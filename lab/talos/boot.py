@@ -114,7 +114,7 @@ async def _maintenance(system: System) -> None:
 
 
 async def _install(system: System) -> None:
-    """If it fails, the config is lost with the reboot, as there is no disk to keep it on."""
+    """Installs Talos. If that fails, the reboot loses the config, as there is no disk to keep it on."""
     system.stage = "installing"
     system.changed()
     reference = system.config.get("machine.install.image") or f"{PLAIN_INSTALLER}:{system.image.version}"
@@ -168,7 +168,7 @@ def _start_services(system: System) -> None:
 
 
 async def _run_api_server(system: System) -> None:
-    """It takes a kubelet to start a static pod, but not to keep it running."""
+    """Runs the API server. A static pod needs a kubelet to start, but not to keep running."""
     await system.until(lambda: system.kubernetes.kubelet_has_started)
     await control_plane.run_api_server(system)
 
@@ -183,7 +183,7 @@ async def _run_extensions(system: System) -> None:
 
 
 def _record_up(system: System) -> None:
-    """A node is up once it does its part again, whether or not a CNI or an extension is missing."""
+    """Records `up` once the node serves again, even if a CNI or an extension is missing."""
     serving = system.kubernetes.kubelet_version and (system.healthy("etcd") or not system.config.control_plane)
     if (serving or system.stage == "maintenance") and not (system.up or system.went_down):
         system.up = True

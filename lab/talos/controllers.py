@@ -1,4 +1,4 @@
-"""The small things that a configured node keeps doing: its clock, discovery, firewall, dummy links and VIP."""
+"""The controllers of a configured node: its clock, discovery, firewall, dummy links and VIP."""
 
 import asyncio
 import functools

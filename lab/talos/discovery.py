@@ -54,7 +54,7 @@ class Registry:
         self._listing_expires = 0
 
     def members(self) -> list[Member]:
-        """A newcomer hides a vanished node of the same name. Until something changes, all get the same list."""
+        """Returns the members, as one cached list. A new node hides a vanished node of the same name."""
         if (now := time.monotonic()) > self._listing_expires:
             listed = [(member, expiry) for member, expiry in self._entries.values() if expiry > now]
             self._listing = list({member.hostname: member for member, _ in listed}.values())

@@ -1,4 +1,4 @@
-"""What outlasts a reboot."""
+"""The state that survives a reboot."""
 
 import shutil
 import uuid

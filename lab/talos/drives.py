@@ -62,7 +62,7 @@ class Drives:
             self.install(attached[0])
 
     def all(self) -> list[Drive]:
-        """As they are now, in the order in which Talos lists them."""
+        """Returns the current disks, in the order in which Talos lists them."""
         return [self._now(drive) for drive in sorted(self.attached, key=lambda drive: drive.name)]
 
     def holding(self, label: str) -> Drive | None:
@@ -105,7 +105,10 @@ class Drives:
         return found[0]
 
     def provide(self, label: str, config: MachineConfig, talos: str) -> None:
-        """A partition with the label counts wherever it is. Only a new one goes where the config says."""
+        """Finds or creates a volume.
+
+        An existing partition with the label is used on any disk, whatever the config says.
+        """
         if self.holding(label):
             return
         expression = dig(config.document("VolumeConfig", label), "provisioning.diskSelector.match", "system_disk")

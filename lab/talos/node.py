@@ -46,7 +46,7 @@ class Node:
         self._switched_on = False
 
     async def power_on(self) -> None:
-        """Returns at once, and the node boots by itself."""
+        """Switches the machine on and returns at once. The node boots in the background."""
         if self._life and not self._switched_on:
             await asyncio.wait([self._life])
         if not self._switched_on:
@@ -56,7 +56,7 @@ class Node:
             self._life = asyncio.create_task(self._live())
 
     async def power_off(self, *, graceful: bool) -> None:
-        """A graceful one is the ACPI button, on which Talos shuts down without a drain."""
+        """Switches the machine off. A graceful stop is the ACPI button, on which Talos shuts down without a drain."""
         if self._life is None or self._life.done():
             return
         self._switched_on, system = False, self._system
@@ -78,7 +78,7 @@ class Node:
             await asyncio.wait([self._life])
 
     def refit(self, hardware: Hardware) -> None:
-        """Disks and links come and go at any time. The host may be another only while the power is off."""
+        """Changes the hardware. Disks and links may change at any time, and the host only while the power is off."""
         self.hardware = self._system.hardware = hardware
         self._disk.drives.attached = fitted(hardware)
         self._system.changed()
@@ -88,7 +88,7 @@ class Node:
         shutil.rmtree(self._disk.folder, ignore_errors=True)
 
     def set_fault(self, kind: str) -> None:
-        """A fault stays until `clear`, which also lets a hanging upgrade go on."""
+        """Sets a fault. It stays until `clear`, which also resumes a hanging upgrade."""
         if kind not in FAULTS:
             raise ValueError(f"unknown fault {kind!r}")
         if kind == "clear":
@@ -98,7 +98,7 @@ class Node:
         self._system.changed()
 
     async def crash_etcd_if_leader(self) -> None:
-        """Talos starts it again after a few seconds."""
+        """Kills etcd if this member leads. Talos starts it again after a few seconds."""
         system = self._system
         if "etcd" not in system.programs:
             return

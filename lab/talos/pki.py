@@ -1,4 +1,4 @@
-"""Certificates under a config's authorities, and the TLS contexts that use them."""
+"""Certificates signed by a config's CAs, and the TLS contexts that use them."""
 
 import base64
 import contextlib
@@ -33,7 +33,7 @@ class Identity:
 
     @property
     def fingerprint(self) -> str:
-        """As `--cert-fingerprint` takes it."""
+        """Returns the fingerprint in the format of `--cert-fingerprint`."""
         key = x509.load_pem_x509_certificate(self.certificate).public_key()
         info = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
         return base64.b64encode(hashlib.sha256(info).digest()).decode()
@@ -87,7 +87,7 @@ def is_address(name: str) -> bool:
 def signing_request(
     authority: bytes, name: str, *, groups: Iterable[str] = (), names: Iterable[str] = ()
 ) -> tuple[bytes, bytes]:
-    """A request and its new key. As in Talos, an Ed25519 authority gets Ed25519 leaves."""
+    """Returns a request and its new key. As in Talos, an Ed25519 CA gets Ed25519 leaves."""
     edwards = isinstance(x509.load_pem_x509_certificate(authority).public_key(), ed25519.Ed25519PublicKey)
     key: Key = ed25519.Ed25519PrivateKey.generate() if edwards else ec.generate_private_key(ec.SECP256R1())
     return _request(key, name, groups, names).public_bytes(serialization.Encoding.PEM), _key_pem(key)

@@ -1,4 +1,4 @@
-"""A node's pulls, and its store of the images that have come."""
+"""A node's image pulls, and its store of pulled images."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ class PullFailed(OSError):
 
 
 async def fetch(system: System, reference: str) -> None:
-    """Keeps nothing, as for an installer. The pauses double, so the last try comes at about half of the limit."""
+    """Pulls without storing, as for an installer. The pauses double, so the last try is at about half the limit."""
     limit, began = limits.pull(system), time.monotonic()
     pause = limit / _PAUSES_IN_THE_LIMIT / 2
     while problem := _obstacle(system, reference):
@@ -38,7 +38,7 @@ async def fetch(system: System, reference: str) -> None:
 
 
 async def pull(system: System, reference: str, namespace: str = "system") -> None:
-    """An image that is in the store needs no registry."""
+    """Pulls an image, unless the store has it."""
     if (namespace, reference) not in system.disk.ephemeral.images:
         await fetch(system, reference)
         system.disk.ephemeral.images.add((namespace, reference))

@@ -105,7 +105,7 @@ async def shutdown(sequence: Sequence, *, drain: bool, cause: str) -> None:
 
 
 async def reset_container(sequence: Sequence) -> None:
-    """It neither drains, nor leaves etcd, nor wipes anything."""
+    """Resets a container, which neither drains, nor leaves etcd, nor wipes anything."""
     await shutdown(sequence, drain=False, cause="shutdown")
 
 

@@ -1,4 +1,4 @@
-"""TCP from inside a node's namespace, so that the lab's network has its say."""
+"""TCP from inside a node's namespace, so that the lab's network rules apply."""
 
 import asyncio
 import socket

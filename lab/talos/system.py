@@ -115,18 +115,18 @@ class System:
 
     @property
     def own_addresses(self) -> list[str]:
-        """On every link, without the shared ones."""
+        """Returns the addresses on every link, without the shared ones."""
         dummies = [prefix.partition("/")[0] for prefixes in self.dummy_links.values() for prefix in prefixes]
         return [*(nic.address for nic in self.nics), *dummies, *filter(None, [self.tailnet_address])]
 
     @property
     def addresses(self) -> list[str]:
-        """Those that the kubelet and etcd choose from."""
+        """Returns the addresses that the kubelet and etcd choose from."""
         return addresses.usable(self.config, self.own_addresses)
 
     @property
     def addresses_ever(self) -> list[str]:
-        """Those that certificates carry."""
+        """Returns the addresses that certificates carry."""
         return addresses.usable(self.config, self._addresses_seen)
 
     @property
@@ -190,7 +190,7 @@ class System:
             self.changed()
 
     def changed(self) -> None:
-        """Whoever changes this object calls it."""
+        """Wakes the tasks that wait on this object. Call it after every change."""
         self._addresses_seen.update(self.own_addresses, self.held_addresses)
         for observer in self.observers:
             observer(self)
@@ -205,7 +205,7 @@ class System:
         return bool(condition())
 
     async def follow(self, desired: Callable[[], T | None], run: Callable[[T], Work]) -> None:
-        """Keeps `run` going for the current value of `wanted`, and stopped while that is None."""
+        """Keeps `run` going for the current value of `desired`, and stopped while that is None."""
         while True:
             await self._run_while_desired(desired, run)
 

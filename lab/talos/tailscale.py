@@ -10,7 +10,7 @@ from lab.talos.system import System
 
 
 async def run(system: System) -> None:
-    """Talos restarts the service when its config changes."""
+    """Runs the service, and restarts it when its config changes, as Talos does."""
 
     def desired() -> dict[str, str] | None:
         document = system.config.document("ExtensionServiceConfig", "tailscale")

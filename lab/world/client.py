@@ -24,7 +24,7 @@ def caller_namespace(run_dir: Path, caller: str) -> str:
 
 
 def fault(run_dir: Path, node: str, kind: str) -> None:
-    """`node` is a name or a glob. A glob also covers the nodes that come later, until it is cleared."""
+    """Sets a fault. `node` is a name or a glob. A glob also covers later nodes, until it is cleared."""
     _ask(run_dir, "fault", pattern=node, kind=kind)
 
 
@@ -48,7 +48,7 @@ def move_machine(run_dir: Path, name: str, address: str) -> None:
 
 
 def fingerprint(run_dir: Path, name: str) -> str | None:
-    """Of the certificate that the node serves in maintenance mode."""
+    """Returns the fingerprint of the certificate that the node serves in maintenance mode."""
     return cast(str | None, _ask(run_dir, "fingerprint", name=name))
 
 

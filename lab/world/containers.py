@@ -23,7 +23,7 @@ class Pod:
 
 
 class Containers:
-    """Its orders return at once, and are carried out in turn for each volume."""
+    """Starts and stops pods. Its methods return at once, and the work runs in order for each volume."""
 
     def __init__(self, roster: Roster, fabric: Fabric) -> None:
         self._roster = roster

@@ -1,4 +1,4 @@
-"""A read-only look into a cloud service's database. Polling the APIs instead would keep a core busy."""
+"""Read-only access to a cloud service's database. Polling the APIs instead would keep a core busy."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """All queries inside see the same moment."""
+        """Opens a transaction, so that all queries inside see the same state."""
         version = self._current_version()
         self._connection.execute("BEGIN")
         try:

@@ -1,4 +1,4 @@
-"""The world's own failures, which must neither stop it nor let a test pass unjudged."""
+"""Collects the daemon's own errors, so that they do not stop it but do fail the test."""
 
 import logging
 from collections.abc import Iterator

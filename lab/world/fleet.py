@@ -53,7 +53,7 @@ class Fleet:
         await self.jobs.finished()
 
     def _can_wait(self, pattern: str, kind: str) -> bool:
-        """Some faults must be in place at first boot. For the others, an unknown name is a typo."""
+        """Returns whether a fault may name a future node. Some must precede the first boot; for others it is a typo."""
         if kind in POWER_FAULTS:
             return False
         clears = kind == CLEAR and bool(self.roster.pending_faults.of(pattern))

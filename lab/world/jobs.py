@@ -1,4 +1,4 @@
-"""Slow work on machines: in order for each one, side by side between them, and never fatal."""
+"""Slow work on machines. One machine's jobs run in order, machines run in parallel, and failures are only logged."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -36,7 +36,7 @@ class Machine:
         return NodeObservation(self.hardware.identity, self.name, self._node.facts(), metal, partitioned)
 
     def refit(self, hardware: Hardware, host: NamespaceHost) -> None:
-        """The host may be another only while the power is off."""
+        """Changes the hardware. The host may change only while the power is off."""
         self.hardware, self.host = hardware, host
         self._node.refit(hardware)
 

@@ -1,4 +1,4 @@
-"""The machines that exist, whatever their source, under the referee's eye."""
+"""The machines that exist, from every source, and the referee that watches them."""
 
 import time
 from pathlib import Path
@@ -29,7 +29,7 @@ class Roster:
         self._journal = Journal(run_dir / "journal.jsonl")
 
     def named(self, name: str) -> Machine:
-        """The newest of that name."""
+        """Returns the newest machine of that name."""
         for machine in reversed(self.machines.values()):
             if machine.name == name:
                 return machine
@@ -48,7 +48,7 @@ class Roster:
         return machine
 
     async def remove(self, identity: str, outage: Outage | None) -> None:
-        """Without an outage, the referee is not told."""
+        """Removes a machine. The referee is told only if `outage` is given."""
         if machine := self.machines.get(identity):
             try:
                 if outage:
@@ -65,7 +65,7 @@ class Roster:
             self.referee.review(time.monotonic())
 
     def record(self, machine: Machine, event: str, **details: object) -> None:
-        """What was done to a machine from outside."""
+        """Records in the journal what was done to a machine from outside."""
         self._journal.record(machine.name, event, **details)
 
     def _snapshot(self) -> Snapshot:

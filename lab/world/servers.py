@@ -32,7 +32,7 @@ class Servers:
             old = self._followed.get(identity)
             if server.busy or not (old or server.running):
                 continue
-            # Nova and Neutron each note an attachment in their own time.
+            # Nova and Neutron each record an attachment in their own time.
             attached = tuple(each for each in server.interfaces if self._port(server, each.port))
             server = self._followed[identity] = replace(server, interfaces=attached)
             if old is None:
@@ -90,7 +90,7 @@ class Servers:
                 await machine.power_on()
 
     def _cable(self, server: Server, host: NamespaceHost) -> None:
-        """Brings the further links in step. The first stays what it was at the server's birth."""
+        """Updates the server's extra links. The first link stays as it was when the server was created."""
         desired = {port.id: port for port in self._ports(server) if port.id != host.port.id}
         for other in list(host.others):
             if not desired.pop(other.port.id, None):

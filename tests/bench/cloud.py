@@ -1,4 +1,4 @@
-"""The rows on OpenStack: the Python example, beside the rival and the floor."""
+"""The benchmarks on OpenStack: the Python example, against the OpenTofu recipe and a plain Pulumi program."""
 
 import functools
 import json
@@ -20,7 +20,7 @@ OURS, FLOOR = EXAMPLES / "python", HERE / "plain"
 
 
 class Cloud:
-    """Later rows take over the clusters of earlier ones."""
+    """The OpenStack benchmarks. Later ones reuse the clusters of earlier ones."""
 
     def __init__(self, harness):
         self._harness, self._sizes = harness, harness.sizes
@@ -48,7 +48,7 @@ class Cloud:
         return stack.pulumi(*UP, *flags, timeout=TIMEOUT)
 
     def create(self):
-        """In turn, each in a cloud that has just started, and each with an image to upload."""
+        """Times each tool's create in turn, each in a freshly started cloud and with an image to upload."""
         ours, rival = [], []
         for _ in range(self._sizes.rounds):
             self._start_fresh()

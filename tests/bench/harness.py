@@ -1,4 +1,4 @@
-"""What every row stands on: its sizes, and one lab at a time."""
+"""What all benchmarks share: their sizes, and one lab at a time."""
 
 import tempfile
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Harness:
         return Path(tempfile.mkdtemp(dir=self._folder))
 
     def new_lab(self, *, cloud):
-        """In place of the last, whose clusters would take their share of the cores."""
+        """Starts a lab. It first stops the previous one, whose clusters would compete for the cores."""
         self.close()
         self._lab = Lab(self.new_folder())
         self._lab.start(cloud=cloud)

@@ -1,4 +1,4 @@
-"""The rival's OpenStack provider."""
+"""Builds the OpenStack provider for the OpenTofu recipe."""
 
 import shutil
 from pathlib import Path

@@ -30,7 +30,7 @@ class Metal:
         self._stack = Stack(lab, folder)
 
     def _write(self, folder):
-        """It exports what the examples do. Each further output would stand in the state once more."""
+        """Writes the program, with the examples' outputs only, since each further output would enlarge the state."""
         resources = {"rack": {"type": tokens.CLUSTER_TYPE, "properties": self._spec}}
         outputs = {key: f"${{rack.{key}}}" for key in ("kubeconfig", "talosconfig", "endpoint", "nodes")}
         program = {"name": "rack", "runtime": "yaml", "resources": resources, "outputs": outputs}
@@ -55,7 +55,7 @@ class Metal:
         self._stack.pulumi(*UP, timeout=TIMEOUT, **options)
 
     def _reach(self, nodes):
-        """Only to get there, so without checkpoints."""
+        """Brings the cluster to a size. That is not measured, so it runs without checkpoints."""
         if len(self._racked) != nodes:
             if self._stack is None or len(self._racked) > nodes:  # New secrets have to be saved at once.
                 self._rack(2)

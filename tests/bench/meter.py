@@ -28,7 +28,7 @@ class Cost:
 
 
 def metered(work):
-    """Follows the `pulumi` that the work starts. That takes some CPU, so runs with a limit on time go without."""
+    """Measures the `pulumi` that the work starts. Sampling takes CPU, so runs with a time limit do not use it."""
     cost, done = Cost(), threading.Event()
 
     def follow():

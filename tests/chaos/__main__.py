@@ -34,7 +34,7 @@ def options():
 
 
 def verdicts(seed, asked):
-    """One cluster lives through all the rounds of a seed, unless one leaves it broken."""
+    """Yields the verdict of each round of a seed. The rounds share one cluster, and stop if one leaves it broken."""
     folder = asked.folder.resolve() / f"seed-{seed}-from-{asked.first}"
     shutil.rmtree(folder, ignore_errors=True)
     drawn = draw.rounds(seed, draw.Size(strikes=asked.strikes))
@@ -113,7 +113,7 @@ def main():
         return itertools.takewhile(lambda _: time.monotonic() < deadline, seeds if asked.seed is None else [asked.seed])
 
     def keep(verdicts):
-        """Returns how many there were."""
+        """Appends the verdicts to the record, and returns how many there were."""
         count = 0
         with contextlib.closing(verdicts):
             for verdict in verdicts:

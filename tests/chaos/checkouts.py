@@ -24,7 +24,7 @@ def home_in(lab, folder):
 
 
 class Checkout:
-    """What runs a command only starts it, so that two checkouts can run at once."""
+    """A working copy. Its methods only start their commands, so that two checkouts can run at once."""
 
     def __init__(self, lab, folder, backend, env):
         self.lab, self.folder, self.backend, self.env = lab, folder, backend, env
@@ -43,14 +43,14 @@ class Checkout:
         return Running(process, title, self.transcript)
 
     def copy(self, machine):
-        """As a colleague has it, in that folder. Its runs go into the same transcript."""
+        """Returns a colleague's copy in that folder. Its runs go into the same transcript."""
         other = copy.copy(self)
         other.env = self.env | {"PULUMI_HOME": home_in(self.lab, machine / "home")}
         other.folder = shutil.copytree(self.folder, machine / "project", ignore=_UNNEEDED)
         return other
 
     def take_state(self, other):
-        """Its state has become the true one."""
+        """Replaces this checkout's state with the other's, which has become the current one."""
         shutil.rmtree(self.backend / ".pulumi/stacks")
         shutil.copytree(other.backend / ".pulumi/stacks", self.backend / ".pulumi/stacks")
 

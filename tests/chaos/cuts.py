@@ -1,4 +1,4 @@
-"""A declaration that is cut short, and what it may rightly cost if it stays so. No I/O."""
+"""Truncated declarations, and which nodes they may legitimately wipe. No I/O."""
 
 import itertools
 import re
@@ -10,7 +10,7 @@ from talostack.spec.documents import dig
 
 
 def cut(text, mistake):
-    """Whole lines, and at least the last."""
+    """Removes whole lines from the end, at least one."""
     lines = text.splitlines(keepends=True)
     workers = next(index for index, line in enumerate(lines) if line.strip() == "workers:")
     indent = lines[workers].partition("workers:")[0]
@@ -23,7 +23,10 @@ def cut(text, mistake):
 
 
 def may_wipe(whole, rest):
-    """It may be a valid smaller declaration. Even so it gives no consent to empty a pool or remove a control plane."""
+    """Returns the nodes that a truncated declaration may wipe.
+
+    It may be a valid smaller one, but it gives no consent to empty a pool or remove a control plane.
+    """
     before, after = _generations(whole), _generations(rest)
     removed = before.keys() - after.keys()
     if any(map(is_control_plane, removed)) or all(map(is_control_plane, after)):
@@ -38,7 +41,7 @@ def wiped_between(spec, other):
 
 
 def spec_in(text):
-    """That of a cluster.yaml or of a program, as far as it goes."""
+    """Returns the cluster's inputs in a cluster.yaml or a program, which may be truncated."""
     document = yaml.safe_load(text) or {}
     return (dig(document, "resources", CLUSTER, "properties") if "runtime" in document else document) or {}
 

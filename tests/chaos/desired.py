@@ -1,4 +1,4 @@
-"""The cluster that the campaign's user wants, and the declaration that says so."""
+"""The cluster that the campaign's user wants, and its declaration."""
 
 from dataclasses import dataclass, field, replace
 
@@ -67,14 +67,14 @@ class DesiredCluster:
         return changed
 
     def consents_for(self, other):
-        """What the way there needs in `rollout.allowLoss`, and no more."""
+        """Returns exactly the entries of `rollout.allowLoss` that the change to `other` needs."""
         leaving = [node for node in self.control_plane.nodes if node not in other.nodes]
         pairs = zip(self.pools, other.pools, strict=True)
         goes_back = any((pool.talos, edited.talos) == TALOS for pool, edited in pairs)
         return [f"controlPlane/{node}" for node in leaving] + [f"downgrade/talos/{TALOS[1]}"] * goes_back
 
     def spec(self, repairs, consents=()):
-        """`repairs` counts how often the recovery has raised each node's generation."""
+        """Returns the inputs. `repairs` counts how often the recovery has raised each node's generation."""
         spec = declaration(kubernetes=self.kubernetes)
         spec |= {"controlPlane": self._pool(self.control_plane), "workers": {WORKERS: self._pool(self.workers)}}
         spec["rollout"] |= {"allowLoss": list(consents)} if consents else {}

@@ -13,14 +13,14 @@ from chaos.mistakes import Mistake
 REFUSALS = ("answers-409", "answers-429", "answers-503")
 _PASSING = {"partition": 4, "node-dies": 4, "etcd-leader-lost": 3}
 _FINAL = {"cli-killed": 3, "step-killed": 3, "disk-full": 2, "ctrl-c": 1}
-# From a blink to longer than any step waits under faults.
+# How long a fault lasts: from a second to longer than any step waits under faults.
 _SECONDS = (1, 1, 2, 2, 4, 4, 8, 15, 45)
 
 
 @dataclass(frozen=True)
 class Size:
     runs: int = 3
-    """In each round, after its ambush."""
+    """In each round, after its targeted fault."""
     strikes: int = 5
     """On nodes in each run, give or take two."""
     mistakes: int = 2
@@ -65,11 +65,11 @@ class Round:
     targeted_fault: str | None = None
     """The first runs aim at the moment at which these edits are most dangerous. This says how."""
     mistakes: tuple[Mistake, ...] = ()
-    """They are made once the cluster is as wanted."""
+    """They are made once the cluster matches its declaration."""
 
 
 def rounds(seed, size=USUAL):
-    """The first creates the cluster: on metal if the seed is odd, and else on OpenStack."""
+    """Yields a seed's rounds. The first creates the cluster: on metal if the seed is odd, otherwise on OpenStack."""
     rng, desired = random.Random(seed), DesiredCluster(metal=seed % 2 == 1)
     round_ = _round(rng, None, desired, [edits.create(desired)], size)
     while True:
@@ -80,7 +80,7 @@ def rounds(seed, size=USUAL):
 
 
 def only_mistakes(seed):
-    """A small cluster, whether the command drives it, as it does if the seed is odd, and its mistakes."""
+    """Returns a small cluster, whether the `talostack` command drives it (for odd seeds), and its mistakes."""
     desired, command = DesiredCluster(metal=False, control_plane=Pool(CONTROL_PLANE, [1])), seed % 2 == 1
     return desired, command, mistakes.drawn(random.Random(seed), desired, command=command)
 
@@ -89,7 +89,7 @@ def change(rng, before, size):
     """A round that edits a cluster."""
     desired = copy.deepcopy(before)
     chosen = rng.sample(edits.possible(desired), 2)
-    # Of two edits to which nodes there are, one could name a node that the other brings.
+    # If both edits change the set of nodes, one could name a node that the other adds.
     if {edits.rebuild, edits.retire, edits.scale} >= set(chosen) or rng.random() < 0.3:
         chosen.pop()
     return _round(rng, before, desired, [edit(desired, rng.choice(desired.pools), rng) for edit in chosen], size)
@@ -128,7 +128,10 @@ def _refusals(rng):
 
 
 def _lasting_death(rng, before, desired):
-    """While etcd's members change, the loss of one can be the end of quorum, from which only a restore leads."""
+    """Returns a fault that kills a node for good.
+
+    It picks no control plane while etcd's members change, because that could lose quorum, which only a restore repairs.
+    """
     steady = before.control_plane.numbers == desired.control_plane.numbers and before.generations == desired.generations
     nodes = [node for node in desired.nodes if node in before.nodes and (steady or not is_control_plane(node))]
     return Strike("node-dies-for-good", rng.choice(nodes))

@@ -1,4 +1,4 @@
-"""What a user may change. Each function edits the wanted cluster in place, and says what it did."""
+"""What a user may change. Each function edits the desired cluster in place, and returns what it did."""
 
 from dataclasses import dataclass
 

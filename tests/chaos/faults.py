@@ -17,7 +17,7 @@ _ALL, _CONTROL_PLANES = f"{CLUSTER}-*", f"{CLUSTER}-{CONTROL_PLANE}-*"
 
 
 class NotNow(Exception):
-    """There is nothing for it to strike at this moment."""
+    """The fault has no target at this moment."""
 
 
 # Each is a context that lasts as long as the fault, and gives a function that tells whether it has struck.
@@ -46,7 +46,11 @@ def _if_in_time(injector, node):
 
 
 def _victim(injector, strike):
-    """A control plane that fails between another one's last check and its reboot would cost quorum, whatever ran."""
+    """Picks a fault's node.
+
+    It avoids failing a control plane between another one's last check and its reboot, because no tool could keep quorum
+    then.
+    """
     node, exposed = strike.target or injector.busy_node(), injector.exposed_control_plane()
     if node not in injector.living_nodes() or (is_control_plane(node) and any(map(is_control_plane, injector.faulty))):
         # With two control planes down, the `up` would only wait.
@@ -152,7 +156,7 @@ def _step_killed(injector, strike):
 
 @contextlib.contextmanager
 def _signalled(injector, how):
-    """As a terminal or a CI runner does it: to the whole foreground group."""
+    """Signals the whole foreground group, as a terminal or a CI runner does."""
     injector.descendants()
     os.killpg(injector.process.pid, how)
     yield lambda: injector.process.poll() not in (None, 0) and "pulumi"

@@ -55,7 +55,7 @@ class Harness:
         return sorted(self.disk.glob("backend/.pulumi/backups/**/*.json"))
 
     def converge(self, *flags):
-        """One `up` with no fault. Returns the outputs."""
+        """Runs one `up` with no fault, and returns the outputs."""
         self.declare(LONG_TIMEOUTS)
         self.stack.up(*flags)
         is_new, outputs = not self.has_credentials, self.stack.save_credentials()
@@ -64,7 +64,7 @@ class Harness:
         return outputs
 
     def withdraw_consents(self):
-        """As the manual says to, once they have been used."""
+        """Removes the consents from the declaration, as the manual advises once they have been used."""
         self.consents = []
         self.declare(LONG_TIMEOUTS)
 

@@ -1,4 +1,4 @@
-"""One `up`, with its faults timed by what it does."""
+"""Runs one `up`, and injects faults as it makes progress."""
 
 import contextlib
 import json
@@ -47,7 +47,10 @@ class FaultInjector:
         self._faults, self._refusals, self._descendants, self._journal_read = [], [], set(), 0
 
     def run_up(self, run, flags):
-        """Returns the exit status. Every fault but a node's lasting death is over by then."""
+        """Runs the `up`, and returns its exit status.
+
+        By then every fault has ended, except a node's permanent death.
+        """
         stack = self.harness.stack
         argv = ["pulumi", "up", "--yes", "--skip-preview", "--stack", stack.name, "--non-interactive", *flags]
         try:
@@ -109,7 +112,7 @@ class FaultInjector:
         self._log.append(f"{time.time():.1f} {message}\n")
 
     def _wait(self, condition, seconds=_LONGEST_UP):
-        """Also ends each fault whose time is over, counted from when it struck."""
+        """Waits for the condition, and meanwhile ends each fault that has been in effect for its duration."""
         deadline = time.monotonic() + seconds
         while self.process.poll() is None and time.monotonic() < deadline:
             self.read_journal()
@@ -132,7 +135,7 @@ class FaultInjector:
             self._record(line.rstrip())
 
     def _kill_descendants(self):
-        """As a CI runner does when a job ends."""
+        """Kills every process of the `up`, as a CI runner does when a job ends."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         for process in self._descendants:
@@ -140,7 +143,7 @@ class FaultInjector:
                 process.kill()
 
     def _is_split(self):
-        """Then no `up` can end well."""
+        """Returns whether etcd was bootstrapped a second time, after which no `up` can succeed."""
         return any(each.get("rule") == SECOND_BOOTSTRAP for each in self._of_round())
 
     def _work(self):
@@ -167,7 +170,7 @@ class FaultInjector:
         return any(message in line for line in self.lines)
 
     def descendants(self):
-        """The arguments of each process under the `up`, which are also kept for the search for secrets."""
+        """Returns the arguments of each process under the `up`, and keeps them for the search for secrets."""
         found = {}
         with contextlib.suppress(psutil.NoSuchProcess):
             for process in psutil.Process(self.process.pid).children(recursive=True):
@@ -178,7 +181,7 @@ class FaultInjector:
         return found
 
     def living_nodes(self):
-        """Those with no fault on them."""
+        """Returns the booted nodes that have no fault."""
         last = {entry["node"]: entry["event"] for entry in self.entries if entry["event"] in ("boot", "delete")}
         return [
             node for node in self._nodes if last.get(node) == "boot" and node not in self.faulty | self.harness.dead
@@ -188,7 +191,7 @@ class FaultInjector:
         return next((entry["node"] for entry in reversed(self._of_round())), None)
 
     def exposed_control_plane(self):
-        """One that is cordoned, and may go down at any moment."""
+        """Returns a control plane that is cordoned and may go down at any moment, or None."""
         exposed = None
         for entry in self._of_round():
             node, event = entry["node"], entry.get("cause", entry["event"])

@@ -14,12 +14,12 @@ class CloudResource(NamedTuple):
 
 class CloudInventory:
     def __init__(self, lab):
-        """Before the cluster is made. What is there by then is the cloud's own."""
+        """Lists what exists before the cluster is created, so that `take` can leave it out."""
         self._admin, self.project = lab.openstack("admin"), lab.openstack().current_project_id
         self._before = self._everything()
 
     def take(self):
-        """By id."""
+        """Returns the resources that have been created since, by id."""
         return {key: resource for key, resource in self._everything().items() if key not in self._before}
 
     def _everything(self):

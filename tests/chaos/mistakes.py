@@ -1,4 +1,4 @@
-"""What a team does wrong between two updates. No I/O: the same dice always give the same mistakes."""
+"""What a team does wrong between two updates. No I/O: the same seed always gives the same mistakes."""
 
 import copy
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class Mistake:
 
     @property
     def nodes(self):
-        """All that it may bring into the cluster."""
+        """Returns every node that the mistake may add to the cluster."""
         return self.after.nodes
 
 
@@ -59,7 +59,7 @@ class WrongLogin(Mistake):
 
 @dataclass(frozen=True)
 class CutFile(Mistake):
-    """The declaration loses its end, and is put back."""
+    """The declaration is truncated, and then restored."""
 
     kind = "cut-file"
     aim: str
@@ -88,7 +88,7 @@ KINDS = (OldState, WrongLogin, CutFile, TwoCopies)
 
 
 def drawn(rng, desired, *, command, has_changed=False):
-    """Without end. The kinds take turns, so that a short campaign has each equally often."""
+    """Yields mistakes forever. The kinds take turns, so that a short campaign has each equally often."""
     makers = {OldState: _old_state, WrongLogin: _wrong_login, CutFile: _cut_file, TwoCopies: _two_copies}
     kinds = [kind for kind in KINDS if not (desired.metal and kind is WrongLogin)]
     while True:

@@ -1,4 +1,4 @@
-"""What must hold after a round. It asks the cluster and the cloud, and takes the product's word for nothing."""
+"""What must hold after a round. It asks the cluster and the cloud, and trusts nothing that the product reports."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ _DISTURBING = ("boot", "cordon", "down", "upgrade", "reset", "detach", "bootstra
 
 @dataclass
 class Observation:
-    """The census before and after some runs, and the journal between."""
+    """The cloud's inventory before and after some runs, and the journal between."""
 
     before: dict
     after: dict = field(default_factory=dict)
@@ -86,7 +86,7 @@ def has_every_server(resources, nodes):
 
 
 def lost_only(at_stake, seen):
-    """Servers go by their ids, so one that was deleted and made again is lost."""
+    """Asserts that no other server was lost. It compares ids, so a server that was recreated counts as lost."""
     lost = {name for key, name in _servers(seen.before).items() if key not in seen.after}
     lost |= {entry["node"] for entry in seen.entries if entry["event"] in ("delete", "reset")}
     assert lost <= at_stake, f"{sorted(lost - at_stake)} was deleted or wiped"

@@ -60,7 +60,7 @@ def make_mistakes(harness, mistakes, verdict):
 
 
 def run_with_faults(harness, round_, verdict):
-    """Runs the `up`s that meet faults, until one gets through."""
+    """Runs the round's `up`s under faults, until one succeeds."""
     nodes = list(dict.fromkeys([*round_.desired.nodes, *(round_.before.nodes if round_.before else ())]))
     journal_length = len(harness.lab.journal())
     harness.begin_round(round_.desired)

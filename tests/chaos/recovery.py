@@ -14,7 +14,7 @@ def flags(done):
 
 
 def after_a_run(harness, status):
-    """What even another doomed `up` needs."""
+    """Does the repairs that the next `up` needs, even if that one will meet faults too."""
     done = [] if _is_whole(harness.state_file) else [_OLDER_STATE]
     if status < 0 or any(harness.disk.glob("backend/.pulumi/locks/*/*/*/*")):
         _talostack(harness, "unlock")

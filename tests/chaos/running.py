@@ -24,7 +24,7 @@ class Running:
 
     @property
     def output(self):
-        """So far."""
+        """Returns the output so far."""
         return "".join(self._lines)
 
     @property

@@ -1,4 +1,4 @@
-"""People who share one cluster, make a mistake, and get over it as the manual says."""
+"""People who share one cluster, make a mistake, and recover as the manual says."""
 
 import contextlib
 import itertools
@@ -17,7 +17,7 @@ _ROUND = 400
 
 
 def small_team(lab, folder, desired, *, command):
-    """With a cluster on OpenStack."""
+    """Returns a team with a small cluster on OpenStack."""
     if command:
         original = Command(lab, folder / "original/project")
     else:
@@ -32,18 +32,21 @@ def small_team(lab, folder, desired, *, command):
 
 class Team:
     def __init__(self, original, inventory, folder, desired, repairs=None):
-        """`original` is the checkout with the true state, and `folder` takes the copies. Metal has no `census`."""
+        """`original` is the checkout with the current state, and `folder` takes the copies.
+
+        Metal has no `inventory`.
+        """
         self.lab, self.original, self.desired = original.lab, original, desired
         self._inventory, self._repairs = inventory, Counter() if repairs is None else repairs
         self._machines = (folder / f"copy-{number}" for number in itertools.count(1))
         self._old, self._verdict, self._is_settled = [], Verdict([]), False
 
     def spec(self, desired):
-        """With the consents that lead there from the cluster as it is."""
+        """Returns the inputs, with the consents that the change from the current cluster needs."""
         return desired.spec(self._repairs, self.desired.consents_for(desired)) | {"timeouts": LONG_TIMEOUTS}
 
     def keep_a_copy(self):
-        """Just before a change, which makes it an old one."""
+        """Copies the checkout. Call it just before a change, which makes the copy out of date."""
         self._old.append(self._copy(self.original))
 
     def _copy(self, checkout):
@@ -186,7 +189,7 @@ class Team:
         return cuts.wiped_between(self.spec(self.desired), self.spec(desired))
 
     def _run(self, checkout, **options):
-        """A plan, and an update that is held to it. That runs even after a refusal, as in a script that never looks."""
+        """Runs a plan, then an update that must stay within it. As in a careless script, a refusal does not stop it."""
         plan = checkout.plan(**options).wait()
         with self.lab.held_to(plan.output):
             return plan, checkout.update(**options).wait()

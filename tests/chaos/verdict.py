@@ -1,4 +1,4 @@
-"""What came of a round, or of one mistake."""
+"""The result of a round, or of one mistake."""
 
 import contextlib
 import re

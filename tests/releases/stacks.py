@@ -34,12 +34,12 @@ def _machines(program):
 
 
 def _rack(lab, program):
-    """Under names that the lab has never had."""
+    """Racks the machines, under names that the lab has never had."""
     rack(lab, {f"{name}-{next(_SERIALS)}": machine for name, machine in _machines(program).items()})
 
 
 def _cloud_ids(lab):
-    """Each installation of the lab has its own, so a fixture has these placeholders."""
+    """Returns the cloud's ids. They differ in each installation of the lab, so a fixture has placeholders."""
     cloud = lab.openstack()
     return {"ID-OF-THE-PROJECT": cloud.current_project_id, "ID-OF-PUBLIC": cloud.network.find_network("public").id}
 
@@ -71,7 +71,7 @@ def as_fixture(stack, program):
 
 
 def _recorded_patches(stack):
-    """As merge patches, by object."""
+    """Returns what the steps recorded in Kubernetes, as a merge patch for each object."""
     found = {}
     for item in (*stack.nodes().values(), json.loads(stack.kubectl("get", "ns/kube-system", "-o", "json"))):
         metadata = item["metadata"]
@@ -83,7 +83,7 @@ def _recorded_patches(stack):
 
 
 def reopen(lab, folder, fixture):
-    """In a backend that has never seen it."""
+    """Imports the fixture's stack into a backend that has never seen it."""
     text = json.dumps(fixture["state"])
     for placeholder, own in _cloud_ids(lab).items():
         text = text.replace(placeholder, own)
@@ -94,7 +94,7 @@ def reopen(lab, folder, fixture):
 
 @contextlib.contextmanager
 def image_in_glance(lab, fixture):
-    """Or else the provider would rightly upload it again. Nothing boots from it."""
+    """Creates the stack's image, or the provider would upload it again. Nothing boots from it."""
     (image,) = (each for each in fixture["state"]["deployment"]["resources"] if each["type"].endswith(":Image"))
     glance, named = lab.openstack().image, {key: image["inputs"][key] for key in ("name", "tags")}
     created = glance.create_image(
@@ -107,7 +107,7 @@ def image_in_glance(lab, fixture):
 
 
 def revive(stack, fixture):
-    """Without Talostack: each machine gets the config that is in the state, and each Node what was noted on it."""
+    """Rebuilds the cluster without Talostack: machines get their config from the state, and Nodes their records."""
     outputs, program = stack.outputs(), fixture["program"]
     addresses = {name: machine["address"] for name, machine in _machines(program).items()}
     (folder := stack.folder / "by-hand").mkdir()

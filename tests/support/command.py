@@ -41,7 +41,7 @@ class Folder:
         return folder
 
     def run(self, *arguments, status=0):
-        """In a pipe."""
+        """Runs the command with its output in a pipe."""
         result = self.lab.run(["talostack", *arguments, "-C", self.path], env=self.env, check=False)
         self.transcript.append(result.stdout + result.stderr)
         assert result.returncode == status, self.transcript[-1]
@@ -56,7 +56,7 @@ class Folder:
         return self.lab.run(argv, cwd=self.path, env=self.env).stdout
 
     def in_terminal(self, *arguments, answer=None, status=0, columns=120):
-        """Returns all that it wrote to the screen. `answer` is typed at the question."""
+        """Runs the command in a terminal, and returns all that it wrote. `answer` is typed at the question."""
         with self.lab.held_to_its_output(["talostack", *arguments], lambda: plain(self.transcript[-1])):
             return self._in_terminal(arguments, answer, status, columns)
 
@@ -93,7 +93,7 @@ class Folder:
 
     @contextlib.contextmanager
     def started(self, *arguments):
-        """The process has `said`, a function that gives its output so far."""
+        """Starts the command. The process gets `said`, a function that returns its output so far."""
         lines = []
         argv = ["talostack", *arguments]
         with (

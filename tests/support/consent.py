@@ -4,6 +4,6 @@ from talostack.plan.losses import VARIABLE
 
 
 def allow(stack, *names):
-    """For its later runs. Unlike an entry of rollout.allowLoss, the variable brings no warning once it is used up."""
+    """Gives consent for the stack's later runs, by a variable. Unlike rollout.allowLoss, it never warns once used."""
     given = {*stack.env.get(VARIABLE, "").split(","), *names} - {""}
     stack.env = stack.env | {VARIABLE: ",".join(sorted(given))}

@@ -92,7 +92,7 @@ def camel_cased(value, mark=lambda text: text):
 
 
 def pulumi_resources(by_type, project, stack, *, show_secrets=True):
-    """As they stand in a stack's export."""
+    """Returns the resources as a stack's export lists them."""
 
     def mark(value):
         content = {"plaintext": json.dumps(value)} if show_secrets else {"ciphertext": "v1:AAAA:BBBB"}

@@ -60,7 +60,7 @@ class HandBuilt:
         )
 
     def talosctl(self, node: str, *argv: str, via: str | None = None, check: bool = True) -> str:
-        """Both streams, as talosctl reports on either."""
+        """Runs talosctl and returns both streams, since it reports on either."""
         result = self.run("talosctl", *self._target(node, via), *argv, check=check)
         assert check or result.returncode, f"talosctl {argv} was meant to fail:\n{result.stdout}{result.stderr}"
         return result.stdout + result.stderr

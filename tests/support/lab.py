@@ -56,7 +56,7 @@ class Lab(Site):
     def spawn(
         self, argv: Argv, *, cwd: Path | None = None, env: Variables | None = None, caller: str = "default"
     ) -> subprocess.Popen[str]:
-        """As `lab/run exec` would."""
+        """Starts a command in the lab, as `lab/run exec` would."""
         variables = {**environment.for_caller(self.state, caller), **(env or {})}
         self._spawned.append(start(control.command_line(self.state, caller, list(map(str, argv))), cwd, variables))
         return self._spawned[-1]
@@ -85,7 +85,7 @@ class Lab(Site):
 
     @contextlib.contextmanager
     def held_to_its_output(self, argv: Argv, output: Callable[[], str]) -> Iterator[None]:
-        """For a command that may show a plan. Beside another run, no event can be told to be this one's."""
+        """Checks a command against the plan that it prints. With concurrent runs, events cannot be attributed."""
         line = " ".join(map(str, argv))
         if not _SHOWS_A_PLAN.search(line) or _ACTS_BESIDE.search(line):
             yield
@@ -98,7 +98,7 @@ class Lab(Site):
                 excused.update(entry["node"] for entry in self.journal())
 
     def http(self) -> requests.Session:
-        """Reaches the cloud's APIs and the factory."""
+        """Returns an HTTP session that reaches the cloud's APIs and the factory."""
         return lab_http.session(self.state)
 
     def openstack(self, cloud: str = "demo") -> Any:
@@ -188,7 +188,7 @@ class Lab(Site):
             client.settle(self.state.run)
 
     def take_violations(self) -> list[Entry]:
-        """The violations since the last call. Those that a test does not take fail it."""
+        """Returns the violations since the last call. Any that a test does not take fail it."""
         self.settle()
         entries = self.journal()[self._entries_judged :]
         self._entries_judged += len(entries)

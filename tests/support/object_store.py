@@ -36,7 +36,7 @@ def keys(lab):
 
 @contextlib.contextmanager
 def object_store(lab, folder):
-    """It has the one empty bucket, and checks signatures."""
+    """Runs the server. It has one empty bucket, and checks signatures."""
     login = {"name": "backups", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [login]}))
     argv = [servers.seaweedfs(), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]

@@ -38,6 +38,6 @@ class PodHost(HandBuilt):
         return {"count": count, "pods": {"namespace": NAMESPACE, **settings}}
 
     def objects(self, kinds="statefulsets,pods,services,secrets,persistentvolumeclaims,poddisruptionbudgets"):
-        """What stands in the namespace, by Kind/name. Empty after a destroy."""
+        """Returns the objects in the namespace, by Kind/name. There are none after a destroy."""
         items = self.get(kinds, "--namespace", NAMESPACE)["items"]
         return {f"{item['kind']}/{item['metadata']['name']}": item for item in items}

@@ -5,12 +5,12 @@ from support.stack import TIMEOUTS
 
 
 def numbered(stem, count, first):
-    """Named as servers are, at the addresses from 192.0.2.`first` on."""
+    """Returns machines that are named as servers are, at the addresses from 192.0.2.`first` on."""
     return {f"{stem}-{n + 1}": {"address": f"192.0.2.{first + n}", "installDisk": "/dev/sda"} for n in range(count)}
 
 
 def metal_declaration(name, control_planes=3, workers=2, talos="v1.12.6", kubernetes="1.34.3"):
-    """For what is the same on every source: it costs far less than servers do."""
+    """Returns a declaration on bare metal. Use it where the source does not matter: it is far cheaper than servers."""
     return {
         "talos": {"version": talos},
         "kubernetes": {"version": kubernetes},

@@ -51,7 +51,7 @@ def openstack_client():
 
 
 class Footprint:
-    """What one stack has in a project that may hold other people's things. Its random name tells them apart."""
+    """One stack's resources in a project that others may use too. The stack's random name identifies them."""
 
     def __init__(self, site, stem):
         self.site, self.cloud, self.name = site, site.openstack(), f"{stem}-{secrets.token_hex(3)}"

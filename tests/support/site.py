@@ -39,7 +39,7 @@ class Site(ABC):
 
     @contextlib.contextmanager
     def harmed_on_purpose(self) -> Iterator[None]:
-        """What the block does to the nodes is the test's own doing."""
+        """Marks what the block does to the nodes as intended by the test, so that it is no violation."""
         yield
 
     def run(

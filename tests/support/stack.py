@@ -44,7 +44,7 @@ def declaration(control_planes=3, workers=2, talos="v1.12.6", kubernetes="1.34.3
 
 
 def copy_example(source, folder):
-    """For the lab's own provider, in place of the one that `pulumi install` would take from the clone."""
+    """Copies an example, set to use the lab's provider instead of the one that `pulumi install` would fetch."""
     project = shutil.copytree(source, folder) / "Pulumi.yaml"
     project.write_text(re.sub(r"(?m)^(packages:|.*virtualenv).*\n", "", project.read_text()))
     return folder
@@ -55,7 +55,7 @@ def secret(value):
 
 
 def interrupt(process, how=signal.SIGKILL):
-    """Waits for its end, and kills what it leaves running."""
+    """Interrupts a process, waits for its end, and kills what it leaves running."""
     descendants = psutil.Process(process.pid).children(recursive=True)
     # As a terminal or a CI runner does it: to the whole foreground group.
     os.killpg(process.pid, how)
@@ -80,7 +80,7 @@ class Stack:
 
     @classmethod
     def of_example(cls, lab, folder, example, **options):
-        """A YAML example, whose component a test can then edit as its user would."""
+        """Returns a stack for a YAML example, whose component a test can then edit as its user would."""
         program = yaml.safe_load((EXAMPLES / example / "Pulumi.yaml").read_text())
         resources = program["resources"]
         ours = {name: resources.pop(name) for name in list(resources) if resources[name]["type"] in schema.COMPONENTS}
@@ -115,7 +115,7 @@ class Stack:
         self._save(program)
 
     def _save(self, program):
-        """In one step, as a Pulumi that was spawned may be reading it."""
+        """Saves the program atomically, as a running Pulumi may be reading it."""
         (draft := self.folder / f".Pulumi.{threading.get_ident()}").write_text(json.dumps(program, indent=1))
         draft.replace(self.folder / "Pulumi.yaml")
 
@@ -138,7 +138,7 @@ class Stack:
         return self.pulumi("preview", *flags, **options)
 
     def up(self, *flags, **options):
-        """Returns its output. Afterwards, `story` and `events` tell what it did."""
+        """Runs `pulumi up`, and returns its output. Afterwards, `story` and `events` tell what it did."""
         self._seen = len(self.lab.journal())
         return self.resume(*flags, **options)
 
@@ -170,11 +170,11 @@ class Stack:
             self.unlock()
 
     def unlock(self):
-        """A kill can empty the state's `.attrs` file, and `pulumi cancel` fails on that."""
+        """Removes the stack's lock. `pulumi cancel` would fail if a kill has emptied the state's `.attrs` file."""
         self.run("talostack", "unlock", "--yes", "--stack", self.name)
 
     def destroy(self, *flags, lift=True, **options):
-        """It lifts the protection as `talostack destroy` does, which saves an update."""
+        """Destroys the stack. It lifts the protection as `talostack destroy` does, which saves an update."""
         if lift:
             self.run("pulumi", "state", "unprotect", "--all", "--yes", "--stack", self.name, check=False)
             options["env"] = self.env | options.get("env", {}) | {destroy_check.CONFIRMED: "1"}
@@ -212,7 +212,7 @@ class Stack:
         return outputs
 
     def kubectl(self, *arguments, **options):
-        """Waits out the gap while the API's address moves."""
+        """Runs kubectl, and retries while the API's address moves."""
         argv = ("kubectl", "--kubeconfig", "kubeconfig", "--request-timeout=20s", *arguments)
         return eventually(lambda: [self.run(*argv, **options).stdout], 60)[0]
 
@@ -250,7 +250,7 @@ class Stack:
         return {name: server.id for name, server in self.servers().items()}
 
     def events(self, *kinds):
-        """Since the last `up` began, as (node, event)."""
+        """Returns the journal's events since the last `up` began, as (node, event)."""
         prefix = f"{self.cluster}-" if self.node_prefix is None else self.node_prefix
         entries = (entry for entry in self.lab.journal()[self._seen :] if entry["node"].startswith(prefix))
         return [(entry["node"], entry["event"]) for entry in entries if not kinds or entry["event"] in kinds]

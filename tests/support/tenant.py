@@ -54,7 +54,7 @@ class Tenant:
         )
 
     def add_port(self, name: str, **options: Any) -> None:
-        """With a floating IP."""
+        """Creates a port with a floating IP."""
         port = self.neutron.create_port(network_id=self.network.id, security_group_ids=[self.group.id], **options)
         self.ports[name] = port
         self.floating_ips[name] = self.neutron.create_ip(floating_network_id=self.public.id, port_id=port.id)
@@ -79,7 +79,7 @@ class Tenant:
         )
 
     def wait(self, *names: str, status: str = "ACTIVE") -> None:
-        """Until Nova has finished, and the lab has followed."""
+        """Waits until Nova has finished, and the lab has caught up."""
 
         def finished() -> bool:
             servers = [self.nova.get_server(self.servers[name].id) for name in names]
@@ -97,7 +97,7 @@ class Tenant:
         self.lab.catch_up()
 
     def knock(self, address: str, port: int = 50000, *, caller: str = "default") -> str:
-        """`open`, `refused` or `silent`."""
+        """Tries to connect, and returns `open`, `refused` or `silent` (no response)."""
         self.lab.catch_up()
         return self.lab.run(["python", "-I", "-c", _KNOCK, address, str(port)], caller=caller).stdout.strip()
 

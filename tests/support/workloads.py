@@ -8,7 +8,7 @@ from support.rack import machines_of
 
 
 def guarded_deployment(name, replicas, node=None):
-    """It may lose all but one pod, so with one replica nothing can be evicted."""
+    """Returns a Deployment with a disruption budget that keeps one pod, so a single replica cannot be evicted."""
     labels = {"app": name}
     pod = {"containers": [{"name": "app", "image": "app"}], "terminationGracePeriodSeconds": 1}
     pod |= {"nodeSelector": {"kubernetes.io/hostname": node}} if node else {}
@@ -96,7 +96,7 @@ def bind_local_volume(stack, claim, node):
 
 
 def started(stack):
-    """Built, with a Deployment under a disruption budget. It ends with its lab."""
+    """Creates a cluster with a Deployment under a disruption budget. The cluster ends with its lab."""
     stack.up()
     stack.save_credentials()
     stack.apply(*guarded_deployment("web", 2))
@@ -106,7 +106,7 @@ def started(stack):
 
 @contextlib.contextmanager
 def running_cluster(stack):
-    """Started, and destroyed afterwards."""
+    """Creates a cluster as `started` does, and destroys it afterwards."""
     try:
         yield started(stack)
     finally:
@@ -114,7 +114,7 @@ def running_cluster(stack):
 
 
 def assert_converged(stack):
-    """Every node serves and matches, the workload is whole, and a preview has nothing to say."""
+    """Asserts that every node serves and matches, the workload is healthy, and a preview is empty."""
     nodes = stack.save_credentials()["nodes"]
     held = machines_of(stack.spec) if stack.clusters and "openstack" not in stack.spec else stack.servers()
     assert {name: node["inSync"] for name, node in nodes.items()} == dict.fromkeys(held, True)

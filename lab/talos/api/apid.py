@@ -1,4 +1,4 @@
-"""The Talos API's front door: TLS, roles, and the choice of which node answers."""
+"""The Talos API's listener: TLS, roles, and routing to the node that a call names."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from lab.talos.system import HEALTHY, Service, System
 
 
 async def serve_maintenance(system: System) -> None:
-    """Anyone may call, and counts as a reader."""
+    """Serves the maintenance API. Anyone may call, with the role of a reader."""
 
     async def handle(path: str, stream: Stream) -> None:
         requests = [request async for request in stream]
@@ -37,7 +37,7 @@ async def serve_maintenance(system: System) -> None:
 
 
 async def serve(system: System) -> None:
-    """A worker stays silent until a control plane has signed its certificate, and told it which CAs to accept."""
+    """Serves the API. A worker is unreachable until a control plane has signed its certificate and sent the CAs."""
     contexts: list[ssl.SSLContext] = []
 
     def desired() -> tuple[tuple[str, ...], bytes, set[str]]:

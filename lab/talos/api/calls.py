@@ -36,7 +36,7 @@ class Route:
 
 @contextlib.contextmanager
 def failing_as(prefix: str = "") -> Iterator[None]:
-    """A plain Go error reaches the client as `Unknown`, behind what the caller was doing."""
+    """Reports failures as Go does a plain error: with the code `Unknown`, prefixed by the action that failed."""
     try:
         yield
     except OSError as error:

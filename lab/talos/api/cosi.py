@@ -48,7 +48,7 @@ async def watch(call: Call) -> AsyncIterator[Json]:
 
 
 def _kind(call: Call) -> str:
-    """Empty for what the lab does not simulate, of which there is then nothing."""
+    """Returns the requested kind, or an empty string for one that the lab does not simulate."""
     definition = BY_TYPE.get(call.request.type)
     if definition is None or definition.namespace != call.request.namespace:
         return ""

@@ -17,7 +17,7 @@ from lab.talos.config import Json, seconds
 
 
 async def kubeconfig(call: Call) -> AsyncIterator[Json]:
-    """Made from the config alone, so it is there before bootstrap."""
+    """Returns a kubeconfig. It needs only the machine config, so it is available before bootstrap."""
     call.require_control_plane("kubeconfig")
     config = call.system.config
     lifetime = datetime.timedelta(seconds=seconds(config.get("cluster.adminKubeconfig.certLifetime", "")))

@@ -81,7 +81,7 @@ async def alarms(call: Call) -> Json:
 
 
 async def disarm(call: Call) -> Json:
-    """Every alarm, of whatever kind."""
+    """Disarms every alarm, of any kind."""
     # Talos names the wrong call here.
     call.require_control_plane("etcd alarm list")
     with failing_as("failed to disarm etcd alarm: "), Etcd.local(call.system, patient=True) as etcd:

@@ -102,7 +102,7 @@ def _scan(binary: Path) -> dict[str, FileDescriptorProto]:
 
 
 def _end(data: mmap.mmap, position: int) -> int:
-    """Go stores no length beside the bytes, so this walks the fields while their numbers rise."""
+    """Returns where a descriptor ends. Go stores no length, so this reads fields while their numbers rise."""
     last = 0
     while data[position : position + len(_LAST_FIELD)] != _LAST_FIELD:
         number, wire_type = data[position] >> 3, data[position] & 7

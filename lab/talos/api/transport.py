@@ -94,14 +94,14 @@ class Listener(server.Server):
 
 
 class Channel(client.Channel):
-    """To another node, whose certificate must carry `name`. It dials at need, and keeps the connection."""
+    """A channel to another node, whose certificate must carry `name`. It connects on first use, and stays open."""
 
     def __init__(self, host: Host, address: str, port: int, name: str, tls: ssl.SSLContext) -> None:
         super().__init__(name, port, ssl=tls, codec=_Bytes())
         self._origin, self._destination = host, (address, port)
 
     async def call(self, path: str, requests: Sequence[bytes], metadata: Metadata) -> AsyncGenerator[bytes]:
-        """Failures read as Go's gRPC words them."""
+        """Makes a call. Failures have the messages of Go's gRPC."""
         try:
             async with self.request(path, Cardinality.STREAM_STREAM, bytes, bytes, metadata=list(metadata)) as stream:
                 await stream.send_request()

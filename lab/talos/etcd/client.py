@@ -71,7 +71,7 @@ class Etcd:
         await self.call("kv/range", key=encoded("health"))
 
     async def members(self) -> list[Json]:
-        """Also keeps the list for the referee."""
+        """Returns the members, and keeps the list for the referee."""
         asked = time.monotonic()
         # Talos's etcd lists members only with quorum. The lab's older one needs a read to prove it.
         await self.check_quorum()

@@ -1,4 +1,4 @@
-"""Leaving etcd, handing over its leadership, and Talos's check before an upgrade."""
+"""Leaving etcd, forfeiting its leadership, and Talos's check before an upgrade."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ async def remove_member(system: System, etcd: Etcd, member_id: int) -> None:
 
 
 async def leave(system: System) -> None:
-    """The member stays out until the next boot, when it joins again."""
+    """Leaves etcd. The member stays out until the next boot, when it joins again."""
     member_id = await _own_id(system)
     if "etcd-leave-fails" in system.faults:
         raise EtcdError(f"failed to remove member {member_id}: etcdserver: request timed out")

@@ -49,7 +49,7 @@ async def run_etcd(system: System, *, bootstraps: bool = False) -> None:
 
 
 async def bootstrap(system: System, *, recover: bool, skip_hash_check: bool) -> None:
-    """Asks no other node, so on a fresh control plane of a live cluster it starts a second one."""
+    """Bootstraps etcd. It asks no other node, so on a fresh control plane of a live cluster it starts a second one."""
     await system.stop("etcd")
     if recover:
         system.record("bootstrap", recover=True)
@@ -59,7 +59,10 @@ async def bootstrap(system: System, *, recover: bool, skip_hash_check: bool) -> 
 
 
 async def _recover(system: System, skip_hash_check: bool) -> None:
-    """As the service's first stage, so the caller has had its answer by now, and learns nothing of a failure."""
+    """Restores a snapshot as the service's first stage.
+
+    The call has returned by then, so its caller sees no failure.
+    """
     system.set_service("etcd", Service("Preparing", "Running pre state"))
     snapshot = system.disk.recovery_snapshot
     options = {"data-dir": system.disk.etcd_folder, "skip-hash-check": str(skip_hash_check).lower()}
@@ -85,7 +88,7 @@ def _identity(system: System) -> dict[str, object]:
 
 
 def _alone(system: System) -> dict[str, object]:
-    """etcd ignores these once it has data."""
+    """Returns the flags for a one-member cluster. etcd ignores them once it has data."""
     return {
         "initial-cluster-state": "new",
         "initial-cluster": ",".join(f"{system.hostname}={url}" for url in _peer_urls(system)),

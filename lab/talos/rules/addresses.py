@@ -10,7 +10,7 @@ _ANY = ("0.0.0.0/0",)
 
 
 def usable(config: MachineConfig, addresses: Iterable[str]) -> list[str]:
-    """Lowest first, whatever the link. One inside the cluster's own subnets is taken for a pod's or a Service's."""
+    """Returns the node's addresses, lowest first. Those in the pod or Service subnets are left out."""
     inside = [*(config.get("cluster.network.podSubnets") or ["10.244.0.0/16"]), *config.service_subnets]
     subnets = [*_ANY, *(f"!{subnet}" for subnet in inside if config.main)]
     return _within(sorted(addresses, key=ipaddress.ip_address), subnets)
@@ -31,7 +31,7 @@ def etcd_listening(config: MachineConfig, addresses: Sequence[str]) -> list[str]
 
 
 def dummy_links(config: MachineConfig) -> dict[str, list[str]]:
-    """Each one's addresses, with their prefix lengths."""
+    """Returns each dummy link's addresses, with their prefix lengths."""
     interfaces = config.get("machine.network.interfaces", [])
     old = {each["interface"]: dig(each, "addresses", []) for each in interfaces if each.get("dummy")}
     documents = config.documents("DummyLinkConfig")
@@ -43,7 +43,7 @@ def dummy_links(config: MachineConfig) -> dict[str, list[str]]:
 
 
 def _within(addresses: Sequence[str], subnets: Iterable[str]) -> list[str]:
-    """In the order of the subnets. One with a `!` only takes away what earlier ones found."""
+    """Returns the addresses in the subnets, in the subnets' order. A subnet with `!` removes earlier matches."""
     found: list[str] = []
     for subnet in subnets:
         inside = [address for address in addresses if _contains(subnet.removeprefix("!"), address)]

@@ -18,7 +18,7 @@ _LIVE_FEATURES = "kubernetesTalosAPIAccess kubePrism hostDNS imageCache nodeAddr
 
 
 def reboot_reason(running: MachineConfig, new: MachineConfig) -> str | None:
-    """Only the main document counts, even where another one acts only at boot."""
+    """Returns why a config needs a reboot. Only the main document counts, even if another acts only at boot."""
     old, desired = _read_at_boot(running.main), _read_at_boot(new.main)
     # Go's comparison tells an empty section from a missing one, although the diff shows neither.
     if _pruned(old, (None,)) == _pruned(desired, (None,)):
@@ -27,7 +27,7 @@ def reboot_reason(running: MachineConfig, new: MachineConfig) -> str | None:
 
 
 def config_diff(running: MachineConfig, new: MachineConfig) -> str:
-    """Like Talos's, it ignores comments and layout, and hides no secret."""
+    """Returns the diff of two configs. Like Talos's, it ignores comments and layout, and hides no secret."""
     return _diff([running.main, *running.extras], [new.main, *new.extras])
 
 

@@ -10,7 +10,7 @@ from lab.talos.rules.selectors import glob
 
 
 def full_hostname(config: MachineConfig, offered: str) -> str:
-    """A name from DHCP or the cloud beats `auto: stable`, and the lab always offers one."""
+    """Returns the host name. One from DHCP or the cloud overrides `auto: stable`, and the lab always offers one."""
     own = config.document("HostnameConfig").get("hostname") or config.get("machine.network.hostname")
     return str(own or offered)
 
@@ -42,7 +42,7 @@ def static_hosts(config: MachineConfig) -> dict[str, str]:
 
 
 def shared_addresses(config: MachineConfig, nics: Sequence[Nic]) -> list[str]:
-    """A VIP on a link that does not exist is never claimed."""
+    """Returns the VIPs that the node may claim. One on a link that does not exist is left out."""
     old = [
         interface["vip"]["ip"]
         for interface in config.get("machine.network.interfaces", [])

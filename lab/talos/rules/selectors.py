@@ -49,7 +49,7 @@ class UnknownExpression(Exception):
 
 
 def glob(pattern: str, text: str) -> bool:
-    """Talos's globs know only `*`."""
+    """Matches a glob as Talos does, where `*` is the only wildcard."""
     return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text) is not None
 
 

@@ -26,7 +26,7 @@ _AUDIT_RULE_KEYS = "level users userGroups verbs resources namespaces nonResourc
 
 @dataclass(eq=False)
 class StaticPod:
-    """As the kubelet has it."""
+    """A static pod, as the kubelet sees it."""
 
     versions: dict[str, str]
     section: Json

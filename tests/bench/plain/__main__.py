@@ -1,4 +1,4 @@
-"""The floor: what the Python example declares in OpenStack, written by hand."""
+"""The baseline: what the Python example declares in OpenStack, written by hand."""
 
 from pathlib import Path
 
