@@ -49,7 +49,7 @@ def test_its_servers_are_adopted_as_machines_and_upgraded(lab, root):
     with folder.editing() as spec:
         assert spec["adoption"]["talosEndpoints"]
         spec["adoption"]["locked"], spec["talos"]["version"] = False, "v1.12.6"
-    assert "the run that takes nodes over disrupts none" in folder.run("converge", status=1).stdout
+    assert "this update only adopts the nodes" in folder.run("converge", status=1).stdout
     assert who(lab, "boot") == NODES
     folder.run("converge")
     assert who(lab, "boot") == sorted(NODES * 2)

@@ -20,7 +20,7 @@ from talostack.spec.problems import Path, Problem
 
 LOCKED = "adoption.locked is set"
 # This sentence is stored in the steps' inputs.
-_ADOPTING = "the run that takes nodes over disrupts none: run `pulumi up` once more"
+_ADOPTING = "this update only adopts the nodes; run `pulumi up` again to reboot or upgrade them"
 
 
 @dataclass(frozen=True)
