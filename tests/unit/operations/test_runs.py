@@ -11,6 +11,7 @@ from talostack.addons import api
 from talostack.errors import BadInput, Locked, NotConfirmed, TalostackError
 from talostack.nodes.reporting import require_confirmation
 from talostack.operations import addon_runs, converge, destroy
+from talostack.plan.planner import Plan
 from talostack.project import programs, provider_errors
 from talostack.project.events import Change, Transcript
 from talostack.project.files import SECRET_SECTIONS, Files
@@ -178,7 +179,7 @@ def test_a_yes_does_not_cover_what_came_into_the_state_meanwhile():
 
 
 def test_a_yes_does_not_cover_a_node_that_came_into_the_plan_meanwhile(monkeypatch):
-    plan = SimpleNamespace(leaving=("a", "b"), nodes={})
+    plan = Plan({}, versions=None, leaving_workers=("a", "b"))
     require_confirmation(plan)
     monkeypatch.setenv("TALOSTACK_CONFIRMED_LOSSES", "a,b")
     require_confirmation(plan)
