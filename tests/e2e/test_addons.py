@@ -337,10 +337,10 @@ def test_drift_is_reported_and_repaired_with_a_new_token(stack, hub, mock):
 
 
 @continues(test_one_up_makes_the_cluster_and_every_add_on)
-def test_a_credential_that_has_ended_blocks_no_run_and_is_made_anew(lab, stack):
+def test_a_revoked_credential_blocks_no_run_and_is_created_again(lab, stack):
     ended, cloud = credential_of(stack), lab.openstack("admin")
     cloud.identity.delete_application_credential(lab.openstack().current_user_id, ended, ignore_missing=False)
-    assert "has ended" in stack.preview("--expect-no-changes", env={}), "a restricted login can only tell"
+    assert "has been revoked" in stack.preview("--expect-no-changes", env={}), "a restricted login can only tell"
     stack.up()
     assert credential_of(stack) != ended
     test_the_cloud_add_ons_can_log_in_with_credentials_of_their_own(lab, stack)

@@ -133,7 +133,7 @@ def _warn_or_stop(cluster: ResolvedCluster, error: Unreachable) -> None:
     advice = "" if error.rescue.cause else f" {stops or health.RESTORE_ADVICE}"
     if stops:
         raise TalostackError(f"{error}{advice}") from None
-    pulumi.log.warn(f"{error} What is missing is made, and no node is changed.{advice}", cluster.component)
+    pulumi.log.warn(f"{error} What is missing is created, and no node is changed.{advice}", cluster.component)
 
 
 async def _plan_rescue(session: Session, cluster: ResolvedCluster) -> Rescue:

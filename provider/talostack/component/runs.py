@@ -119,7 +119,7 @@ async def restore_machines(run: Run) -> NoReturn:
         raise TalostackError(restore.ADOPTED)
     await Rollout(run).declare_control_planes()
     planning.publish(run, stops_for_restore=True)
-    raise TalostackError("This run ends here, as it only makes the control planes for `talostack restore`.")
+    raise TalostackError("This run ends here, as it only creates the control planes for `talostack restore`.")
 
 
 async def _rotate_cas(run: Run) -> None:

@@ -12,7 +12,7 @@ STARTED = b"+"
 
 
 def connect(folder: str, name: str) -> socket.socket:
-    # A launcher outlives its run, and by then another user may have made a folder of that name.
+    # A launcher outlives its run, and by then another user may have created a folder of that name.
     if os.lstat(folder).st_uid != os.geteuid():
         raise PermissionError(folder)
     connection = socket.socket(socket.AF_UNIX)

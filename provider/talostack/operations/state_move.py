@@ -21,7 +21,7 @@ from talostack.project.stack_store import Store
 from talostack.project.state import Exported, resources_in
 from talostack.spec import documents, yaml_edit
 
-# The fingerprints of the copies that an unfinished move has made.
+# The fingerprints of the copies that an unfinished move has created.
 _COPIED = LOCAL_STATE.with_name("copied")
 _BY_HAND = "set state.backend by hand"
 

@@ -53,6 +53,6 @@ class JoinToken:
             data = base64.b64decode("".join(text.split()).removeprefix(_PREFIX), validate=True)
             return codec.decode(cls, data.decode())
         except codec.NewerFormat:
-            raise Invalid("a newer Talostack made it", "Update the provider") from None
+            raise Invalid("a newer Talostack created it", "Update the provider") from None
         except (ValueError, codec.BadRecord):
             raise Invalid("it is not a join token", "Give the whole joinToken output of a TalosCluster") from None

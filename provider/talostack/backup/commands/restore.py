@@ -48,7 +48,7 @@ def restore(project: Project, reporter: Reporter, location: str, identities: Seq
         for source in table.commands():
             source.require_reachable(project, deployed)
         machines = _Machines(project, deployed)
-        with run.reporter.waiting(f"Looking at {deployed.name}"):
+        with run.reporter.waiting(f"Probing {deployed.name}"):
             machines.preview()
         job = machines.job(snapshot, log)
         seen = [*job.probe_until_stable(machines.gone, machines.former), *machines.without_address]

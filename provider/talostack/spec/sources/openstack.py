@@ -340,7 +340,7 @@ def _check_ephemeral_disk(spec: "ClusterSpec", pool_path: Path, pool: "Pool") ->
     if disk.source == "volume" and not disk.size_gb:
         yield Problem((*path, "sizeGb"), "a volume needs it", "Add it, such as: sizeGb: 100", related)
     if disk.source == "volume" and disk.switch_by == "wipe":
-        yield Problem((*path, "switchBy"), "a server gets this volume only when it is made", "Use rebuild", related)
+        yield Problem((*path, "switchBy"), "a server gets this volume only when it is created", "Use rebuild", related)
     if disk.source == "flavor" and disk.switch_by == "wipe" and versions.series(spec.talos_version(pool)) < (1, 12):
         cause = "before 1.12, Talos keeps EPHEMERAL's partition where it is through a wipe"
         yield Problem((*path, "switchBy"), cause, "Use rebuild, or upgrade Talos", (("talos", "version"),))

@@ -107,7 +107,7 @@ class FirstContact:
                     self._group = await asyncio.to_thread(self._api.create_group, *order)
                 except HttpError as error:
                     fix = "It takes one spare security group of the quota. Run `pulumi up` again."
-                    raise TalostackError(f"The security group {name} cannot be made ({error}). {fix}") from None
+                    raise TalostackError(f"The security group {name} cannot be created ({error}). {fix}") from None
             self._in_group.add(node)
         main = await known(network.ports[node].id)
         for port, declared in (await network.groups_by_port(node)).items():

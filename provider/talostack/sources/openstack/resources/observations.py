@@ -196,7 +196,7 @@ class UntrackedServers:
         if now.has_started and not is_blank:
             raise TalostackError(
                 f"The cloud has a server {node.name} ({server}) that the state lacks. It may have served, so it is "
-                "kept, and no other is made. If a run was killed, run `talostack sweep`, and then `pulumi up`. "
+                "kept, and no other is created. If a run was killed, run `talostack sweep`, and then `pulumi up`. "
                 "Otherwise bring the state up to date with `talostack recover`."
             )
         api.delete(Kind.SERVER, server)

@@ -38,7 +38,7 @@ def blocked_switches(spec: ClusterSpec, ports: Mapping[str, str], balancers: Map
         yield Problem(("openstack", "api", "loadBalancer"), cause, fix)
     other_way = ports if ingress and ingress.load_balancer else balancers
     if ingress and ingress.fixed_ip and ingress.fixed_ip == other_way.get(f"{spec.name}-ingress"):
-        cause = f"what has {ingress.fixed_ip} now is deleted only after its successor is made"
+        cause = f"what has {ingress.fixed_ip} now is deleted only after its successor is created"
         fix = "Leave it out for this `pulumi up`, and put it back in the next"
         yield Problem(("openstack", "ingress", "fixedIp"), cause, fix, (("openstack", "ingress", "loadBalancer"),))
 

@@ -27,13 +27,13 @@ class ForeignResources:
 
     @property
     def warnings(self) -> list[str]:
-        return [f"The {each}, which Kubernetes made, stays behind." for each in self.balancers]
+        return [f"The {each}, which Kubernetes created, stays behind." for each in self.balancers]
 
     def refusal(self, how_to_remove: str | None) -> str | None:
         """Returns why a destroy must stop. `how_to_remove` is None if the cluster's own are about to be removed."""
         lines = []
         if self.blocking and how_to_remove:
-            lines += ["Kubernetes made load balancers that would keep the network from going:"]
+            lines += ["Kubernetes created load balancers that would keep the network from going:"]
             lines += [*(f"  - {each}" for each in self.blocking), f"Delete their Services, or {how_to_remove}."]
         if self.unknown:
             lines += ["These would keep the network from going, or a security group, and may not be this cluster's:"]

@@ -109,7 +109,7 @@ def destroy_refusal(
     if later:
         head = f"This state is older than the cluster. The cloud has servers of {own.cluster} that the state lacks:"
         tail = (
-            "Another copy of the state made them, or a refresh with another project's credential dropped them. "
+            "Another copy of the state created them, or a refresh with another project's credential dropped them. "
             "Nothing was changed. Use the latest state, or bring this one up to date with `talostack recover`. "
         )
     else:
