@@ -364,8 +364,8 @@ def test_no_secret_is_in_the_state_or_the_output(stack, hub, mock):
 
 @pytest.fixture(scope="module")
 def other(lab, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("door")
-    (folder / "Pulumi.yaml").write_text("name: door\nruntime: python\n")
+    folder = tmp_path_factory.mktemp("other")
+    (folder / "Pulumi.yaml").write_text("name: other\nruntime: python\n")
     (folder / "__main__.py").write_text(THROUGH_THE_API)
     return Stack(lab, folder)
 

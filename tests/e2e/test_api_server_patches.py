@@ -91,7 +91,7 @@ def test_three_broken_api_servers_are_repaired_by_correcting_the_patch(lab, stac
     assert_converged(stack)
 
 
-def test_a_cluster_that_is_born_with_a_bad_patch_finishes_once_that_is_corrected(lab, tmp_path):
+def test_a_new_cluster_with_a_bad_patch_finishes_once_that_is_corrected(lab, tmp_path):
     spec = metal_declaration("born", 1, 0) | {"workers": {}}
     spec["controlPlane"] = {"machines": numbered("born-controlplane", 1, 31), "configPatches": [BAD_ADMISSION]}
     spec["controlPlane"]["vip"], spec["timeouts"]["node"] = {"address": "192.0.2.30"}, "45s"

@@ -191,15 +191,15 @@ def test_every_port_lists_exactly_the_shared_address_that_it_may_hold(stack, clo
 
 
 def test_each_allowlist_opens_only_its_own_ports(cloud, outputs):
-    def doors(purpose):
+    def open_ports(purpose):
         rules = cloud.network.security_group_rules(
             security_group_id=outputs["securityGroupIds"][purpose], direction="ingress"
         )
         return {(rule.port_range_min, rule.remote_ip_prefix or rule.remote_group_id) for rule in rules}
 
-    assert doors("controlplane") == {(50000, CALLERS), (6443, CALLERS)}
-    assert doors("ingress") == {(80, "0.0.0.0/0"), (443, "0.0.0.0/0")}
-    assert doors("nodes") == {(None, outputs["securityGroupIds"]["nodes"])}
+    assert open_ports("controlplane") == {(50000, CALLERS), (6443, CALLERS)}
+    assert open_ports("ingress") == {(80, "0.0.0.0/0"), (443, "0.0.0.0/0")}
+    assert open_ports("nodes") == {(None, outputs["securityGroupIds"]["nodes"])}
 
 
 def test_the_mtu_is_the_networks_own(cloud, outputs):

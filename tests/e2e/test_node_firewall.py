@@ -85,7 +85,7 @@ def test_a_firewall_that_shuts_the_runner_out_of_the_control_planes_is_taken_bac
 
 
 @continues(test_the_cluster_is_built_and_a_worker_shuts_out_the_runner)
-def test_an_upgrade_waits_for_nodes_that_are_silent_for_a_minute(lab, stack):
+def test_an_upgrade_waits_for_nodes_that_are_unreachable_for_a_minute(lab, stack):
     slow = ["walled-controlplane-1", FIRST]
     for node in slow:
         lab.fault(node, "reboots-slowly")

@@ -147,7 +147,7 @@ def test_a_deletion_needs_a_yes(lab, folder, reader):
 
 
 @continues(test_an_image_is_uploaded_ahead_and_the_cluster_boots_it)
-def test_a_lost_state_or_another_projects_credential_makes_no_twin(lab, folder, tmp_path):
+def test_a_lost_state_or_another_projects_credential_creates_no_duplicate(lab, folder, tmp_path):
     clone = Folder(lab, tmp_path, **folder.env)
     for name in ("cluster.yaml", "secrets.yaml"):
         shutil.copy(folder.path / name, tmp_path)
@@ -160,7 +160,7 @@ def test_a_lost_state_or_another_projects_credential_makes_no_twin(lab, folder, 
 
 
 @continues(test_an_image_is_uploaded_ahead_and_the_cluster_boots_it)
-def test_one_of_our_own_add_ons_goes_through_the_same_door(folder, mock):
+def test_one_of_our_own_add_ons_uses_the_same_api(folder, mock):
     with folder.editing() as spec, folder.editing("secrets.yaml") as secrets:
         spec["rancher"] = {"url": rancher.URL, "caCertificate": mock.ca}
         secrets["rancher"] = {"token": rancher.TOKEN}
@@ -195,7 +195,7 @@ def test_destroy_tells_what_stays_and_stops_if_its_backup_fails(lab, folder):
 
 
 @continues(test_a_deletion_needs_a_yes)
-@continues(test_one_of_our_own_add_ons_goes_through_the_same_door)
+@continues(test_one_of_our_own_add_ons_uses_the_same_api)
 def test_destroy_takes_a_backup_and_the_add_ons_first(lab, folder, reader):
     shown = reader.follow("tutorial.md#remove-it", answers=["y"])
     (file,) = (folder.path / ".talostack-backups").glob("tour-*-destroy-*")

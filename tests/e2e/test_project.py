@@ -174,7 +174,7 @@ def test_two_servers_with_one_name_are_named(shop, double, command, status):
     assert f"{double.id} (not in this state)" in said.stdout + said.stderr
 
 
-def test_a_sweep_names_a_running_stray_server_and_keeps_it(lab, shop, double):
+def test_a_sweep_names_a_running_untracked_server_and_keeps_it(lab, shop, double):
     before = in_cloud(lab)
     assert f"({double.id}) may be serving" in shop.run("sweep", "--dry-run", status=1).stderr
     assert "Nothing is removed" in shop.run("sweep", "--yes", status=1).stderr

@@ -121,7 +121,7 @@ def lost(lab, stack, thoroughly):
     return before
 
 
-def test_an_up_on_the_empty_stack_builds_no_twin(lab, stack, lost):
+def test_an_up_on_the_empty_stack_creates_no_duplicate(lab, stack, lost):
     assert "talostack recover" in stack.up(ok=False)
     assert "prod-secrets" not in stack.export()
     assert in_cloud(lab) == lost["cloud"]

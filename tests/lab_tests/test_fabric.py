@@ -188,7 +188,7 @@ def test_a_caller_on_the_network_is_in_its_range_but_in_no_group(fabric: Fabric)
 
 
 @in_a_network_of_its_own
-def test_a_machine_that_is_off_cut_off_or_gone_is_silent(fabric: Fabric) -> None:
+def test_a_machine_that_is_off_cut_off_or_gone_is_unreachable(fabric: Fabric) -> None:
     fabric.update(topology(ONE, TWO))
     one, two, caller = serve(fabric, ONE), serve(fabric, TWO), fabric.caller("default")
     for cut, mend in (

@@ -179,7 +179,7 @@ def test_a_worker_accepts_the_client_authorities_of_its_control_plane_and_not_it
     assert "no request forwarding" in cluster.refusal("boot-cp", "version", team, via=worker)
 
 
-def test_a_worker_is_silent_until_trustd_signs_its_certificate(site: Site) -> None:
+def test_a_worker_is_unreachable_until_trustd_signs_its_certificate(site: Site) -> None:
     site.boot("boot-proxied", "worker", {"machine": {"env": {"https_proxy": "http://proxy.test:3128"}}})
     site.boot("boot-stranger", "worker", {"machine": {"token": "abcdef.0123456789abcdef"}})
     eventually(lambda: site.logs("boot-proxied", "no_proxy does not cover"))

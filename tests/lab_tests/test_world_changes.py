@@ -25,7 +25,7 @@ STOPPED = replace(RUNNING, running=False)
         (RUNNING, replace(RUNNING, interruptions=1, rebuilds=1), Change.REBUILD),
     ],
 )
-def test_what_nova_did_between_two_looks(old: Server, new: Server, change: Change | None) -> None:
+def test_what_nova_did_between_two_listings(old: Server, new: Server, change: Change | None) -> None:
     assert change_between(old, new) is change
 
 

@@ -6,10 +6,10 @@ export TALOSCONFIG=talosconfig KUBECONFIG=kubeconfig
 talosctl gen config rival https://10.0.0.10:6443 --kubernetes-version 1.34.3 --install-disk /dev/vda \
   --with-docs=false --with-examples=false --config-patch-control-plane @controlplane.patch.yaml
 tofu apply -auto-approve -no-color
-read -r api door first <<<"$(tofu output -raw addresses)"
+read -r api endpoint first <<<"$(tofu output -raw addresses)"
 
-until talosctl --endpoints "$door" --nodes "$first" bootstrap; do sleep 0.25; done
-talosctl --endpoints "$door" --nodes "$first" kubeconfig kubeconfig
+until talosctl --endpoints "$endpoint" --nodes "$first" bootstrap; do sleep 0.25; done
+talosctl --endpoints "$endpoint" --nodes "$first" kubeconfig kubeconfig
 kubectl config set-cluster rival --server "https://$api:6443"
 
 until kubectl get --raw /readyz --request-timeout 1s; do sleep 0.25; done

@@ -101,7 +101,7 @@ def test_another_stacks_nodes_can_be_read_but_are_taken_only_when_that_is_said(o
     assert errors(planned(found(other), declared(), from_talostack=True)) == []
 
 
-def test_a_silent_node_is_not_taken_over():
+def test_an_unreachable_node_is_not_taken_over():
     assert "does not answer" in errors(planned(found(w0=dead(recorded=False)), declared()))[0]
 
 

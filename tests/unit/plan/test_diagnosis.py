@@ -56,7 +56,7 @@ def test_why_a_cluster_cannot_be_read(contact, api, ending):
     assert cause.endswith(ending) if ending else not cause
 
 
-def test_only_a_silent_kubernetes_names_its_allowlist():
+def test_only_an_unreachable_kubernetes_names_its_allowlist():
     naming = {contact for contact in Contact if "openstack.allow.kubernetes" in diagnosis.kubernetes_cause(contact)}
     assert naming == {Contact.UNREACHABLE}
 

@@ -154,12 +154,12 @@ def test_a_lagging_kubelet_catches_up_before_the_next_minor():
     assert moves.after == (UpgradeStep(kubernetes=KUBERNETES), UpgradeStep(kubernetes="1.34.3"))
 
 
-def test_no_kubelet_move_is_planned_for_a_silent_node_that_has_to_wait():
+def test_no_kubelet_move_is_planned_for_an_unreachable_node_that_has_to_wait():
     state = hosts("v1.9.5", "1.29.7", cp1=dead("v1.9.5", "1.29.7"), w0=dead("v1.9.5", "1.28.3", cordoned=True))
     assert not plan_for(state, declared(talos=NEW_TALOS), "1.32.4").has_work
 
 
-def test_dead_strays_go_first_then_the_highest_number_and_never_a_strangers_node():
+def test_dead_undeclared_nodes_go_first_then_the_highest_number_and_never_a_strangers_node():
     live = look(hosts(w9=host(), w10=host(), w2=dead()))
     live.nodes["virtual"] = KubeNode("virtual")
     plan = decide(DesiredCluster(declared(names=["cp0", "w0", "w1"]), KUBERNETES), live)

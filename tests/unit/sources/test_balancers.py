@@ -11,7 +11,7 @@ def balanced(purpose, provider="amphora", **more):
     return {"openstack": {purpose: {"loadBalancer": {"provider": provider}, **more}}}
 
 
-def doors(*changes):
+def open_ports(*changes):
     return [(rule.port, rule.cidr) for rule in firewall.rules(declare(*changes).spec, SUBNET)]
 
 
@@ -21,16 +21,16 @@ def allowed(purpose, *changes):
 
 def test_a_proxy_holds_the_allowlist_and_its_members_admit_only_the_subnet():
     assert allowed("api", balanced("api")) == {6443: (SUBNET, CALLERS), 50001: (SUBNET,)}
-    assert doors(balanced("api")) == [(50000, CALLERS), (6443, SUBNET), (50001, SUBNET)]
+    assert open_ports(balanced("api")) == [(50000, CALLERS), (6443, SUBNET), (50001, SUBNET)]
 
 
 def test_with_ovn_the_members_hold_the_allowlist():
     assert allowed("api", balanced("api", "ovn")) == {6443: None, 50001: None}
-    assert doors(balanced("api", "ovn")) == [(50000, CALLERS), (6443, CALLERS), (6443, SUBNET), (50001, SUBNET)]
+    assert open_ports(balanced("api", "ovn")) == [(50000, CALLERS), (6443, CALLERS), (6443, SUBNET), (50001, SUBNET)]
 
 
 def test_no_rule_is_made_twice_when_the_allowlist_is_the_subnet():
-    found = doors(balanced("api", "ovn"), "openstack: {nodeFloatingIps: none, allow: }")
+    found = open_ports(balanced("api", "ovn"), "openstack: {nodeFloatingIps: none, allow: }")
     assert len(found) == len(set(found))
 
 

@@ -8,7 +8,7 @@ SUBNET = "10.0.0.0/24"
 INGRESS = "openstack: {allow: {ingress: ['::/0']}}"
 
 
-def doors(*changes):
+def open_ports(*changes):
     return [(rule.group, rule.port, rule.cidr) for rule in firewall.rules(declare(*changes).spec, SUBNET)]
 
 
@@ -18,7 +18,7 @@ def groups(*changes):
 
 
 def test_each_allowlist_opens_only_its_own_ports():
-    assert doors(INGRESS, "openstack: {allow: {kubernetes: [0.0.0.0/0]}}") == [
+    assert open_ports(INGRESS, "openstack: {allow: {kubernetes: [0.0.0.0/0]}}") == [
         ("controlplane", 50000, "198.51.100.0/24"),
         ("controlplane", 6443, "0.0.0.0/0"),
         ("ingress", 80, "::/0"),
@@ -27,11 +27,11 @@ def test_each_allowlist_opens_only_its_own_ports():
 
 
 def test_kubernetes_is_by_default_open_to_those_who_reach_talos():
-    assert doors() == [("controlplane", 50000, "198.51.100.0/24"), ("controlplane", 6443, "198.51.100.0/24")]
+    assert open_ports() == [("controlplane", 50000, "198.51.100.0/24"), ("controlplane", 6443, "198.51.100.0/24")]
 
 
 def test_without_an_allowlist_only_the_subnet_is_let_in():
-    assert {cidr for _, _, cidr in doors("openstack: {nodeFloatingIps: none, allow: }")} == {SUBNET}
+    assert {cidr for _, _, cidr in open_ports("openstack: {nodeFloatingIps: none, allow: }")} == {SUBNET}
 
 
 def test_control_planes_take_ingress_only_without_workers():
