@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 import yaml
 
-from support.scenarios import Scenarios
+from support.scenarios import Scenarios, uses_lab
 
 if TYPE_CHECKING:
     from support.site import Site
@@ -95,7 +95,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     ranks = {f"test_{name}": rank for rank, name in enumerate(FIRST)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(FIRST)))
     for item in items:
-        if _uses_lab(item):
+        if uses_lab(item):
             item.add_marker(pytest.mark.lab)
         # The product's tests mean nothing without a referee that works, so that one's always run.
         if item.get_closest_marker("lab") and item.path.parent.name == "lab_tests" and item.path.stem != "test_referee":
@@ -128,11 +128,7 @@ def _keep_only(config: pytest.Config, items: list[pytest.Item], marker: str) -> 
     items[:] = [item for item in items if item.get_closest_marker(marker)]
 
 
-def _uses_lab(item: pytest.Item) -> bool:
-    return "lab" in getattr(item, "fixturenames", ())
-
-
 def _fail_on_violations(item: pytest.Item) -> None:
     shared = item.config.stash.get(SHARED_LAB, None)
-    if shared and _uses_lab(item) and (violations := shared.take_violations()):
+    if shared and uses_lab(item) and (violations := shared.take_violations()):
         pytest.fail("\n".join(["The referee saw:", *map(json.dumps, violations)]))

@@ -43,7 +43,7 @@ class Scenarios:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item):
-        if not _uses_lab(item):
+        if not uses_lab(item):
             return
         if item.path != self._file:
             self._file, self._passed_on_this_cluster, self._cluster_is_suspect = item.path, set(), False
@@ -64,11 +64,11 @@ class Scenarios:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item):
         report = yield
-        if _uses_lab(item) and report.failed:
+        if uses_lab(item) and report.failed:
             self._failed.add(item.function)
             # A fixture that cannot build its cluster would only fail again, slowly, for each test.
             self._cluster_is_suspect |= report.when != "setup"
-        elif _uses_lab(item) and report.when == "call" and report.passed:
+        elif uses_lab(item) and report.when == "call" and report.passed:
             self._passed_on_this_cluster.add(item.function)
         return report
 
@@ -86,5 +86,5 @@ class Scenarios:
                     return
 
 
-def _uses_lab(item):
+def uses_lab(item):
     return "lab" in getattr(item, "fixturenames", ())
