@@ -51,7 +51,8 @@ def installer_image(run_dir: Path, reference: str, architecture: str = "amd64") 
     if version not in catalog.VERSIONS:
         return None
     if repository == PLAIN_INSTALLER:
-        return BootImage(version, None, (), architecture)
+        # From 1.14 only the factory publishes installers.
+        return BootImage(version, None, (), architecture) if int(version.split(".")[1]) < 14 else None
     location, _, schematic_id = repository.rpartition("/")
     signed = location.endswith(_SIGNED)
     if location.removesuffix(_SIGNED) not in {f"{addresses.FACTORY}/{kind}" for kind in FACTORY_INSTALLERS}:

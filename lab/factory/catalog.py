@@ -2,7 +2,7 @@
 
 import hashlib
 
-LAST_PATCH = {"1.9": 6, "1.10": 9, "1.11": 6, "1.12": 11, "1.13": 9}
+LAST_PATCH = {"1.9": 6, "1.10": 9, "1.11": 6, "1.12": 11, "1.13": 9, "1.14": 1}
 VERSIONS = [f"v{minor}.{patch}" for minor, last in LAST_PATCH.items() for patch in range(last + 1)]
 
 EXTENSIONS = {

@@ -11,6 +11,7 @@ from lab.talos.api.calls import Call
 from lab.talos.config import Json, MachineConfig
 from lab.talos.drives import NoDisk
 from lab.talos.rules.changes import config_diff, reboot_reason
+from lab.talos.rules.versions import minor
 from lab.talos.system import System
 from lab.talos.validation import InvalidConfig, load_config
 
@@ -47,7 +48,12 @@ async def apply(call: Call) -> Json:
             "the applied machine configuration doesn't contain v1alpha1 config,"
             " did you mean to patch the machine config instead?",
         )
-    reason, because = reboot_reason(system.config, config), ""
+    # From 1.14 a node neither reboots for a config, nor says that a setting waits for a reboot.
+    never_reboots = minor(system.image.version) >= 14
+    if never_reboots and mode is Mode.REBOOT:
+        message = "the REBOOT mode is not supported, please use AUTO or NO_REBOOT modes instead"
+        raise GRPCError(Status.UNIMPLEMENTED, message)
+    reason, because = None if never_reboots else reboot_reason(system.config, config), ""
     if reason and mode in (Mode.NO_REBOOT, Mode.TRY):
         raise GRPCError(Status.INVALID_ARGUMENT, reason)
     if mode is Mode.AUTO:

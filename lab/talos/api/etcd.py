@@ -11,6 +11,7 @@ from lab.talos.config import Json
 from lab.talos.etcd import membership, service
 from lab.talos.etcd.client import CLIENT_PORT, Etcd, EtcdError
 from lab.talos.process import flags, run_program
+from lab.talos.rules.versions import etcd_version
 
 _CHUNK = 1 << 20
 
@@ -58,12 +59,12 @@ async def status(call: Call) -> Json:
         "raft_term": "raftTerm",
         "raft_applied_index": "raftAppliedIndex",
     }
-    ballast = call.system.disk.ephemeral.etcd.ballast
+    ballast, version = call.system.disk.ephemeral.etcd.ballast, etcd_version(call.system.image.version)
     return {
         "member_status": {
             "member_id": int(answer["header"]["member_id"]),
-            "protocol_version": answer["version"],
-            "storage_version": answer["version"].rpartition(".")[0] + ".0",
+            "protocol_version": version,
+            "storage_version": version.rpartition(".")[0] + ".0",
             "db_size": max(int(answer.get("dbSize", 0)), ballast),
             "db_size_in_use": max(int(answer.get("dbSizeInUse", 0)), ballast),
             "errors": answer.get("errors", []),

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from lab.talos.config import MachineConfig
 from lab.talos.pki import is_address
 from lab.talos.rules import network
-from lab.talos.rules.versions import kubernetes_version, minor
+from lab.talos.rules.versions import etcd_version, kubernetes_version, minor
 
 # No other mirror or proxy exists. This mirror holds every image, and so does the registry that a reference names.
 MIRROR, PROXY = "mirror.example", "proxy.example"
@@ -17,7 +17,7 @@ def kubelet_image(config: MachineConfig, talos: str) -> str:
 
 def etcd_image(config: MachineConfig, talos: str) -> str:
     default = "registry.k8s.io/etcd" if minor(talos) >= 12 else "gcr.io/etcd-development/etcd"
-    return str(config.get("cluster.etcd.image") or f"{default}:{'v3.6' if minor(talos) >= 11 else 'v3.5'}")
+    return str(config.get("cluster.etcd.image") or f"{default}:v{etcd_version(talos)}")
 
 
 def is_kubelet(reference: str) -> bool:

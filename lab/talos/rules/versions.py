@@ -5,7 +5,10 @@ import re
 from lab.talos.config import MachineConfig
 
 # By Talos minor: the oldest and newest Kubernetes minor, and the oldest Talos minor to upgrade from.
-_COMPATIBILITY = {9: (27, 32, 8), 10: (28, 33, 8), 11: (29, 34, 9), 12: (30, 35, 10), 13: (31, 36, 11)}
+_COMPATIBILITY = {
+    9: (27, 32, 8), 10: (28, 33, 8), 11: (29, 34, 9), 12: (30, 35, 10), 13: (31, 36, 11), 14: (32, 37, 12),
+}  # fmt: skip
+_ETCD = {9: "3.5.21", 10: "3.5.21", 11: "3.6.5", 12: "3.6.11", 13: "3.6.12", 14: "3.7.1"}
 
 
 def minor(version: str) -> int:
@@ -21,6 +24,11 @@ def image_version(image: str) -> str | None:
 def kubernetes_version(image: str | None, talos: str) -> str:
     """What a component reports. Without an image in the config, Talos takes the newest that it supports."""
     return image_version(image or "") or f"v1.{_COMPATIBILITY[minor(talos)][1]}.0"
+
+
+def etcd_version(talos: str) -> str:
+    """The etcd that this Talos ships, and that the lab's members report."""
+    return _ETCD[minor(talos)]
 
 
 def kubernetes_problems(config: MachineConfig, talos: str) -> list[str]:
