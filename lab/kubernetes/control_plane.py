@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import json
+from pathlib import Path
 
-from lab.kubernetes import hosting
-from lab.kubernetes.credentials import admin_identity, local_admin, render_kubeconfig
+from lab.kubernetes import api_server_files, hosting
+from lab.kubernetes.credentials import admin_identity, local_admin, local_anonymous, render_kubeconfig
 from lab.talos import pki
-from lab.talos.config import Json, MachineConfig, dig
+from lab.talos.config import Json, dig
 from lab.talos.etcd.client import CLIENT_PORT
 from lab.talos.etcd.election import while_elected
 from lab.talos.process import flags, keep_running, run_program, write_file
@@ -25,6 +26,7 @@ _FRUGAL = {
     "etcd-db-metric-poll-interval": 0,
     "profiling": "false",
 }
+_SIGNERS = ("cluster.ca.crt", "cluster.serviceAccount.key")
 _CONTROLLERS = (
     "csrapproving,csrsigning,daemonset,deployment,replicaset,statefulset,job,disruption,garbagecollector,"
     "namespace,nodelifecycle,taint-eviction-controller,podgc,serviceaccount,pvc-protection,pv-protection,"
@@ -98,7 +100,7 @@ async def run_controllers(system: System) -> None:
             group.create_task(hosting.host_pods(system, lambda: keep_running(system, "kube-controller-manager", *more)))
 
     await system.follow(
-        lambda: system.config.get("cluster.ca.crt") if system.kubernetes.api_server_ready else None,
+        lambda: [*map(system.config.get, _SIGNERS)] if system.kubernetes.api_server_ready else None,
         lambda _: while_elected(system, "controllers", run_both),
     )
 
@@ -130,7 +132,8 @@ async def _serve(system: System, pod: StaticPod) -> None:
 
 
 async def _await_ready(system: System) -> None:
-    with local_admin(system) as client:
+    # A kubelet's probe has no credentials.
+    with (local_anonymous if system.config.probes_api_server else local_admin)(system) as client:
         while not system.kubernetes.api_server_ready:
             await asyncio.sleep(0.3)
             with contextlib.suppress(OSError):
@@ -158,13 +161,13 @@ def _options(system: System, section: Json) -> dict[str, object]:
         "etcd-cafile": "etcd-ca.crt",
         "etcd-certfile": etcd_client,
         "etcd-keyfile": etcd_client,
-        "service-account-issuer": config.endpoint,
-        "api-audiences": config.endpoint,
-        "service-account-key-file": accounts,
+        "service-account-issuer": config.token_issuers,
+        "api-audiences": config.token_audiences,
+        "service-account-key-file": write_file(system, "accepted.keys", api_server_files.service_account_keys(config)),
         "service-account-signing-key-file": accounts,
         "service-cluster-ip-range": ",".join(config.service_subnets),
-        "encryption-provider-config": write_file(system, "encryption.json", json.dumps(_encryption(config)).encode()),
-        "admission-control-config-file": write_file(system, "admission.json", json.dumps(_admission(config)).encode()),
+        "encryption-provider-config": _write_json(system, "encryption", api_server_files.encryption(config)),
+        "admission-control-config-file": _write_json(system, "admission", api_server_files.admission(config)),
         "allow-privileged": "true",
         "anonymous-auth": "false",
         "authorization-mode": "Node,RBAC",
@@ -172,28 +175,22 @@ def _options(system: System, section: Json) -> dict[str, object]:
         "enable-bootstrap-token-auth": "true",
         **_FRUGAL,
     }
-    for name, value in dig(section, "extraArgs", {}).items():
+    extra = dig(section, "extraArgs", {})
+    if (authentication := api_server_files.authentication(config)) is not None:
+        del options["anonymous-auth"]
+        options["authentication-config"] = _write_json(system, "authentication", authentication)
+    if (authorization := api_server_files.authorization(config)) and "authorization-mode" not in extra:
+        del options["authorization-mode"]
+        options["authorization-config"] = _write_json(system, "authorization", authorization)
+    for name, value in extra.items():
         if name in ("authorization-mode", "enable-admission-plugins"):
-            options[name] = ",".join(dict.fromkeys(f"{options[name]},{value}".split(",")))
+            added = ",".join(value) if isinstance(value, list) else value
+            options[name] = ",".join(dict.fromkeys(f"{options[name]},{added}".split(",")))
         # A path would name a file of the lab's machine, not of the node.
         elif not str(value).startswith("/"):
             options[name] = value
     return options
 
 
-def _encryption(config: MachineConfig) -> Json:
-    providers: list[Json] = [
-        {cipher: {"keys": [{"name": name, "secret": secret}]}}
-        for cipher, name in (("secretbox", "key2"), ("aescbc", "key1"))
-        if (secret := config.get(f"cluster.{cipher}EncryptionSecret"))
-    ]
-    return {
-        "apiVersion": "apiserver.config.k8s.io/v1",
-        "kind": "EncryptionConfiguration",
-        "resources": [{"resources": ["secrets"], "providers": [*providers, {"identity": {}}]}],
-    }
-
-
-def _admission(config: MachineConfig) -> Json:
-    plugins = config.get("cluster.apiServer.admissionControl", [])
-    return {"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins}
+def _write_json(system: System, name: str, content: Json) -> Path:
+    return write_file(system, f"{name}.json", json.dumps(content).encode())

@@ -44,6 +44,10 @@ def local_admin(system: System) -> Client:
     return Client(https)
 
 
+def local_anonymous(system: System) -> Client:
+    return Client(Https(system.host, lambda: _local(system), _tls(system, None)))
+
+
 def endpoint_admin(system: System, instead: str = "") -> Client:
     return Client(Https(system.host, lambda: _endpoint(system, instead), _tls(system, admin_identity(system.config))))
 

@@ -12,7 +12,7 @@ from lab.kubernetes.pods import desired_mirrors, network_pods_crash, sync_pods
 from lab.talos import pulls
 from lab.talos.config import Json, dig
 from lab.talos.rules.registries import kubelet_image
-from lab.talos.rules.versions import kubernetes_version
+from lab.talos.rules.versions import kubernetes_version, minor
 from lab.talos.system import HEALTHY, Service, System, Work
 
 _INPUTS = "machine.kubelet machine.features.kubePrism cluster.externalCloudProvider cluster.ca cluster.acceptedCAs"
@@ -24,10 +24,16 @@ async def run_kubelet(system: System) -> None:
     if not system.started("containers"):  # They outlive a restart of the kubelet.
         system.start("containers", run_containers)
     await system.until(lambda: system.time_synced and system.node_address)
-    await system.follow(
-        lambda: [system.node_name, system.node_address, *map(system.config.get, _INPUTS.split())],
-        lambda _: _run(system, system.node_name),
-    )
+    await system.follow(lambda: _inputs(system), lambda _: _run(system, system.node_name))
+
+
+def _inputs(system: System) -> list[object] | None:
+    """What restarts the kubelet when it changes. From 1.14, none runs unless the config has a pod network."""
+    config, talos = system.config, system.image.version
+    inputs = [system.node_name, system.node_address, *map(config.get, _INPUTS.split())]
+    if minor(talos) < 14:
+        return inputs
+    return [*inputs, config.node_taints] if config.get("cluster.network") is not None else None
 
 
 async def announce_shutdown(system: System) -> None:
@@ -77,7 +83,7 @@ async def _turn_healthy(system: System) -> None:
 async def _register(system: System, client: Client, name: str) -> None:
     """Registers the Node once per start, so a deleted Node stays gone until the kubelet restarts."""
     if await client.find(f"/api/v1/nodes/{name}") is None:
-        node = node_rules.registration(system.config, name, system.image.architecture)
+        node = node_rules.registration(system.config, name, system.image)
         await client.call("POST", "/api/v1/nodes", node)
 
 

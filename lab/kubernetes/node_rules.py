@@ -5,10 +5,10 @@ import json
 from collections.abc import Mapping
 
 from lab.hardware import BootImage
-from lab.talos.config import Json, MachineConfig, dig
+from lab.talos.config import CONTROL_PLANE, Json, MachineConfig, dig
 from lab.talos.rules.needs import extension_names
+from lab.talos.rules.versions import minor
 
-CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _CORDONED = "talos.dev/cordoned"
 
 
@@ -17,16 +17,21 @@ def is_ready(item: Json) -> bool:
     return any(each["type"] == "Ready" and each["status"] == "True" for each in dig(item, "status.conditions", []))
 
 
-def registration(config: MachineConfig, name: str, architecture: str) -> Json:
+def registration(config: MachineConfig, name: str, image: BootImage) -> Json:
     """Returns the Node that a kubelet registers. Its taints apply only if the Node does not exist yet."""
-    arguments = config.get("machine.kubelet.extraArgs", {})
-    labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture}
+    given = config.get("machine.kubelet.extraArgs", {})
+    arguments = {flag: ",".join(value) if isinstance(value, list) else value for flag, value in given.items()}
+    labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": image.architecture}
     labels |= {key: value for key, _, value in _pairs(arguments.get("node-labels", ""))}
     taints = [_flag_taint(entry) for entry in arguments.get("register-with-taints", "").split(",") if entry]
     if not taints:
         taints = list(config.get("machine.kubelet.extraConfig.registerWithTaints", []))
-        if _repels_pods(config) and all(taint["key"] != CONTROL_PLANE for taint in taints):
-            taints.append({"key": CONTROL_PLANE, "effect": "NoSchedule"})
+        listed = {taint["key"] for taint in taints}
+        # Before 1.14, Talos adds the other taints only afterwards.
+        own = {
+            key: each for key, each in config.node_taints.items() if minor(image.version) >= 14 or key == CONTROL_PLANE
+        }
+        taints += [_flag_taint(f"{key}={each}") for key, each in own.items() if key not in listed]
     if config.get("cluster.externalCloudProvider.enabled") or arguments.get("cloud-provider") == "external":
         taints.append(
             {"key": "node.cloudprovider.kubernetes.io/uninitialized", "value": "true", "effect": "NoSchedule"}
@@ -40,7 +45,7 @@ def with_talos_settings(node: Json, config: MachineConfig, image: BootImage, *, 
     metadata, spec = node["metadata"], node.setdefault("spec", {})
     notes = metadata.setdefault("annotations", {})
     labels = {f"extensions.talos.dev/{name}": image.version for name in extension_names(image)}
-    labels |= _text(config.get("machine.nodeLabels", {})) | ({CONTROL_PLANE: ""} if config.control_plane else {})
+    labels |= _text(config.node_labels)
     annotations = _text(config.get("machine.nodeAnnotations", {}))
     annotations |= {"extensions.talos.dev/schematic": image.schematic} if image.schematic else {}
     _apply_owned(metadata.setdefault("labels", {}), labels, notes, "labels")
@@ -56,12 +61,10 @@ def with_talos_settings(node: Json, config: MachineConfig, image: BootImage, *, 
 
 
 def _apply_taints(spec: Json, config: MachineConfig, notes: dict[str, str]) -> None:
-    desired = {CONTROL_PLANE: ":NoSchedule"} if _repels_pods(config) else {}
-    desired |= {key: each if ":" in each else f":{each}" for key, each in config.get("machine.nodeTaints", {}).items()}
     existing = spec.get("taints", [])
     before = {taint["key"]: f"{taint.get('value', '')}:{taint['effect']}" for taint in existing}
     after = dict(before)
-    _apply_owned(after, desired, notes, "taints")
+    _apply_owned(after, config.node_taints, notes, "taints")
     if after != before:
         kept = [taint for taint in existing if after.get(taint["key"]) == before[taint["key"]]]
         spec["taints"] = kept + [_flag_taint(f"{key}={each}") for key, each in after.items() if before.get(key) != each]
@@ -77,10 +80,6 @@ def _apply_owned(current: dict[str, str], desired: Mapping[str, str], notes: dic
     current.update(mine)
     if mine:
         notes[ledger] = json.dumps(sorted(mine), separators=(",", ":"))
-
-
-def _repels_pods(config: MachineConfig) -> bool:
-    return config.control_plane and not config.schedules_on_control_planes
 
 
 def _flag_taint(entry: str) -> Json:

@@ -1,6 +1,7 @@
 """A machine config, read with Talos's defaults."""
 
 import base64
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -9,22 +10,17 @@ from urllib.parse import urlsplit
 import yaml
 
 from lab.talos.pki import CertificateAuthority
+from lab.talos.v1alpha1 import Json as Json
+from lab.talos.v1alpha1 import dig as dig
+from lab.talos.v1alpha1 import to_v1alpha1
 
-Json = dict[str, Any]
-
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 STATIC_PODS = {
     "kube-apiserver": "apiServer",
     "kube-controller-manager": "controllerManager",
     "kube-scheduler": "scheduler",
 }
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-
-
-def dig(tree: Any, path: str, default: Any = None) -> Any:
-    """The value at a dotted path, or `default` where it is missing or null."""
-    for key in path.split("."):
-        tree = tree.get(key) if isinstance(tree, dict) else None
-    return default if tree is None else tree
 
 
 def seconds(duration: str) -> float:
@@ -49,8 +45,13 @@ class MachineConfig:
         main = next((document for document in documents if "kind" not in document), {})
         return cls(text, main, tuple(document for document in documents if "kind" in document))
 
+    @functools.cached_property
+    def _settings(self) -> Json:
+        return to_v1alpha1([self.main, *self.extras])
+
     def get(self, path: str, default: Any = None) -> Any:
-        return dig(self.main, path, default)
+        """Returns a setting by its `v1alpha1` path, whichever document holds it."""
+        return dig(self._settings, path, default)
 
     def documents(self, kind: str) -> list[Json]:
         return [document for document in self.extras if document["kind"] == kind]
@@ -88,9 +89,33 @@ class MachineConfig:
         return str(self.get("cluster.network.cni.name", "flannel"))
 
     @property
-    def schedules_on_control_planes(self) -> bool:
+    def node_labels(self) -> Json:
+        """A KubeNodeConfig has to list the control plane's label itself."""
+        implied = self.control_plane and not self.document("KubeNodeConfig")
+        return dict(self.get("machine.nodeLabels", {})) | ({CONTROL_PLANE: ""} if implied else {})
+
+    @property
+    def node_taints(self) -> dict[str, str]:
+        """Each key's `value:Effect`."""
         legacy = self.get("cluster.allowSchedulingOnMasters", False)
-        return bool(self.get("cluster.allowSchedulingOnControlPlanes", legacy))
+        repels = self.control_plane and not self.get("cluster.allowSchedulingOnControlPlanes", legacy)
+        taints = ({CONTROL_PLANE: "NoSchedule"} if repels else {}) | self.get("machine.nodeTaints", {})
+        return {key: each if ":" in each else f":{each}" for key, each in taints.items()}
+
+    @property
+    def token_issuers(self) -> list[str]:
+        """The issuers of service account tokens that the API server accepts, starting with its own."""
+        document = self.document("KubeServiceAccountConfig")
+        return [dig(document, "issuer.issuerURL", self.endpoint), *dig(document, "accepted.issuers", [])]
+
+    @property
+    def token_audiences(self) -> list[str]:
+        return dig(self.document("KubeServiceAccountConfig"), "accepted.audiences") or self.token_issuers[:1]
+
+    @property
+    def probes_api_server(self) -> bool:
+        document = self.document("KubeAPIServerConfig")
+        return bool(document and dig(document, "startupProbes", True))
 
     @property
     def static_pods(self) -> dict[str, Json]:

@@ -11,7 +11,9 @@ from lab.talos.system import System
 
 
 def flags(values: Mapping[str, object]) -> list[str]:
-    return [f"--{name}={value}" for name, value in values.items()]
+    """A list repeats its flag."""
+    lists = {name: value if isinstance(value, list) else [value] for name, value in values.items()}
+    return [f"--{name}={value}" for name, each in lists.items() for value in each]
 
 
 def write_file(system: System, name: str, content: bytes) -> Path:

@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from lab.hardware import BootImage
-from lab.kubernetes.node_rules import CONTROL_PLANE, registration, with_talos_settings
+from lab.kubernetes.node_rules import registration, with_talos_settings
 from lab.kubernetes.pod_rules import MIRROR, is_evictable
-from lab.talos.config import Json, MachineConfig
+from lab.talos.config import CONTROL_PLANE, Json, MachineConfig
 
 
 def config(cluster: Json | None = None, **machine: object) -> MachineConfig:
@@ -31,7 +31,8 @@ def node(spec: Json | None = None, **labels: str) -> Json:
     ],
 )
 def test_the_taints_that_a_kubelet_registers_with(given: MachineConfig, keys: list[str]) -> None:
-    assert [taint["key"] for taint in registration(given, "a", "amd64")["spec"]["taints"]] == keys
+    registered = registration(given, "a", BootImage("v1.12.6", schematic=None))
+    assert [taint["key"] for taint in registered["spec"]["taints"]] == keys
 
 
 def test_talos_changes_and_removes_only_the_labels_that_it_owns() -> None:

@@ -7,7 +7,8 @@ from lab.talos.rules.static_pods import API_SERVER, FILE_KINDS
 from lab.talos.system import System
 
 _ID = "static-pods"
-# It is in no catalog, so no caller can read it.
+# These two are in no catalog, so no caller can read them.
+_AUTHENTICATION = "AuthenticationConfig"
 _SECRETS = "KubernetesSecret"
 
 
@@ -20,10 +21,12 @@ def publish(system: System) -> None:
         store.replace(kind, {name: sections[name]} if name in sections else {})
     for key, kind in FILE_KINDS.items():
         store.replace(kind, {key: {"config": config.get(f"cluster.apiServer.{key}")}})
+    authentication = config.document("KubeAuthenticationConfig")
+    store.replace(_AUTHENTICATION, {"authentication": authentication} if authentication else {})
     store.replace(_SECRETS, {_ID: rules.secrets(config)})
     store.replace("SecretStatus", {_ID: {"ready": True, "version": _version(system, _SECRETS)}})
     if rules.has_sound_files(config):
-        files = "".join(_version(system, kind) for kind in (*FILE_KINDS.values(), "SchedulerConfig"))
+        files = "".join(_version(system, kind) for kind in (*FILE_KINDS.values(), "SchedulerConfig", _AUTHENTICATION))
         store.replace("ConfigStatus", {_ID: {"ready": True, "version": files}})
     store.replace("StaticPodStatus", _api_server_status(system))
 

@@ -20,6 +20,7 @@ _AMONG_SECRETS = (
     "clusterName controlPlane apiServer.certSANs network.dnsDomain network.serviceSubnets ca acceptedCAs aggregatorCA"
     " serviceAccount token secretboxEncryptionSecret aescbcEncryptionSecret"
 )
+_SECRET_KINDS = "KubeAggregatorCAConfig KubeEtcdEncryptionConfig KubeServiceAccountConfig"
 _AUDIT_KEYS = "apiVersion kind metadata rules omitStages omitManagedFields"
 _AUDIT_RULE_KEYS = "level users userGroups verbs resources namespaces nonResourceURLs omitStages omitManagedFields"
 
@@ -35,11 +36,14 @@ class StaticPod:
 
 def api_server_flags(config: MachineConfig) -> Json:
     own = {key: value for key, value in config.static_pods[API_SERVER].items() if key not in FILE_KINDS}
-    return own | {path: config.get(f"cluster.{path}") for path in _AMONG_FLAGS.split()}
+    own |= {path: config.get(f"cluster.{path}") for path in _AMONG_FLAGS.split()}
+    tokens = {"issuers": config.token_issuers, "audiences": config.token_audiences}
+    return own | tokens | {"probes": config.probes_api_server, "files": bool(config.document("KubeAPIServerConfig"))}
 
 
 def secrets(config: MachineConfig) -> list[object]:
-    return [config.get(f"cluster.{path}") for path in _AMONG_SECRETS.split()]
+    documents = [config.document(kind) for kind in _SECRET_KINDS.split()]
+    return [*(config.get(f"cluster.{path}") for path in _AMONG_SECRETS.split()), *documents]
 
 
 def has_sound_files(config: MachineConfig) -> bool:
