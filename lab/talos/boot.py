@@ -19,6 +19,7 @@ from lab.talos.system import HEALTHY, NO_CONFIG, Service, System
 from lab.talos.validation import InvalidConfig, load_config
 
 _METADATA_SERVICE = "169.254.169.254"
+_INSTALL_RETRY_SECONDS = 5
 
 
 def boot(system: System) -> None:
@@ -114,25 +115,40 @@ async def _maintenance(system: System) -> None:
 
 
 async def _install(system: System) -> None:
-    """Installs Talos. If that fails, the reboot loses the config, as there is no disk to keep it on."""
-    system.stage = "installing"
+    """Installs Talos. If that fails, the reboot loses the config, as there is no disk to keep it on.
+
+    With an UnattendedInstallConfig, the node instead keeps the config in memory, serves its API and tries again.
+    """
+    is_unattended = bool(system.config.document("UnattendedInstallConfig"))
+    if is_unattended:
+        system.start("discovery", controllers.discover)
+        system.start("apid", apid.serve)
+    else:
+        system.stage = "installing"
     system.changed()
+    while not await _run_installer(system) and is_unattended:
+        await asyncio.sleep(_INSTALL_RETRY_SECONDS)
+    system.halt = "reboot"
+    system.changed()
+
+
+async def _run_installer(system: System) -> bool:
     reference = system.config.get("machine.install.image") or f"{PLAIN_INSTALLER}:{system.image.version}"
     image = installer_image(system.run_dir, reference, system.image.architecture)
     try:
         drive = system.disk.drives.install_target(system.config)
         await pulls.fetch(system, reference)
-        if image is None:
-            system.log("install failed: the installer image cannot be pulled")
-        else:
-            system.log(f"installing Talos to disk /dev/{drive.name}")
-            system.disk.drives.install(drive)
-            system.disk.image = bootloader.installed(image, system.config, secure_boot=system.hardware.secure_boot)
-            system.disk.state.config = system.config
     except (NoDisk, pulls.PullFailed) as error:
         system.log(f"install failed: {error}")
-    system.halt = "reboot"
-    system.changed()
+        return False
+    if image is None:
+        system.log("install failed: the installer image cannot be pulled")
+        return False
+    system.log(f"installing Talos to disk /dev/{drive.name}")
+    system.disk.drives.install(drive)
+    system.disk.image = bootloader.installed(image, system.config, secure_boot=system.hardware.secure_boot)
+    system.disk.state.config = system.config
+    return True
 
 
 def _provide_ephemeral(system: System) -> bool:

@@ -92,7 +92,9 @@ class Drives:
         ]
 
     def install_target(self, config: MachineConfig) -> Drive:
-        if (selector := config.get("machine.install.diskSelector")) is not None:
+        if expression := dig(config.document("UnattendedInstallConfig"), "provisioning.diskSelector.match"):
+            found, problem = self.matching(expression), "no disk matched the selector"
+        elif (selector := config.get("machine.install.diskSelector")) is not None:
             expression = selectors.install_expression(selector)
             found, problem = self.matching(expression), f"no disks matched the expression: {expression}"
         else:

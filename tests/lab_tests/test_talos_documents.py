@@ -5,12 +5,13 @@ import base64
 import pytest
 import yaml
 
-from lab.hardware import BootImage
+from lab.hardware import GIB, BootImage, Drive
 from lab.kubernetes import api_server_files as files
 from lab.kubernetes.addons import built_in
 from lab.kubernetes.manifests import bootstrap_manifests
 from lab.kubernetes.node_rules import registration, with_talos_settings
 from lab.talos.config import CONTROL_PLANE, Json, MachineConfig
+from lab.talos.drives import Drives, NoDisk
 from lab.talos.rules import static_pods
 
 IMAGE = BootImage("v1.14.1", schematic=None)
@@ -104,3 +105,14 @@ def test_accepted_service_account_keys_and_issuers_reach_the_api_server() -> Non
     assert (moved.token_issuers, moved.token_audiences) == (["https://a.test", "https://b.test"], ["https://a.test"])
     assert static_pods.secrets(moved) != static_pods.secrets(config(ACCOUNTS))
     assert static_pods.api_server_flags(moved) != static_pods.api_server_flags(config(ACCOUNTS))
+
+
+def test_the_install_document_picks_the_first_disk_that_its_expression_matches() -> None:
+    def target(match: str) -> str:
+        document = {"kind": "UnattendedInstallConfig", "provisioning": {"diskSelector": {"match": match}}}
+        drives = Drives([Drive("sda", GIB), Drive("sdb", 9 * GIB), Drive("sdc", 9 * GIB)], None, imaged=False)
+        return drives.install_target(config(document)).name
+
+    assert (target('disk.dev_path == "/dev/sdc"'), target("disk.size > 2u * GiB")) == ("sdc", "sdb")
+    with pytest.raises(NoDisk):
+        target('disk.dev_path == "/dev/vda"')
