@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lab import addresses, pulumi_home
 from lab.paths import INSTALLED, VENV, State, installed
+from lab.talosctl import cache
 
 PROXY_VARIABLES = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "GRPC_PROXY"}
 PULUMI_ACCOUNT_VARIABLES = {
@@ -66,6 +67,7 @@ def for_caller(state: State, caller: str, outside: Mapping[str, str] = os.enviro
         "OS_CLOUD": "demo",
         "TALOSTACK_IMAGE_FACTORY": addresses.FACTORY_URL,
         "TALOSTACK_LAB_STATE": str(state.root),
+        "XDG_CACHE_HOME": str(cache.prepare(state.run / "cache", outside)),
     }
     if caller == "proxied":
         variables |= {"HTTP_PROXY": addresses.PROXY_URL, "HTTPS_PROXY": addresses.PROXY_URL}

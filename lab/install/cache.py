@@ -27,7 +27,7 @@ def entry(name: str, inputs: Iterable[Input], build: Callable[[Path], None]) -> 
 
     Environments can't be moved, so it builds in place, under a lock, and a marker makes the result count.
     """
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "talostack-lab"
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "talostack-lab").resolve()
     root.mkdir(parents=True, exist_ok=True)
     folder = root / f"{name}-{digest(inputs)}"
     marker = folder / ".complete"

@@ -1,8 +1,11 @@
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from lab.talosctl import cache
+from talostack.clients import install
 from talostack.clients.talos.talosctl import Talosctl
 
 
@@ -65,3 +68,22 @@ def talosctl(_server):
 @pytest.fixture(scope="session")
 def secrets_bundle(talosctl):
     return talosctl.gen_secrets("v1.12")
+
+
+@pytest.fixture(scope="session")
+def _stand_ins(tmp_path_factory):
+    return cache.prepare(tmp_path_factory.mktemp("stand-ins") / "cache", os.environ)
+
+
+@pytest.fixture(scope="session")
+def talosctl_for(talosctl, _stand_ins):
+    """Gives the client for a Talos version: the real one up to 1.12, and then the lab's stand-in."""
+    return lambda talos: Talosctl(str(cache.binary(_stand_ins, talos)), talos) if talos in cache.VERSIONS else talosctl
+
+
+@pytest.fixture
+def newer_talosctls(_stand_ins, monkeypatch):
+    """Lets Talostack find a talosctl for 1.13 and 1.14 by itself, also in a child process."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(_stand_ins))
+    yield
+    install.find_talosctl.cache_clear()
