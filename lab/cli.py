@@ -35,6 +35,7 @@ def parser() -> argparse.ArgumentParser:
         machine.add_argument(name)
     machine.add_argument("--disk", action="append", default=[], help="such as nvme0n1; by default it has only sda")
     machine.add_argument("--architecture", choices=["amd64", "arm64"], default="amd64")
+    machine.add_argument("--ipv6", metavar="ADDRESS", help="a second address, in 2001:db8:2::/64")
     machine.add_argument("--secure-boot", action="store_true", help="its firmware starts only what is signed")
     return top
 
@@ -75,6 +76,7 @@ def rack(state: State, arguments: argparse.Namespace) -> None:
         disks,
         arguments.architecture,
         secure_boot=arguments.secure_boot,
+        ipv6=arguments.ipv6,
     )
 
 

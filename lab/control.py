@@ -12,9 +12,9 @@ import psutil
 from lab import environment, isolation, lock
 from lab.errors import LabError
 from lab.hardware import Drive
-from lab.network import magic_dns
+from lab.network import links, magic_dns
 from lab.paths import PYTHON, REPOSITORY, State
-from lab.profiles.catalog import PLAIN, PROFILES
+from lab.profiles.catalog import DUAL_STACK, PLAIN, PROFILES
 from lab.world import client
 
 START_SECONDS = 300
@@ -24,6 +24,8 @@ def start(state: State, *, tethered: bool = False, cloud: bool = True, profile: 
     """Starts a lab. A tethered one ends with the calling process, however that ends. The cloud is the slow part."""
     if profile not in PROFILES:
         raise LabError(f"There is no profile {profile}. There are {', '.join(PROFILES)}.")
+    if profile == DUAL_STACK and not links.kernel_has_ipv6():
+        raise LabError(f"The profile {profile} needs a kernel with IPv6.")
     if lock.holder(state):
         raise LabError(f"A lab is already running in {state.root}. Stop it first.")
     _claim_folder(state)
@@ -118,6 +120,7 @@ def machine(
     architecture: str = "amd64",
     *,
     secure_boot: bool = False,
+    ipv6: str | None = None,
 ) -> None:
     require_running(state)
-    client.machine(state.run, name, address, version, disks, architecture, secure_boot=secure_boot)
+    client.machine(state.run, name, address, version, disks, architecture, secure_boot=secure_boot, ipv6=ipv6)

@@ -22,7 +22,7 @@ class Host(Protocol):
     def nameservers(self) -> Sequence[str]:
         """The resolvers that DHCP offers."""
 
-    def socket(self) -> socket.socket:
+    def socket(self, family: int = socket.AF_INET) -> socket.socket:
         """A new TCP socket inside the namespace, to listen or connect on."""
 
     def command(self, argv: Sequence[str]) -> list[str]:
@@ -68,6 +68,12 @@ class Nic:
     """What DHCP gives it."""
     prefix: int = 24
     mac: str = "52:54:00:00:00:01"
+    ipv6: tuple[str, ...] = ()
+    """Its global IPv6 addresses, with their prefix lengths."""
+
+    @property
+    def prefixes(self) -> tuple[str, ...]:
+        return f"{self.address}/{self.prefix}", *self.ipv6
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network
 
 from lab.network.host import NamespaceHost
-from lab.network.plans import may_receive
+from lab.network.security_groups import may_receive
 from lab.network.topology import Backend, Forward, Listener, Plug, Port, Subnet, Topology
 
 

@@ -7,26 +7,40 @@ main namespace --+            +-- router of a Neutron network -- servers, amphor
        callers --+            +-- router of a host cluster ----- pods
 
 The tailnet is a router apart, with a link of its own to each machine that joins.
+IPv6 uses the same cables, and goes from one network to another only through the internet.
 """
 
 import itertools
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from ipaddress import AddressValueError, IPv4Address, IPv4Network
+from ipaddress import AddressValueError, IPv4Address, IPv4Network, IPv6Address
 from pathlib import Path
 
 from lab.addresses import PROXY_SOURCE
-from lab.network import balancers, links, plans
-from lab.network.addresses import ANYWHERE, CALLERS, FLOATING, SERVICE_BALANCERS, SERVICES, SHARED_EXITS, TAILNET
+from lab.network import balancers, ipv6_plans, links, plans
+from lab.network.addresses import (
+    ANYWHERE,
+    CALLERS,
+    FLOATING,
+    IPV6_ANYWHERE,
+    IPV6_CALLERS,
+    IPV6_RACK,
+    SERVICE_BALANCERS,
+    SERVICES,
+    SHARED_EXITS,
+    TAILNET,
+    Network,
+)
 from lab.network.host import INTERFACE, NamespaceHost, NetworkContext
 from lab.network.namespace import Namespace
 from lab.network.router import Router
 from lab.network.segment import Kind, Segment
 from lab.network.tailnet import Tailnet
-from lab.network.topology import Forward, Port, Subnet, Topology
+from lab.network.topology import FixedIpv6, Forward, Ipv6Subnet, Port, Subnet, Topology
 
 _RACK = Subnet(id="rack", network="rack", cidr=ANYWHERE, routed=True)
+_IPV6_RACK = Ipv6Subnet(id="rack", network="rack", cidr=IPV6_RACK, routed=True)
 _MAIN_LINK = "to-main"
 
 
@@ -41,6 +55,7 @@ class Fabric:
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._topology = Topology()
+        self._carries_ipv6 = False
         self._segments: dict[str, Segment] = {}
         self._internet = Router()
         self._callers = {name: Namespace.create() for name in CALLERS}
@@ -57,9 +72,12 @@ class Fabric:
     def update(self, topology: Topology) -> None:
         with self._lock:
             old, self._topology = self._topology, topology
+            if topology.ipv6_subnets:
+                self._carry_ipv6()
             for segment in self._segments.values():
                 for host in segment.hosts:
                     host.port = _refreshed(host.port, topology)
+                    host.take_ipv6(new=False)
             self._follow_plans()
             for network in old.network_names.keys() - topology.network_names.keys():
                 if (gone := self._segments.get(network)) and gone.caller:
@@ -76,7 +94,7 @@ class Fabric:
         with self._lock:
             return self._plug(self._segment(port.subnet.network, "tenant"), port, beside)
 
-    def rack(self, address: str) -> NamespaceHost:
+    def rack(self, address: str, ipv6: str | None = None) -> NamespaceHost:
         """Plugs a bare-metal machine into the flat network."""
         try:
             parsed = IPv4Address(address)
@@ -87,7 +105,8 @@ class Fabric:
             taken += [IPv4Network(host.address) for host in self._rack.hosts]
             if parsed.is_loopback or parsed.is_multicast or any(parsed in network for network in taken):
                 raise Unplaceable(f"{address} is taken; try one in 192.0.2.0/24")
-            return self._plug(self._rack, Port(f"rack-{address}", _RACK, address, secured=False))
+            fixed = (self._racked_ipv6(ipv6),) if ipv6 else ()
+            return self._plug(self._rack, Port(f"rack-{address}", _RACK, address, secured=False, ipv6=fixed))
 
     def plug_pod(self, network: str, address: str) -> NamespaceHost:
         """Connects a pod. `network` is any name for the host cluster."""
@@ -136,9 +155,31 @@ class Fabric:
             if segment.caller is None:
                 # Neutron never hands out the last address, and these links have no broadcast.
                 address = str(subnet.cidr[-1])
-                segment.caller = self.plug(Port(f"caller-{subnet.id}", subnet, address, secured=False))
+                ipv6 = tuple(FixedIpv6(each, str(each.cidr[-1])) for each in self._ipv6_subnets(segment))
+                segment.caller = self.plug(Port(f"caller-{subnet.id}", subnet, address, secured=False, ipv6=ipv6))
                 self._follow_plans()
             return segment.caller.namespace
+
+    def _carry_ipv6(self) -> None:
+        """Starts on IPv6. A lab that never uses it spends no time on it, and runs on a kernel without it."""
+        if not self._carries_ipv6:
+            for name, address in IPV6_CALLERS.items():
+                links.add_ipv6(self._callers[name], INTERFACE, address, [IPV6_ANYWHERE])
+            self._carries_ipv6 = True
+
+    def _racked_ipv6(self, address: str) -> FixedIpv6:
+        try:
+            parsed = IPv6Address(address)
+        except AddressValueError:
+            raise Unplaceable(f"{address!r} is not an IPv6 address") from None
+        fixed = FixedIpv6(_IPV6_RACK, str(parsed))
+        if parsed not in IPV6_RACK or any(fixed in host.port.ipv6 for host in self._rack.hosts):
+            raise Unplaceable(f"{address} is not a free address in {IPV6_RACK}")
+        self._carry_ipv6()
+        return fixed
+
+    def _ipv6_subnets(self, segment: Segment) -> list[Ipv6Subnet]:
+        return [each for each in (_IPV6_RACK, *self._topology.ipv6_subnets) if each.network == segment.network]
 
     def _join_internet(self, namespace: Namespace, link: str, interface: str, address: str) -> None:
         links.connect(self._internet.namespace, link, namespace, interface)
@@ -154,6 +195,7 @@ class Fabric:
             known = any(each.port.subnet.cidr == port.subnet.cidr for each in (first, *first.others))
             links.add_side_link(host.namespace, host.interface, port.address, None if known else port.subnet.cidr)
             first.others.append(host)
+        host.take_ipv6(new=True)
         segment.hosts.append(host)
         self._follow_plans()
         return host
@@ -177,8 +219,8 @@ class Fabric:
     def _balancing(self, segment: Segment) -> balancers.Balancing:
         return balancers.balancing(self._topology, segment.network, [*segment.hosts, *self._rack.hosts])
 
-    def _fixed_routes(self) -> dict[IPv4Network, str]:
-        callers = {IPv4Network(address): f"to-{name}" for name, address in CALLERS.items()}
+    def _fixed_routes(self) -> dict[Network, str]:
+        callers: dict[Network, str] = {IPv4Network(address): f"to-{name}" for name, address in CALLERS.items()}
         return {SERVICES: _MAIN_LINK, IPv4Network(PROXY_SOURCE): _MAIN_LINK, **callers}
 
     def _follow_plans(self) -> None:
@@ -188,10 +230,24 @@ class Fabric:
             for segment in segments:
                 if segment.kind == "pods":
                     segment.router.follow(plans.pod_plan(segment.plugs(), segment.services, segment.shared_exit))
-            routes = {IPv4Network(address): each.link for each in segments for address in each.router.plan.public}
+            routes: dict[Network, str] = {
+                IPv4Network(address): each.link for each in segments for address in each.router.plan.public
+            }
             self._internet.follow(plans.internet_plan(routes | self._fixed_routes(), "to-proxied", "to-tailnet"))
             hosts = (host for segment in segments for host in segment.hosts if host.first is host)
             self.tailnet.cut_off({host.namespace for host in hosts if not host.online})
+            if self._carries_ipv6:
+                self._follow_ipv6_plans()
+
+    def _follow_ipv6_plans(self) -> None:
+        """Of networks that have the same address, the newest gets the packets from outside."""
+        routes: dict[str, str] = {}
+        for segment in (*self._tenants(), self._rack):
+            plan = ipv6_plans.segment_plan(self._topology, self._ipv6_subnets(segment), segment.plugs())
+            segment.router.follow_ipv6(plan)
+            routes |= dict.fromkeys(plan.public, segment.link)
+        routes |= {address: f"to-{name}" for name, address in IPV6_CALLERS.items()}
+        self._internet.follow_ipv6(ipv6_plans.internet_plan(routes))
 
     def _follow_rack_and_tenant_plans(self) -> None:
         """An address scope holds a range only once. Of networks that overlap, all but the newest go through NAT."""

@@ -5,9 +5,10 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Address
+from ipaddress import ip_address
 
-from lab.network import links, services
+from lab.network import ipv6_addressing, links, services
+from lab.network.ipv6_addressing import LinkAddress
 from lab.network.namespace import Namespace
 from lab.network.nftables import Firewall
 from lab.network.ruleset import INPUT, Rule
@@ -38,7 +39,9 @@ class NamespaceHost:
         """The name of the far end of its cable."""
         self.port = port
         self.faults: frozenset[str] = frozenset()
+        self.ipv6: list[LinkAddress] = []
         self.last_claimed = 0.0
+        self._filter: Sequence[Rule] = ()
         self._claims: tuple[str, ...] = ()
         self._dummy_addresses: set[str] = set()
         self._up = True
@@ -47,6 +50,10 @@ class NamespaceHost:
     @property
     def address(self) -> str:
         return self.port.address
+
+    @property
+    def ipv6_prefixes(self) -> tuple[str, ...]:
+        return tuple(str(each.interface) for each in self.ipv6)
 
     @property
     def nameservers(self) -> Sequence[str]:
@@ -60,9 +67,9 @@ class NamespaceHost:
     def online(self) -> bool:
         return self.connected and services.reaches_the_web(self._context.topology(), self.port)
 
-    def socket(self) -> socket.socket:
+    def socket(self, family: int = socket.AF_INET) -> socket.socket:
         with self.namespace.entered():
-            return socket.socket()
+            return socket.socket(family)
 
     def command(self, argv: Sequence[str]) -> list[str]:
         return ["nsenter", f"--net={self.namespace.path}", "--", *argv]
@@ -77,9 +84,22 @@ class NamespaceHost:
                 return True
         return False
 
+    def take_ipv6(self, *, new: bool) -> None:
+        """A machine reads its network data only when it is new, and listens to routers all the time."""
+        offered = ipv6_addressing.from_network_data(self.port) if new else []
+        for each in (*offered, *ipv6_addressing.from_advertisements(self.port)):
+            if each.address not in self._addresses():
+                # Of two addresses with one route, the earlier has it.
+                known = {route for held in self._machines_ipv6() for route in held.routes}
+                self.ipv6.append(each)
+                if self.first._filter:
+                    self.first.filter(self.first._filter)
+                routes = [route for route in each.routes if route not in known]
+                links.add_ipv6(self.namespace, self.interface, each.address, routes)
+
     def claim(self, address: str) -> None:
         holder = self._link_for(address)
-        if address != holder.address and address not in holder._claims:
+        if address not in holder._addresses():
             links.add_address(self.namespace, holder.interface, address)
             holder._claims += (address,)
             holder.last_claimed = time.monotonic()
@@ -113,8 +133,12 @@ class NamespaceHost:
         self._context.changed()
 
     def filter(self, rules: Sequence[Rule]) -> None:
+        self._filter = rules
+        families = {4: socket.AF_INET} | ({6: socket.AF_INET6} if self._machines_ipv6() else {})
         with contextlib.closing(Firewall(self.namespace)) as firewall:
-            firewall.load({INPUT: rules})
+            for version, family in families.items():
+                own = [rule for rule in rules if rule.source is None or rule.source.version == version]
+                firewall.load({INPUT: own}, family)
 
     def reaches(self, service: str, server: str) -> bool:
         return services.answers(self._context.topology(), self.port, self.faults, service, server)
@@ -125,7 +149,19 @@ class NamespaceHost:
 
     def plug(self, *, caller: bool) -> Plug | None:
         """Returns the machine's attachment to the network, or None while no packet passes its link."""
-        return Plug(self.link, self.port, self._claims, caller) if self.connected else None
+        if not self.connected:
+            return None
+        claims = tuple(address for address in self._claims if ":" not in address)
+        return Plug(self.link, self.port, claims, caller, tuple(each for each in self._addresses() if ":" in each))
+
+    def _addresses(self) -> list[str]:
+        return [self.address, *(each.address for each in self.ipv6), *self._claims]
+
+    def _machines_ipv6(self) -> list[LinkAddress]:
+        return [each for host in (self.first, *self.first.others) for each in host.ipv6]
 
     def _link_for(self, address: str) -> "NamespaceHost":
-        return next((host for host in (self, *self.others) if IPv4Address(address) in host.port.subnet.cidr), self)
+        def is_on(port: Port) -> bool:
+            return any(ip_address(address) in each.cidr for each in port.subnets)
+
+        return next((host for host in (self, *self.others) if is_on(host.port)), self)

@@ -9,8 +9,9 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address
 
+from lab.network.addresses import Network
 from lab.network.namespace import Namespace
 from lab.network.ruleset import ARRIVING, EGRESS, INGRESS, INPUT, LEAVING, Rule, Ruleset
 
@@ -31,6 +32,8 @@ _CONNECTION_STATE, _CONNECTION_DIRECTION = 0, 1
 _ESTABLISHED = 2
 _PREROUTING, _INPUT, _FORWARD, _POSTROUTING = 0, 1, 2, 4
 _TABLE = "lab"
+# By IP version: where the header has the source and the destination.
+_ADDRESS_OFFSETS = {4: (12, 16), 6: (8, 24)}
 
 _HOOKS = {
     # Chain: type, hook, priority, and what happens to a packet that no rule decides.
@@ -51,9 +54,10 @@ class Firewall:
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)
         self._socket.setblocking(False)
 
-    def load(self, ruleset: Ruleset) -> None:
+    def load(self, ruleset: Ruleset, family: int = socket.AF_INET) -> None:
+        """Each family has a table of its own, and the rules' addresses must be of that family."""
         # The kernel works through the batch during the send, and answers only what it refuses.
-        self._socket.send(b"".join(_batch(ruleset)))
+        self._socket.send(b"".join(_batch(ruleset, family)))
         if errors := list(self._errors()):
             raise OSError(errors[0], f"nftables refused the ruleset: {os.strerror(errors[0])}")
 
@@ -68,27 +72,27 @@ class Firewall:
                 return
 
 
-def _batch(ruleset: Ruleset) -> Iterator[bytes]:
+def _batch(ruleset: Ruleset, family: int) -> Iterator[bytes]:
     yield _message(_BATCH_BEGIN, _REQUEST, socket.AF_UNSPEC, _SUBSYSTEM, b"")
     # Deleting needs a table to delete.
-    yield _command(_NEW_TABLE, {}, _CREATE)
-    yield _command(_DELETE_TABLE, {})
-    yield _command(_NEW_TABLE, {}, _CREATE)
+    yield _command(family, _NEW_TABLE, {}, _CREATE)
+    yield _command(family, _DELETE_TABLE, {})
+    yield _command(family, _NEW_TABLE, {}, _CREATE)
     for chain in ruleset:
         attributes: dict[int, _Value] = {3: chain}
         if chain in _HOOKS:
             kind, hook, priority, policy = _HOOKS[chain]
             attributes |= {4: {1: hook, 2: priority}, 5: policy, 7: kind}
-        yield _command(_NEW_CHAIN, attributes, _CREATE)
+        yield _command(family, _NEW_CHAIN, attributes, _CREATE)
     for chain, rules in ruleset.items():
         for rule in rules:
-            yield _new_rule(chain, rule)
+            yield _new_rule(family, chain, rule)
     yield _message(_BATCH_END, _REQUEST, socket.AF_UNSPEC, _SUBSYSTEM, b"")
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _new_rule(chain: str, rule: Rule) -> bytes:
-    return _command(_NEW_RULE, {2: chain, 4: [*_conditions(rule), *_action(rule)]}, _CREATE | _APPEND)
+def _new_rule(family: int, chain: str, rule: Rule) -> bytes:
+    return _command(family, _NEW_RULE, {2: chain, 4: [*_conditions(rule), *_action(rule)]}, _CREATE | _APPEND)
 
 
 def _conditions(rule: Rule) -> Iterator[_Value]:
@@ -96,9 +100,9 @@ def _conditions(rule: Rule) -> Iterator[_Value]:
         if link is not None:
             yield _expression("meta", {1: _REGISTER, 2: key})
             yield _compare(_EQUAL, link.encode() + b"\0")
-    for offset, network in ((12, rule.source), (16, rule.destination)):
+    for end, network in enumerate((rule.source, rule.destination)):
         if network is not None:
-            yield from _within(offset, network)
+            yield from _within(_ADDRESS_OFFSETS[network.version][end], network)
     if rule.protocol is not None:
         yield _expression("meta", {1: _REGISTER, 2: _META_PROTOCOL})
         yield _compare(_EQUAL, bytes([rule.protocol]))
@@ -117,8 +121,8 @@ def _conditions(rule: Rule) -> Iterator[_Value]:
         yield _compare(_EQUAL, bytes(4))
 
 
-def _within(offset: int, network: IPv4Network) -> Iterator[_Value]:
-    yield _expression("payload", {1: _REGISTER, 2: _IP_HEADER, 3: offset, 4: 4})
+def _within(offset: int, network: Network) -> Iterator[_Value]:
+    yield _expression("payload", {1: _REGISTER, 2: _IP_HEADER, 3: offset, 4: network.max_prefixlen // 8})
     if network.num_addresses == 1:
         yield _compare(_EQUAL, network.network_address.packed)
     else:
@@ -154,8 +158,8 @@ def _expression(name: str, attributes: dict[int, _Value]) -> _Value:
     return {1: name, 2: attributes}
 
 
-def _command(kind: int, attributes: dict[int, _Value], flags: int = 0) -> bytes:
-    return _message(_SUBSYSTEM << 8 | kind, _REQUEST | flags, socket.AF_INET, 0, _pack({1: _TABLE, **attributes}))
+def _command(family: int, kind: int, attributes: dict[int, _Value], flags: int = 0) -> bytes:
+    return _message(_SUBSYSTEM << 8 | kind, _REQUEST | flags, family, 0, _pack({1: _TABLE, **attributes}))
 
 
 def _message(kind: int, flags: int, family: int, resource: int, body: bytes) -> bytes:

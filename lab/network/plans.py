@@ -1,16 +1,15 @@
-"""What each router forwards, worked out from Neutron's state and from who is plugged in."""
+"""What each router forwards over IPv4, worked out from Neutron's state and from who is plugged in."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from hashlib import sha256
 from ipaddress import IPv4Address, IPv4Network
 from socket import IPPROTO_TCP
 
 from lab.addresses import PROXY, PROXY_PORT
-from lab.network import forwarding
-from lab.network.addresses import ANYWHERE, SERVICE_BALANCERS, SERVICES
+from lab.network import forwarding, security_groups
+from lab.network.addresses import ANYWHERE, SERVICE_BALANCERS, SERVICES, Network
 from lab.network.ruleset import ARRIVING, EGRESS, INGRESS, LEAVING, Rule, Ruleset
-from lab.network.topology import Direction, Forward, Plug, Port, SecurityRule, Subnet, Topology
+from lab.network.topology import Forward, Plug, Port, Subnet, Topology
 
 UPLINK = "uplink"
 RACK_LINK = "to-rack"
@@ -19,7 +18,7 @@ _WAYS_OUT = (UPLINK, RACK_LINK)
 
 @dataclass(frozen=True)
 class Plan:
-    routes: Mapping[IPv4Network, str | None]
+    routes: Mapping[Network, str | None]
     ruleset: Ruleset
     public: frozenset[str] = frozenset()
     """The addresses that the internet sends here."""
@@ -27,7 +26,7 @@ class Plan:
     """Those that the rack sends here."""
 
 
-def internet_plan(routes: Mapping[IPv4Network, str], proxied_link: str, tailnet_link: str) -> Plan:
+def internet_plan(routes: Mapping[Network, str], proxied_link: str, tailnet_link: str) -> Plan:
     rules = [
         Rule("accept", destination=IPv4Network(PROXY), protocol=IPPROTO_TCP, ports=(PROXY_PORT, PROXY_PORT)),
         Rule("drop", from_link=proxied_link),
@@ -42,7 +41,8 @@ def rack_plan(plugs: Sequence[Plug], tenant_links: Mapping[str, str]) -> Plan:
     """Bare metal: no filter and no translation. `tenant_links` has the link for each private address."""
     holders = _holders(plugs)
     senders = (UPLINK, *sorted(set(tenant_links.values())), *(plug.link for plug in plugs))
-    routes = {IPv4Network(address): link for address, link in tenant_links.items()} | _routes_to(holders)
+    routes: dict[Network, str] = {IPv4Network(address): link for address, link in tenant_links.items()}
+    routes |= _routes_to(holders)
     ruleset = {EGRESS: [Rule("accept", from_link=link) for link in senders]}
     return Plan({ANYWHERE: UPLINK, **routes}, ruleset, frozenset(holders))
 
@@ -99,7 +99,7 @@ def tenant_plan(
         if forward.address == port.address and port.floating_ip and port.subnet.routed
     ]
 
-    routes: dict[IPv4Network, str | None] = {ANYWHERE: UPLINK}
+    routes: dict[Network, str | None] = {ANYWHERE: UPLINK}
     routes |= {IPv4Network(address): RACK_LINK for address in racked if not _within(address, subnets)}
     routes |= {subnet.cidr: None for subnet in subnets}
     # No hairpin. From outside, the address is translated before it is routed.
@@ -122,7 +122,7 @@ def tenant_plan(
             *(rule for plug in plugs for rule in _sending(plug)),
         ],
         INGRESS: [rule for plug in plugs for rule in _receiving(plug)],
-        **_security_chains(topology, plugs),
+        **security_groups.chains(topology, plugs, 4),
     }
     public = {shared_exit, *floating.values(), *(forward.address for forward in floating_forwards)}
     private = {*holders, *(forward.address for forward in forwards)}
@@ -130,33 +130,11 @@ def tenant_plan(
     return Plan(routes, ruleset, frozenset(public), frozenset(each for each in private if _within(each, routed)))
 
 
-def may_send(topology: Topology, port: Port, protocol: int, address: str, number: int) -> bool:
-    """Whether the port's egress rules let a packet out to port `number` of `address`."""
-    return _allowed(topology, port, "egress", protocol, address, number)
-
-
-def may_receive(topology: Topology, port: Port, address: str, number: int) -> bool:
-    """Whether the port's ingress rules let `address` connect to port `number`."""
-    return _allowed(topology, port, "ingress", IPPROTO_TCP, address, number)
-
-
-def _allowed(topology: Topology, port: Port, direction: Direction, protocol: int, address: str, number: int) -> bool:
-    def allows(rule: SecurityRule) -> bool:
-        return (
-            rule.protocol in (None, protocol)
-            and (rule.ports is None or rule.ports[0] <= number <= rule.ports[1])
-            and any(IPv4Address(address) in peer for peer in topology.peers(rule))
-        )
-
-    rules = (rule for rule in topology.rules if rule.direction == direction and rule.group in port.groups)
-    return not port.secured or any(map(allows, rules))
-
-
 def _within(address: str, subnets: Sequence[Subnet]) -> bool:
     return any(IPv4Address(address) in subnet.cidr for subnet in subnets)
 
 
-def _routes_to(holders: Mapping[str, Plug]) -> dict[IPv4Network, str]:
+def _routes_to(holders: Mapping[str, Plug]) -> dict[Network, str]:
     return {IPv4Network(address): plug.link for address, plug in holders.items()}
 
 
@@ -185,39 +163,9 @@ def _sending(plug: Plug) -> Iterator[Rule]:
         yield Rule("accept", from_link=link, destination=SERVICES)
     if not port.subnet.routed:
         yield from (Rule("drop", from_link=link, to_link=out) for out in _WAYS_OUT)
-    if not port.secured:
-        yield Rule("accept", from_link=link)
-        return
-    for source in (IPv4Network(port.address), *port.address_pairs):
-        yield Rule("jump", _chain("egress", port.groups), from_link=link, source=source)
+    yield from security_groups.sending(plug, port.sources(4))
 
 
 def _receiving(plug: Plug) -> Iterator[Rule]:
     yield from (Rule("accept", from_link=plug.link, to_link=out) for out in _WAYS_OUT)
-    if plug.port.secured:
-        yield Rule("jump", _chain("ingress", plug.port.groups), to_link=plug.link)
-    else:
-        yield Rule("accept", to_link=plug.link)
-
-
-def _security_chains(topology: Topology, plugs: Sequence[Plug]) -> dict[str, list[Rule]]:
-    """A chain per set of groups and one per remote group, so that the size is linear in the ports."""
-    chains: dict[str, list[Rule]] = {}
-    for groups in sorted({plug.port.groups for plug in plugs if plug.port.secured}):
-        # Only replies pass unchecked, so removing a rule also cuts the connections that it let in.
-        chains[_chain("egress", groups)] = [Rule("accept", reply=True)]
-        chains[_chain("ingress", groups)] = [Rule("accept", reply=True)]
-        for rule in (rule for rule in topology.rules if rule.group in groups):
-            peers = f"{rule.direction}-peers-{rule.remote_group or rule.prefix}"
-            chains[peers] = [_accept_peer(rule.direction, peer) for peer in topology.peers(rule)]
-            chains[_chain(rule.direction, groups)].append(Rule("jump", peers, protocol=rule.protocol, ports=rule.ports))
-    return chains
-
-
-def _accept_peer(direction: Direction, peer: IPv4Network) -> Rule:
-    return Rule("accept", source=peer) if direction == "ingress" else Rule("accept", destination=peer)
-
-
-def _chain(direction: Direction, groups: Sequence[str]) -> str:
-    # Hashed, because the kernel limits a chain's name.
-    return f"{direction}-{sha256(' '.join(groups).encode()).hexdigest()[:16]}"
+    yield security_groups.receiving(plug)

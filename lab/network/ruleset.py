@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Network
 from typing import Literal
+
+from lab.network.addresses import Network
 
 # The kernel enters these chains by itself, in this order. Both of the middle two must accept a packet.
 ARRIVING = "arriving"
@@ -24,8 +25,8 @@ class Rule:
     target_port: int | None = None
     from_link: str | None = None
     to_link: str | None = None
-    source: IPv4Network | None = None
-    destination: IPv4Network | None = None
+    source: Network | None = None
+    destination: Network | None = None
     protocol: int | None = None
     ports: tuple[int, int] | None = None
     reply: bool = False

@@ -5,7 +5,7 @@ from ipaddress import IPv4Address
 from socket import IPPROTO_TCP, IPPROTO_UDP
 
 from lab.network.addresses import CLOUD_RESOLVER, SERVICES, SOME_PUBLIC_HOST
-from lab.network.plans import may_send
+from lab.network.security_groups import may_send
 from lab.network.topology import Port, Topology
 
 FAULTS = frozenset({"dns-blocked", "metadata-fails", "no-dhcp-dns", "ntp-blocked", "partition"})

@@ -6,7 +6,7 @@ from ipaddress import IPv4Network
 from pathlib import Path
 
 from lab.network import links, magic_dns
-from lab.network.addresses import ANYWHERE, TAILNET
+from lab.network.addresses import ANYWHERE, TAILNET, Network
 from lab.network.namespace import Namespace
 from lab.network.plans import Plan
 from lab.network.router import Router
@@ -112,7 +112,7 @@ class Tailnet:
 
     def _publish(self) -> None:
         working = [tunnel for machine, tunnel in self._tunnels.items() if machine not in self._cut_off]
-        routes = {IPv4Network(tunnel.address): tunnel.link for tunnel in working}
+        routes: dict[Network, str] = {IPv4Network(tunnel.address): tunnel.link for tunnel in working}
         senders = [Rule("accept", from_link=tunnel.link) for tunnel in working]
         self._router.follow(Plan({ANYWHERE: None, **routes}, {EGRESS: senders}))
         magic_dns.publish(self._run_dir, self.names)

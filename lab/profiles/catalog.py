@@ -8,6 +8,7 @@ from lab.cloud.topology import BALANCER_ROLE, REGION, ZONES, login
 from lab.rate_limits import RateLimit
 
 PLAIN = "plain"
+DUAL_STACK = "dual-stack"
 _NOTE = "profile"
 
 
@@ -35,6 +36,7 @@ def _rate_limits(*, tells_when: bool) -> dict[str, RateLimit]:
 
 PROFILES = {
     PLAIN: Profile(),
+    DUAL_STACK: Profile(),
     # It does not publish whether it sends Retry-After, so this is the harder case.
     "ovhcloud": Profile(rate_limits=_rate_limits(tells_when=False)),
     "infomaniak": Profile(

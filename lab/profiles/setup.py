@@ -4,6 +4,7 @@ import datetime
 from typing import Any
 
 from lab.cloud import provision, topology
+from lab.profiles import ipv6
 from lab.profiles.catalog import PROFILES
 
 # The mandatory flavors of the standard scs-0103: cores, GiB of RAM and GB of disk.
@@ -28,6 +29,8 @@ def apply(name: str) -> None:
     if "quotas" in options.get("neutron", {}):
         admin.network.delete(f"/quotas/{demo}", raise_exc=True)
     match name:
+        case "dual-stack":
+            ipv6.offer(admin.network)
         case "ovhcloud":
             _network(provision.connect("demo").network, "legacy", "10.201.0.0/24", is_port_security_enabled=False)
         case "infomaniak":

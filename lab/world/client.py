@@ -37,10 +37,11 @@ def machine(
     architecture: str,
     *,
     secure_boot: bool,
+    ipv6: str | None,
 ) -> None:
     """Racks a bare-metal node in maintenance mode, in place of any that is at the address."""
     hardware = {"disks": [asdict(disk) for disk in disks], "architecture": architecture, "secure_boot": secure_boot}
-    _ask(run_dir, "machine", name=name, address=address, version=version, **hardware)
+    _ask(run_dir, "machine", name=name, address=address, version=version, ipv6=ipv6, **hardware)
 
 
 def move_machine(run_dir: Path, name: str, address: str) -> None:

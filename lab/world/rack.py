@@ -31,6 +31,7 @@ class Rack:
         architecture: str,
         *,
         secure_boot: bool,
+        ipv6: str | None,
     ) -> None:
         """It takes the place of the machine that is at the address."""
         if not re.fullmatch(r"v?\d+\.\d+\.\d+(-[\w.]+)?", version):
@@ -42,7 +43,7 @@ class Rack:
         for machine in list(self._roster.machines.values()):
             if machine.hardware.platform == "metal" and machine.host.address == address:
                 await self._roster.delete(machine.hardware.identity, Outage.FAULT)
-        host, identity = self._fabric.rack(address), uuid.uuid4()
+        host, identity = self._fabric.rack(address, ipv6), uuid.uuid4()
         hardware = Hardware(
             name=name,
             identity=str(identity),
@@ -52,18 +53,18 @@ class Rack:
             ),
             host=host,
             drives=tuple(Drive(**{**disk, "partitions": tuple(disk["partitions"])}) for disk in disks),
-            nics=(Nic(_LINK, address, mac=f"52:54:00:{identity.bytes[:3].hex(':')}"),),
+            nics=(Nic(_LINK, address, mac=f"52:54:00:{identity.bytes[:3].hex(':')}", ipv6=host.ipv6_prefixes),),
             secure_boot=secure_boot,
         )
         await self._roster.add(hardware, host).power_on()
 
     async def move(self, name: str, address: str) -> None:
-        """Cuts its power, and starts it again with its disks at the new address."""
+        """Cuts its power, and starts it again with its disks at the new address, and without IPv6."""
         machine = self._racked(name)
         old, host = machine.host, self._fabric.rack(address)
         machine.going_down(Outage.FAULT)
         await machine.power_off(graceful=False)
-        nic = replace(machine.hardware.nics[0], address=address)
+        nic = replace(machine.hardware.nics[0], address=address, ipv6=())
         machine.refit(replace(machine.hardware, host=host, nics=(nic,)), host)
         self._fabric.unplug(old)
         await machine.power_on()

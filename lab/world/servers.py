@@ -6,7 +6,7 @@ from functools import partial
 from lab.hardware import Hardware, Nic
 from lab.network.fabric import Fabric
 from lab.network.host import NamespaceHost
-from lab.network.topology import Port
+from lab.network.topology import FixedIpv6, Port
 from lab.referee.scene import Outage
 from lab.world.changes import Change, change_between
 from lab.world.cloud import Cloud
@@ -22,11 +22,12 @@ class Servers:
         self._cloud = cloud
         self._fabric = fabric
         self._followed: dict[str, Server] = {}
+        self._ipv6: dict[str, list[tuple[FixedIpv6, ...]]] = {}
 
     def follow(self) -> None:
         servers, jobs = self._cloud.servers, self._roster.jobs
         for identity in self._followed.keys() - servers.keys():
-            del self._followed[identity]
+            del self._followed[identity], self._ipv6[identity]
             jobs.add(identity, partial(self._roster.delete, identity))
         for identity, server in servers.items():
             old = self._followed.get(identity)
@@ -35,10 +36,11 @@ class Servers:
             # Nova and Neutron each record an attachment in their own time.
             attached = tuple(each for each in server.interfaces if self._port(server, each.port))
             server = self._followed[identity] = replace(server, interfaces=attached)
+            old_ipv6, self._ipv6[identity] = self._ipv6.get(identity), [port.ipv6 for port in self._ports(server)]
             if old is None:
                 jobs.add(identity, partial(self._create, server))
                 continue
-            if (old.interfaces, old.disks) != (server.interfaces, server.disks):
+            if (old.interfaces, old.disks, old_ipv6) != (server.interfaces, server.disks, self._ipv6[identity]):
                 jobs.add(identity, partial(self._refit, server))
             if change := change_between(old, server):
                 jobs.add(identity, partial(self._change, server, change))
@@ -109,6 +111,12 @@ class Servers:
 def _nics(server: Server, host: NamespaceHost) -> tuple[Nic, ...]:
     macs = {each.port: each.mac for each in server.interfaces}
     return tuple(
-        Nic(f"eth{number}", link.address, link.port.subnet.cidr.prefixlen, macs.get(link.port.id, Nic.mac))
+        Nic(
+            f"eth{number}",
+            link.address,
+            link.port.subnet.cidr.prefixlen,
+            macs.get(link.port.id, Nic.mac),
+            link.ipv6_prefixes,
+        )
         for number, link in enumerate([host, *host.others])
     )

@@ -1,25 +1,15 @@
 """The kernel's verdict on real connections, with Neutron's state written by hand."""
 
-import functools
-import os
 import socket
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable
 from dataclasses import replace
 from ipaddress import IPv4Network
-from pathlib import Path
 
 import pytest
 
-from lab import internet
-from lab.isolation import isolated
 from lab.network.fabric import Fabric, Unplaceable
-from lab.network.host import NamespaceHost
 from lab.network.namespace import Namespace
 from lab.network.topology import Backend, Balancer, Forward, Listener, Member, Port, SecurityRule, Subnet, Topology
-from lab.paths import IMPORT_PATH
+from support.fabric import dial, in_a_network_of_its_own, knock, last_visitor, listener, serve
 
 TCP, UDP = socket.IPPROTO_TCP, socket.IPPROTO_UDP
 SUBNET = Subnet("subnet", "network", IPv4Network("10.0.0.0/24"), routed=True)
@@ -31,57 +21,10 @@ OFFICE = SecurityRule("nodes", "ingress", TCP, (80, 81), IPv4Network("198.51.100
 PEERS = SecurityRule("nodes", "ingress", TCP, (80, 80), remote_group="nodes")
 
 
-def in_a_network_of_its_own(scenario: Callable[[Fabric], None]) -> Callable[[], None]:
-    def test() -> None:
-        argv = isolated([sys.executable, __file__, scenario.__name__])
-        subprocess.run(argv, env={**os.environ, "PYTHONPATH": IMPORT_PATH}, check=True, timeout=120)
-
-    test.scenario = scenario
-    return test
-
-
 def topology(*ports: Port, rules: tuple[SecurityRule, ...] = (EGRESS, OFFICE, PEERS)) -> Topology:
     subnets = tuple({port.subnet for port in ports})
     names = {subnet.network: f"{subnet.network}-name" for subnet in subnets}
     return Topology(names, subnets, {port.id: port for port in ports}, rules)
-
-
-@functools.cache
-def listener(namespace: Namespace, port: int = 80) -> socket.socket:
-    with namespace.entered():
-        return socket.create_server(("", port))
-
-
-def serve(fabric: Fabric, port: Port) -> NamespaceHost:
-    host = fabric.plug(port)
-    listener(host.namespace)
-    return host
-
-
-def dial(namespace: Namespace, address: str, port: int = 80) -> socket.socket:
-    with namespace.entered():
-        return socket.create_connection((address, port), timeout=0.3)
-
-
-def knock(namespace: Namespace, address: str, port: int = 80) -> str:
-    try:
-        dial(namespace, address, port).close()
-    except TimeoutError:
-        return "silent"
-    except ConnectionRefusedError:
-        return "refused"
-    return "open"
-
-
-def last_visitor(namespace: Namespace) -> str:
-    """The address that the newest connection came from, or nothing."""
-    server, visitor = listener(namespace), ""
-    server.setblocking(False)
-    while True:
-        try:
-            visitor = server.accept()[1][0]
-        except BlockingIOError:
-            return visitor
 
 
 @in_a_network_of_its_own
@@ -364,9 +307,3 @@ def test_a_hundred_ports_fit_in_one_ruleset(fabric: Fabric) -> None:
     fabric.update(topology(*ports))
     hosts = [serve(fabric, port) for port in ports]
     assert knock(hosts[0].namespace, hosts[-1].address) == "open"
-
-
-if __name__ == "__main__":
-    internet.bring_up()
-    with tempfile.TemporaryDirectory() as folder:
-        globals()[sys.argv[1]].scenario(Fabric(Path(folder)))

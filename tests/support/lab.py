@@ -5,11 +5,12 @@ import re
 import shlex
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import openstack
+import pytest
 import requests
 import yaml
 
@@ -18,8 +19,9 @@ from lab.cloud import config
 from lab.hardware import Drive
 from lab.journal import Entry, Journal
 from lab.journal import read as read_journal
+from lab.network import knock, links
 from lab.paths import State
-from lab.profiles import catalog
+from lab.profiles import catalog, ipv6
 from lab.referee import plans
 from lab.world import client
 from support import lab_http
@@ -44,6 +46,8 @@ class Lab(Site):
         self._spawned: list[subprocess.Popen[str]] = []
 
     def start(self, *, cloud: bool = True, profile: str = catalog.PLAIN) -> None:
+        if profile == catalog.DUAL_STACK:
+            skip_without_ipv6()
         self._supervisor = control.start(self.state, tethered=True, cloud=cloud, profile=profile)
         self._entries_judged = 0
 
@@ -108,6 +112,23 @@ class Lab(Site):
         connection.session.session = self.http()
         return connection
 
+    def offer_ipv6(self) -> None:
+        """Adds what the profile `dual-stack` has. Routers that exist get no IPv6 address on their gateway."""
+        skip_without_ipv6()
+        ipv6.offer(self.openstack("admin").network)
+
+    def knock(self, address: str, port: int, *, caller: str = "default") -> str:
+        """Tries to connect, and returns `open`, `refused`, `silent` (no response) or `unroutable`."""
+        return self._knock(address, [port], caller)[port]
+
+    def reachable_ports(self, address: str, ports: Iterable[int], *, caller: str = "default") -> set[int]:
+        """Returns the ports that the caller's packets get to, whether or not anything listens there."""
+        return {port for port, seen in self._knock(address, list(ports), caller).items() if seen in ("open", "refused")}
+
+    def _knock(self, address: str, ports: Sequence[int], caller: str) -> dict[int, str]:
+        seen = self.run(["python", "-I", knock.__file__, address, *map(str, ports)], caller=caller).stdout.split()
+        return dict(zip(ports, seen, strict=True))
+
     def journal(self) -> list[Entry]:
         return read_journal(self.state.journal)
 
@@ -138,9 +159,10 @@ class Lab(Site):
         disks: Sequence[Drive] = (),
         architecture: str = "amd64",
         secure_boot: bool = False,
+        ipv6: str | None = None,
     ) -> None:
         """Racks a machine, in place of any that is at the address. By default it has one disk, sda."""
-        control.machine(self.state, name, address, version, disks, architecture, secure_boot=secure_boot)
+        control.machine(self.state, name, address, version, disks, architecture, secure_boot=secure_boot, ipv6=ipv6)
 
     def move_machine(self, name: str, address: str) -> None:
         """Cuts a racked machine's power, and starts it with its disks at another address."""
@@ -193,6 +215,11 @@ class Lab(Site):
         entries = self.journal()[self._entries_judged :]
         self._entries_judged += len(entries)
         return [entry for entry in entries if entry["event"] == "violation"]
+
+
+def skip_without_ipv6() -> None:
+    if not links.kernel_has_ipv6():
+        pytest.skip("the kernel has no IPv6")
 
 
 def _may_act(line: str) -> bool:

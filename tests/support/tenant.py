@@ -10,17 +10,6 @@ from support.lab import Lab
 
 TALOS = "v1.12.6"
 
-_KNOCK = """
-import socket, sys
-try:
-    socket.create_connection((sys.argv[1], int(sys.argv[2])), timeout=1).close()
-    print("open")
-except TimeoutError:
-    print("silent")
-except ConnectionRefusedError:
-    print("refused")
-"""
-
 
 class Tenant:
     """Its ports share one security group, which starts with no ingress rule."""
@@ -97,9 +86,7 @@ class Tenant:
         self.lab.catch_up()
 
     def knock(self, address: str, port: int = 50000, *, caller: str = "default") -> str:
-        """Tries to connect, and returns `open`, `refused` or `silent` (no response)."""
-        self.lab.catch_up()
-        return self.lab.run(["python", "-I", "-c", _KNOCK, address, str(port)], caller=caller).stdout.strip()
+        return self.lab.knock(address, port, caller=caller)
 
     def remove(self) -> None:
         self.delete(*self.servers)
