@@ -36,9 +36,12 @@ def built_in(config: MachineConfig) -> dict[str, list[Json]]:
         manifests["10-kube-proxy"] = [_daemon_set("kube-proxy", "kube-proxy", image, "/lib/modules")]
     if not config.get("cluster.coreDNS.disabled"):
         manifests["11-core-dns"] = [_dns(config.get("cluster.coreDNS.image", "coredns"))]
-        address = str(ipaddress.ip_network(config.service_subnets[0], strict=False)[10])
+        subnets = [ipaddress.ip_network(subnet, strict=False) for subnet in config.service_subnets]
+        addresses = [str(subnet[10]) for subnet in sorted(subnets, key=lambda subnet: subnet.version)]
         service = {
-            "clusterIP": address,
+            "clusterIP": addresses[0],
+            "clusterIPs": addresses,
+            "ipFamilyPolicy": "RequireDualStack" if len(addresses) > 1 else "SingleStack",
             "selector": {"k8s-app": "kube-dns"},
             "ports": [{"port": 53, "protocol": "UDP"}],
         }

@@ -5,7 +5,7 @@ import contextlib
 import json
 from pathlib import Path
 
-from lab.kubernetes import api_server_files, hosting
+from lab.kubernetes import api_server_files, hosting, pod_ranges
 from lab.kubernetes.credentials import admin_identity, local_admin, local_anonymous, render_kubeconfig
 from lab.talos import pki
 from lab.talos.config import Json, dig
@@ -75,8 +75,10 @@ async def run_controllers(system: System) -> None:
             "leader-elect": "false",
             "secure-port": 0,
         }
+        allocation = pod_ranges.allocation_flags(config)
         manager = {
-            "controllers": _CONTROLLERS,
+            "controllers": f"{_CONTROLLERS},nodeipam" if allocation else _CONTROLLERS,
+            **allocation,
             # Talos publishes only the issuer to pods, never the other accepted CAs.
             "root-ca-file": write_file(system, "root-ca.crt", config.decoded("cluster.ca.crt")),
             "cluster-signing-cert-file": write_file(system, "signer.crt", config.decoded("cluster.ca.crt")),

@@ -30,7 +30,7 @@ async def run_kubelet(system: System) -> None:
 def _inputs(system: System) -> list[object] | None:
     """What restarts the kubelet when it changes. From 1.14, none runs unless the config has a pod network."""
     config, talos = system.config, system.image.version
-    inputs = [system.node_name, system.node_address, *map(config.get, _INPUTS.split())]
+    inputs = [system.node_name, system.node_addresses, *map(config.get, _INPUTS.split())]
     if minor(talos) < 14:
         return inputs
     return [*inputs, config.node_taints] if config.get("cluster.network") is not None else None
@@ -178,9 +178,9 @@ async def _report(system: System, client: Client) -> None:
         "bootID": system.boot_id,
     }
     conditions = dig(state.node, "status.conditions", [])
-    listed = any(each["address"] == system.node_address for each in dig(state.node, "status.addresses", []))
+    listed = [each["address"] for each in dig(state.node, "status.addresses", []) if each["type"] == "InternalIP"]
     current = (
-        listed
+        listed == system.node_addresses
         and info.items() <= dig(state.node, "status.nodeInfo", {}).items()
         and any(each["type"] == "Ready" and readiness.items() <= each.items() for each in conditions)
     )
@@ -197,7 +197,9 @@ async def _report(system: System, client: Client) -> None:
         ]
         room = {"cpu": "16", "memory": "64Gi", "ephemeral-storage": "20Gi", "pods": "110"}
         addresses = [
-            {"type": "InternalIP", "address": system.node_address},
+            # A merge would keep only one address of each type.
+            {"$patch": "replace"},
+            *({"type": "InternalIP", "address": address} for address in system.node_addresses),
             {"type": "Hostname", "address": system.node_name},
         ]
         status = {

@@ -4,10 +4,15 @@ import asyncio
 import socket
 
 from lab.hardware import Host
+from lab.network.links import kernel_has_ipv6
+
+
+def host_and_port(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
 
 async def connect(host: Host, address: str, port: int) -> socket.socket:
-    connection = host.socket()
+    connection = host.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
     try:
         connection.setblocking(False)
         await asyncio.get_running_loop().sock_connect(connection, (address, port))
@@ -19,9 +24,10 @@ async def connect(host: Host, address: str, port: int) -> socket.socket:
 
 
 def listen(host: Host, port: int) -> socket.socket:
-    listener = host.socket()
+    """Listens on every address of both families, as Go does."""
+    listener = host.socket(socket.AF_INET6 if kernel_has_ipv6() else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     listener.setblocking(False)
-    listener.bind(("0.0.0.0", port))
+    listener.bind(("", port))
     listener.listen(128)
     return listener

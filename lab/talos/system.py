@@ -114,20 +114,29 @@ class System:
         return self.hardware.nics or (Nic("eth0", self.host.address),)
 
     @property
+    def own_prefixes(self) -> list[str]:
+        """Returns the addresses on every link with their prefix lengths, without the shared ones."""
+        tailnet = [f"{self.tailnet_address}/32"] if self.tailnet_address else []
+        links = (*(nic.prefixes for nic in self.nics), *self.dummy_links.values(), tailnet)
+        return [prefix for prefixes in links for prefix in prefixes]
+
+    @property
     def own_addresses(self) -> list[str]:
-        """Returns the addresses on every link, without the shared ones."""
-        dummies = [prefix.partition("/")[0] for prefixes in self.dummy_links.values() for prefix in prefixes]
-        return [*(nic.address for nic in self.nics), *dummies, *filter(None, [self.tailnet_address])]
+        return [prefix.partition("/")[0] for prefix in self.own_prefixes]
 
     @property
     def addresses(self) -> list[str]:
         """Returns the addresses that the kubelet and etcd choose from."""
-        return addresses.usable(self.config, self.own_addresses)
+        return addresses.usable(self.config, self.own_prefixes)
 
     @property
     def addresses_ever(self) -> list[str]:
         """Returns the addresses that certificates carry."""
         return addresses.usable(self.config, self._addresses_seen)
+
+    @property
+    def node_addresses(self) -> list[str]:
+        return addresses.node_addresses(self.config, self.addresses)
 
     @property
     def node_address(self) -> str | None:
@@ -164,7 +173,8 @@ class System:
         discovered = [each for member in self.members if member.role == "controlplane" for each in member.addresses]
         endpoint = self.resolve(self.config.endpoint_target[0])
         found = [*discovered, *self.kubernetes.api_server_addresses, *([endpoint] if endpoint else [])]
-        return list(dict.fromkeys(found))
+        # They are tried in turn, so a dead node's second address comes after the other nodes.
+        return sorted(dict.fromkeys(found), key=lambda address: ":" in address)
 
     def record(self, event: str, **details: Any) -> None:
         self.journal.record(self.hardware.name, event, **details)

@@ -35,8 +35,8 @@ class LoopbackHost:
     dummies: set = field(default_factory=set)
     logins: list = field(default_factory=list)
 
-    def socket(self):
-        return socket.socket()
+    def socket(self, family=socket.AF_INET):
+        return socket.socket(family)
 
     def command(self, argv):
         return list(argv)

@@ -139,8 +139,9 @@ def test_etcd_listens_only_where_it_advertises_unless_told_otherwise() -> None:
     own, narrowed = ["10.1.0.5", "10.2.0.5"], config()
     narrowed.main["cluster"]["etcd"] = {"advertisedSubnets": ["10.2.0.0/24"]}
     assert addresses.etcd_advertised(narrowed, own) == addresses.etcd_listening(narrowed, own) == ["10.2.0.5"]
-    narrowed.main["cluster"]["etcd"]["listenSubnets"] = ["0.0.0.0/0"]
-    assert addresses.etcd_listening(narrowed, own) == own
+    widened = config()
+    widened.main["cluster"]["etcd"] = {"advertisedSubnets": ["10.2.0.0/24"], "listenSubnets": ["0.0.0.0/0"]}
+    assert addresses.etcd_listening(widened, own) == own
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from grpclib.exceptions import GRPCError, StreamTerminatedError
 from grpclib.protocol import H2Protocol
 
 from lab.hardware import Host
-from lab.talos.sockets import connect, listen
+from lab.talos.sockets import connect, host_and_port, listen
 
 Stream = server.Stream[bytes, bytes]
 Metadata = Sequence[tuple[str, str]]
@@ -113,7 +113,7 @@ class Channel(client.Channel):
         except StreamTerminatedError as error:
             raise GRPCError(Status.UNAVAILABLE, "error reading from server: EOF") from error
         except OSError as error:
-            problem = _describe(error, "{}:{}".format(*self._destination), self._host)
+            problem = _describe(error, host_and_port(*self._destination), self._host)
             raise GRPCError(Status.UNAVAILABLE, f'connection error: desc = "transport: {problem}"') from error
 
     async def _create_connection(self) -> H2Protocol:

@@ -11,6 +11,7 @@ from lab.talos import pki
 from lab.talos.config import Json
 from lab.talos.facts import EtcdMember
 from lab.talos.https import Https, Target, Unreachable
+from lab.talos.sockets import host_and_port
 from lab.talos.system import System
 
 CLIENT_PORT, PEER_PORT = 2379, 2380
@@ -26,7 +27,7 @@ def encoded(text: str) -> str:
 
 
 def peer_url(address: str) -> str:
-    return f"https://{address}:{PEER_PORT}"
+    return f"https://{host_and_port(address, PEER_PORT)}"
 
 
 class Etcd:
@@ -102,5 +103,5 @@ class Etcd:
 
 
 def _member(member: Json) -> EtcdMember:
-    address = member["peerURLs"][0].removeprefix("https://").rpartition(":")[0]
+    address = member["peerURLs"][0].removeprefix("https://").rpartition(":")[0].strip("[]")
     return EtcdMember(int(member["ID"]), member.get("name", ""), address, not member.get("isLearner"))

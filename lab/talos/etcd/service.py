@@ -10,6 +10,7 @@ from lab.talos.config import Json
 from lab.talos.etcd.client import CLIENT_PORT, PEER_PORT, Etcd, peer_url
 from lab.talos.process import flags, run_program, write_file
 from lab.talos.rules import addresses, registries
+from lab.talos.sockets import host_and_port
 from lab.talos.system import HEALTHY, Service, System
 
 _TUNING = {
@@ -142,7 +143,7 @@ async def _promote(system: System, etcd: Etcd, member_id: int) -> None:
 
 
 def _urls(hosts: list[str], port: int) -> str:
-    return ",".join(f"https://{host}:{port}" for host in hosts)
+    return ",".join(f"https://{host_and_port(host, port)}" for host in hosts)
 
 
 def _certify(system: System) -> Path:

@@ -1,6 +1,7 @@
 """Derives every resource from the node's state."""
 
 from collections.abc import Mapping
+from ipaddress import ip_interface
 from typing import Any
 
 from lab.kubernetes.manifests import bootstrap_manifests
@@ -88,8 +89,8 @@ def _machine(system: System) -> Specs:
 
 def _network(system: System) -> Specs:
     hostname, _, domain = system.fqdn.partition(".")
-    addresses = [("lo", "127.0.0.1/8"), *((nic.name, f"{nic.address}/{nic.prefix}") for nic in system.nics)]
-    addresses += [(system.nics[0].name, f"{address}/32") for address in sorted(system.held_addresses)]
+    addresses = [("lo", "127.0.0.1/8"), *((nic.name, each) for nic in system.nics for each in nic.prefixes)]
+    addresses += [(system.nics[0].name, str(ip_interface(address))) for address in sorted(system.held_addresses)]
     addresses += [(name, prefix) for name, prefixes in system.dummy_links.items() for prefix in prefixes]
     addresses += [("tailscale0", f"{system.tailnet_address}/32")] if system.tailnet_address else []
     servers = network.resolvers(system.config, system.host.nameservers)
@@ -99,7 +100,11 @@ def _network(system: System) -> Specs:
         "TimeServerStatus": {"timeservers": {"timeServers": network.time_servers(system.config)}},
         "LinkStatus": _links(system),
         "AddressStatus": {
-            f"{link}/{address}": {"address": address, "linkName": link, "family": "inet4"}
+            f"{link}/{address}": {
+                "address": address,
+                "linkName": link,
+                "family": "inet6" if ":" in address else "inet4",
+            }
             | {"scope": "host" if link == "lo" else "global"}
             for link, address in addresses
         },

@@ -6,18 +6,28 @@ from collections.abc import Iterable, Sequence
 
 from lab.talos.config import MachineConfig, dig
 
-_ANY = ("0.0.0.0/0",)
+_ANY = {4: "0.0.0.0/0", 6: "::/0"}
+_Prefix = ipaddress.IPv4Interface | ipaddress.IPv6Interface
 
 
-def usable(config: MachineConfig, addresses: Iterable[str]) -> list[str]:
-    """Returns the node's addresses, lowest first. Those in the pod or Service subnets are left out."""
+def usable(config: MachineConfig, prefixes: Iterable[str]) -> list[str]:
+    """Returns the node's addresses in Talos's order. Those in the pod or Service subnets are left out."""
     inside = [*(config.get("cluster.network.podSubnets") or ["10.244.0.0/16"]), *config.service_subnets]
-    subnets = [*_ANY, *(f"!{subnet}" for subnet in inside if config.main)]
-    return _within(sorted(addresses, key=ipaddress.ip_address), subnets)
+    subnets = [*_ANY.values(), *(f"!{subnet}" for subnet in inside if config.main)]
+    return _within(_sorted(tuple(prefixes), config.get("machine.features.nodeAddressSortAlgorithm")), subnets)
+
+
+def node_addresses(config: MachineConfig, addresses: Sequence[str]) -> list[str]:
+    """Returns the kubelet's addresses: at most one of each family, by default in the order of the Service subnets."""
+    families = [_ANY[_version(subnet)] for subnet in config.service_subnets]
+    first: dict[int, str] = {}
+    for address in _within(addresses, config.get("machine.kubelet.nodeIP.validSubnets") or families):
+        first.setdefault(_version(address), address)
+    return list(first.values())
 
 
 def node_address(config: MachineConfig, addresses: Sequence[str]) -> str | None:
-    return next(iter(_within(addresses, config.get("machine.kubelet.nodeIP.validSubnets") or _ANY)), None)
+    return next(iter(node_addresses(config, addresses)), None)
 
 
 def etcd_advertised(config: MachineConfig, addresses: Sequence[str]) -> list[str]:
@@ -37,9 +47,25 @@ def dummy_links(config: MachineConfig) -> dict[str, list[str]]:
     documents = config.documents("DummyLinkConfig")
     new = {each["name"]: [entry["address"] for entry in dig(each, "addresses", [])] for each in documents}
     return {
-        name: [str(ipaddress.ip_interface(address)) for address in addresses if ":" not in address]
-        for name, addresses in (old | new).items()
+        name: [str(ipaddress.ip_interface(address)) for address in addresses] for name, addresses in (old | new).items()
     }
+
+
+def _version(address: str) -> int:
+    return 6 if ":" in address else 4
+
+
+@functools.cache
+def _sorted(prefixes: tuple[str, ...], algorithm: str | None) -> tuple[str, ...]:
+    """IPv4 comes first, and then the lowest address. Under `v2`, one whose subnet is inside another's precedes it."""
+
+    def compare(left: _Prefix, right: _Prefix) -> int:
+        wider = (right.ip in left.network) - (left.ip in right.network) if algorithm == "v2" else 0
+        return left.version - right.version or wider or int(left.ip) - int(right.ip)
+
+    return tuple(
+        str(each.ip) for each in sorted(map(ipaddress.ip_interface, prefixes), key=functools.cmp_to_key(compare))
+    )
 
 
 def _within(addresses: Sequence[str], subnets: Iterable[str]) -> list[str]:

@@ -1,13 +1,12 @@
-"""Talos's ingress firewall, as the rules of a node's input chain. The lab has only IPv4 TCP."""
+"""Talos's ingress firewall, as the rules of a node's input chain. The lab has only TCP."""
 
 import socket
 from collections.abc import Iterable, Iterator
-from ipaddress import IPv4Network
+from ipaddress import ip_network
 
+from lab.network.addresses import ANYWHERE, IPV6_ANYWHERE, Network
 from lab.network.ruleset import Rule
 from lab.talos.config import Json, MachineConfig, dig
-
-_EVERYONE = IPv4Network("0.0.0.0/0")
 
 
 def ingress_rules(config: MachineConfig) -> tuple[Rule, ...]:
@@ -21,7 +20,7 @@ def ingress_rules(config: MachineConfig) -> tuple[Rule, ...]:
         rules += [
             Rule("accept" if blocks else "drop", source=source, protocol=socket.IPPROTO_TCP, ports=ports)
             for ports in _ports(document)
-            for source in (named if blocks else _without([_EVERYONE], named))
+            for source in (named if blocks else _without([ANYWHERE, IPV6_ANYWHERE], named))
         ]
     rules += [Rule("drop")] * blocks
     return (Rule("accept", from_link="lo"), *rules) if rules else ()
@@ -33,13 +32,21 @@ def _ports(document: Json) -> Iterator[tuple[int, int]]:
         yield int(bounds[0]), int(bounds[-1])
 
 
-def _networks(document: Json, key: str) -> list[IPv4Network]:
-    given = (each.get(key) for each in document.get("ingress", []))
-    return [IPv4Network(each, strict=False) for each in given if each and ":" not in each]
+def _networks(document: Json, key: str) -> list[Network]:
+    return [ip_network(each[key], strict=False) for each in document.get("ingress", []) if each.get(key)]
 
 
-def _without(networks: list[IPv4Network], holes: Iterable[IPv4Network]) -> list[IPv4Network]:
+def _without(networks: list[Network], holes: Iterable[Network]) -> list[Network]:
     for hole in holes:
-        kept = (each for each in networks if not each.subnet_of(hole))
-        networks = [part for each in kept for part in (each.address_exclude(hole) if hole.subnet_of(each) else [each])]
+        networks = [part for each in networks for part in _outside(each, hole)]
     return networks
+
+
+def _outside(network: Network, hole: Network) -> Iterator[Network]:
+    if network.network_address in hole and network.broadcast_address in hole:
+        return
+    if hole.network_address in network:
+        for half in network.subnets():
+            yield from _outside(half, hole)
+    else:
+        yield network
