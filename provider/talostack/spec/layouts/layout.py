@@ -1,11 +1,14 @@
 """What a layout module declares."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
 from talostack.spec.documents import Document, Keys, dig, with_value
+
+# The value with which a patch removes a key.
+DELETE = {"$patch": "delete"}
 
 
 class Group(Enum):
@@ -35,9 +38,21 @@ class Group(Enum):
     """Talostack may change these with no edit by the user. They need no reboot."""
 
 
+def document(kind: str, **content: Any) -> Document:
+    return {"apiVersion": "v1alpha1", "kind": kind, **content}
+
+
+def content_of(whole: Document) -> Document:
+    return {key: value for key, value in whole.items() if key not in ("apiVersion", "kind")}
+
+
+def is_worker(documents: Sequence[Any]) -> bool:
+    return "worker" in Place(None, ("machine", "type")).read(documents)
+
+
 @dataclass(frozen=True)
 class Place:
-    """Where a setting is stored. A layout subclasses it if the value changes its form there."""
+    """Where a setting is stored. If the value changes its form there, a subclass converts it: see `forms`."""
 
     kind: str | None
     """The document's kind, or None for the main document."""
@@ -47,16 +62,37 @@ class Place:
     def path(self) -> Keys:
         return (self.kind, *self.keys) if self.kind else self.keys
 
+    def part(self, keys: Keys) -> "Place":
+        """Returns the place of a key inside this setting."""
+        return replace(self, keys=(*self.keys, *keys))
+
     def is_in(self, document: Any) -> bool:
         return isinstance(document, dict) and document.get("kind") == self.kind
+
+    def is_used_by(self, documents: Sequence[Any]) -> bool:
+        return any(map(self.is_in, documents))
 
     def read(self, documents: Sequence[Any]) -> list[Any]:
         """Returns the value in each document of its kind."""
         return [dig(each, *self.keys) for each in documents if self.is_in(each)]
 
     def write(self, documents: list[Document], value: Any) -> list[Document]:
-        """Returns the documents with the value, or without the setting if the value is None."""
+        """Returns the documents with the value, or without the setting if the value is None. It adds the document."""
+        if value is not None and not self.is_used_by(documents):
+            documents = [*documents, document(self.kind)] if self.kind else [{}, *documents]
+        if not self.keys:
+            others = [each for each in documents if not self.is_in(each)]
+            return others if value is None else [*others, document(str(self.kind)) | value]
         return [with_value(each, self.keys, value) if self.is_in(each) else each for each in documents]
+
+    def patch(self, documents: list[Document], value: Any) -> list[Document]:
+        """Like `write`, for the documents of a patch, in which to leave a key out changes nothing."""
+        return self.write(documents, value)
+
+    def read_patch(self, patch: Document) -> Any:
+        """Returns the value that a document of its kind sets as a patch, or None."""
+        value = next(iter(self.read([patch])), None)
+        return content_of(patch) if value is patch else value
 
 
 @dataclass(frozen=True)
@@ -67,3 +103,7 @@ class Layout:
     """The new place of each setting or section, by its original path. A moved setting stays in its groups."""
     groups: Mapping[Group, tuple[str, ...]]
     """Regular expressions, which match at the start of a path such as `machine.files[0].op` or `KIND/NAME.key`."""
+    conflicts: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The original paths that Talos refuses or ignores beside a document, by its KIND or by KIND.key."""
+    alternatives: Mapping[str, Place] = field(default_factory=dict)
+    """Documents that a patch may use instead of a setting. Talostack keeps writing the setting at its original path."""
