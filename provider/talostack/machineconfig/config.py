@@ -13,7 +13,7 @@ from talostack.spec import bundle, documents, versions
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.documents import Document, is_true, scalars
 from talostack.spec.images import repository
-from talostack.spec.layouts import lookup
+from talostack.spec.layouts import lookup, v1_14
 from talostack.spec.layouts.layout import Group
 from talostack.spec.layouts.v1_9 import COMPONENTS, IMAGES, ROLE, SECRETS
 from talostack.spec.layouts.v1_12 import HOSTNAME_DOCUMENT
@@ -24,6 +24,8 @@ NO_CONFIG = "#cloud-config\n"
 # The annotations that Talostack keeps in a config. The properties that read them say what they hold.
 CLAIMANT, NAME, RESTORING = "talostack.io/claimant", "talostack.io/name", "talostack.io/restoring"
 POD_LINK = "talostack0"
+# A server's boot disk. A machine gets its own disk later.
+INSTALL_DEVICE = "/dev/vda"
 # Nova puts the flavor's second disk right after the boot disk, before swap and volumes.
 SCRATCH_DEVICE = "/dev/vdb"
 
@@ -79,7 +81,7 @@ class MachineConfig:
 
     def user_data(self) -> str:
         """Returns the text for a first boot. Inline manifests can be large, so they follow over the Talos API."""
-        return self.with_values({"cluster.inlineManifests": None}).dump()
+        return self.with_values({"cluster.inlineManifests": None}).without(v1_14.INLINE_MANIFEST).dump()
 
     def flatten(self) -> dict[str, str]:
         """Returns each value by its path. Comments, quotes and the order of keys and documents do not count."""
@@ -112,6 +114,10 @@ class MachineConfig:
     def is_on(self, path: str) -> bool:
         return is_true(self.get(path))
 
+    def path_of(self, path: str) -> str:
+        """Returns the setting's path in this config's format, for a message."""
+        return ".".join(lookup.place_in(self.documents, path).path)
+
     def of_kind(self, *kinds: str | None) -> list[Document]:
         """Returns the documents of these kinds. The main document's kind is None."""
         return [each for each in self.documents if each.get("kind") in kinds]
@@ -123,8 +129,17 @@ class MachineConfig:
             edited = lookup.put(edited, path, value)
         return MachineConfig(edited)
 
+    def with_document(self, document: Document) -> "MachineConfig":
+        """Adds the document, or replaces the one of its kind and name."""
+        titles, title = list(map(title_of, self.documents)), title_of(document)
+        at = titles.index(title) if title in titles else len(titles)
+        return MachineConfig([*self.documents[:at], document, *self.documents[at + 1 :]])
+
+    def without(self, *kinds: str) -> "MachineConfig":
+        return MachineConfig([each for each in self.documents if each.get("kind") not in kinds])
+
     def taking(self, other: "MachineConfig", *paths: str) -> "MachineConfig":
-        """Replaces these settings, sections or kinds of document with those of the other config."""
+        """Replaces these settings, sections or kinds of document with those of the other config, in its format."""
         edited = self.documents
         for path in paths:
             edited = lookup.copy(edited, other.documents, path)
@@ -155,7 +170,7 @@ class MachineConfig:
         return self.taking(other, ETCD_QUOTA)
 
     def with_api_server_of(self, other: "MachineConfig") -> "MachineConfig":
-        return self.taking(other, COMPONENTS["apiserver"])
+        return self.taking(other, COMPONENTS["apiserver"], *v1_14.API_SERVER_KINDS)
 
     @property
     def pod_security(self) -> Any:
@@ -187,10 +202,10 @@ class MachineConfig:
         return self.with_values(secrets)
 
     def with_older_key(self, secrets: str) -> "MachineConfig":
-        """Adds the bundle's AES-CBC key. Clusters from before Talos 1.3 need it, and no newer contract writes it."""
+        """Adds the bundle's AES-CBC key. Clusters from before Talos 1.3 need it, and no contract up to 1.13 has it."""
         path = "cluster.aescbcEncryptionSecret"
         key = documents.dig(bundle.parse(secrets), *lookup.split(SECRETS[path]))
-        return self.with_values({path: key}) if key else self
+        return self.with_values({path: key}) if key and not self.of_kind(v1_14.ENCRYPTION) else self
 
     def trust(self, kind: str) -> Trust:
         """Returns the Talos or Kubernetes CA that the node issues with, and the others that it accepts."""
@@ -249,7 +264,8 @@ class MachineConfig:
 
     def with_name_of(self, other: "MachineConfig") -> "MachineConfig":
         """Takes every setting that decides the node's name from the other config."""
-        return self.taking(other, HOSTNAME_DOCUMENT, HOSTNAME, STABLE_HOSTNAME, _WITH_DOMAIN)
+        config = self.taking(other, HOSTNAME_DOCUMENT, HOSTNAME, STABLE_HOSTNAME)
+        return config.with_values({_WITH_DOMAIN: other.get(_WITH_DOMAIN)})
 
     def keeping_name(self, running: "MachineConfig") -> "MachineConfig":
         """Lets an adopted machine get its name as before: from its config, DHCP, its cloud or Talos."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from talostack import messages
 from talostack.machineconfig import redact
 from talostack.machineconfig.config import MachineConfig
-from talostack.spec.layouts import lookup
+from talostack.spec.layouts import lookup, v1_14
 from talostack.spec.layouts.layout import Group
 
 _MAX_SHOWN = 100
@@ -30,7 +30,14 @@ class Change(NamedTuple):
 def changes(old: MachineConfig, new: MachineConfig) -> tuple[Change, ...]:
     before, after = old.flatten(), new.flatten()
     every = (Change(path, before.get(path), after.get(path)) for path in sorted(before.keys() | after.keys()))
-    return tuple(change for change in every if change.old != change.new)
+    return tuple(change for change in (*every, _order_of_authorizers(old, new)) if change.old != change.new)
+
+
+def _order_of_authorizers(old: MachineConfig, new: MachineConfig) -> Change:
+    """These are the only documents whose order counts: the API server asks each in turn."""
+    before, after = ([str(each.get("name")) for each in config.of_kind(v1_14.AUTHORIZER)] for config in (old, new))
+    kept = [name for name in before if name in after], [name for name in after if name in before]
+    return Change(v1_14.AUTHORIZER, *map(", ".join, kept))
 
 
 def touches(found: Iterable[Change], *groups: Group) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
 from talostack.spec import versions
+from talostack.spec.layouts import v1_14
 
 EXTRA, _FROM_IMAGE = "machine.install.extraKernelArgs", "machine.install.grubUseUKICmdline"
 # The annotation holds how many of the first `extraKernelArgs` are Talostack's, or else the value below.
@@ -18,7 +19,7 @@ _MARK, _SET_FROM_IMAGE = "talostack.io/for-installer", "grubUseUKICmdline"
 
 
 def come_from_image(config: MachineConfig) -> bool:
-    return config.is_on(_FROM_IMAGE)
+    return config.is_on(_FROM_IMAGE) or bool(config.of_kind(v1_14.INSTALL))
 
 
 def added(config: MachineConfig, arguments: Sequence[str], upgraded_from: str | None) -> MachineConfig:

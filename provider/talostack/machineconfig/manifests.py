@@ -14,6 +14,7 @@ from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.spec.documents import dig
 from talostack.spec.images import repository
+from talostack.spec.layouts.v1_14 import CORE_DNS, EXTERNAL_MANIFEST, FLANNEL, INLINE_MANIFEST, PROXY
 from talostack.spec.yaml_reader import TAG
 
 # Each list of URLs, and what Talos puts before a URL to make the manifest's id.
@@ -55,17 +56,22 @@ def _digest(config: MachineConfig, value: Any) -> str:
 
 
 def _built_in(config: MachineConfig) -> Iterator[Source]:
+    def field(kind: str, section: str) -> str:
+        return kind if config.of_kind(kind) else section
+
     port = config.kube_prism_port
     if config.has_kube_proxy:
         # The tag does not count, as a Kubernetes upgrade changes it and applies the manifest itself.
         image = repository(config.images.get("proxy", ""))
         settings = [image, config.get("cluster.proxy.mode"), config.get("cluster.proxy.extraArgs")]
-        yield Source("cluster.proxy", "10-kube-proxy", settings)
+        settings += [config.get(f"{PROXY}.{key}") or None for key in ("config", "resources")]
+        yield Source(field(PROXY, "cluster.proxy"), "10-kube-proxy", settings)
         yield Source("kube-proxy's kubeconfig", "11-kube-config-in-cluster", port or config.endpoint or None)
     if not config.is_on("cluster.coreDNS.disabled"):
-        yield Source("cluster.coreDNS", "11-core-dns", config.get("cluster.coreDNS.image"))
+        yield Source(field(CORE_DNS, "cluster.coreDNS"), "11-core-dns", config.get("cluster.coreDNS.image"))
     if config.cni == "flannel":
-        yield Source("cluster.network.cni", "05-flannel", [config.get("cluster.network.cni.flannel"), port])
+        settings = [config.get("cluster.network.cni.flannel"), port, *config.of_kind(FLANNEL)]
+        yield Source(field(FLANNEL, "cluster.network.cni"), "05-flannel", settings)
 
 
 def _added(config: MachineConfig) -> Iterator[Source]:
@@ -77,9 +83,9 @@ def _added(config: MachineConfig) -> Iterator[Source]:
         yield Source(f"cluster.inlineManifests[{index}]", f"99-{dig(each, 'name')}", text, text)
     for each in config.documents:
         kind, name = each.get("kind"), each.get("name")
-        if kind == "KubeInlineManifestConfig":
+        if kind == INLINE_MANIFEST:
             yield Source(f"{kind}/{name}", f"99-{name}", each.get("manifest"), each.get("manifest") or "")
-        elif kind == "KubeExternalManifestConfig":
+        elif kind == EXTERNAL_MANIFEST:
             yield Source(f"{kind}/{name}", f"99-{name}", each.get("url"), downloaded=True)
 
 

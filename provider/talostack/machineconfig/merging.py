@@ -14,6 +14,7 @@ _LOST: dict[str, tuple[Keys, ...]] = {
     **dict.fromkeys(("VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig"), _PROVISIONING),
     "ExistingVolumeConfig": (("discovery", "volumeSelector", "match"),),
     "LinkAliasConfig": (("selector", "match"),),
+    "UnattendedInstallConfig": (("provisioning", "diskSelector", "match"),),
     "OOMConfig": (("triggerExpression",), ("cgroupRankingExpression",)),
 }
 

@@ -10,7 +10,8 @@ from talostack.machineconfig.config import HOSTNAME, STABLE_HOSTNAME, MachineCon
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.documents import Document, Plain, dig
-from talostack.spec.layouts import lookup
+from talostack.spec.layouts import lookup, v1_14
+from talostack.spec.layouts.translation import to_main_document
 from talostack.spec.layouts.v1_9 import IMAGES, ROLE, SECRETS
 from talostack.spec.layouts.v1_12 import HOSTNAME_DOCUMENT
 from talostack.spec.limits import MAX_CONFIG, MAX_TEXT, MAX_VALUES, MIB
@@ -41,7 +42,11 @@ _SHARED = {
     "cluster.network.podSubnets": "Leave it out, or set kubernetes.podCidrs to match",
     "cluster.network.serviceSubnets": "Leave it out, or set kubernetes.serviceCidrs to match",
 }
-_REPLACED = ("cluster.controlPlane.endpoint", "cluster.controlPlane.localAPIServerPort", "machine.install.image")
+_ENDPOINT, _TOKEN_ISSUER = "cluster.controlPlane.endpoint", f"{v1_14.SERVICE_ACCOUNT}.issuer.issuerURL"
+_REPLACED = (_ENDPOINT, "cluster.controlPlane.localAPIServerPort", "machine.install.image")
+# A patch may change these, but not delete them. With no image, a node would choose its own Kubernetes version. A worker
+# has the cluster's CA only as the first that it accepts.
+_NEEDED = (*IMAGES.values(), f"{v1_14.CA}.acceptedCAs")
 
 # Where Kubernetes takes nothing but text. A scheduler plugin's `args` is a mapping, and holds numbers.
 _LISTS_OF_TEXT = frozenset(["args", "command"])
@@ -74,7 +79,7 @@ class Patch:
     @property
     def boot_size(self) -> int:
         """Roughly how many bytes it adds to the user data."""
-        manifests = [dig(document, "cluster", "inlineManifests") for document in documents.load(self.text)]
+        manifests = [dig(to_main_document(each), "cluster", "inlineManifests") for each in documents.load(self.text)]
         return sum(map(len, self.values)) - sum(map(len, documents.scalars(manifests)))
 
     @property
@@ -96,7 +101,7 @@ def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
                 return [], [*problems, Problem(path, cause, _SHRINK)]
             if own_size > MAX_CONFIG:
                 raise Invalid(f"it is larger than {MAX_CONFIG // MIB} MiB, the most that a node can hold", _SHRINK)
-            if found := found if path[-1] == "config" else _checked(found):
+            if found := found if path[-1] == "config" else _checked(found, is_adopted=bool(spec.adoption)):
                 patches.append(Patch(path, documents.dump(documents.map_leaves(_quoted, each) for each in found)))
         except Invalid as invalid:
             problems.append(invalid.at(*path))
@@ -129,7 +134,11 @@ def completed(own: MachineConfig, generated: MachineConfig) -> MachineConfig:
         fix = "Leave the secrets out, or supply the bundle that it was generated from as talos.secretsBundle"
         raise Invalid(f"its {path} is not this cluster's", fix)
     images = [path for path in IMAGES.values() if not own.get(path)]
-    return own.taking(generated, HOSTNAME_DOCUMENT, HOSTNAME, STABLE_HOSTNAME, *SECRETS, *_SHARED, *_REPLACED, *images)
+    # The config keeps its own format, which need not be the contract's.
+    values = {path: generated.get(path) for path in (*SECRETS, *_SHARED, *_REPLACED, *images)}
+    if own.get(_TOKEN_ISSUER) in (None, own.get(_ENDPOINT)):
+        values[_TOKEN_ISSUER] = generated.endpoint
+    return own.taking(generated, HOSTNAME_DOCUMENT, HOSTNAME, STABLE_HOSTNAME).with_values(values)
 
 
 def _given(spec: ClusterSpec) -> Iterator[tuple[Path, Any]]:
@@ -159,11 +168,12 @@ def _documents(given: Any) -> list[Any]:
     return documents.load(given) if isinstance(given, str) else [_sorted(given)]
 
 
-def _checked(found: list[Any]) -> list[Any]:
+def _checked(found: list[Any], *, is_adopted: bool) -> list[Any]:
     found = [_without_empty_items(document) for document in found]
     found = [document for document in found if document not in (None, {}, [])]
     for document in found:
         _check(document)
+        _guard(document, is_adopted=is_adopted)
         _trim_manifests(document)
     if sum("kind" not in document for document in found) > 1:
         raise Invalid("it has several documents without a kind", "Give each as a patch of its own")
@@ -186,10 +196,12 @@ def _without_empty_items(value: Any) -> Any:
 
 def _trim_manifests(document: dict[str, Any]) -> None:
     """Removes leading blank space from inline manifests, for which talosctl would write broken YAML."""
-    manifests = dig(document, "cluster", "inlineManifests")
+    manifests, key = dig(document, "cluster", "inlineManifests"), "contents"
+    if document.get("kind") == v1_14.INLINE_MANIFEST:
+        manifests, key = [document], "manifest"
     for manifest in manifests if isinstance(manifests, list) else []:
-        if isinstance(contents := dig(manifest, "contents"), str) and contents[:1].isspace():
-            manifest["contents"] = textwrap.dedent(contents).lstrip("\n")
+        if isinstance(contents := dig(manifest, key), str) and contents[:1].isspace():
+            manifest[key] = textwrap.dedent(contents).lstrip("\n")
 
 
 def _check(document: Any) -> None:
@@ -203,10 +215,16 @@ def _check(document: Any) -> None:
         raise Invalid("it sets the host name", _ONE_NAME)
     if "$patch" in document and document.get("kind") in (None, "", "v1alpha1"):
         raise Invalid("it deletes the whole config", "Put $patch under the key that you want to remove")
+
+
+def _guard(document: Document, *, is_adopted: bool) -> None:
+    """Refuses a patch that sets or deletes what Talostack manages, in any format."""
+    # An adopted cluster may have providers and keys that no bundle describes.
+    if is_adopted and document.get("kind") == v1_14.ENCRYPTION:
+        return
     # To Talos a document of the kind v1alpha1 is the main one.
     tree = document | documents.under_its_kind(document)
-    # A patch may give an image another repository. With no image at all, a node would choose its Kubernetes version.
-    for keys in (place.path for path in (*MANAGED, *IMAGES.values()) for place in lookup.places(lookup.split(path))):
+    for keys in (place.path for path in (*MANAGED, *_NEEDED) for place in lookup.places(lookup.split(path))):
         for section in (keys[:length] for length in range(1, len(keys) + 1)):
             if dig(tree, *section, "$patch") == "delete":
                 fix = "Delete single keys inside it instead" if section != keys else "Leave it in"

@@ -19,7 +19,7 @@ from talostack.spec.sources.openstack import DEFAULT_CIDR
 API_VIP, API_FLOATING_IP, NODE_FLOATING_IP = "203.0.113.251", "203.0.113.252", "203.0.113.253"
 NODE_ADDRESS = "203.0.113.254"
 # Generating a real RSA key takes a second. Only its size matters here, for the limit on user data.
-_RSA_KEY_BYTES = 3250
+_RSA_KEY_BYTES, _FILLER = 3250, b"#" * 64 + b"\n"
 # What the real certificates, which have more extensions, add to a config.
 _SIZE_MARGIN = 1000
 
@@ -33,7 +33,9 @@ def bundle(now: datetime) -> str:
 
     token = "abcdef.0123456789abcdef"
     certs = {name: ca() for name in ("etcd", "k8s", "k8saggregator")}
-    padded = base64.b64decode(ca()["key"]).ljust(_RSA_KEY_BYTES, b"\n")
+    # PEM ignores what follows the key. Its lines are as long as a real key's, as a document indents each.
+    padded = base64.b64decode(ca()["key"])
+    padded += _FILLER * ((_RSA_KEY_BYTES - len(padded)) // len(_FILLER) + 1)
     certs["k8sserviceaccount"] = {"key": base64.b64encode(padded).decode()}
     certs["os"] = asdict(credentials.self_signed(ed25519.Ed25519PrivateKey.generate(), now))
     secrets = {"bootstraptoken": token, "secretboxencryptionsecret": noise(32)}

@@ -9,6 +9,7 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.messages import REDACTED, without_credentials
 from talostack.spec import documents
 from talostack.spec.layouts import lookup
+from talostack.spec.layouts.forms import to_base64, to_pem
 from talostack.spec.layouts.layout import Group
 from talostack.spec.problems import Path
 
@@ -16,6 +17,7 @@ _SENSITIVE_TEXT = re.compile(
     r"PRIVATE KEY|kind\W+Secret\b|(password|token|secret|key)[\"']?\s*[:=]\s*\S", re.IGNORECASE
 )
 _WORD = re.compile(r"[^\W_]+")
+_ENCODED_PEM = to_base64("-----BEGI")
 _MIN_SECRET_LENGTH = 4
 _MIN_DISTINCTIVE_LENGTH = 8
 
@@ -57,7 +59,9 @@ def redact_config(config: MachineConfig, secrets: Collection[str] = ()) -> Machi
 
 def scrub(message: str, secrets: Iterable[str]) -> str:
     """Removes the secrets, and each of their lines, from another program's message."""
-    pieces = {line.strip() for secret in secrets for line in secret.splitlines()}
+    # A bundle has its keys in base64, and a document has the same keys as PEM.
+    texts = (text for each in secrets for text in (each, to_pem(each) if each.startswith(_ENCODED_PEM) else ""))
+    pieces = {line.strip() for text in texts for line in text.splitlines()}
     # Add the forms in which Go and YAML quote them.
     pieces |= {json.dumps(piece, ensure_ascii=False)[1:-1] for piece in pieces}
     pieces |= {piece.replace("'", "''") for piece in pieces}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from talostack.machineconfig import labels
-from talostack.machineconfig.config import CLAIMANT, SCRATCH_DEVICE, MachineConfig
+from talostack.machineconfig.config import CLAIMANT, INSTALL_DEVICE, SCRATCH_DEVICE, MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, host_of
 from talostack.spec import fields, tailscale
 from talostack.spec.addresses import covered
@@ -25,6 +25,8 @@ def settings_patch(spec: ClusterSpec, node: Node, network: ClusterNetwork, contr
     talos, kubernetes, max_age = spec.talos, spec.kubernetes, spec.kubernetes.image_max_age
     values: dict[str, Any] = {
         "machine.certSANs": talos.cert_sans,
+        # As a part of this patch, it is put back where a later one would erase it.
+        "machine.install.disk": INSTALL_DEVICE,
         "machine.kubelet.extraConfig.imageMaximumGCAge": f"{fields.seconds(max_age)}s" if max_age else None,
         "machine.network.nameservers": talos.nameservers,
         "machine.time.servers": [KVM_CLOCK, *talos.time.servers] if talos.time.hypervisor_clock else talos.time.servers,
@@ -48,9 +50,10 @@ def settings_patch(spec: ClusterSpec, node: Node, network: ClusterNetwork, contr
 
 
 def wiring_patch(
-    spec: ClusterSpec, node: Node, network: ClusterNetwork, contract: str, *, announce: bool = True
+    spec: ClusterSpec, node: Node, network: ClusterNetwork, contract: str, own: MachineConfig | None = None
 ) -> list[Document]:
-    """Returns what ties a node to its cluster and its hardware. Even a whole `config` of the user's gets this."""
+    """Returns what ties a node to its cluster and its hardware. Even a whole config of the user's, `own`, gets this."""
+    announce = not (own and own.announces(network.api_vip))
     own_ranges = _own_ranges(spec, node, network)
     vip = [_vip(spec, network)] if announce and node.is_control_plane and network.announces else []
     values: dict[str, Any] = {
@@ -70,7 +73,7 @@ def wiring_patch(
         if not (network.announces or spec.adoption):
             # Workers request their certificates at the endpoint, which is then no address of the node that replies.
             values["machine.certSANs"] = [network.api_vip]
-    patch = lookup.patch(contract, _without_empty(values))
+    patch = lookup.patch(contract, _without_empty(values), like=own.documents if own else None)
     if selector := _ephemeral_selector(node.pool):
         patch.append(_document("VolumeConfig", "EPHEMERAL", provisioning={"diskSelector": {"match": selector}}))
     if spec.tailscale and not node.pool.traits.in_container:

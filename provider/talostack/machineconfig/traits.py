@@ -10,8 +10,10 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import patches_for, read_patches
 from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.documents import dig
+from talostack.spec.documents import Document, dig
+from talostack.spec.layouts.translation import to_main_document
 from talostack.spec.layouts.v1_9 import ROLE
+from talostack.spec.layouts.v1_14 import EXTERNAL_MANIFEST
 from talostack.spec.nodes import declared_nodes
 
 _LABELS, _ENV, _FORWARDS_DNS = "machine.nodeLabels", "machine.env", "machine.features.hostDNS.forwardKubeDNSToHost"
@@ -64,7 +66,8 @@ def of_declaration(spec: ClusterSpec) -> Traits | None:
         )
         patched = [each for patch in patches_for(node, patches) for each in documents.load(patch.text)]
         # A read takes the first document that has the setting, so the last patch goes first.
-        configs[node.name] = MachineConfig([*reversed(patched), *base.documents])
+        layers = [layer for each in reversed(patched) for layer in (to_main_document(each), *_external([each]))]
+        configs[node.name] = MachineConfig([*layers, *base.documents])
     return _traits(configs) if configs else None
 
 
@@ -92,7 +95,11 @@ def _traits(configs: Mapping[str, MachineConfig]) -> Traits:
 
 def _values(config: MachineConfig, path: str) -> list[Any]:
     """Returns the setting as each document has it, since the patches of a declaration are not merged."""
-    return [MachineConfig([each]).get(path) for each in config.documents]
+    return [dig(to_main_document(each), *path.split(".")) for each in config.documents]
+
+
+def _external(found: list[Document]) -> list[Document]:
+    return MachineConfig(found).of_kind(EXTERNAL_MANIFEST)
 
 
 def _entry(config: MachineConfig, path: str, key: str) -> Any:
@@ -113,3 +120,6 @@ def _cilium_manifests(config: MachineConfig) -> Iterator[str]:
     # A URL may hold a token, so it is not shown.
     if any("cilium" in url.lower() for url in documents.scalars(_values(config, "cluster.extraManifests"))):
         yield "a URL in cluster.extraManifests"
+    for each in _external(config.documents):
+        if "cilium" in str(each.get("url")).lower():
+            yield f"the external manifest '{each.get('name')}'"

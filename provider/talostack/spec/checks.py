@@ -68,11 +68,8 @@ def _versions(spec: ClusterSpec) -> Iterator[Problem]:
             yield Problem(pinned or KUBERNETES_VERSION, cause, fix, related)
         if contract and versions.series(contract) > versions.series(talos):
             cause = f"Talos {talos} cannot read configs of the newer contract {contract}"
-            yield Problem(("talos", "configContract"), cause, "Lower it, or leave it out", (TALOS_VERSION,))
-        if versions.series(talos) > versions.NEWEST_TESTED_TALOS:
-            tested = versions.format_series(versions.NEWEST_TESTED_TALOS)
-            cause = f"Talos {talos} is supported but untested: Talostack is tested up to {tested}"
-            yield Problem(pinned or TALOS_VERSION, cause, "Try it on a spare cluster first", warning=True)
+            fix = f"Lower it if the cluster is new, or use Talos {contract} or later in every pool"
+            yield Problem(("talos", "configContract"), cause, fix, (pinned or TALOS_VERSION,))
 
 
 def _pools(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:

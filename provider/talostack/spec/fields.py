@@ -98,7 +98,7 @@ def _talos_version(text: str) -> str:
 
 
 def _contract(text: str) -> str:
-    text, oldest, newest = text.lower(), versions.OLDEST_TALOS, versions.NEWEST_TESTED_TALOS
+    text, oldest, newest = text.lower(), versions.OLDEST_TALOS, versions.NEWEST_TALOS
     if not re.fullmatch(r"v?\d\.\d\d?(\.\d+)?", text, re.ASCII) or not oldest <= versions.series(text) <= newest:
         known = f"v{versions.format_series(oldest)} to v{versions.format_series(newest)}"
         raise Invalid(f"'{text}' is not a supported contract", f"Use one from {known}, including the v")

@@ -88,7 +88,8 @@ class Talos(Model):
     as the tag."""
     config_contract: fields.Contract | None = None
     """The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos
-    upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation."""
+    upgrade from changing them. By default the lower of `version` and v1.12. It may be as new as the oldest Talos of
+    any node, up to v1.14, under which patches use Talos's documents for Kubernetes. Fixed at creation."""
     config_patches: Patches = Field(default=[])
     """Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping."""
     secrets_bundle: Annotated[Annotated[fields.Verbatim, AfterValidator(bundle.normalise)] | None, Late, Secret] = None

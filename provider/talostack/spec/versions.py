@@ -2,7 +2,7 @@
 
 from semver import Version
 
-from talostack.spec.layouts import v1_9, v1_12
+from talostack.spec.layouts import v1_9, v1_12, v1_13, v1_14
 
 Minor = tuple[int, int]
 
@@ -16,11 +16,11 @@ _KUBERNETES_RANGES: dict[Minor, tuple[int, int]] = {
     (1, 14): (32, 37),
 }
 OLDEST_TALOS, NEWEST_TALOS = min(_KUBERNETES_RANGES), max(_KUBERNETES_RANGES)
-# It is also the newest contract that a cluster can have.
-NEWEST_TESTED_TALOS: Minor = (1, 12)
+# A cluster gets a newer contract only if its declaration asks for one.
+DEFAULT_CONTRACT: Minor = (1, 12)
 
 # Each format of the machine config, by the first contract that generates it.
-LAYOUTS = {(1, 9): v1_9.LAYOUT, (1, 12): v1_12.LAYOUT}
+LAYOUTS = {(1, 9): v1_9.LAYOUT, (1, 12): v1_12.LAYOUT, (1, 13): v1_13.LAYOUT, (1, 14): v1_14.LAYOUT}
 
 # The minor of the etcd that each Talos runs.
 _ETCD: dict[Minor, Minor] = {
@@ -67,7 +67,7 @@ def etcd_of(talos: str) -> Minor:
 
 
 def default_contract(talos: str) -> str:
-    return "v" + format_series(min(series(talos), NEWEST_TESTED_TALOS))
+    return "v" + format_series(min(series(talos), DEFAULT_CONTRACT))
 
 
 def talosctl_suits(talosctl: str, talos: str) -> bool:

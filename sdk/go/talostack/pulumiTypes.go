@@ -6808,7 +6808,7 @@ func (o TailscalePtrOutput) Tailnet() pulumi.StringPtrOutput {
 type Talos struct {
 	// More host names and addresses for the certificates of the Talos API.
 	CertSans []string `pulumi:"certSans"`
-	// The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
+	// The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. It may be as new as the oldest Talos of any node, up to v1.14, under which patches use Talos's documents for Kubernetes. Fixed at creation.
 	ConfigContract *string `pulumi:"configContract"`
 	// Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
 	ConfigPatches []interface{} `pulumi:"configPatches"`
@@ -6853,7 +6853,7 @@ type TalosInput interface {
 type TalosArgs struct {
 	// More host names and addresses for the certificates of the Talos API.
 	CertSans pulumi.StringArrayInput `pulumi:"certSans"`
-	// The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
+	// The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. It may be as new as the oldest Talos of any node, up to v1.14, under which patches use Talos's documents for Kubernetes. Fixed at creation.
 	ConfigContract pulumi.StringPtrInput `pulumi:"configContract"`
 	// Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
 	ConfigPatches pulumi.ArrayInput `pulumi:"configPatches"`
@@ -6915,7 +6915,7 @@ func (o TalosOutput) CertSans() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Talos) []string { return v.CertSans }).(pulumi.StringArrayOutput)
 }
 
-// The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
+// The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. It may be as new as the oldest Talos of any node, up to v1.14, under which patches use Talos's documents for Kubernetes. Fixed at creation.
 func (o TalosOutput) ConfigContract() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Talos) *string { return v.ConfigContract }).(pulumi.StringPtrOutput)
 }

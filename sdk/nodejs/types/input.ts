@@ -1024,7 +1024,7 @@ export interface TalosArgs {
      */
     certSans?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
+     * The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. It may be as new as the oldest Talos of any node, up to v1.14, under which patches use Talos's documents for Kubernetes. Fixed at creation.
      */
     configContract?: pulumi.Input<string | undefined>;
     /**

@@ -4587,7 +4587,7 @@ class TalosArgsDict(TypedDict):
     """
     config_contract: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
-    The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
+    The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. It may be as new as the oldest Talos of any node, up to v1.14, under which patches use Talos's documents for Kubernetes. Fixed at creation.
     """
     config_patches: NotRequired[pulumi.Input[Optional[Sequence[Any]]]]
     """
@@ -4661,7 +4661,7 @@ class TalosArgs:
 
         :param pulumi.Input[_builtins.str] version: The Talos release, such as `v1.12.6`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] cert_sans: More host names and addresses for the certificates of the Talos API.
-        :param pulumi.Input[_builtins.str] config_contract: The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
+        :param pulumi.Input[_builtins.str] config_contract: The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. It may be as new as the oldest Talos of any node, up to v1.14, under which patches use Talos's documents for Kubernetes. Fixed at creation.
         :param pulumi.Input[Sequence[Any]] config_patches: Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: Official system extensions for every node, such as `siderolabs/iscsi-tools`.
         :param pulumi.Input[_builtins.str] image_factory: The Image Factory's URL. By default `$TALOSTACK_IMAGE_FACTORY`, or else https://factory.talos.dev.
@@ -4733,7 +4733,7 @@ class TalosArgs:
     @pulumi.getter(name="configContract")
     def config_contract(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
-        The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. Fixed at creation.
+        The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. It may be as new as the oldest Talos of any node, up to v1.14, under which patches use Talos's documents for Kubernetes. Fixed at creation.
         """
         return pulumi.get(self, "config_contract")
 

@@ -54,7 +54,7 @@ class Draft:
 def draft(survey: Survey, name: str | None, factory: str) -> Draft:
     """Returns the draft with the contract that needs the fewest patches, as a cluster does not record its own."""
     oldest = min(versions.series(each.machine.version) for each in survey.nodes)
-    newest = min(oldest, versions.NEWEST_TESTED_TALOS)
+    newest = min(oldest, versions.DEFAULT_CONTRACT)
     if oldest < versions.OLDEST_TALOS:
         runs, needed = versions.format_series(oldest), versions.format_series(versions.OLDEST_TALOS)
         raise TalostackError(f"A node runs Talos {runs}. Upgrade it to {needed} with talosctl first.")

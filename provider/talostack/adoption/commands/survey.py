@@ -88,7 +88,7 @@ def _session(
     login: Login, endpoints: list[str], control_plane: str, urls: list[str] | None = None, version: str | None = None
 ) -> Session:
     url, *more = urls or [""]
-    talos = version or versions.TALOS_INTERMEDIATES[versions.NEWEST_TESTED_TALOS]
+    talos = version or versions.TALOS_INTERMEDIATES[versions.DEFAULT_CONTRACT]
     settings = tasks.SessionSettings(tasks.Endpoints(endpoints, [control_plane], url, talos, more))
     return Session(tasks.Access("adopted", login.ca, settings, login.client), lambda _: None)
 

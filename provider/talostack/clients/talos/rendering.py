@@ -10,7 +10,7 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import File, Talosctl, TalosError
 from talostack.machineconfig import merging
 from talostack.machineconfig.boot import Boot
-from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.config import INSTALL_DEVICE, MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.machineconfig.patches import Patch, completed, patches_for, read_patches
 from talostack.machineconfig.settings import settings_patch, wiring_patch
@@ -52,7 +52,7 @@ class Renderer:
         else:
             generated = self._generate(node, bundle, network, [documents.dump(settings)])
             config = completed(MachineConfig.parse(own.text), generated)
-            wiring = wiring_patch(spec, node, network, self.contract, announce=not config.announces(network.api_vip))
+            wiring = wiring_patch(spec, node, network, self.contract, config)
             _, *texts = merging.keeping_earlier_values([own.text, documents.dump(wiring), *texts])
             config = _parsed(self.talosctl.patch(config.dump(), texts, self.secrets_with(bundle)))
         if spec.adoption:
@@ -63,7 +63,7 @@ class Renderer:
         arguments: list[str | File] = ["gen", "config", self.spec.cluster_name, network.inner_endpoint]
         arguments += ["--output-types", node.role, "--output", "-"]
         arguments += ["--talos-version", self.contract, "--kubernetes-version", self.spec.kubernetes.version]
-        arguments += ["--install-image", self.boots[node.pool_name].installer, "--install-disk", "/dev/vda"]
+        arguments += ["--install-image", self.boots[node.pool_name].installer, "--install-disk", INSTALL_DEVICE]
         arguments += ["--with-docs=false", "--with-examples=false", "--with-secrets", File(bundle)]
         # The plain --config-patch would also be tried on the other role, whose keys differ.
         flag = "--config-patch-control-plane" if node.is_control_plane else "--config-patch-worker"

@@ -12,7 +12,7 @@ from talostack.spec.layouts.layout import DELETE, Place
 
 def to_main_document(patch: Document) -> Document:
     """Returns the patch in the oldest format, without the keys that it has no place for."""
-    if "kind" not in patch:
+    if patch.get("kind") in (None, "", "v1alpha1"):
         return patch
     main: Document = {}
     for old, place in _places():
@@ -37,7 +37,12 @@ def to_documents(section: Keys, value: Any) -> tuple[list[Document], list[str]]:
 def _settings(keys: Keys, value: Any) -> Iterator[tuple[Keys, Place | None, Any]]:
     _, *later = lookup.places(keys)
     path = ".".join(keys)
-    if not later and isinstance(value, dict) and value != DELETE and any(lookup.is_under(old, path) for old, _ in _places()):
+    if (
+        not later
+        and isinstance(value, dict)
+        and value != DELETE
+        and any(lookup.is_under(old, path) for old, _ in _places())
+    ):
         for key, item in value.items():
             yield from _settings((*keys, key), item)
     elif value is not None:
@@ -45,4 +50,6 @@ def _settings(keys: Keys, value: Any) -> Iterator[tuple[Keys, Place | None, Any]
 
 
 def _places() -> list[tuple[str, Place]]:
-    return [each for layout in versions.LAYOUTS.values() for each in (*layout.moved.items(), *layout.alternatives.items())]
+    return [
+        each for layout in versions.LAYOUTS.values() for each in (*layout.moved.items(), *layout.alternatives.items())
+    ]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from talostack.spec.documents import Document, dig, is_true
+from talostack.spec.documents import Document, dig, is_true, with_value
 from talostack.spec.layouts import forms, install_disk
 from talostack.spec.layouts.forms import Converted, NamedDocuments, Reshaped, Switch
 from talostack.spec.layouts.key_places import KEY, OLDER_KEY, EncryptionKey, IssuingCa, OtherCas
@@ -51,6 +51,13 @@ class _Schedulable(Reshaped):
     def read_patch(self, patch: Document) -> Any:
         taint = dig(patch, *self.keys)
         return None if taint is None else taint == DELETE
+
+
+class _Taints(Place):
+    def read_patch(self, patch: Document) -> Any:
+        """Leaves out the control plane's own taint, which is another setting in the oldest format."""
+        taints = super().read_patch(patch)
+        return (with_value(taints, (CONTROL_PLANE,), None) or None) if isinstance(taints, dict) else taints
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,7 @@ _MOVED: dict[str, Place] = {
     **_same("machine.kubelet", NODE, "nodeIP registerWithFQDN skipNodeRegistration"),
     "machine.nodeLabels": Place(NODE, ("labels",)),
     "machine.nodeAnnotations": Place(NODE, ("annotations",)),
-    "machine.nodeTaints": Place(NODE, ("taints",)),
+    "machine.nodeTaints": _Taints(NODE, ("taints",)),
     "cluster.allowSchedulingOnControlPlanes": _Schedulable(NODE, ("taints", CONTROL_PLANE)),
     "cluster.id": Place(IDENTITY, ("clusterID",)),
     "cluster.secret": Place(IDENTITY, ("clusterSecret",)),
