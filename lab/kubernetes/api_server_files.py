@@ -49,3 +49,8 @@ def service_account_keys(config: MachineConfig) -> bytes:
     """The keys whose tokens the server accepts. It derives the public key of the first."""
     accepted = dig(config.document("KubeServiceAccountConfig"), "accepted.publicKeys", [])
     return b"".join([config.decoded("cluster.serviceAccount.key"), *(pem.encode() for pem in accepted)])
+
+
+def aggregator_authorities(config: MachineConfig) -> bytes:
+    accepted = dig(config.document("KubeAggregatorCAConfig"), "acceptedCAs", [])
+    return b"".join([config.decoded("cluster.aggregatorCA.crt"), *(pem.encode() for pem in accepted)])

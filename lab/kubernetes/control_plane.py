@@ -147,7 +147,7 @@ async def _await_ready(system: System) -> None:
 
 def _options(system: System, section: Json) -> dict[str, object]:
     config = system.config
-    etcd, aggregator = config.authority("cluster.etcd.ca"), config.authority("cluster.aggregatorCA")
+    etcd, aggregators = config.authority("cluster.etcd.ca"), api_server_files.aggregator_authorities(config)
     etcd_client = write_file(system, "etcd-client.pem", etcd.issue("kube-apiserver", pki.CLIENT).pem)
     accounts = write_file(system, "service-account.key", config.decoded("cluster.serviceAccount.key"))
     options = {
@@ -156,7 +156,7 @@ def _options(system: System, section: Json) -> dict[str, object]:
         "tls-cert-file": "api-server.pem",
         "tls-private-key-file": "api-server.pem",
         "client-ca-file": write_file(system, "kubernetes-ca.crt", config.accepted_authorities("cluster")),
-        "requestheader-client-ca-file": write_file(system, "aggregator-ca.crt", aggregator.certificate),
+        "requestheader-client-ca-file": write_file(system, "aggregator-ca.crt", aggregators),
         "requestheader-allowed-names": "front-proxy-client",
         "requestheader-username-headers": "X-Remote-User",
         "etcd-servers": f"https://127.0.0.1:{CLIENT_PORT}",
