@@ -10,7 +10,7 @@ from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import health, manifests, restart
+from talostack.nodes import encryption, health, manifests, restart
 from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import BootstrapTask, Identity, SecretsTask, Target
@@ -37,6 +37,7 @@ def bootstrap(session: Session, task: BootstrapTask) -> None:
     for target in targets:
         health.wait_for_tailnet_name(session, target)
         health.wait_until_reachable(session, target)
+        encryption.wait_for_kms(session, target, task.config)
 
     def all_blank() -> bool:
         return all(in_parallel(lambda target: is_blank(session.talos, target.address), targets))

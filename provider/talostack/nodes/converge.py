@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import configure, disks, health, installing, leave, maintenance
+from talostack.nodes import configure, disks, encryption, health, installing, leave, maintenance
 from talostack.nodes.restart import restart_drained
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import NodeTask
@@ -23,6 +23,7 @@ def converge(session: Session, task: NodeTask) -> None:
         health.wait_until_reachable(session, target)
     if task.adopts:
         _adopt(session, task)
+    encryption.wait_for_kms(session, target, task.config)
     disks.provide(session, target, task.ephemeral)
     if task.was_unreachable and target.control_plane:
         health.require_etcd(session, target)
@@ -43,6 +44,8 @@ def converge(session: Session, task: NodeTask) -> None:
     moves = (task.may_wipe or is_new) and disks.must_move(session, target, task.ephemeral)
     if record and record.machine_spec != task.machine_spec:
         health.wait_until_serving(session, target)  # It has just restarted for a resize.
+    if upgrades or reboots or moves or work.method in ("apply", "stage"):
+        encryption.require_working_keys(session, target, seen.config, work.config)
     if upgrades or reboots or moves:
         work = _disrupt(session, task, seen, work, upgrades=upgrades, moves=moves, joined=record is not None)
     elif work.method == "apply" and work.changes and record and node and _serves(session, node):
@@ -51,6 +54,8 @@ def converge(session: Session, task: NodeTask) -> None:
         if work.method != "reboot":
             _send(session, task, work, before_upgrade=False)
         health.wait_until_serving(session, target)
+        if is_new:
+            encryption.prove_second_boot(session, target, work.config)
     _update_node(session, task, work)
     maintenance.uncordon(session, target)
     session.close()
@@ -100,6 +105,7 @@ def _disrupt(
         _send(session, task, work, before_upgrade=upgrades)
         health.wait_until_serving(session, target)
     maintenance.cordon_and_drain(session, target, timeout=None if joined else session.deadlines.node)
+    encryption.enrol_state_keys(session, target, seen.config, work.config)
     with maintenance.uncordoned_on_failure(session, target):
         if upgrades and installing.prepare_upgrade(session, target, task.software, work.for_installer):
             work = replace(work, method=work.method or "stage")

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
-from talostack.plan import actions
+from talostack.plan import actions, encryption
 from talostack.plan.actions import Action, Simple, SpecChange
-from talostack.plan.node_work import ConfigWork, Software, config_work, labels_and_taints_patch
+from talostack.plan.node_work import ENCRYPTION_OF_MACHINE, ConfigWork, Software, config_work, labels_and_taints_patch
 from talostack.plan.observed import KubeNode, Machine, ObservedCluster, ServerFacts
 from talostack.plan.stored import MachineSpec, Record
+from talostack.spec.pools import traits_of
 from talostack.spec.problems import Path
 
 _SENDING = {"apply": Simple.APPLY_CONFIG, "stage": Simple.STAGE_CONFIG}
@@ -57,7 +58,7 @@ class NodePlan:
     """The node joins, but is already registered and reachable. So it may have workloads."""
     reconfigures: bool = False
     server_changes: tuple[str, ...] = ()
-    """The keys of its MachineSpec that the machine source may change."""
+    """The keys of its MachineSpec that the machine source may change, and `encryption` if that needs a new disk."""
     zone: str = ""
     unreachable: bool = False
     diff: tuple[str, ...] = ()
@@ -104,6 +105,12 @@ def plan_node(
     zone = _zone(desired, node.record.machine_spec) if desired.zones else ""
     plan = NodePlan(desired.name, desired.control_plane, zone=zone, unreachable=machine is None)
     changes = _spec_changes(desired, node.record.machine_spec, facts.flavor)
+    unconfirmed: tuple[str, ...] = ()
+    if change := _encryption_change(desired, machine):
+        if _needs_new_generation(desired, changes, live):
+            unconfirmed = (ENCRYPTION_OF_MACHINE,)
+        else:
+            changes.append(change)
     rebuild = _rebuild(desired, changes)
     disruptive: list[Action] = [rebuild] if rebuild else [*changes]
     # A rebuild detaches the volumes with the old server.
@@ -124,6 +131,7 @@ def plan_node(
             plan = replace(plan, refused_paths=work.reboot_for)
         if not (rebuild or (held and work.method == "reboot")):
             plan = replace(plan, needs_install=work.needs_install(desired.software, machine))
+        plan = replace(plan, needs_install=(*plan.needs_install, *unconfirmed))
     elif not rebuild:
         # An unreachable node is worth waiting for only if Talostack took it down.
         disruptive = [*disruptive, actions.Resume(desired.software.version)] if node.maintenance else []
@@ -230,6 +238,18 @@ def _spec_changes(desired: DesiredNode, recorded: MachineSpec, cloud_flavor: str
         if (old := actual.get(key, "")) != new:
             changes.append(SpecChange(key, old, new, undoes_manual_change=old != recorded.settings.get(key, "")))
     return changes
+
+
+def _encryption_change(desired: DesiredNode, machine: Machine | None) -> SpecChange | None:
+    if machine is None or desired.config is None or desired.software.in_container:
+        return None
+    return encryption.change(machine.config, desired.config)
+
+
+def _needs_new_generation(desired: DesiredNode, changes: list[SpecChange], live: ObservedCluster) -> bool:
+    """Returns whether a rebuild would wipe a user's own machine without their having named it."""
+    can_wait = desired.hold or desired.name in live.to_adopt
+    return traits_of(desired.machine_spec.source).rebuilt_by_reset and not (can_wait or _rebuild(desired, changes))
 
 
 def _rebuild(desired: DesiredNode, changes: list[SpecChange]) -> actions.Rebuild | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.machineconfig import diff, kernel_args, known_fields, merging, reboots
+from talostack.machineconfig import diff, kernel_args, known_fields, merging, reboots, volume_keys
 from talostack.machineconfig import labels as label_forms
 from talostack.machineconfig.boot import CONTAINER, Boot, Schematic
 from talostack.machineconfig.config import MachineConfig
@@ -18,6 +18,7 @@ from talostack.spec.problems import Invalid, Problem
 
 _PLAIN_SCHEMATIC = Schematic().id
 _MOST_NAMED = 5
+ENCRYPTION_OF_MACHINE, _EVERY_KEY = "the disk's encryption", "every key of "
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ class ConfigWork:
 
 def config_work(desired: MachineConfig, machine: Machine, record: Record | None, apply_mode: str) -> ConfigWork:
     config = desired.keeping_versions(machine.config).keeping_name(machine.config)
+    # Whatever the plan says, no step may send a config with which the node could not mount its own disk.
+    config = volume_keys.keeping_encryption(config, machine.config)
     running, staged = kernel_args.removed(machine.config), record and record.staged
     changes = (*diff.changes(running, config), *kernel_args.removal(machine.config))
     reboot_for = tuple(reboots.needs_reboot(running, config, machine.version)) if changes else ()
@@ -88,7 +91,8 @@ def config_work(desired: MachineConfig, machine: Machine, record: Record | None,
         method = "refuse" if reboot_for else "apply"
     else:
         method = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
-    new_disks_for = tuple(reboots.needs_new_disks(machine.config, config))
+    locked_out = (_EVERY_KEY + name for name in volume_keys.lose_every_key(machine.config, config))
+    new_disks_for = (*reboots.needs_new_disks(machine.config, config), *locked_out)
     return ConfigWork(config, changes, reboot_for, method, new_disks_for, kernel_args.for_installer(running, config))
 
 
@@ -107,6 +111,10 @@ def install_problems(needs: Mapping[str, Sequence[str]]) -> Iterator[Problem]:
         fix = "Undo the change, or rebuild each node by raising its generation"
         if what == kernel_args.EXTRA:
             fix += ". Or make the change with an upgrade, or use kernelArgs"
+        elif what == ENCRYPTION_OF_MACHINE:
+            fix += ", which wipes the machine. Give a hold to those that are to follow later"
+        elif what.startswith(_EVERY_KEY):
+            fix = "Add the new key in another slot, and remove the old one in a later update"
         cause = f"no reboot of {nodes} would change {what}, which is set at installation"
         yield Problem(("nodeOverrides",), cause, fix)
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from talostack.machineconfig import volume_keys
 from talostack.plan import compatibility, rotation
 from talostack.plan.manifests import Sync, plan_sync
 from talostack.plan.node_plan import DesiredNode, NodePlan, plan_node
@@ -182,7 +183,9 @@ def in_turn(nodes: Sequence[tuple[str, bool]], batch_size: int) -> Waves:
 
 
 def _joining_waves(desired: DesiredCluster, nodes: list[NodePlan]) -> Waves:
-    slow = any(node.boots_other_image for node in desired.nodes)
+    joining = {node.name for node in nodes if node.joins or node.rebuilds}
+    configs = (node.config for node in desired.nodes if node.config and node.name in joining)
+    slow = any(node.boots_other_image for node in desired.nodes) or any(map(volume_keys.may_not_boot_again, configs))
     return in_turn([(n.name, n.control_plane) for n in nodes], desired.batch_size if slow else len(nodes) or 1)
 
 

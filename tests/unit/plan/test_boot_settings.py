@@ -33,7 +33,8 @@ def volume(text, kind="UserVolumeConfig", name="data"):
 
 LOGIN = "machine: {registries: {config: {a.io: {auth: {username: me, password: secret}}}}}"
 ETCD = "cluster: {etcd: {extraArgs: {quota-backend-bytes: '8000000000'}}}"
-KEY, OTHER_KEY = (f"encryption: {{provider: luks2, keys: [{{slot: 0, {key}: {{}}}}]}}" for key in ("nodeID", "tpm"))
+KEY = "encryption: {provider: luks2, keys: [{slot: 0, nodeID: {}}]}"
+TWO_KEYS = KEY.replace("}]", "}, {slot: 1, tpm: {}}]")
 ENCRYPTED = volume(KEY, "VolumeConfig", "EPHEMERAL")
 ENCRYPTED_THE_OLD_WAY = f"machine: {{systemDiskEncryption: {{{KEY.replace('encryption', 'ephemeral')}}}}}"
 ARGUMENTS = "machine: {install: {extraKernelArgs: [nomodeset]}}"
@@ -48,7 +49,7 @@ AT_BOOT = {
     "a module that goes": (modules("{name: a}, {name: b}"), modules("{name: b}")),
     "a module's document that goes": ("{kind: KernelModuleConfig, name: a}", ""),
     "the environment as a document": ("", "{kind: EnvironmentConfig, variables: {a: b}}"),
-    "a volume's keys": (volume(KEY), volume(OTHER_KEY)),
+    "a volume's keys": (volume(KEY), volume(TWO_KEYS)),
     "a volume that may grow": (volume("provisioning: {maxSize: 1GB}"), volume("provisioning: {maxSize: 2GB}")),
     "the same encryption, said another way": (ENCRYPTED_THE_OLD_WAY, ENCRYPTED),
 }
@@ -65,9 +66,6 @@ AT_ONCE = {
     "etcd's settings on a worker": ("machine: {type: worker}", f"machine: {{type: worker}}\n{ETCD}"),
 }
 AT_INSTALLATION = {
-    "encryption": ("", ENCRYPTED),
-    "encryption the old way": ("", ENCRYPTED_THE_OLD_WAY),
-    "no more encryption": (ENCRYPTED, ""),
     "a volume's encryption": (volume("a: b"), volume(f"a: b, {KEY}")),
     "a volume's filesystem": (volume("a: b"), volume("a: b, filesystem: {type: ext4}")),
     "the installer's kernel arguments": ("", ARGUMENTS),

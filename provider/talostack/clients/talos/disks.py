@@ -13,11 +13,18 @@ class Volume:
     phase: str
     disk: str | None
     problem: str
+    failed_syncs: tuple[str, ...] = ()
+    """Why Talos could not bring key slots in line with the config, when it opened the volume."""
 
 
 def ephemeral(talos: Talos, node: str) -> Volume:
-    for spec in talos.get(node, "volumestatus", EPHEMERAL):
-        return Volume(spec["phase"], spec.get("parentLocation"), spec.get("errorMessage", ""))
+    return volume(talos, node, EPHEMERAL)
+
+
+def volume(talos: Talos, node: str, name: str) -> Volume:
+    for spec in talos.get(node, "volumestatus", name):
+        failed_syncs = tuple(spec.get("encryptionFailedSyncs") or ())
+        return Volume(spec["phase"], spec.get("parentLocation"), spec.get("errorMessage", ""), failed_syncs)
     return Volume("waiting", None, "")
 
 

@@ -12,7 +12,8 @@ from talostack.machineconfig.boot import Schematic
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork, declared_network
 from talostack.nodes.identify import identify, identify_machine
-from talostack.plan import first_contact
+from talostack.nodes.session import Session
+from talostack.plan import encryption, first_contact
 from talostack.plan.first_contact import Expected, Finding, Ours, Unreachable, Waiting
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.planner import kubernetes_at_turn
@@ -103,7 +104,9 @@ class Metal(Source):
                 return Problem((*node.path, "certFingerprint"), cause, fix)
             config = review.configs.get(node.name, MachineConfig([]))
             if not (refusal := first_contact.objection(expected, found) or first_contact.too_old_for(config, found)):
-                return self._adoption_problem(node, expected, found)
+                is_wiped = plans[node.name].rebuilds
+                unusable = encryption.needs_uuid(config) and _uuid_problem(review.session, node, found, is_wiped)
+                return unusable or self._adoption_problem(node, expected, found)
             lenient = isinstance(found, Unreachable) and not strict
             holder = pool_path(node.pool_name) if refusal.key == first_contact.SECURE_BOOT else node.path
             return Problem((*holder, refusal.key), refusal.cause, refusal.fix, warning=lenient)
@@ -144,3 +147,18 @@ class Metal(Source):
         # The claim keeps the generation that it was created for, until the plan lets a new one through.
         triggers = await known(claim.triggers)
         return Server(claim.id, MachineSpec(generation=triggers[0], source=METAL) if triggers else None)
+
+
+def _uuid_problem(session: Session, node: Node, found: Finding, is_wiped: bool) -> Problem | None:
+    """Checks the UUID of a machine that is to get its keys from it. One that still serves is asked before its reset."""
+    assert node.machine
+    if isinstance(found, Waiting):
+        uuid = found.uuid
+    elif is_wiped:
+        address = node.machine.address
+        system = session.retry(f"the UUID of {node.name}", lambda: session.talos.get(address, "systeminformation"))
+        uuid = next((each.get("uuid", "") for each in system), "")
+    else:
+        return None
+    refusal = encryption.uuid_refusal(node.name, uuid)
+    return refusal.at(*node.path) if refusal else None

@@ -14,6 +14,7 @@ from pulumi_openstack import compute
 from talostack import codec
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import NO_CONFIG
+from talostack.plan.encryption import ENCRYPTION
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.stored import MachineSpec
 from talostack.resources.values import created, hidden, known, maybe
@@ -99,10 +100,11 @@ class Servers:
         # With `switchBy: wipe`, a change of the ephemeralDisk keeps the server.
         replacing = [key for key in SPEC_METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
         unsaved = None if self.is_recovering else await self._untracked.to_import(node)
-        failed = self.observations.failed_build(node.name)
+        outdated = self.observations.recorded_server(node) if ENCRYPTION in plan.server_changes else None
+        replaced = self.observations.failed_build(node.name) or outdated
         # An import cannot go with a replacement, which is left to the next update.
-        ignored = ["availabilityZone", "metadata"] if unsaved else _ignored_paths(plan, is_failed=bool(failed))
-        described = {name: machine_spec.settings[key] for key, name in SPEC_METADATA.items()} | {REPLACES: failed}
+        ignored = ["availabilityZone", "metadata"] if unsaved else _ignored_paths(plan, is_replaced=bool(replaced))
+        described = {name: machine_spec.settings[key] for key, name in SPEC_METADATA.items()} | {REPLACES: replaced}
         described[stored.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
         instance = compute.Instance(
             Child.SERVER.of(node.name),
@@ -210,9 +212,9 @@ def _actual_spec(flavor: str, zone: str, metadata: Mapping[str, str]) -> Machine
     return codec.decode(MachineSpec, codec.encode(values | {"flavor": flavor, "zone": zone}))
 
 
-def _ignored_paths(plan: NodePlan, *, is_failed: bool) -> list[str]:
+def _ignored_paths(plan: NodePlan, *, is_replaced: bool) -> list[str]:
     paths = [path for key, path in _SPEC_PATHS.items() if key not in plan.server_changes]
-    if is_failed:
+    if is_replaced:
         return paths
     # An imported server has others' metadata among its inputs too.
     return [*paths, f"metadata.{REPLACES}" if SPEC_METADATA.keys() & set(plan.server_changes) else "metadata"]
