@@ -6,7 +6,9 @@ from support.stack import declaration
 
 CLUSTER = "chaos"
 CONTROL_PLANE, WORKERS = "controlplane", "general"
-TALOS, FLAVORS = ("v1.12.6", "v1.12.5"), ("medium", "large")
+# A cluster moves between two patch releases of one minor, and starts on the newer one.
+RELEASES = (("v1.12.6", "v1.12.5"), ("v1.13.9", "v1.13.8"), ("v1.14.1", "v1.14.0"))
+TALOS, FLAVORS = RELEASES[0], ("medium", "large")
 LABEL, SYSCTL = "chaos.example/setting", "fs.file-max"
 # Under faults a step may well give up. Afterwards it must not, even on a loaded machine.
 SHORT_TIMEOUTS = {"reach": "30s", "node": "90s", "drain": "8s", "safe": "8s"}
@@ -70,8 +72,8 @@ class DesiredCluster:
         """Returns exactly the entries of `rollout.allowLoss` that the change to `other` needs."""
         leaving = [node for node in self.control_plane.nodes if node not in other.nodes]
         pairs = zip(self.pools, other.pools, strict=True)
-        goes_back = any((pool.talos, edited.talos) == TALOS for pool, edited in pairs)
-        return [f"controlPlane/{node}" for node in leaving] + [f"downgrade/talos/{TALOS[1]}"] * goes_back
+        older = {edited.talos for pool, edited in pairs if (pool.talos, edited.talos) in RELEASES}
+        return [f"controlPlane/{node}" for node in leaving] + [f"downgrade/talos/{each}" for each in older]
 
     def spec(self, repairs, consents=()):
         """Returns the inputs. `repairs` counts how often the recovery has raised each node's generation."""

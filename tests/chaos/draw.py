@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass, replace
 
 from chaos import edits, mistakes
-from chaos.desired import CONTROL_PLANE, DesiredCluster, Pool, is_control_plane
+from chaos.desired import CONTROL_PLANE, RELEASES, DesiredCluster, Pool, is_control_plane
 from chaos.edits import Edit
 from chaos.mistakes import Mistake
 
@@ -69,8 +69,13 @@ class Round:
 
 
 def rounds(seed, size=USUAL):
-    """Yields a seed's rounds. The first creates the cluster: on metal if the seed is odd, otherwise on OpenStack."""
+    """Yields a seed's rounds. The first creates the cluster: on metal if the seed is odd, otherwise on OpenStack.
+
+    The seed's thousands choose the Talos minor.
+    """
     rng, desired = random.Random(seed), DesiredCluster(metal=seed % 2 == 1)
+    for pool in desired.pools:
+        pool.talos = RELEASES[seed // 1000 % len(RELEASES)][0]
     round_ = _round(rng, None, desired, [edits.create(desired)], size)
     while True:
         drawn = mistakes.drawn(rng, round_.desired, command=False, has_changed=bool(round_.before))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chaos.desired import FLAVORS, TALOS, is_control_plane
+from chaos.desired import FLAVORS, RELEASES, is_control_plane
 
 _REBOOT = ("cordon", "down", "up")
 _JOIN = ("boot", "up")
@@ -27,7 +27,7 @@ def create(desired):
 
 
 def upgrade(desired, pool, rng):
-    pool.talos = TALOS[1 - TALOS.index(pool.talos)]
+    pool.talos = next(each for pair in RELEASES if pool.talos in pair for each in pair if each != pool.talos)
     return Edit("upgrade", pool.name, _REBOOT, tuple(pool.nodes))
 
 

@@ -27,7 +27,12 @@ def test_ten_seeds_draw_every_kind_of_fault():
     assert {strike.kind for strike in strikes} == set(faults.KINDS)
 
 
-@pytest.mark.parametrize("seed", range(1, 5))
+def test_a_seeds_thousands_choose_the_talos_minor():
+    for seed, minor in ((3, "v1.12"), (1003, "v1.13"), (2003, "v1.14")):
+        assert {pool.talos[:5] for round_ in first_rounds(seed) for pool in round_.desired.pools} == {minor}
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4, 1001, 2002])
 def test_every_edit_gives_a_valid_declaration_with_the_nodes_that_the_oracle_expects(seed):
     for round_ in first_rounds(seed):
         consents = (round_.before or round_.desired).consents_for(round_.desired)
