@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import re
+import shutil
 from pathlib import Path
 
 from bench import install
@@ -66,7 +67,8 @@ class Cloud:
         image = f"{addresses.FACTORY_URL}/image/{Schematic().id}/v1.12.6/openstack-amd64.raw.xz"
         path = self._lab.run(["printenv", "PATH"]).stdout.strip()
         variables = {"TF_VAR_image_url": image, "PATH": f"{servers.tofu().parent}{os.pathsep}{path}"}
-        run = functools.partial(self._lab.run, cwd=self._copy(HERE / "rival"), env=variables, timeout=120)
+        folder = shutil.copytree(HERE / "rival", self._harness.new_folder() / "rival")
+        run = functools.partial(self._lab.run, cwd=folder, env=variables, timeout=120)
         run(["tofu", "init", f"-plugin-dir={install.providers()}"])
         ready = timed(run, ["./up.sh"])
         return ready, ready + timed(run, ["./wait.sh"])
@@ -102,7 +104,7 @@ class Cloud:
         """The journal's `up` comes before a control plane's API server has started."""
         [console] = self._lab.state.run.glob(f"nodes/{node}-*/console.log")
         lines = console.read_text().splitlines()
-        return max([up, *(float(line.split()[0]) for line in lines if line.endswith("kube-apiserver is ready"))])
+        return max([up, *(float(line.split()[0].strip("[]")) for line in lines if line.endswith("kube-apiserver is ready"))])
 
     def fleet(self):
         nodes, lab = self._sizes.fleet, self._stack(OURS).lab
