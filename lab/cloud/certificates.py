@@ -37,7 +37,7 @@ def _draft(subject: str, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBui
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
 
 
-def write(authority_file: Path, server_file: Path) -> None:
+def write(authority_file: Path, server_file: Path, address: str = addresses.CLOUD) -> None:
     """The server's file holds its key too. The CA's key is never written."""
     authority_key, server_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     authority = (
@@ -46,7 +46,7 @@ def write(authority_file: Path, server_file: Path) -> None:
         .add_extension(SIGNS_CERTIFICATES, critical=True)
         .sign(authority_key, hashes.SHA256())
     )
-    names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(addresses.CLOUD))])
+    names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))])
     issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(authority_key.public_key())
     server = (
         _draft("OpenStack", server_key)

@@ -7,7 +7,6 @@ from pathlib import Path
 from lab.install import cache, conda
 from lab.paths import LAB
 
-MANIFESTS = [LAB / "tools/node/package.json", LAB / "tools/node/package-lock.json"]
 OLDEST_NODE = 20
 
 
@@ -20,10 +19,13 @@ def runtime() -> Path | None:
     return conda.environment("node", "nodejs=22")
 
 
-def modules(own_runtime: Path | None) -> Path:
+def modules(own_runtime: Path | None, project: str = "node") -> Path:
+    """Installs the locked modules of a folder in lab/tools."""
+    manifests = [LAB / "tools" / project / name for name in ("package.json", "package-lock.json")]
+
     def install(folder: Path) -> None:
         folder.mkdir()
-        for manifest in MANIFESTS:
+        for manifest in manifests:
             shutil.copy(manifest, folder)
         path = {"PATH": f"{own_runtime / 'bin'}{os.pathsep}{os.environ['PATH']}"} if own_runtime else {}
         options = [
@@ -36,4 +38,4 @@ def modules(own_runtime: Path | None) -> Path:
         ]
         cache.run("npm", "ci", *options, cwd=folder, env=path)
 
-    return cache.entry("node-modules", MANIFESTS, install)
+    return cache.entry(f"{project}-modules", manifests, install)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lab.kubernetes import api_server_files, hosting, pod_ranges
 from lab.kubernetes.credentials import admin_identity, local_admin, local_anonymous, render_kubeconfig
-from lab.talos import pki
+from lab.talos import files, pki
 from lab.talos.config import Json, dig
 from lab.talos.etcd.client import CLIENT_PORT
 from lab.talos.etcd.election import while_elected
@@ -188,6 +188,9 @@ def _options(system: System, section: Json) -> dict[str, object]:
         if name in ("authorization-mode", "enable-admission-plugins"):
             added = ",".join(value) if isinstance(value, list) else value
             options[name] = ",".join(dict.fromkeys(f"{options[name]},{added}".split(",")))
+        elif name == "oidc-ca-file":
+            text = files.seen_by_pod(system, section, value)
+            options[name] = write_file(system, "oidc-ca.crt", text.encode()) if text else "no-such-file"
         # A path would name a file of the lab's machine, not of the node.
         elif not str(value).startswith("/"):
             options[name] = value

@@ -7,7 +7,7 @@ import gzip
 
 from lab.images import PLAIN_INSTALLER, installer_image
 from lab.kubernetes import control_plane, kubelet, manifests
-from lab.talos import container, controllers, limits, pulls, tailscale
+from lab.talos import container, controllers, files, limits, pulls, tailscale
 from lab.talos.api import apid, trustd
 from lab.talos.config import MachineConfig
 from lab.talos.drives import NoDisk
@@ -61,6 +61,7 @@ async def _boot(system: System) -> None:
     system.start("discovery", controllers.discover)
     system.start("apid", apid.serve)
     await system.until(lambda: system.in_container or _provide_ephemeral(system))
+    files.write_at_boot(system)
     _start_services(system)
     if not await system.until(lambda: _services_are_up(system), timeout=limits.BOOT):
         system.log("boot sequence failed: context deadline exceeded")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lab.hardware import BootImage
-from lab.talos.config import MachineConfig
+from lab.talos.config import Json, MachineConfig
 from lab.talos.drives import Drives
 from lab.talos.facts import EtcdMember
 from lab.talos.pki import Identity
@@ -37,6 +37,8 @@ class Ephemeral:
     kubelet_identities: dict[str, Identity] = field(default_factory=dict)
     images: set[tuple[str, str]] = field(default_factory=set)
     """Each is a containerd namespace and a reference."""
+    files: dict[str, Json] = field(default_factory=dict)
+    """The entries of `machine.files` that a boot has written, by path."""
     cni_configured: bool = False
     cordoned: bool = False
     tailnet_key: str | None = None
