@@ -1,17 +1,18 @@
-"""Short-lived client files, for a person or a job. They are minted from the CAs, and kept nowhere."""
+"""Client files for a person or a job, which are kept nowhere. Short-lived ones are minted from the CAs."""
 
 from datetime import datetime, timedelta
 
 from talostack.certificates.rules import renewal
 from talostack.clients.talos.api import Talos
 from talostack.clients.talos.talosctl import TalosError
-from talostack.errors import TalostackError
+from talostack.errors import BadInput, TalostackError
 from talostack.machineconfig import credentials
 from talostack.nodes import pacing
 from talostack.project.deployed import Deployed
 from talostack.spec import bundle, documents
 from talostack.spec.bundle import KUBERNETES, TALOS, KeyPair
 from talostack.spec.documents import dig
+from talostack.spec.parse import parse
 
 READERS = "talostack:readers"
 
@@ -47,12 +48,22 @@ def _require_roles(deployed: Deployed, talosconfig: str) -> None:
 
 
 def kubeconfig(deployed: Deployed, user: str, lifetime: timedelta, *, read_only: bool) -> str:
-    saved = dig(documents.load(deployed.outputs["kubeconfig"])[0]["clusters"][0], "cluster")
-    ca = bundle.ca(deployed.secrets_bundle, KUBERNETES)
+    saved, ca = _saved_cluster(deployed), bundle.ca(deployed.secrets_bundle, KUBERNETES)
     group = READERS if read_only else credentials.KUBERNETES_ADMINS
     # The prefix keeps it from any rights that were granted to another user of that name.
     client = credentials.kubernetes_client(ca, pacing.now(), lifetime, group, f"talostack:{user}")
     return credentials.kubeconfig(deployed.name, saved["certificate-authority-data"], client, saved["server"], user)
+
+
+def oidc_kubeconfig(deployed: Deployed) -> str:
+    saved, oidc = _saved_cluster(deployed), parse(deployed.declaration, deployed.name).spec.kubernetes.oidc
+    if oidc is None:
+        raise BadInput("--oidc: the cluster's last update had no kubernetes.oidc. Declare it, and run an update first.")
+    return credentials.oidc_kubeconfig(deployed.name, saved["certificate-authority-data"], saved["server"], oidc)
+
+
+def _saved_cluster(deployed: Deployed) -> dict[str, str]:
+    return dict(dig(documents.load(deployed.outputs["kubeconfig"])[0]["clusters"][0], "cluster"))
 
 
 def admit_readers(deployed: Deployed) -> None:

@@ -23,9 +23,32 @@ Ttl = Annotated[str | None, typer.Option(metavar="TIME", help="Issue a certifica
 User = Annotated[str | None, typer.Option(metavar="NAME", help="Issue a certificate with this name, for audit logs.")]
 
 
-def client_file(
+def kubeconfig(
     target: Target,
-    context: typer.Context,
+    file: File = None,
+    read_only: ReadOnly = False,
+    ttl: Ttl = None,
+    user: User = None,
+    oidc: Annotated[bool, typer.Option("--oidc", help="Give a file with no secret, which signs in with OIDC.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    output: Output = None,
+) -> None:
+    """Print the admin's kubeconfig, a short-lived one or one for OIDC, or write it to a file."""
+    from talostack.certificates import commands as credentials
+
+    if oidc and (read_only or ttl is not None or user is not None):
+        raise BadInput("--oidc: the provider decides who the user is. Leave out --read-only, --ttl and --user.")
+    if oidc:
+        with options.opened(target) as project:
+            text = credentials.oidc_kubeconfig(project.deployed())
+    else:
+        text = _with_certificate("kubeconfig", target, ttl, user, read_only=read_only, dry_run=dry_run)
+    _deliver(text, file, output, dry_run=dry_run, yes=yes)
+
+
+def talosconfig(
+    target: Target,
     file: File = None,
     read_only: ReadOnly = False,
     ttl: Ttl = None,
@@ -34,10 +57,17 @@ def client_file(
     yes: Yes = False,
     output: Output = None,
 ) -> None:
-    """Runs `kubeconfig` or `talosconfig`. Each has the name of the cluster's output that it prints by default."""
+    """Print the admin's talosconfig or a short-lived one, or write it to a file."""
+    text = _with_certificate("talosconfig", target, ttl, user, read_only=read_only, dry_run=dry_run)
+    _deliver(text, file, output, dry_run=dry_run, yes=yes)
+
+
+def _with_certificate(
+    kind: str, target: Target, ttl: str | None, user: str | None, *, read_only: bool, dry_run: bool
+) -> str:
+    """Returns a newly issued file if an option asks for one, and otherwise the cluster's output named `kind`."""
     from talostack.certificates import commands as credentials
 
-    kind = str(context.command.name)
     if user is not None and not re.fullmatch(r"[\w.@+-]{1,50}", user, re.ASCII):
         raise BadInput(f"--user: {user!r} is not usable in a certificate. Give up to 50 letters, digits and . @ + - _")
     lifetime = timedelta(seconds=options.seconds("--ttl", "8h" if ttl is None else ttl))
@@ -47,9 +77,11 @@ def client_file(
         credentials.admit_readers(deployed)
     if read_only or ttl or user:
         issue = credentials.kubeconfig if kind == "kubeconfig" else credentials.talosconfig
-        text = issue(deployed, user or ("reader" if read_only else "admin"), lifetime, read_only=read_only)
-    else:
-        text = deployed.outputs[kind]
+        return issue(deployed, user or ("reader" if read_only else "admin"), lifetime, read_only=read_only)
+    return str(deployed.outputs[kind])
+
+
+def _deliver(text: str, file: Path | None, output: Output, *, dry_run: bool, yes: bool) -> None:
     if file and str(file) != "-":
         write_private(text, file, dry_run=dry_run, yes=yes)
     elif output:

@@ -105,9 +105,7 @@ def _add_group(name: str, summary: str, **commands: Callable[..., None]) -> None
 
 _add(offline.init, offline.validate, offline.render, converge.plan, converge.converge)
 _add(health.status, health.check, health.doctor)
-for kind in ("kubeconfig", "talosconfig"):
-    summary = f"Print the admin's {kind} or a short-lived one, or write it to a file."
-    app.command(kind, help=summary)(_with_shared_options(access.client_file))
+_add(access.kubeconfig, access.talosconfig)
 _add(access.env, access.dashboard, images.prune_images, backup.backup, backup.restore, converge.watch)
 _add(adoption.adopt, adoption.release, state.move_state, backup.recover, state.unlock, state.sweep, converge.destroy)
 _add_group("image", "Manage the shared boot images.", list=images.show, upload=images.upload, remove=images.remove)

@@ -16,7 +16,7 @@ from talostack.machineconfig import diff, labels, placeholders
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import pacing, tasks
-from talostack.plan import disks, holds, rotation, safety
+from talostack.plan import disks, holds, role_bindings, rotation, safety
 from talostack.plan.first_contact import expected_machine
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.node_work import Software
@@ -32,8 +32,9 @@ from talostack.spec import fields
 from talostack.spec.addresses import https_url
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node, NodeAddresses, NodeSet
+from talostack.spec.oidc import BINDINGS
 from talostack.spec.parse import Declaration
-from talostack.spec.problems import Path
+from talostack.spec.problems import Path, overlaps
 
 Status = tuple[Plan, ObservedCluster | None]
 _MACHINE_IDENTIFIERS = ("address", "uuid", "certFingerprint")
@@ -208,7 +209,15 @@ class ResolvedCluster(ABC):
         spec, nodes = self.spec, list(self.desired_nodes.values())
         held = [name for name, override in spec.node_overrides.items() if override.hold]
         due = rotation.Rotation(tuple(self.cas.unfinished), restarts_pods=spec.certificates.restart_pods)
-        return DesiredCluster(nodes, spec.kubernetes.version, spec.rollout.apply_mode, self._batch_size, held, due)
+        mode, grants = spec.rollout.apply_mode, self._grants
+        return DesiredCluster(nodes, spec.kubernetes.version, mode, self._batch_size, held, due, grants)
+
+    @property
+    def _grants(self) -> role_bindings.DesiredGrants | None:
+        if overlaps(BINDINGS, self.declaration.unknown):
+            return None
+        grants = role_bindings.declared(self.spec.kubernetes.oidc)
+        return role_bindings.DesiredGrants(grants, self.declaration.is_secret(BINDINGS))
 
     @property
     def pacing(self) -> tasks.Pacing:

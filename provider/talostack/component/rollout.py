@@ -115,6 +115,7 @@ class Rollout:
             await self._prune(Child.PRUNE_CONTROL_PLANES, plan.leaving_control_planes)
         if plan.leaving_control_planes or schedule.rebuilt_control_planes(plan, first):
             self._backups.outdate()
+        await self._bind_roles()
         for wave in plan.non_disruptive:
             await self._declare_nodes((wave,))
         if self._upgraded or plan.versions.before:
@@ -137,6 +138,15 @@ class Rollout:
             await protection.declare_flag(cluster, self._protected)
         if cluster.owns_control_plane:
             await self._issue_credentials()
+
+    async def _bind_roles(self) -> None:
+        cluster, desired = self._cluster, self._cluster.desired.grants
+        # The plan of a first update has no observation to compare with.
+        is_first = not (self._live or Child.KUBECONFIG.of(cluster.spec.name) in cluster.saved.children)
+        is_due = self._plan.grants.proceeds or desired is None or (is_first and desired.grants)
+        if is_due and not (self._recovery or cluster.is_locked):
+            task = tasks.GrantsTask(self._access, sorted(desired.grants)) if self._access and desired else None
+            await self._one_off.run(Verb.BIND_ROLES, task, "update the roles of OIDC groups")
 
     async def _issue_credentials(self) -> None:
         cluster, identity, task = self._cluster, self._cluster.identity, self._access

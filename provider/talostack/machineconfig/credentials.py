@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import hmac
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from cryptography import x509
@@ -13,6 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from talostack.spec import documents
 from talostack.spec.bundle import TALOS, KeyPair
+from talostack.spec.oidc import Oidc
 
 # A node's clock may lag the caller's.
 _BACKDATE = timedelta(hours=1)
@@ -120,8 +121,25 @@ def talosconfig(cluster: str, ca: str, client: KeyPair, endpoints: Sequence[str]
 
 
 def kubeconfig(cluster: str, ca: str, client: KeyPair, server: str, who: str = "admin") -> str:
+    return _kubeconfig(cluster, ca, server, who, {"client-certificate-data": client.crt, "client-key-data": client.key})
+
+
+def oidc_kubeconfig(cluster: str, ca: str, server: str, oidc: Oidc) -> str:
+    """Returns a kubeconfig with no secret, with which kubectl has kubelogin sign the user in."""
+    flags = [("oidc-issuer-url", oidc.issuer_url), ("oidc-client-id", oidc.client_id)]
+    flags += [("oidc-extra-scope", scope) for scope in oidc.scopes if scope != "openid"]
+    flags += [("certificate-authority-data", base64.b64encode(oidc.ca.encode()).decode())] if oidc.ca else []
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "command": "kubectl",
+        "args": ["oidc-login", "get-token", *(f"--{name}={value}" for name, value in flags)],
+        "interactiveMode": "IfAvailable",
+    }
+    return _kubeconfig(cluster, ca, server, "oidc", {"exec": plugin})
+
+
+def _kubeconfig(cluster: str, ca: str, server: str, who: str, login: Mapping[str, object]) -> str:
     user = f"{who}@{cluster}"
-    login = {"client-certificate-data": client.crt, "client-key-data": client.key}
     config = {
         "apiVersion": "v1",
         "kind": "Config",

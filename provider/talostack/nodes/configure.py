@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.machineconfig import diff
+from talostack.machineconfig import diff, oidc
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import health
+from talostack.nodes import health, issuers
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import Target
 from talostack.nodes.waiting import NotYet
@@ -93,24 +93,27 @@ def reverted_on_failure(session: Session, target: Target, previous: MachineConfi
 
 @contextlib.contextmanager
 def api_server_reverted_on_failure(session: Session, target: Target, previous: MachineConfig) -> Iterator[None]:
-    """Reverts the API server's settings if a reboot leaves it down. To revert the rest would take another reboot."""
+    """Reverts the API server's settings if they fail after a reboot. To revert the rest would take another reboot."""
     try:
         yield
     except TalostackError as error:
-        if not (target.control_plane and (config := _with_old_api_server(session, target, previous))):
+        if not (target.control_plane and (config := _with_old_api_server(session, target, previous, error))):
             raise
         send_config(session, target, config, "no-reboot")
         raise TalostackError(f"{error}\nThe API server on {target.name} has its previous settings again.") from None
 
 
-def _with_old_api_server(session: Session, target: Target, previous: MachineConfig) -> MachineConfig | None:
-    """Returns the running config with the previous API server settings, or None unless new ones have it down."""
+def _with_old_api_server(
+    session: Session, target: Target, previous: MachineConfig, error: TalostackError
+) -> MachineConfig | None:
+    """Returns the running config with the previous API server settings, or None unless new ones are at fault."""
     try:
         running, pods = session.talos.config(target.address), session.talos.static_pods(target.address)
     except TalosError:
         return None
     config = running.with_api_server_of(previous)
-    return config if diff.changes(running, config) and not pods.api_server_is_ready else None
+    is_broken = isinstance(error, issuers.UnusableIssuer) or not pods.api_server_is_ready
+    return config if diff.changes(running, config) and is_broken else None
 
 
 def wait_for_changed_services(
@@ -121,6 +124,8 @@ def wait_for_changed_services(
         has_new_settings = diff.touches(work.changes, Group.API_SERVER)
         steady_for = API_SERVER_PROVES_ITSELF if has_new_settings else 0
         health.wait_for_static_pods(session, target, work.config, steady_for, before)
+        if oidc.is_changed(work.changes):
+            issuers.require_usable(session, target, work.config)
 
 
 def record_staged(session: Session, target: Target, digest: str | None) -> None:

@@ -12,7 +12,7 @@ from talostack.errors import TalostackError
 from talostack.nodes.session import Session
 from talostack.plan import observed
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.stored import BRAKE, MANIFESTS, REVISION, ROTATING, SERIAL
+from talostack.plan.stored import BRAKE, MANIFESTS, OIDC_BINDINGS, REVISION, ROTATING, SERIAL
 
 # Seconds. A holder that shuts down gives the API's address up at once. A dead one keeps it for Talos's lease of 60.
 _RETRY_FOR, ADDRESS_MOVES_WITHIN = 15, 75
@@ -76,6 +76,8 @@ def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     serials = {key.removeprefix(SERIAL): text for key, text in annotations.items() if key.startswith(SERIAL)}
     cluster = ObservedCluster(nodes, members, machines, brake, revision, is_worker_pool, misaddressed)
     cluster = replace(cluster, rotating=rotating, manifests=annotations.get(MANIFESTS), serials=serials)
+    if OIDC_BINDINGS in annotations and not is_worker_pool:
+        cluster = replace(cluster, rbac=session.rbac.read())
     if not (is_worker_pool or cluster.control_plane_versions):
         raise TalostackError("no control plane's config can be read")
     return cluster

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from talostack.clients.kubernetes import Kubernetes, KubernetesError
+from talostack.clients.rbac import RbacClient
 from talostack.clients.talos.api import Talos
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
@@ -52,6 +53,10 @@ class Session:
     def kubernetes(self) -> Kubernetes:
         urls = self.endpoints.kubernetes_urls
         return Kubernetes(urls, *self.kubernetes_login, owner=self.endpoints.owner, renew=self._log_in_again)
+
+    @functools.cached_property
+    def rbac(self) -> RbacClient:
+        return RbacClient(self.endpoints.kubernetes_urls, *self.kubernetes_login, renew=self._log_in_again)
 
     def _log_in_again(self) -> tuple[str, KeyPair] | None:
         try:

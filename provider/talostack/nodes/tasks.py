@@ -10,6 +10,7 @@ from talostack.plan.disks import Ephemeral
 from talostack.plan.first_contact import Expected
 from talostack.plan.node_work import Software
 from talostack.plan.observed import KubeNode
+from talostack.plan.role_bindings import Grant
 from talostack.plan.rotation import CaHistory
 from talostack.plan.stored import MachineSpec
 from talostack.plan.version_plan import UpgradeStep
@@ -295,6 +296,12 @@ class ChecksTask(OneOffTask):
     pacing: Pacing
     names: list[str]
     """The nodes that are next."""
+
+
+@dataclass(frozen=True, repr=False)
+class GrantsTask(OneOffTask):
+    grants: list[Grant]
+    """All that are declared."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from talostack.machineconfig import labels as label_keys
 from talostack.machineconfig.config import MachineConfig, node_name_of
+from talostack.plan.role_bindings import Rbac
 from talostack.plan.stored import Record
 from talostack.spec import versions
 
@@ -103,6 +104,8 @@ class ObservedCluster:
     """The annotation that `manifests` reads."""
     serials: dict[str, str] = field(default_factory=dict)
     """The serial annotations, by the id of the cluster or of a WorkerPool."""
+    rbac: Rbac | None = None
+    """None unless the cluster has role bindings for OIDC groups."""
 
     @property
     def names(self) -> set[str]:

@@ -9,6 +9,7 @@ from talostack.plan.manifests import Sync, plan_sync
 from talostack.plan.node_plan import DesiredNode, NodePlan, plan_node
 from talostack.plan.node_work import install_problems, secure_boot_refusal
 from talostack.plan.observed import ObservedCluster
+from talostack.plan.role_bindings import DesiredGrants, GrantPlan, plan_grants
 from talostack.plan.rotation import Rotation
 from talostack.plan.version_plan import VersionPlan, etcd_downgrade, plan_versions
 from talostack.spec import versions
@@ -27,6 +28,8 @@ class DesiredCluster:
     held_names: Collection[str] = ()
     """Names with a hold, whether or not the counts still reach them."""
     rotation: Rotation = field(default_factory=Rotation)
+    grants: DesiredGrants | None = None
+    """None if this preview does not know them."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Plan:
     """Nodes that are not serving. New ones boot all at once, and then join in these waves."""
     leaving_control_planes: tuple[str, ...] = ()
     """They leave early, because upgrade-k8s would fail on one that was not upgraded."""
+    grants: GrantPlan = field(default_factory=GrantPlan)
     non_disruptive: Waves = ()
     disruptive: Waves = ()
     manifests: Sync = field(default_factory=Sync)
@@ -58,7 +62,7 @@ class Plan:
 
     @property
     def has_work(self) -> bool:
-        cluster_wide = self.versions.steps or self.manifests.proceeds or self.rotation.proceeds
+        cluster_wide = self.versions.steps or self.grants.proceeds or self.manifests.proceeds or self.rotation.proceeds
         return bool(cluster_wide or self.leaving or any(node.actions for node in self.nodes.values()))
 
     @property
@@ -96,6 +100,7 @@ def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | No
         nodes,
         upgrade,
         leaving_control_planes=tuple(name for name in undeclared if name in control_planes),
+        grants=plan_grants(desired.grants, live.rbac),
         manifests=plan_sync(desired.nodes, nodes, live, held),
         leaving_workers=tuple(name for name in undeclared if name not in control_planes),
         pulls={n.name: n.software.installer for n in desired.nodes if _upgrades(n, nodes[n.name], live)},

@@ -18,8 +18,12 @@ BRAKE = "talostack.io/brake"
 REVISION = "talostack.io/revision"
 ROTATING = "talostack.io/rotating"
 MANIFESTS = "talostack.io/manifests"
+# It is there while the cluster has role bindings for OIDC groups, and is also the label of each.
+OIDC_BINDINGS = "talostack.io/oidc-bindings"
 # Followed by a component's id.
 SERIAL = "talostack.io/serial-"
+# The name of such a binding, before its role.
+OIDC_BINDING_PREFIX = "talostack:oidc:"
 # On a Lease.
 RUN = "talostack.io/run"
 

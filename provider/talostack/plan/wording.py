@@ -11,6 +11,7 @@ from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan, Waves
 from talostack.plan.rescue import Rescue
+from talostack.plan.role_bindings import Grant, GrantPlan
 from talostack.plan.rotation import Rotation
 from talostack.plan.summary import NodeSummary, Summary
 from talostack.plan.version_plan import UpgradeStep
@@ -90,6 +91,17 @@ def of_manifests(sync: Sync) -> str:
     return f"Update the Kubernetes objects of {', '.join(sync.fields)}"
 
 
+def of_grants(plan: GrantPlan) -> list[str]:
+    revoked = [f"Revoke {_of_grant(each, plan, 'from')}" for each in plan.revoke]
+    return [*revoked, *(f"Grant {_of_grant(each, plan)}" for each in plan.grant)]
+
+
+def _of_grant(grant: Grant, plan: GrantPlan, preposition: str = "to") -> str:
+    place = f"in the namespace {grant.namespace}" if grant.namespace else "in the whole cluster"
+    role, group = f"the role {grant.role} {place}", f"the group {grant.group}"
+    return "a role of the secret kubernetes.oidc.bindings" if plan.secret else f"{role} {preposition} {group}"
+
+
 def of_rescued_node(rescue: Rescue, name: str) -> str:
     if rescue.frees_etcd:
         return f"{name}: stage etcd's new quota (reboot without a drain)"
@@ -118,6 +130,7 @@ def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
     yield from nodes(plan.first)
     for name in plan.leaving_control_planes:
         yield f"{name}: remove: drain, leave etcd, delete the Node, then {last_part_of_removal(name)}"
+    yield from of_grants(plan.grants)
     yield from nodes(plan.non_disruptive)
     if steps := plan.versions.before:
         reboots = " (each Talos version drains and reboots the nodes)" if any(step.talos for step in steps) else ""
@@ -144,6 +157,7 @@ def waiting(plan: Plan, live: ObservedCluster, kubernetes: str) -> list[str]:
     reasons = [(f"{n.name}: {of_actions(n.deferred)}", n.waits_because) for n in plan.nodes.values() if n.deferred]
     reasons += [
         (f"The cluster: {of_rotation(plan.rotation)}", plan.rotation.waits_because),
+        *((f"Grant {_of_grant(each, plan.grants)}", reason) for each, reason in plan.grants.waiting.items()),
         (of_manifests(plan.manifests), plan.manifests.waits_because),
         (f"{downgrade}Kubernetes {kubernetes}", plan.versions.kubernetes_waits),
     ]

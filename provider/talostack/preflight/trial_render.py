@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.rendering import Group, Renderer, groups_of
 from talostack.clients.talos.talosctl import TalosError
-from talostack.machineconfig import placeholders, redact
+from talostack.machineconfig import oidc, placeholders, redact
 from talostack.machineconfig.checks import boot_failures, overrides, review
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
@@ -16,8 +16,9 @@ from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import checks, versions
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node, NodeAddresses, with_floating_ip
+from talostack.spec.oidc import OIDC
 from talostack.spec.parse import Declaration
-from talostack.spec.problems import Invalid, Path, Problem
+from talostack.spec.problems import Invalid, Path, Problem, overlaps
 
 _PATCH_FIX = "Correct the patch; Talos's configuration reference lists the keys"
 _IDENTITY: tuple[Path, ...] = (("name",), ("talos", "secretsBundle"))
@@ -64,7 +65,15 @@ class TrialRender:
         problems = self._declaration.reliable(
             replace(problem, related=(checks.KUBERNETES_VERSION,)) for problem in harmful
         )
-        return base, [*problems, *self._too_large(group, base)]
+        return base, [*problems, *self._oidc_problems(group, base), *self._too_large(group, base)]
+
+    def _oidc_problems(self, group: Group, base: MachineConfig) -> list[Problem]:
+        node, given = group.nodes[0], self._declaration.spec.kubernetes.oidc
+        # A patch may agree with a value that this preview does not know.
+        if not (given and node.is_control_plane) or overlaps(OIDC, self._declaration.placeholders):
+            return []
+        conflicts = (flaw.blame(node, group.patches) for flaw in oidc.conflicts(base, given))
+        return [*oidc.unsupported(base, given), *conflicts]
 
     def _flaws(self, group: Group, base: MachineConfig) -> Iterator[Flaw]:
         spec, node, contract = self._declaration.spec, group.nodes[0], self._renderer.contract

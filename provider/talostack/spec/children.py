@@ -66,6 +66,7 @@ class Verb(enum.StrEnum):
     TAKE_BACKUP = "take-backup"
     RUN_CHECKS = "run-checks"
     PREPARE_RESTORE = "prepare-restore"
+    BIND_ROLES = "bind-roles"
     # The rest are for `delete`.
     LEAVE = "leave"
     RELEASE = "release"
@@ -85,5 +86,6 @@ def one_off_name(cluster: str, verb: Verb, number: int | str) -> str:
 
 def parse_one_off(name: str) -> tuple[str, str]:
     """Returns the cluster and the verb in such a name. Both are empty for any other child."""
-    found = re.fullmatch(rf"(.+)-({Verb.TAKE_BACKUP}|{Verb.RUN_CHECKS}|{Verb.PREPARE_RESTORE})_\d+", name)
+    verbs = "|".join((Verb.TAKE_BACKUP, Verb.RUN_CHECKS, Verb.PREPARE_RESTORE, Verb.BIND_ROLES))
+    found = re.fullmatch(rf"(.+)-({verbs})_\d+", name)
     return (found[1], found[2]) if found else ("", "")

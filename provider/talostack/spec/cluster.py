@@ -9,6 +9,7 @@ from talostack.spec.bundle import KUBERNETES, TALOS
 from talostack.spec.fields import Unique, checked_by, matching, one_of
 from talostack.spec.join_token import JoinToken
 from talostack.spec.model import Late, Model
+from talostack.spec.oidc import Oidc
 from talostack.spec.pools import ControlPlane, Labels, NodeOverride, Pool
 from talostack.spec.problems import Path
 from talostack.spec.rollout import Rollout
@@ -67,6 +68,7 @@ class Kubernetes(Model):
     without a `vip`, the nodes also use it, and it is fixed at creation."""
     cert_sans: Annotated[Unique[addresses.CertificateName], Late] = Field(default=[])
     """More host names and addresses for the API server's certificate."""
+    oidc: Oidc | None = None
 
     @property
     def ranges(self) -> dict[Path, list[str]]:

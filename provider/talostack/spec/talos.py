@@ -22,6 +22,9 @@ def _certificates(text: str) -> str:
     return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in found)
 
 
+CaCertificates = Annotated[fields.Text, AfterValidator(_certificates)]
+
+
 def shallow(patch: Any) -> Any:
     if any(depth >= MAX_PATCH_DEPTH for depth, _ in enumerate(documents.levels(patch))):
         raise Invalid(f"it nests more than {MAX_PATCH_DEPTH} deep", "Flatten it")
@@ -102,7 +105,7 @@ class Talos(Model):
     """DNS servers. By default those that DHCP offers."""
     time: Time = Field(default_factory=Time)
     proxy: Proxy = Field(default_factory=Proxy)
-    trusted_cas: Annotated[Unique[Annotated[fields.Text, AfterValidator(_certificates)]], Late] = Field(default=[])
+    trusted_cas: Annotated[Unique[CaCertificates], Late] = Field(default=[])
     """CA certificates in PEM that nodes trust in addition to the public roots."""
     registries: dict[addresses.Registry, Registry] = Field(default={})
     """Mirrors and logins, by registry host, such as `docker.io`. `*` stands for every registry."""

@@ -32,6 +32,7 @@ CREATE: dict[str, str | None] = {
     Verb.NEW_CA: "certificates.steps.rotate:create_ca",
     Verb.ROTATE: "certificates.steps.rotate:rotate",
     Verb.RUN_CHECKS: "nodes.pacing:run_checks",
+    Verb.BIND_ROLES: "nodes.role_bindings:bind_roles",
     Verb.TAKE_BACKUP: "backup.steps.backup:take_for_update",
     Verb.PREPARE_RESTORE: "backup.steps.restore:prepare",
     Verb.END_RECOVERY: "backup.steps.recovery:refuse_unfinished",

@@ -3676,6 +3676,8 @@ type Kubernetes struct {
 	ImageMaxAge *string `pulumi:"imageMaxAge"`
 	// Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
 	KubeProxy *bool `pulumi:"kubeProxy"`
+	// Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+	Oidc *Oidc `pulumi:"oidc"`
 	// The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
 	PodCidrs []string `pulumi:"podCidrs"`
 	// Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
@@ -3711,6 +3713,8 @@ type KubernetesArgs struct {
 	ImageMaxAge pulumi.StringPtrInput `pulumi:"imageMaxAge"`
 	// Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
 	KubeProxy pulumi.BoolPtrInput `pulumi:"kubeProxy"`
+	// Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+	Oidc OidcPtrInput `pulumi:"oidc"`
 	// The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
 	PodCidrs pulumi.StringArrayInput `pulumi:"podCidrs"`
 	// Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
@@ -3776,6 +3780,11 @@ func (o KubernetesOutput) ImageMaxAge() pulumi.StringPtrOutput {
 // Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
 func (o KubernetesOutput) KubeProxy() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *bool { return v.KubeProxy }).(pulumi.BoolPtrOutput)
+}
+
+// Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+func (o KubernetesOutput) Oidc() OidcPtrOutput {
+	return o.ApplyT(func(v Kubernetes) *Oidc { return v.Oidc }).(OidcPtrOutput)
 }
 
 // The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
@@ -4555,6 +4564,435 @@ func (o NodeStatusMapOutput) MapIndex(k pulumi.StringInput) NodeStatusOutput {
 	return pulumi.All(o, k).ApplyT(func(vs []interface{}) NodeStatus {
 		return vs[0].(map[string]NodeStatus)[vs[1].(string)]
 	}).(NodeStatusOutput)
+}
+
+// Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+type Oidc struct {
+	// The roles of the provider's groups. Removing an entry revokes its role.
+	Bindings []OidcBinding `pulumi:"bindings"`
+	// The CA certificates of the provider's HTTPS server in PEM, if no public CA vouches for it. Under a config contract before v1.14, a change reboots the control planes.
+	Ca *string `pulumi:"ca"`
+	// The id of the client that tokens are issued for.
+	ClientId string `pulumi:"clientId"`
+	// The claim that lists the user's groups. Default: `groups`.
+	GroupsClaim *string `pulumi:"groupsClaim"`
+	// What Kubernetes puts before each group's name. Default: `oidc:`.
+	GroupsPrefix *string `pulumi:"groupsPrefix"`
+	// The provider's URL, exactly as its tokens give it in `iss`. Each control plane must reach it.
+	IssuerUrl string `pulumi:"issuerUrl"`
+	// Claims that every token must have, with their values. A config contract before v1.14 allows only one.
+	RequiredClaims map[string]string `pulumi:"requiredClaims"`
+	// The scopes that `talostack kubeconfig --oidc` asks for beside `openid`, such as `email` and `groups`.
+	Scopes []string `pulumi:"scopes"`
+	// The claim that names the user, such as `email`. Default: `sub`.
+	UsernameClaim *string `pulumi:"usernameClaim"`
+	// What Kubernetes puts before each user's name, so that no token can claim the name of another kind of user. Default: `oidc:`.
+	UsernamePrefix *string `pulumi:"usernamePrefix"`
+}
+
+// OidcInput is an input type that accepts OidcArgs and OidcOutput values.
+// You can construct a concrete instance of `OidcInput` via:
+//
+//	OidcArgs{...}
+type OidcInput interface {
+	pulumi.Input
+
+	ToOidcOutput() OidcOutput
+	ToOidcOutputWithContext(context.Context) OidcOutput
+}
+
+// Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+type OidcArgs struct {
+	// The roles of the provider's groups. Removing an entry revokes its role.
+	Bindings OidcBindingArrayInput `pulumi:"bindings"`
+	// The CA certificates of the provider's HTTPS server in PEM, if no public CA vouches for it. Under a config contract before v1.14, a change reboots the control planes.
+	Ca pulumi.StringPtrInput `pulumi:"ca"`
+	// The id of the client that tokens are issued for.
+	ClientId pulumi.StringInput `pulumi:"clientId"`
+	// The claim that lists the user's groups. Default: `groups`.
+	GroupsClaim pulumi.StringPtrInput `pulumi:"groupsClaim"`
+	// What Kubernetes puts before each group's name. Default: `oidc:`.
+	GroupsPrefix pulumi.StringPtrInput `pulumi:"groupsPrefix"`
+	// The provider's URL, exactly as its tokens give it in `iss`. Each control plane must reach it.
+	IssuerUrl pulumi.StringInput `pulumi:"issuerUrl"`
+	// Claims that every token must have, with their values. A config contract before v1.14 allows only one.
+	RequiredClaims pulumi.StringMapInput `pulumi:"requiredClaims"`
+	// The scopes that `talostack kubeconfig --oidc` asks for beside `openid`, such as `email` and `groups`.
+	Scopes pulumi.StringArrayInput `pulumi:"scopes"`
+	// The claim that names the user, such as `email`. Default: `sub`.
+	UsernameClaim pulumi.StringPtrInput `pulumi:"usernameClaim"`
+	// What Kubernetes puts before each user's name, so that no token can claim the name of another kind of user. Default: `oidc:`.
+	UsernamePrefix pulumi.StringPtrInput `pulumi:"usernamePrefix"`
+}
+
+func (OidcArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*Oidc)(nil)).Elem()
+}
+
+func (i OidcArgs) ToOidcOutput() OidcOutput {
+	return i.ToOidcOutputWithContext(context.Background())
+}
+
+func (i OidcArgs) ToOidcOutputWithContext(ctx context.Context) OidcOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(OidcOutput)
+}
+
+func (i OidcArgs) ToOidcPtrOutput() OidcPtrOutput {
+	return i.ToOidcPtrOutputWithContext(context.Background())
+}
+
+func (i OidcArgs) ToOidcPtrOutputWithContext(ctx context.Context) OidcPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(OidcOutput).ToOidcPtrOutputWithContext(ctx)
+}
+
+// OidcPtrInput is an input type that accepts OidcArgs, OidcPtr and OidcPtrOutput values.
+// You can construct a concrete instance of `OidcPtrInput` via:
+//
+//	        OidcArgs{...}
+//
+//	or:
+//
+//	        nil
+type OidcPtrInput interface {
+	pulumi.Input
+
+	ToOidcPtrOutput() OidcPtrOutput
+	ToOidcPtrOutputWithContext(context.Context) OidcPtrOutput
+}
+
+type oidcPtrType OidcArgs
+
+func OidcPtr(v *OidcArgs) OidcPtrInput {
+	return (*oidcPtrType)(v)
+}
+
+func (*oidcPtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**Oidc)(nil)).Elem()
+}
+
+func (i *oidcPtrType) ToOidcPtrOutput() OidcPtrOutput {
+	return i.ToOidcPtrOutputWithContext(context.Background())
+}
+
+func (i *oidcPtrType) ToOidcPtrOutputWithContext(ctx context.Context) OidcPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(OidcPtrOutput)
+}
+
+// Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+type OidcOutput struct{ *pulumi.OutputState }
+
+func (OidcOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*Oidc)(nil)).Elem()
+}
+
+func (o OidcOutput) ToOidcOutput() OidcOutput {
+	return o
+}
+
+func (o OidcOutput) ToOidcOutputWithContext(ctx context.Context) OidcOutput {
+	return o
+}
+
+func (o OidcOutput) ToOidcPtrOutput() OidcPtrOutput {
+	return o.ToOidcPtrOutputWithContext(context.Background())
+}
+
+func (o OidcOutput) ToOidcPtrOutputWithContext(ctx context.Context) OidcPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v Oidc) *Oidc {
+		return &v
+	}).(OidcPtrOutput)
+}
+
+// The roles of the provider's groups. Removing an entry revokes its role.
+func (o OidcOutput) Bindings() OidcBindingArrayOutput {
+	return o.ApplyT(func(v Oidc) []OidcBinding { return v.Bindings }).(OidcBindingArrayOutput)
+}
+
+// The CA certificates of the provider's HTTPS server in PEM, if no public CA vouches for it. Under a config contract before v1.14, a change reboots the control planes.
+func (o OidcOutput) Ca() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Oidc) *string { return v.Ca }).(pulumi.StringPtrOutput)
+}
+
+// The id of the client that tokens are issued for.
+func (o OidcOutput) ClientId() pulumi.StringOutput {
+	return o.ApplyT(func(v Oidc) string { return v.ClientId }).(pulumi.StringOutput)
+}
+
+// The claim that lists the user's groups. Default: `groups`.
+func (o OidcOutput) GroupsClaim() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Oidc) *string { return v.GroupsClaim }).(pulumi.StringPtrOutput)
+}
+
+// What Kubernetes puts before each group's name. Default: `oidc:`.
+func (o OidcOutput) GroupsPrefix() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Oidc) *string { return v.GroupsPrefix }).(pulumi.StringPtrOutput)
+}
+
+// The provider's URL, exactly as its tokens give it in `iss`. Each control plane must reach it.
+func (o OidcOutput) IssuerUrl() pulumi.StringOutput {
+	return o.ApplyT(func(v Oidc) string { return v.IssuerUrl }).(pulumi.StringOutput)
+}
+
+// Claims that every token must have, with their values. A config contract before v1.14 allows only one.
+func (o OidcOutput) RequiredClaims() pulumi.StringMapOutput {
+	return o.ApplyT(func(v Oidc) map[string]string { return v.RequiredClaims }).(pulumi.StringMapOutput)
+}
+
+// The scopes that `talostack kubeconfig --oidc` asks for beside `openid`, such as `email` and `groups`.
+func (o OidcOutput) Scopes() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v Oidc) []string { return v.Scopes }).(pulumi.StringArrayOutput)
+}
+
+// The claim that names the user, such as `email`. Default: `sub`.
+func (o OidcOutput) UsernameClaim() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Oidc) *string { return v.UsernameClaim }).(pulumi.StringPtrOutput)
+}
+
+// What Kubernetes puts before each user's name, so that no token can claim the name of another kind of user. Default: `oidc:`.
+func (o OidcOutput) UsernamePrefix() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Oidc) *string { return v.UsernamePrefix }).(pulumi.StringPtrOutput)
+}
+
+type OidcPtrOutput struct{ *pulumi.OutputState }
+
+func (OidcPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**Oidc)(nil)).Elem()
+}
+
+func (o OidcPtrOutput) ToOidcPtrOutput() OidcPtrOutput {
+	return o
+}
+
+func (o OidcPtrOutput) ToOidcPtrOutputWithContext(ctx context.Context) OidcPtrOutput {
+	return o
+}
+
+func (o OidcPtrOutput) Elem() OidcOutput {
+	return o.ApplyT(func(v *Oidc) Oidc {
+		if v != nil {
+			return *v
+		}
+		var ret Oidc
+		return ret
+	}).(OidcOutput)
+}
+
+// The roles of the provider's groups. Removing an entry revokes its role.
+func (o OidcPtrOutput) Bindings() OidcBindingArrayOutput {
+	return o.ApplyT(func(v *Oidc) []OidcBinding {
+		if v == nil {
+			return nil
+		}
+		return v.Bindings
+	}).(OidcBindingArrayOutput)
+}
+
+// The CA certificates of the provider's HTTPS server in PEM, if no public CA vouches for it. Under a config contract before v1.14, a change reboots the control planes.
+func (o OidcPtrOutput) Ca() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Oidc) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Ca
+	}).(pulumi.StringPtrOutput)
+}
+
+// The id of the client that tokens are issued for.
+func (o OidcPtrOutput) ClientId() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Oidc) *string {
+		if v == nil {
+			return nil
+		}
+		return &v.ClientId
+	}).(pulumi.StringPtrOutput)
+}
+
+// The claim that lists the user's groups. Default: `groups`.
+func (o OidcPtrOutput) GroupsClaim() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Oidc) *string {
+		if v == nil {
+			return nil
+		}
+		return v.GroupsClaim
+	}).(pulumi.StringPtrOutput)
+}
+
+// What Kubernetes puts before each group's name. Default: `oidc:`.
+func (o OidcPtrOutput) GroupsPrefix() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Oidc) *string {
+		if v == nil {
+			return nil
+		}
+		return v.GroupsPrefix
+	}).(pulumi.StringPtrOutput)
+}
+
+// The provider's URL, exactly as its tokens give it in `iss`. Each control plane must reach it.
+func (o OidcPtrOutput) IssuerUrl() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Oidc) *string {
+		if v == nil {
+			return nil
+		}
+		return &v.IssuerUrl
+	}).(pulumi.StringPtrOutput)
+}
+
+// Claims that every token must have, with their values. A config contract before v1.14 allows only one.
+func (o OidcPtrOutput) RequiredClaims() pulumi.StringMapOutput {
+	return o.ApplyT(func(v *Oidc) map[string]string {
+		if v == nil {
+			return nil
+		}
+		return v.RequiredClaims
+	}).(pulumi.StringMapOutput)
+}
+
+// The scopes that `talostack kubeconfig --oidc` asks for beside `openid`, such as `email` and `groups`.
+func (o OidcPtrOutput) Scopes() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v *Oidc) []string {
+		if v == nil {
+			return nil
+		}
+		return v.Scopes
+	}).(pulumi.StringArrayOutput)
+}
+
+// The claim that names the user, such as `email`. Default: `sub`.
+func (o OidcPtrOutput) UsernameClaim() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Oidc) *string {
+		if v == nil {
+			return nil
+		}
+		return v.UsernameClaim
+	}).(pulumi.StringPtrOutput)
+}
+
+// What Kubernetes puts before each user's name, so that no token can claim the name of another kind of user. Default: `oidc:`.
+func (o OidcPtrOutput) UsernamePrefix() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Oidc) *string {
+		if v == nil {
+			return nil
+		}
+		return v.UsernamePrefix
+	}).(pulumi.StringPtrOutput)
+}
+
+// Gives the members of one of the issuer's groups a role.
+type OidcBinding struct {
+	// The group as the token names it, without `groupsPrefix`.
+	Group string `pulumi:"group"`
+	// The namespaces in which the group has the role. `*` gives it the role in the whole cluster.
+	Namespaces []string `pulumi:"namespaces"`
+	// The name of a ClusterRole, such as `view`, `edit`, `admin` or `cluster-admin`.
+	Role string `pulumi:"role"`
+}
+
+// OidcBindingInput is an input type that accepts OidcBindingArgs and OidcBindingOutput values.
+// You can construct a concrete instance of `OidcBindingInput` via:
+//
+//	OidcBindingArgs{...}
+type OidcBindingInput interface {
+	pulumi.Input
+
+	ToOidcBindingOutput() OidcBindingOutput
+	ToOidcBindingOutputWithContext(context.Context) OidcBindingOutput
+}
+
+// Gives the members of one of the issuer's groups a role.
+type OidcBindingArgs struct {
+	// The group as the token names it, without `groupsPrefix`.
+	Group pulumi.StringInput `pulumi:"group"`
+	// The namespaces in which the group has the role. `*` gives it the role in the whole cluster.
+	Namespaces pulumi.StringArrayInput `pulumi:"namespaces"`
+	// The name of a ClusterRole, such as `view`, `edit`, `admin` or `cluster-admin`.
+	Role pulumi.StringInput `pulumi:"role"`
+}
+
+func (OidcBindingArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*OidcBinding)(nil)).Elem()
+}
+
+func (i OidcBindingArgs) ToOidcBindingOutput() OidcBindingOutput {
+	return i.ToOidcBindingOutputWithContext(context.Background())
+}
+
+func (i OidcBindingArgs) ToOidcBindingOutputWithContext(ctx context.Context) OidcBindingOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(OidcBindingOutput)
+}
+
+// OidcBindingArrayInput is an input type that accepts OidcBindingArray and OidcBindingArrayOutput values.
+// You can construct a concrete instance of `OidcBindingArrayInput` via:
+//
+//	OidcBindingArray{ OidcBindingArgs{...} }
+type OidcBindingArrayInput interface {
+	pulumi.Input
+
+	ToOidcBindingArrayOutput() OidcBindingArrayOutput
+	ToOidcBindingArrayOutputWithContext(context.Context) OidcBindingArrayOutput
+}
+
+type OidcBindingArray []OidcBindingInput
+
+func (OidcBindingArray) ElementType() reflect.Type {
+	return reflect.TypeOf((*[]OidcBinding)(nil)).Elem()
+}
+
+func (i OidcBindingArray) ToOidcBindingArrayOutput() OidcBindingArrayOutput {
+	return i.ToOidcBindingArrayOutputWithContext(context.Background())
+}
+
+func (i OidcBindingArray) ToOidcBindingArrayOutputWithContext(ctx context.Context) OidcBindingArrayOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(OidcBindingArrayOutput)
+}
+
+// Gives the members of one of the issuer's groups a role.
+type OidcBindingOutput struct{ *pulumi.OutputState }
+
+func (OidcBindingOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*OidcBinding)(nil)).Elem()
+}
+
+func (o OidcBindingOutput) ToOidcBindingOutput() OidcBindingOutput {
+	return o
+}
+
+func (o OidcBindingOutput) ToOidcBindingOutputWithContext(ctx context.Context) OidcBindingOutput {
+	return o
+}
+
+// The group as the token names it, without `groupsPrefix`.
+func (o OidcBindingOutput) Group() pulumi.StringOutput {
+	return o.ApplyT(func(v OidcBinding) string { return v.Group }).(pulumi.StringOutput)
+}
+
+// The namespaces in which the group has the role. `*` gives it the role in the whole cluster.
+func (o OidcBindingOutput) Namespaces() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v OidcBinding) []string { return v.Namespaces }).(pulumi.StringArrayOutput)
+}
+
+// The name of a ClusterRole, such as `view`, `edit`, `admin` or `cluster-admin`.
+func (o OidcBindingOutput) Role() pulumi.StringOutput {
+	return o.ApplyT(func(v OidcBinding) string { return v.Role }).(pulumi.StringOutput)
+}
+
+type OidcBindingArrayOutput struct{ *pulumi.OutputState }
+
+func (OidcBindingArrayOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*[]OidcBinding)(nil)).Elem()
+}
+
+func (o OidcBindingArrayOutput) ToOidcBindingArrayOutput() OidcBindingArrayOutput {
+	return o
+}
+
+func (o OidcBindingArrayOutput) ToOidcBindingArrayOutputWithContext(ctx context.Context) OidcBindingArrayOutput {
+	return o
+}
+
+func (o OidcBindingArrayOutput) Index(i pulumi.IntInput) OidcBindingOutput {
+	return pulumi.All(o, i).ApplyT(func(vs []interface{}) OidcBinding {
+		return vs[0].([]OidcBinding)[vs[1].(int)]
+	}).(OidcBindingOutput)
 }
 
 // The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
@@ -7703,6 +8141,10 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*NetworkPtrInput)(nil)).Elem(), NetworkArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*NodeOverrideInput)(nil)).Elem(), NodeOverrideArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*NodeOverrideMapInput)(nil)).Elem(), NodeOverrideMap{})
+	pulumi.RegisterInputType(reflect.TypeOf((*OidcInput)(nil)).Elem(), OidcArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*OidcPtrInput)(nil)).Elem(), OidcArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*OidcBindingInput)(nil)).Elem(), OidcBindingArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*OidcBindingArrayInput)(nil)).Elem(), OidcBindingArray{})
 	pulumi.RegisterInputType(reflect.TypeOf((*OpenStackInput)(nil)).Elem(), OpenStackArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*OpenStackPtrInput)(nil)).Elem(), OpenStackArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*PodsInput)(nil)).Elem(), PodsArgs{})
@@ -7782,6 +8224,10 @@ func init() {
 	pulumi.RegisterOutputType(NodeOverrideMapOutput{})
 	pulumi.RegisterOutputType(NodeStatusOutput{})
 	pulumi.RegisterOutputType(NodeStatusMapOutput{})
+	pulumi.RegisterOutputType(OidcOutput{})
+	pulumi.RegisterOutputType(OidcPtrOutput{})
+	pulumi.RegisterOutputType(OidcBindingOutput{})
+	pulumi.RegisterOutputType(OidcBindingArrayOutput{})
 	pulumi.RegisterOutputType(OpenStackOutput{})
 	pulumi.RegisterOutputType(OpenStackPtrOutput{})
 	pulumi.RegisterOutputType(PodsOutput{})

@@ -542,6 +542,10 @@ export interface KubernetesArgs {
      */
     kubeProxy?: pulumi.Input<boolean | undefined>;
     /**
+     * Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+     */
+    oidc?: pulumi.Input<inputs.OidcArgs | undefined>;
+    /**
      * The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
      */
     podCidrs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
@@ -661,6 +665,70 @@ export interface NodeOverrideArgs {
      * Kubernetes taints for this node. They override the pool's.
      */
     taints?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
+}
+
+/**
+ * Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+ */
+export interface OidcArgs {
+    /**
+     * The roles of the provider's groups. Removing an entry revokes its role.
+     */
+    bindings?: pulumi.Input<pulumi.Input<inputs.OidcBindingArgs>[] | undefined>;
+    /**
+     * The CA certificates of the provider's HTTPS server in PEM, if no public CA vouches for it. Under a config contract before v1.14, a change reboots the control planes.
+     */
+    ca?: pulumi.Input<string | undefined>;
+    /**
+     * The id of the client that tokens are issued for.
+     */
+    clientId: pulumi.Input<string>;
+    /**
+     * The claim that lists the user's groups. Default: `groups`.
+     */
+    groupsClaim?: pulumi.Input<string | undefined>;
+    /**
+     * What Kubernetes puts before each group's name. Default: `oidc:`.
+     */
+    groupsPrefix?: pulumi.Input<string | undefined>;
+    /**
+     * The provider's URL, exactly as its tokens give it in `iss`. Each control plane must reach it.
+     */
+    issuerUrl: pulumi.Input<string>;
+    /**
+     * Claims that every token must have, with their values. A config contract before v1.14 allows only one.
+     */
+    requiredClaims?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
+    /**
+     * The scopes that `talostack kubeconfig --oidc` asks for beside `openid`, such as `email` and `groups`.
+     */
+    scopes?: pulumi.Input<pulumi.Input<string>[] | undefined>;
+    /**
+     * The claim that names the user, such as `email`. Default: `sub`.
+     */
+    usernameClaim?: pulumi.Input<string | undefined>;
+    /**
+     * What Kubernetes puts before each user's name, so that no token can claim the name of another kind of user. Default: `oidc:`.
+     */
+    usernamePrefix?: pulumi.Input<string | undefined>;
+}
+
+/**
+ * Gives the members of one of the issuer's groups a role.
+ */
+export interface OidcBindingArgs {
+    /**
+     * The group as the token names it, without `groupsPrefix`.
+     */
+    group: pulumi.Input<string>;
+    /**
+     * The namespaces in which the group has the role. `*` gives it the role in the whole cluster.
+     */
+    namespaces: pulumi.Input<pulumi.Input<string>[]>;
+    /**
+     * The name of a ClusterRole, such as `view`, `edit`, `admin` or `cluster-admin`.
+     */
+    role: pulumi.Input<string>;
 }
 
 /**

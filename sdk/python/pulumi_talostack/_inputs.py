@@ -65,6 +65,10 @@ __all__ = [
     'NetworkArgsDict',
     'NodeOverrideArgs',
     'NodeOverrideArgsDict',
+    'OidcArgs',
+    'OidcArgsDict',
+    'OidcBindingArgs',
+    'OidcBindingArgsDict',
     'OpenStackArgs',
     'OpenStackArgsDict',
     'PodsArgs',
@@ -2339,6 +2343,10 @@ class KubernetesArgsDict(TypedDict):
     """
     Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
     """
+    oidc: NotRequired[pulumi.Input[Optional['OidcArgsDict']]]
+    """
+    Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+    """
     pod_cidrs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
     The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
@@ -2362,6 +2370,7 @@ class KubernetesArgs:
                  external_cloud_provider: pulumi.Input[Optional[_builtins.bool]] = None,
                  image_max_age: pulumi.Input[Optional[_builtins.str]] = None,
                  kube_proxy: pulumi.Input[Optional[_builtins.bool]] = None,
+                 oidc: pulumi.Input[Optional['OidcArgs']] = None,
                  pod_cidrs: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  schedule_on_control_planes: pulumi.Input[Optional[_builtins.bool]] = None,
                  service_cidrs: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
@@ -2375,6 +2384,7 @@ class KubernetesArgs:
         :param pulumi.Input[_builtins.bool] external_cloud_provider: Have a cloud controller manager initialise each node. Until one has, a taint keeps most pods off the node. Default: `false`.
         :param pulumi.Input[_builtins.str] image_max_age: How long a container image may stay unused before the kubelet removes it, such as `7d`.
         :param pulumi.Input[_builtins.bool] kube_proxy: Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
+        :param pulumi.Input['OidcArgs'] oidc: Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] pod_cidrs: The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
         :param pulumi.Input[_builtins.bool] schedule_on_control_planes: Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] service_cidrs: The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
@@ -2392,6 +2402,8 @@ class KubernetesArgs:
             pulumi.set(__self__, "image_max_age", image_max_age)
         if kube_proxy is not None:
             pulumi.set(__self__, "kube_proxy", kube_proxy)
+        if oidc is not None:
+            pulumi.set(__self__, "oidc", oidc)
         if pod_cidrs is not None:
             pulumi.set(__self__, "pod_cidrs", pod_cidrs)
         if schedule_on_control_planes is not None:
@@ -2482,6 +2494,18 @@ class KubernetesArgs:
     @kube_proxy.setter
     def kube_proxy(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "kube_proxy", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def oidc(self) -> pulumi.Input[Optional['OidcArgs']]:
+        """
+        Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+        """
+        return pulumi.get(self, "oidc")
+
+    @oidc.setter
+    def oidc(self, value: pulumi.Input[Optional['OidcArgs']]):
+        pulumi.set(self, "oidc", value)
 
     @_builtins.property
     @pulumi.getter(name="podCidrs")
@@ -2973,6 +2997,289 @@ class NodeOverrideArgs:
     @taints.setter
     def taints(self, value: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]):
         pulumi.set(self, "taints", value)
+
+
+class OidcArgsDict(TypedDict):
+    """
+    Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+    """
+    client_id: pulumi.Input[_builtins.str]
+    """
+    The id of the client that tokens are issued for.
+    """
+    issuer_url: pulumi.Input[_builtins.str]
+    """
+    The provider's URL, exactly as its tokens give it in `iss`. Each control plane must reach it.
+    """
+    bindings: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input['OidcBindingArgsDict']]]]]
+    """
+    The roles of the provider's groups. Removing an entry revokes its role.
+    """
+    ca: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The CA certificates of the provider's HTTPS server in PEM, if no public CA vouches for it. Under a config contract before v1.14, a change reboots the control planes.
+    """
+    groups_claim: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The claim that lists the user's groups. Default: `groups`.
+    """
+    groups_prefix: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    What Kubernetes puts before each group's name. Default: `oidc:`.
+    """
+    required_claims: NotRequired[pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]]
+    """
+    Claims that every token must have, with their values. A config contract before v1.14 allows only one.
+    """
+    scopes: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    The scopes that `talostack kubeconfig --oidc` asks for beside `openid`, such as `email` and `groups`.
+    """
+    username_claim: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The claim that names the user, such as `email`. Default: `sub`.
+    """
+    username_prefix: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    What Kubernetes puts before each user's name, so that no token can claim the name of another kind of user. Default: `oidc:`.
+    """
+
+@pulumi.input_type
+class OidcArgs:
+    def __init__(__self__, *,
+                 client_id: pulumi.Input[_builtins.str],
+                 issuer_url: pulumi.Input[_builtins.str],
+                 bindings: pulumi.Input[Optional[Sequence[pulumi.Input['OidcBindingArgs']]]] = None,
+                 ca: pulumi.Input[Optional[_builtins.str]] = None,
+                 groups_claim: pulumi.Input[Optional[_builtins.str]] = None,
+                 groups_prefix: pulumi.Input[Optional[_builtins.str]] = None,
+                 required_claims: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
+                 scopes: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
+                 username_claim: pulumi.Input[Optional[_builtins.str]] = None,
+                 username_prefix: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
+
+        :param pulumi.Input[_builtins.str] client_id: The id of the client that tokens are issued for.
+        :param pulumi.Input[_builtins.str] issuer_url: The provider's URL, exactly as its tokens give it in `iss`. Each control plane must reach it.
+        :param pulumi.Input[Sequence[pulumi.Input['OidcBindingArgs']]] bindings: The roles of the provider's groups. Removing an entry revokes its role.
+        :param pulumi.Input[_builtins.str] ca: The CA certificates of the provider's HTTPS server in PEM, if no public CA vouches for it. Under a config contract before v1.14, a change reboots the control planes.
+        :param pulumi.Input[_builtins.str] groups_claim: The claim that lists the user's groups. Default: `groups`.
+        :param pulumi.Input[_builtins.str] groups_prefix: What Kubernetes puts before each group's name. Default: `oidc:`.
+        :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] required_claims: Claims that every token must have, with their values. A config contract before v1.14 allows only one.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] scopes: The scopes that `talostack kubeconfig --oidc` asks for beside `openid`, such as `email` and `groups`.
+        :param pulumi.Input[_builtins.str] username_claim: The claim that names the user, such as `email`. Default: `sub`.
+        :param pulumi.Input[_builtins.str] username_prefix: What Kubernetes puts before each user's name, so that no token can claim the name of another kind of user. Default: `oidc:`.
+        """
+        pulumi.set(__self__, "client_id", client_id)
+        pulumi.set(__self__, "issuer_url", issuer_url)
+        if bindings is not None:
+            pulumi.set(__self__, "bindings", bindings)
+        if ca is not None:
+            pulumi.set(__self__, "ca", ca)
+        if groups_claim is not None:
+            pulumi.set(__self__, "groups_claim", groups_claim)
+        if groups_prefix is not None:
+            pulumi.set(__self__, "groups_prefix", groups_prefix)
+        if required_claims is not None:
+            pulumi.set(__self__, "required_claims", required_claims)
+        if scopes is not None:
+            pulumi.set(__self__, "scopes", scopes)
+        if username_claim is not None:
+            pulumi.set(__self__, "username_claim", username_claim)
+        if username_prefix is not None:
+            pulumi.set(__self__, "username_prefix", username_prefix)
+
+    @_builtins.property
+    @pulumi.getter(name="clientId")
+    def client_id(self) -> pulumi.Input[_builtins.str]:
+        """
+        The id of the client that tokens are issued for.
+        """
+        return pulumi.get(self, "client_id")
+
+    @client_id.setter
+    def client_id(self, value: pulumi.Input[_builtins.str]):
+        pulumi.set(self, "client_id", value)
+
+    @_builtins.property
+    @pulumi.getter(name="issuerUrl")
+    def issuer_url(self) -> pulumi.Input[_builtins.str]:
+        """
+        The provider's URL, exactly as its tokens give it in `iss`. Each control plane must reach it.
+        """
+        return pulumi.get(self, "issuer_url")
+
+    @issuer_url.setter
+    def issuer_url(self, value: pulumi.Input[_builtins.str]):
+        pulumi.set(self, "issuer_url", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def bindings(self) -> pulumi.Input[Optional[Sequence[pulumi.Input['OidcBindingArgs']]]]:
+        """
+        The roles of the provider's groups. Removing an entry revokes its role.
+        """
+        return pulumi.get(self, "bindings")
+
+    @bindings.setter
+    def bindings(self, value: pulumi.Input[Optional[Sequence[pulumi.Input['OidcBindingArgs']]]]):
+        pulumi.set(self, "bindings", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def ca(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The CA certificates of the provider's HTTPS server in PEM, if no public CA vouches for it. Under a config contract before v1.14, a change reboots the control planes.
+        """
+        return pulumi.get(self, "ca")
+
+    @ca.setter
+    def ca(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "ca", value)
+
+    @_builtins.property
+    @pulumi.getter(name="groupsClaim")
+    def groups_claim(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The claim that lists the user's groups. Default: `groups`.
+        """
+        return pulumi.get(self, "groups_claim")
+
+    @groups_claim.setter
+    def groups_claim(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "groups_claim", value)
+
+    @_builtins.property
+    @pulumi.getter(name="groupsPrefix")
+    def groups_prefix(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        What Kubernetes puts before each group's name. Default: `oidc:`.
+        """
+        return pulumi.get(self, "groups_prefix")
+
+    @groups_prefix.setter
+    def groups_prefix(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "groups_prefix", value)
+
+    @_builtins.property
+    @pulumi.getter(name="requiredClaims")
+    def required_claims(self) -> pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]:
+        """
+        Claims that every token must have, with their values. A config contract before v1.14 allows only one.
+        """
+        return pulumi.get(self, "required_claims")
+
+    @required_claims.setter
+    def required_claims(self, value: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "required_claims", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def scopes(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        The scopes that `talostack kubeconfig --oidc` asks for beside `openid`, such as `email` and `groups`.
+        """
+        return pulumi.get(self, "scopes")
+
+    @scopes.setter
+    def scopes(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "scopes", value)
+
+    @_builtins.property
+    @pulumi.getter(name="usernameClaim")
+    def username_claim(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The claim that names the user, such as `email`. Default: `sub`.
+        """
+        return pulumi.get(self, "username_claim")
+
+    @username_claim.setter
+    def username_claim(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "username_claim", value)
+
+    @_builtins.property
+    @pulumi.getter(name="usernamePrefix")
+    def username_prefix(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        What Kubernetes puts before each user's name, so that no token can claim the name of another kind of user. Default: `oidc:`.
+        """
+        return pulumi.get(self, "username_prefix")
+
+    @username_prefix.setter
+    def username_prefix(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "username_prefix", value)
+
+
+class OidcBindingArgsDict(TypedDict):
+    """
+    Gives the members of one of the issuer's groups a role.
+    """
+    group: pulumi.Input[_builtins.str]
+    """
+    The group as the token names it, without `groupsPrefix`.
+    """
+    namespaces: pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]
+    """
+    The namespaces in which the group has the role. `*` gives it the role in the whole cluster.
+    """
+    role: pulumi.Input[_builtins.str]
+    """
+    The name of a ClusterRole, such as `view`, `edit`, `admin` or `cluster-admin`.
+    """
+
+@pulumi.input_type
+class OidcBindingArgs:
+    def __init__(__self__, *,
+                 group: pulumi.Input[_builtins.str],
+                 namespaces: pulumi.Input[Sequence[pulumi.Input[_builtins.str]]],
+                 role: pulumi.Input[_builtins.str]):
+        """
+        Gives the members of one of the issuer's groups a role.
+
+        :param pulumi.Input[_builtins.str] group: The group as the token names it, without `groupsPrefix`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] namespaces: The namespaces in which the group has the role. `*` gives it the role in the whole cluster.
+        :param pulumi.Input[_builtins.str] role: The name of a ClusterRole, such as `view`, `edit`, `admin` or `cluster-admin`.
+        """
+        pulumi.set(__self__, "group", group)
+        pulumi.set(__self__, "namespaces", namespaces)
+        pulumi.set(__self__, "role", role)
+
+    @_builtins.property
+    @pulumi.getter
+    def group(self) -> pulumi.Input[_builtins.str]:
+        """
+        The group as the token names it, without `groupsPrefix`.
+        """
+        return pulumi.get(self, "group")
+
+    @group.setter
+    def group(self, value: pulumi.Input[_builtins.str]):
+        pulumi.set(self, "group", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def namespaces(self) -> pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]:
+        """
+        The namespaces in which the group has the role. `*` gives it the role in the whole cluster.
+        """
+        return pulumi.get(self, "namespaces")
+
+    @namespaces.setter
+    def namespaces(self, value: pulumi.Input[Sequence[pulumi.Input[_builtins.str]]]):
+        pulumi.set(self, "namespaces", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def role(self) -> pulumi.Input[_builtins.str]:
+        """
+        The name of a ClusterRole, such as `view`, `edit`, `admin` or `cluster-admin`.
+        """
+        return pulumi.get(self, "role")
+
+    @role.setter
+    def role(self, value: pulumi.Input[_builtins.str]):
+        pulumi.set(self, "role", value)
 
 
 class OpenStackArgsDict(TypedDict):

@@ -75,6 +75,7 @@ def amend(plan: Plan, desired: Mapping[str, DesiredNode], live: ObservedCluster,
         problems.append(Problem(("workers",), cause, "List what it is to manage too", warning=True))
     if settings.locked:
         nodes = {name: _deferring(node) for name, node in nodes.items()}
+        plan = replace(plan, grants=plan.grants.held(LOCKED))
     once = {problem.path: problem for problem in reversed(problems)}
     return replace(plan, nodes=nodes, problems=(*reversed(once.values()), *plan.problems), resets=settings.resets)
 

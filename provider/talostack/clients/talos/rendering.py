@@ -12,6 +12,7 @@ from talostack.machineconfig import merging
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import INSTALL_DEVICE, MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
+from talostack.machineconfig.oidc import with_oidc
 from talostack.machineconfig.patches import Patch, completed, patches_for, read_patches
 from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import documents
@@ -55,6 +56,8 @@ class Renderer:
             wiring = wiring_patch(spec, node, network, self.contract, config)
             _, *texts = merging.keeping_earlier_values([own.text, documents.dump(wiring), *texts])
             config = _parsed(self.talosctl.patch(config.dump(), texts, self.secrets_with(bundle)))
+        if spec.kubernetes.oidc and node.is_control_plane:
+            config = with_oidc(config, spec.kubernetes.oidc)
         if spec.adoption:
             config = config.with_older_key(bundle)
         return config.without_repeated_exemptions().at_version(spec.kubernetes.version, pins=config.pinned_images)
