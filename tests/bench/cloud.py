@@ -104,7 +104,8 @@ class Cloud:
         """The journal's `up` comes before a control plane's API server has started."""
         [console] = self._lab.state.run.glob(f"nodes/{node}-*/console.log")
         lines = console.read_text().splitlines()
-        return max([up, *(float(line.split()[0].strip("[]")) for line in lines if line.endswith("kube-apiserver is ready"))])
+        ready = (line.split()[0].strip("[]") for line in lines if line.endswith("kube-apiserver is ready"))
+        return max([up, *map(float, ready)])
 
     def fleet(self):
         nodes, lab = self._sizes.fleet, self._stack(OURS).lab
