@@ -72,12 +72,17 @@ def upgrade(line: Line) -> NoReturn:
 def _require_older_nodes(line: Line) -> None:
     nodes = [f"--nodes={each}" for each in line.every("nodes")]
     try:
-        printed = real.run("version", *nodes, *line.target, *talosconfig(line)).partition("Server:")[2]
+        printed = real.run("version", *nodes, *line.target, *talosconfig(line))
     except Failure as error:
         raise Failure(f"error checking Talos version compatibility: {error}") from None
-    tags = [row.split()[1] for row in printed.splitlines() if row.split()[:1] == ["Tag:"]]
-    if all(int(tag.split(".")[1]) >= 13 for tag in tags):
+    if all(int(tag.split(".")[1]) >= 13 for tag in server_versions(printed)):
         raise NotSimulated("the lifecycle calls, which upgrade a node from 1.13 on unless --legacy is given")
+
+
+def server_versions(printed: str) -> list[str]:
+    """The nodes' versions in the output of `talosctl version`."""
+    rows = [row.split() for row in printed.partition("Server:")[2].splitlines()]
+    return [row[1] for row in rows if row[:1] == ["Tag:"]]
 
 
 def talosconfig(line: Line) -> list[str | bytes]:

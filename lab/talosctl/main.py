@@ -17,6 +17,7 @@ _COMMANDS = {
     "reboot": "calls.reboot",
     "reset": "calls.reset",
     "upgrade": "calls.upgrade",
+    "upgrade-k8s": "upgrade_k8s.upgrade_k8s",
     "validate": "offline.validate",
     "version": "calls.version",
 }
@@ -27,7 +28,7 @@ def main(version: str, arguments: Sequence[str]) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        if (line := flags.parse(version, arguments)) is None or line.command not in _COMMANDS:
+        if (line := flags.parse(version, arguments)) is None:
             real.become(arguments)
         module, _, function = _COMMANDS[line.command].partition(".")
         getattr(importlib.import_module(f"lab.talosctl.{module}"), function)(line)

@@ -40,7 +40,7 @@ def kubernetes_problems(config: MachineConfig, talos: str) -> list[str]:
     return [
         f"{name} image is not valid: {problem}"
         for name, image in images.items()
-        if image and (problem := _image_problem(image, talos))
+        if image and (problem := image_problem(image, talos))
     ]
 
 
@@ -55,7 +55,7 @@ def upgrade_problem(running: str, target: str) -> str | None:
     return None
 
 
-def _image_problem(image: str, talos: str) -> str | None:
+def image_problem(image: str, talos: str) -> str | None:
     version = image_version(image)
     if version is None:
         return f'failed to parse Kubernetes version from image reference "{image}"'
