@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import ssl
+from urllib.parse import urlsplit
 
 import yaml
 
@@ -96,8 +97,8 @@ def _local(system: System) -> list[Target]:
 def _endpoint(system: System, instead: str = "") -> list[Target]:
     name, port = system.config.endpoint_target
     if instead:
-        name, _, given_port = instead.removeprefix("https://").partition(":")
-        port = int(given_port or 6443)
+        url = urlsplit(f"//{instead.removeprefix('https://')}")
+        name, port = (instead, 6443) if pki.is_address(instead) else (url.hostname or "", url.port or 6443)
     address = system.resolve(name)
     return [Target(address, port, name)] if address else []
 

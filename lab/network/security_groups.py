@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
-from ipaddress import IPv4Address
+from ipaddress import ip_address
 from socket import IPPROTO_TCP
 
 from lab.network.addresses import Network
@@ -55,7 +55,7 @@ def _allowed(topology: Topology, port: Port, direction: Direction, protocol: int
         return (
             rule.protocol in (None, protocol)
             and (rule.ports is None or rule.ports[0] <= number <= rule.ports[1])
-            and any(IPv4Address(address) in peer for peer in topology.peers(rule))
+            and any(ip_address(address) in peer for peer in topology.peers(rule))
         )
 
     rules = (rule for rule in topology.rules if rule.direction == direction and rule.group in port.groups)

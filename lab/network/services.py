@@ -1,7 +1,7 @@
 """DHCP, DNS, NTP and metadata. The lab computes their answers from the topology, and sends no packets."""
 
 from collections.abc import Set
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from socket import IPPROTO_TCP, IPPROTO_UDP
 
 from lab.network.addresses import CLOUD_RESOLVER, SERVICES, SOME_PUBLIC_HOST
@@ -25,15 +25,16 @@ def answers(topology: Topology, port: Port, faults: Set[str], service: str, serv
     address = _address_of(server)
     if f"{service}-blocked" in faults and address not in SERVICES:
         return False
-    return port.subnet.routed and may_send(topology, port, IPPROTO_UDP, str(address), _PORTS[service])
+    routed = any(subnet.routed for subnet in port.subnets if subnet.cidr.version == address.version)
+    return routed and may_send(topology, port, IPPROTO_UDP, str(address), _PORTS[service])
 
 
 def reaches_the_web(topology: Topology, port: Port) -> bool:
     return port.enabled and port.subnet.routed and may_send(topology, port, IPPROTO_TCP, SOME_PUBLIC_HOST, 443)
 
 
-def _address_of(server: str) -> IPv4Address:
+def _address_of(server: str) -> IPv4Address | IPv6Address:
     try:
-        return IPv4Address(server)
+        return ip_address(server)
     except ValueError:
         return IPv4Address(SOME_PUBLIC_HOST)
