@@ -37,6 +37,8 @@ def kubernetes_problems(config: MachineConfig, talos: str) -> list[str]:
         return []
     images = {"kubelet": config.get("machine.kubelet.image")}
     images |= {name: section.get("image") for name, section in config.static_pods.items()}
+    if (proxy := config.document("KubeProxyConfig")).get("enabled", True):
+        images["proxy"] = proxy.get("image")
     return [
         f"{name} image is not valid: {problem}"
         for name, image in images.items()

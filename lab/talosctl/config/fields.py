@@ -19,6 +19,7 @@ class Leaf(enum.Enum):
     TEXT = "string"
     FLAG = "bool"
     NUMBER = "int"
+    MODE = "os.FileMode"
     DURATION = "time.Duration"
     URL = "meta.URL"
     PREFIX = "netip.Prefix"
@@ -88,8 +89,8 @@ def _scalar(text: str, kind: Leaf) -> Any:
             return str(text)
         case Leaf.FLAG if isinstance(text, Plain):
             return _FLAGS.get(text.lower())
-        case Leaf.NUMBER if type(number := untyped(text)) is int:
-            return number
+        case Leaf.NUMBER | Leaf.MODE if type(number := untyped(text)) is int:
+            return Plain(oct(number)) if kind is Leaf.MODE else number
         case Leaf.DURATION if re.fullmatch(f"0|-?({_SPAN})+", text):
             return _duration(text)
         case Leaf.PREFIX if "/" in text:
@@ -120,7 +121,7 @@ def encode(value: Any, kind: Type) -> Any:
         return [encode(item, kind[0]) for item in value or []]
     if kind in _MAPS:
         return untyped(value or {})
-    return (0 if kind is Leaf.NUMBER else "") if value is None else value
+    return (0 if kind in (Leaf.NUMBER, Leaf.MODE) else "") if value is None else value
 
 
 def _is_zero(value: Any, marks: str, kind: Type) -> bool:

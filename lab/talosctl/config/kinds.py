@@ -2,7 +2,7 @@
 
 from lab.talosctl.config.fields import Leaf, Struct
 
-TEXT, FLAG, NUMBER, DURATION, URL, PREFIX, CEL, TEXTS, ARGS, FREE = Leaf
+TEXT, FLAG, NUMBER, MODE, DURATION, URL, PREFIX, CEL, TEXTS, ARGS, FREE = Leaf
 
 
 def _each(kind: object, keys: str) -> Struct:
@@ -106,7 +106,7 @@ _KINDS_OF_1_14: dict[str, Struct] = _CONTROL_PLANE | {
     "CRICustomizationConfig": _NAMED | {"content!": TEXT},
     "DiscoveryIdentityConfig": _each(TEXT, "clusterID! clusterSecret!"),
     "DiscoveryServiceConfig": _NAMED | {"endpoint!": URL},
-    "EtcFileConfig": _NAMED | {"mode!": NUMBER, "contents!": TEXT},
+    "EtcFileConfig": _NAMED | {"mode!": MODE, "contents!": TEXT},
     "FilesystemScrubConfig": {"interval": DURATION},
     "FilesystemTrimConfig": {"interval": DURATION},
     "HTTPProbeConfig": _PROBE | {"url!": URL, "timeout": DURATION},
