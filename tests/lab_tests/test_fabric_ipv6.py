@@ -1,5 +1,6 @@
 """The kernel's verdict on real IPv6 connections, with Neutron's state written by hand."""
 
+import select
 import socket
 from dataclasses import replace
 from ipaddress import IPv4Network, IPv6Network
@@ -87,22 +88,26 @@ def test_a_remote_group_admits_only_its_members(fabric: Fabric) -> None:
 
 @in_a_network_of_its_own
 def test_a_further_address_needs_an_address_pair_in_both_directions(fabric: Fabric) -> None:
-    def visitor_from_the_shared_address() -> str:
-        with one.socket(socket.AF_INET6) as client:
-            client.bind((SHARED, 0))
-            client.settimeout(0.3)
-            client.connect_ex((SECOND, 80))
-        return last_visitor(two.namespace)
+    def arrives_from(source: str) -> bool:
+        """Sends a datagram, since a connection would also fail for want of a way back."""
+        with two.namespace.entered():
+            server = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+        with server, one.namespace.entered(), socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as client:
+            server.bind((SECOND, 80))
+            client.bind((source, 0))
+            client.sendto(b"hello", (SECOND, 80))
+            return bool(select.select([server], [], [], 0.3)[0])
 
     fabric.update(topology(ONE, TWO, rules=(*EGRESS, ALL_IPV6)))
     one, two, caller = serve(fabric, ONE), serve(fabric, TWO), fabric.caller("default")
     one.claim(SHARED)
     assert knock(two.namespace, SHARED) == knock(caller, SHARED) == "silent"
-    assert visitor_from_the_shared_address() == ""
+    assert (arrives_from(FIRST), arrives_from(SHARED)) == (True, False)
 
-    fabric.update(topology(*(replace(each, ipv6_pairs=(IPv6Network(SHARED),)) for each in (ONE, TWO))))
+    paired = [replace(each, ipv6_pairs=(IPv6Network(SHARED),)) for each in (ONE, TWO)]
+    fabric.update(topology(*paired, rules=(*EGRESS, OFFICE, replace(PEERS, protocol=None, ports=None))))
     assert knock(two.namespace, SHARED) == knock(caller, SHARED) == "open"
-    assert visitor_from_the_shared_address() == SHARED
+    assert arrives_from(SHARED)
     two.claim(SHARED)
     assert (knock(caller, SHARED), last_visitor(two.namespace)) == ("open", IPV6_CALLERS["default"])
     one.release(SHARED), two.release(SHARED)
