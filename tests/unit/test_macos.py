@@ -12,6 +12,7 @@ import pytest
 import talostack
 from talostack.clients import install
 from talostack.clients.secret_files import rereadable
+from talostack.clients.talos.talosctl import File, Talosctl
 from talostack.nodes import fork_client, pacing, run_socket
 from talostack.spec.bundle import KeyPair
 
@@ -37,6 +38,11 @@ def test_a_reader_that_gives_up_or_never_comes_holds_nothing_up(temporary):
     with rereadable("x" * 300_000) as (path, _), rereadable("unread"), Path(path).open() as reader:
         assert reader.read(1) == "x"
     assert list(temporary.iterdir()) == []
+
+
+def test_talosctl_may_open_its_talosconfig_again(temporary):
+    script = 'cat "$1" "$1" "$1"'
+    assert Talosctl("sh", "v1.13.9").run(["-c", script, "sh", File("context: prod\n")], 60) == "context: prod\n" * 3
 
 
 def test_a_check_may_use_its_credentials_more_than_once(temporary):

@@ -96,6 +96,8 @@ def going_down(name: str, order: str) -> Iterator[None]:
     try:
         yield
     except TalosError as error:
+        if error.was_not_sent:
+            raise TalostackError(f"{name} could not be told to {order}: {error}") from None
         if error.contact is diagnosis.Contact.ANSWERED:
             raise TalostackError(f"{name} refused to {order}: {error}") from None
 

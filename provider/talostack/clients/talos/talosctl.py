@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from talostack.clients import install
-from talostack.clients.secret_files import path_of, secret_descriptor
+from talostack.clients.secret_files import rereadable
 from talostack.errors import TalostackError
 from talostack.machineconfig.redact import scrub
 from talostack.plan.diagnosis import NO_ANSWER, Contact, classify
@@ -31,6 +31,11 @@ class TalosError(TalostackError):
     @property
     def contact(self) -> Contact:
         return Contact.ANSWERED if self.code not in (None, "Unavailable", "Unknown") else classify(str(self))
+
+    @property
+    def was_not_sent(self) -> bool:
+        """Returns whether talosctl failed while it prepared the call, so that the node is sure not to have got it."""
+        return bool(re.search("failed to open config file|error getting server version", str(self)))
 
     @property
     def code(self) -> str | None:
@@ -75,8 +80,9 @@ class Talosctl:
             argv, descriptors = [self.binary], [lend.fileno()] if lend else []
             for argument in arguments:
                 if isinstance(argument, File):
-                    descriptors.append(stack.enter_context(secret_descriptor(argument.text)))
-                    argument = argument.prefix + path_of(descriptors[-1])
+                    # From 1.13 talosctl opens its talosconfig up to three times in one command.
+                    path, inherited = stack.enter_context(rereadable(argument.text))
+                    argument, descriptors = argument.prefix + path, descriptors + inherited
                 argv.append(argument)
             try:
                 done = subprocess.run(
@@ -111,6 +117,8 @@ class Talosctl:
 def failure_message(stderr: str, secrets: Iterable[str]) -> str:
     if crash := re.search(r"^panic: (.*)", stderr, re.MULTILINE):
         stderr = f"talosctl crashed ({crash[1]})"
+    # The help that follows some errors has words such as "timeout", which would pass for the cause.
+    stderr = stderr.partition("\nUsage:")[0]
     # A refusal to apply a config goes on to print the diff, and unknown keys come with their values.
     message, found, listing = stderr.partition("\ndiff:")[0].partition(_UNKNOWN_KEYS)
     if found:
