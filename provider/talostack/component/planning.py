@@ -19,6 +19,7 @@ from talostack.plan.losses import Loss
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.plan.rescue import Rescue
+from talostack.preflight import installer_input
 from talostack.resources import engine
 from talostack.resources.values import status_line
 from talostack.sources.interface import Review
@@ -34,6 +35,8 @@ async def review(run: Run) -> None:
     run.losses = [] if run.restores else await _find_losses(cluster, work, live)
     publish(run)
     run.creation.report(p for p in work.problems if p.path != TOKEN or declaration.trusts(TOKEN))
+    if live and (due := installer_input.to_validate(cluster.renderer.talosctl, cluster.desired.nodes, work, live)):
+        run.creation.report(await asyncio.to_thread(installer_input.problems, cluster.renderer, cluster.nodes, due))
     run.shown.require(cluster.desired, work, live, rescued=run.rescue.proceeds)
     to_show = binding.shown(cluster.desired, work, live, knows_inputs=not declaration.unknown)
     run.to_show = replace(to_show, rescue=binding.of_rescue(run.rescue))

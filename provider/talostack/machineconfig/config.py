@@ -98,6 +98,8 @@ class MachineConfig:
                     visit(f"{path}[{index}]", item)
             elif value is not None:
                 flat[path] = documents.format_scalar(value)
+            elif ".extraArgs." in path:
+                flat[path] = ""  # From 1.13 talosctl writes an empty flag as null.
 
         for document in self.documents:
             visit(title_of(document), document)

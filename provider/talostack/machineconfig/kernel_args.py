@@ -10,11 +10,10 @@ from collections.abc import Sequence
 
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
-from talostack.spec import versions
 from talostack.spec.layouts import v1_14
 
 EXTRA, _FROM_IMAGE = "machine.install.extraKernelArgs", "machine.install.grubUseUKICmdline"
-# The annotation holds how many of the first `extraKernelArgs` are Talostack's, or else the value below.
+# The annotation holds how many of the first `extraKernelArgs` are Talostack's, or an earlier release's value below.
 _MARK, _SET_FROM_IMAGE = "talostack.io/for-installer", "grubUseUKICmdline"
 
 
@@ -22,19 +21,14 @@ def come_from_image(config: MachineConfig) -> bool:
     return config.is_on(_FROM_IMAGE) or bool(config.of_kind(v1_14.INSTALL))
 
 
-def added(config: MachineConfig, arguments: Sequence[str], upgraded_from: str | None) -> MachineConfig:
-    """Adds the arguments to a config that has none of Talostack's. `upgraded_from` is None for a first installation."""
+def added(config: MachineConfig, arguments: Sequence[str]) -> MachineConfig:
+    """Adds the arguments to a config that has none of Talostack's."""
     own = _extra(config)
     ours = [each for each in arguments if each not in own]
     if not ours or come_from_image(config):
         return config
-    # Prefer this way, as the other drops what an installer carries over, such as net.ifnames=0.
-    if upgraded_from is None or versions.upgrade_passes_kernel_args(upgraded_from):
-        return config.with_values({EXTRA: [*ours, *own]}).with_annotation(_MARK, str(len(ours)))
-    # An installer refuses the two settings together.
-    if own or config.get(_FROM_IMAGE) is not None:
-        return config
-    return config.with_values({_FROM_IMAGE: True}).with_annotation(_MARK, _SET_FROM_IMAGE)
+    # Setting grubUseUKICmdline instead would drop what an installer carries over, such as net.ifnames=0.
+    return config.with_values({EXTRA: [*ours, *own]}).with_annotation(_MARK, str(len(ours)))
 
 
 def removed(config: MachineConfig) -> MachineConfig:

@@ -34,6 +34,10 @@ class Source:
     """The text of an inline manifest."""
     downloaded: bool = False
 
+    def is_named(self, resource: str) -> bool:
+        """Returns whether this is its resource's id. Talos 1.14 ranks a CNI's URLs with the other URLs."""
+        return resource == self.id or (self.downloaded and resource == re.sub("^05-", "99-", self.id))
+
 
 def sources(config: MachineConfig) -> dict[str, Source]:
     """Returns each manifest's source by a digest of its id, since an id may contain a URL's password."""

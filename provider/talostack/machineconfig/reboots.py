@@ -1,9 +1,10 @@
 """When a changed setting takes effect: at once, at the next boot, or only when Talos is installed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from talostack.machineconfig import partitions
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change, changes
 from talostack.spec import versions
@@ -13,6 +14,7 @@ from talostack.spec.layouts.layout import Group
 
 _VOLUME_KINDS = ("VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig", "ExistingVolumeConfig")
 _SYSTEM_VOLUMES = {"state": "VolumeConfig/STATE", "ephemeral": "VolumeConfig/EPHEMERAL"}
+_CONTAINERD_KINDS = ("CRICustomizationConfig", "CRIBaseRuntimeSpecConfig")
 # Talos finds, grows, unlocks and mounts a volume once in each boot.
 _ON_OPENING = re.compile(r"\.(discovery\.|encryption\.|provisioning\.grow$|filesystem\.projectQuotaSupport$)")
 
@@ -24,8 +26,10 @@ def needs_reboot(old: MachineConfig, new: MachineConfig, talos: str) -> list[str
     def waits(change: Change) -> bool:
         if volume := next((name for name in volumes if change.path.startswith(f"{name}.")), None):
             setting = change.path.removeprefix(volume)
-            return bool(_ON_OPENING.match(setting) or (change.old and setting == ".provisioning.maxSize"))
-        if change.is_in(Group.REGISTRY_LOGIN):
+            # Only the boot sequence mounts a system volume.
+            remounts = volume.startswith("VolumeConfig/") and setting.startswith(".mount.")
+            return bool(remounts or _ON_OPENING.match(setting) or (change.old and setting == ".provisioning.maxSize"))
+        if _is_for_containerd(change):
             return not versions.restarts_containerd(talos)
         return change.is_in(Group.NEEDS_REBOOT) or (change.is_in(Group.ETCD) and not new.is_worker)
 
@@ -33,10 +37,20 @@ def needs_reboot(old: MachineConfig, new: MachineConfig, talos: str) -> list[str
     return [*found, *_modules_to_reload(old, new), *needs_new_disks(old, new)]
 
 
+def restarts_containerd(found: Iterable[Change], talos: str) -> bool:
+    """Returns whether the node restarts containerd when it takes these changes without a reboot."""
+    return versions.restarts_containerd(talos) and any(map(_is_for_containerd, found))
+
+
+def _is_for_containerd(change: Change) -> bool:
+    return change.is_in(Group.REGISTRY_LOGIN) or change.path.startswith(_CONTAINERD_KINDS)
+
+
 def needs_new_disks(old: MachineConfig, new: MachineConfig) -> list[str]:
     """Returns the changes to how a volume is formatted. Talos converts none, and would fail to open the volume."""
     before, after = _volumes(old), _volumes(new)
-    return [
+    moved = sorted(set(partitions.requested(old)) ^ set(partitions.requested(new)))
+    return [f"whether {name} has a partition" for name in moved] + [
         f"the {what} of {name.partition('/')[2]}"
         for name in sorted(before.keys() & after.keys())
         for what in ("encryption", "filesystem")

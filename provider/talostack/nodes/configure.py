@@ -73,8 +73,11 @@ def apply_or_revert(session: Session, target: Target, work: ConfigWork, previous
         _try_first(session, target, work.config, previous)
     send_config(session, target, work.config, "no-reboot")
     with reverted_on_failure(session, target, previous):
-        if restarts or may_lock_out:
+        if restarts or may_lock_out or work.restarts_containerd:
             time.sleep(SERVICES_NOTICE)
+        if work.restarts_containerd:
+            health.wait_for_containerd(session, target)
+            health.wait_for_kubelet(session, target)
         if restarts:
             wait_for_changed_services(session, target, work, before)
         if may_lock_out:

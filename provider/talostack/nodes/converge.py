@@ -115,7 +115,7 @@ def _disrupt(
     # A move's own reboot takes the staged config. An upgrade comes first, as an older Talos cannot move.
     if upgrades or not moves:
         with configure.api_server_reverted_on_failure(session, target, seen.config):
-            seen = restart_drained(session, target, task.software if upgrades else None, work.config)
+            seen = restart_drained(session, target, task.software if upgrades else None)
             if target.control_plane:
                 configure.wait_for_changed_services(session, target, replace(work, config=seen.config))
         work = _after_restart(session, task, seen)
@@ -162,7 +162,7 @@ def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWor
         if work.reboot_for:
             configure.send_config(session, task.target, work.config, "staged")
             maintenance.cordon_and_drain(session, task.target)
-            restart_drained(session, task.target, None, work.config)
+            restart_drained(session, task.target, None)
         else:
             configure.apply_or_revert(session, task.target, work, seen.config)
         return ConfigWork(work.config)

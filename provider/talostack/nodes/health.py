@@ -16,7 +16,7 @@ from talostack.nodes.waiting import NotYet, steadily
 from talostack.plan import diagnosis, safety, services
 from talostack.plan.diagnosis import Contact
 from talostack.plan.observed import KubeNode
-from talostack.plan.services import ETCD, KUBELET, StaticPods
+from talostack.plan.services import CRI, ETCD, KUBELET, StaticPods
 
 STEADY_STAGES = ("booting", "running")
 _HALF_REMOVED = "If an earlier run began to remove it, raise its generation in nodeOverrides."
@@ -192,6 +192,21 @@ def wait_for_kubelet(session: Session, target: Target) -> None:
             raise NotYet("it is not healthy", KUBELET_CAUSE)
 
     session.until(f"the kubelet of {target.name}", attempt)
+
+
+def wait_for_containerd(session: Session, target: Target) -> None:
+    """Waits until containerd serves again. A Node stays Ready for half a minute without it."""
+    cause = "`talosctl logs cri` tells why."
+
+    def attempt() -> None:
+        if not session.talos.is_healthy(target.address, CRI):
+            raise NotYet("it is not healthy", cause)
+        try:
+            session.talos.check_cri(target.address)
+        except TalosError as error:
+            raise NotYet(f"it does not serve the kubelet ({error})", cause) from None
+
+    session.until(f"containerd on {target.name}", attempt, session.deadlines.reach)
 
 
 def wait_for_heartbeat(session: Session, target: Target) -> None:

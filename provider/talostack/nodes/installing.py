@@ -18,7 +18,7 @@ def prepare_upgrade(session: Session, target: Target, software: Software, config
     seen = read_machine(session, target)
     if refusal := secure_boot_refusal(target.name, software.installer, enforced=seen.secure_boot):
         raise TalostackError(f"{refusal.cause}. {refusal.fix}.")
-    config = with_kernel_args(session, config or kernel_args.removed(seen.config), software, seen.version)
+    config = with_kernel_args(session, config or kernel_args.removed(seen.config), software)
     if not diff.changes(seen.config, config):
         return False
     record_staged(session, target, None)
@@ -26,9 +26,7 @@ def prepare_upgrade(session: Session, target: Target, software: Software, config
     return True
 
 
-def with_kernel_args(
-    session: Session, config: MachineConfig, software: Software, upgraded_from: str | None
-) -> MachineConfig:
+def with_kernel_args(session: Session, config: MachineConfig, software: Software) -> MachineConfig:
     arguments = software.kernel_args
     if software.factory and software.schematic and not kernel_args.come_from_image(config):
         try:
@@ -36,7 +34,7 @@ def with_kernel_args(
         except HttpError as error:
             # The nodes may reach a factory that this machine does not, and most schematics have no arguments.
             session.log(f"the schematic cannot be read, so GRUB gets none of its kernel arguments: {error}")
-    return kernel_args.added(config, arguments, upgraded_from)
+    return kernel_args.added(config, arguments)
 
 
 def missing_kernel_args(session: Session, target: Target, software: Software, config: MachineConfig) -> list[str]:

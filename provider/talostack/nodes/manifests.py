@@ -67,7 +67,7 @@ def _objects(session: Session, target: Target, source: Source) -> list[dict[str,
 
     def attempt() -> list[dict[str, Any]]:
         listed = session.talos.call(target.address, "get", "manifests", "-o", "json", timeout=SLOW)
-        found = [each["spec"] or [] for each in json_values(listed) if each["metadata"]["id"] == source.id]
+        found = [each["spec"] or [] for each in json_values(listed) if source.is_named(each["metadata"]["id"])]
         if source.downloaded and not found:
             raise NotYet("not loaded", "`talosctl logs controller-runtime` tells why. Correct the URL, or take it out.")
         return [item for each in found for item in each]

@@ -74,7 +74,7 @@ def raise_quota(session: Session, target: Target, config: MachineConfig) -> None
     maintenance.forfeit_leadership(session, target)
     before = restart.wait_for_boot_mark(session, target)
     maintenance.check_quorum_again(session, target)
-    restart.request_reboot(session, target, config)
+    restart.request_reboot(session, target)
     restart.wait_for_new_boot(session, target, before, "`talosctl dmesg` or its console tells where it stopped.")
     _wait_for_vote(session, target)
 

@@ -25,15 +25,13 @@ def upgrade(session: Session, target: Target, software: Software) -> None:
 def reboot(session: Session, target: Target, annotations: dict[str, str | None] | None = None) -> None:
     """Drains the node, reboots it, and uncordons it once it serves again. Its Node gets `annotations` before that."""
     maintenance.cordon_and_drain(session, target)
-    restart_drained(session, target, None, read_machine(session, target).config)
+    restart_drained(session, target, None)
     if annotations:
         session.edit_node(target.name, lambda _: ({}, annotations))
     maintenance.uncordon(session, target)
 
 
-def restart_drained(
-    session: Session, target: Target, software: Software | None, staged: MachineConfig | None = None
-) -> Machine:
+def restart_drained(session: Session, target: Target, software: Software | None) -> Machine:
     """Upgrades if given software, else reboots into the config that is staged. Returns once the node serves again."""
     name = target.name
     with maintenance.uncordoned_on_failure(session, target):
@@ -45,7 +43,7 @@ def restart_drained(
             with going_down(name, "upgrade"):
                 session.talos.upgrade(target.address, software.installer, session.deadlines.node)
         else:
-            request_reboot(session, target, staged)
+            request_reboot(session, target)
     wait_for_new_boot(session, target, before)
     health.wait_until_serving(session, target)
     seen = read_machine(session, target)
@@ -53,7 +51,8 @@ def restart_drained(
         maintenance.uncordon(session, target)
         raise TalostackError(
             f"{name} came back with Talos {seen.version}, schematic {seen.schematic}, instead of {software.installer}. "
-            f"The new image failed and Talos rolled back: {target.traits.console(name)} tells why."
+            f"The new image failed and Talos rolled back: {target.traits.console(name)} tells why. "
+            "If the installer calls the config invalid, correct it in an update that keeps the Talos version."
         )
     if target.control_plane:
         health.wait_for_static_pods(session, target, seen.config)
@@ -70,7 +69,7 @@ def reboot_undrained(session: Session, target: Target, config: MachineConfig) ->
     """Reboots a control plane that does not serve yet into this config, and waits until it is reachable."""
     before = wait_for_boot_mark(session, target)
     send_config(session, target, config, "staged")
-    request_reboot(session, target, config)
+    request_reboot(session, target)
     wait_for_new_boot(session, target, before, f"{target.traits.console(target.name)} tells where it stopped.")
     health.wait_until_reachable(session, target)
 
@@ -84,22 +83,22 @@ def wait_for_boot_mark(session: Session, target: Target) -> str:
     return session.retry(f"the Talos API of {target.name}", lambda: boot_mark(session, target))
 
 
-def request_reboot(session: Session, target: Target, staged: MachineConfig | None) -> None:
+def request_reboot(session: Session, target: Target) -> None:
     """Tells Talos to reboot. It makes no check, and does not wait."""
     session.log(f"rebooting {target.name}")
     with going_down(target.name, "reboot"):
-        if target.traits.in_container and staged:
-            # A container refuses to reboot, but this mode ends its first process, and the host starts it again.
-            session.talos.apply(target.address, staged, "reboot")
+        if target.traits.in_container:
+            session.talos.restart_container(target.address)
         else:
             session.talos.reboot(target.address)
 
 
-def request_wipe(session: Session, target: Target) -> None:
-    """Tells Talos to wipe EPHEMERAL and reboot. It makes no check, and does not wait."""
-    session.log(f"wiping EPHEMERAL of {target.name}, and rebooting it")
-    with going_down(target.name, "wipe EPHEMERAL"):
-        session.talos.reset(target.address, EPHEMERAL)
+def request_wipe(session: Session, target: Target, *others: str) -> None:
+    """Tells Talos to wipe EPHEMERAL and these other partitions, and reboot. It makes no check, and does not wait."""
+    what = " and ".join([EPHEMERAL, *others])
+    session.log(f"wiping {what} of {target.name}, and rebooting it")
+    with going_down(target.name, f"wipe {what}"):
+        session.talos.reset(target.address, EPHEMERAL, *others)
 
 
 def wait_for_new_boot(session: Session, target: Target, before: str | None, cause: str = "") -> None:

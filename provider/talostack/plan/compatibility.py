@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from talostack.machineconfig import known_fields
+from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.labels import OWNER
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.version_plan import MAX_KUBELET_LAG, VersionPlan
 from talostack.spec import versions
+from talostack.spec.documents import dig
 from talostack.spec.problems import Path, Problem
 from talostack.spec.versions import format_series, series, supports
 
@@ -80,6 +82,28 @@ def unreadable_to_installer(
             cause = f"{node.name} runs a config with {names[0]}, which the installer of Talos {talos} cannot read"
             yield Problem(("talos", "version"), cause, "Take that out in an update of its own, and then change this")
             return
+
+
+def first_with_nts(
+    nodes: Sequence[DesiredNode], plans: Mapping[str, NodePlan], live: ObservedCluster
+) -> Iterator[Problem]:
+    """Warns before a cluster's first machine needs another outbound port for its clock. No call can try that port."""
+    running = [live.machines[node.name].version for node in nodes if node.name in live.machines]
+    if not running or any(map(versions.uses_nts, running)):
+        return
+    for node in (each for each in nodes if plans[each.name].upgrades and not each.software.in_container):
+        if versions.uses_nts(node.software.version) and node.config and _has_default_clock(node.config):
+            cause = "unless DHCP names a time server, Talos 1.14 starts only if it reaches time.cloudflare.com:4460/tcp"
+            yield Problem(("talos", "time", "servers"), cause, "Open that port, or name a server here", warning=True)
+            return
+
+
+def _has_default_clock(config: MachineConfig) -> bool:
+    own = (
+        dig(each, "ntp", "servers") or each.get("ptp") or each.get("enabled") is False
+        for each in config.of_kind("TimeSyncConfig")
+    )
+    return not (config.get("machine.time.servers") or config.is_on("machine.time.disabled") or any(own))
 
 
 def unpinned(runs: Iterable[tuple[DesiredNode, str]]) -> Iterator[Problem]:

@@ -105,7 +105,8 @@ def kubernetes_cause(contact: Contact, source: str = OPENSTACK) -> str:
 CLOCK_CAUSE = (
     "Its clock is not in sync, and Talos starts neither etcd nor the kubelet until it is. It cannot reach NTP, "
     "or cannot resolve the server's name: set talos.time.servers or talos.time.hypervisorClock, or "
-    "talos.nameservers if the subnet offers no DNS."
+    "talos.nameservers if the subnet offers no DNS. From Talos 1.14 the default server also needs outbound TCP port "
+    "4460, for NTS. A server that talos.time.servers names does not."
 )
 
 

@@ -57,6 +57,7 @@ class ConfigWork:
     new_disks_for: tuple[str, ...] = ()
     for_installer: MachineConfig | None = None
     """The config that must be in effect before an upgrade, because the installer reads it."""
+    restarts_containerd: bool = False
 
     def is_readable_to(self, machine: Machine) -> bool:
         """Whether the node's running Talos knows every field of the config."""
@@ -93,7 +94,9 @@ def config_work(desired: MachineConfig, machine: Machine, record: Record | None,
         method = "reboot" if reboot_for or apply_mode == "reboot" else "apply"
     locked_out = (_EVERY_KEY + name for name in volume_keys.lose_every_key(machine.config, config))
     new_disks_for = (*reboots.needs_new_disks(machine.config, config), *locked_out)
-    return ConfigWork(config, changes, reboot_for, method, new_disks_for, kernel_args.for_installer(running, config))
+    for_installer = kernel_args.for_installer(running, config)
+    restarts = reboots.restarts_containerd(changes, machine.version)
+    return ConfigWork(config, changes, reboot_for, method, new_disks_for, for_installer, restarts)
 
 
 def _is_automatic(change: Change) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 API_SERVER = "kube-apiserver"
 # After this many restarts a pod is unlikely to recover.
 _CRASH_LOOP = 3
-KUBELET, ETCD = "kubelet", "etcd"
+KUBELET, ETCD, CRI = "kubelet", "etcd", "cri"
 PULL_ADVICE = (
     "`talosctl dmesg` shows each pull that failed. Check talos.registries, talos.proxy and talos.nameservers, "
     "and run `pulumi up` again."

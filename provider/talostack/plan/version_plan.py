@@ -28,7 +28,7 @@ def find_path(
     refuse_downgrade(kubernetes, desired_kubernetes)
     talos, path = dict(running), []
     while talos != desired or kubernetes != desired_kubernetes:
-        steps = {name: _toward(talos[name], desired[name], versions.TALOS_INTERMEDIATES) for name in talos}
+        steps = {name: _next_talos(talos[name], desired[name]) for name in talos}
         moves = {name: step for name, step in steps.items() if step != talos[name]}
         following = _toward(kubernetes, desired_kubernetes, versions.KUBERNETES_INTERMEDIATES)
         if possible := {name: step for name, step in moves.items() if supports(step, kubernetes)}:
@@ -48,6 +48,12 @@ def refuse_downgrade(kubernetes: str, desired: str) -> None:
     if series(desired) < series(kubernetes):
         cause = f"the cluster runs Kubernetes {kubernetes}, and a minor version cannot be undone"
         raise Invalid(cause, f"Use {format_series(series(kubernetes))} or later")
+
+
+def _next_talos(current: str, target: str) -> str:
+    if series(target) > series(current) and versions.needs_patch_release_first(current):
+        return versions.TALOS_INTERMEDIATES[series(current)]
+    return _toward(current, target, versions.TALOS_INTERMEDIATES)
 
 
 def _toward(current: str, target: str, intermediates: Mapping[Minor, str]) -> str:

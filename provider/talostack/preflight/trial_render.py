@@ -8,7 +8,7 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.rendering import Group, Renderer, groups_of
 from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig import oidc, placeholders, redact
-from talostack.machineconfig.checks import boot_failures, overrides, review
+from talostack.machineconfig.checks import boot_failures, overrides, review, version_limits
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import Patch, read_patches, too_large
@@ -80,6 +80,7 @@ class TrialRender:
         # A contract that is too new has a problem of its own, and would cause many of these.
         if versions.series(contract) <= versions.series(talos := spec.talos_version(node.pool)):
             yield from review.of_unknown_fields(base, talos)
+            yield from version_limits.flaws(base, talos, in_container=node.pool.traits.in_container)
         adopted, is_own = review.is_adopted(spec, node), any(patch.is_whole for patch in group.patches)
         # Adoption takes the settings from one node, and writes patches for those that differ.
         settings = [] if adopted or is_own else settings_patch(spec, node, self._network, contract)

@@ -15,9 +15,13 @@ def with_tag(image: str, tag: str) -> str:
     return f"{repository(image)}:{tag}"
 
 
+def is_stock(installer: str) -> bool:
+    return bool(_STOCK.fullmatch(installer))
+
+
 def is_signed(installer: str) -> bool | None:
     """Returns whether the installer is signed for Secure Boot, going by its name. None for a build of the user's
     own."""
     if match := _FROM_FACTORY.fullmatch(installer):
         return bool(match["signed"])
-    return False if _STOCK.fullmatch(installer) else None
+    return False if is_stock(installer) else None

@@ -76,7 +76,7 @@ def talosctl_suits(talosctl: str, talos: str) -> bool:
 
 
 def drains_on_upgrade(talosctl: str) -> bool:
-    """Returns whether the client drains and uncordons by itself, and prunes manifests in upgrade-k8s."""
+    """Returns whether the client upgrades in several calls with a drain of its own, and prunes in upgrade-k8s."""
     return series(talosctl) >= (1, 13)
 
 
@@ -89,6 +89,16 @@ def limits_image_age(kubernetes: str) -> bool:
     return series(kubernetes) >= (1, 30)
 
 
-def upgrade_passes_kernel_args(talos: str) -> bool:
-    """Returns whether a node on this version passes `extraKernelArgs` to the installer."""
-    return series(talos) < (1, 13)
+def needs_patch_release_first(talos: str) -> bool:
+    """Returns whether its etcd is too old for the next minor's. 1.13.0 has 3.6.9, and 3.7 needs peers of 3.6.11."""
+    return series(talos) == (1, 13) and parse(talos).patch == 0
+
+
+def uses_nts(talos: str) -> bool:
+    """Returns whether a node asks its default time server over NTS. It does not fall back to plain NTP."""
+    return series(talos) >= (1, 14)
+
+
+def has_stock_installer(talos: str) -> bool:
+    """Returns whether the release has an image at ghcr.io/siderolabs/installer."""
+    return series(talos) < (1, 14)

@@ -24,10 +24,10 @@ def recorded(tmp_path):
 
 
 @pytest.mark.parametrize(("version", "newer"), [("v1.12.6", False), ("v1.13.9", True), ("v1.14.0", True)])
-def test_from_1_13_talosctl_is_told_not_to_drain_and_not_to_prune(recorded, version, newer):
+def test_from_1_13_talosctl_is_told_to_upgrade_in_one_call_and_not_to_prune(recorded, version, newer):
     talos, arguments = recorded(version)
     talos.upgrade("10.0.0.1", "installer:tag", 30)
-    assert ("--drain=false" in arguments()) == newer
+    assert ("--drain=false" in arguments(), "--legacy" in arguments()) == (newer, newer)
     talos.upgrade_kubernetes("10.0.0.1", MachineConfig([{}]), ("1.33.0", "1.34.0"), "https://10.0.0.9:6443", 30)
     assert ("--manifests-no-prune" in arguments()) == newer
 

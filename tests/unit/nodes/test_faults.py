@@ -6,12 +6,13 @@ import pytest
 
 from talostack.clients.talos.api import Status
 from talostack.clients.talos.snapshots import is_blank
-from talostack.clients.talos.talosctl import TalosError
+from talostack.clients.talos.talosctl import TalosError, failure_message
 from talostack.errors import TalostackError
 from talostack.nodes import bootstrap, restart, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan.first_contact import Expected, Ours, Unreachable, Waiting
 from talostack.plan.observed import KubeNode, Member
+from talostack.plan.services import Service
 from talostack.sources.metal import steps as metal_steps
 
 MEMBERS = tuple(Member(f"id-{n}", f"cp-{n}", f"10.0.0.{n}", learner=False) for n in (1, 2, 3))
@@ -53,6 +54,19 @@ def test_a_node_that_loses_power_just_after_its_reboot_is_still_found_to_serve(m
     assert restart.restart_drained(cluster, Target("worker", "10.0.0.5", control_plane=False), None) == "its config"
 
 
+@pytest.mark.parametrize(
+    "stderr",
+    [
+        'failed to open config file "/dev/fd/3": EOF',
+        "10.0.0.1: error getting server version: rpc error: code = Unavailable desc = connection refused",
+        "unknown flag: --legacy\n\nUsage:\n  talosctl upgrade [flags]\n      --timeout duration",
+    ],
+)
+def test_an_order_that_never_left_talosctl_is_not_waited_for(stderr):
+    with pytest.raises(TalostackError, match=r"^cp-1 "), waiting.going_down("cp-1", "upgrade"):
+        raise TalosError(failure_message(stderr, ()))
+
+
 def test_an_unreachable_machine_is_given_up_only_if_no_node_is_to_join_at_its_address(monkeypatch, capsys):
     monkeypatch.setattr(metal_steps, "identify_machine", lambda *_: Unreachable("no answer"))
     task = SimpleNamespace(expected=Expected("worker", "10.0.0.5", "v1.12", "1.34.3"), control_plane=False)
@@ -74,11 +88,11 @@ class Stopped:
         self.mounted, self.bootstrapped = mounted, []
         self.bootstrap = self.bootstrapped.append
 
-    def etcd_is_waiting(self, _):
-        return True
+    def services(self, _):
+        return {"cri": Service("Running"), "etcd": Service("Preparing")} if self.mounted else {}
 
-    def get(self, *_):
-        return [{"running": True}] * self.mounted
+    def data_partitions(self, _):
+        return ["ETCD", "LOG"]
 
     def call(self, node, *_):
         missing = self.folders[node] is None
@@ -104,14 +118,16 @@ def test_etcd_is_bootstrapped_only_if_no_control_plane_has_its_data(monkeypatch,
     assert talos.bootstrapped == [FIRST.address] * starts
 
 
-def test_a_control_plane_whose_disk_is_not_mounted_yet_is_not_taken_for_blank():
+@pytest.mark.parametrize("folder", [None, "."], ids=["EPHEMERAL", "ETCD"])
+def test_a_control_plane_whose_volume_is_not_mounted_yet_is_not_taken_for_blank(folder):
     with pytest.raises(TalosError):
-        is_blank(Stopped(None, mounted=False), FIRST.address)
+        is_blank(Stopped(folder, mounted=False), FIRST.address)
 
 
-def test_a_voter_whose_etcd_is_restarting_leaves_before_its_reset(monkeypatch):
+def test_a_voter_whose_etcd_is_restarting_leaves_before_all_its_partitions_are_wiped(monkeypatch):
     talos, done = Stopped(), []
-    talos.folders, talos.through, talos.reset = {"cp-1": ". member"}, lambda _: talos, lambda *_: done.append("reset")
+    talos.folders, talos.through = {"cp-1": ". member"}, lambda _: talos
+    talos.reset = lambda _, *volumes: done.append(volumes)
     for name in ("identify", "identify_machine"):
         monkeypatch.setattr(metal_steps, name, lambda *_: Waiting("uuid", None, ()) if done else Ours("cp-1"))
     monkeypatch.setattr(metal_steps.leave, "remove", lambda *_: done.append("leave"))
@@ -120,4 +136,4 @@ def test_a_voter_whose_etcd_is_restarting_leaves_before_its_reset(monkeypatch):
         session(talos=talos, members=lambda: MEMBERS, node=lambda _: None, run=SimpleNamespace(destroying=False)),
         task,
     )
-    assert done == ["leave", "reset"]
+    assert done == ["leave", ("STATE", "EPHEMERAL", "ETCD", "LOG")]

@@ -78,8 +78,8 @@ def install_of(node):
         ("v1.12.6", {"extraKernelArgs": ["nomodeset", "a"]}, {"extraKernelArgs": ["token=secret", "nomodeset", "a"]}),
         ("v1.12.6", {"grubUseUKICmdline": False}, {"extraKernelArgs": ARGUMENTS}),
         ("v1.12.6", {"grubUseUKICmdline": True}, {}),
-        ("v1.13.9", {}, {"grubUseUKICmdline": True}),
-        ("v1.13.9", {"extraKernelArgs": ["a"]}, {}),
+        ("v1.13.9", {}, {"extraKernelArgs": ARGUMENTS}),
+        ("v1.14.1", {"extraKernelArgs": ["a"]}, {"extraKernelArgs": [*ARGUMENTS, "a"]}),
     ],
 )
 def test_the_installer_gets_the_arguments_in_a_form_that_it_takes_and_the_config_is_put_back(version, own, then):
@@ -90,12 +90,17 @@ def test_the_installer_gets_the_arguments_in_a_form_that_it_takes_and_the_config
     assert kernel_args.removed(node.seen.config).flatten() == declared.flatten()
 
 
+def test_the_setting_that_an_earlier_release_gave_an_installer_is_taken_out():
+    left = installing_with(grubUseUKICmdline=True).with_annotation("talostack.io/for-installer", "grubUseUKICmdline")
+    assert kernel_args.removed(left).flatten() == installing_with().flatten()
+
+
 def test_an_upgrade_without_arguments_sends_nothing():
     assert not installing.prepare_upgrade(Node(installing_with()), TARGET, software(extensions=["zfs"]))
 
 
 def test_arguments_that_a_killed_run_left_give_way_to_the_declared_ones():
-    node = Node(kernel_args.added(installing_with(extraKernelArgs=["own"]), ["old", "older"], None))
+    node = Node(kernel_args.added(installing_with(extraKernelArgs=["own"]), ["old", "older"]))
     installing.prepare_upgrade(node, TARGET, software())
     assert install_of(node)["extraKernelArgs"] == [*ARGUMENTS, "own"]
 
@@ -103,7 +108,7 @@ def test_arguments_that_a_killed_run_left_give_way_to_the_declared_ones():
 @pytest.mark.parametrize("mode", ["auto", "noReboot", "reboot", "staged"])
 def test_they_go_again_without_a_reboot_a_refusal_or_a_value_in_the_plan(mode):
     declared = installing_with(extraKernelArgs=["own"])
-    seen = Machine("v1.12.6", SCHEMATIC.id, kernel_args.added(declared, ARGUMENTS, None))
+    seen = Machine("v1.12.6", SCHEMATIC.id, kernel_args.added(declared, ARGUMENTS))
     work = config_work(declared, seen, None, mode)
     assert (work.method, work.needs_install(software(), seen)) == ("apply", ())
     assert work.config.flatten() == declared.flatten()

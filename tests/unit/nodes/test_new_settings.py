@@ -96,6 +96,19 @@ def test_a_config_that_locks_a_healthy_kubelet_out_is_taken_back(monkeypatch, pa
     apply(monkeypatch, node, path, "has not renewed its lease")
 
 
+@pytest.mark.parametrize("serves_after", [8, None])
+def test_a_config_stays_only_once_containerd_serves_the_kubelet_again(monkeypatch, serves_after):
+    def check_cri(_):
+        if serves_after is None or node.now < serves_after:
+            raise TalosError("unknown service runtime.v1.RuntimeService")
+
+    node = Node(always, always)
+    node.check_cri = check_cri
+    cause = None if serves_after else "does not serve the kubelet"
+    apply(monkeypatch, node, "CRICustomizationConfig/a.content", cause, restarts_containerd=True)
+    assert node.now >= 8
+
+
 def test_a_label_waits_for_no_heartbeat(monkeypatch):
     apply(monkeypatch, node := Node(always, always), "machine.nodeLabels.a", None)
     assert node.now == 0
@@ -185,8 +198,8 @@ def test_a_node_that_only_lacks_the_users_cni_is_guarded_like_a_ready_one(has_cn
     assert converge._serves(session, nodes[0]) == guarded
 
 
-def apply(monkeypatch, node, path, cause):
-    work = ConfigWork(NEW, (Change(path, None, "b"),))
+def apply(monkeypatch, node, path, cause, **more):
+    work = ConfigWork(NEW, (Change(path, None, "b"),), **more)
     for module in (waiting, configure):
         monkeypatch.setattr(module, "time", node)
     monkeypatch.setattr(waiting, "random", SimpleNamespace(uniform=lambda *_: 1))

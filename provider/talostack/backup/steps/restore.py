@@ -16,8 +16,9 @@ from talostack.backup.rules import restore
 from talostack.backup.rules.restore import Etcd, Observation
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
-from talostack.clients.talos.talosctl import TalosError
+from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
+from talostack.machineconfig import partitions
 from talostack.machineconfig.settings import with_tailscale_login
 from talostack.nodes import disks, health, leave, maintenance, restart
 from talostack.nodes.configure import read_machine, send_config, wrong_node
@@ -27,6 +28,7 @@ from talostack.nodes.waiting import NotYet
 from talostack.plan import services
 from talostack.plan.diagnosis import Contact, tailnet_cause
 from talostack.plan.disks import Ephemeral
+from talostack.spec import versions
 from talostack.spec.tailscale import Tailscale
 
 _AGAIN = "Run the same restore again."
@@ -107,9 +109,10 @@ class Restore:
             before = restart.wait_for_boot_mark(session, target)
             cause = f"{target.traits.console(name)} tells more. {_AGAIN}"
             if name in only_reboot:
-                restart.request_reboot(session, target, None)
+                restart.request_reboot(session, target)
             else:
-                restart.request_wipe(session, target)
+                own = session.retry(f"the volumes of {name}", lambda: session.talos.data_partitions(target.address))
+                restart.request_wipe(session, target, *(each for each in own if each == partitions.ETCD))
                 if tailnet := session.endpoints.tailnet:
                     session.log(f"once {name}-1 is on the tailnet, remove {name} there, and give the new one its name")
                     cause = tailnet_cause(Contact.UNREACHABLE, f"{name}.{tailnet}", restore.AGAIN)
@@ -214,13 +217,17 @@ class Restore:
         Talos never does, and the plan sees only the nodes' versions.
         """
         session, first = self.session, self.control_planes[0]
-        configs = [read_machine(session, target).config for target in self.control_planes]
+        machines = [read_machine(session, target) for target in self.control_planes]
+        configs = [machine.config for machine in machines]
         running = {version for config in configs for version in config.control_plane_versions}
         if len(running) == 1 and (version := running.pop()) != saved:
             session.log(f"bringing the backup's manifests from Kubernetes {saved} to {version}")
             url, seconds = session.kubernetes.url, session.deadlines.node
+            # The session's talosctl is that of the newest pool, and upgrade-k8s needs the control planes' own.
+            newest = max((machine.version for machine in machines), key=versions.parse)
+            talos = replace(session.talos, talosctl=Talosctl.suiting(newest))
             try:
-                session.talos.upgrade_kubernetes(first.address, configs[0], (version, version), url, seconds)
+                talos.upgrade_kubernetes(first.address, configs[0], (version, version), url, seconds)
             except TalosError as error:
                 raise TalostackError(f"The data is back, but upgrade-k8s failed: {error}. {_AGAIN}") from None
 

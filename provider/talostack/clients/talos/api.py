@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from typing import IO, Any, TypeVar
 
 from talostack.clients import tls
-from talostack.clients.secret_files import path_of, secret_descriptor
+from talostack.clients.secret_files import rereadable
 from talostack.clients.talos import queries
 from talostack.clients.talos.rpc import Call, Channel, Query
 from talostack.clients.talos.talosctl import File, Talosctl, TalosError
-from talostack.machineconfig import credentials, trust
+from talostack.machineconfig import credentials, partitions, trust
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.redact import is_distinctive
 from talostack.plan.observed import Machine, Member
@@ -146,24 +146,39 @@ class Talos:
     def reboot(self, node: str) -> None:
         self.call(node, "reboot", "--wait=false", timeout=SLOW)
 
+    def restart_container(self, node: str) -> None:
+        """Stops Talos in a container, which refuses to reboot. The host then starts it again.
+
+        A reset only stops a container. This one names no disk, so it would merely reboot a machine.
+        """
+        self._reset(node, "--wipe-mode", "user-disks")
+
     def restart_kubelet(self, node: str) -> None:
         self.call(node, "service", "kubelet", "restart", timeout=SLOW)
 
     def reset(self, node: str, *volumes: str) -> None:
         """Starts to wipe these volumes and reboot. Talos stays installed, and other disks keep their data."""
-        wipe = ["--system-labels-to-wipe", ",".join(volumes)]
+        self._reset(node, "--system-labels-to-wipe", ",".join(volumes))
+
+    def _reset(self, node: str, *wipe: str) -> None:
         self.call(node, "reset", "--graceful=false", "--reboot", "--wait=false", *wipe, timeout=SLOW)
+
+    def data_partitions(self, node: str) -> list[str]:
+        """Returns the system volumes that have a partition of their own, and so outlast a wipe of EPHEMERAL."""
+        located = {each.id for each in self._query(node, queries.VOLUME_STATUSES) if each.spec.get("location")}
+        return [name for name in partitions.NAMES if name in located]
 
     def pull(self, node: str, image: str, timeout: float, namespace: str = "system") -> None:
         self.call(node, "image", "pull", "--namespace", namespace, image, timeout=timeout)
 
     def upgrade(self, node: str, installer: str, timeout: float) -> None:
-        """Starts an upgrade.
+        """Starts an upgrade with one call, in which the node checks etcd, and then installs and reboots by itself.
 
+        From 1.13 talosctl would make three calls, which check no quorum and can be cut off between install and reboot.
         The caller must check the result, because talosctl's wait exits with 0 after a rollback.
         """
-        own_drain = ["--drain=false"] if versions.drains_on_upgrade(self.talosctl.version) else []
-        self.call(node, "upgrade", "--image", installer, "--wait=false", *own_drain, timeout=timeout)
+        one_call = ["--legacy", "--drain=false"] if versions.drains_on_upgrade(self.talosctl.version) else []
+        self.call(node, "upgrade", "--image", installer, "--wait=false", *one_call, timeout=timeout)
 
     def upgrade_kubernetes(
         self,
@@ -212,8 +227,16 @@ class Talos:
     def is_healthy(self, node: str, service: str) -> bool:
         return any(each.id == service and each.spec["healthy"] for each in self._query(node, queries.SERVICES))
 
+    def services(self, node: str) -> dict[str, Service]:
+        """Returns the services that Talos has loaded."""
+        return self._query(node, queries.SERVICE_LIST)
+
     def service(self, node: str, name: str) -> Service:
-        return self._query(node, queries.SERVICE_LIST).get(name, Service())
+        return self.services(node).get(name, Service())
+
+    def check_cri(self, node: str) -> None:
+        """Raises unless containerd serves the kubelet's API. It is healthy even if that plugin failed to load."""
+        self._query(node, queries.CRI_CONTAINERS)
 
     def forfeit_leadership(self, node: str) -> None:
         self.call(node, "etcd", "forfeit-leadership", timeout=SLOW)
@@ -252,9 +275,9 @@ def json_values(text: str) -> Iterator[Any]:
 
 def show_dashboard(talos: Talos, addresses: Sequence[str]) -> int:
     """Runs talosctl's dashboard, which takes over the terminal, and returns its exit code."""
-    with secret_descriptor(talos.talosconfig) as config:
-        argv = [talos.talosctl.binary, "dashboard", "--talosconfig", path_of(config), "--nodes", ",".join(addresses)]
-        with subprocess.Popen(argv, pass_fds=[config]) as process:
+    with rereadable(talos.talosconfig) as (path, inherited):
+        argv = [talos.talosctl.binary, "dashboard", "--talosconfig", path, "--nodes", ",".join(addresses)]
+        with subprocess.Popen(argv, pass_fds=inherited) as process:
             try:
                 return process.wait()
             finally:

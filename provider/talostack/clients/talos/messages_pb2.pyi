@@ -5,6 +5,14 @@ from typing import ClassVar, Iterable, Mapping, Optional, Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class ContainersRequest(_message.Message):
+    __slots__ = ["driver", "namespace"]
+    DRIVER_FIELD_NUMBER: ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: ClassVar[int]
+    driver: int
+    namespace: str
+    def __init__(self, namespace: Optional[str] = ..., driver: Optional[int] = ...) -> None: ...
+
 class Data(_message.Message):
     __slots__ = ["bytes", "metadata"]
     class Metadata(_message.Message):

@@ -17,6 +17,7 @@ from talostack.plan.services import API_SERVER, Container, Service, StaticPods
 _MACHINE, _STATE = "/machine.MachineService/", "/cosi.resource.State/"
 _NO_SPACE = "alarm:NOSPACE"
 _LONGEST_EVENT = 600
+_CRI_DRIVER = 1
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -173,6 +174,11 @@ KUBECONFIG = Query(_MACHINE + "Kubeconfig", b"", _kubeconfig)
 ETCD_MEMBERS = Query(_MACHINE + "EtcdMemberList", pb.MembersRequest(query_local=True).SerializeToString(), _members)
 ETCD_STATUS = Query(_MACHINE + "EtcdStatus", b"", _etcd_status)
 CONFIG = Query(_STATE + "Get", _request("config", "MachineConfigs.config", "v1alpha1"), _config)
+CRI_CONTAINERS = Query(
+    _MACHINE + "Containers",
+    pb.ContainersRequest(namespace="k8s.io", driver=_CRI_DRIVER).SerializeToString(),
+    lambda _: None,
+)
 DISKS = _listing("runtime", "Disks.block")
 EXTENSIONS = _listing("runtime", "ExtensionStatuses.runtime")
 MACHINE_STATUS = _listing("runtime", "MachineStatuses.runtime")
@@ -182,7 +188,8 @@ SERVICES = _listing("runtime", "Services.v1alpha1")
 SERVICE_LIST = Query(_MACHINE + "ServiceList", b"", _services)
 SYSTEM_INFORMATION = _listing("hardware", "SystemInformations.hardware")
 TIME_STATUS = _listing("runtime", "TimeStatuses.v1alpha1")
-# Maintenance mode does not serve VERSION.
+VOLUME_STATUSES = _listing("runtime", "VolumeStatuses.block")
+# Before 1.13, maintenance mode does not serve VERSION.
 VERSION_RESOURCE = _listing("runtime", "Versions.runtime")
 MACHINE: tuple[Query[Any], ...] = (VERSION, CONFIG, EXTENSIONS, SECURE_BOOT)
 STATIC_PODS = (

@@ -3,7 +3,6 @@
 A snapshot is kept only in an unnamed file, which disappears with the last process that holds it, even after a kill.
 """
 
-import contextlib
 import hashlib
 import os
 import tempfile
@@ -13,6 +12,7 @@ from typing import IO
 from talostack.clients.secret_files import path_of
 from talostack.clients.talos.api import Talos
 from talostack.clients.talos.talosctl import TalosError
+from talostack.plan.services import CRI, ETCD, Service
 
 # Seconds, for gigabytes over a slow link.
 _TRANSFER = 3600
@@ -72,15 +72,17 @@ def has_data(talos: Talos, node: str) -> bool:
 
 def is_blank(talos: Talos, node: str) -> bool:
     """Returns whether the node has no etcd data, as before a bootstrap. Fails while that is unknown."""
-    if not talos.etcd_is_waiting(node):
+    services = talos.services(node)
+    if services.get(ETCD, Service()).runs:
         return False
-    with contextlib.suppress(TalosError):
-        return not has_data(talos, node)
-    # The folder may come only with etcd's first start. The CRI starts once EPHEMERAL is mounted.
-    is_mounted = any(each["running"] for each in talos.get(node, "service", "cri"))
     try:
-        return not has_data(talos, node)
+        if has_data(talos, node):
+            return False
     except TalosError as error:
-        if is_mounted and "no such file" in str(error):
-            return True
-        raise
+        # The folder may come only with etcd's first start. The CRI runs only while EPHEMERAL is mounted.
+        if not (services.get(CRI, Service()).runs and "no such file" in str(error)):
+            raise
+    # The folder is also empty until a partition of its own is mounted on it. Talos loads the service after that.
+    if ETCD not in services:
+        raise TalosError("its volumes are not all mounted yet")
+    return True

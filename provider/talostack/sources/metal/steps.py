@@ -33,7 +33,7 @@ def claim(session: Session, task: ClaimTask, previous: Claimed | None) -> Claime
                 "If it is to take that one's place, raise its generation in nodeOverrides."
             )
         assert task.software
-        config = installing.with_kernel_args(session, MachineConfig.parse(task.config), task.software, None).dump()
+        config = installing.with_kernel_args(session, MachineConfig.parse(task.config), task.software).dump()
         session.log(f"giving {expected.name} its config")
         MaintenanceMode(session.talos.talosctl, expected.address, expected.fingerprint).apply(config)
         return Claimed(found.uuid)
@@ -56,12 +56,13 @@ def release(session: Session, task: ReleaseTask) -> None:
     if not (is_itself and isinstance(found, Ours)):
         session.log(f"{expected.name} does not answer as itself, so it is not reset")
         return
+    talos, node = session.talos, expected.address
+    if found.is_direct:
+        talos, node = talos.through(expected.address), expected.name
+    others = session.retry(f"the volumes of {expected.name}", lambda: talos.data_partitions(node))
     session.log(f"resetting {expected.name}")
     with going_down(expected.name, "reset"):
-        if found.is_direct:
-            session.talos.through(expected.address).reset(expected.name, "STATE", "EPHEMERAL")
-        else:
-            session.talos.reset(expected.address, "STATE", "EPHEMERAL")
+        talos.reset(node, "STATE", "EPHEMERAL", *others)
 
     def wiped() -> None:
         if not isinstance(identify(session.talos, expected), Waiting):
