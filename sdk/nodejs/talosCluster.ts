@@ -57,6 +57,10 @@ export class TalosCluster extends pulumi.ComponentResource {
      */
     declare public /*out*/ readonly ingressFloatingIp: pulumi.Output<string>;
     /**
+     * The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+     */
+    declare public /*out*/ readonly ipv6: pulumi.Output<outputs.Ipv6Status | undefined>;
+    /**
      * The token with which a WorkerPool joins the cluster. It is empty unless `issueJoinToken` is set. It contains a Talos admin's certificate, so whoever has it controls the whole cluster.
      */
     declare public /*out*/ readonly joinToken: pulumi.Output<string>;
@@ -149,6 +153,7 @@ export class TalosCluster extends pulumi.ComponentResource {
             resourceInputs["externalNetworkId"] = undefined /*out*/;
             resourceInputs["ingressFixedIp"] = undefined /*out*/;
             resourceInputs["ingressFloatingIp"] = undefined /*out*/;
+            resourceInputs["ipv6"] = undefined /*out*/;
             resourceInputs["joinToken"] = undefined /*out*/;
             resourceInputs["kubeconfig"] = undefined /*out*/;
             resourceInputs["machineConfigs"] = undefined /*out*/;
@@ -170,6 +175,7 @@ export class TalosCluster extends pulumi.ComponentResource {
             resourceInputs["externalNetworkId"] = undefined /*out*/;
             resourceInputs["ingressFixedIp"] = undefined /*out*/;
             resourceInputs["ingressFloatingIp"] = undefined /*out*/;
+            resourceInputs["ipv6"] = undefined /*out*/;
             resourceInputs["joinToken"] = undefined /*out*/;
             resourceInputs["kubeconfig"] = undefined /*out*/;
             resourceInputs["machineConfigs"] = undefined /*out*/;

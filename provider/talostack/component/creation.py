@@ -77,11 +77,11 @@ class CreationState:
         )
         every = [(Child.SETTINGS.value, fixed.fixed_settings(self.declaration.spec), bool(fixed_for))]
         every += [(f"settings-{source}", now, source in fixed_for) for source, now in by_source.items() if now]
-        stashes = [_stash(self.component, what, now, is_fixed=is_fixed) for what, now, is_fixed in every]
+        stashes = [_stash(self.component, what, fixed.to_save(now), is_fixed=is_fixed) for what, now, is_fixed in every]
         saved = await asyncio.gather(*(stash.input.future() for stash in stashes))
         pairs = zip(saved, (now for _, now, _ in every), strict=True)
         if problems := [problem for first, now in pairs for problem in fixed.changed(first or now, now)]:
-            raise Refused(problems)
+            raise Refused(fixed.without_consequences(problems))
 
     async def declare_identity(self, contract: str) -> tasks.Identity | None:
         """Returns the id and the secrets, or None in the preview of a new cluster."""

@@ -36,6 +36,7 @@ async def cluster_outputs(
     settled = identity if cluster.cas.is_known else None
     return {
         **await pool_outputs(cluster, servers, admin, status),
+        "ipv6": None,
         **cluster.placement.outputs,
         **_client_files(cluster, admin, endpoint),
         "secretsBundle": hidden(settled and settled.bundle),
@@ -75,9 +76,9 @@ def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
 async def _join_token(cluster: ResolvedCluster) -> str | None:
     identity, network, access = cluster.identity, cluster.placement.network, cluster.access()
     cloud, config = cluster.placement.outputs, next(iter(cluster.configs.values()), None)
-    desired = (cloud["subnetId"], cloud["securityGroupIds"].get("nodes", ""))
-    subnet, group = [await known(pulumi.Output.from_input(each)) for each in desired]
-    if not (identity and network and access and config and cluster.knows_endpoints) or None in (subnet, group):
+    desired = (cloud["subnetId"], cloud["securityGroupIds"].get("nodes", ""), cloud.get("ipv6", {}).get("subnetId", ""))
+    subnet, group, ipv6_subnet = ids = [await known(pulumi.Output.from_input(each)) for each in desired]
+    if not (identity and network and access and config and cluster.knows_endpoints) or None in ids:
         return None
     client = credentials.lasting_talos_admin(access.talos_ca, "talostack-worker-pool")
     return JoinToken(
@@ -90,7 +91,7 @@ async def _join_token(cluster: ResolvedCluster) -> str | None:
         worker_secrets=config.worker_secrets,
         client_certificate=client.crt,
         client_key=client.key,
-        inherited=worker_pool.inherited(cluster.declaration, subnet or ""),
+        inherited=worker_pool.inherited(cluster.declaration, subnet or "", ipv6_subnet or ""),
         security_group=group or "",
         in_pods=cluster.spec.control_plane.traits.in_container,
     ).encode()
@@ -121,6 +122,7 @@ def _node(cluster: ResolvedCluster, name: str, server: Server | None, status: St
         "pool": node.pool_name,
         "role": node.role,
         "address": maybe(placement.addresses[name].primary),
+        "ipv6Address": maybe(placement.addresses[name].ipv6) or None,
         "floatingIp": maybe(placement.floating_ips[name]) if name in placement.floating_ips else None,
         "serverId": server.id if server else "",
     }

@@ -37,7 +37,7 @@ from talostack.spec.parse import Declaration
 from talostack.spec.problems import Path, overlaps
 
 Status = tuple[Plan, ObservedCluster | None]
-_MACHINE_IDENTIFIERS = ("address", "uuid", "certFingerprint")
+_MACHINE_IDENTIFIERS = ("address", "ipv6Address", "uuid", "certFingerprint")
 
 
 def may_change() -> bool:

@@ -24,6 +24,8 @@ class ClusterNetwork:
     """A WorkerPool's id."""
     claimant: str = ""
     """The id of the component, whether that is a cluster or a WorkerPool."""
+    ipv6_cidr: str | None = None
+    """The range of the servers' IPv6 subnet, if the cluster is dual-stack."""
 
     @property
     def api_vip(self) -> str:

@@ -18,6 +18,7 @@ from talostack.spec.sources.openstack import DEFAULT_CIDR
 # From a range reserved for documentation, and as long as a real address can be.
 API_VIP, API_FLOATING_IP, NODE_FLOATING_IP = "203.0.113.251", "203.0.113.252", "203.0.113.253"
 NODE_ADDRESS = "203.0.113.254"
+IPV6_CIDR = "2001:db8:ffff:ffff::/64"
 # Generating a real RSA key takes a second. Only its size matters here, for the limit on user data.
 _RSA_KEY_BYTES, _FILLER = 3250, b"#" * 64 + b"\n"
 # What the real certificates, which have more extensions, add to a config.
@@ -58,6 +59,7 @@ def network(spec: ClusterSpec) -> ClusterNetwork:
         project="PROJECT",
         owner="0" * 16 if spec.join_token else "",
         claimant="0" * 16,
+        ipv6_cidr=(cloud.network.ipv6.cidr or IPV6_CIDR) if has_servers and cloud.network.ipv6 else None,
     )
     if api is None:
         known = declared_network(spec) or common

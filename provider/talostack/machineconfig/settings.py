@@ -59,7 +59,7 @@ def wiring_patch(
     values: dict[str, Any] = {
         # A worker may register its Node with taints, but may not add any later.
         "machine.kubelet.extraConfig.registerWithTaints": labels.taint_objects(node.taints),
-        "machine.kubelet.nodeIP.validSubnets": own_ranges,
+        "machine.kubelet.nodeIP.validSubnets": own_ranges + _own_ipv6_ranges(spec, node, network),
         "machine.network.interfaces": vip + _extra_interfaces(node.pool),
         "machine.nodeLabels": labels.self_assignable(labels.node_labels(spec, node, network.project, network.owner)),
         "machine.nodeAnnotations": {CLAIMANT: network.claimant} if node.machine else None,
@@ -141,9 +141,17 @@ def _vip(spec: ClusterSpec, network: ClusterNetwork) -> dict[str, Any]:
 
 def _own_ranges(spec: ClusterSpec, node: Node, network: ClusterNetwork) -> list[str]:
     """Returns the ranges for the kubelet and etcd, which otherwise take the node's lowest address on any network."""
-    if node.pool.traits.in_cloud_network and network.subnet_cidr and (spec.tailscale or node.pool.extra_networks):
+    has_more = spec.tailscale or node.pool.extra_networks or network.ipv6_cidr
+    if node.pool.traits.in_cloud_network and network.subnet_cidr and has_more:
         return [network.subnet_cidr]
     return ["0.0.0.0/0", f"!{tailscale.RANGE}"] if node.machine and spec.tailscale else []
+
+
+def _own_ipv6_ranges(spec: ClusterSpec, node: Node, network: ClusterNetwork) -> list[str]:
+    """Returns the ranges for the kubelet's second address. With no range at all, it takes one of each family."""
+    if node.pool.traits.in_cloud_network:
+        return [network.ipv6_cidr] if network.ipv6_cidr else []
+    return ["::/0", f"!{tailscale.IPV6_RANGE}"] if node.machine and node.machine.ipv6_address and spec.tailscale else []
 
 
 def _proxy_environment(spec: ClusterSpec, network: ClusterNetwork) -> dict[str, str | None]:
@@ -151,7 +159,7 @@ def _proxy_environment(spec: ClusterSpec, network: ClusterNetwork) -> dict[str, 
     if not (proxy.http or proxy.https):
         return {}
     # Even a worker's request for its certificate uses the proxy, so the nodes' subnet has to be exempt.
-    direct = ["localhost", "127.0.0.1", METADATA_SERVICE, *filter(None, [network.subnet_cidr])]
+    direct = ["localhost", "127.0.0.1", METADATA_SERVICE, *filter(None, [network.subnet_cidr, network.ipv6_cidr])]
     direct += [] if covered(network.api_vip, direct) else [network.api_vip]
     direct += [*kubernetes.pod_cidrs, *kubernetes.service_cidrs, ".svc", ".cluster.local", *proxy.no_proxy]
     no_proxy = ",".join(dict.fromkeys(direct))

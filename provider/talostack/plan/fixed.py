@@ -3,18 +3,21 @@
 The settings' keys and values are stored in the state and compared as text, so none may be reworded.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 
 from talostack.spec import step_names
 from talostack.spec.addresses import ipv6_problems
-from talostack.spec.cluster import ClusterSpec
+from talostack.spec.cluster import POD_CIDRS, SERVICE_CIDRS, ClusterSpec
 from talostack.spec.nodes import declared_nodes
 from talostack.spec.parse import Declaration
 from talostack.spec.pools import SOURCES
 from talostack.spec.problems import Path, Problem, format_path
+from talostack.spec.sources.openstack import ENABLE_IPV6, IPV6
 
 _UNSET = "none"
 BOOTSTRAPPED = "bootstrapped"
+# These are saved only if they are set, so a state that lacks one was created without it.
+_OPTIONAL = {format_path(IPV6): _UNSET}
 
 
 def fixed_settings(spec: ClusterSpec) -> dict[str, str]:
@@ -36,6 +39,10 @@ def as_stored(settings: Mapping[str, str | None]) -> dict[str, str]:
     return {field: value or _UNSET for field, value in settings.items()}
 
 
+def to_save(settings: Mapping[str, str]) -> dict[str, str]:
+    return {field: value for field, value in settings.items() if _OPTIONAL.get(field) != value}
+
+
 def fixed_for(spec: ClusterSpec, in_use: Set[str] | None) -> set[str]:
     """Returns the sources whose settings are fixed. A restore needs the control planes' even if all are gone."""
     if in_use is None:
@@ -44,12 +51,19 @@ def fixed_for(spec: ClusterSpec, in_use: Set[str] | None) -> set[str]:
 
 
 def changed(saved: Mapping[str, str], now: Mapping[str, str]) -> Iterator[Problem]:
+    saved = {**_OPTIONAL, **saved}
     for field in sorted(saved.keys() & now.keys()):
         if saved[field] != now[field]:
             cause = f"the cluster was created with {saved[field]}, and a change to {now[field]} would break it"
             renamed = ". A renamed resource needs its old name as this input" if field == "name" else ""
             fix = f"Put it back, or destroy the cluster and create it again{renamed}"
             yield Problem(tuple(field.split(".")), cause, fix)
+
+
+def without_consequences(changes: Sequence[Problem]) -> list[Problem]:
+    """Leaves out the ranges of pods and Services if IPv6 has changed, because their defaults change with it."""
+    following = (POD_CIDRS, SERVICE_CIDRS) if any(each.path == IPV6 for each in changes) else ()
+    return [each for each in changes if each.path not in following]
 
 
 def unknown_in_preview(saved: Mapping[str, str], now: Mapping[str, str], unknown: Iterable[Path]) -> Iterator[Problem]:
@@ -78,4 +92,5 @@ def problems_of_a_new_cluster(declaration: Declaration) -> list[Problem]:
         return []
     of_sources = (problem for each in SOURCES.values() for problem in each.check_new_cluster(spec))
     clashes = step_names.clashes(declaration, declared_nodes(spec), later=True)
-    return [*ipv6_problems(spec.kubernetes.ranges), *of_sources, *clashes]
+    ranges = {} if spec.cloud.network.ipv6 else spec.kubernetes.ranges
+    return [*ipv6_problems(ranges, ENABLE_IPV6, (IPV6,)), *of_sources, *clashes]

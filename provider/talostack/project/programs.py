@@ -58,6 +58,9 @@ def _comparable(value: Any) -> Any:
 def cluster(files: Files, saved_results: Mapping[str, Any] | None = None) -> Program:
     def declare() -> dict[str, Any]:
         outputs = dict.fromkeys(introspection.fields_of(ClusterOutputs))
+        if not files.declaration.spec.cloud.network.ipv6:
+            # An absent output reads as unknown in every preview.
+            del outputs["ipv6"]
         inputs = as_inputs(files.inputs, files.secret, pulumi.Output.secret)
         component = pulumi.ComponentResource(CLUSTER_TYPE, files.name, inputs | outputs, remote=True)
         pulumi.export(SECRET_SECTIONS, files.secret_sections)

@@ -105,7 +105,9 @@ class Sources:
         api = declared_network(self._spec) or max(known, key=lambda part: bool(part.inner_endpoint))
         cloud = max(known, key=lambda part: bool(part.subnet_cidr))
         api = replace(api, owner=own_id if own_id and self._spec.join_token else "", claimant=own_id or "")
-        return replace(api, subnet_cidr=cloud.subnet_cidr, dhcp=cloud.dhcp, project=cloud.project)
+        return replace(
+            api, subnet_cidr=cloud.subnet_cidr, ipv6_cidr=cloud.ipv6_cidr, dhcp=cloud.dhcp, project=cloud.project
+        )
 
     async def probe(self, live: ObservedCluster) -> ObservedCluster:
         for each in self:

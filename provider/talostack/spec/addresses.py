@@ -13,6 +13,17 @@ from talostack.spec.fields import DNS_NAME, Text, matching
 from talostack.spec.problems import Invalid, Path, Problem
 
 TALOS_PORT, TRUSTD_PORT, KUBERNETES_PORT = 50000, 50001, 6443
+# A host with such an address reaches the internet through NAT.
+BEHIND_NAT = tuple(map(ipaddress.IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")))
+
+
+def is_ipv6(text: str) -> bool:
+    """Returns whether an address or a range is IPv6."""
+    return ":" in text
+
+
+def host_range(address: str) -> str:
+    return f"{address}/{128 if is_ipv6(address) else 32}"
 
 
 def https_url(host: str, port: int = KUBERNETES_PORT) -> str:
@@ -32,11 +43,13 @@ def covered(address: str, entries: Iterable[str]) -> bool:
     return any(map(covers, entries))
 
 
-def ipv6_problems(ranges: Mapping[Path, Iterable[str]]) -> Iterator[Problem]:
+def ipv6_problems(
+    ranges: Mapping[Path, Iterable[str]], fix: str = "Give only IPv4 ranges", related: tuple[Path, ...] = ()
+) -> Iterator[Problem]:
     """Refuses each input that has an IPv6 range."""
     for path, given in ranges.items():
-        if found := next((text for text in given if ":" in text), None):
-            yield Problem(path, f"{found} is IPv6, and Talostack gives nodes no IPv6 address", "Give only IPv4 ranges")
+        if found := next(filter(is_ipv6, given), None):
+            yield Problem(path, f"{found} is IPv6, and the nodes have no IPv6 address", fix, related)
 
 
 def _unscoped(text: str) -> str:
@@ -62,6 +75,12 @@ def _address(text: str) -> str:
 def _ipv4(text: str) -> str:
     if ":" in text:
         raise Invalid(f"'{text}' is IPv6, and nodes are addressed by IPv4", "Use IPv4 here")
+    return text
+
+
+def _ipv6(text: str) -> str:
+    if not is_ipv6(text):
+        raise Invalid(f"'{text}' is IPv4", "Use IPv6 here")
     return text
 
 
@@ -129,6 +148,8 @@ Cidr = Annotated[Text, AfterValidator(_cidr)]
 Ipv4Cidr = Annotated[Cidr, AfterValidator(_ipv4)]
 Address = Annotated[Text, AfterValidator(_address)]
 Ipv4Address = Annotated[Address, AfterValidator(_ipv4)]
+Ipv6Cidr = Annotated[Cidr, AfterValidator(_ipv6)]
+Ipv6Address = Annotated[Address, AfterValidator(_ipv6)]
 FloatingIp = Annotated[Text, AfterValidator(_floating_ip)]
 Host = Annotated[Text, AfterValidator(_host)]
 Domain = Annotated[Text, AfterValidator(_domain)]

@@ -51,9 +51,11 @@ class Kubernetes(Model):
     """The pod network: `flannel`, or `none` to install your own. With `none`, `pulumi up` does not wait for nodes to
     become Ready."""
     pod_cidrs: Unique[addresses.Cidr] = Field(default=["10.244.0.0/16"])
-    """The address range for pods. A new cluster supports only IPv4. Fixed at creation."""
+    """The address ranges for pods. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default
+    `fd00:10:244::/48`. Fixed at creation."""
     service_cidrs: Unique[addresses.Cidr] = Field(default=["10.96.0.0/12"])
-    """The address range for Services. A new cluster supports only IPv4. Fixed at creation."""
+    """The address ranges for Services. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default
+    `fd00:10:96::/112`. Fixed at creation."""
     kube_proxy: fields.Flag = True
     """Run kube-proxy. Turn it off for a CNI that replaces it."""
     schedule_on_control_planes: fields.Flag = False

@@ -20,6 +20,8 @@ class NodeAddresses:
     """The address by which the other nodes and the steps reach it."""
     public: Sequence[str | None] = ()
     """The addresses in front of it, which its certificates must name."""
+    ipv6: str | None = ""
+    """Its own IPv6 address, which is empty unless the cluster is dual-stack."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class NodeStatus(Model):
     """`controlplane` or `worker`."""
     address: str
     """The address at which the other nodes reach this node."""
+    ipv6_address: str | None = None
+    """The node's IPv6 address, if the cluster is dual-stack."""
     floating_ip: str | None = None
     """The node's floating IP, if it has one."""
     server_id: str
@@ -54,6 +56,18 @@ class CertificateExpiry(Model):
     """The expiry of etcd's CA."""
     aggregator_ca: str
     """The expiry of the CA of the API aggregation layer."""
+
+
+class Ipv6Status(Model):
+    """The servers' IPv6 subnet. Absent unless the cluster is dual-stack."""
+
+    subnet_id: str
+    """The subnet's id."""
+    cidr: str
+    """The subnet's range."""
+    ingress_address: str
+    """The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no
+    ingress address, or if a load balancer holds it."""
 
 
 class ClusterOutputs(Model):
@@ -98,6 +112,7 @@ class ClusterOutputs(Model):
     kube-vip to announce."""
     ingress_floating_ip: str
     """The floating IP that forwards to `ingressFixedIp`, or empty if there is none."""
+    ipv6: Ipv6Status | None = None
 
 
 class PoolOutputs(Model):

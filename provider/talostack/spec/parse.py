@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from talostack.spec import introspection
+from talostack.spec import dual_stack, introspection
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig
 from talostack.spec.limits import MAX_NODES, MAX_POOL_SIZE, MAX_POOLS
@@ -69,7 +69,7 @@ def parse(
         else problem
         for problem in (*validator.problems, *_empty_bundle(given))
     ]
-    spec = ClusterSpec.model_validate({"name": _PLACEHOLDER_NAME} | kept)
+    spec = dual_stack.with_default_ranges(ClusterSpec.model_validate({"name": _PLACEHOLDER_NAME} | kept))
     marks = validator.unknown, validator.secret, frozenset(validator.placeholders)
     return Declaration(spec, tuple(problems), *marks, given=given, resource_name=default_name)
 

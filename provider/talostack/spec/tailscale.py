@@ -9,7 +9,7 @@ from talostack.spec.fields import Unique, matching
 from talostack.spec.model import Late, Model, Secret
 from talostack.spec.problems import Invalid
 
-RANGE = "100.64.0.0/10"
+RANGE, IPV6_RANGE = "100.64.0.0/10", "fd7a:115c:a1e0::/48"
 
 
 def _one_word(text: str) -> str:

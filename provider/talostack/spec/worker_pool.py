@@ -148,7 +148,7 @@ def _needs_network(spec: ClusterSpec, name: str) -> Iterator[Problem]:
         yield Problem(("openstack", "network"), "the cluster has no OpenStack network to share", fix, related)
 
 
-def inherited(declaration: Declaration, subnet_id: str) -> dict[str, Any]:
+def inherited(declaration: Declaration, subnet_id: str, ipv6_subnet_id: str = "") -> dict[str, Any]:
     """Returns the settings that the cluster's WorkerPools share, without logins and whatever the user marked secret."""
     whole = declaration.spec.model_dump(by_alias=True, exclude_defaults=True, warnings=False)
     for registry in whole["talos"].get("registries", {}).values():
@@ -162,4 +162,5 @@ def inherited(declaration: Declaration, subnet_id: str) -> dict[str, Any]:
         return key in whole[section] and not any(path[:2] == (section, key)[: len(path)] for path in marked)
 
     found = {name: {key: whole[name][key] for key in keys if is_open(name, key)} for name, keys in _SHARED.items()}
-    return found | ({"openstack": {"network": {"subnet": subnet_id}}} if subnet_id else {})
+    network = {"subnet": subnet_id} | ({"ipv6": {"subnet": ipv6_subnet_id}} if ipv6_subnet_id else {})
+    return found | ({"openstack": {"network": network}} if subnet_id else {})

@@ -348,7 +348,7 @@ func (o AdoptionPtrOutput) TalosEndpoints() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
 type Allow struct {
 	// Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
 	FirstContact []string `pulumi:"firstContact"`
@@ -373,7 +373,7 @@ type AllowInput interface {
 	ToAllowOutputWithContext(context.Context) AllowOutput
 }
 
-// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
 type AllowArgs struct {
 	// Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
 	FirstContact pulumi.StringArrayInput `pulumi:"firstContact"`
@@ -440,7 +440,7 @@ func (i *allowPtrType) ToAllowPtrOutputWithContext(ctx context.Context) AllowPtr
 	return pulumi.ToOutputWithContext(ctx, i).(AllowPtrOutput)
 }
 
-// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
 type AllowOutput struct{ *pulumi.OutputState }
 
 func (AllowOutput) ElementType() reflect.Type {
@@ -3598,6 +3598,278 @@ func (o ImagePtrOutput) Properties() pulumi.StringMapOutput {
 	}).(pulumi.StringMapOutput)
 }
 
+// Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+type Ipv6 struct {
+	// The /64 of the new subnet. On an existing network, it selects the subnet with this range.
+	Cidr *string `pulumi:"cidr"`
+	// An existing IPv6 subnet, by name or id. It must be on the same network as the existing IPv4 subnet.
+	Subnet *string `pulumi:"subnet"`
+	// The subnet pool that the new subnet gets its range from, by name or id.
+	SubnetPool *string `pulumi:"subnetPool"`
+}
+
+// Ipv6Input is an input type that accepts Ipv6Args and Ipv6Output values.
+// You can construct a concrete instance of `Ipv6Input` via:
+//
+//	Ipv6Args{...}
+type Ipv6Input interface {
+	pulumi.Input
+
+	ToIpv6Output() Ipv6Output
+	ToIpv6OutputWithContext(context.Context) Ipv6Output
+}
+
+// Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+type Ipv6Args struct {
+	// The /64 of the new subnet. On an existing network, it selects the subnet with this range.
+	Cidr pulumi.StringPtrInput `pulumi:"cidr"`
+	// An existing IPv6 subnet, by name or id. It must be on the same network as the existing IPv4 subnet.
+	Subnet pulumi.StringPtrInput `pulumi:"subnet"`
+	// The subnet pool that the new subnet gets its range from, by name or id.
+	SubnetPool pulumi.StringPtrInput `pulumi:"subnetPool"`
+}
+
+func (Ipv6Args) ElementType() reflect.Type {
+	return reflect.TypeOf((*Ipv6)(nil)).Elem()
+}
+
+func (i Ipv6Args) ToIpv6Output() Ipv6Output {
+	return i.ToIpv6OutputWithContext(context.Background())
+}
+
+func (i Ipv6Args) ToIpv6OutputWithContext(ctx context.Context) Ipv6Output {
+	return pulumi.ToOutputWithContext(ctx, i).(Ipv6Output)
+}
+
+func (i Ipv6Args) ToIpv6PtrOutput() Ipv6PtrOutput {
+	return i.ToIpv6PtrOutputWithContext(context.Background())
+}
+
+func (i Ipv6Args) ToIpv6PtrOutputWithContext(ctx context.Context) Ipv6PtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(Ipv6Output).ToIpv6PtrOutputWithContext(ctx)
+}
+
+// Ipv6PtrInput is an input type that accepts Ipv6Args, Ipv6Ptr and Ipv6PtrOutput values.
+// You can construct a concrete instance of `Ipv6PtrInput` via:
+//
+//	        Ipv6Args{...}
+//
+//	or:
+//
+//	        nil
+type Ipv6PtrInput interface {
+	pulumi.Input
+
+	ToIpv6PtrOutput() Ipv6PtrOutput
+	ToIpv6PtrOutputWithContext(context.Context) Ipv6PtrOutput
+}
+
+type ipv6PtrType Ipv6Args
+
+func Ipv6Ptr(v *Ipv6Args) Ipv6PtrInput {
+	return (*ipv6PtrType)(v)
+}
+
+func (*ipv6PtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**Ipv6)(nil)).Elem()
+}
+
+func (i *ipv6PtrType) ToIpv6PtrOutput() Ipv6PtrOutput {
+	return i.ToIpv6PtrOutputWithContext(context.Background())
+}
+
+func (i *ipv6PtrType) ToIpv6PtrOutputWithContext(ctx context.Context) Ipv6PtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(Ipv6PtrOutput)
+}
+
+// Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+type Ipv6Output struct{ *pulumi.OutputState }
+
+func (Ipv6Output) ElementType() reflect.Type {
+	return reflect.TypeOf((*Ipv6)(nil)).Elem()
+}
+
+func (o Ipv6Output) ToIpv6Output() Ipv6Output {
+	return o
+}
+
+func (o Ipv6Output) ToIpv6OutputWithContext(ctx context.Context) Ipv6Output {
+	return o
+}
+
+func (o Ipv6Output) ToIpv6PtrOutput() Ipv6PtrOutput {
+	return o.ToIpv6PtrOutputWithContext(context.Background())
+}
+
+func (o Ipv6Output) ToIpv6PtrOutputWithContext(ctx context.Context) Ipv6PtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v Ipv6) *Ipv6 {
+		return &v
+	}).(Ipv6PtrOutput)
+}
+
+// The /64 of the new subnet. On an existing network, it selects the subnet with this range.
+func (o Ipv6Output) Cidr() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Ipv6) *string { return v.Cidr }).(pulumi.StringPtrOutput)
+}
+
+// An existing IPv6 subnet, by name or id. It must be on the same network as the existing IPv4 subnet.
+func (o Ipv6Output) Subnet() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Ipv6) *string { return v.Subnet }).(pulumi.StringPtrOutput)
+}
+
+// The subnet pool that the new subnet gets its range from, by name or id.
+func (o Ipv6Output) SubnetPool() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Ipv6) *string { return v.SubnetPool }).(pulumi.StringPtrOutput)
+}
+
+type Ipv6PtrOutput struct{ *pulumi.OutputState }
+
+func (Ipv6PtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**Ipv6)(nil)).Elem()
+}
+
+func (o Ipv6PtrOutput) ToIpv6PtrOutput() Ipv6PtrOutput {
+	return o
+}
+
+func (o Ipv6PtrOutput) ToIpv6PtrOutputWithContext(ctx context.Context) Ipv6PtrOutput {
+	return o
+}
+
+func (o Ipv6PtrOutput) Elem() Ipv6Output {
+	return o.ApplyT(func(v *Ipv6) Ipv6 {
+		if v != nil {
+			return *v
+		}
+		var ret Ipv6
+		return ret
+	}).(Ipv6Output)
+}
+
+// The /64 of the new subnet. On an existing network, it selects the subnet with this range.
+func (o Ipv6PtrOutput) Cidr() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Ipv6) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Cidr
+	}).(pulumi.StringPtrOutput)
+}
+
+// An existing IPv6 subnet, by name or id. It must be on the same network as the existing IPv4 subnet.
+func (o Ipv6PtrOutput) Subnet() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Ipv6) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Subnet
+	}).(pulumi.StringPtrOutput)
+}
+
+// The subnet pool that the new subnet gets its range from, by name or id.
+func (o Ipv6PtrOutput) SubnetPool() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Ipv6) *string {
+		if v == nil {
+			return nil
+		}
+		return v.SubnetPool
+	}).(pulumi.StringPtrOutput)
+}
+
+// The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+type Ipv6Status struct {
+	// The subnet's range.
+	Cidr string `pulumi:"cidr"`
+	// The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no ingress address, or if a load balancer holds it.
+	IngressAddress string `pulumi:"ingressAddress"`
+	// The subnet's id.
+	SubnetId string `pulumi:"subnetId"`
+}
+
+// The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+type Ipv6StatusOutput struct{ *pulumi.OutputState }
+
+func (Ipv6StatusOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*Ipv6Status)(nil)).Elem()
+}
+
+func (o Ipv6StatusOutput) ToIpv6StatusOutput() Ipv6StatusOutput {
+	return o
+}
+
+func (o Ipv6StatusOutput) ToIpv6StatusOutputWithContext(ctx context.Context) Ipv6StatusOutput {
+	return o
+}
+
+// The subnet's range.
+func (o Ipv6StatusOutput) Cidr() pulumi.StringOutput {
+	return o.ApplyT(func(v Ipv6Status) string { return v.Cidr }).(pulumi.StringOutput)
+}
+
+// The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no ingress address, or if a load balancer holds it.
+func (o Ipv6StatusOutput) IngressAddress() pulumi.StringOutput {
+	return o.ApplyT(func(v Ipv6Status) string { return v.IngressAddress }).(pulumi.StringOutput)
+}
+
+// The subnet's id.
+func (o Ipv6StatusOutput) SubnetId() pulumi.StringOutput {
+	return o.ApplyT(func(v Ipv6Status) string { return v.SubnetId }).(pulumi.StringOutput)
+}
+
+type Ipv6StatusPtrOutput struct{ *pulumi.OutputState }
+
+func (Ipv6StatusPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**Ipv6Status)(nil)).Elem()
+}
+
+func (o Ipv6StatusPtrOutput) ToIpv6StatusPtrOutput() Ipv6StatusPtrOutput {
+	return o
+}
+
+func (o Ipv6StatusPtrOutput) ToIpv6StatusPtrOutputWithContext(ctx context.Context) Ipv6StatusPtrOutput {
+	return o
+}
+
+func (o Ipv6StatusPtrOutput) Elem() Ipv6StatusOutput {
+	return o.ApplyT(func(v *Ipv6Status) Ipv6Status {
+		if v != nil {
+			return *v
+		}
+		var ret Ipv6Status
+		return ret
+	}).(Ipv6StatusOutput)
+}
+
+// The subnet's range.
+func (o Ipv6StatusPtrOutput) Cidr() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Ipv6Status) *string {
+		if v == nil {
+			return nil
+		}
+		return &v.Cidr
+	}).(pulumi.StringPtrOutput)
+}
+
+// The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no ingress address, or if a load balancer holds it.
+func (o Ipv6StatusPtrOutput) IngressAddress() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Ipv6Status) *string {
+		if v == nil {
+			return nil
+		}
+		return &v.IngressAddress
+	}).(pulumi.StringPtrOutput)
+}
+
+// The subnet's id.
+func (o Ipv6StatusPtrOutput) SubnetId() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Ipv6Status) *string {
+		if v == nil {
+			return nil
+		}
+		return &v.SubnetId
+	}).(pulumi.StringPtrOutput)
+}
+
 // The Kubernetes settings of the pool's nodes.
 type Kubelets struct {
 	// How long a container image may stay unused before the kubelet removes it. By default as in the cluster.
@@ -3678,11 +3950,11 @@ type Kubernetes struct {
 	KubeProxy *bool `pulumi:"kubeProxy"`
 	// Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
 	Oidc *Oidc `pulumi:"oidc"`
-	// The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+	// The address ranges for pods. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:244::/48`. Fixed at creation. Default: `[10.244.0.0/16]`.
 	PodCidrs []string `pulumi:"podCidrs"`
 	// Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
 	ScheduleOnControlPlanes *bool `pulumi:"scheduleOnControlPlanes"`
-	// The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+	// The address ranges for Services. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:96::/112`. Fixed at creation. Default: `[10.96.0.0/12]`.
 	ServiceCidrs []string `pulumi:"serviceCidrs"`
 	// The Kubernetes release, such as `1.34.3`.
 	Version string `pulumi:"version"`
@@ -3715,11 +3987,11 @@ type KubernetesArgs struct {
 	KubeProxy pulumi.BoolPtrInput `pulumi:"kubeProxy"`
 	// Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
 	Oidc OidcPtrInput `pulumi:"oidc"`
-	// The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+	// The address ranges for pods. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:244::/48`. Fixed at creation. Default: `[10.244.0.0/16]`.
 	PodCidrs pulumi.StringArrayInput `pulumi:"podCidrs"`
 	// Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
 	ScheduleOnControlPlanes pulumi.BoolPtrInput `pulumi:"scheduleOnControlPlanes"`
-	// The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+	// The address ranges for Services. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:96::/112`. Fixed at creation. Default: `[10.96.0.0/12]`.
 	ServiceCidrs pulumi.StringArrayInput `pulumi:"serviceCidrs"`
 	// The Kubernetes release, such as `1.34.3`.
 	Version pulumi.StringInput `pulumi:"version"`
@@ -3787,7 +4059,7 @@ func (o KubernetesOutput) Oidc() OidcPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *Oidc { return v.Oidc }).(OidcPtrOutput)
 }
 
-// The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+// The address ranges for pods. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:244::/48`. Fixed at creation. Default: `[10.244.0.0/16]`.
 func (o KubernetesOutput) PodCidrs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Kubernetes) []string { return v.PodCidrs }).(pulumi.StringArrayOutput)
 }
@@ -3797,7 +4069,7 @@ func (o KubernetesOutput) ScheduleOnControlPlanes() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Kubernetes) *bool { return v.ScheduleOnControlPlanes }).(pulumi.BoolPtrOutput)
 }
 
-// The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+// The address ranges for Services. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:96::/112`. Fixed at creation. Default: `[10.96.0.0/12]`.
 func (o KubernetesOutput) ServiceCidrs() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Kubernetes) []string { return v.ServiceCidrs }).(pulumi.StringArrayOutput)
 }
@@ -3980,6 +4252,8 @@ type Machine struct {
 	InstallDisk *string `pulumi:"installDisk"`
 	// Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
 	InstallDiskSelector *DiskSelector `pulumi:"installDiskSelector"`
+	// The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
+	Ipv6Address *string `pulumi:"ipv6Address"`
 	// The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
 	Uuid *string `pulumi:"uuid"`
 }
@@ -4009,6 +4283,8 @@ type MachineArgs struct {
 	InstallDisk pulumi.StringPtrInput `pulumi:"installDisk"`
 	// Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
 	InstallDiskSelector DiskSelectorPtrInput `pulumi:"installDiskSelector"`
+	// The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
+	Ipv6Address pulumi.StringPtrInput `pulumi:"ipv6Address"`
 	// The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
 	Uuid pulumi.StringPtrInput `pulumi:"uuid"`
 }
@@ -4095,6 +4371,11 @@ func (o MachineOutput) InstallDiskSelector() DiskSelectorPtrOutput {
 	return o.ApplyT(func(v Machine) *DiskSelector { return v.InstallDiskSelector }).(DiskSelectorPtrOutput)
 }
 
+// The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
+func (o MachineOutput) Ipv6Address() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Machine) *string { return v.Ipv6Address }).(pulumi.StringPtrOutput)
+}
+
 // The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
 func (o MachineOutput) Uuid() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Machine) *string { return v.Uuid }).(pulumi.StringPtrOutput)
@@ -4124,6 +4405,8 @@ func (o MachineMapOutput) MapIndex(k pulumi.StringInput) MachineOutput {
 type Network struct {
 	// The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
 	Cidr *string `pulumi:"cidr"`
+	// Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+	Ipv6 *Ipv6 `pulumi:"ipv6"`
 	// An existing network, by name or id.
 	Name *string `pulumi:"name"`
 	// An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
@@ -4147,6 +4430,8 @@ type NetworkInput interface {
 type NetworkArgs struct {
 	// The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
 	Cidr pulumi.StringPtrInput `pulumi:"cidr"`
+	// Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+	Ipv6 Ipv6PtrInput `pulumi:"ipv6"`
 	// An existing network, by name or id.
 	Name pulumi.StringPtrInput `pulumi:"name"`
 	// An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
@@ -4238,6 +4523,11 @@ func (o NetworkOutput) Cidr() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Network) *string { return v.Cidr }).(pulumi.StringPtrOutput)
 }
 
+// Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+func (o NetworkOutput) Ipv6() Ipv6PtrOutput {
+	return o.ApplyT(func(v Network) *Ipv6 { return v.Ipv6 }).(Ipv6PtrOutput)
+}
+
 // An existing network, by name or id.
 func (o NetworkOutput) Name() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Network) *string { return v.Name }).(pulumi.StringPtrOutput)
@@ -4285,6 +4575,16 @@ func (o NetworkPtrOutput) Cidr() pulumi.StringPtrOutput {
 		}
 		return v.Cidr
 	}).(pulumi.StringPtrOutput)
+}
+
+// Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+func (o NetworkPtrOutput) Ipv6() Ipv6PtrOutput {
+	return o.ApplyT(func(v *Network) *Ipv6 {
+		if v == nil {
+			return nil
+		}
+		return v.Ipv6
+	}).(Ipv6PtrOutput)
 }
 
 // An existing network, by name or id.
@@ -4479,6 +4779,8 @@ type NodeStatus struct {
 	FloatingIp *string `pulumi:"floatingIp"`
 	// Whether the node is reachable and matches the declaration.
 	InSync bool `pulumi:"inSync"`
+	// The node's IPv6 address, if the cluster is dual-stack.
+	Ipv6Address *string `pulumi:"ipv6Address"`
 	// The version of the node's kubelet.
 	KubernetesVersion *string `pulumi:"kubernetesVersion"`
 	// The name of the node's pool, or `controlplane`.
@@ -4519,6 +4821,11 @@ func (o NodeStatusOutput) FloatingIp() pulumi.StringPtrOutput {
 // Whether the node is reachable and matches the declaration.
 func (o NodeStatusOutput) InSync() pulumi.BoolOutput {
 	return o.ApplyT(func(v NodeStatus) bool { return v.InSync }).(pulumi.BoolOutput)
+}
+
+// The node's IPv6 address, if the cluster is dual-stack.
+func (o NodeStatusOutput) Ipv6Address() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v NodeStatus) *string { return v.Ipv6Address }).(pulumi.StringPtrOutput)
 }
 
 // The version of the node's kubelet.
@@ -4997,7 +5304,7 @@ func (o OidcBindingArrayOutput) Index(i pulumi.IntInput) OidcBindingOutput {
 
 // The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 type OpenStack struct {
-	// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+	// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
 	Allow *Allow `pulumi:"allow"`
 	// The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
 	Api *SharedAddress `pulumi:"api"`
@@ -5030,7 +5337,7 @@ type OpenStackInput interface {
 
 // The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 type OpenStackArgs struct {
-	// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+	// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
 	Allow AllowPtrInput `pulumi:"allow"`
 	// The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
 	Api SharedAddressPtrInput `pulumi:"api"`
@@ -5128,7 +5435,7 @@ func (o OpenStackOutput) ToOpenStackPtrOutputWithContext(ctx context.Context) Op
 	}).(OpenStackPtrOutput)
 }
 
-// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
 func (o OpenStackOutput) Allow() AllowPtrOutput {
 	return o.ApplyT(func(v OpenStack) *Allow { return v.Allow }).(AllowPtrOutput)
 }
@@ -5197,7 +5504,7 @@ func (o OpenStackPtrOutput) Elem() OpenStackOutput {
 	}).(OpenStackOutput)
 }
 
-// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+// The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
 func (o OpenStackPtrOutput) Allow() AllowPtrOutput {
 	return o.ApplyT(func(v *OpenStack) *Allow {
 		if v == nil {
@@ -8131,6 +8438,8 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*HubPtrInput)(nil)).Elem(), HubArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*ImageInput)(nil)).Elem(), ImageArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*ImagePtrInput)(nil)).Elem(), ImageArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*Ipv6Input)(nil)).Elem(), Ipv6Args{})
+	pulumi.RegisterInputType(reflect.TypeOf((*Ipv6PtrInput)(nil)).Elem(), Ipv6Args{})
 	pulumi.RegisterInputType(reflect.TypeOf((*KubeletsInput)(nil)).Elem(), KubeletsArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*KubernetesInput)(nil)).Elem(), KubernetesArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*LoadBalancerInput)(nil)).Elem(), LoadBalancerArgs{})
@@ -8212,6 +8521,10 @@ func init() {
 	pulumi.RegisterOutputType(HubPtrOutput{})
 	pulumi.RegisterOutputType(ImageOutput{})
 	pulumi.RegisterOutputType(ImagePtrOutput{})
+	pulumi.RegisterOutputType(Ipv6Output{})
+	pulumi.RegisterOutputType(Ipv6PtrOutput{})
+	pulumi.RegisterOutputType(Ipv6StatusOutput{})
+	pulumi.RegisterOutputType(Ipv6StatusPtrOutput{})
 	pulumi.RegisterOutputType(KubeletsOutput{})
 	pulumi.RegisterOutputType(KubernetesOutput{})
 	pulumi.RegisterOutputType(LoadBalancerOutput{})

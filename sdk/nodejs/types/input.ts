@@ -66,7 +66,7 @@ export interface AdoptionArgs {
 }
 
 /**
- * The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+ * The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
  */
 export interface AllowArgs {
     /**
@@ -500,6 +500,24 @@ export interface ImageArgs {
 }
 
 /**
+ * Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+ */
+export interface Ipv6Args {
+    /**
+     * The /64 of the new subnet. On an existing network, it selects the subnet with this range.
+     */
+    cidr?: pulumi.Input<string | undefined>;
+    /**
+     * An existing IPv6 subnet, by name or id. It must be on the same network as the existing IPv4 subnet.
+     */
+    subnet?: pulumi.Input<string | undefined>;
+    /**
+     * The subnet pool that the new subnet gets its range from, by name or id.
+     */
+    subnetPool?: pulumi.Input<string | undefined>;
+}
+
+/**
  * The Kubernetes settings of the pool's nodes.
  */
 export interface KubeletsArgs {
@@ -546,7 +564,7 @@ export interface KubernetesArgs {
      */
     oidc?: pulumi.Input<inputs.OidcArgs | undefined>;
     /**
-     * The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+     * The address ranges for pods. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:244::/48`. Fixed at creation. Default: `[10.244.0.0/16]`.
      */
     podCidrs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -554,7 +572,7 @@ export interface KubernetesArgs {
      */
     scheduleOnControlPlanes?: pulumi.Input<boolean | undefined>;
     /**
-     * The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+     * The address ranges for Services. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:96::/112`. Fixed at creation. Default: `[10.96.0.0/12]`.
      */
     serviceCidrs?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
@@ -606,6 +624,10 @@ export interface MachineArgs {
      */
     installDiskSelector?: pulumi.Input<inputs.DiskSelectorArgs | undefined>;
     /**
+     * The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
+     */
+    ipv6Address?: pulumi.Input<string | undefined>;
+    /**
      * The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
      */
     uuid?: pulumi.Input<string | undefined>;
@@ -619,6 +641,10 @@ export interface NetworkArgs {
      * The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
      */
     cidr?: pulumi.Input<string | undefined>;
+    /**
+     * Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+     */
+    ipv6?: pulumi.Input<inputs.Ipv6Args | undefined>;
     /**
      * An existing network, by name or id.
      */
@@ -736,7 +762,7 @@ export interface OidcBindingArgs {
  */
 export interface OpenStackArgs {
     /**
-     * The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+     * The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
      */
     allow?: pulumi.Input<inputs.AllowArgs | undefined>;
     /**

@@ -54,6 +54,24 @@ export interface ClientConfiguration {
 }
 
 /**
+ * The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+ */
+export interface Ipv6Status {
+    /**
+     * The subnet's range.
+     */
+    cidr: string;
+    /**
+     * The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no ingress address, or if a load balancer holds it.
+     */
+    ingressAddress: string;
+    /**
+     * The subnet's id.
+     */
+    subnetId: string;
+}
+
+/**
  * The state of one node.
  */
 export interface NodeStatus {
@@ -69,6 +87,10 @@ export interface NodeStatus {
      * Whether the node is reachable and matches the declaration.
      */
     inSync: boolean;
+    /**
+     * The node's IPv6 address, if the cluster is dual-stack.
+     */
+    ipv6Address?: string;
     /**
      * The version of the node's kubelet.
      */

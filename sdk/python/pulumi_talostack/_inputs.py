@@ -53,6 +53,8 @@ __all__ = [
     'HubArgsDict',
     'ImageArgs',
     'ImageArgsDict',
+    'Ipv6Args',
+    'Ipv6ArgsDict',
     'KubeletsArgs',
     'KubeletsArgsDict',
     'KubernetesArgs',
@@ -369,7 +371,7 @@ class AdoptionArgs:
 
 class AllowArgsDict(TypedDict):
     """
-    The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+    The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
     """
     first_contact: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
@@ -401,7 +403,7 @@ class AllowArgs:
                  nodes: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  talos: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None):
         """
-        The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+        The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
 
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] first_contact: Who may reach a new control plane until it has its machine config. By default only the machine that runs Pulumi, as far as Talostack can identify it from the ranges in `talos`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] ingress: Who may reach ports 80 and 443 on the workers. With any entry here, Talostack also creates the ingress address.
@@ -2258,6 +2260,80 @@ class ImageArgs:
         pulumi.set(self, "properties", value)
 
 
+class Ipv6ArgsDict(TypedDict):
+    """
+    Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+    """
+    cidr: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The /64 of the new subnet. On an existing network, it selects the subnet with this range.
+    """
+    subnet: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    An existing IPv6 subnet, by name or id. It must be on the same network as the existing IPv4 subnet.
+    """
+    subnet_pool: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The subnet pool that the new subnet gets its range from, by name or id.
+    """
+
+@pulumi.input_type
+class Ipv6Args:
+    def __init__(__self__, *,
+                 cidr: pulumi.Input[Optional[_builtins.str]] = None,
+                 subnet: pulumi.Input[Optional[_builtins.str]] = None,
+                 subnet_pool: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+
+        :param pulumi.Input[_builtins.str] cidr: The /64 of the new subnet. On an existing network, it selects the subnet with this range.
+        :param pulumi.Input[_builtins.str] subnet: An existing IPv6 subnet, by name or id. It must be on the same network as the existing IPv4 subnet.
+        :param pulumi.Input[_builtins.str] subnet_pool: The subnet pool that the new subnet gets its range from, by name or id.
+        """
+        if cidr is not None:
+            pulumi.set(__self__, "cidr", cidr)
+        if subnet is not None:
+            pulumi.set(__self__, "subnet", subnet)
+        if subnet_pool is not None:
+            pulumi.set(__self__, "subnet_pool", subnet_pool)
+
+    @_builtins.property
+    @pulumi.getter
+    def cidr(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The /64 of the new subnet. On an existing network, it selects the subnet with this range.
+        """
+        return pulumi.get(self, "cidr")
+
+    @cidr.setter
+    def cidr(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "cidr", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def subnet(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        An existing IPv6 subnet, by name or id. It must be on the same network as the existing IPv4 subnet.
+        """
+        return pulumi.get(self, "subnet")
+
+    @subnet.setter
+    def subnet(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "subnet", value)
+
+    @_builtins.property
+    @pulumi.getter(name="subnetPool")
+    def subnet_pool(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The subnet pool that the new subnet gets its range from, by name or id.
+        """
+        return pulumi.get(self, "subnet_pool")
+
+    @subnet_pool.setter
+    def subnet_pool(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "subnet_pool", value)
+
+
 class KubeletsArgsDict(TypedDict):
     """
     The Kubernetes settings of the pool's nodes.
@@ -2349,7 +2425,7 @@ class KubernetesArgsDict(TypedDict):
     """
     pod_cidrs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+    The address ranges for pods. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:244::/48`. Fixed at creation. Default: `[10.244.0.0/16]`.
     """
     schedule_on_control_planes: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
@@ -2357,7 +2433,7 @@ class KubernetesArgsDict(TypedDict):
     """
     service_cidrs: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+    The address ranges for Services. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:96::/112`. Fixed at creation. Default: `[10.96.0.0/12]`.
     """
 
 @pulumi.input_type
@@ -2385,9 +2461,9 @@ class KubernetesArgs:
         :param pulumi.Input[_builtins.str] image_max_age: How long a container image may stay unused before the kubelet removes it, such as `7d`.
         :param pulumi.Input[_builtins.bool] kube_proxy: Run kube-proxy. Turn it off for a CNI that replaces it. Default: `true`.
         :param pulumi.Input['OidcArgs'] oidc: Lets people sign in to Kubernetes through an OpenID Connect provider. The admin's kubeconfig keeps working.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] pod_cidrs: The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] pod_cidrs: The address ranges for pods. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:244::/48`. Fixed at creation. Default: `[10.244.0.0/16]`.
         :param pulumi.Input[_builtins.bool] schedule_on_control_planes: Let workloads run on the control planes. A cluster without workers needs this. Default: `false`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] service_cidrs: The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] service_cidrs: The address ranges for Services. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:96::/112`. Fixed at creation. Default: `[10.96.0.0/12]`.
         """
         pulumi.set(__self__, "version", version)
         if cert_sans is not None:
@@ -2511,7 +2587,7 @@ class KubernetesArgs:
     @pulumi.getter(name="podCidrs")
     def pod_cidrs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The address range for pods. A new cluster supports only IPv4. Fixed at creation. Default: `[10.244.0.0/16]`.
+        The address ranges for pods. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:244::/48`. Fixed at creation. Default: `[10.244.0.0/16]`.
         """
         return pulumi.get(self, "pod_cidrs")
 
@@ -2535,7 +2611,7 @@ class KubernetesArgs:
     @pulumi.getter(name="serviceCidrs")
     def service_cidrs(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        The address range for Services. A new cluster supports only IPv4. Fixed at creation. Default: `[10.96.0.0/12]`.
+        The address ranges for Services. With `openstack.network.ipv6`, an IPv6 range follows the IPv4 one, by default `fd00:10:96::/112`. Fixed at creation. Default: `[10.96.0.0/12]`.
         """
         return pulumi.get(self, "service_cidrs")
 
@@ -2626,6 +2702,10 @@ class MachineArgsDict(TypedDict):
     """
     Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
     """
+    ipv6_address: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
+    """
     uuid: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
     The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
@@ -2640,6 +2720,7 @@ class MachineArgs:
                  config_patches: pulumi.Input[Optional[Sequence[Any]]] = None,
                  install_disk: pulumi.Input[Optional[_builtins.str]] = None,
                  install_disk_selector: pulumi.Input[Optional['DiskSelectorArgs']] = None,
+                 ipv6_address: pulumi.Input[Optional[_builtins.str]] = None,
                  uuid: pulumi.Input[Optional[_builtins.str]] = None):
         """
         A host that is waiting in Talos's maintenance mode, or a node to adopt. Its key in `machines` is the node's name.
@@ -2650,6 +2731,7 @@ class MachineArgs:
         :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this machine, which are applied after the pool's.
         :param pulumi.Input[_builtins.str] install_disk: The disk on which to install Talos. The installation erases it. It has an effect only at the first installation.
         :param pulumi.Input['DiskSelectorArgs'] install_disk_selector: Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
+        :param pulumi.Input[_builtins.str] ipv6_address: The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
         :param pulumi.Input[_builtins.str] uuid: The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
         """
         pulumi.set(__self__, "address", address)
@@ -2663,6 +2745,8 @@ class MachineArgs:
             pulumi.set(__self__, "install_disk", install_disk)
         if install_disk_selector is not None:
             pulumi.set(__self__, "install_disk_selector", install_disk_selector)
+        if ipv6_address is not None:
+            pulumi.set(__self__, "ipv6_address", ipv6_address)
         if uuid is not None:
             pulumi.set(__self__, "uuid", uuid)
 
@@ -2739,6 +2823,18 @@ class MachineArgs:
         pulumi.set(self, "install_disk_selector", value)
 
     @_builtins.property
+    @pulumi.getter(name="ipv6Address")
+    def ipv6_address(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
+        """
+        return pulumi.get(self, "ipv6_address")
+
+    @ipv6_address.setter
+    def ipv6_address(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "ipv6_address", value)
+
+    @_builtins.property
     @pulumi.getter
     def uuid(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
@@ -2759,6 +2855,10 @@ class NetworkArgsDict(TypedDict):
     """
     The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
     """
+    ipv6: NotRequired[pulumi.Input[Optional['Ipv6ArgsDict']]]
+    """
+    Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+    """
     name: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
     An existing network, by name or id.
@@ -2776,6 +2876,7 @@ class NetworkArgsDict(TypedDict):
 class NetworkArgs:
     def __init__(__self__, *,
                  cidr: pulumi.Input[Optional[_builtins.str]] = None,
+                 ipv6: pulumi.Input[Optional['Ipv6Args']] = None,
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  router: pulumi.Input[Optional[_builtins.str]] = None,
                  subnet: pulumi.Input[Optional[_builtins.str]] = None):
@@ -2783,12 +2884,15 @@ class NetworkArgs:
         The servers' network. Talostack creates whatever you do not name here. Fixed at creation.
 
         :param pulumi.Input[_builtins.str] cidr: The address range of the new subnet, by default 10.0.0.0/24. On an existing network, it selects the subnet with this range.
+        :param pulumi.Input['Ipv6Args'] ipv6: Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
         :param pulumi.Input[_builtins.str] name: An existing network, by name or id.
         :param pulumi.Input[_builtins.str] router: An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router.
         :param pulumi.Input[_builtins.str] subnet: An existing subnet, by name or id.
         """
         if cidr is not None:
             pulumi.set(__self__, "cidr", cidr)
+        if ipv6 is not None:
+            pulumi.set(__self__, "ipv6", ipv6)
         if name is not None:
             pulumi.set(__self__, "name", name)
         if router is not None:
@@ -2807,6 +2911,18 @@ class NetworkArgs:
     @cidr.setter
     def cidr(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "cidr", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def ipv6(self) -> pulumi.Input[Optional['Ipv6Args']]:
+        """
+        Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at creation.
+        """
+        return pulumi.get(self, "ipv6")
+
+    @ipv6.setter
+    def ipv6(self, value: pulumi.Input[Optional['Ipv6Args']]):
+        pulumi.set(self, "ipv6", value)
 
     @_builtins.property
     @pulumi.getter
@@ -3288,7 +3404,7 @@ class OpenStackArgsDict(TypedDict):
     """
     allow: NotRequired[pulumi.Input[Optional['AllowArgsDict']]]
     """
-    The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+    The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
     """
     api: NotRequired[pulumi.Input[Optional['SharedAddressArgsDict']]]
     """
@@ -3338,7 +3454,7 @@ class OpenStackArgs:
         """
         The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 
-        :param pulumi.Input['AllowArgs'] allow: The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+        :param pulumi.Input['AllowArgs'] allow: The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
         :param pulumi.Input['SharedAddressArgs'] api: The address of the Kubernetes API. One control plane at a time holds it, or a load balancer does. Fixed at creation.
         :param pulumi.Input[_builtins.bool] config_drive: Give new servers their machine config on a config drive, so that they do not need the metadata service. Default: `true`.
         :param pulumi.Input[_builtins.str] external_network: The external network for the router's gateway and the floating IPs, by name or id. Leave it out if Pulumi runs on the servers' network. Fixed at creation.
@@ -3371,7 +3487,7 @@ class OpenStackArgs:
     @pulumi.getter
     def allow(self) -> pulumi.Input[Optional['AllowArgs']]:
         """
-        The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API.
+        The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range never opens a port over IPv6.
         """
         return pulumi.get(self, "allow")
 

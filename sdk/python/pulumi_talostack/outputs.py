@@ -17,6 +17,7 @@ from . import _utilities
 __all__ = [
     'CertificateExpiry',
     'ClientConfiguration',
+    'Ipv6Status',
     'NodeStatus',
 ]
 
@@ -188,6 +189,70 @@ class ClientConfiguration(dict):
 
 
 @pulumi.output_type
+class Ipv6Status(dict):
+    """
+    The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+    """
+    @staticmethod
+    def __key_warning(key: str):
+        suggest = None
+        if key == "ingressAddress":
+            suggest = "ingress_address"
+        elif key == "subnetId":
+            suggest = "subnet_id"
+
+        if suggest:
+            pulumi.log.warn(f"Key '{key}' not found in Ipv6Status. Access the value via the '{suggest}' property getter instead.")
+
+    def __getitem__(self, key: str) -> Any:
+        Ipv6Status.__key_warning(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default = None) -> Any:
+        Ipv6Status.__key_warning(key)
+        return super().get(key, default)
+
+    def __init__(__self__, *,
+                 cidr: _builtins.str,
+                 ingress_address: _builtins.str,
+                 subnet_id: _builtins.str):
+        """
+        The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+
+        :param _builtins.str cidr: The subnet's range.
+        :param _builtins.str ingress_address: The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no ingress address, or if a load balancer holds it.
+        :param _builtins.str subnet_id: The subnet's id.
+        """
+        pulumi.set(__self__, "cidr", cidr)
+        pulumi.set(__self__, "ingress_address", ingress_address)
+        pulumi.set(__self__, "subnet_id", subnet_id)
+
+    @_builtins.property
+    @pulumi.getter
+    def cidr(self) -> _builtins.str:
+        """
+        The subnet's range.
+        """
+        return pulumi.get(self, "cidr")
+
+    @_builtins.property
+    @pulumi.getter(name="ingressAddress")
+    def ingress_address(self) -> _builtins.str:
+        """
+        The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no ingress address, or if a load balancer holds it.
+        """
+        return pulumi.get(self, "ingress_address")
+
+    @_builtins.property
+    @pulumi.getter(name="subnetId")
+    def subnet_id(self) -> _builtins.str:
+        """
+        The subnet's id.
+        """
+        return pulumi.get(self, "subnet_id")
+
+
+@pulumi.output_type
 class NodeStatus(dict):
     """
     The state of one node.
@@ -201,6 +266,8 @@ class NodeStatus(dict):
             suggest = "server_id"
         elif key == "floatingIp":
             suggest = "floating_ip"
+        elif key == "ipv6Address":
+            suggest = "ipv6_address"
         elif key == "kubernetesVersion":
             suggest = "kubernetes_version"
         elif key == "talosVersion":
@@ -224,6 +291,7 @@ class NodeStatus(dict):
                  role: _builtins.str,
                  server_id: _builtins.str,
                  floating_ip: Optional[_builtins.str] = None,
+                 ipv6_address: Optional[_builtins.str] = None,
                  kubernetes_version: Optional[_builtins.str] = None,
                  talos_version: Optional[_builtins.str] = None):
         """
@@ -235,6 +303,7 @@ class NodeStatus(dict):
         :param _builtins.str role: `controlplane` or `worker`.
         :param _builtins.str server_id: The Nova server's id, or another id that changes when the node is rebuilt.
         :param _builtins.str floating_ip: The node's floating IP, if it has one.
+        :param _builtins.str ipv6_address: The node's IPv6 address, if the cluster is dual-stack.
         :param _builtins.str kubernetes_version: The version of the node's kubelet.
         :param _builtins.str talos_version: The Talos version that the node runs. Absent if the node is unreachable.
         """
@@ -245,6 +314,8 @@ class NodeStatus(dict):
         pulumi.set(__self__, "server_id", server_id)
         if floating_ip is not None:
             pulumi.set(__self__, "floating_ip", floating_ip)
+        if ipv6_address is not None:
+            pulumi.set(__self__, "ipv6_address", ipv6_address)
         if kubernetes_version is not None:
             pulumi.set(__self__, "kubernetes_version", kubernetes_version)
         if talos_version is not None:
@@ -297,6 +368,14 @@ class NodeStatus(dict):
         The node's floating IP, if it has one.
         """
         return pulumi.get(self, "floating_ip")
+
+    @_builtins.property
+    @pulumi.getter(name="ipv6Address")
+    def ipv6_address(self) -> Optional[_builtins.str]:
+        """
+        The node's IPv6 address, if the cluster is dual-stack.
+        """
+        return pulumi.get(self, "ipv6_address")
 
     @_builtins.property
     @pulumi.getter(name="kubernetesVersion")

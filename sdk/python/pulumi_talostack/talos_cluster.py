@@ -408,6 +408,7 @@ class TalosCluster(pulumi.ComponentResource):
             __props__.__dict__["external_network_id"] = None
             __props__.__dict__["ingress_fixed_ip"] = None
             __props__.__dict__["ingress_floating_ip"] = None
+            __props__.__dict__["ipv6"] = None
             __props__.__dict__["join_token"] = None
             __props__.__dict__["kubeconfig"] = None
             __props__.__dict__["machine_configs"] = None
@@ -492,6 +493,14 @@ class TalosCluster(pulumi.ComponentResource):
         The floating IP that forwards to `ingressFixedIp`, or empty if there is none.
         """
         return pulumi.get(self, "ingress_floating_ip")
+
+    @_builtins.property
+    @pulumi.getter
+    def ipv6(self) -> pulumi.Output[Optional['outputs.Ipv6Status']]:
+        """
+        The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+        """
+        return pulumi.get(self, "ipv6")
 
     @_builtins.property
     @pulumi.getter(name="joinToken")

@@ -199,6 +199,13 @@ def cloud_controller_problems(traits: Traits) -> Iterator[Problem]:
         yield Problem(CLUSTER, cause, "Patch their cluster.externalCloudProvider.enabled to false", warning=True)
 
 
+def ipv6_problems(traits: Traits, own: dict[str, Any]) -> Iterator[Problem]:
+    key = "ipv6-support-disabled"
+    if traits.has_ipv6 and str(dig(own, "Networking", key)).lower() in ("true", "yes", "on", "1"):
+        cause = "the controller does not initialise a node whose kubelet has an IPv6 address that it does not report"
+        yield Problem(("cloudConfig", "Networking", key), cause, "Leave it out", warning=True)
+
+
 def member_problems(traits: Traits) -> Iterator[Problem]:
     if traits.has_no_members:
         cause = "every node is labelled to stay out of load balancers, so no Service would get one"

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from ipaddress import ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_network, summarize_address_range
+from itertools import pairwise
 from typing import Any
 
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.settings import link_names
-from talostack.spec import addresses
+from talostack.spec import addresses, ipv6_access
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.documents import dig, is_true
 from talostack.spec.nodes import Node, declared_nodes
-from talostack.spec.sources.openstack import UNKNOWN_RANGE
+from talostack.spec.sources.openstack import UNKNOWN_IPV6_RANGE, UNKNOWN_RANGE
 
 _RULE, _DEFAULT = "NetworkRuleConfig", "NetworkDefaultActionConfig"
 _ETCD_PORTS, _KUBELET_PORT, _FLANNEL_PORT = (2379, 2380), 10250, 4789
-_ANYWHERE = "0.0.0.0/0"
+_ANYWHERE, _ANYWHERE_IPV6 = "0.0.0.0/0", "::/0"
+# Addresses are compared as numbers, with those of IPv6 after those of IPv4.
+_FIRST_IPV6, _END = 2**32, 2**32 + 2**128
 _RUNNER = "whoever runs Pulumi"
 _MOST_NAMED = 4
 _CARRIERS = ("LinkConfig", "BondConfig", "BridgeConfig", "VLANConfig")
@@ -35,7 +38,9 @@ class _Callers:
     is_no_node: bool = False
 
     def __str__(self) -> str:
-        known = [cidr.removesuffix("/32") for cidr in (*self.each, *self.some) if cidr != _ANYWHERE]
+        known = [
+            cidr.removesuffix("/32") for cidr in (*self.each, *self.some) if cidr not in (_ANYWHERE, _ANYWHERE_IPV6)
+        ]
         if not known:
             return self.who
         named = ", ".join(known[:_MOST_NAMED]) + (" and others" if len(known) > _MOST_NAMED else "")
@@ -58,6 +63,18 @@ def firewall_flaws(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]
             if not _PortFilter.of(port, rules, blocks).lets_in(callers, never_from):
                 cause = f"the node's firewall would close {port} to {callers.who}"
                 yield Flaw(cause, fix, ((_RULE,), (_DEFAULT,)) if blocks else ((_RULE,),))
+    yield from _ipv6_flaws(rules, blocks) if spec.cloud.network.ipv6 else ()
+
+
+def _ipv6_flaws(rules: list[dict[str, Any]], blocks: bool) -> Iterator[Flaw]:
+    """Yields the first port that the firewall leaves more open over IPv6 than over IPv4."""
+    bounds = (str(each).split("-") for rule in rules for each in dig(rule, "portSelector", "ports") or ())
+    edges = sorted({edge for each in bounds for edge in (int(each[0]), int(each[-1]) + 1)})
+    for port in (f"{protocol} {number}" for number in edges for protocol in ("TCP", "UDP")):
+        if more := ipv6_access.excess(_PortFilter.of(port, rules, blocks).admitted(), is_exposed=True):
+            cause = f"the node's firewall would open {port} to {more[0]}, {more[1].value}"
+            yield Flaw(cause, "Give that port's rule the same callers for IPv4 and IPv6", ((_RULE,),))
+            return
 
 
 def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dict[_Callers, list[str]]:
@@ -80,7 +97,7 @@ def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dic
         # In a cluster that others created, a worker's config need not tell which CNI the control planes install.
         knows_cni = is_control_plane or not (spec.join_token or spec.adoption)
         if knows_cni and config.cni == "flannel":
-            found += [(nodes, f"UDP {_FLANNEL_PORT}")]
+            found += [(nodes, f"UDP {_FLANNEL_PORT}"), (_nodes_over_ipv6(spec, others), f"UDP {_FLANNEL_PORT}")]
     needs: dict[_Callers, list[str]] = {}
     for callers, port in found:
         if callers.each or callers.some:
@@ -94,17 +111,30 @@ def _nodes(who: str, spec: ClusterSpec, nodes: Sequence[Node], hosts: Iterable[s
     return _Callers(who, tuple(filter(None, places)), (_ANYWHERE,) if None in places else ())
 
 
+def _nodes_over_ipv6(spec: ClusterSpec, nodes: Sequence[Node]) -> _Callers:
+    """Flannel carries the pods' IPv6 traffic in a second tunnel, between the nodes' IPv6 addresses."""
+    who, ipv6 = "the other nodes over IPv6", spec.cloud.network.ipv6
+    if not ipv6:
+        return _Callers(who)
+    given = (node.machine.ipv6_address if node.machine else ipv6.cidr for node in nodes)
+    places = dict.fromkeys(each and str(ip_network(each)) for each in given)
+    known = tuple(each for each in places if each and each != UNKNOWN_IPV6_RANGE)
+    return _Callers(who, known, (_ANYWHERE_IPV6,) if len(known) < len(places) else ())
+
+
 def _runner(spec: ClusterSpec, purpose: str) -> _Callers:
     ranges, subnet = [_ANYWHERE], spec.cloud.network.declared_cidr or _ANYWHERE
     if (api := spec.shared_addresses.get("api")) and not spec.tailnet:
         is_proxied = purpose == "kubernetes" and api.load_balancer and not api.load_balancer.keeps_source
         ranges = [subnet] if is_proxied else [*spec.cloud.allow.ranges(subnet)[purpose], *spec.cloud.allow.nodes]
+        ranges = [each for each in ranges if not addresses.is_ipv6(each)]
     return _Callers(_RUNNER, some=(_ANYWHERE,) if UNKNOWN_RANGE in ranges else tuple(ranges), is_no_node=True)
 
 
 def _spans(cidrs: Iterable[str | None]) -> list[range]:
-    networks = (ip_network(cidr, strict=False) for cidr in cidrs if cidr and ":" not in cidr)
-    return [range(int(each.network_address), int(each.broadcast_address) + 1) for each in networks]
+    networks = (ip_network(cidr, strict=False) for cidr in cidrs if cidr)
+    starts = ((int(each.network_address) + (_FIRST_IPV6 if each.version == 6 else 0), each) for each in networks)
+    return [range(start, start + each.num_addresses) for start, each in starts]
 
 
 def _within(address: int, spans: Iterable[range]) -> bool:
@@ -138,6 +168,17 @@ class _PortFilter:
         others."""
         matches = (_within(address, subnets) and not _within(address, excepted) for subnets, excepted in self.rules)
         return any(matches) if self.blocks else all(matches)
+
+    def admitted(self) -> Iterator[str]:
+        """Yields the ranges that pass."""
+        spans = (span for rule in self.rules for side in rule for span in side)
+        edges = sorted({0, _FIRST_IPV6, _END, *(edge for span in spans for edge in (span.start, span.stop))})
+        for start, stop in (pair for pair in pairwise(edges) if self.admits(pair[0])):
+            if start < _FIRST_IPV6:
+                yield from map(str, summarize_address_range(IPv4Address(start), IPv4Address(stop - 1)))
+            else:
+                first, last = IPv6Address(start - _FIRST_IPV6), IPv6Address(stop - 1 - _FIRST_IPV6)
+                yield from map(str, summarize_address_range(first, last))
 
     def lets_in(self, callers: _Callers, inside: list[range]) -> bool:
         """Returns whether the callers pass. `inside` are ranges that they never call from, such as those of pods."""

@@ -41,6 +41,10 @@ class Metal(Source):
     def _address(self, node: Node) -> str | None:
         return node.machine.address if node.machine and self.declaration.trusts((*node.path, "address")) else None
 
+    def _ipv6(self, node: Node) -> str | None:
+        is_known = self.declaration.trusts((*node.path, "ipv6Address"))
+        return (node.machine.ipv6_address or "") if node.machine and is_known else None
+
     def _network(self) -> ClusterNetwork | None:
         if CONTROL_PLANE not in self.boots:
             return ClusterNetwork("")
@@ -64,7 +68,7 @@ class Metal(Source):
         self._claimant = cluster_id
         endpoints = self.spec.adoption.talos_endpoints if self.spec.adoption else []
         addresses = {
-            node.name: NodeAddresses(self._address(node), endpoints if node.is_control_plane else ())
+            node.name: NodeAddresses(self._address(node), endpoints if node.is_control_plane else (), self._ipv6(node))
             for node in self.nodes
         }
         return Placement(self._network(), addresses, endpoints=endpoints)

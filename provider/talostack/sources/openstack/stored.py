@@ -65,6 +65,18 @@ def subnet_setting(subnet_id: str) -> str:
     return f"the subnet {subnet_id}"
 
 
+def ipv6_range_setting(cidr: str | None, pool_id: str | None) -> str:
+    return f"{cidr or 'a range'} from the subnet pool {pool_id}" if pool_id else f"the range {cidr}"
+
+
+def ipv6_subnet_name(cluster: str) -> str:
+    return f"{cluster}-ipv6"
+
+
+def interface_child(cluster: str, *, is_ipv6: bool) -> str:
+    return f"{cluster}-router-interface{'-ipv6' if is_ipv6 else ''}"
+
+
 def balancer_setting(provider: str, flavor: str | None) -> str:
     return f"{provider} of the flavor {flavor}" if flavor else provider
 
@@ -121,6 +133,10 @@ def rule_name(cluster: str, source: str | None = None, port: int | None = None) 
     Neutron cannot change a rule, and refuses a duplicate.
     """
     return f"{cluster}-allow-{port or 'node'}-{short_digest(source)}" if source else f"{cluster}-allow-nodes"
+
+
+def ipv6_nodes_rule_name(cluster: str) -> str:
+    return f"{rule_name(cluster)}-ipv6"
 
 
 def is_rule_name(cluster: str, name: str) -> bool:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 METAL = "metal"
 VIP: Path = ("controlPlane", "vip")
 # The placeholder for an address that a preview does not know yet.
-UNKNOWN_ADDRESS = "0.0.0.1"
+UNKNOWN_ADDRESS, UNKNOWN_IPV6_ADDRESS = "0.0.0.1", "100::1"
 _SHA256_BYTES = 32
 
 
@@ -75,6 +75,9 @@ class Machine(Model):
     address: Annotated[addresses.Ipv4Address, Late] = Field(examples=[UNKNOWN_ADDRESS])
     """The machine's IPv4 address, which must be the same before and after it gets its config. Pulumi and the other
     nodes must be able to reach it."""
+    ipv6_address: Annotated[addresses.Ipv6Address | None, Late] = Field(default=None, examples=[UNKNOWN_IPV6_ADDRESS])
+    """The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does
+    not give the machine this address."""
     install_disk: Device | None = None
     """The disk on which to install Talos. The installation erases it. It has an effect only at the first
     installation."""
@@ -146,9 +149,13 @@ def _check_machines(spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Proble
     for node in nodes:
         if not (machine := node.machine):
             continue
-        for key, value in {"address": machine.address, "uuid": machine.uuid}.items():
-            path = (*node.path, key)
-            if value and value != UNKNOWN_ADDRESS and (other := taken.setdefault(value, path)) != path:
+        for key, value in {
+            "address": machine.address,
+            "ipv6Address": machine.ipv6_address,
+            "uuid": machine.uuid,
+        }.items():
+            path, is_known = (*node.path, key), value not in (UNKNOWN_ADDRESS, UNKNOWN_IPV6_ADDRESS)
+            if value and is_known and (other := taken.setdefault(value, path)) != path:
                 yield Problem(path, f"{format_path(other)} is {value} too", "List each machine once", (other,))
         disk, selector = (*node.path, "installDisk"), (*node.path, "installDiskSelector")
         if machine.install_disk and machine.install_disk_selector:
@@ -161,6 +168,8 @@ def _check_machines(spec: "ClusterSpec", nodes: "list[Node]") -> Iterator[Proble
             fix = "Pick one from `talosctl get disks --insecure --nodes ADDRESS`"
             yield Problem(disk, "it or installDiskSelector is required", fix, (selector,))
         yield from _check_address(spec, (*node.path, "address"), machine.address)
+        if machine.ipv6_address:
+            yield from _check_address(spec, (*node.path, "ipv6Address"), machine.ipv6_address)
 
 
 def _check_address(spec: "ClusterSpec", path: Path, address: str) -> Iterator[Problem]:

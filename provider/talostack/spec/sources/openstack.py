@@ -23,6 +23,8 @@ OPENSTACK = "openstack"
 DEFAULT_CIDR = "10.0.0.0/24"
 # The placeholder for a range that a preview does not know yet. It is also the /32 of a machine's placeholder address.
 UNKNOWN_RANGE = "0.0.0.1/32"
+# The same for the IPv6 address of a machine.
+UNKNOWN_IPV6_RANGE = "100::1/128"
 
 # The description of a data volume without `retain`. It is stored in the cloud and the state, so it never changes.
 DISPOSABLE_VOLUME = "Talostack deletes this volume with its entry or its node."
@@ -35,12 +37,27 @@ MAX_EXTRA_NETWORKS = 8
 _RESERVED_ADDRESSES = 4
 
 NETWORK: Path = ("openstack", "network")
+IPV6: Path = (*NETWORK, "ipv6")
+ENABLE_IPV6 = "Leave it out, or create the cluster with openstack.network.ipv6"
 EXTERNAL: Path = ("openstack", "externalNetwork")
 _NETWORK_FIELDS = tuple((*NETWORK, field) for field in ("cidr", "name", "subnet", "router"))
 
 AntiAffinity = Annotated[str, one_of("hard", "soft", "none")]
 LateReference = Annotated[fields.Reference | None, Late, Field(examples=["not-known-yet"])]
 Allowlist = Annotated[Unique[addresses.Cidr], Late]
+
+
+class Ipv6(Model):
+    """Makes the cluster dual-stack: nodes, pods and Services get IPv6 addresses too. With no key, a new network gets a
+    range from the cloud's default subnet pool, and an existing network's only IPv6 subnet is used. Fixed at
+    creation."""
+
+    cidr: addresses.Ipv6Cidr | None = None
+    """The /64 of the new subnet. On an existing network, it selects the subnet with this range."""
+    subnet_pool: LateReference = None
+    """The subnet pool that the new subnet gets its range from, by name or id."""
+    subnet: LateReference = None
+    """An existing IPv6 subnet, by name or id. It must be on the same network as the existing IPv4 subnet."""
 
 
 class Network(Model):
@@ -55,6 +72,7 @@ class Network(Model):
     """An existing subnet, by name or id."""
     router: LateReference = None
     """An existing router for the new subnet, by name or id. An existing subnet must already be attached to a router."""
+    ipv6: Ipv6 | None = None
 
     @property
     def exists(self) -> bool:
@@ -112,7 +130,8 @@ class SharedAddress(Model):
 
 class Allow(Model):
     """The address ranges that may reach the cluster. The machine that runs Pulumi needs both the Talos API and the
-    Kubernetes API."""
+    Kubernetes API. In a dual-stack cluster, `kubernetes`, `ingress` and `nodes` also take IPv6 ranges. An IPv4 range
+    never opens a port over IPv6."""
 
     talos: Allowlist = Field(default=[], examples=[[UNKNOWN_RANGE]])
     """Who may reach the Talos API, on port 50000 of the control planes. Required if control planes have floating IPs.
@@ -225,7 +244,7 @@ class ServerOptions(Model):
     """More Cinder volumes for each server, each under a name of your choice."""
     extra_networks: dict[fields.Name, ExtraNetwork] = Field(default={})
     """More networks for each server, each under a name of your choice."""
-    address_pairs: Annotated[Unique[addresses.Ipv4Cidr], Late] = Field(default=[])
+    address_pairs: Annotated[Unique[addresses.Cidr], Late] = Field(default=[])
     """More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole
     list, and removes entries that others add."""
     security_groups: Annotated[Unique[fields.Reference], Late] = Field(default=[])
@@ -301,9 +320,13 @@ class OpenStackTraits(SourceTraits):
 
     def check_new_cluster(self, spec: "ClusterSpec") -> Iterator[Problem]:
         # On an existing network the servers may get IPv6 addresses, so IPv6 rules can have an effect there.
-        if spec.pools_of(OPENSTACK) and not spec.cloud.network.exists:
+        network, has_servers = spec.cloud.network, bool(spec.pools_of(OPENSTACK))
+        if has_servers and not (network.exists or network.ipv6):
             lists = spec.cloud.allow.model_dump(by_alias=True)
-            yield from addresses.ipv6_problems({("openstack", "allow", key): each for key, each in lists.items()})
+            by_path: dict[Path, list[str]] = {("openstack", "allow", key): each for key, each in lists.items()}
+            yield from addresses.ipv6_problems(by_path, ENABLE_IPV6, (IPV6,))
+        if network.ipv6 and not has_servers:
+            yield Problem(IPV6, "no pool has a flavor, so there is no network for it", "Leave it out")
 
 
 def _check_secure_boot(spec: "ClusterSpec", path: Path, pool: "Pool") -> Iterator[Problem]:

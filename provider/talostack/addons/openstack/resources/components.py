@@ -25,7 +25,7 @@ async def build_controller(run: Run, spec: CloudControllerSpec) -> dict[str, Any
     cluster = spec.cluster
     if cluster.machine_configs:
         found = traits.of_configs(cluster.machine_configs)
-        run.report(rules.cloud_controller_problems(found))
+        run.report([*rules.cloud_controller_problems(found), *rules.ipv6_problems(found, spec.cloud_config)])
         run.report(rules.member_problems(found) if spec.load_balancers is not False else ())
     run.report(run.missing(machineConfigs=cluster.machine_configs, subnetId=cluster.subnet_id))
     destination = Destination.of_cluster(run)

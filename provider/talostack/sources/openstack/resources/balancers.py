@@ -17,6 +17,7 @@ from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.rules import balancers, firewall
 from talostack.sources.openstack.rules.offer import OCTAVIA
 from talostack.sources.openstack.rules.ownership import Kind
+from talostack.spec.addresses import is_ipv6
 from talostack.spec.problems import Problem
 from talostack.spec.sources.openstack import UNKNOWN_RANGE
 
@@ -33,7 +34,8 @@ async def check_balancers(survey: Survey) -> None:
         if desired and not api.offers(OCTAVIA):
             cause, fix = "the cloud has no Octavia", "Leave it out, for an address that the nodes hold"
             return [Problem(("openstack", purpose, "loadBalancer"), cause, fix) for purpose in desired]
-        ports = {port["name"]: ip["ip_address"] for port in api.ports(tags) for ip in port["fixed_ips"][:1]}
+        every = ((port["name"], ip["ip_address"]) for port in api.ports(tags) for ip in port["fixed_ips"])
+        ports = {name: address for name, address in every if not is_ipv6(address)}
         try:
             held = {each["name"]: each["vip_address"] for each in api.tagged(Kind.BALANCER, tags)}
         except HttpError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,6 +75,10 @@ class ExtraNetworks:
                 )
         if not found.secured:
             survey.problems += openstack.check_unsecured(path, desired)
+
+    def networks(self) -> Iterator[tuple[str, str, str, bool]]:
+        """Yields the pool, the name and the id of each network that is known, and whether its ports are filtered."""
+        return ((*key, found.network, found.secured) for key, found in self._found.items() if found.network)
 
     def _stored_name(self, node: Node, name: str) -> str:
         subnet = self._found.get((node.pool_name, name), _Found()).subnet

@@ -17,16 +17,18 @@ from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.access import Access, keeping_service_groups
 from talostack.sources.openstack.resources.balancers import Balancer
 from talostack.sources.openstack.resources.extra_networks import ExtraNetworks
+from talostack.sources.openstack.resources.ipv6_survey import Ipv6Survey
 from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import firewall
+from talostack.sources.openstack.rules import firewall, ipv6_subnets
 from talostack.sources.openstack.rules.offer import PORT_SECURITY
-from talostack.spec.addresses import https_url
+from talostack.spec import dual_stack, ipv6_access
+from talostack.spec.addresses import covered, https_url, is_ipv6
 from talostack.spec.children import Child
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node, NodeAddresses, with_floating_ip
 from talostack.spec.problems import Problem, Refused
-from talostack.spec.sources.openstack import UNKNOWN_RANGE, SharedAddress
+from talostack.spec.sources.openstack import UNKNOWN_IPV6_RANGE, UNKNOWN_RANGE, Ipv6, SharedAddress
 
 # Changes to ignore. A port keeps its address, and an import does not show how that address was requested.
 _ADDRESS = ["fixedIps"]
@@ -36,6 +38,11 @@ _SECURITY = ["portSecurityEnabled"]
 
 def _attribute(found: Found | None, key: str) -> Input[Any]:
     return maybe(found[key] if found else None)
+
+
+def _ipv4_address(port: networking.Port) -> Output[str]:
+    """Neutron sorts a port's addresses as text, so one that SLAAC has added may come first."""
+    return port.all_fixed_ips.apply(lambda every: next((each for each in every or () if not is_ipv6(each)), ""))
 
 
 def _once_created(before: pulumi.CustomResource | None, value: Input[str]) -> Input[str]:
@@ -53,6 +60,7 @@ class Network:
     survey: Survey
     access: Access
     extra_networks: ExtraNetworks
+    ipv6: Ipv6Survey
     options: ResourceOptions
     tags: Input[list[str]]
     cluster_id: str | None
@@ -68,6 +76,10 @@ class Network:
     _claims: list[pulumi.Resource] = field(default_factory=list)
     """The holders of fixed addresses, which must exist before a random pick can take one."""
     _last_ip: networking.FloatingIp | None = None
+    _ipv6_subnet_id: Input[str] | None = None
+    """None unless the cluster is dual-stack."""
+    _ipv6_cidr: str | None = None
+    _ingress_port: networking.Port | None = None
 
     @property
     def _spec(self) -> ClusterSpec:
@@ -79,7 +91,7 @@ class Network:
 
     @property
     def addresses(self) -> dict[str, Output[str]]:
-        return {name: port.all_fixed_ips[0] for name, port in self.ports.items()}
+        return {name: _ipv4_address(port) for name, port in self.ports.items()}
 
     @property
     def _identifiers(self) -> dict[str, Any]:
@@ -114,15 +126,19 @@ class Network:
         if cloud.network.exists:
             self._network_id, self._subnet_id = _attribute(self.survey.network, "id"), _attribute(subnet, "id")
             mtu = _attribute(self.survey.network, "mtu")
+            if cloud.network.ipv6:
+                self._ipv6_subnet_id = _attribute(self.ipv6.subnet, "id")
+                self._ipv6_cidr = self.ipv6.subnet["cidr"] if self.ipv6.subnet else None
         else:
-            self._network_id, self._subnet_id, mtu = self._new_network(cidr)
+            self._network_id, self._subnet_id, mtu = await self._new_network(cidr)
         self._groups = self._security_groups(cidr)
         fixed_first = sorted(spec.shared_addresses.items(), key=lambda each: not each[1].fixed_ip)
         shared = {purpose: self._shared_address(purpose, address) for purpose, address in fixed_first}
         vips = {purpose: address for purpose, (_, address) in shared.items()}
         fronts = {purpose: self._shared_floating_ip(purpose, port) for purpose, (port, _) in shared.items()}
+        ingress_ipv6 = await self._ipv6_address(self._ingress_port)
         for node in nodes:
-            self.ports[node.name] = self._node_port(node, vips)
+            self.ports[node.name] = self._node_port(node, vips, ingress_ipv6)
             options = self._after(ignore_changes=_ADDRESS)
             extra = self.extra_networks.ports(node, self._groups[firewall.NODES], self._identifiers, options)
             self.extra_ports[node.name] = [self._keep(port) for port in extra]
@@ -148,7 +164,8 @@ class Network:
             cause = f"the cluster's API is at {vip}, and a change would break it"
             raise Refused([Problem(("openstack", "api", "fixedIp"), cause, "Put it back, or leave it out")])
         has_api = vip is not None and (front or not api_front)
-        known = has_api and self.survey.scope and (subnet or not cloud.network.exists)
+        has_subnets = (subnet or not cloud.network.exists) and (self._ipv6_cidr or not cloud.network.ipv6)
+        known = has_api and self.survey.scope and has_subnets
         dhcp = bool(subnet["enableDhcp"]) if subnet else True
         project = (self.survey.scope or {}).get("projectName", "")
         primaries = await _values(self.addresses)
@@ -158,9 +175,14 @@ class Network:
             # The address moves to the next control plane when this one is retired.
             public = {node.name: list(floating.values()) for node in nodes if node.is_control_plane}
         endpoint, announces = https_url(vip) if vip else "", "api" not in self.balancers
+        network = ClusterNetwork(endpoint, front, announces, cidr, dhcp, project, ipv6_cidr=self._ipv6_cidr)
+        seconds = {name: await self._ipv6_address(port) for name, port in self.ports.items()}
+        ipv6 = {"subnetId": self._ipv6_subnet_id, "cidr": maybe(self._ipv6_cidr), "ingressAddress": maybe(ingress_ipv6)}
         return Placement(
-            network=ClusterNetwork(endpoint, front, announces, cidr, dhcp, project) if known else None,
-            addresses={name: NodeAddresses(each, public.get(name, ())) for name, each in primaries.items()},
+            network=network if known else None,
+            addresses={
+                name: NodeAddresses(each, public.get(name, ()), seconds[name]) for name, each in primaries.items()
+            },
             floating_ips=floating,
             vital=self._vital,
             # An output that is left out would read as unknown in every preview, so those without a value are empty.
@@ -172,11 +194,20 @@ class Network:
                 "mtu": mtu,
                 "ingressFixedIp": vips.get("ingress", ""),
                 "ingressFloatingIp": fronts.get("ingress") or "",
+                **({"ipv6": ipv6} if cloud.network.ipv6 else {}),
             },
         )
 
-    def _new_network(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
-        name = self._spec.name
+    async def _ipv6_address(self, port: networking.Port | None) -> str | None:
+        """Returns the port's address in the IPv6 subnet. It is empty if there is none, and None if it is not known."""
+        if port is None or self._ipv6_subnet_id is None:
+            return ""
+        if (every := await known(port.all_fixed_ips)) is None or self._ipv6_cidr is None:
+            return None
+        return next((each for each in every if covered(each, [self._ipv6_cidr])), "")
+
+    async def _new_network(self, cidr: str) -> tuple[Input[str], Input[str], Input[int]]:
+        name, router = self._spec.name, None
         common: dict[str, Any] = {"name": name, "opts": self._guarded(self._after()), **self._identifiers}
         # Port security is off by default on some clouds. One without the extension filters every port, and refuses the
         # setting.
@@ -192,10 +223,46 @@ class Network:
             router = networking.Router(f"{name}-router", external_network_id=gateway, **common)
             router_id = self._keep(router, is_vital=True).id
         interface = networking.RouterInterface(
-            f"{name}-router-interface", router_id=router_id, subnet_id=subnet.id, opts=self.options
+            stored.interface_child(name, is_ipv6=False), router_id=router_id, subnet_id=subnet.id, opts=self.options
         )
         self._routed.append(self._keep(interface))
+        if desired := self._spec.cloud.network.ipv6:
+            await self._new_ipv6_subnet(desired, network.id, router_id)
+            if router and not self.ipv6.has_servers:
+                await self._require_uplink(router)
         return network.id, subnet.id, network.mtu
+
+    async def _new_ipv6_subnet(self, desired: Ipv6, network_id: Input[str], router_id: Input[str]) -> None:
+        name = self._spec.name
+        subnet = networking.Subnet(
+            f"{name}-subnet-ipv6",
+            name=stored.ipv6_subnet_name(name),
+            network_id=network_id,
+            ip_version=6,
+            cidr=desired.cidr,
+            subnetpool_id=maybe(self.ipv6.pool_id) if desired.subnet_pool or not desired.cidr else None,
+            prefix_length=None if desired.cidr else dual_stack.SUBNET_PREFIX,
+            ipv6_address_mode=ipv6_subnets.SLAAC,
+            ipv6_ra_mode=ipv6_subnets.SLAAC,
+            # An import does not show the length that was asked for.
+            opts=self._guarded(self._after(ignore_changes=["prefixLength"])),
+            **self._identifiers,
+        )
+        self._ipv6_subnet_id = self._keep(subnet, is_vital=True).id
+        # A router takes one interface at a time.
+        options = self.options.merge(ResourceOptions(depends_on=list(self._routed)))
+        interface = networking.RouterInterface(
+            stored.interface_child(name, is_ipv6=True), router_id=router_id, subnet_id=subnet.id, opts=options
+        )
+        self._routed.append(self._keep(interface))
+        self._ipv6_cidr = await known(subnet.cidr)
+
+    async def _require_uplink(self, router: networking.Router) -> None:
+        """Refuses before the first server what the preview could not, if the cloud hides its external subnets."""
+        outside = await known(router.external_fixed_ips)
+        is_public = self._ipv6_cidr and ipv6_access.is_public(self._ipv6_cidr)
+        if is_public and outside and not any(is_ipv6(each.ip_address or "") for each in outside):
+            raise Refused([ipv6_subnets.NO_UPLINK])
 
     def _security_groups(self, cidr: str) -> dict[str, Output[str]]:
         spec, declaration, ids = self._spec, self.survey.declaration, {}
@@ -215,11 +282,15 @@ class Network:
             )
 
         def source(cidr: str, *, is_secret: bool = False) -> dict[str, Any]:
-            prefix = maybe(None if cidr == UNKNOWN_RANGE and declaration.unknown else cidr)
+            prefix = maybe(None if cidr in (UNKNOWN_RANGE, UNKNOWN_IPV6_RANGE) and declaration.unknown else cidr)
             ethertype = "IPv6" if ":" in cidr else "IPv4"
             return {"ethertype": ethertype, "remote_ip_prefix": Output.secret(prefix) if is_secret else prefix}
 
         allow(stored.rule_name(spec.name), firewall.NODES, ethertype="IPv4", remote_group_id=ids[firewall.NODES])
+        if spec.cloud.network.ipv6:
+            # No other rule has a twin. An IPv6 address has no floating IP in front, so only a listed range is let in.
+            name = stored.ipv6_nodes_rule_name(spec.name)
+            allow(name, firewall.NODES, ethertype="IPv6", remote_group_id=ids[firewall.NODES])
         for peer in firewall.peers(spec):
             allow(stored.rule_name(spec.name, peer), firewall.NODES, **source(peer))
         for rule in firewall.rules(spec, cidr):
@@ -242,19 +313,22 @@ class Network:
             options = options.merge(ResourceOptions(ignore_changes=ignored, delete_before_replace=is_api or None))
             groups = [self._groups[firewall.CONTROL_PLANES if is_api else firewall.INGRESS]]
             # This port reserves the address, which the nodes pass among themselves.
-            holder = port = self._port(f"{self._spec.name}-{purpose}", address.fixed_ip, groups, options)
-            found = port.id, port.all_fixed_ips[0]
+            name = f"{self._spec.name}-{purpose}"
+            holder = port = self._port(name, address.fixed_ip, groups, options, has_ipv6=not is_api)
+            found = port.id, _ipv4_address(port)
+            self._ingress_port = self._ingress_port if is_api else port
         if is_api:
             self._vital.append(holder)
         if address.fixed_ip:
             self._claims.append(holder)
         return found
 
-    def _node_port(self, node: Node, vips: dict[str, Output[str]]) -> networking.Port:
+    def _node_port(self, node: Node, vips: dict[str, Output[str]], ingress_ipv6: str | None) -> networking.Port:
         # OVN delivers a floating IP on a shared port only to ports that list that very address.
         serves = {"api": node.is_control_plane, "ingress": firewall.takes_ingress(self._spec, node)}
         pairs: list[Input[str]] = [vips[key] for key in serves if serves[key] and key not in self.balancers]
-        pairs += [cidr.removesuffix("/32") for cidr in node.pool.address_pairs]
+        pairs += [maybe(ingress_ipv6)] if serves["ingress"] and ingress_ipv6 != "" else []
+        pairs += [cidr.removesuffix("/128" if is_ipv6(cidr) else "/32") for cidr in node.pool.address_pairs]
         token = self._spec.join_token
         hosts = [token.security_group] if token and token.security_group else []
         ours = [self._groups[purpose] for purpose in firewall.groups_of(self._spec, node)]
@@ -266,12 +340,17 @@ class Network:
         allowed = [networking.PortAllowedAddressPairArgs(ip_address=pair) for pair in pairs]
         return self._port(node.name, None, groups, options, allowed_address_pairs=allowed)
 
-    def _port(self, name: str, address: str | None, groups: Any, opts: ResourceOptions, **more: Any) -> networking.Port:
+    def _port(
+        self, name: str, address: str | None, groups: Any, opts: ResourceOptions, *, has_ipv6: bool = True, **more: Any
+    ) -> networking.Port:
+        fixed_ips = [networking.PortFixedIpArgs(subnet_id=self._subnet_id, ip_address=address)]
+        if has_ipv6 and self._ipv6_subnet_id is not None:
+            fixed_ips.append(networking.PortFixedIpArgs(subnet_id=self._ipv6_subnet_id))
         port = networking.Port(
             Child.PORT.of(name),
             name=name,
             network_id=self._network_id,
-            fixed_ips=[networking.PortFixedIpArgs(subnet_id=self._subnet_id, ip_address=address)],
+            fixed_ips=fixed_ips,
             security_group_ids=groups,
             # This is sent only where it is needed, because Neutron accepts it only from the network's owner.
             port_security_enabled=None if self.survey.network_secures_ports else True,

@@ -28,6 +28,7 @@ from talostack.sources.openstack.resources.extra_networks import ExtraNetworks
 from talostack.sources.openstack.resources.first_contact import FirstContact
 from talostack.sources.openstack.resources.images import Images
 from talostack.sources.openstack.resources.imports import Imports
+from talostack.sources.openstack.resources.ipv6_survey import Ipv6Survey
 from talostack.sources.openstack.resources.lookups import Lookups
 from talostack.sources.openstack.resources.network import Network
 from talostack.sources.openstack.resources.project import ProjectGuard
@@ -61,6 +62,7 @@ class OpenStack(Source):
         self._volumes = Volumes(survey, self.saved, pulumi.ResourceOptions(parent=self.parent))
         self._extra_networks = ExtraNetworks(survey)
         self._access = Access(survey, self.saved)
+        self._ipv6 = Ipv6Survey(self._access, self._extra_networks, self.is_recovering)
         self._first_contact = FirstContact(self._access)
         self._imports: Imports | None = None
 
@@ -87,6 +89,7 @@ class OpenStack(Source):
         await self._survey.check_network(self._access.ports.values())
         if not self.has_unsaved_machines():
             await self._survey.check_range()
+        self._survey.problems += await self._ipv6.check()
         new = [name for name in self._control_planes if not (self._access.has_server(name) or self.is_recovering)]
         if new and not self.spec.control_plane.expose_keys_in_user_data:
             shortages = await check_quota(self._survey, self._first_contact.needs)
@@ -96,7 +99,7 @@ class OpenStack(Source):
         return any(port["device_owner"].startswith("compute:") for port in self._access.ports.values())
 
     def fixed_settings(self) -> dict[str, str | None]:
-        return self._survey.fixed_settings()
+        return self._survey.fixed_settings() | self._ipv6.fixed_settings()
 
     async def duplicate_clusters(self) -> list[Problem]:
         if not ((ports := self._access.listed_ports) and self.declaration.trusts(("name",))):
@@ -121,7 +124,9 @@ class OpenStack(Source):
             options = options.merge(self._imports.options)
         self._volumes.options = options
         own_tags = [*self._survey.stack_tags, stored.id_tag(cluster_id)] if cluster_id else None
-        network = Network(self._survey, self._access, self._extra_networks, options, maybe(own_tags), cluster_id)
+        network = Network(
+            self._survey, self._access, self._extra_networks, self._ipv6, options, maybe(own_tags), cluster_id
+        )
         self._servers = servers = Servers(network, self._volumes, {}, cluster_id, self.is_recovering)
         if pulumi.runtime.is_dry_run():
             servers.observations.list_early()
@@ -171,7 +176,8 @@ class OpenStack(Source):
             if (port := saved.outputs.get("id")) in ports:
                 ports[port] = list(dict.fromkeys([*ports[port], *(saved.outputs.get("securityGroupIds") or ())]))
         duplicate_names = untracked.duplicate_names(self._servers.observations.listed, self.saved.ids)
-        return [*duplicate_names, *self._servers.observations.findings(), *self._access.findings(cluster_id, ports)]
+        opened = [*self._access.findings(cluster_id, ports), *self._ipv6.findings()]
+        return [*duplicate_names, *self._servers.observations.findings(), *opened]
 
     def recovered_machines(self) -> set[str]:
         return self._imports.servers if self._imports else super().recovered_machines()

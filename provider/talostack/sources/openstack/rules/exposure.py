@@ -59,8 +59,13 @@ def revoked(
 
     It skips other names, because a program may have added its own rules to the component.
     """
-    ours = (rule for name, rule in undeclared.items() if stored.is_rule_name(cluster, name))
-    return [rule["id"] for rule in ours if rule["securityGroupId"] in own_groups and not admits_member(rule, live)]
+    named = (rule for name, rule in undeclared.items() if stored.is_rule_name(cluster, name))
+    ours = [rule for rule in named if rule["securityGroupId"] in own_groups]
+    needed = [rule for rule in ours if admits_member(rule, live)]
+    if needed:
+        # Only a node's IPv4 address is on record, so its rule for IPv6 stays for as long as any of those.
+        needed += [rule for rule in ours if not rule.get("protocol") and rule["remoteIpPrefix"].endswith("/128")]
+    return [rule["id"] for rule in ours if rule not in needed]
 
 
 def admits_member(rule: Data, live: ObservedCluster | None) -> bool:

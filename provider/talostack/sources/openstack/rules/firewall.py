@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 
-from talostack.spec.addresses import KUBERNETES_PORT, TALOS_PORT, TRUSTD_PORT
+from talostack.spec.addresses import BEHIND_NAT, KUBERNETES_PORT, TALOS_PORT, TRUSTD_PORT, host_range
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node
 from talostack.spec.sources.openstack import OPENSTACK
 
 NODES, CONTROL_PLANES, INGRESS = "nodes", "controlplane", "ingress"
 INGRESS_PORTS = (80, 443)
-# A host with such an address reaches the internet through NAT.
-_BEHIND_NAT = tuple(map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")))
 # The prefix length of an office's or a proxy's range. A wider range includes other people's hosts.
 _WIDEST = 24
 
@@ -64,9 +62,10 @@ def callers(spec: ClusterSpec, purpose: str, subnet_cidr: str) -> dict[int, list
 
 def peers(spec: ClusterSpec) -> list[str]:
     """Returns the nodes that are not in the group NODES, and may reach every port of those that are."""
-    machines = [each.address for pool in spec.pools.values() for each in pool.machines.values()]
+    listed = (each for pool in spec.pools.values() for each in pool.machines.values())
+    machines = [address for each in listed for address in (each.address, each.ipv6_address) if address]
     hosts = spec.join_token.control_planes if spec.join_token and not spec.join_token.security_group else []
-    return list(dict.fromkeys([*spec.cloud.allow.nodes, *(f"{address}/32" for address in (*machines, *hosts))]))
+    return list(dict.fromkeys([*spec.cloud.allow.nodes, *map(host_range, (*machines, *hosts))]))
 
 
 def runner_ranges(allowlist: Sequence[str], own_address: str | None, nodes_subnet: str) -> list[str]:
@@ -78,9 +77,9 @@ def runner_ranges(allowlist: Sequence[str], own_address: str | None, nodes_subne
     entries = [IPv4Network(entry) for entry in allowlist if ":" not in entry]
     own, nodes = IPv4Address(own_address) if own_address else None, IPv4Network(nodes_subnet)
     holding = [entry for entry in entries if own and own in entry]
-    if holding and not any(own in private for private in _BEHIND_NAT):
+    if holding and not any(own in private for private in BEHIND_NAT):
         return [f"{own}/32"]
-    is_listed = any(entry.subnet_of(private) for entry in holding for private in _BEHIND_NAT)
+    is_listed = any(entry.subnet_of(private) for entry in holding for private in BEHIND_NAT)
     narrow = (entry for entry in entries if entry not in holding and entry.prefixlen >= _WIDEST)
     others = (entry for entry in narrow if entry.num_addresses == 1 or not entry.overlaps(nodes))
     return [f"{own}/32", *map(str, others)] if is_listed else list(map(str, others))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from talostack.sources.openstack import stored
+from talostack.spec.addresses import is_ipv6
 from talostack.spec.documents import dig
 
 Data = dict[str, Any]
@@ -111,9 +112,9 @@ class OwnedResources:
                     yield f"{(each['description'] or '').partition(' ')[0]}-ip", each
             case Kind.INTERFACE:
                 subnets = self.ids(Kind.SUBNET)
-                for port in self.listing(Kind.PORT):
-                    if is_interface(port) and any(ip["subnet_id"] in subnets for ip in port["fixed_ips"]):
-                        yield f"{self.cluster}-router-interface", port
+                for port in filter(is_interface, self.listing(Kind.PORT)):
+                    if own := [ip["ip_address"] for ip in port["fixed_ips"] if ip["subnet_id"] in subnets]:
+                        yield stored.interface_child(self.cluster, is_ipv6=all(map(is_ipv6, own))), port
             case Kind.RULE:
                 rules = (rule for group in self._marked(Kind.GROUP) for rule in group["security_group_rules"])
                 yield from ((self._rule_name(rule), rule) for rule in rules if rule["direction"] == "ingress")
@@ -143,7 +144,8 @@ class OwnedResources:
 
     def _rule_name(self, rule: Data) -> str:
         if rule.get("remote_group_id") == rule["security_group_id"] and not rule["protocol"]:
-            return stored.rule_name(self.cluster)
+            is_second = rule.get("ethertype") == "IPv6"
+            return stored.ipv6_nodes_rule_name(self.cluster) if is_second else stored.rule_name(self.cluster)
         plain = rule["protocol"] in (None, "tcp") and rule["port_range_min"] == rule["port_range_max"]
         if not (plain and rule.get("remote_ip_prefix")):
             return f"{self.cluster}-rule"

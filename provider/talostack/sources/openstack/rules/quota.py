@@ -63,18 +63,19 @@ def group_needs(rules: int) -> Counter[str]:
 def total_needs(spec: ClusterSpec, nodes: list[Node], flavors: Mapping[str, Flavor]) -> Counter[str]:
     cloud, groups = spec.cloud, firewall.groups(spec)
     shared, new_network = spec.shared_addresses, not cloud.network.exists
+    families = 2 if cloud.network.ipv6 else 1
     node_ips = {"controlPlane": spec.control_plane.count, "first": 1}.get(spec.exposed_nodes, 0)
     rules = len(firewall.rules(spec, DEFAULT_CIDR)) + len(firewall.peers(spec))
     needs = Counter(
         {
             "server groups": sum(pool.anti_affinity != "none" for pool in spec.pools_of(OPENSTACK).values()),
             "networks": int(new_network),
-            "subnets": int(new_network),
+            "subnets": families if new_network else 0,
             "routers": int(new_network and not cloud.network.router),
             "ports": sum(1 + len(node.pool.extra_networks) for node in nodes) + len(shared),
             "floating IPs": node_ips + sum(map(cloud.wants_new_ip, shared.values())),
             "security groups": len(groups),
-            "security group rules": rules + 1 + _RULES_OF_A_NEW_GROUP * len(groups),
+            "security group rules": rules + families + _RULES_OF_A_NEW_GROUP * len(groups),
         }
     )
     for node in nodes:
