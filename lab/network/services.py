@@ -8,9 +8,9 @@ from lab.network.addresses import CLOUD_RESOLVER, SERVICES, SOME_PUBLIC_HOST
 from lab.network.security_groups import may_send
 from lab.network.topology import Port, Topology
 
-FAULTS = frozenset({"dns-blocked", "metadata-fails", "no-dhcp-dns", "ntp-blocked", "partition"})
+FAULTS = frozenset({"dns-blocked", "metadata-fails", "no-dhcp-dns", "ntp-blocked", "nts-blocked", "partition"})
 
-_PORTS = {"dns": 53, "ntp": 123}
+_PORTS = {"dns": (IPPROTO_UDP, 53), "ntp": (IPPROTO_UDP, 123), "nts": (IPPROTO_TCP, 4460)}
 
 
 def offered_nameservers(port: Port, faults: Set[str]) -> tuple[str, ...]:
@@ -26,7 +26,8 @@ def answers(topology: Topology, port: Port, faults: Set[str], service: str, serv
     if f"{service}-blocked" in faults and address not in SERVICES:
         return False
     routed = any(subnet.routed for subnet in port.subnets if subnet.cidr.version == address.version)
-    return routed and may_send(topology, port, IPPROTO_UDP, str(address), _PORTS[service])
+    protocol, number = _PORTS[service]
+    return routed and may_send(topology, port, protocol, str(address), number)
 
 
 def reaches_the_web(topology: Topology, port: Port) -> bool:

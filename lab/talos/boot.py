@@ -7,14 +7,14 @@ import gzip
 
 from lab.images import PLAIN_INSTALLER, installer_image
 from lab.kubernetes import control_plane, kubelet, manifests
-from lab.talos import container, controllers, files, limits, pulls, tailscale
+from lab.talos import container, controllers, cri, files, limits, pulls, tailscale
 from lab.talos.api import apid, trustd
 from lab.talos.config import MachineConfig
 from lab.talos.drives import NoDisk
 from lab.talos.etcd.service import run_etcd
 from lab.talos.etcd.space import keep_quota
 from lab.talos.resources import status
-from lab.talos.rules import bootloader, needs
+from lab.talos.rules import bootloader, needs, partitions
 from lab.talos.system import HEALTHY, NO_CONFIG, Service, System
 from lab.talos.validation import InvalidConfig, load_config
 
@@ -61,6 +61,7 @@ async def _boot(system: System) -> None:
     system.start("discovery", controllers.discover)
     system.start("apid", apid.serve)
     await system.until(lambda: system.in_container or _provide_ephemeral(system))
+    await system.until(lambda: system.in_container or _provide_partitions(system))
     files.write_at_boot(system)
     _start_services(system)
     if not await system.until(lambda: _services_are_up(system), timeout=limits.BOOT):
@@ -163,8 +164,17 @@ def _provide_ephemeral(system: System) -> bool:
     return problem is None
 
 
+def _provide_partitions(system: System) -> bool:
+    try:
+        for label in partitions.requested(system.config):
+            system.disk.drives.provide(label, system.config, system.image.version)
+    except NoDisk:
+        return False
+    return True
+
+
 def _start_services(system: System) -> None:
-    system.set_service("cri", HEALTHY)
+    cri.start(system)
     system.start("extensions", _run_extensions)
     system.start("tailscale", tailscale.run)
     system.start("kubelet", kubelet.run_kubelet)

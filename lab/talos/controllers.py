@@ -29,12 +29,15 @@ async def sync_time(system: System) -> None:
 
 
 def _reaches_a_clock(system: System) -> bool:
+    services = ["ntp", "nts"] if network.uses_nts(system.config, system.image.version) else ["ntp"]
     for server in network.time_servers(system.config):
         if server.startswith("/dev/"):
             # KVM gives a guest one PTP clock.
             if server in ("/dev/ptp0", "/dev/ptp_kvm") and system.hardware.platform == "openstack":
                 return True
-        elif (is_address(server) or system.resolve(server) or system.has_dns()) and system.host.reaches("ntp", server):
+        elif (is_address(server) or system.resolve(server) or system.has_dns()) and all(
+            system.host.reaches(service, server) for service in services
+        ):
             return True
     return False
 

@@ -10,6 +10,7 @@ from lab.talos.config import Json, MachineConfig
 from lab.talos.drives import Drives
 from lab.talos.facts import EtcdMember
 from lab.talos.pki import Identity
+from lab.talos.rules import partitions
 
 
 @dataclass
@@ -31,7 +32,7 @@ class EtcdRecord:
 
 @dataclass
 class Ephemeral:
-    """The EPHEMERAL partition, apart from etcd's own files."""
+    """What is under /var, apart from etcd's own files."""
 
     etcd: EtcdRecord = field(default_factory=EtcdRecord)
     kubelet_identities: dict[str, Identity] = field(default_factory=dict)
@@ -80,16 +81,28 @@ class Disk:
         self.ephemeral.etcd = EtcdRecord()
 
     def wipe_ephemeral(self) -> None:
-        self.wipe_etcd()
         self.recovery_snapshot.unlink(missing_ok=True)
+        for label in (label for label in partitions.NAMES if not self.drives.holding(label)):
+            self.wipe_volume(label)
+        left = self.ephemeral
         # The cordon is on the Node, which the same config finds again.
-        self.ephemeral = Ephemeral(cordoned=self.ephemeral.cordoned)
+        self.ephemeral = Ephemeral(left.etcd, left.kubelet_identities, left.images, cordoned=left.cordoned)
+
+    def wipe_volume(self, label: str) -> None:
+        """Wipes one of the volumes that may be a folder on EPHEMERAL or a partition."""
+        match label:
+            case "ETCD":
+                self.wipe_etcd()
+            case "CRI":
+                self.ephemeral.images.clear()
+            case "KUBELET":
+                self.ephemeral.kubelet_identities.clear()
 
     def wipe_state(self) -> None:
         self.state, self.ephemeral.cordoned = State(), False
 
     def wipe(self) -> None:
-        for drive in filter(None, [self.drives.system, self.drives.holding("EPHEMERAL")]):
+        for drive in filter(None, [self.drives.system, *map(self.drives.holding, ("EPHEMERAL", *partitions.NAMES))]):
             self.drives.wipe(drive)
         self.wipe_ephemeral()
         self.wipe_state()

@@ -23,6 +23,7 @@ class Facts:
     """`controlplane` or `worker`. None without a config."""
     hostname: str | None = None
     talos_version: str | None = None
+    etcd_partition: str = "EPHEMERAL"
     etcd_running: bool = False
     etcd_cluster_id: int | None = None
     """Kept with the member's data, so it outlasts a reboot. None once the data is gone."""

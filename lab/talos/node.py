@@ -121,6 +121,7 @@ class Node:
             role=config.role if config else None,
             hostname=full_hostname(config, self.hardware.name).partition(".")[0] if config else None,
             talos_version=system.image.version,
+            etcd_partition="ETCD" if self._disk.drives.holding("ETCD") else "EPHEMERAL",
             etcd_running=alive and system.running("etcd"),
             etcd_cluster_id=etcd.cluster_id,
             etcd_member_id=etcd.member_id,

@@ -10,9 +10,10 @@ from lab.kubernetes.drain import cordon_and_drain
 from lab.kubernetes.kubelet import announce_shutdown
 from lab.talos.controllers import discovery_registry
 from lab.talos.etcd.membership import leave
-from lab.talos.rules import bootloader
+from lab.talos.rules import bootloader, partitions
 from lab.talos.rules.versions import minor, upgrade_problem
 from lab.talos.system import Stage, System, Work
+from lab.talos.validation import InvalidConfig, load_config
 
 _STAGES: dict[str, Stage] = {
     "reboot": "rebooting",
@@ -105,8 +106,8 @@ async def shutdown(sequence: Sequence, *, drain: bool, cause: str) -> None:
 
 
 async def reset_container(sequence: Sequence) -> None:
-    """Resets a container, which neither drains, nor leaves etcd, nor wipes anything."""
-    await shutdown(sequence, drain=False, cause="shutdown")
+    """Stops a container, with no drain and no wipe. Its host starts it again, so the referee sees a reboot."""
+    await shutdown(sequence, drain=False, cause="reboot")
 
 
 async def upgrade(sequence: Sequence, image: BootImage, *, staged: bool) -> None:
@@ -120,6 +121,8 @@ async def upgrade(sequence: Sequence, image: BootImage, *, staged: bool) -> None
         await system.until(lambda: "upgrade-hangs" not in system.faults)
         if problem := upgrade_problem(system.image.version, image.version):
             raise SequenceError(f"pre-flight checks failed: {problem}")
+        if minor(image.version) >= 13:
+            await _validate_as_installer(system, image)
         rolled_back = "upgrade-rolls-back" in system.faults
         if not rolled_back:
             system.disk.previous_image = system.image
@@ -132,6 +135,15 @@ async def upgrade(sequence: Sequence, image: BootImage, *, staged: bool) -> None
             rolled_back=rolled_back,
         )
     await sequence.halt(reboot=True)
+
+
+async def _validate_as_installer(system: System, image: BootImage) -> None:
+    """The installer is handed the active config, and applies its own version's rules."""
+    try:
+        mode = "metal" if system.hardware.platform == "metal" else "cloud"
+        await load_config(system.config.text.encode(), image.version, mode)
+    except InvalidConfig as error:
+        raise SequenceError(f"machine configuration is invalid: {error}") from error
 
 
 async def reset(sequence: Sequence, *, graceful: bool, wipe: Collection[str], then_reboot: bool) -> None:
@@ -155,6 +167,8 @@ async def reset(sequence: Sequence, *, graceful: bool, wipe: Collection[str], th
         system.record("reset", graceful=graceful, wiped=sorted(wipe))
         if "system" in wipe:
             disk.wipe()
+        for label in set(wipe) & set(partitions.NAMES):
+            disk.wipe_volume(label)
         if "EPHEMERAL" in wipe:
             disk.wipe_ephemeral()
         if "STATE" in wipe:

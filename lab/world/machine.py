@@ -64,8 +64,9 @@ class Machine:
         await self._node.destroy()
 
     def _survives(self, wiped: list[str]) -> bool:
-        """Whether it comes back from a reset as the member that it was. etcd's data is on EPHEMERAL."""
-        vital = {"system", "STATE"} if self._node.facts().role == WORKER else {"system", "STATE", "EPHEMERAL"}
+        """Whether it comes back from a reset as the member that it was."""
+        facts = self._node.facts()
+        vital = {"system", "STATE"} if facts.role == WORKER else {"system", "STATE", facts.etcd_partition}
         return vital.isdisjoint(wiped)
 
     def _tell_referee(self, entry: Entry) -> None:

@@ -16,6 +16,7 @@ from lab.talos.api import forwarding, routes, trustd
 from lab.talos.api.calls import answer
 from lab.talos.api.protos import method_paths
 from lab.talos.api.transport import Listener, Stream
+from lab.talos.rules.versions import minor
 from lab.talos.system import HEALTHY, Service, System
 
 
@@ -29,7 +30,8 @@ async def serve_maintenance(system: System) -> None:
     names = ["maintenance-service.talos.dev", *system.own_addresses, system.hostname]
     identity = pki.self_signed(names[0], names)
     tls, system.fingerprint = pki.server_context(identity), identity.fingerprint
-    source = {"component": "controller-runtime", "controller": "runtime.MaintenanceServiceController"}
+    controller = f"runtime.MaintenanceService{'Inform' if minor(system.image.version) >= 13 else ''}Controller"
+    source = {"component": "controller-runtime", "controller": controller}
     system.log(f"server certificate issued {json.dumps(source | {'fingerprint': identity.fingerprint})}")
     pinned = f"--nodes {system.host.address} --cert-fingerprint '{identity.fingerprint}'"
     system.log(f"\ttalosctl apply-config --insecure {pinned} --file <config.yaml>")

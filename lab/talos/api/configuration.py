@@ -10,9 +10,10 @@ from lab.talos import sequences
 from lab.talos.api.calls import Call
 from lab.talos.config import Json, MachineConfig
 from lab.talos.drives import NoDisk
+from lab.talos.rules import partitions
 from lab.talos.rules.changes import config_diff, reboot_reason
 from lab.talos.rules.versions import minor
-from lab.talos.system import System
+from lab.talos.system import NO_CONFIG, System
 from lab.talos.validation import InvalidConfig, load_config
 
 
@@ -48,6 +49,8 @@ async def apply(call: Call) -> Json:
             "the applied machine configuration doesn't contain v1alpha1 config,"
             " did you mean to patch the machine config instead?",
         )
+    if "cri" in system.services and (problem := partitions.change_problem(_provided_by(system), config)):
+        raise GRPCError(Status.INVALID_ARGUMENT, problem)
     # From 1.14 a node neither reboots for a config, nor says that a setting waits for a reboot.
     never_reboots = minor(system.image.version) >= 14
     if never_reboots and mode is Mode.REBOOT:
@@ -98,6 +101,11 @@ async def apply_in_maintenance(call: Call) -> Json:
     system.config = config
     system.changed()
     return {"warnings": warnings}
+
+
+def _provided_by(system: System) -> MachineConfig:
+    """Returns the config whose partitions exist. A container has none, whatever it was started with."""
+    return NO_CONFIG if system.in_container else system.config
 
 
 async def _load(call: Call, prefix: str) -> tuple[MachineConfig, list[str]]:

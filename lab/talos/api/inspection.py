@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator
 from grpclib.const import Status
 from grpclib.exceptions import GRPCError
 
+from lab.talos import cri
 from lab.talos.api import protos
 from lab.talos.api.calls import Call
 from lab.talos.config import Json
-from lab.talos.rules import bootloader
+from lab.talos.rules import bootloader, partitions
 from lab.talos.rules.versions import minor
 
 _ETCD_DATABASE = "/var/lib/etcd/member/snap/db"
@@ -36,6 +37,13 @@ async def services(call: Call) -> Json:
         event = {"msg": service.message, "state": service.state, "ts": since}
         listed.append({"id": name, "state": service.state, "health": health, "events": {"events": [event]}})
     return {"services": listed}
+
+
+async def containers(call: Call) -> Json:
+    """No container runs in the lab, so this only tells whether the runtime answers."""
+    if not cri.serves_the_kubelet(call.system):
+        raise GRPCError(Status.UNKNOWN, "unknown service runtime.v1.RuntimeService")
+    return {}
 
 
 async def disks(call: Call) -> Json:
@@ -71,6 +79,10 @@ async def list_files(call: Call) -> AsyncIterator[Json]:
     system, root = call.system, call.request.root.rstrip("/")
     if root != "/var/lib/etcd":
         raise GRPCError(Status.UNIMPLEMENTED, "the lab's nodes have no folder but etcd's")
+    if "cri" not in system.services and "ETCD" in partitions.requested(system.config):
+        # Only the mount point is there.
+        yield {"name": root, "relative_name": ".", "is_dir": True}
+        return
     if "cri" not in system.services or not system.config.control_plane:
         raise GRPCError(Status.UNKNOWN, f"lstat {root}: no such file or directory")
     yield {"name": root, "relative_name": ".", "is_dir": True}

@@ -12,12 +12,13 @@ from lab.talos.api.calls import Call, failing_as
 from lab.talos.config import Json
 from lab.talos.drives import partition_name
 from lab.talos.etcd.membership import check_for_upgrade
+from lab.talos.rules import partitions
 from lab.talos.rules.versions import minor
 from lab.talos.sequences import Sequence
 
 _SYSTEM_DISK_ONLY, _USER_DISKS_ONLY = 1, 2
 _CRI_NAMESPACE = 2
-_PARTITIONS = ("STATE", "EPHEMERAL", "META")
+_PARTITIONS = ("STATE", "EPHEMERAL", "META", *partitions.NAMES)
 
 
 async def reboot(call: Call) -> Json:
@@ -94,8 +95,12 @@ async def reset(call: Call) -> Json:
     for label in labels:
         if label not in _PARTITIONS:
             raise OSError(f'failed to get volume status with label "{label}": resource doesn\'t exist')
-        if not drives.holding(label):
+        if drives.holding(label):
+            continue
+        if label not in partitions.NAMES or minor(call.system.image.version) < 14:
             raise OSError(f'failed to reset: volume "{label}" is not located')
+        if "EPHEMERAL" not in labels:
+            raise OSError(f'failed to reset: volume "{label}" resides on volume "EPHEMERAL"')
     if call.system.in_container:
         return {"actor_id": Sequence(call.system, "reset").start(sequences.reset_container)}
     wipe = [] if request.mode == _USER_DISKS_ONLY else labels or ["system"]

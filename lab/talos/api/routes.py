@@ -28,6 +28,7 @@ MAINTENANCE = _ALWAYS | {
 CONFIGURED = _ALWAYS | {
     _MACHINE + "ApplyConfiguration": Route(configuration.apply, ADMIN),
     _MACHINE + "Bootstrap": Route(etcd.bootstrap, ADMIN),
+    _MACHINE + "Containers": Route(inspection.containers, READER),
     _MACHINE + "EtcdAlarmDisarm": Route(etcd.disarm, OPERATOR),
     _MACHINE + "EtcdAlarmList": Route(etcd.alarms, READER | _BACKUP),
     _MACHINE + "EtcdForfeitLeadership": Route(etcd.forfeit_leadership, ADMIN),

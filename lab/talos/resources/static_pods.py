@@ -4,9 +4,10 @@ from lab.talos.config import Json
 from lab.talos.resources.catalog import STATIC_POD_KINDS
 from lab.talos.rules import static_pods as rules
 from lab.talos.rules.static_pods import API_SERVER, FILE_KINDS
+from lab.talos.rules.versions import minor
 from lab.talos.system import System
 
-_ID = "static-pods"
+_ID, _FINAL = "static-pods", "final-"
 # These two are in no catalog, so no caller can read them.
 _AUTHENTICATION = "AuthenticationConfig"
 _SECRETS = "KubernetesSecret"
@@ -18,7 +19,7 @@ def publish(system: System) -> None:
     config, store = system.config, system.resources
     sections = config.static_pods | {API_SERVER: rules.api_server_flags(config)}
     for name, kind in STATIC_POD_KINDS.items():
-        store.replace(kind, {name: sections[name]} if name in sections else {})
+        _publish_config(system, kind, {name: sections[name]} if name in sections else {})
     for key, kind in FILE_KINDS.items():
         store.replace(kind, {key: {"config": config.get(f"cluster.apiServer.{key}")}})
     authentication = config.document("KubeAuthenticationConfig")
@@ -43,8 +44,18 @@ def versions(system: System) -> dict[str, dict[str, str]]:
     }
 
 
+def _publish_config(system: System, kind: str, specs: dict[str, Json]) -> None:
+    """From 1.14 a pod is made from a second resource. Nothing ties their versions together, so here they differ."""
+    finals = {_FINAL + name: spec for name, spec in specs.items() if minor(system.image.version) >= 14}
+    if finals.keys() - system.resources.all(kind).keys():
+        system.resources.replace(kind, specs | {name: {} for name in finals})
+    system.resources.replace(kind, specs | finals)
+
+
 def _version(system: System, kind: str) -> str:
-    return "".join(str(each.version) for each in system.resources.all(kind).values())
+    found = system.resources.all(kind)
+    names = [name for name in found if name.startswith(_FINAL)] or found
+    return "".join(str(found[name].version) for name in names)
 
 
 def _api_server_status(system: System) -> dict[str, Json]:

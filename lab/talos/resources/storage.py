@@ -6,11 +6,14 @@ from typing import Any
 from lab.hardware import Drive
 from lab.talos.config import Json
 from lab.talos.drives import disk_spec, partition_name, pretty_size
+from lab.talos.rules import partitions
+from lab.talos.rules.versions import minor
 from lab.talos.system import System
 
 _MIB = 1 << 20
 _SIZES = {"EFI": 100 * _MIB, "BIOS": _MIB, "BOOT": 1000 * _MIB, "META": _MIB, "STATE": 100 * _MIB}
 _FILESYSTEMS = {"EFI": "vfat", "BOOT": "xfs", "META": "talosmeta", "STATE": "xfs", "EPHEMERAL": "xfs"}
+_FILESYSTEMS |= dict.fromkeys(partitions.NAMES, "xfs")
 
 
 def specs(system: System) -> dict[str, Mapping[str, Any]]:
@@ -26,11 +29,13 @@ def specs(system: System) -> dict[str, Mapping[str, Any]]:
         found |= {partition_name(drive, label): _partition(drive, label) for label in drive.partitions}
     boot = drives.system
     labels = ("META", "STATE", *(["EPHEMERAL"] if system.configured else []))
+    # They are folders unless they have a partition. Talos has listed them since 1.10, which no caller notices.
+    movable = partitions.NAMES if system.configured and minor(system.image.version) >= 14 else ()
     return {
         "Disk": {name: disk for name, (disk, _) in media.items()} | disks,
         "DiscoveredVolume": found,
         "SystemDisk": {"system-disk": {"diskID": boot.name, "devPath": f"/dev/{boot.name}"}} if boot else {},
-        "VolumeStatus": {label: _status(system, label) for label in labels},
+        "VolumeStatus": {label: _status(system, label) for label in (*labels, *movable)},
     }
 
 
@@ -79,6 +84,8 @@ def _status(system: System, label: str) -> Json:
             "size": _size(drive, label),
             "prettySize": pretty_size(_size(drive, label)),
         }
+    if label in partitions.NAMES and label not in partitions.requested(system.config):
+        return {"phase": "ready", "type": "directory"}
     if label != "EPHEMERAL":
         return {"phase": "missing", "type": "partition"}
     if system.ephemeral_problem:

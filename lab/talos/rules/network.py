@@ -7,6 +7,7 @@ from lab.hardware import Nic
 from lab.talos.config import Json, MachineConfig, dig
 from lab.talos.pki import is_address
 from lab.talos.rules.selectors import glob
+from lab.talos.rules.versions import minor
 
 
 def full_hostname(config: MachineConfig, offered: str) -> str:
@@ -26,9 +27,20 @@ def resolvers(config: MachineConfig, offered: Sequence[str]) -> list[str]:
 
 
 def time_servers(config: MachineConfig) -> list[str]:
+    return _own_time_servers(config) or ["time.cloudflare.com"]
+
+
+def uses_nts(config: MachineConfig, talos: str) -> bool:
+    """From 1.14 the default server is asked over NTS, with no fallback to plain NTP."""
+    if _own_time_servers(config):
+        return bool(dig(config.document("TimeSyncConfig"), "ntp.useNTS"))
+    return minor(talos) >= 14
+
+
+def _own_time_servers(config: MachineConfig) -> list[str]:
     document = config.document("TimeSyncConfig")
     own = dig(document, "ntp.servers") or dig(document, "ptp.devices") or config.get("machine.time.servers")
-    return list(own or ["time.cloudflare.com"])
+    return list(own or [])
 
 
 def time_sync_disabled(config: MachineConfig) -> bool:
