@@ -65,6 +65,7 @@ export class WorkerPool extends pulumi.ComponentResource {
             resourceInputs["configPatches"] = args?.configPatches;
             resourceInputs["count"] = args?.count;
             resourceInputs["dataVolumes"] = args?.dataVolumes;
+            resourceInputs["diskEncryption"] = args?.diskEncryption;
             resourceInputs["ephemeralDisk"] = args?.ephemeralDisk;
             resourceInputs["extensions"] = args?.extensions;
             resourceInputs["extraNetworks"] = args?.extraNetworks;
@@ -141,6 +142,10 @@ export interface WorkerPoolArgs {
      * More Cinder volumes for each server, each under a name of your choice.
      */
     dataVolumes?: pulumi.Input<{[key: string]: pulumi.Input<inputs.DataVolumeArgs>} | undefined>;
+    /**
+     * Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+     */
+    diskEncryption?: pulumi.Input<inputs.DiskEncryptionArgs | undefined>;
     /**
      * Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
      */
@@ -226,7 +231,7 @@ export interface WorkerPoolArgs {
      */
     taints?: pulumi.Input<{[key: string]: pulumi.Input<string>} | undefined>;
     /**
-     * The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
+     * The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy, mirrors and disk encryption default to the cluster's.
      */
     talos: pulumi.Input<inputs.TalosArgs>;
     /**

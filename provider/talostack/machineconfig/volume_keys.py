@@ -7,16 +7,15 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from talostack.machineconfig import partitions
 from talostack.machineconfig.config import MachineConfig
 from talostack.spec.documents import Document, dig, format_scalar, is_true, with_value
 from talostack.spec.layouts import lookup
 from talostack.spec.layouts.layout import Group
 
-STATE, EPHEMERAL, ETCD = "STATE", "EPHEMERAL", "ETCD"
+STATE, EPHEMERAL = "STATE", "EPHEMERAL"
 NODE_ID, KMS, STATIC = "nodeID", "kms", "static"
 OLDER_PLACE = "machine.systemDiskEncryption"
-# From Talos 1.14, a `provisioning` section moves one of these out of EPHEMERAL, to a partition of its own.
-_PARTS_OF_EPHEMERAL = (ETCD, "CRI", "KUBELET", "LOG")
 # Talos gives the volume of each of these kinds an id with this prefix.
 _PREFIXES = {"VolumeConfig": "", "UserVolumeConfig": "u-", "RawVolumeConfig": "r-", "SwapVolumeConfig": "s-"}
 _WAY_OUT = re.compile(
@@ -47,8 +46,7 @@ class Key(NamedTuple):
 
 def system_volumes(config: MachineConfig) -> list[str]:
     """Returns the partitions that a rebuild makes anew."""
-    parts = (name for name in _PARTS_OF_EPHEMERAL if _document(config, name).get("provisioning"))
-    return [STATE, EPHEMERAL, *parts]
+    return [STATE, EPHEMERAL, *partitions.requested(config)]
 
 
 def settings(config: MachineConfig, volume: str) -> dict[str, Any]:
@@ -58,7 +56,7 @@ def settings(config: MachineConfig, volume: str) -> dict[str, Any]:
 
 def keys(config: MachineConfig) -> dict[str, frozenset[Key]]:
     """Returns the keys of every volume that the config has, by the volume's id. A plain volume has none."""
-    others = (each for each in config.of_kind(*_PREFIXES) if each.get("name") not in _PARTS_OF_EPHEMERAL)
+    others = (each for each in config.of_kind(*_PREFIXES) if each.get("name") not in partitions.NAMES)
     found = {_PREFIXES[each["kind"]] + str(each.get("name")): each.get("encryption") for each in others}
     found |= {name: settings(config, name) for name in system_volumes(config)}
     return {name: frozenset(map(Key.of, dig(section, "keys") or ())) for name, section in found.items()}
@@ -128,5 +126,6 @@ def _with_section(config: MachineConfig, volume: str, section: Any, *, keeps_doc
         return config
     heading = {"apiVersion": "v1alpha1", "kind": "VolumeConfig", "name": volume}
     new = with_value(old or heading, ("encryption",), section or None)
-    others = [each for each in config.documents if each is not old]
-    return MachineConfig([*others, new] if keeps_document or new.keys() - heading.keys() else others)
+    if keeps_document or new.keys() - heading.keys():
+        return config.with_document(new)
+    return MachineConfig([each for each in config.documents if each is not old])

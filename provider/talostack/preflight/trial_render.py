@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.rendering import Group, Renderer, groups_of
 from talostack.clients.talos.talosctl import TalosError
-from talostack.machineconfig import oidc, placeholders, redact
+from talostack.machineconfig import encryption, oidc, placeholders, redact
 from talostack.machineconfig.checks import boot_failures, overrides, review, version_limits
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
@@ -43,7 +43,8 @@ class TrialRender:
             bases |= {node.name: base for node in group.nodes if base}
             for problem in found:
                 # A patch of the cluster's fails for every pool, so report it once.
-                problems.setdefault(problem.path, problem)
+                if problems.setdefault(problem.path, problem).warning:
+                    problems[problem.path] = problem
         configs = {node.name: self._for_node(bases[node.name], node) for node in self._nodes if node.name in bases}
         return configs, list(problems.values())
 
@@ -65,7 +66,9 @@ class TrialRender:
         problems = self._declaration.reliable(
             replace(problem, related=(checks.KUBERNETES_VERSION,)) for problem in harmful
         )
-        return base, [*problems, *self._oidc_problems(group, base), *self._too_large(group, base)]
+        problems += [*self._oidc_problems(group, base), *self._too_large(group, base)]
+        in_clear = (flaw.blame(group.nodes[0], group.patches) for flaw in encryption.etcd_in_clear(base))
+        return base, [*problems, *(replace(each, warning=True) for each in in_clear)]
 
     def _oidc_problems(self, group: Group, base: MachineConfig) -> list[Problem]:
         node, given = group.nodes[0], self._declaration.spec.kubernetes.oidc
@@ -85,6 +88,7 @@ class TrialRender:
         # Adoption takes the settings from one node, and writes patches for those that differ.
         settings = [] if adopted or is_own else settings_patch(spec, node, self._network, contract)
         yield from overrides.undone([*settings, *wiring_patch(spec, node, self._network, contract)], base)
+        yield from encryption.flaws(base, spec, node.pool, contract, self._bundle)
         if not adopted:
             yield from review.of_settings(base, spec, node)
             yield from review.of_network(base, spec, group.nodes) if self._has_every_patch else ()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from ipaddress import ip_network
 
-from talostack.spec import dual_stack, fields, step_names, versions
+from talostack.spec import dual_stack, encryption, fields, step_names, versions
 from talostack.spec.cluster import CONTROL_PLANE, POD_CIDRS, SERVICE_CIDRS, ClusterSpec, pool_path
 from talostack.spec.images import is_signed
 from talostack.spec.nodes import Node, declared_nodes
@@ -48,6 +48,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _labels(spec),
         _images(spec),
         _secure_boot(spec),
+        encryption.check(spec),
         _settings(spec),
         _registries(spec),
         _backups(spec),

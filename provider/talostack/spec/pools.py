@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from talostack.spec import fields
+from talostack.spec.encryption import DiskEncryption
 from talostack.spec.fields import Unique, matching
 from talostack.spec.limits import MAX_POOL_SIZE
 from talostack.spec.model import Late, Model
@@ -67,6 +68,7 @@ class Pool(ServerOptions, _PoolSource):
     secure_boot: fields.Flag | None = None
     """Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`,
     or for servers that boot a signed `openstack.image.name`."""
+    disk_encryption: DiskEncryption | None = None
     labels: Labels = Field(default={})
     """Kubernetes labels for the pool's nodes. They override the cluster's."""
     taints: Taints = Field(default={})

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from pydantic import AfterValidator, Field
 
 from talostack.spec import addresses, bundle, documents, fields, scalars
+from talostack.spec.encryption import DiskEncryption
 from talostack.spec.fields import Unique
 from talostack.spec.limits import MAX_PATCH_DEPTH
 from talostack.spec.model import Late, Model, Secret
@@ -99,6 +100,7 @@ class Talos(Model):
     """The cluster's CAs and tokens: the output of `talosctl gen secrets`, a control plane's machine config, or the JSON
     of a Talos provider's `machine_secrets`. By default Talostack generates a bundle once. Fixed at creation, except
     that you may replace a CA when you also raise its generation in `certificates`."""
+    disk_encryption: DiskEncryption | None = None
     cert_sans: Annotated[Unique[addresses.CertificateName], Late] = Field(default=[])
     """More host names and addresses for the certificates of the Talos API."""
     nameservers: Annotated[Unique[addresses.Address], Late] = Field(default=[])

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from talostack.spec import fields, introspection
+from talostack.spec import encryption, fields, introspection
 from talostack.spec.cluster import CONTROL_PLANE, ClusterSpec, Timeouts
 from talostack.spec.documents import dig
 from talostack.spec.join_token import JoinToken
@@ -62,8 +62,8 @@ class WorkerPoolSpec(Pool):
     name: fields.Name = ""
     """The pool's name. By default the name of the Pulumi resource. Fixed at creation."""
     talos: Talos
-    """The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default
-    to the cluster's."""
+    """The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy, mirrors and disk
+    encryption default to the cluster's."""
     kubernetes: Kubelets
     openstack: PoolOpenStack | None = None
     tailscale: Tailscale | None = None
@@ -163,4 +163,9 @@ def inherited(declaration: Declaration, subnet_id: str, ipv6_subnet_id: str = ""
 
     found = {name: {key: whole[name][key] for key in keys if is_open(name, key)} for name, keys in _SHARED.items()}
     network = {"subnet": subnet_id} | ({"ipv6": {"subnet": ipv6_subnet_id}} if ipv6_subnet_id else {})
+    if (disks := declaration.spec.talos.disk_encryption) and disks.enabled:
+        if declaration.is_secret((*encryption.OF_CLUSTER, "kmsEndpoint")):
+            # The pool is then refused until it names the KMS itself, and never falls back to a weaker key.
+            disks = disks.model_copy(update={"state": disks.state_key, "kms_endpoint": None})
+        found["talos"]["diskEncryption"] = disks.model_dump(by_alias=True, exclude_defaults=True)
     return found | ({"openstack": {"network": network}} if subnet_id else {})

@@ -1986,6 +1986,8 @@ type ControlPlane struct {
 	Count *int `pulumi:"count"`
 	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes map[string]DataVolume `pulumi:"dataVolumes"`
+	// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+	DiskEncryption *DiskEncryption `pulumi:"diskEncryption"`
 	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk *EphemeralDisk `pulumi:"ephemeralDisk"`
 	// Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
@@ -2055,6 +2057,8 @@ type ControlPlaneArgs struct {
 	Count pulumi.IntPtrInput `pulumi:"count"`
 	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes DataVolumeMapInput `pulumi:"dataVolumes"`
+	// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+	DiskEncryption DiskEncryptionPtrInput `pulumi:"diskEncryption"`
 	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk EphemeralDiskPtrInput `pulumi:"ephemeralDisk"`
 	// Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
@@ -2160,6 +2164,11 @@ func (o ControlPlaneOutput) Count() pulumi.IntPtrOutput {
 // More Cinder volumes for each server, each under a name of your choice.
 func (o ControlPlaneOutput) DataVolumes() DataVolumeMapOutput {
 	return o.ApplyT(func(v ControlPlane) map[string]DataVolume { return v.DataVolumes }).(DataVolumeMapOutput)
+}
+
+// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+func (o ControlPlaneOutput) DiskEncryption() DiskEncryptionPtrOutput {
+	return o.ApplyT(func(v ControlPlane) *DiskEncryption { return v.DiskEncryption }).(DiskEncryptionPtrOutput)
 }
 
 // Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
@@ -2373,6 +2382,203 @@ func (o DataVolumeMapOutput) MapIndex(k pulumi.StringInput) DataVolumeOutput {
 	return pulumi.All(o, k).ApplyT(func(vs []interface{}) DataVolume {
 		return vs[0].(map[string]DataVolume)[vs[1].(string)]
 	}).(DataVolumeOutput)
+}
+
+// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+type DiskEncryption struct {
+	// Set it to `false` to leave a pool of an encrypted cluster unencrypted. Default: `true`.
+	Enabled *bool `pulumi:"enabled"`
+	// The key of EPHEMERAL, and of any partition that holds a part of it, such as ETCD: `nodeId`, `kms`, or `generated`, which needs Talos 1.11 and works only together with the node's own STATE. By default `generated`, and under a config contract before v1.11 the same as `state`.
+	Ephemeral *string `pulumi:"ephemeral"`
+	// The URL of a server with Sidero's KMS API, outside this cluster. It must answer each time that a node boots.
+	KmsEndpoint *string `pulumi:"kmsEndpoint"`
+	// The key of STATE, which holds the machine config: `nodeId`, which is made from the machine's UUID, or `kms`. By default `kms` if there is a `kmsEndpoint`, and else `nodeId`.
+	State *string `pulumi:"state"`
+}
+
+// DiskEncryptionInput is an input type that accepts DiskEncryptionArgs and DiskEncryptionOutput values.
+// You can construct a concrete instance of `DiskEncryptionInput` via:
+//
+//	DiskEncryptionArgs{...}
+type DiskEncryptionInput interface {
+	pulumi.Input
+
+	ToDiskEncryptionOutput() DiskEncryptionOutput
+	ToDiskEncryptionOutputWithContext(context.Context) DiskEncryptionOutput
+}
+
+// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+type DiskEncryptionArgs struct {
+	// Set it to `false` to leave a pool of an encrypted cluster unencrypted. Default: `true`.
+	Enabled pulumi.BoolPtrInput `pulumi:"enabled"`
+	// The key of EPHEMERAL, and of any partition that holds a part of it, such as ETCD: `nodeId`, `kms`, or `generated`, which needs Talos 1.11 and works only together with the node's own STATE. By default `generated`, and under a config contract before v1.11 the same as `state`.
+	Ephemeral pulumi.StringPtrInput `pulumi:"ephemeral"`
+	// The URL of a server with Sidero's KMS API, outside this cluster. It must answer each time that a node boots.
+	KmsEndpoint pulumi.StringPtrInput `pulumi:"kmsEndpoint"`
+	// The key of STATE, which holds the machine config: `nodeId`, which is made from the machine's UUID, or `kms`. By default `kms` if there is a `kmsEndpoint`, and else `nodeId`.
+	State pulumi.StringPtrInput `pulumi:"state"`
+}
+
+func (DiskEncryptionArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*DiskEncryption)(nil)).Elem()
+}
+
+func (i DiskEncryptionArgs) ToDiskEncryptionOutput() DiskEncryptionOutput {
+	return i.ToDiskEncryptionOutputWithContext(context.Background())
+}
+
+func (i DiskEncryptionArgs) ToDiskEncryptionOutputWithContext(ctx context.Context) DiskEncryptionOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(DiskEncryptionOutput)
+}
+
+func (i DiskEncryptionArgs) ToDiskEncryptionPtrOutput() DiskEncryptionPtrOutput {
+	return i.ToDiskEncryptionPtrOutputWithContext(context.Background())
+}
+
+func (i DiskEncryptionArgs) ToDiskEncryptionPtrOutputWithContext(ctx context.Context) DiskEncryptionPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(DiskEncryptionOutput).ToDiskEncryptionPtrOutputWithContext(ctx)
+}
+
+// DiskEncryptionPtrInput is an input type that accepts DiskEncryptionArgs, DiskEncryptionPtr and DiskEncryptionPtrOutput values.
+// You can construct a concrete instance of `DiskEncryptionPtrInput` via:
+//
+//	        DiskEncryptionArgs{...}
+//
+//	or:
+//
+//	        nil
+type DiskEncryptionPtrInput interface {
+	pulumi.Input
+
+	ToDiskEncryptionPtrOutput() DiskEncryptionPtrOutput
+	ToDiskEncryptionPtrOutputWithContext(context.Context) DiskEncryptionPtrOutput
+}
+
+type diskEncryptionPtrType DiskEncryptionArgs
+
+func DiskEncryptionPtr(v *DiskEncryptionArgs) DiskEncryptionPtrInput {
+	return (*diskEncryptionPtrType)(v)
+}
+
+func (*diskEncryptionPtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**DiskEncryption)(nil)).Elem()
+}
+
+func (i *diskEncryptionPtrType) ToDiskEncryptionPtrOutput() DiskEncryptionPtrOutput {
+	return i.ToDiskEncryptionPtrOutputWithContext(context.Background())
+}
+
+func (i *diskEncryptionPtrType) ToDiskEncryptionPtrOutputWithContext(ctx context.Context) DiskEncryptionPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(DiskEncryptionPtrOutput)
+}
+
+// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+type DiskEncryptionOutput struct{ *pulumi.OutputState }
+
+func (DiskEncryptionOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*DiskEncryption)(nil)).Elem()
+}
+
+func (o DiskEncryptionOutput) ToDiskEncryptionOutput() DiskEncryptionOutput {
+	return o
+}
+
+func (o DiskEncryptionOutput) ToDiskEncryptionOutputWithContext(ctx context.Context) DiskEncryptionOutput {
+	return o
+}
+
+func (o DiskEncryptionOutput) ToDiskEncryptionPtrOutput() DiskEncryptionPtrOutput {
+	return o.ToDiskEncryptionPtrOutputWithContext(context.Background())
+}
+
+func (o DiskEncryptionOutput) ToDiskEncryptionPtrOutputWithContext(ctx context.Context) DiskEncryptionPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v DiskEncryption) *DiskEncryption {
+		return &v
+	}).(DiskEncryptionPtrOutput)
+}
+
+// Set it to `false` to leave a pool of an encrypted cluster unencrypted. Default: `true`.
+func (o DiskEncryptionOutput) Enabled() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v DiskEncryption) *bool { return v.Enabled }).(pulumi.BoolPtrOutput)
+}
+
+// The key of EPHEMERAL, and of any partition that holds a part of it, such as ETCD: `nodeId`, `kms`, or `generated`, which needs Talos 1.11 and works only together with the node's own STATE. By default `generated`, and under a config contract before v1.11 the same as `state`.
+func (o DiskEncryptionOutput) Ephemeral() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v DiskEncryption) *string { return v.Ephemeral }).(pulumi.StringPtrOutput)
+}
+
+// The URL of a server with Sidero's KMS API, outside this cluster. It must answer each time that a node boots.
+func (o DiskEncryptionOutput) KmsEndpoint() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v DiskEncryption) *string { return v.KmsEndpoint }).(pulumi.StringPtrOutput)
+}
+
+// The key of STATE, which holds the machine config: `nodeId`, which is made from the machine's UUID, or `kms`. By default `kms` if there is a `kmsEndpoint`, and else `nodeId`.
+func (o DiskEncryptionOutput) State() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v DiskEncryption) *string { return v.State }).(pulumi.StringPtrOutput)
+}
+
+type DiskEncryptionPtrOutput struct{ *pulumi.OutputState }
+
+func (DiskEncryptionPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**DiskEncryption)(nil)).Elem()
+}
+
+func (o DiskEncryptionPtrOutput) ToDiskEncryptionPtrOutput() DiskEncryptionPtrOutput {
+	return o
+}
+
+func (o DiskEncryptionPtrOutput) ToDiskEncryptionPtrOutputWithContext(ctx context.Context) DiskEncryptionPtrOutput {
+	return o
+}
+
+func (o DiskEncryptionPtrOutput) Elem() DiskEncryptionOutput {
+	return o.ApplyT(func(v *DiskEncryption) DiskEncryption {
+		if v != nil {
+			return *v
+		}
+		var ret DiskEncryption
+		return ret
+	}).(DiskEncryptionOutput)
+}
+
+// Set it to `false` to leave a pool of an encrypted cluster unencrypted. Default: `true`.
+func (o DiskEncryptionPtrOutput) Enabled() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v *DiskEncryption) *bool {
+		if v == nil {
+			return nil
+		}
+		return v.Enabled
+	}).(pulumi.BoolPtrOutput)
+}
+
+// The key of EPHEMERAL, and of any partition that holds a part of it, such as ETCD: `nodeId`, `kms`, or `generated`, which needs Talos 1.11 and works only together with the node's own STATE. By default `generated`, and under a config contract before v1.11 the same as `state`.
+func (o DiskEncryptionPtrOutput) Ephemeral() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *DiskEncryption) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Ephemeral
+	}).(pulumi.StringPtrOutput)
+}
+
+// The URL of a server with Sidero's KMS API, outside this cluster. It must answer each time that a node boots.
+func (o DiskEncryptionPtrOutput) KmsEndpoint() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *DiskEncryption) *string {
+		if v == nil {
+			return nil
+		}
+		return v.KmsEndpoint
+	}).(pulumi.StringPtrOutput)
+}
+
+// The key of STATE, which holds the machine config: `nodeId`, which is made from the machine's UUID, or `kms`. By default `kms` if there is a `kmsEndpoint`, and else `nodeId`.
+func (o DiskEncryptionPtrOutput) State() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *DiskEncryption) *string {
+		if v == nil {
+			return nil
+		}
+		return v.State
+	}).(pulumi.StringPtrOutput)
 }
 
 // Selects a disk by the properties that `talosctl get disks --insecure` shows. In a text value, `*` matches anything.
@@ -5923,6 +6129,8 @@ type Pool struct {
 	Count *int `pulumi:"count"`
 	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes map[string]DataVolume `pulumi:"dataVolumes"`
+	// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+	DiskEncryption *DiskEncryption `pulumi:"diskEncryption"`
 	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk *EphemeralDisk `pulumi:"ephemeralDisk"`
 	// System extensions for this pool, in addition to `talos.extensions`.
@@ -5986,6 +6194,8 @@ type PoolArgs struct {
 	Count pulumi.IntPtrInput `pulumi:"count"`
 	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes DataVolumeMapInput `pulumi:"dataVolumes"`
+	// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+	DiskEncryption DiskEncryptionPtrInput `pulumi:"diskEncryption"`
 	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk EphemeralDiskPtrInput `pulumi:"ephemeralDisk"`
 	// System extensions for this pool, in addition to `talos.extensions`.
@@ -6110,6 +6320,11 @@ func (o PoolOutput) Count() pulumi.IntPtrOutput {
 // More Cinder volumes for each server, each under a name of your choice.
 func (o PoolOutput) DataVolumes() DataVolumeMapOutput {
 	return o.ApplyT(func(v Pool) map[string]DataVolume { return v.DataVolumes }).(DataVolumeMapOutput)
+}
+
+// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+func (o PoolOutput) DiskEncryption() DiskEncryptionPtrOutput {
+	return o.ApplyT(func(v Pool) *DiskEncryption { return v.DiskEncryption }).(DiskEncryptionPtrOutput)
 }
 
 // Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
@@ -7557,6 +7772,8 @@ type Talos struct {
 	ConfigContract *string `pulumi:"configContract"`
 	// Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
 	ConfigPatches []interface{} `pulumi:"configPatches"`
+	// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+	DiskEncryption *DiskEncryption `pulumi:"diskEncryption"`
 	// Official system extensions for every node, such as `siderolabs/iscsi-tools`.
 	Extensions []string `pulumi:"extensions"`
 	// The Image Factory's URL. By default `$TALOSTACK_IMAGE_FACTORY`, or else https://factory.talos.dev.
@@ -7602,6 +7819,8 @@ type TalosArgs struct {
 	ConfigContract pulumi.StringPtrInput `pulumi:"configContract"`
 	// Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
 	ConfigPatches pulumi.ArrayInput `pulumi:"configPatches"`
+	// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+	DiskEncryption DiskEncryptionPtrInput `pulumi:"diskEncryption"`
 	// Official system extensions for every node, such as `siderolabs/iscsi-tools`.
 	Extensions pulumi.StringArrayInput `pulumi:"extensions"`
 	// The Image Factory's URL. By default `$TALOSTACK_IMAGE_FACTORY`, or else https://factory.talos.dev.
@@ -7668,6 +7887,11 @@ func (o TalosOutput) ConfigContract() pulumi.StringPtrOutput {
 // Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
 func (o TalosOutput) ConfigPatches() pulumi.ArrayOutput {
 	return o.ApplyT(func(v Talos) []interface{} { return v.ConfigPatches }).(pulumi.ArrayOutput)
+}
+
+// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+func (o TalosOutput) DiskEncryption() DiskEncryptionPtrOutput {
+	return o.ApplyT(func(v Talos) *DiskEncryption { return v.DiskEncryption }).(DiskEncryptionPtrOutput)
 }
 
 // Official system extensions for every node, such as `siderolabs/iscsi-tools`.
@@ -8424,6 +8648,8 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*ControlPlaneInput)(nil)).Elem(), ControlPlaneArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*DataVolumeInput)(nil)).Elem(), DataVolumeArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*DataVolumeMapInput)(nil)).Elem(), DataVolumeMap{})
+	pulumi.RegisterInputType(reflect.TypeOf((*DiskEncryptionInput)(nil)).Elem(), DiskEncryptionArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*DiskEncryptionPtrInput)(nil)).Elem(), DiskEncryptionArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*DiskSelectorInput)(nil)).Elem(), DiskSelectorArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*DiskSelectorPtrInput)(nil)).Elem(), DiskSelectorArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*EphemeralDiskInput)(nil)).Elem(), EphemeralDiskArgs{})
@@ -8507,6 +8733,8 @@ func init() {
 	pulumi.RegisterOutputType(ControlPlaneOutput{})
 	pulumi.RegisterOutputType(DataVolumeOutput{})
 	pulumi.RegisterOutputType(DataVolumeMapOutput{})
+	pulumi.RegisterOutputType(DiskEncryptionOutput{})
+	pulumi.RegisterOutputType(DiskEncryptionPtrOutput{})
 	pulumi.RegisterOutputType(DiskSelectorOutput{})
 	pulumi.RegisterOutputType(DiskSelectorPtrOutput{})
 	pulumi.RegisterOutputType(EphemeralDiskOutput{})

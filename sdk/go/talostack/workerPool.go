@@ -70,6 +70,8 @@ type workerPoolArgs struct {
 	Count *int `pulumi:"count"`
 	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes map[string]DataVolume `pulumi:"dataVolumes"`
+	// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+	DiskEncryption *DiskEncryption `pulumi:"diskEncryption"`
 	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk *EphemeralDisk `pulumi:"ephemeralDisk"`
 	// System extensions for this pool, in addition to `talos.extensions`.
@@ -112,7 +114,7 @@ type workerPoolArgs struct {
 	Tailscale *Tailscale `pulumi:"tailscale"`
 	// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 	Taints map[string]string `pulumi:"taints"`
-	// The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
+	// The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy, mirrors and disk encryption default to the cluster's.
 	Talos Talos `pulumi:"talos"`
 	// The Talos release of this pool. By default `talos.version`.
 	TalosVersion *string `pulumi:"talosVersion"`
@@ -140,6 +142,8 @@ type WorkerPoolArgs struct {
 	Count pulumi.IntPtrInput
 	// More Cinder volumes for each server, each under a name of your choice.
 	DataVolumes DataVolumeMapInput
+	// Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+	DiskEncryption DiskEncryptionPtrInput
 	// Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
 	EphemeralDisk EphemeralDiskPtrInput
 	// System extensions for this pool, in addition to `talos.extensions`.
@@ -182,7 +186,7 @@ type WorkerPoolArgs struct {
 	Tailscale TailscalePtrInput
 	// Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
 	Taints pulumi.StringMapInput
-	// The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
+	// The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy, mirrors and disk encryption default to the cluster's.
 	Talos TalosInput
 	// The Talos release of this pool. By default `talos.version`.
 	TalosVersion pulumi.StringPtrInput

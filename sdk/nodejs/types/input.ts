@@ -266,6 +266,10 @@ export interface ControlPlaneArgs {
      */
     dataVolumes?: pulumi.Input<{[key: string]: pulumi.Input<inputs.DataVolumeArgs>} | undefined>;
     /**
+     * Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+     */
+    diskEncryption?: pulumi.Input<inputs.DiskEncryptionArgs | undefined>;
+    /**
      * Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
      */
     ephemeralDisk?: pulumi.Input<inputs.EphemeralDiskArgs | undefined>;
@@ -359,6 +363,28 @@ export interface DataVolumeArgs {
      * The Cinder volume type.
      */
     type?: pulumi.Input<string | undefined>;
+}
+
+/**
+ * Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+ */
+export interface DiskEncryptionArgs {
+    /**
+     * Set it to `false` to leave a pool of an encrypted cluster unencrypted. Default: `true`.
+     */
+    enabled?: pulumi.Input<boolean | undefined>;
+    /**
+     * The key of EPHEMERAL, and of any partition that holds a part of it, such as ETCD: `nodeId`, `kms`, or `generated`, which needs Talos 1.11 and works only together with the node's own STATE. By default `generated`, and under a config contract before v1.11 the same as `state`.
+     */
+    ephemeral?: pulumi.Input<string | undefined>;
+    /**
+     * The URL of a server with Sidero's KMS API, outside this cluster. It must answer each time that a node boots.
+     */
+    kmsEndpoint?: pulumi.Input<string | undefined>;
+    /**
+     * The key of STATE, which holds the machine config: `nodeId`, which is made from the machine's UUID, or `kms`. By default `kms` if there is a `kmsEndpoint`, and else `nodeId`.
+     */
+    state?: pulumi.Input<string | undefined>;
 }
 
 /**
@@ -882,6 +908,10 @@ export interface PoolArgs {
      */
     dataVolumes?: pulumi.Input<{[key: string]: pulumi.Input<inputs.DataVolumeArgs>} | undefined>;
     /**
+     * Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+     */
+    diskEncryption?: pulumi.Input<inputs.DiskEncryptionArgs | undefined>;
+    /**
      * Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
      */
     ephemeralDisk?: pulumi.Input<inputs.EphemeralDiskArgs | undefined>;
@@ -1125,6 +1155,10 @@ export interface TalosArgs {
      * Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
      */
     configPatches?: pulumi.Input<any[] | undefined>;
+    /**
+     * Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+     */
+    diskEncryption?: pulumi.Input<inputs.DiskEncryptionArgs | undefined>;
     /**
      * Official system extensions for every node, such as `siderolabs/iscsi-tools`.
      */

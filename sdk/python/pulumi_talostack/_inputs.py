@@ -39,6 +39,8 @@ __all__ = [
     'ControlPlaneArgsDict',
     'DataVolumeArgs',
     'DataVolumeArgsDict',
+    'DiskEncryptionArgs',
+    'DiskEncryptionArgsDict',
     'DiskSelectorArgs',
     'DiskSelectorArgsDict',
     'EphemeralDiskArgs',
@@ -1092,6 +1094,10 @@ class ControlPlaneArgsDict(TypedDict):
     """
     More Cinder volumes for each server, each under a name of your choice.
     """
+    disk_encryption: NotRequired[pulumi.Input[Optional['DiskEncryptionArgsDict']]]
+    """
+    Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+    """
     ephemeral_disk: NotRequired[pulumi.Input[Optional['EphemeralDiskArgsDict']]]
     """
     Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
@@ -1180,6 +1186,7 @@ class ControlPlaneArgs:
                  config_patches: pulumi.Input[Optional[Sequence[Any]]] = None,
                  count: pulumi.Input[Optional[_builtins.int]] = None,
                  data_volumes: pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]] = None,
+                 disk_encryption: pulumi.Input[Optional['DiskEncryptionArgs']] = None,
                  ephemeral_disk: pulumi.Input[Optional['EphemeralDiskArgs']] = None,
                  expose_keys_in_user_data: pulumi.Input[Optional[_builtins.bool]] = None,
                  extensions: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
@@ -1210,6 +1217,7 @@ class ControlPlaneArgs:
         :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this pool, which are applied after `talos.configPatches`.
         :param pulumi.Input[_builtins.int] count: The number of servers or pods. It must be odd. Default: `3`.
         :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More Cinder volumes for each server, each under a name of your choice.
+        :param pulumi.Input['DiskEncryptionArgs'] disk_encryption: Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
         :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
         :param pulumi.Input[_builtins.bool] expose_keys_in_user_data: Allow the cluster's private keys in new servers' user data, where the cloud's admins and pods on those nodes can read them. Use it only if Pulumi cannot reach a server before the server has its config, as on a tailnet. Default: `false`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions for this pool, in addition to `talos.extensions`.
@@ -1246,6 +1254,8 @@ class ControlPlaneArgs:
             pulumi.set(__self__, "count", count)
         if data_volumes is not None:
             pulumi.set(__self__, "data_volumes", data_volumes)
+        if disk_encryption is not None:
+            pulumi.set(__self__, "disk_encryption", disk_encryption)
         if ephemeral_disk is not None:
             pulumi.set(__self__, "ephemeral_disk", ephemeral_disk)
         if expose_keys_in_user_data is not None:
@@ -1380,6 +1390,18 @@ class ControlPlaneArgs:
     @data_volumes.setter
     def data_volumes(self, value: pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]]):
         pulumi.set(self, "data_volumes", value)
+
+    @_builtins.property
+    @pulumi.getter(name="diskEncryption")
+    def disk_encryption(self) -> pulumi.Input[Optional['DiskEncryptionArgs']]:
+        """
+        Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+        """
+        return pulumi.get(self, "disk_encryption")
+
+    @disk_encryption.setter
+    def disk_encryption(self, value: pulumi.Input[Optional['DiskEncryptionArgs']]):
+        pulumi.set(self, "disk_encryption", value)
 
     @_builtins.property
     @pulumi.getter(name="ephemeralDisk")
@@ -1681,6 +1703,100 @@ class DataVolumeArgs:
     @type.setter
     def type(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "type", value)
+
+
+class DiskEncryptionArgsDict(TypedDict):
+    """
+    Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+    """
+    enabled: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Set it to `false` to leave a pool of an encrypted cluster unencrypted. Default: `true`.
+    """
+    ephemeral: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The key of EPHEMERAL, and of any partition that holds a part of it, such as ETCD: `nodeId`, `kms`, or `generated`, which needs Talos 1.11 and works only together with the node's own STATE. By default `generated`, and under a config contract before v1.11 the same as `state`.
+    """
+    kms_endpoint: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The URL of a server with Sidero's KMS API, outside this cluster. It must answer each time that a node boots.
+    """
+    state: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    The key of STATE, which holds the machine config: `nodeId`, which is made from the machine's UUID, or `kms`. By default `kms` if there is a `kmsEndpoint`, and else `nodeId`.
+    """
+
+@pulumi.input_type
+class DiskEncryptionArgs:
+    def __init__(__self__, *,
+                 enabled: pulumi.Input[Optional[_builtins.bool]] = None,
+                 ephemeral: pulumi.Input[Optional[_builtins.str]] = None,
+                 kms_endpoint: pulumi.Input[Optional[_builtins.str]] = None,
+                 state: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+
+        :param pulumi.Input[_builtins.bool] enabled: Set it to `false` to leave a pool of an encrypted cluster unencrypted. Default: `true`.
+        :param pulumi.Input[_builtins.str] ephemeral: The key of EPHEMERAL, and of any partition that holds a part of it, such as ETCD: `nodeId`, `kms`, or `generated`, which needs Talos 1.11 and works only together with the node's own STATE. By default `generated`, and under a config contract before v1.11 the same as `state`.
+        :param pulumi.Input[_builtins.str] kms_endpoint: The URL of a server with Sidero's KMS API, outside this cluster. It must answer each time that a node boots.
+        :param pulumi.Input[_builtins.str] state: The key of STATE, which holds the machine config: `nodeId`, which is made from the machine's UUID, or `kms`. By default `kms` if there is a `kmsEndpoint`, and else `nodeId`.
+        """
+        if enabled is not None:
+            pulumi.set(__self__, "enabled", enabled)
+        if ephemeral is not None:
+            pulumi.set(__self__, "ephemeral", ephemeral)
+        if kms_endpoint is not None:
+            pulumi.set(__self__, "kms_endpoint", kms_endpoint)
+        if state is not None:
+            pulumi.set(__self__, "state", state)
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Set it to `false` to leave a pool of an encrypted cluster unencrypted. Default: `true`.
+        """
+        return pulumi.get(self, "enabled")
+
+    @enabled.setter
+    def enabled(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "enabled", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def ephemeral(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The key of EPHEMERAL, and of any partition that holds a part of it, such as ETCD: `nodeId`, `kms`, or `generated`, which needs Talos 1.11 and works only together with the node's own STATE. By default `generated`, and under a config contract before v1.11 the same as `state`.
+        """
+        return pulumi.get(self, "ephemeral")
+
+    @ephemeral.setter
+    def ephemeral(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "ephemeral", value)
+
+    @_builtins.property
+    @pulumi.getter(name="kmsEndpoint")
+    def kms_endpoint(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The URL of a server with Sidero's KMS API, outside this cluster. It must answer each time that a node boots.
+        """
+        return pulumi.get(self, "kms_endpoint")
+
+    @kms_endpoint.setter
+    def kms_endpoint(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "kms_endpoint", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def state(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        The key of STATE, which holds the machine config: `nodeId`, which is made from the machine's UUID, or `kms`. By default `kms` if there is a `kmsEndpoint`, and else `nodeId`.
+        """
+        return pulumi.get(self, "state")
+
+    @state.setter
+    def state(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "state", value)
 
 
 class DiskSelectorArgsDict(TypedDict):
@@ -3841,6 +3957,10 @@ class PoolArgsDict(TypedDict):
     """
     More Cinder volumes for each server, each under a name of your choice.
     """
+    disk_encryption: NotRequired[pulumi.Input[Optional['DiskEncryptionArgsDict']]]
+    """
+    Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+    """
     ephemeral_disk: NotRequired[pulumi.Input[Optional['EphemeralDiskArgsDict']]]
     """
     Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
@@ -3917,6 +4037,7 @@ class PoolArgs:
                  config_patches: pulumi.Input[Optional[Sequence[Any]]] = None,
                  count: pulumi.Input[Optional[_builtins.int]] = None,
                  data_volumes: pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]] = None,
+                 disk_encryption: pulumi.Input[Optional['DiskEncryptionArgs']] = None,
                  ephemeral_disk: pulumi.Input[Optional['EphemeralDiskArgs']] = None,
                  extensions: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  extra_networks: pulumi.Input[Optional[Mapping[str, pulumi.Input['ExtraNetworkArgs']]]] = None,
@@ -3944,6 +4065,7 @@ class PoolArgs:
         :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this pool, which are applied after `talos.configPatches`.
         :param pulumi.Input[_builtins.int] count: The number of servers or pods. Default: `1`.
         :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More Cinder volumes for each server, each under a name of your choice.
+        :param pulumi.Input['DiskEncryptionArgs'] disk_encryption: Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
         :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions for this pool, in addition to `talos.extensions`.
         :param pulumi.Input[Mapping[str, pulumi.Input['ExtraNetworkArgs']]] extra_networks: More networks for each server, each under a name of your choice.
@@ -3977,6 +4099,8 @@ class PoolArgs:
             pulumi.set(__self__, "count", count)
         if data_volumes is not None:
             pulumi.set(__self__, "data_volumes", data_volumes)
+        if disk_encryption is not None:
+            pulumi.set(__self__, "disk_encryption", disk_encryption)
         if ephemeral_disk is not None:
             pulumi.set(__self__, "ephemeral_disk", ephemeral_disk)
         if extensions is not None:
@@ -4105,6 +4229,18 @@ class PoolArgs:
     @data_volumes.setter
     def data_volumes(self, value: pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]]):
         pulumi.set(self, "data_volumes", value)
+
+    @_builtins.property
+    @pulumi.getter(name="diskEncryption")
+    def disk_encryption(self) -> pulumi.Input[Optional['DiskEncryptionArgs']]:
+        """
+        Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+        """
+        return pulumi.get(self, "disk_encryption")
+
+    @disk_encryption.setter
+    def disk_encryption(self, value: pulumi.Input[Optional['DiskEncryptionArgs']]):
+        pulumi.set(self, "disk_encryption", value)
 
     @_builtins.property
     @pulumi.getter(name="ephemeralDisk")
@@ -5016,6 +5152,10 @@ class TalosArgsDict(TypedDict):
     """
     Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
     """
+    disk_encryption: NotRequired[pulumi.Input[Optional['DiskEncryptionArgsDict']]]
+    """
+    Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+    """
     extensions: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
     Official system extensions for every node, such as `siderolabs/iscsi-tools`.
@@ -5068,6 +5208,7 @@ class TalosArgs:
                  cert_sans: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  config_contract: pulumi.Input[Optional[_builtins.str]] = None,
                  config_patches: pulumi.Input[Optional[Sequence[Any]]] = None,
+                 disk_encryption: pulumi.Input[Optional['DiskEncryptionArgs']] = None,
                  extensions: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  image_factory: pulumi.Input[Optional[_builtins.str]] = None,
                  installer: pulumi.Input[Optional[_builtins.str]] = None,
@@ -5086,6 +5227,7 @@ class TalosArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] cert_sans: More host names and addresses for the certificates of the Talos API.
         :param pulumi.Input[_builtins.str] config_contract: The Talos version whose config format and defaults the machine configs use, such as `v1.11`. It keeps a Talos upgrade from changing them. By default the lower of `version` and v1.12. It may be as new as the oldest Talos of any node, up to v1.14, under which patches use Talos's documents for Kubernetes. Fixed at creation.
         :param pulumi.Input[Sequence[Any]] config_patches: Strategic merge patches for the machine config of every node. Give each as YAML text or as a mapping.
+        :param pulumi.Input['DiskEncryptionArgs'] disk_encryption: Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: Official system extensions for every node, such as `siderolabs/iscsi-tools`.
         :param pulumi.Input[_builtins.str] image_factory: The Image Factory's URL. By default `$TALOSTACK_IMAGE_FACTORY`, or else https://factory.talos.dev.
         :param pulumi.Input[_builtins.str] installer: Your own installer image, which should match `openstack.image.name`. If it has no tag, Talostack adds `version` as the tag.
@@ -5105,6 +5247,8 @@ class TalosArgs:
             pulumi.set(__self__, "config_contract", config_contract)
         if config_patches is not None:
             pulumi.set(__self__, "config_patches", config_patches)
+        if disk_encryption is not None:
+            pulumi.set(__self__, "disk_encryption", disk_encryption)
         if extensions is not None:
             pulumi.set(__self__, "extensions", extensions)
         if image_factory is not None:
@@ -5175,6 +5319,18 @@ class TalosArgs:
     @config_patches.setter
     def config_patches(self, value: pulumi.Input[Optional[Sequence[Any]]]):
         pulumi.set(self, "config_patches", value)
+
+    @_builtins.property
+    @pulumi.getter(name="diskEncryption")
+    def disk_encryption(self) -> pulumi.Input[Optional['DiskEncryptionArgs']]:
+        """
+        Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+        """
+        return pulumi.get(self, "disk_encryption")
+
+    @disk_encryption.setter
+    def disk_encryption(self, value: pulumi.Input[Optional['DiskEncryptionArgs']]):
+        pulumi.set(self, "disk_encryption", value)
 
     @_builtins.property
     @pulumi.getter

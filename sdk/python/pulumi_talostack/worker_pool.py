@@ -32,6 +32,7 @@ class WorkerPoolArgs:
                  config_patches: pulumi.Input[Optional[Sequence[Any]]] = None,
                  count: pulumi.Input[Optional[_builtins.int]] = None,
                  data_volumes: pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]] = None,
+                 disk_encryption: pulumi.Input[Optional['DiskEncryptionArgs']] = None,
                  ephemeral_disk: pulumi.Input[Optional['EphemeralDiskArgs']] = None,
                  extensions: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  extra_networks: pulumi.Input[Optional[Mapping[str, pulumi.Input['ExtraNetworkArgs']]]] = None,
@@ -59,7 +60,7 @@ class WorkerPoolArgs:
 
         :param pulumi.Input[_builtins.str] join_token: The cluster's output `joinToken`.
         :param pulumi.Input['KubeletsArgs'] kubernetes: The Kubernetes settings of the pool's nodes.
-        :param pulumi.Input['TalosArgs'] talos: The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
+        :param pulumi.Input['TalosArgs'] talos: The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy, mirrors and disk encryption default to the cluster's.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] address_pairs: More addresses or ranges that the servers' ports may use, such as those of MetalLB. Talostack manages the whole list, and removes entries that others add.
         :param pulumi.Input[_builtins.str] anti_affinity: Whether the servers go on different hypervisors: always (`hard`), where possible (`soft`), or as Nova chooses (`none`). Most clouds limit such a group to ten servers. Default: `none`.
         :param pulumi.Input[_builtins.str] architecture: For servers, the CPU architecture: `amd64` or `arm64`. It selects their boot image. Default: `amd64`.
@@ -68,6 +69,7 @@ class WorkerPoolArgs:
         :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this pool, which are applied after `talos.configPatches`.
         :param pulumi.Input[_builtins.int] count: The number of servers or pods. Default: `1`.
         :param pulumi.Input[Mapping[str, pulumi.Input['DataVolumeArgs']]] data_volumes: More Cinder volumes for each server, each under a name of your choice.
+        :param pulumi.Input['DiskEncryptionArgs'] disk_encryption: Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
         :param pulumi.Input['EphemeralDiskArgs'] ephemeral_disk: Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions for this pool, in addition to `talos.extensions`.
         :param pulumi.Input[Mapping[str, pulumi.Input['ExtraNetworkArgs']]] extra_networks: More networks for each server, each under a name of your choice.
@@ -110,6 +112,8 @@ class WorkerPoolArgs:
             pulumi.set(__self__, "count", count)
         if data_volumes is not None:
             pulumi.set(__self__, "data_volumes", data_volumes)
+        if disk_encryption is not None:
+            pulumi.set(__self__, "disk_encryption", disk_encryption)
         if ephemeral_disk is not None:
             pulumi.set(__self__, "ephemeral_disk", ephemeral_disk)
         if extensions is not None:
@@ -183,7 +187,7 @@ class WorkerPoolArgs:
     @pulumi.getter
     def talos(self) -> pulumi.Input['TalosArgs']:
         """
-        The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
+        The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy, mirrors and disk encryption default to the cluster's.
         """
         return pulumi.get(self, "talos")
 
@@ -286,6 +290,18 @@ class WorkerPoolArgs:
     @data_volumes.setter
     def data_volumes(self, value: pulumi.Input[Optional[Mapping[str, pulumi.Input['DataVolumeArgs']]]]):
         pulumi.set(self, "data_volumes", value)
+
+    @_builtins.property
+    @pulumi.getter(name="diskEncryption")
+    def disk_encryption(self) -> pulumi.Input[Optional['DiskEncryptionArgs']]:
+        """
+        Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
+        """
+        return pulumi.get(self, "disk_encryption")
+
+    @disk_encryption.setter
+    def disk_encryption(self, value: pulumi.Input[Optional['DiskEncryptionArgs']]):
+        pulumi.set(self, "disk_encryption", value)
 
     @_builtins.property
     @pulumi.getter(name="ephemeralDisk")
@@ -566,6 +582,7 @@ class WorkerPool(pulumi.ComponentResource):
                  config_patches: pulumi.Input[Optional[Sequence[Any]]] = None,
                  count: pulumi.Input[Optional[_builtins.int]] = None,
                  data_volumes: pulumi.Input[Optional[Mapping[str, pulumi.Input[Union['DataVolumeArgs', 'DataVolumeArgsDict']]]]] = None,
+                 disk_encryption: pulumi.Input[Optional[Union['DiskEncryptionArgs', 'DiskEncryptionArgsDict']]] = None,
                  ephemeral_disk: pulumi.Input[Optional[Union['EphemeralDiskArgs', 'EphemeralDiskArgsDict']]] = None,
                  extensions: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  extra_networks: pulumi.Input[Optional[Mapping[str, pulumi.Input[Union['ExtraNetworkArgs', 'ExtraNetworkArgsDict']]]]] = None,
@@ -606,6 +623,7 @@ class WorkerPool(pulumi.ComponentResource):
         :param pulumi.Input[Sequence[Any]] config_patches: Machine config patches for this pool, which are applied after `talos.configPatches`.
         :param pulumi.Input[_builtins.int] count: The number of servers or pods. Default: `1`.
         :param pulumi.Input[Mapping[str, pulumi.Input[Union['DataVolumeArgs', 'DataVolumeArgsDict']]]] data_volumes: More Cinder volumes for each server, each under a name of your choice.
+        :param pulumi.Input[Union['DiskEncryptionArgs', 'DiskEncryptionArgsDict']] disk_encryption: Encrypts Talos's volumes STATE and EPHEMERAL with LUKS2. `{}` takes the defaults. A pool's keys override those of `talos.diskEncryption` one by one. Turning it on or off, or changing a key, rebuilds the nodes.
         :param pulumi.Input[Union['EphemeralDiskArgs', 'EphemeralDiskArgsDict']] ephemeral_disk: Puts Talos's EPHEMERAL volume, which holds images, logs and `emptyDir`s, on a separate disk.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] extensions: System extensions for this pool, in addition to `talos.extensions`.
         :param pulumi.Input[Mapping[str, pulumi.Input[Union['ExtraNetworkArgs', 'ExtraNetworkArgsDict']]]] extra_networks: More networks for each server, each under a name of your choice.
@@ -627,7 +645,7 @@ class WorkerPool(pulumi.ComponentResource):
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
         :param pulumi.Input[Union['TailscaleArgs', 'TailscaleArgsDict']] tailscale: Joins every node to a Tailscale or Headscale network, under the node's name.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] taints: Kubernetes taints for the pool's nodes. Each key maps to `VALUE:EFFECT` or `EFFECT`.
-        :param pulumi.Input[Union['TalosArgs', 'TalosArgsDict']] talos: The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy and mirrors default to the cluster's.
+        :param pulumi.Input[Union['TalosArgs', 'TalosArgsDict']] talos: The same settings as a cluster has. The Image Factory, name servers, time, trusted CAs, proxy, mirrors and disk encryption default to the cluster's.
         :param pulumi.Input[_builtins.str] talos_version: The Talos release of this pool. By default `talos.version`.
         :param pulumi.Input[Union['TimeoutsArgs', 'TimeoutsArgsDict']] timeouts: How long Talostack waits before it fails and names the likely cause.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] zones: Availability zones, which are assigned to the servers in turn. By default Nova chooses.
@@ -665,6 +683,7 @@ class WorkerPool(pulumi.ComponentResource):
                  config_patches: pulumi.Input[Optional[Sequence[Any]]] = None,
                  count: pulumi.Input[Optional[_builtins.int]] = None,
                  data_volumes: pulumi.Input[Optional[Mapping[str, pulumi.Input[Union['DataVolumeArgs', 'DataVolumeArgsDict']]]]] = None,
+                 disk_encryption: pulumi.Input[Optional[Union['DiskEncryptionArgs', 'DiskEncryptionArgsDict']]] = None,
                  ephemeral_disk: pulumi.Input[Optional[Union['EphemeralDiskArgs', 'EphemeralDiskArgsDict']]] = None,
                  extensions: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  extra_networks: pulumi.Input[Optional[Mapping[str, pulumi.Input[Union['ExtraNetworkArgs', 'ExtraNetworkArgsDict']]]]] = None,
@@ -709,6 +728,7 @@ class WorkerPool(pulumi.ComponentResource):
             __props__.__dict__["config_patches"] = config_patches
             __props__.__dict__["count"] = count
             __props__.__dict__["data_volumes"] = data_volumes
+            __props__.__dict__["disk_encryption"] = disk_encryption
             __props__.__dict__["ephemeral_disk"] = ephemeral_disk
             __props__.__dict__["extensions"] = extensions
             __props__.__dict__["extra_networks"] = extra_networks

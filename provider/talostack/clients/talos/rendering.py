@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import File, Talosctl, TalosError
-from talostack.machineconfig import merging
+from talostack.machineconfig import encryption, merging
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import INSTALL_DEVICE, MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
@@ -60,6 +60,7 @@ class Renderer:
             config = with_oidc(config, spec.kubernetes.oidc)
         if spec.adoption:
             config = config.with_older_key(bundle)
+        config = encryption.encrypted(config, spec, node.pool, self.contract, bundle)
         return config.without_repeated_exemptions().at_version(spec.kubernetes.version, pins=config.pinned_images)
 
     def _generate(self, node: Node, bundle: str, network: ClusterNetwork, patches: Sequence[str]) -> MachineConfig:
