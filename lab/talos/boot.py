@@ -7,7 +7,7 @@ import gzip
 
 from lab.images import PLAIN_INSTALLER, installer_image
 from lab.kubernetes import control_plane, kubelet, manifests
-from lab.talos import container, controllers, cri, files, limits, pulls, tailscale
+from lab.talos import container, controllers, cri, encryption, files, limits, pulls, tailscale
 from lab.talos.api import apid, trustd
 from lab.talos.config import MachineConfig
 from lab.talos.drives import NoDisk
@@ -35,7 +35,7 @@ def boot(system: System) -> None:
         system.log(problem)
         system.halt = "off"
         return
-    system.observers += [status.publish, _record_up]
+    system.observers += [status.publish, encryption.save_to_meta, _record_up]
     system.record("boot", version=system.image.version, schematic=system.image.schematic)
     system.start("boot", _boot)
 
@@ -43,6 +43,8 @@ def boot(system: System) -> None:
 async def _boot(system: System) -> None:
     for name in ("machined", "containerd", *([] if system.in_container else ["udevd"])):
         system.set_service(name, HEALTHY)
+    if "STATE" in system.disk.contents:
+        await _open(system, "STATE")
     config = system.disk.state.config or await _from_platform(system)
     if config and config.main:
         system.config = config
@@ -53,15 +55,19 @@ async def _boot(system: System) -> None:
         return
     if not system.in_container:
         system.disk.drives.provide("STATE", NO_CONFIG, system.image.version)
-    system.disk.state.config = system.config
     system.changed()
     system.start("dummy-links", controllers.keep_dummy_links)
     system.start("firewall", controllers.keep_firewall)
     system.start("time", controllers.sync_time)
     system.start("discovery", controllers.discover)
     system.start("apid", apid.serve)
+    await _open(system, "STATE")
+    system.disk.state.config = system.config
     await system.until(lambda: system.in_container or _provide_ephemeral(system))
+    await _open(system, "EPHEMERAL")
     await system.until(lambda: system.in_container or _provide_partitions(system))
+    for label in partitions.requested(system.config):
+        await _open(system, label)
     files.write_at_boot(system)
     _start_services(system)
     if not await system.until(lambda: _services_are_up(system), timeout=limits.BOOT):
@@ -149,8 +155,18 @@ async def _run_installer(system: System) -> bool:
     system.log(f"installing Talos to disk /dev/{drive.name}")
     system.disk.drives.install(drive)
     system.disk.image = bootloader.installed(image, system.config, secure_boot=system.hardware.secure_boot)
+    await _open(system, "STATE")
     system.disk.state.config = system.config
     return True
+
+
+async def _open(system: System, label: str) -> None:
+    def attempt() -> bool:
+        is_open = encryption.try_to_open(system, label)
+        status.publish(system)
+        return is_open
+
+    await system.until(attempt)
 
 
 def _provide_ephemeral(system: System) -> bool:

@@ -10,7 +10,7 @@ from lab.talos.config import Json, MachineConfig
 from lab.talos.drives import Drives
 from lab.talos.facts import EtcdMember
 from lab.talos.pki import Identity
-from lab.talos.rules import partitions
+from lab.talos.rules import luks, partitions
 
 
 @dataclass
@@ -51,6 +51,8 @@ class State:
 
     config: MachineConfig | None = None
     node_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    salt: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """For the keys that are locked to STATE."""
 
 
 @dataclass
@@ -63,6 +65,10 @@ class Disk:
     state: State = field(default_factory=State)
     ephemeral: Ephemeral = field(default_factory=Ephemeral)
     previous_image: BootImage | None = None
+    contents: dict[str, luks.Content] = field(default_factory=dict)
+    """By label, for the partitions that are not empty."""
+    state_encryption: Json = field(default_factory=dict)
+    """What META says of STATE's keys."""
 
     @property
     def node_id(self) -> str:
@@ -99,11 +105,12 @@ class Disk:
                 self.ephemeral.kubelet_identities.clear()
 
     def wipe_state(self) -> None:
-        self.state, self.ephemeral.cordoned = State(), False
+        self.state, self.state_encryption, self.ephemeral.cordoned = State(), {}, False
 
     def wipe(self) -> None:
         for drive in filter(None, [self.drives.system, *map(self.drives.holding, ("EPHEMERAL", *partitions.NAMES))]):
             self.drives.wipe(drive)
         self.wipe_ephemeral()
         self.wipe_state()
+        self.contents.clear()
         self.image = self.previous_image = None

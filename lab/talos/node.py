@@ -9,7 +9,7 @@ from pathlib import Path
 from lab.hardware import Hardware
 from lab.journal import Journal
 from lab.kubernetes.pod_rules import is_evictable
-from lab.talos import limits, pulls, sequences
+from lab.talos import encryption, limits, pulls, sequences
 from lab.talos.boot import boot
 from lab.talos.container import container_disk
 from lab.talos.disk import Disk
@@ -21,7 +21,7 @@ from lab.talos.rules.versions import kubernetes_version
 from lab.talos.system import System
 
 FAULTS = frozenset({"upgrade-rolls-back", "upgrade-hangs", "etcd-leave-fails", "address-moves-slowly", "clear"})
-FAULTS |= {pulls.KUBELET_BLOCKED, pulls.SLOW, limits.GIVES_UP_EARLY}
+FAULTS |= {pulls.KUBELET_BLOCKED, pulls.SLOW, limits.GIVES_UP_EARLY, encryption.KMS_BLOCKED}
 FAULTS |= {"reboots-slowly", "static-pods-slow", "network-pods-crash", "etcd-full"}
 
 _REBOOT_SECONDS = 1.5

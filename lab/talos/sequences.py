@@ -173,6 +173,8 @@ async def reset(sequence: Sequence, *, graceful: bool, wipe: Collection[str], th
             disk.wipe_ephemeral()
         if "STATE" in wipe:
             disk.wipe_state()
+        for label in wipe:
+            disk.contents.pop(label, None)
         # An older Talos empties a partition but leaves it where it is.
         for label in wipe if minor(system.image.version) >= 12 else ():
             disk.drives.drop(label)

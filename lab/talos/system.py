@@ -92,6 +92,9 @@ class System:
         self.tailnet_address: str | None = None
         self.fingerprint: str | None = None
         self.ephemeral_problem: str | None = None
+        # By label: what a volume's status says of its encryption, or why it cannot be opened.
+        self.open_volumes: dict[str, Json] = {}
+        self.locked_volumes: dict[str, str] = {}
         self._addresses_seen = set(self.own_addresses)
         self.up = self.went_down = self.power_cut = False
         self.halt: Literal["reboot", "off"] | None = None

@@ -158,6 +158,30 @@ async def test_services_that_gave_up_stay_failed_until_a_restart_or_the_boots_ow
 
 
 @alone
+async def test_a_volume_is_encrypted_only_while_empty_and_states_kms_must_answer_at_each_boot():
+    def volume(name, key):
+        encryption = {"provider": "luks2", "keys": [{"slot": 0} | key]}
+        return {"apiVersion": "v1alpha1", "kind": "VolumeConfig", "name": name, "encryption": encryption}
+
+    state, ephemeral = (
+        volume("STATE", {"kms": {"endpoint": "https://kms.example"}}),
+        volume("EPHEMERAL", {"nodeID": {}}),
+    )
+    node = await start("openstack", user_data=Path(await config(state)).read_bytes())
+    await expect("encryptionProvider: luks2", "get", "volumestatus", "STATE", "-o", "yaml")
+    await expect("", "apply-config", "--mode=reboot", "-f", await config(state, ephemeral))
+    await expect("block dev type mismatch: xfs != luks", "get", "volumestatus", "EPHEMERAL", "-o", "yaml")
+
+    node.set_fault("kms-blocked")
+    await expect("", "reset", "--graceful=false", "--reboot", "--wait=false", "--system-labels-to-wipe=EPHEMERAL")
+    while "STATE failed" not in Path("node/console.log").read_text():
+        await asyncio.sleep(0.1)
+    assert (await run("-e", FIRST, "-n", FIRST, "version")).returncode
+    node.set_fault("clear")
+    await expect("encryptionProvider: luks2", "get", "volumestatus", "EPHEMERAL", "-o", "yaml")
+
+
+@alone
 async def test_secure_boot_keeps_a_machine_off_after_an_unsigned_install():
     node = await start("metal", BootImage("v1.12.6", None, signed=True), secure_boot=True)
     await expect("secureBoot: true", "get", "securitystate", "--insecure", "-o", "yaml")

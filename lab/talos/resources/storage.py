@@ -26,7 +26,7 @@ def specs(system: System) -> dict[str, Mapping[str, Any]]:
     for drive in drives.all():
         content = "gpt" if drives.has_table(drive) else drive.filesystem
         found[drive.name] = _volume(drive.name, drive.size, "disk", content, drive.label)
-        found |= {partition_name(drive, label): _partition(drive, label) for label in drive.partitions}
+        found |= {partition_name(drive, label): _partition(system, drive, label) for label in drive.partitions}
     boot = drives.system
     labels = ("META", "STATE", *(["EPHEMERAL"] if system.configured else []))
     # They are folders unless they have a partition. Talos has listed them since 1.10, which no caller notices.
@@ -63,8 +63,9 @@ def _size(drive: Drive, label: str) -> int:
     )
 
 
-def _partition(drive: Drive, label: str) -> Json:
-    content = _FILESYSTEMS.get(label, "")
+def _partition(system: System, drive: Drive, label: str) -> Json:
+    is_encrypted = label in system.disk.contents and system.disk.contents[label].slots
+    content = "luks" if is_encrypted else _FILESYSTEMS.get(label, "")
     return _volume(partition_name(drive, label), _size(drive, label), "partition", content, content and label) | {
         "parent": drive.name,
         "parent_dev_path": f"/dev/{drive.name}",
@@ -75,8 +76,10 @@ def _partition(drive: Drive, label: str) -> Json:
 
 def _status(system: System, label: str) -> Json:
     if drive := system.disk.drives.holding(label):
+        problem = system.locked_volumes.get(label)
         return {
-            "phase": "ready",
+            **({"phase": "failed", "errorMessage": problem} if problem else {"phase": "ready"}),
+            **system.open_volumes.get(label, {}),
             "type": "partition",
             "location": f"/dev/{partition_name(drive, label)}",
             "partitionIndex": drive.partitions.index(label) + 1,
