@@ -209,7 +209,7 @@ export interface TalosClusterArgs {
      */
     backup?: pulumi.Input<inputs.BackupArgs | undefined>;
     /**
-     * Rotation of the CAs, which is the only way to revoke a credential before it expires.
+     * Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
      */
     certificates?: pulumi.Input<inputs.CertificatesArgs | undefined>;
     /**

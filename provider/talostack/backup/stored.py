@@ -7,6 +7,8 @@ from talostack.nodes import tasks
 
 # The archive's members, in their order.
 MANIFEST, BUNDLE, DECLARATION, SNAPSHOT = "manifest.json", "secrets.yaml", "declaration.json", "etcd.snapshot"
+# A last member, which most backups lack.
+KEYS = "keys.json"
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Manifest:
     """When the cluster was created."""
     contract: str
     generations: dict[str, int] = field(default_factory=dict)
-    """The generation of each of the bundle's CAs, by kind. A kind that is missing has generation 1."""
+    """The generation of each of the bundle's CAs and keys, by kind. A kind that is missing has generation 1."""
     taken: float = 0
     kubernetes: str = ""
     """The version that the control plane ran."""
@@ -35,6 +37,13 @@ class Contents:
     bundle: str
     declaration: dict[str, Any]
     """The component's inputs, spelt as in cluster.yaml, with the secret ones in clear."""
+    keys: list[str] = field(default_factory=list)
+    """The keys that open the snapshot's Secrets, if those are not the bundle's, as in the middle of a rotation."""
+
+
+@dataclass(frozen=True, repr=False)
+class Keys:
+    keys: list[str]
 
 
 @dataclass(frozen=True, repr=False)

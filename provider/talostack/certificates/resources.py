@@ -12,7 +12,7 @@ import pulumi
 from talostack import codec
 from talostack.certificates.steps.rotate import RETIRED
 from talostack.errors import TalostackError
-from talostack.machineconfig import trust
+from talostack.machineconfig import keys, trust
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.trust import GENERATION_FIELDS
 from talostack.nodes import tasks
@@ -84,12 +84,21 @@ class CaManager:
 
     async def declare(self) -> "CaManager | None":
         """Declares the step of each later CA. Returns None if there is none."""
-        supplied, own = self.declaration.spec.talos.secrets_bundle, self.identity.bundle
-        if supplied and not bundle.same(bundle.with_cas(supplied, bundle.rotatable(own)), own):
+        if not self._is_same_bundle():
             cause = "it is not the bundle that the cluster was created with, so no node would accept it"
             raise Refused([Problem(_BUNDLE, cause, "Leave it out, or give the secretsBundle output")])
         self.histories = [await self._declare_history(kind) for kind in CA_SUFFIXES]
         return self if any(each.has_rotated for each in self.histories) else None
+
+    def _is_same_bundle(self) -> bool:
+        """Returns whether a supplied bundle is the cluster's, apart from what a rotation may have changed."""
+        spec, own = self.declaration.spec, self.identity.bundle
+        if not (supplied := spec.talos.secrets_bundle):
+            return True
+        for kind, generation in spec.certificates.key_generations.items():
+            if generation > self.identity.generations.get(kind, 1):
+                supplied = keys.KINDS[kind].copy_to_bundle(supplied, own)
+        return bundle.same(bundle.with_cas(supplied, bundle.rotatable(own)), own)
 
     async def _declare_history(self, kind: str) -> CaHistory:
         spec, name = self.declaration.spec, self.declaration.resource_name

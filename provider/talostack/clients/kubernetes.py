@@ -1,9 +1,10 @@
 """A small client for the Kubernetes API."""
 
+import base64
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -58,6 +59,17 @@ class Pod:
     host_network: bool
     started: str = ""
     """When the first of its running containers started."""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Secret:
+    namespace: str
+    name: str
+    token: str = field(default="", repr=False)
+    """Only for a service account's Secret."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -133,7 +145,7 @@ class Kubernetes:
     def _list(self, path: str, **query: str) -> Iterator[Any]:
         more: str | None = ""
         while more is not None:
-            page = self._call("GET", f"{path}?{urlencode({**query, 'limit': 500, 'continue': more})}")
+            page = self._call("GET", f"{path}?{urlencode({'limit': 500, **query, 'continue': more})}")
             yield from page["items"]
             more = page["metadata"].get("continue") or None
 
@@ -261,6 +273,28 @@ class Kubernetes:
         path = f"/api/v1/namespaces/{quote(namespace)}/configmaps/kube-root-ca.crt"
         return str(dig(self._unless_gone("GET", path), "data", "ca.crt") or "")
 
+    def edit_system_config(self, name: str, entry: str, edit: Callable[[str], str]) -> None:
+        """Edits an entry of a ConfigMap in kube-system, if it exists. Fails with 409 if that changes meanwhile."""
+        found = self._unless_gone("GET", path := f"{_SYSTEM}/configmaps/{quote(name)}")
+        if (text := dig(found, "data", entry)) and (edited := edit(text)) != text:
+            metadata = {"resourceVersion": found["metadata"]["resourceVersion"]}
+            self._call("PATCH", path, {"metadata": metadata, "data": {entry: edited}})
+
+    def all_secrets(self) -> list[Secret]:
+        """Lists every Secret. The pages are short, as each Secret may have a megabyte."""
+        return [_secret(item) for item in self._list("/api/v1/secrets", limit="50")]
+
+    def token_secrets(self) -> list[Secret]:
+        found = self._list("/api/v1/secrets", fieldSelector="type=kubernetes.io/service-account-token")
+        return [_secret(item, dig(item, "data", "token") or "") for item in found]
+
+    def rewrite_secret(self, secret: Secret) -> None:
+        """Sends an empty patch, which undoes nobody's change. It is stored only if the Secret is under an old key."""
+        self._unless_gone("PATCH", _secret_path(secret), {})
+
+    def remove_token(self, secret: Secret) -> None:
+        self._unless_gone("PATCH", _secret_path(secret), {"data": {"token": None}})
+
     def bind_group(self, group: str, cluster_role: str) -> None:
         """Binds the group to the role, unless a binding of that name exists."""
         api = "rbac.authorization.k8s.io"
@@ -305,6 +339,15 @@ def micro_time() -> str:
 
 def _pod_path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{quote(pod.namespace)}/pods/{quote(pod.name)}"
+
+
+def _secret_path(secret: Secret) -> str:
+    return f"/api/v1/namespaces/{quote(secret.namespace)}/secrets/{quote(secret.name)}"
+
+
+def _secret(item: dict[str, Any], token: str = "") -> Secret:
+    metadata = item["metadata"]
+    return Secret(metadata["namespace"], metadata["name"], base64.b64decode(token).decode(errors="replace"))
 
 
 def _same_uid(pod: Pod) -> dict[str, Any]:

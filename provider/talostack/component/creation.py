@@ -90,6 +90,7 @@ class CreationState:
         launcher.install()
         recovered, hooks = self.recovery.identity if self.recovery else None, None
         supplied, generations = spec.talos.secrets_bundle, spec.certificates.generations
+        generations |= {kind: number for kind, number in spec.certificates.key_generations.items() if number > 1}
         is_pool = bool(spec.join_token)
         task = tasks.SecretsTask(spec.talos_versions[-1], contract, supplied, is_pool, generations, recovered)
         if not (recovered or pulumi.runtime.is_dry_run()):

@@ -8,6 +8,7 @@ import pulumi
 
 from talostack.backup.resources import recovery
 from talostack.backup.steps.recovery import Recovery
+from talostack.certificates.key_resources import KeyManager
 from talostack.certificates.resources import CaManager, CaState
 from talostack.component import protection
 from talostack.component.creation import CreationState
@@ -44,6 +45,8 @@ class Run:
     shown: ShownPlan
     ca_manager: CaManager | None
     """None unless a CA's generation has been raised."""
+    key_manager: KeyManager | None
+    """The same for the API servers' keys."""
     needs: Sequence[pulumi.Resource]
     """The user's resources that the inputs came from. A destroy keeps them until our last `delete` has run."""
     restores: bool
@@ -69,12 +72,14 @@ class Run:
     """How the cluster stands at the end. None in a preview that plans work."""
 
     def observed(self, live: ObservedCluster) -> None:
-        """Records a probe's result, and switches to the CAs that the nodes use."""
+        """Records a probe's result, and switches to the CAs and keys that the nodes use."""
         cas = self.ca_manager.as_observed(live) if self.ca_manager else self.cluster.cas.as_observed(live)
         self.live = live
         # A new ResolvedCluster renders every config again.
         if cas is not self.cluster.cas:
             self.cluster = replace(self.cluster, cas=cas)
+        if self.key_manager:
+            self.cluster = replace(self.cluster, keys=self.key_manager.as_observed(live))
 
     def make_plan(self) -> None:
         self.held = self.cluster.why_held(self.live)
@@ -111,6 +116,10 @@ async def prepare(
         await sources.require_current_state(identity.cluster_id, restores=restores)
         if kind.owns_control_plane:
             ca_manager = await CaManager(component, declaration, identity, creation.destroy_marker).declare()
+    key_manager = None
+    if identity and kind.owns_control_plane:
+        contract, marker = checked.renderer.contract, creation.destroy_marker
+        key_manager = await KeyManager(component, declaration, identity, contract, saved, marker).declare()
     guard = RunGuard(kind, creation, identity, ca_manager.histories if ca_manager else ())
     if not restores:  # The command takes the lease itself, once the cluster is back.
         await guard.before_cloud()
@@ -122,7 +131,7 @@ async def prepare(
     cluster = kind(
         component, declaration, saved, nodes, checked.renderer, checked.configs, sources, placement, identity, cas
     )
-    return Run(cluster, creation, guard, await ShownPlan.of(component), ca_manager, needs, restores)
+    return Run(cluster, creation, guard, await ShownPlan.of(component), ca_manager, key_manager, needs, restores)
 
 
 async def _check(creation: CreationState, nodes: NodeSet, sources: Sources) -> checks.Preflight:

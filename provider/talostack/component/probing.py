@@ -71,10 +71,13 @@ async def find_accepted_ca(run: Run) -> None:
 
 
 async def assume_unreachable(run: Run) -> None:
-    """Switches to the CAs that were last recorded. One that was created but never rolled out must not take over."""
+    """Switches to the CAs and keys that were last recorded. One that was never rolled out must not take over."""
     if run.ca_manager:
         cas = await run.ca_manager.as_recorded(run.cluster.any_access(), run.cluster.pacing)
         run.cluster = replace(run.cluster, cas=cas)
+    if run.key_manager:
+        keys = await run.key_manager.as_recorded(run.cluster.any_access(), run.cluster.pacing)
+        run.cluster = replace(run.cluster, keys=keys)
 
 
 async def probe_again(cluster: ResolvedCluster, expected: set[str]) -> ObservedCluster:
@@ -94,9 +97,9 @@ async def probe_again(cluster: ResolvedCluster, expected: set[str]) -> ObservedC
 
 async def _probe_and_record(run: Run, **options: bool) -> None:
     cluster = run.cluster
-    # The configs are rendered meanwhile, unless they depend on which CAs the probe finds.
+    # The configs are rendered meanwhile, unless they depend on which CAs and keys the probe finds.
     live, _ = await asyncio.gather(
-        _probe(cluster, **options), asyncio.to_thread(lambda: run.ca_manager or cluster.desired)
+        _probe(cluster, **options), asyncio.to_thread(lambda: run.ca_manager or run.key_manager or cluster.desired)
     )
     if live:
         run.observed(live)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import pulumi
 
 from talostack.adoption.rules.lock import AdoptionSettings
+from talostack.certificates.key_resources import KeyState
 from talostack.certificates.resources import CaState
 from talostack.clients.talos.rendering import Renderer
 from talostack.machineconfig import diff, labels, placeholders
@@ -67,8 +68,9 @@ class ResolvedCluster(ABC):
     sources: Sources
     placement: Placement
     first_identity: tasks.Identity | None
-    """With the CAs that the cluster was created with."""
+    """With the CAs and keys that the cluster was created with."""
     cas: CaState
+    keys: KeyState = field(default_factory=KeyState)
 
     # What each kind supplies.
 
@@ -138,8 +140,8 @@ class ResolvedCluster(ABC):
 
     @cached_property
     def identity(self) -> tasks.Identity | None:
-        """With the CAs that are in effect."""
-        return self.first_identity and self.cas.applied_to(self.first_identity)
+        """With the CAs and keys that are in effect."""
+        return self.first_identity and self.keys.applied_to(self.cas.applied_to(self.first_identity))
 
     @cached_property
     def launcher(self) -> Launcher:
@@ -174,6 +176,7 @@ class ResolvedCluster(ABC):
         addresses = self.placement.addresses
         known = [node for name, node in self.nodes.items() if _can_render(node, addresses[name])]
         rendered = self.renderer.render(known, self.bundle, network, addresses)
+        rendered = {name: self.keys.for_node(name, each, self.renderer.contract) for name, each in rendered.items()}
         kinds, running = self.cas.unfinished, self.cas.configs
         return {name: rotation.with_current_cas(config, name, kinds, running) for name, config in rendered.items()}
 
@@ -208,7 +211,8 @@ class ResolvedCluster(ABC):
     def desired(self) -> DesiredCluster:
         spec, nodes = self.spec, list(self.desired_nodes.values())
         held = [name for name, override in spec.node_overrides.items() if override.hold]
-        due = rotation.Rotation(tuple(self.cas.unfinished), restarts_pods=spec.certificates.restart_pods)
+        kinds = (*self.cas.unfinished, *self.keys.unfinished)
+        due = rotation.Rotation(kinds, restarts_pods=spec.certificates.restart_pods)
         mode, grants = spec.rollout.apply_mode, self._grants
         return DesiredCluster(nodes, spec.kubernetes.version, mode, self._batch_size, held, due, grants)
 

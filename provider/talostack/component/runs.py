@@ -20,6 +20,7 @@ from talostack.component.shown_plan import ShownPlan
 from talostack.errors import TalostackError
 from talostack.nodes import reporting
 from talostack.plan import binding
+from talostack.plan.rotation import Rotation
 from talostack.resources.tracked import TrackedComponent
 from talostack.resources.values import Inputs, hidden, maybe
 from talostack.spec.parse import Declaration, parse
@@ -79,7 +80,7 @@ async def update(run: Run) -> Outputs:
     run.make_plan()
     await planning.review(run)
     await run.guard.before_work(has_work=(live is not None and run.plan.has_work) or run.rescue.proceeds)
-    await _rotate_cas(run)
+    await _rotate(run)
     await (rollout := Rollout(run)).declare()
     undone = await outcome.check_result(run, rollout)
     if (run.lacks_floating_ip or run.rescue.proceeds) and pulumi.runtime.is_dry_run():
@@ -91,6 +92,7 @@ async def update(run: Run) -> Outputs:
 async def recover(run: Run, given: Recovery) -> Outputs:
     """Declares what exists, so that the engine imports it. All work is left to the next update."""
     await probing.observe_for_recovery(run, given)
+    await _recover_keys(run)
     cluster, live = run.cluster, run.live
     await run.guard.after_probe(cluster, live)
     run.make_plan()
@@ -122,21 +124,46 @@ async def restore_machines(run: Run) -> NoReturn:
     raise TalostackError("This run ends here, as it only creates the control planes for `talostack restore`.")
 
 
-async def _rotate_cas(run: Run) -> None:
-    """Runs the plan's CA rotation, and then plans the rest of the work with the new CAs."""
-    if not (run.ca_manager and run.live):
+async def _rotate(run: Run) -> None:
+    """Runs the plan's rotations, and then plans the rest of the work with the new CAs and keys.
+
+    The CAs go first, or an old admin certificate could read the new keys.
+    """
+    if not run.live:
         return
-    cluster, rotation = run.cluster, run.plan.rotation
-    run.held = await run.ca_manager.rotate(cluster.any_access(), cluster.pacing, run.live, rotation) or run.held
-    if not rotation.proceeds:
-        return
+    rotation, pacing = run.plan.rotation, run.cluster.pacing
+    if run.ca_manager:
+        cas = replace(rotation, kinds=tuple(kind for kind in rotation.kinds if kind in run.cluster.cas.unfinished))
+        run.held = await run.ca_manager.rotate(run.cluster.any_access(), pacing, run.live, cas) or run.held
+        if cas.proceeds:
+            await _after_rotation(run, "next")
+    if run.key_manager:
+        kinds = tuple(kind for kind in rotation.kinds if kind in run.cluster.keys.unfinished)
+        keys = replace(rotation, kinds=kinds, waits_because=rotation.waits_because or run.held)
+        run.held = await run.key_manager.rotate(run.cluster.any_access(), pacing, run.live, keys) or run.held
+        if keys.proceeds:
+            await _after_rotation(run, run.cluster.cas.mark)
+    if rotation.proceeds:
+        run.plan = run.work = run.cluster.plan(run.live, run.held)
+        run.shown.require(run.cluster.desired, run.work, run.live)
+
+
+async def _after_rotation(run: Run, mark: str) -> None:
+    """Observes the cluster again. A preview only notes that it does not know the new secrets."""
+    assert run.live
     if pulumi.runtime.is_dry_run():
-        run.cluster = replace(cluster, cas=replace(cluster.cas, mark="next", is_known=False))
+        run.cluster = replace(run.cluster, cas=replace(run.cluster.cas, mark=mark, is_known=False))
     else:
         await probing.find_accepted_ca(run)
         run.observed(await probing.probe_again(run.cluster, set(run.live.machines)))
-    run.plan = run.work = run.cluster.plan(run.live, run.held)
-    run.shown.require(run.cluster.desired, run.work, run.live)
+
+
+async def _recover_keys(run: Run) -> None:
+    """Takes the keys from the control planes, if they were rotated after the backup or the state was saved."""
+    if run.key_manager and run.live:
+        await run.key_manager.recover(run.live)
+        await run.key_manager.rotate(run.cluster.any_access(), run.cluster.pacing, run.live, Rotation())
+        run.observed(run.live)
 
 
 async def _finish(run: Run, rollout: Rollout, undone: list[str]) -> Outputs:

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from talostack.spec import documents
-from talostack.spec.bundle import TALOS, KeyPair
+from talostack.spec.bundle import AGGREGATOR, TALOS, KeyPair
 from talostack.spec.oidc import Oidc
 
 # A node's clock may lag the caller's.
@@ -76,7 +76,7 @@ def _uses(*, signs_certificates: bool) -> x509.KeyUsage:
 def new_ca(kind: str, now: datetime) -> KeyPair:
     """Returns a CA with the key type, name, uses and lifetime that `talosctl gen secrets` gives this kind."""
     key: SigningKey = ed25519.Ed25519PrivateKey.generate() if kind == TALOS else ec.generate_private_key(ec.SECP256R1())
-    name = _name("talos" if kind == TALOS else "kubernetes")
+    name = _name("", "front-proxy") if kind == AGGREGATOR else _name("talos" if kind == TALOS else "kubernetes")
     builder = (
         _builder(name, name, key, now, _CA_LIFETIME)
         .add_extension(_uses(signs_certificates=True), critical=True)

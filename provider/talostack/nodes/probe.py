@@ -12,7 +12,7 @@ from talostack.errors import TalostackError
 from talostack.nodes.session import Session
 from talostack.plan import observed
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.stored import BRAKE, MANIFESTS, OIDC_BINDINGS, REVISION, ROTATING, SERIAL
+from talostack.plan.stored import BRAKE, MANIFESTS, OIDC_BINDINGS, REVISION, ROTATING, ROTATING_KEYS, SERIAL
 
 # Seconds. A holder that shuts down gives the API's address up at once. A dead one keeps it for Talos's lease of 60.
 _RETRY_FOR, ADDRESS_MOVES_WITHIN = 15, 75
@@ -72,10 +72,12 @@ def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     machines = {name: seen[known[name]] for name, own in found.items() if own == name}
     misaddressed = {name: own for name, own in found.items() if own != name}
     brake, revision = annotations.get(BRAKE), annotations.get(REVISION, "")
-    rotating = tuple(filter(None, annotations.get(ROTATING, "").split(",")))
+    rotating, keys = (tuple(filter(None, annotations.get(each, "").split(","))) for each in (ROTATING, ROTATING_KEYS))
     serials = {key.removeprefix(SERIAL): text for key, text in annotations.items() if key.startswith(SERIAL)}
     cluster = ObservedCluster(nodes, members, machines, brake, revision, is_worker_pool, misaddressed)
-    cluster = replace(cluster, rotating=rotating, manifests=annotations.get(MANIFESTS), serials=serials)
+    cluster = replace(
+        cluster, rotating=rotating, rotating_keys=keys, manifests=annotations.get(MANIFESTS), serials=serials
+    )
     if OIDC_BINDINGS in annotations and not is_worker_pool:
         cluster = replace(cluster, rbac=session.rbac.read())
     if not (is_worker_pool or cluster.control_plane_versions):

@@ -136,7 +136,7 @@ class Identity:
     created: float
     bundle: str
     generations: dict[str, int] = field(default_factory=dict)
-    """Of the bundle's CAs, by kind. One that is not named is the first."""
+    """Of the bundle's CAs and keys, by kind. One that is not named is the first."""
     recovered: bool = False
 
 
@@ -268,6 +268,38 @@ class RotateTask:
     """The generations, by kind."""
     histories: list[CaHistory] = field(default_factory=list, metadata=codec.key("lineages"))
     """Those whose newest CA is to take over."""
+    restart_pods: bool = True
+
+
+@dataclass(frozen=True, repr=False)
+class KeyTask:
+    kind: str
+    generation: int
+    supplied: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class NewKey:
+    """What the step of a later key prints."""
+
+    kind: str
+    generation: int
+    key: str
+
+
+@dataclass(frozen=True, repr=False)
+class RotateKeysTask:
+    """Its step prints a `Rotated`, with the generation of each kind's last rotation that has ended."""
+
+    access: Access
+    pacing: Pacing
+    contract: str
+    reached: dict[str, int]
+    """The generations, by kind."""
+    new: list[NewKey] = field(default_factory=list)
+    """The keys that are to take over."""
+    retired: dict[str, list[str]] = field(default_factory=dict)
+    """The stack's earlier keys, by kind."""
     restart_pods: bool = True
 
 

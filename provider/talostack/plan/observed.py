@@ -33,7 +33,7 @@ class KubeNode:
     foreign: bool = False
     """Whether another component manages it: a WorkerPool of this cluster, or the cluster of this WorkerPool."""
     restarted_for: str = ""
-    """A digest of the last new Kubernetes CA for which its pods were restarted."""
+    """A digest of the last new Kubernetes CA or service account key for which its pods were restarted."""
     awaited: str = ""
     """The annotation that `awaited_pods` reads."""
     provider_id: str = ""
@@ -104,6 +104,8 @@ class ObservedCluster:
     """The annotation that `manifests` reads."""
     serials: dict[str, str] = field(default_factory=dict)
     """The serial annotations, by the id of the cluster or of a WorkerPool."""
+    rotating_keys: tuple[str, ...] = ()
+    """As `rotating`, for the API servers' keys."""
     rbac: Rbac | None = None
     """None unless the cluster has role bindings for OIDC groups."""
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import volume_keys
-from talostack.plan import compatibility, rotation
+from talostack.plan import compatibility, key_rotation, rotation
 from talostack.plan.manifests import Sync, plan_sync
 from talostack.plan.node_plan import DesiredNode, NodePlan, plan_node
 from talostack.plan.node_work import install_problems, secure_boot_refusal
@@ -108,6 +108,7 @@ def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | No
     plan = _ordered(plan, desired, live)
     if desired.rotation.kinds and not live.is_worker_pool:
         reason = held or rotation.why_it_waits(nodes.values(), plan.leaving, desired.held_names, live)
+        reason = reason or key_rotation.why_it_waits(desired.rotation.kinds, live)
         plan = replace(plan, rotation=replace(desired.rotation, waits_because=reason))
     return replace(plan, problems=(*problems, *_refusals(plan, desired, live, held)))
 
@@ -197,6 +198,7 @@ def _joining_waves(desired: DesiredCluster, nodes: list[NodePlan]) -> Waves:
 def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: str | None) -> Iterator[Problem]:
     yield from compatibility.refusals(desired.nodes, desired.kubernetes, live, plan.versions)
     yield from rotation.refusals(desired.nodes, live)
+    yield from key_rotation.refusals(desired.nodes, desired.rotation.kinds, live)
     for name in plan.leaving:
         if reason := held or ("it has a hold in nodeOverrides" if name in desired.held_names else None):
             cause = f"{name} is no longer declared, but may not be removed while {reason}"

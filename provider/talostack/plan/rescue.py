@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from talostack.machineconfig import diff, trust
+from talostack.machineconfig import diff, keys, trust
 from talostack.machineconfig.config import ETCD_QUOTA, MachineConfig
 from talostack.plan.node_work import config_work
 from talostack.plan.observed import Machine
@@ -69,6 +69,8 @@ def _without_reboot(node: ControlPlane) -> MachineConfig | None:
     # No serial can be read, so this state may be from before a rotation.
     for kind in trust.TITLES:
         desired = desired.with_trust(kind, running.trust(kind))
+    for key in keys.KINDS.values():
+        desired = desired if key.read(running) in (None, key.read(desired)) else key.copy(desired, running)
     work = config_work(desired, node.machine, None, "auto")
     # An adopted node's config has checks of its own, which need Kubernetes.
     is_whole = work.method == "apply" and work.is_readable_to(node.machine) and not desired.adopted_name

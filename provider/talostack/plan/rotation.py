@@ -11,7 +11,7 @@ from talostack.machineconfig import trust
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
-from talostack.spec.bundle import KUBERNETES, KeyPair
+from talostack.spec.bundle import KUBERNETES, SERVICE_ACCOUNT, KeyPair
 from talostack.spec.problems import Problem
 
 
@@ -59,6 +59,7 @@ class CaHistory:
 @dataclass(frozen=True)
 class Rotation:
     kinds: tuple[str, ...] = ()
+    """Of CAs, and of the API servers' keys."""
     waits_because: str | None = None
     restarts_pods: bool = False
 
@@ -68,7 +69,7 @@ class Rotation:
 
     @property
     def reboots(self) -> bool:
-        return self.restarts_pods and KUBERNETES in self.kinds
+        return self.restarts_pods and bool({KUBERNETES, SERVICE_ACCOUNT} & set(self.kinds))
 
 
 def why_it_waits(

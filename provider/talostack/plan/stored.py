@@ -17,6 +17,7 @@ CORDONED, FOUND_CORDONED = "cordoned by talostack", "was already cordoned"
 BRAKE = "talostack.io/brake"
 REVISION = "talostack.io/revision"
 ROTATING = "talostack.io/rotating"
+ROTATING_KEYS = "talostack.io/rotating-keys"
 MANIFESTS = "talostack.io/manifests"
 # It is there while the cluster has role bindings for OIDC groups, and is also the label of each.
 OIDC_BINDINGS = "talostack.io/oidc-bindings"

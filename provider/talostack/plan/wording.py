@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from talostack.machineconfig import diff, trust
+from talostack.machineconfig import diff, keys, trust
 from talostack.plan import actions
 from talostack.plan.actions import Action, Simple, SpecChange
 from talostack.plan.losses import Loss
@@ -16,7 +16,7 @@ from talostack.plan.rotation import Rotation
 from talostack.plan.summary import NodeSummary, Summary
 from talostack.plan.version_plan import UpgradeStep
 from talostack.spec import versions
-from talostack.spec.bundle import KUBERNETES
+from talostack.spec.bundle import KUBERNETES, SECRETS_KEY, SERVICE_ACCOUNT
 from talostack.spec.pools import traits_of
 
 _SIMPLE = {
@@ -78,13 +78,29 @@ def of_upgrade_steps(steps: Iterable[UpgradeStep]) -> list[str]:
 
 
 def of_rotation(rotation: Rotation) -> str:
-    return "rotate the " + " and the ".join(trust.TITLES[kind] for kind in rotation.kinds)
+    *titles, last = [trust.TITLES.get(kind) or keys.KINDS[kind].title for kind in rotation.kinds] or [""]
+    return "rotate the " + " and the ".join(filter(None, (", the ".join(titles), last)))
 
 
 def cost_of_rotation(rotation: Rotation) -> str:
-    if rotation.reboots:
-        return "each node is drained and rebooted, and until then its pods cannot reach the API"
-    return "restart your pods afterwards" if KUBERNETES in rotation.kinds else "no reboot"
+    kinds, reboots = rotation.kinds, rotation.reboots
+    for_ca = "each node is drained and rebooted, and until then its pods cannot reach the API"
+    costs = {
+        "each API server restarts three times": any(kind in keys.KINDS for kind in kinds),
+        "every Secret is written again": SECRETS_KEY in kinds,
+        for_ca: KUBERNETES in kinds and reboots,
+        "restart your pods afterwards": KUBERNETES in kinds and not reboots,
+        "each node is drained and rebooted for its pods' tokens": SERVICE_ACCOUNT in kinds and reboots,
+        "each kubelet restarts": SERVICE_ACCOUNT in kinds and not reboots,
+        "no reboot": not (reboots or KUBERNETES in kinds),
+    }
+    return "; ".join(cost for cost, applies in costs.items() if applies)
+
+
+def _ended_by(rotation: Rotation) -> str:
+    if trust.TITLES.keys() & set(rotation.kinds):
+        return ", which ends all older credentials"
+    return ", which ends all older tokens" if SERVICE_ACCOUNT in rotation.kinds else ""
 
 
 def of_manifests(sync: Sync) -> str:
@@ -126,7 +142,7 @@ def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
         return "reset the machine" if plan.resets else "leave the machine for you to reset or delete"
 
     if (rotation := plan.rotation).proceeds:
-        yield f"First {of_rotation(rotation)}, which ends all older credentials ({cost_of_rotation(rotation)})"
+        yield f"First {of_rotation(rotation)}{_ended_by(rotation)} ({cost_of_rotation(rotation)})"
     yield from nodes(plan.first)
     for name in plan.leaving_control_planes:
         yield f"{name}: remove: drain, leave etcd, delete the Node, then {last_part_of_removal(name)}"

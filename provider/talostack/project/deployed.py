@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from talostack import codec
 from talostack.errors import BadInput, TalostackError
+from talostack.machineconfig import keys
 from talostack.nodes import tasks, waiting
 from talostack.nodes.reporting import DECLARATION, SETTINGS_OUTPUT
 from talostack.nodes.session import Session, accepted_access
@@ -65,6 +66,10 @@ class Deployed:
         return str(documents.dig(settings, "input", "name") or self.name)
 
     @property
+    def contract(self) -> str:
+        return str(next(each.outputs["input"] for each in self.children if each.name == Child.CONTRACT.of(self.name)))
+
+    @property
     def is_half_recovered(self) -> bool:
         if any(Child.BEFORE_RECOVERY.owner(each.name) for each in self.children):
             return True
@@ -117,6 +122,10 @@ class Deployed:
         return sorted(self._printed(Verb.NEW_CA, tasks.NewCa), key=lambda each: each.generation)
 
     @property
+    def rotated_keys(self) -> list[tasks.NewKey]:
+        return self._printed(Verb.NEW_KEY, tasks.NewKey)
+
+    @property
     def adoption(self) -> tasks.AdoptionMode | None:
         """The adoption's settings, or None if the cluster was not adopted."""
         step = self.step(Verb.RECORD_ADOPTION)
@@ -138,16 +147,19 @@ class Deployed:
 
     @property
     def generations(self) -> dict[str, int]:
-        """The generation of each kind of CA that was in effect when the last rotation ended."""
-        recorded = (each.generations for each in self._printed(Verb.ROTATE, tasks.Rotated))
-        return next(recorded, self.identity.generations)
+        """The generation of each kind of CA and key that was in effect when the last rotation ended."""
+        generations = self.identity.generations
+        for verb in (Verb.ROTATE, Verb.ROTATE_KEYS):
+            generations |= next((each.generations for each in self._printed(verb, tasks.Rotated)), {})
+        return generations
 
     @property
     def secrets_bundle(self) -> str:
-        """The secrets bundle with the CAs of those generations."""
+        """The secrets bundle with the CAs and keys of those generations."""
         reached = self.generations.items()
         current = {each.kind: each.pair for each in self.rotated_cas if (each.kind, each.generation) in reached}
-        return bundle.with_cas(self.identity.bundle, current)
+        later = {each.kind: each.key for each in self.rotated_keys if (each.kind, each.generation) in reached}
+        return keys.bundle_with(bundle.with_cas(self.identity.bundle, current), later)
 
     def session(self, log: waiting.Log = lambda _: None, settings: tasks.SessionSettings | None = None) -> Session:
         """Returns a session with a new certificate, so it works after the ones in the outputs have expired."""

@@ -17,13 +17,14 @@ from talostack.spec.layouts.v1_9 import ROLE, SECRETS
 from talostack.spec.problems import Invalid
 
 TALOS, KUBERNETES = "os", "k8s"
-CAS = ("etcd", KUBERNETES, "k8saggregator", TALOS)
+SECRETS_KEY, SERVICE_ACCOUNT, AGGREGATOR = "encryption", "k8sserviceaccount", "k8saggregator"
+CAS = ("etcd", KUBERNETES, AGGREGATOR, TALOS)
 _REQUIRED = (
     ("cluster", "id"),
     ("cluster", "secret"),
     ("secrets", "bootstraptoken"),
     ("trustdinfo", "token"),
-    ("certs", "k8sserviceaccount", "key"),
+    ("certs", SERVICE_ACCOUNT, "key"),
     *(("certs", name, part) for name in CAS for part in ("crt", "key")),
 )
 _FIX = "Give the whole text that `talosctl gen secrets` wrote, not its path"
@@ -60,7 +61,7 @@ def ca(text: str, name: str) -> KeyPair:
 
 
 def rotatable(text: str) -> dict[str, KeyPair]:
-    """Returns the Talos and Kubernetes CAs. Talos cannot move a cluster to another etcd or aggregator CA."""
+    """Returns the CAs that every node trusts. `machineconfig.keys` has the keys that only the API servers use."""
     return {name: ca(text, name) for name in (TALOS, KUBERNETES)}
 
 

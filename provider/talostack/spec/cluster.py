@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, PrivateAttr
 
 from talostack.spec import addresses, backup_places, fields, versions
-from talostack.spec.bundle import KUBERNETES, TALOS
+from talostack.spec.bundle import AGGREGATOR, KUBERNETES, SECRETS_KEY, SERVICE_ACCOUNT, TALOS
 from talostack.spec.fields import Unique, checked_by, matching, one_of
 from talostack.spec.join_token import JoinToken
 from talostack.spec.model import Late, Model
@@ -21,21 +21,38 @@ CONTROL_PLANE = "controlplane"
 
 
 class Certificates(Model):
-    """Rotation of the CAs, which is the only way to revoke a credential before it expires."""
+    """Rotation of the CAs and keys, which is the only way to revoke a credential before it expires."""
 
     talos_ca_generation: fields.Number = Field(default=1, ge=1, le=100)
     """Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You
     cannot lower it."""
     kubernetes_ca_generation: fields.Number = Field(default=1, ge=1, le=100)
     """Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it."""
+    secrets_key_generation: fields.Number = Field(default=1, ge=1, le=100)
+    """Raise this number to encrypt every Kubernetes Secret with a new key. The control planes need Talos 1.14 or later.
+    You cannot lower it."""
+    service_account_key_generation: fields.Number = Field(default=1, ge=1, le=100)
+    """Raise this number to sign service account tokens with a new key. Every earlier token stops working. The control
+    planes need Talos 1.14 or later. You cannot lower it."""
+    aggregator_ca_generation: fields.Number = Field(default=1, ge=1, le=100)
+    """Raise this number to give the API aggregator a new CA. Its key lets its holder act as any Kubernetes user. The
+    control planes need Talos 1.14 or later. You cannot lower it."""
     restart_pods: fields.Flag = True
-    """After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod
-    trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart
-    the pods yourself."""
+    """In a rotation of the Kubernetes CA or the service account key, drain and reboot each node, so that every pod
+    restarts. A pod trusts only the CA that it started with, and some pods read their token only once. If you turn this
+    off, restart such pods yourself."""
 
     @property
     def generations(self) -> dict[str, int]:
         return {TALOS: self.talos_ca_generation, KUBERNETES: self.kubernetes_ca_generation}
+
+    @property
+    def key_generations(self) -> dict[str, int]:
+        return {
+            SECRETS_KEY: self.secrets_key_generation,
+            SERVICE_ACCOUNT: self.service_account_key_generation,
+            AGGREGATOR: self.aggregator_ca_generation,
+        }
 
 
 POD_CIDRS: Path = ("kubernetes", "podCidrs")

@@ -1591,12 +1591,18 @@ func (o CertificateExpiryOutput) Talosconfig() pulumi.StringOutput {
 	return o.ApplyT(func(v CertificateExpiry) string { return v.Talosconfig }).(pulumi.StringOutput)
 }
 
-// Rotation of the CAs, which is the only way to revoke a credential before it expires.
+// Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
 type Certificates struct {
+	// Raise this number to give the API aggregator a new CA. Its key lets its holder act as any Kubernetes user. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+	AggregatorCaGeneration *int `pulumi:"aggregatorCaGeneration"`
 	// Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
 	KubernetesCaGeneration *int `pulumi:"kubernetesCaGeneration"`
-	// After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
+	// In a rotation of the Kubernetes CA or the service account key, drain and reboot each node, so that every pod restarts. A pod trusts only the CA that it started with, and some pods read their token only once. If you turn this off, restart such pods yourself. Default: `true`.
 	RestartPods *bool `pulumi:"restartPods"`
+	// Raise this number to encrypt every Kubernetes Secret with a new key. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+	SecretsKeyGeneration *int `pulumi:"secretsKeyGeneration"`
+	// Raise this number to sign service account tokens with a new key. Every earlier token stops working. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+	ServiceAccountKeyGeneration *int `pulumi:"serviceAccountKeyGeneration"`
 	// Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
 	TalosCaGeneration *int `pulumi:"talosCaGeneration"`
 }
@@ -1612,12 +1618,18 @@ type CertificatesInput interface {
 	ToCertificatesOutputWithContext(context.Context) CertificatesOutput
 }
 
-// Rotation of the CAs, which is the only way to revoke a credential before it expires.
+// Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
 type CertificatesArgs struct {
+	// Raise this number to give the API aggregator a new CA. Its key lets its holder act as any Kubernetes user. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+	AggregatorCaGeneration pulumi.IntPtrInput `pulumi:"aggregatorCaGeneration"`
 	// Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
 	KubernetesCaGeneration pulumi.IntPtrInput `pulumi:"kubernetesCaGeneration"`
-	// After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
+	// In a rotation of the Kubernetes CA or the service account key, drain and reboot each node, so that every pod restarts. A pod trusts only the CA that it started with, and some pods read their token only once. If you turn this off, restart such pods yourself. Default: `true`.
 	RestartPods pulumi.BoolPtrInput `pulumi:"restartPods"`
+	// Raise this number to encrypt every Kubernetes Secret with a new key. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+	SecretsKeyGeneration pulumi.IntPtrInput `pulumi:"secretsKeyGeneration"`
+	// Raise this number to sign service account tokens with a new key. Every earlier token stops working. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+	ServiceAccountKeyGeneration pulumi.IntPtrInput `pulumi:"serviceAccountKeyGeneration"`
 	// Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
 	TalosCaGeneration pulumi.IntPtrInput `pulumi:"talosCaGeneration"`
 }
@@ -1675,7 +1687,7 @@ func (i *certificatesPtrType) ToCertificatesPtrOutputWithContext(ctx context.Con
 	return pulumi.ToOutputWithContext(ctx, i).(CertificatesPtrOutput)
 }
 
-// Rotation of the CAs, which is the only way to revoke a credential before it expires.
+// Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
 type CertificatesOutput struct{ *pulumi.OutputState }
 
 func (CertificatesOutput) ElementType() reflect.Type {
@@ -1700,14 +1712,29 @@ func (o CertificatesOutput) ToCertificatesPtrOutputWithContext(ctx context.Conte
 	}).(CertificatesPtrOutput)
 }
 
+// Raise this number to give the API aggregator a new CA. Its key lets its holder act as any Kubernetes user. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+func (o CertificatesOutput) AggregatorCaGeneration() pulumi.IntPtrOutput {
+	return o.ApplyT(func(v Certificates) *int { return v.AggregatorCaGeneration }).(pulumi.IntPtrOutput)
+}
+
 // Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
 func (o CertificatesOutput) KubernetesCaGeneration() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v Certificates) *int { return v.KubernetesCaGeneration }).(pulumi.IntPtrOutput)
 }
 
-// After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
+// In a rotation of the Kubernetes CA or the service account key, drain and reboot each node, so that every pod restarts. A pod trusts only the CA that it started with, and some pods read their token only once. If you turn this off, restart such pods yourself. Default: `true`.
 func (o CertificatesOutput) RestartPods() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Certificates) *bool { return v.RestartPods }).(pulumi.BoolPtrOutput)
+}
+
+// Raise this number to encrypt every Kubernetes Secret with a new key. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+func (o CertificatesOutput) SecretsKeyGeneration() pulumi.IntPtrOutput {
+	return o.ApplyT(func(v Certificates) *int { return v.SecretsKeyGeneration }).(pulumi.IntPtrOutput)
+}
+
+// Raise this number to sign service account tokens with a new key. Every earlier token stops working. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+func (o CertificatesOutput) ServiceAccountKeyGeneration() pulumi.IntPtrOutput {
+	return o.ApplyT(func(v Certificates) *int { return v.ServiceAccountKeyGeneration }).(pulumi.IntPtrOutput)
 }
 
 // Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
@@ -1739,6 +1766,16 @@ func (o CertificatesPtrOutput) Elem() CertificatesOutput {
 	}).(CertificatesOutput)
 }
 
+// Raise this number to give the API aggregator a new CA. Its key lets its holder act as any Kubernetes user. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+func (o CertificatesPtrOutput) AggregatorCaGeneration() pulumi.IntPtrOutput {
+	return o.ApplyT(func(v *Certificates) *int {
+		if v == nil {
+			return nil
+		}
+		return v.AggregatorCaGeneration
+	}).(pulumi.IntPtrOutput)
+}
+
 // Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
 func (o CertificatesPtrOutput) KubernetesCaGeneration() pulumi.IntPtrOutput {
 	return o.ApplyT(func(v *Certificates) *int {
@@ -1749,7 +1786,7 @@ func (o CertificatesPtrOutput) KubernetesCaGeneration() pulumi.IntPtrOutput {
 	}).(pulumi.IntPtrOutput)
 }
 
-// After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
+// In a rotation of the Kubernetes CA or the service account key, drain and reboot each node, so that every pod restarts. A pod trusts only the CA that it started with, and some pods read their token only once. If you turn this off, restart such pods yourself. Default: `true`.
 func (o CertificatesPtrOutput) RestartPods() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v *Certificates) *bool {
 		if v == nil {
@@ -1757,6 +1794,26 @@ func (o CertificatesPtrOutput) RestartPods() pulumi.BoolPtrOutput {
 		}
 		return v.RestartPods
 	}).(pulumi.BoolPtrOutput)
+}
+
+// Raise this number to encrypt every Kubernetes Secret with a new key. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+func (o CertificatesPtrOutput) SecretsKeyGeneration() pulumi.IntPtrOutput {
+	return o.ApplyT(func(v *Certificates) *int {
+		if v == nil {
+			return nil
+		}
+		return v.SecretsKeyGeneration
+	}).(pulumi.IntPtrOutput)
+}
+
+// Raise this number to sign service account tokens with a new key. Every earlier token stops working. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+func (o CertificatesPtrOutput) ServiceAccountKeyGeneration() pulumi.IntPtrOutput {
+	return o.ApplyT(func(v *Certificates) *int {
+		if v == nil {
+			return nil
+		}
+		return v.ServiceAccountKeyGeneration
+	}).(pulumi.IntPtrOutput)
 }
 
 // Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.

@@ -99,7 +99,7 @@ type talosClusterArgs struct {
 	Adoption *Adoption `pulumi:"adoption"`
 	// Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
 	Backup *Backup `pulumi:"backup"`
-	// Rotation of the CAs, which is the only way to revoke a credential before it expires.
+	// Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
 	Certificates *Certificates `pulumi:"certificates"`
 	// The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
 	ControlPlane ControlPlane `pulumi:"controlPlane"`
@@ -135,7 +135,7 @@ type TalosClusterArgs struct {
 	Adoption AdoptionPtrInput
 	// Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
 	Backup BackupPtrInput
-	// Rotation of the CAs, which is the only way to revoke a credential before it expires.
+	// Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
 	Certificates CertificatesPtrInput
 	// The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
 	ControlPlane ControlPlaneInput

@@ -198,17 +198,29 @@ export interface BootVolumeArgs {
 }
 
 /**
- * Rotation of the CAs, which is the only way to revoke a credential before it expires.
+ * Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
  */
 export interface CertificatesArgs {
+    /**
+     * Raise this number to give the API aggregator a new CA. Its key lets its holder act as any Kubernetes user. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+     */
+    aggregatorCaGeneration?: pulumi.Input<number | undefined>;
     /**
      * Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
      */
     kubernetesCaGeneration?: pulumi.Input<number | undefined>;
     /**
-     * After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
+     * In a rotation of the Kubernetes CA or the service account key, drain and reboot each node, so that every pod restarts. A pod trusts only the CA that it started with, and some pods read their token only once. If you turn this off, restart such pods yourself. Default: `true`.
      */
     restartPods?: pulumi.Input<boolean | undefined>;
+    /**
+     * Raise this number to encrypt every Kubernetes Secret with a new key. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+     */
+    secretsKeyGeneration?: pulumi.Input<number | undefined>;
+    /**
+     * Raise this number to sign service account tokens with a new key. Every earlier token stops working. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+     */
+    serviceAccountKeyGeneration?: pulumi.Input<number | undefined>;
     /**
      * Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
      */

@@ -934,7 +934,11 @@ class BootVolumeArgs:
 
 class CertificatesArgsDict(TypedDict):
     """
-    Rotation of the CAs, which is the only way to revoke a credential before it expires.
+    Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
+    """
+    aggregator_ca_generation: NotRequired[pulumi.Input[Optional[_builtins.int]]]
+    """
+    Raise this number to give the API aggregator a new CA. Its key lets its holder act as any Kubernetes user. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
     """
     kubernetes_ca_generation: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -942,7 +946,15 @@ class CertificatesArgsDict(TypedDict):
     """
     restart_pods: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
-    After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
+    In a rotation of the Kubernetes CA or the service account key, drain and reboot each node, so that every pod restarts. A pod trusts only the CA that it started with, and some pods read their token only once. If you turn this off, restart such pods yourself. Default: `true`.
+    """
+    secrets_key_generation: NotRequired[pulumi.Input[Optional[_builtins.int]]]
+    """
+    Raise this number to encrypt every Kubernetes Secret with a new key. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+    """
+    service_account_key_generation: NotRequired[pulumi.Input[Optional[_builtins.int]]]
+    """
+    Raise this number to sign service account tokens with a new key. Every earlier token stops working. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
     """
     talos_ca_generation: NotRequired[pulumi.Input[Optional[_builtins.int]]]
     """
@@ -952,22 +964,46 @@ class CertificatesArgsDict(TypedDict):
 @pulumi.input_type
 class CertificatesArgs:
     def __init__(__self__, *,
+                 aggregator_ca_generation: pulumi.Input[Optional[_builtins.int]] = None,
                  kubernetes_ca_generation: pulumi.Input[Optional[_builtins.int]] = None,
                  restart_pods: pulumi.Input[Optional[_builtins.bool]] = None,
+                 secrets_key_generation: pulumi.Input[Optional[_builtins.int]] = None,
+                 service_account_key_generation: pulumi.Input[Optional[_builtins.int]] = None,
                  talos_ca_generation: pulumi.Input[Optional[_builtins.int]] = None):
         """
-        Rotation of the CAs, which is the only way to revoke a credential before it expires.
+        Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
 
+        :param pulumi.Input[_builtins.int] aggregator_ca_generation: Raise this number to give the API aggregator a new CA. Its key lets its holder act as any Kubernetes user. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
         :param pulumi.Input[_builtins.int] kubernetes_ca_generation: Raise this number to give Kubernetes a new CA. Every earlier kubeconfig stops working. You cannot lower it. Default: `1`.
-        :param pulumi.Input[_builtins.bool] restart_pods: After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
+        :param pulumi.Input[_builtins.bool] restart_pods: In a rotation of the Kubernetes CA or the service account key, drain and reboot each node, so that every pod restarts. A pod trusts only the CA that it started with, and some pods read their token only once. If you turn this off, restart such pods yourself. Default: `true`.
+        :param pulumi.Input[_builtins.int] secrets_key_generation: Raise this number to encrypt every Kubernetes Secret with a new key. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+        :param pulumi.Input[_builtins.int] service_account_key_generation: Raise this number to sign service account tokens with a new key. Every earlier token stops working. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
         :param pulumi.Input[_builtins.int] talos_ca_generation: Raise this number to give the Talos API a new CA. Every earlier talosconfig and `joinToken` stops working. You cannot lower it. Default: `1`.
         """
+        if aggregator_ca_generation is not None:
+            pulumi.set(__self__, "aggregator_ca_generation", aggregator_ca_generation)
         if kubernetes_ca_generation is not None:
             pulumi.set(__self__, "kubernetes_ca_generation", kubernetes_ca_generation)
         if restart_pods is not None:
             pulumi.set(__self__, "restart_pods", restart_pods)
+        if secrets_key_generation is not None:
+            pulumi.set(__self__, "secrets_key_generation", secrets_key_generation)
+        if service_account_key_generation is not None:
+            pulumi.set(__self__, "service_account_key_generation", service_account_key_generation)
         if talos_ca_generation is not None:
             pulumi.set(__self__, "talos_ca_generation", talos_ca_generation)
+
+    @_builtins.property
+    @pulumi.getter(name="aggregatorCaGeneration")
+    def aggregator_ca_generation(self) -> pulumi.Input[Optional[_builtins.int]]:
+        """
+        Raise this number to give the API aggregator a new CA. Its key lets its holder act as any Kubernetes user. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+        """
+        return pulumi.get(self, "aggregator_ca_generation")
+
+    @aggregator_ca_generation.setter
+    def aggregator_ca_generation(self, value: pulumi.Input[Optional[_builtins.int]]):
+        pulumi.set(self, "aggregator_ca_generation", value)
 
     @_builtins.property
     @pulumi.getter(name="kubernetesCaGeneration")
@@ -985,13 +1021,37 @@ class CertificatesArgs:
     @pulumi.getter(name="restartPods")
     def restart_pods(self) -> pulumi.Input[Optional[_builtins.bool]]:
         """
-        After a rotation of the Kubernetes CA, restart the network's pods, and then drain and reboot each node. A pod trusts only the CA that it started with, so it cannot reach the API until it restarts. If you turn this off, restart the pods yourself. Default: `true`.
+        In a rotation of the Kubernetes CA or the service account key, drain and reboot each node, so that every pod restarts. A pod trusts only the CA that it started with, and some pods read their token only once. If you turn this off, restart such pods yourself. Default: `true`.
         """
         return pulumi.get(self, "restart_pods")
 
     @restart_pods.setter
     def restart_pods(self, value: pulumi.Input[Optional[_builtins.bool]]):
         pulumi.set(self, "restart_pods", value)
+
+    @_builtins.property
+    @pulumi.getter(name="secretsKeyGeneration")
+    def secrets_key_generation(self) -> pulumi.Input[Optional[_builtins.int]]:
+        """
+        Raise this number to encrypt every Kubernetes Secret with a new key. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+        """
+        return pulumi.get(self, "secrets_key_generation")
+
+    @secrets_key_generation.setter
+    def secrets_key_generation(self, value: pulumi.Input[Optional[_builtins.int]]):
+        pulumi.set(self, "secrets_key_generation", value)
+
+    @_builtins.property
+    @pulumi.getter(name="serviceAccountKeyGeneration")
+    def service_account_key_generation(self) -> pulumi.Input[Optional[_builtins.int]]:
+        """
+        Raise this number to sign service account tokens with a new key. Every earlier token stops working. The control planes need Talos 1.14 or later. You cannot lower it. Default: `1`.
+        """
+        return pulumi.get(self, "service_account_key_generation")
+
+    @service_account_key_generation.setter
+    def service_account_key_generation(self, value: pulumi.Input[Optional[_builtins.int]]):
+        pulumi.set(self, "service_account_key_generation", value)
 
     @_builtins.property
     @pulumi.getter(name="talosCaGeneration")

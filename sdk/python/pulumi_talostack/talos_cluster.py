@@ -45,7 +45,7 @@ class TalosClusterArgs:
         :param pulumi.Input['TalosArgs'] talos: Talos Linux: its version, its image, and the machine config of every node.
         :param pulumi.Input['AdoptionArgs'] adoption: Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
         :param pulumi.Input['BackupArgs'] backup: Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
-        :param pulumi.Input['CertificatesArgs'] certificates: Rotation of the CAs, which is the only way to revoke a credential before it expires.
+        :param pulumi.Input['CertificatesArgs'] certificates: Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
         :param pulumi.Input[_builtins.bool] deletion_protection: Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
         :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for every node.
@@ -151,7 +151,7 @@ class TalosClusterArgs:
     @pulumi.getter
     def certificates(self) -> pulumi.Input[Optional['CertificatesArgs']]:
         """
-        Rotation of the CAs, which is the only way to revoke a credential before it expires.
+        Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
         """
         return pulumi.get(self, "certificates")
 
@@ -311,7 +311,7 @@ class TalosCluster(pulumi.ComponentResource):
         :param pulumi.ResourceOptions opts: Options for the resource.
         :param pulumi.Input[Union['AdoptionArgs', 'AdoptionArgsDict']] adoption: Takes over a running cluster, whose nodes you list as `machines`. It requires `talos.secretsBundle`. Keep this section for as long as the stack exists.
         :param pulumi.Input[Union['BackupArgs', 'BackupArgsDict']] backup: Where backups are stored, who can decrypt them, and how often `talostack watch` takes one.
-        :param pulumi.Input[Union['CertificatesArgs', 'CertificatesArgsDict']] certificates: Rotation of the CAs, which is the only way to revoke a credential before it expires.
+        :param pulumi.Input[Union['CertificatesArgs', 'CertificatesArgsDict']] certificates: Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
         :param pulumi.Input[Union['ControlPlaneArgs', 'ControlPlaneArgsDict']] control_plane: The nodes that run etcd and the Kubernetes API. They are named CLUSTER-controlplane-1 and so on.
         :param pulumi.Input[_builtins.bool] deletion_protection: Refuse to destroy or replace the cluster, once it is bootstrapped, until an update has set this to `false`. Nodes can still be removed. It is on by default. If you leave it unset, `talostack destroy` turns it off after you confirm.
         :param pulumi.Input[_builtins.bool] issue_join_token: Fill in the output `joinToken`, which a WorkerPool needs. The token is an admin's credential that is valid as long as the Talos CA. Default: `false`.

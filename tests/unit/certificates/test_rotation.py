@@ -55,6 +55,9 @@ class Cluster:
     def published_authorities(self, *_):
         return base64.b64decode(self.trust["head"].issuer.crt).decode()
 
+    def edit_system_config(self, _, entry, edit):
+        self.notes[entry] = edit(base64.b64decode(OLD.crt).decode() + base64.b64decode(NEW.crt).decode())
+
     def pods_on(self, *nodes):
         return [each for each in self.pods if each.node in nodes]
 
@@ -105,6 +108,7 @@ def test_the_networks_pods_restart_after_the_switch_and_before_any_node(cluster)
     run()
     assert cluster.restarts == [*NETWORK, "head", "w1"]
     assert (set(cluster.trust.values()), cluster.notes[ROTATING]) == ({Trust(NEW)}, None)
+    assert cluster.notes["client-ca-file"] == base64.b64decode(NEW.crt).decode()
 
 
 def test_the_brake_keeps_the_switch_from_beginning(cluster):

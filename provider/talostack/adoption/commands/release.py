@@ -50,8 +50,10 @@ class Release:
             raise TalostackError(f"The cluster does not answer ({error}), so it is not released.") from None
         if busy := sorted(name for name, node in cluster.nodes.items() if node.maintenance):
             raise TalostackError(f"An update has {', '.join(busy)} out of service. Let it end, or run it again, first.")
-        if cluster.rotating:
-            raise TalostackError("A rotation of its CAs has not ended, so no one bundle fits. Let it end first.")
+        if cluster.rotating or (cluster.rotating_keys and deployed.rotated_keys):
+            raise TalostackError(
+                "A rotation of its CAs or keys has not ended, so no one bundle fits. Let it end first."
+            )
         stacks = [*map(project.addon_stack, project.deployed_addons()), project.stack] if project.files else []
         return cls(project, deployed, session, cluster, stacks)
 

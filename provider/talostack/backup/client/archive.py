@@ -8,12 +8,13 @@ import io
 import json
 import os
 import tarfile
+from dataclasses import replace
 from typing import IO
 
 from talostack import codec
 from talostack.backup.client import age
 from talostack.backup.client.age import Unreadable
-from talostack.backup.stored import BUNDLE, DECLARATION, MANIFEST, SNAPSHOT, Contents, Manifest
+from talostack.backup.stored import BUNDLE, DECLARATION, KEYS, MANIFEST, SNAPSHOT, Contents, Keys, Manifest
 
 _NOT_A_BACKUP = "it is not a backup of Talostack's"
 _LONGEST_TEXT = 64 << 20
@@ -27,10 +28,13 @@ def write(encrypted: IO[bytes], encryption: age.Encryption, contents: Contents, 
         DECLARATION: json.dumps(contents.declaration, indent=2),
     }
     files: dict[str, IO[bytes]] = {name: io.BytesIO(text.encode()) for name, text in texts.items()}
+    files[SNAPSHOT] = snapshot
+    if contents.keys:
+        files[KEYS] = io.BytesIO(codec.encode(Keys(contents.keys), indent=2).encode())
 
     def pack(plain: IO[bytes]) -> None:
         with tarfile.open(fileobj=plain, mode="w|") as tar:
-            for name, file in (files | {SNAPSHOT: snapshot}).items():
+            for name, file in files.items():
                 entry = tarfile.TarInfo(name)
                 entry.size, entry.mode, entry.mtime = file.seek(0, os.SEEK_END), 0o600, int(contents.manifest.taken)
                 file.seek(0)
@@ -48,7 +52,9 @@ def read(encrypted: IO[bytes], keys: age.Keys, snapshot: IO[bytes] | None = None
             with tarfile.open(fileobj=plain, mode="r|") as tar:
                 manifest = codec.decode(Manifest, _text(tar, MANIFEST))
                 contents = Contents(manifest, _text(tar, BUNDLE), json.loads(_text(tar, DECLARATION)))
-                _copy_snapshot(*_next(tar, SNAPSHOT), snapshot)
+                _copy_snapshot(*_open(tar, tar.next(), SNAPSHOT), snapshot)
+                if (last := tar.next()) and last.name == KEYS:
+                    contents = replace(contents, keys=codec.decode(Keys, _text(tar, KEYS, last)).keys)
         except codec.NewerFormat as newer:
             raise Unreadable(f"it has format {newer.number}, which takes a newer Talostack") from None
         except (tarfile.TarError, ValueError, codec.BadRecord):
@@ -56,15 +62,14 @@ def read(encrypted: IO[bytes], keys: age.Keys, snapshot: IO[bytes] | None = None
     return contents
 
 
-def _next(tar: tarfile.TarFile, name: str) -> tuple[IO[bytes], int]:
-    entry = tar.next()
+def _open(tar: tarfile.TarFile, entry: tarfile.TarInfo | None, name: str) -> tuple[IO[bytes], int]:
     if not (entry and entry.name == name and entry.isfile() and (file := tar.extractfile(entry))):
         raise Unreadable(_NOT_A_BACKUP)
     return file, entry.size
 
 
-def _text(tar: tarfile.TarFile, name: str) -> str:
-    file, size = _next(tar, name)
+def _text(tar: tarfile.TarFile, name: str, entry: tarfile.TarInfo | None = None) -> str:
+    file, size = _open(tar, entry or tar.next(), name)
     if size > _LONGEST_TEXT:
         raise Unreadable(_NOT_A_BACKUP)
     return file.read().decode()

@@ -18,7 +18,7 @@ from talostack.project.deployed import Deployed
 from talostack.project.files import read_text, setting
 from talostack.project.folder import Project
 from talostack.spec import backup_places, fields
-from talostack.spec.children import Child, Verb
+from talostack.spec.children import Verb
 from talostack.spec.cluster import Backup
 from talostack.spec.problems import Invalid
 
@@ -95,10 +95,7 @@ def _request(project: Project, deployed: Deployed, settings: Backup, kind: str) 
 
 def _contents(project: Project, deployed: Deployed) -> Contents:
     """Returns a backup's contents. It has the last update's declaration, as the files may hold unapplied edits."""
-    identity = deployed.identity
-    contract = next(
-        each.outputs["input"] for each in deployed.children if each.name == Child.CONTRACT.of(deployed.name)
-    )
+    identity, contract = deployed.identity, deployed.contract
     manifest = Manifest(deployed.cluster_name, identity.cluster_id, identity.created, contract, deployed.generations)
     return Contents(manifest, deployed.secrets_bundle, deployed.declaration or _declaration_in_files(project))
 

@@ -23,15 +23,14 @@ from talostack.project.folder import Project
 from talostack.project.reporter import CLUSTER, Reporter, StackResult
 from talostack.project.state import Exported, Resource, Snapshot
 from talostack.sources import table
-from talostack.spec import bundle
 from talostack.spec.children import Child, Verb
 from talostack.spec.documents import dig
 from talostack.spec.parse import parse
 from talostack.spec.pools import SOURCES
 from talostack.spec.tokens import CLUSTER_TYPE, POOL_TYPE
 
-# The steps from which `Deployed` has the cluster's id and its current CAs.
-_SECRET_VERBS = (Verb.SECRETS, Verb.NEW_CA, Verb.ROTATE)
+# The steps from which `Deployed` has the cluster's id and its current CAs and keys.
+_SECRET_VERBS = (Verb.SECRETS, Verb.NEW_CA, Verb.ROTATE, Verb.NEW_KEY, Verb.ROTATE_KEYS)
 _FIXED_AT_CREATION = (
     Child.CONTRACT,
     Child.TOKEN,
@@ -208,7 +207,7 @@ def _has_begun(deployed: Deployed) -> bool:
 
 
 def _recovery(deployed: Deployed, backup: Recovery | None) -> Recovery:
-    """Returns the component's recovery, with the CAs of the state or of the backup, whichever are newer."""
+    """Returns the component's recovery, with the secrets of the state or of the backup, whichever are newer."""
     outdated = _outdated_secrets(deployed)
     deployed = replace(deployed, children=[each for each in deployed.children if each not in outdated])
     identity, generations = deployed.identity, deployed.generations
@@ -225,8 +224,7 @@ def _recovery(deployed: Deployed, backup: Recovery | None) -> Recovery:
     given = Recovery(
         deployed.cluster_name, current, saved[Child.CONTRACT], saved.get(Child.SETTINGS) or {}, False, False
     )
-    kinds = (bundle.TALOS, bundle.KUBERNETES)
-    if backup and all(backup.identity.generations.get(kind, 1) >= generations.get(kind, 1) for kind in kinds):
+    if backup and all(backup.identity.generations.get(kind, 1) >= number for kind, number in generations.items()):
         given = backup
     reached = given.identity.generations
     return replace(

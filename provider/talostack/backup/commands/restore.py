@@ -9,11 +9,13 @@ from typing import IO, Any
 
 from talostack import codec
 from talostack.backup.commands.backup import open_backup
+from talostack.backup.rules import keys
 from talostack.backup.rules import restore as rules
 from talostack.backup.rules.restore import Etcd, Observation, Work
 from talostack.backup.steps.restore import Restore
-from talostack.backup.stored import Manifest
+from talostack.backup.stored import Contents, Manifest
 from talostack.errors import BadInput, TalostackError
+from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import reporting, tasks
 from talostack.nodes.reporting import Report
 from talostack.nodes.waiting import Log
@@ -43,11 +45,12 @@ def restore(project: Project, reporter: Reporter, location: str, identities: Seq
                 f"{location} is a backup of another cluster: {manifest.name}, with the id {manifest.cluster_id}. "
                 f"This one has the id {deployed.identity.cluster_id}. Nothing was changed."
             )
-        if warning := rules.rotation_warning(manifest.generations, deployed.generations):
-            log(f"warning: {warning}")
+        for compare in (rules.rotation_warning, keys.rotation_warning):
+            if warning := compare(manifest.generations, deployed.generations):
+                log(f"warning: {warning}")
         for source in table.commands():
             source.require_reachable(project, deployed)
-        machines = _Machines(project, deployed)
+        machines = _Machines(project, deployed, _key_work(contents, deployed))
         with run.reporter.waiting(f"Probing {deployed.name}"):
             machines.preview()
         job = machines.job(snapshot, log)
@@ -64,6 +67,12 @@ def restore(project: Project, reporter: Reporter, location: str, identities: Seq
             with leasing.held(project, deployed, restored=True):
                 for name in job.finish(_incarnations(project.deployed()), manifest.kubernetes):
                     log(f"warning: {name} has not rejoined. If it is alive, reboot it.")
+
+
+def _key_work(contents: Contents, deployed: Deployed) -> keys.KeyWork | None:
+    rotated = {each.kind for each in deployed.rotated_keys}
+    configs = map(MachineConfig.parse, (deployed.component.outputs.get("machineConfigs") or {}).values())
+    return keys.work(contents, deployed.secrets_bundle, rotated, configs, deployed.contract)
 
 
 def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, had_quorum: bool) -> Restore:
@@ -107,6 +116,8 @@ def _confirmed(run: Run, manifest: Manifest, machines: "_Machines", job: Restore
     staying = [replace(each, kubernetes=None, talos=None) if each.name in work.replace else each for each in seen]
     declared = next(node.desired_talos for node in machines.report.summary.nodes.values() if node.control_plane)
     rules.require_etcd_as_new(manifest.talos.values(), staying, declared)
+    if job.key_work:
+        keys.require_room(job.key_work, staying, declared)
     doubt = manifest.kubernetes and rules.version_warning(manifest.kubernetes, staying, machines.report.kubernetes)
     for warning in filter(None, (*work.warnings, doubt)):
         log(f"warning: {warning}")
@@ -143,6 +154,7 @@ class _Machines:
 
     project: Project
     deployed: Deployed
+    key_work: keys.KeyWork | None
     gone: set[str] = field(default_factory=set)
     """The control planes that the engine would create, or find in maintenance mode."""
     other_losses: list[str] = field(default_factory=list)
@@ -172,7 +184,8 @@ class _Machines:
 
     def job(self, snapshot: IO[bytes], log: Log) -> Restore:
         """Returns the restore, with the addresses that the last run of the engine found."""
-        return Restore(self.deployed.session(log, self.report.settings), snapshot, self.report.targets or [])
+        session = self.deployed.session(log, self.report.settings)
+        return Restore(session, snapshot, self.report.targets or [], self.key_work)
 
     def preview(self) -> None:
         began = [each.change for each in self._run(None, lambda _: None) if each.change and each.kind == "began"]

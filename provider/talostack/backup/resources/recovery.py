@@ -11,7 +11,7 @@ from talostack.machineconfig import trust
 from talostack.nodes import tasks
 from talostack.nodes.reporting import HALF_RECOVERED
 from talostack.nodes.waiting import contact_of
-from talostack.plan import diagnosis, fixed, rotation
+from talostack.plan import diagnosis, fixed, key_rotation, rotation
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan
@@ -23,7 +23,7 @@ from talostack.resources.values import created, known
 from talostack.spec import bundle
 from talostack.spec.children import Child, Verb
 from talostack.spec.cluster import ClusterSpec
-from talostack.spec.problems import Problem
+from talostack.spec.problems import Problem, Refused
 
 
 def require_finished(name: str, saved: SavedState) -> None:
@@ -84,6 +84,8 @@ def idle_plan(
         )
     if live and any(rotation.refusals(desired.nodes, live)):
         raise _outdated(given)
+    if live and (problems := list(key_rotation.refusals(desired.nodes, desired.rotation.kinds, live))):
+        raise Refused(problems)
     # Only the cluster can tell that a machine or a pod has left it.
     unseen = () if live else set(given.nodes) - nodes.keys()
     if lacking := sorted({*plan.leaving, *undeclared, *unseen}):

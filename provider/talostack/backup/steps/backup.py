@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from talostack.backup.client import age, archive, stores
-from talostack.backup.rules import schedule
+from talostack.backup.rules import keys, schedule
 from talostack.backup.stored import Contents, LastBackupTask
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
@@ -108,9 +108,11 @@ def take(session: Session, request: Request, environment: Mapping[str, str] = os
     name = request.series.name(taken)
     with store.drafting(name) as encrypted:
         with tempfile.TemporaryFile() as snapshot:
-            kubernetes, talos = _snapshot(session, request.kind, snapshot)
+            kubernetes, machines = _snapshot(session, request.kind, snapshot)
+            talos = {seen.config.node_name or address: seen.version for address, seen in machines.items()}
             manifest = replace(request.contents.manifest, taken=taken, kubernetes=kubernetes, talos=talos)
-            archive.write(encrypted, encryption, replace(request.contents, manifest=manifest), snapshot)
+            used = keys.in_snapshot(request.contents.bundle, [seen.config for seen in machines.values()])
+            archive.write(encrypted, encryption, replace(request.contents, manifest=manifest, keys=used), snapshot)
         try:
             archive.read(encrypted, encryption.keys)
         except age.Unreadable as cause:
@@ -118,8 +120,8 @@ def take(session: Session, request: Request, environment: Mapping[str, str] = os
     return store.location(name)
 
 
-def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, dict[str, str]]:
-    """Saves etcd's snapshot. Returns the Kubernetes version, and the Talos version of each reachable control plane."""
+def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, dict[str, Machine]]:
+    """Saves etcd's snapshot. Returns the Kubernetes version, and each reachable control plane by its address."""
     talos, machines = session.talos, dict[str, Machine]()
 
     def healthy() -> list[str]:
@@ -152,9 +154,10 @@ def _snapshot(session: Session, kind: str, snapshot: IO[bytes]) -> tuple[str, di
                 snapshots.save(talos, address, snapshot)
         except TalosError as error:
             cause = error
+            # That may have taken long enough for a rotation to bring in another key.
+            machines.update(talos.machines(list(machines)))
             continue
-        running = {seen.config.node_name or name: seen.version for name, seen in machines.items()}
-        return next(iter(machines[address].config.control_plane_versions), ""), running
+        return next(iter(machines[address].config.control_plane_versions), ""), machines
     raise TalostackError(f"etcd gave no snapshot: {cause}.")
 
 

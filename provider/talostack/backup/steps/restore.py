@@ -13,7 +13,9 @@ from functools import cached_property
 from typing import IO, Any
 
 from talostack.backup.rules import restore
+from talostack.backup.rules.keys import KeyWork
 from talostack.backup.rules.restore import Etcd, Observation
+from talostack.backup.steps import keys
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import Talosctl, TalosError
@@ -41,6 +43,7 @@ class Restore:
     snapshot: IO[bytes]
     nodes: Sequence[Target]
     """The declared nodes."""
+    key_work: KeyWork | None = None
 
     @property
     def control_planes(self) -> list[Target]:
@@ -132,6 +135,8 @@ class Restore:
         session, first = self.session, self.control_planes[0]
         health.wait_for_clock(session, first)
         self._set_mark(first, self.mark)
+        if self.key_work:
+            keys.before_bootstrap(session, self.control_planes, self.key_work)
 
         def attempt() -> None:
             if snapshots.is_blank(session.talos, first.address):
@@ -160,6 +165,8 @@ class Restore:
         in_parallel(lambda target: self._rejoin(target, session.deadlines.node), self.control_planes)
         for target in self.control_planes:
             health.wait_until_serving(session, target)
+        if self.key_work:
+            keys.finish(session, self.control_planes, self.key_work)
         workers = [target for target in (*self.nodes, *unmanaged) if not target.control_plane]
         missing = list(filter(None, in_parallel(self._rejoin_or_name, workers, _WORKERS_AT_ONCE)))
         self._renew_manifests(kubernetes)

@@ -3,11 +3,12 @@
 Each stage reads each node's own config, so an interrupted run continues where it stopped.
 """
 
+import base64
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from talostack.certificates.steps import network_pods
+from talostack.certificates.steps import extensions, network_pods
 from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
 from talostack.machineconfig import credentials
@@ -21,7 +22,7 @@ from talostack.nodes.configure import (
     send_config,
 )
 from talostack.nodes.session import Session
-from talostack.nodes.tasks import CaTask, NewCa, Rotated, RotateTask, Target
+from talostack.nodes.tasks import CaTask, NewCa, Pacing, Rotated, RotateTask, Target
 from talostack.nodes.waiting import NotYet, steadily
 from talostack.plan.rotation import CaHistory
 from talostack.plan.stored import RESTARTED_FOR, ROTATING
@@ -54,7 +55,7 @@ def rotate(session: Session, task: RotateTask, previous: Rotated | None) -> Rota
     # Until the end, a node's own certificate may come from any of them.
     talos_cas = [pair.crt for history in task.histories if history.kind == TALOS for pair in history.pairs]
     session = Session(replace(session.access, also_trusted=talos_cas), session.log)
-    targets = _every_node(session)
+    targets = every_node(session)
     _record_rotating(session, [history.kind for history in task.histories])
     try:
         for index, history in enumerate(task.histories):
@@ -80,7 +81,7 @@ def _record_rotating(session: Session, kinds: Sequence[str]) -> None:
     session.retry("the Kubernetes API", lambda: session.kubernetes.annotate_cluster(ROTATING, value))
 
 
-def _every_node(session: Session) -> list[Target]:
+def every_node(session: Session) -> list[Target]:
     """Returns every node, those of WorkerPools too, once all of them are reachable."""
     nodes = session.retry("the Kubernetes API", session.kubernetes.nodes).values()
     targets = [
@@ -157,9 +158,12 @@ def _finish_kubernetes(session: Session, targets: Sequence[Target], history: CaH
     workers = [wave for wave in waves if not wave[0].control_plane]
     session = _roll_kubernetes(session, "the workers move to the new one", lambda now: now.issuing_with(new), workers)
     # A kubelet trades its old certificate only now, so the API servers have to accept that until the last has.
-    return _roll_kubernetes(
-        session, "every node drops the old one", lambda now: _only_newest(now, history), waves[::-1]
-    )
+    message = "every node drops the old one"
+    session = _roll_kubernetes(session, message, lambda now: _only_newest(now, history), waves[::-1])
+    trusted = [read_machine(session, each).config.trust(KUBERNETES) for each in targets if each.control_plane]
+    accepted = (base64.b64decode(crt).decode() for each in trusted for crt in each.accepted)
+    extensions.trust_only(session, extensions.CLIENTS, accepted)
+    return session
 
 
 def _advance_kubernetes(session: Session, target: Target, stage: Stage) -> None:
@@ -186,17 +190,22 @@ def _advance_kubernetes(session: Session, target: Target, stage: Stage) -> None:
 def _restart_pods(session: Session, targets: Sequence[Target], new: KeyPair, task: RotateTask) -> None:
     """Reboots each node. A pod reads the CAs only as it starts, and a drain would leave some pods running."""
     mark = short_digest(new.crt)
-
-    def one(target: Target) -> None:
-        restart.reboot(session, target, {RESTARTED_FOR: mark})
-
     network_pods.wait_until_published(session, new)
+    waiting = awaiting_reboot(session, targets, mark)
+    # A node that has had its turn shows that this was done.
+    if len(waiting) == len(targets):
+        network_pods.restart(session, [[each.name for each in wave] for wave in pacing.waves(session, targets)], new)
+    reboot_in_turn(session, waiting, mark, task.pacing)
+
+
+def awaiting_reboot(session: Session, targets: Sequence[Target], mark: str) -> list[Target]:
+    """Returns the nodes that lack the mark, and uncordons any other that an interrupted run left cordoned."""
     nodes = session.retry("the Kubernetes API", session.kubernetes.nodes)
     for target in targets:
         if nodes[target.name].restarted_for == mark:
             maintenance.uncordon(session, target)
-    waiting = [target for target in targets if nodes[target.name].restarted_for != mark]
-    # A node that has had its turn shows that this was done.
-    if len(waiting) == len(targets):
-        network_pods.restart(session, [[each.name for each in wave] for wave in pacing.waves(session, targets)], new)
-    pacing.disrupt_in_turn(session, task.pacing, waiting, one)
+    return [target for target in targets if nodes[target.name].restarted_for != mark]
+
+
+def reboot_in_turn(session: Session, targets: Sequence[Target], mark: str, rules: Pacing) -> None:
+    pacing.disrupt_in_turn(session, rules, targets, lambda each: restart.reboot(session, each, {RESTARTED_FOR: mark}))
