@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,11 @@ from pathlib import Path
 from lab.talosctl import real
 from lab.talosctl.config.documents import Json
 from lab.talosctl.errors import Failure
+
+
+def json_objects(printed: str) -> list[Json]:
+    """kubectl and talosctl print one indented object after another."""
+    return [json.loads(text) for text in re.findall(r"(?ms)^\{$.*?^\}$", printed)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,8 +39,8 @@ class Kubectl:
         return done.stdout
 
     def items(self, *arguments: str, objects: Sequence[Json] = ()) -> list[Json]:
-        printed = json.loads(self.run(*arguments, "--request-timeout=10s", "--output=json", objects=objects) or "{}")
-        return list(printed.get("items", [printed] if printed else []))
+        printed = self.run(*arguments, "--request-timeout=10s", "--output=json", objects=objects)
+        return [item for each in json_objects(printed) for item in each.get("items", [each])]
 
     @property
     def _url(self) -> str:

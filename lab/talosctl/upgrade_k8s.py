@@ -1,8 +1,6 @@
 """upgrade-k8s, in the order of Talos's own. talosctl 1.12.6 knows neither the newer documents nor Kubernetes 1.36."""
 
 import contextlib
-import json
-import re
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -15,7 +13,7 @@ from lab.talosctl.config import documents, patching
 from lab.talosctl.config.documents import Json
 from lab.talosctl.errors import Failure, NotSimulated
 from lab.talosctl.flags import Line
-from lab.talosctl.kubectl import Kubectl
+from lab.talosctl.kubectl import Kubectl, json_objects
 from lab.talosctl.offline import DEFAULT_KUBERNETES
 
 T = TypeVar("T")
@@ -73,8 +71,7 @@ class _Upgrade:
         return real.run(*arguments, *([f"--nodes={node}"] if node else []), *self.route)
 
     def _get(self, node: str, *resource: str) -> list[Json]:
-        printed = self._talosctl(node, "get", *resource, "--output=json")
-        return [json.loads(text) for text in re.findall(r"(?ms)^\{$.*?^\}$", printed)]
+        return json_objects(self._talosctl(node, "get", *resource, "--output=json"))
 
     def _image(self, name: str) -> str:
         return f"{self.line.text(f'{name}-image', f'registry.k8s.io/kube-{name}')}:v{self.version}"

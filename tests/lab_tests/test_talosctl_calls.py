@@ -8,6 +8,7 @@ import pytest
 
 from lab import addresses
 from lab.factory.schematics import EMPTY
+from lab.images import PLAIN_INSTALLER
 from lab.talosctl import cache, calls, flags, real
 from lab.talosctl.errors import Failure
 from lab.talosctl.manifests import INVENTORY
@@ -107,7 +108,7 @@ def test_an_upgrade_without_legacy_goes_through_only_to_an_older_node(passed_on,
 
 class WithStandIn(HandBuilt):
     def run(self, program, *argv, **options):
-        stand_in = cache.binary(self.lab.state.run / "cache", self.version)
+        stand_in = cache.binary(self.lab.state.run / "cache", V14)
         return super().run(str(stand_in) if program == "talosctl" else program, *argv, **options)
 
 
@@ -174,3 +175,18 @@ def test_upgrade_k8s_prunes_a_removed_manifest_unless_told_not_to(cluster):
     assert exists()
     upgrade_k8s(cluster, "1.37.0")
     assert not exists()
+
+
+@pytest.mark.thorough
+def test_the_newer_client_upgrades_an_older_nodes_kubernetes_and_talos(lab, tmp_path):
+    name, address = "old-cp", "10.77.0.12"
+    cluster = WithStandIn(lab, tmp_path, address, talos="v1.12.6", kubernetes="1.34.3")
+    cluster.add(name, address, "controlplane")
+    cluster.bootstrap(name)
+    eventually(lambda: cluster.ready_nodes() == {name})
+    line = ["upgrade-k8s", "--from=1.34.3", "--to=1.35.4", "--upgrade-kubelet=false", f"--endpoint={address}"]
+    cluster.talosctl(name, *line)
+    assert {image.rpartition(":")[2] for image in images(cluster)} == {"v1.35.4"}
+    assert not cluster.kubectl("get", "configmap", INVENTORY, "--namespace=kube-system", "--ignore-not-found")
+    assert "falling back to legacy" in cluster.talosctl(name, "upgrade", f"--image={PLAIN_INSTALLER}:{V13}")
+    assert cluster.spec(name, "version")["version"] == V13
