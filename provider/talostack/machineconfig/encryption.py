@@ -20,6 +20,7 @@ from talostack.spec.pools import Pool
 
 # Every generated passphrase depends on this text. With another, no node's EPHEMERAL would open.
 _PURPOSE = b"talostack disk encryption"
+_NO_VOLUME = "disk.serial == ''"
 
 
 def passphrase(spec: ClusterSpec, secrets: str) -> str:
@@ -53,6 +54,10 @@ def flaws(config: MachineConfig, spec: ClusterSpec, pool: Pool, contract: str, s
         if Key.of(entry) not in found[volume]:
             cause = f"it gives {volume} another key in slot 0, which diskEncryption uses"
             yield Flaw(cause, "Remove that key, or move it to another slot", _places(volume))
+        if _may_be_on_data_volume(config, pool, volume):
+            cause = f"{volume} may go on a data volume, where a rebuilt server could not open it"
+            fix = f"Use ephemeralDisk, or end the selector with `&& {_NO_VOLUME}`, which no Cinder volume matches"
+            yield Flaw(cause, fix, (("VolumeConfig", "provisioning", "diskSelector"),))
     if ours and any(key.kind == volume_keys.STATIC for key in found[STATE]):
         cause = "it gives STATE a passphrase, which Talos would write on the same disk, unencrypted"
         yield Flaw(cause, "Remove that key", _places(STATE))
@@ -77,6 +82,13 @@ def _entries(config: MachineConfig, spec: ClusterSpec, pool: Pool, contract: str
     }
     kinds = dict.fromkeys(volume_keys.system_volumes(config), settings.ephemeral_key(contract))
     return {volume: {"slot": 0} | entries[kind] for volume, kind in (kinds | {STATE: settings.state_key}).items()}
+
+
+def _may_be_on_data_volume(config: MachineConfig, pool: Pool, volume: str) -> bool:
+    if not pool.data_volumes or (volume == EPHEMERAL and pool.ephemeral_disk):
+        return False
+    selector = volume_keys.disk_selector(config, volume).replace('"', "'")
+    return selector != volume_keys.SYSTEM_DISK and not selector.endswith(_NO_VOLUME)
 
 
 def _places(volume: str) -> tuple[Keys, ...]:

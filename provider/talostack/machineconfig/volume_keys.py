@@ -15,6 +15,7 @@ from talostack.spec.layouts.layout import Group
 
 STATE, EPHEMERAL = "STATE", "EPHEMERAL"
 NODE_ID, KMS, STATIC = "nodeID", "kms", "static"
+SYSTEM_DISK = "system_disk"
 OLDER_PLACE = "machine.systemDiskEncryption"
 # Talos gives the volume of each of these kinds an id with this prefix.
 _PREFIXES = {"VolumeConfig": "", "UserVolumeConfig": "u-", "RawVolumeConfig": "r-", "SwapVolumeConfig": "s-"}
@@ -49,6 +50,10 @@ def system_volumes(config: MachineConfig) -> list[str]:
     return [STATE, EPHEMERAL, *partitions.requested(config)]
 
 
+def disk_selector(config: MachineConfig, volume: str) -> str:
+    return str(dig(_document(config, volume), "provisioning", "diskSelector", "match") or SYSTEM_DISK).strip()
+
+
 def settings(config: MachineConfig, volume: str) -> dict[str, Any]:
     """Returns a system volume's section `encryption`, which is empty if it has none."""
     return _document(config, volume).get("encryption") or dig(config.get(OLDER_PLACE), volume.lower()) or {}
@@ -75,11 +80,11 @@ def lose_every_key(old: MachineConfig, new: MachineConfig) -> list[str]:
     return [name for name in after if before.get(name) and after[name] and not before[name] & after[name]]
 
 
-def remaining_slots(old: MachineConfig, new: MachineConfig) -> dict[str, set[str]]:
-    """Returns the slots that still open each volume from which the new config takes a key."""
+def remaining_keys(old: MachineConfig, new: MachineConfig) -> dict[str, frozenset[Key]]:
+    """Returns the keys that stay, for each volume from which the new config takes some but not all."""
     before, after = keys(old), keys(new)
     losing = (name for name in after if name in before and before[name] - after[name] and before[name] & after[name])
-    return {name: {key.slot for key in before[name] & after[name]} for name in losing}
+    return {name: before[name] & after[name] for name in losing}
 
 
 def opened_only_by(config: MachineConfig, kind: str) -> list[str]:

@@ -44,13 +44,13 @@ def converge(session: Session, task: NodeTask) -> None:
     moves = (task.may_wipe or is_new) and disks.must_move(session, target, task.ephemeral)
     if record and record.machine_spec != task.machine_spec:
         health.wait_until_serving(session, target)  # It has just restarted for a resize.
-    if upgrades or reboots or moves or work.method in ("apply", "stage"):
-        encryption.require_working_keys(session, target, seen.config, work.config)
     if upgrades or reboots or moves:
         work = _disrupt(session, task, seen, work, upgrades=upgrades, moves=moves, joined=record is not None)
     elif work.method == "apply" and work.changes and record and node and _serves(session, node):
         configure.apply_or_revert(session, target, work, seen.config)
     else:
+        if work.method == "stage":
+            encryption.require_remaining_keys(session, target, seen.config, work.config)
         if work.method != "reboot":
             _send(session, task, work, before_upgrade=False)
         health.wait_until_serving(session, target)
@@ -105,7 +105,7 @@ def _disrupt(
         _send(session, task, work, before_upgrade=upgrades)
         health.wait_until_serving(session, target)
     maintenance.cordon_and_drain(session, target, timeout=None if joined else session.deadlines.node)
-    encryption.enrol_state_keys(session, target, seen.config, work.config)
+    encryption.enrol_remaining_keys(session, target, seen.config, work.config)
     with maintenance.uncordoned_on_failure(session, target):
         if upgrades and installing.prepare_upgrade(session, target, task.software, work.for_installer):
             work = replace(work, method=work.method or "stage")

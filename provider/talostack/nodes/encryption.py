@@ -1,7 +1,6 @@
 """Checks that a node's encrypted volumes open, at the moments at which a mistake can still be undone."""
 
 import re
-from functools import partial
 
 from talostack.clients.talos import disks
 from talostack.errors import TalostackError
@@ -48,23 +47,37 @@ def prove_second_boot(session: Session, target: Target, config: MachineConfig) -
         raise TalostackError(f"{error}\n{_BEFORE_THE_CONFIG}") from None
 
 
-def enrol_state_keys(session: Session, target: Target, running: MachineConfig, config: MachineConfig) -> None:
-    """Reboots a drained node whose STATE is to lose a key.
+def enrol_remaining_keys(session: Session, target: Target, running: MachineConfig, config: MachineConfig) -> None:
+    """Makes sure that a drained node can do without the keys that the config takes away.
 
-    Talos opens STATE before it reads a staged config, so a key that came with the last reboot is not in its slot yet.
+    Talos fills a slot when it opens the volume. It opens STATE before it reads a staged config, so a key that came with
+    the last reboot has no slot there yet.
     """
-    if volume_keys.STATE in volume_keys.remaining_slots(running, config) and not target.traits.in_container:
+    if target.traits.in_container:
+        return
+    with maintenance.uncordoned_on_failure(session, target):
+        is_state = volume_keys.STATE in volume_keys.remaining_keys(running, config)
+        needs_reboot = is_state or _lacking_slots(session, target, running, config)
+    if needs_reboot:
         restart.restart_drained(session, target, None)
         with maintenance.uncordoned_on_failure(session, target):
-            require_working_keys(session, target, running, config)
+            require_remaining_keys(session, target, running, config)
 
 
-def require_working_keys(session: Session, target: Target, running: MachineConfig, config: MachineConfig) -> None:
-    """Raises if the config would leave a volume only keys that Talos has failed to put into their slots."""
-    for name, slots in volume_keys.remaining_slots(running, config).items():
-        volume = session.retry(f"{name} of {target.name}", partial(disks.volume, session.talos, target.address, name))
-        if slots <= {slot for failure in volume.failed_syncs for slot in _FAILED_SLOT.findall(failure)}:
-            raise TalostackError(
-                f"{target.name} keeps its keys, as Talos could not add the one that would be left to open {name}. "
-                f"`talosctl get volumestatus {name} -o yaml` tells why. Correct that, and reboot the node first."
-            )
+def require_remaining_keys(session: Session, target: Target, running: MachineConfig, config: MachineConfig) -> None:
+    if names := _lacking_slots(session, target, running, config):
+        raise TalostackError(
+            f"{target.name} keeps its keys, as Talos has not added the one that would be left to open {names[0]}. It "
+            f"tries at each boot, and `talosctl get volumestatus {names[0]} -o yaml` shows any error."
+        )
+
+
+def _lacking_slots(session: Session, target: Target, running: MachineConfig, config: MachineConfig) -> list[str]:
+    """Returns the volumes that would keep only keys which Talos has not tried, or has failed, to put into a slot."""
+
+    def has_slot(name: str, keys: frozenset[volume_keys.Key]) -> bool:
+        volume = session.retry(f"{name} of {target.name}", lambda: disks.volume(session.talos, target.address, name))
+        failed = {slot for failure in volume.failed_syncs for slot in _FAILED_SLOT.findall(failure)}
+        return any(key.slot not in failed and key.kind in (volume.key_kinds or [key.kind]) for key in keys)
+
+    return [name for name, keys in volume_keys.remaining_keys(running, config).items() if not has_slot(name, keys)]

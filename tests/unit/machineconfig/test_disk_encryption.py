@@ -149,6 +149,18 @@ def test_a_patch_that_works_against_the_input_is_refused_and_alone_it_is_not(pat
     assert run_preflight(patched(patch)).problems == []
 
 
+@pytest.mark.parametrize(
+    ("selector", "is_refused"),
+    [("!system_disk", True), ("system_disk", False), ('!system_disk && disk.serial == ""', False)],
+)
+def test_a_system_volume_may_not_outlive_its_server_on_a_data_volume(selector, is_refused):
+    patch = {"apiVersion": "v1alpha1", "kind": "VolumeConfig", "name": "EPHEMERAL"}
+    patch["provisioning"] = {"diskSelector": {"match": selector}}
+    pool = {"flavor": "x", "dataVolumes": {"a": {"sizeGb": 30}}, "configPatches": [patch]}
+    found = run_preflight(ON, {"workers": {"general": pool}}).problems
+    assert ["may go on a data volume" in problem.cause for problem in found] == [True] * is_refused
+
+
 NEWEST = {"talos": {"version": "v1.14.1"}, "kubernetes": {"version": "1.34.3"}}
 PARTITION = {"apiVersion": "v1alpha1", "kind": "VolumeConfig", "name": "ETCD", "provisioning": {"maxSize": "8GiB"}}
 

@@ -15,6 +15,8 @@ class Volume:
     problem: str
     failed_syncs: tuple[str, ...] = ()
     """Why Talos could not bring key slots in line with the config, when it opened the volume."""
+    key_kinds: tuple[str, ...] = ()
+    """The kinds of key that the config had at that time. Talos reports them from 1.10."""
 
 
 def ephemeral(talos: Talos, node: str) -> Volume:
@@ -23,8 +25,8 @@ def ephemeral(talos: Talos, node: str) -> Volume:
 
 def volume(talos: Talos, node: str, name: str) -> Volume:
     for spec in talos.get(node, "volumestatus", name):
-        failed_syncs = tuple(spec.get("encryptionFailedSyncs") or ())
-        return Volume(spec["phase"], spec.get("parentLocation"), spec.get("errorMessage", ""), failed_syncs)
+        keys = (tuple(spec.get(field) or ()) for field in ("encryptionFailedSyncs", "configuredEncryptionKeys"))
+        return Volume(spec["phase"], spec.get("parentLocation"), spec.get("errorMessage", ""), *keys)
     return Volume("waiting", None, "")
 
 
