@@ -8,7 +8,7 @@ from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.rendering import Group, Renderer, groups_of
 from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig import encryption, oidc, placeholders, redact
-from talostack.machineconfig.checks import boot_failures, overrides, review, version_limits
+from talostack.machineconfig.checks import boot_failures, formats, incomplete, overrides, review, version_limits
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.patches import Patch, read_patches, too_large
@@ -64,11 +64,24 @@ class TrialRender:
             return None, self._declaration.reliable([replace(invalid.at(*group.patches[0].path), related=_IDENTITY)])
         harmful = (flaw.blame(group.nodes[0], group.patches) for flaw in self._flaws(group, base))
         problems = self._declaration.reliable(
-            replace(problem, related=(checks.KUBERNETES_VERSION,)) for problem in harmful
+            replace(problem, related=(checks.KUBERNETES_VERSION,))
+            for problem in (*filter(None, self._in_other_format(group, base)), *harmful)
         )
         problems += [*self._oidc_problems(group, base), *self._too_large(group, base)]
         in_clear = (flaw.blame(group.nodes[0], group.patches) for flaw in encryption.etcd_in_clear(base))
         return base, [*problems, *(replace(each, warning=True) for each in in_clear)]
+
+    def _in_other_format(self, group: Group, base: MachineConfig) -> Iterator[Problem | None]:
+        """Checks the patches that talosctl has accepted."""
+        spec, node = self._declaration.spec, group.nodes[0]
+        for index, patch in enumerate(group.patches):
+            if not patch.is_whole:
+                yield self._advisor(patch, node).if_unknown(spec.talos_version(node.pool), base)
+                if not review.is_adopted(spec, node):
+                    yield self._advisor(patch, node).if_ignored(group.patches[:index], base)
+
+    def _advisor(self, patch: Patch, node: Node) -> formats.Advisor:
+        return formats.Advisor(patch, node, self._declaration.is_secret(patch.path), self._renderer.secrets)
 
     def _oidc_problems(self, group: Group, base: MachineConfig) -> list[Problem]:
         node, given = group.nodes[0], self._declaration.spec.kubernetes.oidc
@@ -89,6 +102,7 @@ class TrialRender:
         settings = [] if adopted or is_own else settings_patch(spec, node, self._network, contract)
         yield from overrides.undone([*settings, *wiring_patch(spec, node, self._network, contract)], base)
         yield from encryption.flaws(base, spec, node.pool, contract, self._bundle)
+        yield from incomplete.role_flaws(base)
         if not adopted:
             yield from review.of_settings(base, spec, node)
             yield from review.of_network(base, spec, group.nodes) if self._has_every_patch else ()
@@ -126,7 +140,9 @@ class TrialRender:
             try:
                 base, good = self._checked(trial), trial
             except TalosError as error:
-                yield self._blame(patch, node, str(error))
+                advisor, talos = self._advisor(patch, node), self._declaration.spec.talos_version(node.pool)
+                too_new = advisor.if_unknown(talos, MachineConfig.parse(patch.text))
+                yield too_new or advisor.on_refusal(base) or self._blame(patch, node, str(error))
         yield from self._too_large(good, base)
 
     def _blame(self, patch: Patch, node: Node, reason: str) -> Problem:

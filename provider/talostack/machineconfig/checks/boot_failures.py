@@ -42,7 +42,7 @@ def denied_to_workers(config: MachineConfig) -> str | None:
     own = config.get("machine.nodeLabels") or {}
     if restricted := sorted(own.keys() - labels.self_assignable(own).keys()):
         return f"the label {restricted[0]}"
-    return "machine.nodeTaints" if config.get("machine.nodeTaints") else None
+    return config.path_of("machine.nodeTaints") if config.get("machine.nodeTaints") else None
 
 
 def causes(config: MachineConfig) -> Iterator[str]:
@@ -54,10 +54,10 @@ def causes(config: MachineConfig) -> Iterator[str]:
         elif operation == "create" and not (path.lstrip("/").startswith("var/") or is_exception):
             yield f"Talos creates files only under /var, and with {path} the node would not finish booting"
     for part, flags in _TALOS_SETS.items():
-        given = config.get(f"{part}.extraArgs") or {}
+        given, path = config.get(f"{part}.extraArgs") or {}, config.path_of(f"{part}.extraArgs")
         if part.startswith("machine.") or not config.is_worker:
             for flag in (flag for flag in flags.split() if flag in given):
-                yield f"Talos sets {flag} itself, and with it in {part}.extraArgs that service would not start"
+                yield f"Talos sets {flag} itself, and with it in {path} that service would not start"
 
 
 def api_server_flaws(config: MachineConfig) -> Iterator[Flaw]:

@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_network, summarize_address_ra
 from itertools import pairwise
 from typing import Any
 
+from talostack.machineconfig.checks import flannel
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.settings import link_names
@@ -16,7 +17,7 @@ from talostack.spec.nodes import Node, declared_nodes
 from talostack.spec.sources.openstack import UNKNOWN_IPV6_RANGE, UNKNOWN_RANGE
 
 _RULE, _DEFAULT = "NetworkRuleConfig", "NetworkDefaultActionConfig"
-_ETCD_PORTS, _KUBELET_PORT, _FLANNEL_PORT = (2379, 2380), 10250, 4789
+_ETCD_PORTS, _KUBELET_PORT = (2379, 2380), 10250
 _ANYWHERE, _ANYWHERE_IPV6 = "0.0.0.0/0", "::/0"
 # Addresses are compared as numbers, with those of IPv6 after those of IPv4.
 _FIRST_IPV6, _END = 2**32, 2**32 + 2**128
@@ -24,7 +25,7 @@ _RUNNER = "whoever runs Pulumi"
 _MOST_NAMED = 4
 _CARRIERS = ("LinkConfig", "BondConfig", "BridgeConfig", "VLANConfig")
 # With any one of these, Talos runs DHCP only where the config asks for it.
-_KINDS = (*_CARRIERS, "DummyLinkConfig", "WireguardConfig", "DHCPv4Config", "DHCPv6Config")
+_KINDS = (*_CARRIERS, "DummyLinkConfig", "WireguardConfig", "VRFConfig", "VethConfig", "DHCPv4Config", "DHCPv6Config")
 _INTERFACES = ("machine", "network", "interfaces")
 
 
@@ -94,10 +95,8 @@ def _needs(config: MachineConfig, spec: ClusterSpec, own: Sequence[Node]) -> dic
         found += [(control_planes, f"TCP {port}") for port in ports]
         if is_control_plane:
             found += [(nodes, f"TCP {addresses.TRUSTD_PORT}"), (nodes, kubernetes)]
-        # In a cluster that others created, a worker's config need not tell which CNI the control planes install.
-        knows_cni = is_control_plane or not (spec.join_token or spec.adoption)
-        if knows_cni and config.cni == "flannel":
-            found += [(nodes, f"UDP {_FLANNEL_PORT}"), (_nodes_over_ipv6(spec, others), f"UDP {_FLANNEL_PORT}")]
+        if tunnel := flannel.tunnel_port(config, spec):
+            found += [(nodes, f"UDP {tunnel}"), (_nodes_over_ipv6(spec, others), f"UDP {tunnel}")]
     needs: dict[_Callers, list[str]] = {}
     for callers, port in found:
         if callers.each or callers.some:

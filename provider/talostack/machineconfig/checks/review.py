@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from talostack.machineconfig import known_fields
-from talostack.machineconfig.checks import boot_failures, overrides, reachability
+from talostack.machineconfig.checks import boot_failures, incomplete, overrides, reachability
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
 from talostack.spec.cluster import ClusterSpec
@@ -13,7 +13,10 @@ from talostack.spec.nodes import Node
 
 def of_settings(config: MachineConfig, spec: ClusterSpec, node: Node) -> Iterator[Flaw]:
     yield from overrides.bypassed(config)
-    yield from boot_failures.api_server_flaws(config) if node.is_control_plane else ()
+    yield from incomplete.install_flaws(config)
+    if node.is_control_plane:
+        yield from boot_failures.api_server_flaws(config)
+        yield from incomplete.api_server_flaws(config)
     # An adopted node may be behind the declared version. The plan refuses to move it without a digest.
     yield from () if is_adopted(spec, node) else overrides.pinned_to_other_version(config, spec.kubernetes.version)
 

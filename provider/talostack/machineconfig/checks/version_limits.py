@@ -9,6 +9,7 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.spec import versions
 
 _ETCD_IMAGE, _ETCD_FLAGS = ("cluster", "etcd", "image"), ("cluster", "etcd", "extraArgs")
+_OLDEST_TLS = "cluster.apiServer.extraArgs.tls-min-version"
 _VOLUMES = (("VolumeConfig",),)
 
 
@@ -25,6 +26,11 @@ def flaws(config: MachineConfig, talos: str, *, in_container: bool) -> Iterator[
         cause = f"{name} cannot have a partition in a pod, and Talos would refuse every later config"
         yield Flaw(cause, "Give the patch only to the pools of machines or servers", _VOLUMES)
     yield from () if config.is_worker else _etcd_flaws(config, talos)
+    if not config.is_worker and config.get(_OLDEST_TLS) is not None:
+        cause = (
+            f"Talos {talos} sets tls-min-version itself, and with {config.path_of(_OLDEST_TLS)} no API server starts"
+        )
+        yield Flaw(cause, "Remove it: that Talos allows only TLS 1.3", (tuple(_OLDEST_TLS.split(".")),))
 
 
 def _repeated_flags(config: MachineConfig, talos: str) -> Iterator[Flaw]:
