@@ -42,7 +42,8 @@ class Time(Model):
     """Where nodes get the time. etcd does not start until the clock is synchronised."""
 
     servers: Annotated[Unique[addresses.Host], Late] = Field(default=[])
-    """NTP servers. By default those that DHCP offers, or else time.cloudflare.com."""
+    """NTP servers. By default those that DHCP offers, or else time.cloudflare.com, which Talos 1.14 asks over NTS
+    on TCP port 4460."""
     hypervisor_clock: fields.Flag = False
     """Follow the KVM host's clock over PTP, in preference to any `servers`."""
 

@@ -8015,7 +8015,7 @@ func (o TalosOutput) Version() pulumi.StringOutput {
 type Time struct {
 	// Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
 	HypervisorClock *bool `pulumi:"hypervisorClock"`
-	// NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
+	// NTP servers. By default those that DHCP offers, or else time.cloudflare.com, which Talos 1.14 asks over NTS on TCP port 4460.
 	Servers []string `pulumi:"servers"`
 }
 
@@ -8034,7 +8034,7 @@ type TimeInput interface {
 type TimeArgs struct {
 	// Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
 	HypervisorClock pulumi.BoolPtrInput `pulumi:"hypervisorClock"`
-	// NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
+	// NTP servers. By default those that DHCP offers, or else time.cloudflare.com, which Talos 1.14 asks over NTS on TCP port 4460.
 	Servers pulumi.StringArrayInput `pulumi:"servers"`
 }
 
@@ -8121,7 +8121,7 @@ func (o TimeOutput) HypervisorClock() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Time) *bool { return v.HypervisorClock }).(pulumi.BoolPtrOutput)
 }
 
-// NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
+// NTP servers. By default those that DHCP offers, or else time.cloudflare.com, which Talos 1.14 asks over NTS on TCP port 4460.
 func (o TimeOutput) Servers() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Time) []string { return v.Servers }).(pulumi.StringArrayOutput)
 }
@@ -8160,7 +8160,7 @@ func (o TimePtrOutput) HypervisorClock() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
-// NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
+// NTP servers. By default those that DHCP offers, or else time.cloudflare.com, which Talos 1.14 asks over NTS on TCP port 4460.
 func (o TimePtrOutput) Servers() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Time) []string {
 		if v == nil {

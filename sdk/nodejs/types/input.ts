@@ -1230,7 +1230,7 @@ export interface TimeArgs {
      */
     hypervisorClock?: pulumi.Input<boolean | undefined>;
     /**
-     * NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
+     * NTP servers. By default those that DHCP offers, or else time.cloudflare.com, which Talos 1.14 asks over NTS on TCP port 4460.
      */
     servers?: pulumi.Input<pulumi.Input<string>[] | undefined>;
 }

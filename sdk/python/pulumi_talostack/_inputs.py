@@ -5535,7 +5535,7 @@ class TimeArgsDict(TypedDict):
     """
     servers: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
-    NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
+    NTP servers. By default those that DHCP offers, or else time.cloudflare.com, which Talos 1.14 asks over NTS on TCP port 4460.
     """
 
 @pulumi.input_type
@@ -5547,7 +5547,7 @@ class TimeArgs:
         Where nodes get the time. etcd does not start until the clock is synchronised.
 
         :param pulumi.Input[_builtins.bool] hypervisor_clock: Follow the KVM host's clock over PTP, in preference to any `servers`. Default: `false`.
-        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] servers: NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] servers: NTP servers. By default those that DHCP offers, or else time.cloudflare.com, which Talos 1.14 asks over NTS on TCP port 4460.
         """
         if hypervisor_clock is not None:
             pulumi.set(__self__, "hypervisor_clock", hypervisor_clock)
@@ -5570,7 +5570,7 @@ class TimeArgs:
     @pulumi.getter
     def servers(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
-        NTP servers. By default those that DHCP offers, or else time.cloudflare.com.
+        NTP servers. By default those that DHCP offers, or else time.cloudflare.com, which Talos 1.14 asks over NTS on TCP port 4460.
         """
         return pulumi.get(self, "servers")
 
