@@ -280,6 +280,7 @@ def test_a_reply_that_is_cut_short_is_no_answer():
     [
         ("/machine.MachineService/Version", None, "VersionReply"),
         ("/machine.MachineService/Read", "ReadRequest", "Data"),
+        ("/machine.MachineService/Containers", "ContainersRequest", "ContainersReply"),
         ("/machine.MachineService/Kubeconfig", None, "Data"),
         ("/machine.MachineService/EtcdMemberList", "MembersRequest", "MembersReply"),
         ("/machine.MachineService/EtcdStatus", None, "EtcdStatusReply"),

@@ -124,7 +124,7 @@ def test_a_control_plane_whose_volume_is_not_mounted_yet_is_not_taken_for_blank(
         is_blank(Stopped(folder, mounted=False), FIRST.address)
 
 
-def test_a_voter_whose_etcd_is_restarting_leaves_before_all_its_partitions_are_wiped(monkeypatch):
+def test_a_voter_whose_etcd_is_restarting_leaves_before_its_reset(monkeypatch):
     talos, done = Stopped(), []
     talos.folders, talos.through = {"cp-1": ". member"}, lambda _: talos
     talos.reset = lambda _, *volumes: done.append(volumes)

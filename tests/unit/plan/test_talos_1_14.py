@@ -7,7 +7,7 @@ import pytest
 
 from support.model_cluster import KUBERNETES, host, look, wanted
 from talostack.clients.talos.talosctl import TalosError
-from talostack.machineconfig import diff
+from talostack.machineconfig import diff, manifests
 from talostack.plan.node_work import config_work
 from talostack.plan.observed import Machine
 from talostack.plan.planner import DesiredCluster, decide
@@ -82,6 +82,13 @@ def test_an_empty_flag_is_the_same_whichever_talosctl_wrote_it():
     by_1_12, by_1_13 = (having(f"machine: {{kubelet: {{extraArgs: {{a: {text}}}}}}}") for text in ('""', "null"))
     assert (diff.changes(by_1_12, by_1_13), by_1_12.digest()) == ((), by_1_13.digest())
     assert diff.changes(having(""), by_1_13)
+
+
+def test_a_cnis_manifest_is_found_under_the_id_of_either_talos():
+    url = "https://cni.example/all.yaml"
+    config = having(f"cluster: {{network: {{cni: {{name: custom, urls: ['{url}']}}}}}}")
+    (source,) = (each for each in manifests.sources(config).values() if each.downloaded)
+    assert [source.is_named(f"{rank}-{url}") for rank in ("05", "99", "30")] == [True, True, False]
 
 
 class Strict:

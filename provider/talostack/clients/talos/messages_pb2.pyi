@@ -1,17 +1,26 @@
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from typing import ClassVar, Iterable, Mapping, Optional, Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class ContainersReply(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
 class ContainersRequest(_message.Message):
     __slots__ = ["driver", "namespace"]
+    class Driver(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    CONTAINERD: ContainersRequest.Driver
+    CRI: ContainersRequest.Driver
     DRIVER_FIELD_NUMBER: ClassVar[int]
     NAMESPACE_FIELD_NUMBER: ClassVar[int]
-    driver: int
+    driver: ContainersRequest.Driver
     namespace: str
-    def __init__(self, namespace: Optional[str] = ..., driver: Optional[int] = ...) -> None: ...
+    def __init__(self, namespace: Optional[str] = ..., driver: Optional[Union[ContainersRequest.Driver, str]] = ...) -> None: ...
 
 class Data(_message.Message):
     __slots__ = ["bytes", "metadata"]

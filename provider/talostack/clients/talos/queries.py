@@ -17,7 +17,6 @@ from talostack.plan.services import API_SERVER, Container, Service, StaticPods
 _MACHINE, _STATE = "/machine.MachineService/", "/cosi.resource.State/"
 _NO_SPACE = "alarm:NOSPACE"
 _LONGEST_EVENT = 600
-_CRI_DRIVER = 1
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -176,8 +175,8 @@ ETCD_STATUS = Query(_MACHINE + "EtcdStatus", b"", _etcd_status)
 CONFIG = Query(_STATE + "Get", _request("config", "MachineConfigs.config", "v1alpha1"), _config)
 CRI_CONTAINERS = Query(
     _MACHINE + "Containers",
-    pb.ContainersRequest(namespace="k8s.io", driver=_CRI_DRIVER).SerializeToString(),
-    lambda _: None,
+    pb.ContainersRequest(namespace="k8s.io", driver=pb.ContainersRequest.CRI).SerializeToString(),
+    lambda replies: pb.ContainersReply.FromString(b"".join(replies)),
 )
 DISKS = _listing("runtime", "Disks.block")
 EXTENSIONS = _listing("runtime", "ExtensionStatuses.runtime")
