@@ -79,6 +79,7 @@ export class WorkerPool extends pulumi.ComponentResource {
             resourceInputs["name"] = args?.name;
             resourceInputs["nodeOverrides"] = args?.nodeOverrides;
             resourceInputs["openstack"] = args?.openstack;
+            resourceInputs["otherFormat"] = args?.otherFormat;
             resourceInputs["platform"] = args?.platform;
             resourceInputs["pods"] = args?.pods;
             resourceInputs["rollout"] = args?.rollout;
@@ -198,6 +199,10 @@ export interface WorkerPoolArgs {
      * The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
      */
     openstack?: pulumi.Input<inputs.PoolOpenStackArgs | undefined>;
+    /**
+     * In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+     */
+    otherFormat?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
      * For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
      */

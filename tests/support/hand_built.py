@@ -9,7 +9,10 @@ from typing import Any
 
 import yaml
 
+from lab.talos.rules.versions import minor
+from lab.talosctl import cache
 from support.lab import Lab
+from talostack.machineconfig.boot import Schematic
 
 Json = dict[str, Any]
 
@@ -29,6 +32,17 @@ def eventually(check: Callable[[], Any], seconds: float = 120) -> Any:
             return result
 
 
+def installer(talos: str) -> str:
+    """From 1.14, only the Image Factory publishes one."""
+    if minor(talos) < 14:
+        return f"ghcr.io/siderolabs/installer:{talos}"
+    return f"factory.talos.dev/metal-installer/{Schematic().id}:{talos}"
+
+
+def document(kind: str, **content: Any) -> Json:
+    return {"apiVersion": "v1alpha1", "kind": kind, **content}
+
+
 class HandBuilt:
     def __init__(
         self, lab: Lab, folder: Path, endpoint: str, *, talos: str, kubernetes: str, caller: str = "default"
@@ -44,13 +58,15 @@ class HandBuilt:
             "--with-secrets=secrets.yaml",
         ]
         self._generate += [f"--talos-version={talos}", f"--kubernetes-version={kubernetes}"]
-        self._generate += [f"--install-image=ghcr.io/siderolabs/installer:{talos}"]
+        self._generate += [f"--install-image={installer(talos)}"]
         self._generate += ["--with-docs=false", "--with-examples=false", "--force"]
         if not (folder / "secrets.yaml").exists():
             self.run("talosctl", "gen", "secrets")
         self.run("talosctl", *self._generate, "-t", "talosconfig", "-o", "talosconfig")
 
     def run(self, *argv: str, check: bool = True, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        if argv[0] == "talosctl" and self.version in cache.VERSIONS:
+            argv = (str(cache.binary(self.lab.state.run / "cache", self.version)), *argv[1:])
         files = {
             "TALOSCONFIG": str(self.folder / "talosconfig"),
             "KUBECONFIG": str(self.folder / "kubeconfig"),

@@ -14,6 +14,7 @@ from talostack.spec import documents
 from talostack.spec.documents import dig
 from talostack.spec.layouts import lookup
 from talostack.spec.layouts.v1_9 import ROLE, SECRETS
+from talostack.spec.layouts.v1_14 import ENCRYPTION
 from talostack.spec.problems import Invalid
 
 TALOS, KUBERNETES = "os", "k8s"
@@ -27,6 +28,7 @@ _REQUIRED = (
     ("certs", SERVICE_ACCOUNT, "key"),
     *(("certs", name, part) for name in CAS for part in ("crt", "key")),
 )
+_ENCRYPTION_KEYS = ("secretboxencryptionsecret", "aescbcencryptionsecret")
 _FIX = "Give the whole text that `talosctl gen secrets` wrote, not its path"
 
 
@@ -72,6 +74,14 @@ def with_cas(text: str, pairs: Mapping[str, KeyPair]) -> str:
     return documents.dump([parsed | {"certs": parsed["certs"] | {name: asdict(pair) for name, pair in pairs.items()}}])
 
 
+def with_one_key(text: str) -> str:
+    """Drops the AES-CBC key beside a secretbox key. A cluster may have both, but talosctl refuses such a bundle."""
+    parsed = parse(text)
+    if not all(dig(parsed, "secrets", name) for name in _ENCRYPTION_KEYS):
+        return text
+    return documents.dump([documents.with_value(parsed, ("secrets", "aescbcencryptionsecret"), None)])
+
+
 def same(first: str, second: str) -> bool:
     return set(documents.scalars(parse(first))) - {""} == set(documents.scalars(parse(second))) - {""}
 
@@ -97,12 +107,15 @@ def _from_provider(value: Any) -> Any:
 
 def normalise(text: str) -> str:
     """Checks a supplied bundle, and returns it as plain YAML."""
-    bundle = as_bundle(documents.load(text))
+    bundle = as_bundle(found := documents.load(text))
     text = documents.dump([bundle])
     for path in _REQUIRED:
         if not isinstance(value := dig(bundle, *path), str) or not value:
             raise Invalid(f"it is not a secrets bundle: {'.'.join(path)} is missing", _FIX)
-    if not any(dig(bundle, "secrets", f"{kind}encryptionsecret") for kind in ("secretbox", "aescbc")):
+    if not any(dig(bundle, "secrets", name) for name in _ENCRYPTION_KEYS):
+        if any(dig(each, "kind") == ENCRYPTION for each in found):
+            fix = "Add one to its providers on every control plane. It may be the last"
+            raise Invalid(f"its {ENCRYPTION} has no secretbox or aescbc key for Secrets", fix)
         raise Invalid("it is not a secrets bundle: secrets.secretboxencryptionsecret is missing", _FIX)
     for name in CAS:
         pair = ca(text, name)

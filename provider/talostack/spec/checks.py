@@ -44,6 +44,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _sources(spec, nodes),
         step_names.clashes(declaration, nodes),
         _adoption(spec, nodes),
+        _other_formats(spec, nodes),
         _overrides(spec, nodes),
         _labels(spec),
         _images(spec),
@@ -211,6 +212,16 @@ def _adoption(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
         elif adoption.locked and not pool.machines:
             cause = "Talostack would have to create this pool's nodes, but adoption.locked is set"
             yield Problem(pool_path(name), cause, "Unlock first. To hold work back later, use rollout.paused")
+
+
+def _other_formats(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
+    for node in (node for node in nodes if node.other_format):
+        path = (*(pool_path(node.pool_name) if node.pool.other_format else node.path), "otherFormat")
+        if not spec.adoption:
+            fix = "Leave it out, and choose the format with talos.configContract"
+            yield Problem(path, "only an adopted cluster's nodes may mix formats", fix)
+        elif versions.series(talos := spec.talos_version(node.pool)) < (1, 14):
+            yield Problem(path, f"Talos {talos} has only one format for these", "Leave it out, or use Talos 1.14")
 
 
 def _source_paths(pool: str) -> tuple[Path, ...]:

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from talostack.spec import versions
 from talostack.spec.documents import format_scalar
+from talostack.spec.layouts.v1_14 import GENERATED_KINDS
 from talostack.spec.problems import Invalid, suggest
 
 T = TypeVar("T")
@@ -149,6 +150,7 @@ Reference = Annotated[Text, matching(r"[^\x00-\x1f]{1,255}", "a name or id", "Gi
 TalosVersion = Annotated[Text, AfterValidator(_talos_version)]
 KubernetesVersion = Annotated[Text, AfterValidator(lambda text: _version(text, "1.34.3"))]
 Contract = Annotated[Text, AfterValidator(_contract)]
+GeneratedKind = Annotated[str, one_of(*GENERATED_KINDS)]
 Duration = Annotated[Text, AfterValidator(_duration)]
 LabelKey = Annotated[Text, AfterValidator(_label_key)]
 TextOrEmpty = Annotated[Text, BeforeValidator(lambda value: "" if value is None else value)]

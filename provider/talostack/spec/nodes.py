@@ -57,6 +57,11 @@ class Node:
         return zones[(self.number - 1) % len(zones)] if zones else None
 
     @property
+    def other_format(self) -> list[str]:
+        """The kinds of document whose sections the node keeps in another format than the contract's."""
+        return [*self.pool.other_format, *(self.machine.other_format if self.machine else ())]
+
+    @property
     def taints(self) -> dict[str, str]:
         return dict(sorted((self.pool.taints | self.override.taints).items()))
 

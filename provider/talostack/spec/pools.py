@@ -78,6 +78,9 @@ class Pool(ServerOptions, _PoolSource):
     config: OwnConfig = None
     """A complete machine config for this pool. It replaces the generated config, the cluster's settings and the
     cluster's patches."""
+    other_format: Unique[fields.GeneratedKind] = Field(default=[])
+    """In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by
+    its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list."""
 
 
 class ControlPlane(Pool):

@@ -2063,6 +2063,8 @@ type ControlPlane struct {
 	Labels map[string]string `pulumi:"labels"`
 	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines map[string]Machine `pulumi:"machines"`
+	// In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+	OtherFormat []string `pulumi:"otherFormat"`
 	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform *string `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
@@ -2134,6 +2136,8 @@ type ControlPlaneArgs struct {
 	Labels pulumi.StringMapInput `pulumi:"labels"`
 	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines MachineMapInput `pulumi:"machines"`
+	// In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+	OtherFormat pulumi.StringArrayInput `pulumi:"otherFormat"`
 	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform pulumi.StringPtrInput `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
@@ -2271,6 +2275,11 @@ func (o ControlPlaneOutput) Labels() pulumi.StringMapOutput {
 // Existing hosts, such as bare metal or another cloud's servers, by node name.
 func (o ControlPlaneOutput) Machines() MachineMapOutput {
 	return o.ApplyT(func(v ControlPlane) map[string]Machine { return v.Machines }).(MachineMapOutput)
+}
+
+// In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+func (o ControlPlaneOutput) OtherFormat() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v ControlPlane) []string { return v.OtherFormat }).(pulumi.StringArrayOutput)
 }
 
 // For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
@@ -4517,6 +4526,8 @@ type Machine struct {
 	InstallDiskSelector *DiskSelector `pulumi:"installDiskSelector"`
 	// The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
 	Ipv6Address *string `pulumi:"ipv6Address"`
+	// Further sections that this machine keeps in the other format, in addition to the pool's `otherFormat`.
+	OtherFormat []string `pulumi:"otherFormat"`
 	// The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
 	Uuid *string `pulumi:"uuid"`
 }
@@ -4548,6 +4559,8 @@ type MachineArgs struct {
 	InstallDiskSelector DiskSelectorPtrInput `pulumi:"installDiskSelector"`
 	// The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
 	Ipv6Address pulumi.StringPtrInput `pulumi:"ipv6Address"`
+	// Further sections that this machine keeps in the other format, in addition to the pool's `otherFormat`.
+	OtherFormat pulumi.StringArrayInput `pulumi:"otherFormat"`
 	// The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
 	Uuid pulumi.StringPtrInput `pulumi:"uuid"`
 }
@@ -4637,6 +4650,11 @@ func (o MachineOutput) InstallDiskSelector() DiskSelectorPtrOutput {
 // The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
 func (o MachineOutput) Ipv6Address() pulumi.StringPtrOutput {
 	return o.ApplyT(func(v Machine) *string { return v.Ipv6Address }).(pulumi.StringPtrOutput)
+}
+
+// Further sections that this machine keeps in the other format, in addition to the pool's `otherFormat`.
+func (o MachineOutput) OtherFormat() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v Machine) []string { return v.OtherFormat }).(pulumi.StringArrayOutput)
 }
 
 // The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
@@ -6204,6 +6222,8 @@ type Pool struct {
 	Labels map[string]string `pulumi:"labels"`
 	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines map[string]Machine `pulumi:"machines"`
+	// In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+	OtherFormat []string `pulumi:"otherFormat"`
 	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform *string `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
@@ -6269,6 +6289,8 @@ type PoolArgs struct {
 	Labels pulumi.StringMapInput `pulumi:"labels"`
 	// Existing hosts, such as bare metal or another cloud's servers, by node name.
 	Machines MachineMapInput `pulumi:"machines"`
+	// In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+	OtherFormat pulumi.StringArrayInput `pulumi:"otherFormat"`
 	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform pulumi.StringPtrInput `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
@@ -6422,6 +6444,11 @@ func (o PoolOutput) Labels() pulumi.StringMapOutput {
 // Existing hosts, such as bare metal or another cloud's servers, by node name.
 func (o PoolOutput) Machines() MachineMapOutput {
 	return o.ApplyT(func(v Pool) map[string]Machine { return v.Machines }).(MachineMapOutput)
+}
+
+// In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+func (o PoolOutput) OtherFormat() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v Pool) []string { return v.OtherFormat }).(pulumi.StringArrayOutput)
 }
 
 // For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.

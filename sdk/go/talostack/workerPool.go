@@ -98,6 +98,8 @@ type workerPoolArgs struct {
 	NodeOverrides map[string]NodeOverride `pulumi:"nodeOverrides"`
 	// The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
 	Openstack *PoolOpenStack `pulumi:"openstack"`
+	// In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+	OtherFormat []string `pulumi:"otherFormat"`
 	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform *string `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
@@ -170,6 +172,8 @@ type WorkerPoolArgs struct {
 	NodeOverrides NodeOverrideMapInput
 	// The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
 	Openstack PoolOpenStackPtrInput
+	// In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+	OtherFormat pulumi.StringArrayInput
 	// For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
 	Platform pulumi.StringPtrInput
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.

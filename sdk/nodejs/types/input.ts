@@ -318,6 +318,10 @@ export interface ControlPlaneArgs {
      */
     machines?: pulumi.Input<{[key: string]: pulumi.Input<inputs.MachineArgs>} | undefined>;
     /**
+     * In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+     */
+    otherFormat?: pulumi.Input<pulumi.Input<string>[] | undefined>;
+    /**
      * For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
      */
     platform?: pulumi.Input<string | undefined>;
@@ -666,6 +670,10 @@ export interface MachineArgs {
      */
     ipv6Address?: pulumi.Input<string | undefined>;
     /**
+     * Further sections that this machine keeps in the other format, in addition to the pool's `otherFormat`.
+     */
+    otherFormat?: pulumi.Input<pulumi.Input<string>[] | undefined>;
+    /**
      * The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
      */
     uuid?: pulumi.Input<string | undefined>;
@@ -955,6 +963,10 @@ export interface PoolArgs {
      * Existing hosts, such as bare metal or another cloud's servers, by node name.
      */
     machines?: pulumi.Input<{[key: string]: pulumi.Input<inputs.MachineArgs>} | undefined>;
+    /**
+     * In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+     */
+    otherFormat?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
      * For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
      */

@@ -1194,6 +1194,10 @@ class ControlPlaneArgsDict(TypedDict):
     """
     Existing hosts, such as bare metal or another cloud's servers, by node name.
     """
+    other_format: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+    """
     platform: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
     For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
@@ -1256,6 +1260,7 @@ class ControlPlaneArgs:
                  kernel_args: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  labels: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  machines: pulumi.Input[Optional[Mapping[str, pulumi.Input['MachineArgs']]]] = None,
+                 other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
@@ -1287,6 +1292,7 @@ class ControlPlaneArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments for this pool, which follow `talos.kernelArgs`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for the pool's nodes. They override the cluster's.
         :param pulumi.Input[Mapping[str, pulumi.Input['MachineArgs']]] machines: Existing hosts, such as bare metal or another cloud's servers, by node name.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
         :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -1334,6 +1340,8 @@ class ControlPlaneArgs:
             pulumi.set(__self__, "labels", labels)
         if machines is not None:
             pulumi.set(__self__, "machines", machines)
+        if other_format is not None:
+            pulumi.set(__self__, "other_format", other_format)
         if platform is not None:
             pulumi.set(__self__, "platform", platform)
         if pods is not None:
@@ -1570,6 +1578,18 @@ class ControlPlaneArgs:
     @machines.setter
     def machines(self, value: pulumi.Input[Optional[Mapping[str, pulumi.Input['MachineArgs']]]]):
         pulumi.set(self, "machines", value)
+
+    @_builtins.property
+    @pulumi.getter(name="otherFormat")
+    def other_format(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+        """
+        return pulumi.get(self, "other_format")
+
+    @other_format.setter
+    def other_format(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "other_format", value)
 
     @_builtins.property
     @pulumi.getter
@@ -2882,6 +2902,10 @@ class MachineArgsDict(TypedDict):
     """
     The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
     """
+    other_format: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    Further sections that this machine keeps in the other format, in addition to the pool's `otherFormat`.
+    """
     uuid: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
     The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
@@ -2897,6 +2921,7 @@ class MachineArgs:
                  install_disk: pulumi.Input[Optional[_builtins.str]] = None,
                  install_disk_selector: pulumi.Input[Optional['DiskSelectorArgs']] = None,
                  ipv6_address: pulumi.Input[Optional[_builtins.str]] = None,
+                 other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  uuid: pulumi.Input[Optional[_builtins.str]] = None):
         """
         A host that is waiting in Talos's maintenance mode, or a node to adopt. Its key in `machines` is the node's name.
@@ -2908,6 +2933,7 @@ class MachineArgs:
         :param pulumi.Input[_builtins.str] install_disk: The disk on which to install Talos. The installation erases it. It has an effect only at the first installation.
         :param pulumi.Input['DiskSelectorArgs'] install_disk_selector: Selects the installation disk by its properties, in place of `installDisk`. Use it if device names vary between boots or hosts.
         :param pulumi.Input[_builtins.str] ipv6_address: The IPv6 address from which the machine calls the other nodes. A dual-stack cluster requires it. Talostack does not give the machine this address.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: Further sections that this machine keeps in the other format, in addition to the pool's `otherFormat`.
         :param pulumi.Input[_builtins.str] uuid: The machine's SMBIOS UUID. If you set it, Talostack refuses any other machine at the address.
         """
         pulumi.set(__self__, "address", address)
@@ -2923,6 +2949,8 @@ class MachineArgs:
             pulumi.set(__self__, "install_disk_selector", install_disk_selector)
         if ipv6_address is not None:
             pulumi.set(__self__, "ipv6_address", ipv6_address)
+        if other_format is not None:
+            pulumi.set(__self__, "other_format", other_format)
         if uuid is not None:
             pulumi.set(__self__, "uuid", uuid)
 
@@ -3009,6 +3037,18 @@ class MachineArgs:
     @ipv6_address.setter
     def ipv6_address(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "ipv6_address", value)
+
+    @_builtins.property
+    @pulumi.getter(name="otherFormat")
+    def other_format(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        Further sections that this machine keeps in the other format, in addition to the pool's `otherFormat`.
+        """
+        return pulumi.get(self, "other_format")
+
+    @other_format.setter
+    def other_format(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "other_format", value)
 
     @_builtins.property
     @pulumi.getter
@@ -4053,6 +4093,10 @@ class PoolArgsDict(TypedDict):
     """
     Existing hosts, such as bare metal or another cloud's servers, by node name.
     """
+    other_format: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+    """
     platform: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
     For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
@@ -4106,6 +4150,7 @@ class PoolArgs:
                  kernel_args: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  labels: pulumi.Input[Optional[Mapping[str, pulumi.Input[_builtins.str]]]] = None,
                  machines: pulumi.Input[Optional[Mapping[str, pulumi.Input['MachineArgs']]]] = None,
+                 other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
@@ -4134,6 +4179,7 @@ class PoolArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kernel_args: Kernel arguments for this pool, which follow `talos.kernelArgs`.
         :param pulumi.Input[Mapping[str, pulumi.Input[_builtins.str]]] labels: Kubernetes labels for the pool's nodes. They override the cluster's.
         :param pulumi.Input[Mapping[str, pulumi.Input['MachineArgs']]] machines: Existing hosts, such as bare metal or another cloud's servers, by node name.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
         :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -4177,6 +4223,8 @@ class PoolArgs:
             pulumi.set(__self__, "labels", labels)
         if machines is not None:
             pulumi.set(__self__, "machines", machines)
+        if other_format is not None:
+            pulumi.set(__self__, "other_format", other_format)
         if platform is not None:
             pulumi.set(__self__, "platform", platform)
         if pods is not None:
@@ -4397,6 +4445,18 @@ class PoolArgs:
     @machines.setter
     def machines(self, value: pulumi.Input[Optional[Mapping[str, pulumi.Input['MachineArgs']]]]):
         pulumi.set(self, "machines", value)
+
+    @_builtins.property
+    @pulumi.getter(name="otherFormat")
+    def other_format(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+        """
+        return pulumi.get(self, "other_format")
+
+    @other_format.setter
+    def other_format(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "other_format", value)
 
     @_builtins.property
     @pulumi.getter

@@ -44,6 +44,7 @@ class WorkerPoolArgs:
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  node_overrides: pulumi.Input[Optional[Mapping[str, pulumi.Input['NodeOverrideArgs']]]] = None,
                  openstack: pulumi.Input[Optional['PoolOpenStackArgs']] = None,
+                 other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
                  rollout: pulumi.Input[Optional['RolloutArgs']] = None,
@@ -81,6 +82,7 @@ class WorkerPoolArgs:
         :param pulumi.Input[_builtins.str] name: The pool's name. By default the name of the Pulumi resource. Fixed at creation.
         :param pulumi.Input[Mapping[str, pulumi.Input['NodeOverrideArgs']]] node_overrides: Settings for single nodes, by node name.
         :param pulumi.Input['PoolOpenStackArgs'] openstack: The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
         :param pulumi.Input['RolloutArgs'] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
@@ -136,6 +138,8 @@ class WorkerPoolArgs:
             pulumi.set(__self__, "node_overrides", node_overrides)
         if openstack is not None:
             pulumi.set(__self__, "openstack", openstack)
+        if other_format is not None:
+            pulumi.set(__self__, "other_format", other_format)
         if platform is not None:
             pulumi.set(__self__, "platform", platform)
         if pods is not None:
@@ -436,6 +440,18 @@ class WorkerPoolArgs:
         pulumi.set(self, "openstack", value)
 
     @_builtins.property
+    @pulumi.getter(name="otherFormat")
+    def other_format(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
+        """
+        return pulumi.get(self, "other_format")
+
+    @other_format.setter
+    def other_format(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "other_format", value)
+
+    @_builtins.property
     @pulumi.getter
     def platform(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
@@ -596,6 +612,7 @@ class WorkerPool(pulumi.ComponentResource):
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  node_overrides: pulumi.Input[Optional[Mapping[str, pulumi.Input[Union['NodeOverrideArgs', 'NodeOverrideArgsDict']]]]] = None,
                  openstack: pulumi.Input[Optional[Union['PoolOpenStackArgs', 'PoolOpenStackArgsDict']]] = None,
+                 other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional[Union['PodsArgs', 'PodsArgsDict']]] = None,
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
@@ -637,6 +654,7 @@ class WorkerPool(pulumi.ComponentResource):
         :param pulumi.Input[_builtins.str] name: The pool's name. By default the name of the Pulumi resource. Fixed at creation.
         :param pulumi.Input[Mapping[str, pulumi.Input[Union['NodeOverrideArgs', 'NodeOverrideArgsDict']]]] node_overrides: Settings for single nodes, by node name.
         :param pulumi.Input[Union['PoolOpenStackArgs', 'PoolOpenStackArgsDict']] openstack: The OpenStack settings of a pool that has a `flavor`. The credentials are those of the pulumi-openstack provider.
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input[Union['PodsArgs', 'PodsArgsDict']] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
         :param pulumi.Input[Union['RolloutArgs', 'RolloutArgsDict']] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
@@ -697,6 +715,7 @@ class WorkerPool(pulumi.ComponentResource):
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  node_overrides: pulumi.Input[Optional[Mapping[str, pulumi.Input[Union['NodeOverrideArgs', 'NodeOverrideArgsDict']]]]] = None,
                  openstack: pulumi.Input[Optional[Union['PoolOpenStackArgs', 'PoolOpenStackArgsDict']]] = None,
+                 other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional[Union['PodsArgs', 'PodsArgsDict']]] = None,
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
@@ -746,6 +765,7 @@ class WorkerPool(pulumi.ComponentResource):
             __props__.__dict__["name"] = name
             __props__.__dict__["node_overrides"] = node_overrides
             __props__.__dict__["openstack"] = openstack
+            __props__.__dict__["other_format"] = other_format
             __props__.__dict__["platform"] = platform
             __props__.__dict__["pods"] = pods
             __props__.__dict__["rollout"] = rollout

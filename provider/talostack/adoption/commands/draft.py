@@ -10,7 +10,7 @@ from talostack.adoption.commands.survey import Found, Survey, with_port
 from talostack.adoption.rules import installers
 from talostack.adoption.rules.lock import differences
 from talostack.errors import TalostackError
-from talostack.machineconfig import labels, reproduce
+from talostack.machineconfig import labels, mixing, reproduce
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
 from talostack.machineconfig.reproduce import Edit
@@ -18,10 +18,15 @@ from talostack.preflight import checks
 from talostack.project.files import merge
 from talostack.spec import versions
 from talostack.spec.cluster import CONTROL_PLANE, pool_path
+from talostack.spec.documents import dig
 from talostack.spec.parse import parse
 from talostack.spec.problems import Path, Refused
 
 Json = dict[str, Any]
+
+
+class _Undeclarable(TalostackError):
+    pass
 
 
 @dataclass(repr=False)
@@ -35,13 +40,22 @@ class Draft:
         declaration = parse(merge(self.plain, self.hidden, (), set()), self.plain["name"])
         result = checks.preflight(declaration, checks.contract_for(declaration.spec))
         if errors := [problem for problem in result.problems if not problem.warning]:
-            raise TalostackError(f"This cluster cannot be declared. {Refused(errors)}")
+            raise _Undeclarable(f"This cluster cannot be declared. {Refused(errors)}")
         return result.configs
 
     def differences(self) -> dict[str, list[Change]]:
         configs = self.render()
         every = (each for pool in self.pools.values() for each in pool)
         return {each.node.name: differences(configs[each.node.name], each.machine.config) for each in every}
+
+    def add_other_format(self, kinds: dict[str, list[str]]) -> None:
+        """Declares each node's kinds: for its pool if all of the pool have them, and otherwise for its machine."""
+        for name, pool in self.pools.items():
+            section, own = dig(self.plain, *map(str, pool_path(name))), [kinds[each.node.name] for each in pool]
+            shared = sorted(set(own[0]).intersection(*own))
+            section |= _given({"otherFormat": shared})
+            for machine, entry in section["machines"].items():
+                entry |= _given({"otherFormat": [kind for kind in kinds[machine] if kind not in shared]})
 
     def add_patches(self, level: Path, edits: list[Edit]) -> None:
         for result, is_secret in ((self.plain, False), (self.hidden, True)):
@@ -53,21 +67,43 @@ class Draft:
 
 def draft(survey: Survey, name: str | None, factory: str) -> Draft:
     """Returns the draft with the contract that needs the fewest patches, as a cluster does not record its own."""
-    oldest = min(versions.series(each.machine.version) for each in survey.nodes)
-    newest = min(oldest, versions.DEFAULT_CONTRACT)
-    if oldest < versions.OLDEST_TALOS:
-        runs, needed = versions.format_series(oldest), versions.format_series(versions.OLDEST_TALOS)
-        raise TalostackError(f"A node runs Talos {runs}. Upgrade it to {needed} with talosctl first.")
-    trials = []
-    for minor in range(newest[1], versions.OLDEST_TALOS[1] - 1, -1):
-        bare = _without_patches(survey, name, f"v1.{minor}", factory)
-        configs = bare.render()
-        edits = {each.node.name: reproduce.edits(configs[each.node.name], each.machine.config) for each in survey.nodes}
-        trials.append((bare, edits))
-    result, edits = min(trials, key=lambda trial: sum(map(len, trial[1].values())))
+    trials, refusals = [], []
+    for contract in _contracts(survey):
+        bare = _without_patches(survey, name, contract, factory)
+        try:
+            trials.append(_trial(bare))
+        except _Undeclarable as refusal:
+            # A contract may refuse what another accepts, as 1.14 does with some ranges.
+            refusals.append(refusal)
+    if not trials:
+        raise refusals[0]
+    _, result, edits = min(trials, key=lambda trial: trial[0])
     _distribute(result, edits)
     result.warnings += _warnings(survey, result)
     return result
+
+
+def _contracts(survey: Survey) -> list[str]:
+    """Returns those that the cluster may have, newest first. One above the default needs a sign of it in a config."""
+    oldest = min(versions.series(each.machine.version) for each in survey.nodes)
+    if oldest < versions.OLDEST_TALOS:
+        runs, needed = versions.format_series(oldest), versions.format_series(versions.OLDEST_TALOS)
+        raise TalostackError(f"A node runs Talos {runs}. Upgrade it to {needed} with talosctl first.")
+    signs = (mixing.newest_format(each.machine.config) for each in survey.nodes)
+    newest = min(oldest, max(versions.DEFAULT_CONTRACT, *signs))
+    return [f"v1.{minor}" for minor in range(newest[1], versions.OLDEST_TALOS[1] - 1, -1)]
+
+
+def _trial(bare: Draft) -> tuple[int, Draft, dict[str, list[Edit]]]:
+    """Gives the draft each node's format. Returns how much it takes to reproduce the configs, and each node's edits."""
+    running = {each.node.name: each.machine.config for pool in bare.pools.values() for each in pool}
+    configs = bare.render()
+    kinds = {name: mixing.kinds_in_other_format(configs[name], config) for name, config in running.items()}
+    if any(kinds.values()):
+        bare.add_other_format(kinds)
+        configs = bare.render()
+    edits = {name: reproduce.edits(configs[name], config) for name, config in running.items()}
+    return sum(len(kinds[name]) + len(edits[name]) for name in running), bare, edits
 
 
 def _distribute(result: Draft, edits: dict[str, list[Edit]]) -> None:

@@ -4,11 +4,11 @@ Nodes that differ only in name and address share one call, so the cost grows wit
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from talostack.clients.parallel import in_parallel
 from talostack.clients.talos.talosctl import File, Talosctl, TalosError
-from talostack.machineconfig import encryption, merging
+from talostack.machineconfig import encryption, merging, mixing
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import INSTALL_DEVICE, MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
@@ -16,6 +16,7 @@ from talostack.machineconfig.oidc import with_oidc
 from talostack.machineconfig.patches import Patch, completed, patches_for, read_patches
 from talostack.machineconfig.settings import settings_patch, wiring_patch
 from talostack.spec import documents
+from talostack.spec.bundle import with_one_key
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.nodes import Node, NodeAddresses
 from talostack.spec.problems import Invalid
@@ -47,28 +48,37 @@ class Renderer:
         spec, own = self.spec, patches[0] if patches and patches[0].is_whole else None
         texts = [patch.text for patch in patches if patch is not own]
         settings = settings_patch(spec, node, network, self.contract)
-        if own is None:
+        if own is None and not node.other_format:
             ours = [documents.dump(each) for each in (settings, wiring_patch(spec, node, network, self.contract))]
             config = self._generate(node, bundle, network, merging.keeping_earlier_values([*ours, *texts]))
         else:
             generated = self._generate(node, bundle, network, [documents.dump(settings)])
-            config = completed(MachineConfig.parse(own.text), generated)
+            if own:
+                config = completed(MachineConfig.parse(own.text), generated)
+            else:
+                config = mixing.mixed(generated, self._in_other_format(node, bundle, network), node.other_format)
             wiring = wiring_patch(spec, node, network, self.contract, config)
-            _, *texts = merging.keeping_earlier_values([own.text, documents.dump(wiring), *texts])
+            _, *texts = merging.keeping_earlier_values([config.dump(), documents.dump(wiring), *texts])
             config = _parsed(self.talosctl.patch(config.dump(), texts, self.secrets_with(bundle)))
         if spec.kubernetes.oidc and node.is_control_plane:
             config = with_oidc(config, spec.kubernetes.oidc)
-        if spec.adoption:
+        if spec.adoption and node.is_control_plane:
             config = config.with_older_key(bundle)
         config = encryption.encrypted(config, spec, node.pool, self.contract, bundle)
         return config.without_repeated_exemptions().at_version(spec.kubernetes.version, pins=config.pinned_images)
+
+    def _in_other_format(self, node: Node, bundle: str, network: ClusterNetwork) -> MachineConfig:
+        other = replace(self, contract=mixing.other_contract(self.contract))
+        settings = settings_patch(self.spec, node, network, other.contract)
+        return other._generate(node, bundle, network, [documents.dump(settings)])
 
     def _generate(self, node: Node, bundle: str, network: ClusterNetwork, patches: Sequence[str]) -> MachineConfig:
         arguments: list[str | File] = ["gen", "config", self.spec.cluster_name, network.inner_endpoint]
         arguments += ["--output-types", node.role, "--output", "-"]
         arguments += ["--talos-version", self.contract, "--kubernetes-version", self.spec.kubernetes.version]
         arguments += ["--install-image", self.boots[node.pool_name].installer, "--install-disk", INSTALL_DEVICE]
-        arguments += ["--with-docs=false", "--with-examples=false", "--with-secrets", File(bundle)]
+        arguments += ["--with-docs=false", "--with-examples=false", "--with-secrets"]
+        arguments += [File(with_one_key(bundle) if self.spec.adoption else bundle)]
         # The plain --config-patch would also be tried on the other role, whose keys differ.
         flag = "--config-patch-control-plane" if node.is_control_plane else "--config-patch-worker"
         for patch in patches:
@@ -111,6 +121,6 @@ def groups_of(nodes: Sequence[Node], patches: list[Patch]) -> list[Group]:
     alike: dict[tuple[str, str], list[Node]] = {}
     for node in nodes:
         patched = any(patch.level[-1] == node.name for patch in patches_for(node, patches))
-        own = patched or node.override.labels or node.override.taints
+        own = patched or node.override.labels or node.override.taints or node.other_format != node.pool.other_format
         alike.setdefault((node.pool_name, node.name if own else ""), []).append(node)
     return [Group(tuple(group), patches_for(group[0], patches)) for group in alike.values()]

@@ -181,6 +181,11 @@ _CONFLICTS = {
     PROXY: "cluster.proxy",
     CORE_DNS: "cluster.coreDNS",
 }
+# The documents that talosctl generates in place of a section of the main document.
+GENERATED_KINDS = tuple(sorted(
+    kind for kind in _CONFLICTS
+    if kind.isalnum() and kind not in (CREDENTIAL_PROVIDER, _TALOS_ACCESS, _IMAGE_CACHE, _RUNTIME_SPEC)
+))  # fmt: skip
 
 LAYOUT = Layout(
     moved=_MOVED,

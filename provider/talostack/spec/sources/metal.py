@@ -95,6 +95,8 @@ class Machine(Model):
     the pool."""
     config_patches: Patches = Field(default=[])
     """Machine config patches for this machine, which are applied after the pool's."""
+    other_format: fields.Unique[fields.GeneratedKind] = Field(default=[])
+    """Further sections that this machine keeps in the other format, in addition to the pool's `otherFormat`."""
 
     @property
     def disk_selector(self) -> dict[str, str] | None:
