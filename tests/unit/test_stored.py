@@ -25,7 +25,7 @@ from talostack.addons.rancher.stored import Entry, Imported, Membership
 from talostack.addons.stored import WaitTask
 from talostack.backup.client import age, archive
 from talostack.backup.rules.schedule import Series
-from talostack.backup.stored import LastBackupTask
+from talostack.backup.stored import Keys, LastBackupTask
 from talostack.cli import printing
 from talostack.cli.printing import Format
 from talostack.nodes import tasks
@@ -70,6 +70,8 @@ RECORDS = {
     "stdin-converge": rewriter(tasks.NodeTask),
     "stdin-walk": rewriter(tasks.UpgradeTask),
     "stdin-rotate": rewriter(tasks.RotateTask),
+    "stdin-new-key": rewriter(tasks.KeyTask),
+    "stdin-rotate-keys": rewriter(tasks.RotateKeysTask),
     "stdin-prune": rewriter(tasks.PruneTask),
     "stdin-kubeconfig": rewriter(tasks.Access),
     "stdin-kubeconfig-recovered": rewriter(tasks.RecoveredAccess),
@@ -83,6 +85,8 @@ RECORDS = {
     "stdin-wait-for-pods": rewriter(WaitTask),
     "stdout-secrets": rewriter(tasks.Identity),
     "stdout-authority": rewriter(tasks.NewCa),
+    "stdout-new-key": rewriter(tasks.NewKey),
+    "backup-keys": rewriter(Keys),
     "stdout-claim": rewriter(tasks.Claimed),
     "stdout-walk": rewriter(tasks.Progress),
     "stdout-rotate": rewriter(tasks.Rotated),

@@ -101,6 +101,8 @@ def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
                 return [], [*problems, Problem(path, cause, _SHRINK)]
             if own_size > MAX_CONFIG:
                 raise Invalid(f"it is larger than {MAX_CONFIG // MIB} MiB, the most that a node can hold", _SHRINK)
+            if spec.certificates.secrets_key_generation > 1 and path[-1] != "config":
+                _refuse_own_encryption(found)
             if found := found if path[-1] == "config" else _checked(found, is_adopted=bool(spec.adoption)):
                 patches.append(Patch(path, documents.dump(documents.map_leaves(_quoted, each) for each in found)))
         except Invalid as invalid:
@@ -215,6 +217,12 @@ def _check(document: Any) -> None:
         raise Invalid("it sets the host name", _ONE_NAME)
     if "$patch" in document and document.get("kind") in (None, "", "v1alpha1"):
         raise Invalid("it deletes the whole config", "Put $patch under the key that you want to remove")
+
+
+def _refuse_own_encryption(found: list[Any]) -> None:
+    if any(dig(document, "kind") == v1_14.ENCRYPTION for document in found):
+        cause = "it sets the keys for Secrets, which Talostack manages once secretsKeyGeneration is raised"
+        raise Invalid(cause, "Remove it in the same edit, or put certificates.secretsKeyGeneration back")
 
 
 def _guard(document: Document, *, is_adopted: bool) -> None:

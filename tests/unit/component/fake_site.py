@@ -1,10 +1,11 @@
 """A cloud, an Image Factory and a cluster in memory, behind the lowest calls of the clients."""
 
 import io
+import itertools
 import json
 import socket
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import mock
 from urllib.parse import parse_qs, urlsplit
@@ -17,6 +18,7 @@ from talostack.clients.talos.maintenance_mode import MaintenanceMode
 from talostack.clients.talos.queries import EtcdStatus
 from talostack.clients.talos.talosctl import TalosError
 from talostack.machineconfig.config import MachineConfig
+from talostack.machineconfig.keys import SECRETS_KEY, Keyring
 from talostack.plan.disks import Disk
 from talostack.plan.first_contact import Waiting
 from talostack.plan.observed import Machine, Member
@@ -26,6 +28,7 @@ GOLDEN = Path(__file__).parents[2] / "golden" / "children"
 BUNDLE = (GOLDEN / "bundle.yaml").read_text()
 CAS = yaml.safe_load(BUNDLE)["certs"]
 NEXT_CA = yaml.safe_load((GOLDEN / "next-talos-ca.yaml").read_text())
+NEXT_KEY = "secretbox:key2:bmV3IGtleSBvZiB0aGlydHktdHdvIGJ5dGVzLi4uLi4="
 EXTENSIONS = ("allowed-address-pairs", "router", "security-group", "standard-attr-tag", "port-security")
 LIMITS = ("ServerGroups", "ServerGroupMembers", "TotalVolumes", "TotalVolumeGigabytes")
 LIMITS += ("TotalInstances", "TotalCores", "TotalRAMSize")
@@ -57,7 +60,7 @@ FIXED_ANSWERS = {
     "/v2.0/extensions": {"extensions": [{"alias": each} for each in EXTENSIONS]},
     "/v2.0/quotas/project-id/details": {"quota": {}},
     "/limits": {"limits": {"absolute": {f"max{each}": -1 for each in LIMITS}}},
-    "/versions": ["v1.11.6", "v1.12.6"],
+    "/versions": ["v1.11.6", "v1.12.6", "v1.14.1"],
 }
 
 
@@ -221,6 +224,14 @@ class Site:
                 return {"generations": task["in_effect"] | {"os": 2}}
             case "rotate":
                 return {"generations": task["in_effect"]}
+            case "new-key":
+                return {"kind": task["kind"], "generation": task["generation"], "key": task["supplied"] or NEXT_KEY}
+            case "rotate-keys":
+                for new, (address, each) in itertools.product(task["new"], self.machines.items()):
+                    if not each.config.is_worker:
+                        config = SECRETS_KEY.write(each.config, Keyring(SECRETS_KEY, new["key"]), task["contract"])
+                        self.machines[address] = replace(each, config=config)
+                return {"generations": task["reached"] | {new["kind"]: new["generation"] for new in task["new"]}}
             case "claim":
                 return {"uuid": f"uuid-{task['expected']['address']}"}
             case "converge":

@@ -152,6 +152,23 @@ def metal(engine):
     engine.run("empty update after the rotation", CLUSTER, "prod", inputs)
 
 
+def keys(engine):
+    inputs = merged(METAL, {"talos": {"version": "v1.14.1", "configContract": "v1.11"}, "backup": {"to": "backups"}})
+    engine.run("create", CLUSTER, "prod", inputs)
+    engine.lines = []
+    raised = inputs | {"certificates": {"secretsKeyGeneration": 2}}
+    engine.run("paused rotation", CLUSTER, "prod", raised | {"rollout": {"paused": True}})
+    engine.run("put back before it has started", CLUSTER, "prod", inputs)
+    engine.run("preview of a rotation", CLUSTER, "prod", raised, preview=True)
+    secrets = engine.run("rotate the Secrets key", CLUSTER, "prod", raised)["secretsBundle"]
+    engine.run("empty update after the rotation", CLUSTER, "prod", raised)
+    engine.run("with the new bundle supplied", CLUSTER, "prod", merged(raised, {"talos": {"secretsBundle": secrets}}))
+    engine.run("lowered", CLUSTER, "prod", inputs, fails=True)
+    restore(engine, raised)
+    recover(engine, "recover with the first bundle", CLUSTER, "prod", raised)
+    assert engine.run("update after the recovery", CLUSTER, "prod", raised)["secretsBundle"] == secrets != BUNDLE
+
+
 def pods(engine):
     engine.run("create", CLUSTER, "prod", PODS)
     engine.run("empty update", CLUSTER, "prod", PODS)

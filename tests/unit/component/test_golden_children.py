@@ -15,8 +15,9 @@ TESTS = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    "name", ["metal", "openstack", "balancers", "existing_network", "pods", "adopted", "worker_pool"]
+    "name", ["metal", "openstack", "balancers", "existing_network", "pods", "adopted", "worker_pool", "keys"]
 )
+@pytest.mark.usefixtures("newer_talosctls")
 def test_the_children_are_as_recorded(name, tmp_path, talosctl):
     variables = {key: value for key, value in os.environ.items() if not key.startswith(("OS_", "PULUMI_"))}
     variables |= {

@@ -5,9 +5,10 @@ import pytest
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.keys import AGGREGATOR_CA, KINDS, SECRETS_KEY, SERVICE_ACCOUNT_KEY, Keyring
+from talostack.machineconfig.patches import read_patches
 from talostack.spec import bundle
 from unit.api_server_keys import AES, CONTRACT, ENDPOINT, NEW, NOW, OLD, bundle_of, config_with
-from unit.declarations import CONTROL_PLANE, at, configs
+from unit.declarations import CONTROL_PLANE, FIRST_PATCH, at, configs, declare, patched
 
 pytestmark = pytest.mark.usefixtures("newer_talosctls")
 every_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=list(KINDS))
@@ -118,3 +119,11 @@ def test_generated_keys_make_a_bundle_that_talosctl_takes(secrets_bundle):
 )
 def test_a_rotation_does_not_move_to_a_key_that_would_stop_the_api_server(kind, key):
     assert not kind.is_usable(key)
+
+
+def test_an_adopted_clusters_patch_of_the_keys_has_to_go_when_their_generation_is_raised():
+    patch = {"apiVersion": "v1alpha1", "kind": SECRETS_KEY.document, "config": {"resources": []}}
+    adopted = {"adoption": {"locked": True}} | patched(patch)
+    assert read_patches(declare(adopted).spec)[1] == []
+    (problem,) = read_patches(declare(adopted, {"certificates": {"secretsKeyGeneration": 2}}).spec)[1]
+    assert (problem.path, problem.fix.startswith("Remove it in the same edit")) == (FIRST_PATCH, True)
