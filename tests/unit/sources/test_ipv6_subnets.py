@@ -94,10 +94,12 @@ def test_only_a_public_range_needs_a_way_out():
 
 
 class Neutron:
-    def __init__(self, shown=(), gateways=()):
-        self.shown = [{"cidr": each} for each in shown]
-        infos = ({"network_id": "out", "external_fixed_ips": [{"ip_address": ip} for ip in each]} for each in gateways)
-        self.routers = [{"external_gateway_info": each} for each in infos]
+    """Its external network has two subnets. Each is given by its id, with its range or a router's address in it."""
+
+    def __init__(self, shown=None, gateways=()):
+        self.shown = [{"id": key, "cidr": cidr} for key, cidr in (shown or {}).items()]
+        fixed = ([{"subnet_id": key, "ip_address": ip} for key, ip in each.items()] for each in gateways)
+        self.routers = [{"external_gateway_info": {"network_id": "out", "external_fixed_ips": each}} for each in fixed]
 
     def get(self, kind, _):
         return {"subnets": ["a", "b"]} if kind is Kind.NETWORK else self.routers[0]
@@ -112,13 +114,14 @@ class Neutron:
 @pytest.mark.parametrize(
     ("api", "router", "has_ipv6"),
     [
-        (Neutron(["203.0.113.0/24", RANGE]), None, True),
-        (Neutron(["203.0.113.0/24", "192.0.2.0/24"]), None, False),
-        (Neutron(["203.0.113.0/24"]), None, None),
+        (Neutron({"a": "203.0.113.0/24", "b": RANGE}), None, True),
+        (Neutron({"a": "203.0.113.0/24", "b": "192.0.2.0/24"}), None, False),
+        (Neutron({"a": "203.0.113.0/24"}), None, None),
         (Neutron(), None, None),
-        (Neutron(gateways=[["203.0.113.5"]]), None, False),
-        (Neutron(gateways=[["203.0.113.5"], ["203.0.113.6", "2001:db8::6"]]), None, True),
-        (Neutron(["203.0.113.0/24", RANGE], gateways=[["203.0.113.5"]]), "mine", False),
+        (Neutron(gateways=[{"a": "203.0.113.5"}]), None, None),
+        (Neutron(gateways=[{"a": "203.0.113.5"}, {"b": "192.0.2.5"}, {"elsewhere": "2001:db8::6"}]), None, False),
+        (Neutron(gateways=[{"b": "2001:db8::6"}]), None, True),
+        (Neutron({"a": "203.0.113.0/24", "b": RANGE}, [{"a": "203.0.113.5"}]), "mine", False),
     ],
 )
 def test_hidden_external_subnets_are_judged_by_the_projects_routers(api, router, has_ipv6):

@@ -25,16 +25,18 @@ def uplink(api: Cloud, network_id: str | None, router_id: str | None) -> Uplink:
     if not (network_id := gateways[0].get("network_id") if gateways else network_id):
         return Uplink(has_ipv6=False)
     network, shown = api.get(Kind.NETWORK, network_id) or {}, api.find(Kind.SUBNET, network_id=network_id)
-    ranges = [each["cidr"] for each in shown]
-    is_all_shown = bool(shown) and len(shown) == len(network.get("subnets") or ())
-    if not (gateways or is_all_shown):
-        # Many clouds hide these subnets. The project's other routers there show what a new one gets.
+    ranges, scope = [each["cidr"] for each in shown], network.get("ipv6_address_scope")
+    if router_id:
+        return Uplink(any(is_ipv6(ip["ip_address"]) for ip in gateways[0]["external_fixed_ips"]), ranges, scope)
+    by_subnet = {each["id"]: each["cidr"] for each in shown}
+    if hidden := set(network.get("subnets") or ()) - by_subnet.keys():
+        # Many clouds hide these subnets. The addresses of the project's routers there show the family of some.
         others = (each["external_gateway_info"] or {} for each in api.owned(Kind.ROUTER))
-        gateways = [each for each in others if each.get("network_id") == network_id]
-    addresses = [ip["ip_address"] for each in gateways for ip in each.get("external_fixed_ips") or ()]
-    has_ipv6 = any(map(is_ipv6, addresses or ranges))
-    is_known = has_ipv6 or bool(addresses) or is_all_shown
-    return Uplink(has_ipv6 if is_known else None, ranges, network.get("ipv6_address_scope"))
+        fixed = (ip for each in others for ip in each.get("external_fixed_ips") or ())
+        by_subnet |= {ip["subnet_id"]: ip["ip_address"] for ip in fixed if ip["subnet_id"] in hidden}
+    has_ipv6 = any(map(is_ipv6, by_subnet.values()))
+    is_known = has_ipv6 or (by_subnet and hidden <= by_subnet.keys())
+    return Uplink(has_ipv6 if is_known else None, ranges, scope)
 
 
 def has_gateway_port(api: Cloud, subnet: Data) -> bool:
