@@ -5,7 +5,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import yaml
 
+from support.command import Folder
 from support.packets import NODE_PORTS, OFFICE, assert_both_families, open_ports
 from support.scenarios import continues
 from support.stack import CALLERS, Stack, declaration
@@ -110,6 +112,40 @@ def test_an_existing_subnet_must_have_a_mode_and_a_router_and_outlives_the_clust
     stack.assert_settled()
     stack.destroy()
     assert neutron.find_subnet("stateful")
+
+
+@continues(test_a_range_is_closed_over_ipv6_from_the_first_boot_though_ipv4_is_open_to_all)
+def test_a_second_range_that_a_killed_run_took_from_the_pool_is_swept(lab, tmp_path):
+    stack, neutron = lone(lab, tmp_path, "pooled", {"ipv6": {"subnetPool": "public-v6"}}), lab.openstack().network
+    stack.spec["controlPlane"]["antiAffinity"] = "none"
+    lab.fault("nova", "answers-409")
+    stack.up(ok=False)
+    lab.fault("nova", "clear")
+    own = neutron.find_subnet("pooled-ipv6")
+    assert own.subnet_pool_id == neutron.find_subnet_pool("public-v6").id
+    same = {key: own[key] for key in ("name", "description", "network_id", "subnet_pool_id", "ip_version")}
+    neutron.create_subnet(**same, **SLAAC)
+    assert "left its subnet outside the state. Run `talostack sweep`" in stack.preview(ok=False)
+    stack.run("talostack", "sweep", "--yes")
+    assert [each.id for each in neutron.subnets(name="pooled-ipv6")] == [own.id]
+    assert stack.changes()["pooled-controlplane-1-server"] == "create"
+    stack.spec["openstack"]["network"]["ipv6"] = {"cidr": "2001:db8:8::/64"}
+    assert "the nodes' ports were created without this subnet" in stack.preview(ok=False)
+    stack.destroy(lift=False)
+
+
+@continues(test_a_range_is_closed_over_ipv6_from_the_first_boot_though_ipv4_is_open_to_all)
+def test_the_command_builds_and_releases_a_cluster_whose_servers_are_adopted_unchanged(lab, tmp_path):
+    spec, first, second = declaration(1, 0), Folder(lab, tmp_path / "first"), Folder(lab, tmp_path / "second")
+    spec["openstack"]["network"] = {"ipv6": {}}
+    first.run("init", "handed")
+    (first.path / "cluster.yaml").write_text(yaml.safe_dump({"name": "handed"} | spec))
+    first.run("converge")
+    assert first.run("plan").stdout == "cluster: unchanged\n"
+    first.run("release", tmp_path / "released", "--yes")
+    assert "handed-controlplane-1: no differences" in second.run("adopt", tmp_path / "released/talosconfig").stdout
+    with second.editing() as adopted:
+        assert adopted["kubernetes"]["podCidrs"] == ["10.244.0.0/16", "fd00:10:244::/48"]
 
 
 @continues(test_a_range_is_closed_over_ipv6_from_the_first_boot_though_ipv4_is_open_to_all)

@@ -65,6 +65,13 @@ def _single_stack(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
     yield from ipv6_problems(given, ENABLE_IPV6, (IPV6,))
 
 
+def check_first_server(spec: ClusterSpec) -> Iterator[Problem]:
+    """Refuses a new network without IPv6 for an adopted dual-stack cluster. An existing one may have it unasked."""
+    network = spec.cloud.network
+    if spec.adoption and any(map(is_ipv6, spec.kubernetes.pod_cidrs)) and not (network.exists or network.ipv6):
+        yield Problem(IPV6, "the adopted cluster is dual-stack, so its servers need IPv6 addresses", "Add it")
+
+
 def _worker_pool(spec: ClusterSpec) -> Iterator[Problem]:
     if not (token := spec.join_token):
         return

@@ -213,6 +213,8 @@ class _Run(mocks.MockMonitor):
                 self.engine.addresses += 1
             number = outputs.setdefault("number", self.engine.addresses)
             outputs |= {"allFixedIps": [f"10.0.0.{number}"], "address": f"203.0.113.{number}"}
+            if len(outputs.get("fixedIps", ())) > 1:
+                outputs["allFixedIps"].insert(0, f"2001:db8:1::{number}")
             outputs["spec"] = outputs.get("spec", {}) | {"clusterIP": f"172.20.0.{number}"}
             outputs["status"] = {"loadBalancer": {"ingress": [{"ip": outputs["address"]}]}}
         if request.type.startswith("openstack:"):

@@ -59,6 +59,7 @@ FIXED_ANSWERS = {
     "/": {"version": {"version": "2.95"}},
     "/v2.0/extensions": {"extensions": [{"alias": each} for each in EXTENSIONS]},
     "/v2.0/quotas/project-id/details": {"quota": {}},
+    "/v2.0/networks/public-id": {"network": {"subnets": ["hidden"]}},
     "/limits": {"limits": {"absolute": {f"max{each}": -1 for each in LIMITS}}},
     "/versions": ["v1.11.6", "v1.12.6", "v1.14.1"],
 }
@@ -130,7 +131,9 @@ class Site:
             return 200, FIXED_ANSWERS[url.path]
         key = url.path.removesuffix("/detail").rpartition("/")[2].removeprefix("os-").replace("-", "_")
         tags = set(filter(None, parse_qs(url.query).get("tags", [""])[0].split(",")))
-        return 200, {key: [each for each in self._listing(key) if tags <= set(each["tags"])]}
+        found = (each for each in self._listing(key) if tags <= set(each["tags"]))
+        names = parse_qs(url.query).get("name") if key == "subnets" else None
+        return 200, {key: [each for each in found if not names or each["name"] in names]}
 
     def _kubernetes(self, log, method, path, body):
         if "/leases" in path:
@@ -192,6 +195,7 @@ class Site:
                 "device_owner": "compute:az1" if each["id"] in holders else "",
                 "network_id": each.get("networkId"),
                 "fixed_ips": [],
+                "subnetpool_id": None,
                 "security_groups": each.get("securityGroupIds", []),
                 "security_group_rules": [rule for rule in rules if rule["security_group_id"] == each["id"]],
                 "flavor": {"original_name": each.get("flavorName"), "disk": 40},

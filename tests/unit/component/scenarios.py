@@ -135,6 +135,14 @@ def existing_network(engine):
     engine.run("remove the worker", CLUSTER, "prod", inputs)
 
 
+def dual_stack(engine):
+    network = {"network": {"ipv6": {"cidr": "2001:db8:1::/64"}}, "allow": {"ingress": ["0.0.0.0/0", "::/0"]}}
+    small = {"controlPlane": {"count": 1}, "workers": {"general": {"count": 1, "dataVolumes": None}}}
+    inputs = merged(OPENSTACK, small | {"openstack": network})
+    engine.run("create", CLUSTER, "prod", inputs)
+    engine.run("empty preview", CLUSTER, "prod", inputs, preview=True)
+
+
 def metal(engine):
     engine.run("create", CLUSTER, "prod", METAL)
     engine.run("empty update", CLUSTER, "prod", METAL)

@@ -15,7 +15,8 @@ TESTS = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    "name", ["metal", "openstack", "balancers", "existing_network", "pods", "adopted", "worker_pool", "keys"]
+    "name",
+    ["metal", "openstack", "balancers", "existing_network", "dual_stack", "pods", "adopted", "worker_pool", "keys"],
 )
 @pytest.mark.usefixtures("newer_talosctls")
 def test_the_children_are_as_recorded(name, tmp_path, talosctl):

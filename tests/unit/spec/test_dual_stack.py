@@ -6,7 +6,7 @@ from talostack.addons.cilium import rules as cilium
 from talostack.addons.openstack import rules as controller
 from talostack.machineconfig import traits
 from talostack.plan import fixed
-from talostack.spec import checks, documents, worker_pool
+from talostack.spec import checks, documents, dual_stack, worker_pool
 from talostack.spec.join_token import JoinToken
 from talostack.spec.problems import format_path
 from unit.declarations import (
@@ -125,10 +125,17 @@ def test_an_adopted_cluster_gets_no_range_that_it_lacks():
     assert any("kubernetes.podCidrs is IPv4 alone" in each for each in problems(DUAL, "adoption: {}"))
 
 
-@pytest.mark.parametrize("contract", ["v1.9", "v1.12"])
-def test_the_kubelet_gets_both_subnets_and_etcd_only_ipv4(contract):
+def test_an_adopted_dual_stack_cluster_gets_no_servers_without_ipv6():
+    adopted = "{adoption: {}, kubernetes: {podCidrs: [10.244.0.0/16, 'fd07::/56']}}"
+    found = [list(dual_stack.check_first_server(declare(adopted, more).spec)) for more in ({}, DUAL)]
+    assert list(map(len, found)) == [1, 0]
+
+
+@pytest.mark.parametrize("contract", ["v1.9", "v1.12", "v1.14"])
+def test_the_kubelet_gets_both_subnets_and_etcd_only_ipv4(contract, newer_talosctls):
     talos = {"talos": {"configContract": contract, "proxy": {"http": "proxy.example"}}}
-    rendered = configs(DUAL, WITH_WORKER, talos)
+    version = {"talos": {"version": "v1.14.1"}, "kubernetes": {"version": "1.34.3"}} if contract == "v1.14" else {}
+    rendered = configs(DUAL, WITH_WORKER, talos, version)
     for config in rendered.values():
         assert config.get("machine.kubelet.nodeIP.validSubnets") == ["10.0.0.0/24", RANGE]
         assert {RANGE, "fd00:10:244::/48", "fd00:10:96::/112"} <= set(config.get("machine.env.no_proxy").split(","))

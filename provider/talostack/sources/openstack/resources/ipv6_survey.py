@@ -53,7 +53,7 @@ class Ipv6Survey:
     async def check(self) -> list[Problem]:
         """Runs after the rest of the survey, whose answers it uses."""
         if not (desired := self._survey.spec.cloud.network.ipv6):
-            return []
+            return [] if self.has_servers else list(dual_stack.check_first_server(self._survey.spec))
         if not (api := self._survey.api):
             return [Problem(IPV6, "the provider gives no token to check it with", "Use another kind of credential")]
         try:
