@@ -19,7 +19,8 @@ from lab.talos.system import HEALTHY, NO_CONFIG, Service, System
 from lab.talos.validation import InvalidConfig, load_config
 
 _METADATA_SERVICE = "169.254.169.254"
-_INSTALL_RETRY_SECONDS = 5
+# Between two tries, and before the reboot: long enough for a client to meet the node.
+_INSTALL_SECONDS = 4
 
 
 def boot(system: System) -> None:
@@ -129,13 +130,17 @@ async def _install(system: System) -> None:
     """
     is_unattended = bool(system.config.document("UnattendedInstallConfig"))
     if is_unattended:
+        _report_install(system, "installing")
         system.start("discovery", controllers.discover)
         system.start("apid", apid.serve)
     else:
         system.stage = "installing"
     system.changed()
     while not await _run_installer(system) and is_unattended:
-        await asyncio.sleep(_INSTALL_RETRY_SECONDS)
+        await asyncio.sleep(_INSTALL_SECONDS)
+    if is_unattended:
+        _report_install(system, "waiting-for-reboot")
+        await asyncio.sleep(_INSTALL_SECONDS)
     system.halt = "reboot"
     system.changed()
 
@@ -147,10 +152,10 @@ async def _run_installer(system: System) -> bool:
         drive = system.disk.drives.install_target(system.config)
         await pulls.fetch(system, reference)
     except (NoDisk, pulls.PullFailed) as error:
-        system.log(f"install failed: {error}")
+        _report_install(system, "pending" if isinstance(error, NoDisk) else "failed", str(error))
         return False
     if image is None:
-        system.log("install failed: the installer image cannot be pulled")
+        _report_install(system, "failed", "the installer image cannot be pulled")
         return False
     system.log(f"installing Talos to disk /dev/{drive.name}")
     system.disk.drives.install(drive)
@@ -158,6 +163,14 @@ async def _run_installer(system: System) -> bool:
     await _open(system, "STATE")
     system.disk.state.config = system.config
     return True
+
+
+def _report_install(system: System, phase: str, error: str = "") -> None:
+    if error:
+        system.log(f"install failed: {error}")
+    # Go leaves out the first phase, as it does any zero.
+    system.install_status = ({} if phase == "pending" else {"phase": phase}) | ({"error": error} if error else {})
+    system.changed()
 
 
 async def _open(system: System, label: str) -> None:

@@ -90,6 +90,7 @@ class System:
         self.held_addresses: set[str] = set()
         self.dummy_links: dict[str, list[str]] = {}
         self.tailnet_address: str | None = None
+        self.install_status = {"phase": "installed"}
         self.fingerprint: str | None = None
         self.ephemeral_problem: str | None = None
         # By label: what a volume's status says of its encryption, or why it cannot be opened.

@@ -49,6 +49,7 @@ _DEFINITIONS = (
         _columns("metadata.name", "metadata.version"),
     ),
     Definition("MachineStatuses.runtime.talos.dev", "runtime", columns=_columns("stage", "status.ready")),
+    Definition("UnattendedInstallStatuses.runtime.talos.dev", "runtime", columns=_columns("phase")),
     Definition("PlatformMetadatas.talos.dev", "runtime", columns=_columns("platform")),
     Definition("SecurityStates.talos.dev", "runtime", columns=_columns("secureBoot")),
     Definition("TimeStatuses.v1alpha1.talos.dev", "runtime", columns=_columns("synced")),

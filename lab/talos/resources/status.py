@@ -64,6 +64,7 @@ def _machine(system: System) -> Specs:
     }
     maker = {"manufacturer": "OpenStack Foundation", "productName": "OpenStack Nova"}
     firmware = {"systeminformation": {**(maker if cloud else {}), "uuid": hardware.identity}}
+    is_unattended = system.config.document("UnattendedInstallConfig") and not system.in_container
     disabled = system.in_container or network.time_sync_disabled(system.config)
     return {
         "ResourceDefinition": DEFINITION_SPECS,
@@ -75,6 +76,7 @@ def _machine(system: System) -> Specs:
             for index, (name, version) in enumerate(extensions)
         },
         "MachineStatus": {"machine": {"stage": system.stage, "status": {"ready": not unmet, "unmetConditions": unmet}}},
+        "UnattendedInstallStatus": {"unattended-install": system.install_status} if is_unattended else {},
         "PlatformMetadata": {"platformmetadata": {"platform": hardware.platform, **(instance if cloud else {})}},
         "SecurityState": {"securitystate": {"secureBoot": hardware.secure_boot}},
         "SystemInformation": {} if system.in_container else firmware,

@@ -10,7 +10,7 @@ from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import encryption, health, manifests, restart
+from talostack.nodes import encryption, health, installing, manifests, restart
 from talostack.nodes.configure import read_machine, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import BootstrapTask, Identity, SecretsTask, Target
@@ -34,9 +34,11 @@ def keep_secrets() -> None:
 def bootstrap(session: Session, task: BootstrapTask) -> None:
     """Bootstraps etcd if no control plane has its data. Talos itself checks only the node that gets the call."""
     targets, first = task.control_planes, task.control_planes[0]
+    configs = dict(zip(targets, [task.config, *task.other_configs], strict=True))
     for target in targets:
         health.wait_for_tailnet_name(session, target)
         health.wait_until_reachable(session, target)
+        installing.wait_until_installed(session, target, configs[target])
         encryption.wait_for_kms(session, target, task.config)
 
     def all_blank() -> bool:
@@ -44,7 +46,7 @@ def bootstrap(session: Session, task: BootstrapTask) -> None:
 
     seed = first if session.retry("the state of etcd", all_blank) else None
     if seed or not session.retry("the control planes' status", lambda: _has_served(session, targets)):
-        send_early_configs(session, dict(zip(targets, [task.config, *task.other_configs], strict=True)), seed)
+        send_early_configs(session, configs, seed)
     if seed:
         health.wait_for_clock(session, first)
 

@@ -21,6 +21,7 @@ def converge(session: Session, task: NodeTask) -> None:
     with meanwhile(session.warm_up):
         health.wait_for_tailnet_name(session, target)
         health.wait_until_reachable(session, target)
+    installing.wait_until_installed(session, target, task.config)
     if task.adopts:
         _adopt(session, task)
     encryption.wait_for_kms(session, target, task.config)

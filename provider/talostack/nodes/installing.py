@@ -9,8 +9,36 @@ from talostack.machineconfig.config import MachineConfig
 from talostack.nodes.configure import read_machine, record_staged, send_config
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import Target
+from talostack.nodes.waiting import NotYet
 from talostack.plan.node_work import Software, secure_boot_refusal
 from talostack.plan.services import PULL_ADVICE
+from talostack.spec.layouts import v1_14
+
+_INSTALL_ADVICE = "It keeps trying. Correct its installer, disk or registries, and run `pulumi up` again."
+
+
+def wait_until_installed(session: Session, target: Target, config: str) -> None:
+    """Waits for a machine that installs from an UnattendedInstallConfig, and gives it any correction of its config.
+
+    Until its reboot, it answers like any booting node, but runs the Talos of its boot medium. After a failure it
+    tries again, and does not return to maintenance mode.
+    """
+    if not (target.traits.installs_itself and v1_14.INSTALL in config):
+        return
+    desired = MachineConfig.parse(config)
+
+    def attempt() -> None:
+        if session.talos.status(target.address).stage == "running":
+            return
+        status: dict[str, str] = next(iter(session.talos.get(target.address, "unattendedinstallstatuses")), {})
+        phase, running = status.get("phase", "pending"), session.talos.config(target.address)
+        if phase == "installed" or not running.of_kind(v1_14.INSTALL):
+            return
+        if status and phase != "waiting-for-reboot" and diff.changes(running, desired):
+            send_config(session, target, desired, "no-reboot")
+        raise NotYet(status.get("error") or f"the installation is {phase}", _INSTALL_ADVICE)
+
+    session.until(f"{target.name} to install Talos", attempt)
 
 
 def prepare_upgrade(session: Session, target: Target, software: Software, config: MachineConfig | None = None) -> bool:
