@@ -28,17 +28,23 @@ def wait_until_installed(session: Session, target: Target, config: str) -> None:
     desired = MachineConfig.parse(config)
 
     def attempt() -> None:
-        if session.talos.status(target.address).stage == "running":
+        stage, running = session.talos.status(target.address).stage, session.talos.config(target.address)
+        if (status := unfinished_install(session, target, stage, running)) is None:
             return
-        status: dict[str, str] = next(iter(session.talos.get(target.address, "unattendedinstallstatuses")), {})
-        phase, running = status.get("phase", "pending"), session.talos.config(target.address)
-        if phase == "installed" or not running.of_kind(v1_14.INSTALL):
-            return
+        phase = status.get("phase", "pending")
         if status and phase != "waiting-for-reboot" and diff.changes(running, desired):
             send_config(session, target, desired, "no-reboot")
         raise NotYet(status.get("error") or f"the installation is {phase}", _INSTALL_ADVICE)
 
     session.until(f"{target.name} to install Talos", attempt)
+
+
+def unfinished_install(session: Session, target: Target, stage: str, running: MachineConfig) -> dict[str, str] | None:
+    """Returns the status of an unattended installation, which is empty at first, or None if there is none under way."""
+    if stage == "running" or not (target.traits.installs_itself and running.of_kind(v1_14.INSTALL)):
+        return None
+    status: dict[str, str] = next(iter(session.talos.get(target.address, "unattendedinstallstatuses")), {})
+    return None if status.get("phase") == "installed" else status
 
 
 def prepare_upgrade(session: Session, target: Target, software: Software, config: MachineConfig | None = None) -> bool:

@@ -61,4 +61,4 @@ def test_other_nodes_are_not_waited_for(monkeypatch):
     old = MachineConfig([{"machine": {"install": {"image": "a"}}}])
     assert wait(monkeypatch, [], old, old) == []
     assert wait(monkeypatch, [], config("a"), config("b"), stage="running") == []
-    assert wait(monkeypatch, [[]], config("a"), old) == []
+    assert wait(monkeypatch, [], config("a"), old) == []

@@ -22,7 +22,7 @@ from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig import partitions
 from talostack.machineconfig.settings import with_tailscale_login
-from talostack.nodes import disks, health, leave, maintenance, restart
+from talostack.nodes import disks, health, installing, leave, maintenance, restart
 from talostack.nodes.configure import read_machine, send_config, wrong_node
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import OneOffTask, Target
@@ -71,7 +71,8 @@ class Restore:
             raise wrong_node(target, name)
         etcd = Etcd.UNKNOWN
         with contextlib.suppress(TalosError):
-            if stage in health.STEADY_STAGES:
+            is_installed = installing.unfinished_install(self.session, target, stage, running.config) is None
+            if stage in health.STEADY_STAGES and is_installed:
                 etcd = Etcd.EMPTY if snapshots.is_blank(talos, address) else Etcd.DATA
             if etcd is Etcd.DATA and talos.members(address):
                 etcd = Etcd.QUORUM
