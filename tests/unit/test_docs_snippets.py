@@ -50,6 +50,7 @@ def yaml_blocks(*, of_pulumi):
 
 
 @yaml_blocks(of_pulumi=False)
+@pytest.mark.usefixtures("newer_talosctls")
 def test_a_declaration_is_valid(code, tmp_path, secrets_bundle):
     given, around = yaml.safe_load(code.text), dict(AROUND)
     if given.get("controlPlane", {}).keys() & {"machines", "pods"}:

@@ -251,7 +251,7 @@ class ResolvedCluster(ABC):
         )
         limits = tasks.Limits(
             deadlines=tasks.Deadlines(**{name: fields.seconds(text) for name, text in spec.timeouts}),
-            has_cni=all(config.cni != "none" for config in self.trial_configs.values()),
+            has_cni=all(config.has_cni(spec.kubernetes.cni) for config in self.trial_configs.values()),
             max_unavailable=self._batch_size,
             force_drain=spec.rollout.force_drain,
             allow_loss=spec.rollout.allow_loss,

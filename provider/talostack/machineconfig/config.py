@@ -168,6 +168,10 @@ class MachineConfig:
         port = documents.format_scalar(self.get("machine.features.kubePrism.port") or 7445)
         return port if self.is_on("machine.features.kubePrism.enabled") else None
 
+    def has_cni(self, declared: str) -> bool:
+        """Returns whether Talos installs a CNI. Under contract 1.14 a worker's config does not tell."""
+        return (declared if self.is_worker and self.of_kind(v1_14.NETWORK) else self.cni) != "none"
+
     def with_etcd_quota_of(self, other: "MachineConfig") -> "MachineConfig":
         return self.taking(other, ETCD_QUOTA)
 
@@ -293,7 +297,8 @@ class MachineConfig:
         return None if self.get("machine.install.diskSelector") else self.get("machine.install.disk")
 
     def with_install_disk(self, device: str | None, selector: dict[str, Any] | None) -> "MachineConfig":
-        if not (device or selector):
+        # An adopted machine's expression may name the same device in other words.
+        if not (device or selector) or (not selector and self.of_kind(v1_14.INSTALL) and self.install_disk == device):
             return self
         by_name, by_selector = "machine.install.disk", "machine.install.diskSelector"
         cleared = self.with_values({by_name: None, by_selector: None})

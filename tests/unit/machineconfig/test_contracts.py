@@ -103,6 +103,7 @@ def test_the_inputs_are_read_back(render):
         True,
     )
     assert (config.schedules_on_control_planes, found.has_no_members, found.outside_cloud) == (True, False, ())
+    assert (worker.has_cni("none"), render()[1].has_cni("flannel")) == (False, True)
     assert (worker.kubelet_settings, worker.pod_cidrs) == ({"imageMaximumGCAge": "3600s"}, ["10.200.0.0/16"])
     assert [each.id for each in manifests.sources(config).values()] == ["11-core-dns"]
 

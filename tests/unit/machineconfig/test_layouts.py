@@ -138,6 +138,11 @@ def test_a_disk_selector_becomes_an_expression(selector, expression):
     assert after.with_install_disk("/dev/vda", None) == before
 
 
+def test_an_expression_that_names_the_declared_disk_stays_as_it_is():
+    adopted = config({"kind": "UnattendedInstallConfig", **disk("disk.dev_path == '/dev/sda'")})
+    assert adopted.with_install_disk("/dev/sda", None) == adopted
+
+
 def test_a_patch_turns_off_by_deleting_what_the_contract_generates():
     values = {"cluster.network.cni.name": "none", "cluster.allowSchedulingOnControlPlanes": True}
     patch = lookup.patch("v1.14", values)
