@@ -143,6 +143,11 @@ def test_an_expression_that_names_the_declared_disk_stays_as_it_is():
     assert adopted.with_install_disk("/dev/sda", None) == adopted
 
 
+def test_a_misplaced_key_of_a_list_item_does_not_choose_the_documents_kind():
+    [plugin] = lookup.patch("v1.14", {"cluster.apiServer.admissionControl": [{"name": "A", "kind": ["B"]}]})
+    assert plugin["kind"] == "KubeAdmissionControlConfig"
+
+
 def test_a_patch_turns_off_by_deleting_what_the_contract_generates():
     values = {"cluster.network.cni.name": "none", "cluster.allowSchedulingOnControlPlanes": True}
     patch = lookup.patch("v1.14", values)

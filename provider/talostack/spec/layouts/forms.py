@@ -128,7 +128,7 @@ class NamedDocuments(Reshaped):
 
     def store(self, documents: list[Document], value: Any) -> list[Document]:
         """Puts the documents where the first of the earlier ones was."""
-        given = (each for each in items(value) if isinstance(each, dict))
+        given = (content_of(each) for each in items(value) if isinstance(each, dict))
         new = [document(str(self.kind)) | {self.renamed.get(key, key): each[key] for key in each} for each in given]
         at = next((index for index, each in enumerate(documents) if self.is_in(each)), len(documents))
         return [*documents[:at], *new, *(each for each in documents[at:] if not self.is_in(each))]
