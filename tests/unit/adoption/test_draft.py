@@ -179,7 +179,11 @@ def factory(kind, schematic, host="factory.talos.dev"):
     ],
 )  # fmt: skip
 def test_an_upgrade_installs_what_the_node_runs_and_not_what_its_config_once_named(installed, inputs):
-    assert installers.pool_inputs(installed, DEFAULT_FACTORY) == inputs
+    assert installers.pool_inputs(installed, "v1.12.6", DEFAULT_FACTORY) == inputs
+
+
+def test_a_node_that_was_upgraded_to_1_14_has_left_the_stock_installer_behind():
+    assert installers.pool_inputs(Installed(f"{STOCK}:v1.12.6", PLAIN, (), "metal"), "v1.14.1", DEFAULT_FACTORY) == {}
 
 
 def test_extensions_that_an_upgrade_would_drop_are_named():

@@ -5,6 +5,7 @@ import yaml
 
 from support import foreign_state, leaks
 from support.hand_built import document
+from support.rack import metal_declaration
 from talostack.adoption.commands.draft import draft
 from talostack.adoption.commands.survey import Found, Survey
 from talostack.adoption.rules.installers import Installed
@@ -14,7 +15,8 @@ from talostack.machineconfig.boot import DEFAULT_FACTORY, Schematic
 from talostack.machineconfig.config import MachineConfig
 from talostack.operations import init, validate
 from talostack.plan.observed import KubeNode, Machine
-from talostack.spec import bundle, documents
+from talostack.spec import bundle, checks, documents
+from talostack.spec.parse import parse
 from talostack.spec.problems import Invalid
 
 pytestmark = pytest.mark.usefixtures("newer_talosctls")
@@ -50,11 +52,11 @@ CONTROL_PLANES = (
 
 @pytest.fixture
 def generate(talosctl_for, secrets_bundle):
-    def run(role, contract, *patches, talos="v1.14.1"):
+    def run(role, contract, *patches, talos="v1.14.1", client="v1.14.1"):
         terms = {"cluster": "prod", "endpoint": "https://api.example.com:6443", "role": role, "contract": contract}
         terms |= {"kubernetes": "1.34.3", "installer": installer(talos), "bundle": secrets_bundle}
         texts = map(yaml.safe_dump, patches)
-        return MachineConfig.parse(foreign_state.gen_config(talosctl_for(talos), patches=texts, **terms))
+        return MachineConfig.parse(foreign_state.gen_config(talosctl_for(client), patches=texts, **terms))
 
     return run
 
@@ -108,9 +110,10 @@ def test_a_config_whose_keys_fit_no_bundle_is_refused_with_the_document(generate
         bundle.normalise(config.dump())
 
 
-@pytest.mark.parametrize(("talos", "contract"), [("v1.13.9", "v1.12"), ("v1.13.9", "v1.13"), ("v1.14.1", "v1.14")])
-def test_an_unpatched_cluster_gets_its_own_contract_and_no_patch(generate, adopt, talos, contract):
-    configs = {role: generate(role, contract, talos=talos) for role in ("controlplane", "worker")}
+@pytest.mark.parametrize(("client", "talos"), [("v1.12.6", "v1.13.9"), ("v1.13.9", "v1.13.9"), ("v1.14.1", "v1.14.1")])
+def test_an_unpatched_cluster_gets_its_own_contract_and_no_patch(generate, adopt, client, talos):
+    contract = client.rpartition(".")[0]
+    configs = {role: generate(role, contract, talos=talos, client=client) for role in ("controlplane", "worker")}
     plain, hidden = adopt(talos, cp=configs["controlplane"], w=configs["worker"])
     assert plain["talos"]["configContract"] == contract
     assert not any(key in str([plain, hidden]) for key in ("configPatches", "otherFormat"))
@@ -189,6 +192,22 @@ def test_a_server_without_an_install_document_gets_none(generate):
     node = Found(KubeNode("cp", "192.0.2.11", True), Machine("v1.14.1", PLAIN, cp), Installed("", PLAIN, (), "hcloud"))
     result = draft(Survey(cp, bundle.normalise(cp.dump()), cp.endpoint, [], [node], {}), None, DEFAULT_FACTORY)
     assert [change.path for change in result.differences()["cp"]] == ["machine.install.image"]
+
+
+@pytest.mark.parametrize(
+    ("talos", "more", "kind", "cause"),
+    [
+        ("v1.14.1", {}, "KubeletConfig", "only an adopted cluster's nodes may mix formats"),
+        ("v1.13.9", {"adoption": {}}, "KubeletConfig", "Talos v1.13.9 has only one format"),
+        ("v1.14.1", {"adoption": {}}, "KubletConfig", "'KubletConfig' is not a choice"),
+    ],
+)
+def test_another_format_is_refused_where_it_cannot_work(talos, more, kind, cause):
+    spec = metal_declaration("prod", 1, 1, talos) | more
+    spec["workers"]["general"]["otherFormat"] = [kind]
+    problems = checks.check(parse(spec, "prod"))
+    (problem,) = (each for each in problems if each.path[:3] == ("workers", "general", "otherFormat"))
+    assert cause in problem.cause
 
 
 @pytest.mark.parametrize(

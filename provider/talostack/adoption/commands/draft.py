@@ -75,6 +75,9 @@ def draft(survey: Survey, name: str | None, factory: str) -> Draft:
         except _Undeclarable as refusal:
             # A contract may refuse what another accepts, as 1.14 does with some ranges.
             refusals.append(refusal)
+        # Each contract further from the cluster's own needs more.
+        if len(trials) > 1 and trials[-1][0] > trials[-2][0]:
+            break
     if not trials:
         raise refusals[0]
     _, result, edits = min(trials, key=lambda trial: trial[0])
@@ -187,7 +190,8 @@ def _newest(nodes: list[Found]) -> Found:
 
 def _image(node: Found, factory: str) -> Json:
     platform = node.installed.platform
-    return ({} if platform == "metal" else {"platform": platform}) | installers.pool_inputs(node.installed, factory)
+    inputs = installers.pool_inputs(node.installed, node.machine.version, factory)
+    return ({} if platform == "metal" else {"platform": platform}) | inputs
 
 
 def _pool(nodes: list[Found], version: str, factory: str) -> Json:

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from talostack.machineconfig.boot import Schematic
+from talostack.spec import versions
 from talostack.spec.images import repository
 
 _STOCK = "ghcr.io/siderolabs/installer"
@@ -27,14 +28,15 @@ class Installed:
         return source not in ("", _STOCK) and not _FROM_FACTORY.fullmatch(source)
 
 
-def pool_inputs(node: Installed, factory: str) -> dict[str, Any]:
-    """Returns the pool's inputs. `factory` is the URL of the default Image Factory."""
+def pool_inputs(node: Installed, talos: str, factory: str) -> dict[str, Any]:
+    """Returns the pool's inputs. `talos` is the node's version, and `factory` the URL of the default Image Factory."""
     source, plain = repository(node.image), Schematic().id
     running = node.schematic or plain
     if node.is_own_build:
         follows_version = re.fullmatch(r"(:v\d+\.\d+\.\d+)?", node.image.removeprefix(source))
         return {"installer": source if follows_version else node.image}
-    if (source, node.platform, running, node.secure_boot) == (_STOCK, "metal", plain, False):
+    is_stock = (source, node.platform, running, node.secure_boot) == (_STOCK, "metal", plain, False)
+    if is_stock and versions.has_stock_installer(talos):
         return {"installer": source}
     named, default = _FROM_FACTORY.fullmatch(source), urlsplit(factory).netloc
     # On a cloud, another platform's installer would bring another platform's kernel arguments.
