@@ -80,5 +80,5 @@ def keys_in_user_data(servers: Collection[str]) -> str:
     return (
         f"The user data of {', '.join(sorted(servers))} holds the cluster's private keys, which the cloud's admins and "
         "pods on that node can read. Raise each one's generation in nodeOverrides, with at least three control planes, "
-        "and then raise every generation in `certificates`."
+        "and then rotate the CAs and the keys in `certificates`. The keys need Talos 1.14 or later."
     )
