@@ -6,13 +6,10 @@ import subprocess
 
 import pytest
 
-from lab import addresses
-from lab.factory.schematics import EMPTY
-from lab.images import PLAIN_INSTALLER
 from lab.talosctl import cache, calls, flags, real
 from lab.talosctl.errors import Failure
 from lab.talosctl.manifests import INVENTORY
-from support.hand_built import HandBuilt, eventually
+from support.hand_built import HandBuilt, document, eventually, installer
 from support.scenarios import continues
 from talostack.clients import install
 
@@ -106,30 +103,15 @@ def test_an_upgrade_without_legacy_goes_through_only_to_an_older_node(passed_on,
         passed_on(calls.upgrade, V13, line)
 
 
-class WithStandIn(HandBuilt):
-    def run(self, program, *argv, **options):
-        stand_in = cache.binary(self.lab.state.run / "cache", V14)
-        return super().run(str(stand_in) if program == "talosctl" else program, *argv, **options)
-
-
-def document(kind, **fields):
-    return {"apiVersion": "v1alpha1", "kind": kind, **fields}
-
-
 def inline(**fields):
     return document("KubeInlineManifestConfig", name="inline", **fields)
 
 
 @pytest.fixture(scope="module")
 def cluster(lab, tmp_path_factory):
-    cluster = WithStandIn(lab, tmp_path_factory.mktemp("cluster"), ADDRESS, talos=V14, kubernetes="1.36.3")
+    cluster = HandBuilt(lab, tmp_path_factory.mktemp("cluster"), ADDRESS, talos=V14, kubernetes="1.36.3")
     manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "inline", "namespace": "default"}}
-    fields = {
-        "installer": {"image": f"{addresses.FACTORY}/metal-installer/{EMPTY.id}:{V14}"},
-        "provisioning": {"diskSelector": {"match": 'disk.dev_path == "/dev/sda"'}},
-    }
-    patches = [inline(manifest=json.dumps(manifest)), document("UnattendedInstallConfig", **fields)]
-    cluster.add(NODE, ADDRESS, "controlplane", *patches)
+    cluster.add(NODE, ADDRESS, "controlplane", inline(manifest=json.dumps(manifest)))
     cluster.bootstrap(NODE)
     eventually(lambda: cluster.ready_nodes() == {NODE})
     return cluster
@@ -180,13 +162,14 @@ def test_upgrade_k8s_prunes_a_removed_manifest_unless_told_not_to(cluster):
 @pytest.mark.thorough
 def test_the_newer_client_upgrades_an_older_nodes_kubernetes_and_talos(lab, tmp_path):
     name, address = "old-cp", "10.77.0.12"
-    cluster = WithStandIn(lab, tmp_path, address, talos="v1.12.6", kubernetes="1.34.3")
+    cluster = HandBuilt(lab, tmp_path, address, talos="v1.12.6", kubernetes="1.34.3")
     cluster.add(name, address, "controlplane")
     cluster.bootstrap(name)
     eventually(lambda: cluster.ready_nodes() == {name})
+    cluster.version = V14  # From here on it chooses only the client.
     line = ["upgrade-k8s", "--from=1.34.3", "--to=1.35.4", "--upgrade-kubelet=false", f"--endpoint={address}"]
     cluster.talosctl(name, *line)
     assert {image.rpartition(":")[2] for image in images(cluster)} == {"v1.35.4"}
     assert not cluster.kubectl("get", "configmap", INVENTORY, "--namespace=kube-system", "--ignore-not-found")
-    assert "falling back to legacy" in cluster.talosctl(name, "upgrade", f"--image={PLAIN_INSTALLER}:{V13}")
+    assert "falling back to legacy" in cluster.talosctl(name, "upgrade", f"--image={installer(V13)}")
     assert cluster.spec(name, "version")["version"] == V13
