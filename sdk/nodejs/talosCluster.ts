@@ -57,9 +57,9 @@ export class TalosCluster extends pulumi.ComponentResource {
      */
     declare public /*out*/ readonly ingressFloatingIp: pulumi.Output<string>;
     /**
-     * The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+     * The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack.
      */
-    declare public /*out*/ readonly ipv6: pulumi.Output<outputs.Ipv6Status | undefined>;
+    declare public /*out*/ readonly ipv6: pulumi.Output<outputs.Ipv6Status>;
     /**
      * The token with which a WorkerPool joins the cluster. It is empty unless `issueJoinToken` is set. It contains a Talos admin's certificate, so whoever has it controls the whole cluster.
      */

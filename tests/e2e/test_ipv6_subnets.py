@@ -162,6 +162,7 @@ def test_a_cluster_without_the_input_stays_ipv4_on_a_network_with_slaac(lab, tmp
     (node,) = outputs["nodes"].values()
     unasked, own = (ip["ip_address"] for ip in neutron.find_port("plain-controlplane-1").fixed_ips)
     assert (node["address"], node.get("ipv6Address"), outputs["podCidrs"]) == (own, None, ["10.244.0.0/16"])
+    assert outputs["ipv6"] == {"subnetId": "", "cidr": "", "ingressAddress": ""}
     assert open_ports(lab, node["floatingIp"], unasked) == ({6443, 50000}, set())
     stack.assert_settled()
     stack.spec["openstack"]["network"]["ipv6"] = {}

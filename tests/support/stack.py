@@ -17,7 +17,7 @@ import yaml
 from support.hand_built import eventually
 from talostack.nodes import destroy_check
 from talostack.plugin import schema
-from talostack.spec import documents, introspection, tokens
+from talostack.spec import introspection, tokens
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 CALLERS = "198.51.100.0/24"
@@ -109,8 +109,6 @@ class Stack:
             name: {"type": kind, "properties": spec, "options": self.options} for name, spec in self.clusters.items()
         }
         outputs = {key: f"${{{self.cluster}.{key}}}" for key in introspection.fields_of(schema.COMPONENTS[kind][1])}
-        if documents.dig(self.spec, "openstack", "network", "ipv6") is None:
-            outputs.pop("ipv6", None)
         outputs |= {f"{name}Kubeconfig": f"${{{name}.kubeconfig}}" for name in list(self.clusters)[1:]}
         program = {"name": self.project, "runtime": "yaml", "resources": self.resources | made, "outputs": outputs}
         program |= {"config": self.config} if self.config else {}

@@ -430,11 +430,12 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         # A kubelet can write its own record, and must not be able to block the components that do not manage it.
         if not foreign:
             raise
-    addresses = (each["address"] for each in status.get("addresses", []) if each["type"] == "InternalIP")
+    addresses = tuple(each["address"] for each in status.get("addresses", []) if each["type"] == "InternalIP")
     talos = re.search(r"\((v[^)]+)\)", info.get("osImage", ""))
     return KubeNode(
         name=metadata["name"],
-        address=record.address if record else next(addresses, None),
+        address=record.address if record else next(iter(addresses), None),
+        internal_addresses=addresses,
         control_plane="node-role.kubernetes.io/control-plane" in labels,
         ready={"True": True, "False": False}.get(ready.get("status", "")),
         not_ready_because=ready.get("message", "its kubelet has not reported"),

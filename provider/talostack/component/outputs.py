@@ -18,6 +18,7 @@ from talostack.sources.interface import Server
 from talostack.spec import bundle, worker_pool
 from talostack.spec.addresses import https_url
 from talostack.spec.join_token import JoinToken
+from talostack.spec.outputs import NO_IPV6
 
 _UNREACHABLE = "Every change to existing nodes waits, as no control plane answers"
 _EXPIRY_KEYS = {"os": "talosCa", "k8s": "kubernetesCa", "etcd": "etcdCa", "k8saggregator": "aggregatorCa"}
@@ -36,7 +37,7 @@ async def cluster_outputs(
     settled = identity if cluster.cas.is_known else None
     return {
         **await pool_outputs(cluster, servers, admin, status),
-        "ipv6": None,
+        "ipv6": NO_IPV6,
         **cluster.placement.outputs,
         **_client_files(cluster, admin, endpoint),
         "secretsBundle": hidden(settled and settled.bundle),
@@ -76,7 +77,7 @@ def _expiry(admin: Credentials, secrets: str) -> dict[str, str]:
 async def _join_token(cluster: ResolvedCluster) -> str | None:
     identity, network, access = cluster.identity, cluster.placement.network, cluster.access()
     cloud, config = cluster.placement.outputs, next(iter(cluster.configs.values()), None)
-    desired = (cloud["subnetId"], cloud["securityGroupIds"].get("nodes", ""), cloud.get("ipv6", {}).get("subnetId", ""))
+    desired = (cloud["subnetId"], cloud["securityGroupIds"].get("nodes", ""), cloud.get("ipv6", NO_IPV6)["subnetId"])
     subnet, group, ipv6_subnet = ids = [await known(pulumi.Output.from_input(each)) for each in desired]
     if not (identity and network and access and config and cluster.knows_endpoints) or None in ids:
         return None

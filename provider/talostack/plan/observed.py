@@ -38,6 +38,8 @@ class KubeNode:
     """The annotation that `awaited_pods` reads."""
     provider_id: str = ""
     """The server that a cloud controller has tied the Node to. It can never change."""
+    internal_addresses: tuple[str, ...] = ()
+    """The addresses that its kubelet reports."""
 
     @property
     def ours(self) -> bool:

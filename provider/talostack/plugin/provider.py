@@ -23,7 +23,7 @@ from talostack.resources.values import Inputs
 from talostack.spec import introspection, tokens
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.model import Secret
-from talostack.spec.outputs import ClusterOutputs, PoolOutputs
+from talostack.spec.outputs import NO_IPV6, ClusterOutputs, PoolOutputs
 from talostack.spec.parse import NAME, Declaration, parse
 from talostack.spec.problems import Problem, Refused
 from talostack.spec.worker_pool import TOKEN, WorkerPoolSpec, parse_pool
@@ -126,7 +126,7 @@ async def _construct(
     await resource_options.declare(component, stack or {})
     plain = {key for key, field in introspection.fields_of(kind.outputs).items() if Secret not in field.metadata}
     outputs |= {key: pulumi.Output.secret(outputs[key]) for key in plain & {*(options.additional_secret_outputs or ())}}
-    component.register_outputs(outputs)
+    component.register_outputs({key: value for key, value in outputs.items() if value is not NO_IPV6})
     return outputs | {"urn": component.urn}
 
 

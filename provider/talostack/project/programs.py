@@ -59,7 +59,7 @@ def cluster(files: Files, saved_results: Mapping[str, Any] | None = None) -> Pro
     def declare() -> dict[str, Any]:
         outputs = dict.fromkeys(introspection.fields_of(ClusterOutputs))
         if not files.declaration.spec.cloud.network.ipv6:
-            # An absent output reads as unknown in every preview.
+            # It is empty, and a new output would show as a change in the plan of every older cluster.
             del outputs["ipv6"]
         inputs = as_inputs(files.inputs, files.secret, pulumi.Output.secret)
         component = pulumi.ComponentResource(CLUSTER_TYPE, files.name, inputs | outputs, remote=True)

@@ -16,6 +16,7 @@ from talostack.spec.sources.openstack import ENABLE_IPV6, EXTERNAL, IPV6, NETWOR
 POD_RANGE, SERVICE_RANGE = "fd00:10:244::/48", "fd00:10:96::/112"
 # A host forms its own address only in a range of this length.
 SUBNET_PREFIX = 64
+TURNS_IPV6_OFF = frozenset({"ipv6.disable=1", "ipv6.disable_ipv6=1"})
 CIDR, POOL, SUBNET = ((*IPV6, key) for key in ("cidr", "subnetPool", "subnet"))
 
 _ALLOW: Path = ("openstack", "allow")
@@ -47,6 +48,7 @@ def check(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
         return
     yield from _subnet(spec, ipv6)
     yield from _other_sources(spec, nodes)
+    yield from _kernel_args(spec)
     for path, ranges in spec.kubernetes.ranges.items():
         if not any(map(is_ipv6, ranges)):
             cause = "the adopted cluster has no IPv6 range here, and cannot get one"
@@ -95,12 +97,23 @@ def _subnet(spec: ClusterSpec, ipv6: Ipv6) -> Iterator[Problem]:
     if not ipv6.cidr:
         return
     network = IPv6Network(ipv6.cidr)
-    if not (network.subnet_of(ipv6_access.INTERNET) or network.subnet_of(ipv6_access.UNIQUE_LOCAL)):
+    if not _is_for_hosts(ipv6.cidr):
         yield Problem(CIDR, f"{network} is no range for hosts", "Use one in 2000::/3, or a private one in fd00::/8")
     elif network.prefixlen != SUBNET_PREFIX and not exists:
         cause = f"{network} is not a /{SUBNET_PREFIX}, which a subnet with SLAAC has to be"
         yield Problem(CIDR, cause, f"Give one /{SUBNET_PREFIX}", _EXISTING)
     yield from check_overlap(spec, ipv6.cidr, CIDR)
+
+
+def _is_for_hosts(cidr: str) -> bool:
+    return any(map(IPv6Network(cidr).subnet_of, (ipv6_access.INTERNET, ipv6_access.UNIQUE_LOCAL)))
+
+
+def _kernel_args(spec: ClusterSpec) -> Iterator[Problem]:
+    given = {path: pool.kernel_args for path, pool in spec.pools_by_path().items()}
+    for path, arguments in ({("talos",): spec.talos.kernel_args} | given).items():
+        for argument in sorted(TURNS_IPV6_OFF.intersection(arguments)):
+            yield Problem((*path, "kernelArgs"), f"{argument} turns IPv6 off in a dual-stack cluster", "Remove it")
 
 
 def check_overlap(spec: ClusterSpec, cidr: str, path: Path) -> Iterator[Problem]:
@@ -117,9 +130,13 @@ def _other_sources(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
             cause = "the cluster is dual-stack, and a node in a pod has no IPv6 address"
             yield Problem((*path, "pods"), cause, "Use servers or machines for this pool")
     for node in nodes:
+        path = (*node.path, "ipv6Address")
         if node.machine and not node.machine.ipv6_address:
             cause = "the cluster is dual-stack, so the machine needs an IPv6 address and a default route for IPv6"
-            yield Problem((*node.path, "ipv6Address"), cause, "Give it those, and put its address here")
+            yield Problem(path, cause, "Give it those, and put its address here")
+        elif node.machine and (address := node.machine.ipv6_address) and not _is_for_hosts(address):
+            cause = f"{address} is no address by which other nodes can reach the machine"
+            yield Problem(path, cause, "Give its address in 2000::/3 or fd00::/8")
 
 
 def is_exposed(spec: ClusterSpec, purpose: str, subnet_cidr: str | None) -> bool:

@@ -59,7 +59,7 @@ class CertificateExpiry(Model):
 
 
 class Ipv6Status(Model):
-    """The servers' IPv6 subnet. Absent unless the cluster is dual-stack."""
+    """The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack."""
 
     subnet_id: str
     """The subnet's id."""
@@ -68,6 +68,10 @@ class Ipv6Status(Model):
     ingress_address: str
     """The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no
     ingress address, or if a load balancer holds it."""
+
+
+# A program gets this, because an absent output reads as unknown in every preview. The state does not keep it.
+NO_IPV6 = {"subnetId": "", "cidr": "", "ingressAddress": ""}
 
 
 class ClusterOutputs(Model):
@@ -112,7 +116,7 @@ class ClusterOutputs(Model):
     kube-vip to announce."""
     ingress_floating_ip: str
     """The floating IP that forwards to `ingressFixedIp`, or empty if there is none."""
-    ipv6: Ipv6Status | None = None
+    ipv6: Ipv6Status
 
 
 class PoolOutputs(Model):

@@ -4048,7 +4048,7 @@ func (o Ipv6PtrOutput) SubnetPool() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
-// The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+// The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack.
 type Ipv6Status struct {
 	// The subnet's range.
 	Cidr string `pulumi:"cidr"`
@@ -4058,7 +4058,7 @@ type Ipv6Status struct {
 	SubnetId string `pulumi:"subnetId"`
 }
 
-// The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+// The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack.
 type Ipv6StatusOutput struct{ *pulumi.OutputState }
 
 func (Ipv6StatusOutput) ElementType() reflect.Type {
@@ -4086,60 +4086,6 @@ func (o Ipv6StatusOutput) IngressAddress() pulumi.StringOutput {
 // The subnet's id.
 func (o Ipv6StatusOutput) SubnetId() pulumi.StringOutput {
 	return o.ApplyT(func(v Ipv6Status) string { return v.SubnetId }).(pulumi.StringOutput)
-}
-
-type Ipv6StatusPtrOutput struct{ *pulumi.OutputState }
-
-func (Ipv6StatusPtrOutput) ElementType() reflect.Type {
-	return reflect.TypeOf((**Ipv6Status)(nil)).Elem()
-}
-
-func (o Ipv6StatusPtrOutput) ToIpv6StatusPtrOutput() Ipv6StatusPtrOutput {
-	return o
-}
-
-func (o Ipv6StatusPtrOutput) ToIpv6StatusPtrOutputWithContext(ctx context.Context) Ipv6StatusPtrOutput {
-	return o
-}
-
-func (o Ipv6StatusPtrOutput) Elem() Ipv6StatusOutput {
-	return o.ApplyT(func(v *Ipv6Status) Ipv6Status {
-		if v != nil {
-			return *v
-		}
-		var ret Ipv6Status
-		return ret
-	}).(Ipv6StatusOutput)
-}
-
-// The subnet's range.
-func (o Ipv6StatusPtrOutput) Cidr() pulumi.StringPtrOutput {
-	return o.ApplyT(func(v *Ipv6Status) *string {
-		if v == nil {
-			return nil
-		}
-		return &v.Cidr
-	}).(pulumi.StringPtrOutput)
-}
-
-// The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no ingress address, or if a load balancer holds it.
-func (o Ipv6StatusPtrOutput) IngressAddress() pulumi.StringPtrOutput {
-	return o.ApplyT(func(v *Ipv6Status) *string {
-		if v == nil {
-			return nil
-		}
-		return &v.IngressAddress
-	}).(pulumi.StringPtrOutput)
-}
-
-// The subnet's id.
-func (o Ipv6StatusPtrOutput) SubnetId() pulumi.StringPtrOutput {
-	return o.ApplyT(func(v *Ipv6Status) *string {
-		if v == nil {
-			return nil
-		}
-		return &v.SubnetId
-	}).(pulumi.StringPtrOutput)
 }
 
 // The Kubernetes settings of the pool's nodes.
@@ -8836,7 +8782,6 @@ func init() {
 	pulumi.RegisterOutputType(Ipv6Output{})
 	pulumi.RegisterOutputType(Ipv6PtrOutput{})
 	pulumi.RegisterOutputType(Ipv6StatusOutput{})
-	pulumi.RegisterOutputType(Ipv6StatusPtrOutput{})
 	pulumi.RegisterOutputType(KubeletsOutput{})
 	pulumi.RegisterOutputType(KubernetesOutput{})
 	pulumi.RegisterOutputType(LoadBalancerOutput{})

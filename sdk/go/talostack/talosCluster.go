@@ -32,8 +32,8 @@ type TalosCluster struct {
 	IngressFixedIp pulumi.StringOutput `pulumi:"ingressFixedIp"`
 	// The floating IP that forwards to `ingressFixedIp`, or empty if there is none.
 	IngressFloatingIp pulumi.StringOutput `pulumi:"ingressFloatingIp"`
-	// The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
-	Ipv6 Ipv6StatusPtrOutput `pulumi:"ipv6"`
+	// The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack.
+	Ipv6 Ipv6StatusOutput `pulumi:"ipv6"`
 	// The token with which a WorkerPool joins the cluster. It is empty unless `issueJoinToken` is set. It contains a Talos admin's certificate, so whoever has it controls the whole cluster.
 	JoinToken pulumi.StringOutput `pulumi:"joinToken"`
 	// An admin's kubeconfig. It resolves once the Kubernetes API is up.
@@ -242,9 +242,9 @@ func (o TalosClusterOutput) IngressFloatingIp() pulumi.StringOutput {
 	return o.ApplyT(func(v *TalosCluster) pulumi.StringOutput { return v.IngressFloatingIp }).(pulumi.StringOutput)
 }
 
-// The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
-func (o TalosClusterOutput) Ipv6() Ipv6StatusPtrOutput {
-	return o.ApplyT(func(v *TalosCluster) Ipv6StatusPtrOutput { return v.Ipv6 }).(Ipv6StatusPtrOutput)
+// The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack.
+func (o TalosClusterOutput) Ipv6() Ipv6StatusOutput {
+	return o.ApplyT(func(v *TalosCluster) Ipv6StatusOutput { return v.Ipv6 }).(Ipv6StatusOutput)
 }
 
 // The token with which a WorkerPool joins the cluster. It is empty unless `issueJoinToken` is set. It contains a Talos admin's certificate, so whoever has it controls the whole cluster.

@@ -54,7 +54,7 @@ export interface ClientConfiguration {
 }
 
 /**
- * The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+ * The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack.
  */
 export interface Ipv6Status {
     /**

@@ -191,7 +191,7 @@ class ClientConfiguration(dict):
 @pulumi.output_type
 class Ipv6Status(dict):
     """
-    The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+    The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack.
     """
     @staticmethod
     def __key_warning(key: str):
@@ -217,7 +217,7 @@ class Ipv6Status(dict):
                  ingress_address: _builtins.str,
                  subnet_id: _builtins.str):
         """
-        The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+        The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack.
 
         :param _builtins.str cidr: The subnet's range.
         :param _builtins.str ingress_address: The IPv6 address for MetalLB, Cilium or kube-vip to announce beside `ingressFixedIp`. It is empty if there is no ingress address, or if a load balancer holds it.

@@ -496,9 +496,9 @@ class TalosCluster(pulumi.ComponentResource):
 
     @_builtins.property
     @pulumi.getter
-    def ipv6(self) -> pulumi.Output[Optional['outputs.Ipv6Status']]:
+    def ipv6(self) -> pulumi.Output['outputs.Ipv6Status']:
         """
-        The servers' IPv6 subnet. Absent unless the cluster is dual-stack.
+        The servers' IPv6 subnet. Each value is empty unless the cluster is dual-stack.
         """
         return pulumi.get(self, "ipv6")
 

@@ -93,6 +93,11 @@ def test_only_a_public_range_needs_a_way_out():
     assert said(Uplink(True, address_scope="bgp"), pool=POOL | {"address_scope_id": "bgp"}) == ""
 
 
+def test_a_range_that_the_router_already_serves_is_refused():
+    assert "already has 2001:db8:1::1" in causes(ipv6_subnets.check_router(RANGE, ["10.0.0.1", "2001:db8:1::1"]))
+    assert causes(ipv6_subnets.check_router(RANGE, ["10.0.0.1", "2001:db8:2::1"])) == ""
+
+
 class Neutron:
     """Its external network has two subnets. Each is given by its id, with its range or a router's address in it."""
 
@@ -163,7 +168,7 @@ def test_a_group_of_the_users(rules, on_control_plane, on_worker):
 
 
 def test_a_services_group_may_admit_its_load_balancer():
-    rules = [rule(6, (30080, 30080), remote_ip_prefix=each) for each in (RANGE, "::/0")]
+    rules = [rule(6, (30080, 30080), remote_ip_prefix=each) for each in (RANGE, "2001:db8:1::1/64", "::/0")]
     found = ipv6_groups.from_outside(ipv6_groups.openings({"security_group_rules": rules}, {}), RANGE)
     assert [each.cidr for each in found] == ["::/0"]
 

@@ -6,11 +6,15 @@ from talostack.addons.cilium import rules as cilium
 from talostack.addons.openstack import rules as controller
 from talostack.machineconfig import traits
 from talostack.plan import fixed
+from talostack.plan.observed import KubeNode
+from talostack.sources.metal.rules import wrong_ipv6_addresses
 from talostack.spec import checks, documents, dual_stack, worker_pool
 from talostack.spec.join_token import JoinToken
+from talostack.spec.nodes import declared_nodes
 from talostack.spec.problems import format_path
 from unit.declarations import (
     CONTROL_PLANE,
+    FIRST_PATCH,
     WITH_WORKER,
     WORKER,
     configs,
@@ -72,6 +76,12 @@ REFUSED = {
         "talos.proxy.noProxy",
         "2001:db8:2::21",
     ),
+    "a link-local machine": (
+        [MACHINE, "workers: {rack: {machines: {m1: {ipv6Address: 'fe80::1'}}}}"],
+        "workers.rack.machines.m1.ipv6Address",
+        "no address by which",
+    ),
+    "a kernel without IPv6": (["talos: {kernelArgs: [ipv6.disable=1]}"], "talos.kernelArgs", "turns IPv6 off"),
     "pods": (["workers: {small: {pods: {namespace: clusters}}}"], "workers.small.pods", "no IPv6 address"),
 }
 
@@ -186,6 +196,30 @@ def firewall_rule(name, port, *subnets, protocol="tcp"):
 def test_the_nodes_own_firewall(rule, cause):
     found = [each.cause for each in run_preflight(DUAL, WITH_WORKER, patched(rule)).problems]
     assert [cause in each for each in found] == ([True] if cause else []), found
+
+
+@pytest.mark.parametrize(
+    ("patch", "cause"),
+    [
+        ({"cluster": {"controllerManager": {"extraArgs": {"node-cidr-mask-size": "25"}}}}, "controller manager"),
+        ({"machine": {"sysctls": {"net.ipv6.conf.all.disable_ipv6": "1"}}}, "turns IPv6 off"),
+        ({"machine": {"install": {"extraKernelArgs": ["ipv6.disable=1"], "grubUseUKICmdline": False}}}, "IPv6 off"),
+    ],
+)
+def test_a_patch_that_breaks_only_a_dual_stack_cluster(patch, cause):
+    (problem,) = (each for each in run_preflight(DUAL, patched(patch)).problems if not each.warning)
+    assert (problem.path, cause in problem.cause) == (FIRST_PATCH, True)
+    assert configs(patched(patch))
+
+
+@pytest.mark.parametrize(
+    ("reported", "cause"),
+    [(["2001:db8:2::21"], None), (["2001:db8:2::5"], "uses 2001:db8:2::5, not"), ([], "uses no IPv6 address")],
+)
+def test_a_machine_that_uses_another_ipv6_address_is_reported(reported, cause):
+    live = {"m1": KubeNode("m1", internal_addresses=("192.0.2.21", *reported))}
+    found = wrong_ipv6_addresses(declared_nodes(declare(DUAL, MACHINE, MACHINES_IPV6).spec), live)
+    assert [cause in each.cause for each in found] == ([True] if cause else [])
 
 
 def changes(before, after):

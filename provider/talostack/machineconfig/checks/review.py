@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from talostack.machineconfig import known_fields
-from talostack.machineconfig.checks import boot_failures, incomplete, overrides, reachability
+from talostack.machineconfig.checks import boot_failures, incomplete, ipv6, overrides, reachability
 from talostack.machineconfig.checks.flaws import Flaw
 from talostack.machineconfig.config import MachineConfig
 from talostack.spec.cluster import ClusterSpec
@@ -14,6 +14,7 @@ from talostack.spec.nodes import Node
 def of_settings(config: MachineConfig, spec: ClusterSpec, node: Node) -> Iterator[Flaw]:
     yield from overrides.bypassed(config)
     yield from incomplete.install_flaws(config)
+    yield from ipv6.flaws(config, node) if spec.cloud.network.ipv6 else ()
     if node.is_control_plane:
         yield from boot_failures.api_server_flaws(config)
         yield from incomplete.api_server_flaws(config)

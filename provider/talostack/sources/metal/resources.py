@@ -21,6 +21,7 @@ from talostack.plan.stored import MachineSpec
 from talostack.resources.values import known, status_line
 from talostack.sources.catalog import ask_factory
 from talostack.sources.interface import Guards, Placement, Review, Server, Source
+from talostack.sources.metal.rules import wrong_ipv6_addresses
 from talostack.spec.children import Child, Verb
 from talostack.spec.cluster import CONTROL_PLANE, pool_path
 from talostack.spec.nodes import Node, NodeAddresses
@@ -118,7 +119,8 @@ class Metal(Source):
         found, catalog = await asyncio.gather(
             asyncio.to_thread(in_parallel, check_machine, fresh, _AT_ONCE), asyncio.to_thread(self._ask_factory, pools)
         )
-        return [*filter(None, found), *catalog]
+        misaddressed = self.declaration.reliable(wrong_ipv6_addresses(self.nodes, live.nodes if live else {}))
+        return [*filter(None, found), *catalog, *misaddressed]
 
     def _adoption_problem(self, node: Node, expected: Expected, found: Finding) -> Problem | None:
         if isinstance(found, Waiting) and node.pool.platform == METAL and not (expected.disk or expected.selector):

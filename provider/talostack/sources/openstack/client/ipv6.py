@@ -6,7 +6,7 @@ from urllib.parse import quote
 from talostack.clients.http import HttpError
 from talostack.sources.openstack.client.cloud import Cloud
 from talostack.sources.openstack.rules.ipv6_subnets import Uplink
-from talostack.sources.openstack.rules.ownership import Data, Kind
+from talostack.sources.openstack.rules.ownership import Data, Kind, is_interface
 from talostack.spec.addresses import is_ipv6
 from talostack.spec.documents import dig
 
@@ -37,6 +37,12 @@ def uplink(api: Cloud, network_id: str | None, router_id: str | None) -> Uplink:
     has_ipv6 = any(map(is_ipv6, by_subnet.values()))
     is_known = has_ipv6 or (by_subnet and hidden <= by_subnet.keys())
     return Uplink(has_ipv6 if is_known else None, ranges, scope)
+
+
+def router_addresses(api: Cloud, router_id: str) -> dict[str, str]:
+    """Returns the router's addresses on the networks that it serves, by the id of each one's subnet."""
+    ports = filter(is_interface, api.find(Kind.PORT, device_id=router_id))
+    return {ip["subnet_id"]: ip["ip_address"] for port in ports for ip in port["fixed_ips"]}
 
 
 def has_gateway_port(api: Cloud, subnet: Data) -> bool:

@@ -142,6 +142,10 @@ class Ipv6Survey:
         if survey.router or (survey.external and not survey.spec.cloud.network.router):
             external, router = (each["id"] if each else None for each in (survey.external, survey.router))
             yield from ipv6_subnets.check_uplink(neutron.uplink(api, external, router), desired.cidr, pool)
+        if survey.router and desired.cidr:
+            served = neutron.router_addresses(api, survey.router["id"])
+            others = (address for subnet, address in served.items() if not own or subnet != own["id"])
+            yield from ipv6_subnets.check_router(desired.cidr, others)
 
     def _ports(self, subnet_id: str | None) -> Iterator[Problem]:
         ports = [port for name in self._node_names if (port := self.access.ports.get(name))]

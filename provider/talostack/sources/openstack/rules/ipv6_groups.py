@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv6Network
+from ipaddress import IPv6Network, ip_network
 
 from talostack.sources.openstack.rules import firewall
 from talostack.sources.openstack.rules.ownership import Data
@@ -39,6 +39,8 @@ def openings(group: Data, address_groups: Mapping[str, Sequence[str]]) -> list[O
             cidrs = [None]
         elif listed := rule.get("remote_address_group_id"):
             cidrs = [each for each in address_groups[listed] if is_ipv6(each) == (family == "IPv6")]
+        # Neutron keeps a range as it was typed, with any host bits.
+        cidrs = [cidr and str(ip_network(cidr, strict=False)) for cidr in cidrs]
         protocols = (name for name, number in _PROTOCOLS.items() if given in ("", "any", "0", name, number))
         found += [Opening(name, ports, family == "IPv6", cidr, members) for name in protocols for cidr in cidrs]
     return found

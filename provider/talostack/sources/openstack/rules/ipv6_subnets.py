@@ -1,12 +1,12 @@
 """Picks the nodes' IPv6 subnet or its pool, and checks that Talos and the pod network can use it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv6Network
 
 from talostack.sources.openstack.rules.ownership import Data
 from talostack.spec import ipv6_access
-from talostack.spec.addresses import is_ipv6
+from talostack.spec.addresses import covered, is_ipv6
 from talostack.spec.dual_stack import CIDR, POOL, SUBNET, SUBNET_PREFIX
 from talostack.spec.problems import Invalid, Path, Problem, format_path, suggest
 from talostack.spec.sources.openstack import IPV6, Ipv6
@@ -83,6 +83,12 @@ def check_uplink(uplink: Uplink, cidr: str | None, pool: Data | None) -> Iterato
     elif uplink.address_scope and uplink.address_scope != (pool or {}).get("address_scope_id"):
         cause = "the range is not in the external network's address scope, and most clouds then do not route it"
         yield Problem(IPV6, cause, "Use a subnetPool of that scope", warning=True)
+
+
+def check_router(cidr: str, addresses: Iterable[str]) -> Iterator[Problem]:
+    """Refuses a range that the router already serves. `addresses` are its own in other subnets."""
+    if taken := next((each for each in addresses if covered(each, [cidr])), None):
+        yield Problem(CIDR, f"the router already has {taken} in another subnet", "Pick another range")
 
 
 NO_UPLINK = Problem(
