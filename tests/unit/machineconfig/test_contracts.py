@@ -210,6 +210,16 @@ def test_a_whole_config_keeps_its_format_and_gets_the_identity_and_the_wiring(re
         assert bundle.same(bundle.normalise(config.dump()), secrets_bundle)
 
 
+def test_a_workers_whole_config_may_not_bring_the_cas_key_in_a_document(secrets_bundle):
+    site = FORMATS["v1.14"], WITH_WORKER, {"talos": {"secretsBundle": secrets_bundle}}
+    rendered = configs(*site)
+    [with_key] = rendered[CONTROL_PLANE].of_kind("KubeAPIServerCAConfig")
+    own = rendered[WORKER].with_document(with_key)
+    [problem] = run_preflight(*site, {"workers": {"general": {"config": own.dump()}}}).problems
+    assert problem.path == ("workers", "general", "config")
+    assert own.with_trust(KUBERNETES, own.trust(KUBERNETES)) == rendered[WORKER]
+
+
 def test_a_manifest_in_a_document_is_no_part_of_the_user_data():
     manifest = document("KubeInlineManifestConfig", name="big", manifest="# x\n" * 20_000)
     site = FORMATS["v1.14"], {"controlPlane": {"exposeKeysInUserData": True, "configPatches": [manifest]}}

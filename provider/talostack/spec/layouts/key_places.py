@@ -18,12 +18,17 @@ def _accepted(kind: str | None, documents: Sequence[Any]) -> list[Any]:
     return items(next(iter(Place(kind, _ACCEPTED).read(documents)), None))
 
 
+def _accepts_issuer_first(kind: str | None, documents: Sequence[Any]) -> bool:
+    """Talos does not refuse an issuing CA in a worker's document, so one that is there has to be seen."""
+    return is_worker(documents) and not any(Place(kind, ("issuingCA",)).read(documents))
+
+
 @dataclass(frozen=True)
 class IssuingCa(Reshaped):
     """A worker's document has no issuing CA. It accepts that CA first, as in Talos's own rotation."""
 
     def load(self, documents: Sequence[Any]) -> Any:
-        if is_worker(documents):
+        if _accepts_issuer_first(self.kind, documents):
             return next(({"crt": to_base64(pem), "key": ""} for pem in _accepted(self.kind, documents)), None)
         pair = self.written(documents)
         return KEY_PAIR.to_old(pair) if pair else None
@@ -32,16 +37,18 @@ class IssuingCa(Reshaped):
         if not is_worker(documents):
             return self.as_written.write(documents, KEY_PAIR.to_new(value) if value else None)
         first = [to_pem(dig(value, "crt"))] if value else []
-        return Place(self.kind, _ACCEPTED).write(documents, [*first, *_accepted(self.kind, documents)[1:]] or None)
+        others = _accepted(self.kind, documents)[_accepts_issuer_first(self.kind, documents) :]
+        return Place(self.kind, _ACCEPTED).write(self.as_written.write(documents, None), [*first, *others] or None)
 
 
 @dataclass(frozen=True)
 class OtherCas(Reshaped):
     def load(self, documents: Sequence[Any]) -> Any:
-        return [{"crt": to_base64(pem)} for pem in _accepted(self.kind, documents)[is_worker(documents) :]] or None
+        others = _accepted(self.kind, documents)[_accepts_issuer_first(self.kind, documents) :]
+        return [{"crt": to_base64(pem)} for pem in others] or None
 
     def store(self, documents: list[Document], value: Any) -> list[Document]:
-        issuer = _accepted(self.kind, documents)[: is_worker(documents)]
+        issuer = _accepted(self.kind, documents)[: _accepts_issuer_first(self.kind, documents)]
         others = [to_pem(dig(each, "crt")) for each in items(value)]
         return self.as_written.write(documents, [*issuer, *others] or None)
 
