@@ -111,6 +111,20 @@ def test_a_cluster_from_before_talos_1_3_keeps_the_key_of_its_secrets(node):
     assert result.render()["cp"].get("cluster.aescbcEncryptionSecret") == AESCBC
 
 
+def test_a_cluster_that_encrypts_its_disks_keeps_its_keys_and_a_passphrase_stays_secret(node):
+    keys = """
+machine: {systemDiskEncryption: {state: {provider: luks2, keys: [{slot: 0, nodeID: {}}]}}}
+---
+apiVersion: v1alpha1
+kind: VolumeConfig
+name: EPHEMERAL
+encryption: {provider: luks2, keys: [{slot: 1, static: {passphrase: hunter2hunter2}, lockToState: true}]}
+"""
+    result = drafted(node("cp", 11, "controlplane", "v1.12", keys))
+    assert result.differences() == {"cp": []}
+    assert ["hunter2" in str(each) for each in (result.plain, result.hidden)] == [False, True]
+
+
 def test_a_lone_nodes_own_address_is_not_given_to_its_pool_and_a_cloud_needs_no_disk(node):
     no_disk = "machine: {install: {disk: {$patch: delete}}}"
     result = drafted(
