@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from lab import addresses
 from lab.talos.rules.versions import minor
 from lab.talosctl import cache
 from support.lab import Lab
@@ -36,7 +37,7 @@ def installer(talos: str) -> str:
     """From 1.14, only the Image Factory publishes one."""
     if minor(talos) < 14:
         return f"ghcr.io/siderolabs/installer:{talos}"
-    return f"factory.talos.dev/metal-installer/{Schematic().id}:{talos}"
+    return f"{addresses.FACTORY}/metal-installer/{Schematic().id}:{talos}"
 
 
 def document(kind: str, **content: Any) -> Json:
