@@ -7,7 +7,7 @@ from ipaddress import ip_network
 
 from talostack.spec import dual_stack, encryption, fields, step_names, versions
 from talostack.spec.cluster import CONTROL_PLANE, POD_CIDRS, SERVICE_CIDRS, ClusterSpec, pool_path
-from talostack.spec.images import is_signed
+from talostack.spec.images import is_signed, is_stock
 from talostack.spec.nodes import Node, declared_nodes
 from talostack.spec.parse import Declaration
 from talostack.spec.pools import SOURCES, Pool
@@ -48,6 +48,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _overrides(spec, nodes),
         _labels(spec),
         _images(spec),
+        _stock_installers(spec),
         _secure_boot(spec),
         encryption.check(spec),
         _settings(spec),
@@ -138,6 +139,17 @@ def _images(spec: ClusterSpec) -> Iterator[Problem]:
     if re.fullmatch(r"v\d+\.\d+\.\d+", tag) and tag != talos.version:
         cause = f"its tag {tag} is not talos.version, {talos.version}"
         yield Problem(("talos", "installer"), cause, "Leave the tag out, or match the two", (TALOS_VERSION,))
+
+
+def _stock_installers(spec: ClusterSpec) -> Iterator[Problem]:
+    for name, pool in spec.pools.items():
+        talos, own = spec.talos_version(pool), spec.own_installer(pool)
+        if own and is_stock(own) and not (versions.has_stock_installer(talos) or pool.traits.in_container):
+            path = (*pool_path(name), "installer") if pool.installer else ("talos", "installer")
+            cause = f"Talos {talos} has no image there: from 1.14, only the Image Factory publishes installers"
+            yield Problem(
+                path, cause, "Remove it, and the nodes get the same system from the factory", (TALOS_VERSION,)
+            )
 
 
 def _secure_boot(spec: ClusterSpec) -> Iterator[Problem]:
