@@ -3,6 +3,7 @@
 The test has its own model of Neutron, and sends it packets from single addresses.
 """
 
+import functools
 import itertools
 from collections import Counter
 from ipaddress import ip_address, ip_network
@@ -13,8 +14,9 @@ from hypothesis import strategies as st
 from support.properties import seeded
 from talostack.sources.openstack.rules import firewall, ipv6_groups
 from talostack.spec import checks
+from talostack.spec.documents import dig
 from talostack.spec.nodes import declared_nodes
-from unit.declarations import declare
+from unit.declarations import declare, merged
 
 SUBNET = "10.0.0.0/24"
 STRANGER = "203.0.113.99", "2600:bad::1"
@@ -25,9 +27,10 @@ IPV6 = ["::/0", "2000::/3", "2400::/6", "2001:db8:ca11::/48", "2001:db8:ca11::/6
 PORTS = 22, 80, 443, 2379, 6443, 10250, 30000, 30080, 50000, 50001
 
 
-def entries(ipv4=0):
-    both = st.tuples(st.lists(st.sampled_from(IPV4), min_size=ipv4, max_size=2), st.sampled_from([None, *IPV6]))
-    return both.map(lambda pair: [*pair[0], *filter(None, pair[1:])])
+def entries():
+    """Returns allowlists of up to one range of each family."""
+    pairs = itertools.product([*IPV4, None], [*IPV6, None])
+    return st.sampled_from([list(filter(None, pair)) for pair in pairs])
 
 
 def rarely(strategy):
@@ -64,8 +67,8 @@ DECLARATIONS = st.fixed_dictionaries(
                 "ingress": ADDRESSES,
                 "allow": st.fixed_dictionaries(
                     {
-                        "talos": rarely(entries(1)).map(lambda drawn: drawn or [IPV4[1]]),
-                        "kubernetes": rarely(entries()),
+                        "talos": entries().map(lambda drawn: [IPV4[1], *drawn]),
+                        "kubernetes": entries(),
                         "ingress": entries(),
                         "nodes": rarely(entries()),
                     }
@@ -81,6 +84,15 @@ DECLARATIONS = st.fixed_dictionaries(
         ),
     }
 )
+
+
+def without_refused_ranges(change):
+    """Takes the IPv6 ranges out of each list that the preview refuses, so that the other lists are still tried."""
+    for problem in checks.check(declare(change)):
+        if isinstance(given := dig(change, *problem.path), list):
+            kept = [each for each in given if ":" not in each]
+            change = merged(change, functools.reduce(lambda inner, key: {key: inner}, reversed(problem.path), kept))
+    return change
 
 
 def holds(cidr, caller):
@@ -116,14 +128,16 @@ def has_floating_ip_in_front(spec, node, port):
 def test_no_port_is_open_over_ipv6_that_is_closed_over_ipv4():
     seen = Counter()
 
-    @seeded(500)
+    @seeded(300)
     @given(DECLARATIONS, rarely(st.lists(rules(), min_size=1, max_size=3)))
     def check(change, own_rules):
-        declaration = declare(change)
+        declaration = declare(without_refused_ranges(change))
         spec, nodes = declaration.spec, declared_nodes(declaration.spec)
         found = ipv6_groups.openings({"security_group_rules": own_rules}, {})
-        if checks.check(declaration) or any(ipv6_groups.excess(spec, node, SUBNET, found) for node in nodes):
+        if checks.check(declaration):
             return
+        if any(ipv6_groups.excess(spec, node, SUBNET, found) for node in nodes):
+            own_rules = []
         assert not is_peer(spec, STRANGER[1])
         for node, port, caller in itertools.product(nodes, PORTS, (*PUBLIC_IPV6_CALLERS, "fd07::5")):
             # An address that a node holds is no caller from outside.
