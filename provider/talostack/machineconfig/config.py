@@ -24,6 +24,7 @@ NO_CONFIG = "#cloud-config\n"
 # The annotations that Talostack keeps in a config. The properties that read them say what they hold.
 CLAIMANT, NAME, RESTORING = "talostack.io/claimant", "talostack.io/name", "talostack.io/restoring"
 POD_LINK = "talostack0"
+_OLDER_KEY = "cluster.aescbcEncryptionSecret"
 # A server's boot disk. A machine gets its own disk later.
 INSTALL_DEVICE = "/dev/vda"
 # Nova puts the flavor's second disk right after the boot disk, before swap and volumes.
@@ -209,9 +210,13 @@ class MachineConfig:
 
     def with_older_key(self, secrets: str) -> "MachineConfig":
         """Adds the bundle's AES-CBC key. Clusters from before Talos 1.3 need it, and no contract up to 1.13 has it."""
-        path = "cluster.aescbcEncryptionSecret"
-        key = documents.dig(bundle.parse(secrets), *lookup.split(SECRETS[path]))
-        return self.with_values({path: key}) if key and not self.of_kind(v1_14.ENCRYPTION) else self
+        key = documents.dig(bundle.parse(secrets), *lookup.split(SECRETS[_OLDER_KEY]))
+        return self.with_values({_OLDER_KEY: key}) if key and not self.of_kind(v1_14.ENCRYPTION) else self
+
+    def adding_no_older_key(self, running: "MachineConfig") -> "MachineConfig":
+        """Leaves the AES-CBC key out for a worker that runs without it, as it has no use for it."""
+        is_new = self.is_worker and self.get(_OLDER_KEY) and not running.get(_OLDER_KEY)
+        return self.with_values({_OLDER_KEY: None}) if is_new else self
 
     def trust(self, kind: str) -> Trust:
         """Returns the Talos or Kubernetes CA that the node issues with, and the others that it accepts."""

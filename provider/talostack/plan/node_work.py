@@ -72,7 +72,7 @@ class ConfigWork:
 
 
 def config_work(desired: MachineConfig, machine: Machine, record: Record | None, apply_mode: str) -> ConfigWork:
-    config = desired.keeping_versions(machine.config).keeping_name(machine.config)
+    config = desired.keeping_versions(machine.config).keeping_name(machine.config).adding_no_older_key(machine.config)
     # Whatever the plan says, no step may send a config with which the node could not mount its own disk.
     config = volume_keys.keeping_encryption(config, machine.config)
     running, staged = kernel_args.removed(machine.config), record and record.staged

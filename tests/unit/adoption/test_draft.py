@@ -13,6 +13,7 @@ from talostack.machineconfig.boot import DEFAULT_FACTORY, Schematic
 from talostack.machineconfig.config import MachineConfig
 from talostack.operations import init, validate
 from talostack.operations.validate import read_files
+from talostack.plan.node_work import config_work
 from talostack.plan.observed import KubeNode, Machine
 from talostack.project.files import merge
 from talostack.spec import bundle
@@ -109,6 +110,16 @@ def test_a_cluster_from_before_talos_1_3_keeps_the_key_of_its_secrets(node):
     result = drafted(node("cp", 11, "controlplane", "v1.2", older))
     assert result.differences() == {"cp": []}
     assert result.render()["cp"].get("cluster.aescbcEncryptionSecret") == AESCBC
+
+
+@pytest.mark.parametrize("patches", [[], [f"cluster: {{aescbcEncryptionSecret: '{AESCBC}'}}"]], ids=["lacks", "has"])
+def test_a_worker_of_such_a_cluster_stays_as_it_is_with_or_without_that_key(node, patches):
+    older = f"cluster: {{aescbcEncryptionSecret: '{AESCBC}', secretboxEncryptionSecret: {{$patch: delete}}}}"
+    worker = node("w", 20, "worker", "v1.11", *patches)
+    result = drafted(node("cp", 11, "controlplane", "v1.2", older), worker)
+    assert result.differences() == {"cp": [], "w": []}
+    work = config_work(result.render()["w"], worker.machine, None, "auto")
+    assert [change for change in work.changes if change.path.startswith("cluster.")] == []
 
 
 def test_a_cluster_that_encrypts_its_disks_keeps_its_keys_and_a_passphrase_stays_secret(node):

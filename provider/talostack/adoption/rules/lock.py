@@ -82,7 +82,7 @@ def amend(plan: Plan, desired: Mapping[str, DesiredNode], live: ObservedCluster,
 
 def differences(desired: MachineConfig, running: MachineConfig) -> list[diff.Change]:
     """Returns the changes that the config would make, apart from Talostack's own annotations and labels."""
-    config = desired.keeping_versions(running).keeping_name(running)
+    config = desired.keeping_versions(running).keeping_name(running).adding_no_older_key(running)
     return [change for change in diff.changes(running, config) if not change.is_in(Group.OWNERSHIP)]
 
 

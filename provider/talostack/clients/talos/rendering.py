@@ -62,8 +62,8 @@ class Renderer:
             config = _parsed(self.talosctl.patch(config.dump(), texts, self.secrets_with(bundle)))
         if spec.kubernetes.oidc and node.is_control_plane:
             config = with_oidc(config, spec.kubernetes.oidc)
-        if spec.adoption and node.is_control_plane:
-            config = config.with_older_key(bundle)
+        if spec.adoption:
+            config = config.with_older_key(bundle if node.is_control_plane else with_one_key(bundle))
         config = encryption.encrypted(config, spec, node.pool, self.contract, bundle)
         return config.without_repeated_exemptions().at_version(spec.kubernetes.version, pins=config.pinned_images)
 
