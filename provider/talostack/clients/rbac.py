@@ -30,9 +30,7 @@ class RbacClient(Kubernetes):
 
     def bind(self, role: str, namespace: str, groups: Sequence[str]) -> None:
         """Leaves exactly these groups in the role's binding. It is named after the role, which it cannot change."""
-        name, kind = OIDC_BINDING_PREFIX + role, "RoleBinding" if namespace else "ClusterRoleBinding"
-        scope = f"/namespaces/{quote(namespace, '')}" if namespace else ""
-        path = f"{_ROOT}{scope}/{kind.lower()}s/{quote(name, '')}"
+        name, kind, path = OIDC_BINDING_PREFIX + role, _kind(namespace), _path(role, namespace)
         if not groups:
             self._unless_gone("DELETE", path)
             return
@@ -44,3 +42,18 @@ class RbacClient(Kubernetes):
             "subjects": [{"apiGroup": _GROUP, "kind": "Group", "name": group} for group in groups],
         }
         self._call(APPLY, f"{path}?fieldManager=talostack&force=true", binding)
+
+    def disown(self) -> None:
+        """Leaves the bindings to the user. The annotation goes last, so that an interrupted call can be repeated."""
+        for path in sorted({_path(each.role, each.namespace) for each in self.read().grants}):
+            self._unless_gone("PATCH", path, {"metadata": {"labels": {OIDC_BINDINGS: None}}})
+        self.annotate_cluster(OIDC_BINDINGS, None)
+
+
+def _kind(namespace: str) -> str:
+    return "RoleBinding" if namespace else "ClusterRoleBinding"
+
+
+def _path(role: str, namespace: str) -> str:
+    scope = f"/namespaces/{quote(namespace, '')}" if namespace else ""
+    return f"{_ROOT}{scope}/{_kind(namespace).lower()}s/{quote(OIDC_BINDING_PREFIX + role, '')}"

@@ -104,6 +104,10 @@ class Release:
         def without_record(node: KubeNode) -> NodeEdit:
             return {}, {RECORD: None} if node.record and node.record.adopter == adopter else {}
 
+        records = (node.record for name, node in self.cluster.nodes.items() if name in self.deployed.addresses)
+        if self.cluster.rbac and any(record and record.adopter == adopter for record in records):
+            # A stack that adopted the cluster would revoke them.
+            session.retry("the role bindings", session.rbac.disown)
         for name, address in self.deployed.addresses.items():
             target = Target(name, address, control_plane=False)
             if name not in self.unreachable and (config := read_machine(session, target).config).claimant == own_id:
