@@ -35,7 +35,7 @@ from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.nodes import Node, NodeAddresses, NodeSet
 from talostack.spec.oidc import BINDINGS
 from talostack.spec.parse import Declaration
-from talostack.spec.problems import Path, overlaps
+from talostack.spec.problems import Path, is_within, overlaps
 
 Status = tuple[Plan, ObservedCluster | None]
 _MACHINE_IDENTIFIERS = ("address", "ipv6Address", "uuid", "certFingerprint")
@@ -292,6 +292,7 @@ class ResolvedCluster(ABC):
             adopter=(self.adoption and self.id) or "",
             adopts=plan.adopts,
             ca_digest=desired.ca_digest,
+            oidc_issuer=oidc.issuer_url if (oidc := self.spec.kubernetes.oidc) and target.control_plane else None,
         )
 
     def claim_task(self, access: tasks.Access | None, name: str, kubernetes: str) -> tasks.ClaimTask | None:
@@ -313,7 +314,7 @@ def _can_render(node: Node, addresses: NodeAddresses) -> bool:
 
 
 def _affects_configs(path: Path) -> bool:
-    """Returns False for a machine source's own inputs, which reach a config only through the placement."""
+    """Returns False for roles, and for a source's own inputs, which reach a config only through the placement."""
     is_identifier = "machines" in path and path[-1] in _MACHINE_IDENTIFIERS
     of_source = is_identifier or {"pods", "extraNetworks", "addressPairs"} & {*path[1:3]}
-    return path[0] not in ("openstack", "backup") and not of_source
+    return path[0] not in ("openstack", "backup") and not (of_source or is_within(path, [BINDINGS]))

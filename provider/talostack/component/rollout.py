@@ -129,6 +129,9 @@ class Rollout:
         if plan.versions.after:
             await self._back_up(schedule.UPGRADE)
         await self._upgrade(Child.KUBERNETES, plan.versions.after, {}, syncs_manifests=plan.manifests.proceeds)
+        if plan.manifests.proceeds and (plan.grants.grant or plan.grants.waiting):
+            # A manifest may have brought a role or a namespace that was missing.
+            await self._run_bind_roles()
         await self._declare_nodes(plan.last)
         await cluster.sources.finish()
         await self._prune(Child.PRUNE_WORKERS, plan.leaving_workers)
@@ -143,8 +146,12 @@ class Rollout:
         cluster, desired = self._cluster, self._cluster.desired.grants
         # The plan of a first update has no observation to compare with.
         is_first = not (self._live or Child.KUBECONFIG.of(cluster.spec.name) in cluster.saved.children)
-        is_due = self._plan.grants.proceeds or desired is None or (is_first and desired.grants)
-        if is_due and not (self._recovery or cluster.is_locked):
+        if self._plan.grants.proceeds or desired is None or (is_first and desired.grants):
+            await self._run_bind_roles()
+
+    async def _run_bind_roles(self) -> None:
+        desired = self._cluster.desired.grants
+        if not (self._recovery or self._cluster.is_locked):
             task = tasks.GrantsTask(self._access, sorted(desired.grants)) if self._access and desired else None
             await self._one_off.run(Verb.BIND_ROLES, task, "update the roles of OIDC groups")
 

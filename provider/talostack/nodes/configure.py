@@ -127,8 +127,8 @@ def wait_for_changed_services(
         has_new_settings = diff.touches(work.changes, Group.API_SERVER)
         steady_for = API_SERVER_PROVES_ITSELF if has_new_settings else 0
         health.wait_for_static_pods(session, target, work.config, steady_for, before)
-        if oidc.is_changed(work.changes):
-            issuers.require_usable(session, target, work.config)
+        if work.oidc_issuer and oidc.is_changed(work.changes):
+            issuers.require_usable(session, target, work.config, work.oidc_issuer)
 
 
 def record_staged(session: Session, target: Target, digest: str | None) -> None:

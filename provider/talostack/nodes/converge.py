@@ -127,6 +127,7 @@ def _disrupt(
 
 def _work(task: NodeTask, seen: Machine, record: Record | None) -> ConfigWork:
     work = config_work(MachineConfig.parse(task.config), seen, record, task.apply_mode if record else "auto")
+    work = replace(work, oidc_issuer=task.oidc_issuer)
     # Such a config follows the upgrade, in this run or in the one after a hold.
     return work if work.is_readable_to(seen) else replace(work, method=None)
 
@@ -158,7 +159,7 @@ def _send(session: Session, task: NodeTask, work: ConfigWork, *, before_upgrade:
 
 def _after_restart(session: Session, task: NodeTask, seen: Machine) -> ConfigWork:
     """Sends the settings that the old Talos rejected."""
-    work = config_work(MachineConfig.parse(task.config), seen, None, "auto")
+    work = replace(config_work(MachineConfig.parse(task.config), seen, None, "auto"), oidc_issuer=task.oidc_issuer)
     if work.changes and task.apply_mode != "staged":
         if work.reboot_for:
             configure.send_config(session, task.target, work.config, "staged")

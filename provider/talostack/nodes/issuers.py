@@ -1,4 +1,4 @@
-"""Checks that a control plane's API server can use its OpenID Connect issuers.
+"""Checks that a control plane's API server can use the issuer of `kubernetes.oidc`.
 
 An API server becomes Ready even if it cannot, and then refuses every user. To learn that, Talostack has it review an
 unsigned token of the issuer's: one that can check the signature rejects the token for another reason.
@@ -35,8 +35,9 @@ class UnusableIssuer(TalostackError):
     """The API server runs, but cannot check an issuer's tokens."""
 
 
-def require_usable(session: Session, target: Target, config: MachineConfig) -> None:
-    for issuer in oidc.issuers(config):
+def require_usable(session: Session, target: Target, config: MachineConfig, url: str) -> None:
+    """Checks only this issuer. One that a patch names is the user's affair, and may not run yet."""
+    for issuer in (each for each in oidc.issuers(config) if each.url == url):
         _require(session, target, issuer)
 
 

@@ -234,6 +234,8 @@ class NodeTask(LeaveTask):
     may_wipe: bool = False
     was_serving: bool = False
     """Whether the plan saw it run, on a server that it keeps."""
+    oidc_issuer: str | None = None
+    """That of `kubernetes.oidc`, for a control plane."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,10 +10,13 @@ from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan
 from talostack.plan.rescue import Rescue
+from talostack.plan.role_bindings import Grant
 from talostack.spec.digest import short_digest
 
 _RUN_AGAIN = "Run the update again to see the new plan."
 _MOST_NAMED = 10
+# The key of a preview that did not know the roles of OIDC groups, and showed only that they may change.
+_ANY_ROLES = "/roles"
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Shown:
 
     saw_cluster: bool = False
     actions: list[str] = field(default_factory=list)
-    """A key for each action that drains, reboots, wipes, adds or removes a node."""
+    """A key for each action that drains, reboots, wipes, adds or removes a node, or that changes a role."""
     configs: dict[str, str] | None = None
     """A digest of each node's config diff. None if the preview did not know every config, and said so."""
     kept: list[str] = field(default_factory=list)
@@ -36,7 +39,8 @@ def shown(desired: DesiredCluster, plan: Plan, live: ObservedCluster | None, *, 
         return Shown()
     # Only the update creates the new CAs.
     knows_configs = knows_inputs and all(node.config for node in desired.nodes) and not plan.rotation.proceeds
-    return Shown(True, sorted(_disruptions(desired, plan)), _configs(plan) if knows_configs else None)
+    roles = [*_role_changes(plan), *map(_role_key, plan.grants.waiting)] if desired.grants else [_ANY_ROLES]
+    return Shown(True, sorted([*_disruptions(desired, plan), *roles]), _configs(plan) if knows_configs else None)
 
 
 def beyond(before: Shown, desired: DesiredCluster, plan: Plan, live: ObservedCluster | None) -> list[str]:
@@ -47,9 +51,11 @@ def beyond(before: Shown, desired: DesiredCluster, plan: Plan, live: ObservedClu
         # That preview showed only the new nodes.
         new = {name for name, node in plan.nodes.items() if node.joins and name not in live.names}
         found = [f"{n.name}: {wording.of_node(n)}" for n in plan.nodes.values() if n.actions and n.name not in new]
-        found += [text for _, text in _cluster_disruptions(plan)]
+        found += [*(text for _, text in _cluster_disruptions(plan)), *wording.of_grants(plan.grants)]
         return [*found, wording.of_manifests(plan.manifests)] if plan.manifests.proceeds else found
     found = sorted(text for key, text in _disruptions(desired, plan).items() if key not in before.actions)
+    if _ANY_ROLES not in before.actions:
+        found += [text for key, text in _role_changes(plan).items() if key not in before.actions]
     if before.configs is not None:
         changed = (name for name, digest in _configs(plan).items() if before.configs.get(name) != digest)
         found += [f"{name}: take another config" for name in changed]
@@ -104,6 +110,17 @@ def _cluster_disruptions(plan: Plan) -> Iterator[tuple[str, str]]:
     if (rotation := plan.rotation).proceeds:
         key = f"/rotate/{'+'.join(rotation.kinds)}/{rotation.reboots}"
         yield key, f"{wording.of_rotation(rotation)} ({wording.cost_of_rotation(rotation)})"
+
+
+def _role_changes(plan: Plan) -> dict[str, str]:
+    grants = plan.grants
+    keys = [*(f"{_role_key(each)}/revoke" for each in grants.revoke), *map(_role_key, grants.grant)]
+    return dict(zip(keys, wording.of_grants(grants), strict=True))
+
+
+def _role_key(grant: Grant) -> str:
+    """It is a digest, as the group's name may be secret."""
+    return f"{_ANY_ROLES}/{short_digest(f'{grant.namespace}/{grant.role}/{grant.group}')}"
 
 
 def _configs(plan: Plan) -> dict[str, str]:

@@ -58,6 +58,8 @@ class ConfigWork:
     for_installer: MachineConfig | None = None
     """The config that must be in effect before an upgrade, because the installer reads it."""
     restarts_containerd: bool = False
+    oidc_issuer: str | None = None
+    """The issuer that the API server must be able to use, if its OIDC settings change."""
 
     def is_readable_to(self, machine: Machine) -> bool:
         """Whether the node's running Talos knows every field of the config."""

@@ -38,13 +38,16 @@ class GrantPlan:
     waiting: dict[Grant, str] = field(default_factory=dict)
     """The reason why each cannot be granted yet."""
     secret: bool = False
+    kept: dict[Grant, str] = field(default_factory=dict)
+    """The reason why each cannot be revoked yet."""
 
     @property
     def proceeds(self) -> bool:
         return bool(self.grant or self.revoke)
 
     def held(self, reason: str) -> "GrantPlan":
-        return GrantPlan(waiting=dict.fromkeys(self.grant, reason) | self.waiting, secret=self.secret)
+        waiting = dict.fromkeys(self.grant, reason) | self.waiting
+        return GrantPlan(waiting=waiting, secret=self.secret, kept=dict.fromkeys(self.revoke, reason))
 
 
 def declared(oidc: Oidc | None) -> frozenset[Grant]:

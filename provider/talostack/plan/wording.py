@@ -173,6 +173,7 @@ def waiting(plan: Plan, live: ObservedCluster, kubernetes: str) -> list[str]:
     reasons = [(f"{n.name}: {of_actions(n.deferred)}", n.waits_because) for n in plan.nodes.values() if n.deferred]
     reasons += [
         (f"The cluster: {of_rotation(plan.rotation)}", plan.rotation.waits_because),
+        *((f"Revoke {_of_grant(each, plan.grants, 'from')}", reason) for each, reason in plan.grants.kept.items()),
         *((f"Grant {_of_grant(each, plan.grants)}", reason) for each, reason in plan.grants.waiting.items()),
         (of_manifests(plan.manifests), plan.manifests.waits_because),
         (f"{downgrade}Kubernetes {kubernetes}", plan.versions.kubernetes_waits),

@@ -14,7 +14,7 @@ NO_DISCOVERY = "[invalid bearer token, oidc: authenticator not initialized]"
 NO_KEYS = "oidc: verify token: failed to verify signature: fetching keys oidc: get keys failed: 404 Not Found"
 
 
-def check(monkeypatch, *answers):
+def check(monkeypatch, *answers, config=CONFIG):
     """The node's API server gives the answers in turn, and then repeats the last. None means that another answers."""
     left, logged = list(answers), []
 
@@ -31,7 +31,7 @@ def check(monkeypatch, *answers):
         log=logged.append,
         until=lambda what, attempt, seconds: waiting.until(logged.append, what, seconds, attempt),
     )
-    issuers.require_usable(session, Target("cp", "192.0.2.1", True), CONFIG)
+    issuers.require_usable(session, Target("cp", "192.0.2.1", True), config, FLAGS["oidc-issuer-url"])
     return "\n".join(logged)
 
 
@@ -51,3 +51,9 @@ def test_a_server_that_cannot_check_a_signature_fails_the_step(monkeypatch, answ
 
 def test_a_server_that_is_out_of_reach_is_not_blamed(monkeypatch):
     assert "the issuer is not checked on cp" in check(monkeypatch, None)
+
+
+def test_an_issuer_that_a_patch_adds_beside_it_may_be_down(monkeypatch):
+    given = [{"issuer": {"url": url, "audiences": ["k8s"]}} for url in ("https://a.example", "https://b.example")]
+    authentication = {"kind": "KubeAuthenticationConfig", "configuration": {"jwt": given}}
+    check(monkeypatch, CHECKED, NO_DISCOVERY, config=MachineConfig([{"kind": "KubeAPIServerConfig"}, authentication]))

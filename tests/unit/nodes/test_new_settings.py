@@ -9,7 +9,7 @@ from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.diff import Change
-from talostack.nodes import configure, converge, health, new_address, waiting
+from talostack.nodes import configure, converge, health, issuers, new_address, waiting
 from talostack.nodes.tasks import Target
 from talostack.plan.node_work import ConfigWork
 from talostack.plan.observed import KubeNode
@@ -186,6 +186,32 @@ def test_after_a_failed_reboot_only_the_settings_of_an_api_server_that_is_down_g
         raise TalostackError("Gave up")
     assert node.sent == [config("new", "old")] * undone
     assert ("previous settings again" in str(failure.value)) == undone
+
+
+@pytest.mark.parametrize(("issuer", "cause"), [(None, None), ("https://a.example", "no keys")], ids=["patch", "input"])
+def test_only_the_issuer_of_the_input_has_to_work(monkeypatch, issuer, cause):
+    def fail(*_):
+        raise issuers.UnusableIssuer("no keys")
+
+    monkeypatch.setattr(issuers, "require_usable", fail)
+    more = {"oidc_issuer": issuer} if issuer else {}
+    apply(monkeypatch, Node(always, always), "cluster.apiServer.extraArgs.oidc-issuer-url", cause, **more)
+
+
+def test_after_a_reboot_an_unusable_issuer_leaves_the_documents_although_the_api_server_is_up():
+    def config(rule, *jwt):
+        authentication = {"kind": "KubeAuthenticationConfig", "configuration": {"jwt": list(jwt)}}
+        return MachineConfig(
+            [{"machine": {"udev": {"rules": [rule]}}}, {"kind": "KubeAPIServerConfig"}, authentication]
+        )
+
+    node, target = Node(always, always), Target("cp1", "10.0.0.1", True)
+    node.config = lambda _: config("new", {"issuer": {"url": "https://a.example"}})
+    node.static_pods = lambda _: replace(OFFERED, api_server=Container("a", ready=True))
+    guard = configure.api_server_reverted_on_failure(node, target, config("old"))
+    with pytest.raises(TalostackError, match="previous settings again"), guard:
+        raise issuers.UnusableIssuer("no keys")
+    assert node.sent == [config("new")]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from support.model_cluster import KUBERNETES, host, look, wanted
-from talostack.plan import wording
+from talostack.plan import binding, wording
 from talostack.plan.planner import DesiredCluster, decide
 from talostack.plan.role_bindings import DesiredGrants, Grant, Rbac, declared, groups_by_binding
 from unit.declarations import declare
@@ -11,11 +11,15 @@ from unit.declarations import declare
 ADMINS, READERS, WRITERS = Grant("oidc:a", "admin"), Grant("oidc:b", "view"), Grant("oidc:b", "edit", "dev")
 
 
+def goal(desired, secret=False):
+    grants = None if desired is None else DesiredGrants(frozenset(desired), secret)
+    return DesiredCluster([wanted("cp0")], KUBERNETES, grants=grants)
+
+
 def planned(desired, has, held=None, secret=False):
     rbac = None if has is None else Rbac(frozenset(has), frozenset({"admin", "view", "edit"}), frozenset({"dev"}))
     live = replace(look({"cp0": host()}), rbac=rbac)
-    grants = None if desired is None else DesiredGrants(frozenset(desired), secret)
-    return decide(DesiredCluster([wanted("cp0")], KUBERNETES, grants=grants), live, held), live
+    return decide(goal(desired, secret), live, held), live
 
 
 def test_each_namespace_is_a_grant_and_each_group_gets_the_prefix():
@@ -52,9 +56,28 @@ def test_a_grant_waits_for_its_role_and_its_namespace():
     ]
 
 
-def test_a_lock_stops_all_of_it():
-    held = planned({WRITERS}, {ADMINS})[0].grants.held("it is locked")
-    assert (held.proceeds, held.waiting) == (False, {WRITERS: "it is locked"})
+def test_a_lock_stops_all_of_it_and_shows_what_would_follow():
+    plan, live = planned({WRITERS}, {ADMINS})
+    held = replace(plan, grants=plan.grants.held("it is locked"))
+    assert not held.has_work
+    assert wording.waiting(held, live, KUBERNETES) == [
+        "Revoke the role admin in the whole cluster from the group oidc:a: waits, as it is locked",
+        "Grant the role edit in the namespace dev to the group oidc:b: waits, as it is locked",
+    ]
+
+
+def test_an_update_changes_only_the_roles_that_its_preview_showed_or_did_not_know():
+    def shown(desired):
+        plan, live = planned(desired, {ADMINS})
+        return binding.shown(goal(desired), plan, live, knows_inputs=desired is not None)
+
+    def beyond(before):
+        return binding.beyond(before, goal({WRITERS}), *planned({WRITERS}, {ADMINS}))
+
+    assert beyond(shown({WRITERS, READERS})) == beyond(shown(None)) == []
+    assert beyond(shown(())) == ["Grant the role edit in the namespace dev to the group oidc:b"]
+    assert len(beyond(shown({ADMINS}))) == len(beyond(binding.Shown())) == 2
+    assert "oidc:" not in str(shown({WRITERS}))
 
 
 def test_secret_bindings_are_not_shown():
