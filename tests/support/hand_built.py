@@ -112,7 +112,8 @@ class HandBuilt:
 
     def bootstrap(self, name: str) -> None:
         eventually(lambda: self.talosctl(name, "version"))
-        self.talosctl(name, "bootstrap")
+        # Under contract 1.14 a node also answers while it installs, and refuses this until then.
+        eventually(lambda: [self.talosctl(name, "bootstrap")])
         self.talosctl(name, "kubeconfig", "kubeconfig", "--force")
 
     def patch(self, node: str, patch: Json, *options: str, check: bool = True) -> str:
