@@ -113,13 +113,24 @@ def _lost(kind: KeyKind, node: DesiredNode, running: Mapping[str, MachineConfig]
     if not (node.config and node.name in running):
         return None
     now, desired = kind.read(running[node.name]), kind.read(node.config)
-    if not (now and desired) or now == desired:
+    if now and desired and not desired.accepts(now.current):
+        cause = f"{node.name} has another {kind.title} than this generation's"
+        return Problem(kind.field, cause, "If you lowered it, put it back. If you changed the key by hand, raise it")
+    if kind is not SECRETS_KEY or not _drops_a_provider(running[node.name], node.config):
         return None
-    is_restoring = kind is SECRETS_KEY and any(config.restore_mark for config in running.values())
-    if is_restoring and not all(map(desired.accepts, now.accepted)):
+    if any(config.restore_mark for config in running.values()):
         cause = "a restore has not ended, and the Secrets may still be under the backup's key"
         return Problem((), cause, "Run the same `talostack restore` again")
-    if desired.accepts(now.current):
-        return None
-    cause = f"{node.name} has another {kind.title} than this generation's"
-    return Problem(kind.field, cause, "If you lowered it, put it back. If you changed the key by hand, raise it")
+    cause = f"{node.name} would lose a key that Secrets may still be under"
+    by_hand = "move the Secrets and the nodes off it by hand first"
+    return Problem(kind.field, cause, f"Put the patch with that key back, or {'raise this' if now else by_hand}")
+
+
+def _drops_a_provider(running: MachineConfig, desired: MachineConfig) -> bool:
+    """Settings that are more than a list of keys are the user's to edit, but not to lose as a whole."""
+    now, then = SECRETS_KEY.read(running), SECRETS_KEY.read(desired)
+    if now is None:
+        return bool(then and running.of_kind(SECRETS_KEY.document))
+    if then:
+        return not all(map(then.accepts, now.accepted))
+    return not {key.rpartition(":")[2] for key in now.accepted} <= set(desired.flatten().values())

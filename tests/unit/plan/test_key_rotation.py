@@ -110,14 +110,16 @@ def test_a_config_without_the_key_in_use_is_refused(kind):
     assert f"cp1 has another {kind.title} than this generation's" in problems(cluster(kind, 3))
 
 
-def test_an_update_does_not_take_away_the_key_that_an_unfinished_restore_reads_with():
+def test_an_update_takes_away_no_key_that_secrets_may_be_under():
     live = cluster(SECRETS_KEY, 1)
-    assert problems(live) == ""
+    assert "cp1 would lose a key that Secrets may still be under" in problems(live)
+    assert problems(live, keys=OLD | {SECRETS_KEY: stage(SECRETS_KEY, 2)}) == ""
     marked = replace(seen := live.machines["cp1"], config=seen.config.with_restore_mark("snapshot"))
     assert "Run the same `talostack restore` again" in problems(replace(live, machines=live.machines | {"cp1": marked}))
 
 
-def test_encryption_by_a_kms_is_not_rotated():
+def test_encryption_by_a_kms_is_neither_rotated_nor_dropped():
     live = cluster(SECRETS_KEY, 1)
     live.machines["cp1"].config.documents[-1]["config"]["resources"][0]["providers"].insert(0, {"kms": {}})
     assert "rotate the key by hand" in problems(live, SECRETS_KEY)
+    assert "off it by hand first" in problems(live)
