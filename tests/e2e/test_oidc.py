@@ -15,6 +15,7 @@ from support.stack import Stack
 
 pytestmark = pytest.mark.thorough
 CLOUD = False
+REJECTED = "You must be logged in"
 CONTROL_PLANES = [f"sso-controlplane-{n}" for n in (1, 2, 3)]
 
 
@@ -89,12 +90,12 @@ def test_a_member_of_a_bound_group_can_do_what_its_role_allows_and_no_more(stack
     assert allowed(stack, provider, "dan") == {"read dev", "write dev"}
     assert len(allowed(stack, provider, "ada")) == 5
     assert allowed(stack, provider, "eve") == set()
-    assert "Unauthorized" in kubectl(stack, provider, "zed", "get", "nodes")
+    assert REJECTED in kubectl(stack, provider, "zed", "get", "nodes")
 
     text = (stack.folder / "team.kubeconfig").read_text()
     assert yaml.safe_load(text)["users"][0]["user"].keys() == {"exec"}
     (stack.folder / "wiki.kubeconfig").write_text(text.replace("client-id=kubernetes", "client-id=wiki"))
-    assert "Unauthorized" in kubectl(stack, provider, "ada", "get", "nodes", file="wiki.kubeconfig")
+    assert REJECTED in kubectl(stack, provider, "ada", "get", "nodes", file="wiki.kubeconfig")
     stack.assert_settled()
 
 
@@ -162,12 +163,12 @@ def test_under_contract_1_14_it_is_added_checked_and_removed_without_a_reboot(la
     assert stack.who("down") == []
     stack.run("talostack", "kubeconfig", "--oidc", "--stack", stack.name, "team.kubeconfig")
     assert allowed(stack, provider, "dan") == {"read dev", "write dev"}
-    assert "Unauthorized" in kubectl(stack, provider, "zed", "get", "nodes")
+    assert REJECTED in kubectl(stack, provider, "zed", "get", "nodes")
     stack.assert_settled()
 
     del spec["kubernetes"]["oidc"]
     stack.up()
-    assert "Unauthorized" in kubectl(stack, provider, "ada", "get", "nodes")
+    assert REJECTED in kubectl(stack, provider, "ada", "get", "nodes")
     left = json.loads(stack.kubectl("get", "clusterrolebindings,rolebindings", "-A", "-o", "json"))["items"]
     assert [each for each in left if "oidc" in each["metadata"]["name"]] == []
     assert stack.live_config("new-controlplane-1") == before
