@@ -50,11 +50,12 @@ def restore(project: Project, reporter: Reporter, location: str, identities: Seq
                 log(f"warning: {warning}")
         for source in table.commands():
             source.require_reachable(project, deployed)
-        machines = _Machines(project, deployed, _key_work(contents, deployed))
+        machines = _Machines(project, deployed)
         with run.reporter.waiting(f"Probing {deployed.name}"):
             machines.preview()
         job = machines.job(snapshot, log)
         seen = [*job.probe_until_stable(machines.gone, machines.former), *machines.without_address]
+        job = replace(job, key_work=_key_work(contents, deployed, seen))
         if rules.with_quorum(seen) and job.mark not in (each.mark for each in seen):
             raise TalostackError(rules.HEALTHY)
         if rules.with_quorum(seen) and job.is_live():
@@ -69,10 +70,10 @@ def restore(project: Project, reporter: Reporter, location: str, identities: Seq
                     log(f"warning: {name} has not rejoined. If it is alive, reboot it.")
 
 
-def _key_work(contents: Contents, deployed: Deployed) -> keys.KeyWork | None:
+def _key_work(contents: Contents, deployed: Deployed, seen: Sequence[Observation]) -> keys.KeyWork | None:
     rotated = {each.kind for each in deployed.rotated_keys}
     configs = map(MachineConfig.parse, (deployed.component.outputs.get("machineConfigs") or {}).values())
-    return keys.work(contents, deployed.secrets_bundle, rotated, configs, deployed.contract)
+    return keys.work(contents, deployed.secrets_bundle, rotated, configs, deployed.contract, seen)
 
 
 def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, had_quorum: bool) -> Restore:
@@ -85,7 +86,7 @@ def _replace_etcd(run: Run, machines: "_Machines", job: Restore, work: Work, *, 
     if work.needs_engine:
         with run.reporter.following(StackResult(CLUSTER)) as listener:
             machines.create(work.replace, listener)
-        job = machines.job(job.snapshot, job.session.log)
+        job = replace(machines.job(job.snapshot, job.session.log), key_work=job.key_work)
         require_no_quorum()
     job.wipe(work.wipe, work.reboot)
     job.bootstrap()
@@ -154,7 +155,6 @@ class _Machines:
 
     project: Project
     deployed: Deployed
-    key_work: keys.KeyWork | None
     gone: set[str] = field(default_factory=set)
     """The control planes that the engine would create, or find in maintenance mode."""
     other_losses: list[str] = field(default_factory=list)
@@ -185,7 +185,7 @@ class _Machines:
     def job(self, snapshot: IO[bytes], log: Log) -> Restore:
         """Returns the restore, with the addresses that the last run of the engine found."""
         session = self.deployed.session(log, self.report.settings)
-        return Restore(session, snapshot, self.report.targets or [], self.key_work)
+        return Restore(session, snapshot, self.report.targets or [])
 
     def preview(self) -> None:
         began = [each.change for each in self._run(None, lambda _: None) if each.change and each.kind == "began"]

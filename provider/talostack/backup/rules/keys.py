@@ -32,7 +32,12 @@ def in_snapshot(secrets: str, configs: Collection[MachineConfig]) -> list[str]:
 
 
 def work(
-    backup: Contents, current: str, rotated: Collection[str], declared: Iterable[MachineConfig], contract: str
+    backup: Contents,
+    current: str,
+    rotated: Collection[str],
+    declared: Iterable[MachineConfig],
+    contract: str,
+    seen: Iterable[Observation],
 ) -> KeyWork | None:
     """Returns None if the backup and the cluster have the same keys.
 
@@ -50,7 +55,10 @@ def work(
         ring = next((SECRETS_KEY.read(config) for config in declared if not config.is_worker), ring)
     needed = backup.keys or SECRETS_KEY.in_bundle(saved).accepted
     borrowed = tuple(key for key in needed if ring and not ring.accepts(key))
-    ring = ring if borrowed or SECRETS_KEY.name in rotated else None
+    # A survivor keeps its config, which may be from a rotation that a recovered state knows nothing of.
+    surviving = (each.secrets_key for each in seen if each.declared and each.secrets_key)
+    has_moved_on = any(ring and not ring.accepts(each.current) for each in surviving)
+    ring = ring if borrowed or has_moved_on or SECRETS_KEY.name in rotated else None
     return KeyWork(contract, ring, borrowed, signers) if ring or signers else None
 
 

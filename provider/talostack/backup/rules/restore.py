@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from talostack.errors import TalostackError
 from talostack.machineconfig import trust
+from talostack.machineconfig.keys import Keyring
 from talostack.plan import safety
 from talostack.plan.observed import KubeNode
 from talostack.spec import bundle, versions
@@ -42,6 +43,7 @@ class Observation:
     """The id of the snapshot whose restore began on this node and has not ended."""
     kubernetes: str | None = None
     talos: str | None = None
+    secrets_key: Keyring | None = None
 
     @property
     def traits(self) -> SourceTraits:

@@ -21,6 +21,7 @@ from talostack.clients.talos import snapshots
 from talostack.clients.talos.talosctl import Talosctl, TalosError
 from talostack.errors import TalostackError
 from talostack.machineconfig import partitions
+from talostack.machineconfig.keys import SECRETS_KEY
 from talostack.machineconfig.settings import with_tailscale_login
 from talostack.nodes import disks, health, installing, leave, maintenance, restart
 from talostack.nodes.configure import read_machine, send_config, wrong_node
@@ -77,7 +78,8 @@ class Restore:
             if etcd is Etcd.DATA and talos.members(address):
                 etcd = Etcd.QUORUM
         mark, kubernetes = running.config.restore_mark, running.config.control_plane_versions
-        return replace(missing, etcd=etcd, mark=mark, kubernetes=next(iter(kubernetes), None), talos=running.version)
+        seen = replace(missing, etcd=etcd, mark=mark, kubernetes=next(iter(kubernetes), None), talos=running.version)
+        return replace(seen, secrets_key=SECRETS_KEY.read(running.config))
 
     def probe_until_stable(self, gone: Collection[str], former: Sequence[Target]) -> list[Observation]:
         """Observes the control planes, after giving etcd time to recover. `former` are those no longer declared."""
@@ -166,10 +168,11 @@ class Restore:
         in_parallel(lambda target: self._rejoin(target, session.deadlines.node), self.control_planes)
         for target in self.control_planes:
             health.wait_until_serving(session, target)
-        if self.key_work:
-            keys.finish(session, self.control_planes, self.key_work)
         workers = [target for target in (*self.nodes, *unmanaged) if not target.control_plane]
         missing = list(filter(None, in_parallel(self._rejoin_or_name, workers, _WORKERS_AT_ONCE)))
+        # Writing a Secret may take an admission webhook, whose pods run on the workers.
+        if self.key_work:
+            keys.finish(session, self.control_planes, self.key_work)
         self._renew_manifests(kubernetes)
         session.close()
         for target in self.control_planes:
