@@ -11,6 +11,7 @@ from talostack.spec import documents
 from talostack.spec.cluster import ClusterSpec, pool_path
 from talostack.spec.documents import Document, Plain, dig
 from talostack.spec.layouts import lookup, v1_14
+from talostack.spec.layouts.key_places import KEY, has_only_usual_key
 from talostack.spec.layouts.translation import to_main_document
 from talostack.spec.layouts.v1_9 import IMAGES, ROLE, SECRETS
 from talostack.spec.layouts.v1_12 import HOSTNAME_DOCUMENT
@@ -101,8 +102,8 @@ def read_patches(spec: ClusterSpec) -> tuple[list[Patch], list[Problem]]:
                 return [], [*problems, Problem(path, cause, _SHRINK)]
             if own_size > MAX_CONFIG:
                 raise Invalid(f"it is larger than {MAX_CONFIG // MIB} MiB, the most that a node can hold", _SHRINK)
-            if spec.certificates.secrets_key_generation > 1 and path[-1] != "config":
-                _refuse_own_encryption(found)
+            if spec.certificates.secrets_key_generation > 1:
+                _refuse_own_encryption(found, is_whole=path[-1] == "config")
             if found := found if path[-1] == "config" else _checked(found, is_adopted=bool(spec.adoption)):
                 patches.append(Patch(path, documents.dump(documents.map_leaves(_quoted, each) for each in found)))
         except Invalid as invalid:
@@ -219,10 +220,13 @@ def _check(document: Any) -> None:
         raise Invalid("it deletes the whole config", "Put $patch under the key that you want to remove")
 
 
-def _refuse_own_encryption(found: list[Any]) -> None:
-    if any(dig(document, "kind") == v1_14.ENCRYPTION for document in found):
-        cause = "it sets the keys for Secrets, which Talostack manages once secretsKeyGeneration is raised"
-        raise Invalid(cause, "Remove it in the same edit, or put certificates.secretsKeyGeneration back")
+def _refuse_own_encryption(found: list[Any], *, is_whole: bool) -> None:
+    for document in (each for each in found if dig(each, "kind") == v1_14.ENCRYPTION):
+        # A whole config gets the bundle's key, which opens the rotated Secrets only under Talos's cipher and name.
+        if not (is_whole and has_only_usual_key(document.get("config"))):
+            cause = "it sets the keys for Secrets, which Talostack manages once secretsKeyGeneration is raised"
+            fix = f"Give its {v1_14.ENCRYPTION} only one secretbox key, named {KEY}," if is_whole else "Remove it"
+            raise Invalid(cause, f"{fix} in the same edit, or put certificates.secretsKeyGeneration back")
 
 
 def _guard(document: Document, *, is_adopted: bool) -> None:

@@ -127,3 +127,21 @@ def test_an_adopted_clusters_patch_of_the_keys_has_to_go_when_their_generation_i
     assert read_patches(declare(adopted).spec)[1] == []
     (problem,) = read_patches(declare(adopted, {"certificates": {"secretsKeyGeneration": 2}}).spec)[1]
     assert (problem.path, problem.fix.startswith("Remove it in the same edit")) == (FIRST_PATCH, True)
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "is_refused"),
+    [("secretbox", "key2", False), ("secretbox", "mine", True), ("aescbc", "key2", True)],
+)
+def test_a_whole_config_may_not_give_the_rotated_key_another_name_or_cipher(provider, name, is_refused):
+    rule = {"resources": ["secrets"], "providers": [{provider: {"keys": [{"name": name}]}}, {"identity": {}}]}
+    document = {"apiVersion": "v1alpha1", "kind": SECRETS_KEY.document, "config": {"resources": [rule]}}
+    own = MachineConfig([{"version": "v1alpha1", "machine": {"type": "controlplane"}}, document])
+    given = {"controlPlane": {"config": own.dump()}}
+    filled = own.with_values({SECRETS_KEY.settings[0]: NEW[SECRETS_KEY].rpartition(":")[2]})
+    assert (SECRETS_KEY.read(filled).current != NEW[SECRETS_KEY], read_patches(declare(given).spec)[1]) == (
+        is_refused,
+        [],
+    )
+    problems = read_patches(declare(given, {"certificates": {"secretsKeyGeneration": 2}}).spec)[1]
+    assert [each.path for each in problems] == [("controlPlane", "config")] * is_refused

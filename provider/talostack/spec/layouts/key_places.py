@@ -89,6 +89,14 @@ class EncryptionKey(Reshaped):
         return next((key for key in keys if (dig(key, "name") == OLDER_KEY) == (self.name == OLDER_KEY)), None)
 
 
+def has_only_usual_key(config: Any) -> bool:
+    """Returns whether Secrets have one key, with the cipher and the name that Talos gives a bundle's."""
+    providers = _providers(config)
+    if providers and dig(providers[-1], "identity") is not None:
+        providers = providers[:-1]
+    return [[dig(key, "name") for key in items(dig(each, "secretbox", "keys"))] for each in providers] == [[KEY]]
+
+
 def _providers(config: Any, *, create: bool = False) -> list[Any]:
     """Returns the list of the providers that encrypt Secrets, which is a part of the config."""
     for each in items(dig(config, "resources")):
