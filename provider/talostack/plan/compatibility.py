@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from talostack.machineconfig import known_fields
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.labels import OWNER
+from talostack.plan.encryption import ENCRYPTION
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.version_plan import MAX_KUBELET_LAG, VersionPlan
 from talostack.spec import versions
 from talostack.spec.documents import dig
+from talostack.spec.pools import traits_of
 from talostack.spec.problems import Path, Problem
 from talostack.spec.versions import format_series, series, supports
 
@@ -81,6 +83,21 @@ def unreadable_to_installer(
         if names := known_fields.unknown_to_installer(talos, machine.config):
             cause = f"{node.name} runs a config with {names[0]}, which the installer of Talos {talos} cannot read"
             yield Problem(("talos", "version"), cause, "Take that out in an update of its own, and then change this")
+            return
+
+
+def unreadable_after_wipe(
+    nodes: Sequence[DesiredNode], plans: Mapping[str, NodePlan], live: ObservedCluster
+) -> Iterator[Problem]:
+    """Refuses to wipe a machine for keys that it could not take. Its installed Talos has to accept the first config."""
+    for node in (each for each in nodes if ENCRYPTION in plans[each.name].server_changes):
+        talos = live.machines[node.name].version
+        is_reset = traits_of(node.machine_spec.source).rebuilt_by_reset
+        if is_reset and node.config and (names := known_fields.unknown_to(talos, node.config)):
+            cause = f"{node.name} keeps Talos {talos} through its wipe, and that does not know {min(names)}"
+            yield Problem(
+                ("talos", "version"), cause, "Upgrade in an update of its own, and then change the encryption"
+            )
             return
 
 

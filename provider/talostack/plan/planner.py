@@ -208,6 +208,7 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
         cause = f"it is noReboot, and {min(refused.values())} needs a reboot for {', '.join(sorted(refused)[:5])}"
         yield Problem(("rollout", "applyMode"), cause, "Use auto or staged, or undo the change")
     yield from compatibility.unreadable_to_installer(desired.nodes, plan.nodes, live)
+    yield from compatibility.unreadable_after_wipe(desired.nodes, plan.nodes, live)
     yield from compatibility.first_with_nts(desired.nodes, plan.nodes, live)
     yield from compatibility.unpinned(_kubernetes_starts(plan, desired, live))
     yield from install_problems({name: node.needs_install for name, node in plan.nodes.items()})

@@ -149,3 +149,13 @@ def test_new_nodes_that_are_rebooted_for_their_kms_join_in_turn():
 def test_a_node_id_key_needs_a_real_uuid(uuid, is_usable):
     assert (encryption.uuid_refusal("m", uuid) is None) == is_usable
     assert [encryption.needs_uuid(each) for each in (ephemeral(NODE_ID), ephemeral(NODE_ID, KMS))] == [True, False]
+
+
+@pytest.mark.parametrize(("talos", "is_refused"), [("v1.10.9", True), ("v1.11.6", False)])
+def test_a_machine_is_not_wiped_for_keys_that_its_installed_talos_cannot_read(talos, is_refused):
+    live = look({"w0": host(machine_spec=METAL)})
+    live.machines["w0"] = replace(live.machines["w0"], version=talos)
+    node = wanted("w0", config=ephemeral(WORD | {"lockToState": True}), machine_spec=replace(METAL, generation="1"))
+    node = replace(node, software=replace(node.software, version="v1.11.6"))
+    found = decide(DesiredCluster([node], KUBERNETES), replace(live, is_worker_pool=True)).problems
+    assert any(f"keeps Talos {talos} through its wipe" in each.cause for each in found) == is_refused
