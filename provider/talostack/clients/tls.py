@@ -53,6 +53,15 @@ def connect(host: str, port: int, context: ssl.SSLContext, timeout: float) -> St
     return stream
 
 
+def forget_errors() -> None:
+    """Empties this thread's queue of OpenSSL errors, before it reads from a connection that another thread opened.
+
+    Python can leave a broken pipe there, which then fails every read until the thread starts a handshake.
+    """
+    with contextlib.suppress(ssl.SSLWantReadError):
+        anonymous().wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO()).do_handshake()
+
+
 def dial(host: str, port: int, timeout: float) -> socket.socket:
     """Opens a TCP connection, through the proxy that the environment names for the host, if any."""
     authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

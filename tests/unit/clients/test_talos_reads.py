@@ -324,3 +324,19 @@ def test_the_command_starts_without_protobuf():
     script = "import sys, talostack.cli.main; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "talostack.cli.main" in loaded and "google.protobuf" not in loaded
+
+
+def test_a_write_to_a_server_that_has_gone_does_not_fail_the_reads_that_follow(apid):
+    """As when an API server restarts while a step waits for it."""
+    identity = authority(CA).issue("api", pki.SERVER, names=["127.0.0.1"])
+    serving, (near, far) = pki.server_context(identity, authority(CA).certificate), socket.socketpair()
+    serving.verify_mode = ssl.CERT_NONE
+    server = threading.Thread(target=lambda: serving.wrap_socket(far, server_side=True).close())
+    server.start()
+    talos = client(apid(a_machine))
+    talos.machine("one")
+    with tls.anonymous().wrap_socket(near) as stream:
+        server.join()
+        with pytest.raises(OSError):
+            stream.sendall(b"a request")
+    assert talos.machine("one").version == "v1.12.6"

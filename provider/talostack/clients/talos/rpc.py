@@ -82,6 +82,7 @@ class Channel:
         """Makes the calls concurrently. Pending calls fail once none has ended for `timeout` seconds."""
         if not calls:
             return
+        tls.forget_errors()
         try:
             with contextlib.closing(self._connect(timeout)) as connection:
                 connection.exchange(calls, timeout)
