@@ -114,7 +114,7 @@ def test_a_control_plane_has_the_whole_bundle_and_a_worker_no_key(render, secret
     assert worker.worker_secrets == config.worker_secrets
     shared = set(worker.worker_secrets.values())
     assert not [secret for secret in secrets_of(secrets_bundle) if secret in worker.dump() and secret not in shared]
-    assert not [value for value in shared if b"KEY" in base64.b64decode(f"{value}==", validate=False)[:40]]
+    assert shared.isdisjoint(pair["key"] for pair in bundle.parse(secrets_bundle)["certs"].values())
 
 
 def test_a_worker_pool_leaves_no_trace_of_its_throwaway_ca(render, validate):
