@@ -22,7 +22,8 @@ from talostack.machineconfig import credentials
 from talostack.machineconfig.config import MachineConfig
 from talostack.spec import bundle, documents, versions
 from talostack.spec.documents import Document, dig, with_value
-from talostack.spec.layouts import lookup
+from talostack.spec.layouts import lookup, v1_14
+from talostack.spec.layouts.forms import to_base64
 from talostack.spec.layouts.v1_9 import SECRETS
 
 FIRST_TALOS = (1, 14)
@@ -153,7 +154,7 @@ class _SecretsKey(KeyKind):
     """
 
     name, title, field = bundle.SECRETS_KEY, "Secrets key", ("certificates", "secretsKeyGeneration")
-    document = "KubeEtcdEncryptionConfig"
+    document = v1_14.ENCRYPTION
     settings = ("cluster.secretboxEncryptionSecret", "cluster.aescbcEncryptionSecret")
     _PREFIXES = ("secretbox:key2:", "aescbc:key1:")
     _CIPHERS = frozenset(["secretbox", "aescbc", "aesgcm"])
@@ -208,7 +209,7 @@ class _ServiceAccountKey(KeyKind):
 
     name, title = bundle.SERVICE_ACCOUNT, "service account key"
     field = ("certificates", "serviceAccountKeyGeneration")
-    document, settings = "KubeServiceAccountConfig", ("cluster.serviceAccount",)
+    document, settings = v1_14.SERVICE_ACCOUNT, ("cluster.serviceAccount",)
 
     def generate(self, now: datetime) -> str:
         pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
@@ -231,7 +232,7 @@ class _ServiceAccountKey(KeyKind):
         return Keyring(self, _decoded(key)) if (key := dig(values[0], "key")) else None
 
     def _to_settings(self, key: str) -> tuple[Any, ...]:
-        return ({"key": _encoded(key)},)
+        return ({"key": to_base64(key)},)
 
     def _from_document(self, document: Document) -> Keyring | None:
         key, others = dig(document, "issuer", "privateKey"), dig(document, "accepted", "publicKeys") or ()
@@ -248,7 +249,7 @@ class _AggregatorCa(KeyKind):
     """A key is a certificate in PEM, followed by its private key."""
 
     name, title, field = bundle.AGGREGATOR, "aggregator CA", ("certificates", "aggregatorCaGeneration")
-    document, settings = "KubeAggregatorCAConfig", ("cluster.aggregatorCA",)
+    document, settings = v1_14.AGGREGATOR_CA, ("cluster.aggregatorCA",)
     _END = "-----END CERTIFICATE-----\n"
 
     def generate(self, now: datetime) -> str:
@@ -266,7 +267,7 @@ class _AggregatorCa(KeyKind):
         return Keyring(self, _decoded(crt) + _decoded(key)) if crt and key else None
 
     def _to_settings(self, key: str) -> tuple[Any, ...]:
-        return ({"crt": _encoded(self.verifier(key)), "key": _encoded(self._private(key))},)
+        return ({"crt": to_base64(self.verifier(key)), "key": to_base64(self._private(key))},)
 
     def _from_document(self, document: Document) -> Keyring | None:
         crt, key = dig(document, "issuingCA", "cert"), dig(document, "issuingCA", "key")
@@ -299,7 +300,3 @@ def _pem(text: object) -> str:
 
 def _decoded(value: object) -> str:
     return _pem(base64.b64decode(str(value)).decode(errors="replace"))
-
-
-def _encoded(pem: str) -> str:
-    return base64.b64encode(pem.encode()).decode()

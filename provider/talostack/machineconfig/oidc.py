@@ -9,11 +9,11 @@ from talostack.machineconfig.diff import Change
 from talostack.spec.digest import short_digest
 from talostack.spec.documents import Document, dig, with_value
 from talostack.spec.layouts import lookup
+from talostack.spec.layouts.v1_14 import API_SERVER, AUTHENTICATION
 from talostack.spec.oidc import OIDC, Oidc
 from talostack.spec.problems import Problem
 
 _FLAGS, _VOLUMES, _FILES = "cluster.apiServer.extraArgs", "cluster.apiServer.extraVolumes", "machine.files"
-_SERVER, _AUTHENTICATION = "KubeAPIServerConfig", "KubeAuthenticationConfig"
 _JWT = ("configuration", "jwt")
 _CA_FOLDER = "/var/lib/talostack/oidc"
 # The flags accept only RS256 by default, and the document all of these.
@@ -29,7 +29,7 @@ class Issuer(NamedTuple):
 
 def with_oidc(config: MachineConfig, oidc: Oidc) -> MachineConfig:
     """Adds the settings to a control plane's patched config. What a patch has set stays, for `conflicts` to find."""
-    if config.of_kind(_SERVER):
+    if config.of_kind(API_SERVER):
         return MachineConfig([_with_issuer(each, oidc) for each in config.documents])
     values: dict[str, Any] = {_FLAGS: {"oidc-signing-algs": _ALGORITHMS} | _flags(oidc) | (config.get(_FLAGS) or {})}
     if oidc.ca:
@@ -77,21 +77,21 @@ def _authenticator(oidc: Oidc) -> dict[str, Any]:
 def _with_issuer(document: Document, oidc: Oidc) -> Document:
     """Other issuers stay beside this one."""
     given = dig(document, *_JWT) or []
-    if document.get("kind") != _AUTHENTICATION or any(dig(each, "issuer", "url") == oidc.issuer_url for each in given):
+    if document.get("kind") != AUTHENTICATION or any(dig(each, "issuer", "url") == oidc.issuer_url for each in given):
         return document
     return with_value(document, _JWT, [*given, _authenticator(oidc)])
 
 
 def _authenticators(config: MachineConfig) -> list[Any]:
-    return [each for document in config.of_kind(_AUTHENTICATION) for each in dig(document, *_JWT) or ()]
+    return [each for document in config.of_kind(AUTHENTICATION) for each in dig(document, *_JWT) or ()]
 
 
 def conflicts(config: MachineConfig, oidc: Oidc) -> Iterator[Flaw]:
     """Yields what patches have put into a control plane's rendered config that would defeat the input."""
     fix = "Take that out of the patch, or leave kubernetes.oidc out"
-    if config.of_kind(_SERVER):
+    if config.of_kind(API_SERVER):
         if _authenticator(oidc) not in _authenticators(config):
-            yield Flaw("it has other settings for the issuer of kubernetes.oidc", fix, ((_AUTHENTICATION,),))
+            yield Flaw("it has other settings for the issuer of kubernetes.oidc", fix, ((AUTHENTICATION,),))
         return
     given = config.get(_FLAGS) or {}
     for flag, value in (_flags(oidc) | {"authentication-config": None}).items():
@@ -101,14 +101,14 @@ def conflicts(config: MachineConfig, oidc: Oidc) -> Iterator[Flaw]:
 
 def unsupported(config: MachineConfig, oidc: Oidc) -> Iterator[Problem]:
     """Yields the inputs that the config's format cannot hold."""
-    if len(oidc.required_claims) > 1 and not config.of_kind(_SERVER):
+    if len(oidc.required_claims) > 1 and not config.of_kind(API_SERVER):
         cause = f"it has {len(oidc.required_claims)} claims, and a config contract before v1.14 can require only one"
         yield Problem((*OIDC, "requiredClaims"), cause, "Keep one, and let `bindings` limit who has rights")
 
 
 def issuers(config: MachineConfig) -> list[Issuer]:
     """Returns the issuers whose tokens the API server accepts, whether the input or a patch names them."""
-    if config.of_kind(_SERVER):
+    if config.of_kind(API_SERVER):
         given = [dig(each, "issuer") for each in _authenticators(config)]
         return [Issuer(str(dig(each, "url")), str(next(iter(dig(each, "audiences") or ()), ""))) for each in given]
     flags = config.get(_FLAGS) or {}
@@ -117,5 +117,5 @@ def issuers(config: MachineConfig) -> list[Issuer]:
 
 
 def is_changed(changes: Iterable[Change]) -> bool:
-    prefixes = (f"{_FLAGS}.oidc-", ".".join((_AUTHENTICATION, *_JWT)))
+    prefixes = (f"{_FLAGS}.oidc-", ".".join((AUTHENTICATION, *_JWT)))
     return any(change.path.startswith(prefixes) for change in changes)

@@ -283,7 +283,7 @@ class Network:
 
         def source(cidr: str, *, is_secret: bool = False) -> dict[str, Any]:
             prefix = maybe(None if cidr in (UNKNOWN_RANGE, UNKNOWN_IPV6_RANGE) and declaration.unknown else cidr)
-            ethertype = "IPv6" if ":" in cidr else "IPv4"
+            ethertype = "IPv6" if is_ipv6(cidr) else "IPv4"
             return {"ethertype": ethertype, "remote_ip_prefix": Output.secret(prefix) if is_secret else prefix}
 
         allow(stored.rule_name(spec.name), firewall.NODES, ethertype="IPv4", remote_group_id=ids[firewall.NODES])
