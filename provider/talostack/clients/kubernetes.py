@@ -186,6 +186,13 @@ class Kubernetes:
         """Annotates kube-system through its status, which works while a namespace webhook such as Rancher's is down."""
         self._call("PATCH", f"{_SYSTEM}/status", {"metadata": {"annotations": {key: value}}})
 
+    def edit_cluster_annotation(self, key: str, edit: Callable[[dict[str, str]], str | None]) -> None:
+        """Sets the annotation to what `edit` makes of all. Fails with 409 if kube-system changes meanwhile."""
+        metadata = self._call("GET", _SYSTEM)["metadata"]
+        if (value := edit(annotations := metadata.get("annotations", {}))) != annotations.get(key):
+            changed = {"annotations": {key: value}, "resourceVersion": metadata["resourceVersion"]}
+            self._call("PATCH", f"{_SYSTEM}/status", {"metadata": changed})
+
     def lease(self, name: str) -> Holder | None:
         if not (found := self._unless_gone("GET", f"{_OUR_LEASES}/{quote(name)}")):
             return None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from talostack.machineconfig import labels as label_keys
 from talostack.machineconfig.config import MachineConfig, node_name_of
+from talostack.plan.repairs import RepairRecord
 from talostack.plan.role_bindings import Rbac
 from talostack.plan.stored import Record
 from talostack.spec import versions
@@ -110,6 +111,8 @@ class ObservedCluster:
     """As `rotating`, for the API servers' keys."""
     rbac: Rbac | None = None
     """None unless the cluster has role bindings for OIDC groups."""
+    repairs: dict[str, RepairRecord] = field(default_factory=dict)
+    """By node. A WorkerPool sees none."""
 
     @property
     def names(self) -> set[str]:

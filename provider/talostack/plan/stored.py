@@ -19,6 +19,7 @@ REVISION = "talostack.io/revision"
 ROTATING = "talostack.io/rotating"
 ROTATING_KEYS = "talostack.io/rotating-keys"
 MANIFESTS = "talostack.io/manifests"
+REPAIRS = "talostack.io/repairs"
 # It is there while the cluster has role bindings for OIDC groups, and is also the label of each.
 OIDC_BINDINGS = "talostack.io/oidc-bindings"
 # Followed by a component's id.

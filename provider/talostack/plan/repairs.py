@@ -1,0 +1,54 @@
+"""The record of each node's repair. It is written before each action, so a repair that is cut off can go on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from talostack import codec
+from talostack.plan.stored import REPAIRS, read_annotation
+
+# The stages of a repair, in their order.
+RESTARTED, REBOOTED, FENCING, TO_REBUILD = "restarted", "rebooted", "fencing", "rebuild"
+# Kubernetes deletes the pods of a Node with this taint, and detaches their volumes. The value marks it as ours.
+OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "value": "talostack", "effect": "NoExecute"}
+
+
+@dataclass(frozen=True)
+class RepairRecord:
+    """Its times are seconds since 1970, by Kubernetes's clock. It outlasts the repair, so that the tries add up."""
+
+    server: str
+    """The machine that the stage is about. Once the node has another, its rebuild is done."""
+    stage: str = ""
+    """Empty if nothing was done to the node, or if it has been Ready since."""
+    at: int = 0
+    """When the stage began."""
+    tries: int = 0
+    why: str = ""
+    """Why the node counts as dead."""
+    waits: str = ""
+    """Why the repair does not go on at present."""
+    failed: str = ""
+    """Why Talostack has given up. A rebuild that is recorded stays due."""
+    mark: str = ""
+    """While fencing, the last thing that was done to the machine before. Only the stop that follows it can be ours."""
+    stopped: bool = False
+    """Whether the source has accepted our stop."""
+
+    def condemns(self, server: str | None) -> bool:
+        """Returns whether that machine is to be replaced."""
+        return self.stage == TO_REBUILD and self.server == server
+
+
+@dataclass(frozen=True)
+class _Repairs:
+    nodes: dict[str, RepairRecord]
+
+
+def decode(annotations: Mapping[str, str]) -> dict[str, RepairRecord]:
+    """Returns the records by node, from the annotations of kube-system."""
+    text = annotations.get(REPAIRS)
+    return read_annotation(_Repairs, REPAIRS, text, "namespace kube-system").nodes if text else {}
+
+
+def encode(records: Mapping[str, RepairRecord]) -> str | None:
+    return codec.encode(_Repairs(dict(records))) if records else None
