@@ -1,6 +1,7 @@
 """The reads of the Talos API: each query's method and request, and the function that parses its replies."""
 
 import io
+import re
 import tarfile
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -37,6 +38,10 @@ class EtcdStatus:
     """The member's errors, including every alarm of the cluster, whichever member raised it."""
     size: int
     in_use: int
+
+    @property
+    def alarms(self) -> set[str]:
+        return {name for error in self.errors for name in re.findall(r"alarm:\s*(\w+)", error)}
 
     @property
     def is_full(self) -> bool:
