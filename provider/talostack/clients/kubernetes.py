@@ -3,9 +3,11 @@
 import base64
 import json
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -89,6 +91,7 @@ class Kubernetes:
         `renew` returns a new CA and certificate once these are refused, because a long step may outlive them.
         """
         self._urls, self._owner, self._renew = list(urls), owner, renew
+        self._date = ""
         self._log_in(ca, client)
 
     def _log_in(self, ca: str, client: KeyPair) -> None:
@@ -98,6 +101,14 @@ class Kubernetes:
     @property
     def url(self) -> str:
         return self._urls[0]
+
+    @property
+    def time(self) -> float:
+        """The API server's clock at its last reply, in seconds since 1970. Ours, if that reply had no date."""
+        try:
+            return parsedate_to_datetime(self._date).timestamp()
+        except ValueError:
+            return time.time()
 
     def _call(self, method: str, path: str, body: Any = None) -> Any:
         try:
@@ -128,6 +139,7 @@ class Kubernetes:
             response = self._pools[url].request(
                 method, url + path, body=data, headers={"Content-Type": kind}, retries=False, timeout=_TIMEOUT
             )
+        self._date = response.headers.get("Date", "")
         answer = response.json() if response.data.startswith(b"{") else {}
         if response.status >= 300:
             causes = [cause.get("message", "") for cause in dig(answer, "details", "causes") or []]
@@ -192,6 +204,10 @@ class Kubernetes:
         if (value := edit(annotations := metadata.get("annotations", {}))) != annotations.get(key):
             changed = {"annotations": {key: value}, "resourceVersion": metadata["resourceVersion"]}
             self._call("PATCH", f"{_SYSTEM}/status", {"metadata": changed})
+
+    def create_event(self, event: dict[str, Any]) -> None:
+        """Creates an Event in the namespace `default`, which has those of all objects that are in no namespace."""
+        self._call("POST", "/api/v1/namespaces/default/events", event)
 
     def lease(self, name: str) -> Holder | None:
         if not (found := self._unless_gone("GET", f"{_OUR_LEASES}/{quote(name)}")):
@@ -459,4 +475,10 @@ def _node(item: dict[str, Any], owner: str) -> KubeNode:
         restarted_for=annotations.get(RESTARTED_FOR, ""),
         awaited=annotations.get(AWAITED, ""),
         provider_id=dig(item, "spec", "providerID") or "",
+        created=_seconds(metadata.get("creationTimestamp")),
+        ready_changed=_seconds(ready.get("lastTransitionTime") or metadata.get("creationTimestamp")),
     )
+
+
+def _seconds(moment: str | None) -> float:
+    return datetime.fromisoformat(moment).timestamp() if moment else 0

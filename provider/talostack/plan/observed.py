@@ -41,6 +41,9 @@ class KubeNode:
     """The server that a cloud controller has tied the Node to. It can never change."""
     internal_addresses: tuple[str, ...] = ()
     """The addresses that its kubelet reports."""
+    created: float = 0
+    ready_changed: float = 0
+    """When `ready` last changed. Both times are in seconds since 1970, by Kubernetes's clock."""
 
     @property
     def ours(self) -> bool:

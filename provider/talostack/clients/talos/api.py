@@ -98,6 +98,11 @@ class Talos:
         unmet = dig(spec, "status", "unmetConditions") or []
         return Status(spec["stage"], {condition["name"]: condition["reason"] for condition in unmet})
 
+    def stages(self, nodes: Sequence[str]) -> dict[str, str]:
+        """Returns the stage of each node that is reachable."""
+        found = self._query_reachable(nodes, [queries.MACHINE_STATUS])
+        return {node: next((each.spec["stage"] for each in status), "booting") for node, [status] in found.items()}
+
     def clock_in_sync(self, node: str) -> bool:
         return bool(self._one(node, queries.TIME_STATUS, "timestatus").spec["synced"])
 
