@@ -17,7 +17,7 @@ from talostack.machineconfig import diff, labels, placeholders
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import pacing, tasks
-from talostack.plan import disks, holds, role_bindings, rotation, safety
+from talostack.plan import disks, holds, role_bindings, rotation
 from talostack.plan.first_contact import expected_machine
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.node_work import Software
@@ -36,6 +36,7 @@ from talostack.spec.nodes import Node, NodeAddresses, NodeSet
 from talostack.spec.oidc import BINDINGS
 from talostack.spec.parse import Declaration
 from talostack.spec.problems import Path, is_within, overlaps
+from talostack.spec.rollout import batch_size
 
 Status = tuple[Plan, ObservedCluster | None]
 _MACHINE_IDENTIFIERS = ("address", "ipv6Address", "uuid", "certFingerprint")
@@ -205,7 +206,7 @@ class ResolvedCluster(ABC):
 
     @property
     def _batch_size(self) -> int:
-        return safety.batch_size(self.spec.rollout.max_unavailable, len(self.nodes.workers))
+        return batch_size(self.spec.rollout.max_unavailable, len(self.nodes.workers))
 
     @cached_property
     def desired(self) -> DesiredCluster:

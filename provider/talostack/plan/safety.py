@@ -64,9 +64,3 @@ def why_not_cordon(target: KubeNode, nodes: Collection[KubeNode], max_unavailabl
         return None
     limit = "control planes go one at a time" if target.control_plane else "rollout.maxUnavailable is reached"
     return f"{', '.join(out)} {'is' if len(out) == 1 else 'are'} out of service, and {limit}"
-
-
-def batch_size(max_unavailable: str, workers: int) -> int:
-    if max_unavailable.endswith("%"):
-        return max(1, workers * int(max_unavailable[:-1]) // 100)
-    return int(max_unavailable)

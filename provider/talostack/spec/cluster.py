@@ -12,7 +12,7 @@ from talostack.spec.model import Late, Model
 from talostack.spec.oidc import Oidc
 from talostack.spec.pools import ControlPlane, Labels, NodeOverride, Pool
 from talostack.spec.problems import Path
-from talostack.spec.rollout import Rollout
+from talostack.spec.rollout import EffectiveRollout, Rollout, effective
 from talostack.spec.sources.openstack import OPENSTACK, OpenStack, SharedAddress
 from talostack.spec.tailscale import Tailscale
 from talostack.spec.talos import Talos
@@ -217,6 +217,9 @@ class ClusterSpec(Model):
 
     def talos_version(self, pool: Pool) -> str:
         return pool.talos_version or self.talos.version
+
+    def rollout_of(self, pool: Pool) -> EffectiveRollout:
+        return effective(self.rollout, pool.rollout, len(pool.machines) or pool.count)
 
     def own_installer(self, pool: Pool) -> str | None:
         """Returns the user's installer for the pool. A pool that needs another image does not get the cluster's."""

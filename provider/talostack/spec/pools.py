@@ -9,6 +9,7 @@ from talostack.spec.encryption import DiskEncryption
 from talostack.spec.fields import Unique, matching
 from talostack.spec.limits import MAX_POOL_SIZE
 from talostack.spec.model import Late, Model
+from talostack.spec.rollout import PoolRollout
 from talostack.spec.sources.metal import Machine, MetalTraits, Vip
 from talostack.spec.sources.openstack import OPENSTACK, AntiAffinity, OpenStackTraits, ServerOptions
 from talostack.spec.sources.pods import Pods, PodsTraits
@@ -81,6 +82,7 @@ class Pool(ServerOptions, _PoolSource):
     other_format: Unique[fields.GeneratedKind] = Field(default=[])
     """In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by
     its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list."""
+    rollout: PoolRollout = Field(default_factory=PoolRollout)
 
 
 class ControlPlane(Pool):

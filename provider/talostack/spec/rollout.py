@@ -1,8 +1,10 @@
 """Inputs about how and when changes reach the nodes."""
 
 import functools
+import math
 import re
 import zoneinfo
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, NewType
 
@@ -66,13 +68,43 @@ class Window(Model):
         return fields.seconds(self.duration)
 
 
-def _portion(value: object) -> str:
+def _portion(value: object, least: int = 1) -> str:
     if not isinstance(value, str | int | float):
         raise Invalid("it has the wrong type", "Give a number, or a percentage such as 25%")
     text = format_scalar(value).replace(" ", "")
-    if not re.fullmatch(r"[1-9]\d{0,5}|([1-9]\d?|100)%", text, re.ASCII):
-        raise Invalid(f"'{text}' is neither a count nor a percentage", "Give 1 or more, or 1% to 100%")
+    if not re.fullmatch(r"0%?|[1-9]\d{0,5}|([1-9]\d?|100)%", text, re.ASCII) or int(text.rstrip("%")) < least:
+        fix = f"Give {least} or more, or {least}% to 100%"
+        raise Invalid(f"'{text}' is neither a count nor a percentage", fix)
     return text
+
+
+MaxUnavailable = Annotated[Portion, BeforeValidator(lambda value: _portion(value))]
+MaxSurge = Annotated[Portion, BeforeValidator(lambda value: _portion(value, least=0))]
+DEFAULT_SOAK = "10m"
+
+
+class Canary(Model):
+    """Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while."""
+
+    enabled: fields.Flag = True
+    """Set it to `false` in a pool that is to have no canary, although the cluster has them."""
+    soak: fields.Duration | None = None
+    """How long the canary must stay Ready, without a reboot, while the checks keep passing. By default `10m`, or in a
+    pool the cluster's."""
+    checks: list[fields.Text] = Field(default=[])
+    """Shell commands that run again and again during the soak, with the same variables as `rollout.checks`.
+    `TALOSTACK_NODE` is the canary. A pool's run in addition to the cluster's."""
+
+
+class PoolRollout(Model):
+    """How this pool is rolled, where that differs from the cluster's `rollout`."""
+
+    max_unavailable: MaxUnavailable | None = None
+    """How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is
+    then rolled and counted apart, and the cluster's limit covers only the other pools."""
+    max_surge: MaxSurge | None = None
+    """How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`."""
+    canary: Canary | None = None
 
 
 LossName = Annotated[
@@ -88,12 +120,17 @@ LossName = Annotated[
 ]
 
 
-class Rollout(Model):
+class Rollout(PoolRollout):
     """How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals."""
 
-    max_unavailable: Annotated[Portion, BeforeValidator(_portion)] = Portion("1")
-    """How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A
-    percentage is rounded down, but allows at least one. Control planes always go one at a time."""
+    max_unavailable: MaxUnavailable = Portion("1")
+    """How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A
+    percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own
+    limit. Control planes always go one at a time."""
+    max_surge: MaxSurge = Portion("0")
+    """How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool,
+    which is rounded up. They are removed after the roll."""
+    canary: Canary | None = None
     apply_mode: Annotated[str, one_of("auto", "noReboot", "reboot", "staged")] = "auto"
     """How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses
     such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot."""
@@ -121,3 +158,35 @@ class Rollout(Model):
     kept_storage_classes: list[fields.Reference] = Field(default=[])
     """The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume
     counts as a loss only when its node is removed."""
+
+
+@dataclass(frozen=True)
+class EffectiveRollout:
+    """What applies to one pool, from its own `rollout` and the cluster's."""
+
+    max_unavailable: int | None
+    """None if the pool shares the cluster's limit."""
+    max_surge: int
+    soak: int | None
+    """In seconds. None if the pool has no canary."""
+    canary_checks: tuple[str, ...]
+
+
+def effective(cluster: Rollout, own: PoolRollout, size: int) -> EffectiveRollout:
+    """`size` is the number of the pool's nodes, without spares."""
+    surge = own.max_surge or cluster.max_surge
+    canaries = [each for each in (cluster.canary, own.canary) if each]
+    has_canary = bool(canaries) and canaries[-1].enabled
+    soak = next((each.soak for each in reversed(canaries) if each.soak), DEFAULT_SOAK)
+    return EffectiveRollout(
+        max_unavailable=batch_size(own.max_unavailable, size) if own.max_unavailable else None,
+        max_surge=math.ceil(size * int(surge[:-1]) / 100) if surge.endswith("%") else int(surge),
+        soak=fields.seconds(soak) if has_canary else None,
+        canary_checks=tuple(check for each in canaries for check in each.checks) if has_canary else (),
+    )
+
+
+def batch_size(max_unavailable: str, workers: int) -> int:
+    if max_unavailable.endswith("%"):
+        return max(1, workers * int(max_unavailable[:-1]) // 100)
+    return int(max_unavailable)

@@ -93,7 +93,7 @@ def parse_pool(
     unknown = set(unknown)
     token, name = _head(given, default_name, unknown)
     root: Path = ("workers", name)
-    pool = {key: value for key, value in given.items() if key in introspection.fields_of(Pool)}
+    pool = {key: value for key, value in given.items() if key in introspection.fields_of(Pool) and key not in _SECTIONS}
     sections = {key: _over(token.inherited.get(key), given.get(key)) for key in _SECTIONS}
     if not is_blank(own := dig(given, "openstack", "network")):
         sections["openstack"]["network"] = own

@@ -1530,6 +1530,184 @@ func (o BootVolumePtrOutput) Type() pulumi.StringPtrOutput {
 	}).(pulumi.StringPtrOutput)
 }
 
+// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+type Canary struct {
+	// Shell commands that run again and again during the soak, with the same variables as `rollout.checks`. `TALOSTACK_NODE` is the canary. A pool's run in addition to the cluster's.
+	Checks []string `pulumi:"checks"`
+	// Set it to `false` in a pool that is to have no canary, although the cluster has them. Default: `true`.
+	Enabled *bool `pulumi:"enabled"`
+	// How long the canary must stay Ready, without a reboot, while the checks keep passing. By default `10m`, or in a pool the cluster's.
+	Soak *string `pulumi:"soak"`
+}
+
+// CanaryInput is an input type that accepts CanaryArgs and CanaryOutput values.
+// You can construct a concrete instance of `CanaryInput` via:
+//
+//	CanaryArgs{...}
+type CanaryInput interface {
+	pulumi.Input
+
+	ToCanaryOutput() CanaryOutput
+	ToCanaryOutputWithContext(context.Context) CanaryOutput
+}
+
+// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+type CanaryArgs struct {
+	// Shell commands that run again and again during the soak, with the same variables as `rollout.checks`. `TALOSTACK_NODE` is the canary. A pool's run in addition to the cluster's.
+	Checks pulumi.StringArrayInput `pulumi:"checks"`
+	// Set it to `false` in a pool that is to have no canary, although the cluster has them. Default: `true`.
+	Enabled pulumi.BoolPtrInput `pulumi:"enabled"`
+	// How long the canary must stay Ready, without a reboot, while the checks keep passing. By default `10m`, or in a pool the cluster's.
+	Soak pulumi.StringPtrInput `pulumi:"soak"`
+}
+
+func (CanaryArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*Canary)(nil)).Elem()
+}
+
+func (i CanaryArgs) ToCanaryOutput() CanaryOutput {
+	return i.ToCanaryOutputWithContext(context.Background())
+}
+
+func (i CanaryArgs) ToCanaryOutputWithContext(ctx context.Context) CanaryOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(CanaryOutput)
+}
+
+func (i CanaryArgs) ToCanaryPtrOutput() CanaryPtrOutput {
+	return i.ToCanaryPtrOutputWithContext(context.Background())
+}
+
+func (i CanaryArgs) ToCanaryPtrOutputWithContext(ctx context.Context) CanaryPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(CanaryOutput).ToCanaryPtrOutputWithContext(ctx)
+}
+
+// CanaryPtrInput is an input type that accepts CanaryArgs, CanaryPtr and CanaryPtrOutput values.
+// You can construct a concrete instance of `CanaryPtrInput` via:
+//
+//	        CanaryArgs{...}
+//
+//	or:
+//
+//	        nil
+type CanaryPtrInput interface {
+	pulumi.Input
+
+	ToCanaryPtrOutput() CanaryPtrOutput
+	ToCanaryPtrOutputWithContext(context.Context) CanaryPtrOutput
+}
+
+type canaryPtrType CanaryArgs
+
+func CanaryPtr(v *CanaryArgs) CanaryPtrInput {
+	return (*canaryPtrType)(v)
+}
+
+func (*canaryPtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**Canary)(nil)).Elem()
+}
+
+func (i *canaryPtrType) ToCanaryPtrOutput() CanaryPtrOutput {
+	return i.ToCanaryPtrOutputWithContext(context.Background())
+}
+
+func (i *canaryPtrType) ToCanaryPtrOutputWithContext(ctx context.Context) CanaryPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(CanaryPtrOutput)
+}
+
+// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+type CanaryOutput struct{ *pulumi.OutputState }
+
+func (CanaryOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*Canary)(nil)).Elem()
+}
+
+func (o CanaryOutput) ToCanaryOutput() CanaryOutput {
+	return o
+}
+
+func (o CanaryOutput) ToCanaryOutputWithContext(ctx context.Context) CanaryOutput {
+	return o
+}
+
+func (o CanaryOutput) ToCanaryPtrOutput() CanaryPtrOutput {
+	return o.ToCanaryPtrOutputWithContext(context.Background())
+}
+
+func (o CanaryOutput) ToCanaryPtrOutputWithContext(ctx context.Context) CanaryPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v Canary) *Canary {
+		return &v
+	}).(CanaryPtrOutput)
+}
+
+// Shell commands that run again and again during the soak, with the same variables as `rollout.checks`. `TALOSTACK_NODE` is the canary. A pool's run in addition to the cluster's.
+func (o CanaryOutput) Checks() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v Canary) []string { return v.Checks }).(pulumi.StringArrayOutput)
+}
+
+// Set it to `false` in a pool that is to have no canary, although the cluster has them. Default: `true`.
+func (o CanaryOutput) Enabled() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v Canary) *bool { return v.Enabled }).(pulumi.BoolPtrOutput)
+}
+
+// How long the canary must stay Ready, without a reboot, while the checks keep passing. By default `10m`, or in a pool the cluster's.
+func (o CanaryOutput) Soak() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Canary) *string { return v.Soak }).(pulumi.StringPtrOutput)
+}
+
+type CanaryPtrOutput struct{ *pulumi.OutputState }
+
+func (CanaryPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**Canary)(nil)).Elem()
+}
+
+func (o CanaryPtrOutput) ToCanaryPtrOutput() CanaryPtrOutput {
+	return o
+}
+
+func (o CanaryPtrOutput) ToCanaryPtrOutputWithContext(ctx context.Context) CanaryPtrOutput {
+	return o
+}
+
+func (o CanaryPtrOutput) Elem() CanaryOutput {
+	return o.ApplyT(func(v *Canary) Canary {
+		if v != nil {
+			return *v
+		}
+		var ret Canary
+		return ret
+	}).(CanaryOutput)
+}
+
+// Shell commands that run again and again during the soak, with the same variables as `rollout.checks`. `TALOSTACK_NODE` is the canary. A pool's run in addition to the cluster's.
+func (o CanaryPtrOutput) Checks() pulumi.StringArrayOutput {
+	return o.ApplyT(func(v *Canary) []string {
+		if v == nil {
+			return nil
+		}
+		return v.Checks
+	}).(pulumi.StringArrayOutput)
+}
+
+// Set it to `false` in a pool that is to have no canary, although the cluster has them. Default: `true`.
+func (o CanaryPtrOutput) Enabled() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v *Canary) *bool {
+		if v == nil {
+			return nil
+		}
+		return v.Enabled
+	}).(pulumi.BoolPtrOutput)
+}
+
+// How long the canary must stay Ready, without a reboot, while the checks keep passing. By default `10m`, or in a pool the cluster's.
+func (o CanaryPtrOutput) Soak() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Canary) *string {
+		if v == nil {
+			return nil
+		}
+		return v.Soak
+	}).(pulumi.StringPtrOutput)
+}
+
 // When each certificate expires, as RFC 3339 times in UTC.
 type CertificateExpiry struct {
 	// The expiry of the CA of the API aggregation layer.
@@ -2069,6 +2247,8 @@ type ControlPlane struct {
 	Platform *string `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods *Pods `pulumi:"pods"`
+	// How this pool is rolled, where that differs from the cluster's `rollout`.
+	Rollout *PoolRollout `pulumi:"rollout"`
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic *string `pulumi:"schematic"`
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
@@ -2142,6 +2322,8 @@ type ControlPlaneArgs struct {
 	Platform pulumi.StringPtrInput `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods PodsPtrInput `pulumi:"pods"`
+	// How this pool is rolled, where that differs from the cluster's `rollout`.
+	Rollout PoolRolloutPtrInput `pulumi:"rollout"`
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic pulumi.StringPtrInput `pulumi:"schematic"`
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
@@ -2290,6 +2472,11 @@ func (o ControlPlaneOutput) Platform() pulumi.StringPtrOutput {
 // Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 func (o ControlPlaneOutput) Pods() PodsPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *Pods { return v.Pods }).(PodsPtrOutput)
+}
+
+// How this pool is rolled, where that differs from the cluster's `rollout`.
+func (o ControlPlaneOutput) Rollout() PoolRolloutPtrOutput {
+	return o.ApplyT(func(v ControlPlane) *PoolRollout { return v.Rollout }).(PoolRolloutPtrOutput)
 }
 
 // The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -6174,6 +6361,8 @@ type Pool struct {
 	Platform *string `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods *Pods `pulumi:"pods"`
+	// How this pool is rolled, where that differs from the cluster's `rollout`.
+	Rollout *PoolRollout `pulumi:"rollout"`
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic *string `pulumi:"schematic"`
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
@@ -6241,6 +6430,8 @@ type PoolArgs struct {
 	Platform pulumi.StringPtrInput `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods PodsPtrInput `pulumi:"pods"`
+	// How this pool is rolled, where that differs from the cluster's `rollout`.
+	Rollout PoolRolloutPtrInput `pulumi:"rollout"`
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
 	Schematic pulumi.StringPtrInput `pulumi:"schematic"`
 	// Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
@@ -6405,6 +6596,11 @@ func (o PoolOutput) Platform() pulumi.StringPtrOutput {
 // Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 func (o PoolOutput) Pods() PodsPtrOutput {
 	return o.ApplyT(func(v Pool) *Pods { return v.Pods }).(PodsPtrOutput)
+}
+
+// How this pool is rolled, where that differs from the cluster's `rollout`.
+func (o PoolOutput) Rollout() PoolRolloutPtrOutput {
+	return o.ApplyT(func(v Pool) *PoolRollout { return v.Rollout }).(PoolRolloutPtrOutput)
 }
 
 // The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -6813,6 +7009,184 @@ func (o PoolOpenStackPtrOutput) Network() NetworkPtrOutput {
 	}).(NetworkPtrOutput)
 }
 
+// How this pool is rolled, where that differs from the cluster's `rollout`.
+type PoolRollout struct {
+	// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+	Canary *Canary `pulumi:"canary"`
+	// How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+	MaxSurge interface{} `pulumi:"maxSurge"`
+	// How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
+	MaxUnavailable interface{} `pulumi:"maxUnavailable"`
+}
+
+// PoolRolloutInput is an input type that accepts PoolRolloutArgs and PoolRolloutOutput values.
+// You can construct a concrete instance of `PoolRolloutInput` via:
+//
+//	PoolRolloutArgs{...}
+type PoolRolloutInput interface {
+	pulumi.Input
+
+	ToPoolRolloutOutput() PoolRolloutOutput
+	ToPoolRolloutOutputWithContext(context.Context) PoolRolloutOutput
+}
+
+// How this pool is rolled, where that differs from the cluster's `rollout`.
+type PoolRolloutArgs struct {
+	// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+	Canary CanaryPtrInput `pulumi:"canary"`
+	// How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+	MaxSurge pulumi.Input `pulumi:"maxSurge"`
+	// How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
+	MaxUnavailable pulumi.Input `pulumi:"maxUnavailable"`
+}
+
+func (PoolRolloutArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*PoolRollout)(nil)).Elem()
+}
+
+func (i PoolRolloutArgs) ToPoolRolloutOutput() PoolRolloutOutput {
+	return i.ToPoolRolloutOutputWithContext(context.Background())
+}
+
+func (i PoolRolloutArgs) ToPoolRolloutOutputWithContext(ctx context.Context) PoolRolloutOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(PoolRolloutOutput)
+}
+
+func (i PoolRolloutArgs) ToPoolRolloutPtrOutput() PoolRolloutPtrOutput {
+	return i.ToPoolRolloutPtrOutputWithContext(context.Background())
+}
+
+func (i PoolRolloutArgs) ToPoolRolloutPtrOutputWithContext(ctx context.Context) PoolRolloutPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(PoolRolloutOutput).ToPoolRolloutPtrOutputWithContext(ctx)
+}
+
+// PoolRolloutPtrInput is an input type that accepts PoolRolloutArgs, PoolRolloutPtr and PoolRolloutPtrOutput values.
+// You can construct a concrete instance of `PoolRolloutPtrInput` via:
+//
+//	        PoolRolloutArgs{...}
+//
+//	or:
+//
+//	        nil
+type PoolRolloutPtrInput interface {
+	pulumi.Input
+
+	ToPoolRolloutPtrOutput() PoolRolloutPtrOutput
+	ToPoolRolloutPtrOutputWithContext(context.Context) PoolRolloutPtrOutput
+}
+
+type poolRolloutPtrType PoolRolloutArgs
+
+func PoolRolloutPtr(v *PoolRolloutArgs) PoolRolloutPtrInput {
+	return (*poolRolloutPtrType)(v)
+}
+
+func (*poolRolloutPtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**PoolRollout)(nil)).Elem()
+}
+
+func (i *poolRolloutPtrType) ToPoolRolloutPtrOutput() PoolRolloutPtrOutput {
+	return i.ToPoolRolloutPtrOutputWithContext(context.Background())
+}
+
+func (i *poolRolloutPtrType) ToPoolRolloutPtrOutputWithContext(ctx context.Context) PoolRolloutPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(PoolRolloutPtrOutput)
+}
+
+// How this pool is rolled, where that differs from the cluster's `rollout`.
+type PoolRolloutOutput struct{ *pulumi.OutputState }
+
+func (PoolRolloutOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*PoolRollout)(nil)).Elem()
+}
+
+func (o PoolRolloutOutput) ToPoolRolloutOutput() PoolRolloutOutput {
+	return o
+}
+
+func (o PoolRolloutOutput) ToPoolRolloutOutputWithContext(ctx context.Context) PoolRolloutOutput {
+	return o
+}
+
+func (o PoolRolloutOutput) ToPoolRolloutPtrOutput() PoolRolloutPtrOutput {
+	return o.ToPoolRolloutPtrOutputWithContext(context.Background())
+}
+
+func (o PoolRolloutOutput) ToPoolRolloutPtrOutputWithContext(ctx context.Context) PoolRolloutPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v PoolRollout) *PoolRollout {
+		return &v
+	}).(PoolRolloutPtrOutput)
+}
+
+// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+func (o PoolRolloutOutput) Canary() CanaryPtrOutput {
+	return o.ApplyT(func(v PoolRollout) *Canary { return v.Canary }).(CanaryPtrOutput)
+}
+
+// How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+func (o PoolRolloutOutput) MaxSurge() pulumi.AnyOutput {
+	return o.ApplyT(func(v PoolRollout) interface{} { return v.MaxSurge }).(pulumi.AnyOutput)
+}
+
+// How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
+func (o PoolRolloutOutput) MaxUnavailable() pulumi.AnyOutput {
+	return o.ApplyT(func(v PoolRollout) interface{} { return v.MaxUnavailable }).(pulumi.AnyOutput)
+}
+
+type PoolRolloutPtrOutput struct{ *pulumi.OutputState }
+
+func (PoolRolloutPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**PoolRollout)(nil)).Elem()
+}
+
+func (o PoolRolloutPtrOutput) ToPoolRolloutPtrOutput() PoolRolloutPtrOutput {
+	return o
+}
+
+func (o PoolRolloutPtrOutput) ToPoolRolloutPtrOutputWithContext(ctx context.Context) PoolRolloutPtrOutput {
+	return o
+}
+
+func (o PoolRolloutPtrOutput) Elem() PoolRolloutOutput {
+	return o.ApplyT(func(v *PoolRollout) PoolRollout {
+		if v != nil {
+			return *v
+		}
+		var ret PoolRollout
+		return ret
+	}).(PoolRolloutOutput)
+}
+
+// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+func (o PoolRolloutPtrOutput) Canary() CanaryPtrOutput {
+	return o.ApplyT(func(v *PoolRollout) *Canary {
+		if v == nil {
+			return nil
+		}
+		return v.Canary
+	}).(CanaryPtrOutput)
+}
+
+// How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+func (o PoolRolloutPtrOutput) MaxSurge() pulumi.AnyOutput {
+	return o.ApplyT(func(v *PoolRollout) interface{} {
+		if v == nil {
+			return nil
+		}
+		return v.MaxSurge
+	}).(pulumi.AnyOutput)
+}
+
+// How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
+func (o PoolRolloutPtrOutput) MaxUnavailable() pulumi.AnyOutput {
+	return o.ApplyT(func(v *PoolRollout) interface{} {
+		if v == nil {
+			return nil
+		}
+		return v.MaxUnavailable
+	}).(pulumi.AnyOutput)
+}
+
 // The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
 type Proxy struct {
 	// The proxy's URL for HTTP. It may contain a user name and a password.
@@ -7135,13 +7509,17 @@ type Rollout struct {
 	ApplyMode *string `pulumi:"applyMode"`
 	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
 	Backup *bool `pulumi:"backup"`
+	// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+	Canary *Canary `pulumi:"canary"`
 	// Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
 	Checks []string `pulumi:"checks"`
 	// Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
 	ForceDrain *bool `pulumi:"forceDrain"`
 	// The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
 	KeptStorageClasses []string `pulumi:"keptStorageClasses"`
-	// How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
+	// How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+	MaxSurge interface{} `pulumi:"maxSurge"`
+	// How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
 	MaxUnavailable interface{} `pulumi:"maxUnavailable"`
 	// Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
 	Paused *bool `pulumi:"paused"`
@@ -7168,13 +7546,17 @@ type RolloutArgs struct {
 	ApplyMode pulumi.StringPtrInput `pulumi:"applyMode"`
 	// Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
 	Backup pulumi.BoolPtrInput `pulumi:"backup"`
+	// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+	Canary CanaryPtrInput `pulumi:"canary"`
 	// Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
 	Checks pulumi.StringArrayInput `pulumi:"checks"`
 	// Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
 	ForceDrain pulumi.BoolPtrInput `pulumi:"forceDrain"`
 	// The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
 	KeptStorageClasses pulumi.StringArrayInput `pulumi:"keptStorageClasses"`
-	// How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
+	// How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+	MaxSurge pulumi.Input `pulumi:"maxSurge"`
+	// How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
 	MaxUnavailable pulumi.Input `pulumi:"maxUnavailable"`
 	// Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
 	Paused pulumi.BoolPtrInput `pulumi:"paused"`
@@ -7275,6 +7657,11 @@ func (o RolloutOutput) Backup() pulumi.BoolPtrOutput {
 	return o.ApplyT(func(v Rollout) *bool { return v.Backup }).(pulumi.BoolPtrOutput)
 }
 
+// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+func (o RolloutOutput) Canary() CanaryPtrOutput {
+	return o.ApplyT(func(v Rollout) *Canary { return v.Canary }).(CanaryPtrOutput)
+}
+
 // Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
 func (o RolloutOutput) Checks() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Rollout) []string { return v.Checks }).(pulumi.StringArrayOutput)
@@ -7290,7 +7677,12 @@ func (o RolloutOutput) KeptStorageClasses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Rollout) []string { return v.KeptStorageClasses }).(pulumi.StringArrayOutput)
 }
 
-// How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
+// How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+func (o RolloutOutput) MaxSurge() pulumi.AnyOutput {
+	return o.ApplyT(func(v Rollout) interface{} { return v.MaxSurge }).(pulumi.AnyOutput)
+}
+
+// How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
 func (o RolloutOutput) MaxUnavailable() pulumi.AnyOutput {
 	return o.ApplyT(func(v Rollout) interface{} { return v.MaxUnavailable }).(pulumi.AnyOutput)
 }
@@ -7359,6 +7751,16 @@ func (o RolloutPtrOutput) Backup() pulumi.BoolPtrOutput {
 	}).(pulumi.BoolPtrOutput)
 }
 
+// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+func (o RolloutPtrOutput) Canary() CanaryPtrOutput {
+	return o.ApplyT(func(v *Rollout) *Canary {
+		if v == nil {
+			return nil
+		}
+		return v.Canary
+	}).(CanaryPtrOutput)
+}
+
 // Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
 func (o RolloutPtrOutput) Checks() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v *Rollout) []string {
@@ -7389,7 +7791,17 @@ func (o RolloutPtrOutput) KeptStorageClasses() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
+// How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+func (o RolloutPtrOutput) MaxSurge() pulumi.AnyOutput {
+	return o.ApplyT(func(v *Rollout) interface{} {
+		if v == nil {
+			return nil
+		}
+		return v.MaxSurge
+	}).(pulumi.AnyOutput)
+}
+
+// How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
 func (o RolloutPtrOutput) MaxUnavailable() pulumi.AnyOutput {
 	return o.ApplyT(func(v *Rollout) interface{} {
 		if v == nil {
@@ -8671,6 +9083,8 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*BackupPtrInput)(nil)).Elem(), BackupArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*BootVolumeInput)(nil)).Elem(), BootVolumeArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*BootVolumePtrInput)(nil)).Elem(), BootVolumeArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*CanaryInput)(nil)).Elem(), CanaryArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*CanaryPtrInput)(nil)).Elem(), CanaryArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*CertificatesInput)(nil)).Elem(), CertificatesArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*CertificatesPtrInput)(nil)).Elem(), CertificatesArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*CloudCredentialInput)(nil)).Elem(), CloudCredentialArgs{})
@@ -8720,6 +9134,8 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*PoolAllowPtrInput)(nil)).Elem(), PoolAllowArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*PoolOpenStackInput)(nil)).Elem(), PoolOpenStackArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*PoolOpenStackPtrInput)(nil)).Elem(), PoolOpenStackArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*PoolRolloutInput)(nil)).Elem(), PoolRolloutArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*PoolRolloutPtrInput)(nil)).Elem(), PoolRolloutArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*ProxyInput)(nil)).Elem(), ProxyArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*ProxyPtrInput)(nil)).Elem(), ProxyArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*RegistryInput)(nil)).Elem(), RegistryArgs{})
@@ -8754,6 +9170,8 @@ func init() {
 	pulumi.RegisterOutputType(BackupPtrOutput{})
 	pulumi.RegisterOutputType(BootVolumeOutput{})
 	pulumi.RegisterOutputType(BootVolumePtrOutput{})
+	pulumi.RegisterOutputType(CanaryOutput{})
+	pulumi.RegisterOutputType(CanaryPtrOutput{})
 	pulumi.RegisterOutputType(CertificateExpiryOutput{})
 	pulumi.RegisterOutputType(CertificatesOutput{})
 	pulumi.RegisterOutputType(CertificatesPtrOutput{})
@@ -8808,6 +9226,8 @@ func init() {
 	pulumi.RegisterOutputType(PoolAllowPtrOutput{})
 	pulumi.RegisterOutputType(PoolOpenStackOutput{})
 	pulumi.RegisterOutputType(PoolOpenStackPtrOutput{})
+	pulumi.RegisterOutputType(PoolRolloutOutput{})
+	pulumi.RegisterOutputType(PoolRolloutPtrOutput{})
 	pulumi.RegisterOutputType(ProxyOutput{})
 	pulumi.RegisterOutputType(ProxyPtrOutput{})
 	pulumi.RegisterOutputType(RegistryOutput{})

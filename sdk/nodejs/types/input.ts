@@ -198,6 +198,24 @@ export interface BootVolumeArgs {
 }
 
 /**
+ * Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+ */
+export interface CanaryArgs {
+    /**
+     * Shell commands that run again and again during the soak, with the same variables as `rollout.checks`. `TALOSTACK_NODE` is the canary. A pool's run in addition to the cluster's.
+     */
+    checks?: pulumi.Input<pulumi.Input<string>[] | undefined>;
+    /**
+     * Set it to `false` in a pool that is to have no canary, although the cluster has them. Default: `true`.
+     */
+    enabled?: pulumi.Input<boolean | undefined>;
+    /**
+     * How long the canary must stay Ready, without a reboot, while the checks keep passing. By default `10m`, or in a pool the cluster's.
+     */
+    soak?: pulumi.Input<string | undefined>;
+}
+
+/**
  * Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
  */
 export interface CertificatesArgs {
@@ -329,6 +347,10 @@ export interface ControlPlaneArgs {
      * Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
      */
     pods?: pulumi.Input<inputs.PodsArgs | undefined>;
+    /**
+     * How this pool is rolled, where that differs from the cluster's `rollout`.
+     */
+    rollout?: pulumi.Input<inputs.PoolRolloutArgs | undefined>;
     /**
      * The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
      */
@@ -976,6 +998,10 @@ export interface PoolArgs {
      */
     pods?: pulumi.Input<inputs.PodsArgs | undefined>;
     /**
+     * How this pool is rolled, where that differs from the cluster's `rollout`.
+     */
+    rollout?: pulumi.Input<inputs.PoolRolloutArgs | undefined>;
+    /**
      * The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
      */
     schematic?: pulumi.Input<string | undefined>;
@@ -1035,6 +1061,24 @@ export interface PoolOpenStackArgs {
      * An existing network or subnet. By default the cluster's. Fixed at creation.
      */
     network?: pulumi.Input<inputs.NetworkArgs | undefined>;
+}
+
+/**
+ * How this pool is rolled, where that differs from the cluster's `rollout`.
+ */
+export interface PoolRolloutArgs {
+    /**
+     * Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+     */
+    canary?: pulumi.Input<inputs.CanaryArgs | undefined>;
+    /**
+     * How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+     */
+    maxSurge?: pulumi.Input<number | string | undefined>;
+    /**
+     * How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
+     */
+    maxUnavailable?: pulumi.Input<number | string | undefined>;
 }
 
 /**
@@ -1098,6 +1142,10 @@ export interface RolloutArgs {
      */
     backup?: pulumi.Input<boolean | undefined>;
     /**
+     * Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+     */
+    canary?: pulumi.Input<inputs.CanaryArgs | undefined>;
+    /**
      * Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
      */
     checks?: pulumi.Input<pulumi.Input<string>[] | undefined>;
@@ -1110,7 +1158,11 @@ export interface RolloutArgs {
      */
     keptStorageClasses?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
+     * How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+     */
+    maxSurge?: pulumi.Input<number | string | undefined>;
+    /**
+     * How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
      */
     maxUnavailable?: pulumi.Input<number | string | undefined>;
     /**

@@ -31,6 +31,8 @@ __all__ = [
     'BackupArgsDict',
     'BootVolumeArgs',
     'BootVolumeArgsDict',
+    'CanaryArgs',
+    'CanaryArgsDict',
     'CertificatesArgs',
     'CertificatesArgsDict',
     'CloudCredentialArgs',
@@ -83,6 +85,8 @@ __all__ = [
     'PoolAllowArgsDict',
     'PoolOpenStackArgs',
     'PoolOpenStackArgsDict',
+    'PoolRolloutArgs',
+    'PoolRolloutArgsDict',
     'ProxyArgs',
     'ProxyArgsDict',
     'RegistryArgs',
@@ -932,6 +936,80 @@ class BootVolumeArgs:
         pulumi.set(self, "type", value)
 
 
+class CanaryArgsDict(TypedDict):
+    """
+    Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+    """
+    checks: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
+    """
+    Shell commands that run again and again during the soak, with the same variables as `rollout.checks`. `TALOSTACK_NODE` is the canary. A pool's run in addition to the cluster's.
+    """
+    enabled: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    Set it to `false` in a pool that is to have no canary, although the cluster has them. Default: `true`.
+    """
+    soak: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    How long the canary must stay Ready, without a reboot, while the checks keep passing. By default `10m`, or in a pool the cluster's.
+    """
+
+@pulumi.input_type
+class CanaryArgs:
+    def __init__(__self__, *,
+                 checks: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
+                 enabled: pulumi.Input[Optional[_builtins.bool]] = None,
+                 soak: pulumi.Input[Optional[_builtins.str]] = None):
+        """
+        Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+
+        :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] checks: Shell commands that run again and again during the soak, with the same variables as `rollout.checks`. `TALOSTACK_NODE` is the canary. A pool's run in addition to the cluster's.
+        :param pulumi.Input[_builtins.bool] enabled: Set it to `false` in a pool that is to have no canary, although the cluster has them. Default: `true`.
+        :param pulumi.Input[_builtins.str] soak: How long the canary must stay Ready, without a reboot, while the checks keep passing. By default `10m`, or in a pool the cluster's.
+        """
+        if checks is not None:
+            pulumi.set(__self__, "checks", checks)
+        if enabled is not None:
+            pulumi.set(__self__, "enabled", enabled)
+        if soak is not None:
+            pulumi.set(__self__, "soak", soak)
+
+    @_builtins.property
+    @pulumi.getter
+    def checks(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
+        """
+        Shell commands that run again and again during the soak, with the same variables as `rollout.checks`. `TALOSTACK_NODE` is the canary. A pool's run in addition to the cluster's.
+        """
+        return pulumi.get(self, "checks")
+
+    @checks.setter
+    def checks(self, value: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]):
+        pulumi.set(self, "checks", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def enabled(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        Set it to `false` in a pool that is to have no canary, although the cluster has them. Default: `true`.
+        """
+        return pulumi.get(self, "enabled")
+
+    @enabled.setter
+    def enabled(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "enabled", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def soak(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        How long the canary must stay Ready, without a reboot, while the checks keep passing. By default `10m`, or in a pool the cluster's.
+        """
+        return pulumi.get(self, "soak")
+
+    @soak.setter
+    def soak(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "soak", value)
+
+
 class CertificatesArgsDict(TypedDict):
     """
     Rotation of the CAs and keys, which is the only way to revoke a credential before it expires.
@@ -1206,6 +1284,10 @@ class ControlPlaneArgsDict(TypedDict):
     """
     Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
     """
+    rollout: NotRequired[pulumi.Input[Optional['PoolRolloutArgsDict']]]
+    """
+    How this pool is rolled, where that differs from the cluster's `rollout`.
+    """
     schematic: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
     The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -1263,6 +1345,7 @@ class ControlPlaneArgs:
                  other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
+                 rollout: pulumi.Input[Optional['PoolRolloutArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
                  security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
@@ -1295,6 +1378,7 @@ class ControlPlaneArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input['PoolRolloutArgs'] rollout: How this pool is rolled, where that differs from the cluster's `rollout`.
         :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
@@ -1346,6 +1430,8 @@ class ControlPlaneArgs:
             pulumi.set(__self__, "platform", platform)
         if pods is not None:
             pulumi.set(__self__, "pods", pods)
+        if rollout is not None:
+            pulumi.set(__self__, "rollout", rollout)
         if schematic is not None:
             pulumi.set(__self__, "schematic", schematic)
         if secure_boot is not None:
@@ -1614,6 +1700,18 @@ class ControlPlaneArgs:
     @pods.setter
     def pods(self, value: pulumi.Input[Optional['PodsArgs']]):
         pulumi.set(self, "pods", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def rollout(self) -> pulumi.Input[Optional['PoolRolloutArgs']]:
+        """
+        How this pool is rolled, where that differs from the cluster's `rollout`.
+        """
+        return pulumi.get(self, "rollout")
+
+    @rollout.setter
+    def rollout(self, value: pulumi.Input[Optional['PoolRolloutArgs']]):
+        pulumi.set(self, "rollout", value)
 
     @_builtins.property
     @pulumi.getter
@@ -4105,6 +4203,10 @@ class PoolArgsDict(TypedDict):
     """
     Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
     """
+    rollout: NotRequired[pulumi.Input[Optional['PoolRolloutArgsDict']]]
+    """
+    How this pool is rolled, where that differs from the cluster's `rollout`.
+    """
     schematic: NotRequired[pulumi.Input[Optional[_builtins.str]]]
     """
     The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -4153,6 +4255,7 @@ class PoolArgs:
                  other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
+                 rollout: pulumi.Input[Optional['PoolRolloutArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
                  security_groups: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
@@ -4182,6 +4285,7 @@ class PoolArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input['PoolRolloutArgs'] rollout: How this pool is rolled, where that differs from the cluster's `rollout`.
         :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] security_groups: Your own security groups for the servers' main ports, by name or id, in addition to the cluster's.
@@ -4229,6 +4333,8 @@ class PoolArgs:
             pulumi.set(__self__, "platform", platform)
         if pods is not None:
             pulumi.set(__self__, "pods", pods)
+        if rollout is not None:
+            pulumi.set(__self__, "rollout", rollout)
         if schematic is not None:
             pulumi.set(__self__, "schematic", schematic)
         if secure_boot is not None:
@@ -4484,6 +4590,18 @@ class PoolArgs:
 
     @_builtins.property
     @pulumi.getter
+    def rollout(self) -> pulumi.Input[Optional['PoolRolloutArgs']]:
+        """
+        How this pool is rolled, where that differs from the cluster's `rollout`.
+        """
+        return pulumi.get(self, "rollout")
+
+    @rollout.setter
+    def rollout(self, value: pulumi.Input[Optional['PoolRolloutArgs']]):
+        pulumi.set(self, "rollout", value)
+
+    @_builtins.property
+    @pulumi.getter
     def schematic(self) -> pulumi.Input[Optional[_builtins.str]]:
         """
         The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -4703,6 +4821,80 @@ class PoolOpenStackArgs:
         pulumi.set(self, "network", value)
 
 
+class PoolRolloutArgsDict(TypedDict):
+    """
+    How this pool is rolled, where that differs from the cluster's `rollout`.
+    """
+    canary: NotRequired[pulumi.Input[Optional['CanaryArgsDict']]]
+    """
+    Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+    """
+    max_surge: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
+    """
+    How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+    """
+    max_unavailable: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
+    """
+    How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
+    """
+
+@pulumi.input_type
+class PoolRolloutArgs:
+    def __init__(__self__, *,
+                 canary: pulumi.Input[Optional['CanaryArgs']] = None,
+                 max_surge: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]] = None,
+                 max_unavailable: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]] = None):
+        """
+        How this pool is rolled, where that differs from the cluster's `rollout`.
+
+        :param pulumi.Input['CanaryArgs'] canary: Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_surge: How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unavailable: How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
+        """
+        if canary is not None:
+            pulumi.set(__self__, "canary", canary)
+        if max_surge is not None:
+            pulumi.set(__self__, "max_surge", max_surge)
+        if max_unavailable is not None:
+            pulumi.set(__self__, "max_unavailable", max_unavailable)
+
+    @_builtins.property
+    @pulumi.getter
+    def canary(self) -> pulumi.Input[Optional['CanaryArgs']]:
+        """
+        Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+        """
+        return pulumi.get(self, "canary")
+
+    @canary.setter
+    def canary(self, value: pulumi.Input[Optional['CanaryArgs']]):
+        pulumi.set(self, "canary", value)
+
+    @_builtins.property
+    @pulumi.getter(name="maxSurge")
+    def max_surge(self) -> pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]:
+        """
+        How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+        """
+        return pulumi.get(self, "max_surge")
+
+    @max_surge.setter
+    def max_surge(self, value: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]):
+        pulumi.set(self, "max_surge", value)
+
+    @_builtins.property
+    @pulumi.getter(name="maxUnavailable")
+    def max_unavailable(self) -> pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]:
+        """
+        How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
+        """
+        return pulumi.get(self, "max_unavailable")
+
+    @max_unavailable.setter
+    def max_unavailable(self, value: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]):
+        pulumi.set(self, "max_unavailable", value)
+
+
 class ProxyArgsDict(TypedDict):
     """
     The HTTP proxy that nodes use. Talostack computes `no_proxy`, so that nodes reach their subnet, pods and Services directly.
@@ -4907,6 +5099,10 @@ class RolloutArgsDict(TypedDict):
     """
     Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
     """
+    canary: NotRequired[pulumi.Input[Optional['CanaryArgsDict']]]
+    """
+    Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+    """
     checks: NotRequired[pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]]
     """
     Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
@@ -4919,9 +5115,13 @@ class RolloutArgsDict(TypedDict):
     """
     The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
     """
+    max_surge: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
+    """
+    How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+    """
     max_unavailable: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
     """
-    How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
+    How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
     """
     paused: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
     """
@@ -4938,9 +5138,11 @@ class RolloutArgs:
                  allow_loss: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  apply_mode: pulumi.Input[Optional[_builtins.str]] = None,
                  backup: pulumi.Input[Optional[_builtins.bool]] = None,
+                 canary: pulumi.Input[Optional['CanaryArgs']] = None,
                  checks: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  force_drain: pulumi.Input[Optional[_builtins.bool]] = None,
                  kept_storage_classes: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
+                 max_surge: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]] = None,
                  max_unavailable: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]] = None,
                  paused: pulumi.Input[Optional[_builtins.bool]] = None,
                  windows: pulumi.Input[Optional[Sequence[pulumi.Input['WindowArgs']]]] = None):
@@ -4950,10 +5152,12 @@ class RolloutArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] allow_loss: The losses that you accept in advance. `pod/NAMESPACE/NAME` allows evicting a pod that nothing would start again. `volume/NAMESPACE/CLAIM` allows losing a local volume when its node is rebuilt, wiped or removed. In these two, `*` matches anything, as in `pod/*`. The others need the exact name: `pool/NAME` allows emptying a pool, `controlPlane/NODE` removing a control plane, `dataVolume/NAME` deleting a data volume, and `downgrade/talos/VERSION` or `downgrade/kubernetes/VERSION` a downgrade.
         :param pulumi.Input[_builtins.str] apply_mode: How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses such a change, `reboot` always reboots, and `staged` saves every change for the node's next reboot. Default: `auto`.
         :param pulumi.Input[_builtins.bool] backup: Take a backup before each upgrade, each removal or rebuild of a control plane, and a destroy. If the backup fails, that work does not start. By default it is on if there is a place for backups; `true` requires `backup.to`. A WorkerPool cannot set it.
+        :param pulumi.Input['CanaryArgs'] canary: Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] checks: Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
         :param pulumi.Input[_builtins.bool] force_drain: Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kept_storage_classes: The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
-        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unavailable: How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
+        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_surge: How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unavailable: How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
         :param pulumi.Input[_builtins.bool] paused: Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
         :param pulumi.Input[Sequence[pulumi.Input['WindowArgs']]] windows: Maintenance windows. If you give any, disruptive work starts only while one is open.
         """
@@ -4963,12 +5167,16 @@ class RolloutArgs:
             pulumi.set(__self__, "apply_mode", apply_mode)
         if backup is not None:
             pulumi.set(__self__, "backup", backup)
+        if canary is not None:
+            pulumi.set(__self__, "canary", canary)
         if checks is not None:
             pulumi.set(__self__, "checks", checks)
         if force_drain is not None:
             pulumi.set(__self__, "force_drain", force_drain)
         if kept_storage_classes is not None:
             pulumi.set(__self__, "kept_storage_classes", kept_storage_classes)
+        if max_surge is not None:
+            pulumi.set(__self__, "max_surge", max_surge)
         if max_unavailable is not None:
             pulumi.set(__self__, "max_unavailable", max_unavailable)
         if paused is not None:
@@ -5014,6 +5222,18 @@ class RolloutArgs:
 
     @_builtins.property
     @pulumi.getter
+    def canary(self) -> pulumi.Input[Optional['CanaryArgs']]:
+        """
+        Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
+        """
+        return pulumi.get(self, "canary")
+
+    @canary.setter
+    def canary(self, value: pulumi.Input[Optional['CanaryArgs']]):
+        pulumi.set(self, "canary", value)
+
+    @_builtins.property
+    @pulumi.getter
     def checks(self) -> pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]]:
         """
         Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
@@ -5049,10 +5269,22 @@ class RolloutArgs:
         pulumi.set(self, "kept_storage_classes", value)
 
     @_builtins.property
+    @pulumi.getter(name="maxSurge")
+    def max_surge(self) -> pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]:
+        """
+        How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+        """
+        return pulumi.get(self, "max_surge")
+
+    @max_surge.setter
+    def max_surge(self, value: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]):
+        pulumi.set(self, "max_surge", value)
+
+    @_builtins.property
     @pulumi.getter(name="maxUnavailable")
     def max_unavailable(self) -> pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]:
         """
-        How many workers may be out of service at once: a number, or a percentage of all workers such as `25%`. A percentage is rounded down, but allows at least one. Control planes always go one at a time. Default: `1`.
+        How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
         """
         return pulumi.get(self, "max_unavailable")
 

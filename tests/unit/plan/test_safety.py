@@ -7,6 +7,7 @@ from talostack.plan import safety
 from talostack.plan.observed import KubeNode, Member
 from talostack.plan.planner import in_turn
 from talostack.plan.stored import CORDONED
+from talostack.spec.rollout import batch_size
 
 
 def etcd(states):
@@ -123,14 +124,14 @@ def test_taking_out(given_, reason):
 @seeded(60)
 @given(st.integers(1, 100), st.integers(0, 1000))
 def test_a_share_is_rounded_down_to_at_least_one(percent, workers):
-    size = safety.batch_size(f"{percent}%", workers)
+    size = batch_size(f"{percent}%", workers)
     assert size >= 1
     assert size == 1 or size * 100 <= workers * percent
     assert (size + 1) * 100 > workers * percent
 
 
 def test_a_count_is_taken_as_it_is():
-    assert safety.batch_size("3", 100) == 3
+    assert batch_size("3", 100) == 3
 
 
 @seeded(60)
