@@ -17,7 +17,7 @@ class EtcdMember:
     name: str
     address: str
     answers: bool = False
-    """If it does not, nothing else is known of it."""
+    """If it does not, only its place in the list of members is known."""
     votes: bool = False
     """It has a leader, is no learner, and knows of no alarm but NOSPACE."""
     is_leader: bool = False
@@ -27,6 +27,7 @@ class EtcdMember:
     """The part of the file that has data, including the history that is not compacted yet."""
     quota: int | None = None
     """None if it is unknown, or there is no limit."""
+    learner: bool = False
 
     @property
     def is_nearly_full(self) -> bool:
