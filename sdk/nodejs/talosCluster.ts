@@ -140,6 +140,7 @@ export class TalosCluster extends pulumi.ComponentResource {
             resourceInputs["name"] = args?.name;
             resourceInputs["nodeOverrides"] = args?.nodeOverrides;
             resourceInputs["openstack"] = args?.openstack;
+            resourceInputs["repair"] = args?.repair;
             resourceInputs["rollout"] = args?.rollout;
             resourceInputs["tailscale"] = args?.tailscale;
             resourceInputs["talos"] = args?.talos;
@@ -244,6 +245,10 @@ export interface TalosClusterArgs {
      * The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
      */
     openstack?: pulumi.Input<inputs.OpenStackArgs | undefined>;
+    /**
+     * Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+     */
+    repair?: pulumi.Input<inputs.RepairArgs | undefined>;
     /**
      * How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
      */

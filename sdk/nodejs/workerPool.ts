@@ -82,6 +82,7 @@ export class WorkerPool extends pulumi.ComponentResource {
             resourceInputs["otherFormat"] = args?.otherFormat;
             resourceInputs["platform"] = args?.platform;
             resourceInputs["pods"] = args?.pods;
+            resourceInputs["repair"] = args?.repair;
             resourceInputs["rollout"] = args?.rollout;
             resourceInputs["schematic"] = args?.schematic;
             resourceInputs["secureBoot"] = args?.secureBoot;
@@ -211,6 +212,10 @@ export interface WorkerPoolArgs {
      * Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
      */
     pods?: pulumi.Input<inputs.PodsArgs | undefined>;
+    /**
+     * How far the repair of the pool's dead nodes may go.
+     */
+    repair?: pulumi.Input<inputs.PoolRepairArgs | undefined>;
     /**
      * How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
      */

@@ -7,7 +7,8 @@ from talostack import codec
 from talostack.plan.stored import REPAIRS, read_annotation
 
 # The stages of a repair, in their order.
-RESTARTED, REBOOTED, FENCING, TO_REBUILD = "restarted", "rebooted", "fencing", "rebuild"
+RESTARTED, TOLD_TO_REBOOT = "kubelet-restarted", "told-to-reboot"
+REBOOTED, FENCING, TO_REBUILD = "hard-rebooted", "fencing", "rebuild"
 # Kubernetes deletes the pods of a Node with this taint, and detaches their volumes. The value marks it as ours.
 OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "value": "talostack", "effect": "NoExecute"}
 
@@ -30,9 +31,13 @@ class RepairRecord:
     failed: str = ""
     """Why Talostack has given up. A rebuild that is recorded stays due."""
     mark: str = ""
-    """While fencing, the last thing that was done to the machine before. Only the stop that follows it can be ours."""
-    stopped: bool = False
-    """Whether the source has accepted our stop."""
+    """The last order that the machine had before the stage's own. Only the one that follows it can be ours."""
+    sent: bool = False
+    """Whether the source has accepted the stage's order."""
+    outage: int = 0
+    """When the source's API last failed."""
+    rounds: int = 0
+    """How many updates were started for the rebuild. `at` is then the time of the last."""
 
     def condemns(self, server: str | None) -> bool:
         """Returns whether that machine is to be replaced."""

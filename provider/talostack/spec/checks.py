@@ -54,6 +54,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _settings(spec),
         _registries(spec),
         _backups(spec),
+        _repairs(declaration, nodes),
         _kubernetes_ranges(spec, len(nodes)),
         dual_stack.check(spec, nodes),
     )
@@ -203,6 +204,27 @@ def _backups(spec: ClusterSpec) -> Iterator[Problem]:
     elif not spec.backup.to and (spec.rollout.backup or spec.backup.every):
         cause = f"it is missing, and {'rollout.backup' if spec.rollout.backup else 'backup.every'} needs it"
         yield Problem(("backup", "to"), cause, "Give a folder, or s3://BUCKET/PREFIX")
+
+
+def _repairs(declaration: Declaration, nodes: list[Node]) -> Iterator[Problem]:
+    spec = declaration.spec
+    if spec.repair is None and "repair" in declaration.given:
+        cause = "it is empty, so no node is repaired"
+        yield Problem(("repair",), cause, "Write `repair: {}` for the defaults, or leave it out", warning=True)
+    for name, pool in ((name, pool) for name, pool in spec.pools.items() if pool.repair.rebuild):
+        path, count = (*pool_path(name), "repair", "rebuild"), sum(node.pool_name == name for node in nodes)
+        if spec.join_token:
+            cause = "`talostack watch` looks after a cluster's own pools, and not after a WorkerPool"
+            yield Problem(path, cause, "Leave it out, or declare the pool in the cluster's workers")
+        elif not pool.traits.can_be_fenced:
+            cause = f"Talostack cannot power {pool.traits.key} off, so a node that seems dead may still be writing"
+            yield Problem(path, cause, "Leave it out", _source_paths(name))
+        elif name == CONTROL_PLANE and count < 3:
+            cause = "etcd's data would go with the only control plane"
+            yield Problem(path, cause, "Leave it out, or raise the count to 3", (_COUNT,))
+        elif spec.repair is None:
+            cause = "the cluster has no `repair`, so only `talostack repair` rebuilds a node"
+            yield Problem(path, cause, "Add `repair: {}` at the top level", (("repair",),), warning=True)
 
 
 def _adoption(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:

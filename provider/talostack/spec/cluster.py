@@ -12,6 +12,7 @@ from talostack.spec.model import Late, Model
 from talostack.spec.oidc import Oidc
 from talostack.spec.pools import ControlPlane, Labels, NodeOverride, Pool
 from talostack.spec.problems import Path
+from talostack.spec.repair import Repair
 from talostack.spec.rollout import EffectiveRollout, Rollout, effective
 from talostack.spec.sources.openstack import OPENSTACK, OpenStack, SharedAddress
 from talostack.spec.tailscale import Tailscale
@@ -175,6 +176,7 @@ class ClusterSpec(Model):
     node_overrides: dict[fields.Text, NodeOverride] = Field(default={})
     """Settings for single nodes, by node name."""
     rollout: Rollout = Field(default_factory=Rollout)
+    repair: Repair | None = None
     certificates: Certificates = Field(default_factory=Certificates)
     backup: Backup = Field(default_factory=Backup)
     timeouts: Timeouts = Field(default_factory=Timeouts)

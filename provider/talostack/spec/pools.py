@@ -9,6 +9,7 @@ from talostack.spec.encryption import DiskEncryption
 from talostack.spec.fields import Unique, matching
 from talostack.spec.limits import MAX_POOL_SIZE
 from talostack.spec.model import Late, Model
+from talostack.spec.repair import PoolRepair
 from talostack.spec.rollout import PoolRollout
 from talostack.spec.sources.metal import Machine, MetalTraits, Vip
 from talostack.spec.sources.openstack import OPENSTACK, AntiAffinity, OpenStackTraits, ServerOptions
@@ -83,6 +84,7 @@ class Pool(ServerOptions, _PoolSource):
     """In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by
     its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list."""
     rollout: PoolRollout = Field(default_factory=PoolRollout)
+    repair: PoolRepair = Field(default_factory=PoolRepair)
 
 
 class ControlPlane(Pool):

@@ -2247,6 +2247,8 @@ type ControlPlane struct {
 	Platform *string `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods *Pods `pulumi:"pods"`
+	// How far the repair of the pool's dead nodes may go.
+	Repair *PoolRepair `pulumi:"repair"`
 	// How this pool is rolled, where that differs from the cluster's `rollout`.
 	Rollout *PoolRollout `pulumi:"rollout"`
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -2322,6 +2324,8 @@ type ControlPlaneArgs struct {
 	Platform pulumi.StringPtrInput `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods PodsPtrInput `pulumi:"pods"`
+	// How far the repair of the pool's dead nodes may go.
+	Repair PoolRepairPtrInput `pulumi:"repair"`
 	// How this pool is rolled, where that differs from the cluster's `rollout`.
 	Rollout PoolRolloutPtrInput `pulumi:"rollout"`
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -2472,6 +2476,11 @@ func (o ControlPlaneOutput) Platform() pulumi.StringPtrOutput {
 // Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 func (o ControlPlaneOutput) Pods() PodsPtrOutput {
 	return o.ApplyT(func(v ControlPlane) *Pods { return v.Pods }).(PodsPtrOutput)
+}
+
+// How far the repair of the pool's dead nodes may go.
+func (o ControlPlaneOutput) Repair() PoolRepairPtrOutput {
+	return o.ApplyT(func(v ControlPlane) *PoolRepair { return v.Repair }).(PoolRepairPtrOutput)
 }
 
 // How this pool is rolled, where that differs from the cluster's `rollout`.
@@ -6361,6 +6370,8 @@ type Pool struct {
 	Platform *string `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods *Pods `pulumi:"pods"`
+	// How far the repair of the pool's dead nodes may go.
+	Repair *PoolRepair `pulumi:"repair"`
 	// How this pool is rolled, where that differs from the cluster's `rollout`.
 	Rollout *PoolRollout `pulumi:"rollout"`
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -6430,6 +6441,8 @@ type PoolArgs struct {
 	Platform pulumi.StringPtrInput `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods PodsPtrInput `pulumi:"pods"`
+	// How far the repair of the pool's dead nodes may go.
+	Repair PoolRepairPtrInput `pulumi:"repair"`
 	// How this pool is rolled, where that differs from the cluster's `rollout`.
 	Rollout PoolRolloutPtrInput `pulumi:"rollout"`
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -6596,6 +6609,11 @@ func (o PoolOutput) Platform() pulumi.StringPtrOutput {
 // Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 func (o PoolOutput) Pods() PodsPtrOutput {
 	return o.ApplyT(func(v Pool) *Pods { return v.Pods }).(PodsPtrOutput)
+}
+
+// How far the repair of the pool's dead nodes may go.
+func (o PoolOutput) Repair() PoolRepairPtrOutput {
+	return o.ApplyT(func(v Pool) *PoolRepair { return v.Repair }).(PoolRepairPtrOutput)
 }
 
 // How this pool is rolled, where that differs from the cluster's `rollout`.
@@ -7007,6 +7025,146 @@ func (o PoolOpenStackPtrOutput) Network() NetworkPtrOutput {
 		}
 		return v.Network
 	}).(NetworkPtrOutput)
+}
+
+// How far the repair of the pool's dead nodes may go.
+type PoolRepair struct {
+	// If a reboot does not bring a dead node back, stop its server and create a new one under the same name. The node keeps its address and its `dataVolumes`, and loses all else on its disks. Only for OpenStack servers. Control planes must be at least three. Default: `false`.
+	Rebuild *bool `pulumi:"rebuild"`
+}
+
+// PoolRepairInput is an input type that accepts PoolRepairArgs and PoolRepairOutput values.
+// You can construct a concrete instance of `PoolRepairInput` via:
+//
+//	PoolRepairArgs{...}
+type PoolRepairInput interface {
+	pulumi.Input
+
+	ToPoolRepairOutput() PoolRepairOutput
+	ToPoolRepairOutputWithContext(context.Context) PoolRepairOutput
+}
+
+// How far the repair of the pool's dead nodes may go.
+type PoolRepairArgs struct {
+	// If a reboot does not bring a dead node back, stop its server and create a new one under the same name. The node keeps its address and its `dataVolumes`, and loses all else on its disks. Only for OpenStack servers. Control planes must be at least three. Default: `false`.
+	Rebuild pulumi.BoolPtrInput `pulumi:"rebuild"`
+}
+
+func (PoolRepairArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*PoolRepair)(nil)).Elem()
+}
+
+func (i PoolRepairArgs) ToPoolRepairOutput() PoolRepairOutput {
+	return i.ToPoolRepairOutputWithContext(context.Background())
+}
+
+func (i PoolRepairArgs) ToPoolRepairOutputWithContext(ctx context.Context) PoolRepairOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(PoolRepairOutput)
+}
+
+func (i PoolRepairArgs) ToPoolRepairPtrOutput() PoolRepairPtrOutput {
+	return i.ToPoolRepairPtrOutputWithContext(context.Background())
+}
+
+func (i PoolRepairArgs) ToPoolRepairPtrOutputWithContext(ctx context.Context) PoolRepairPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(PoolRepairOutput).ToPoolRepairPtrOutputWithContext(ctx)
+}
+
+// PoolRepairPtrInput is an input type that accepts PoolRepairArgs, PoolRepairPtr and PoolRepairPtrOutput values.
+// You can construct a concrete instance of `PoolRepairPtrInput` via:
+//
+//	        PoolRepairArgs{...}
+//
+//	or:
+//
+//	        nil
+type PoolRepairPtrInput interface {
+	pulumi.Input
+
+	ToPoolRepairPtrOutput() PoolRepairPtrOutput
+	ToPoolRepairPtrOutputWithContext(context.Context) PoolRepairPtrOutput
+}
+
+type poolRepairPtrType PoolRepairArgs
+
+func PoolRepairPtr(v *PoolRepairArgs) PoolRepairPtrInput {
+	return (*poolRepairPtrType)(v)
+}
+
+func (*poolRepairPtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**PoolRepair)(nil)).Elem()
+}
+
+func (i *poolRepairPtrType) ToPoolRepairPtrOutput() PoolRepairPtrOutput {
+	return i.ToPoolRepairPtrOutputWithContext(context.Background())
+}
+
+func (i *poolRepairPtrType) ToPoolRepairPtrOutputWithContext(ctx context.Context) PoolRepairPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(PoolRepairPtrOutput)
+}
+
+// How far the repair of the pool's dead nodes may go.
+type PoolRepairOutput struct{ *pulumi.OutputState }
+
+func (PoolRepairOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*PoolRepair)(nil)).Elem()
+}
+
+func (o PoolRepairOutput) ToPoolRepairOutput() PoolRepairOutput {
+	return o
+}
+
+func (o PoolRepairOutput) ToPoolRepairOutputWithContext(ctx context.Context) PoolRepairOutput {
+	return o
+}
+
+func (o PoolRepairOutput) ToPoolRepairPtrOutput() PoolRepairPtrOutput {
+	return o.ToPoolRepairPtrOutputWithContext(context.Background())
+}
+
+func (o PoolRepairOutput) ToPoolRepairPtrOutputWithContext(ctx context.Context) PoolRepairPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v PoolRepair) *PoolRepair {
+		return &v
+	}).(PoolRepairPtrOutput)
+}
+
+// If a reboot does not bring a dead node back, stop its server and create a new one under the same name. The node keeps its address and its `dataVolumes`, and loses all else on its disks. Only for OpenStack servers. Control planes must be at least three. Default: `false`.
+func (o PoolRepairOutput) Rebuild() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v PoolRepair) *bool { return v.Rebuild }).(pulumi.BoolPtrOutput)
+}
+
+type PoolRepairPtrOutput struct{ *pulumi.OutputState }
+
+func (PoolRepairPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**PoolRepair)(nil)).Elem()
+}
+
+func (o PoolRepairPtrOutput) ToPoolRepairPtrOutput() PoolRepairPtrOutput {
+	return o
+}
+
+func (o PoolRepairPtrOutput) ToPoolRepairPtrOutputWithContext(ctx context.Context) PoolRepairPtrOutput {
+	return o
+}
+
+func (o PoolRepairPtrOutput) Elem() PoolRepairOutput {
+	return o.ApplyT(func(v *PoolRepair) PoolRepair {
+		if v != nil {
+			return *v
+		}
+		var ret PoolRepair
+		return ret
+	}).(PoolRepairOutput)
+}
+
+// If a reboot does not bring a dead node back, stop its server and create a new one under the same name. The node keeps its address and its `dataVolumes`, and loses all else on its disks. Only for OpenStack servers. Control planes must be at least three. Default: `false`.
+func (o PoolRepairPtrOutput) Rebuild() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v *PoolRepair) *bool {
+		if v == nil {
+			return nil
+		}
+		return v.Rebuild
+	}).(pulumi.BoolPtrOutput)
 }
 
 // How this pool is rolled, where that differs from the cluster's `rollout`.
@@ -7499,6 +7657,165 @@ func (o RegistryMapOutput) MapIndex(k pulumi.StringInput) RegistryOutput {
 	return pulumi.All(o, k).ApplyT(func(vs []interface{}) Registry {
 		return vs[0].(map[string]Registry)[vs[1].(string)]
 	}).(RegistryOutput)
+}
+
+// Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+type Repair struct {
+	// How long a node must not have been Ready before it counts as dead. A rebooted node has as long again to come back, and at least `timeouts.reach`. Default: `5m`.
+	After *string `pulumi:"after"`
+	// Repair nothing while more nodes than this are not Ready, because the fault is then unlikely to be theirs: a number, or a percentage that holds both for all nodes and for the workers alone. A percentage is rounded down, but allows at least one. Default: `40%`.
+	MaxUnhealthy interface{} `pulumi:"maxUnhealthy"`
+}
+
+// RepairInput is an input type that accepts RepairArgs and RepairOutput values.
+// You can construct a concrete instance of `RepairInput` via:
+//
+//	RepairArgs{...}
+type RepairInput interface {
+	pulumi.Input
+
+	ToRepairOutput() RepairOutput
+	ToRepairOutputWithContext(context.Context) RepairOutput
+}
+
+// Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+type RepairArgs struct {
+	// How long a node must not have been Ready before it counts as dead. A rebooted node has as long again to come back, and at least `timeouts.reach`. Default: `5m`.
+	After pulumi.StringPtrInput `pulumi:"after"`
+	// Repair nothing while more nodes than this are not Ready, because the fault is then unlikely to be theirs: a number, or a percentage that holds both for all nodes and for the workers alone. A percentage is rounded down, but allows at least one. Default: `40%`.
+	MaxUnhealthy pulumi.Input `pulumi:"maxUnhealthy"`
+}
+
+func (RepairArgs) ElementType() reflect.Type {
+	return reflect.TypeOf((*Repair)(nil)).Elem()
+}
+
+func (i RepairArgs) ToRepairOutput() RepairOutput {
+	return i.ToRepairOutputWithContext(context.Background())
+}
+
+func (i RepairArgs) ToRepairOutputWithContext(ctx context.Context) RepairOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(RepairOutput)
+}
+
+func (i RepairArgs) ToRepairPtrOutput() RepairPtrOutput {
+	return i.ToRepairPtrOutputWithContext(context.Background())
+}
+
+func (i RepairArgs) ToRepairPtrOutputWithContext(ctx context.Context) RepairPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(RepairOutput).ToRepairPtrOutputWithContext(ctx)
+}
+
+// RepairPtrInput is an input type that accepts RepairArgs, RepairPtr and RepairPtrOutput values.
+// You can construct a concrete instance of `RepairPtrInput` via:
+//
+//	        RepairArgs{...}
+//
+//	or:
+//
+//	        nil
+type RepairPtrInput interface {
+	pulumi.Input
+
+	ToRepairPtrOutput() RepairPtrOutput
+	ToRepairPtrOutputWithContext(context.Context) RepairPtrOutput
+}
+
+type repairPtrType RepairArgs
+
+func RepairPtr(v *RepairArgs) RepairPtrInput {
+	return (*repairPtrType)(v)
+}
+
+func (*repairPtrType) ElementType() reflect.Type {
+	return reflect.TypeOf((**Repair)(nil)).Elem()
+}
+
+func (i *repairPtrType) ToRepairPtrOutput() RepairPtrOutput {
+	return i.ToRepairPtrOutputWithContext(context.Background())
+}
+
+func (i *repairPtrType) ToRepairPtrOutputWithContext(ctx context.Context) RepairPtrOutput {
+	return pulumi.ToOutputWithContext(ctx, i).(RepairPtrOutput)
+}
+
+// Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+type RepairOutput struct{ *pulumi.OutputState }
+
+func (RepairOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((*Repair)(nil)).Elem()
+}
+
+func (o RepairOutput) ToRepairOutput() RepairOutput {
+	return o
+}
+
+func (o RepairOutput) ToRepairOutputWithContext(ctx context.Context) RepairOutput {
+	return o
+}
+
+func (o RepairOutput) ToRepairPtrOutput() RepairPtrOutput {
+	return o.ToRepairPtrOutputWithContext(context.Background())
+}
+
+func (o RepairOutput) ToRepairPtrOutputWithContext(ctx context.Context) RepairPtrOutput {
+	return o.ApplyTWithContext(ctx, func(_ context.Context, v Repair) *Repair {
+		return &v
+	}).(RepairPtrOutput)
+}
+
+// How long a node must not have been Ready before it counts as dead. A rebooted node has as long again to come back, and at least `timeouts.reach`. Default: `5m`.
+func (o RepairOutput) After() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v Repair) *string { return v.After }).(pulumi.StringPtrOutput)
+}
+
+// Repair nothing while more nodes than this are not Ready, because the fault is then unlikely to be theirs: a number, or a percentage that holds both for all nodes and for the workers alone. A percentage is rounded down, but allows at least one. Default: `40%`.
+func (o RepairOutput) MaxUnhealthy() pulumi.AnyOutput {
+	return o.ApplyT(func(v Repair) interface{} { return v.MaxUnhealthy }).(pulumi.AnyOutput)
+}
+
+type RepairPtrOutput struct{ *pulumi.OutputState }
+
+func (RepairPtrOutput) ElementType() reflect.Type {
+	return reflect.TypeOf((**Repair)(nil)).Elem()
+}
+
+func (o RepairPtrOutput) ToRepairPtrOutput() RepairPtrOutput {
+	return o
+}
+
+func (o RepairPtrOutput) ToRepairPtrOutputWithContext(ctx context.Context) RepairPtrOutput {
+	return o
+}
+
+func (o RepairPtrOutput) Elem() RepairOutput {
+	return o.ApplyT(func(v *Repair) Repair {
+		if v != nil {
+			return *v
+		}
+		var ret Repair
+		return ret
+	}).(RepairOutput)
+}
+
+// How long a node must not have been Ready before it counts as dead. A rebooted node has as long again to come back, and at least `timeouts.reach`. Default: `5m`.
+func (o RepairPtrOutput) After() pulumi.StringPtrOutput {
+	return o.ApplyT(func(v *Repair) *string {
+		if v == nil {
+			return nil
+		}
+		return v.After
+	}).(pulumi.StringPtrOutput)
+}
+
+// Repair nothing while more nodes than this are not Ready, because the fault is then unlikely to be theirs: a number, or a percentage that holds both for all nodes and for the workers alone. A percentage is rounded down, but allows at least one. Default: `40%`.
+func (o RepairPtrOutput) MaxUnhealthy() pulumi.AnyOutput {
+	return o.ApplyT(func(v *Repair) interface{} {
+		if v == nil {
+			return nil
+		}
+		return v.MaxUnhealthy
+	}).(pulumi.AnyOutput)
 }
 
 // How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
@@ -9134,12 +9451,16 @@ func init() {
 	pulumi.RegisterInputType(reflect.TypeOf((*PoolAllowPtrInput)(nil)).Elem(), PoolAllowArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*PoolOpenStackInput)(nil)).Elem(), PoolOpenStackArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*PoolOpenStackPtrInput)(nil)).Elem(), PoolOpenStackArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*PoolRepairInput)(nil)).Elem(), PoolRepairArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*PoolRepairPtrInput)(nil)).Elem(), PoolRepairArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*PoolRolloutInput)(nil)).Elem(), PoolRolloutArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*PoolRolloutPtrInput)(nil)).Elem(), PoolRolloutArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*ProxyInput)(nil)).Elem(), ProxyArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*ProxyPtrInput)(nil)).Elem(), ProxyArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*RegistryInput)(nil)).Elem(), RegistryArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*RegistryMapInput)(nil)).Elem(), RegistryMap{})
+	pulumi.RegisterInputType(reflect.TypeOf((*RepairInput)(nil)).Elem(), RepairArgs{})
+	pulumi.RegisterInputType(reflect.TypeOf((*RepairPtrInput)(nil)).Elem(), RepairArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*RolloutInput)(nil)).Elem(), RolloutArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*RolloutPtrInput)(nil)).Elem(), RolloutArgs{})
 	pulumi.RegisterInputType(reflect.TypeOf((*SharedAddressInput)(nil)).Elem(), SharedAddressArgs{})
@@ -9226,12 +9547,16 @@ func init() {
 	pulumi.RegisterOutputType(PoolAllowPtrOutput{})
 	pulumi.RegisterOutputType(PoolOpenStackOutput{})
 	pulumi.RegisterOutputType(PoolOpenStackPtrOutput{})
+	pulumi.RegisterOutputType(PoolRepairOutput{})
+	pulumi.RegisterOutputType(PoolRepairPtrOutput{})
 	pulumi.RegisterOutputType(PoolRolloutOutput{})
 	pulumi.RegisterOutputType(PoolRolloutPtrOutput{})
 	pulumi.RegisterOutputType(ProxyOutput{})
 	pulumi.RegisterOutputType(ProxyPtrOutput{})
 	pulumi.RegisterOutputType(RegistryOutput{})
 	pulumi.RegisterOutputType(RegistryMapOutput{})
+	pulumi.RegisterOutputType(RepairOutput{})
+	pulumi.RegisterOutputType(RepairPtrOutput{})
 	pulumi.RegisterOutputType(RolloutOutput{})
 	pulumi.RegisterOutputType(RolloutPtrOutput{})
 	pulumi.RegisterOutputType(SharedAddressOutput{})

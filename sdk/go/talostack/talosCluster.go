@@ -117,6 +117,8 @@ type talosClusterArgs struct {
 	NodeOverrides map[string]NodeOverride `pulumi:"nodeOverrides"`
 	// The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 	Openstack *OpenStack `pulumi:"openstack"`
+	// Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+	Repair *Repair `pulumi:"repair"`
 	// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 	Rollout *Rollout `pulumi:"rollout"`
 	// Joins every node to a Tailscale or Headscale network, under the node's name.
@@ -153,6 +155,8 @@ type TalosClusterArgs struct {
 	NodeOverrides NodeOverrideMapInput
 	// The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
 	Openstack OpenStackPtrInput
+	// Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+	Repair RepairPtrInput
 	// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 	Rollout RolloutPtrInput
 	// Joins every node to a Tailscale or Headscale network, under the node's name.

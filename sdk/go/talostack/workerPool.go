@@ -104,6 +104,8 @@ type workerPoolArgs struct {
 	Platform *string `pulumi:"platform"`
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods *Pods `pulumi:"pods"`
+	// How far the repair of the pool's dead nodes may go.
+	Repair *PoolRepair `pulumi:"repair"`
 	// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 	Rollout *Rollout `pulumi:"rollout"`
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
@@ -178,6 +180,8 @@ type WorkerPoolArgs struct {
 	Platform pulumi.StringPtrInput
 	// Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
 	Pods PodsPtrInput
+	// How far the repair of the pool's dead nodes may go.
+	Repair PoolRepairPtrInput
 	// How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
 	Rollout RolloutPtrInput
 	// The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.

@@ -348,6 +348,10 @@ export interface ControlPlaneArgs {
      */
     pods?: pulumi.Input<inputs.PodsArgs | undefined>;
     /**
+     * How far the repair of the pool's dead nodes may go.
+     */
+    repair?: pulumi.Input<inputs.PoolRepairArgs | undefined>;
+    /**
      * How this pool is rolled, where that differs from the cluster's `rollout`.
      */
     rollout?: pulumi.Input<inputs.PoolRolloutArgs | undefined>;
@@ -998,6 +1002,10 @@ export interface PoolArgs {
      */
     pods?: pulumi.Input<inputs.PodsArgs | undefined>;
     /**
+     * How far the repair of the pool's dead nodes may go.
+     */
+    repair?: pulumi.Input<inputs.PoolRepairArgs | undefined>;
+    /**
      * How this pool is rolled, where that differs from the cluster's `rollout`.
      */
     rollout?: pulumi.Input<inputs.PoolRolloutArgs | undefined>;
@@ -1064,6 +1072,16 @@ export interface PoolOpenStackArgs {
 }
 
 /**
+ * How far the repair of the pool's dead nodes may go.
+ */
+export interface PoolRepairArgs {
+    /**
+     * If a reboot does not bring a dead node back, stop its server and create a new one under the same name. The node keeps its address and its `dataVolumes`, and loses all else on its disks. Only for OpenStack servers. Control planes must be at least three. Default: `false`.
+     */
+    rebuild?: pulumi.Input<boolean | undefined>;
+}
+
+/**
  * How this pool is rolled, where that differs from the cluster's `rollout`.
  */
 export interface PoolRolloutArgs {
@@ -1123,6 +1141,20 @@ export interface RegistryArgs {
      * The user name for this registry. To log in to a mirror, add an entry for the mirror's own host.
      */
     username?: pulumi.Input<string | undefined>;
+}
+
+/**
+ * Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+ */
+export interface RepairArgs {
+    /**
+     * How long a node must not have been Ready before it counts as dead. A rebooted node has as long again to come back, and at least `timeouts.reach`. Default: `5m`.
+     */
+    after?: pulumi.Input<string | undefined>;
+    /**
+     * Repair nothing while more nodes than this are not Ready, because the fault is then unlikely to be theirs: a number, or a percentage that holds both for all nodes and for the workers alone. A percentage is rounded down, but allows at least one. Default: `40%`.
+     */
+    maxUnhealthy?: pulumi.Input<number | string | undefined>;
 }
 
 /**

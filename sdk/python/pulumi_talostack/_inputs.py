@@ -85,12 +85,16 @@ __all__ = [
     'PoolAllowArgsDict',
     'PoolOpenStackArgs',
     'PoolOpenStackArgsDict',
+    'PoolRepairArgs',
+    'PoolRepairArgsDict',
     'PoolRolloutArgs',
     'PoolRolloutArgsDict',
     'ProxyArgs',
     'ProxyArgsDict',
     'RegistryArgs',
     'RegistryArgsDict',
+    'RepairArgs',
+    'RepairArgsDict',
     'RolloutArgs',
     'RolloutArgsDict',
     'SharedAddressArgs',
@@ -1284,6 +1288,10 @@ class ControlPlaneArgsDict(TypedDict):
     """
     Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
     """
+    repair: NotRequired[pulumi.Input[Optional['PoolRepairArgsDict']]]
+    """
+    How far the repair of the pool's dead nodes may go.
+    """
     rollout: NotRequired[pulumi.Input[Optional['PoolRolloutArgsDict']]]
     """
     How this pool is rolled, where that differs from the cluster's `rollout`.
@@ -1345,6 +1353,7 @@ class ControlPlaneArgs:
                  other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
+                 repair: pulumi.Input[Optional['PoolRepairArgs']] = None,
                  rollout: pulumi.Input[Optional['PoolRolloutArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
@@ -1378,6 +1387,7 @@ class ControlPlaneArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input['PoolRepairArgs'] repair: How far the repair of the pool's dead nodes may go.
         :param pulumi.Input['PoolRolloutArgs'] rollout: How this pool is rolled, where that differs from the cluster's `rollout`.
         :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
@@ -1430,6 +1440,8 @@ class ControlPlaneArgs:
             pulumi.set(__self__, "platform", platform)
         if pods is not None:
             pulumi.set(__self__, "pods", pods)
+        if repair is not None:
+            pulumi.set(__self__, "repair", repair)
         if rollout is not None:
             pulumi.set(__self__, "rollout", rollout)
         if schematic is not None:
@@ -1700,6 +1712,18 @@ class ControlPlaneArgs:
     @pods.setter
     def pods(self, value: pulumi.Input[Optional['PodsArgs']]):
         pulumi.set(self, "pods", value)
+
+    @_builtins.property
+    @pulumi.getter
+    def repair(self) -> pulumi.Input[Optional['PoolRepairArgs']]:
+        """
+        How far the repair of the pool's dead nodes may go.
+        """
+        return pulumi.get(self, "repair")
+
+    @repair.setter
+    def repair(self, value: pulumi.Input[Optional['PoolRepairArgs']]):
+        pulumi.set(self, "repair", value)
 
     @_builtins.property
     @pulumi.getter
@@ -4203,6 +4227,10 @@ class PoolArgsDict(TypedDict):
     """
     Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
     """
+    repair: NotRequired[pulumi.Input[Optional['PoolRepairArgsDict']]]
+    """
+    How far the repair of the pool's dead nodes may go.
+    """
     rollout: NotRequired[pulumi.Input[Optional['PoolRolloutArgsDict']]]
     """
     How this pool is rolled, where that differs from the cluster's `rollout`.
@@ -4255,6 +4283,7 @@ class PoolArgs:
                  other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
+                 repair: pulumi.Input[Optional['PoolRepairArgs']] = None,
                  rollout: pulumi.Input[Optional['PoolRolloutArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
@@ -4285,6 +4314,7 @@ class PoolArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input['PoolRepairArgs'] repair: How far the repair of the pool's dead nodes may go.
         :param pulumi.Input['PoolRolloutArgs'] rollout: How this pool is rolled, where that differs from the cluster's `rollout`.
         :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
@@ -4333,6 +4363,8 @@ class PoolArgs:
             pulumi.set(__self__, "platform", platform)
         if pods is not None:
             pulumi.set(__self__, "pods", pods)
+        if repair is not None:
+            pulumi.set(__self__, "repair", repair)
         if rollout is not None:
             pulumi.set(__self__, "rollout", rollout)
         if schematic is not None:
@@ -4590,6 +4622,18 @@ class PoolArgs:
 
     @_builtins.property
     @pulumi.getter
+    def repair(self) -> pulumi.Input[Optional['PoolRepairArgs']]:
+        """
+        How far the repair of the pool's dead nodes may go.
+        """
+        return pulumi.get(self, "repair")
+
+    @repair.setter
+    def repair(self, value: pulumi.Input[Optional['PoolRepairArgs']]):
+        pulumi.set(self, "repair", value)
+
+    @_builtins.property
+    @pulumi.getter
     def rollout(self) -> pulumi.Input[Optional['PoolRolloutArgs']]:
         """
         How this pool is rolled, where that differs from the cluster's `rollout`.
@@ -4819,6 +4863,40 @@ class PoolOpenStackArgs:
     @network.setter
     def network(self, value: pulumi.Input[Optional['NetworkArgs']]):
         pulumi.set(self, "network", value)
+
+
+class PoolRepairArgsDict(TypedDict):
+    """
+    How far the repair of the pool's dead nodes may go.
+    """
+    rebuild: NotRequired[pulumi.Input[Optional[_builtins.bool]]]
+    """
+    If a reboot does not bring a dead node back, stop its server and create a new one under the same name. The node keeps its address and its `dataVolumes`, and loses all else on its disks. Only for OpenStack servers. Control planes must be at least three. Default: `false`.
+    """
+
+@pulumi.input_type
+class PoolRepairArgs:
+    def __init__(__self__, *,
+                 rebuild: pulumi.Input[Optional[_builtins.bool]] = None):
+        """
+        How far the repair of the pool's dead nodes may go.
+
+        :param pulumi.Input[_builtins.bool] rebuild: If a reboot does not bring a dead node back, stop its server and create a new one under the same name. The node keeps its address and its `dataVolumes`, and loses all else on its disks. Only for OpenStack servers. Control planes must be at least three. Default: `false`.
+        """
+        if rebuild is not None:
+            pulumi.set(__self__, "rebuild", rebuild)
+
+    @_builtins.property
+    @pulumi.getter
+    def rebuild(self) -> pulumi.Input[Optional[_builtins.bool]]:
+        """
+        If a reboot does not bring a dead node back, stop its server and create a new one under the same name. The node keeps its address and its `dataVolumes`, and loses all else on its disks. Only for OpenStack servers. Control planes must be at least three. Default: `false`.
+        """
+        return pulumi.get(self, "rebuild")
+
+    @rebuild.setter
+    def rebuild(self, value: pulumi.Input[Optional[_builtins.bool]]):
+        pulumi.set(self, "rebuild", value)
 
 
 class PoolRolloutArgsDict(TypedDict):
@@ -5081,6 +5159,60 @@ class RegistryArgs:
     @username.setter
     def username(self, value: pulumi.Input[Optional[_builtins.str]]):
         pulumi.set(self, "username", value)
+
+
+class RepairArgsDict(TypedDict):
+    """
+    Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+    """
+    after: NotRequired[pulumi.Input[Optional[_builtins.str]]]
+    """
+    How long a node must not have been Ready before it counts as dead. A rebooted node has as long again to come back, and at least `timeouts.reach`. Default: `5m`.
+    """
+    max_unhealthy: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
+    """
+    Repair nothing while more nodes than this are not Ready, because the fault is then unlikely to be theirs: a number, or a percentage that holds both for all nodes and for the workers alone. A percentage is rounded down, but allows at least one. Default: `40%`.
+    """
+
+@pulumi.input_type
+class RepairArgs:
+    def __init__(__self__, *,
+                 after: pulumi.Input[Optional[_builtins.str]] = None,
+                 max_unhealthy: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]] = None):
+        """
+        Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+
+        :param pulumi.Input[_builtins.str] after: How long a node must not have been Ready before it counts as dead. A rebooted node has as long again to come back, and at least `timeouts.reach`. Default: `5m`.
+        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unhealthy: Repair nothing while more nodes than this are not Ready, because the fault is then unlikely to be theirs: a number, or a percentage that holds both for all nodes and for the workers alone. A percentage is rounded down, but allows at least one. Default: `40%`.
+        """
+        if after is not None:
+            pulumi.set(__self__, "after", after)
+        if max_unhealthy is not None:
+            pulumi.set(__self__, "max_unhealthy", max_unhealthy)
+
+    @_builtins.property
+    @pulumi.getter
+    def after(self) -> pulumi.Input[Optional[_builtins.str]]:
+        """
+        How long a node must not have been Ready before it counts as dead. A rebooted node has as long again to come back, and at least `timeouts.reach`. Default: `5m`.
+        """
+        return pulumi.get(self, "after")
+
+    @after.setter
+    def after(self, value: pulumi.Input[Optional[_builtins.str]]):
+        pulumi.set(self, "after", value)
+
+    @_builtins.property
+    @pulumi.getter(name="maxUnhealthy")
+    def max_unhealthy(self) -> pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]:
+        """
+        Repair nothing while more nodes than this are not Ready, because the fault is then unlikely to be theirs: a number, or a percentage that holds both for all nodes and for the workers alone. A percentage is rounded down, but allows at least one. Default: `40%`.
+        """
+        return pulumi.get(self, "max_unhealthy")
+
+    @max_unhealthy.setter
+    def max_unhealthy(self, value: pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]):
+        pulumi.set(self, "max_unhealthy", value)
 
 
 class RolloutArgsDict(TypedDict):

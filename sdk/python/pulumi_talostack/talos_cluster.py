@@ -33,6 +33,7 @@ class TalosClusterArgs:
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  node_overrides: pulumi.Input[Optional[Mapping[str, pulumi.Input['NodeOverrideArgs']]]] = None,
                  openstack: pulumi.Input[Optional['OpenStackArgs']] = None,
+                 repair: pulumi.Input[Optional['RepairArgs']] = None,
                  rollout: pulumi.Input[Optional['RolloutArgs']] = None,
                  tailscale: pulumi.Input[Optional['TailscaleArgs']] = None,
                  timeouts: pulumi.Input[Optional['TimeoutsArgs']] = None,
@@ -52,6 +53,7 @@ class TalosClusterArgs:
         :param pulumi.Input[_builtins.str] name: The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi resource. Fixed at creation.
         :param pulumi.Input[Mapping[str, pulumi.Input['NodeOverrideArgs']]] node_overrides: Settings for single nodes, by node name.
         :param pulumi.Input['OpenStackArgs'] openstack: The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
+        :param pulumi.Input['RepairArgs'] repair: Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
         :param pulumi.Input['RolloutArgs'] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
         :param pulumi.Input['TailscaleArgs'] tailscale: Joins every node to a Tailscale or Headscale network, under the node's name.
         :param pulumi.Input['TimeoutsArgs'] timeouts: How long Talostack waits before it fails and names the likely cause.
@@ -78,6 +80,8 @@ class TalosClusterArgs:
             pulumi.set(__self__, "node_overrides", node_overrides)
         if openstack is not None:
             pulumi.set(__self__, "openstack", openstack)
+        if repair is not None:
+            pulumi.set(__self__, "repair", repair)
         if rollout is not None:
             pulumi.set(__self__, "rollout", rollout)
         if tailscale is not None:
@@ -233,6 +237,18 @@ class TalosClusterArgs:
 
     @_builtins.property
     @pulumi.getter
+    def repair(self) -> pulumi.Input[Optional['RepairArgs']]:
+        """
+        Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
+        """
+        return pulumi.get(self, "repair")
+
+    @repair.setter
+    def repair(self, value: pulumi.Input[Optional['RepairArgs']]):
+        pulumi.set(self, "repair", value)
+
+    @_builtins.property
+    @pulumi.getter
     def rollout(self) -> pulumi.Input[Optional['RolloutArgs']]:
         """
         How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
@@ -297,6 +313,7 @@ class TalosCluster(pulumi.ComponentResource):
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  node_overrides: pulumi.Input[Optional[Mapping[str, pulumi.Input[Union['NodeOverrideArgs', 'NodeOverrideArgsDict']]]]] = None,
                  openstack: pulumi.Input[Optional[Union['OpenStackArgs', 'OpenStackArgsDict']]] = None,
+                 repair: pulumi.Input[Optional[Union['RepairArgs', 'RepairArgsDict']]] = None,
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
                  tailscale: pulumi.Input[Optional[Union['TailscaleArgs', 'TailscaleArgsDict']]] = None,
                  talos: pulumi.Input[Optional[Union['TalosArgs', 'TalosArgsDict']]] = None,
@@ -320,6 +337,7 @@ class TalosCluster(pulumi.ComponentResource):
         :param pulumi.Input[_builtins.str] name: The cluster's name. The names of its nodes and cloud resources start with it. By default the name of the Pulumi resource. Fixed at creation.
         :param pulumi.Input[Mapping[str, pulumi.Input[Union['NodeOverrideArgs', 'NodeOverrideArgsDict']]]] node_overrides: Settings for single nodes, by node name.
         :param pulumi.Input[Union['OpenStackArgs', 'OpenStackArgsDict']] openstack: The OpenStack settings, for pools that have a `flavor`. The credentials are those of the pulumi-openstack provider.
+        :param pulumi.Input[Union['RepairArgs', 'RepairArgsDict']] repair: Has `talostack watch` repair dead nodes, one at a time. Without this section it only reports them. Write `repair: {}` for the defaults.
         :param pulumi.Input[Union['RolloutArgs', 'RolloutArgsDict']] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
         :param pulumi.Input[Union['TailscaleArgs', 'TailscaleArgsDict']] tailscale: Joins every node to a Tailscale or Headscale network, under the node's name.
         :param pulumi.Input[Union['TalosArgs', 'TalosArgsDict']] talos: Talos Linux: its version, its image, and the machine config of every node.
@@ -362,6 +380,7 @@ class TalosCluster(pulumi.ComponentResource):
                  name: pulumi.Input[Optional[_builtins.str]] = None,
                  node_overrides: pulumi.Input[Optional[Mapping[str, pulumi.Input[Union['NodeOverrideArgs', 'NodeOverrideArgsDict']]]]] = None,
                  openstack: pulumi.Input[Optional[Union['OpenStackArgs', 'OpenStackArgsDict']]] = None,
+                 repair: pulumi.Input[Optional[Union['RepairArgs', 'RepairArgsDict']]] = None,
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
                  tailscale: pulumi.Input[Optional[Union['TailscaleArgs', 'TailscaleArgsDict']]] = None,
                  talos: pulumi.Input[Optional[Union['TalosArgs', 'TalosArgsDict']]] = None,
@@ -393,6 +412,7 @@ class TalosCluster(pulumi.ComponentResource):
             __props__.__dict__["name"] = name
             __props__.__dict__["node_overrides"] = node_overrides
             __props__.__dict__["openstack"] = openstack
+            __props__.__dict__["repair"] = repair
             __props__.__dict__["rollout"] = rollout
             __props__.__dict__["tailscale"] = tailscale
             if talos is None and not opts.urn:

@@ -47,6 +47,7 @@ class WorkerPoolArgs:
                  other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional['PodsArgs']] = None,
+                 repair: pulumi.Input[Optional['PoolRepairArgs']] = None,
                  rollout: pulumi.Input[Optional['RolloutArgs']] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
@@ -85,6 +86,7 @@ class WorkerPoolArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input['PodsArgs'] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input['PoolRepairArgs'] repair: How far the repair of the pool's dead nodes may go.
         :param pulumi.Input['RolloutArgs'] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
         :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
@@ -144,6 +146,8 @@ class WorkerPoolArgs:
             pulumi.set(__self__, "platform", platform)
         if pods is not None:
             pulumi.set(__self__, "pods", pods)
+        if repair is not None:
+            pulumi.set(__self__, "repair", repair)
         if rollout is not None:
             pulumi.set(__self__, "rollout", rollout)
         if schematic is not None:
@@ -477,6 +481,18 @@ class WorkerPoolArgs:
 
     @_builtins.property
     @pulumi.getter
+    def repair(self) -> pulumi.Input[Optional['PoolRepairArgs']]:
+        """
+        How far the repair of the pool's dead nodes may go.
+        """
+        return pulumi.get(self, "repair")
+
+    @repair.setter
+    def repair(self, value: pulumi.Input[Optional['PoolRepairArgs']]):
+        pulumi.set(self, "repair", value)
+
+    @_builtins.property
+    @pulumi.getter
     def rollout(self) -> pulumi.Input[Optional['RolloutArgs']]:
         """
         How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
@@ -615,6 +631,7 @@ class WorkerPool(pulumi.ComponentResource):
                  other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional[Union['PodsArgs', 'PodsArgsDict']]] = None,
+                 repair: pulumi.Input[Optional[Union['PoolRepairArgs', 'PoolRepairArgsDict']]] = None,
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
@@ -657,6 +674,7 @@ class WorkerPool(pulumi.ComponentResource):
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] other_format: In an adopted cluster, the sections that this pool keeps in another format than the contract's. Each is named by its document in Talos 1.14, such as `KubeletConfig`. `talostack adopt` writes this list.
         :param pulumi.Input[_builtins.str] platform: For `machines`, the Talos platform that they boot, such as `hcloud` or `nocloud`. It selects their installer image. Default: `metal`.
         :param pulumi.Input[Union['PodsArgs', 'PodsArgsDict']] pods: Runs each node as a pod of Talos's container image. The host cluster is that of the pulumi-kubernetes provider.
+        :param pulumi.Input[Union['PoolRepairArgs', 'PoolRepairArgsDict']] repair: How far the repair of the pool's dead nodes may go.
         :param pulumi.Input[Union['RolloutArgs', 'RolloutArgsDict']] rollout: How and when Talostack does disruptive work: reboots, upgrades, resizes, rebuilds and removals.
         :param pulumi.Input[_builtins.str] schematic: The id of an Image Factory schematic for this pool. It replaces the cluster's schematic, extensions and kernel arguments.
         :param pulumi.Input[_builtins.bool] secure_boot: Whether the nodes have Secure Boot on, and so need the Image Factory's signed installer. Set it for `machines`, or for servers that boot a signed `openstack.image.name`.
@@ -718,6 +736,7 @@ class WorkerPool(pulumi.ComponentResource):
                  other_format: pulumi.Input[Optional[Sequence[pulumi.Input[_builtins.str]]]] = None,
                  platform: pulumi.Input[Optional[_builtins.str]] = None,
                  pods: pulumi.Input[Optional[Union['PodsArgs', 'PodsArgsDict']]] = None,
+                 repair: pulumi.Input[Optional[Union['PoolRepairArgs', 'PoolRepairArgsDict']]] = None,
                  rollout: pulumi.Input[Optional[Union['RolloutArgs', 'RolloutArgsDict']]] = None,
                  schematic: pulumi.Input[Optional[_builtins.str]] = None,
                  secure_boot: pulumi.Input[Optional[_builtins.bool]] = None,
@@ -768,6 +787,7 @@ class WorkerPool(pulumi.ComponentResource):
             __props__.__dict__["other_format"] = other_format
             __props__.__dict__["platform"] = platform
             __props__.__dict__["pods"] = pods
+            __props__.__dict__["repair"] = repair
             __props__.__dict__["rollout"] = rollout
             __props__.__dict__["schematic"] = schematic
             __props__.__dict__["secure_boot"] = secure_boot

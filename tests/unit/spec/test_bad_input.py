@@ -72,6 +72,10 @@ REFUSED = {
         "kubernetes.imageMaxAge", "refuses to start", "1.30"),
     "a path for a bundle": ("talos: {secretsBundle: s.yaml}", "talos.secretsBundle", "not a secrets", "not its path"),
     "a path for a CA": ("talos: {trustedCas: ca.pem}", "talos.trustedCas[0]", "no PEM", "not its path"),
+    "a repair without a delay": ("repair: {after: 0s}", "repair.after", "not a length of time", "10m"),
+    "a limit that allows no repair": ("repair: {maxUnhealthy: 0}", "repair.maxUnhealthy", "neither", "1 or more"),
+    "a rebuild of the only control plane": (
+        "{repair: {}, controlPlane: {repair: {rebuild: true}}}", "controlPlane.repair.rebuild", "etcd's data", "to 3"),
     "a lone bad window": (
         "rollout: {windows: {cron: x, duration: 1h}}", "rollout.windows[0].cron", "not a cron", "five fields"),
 }  # fmt: skip
@@ -84,6 +88,20 @@ def test_one_mistake_is_one_problem_with_field_cause_and_fix(change, field, caus
     assert cause in problem.cause
     assert fix in problem.fix
     assert not problem.warning
+
+
+def test_machines_cannot_be_rebuilt_by_a_repair():
+    found = problems("{repair: {}, workers: {a: {machines: {m: {address: 192.0.2.9}}, repair: {rebuild: true}}}}")
+    assert [each for each in found if each.startswith("workers.a.repair.rebuild: Talostack cannot power machines off")]
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [("repair: ", "repair"), ("workers: {a: {flavor: x, repair: {rebuild: true}}}", "workers.a.repair.rebuild")],
+)
+def test_a_repair_that_watch_would_not_do_gets_a_warning(change, field):
+    [problem] = checks.check(declare(change))
+    assert problem.warning and str(problem).startswith(f"{field}: ") and "`repair: {}`" in problem.fix
 
 
 def test_every_problem_is_reported_at_once():

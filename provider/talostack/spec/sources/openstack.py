@@ -267,7 +267,7 @@ class OpenStackTraits(SourceTraits):
     user_data_limit = ("Nova", 49_149)
     # Pods read antiAffinity too.
     inputs = (*(key for key in ServerOptions.model_fields if key != "anti_affinity"), "expose_keys_in_user_data")
-    boots_quickly = in_cloud_network = True
+    boots_quickly = in_cloud_network = can_be_fenced = True
     address_in_config = False
     allowlists = MappingProxyType({api: f"openstack.allow.{api}" for api in ("talos", "kubernetes")})
     talos_hints = TalosHints(

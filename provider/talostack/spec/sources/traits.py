@@ -44,6 +44,8 @@ class SourceTraits:
     """Talos's runtime mode, as `talosctl validate` names it."""
     rebuilt_by_reset = False
     """Whether a rebuild resets the same machine. Otherwise the source deletes it and creates another."""
+    can_be_fenced = False
+    """Whether the source can power a machine off, and tell that it is off."""
     boots_quickly = False
     """Whether a new machine must answer within `timeouts.reach`. Otherwise it has as long as any other stage."""
     in_cloud_network = False

@@ -68,6 +68,11 @@ controlPlane:
 workers:
   {pool}:
 {workers}
+    # repair: {{rebuild: true}}   # replace a dead node that a reboot does not cure, and lose its local data
+
+# `talostack watch` reboots a node that has been dead for this long.
+repair:
+  after: 5m
 
 # rollout:
 #   windows:                    # reboots and removals start only within these
