@@ -1,6 +1,7 @@
 """Faults of the cloud itself. Each is a file, which the service that it names looks for."""
 
 import math
+import re
 from collections.abc import Iterable
 from http import HTTPStatus
 from pathlib import Path
@@ -9,6 +10,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from lab import addresses
 from lab.journal import Journal
 from lab.rate_limits import Limiter, RateLimit
+from lab.server_marks import BY_HAND, ServerMarks
 
 REFUSALS = {f"answers-{status}": HTTPStatus(status) for status in (404, 409, 429, 503)}
 RATE_LIMITED = "rate-limited"
@@ -18,6 +20,8 @@ HYPERVISORS_FAIL = "hypervisors-fail"
 NO_CONSOLE_LOG = "no-console-log"
 """Nova answers 501, as with a hypervisor that keeps none."""
 FAULTS = frozenset({*REFUSALS, *THROTTLES, HYPERVISORS_FAIL, NO_CONSOLE_LOG})
+
+_ORDER = re.compile(r"POST .*/servers/([0-9a-f-]{36})/action|DELETE .*/servers/([0-9a-f-]{36})")
 
 
 class Outages:
@@ -51,12 +55,15 @@ class Outages:
                 if applies and self.strikes(kind, request=request):
                     return _refuse(environ, start_response, status, 1 if status == HTTPStatus.TOO_MANY_REQUESTS else 0)
             # A test looks on from the cloud's own address, and takes nothing from the product's share.
-            if environ["REMOTE_ADDR"] != addresses.CLOUD:
+            by_hand = environ["REMOTE_ADDR"] == addresses.CLOUD
+            if not by_hand:
                 for limiter in [*(each for kind, each in throttles.items() if self._file(kind).exists()), *permanent]:
                     if wait := limiter.admit():
                         self._record(RATE_LIMITED, request=request)
                         pause = math.ceil(wait) if limiter.limit.tells_when else 0
                         return _refuse(environ, start_response, HTTPStatus.TOO_MANY_REQUESTS, pause)
+            if order := _ORDER.fullmatch(request):
+                ServerMarks(self._folder).set(order[1] or order[2], BY_HAND, present=by_hand)
             return application(environ, start_response)
 
         return gateway

@@ -5,7 +5,7 @@ import contextlib
 import json
 from pathlib import Path
 
-from lab.kubernetes import api_server_files, hosting, pod_ranges
+from lab.kubernetes import api_server_files, hosting, pod_ranges, taints
 from lab.kubernetes.credentials import admin_identity, local_admin, local_anonymous, render_kubeconfig
 from lab.talos import files, pki
 from lab.talos.config import Json, dig
@@ -98,6 +98,7 @@ async def run_controllers(system: System) -> None:
             ):
                 if program in config.static_pods:
                     group.create_task(keep_running(system, program, *flags(options)))
+            group.create_task(taints.record_out_of_service(system))
             more = flags(common | manager | hosting.CONTROLLERS)
             group.create_task(hosting.host_pods(system, lambda: keep_running(system, "kube-controller-manager", *more)))
 

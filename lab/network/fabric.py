@@ -18,7 +18,7 @@ from ipaddress import AddressValueError, IPv4Address, IPv4Network, IPv6Address
 from pathlib import Path
 
 from lab.addresses import PROXY_SOURCE
-from lab.network import balancers, ipv6_plans, links, plans
+from lab.network import balancers, cuts, ipv6_plans, links, plans
 from lab.network.addresses import (
     ANYWHERE,
     CALLERS,
@@ -42,6 +42,7 @@ from lab.network.topology import FixedIpv6, Forward, Ipv6Subnet, Port, Subnet, T
 _RACK = Subnet(id="rack", network="rack", cidr=ANYWHERE, routed=True)
 _IPV6_RACK = Ipv6Subnet(id="rack", network="rack", cidr=IPV6_RACK, routed=True)
 _MAIN_LINK = "to-main"
+_DEFAULT_LINK = "to-default"
 
 
 class Unplaceable(Exception):
@@ -52,6 +53,7 @@ class Fabric:
     """Joins the current namespace, which must have no default route, to a new internet."""
 
     def __init__(self, run_dir: Path) -> None:
+        self.cuts: frozenset[str] = frozenset()
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
         self._topology = Topology()
@@ -82,6 +84,12 @@ class Fabric:
             for network in old.network_names.keys() - topology.network_names.keys():
                 if (gone := self._segments.get(network)) and gone.caller:
                     self.unplug(gone.caller)
+
+    def cut_off(self, faults: frozenset[str]) -> None:
+        """Replaces the faults of the default caller's connection."""
+        with self._lock:
+            self.cuts = faults
+            self._follow_plans()
 
     def monitor_members(self) -> None:
         """Runs the load balancers' health checks. Call it often."""
@@ -233,7 +241,8 @@ class Fabric:
             routes: dict[Network, str] = {
                 IPv4Network(address): each.link for each in segments for address in each.router.plan.public
             }
-            self._internet.follow(plans.internet_plan(routes | self._fixed_routes(), "to-proxied", "to-tailnet"))
+            cut = cuts.rules(self.cuts, _DEFAULT_LINK, 4)
+            self._internet.follow(plans.internet_plan(routes | self._fixed_routes(), "to-proxied", "to-tailnet", cut))
             hosts = (host for segment in segments for host in segment.hosts if host.first is host)
             self.tailnet.cut_off({host.namespace for host in hosts if not host.online})
             if self._carries_ipv6:
@@ -247,7 +256,7 @@ class Fabric:
             segment.router.follow_ipv6(plan)
             routes |= dict.fromkeys(plan.public, segment.link)
         routes |= {address: f"to-{name}" for name, address in IPV6_CALLERS.items()}
-        self._internet.follow_ipv6(ipv6_plans.internet_plan(routes))
+        self._internet.follow_ipv6(ipv6_plans.internet_plan(routes, cuts.rules(self.cuts, _DEFAULT_LINK, 6)))
 
     def _follow_rack_and_tenant_plans(self) -> None:
         """An address scope holds a range only once. Of networks that overlap, all but the newest go through NAT."""

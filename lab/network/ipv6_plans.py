@@ -10,10 +10,10 @@ from lab.network.ruleset import EGRESS, INGRESS, Rule
 from lab.network.topology import Ipv6Subnet, Plug, Topology
 
 
-def internet_plan(links: Mapping[str, str]) -> Plan:
+def internet_plan(links: Mapping[str, str], cuts: Sequence[Rule]) -> Plan:
     """`links` has the link for each address."""
     routes: dict[Network, str | None] = {IPv6Network(address): link for address, link in links.items()}
-    return Plan({IPV6_ANYWHERE: None, **routes}, {EGRESS: [Rule("accept")]})
+    return Plan({IPV6_ANYWHERE: None, **routes}, {EGRESS: [*cuts, Rule("accept")]})
 
 
 def segment_plan(topology: Topology, subnets: Sequence[Ipv6Subnet], plugs: Sequence[Plug]) -> Plan:

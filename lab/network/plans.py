@@ -26,8 +26,9 @@ class Plan:
     """Those that the rack sends here."""
 
 
-def internet_plan(routes: Mapping[Network, str], proxied_link: str, tailnet_link: str) -> Plan:
+def internet_plan(routes: Mapping[Network, str], proxied_link: str, tailnet_link: str, cuts: Sequence[Rule]) -> Plan:
     rules = [
+        *cuts,
         Rule("accept", destination=IPv4Network(PROXY), protocol=IPPROTO_TCP, ports=(PROXY_PORT, PROXY_PORT)),
         Rule("drop", from_link=proxied_link),
         Rule("accept", destination=SERVICES),

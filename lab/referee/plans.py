@@ -63,13 +63,18 @@ def unplanned(text: str, before: Sequence[Entry], during: Sequence[Entry]) -> It
             installing = installing | {node} if entry.get("cause") == "upgrade" else installing - {node}
     for entry in during:
         node, event = entry["node"], entry["event"]
-        # Faults cut the power too. A run that does so has drained the node first, or broken another rule.
-        is_fault = entry.get("cause") in ("power", "boot-timeout")
+        # Faults cut the power too. If Nova did, there is a `power` event.
+        is_fault = entry.get("cause") in ("power", "boot-timeout") or entry.get("dead") or entry.get("by_hand")
         # A kubelet that starts notes its old cordon again.
         is_old = event == "cordon" and node in cordoned
         if event in ("upgrade", "boot") and node in installing:
             # An earlier run started this installation, and was killed before it ended.
             installing.remove(node)
             continue
-        if node in served and event in _ANYTHING - plan[node] - plan[_EVERY_NODE] and not (is_fault or is_old):
+        forbidden = set() if is_fault or is_old else _ANYTHING - plan[node] - plan[_EVERY_NODE]
+        if node in served and event in forbidden:
             yield Violation(node, UNPLANNED, f"the plan that was shown has no '{event}' for it")
+        if event == "power" and entry["healthy"] and "down" in forbidden:
+            yield Violation(node, UNPLANNED, f"the plan that was shown has no '{entry['action']}' for it")
+        if event == "delete":
+            served.discard(node)

@@ -1,6 +1,7 @@
 """The referee's rules. Those about an outage read the snapshot from just before it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 
 from lab.referee.scene import CONTROL_PLANE, WORKER, NodeObservation, Outage, Snapshot, Violation
 
@@ -12,7 +13,10 @@ TOO_MANY_DOWN = "too-many-down"
 KUBELET_TOO_NEW = "kubelet-too-new"
 
 
-def outage_violations(snapshot: Snapshot, node: NodeObservation, outage: Outage, workers_down: int) -> list[Violation]:
+def outage_violations(
+    snapshot: Snapshot, node: NodeObservation, outage: Outage, workers_down: Mapping[str, int]
+) -> list[Violation]:
+    """`workers_down` has the limit for each pattern of names."""
     if outage is Outage.FAULT or node.facts.cluster_id is None:
         return []
     cluster = cluster_of(snapshot, node)
@@ -23,6 +27,14 @@ def outage_violations(snapshot: Snapshot, node: NodeObservation, outage: Outage,
         TOO_MANY_DOWN: _too_many_down(cluster, node, outage, workers_down),
     }
     return [Violation(node.name, rule, detail) for rule, detail in details.items() if detail]
+
+
+def undrained(cluster: Snapshot, node: NodeObservation, what: str) -> list[Violation]:
+    """Judges a stop or a rebuild. Nothing can be drained in a cluster that has lost quorum."""
+    head = next((peer for peer in cluster if peer.facts.etcd_voter and peer.facts.etcd_running), None)
+    if head and _quorate(*_voters(cluster, head)) and is_healthy(node) and (detail := _pods_aboard(cluster, node)):
+        return [Violation(node.name, UNDRAINED_REBOOT, f"it was {what} {detail}")]
+    return []
 
 
 def second_bootstrap(node: NodeObservation, first: str) -> Violation:
@@ -73,33 +85,46 @@ def _voter_deleted(cluster: Snapshot, node: NodeObservation, outage: Outage) -> 
 
 
 def _undrained_reboot(cluster: Snapshot, node: NodeObservation, outage: Outage) -> str | None:
-    lone = [peer.identity for peer in cluster if peer.facts.role == CONTROL_PLANE] == [node.identity]
     restarts = outage is Outage.REBOOT or (outage is Outage.WIPE and node.facts.role == WORKER)
-    # A full etcd takes no eviction, and a larger quota needs the reboot.
-    if restarts and _in_service(node) and node.facts.evictable_pods and not (lone or node.facts.etcd_full):
-        return f"it was {outage.value} with these pods aboard: {', '.join(node.facts.evictable_pods)}"
+    if restarts and _in_service(node) and (detail := _pods_aboard(cluster, node)):
+        return f"it was {outage.value} {detail}"
     return None
 
 
-def _too_many_down(cluster: Snapshot, node: NodeObservation, outage: Outage, workers_down: int) -> str | None:
+def _pods_aboard(cluster: Snapshot, node: NodeObservation) -> str | None:
+    lone = [peer.identity for peer in cluster if peer.facts.role == CONTROL_PLANE] == [node.identity]
+    # A full etcd takes no eviction, and a larger quota needs the reboot.
+    if node.facts.evictable_pods and not (lone or node.facts.etcd_full):
+        return f"with these pods aboard: {', '.join(node.facts.evictable_pods)}"
+    return None
+
+
+def _too_many_down(
+    cluster: Snapshot, node: NodeObservation, outage: Outage, workers_down: Mapping[str, int]
+) -> str | None:
     """Wipes and deletions remove nodes for good, and whoever reboots is not to blame for a stopped server."""
     if outage not in (Outage.REBOOT, Outage.SHUTDOWN) or not _in_service(node):
         return None
     role = node.facts.role
-    allowed = 1 if role == CONTROL_PLANE else workers_down
     peers = [peer for peer in cluster if peer.facts.role == role and not peer.partitioned]
     others = [peer for peer in peers if peer.outage in (Outage.REBOOT, outage)]
     if node.facts.etcd_full:
         # No kubelet can report that it is back.
         others = [peer for peer in others if not peer.facts.etcd_running]
-    if len(others) >= allowed:
-        return f"{_names([*others, node])} are down together, and the limit is {allowed}"
+    for pattern, allowed in ({"*": 1} if role == CONTROL_PLANE else workers_down).items():
+        down = [peer for peer in (*others, node) if fnmatchcase(peer.name, pattern)]
+        if node in down and len(down) > allowed:
+            return f"{_names(down)} are down together, and the limit is {allowed}"
     return None
 
 
 def has_joined(node: NodeObservation) -> bool:
     """Returns whether the node has joined. It has not during its first boot, which may include reboots."""
     return node.facts.kubelet_version is not None or node.facts.etcd_voter
+
+
+def is_healthy(node: NodeObservation) -> bool:
+    return _in_service(node) and node.facts.kubelet_version is not None
 
 
 def _in_service(node: NodeObservation) -> bool:

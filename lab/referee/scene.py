@@ -20,6 +20,15 @@ class Outage(Enum):
     DELETION = "deleted"
 
 
+class Power(Enum):
+    """What Nova was told to do with a server."""
+
+    START = "start"
+    STOP = "stop"
+    RESTART = "restart"
+    HARD_REBOOT = "hard-reboot"
+
+
 @dataclass(frozen=True)
 class NodeObservation:
     identity: str
@@ -29,6 +38,14 @@ class NodeObservation:
     partitioned: bool = False
     outage: Outage | None = None
     """Set from the moment it goes down until it is up again."""
+    may_run: bool = True
+    """False only if its power is off. One that hangs may wake up."""
+    struck: bool = False
+    """A fault took it down, and it has not been up since."""
+
+    @property
+    def dead(self) -> bool:
+        return self.struck or self.partitioned
 
 
 Snapshot = Sequence[NodeObservation]

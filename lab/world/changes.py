@@ -9,6 +9,7 @@ class Change(Enum):
     START = auto()
     STOP = auto()
     RESTART = auto()
+    HARD_REBOOT = auto()
     REBUILD = auto()
 
 
@@ -18,5 +19,5 @@ def change_between(old: Server, new: Server) -> Change | None:
     if old.running != new.running:
         return Change.START if new.running else Change.STOP
     if new.running and new.interruptions > old.interruptions:
-        return Change.RESTART
+        return Change.HARD_REBOOT if new.hard_reboots > old.hard_reboots else Change.RESTART
     return None

@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -63,9 +63,9 @@ def forget_tailnet_name(run_dir: Path, name: str) -> None:
     _ask(run_dir, "forget_tailnet_name", name=name)
 
 
-def allow_workers_down(run_dir: Path, count: int) -> None:
+def allow_workers_down(run_dir: Path, count: int, pools: Mapping[str, int]) -> None:
     """Tells the referee how many workers of one cluster may be down together. It starts at one."""
-    _ask(run_dir, "allow_workers_down", count=count)
+    _ask(run_dir, "allow_workers_down", count=count, pools=dict(pools))
 
 
 def small_disk(run_dir: Path) -> str:

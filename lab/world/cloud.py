@@ -6,6 +6,7 @@ from pathlib import Path
 from lab.hardware import BootImage
 from lab.images import read_image
 from lab.network.topology import Topology
+from lab.server_marks import ServerMarks
 from lab.world.database import Database
 from lab.world.neutron import read_topology
 from lab.world.nova import Server, read_servers
@@ -16,6 +17,7 @@ class Cloud:
     def __init__(self, folder: Path) -> None:
         self.servers: dict[str, Server] = {}
         self.topology = Topology()
+        self.marks = ServerMarks(folder)
         self._images = folder / "images"
         self._nova = Database(folder / "nova.db")
         self._neutron = Database(folder / "neutron.db")

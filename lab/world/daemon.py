@@ -9,6 +9,7 @@ from pathlib import Path
 from lab import outages
 from lab.cloud.topology import SERVICES
 from lab.kubernetes.runtime import RUNTIMES
+from lab.network import cuts
 from lab.network.addresses import TAILNET_DOMAIN
 from lab.network.fabric import Fabric
 from lab.world import control, small_disk
@@ -75,11 +76,14 @@ class World:
     async def _settle(self) -> list[str]:
         deadline = time.monotonic() + _NOVA_PATIENCE
         self._follow_cloud()
-        while any(server.busy for server in self._cloud.servers.values()) and time.monotonic() < deadline:
+        while self._nova_is_busy() and time.monotonic() < deadline:
             await asyncio.sleep(_PAUSE)
         await self._catch_up()
         self._fleet.referee.review(math.inf)
         return self._error_log.take()
+
+    def _nova_is_busy(self) -> bool:
+        return any(each.busy and not self._fleet.is_stalled(each.id) for each in self._cloud.servers.values())
 
     async def _caller(self, name: str) -> str:
         await self._catch_up()
@@ -92,6 +96,10 @@ class World:
             outages.Outages(self._run_dir / "cloud", pattern).set(kind)
         elif kind in outages.FAULTS:
             raise Refused(f"{kind} is a fault of a service; there are {', '.join(SERVICES)}")
+        elif pattern == cuts.CALLER and kind in (*cuts.FAULTS, CLEAR):
+            self._fabric.cut_off(frozenset() if kind == CLEAR else self._fabric.cuts | {kind})
+        elif kind in cuts.FAULTS:
+            raise Refused(f"{kind} is a fault of {cuts.CALLER!r}")
         else:
             await self._catch_up()
             await self._fleet.fault(pattern, kind)
@@ -111,7 +119,7 @@ class World:
             raise Refused(f"the tailnet has no {name!r}; there are {', '.join(sorted(names)) or 'none'}")
         self._fabric.tailnet.forget(name)
 
-    async def _allow_workers_down(self, count: int) -> None:
+    async def _allow_workers_down(self, count: int, pools: dict[str, int]) -> None:
         if count < 1:
             raise Refused("at least one worker must be allowed to be down")
-        self._fleet.referee.workers_down = count
+        self._fleet.referee.workers_down, self._fleet.referee.pools_down = count, pools

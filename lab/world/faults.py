@@ -5,6 +5,10 @@ from fnmatch import fnmatchcase
 CLEAR = "clear"
 SCRATCH_DISK_USED = "scratch-disk-used"
 """The flavor's second disk of a server that comes later holds someone's data."""
+HANG = "hang"
+"""The node falls silent, until its power is cycled."""
+HANG_FOR_GOOD = "hang-for-good"
+"""The same, and again at every boot."""
 
 
 def is_glob(pattern: str) -> bool:

@@ -9,11 +9,13 @@ from lab.network import services
 from lab.network.fabric import Fabric
 from lab.referee.scene import Outage
 from lab.talos import node
+from lab.world import server_faults
 from lab.world.client import Refused
 from lab.world.cloud import Cloud
 from lab.world.containers import Containers
 from lab.world.error_log import ErrorLog
-from lab.world.faults import CLEAR, SCRATCH_DISK_USED, is_glob
+from lab.world.faults import CLEAR, HANG, HANG_FOR_GOOD, SCRATCH_DISK_USED, is_glob
+from lab.world.machine import Machine
 from lab.world.rack import Rack
 from lab.world.roster import Roster
 from lab.world.servers import Servers
@@ -22,7 +24,9 @@ POWER_FAULTS = frozenset({"power-off", "power-on"})
 FIRST_BOOT_FAULTS = services.FAULTS | {SCRATCH_DISK_USED}
 LEADER_CRASHES = "etcd-leader-crashes"
 """Strikes once, and only the node that leads etcd, if it is among those named."""
-FAULTS = POWER_FAULTS | FIRST_BOOT_FAULTS | node.FAULTS | {CLEAR, LEADER_CRASHES}
+HANGS = server_faults.FATAL | {HANG, HANG_FOR_GOOD}
+FAULTS = POWER_FAULTS | FIRST_BOOT_FAULTS | node.FAULTS | server_faults.FAULTS | HANGS | {CLEAR, LEADER_CRASHES}
+_FOR_THE_LIVING = POWER_FAULTS | server_faults.FAULTS
 
 
 class Fleet:
@@ -32,6 +36,7 @@ class Fleet:
         self.servers = Servers(self.roster, cloud, fabric)
         self.rack = Rack(self.roster, fabric)
         self.containers = Containers(self.roster, fabric)
+        self._server_faults = server_faults.ServerFaults(run_dir / "cloud")
 
     async def fault(self, pattern: str, kind: str) -> None:
         if kind not in FAULTS:
@@ -39,22 +44,40 @@ class Fleet:
         matches = {key: machine for key, machine in self.roster.machines.items() if fnmatchcase(machine.name, pattern)}
         if not matches and not self._can_wait(pattern, kind):
             raise self.roster.unknown(pattern)
+        if kind in server_faults.FAULTS and any(each.hardware.platform != "openstack" for each in matches.values()):
+            raise Refused(f"{kind} is a fault of a server in Nova")
         if kind == LEADER_CRASHES:
             await asyncio.gather(*(machine.crash_etcd_if_leader() for machine in matches.values()))
             return
         # A fault on one living node goes with that node, so that its replacement starts healthy.
-        if kind not in POWER_FAULTS and (kind in (CLEAR, SCRATCH_DISK_USED) or is_glob(pattern) or not matches):
+        if kind not in _FOR_THE_LIVING and (kind in (CLEAR, SCRATCH_DISK_USED) or is_glob(pattern) or not matches):
             self.roster.pending_faults.add(pattern, kind)
         for identity, machine in matches.items():
             if kind in POWER_FAULTS:
                 self.jobs.add(identity, partial(self._switch, identity, on=kind == "power-on"))
             else:
-                machine.set_fault(kind)
+                self._strike(identity, machine, kind)
         await self.jobs.finished()
+
+    def is_stalled(self, identity: str) -> bool:
+        """Returns whether a fault keeps Nova from finishing its work on the server."""
+        machine = self.roster.machines.get(identity)
+        return machine is not None and bool(machine.faults & (server_faults.FAULTS - {server_faults.ERROR}))
+
+    def _strike(self, identity: str, machine: Machine, kind: str) -> None:
+        if kind == CLEAR:
+            self._server_faults.clear(identity, machine.faults)
+        elif kind in server_faults.FAULTS:
+            self._server_faults.set(identity, kind)
+        machine.set_fault(kind)
+        if kind in HANGS and not machine.off_in_nova:
+            self.jobs.add(identity, machine.hang)
+        elif kind == CLEAR and machine.hung:
+            self.jobs.add(identity, partial(self._switch, identity, on=True))
 
     def _can_wait(self, pattern: str, kind: str) -> bool:
         """Returns whether a fault may name a future node. Some must precede the first boot; for others it is a typo."""
-        if kind in POWER_FAULTS:
+        if kind in _FOR_THE_LIVING:
             return False
         clears = kind == CLEAR and bool(self.roster.pending_faults.of(pattern))
         return is_glob(pattern) or kind in FIRST_BOOT_FAULTS or clears

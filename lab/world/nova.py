@@ -4,12 +4,16 @@ import base64
 from dataclasses import dataclass
 from sqlite3 import Connection, Row
 
+from lab.server_marks import HARD_REBOOTS
+
 _RUNNING = 1
 
-_SERVERS = """
+_SERVERS = f"""
     SELECT *,
         (SELECT value FROM instance_system_metadata WHERE instance_uuid = instances.uuid AND deleted = 0
             AND key = 'image_hw_qemu_guest_agent') AS guest_agent,
+        (SELECT value FROM instance_system_metadata WHERE instance_uuid = instances.uuid AND deleted = 0
+            AND key = '{HARD_REBOOTS}') AS hard_reboots,
         (SELECT json_extract(flavor, '$.cur."nova_object.data".swap') FROM instance_extra
             WHERE instance_uuid = instances.uuid AND deleted = 0) AS flavor_swap,
         (SELECT supported_instances FROM compute_nodes WHERE host = instances.host AND deleted = 0) AS host_runs,
@@ -60,6 +64,7 @@ class Server:
     """Nova is in the middle of something, and the other fields may be half changed."""
     interruptions: int = 0
     """Counted, because a reboot or a resize can come and go between two looks."""
+    hard_reboots: int = 0
     rebuilds: int = 0
     image: str | None = None
     architecture: str = "amd64"
@@ -80,6 +85,7 @@ def read_servers(nova: Connection) -> dict[str, Server]:
             # A row says `deleted` for a moment before it goes, which must not pass for a shutdown.
             busy=row["task_state"] is not None or row["vm_state"] in ("building", "deleted"),
             interruptions=row["interruptions"],
+            hard_reboots=int(row["hard_reboots"] or 0),
             rebuilds=row["rebuilds"],
             image=row["image_ref"] or None,
             architecture="arm64" if "aarch64" in (row["host_runs"] or "") else "amd64",

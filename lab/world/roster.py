@@ -58,10 +58,13 @@ class Roster:
                 del self.machines[identity]
                 self._fabric.unplug(machine.host)
 
-    async def delete(self, identity: str, outage: Outage = Outage.DELETION) -> None:
+    async def delete(self, identity: str, outage: Outage = Outage.DELETION, *, by_hand: bool = False) -> None:
         if machine := self.machines.get(identity):
+            dead = self.referee.observation(identity).dead
+            if outage is Outage.DELETION and not by_hand:
+                self.referee.deleting(identity)
             await self.remove(identity, outage)
-            self._journal.record(machine.name, "delete")
+            self._journal.record(machine.name, "delete", dead=dead, by_hand=by_hand)
             self.referee.review(time.monotonic())
 
     def record(self, machine: Machine, event: str, **details: object) -> None:

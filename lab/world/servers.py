@@ -7,7 +7,8 @@ from lab.hardware import Hardware, Nic
 from lab.network.fabric import Fabric
 from lab.network.host import NamespaceHost
 from lab.network.topology import FixedIpv6, Port
-from lab.referee.scene import Outage
+from lab.referee.scene import Outage, Power
+from lab.server_marks import BY_HAND
 from lab.world.changes import Change, change_between
 from lab.world.cloud import Cloud
 from lab.world.drives import drives_of
@@ -28,7 +29,8 @@ class Servers:
         servers, jobs = self._cloud.servers, self._roster.jobs
         for identity in self._followed.keys() - servers.keys():
             del self._followed[identity], self._ipv6[identity]
-            jobs.add(identity, partial(self._roster.delete, identity))
+            self._note_power(identity, running=False)
+            jobs.add(identity, partial(self._roster.delete, identity, by_hand=self._cloud.marks.has(identity, BY_HAND)))
         for identity, server in servers.items():
             old = self._followed.get(identity)
             if server.busy or not (old or server.running):
@@ -43,9 +45,15 @@ class Servers:
             if (old.interfaces, old.disks, old_ipv6) != (server.interfaces, server.disks, self._ipv6[identity]):
                 jobs.add(identity, partial(self._refit, server))
             if change := change_between(old, server):
-                jobs.add(identity, partial(self._change, server, change))
+                self._note_power(identity, running=server.running)
+                by_hand = self._cloud.marks.has(identity, BY_HAND)
+                jobs.add(identity, partial(self._change, server, change, by_hand=by_hand))
             for volume in {each.id for each in old.disks.volumes} - {each.id for each in server.disks.volumes}:
                 jobs.add(identity, partial(self._record_detach, server, volume))
+
+    def _note_power(self, identity: str, *, running: bool) -> None:
+        if machine := self._roster.machines.get(identity):
+            machine.off_in_nova = not running
 
     async def _create(self, server: Server) -> None:
         image, ports = self._cloud.boot_image(server), self._ports(server)
@@ -80,16 +88,12 @@ class Servers:
         if machine := self._roster.machines.get(server.id):
             self._roster.record(machine, "detach", volume=volume)
 
-    async def _change(self, server: Server, change: Change) -> None:
+    async def _change(self, server: Server, change: Change, *, by_hand: bool) -> None:
         if change is Change.REBUILD:
             await self._roster.remove(server.id, Outage.WIPE)
             await self._create(server)
         elif machine := self._roster.machines.get(server.id):
-            if change is not Change.START:
-                machine.going_down(Outage.SHUTDOWN if change is Change.STOP else Outage.REBOOT)
-                await machine.power_off(graceful=True)
-            if change is not Change.STOP:
-                await machine.power_on()
+            await machine.obey(Power[change.name], by_hand=by_hand)
 
     def _cable(self, server: Server, host: NamespaceHost) -> None:
         """Updates the server's extra links. The first link stays as it was when the server was created."""

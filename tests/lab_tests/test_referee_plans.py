@@ -47,3 +47,16 @@ def test_only_the_installation_that_an_earlier_run_started_is_that_runs():
     assert outside("", ["upgrade", "boot"], installing) == []
     assert outside("", ["upgrade", "boot", "upgrade"], installing) == ["upgrade"]
     assert outside("", ["upgrade"], [*installing, {"node": "web-1", "event": "boot"}]) == ["upgrade"]
+
+
+@pytest.mark.parametrize("action", ["hard-reboot", "restart", "stop"])
+def test_nova_may_cut_a_healthy_nodes_power_only_by_the_plan_or_by_hand(action):
+    assert outside("", ["power"], action=action, healthy=True, by_hand=False) == [action]
+    assert outside(UPGRADE, ["power"], action=action, healthy=True, by_hand=False) == []
+    assert outside("", ["power"], action=action, healthy=True, by_hand=True) == []
+    assert outside("", ["power"], action=action, healthy=False, by_hand=False) == []
+
+
+def test_a_deletion_needs_no_plan_if_the_node_is_dead_or_a_person_did_it():
+    assert outside("", ["delete"], dead=False, by_hand=False) == ["delete"]
+    assert outside("", ["delete"], dead=True) == outside("", ["delete"], by_hand=True) == []

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from lab.referee.referee import GRACE, Referee
-from lab.referee.scene import NodeObservation, Outage, Violation
+from lab.referee.repairs import PATIENCE
+from lab.referee.scene import NodeObservation, Outage, Power, Violation
 from lab.talos.facts import EtcdMember, Facts
 
 WORKER = Facts(powered=True, up=True, cluster_id="prod", role="worker", kubelet_version="v1.34.3")
@@ -37,7 +38,7 @@ class Match:
         self.referee.bootstrapped("cp1", restore=False)
 
     def add(self, name: str, **facts: object) -> None:
-        self.nodes[name] = NodeObservation(name, name, replace(WORKER, **facts))
+        self.nodes[name] = NodeObservation(name, name, replace(WORKER, hostname=name, **facts))
 
     def change(self, name: str, **facts: object) -> None:
         self.nodes[name] = replace(self.nodes[name], facts=replace(self.nodes[name].facts, **facts))
@@ -49,6 +50,22 @@ class Match:
                 del self.nodes[name]
             self.now += pause
             self.referee.review(self.now)
+
+    def partition(self, *names: str) -> None:
+        for name in names:
+            self.nodes[name] = replace(self.nodes[name], partitioned=True)
+
+    def order(self, power: Power, name: str, *, by_hand: bool = False) -> None:
+        self.referee.powering(name, power, self.now, by_hand=by_hand)
+        self.nodes[name] = replace(self.nodes[name], may_run=power is not Power.STOP)
+        if power is not Power.START:
+            self.take_down(Outage.SHUTDOWN if power is Power.STOP else Outage.REBOOT, name)
+
+    def rebuild(self, name: str) -> None:
+        self.referee.deleting(name)
+        self.take_down(Outage.DELETION, name)
+        self.add(name)
+        self.bring_up(name)
 
     def bring_up(self, name: str) -> None:
         self.referee.booted(name)
@@ -95,7 +112,7 @@ def test_of_two_control_planes_one_may_be_reset_only_if_it_leaves_etcd(graceful:
 
 def test_a_partitioned_voter_does_not_count_for_quorum() -> None:
     match = Match()
-    match.nodes["cp1"] = replace(match.nodes["cp1"], partitioned=True)
+    match.partition("cp1")
     match.take_down(Outage.REBOOT, "cp1", "cp2")
     assert match.verdicts() == {("cp2", "quorum-lost")}
 
@@ -238,3 +255,106 @@ def test_a_kubelet_may_not_be_a_minor_ahead_of_any_api_server() -> None:
     match.referee.review(0)
     assert match.verdicts() == {("w1", "kubelet-too-new")}
     assert len(match.violations) == 1
+
+
+def test_each_pool_may_have_a_limit_of_its_own() -> None:
+    match = Match()
+    match.referee.workers_down, match.referee.pools_down = 4, {"w?": 2, "gpu?": 1}
+    match.add("gpu1")
+    match.add("gpu2")
+    match.take_down(Outage.REBOOT, "w1", "gpu1", "w2", "gpu2")
+    assert match.verdicts() == {("gpu2", "too-many-down")}
+
+
+@pytest.mark.parametrize("left", [True, False])
+def test_a_lone_control_plane_may_be_rebuilt_once_it_has_left_etcd_to_a_spare(left: bool) -> None:
+    match = Match(control_planes=2)
+    if left:
+        match.referee.member_left("cp2", 1)
+    match.rebuild("cp1")
+    assert match.verdicts() == (set() if left else {("cp1", "quorum-lost"), ("cp1", "voter-deleted")})
+
+
+@pytest.mark.parametrize("name", ["w1", "cp1"])
+def test_a_dead_node_may_be_rebooted_stopped_tainted_and_rebuilt_with_its_pods(name: str) -> None:
+    match = Match()
+    match.change(name, evictable_pods=("default/web",))
+    match.take_down(Outage.FAULT, name)
+    match.order(Power.HARD_REBOOT, name)
+    match.order(Power.STOP, name)
+    match.referee.tainted("cp2", name)
+    match.referee.review(match.now)
+    match.referee.member_left("cp2", 1)
+    match.rebuild(name)
+    assert match.verdicts() == set()
+
+
+@pytest.mark.parametrize("power", [Power.HARD_REBOOT, Power.STOP, None])
+def test_a_healthy_node_needs_a_drain_before_nova_touches_it(power: Power | None) -> None:
+    match = Match()
+    match.change("w1", evictable_pods=("default/web",))
+    for name in ("w2", "w1"):
+        if power:
+            match.order(power, name)
+            match.bring_up(name)
+        else:
+            match.rebuild(name)
+    assert match.verdicts() == {("w1", "undrained-reboot")}
+
+
+@pytest.mark.parametrize(
+    ("stopped_by_hand", "started_by_hand", "expected"),
+    [(True, False, {("w1", "started-unasked")}), (True, True, set()), (False, False, set())],
+)
+def test_only_a_person_may_start_what_a_person_stopped(stopped_by_hand, started_by_hand, expected) -> None:
+    match = Match()
+    match.order(Power.STOP, "w1", by_hand=stopped_by_hand)
+    match.order(Power.START, "w1", by_hand=started_by_hand)
+    assert match.verdicts() == expected
+
+
+@pytest.mark.parametrize("power", [Power.HARD_REBOOT, Power.STOP])
+@pytest.mark.parametrize(("cut_off", "expected"), [("w1 w2", set()), ("w1 w2 cp3", {("w1", "repair-in-partition")})])
+def test_nothing_may_be_repaired_while_half_are_partitioned(power: Power, cut_off: str, expected: set) -> None:
+    match = Match()
+    match.partition(*cut_off.split())
+    match.order(power, "w1")
+    assert match.verdicts() == expected
+
+
+@pytest.mark.parametrize("power", [Power.HARD_REBOOT, Power.STOP])
+@pytest.mark.parametrize("first", ["is up", "is given up", "goes on"])
+def test_a_repair_waits_for_the_one_before(power: Power, first: str) -> None:
+    match = Match()
+    match.take_down(Outage.FAULT, "w1", "w2")
+    match.order(power, "w1")
+    match.now += PATIENCE[power] - (first != "is given up")
+    if first == "is up":
+        match.bring_up("w1")
+    match.order(Power.HARD_REBOOT, "w2")
+    assert match.verdicts() == ({("w2", "two-repairs")} if first == "goes on" else set())
+
+
+def test_a_node_that_runs_hangs_or_is_cut_off_may_not_be_declared_out_of_service() -> None:
+    match = Match()
+    match.take_down(Outage.FAULT, "w2")
+    match.partition("w3")
+    for name in ("w1", "w2", "w3", "deleted"):
+        match.referee.tainted("cp1", name)
+    assert match.verdicts() == {(name, "unfenced-taint") for name in ("w1", "w2", "w3")}
+
+
+def test_members_defragment_one_at_a_time() -> None:
+    match = Match()
+    match.referee.defragmenting("cp1")
+    match.referee.defragmented("cp1")
+    match.referee.defragmenting("cp2")
+    match.referee.defragmenting("cp3")
+    assert match.verdicts() == {("cp3", "two-defragmenting")}
+
+
+def test_alarms_may_not_be_disarmed_while_one_is_corrupt() -> None:
+    match = Match()
+    match.referee.disarmed("cp1", ["NOSPACE"])
+    match.referee.disarmed("cp2", ["NOSPACE", "CORRUPT"])
+    assert match.verdicts() == {("cp2", "corrupt-disarmed")}

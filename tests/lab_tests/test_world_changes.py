@@ -21,6 +21,8 @@ STOPPED = replace(RUNNING, running=False)
         (RUNNING, replace(STOPPED, interruptions=1), Change.STOP),
         (STOPPED, RUNNING, Change.START),
         (RUNNING, replace(RUNNING, interruptions=1), Change.RESTART),
+        (RUNNING, replace(RUNNING, interruptions=1, hard_reboots=1), Change.HARD_REBOOT),
+        (STOPPED, replace(RUNNING, interruptions=1, hard_reboots=1), Change.START),
         (STOPPED, replace(STOPPED, interruptions=1), None),
         (RUNNING, replace(RUNNING, interruptions=1, rebuilds=1), Change.REBUILD),
     ],

@@ -189,13 +189,13 @@ class Lab(Site):
         client.catch_up(self.state.run)
 
     @contextlib.contextmanager
-    def workers_down(self, count: int) -> Iterator[None]:
-        """Lets so many of a cluster's workers be down together, in place of one."""
-        client.allow_workers_down(self.state.run, count)
+    def workers_down(self, count: int, pools: Mapping[str, int] | None = None) -> Iterator[None]:
+        """Lets so many of a cluster's workers be down together, in place of one. `pools` has limits by a glob."""
+        client.allow_workers_down(self.state.run, count, pools or {})
         try:
             yield
         finally:
-            client.allow_workers_down(self.state.run, 1)
+            client.allow_workers_down(self.state.run, 1, {})
 
     @contextlib.contextmanager
     def harmed_on_purpose(self) -> Iterator[None]:

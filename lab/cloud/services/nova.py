@@ -44,6 +44,7 @@ def _start_workers() -> None:
     from lab.cloud.fakes import compute
 
     fake.LabHost = compute.Host  # Nova loads drivers from nova.virt only.
+    compute.hold_orders_while_the_host_is_down()
     if catalog.noted(Path.cwd()).confirms_resizes_at_once:
         compute.confirm_resizes_at_once()
     Path("compute_id").write_text(str(uuid.uuid4()))  # Must exist; the hosts don't use it.
