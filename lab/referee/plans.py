@@ -62,6 +62,11 @@ def unplanned(text: str, before: Sequence[Entry], during: Sequence[Entry]) -> It
         elif event in ("down", "upgrade", "boot"):
             installing = installing | {node} if entry.get("cause") == "upgrade" else installing - {node}
     for entry in during:
+        # Talos cordons its Node when Nova presses the power button.
+        if entry["event"] == "power":
+            cordoned.add(entry["node"])
+        elif entry["event"] == "uncordon":
+            cordoned.discard(entry["node"])
         node, event = entry["node"], entry["event"]
         # Faults cut the power too. If Nova did, there is a `power` event.
         is_fault = entry.get("cause") in ("power", "boot-timeout") or entry.get("dead") or entry.get("by_hand")

@@ -26,7 +26,7 @@ class Referee:
         self.workers_down = 1
         """How many of a cluster's workers may be down together."""
         self.pools_down: dict[str, int] = {}
-        """Further limits, each for the workers whose names match a pattern."""
+        """The workers whose names match one of these patterns are counted apart, each group with its own limit."""
         self._observe = observe
         self._report = report
         self._outages: dict[str, Outage] = {}
@@ -89,7 +89,7 @@ class Referee:
             self._struck.add(identity)
         if cluster is None or (outage is Outage.REBOOT and node.outage is not None):
             return
-        violations = rules.outage_violations(snapshot, node, outage, {"*": self.workers_down} | self.pools_down)
+        violations = rules.outage_violations(snapshot, node, outage, self.pools_down | {"*": self.workers_down})
         self._etcd_counts[identity] = False
         if outage is not Outage.REBOOT:
             self._outages[identity] = outage

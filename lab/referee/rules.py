@@ -16,7 +16,7 @@ KUBELET_TOO_NEW = "kubelet-too-new"
 def outage_violations(
     snapshot: Snapshot, node: NodeObservation, outage: Outage, workers_down: Mapping[str, int]
 ) -> list[Violation]:
-    """`workers_down` has the limit for each pattern of names."""
+    """`workers_down` has the limit for each pattern of names. A worker counts under the first that it matches."""
     if outage is Outage.FAULT or node.facts.cluster_id is None:
         return []
     cluster = cluster_of(snapshot, node)
@@ -111,11 +111,16 @@ def _too_many_down(
     if node.facts.etcd_full:
         # No kubelet can report that it is back.
         others = [peer for peer in others if not peer.facts.etcd_running]
-    for pattern, allowed in ({"*": 1} if role == CONTROL_PLANE else workers_down).items():
-        down = [peer for peer in (*others, node) if fnmatchcase(peer.name, pattern)]
-        if node in down and len(down) > allowed:
-            return f"{_names(down)} are down together, and the limit is {allowed}"
+    limits = {"*": 1} if role == CONTROL_PLANE else workers_down
+    group = _group_of(node, limits)
+    others = [peer for peer in others if _group_of(peer, limits) == group]
+    if len(others) >= limits[group]:
+        return f"{_names([*others, node])} are down together, and the limit is {limits[group]}"
     return None
+
+
+def _group_of(node: NodeObservation, patterns: Iterable[str]) -> str:
+    return next(pattern for pattern in patterns if fnmatchcase(node.name, pattern))
 
 
 def has_joined(node: NodeObservation) -> bool:

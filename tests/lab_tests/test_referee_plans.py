@@ -57,6 +57,12 @@ def test_nova_may_cut_a_healthy_nodes_power_only_by_the_plan_or_by_hand(action):
     assert outside("", ["power"], action=action, healthy=False, by_hand=False) == []
 
 
+def test_the_cordon_of_a_node_that_is_stopped_by_hand_is_its_own():
+    stop = {"action": "stop", "healthy": True}
+    during = [{"node": "web-1", "event": "power", "by_hand": True, **stop}, {"node": "web-1", "event": "cordon"}]
+    assert list(unplanned("", SERVED, during)) == []
+
+
 def test_a_deletion_needs_no_plan_if_the_node_is_dead_or_a_person_did_it():
     assert outside("", ["delete"], dead=False, by_hand=False) == ["delete"]
     assert outside("", ["delete"], dead=True) == outside("", ["delete"], by_hand=True) == []

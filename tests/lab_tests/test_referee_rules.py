@@ -259,10 +259,10 @@ def test_a_kubelet_may_not_be_a_minor_ahead_of_any_api_server() -> None:
 
 def test_each_pool_may_have_a_limit_of_its_own() -> None:
     match = Match()
-    match.referee.workers_down, match.referee.pools_down = 4, {"w?": 2, "gpu?": 1}
+    match.referee.pools_down = {"w[12]": 2, "gpu?": 1}
     match.add("gpu1")
     match.add("gpu2")
-    match.take_down(Outage.REBOOT, "w1", "gpu1", "w2", "gpu2")
+    match.take_down(Outage.REBOOT, "w1", "gpu1", "w2", "w3", "gpu2")
     assert match.verdicts() == {("gpu2", "too-many-down")}
 
 

@@ -190,7 +190,7 @@ class Lab(Site):
 
     @contextlib.contextmanager
     def workers_down(self, count: int, pools: Mapping[str, int] | None = None) -> Iterator[None]:
-        """Lets so many of a cluster's workers be down together, in place of one. `pools` has limits by a glob."""
+        """Lets so many of a cluster's workers be down together, in place of one. Those in `pools` count apart."""
         client.allow_workers_down(self.state.run, count, pools or {})
         try:
             yield
