@@ -8,6 +8,7 @@ from pathlib import Path
 from lab.network import services
 from lab.network.fabric import Fabric
 from lab.referee.scene import Outage
+from lab.server_marks import HOST_DOWN
 from lab.talos import node
 from lab.world import server_faults
 from lab.world.client import Refused
@@ -36,6 +37,7 @@ class Fleet:
         self.servers = Servers(self.roster, cloud, fabric)
         self.rack = Rack(self.roster, fabric)
         self.containers = Containers(self.roster, fabric)
+        self._cloud = cloud
         self._server_faults = server_faults.ServerFaults(run_dir / "cloud")
 
     async def fault(self, pattern: str, kind: str) -> None:
@@ -65,6 +67,8 @@ class Fleet:
         return machine is not None and bool(machine.faults & (server_faults.FAULTS - {server_faults.ERROR}))
 
     def _strike(self, identity: str, machine: Machine, kind: str) -> None:
+        # A host that comes back first carries out the order that has waited for it.
+        is_ordered = HOST_DOWN in machine.faults and self._cloud.servers[identity].busy
         if kind == CLEAR:
             self._server_faults.clear(identity, machine.faults)
         elif kind in server_faults.FAULTS:
@@ -72,7 +76,7 @@ class Fleet:
         machine.set_fault(kind)
         if kind in HANGS and not machine.off_in_nova:
             self.jobs.add(identity, machine.hang)
-        elif kind == CLEAR and machine.hung:
+        elif kind == CLEAR and machine.hung and not is_ordered:
             self.jobs.add(identity, partial(self._switch, identity, on=True))
 
     def _can_wait(self, pattern: str, kind: str) -> bool:
