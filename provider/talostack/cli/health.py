@@ -13,13 +13,14 @@ if TYPE_CHECKING:
     from talostack.sources.openstack.rules.offer import Network, Offer
 
 _NODE_COLUMNS = ("name", "role", "pool", "address", "phase", "talos", "kubernetes")
+_SIZES = {"size": "", "inUse": " in use", "quota": " allowed"}
 
 Releases = Annotated[bool, typer.Option(help="Check for newer Talos and Kubernetes releases.")]
 Expiry = Annotated[str, typer.Option(metavar="DURATION", help="Report certificates that expire this soon.")]
 
 
 def status(target: Target, output: Output = None) -> None:
-    """Show the cloud, the endpoints, the resources, etcd and each node."""
+    """Show the cloud, the endpoints, the resources, etcd, each node, and what needs attention."""
     from talostack.operations import health
 
     with options.opened(target) as project, printing.spinner("Probing the cluster"):
@@ -28,6 +29,8 @@ def status(target: Target, output: Output = None) -> None:
         printing.emit(found, output)
     else:
         _show_status(found)
+    for warning in () if output else found["warnings"]:
+        printing.warn(warning)
     if found["problem"]:
         printing.log(found["problem"])
         raise typer.Exit(1)
@@ -37,6 +40,7 @@ def _show_status(found: dict[str, Any]) -> None:
     def role(member: dict[str, Any]) -> str:
         return next((word for word in ("leader", "learner", "healthy") if member[word]), "unhealthy")
 
+    sizes = max((each for each in found["etcd"] if each["size"]), key=lambda each: each["size"], default=None)
     cloud, endpoints = found["cloud"] or {}, found["endpoints"]
     facts = {
         "Cluster": found["name"],
@@ -47,12 +51,15 @@ def _show_status(found: dict[str, Any]) -> None:
         "Ingress": endpoints["ingress"],
         "Resources": [f"{count} {kind}" for kind, count in found["resources"].items()],
         "etcd": [f"{member['name']} ({role(member)})" for member in found["etcd"]] or "no answer",
+        "etcd size": sizes and [f"{sizes[key] / 2**20:,.0f} MiB{words}" for key, words in _SIZES.items() if sizes[key]],
     }
     for label, value in facts.items():
         if value:
             typer.echo(f"{label + ':':12}{printing.cell(value)}")
     typer.echo()
     printing.show_table(_NODE_COLUMNS, [[node[key] for key in _NODE_COLUMNS] for node in found["nodes"]])
+    if found["findings"]:
+        typer.echo("\n  ".join(["\nNeeds attention:", *(each["message"] for each in found["findings"])]))
     if found["waiting"]:
         typer.echo("\n  ".join(["\nHeld back by the last update:", *found["waiting"]]))
     for name, section in found["addons"].items():
@@ -60,7 +67,7 @@ def _show_status(found: dict[str, Any]) -> None:
 
 
 def check(target: Target, releases: Releases = True, expiry: Expiry = "30d", output: Output = None) -> None:
-    """Exit with 1 on drift, a leftover cordon, a certificate that expires soon, or a newer release."""
+    """Exit with 1 on a fault such as a dead node, on drift, an expiring certificate or a newer release."""
     from talostack.operations import health
 
     margin = timedelta(seconds=options.seconds("--expiry", expiry))

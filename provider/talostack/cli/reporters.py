@@ -141,6 +141,11 @@ class Journal(Terminal):
         self.metrics.record_plan(result)
         super().planned(result)
 
+    def _write_event(self, event: Activity | Report) -> None:
+        if isinstance(event, Report):
+            self.metrics.monitor.follow_update(event)
+        super()._write_event(event)
+
     def losses_to_confirm(self, result: StackResult) -> list[Loss]:
         """Returns none: a --yes that was given when watch started does not cover today's pods and volumes."""
         super().losses_to_confirm(result)

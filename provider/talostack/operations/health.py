@@ -2,28 +2,32 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from talostack.addons import api
+from talostack.backup.commands import backup as backups
 from talostack.certificates.commands import certificate_ends
 from talostack.clients import releases
 from talostack.clients.factory import Factory
-from talostack.clients.parallel import in_parallel
 from talostack.errors import TalostackError
 from talostack.machineconfig import labels, trust
 from talostack.nodes import pacing
-from talostack.nodes.probe import etcd_is_full, probe
-from talostack.nodes.session import Session
-from talostack.operations import validate
+from talostack.nodes.probe import probe
+from talostack.operations import tasks, validate
 from talostack.operations.converge import Outcome, preview
-from talostack.plan import condition, rescue
+from talostack.plan import condition, etcd
+from talostack.plan.etcd import EtcdMember
+from talostack.plan.findings import Finding
+from talostack.plan.observation import Observation, ObservedNode
 from talostack.plan.observed import Machine, ObservedCluster
 from talostack.project.deployed import Deployed
 from talostack.project.events import STEP, kind_of
 from talostack.project.folder import Project
 from talostack.project.reporter import CLUSTER, StackResult
+from talostack.project.watched import Watched
 from talostack.sources import table
 from talostack.spec import versions
 from talostack.spec.parse import parse
@@ -31,45 +35,54 @@ from talostack.spec.parse import parse
 T = TypeVar("T")
 
 
+def observe(project: Project, deployed: Deployed) -> tuple[Observation, list[Finding], list[str]]:
+    """Looks at the cluster and its backups as `watch` does. It also returns warnings of what it cannot tell."""
+    watched, warnings = Watched.of(project, deployed), []
+    seen = watched.look()
+    try:
+        seen = replace(seen, backup=backups.scheduled(project, deployed))
+    except TalostackError as error:
+        warnings.append(f"The age of the scheduled backups is not known: {str(error).rstrip('.')}.")
+    return seen, tasks.all_findings(seen, watched.spec), warnings
+
+
 def status(project: Project) -> dict[str, Any]:
     deployed = project.deployed()
     outputs, session, live, problem = deployed.outputs, deployed.session(), None, None
-    try:
-        live = probe(session, deployed.addresses)
-    except TalostackError as error:
-        problem = f"The cluster does not answer ({error}). `talostack doctor` names the broken link."
-    if live and etcd_is_full(session):
-        problem = rescue.FULL_WITH_ADVICE
+    with ThreadPoolExecutor(1) as pool:
+        observing = pool.submit(observe, project, deployed)
+        try:
+            live = probe(session, deployed.addresses)
+        except TalostackError as error:
+            problem = f"The cluster does not answer ({error}). `talostack doctor` names the broken link."
+        seen, findings, warnings = observing.result()
+    if live and seen.etcd.alarms:
+        problem = etcd.advice(seen.etcd, seen.brake)
     addons = _ask_addons(project, deployed, lambda addon, context: dict(addon.status(context)))
     ingress = outputs.get("ingressFloatingIp") or outputs.get("ingressFixedIp") or None
     return {
         "name": deployed.name,
         "stack": project.stack,
         "problem": problem,
+        "findings": [{"kind": each.kind.value, "subject": each.subject, "message": each.message} for each in findings],
+        "warnings": warnings,
         "cloud": next(filter(None, (source.account(project, deployed, live) for source in table.commands())), None),
         "endpoints": {"kubernetes": outputs["endpoint"], "talos": session.endpoints.talos, "ingress": ingress},
         "resources": dict(sorted(Counter(kind_of(each.type) for each in deployed.children if each.is_real).items())),
-        "etcd": _etcd(session),
-        "nodes": _nodes(deployed, session, live),
+        "etcd": list(map(_member, seen.etcd.members)),
+        "nodes": _nodes(deployed, seen, live),
         "waiting": outputs.get("waiting") or [],
         "addons": {name: {"problem": each} if isinstance(each, str) else each for name, each in addons.items()},
     }
 
 
-def _etcd(session: Session) -> list[dict[str, Any]]:
-    """Returns etcd's members. It asks only Talos, so it also works when Kubernetes is down."""
-    try:
-        members = session.members()
-        leads = session.talos.healthy_voters([member.address for member in members])
-    except TalostackError:
-        return []
-    return [
-        {"name": each.name, "healthy": each.id in leads, "leader": leads.get(each.id, False), "learner": each.learner}
-        for each in sorted(members, key=lambda member: member.name)
-    ]
+def _member(member: EtcdMember) -> dict[str, Any]:
+    role = {"name": member.name, "healthy": member.votes, "leader": member.is_leader, "learner": member.learner}
+    sizes = {"size": member.size, "inUse": member.in_use, "quota": member.quota}
+    return role | (sizes if member.answers else dict.fromkeys(sizes))
 
 
-def _nodes(deployed: Deployed, session: Session, live: ObservedCluster | None) -> list[dict[str, Any]]:
+def _nodes(deployed: Deployed, observed: Observation, live: ObservedCluster | None) -> list[dict[str, Any]]:
     declared = deployed.outputs["nodes"]
 
     def row(name: str) -> dict[str, Any]:
@@ -77,25 +90,21 @@ def _nodes(deployed: Deployed, session: Session, live: ObservedCluster | None) -
         seen: Machine | None = live.machines.get(name) if live else None
         address = saved.get("address") or (node and node.address)
         control_plane = saved.get("role") == "controlplane" or bool(node and node.control_plane)
+        health = observed.nodes.get(name) or ObservedNode(name)
         return {
             "name": name,
             "role": "controlplane" if control_plane else "worker",
             "pool": saved.get("pool") or (node and node.labels.get(labels.POOL)),
             "address": address,
-            "phase": condition.phase(live, name, _stage(session, address) if seen and address else None),
+            "phase": condition.phase(live, name, health.stage or None),
+            "downSeconds": health.down_for and round(health.down_for),
+            "held": health.held,
             "talos": seen.version if seen else (node and node.talos) or None,
             "kubernetes": (node and node.kubelet) or None,
         }
 
-    rows = in_parallel(row, list({*declared, *(live.nodes if live else ())}))
+    rows = map(row, {*declared, *(live.nodes if live else ())})
     return sorted(rows, key=lambda each: (each["role"], len(each["name"]), each["name"]))
-
-
-def _stage(session: Session, address: str) -> str | None:
-    try:
-        return session.talos.status(address).stage
-    except TalostackError:
-        return None
 
 
 def _ask_addons(project: Project, deployed: Deployed, ask: Callable[[api.Addon, api.Context], T]) -> dict[str, T | str]:
@@ -147,6 +156,10 @@ def check(project: Project, margin: timedelta, *, with_releases: bool) -> Verdic
             verdict.warnings.append(message)
         else:
             verdict.add("keys", message)
+    # This comes first and needs no engine, so that it is reported whatever becomes of the preview.
+    _, problems, warnings = observe(project, deployed)
+    verdict.add("health", *(each.message for each in problems))
+    verdict.warnings += warnings
     try:
         outcome = preview(project)
     except TalostackError as error:
@@ -166,16 +179,11 @@ def check(project: Project, margin: timedelta, *, with_releases: bool) -> Verdic
     if outcome.results[0].error and outcome.results[0].name == CLUSTER:
         return verdict
     try:
-        live = probe(session := deployed.session(), deployed.addresses)
+        live = probe(deployed.session(), deployed.addresses)
     except TalostackError as error:
         verdict.add("health", f"The cluster does not answer ({error}).")
         return verdict
-    if etcd_is_full(session):
-        verdict.add("health", rescue.FULL_WITH_ADVICE)
     verdict.add("cordon", *condition.cordons(live))
-    for name, node in sorted(live.nodes.items()):
-        if node.ready is None or (not node.ready and session.limits.has_cni):
-            verdict.add("health", f"{name} is not Ready: {node.not_ready_because}")
     if with_releases:
         report = outcome.results[0].report
         check_releases(verdict, live, report.factory if report else None)

@@ -1,7 +1,13 @@
-"""`talostack watch`: converges in rounds. The component obeys the windows, so a round can start at any time."""
+"""`talostack watch`: converges in rounds, and runs maintenance tasks between them, while a monitor keeps looking.
 
+The component obeys the windows, so a round can start at any time.
+"""
+
+import contextlib
 import random
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from talostack.backup.commands.backup import Schedule
@@ -11,13 +17,17 @@ from talostack.nodes.planned_files import Digests
 from talostack.operations import projects
 from talostack.operations.converge import Outcome, converge
 from talostack.operations.metrics import Metrics
+from talostack.operations.monitor import PERIOD, reopened
+from talostack.operations.task_runs import back_off
 from talostack.project import files
-from talostack.project.folder import ProjectOptions
+from talostack.project.folder import Project, ProjectOptions
 from talostack.project.reporter import Reporter
 
 LONGEST_PAUSE = 3600
 # Seconds for which changed files must stay the same. An editor, a checkout or a copy may still be writing them.
 QUIET = 10
+# The most seconds for which the first round waits for the first look, which may make a task due.
+_FIRST_LOOK = 30
 
 
 def pause(interval: float, failures: int) -> float:
@@ -45,33 +55,115 @@ def settled(options: ProjectOptions, known: Digests) -> Digests:
 def watch(
     options: ProjectOptions, reporter: Reporter, metrics: Metrics, *, interval: float, dry_run: bool, backup: bool
 ) -> NoReturn:
-    failures, backups = 0, Schedule(metrics.backups, options.log)
-    backups.start()
-    known: Digests = {}
+    monitor, tasks = metrics.monitor, metrics.tasks
+    monitor.period, monitor.log = min(interval, PERIOD), options.log
+    tasks.dry_run, tasks.backup = dry_run, backup
+    rounds = Rounds(options, reporter, metrics, Schedule(metrics.backups, options.log), dry_run=dry_run, backup=backup)
+    rounds.schedule.start()
+    with contextlib.suppress(TalostackError, OSError), rounds.opened() as project:  # The first round reports it.
+        monitor.follow(project)
+    monitor.start()
+    rounds.known = settled(options, {})
+    monitor.wait(None, _FIRST_LOOK)
+    timetable = Timetable(interval, monitor.period)
     while True:
-        outcome: Outcome | None = None
-        known = settled(options, known)
+        look = monitor.latest
+        if tasks.run_due(rounds.opened_for_task):
+            timetable.ask()
+        if (left := timetable.next_round - time.monotonic()) > 0:
+            monitor.wait(look, left)
+        elif result := rounds.run():
+            # Files that have changed meanwhile may fix the failure, so they end the back-off.
+            seconds = timetable.record(failed=result == "failure" and not planned_files.changed(rounds.known))
+            count = len(metrics.findings())
+            left_over = f"; the monitor sees {count} problem{'s' if count > 1 else ''}" if count else ""
+            options.log(f"round: {result}; the next is in {seconds:.0f} s{left_over}")
+
+
+@dataclass
+class Timetable:
+    """When the next round starts, by the monotonic clock."""
+
+    interval: float
+    period: float
+    next_round: float = 0
+    _ended: float = 0
+    _failures: int = 0
+    _is_asked: bool = False
+    _asked_failures: int = 0
+
+    def ask(self) -> None:
+        """Moves the round forward for a task. Only the failures of rounds that a task asked for hold it back."""
+        self._is_asked = True
+        self.next_round = min(self.next_round, self._ended + back_off(self.period, self._asked_failures))
+
+    def record(self, *, failed: bool) -> float:
+        """Records the end of a round, and returns the seconds until the next."""
+        self._failures = self._failures + 1 if failed else 0
+        self._asked_failures = self._asked_failures + self._is_asked if failed else 0
+        # Two runners that meet at the lock may both give way. The jitter keeps them from meeting again.
+        seconds = pause(self.interval, self._failures) * random.uniform(0.9, 1.1)
+        self._ended, self._is_asked = time.monotonic(), False
+        self.next_round = self._ended + seconds
+        return seconds
+
+
+@dataclass(repr=False)
+class Rounds:
+    options: ProjectOptions
+    reporter: Reporter
+    metrics: Metrics
+    schedule: Schedule
+    dry_run: bool = field(kw_only=True)
+    backup: bool = field(kw_only=True)
+    known: Digests = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Project]:
+        """Reads the files again, so a `git pull` is enough to change the cluster."""
+        with projects.opened(self.options, repair=not self.dry_run) as project:
+            if (project.cluster or project.stack) != self.metrics.cluster:
+                raise BadInput(f"name: it was {self.metrics.cluster} when watch started. Put it back.")
+            yield project
+
+    @contextlib.contextmanager
+    def opened_for_task(self) -> Iterator[Project]:
+        """Falls back on the files as they last were, because a broken edit must not stop a repair."""
+        with contextlib.ExitStack() as stack:
+            try:
+                project = stack.enter_context(self.opened())
+            except (TalostackError, OSError):
+                if not (last := self.metrics.monitor.project):
+                    raise
+                project = stack.enter_context(reopened(last, self.options.interrupts))
+            yield project
+
+    def run(self) -> str | None:
+        """Runs a round, and returns its result. None if it did not start, as the files are changing again."""
+        metrics, outcome = self.metrics, None
+        self.known = settled(self.options, self.known)
         try:
-            # Each round reads the files again, so a `git pull` is enough to change the cluster.
-            with projects.opened(options, repair=not dry_run) as project:
-                if project.files and project.files.digests != known:
-                    continue
-                if (project.cluster or project.stack) != metrics.cluster:
-                    raise BadInput(f"name: it was {metrics.cluster} when watch started. Put it back.")
-                if not metrics.certificates:
-                    metrics.record_certificates(project.find())
-                backups.follow(project)
-                outcome = converge(project, reporter, dry_run=dry_run, backup=backup, may_create=False)
-                backups.follow(project, outcome.deployed)
+            with self.opened() as project:
+                if project.files and project.files.digests != self.known:
+                    return None
+                with metrics.tasks.beside_round():
+                    outcome = self._converge(project)
             errors = outcome.errors
         except (TalostackError, OSError) as error:
             errors = [error if isinstance(error, TalostackError) else TalostackError(str(error))]
-            options.log(str(error))
+            self.options.log(str(error))
         result = "success" if not errors else "locked" if all(isinstance(e, Locked) for e in errors) else "failure"
         metrics.record_round(result, outcome)
-        # Files that have changed meanwhile may fix the failure, so they end the back-off.
-        failures = failures + 1 if result == "failure" and not planned_files.changed(known) else 0
-        # Two runners that meet at the lock may both give way. The jitter keeps them from meeting again.
-        seconds = pause(interval, failures) * random.uniform(0.9, 1.1)
-        options.log(f"round: {result}; the next is in {seconds:.0f} s")
-        time.sleep(seconds)
+        return result
+
+    def _converge(self, project: Project) -> Outcome:
+        metrics = self.metrics
+        metrics.round_began = time.time()
+        metrics.monitor.follow(project)
+        if not metrics.certificates:
+            metrics.record_certificates(project.find())
+        self.schedule.follow(project)
+        outcome = converge(project, self.reporter, dry_run=self.dry_run, backup=self.backup, may_create=False)
+        metrics.monitor.follow(project, outcome.deployed)
+        self.schedule.follow(project, outcome.deployed)
+        return outcome

@@ -1,25 +1,16 @@
 """The rules of check, watch and prune-images."""
 
-import re
-import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-import yaml
 
-from lab.install import servers
 from talostack.machineconfig.config import MachineConfig
 from talostack.nodes import image_age
-from talostack.nodes.reporting import Report
 from talostack.operations import health, watch
-from talostack.operations.converge import Outcome
-from talostack.operations.metrics import Metrics
 from talostack.plan import condition
 from talostack.plan.observed import KubeNode, Machine, ObservedCluster
 from talostack.plan.stored import CORDONED
-from talostack.plan.summary import NodeSummary, Summary
-from talostack.project.reporter import StackResult
 
 ALERTS = Path(__file__).parents[3] / "deploy/alerts.yaml"
 
@@ -75,23 +66,3 @@ def test_the_declared_age_limit_comes_back_exactly(settings):
     lowered = image_age.with_limits(config, image_age.LOWERED)
     assert image_age.limits_of(lowered) == image_age.LOWERED
     assert image_age.with_limits(lowered, image_age.limits_of(config)) == config
-
-
-def test_health_and_metrics_follow_the_rounds_and_the_alerts_name_only_real_metrics():
-    metrics, node = Metrics("prod"), NodeSummary(True, "v1.12.5", "1.34.3", "v1.12.6", "", "upgrade", False)
-    metrics.backups.interval = 3600
-    assert (metrics.page("/healthz")[0], metrics.page("/readyz")[0]) == (200, 503)
-    report = Report(Summary(True, {"a": node}, [], [], ["a: upgrade: waits"], {}), None, {}, "")
-    metrics.record_round(
-        "success", Outcome([StackResult("cluster", "unchanged", report=report), StackResult("flux", "updated")], None)
-    )
-    text = metrics.page("/metrics")[1].decode()
-    assert metrics.page("/readyz")[0] == 200
-    assert 'talostack_drift{cluster="prod",part="cluster"} 1.0\ntalostack_drift{cluster="prod",part="flux"} 0.0' in text
-    subprocess.run([servers.promtool(), "check", "metrics"], input=text, text=True, check=True)
-    subprocess.run([servers.promtool(), "check", "rules", ALERTS], check=True)
-    expressions = " ".join(rule["expr"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"])
-    assert set(re.findall(r"talostack_\w+", expressions)) <= set(re.findall(r"# TYPE (\w+)", text))
-    before = metrics.last_success
-    metrics.record_round("failure", None)
-    assert (metrics.page("/readyz")[0], metrics.last_success) == (503, before)

@@ -13,6 +13,7 @@ from talostack.backup.steps import backup as step
 from talostack.backup.stored import Contents, Manifest
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes.waiting import Log
+from talostack.plan.observation import Backups
 from talostack.project import programs
 from talostack.project.deployed import Deployed
 from talostack.project.files import read_text, setting
@@ -98,6 +99,19 @@ def _contents(project: Project, deployed: Deployed) -> Contents:
     identity, contract = deployed.identity, deployed.contract
     manifest = Manifest(deployed.cluster_name, identity.cluster_id, identity.created, contract, deployed.generations)
     return Contents(manifest, deployed.secrets_bundle, deployed.declaration or _declaration_in_files(project))
+
+
+def scheduled(project: Project, deployed: Deployed) -> Backups | None:
+    """Returns the state of the schedule, or None if there is none. Raises if that cannot be told from here."""
+    settings = _settings(project, deployed)
+    if not (settings.every and settings.to):
+        return None
+    request, now = _request(project, deployed, settings, schedule.SCHEDULED), time.time()
+    newest = next(iter(request.series.times(stores.at(request.place).names(), now)), None)
+    backups = Backups(fields.seconds(settings.every), newest, now - (newest or deployed.identity.created))
+    if backups.is_stale and newest is None and not backup_places.bucket(request.place):
+        raise TalostackError(f"{request.place} has none. Either `talostack watch` runs elsewhere, or it takes none")
+    return backups
 
 
 @dataclass
