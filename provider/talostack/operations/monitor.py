@@ -129,12 +129,12 @@ class Monitor:
         with reopened(project) as own:
             deployed = own.deployed()
         with self._changed:
-            # Otherwise a round has meanwhile given a state that may be newer.
-            if self._watched is before:
-                is_midway = before and not deployed.is_complete
-                self._watched = (
-                    replace(before, later=deployed) if before and is_midway else Watched.of(project, deployed)
-                )
+            if self._watched is not before:
+                return  # A round has meanwhile given a state that may be newer.
+            if before and not deployed.is_complete:
+                self._watched = replace(before, later=deployed)
+            else:
+                self._watched = Watched.of(project, deployed)
         if not self.latest or self.latest.seen.is_blind:
             self._wants_look.set()
 

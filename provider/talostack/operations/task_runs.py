@@ -3,8 +3,8 @@
 import contextlib
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from talostack.backup.commands import backup as backups
@@ -24,6 +24,14 @@ def back_off(period: float, failures: int) -> float:
     return float(min(period * 2 ** min(failures - 1, 20), _LONGEST_PAUSE)) if failures else 0
 
 
+@dataclass
+class _History:
+    failures: int = 0
+    """In a row."""
+    not_before: float = 0
+    """By the monotonic clock. A look from before a task's last run does not show what that run did."""
+
+
 @dataclass(repr=False, eq=False)
 class TaskRuns:
     monitor: Monitor
@@ -32,27 +40,28 @@ class TaskRuns:
     tasks: Sequence[Task] = field(default_factory=lambda: TASKS)
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By task and result."""
-    _failures: Counter[str] = field(default_factory=Counter)
-    _not_before: dict[str, float] = field(default_factory=dict)
+    # The runs beside a round are kept apart, or they could use up every look and starve those between rounds.
+    _between: defaultdict[str, _History] = field(default_factory=lambda: defaultdict(_History))
+    _beside: defaultdict[str, _History] = field(default_factory=lambda: defaultdict(_History))
     _reported: set[str] = field(default_factory=set)
     _acting: threading.Lock = field(default_factory=threading.Lock)
 
     def findings(self) -> list[Finding]:
-        failing = (task.name for task in self.tasks if self._failures[task.name])
-        return [
-            Finding(Kind.TASK_FAILED, name, f"The task {name} fails. The log of watch tells why.") for name in failing
-        ]
+        names = (task.name for task in self.tasks)
+        failing = (name for name in names if self._between[name].failures or self._beside[name].failures)
+        return [Finding(Kind.TASK_FAILED, name, f"The task {name} fails. The log tells why.") for name in failing]
 
     def is_any_due(self) -> bool:
         """Whether a task waits for the running round to end. Any thread may ask."""
-        return any(True for _ in self._due(self.tasks))
+        return any(True for _ in self._due(self.tasks, self._between))
 
     def run_due(self, opened: Opener) -> bool:
         """Runs each task that is due, and returns whether one needs a round now."""
         needs_round = False
         with self._acting:
-            for task, look in self._due(self.tasks):
-                with self._counted(task), opened() as project:
+            for task, look in self._due(self.tasks, self._between):
+                self._beside[task.name].failures = 0
+                with self._counted(task, self._between[task.name]), opened() as project:
                     prepared = self._prepared(project)
                     watched = Watched.of(prepared, prepared.deployed())
                     needs_round |= not watched.deployed.is_adoption_locked and task.run(prepared, watched, look.seen)
@@ -60,9 +69,9 @@ class TaskRuns:
 
     def run_beside_round(self) -> None:
         with self._acting:
-            for task, look in self._due([task for task in self.tasks if task.during_round]):
+            for task, look in self._due([task for task in self.tasks if task.during_round], self._beside):
                 assert task.during_round
-                with self._counted(task), reopened(look.watched.project) as project:
+                with self._counted(task, self._beside[task.name]), reopened(look.watched.project) as project:
                     task.during_round(self._prepared(project), look.watched, look.seen)
 
     @contextlib.contextmanager
@@ -85,23 +94,21 @@ class TaskRuns:
             ended.set()
 
     def _prepared(self, project: Project) -> Project:
-        return replace(
-            project, engine=project.engine.with_variables(backups.update_variables(project, wanted=self.backup))
-        )
+        variables = backups.update_variables(project, wanted=self.backup)
+        return replace(project, engine=project.engine.with_variables(variables))
 
-    def _due(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Look]]:
+    def _due(self, tasks: Sequence[Task], histories: Mapping[str, _History]) -> Iterator[tuple[Task, Look]]:
         for task in tasks:
             look, name = self.monitor.current, task.name
-            # A look from before the task's last run does not show what that run did.
-            if not look or look.began < self._not_before.get(name, 0) or look.watched.deployed.is_adoption_locked:
+            if not look or look.began < histories[name].not_before or look.watched.deployed.is_adoption_locked:
                 continue
             try:
                 why = task.due(look.seen, look.spec)
             except Exception as error:  # No task may end watch.
-                self._record(task, error)
+                self._record(task, histories[name], error)
                 continue
             if why is None:
-                self._failures[name] = 0
+                self._between[name].failures = self._beside[name].failures = 0
                 self._reported.discard(name)
                 continue
             if name not in self._reported:
@@ -111,18 +118,18 @@ class TaskRuns:
                 yield task, look
 
     @contextlib.contextmanager
-    def _counted(self, task: Task) -> Iterator[None]:
+    def _counted(self, task: Task, history: _History) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # No task may end watch.
-            self._record(task, error)
+            self._record(task, history, error)
         else:
-            self._record(task, None)
+            self._record(task, history, None)
 
-    def _record(self, task: Task, error: Exception | None) -> None:
+    def _record(self, task: Task, history: _History, error: Exception | None) -> None:
         result = "success" if error is None else "locked" if isinstance(error, Locked) else "failure"
         if error:
             self.monitor.log(f"{task.name}: {'waits' if result == 'locked' else 'failed'}: {described(error)}")
         self.counts[task.name, result] += 1
-        self._failures[task.name] = self._failures[task.name] + 1 if result == "failure" else 0
-        self._not_before[task.name] = time.monotonic() + back_off(self.monitor.period, self._failures[task.name])
+        history.failures = history.failures + 1 if result == "failure" else 0
+        history.not_before = time.monotonic() + back_off(self.monitor.period, history.failures)
