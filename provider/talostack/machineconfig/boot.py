@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from talostack.spec.images import with_tag
@@ -62,6 +62,10 @@ class Boot:
     platform: str = "openstack"
     architecture: str = "amd64"
     secure_boot: bool = False
+
+    def at(self, version: str, schematic_id: str) -> "Boot":
+        schematic = self.schematic if schematic_id == self.schematic_id else None
+        return replace(self, version=version, schematic_id=schematic_id, schematic=schematic)
 
     @property
     def installer(self) -> str:

@@ -36,6 +36,18 @@ class Rebuild:
 
 
 @dataclass(frozen=True)
+class Repair(Rebuild):
+    """Replaces the server of a dead node. The Node stays, as nothing can be drained from it."""
+
+    server: str
+    why: str
+    is_gone: bool
+    """Whether the server's data is lost already."""
+    talos: str = ""
+    """The version that it keeps, if it does not get the declared software."""
+
+
+@dataclass(frozen=True)
 class Upgrade:
     """Installs another Talos version, which may also be an older one."""
 

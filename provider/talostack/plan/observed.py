@@ -1,10 +1,12 @@
 """The state of a cluster as one probe observed it."""
 
 import dataclasses
+import enum
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from talostack.machineconfig import labels as label_keys
+from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig, node_name_of
 from talostack.plan.repairs import RepairRecord
 from talostack.plan.role_bindings import Rbac
@@ -88,6 +90,26 @@ class ServerFacts:
     """The declared data volumes that the state has as attached, but the cloud does not."""
 
 
+class Fate(enum.Enum):
+    """What has become of a node's server."""
+
+    DOWN = enum.auto()
+    """It is off, has failed, or is stuck on a host that is down."""
+    DELETED = enum.auto()
+    NOT_BUILT = enum.auto()
+    """It is gone, and the cloud failed to build the next."""
+    REPLACED = enum.auto()
+    """The next one exists, and has not joined yet."""
+
+
+@dataclass(frozen=True)
+class DeadServer:
+    id: str
+    fate: Fate
+    boot: Boot | None = None
+    """What the node ran, if that is not the declared software and a new server can have it."""
+
+
 @dataclass(frozen=True)
 class ObservedCluster:
     nodes: dict[str, KubeNode]
@@ -106,6 +128,8 @@ class ObservedCluster:
     rotating: tuple[str, ...] = ()
     """The kinds of CA whose rotation has begun, and not ended."""
     servers: dict[str, ServerFacts] = field(default_factory=dict)
+    dead_servers: dict[str, DeadServer] = field(default_factory=dict)
+    """By node."""
     manifests: str | None = None
     """The annotation that `manifests` reads."""
     serials: dict[str, str] = field(default_factory=dict)

@@ -38,6 +38,10 @@ class RepairRecord:
     """When the source's API last failed."""
     rounds: int = 0
     """How many updates were started for the rebuild. `at` is then the time of the last."""
+    rebuilds: int = 0
+    """How often an update has begun to give the node a new server."""
+    rebuilt_at: int = 0
+    """When the last of those began, by the clock of the machine that ran it."""
 
     def condemns(self, server: str | None) -> bool:
         """Returns whether that machine is to be replaced."""

@@ -14,9 +14,11 @@ BLANK = "talostack_blank"
 # A server has this metadata if its user data holds no config. Only a cloud's admin may read user data back.
 WITHOUT_KEYS = "talostack_without_keys"
 _FIRST_CONTACT = "first-contact"
-# The id of a server that Nova failed to build, or that had another disk encryption. A new value makes the engine
-# replace that server.
+# The id of a server that Nova failed to build, that was dead, or that had another disk encryption. A new value makes
+# the engine replace that server.
 REPLACES = "talostack_replaces"
+# A server has this metadata, VERSION/SCHEMATIC, if a repair gave it an earlier Talos than the declared one.
+KEPT_TALOS = "talostack_kept_talos"
 # The server metadata that holds each part of a machine spec which Nova does not keep itself. A change rebuilds.
 SPEC_METADATA = {
     "disk": "talostack_disk",

@@ -72,6 +72,12 @@ class Images:
         found = await self.survey.lookups.ask("images.getImageIds", tags=desired, owner=owner, sort="created_at:asc")
         return list((found or {}).get("ids") or ())
 
+    async def existing(self, boot: Boot) -> str | None:
+        """Returns the image with which a server gets software that is no longer declared. It uploads none."""
+        if self._named:
+            return str(self._named["id"])
+        return next(iter(await self._ids(stored.image_tags(boot, self._own_properties))), None)
+
     async def _find_named(self) -> None:
         name, lookups = self.survey.spec.cloud.image.name or "", self.survey.lookups
         self._named = await lookups.ask("images.getImage", name=name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from talostack.plan.node_plan import NodePlan
+from talostack.sources.openstack.stored import KEPT_TALOS
 from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
@@ -47,6 +48,9 @@ class NovaServer:
     zone: str = ""
     volumes: frozenset[str] = frozenset()
     """The ids of the attached volumes."""
+    task: str = ""
+    """What Nova is busy with."""
+    kept_talos: str = ""
 
     @classmethod
     def parse(cls, data: Mapping[str, Any]) -> "NovaServer":
@@ -62,6 +66,8 @@ class NovaServer:
             has_started=data.get("OS-SRV-USG:launched_at", "") is not None,
             zone=data.get("OS-EXT-AZ:availability_zone", ""),
             volumes=frozenset(each["id"] for each in data.get("os-extended-volumes:volumes_attached", ())),
+            task=data.get("OS-EXT-STS:task_state") or "",
+            kept_talos=(data.get("metadata") or {}).get(KEPT_TALOS, ""),
         )
 
     @property
