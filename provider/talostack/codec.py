@@ -17,6 +17,8 @@ from talostack.errors import TalostackError
 FORMAT = 1
 # The `metadata` of a field of a Flat record. It holds another record, or a dict of further keys.
 INLINE = {"inline": True}
+# The `metadata` of a field that is left out while it is empty, so that a record without it stays as it was.
+OMIT_EMPTY = {"omit_empty": True}
 T = TypeVar("T")
 
 
@@ -63,7 +65,8 @@ def by_key(record: Any) -> dict[str, Any]:
     data = {}
     for each in dataclasses.fields(record):
         value = getattr(record, each.name)
-        data.update(by_key(value) if each.metadata == INLINE else {key_of(each): value})
+        if value or each.metadata != OMIT_EMPTY:
+            data.update(by_key(value) if each.metadata == INLINE else {key_of(each): value})
     return data
 
 

@@ -59,3 +59,12 @@ def test_a_text_that_is_no_record_is_an_error_that_quotes_no_value(text):
 
 def test_the_format_is_not_one_of_a_records_further_keys():
     assert codec.decode(Open, codec.encode(Open("b"))) == Open("b")
+
+
+def test_a_field_can_be_left_out_while_it_is_empty():
+    @dataclass(frozen=True)
+    class Newer:
+        names: list[str] = field(default_factory=list, metadata=codec.OMIT_EMPTY)
+
+    assert codec.encode(Newer()) == '{"format":1}'
+    assert codec.decode(Newer, codec.encode(Newer(["a"]))) == Newer(["a"])

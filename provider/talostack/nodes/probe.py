@@ -10,7 +10,7 @@ from talostack.clients.kubernetes import KubernetesError
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
 from talostack.nodes.session import Session
-from talostack.plan import observed, repairs
+from talostack.plan import canary_record, observed, repairs
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.stored import BRAKE, MANIFESTS, OIDC_BINDINGS, REVISION, ROTATING, ROTATING_KEYS, SERIAL
 
@@ -78,6 +78,7 @@ def probe(session: Session, addresses: Mapping[str, str]) -> ObservedCluster:
     cluster = replace(
         cluster, rotating=rotating, rotating_keys=keys, manifests=annotations.get(MANIFESTS), serials=serials
     )
+    cluster = replace(cluster, canaries=canary_record.decode(annotations, session.endpoints.owner))
     if not is_worker_pool:
         cluster = replace(cluster, repairs=repairs.decode(annotations))
     if OIDC_BINDINGS in annotations and not is_worker_pool:

@@ -12,6 +12,8 @@ from talostack.plan.stored import BRAKE
 if TYPE_CHECKING:  # Steps import this module, and the model would double their start-up time.
     from talostack.spec.rollout import Rollout
 
+_NO_WINDOW = "no rollout window is open"
+
 
 class Window(NamedTuple):
     cron: str
@@ -40,5 +42,10 @@ def why_held(paused: bool, windows: Sequence[Window], brake: str | None, now: da
         return f"the brake is on (the annotation {BRAKE} on the namespace kube-system)"
     if windows and not any(window.is_open(now) for window in windows):
         opening = min(window.opening_after(now) for window in windows)
-        return f"no rollout window is open until {opening:%Y-%m-%d %H:%M} UTC"
+        return f"{_NO_WINDOW} until {opening:%Y-%m-%d %H:%M} UTC"
     return None
+
+
+def is_window(reason: str) -> bool:
+    """Returns whether nothing but the windows holds the work back."""
+    return reason.startswith(_NO_WINDOW)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from talostack.machineconfig import labels as label_keys
 from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig, node_name_of
+from talostack.plan.canary_record import Canaries
 from talostack.plan.repairs import RepairRecord
 from talostack.plan.role_bindings import Rbac
 from talostack.plan.stored import Record
@@ -140,6 +141,7 @@ class ObservedCluster:
     """None unless the cluster has role bindings for OIDC groups."""
     repairs: dict[str, RepairRecord] = field(default_factory=dict)
     """By node. A WorkerPool sees none."""
+    canaries: Canaries = field(default_factory=Canaries)
 
     @property
     def names(self) -> set[str]:

@@ -22,6 +22,8 @@ MANIFESTS = "talostack.io/manifests"
 REPAIRS = "talostack.io/repairs"
 # It is there while the cluster has role bindings for OIDC groups, and is also the label of each.
 OIDC_BINDINGS = "talostack.io/oidc-bindings"
+# A WorkerPool's has its id at the end.
+CANARIES = "talostack.io/canaries"
 # Followed by a component's id.
 SERIAL = "talostack.io/serial-"
 # The name of such a binding, before its role.
