@@ -15,7 +15,7 @@ from talostack.component.resolved import ResolvedCluster
 from talostack.component.rollout import Rollout
 from talostack.errors import Incomplete, TalostackError
 from talostack.nodes import tasks
-from talostack.plan import wording
+from talostack.plan import surge, wording
 from talostack.plan.observed import ObservedCluster
 from talostack.plan.planner import Plan
 from talostack.resources.values import known, maybe
@@ -30,25 +30,27 @@ async def check_result(run: Run, rollout: Rollout) -> list[str]:
         if has_changed or run.cluster.declaration.unknown:
             return []
     elif has_changed or not run.live:
-        left = await _probe_result(run)
+        left = await _probe_result(run, rollout.converged)
         planning.publish(run)
         return left
     run.status = run.plan, run.live
     return _out_of_reach(run.cluster, run.plan, run.live, run.held) if run.live else []
 
 
-async def _probe_result(run: Run) -> list[str]:
+async def _probe_result(run: Run, joined: set[str]) -> list[str]:
     cluster, nodes = run.cluster, run.work.nodes
     if run.live:
         expected = {name for name, node in nodes.items() if node.actions or not node.unreachable}
     else:
         expected = nodes.keys() - cluster.saved.children.keys()
+    # A hold may have come before a spare had joined.
+    expected -= run.work.spares.names - joined
     try:
         live = await probing.probe_again(cluster, expected)
     except probing.Unreachable as error:
         run.status = cluster.plan(None, run.held), None
         return [str(error)]
-    plan = cluster.plan(live, run.held)
+    plan = surge.after_update(run.work, cluster.plan(live, run.held))
     run.status = plan, live
     # A run that adopts nodes holds all disruption back, but that hold ends with the run.
     held = cluster.why_held(live) if run.live and run.live.to_adopt else run.held

@@ -126,6 +126,7 @@ def _node(cluster: ResolvedCluster, name: str, server: Server | None, status: St
         "ipv6Address": maybe(placement.addresses[name].ipv6) or None,
         "floatingIp": maybe(placement.floating_ips[name]) if name in placement.floating_ips else None,
         "serverId": server.id if server else "",
+        **({"spare": True} if node.is_spare else {}),
     }
     if status is None:
         return facts | {key: maybe(None) for key in ("talosVersion", "kubernetesVersion", "inSync")}

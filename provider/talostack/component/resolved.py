@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, ClassVar
 
 import pulumi
@@ -17,12 +17,12 @@ from talostack.machineconfig import diff, labels, placeholders
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.nodes import pacing, tasks
-from talostack.plan import disks, holds, role_bindings, rotation
+from talostack.plan import disks, holds, role_bindings, rotation, surge
 from talostack.plan.first_contact import expected_machine
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.node_work import Software
 from talostack.plan.observed import ObservedCluster
-from talostack.plan.planner import DesiredCluster, Plan, decide
+from talostack.plan.planner import DesiredCluster, Plan, Spares, decide
 from talostack.resources import engine
 from talostack.resources.commands import Launcher
 from talostack.resources.saved_state import SavedState
@@ -72,6 +72,9 @@ class ResolvedCluster(ABC):
     """With the CAs and keys that the cluster was created with."""
     cas: CaState
     keys: KeyState = field(default_factory=KeyState)
+    spares: Spares = field(default_factory=Spares)
+    more_endpoints: Sequence[tasks.Endpoints] = ()
+    """Ways in through control planes that are not among `nodes` yet."""
 
     # What each kind supplies.
 
@@ -127,7 +130,7 @@ class ResolvedCluster(ABC):
         return holds.why_held(rollout.paused, holds.windows_of(rollout), live.brake if live else None, pacing.now())
 
     def plan(self, live: ObservedCluster | None, held: str | None) -> Plan:
-        return decide(self.desired, live, held)
+        return surge.with_spares(decide(self.desired, live, held), self.spares, self.desired.nodes, live, held)
 
     # What all kinds share.
 
@@ -200,6 +203,7 @@ class ResolvedCluster(ABC):
                 moves_by_wipe=bool((disk := node.pool.ephemeral_disk) and disk.switch_by == "wipe"),
                 ca_digest=self.cas.mark,
                 pool=pool_path(node.pool_name),
+                spare=node.is_spare,
             )
             for name, node in self.nodes.items()
         }
@@ -250,6 +254,7 @@ class ResolvedCluster(ABC):
             tailnet=spec.tailnet,
             full_names=[name for name in (*self.nodes.control_planes, *run.leaving) if "." in name],
         )
+        endpoints = reduce(tasks.Endpoints.including, self.more_endpoints, endpoints)
         limits = tasks.Limits(
             deadlines=tasks.Deadlines(**{name: fields.seconds(text) for name, text in spec.timeouts}),
             has_cni=all(config.has_cni(spec.kubernetes.cni) for config in self.trial_configs.values()),

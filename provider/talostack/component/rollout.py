@@ -20,7 +20,7 @@ from talostack.backup.rules import schedule
 from talostack.backup.steps import recovery
 from talostack.backup.steps.restore import PrepareTask
 from talostack.certificates.rules import renewal
-from talostack.component import protection
+from talostack.component import protection, surge
 from talostack.component.prepare import Run
 from talostack.component.resolved import may_change
 from talostack.errors import TalostackError
@@ -41,6 +41,7 @@ class Rollout:
     def __init__(self, run: Run) -> None:
         cluster, live, plan = run.cluster, run.live, run.work
         self.servers: dict[str, Server] = {}
+        self.converged: set[str] = set()
         self.credentials: tasks.Credentials | None = None
         self._run, self._cluster, self._live, self._plan = run, cluster, live, plan
         self._nodes, self._kubernetes = plan.nodes, plan.versions.running
@@ -134,7 +135,10 @@ class Rollout:
             await self._run_bind_roles()
         await self._declare_nodes(plan.last)
         await cluster.sources.finish()
-        await self._prune(Child.PRUNE_WORKERS, plan.leaving_workers)
+        # An absent spare may have joined since the probe.
+        await self._prune(Child.PRUNE_WORKERS, (*plan.leaving_workers, *plan.spares.absent))
+        if self._access:
+            await surge.discard_unsaved(cluster, plan, self._session)
         await self._record_adoption_mode()
         await self._one_off.keep_unused()
         if self._protects_last:
@@ -233,8 +237,14 @@ class Rollout:
             self.servers[name] = await cluster.sources.of(node).server(node, plan, user_data, self._guards)
 
         await self._run.guard.require_lease()
-        await self._launcher.unless_a_leave_fails(asyncio.gather(*map(one, names)))
+        due = [name for name in names if not self._is_unused_spare(name, Child.SERVER.of(name))]
+        await self._launcher.unless_a_leave_fails(asyncio.gather(*map(one, due)))
         self._inform_deletes(provisioned=list(self.servers))
+
+    def _is_unused_spare(self, name: str, child: str) -> bool:
+        """Returns whether this child is not to be created, as the run only keeps what the spare already has."""
+        plan = self._nodes[name]
+        return plan.spare and not (plan.actions or self._cluster.saved.may_have(child))
 
     async def _converge(self, waves: Waves) -> None:
         # A WorkerPool's cluster outlives it, so its nodes have to leave even in a destroy.
@@ -248,9 +258,11 @@ class Rollout:
             work = wording.of_node(plan) or self._outdated_machine_id(plan, server_id)
             options = ResourceOptions(deleted_with=marker, hooks=server.step_hooks)
             await self._step(name, Verb.CONVERGE, task, work, options, delete=Verb.LEAVE, triggers=[server.id])
+            self.converged.add(name)
 
         for wave in waves:
-            await self._launcher.unless_a_leave_fails(asyncio.gather(*map(one, wave)))
+            due = [name for name in wave if name in self.servers and not self._is_unused_spare(name, name)]
+            await self._launcher.unless_a_leave_fails(asyncio.gather(*map(one, due)))
 
     def _outdated_machine_id(self, plan: NodePlan, server_id: str | None) -> str | None:
         """Returns a reason to rerun the step if the Node records an old machine id.
@@ -297,6 +309,8 @@ class Rollout:
         if self._run.held:
             upgrades, pulls, due = (), {}, {}
         late, desired = set(itertools.chain(*self._plan.last)), self._cluster.desired_nodes
+        machines = self._live.machines if self._live else {}
+        late |= self._plan.spares.names - self.converged - machines.keys()
         movable = [
             n.name for n in self._nodes.values() if (n.actions or not n.unreachable) and not desired[n.name].hold
         ]

@@ -11,7 +11,7 @@ from talostack.backup.resources import recovery
 from talostack.backup.rules import restore
 from talostack.backup.steps.recovery import Recovery, under_way
 from talostack.certificates.resources import CaState
-from talostack.component import creation, outcome, planning, probing, protection
+from talostack.component import creation, outcome, planning, probing, protection, surge
 from talostack.component.kinds import AdoptedCluster, ManagedCluster, WorkerPool
 from talostack.component.prepare import Run, prepare
 from talostack.component.resolved import ClusterKind, may_change
@@ -70,10 +70,12 @@ async def _build(
 
 async def update(run: Run) -> Outputs:
     """Observes the cluster, plans, and declares the plan's work in waves."""
+    surge.reach_through_saved(run)
     await probing.observe(run)
+    if run.cluster.id and run.live:
+        await run.cluster.sources.require_tracked_nodes(run.cluster.id, run.live)
+    await surge.settle(run)
     cluster, live = run.cluster, run.live
-    if cluster.id and live:
-        await cluster.sources.require_tracked_nodes(cluster.id, live)
     await run.guard.after_probe(cluster, live)
     if may_change():
         await cluster.sources.revoke(live)
@@ -91,8 +93,10 @@ async def update(run: Run) -> Outputs:
 
 async def recover(run: Run, given: Recovery) -> Outputs:
     """Declares what exists, so that the engine imports it. All work is left to the next update."""
+    surge.reach_through_saved(run)
     await probing.observe_for_recovery(run, given)
     await _recover_keys(run)
+    await surge.recover(run)
     cluster, live = run.cluster, run.live
     await run.guard.after_probe(cluster, live)
     run.make_plan()

@@ -7,7 +7,7 @@ if TYPE_CHECKING:  # Steps import this module, and the model would double their 
     from talostack.spec.cluster import ClusterSpec
     from talostack.spec.nodes import Node
 
-ROLE, POOL, PROJECT, OWNER = (f"talostack.io/{name}" for name in ("role", "pool", "project", "owner"))
+ROLE, POOL, PROJECT, OWNER, SPARE = (f"talostack.io/{name}" for name in ("role", "pool", "project", "owner", "spare"))
 NOT_BALANCED = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 _RESTRICTED = re.compile(r"(.+\.)?(kubernetes|k8s)\.io/.+")
@@ -19,6 +19,7 @@ def node_labels(spec: "ClusterSpec", node: "Node", project: str, owner: str) -> 
     project = re.sub(r"[^A-Za-z0-9._-]+", "_", project)[:63].strip("._-")
     project = project if node.pool.traits.in_cloud_network else ""
     every = {ROLE: node.role, POOL: node.pool_name, PROJECT: project, OWNER: owner}
+    every[SPARE] = "true" if node.is_spare else ""
     defaults = {key: value for key, value in every.items() if value}
     return dict(sorted((defaults | spec.labels | node.pool.labels | node.override.labels).items()))
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
-from talostack.nodes import configure, disks, encryption, health, installing, leave, maintenance
+from talostack.machineconfig.labels import SPARE
+from talostack.nodes import configure, disks, encryption, health, installing, leave, maintenance, spares
 from talostack.nodes.restart import restart_drained
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import NodeTask
@@ -17,6 +18,13 @@ from talostack.spec import versions
 
 
 def converge(session: Session, task: NodeTask) -> None:
+    if SPARE in task.labels:
+        spares.join(session, task, _converge)
+    else:
+        _converge(session, task)
+
+
+def _converge(session: Session, task: NodeTask) -> None:
     target = task.target
     with meanwhile(session.warm_up):
         health.wait_for_tailnet_name(session, target)

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from talostack.clients.talos.talosctl import TalosError
 from talostack.errors import TalostackError
-from talostack.nodes import consent, lease, maintenance, pacing, planned_files, run_socket
+from talostack.machineconfig.labels import SPARE
+from talostack.nodes import consent, lease, maintenance, pacing, planned_files, run_socket, spares
 from talostack.nodes.session import Session
 from talostack.nodes.tasks import LeaveTask, PruneTask, RunState, SessionSettings, Target
 from talostack.nodes.waiting import NotYet
@@ -86,6 +87,8 @@ def prune(session: Session, task: PruneTask) -> None:
             raise TalostackError(f"{name} is not removed, as {reason}. Run `pulumi up` again later.") from None
         address = member.address if member else node and node.address
         remove(session, Target(name, address or "", control_plane=member is not None))
+        if node and SPARE in node.labels:
+            spares.record_removal(session, name)
     if task.names:
         session.close()
 

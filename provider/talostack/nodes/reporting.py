@@ -58,7 +58,7 @@ class Report:
 def require_confirmation(plan: Plan) -> None:
     """Refuses a loss that the user has not confirmed. The cluster or a window may have changed since the preview."""
     confirmed = os.environ.get(CONFIRMED)
-    if confirmed is not None and (others := plan.data_losses.keys() - set(confirmed.split(","))):
+    if confirmed is not None and (others := plan.data_losses.keys() - {*confirmed.split(","), *plan.spares.names}):
         raise TalostackError(
             f"The plan has changed since the preview, and would now remove or wipe {', '.join(sorted(others))}. "
             "No node is changed. Run the command again to see the new plan."

@@ -53,6 +53,15 @@ class Endpoints:
     def kubernetes_urls(self) -> list[str]:
         return [self.kubernetes_url, *self.more_kubernetes_urls]
 
+    def including(self, other: "Endpoints") -> "Endpoints":
+        """Returns these with the other's control planes behind their own."""
+        return dataclasses.replace(
+            self,
+            talos=list(dict.fromkeys([*self.talos, *other.talos])),
+            control_planes=list(dict.fromkeys([*self.control_planes, *other.control_planes])),
+            more_kubernetes_urls=list(dict.fromkeys([*self.kubernetes_urls, *other.kubernetes_urls]))[1:],
+        )
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -144,7 +144,8 @@ def refusal(losses: Sequence[Loss], *, program_runs: bool = True) -> str:
 
 def declared_by(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
     """Returns the losses that the declaration asks for, except a downgrade that is held back."""
-    removed = [declared_loss([n], CONTROL_PLANE + n, "remove a control plane") for n in plan.leaving_control_planes]
+    leaving = (name for name in plan.leaving_control_planes if name not in plan.spares.names)
+    removed = [declared_loss([name], CONTROL_PLANE + name, "remove a control plane") for name in leaving]
     return [*removed, *_emptied_pools(desired, plan, live), *downgrades(desired, plan, live)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import diff
 from talostack.machineconfig.config import MachineConfig
-from talostack.plan import actions, encryption
+from talostack.plan import actions, encryption, safety
 from talostack.plan.actions import Action, Simple, SpecChange
 from talostack.plan.node_work import ENCRYPTION_OF_MACHINE, ConfigWork, Software, config_work, labels_and_taints_patch
 from talostack.plan.observed import KubeNode, Machine, ObservedCluster, ServerFacts
@@ -38,6 +38,7 @@ class DesiredNode:
     """See Record."""
     pool: Path = ()
     """Where its pool is declared."""
+    spare: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ class NodePlan:
     """The changed config paths that need a reboot, which rollout.applyMode forbids."""
     needs_install: tuple[str, ...] = ()
     """The changed config paths that would take effect only with a rebuild."""
+    spare: bool = False
+    starts_over: bool = False
+    """It is a spare that is not serving, so any server that it has is replaced."""
 
     @property
     def rebuilds(self) -> bool:
@@ -93,6 +97,28 @@ def plan_node(
     desired: DesiredNode, live: ObservedCluster, apply_mode: str, held: str | None, version_held: str | None
 ) -> NodePlan:
     """Plans one node. `held` is why no disruption may start, and `version_held` why no Talos version may change."""
+    plan = _plan_node(desired, live, apply_mode, held, version_held)
+    if not desired.spare:
+        return plan
+    if plan.joins and held:
+        plan = NodePlan(plan.name, plan.control_plane, zone=plan.zone)
+    elif plan.control_plane and plan.disrupts and not (plan.joins or plan.rebuilds):
+        # It may be one of two members, of which etcd needs both.
+        plan = _plan_node(desired, live, apply_mode, "a spare control plane is not rebooted", None)
+    # A control plane may begin to vote in etcd at any moment, so it keeps its server.
+    is_empty = plan.joins and not (plan.control_plane or is_serving(plan.name, live))
+    return replace(plan, spare=True, starts_over=is_empty)
+
+
+def is_serving(name: str, live: ObservedCluster) -> bool:
+    """Returns whether the node is Ready, or reports at all in a cluster that has no CNI yet."""
+    node, ready_expected = live.nodes.get(name), safety.expects_ready(live.nodes.values(), has_cni=False)
+    return bool(node and safety.serving(node, ready_expected))
+
+
+def _plan_node(
+    desired: DesiredNode, live: ObservedCluster, apply_mode: str, held: str | None, version_held: str | None
+) -> NodePlan:
     node, machine = live.nodes.get(desired.name), live.machines.get(desired.name)
     if not held and desired.hold:
         held = "its nodeOverrides entry has hold"

@@ -1,6 +1,6 @@
 """Computes the plan from the desired and the observed cluster: what happens, and in which order."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import volume_keys
@@ -33,6 +33,18 @@ class DesiredCluster:
 
 
 @dataclass(frozen=True)
+class Spares:
+    names: frozenset[str] = frozenset()
+    """The spare nodes that the run declares, and those that it removes."""
+    waiting: Mapping[str, str] = field(default_factory=dict)
+    """Why each one that no drain needs is still there."""
+    absent: tuple[str, ...] = ()
+    """Those that are removed before they have joined."""
+    need_update: bool = False
+    """Whether another update, at once, would go on with them."""
+
+
+@dataclass(frozen=True)
 class Plan:
     """The fields from `rotation` on are in the order of the work."""
 
@@ -55,6 +67,7 @@ class Plan:
     """The installer that each node pulls before any goes down."""
     resets: bool = True
     """Whether a machine that leaves is reset."""
+    spares: Spares = field(default_factory=Spares)
 
     @property
     def leaving(self) -> tuple[str, ...]:
@@ -63,7 +76,8 @@ class Plan:
     @property
     def has_work(self) -> bool:
         cluster_wide = self.versions.steps or self.grants.proceeds or self.manifests.proceeds or self.rotation.proceeds
-        return bool(cluster_wide or self.leaving or any(node.actions for node in self.nodes.values()))
+        removes = self.leaving or self.spares.absent
+        return bool(cluster_wide or removes or any(node.actions for node in self.nodes.values()))
 
     @property
     def data_losses(self) -> dict[str, str]:
@@ -85,7 +99,10 @@ def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | No
     """Returns the plan. `held` is the reason why no disruptive work may start."""
     if live is None:
         # The cluster is new or unreachable: create what is missing, and change nothing that exists.
-        nodes = {n.name: NodePlan(n.name, n.control_plane, joins=True, zone=n.machine_spec.zone) for n in desired.nodes}
+        nodes = {
+            n.name: NodePlan(n.name, n.control_plane, joins=True, zone=n.machine_spec.zone, spare=n.spare)
+            for n in desired.nodes
+        }
         return Plan(nodes, VersionPlan(desired.kubernetes), first=_joining_waves(desired, list(nodes.values())))
     problems = list(etcd_downgrade(desired.nodes, live))
     try:
@@ -137,9 +154,7 @@ def _ordered(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Plan
             disruptive.append(node)
         else:
             non_disruptive.append(node)
-    # Nodes that are down go first, because the other steps wait for them. Merely cordoned ones follow.
-    ready = {name for name, node in live.nodes.items() if node.ready}
-    disruptive.sort(key=lambda n: (n.joins or (n.name in ready and live.is_in_service(n.name)), n.name in ready))
+    disruptive.sort(key=lambda node: _turn(node, live))
     # A worker that stays down takes up its share of rollout.maxUnavailable.
     down = sum(node.unreachable and not node.actions and not node.control_plane for node in first)
     # Nodes with data volumes may hold each other's only copies.
@@ -153,7 +168,19 @@ def _ordered(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Plan
     )
 
 
+def _turn(node: NodePlan, live: ObservedCluster) -> int:
+    """Nodes that are down go first, because the other steps wait for them. Merely cordoned ones follow."""
+    is_ready = node.name in live.nodes and bool(live.nodes[node.name].ready)
+    if node.spare and node.joins:
+        return 1
+    if not (node.joins or (is_ready and live.is_in_service(node.name))):
+        return 2 if is_ready else 0
+    return 3 if node.spare or not is_ready else 4
+
+
 def _joins_last(node: NodePlan, plan: Plan, live: ObservedCluster) -> bool:
+    if node.spare:
+        return False
     upgrading = plan.versions.moves_kubernetes or bool(plan.versions.before)
     # etcd cannot wait for an upgrade when it is short of a member, or about to lose one.
     etcd_is_whole = len(live.members) % 2 == 1 and not plan.leaving_control_planes
@@ -161,6 +188,9 @@ def _joins_last(node: NodePlan, plan: Plan, live: ObservedCluster) -> bool:
 
 
 def _goes_first(node: NodePlan, plan: Plan, live: ObservedCluster) -> bool:
+    if node.joins and node.spare and node.control_plane:
+        # It follows the upgrade steps, whose reboots two members would not survive.
+        return False
     if node.joins:
         # A partly joined node takes the upgrade steps with the others, and runs its own step afterwards.
         return not (node.disrupts and node.name in live.machines and plan.versions.before)
@@ -215,8 +245,7 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
     for declared in desired.nodes:
         node, running = plan.nodes[declared.name], kubernetes_at_turn(plan, declared.name)
         if node.rebuilds and [member.name for member in live.members] == [node.name]:
-            cause = f"{node.name} is the only etcd member, so a rebuild would lose the cluster"
-            yield Problem(("controlPlane",), cause, "Raise the count to 3 first")
+            yield from _only_member(declared, plan)
         machine, software, source = live.machines.get(node.name), declared.software, declared.machine_spec.source
         # A rebuilt machine keeps its firmware, and would be refused only after its reset.
         installs = node.name in plan.pulls or (node.rebuilds and traits_of(source).rebuilt_by_reset)
@@ -225,7 +254,20 @@ def _refusals(plan: Plan, desired: DesiredCluster, live: ObservedCluster, held: 
             yield refusal.at(*declared.pool, "secureBoot")
         if (node.name not in live.names or node.rebuilds) and not versions.supports(software.version, running):
             cause = f"{node.name} would join with Talos {software.version}, which cannot run Kubernetes {running}"
-            yield Problem(("talos", "version"), cause, "Add or rebuild it before or after the upgrade")
+            fix = "Upgrade in several updates, or without maxSurge" if node.spare else None
+            yield Problem(("talos", "version"), cause, fix or "Add or rebuild it before or after the upgrade")
+
+
+def _only_member(node: DesiredNode, plan: Plan) -> Iterator[Problem]:
+    """Refuses to rebuild etcd's only member, unless a spare can hold etcd meanwhile."""
+    cause = f"{node.name} is the only etcd member, so a rebuild would lose the cluster"
+    # Of two members neither may reboot, as these do once they have joined.
+    if node.spare or node.boots_other_image or (node.config and volume_keys.may_not_boot_again(node.config)):
+        yield Problem(("controlPlane",), cause, "Raise the count to 3 first")
+    elif not any(each.spare and each.control_plane and each.joins for each in plan.nodes.values()):
+        can_surge = not traits_of(node.machine_spec.source).rebuilt_by_reset
+        spare = ", or set controlPlane.rollout.maxSurge to 1" if can_surge else ""
+        yield Problem(("controlPlane",), cause, f"Raise the count to 3 first{spare}")
 
 
 def _kubernetes_starts(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Iterator[tuple[DesiredNode, str]]:

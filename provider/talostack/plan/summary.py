@@ -31,3 +31,7 @@ class Summary:
     """Everything that needs consent: pods, volumes, pools, control planes and downgrades."""
     problem: str = ""
     """Why the cluster is unreachable, if Talos can tell."""
+    spares: list[str] = field(default_factory=list)
+    """The spare nodes that the run has or removes. They hold no data, so their removal needs no confirmation."""
+    needs_update: bool = False
+    """Whether another update has to follow for them."""

@@ -1,6 +1,7 @@
 """Puts a plan into words for users. No decision depends on these texts."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from talostack.machineconfig import diff, keys, trust
 from talostack.plan import actions
@@ -65,6 +66,8 @@ def of_actions(every: Iterable[Action]) -> str:
 
 def of_node(node: NodePlan) -> str:
     """Returns this run's actions on the node and what they cost, or nothing if there are none."""
+    if node.spare and node.only_joins:
+        return f"{of_actions(node.actions)} as a spare"
     if not node.actions or node.only_joins or node.rebuilds:
         return of_actions(node.actions)
     return f"{of_actions(node.actions)} ({'drain and reboot' if node.disrupts else 'no reboot'})"
@@ -161,6 +164,7 @@ def plan_lines(plan: Plan, live: ObservedCluster) -> Iterator[str]:
     yield from nodes(plan.last)
     for name in plan.leaving_workers:
         yield f"{name}: remove: drain, delete the Node, then {last_part_of_removal(name)}"
+    yield from (f"{name}: remove: this spare has not joined" for name in plan.spares.absent)
 
 
 def diff_blocks(plan: Plan) -> list[str]:
@@ -172,6 +176,7 @@ def waiting(plan: Plan, live: ObservedCluster, kubernetes: str) -> list[str]:
     downgrade = "Downgrade to " if plan.versions.kubernetes_waits and _is_downgrade(live, kubernetes) else ""
     reasons = [(f"{n.name}: {of_actions(n.deferred)}", n.waits_because) for n in plan.nodes.values() if n.deferred]
     reasons += [
+        *((f"{name}: remove this spare", reason) for name, reason in plan.spares.waiting.items()),
         (f"The cluster: {of_rotation(plan.rotation)}", plan.rotation.waits_because),
         *((f"Revoke {_of_grant(each, plan.grants, 'from')}", reason) for each, reason in plan.grants.kept.items()),
         *((f"Grant {_of_grant(each, plan.grants)}", reason) for each, reason in plan.grants.waiting.items()),
@@ -224,7 +229,10 @@ def summarise(
     if live is None:
         return Summary(False, nodes, of_rescue(rescue), rescue.diffs, [], {}, list(lost), rescue.cause)
     work, deferred = list(plan_lines(plan, live)), waiting(plan, live, desired.kubernetes)
-    return Summary(True, nodes, work, diff_blocks(plan), deferred, plan.data_losses, list(lost))
+    spares = plan.spares
+    wiped = {name: how for name, how in plan.data_losses.items() if name not in spares.names}
+    summary = Summary(True, nodes, work, diff_blocks(plan), deferred, wiped, list(lost))
+    return replace(summary, spares=sorted(spares.names), needs_update=spares.need_update)
 
 
 def _old_to_new(change: SpecChange) -> str:

@@ -5,7 +5,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -48,6 +48,10 @@ class Placement:
     """The addresses in front of the Talos API, at which any control plane may answer."""
     vital: Sequence[pulumi.Resource] = ()
     """The resources without which the cluster is lost, and which deletionProtection therefore covers."""
+
+    def with_nodes_of(self, more: "Placement") -> "Placement":
+        addresses, floating_ips = self.addresses | more.addresses, self.floating_ips | more.floating_ips
+        return replace(self, addresses=addresses, floating_ips=floating_ips)
 
 
 @dataclass(frozen=True)
@@ -159,6 +163,14 @@ class Source(ABC):
         """Adds what the source knows of its machines to the observed cluster."""
         return live
 
+    async def check_added(self, added: Sequence[Node]) -> list[Problem]:
+        """Checks that there is room for nodes that a run adds after its probe. `nodes` has them already."""
+        return []
+
+    async def place_added(self, added: Sequence[Node]) -> Placement:
+        """Declares the resources that give those nodes their addresses. Only a pool with a `count` gets any."""
+        raise NotImplementedError
+
     async def untracked(self, cluster_id: str, records: Mapping[str, Record], reachable: Container[str]) -> list[str]:
         """Names what the source's Node records show and the state lacks. It runs even if no pool uses the source."""
         joined = (name for name, step in self.saved.steps_of(cluster_id).items() if step.get("delete") == Verb.LEAVE)
@@ -190,6 +202,9 @@ class Source(ABC):
 
     async def finish_unused(self) -> None:
         """Runs in place of `finish` if no pool uses the source."""
+
+    async def discard_unsaved(self, names: Sequence[str]) -> None:
+        """Deletes the machines of these former nodes, if a killed run has left them outside the state."""
 
     async def declare_destroy_check(
         self, launcher: Launcher, cluster_id: str | None, after: Sequence[pulumi.Resource]

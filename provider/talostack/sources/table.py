@@ -114,6 +114,20 @@ class Sources:
             live = await each.probe(live)
         return live
 
+    async def add(self, nodes: Sequence[Node]) -> list[Problem]:
+        """Gives the sources more nodes than the declared ones. Returns what speaks against them."""
+        for source, own in self._by_source(nodes):
+            source.nodes.extend(own)
+        return [problem for source, own in self._by_source(nodes) for problem in await source.check_added(own)]
+
+    async def place_added(self, placement: Placement, nodes: Sequence[Node]) -> Placement:
+        for source, own in self._by_source(nodes):
+            placement = placement.with_nodes_of(await source.place_added(own))
+        return placement
+
+    def _by_source(self, nodes: Sequence[Node]) -> list[tuple[Source, list[Node]]]:
+        return [(each, own) for each in self if (own := [node for node in nodes if self.of(node) is each])]
+
     async def require_tracked_nodes(self, cluster_id: str, live: ObservedCluster) -> None:
         """Raises if the cluster has nodes that the state lacks, because the state is then an old copy."""
         lacking = []

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from ipaddress import ip_network
 
-from talostack.spec import dual_stack, encryption, fields, step_names, versions
+from talostack.spec import dual_stack, encryption, fields, spares, step_names, versions
 from talostack.spec.cluster import CONTROL_PLANE, POD_CIDRS, SERVICE_CIDRS, ClusterSpec, pool_path
 from talostack.spec.images import is_signed, is_stock
 from talostack.spec.nodes import Node, declared_nodes
@@ -24,7 +24,7 @@ _KEYS = (_DEFAULT_KEY, *_OTHER_KEYS)
 _COUNT: Path = ("controlPlane", "count")
 _RESERVED_LABELS = {
     "kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch", "node-role.kubernetes.io/control-plane",
-    "talostack.io/role", "talostack.io/pool", "talostack.io/owner",
+    "talostack.io/role", "talostack.io/pool", "talostack.io/owner", "talostack.io/spare",
 }  # fmt: skip
 
 # The controller manager gives each node a pod range of this length, by IP version.
@@ -38,10 +38,13 @@ def check(declaration: Declaration) -> list[Problem]:
     """Returns every problem that can be found from the declaration alone."""
     spec = declaration.spec
     nodes = declared_nodes(spec)
+    names = {node.name for node in nodes}
+    with_spares = [*nodes, *(node for node in spares.at_most(spec) if node.name not in names)]
     found = itertools.chain(
         _versions(spec),
-        _pools(spec, nodes),
-        _sources(spec, nodes),
+        _pools(spec, with_spares),
+        _sources(spec, with_spares),
+        spares.check(spec, nodes),
         step_names.clashes(declaration, nodes),
         _adoption(spec, nodes),
         _other_formats(spec, nodes),
@@ -55,7 +58,7 @@ def check(declaration: Declaration) -> list[Problem]:
         _registries(spec),
         _backups(spec),
         _repairs(declaration, nodes),
-        _kubernetes_ranges(spec, len(nodes)),
+        _kubernetes_ranges(spec, len(with_spares)),
         dual_stack.check(spec, nodes),
     )
     return [*declaration.problems, *dict.fromkeys(declaration.reliable(found))]
@@ -78,7 +81,7 @@ def _versions(spec: ClusterSpec) -> Iterator[Problem]:
 
 
 def _pools(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
-    if (count := sum(node.is_control_plane for node in nodes)) % 2 == 0 and not spec.join_token:
+    if (count := sum(node.is_control_plane and not node.is_spare for node in nodes)) % 2 == 0 and not spec.join_token:
         key = "machines" if spec.control_plane.machines else "count"
         cause = f"{count} is even: etcd would survive no more failures than with {count - 1}"
         fix = f"Use an odd number, such as {count + 1}"
@@ -94,7 +97,7 @@ def _pools(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
 
 
 def _overrides(spec: ClusterSpec, nodes: list[Node]) -> Iterator[Problem]:
-    names = {node.name for node in nodes}
+    names = {*(node.name for node in nodes), *spares.named(spec, spec.node_overrides)}
     for name, override in spec.node_overrides.items():
         if name in names or any(name in pool.machines for pool in spec.pools.values()):
             continue

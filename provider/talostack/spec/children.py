@@ -34,6 +34,7 @@ class Child(enum.StrEnum):
     PROTECT = "kept-by-deletionProtection"
     # The owner is a node.
     PORT = "port"
+    SERVICE = "service"
     SERVER = "server"
     CLAIM = "claim"
     # The owner is a step with an old state's secrets, which keeps this name until a recovery has ended.

@@ -1,5 +1,6 @@
 """The inputs of a TalosCluster."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import Field, PrivateAttr
@@ -221,7 +222,14 @@ class ClusterSpec(Model):
         return pool.talos_version or self.talos.version
 
     def rollout_of(self, pool: Pool) -> EffectiveRollout:
-        return effective(self.rollout, pool.rollout, len(pool.machines) or pool.count)
+        found = effective(self.rollout, pool.rollout, len(pool.machines) or pool.count, len(pool.zones))
+        if pool.machines or not found.max_surge:
+            return replace(found, max_surge=0)
+        if isinstance(pool, ControlPlane):
+            return replace(found, max_surge=1)
+        # No more nodes go down than spares stand in for, so the pool's capacity never falls.
+        at_once = min(found.max_surge, found.max_unavailable or found.max_surge)
+        return replace(found, max_surge=at_once, max_unavailable=at_once)
 
     def own_installer(self, pool: Pool) -> str | None:
         """Returns the user's installer for the pool. A pool that needs another image does not get the cluster's."""

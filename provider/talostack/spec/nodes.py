@@ -32,6 +32,8 @@ class Node:
     pool: Pool
     number: int
     override: NodeOverride
+    is_spare: bool = False
+    """Whether it exists only for a roll of its pool."""
 
     @property
     def machine(self) -> Machine | None:

@@ -37,6 +37,8 @@ class NodeStatus(Model):
     """The version of the node's kubelet."""
     in_sync: bool
     """Whether the node is reachable and matches the declaration."""
+    spare: bool | None = None
+    """`true` for a spare node, which exists only for a roll of its pool."""
 
 
 class CertificateExpiry(Model):

@@ -103,7 +103,8 @@ class PoolRollout(Model):
     """How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is
     then rolled and counted apart, and the cluster's limit covers only the other pools."""
     max_surge: MaxSurge | None = None
-    """How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`."""
+    """How many spare nodes this pool gets in each of its zones during a roll, but no more than its own
+    `maxUnavailable`. By default the cluster's `rollout.maxSurge`."""
     canary: Canary | None = None
 
 
@@ -128,8 +129,10 @@ class Rollout(PoolRollout):
     percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own
     limit. Control planes always go one at a time."""
     max_surge: MaxSurge = Portion("0")
-    """How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool,
-    which is rounded up. They are removed after the roll."""
+    """How many spare nodes each pool gets, in each of its zones, before any of its nodes is drained: a number, or a
+    percentage of the nodes there, which is rounded up. That many nodes then go out of service at once, whatever the
+    cluster's `maxUnavailable`. The spares are removed after the roll. The control plane gets one, for rebuilds only,
+    and `machines` get none."""
     canary: Canary | None = None
     apply_mode: Annotated[str, one_of("auto", "noReboot", "reboot", "staged")] = "auto"
     """How a node gets a changed machine config. `auto` reboots it only if the change needs a reboot, `noReboot` refuses
@@ -167,12 +170,13 @@ class EffectiveRollout:
     max_unavailable: int | None
     """None if the pool shares the cluster's limit."""
     max_surge: int
+    """In each zone."""
     soak: int | None
     """In seconds. None if the pool has no canary."""
     canary_checks: tuple[str, ...]
 
 
-def effective(cluster: Rollout, own: PoolRollout, size: int) -> EffectiveRollout:
+def effective(cluster: Rollout, own: PoolRollout, size: int, zones: int = 0) -> EffectiveRollout:
     """`size` is the number of the pool's nodes, without spares."""
     surge = own.max_surge or cluster.max_surge
     canaries = [each for each in (cluster.canary, own.canary) if each]
@@ -180,7 +184,7 @@ def effective(cluster: Rollout, own: PoolRollout, size: int) -> EffectiveRollout
     soak = next((each.soak for each in reversed(canaries) if each.soak), DEFAULT_SOAK)
     return EffectiveRollout(
         max_unavailable=batch_size(own.max_unavailable, size) if own.max_unavailable else None,
-        max_surge=math.ceil(size * int(surge[:-1]) / 100) if surge.endswith("%") else int(surge),
+        max_surge=math.ceil(size * int(surge[:-1]) / (100 * (zones or 1))) if surge.endswith("%") else int(surge),
         soak=fields.seconds(soak) if has_canary else None,
         canary_checks=tuple(check for each in canaries for check in each.checks) if has_canary else (),
     )

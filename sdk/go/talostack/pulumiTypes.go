@@ -5212,6 +5212,8 @@ type NodeStatus struct {
 	Role string `pulumi:"role"`
 	// The Nova server's id, or another id that changes when the node is rebuilt.
 	ServerId string `pulumi:"serverId"`
+	// `true` for a spare node, which exists only for a roll of its pool.
+	Spare *bool `pulumi:"spare"`
 	// The Talos version that the node runs. Absent if the node is unreachable.
 	TalosVersion *string `pulumi:"talosVersion"`
 }
@@ -5269,6 +5271,11 @@ func (o NodeStatusOutput) Role() pulumi.StringOutput {
 // The Nova server's id, or another id that changes when the node is rebuilt.
 func (o NodeStatusOutput) ServerId() pulumi.StringOutput {
 	return o.ApplyT(func(v NodeStatus) string { return v.ServerId }).(pulumi.StringOutput)
+}
+
+// `true` for a spare node, which exists only for a roll of its pool.
+func (o NodeStatusOutput) Spare() pulumi.BoolPtrOutput {
+	return o.ApplyT(func(v NodeStatus) *bool { return v.Spare }).(pulumi.BoolPtrOutput)
 }
 
 // The Talos version that the node runs. Absent if the node is unreachable.
@@ -7171,7 +7178,7 @@ func (o PoolRepairPtrOutput) Rebuild() pulumi.BoolPtrOutput {
 type PoolRollout struct {
 	// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
 	Canary *Canary `pulumi:"canary"`
-	// How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+	// How many spare nodes this pool gets in each of its zones during a roll, but no more than its own `maxUnavailable`. By default the cluster's `rollout.maxSurge`.
 	MaxSurge interface{} `pulumi:"maxSurge"`
 	// How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
 	MaxUnavailable interface{} `pulumi:"maxUnavailable"`
@@ -7192,7 +7199,7 @@ type PoolRolloutInput interface {
 type PoolRolloutArgs struct {
 	// Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
 	Canary CanaryPtrInput `pulumi:"canary"`
-	// How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+	// How many spare nodes this pool gets in each of its zones during a roll, but no more than its own `maxUnavailable`. By default the cluster's `rollout.maxSurge`.
 	MaxSurge pulumi.Input `pulumi:"maxSurge"`
 	// How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
 	MaxUnavailable pulumi.Input `pulumi:"maxUnavailable"`
@@ -7281,7 +7288,7 @@ func (o PoolRolloutOutput) Canary() CanaryPtrOutput {
 	return o.ApplyT(func(v PoolRollout) *Canary { return v.Canary }).(CanaryPtrOutput)
 }
 
-// How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+// How many spare nodes this pool gets in each of its zones during a roll, but no more than its own `maxUnavailable`. By default the cluster's `rollout.maxSurge`.
 func (o PoolRolloutOutput) MaxSurge() pulumi.AnyOutput {
 	return o.ApplyT(func(v PoolRollout) interface{} { return v.MaxSurge }).(pulumi.AnyOutput)
 }
@@ -7325,7 +7332,7 @@ func (o PoolRolloutPtrOutput) Canary() CanaryPtrOutput {
 	}).(CanaryPtrOutput)
 }
 
-// How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+// How many spare nodes this pool gets in each of its zones during a roll, but no more than its own `maxUnavailable`. By default the cluster's `rollout.maxSurge`.
 func (o PoolRolloutPtrOutput) MaxSurge() pulumi.AnyOutput {
 	return o.ApplyT(func(v *PoolRollout) interface{} {
 		if v == nil {
@@ -7834,7 +7841,7 @@ type Rollout struct {
 	ForceDrain *bool `pulumi:"forceDrain"`
 	// The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
 	KeptStorageClasses []string `pulumi:"keptStorageClasses"`
-	// How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+	// How many spare nodes each pool gets, in each of its zones, before any of its nodes is drained: a number, or a percentage of the nodes there, which is rounded up. That many nodes then go out of service at once, whatever the cluster's `maxUnavailable`. The spares are removed after the roll. The control plane gets one, for rebuilds only, and `machines` get none. Default: `0`.
 	MaxSurge interface{} `pulumi:"maxSurge"`
 	// How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
 	MaxUnavailable interface{} `pulumi:"maxUnavailable"`
@@ -7871,7 +7878,7 @@ type RolloutArgs struct {
 	ForceDrain pulumi.BoolPtrInput `pulumi:"forceDrain"`
 	// The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
 	KeptStorageClasses pulumi.StringArrayInput `pulumi:"keptStorageClasses"`
-	// How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+	// How many spare nodes each pool gets, in each of its zones, before any of its nodes is drained: a number, or a percentage of the nodes there, which is rounded up. That many nodes then go out of service at once, whatever the cluster's `maxUnavailable`. The spares are removed after the roll. The control plane gets one, for rebuilds only, and `machines` get none. Default: `0`.
 	MaxSurge pulumi.Input `pulumi:"maxSurge"`
 	// How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
 	MaxUnavailable pulumi.Input `pulumi:"maxUnavailable"`
@@ -7994,7 +8001,7 @@ func (o RolloutOutput) KeptStorageClasses() pulumi.StringArrayOutput {
 	return o.ApplyT(func(v Rollout) []string { return v.KeptStorageClasses }).(pulumi.StringArrayOutput)
 }
 
-// How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+// How many spare nodes each pool gets, in each of its zones, before any of its nodes is drained: a number, or a percentage of the nodes there, which is rounded up. That many nodes then go out of service at once, whatever the cluster's `maxUnavailable`. The spares are removed after the roll. The control plane gets one, for rebuilds only, and `machines` get none. Default: `0`.
 func (o RolloutOutput) MaxSurge() pulumi.AnyOutput {
 	return o.ApplyT(func(v Rollout) interface{} { return v.MaxSurge }).(pulumi.AnyOutput)
 }
@@ -8108,7 +8115,7 @@ func (o RolloutPtrOutput) KeptStorageClasses() pulumi.StringArrayOutput {
 	}).(pulumi.StringArrayOutput)
 }
 
-// How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+// How many spare nodes each pool gets, in each of its zones, before any of its nodes is drained: a number, or a percentage of the nodes there, which is rounded up. That many nodes then go out of service at once, whatever the cluster's `maxUnavailable`. The spares are removed after the roll. The control plane gets one, for rebuilds only, and `machines` get none. Default: `0`.
 func (o RolloutPtrOutput) MaxSurge() pulumi.AnyOutput {
 	return o.ApplyT(func(v *Rollout) interface{} {
 		if v == nil {

@@ -1090,7 +1090,7 @@ export interface PoolRolloutArgs {
      */
     canary?: pulumi.Input<inputs.CanaryArgs | undefined>;
     /**
-     * How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+     * How many spare nodes this pool gets in each of its zones during a roll, but no more than its own `maxUnavailable`. By default the cluster's `rollout.maxSurge`.
      */
     maxSurge?: pulumi.Input<number | string | undefined>;
     /**
@@ -1190,7 +1190,7 @@ export interface RolloutArgs {
      */
     keptStorageClasses?: pulumi.Input<pulumi.Input<string>[] | undefined>;
     /**
-     * How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+     * How many spare nodes each pool gets, in each of its zones, before any of its nodes is drained: a number, or a percentage of the nodes there, which is rounded up. That many nodes then go out of service at once, whatever the cluster's `maxUnavailable`. The spares are removed after the roll. The control plane gets one, for rebuilds only, and `machines` get none. Default: `0`.
      */
     maxSurge?: pulumi.Input<number | string | undefined>;
     /**

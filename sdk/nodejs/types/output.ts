@@ -108,6 +108,10 @@ export interface NodeStatus {
      */
     serverId: string;
     /**
+     * `true` for a spare node, which exists only for a roll of its pool.
+     */
+    spare?: boolean;
+    /**
      * The Talos version that the node runs. Absent if the node is unreachable.
      */
     talosVersion?: string;

@@ -4909,7 +4909,7 @@ class PoolRolloutArgsDict(TypedDict):
     """
     max_surge: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
     """
-    How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+    How many spare nodes this pool gets in each of its zones during a roll, but no more than its own `maxUnavailable`. By default the cluster's `rollout.maxSurge`.
     """
     max_unavailable: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
     """
@@ -4926,7 +4926,7 @@ class PoolRolloutArgs:
         How this pool is rolled, where that differs from the cluster's `rollout`.
 
         :param pulumi.Input['CanaryArgs'] canary: Disrupt one node of a pool first, and go on to the others only if it stays healthy for a while.
-        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_surge: How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_surge: How many spare nodes this pool gets in each of its zones during a roll, but no more than its own `maxUnavailable`. By default the cluster's `rollout.maxSurge`.
         :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unavailable: How many of this pool's workers may be out of service at once: a number, or a percentage of the pool. The pool is then rolled and counted apart, and the cluster's limit covers only the other pools.
         """
         if canary is not None:
@@ -4952,7 +4952,7 @@ class PoolRolloutArgs:
     @pulumi.getter(name="maxSurge")
     def max_surge(self) -> pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]:
         """
-        How many spare nodes this pool gets during a roll. By default the cluster's `rollout.maxSurge`.
+        How many spare nodes this pool gets in each of its zones during a roll, but no more than its own `maxUnavailable`. By default the cluster's `rollout.maxSurge`.
         """
         return pulumi.get(self, "max_surge")
 
@@ -5249,7 +5249,7 @@ class RolloutArgsDict(TypedDict):
     """
     max_surge: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
     """
-    How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+    How many spare nodes each pool gets, in each of its zones, before any of its nodes is drained: a number, or a percentage of the nodes there, which is rounded up. That many nodes then go out of service at once, whatever the cluster's `maxUnavailable`. The spares are removed after the roll. The control plane gets one, for rebuilds only, and `machines` get none. Default: `0`.
     """
     max_unavailable: NotRequired[pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]]
     """
@@ -5288,7 +5288,7 @@ class RolloutArgs:
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] checks: Shell commands that must succeed before each node goes out of service. They run on the machine that runs Pulumi, with `KUBECONFIG`, `TALOSCONFIG` and `TALOSTACK_NODE` set. A failing command is retried until `timeouts.check` has passed.
         :param pulumi.Input[_builtins.bool] force_drain: Delete the pods that a drain could not evict within `timeouts.drain`, even if that breaks their disruption budgets. Default: `false`.
         :param pulumi.Input[Sequence[pulumi.Input[_builtins.str]]] kept_storage_classes: The storage classes whose local volumes are on disks that survive a rebuild, such as `dataVolumes`. Such a volume counts as a loss only when its node is removed.
-        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_surge: How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+        :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_surge: How many spare nodes each pool gets, in each of its zones, before any of its nodes is drained: a number, or a percentage of the nodes there, which is rounded up. That many nodes then go out of service at once, whatever the cluster's `maxUnavailable`. The spares are removed after the roll. The control plane gets one, for rebuilds only, and `machines` get none. Default: `0`.
         :param pulumi.Input[Union[_builtins.int, _builtins.str]] max_unavailable: How many workers may be out of service at once: a number, or a percentage of the workers such as `25%`. A percentage is rounded down, but allows at least one. It covers all pools together, except those that have their own limit. Control planes always go one at a time. Default: `1`.
         :param pulumi.Input[_builtins.bool] paused: Hold back all disruptive work. `pulumi up` does everything else, and reports what is waiting. Default: `false`.
         :param pulumi.Input[Sequence[pulumi.Input['WindowArgs']]] windows: Maintenance windows. If you give any, disruptive work starts only while one is open.
@@ -5404,7 +5404,7 @@ class RolloutArgs:
     @pulumi.getter(name="maxSurge")
     def max_surge(self) -> pulumi.Input[Optional[Union[_builtins.int, _builtins.str]]]:
         """
-        How many spare nodes each pool gets before any of its nodes is drained: a number, or a percentage of the pool, which is rounded up. They are removed after the roll. Default: `0`.
+        How many spare nodes each pool gets, in each of its zones, before any of its nodes is drained: a number, or a percentage of the nodes there, which is rounded up. That many nodes then go out of service at once, whatever the cluster's `maxUnavailable`. The spares are removed after the roll. The control plane gets one, for rebuilds only, and `machines` get none. Default: `0`.
         """
         return pulumi.get(self, "max_surge")
 

@@ -293,6 +293,7 @@ class NodeStatus(dict):
                  floating_ip: Optional[_builtins.str] = None,
                  ipv6_address: Optional[_builtins.str] = None,
                  kubernetes_version: Optional[_builtins.str] = None,
+                 spare: Optional[_builtins.bool] = None,
                  talos_version: Optional[_builtins.str] = None):
         """
         The state of one node.
@@ -305,6 +306,7 @@ class NodeStatus(dict):
         :param _builtins.str floating_ip: The node's floating IP, if it has one.
         :param _builtins.str ipv6_address: The node's IPv6 address, if the cluster is dual-stack.
         :param _builtins.str kubernetes_version: The version of the node's kubelet.
+        :param _builtins.bool spare: `true` for a spare node, which exists only for a roll of its pool.
         :param _builtins.str talos_version: The Talos version that the node runs. Absent if the node is unreachable.
         """
         pulumi.set(__self__, "address", address)
@@ -318,6 +320,8 @@ class NodeStatus(dict):
             pulumi.set(__self__, "ipv6_address", ipv6_address)
         if kubernetes_version is not None:
             pulumi.set(__self__, "kubernetes_version", kubernetes_version)
+        if spare is not None:
+            pulumi.set(__self__, "spare", spare)
         if talos_version is not None:
             pulumi.set(__self__, "talos_version", talos_version)
 
@@ -384,6 +388,14 @@ class NodeStatus(dict):
         The version of the node's kubelet.
         """
         return pulumi.get(self, "kubernetes_version")
+
+    @_builtins.property
+    @pulumi.getter
+    def spare(self) -> Optional[_builtins.bool]:
+        """
+        `true` for a spare node, which exists only for a roll of its pool.
+        """
+        return pulumi.get(self, "spare")
 
     @_builtins.property
     @pulumi.getter(name="talosVersion")

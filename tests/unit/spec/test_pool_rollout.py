@@ -8,9 +8,9 @@ from unit.declarations import declare, problems
 COMBINED = {
     "nothing": ({}, {}, (None, 0, None, ())),
     "the cluster's limit is shared": ({"maxUnavailable": 3}, {}, (None, 0, None, ())),
-    "a share of the pool": ({}, {"maxUnavailable": "25%", "maxSurge": "25%"}, (2, 3, None, ())),
+    "a share of the pool": ({}, {"maxUnavailable": "25%", "maxSurge": "25%"}, (2, 2, None, ())),
     "at least one": ({}, {"maxUnavailable": "1%"}, (1, 0, None, ())),
-    "the cluster's surge": ({"maxSurge": 2}, {}, (None, 2, None, ())),
+    "the cluster's surge": ({"maxSurge": 2}, {}, (2, 2, None, ())),
     "no surge here": ({"maxSurge": 2}, {"maxSurge": 0}, (None, 0, None, ())),
     "the default soak": ({"canary": {}}, {}, (None, 0, 600, ())),
     "only here": ({}, {"canary": {"soak": "1h"}}, (None, 0, 3600, ())),

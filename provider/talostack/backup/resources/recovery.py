@@ -24,6 +24,7 @@ from talostack.spec import bundle
 from talostack.spec.children import Child, Verb
 from talostack.spec.cluster import ClusterSpec
 from talostack.spec.problems import Problem, Refused
+from talostack.spec.spares import has_spare_name
 
 
 def require_finished(name: str, saved: SavedState) -> None:
@@ -87,7 +88,7 @@ def idle_plan(
     if live and (problems := list(key_rotation.refusals(desired.nodes, desired.rotation.kinds, live))):
         raise Refused(problems)
     # Only the cluster can tell that a machine or a pod has left it.
-    unseen = () if live else set(given.nodes) - nodes.keys()
+    unseen = () if live else {name for name in given.nodes if not has_spare_name(name)} - nodes.keys()
     if lacking := sorted({*plan.leaving, *undeclared, *unseen}):
         raise TalostackError(
             f"The cluster has {', '.join(lacking)}, which the declaration lacks. Declare every node for the recovery, "

@@ -118,9 +118,9 @@ class Group:
 
 
 def groups_of(nodes: Sequence[Node], patches: list[Patch]) -> list[Group]:
-    alike: dict[tuple[str, str], list[Node]] = {}
+    alike: dict[tuple[str, bool, str], list[Node]] = {}
     for node in nodes:
         patched = any(patch.level[-1] == node.name for patch in patches_for(node, patches))
         own = patched or node.override.labels or node.override.taints or node.other_format != node.pool.other_format
-        alike.setdefault((node.pool_name, node.name if own else ""), []).append(node)
+        alike.setdefault((node.pool_name, node.is_spare, node.name if own else ""), []).append(node)
     return [Group(tuple(group), patches_for(group[0], patches)) for group in alike.values()]

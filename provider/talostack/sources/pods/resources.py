@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,6 +71,7 @@ class Pods(Source):
     kind = PODS
     _objects: dict[str, PoolObjects] = field(default_factory=dict)
     _services: dict[str, HostObject] = field(default_factory=dict)
+    _endpoints: list[str | None] = field(default_factory=list)
     _options: ResourceOptions = field(default_factory=ResourceOptions)
     _warnings: list[Problem] = field(default_factory=list)
     _allowed: list[str] = field(default_factory=list)
@@ -111,18 +113,27 @@ class Pods(Source):
             name: PoolObjects(spec.cluster_name, name, pods, spec.pools[name].anti_affinity, namespace, owner)
             for name, pods in pod_pools(spec).items()
         }
-        for node in self.nodes:
+        self._declare_services(self.nodes)
+        network, self._endpoints = await self._front() if CONTROL_PLANE in self._objects else (ClusterNetwork(""), [])
+        return Placement(network, await self._addresses(self.nodes), endpoints=self._endpoints)
+
+    async def place_added(self, added: Sequence[Node]) -> Placement:
+        self._declare_services(added)
+        return Placement(None, await self._addresses(added))
+
+    def _declare_services(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
             service = self._objects[node.pool_name].node_service(node)
-            self._services[node.name] = self._declare(f"{node.name}-service", service)
-        network, endpoints = await self._front() if CONTROL_PLANE in self._objects else (ClusterNetwork(""), [])
+            self._services[node.name] = self._declare(Child.SERVICE.of(node.name), service)
+
+    async def _addresses(self, nodes: Sequence[Node]) -> dict[str, NodeAddresses]:
         await created(*(service.id for service in self._services.values()))
-        addresses = {
+        return {
             node.name: NodeAddresses(
-                await _cluster_ip(self._services[node.name]), endpoints if node.is_control_plane else ()
+                await _cluster_ip(self._services[node.name]), self._endpoints if node.is_control_plane else ()
             )
-            for node in self.nodes
+            for node in nodes
         }
-        return Placement(network, addresses, endpoints=endpoints)
 
     async def _inspect_host(self) -> None:
         name, classes = self.spec.name, {pods.storage_class for pods in pod_pools(self.spec).values()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,7 @@ from talostack.sources.openstack.rules import balancers, firewall
 from talostack.sources.openstack.rules.offer import OCTAVIA
 from talostack.sources.openstack.rules.ownership import Kind
 from talostack.spec.addresses import is_ipv6
+from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
 from talostack.spec.sources.openstack import UNKNOWN_RANGE
 
@@ -135,20 +136,29 @@ class Balancer:
                 tags=self.tags,
             )
             self._next(loadbalancer.Monitor, f"{self._name}-monitor-{port}", name=name, pool_id=pool.id, **_MONITOR)
-            # Each member is its own resource, so that a control plane keeps serving the API until it has left.
-            for member in self._members(port, addresses) if self.purpose != firewall.INGRESS else ():
-                self._next(loadbalancer.Member, f"{member['name']}-member-{port}", pool_id=pool.id, **member)
+            self._declare_members(port, self.survey.nodes, addresses)
+
+    def add_members(self, nodes: Sequence[Node], addresses: Mapping[str, Output[str]]) -> None:
+        """Declares the API's members for more nodes, after `declare_pools`."""
+        for port in self._pools:
+            self._declare_members(port, nodes, addresses)
+
+    def _declare_members(self, port: int, nodes: Sequence[Node], addresses: Mapping[str, Output[str]]) -> None:
+        # Each member is its own resource, so that a control plane keeps serving the API until it has left.
+        for member in self._members(port, nodes, addresses) if self.purpose != firewall.INGRESS else ():
+            self._next(loadbalancer.Member, f"{member['name']}-member-{port}", pool_id=self._pools[port].id, **member)
 
     def declare_batches(self, addresses: Mapping[str, Output[str]]) -> None:
         """Declares all ingress members as one resource, after the new workers have joined and before the old leave."""
         for port, pool in self._pools.items() if self.purpose == firewall.INGRESS else ():
-            members = [loadbalancer.MembersMemberArgs(**member) for member in self._members(port, addresses)]
+            every = self._members(port, self.survey.nodes, addresses)
+            members = [loadbalancer.MembersMemberArgs(**member) for member in every]
             self._next(loadbalancer.Members, f"{self._name}-members-{port}", pool_id=pool.id, members=members)
 
-    def _members(self, port: int, addresses: Mapping[str, Output[str]]) -> list[dict[str, Any]]:
+    def _members(self, port: int, nodes: Sequence[Node], addresses: Mapping[str, Output[str]]) -> list[dict[str, Any]]:
         return [
             {"name": node.name, "address": addresses[node.name], "protocol_port": port, "subnet_id": self.subnet_id}
-            for node in balancers.members(self.survey.spec, self.purpose, self.survey.nodes)
+            for node in balancers.members(self.survey.spec, self.purpose, list(nodes))
         ]
 
     async def wait(self) -> None:

@@ -32,7 +32,7 @@ async def check_quota(survey: Survey, also: Counter[str] | None = None) -> list[
             raise answer
         else:
             quotas |= answer
-    problems += quota.oversized_groups(spec, quotas)
+    problems += quota.oversized_groups(spec, quotas, survey.nodes)
     counts_hold = survey.declaration.trusts(("name",), *((*pool_path(name), "count") for name in spec.pools))
     # Listing the cluster's own usage takes more calls, and matters only if the whole cluster would not fit.
     if counts_hold and any(quota.shortages(needs, Counter(), quotas)):

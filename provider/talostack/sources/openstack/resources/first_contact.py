@@ -128,7 +128,7 @@ class FirstContact:
             for port in (each for each in self.access.ports.values() if group in each["security_groups"]):
                 await self._change(port["id"], without=[group])
             await asyncio.to_thread(self._api.delete, Kind.GROUP, group)
-        if network.shared_talos_ip and any(self.is_closed(node, cluster_id) for node in network.ports):
+        if network.shared_talos_ip and any(self.is_closed(node, cluster_id) for node in self.access.ports):
             await self._point(network, network.shared_talos_ip[0])
 
     async def configure(self, network: Network, session: Session, expected: Expected, config: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -134,14 +135,10 @@ class Network:
         self._groups = self._security_groups(cidr)
         fixed_first = sorted(spec.shared_addresses.items(), key=lambda each: not each[1].fixed_ip)
         shared = {purpose: self._shared_address(purpose, address) for purpose, address in fixed_first}
-        vips = {purpose: address for purpose, (_, address) in shared.items()}
+        self._vips = vips = {purpose: address for purpose, (_, address) in shared.items()}
         fronts = {purpose: self._shared_floating_ip(purpose, port) for purpose, (port, _) in shared.items()}
         ingress_ipv6 = await self._ipv6_address(self._ingress_port)
-        for node in nodes:
-            self.ports[node.name] = self._node_port(node, vips, ingress_ipv6)
-            options = self._after(ignore_changes=_ADDRESS)
-            extra = self.extra_networks.ports(node, self._groups[firewall.NODES], self._identifiers, options)
-            self.extra_ports[node.name] = [self._keep(port) for port in extra]
+        self._node_ports(nodes, ingress_ipv6)
         # With `nodeFloatingIps: first`, the floating IP is named after the cluster, so that it outlives that node.
         owner = f"{spec.name}-talos" if spec.exposed_nodes == "first" else None
         names = [node.name for node in with_floating_ip(spec, nodes)]
@@ -168,21 +165,13 @@ class Network:
         known = has_api and self.survey.scope and has_subnets
         dhcp = bool(subnet["enableDhcp"]) if subnet else True
         project = (self.survey.scope or {}).get("projectName", "")
-        primaries = await _values(self.addresses)
         floating = await _values({name: ip.address for name, ip in exposed.items()})
-        public = {name: [address] for name, address in floating.items()}
-        if self.shared_talos_ip:
-            # The address moves to the next control plane when this one is retired.
-            public = {node.name: list(floating.values()) for node in nodes if node.is_control_plane}
         endpoint, announces = https_url(vip) if vip else "", "api" not in self.balancers
         network = ClusterNetwork(endpoint, front, announces, cidr, dhcp, project, ipv6_cidr=self._ipv6_cidr)
-        seconds = {name: await self._ipv6_address(port) for name, port in self.ports.items()}
         ipv6 = {"subnetId": self._ipv6_subnet_id, "cidr": maybe(self._ipv6_cidr), "ingressAddress": maybe(ingress_ipv6)}
         return Placement(
             network=network if known else None,
-            addresses={
-                name: NodeAddresses(each, public.get(name, ()), seconds[name]) for name, each in primaries.items()
-            },
+            addresses={node.name: await self._addresses_of(node, floating) for node in nodes},
             floating_ips=floating,
             vital=self._vital,
             # An output that is left out would read as unknown in every preview, so those without a value are empty.
@@ -197,6 +186,24 @@ class Network:
                 **({"ipv6": ipv6} if cloud.network.ipv6 else {}),
             },
         )
+
+    async def add(self, nodes: Sequence[Node]) -> Placement:
+        """Declares the addresses of more nodes, after `declare`."""
+        self._node_ports(nodes, await self._ipv6_address(self._ingress_port))
+        own_ips = [] if self.shared_talos_ip else with_floating_ip(self._spec, list(nodes))
+        exposed = {node.name: self._floating_ip(node.name, self.ports[node.name].id) for node in own_ips}
+        await created(*(resource.id for resource in self._declared))
+        for balancer in self.balancers.values():
+            balancer.add_members(nodes, self.addresses)
+        floating = await _values({name: ip.address for name, ip in exposed.items()})
+        return Placement(None, {node.name: await self._addresses_of(node, floating) for node in nodes}, floating)
+
+    async def _addresses_of(self, node: Node, floating: dict[str, str | None]) -> NodeAddresses:
+        port, public = self.ports[node.name], [floating[node.name]] if node.name in floating else []
+        if self.shared_talos_ip and node.is_control_plane:
+            # The address moves to the next control plane when its holder is retired.
+            public = [await self.shared_talos_ip[1].address.future()]
+        return NodeAddresses(await _ipv4_address(port).future(), public or (), await self._ipv6_address(port))
 
     async def _ipv6_address(self, port: networking.Port | None) -> str | None:
         """Returns the port's address in the IPv6 subnet. It is empty if there is none, and None if it is not known."""
@@ -322,6 +329,13 @@ class Network:
         if address.fixed_ip:
             self._claims.append(holder)
         return found
+
+    def _node_ports(self, nodes: Sequence[Node], ingress_ipv6: str | None) -> None:
+        for node in nodes:
+            self.ports[node.name] = self._node_port(node, self._vips, ingress_ipv6)
+            options = self._after(ignore_changes=_ADDRESS)
+            extra = self.extra_networks.ports(node, self._groups[firewall.NODES], self._identifiers, options)
+            self.extra_ports[node.name] = [self._keep(port) for port in extra]
 
     def _node_port(self, node: Node, vips: dict[str, Output[str]], ingress_ipv6: str | None) -> networking.Port:
         # OVN delivers a floating IP on a shared port only to ports that list that very address.

@@ -71,7 +71,7 @@ class ServerObservations:
         if self._failure:
             cause = f"the cluster does not answer, and its servers cannot be listed ({self._failure})"
             return [Problem(("openstack",), cause, "Try again")]
-        pattern = rf"{self.survey.spec.name}-{CONTROL_PLANE}-\d+"
+        pattern = rf"{self.survey.spec.name}-{CONTROL_PLANE}-(spare)?\d+"
         present = {each.name for each in self._servers.values()}
         undeclared = ", ".join(sorted(name for name in present - set(declared) if re.fullmatch(pattern, name)))
         cause = f"{undeclared} cannot be removed while the cluster does not answer"

@@ -101,7 +101,8 @@ class Servers:
         replacing = [key for key in SPEC_METADATA if key != "ephemeral" or plan.rebuilds or plan.joins]
         unsaved = None if self.is_recovering else await self._untracked.to_import(node)
         outdated = self.observations.recorded_server(node) if ENCRYPTION in plan.server_changes else None
-        replaced = self.observations.failed_build(node.name) or outdated
+        empty = next((each.id for each in self.observations.named(node.name) if plan.starts_over), None)
+        replaced = self.observations.failed_build(node.name) or outdated or empty
         # An import cannot go with a replacement, which is left to the next update.
         ignored = ["availabilityZone", "metadata"] if unsaved else _ignored_paths(plan, is_replaced=bool(replaced))
         described = {name: machine_spec.settings[key] for key, name in SPEC_METADATA.items()} | {REPLACES: replaced}

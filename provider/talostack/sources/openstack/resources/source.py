@@ -37,6 +37,7 @@ from talostack.sources.openstack.resources.survey import Survey
 from talostack.sources.openstack.resources.volumes import Volumes, keep_all
 from talostack.sources.openstack.rules import project, untracked, volumes
 from talostack.sources.openstack.rules.staleness import lacking_servers
+from talostack.sources.openstack.steps import removal
 from talostack.sources.openstack.stored import DestroyTask
 from talostack.spec.children import Child, Verb
 from talostack.spec.documents import dig
@@ -148,6 +149,20 @@ class OpenStack(Source):
     async def probe(self, live: ObservedCluster) -> ObservedCluster:
         return await self._servers.observations.probe(live)
 
+    async def check_added(self, added: Sequence[Node]) -> list[Problem]:
+        new = [node for node in added if not (self._access.has_server(node.name) or self.is_recovering)]
+        if not (new and self._survey.api):
+            return []
+        control_planes = [node.name for node in new if node.is_control_plane]
+        is_closed = control_planes and not self.spec.control_plane.expose_keys_in_user_data
+        shortages = await check_quota(self._survey, self._first_contact.needs if is_closed else None)
+        return [*(each for each in shortages if not each.warning), *self._first_contact.refusals(control_planes)]
+
+    async def place_added(self, added: Sequence[Node]) -> Placement:
+        more = await self._servers.network.add(added)
+        self._placement = self._placement.with_nodes_of(more)
+        return more
+
     async def untracked(self, cluster_id: str, records: Mapping[str, Record], reachable: Container[str]) -> list[str]:
         servers = [each.id for each in await self._access.unsaved_servers(cluster_id)]
         return lacking_servers(staleness.known(self.saved, cluster_id), records, servers) if servers else []
@@ -220,6 +235,11 @@ class OpenStack(Source):
     async def finish_unused(self) -> None:
         """Marks the volumes as retained for one more update. The state can then drop them, and needs no cloud."""
         await keep_all([each for each in self._volumes.saved.values() if not each.is_retained], self._volumes.options)
+
+    async def discard_unsaved(self, names: Sequence[str]) -> None:
+        unsaved = {name for name in names if not self.saved.may_have(Child.SERVER.of(name))}
+        if unsaved and (api := self._survey.api) and (cluster_id := self._servers.cluster_id):
+            await asyncio.to_thread(removal.remove_servers, api, cluster_id, unsaved)
 
     async def declare_destroy_check(
         self, launcher: Launcher, cluster_id: str | None, after: Sequence[pulumi.Resource]

@@ -1,7 +1,7 @@
 """Checks that the project's quota holds what is still to be created."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from talostack.sources.openstack.rules import balancers, firewall
@@ -64,7 +64,7 @@ def total_needs(spec: ClusterSpec, nodes: list[Node], flavors: Mapping[str, Flav
     cloud, groups = spec.cloud, firewall.groups(spec)
     shared, new_network = spec.shared_addresses, not cloud.network.exists
     families = 2 if cloud.network.ipv6 else 1
-    node_ips = {"controlPlane": spec.control_plane.count, "first": 1}.get(spec.exposed_nodes, 0)
+    node_ips = {"controlPlane": sum(node.is_control_plane for node in nodes), "first": 1}.get(spec.exposed_nodes, 0)
     rules = len(firewall.rules(spec, DEFAULT_CIDR)) + len(firewall.peers(spec))
     needs = Counter(
         {
@@ -102,13 +102,14 @@ def shortages(needs: Counter[str], own_usage: Counter[str], quotas: Mapping[str,
         yield Problem(("openstack",), cause, "If it then refuses them, ask for a quota", warning=True)
 
 
-def oversized_groups(spec: ClusterSpec, quotas: Mapping[str, Quota]) -> Iterator[Problem]:
-    """Refuses a pool that is larger than a server group may be.
+def oversized_groups(spec: ClusterSpec, quotas: Mapping[str, Quota], nodes: Sequence[Node] = ()) -> Iterator[Problem]:
+    """Refuses a pool that, with its spares among `nodes`, is larger than a server group may be.
 
     A limit of 0 is not set: a cloud that wants no groups limits the number of groups instead.
     """
     limit = quotas[GROUP_MEMBERS].limit if GROUP_MEMBERS in quotas else -1
     for name, pool in spec.pools_of(OPENSTACK).items():
-        if pool.anti_affinity != "none" and 0 < limit < pool.count:
-            cause = f"the quota holds a server group to {limit} servers, and the pool has {pool.count}"
+        size = pool.count + sum(node.is_spare and node.pool_name == name for node in nodes)
+        if pool.anti_affinity != "none" and 0 < limit < size:
+            cause = f"the quota holds a server group to {limit} servers, and the pool has {size}"
             yield Problem((*pool_path(name), "antiAffinity"), cause, "Use none, or split the pool")

@@ -10,6 +10,7 @@ from talostack.spec.cluster import pool_path
 from talostack.spec.nodes import Node
 from talostack.spec.problems import Problem
 from talostack.spec.sources.openstack import DISPOSABLE_VOLUME
+from talostack.spec.spares import has_spare_name
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,7 @@ def losses(nodes: Iterable[Node], saved: Iterable[SavedVolume]) -> Iterator[Loss
     """Yields the volumes that the declaration deletes. One that waits for a hold counts: it goes if its server does."""
     declared = {volume_child(node.name, key) for node in nodes for key in node.pool.data_volumes}
     for each in sorted(saved, key=lambda each: each.name):
-        if each.is_disposable and each.child not in declared:
-            node = each.child.rpartition(volume_child("", ""))[0]
+        node = each.child.rpartition(volume_child("", ""))[0]
+        # A spare's volumes go with it. Its removal is checked for the claims that have their data there.
+        if each.is_disposable and each.child not in declared and not has_spare_name(node):
             yield declared_loss([node], DATA_VOLUME + each.name, f"delete the volume {each.name}")

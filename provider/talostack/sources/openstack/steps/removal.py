@@ -1,7 +1,7 @@
 """Lists and removes cloud resources that the state does not have."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from talostack.clients.http import HttpError
 from talostack.errors import TalostackError
@@ -51,6 +51,11 @@ def remove_before_destroy(api: Cloud, own: OwnedResources, resources: Iterable[C
             if resource.id in port.data["security_groups"]:
                 api.change_groups(port.id, remove=[resource.id])
         remove(api, [resource], log)
+
+
+def remove_servers(api: Cloud, cluster_id: str, names: Collection[str]) -> None:
+    """Deletes the cluster's servers of these names for good."""
+    purge(api, [each for each in api.servers([stored.id_tag(cluster_id)]) if each.name in names], lambda _: None)
 
 
 def wait_while(api: Cloud, server: str, busy: Callable[[NovaServer], bool], what: str, log: Log) -> NovaServer | None:
