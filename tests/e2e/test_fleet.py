@@ -182,7 +182,6 @@ def test_the_commands_that_read_work_on_a_program_that_exports_nothing(lab, tmp_
     kubectl(folder, "label", "node", "own-a", f"{ROLE}-")
     (finding,) = folder.data("check", "--no-releases", status=1)["findings"]
     assert (finding["kind"], finding["message"][:6]) == ("drift", "own-a:")
-    assert "pulumi up" in folder.run("converge", status=2).stderr
     with folder.started("watch", "--dry-run") as watch:
         eventually(lambda: "round: " in watch.said() or watch.poll() is not None, 240)
         assert value(folder, "drift") == 1

@@ -39,6 +39,7 @@ def plan(target: Target, only: Only = None, refresh: Refresh = True, output: Out
 
 
 def converge(
+    target: Target,
     only: Only = None,
     refresh: Refresh = True,
     no_backup: NoBackup = False,
@@ -47,11 +48,11 @@ def converge(
     yes: Yes = False,
     output: Output = None,
 ) -> None:
-    """Make the cluster and its add-ons match cluster.yaml. Any deletion needs a confirmation."""
+    """Make the cluster and its add-ons match cluster.yaml or the program. Any deletion needs a confirmation."""
     from talostack.operations.converge import converge
 
     names = [checked("--allow-loss", LossName, name) for given in allow_loss or () for name in given.split(",")]
-    with options.opened(repair=not dry_run) as project:
+    with options.opened(target, repair=not dry_run) as project:
         reporter = Terminal(yes, stderr=bool(output))
         outcome = converge(
             project, reporter, only=only, dry_run=dry_run, refresh=refresh, backup=not no_backup, allowed_losses=names
@@ -106,8 +107,8 @@ def watch(
     seconds = options.seconds("--interval", interval)
     try:
         with options.opened(target) as project:
-            if not dry_run:
-                project.require_files("Give --dry-run, and leave its updates to `pulumi up`")
+            # A later `pulumi stack select` must not turn watch to another stack.
+            target = target if project.files else target._replace(stack=project.stack)
             metrics = Metrics(project.cluster or project.stack)
         with serving(metrics, listen) as url:
             log_with_time(f"serving {url}/metrics")

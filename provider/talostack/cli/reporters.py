@@ -28,16 +28,16 @@ _MOST_NAMED = 3
 
 
 def plan_lines(result: StackResult) -> Iterator[str]:
-    summary = result.summary
-    if summary:
+    for summary in result.summaries:
         lost = (each.in_plan for each in summary.workload_losses)
         yield from (*summary.work, *lost, *summary.diffs, *summary.waiting)
-    steps = [change for change in result.changes if change.type == STEP]
-    if summary and not summary.reachable:
+    # The summaries tell what these steps do. A program may have Commands of its own too.
+    steps = [change for change in result.changes if change.type == STEP and not change.is_foreign]
+    for summary in (each for each in result.summaries if not each.reachable):
         joining = {change.name for change in steps if change.operation == "create"}
         for name in (name for name in summary.nodes if name in joining):
             yield f"{name}: join, with Talos {summary.nodes[name].desired_talos}"
-    resources = [change for change in result.changes if change.type != STEP or not summary]
+    resources = [change for change in result.changes if not (change in steps and result.summaries)]
     for (operation, token), count in Counter((change.operation, change.type) for change in resources).items():
         names = [change.name for change in resources if (change.operation, change.type) == (operation, token)]
         is_long = count > _MOST_NAMED and operation == "create"

@@ -23,6 +23,7 @@ from urllib.parse import unquote
 import yaml
 import zstandard
 
+from talostack.errors import BadInput
 from talostack.spec.documents import dig
 
 _SCHEME = "file://"
@@ -39,7 +40,12 @@ def pulumi_home(environment: Mapping[str, str]) -> Path:
 def project_in(folders: Sequence[Path]) -> Any:
     """Returns the content of the first Pulumi project file in these folders."""
     files = (folder / name for folder in folders for name in _PROJECT_FILES)
-    return next((yaml.safe_load(file.read_bytes()) for file in files if os.path.isfile(file)), None)  # noqa: PTH113
+    for file in filter(os.path.isfile, files):
+        try:
+            return yaml.safe_load(file.read_bytes())
+        except yaml.YAMLError:
+            raise BadInput(f"{file} is not valid YAML. `pulumi preview` shows where.") from None
+    return None
 
 
 def backend_url(environment: Mapping[str, str], project: Any) -> str:

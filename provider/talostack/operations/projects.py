@@ -29,7 +29,7 @@ def opened(options: ProjectOptions, *, repair: bool = False) -> Iterator[Project
     """Yields the project. A caller that changes the state passes `repair`, which mends damaged state files first."""
     folder = options.folder
     with contextlib.ExitStack() as stack:
-        if (folder / CLUSTER_FILE).exists() and not options.stack:
+        if options.has_cluster_file:
             files = read_files(folder / CLUSTER_FILE)
             name, state = files.name, files.settings.state
             environment = _environment(files, options.environment)

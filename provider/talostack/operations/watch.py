@@ -19,7 +19,6 @@ from talostack.operations.converge import Outcome, converge
 from talostack.operations.metrics import Metrics
 from talostack.operations.monitor import PERIOD, reopened
 from talostack.operations.task_runs import back_off
-from talostack.project import files
 from talostack.project.folder import Project, ProjectOptions
 from talostack.project.reporter import Reporter
 
@@ -37,17 +36,13 @@ def pause(interval: float, failures: int) -> float:
 
 def settled(options: ProjectOptions, known: Digests) -> Digests:
     """Returns the files' digests. If they differ from `known`, it first waits until they stop changing."""
-
-    def read() -> Digests:
-        return {path: planned_files.read(path) for path in files.paths(options.folder / files.CLUSTER_FILE)}
-
-    seen, quiet = read(), 0
+    seen, quiet = options.digests(), 0
     if seen == known or not any(seen.values()):
         return seen
     options.log(f"waiting until the files have not changed for {QUIET} s")
     while quiet < QUIET:
         time.sleep(1)
-        now = read()
+        now = options.digests()
         seen, quiet = now, quiet + 1 if now == seen else 0
     return seen
 
@@ -144,7 +139,7 @@ class Rounds:
         self.known = settled(self.options, self.known)
         try:
             with self.opened() as project:
-                if project.files and project.files.digests != self.known:
+                if project.digests != self.known:
                     return None
                 with metrics.tasks.beside_round():
                     outcome = self._converge(project)

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from talostack import messages
 from talostack.component import resource_options, run_guard
 from talostack.component.runs import build_cluster, build_pool
+from talostack.nodes import planned_files
 from talostack.nodes.reporting import MARK
 from talostack.resources import stack_state
 from talostack.resources.values import Inputs
@@ -111,6 +112,9 @@ def _escape_logs() -> None:
 async def _construct(
     kind: _ComponentType, token: str, name: str, inputs: pulumi.Inputs, options: pulumi.ResourceOptions
 ) -> dict[str, Any]:
+    if not pulumi.runtime.is_dry_run():
+        # Only now is it certain which files the program was loaded from.
+        planned_files.require_same_program()
     names = introspection.fields_of(kind.inputs)
     if problems := list(resource_options.refusals(options, names, has_nodes=bool(kind.parse))):
         raise Refused(problems)

@@ -30,6 +30,7 @@ from talostack.project.interrupts import Interrupts
 from talostack.project.provider_errors import PulumiError, Throttled, Unreadable
 from talostack.project.pulumi_process import PulumiProcess
 from talostack.project.state import Exported, Resource, Snapshot
+from talostack.spec.documents import dig
 
 PROJECT = "talostack"
 Program = Callable[[], None]
@@ -120,7 +121,8 @@ class Engine:
         """The backend's files, or None if the backend is not a folder."""
         project = state_files.project_in([self.workdir])
         folder = state_files.backend_folder(self.environment, project)
-        return Backend(self.workdir / folder, str(project["name"])) if folder and project else None
+        name = dig(project, "name")
+        return Backend(self.workdir / folder, str(name)) if folder and name else None
 
     def _state_file(self, stack: str) -> StateFile | None:
         return self._files.state(stack) if self._files else None

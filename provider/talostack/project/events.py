@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from talostack import codec
 from talostack.errors import TalostackError
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pulumi import automation
 
 STEP = "command:local:Command"
+_STACK = "pulumi:pulumi:Stack"
 _OPERATIONS = ("create", "update", "replace", "delete", "import")
 _BOOKKEEPING = re.compile(r"pulumi:(providers:|pulumi:Stack$|index:Stash$)")
 _NOISE = re.compile(
@@ -35,8 +36,34 @@ class Change:
     deletes: bool = False
     parent: str = field(default="", compare=False)
 
+    @property
+    def is_foreign(self) -> bool:
+        """Whether its parent is something other than a cluster or a pool."""
+        return bool(self.parent) and not any(token in self.parent for token in (CLUSTER_TYPE, POOL_TYPE))
+
     def __str__(self) -> str:
         return f"{self.operation} {kind_of(self.type)} {self.name}"
+
+
+@dataclass(frozen=True)
+class Planned:
+    """What the engine does with a resource. Unlike a Change, there is one for components and for what stays."""
+
+    operation: str
+    type: str
+    urn: str
+    former: str
+    """Its URN in the state, which differs if it has an alias."""
+    differs: bool
+    provider: str = ""
+
+    @classmethod
+    def of(cls, step: "automation.StepEventMetadata") -> "Planned":
+        old, new = (
+            each and (each.urn, each.provider, each.protect, each.retain_on_delete) for each in (step.old, step.new)
+        )
+        differs = step.op.value != "same" or old != new
+        return cls(step.op.value, step.type, step.urn, step.old.urn if step.old else step.urn, differs, step.provider)
 
 
 @dataclass(frozen=True)
@@ -47,6 +74,8 @@ class Activity:
     message: str
     change: Change | None = None
     """The operation that began, ended or failed."""
+    urn: str = field(default="", compare=False)
+    """The resource that logged it."""
 
 
 Listener = Callable[[Activity | Report], None]
@@ -69,22 +98,29 @@ class Transcript:
     """The error that our provider or a step recorded, if the run failed."""
     is_unrefreshed: bool = False
     """Whether the refresh was skipped because of the cloud's rate limit."""
+    planned: list[Planned] = field(default_factory=list)
+    has_new_outputs: bool = False
+    """Whether the stack's outputs differ from the saved ones. The engine does not show a secret's value."""
     _running: dict[str, Change] = field(default_factory=dict)
 
     def take(self, event: "automation.EngineEvent") -> None:
         if logged := event.diagnostic_event:
-            self._diagnostic(name_of(logged.urn or ""), logged.severity, logged.message.strip())
+            self._diagnostic(logged.urn or "", logged.severity, logged.message.strip())
         elif event.resource_pre_event:
             self._began(event.resource_pre_event.metadata)
         elif ended := event.res_outputs_event or event.res_op_failed_event:
             self._ended(ended.metadata, "ended" if event.res_outputs_event else "failed")
 
     def _ended(self, step: "automation.StepEventMetadata", kind: Literal["ended", "failed"]) -> None:
+        if step.type == _STACK and step.old and step.new:
+            self.has_new_outputs = _comparable(step.old.outputs or {}) != _comparable(step.new.outputs or {})
         if change := self._running.pop(step.urn + step.op.value, None):
             self.listener(Activity(change.name, kind, str(change), change))
 
     def _began(self, step: "automation.StepEventMetadata") -> None:
         state, operation, name = step.new or step.old, step.op.value, name_of(step.urn)
+        if operation not in ("refresh", "read") and step.type != _STACK:
+            self.planned.append(Planned.of(step))
         if not state or not state.custom or _BOOKKEEPING.match(step.type):
             return
         replaced = any((c.operation, c.type, c.name) == ("replace", step.type, name) for c in self.changes)
@@ -110,7 +146,8 @@ class Transcript:
             self._running[step.urn + step.op.value] = change
             self.listener(Activity(name, "began", str(change), change))
 
-    def _diagnostic(self, name: str, severity: str, message: str) -> None:
+    def _diagnostic(self, urn: str, severity: str, message: str) -> None:
+        name = name_of(urn)
         if message.startswith(reporting.MARK):
             self.reports[name] = codec.decode(Report, message.removeprefix(reporting.MARK))
             self.listener(self.reports[name])
@@ -128,7 +165,7 @@ class Transcript:
             self.warnings.append(message := message.removeprefix("warning: "))
             self.listener(Activity(name, "warned", message))
         elif name and severity != "debug":
-            self.listener(Activity(name, "logged", message))
+            self.listener(Activity(name, "logged", message, urn=urn))
 
     @property
     def deletions(self) -> list[str]:
@@ -136,6 +173,13 @@ class Transcript:
         losses = {name: how for report in self.reports.values() for name, how in report.summary.losses.items()}
         others = (c for c in self.changes if c.deletes and not (c.type == STEP and c.name in losses))
         return [*(f"{how} the node {name}" for name, how in losses.items()), *map(str, others)]
+
+
+def _comparable(value: Any) -> Any:
+    """Returns an output without the mark that only a preview puts on an exported resource."""
+    if isinstance(value, dict):
+        return {key: _comparable(item) for key, item in value.items() if key != "@isPulumiResource"}
+    return list(map(_comparable, value)) if isinstance(value, list) else value
 
 
 def kind_of(token: str) -> str:

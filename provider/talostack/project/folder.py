@@ -1,17 +1,20 @@
 """A project: one stack of a folder that has a cluster.yaml, or a Pulumi program of the user's own."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from talostack.clients import state_files
 from talostack.errors import BadInput, TalostackError
+from talostack.nodes import planned_files
 from talostack.project import moved_state
 from talostack.project.deployed import Deployed
 from talostack.project.engine import PROJECT, Engine
-from talostack.project.files import CLUSTER_FILE, LOCAL_STATE, Files
+from talostack.project.files import CLUSTER_FILE, LOCAL_STATE, Files, has_program, paths
 from talostack.project.interrupts import Interrupts
+from talostack.spec.documents import dig
 
 # Holds the name of the last cluster that was converged from the folder.
 _LAST_NAME = LOCAL_STATE.with_name("name")
@@ -35,6 +38,27 @@ class ProjectOptions:
     """Receives progress messages and warnings."""
     interrupts: Interrupts = field(default_factory=Interrupts)
 
+    @property
+    def has_cluster_file(self) -> bool:
+        return (self.folder / CLUSTER_FILE).exists() and not self.stack
+
+    def digests(self) -> planned_files.Digests:
+        """Returns the digests of what a run would now plan from, without opening the project."""
+        if has_program(self.folder) and not self.has_cluster_file:
+            return _program_digests(self.folder)
+        return {path: planned_files.read(path) for path in paths(self.folder / CLUSTER_FILE)}
+
+
+def _program_digests(folder: Path) -> planned_files.Digests:
+    """Returns the digest of the folder, and of those outside it where Pulumi.yaml puts the code or the config."""
+    try:
+        settings = state_files.project_in([folder])
+    except (OSError, BadInput):
+        settings = None
+    named = (folder / each for key in ("main", "stackConfigDir") if isinstance(each := dig(settings, key), str))
+    outside = (each for each in named if each.is_dir() and not each.resolve().is_relative_to(folder.resolve()))
+    return {str(each): planned_files.read(str(each)) for each in map(Path.absolute, (folder, *outside))}
+
 
 @dataclass(frozen=True, repr=False)
 class Project:
@@ -46,6 +70,11 @@ class Project:
 
     def log(self, message: str) -> None:
         self.engine.log(message)
+
+    @functools.cached_property
+    def digests(self) -> planned_files.Digests:
+        """The digests of what this project plans from."""
+        return self.files.digests if self.files else _program_digests(self.engine.folder)
 
     def require_files(self, instead: str) -> Files:
         """Returns the files. `instead` tells the user of a Pulumi program what to do."""

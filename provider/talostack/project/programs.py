@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -43,6 +43,12 @@ class Program:
 
     def _record(self, results: Any) -> None:
         self.results = results
+
+    def preview(self, engine: Engine, stack: str, *, refresh: bool, exclude: Sequence[str] = ()) -> Transcript:
+        return engine.preview(stack, self, refresh=refresh, exclude=list(exclude) or None)
+
+    def up(self, engine: Engine, stack: str, listener: Listener, losses: list[str], *, refresh: bool) -> Transcript:
+        return engine.up(stack, self, listener, losses, refresh=refresh)
 
     def has_same_results(self) -> bool:
         """Whether the results of the last run equal the saved ones."""

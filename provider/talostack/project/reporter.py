@@ -32,6 +32,10 @@ class StackResult:
     error: TalostackError | None = None
     removal: str | None = None
     """The first of the `deletions`, if the whole stack is to be removed."""
+    component: str | None = None
+    """The cluster that `report` is of, in a program that may have several. By default it is the first to report."""
+    other_reports: list[Report] = field(default_factory=list)
+    """The reports of the program's other clusters and pools."""
 
     @classmethod
     def failed(cls, name: str, error: TalostackError) -> "StackResult":
@@ -44,15 +48,21 @@ class StackResult:
         changes = [Change("delete", each.type, each.name, deletes=True) for each in deleted]
         return cls(name, changes=changes, deletions=list(filter(None, [removal, *map(str, changes)])), removal=removal)
 
-    def take(self, transcript: Transcript, component: str | None = None) -> None:
-        """Takes the changes and warnings of a run of the engine, and the report of that component or of the first."""
+    def take(self, transcript: Transcript) -> None:
+        """Takes the changes, warnings and reports of a run of the engine."""
         self.changes, self.deletions = transcript.changes, transcript.deletions
         self.warnings = list(dict.fromkeys([*self.warnings, *transcript.warnings]))
-        self.report = transcript.reports.get(component or next(iter(transcript.reports), ""))
+        self.report = transcript.reports.get(self.component or next(iter(transcript.reports), ""))
+        self.other_reports = [each for each in transcript.reports.values() if each is not self.report]
 
     @property
     def summary(self) -> Summary | None:
         return self.report.summary if self.report else None
+
+    @property
+    def summaries(self) -> list[Summary]:
+        """The plans of all the stack's clusters and pools."""
+        return [each.summary for each in (self.report, *self.other_reports) if each]
 
     @property
     def is_reachable(self) -> bool:
@@ -79,7 +89,7 @@ class Reporter:
 
     def losses_to_confirm(self, result: StackResult) -> list[Loss]:
         """Returns the losses of pods and volumes that `confirm` is to be asked about."""
-        return [each for each in result.summary.workload_losses if not each.allowed] if result.summary else []
+        return [each for summary in result.summaries for each in summary.workload_losses if not each.allowed]
 
     def confirm(self, deletions: Sequence[str]) -> None:
         """Returns only if the deletions are confirmed."""

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field, replace
 
 from talostack.errors import TalostackError
 from talostack.nodes import planned_files, reporting
+from talostack.project import programs
 from talostack.project.engine import Engine
 from talostack.project.events import Transcript
-from talostack.project.programs import Program
 from talostack.project.reporter import Reporter, StackResult
 from talostack.project.state import Snapshot, name_of
+from talostack.project.user_program import UserProgram
 from talostack.spec.children import Child
+
+Program = programs.Program | UserProgram
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,18 +54,18 @@ class Run:
             self.reporter.planned(result)
             if self.dry_run:
                 return
-            # A refresh uses the provider settings in the state, and only an update can save the retries there.
-            if result.state != "unchanged" or shown.is_unrefreshed:
+            # A refresh uses the provider settings in the state, and only an update can save our retries there.
+            if result.state != "unchanged" or (shown.is_unrefreshed and not isinstance(program, UserProgram)):
                 replace(run, refresh=self.refresh and not shown.is_unrefreshed)._apply(result, stack, program, saved)
         # Pending operations go last. They tell a destroy to look for a server that the update has not yet replaced.
         if saved and saved.is_interrupted:
             self.engine.clear_pending(stack, saved)
 
-    def preview(self, engine: Engine, stack: str, program: Program | None) -> Transcript:
-        shown = engine.preview(stack, program, refresh=self.refresh, exclude=list(self.excluded) or None)
+    def preview(self, engine: Engine, stack: str, program: Program) -> Transcript:
+        shown = program.preview(engine, stack, refresh=self.refresh, exclude=self.excluded)
         lost = {Child.SERVER.of(node) for report in shown.reports.values() for node in report.summary.losses}
         # Pulumi shows no change to an excluded resource, so a plan that deletes one is previewed again with it.
-        return engine.preview(stack, program) if lost & set(map(name_of, self.excluded)) else shown
+        return program.preview(engine, stack, refresh=False) if lost & set(map(name_of, self.excluded)) else shown
 
     def confirm(self, deletions: Sequence[str]) -> None:
         self.reporter.confirm(deletions)
@@ -76,9 +79,9 @@ class Run:
         if not saved:
             self.engine.create(stack)
         program.before = lambda: self.require_nothing_new(stack, saved)
-        losses = [*result.summary.losses, *(each.mark for each in asked)] if result.summary else []
+        losses = [*(node for each in result.summaries for node in each.losses), *(each.mark for each in asked)]
         with self.lease(), self.reporter.following(result) as listener:
-            result.take(self.engine.up(stack, program, listener, losses, refresh=self.refresh))
+            result.take(program.up(self.engine, stack, listener, losses, refresh=self.refresh))
         result.state, result.deletions = "updated", deletions
 
     def require_nothing_new(self, stack: str, planned_on: Snapshot | None) -> None:

@@ -33,6 +33,8 @@ class Resource:
     protected: bool = False
     awaits_replacement: bool = False
     """Whether Pulumi has deleted it, and has not yet saved its replacement."""
+    dependencies: frozenset[str] = frozenset()
+    """The URNs that it depends on in any way, with its parent's."""
 
     @classmethod
     def of(cls, data: Mapping[str, Any], retained: Collection[str] = ()) -> "Resource":
@@ -48,6 +50,7 @@ class Resource:
             retained=bool(data.get("retainOnDelete")) or data.get("deletedWith") in retained or _is_kept_volume(data),
             protected=bool(data.get("protect")),
             awaits_replacement=bool(data.get("pendingReplacement")),
+            dependencies=_dependencies(data),
         )
 
     @property
@@ -150,6 +153,12 @@ def for_destroy(exported: Exported) -> Exported:
         if _is_kept_volume(each):
             each["retainOnDelete"] = True
     return edited
+
+
+def _dependencies(data: Mapping[str, Any]) -> frozenset[str]:
+    lists = (data.get("dependencies"), data.get("replaceWith"), *(data.get("propertyDependencies") or {}).values())
+    listed = (urn for each in lists for urn in each or ())
+    return frozenset(filter(None, (data.get("parent"), data.get("deletedWith"), *listed)))
 
 
 def _is_kept_volume(data: Mapping[str, Any]) -> bool:

@@ -245,5 +245,5 @@ def test_a_deletion_that_the_provider_did_not_await_is_no_failure(monkeypatch, s
     monkeypatch.setattr(Project, "record_name", lambda _: None)
     here = project_of(engine)
     with pytest.raises(error) if error else contextlib.nullcontext():
-        CLUSTER_RUN(here, here.files, Run(engine, Once(), False), engine.snapshot("prod"), here.find())
+        CLUSTER_RUN(here, Run(engine, Once(), False), engine.snapshot("prod"), here.find())
     assert (awaited, engine.done) == (["7"], [] if error else ["up prod"])

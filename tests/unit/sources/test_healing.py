@@ -24,7 +24,7 @@ OURS = {"tags": ["talostack:id=ours"]}
 
 def child(name, kind, **more):
     token = kind if ":" in kind else f"openstack:any:{kind}"
-    return {"urn": f"urn:pulumi:dev::infra::child::{name}", "type": token, "parent": URN} | more
+    return {"urn": f"urn:pulumi:dev::infra::{CLUSTER_TYPE}${token}::{name}", "type": token, "parent": URN} | more
 
 
 def port(name, owner=""):

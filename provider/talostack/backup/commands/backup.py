@@ -44,8 +44,12 @@ def backup(project: Project, to: str | None, recipients: list[str]) -> str:
 
 
 def update_variables(project: Project, *, wanted: bool) -> dict[str, str]:
-    """Returns the variables that make an update take its backups, or skip them."""
-    return ({step.BY_COMMAND: "1"} if project.files else {}) | ({} if wanted else {step.SKIP: "1"})
+    """Returns the variables that make an update take its backups, or skip them.
+
+    A program's state may have no passphrase. It then gets the backups that `pulumi up` would take, and no others.
+    """
+    by_default = project.files or age.Keys.of(project.engine.environment).passphrase
+    return ({step.BY_COMMAND: "1"} if by_default else {}) | ({} if wanted else {step.SKIP: "1"})
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from talostack.errors import TalostackError
-from talostack.project import leasing, programs, state
+from talostack.project import leasing, programs, state, targets
 from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
 from talostack.project.reporter import StackResult
@@ -26,8 +26,8 @@ def update(project: Project, result: StackResult, attempt: Attempt, run: Run, sa
     if saved and (saved.is_interrupted or _is_rebuilding(saved) or project.engine.was_repaired(project.stack)):
         if run.dry_run:
             result.warnings.append("A run is under way, or was cut off. `talostack converge` clears up after one.")
-        elif (deployed := Deployed.find(saved)) and not deployed.is_half_recovered:
-            heal(project, run, deployed)
+        elif (every := Deployed.every(saved, *targets.WITH_NODES)) and not any(d.is_half_recovered for d in every):
+            heal(project, run, *every)
             # The state may lack what the run did last.
             run, saved = replace(run, refresh=True), project.engine.snapshot(project.stack)
     unreadable.run_past_unreadable(project, result, attempt, run, saved)
@@ -37,7 +37,7 @@ def after_sweep(project: Project, run: Run) -> None:
     """Finishes the cleanup after a sweep, so that the next `pulumi up` continues without a warning."""
     if run.dry_run or not (deployed := project.find()):
         return
-    inventory, saved = heal(project, run, deployed), project.deployed().snapshot
+    (inventory,), saved = heal(project, run, deployed), project.deployed().snapshot
     # The pending operations must stay for the sweep of another cluster in the stack, and for an untracked server.
     is_alone = sum(each.type == CLUSTER_TYPE for each in saved.resources) == 1
     servers = inventory.own.ids(Kind.SERVER) - {each.id for each in saved.resources} if inventory else ()
@@ -45,26 +45,34 @@ def after_sweep(project: Project, run: Run) -> None:
         project.engine.clear_pending(project.stack, saved)
 
 
-def heal(project: Project, run: Run, deployed: Deployed) -> CloudInventory | None:
-    engine, saved = project.engine, deployed.snapshot
+def heal(project: Project, run: Run, *components: Deployed) -> list[CloudInventory | None]:
+    """Cleans up for those clusters and pools of one state, and returns their inventories."""
+    engine, saved = project.engine, components[0].snapshot
     repaired = engine.was_repaired(project.stack)
     if saved.is_interrupted or repaired:
         # The pending operations may be a live run's. A dead run's plugins must end before the cloud is listed.
-        project.require_unlocked(deployed)
-    if inventory := CloudInventory.of(project, deployed):
+        project.require_unlocked(components[0])
+    inventories = [CloudInventory.of(project, each) for each in components]
+    in_cloud = [(inventory, each) for inventory, each in zip(inventories, components, strict=True) if inventory]
+    for inventory, _ in in_cloud:
         if resized := [
             each.id for each in inventory.own.of(Kind.SERVER) if each.data.get("status") in unreadable.RESIZING
         ]:
             unreadable.finish_resizes(project, inventory.api, resized)
-        if repaired:
-            saved = replace(saved, pending=(*saved.pending, *_missing(project)))
-        if saved.pending:
+    if repaired and in_cloud:
+        saved = replace(saved, pending=(*saved.pending, *_missing(project)))
+    if saved.pending and in_cloud:
+        attachments: dict[str, str] = {}
+        for inventory, deployed in in_cloud:
             _remove_leaks(project, run, inventory, deployed, saved)
-            engine.complete_creations(project.stack, _attachments(inventory, deployed.snapshot))
+            attachments |= _attachments(inventory, deployed.snapshot)
+        # In one write, as that drops all the other pending operations.
+        engine.complete_creations(project.stack, attachments)
+    for inventory, deployed in in_cloud:
         _forget_replaced(project, inventory, deployed)
     if repaired:
         engine.end_repair(project.stack)
-    return inventory
+    return inventories
 
 
 def _is_rebuilding(saved: Snapshot) -> bool:
@@ -97,7 +105,7 @@ def _remove_leaks(project: Project, run: Run, inventory: CloudInventory, deploye
         return
     # What a run created during the listing is in the state once that run has ended.
     project.require_unlocked(deployed)
-    known = {each.id for each in project.deployed().snapshot.resources}
+    known = {each.id for each in (project.engine.snapshot(project.stack) or Snapshot()).resources}
     found = leaks(inventory.own, [each for each in lost if each.id not in known], pending)
     if found.every and found.later:
         raise TalostackError(

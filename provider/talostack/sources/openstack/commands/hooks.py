@@ -118,8 +118,7 @@ COMMANDS = SourceCommands(
     require_reachable=cloud.require_cloud,
     require_same_account=cloud.require_same_project,
     refuse_other_account=cloud.refuse_other_project,
-    # In a user's program the command only previews, and `talostack sweep` heals.
-    update=lambda project, *more: (healing.update if project.files else unreadable.run_past_unreadable)(project, *more),
+    update=healing.update,
     await_deletion=unreadable.wait_until_gone,
     plan_destroy=destroy.plan,
     stopped_nodes=_stopped_nodes,

@@ -9,6 +9,8 @@ from typing import Any
 from talostack.clients.http import HttpError
 from talostack.errors import BadInput, TalostackError
 from talostack.nodes import health, tasks, waiting
+from talostack.project import targets
+from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
 from talostack.project.provider_errors import Unreadable
 from talostack.project.reporter import StackResult
@@ -48,13 +50,13 @@ def run_past_unreadable(
 
 
 def _without(project: Project, run: Run, saved: Snapshot | None, servers: Collection[str], attempt: Attempt) -> None:
-    urns = saved.urns_of(servers) if saved else []
+    urns, others = (saved.urns_of(servers), targets.others(saved)) if saved else ([], [])
     if run.dry_run or not urns:
         attempt(replace(run, excluded=urns), saved)
         return
     # An update that left them out could not rebuild or remove them either, so the refresh is a run of its own.
     with run.reporter.waiting("Reading the cloud"):
-        project.engine.refresh(project.stack, exclude=urns)
+        project.engine.refresh(project.stack, exclude=[*urns, *others])
     attempt(replace(run, refresh=False), project.engine.snapshot(project.stack))
 
 
@@ -112,8 +114,8 @@ def wait_until_gone(project: Project, servers: Collection[str]) -> None:
 
 def finish_resizes(project: Project, api: Cloud, servers: Collection[str]) -> None:
     """Waits for resizes, and confirms those to a flavor that is declared or that a run asked for. That is final."""
-    deployed = project.deployed()
-    project.require_unlocked(deployed)
+    deployed = next(iter(Deployed.every(project.engine.snapshot(project.stack), *targets.WITH_NODES)), None)
+    project.require_unlocked(deployed := deployed or project.deployed())
     saved, nodes = deployed.snapshot, declared_nodes(project.files.declaration.spec) if project.files else ()
     desired: set[tuple[Any, Any]] = {(node.name, node.pool.flavor) for node in nodes}
     desired |= {
