@@ -1,5 +1,6 @@
 """A declaration joined with its secrets and addresses, from which the configs, the plan and the tasks follow."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,15 +10,15 @@ from typing import Any, ClassVar
 
 import pulumi
 
-from talostack.adoption.rules.lock import AdoptionSettings
+from talostack.adoption.rules.lock import LOCKED, AdoptionSettings
 from talostack.certificates.key_resources import KeyState
 from talostack.certificates.resources import CaState
 from talostack.clients.talos.rendering import Renderer
 from talostack.machineconfig import diff, labels, placeholders
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.network import ClusterNetwork
-from talostack.nodes import pacing, tasks
-from talostack.plan import disks, holds, role_bindings, rotation, surge
+from talostack.nodes import pacing, reporting, tasks
+from talostack.plan import disks, holds, rebuilds, role_bindings, rotation, surge
 from talostack.plan.first_contact import expected_machine
 from talostack.plan.node_plan import DesiredNode, NodePlan
 from talostack.plan.node_work import Software
@@ -219,7 +220,16 @@ class ResolvedCluster(ABC):
         kinds = (*self.cas.unfinished, *self.keys.unfinished)
         due = rotation.Rotation(kinds, restarts_pods=spec.certificates.restart_pods)
         mode, grants = spec.rollout.apply_mode, self._grants
-        return DesiredCluster(nodes, spec.kubernetes.version, mode, self._batch_size, held, due, grants)
+        return DesiredCluster(nodes, spec.kubernetes.version, mode, self._batch_size, held, due, grants, self._repair)
+
+    @property
+    def _repair(self) -> rebuilds.Policy:
+        repair, now = self.spec.repair, pacing.now()
+        stopped = LOCKED if self.is_locked else holds.why_held(self.spec.rollout.paused, (), None, now)
+        most = (
+            batch_size(repair.max_unhealthy, len(self.nodes)) if repair and reporting.UNATTENDED in os.environ else None
+        )
+        return rebuilds.Policy(stopped, repair.seconds if repair else None, most, now.timestamp())
 
     @property
     def _grants(self) -> role_bindings.DesiredGrants | None:
@@ -276,7 +286,7 @@ class ResolvedCluster(ABC):
     def node_task(
         self, access: tasks.Access | None, plan: NodePlan, server: Server, server_id: str | None
     ) -> tasks.NodeTask | None:
-        desired, target = self.desired_nodes[plan.name], self.target(plan.name)
+        desired, target = rebuilds.as_rebuilt(self.desired_nodes[plan.name], plan), self.target(plan.name)
         if not (access and target and server_id and server.machine_spec and desired.config):
             return None
         return tasks.NodeTask(

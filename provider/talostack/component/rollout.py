@@ -20,13 +20,13 @@ from talostack.backup.rules import schedule
 from talostack.backup.steps import recovery
 from talostack.backup.steps.restore import PrepareTask
 from talostack.certificates.rules import renewal
-from talostack.component import protection, surge
+from talostack.component import protection, repairs, surge
 from talostack.component.prepare import Run
 from talostack.component.resolved import may_change
 from talostack.errors import TalostackError
 from talostack.nodes import manifests, pacing, tasks
 from talostack.nodes.session import Session
-from talostack.plan import disks, losses, wording
+from talostack.plan import disks, losses, rebuilds, wording
 from talostack.plan.node_plan import NodePlan
 from talostack.plan.planner import Waves, decide
 from talostack.plan.version_plan import UpgradeStep
@@ -100,6 +100,8 @@ class Rollout:
             expected = {node.name: node.control_plane for node in nodes if not (node.joins or node.unreachable)}
             joining = (node.name for node in nodes if node.joins or node.rebuilds)
             reused = list(filter(None, map(self._cluster.addresses.get, joining)))
+            # A repair has a step of its own in place of the `delete`, which keeps the Node.
+            provisioned = [*provisioned, *(node.name for node in nodes if node.repair)]
             run = replace(self._state, expected=expected, provisioned=provisioned, reused=reused)
             settings = replace(self._access.settings, run=replace(run, was_unreachable=self._live is None))
             self._launcher.install(replace(self._access, settings=settings), is_recovery=bool(self._recovery))
@@ -109,6 +111,7 @@ class Rollout:
         if plan.manifests.unrecorded and may_change() and not cluster.is_locked:
             await asyncio.to_thread(manifests.record, self._session, plan.manifests.unrecorded)
         await self._backups.before(schedule.first_reason(plan, self._upgraded))
+        await repairs.start(self._run, self._one_off, self._access)
         first = list(itertools.chain(*plan.first))
         await self._declare_first_servers(first)
         await self._converge(plan.first)
@@ -228,7 +231,8 @@ class Rollout:
         cluster, live = self._cluster, self._live
 
         async def one(name: str) -> None:
-            plan, desired = self._nodes[name], cluster.desired_nodes[name]
+            plan = self._nodes[name]
+            desired = rebuilds.as_rebuilt(cluster.desired_nodes[name], plan)
             unpinned = desired.config and desired.config.pinned_to_other_than(self._kubernetes)
             boots = live and (plan.rebuilds or name not in live.names)
             if boots and (unpinned or not versions.supports(desired.software.version, self._kubernetes)):
@@ -253,6 +257,9 @@ class Rollout:
         async def one(name: str) -> None:
             plan, server = self._nodes[name], self.servers[name]
             server_id = await known(server.id)
+            if plan.deferred_repair:
+                await self._keep_step(name, server, server_id, marker)
+                return
             task = self._cluster.node_task(self._access, plan, server, server_id)
             task = task and replace(task, was_unreachable=self._live is None)
             work = wording.of_node(plan) or self._outdated_machine_id(plan, server_id)
@@ -263,6 +270,17 @@ class Rollout:
         for wave in waves:
             due = [name for name in wave if name in self.servers and not self._is_unused_spare(name, name)]
             await self._launcher.unless_a_leave_fails(asyncio.gather(*map(one, due)))
+
+    async def _keep_step(
+        self, name: str, server: Server, server_id: str | None, marker: pulumi.Resource | None
+    ) -> None:
+        """Leaves a dead node's step as it is. If a failed rebuild has deleted it, an idle one stands in."""
+        target = self._cluster.target(name)
+        task = tasks.LeaveTask(self._access, target, server_id) if self._access and target and server_id else None
+        options = ResourceOptions(deleted_with=marker, ignore_changes=["triggers"])
+        await self._step(
+            name, Verb.IDLE, task, None, options, delete=Verb.LEAVE, triggers=[server.id.apply(lambda _: "")]
+        )
 
     def _outdated_machine_id(self, plan: NodePlan, server_id: str | None) -> str | None:
         """Returns a reason to rerun the step if the Node records an old machine id.

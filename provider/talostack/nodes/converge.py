@@ -5,7 +5,7 @@ from dataclasses import replace
 from talostack.errors import TalostackError
 from talostack.machineconfig.config import MachineConfig
 from talostack.machineconfig.labels import SPARE
-from talostack.nodes import configure, disks, encryption, health, installing, leave, maintenance, spares
+from talostack.nodes import configure, disks, encryption, health, installing, leave, maintenance, rebuild, spares
 from talostack.nodes.restart import restart_drained
 from talostack.nodes.session import NodeEdit, Session
 from talostack.nodes.tasks import NodeTask
@@ -41,6 +41,8 @@ def _converge(session: Session, task: NodeTask) -> None:
     # A node that has not joined from this server is not in service, whatever the plan saw, so it may be disrupted.
     # A Node that only lost its record is in service if the plan saw it serve, or if the run is held.
     is_new = record is None and (node is None or node.record is not None or not (session.run.held or task.was_serving))
+    if node and record is None:
+        rebuild.return_to_service(session, target.name)
     if record is None and target.control_plane:
         leave.drop_dead_members(session)
 

@@ -130,6 +130,21 @@ def drop_dead_members(session: Session) -> None:
                 remove(session, Target(member.name, member.address, control_plane=True))
 
 
+def drop_dead_member(session: Session, target: Target) -> None:
+    """Takes a dead node out of etcd, unless its member is healthy after all. Its Node stays."""
+
+    def find() -> Member | None:
+        members, healthy = session.etcd(avoid=target.address)
+        if (member := next((each for each in members if _is(each, target)), None)) and member.id in healthy:
+            raise TalostackError(f"{target.name} is not rebuilt, as its etcd member is healthy.")
+        if member and (reason := safety.why_not_remove(member, members, healthy)):
+            raise NotYet(reason, maintenance.UNSAFE)
+        return member
+
+    if member := session.until(f"a safe moment to take {target.name} out of etcd", find, session.deadlines.safe):
+        _leave_etcd(session, target, member)
+
+
 def _is(member: Member, target: Target) -> bool:
     """Compares by name, or by address for a member that has not started and so has no name."""
     return member.name == target.name or (not member.name and member.address == target.address)

@@ -19,6 +19,8 @@ WANTED = "TALOSTACK_REPORTS"
 MARK = "talostack-report "
 # The command sets this to the nodes, and the marks of the pods and volumes, whose loss was confirmed, between commas.
 CONFIRMED = "TALOSTACK_CONFIRMED_LOSSES"
+# `talostack watch` sets this, as nobody reads its plans.
+UNATTENDED = "TALOSTACK_UNATTENDED"
 # The command sets this to a folder, in which a preview leaves its plan for the update.
 PLANS = "TALOSTACK_PLANS"
 # The command sets this to a file, in which the provider and the steps record the failures that it has to tell apart.

@@ -90,7 +90,9 @@ def _disruptions(desired: DesiredCluster, plan: Plan) -> dict[str, str]:
 
 def _node_disruptions(desired: DesiredNode, plan: NodePlan) -> Iterator[tuple[str, str]]:
     if plan.joins or plan.rebuilds:
-        yield ("join", "join") if plan.joins else ("rebuild", "rebuild")
+        # A repair needs no confirmation, so a plan that showed one covers no other rebuild.
+        key = "join" if plan.joins else "repair" if plan.repair else "rebuild"
+        yield key, f"rebuild, as {plan.repair.why}" if plan.repair else key
     if not plan.reboots or plan.only_joins or plan.rebuilds:
         return
     yield "reboot", "drain and reboot"

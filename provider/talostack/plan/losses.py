@@ -96,6 +96,8 @@ def job_gives_up(job: dict[str, Any], evicted: int) -> bool:
 def drained_by(plan: Plan, live: ObservedCluster) -> set[str]:
     """Returns the nodes that the plan drains, except joining ones: only their steps know if they reboot."""
     names = {*plan.leaving, *(node.name for node in plan.nodes.values() if node.disrupts and not node.joins)}
+    # A server that is gone has taken its pods and volumes with it.
+    names -= {node.name for node in plan.nodes.values() if node.repair and node.repair.is_gone}
     names |= plan.versions.reboots
     if plan.rotation.proceeds and plan.rotation.reboots:
         names |= {name for name, node in live.nodes.items() if node.talos}
@@ -114,6 +116,7 @@ def held_back(plan: Plan, held: Plan, live: ObservedCluster, blocked: Collection
         return tuple(name for name in unreachable if name not in live.nodes or not live.nodes[name].ready)
 
     rebuilt = {name: plan.nodes[name] for name in repaired(n.name for n in plan.nodes.values() if n.rebuilds)}
+    rebuilt |= {n: node.postponed(HELD) for n, node in held.nodes.items() if node.repair and n in blocked}
     # etcd accepts no new member beside a dead one, so the join would time out. The removal fails at once instead, and
     # says why.
     joining = any(node.joins and node.control_plane for node in plan.nodes.values())
@@ -150,7 +153,7 @@ def declared_by(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> l
 
 
 def downgrades(desired: DesiredCluster, plan: Plan, live: ObservedCluster) -> list[Loss]:
-    moved = plan.versions.reboots | {name for name, node in plan.nodes.items() if node.disrupts}
+    moved = plan.versions.reboots | {name for name, node in plan.nodes.items() if node.disrupts and not node.boot}
     free = [node.name for node in desired.nodes if not node.hold]
     ahead = [n for n in free if any(_runs_newer_kubernetes(live, n, each) for each in plan.versions.kubernetes_steps)]
     return [*_talos_downgrades(desired, live, moved), *_kubernetes_downgrade(desired, live, ahead)]

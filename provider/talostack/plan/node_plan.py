@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import diff
+from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import MachineConfig
 from talostack.plan import actions, encryption, safety
-from talostack.plan.actions import Action, Simple, SpecChange
+from talostack.plan.actions import Action, Repair, Simple, SpecChange
 from talostack.plan.node_work import ENCRYPTION_OF_MACHINE, ConfigWork, Software, config_work, labels_and_taints_patch
 from talostack.plan.observed import KubeNode, Machine, ObservedCluster, ServerFacts
 from talostack.plan.stored import MachineSpec, Record
 from talostack.spec.pools import traits_of
 from talostack.spec.problems import Path
 
+NODE_HOLD = "its nodeOverrides entry has hold"
 _SENDING = {"apply": Simple.APPLY_CONFIG, "stage": Simple.STAGE_CONFIG}
 
 
@@ -70,6 +72,21 @@ class NodePlan:
     spare: bool = False
     starts_over: bool = False
     """It is a spare that is not serving, so any server that it has is replaced."""
+    boot: Boot | None = None
+    """The software that a repaired node keeps, if it does not get the declared one in this run."""
+
+    @property
+    def repair(self) -> Repair | None:
+        return next((each for each in self.actions if isinstance(each, Repair)), None)
+
+    @property
+    def deferred_repair(self) -> Repair | None:
+        return next((each for each in self.deferred if isinstance(each, Repair)), None)
+
+    def postponed(self, reason: str) -> "NodePlan":
+        """Returns a plan that leaves all actions for a later run."""
+        idle = NodePlan(self.name, self.control_plane, zone=self.zone, unreachable=self.unreachable)
+        return replace(idle, deferred=self.actions, waits_because=reason)
 
     @property
     def rebuilds(self) -> bool:
@@ -121,7 +138,7 @@ def _plan_node(
 ) -> NodePlan:
     node, machine = live.nodes.get(desired.name), live.machines.get(desired.name)
     if not held and desired.hold:
-        held = "its nodeOverrides entry has hold"
+        held = NODE_HOLD
     if not held and running_talos(desired, live) not in (None, desired.software.version):
         held = version_held
     if node is None or node.record is None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import volume_keys
-from talostack.plan import compatibility, key_rotation, rotation
+from talostack.plan import compatibility, key_rotation, rebuilds, rotation
 from talostack.plan.manifests import Sync, plan_sync
 from talostack.plan.node_plan import DesiredNode, NodePlan, plan_node
 from talostack.plan.node_work import install_problems, secure_boot_refusal
@@ -30,6 +30,7 @@ class DesiredCluster:
     rotation: Rotation = field(default_factory=Rotation)
     grants: DesiredGrants | None = None
     """None if this preview does not know them."""
+    repair: rebuilds.Policy = field(default_factory=rebuilds.Policy)
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,8 @@ def decide(desired: DesiredCluster, live: ObservedCluster | None, held: str | No
         upgrade = VersionPlan(next(iter(live.control_plane_versions), desired.kubernetes))
         problems.append(invalid.at("kubernetes", "version"))
     nodes = {n.name: plan_node(n, live, desired.apply_mode, held, upgrade.talos_waits) for n in desired.nodes}
+    nodes = rebuilds.amend(nodes, desired.nodes, live, desired.repair, upgrade, held)
+    desired = replace(desired, nodes=[rebuilds.as_rebuilt(each, nodes[each.name]) for each in desired.nodes])
     undeclared = _undeclared(desired, live)
     control_planes = {m.name for m in live.members} | {n.name for n in live.nodes.values() if n.control_plane}
     plan = Plan(
@@ -146,7 +149,9 @@ def _undeclared(desired: DesiredCluster, live: ObservedCluster) -> list[str]:
 def _ordered(plan: Plan, desired: DesiredCluster, live: ObservedCluster) -> Plan:
     first, non_disruptive, disruptive, last = [], [], [], []
     for node in plan.nodes.values():
-        if _joins_last(node, plan, live):
+        if node.repair or node.deferred_repair:
+            first.append(node)
+        elif _joins_last(node, plan, live):
             last.append(node)
         elif _goes_first(node, plan, live):
             first.append(node)

@@ -35,3 +35,5 @@ class Summary:
     """The spare nodes that the run has or removes. They hold no data, so their removal needs no confirmation."""
     needs_update: bool = False
     """Whether another update has to follow for them."""
+    repairs: list[str] = field(default_factory=list)
+    """The dead nodes whose servers the run may replace without a confirmation."""

@@ -71,8 +71,8 @@ def _to_cover(pool: Iterable[DesiredNode], plan: Plan, live: ObservedCluster) ->
     every, on_the_way = plan.rotation.proceeds and plan.rotation.reboots, plan.versions.reboots
 
     def goes_down(node: NodePlan) -> bool:
-        if node.control_plane:
-            return node.rebuilds
+        if node.control_plane or node.repair:
+            return node.rebuilds and not node.repair
         return every or node.name in on_the_way or (node.reboots and not node.only_joins)
 
     alive = {name for name, node in live.nodes.items() if node.ready is not None}

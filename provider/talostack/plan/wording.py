@@ -8,8 +8,8 @@ from talostack.plan import actions
 from talostack.plan.actions import Action, Simple, SpecChange
 from talostack.plan.losses import Loss
 from talostack.plan.manifests import Sync
-from talostack.plan.node_plan import NodePlan
-from talostack.plan.observed import ObservedCluster
+from talostack.plan.node_plan import NODE_HOLD, NodePlan
+from talostack.plan.observed import Fate, ObservedCluster
 from talostack.plan.planner import DesiredCluster, Plan, Waves
 from talostack.plan.rescue import Rescue
 from talostack.plan.role_bindings import Grant, GrantPlan
@@ -42,6 +42,9 @@ def of_action(action: Action) -> str:
         case SpecChange():
             by_hand = " (it was resized by hand)" if action.undoes_manual_change else ""
             return f"{_IN_PLACE[action.key]} {_old_to_new(action)}{by_hand}"
+        case actions.Repair():
+            how = "make a new server" if action.is_gone else "delete the server, make a new one"
+            return f"rebuild for a repair ({action.why}): {how}{action.talos and f' with Talos {action.talos}'}, join"
         case actions.Rebuild(reasons, source):
             why = ", ".join(f"{change.key} {_old_to_new(change)}" for change in reasons)
             how = "reset the machine" if traits_of(source).rebuilt_by_reset else "delete the server, make a new one"
@@ -185,7 +188,7 @@ def waiting(plan: Plan, live: ObservedCluster, kubernetes: str) -> list[str]:
     ]
     if not (plan.has_work or plan.versions.kubernetes_waits):
         behind = (name for name in plan.nodes if live.kubelet_version(name) not in (None, kubernetes))
-        reasons += [(f"{name}: kubelet {kubernetes}", "its nodeOverrides entry has hold") for name in behind]
+        reasons += [(f"{name}: kubelet {kubernetes}", NODE_HOLD) for name in behind]
     return [f"{what}: waits, as {reason}" for what, reason in reasons if reason]
 
 
@@ -203,7 +206,7 @@ def warnings(plan: Plan, live: ObservedCluster) -> Iterator[str]:
                 f"{node.name} does not answer as a node of this cluster, so whatever has its address is left as it is. "
                 "If it was wiped, or another machine is to take its place, raise its generation in nodeOverrides."
             )
-        elif node.unreachable and not node.actions:
+        elif node.unreachable and not (node.actions or node.deferred_repair):
             blocked = "no other control plane can go down" if node.control_plane else "it counts as unavailable"
             yield (
                 f"{node.name} does not answer, so it is left as it is, and {blocked}. To replace it, raise its "
@@ -232,7 +235,14 @@ def summarise(
     spares = plan.spares
     wiped = {name: how for name, how in plan.data_losses.items() if name not in spares.names}
     summary = Summary(True, nodes, work, diff_blocks(plan), deferred, wiped, list(lost))
-    return replace(summary, spares=sorted(spares.names), needs_update=spares.need_update)
+    repairs = [name for name, node in plan.nodes.items() if _is_being_repaired(node, live)]
+    return replace(summary, spares=sorted(spares.names), needs_update=spares.need_update, repairs=repairs)
+
+
+def _is_being_repaired(node: NodePlan, live: ObservedCluster) -> bool:
+    """A server that is gone leaves the state while its repair waits, and a new one has yet to get its volumes."""
+    dead, waiting = live.dead_servers.get(node.name), node.deferred_repair
+    return bool(node.repair or (waiting and waiting.is_gone) or (node.joins and dead and dead.fate is Fate.REPLACED))
 
 
 def _old_to_new(change: SpecChange) -> str:
@@ -258,6 +268,8 @@ def out_of_reach(plan: Plan, live: ObservedCluster, on_hold: Collection[str], he
         for node in unreachable
         if node.name not in on_hold
     ]
+    dead = (node for node in plan.nodes.values() if node.deferred_repair and node.name not in on_hold)
+    lines += [f"{node.name} is dead, and is not rebuilt yet, as {node.waits_because}." for node in dead]
     reason = plan.rotation.waits_because
     if reason and not (held or lines or plan.has_work or live.names & set(on_hold)):
         lines.append(f"The run could not {of_rotation(plan.rotation)}, as {reason}.")

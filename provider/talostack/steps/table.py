@@ -34,6 +34,7 @@ CREATE: dict[str, str | None] = {
     Verb.NEW_KEY: "certificates.steps.rotate_keys:create_key",
     Verb.ROTATE_KEYS: "certificates.steps.rotate_keys:rotate_keys",
     Verb.RUN_CHECKS: "nodes.pacing:run_checks",
+    Verb.START_REBUILD: "nodes.rebuild:start",
     Verb.BIND_ROLES: "nodes.role_bindings:bind_roles",
     Verb.TAKE_BACKUP: "backup.steps.backup:take_for_update",
     Verb.PREPARE_RESTORE: "backup.steps.restore:prepare",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ import pulumi
 from pulumi import Input, Output, ResourceOptions
 from pulumi_openstack import networking
 
+from talostack.clients.http import HttpError
 from talostack.machineconfig.network import ClusterNetwork
 from talostack.resources.values import created, known, maybe
 from talostack.sources.interface import Placement
@@ -21,7 +23,7 @@ from talostack.sources.openstack.resources.extra_networks import ExtraNetworks
 from talostack.sources.openstack.resources.ipv6_survey import Ipv6Survey
 from talostack.sources.openstack.resources.lookups import Found
 from talostack.sources.openstack.resources.survey import Survey
-from talostack.sources.openstack.rules import firewall, ipv6_subnets
+from talostack.sources.openstack.rules import dead_servers, firewall, ipv6_subnets
 from talostack.sources.openstack.rules.offer import PORT_SECURITY
 from talostack.spec import dual_stack, ipv6_access
 from talostack.spec.addresses import covered, https_url, is_ipv6
@@ -70,7 +72,7 @@ class Network:
     balancers: dict[str, Balancer] = field(default_factory=dict)
     rules: dict[str, networking.SecGroupRule] = field(default_factory=dict)
     shared_talos_ip: tuple[str, networking.FloatingIp] | None = None
-    """The first control plane's name and floating IP, if it is the only node that has one."""
+    """A control plane's name and floating IP, if it is the only node that has one."""
     _vital: list[pulumi.Resource] = field(default_factory=list)
     _declared: list[pulumi.CustomResource] = field(default_factory=list)
     _routed: list[pulumi.Resource] = field(default_factory=list)
@@ -142,6 +144,8 @@ class Network:
         # With `nodeFloatingIps: first`, the floating IP is named after the cluster, so that it outlives that node.
         owner = f"{spec.name}-talos" if spec.exposed_nodes == "first" else None
         names = [node.name for node in with_floating_ip(spec, nodes)]
+        if owner and spec.repair:
+            names = [await self._living_holder(owner, [node.name for node in nodes if node.is_control_plane])]
         exposed = {name: self._floating_ip(owner or name, self.ports[name].id) for name in names}
         if owner:
             (self.shared_talos_ip,) = exposed.items()
@@ -197,6 +201,16 @@ class Network:
             balancer.add_members(nodes, self.addresses)
         floating = await _values({name: ip.address for name, ip in exposed.items()})
         return Placement(None, {node.name: await self._addresses_of(node, floating) for node in nodes}, floating)
+
+    async def _living_holder(self, owner: str, control_planes: list[str]) -> str:
+        """Moves the only floating IP off a dead server, as its rebuild needs the other control planes."""
+        saved, listed = self.access.saved.children.get(f"{owner}-ip"), []
+        port = saved.outputs.get("portId") if saved else None
+        present = next((name for name, each in self.access.ports.items() if each["id"] == port), None)
+        if (api := self.survey.api) and self.cluster_id:
+            with contextlib.suppress(HttpError):
+                listed = await asyncio.to_thread(api.servers, [stored.id_tag(self.cluster_id)])
+        return dead_servers.holder_of_floating_ip(control_planes, present, listed)
 
     async def _addresses_of(self, node: Node, floating: dict[str, str | None]) -> NodeAddresses:
         port, public = self.ports[node.name], [floating[node.name]] if node.name in floating else []

@@ -96,6 +96,10 @@ class ServerObservations:
         return servers.cannot_go_back(node, server, record.machine_spec.flavor, self.survey.flavors.get(node.pool_name))
 
     @property
+    def is_listed(self) -> bool:
+        return bool(self.survey.api and self.cluster_id and not self._failure)
+
+    @property
     def listed(self) -> list[NovaServer]:
         return list(self._servers.values())
 

@@ -13,6 +13,7 @@ from pulumi_openstack import compute
 
 from talostack import codec
 from talostack.errors import TalostackError
+from talostack.machineconfig.boot import Boot
 from talostack.machineconfig.config import NO_CONFIG
 from talostack.plan.encryption import ENCRYPTION
 from talostack.plan.node_plan import NodePlan
@@ -23,7 +24,10 @@ from talostack.sources.openstack import stored
 from talostack.sources.openstack.resources.network import Network
 from talostack.sources.openstack.resources.observations import ServerObservations, UntrackedServers
 from talostack.sources.openstack.resources.volumes import Volumes
+from talostack.sources.openstack.rules import power
+from talostack.sources.openstack.rules.servers import STOPPED
 from talostack.sources.openstack.rules.volumes import SavedVolume
+from talostack.sources.openstack.steps import removal
 from talostack.sources.openstack.steps.server_change import ServerChange
 from talostack.sources.openstack.stored import REPLACES, SPEC_METADATA
 from talostack.spec.children import Child
@@ -49,6 +53,9 @@ class Servers:
     """By pool."""
     cluster_id: str | None
     is_recovering: bool
+    restores: bool = False
+    earlier_images: dict[Boot, str] = field(default_factory=dict)
+    """The images of the Talos that dead nodes had."""
     _groups: dict[str, compute.ServerGroup] = field(default_factory=dict)
     _spare: list[tuple[SavedVolume, compute.Instance]] = field(default_factory=list)
     """The volumes that are no longer declared and still attached."""
@@ -88,9 +95,17 @@ class Servers:
         before_boot: Callable[[], Awaitable[None]] | None = None,
     ) -> Server:
         """Declares the node's server. `before_boot` runs when any old server is gone, just before Nova creates one."""
+        if (waiting := plan.deferred_repair) and waiting.is_gone:
+            # After a refresh, the engine would create any server that is declared.
+            await self.volumes.declare(node, plan.zone, adds=False)
+            return Server(pulumi.Output.from_input(self.observations.recorded_server(node) or waiting.server), None)
+        if (repair := plan.repair) and not (repair.is_gone or pulumi.runtime.is_dry_run()):
+            await asyncio.to_thread(self._delete_unless_stopped, repair.server)
         declaration, machine_spec = self.network.survey.declaration, self.machine_spec(node)
         cloud, group = declaration.spec.cloud, self._groups.get(node.pool_name)
-        image, declared = maybe(self.images[node.pool_name]), self.network.survey.flavors.get(node.pool_name)
+        kept = plan.boot if repair else None
+        image = maybe(self.earlier_images[kept] if kept else self.images[node.pool_name])
+        declared = self.network.survey.flavors.get(node.pool_name)
         boot = node.pool.boot_volume_on(declared.disk_gb if declared else None)
         key_pair = cloud.key_pair if declaration.trusts(("openstack", "keyPair")) else maybe(None)
         ports = [self.network.ports[node.name], *self.network.extra_ports[node.name]]
@@ -102,11 +117,14 @@ class Servers:
         unsaved = None if self.is_recovering else await self._untracked.to_import(node)
         outdated = self.observations.recorded_server(node) if ENCRYPTION in plan.server_changes else None
         empty = next((each.id for each in self.observations.named(node.name) if plan.starts_over), None)
-        replaced = self.observations.failed_build(node.name) or outdated or empty
+        replaced = self.observations.failed_build(node.name) or outdated or empty or (repair and repair.server)
         # An import cannot go with a replacement, which is left to the next update.
         ignored = ["availabilityZone", "metadata"] if unsaved else _ignored_paths(plan, is_replaced=bool(replaced))
         described = {name: machine_spec.settings[key] for key, name in SPEC_METADATA.items()} | {REPLACES: replaced}
         described[stored.WITHOUT_KEYS] = "true" if user_data == NO_CONFIG else None
+        described[stored.KEPT_TALOS] = f"{kept.version}/{kept.schematic_id}" if kept else None
+        power_state = self._power(node, may_be_replaced=bool(replaced or plan.server_changes))
+        ignored += ["powerState"] if power_state.is_ignored else []
         instance = compute.Instance(
             Child.SERVER.of(node.name),
             name=node.name,
@@ -121,6 +139,7 @@ class Servers:
             user_data=hidden(user_data),
             # A soft-deleted server holds its ports, which Neutron then refuses to delete or to give to another.
             force_delete=True,
+            power_state=power_state.value,
             metadata={name: value for name, value in described.items() if value},
             tags=self.network.tags,
             opts=self.network.options.merge(
@@ -165,6 +184,23 @@ class Servers:
         if resizes or leaving or resumes:
             change = self._change_hook(node, server, leaving, guards, resizes=resizes, resumes=resumes)
         return Server(instance.id, real, self.network.survey.second_disks.get(flavor), change)
+
+    def _power(self, node: Node, *, may_be_replaced: bool) -> power.Power:
+        """Keeps a server off that a repair or a person has stopped. Only a restore starts the control planes."""
+        saved = self.network.access.saved.children.get(Child.SERVER.of(node.name))
+        if self.restores or not saved:
+            return power.Power()
+        was, listed = saved.outputs.get("powerState"), self.observations.server(saved.outputs.get("id"))
+        is_unknown = self.network.survey.api and not self.observations.is_listed
+        found = power.unchanged(was, None if is_unknown else listed.status if listed else was or "active")
+        # A new server would get the value too.
+        return found._replace(value=None) if may_be_replaced else found
+
+    def _delete_unless_stopped(self, server: str) -> None:
+        """The provider's own deletion fails while Nova still shows another status than ACTIVE or SHUTOFF."""
+        api = self.network.survey.api
+        if api and (found := api.find_server(server)) and found.status != STOPPED:
+            removal.purge(api, [found], lambda _: None)
 
     async def finish(self) -> None:
         """Keeps the undeclared volumes in the state, so that the engine neither detaches nor deletes them."""

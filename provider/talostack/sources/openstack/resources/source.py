@@ -24,6 +24,7 @@ from talostack.sources.openstack.resources import staleness
 from talostack.sources.openstack.resources.access import Access
 from talostack.sources.openstack.resources.balancers import check_balancers
 from talostack.sources.openstack.resources.capacity import check_quota
+from talostack.sources.openstack.resources.dead_servers import DeadServers
 from talostack.sources.openstack.resources.extra_networks import ExtraNetworks
 from talostack.sources.openstack.resources.first_contact import FirstContact
 from talostack.sources.openstack.resources.images import Images
@@ -66,6 +67,7 @@ class OpenStack(Source):
         self._ipv6 = Ipv6Survey(self._access, self._extra_networks, self.is_recovering)
         self._first_contact = FirstContact(self._access)
         self._imports: Imports | None = None
+        self._restores = False
 
     @property
     def _control_planes(self) -> list[str]:
@@ -112,6 +114,7 @@ class OpenStack(Source):
         return [Problem(("name",), cause, f"{fix}. Its ports include {names}")]
 
     async def require_current_state(self, cluster_id: str, *, restores: bool) -> None:
+        self._restores = restores
         await staleness.require_current(self._access, cluster_id, restores=restores)
 
     async def place(self, options: pulumi.ResourceOptions, cluster_id: str | None) -> Placement:
@@ -128,7 +131,7 @@ class OpenStack(Source):
         network = Network(
             self._survey, self._access, self._extra_networks, self._ipv6, options, maybe(own_tags), cluster_id
         )
-        self._servers = servers = Servers(network, self._volumes, {}, cluster_id, self.is_recovering)
+        self._servers = servers = Servers(network, self._volumes, {}, cluster_id, self.is_recovering, self._restores)
         if pulumi.runtime.is_dry_run():
             servers.observations.list_early()
         placement, servers.images, _ = await asyncio.gather(
@@ -147,7 +150,8 @@ class OpenStack(Source):
         return self._servers.machine_spec(node)
 
     async def probe(self, live: ObservedCluster) -> ObservedCluster:
-        return await self._servers.observations.probe(live)
+        live = await self._servers.observations.probe(live)
+        return await DeadServers(self._servers, self._images, self.saved).probe(live)
 
     async def check_added(self, added: Sequence[Node]) -> list[Problem]:
         new = [node for node in added if not (self._access.has_server(node.name) or self.is_recovering)]
@@ -207,7 +211,7 @@ class OpenStack(Source):
         server = await self._servers.server(node, plan, boot_data, guards, before_boot)
         await self._project.record()
         may_configure = node.is_control_plane and not (pulumi.runtime.is_dry_run() or self.is_recovering)
-        if may_configure and own_id and contact.is_closed(name, own_id):
+        if may_configure and not plan.deferred_repair and own_id and contact.is_closed(name, own_id):
             assert user_data
             expected = await self._expectation(name, server, own_id)
             await contact.configure(network, guards.reach(name)[0], expected, user_data)
