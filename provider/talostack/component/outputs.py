@@ -46,10 +46,21 @@ async def cluster_outputs(
         "endpoint": maybe(endpoint),
         "apiAddress": maybe(address),
         "clusterId": maybe(cluster.id),
-        DECLARATION: hidden(json.dumps(cluster.declaration.given, sort_keys=True, default=str)),
+        DECLARATION: hidden(_declaration(cluster)),
         SETTINGS_OUTPUT: maybe((access := cluster.access()) and codec.encode(access.settings)),
         "podCidrs": spec.kubernetes.pod_cidrs,
     }
+
+
+def _declaration(cluster: ResolvedCluster) -> str:
+    return json.dumps(cluster.declaration.given, sort_keys=True, default=str)
+
+
+def is_declaration_saved(cluster: ResolvedCluster) -> bool:
+    """A WorkerPool saves none."""
+    if not (cluster.owns_control_plane and cluster.id and cluster.saved.is_known):
+        return True
+    return cluster.saved.outputs_of(cluster.id).get(DECLARATION) == _declaration(cluster)
 
 
 async def pool_outputs(

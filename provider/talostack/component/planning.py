@@ -91,6 +91,7 @@ def publish(run: Run, *, stops_for_restore: bool = False) -> None:
         findings=list(run.findings),
         sources={name: node.pool.source for name, node in cluster.nodes.items()},
         stops_for_restore=stops_for_restore,
+        is_declaration_saved=outputs.is_declaration_saved(cluster),
     )
     pulumi.log.info(reporting.MARK + codec.encode(data), cluster.component, ephemeral=True)
 

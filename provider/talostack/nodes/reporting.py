@@ -55,6 +55,8 @@ class Report:
     """Where each node's machine comes from."""
     stops_for_restore: bool = False
     """Whether a restore's machines are ready, so that the error which follows is deliberate."""
+    is_declaration_saved: bool = True
+    """False if the state has another declaration. An edit such as a pause changes no resource, yet has to be saved."""
 
 
 def require_confirmation(plan: Plan) -> None:

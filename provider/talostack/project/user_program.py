@@ -59,7 +59,8 @@ class UserProgram:
     def has_same_results(self) -> bool:
         """Whether the last preview would leave the state as it is: its outputs, options and declarations too."""
         shown = self._shown
-        return not (shown.has_new_outputs or any(each.differs for each in shown.planned))
+        is_saved = all(report.is_declaration_saved for report in shown.reports.values())
+        return is_saved and not (shown.has_new_outputs or any(each.differs for each in shown.planned))
 
     def require_same_clusters(self, *, may_create: bool) -> None:
         """Refuses a plan that destroys a cluster or a pool, which no --yes covers, or one that creates a cluster."""
