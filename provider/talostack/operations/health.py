@@ -157,7 +157,7 @@ def check(project: Project, margin: timedelta, *, with_releases: bool) -> Verdic
         else:
             verdict.add("keys", message)
     # This comes first and needs no engine, so that it is reported whatever becomes of the preview.
-    _, problems, warnings = observe(project, deployed)
+    seen, problems, warnings = observe(project, deployed)
     verdict.add("health", *(each.message for each in problems))
     verdict.warnings += warnings
     try:
@@ -181,7 +181,8 @@ def check(project: Project, margin: timedelta, *, with_releases: bool) -> Verdic
     try:
         live = probe(deployed.session(), deployed.addresses)
     except TalostackError as error:
-        verdict.add("health", f"The cluster does not answer ({error}).")
+        if not seen.is_blind:
+            verdict.add("health", f"The cluster does not answer ({error}).")
         return verdict
     verdict.add("cordon", *condition.cordons(live))
     if with_releases:

@@ -44,7 +44,7 @@ class Look:
 
 @dataclass(repr=False, eq=False)
 class Monitor:
-    """Each field is replaced, never edited, because other threads read it."""
+    """Other threads read `latest` and `project`, so those are replaced and never edited."""
 
     period: float = PERIOD
     log: Log = lambda _: None
@@ -54,7 +54,7 @@ class Monitor:
     """The last one that could be opened. Use it through `reopened`."""
     _watched: Watched | None = None
     _update: Report | None = None
-    _failure: str = ""
+    _failures: dict[str, str] = field(default_factory=dict)
     _started: float = field(default_factory=lambda: time.monotonic())
     _wants_look: threading.Event = field(default_factory=threading.Event)
     _wants_state: threading.Event = field(default_factory=threading.Event)
@@ -119,7 +119,6 @@ class Monitor:
             self._wants_state.set()
         with self._changed:
             self.latest = Look(watched, spec, seen, found, began, time.monotonic() - began, time.time())
-            self._failure = ""
             self._changed.notify_all()
 
     def read_state(self) -> None:
@@ -173,11 +172,13 @@ class Monitor:
     def _surviving(self, what: str) -> Iterator[None]:
         try:
             yield
+            self._failures.pop(what, None)
         except Exception as error:  # Nothing may end the looking.
-            if (failure := f"monitor: {what}: {described(error)}") != self._failure:
-                self.log(failure)
+            # Once the main thread has ended, Python starts no more threads.
+            if (cause := described(error)) != self._failures.get(what) and threading.main_thread().is_alive():
+                self.log(f"monitor: {what}: {cause}")
             with self._changed:
-                self._failure = failure
+                self._failures[what] = cause
                 self._changed.notify_all()
             self._wants_state.set()
 

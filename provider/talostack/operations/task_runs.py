@@ -100,21 +100,24 @@ class TaskRuns:
     def _due(self, tasks: Sequence[Task], histories: Mapping[str, _History]) -> Iterator[tuple[Task, Look]]:
         for task in tasks:
             look, name = self.monitor.current, task.name
-            if not look or look.began < histories[name].not_before or look.watched.deployed.is_adoption_locked:
+            if not look or look.watched.deployed.is_adoption_locked:
                 continue
+            must_wait = look.began < histories[name].not_before
             try:
                 why = task.due(look.seen, look.spec)
             except Exception as error:  # No task may end watch.
-                self._record(task, histories[name], error)
+                if not must_wait:
+                    self._record(task, histories[name], error)
                 continue
             if why is None:
-                self._between[name].failures = self._beside[name].failures = 0
+                # The next fault must not wait out the back-off of this one.
+                self._between[name], self._beside[name] = _History(), _History()
                 self._reported.discard(name)
                 continue
             if name not in self._reported:
                 self._reported.add(name)
                 self.monitor.log(f"{name}: {'would run' if self.dry_run else 'due'}: {why}")
-            if not self.dry_run:
+            if not (self.dry_run or must_wait):
                 yield task, look
 
     @contextlib.contextmanager
