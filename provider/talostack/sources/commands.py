@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from talostack.errors import TalostackError
 from talostack.plan.observed import ObservedCluster
+from talostack.plan.power import MachineState
 from talostack.project.deployed import Deployed
 from talostack.project.folder import Project
 from talostack.project.reporter import StackResult
@@ -46,6 +47,23 @@ class Teardown:
     after: Callable[[], None] = lambda: None
 
 
+class PowerControl(Protocol):
+    """Controls a source's machines, by their ids. An order returns once it is accepted, and raises if it is not."""
+
+    @property
+    def source(self) -> str: ...
+
+    def machine(self, node: str) -> str | None:
+        """Returns the machine that the state has for the node."""
+
+    def read(self, machine: str) -> MachineState: ...
+
+    def reboot(self, machine: str) -> None:
+        """Cuts the power, and turns it on again."""
+
+    def stop(self, machine: str) -> None: ...
+
+
 @dataclass(frozen=True, repr=False)
 class SourceCommands:
     """Each function is called for every project, and does nothing if the project does not use the source."""
@@ -70,6 +88,8 @@ class SourceCommands:
     """Adds its own deletions to the result. The flag says whether Kubernetes's load balancers go too."""
     stopped_nodes: Callable[[Project, Deployed], Iterable[str]] = lambda *_: ()
     """Returns the nodes whose machines are known not to run."""
+    power: Callable[[Project, Deployed], PowerControl | None] = lambda *_: None
+    """Returns None if the source cannot switch its machines. It signs in only when it is first used."""
     exposed_keys: Callable[[Deployed], str | None] = lambda _: None
     """Returns a message if the source keeps a readable copy of the CAs' keys."""
     duplicate_machines: Callable[[Project, Deployed], Iterable[str]] = lambda *_: ()

@@ -24,6 +24,8 @@ class Token:
     id: str
     project: CloudProject
     services: list[Any]
+    user: str
+    """The user's id."""
 
 
 def sign_in(settings: CloudSettings, project_id: str, region: str) -> Cloud:
@@ -50,7 +52,8 @@ def token(settings: CloudSettings) -> Token:
     try:
         found = keystone.authenticate(keystone_v3(base), setting, settings.tls())
         project = CloudProject(found.project_id or "", name=found.project_name or "")
-        return Token(str(found.auth_token), project, list(map(_service, found.service_catalog.catalog or ())))
+        services = list(map(_service, found.service_catalog.catalog or ()))
+        return Token(str(found.auth_token), project, services, found.user_id or "")
     except (InvalidResponse, LookupError, TypeError, ValueError, AttributeError):
         raise http.HttpError("Keystone's answer is not as its API describes") from None
 

@@ -16,6 +16,7 @@ from talostack.sources.commands import Link, SourceCommands
 from talostack.sources.openstack import stored
 from talostack.sources.openstack.client.offers import read_offer
 from talostack.sources.openstack.commands import cloud, destroy, healing, unreadable
+from talostack.sources.openstack.commands.power import NovaPower
 from talostack.sources.openstack.commands.sweep import CloudInventory
 from talostack.sources.openstack.rules import exposure, untracked
 from talostack.sources.openstack.rules.offer import Offer
@@ -122,6 +123,7 @@ COMMANDS = SourceCommands(
     await_deletion=unreadable.wait_until_gone,
     plan_destroy=destroy.plan,
     stopped_nodes=_stopped_nodes,
+    power=NovaPower,
     exposed_keys=_exposed_keys,
     duplicate_machines=_duplicate_servers,
     account=_account,
