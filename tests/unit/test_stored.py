@@ -31,10 +31,10 @@ from talostack.cli.printing import Format
 from talostack.nodes import tasks
 from talostack.nodes.destroy_check import LeaseCheckTask
 from talostack.operations.health import Verdict
-from talostack.plan import awaited_pods, fixed, serial
+from talostack.plan import awaited_pods, fixed, repairs, serial
 from talostack.plan.binding import Shown
 from talostack.plan.observed import KubeNode
-from talostack.plan.stored import Record, decode_digests, encode_digests
+from talostack.plan.stored import REPAIRS, Record, decode_digests, encode_digests
 from talostack.plan.summary import Summary
 from talostack.sources.commands import Link
 from talostack.sources.openstack import stored
@@ -99,6 +99,7 @@ RECORDS = {
     "join-token": rewrite_join_token,
     "node-record": lambda text: Record.decode(text, "node").encode(),
     "node-awaited-pods": rewrite_awaited_pods,
+    "repairs": lambda text: repairs.encode(repairs.decode({REPAIRS: text})),
     "manifest-digests": lambda text: encode_digests(decode_digests(text)),
 }
 

@@ -32,9 +32,10 @@ def look(
     try:
         stages, endpoint = _stages(session, list(asked), {*suspects, *control_planes})
     except TalostackError as error:
-        return replace(seen, talos_problem=str(error))
+        return observation.with_outage(replace(seen, talos_problem=str(error)), previous)
     told = {node.name: replace(node, answers=at in stages, stage=stages.get(at, "")) for at, node in asked.items()}
-    return replace(seen, nodes={**seen.nodes, **told}, etcd=_etcd(session, endpoint, control_planes, stages))
+    seen = replace(seen, nodes={**seen.nodes, **told}, etcd=_etcd(session, endpoint, control_planes, stages))
+    return observation.with_outage(seen, previous)
 
 
 def _stages(session: Session, addresses: Sequence[str], for_all: Collection[str]) -> tuple[dict[str, str], str]:

@@ -9,6 +9,7 @@ from talostack.plan.findings import Finding, Kind
 from talostack.plan.observation import Observation
 from talostack.project.folder import Project
 from talostack.project.watched import Watched
+from talostack.repair.commands import task as repair
 from talostack.spec.cluster import ClusterSpec
 
 
@@ -25,8 +26,11 @@ class Task:
     """Does the part of the work that is safe beside an update. It runs in another thread, but never beside `run`."""
 
 
+_REPAIRS = repair.Repairs()
 # In the order in which they run.
-TASKS: list[Task] = []
+TASKS: list[Task] = [
+    Task("repair", _REPAIRS.due, _REPAIRS.run, repair.findings, _REPAIRS.during_round),
+]
 
 
 def all_findings(seen: Observation, spec: ClusterSpec) -> list[Finding]:

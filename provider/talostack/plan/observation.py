@@ -1,7 +1,7 @@
 """The health of a cluster at one moment. Unlike a probe's result, it also describes a cluster that is partly silent."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from talostack.machineconfig import labels
 from talostack.plan import safety
@@ -65,6 +65,8 @@ class Observation:
     """Why that API is silent. Empty if it answers."""
     backup: Backups | None = None
     """None without a schedule, or if the backups were not looked at."""
+    outage: tuple[float, float] | None = None
+    """The times of the first and the last observation in the latest row of blind ones."""
 
     @property
     def brake(self) -> str | None:
@@ -131,6 +133,12 @@ def nodes_of(
         )
 
     return {name: observed(name) for name in sorted(names)}
+
+
+def with_outage(seen: Observation, previous: Observation | None) -> Observation:
+    last = previous.outage if previous else None
+    began = last[0] if last and previous and previous.is_blind else seen.time
+    return replace(seen, outage=(began, seen.time) if seen.is_blind else last)
 
 
 def runs_talos(node: ObservedNode) -> bool:

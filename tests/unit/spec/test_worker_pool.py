@@ -58,6 +58,11 @@ def test_the_token_holds_no_ca_key_no_login_and_nothing_marked_secret(token, sec
     assert "mirror.example" in text
 
 
+def test_a_pool_cannot_ask_for_rebuilds_that_no_watch_would_do(token):
+    [problem] = checks.check(declaration := pool(token, "repair: {rebuild: true}"))
+    assert str(declaration.as_written(problem)).startswith("repair.rebuild: `talostack watch` looks after a cluster's")
+
+
 def test_its_certificate_is_the_same_on_every_run(secrets_bundle):
     ca = bundle.ca(secrets_bundle, "os")
     first, second = (credentials.lasting_talos_admin(ca, "pool") for _ in range(2))
