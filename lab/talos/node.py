@@ -14,6 +14,7 @@ from lab.talos.boot import boot
 from lab.talos.container import container_disk
 from lab.talos.disk import Disk
 from lab.talos.drives import Drives, fitted
+from lab.talos.etcd import space
 from lab.talos.etcd.client import Etcd
 from lab.talos.facts import Facts
 from lab.talos.rules.network import full_hostname
@@ -22,7 +23,7 @@ from lab.talos.system import System
 
 FAULTS = frozenset({"upgrade-rolls-back", "upgrade-hangs", "etcd-leave-fails", "address-moves-slowly", "clear"})
 FAULTS |= {pulls.KUBELET_BLOCKED, pulls.SLOW, limits.GIVES_UP_EARLY, encryption.KMS_BLOCKED}
-FAULTS |= {"reboots-slowly", "static-pods-slow", "network-pods-crash", "etcd-full"}
+FAULTS |= {"reboots-slowly", "static-pods-slow", "network-pods-crash", space.FULL}
 
 _REBOOT_SECONDS = 1.5
 # Longer than a Node stays Ready without a sign of life, as when a real machine goes through its firmware.
@@ -107,6 +108,9 @@ class Node:
             if status["leader"] == status["header"]["member_id"]:
                 system.programs["etcd"].kill()
                 system.record("etcd-crash")
+
+    async def strike_etcd(self, kind: str) -> None:
+        await space.strike(self._system, kind)
 
     def facts(self) -> Facts:
         system, etcd = self._system, self._disk.ephemeral.etcd

@@ -5,11 +5,13 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
+from lab.errors import LabError
 from lab.network import services
 from lab.network.fabric import Fabric
 from lab.referee.scene import Outage
 from lab.server_marks import HOST_DOWN
 from lab.talos import node
+from lab.talos.etcd import space
 from lab.world import server_faults
 from lab.world.client import Refused
 from lab.world.cloud import Cloud
@@ -27,7 +29,8 @@ LEADER_CRASHES = "etcd-leader-crashes"
 """Strikes once, and only the node that leads etcd, if it is among those named."""
 HANGS = server_faults.FATAL | {HANG, HANG_FOR_GOOD}
 FAULTS = POWER_FAULTS | FIRST_BOOT_FAULTS | node.FAULTS | server_faults.FAULTS | HANGS | {CLEAR, LEADER_CRASHES}
-_FOR_THE_LIVING = POWER_FAULTS | server_faults.FAULTS
+FAULTS |= space.STRIKE_ONCE
+_FOR_THE_LIVING = POWER_FAULTS | server_faults.FAULTS | space.STRIKE_ONCE
 
 
 class Fleet:
@@ -48,6 +51,12 @@ class Fleet:
             raise self.roster.unknown(pattern)
         if kind in server_faults.FAULTS and any(each.hardware.platform != "openstack" for each in matches.values()):
             raise Refused(f"{kind} is a fault of a server in Nova")
+        if kind in space.STRIKE_ONCE:
+            try:
+                await next(iter(matches.values())).strike_etcd(kind)
+            except (LabError, OSError) as error:
+                raise Refused(str(error)) from None
+            return
         if kind == LEADER_CRASHES:
             await asyncio.gather(*(machine.crash_etcd_if_leader() for machine in matches.values()))
             return

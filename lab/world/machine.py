@@ -93,6 +93,9 @@ class Machine:
     async def crash_etcd_if_leader(self) -> None:
         await self._node.crash_etcd_if_leader()
 
+    async def strike_etcd(self, kind: str) -> None:
+        await self._node.strike_etcd(kind)
+
     async def destroy(self) -> None:
         await self._node.destroy()
 

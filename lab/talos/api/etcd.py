@@ -89,7 +89,21 @@ async def disarm(call: Call) -> Json:
         raised = (await etcd.call("maintenance/alarm", action="GET")).get("alarms", [])
         for each in raised:
             await etcd.call("maintenance/alarm", action="DEACTIVATE", **each)
+    call.system.record("disarm", alarms=sorted({each["alarm"] for each in raised}))
     return _alarm_list(raised)
+
+
+async def defragment(call: Call) -> Json:
+    """Talos checks nothing first, so a caller can block every member at once."""
+    call.require_control_plane("etcd defragment")
+    with failing_as("failed to defragment etcd: "), Etcd.local(call.system, patient=True) as etcd:
+        status = await etcd.call("maintenance/status", needs_leader=False)
+        call.system.record("defragment-start", leader=status.get("leader") == status["header"]["member_id"])
+        try:
+            await etcd.call("maintenance/defragment", needs_leader=False)
+        finally:
+            call.system.record("defragment-end")
+    return {}
 
 
 def _alarm_list(raised: list[Json]) -> Json:

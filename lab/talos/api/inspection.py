@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from grpclib.const import Status
 from grpclib.exceptions import GRPCError
 
+from lab.hardware import GIB
 from lab.talos import cri
 from lab.talos.api import protos
 from lab.talos.api.calls import Call
@@ -15,6 +16,9 @@ from lab.talos.rules.versions import minor
 
 _ETCD_DATABASE = "/var/lib/etcd/member/snap/db"
 _CHUNK = 1 << 20
+_MEMORY = 16 * GIB
+# What the other partitions, the images and the logs take.
+_IN_USE = 4 * GIB
 
 
 async def version(call: Call) -> Json:
@@ -55,6 +59,23 @@ async def disks(call: Call) -> Json:
             for drive in drives.all()
         ]
     }
+
+
+async def memory(_: Call) -> Json:
+    """Every node has the same, whatever its flavor. Linux counts it in KiB."""
+    return {"meminfo": {"memtotal": _MEMORY >> 10}}
+
+
+async def mounts(call: Call) -> Json:
+    disk = call.system.disk
+    stats = [{"filesystem": "overlay", "size": 80 << 20, "available": 0, "mounted_on": "/"}]
+    for label, path in (("EPHEMERAL", "/var"), ("ETCD", "/var/lib/etcd")):
+        drive = disk.drives.holding(label)
+        if drive or (label == "EPHEMERAL" and call.system.in_container):
+            size = drive.size if drive else 100 * GIB
+            available = max(0, size - _IN_USE - disk.ephemeral.etcd.ballast)
+            stats.append({"filesystem": label, "size": size, "available": available, "mounted_on": path})
+    return {"stats": stats}
 
 
 async def read(call: Call) -> AsyncIterator[Json]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lab.talos import limits, pki, pulls
 from lab.talos.config import Json
+from lab.talos.etcd import space
 from lab.talos.etcd.client import CLIENT_PORT, PEER_PORT, Etcd, peer_url
 from lab.talos.process import flags, run_program, write_file
 from lab.talos.rules import addresses, registries
@@ -174,6 +175,7 @@ async def _serve(system: System, cluster: dict[str, object]) -> None:
         **tls,
         **{f"peer-{name}": value for name, value in tls.items()},
         **_TUNING,
+        space.QUOTA_FLAG: space.quota_setting(system),
     }
     while True:
         system.set_service("etcd", Service("Running", "Started task etcd"))
